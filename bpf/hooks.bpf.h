@@ -1,0 +1,145 @@
+/* The hooks of the shared rules, on BPF maps and helpers. hooks.h says what each must do. */
+#pragma once
+
+#include "pids.bpf.h"
+
+struct hit {
+	const uint64_t *registers;
+	/* As the initial PID namespace numbers them. */
+	uint32_t tid;
+	uint32_t pid;
+};
+
+SHARED const struct hit_settings *hit_settings(struct hit *hit)
+{
+	const volatile struct hit_settings *shared = &config.hit;
+
+	/* The compiler must not assume the zeros that it sees in the definition. */
+	OPAQUE(shared);
+	return (const struct hit_settings *)shared;
+}
+
+SHARED uint64_t hit_now(struct hit *hit)
+{
+	return bpf_ktime_get_ns();
+}
+
+SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed)
+{
+	return elapsed;
+}
+
+SHARED uint32_t hit_process(struct hit *hit)
+{
+	return hit->pid;
+}
+
+SHARED uint32_t hit_pid(struct hit *hit)
+{
+	return visible_pid(bpf_get_current_task_btf());
+}
+
+SHARED uint32_t hit_tid(struct hit *hit)
+{
+	return visible_tid(bpf_get_current_task_btf());
+}
+
+SHARED void hit_comm(struct hit *hit, char *to)
+{
+	bpf_get_current_comm(to, COMM_BYTES);
+}
+
+SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
+{
+	uint64_t value = 0;
+
+	if (number != NO_REGISTER)
+		bpf_probe_read_kernel(&value, sizeof(value), hit->registers + number);
+	return value;
+}
+
+/* The program may sleep, so this brings in a page that is not resident. */
+SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
+{
+	return bpf_copy_from_user(to, size, (const void *)address) == 0;
+}
+
+SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared)
+{
+	long size = bpf_probe_read_user_str(to, MAX_LABEL_BYTES + 2, (const void *)address);
+	char byte;
+
+	if (size > 0)
+		return size - 1;
+	/* That helper cannot sleep. Touch both pages that the string may lie on, and try again. */
+	hit_read(hit, &byte, 1, address, false);
+	hit_read(hit, &byte, 1, address + MAX_LABEL_BYTES + 1, false);
+	size = bpf_probe_read_user_str(to, MAX_LABEL_BYTES + 2, (const void *)address);
+	return size > 0 ? size - 1 : -1;
+}
+
+SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create)
+{
+	struct lane_key key = {hit->tid, span};
+	struct lane_key mark = {hit->tid, THREAD_HAS_LANES};
+	struct lane *lane = map_entry(&lanes, &key, false);
+
+	if (lane || !create || !map_entry(&lanes, &mark, true))
+		return lane;
+	return map_entry(&lanes, &key, true);
+}
+
+SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create)
+{
+	struct lane_key key = {hit->tid, span};
+
+	return map_entry(&nested_lanes, &key, create);
+}
+
+SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
+{
+	return bpf_map_lookup_elem(&key_buckets, &index);
+}
+
+SHARED void hit_uses_keys(struct hit *hit)
+{
+	struct lane_key mark = {hit->pid, PROCESS_HAS_KEYS};
+
+	map_entry(&lanes, &mark, true);
+}
+
+SHARED struct label_table *hit_labels(struct hit *hit)
+{
+	uint32_t only = 0;
+
+	return bpf_map_lookup_elem(&labels, &only);
+}
+
+SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave)
+{
+	struct octave_key key = {series, octave, bpf_get_smp_processor_id() % MAX_SHARDS};
+
+	return map_entry(&octaves, &key, true);
+}
+
+/* A uprobe program can be preempted, so even a shard that one CPU owns needs atomic adds. */
+SHARED void hit_add(uint64_t *field, uint64_t amount)
+{
+	__sync_fetch_and_add(field, amount);
+}
+
+/* Not static, so that the verifier checks it once and not at every call. */
+__noinline int count_in_shard(uint32_t series, uint64_t counter, int64_t change)
+{
+	struct sharded_counters *sharded = bpf_map_lookup_elem(&counters, &series);
+
+	if (sharded && counter < COUNTER_KINDS)
+		hit_add(&sharded->shards[bpf_get_smp_processor_id() % MAX_SHARDS].of[counter],
+			(uint64_t)change);
+	return 0;
+}
+
+SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
+{
+	count_in_shard(series, counter, change);
+}

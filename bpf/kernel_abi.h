@@ -1,0 +1,44 @@
+/* What the kernel engine's programs and their loader agree on. */
+#pragma once
+
+#include "site.h"
+
+enum {
+	/* Counters and histograms have one copy for each CPU, up to this many. */
+	MAX_SHARDS = 8,
+	MAX_SITE_SPECS = 16384,
+	MAX_LANES = 262144,
+	MAX_NESTED_LANES = 16384,
+	MAX_OCTAVES = 262144,
+	MAX_FOLLOWED_PROCESSES = 65536,
+};
+
+/* A uprobe's cookie is the index of its site_spec, and these flags. */
+#define COOKIE_FOLLOWED_ONLY (1ULL << 32)
+
+struct kernel_settings {
+	struct hit_settings hit;
+	/* The inode of rust_perf's PID namespace; 0 for the initial one. */
+	uint32_t pid_namespace;
+	bool follows_children;
+	/* Report execs of processes that are not followed: they may be later matches. */
+	bool reports_every_exec;
+};
+
+struct octave_key {
+	uint32_t series;
+	uint16_t octave;
+	uint16_t shard;
+};
+
+struct sharded_counters {
+	struct counters shards[MAX_SHARDS];
+};
+
+enum process_change { PROCESS_FORKED, PROCESS_EXECED, PROCESS_EXITED };
+
+struct process_event {
+	uint32_t change;
+	uint32_t pid;
+	uint32_t parent_pid;
+};

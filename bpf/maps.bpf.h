@@ -1,0 +1,70 @@
+/* The kernel engine's memory. Hash maps allocate an entry when it is first needed. */
+#pragma once
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "hooks.h"
+#include "kernel_abi.h"
+
+#define ARRAY_MAP(value_type, entries, flags)     \
+	struct {                                  \
+		__uint(type, BPF_MAP_TYPE_ARRAY); \
+		__uint(map_flags, flags);         \
+		__uint(max_entries, entries);     \
+		__type(key, uint32_t);            \
+		__type(value, value_type);        \
+	}
+
+#define HASH_MAP(key_type, value_type, entries)       \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_HASH);      \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__uint(max_entries, entries);         \
+		__type(key, key_type);                \
+		__type(value, value_type);            \
+	}
+
+/* Lanes with these span numbers only mark that there is something to clean up at exit. */
+enum { THREAD_HAS_LANES = MAX_SPANS, PROCESS_HAS_KEYS };
+
+struct lane_key {
+	uint32_t tid;
+	uint32_t span;
+};
+
+ARRAY_MAP(struct site_spec, MAX_SITE_SPECS, 0) site_specs SEC(".maps");
+ARRAY_MAP(struct sharded_counters, MAX_SERIES, 0) counters SEC(".maps");
+ARRAY_MAP(struct key_bucket, KEY_BUCKETS, 0) key_buckets SEC(".maps");
+ARRAY_MAP(struct label_table, 1, BPF_F_MMAPABLE) labels SEC(".maps");
+HASH_MAP(struct lane_key, struct lane, MAX_LANES) lanes SEC(".maps");
+HASH_MAP(struct lane_key, struct deep_frames, MAX_NESTED_LANES) nested_lanes SEC(".maps");
+HASH_MAP(struct octave_key, struct octave, MAX_OCTAVES) octaves SEC(".maps");
+/* Keyed by the process id that rust_perf sees. */
+HASH_MAP(uint32_t, uint32_t, MAX_FOLLOWED_PROCESSES) followed SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 256 * 1024);
+} process_events SEC(".maps");
+
+/* Read-only once loaded, so that the verifier prunes what is off. */
+const volatile struct kernel_settings config;
+
+/* Hits count only while this is set, so that all sites begin and end at one moment. */
+bool is_live;
+uint32_t span_count;
+uint32_t lost_process_events;
+
+static const struct deep_frames zeros;
+
+SHARED void *map_entry(void *map, const void *key, bool create)
+{
+	void *entry = bpf_map_lookup_elem(map, key);
+
+	if (entry || !create)
+		return entry;
+	bpf_map_update_elem(map, key, &zeros, BPF_NOEXIST);
+	return bpf_map_lookup_elem(map, key);
+}

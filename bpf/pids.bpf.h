@@ -1,0 +1,41 @@
+/* Process and thread ids as rust_perf's own PID namespace numbers them. */
+#pragma once
+
+#include "maps.bpf.h"
+
+#include <bpf/bpf_core_read.h>
+
+#include "kernel_types.h"
+
+enum { MAX_PID_NAMESPACE_LEVELS = 33 };
+
+/* 0 for a task outside the namespace. */
+static __noinline uint32_t id_in_namespace(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	uint32_t deepest = BPF_CORE_READ(pid, level);
+	char *numbers = (char *)pid + bpf_core_field_offset(struct pid, numbers);
+
+	for (uint64_t level = 1; level < MAX_PID_NAMESPACE_LEVELS && level <= deepest; level++) {
+		struct upid *number = (void *)(numbers + level * bpf_core_type_size(struct upid));
+
+		if (BPF_CORE_READ(number, ns, ns.inum) == config.pid_namespace)
+			return (uint32_t)BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+SHARED uint32_t visible_pid(struct task_struct *task)
+{
+	return config.pid_namespace ? id_in_namespace(task->group_leader) : (uint32_t)task->tgid;
+}
+
+SHARED uint32_t visible_tid(struct task_struct *task)
+{
+	return config.pid_namespace ? id_in_namespace(task) : (uint32_t)task->pid;
+}
+
+SHARED bool is_followed(uint32_t pid)
+{
+	return bpf_map_lookup_elem(&followed, &pid) != NULL;
+}

@@ -1,0 +1,39 @@
+/* What the shared headers need to compile alike for BPF, the agent and the host. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SHARED static inline __attribute__((always_inline, unused))
+
+#define LOAD_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
+#define COMPILER_BARRIER() __asm__ volatile("" ::: "memory")
+
+/* Hides a value's origin from the compiler, which would drop bounds that the verifier needs. */
+#ifdef __bpf__
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+#else
+#define OPAQUE(value) ((void)0)
+#endif
+
+SHARED bool compare_and_swap(uint64_t *place, uint64_t expected, uint64_t wanted)
+{
+	return __sync_val_compare_and_swap(place, expected, wanted) == expected;
+}
+
+/* Stores `value` after every earlier write. */
+SHARED void publish(uint64_t *place, uint64_t value)
+{
+#ifdef __bpf__
+	__sync_lock_test_and_set(place, value);
+#else
+	__atomic_store_n(place, value, __ATOMIC_RELEASE);
+#endif
+}
+
+SHARED uint64_t hash_mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ (hash >> 29);
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/* The kernel engine's programs: one for every probe site, and three that follow processes. */
+
+#include "hooks.bpf.h"
+#include "rules.h"
+
+#include <bpf/bpf_tracing.h>
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+SHARED struct hit current_hit(const void *registers)
+{
+	uint64_t ids = bpf_get_current_pid_tgid();
+
+	return (struct hit){.registers = registers, .tid = (uint32_t)ids, .pid = ids >> 32};
+}
+
+SHARED bool hit_counts(struct hit *hit, uint64_t cookie)
+{
+	uint32_t pid = config.pid_namespace ? hit_pid(hit) : hit->pid;
+
+	return pid != 0 && (!(cookie & COOKIE_FOLLOWED_ONLY) || is_followed(pid));
+}
+
+SEC("uprobe.s")
+int on_site(void *registers)
+{
+	uint64_t cookie = bpf_get_attach_cookie(registers);
+	uint32_t index = (uint32_t)cookie;
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &index);
+	struct hit hit = current_hit(registers);
+
+	if (!site || !LOAD_ONCE(is_live) || !hit_counts(&hit, cookie))
+		return 0;
+	if (site->role == ROLE_END)
+		on_end(&hit, site, site->pairing, hit_now(&hit));
+	else if (site->role == ROLE_START)
+		on_start(&hit, site, site->pairing);
+	else
+		on_instant(&hit, site);
+	return 0;
+}
+
+__noinline int abandon_lane(uint32_t tid, uint32_t span)
+{
+	struct hit hit = {.tid = tid};
+	struct lane_key key = {tid, span};
+	struct lane *lane = hit_lane(&hit, span, false);
+
+	if (!lane)
+		return 0;
+	lane_abandon(&hit, lane, hit_deep_frames(&hit, span, false));
+	bpf_map_delete_elem(&nested_lanes, &key);
+	bpf_map_delete_elem(&lanes, &key);
+	return 0;
+}
+
+__noinline int abandon_keys(uint32_t pid, uint32_t bucket_index)
+{
+	struct hit hit = {.pid = pid};
+	struct key_bucket *bucket = hit_key_bucket(&hit, bucket_index);
+
+	if (bucket)
+		key_bucket_abandon(&hit, bucket, pid);
+	return 0;
+}
+
+static long abandon_next_lane(uint32_t span, const uint32_t *tid)
+{
+	abandon_lane(*tid, span);
+	return 0;
+}
+
+static long abandon_next_keys(uint32_t bucket_index, const uint32_t *pid)
+{
+	abandon_keys(*pid, bucket_index);
+	return 0;
+}
+
+SHARED bool take_mark(uint32_t id, uint32_t kind)
+{
+	struct lane_key mark = {id, kind};
+
+	return map_entry(&lanes, &mark, false) && bpf_map_delete_elem(&lanes, &mark) == 0;
+}
+
+SHARED void abandon_thread(uint32_t tid)
+{
+	if (LOAD_ONCE(is_live) && take_mark(tid, THREAD_HAS_LANES))
+		bpf_loop(span_count, abandon_next_lane, &tid, 0);
+}
+
+SHARED void abandon_process(uint32_t pid)
+{
+	if (LOAD_ONCE(is_live) && take_mark(pid, PROCESS_HAS_KEYS))
+		bpf_loop(KEY_BUCKETS, abandon_next_keys, &pid, 0);
+}
+
+SHARED void report(enum process_change change, uint32_t pid, uint32_t parent_pid)
+{
+	struct process_event event = {change, pid, parent_pid};
+
+	if (bpf_ringbuf_output(&process_events, &event, sizeof(event), 0) != 0)
+		__sync_fetch_and_add(&lost_process_events, 1);
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	if (!config.follows_children || child->pid != child->tgid)
+		return 0;
+
+	uint32_t parent_pid = visible_pid(parent);
+	uint32_t pid = visible_pid(child);
+
+	if (is_followed(parent_pid) && map_entry(&followed, &pid, true))
+		report(PROCESS_FORKED, pid, parent_pid);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *task, int tid_before_exec)
+{
+	uint32_t pid = visible_pid(task);
+
+	abandon_thread((uint32_t)tid_before_exec);
+	abandon_process((uint32_t)task->tgid);
+	if (pid != 0 && (config.reports_every_exec || is_followed(pid)))
+		report(PROCESS_EXECED, pid, 0);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(on_task_exit, struct task_struct *task)
+{
+	abandon_thread((uint32_t)task->pid);
+	if (task->signal->live.counter != 0)
+		return 0;
+
+	uint32_t pid = visible_pid(task);
+
+	abandon_process((uint32_t)task->tgid);
+	if (is_followed(pid) && bpf_map_delete_elem(&followed, &pid) == 0)
+		report(PROCESS_EXITED, pid, 0);
+	return 0;
+}
