@@ -1,0 +1,64 @@
+# `make help` lists the targets.
+
+BUILD ?= build
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell PATH="$$PATH:/usr/sbin:/sbin"; command -v bpftool) bpftool)
+PKG_CONFIG ?= pkg-config
+CFLAGS ?= -O2 -g
+
+# Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
+LIBRARIES := libbpf libelf jansson
+HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
+HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
+HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lm -pthread
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch) \
+	$(filter-out -Wmissing-prototypes,$(WARNINGS))
+
+SOURCES := $(sort $(wildcard src/*.c src/*/*.c))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
+GENERATED := $(BUILD)/generated/spans.skel.h
+EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
+
+.DELETE_ON_ERROR:
+.PHONY: all help clean check-tools demo
+
+all: $(BUILD)/rust_perf $(EXAMPLES) ## build build/rust_perf and the C examples; installs nothing
+
+help: ## list these targets
+	@grep -h '^[a-z_.-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 24
+
+demo: ## install what is missing, build, and show an example's histograms
+	@scripts/install-packages build
+	@$(MAKE) --no-print-directory -j$$(nproc) all
+	@scripts/demo $(BUILD)
+
+clean: ## remove all that was built
+	rm -rf $(BUILD) compile_commands.json
+
+check-tools:
+	@scripts/check-tools "$(CLANG)" "$(BPFTOOL)" "$(PKG_CONFIG)" $(LIBRARIES)
+
+$(BUILD)/rust_perf: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,-z,relro,-z,now -o $@ $^ $(HOST_LIBS)
+
+$(BUILD)/objects/%.o: %.c | $(GENERATED)
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | check-tools
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
+	$(BPFTOOL) gen object $@ $@.full
+
+$(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
+	$(BPFTOOL) gen skeleton $< name $*_bpf >$@
+
+$(BUILD)/examples/%: examples/%.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -Wall -Wextra -Wpedantic -Werror -Iinclude $(CFLAGS) -o $@ $<
+
+.SECONDARY: $(GENERATED) $(GENERATED:.skel.h=.bpf.o)
+
+-include $(OBJECTS:.o=.d)

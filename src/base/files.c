@@ -1,0 +1,72 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct fd_path fd_path(int fd)
+{
+	struct fd_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+int reopen_regular(int path_fd)
+{
+	struct stat status;
+
+	if (path_fd < 0 || fstat(path_fd, &status) != 0)
+		return -1;
+	if (!S_ISREG(status.st_mode)) {
+		errno = S_ISDIR(status.st_mode) ? EISDIR : ENOEXEC;
+		return -1;
+	}
+	/* O_NONBLOCK: the file's owner could make the open wait, with a lease. */
+	return open(fd_path(path_fd).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+int open_regular(const char *path)
+{
+	int path_fd CLEANUP(close) = open(path, O_PATH | O_CLOEXEC);
+
+	return reopen_regular(path_fd);
+}
+
+int open_regular_in_root(int root_fd, const char *path)
+{
+	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+	int path_fd CLEANUP(close) = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+
+	return reopen_regular(path_fd);
+}
+
+ssize_t read_small_file(const char *path, char *text, size_t size)
+{
+	int fd CLEANUP(close) = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+
+	text[length < 0 ? 0 : length] = '\0';
+	return length;
+}
+
+FILE *open_scratch_file(struct error *err)
+{
+	const char *chosen = secure_getenv("TMPDIR");
+	const char *directory = chosen && *chosen ? chosen : "/tmp";
+	char *name CLEANUP(free) = format_string("%s/rust_perf.XXXXXX", directory);
+	int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	if (fd < 0 && (fd = mkostemp(name, O_CLOEXEC)) >= 0)
+		unlink(name);
+	if (fd < 0) {
+		fail_with(err, "set TMPDIR to a directory that you can write to",
+			  "cannot make a temporary file in %s: %s", directory, strerror(errno));
+		return NULL;
+	}
+	return checked(fdopen(fd, "w+"));
+}

@@ -1,0 +1,96 @@
+/* Allocation that cannot fail, growable arrays, and release at the end of a scope. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+/* These end the program with a message when memory runs out. New memory is zeroed. */
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+char *copy_string(const char *text) __attribute__((returns_nonnull));
+char *copy_bytes(const char *bytes, size_t length) __attribute__((returns_nonnull));
+char *format_string(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+void *checked(void *allocated) __attribute__((returns_nonnull));
+
+#define NEW(type) ((type *)allocate(1, sizeof(type)))
+
+/* `T *name CLEANUP(release) = ...` calls `release(name)` at the end of the scope, unless NULL. */
+#define CLEANUP(release) __attribute__((cleanup(release##_at_scope_end)))
+#define DEFINE_CLEANUP(type, release)                           \
+	static inline void release##_at_scope_end(type **place) \
+	{                                                       \
+		if (*place)                                     \
+			release(*place);                        \
+	}
+/* For a struct that lives in the scope itself. */
+#define CLEANUP_IN_PLACE(release) __attribute__((cleanup(release)))
+
+/* CLEANUP(free) suits any pointer, and CLEANUP(close) a descriptor or -1. Both keep errno. */
+void free_at_scope_end(void *place);
+void close_at_scope_end(const int *fd);
+
+/* Takes a pointer or a descriptor out of the care of CLEANUP. */
+#define TAKE(pointer) TAKE_LEAVING(pointer, NULL)
+#define TAKE_FD(fd) TAKE_LEAVING(fd, -1)
+#define TAKE_LEAVING(place, nothing)         \
+	({                                   \
+		__auto_type taken = (place); \
+		(place) = (nothing);         \
+		taken;                       \
+	})
+
+/* An array that grows. All zeros is an empty one. Growing moves the items. */
+#define VEC(type)                \
+	struct {                 \
+		type *items;     \
+		size_t count;    \
+		size_t capacity; \
+	}
+
+/* Opens a zeroed place at `index` and returns the items. */
+void *vec_open(void *items, size_t *count, size_t *capacity, size_t item_size, size_t index);
+void vec_close(void *items, size_t *count, size_t item_size, size_t index);
+
+/* VEC_INSERT and VEC_ADD give a pointer to the new, zeroed item. */
+#define VEC_INSERT(vec, index)                                                     \
+	({                                                                         \
+		size_t opened = (index);                                           \
+		(vec).items = vec_open((vec).items, &(vec).count, &(vec).capacity, \
+				       sizeof(__typeof__(*(vec).items)), opened);  \
+		&(vec).items[opened];                                              \
+	})
+#define VEC_ADD(vec) VEC_INSERT(vec, (vec).count)
+#define VEC_REMOVE(vec, index) \
+	vec_close((vec).items, &(vec).count, sizeof(__typeof__(*(vec).items)), index)
+#define VEC_FREE(vec) (free((vec).items), (vec).items = NULL, (vec).count = (vec).capacity = 0)
+#define VEC_FOR(item, vec) \
+	for (__auto_type item = (vec).items; item && item != (vec).items + (vec).count; item++)
+#define VEC_SORT(vec, compare)                                                                    \
+	((vec).count ? qsort((vec).items, (vec).count, sizeof(__typeof__(*(vec).items)), compare) \
+		     : (void)0)
+
+/* The first index whose item makes `is_before` false, in a vector sorted that way. */
+#define VEC_LOWER_BOUND(item, vec, is_before)                    \
+	({                                                       \
+		size_t low = 0;                                  \
+		for (size_t high = (vec).count; low < high;) {   \
+			size_t middle = low + (high - low) / 2;  \
+			__auto_type item = &(vec).items[middle]; \
+			if (is_before)                           \
+				low = middle + 1;                \
+			else                                     \
+				high = middle;                   \
+		}                                                \
+		low;                                             \
+	})
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* A vector that owns its strings. */
+typedef VEC(char *) string_list;
+void string_list_free(string_list *list);
+/* Appends the pieces of `text` between separators, the empty ones too. */
+void string_list_split(string_list *list, const char *text, char separator);

@@ -1,0 +1,30 @@
+/* Where results go: standard output, or a file that keeps its old content until there are some. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/user.h"
+
+struct output {
+	FILE *file;
+	/* NULL for standard output. */
+	char *path;
+	bool was_created;
+	bool has_begun;
+};
+
+/* True of NULL, "-" and /dev/stdout. */
+bool names_standard_output(const char *path);
+
+/* Never follows a symlink that another user made. */
+struct output *output_open(const char *path, const struct invoking_user *user, struct error *err);
+/* Empties the file. Call it before the first write. */
+void output_begin(struct output *output);
+/* Reports whether everything so far was written. */
+int output_flush(struct output *output, struct error *err);
+/* Removes a file that was created and never begun. */
+void output_free(struct output *output);
+DEFINE_CLEANUP(struct output, output_free)
+
+int flush_standard_output(struct error *err);

@@ -1,0 +1,92 @@
+#include "base/stop.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum { MAX_WAITED_FDS = 4 };
+
+/* Signal handlers can reach nothing but globals. */
+static volatile int64_t first_request_ns;
+static sigset_t changed;
+static sigset_t ignored_at_start;
+
+static void on_stop_signal(int number)
+{
+	int64_t now_ns = monotonic_ns();
+
+	/* `timeout` and terminals can deliver one request twice in quick succession. */
+	if (!first_request_ns)
+		first_request_ns = now_ns;
+	else if (now_ns - first_request_ns > NS_PER_SECOND)
+		_exit(128 + number);
+}
+
+static void set_handler(int number, void (*handler)(int))
+{
+	struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+	struct sigaction before;
+
+	if (sigismember(&changed, number) || sigaction(number, &action, &before) != 0)
+		return;
+	sigaddset(&changed, number);
+	if (before.sa_handler == SIG_IGN)
+		sigaddset(&ignored_at_start, number);
+}
+
+void ignore_write_signals(void)
+{
+	set_handler(SIGPIPE, SIG_IGN);
+	set_handler(SIGXFSZ, SIG_IGN);
+}
+
+void catch_stop_signals(void)
+{
+	set_handler(SIGINT, on_stop_signal);
+	set_handler(SIGTERM, on_stop_signal);
+	set_handler(SIGHUP, on_stop_signal);
+	/* nohup asks us to outlive the terminal. */
+	if (sigismember(&ignored_at_start, SIGHUP))
+		signal(SIGHUP, SIG_IGN);
+	/* If it stayed ignored, the kernel would discard a launched command's status. */
+	set_handler(SIGCHLD, SIG_DFL);
+}
+
+bool stop_is_requested(void)
+{
+	return first_request_ns != 0;
+}
+
+void restore_signals(void)
+{
+	for (int number = 1; number < NSIG; number++)
+		if (sigismember(&changed, number) == 1)
+			signal(number, sigismember(&ignored_at_start, number) ? SIG_IGN : SIG_DFL);
+}
+
+void wait_for_input(const int *fds, int count, int64_t deadline_ns)
+{
+	struct pollfd polled[MAX_WAITED_FDS];
+	int polled_count = MIN(count, MAX_WAITED_FDS);
+	sigset_t before;
+
+	for (int i = 0; i < polled_count; i++)
+		polled[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
+
+	/* Blocked between the check and the sleep, so that no request slips through. */
+	sigprocmask(SIG_BLOCK, &changed, &before);
+	if (!stop_is_requested()) {
+		int64_t left_ns = deadline_ns - monotonic_ns();
+		struct timespec timeout = timespec_of(MAX(left_ns, 0));
+
+		/* The kernel lets a poll run late by a thousandth of its length. */
+		if (left_ns > 100 * NS_PER_MS)
+			timeout = timespec_of(left_ns - left_ns / 100);
+		ppoll(polled, (nfds_t)polled_count, &timeout, &before);
+	}
+	sigprocmask(SIG_SETMASK, &before, NULL);
+}

@@ -1,0 +1,19 @@
+/* Ctrl-C, SIGTERM and SIGHUP as a request to finish cleanly. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Makes a closed pipe or a file size limit an error of the write, not a signal. */
+void ignore_write_signals(void);
+/* From here on the signals only set a flag. One that comes a second after the first ends us. */
+void catch_stop_signals(void);
+bool stop_is_requested(void);
+/* For a child about to exec: puts back the dispositions that rust_perf was started with. */
+void restore_signals(void);
+
+/*
+ * Sleeps until the deadline, a stop request, or input on a descriptor; negative ones are skipped.
+ * It may return early, so call it in a loop.
+ */
+void wait_for_input(const int *fds, int count, int64_t deadline_ns);

@@ -1,0 +1,227 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <locale.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <wchar.h>
+
+#include "base/memory.h"
+
+enum { MAX_SUGGESTED_LENGTH = 255 };
+
+static size_t announced_length(unsigned char lead)
+{
+	if (lead < 0x80)
+		return 1;
+	if (lead < 0xc2 || lead > 0xf4)
+		return 0;
+	return lead < 0xe0 ? 2 : 3 + (lead >= 0xf0);
+}
+
+/* The length of the UTF-8 character at `bytes`, or 0 if there is none. */
+static size_t decode(const char *bytes, size_t available, uint32_t *code)
+{
+	static const uint32_t lowest[] = {0, 1, 0x80, 0x800, 0x10000};
+	const unsigned char *units = (const unsigned char *)bytes;
+	size_t length = announced_length(units[0]);
+
+	*code = 0;
+	if (length == 0 || length > available)
+		return 0;
+	*code = length == 1 ? units[0] : units[0] & (0x7fU >> length);
+	for (size_t i = 1; i < length; i++) {
+		if ((units[i] & 0xc0) != 0x80)
+			return 0;
+		*code = *code << 6 | (units[i] & 0x3f);
+	}
+
+	bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
+
+	return *code >= lowest[length] && *code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+/* Controls, line separators, and the marks that reorder the text around them. */
+static bool acts_on_terminal(uint32_t code)
+{
+	return code < 0x20 || (code >= 0x7f && code <= 0x9f) ||
+	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+static char *escape(const char *bytes, size_t length, bool escapes_controls)
+{
+	char *escaped = allocate(length + 1, 4);
+	char *out = escaped;
+
+	for (size_t at = 0; at < length;) {
+		uint32_t code;
+		size_t size = decode(bytes + at, length - at, &code);
+
+		if (size == 0 || (escapes_controls && acts_on_terminal(code))) {
+			out += snprintf(out, 5, "\\x%02x", (unsigned char)bytes[at++]);
+		} else {
+			out = mempcpy(out, bytes + at, size);
+			at += size;
+		}
+	}
+	return escaped;
+}
+
+char *text_valid(const char *bytes, size_t length)
+{
+	return escape(bytes, length, false);
+}
+
+char *text_printable(const char *text)
+{
+	return escape(text, strlen(text), true);
+}
+
+size_t text_whole_length(const char *bytes, size_t length)
+{
+	for (size_t back = 1; back <= 3 && back <= length; back++) {
+		size_t announced = announced_length((unsigned char)bytes[length - back]);
+
+		if (announced)
+			return announced > back ? length - back : length;
+	}
+	return length;
+}
+
+static size_t columns_of(uint32_t code)
+{
+	static locale_t utf8;
+
+	if (code < 0x80)
+		return 1;
+	if (!utf8)
+		utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+
+	locale_t previous = uselocale(utf8);
+	int width = wcwidth((wchar_t)code);
+
+	uselocale(previous);
+	return width < 0 ? 1 : (size_t)width;
+}
+
+/* Walks `text` while it fits in `*columns`, which becomes the columns used. */
+static size_t measure(const char *text, size_t *columns)
+{
+	size_t length = strlen(text);
+	size_t used = 0;
+	size_t at = 0;
+
+	while (at < length) {
+		uint32_t code;
+		size_t size = decode(text + at, length - at, &code);
+
+		if (used + columns_of(code) > *columns)
+			break;
+		used += columns_of(code);
+		at += size ? size : 1;
+	}
+	*columns = used;
+	return at;
+}
+
+size_t text_columns(const char *text)
+{
+	size_t columns = SIZE_MAX;
+
+	measure(text, &columns);
+	return columns;
+}
+
+size_t text_fitting_length(const char *text, size_t columns)
+{
+	return measure(text, &columns);
+}
+
+const char *text_after(const char *text, const char *prefix)
+{
+	size_t length = strlen(prefix);
+
+	return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool text_accept(const char **at, const char *token)
+{
+	const char *rest = text_after(*at + strspn(*at, " \t"), token);
+
+	if (rest)
+		*at = rest;
+	return rest != NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+	size_t length = strlen(text);
+	size_t suffix_length = strlen(suffix);
+
+	return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
+int text_compare_optional(const char *a, const char *b)
+{
+	return a && b ? strcmp(a, b) : (a != NULL) - (b != NULL);
+}
+
+char *text_trim(char *text)
+{
+	size_t length = strlen(text);
+
+	while (length > 0 && isspace((unsigned char)text[length - 1]))
+		text[--length] = '\0';
+	while (isspace((unsigned char)*text))
+		text++;
+	return text;
+}
+
+const char *path_basename(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+/* Levenshtein's distance, blind to letter case. */
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t length = strlen(b);
+	size_t row[MAX_SUGGESTED_LENGTH + 1];
+
+	for (size_t j = 0; j <= length; j++)
+		row[j] = j;
+	for (; *a; a++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= length; j++) {
+			bool differs =
+				tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]);
+			size_t replaced = diagonal + differs;
+
+			diagonal = row[j];
+			row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate)
+{
+	size_t typed_length = strlen(suggestion->typed);
+
+	if (typed_length > MAX_SUGGESTED_LENGTH || strlen(candidate) > MAX_SUGGESTED_LENGTH)
+		return;
+
+	size_t distance = edit_distance(suggestion->typed, candidate);
+	bool is_near = distance <= MAX(2, typed_length / 2) ||
+		       (typed_length >= 3 && strcasestr(candidate, suggestion->typed));
+
+	if (is_near && (!suggestion->nearest || distance < suggestion->distance)) {
+		suggestion->nearest = candidate;
+		suggestion->distance = distance;
+	}
+}

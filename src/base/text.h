@@ -1,0 +1,37 @@
+/* Text from a target, made safe to show, and small questions about strings. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* A new string of valid UTF-8, with \xNN for each NUL and each byte that is not part of it. */
+char *text_valid(const char *bytes, size_t length);
+/* The same, and with \xNN for whatever a terminal would act on. */
+char *text_printable(const char *text);
+
+/* Drops a character that a cut left incomplete, and returns the new length. */
+size_t text_whole_length(const char *bytes, size_t length);
+/* Terminal columns of printable text, whatever the locale. */
+size_t text_columns(const char *text);
+/* The length in bytes of the longest start of `text` that fits in `columns`. */
+size_t text_fitting_length(const char *text, size_t columns);
+
+/* What follows `prefix`, or NULL if `text` does not start with it. */
+const char *text_after(const char *text, const char *prefix);
+/* Moves `*at` past blanks and `token`, if that is what comes next. */
+bool text_accept(const char **at, const char *token);
+bool text_ends_with(const char *text, const char *suffix);
+/* NULL equals NULL, and sorts first. */
+int text_compare_optional(const char *a, const char *b);
+/* Cuts white space off both ends, in place. */
+char *text_trim(char *text);
+const char *path_basename(const char *path);
+
+/* Finds the known name that a mistyped one most likely meant. */
+struct suggestion {
+	const char *typed;
+	/* NULL while nothing is near enough. */
+	const char *nearest;
+	size_t distance;
+};
+void suggestion_offer(struct suggestion *suggestion, const char *candidate);

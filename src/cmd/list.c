@@ -1,0 +1,150 @@
+#include "cmd/commands.h"
+#include "cmd/shared_options.h"
+#include "target/target.h"
+#include "view/probe_list.h"
+
+struct list_options {
+	struct target_options target;
+	const char *path;
+	struct list_style style;
+	bool shows_spans;
+};
+
+static const char usage[] =
+	"Usage: rust_perf list [OPTIONS] (PATH | -l PATH | -n NAME | -p PID) [FILTER]\n"
+	"\n"
+	"Prints each probe as PATH provider:name. For a process, its libraries count too.\n"
+	"FILTER is a glob for [PROVIDER:]NAME. It needs no privileges.\n";
+
+static const char examples[] = "  rust_perf list ./test1\n"
+			       "  rust_perf list --spans -n postgres\n"
+			       "  rust_perf list -vv /usr/bin/python3 'gc__*'\n";
+
+static int set_path(void *settings, const char *value, struct error *err)
+{
+	struct list_options *options = settings;
+
+	options->path = value;
+	return 0;
+}
+
+static int raise_verbosity(void *settings, const char *value, struct error *err)
+{
+	struct list_options *options = settings;
+
+	options->style.verbosity++;
+	return 0;
+}
+
+static int set_spans(void *settings, const char *value, struct error *err)
+{
+	struct list_options *options = settings;
+
+	options->shows_spans = true;
+	return 0;
+}
+
+static int set_format(void *settings, const char *value, struct error *err)
+{
+	struct list_options *options = settings;
+	int choice = parse_choice("--format", value, "text|json", err);
+
+	options->style.format = choice;
+	return choice < 0 ? -1 : 0;
+}
+
+static const struct option_spec specs[] = {
+	{'l', "lib", "PATH", "that executable or library", set_path},
+	{'v', "verbose", NULL, "add site counts and semaphores; -vv: each site", raise_verbosity},
+	{0, "spans", NULL, "show the pairs that can be timed", set_spans},
+	{0, "format", "FORM", "text or json", set_format},
+	{0},
+};
+
+static int take_words(struct list_options *options, struct command_line *line, struct error *err)
+{
+	bool has_process = options->target.kind != TARGET_NONE;
+	size_t used = 0;
+
+	for (char **word = line->after_dashes; word && *word; word++)
+		*VEC_ADD(line->words) = *word;
+	if (!options->path && !has_process && used < line->words.count)
+		options->path = line->words.items[used++];
+	if (has_process == (options->path != NULL))
+		return fail_usage_with(err, "give one of PATH, -n NAME and -p PID",
+				       has_process ? "more than one thing to list"
+						   : "nothing to list");
+	if (used < line->words.count)
+		options->style.filter = line->words.items[used++];
+	if (used < line->words.count)
+		return fail_usage_with(err, "give one filter, in quotes: 'add*'",
+				       "unexpected argument \"%s\"", line->words.items[used]);
+	return 0;
+}
+
+static int print_files(const struct list_options *options, const binary_list *files,
+		       const struct binary *main_binary, struct error *err)
+{
+	const char *place = main_binary ? main_binary->path : "the target";
+	size_t site_count = 0;
+	size_t printed = 0;
+
+	VEC_FOR (binary, *files) {
+		site_count += (*binary)->list.sites.count;
+		printed += (options->shows_spans ? print_spans : print_probes)(stdout, *binary,
+									       &options->style);
+	}
+	if (printed > 0)
+		return STATUS_OK;
+	if (site_count == 0)
+		return fail_no_probes(main_binary, place, err);
+	if (options->style.filter)
+		return fail_with(err, "leave the filter out to see them all, or widen it with *",
+				 "no such probe \"%s\" in %s", options->style.filter, place);
+	return fail_with(err,
+			 "name two probes like fn__start and fn__end, or use --start and --end",
+			 "no spans in %s: no two of its probes pair", place);
+}
+
+static int list_file(const struct list_options *options, struct error *err)
+{
+	binary_list files CLEANUP_IN_PLACE(binary_list_free) = {0};
+	const struct binary *binary = binary_cache_open(&files, options->path, err);
+
+	return binary ? print_files(options, &files, binary, err) : -1;
+}
+
+static int list_processes(const struct list_options *options, struct error *err)
+{
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
+	struct target *target CLEANUP(target_free) = target_open(&options->target, &messages, err);
+
+	if (!target)
+		return -1;
+	target_let_start(target);
+	return print_files(options, &target->cache, target->main_binary, err);
+}
+
+int cmd_list(int argc, char **argv, struct error *err)
+{
+	struct list_options options = {0};
+	const struct option_group groups[] = {
+		{"Options", process_option_specs, &options.target},
+		{NULL, specs, &options},
+		{0},
+	};
+	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
+		.command = "rust_perf list",
+		.usage = usage,
+		.examples = examples,
+		.groups = groups,
+	};
+
+	if (command_line_parse(&line, argc, argv, err) != 0)
+		return -1;
+	if (line.has_shown_help)
+		return STATUS_OK;
+	if (take_words(&options, &line, err) != 0)
+		return -1;
+	return options.path ? list_file(&options, err) : list_processes(&options, err);
+}

@@ -1,0 +1,149 @@
+#include "engine/collector.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+
+struct collector {
+	struct snapshot *snapshot;
+	const struct span_set *spans;
+	const struct label_table *labels;
+	struct tally *tallies[MAX_SERIES];
+};
+
+struct collector *collector_new(struct snapshot *snapshot, const struct span_set *spans,
+				const struct label_table *labels)
+{
+	struct collector *collector = NEW(struct collector);
+
+	collector->snapshot = snapshot;
+	collector->spans = spans;
+	collector->labels = labels;
+	return collector;
+}
+
+/* The shortest text that reads back as the same number. */
+static char *float_text(const struct label *label)
+{
+	char text[32];
+	double value;
+	float narrow;
+
+	memcpy(&value, label->words, sizeof(value));
+	memcpy(&narrow, label->words, sizeof(narrow));
+	if (label->kind == LABEL_FLOAT)
+		value = narrow;
+	for (int digits = 6; digits <= 17; digits++) {
+		snprintf(text, sizeof(text), "%.*g", digits, value);
+		if (label->kind == LABEL_FLOAT ? strtof(text, NULL) == narrow
+					       : strtod(text, NULL) == value)
+			break;
+	}
+	return copy_string(text);
+}
+
+static char *label_text(const struct label *label)
+{
+	size_t length = MIN(label->length, MAX_LABEL_BYTES);
+
+	switch (label->kind) {
+	case LABEL_UNSIGNED:
+		return format_string("%" PRIu64, label->words[0]);
+	case LABEL_NEGATIVE:
+		return format_string("%" PRId64, (int64_t)label->words[0]);
+	case LABEL_FLOAT:
+	case LABEL_DOUBLE:
+		return float_text(label);
+	case LABEL_PADDED_TEXT:
+		return text_valid(label->text, strnlen(label->text, length));
+	case LABEL_TEXT:
+		return text_valid(label->text, length);
+	default: {
+		char *start CLEANUP(free) =
+			text_valid(label->text, text_whole_length(label->text, length));
+
+		return format_string("%s...", start);
+	}
+	}
+}
+
+static struct tally *span_tally(struct collector *collector, uint32_t span_index, const char *label)
+{
+	if (span_index >= collector->spans->spans.count)
+		return NULL;
+
+	const struct span *span = &collector->spans->spans.items[span_index];
+	struct tally like = {
+		.span_index = span_index,
+		.span = span->id,
+		.is_instant = span->is_instant,
+	};
+
+	return snapshot_tally(collector->snapshot, &like, label);
+}
+
+static struct tally *series_tally(struct collector *collector, uint32_t series)
+{
+	static const char *const fixed_labels[] = {NULL, LABEL_OTHER, LABEL_UNREADABLE};
+
+	if (series >= MAX_SERIES)
+		return NULL;
+
+	struct tally **known = &collector->tallies[series];
+
+	if (!*known && series < SERIES_LABEL) {
+		*known =
+			span_tally(collector, series % MAX_SPANS, fixed_labels[series / MAX_SPANS]);
+	} else if (!*known && collector->labels) {
+		struct label label = collector->labels->labels[series - SERIES_LABEL];
+
+		/* The copy must not be read from shared memory a second time. */
+		COMPILER_BARRIER();
+
+		char *text CLEANUP(free) = label_text(&label);
+
+		*known = span_tally(collector, label.span, text);
+	}
+	return *known;
+}
+
+void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,
+			  const struct octave *octave)
+{
+	struct tally *tally = series_tally(collector, series);
+
+	if (tally && number < OCTAVE_COUNT)
+		histogram_add_octave(&tally->durations, number, octave);
+}
+
+void collector_add_counters(struct collector *collector, uint32_t series,
+			    const struct counters *counters)
+{
+	for (int kind = 0; kind < COUNTER_KINDS; kind++) {
+		struct tally *tally = counters->of[kind] ? series_tally(collector, series) : NULL;
+
+		if (tally)
+			tally->counts[kind] += counters->of[kind];
+	}
+}
+
+void collector_finish(struct collector *collector)
+{
+	bool *has_tally CLEANUP(free) = allocate(collector->spans->spans.count, sizeof(bool));
+
+	VEC_FOR (entry, collector->snapshot->tallies) {
+		uint64_t *in_flight = &(*entry)->counts[COUNT_IN_FLIGHT];
+
+		/* Shards are read one after another, so an end can be seen before its start. */
+		if ((int64_t)*in_flight < 0)
+			*in_flight = 0;
+		has_tally[(*entry)->span_index] = true;
+	}
+	for (uint32_t index = 0; index < collector->spans->spans.count; index++)
+		if (!has_tally[index])
+			span_tally(collector, index, NULL);
+	free(collector);
+}

@@ -1,0 +1,18 @@
+/* Gathers an engine's numbered series into a snapshot of named spans and labels. */
+#pragma once
+
+#include "stats/snapshot.h"
+#include "target/span_set.h"
+
+struct collector;
+
+/* `labels` may be NULL, and may change meanwhile. Nothing that is added is trusted. */
+struct collector *collector_new(struct snapshot *snapshot, const struct span_set *spans,
+				const struct label_table *labels);
+void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,
+			  const struct octave *octave);
+void collector_add_counters(struct collector *collector, uint32_t series,
+			    const struct counters *counters);
+/* Completes the snapshot, so that every span has at least one tally. */
+void collector_finish(struct collector *collector);
+DEFINE_CLEANUP(struct collector, collector_finish)

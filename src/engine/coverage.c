@@ -1,0 +1,349 @@
+/*
+ * A uprobe belongs to an offset in an inode. Attached file-wide, it makes every program that maps
+ * the file trap, so that is done only for the executable that was asked for; any other file is
+ * attached for each process.
+ *
+ * If a file is overwritten in place (cp does that), the kernel would put our breakpoints at the old
+ * offsets of the new code. A lease makes the writer wait until we have detached.
+ */
+#include "engine/coverage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "engine/site_plan.h"
+#include "engine/uprobe.h"
+#include "target/follow.h"
+#include "target/proc.h"
+
+struct attachment {
+	/* 0 for file-wide. */
+	pid_t pid;
+	/* How many of the file's probes the links cover. */
+	size_t probes_attached;
+	link_list links;
+};
+
+struct covered_file {
+	struct binary *binary;
+	/* Fixed at the first attach, since two kinds at once would count calls twice. */
+	enum reach reach;
+	bool has_lease;
+	size_t spans_planned;
+	VEC(struct uprobe) probes;
+	VEC(struct attachment) attachments;
+};
+
+struct coverage {
+	struct programs *programs;
+	struct target *target;
+	struct span_set *spans;
+	const struct query *query;
+	bool uses_long_nops;
+	bool is_live;
+	int lease_signals;
+	size_t spans_seen;
+	VEC(struct covered_file) files;
+	struct link_closer closer;
+};
+
+struct coverage *coverage_new(struct programs *programs, struct target *target,
+			      struct span_set *spans, const struct query *query)
+{
+	struct coverage *coverage = NEW(struct coverage);
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGIO);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	*coverage = (struct coverage){
+		.programs = programs,
+		.target = target,
+		.spans = spans,
+		.query = query,
+		.uses_long_nops = kernel_speeds_up_long_nops(),
+		.lease_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC),
+	};
+	return coverage;
+}
+
+int coverage_fd(const struct coverage *coverage)
+{
+	return coverage->lease_signals;
+}
+
+static void begin_detach(struct coverage *coverage, struct covered_file *file)
+{
+	VEC_FOR (attachment, file->attachments)
+		link_closer_close(&coverage->closer, &attachment->links);
+}
+
+static void uncover(struct coverage *coverage, size_t index)
+{
+	struct covered_file *file = &coverage->files.items[index];
+
+	begin_detach(coverage, file);
+	if (file->has_lease) {
+		link_closer_wait(&coverage->closer);
+		fcntl(file->binary->file->fd, F_SETLEASE, F_UNLCK);
+	}
+	file->binary->is_attached = false;
+	binary_release(file->binary);
+	VEC_FREE(file->attachments);
+	VEC_FREE(file->probes);
+	VEC_REMOVE(coverage->files, index);
+}
+
+void coverage_free(struct coverage *coverage)
+{
+	VEC_FOR (file, coverage->files)
+		begin_detach(coverage, file);
+	link_closer_wait(&coverage->closer);
+	while (coverage->files.count > 0)
+		uncover(coverage, coverage->files.count - 1);
+	VEC_FREE(coverage->files);
+	close_at_scope_end(&coverage->lease_signals);
+	free(coverage);
+}
+
+static void detach_departed(struct coverage *coverage, struct covered_file *file)
+{
+	for (size_t i = file->attachments.count; i-- > 0;) {
+		struct attachment *attachment = &file->attachments.items[i];
+
+		if (attachment->pid && !follow_find(coverage->target, attachment->pid)) {
+			link_closer_close(&coverage->closer, &attachment->links);
+			VEC_REMOVE(file->attachments, i);
+		}
+	}
+}
+
+static void detach_stale(struct coverage *coverage)
+{
+	struct signalfd_siginfo signal;
+	bool has_writer = false;
+
+	while (read(coverage->lease_signals, &signal, sizeof(signal)) > 0)
+		has_writer = true;
+	for (size_t i = coverage->files.count; i-- > 0;) {
+		struct covered_file *file = &coverage->files.items[i];
+
+		if (has_writer && file->has_lease &&
+		    fcntl(file->binary->file->fd, F_GETLEASE) != F_RDLCK) {
+			explain(coverage->target->messages, "%s is being overwritten; detaching",
+				file->binary->path);
+			binary_cache_retire(&coverage->target->cache, file->binary);
+		}
+		if (file->binary->is_retired)
+			uncover(coverage, i);
+		else
+			detach_departed(coverage, file);
+	}
+}
+
+static struct covered_file *cover(struct coverage *coverage, struct binary *binary)
+{
+	VEC_FOR (file, coverage->files)
+		if (file->binary == binary)
+			return file;
+
+	struct covered_file *file = VEC_ADD(coverage->files);
+
+	file->binary = binary_hold(binary);
+	binary->is_attached = true;
+	return file;
+}
+
+/* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
+static void move_with_probe(struct site_spec *spec)
+{
+	struct arg_spec *args[3 + 2 * MAX_CONDITIONS] = {&spec->key, &spec->label.arg,
+							 &spec->label.length};
+
+	for (int i = 0; i < MAX_CONDITIONS; i++) {
+		args[3 + 2 * i] = &spec->tested[i].arg;
+		args[4 + 2 * i] = &spec->tested[i].length;
+	}
+	for (size_t i = 0; i < COUNT_OF(args); i++)
+		if (args[i]->kind == ARG_MEMORY && args[i]->base == X86_RIP)
+			args[i]->offset--;
+}
+
+static int plan_new_spans(struct coverage *coverage, struct covered_file *file, struct error *err)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	site_plan_add(&plan, file->binary, coverage->spans, file->spans_planned, coverage->query,
+		      coverage->target->messages);
+	file->spans_planned = coverage->spans->spans.count;
+	if (file->probes.count == 0)
+		file->reach = file->binary->reach;
+	VEC_FOR (planned, plan) {
+		bool is_moved = coverage->uses_long_nops && planned->site->has_long_nop;
+
+		if (is_moved)
+			move_with_probe(&planned->spec);
+
+		int index = programs_add_site_spec(coverage->programs, &planned->spec);
+
+		if (index < 0)
+			return fail_with(err, "ask for fewer spans",
+					 "cannot attach to %s: more than %d kinds of probe site",
+					 file->binary->path, MAX_SITE_SPECS);
+		*VEC_ADD(file->probes) = (struct uprobe){
+			.file_offset = planned->site->file_offset + is_moved,
+			.semaphore_file_offset = planned->site->semaphore_file_offset,
+			.cookie = (uint64_t)index |
+				  (file->reach == REACH_EVERYONE ? 0 : COOKIE_FOLLOWED_ONLY),
+		};
+	}
+	return 0;
+}
+
+static int fail_to_attach(const struct covered_file *file, int cause, struct error *err)
+{
+	const char *advice =
+		"the kernel needs CONFIG_UPROBE_EVENTS, and a file system that can map the file";
+
+	if (cause == EACCES || cause == EPERM)
+		advice = "run it as root (sudo); this kernel may want CAP_SYS_ADMIN for uprobes";
+	else if (cause == EMFILE || cause == ENFILE)
+		advice = "raise the limit on open files (ulimit -n), or ask for fewer spans";
+	else if (cause == EINVAL)
+		advice =
+			"another tracer may hold these probes without their semaphores; stop it first";
+	return fail_with(err, advice, "cannot attach to %s: %s", file->binary->path,
+			 strerror(cause));
+}
+
+static void tell_of_attach(const struct coverage *coverage, const struct covered_file *file,
+			   pid_t pid, size_t site_count)
+{
+	struct messages *messages = coverage->target->messages;
+	const char *path = file->binary->path;
+
+	explain(messages, "attached %zu sites of %s for %s, with %s", site_count, path,
+		pid ? "one process" : "every process",
+		coverage->programs->uses_multi ? "uprobe_multi" : "perf-event links");
+	if (coverage->is_live && pid)
+		warn_user(messages, "now tracing %s in process %d; its first calls may be missed",
+			  path, pid);
+	else if (coverage->is_live)
+		warn_user(messages,
+			  "now tracing %s, a file not seen before; its first calls may be missed",
+			  path);
+}
+
+static struct attachment *attachment_for(struct covered_file *file, pid_t pid)
+{
+	size_t at = VEC_LOWER_BOUND(known, file->attachments, known->pid < pid);
+
+	if (at == file->attachments.count || file->attachments.items[at].pid != pid)
+		VEC_INSERT(file->attachments, at)->pid = pid;
+	return &file->attachments.items[at];
+}
+
+/* `pid` is 0 for a file that no process is known to run yet. */
+static int attach(struct coverage *coverage, struct binary *binary, pid_t pid, struct error *err)
+{
+	if (!binary->file || binary->is_retired)
+		return 0;
+
+	struct covered_file *file = cover(coverage, binary);
+
+	if (plan_new_spans(coverage, file, err) != 0)
+		return -1;
+	if (file->probes.count == 0 || (file->reach == REACH_EACH_PROCESS && !pid))
+		return 0;
+	if (file->reach != REACH_EACH_PROCESS)
+		pid = 0;
+
+	struct attachment *attachment = attachment_for(file, pid);
+	struct uprobe_request request = {
+		.program_fd = programs_site_program_fd(coverage->programs),
+		.uses_multi = coverage->programs->uses_multi,
+		.file_fd = binary->file->fd,
+		.pid = pid,
+		.probes = file->probes.items + attachment->probes_attached,
+		.count = file->probes.count - attachment->probes_attached,
+	};
+
+	if (request.count == 0)
+		return 0;
+	if (!pid && !file->has_lease) {
+		/* Only the owner and CAP_LEASE get one. EAGAIN: it is being written, so wait. */
+		file->has_lease = fcntl(request.file_fd, F_SETLEASE, F_RDLCK) == 0;
+		if (!file->has_lease && errno == EAGAIN && coverage->is_live)
+			return 0;
+	}
+	attachment->probes_attached = file->probes.count;
+	if (uprobe_attach(&request, &attachment->links) != 0)
+		return errno == ESRCH ? 0 : fail_to_attach(file, errno, err);
+	tell_of_attach(coverage, file, pid, request.count);
+	return 0;
+}
+
+static int attach_all(struct coverage *coverage, const binary_list *binaries, pid_t pid,
+		      struct error *err)
+{
+	VEC_FOR (binary, *binaries) {
+		if (!pid && (*binary)->reach == REACH_EACH_PROCESS)
+			continue;
+		if (attach(coverage, *binary, pid, err) == 0)
+			continue;
+		if (!coverage->is_live)
+			return -1;
+		warn_user(coverage->target->messages, "%s; its calls are not counted", err->cause);
+	}
+	return 0;
+}
+
+/* A process that ended before the kernel knew to follow it will send no exit event. */
+static void follow_new_processes(struct coverage *coverage)
+{
+	struct target *target = coverage->target;
+
+	for (size_t i = target->processes.count; i-- > 0;) {
+		struct process *process = &target->processes.items[i];
+		pid_t pid = process->pid;
+
+		if (process->is_followed)
+			continue;
+		process->is_followed = true;
+		programs_follow(coverage->programs, pid, true);
+		if (!proc_is_alive(pid)) {
+			programs_follow(coverage->programs, pid, false);
+			follow_exit(target, pid);
+		}
+	}
+}
+
+int coverage_update(struct coverage *coverage, bool is_live, struct error *err)
+{
+	struct target *target = coverage->target;
+
+	coverage->is_live = is_live;
+	follow_new_processes(coverage);
+	detach_stale(coverage);
+	target_update_spans(target, coverage->spans);
+
+	bool has_new_spans = coverage->spans_seen != coverage->spans->spans.count;
+
+	coverage->spans_seen = coverage->spans->spans.count;
+	programs_set_span_count(coverage->programs, coverage->spans_seen);
+	if (attach_all(coverage, &target->cache, 0, err) != 0)
+		return -1;
+	VEC_FOR (process, target->processes) {
+		if (!process->has_news && !has_new_spans)
+			continue;
+		process->has_news = false;
+		if (attach_all(coverage, &target->expected_libraries, process->pid, err) != 0 ||
+		    attach_all(coverage, &process->binaries, process->pid, err) != 0)
+			return -1;
+	}
+	return 0;
+}

@@ -1,0 +1,48 @@
+/* An engine turns a target's probe hits into counts. */
+#pragma once
+
+#include "stats/snapshot.h"
+#include "target/query.h"
+#include "target/target.h"
+
+enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
+enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
+
+struct engine_options {
+	enum engine_choice choice;
+	enum attach_method attach_method;
+	struct query query;
+};
+
+struct engine;
+
+struct engine_ops {
+	const char *name;
+	/* The order of what an empty span reads. */
+	uint64_t usual_floor_ns;
+	/* Follows the target's processes and files. Sets `wake_ns`. */
+	int (*serve)(struct engine *engine, struct error *err);
+	/* Ends the counting, so that the next read is final. */
+	void (*stop)(struct engine *engine);
+	/* Fills an empty snapshot with all that was counted since the start. */
+	int (*read)(struct engine *engine, struct snapshot *total, struct error *err);
+	void (*free)(struct engine *engine);
+};
+
+struct engine {
+	const struct engine_ops *ops;
+	/* Call `serve` when `fd` is readable, and at `wake_ns` at the latest. */
+	int fd;
+	int64_t wake_ns;
+	/* When the counting began. */
+	int64_t live_since_ns;
+};
+
+/*
+ * Makes the probes live. A launched command is forked, and then waits for launch_release. The
+ * arguments must outlive the engine, which appends to `spans` as it finds more.
+ */
+struct engine *engine_start(struct target *target, struct span_set *spans,
+			    const struct engine_options *options, struct error *err);
+void engine_free(struct engine *engine);
+DEFINE_CLEANUP(struct engine, engine_free)

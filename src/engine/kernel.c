@@ -1,0 +1,149 @@
+#include "engine/kernel.h"
+
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "engine/coverage.h"
+#include "target/follow.h"
+
+/* A storm of forks must not keep us from printing an interval. */
+enum { MAX_EVENTS_AT_ONCE = 256 };
+
+struct kernel_engine {
+	struct engine base;
+	struct target *target;
+	struct span_set *spans;
+	struct programs *programs;
+	struct coverage *coverage;
+	struct ring_buffer *events;
+	unsigned events_handled;
+};
+
+static int on_process_event(void *context, void *data, size_t size)
+{
+	struct kernel_engine *engine = context;
+	const struct process_event *event = data;
+	pid_t pid = (pid_t)event->pid;
+
+	if (event->change == PROCESS_FORKED)
+		follow_fork(engine->target, pid, (pid_t)event->parent_pid);
+	else if (event->change == PROCESS_EXECED)
+		follow_exec(engine->target, pid);
+	else
+		follow_exit(engine->target, pid);
+	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+static int serve(struct engine *base, struct error *err)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	engine->events_handled = 0;
+	ring_buffer__consume(engine->events);
+	if (programs_take_lost_events(engine->programs))
+		follow_scan(engine->target);
+	base->wake_ns = follow_look_again(engine->target);
+	return coverage_update(engine->coverage, true, err);
+}
+
+static void stop(struct engine *base)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	if (engine->programs)
+		programs_set_live(engine->programs, false);
+	if (engine->coverage)
+		coverage_free(TAKE(engine->coverage));
+}
+
+static int read_total(struct engine *base, struct snapshot *total, struct error *err)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	return programs_read(engine->programs, engine->spans, total, err);
+}
+
+static void free_engine(struct engine *base)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	stop(base);
+	ring_buffer__free(engine->events);
+	if (engine->programs)
+		programs_free(engine->programs);
+	close_at_scope_end(&base->fd);
+	free(engine);
+}
+
+static int watch(int epoll_fd, int fd)
+{
+	struct epoll_event readable = {.events = EPOLLIN};
+
+	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &readable);
+}
+
+static int open_events(struct kernel_engine *engine, struct error *err)
+{
+	int events_fd = programs_events_fd(engine->programs);
+
+	engine->base.fd = epoll_create1(EPOLL_CLOEXEC);
+	engine->events = ring_buffer__new(events_fd, on_process_event, engine, NULL);
+	if (!engine->events || watch(engine->base.fd, events_fd) != 0 ||
+	    watch(engine->base.fd, coverage_fd(engine->coverage)) != 0)
+		return fail_with(err, "raise the limit on open files (ulimit -n)",
+				 "cannot follow processes: %s", strerror(errno));
+	return 0;
+}
+
+/* Perf-event links take a descriptor for each site. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int start(struct kernel_engine *engine, const struct engine_options *options,
+		 struct error *err)
+{
+	struct target *target = engine->target;
+
+	/* First, so that the command inherits none of the limits and signal masks set below. */
+	if (target->launch && target_fork_command(target, err) != 0)
+		return -1;
+	raise_descriptor_limit();
+	engine->programs = programs_load(target, options, err);
+	if (!engine->programs)
+		return -1;
+	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
+	if (open_events(engine, err) != 0 || coverage_update(engine->coverage, false, err) != 0)
+		return -1;
+	/* What forked or started while the programs were loading sent no event. */
+	if (!target->launch)
+		follow_scan(target);
+	if (coverage_update(engine->coverage, false, err) != 0)
+		return -1;
+	programs_set_live(engine->programs, true);
+	engine->base.live_since_ns = monotonic_ns();
+	return 0;
+}
+
+struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
+				   const struct engine_options *options, struct error *err)
+{
+	static const struct engine_ops ops = {"kernel", 1000, serve, stop, read_total, free_engine};
+	struct kernel_engine *engine = NEW(struct kernel_engine);
+	struct engine *base CLEANUP(engine_free) = &engine->base;
+
+	engine->base = (struct engine){.ops = &ops, .fd = -1};
+	engine->target = target;
+	engine->spans = spans;
+	return start(engine, options, err) == 0 ? TAKE(base) : NULL;
+}

@@ -1,0 +1,48 @@
+/* Links a BPF program to places in a file, with one uprobe_multi link or a perf event for each. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/memory.h"
+
+/* BPF_TRACE_UPROBE_MULTI, which the headers of Linux 6.1 lack. */
+enum { ATTACH_TYPE_UPROBE_MULTI = 48 };
+
+struct uprobe {
+	uint64_t file_offset;
+	/* The kernel keeps the semaphore: it counts tracers, and undoes ours when we die. */
+	uint64_t semaphore_file_offset;
+	uint64_t cookie;
+};
+
+struct uprobe_request {
+	int program_fd;
+	/* The program was loaded for ATTACH_TYPE_UPROBE_MULTI. */
+	bool uses_multi;
+	int file_fd;
+	/* 0 for every process. */
+	pid_t pid;
+	const struct uprobe *probes;
+	size_t count;
+};
+
+typedef VEC(int) link_list;
+
+/* True only if it also covers all threads of a process, which its first releases did not. */
+bool kernel_has_uprobe_multi(void);
+/* Whether a probe on a 10-byte nop becomes a system call, which is cheaper than a trap. */
+bool kernel_speeds_up_long_nops(void);
+
+/* Attaches in the order given, and appends the links. On failure sets errno and leaves none. */
+int uprobe_attach(const struct uprobe_request *request, link_list *links);
+
+/* Closing a link blocks for tens of milliseconds, so threads do it. All zeros is a valid one. */
+struct link_closer {
+	VEC(struct closing *) running;
+};
+
+/* Empties `links`. */
+void link_closer_close(struct link_closer *closer, link_list *links);
+/* Returns once every link is closed and no probe of theirs can still be running. */
+void link_closer_wait(struct link_closer *closer);

@@ -1,0 +1,148 @@
+#include "stats/snapshot.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+static int label_rank(const char *label)
+{
+	if (!label)
+		return 0;
+	return strcmp(label, LABEL_OTHER) == 0 ? 2 : 1;
+}
+
+int compare_labels(const char *a, const char *b)
+{
+	int order = COMPARE(label_rank(a), label_rank(b));
+
+	return order || !a || !b ? order : strverscmp(a, b);
+}
+
+static int compare_place(const struct tally *tally, uint32_t span_index, const char *label)
+{
+	int order = COMPARE(tally->span_index, span_index);
+
+	return order ? order : compare_labels(tally->label, label);
+}
+
+static struct tally *find(const struct snapshot *snapshot, uint32_t span_index, const char *label,
+			  size_t *at)
+{
+	*at = VEC_LOWER_BOUND(tally, snapshot->tallies,
+			      compare_place(*tally, span_index, label) < 0);
+	if (*at == snapshot->tallies.count)
+		return NULL;
+
+	struct tally *next = snapshot->tallies.items[*at];
+
+	return compare_place(next, span_index, label) == 0 ? next : NULL;
+}
+
+const struct tally *snapshot_find(const struct snapshot *snapshot, uint32_t span_index,
+				  const char *label)
+{
+	size_t at;
+
+	return find(snapshot, span_index, label, &at);
+}
+
+struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like, const char *label)
+{
+	size_t at;
+	struct tally *tally = find(snapshot, like->span_index, label, &at);
+
+	if (tally)
+		return tally;
+	tally = NEW(struct tally);
+	tally->span_index = like->span_index;
+	tally->span = like->span;
+	tally->is_instant = like->is_instant;
+	tally->label = label ? copy_string(label) : NULL;
+	*VEC_INSERT(snapshot->tallies, at) = tally;
+	return tally;
+}
+
+struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot *before)
+{
+	static const struct tally nothing;
+	struct snapshot gained = {now->end_wall_ns, now->length_ns - before->length_ns, {0}};
+
+	VEC_FOR (entry, now->tallies) {
+		const struct tally *later = *entry;
+		const struct tally *found = snapshot_find(before, later->span_index, later->label);
+		const struct tally *earlier = found ? found : &nothing;
+		struct tally *tally = snapshot_tally(&gained, later, later->label);
+
+		tally->durations = histogram_since(&later->durations, &earlier->durations);
+		for (int kind = 0; kind < COUNTER_KINDS; kind++)
+			tally->counts[kind] = later->counts[kind] -
+					      MIN(earlier->counts[kind], later->counts[kind]);
+		tally->counts[COUNT_IN_FLIGHT] = later->counts[COUNT_IN_FLIGHT];
+	}
+	return gained;
+}
+
+static int compare_busiest_first(const void *left, const void *right)
+{
+	const struct tally *a = *(const struct tally *const *)left;
+	const struct tally *b = *(const struct tally *const *)right;
+	int order = COMPARE(tally_count(b), tally_count(a));
+
+	return order ? order : compare_place(a, b->span_index, b->label);
+}
+
+struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled)
+{
+	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, {0}};
+	size_t *kept CLEANUP(free) = allocate(MAX_SPANS, sizeof(*kept));
+	VEC(const struct tally *) ranked = {0};
+
+	VEC_FOR (tally, snapshot->tallies)
+		*VEC_ADD(ranked) = *tally;
+	VEC_SORT(ranked, compare_busiest_first);
+	VEC_FOR (entry, ranked) {
+		const struct tally *tally = *entry;
+		bool competes = !is_labelled || label_rank(tally->label) == 1;
+
+		if (!competes || kept[is_labelled ? tally->span_index : 0]++ < limit)
+			tally_merge(snapshot_tally(&top, tally, tally->label), tally);
+		else if (is_labelled)
+			tally_merge(snapshot_tally(&top, tally, LABEL_OTHER), tally);
+	}
+	VEC_FREE(ranked);
+	return top;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+	VEC_FOR (tally, snapshot->tallies) {
+		histogram_free(&(*tally)->durations);
+		free((*tally)->label);
+		free(*tally);
+	}
+	VEC_FREE(snapshot->tallies);
+}
+
+uint64_t tally_count(const struct tally *tally)
+{
+	return tally->is_instant ? tally->counts[COUNT_INSTANTS] : tally->durations.count;
+}
+
+double tally_rate(const struct tally *tally, const struct snapshot *snapshot)
+{
+	return (double)tally_count(tally) * 1e9 / (double)MAX(snapshot->length_ns, 1);
+}
+
+bool tally_is_idle(const struct tally *tally)
+{
+	for (int kind = 0; kind < COUNTER_KINDS; kind++)
+		if (tally->counts[kind])
+			return false;
+	return tally->durations.count == 0;
+}
+
+void tally_merge(struct tally *tally, const struct tally *other)
+{
+	histogram_merge(&tally->durations, &other->durations);
+	for (int kind = 0; kind < COUNTER_KINDS; kind++)
+		tally->counts[kind] += other->counts[kind];
+}

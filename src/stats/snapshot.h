@@ -1,0 +1,50 @@
+/* What was counted for each span and label, over one interval or a whole run. */
+#pragma once
+
+#include "site.h"
+#include "stats/histogram.h"
+
+#define LABEL_OTHER "(other)"
+#define LABEL_UNREADABLE "(unreadable)"
+
+struct tally {
+	/* The span's place in the run's order, and its provider:name, which is borrowed. */
+	uint32_t span_index;
+	const char *span;
+	bool is_instant;
+	/* Valid UTF-8, or NULL. */
+	char *label;
+	struct histogram durations;
+	/* COUNT_IN_FLIGHT is as of the snapshot's end; the others cover its length. */
+	uint64_t counts[COUNTER_KINDS];
+};
+
+/* All zeros is an empty one. */
+struct snapshot {
+	int64_t end_wall_ns;
+	int64_t length_ns;
+	/* Sorted by span, then by label. Each tally keeps its address. */
+	VEC(struct tally *) tallies;
+};
+
+/* Finds or adds the tally with the span of `like` and this label. */
+struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like,
+			     const char *label);
+const struct tally *snapshot_find(const struct snapshot *snapshot, uint32_t span_index,
+				  const char *label);
+/* What `now` has gained since `before`, where both count from the start of the run. */
+struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot *before);
+/*
+ * A copy with only the `limit` busiest labels of each span, and the rest added up under (other).
+ * Without labels, a copy with only the `limit` busiest spans.
+ */
+struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled);
+void snapshot_free(struct snapshot *snapshot);
+
+/* Timed calls, or instant events. */
+uint64_t tally_count(const struct tally *tally);
+double tally_rate(const struct tally *tally, const struct snapshot *snapshot);
+bool tally_is_idle(const struct tally *tally);
+void tally_merge(struct tally *tally, const struct tally *other);
+/* No label, then labels with their numbers in order, then (other). */
+int compare_labels(const char *a, const char *b);

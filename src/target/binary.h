@@ -1,0 +1,55 @@
+/* Executables and libraries with their probe sites, each read once however many processes map it.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "notes.h"
+
+/* Whose hits in a file count, and so whom its probes may slow. */
+enum reach {
+	REACH_EACH_PROCESS, /* attached for each process of the target */
+	REACH_FOLLOWED,	    /* attached file-wide; counted for the target's processes */
+	REACH_EVERYONE,	    /* attached file-wide; counted for all who run it */
+};
+
+struct binary {
+	/* As the user or the target's process names it. */
+	char *path;
+	struct stat status;
+	/* NULL for a file with no sites, which is remembered but not kept open. */
+	struct elf_file *file;
+	struct site_list list;
+	bool is_native;
+	enum reach reach;
+	/* Its sites were offered to the span set. */
+	bool is_catalogued;
+	/* It was overwritten or deleted, and has left the cache. */
+	bool is_retired;
+	/* An engine holds it, which is no reason to keep it. */
+	bool is_attached;
+	unsigned holders;
+};
+
+typedef VEC(struct binary *) binary_list;
+
+/*
+ * Returns the cache's entry for the open file, and reads the file if there is none. Takes `fd`.
+ * The entry stays valid until binary_cache_prune, or for as long as it is held.
+ */
+struct binary *binary_cache_get(binary_list *cache, int fd, const char *path, struct error *err);
+struct binary *binary_cache_open(binary_list *cache, const char *path, struct error *err);
+/* NULL if the file, as it is now, was not read yet. */
+struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
+void binary_cache_retire(binary_list *cache, struct binary *binary);
+/* Retires files that nobody holds: the deleted ones, and the oldest when there are many. */
+void binary_cache_prune(binary_list *cache);
+
+/* A list holds its members. Returns false if the binary was there already. */
+bool binary_list_add(binary_list *list, struct binary *binary);
+void binary_list_free(binary_list *list);
+struct binary *binary_hold(struct binary *binary);
+void binary_release(struct binary *binary);
+
+/* Fails with the likely reason why `binary`, which may be NULL, has no probes. */
+int fail_no_probes(const struct binary *binary, const char *name, struct error *err);

@@ -1,0 +1,42 @@
+/* Questions about an ELF file that libelf leaves to its callers. */
+#pragma once
+
+#include <gelf.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct elf_file {
+	int fd;
+	Elf *elf;
+	GElf_Ehdr header;
+};
+
+/* Reads a whole executable or shared library, and owns `fd` even on failure. */
+struct elf_file *elf_file_open(int fd, const char *path, struct error *err);
+void elf_file_free(struct elf_file *file);
+DEFINE_CLEANUP(struct elf_file, elf_file_free)
+
+/* Whether this machine's kernel can trace it. */
+bool elf_is_native(const struct elf_file *file);
+
+/* The first section of that name after `section`, or from the start if that is NULL. */
+Elf_Scn *elf_next_section_named(const struct elf_file *file, Elf_Scn *section, const char *name,
+				GElf_Shdr *header);
+
+/* Where in the file an address lies, if a segment with the PF_ flag `permission` loads it. */
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t permission,
+		     uint64_t *offset);
+
+/* Copies bytes that lie in one section of code. */
+bool elf_read_code(const struct elf_file *file, uint64_t address, void *to, size_t size);
+
+/* The path of the dynamic linker as a new string, or NULL for a static program. */
+char *elf_interpreter(const struct elf_file *file);
+
+/* Calls `visit` for each entry of .symtab and .dynsym, until it returns false. */
+typedef bool symbol_visitor(void *context, const char *name, const GElf_Sym *symbol);
+void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context);
+
+/* False if no symbol has the name, or if several with different addresses do. */
+bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *address);

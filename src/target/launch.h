@@ -1,0 +1,43 @@
+/* A command that rust_perf starts, held before its exec until the probes are live. */
+#pragma once
+
+#include "base/error.h"
+#include "base/user.h"
+
+struct launch_options {
+	char **argv;
+	struct invoking_user user;
+	/* Standard output is taken by JSON or CSV. */
+	bool sends_output_to_stderr;
+};
+
+struct launch {
+	struct launch_options options;
+	/* The file that will run. */
+	char *path;
+	/* NAME=VALUE settings to add to its environment. */
+	string_list environment;
+	/* 0 until launch_fork. */
+	pid_t pid;
+	/* Readable once the command has ended. */
+	int pidfd;
+	int gate_fd;
+	bool has_ended;
+	/* As a shell would report it. */
+	int exit_status;
+};
+
+/* Finds the command as a shell would. */
+struct launch *launch_new(const struct launch_options *options, struct error *err);
+/* Ends a command that still runs with SIGTERM, and gives it a moment to go. */
+void launch_free(struct launch *launch);
+
+/* Asks the command's dynamic linker which libraries it would load. Runs none of their code. */
+void launch_list_libraries(const struct launch *launch, const char *interpreter,
+			   string_list *paths);
+
+/* Makes the process. It runs the command only after launch_release, and never if we die first. */
+int launch_fork(struct launch *launch, struct error *err);
+int launch_release(struct launch *launch, struct error *err);
+/* Collects the exit status once there is one. */
+bool launch_has_ended(struct launch *launch);

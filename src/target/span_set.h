@@ -1,0 +1,61 @@
+/* Pairs probes into spans, and picks those that were asked for. It grows as files are found. */
+#pragma once
+
+#include "base/messages.h"
+#include "notes.h"
+#include "site.h"
+
+struct span_request {
+	/* [PROVIDER:]NAME, perhaps with globs. */
+	string_list patterns;
+	/* Both or neither. */
+	const char *start_probe;
+	const char *end_probe;
+};
+
+struct span_probe {
+	char *provider;
+	char *name;
+	enum site_role role;
+};
+
+struct span {
+	/* provider:name, as valid UTF-8. */
+	char *id;
+	bool is_instant;
+	/* It comes from --start and --end. */
+	bool pairs_any_probes;
+	/* Ends come first: attached in this order, no start can miss its end. */
+	VEC(struct span_probe) probes;
+};
+
+struct span_set {
+	const struct span_request *request;
+	/* Every probe seen so far, sorted. Only `provider` and `name` are set. */
+	VEC(struct span_probe) catalogue;
+	/* In the order asked for. An index, once given, stays. */
+	VEC(struct span) spans;
+	/* For each pattern, and then for --start with --end. */
+	bool *was_found;
+	/* MAX_SPANS, unless it is changed. */
+	size_t limit;
+	bool has_overflowed;
+};
+
+/* `request` must outlive the set. */
+struct span_set *span_set_new(const struct span_request *request);
+void span_set_free(struct span_set *set);
+DEFINE_CLEANUP(struct span_set, span_set_free)
+
+/* Adds a file's probes. span_set_select then appends the spans that they complete. */
+void span_set_catalogue(struct span_set *set, const struct site_list *list);
+void span_set_select(struct span_set *set);
+
+/* Fails on the first thing asked for that was not found in `place`, with the likely remedy. */
+int span_set_check(const struct span_set *set, const char *place, struct error *err);
+
+/* Whether a glob, with or without a provider, matches. */
+bool pattern_matches(const char *pattern, const char *provider, const char *name);
+
+/* Whether two of a file's own probes pair. */
+bool site_list_has_pairs(const struct site_list *list);

@@ -1,0 +1,80 @@
+/* The processes that a run covers, and the files with probes that they map. */
+#pragma once
+
+#include "base/messages.h"
+#include "target/binary.h"
+#include "target/launch.h"
+#include "target/span_set.h"
+
+enum target_kind { TARGET_NONE, TARGET_NAME, TARGET_PATH, TARGET_PID, TARGET_COMMAND };
+
+struct target_options {
+	enum target_kind kind;
+	/* For TARGET_NAME and TARGET_PATH. */
+	const char *name;
+	pid_t pid;
+	struct launch_options launch;
+	/* Libraries that may be loaded later. */
+	string_list libraries;
+	bool covers_children;
+};
+
+struct process {
+	pid_t pid;
+	/* It has the name or runs the file, as opposed to descending from one that does. */
+	bool is_match;
+	/* Those with probes. */
+	binary_list binaries;
+	/* `binaries` changed since the engine last looked. */
+	bool has_news;
+	/* The engine hears of its forks, execs and exit. */
+	bool is_followed;
+	/* A new program is looked at again, ever less often, while it loads its libraries. */
+	int64_t started_ns;
+	int64_t next_look_ns;
+};
+
+struct target {
+	const struct target_options *options;
+	struct messages *messages;
+	binary_list cache;
+	/* The first executable found, which messages name. NULL for a script. */
+	struct binary *main_binary;
+	/* Those of --lib, and those that a launched command is linked with. */
+	binary_list expected_libraries;
+	/* Sorted by pid. */
+	VEC(struct process) processes;
+	/* For TARGET_COMMAND. */
+	struct launch *launch;
+	/* The command's dynamic linker. NULL for a static program or a script. */
+	char *interpreter;
+	/* The command has no probes, but may start a program or load a library that has. */
+	bool is_wrapper;
+	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
+	char *resolved_path;
+	/* Why the last process that matched could not be read. */
+	struct error unreadable;
+};
+
+/* Waits up to two seconds for a process of the name. `options` must outlive the target. */
+struct target *target_open(const struct target_options *options, struct messages *messages,
+			   struct error *err);
+void target_free(struct target *target);
+DEFINE_CLEANUP(struct target, target_free)
+
+/* Gives processes that were started just now a moment to reach their program and its libraries. */
+void target_let_start(struct target *target);
+/* Finds the spans, giving a process that is just starting the time to load its libraries. */
+struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
+				      struct error *err);
+/* Offers the files found since the last call to the set. */
+void target_update_spans(struct target *target, struct span_set *spans);
+/* Fails unless all that was asked for has been found. */
+int target_check_spans(const struct target *target, const struct span_set *spans,
+		       struct error *err);
+
+/* Never true of TARGET_PATH. */
+bool target_has_ended(struct target *target);
+
+/* Makes the command's process, unless that was done, and adds it to the target's. */
+int target_fork_command(struct target *target, struct error *err);

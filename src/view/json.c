@@ -1,0 +1,47 @@
+/* One JSON object a line. */
+#include "base/clock.h"
+#include "version.h"
+#include "view/record.h"
+#include "view/view.h"
+
+static void begin(struct view *view, const struct run_info *run)
+{
+	json_t *spans = checked(json_array());
+
+	for (size_t i = 0; i < run->span_count; i++)
+		json_array_append_new(spans, json_string(run->spans[i]));
+	json_print_line(view->out,
+			json_pack("{ss ss ss ss so so}", "type", "start", "time",
+				  utc_time_text(run->start_wall_ns).text, "version",
+				  RUST_PERF_VERSION, "engine", run->engine, "interval",
+				  run->interval_ns ? json_real((double)run->interval_ns / 1e9)
+						   : json_null(),
+				  "spans", spans));
+}
+
+static int print_records(struct view *view, const char *type, const struct snapshot *snapshot)
+{
+	VEC_FOR (tally, snapshot->tallies)
+		json_print_line(view->out, record_new(type, view->run.engine, snapshot, *tally));
+	return 0;
+}
+
+static int show_interval(struct view *view, const struct snapshot *interval,
+			 const struct snapshot *total, struct error *err)
+{
+	return print_records(view, "interval", interval);
+}
+
+static int end(struct view *view, const struct snapshot *total, struct error *err)
+{
+	return print_records(view, "total", total);
+}
+
+struct view *json_view_new(void)
+{
+	static const struct view_ops ops = {.begin = begin, .interval = show_interval, .end = end};
+	struct view *view = NEW(struct view);
+
+	view->ops = &ops;
+	return view;
+}

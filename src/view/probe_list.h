@@ -1,0 +1,17 @@
+/* What `rust_perf list` prints for one file. */
+#pragma once
+
+#include "target/binary.h"
+#include "view/view.h"
+
+struct list_style {
+	enum format format;
+	/* 1 adds the site count and semaphore, and 2 each site. */
+	int verbosity;
+	/* A glob, or NULL. */
+	const char *filter;
+};
+
+/* Each returns how many it printed. */
+size_t print_probes(FILE *out, const struct binary *binary, const struct list_style *style);
+size_t print_spans(FILE *out, const struct binary *binary, const struct list_style *style);

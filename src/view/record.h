@@ -1,0 +1,20 @@
+/* The fields of one span and interval, as JSON has them and as the columns of CSV. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "stats/snapshot.h"
+
+DEFINE_CLEANUP(json_t, json_decref)
+
+/* The object's keys keep their order. */
+json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,
+		   const struct tally *tally);
+
+/* Compact, and pure ASCII with no control bytes, so that it is safe on a terminal. */
+char *json_text(const json_t *value);
+/* Prints one line, and takes the reference. */
+void json_print_line(FILE *out, json_t *value);
+/* A JSON string from any bytes. */
+json_t *json_from_bytes(const char *text);

@@ -1,0 +1,76 @@
+/* A view writes the snapshots of a latency run in one output form. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/messages.h"
+#include "stats/snapshot.h"
+#include "stats/statistic.h"
+
+enum format { FORMAT_TEXT, FORMAT_JSON, FORMAT_CSV };
+
+struct view_options {
+	enum format format;
+	enum time_unit unit;
+	bool is_matrix;
+	/* For a matrix: its latency figure, and whether its rate is per second inside the span. */
+	enum statistic statistic;
+	bool rate_is_busy;
+	/* 0 for no limit. */
+	size_t top;
+};
+
+/* What a view is told of the run when the probes are live. */
+struct run_info {
+	const char *engine;
+	int64_t start_wall_ns;
+	/* 0 for one summary at the end. */
+	int64_t interval_ns;
+	/* provider:name of each span. */
+	const char *const *spans;
+	size_t span_count;
+	bool is_labelled;
+	/* The target is a command that we launched, which may write to our terminal. */
+	bool is_launched;
+};
+
+struct view;
+
+struct view_ops {
+	void (*begin)(struct view *view, const struct run_info *run);
+	/* `total` counts from the start of the run up to the end of `interval`. */
+	int (*interval)(struct view *view, const struct snapshot *interval,
+			const struct snapshot *total, struct error *err);
+	/* May be NULL. */
+	int (*end)(struct view *view, const struct snapshot *total, struct error *err);
+	/* May be NULL. Frees what the view holds, but not the view. */
+	void (*release)(struct view *view);
+};
+
+struct view {
+	const struct view_ops *ops;
+	const struct view_options *options;
+	FILE *out;
+	struct messages *messages;
+	/* Set by view_begin, without the spans. */
+	struct run_info run;
+};
+
+/* The arguments must outlive the view. */
+struct view *view_new(const struct view_options *options, FILE *out, struct messages *messages);
+void view_free(struct view *view);
+DEFINE_CLEANUP(struct view, view_free)
+
+void view_begin(struct view *view, const struct run_info *run);
+/* These two apply --top. */
+int view_interval(struct view *view, const struct snapshot *interval, const struct snapshot *total,
+		  struct error *err);
+int view_end(struct view *view, const struct snapshot *total, struct error *err);
+
+/* For the views themselves. Each constructor sets only `ops`. */
+struct view *text_view_new(void);
+struct view *json_view_new(void);
+struct view *csv_view_new(void);
+struct view *matrix_view_new(void);
+/* Tracing function test1.add functions ... Hit Ctrl-C to end. */
+void print_tracing_line(FILE *out, const struct run_info *run);
