@@ -15,6 +15,7 @@ static const struct {
 } commands[] = {
 	{"latency", cmd_latency},
 	{"list", cmd_list},
+	{"matrix", cmd_matrix},
 };
 
 static int run(int argc, char **argv, struct error *err)

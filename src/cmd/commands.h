@@ -4,4 +4,5 @@
 #include "base/error.h"
 
 int cmd_latency(int argc, char **argv, struct error *err);
+int cmd_matrix(int argc, char **argv, struct error *err);
 int cmd_list(int argc, char **argv, struct error *err);

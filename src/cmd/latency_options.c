@@ -9,6 +9,7 @@
 static const char usage[] =
 	"Usage: rust_perf [latency] TARGET -b SPANS [OPTIONS]\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
+	"       rust_perf matrix FILE...     join saved runs into two tables\n"
 	"       rust_perf --version\n"
 	"\n"
 	"Times what lies between two probes, such as add__start and add__end.\n"
@@ -268,6 +269,7 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 		.usage = usage,
 		.examples = examples,
 		.groups = groups,
+		.takes_command = true,
 	};
 
 	if (command_line_parse(&line, argc, argv, err) != 0)

@@ -66,8 +66,6 @@ static int take_words(struct list_options *options, struct command_line *line, s
 	bool has_process = options->target.kind != TARGET_NONE;
 	size_t used = 0;
 
-	for (char **word = line->after_dashes; word && *word; word++)
-		*VEC_ADD(line->words) = *word;
 	if (!options->path && !has_process && used < line->words.count)
 		options->path = line->words.items[used++];
 	if (has_process == (options->path != NULL))

@@ -121,6 +121,8 @@ int command_line_parse(struct command_line *line, int argc, char **argv, struct 
 		else if (parse_option(&parser, word) < 0)
 			return -1;
 	}
+	for (char **word = line->after_dashes; !line->takes_command && word && *word; word++)
+		*VEC_ADD(line->words) = *word;
 	if (line->has_shown_help)
 		print_help(line);
 	return 0;

@@ -29,10 +29,12 @@ struct command_line {
 	const char *examples;
 	/* Ends with an empty one. */
 	const struct option_group *groups;
+	/* What follows "--" is a command, and not more words. */
+	bool takes_command;
 
 	/* Set by command_line_parse; these point into argv. */
 	VEC(char *) words;
-	/* What follows "--", or NULL if there is no such word. */
+	/* With `takes_command`: what follows "--", or NULL if there is no such word. */
 	char **after_dashes;
 	bool has_shown_help;
 };

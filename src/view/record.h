@@ -1,12 +1,10 @@
 /* The fields of one span and interval, as JSON has them and as the columns of CSV. */
 #pragma once
 
-#include <jansson.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "stats/snapshot.h"
-
-DEFINE_CLEANUP(json_t, json_decref)
 
 /* The object's keys keep their order. */
 json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,

@@ -1,0 +1,171 @@
+#include "base/lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MB = 1024 * 1024 };
+
+struct bytes {
+	char *data;
+	size_t size;
+};
+
+static int fail_too_large(const char *path, const char *part, int limit_mb, struct error *err)
+{
+	return fail_with(err, "check that it is the right file, or split it",
+			 "cannot read %s: %s is over the limit of %d MB", path, part, limit_mb);
+}
+
+/* Follows the length of the line that the newest bytes end in. */
+static size_t open_line_length(size_t length_before, const char *bytes, size_t size)
+{
+	for (size_t back = 0; back < size; back++)
+		if (bytes[size - 1 - back] == '\n' || bytes[size - 1 - back] == '\r')
+			return back;
+	return length_before + size;
+}
+
+static int read_all(int fd, const char *path, struct bytes *bytes, struct error *err)
+{
+	const size_t step = MB / 16;
+	size_t capacity = 0;
+	size_t line_length = 0;
+	struct stat status;
+
+	if (fstat(fd, &status) == 0 && status.st_size / MB >= MAX_TEXT_FILE_MB)
+		return fail_too_large(path, "it", MAX_TEXT_FILE_MB, err);
+	for (;;) {
+		if (bytes->size + step + 1 > capacity) {
+			capacity += capacity / 2 + step + 1;
+			bytes->data = checked(realloc(bytes->data, capacity));
+		}
+
+		ssize_t size = read(fd, bytes->data + bytes->size, step);
+
+		if (size == 0)
+			return 0;
+		if (size < 0)
+			return fail_with(err, "name a file of saved output", "cannot read %s: %s",
+					 path, strerror(errno));
+		line_length =
+			open_line_length(line_length, bytes->data + bytes->size, (size_t)size);
+		bytes->size += (size_t)size;
+		if (line_length > (size_t)MAX_LINE_MB * MB)
+			return fail_too_large(path, "a line", MAX_LINE_MB, err);
+		if (bytes->size / MB >= MAX_TEXT_FILE_MB)
+			return fail_too_large(path, "it", MAX_TEXT_FILE_MB, err);
+	}
+}
+
+/* Windows tools write UTF-16, with a byte order mark or without. */
+static const char *wide_encoding(const struct bytes *bytes)
+{
+	const unsigned char *start = (const unsigned char *)bytes->data;
+
+	if (bytes->size < 2)
+		return NULL;
+	if ((start[0] == 0xff && start[1] == 0xfe) || (start[0] && !start[1]))
+		return "UTF-16LE";
+	return (start[0] == 0xfe && start[1] == 0xff) || (!start[0] && start[1]) ? "UTF-16BE"
+										 : NULL;
+}
+
+/* Keeps what comes before a broken character, as with any cut-off file. */
+static void convert_to_utf8(struct bytes *bytes, const char *encoding)
+{
+	iconv_t converter = iconv_open("UTF-8", encoding);
+
+	if ((intptr_t)converter == -1)
+		return;
+
+	size_t room = 2 * bytes->size;
+	char *converted = allocate(room + 1, 1);
+	char *wide CLEANUP(free) = bytes->data;
+	char *from = wide;
+	char *to = converted;
+
+	iconv(converter, &from, &bytes->size, &to, &room);
+	iconv_close(converter);
+	*bytes = (struct bytes){converted, (size_t)(to - converted)};
+}
+
+int lines_read(struct lines *lines, const char *path, struct error *err)
+{
+	bool is_stdin = strcmp(path, "-") == 0;
+	/* O_NONBLOCK: a FIFO that nobody writes reads as empty, and is not waited for. */
+	int fd CLEANUP(close) = is_stdin ? dup(STDIN_FILENO)
+					 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	struct bytes bytes = {0};
+
+	*lines = (struct lines){0};
+	if (fd < 0)
+		return fail_with(err, "check the path and its permissions", "cannot open %s: %s",
+				 path, strerror(errno));
+	if (!is_stdin)
+		fcntl(fd, F_SETFL, 0);
+	if (read_all(fd, path, &bytes, err) != 0) {
+		free(bytes.data);
+		return -1;
+	}
+	if (wide_encoding(&bytes))
+		convert_to_utf8(&bytes, wide_encoding(&bytes));
+	/* A crash leaves zeros where the last block was to go, and DOS ends a file with Ctrl-Z. */
+	while (bytes.size > 0 &&
+	       (!bytes.data[bytes.size - 1] || bytes.data[bytes.size - 1] == 0x1a))
+		bytes.size--;
+	bytes.data[bytes.size] = '\0';
+	lines->text = lines->next = bytes.data;
+	lines->end = bytes.data + bytes.size;
+	return 0;
+}
+
+/* Drops a terminal's colour codes, and turns the no-break spaces of pasted text into plain ones. */
+static void tidy(char *line)
+{
+	char *to = line;
+
+	for (const char *at = line; *at;) {
+		size_t digits = at[0] == '\033' && at[1] == '[' ? strspn(at + 2, "0123456789;") : 0;
+
+		if (at[0] == '\033' && at[1] == '[' && at[2 + digits] == 'm') {
+			at += 3 + digits;
+		} else if (at[0] == '\xc2' && at[1] == '\xa0') {
+			*to++ = ' ';
+			at += 2;
+		} else {
+			*to++ = *at++;
+		}
+	}
+	*to = '\0';
+}
+
+char *lines_next(struct lines *lines)
+{
+	char *line = lines->next;
+	char *at = line;
+
+	if (line == lines->end)
+		return lines->current = NULL;
+	for (; at < lines->end && *at != '\n' && *at != '\r'; at++)
+		if (!*at)
+			*at = ' ';
+	lines->number++;
+	lines->is_unended = at == lines->end;
+	lines->next = lines->is_unended ? at : at + 1 + (at[0] == '\r' && at[1] == '\n');
+	*at = '\0';
+	/* On any line, since files get joined. */
+	while (strncmp(line, "\xef\xbb\xbf", 3) == 0)
+		line += 3;
+	tidy(line);
+	return lines->current = line;
+}
+
+void lines_free(struct lines *lines)
+{
+	free(lines->text);
+}

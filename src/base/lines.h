@@ -1,0 +1,23 @@
+/* A text file as lines of UTF-8, whatever its byte order mark, encoding and line ends. */
+#pragma once
+
+#include "base/error.h"
+
+enum { MAX_TEXT_FILE_MB = 2048, MAX_LINE_MB = 1 };
+
+struct lines {
+	char *text;
+	char *next;
+	char *end;
+	/* The line that lines_next gave last. It may be changed in place. */
+	char *current;
+	size_t number;
+	/* It is the last one, and has no line end. */
+	bool is_unended;
+};
+
+/* "-" is standard input. */
+int lines_read(struct lines *lines, const char *path, struct error *err);
+/* NULL at the end. */
+char *lines_next(struct lines *lines);
+void lines_free(struct lines *lines);

@@ -1,0 +1,57 @@
+/* The saved output of latency runs, read back from text, JSON or CSV. */
+#pragma once
+
+#include "base/messages.h"
+#include "stats/statistic.h"
+
+enum bucket_detail {
+	BUCKETS_NONE,
+	/* Only the printed rows, each a factor of two wide. */
+	BUCKETS_COARSE,
+	BUCKETS_FINE,
+};
+
+/* One span or label in one interval. A figure that the file does not give is NAN. */
+struct saved_row {
+	size_t line;
+	/* These two point into the run's `names`. */
+	const char *span;
+	const char *label;
+	/* Since 1970 in a run with dates; else since the local midnight before the run's start. */
+	int64_t time_ns;
+	double seconds;
+	/* How far a rate that `seconds` was worked out from may be off, having been rounded. */
+	double rate_error;
+	/* For the difference of two cumulative lines: the time between them. */
+	int64_t step_ns;
+	uint64_t count;
+	double sum_ns;
+	double figures_ns[STATISTIC_COUNT];
+	enum bucket_detail detail;
+	struct histogram durations;
+};
+
+struct saved_run {
+	const char *path;
+	bool has_dates;
+	bool has_milliseconds;
+	/* 0 if the file does not tell, and its times do not either. */
+	int64_t interval_ns;
+	/* In the order of the file. */
+	VEC(struct saved_row) rows;
+	/* Sorted. */
+	string_list names;
+};
+
+typedef VEC(struct saved_run) saved_run_list;
+
+struct saved_options {
+	/* Buckets take most of the memory, and only percentiles need them. */
+	bool keeps_buckets;
+	struct messages *messages;
+};
+
+/* Appends the runs of one file; "-" is standard input. `path` must outlive them. */
+int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
+	       struct error *err);
+void saved_run_list_free(saved_run_list *runs);

@@ -1,0 +1,366 @@
+/*
+ * Reads the histograms' text. A block is one span in one interval: an optional title, rows, the
+ * cumulative `avg =` line, and the `interval:` line. Where that last one is missing, the block is
+ * the difference between two cumulative lines. Lines of any other shape are passed over: a launched
+ * program's own output lies between ours.
+ */
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "saved/reader.h"
+#include "saved/spelling.h"
+
+#define TRACING_LINE "Tracing function "
+/* What a spreadsheet puts around and between the words of a line. */
+#define FILLER " \t,;\""
+
+/* A span's figures as of its last `avg =` line. */
+struct cumulative {
+	const char *span;
+	const char *label;
+	uint64_t count;
+	double sum_ns;
+	int64_t time_ns;
+};
+
+struct text_reader {
+	struct saved_reader *base;
+	char *untitled_span;
+	bool has_time;
+	int64_t time_ns;
+	VEC(struct cumulative) cumulatives;
+
+	/* The block so far. It is `is_complete` once it has a count. */
+	struct saved_row row;
+	bool is_complete;
+	bool has_gone_back;
+	uint64_t row_unit_ns;
+};
+
+static bool accept_word(const char **at, const char *word)
+{
+	const char *rest = text_after(*at + strspn(*at, FILLER), word);
+
+	if (rest)
+		*at = rest;
+	return rest != NULL;
+}
+
+static bool take_number(const char **at, double *number)
+{
+	char *end;
+
+	*at += strspn(*at, FILLER);
+	if (!isdigit((unsigned char)**at))
+		return false;
+	*number = strtod(*at, &end);
+	*at = end;
+	return *number < 9e18;
+}
+
+static bool take_unit(const char **at, uint64_t *unit_ns)
+{
+	for (enum time_unit unit = UNIT_NS; unit <= UNIT_MS; unit++) {
+		if (accept_word(at, unit_of(unit)->word) ||
+		    accept_word(at, unit_of(unit)->symbol)) {
+			*unit_ns = unit_of(unit)->ns;
+			return true;
+		}
+	}
+	*unit_ns = NS_PER_SECOND;
+	return accept_word(at, "secs") || accept_word(at, "s");
+}
+
+static bool take_duration(const char **at, double *duration_ns, uint64_t *unit_ns)
+{
+	if (!take_number(at, duration_ns) || !take_unit(at, unit_ns))
+		return false;
+	*duration_ns *= (double)*unit_ns;
+	return true;
+}
+
+static bool is_at_end(const char *at)
+{
+	return !at[strspn(at, FILLER)];
+}
+
+static bool parse_time_line(const char *line, int64_t *time_ns)
+{
+	const char *at = line + strspn(line, FILLER "[");
+
+	return take_time_of_day(&at, time_ns) && is_at_end(at + (*at == ']'));
+}
+
+bool is_saved_text(const char *line)
+{
+	int64_t time_ns;
+
+	return parse_time_line(line, &time_ns) || accept_word(&line, TRACING_LINE);
+}
+
+static void end_block(struct text_reader *reader)
+{
+	struct saved_row *row = &reader->row;
+
+	if (reader->is_complete) {
+		if (row->durations.count != row->count)
+			row->detail = BUCKETS_NONE;
+		row->time_ns = reader->time_ns;
+		reader_add_row(reader->base, row);
+	}
+	histogram_free(&row->durations);
+	*row = reader_blank_row(reader->base);
+	reader->is_complete = false;
+}
+
+static void begin_run(struct text_reader *reader, const char *names)
+{
+	const char *end = strstr(names, " functions");
+	char *span = copy_bytes(names, end ? (size_t)(end - names) : strcspn(names, " "));
+	char *dot = strchr(span, '.');
+
+	if (dot)
+		*dot = ':';
+	end_block(reader);
+	free(reader->untitled_span);
+	reader->untitled_span = span;
+	reader->has_time = false;
+	VEC_FREE(reader->cumulatives);
+	reader_run(reader->base, true);
+}
+
+static int begin_interval(struct text_reader *reader, int64_t time_of_day_ns, const char *line)
+{
+	int64_t time_ns = time_of_day_ns;
+
+	end_block(reader);
+	if (reader->has_time) {
+		time_ns += reader->time_ns / NS_PER_DAY * NS_PER_DAY;
+		if (reader->time_ns - time_ns > NS_PER_DAY / 2)
+			time_ns += NS_PER_DAY;
+		if (time_ns < reader->time_ns)
+			return reader_reject_line(
+				reader->base,
+				"the time goes back; give each run a file of its own");
+	}
+	reader->has_time = true;
+	reader->time_ns = time_ns;
+	reader_run(reader->base, false)->has_milliseconds |= strchr(line, '.') != NULL;
+	return 0;
+}
+
+/* span = provider:name, label = "text" */
+static void read_title(struct text_reader *reader, const char *at)
+{
+	static const char label_mark[] = " label = \"";
+	const char *label = strstr(at, label_mark);
+	const char *label_end = strrchr(at, '"');
+	char *span CLEANUP(free) = copy_bytes(at, strcspn(at, FILLER));
+
+	end_block(reader);
+	reader->row.span = reader_name(reader->base, span);
+	if (label && label_end >= (label += strlen(label_mark))) {
+		char *text CLEANUP(free) = copy_bytes(label, (size_t)(label_end - label));
+
+		reader->row.label = reader_name(reader->base, text);
+	}
+}
+
+static void read_histogram_row(struct text_reader *reader, const char *at)
+{
+	struct histogram *durations = &reader->row.durations;
+	double lowest;
+	double highest;
+	double count;
+
+	if (!take_number(&at, &lowest) || !accept_word(&at, "->") || !take_number(&at, &highest) ||
+	    !accept_word(&at, ":") || !take_number(&at, &count) || !accept_word(&at, "|"))
+		return;
+
+	double middle_ns = (lowest + highest + 1) / 2 * (double)reader->row_unit_ns;
+
+	if (count > 0 && middle_ns < 9e18) {
+		if (durations->count == 0)
+			durations->min_ns = (uint64_t)middle_ns;
+		durations->max_ns = (uint64_t)middle_ns;
+		histogram_add_bucket(durations, bucket_index((uint64_t)middle_ns), (uint64_t)count);
+		reader->row.detail = BUCKETS_COARSE;
+	}
+}
+
+static int complete_block(struct text_reader *reader)
+{
+	if (!reader->has_time)
+		return reader_reject_line(reader->base, "no line with a time comes before it");
+	if (!reader->row.span)
+		reader->row.span = reader_name(reader->base, reader->untitled_span);
+	reader->row.line = reader->base->lines.number;
+	reader->is_complete = true;
+	return 0;
+}
+
+static struct cumulative *cumulative_of(struct text_reader *reader)
+{
+	const struct saved_row *row = &reader->row;
+	size_t at = VEC_LOWER_BOUND(known, reader->cumulatives,
+				    known->span != row->span
+					    ? (uintptr_t)known->span < (uintptr_t)row->span
+					    : (uintptr_t)known->label < (uintptr_t)row->label);
+
+	if (at == reader->cumulatives.count || reader->cumulatives.items[at].span != row->span ||
+	    reader->cumulatives.items[at].label != row->label)
+		*VEC_INSERT(reader->cumulatives, at) =
+			(struct cumulative){row->span, row->label, 0, 0, -1};
+	return &reader->cumulatives.items[at];
+}
+
+/* avg = 10 msecs, total: 332 msecs, count: 33 */
+static int read_cumulative_line(struct text_reader *reader, const char *at)
+{
+	struct saved_row *row = &reader->row;
+	uint64_t unit_ns = 1;
+	double mean_ns;
+	double sum_ns;
+	double count;
+
+	if (reader->is_complete)
+		end_block(reader);
+	if (!take_duration(&at, &mean_ns, &unit_ns) || !accept_word(&at, "total:") ||
+	    !take_duration(&at, &sum_ns, &unit_ns) || !accept_word(&at, "count:") ||
+	    !take_number(&at, &count) || !is_at_end(at))
+		return reader_reject_line(reader->base,
+					  "expected avg = N msecs, total: N msecs, count: N");
+
+	/* A count that lost its last digits no longer fits the mean and the total. */
+	bool fits =
+		(mean_ns + 2 * (double)unit_ns) * count >= sum_ns && (mean_ns > 0 || count == 0);
+
+	if (reader->base->lines.is_unended && !fits)
+		return reader_reject_line(reader->base, "the count is cut off");
+	if (complete_block(reader) != 0)
+		return -1;
+	if (!reader->is_complete)
+		return 0;
+
+	struct cumulative *before = cumulative_of(reader);
+
+	row->count = (uint64_t)count - before->count;
+	row->sum_ns = sum_ns > before->sum_ns ? sum_ns - before->sum_ns : NAN;
+	reader->has_gone_back = (uint64_t)count < before->count;
+	row->step_ns = before->time_ns < 0 ? 0 : reader->time_ns - before->time_ns;
+	/* The file starts in the middle of a run: only the rows tell this interval's count. */
+	if (before->time_ns < 0 && row->durations.count > 0 && row->durations.count < row->count) {
+		row->sum_ns *= (double)row->durations.count / (double)row->count;
+		row->count = row->durations.count;
+	}
+	*before = (struct cumulative){row->span, row->label, (uint64_t)count, sum_ns,
+				      reader->time_ns};
+	return 0;
+}
+
+static bool take_figures(const char *at, struct saved_row *row)
+{
+	static const enum statistic shown[] = {STAT_MEAN, STAT_P50, STAT_P90, STAT_P99, STAT_MAX};
+	uint64_t unit_ns;
+
+	for (size_t i = 0; i < COUNT_OF(shown); i++)
+		if (accept_word(&at, statistic_name(shown[i])) &&
+		    !take_duration(&at, &row->figures_ns[shown[i]], &unit_ns))
+			return false;
+	return is_at_end(at);
+}
+
+/* interval: count 33, 33.0/s, avg 10.06 ms, p50 ... */
+static int read_interval_line(struct text_reader *reader, const char *at)
+{
+	struct saved_row row = reader->row;
+	double count;
+	double rate;
+
+	if (!take_number(&at, &count) || !take_number(&at, &rate) || !accept_word(&at, "/s") ||
+	    !take_figures(at, &row))
+		return reader_reject_line(reader->base,
+					  "expected interval: count N, RATE/s, avg TIME, ...");
+	row.count = (uint64_t)count;
+	row.seconds = rate > 0 ? count / rate : NAN;
+	row.rate_error = rate < 1 ? rate * 0.005 : 0.05;
+	row.step_ns = 0;
+	if (!isnan(row.figures_ns[STAT_MEAN]))
+		row.sum_ns = row.figures_ns[STAT_MEAN] * count;
+	reader->row = row;
+	reader->has_gone_back = false;
+	if (complete_block(reader) != 0)
+		return -1;
+	end_block(reader);
+	return 0;
+}
+
+/* With --top, a cumulative count can fall; the interval line after it then settles the block. */
+static int check_count_rose(struct text_reader *reader)
+{
+	if (!reader->has_gone_back)
+		return 0;
+	reader->has_gone_back = false;
+	return fail_with(reader->base->err, "give each run a file of its own",
+			 "%s:%zu: the cumulative count goes down", reader->base->path,
+			 reader->row.line);
+}
+
+static int read_line(struct text_reader *reader, const char *line)
+{
+	const char *at = line;
+	uint64_t unit_ns;
+	int64_t time_ns;
+
+	if (accept_word(&at, "interval: count"))
+		return read_interval_line(reader, at);
+	if (is_at_end(line))
+		return 0;
+	if (check_count_rose(reader) != 0)
+		return -1;
+	if (parse_time_line(line, &time_ns))
+		return begin_interval(reader, time_ns, line);
+	if (accept_word(&at, "avg ="))
+		return read_cumulative_line(reader, at);
+	if (accept_word(&at, TRACING_LINE))
+		begin_run(reader, at);
+	else if (accept_word(&at, "span = "))
+		read_title(reader, at);
+	else if (take_unit(&at, &unit_ns) && accept_word(&at, ": count"))
+		reader->row_unit_ns = unit_ns;
+	else if (!reader->is_complete)
+		read_histogram_row(reader, line);
+	return 0;
+}
+
+/* Without a "Tracing function" line, add.out holds the span add. */
+static char *span_named_by_file(const char *path)
+{
+	const char *name = path_basename(path);
+	const char *dot = strrchr(name, '.');
+
+	return copy_bytes(name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+}
+
+int read_saved_text(struct saved_reader *base)
+{
+	struct text_reader reader = {
+		.base = base,
+		.untitled_span = span_named_by_file(base->path),
+		.row = reader_blank_row(base),
+	};
+	int result = 0;
+
+	for (const char *line = base->lines.current; line && result == 0;
+	     line = lines_next(&base->lines))
+		result = read_line(&reader, line);
+	if (result == 0)
+		result = check_count_rose(&reader);
+	end_block(&reader);
+	free(reader.untitled_span);
+	VEC_FREE(reader.cumulatives);
+	return result;
+}
