@@ -182,8 +182,6 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 	struct keyed_frame keyed = {0};
 	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, &keyed.key);
 
-	if (pairing == PAIR_BY_GUARD && keyed.key.value == 0)
-		return;
 	classify(hit, site, &keyed.frame);
 	if (keyed.frame.state == FRAME_TIMED)
 		hit_count(hit, keyed.frame.series, COUNT_IN_FLIGHT, 1);

@@ -74,7 +74,7 @@ enum site_role { ROLE_START, ROLE_END, ROLE_INSTANT };
 enum pairing {
 	PAIR_BY_THREAD,
 	PAIR_BY_KEY,
-	/* By a key that is unique, or 0 for a guard that was made while nobody traced. */
+	/* By a key that is unique. A guard made while nobody traced has no start, and key 0. */
 	PAIR_BY_GUARD,
 };
 

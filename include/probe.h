@@ -13,6 +13,17 @@
  *	PROBE_ENABLED(provider, name)
  *		True while provider:name of this executable or library is traced.
  *
+ *	PROBE_SCOPE(provider, name, args...)
+ *		Fires name__start now, and name__end when the enclosing block is left: at its end,
+ *		or by return, break, continue, goto or an exception. In C, an exception or a thread's
+ *		cancellation ends it only with -fexceptions. longjmp never does. It declares a
+ *		variable, so it needs a block of its own after `if` or `case`.
+ *
+ *	PROBE_SCOPE_LABEL(provider, name, label, args...)
+ *	PROBE_LABEL(provider, name, label, args...)
+ *		PROBE_SCOPE and PROBE with a C string, or NULL, for `rust_perf --by label`, and up to
+ *		11 arguments. The label is evaluated only while the probe is traced.
+ *
  * With -DPROBE_DISABLE, and on anything but 64-bit x86 or arm Linux, the macros leave no code
  * and no notes. Their arguments are then type-checked but not evaluated.
  *
@@ -22,9 +33,9 @@
 #define RUST_PERF_PROBE_H
 
 /* The name travels in `...` because ISO C11 and C++17 forbid an empty `...`. */
-#define PROBE(provider, ...)                                                                   \
-	do {                                                                                   \
-		PROBE_FIRE_(provider, PROBE_NAME_(__VA_ARGS__, ~), PROBE_PLAIN_, __VA_ARGS__); \
+#define PROBE(provider, ...)                                                                       \
+	do {                                                                                       \
+		PROBE_FIRE_(provider, PROBE_NAME_(__VA_ARGS__, ~), __VA_ARGS__);                   \
 	} while (0)
 
 #define PROBE_LAZY(provider, ...)                                         \
@@ -34,6 +45,17 @@
 	} while (0)
 
 #define PROBE_ENABLED(provider, name) PROBE_IS_TRACED_(provider, name)
+
+#define PROBE_LABEL(provider, name, ...)                                                           \
+	do {                                                                                       \
+		PROBE_FIRE_LABELLED_(provider, name, __VA_ARGS__);                                 \
+	} while (0)
+
+#define PROBE_SCOPE(provider, ...)                                                                 \
+	PROBE_SCOPE_(PROBE_FIRE_, provider, PROBE_NAME_(__VA_ARGS__, ~), __VA_ARGS__)
+
+#define PROBE_SCOPE_LABEL(provider, name, ...)                                                     \
+	PROBE_SCOPE_(PROBE_FIRE_LABELLED_, provider, name, __VA_ARGS__)
 
 /* ---- Machinery ---- */
 /* clang-format off */
@@ -175,11 +197,13 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 	"995: .byte 0x0f, 0x1f, 0x44, 0, 0\n"
 #define PROBE_ASM_KEEP_(symbol) ".reloc ., R_X86_64_NONE, " symbol "\n"
 #define PROBE_ASM_LOAD_(symbol) "movzwl " symbol "(%%rip), %k0\n"
+#define PROBE_ASM_LANDING_ ".byte 0xf3, 0x0f, 0x1e, 0xfa\n" /* endbr64 */
 #define PROBE_ASM_PAGE_ "4096"
 #else
 #define PROBE_ASM_SITE_ "990: nop\n995: nop\n"
 #define PROBE_ASM_KEEP_(symbol) ".reloc ., R_AARCH64_NONE, " symbol "\n"
 #define PROBE_ASM_LOAD_(symbol) "adrp %0, " symbol "\nldrh %w0, [%0, :lo12:" symbol "]\n"
+#define PROBE_ASM_LANDING_ "hint 34\n" /* bti c */
 #define PROBE_ASM_PAGE_ "65536"
 #endif
 
@@ -218,7 +242,8 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 
 /*
  * The semaphore is a weak reference: 0, unless PROBE_ENABLED names this probe somewhere. The
- * second note holds what the standard one cannot; docs/probes.md has its layout.
+ * second note holds what the standard one cannot; docs/probes.md has its layout. `roles` has a
+ * letter for each hidden argument at the end of the list.
  */
 #define PROBE_ASM_(provider, name, arguments, floats, roles) \
 	PROBE_ASM_BASE_ \
@@ -238,17 +263,79 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 #define PROBE_FLOAT_BIT_(i, x) | (PROBE_IS_FLOAT_(x) << (i))
 #define PROBE_OPERAND_(i, x) , [size##i] "n"(-(PROBE_SIZE_(x))), [value##i] "nr"(PROBE_BITS_(x))
 
-/* `roles` has a letter for each hidden argument at the end of the list. */
-#define PROBE_PLAIN_ ""
-#define PROBE_FIRE_(provider, name, roles, ...) \
+#define PROBE_OPERANDS_(...) \
+	[floats] "n"(0 PROBE_EACH_(PROBE_FLOAT_BIT_, PROBE_FLOAT_BIT_, __VA_ARGS__)) \
+	PROBE_EACH_(PROBE_OPERAND_, PROBE_OPERAND_, __VA_ARGS__)
+
+/* The first of `...` is no argument: it is the name here, and the label below. */
+#define PROBE_FIRE_(provider, name, ...) \
 	__asm__ __volatile__( \
 		PROBE_ASM_(provider, name, \
 			   PROBE_EACH_(PROBE_FIRST_TEXT_, PROBE_NEXT_TEXT_, __VA_ARGS__), \
-			   "%c[floats]", roles) \
-		: \
-		: [floats] "n"(0 PROBE_EACH_(PROBE_FLOAT_BIT_, PROBE_FLOAT_BIT_, __VA_ARGS__)) \
-		  PROBE_EACH_(PROBE_OPERAND_, PROBE_OPERAND_, __VA_ARGS__) \
+			   "%c[floats]", "") \
+		: : PROBE_OPERANDS_(__VA_ARGS__) : "cc", "memory")
+
+/* The label goes last, where it does not shift arg0. Its temporaries live until the site. */
+#define PROBE_LEADING_TEXT_(i, x) PROBE_FIRST_TEXT_(i, x) " "
+#define PROBE_FIRE_LABELLED_(provider, name, ...) \
+	__asm__ __volatile__( \
+		PROBE_ASM_(provider, name, \
+			   PROBE_EACH_(PROBE_LEADING_TEXT_, PROBE_LEADING_TEXT_, __VA_ARGS__) \
+			   "8@%[label]", "%c[floats]", "s") \
+		: : PROBE_OPERANDS_(__VA_ARGS__), \
+		    [label] "r"(PROBE_IS_TRACED_(provider, name) \
+				? probe_label_(PROBE_NAME_(__VA_ARGS__, ~)) : 0) \
 		: "cc", "memory")
+
+#define PROBE_SCOPE_(fire, provider, name, ...) \
+	PROBE_GUARD_(PROBE_JOIN_(probe_scope_, __COUNTER__), provider, PROBE_JOIN_(name, __end), \
+		     fire(provider, PROBE_JOIN_(name, __start), __VA_ARGS__))
+
+#ifdef __cplusplus
+extern "C++" {
+PROBE_INLINE_ unsigned long probe_label_(const char *label)
+{
+	return probe_bits_(label);
+}
+template <typename End> struct probe_guard_ {
+	End end;
+	PROBE_INLINE_ ~probe_guard_() { end(); }
+};
+template <typename End> PROBE_INLINE_ probe_guard_<End> probe_guard_of_(End end)
+{
+	return {end};
+}
+}
+#define PROBE_GUARD_(guard, provider, end, fire_start) \
+	__attribute__((unused)) const auto guard = (__extension__({ fire_start; }), probe_guard_of_( \
+		[]() __attribute__((always_inline, no_instrument_function)) { \
+			PROBE_FIRE_(provider, end, ~); \
+		}))
+
+#else /* C */
+static PROBE_INLINE_ unsigned long probe_label_(const char *label)
+{
+	return (unsigned long)label;
+}
+static PROBE_INLINE_ void probe_leave_(void (*const *end)(void))
+{
+	(*end)();
+}
+/* C has no local functions to run at the end of a block, so the assembler makes one. */
+#define PROBE_END_SYMBOL_(provider, end) "_.probe_end." PROBE_STR_(provider) "." PROBE_STR_(end)
+#define PROBE_GUARD_(guard, provider, end, fire_start) \
+	void (*const guard)(void) __attribute__((cleanup(probe_leave_), unused)) = __extension__({ \
+		extern void PROBE_JOIN_(guard, _end)(void) __asm__(PROBE_END_SYMBOL_(provider, end)) \
+			__attribute__((visibility("hidden"), nothrow)); \
+		__asm__ __volatile__(PROBE_ASM_ONCE_( \
+			PROBE_END_SYMBOL_(provider, end), ".text.probe_end", "ax", \
+			PROBE_END_SYMBOL_(provider, end), "16", \
+			".type " PROBE_END_SYMBOL_(provider, end) ", %%function\n" PROBE_ASM_LANDING_ \
+			PROBE_ASM_(provider, end, "", "0", "") "ret") : :); \
+		fire_start; \
+		PROBE_JOIN_(guard, _end); \
+	})
+#endif
 
 #define PROBE_IS_TRACED_(provider, name) \
 	(__builtin_expect(__extension__({ \
@@ -262,8 +349,10 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 #else /* no probes */
 
 #define PROBE_MENTION_(i, x) (void)(x),
-#define PROBE_FIRE_(provider, name, roles, ...) \
+#define PROBE_FIRE_(provider, name, ...) \
 	(void)(0 && (PROBE_EACH_(PROBE_MENTION_, PROBE_MENTION_, __VA_ARGS__) 0))
+#define PROBE_FIRE_LABELLED_(provider, name, ...) PROBE_FIRE_(provider, name, ~, __VA_ARGS__)
+#define PROBE_SCOPE_(fire, provider, name, ...) fire(provider, name, __VA_ARGS__)
 #define PROBE_IS_TRACED_(provider, name) (0 != 0)
 
 #endif
