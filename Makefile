@@ -9,7 +9,7 @@ CFLAGS ?= -O2 -g
 # Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
 LIBRARIES := libbpf libelf jansson
-HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
+HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
 HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lm -pthread
 BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
@@ -20,6 +20,15 @@ SOURCES := $(sort $(wildcard src/*.c src/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 GENERATED := $(BUILD)/generated/spans.skel.h
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
+
+# The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
+# may add no calls of its own to libc. It takes no CFLAGS, which could bring in a sanitizer.
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) agent/stub_$(MACHINE).c
+AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
+AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
+	-mgeneral-regs-only -ffreestanding -fno-stack-protector -fcf-protection=none $(WARNINGS)
+AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 
 .DELETE_ON_ERROR:
 .PHONY: all help clean check-tools demo
@@ -47,6 +56,16 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
+$(BUILD)/objects/src/engine/agent_file.o: $(AGENT)
+$(BUILD)/objects/src/engine/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_LIBRARY='"$(AGENT)"')
+
+$(BUILD)/librust_perf_agent.so: $(AGENT_OBJECTS)
+	$(CC) -shared -nostartfiles -Wl,-z,now,-z,relro,-z,nodelete,-z,defs,--strip-debug -o $@ $^
+
+$(BUILD)/objects/agent/%.o: agent/%.c
+	@mkdir -p $(@D)
+	$(CC) $(AGENT_FLAGS) -MD -MP -c -o $@ $<
+
 $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | check-tools
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
@@ -61,4 +80,4 @@ $(BUILD)/examples/%: examples/%.c include/probe.h
 
 .SECONDARY: $(GENERATED) $(GENERATED:.skel.h=.bpf.o)
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d)

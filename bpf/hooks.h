@@ -1,16 +1,12 @@
 /*
  * What the shared rules ask of an engine. The file that includes rules.h defines `struct hit`, the
- * state of one probe hit, and each of these. A hook that returns a pointer returns NULL when the
- * engine is out of room.
+ * state of one probe hit, each of these, and hit_count of discard.h. A hook that returns a pointer
+ * returns NULL when the engine is out of room.
  */
 #pragma once
 
 #include "bucket.h"
-#include "frames.h"
-#include "keys.h"
-#include "site.h"
-
-struct hit;
+#include "discard.h"
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit);
 
@@ -39,6 +35,5 @@ SHARED void hit_uses_keys(struct hit *hit);
 SHARED struct label_table *hit_labels(struct hit *hit);
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave);
 
-SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change);
 /* Adds to a field of an octave, safely against whatever else may write that octave. */
 SHARED void hit_add(uint64_t *field, uint64_t amount);

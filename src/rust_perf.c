@@ -16,6 +16,7 @@ static const struct {
 	{"latency", cmd_latency},
 	{"list", cmd_list},
 	{"matrix", cmd_matrix},
+	{"doctor", cmd_doctor},
 };
 
 static int run(int argc, char **argv, struct error *err)

@@ -5,4 +5,5 @@
 
 int cmd_latency(int argc, char **argv, struct error *err);
 int cmd_matrix(int argc, char **argv, struct error *err);
+int cmd_doctor(int argc, char **argv, struct error *err);
 int cmd_list(int argc, char **argv, struct error *err);

@@ -48,7 +48,7 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
-		.engine = run->engine->ops->name,
+		.engine = (*run->engine)->ops->name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
 		.interval_ns = run->options->interval_ns,
 		.spans = names,
@@ -67,7 +67,7 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 
 static void warn_of_limits(struct reporter *reporter)
 {
-	const struct engine_ops *engine = reporter->run->engine->ops;
+	const struct engine_ops *engine = (*reporter->run->engine)->ops;
 	struct messages *messages = reporter->run->target->messages;
 
 	VEC_FOR (entry, reporter->total.tallies) {
@@ -84,7 +84,7 @@ static void warn_of_limits(struct reporter *reporter)
 		    histogram_percentile_ns(&tally->durations, 500) < 4 * engine->usual_floor_ns) {
 			warn_user(
 				messages,
-				"%s is near the %s engine's floor: an empty span reads roughly %s",
+				"%s is near the %s engine's floor: an empty span reads roughly %s; `rust_perf doctor` measures it",
 				tally->span, engine->name,
 				duration_text((double)engine->usual_floor_ns).text);
 			reporter->has_warned_of_floor = true;
@@ -100,7 +100,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	/* Rates use the scheduled length, unless that would put them off by more than 1%. */
 	int64_t end_ns = cut_ns - due_ns <= nominal_ns / 100 ? due_ns : cut_ns;
 	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns, {0}};
-	int result = run->engine->ops->read(run->engine, &total, err);
+	int result = (*run->engine)->ops->read(*run->engine, &total, err);
 	struct snapshot interval CLEANUP_IN_PLACE(snapshot_free) =
 		snapshot_since(&total, &reporter->total);
 
@@ -120,7 +120,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	const struct interval_run *run = reporter->run;
 	int64_t now_ns = monotonic_ns();
 
-	run->engine->ops->stop(run->engine);
+	(*run->engine)->ops->stop(*run->engine);
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
 	if (reporter->has_begun && (view_end(run->view, &reporter->total, err) != 0 ||
@@ -131,11 +131,10 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 
 int report_intervals(const struct interval_run *run, struct error *err)
 {
-	struct engine *engine = run->engine;
 	struct launch *launch = run->target->launch;
 	struct reporter reporter CLEANUP_IN_PLACE(reporter_free) = {
 		.run = run,
-		.start_ns = engine->live_since_ns,
+		.start_ns = (*run->engine)->live_since_ns,
 	};
 	int64_t interval_ns = run->options->interval_ns;
 	int64_t due_ns = interval_ns ? reporter.start_ns + interval_ns : NEVER;
@@ -145,6 +144,8 @@ int report_intervals(const struct interval_run *run, struct error *err)
 	if (begin_when_live(&reporter, err) != 0 || (launch && launch_release(launch, err) != 0))
 		return -1;
 	for (;;) {
+		const struct engine *engine = *run->engine;
+
 		wait_for_input((int[]){engine->fd, launch ? launch->pidfd : -1}, 2,
 			       MIN(MIN(due_ns, end_ns), engine->wake_ns));
 
@@ -159,7 +160,7 @@ int report_intervals(const struct interval_run *run, struct error *err)
 		} else if (now_ns >= end_ns) {
 			break;
 		}
-		if (engine->ops->serve(engine, err) != 0 || begin_when_live(&reporter, err) != 0)
+		if (engine_serve(run->engine, err) != 0 || begin_when_live(&reporter, err) != 0)
 			return -1;
 		if (stop_is_requested() || target_has_ended(run->target))
 			break;

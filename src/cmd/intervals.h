@@ -8,7 +8,8 @@ struct interval_run {
 	const struct latency_options *options;
 	struct target *target;
 	struct span_set *spans;
-	struct engine *engine;
+	/* The engine may be replaced during the run. */
+	struct engine **engine;
 	struct view *view;
 	struct output *output;
 };

@@ -25,7 +25,7 @@ static int time_spans(const struct latency_options *options, struct messages *me
 		return -1;
 
 	struct view *view CLEANUP(view_free) = view_new(&options->view, output->file, messages);
-	struct interval_run run = {options, target, spans, engine, view, output};
+	struct interval_run run = {options, target, spans, &engine, view, output};
 
 	if (report_intervals(&run, err) != 0)
 		return -1;

@@ -10,6 +10,7 @@ static const char usage[] =
 	"Usage: rust_perf [latency] TARGET -b SPANS [OPTIONS]\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"
+	"       rust_perf doctor             say which engines work here, and their cost\n"
 	"       rust_perf --version\n"
 	"\n"
 	"Times what lies between two probes, such as add__start and add__end.\n"
@@ -145,7 +146,7 @@ static int set_output(void *settings, const char *value, struct error *err)
 static int set_engine(void *settings, const char *value, struct error *err)
 {
 	struct latency_options *options = settings;
-	int choice = parse_choice("--engine", value, "auto|kernel", err);
+	int choice = parse_choice("--engine", value, "auto|kernel|inproc", err);
 
 	options->engine.choice = choice;
 	return choice < 0 ? -1 : 0;
@@ -197,9 +198,11 @@ static const struct option_spec output_specs[] = {
 };
 
 static const struct option_spec engine_specs[] = {
-	{0, "engine", "WHICH", "auto or kernel", set_engine},
+	{0, "engine", "WHICH", "auto, kernel (needs root) or inproc (needs -- COMMAND)",
+	 set_engine},
 	{0, "attach", "HOW", "kernel links: auto, multi (uprobe_multi) or perf", set_attach},
-	{'v', "verbose", NULL, "say what is attached, and show the kernel's log", set_verbose},
+	{'v', "verbose", NULL, "say which engine is used and why, and what is attached",
+	 set_verbose},
 	{0},
 };
 

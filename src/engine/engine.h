@@ -31,11 +31,13 @@ struct engine_ops {
 
 struct engine {
 	const struct engine_ops *ops;
-	/* Call `serve` when `fd` is readable, and at `wake_ns` at the latest. */
+	/* Call engine_serve when `fd` is readable, and at `wake_ns` at the latest. */
 	int fd;
 	int64_t wake_ns;
 	/* When the counting began. */
 	int64_t live_since_ns;
+	/* Set by `serve` to hand the run, in which nothing was counted yet, to another engine. */
+	struct engine *successor;
 };
 
 /*
@@ -44,5 +46,7 @@ struct engine {
  */
 struct engine *engine_start(struct target *target, struct span_set *spans,
 			    const struct engine_options *options, struct error *err);
+/* Calls `serve`, and replaces the engine if it names a successor. */
+int engine_serve(struct engine **engine, struct error *err);
 void engine_free(struct engine *engine);
 DEFINE_CLEANUP(struct engine, engine_free)

@@ -126,7 +126,7 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	if (open_events(engine, err) != 0 || coverage_update(engine->coverage, false, err) != 0)
 		return -1;
 	/* What forked or started while the programs were loading sent no event. */
-	if (!target->launch)
+	if (!target->launch || launch_is_released(target->launch))
 		follow_scan(target);
 	if (coverage_update(engine->coverage, false, err) != 0)
 		return -1;

@@ -174,6 +174,11 @@ int launch_release(struct launch *launch, struct error *err)
 	return 0;
 }
 
+bool launch_is_released(const struct launch *launch)
+{
+	return launch->pid && launch->gate_fd < 0;
+}
+
 bool launch_has_ended(struct launch *launch)
 {
 	int status;

@@ -39,5 +39,6 @@ void launch_list_libraries(const struct launch *launch, const char *interpreter,
 /* Makes the process. It runs the command only after launch_release, and never if we die first. */
 int launch_fork(struct launch *launch, struct error *err);
 int launch_release(struct launch *launch, struct error *err);
+bool launch_is_released(const struct launch *launch);
 /* Collects the exit status once there is one. */
 bool launch_has_ended(struct launch *launch);

@@ -1,0 +1,50 @@
+/* What the hit path needs of the processor and the kernel, without libc. */
+#pragma once
+
+#include "portable.h"
+
+#ifdef __x86_64__
+
+/* Returns a negative errno, and leaves the program's errno alone. */
+SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
+{
+	register long fourth __asm__("r10") = d;
+	register long fifth __asm__("r8") = e;
+	register long sixth __asm__("r9") = 0;
+
+	__asm__ volatile("syscall"
+			 : "+a"(number)
+			 : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
+			 : "rcx", "r11", "memory");
+	return number;
+}
+
+SHARED uint64_t read_ticks(void)
+{
+	return __builtin_ia32_rdtsc();
+}
+
+/* One instruction, which a signal handler cannot come between. Other threads could. */
+SHARED void add_on_this_thread(uint64_t *place, uint64_t amount)
+{
+	__asm__ volatile("addq %1, %0" : "+m"(*place) : "er"(amount) : "cc");
+}
+
+/* The kernel's name for the clock that read_ticks reads. */
+#define TICK_CLOCK_SOURCE "tsc"
+#define VDSO_CLOCK_SYMBOL "__vdso_clock_gettime"
+
+#elif defined(__aarch64__)
+
+SHARED uint64_t read_ticks(void)
+{
+	uint64_t ticks;
+
+	__asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+	return ticks;
+}
+
+#define TICK_CLOCK_SOURCE "arch_sys_counter"
+#define VDSO_CLOCK_SYMBOL "__kernel_clock_gettime"
+
+#endif

@@ -1,0 +1,55 @@
+/*
+ * The hit path: what runs inside the program at a patched site. It uses no libc, no lock and no
+ * vector register, and may be entered from a signal handler at any point of itself.
+ */
+#pragma once
+
+#include <time.h>
+
+#include "shared.h"
+
+/* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
+struct process_identity {
+	/* Its slot's number; 0 until the first hit. */
+	uint32_t number;
+	uint32_t pid;
+	/* Differs from that of the process that this one was forked from. */
+	uint64_t generation;
+};
+
+struct runtime {
+	struct shared_memory *shared;
+	struct process_identity *identity;
+	enum clock_kind clock;
+	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
+	struct hit_settings settings;
+	bool is_in_tracers_namespace;
+	uint64_t generations;
+	/* If set, called when a thread takes a slot, to have runtime_leave_thread run at its end.
+	 */
+	void (*on_new_thread)(void);
+};
+
+/* There is one for each process, because a stub has no other place to find it. */
+extern struct runtime runtime;
+
+struct patched_site;
+
+/* `registers` is indexed as site.h numbers them. */
+typedef void site_handler(struct patched_site *site, const uint64_t *registers);
+
+struct patched_site {
+	/* First, because the trampoline calls through it. */
+	site_handler *handler;
+	/* The next one at the same address. */
+	struct patched_site *next;
+	/* Raised by us, or NULL. */
+	uint16_t *semaphore;
+	struct site_spec spec;
+};
+
+/* The handler for a site whose `spec` and `next` are set. */
+site_handler *runtime_handler_for(const struct patched_site *site);
+
+/* Abandons the calling thread's open spans, and frees its slot. */
+void runtime_leave_thread(void);

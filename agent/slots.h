@@ -1,0 +1,22 @@
+/* The slow part of the hit path: takes slots and blocks in the shared memory. */
+#pragma once
+
+#include "runtime.h"
+
+struct thread_state {
+	/* Valid while `generation` is the process's. NULL if there was no room. */
+	struct thread_block *block;
+	uint64_t generation;
+	struct thread_slot *slot;
+	/* 0 until it is asked for. */
+	uint32_t tid;
+};
+
+/* Initial-exec: any other model calls into the dynamic linker, which may allocate. */
+extern __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
+/* Gives `this_thread` a slot in this process, if there is room. */
+void take_thread_slot(void);
+
+/* Sets `*ref` to a zeroed block, unless a signal handler got there first. NULL if out of room. */
+void *allocate_block(block_ref *ref, size_t size);

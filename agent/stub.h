@@ -1,0 +1,18 @@
+/* The machine code between a patched site and its handler. */
+#pragma once
+
+#include "runtime.h"
+
+enum { STUB_BYTES = 64, PATCH_BYTES = 5 };
+
+/* How far a site can jump. */
+#define JUMP_REACH_BYTES 0x7f000000L
+
+/* Whether these are the untouched bytes that our macros leave for us. */
+bool site_is_unpatched(const unsigned char *site);
+
+/* Writes at `stub` the code that calls the handler of `record` and returns to after `site`. */
+void stub_write(unsigned char *stub, const unsigned char *site, const struct patched_site *record);
+/* Makes `site`, which must be writable, jump to `stub`. */
+void site_redirect(unsigned char *site, const unsigned char *stub);
+bool site_is_redirected(const unsigned char *site, const unsigned char *stub);

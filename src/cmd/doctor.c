@@ -1,0 +1,151 @@
+/* Tries each engine on rust_perf itself, which has probes for the purpose. */
+#include <limits.h>
+#include <probe.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/stop.h"
+#include "base/text.h"
+#include "cmd/commands.h"
+#include "cmd/options.h"
+#include "engine/engine.h"
+#include "engine/uprobe.h"
+#include "version.h"
+
+#define WORKLOAD_WORD "--run-workload"
+
+enum { BATCHES = 40, PAIRS_IN_A_BATCH = 1000 };
+
+static const char usage[] = "Usage: rust_perf doctor\n"
+			    "\n"
+			    "Says which engines work here, and why not, and measures for each:\n"
+			    "  cost    what one start/end pair adds to the program's run time\n"
+			    "  floor   the duration that an empty span reads\n"
+			    "The exit status is 1 if no engine works.\n";
+
+static void run_workload(void)
+{
+	for (int batch = 0; batch < BATCHES; batch++) {
+		PROBE(rust_perf_doctor, batch__start);
+		for (int pair = 0; pair < PAIRS_IN_A_BATCH; pair++) {
+			PROBE(rust_perf_doctor, empty__start);
+			PROBE(rust_perf_doctor, empty__end);
+		}
+		PROBE(rust_perf_doctor, batch__end);
+	}
+}
+
+struct measurement {
+	double cost_ns;
+	double floor_ns;
+};
+
+static int read_measurement(struct engine *engine, struct measurement *measurement,
+			    struct error *err)
+{
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+
+	engine->ops->stop(engine);
+	if (engine->ops->read(engine, &total, err) != 0)
+		return -1;
+
+	const struct tally *batch = snapshot_find(&total, 0, NULL);
+	const struct tally *empty = snapshot_find(&total, 1, NULL);
+
+	if (!batch || !empty || batch->durations.count != BATCHES ||
+	    empty->durations.count != (uint64_t)BATCHES * PAIRS_IN_A_BATCH)
+		return fail_with(err, "run a program with --verbose to see what is attached",
+				 "it started, but did not count every call");
+	measurement->cost_ns =
+		(double)histogram_percentile_ns(&batch->durations, 500) / PAIRS_IN_A_BATCH;
+	measurement->floor_ns = (double)histogram_percentile_ns(&empty->durations, 500);
+	return 0;
+}
+
+static int measure(enum engine_choice choice, struct measurement *measurement, struct error *err)
+{
+	char self[PATH_MAX] = "";
+	char *names[] = {"rust_perf_doctor:batch", "rust_perf_doctor:empty"};
+	struct span_request request = {.patterns = {names, COUNT_OF(names), COUNT_OF(names)}};
+	struct engine_options engine_options = {.choice = choice};
+	struct target_options target_options = {
+		.kind = TARGET_COMMAND,
+		.launch.argv = (char *[]){self, "doctor", WORKLOAD_WORD, NULL},
+	};
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
+
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
+		return fail_with(err, "mount /proc", "cannot find rust_perf's own file");
+
+	struct target *target CLEANUP(target_free) = target_open(&target_options, &messages, err);
+	struct span_set *spans CLEANUP(span_set_free) =
+		target ? target_resolve_spans(target, &request, err) : NULL;
+	struct engine *engine CLEANUP(engine_free) =
+		spans ? engine_start(target, spans, &engine_options, err) : NULL;
+
+	if (!engine || launch_release(target->launch, err) != 0)
+		return -1;
+	while (!target_has_ended(target)) {
+		wait_for_input((int[]){engine->fd, target->launch->pidfd}, 2, engine->wake_ns);
+		if (engine_serve(&engine, err) != 0)
+			return -1;
+	}
+	return read_measurement(engine, measurement, err);
+}
+
+static bool examine(enum engine_choice choice, const char *title, const char *scope)
+{
+	struct measurement measurement;
+	struct error err;
+
+	if (measure(choice, &measurement, &err) != 0) {
+		char *cause CLEANUP(free) = text_printable(err.cause);
+
+		printf("\n%s: does not work here\n  why:    %s\n  remedy: %s\n", title, cause,
+		       err.remedy);
+		return false;
+	}
+	printf("\n%s: works\n  for:    %s\n", title, scope);
+	printf("  cost:   %s a pair\n", duration_text(measurement.cost_ns).text);
+	printf("  floor:  %s, the duration of an empty span\n",
+	       duration_text(measurement.floor_ns).text);
+	return true;
+}
+
+int cmd_doctor(int argc, char **argv, struct error *err)
+{
+	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
+		.command = "rust_perf doctor",
+		.usage = usage,
+		.examples = "  rust_perf doctor\n  sudo rust_perf doctor\n",
+		.groups = (const struct option_group[]){{0}},
+	};
+	struct utsname system;
+
+	if (argc == 2 && strcmp(argv[1], WORKLOAD_WORD) == 0) {
+		run_workload();
+		return STATUS_OK;
+	}
+	if (command_line_parse(&line, argc, argv, err) != 0)
+		return -1;
+	if (line.has_shown_help)
+		return STATUS_OK;
+	if (line.words.count > 0)
+		return fail_usage_with(err, "doctor takes no arguments",
+				       "unexpected argument \"%s\"", line.words.items[0]);
+	uname(&system);
+	printf("rust_perf " RUST_PERF_VERSION " on Linux %s, %s\n", system.release, system.machine);
+
+	bool has_inproc = examine(ENGINE_INPROC, "in-process engine (inproc)",
+				  "launched commands with our own probes; needs no privileges");
+	bool has_kernel = examine(ENGINE_KERNEL, "kernel engine (kernel)",
+				  "running processes, and any USDT probe");
+
+	if (has_kernel)
+		printf("  links:  %s\n",
+		       kernel_has_uprobe_multi() ? "uprobe_multi" : "perf events");
+	return has_inproc || has_kernel ? STATUS_OK : STATUS_FAILURE;
+}

@@ -1,0 +1,349 @@
+#include "engine/inproc.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "engine/agent_clock.h"
+#include "engine/agent_file.h"
+#include "engine/agent_reaper.h"
+#include "engine/agent_server.h"
+#include "engine/kernel.h"
+#include "engine/site_plan.h"
+
+#define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
+/* Ample for a hit that began before the stop to finish, unless its thread is descheduled. */
+#define LAST_HITS_NS NS_PER_MS
+
+struct inproc_engine {
+	struct engine base;
+	struct target *target;
+	struct span_set *spans;
+	const struct engine_options *options;
+	struct agent_memory *memory;
+	struct agent_server *server;
+	struct agent_clock clock;
+	bool has_been_joined;
+	bool has_patched;
+};
+
+static bool is_in_a_register(const struct arg_spec *arg)
+{
+	return arg->kind != ARG_MEMORY && (arg->kind != ARG_REGISTER || arg->base <= X86_RDI);
+}
+
+static bool value_is_in_registers(const struct value_spec *value)
+{
+	return is_in_a_register(&value->arg) && is_in_a_register(&value->length);
+}
+
+/* The first site that the agent cannot take, or NULL. Our macros make none such. */
+static const struct site *find_foreign_site(const site_plan *plan)
+{
+	VEC_FOR (planned, *plan) {
+		bool is_ours = planned->site->patch_distance &&
+			       is_in_a_register(&planned->spec.key) &&
+			       value_is_in_registers(&planned->spec.label);
+
+		for (int i = 0; i < MAX_CONDITIONS; i++)
+			is_ours &= value_is_in_registers(&planned->spec.tested[i]);
+		if (!is_ours)
+			return planned->site;
+	}
+	return NULL;
+}
+
+/* The dynamic linker ignores LD_PRELOAD for a program that gains privileges. */
+static bool gains_privileges(const struct launch *launch)
+{
+	const struct invoking_user *user = &launch->options.user;
+	uid_t uid = user->is_other ? user->uid : getuid();
+	gid_t gid = user->is_other ? user->gid : getgid();
+	struct stat status = {0};
+
+	stat(launch->path, &status);
+	return ((status.st_mode & S_ISUID) && status.st_uid != uid) ||
+	       ((status.st_mode & S_ISGID) && status.st_gid != gid) ||
+	       (uid != 0 && getxattr(launch->path, "security.capability", NULL, 0) > 0);
+}
+
+static int check_command(const struct target *target, struct error *err)
+{
+	const struct launch *launch = target->launch;
+
+	if (!launch)
+		return fail_with(err, "launch the program instead: rust_perf -b SPAN -- ./program",
+				 "it cannot attach to a running process");
+	if (target->main_binary && !target->interpreter)
+		return fail_with(err, "link the program dynamically", "%s is a static program",
+				 launch->path);
+	if (target->interpreter && !text_after(path_basename(target->interpreter), "ld-linux"))
+		return fail_with(err, "link the program with glibc", "%s does not use glibc",
+				 launch->path);
+	if (gains_privileges(launch))
+		return fail_with(err, "time a copy without the setuid bit or file capabilities",
+				 "%s is setuid, or gains privileges in another way", launch->path);
+	return 0;
+}
+
+int inproc_check(const struct target *target, const struct span_set *spans,
+		 const struct engine_options *options, struct error *err)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	if (!agent_is_built())
+		return fail_with(err, "run on x86-64", "it is not ported to this machine");
+	if (check_command(target, err) != 0)
+		return -1;
+	VEC_FOR (binary, target->cache)
+		site_plan_add(&plan, *binary, spans, 0, &options->query, NULL);
+
+	const struct site *foreign = find_foreign_site(&plan);
+
+	if (foreign)
+		return fail_with(err, "make the probes with probe.h or the rust-perf-probe crate",
+				 "%s:%s is not one of our own probes, and has no room for a patch",
+				 foreign->provider, foreign->name);
+	return 0;
+}
+
+static int compare_patches(const void *left, const void *right)
+{
+	const struct patch *a = left;
+	const struct patch *b = right;
+
+	/* At one site, an end comes before a start. */
+	return a->address != b->address
+		       ? COMPARE(a->address, b->address)
+		       : COMPARE(b->spec.role == ROLE_END, a->spec.role == ROLE_END);
+}
+
+static int write_patches(const site_plan *plan)
+{
+	struct patch *patches CLEANUP(free) = allocate(plan->count, sizeof(*patches));
+	int fd CLEANUP(close) = memfd_create("rust_perf-patches", MFD_CLOEXEC);
+	size_t size = plan->count * sizeof(*patches);
+
+	for (size_t i = 0; i < plan->count; i++) {
+		const struct site *site = plan->items[i].site;
+
+		patches[i] = (struct patch){site->address + site->patch_distance,
+					    site->semaphore_address, plan->items[i].spec};
+	}
+	qsort(patches, plan->count, sizeof(*patches), compare_patches);
+	return fd >= 0 && write(fd, patches, size) == (ssize_t)size ? TAKE_FD(fd) : -1;
+}
+
+static struct binary *read_offered_file(struct inproc_engine *engine, const struct agent_call *call)
+{
+	char path[PATH_MAX] = "";
+	struct error err;
+
+	/* Opened afresh, so that the agent shares no file position, lease or lock with us. */
+	int fd = reopen_regular(call->file);
+
+	if (fd < 0 || readlink(fd_path(fd).text, path, sizeof(path) - 1) < 0) {
+		close_at_scope_end(&fd);
+		return NULL;
+	}
+
+	struct binary *binary = binary_cache_get(&engine->target->cache, fd, path, &err);
+
+	if (!binary)
+		explain(engine->target->messages, "%s", err.cause);
+	return binary;
+}
+
+/*
+ * A command that only starts another program did not show us its probes beforehand. If they are
+ * not ours, the kernel engine takes over while the program waits for our reply.
+ */
+static void handle_foreign_site(struct inproc_engine *engine, const struct agent_call *call,
+				struct binary *binary, const struct site *site)
+{
+	struct target *target = engine->target;
+	struct error err = {.cause = "it was not chosen"};
+
+	if (engine->options->choice == ENGINE_AUTO && !engine->has_patched) {
+		if (call->request.is_executable)
+			binary->reach = REACH_FOLLOWED;
+		else
+			binary_list_add(&target->expected_libraries, binary);
+		engine->base.successor =
+			kernel_engine_start(target, engine->spans, engine->options, &err);
+	}
+	if (engine->base.successor)
+		explain(target->messages,
+			"switching to the kernel engine: %s:%s is not one of our own",
+			site->provider, site->name);
+	else
+		warn_user(
+			target->messages,
+			"%s is not timed: %s:%s is not one of our own probes, and needs --engine kernel, as root",
+			binary->path, site->provider, site->name);
+}
+
+static int answer_with_patches(struct inproc_engine *engine, const struct agent_call *call)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	struct binary *binary = read_offered_file(engine, call);
+	struct messages *messages = engine->target->messages;
+
+	if (!binary || !binary->file || engine->base.successor)
+		return -1;
+	target_update_spans(engine->target, engine->spans);
+	site_plan_add(&plan, binary, engine->spans, 0, &engine->options->query, messages);
+	if (plan.count == 0)
+		return -1;
+
+	const struct site *foreign = find_foreign_site(&plan);
+
+	if (foreign) {
+		handle_foreign_site(engine, call, binary, foreign);
+		return -1;
+	}
+	engine->has_patched = true;
+	explain(messages, "patching %zu sites of %s in process %d", plan.count, binary->path,
+		call->pid);
+	return write_patches(&plan);
+}
+
+static int answer(void *context, struct agent_call *call)
+{
+	struct inproc_engine *engine = context;
+
+	switch (call->request.kind) {
+	case REQUEST_JOIN:
+		engine->has_been_joined = true;
+		reap_earlier_program(engine->memory, call->pid);
+		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
+	case REQUEST_PATCHES:
+		return answer_with_patches(engine, call);
+	default:
+		warn_user(engine->target->messages,
+			  "process %d is not timed: it has no address space to spare (ulimit -v)",
+			  call->pid);
+		return -1;
+	}
+}
+
+static void tell_of_miss(void *context, const struct agent_call *call)
+{
+	const struct inproc_engine *engine = context;
+
+	warn_user(
+		engine->target->messages,
+		"process %d may not be timed: it ended, or went on, before rust_perf could answer it",
+		call->pid);
+}
+
+static int serve(struct engine *base, struct error *err)
+{
+	struct inproc_engine *engine = (struct inproc_engine *)base;
+	int64_t now_ns = monotonic_ns();
+
+	agent_server_serve(engine->server, &(struct agent_handlers){answer, tell_of_miss, engine});
+	if (now_ns >= base->wake_ns) {
+		reap_ended_processes(engine->memory);
+		agent_clock_refine(&engine->clock, engine->memory->shared);
+		binary_cache_prune(&engine->target->cache);
+		base->wake_ns = now_ns + UPKEEP_PERIOD_NS;
+	}
+	return 0;
+}
+
+static void stop(struct engine *base)
+{
+	struct inproc_engine *engine = (struct inproc_engine *)base;
+	struct messages *messages = engine->target->messages;
+	uint32_t unpatched = LOAD_ONCE(engine->memory->shared->sites_not_patched);
+
+	agent_memory_stop(engine->memory);
+	sleep_ns(LAST_HITS_NS);
+	if (unpatched)
+		warn_user(
+			messages,
+			"%u probe sites could not be patched, and are not timed; try --engine kernel",
+			unpatched);
+	if (!engine->has_been_joined && launch_has_ended(engine->target->launch))
+		warn_user(messages, "the agent never started in the command, so nothing was timed");
+}
+
+static int read_total(struct engine *base, struct snapshot *total, struct error *err)
+{
+	struct inproc_engine *engine = (struct inproc_engine *)base;
+
+	reap_ended_processes(engine->memory);
+	agent_memory_read(engine->memory, engine->spans, total);
+	return 0;
+}
+
+static void free_engine(struct engine *base)
+{
+	struct inproc_engine *engine = (struct inproc_engine *)base;
+
+	if (engine->server)
+		agent_server_free(engine->server);
+	if (engine->memory)
+		agent_memory_free(engine->memory);
+	free(engine);
+}
+
+static void extend_list(string_list *environment, const char *name, const char *item)
+{
+	const char *before = getenv(name);
+	bool has_some = before && *before;
+
+	*VEC_ADD(*environment) =
+		format_string("%s=%s%s%s", name, has_some ? before : "", has_some ? ":" : "", item);
+}
+
+static void prepare_environment(const struct inproc_engine *engine, const char *agent_path)
+{
+	const struct target *target = engine->target;
+	string_list *environment = &target->launch->environment;
+	bool may_use_asan = target->is_wrapper;
+
+	extend_list(environment, "LD_PRELOAD", agent_path);
+	*VEC_ADD(*environment) = format_string(AGENT_VARIABLE "=%s", engine->server->address);
+	/* gcc's AddressSanitizer aborts if any library is loaded before its own. */
+	VEC_FOR (binary, target->cache)
+		may_use_asan |= text_after(path_basename((*binary)->path), "libasan.so") != NULL;
+	if (may_use_asan)
+		extend_list(environment, "ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
+				   const struct engine_options *options, struct error *err)
+{
+	static const struct engine_ops ops = {"inproc", 20, serve, stop, read_total, free_engine};
+	struct inproc_engine *engine = NEW(struct inproc_engine);
+	struct engine *base CLEANUP(engine_free) = &engine->base;
+	char *agent_path CLEANUP(free) = agent_file_path(err);
+
+	base->ops = &ops;
+	engine->target = target;
+	engine->spans = spans;
+	engine->options = options;
+	if (!agent_path)
+		return NULL;
+	engine->memory = agent_memory_new(&options->query.settings, err);
+	engine->server = engine->memory ? agent_server_new(err) : NULL;
+	if (!engine->server)
+		return NULL;
+	agent_clock_start(&engine->clock, engine->memory->shared);
+	prepare_environment(engine, agent_path);
+	if (target_fork_command(target, err) != 0)
+		return NULL;
+	explain(target->messages, "the agent is %s, and its clock is the %s", agent_path,
+		agent_clock_name(&engine->clock));
+	base->fd = engine->server->epoll_fd;
+	base->live_since_ns = monotonic_ns();
+	base->wake_ns = base->live_since_ns + UPKEEP_PERIOD_NS;
+	return TAKE(base);
+}

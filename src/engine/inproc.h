@@ -1,0 +1,13 @@
+/* The in-process engine: an agent, preloaded into a launched command, patches our own probe sites.
+ */
+#pragma once
+
+#include "engine/engine.h"
+
+/* Fails with the reason if this engine cannot time the target's spans. */
+int inproc_check(const struct target *target, const struct span_set *spans,
+		 const struct engine_options *options, struct error *err);
+
+/* As engine_start. */
+struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
+				   const struct engine_options *options, struct error *err);
