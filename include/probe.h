@@ -15,14 +15,14 @@
  *
  *	PROBE_SCOPE(provider, name, args...)
  *		Fires name__start now, and name__end when the enclosing block is left: at its end,
- *		or by return, break, continue, goto or an exception. In C, an exception or a thread's
- *		cancellation ends it only with -fexceptions. longjmp never does. It declares a
- *		variable, so it needs a block of its own after `if` or `case`.
+ *		or by return, break, continue, goto or an exception. In C, an exception or a
+ *thread's cancellation ends it only with -fexceptions. longjmp never does. It declares a variable,
+ *so it needs a block of its own after `if` or `case`.
  *
  *	PROBE_SCOPE_LABEL(provider, name, label, args...)
  *	PROBE_LABEL(provider, name, label, args...)
- *		PROBE_SCOPE and PROBE with a C string, or NULL, for `rust_perf --by label`, and up to
- *		11 arguments. The label is evaluated only while the probe is traced.
+ *		PROBE_SCOPE and PROBE with a C string, or NULL, for `rust_perf --by label`, and up
+ *to 11 arguments. The label is evaluated only while the probe is traced.
  *
  * With -DPROBE_DISABLE, and on anything but 64-bit x86 or arm Linux, the macros leave no code
  * and no notes. Their arguments are then type-checked but not evaluated.
@@ -33,9 +33,9 @@
 #define RUST_PERF_PROBE_H
 
 /* The name travels in `...` because ISO C11 and C++17 forbid an empty `...`. */
-#define PROBE(provider, ...)                                                                       \
-	do {                                                                                       \
-		PROBE_FIRE_(provider, PROBE_NAME_(__VA_ARGS__, ~), __VA_ARGS__);                   \
+#define PROBE(provider, ...)                                                     \
+	do {                                                                     \
+		PROBE_FIRE_(provider, PROBE_NAME_(__VA_ARGS__, ~), __VA_ARGS__); \
 	} while (0)
 
 #define PROBE_LAZY(provider, ...)                                         \
@@ -46,15 +46,15 @@
 
 #define PROBE_ENABLED(provider, name) PROBE_IS_TRACED_(provider, name)
 
-#define PROBE_LABEL(provider, name, ...)                                                           \
-	do {                                                                                       \
-		PROBE_FIRE_LABELLED_(provider, name, __VA_ARGS__);                                 \
+#define PROBE_LABEL(provider, name, ...)                           \
+	do {                                                       \
+		PROBE_FIRE_LABELLED_(provider, name, __VA_ARGS__); \
 	} while (0)
 
-#define PROBE_SCOPE(provider, ...)                                                                 \
+#define PROBE_SCOPE(provider, ...) \
 	PROBE_SCOPE_(PROBE_FIRE_, provider, PROBE_NAME_(__VA_ARGS__, ~), __VA_ARGS__)
 
-#define PROBE_SCOPE_LABEL(provider, name, ...)                                                     \
+#define PROBE_SCOPE_LABEL(provider, name, ...) \
 	PROBE_SCOPE_(PROBE_FIRE_LABELLED_, provider, name, __VA_ARGS__)
 
 /* ---- Machinery ---- */

@@ -1,0 +1,144 @@
+//! The `#[measure]` attribute. Use it through `rust-perf-probe`, which documents it.
+
+use proc_macro::{Delimiter, Group, Ident, Literal, Span, TokenStream, TokenTree};
+
+type Failure = (Span, &'static str);
+
+const USAGE: &str = "expected `provider = NAME`, `name = NAME`, `label = TEXT` or `crate = PATH`";
+
+#[derive(Default)]
+struct Options {
+    provider: Option<TokenStream>,
+    name: Option<TokenStream>,
+    label: Option<TokenStream>,
+    crate_path: Option<TokenStream>,
+}
+
+#[proc_macro_attribute]
+pub fn measure(options: TokenStream, item: TokenStream) -> TokenStream {
+    match parse_options(options).and_then(|options| add_timer(options, item.clone())) {
+        Ok(function) => function,
+        Err(failure) => compile_error(failure).into_iter().chain(item).collect(),
+    }
+}
+
+fn code(text: &str) -> TokenStream {
+    text.parse().expect("the text is valid Rust")
+}
+
+fn compile_error((span, message): Failure) -> TokenStream {
+    code(&format!("compile_error!({});", Literal::string(message)))
+        .into_iter()
+        .map(|mut token| {
+            token.set_span(span);
+            token
+        })
+        .collect()
+}
+
+fn is_punct(token: &TokenTree, wanted: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
+}
+
+fn parse_options(stream: TokenStream) -> Result<Options, Failure> {
+    let tokens: Vec<TokenTree> = stream.into_iter().collect();
+    let mut options = Options::default();
+    for option in tokens.split(|token| is_punct(token, ',')) {
+        let (key, value) = match option {
+            [] => continue,
+            [key, equals, value @ ..] if is_punct(equals, '=') && !value.is_empty() => (key, value),
+            [first, ..] => return Err((first.span(), USAGE)),
+        };
+        let place = match key.to_string().as_str() {
+            "provider" => &mut options.provider,
+            "name" => &mut options.name,
+            "label" => &mut options.label,
+            "crate" => &mut options.crate_path,
+            _ => return Err((key.span(), USAGE)),
+        };
+        *place = Some(value.iter().cloned().collect());
+    }
+    Ok(options)
+}
+
+/// An identifier for the macro to quote, which may therefore be a keyword.
+fn bare_name(name: &str) -> TokenStream {
+    TokenTree::from(Ident::new(name.trim_start_matches("r#"), Span::call_site())).into()
+}
+
+fn timer_statement(options: Options, function_name: &str) -> TokenStream {
+    let crate_name = std::env::var("CARGO_CRATE_NAME").unwrap_or_else(|_| "rust".into());
+    let mut arguments = options.provider.unwrap_or_else(|| bare_name(&crate_name));
+    arguments.extend(code(","));
+    arguments.extend(options.name.unwrap_or_else(|| bare_name(function_name)));
+    if let Some(label) = options.label {
+        arguments.extend(code(", label ="));
+        arguments.extend(label);
+    }
+
+    let mut statement = code("let");
+    statement.extend([TokenTree::from(Ident::new("_timer", Span::mixed_site()))]);
+    statement.extend(code("="));
+    statement.extend(
+        options
+            .crate_path
+            .unwrap_or_else(|| code("::rust_perf_probe")),
+    );
+    statement.extend(code("::span!"));
+    statement.extend([TokenTree::from(Group::new(
+        Delimiter::Parenthesis,
+        arguments,
+    ))]);
+    statement.extend(code(";"));
+    statement
+}
+
+/// A body that came through a `macro_rules!` fragment is wrapped in an invisible group.
+fn braced_body(token: &TokenTree) -> Option<Group> {
+    match token {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => Some(group.clone()),
+        TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
+            braced_body(&group.stream().into_iter().last()?)
+        }
+        _ => None,
+    }
+}
+
+fn add_timer(options: Options, item: TokenStream) -> Result<TokenStream, Failure> {
+    let misplaced = (
+        Span::call_site(),
+        "#[measure] goes on a function with a body",
+    );
+    let mut tokens: Vec<TokenTree> = item.into_iter().collect();
+    let body = tokens
+        .pop()
+        .as_ref()
+        .and_then(braced_body)
+        .ok_or(misplaced)?;
+    let words: Vec<String> = tokens.iter().map(TokenTree::to_string).collect();
+    let keyword = words
+        .iter()
+        .position(|word| word == "fn")
+        .ok_or(misplaced)?;
+    let name = words.get(keyword + 1).ok_or(misplaced)?;
+    if !name.starts_with(|first: char| first.is_alphabetic() || first == '_') {
+        return Err(misplaced);
+    }
+    if words[..keyword].iter().any(|word| word == "const") {
+        return Err((Span::call_site(), "a `const fn` cannot be measured"));
+    }
+
+    // Inner attributes, each `#`, `!` and a bracket, must stay first.
+    let mut inside: Vec<TokenTree> = body.stream().into_iter().collect();
+    let attribute_count = inside
+        .chunks_exact(3)
+        .take_while(|chunk| is_punct(&chunk[0], '#') && is_punct(&chunk[1], '!'))
+        .count();
+    let start = 3 * attribute_count;
+    inside.splice(start..start, timer_statement(options, name));
+
+    let mut timed = Group::new(Delimiter::Brace, inside.into_iter().collect());
+    timed.set_span(body.span());
+    tokens.push(timed.into());
+    Ok(tokens.into_iter().collect())
+}

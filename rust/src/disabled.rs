@@ -1,0 +1,41 @@
+//! The macros' machinery where there are no probes. Labels are type-checked, and never evaluated.
+
+pub struct Guard;
+
+impl Guard {
+    #[inline(always)]
+    pub fn end(&mut self) {}
+}
+
+#[inline(always)]
+pub fn span() -> crate::Span {
+    crate::Span(Guard)
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __is_traced {
+    ($provider:ident, $name:ident, $suffix:literal) => {
+        false
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __probe {
+    ($probe:tt [$($value:ident)*] [$($label:expr)?]) => {{
+        $(let _ = $value;)*
+        $(if false {
+            let _ = ::core::convert::AsRef::<str>::as_ref(&$label);
+        })?
+    }};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __span {
+    ($probe:tt $values:tt $label:tt) => {{
+        $crate::__probe!($probe $values $label);
+        $crate::__private::span()
+    }};
+}

@@ -1,0 +1,206 @@
+//! The macros' machinery. Sites, notes and semaphores have the same layout as those of `probe.h`,
+//! which `docs/probes.md` describes.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+/// A guard can move, so its address is no key: it carries a number that both its probes pass.
+pub struct Guard {
+    /// 0 if the span began while nobody traced it.
+    key: u64,
+    fire_end: fn(u64),
+}
+
+impl Guard {
+    #[inline(always)]
+    pub fn end(&mut self) {
+        (self.fire_end)(self.key);
+    }
+}
+
+#[inline(always)]
+pub fn span(key: u64, fire_end: fn(u64)) -> crate::Span {
+    crate::Span(Guard { key, fire_end })
+}
+
+#[repr(align(64))]
+struct Counter(AtomicU64);
+
+/// A number that no other span of the process has.
+///
+/// Its low byte picks the counter, and tells the tracer where to keep the span. It comes from the
+/// address of the stack, so that threads seldom share a cache line.
+#[inline]
+pub fn new_key() -> u64 {
+    #[allow(clippy::declare_interior_mutable_const)]
+    const UNUSED: Counter = Counter(AtomicU64::new(0));
+    static COUNTERS: [Counter; 256] = [UNUSED; 256];
+
+    let on_stack = core::mem::MaybeUninit::<u8>::uninit();
+    let home = (on_stack.as_ptr() as u64 >> 16).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+    let serial = COUNTERS[home as usize].0.fetch_add(1, Ordering::Relaxed);
+    // Each library in the process has counters of its own, and their address tells them apart.
+    let library = (COUNTERS.as_ptr() as u64 >> 6).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (library.wrapping_add(serial) << 8) | home | (1 << 63)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __machine {
+    (site) => {
+        "990: nop\n.byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0\n995: .byte 0x0f, 0x1f, 0x44, 0, 0\n"
+    };
+    (keep) => { ".reloc ., R_X86_64_NONE, " };
+    (page) => { "4096" };
+    (load $symbol:expr) => { ::core::concat!("movzwl ", $symbol, "(%rip), {0:e}") };
+    (asm $($body:tt)*) => { ::core::arch::asm!($($body)*, options(att_syntax)) };
+}
+
+#[cfg(target_arch = "aarch64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __machine {
+    (site) => { "990: nop\n995: nop\n" };
+    (keep) => { ".reloc ., R_AARCH64_NONE, " };
+    (page) => { "65536" };
+    (load $symbol:expr) => {
+        ::core::concat!("adrp {0}, ", $symbol, "\nldrh {0:w}, [{0}, :lo12:", $symbol, "]")
+    };
+    (asm $($body:tt)*) => { ::core::arch::asm!($($body)*) };
+}
+
+/// Pieces of assembly text.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __text {
+    (semaphore $provider:ident, $name:ident, $suffix:literal) => {
+        ::core::concat!(
+            "\"_.probe.", ::core::stringify!($provider), ".", ::core::stringify!($name), $suffix, "\""
+        )
+    };
+    // Defines a symbol once for the whole executable or library.
+    (once $symbol:expr, $section:literal, $flags:literal, $group:expr, $align:expr, $size:literal) => {
+        ::core::concat!(
+            ".ifndef ", $symbol, "\n",
+            ".pushsection ", $section, ", \"", $flags, "G\", %progbits, ", $group, ", comdat\n",
+            ".weak ", $symbol, "\n.hidden ", $symbol, "\n.balign ", $align, "\n",
+            ".set ", $symbol, ", .\n.space ", $size, "\n.size ", $symbol, ", ", $size, "\n",
+            ".popsection\n.endif\n"
+        )
+    };
+    (note $section:literal, $owner:literal, $kind:literal, $($body:expr),*) => {
+        ::core::concat!(
+            ".pushsection ", $section, ", \"?\", %note\n.balign 4\n",
+            ".4byte 992f - 991f, 994f - 993f, ", $kind, "\n",
+            "991: .asciz \"", $owner, "\"\n992: .balign 4\n",
+            "993: ", $($body,)* "\n994: .balign 4\n.popsection\n"
+        )
+    };
+    (operands) => { "" };
+    (operands $size:literal $($sizes:literal)*) => {
+        ::core::concat!($size, "@{}" $(, " ", $sizes, "@{}")*)
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __is_traced {
+    ($provider:ident, $name:ident, $suffix:literal) => {{
+        let tracers: usize;
+        // SAFETY: it only reads a variable that it defines.
+        unsafe {
+            $crate::__machine!(asm
+                ::core::concat!(
+                    $crate::__text!(once "_.probes.page", ".probes", "aw", "_.probes.page",
+                        $crate::__machine!(page), "2"),
+                    $crate::__text!(once $crate::__text!(semaphore $provider, $name, $suffix),
+                        ".probes", "aw", $crate::__text!(semaphore $provider, $name, $suffix),
+                        "2", "2"),
+                    $crate::__machine!(keep), "_.probes.page\n",
+                    $crate::__machine!(load $crate::__text!(semaphore $provider, $name, $suffix))
+                ),
+                out(reg) tracers,
+                options(nostack, readonly, preserves_flags)
+            );
+        }
+        tracers != 0
+    }};
+}
+
+/// One site. `$roles` has a letter for each hidden operand at the end of the list.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    ($provider:ident, $name:ident, $suffix:literal, $roles:literal $(, $size:literal $value:expr)*) => {
+        // SAFETY: it is made of no-ops. A tracer that patches it keeps everything but the flags.
+        unsafe {
+            $crate::__machine!(asm
+                ::core::concat!(
+                    $crate::__text!(once "_.stapsdt.base", ".stapsdt.base", "a", ".stapsdt.base",
+                        "1", "1"),
+                    $crate::__machine!(keep), "_.stapsdt.base\n",
+                    $crate::__machine!(site),
+                    ".weak ", $crate::__text!(semaphore $provider, $name, $suffix), "\n",
+                    ".hidden ", $crate::__text!(semaphore $provider, $name, $suffix), "\n",
+                    $crate::__text!(note ".note.stapsdt", "stapsdt", "3",
+                        ".8byte 990b, _.stapsdt.base, ",
+                        $crate::__text!(semaphore $provider, $name, $suffix),
+                        "\n.asciz \"", ::core::stringify!($provider),
+                        "\"\n.asciz \"", ::core::stringify!($name), $suffix,
+                        "\"\n.asciz \"", $crate::__text!(operands $($size)*), "\""),
+                    $crate::__text!(note ".note.rust_perf", "rust_perf", "0x52500001",
+                        ".8byte 990b\n.2byte 995b - 990b, 0\n.asciz \"", $roles, "\"")
+                ),
+                $(in(reg) $value,)*
+                options(nostack)
+            )
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __probe {
+    ([$provider:ident $name:ident] [$($value:ident)*] []) => {
+        $crate::__site!($provider, $name, "", "" $(, "-8" $value)*)
+    };
+    ([$provider:ident $name:ident] [$($value:ident)*] [$label:expr]) => {
+        if $crate::__is_traced!($provider, $name, "") {
+            match ::core::convert::AsRef::<str>::as_ref(&$label) {
+                label => $crate::__site!($provider, $name, "", "pn" $(, "-8" $value)*,
+                    "8" label.as_ptr(), "8" label.len()),
+            }
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __span {
+    ([$provider:ident $name:ident] $values:tt $label:tt) => {
+        $crate::__private::span(
+            if $crate::__is_traced!($provider, $name, "__start") {
+                $crate::__span!(start $provider $name $values $label)
+            } else {
+                0
+            },
+            // It fires without a key too, so that a tracer that came late can count it.
+            |key| $crate::__site!($provider, $name, "__end", "k", "8" key),
+        )
+    };
+    (start $provider:ident $name:ident [$($value:ident)*] []) => {{
+        let key = $crate::__private::new_key();
+        $crate::__site!($provider, $name, "__start", "k" $(, "-8" $value)*, "8" key);
+        key
+    }};
+    (start $provider:ident $name:ident [$($value:ident)*] [$label:expr]) => {
+        match ::core::convert::AsRef::<str>::as_ref(&$label) {
+            label => {
+                let key = $crate::__private::new_key();
+                $crate::__site!($provider, $name, "__start", "pnk" $(, "-8" $value)*,
+                    "8" label.as_ptr(), "8" label.len(), "8" key);
+                key
+            }
+        }
+    };
+}
