@@ -5,6 +5,11 @@
  *
  * If a file is overwritten in place (cp does that), the kernel would put our breakpoints at the old
  * offsets of the new code. A lease makes the writer wait until we have detached.
+ *
+ * The kernel raises a semaphore in the first writable mapping of its page. lld and mold map the
+ * page twice, and until the dynamic linker has made the first copy read-only, that is the wrong
+ * one. Our own probes avoid such pages. A file with other probes there is attached for each
+ * process, once that process is past its start-up.
  */
 #include "engine/coverage.h"
 
@@ -15,14 +20,18 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "engine/site_plan.h"
 #include "engine/uprobe.h"
 #include "target/follow.h"
 #include "target/proc.h"
 
+#define START_UP_PATIENCE_NS NS_PER_SECOND
+
 struct attachment {
 	/* 0 for file-wide. */
 	pid_t pid;
+	unsigned exec_count;
 	/* How many of the file's probes the links cover. */
 	size_t probes_attached;
 	link_list links;
@@ -33,6 +42,8 @@ struct covered_file {
 	/* Fixed at the first attach, since two kinds at once would count calls twice. */
 	enum reach reach;
 	bool has_lease;
+	/* A site whose semaphore lies in a page that is mapped twice, or NULL. */
+	const struct site *shadowed;
 	size_t spans_planned;
 	VEC(struct uprobe) probes;
 	VEC(struct attachment) attachments;
@@ -44,7 +55,9 @@ struct coverage {
 	struct span_set *spans;
 	const struct query *query;
 	bool uses_long_nops;
-	bool is_live;
+	enum coverage_phase phase;
+	/* In the last update, a file that a process has mapped was not ready to attach. */
+	bool is_waiting;
 	int lease_signals;
 	size_t spans_seen;
 	VEC(struct covered_file) files;
@@ -114,9 +127,14 @@ static void detach_departed(struct coverage *coverage, struct covered_file *file
 {
 	for (size_t i = file->attachments.count; i-- > 0;) {
 		struct attachment *attachment = &file->attachments.items[i];
+		const struct process *process = follow_find(coverage->target, attachment->pid);
+		bool has_started_over =
+			process && file->shadowed && process->exec_count != attachment->exec_count;
 
-		if (attachment->pid && !follow_find(coverage->target, attachment->pid)) {
+		if (attachment->pid && (!process || has_started_over)) {
 			link_closer_close(&coverage->closer, &attachment->links);
+			if (has_started_over)
+				link_closer_wait(&coverage->closer);
 			VEC_REMOVE(file->attachments, i);
 		}
 	}
@@ -173,6 +191,35 @@ static void move_with_probe(struct site_spec *spec)
 			args[i]->offset--;
 }
 
+static bool has_shadowed_semaphore(const struct binary *binary, const struct site *site)
+{
+	return site->semaphore_address &&
+	       elf_page_is_in_relro(binary->file, site->semaphore_file_offset);
+}
+
+/* Whether the kernel would find the file's semaphores in this process now. */
+static bool is_past_start_up(struct coverage *coverage, const struct covered_file *file,
+			     const struct process *process)
+{
+	const struct site *site = file->shadowed;
+	uint64_t distance;
+
+	if (!proc_first_writable(process->pid, file->binary->status.st_ino,
+				 site->semaphore_file_offset, &distance))
+		return false;
+	if (distance == site->semaphore_address - elf_lowest_address(file->binary->file))
+		return true;
+	if (monotonic_ns() - process->started_ns < START_UP_PATIENCE_NS) {
+		coverage->is_waiting = true;
+		return false;
+	}
+	warn_user(
+		coverage->target->messages,
+		"the kernel cannot reach the semaphore of %s:%s in process %d, so it may not fire; link with -z norelro",
+		site->provider, site->name, process->pid);
+	return true;
+}
+
 static int plan_new_spans(struct coverage *coverage, struct covered_file *file, struct error *err)
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
@@ -180,8 +227,11 @@ static int plan_new_spans(struct coverage *coverage, struct covered_file *file, 
 	site_plan_add(&plan, file->binary, coverage->spans, file->spans_planned, coverage->query,
 		      coverage->target->messages);
 	file->spans_planned = coverage->spans->spans.count;
+	VEC_FOR (planned, plan)
+		if (has_shadowed_semaphore(file->binary, planned->site))
+			file->shadowed = planned->site;
 	if (file->probes.count == 0)
-		file->reach = file->binary->reach;
+		file->reach = file->shadowed ? REACH_EACH_PROCESS : file->binary->reach;
 	VEC_FOR (planned, plan) {
 		bool is_moved = coverage->uses_long_nops && planned->site->has_long_nop;
 
@@ -229,10 +279,10 @@ static void tell_of_attach(const struct coverage *coverage, const struct covered
 	explain(messages, "attached %zu sites of %s for %s, with %s", site_count, path,
 		pid ? "one process" : "every process",
 		coverage->programs->uses_multi ? "uprobe_multi" : "perf-event links");
-	if (coverage->is_live && pid)
+	if (coverage->phase == PHASE_RUNNING && pid)
 		warn_user(messages, "now tracing %s in process %d; its first calls may be missed",
 			  path, pid);
-	else if (coverage->is_live)
+	else if (coverage->phase == PHASE_RUNNING)
 		warn_user(messages,
 			  "now tracing %s, a file not seen before; its first calls may be missed",
 			  path);
@@ -247,8 +297,9 @@ static struct attachment *attachment_for(struct covered_file *file, pid_t pid)
 	return &file->attachments.items[at];
 }
 
-/* `pid` is 0 for a file that no process is known to run yet. */
-static int attach(struct coverage *coverage, struct binary *binary, pid_t pid, struct error *err)
+/* `process` is NULL for a file that nobody is known to run yet. */
+static int attach(struct coverage *coverage, struct binary *binary, struct process *process,
+		  struct error *err)
 {
 	if (!binary->file || binary->is_retired)
 		return 0;
@@ -257,11 +308,10 @@ static int attach(struct coverage *coverage, struct binary *binary, pid_t pid, s
 
 	if (plan_new_spans(coverage, file, err) != 0)
 		return -1;
-	if (file->probes.count == 0 || (file->reach == REACH_EACH_PROCESS && !pid))
+	if (file->probes.count == 0 || (file->reach == REACH_EACH_PROCESS && !process))
 		return 0;
-	if (file->reach != REACH_EACH_PROCESS)
-		pid = 0;
 
+	pid_t pid = process && file->reach == REACH_EACH_PROCESS ? process->pid : 0;
 	struct attachment *attachment = attachment_for(file, pid);
 	struct uprobe_request request = {
 		.program_fd = programs_site_program_fd(coverage->programs),
@@ -274,10 +324,17 @@ static int attach(struct coverage *coverage, struct binary *binary, pid_t pid, s
 
 	if (request.count == 0)
 		return 0;
+	if (pid) {
+		attachment->exec_count = process->exec_count;
+		if (file->shadowed && !is_past_start_up(coverage, file, process)) {
+			process->has_news = true;
+			return 0;
+		}
+	}
 	if (!pid && !file->has_lease) {
 		/* Only the owner and CAP_LEASE get one. EAGAIN: it is being written, so wait. */
 		file->has_lease = fcntl(request.file_fd, F_SETLEASE, F_RDLCK) == 0;
-		if (!file->has_lease && errno == EAGAIN && coverage->is_live)
+		if (!file->has_lease && errno == EAGAIN && coverage->phase != PHASE_SETUP)
 			return 0;
 	}
 	attachment->probes_attached = file->probes.count;
@@ -287,15 +344,15 @@ static int attach(struct coverage *coverage, struct binary *binary, pid_t pid, s
 	return 0;
 }
 
-static int attach_all(struct coverage *coverage, const binary_list *binaries, pid_t pid,
-		      struct error *err)
+static int attach_all(struct coverage *coverage, const binary_list *binaries,
+		      struct process *process, struct error *err)
 {
 	VEC_FOR (binary, *binaries) {
-		if (!pid && (*binary)->reach == REACH_EACH_PROCESS)
+		if (!process && (*binary)->reach == REACH_EACH_PROCESS)
 			continue;
-		if (attach(coverage, *binary, pid, err) == 0)
+		if (attach(coverage, *binary, process, err) == 0)
 			continue;
-		if (!coverage->is_live)
+		if (coverage->phase == PHASE_SETUP)
 			return -1;
 		warn_user(coverage->target->messages, "%s; its calls are not counted", err->cause);
 	}
@@ -322,11 +379,12 @@ static void follow_new_processes(struct coverage *coverage)
 	}
 }
 
-int coverage_update(struct coverage *coverage, bool is_live, struct error *err)
+int coverage_update(struct coverage *coverage, enum coverage_phase phase, struct error *err)
 {
 	struct target *target = coverage->target;
 
-	coverage->is_live = is_live;
+	coverage->phase = phase;
+	coverage->is_waiting = false;
 	follow_new_processes(coverage);
 	detach_stale(coverage);
 	target_update_spans(target, coverage->spans);
@@ -335,15 +393,28 @@ int coverage_update(struct coverage *coverage, bool is_live, struct error *err)
 
 	coverage->spans_seen = coverage->spans->spans.count;
 	programs_set_span_count(coverage->programs, coverage->spans_seen);
-	if (attach_all(coverage, &target->cache, 0, err) != 0)
+	if (attach_all(coverage, &target->cache, NULL, err) != 0)
 		return -1;
 	VEC_FOR (process, target->processes) {
 		if (!process->has_news && !has_new_spans)
 			continue;
 		process->has_news = false;
-		if (attach_all(coverage, &target->expected_libraries, process->pid, err) != 0 ||
-		    attach_all(coverage, &process->binaries, process->pid, err) != 0)
+		if (attach_all(coverage, &target->expected_libraries, process, err) != 0 ||
+		    attach_all(coverage, &process->binaries, process, err) != 0)
 			return -1;
 	}
 	return 0;
+}
+
+bool coverage_needs_start_up(const struct coverage *coverage)
+{
+	VEC_FOR (file, coverage->files)
+		if (file->shadowed)
+			return true;
+	return false;
+}
+
+bool coverage_is_waiting(const struct coverage *coverage)
+{
+	return coverage->is_waiting;
 }

@@ -14,8 +14,18 @@ void coverage_free(struct coverage *coverage);
 /* Readable when coverage_update is urgent. */
 int coverage_fd(const struct coverage *coverage);
 
-/*
- * Attaches what is new, and detaches what is gone. Once the run `is_live`, a file that cannot be
- * attached is a warning and not a failure.
- */
-int coverage_update(struct coverage *coverage, bool is_live, struct error *err);
+enum coverage_phase {
+	/* A file that cannot be attached is a failure. Later it is a warning. */
+	PHASE_SETUP,
+	/* The launched command is held in its start-up, so no call can be missed. */
+	PHASE_HELD,
+	PHASE_RUNNING,
+};
+
+/* Attaches what is new, and detaches what is gone. */
+int coverage_update(struct coverage *coverage, enum coverage_phase phase, struct error *err);
+
+/* Whether a file can be attached only in a process that is past its start-up. */
+bool coverage_needs_start_up(const struct coverage *coverage);
+/* Whether the last update left such a file waiting, in a process that has mapped it. */
+bool coverage_is_waiting(const struct coverage *coverage);

@@ -38,16 +38,28 @@ static int on_process_event(void *context, void *data, size_t size)
 	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
 }
 
-static int serve(struct engine *base, struct error *err)
+static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, struct error *err)
 {
-	struct kernel_engine *engine = (struct kernel_engine *)base;
-
 	engine->events_handled = 0;
 	ring_buffer__consume(engine->events);
 	if (programs_take_lost_events(engine->programs))
 		follow_scan(engine->target);
-	base->wake_ns = follow_look_again(engine->target);
-	return coverage_update(engine->coverage, true, err);
+	engine->base.wake_ns = follow_look_again(engine->target);
+	return coverage_update(engine->coverage, phase, err);
+}
+
+static int serve(struct engine *base, struct error *err)
+{
+	return catch_up((struct kernel_engine *)base, PHASE_RUNNING, err);
+}
+
+static bool attach_while_held(void *context)
+{
+	struct kernel_engine *engine = context;
+	struct error ignored;
+
+	catch_up(engine, PHASE_HELD, &ignored);
+	return !coverage_is_waiting(engine->coverage);
 }
 
 static void stop(struct engine *base)
@@ -123,13 +135,16 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	if (!engine->programs)
 		return -1;
 	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
-	if (open_events(engine, err) != 0 || coverage_update(engine->coverage, false, err) != 0)
+	if (open_events(engine, err) != 0 ||
+	    coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
 		return -1;
 	/* What forked or started while the programs were loading sent no event. */
 	if (!target->launch || launch_is_released(target->launch))
 		follow_scan(target);
-	if (coverage_update(engine->coverage, false, err) != 0)
+	if (coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
 		return -1;
+	if (target->interpreter && coverage_needs_start_up(engine->coverage))
+		target->launch->hold = (struct start_up_hold){attach_while_held, engine};
 	programs_set_live(engine->programs, true);
 	engine->base.live_since_ns = monotonic_ns();
 	return 0;

@@ -113,6 +113,34 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t per
 	return false;
 }
 
+static bool find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *segment)
+{
+	for (int i = 0; gelf_getphdr(file->elf, i, segment); i++)
+		if (segment->p_type == type)
+			return true;
+	return false;
+}
+
+static uint64_t page_start(uint64_t address)
+{
+	return address - address % (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+uint64_t elf_lowest_address(const struct elf_file *file)
+{
+	GElf_Phdr first;
+
+	return find_segment(file, PT_LOAD, &first) ? page_start(first.p_vaddr) : 0;
+}
+
+bool elf_page_is_in_relro(const struct elf_file *file, uint64_t offset)
+{
+	GElf_Phdr relro;
+
+	return find_segment(file, PT_GNU_RELRO, &relro) && offset >= relro.p_offset &&
+	       page_start(offset) < relro.p_offset + relro.p_filesz;
+}
+
 bool elf_read_code(const struct elf_file *file, uint64_t address, void *to, size_t size)
 {
 	GElf_Shdr header;
@@ -134,16 +162,13 @@ char *elf_interpreter(const struct elf_file *file)
 {
 	GElf_Phdr segment;
 
-	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
-		if (segment.p_type != PT_INTERP || segment.p_filesz > PATH_MAX)
-			continue;
+	if (!find_segment(file, PT_INTERP, &segment) || segment.p_filesz > PATH_MAX)
+		return NULL;
 
-		char *path CLEANUP(free) = allocate(segment.p_filesz + 1, 1);
+	char *path CLEANUP(free) = allocate(segment.p_filesz + 1, 1);
 
-		if (pread(file->fd, path, segment.p_filesz, (off_t)segment.p_offset) > 0)
-			return TAKE(path);
-	}
-	return NULL;
+	return pread(file->fd, path, segment.p_filesz, (off_t)segment.p_offset) > 0 ? TAKE(path)
+										    : NULL;
 }
 
 void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context)

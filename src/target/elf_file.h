@@ -28,6 +28,12 @@ Elf_Scn *elf_next_section_named(const struct elf_file *file, Elf_Scn *section, c
 bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t permission,
 		     uint64_t *offset);
 
+/* The address of the page at which the file's first segment is linked. */
+uint64_t elf_lowest_address(const struct elf_file *file);
+
+/* Whether the page at `offset` is also mapped for data that turns read-only after start-up. */
+bool elf_page_is_in_relro(const struct elf_file *file, uint64_t offset);
+
 /* Copies bytes that lie in one section of code. */
 bool elf_read_code(const struct elf_file *file, uint64_t address, void *to, size_t size);
 

@@ -289,6 +289,7 @@ void follow_exec(struct target *target, pid_t pid)
 
 	if (process) {
 		process->is_match = false;
+		process->exec_count++;
 		binary_list_free(&process->binaries);
 	}
 	seen.status.age_ns = 0;

@@ -165,10 +165,13 @@ int launch_fork(struct launch *launch, struct error *err)
 int launch_release(struct launch *launch, struct error *err)
 {
 	int gate_fd CLEANUP(close) = TAKE_FD(launch->gate_fd);
+	bool is_held = launch->hold.is_done && hold_begin(launch->pid);
 	int cause;
 
-	/* A successful exec closes the other end. */
 	send(gate_fd, "", 1, MSG_NOSIGNAL);
+	if (is_held)
+		hold_until_done(launch->pid, &launch->hold);
+	/* A successful exec closes the other end. */
 	if (read(gate_fd, &cause, sizeof(cause)) == sizeof(cause))
 		return fail_to_run(launch->path, cause, err);
 	return 0;

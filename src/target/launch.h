@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/user.h"
+#include "target/hold.h"
 
 struct launch_options {
 	char **argv;
@@ -17,6 +18,8 @@ struct launch {
 	char *path;
 	/* NAME=VALUE settings to add to its environment. */
 	string_list environment;
+	/* If set, launch_release holds the command in its start-up. */
+	struct start_up_hold hold;
 	/* 0 until launch_fork. */
 	pid_t pid;
 	/* Readable once the command has ended. */

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -121,42 +122,95 @@ char *proc_argument(pid_t pid, unsigned index)
 	return at < length ? copy_string(text + at) : NULL;
 }
 
-static void add_mapping(mapped_file_list *files, char *line)
-{
-	line[strcspn(line, "\n")] = '\0';
+/* One line of /proc/PID/maps. */
+struct mapping {
+	uint64_t start;
+	uint64_t end;
+	uint64_t file_offset;
+	ino_t inode;
+	bool is_writable;
+	bool is_code;
+	const char *path;
+};
 
+struct maps_reader {
+	FILE *file;
+	char *line;
+	size_t capacity;
+};
+
+static void maps_reader_free(struct maps_reader *reader)
+{
+	if (reader->file)
+		fclose(reader->file);
+	free(reader->line);
+}
+
+static bool next_mapping(struct maps_reader *reader, struct mapping *mapping)
+{
+	if (!reader->file || getline(&reader->line, &reader->capacity, reader->file) <= 0)
+		return false;
+
+	char *line = reader->line;
 	const char *permissions = skip_fields(line, 1);
-	const char *path = skip_fields(line, 5);
-	ino_t inode = strtoull(skip_fields(line, 4), NULL, 10);
 	char *dash;
 
-	if (strlen(permissions) < 4 || permissions[2] != 'x' || *path != '/')
-		return;
+	line[strcspn(line, "\n")] = '\0';
+	mapping->start = strtoull(line, &dash, 16);
+	mapping->end = strtoull(dash + (*dash == '-'), NULL, 16);
+	mapping->is_writable = text_after(permissions, "rw") != NULL;
+	mapping->is_code = strlen(permissions) > 2 && permissions[2] == 'x';
+	mapping->file_offset = strtoull(skip_fields(line, 2), NULL, 16);
+	mapping->inode = strtoull(skip_fields(line, 4), NULL, 10);
+	mapping->path = skip_fields(line, 5);
+	return true;
+}
 
-	char *name CLEANUP(free) = without_deleted_mark(path);
+static void add_mapped_file(mapped_file_list *files, const struct mapping *mapping)
+{
+	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
 
 	VEC_FOR (file, *files)
-		if (file->inode == inode && strcmp(file->path, name) == 0)
+		if (file->inode == mapping->inode && strcmp(file->path, path) == 0)
 			return;
 
 	struct mapped_file *file = VEC_ADD(*files);
-	unsigned long long start = strtoull(line, &dash, 16);
 
 	/* maps pads addresses with zeros, and map_files does not. */
-	snprintf(file->range, sizeof(file->range), "%llx-%llx", start,
-		 strtoull(dash + 1, NULL, 16));
-	file->inode = inode;
-	file->path = TAKE(name);
+	snprintf(file->range, sizeof(file->range), "%" PRIx64 "-%" PRIx64, mapping->start,
+		 mapping->end);
+	file->inode = mapping->inode;
+	file->path = TAKE(path);
 }
 
 void proc_mapped_files(pid_t pid, mapped_file_list *files)
 {
-	FILE *maps CLEANUP(fclose) = fopen(proc_path(pid, "maps").text, "re");
-	char *line CLEANUP(free) = NULL;
-	size_t capacity = 0;
+	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
+		.file = fopen(proc_path(pid, "maps").text, "re")};
 
-	while (maps && getline(&line, &capacity, maps) > 0)
-		add_mapping(files, line);
+	for (struct mapping mapping; next_mapping(&maps, &mapping);)
+		if (mapping.is_code && *mapping.path == '/')
+			add_mapped_file(files, &mapping);
+}
+
+bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance)
+{
+	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
+		.file = fopen(proc_path(pid, "maps").text, "re")};
+	uint64_t lowest = 0;
+
+	for (struct mapping mapping; next_mapping(&maps, &mapping);) {
+		if (mapping.inode != inode)
+			continue;
+		if (!lowest)
+			lowest = mapping.start;
+		if (mapping.is_writable &&
+		    file_offset - mapping.file_offset < mapping.end - mapping.start) {
+			*distance = mapping.start + file_offset - mapping.file_offset - lowest;
+			return true;
+		}
+	}
+	return false;
 }
 
 void mapped_file_list_free(mapped_file_list *files)

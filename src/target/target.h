@@ -29,6 +29,7 @@ struct process {
 	bool has_news;
 	/* The engine hears of its forks, execs and exit. */
 	bool is_followed;
+	unsigned exec_count;
 	/* A new program is looked at again, ever less often, while it loads its libraries. */
 	int64_t started_ns;
 	int64_t next_look_ns;
