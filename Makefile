@@ -80,4 +80,11 @@ $(BUILD)/examples/%: examples/%.c include/probe.h
 
 .SECONDARY: $(GENERATED) $(GENERATED:.skel.h=.bpf.o)
 
+# All but main, for the tests and benchmarks to link with.
+$(BUILD)/librust_perf.a: $(filter-out %/rust_perf.o,$(OBJECTS))
+	rm -f $@
+	$(AR) rcs $@ $^
+
+include bench/bench.mk
+
 -include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d)

@@ -56,17 +56,23 @@ static int create_multi_link(int program_fd, const char *path, pid_t pid,
 	return (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
 }
 
-bool kernel_has_uprobe_multi(void)
+int load_empty_program(bool for_multi)
 {
 	static const struct bpf_insn return_zero[] = {
 		{.code = BPF_ALU64 | BPF_MOV | BPF_K},
 		{.code = BPF_JMP | BPF_EXIT},
 	};
-	static const struct uprobe anywhere;
 	LIBBPF_OPTS(bpf_prog_load_opts, options,
-		    .expected_attach_type = (enum bpf_attach_type)ATTACH_TYPE_UPROBE_MULTI);
-	int program_fd CLEANUP(close) = bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "GPL",
-						      return_zero, COUNT_OF(return_zero), &options);
+		    .expected_attach_type = for_multi ? ATTACH_TYPE_UPROBE_MULTI : 0);
+
+	return bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "GPL", return_zero, COUNT_OF(return_zero),
+			     &options);
+}
+
+bool kernel_has_uprobe_multi(void)
+{
+	static const struct uprobe anywhere;
+	int program_fd CLEANUP(close) = load_empty_program(true);
 
 	/*
 	 * Neither link can succeed, as "/" is no regular file. A kernel that knows the link type

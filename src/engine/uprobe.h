@@ -29,6 +29,9 @@ struct uprobe_request {
 
 typedef VEC(int) link_list;
 
+/* A uprobe program that does nothing, for trying the kernel out. Negative on failure. */
+int load_empty_program(bool for_multi);
+
 /* True only if it also covers all threads of a process, which its first releases did not. */
 bool kernel_has_uprobe_multi(void);
 /* Whether a probe on a 10-byte nop becomes a system call, which is cheaper than a trap. */

@@ -1,0 +1,66 @@
+/*
+ * Usage: empty_tracer PREFIX COMMAND [ARGS]
+ * Runs the command with a BPF program that does nothing on each probe whose provider:name starts
+ * with PREFIX, attached as rust_perf would attach it. That is the floor of any kernel tracer.
+ */
+#include <bpf/bpf.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/messages.h"
+#include "base/text.h"
+#include "engine/uprobe.h"
+#include "target/binary.h"
+
+static int attach_everywhere(const struct binary *binary, const char *prefix, link_list *links)
+{
+	bool uses_multi = kernel_has_uprobe_multi();
+	bool moves_to_long_nops = kernel_speeds_up_long_nops();
+	VEC(struct uprobe) probes = {0};
+
+	VEC_FOR (site, binary->list.sites) {
+		char *name CLEANUP(free) = format_string("%s:%s", site->provider, site->name);
+
+		if (text_after(name, prefix))
+			*VEC_ADD(probes) = (struct uprobe){
+				site->file_offset + (moves_to_long_nops && site->has_long_nop),
+				site->semaphore_file_offset, 0};
+	}
+
+	struct uprobe_request request = {load_empty_program(uses_multi),
+					 uses_multi,
+					 binary->file->fd,
+					 0,
+					 probes.items,
+					 probes.count};
+	int result = uprobe_attach(&request, links);
+
+	VEC_FREE(probes);
+	return result;
+}
+
+int main(int argc, char **argv)
+{
+	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
+	struct error err = {.cause = "usage: empty_tracer PREFIX COMMAND_WITH_PROBES [ARGS]"};
+	const struct binary *binary = argc > 2 ? binary_cache_open(&cache, argv[2], &err) : NULL;
+	link_list links = {0};
+	int status = 0;
+
+	if (!binary || !binary->file) {
+		print_error(&err);
+		return 1;
+	}
+	if (attach_everywhere(binary, argv[1], &links) != 0) {
+		perror("empty_tracer: cannot attach");
+		return 1;
+	}
+	if (fork() == 0) {
+		execv(argv[2], argv + 2);
+		_exit(127);
+	}
+	wait(&status);
+	VEC_FREE(links);
+	return status != 0;
+}

@@ -1,0 +1,50 @@
+# The kernel engine beside bpftrace, and beside a BPF program that does nothing.
+# shellcheck shell=bash disable=SC2154 # bench/run sets the paths
+
+n=200000
+with_warm_up=$((n + n / 20))
+ours() { traced_ns "$1" --engine kernel "${@:2}"; }
+script() { echo "usdt:$pairs:bench:$1__start { $2 } usdt:$pairs:bench:$1__end $3"; }
+by_thread=$(script plain '@s[tid] = nsecs;' \
+	'/ @s[tid] / { @h = hist(nsecs - @s[tid]); delete(@s[tid]); }')
+by_key=$(script args '@s[pid, arg0] = nsecs;' \
+	'/ @s[pid, arg0] / { @h = hist(nsecs - @s[pid, arg0]); delete(@s[pid, arg0]); }')
+by_label=$(script args '@s[tid] = nsecs; @l[tid] = arg1;' \
+	'/ @s[tid] / { @h[@l[tid]] = hist(nsecs - @s[tid]); delete(@s[tid]); delete(@l[tid]); }')
+
+plain() { ours $with_warm_up -b plain -- "$pairs" plain $n 1; }
+plain_twice() { ours $((2 * with_warm_up)) -b plain -- "$pairs" plain $n 2; }
+keyed() { ours $with_warm_up -b args --key arg0 -- "$pairs" args $n 1; }
+labelled() { ours $with_warm_up -b args --by arg1 -- "$pairs" args $n 1; }
+among_many() { ours $with_warm_up -b 'many:*,plain' -- "$pairs" plain $n 1; }
+all_of_many() { ours $with_warm_up -b 'many:*' -- "$pairs" many $n 1; }
+empty() { reported_ns "$build/bench/empty_tracer" bench:plain "$pairs" plain $n 1; }
+empty_twice() { reported_ns "$build/bench/empty_tracer" bench:plain "$pairs" plain $n 2; }
+empty_many() { reported_ns "$build/bench/empty_tracer" many: "$pairs" many $n 1; }
+peer_plain() { reported_ns bpftrace -e "$by_thread" -c "$pairs plain $n 1"; }
+peer_keyed() { reported_ns bpftrace -e "$by_key" -c "$pairs args $n 1"; }
+peer_labelled() { reported_ns bpftrace -e "$by_label" -c "$pairs args $n 1"; }
+
+one_pair=("$rust_perf" --engine kernel -b plain -- "$pairs" plain 1 1)
+peer_one_pair=(bpftrace -e "$by_thread" -c "$pairs plain 1 1")
+start_up() { wall_ms "${one_pair[@]}"; }
+start_up_many() { wall_ms "$rust_perf" --engine kernel -b 'many:*' -- "$pairs" many 1 1; }
+peer_start_up() { wall_ms "${peer_one_pair[@]}"; }
+memory() { peak_rss_mb "${one_pair[@]}"; }
+peer_memory() { peak_rss_mb "${peer_one_pair[@]}"; }
+
+measure plain peer_plain empty among_many plain_twice empty_twice keyed peer_keyed labelled \
+	peer_labelled all_of_many empty_many start_up peer_start_up start_up_many memory peer_memory
+
+compare "a pair / bpftrace" ns plain peer_plain 0.85
+compare "a pair / an empty BPF program" ns plain empty 1.2
+row "slowdown with two threads / the empty program's" x \
+	"$(quotient "$(median plain_twice)" "$(median plain)")" \
+	"$(quotient "$(median empty_twice)" "$(median empty)")" 1.2
+compare "a pair with --key / bpftrace" ns keyed peer_keyed 1
+compare "a pair with --by / bpftrace" ns labelled peer_labelled 1
+compare "a pair with 501 spans attached / with one" ns among_many plain
+compare "500 spans fired in turn / an empty BPF program" ns all_of_many empty_many 1.2
+compare "launch, attach, one pair, exit / bpftrace" ms start_up peer_start_up 0.3
+row "the same with 500 spans / two seconds" ms "$(median start_up_many)" 2000 1
+compare "peak RSS / bpftrace" MB memory peer_memory 0.25
