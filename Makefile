@@ -85,6 +85,6 @@ $(BUILD)/librust_perf.a: $(filter-out %/rust_perf.o,$(OBJECTS))
 	rm -f $@
 	$(AR) rcs $@ $^
 
-include bench/bench.mk
+include bench/bench.mk tests/tests.mk scripts/lint.mk
 
 -include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d)

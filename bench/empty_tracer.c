@@ -49,7 +49,7 @@ int main(int argc, char **argv)
 	int status = 0;
 
 	if (!binary || !binary->file) {
-		print_error(&err);
+		show_error(&err);
 		return 1;
 	}
 	if (attach_everywhere(binary, argv[1], &links) != 0) {

@@ -238,6 +238,14 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 	"991: .asciz \"" owner "\"\n992: .balign 4\n" \
 	"993: " body "\n994: .balign 4\n.popsection\n"
 
+/*
+ * gold fails if --gc-sections drops a function that has a note. It takes sections of this name for
+ * roots, so this reference keeps the function; other linkers drop both, or keep both anyway.
+ */
+#define PROBE_ASM_ROOT_FOR_GOLD_ \
+	".pushsection .gcc_except_table.probes, \"a?\", %%progbits\n" \
+	".balign 4\n.4byte 990b - .\n.popsection\n"
+
 #define PROBE_SEMAPHORE_(provider, name) "_.probe." PROBE_STR_(provider) "." PROBE_STR_(name)
 
 /*
@@ -248,6 +256,7 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 #define PROBE_ASM_(provider, name, arguments, floats, roles) \
 	PROBE_ASM_BASE_ \
 	PROBE_ASM_SITE_ \
+	PROBE_ASM_ROOT_FOR_GOLD_ \
 	".weak " PROBE_SEMAPHORE_(provider, name) "\n" \
 	".hidden " PROBE_SEMAPHORE_(provider, name) "\n" \
 	PROBE_ASM_NOTE_(".note.stapsdt", "stapsdt", "3", \

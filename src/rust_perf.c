@@ -60,6 +60,6 @@ int main(int argc, char **argv)
 	if (status >= 0 && flush_standard_output(&err) == 0)
 		return status;
 	fflush(stdout);
-	print_error(&err);
+	show_error(&err);
 	return (int)err.status;
 }

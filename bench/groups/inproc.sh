@@ -1,5 +1,5 @@
 # The in-process engine, and probes that nobody traces.
-# shellcheck shell=bash disable=SC2154 # bench/run sets the paths
+# shellcheck shell=bash
 
 n=5000000
 with_warm_up=$((n + n / 20))
@@ -23,7 +23,7 @@ idle_pair() { reported_ns "$pairs" args $((20 * n)) 1; }
 idle_c_scope() { reported_ns "$pairs" scope $((20 * n)) 1; }
 idle_rust_scope() { reported_ns "$scopes" labelled $((20 * n)) 1; }
 
-measure plain two_clocks plain_twice peer_plain rust_scope measureme tracing rust_scope_twice \
+measure two_clocks plain plain_twice peer_plain measureme tracing rust_scope rust_scope_twice \
 	rust_labelled idle_pair idle_c_scope idle_rust_scope
 
 compare "a pair / bpftrace" ns plain peer_plain 0.025
@@ -33,6 +33,7 @@ compare "a Rust scope / a measureme interval" ns rust_scope measureme 1
 compare "a Rust scope / a tracing span" ns rust_scope tracing 1
 compare "a Rust scope on two threads / on one" ns rust_scope_twice rust_scope 1.1
 compare "a Rust scope with --by label / without" ns rust_labelled rust_scope
-row "a probe, untraced / 1 ns" ns "$(quotient "$(median idle_pair)" 2)" 1 1
-row "a C scope, untraced / 2 ns" ns "$(median idle_c_scope)" 2 1
-row "a Rust scope with a label, untraced / 2 ns" ns "$(median idle_rust_scope)" 2 1
+constant two_ns 2
+compare "two probes, untraced / 2 ns" ns idle_pair two_ns 1
+compare "a C scope, untraced / 2 ns" ns idle_c_scope two_ns 1
+compare "a Rust scope with a label, untraced / 2 ns" ns idle_rust_scope two_ns 1

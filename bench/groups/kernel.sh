@@ -1,5 +1,5 @@
 # The kernel engine beside bpftrace, and beside a BPF program that does nothing.
-# shellcheck shell=bash disable=SC2154 # bench/run sets the paths
+# shellcheck shell=bash
 
 n=200000
 with_warm_up=$((n + n / 20))
@@ -33,18 +33,19 @@ peer_start_up() { wall_ms "${peer_one_pair[@]}"; }
 memory() { peak_rss_mb "${one_pair[@]}"; }
 peer_memory() { peak_rss_mb "${peer_one_pair[@]}"; }
 
-measure plain peer_plain empty among_many plain_twice empty_twice keyed peer_keyed labelled \
+measure peer_plain empty plain among_many plain_twice empty_twice keyed peer_keyed labelled \
 	peer_labelled all_of_many empty_many start_up peer_start_up start_up_many memory peer_memory
 
 compare "a pair / bpftrace" ns plain peer_plain 0.85
 compare "a pair / an empty BPF program" ns plain empty 1.2
-row "slowdown with two threads / the empty program's" x \
-	"$(quotient "$(median plain_twice)" "$(median plain)")" \
-	"$(quotient "$(median empty_twice)" "$(median empty)")" 1.2
+derive slowdown plain_twice plain
+derive empty_slowdown empty_twice empty
+compare "slowdown with two threads / the empty program's" x slowdown empty_slowdown 1.2
 compare "a pair with --key / bpftrace" ns keyed peer_keyed 1
 compare "a pair with --by / bpftrace" ns labelled peer_labelled 1
 compare "a pair with 501 spans attached / with one" ns among_many plain
-compare "500 spans fired in turn / an empty BPF program" ns all_of_many empty_many 1.2
+compare "500 spans fired in turn / an empty BPF program" ns all_of_many empty_many
 compare "launch, attach, one pair, exit / bpftrace" ms start_up peer_start_up 0.3
-row "the same with 500 spans / two seconds" ms "$(median start_up_many)" 2000 1
+constant two_seconds 2000
+compare "the same with 500 spans / two seconds" ms start_up_many two_seconds 1
 compare "peak RSS / bpftrace" MB memory peer_memory 0.25

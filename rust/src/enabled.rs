@@ -140,6 +140,9 @@ macro_rules! __site {
                         "1", "1"),
                     $crate::__machine!(keep), "_.stapsdt.base\n",
                     $crate::__machine!(site),
+                    // gold fails if it drops a function that has a note; this section keeps it.
+                    ".pushsection .gcc_except_table.probes, \"a?\", %progbits\n",
+                    ".balign 4\n.4byte 990b - .\n.popsection\n",
                     ".weak ", $crate::__text!(semaphore $provider, $name, $suffix), "\n",
                     ".hidden ", $crate::__text!(semaphore $provider, $name, $suffix), "\n",
                     $crate::__text!(note ".note.stapsdt", "stapsdt", "3",

@@ -19,6 +19,8 @@ __attribute__((format(printf, 2, 0))) static void print_message(struct messages 
 {
 	char text[2048];
 
+	if (messages->is_quiet)
+		return;
 	vsnprintf(text, sizeof(text), format, args);
 	print_line("rust_perf: ", text);
 	messages->printed++;
@@ -51,7 +53,7 @@ void explain(struct messages *messages, const char *format, ...)
 	va_end(args);
 }
 
-void print_error(const struct error *err)
+void show_error(const struct error *err)
 {
 	print_line("rust_perf: ", err->cause);
 	if (err->remedy[0])

@@ -5,6 +5,7 @@
 
 struct messages {
 	bool is_verbose;
+	bool is_quiet;
 	/* How many were printed, for views that redraw the screen. */
 	unsigned printed;
 	/* The format strings of the warnings given so far. */
@@ -15,5 +16,5 @@ struct messages {
 void warn_user(struct messages *messages, const char *format, ...) PRINTF_LIKE(2);
 /* Prints only when verbose. */
 void explain(struct messages *messages, const char *format, ...) PRINTF_LIKE(2);
-void print_error(const struct error *err);
+void show_error(const struct error *err);
 void messages_free(struct messages *messages);

@@ -1,6 +1,6 @@
 #include "cmd/intervals.h"
 
-#include <string.h>
+#include <inttypes.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -84,9 +84,9 @@ static void warn_of_limits(struct reporter *reporter)
 		    histogram_percentile_ns(&tally->durations, 500) < 4 * engine->usual_floor_ns) {
 			warn_user(
 				messages,
-				"%s is near the %s engine's floor: an empty span reads roughly %s; `rust_perf doctor` measures it",
-				tally->span, engine->name,
-				duration_text((double)engine->usual_floor_ns).text);
+				"%s is near the %s engine's floor: an empty span reads roughly %" PRIu64
+				" ns; `rust_perf doctor` measures it",
+				tally->span, engine->name, engine->usual_floor_ns);
 			reporter->has_warned_of_floor = true;
 		}
 	}

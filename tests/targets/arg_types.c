@@ -13,6 +13,13 @@ static int evaluate(void)
 	return ++evaluations;
 }
 
+/* Nothing calls this, so --gc-sections may drop it and leave its note behind. */
+void unused(void);
+void unused(void)
+{
+	PROBE(types, unused);
+}
+
 int main(int argc, char **argv)
 {
 	/* Derived from argc, which is 1, so that they are not constants. */

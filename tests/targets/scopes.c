@@ -7,12 +7,12 @@
 #include <string>
 #endif
 
-static int labels_made;
+static volatile int labels_made;
 static jmp_buf landing;
 
 static const char *colour(int i)
 {
-	labels_made++;
+	labels_made = labels_made + 1;
 	return i % 3 == 0 ? "red" : "blue";
 }
 
@@ -58,7 +58,8 @@ static void *leave_by_unwinding(void *unused)
 static void leave_by_longjmp(void)
 {
 	PROBE_SCOPE(scopes, skipped);
-	longjmp(landing, 1);
+	if (labels_made >= 0)
+		longjmp(landing, 1);
 }
 
 static void label(int i)

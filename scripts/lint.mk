@@ -1,0 +1,49 @@
+.PHONY: format lint lint-format lint-shell lint-rust lint-c
+
+find_files = $(shell find $(1) -name target -path '*rust*' -not -path 'src/*' -prune -o -type f \( $(2) \) -print | sort)
+C_FILES := $(call find_files,agent bench bpf examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
+SHELL_FILES := .ci/run bench/run tests/run $(filter-out %.mk,$(wildcard scripts/*)) \
+	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
+CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
+	tests/real/rust/Cargo.toml
+TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
+
+flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS) -D__TARGET_ARCH_x86,\
+	$(if $(filter %.cpp,$(1)),-std=c++17 -Iinclude,$(HOST_FLAGS)))
+
+format: ## format all C and Rust code
+	clang-format -i $(C_FILES)
+	for manifest in $(CARGO_MANIFESTS); do cargo fmt --all --manifest-path $$manifest; done
+
+lint: ## install what is missing, and run every linter
+	@scripts/install-packages build lint rust
+	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-shell lint-rust lint-c
+	@echo "lint: clean"
+
+lint-format:
+	clang-format --dry-run -Werror $(C_FILES)
+
+lint-shell:
+	shellcheck -x $(SHELL_FILES)
+
+lint-rust:
+	for manifest in $(CARGO_MANIFESTS); do \
+		cargo fmt --all --check --manifest-path $$manifest && \
+		cargo clippy --quiet --locked --workspace --all-targets --all-features \
+			--manifest-path $$manifest --target-dir $(BUILD)/cargo -- -D warnings || exit 1; \
+	done
+	cargo clippy --quiet --locked --all-targets --no-default-features \
+		--manifest-path rust/Cargo.toml --target-dir $(BUILD)/cargo -- -D warnings
+
+lint-c: $(TIDY_SOURCES:%=$(BUILD)/tidy/%.ok)
+
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) | $(GENERATED)
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(call flags_for,$<) 2>$@.log || { cat $@.log; exit 1; }
+	@touch $@
+
+compile_commands.json: $(TIDY_SOURCES) Makefile | $(GENERATED) ## for editors and other tools
+	@{ $(foreach source,$(TIDY_SOURCES),printf \
+		'{"directory":"%s","file":"%s","command":"clang %s -c %s"},\n' \
+		'$(CURDIR)' $(source) '$(strip $(call flags_for,$(source)))' $(source);) } | \
+		sed '1s/^/[/; $$s/,$$/]/' >$@

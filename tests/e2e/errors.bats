@@ -1,0 +1,112 @@
+#!/usr/bin/env bats
+# Bad input gets its cause, a remedy, and the right status.
+
+load ../helpers
+
+@test "wrong usage gives status 2" {
+	expect_error 2 "no target"
+	expect_error 2 "no span" -n x
+	expect_error 2 "more than one target" -n x -p 1 -b a
+	expect_error 2 "out of range" -n x -b a -i 0
+	expect_error 2 "not a time in seconds" -n x -b a -d abc
+	expect_error 2 "not a time in seconds" -n x -b a -i -1
+	expect_error 2 "not a time in seconds" -n x -b a -i nan
+	expect_error 2 "not a valid number" -p 12x -b a
+	expect_error 2 "needs a value" -n x -b
+	expect_error 2 "did you mean --matrix" -n x -b a --matrx
+	expect_error 2 'did you mean "list"' lsit
+	expect_error 2 "put -- before" -b a ./program
+	expect_error 2 "text|json|csv" -n x -b a --format xml
+	expect_error 2 "go together" -n x --start a
+	expect_error 2 "cannot split" -n x -b a --by arg12
+	expect_error 2 "expected one of" -n x -b a --where 'arg0 ~ 3'
+}
+
+@test "a missing process or command is named" {
+	expect_error 1 "no such process" -p 2147483647 -b add
+	expect_error 1 "no such process" -n "nobody-has-this-name-$$" -b add
+	expect_error 1 "No such file" -b add -- ./missing
+	touch plain
+	expect_error 1 "chmod +x" -b add -- ./plain
+}
+
+@test "a file that is no whole ELF program is refused" {
+	echo text >text
+	mkfifo fifo
+	head -c 5000 "$WORKLOAD" >cut-off
+	expect_error 1 "not an ELF file" -n ./text -b add
+	expect_error 1 "not an ELF file" list ./fifo
+	expect_error 1 "a directory" list .
+	expect_error 1 "truncated" -n ./cut-off -b add
+	expect_error 1 "object or core file" list "$TARGETS/operand_forms.o"
+}
+
+@test "a program with no probes is not launched" {
+	expect_error 1 "no probes" -b add -- touch launched
+	[ ! -e launched ]
+}
+
+@test "a script that never starts a program with probes fails when it ends" {
+	expect_error 1 "no probes" -b add -- sh -c true
+}
+
+@test "dropped notes come with a hint about the linker" {
+	objcopy --remove-section .note.stapsdt "$TARGETS/names" stripped
+	expect_error 1 "the linker" list ./stripped
+}
+
+@test "an unknown span gets the nearest name" {
+	expect_error 1 'did you mean "add"?' -b ad -- "$BUILD/examples/test1"
+	expect_error 1 'did you mean "test1:add"?' -b test2:add -- "$BUILD/examples/test1"
+	expect_error 1 'no span "nothing"' -b add,nothing -- "$BUILD/examples/test1"
+}
+
+@test "half a pair, or only a semaphore, is no span" {
+	expect_error 1 "add PROBE(one, endless__end)" -b endless -- "$TARGETS/names"
+	expect_error 1 "has no start probe" -b startless -- "$TARGETS/names"
+	expect_error 1 "no such probe" -b siteless -- "$TARGETS/names"
+	expect_error 1 "no such probe" --start siteless__start --end closed -- "$TARGETS/names"
+}
+
+@test "an argument that the probes lack is refused" {
+	expect_error 1 "w:work__start has no arg3" -b work --by arg3 -- "$WORKLOAD"
+	expect_error 1 "w:work__end has no arg2" -b work --key arg2 -- "$WORKLOAD"
+	expect_error 1 "has no label" -b work --by label -- "$WORKLOAD"
+}
+
+@test "the kernel engine says which privileges it needs" {
+	cp "$RUST_PERF" "$WORKLOAD" .
+	RUN_AS=(unprivileged)
+	RUST_PERF=./rust_perf expect_error 1 "CAP_BPF and CAP_PERFMON" -n ./workload -b work
+}
+
+@test "a kernel without BTF is named as the cause" {
+	needs_root
+	RUN_AS=(unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf && exec "$@"' -)
+	expect_error 1 "no BTF" --engine kernel -b work -- "$WORKLOAD" calls 1
+}
+
+@test "a full disk and a closed pipe are failures, not signals" {
+	expect_error 1 "No space left" -b work -o /dev/full -- "$WORKLOAD" calls 1
+	run bash -c '"$0" -b work -i 0.01 -- "$1" pause | head -n 1; echo "status ${PIPESTATUS[0]}"' \
+		"$RUST_PERF" "$WORKLOAD"
+	expect_contains "$output" "Broken pipe"
+	expect_contains "$output" "status 1"
+}
+
+@test "a run that fails to start leaves the output file as it was" {
+	echo precious >kept
+	expect_error 1 "no span" -b nothing -o kept -- "$WORKLOAD"
+	expect_error 1 "no span" -b nothing -o new -- "$WORKLOAD"
+	expect_equal "$(cat kept) $(ls)" "precious kept"
+}
+
+@test "root does not write through a symlink that another user made" {
+	needs_root
+	mkdir real && echo precious >real/file
+	"${NOBODY[@]}" ln -s real/file file
+	"${NOBODY[@]}" ln -s real directory
+	expect_error 1 "another user" -b work -o file -- "$WORKLOAD" calls 1
+	expect_error 1 "another user" -b work -o directory/file -- "$WORKLOAD" calls 1
+	expect_equal "$(cat real/file)" precious
+}

@@ -1,0 +1,126 @@
+#!/usr/bin/env bats
+# What only the in-process engine does, and how an engine is chosen.
+
+load ../helpers
+
+engine_used() {
+	totals '.[0].engine'
+}
+
+@test "a lone copy of rust_perf times a command with no privileges" {
+	cp "$RUST_PERF" "$WORKLOAD" .
+	unprivileged ./rust_perf -b work --format json -o out.json -- ./workload threads 4 1000
+	expect_totals count=4000
+	expect_equal "$(engine_used)" inproc
+}
+
+@test "auto takes the kernel engine for static programs and others' probes, and says why" {
+	needs_root
+	run trace -v -b a -- "$TARGETS/names_static"
+	expect_contains "$output" "is a static program"
+	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 1"
+	run trace -v -b call -- "$TARGETS/sdt_user"
+	expect_contains "$output" "not one of our own probes"
+	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 30"
+}
+
+@test "auto takes the kernel engine for a setuid program" {
+	needs_root
+	cp "$WORKLOAD" setuid && chown 65534 setuid && chmod u+s setuid
+	run trace -v -b work -- ./setuid calls 5
+	expect_contains "$output" "is setuid"
+	expect_totals count=5
+}
+
+@test "a program that a script starts is counted from its first call, whoever made its probes" {
+	needs_root
+	trace -b work -- sh -c '"$0" calls 5; "$0" calls 6' "$WORKLOAD"
+	expect_equal "$(engine_used) $(totals '.[0].count')" "inproc 11"
+	trace -b call -- sh -c '"$0"; "$0"' "$TARGETS/sdt_user"
+	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 60"
+}
+
+@test "when neither engine can work, the error says what would" {
+	cp "$RUST_PERF" "$TARGETS/names_static" .
+	RUN_AS=(unprivileged)
+	RUST_PERF=./rust_perf expect_error 1 "link the program dynamically" -b a -- ./names_static
+	expect_contains "$stderr" CAP_BPF
+	RUST_PERF=./rust_perf expect_error 1 "running process" --engine inproc -n ./names_static -b a
+}
+
+@test "a library that is loaded later needs no --lib" {
+	trace -b '*' -- "$WORKLOAD" load 3 10 "$TARGETS/libtarget.so"
+	expect_counts lib:call=33
+}
+
+@test "the agent keeps the user's LD_PRELOAD, prints nothing and leaves no descriptor" {
+	LD_PRELOAD=$TARGETS/libtarget.so run "$RUST_PERF" -b work -o out.txt -- \
+		sh -c '"$0" calls 0; grep -c "r-xp.*libtarget" /proc/self/maps; ls /proc/self/fd' "$WORKLOAD"
+	expect_equal "$output" "$(echo 1 && ls /proc/self/fd)"
+}
+
+@test "the agent exports one symbol, and its hit path calls nothing outside it" {
+	expect_equal "$(nm -D --defined-only -j "$BUILD/librust_perf_agent.so")" __gmon_start__
+	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots}.o
+	expect_equal "$(nm -u -j hit_path.o)" _GLOBAL_OFFSET_TABLE_
+	expect_equal "$(objdump -d hit_path.o | grep -c '%[xyz]mm')" 0
+}
+
+@test "a program built with AddressSanitizer runs as usual" {
+	gcc -fsanitize=address -I"$ROOT/include" -o sanitized "$ROOT/tests/targets/names.c"
+	trace --engine inproc -b inlined -- ./sanitized
+	expect_totals count=3
+}
+
+@test "a child that starts after rust_perf has gone runs untraced, in silence" {
+	"$RUST_PERF" -b work -o out.txt -- sh -c '"$0" calls 1
+		(until [ -e gate ]; do sleep 0.01; done; "$0" calls 1; echo $?) >late.log 2>&1 &' "$WORKLOAD" 3>&-
+	touch gate
+	eventually test -s late.log
+	expect_equal "$(cat late.log)" 0
+}
+
+@test "a kernel tracer may come and go meanwhile, and both count exactly" {
+	needs_root
+	private_copy "$WORKLOAD"
+	attach agent.json --engine inproc -b work -- "./$NAME" phases 1000 first second third
+	agent=$TRACER
+	touch first && eventually grep -q "done first" agent.json.log
+	attach kernel.json -n "$NAME" -b work
+	touch second && eventually grep -q "done second" agent.json.log
+	interrupt "$TRACER"
+	touch third && wait "$agent"
+	expect_totals count=3000 agent.json
+	expect_totals count=1000 kernel.json
+}
+
+@test "where the kernel does not use the TSC, neither does the agent" {
+	needs_root
+	echo hpet >source
+	run unshare --mount sh -c 'mount --bind source /sys/devices/system/clocksource/*0/current_clocksource &&
+		exec "$@"' - "$RUST_PERF" -v -b work --format json -o out.json -- "$WORKLOAD" recurse 2
+	expect_contains "$output" "its clock is the vDSO"
+	expect_totals count=2
+	expect_equal "$(totals '.[0].max_ns >= 50e6')" true
+}
+
+@test "a program that wrecks the shared memory cannot hurt rust_perf" {
+	for seed in 1 2 3; do
+		RUST_PERF=$BUILD/sanitized/rust_perf trace -b call --by pid -- "$TARGETS/vandal" $seed
+		expect_equal "$(totals 'map(.span) | unique')" '["vandal:call"]'
+	done
+}
+
+@test "doctor measures both engines" {
+	needs_root
+	run -0 "$RUST_PERF" doctor
+	expect_equal "$(grep -cE ': works$' <<<"$output")" 2
+	expect_equal "$(grep -cE '^  (cost|floor): +[0-9.]+ [num]s' <<<"$output")" 4
+}
+
+@test "doctor says why the kernel engine does not work without privileges" {
+	cp "$RUST_PERF" .
+	run -0 unprivileged ./rust_perf doctor
+	expect_contains "$output" "(inproc): works"
+	expect_contains "$output" "permission denied"
+}

@@ -1,0 +1,95 @@
+#!/usr/bin/env bats
+# Real programs, each a private copy, so that no other process is probed.
+
+ENGINE=kernel
+load ../helpers
+
+RELEASE=$BUILD/cargo/release
+PG=/usr/lib/postgresql/15
+
+start_postgres() {
+	# The server finds its libraries and shared files relative to its executable.
+	mkdir -p usr/lib/postgresql/15/bin
+	ln -s /usr/share usr/share
+	ln -s $PG/lib usr/lib/postgresql/15/lib
+	NAME=postgres$RANDOM
+	cp $PG/bin/postgres "usr/lib/postgresql/15/bin/$NAME"
+	"${NOBODY[@]}" $PG/bin/initdb --no-sync --auth=trust --username=tester --locale=C data >/dev/null
+	start server.log "${NOBODY[@]}" "$SCRATCH/usr/lib/postgresql/15/bin/$NAME" -D data -k "$SCRATCH" \
+		-c listen_addresses= -c fsync=off
+	SERVER=$PID
+	eventually grep -q "ready to accept" server.log
+}
+
+# Four clients that connect now, and each send 200 + 50 statements.
+send_statements() {
+	local clients=()
+	{ yes 'select 1;' | head -n 200 && yes "select 'é';" | head -n 50; } >statements.sql
+	for _ in 1 2 3 4; do
+		start client.log $PG/bin/psql -X -q -h "$SCRATCH" -U tester -d postgres -f statements.sql
+		clients+=("$PID")
+	done
+	for client in "${clients[@]}"; do wait "$client"; done
+}
+
+@test "PostgreSQL's statements are counted exactly, across backends forked after the attach" {
+	start_postgres
+	attach plain.json -n "$NAME" -b query
+	plain=$TRACER
+	attach split.json -n "$NAME" -b 'postgresql:query' --by str:arg0 --attach perf
+	send_statements
+	kill -TERM "$SERVER"
+	wait "$plain" && wait "$TRACER"
+	expect_totals count=1000 plain.json
+	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800" split.json
+}
+
+@test "CPython's function calls recurse, and are each timed" {
+	private_copy /usr/bin/python3.11
+	PYTHONHOME=/usr trace -b function --where 'str:arg1 == fib' -- "./$NAME" -S -c '
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+fib(15)'
+	expect_equal "$(totals '.[0] | [.count, .dropped, .in_flight]')" "[1973,0,0]"
+}
+
+@test "the Rust example on the probe crate is counted when attached while it runs" {
+	private_copy "$RELEASE/test1"
+	start test1.log "./$NAME" 100
+	attach out.json -n "$NAME" -b loop,add,sub --by arg0
+	wait "$TRACER"
+	# The first round seen whole tells exactly how many there were from then on.
+	expect_equal "$(totals 'map(select(.span == "test1:loop" and .count > 0)) |
+		(.[0]["label"] | tonumber) as $first | map(.count) == [range($first; 100) | 1]')" true
+	expect_equal "$(totals 'map(select(.span == "test1:add" and .count > 0)) |
+		(.[0]["label"] | tonumber) + length == 100 and all(.min_ns >= 10e6)')" true
+}
+
+@test "a tokio service on the probe crate pairs by key" {
+	trace -b request --key arg0 --by str:arg1:arg2 -- "$RELEASE/keyed_service" 10000
+	expect_counts "service:request[/home]=7500 service:request[/search]=2500"
+	expect_totals count=10000
+	expect_equal "$(totals '.[1].min_ns >= 20e6')" true
+}
+
+# check_both_engines PROGRAM ARGUMENT COUNTS
+check_both_engines() {
+	cp "$RUST_PERF" .
+	private_copy "$1"
+	unprivileged ./rust_perf -b '*' --by label --format json -o user.json -- "./$NAME" "$2"
+	expect_counts "$3" user.json
+	attach root.json -n "./$NAME" -b '*' --by label
+	"./$NAME" "$2"
+	interrupt "$TRACER"
+	expect_counts "$3" root.json
+	expect_equal "$(totals '.[0].engine' user.json) $(totals '.[0].engine' root.json)" "inproc kernel"
+}
+
+@test "an unprivileged user times the tokio example, and the kernel engine agrees" {
+	check_both_engines "$RELEASE/service" 10000 \
+		"service:query_database=12500 service:request[/home]=7500 service:request[/search]=2500"
+}
+
+@test "an unprivileged user times the interpreter example, and the kernel engine agrees" {
+	check_both_engines "$RELEASE/examples/interpreter" 1000 \
+		"vm:eval[add]=2000 vm:eval[fib]=2000 vm:eval[mul]=1000 vm:lex=1000 vm:parse=1000"
+}

@@ -1,0 +1,66 @@
+.PHONY: test test-real test-programs test-real-programs unit-tests
+
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
+C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
+	names_static many_spans $(if $(filter x86_64,$(MACHINE)),operand_forms registers)
+TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -pthread -fexceptions $(WARNINGS)
+PARALLEL := --no-print-directory -s -j$$(nproc)
+
+test: ## install what is missing, build, and run the unit and end-to-end tests
+	@scripts/install-packages build test
+	@$(MAKE) $(PARALLEL) test-programs
+	@tests/run $(BUILD) unit e2e
+
+test-real: ## the same for the tests with other programs and crates.io
+	@scripts/install-packages build test real rust
+	@$(MAKE) $(PARALLEL) test-real-programs
+	@tests/run $(BUILD) real
+
+unit-tests: $(UNIT_TESTS)
+
+test-programs: all unit-tests $(C_TARGETS:%=$(BUILD)/targets/%)
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='-O1 -g $(SANITIZERS)' \
+		HARDENING= unit-tests $(BUILD)/sanitized/rust_perf
+
+test-real-programs: all $(C_TARGETS:%=$(BUILD)/targets/%) $(BUILD)/targets/libbpf_oracle
+	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
+		--manifest-path examples/rust/Cargo.toml
+	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
+		--manifest-path rust/Cargo.toml --examples
+
+$(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(HOST_LIBS) -lcmocka
+
+$(BUILD)/targets/%: tests/targets/%.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -o $@ $<
+
+$(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -static -o $@ $<
+
+$(BUILD)/targets/many_spans: $(BUILD)/bench/pairs
+	@mkdir -p $(@D)
+	cp $< $@
+
+$(BUILD)/targets/libtarget.so: tests/targets/library.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
+
+$(BUILD)/targets/library_user: tests/targets/library_user.c $(BUILD)/targets/libtarget.so
+	$(CC) $(TARGET_FLAGS) -o $@ $< -L$(@D) -ltarget -Wl,-rpath,'$$ORIGIN'
+
+$(BUILD)/targets/operand_forms: tests/targets/operand_forms.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -DSECOND_COPY -c -o $@.o $<
+	$(CC) $(TARGET_FLAGS) -no-pie -o $@ $< $@.o
+
+$(BUILD)/targets/libbpf_oracle: tests/real/libbpf_oracle.c tests/real/oracle.bpf.c
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -D__TARGET_ARCH_x86 -w -c -o $@.bpf.o tests/real/oracle.bpf.c
+	$(CC) $(HOST_FLAGS) $(CFLAGS) -o $@ $< $(HOST_LIBS)
+
+.SECONDARY: $(UNIT_TESTS:$(BUILD)/unit/%=$(BUILD)/objects/tests/unit/%.o)
+-include $(wildcard $(BUILD)/objects/tests/unit/*.d $(BUILD)/objects/bench/*.d)
