@@ -16,13 +16,13 @@
  *	PROBE_SCOPE(provider, name, args...)
  *		Fires name__start now, and name__end when the enclosing block is left: at its end,
  *		or by return, break, continue, goto or an exception. In C, an exception or a
- *thread's cancellation ends it only with -fexceptions. longjmp never does. It declares a variable,
- *so it needs a block of its own after `if` or `case`.
+ *		thread's cancellation ends it only with -fexceptions. longjmp never does. It
+ *		declares a variable, so it needs a block of its own after `if` or `case`.
  *
  *	PROBE_SCOPE_LABEL(provider, name, label, args...)
  *	PROBE_LABEL(provider, name, label, args...)
- *		PROBE_SCOPE and PROBE with a C string, or NULL, for `rust_perf --by label`, and up
- *to 11 arguments. The label is evaluated only while the probe is traced.
+ *		PROBE_SCOPE and PROBE with a C string, or NULL, for `rust_perf --by label`,
+ *		and up to 11 arguments. The label is evaluated only while the probe is traced.
  *
  * With -DPROBE_DISABLE, and on anything but 64-bit x86 or arm Linux, the macros leave no code
  * and no notes. Their arguments are then type-checked but not evaluated.
