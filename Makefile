@@ -72,7 +72,7 @@ $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | check-tools
 	$(BPFTOOL) gen object $@ $@.full
 
 $(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
-	$(BPFTOOL) gen skeleton $< name $*_bpf >$@
+	{ echo '// NOLINTBEGIN' && $(BPFTOOL) gen skeleton $< name $*_bpf && echo '// NOLINTEND'; } >$@
 
 $(BUILD)/examples/%: examples/%.c include/probe.h
 	@mkdir -p $(@D)

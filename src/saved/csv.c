@@ -57,7 +57,7 @@ static void normalize_name(char *name)
 
 	memmove(name, trimmed, strlen(trimmed) + 1);
 	for (; *name; name++)
-		*name = *name == ' ' || *name == '-' ? '_' : (char)tolower((unsigned char)*name);
+		*name = (char)(*name == ' ' || *name == '-' ? '_' : tolower((unsigned char)*name));
 }
 
 static bool parse_header(const char *line, struct header *header)

@@ -20,7 +20,7 @@ bool is_saved_csv(const char *line);
 bool is_saved_text(const char *line);
 int read_saved_json(struct saved_reader *reader);
 int read_saved_csv(struct saved_reader *reader);
-int read_saved_text(struct saved_reader *reader);
+int read_saved_text(struct saved_reader *base);
 
 /* The file's last run; a new one if it has none, or if `is_new` and the last one has rows. */
 struct saved_run *reader_run(struct saved_reader *reader, bool is_new);

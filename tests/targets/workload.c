@@ -33,11 +33,13 @@ static long now_ns(void)
 
 static void start(long key)
 {
+	/* NOLINTNEXTLINE(bugprone-signal-handler): it takes a compiler builtin for a call. */
 	PROBE(w, work__start, key, key % 4 - 1, key % 2 ? "odd" : "even");
 }
 
 static void end(long key)
 {
+	/* NOLINTNEXTLINE(bugprone-signal-handler) */
 	PROBE(w, work__end, key, key % 10 ? 200 : 500);
 }
 

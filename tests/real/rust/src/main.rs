@@ -41,7 +41,9 @@ fn survive_a_panic() {
     std::panic::set_hook(Box::new(|_| {}));
     let result = std::panic::catch_unwind(|| {
         let _timer = span!(guards, panics);
-        assert!(!cfg!(panic = "unwind"));
+        if cfg!(panic = "unwind") {
+            panic!("on purpose");
+        }
     });
     assert_eq!(result.is_err(), cfg!(panic = "unwind"));
 }
