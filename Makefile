@@ -8,10 +8,10 @@ CFLAGS ?= -O2 -g
 
 # Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
-LIBRARIES := libbpf libelf jansson
+LIBRARIES := libbpf libelf libdw libzstd zlib jansson
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
 HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
-HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lm -pthread
+HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lm -pthread
 BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch) \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
@@ -24,7 +24,8 @@ EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 # The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
 # may add no calls of its own to libc. It takes no CFLAGS, which could bring in a sanitizer.
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
-AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) agent/stub_$(MACHINE).c
+AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
+	$(wildcard agent/stub_*$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fno-stack-protector -fcf-protection=none $(WARNINGS)
@@ -56,6 +57,7 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
+$(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
 $(BUILD)/objects/src/engine/agent_file.o: $(AGENT)
 $(BUILD)/objects/src/engine/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_LIBRARY='"$(AGENT)"')
 

@@ -13,9 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "call_hooks.h"
 #include "client.h"
 #include "patcher.h"
-#include "runtime.h"
+#include "ring.h"
 
 enum {
 	MAX_OBJECTS = 8192,
@@ -29,6 +30,7 @@ struct known_object {
 	uint64_t name_hash;
 	bool is_loaded;
 	struct patching patching;
+	struct hooking hooking;
 };
 
 static struct {
@@ -57,17 +59,32 @@ static void *map_file(int fd, size_t size, int protection, int flags)
 	return mapped == MAP_FAILED ? NULL : mapped;
 }
 
+/* Takes `fd`, which may be -1. */
+static void *map_reply(int fd, int protection, int flags, size_t *size)
+{
+	struct stat status;
+	void *mapped = NULL;
+
+	if (fd >= 0 && fstat(fd, &status) == 0) {
+		*size = (size_t)status.st_size;
+		mapped = map_file(fd, *size, protection, flags);
+	}
+	if (fd >= 0)
+		close(fd);
+	return mapped;
+}
+
 static bool join(void)
 {
 	int fd = client_ask(&agent.client, &(struct request){.kind = REQUEST_JOIN}, -1);
 	size_t page_bytes = getauxval(AT_PAGESZ);
+	size_t shared_bytes = 0;
 	struct stat namespace;
 
 	if (fd < 0)
 		return false;
 	runtime.shared =
-		map_file(fd, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE);
-	close(fd);
+		map_reply(fd, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, &shared_bytes);
 	runtime.identity =
 		map_file(-1, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
 	if (!runtime.shared || !runtime.identity ||
@@ -75,7 +92,7 @@ static bool join(void)
 		client_ask(&agent.client, &(struct request){.kind = REQUEST_NO_MEMORY}, -1);
 		return false;
 	}
-	madvise(runtime.shared, SHARED_BYTES, MADV_DONTDUMP);
+	madvise(runtime.shared, shared_bytes, MADV_DONTDUMP);
 
 	const struct shared_memory *shared = runtime.shared;
 	uintptr_t vdso = getauxval(AT_SYSINFO_EHDR);
@@ -84,6 +101,8 @@ static bool join(void)
 	runtime.is_in_tracers_namespace = stat("/proc/self/ns/pid", &namespace) == 0 &&
 					  namespace.st_ino == shared->pid_namespace;
 	runtime.settings = shared->settings;
+	runtime.recording = shared->recording;
+	runtime.recording.has_calls = shared->recording.has_calls && returns_can_be_hooked();
 	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;
 	runtime.vdso_clock_gettime =
 		(int (*)(clockid_t, struct timespec *))(vdso + shared->vdso_offset);
@@ -93,34 +112,43 @@ static bool join(void)
 	return true;
 }
 
-static struct patching ask_and_patch(const struct dl_phdr_info *object)
+static void *ask_about(const struct dl_phdr_info *object, int file, enum request_kind kind,
+		       size_t *size)
 {
-	struct request request = {.kind = REQUEST_PATCHES, .is_executable = !*object->dlpi_name};
-	struct patching patching = {0};
-	struct stat status;
+	struct request request = {.kind = kind, .is_executable = !*object->dlpi_name};
+
+	return map_reply(client_ask(&agent.client, &request, file), PROT_READ, MAP_PRIVATE, size);
+}
+
+static void prepare_object(const struct dl_phdr_info *object, struct known_object *known)
+{
+	bool is_executable = !*object->dlpi_name;
+	size_t size = 0;
 
 	/* The vDSO has a name, but is no file. */
-	if (!request.is_executable && !strchr(object->dlpi_name, '/'))
-		return patching;
+	if (!is_executable && !strchr(object->dlpi_name, '/'))
+		return;
+	/* A program built with -pg has one of its own, which later libraries would call instead. */
+	if (is_executable)
+		hide_export(object, "__gmon_start__");
 
-	int file = open(request.is_executable ? "/proc/self/exe" : object->dlpi_name,
+	int file = open(is_executable ? "/proc/self/exe" : object->dlpi_name,
 			O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	int reply = file < 0 ? -1 : client_ask(&agent.client, &request, file);
 
-	if (reply >= 0 && fstat(reply, &status) == 0) {
-		size_t size = (size_t)status.st_size;
-		struct patch *patches = map_file(reply, size, PROT_READ, MAP_PRIVATE);
+	if (file < 0)
+		return;
 
-		if (patches) {
-			patching = patch_object(object, patches, size / sizeof(*patches));
-			munmap(patches, size);
-		}
+	struct patch *patches = ask_about(object, file, REQUEST_PATCHES, &size);
+
+	if (patches) {
+		known->patching = patch_object(object, patches, size / sizeof(*patches));
+		munmap(patches, size);
 	}
-	if (reply >= 0)
-		close(reply);
-	if (file >= 0)
-		close(file);
-	return patching;
+	if (runtime.recording.has_calls) {
+		known->hooking.plan = ask_about(object, file, REQUEST_CALL_PLAN, &size);
+		hook_object(object, &known->hooking);
+	}
+	close(file);
 }
 
 static uint64_t hash_of_name(const char *name)
@@ -134,19 +162,24 @@ static uint64_t hash_of_name(const char *name)
 
 static int visit_object(struct dl_phdr_info *object, size_t size, void *unused)
 {
-	struct known_object seen = {object->dlpi_phdr, hash_of_name(object->dlpi_name), true, {0}};
+	struct known_object seen = {
+		.segments = object->dlpi_phdr,
+		.name_hash = hash_of_name(object->dlpi_name),
+		.is_loaded = true,
+	};
 
 	for (size_t i = 0; i < agent.object_count; i++) {
 		struct known_object *known = &agent.objects[i];
 
 		if (known->segments == seen.segments && known->name_hash == seen.name_hash &&
-		    patching_is_in_place(&known->patching, object)) {
+		    patching_is_in_place(&known->patching, object) &&
+		    hooking_is_in_place(&known->hooking, object)) {
 			known->is_loaded = true;
 			return 0;
 		}
 	}
 	if (agent.object_count < MAX_OBJECTS) {
-		seen.patching = ask_and_patch(object);
+		prepare_object(object, &seen);
 		agent.objects[agent.object_count++] = seen;
 	}
 	return 0;
@@ -161,6 +194,7 @@ static void forget_unloaded_objects(void)
 
 		if (!known->is_loaded) {
 			patching_free(&known->patching);
+			hooking_free(&known->hooking);
 			continue;
 		}
 		known->is_loaded = false;
@@ -196,6 +230,12 @@ __attribute__((constructor)) static void look_at_objects(void)
 	dl_iterate_phdr(catch_up, NULL);
 	pthread_setcancelstate(cancel_state, NULL);
 	errno = saved_errno;
+}
+
+__attribute__((destructor)) static void on_process_end(void)
+{
+	if (agent.state == RUNNING)
+		ring_tell_time();
 }
 
 __attribute__((visibility("default"))) void on_object_start(void) __asm__("__gmon_start__");

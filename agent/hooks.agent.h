@@ -6,10 +6,7 @@
 #include <sys/uio.h>
 
 #include "hooks.h"
-#include "machine.h"
-#include "slots.h"
-
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#include "ring.h"
 
 enum { SMALLEST_PAGE_BYTES = 4096 };
 
@@ -35,15 +32,7 @@ SHARED const struct hit_settings *hit_settings(struct hit *hit)
 
 SHARED uint64_t hit_now(struct hit *hit)
 {
-	struct timespec now = {0};
-
-	if (hit->has_ticks)
-		return read_ticks();
-	if (runtime.clock == CLOCK_BY_VDSO)
-		runtime.vdso_clock_gettime(CLOCK_MONOTONIC, &now);
-	else
-		raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+	return hit->has_ticks ? read_ticks() : runtime_now();
 }
 
 SHARED struct shared_memory *shared_of(struct hit *hit)
@@ -61,6 +50,11 @@ SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed)
 SHARED uint32_t hit_process(struct hit *hit)
 {
 	return runtime.identity->number;
+}
+
+SHARED uint32_t hit_thread(struct hit *hit)
+{
+	return hit_settings(hit)->is_recording ? thread_slot_index() : 0;
 }
 
 SHARED uint32_t hit_pid(struct hit *hit)
@@ -205,4 +199,17 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 	else
 		__sync_fetch_and_add(&shared_of(hit)->spare_counters[series].of[counter],
 				     (uint64_t)change);
+}
+
+SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
+		       uint64_t now)
+{
+	uint64_t payload = (uint64_t)frame->thread << 32 | frame->series;
+
+	if (!ring_has_room() && !ring_make_room())
+		return;
+	if (role == ROLE_END)
+		ring_put_long(RECORD_SPAN_END, now, frame->start_time, payload);
+	else
+		ring_put(role == ROLE_START ? RECORD_SPAN_START : RECORD_INSTANT, now, payload);
 }

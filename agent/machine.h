@@ -3,7 +3,15 @@
 
 #include "portable.h"
 
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+
 #ifdef __x86_64__
+
+#define KEEPS_REGISTERS __attribute__((no_caller_saved_registers))
+/* mcount is called with the stack in any alignment, and the vDSO wants the usual one. */
+#define SLOW_PATH KEEPS_REGISTERS __attribute__((noinline, force_align_arg_pointer))
+#define RELOCATION_OF_CALL R_X86_64_JUMP_SLOT
+#define RELOCATION_OF_ADDRESS R_X86_64_GLOB_DAT
 
 /* Returns a negative errno, and leaves the program's errno alone. */
 SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
@@ -28,6 +36,12 @@ SHARED uint64_t read_ticks(void)
 SHARED void add_on_this_thread(uint64_t *place, uint64_t amount)
 {
 	__asm__ volatile("addq %1, %0" : "+m"(*place) : "er"(amount) : "cc");
+}
+
+SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
+{
+	__asm__ volatile("xaddq %0, %1" : "+r"(amount), "+m"(*place) : : "cc");
+	return amount;
 }
 
 /* The kernel's name for the clock that read_ticks reads. */

@@ -1,58 +1,13 @@
 #include "patcher.h"
 
 #include <stdlib.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include "segments.h"
 #include "stub.h"
 
 /* Where to look for room below an object, and the lowest address worth trying. */
 enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
-
-struct range {
-	uintptr_t start;
-	uintptr_t end;
-};
-
-static uintptr_t page_start(uintptr_t address)
-{
-	return address & ~(getauxval(AT_PAGESZ) - 1);
-}
-
-static uintptr_t page_end(uintptr_t address)
-{
-	return page_start(address + getauxval(AT_PAGESZ) - 1);
-}
-
-static struct range segment_range(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
-{
-	uintptr_t start = object->dlpi_addr + segment->p_vaddr;
-
-	return (struct range){start, start + segment->p_memsz};
-}
-
-static bool range_holds(struct range range, uintptr_t address, size_t size)
-{
-	return address >= range.start && address < range.end && size <= range.end - address;
-}
-
-static bool is_mapped_as(const struct dl_phdr_info *object, uintptr_t address, size_t size,
-			 uint32_t permissions)
-{
-	bool is_mapped = false;
-
-	for (int i = 0; i < object->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-
-		if (!range_holds(segment_range(object, segment), address, size))
-			continue;
-		if (segment->p_type == PT_GNU_RELRO && (permissions & PF_W))
-			return false;
-		is_mapped |= segment->p_type == PT_LOAD &&
-			     (segment->p_flags & permissions) == permissions;
-	}
-	return is_mapped;
-}
 
 static bool is_in_reach(const void *area, size_t size, struct range code)
 {

@@ -20,6 +20,8 @@ enum request_kind {
 	REQUEST_JOIN,
 	/* Carries an executable or library. The reply carries a file of patches, or none. */
 	REQUEST_PATCHES,
+	/* The same, for a reply that holds a `struct call_plan`. */
+	REQUEST_CALL_PLAN,
 	/* The program could not map the shared memory, and runs untraced. */
 	REQUEST_NO_MEMORY,
 };

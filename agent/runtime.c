@@ -1,7 +1,5 @@
 #include "runtime.h"
 
-#include <linux/futex.h>
-
 #include "hooks.agent.h"
 #include "rules.h"
 
@@ -18,23 +16,16 @@ __attribute__((noinline, cold)) static void retire(struct patched_site *site)
 	}
 }
 
-SHARED bool has_own_slot(void)
-{
-	return this_thread.generation == runtime.identity->generation && this_thread.generation;
-}
-
 /* False if the hit does not count. */
 SHARED bool begin_hit(struct hit *hit, struct patched_site *site)
 {
-	struct shared_memory *shared = runtime.shared;
-
-	if (!LIKELY(LOAD_ONCE(shared->tracer) & FUTEX_TID_MASK)) {
+	if (!tracer_is_there()) {
 		retire(site);
 		return false;
 	}
 	if (!LIKELY(has_own_slot()))
 		take_thread_slot();
-	hit->base = (char *)shared;
+	hit->base = (char *)runtime.shared;
 	hit->thread = this_thread.block;
 	return true;
 }
@@ -82,7 +73,7 @@ DEFINE_PLAIN_HANDLERS(handle_guard_start, handle_guard_end, PAIR_BY_GUARD)
 site_handler *runtime_handler_for(const struct patched_site *site)
 {
 	const struct site_spec *spec = &site->spec;
-	bool has_query = spec->label.form != VALUE_NONE ||
+	bool has_query = spec->label.form != VALUE_NONE || runtime.settings.is_recording ||
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
 	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS ||
@@ -100,6 +91,7 @@ void runtime_leave_thread(void)
 
 	if (!has_own_slot() || !slot)
 		return;
+	ring_take_leave();
 	/* First, so that a signal handler from here on takes another slot. */
 	this_thread.generation = 0;
 	COMPILER_BARRIER();

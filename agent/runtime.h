@@ -4,8 +4,11 @@
  */
 #pragma once
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <time.h>
 
+#include "machine.h"
 #include "shared.h"
 
 /* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
@@ -23,15 +26,34 @@ struct runtime {
 	enum clock_kind clock;
 	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
 	struct hit_settings settings;
+	struct recording_settings recording;
 	bool is_in_tracers_namespace;
 	uint64_t generations;
-	/* If set, called when a thread takes a slot, to have runtime_leave_thread run at its end.
-	 */
+	/* If set, called when a thread takes a slot, so that runtime_leave_thread will run. */
 	void (*on_new_thread)(void);
 };
 
 /* There is one for each process, because a stub has no other place to find it. */
-extern struct runtime runtime;
+extern struct runtime runtime __attribute__((visibility("hidden")));
+
+SHARED bool tracer_is_there(void)
+{
+	return LIKELY(LOAD_ONCE(runtime.shared->tracer) & FUTEX_TID_MASK);
+}
+
+/* In the clock's own unit. */
+SHARED uint64_t runtime_now(void)
+{
+	struct timespec now = {0};
+
+	if (runtime.clock == CLOCK_BY_TICKS)
+		return read_ticks();
+	if (runtime.clock == CLOCK_BY_VDSO)
+		runtime.vdso_clock_gettime(CLOCK_MONOTONIC, &now);
+	else
+		raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
 
 struct patched_site;
 

@@ -58,6 +58,12 @@ struct process_slot {
 
 enum clock_kind { CLOCK_BY_TICKS, CLOCK_BY_VDSO, CLOCK_BY_SYSCALL };
 
+struct recording_settings {
+	uint32_t has_calls;
+	/* 1 with -F. */
+	uint32_t needs_scope;
+};
+
 struct shared_memory {
 	/* rust_perf's thread id. The kernel clears it, as a robust futex, when rust_perf dies. */
 	uint32_t tracer;
@@ -68,6 +74,7 @@ struct shared_memory {
 	uint64_t vdso_offset;
 	uint64_t pid_namespace;
 	struct hit_settings settings;
+	struct recording_settings recording;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

@@ -15,6 +15,18 @@ struct thread_state {
 /* Initial-exec: any other model calls into the dynamic linker, which may allocate. */
 extern __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
 
+SHARED bool has_own_slot(void)
+{
+	return this_thread.generation == runtime.identity->generation && this_thread.generation;
+}
+
+/* MAX_AGENT_THREADS if there was no room. */
+SHARED uint32_t thread_slot_index(void)
+{
+	return this_thread.slot ? (uint32_t)(this_thread.slot - runtime.shared->threads)
+				: MAX_AGENT_THREADS;
+}
+
 /* Gives `this_thread` a slot in this process, if there is room. */
 void take_thread_slot(void);
 

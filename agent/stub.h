@@ -1,4 +1,4 @@
-/* The machine code between a patched site and its handler. */
+/* The machine code between the program and the handlers of its sites and calls. */
 #pragma once
 
 #include "runtime.h"
@@ -16,3 +16,14 @@ void stub_write(unsigned char *stub, const unsigned char *site, const struct pat
 /* Makes `site`, which must be writable, jump to `stub`. */
 void site_redirect(unsigned char *site, const unsigned char *stub);
 bool site_is_redirected(const unsigned char *site, const unsigned char *stub);
+
+/* Writes a stub that calls on_return, and then jumps to `*return_address`. */
+void return_stub_write(unsigned char *stub, const uintptr_t *return_address);
+/* on_mcount behind a quick test for calls outside -F. */
+void gate_to_mcount(void);
+void hooked_dlopen(void);
+void hooked_dlsym(void);
+
+bool has_shadow_stack(void);
+/* The stack pointer that a longjmp to this buffer will restore. */
+uintptr_t stack_pointer_of_jump(const void *jump_buffer);

@@ -21,8 +21,10 @@ enum frame_state { FRAME_EMPTY, FRAME_TIMED, FRAME_FILTERED };
 struct frame {
 	/* In the engine's own clock. */
 	uint64_t start_time;
-	uint32_t series;
-	uint32_t state;
+	uint16_t series;
+	uint16_t state;
+	/* Where it started, as hit_thread numbers it. */
+	uint32_t thread;
 };
 
 struct lane {

@@ -34,6 +34,11 @@ SHARED uint32_t hit_process(struct hit *hit)
 	return hit->pid;
 }
 
+SHARED uint32_t hit_thread(struct hit *hit)
+{
+	return hit->tid;
+}
+
 SHARED uint32_t hit_pid(struct hit *hit)
 {
 	return visible_pid(bpf_get_current_task_btf());
@@ -142,4 +147,24 @@ __noinline int count_in_shard(uint32_t series, uint64_t counter, int64_t change)
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
 	count_in_shard(series, counter, change);
+}
+
+SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
+		       uint64_t now)
+{
+	struct span_event *event = bpf_ringbuf_reserve(&span_events, sizeof(*event), 0);
+
+	if (!event) {
+		__sync_fetch_and_add(&lost_span_events, 1);
+		return;
+	}
+	event->frame = *frame;
+	event->time_ns = now;
+	event->role = role;
+	event->thread = hit->tid;
+	event->pid = hit_pid(hit);
+	event->tid = hit_tid(hit);
+	hit_comm(hit, event->comm);
+	/* The reader comes by on a timer: a wake-up would cost the target more than the event. */
+	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }

@@ -16,6 +16,8 @@ SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed);
 
 /* A number that no other live process shares. */
 SHARED uint32_t hit_process(struct hit *hit);
+/* The same for a thread. It may be 0 unless the run is recorded. */
+SHARED uint32_t hit_thread(struct hit *hit);
 SHARED uint32_t hit_pid(struct hit *hit);
 SHARED uint32_t hit_tid(struct hit *hit);
 /* Writes COMM_BYTES bytes, zero-padded. */
@@ -37,3 +39,7 @@ SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octa
 
 /* Adds to a field of an octave, safely against whatever else may write that octave. */
 SHARED void hit_add(uint64_t *field, uint64_t amount);
+
+/* Adds a start, the end of a timed call or an instant event to the recording. */
+SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
+		       uint64_t now);

@@ -1,6 +1,7 @@
 /* What the kernel engine's programs and their loader agree on. */
 #pragma once
 
+#include "frames.h"
 #include "site.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
 	MAX_NESTED_LANES = 16384,
 	MAX_OCTAVES = 262144,
 	MAX_FOLLOWED_PROCESSES = 65536,
+	SPAN_EVENT_BYTES = 32 * 1024 * 1024,
 };
 
 /* A uprobe's cookie is the index of its site_spec, and these flags. */
@@ -41,4 +43,18 @@ struct process_event {
 	uint32_t change;
 	uint32_t pid;
 	uint32_t parent_pid;
+};
+
+/* Beside the roles of sites. */
+enum { THREAD_ENDED = ROLE_INSTANT + 1 };
+
+struct span_event {
+	struct frame frame;
+	uint64_t time_ns;
+	uint32_t role;
+	/* As `frame.thread` numbers threads. */
+	uint32_t thread;
+	uint32_t pid;
+	uint32_t tid;
+	char comm[COMM_BYTES];
 };

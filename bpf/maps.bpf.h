@@ -49,6 +49,12 @@ struct {
 	__uint(max_entries, 256 * 1024);
 } process_events SEC(".maps");
 
+/* The loader makes it larger for a recording. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 64 * 1024);
+} span_events SEC(".maps");
+
 /* Read-only once loaded, so that the verifier prunes what is off. */
 const volatile struct kernel_settings config;
 
@@ -56,6 +62,7 @@ const volatile struct kernel_settings config;
 bool is_live;
 uint32_t span_count;
 uint32_t lost_process_events;
+uint64_t lost_span_events;
 
 static const struct deep_frames zeros;
 

@@ -53,7 +53,7 @@ SHARED struct frame *lane_frame(struct hit *hit, struct lane *lane, uint32_t spa
 }
 
 /* The two functions that store a frame read the clock last, to keep their own cost out. */
-SHARED bool lane_push(struct hit *hit, uint32_t span, const struct frame *frame)
+SHARED bool lane_push(struct hit *hit, uint32_t span, struct frame *frame)
 {
 	struct lane *lane = hit_lane(hit, span, true);
 
@@ -72,7 +72,8 @@ SHARED bool lane_push(struct hit *hit, uint32_t span, const struct frame *frame)
 	frame_discard(hit, slot, COUNT_DROPPED);
 	slot->series = frame->series;
 	slot->state = frame->state;
-	slot->start_time = hit_now(hit);
+	slot->thread = frame->thread;
+	slot->start_time = frame->start_time = hit_now(hit);
 	return true;
 }
 
@@ -161,6 +162,7 @@ SHARED void classify(struct hit *hit, const struct site_spec *site, struct frame
 	struct label scratch;
 
 	frame->series = site->span;
+	frame->thread = hit_thread(hit);
 	frame->state = conditions_hold(hit, site, &scratch) ? FRAME_TIMED : FRAME_FILTERED;
 	if (frame->state == FRAME_FILTERED)
 		hit_count(hit, site->span, COUNT_FILTERED, 1);
@@ -184,6 +186,8 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 
 	if (!is_stored)
 		frame_discard(hit, &keyed.frame, COUNT_DROPPED);
+	else if (hit_settings(hit)->is_recording && keyed.frame.state == FRAME_TIMED)
+		hit_record(hit, ROLE_START, &keyed.frame, keyed.frame.start_time);
 }
 
 SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing pairing,
@@ -208,13 +212,18 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 
 	hit_count(hit, keyed.frame.series, COUNT_IN_FLIGHT, -1);
 	record_duration(hit, series, hit_to_ns(hit, elapsed));
+	if (hit_settings(hit)->is_recording)
+		hit_record(hit, ROLE_END, &keyed.frame, now);
 }
 
 SHARED void on_instant(struct hit *hit, const struct site_spec *site)
 {
-	struct frame frame;
+	struct frame frame = {0};
 
 	classify(hit, site, &frame);
-	if (frame.state == FRAME_TIMED)
-		hit_count(hit, frame.series, COUNT_INSTANTS, 1);
+	if (frame.state != FRAME_TIMED)
+		return;
+	hit_count(hit, frame.series, COUNT_INSTANTS, 1);
+	if (hit_settings(hit)->is_recording)
+		hit_record(hit, ROLE_INSTANT, &frame, hit_now(hit));
 }

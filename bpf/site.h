@@ -96,7 +96,8 @@ struct condition {
 };
 
 struct hit_settings {
-	uint32_t is_labelled;
+	uint16_t is_labelled;
+	uint16_t is_recording;
 	uint32_t condition_count;
 	struct condition conditions[MAX_CONDITIONS];
 };

@@ -86,8 +86,14 @@ SHARED bool take_mark(uint32_t id, uint32_t kind)
 
 SHARED void abandon_thread(uint32_t tid)
 {
-	if (LOAD_ONCE(is_live) && take_mark(tid, THREAD_HAS_LANES))
-		bpf_loop(span_count, abandon_next_lane, &tid, 0);
+	if (!LOAD_ONCE(is_live) || !take_mark(tid, THREAD_HAS_LANES))
+		return;
+	bpf_loop(span_count, abandon_next_lane, &tid, 0);
+	if (config.hit.is_recording) {
+		struct span_event event = {.role = THREAD_ENDED, .thread = tid};
+
+		bpf_ringbuf_output(&span_events, &event, sizeof(event), BPF_RB_NO_WAKEUP);
+	}
 }
 
 SHARED void abandon_process(uint32_t pid)

@@ -13,10 +13,10 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv, struct error *err);
 } commands[] = {
-	{"latency", cmd_latency},
-	{"list", cmd_list},
-	{"matrix", cmd_matrix},
-	{"doctor", cmd_doctor},
+	{"latency", cmd_latency}, {"list", cmd_list},	  {"matrix", cmd_matrix},
+	{"record", cmd_record},	  {"live", cmd_live},	  {"replay", cmd_replay},
+	{"graph", cmd_graph},	  {"report", cmd_report}, {"dump", cmd_dump},
+	{"info", cmd_info},	  {"doctor", cmd_doctor},
 };
 
 static int run(int argc, char **argv, struct error *err)

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
+
 enum { MB = 1024 * 1024 };
 
 struct bytes {
@@ -50,7 +52,7 @@ static int read_all(int fd, const char *path, struct bytes *bytes, struct error 
 		if (size == 0)
 			return 0;
 		if (size < 0)
-			return fail_with(err, "name a file of saved output", "cannot read %s: %s",
+			return fail_with(err, "name a file that can be read", "cannot read %s: %s",
 					 path, strerror(errno));
 		line_length =
 			open_line_length(line_length, bytes->data + bytes->size, (size_t)size);
@@ -94,20 +96,16 @@ static void convert_to_utf8(struct bytes *bytes, const char *encoding)
 	*bytes = (struct bytes){converted, (size_t)(to - converted)};
 }
 
-int lines_read(struct lines *lines, const char *path, struct error *err)
+/* Takes `fd`, which is -1 if the file did not open. */
+static int read_lines(struct lines *lines, int opened, const char *path, struct error *err)
 {
-	bool is_stdin = strcmp(path, "-") == 0;
-	/* O_NONBLOCK: a FIFO that nobody writes reads as empty, and is not waited for. */
-	int fd CLEANUP(close) = is_stdin ? dup(STDIN_FILENO)
-					 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	int fd CLEANUP(close) = opened;
 	struct bytes bytes = {0};
 
 	*lines = (struct lines){0};
 	if (fd < 0)
 		return fail_with(err, "check the path and its permissions", "cannot open %s: %s",
 				 path, strerror(errno));
-	if (!is_stdin)
-		fcntl(fd, F_SETFL, 0);
 	if (read_all(fd, path, &bytes, err) != 0) {
 		free(bytes.data);
 		return -1;
@@ -122,6 +120,24 @@ int lines_read(struct lines *lines, const char *path, struct error *err)
 	lines->text = lines->next = bytes.data;
 	lines->end = bytes.data + bytes.size;
 	return 0;
+}
+
+int lines_read(struct lines *lines, const char *path, struct error *err)
+{
+	if (strcmp(path, "-") == 0)
+		return read_lines(lines, dup(STDIN_FILENO), path, err);
+
+	/* O_NONBLOCK: a FIFO that nobody writes reads as empty, and is not waited for. */
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+
+	if (fd >= 0)
+		fcntl(fd, F_SETFL, 0);
+	return read_lines(lines, fd, path, err);
+}
+
+int lines_read_regular(struct lines *lines, const char *path, struct error *err)
+{
+	return read_lines(lines, open_regular(path), path, err);
 }
 
 /* Drops a terminal's colour codes, and turns the no-break spaces of pasted text into plain ones. */

@@ -18,6 +18,8 @@ struct lines {
 
 /* "-" is standard input. */
 int lines_read(struct lines *lines, const char *path, struct error *err);
+/* The same for a file that must be a regular one. */
+int lines_read_regular(struct lines *lines, const char *path, struct error *err);
 /* NULL at the end. */
 char *lines_next(struct lines *lines);
 void lines_free(struct lines *lines);

@@ -63,6 +63,18 @@ void vec_close(void *items, size_t *count, size_t item_size, size_t index);
 		&(vec).items[opened];                                              \
 	})
 #define VEC_ADD(vec) VEC_INSERT(vec, (vec).count)
+/* VEC_ADD for hot paths: the item is not zeroed. */
+#define VEC_PUSH(vec)                                                                    \
+	(__builtin_expect((vec).count < (vec).capacity, 1) ? &(vec).items[(vec).count++] \
+							   : VEC_ADD(vec))
+#define VEC_LAST(vec) (&(vec).items[(vec).count - 1])
+/* The item at `index`, after adding zeroed ones as need be. */
+#define VEC_REACH(vec, index)                  \
+	({                                     \
+		while ((vec).count <= (index)) \
+			(void)VEC_ADD(vec);    \
+		&(vec).items[index];           \
+	})
 #define VEC_REMOVE(vec, index) \
 	vec_close((vec).items, &(vec).count, sizeof(__typeof__(*(vec).items)), index)
 #define VEC_FREE(vec) (free((vec).items), (vec).items = NULL, (vec).count = (vec).capacity = 0)

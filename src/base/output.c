@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/text.h"
 
 enum { MAX_SYMLINKS = 40 };
 
@@ -134,6 +135,66 @@ struct output *output_open(const char *path, const struct invoking_user *user, s
 		return NULL;
 	output->file = checked(fdopen(fd, "w"));
 	return TAKE(output);
+}
+
+/* The checked directory that holds `path`, and the last name of it. */
+static int open_parent(const char *path, const struct invoking_user *user, const char **name,
+		       bool *is_planted)
+{
+	*name = path_basename(path);
+
+	char *parent CLEANUP(free) = copy_bytes(path, (size_t)(*name - path));
+
+	if (user->is_other)
+		return open(*parent ? parent : ".", O_PATH | O_CLOEXEC);
+	return walk_checked(AT_FDCWD, parent, 0, is_planted);
+}
+
+struct output *output_open_keeping_old(const char *path, const struct invoking_user *user,
+				       struct error *err)
+{
+	bool is_planted = false;
+	struct stat status;
+	const char *name;
+
+	begin_file_access_as(user);
+
+	int parent_fd CLEANUP(close) = open_parent(path, user, &name, &is_planted);
+	char *old_name CLEANUP(free) = format_string("%s.old", name);
+	bool is_in_the_way = fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+			     S_ISREG(status.st_mode) &&
+			     renameat(parent_fd, name, parent_fd, old_name) != 0;
+
+	end_file_access_as(user);
+	if (!is_in_the_way)
+		return output_open(path, user, err);
+	fail_with(err, "move it away, or give -o another name", "cannot keep %s as %s.old: %s",
+		  path, path, strerror(errno));
+	return NULL;
+}
+
+int output_make_directory(const char *path, const struct invoking_user *user, struct error *err)
+{
+	char *trimmed CLEANUP(free) = copy_string(path);
+	bool is_planted = false;
+	const char *name;
+
+	while (strlen(trimmed) > 1 && text_ends_with(trimmed, "/"))
+		trimmed[strlen(trimmed) - 1] = '\0';
+	begin_file_access_as(user);
+
+	int parent_fd CLEANUP(close) = open_parent(trimmed, user, &name, &is_planted);
+	bool is_made = parent_fd >= 0 &&
+		       (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT) &&
+		       mkdirat(parent_fd, name, 0777) == 0;
+
+	end_file_access_as(user);
+	if (is_made)
+		return 0;
+	return fail_with(err, "name a new directory, in a place that you can write to",
+			 "cannot make the directory %s: %s", path,
+			 is_planted ? "its path has a symlink that another user made"
+				    : strerror(errno));
 }
 
 void output_begin(struct output *output)

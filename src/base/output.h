@@ -19,6 +19,13 @@ bool names_standard_output(const char *path);
 
 /* Never follows a symlink that another user made. */
 struct output *output_open(const char *path, const struct invoking_user *user, struct error *err);
+/* The same, but an existing regular file is first renamed to PATH.old. */
+struct output *output_open_keeping_old(const char *path, const struct invoking_user *user,
+				       struct error *err);
+
+/* Makes a directory for outputs. One that exists must be empty. */
+int output_make_directory(const char *path, const struct invoking_user *user, struct error *err);
+
 /* Empties the file. Call it before the first write. */
 void output_begin(struct output *output);
 /* Reports whether everything so far was written. */

@@ -56,6 +56,14 @@ void catch_stop_signals(void)
 	set_handler(SIGCHLD, SIG_DFL);
 }
 
+void release_stop_signals(void)
+{
+	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+
+	for (size_t i = 0; i < COUNT_OF(numbers); i++)
+		signal(numbers[i], sigismember(&ignored_at_start, numbers[i]) ? SIG_IGN : SIG_DFL);
+}
+
 bool stop_is_requested(void)
 {
 	return first_request_ns != 0;

@@ -48,8 +48,7 @@ static int read_measurement(struct engine *engine, struct measurement *measureme
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
-	engine->ops->stop(engine);
-	if (engine->ops->read(engine, &total, err) != 0)
+	if (engine->ops->stop(engine, err) != 0 || engine->ops->read(engine, &total, err) != 0)
 		return -1;
 
 	const struct tally *batch = snapshot_find(&total, 0, NULL);

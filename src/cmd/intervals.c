@@ -53,7 +53,7 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 		.interval_ns = run->options->interval_ns,
 		.spans = names,
 		.span_count = count,
-		.is_labelled = run->options->engine.query.settings.is_labelled,
+		.is_labelled = run->options->run.engine.query.settings.is_labelled,
 		.is_launched = run->target->launch != NULL,
 	};
 
@@ -120,8 +120,8 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	const struct interval_run *run = reporter->run;
 	int64_t now_ns = monotonic_ns();
 
-	(*run->engine)->ops->stop(*run->engine);
-	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
+	if ((*run->engine)->ops->stop(*run->engine, err) != 0 ||
+	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
 	if (reporter->has_begun && (view_end(run->view, &reporter->total, err) != 0 ||
 				    output_flush(run->output, err) != 0))
@@ -138,8 +138,9 @@ int report_intervals(const struct interval_run *run, struct error *err)
 	};
 	int64_t interval_ns = run->options->interval_ns;
 	int64_t due_ns = interval_ns ? reporter.start_ns + interval_ns : NEVER;
-	int64_t end_ns =
-		run->options->duration_ns ? reporter.start_ns + run->options->duration_ns : NEVER;
+	int64_t end_ns = run->options->run.duration_ns
+				 ? reporter.start_ns + run->options->run.duration_ns
+				 : NEVER;
 
 	if (begin_when_live(&reporter, err) != 0 || (launch && launch_release(launch, err) != 0))
 		return -1;

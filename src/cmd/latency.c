@@ -6,21 +6,22 @@ static int time_spans(const struct latency_options *options, struct messages *me
 		      struct error *err)
 {
 	struct output *output CLEANUP(output_free) =
-		output_open(options->output_path, &options->target.launch.user, err);
+		output_open(options->output_path, &options->run.target.launch.user, err);
 	if (!output)
 		return -1;
 
-	struct target *target CLEANUP(target_free) = target_open(&options->target, messages, err);
+	struct target *target CLEANUP(target_free) =
+		target_open(&options->run.target, messages, err);
 	if (!target)
 		return -1;
 
 	struct span_set *spans CLEANUP(span_set_free) =
-		target_resolve_spans(target, &options->spans, err);
+		target_resolve_spans(target, &options->run.spans, err);
 	if (!spans)
 		return -1;
 
 	struct engine *engine CLEANUP(engine_free) =
-		engine_start(target, spans, &options->engine, err);
+		engine_start(target, spans, &options->run.engine, err);
 	if (!engine)
 		return -1;
 
@@ -42,7 +43,7 @@ int cmd_latency(int argc, char **argv, struct error *err)
 		return -1;
 	if (options.has_shown_help)
 		return STATUS_OK;
-	messages.is_verbose = options.is_verbose;
+	messages.is_verbose = options.run.is_verbose;
 	catch_stop_signals();
 	return time_spans(&options, &messages, err);
 }

@@ -20,14 +20,6 @@ static const char examples[] = "  rust_perf list ./test1\n"
 			       "  rust_perf list --spans -n postgres\n"
 			       "  rust_perf list -vv /usr/bin/python3 'gc__*'\n";
 
-static int set_path(void *settings, const char *value, struct error *err)
-{
-	struct list_options *options = settings;
-
-	options->path = value;
-	return 0;
-}
-
 static int raise_verbosity(void *settings, const char *value, struct error *err)
 {
 	struct list_options *options = settings;
@@ -36,15 +28,7 @@ static int raise_verbosity(void *settings, const char *value, struct error *err)
 	return 0;
 }
 
-static int set_spans(void *settings, const char *value, struct error *err)
-{
-	struct list_options *options = settings;
-
-	options->shows_spans = true;
-	return 0;
-}
-
-static int set_format(void *settings, const char *value, struct error *err)
+static int set_text_or_json(void *settings, const char *value, struct error *err)
 {
 	struct list_options *options = settings;
 	int choice = parse_choice("--format", value, "text|json", err);
@@ -54,10 +38,12 @@ static int set_format(void *settings, const char *value, struct error *err)
 }
 
 static const struct option_spec specs[] = {
-	{'l', "lib", "PATH", "that executable or library", set_path},
-	{'v', "verbose", NULL, "add site counts and semaphores; -vv: each site", raise_verbosity},
-	{0, "spans", NULL, "show the pairs that can be timed", set_spans},
-	{0, "format", "FORM", "text or json", set_format},
+	{'l', "lib", "PATH", "that executable or library", SETS_TEXT(struct list_options, path)},
+	{'v', "verbose", NULL, "add site counts and semaphores; -vv: each site",
+	 .apply = raise_verbosity},
+	{0, "spans", NULL, "show the pairs that can be timed",
+	 SETS_FLAG(struct list_options, shows_spans)},
+	{0, "format", "FORM", "text or json", .apply = set_text_or_json},
 	{0},
 };
 

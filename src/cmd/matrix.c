@@ -30,17 +30,11 @@ static int set_interval(void *settings, const char *value, struct error *err)
 	return parse_seconds("-i", value, &options->interval_ns, err);
 }
 
-static int set_output(void *settings, const char *value, struct error *err)
-{
-	struct matrix_options *options = settings;
-
-	options->output_path = value;
-	return 0;
-}
-
 static const struct option_spec specs[] = {
-	{'i', "interval", "SEC", "the files' interval, where they do not tell", set_interval},
-	{'o', "output", "FILE", "write the tables there", set_output},
+	{'i', "interval", "SEC", "the files' interval, where they do not tell",
+	 .apply = set_interval},
+	{'o', "output", "FILE", "write the tables there",
+	 SETS_TEXT(struct matrix_options, output_path)},
 	{0},
 };
 

@@ -84,7 +84,8 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 				return remedy(parser->err, "write %s%s %s", dashes, name,
 					      spec->value_name);
 			}
-			if (spec->apply(group->settings, value, parser->err) != 0)
+			if (spec->apply((char *)group->settings + spec->offset, value,
+					parser->err) != 0)
 				return -1;
 			return spec->value_name != NULL;
 		}
@@ -116,6 +117,8 @@ int command_line_parse(struct command_line *line, int argc, char **argv, struct 
 
 		if (strcmp(word, "--") == 0)
 			line->after_dashes = parser.next;
+		else if (word[0] != '-' && line->may_omit_dashes)
+			line->after_dashes = parser.next - 1;
 		else if (word[0] != '-' || !word[1])
 			*VEC_ADD(line->words) = word;
 		else if (parse_option(&parser, word) < 0)
@@ -133,32 +136,51 @@ void command_line_free(struct command_line *line)
 	VEC_FREE(line->words);
 }
 
-int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err)
+/* NAN unless `text` is digits and then one of the units. */
+static double time_of(const char *text)
 {
 	static const struct {
 		const char *suffix;
 		int64_t ns;
 	} units[] = {
 		{"", NS_PER_SECOND},	   {"s", NS_PER_SECOND},	{"ms", NS_PER_MS},
+		{"us", NS_PER_US},	   {"\u00b5s", NS_PER_US},	{"ns", 1},
 		{"m", 60 * NS_PER_SECOND}, {"h", 3600 * NS_PER_SECOND},
 	};
 	size_t digits = strspn(text, "0123456789.");
 	char *end;
 	double number = strtod(text, &end);
 
-	for (size_t i = 0; digits > 0 && end == text + digits && i < COUNT_OF(units); i++) {
-		double ns = round(number * (double)units[i].ns);
+	for (size_t i = 0; digits > 0 && end == text + digits && i < COUNT_OF(units); i++)
+		if (strcmp(end + (*end == ' '), units[i].suffix) == 0)
+			return round(number * (double)units[i].ns);
+	return NAN;
+}
 
-		if (strcmp(end, units[i].suffix) != 0)
-			continue;
-		if (ns < (double)NS_PER_MS || ns > (double)MAX_DURATION_NS)
-			return fail_usage_with(err, "give from 0.001 seconds to ten years",
-					       "%s %s is out of range", option, text);
-		*duration_ns = (int64_t)ns;
-		return 0;
-	}
-	return fail_usage_with(err, "give a positive number of seconds, such as 1 or 0.5",
-			       "%s \"%s\" is not a time in seconds", option, text);
+int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err)
+{
+	double ns = time_of(text);
+
+	if (isnan(ns))
+		return fail_usage_with(err, "give a positive number of seconds, such as 1 or 0.5",
+				       "%s \"%s\" is not a time in seconds", option, text);
+	if (ns < (double)NS_PER_MS || ns > (double)MAX_DURATION_NS)
+		return fail_usage_with(err, "give from 0.001 seconds to ten years",
+				       "%s %s is out of range", option, text);
+	*duration_ns = (int64_t)ns;
+	return 0;
+}
+
+int parse_time(const char *option, const char *text, uint64_t *duration_ns, struct error *err)
+{
+	double ns = time_of(text);
+
+	if (isnan(ns) || ns > (double)MAX_DURATION_NS ||
+	    (ns > 0 && !text[strspn(text, "0123456789. ")]))
+		return fail_usage_with(err, "give a number with a unit: 500ns, 20us, 5ms or 1.5s",
+				       "%s \"%s\" is not a time", option, text);
+	*duration_ns = (uint64_t)ns;
+	return 0;
 }
 
 int parse_positive(const char *option, const char *text, long *number, struct error *err)
@@ -182,4 +204,30 @@ int parse_choice(const char *option, const char *text, const char *choices, stru
 			return (int)i;
 	fail_usage(err, "unknown %s \"%s\"", option, text);
 	return remedy(err, "use %s %s", option, choices);
+}
+
+int set_flag(void *flag, const char *value, struct error *err)
+{
+	*(bool *)flag = true;
+	return 0;
+}
+
+int set_text(void *text, const char *value, struct error *err)
+{
+	*(const char **)text = value;
+	return 0;
+}
+
+int add_text(void *list, const char *value, struct error *err)
+{
+	*VEC_ADD(*(string_list *)list) = copy_string(value);
+	return 0;
+}
+
+int set_format(void *format, const char *value, struct error *err)
+{
+	int choice = parse_choice("--format", value, "text|json|csv", err);
+
+	*(unsigned *)format = (unsigned)choice;
+	return choice < 0 ? -1 : 0;
 }

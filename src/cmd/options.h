@@ -13,7 +13,21 @@ struct option_spec {
 	const char *value_name;
 	const char *help;
 	int (*apply)(void *settings, const char *value, struct error *err);
+	/* `apply` gets the group's struct, or the field of it at this offset. */
+	size_t offset;
 };
+
+/* Endings for the spec of an option that only fills one field. */
+#define SETS_FLAG(type, field) .apply = set_flag, .offset = offsetof(type, field)
+#define SETS_TEXT(type, field) .apply = set_text, .offset = offsetof(type, field)
+#define ADDS_TEXT(type, field) .apply = add_text, .offset = offsetof(type, field)
+#define SETS_FORMAT(type, field) .apply = set_format, .offset = offsetof(type, field)
+
+int set_flag(void *flag, const char *value, struct error *err);
+int set_text(void *text, const char *value, struct error *err);
+int add_text(void *list, const char *value, struct error *err);
+/* text, json or csv. */
+int set_format(void *format, const char *value, struct error *err);
 
 /* Options that fill one struct. `specs` ends with an empty one. */
 struct option_group {
@@ -31,6 +45,8 @@ struct command_line {
 	const struct option_group *groups;
 	/* What follows "--" is a command, and not more words. */
 	bool takes_command;
+	/* The first plain word begins the command too. */
+	bool may_omit_dashes;
 
 	/* Set by command_line_parse; these point into argv. */
 	VEC(char *) words;
@@ -44,6 +60,8 @@ void command_line_free(struct command_line *line);
 
 /* Values. `option` is for messages. */
 int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err);
+/* A number with a unit, such as 500ns or 1.5s. */
+int parse_time(const char *option, const char *text, uint64_t *duration_ns, struct error *err);
 int parse_positive(const char *option, const char *text, long *number, struct error *err);
 /* `choices` is like "text|json|csv". Returns the index, or -1. */
 int parse_choice(const char *option, const char *text, const char *choices, struct error *err);

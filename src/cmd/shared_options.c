@@ -36,8 +36,9 @@ static int set_pid(void *settings, const char *value, struct error *err)
 }
 
 const struct option_spec process_option_specs[] = {
-	{'n', "name", "NAME|PATH", "every process of that name, or that runs that file", set_name},
-	{'p', "pid", "PID", "that process and all its threads", set_pid},
+	{'n', "name", "NAME|PATH", "every process of that name, or that runs that file",
+	 .apply = set_name},
+	{'p', "pid", "PID", "that process and all its threads", .apply = set_pid},
 	{0},
 };
 
@@ -96,11 +97,13 @@ static int set_top(void *settings, const char *value, struct error *err)
 }
 
 const struct option_spec figure_option_specs[] = {
-	{'m', "ms", NULL, "show milliseconds", set_milliseconds},
-	{'u', "us", NULL, "show microseconds", set_microseconds},
-	{0, "ns", NULL, "show nanoseconds", set_nanoseconds},
-	{0, "stat", "WHAT", "matrix latency: avg, min, p50, p90, p99, p999, max", set_statistic},
-	{0, "rate", "wall|busy", "matrix rate: per second, or per second in the span", set_rate},
-	{0, "top", "N", "only the N busiest labels (without labels: spans)", set_top},
+	{'m', "ms", NULL, "show milliseconds", .apply = set_milliseconds},
+	{'u', "us", NULL, "show microseconds", .apply = set_microseconds},
+	{0, "ns", NULL, "show nanoseconds", .apply = set_nanoseconds},
+	{0, "stat", "WHAT", "matrix latency: avg, min, p50, p90, p99, p999, max",
+	 .apply = set_statistic},
+	{0, "rate", "wall|busy", "matrix rate: per second, or per second in the span",
+	 .apply = set_rate},
+	{0, "top", "N", "only the N busiest labels (without labels: spans)", .apply = set_top},
 	{0},
 };

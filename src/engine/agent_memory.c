@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "events.h"
+
 enum { MAX_REREADS = 4 };
 
 /* glibc's robust mutexes would keep their list pointers where the target can write them. */
@@ -25,21 +27,22 @@ static void announce_tracer(struct agent_memory *memory)
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err)
 {
 	int fd CLEANUP(close) = memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	size_t size = SHARED_BYTES + (settings->is_recording ? sizeof(struct rings) : 0);
 	struct shared_memory *shared = MAP_FAILED;
 	struct stat namespace;
 
 	/* Sealed, or a target could shrink it under our mapping. */
-	if (fd >= 0 && ftruncate(fd, SHARED_BYTES) == 0 &&
+	if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-		shared = mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE,
-			      MAP_SHARED | MAP_NORESERVE, fd, 0);
+		shared =
+			mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
 	if (shared == MAP_FAILED) {
 		fail_with(err, "raise the limits on address space and file size (ulimit -v -f)",
-			  "cannot make %d MB of sparse shared memory: %s", SHARED_BYTES >> 20,
+			  "cannot make %zu MB of sparse shared memory: %s", size >> 20,
 			  strerror(errno));
 		return NULL;
 	}
-	madvise(shared, SHARED_BYTES, MADV_DONTDUMP);
+	madvise(shared, size, MADV_DONTDUMP);
 	shared->settings = *settings;
 	shared->bytes_used = sizeof(*shared);
 	if (stat("/proc/self/ns/pid", &namespace) == 0)
@@ -48,6 +51,7 @@ struct agent_memory *agent_memory_new(const struct hit_settings *settings, struc
 	struct agent_memory *memory = NEW(struct agent_memory);
 
 	memory->fd = TAKE_FD(fd);
+	memory->size = size;
 	memory->shared = shared;
 	memory->reaped =
 		checked(aligned_alloc(BLOCK_ALIGNMENT, MAX_SERIES * sizeof(struct counters)));
@@ -65,7 +69,7 @@ void agent_memory_free(struct agent_memory *memory)
 {
 	agent_memory_stop(memory);
 	syscall(SYS_set_robust_list, NULL, sizeof(memory->robust_head));
-	munmap(memory->shared, SHARED_BYTES);
+	munmap(memory->shared, memory->size);
 	close(memory->fd);
 	free(memory->reaped);
 	free(memory);

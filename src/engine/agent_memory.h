@@ -8,6 +8,8 @@
 
 struct agent_memory {
 	int fd;
+	/* With the rings, if there is a recording. */
+	size_t size;
 	struct shared_memory *shared;
 	/* What was abandoned by processes that we found gone. Private, and MAX_SERIES long. */
 	struct counters *reaped;

@@ -85,29 +85,37 @@ static struct tally *span_tally(struct collector *collector, uint32_t span_index
 	return snapshot_tally(collector->snapshot, &like, label);
 }
 
+uint32_t series_identify(uint32_t series, const struct label_table *labels, char **text)
+{
+	if (series < SERIES_LABEL) {
+		*text = series < SERIES_OTHER
+				? NULL
+				: copy_string(series < SERIES_UNREADABLE ? LABEL_OTHER
+									 : LABEL_UNREADABLE);
+		return series % MAX_SPANS;
+	}
+	if (!labels)
+		return MAX_SPANS;
+
+	struct label label = labels->labels[series - SERIES_LABEL];
+
+	/* The copy must not be read from shared memory a second time. */
+	COMPILER_BARRIER();
+	*text = label_text(&label);
+	return label.span;
+}
+
 static struct tally *series_tally(struct collector *collector, uint32_t series)
 {
-	static const char *const fixed_labels[] = {NULL, LABEL_OTHER, LABEL_UNREADABLE};
-
 	if (series >= MAX_SERIES)
 		return NULL;
+	if (!collector->tallies[series]) {
+		char *label CLEANUP(free) = NULL;
+		uint32_t span = series_identify(series, collector->labels, &label);
 
-	struct tally **known = &collector->tallies[series];
-
-	if (!*known && series < SERIES_LABEL) {
-		*known =
-			span_tally(collector, series % MAX_SPANS, fixed_labels[series / MAX_SPANS]);
-	} else if (!*known && collector->labels) {
-		struct label label = collector->labels->labels[series - SERIES_LABEL];
-
-		/* The copy must not be read from shared memory a second time. */
-		COMPILER_BARRIER();
-
-		char *text CLEANUP(free) = label_text(&label);
-
-		*known = span_tally(collector, label.span, text);
+		collector->tallies[series] = span_tally(collector, span, label);
 	}
-	return *known;
+	return collector->tallies[series];
 }
 
 void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,

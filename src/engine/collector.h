@@ -16,3 +16,7 @@ void collector_add_counters(struct collector *collector, uint32_t series,
 /* Completes the snapshot, so that every span has at least one tally. */
 void collector_finish(struct collector *collector);
 DEFINE_CLEANUP(struct collector, collector_finish)
+
+/* The index of a series' span, which may be out of range. `*text` becomes its label, a new string.
+ */
+uint32_t series_identify(uint32_t series, const struct label_table *labels, char **text);

@@ -176,6 +176,15 @@ static struct covered_file *cover(struct coverage *coverage, struct binary *bina
 	return file;
 }
 
+/* The kernel refuses one that crosses a page, and tells only its own log. */
+static bool has_usable_long_nop(const struct site *site)
+{
+	enum { LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
+
+	return site->has_long_nop &&
+	       (site->file_offset + 1) % PAGE_BYTES + LONG_NOP_BYTES <= PAGE_BYTES;
+}
+
 /* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
 static void move_with_probe(struct site_spec *spec)
 {
@@ -233,7 +242,7 @@ static int plan_new_spans(struct coverage *coverage, struct covered_file *file, 
 	if (file->probes.count == 0)
 		file->reach = file->shadowed ? REACH_EACH_PROCESS : file->binary->reach;
 	VEC_FOR (planned, plan) {
-		bool is_moved = coverage->uses_long_nops && planned->site->has_long_nop;
+		bool is_moved = coverage->uses_long_nops && has_usable_long_nop(planned->site);
 
 		if (is_moved)
 			move_with_probe(&planned->spec);

@@ -38,6 +38,18 @@ static struct engine *start_either(struct target *target, struct span_set *spans
 	return engine;
 }
 
+static struct engine *start_for_calls(struct target *target, struct span_set *spans,
+				      const struct engine_options *options, struct error *err)
+{
+	struct error obstacle;
+
+	if (inproc_check(target, spans, options, &obstacle) == 0)
+		return inproc_engine_start(target, spans, options, err);
+	fail_with(err, obstacle.remedy, "cannot record calls with the in-process engine: %s",
+		  obstacle.cause);
+	return NULL;
+}
+
 struct engine *engine_start(struct target *target, struct span_set *spans,
 			    const struct engine_options *options, struct error *err)
 {
@@ -45,6 +57,8 @@ struct engine *engine_start(struct target *target, struct span_set *spans,
 
 	if (site_plan_check(target, spans, &options->query, err) != 0)
 		return NULL;
+	if (options->recorder && !span_request_is_set(spans->request))
+		return start_for_calls(target, spans, options, err);
 	if (options->choice == ENGINE_AUTO)
 		return start_either(target, spans, options, err);
 	if (options->choice == ENGINE_KERNEL)

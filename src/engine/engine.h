@@ -4,6 +4,7 @@
 #include "stats/snapshot.h"
 #include "target/query.h"
 #include "target/target.h"
+#include "trace/recorder.h"
 
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
@@ -12,6 +13,8 @@ struct engine_options {
 	enum engine_choice choice;
 	enum attach_method attach_method;
 	struct query query;
+	/* If set, every event goes there too. */
+	struct recorder *recorder;
 };
 
 struct engine;
@@ -23,7 +26,7 @@ struct engine_ops {
 	/* Follows the target's processes and files. Sets `wake_ns`. */
 	int (*serve)(struct engine *engine, struct error *err);
 	/* Ends the counting, so that the next read is final. */
-	void (*stop)(struct engine *engine);
+	int (*stop)(struct engine *engine, struct error *err);
 	/* Fills an empty snapshot with all that was counted since the start. */
 	int (*read)(struct engine *engine, struct snapshot *total, struct error *err);
 	void (*free)(struct engine *engine);

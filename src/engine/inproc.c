@@ -12,13 +12,17 @@
 #include "engine/agent_clock.h"
 #include "engine/agent_file.h"
 #include "engine/agent_reaper.h"
+#include "engine/agent_rings.h"
 #include "engine/agent_server.h"
 #include "engine/kernel.h"
 #include "engine/site_plan.h"
+#include "events.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
 /* Ample for a hit that began before the stop to finish, unless its thread is descheduled. */
 #define LAST_HITS_NS NS_PER_MS
+/* The busiest thread takes about four times as long to fill its ring. */
+#define DRAIN_PERIOD_NS NS_PER_MS
 
 struct inproc_engine {
 	struct engine base;
@@ -28,6 +32,10 @@ struct inproc_engine {
 	struct agent_memory *memory;
 	struct agent_server *server;
 	struct agent_clock clock;
+	struct agent_calls calls;
+	/* NULL unless there is a recording. */
+	struct agent_rings *rings;
+	int64_t upkeep_ns;
 	bool has_been_joined;
 	bool has_patched;
 };
@@ -169,7 +177,8 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 	struct target *target = engine->target;
 	struct error err = {.cause = "it was not chosen"};
 
-	if (engine->options->choice == ENGINE_AUTO && !engine->has_patched) {
+	if (engine->options->choice == ENGINE_AUTO && !engine->has_patched &&
+	    !engine->calls.codes_used) {
 		if (call->request.is_executable)
 			binary->reach = REACH_FOLLOWED;
 		else
@@ -213,6 +222,15 @@ static int answer_with_patches(struct inproc_engine *engine, const struct agent_
 	return write_patches(&plan);
 }
 
+static int answer_with_call_plan(struct inproc_engine *engine, const struct agent_call *call)
+{
+	char path[PATH_MAX] = "";
+
+	if (!engine->rings || readlink(fd_path(call->file).text, path, sizeof(path) - 1) < 0)
+		return -1;
+	return agent_calls_plan(&engine->calls, call->file, path);
+}
+
 static int answer(void *context, struct agent_call *call)
 {
 	struct inproc_engine *engine = context;
@@ -224,6 +242,8 @@ static int answer(void *context, struct agent_call *call)
 		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
 	case REQUEST_PATCHES:
 		return answer_with_patches(engine, call);
+	case REQUEST_CALL_PLAN:
+		return answer_with_call_plan(engine, call);
 	default:
 		warn_user(engine->target->messages,
 			  "process %d is not timed: it has no address space to spare (ulimit -v)",
@@ -248,16 +268,32 @@ static int serve(struct engine *base, struct error *err)
 	int64_t now_ns = monotonic_ns();
 
 	agent_server_serve(engine->server, &(struct agent_handlers){answer, tell_of_miss, engine});
-	if (now_ns >= base->wake_ns) {
+	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
 		agent_clock_refine(&engine->clock, engine->memory->shared);
 		binary_cache_prune(&engine->target->cache);
-		base->wake_ns = now_ns + UPKEEP_PERIOD_NS;
+		engine->upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
 	}
+	base->wake_ns = engine->upkeep_ns;
+	if (engine->rings)
+		base->wake_ns =
+			now_ns + (agent_rings_drain(engine->rings, false) ? 0 : DRAIN_PERIOD_NS);
 	return 0;
 }
 
-static void stop(struct engine *base)
+static int finish_recording(struct inproc_engine *engine, struct error *err)
+{
+	reap_ended_processes(engine->memory);
+	agent_rings_drain(engine->rings, true);
+	if (LOAD_ONCE(rings_of(engine->memory->shared)->shadow_stacks))
+		return fail_with(
+			err, "run it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off",
+			"cannot record calls: the program runs with a hardware shadow stack");
+	return agent_calls_check(&engine->calls, engine->target,
+				 span_request_is_set(engine->spans->request), err);
+}
+
+static int stop(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	struct messages *messages = engine->target->messages;
@@ -272,6 +308,7 @@ static void stop(struct engine *base)
 			unpatched);
 	if (!engine->has_been_joined && launch_has_ended(engine->target->launch))
 		warn_user(messages, "the agent never started in the command, so nothing was timed");
+	return engine->rings ? finish_recording(engine, err) : 0;
 }
 
 static int read_total(struct engine *base, struct snapshot *total, struct error *err)
@@ -287,6 +324,8 @@ static void free_engine(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 
+	agent_rings_free(engine->rings);
+	agent_calls_free(&engine->calls);
 	if (engine->server)
 		agent_server_free(engine->server);
 	if (engine->memory)
@@ -318,6 +357,25 @@ static void prepare_environment(const struct inproc_engine *engine, const char *
 		extend_list(environment, "ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
+static int prepare_recording(struct inproc_engine *engine, struct recorder *recorder,
+			     struct error *err)
+{
+	struct shared_memory *shared = engine->memory->shared;
+
+	engine->calls =
+		(struct agent_calls){.recorder = recorder, .messages = engine->target->messages};
+	if (recorder->wants_calls &&
+	    agent_calls_prepare(&engine->calls, engine->target,
+				span_request_is_set(engine->spans->request), err) != 0)
+		return -1;
+	shared->recording.has_calls = recorder->wants_calls;
+	/* -F may name a span, of which the hooks of calls know nothing. */
+	shared->recording.needs_scope = recorder->rules->only_under.count > 0 &&
+					!span_request_is_set(engine->spans->request);
+	engine->rings = agent_rings_new(shared, &engine->clock, &engine->calls, engine->spans);
+	return 0;
+}
+
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
@@ -337,6 +395,8 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 	if (!engine->server)
 		return NULL;
 	agent_clock_start(&engine->clock, engine->memory->shared);
+	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
+		return NULL;
 	prepare_environment(engine, agent_path);
 	if (target_fork_command(target, err) != 0)
 		return NULL;
@@ -344,6 +404,5 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 		agent_clock_name(&engine->clock));
 	base->fd = engine->server->epoll_fd;
 	base->live_since_ns = monotonic_ns();
-	base->wake_ns = base->live_since_ns + UPKEEP_PERIOD_NS;
 	return TAKE(base);
 }

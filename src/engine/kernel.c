@@ -4,14 +4,18 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "engine/coverage.h"
+#include "engine/span_events.h"
 #include "target/follow.h"
 
+#define DRAIN_PERIOD_NS (10 * NS_PER_MS)
+
 /* A storm of forks must not keep us from printing an interval. */
-enum { MAX_EVENTS_AT_ONCE = 256 };
+enum { MAX_EVENTS_AT_ONCE = 256, MAX_SPAN_EVENTS_AT_ONCE = 1 << 20 };
 
 struct kernel_engine {
 	struct engine base;
@@ -21,6 +25,9 @@ struct kernel_engine {
 	struct coverage *coverage;
 	struct ring_buffer *events;
 	unsigned events_handled;
+	/* These two are NULL unless there is a recording. */
+	struct ring_buffer *span_ring;
+	struct span_events *recording;
 };
 
 static int on_process_event(void *context, void *data, size_t size)
@@ -38,6 +45,36 @@ static int on_process_event(void *context, void *data, size_t size)
 	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
 }
 
+static int on_span_event(void *context, void *data, size_t size)
+{
+	struct kernel_engine *engine = context;
+	struct recorder *recorder = engine->recording->recorder;
+	const struct span_event *event = data;
+	struct recorded_thread *thread = recorder_find_thread(recorder, event->thread);
+
+	if (event->role == THREAD_ENDED) {
+		if (thread)
+			recorder_end_thread(recorder, thread, 0);
+		return 0;
+	}
+	if (!thread || thread->pid != event->pid)
+		thread = recorder_add_thread(recorder, event->thread, event->pid, event->tid);
+	recorder_name_thread(thread, event->comm);
+	span_events_add(engine->recording, thread, event->role, &event->frame, event->time_ns);
+	recorder_relieve(recorder, thread);
+	return ++engine->events_handled < MAX_SPAN_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+static void drain_span_events(struct kernel_engine *engine)
+{
+	engine->events_handled = 0;
+	ring_buffer__consume(engine->span_ring);
+	recorder_count_loss(engine->recording->recorder, NULL,
+			    programs_take_lost_span_events(engine->programs));
+	recorder_end_round(engine->recording->recorder);
+	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
+}
+
 static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, struct error *err)
 {
 	engine->events_handled = 0;
@@ -45,6 +82,8 @@ static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, str
 	if (programs_take_lost_events(engine->programs))
 		follow_scan(engine->target);
 	engine->base.wake_ns = follow_look_again(engine->target);
+	if (engine->span_ring)
+		drain_span_events(engine);
 	return coverage_update(engine->coverage, phase, err);
 }
 
@@ -62,7 +101,7 @@ static bool attach_while_held(void *context)
 	return !coverage_is_waiting(engine->coverage);
 }
 
-static void stop(struct engine *base)
+static int stop(struct engine *base, struct error *err)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
@@ -70,6 +109,10 @@ static void stop(struct engine *base)
 		programs_set_live(engine->programs, false);
 	if (engine->coverage)
 		coverage_free(TAKE(engine->coverage));
+	if (engine->span_ring)
+		drain_span_events(engine);
+	ring_buffer__free(TAKE(engine->span_ring));
+	return 0;
 }
 
 static int read_total(struct engine *base, struct snapshot *total, struct error *err)
@@ -83,7 +126,9 @@ static void free_engine(struct engine *base)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
-	stop(base);
+	ring_buffer__free(TAKE(engine->span_ring));
+	stop(base, NULL);
+	free(engine->recording);
 	ring_buffer__free(engine->events);
 	if (engine->programs)
 		programs_free(engine->programs);
@@ -111,6 +156,22 @@ static int open_events(struct kernel_engine *engine, struct error *err)
 	return 0;
 }
 
+static int open_recording(struct kernel_engine *engine, struct recorder *recorder,
+			  struct error *err)
+{
+	engine->recording = NEW(struct span_events);
+	engine->recording->recorder = recorder;
+	engine->recording->spans = engine->spans;
+	engine->recording->labels = engine->programs->labels;
+	recorder->wants_calls = false;
+	engine->span_ring = ring_buffer__new(programs_span_events_fd(engine->programs),
+					     on_span_event, engine, NULL);
+	if (!engine->span_ring)
+		return fail_with(err, "raise the limits on memory and open files",
+				 "cannot read the kernel's events: %s", strerror(errno));
+	return 0;
+}
+
 /* Perf-event links take a descriptor for each site. */
 static void raise_descriptor_limit(void)
 {
@@ -132,7 +193,8 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 		return -1;
 	raise_descriptor_limit();
 	engine->programs = programs_load(target, options, err);
-	if (!engine->programs)
+	if (!engine->programs ||
+	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
 		return -1;
 	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
 	if (open_events(engine, err) != 0 ||

@@ -93,6 +93,8 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	skeleton->rodata->config = *settings;
 	if (!settings->hit.is_labelled)
 		bpf_map__set_max_entries(skeleton->maps.counters, MAX_SPANS);
+	if (settings->hit.is_recording)
+		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
 	if (programs->uses_multi)
 		bpf_program__set_expected_attach_type(
 			skeleton->progs.on_site, (enum bpf_attach_type)ATTACH_TYPE_UPROBE_MULTI);
@@ -152,6 +154,16 @@ int programs_site_program_fd(const struct programs *programs)
 int programs_events_fd(const struct programs *programs)
 {
 	return bpf_map__fd(programs->skeleton->maps.process_events);
+}
+
+int programs_span_events_fd(const struct programs *programs)
+{
+	return bpf_map__fd(programs->skeleton->maps.span_events);
+}
+
+uint64_t programs_take_lost_span_events(struct programs *programs)
+{
+	return __atomic_exchange_n(&programs->skeleton->bss->lost_span_events, 0, __ATOMIC_SEQ_CST);
 }
 
 int programs_add_site_spec(struct programs *programs, const struct site_spec *spec)

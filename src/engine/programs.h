@@ -23,6 +23,8 @@ void programs_free(struct programs *programs);
 
 int programs_site_program_fd(const struct programs *programs);
 int programs_events_fd(const struct programs *programs);
+int programs_span_events_fd(const struct programs *programs);
+uint64_t programs_take_lost_span_events(struct programs *programs);
 /* Returns the spec's index, or -1 when the map is full. */
 int programs_add_site_spec(struct programs *programs, const struct site_spec *spec);
 void programs_set_span_count(struct programs *programs, size_t count);

@@ -230,5 +230,7 @@ int site_plan_check(const struct target *target, const struct span_set *spans,
 	for (uint32_t i = 0; i < query->settings.condition_count; i++)
 		if (check_source(&plan, "--where", &query->tested[i], false, err) != 0)
 			return -1;
-	return check_source(&plan, "--by", &query->by, query->labels_at_end, err);
+	return query->labels_are_optional
+		       ? 0
+		       : check_source(&plan, "--by", &query->by, query->labels_at_end, err);
 }

@@ -46,16 +46,17 @@ static bool is_same_inode(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+bool is_same_content(const struct stat *a, const struct stat *b)
+{
+	return is_same_inode(a, b) && a->st_size == b->st_size &&
+	       a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
 struct binary *binary_cache_find(const binary_list *cache, const struct stat *status)
 {
-	VEC_FOR (entry, *cache) {
-		const struct stat *known = &(*entry)->status;
-
-		if (is_same_inode(known, status) && known->st_size == status->st_size &&
-		    known->st_mtim.tv_sec == status->st_mtim.tv_sec &&
-		    known->st_mtim.tv_nsec == status->st_mtim.tv_nsec)
+	VEC_FOR (entry, *cache)
+		if (is_same_content(&(*entry)->status, status))
 			return *entry;
-	}
 	return NULL;
 }
 

@@ -223,3 +223,33 @@ bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *
 	*address = search.address;
 	return search.addresses_found == 1;
 }
+
+static bool note_import(void *context, const char *name, const GElf_Sym *symbol)
+{
+	const char *const **names = context;
+
+	for (const char *const *wanted = *names; symbol->st_shndx == SHN_UNDEF && *wanted; wanted++)
+		if (strcmp(name, *wanted) == 0)
+			*names = NULL;
+	return *names != NULL;
+}
+
+bool elf_imports_any(const struct elf_file *file, const char *const *names)
+{
+	elf_each_symbol(file, note_import, &names);
+	return !names;
+}
+
+void elf_each_code_section(const struct elf_file *file, code_visitor *visit, void *context)
+{
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL;
+	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);) {
+		bool is_code = header.sh_type == SHT_PROGBITS && (header.sh_flags & SHF_EXECINSTR);
+		const Elf_Data *data = is_code ? elf_getdata(section, NULL) : NULL;
+
+		if (data && data->d_buf)
+			visit(context, data->d_buf, header.sh_addr, data->d_size);
+	}
+}

@@ -46,3 +46,9 @@ void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *c
 
 /* False if no symbol has the name, or if several with different addresses do. */
 bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *address);
+
+/* Whether it needs a symbol of one of these names from another file. `names` ends with NULL. */
+bool elf_imports_any(const struct elf_file *file, const char *const *names);
+
+typedef void code_visitor(void *context, const unsigned char *code, uint64_t address, size_t size);
+void elf_each_code_section(const struct elf_file *file, code_visitor *visit, void *context);

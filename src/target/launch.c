@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/stop.h"
 #include "base/text.h"
@@ -126,6 +127,8 @@ __attribute__((noreturn)) static void run_when_released(const struct launch *lau
 	restore_signals();
 	if (launch->options.sends_output_to_stderr)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
+	if (launch->options.output_fd > STDERR_FILENO)
+		dup2(launch->options.output_fd, STDOUT_FILENO);
 	VEC_FOR (setting, launch->environment)
 		putenv(*setting);
 	if (read(gate_fd, &go, 1) != 1)
@@ -192,6 +195,23 @@ bool launch_has_ended(struct launch *launch)
 			WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 	}
 	return launch->has_ended;
+}
+
+int launch_run(struct launch *launch, struct error *err)
+{
+	if (launch_fork(launch, err) != 0 || launch_release(launch, err) != 0)
+		return -1;
+
+	struct pollfd ended = {.fd = launch->pidfd, .events = POLLIN};
+
+	while (!launch_has_ended(launch) && !stop_is_requested())
+		wait_for_input(&launch->pidfd, 1, NEVER);
+	/* Ctrl-C reaches the command too. A signal that was sent to us alone is passed on. */
+	if (!launch->has_ended && poll(&ended, 1, TERMINATE_WAIT_MS / 4) == 0)
+		kill(launch->pid, SIGTERM);
+	while (!launch_has_ended(launch))
+		poll(&ended, 1, -1);
+	return launch->exit_status;
 }
 
 void launch_free(struct launch *launch)

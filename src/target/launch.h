@@ -10,6 +10,8 @@ struct launch_options {
 	struct invoking_user user;
 	/* Standard output is taken by JSON or CSV. */
 	bool sends_output_to_stderr;
+	/* If above 2, the command's standard output. */
+	int output_fd;
 };
 
 struct launch {
@@ -34,6 +36,7 @@ struct launch {
 struct launch *launch_new(const struct launch_options *options, struct error *err);
 /* Ends a command that still runs with SIGTERM, and gives it a moment to go. */
 void launch_free(struct launch *launch);
+DEFINE_CLEANUP(struct launch, launch_free)
 
 /* Asks the command's dynamic linker which libraries it would load. Runs none of their code. */
 void launch_list_libraries(const struct launch *launch, const char *interpreter,
@@ -45,3 +48,6 @@ int launch_release(struct launch *launch, struct error *err);
 bool launch_is_released(const struct launch *launch);
 /* Collects the exit status once there is one. */
 bool launch_has_ended(struct launch *launch);
+
+/* Starts the command, waits for its end, and returns its exit status or -1. */
+int launch_run(struct launch *launch, struct error *err);

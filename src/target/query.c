@@ -201,3 +201,10 @@ int query_parse_where(struct query *query, const char *text, struct error *err)
 		"cannot read --where \"%s\": expected %s", text,
 		expected ? expected : "&& or the end");
 }
+
+void query_use_any_labels(struct query *query)
+{
+	query->by.kind = SOURCE_LABEL;
+	query->labels_are_optional = true;
+	query->settings.is_labelled = true;
+}

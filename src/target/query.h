@@ -26,6 +26,8 @@ struct source {
 struct query {
 	struct source by;
 	bool labels_at_end;
+	/* It is no mistake if no span has a label. */
+	bool labels_are_optional;
 	struct source key;
 	/* The left sides of settings.conditions. */
 	struct source tested[MAX_CONDITIONS];
@@ -36,3 +38,6 @@ struct query {
 int query_parse_by(struct query *query, const char *text, struct error *err);
 int query_parse_key(struct query *query, const char *text, struct error *err);
 int query_parse_where(struct query *query, const char *text, struct error *err);
+
+/* As --by label, for the spans that have one. */
+void query_use_any_labels(struct query *query);

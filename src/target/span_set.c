@@ -27,6 +27,11 @@ struct pair {
 
 typedef VEC(struct pair) pair_list;
 
+bool span_request_is_set(const struct span_request *request)
+{
+	return request->patterns.count > 0 || request->start_probe;
+}
+
 struct span_set *span_set_new(const struct span_request *request)
 {
 	struct span_set *set = NEW(struct span_set);

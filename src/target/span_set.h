@@ -13,6 +13,8 @@ struct span_request {
 	const char *end_probe;
 };
 
+bool span_request_is_set(const struct span_request *request);
+
 struct span_probe {
 	char *provider;
 	char *name;

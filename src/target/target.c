@@ -76,17 +76,11 @@ static int open_pid(struct target *target, struct error *err)
 	return check_readable(target, err);
 }
 
-static bool note_loader(void *found, const char *name, const GElf_Sym *symbol)
-{
-	static const char *const loaders[] = {
-		"execl",   "execle",  "execlp",	     "execv",	     "execve", "execveat", "execvp",
-		"execvpe", "fexecve", "posix_spawn", "posix_spawnp", "system", "popen",	   "dlopen",
-	};
-
-	for (size_t i = 0; i < COUNT_OF(loaders); i++)
-		*(bool *)found |= strcmp(name, loaders[i]) == 0;
-	return !*(bool *)found;
-}
+static const char *const loaders[] = {
+	"execl",	"execle", "execlp",  "execv",	"execve",
+	"execveat",	"execvp", "execvpe", "fexecve", "posix_spawn",
+	"posix_spawnp", "system", "popen",   "dlopen",	NULL,
+};
 
 static bool is_script(const char *path)
 {
@@ -106,7 +100,7 @@ static int open_command(struct target *target, struct error *err)
 
 	const char *path = target->launch->path;
 
-	target->is_wrapper = is_script(path);
+	target->is_wrapper = target->may_load_more = is_script(path);
 	if (target->is_wrapper)
 		return 0;
 
@@ -118,8 +112,8 @@ static int open_command(struct target *target, struct error *err)
 		return -1;
 	binary->reach = REACH_FOLLOWED;
 	target->main_binary = binary_hold(binary);
-	if (!binary->file)
-		elf_each_symbol(file, note_loader, &target->is_wrapper);
+	target->may_load_more = elf_imports_any(file, loaders);
+	target->is_wrapper = !binary->file && target->may_load_more;
 	target->interpreter = elf_interpreter(file);
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
@@ -210,10 +204,8 @@ void target_update_spans(struct target *target, struct span_set *spans)
 int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)
 {
 	const struct binary *binary = target->main_binary;
-	const char *place = binary ? binary->path : "the target";
+	const char *place = target_name(target);
 
-	if (!binary && target->launch)
-		place = target->launch->path;
 	if (binary && !binary->is_native)
 		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
 				 "cannot trace %s: it is built for another machine", place);
@@ -283,4 +275,25 @@ int target_fork_command(struct target *target, struct error *err)
 		return -1;
 	follow_add(target, target->launch->pid);
 	return 0;
+}
+
+const char *target_name(const struct target *target)
+{
+	if (target->main_binary)
+		return target->main_binary->path;
+	return target->launch ? target->launch->path : "the target";
+}
+
+char *target_description(const struct target *target)
+{
+	enum { MAX_BYTES = 4096 };
+	char *text = allocate(MAX_BYTES, 1);
+
+	if (!target->launch)
+		snprintf(text, MAX_BYTES, "%s", target_name(target));
+	for (char **word = target->launch ? target->launch->options.argv : NULL; word && *word;
+	     word++)
+		snprintf(text + strlen(text), MAX_BYTES - strlen(text), "%s%s", *text ? " " : "",
+			 *word);
+	return text;
 }

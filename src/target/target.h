@@ -49,7 +49,9 @@ struct target {
 	struct launch *launch;
 	/* The command's dynamic linker. NULL for a static program or a script. */
 	char *interpreter;
-	/* The command has no probes, but may start a program or load a library that has. */
+	/* The command may start a program or load a library. */
+	bool may_load_more;
+	/* It has no probes of its own besides. */
 	bool is_wrapper;
 	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
 	char *resolved_path;
@@ -79,3 +81,8 @@ bool target_has_ended(struct target *target);
 
 /* Makes the command's process, unless that was done, and adds it to the target's. */
 int target_fork_command(struct target *target, struct error *err);
+
+/* The file that messages name. */
+const char *target_name(const struct target *target);
+/* A new string: the command line, or that name. */
+char *target_description(const struct target *target);

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "stats/statistic.h"
 
-static json_t *json_count(uint64_t value)
+json_t *json_count(uint64_t value)
 {
 	return json_integer((json_int_t)MIN(value, INT64_MAX));
 }

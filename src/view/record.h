@@ -16,3 +16,6 @@ char *json_text(const json_t *value);
 void json_print_line(FILE *out, json_t *value);
 /* A JSON string from any bytes. */
 json_t *json_from_bytes(const char *text);
+
+/* Values past 2^63 are cut to what JSON readers take. */
+json_t *json_count(uint64_t value);

@@ -61,8 +61,8 @@ engine_used() {
 
 @test "the agent exports one symbol, and its hit path calls nothing outside it" {
 	expect_equal "$(nm -D --defined-only -j "$BUILD/librust_perf_agent.so")" __gmon_start__
-	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots}.o
-	expect_equal "$(nm -u -j hit_path.o)" _GLOBAL_OFFSET_TABLE_
+	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots,ring,calls,edges,stub_calls_x86_64}.o
+	expect_equal "$(nm -u -j hit_path.o | xargs)" "_GLOBAL_OFFSET_TABLE_ dlopen dlsym"
 	expect_equal "$(objdump -d hit_path.o | grep -c '%[xyz]mm')" 0
 }
 

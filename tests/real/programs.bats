@@ -47,6 +47,8 @@ send_statements() {
 @test "CPython's function calls recurse, and are each timed" {
 	private_copy /usr/bin/python3.11
 	PYTHONHOME=/usr trace -b function --where 'str:arg1 == fib' -- "./$NAME" -S -c '
+import sys
+sys.setprofile(lambda *event: None)  # 3.11 reaches these probes only on its tracing path
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 fib(15)'
 	expect_equal "$(totals '.[0] | [.count, .dropped, .in_flight]')" "[1973,0,0]"

@@ -169,3 +169,8 @@ load ../../helpers
 	eventually grep -qx untraced out.json.log
 	kill "$(cat pid)"
 }
+
+@test "a site that crosses a page counts like any other" {
+	trace -b edge -- "$TARGETS/page_edge"
+	expect_totals count=18
+}

@@ -1,0 +1,189 @@
+#include "calls.h"
+
+#include "ring.h"
+
+/* The hook's own frame: its caller's frame pointer, and then its return address. */
+#define OWN_FRAME() ((uintptr_t *)__builtin_frame_address(0))
+
+__thread struct call_filter_state this_filter __attribute__((tls_model("initial-exec")));
+
+SHARED uint64_t call_payload(uint32_t code, uintptr_t place)
+{
+	return (uint64_t)code << 32 | (uint32_t)(place / sizeof(place));
+}
+
+static bool put_call(enum record_kind kind, uint32_t code, uintptr_t place)
+{
+	if (!ring_has_room() && !ring_make_room())
+		return false;
+	ring_put(kind, runtime_now(), call_payload(code, place));
+	return true;
+}
+
+SHARED bool is_in_scope(void)
+{
+	return this_filter.scope_depth >= runtime.recording.needs_scope;
+}
+
+static bool is_muted(uintptr_t place)
+{
+	if (place >= this_filter.muted_below)
+		this_filter.muted_below = 0;
+	return this_filter.muted_below != 0;
+}
+
+static const struct edge *edge_to_record(uintptr_t callee, uintptr_t return_address,
+					 bool inherits_scope)
+{
+	const struct edge *edge = edge_find(callee, return_address, inherits_scope);
+
+	if (!edge && is_in_scope())
+		__sync_fetch_and_add(&rings_of(runtime.shared)->lost, 2);
+	return edge && (is_in_scope() || (edge->marks & (MARK_SCOPE | MARK_MUTE))) ? edge : NULL;
+}
+
+SHARED bool ends_scope(const struct edge *edge)
+{
+	return edge->marks & (MARK_SCOPE | MARK_INHERITS_SCOPE);
+}
+
+static void enter_marks(const struct edge *edge, uintptr_t place)
+{
+	if ((edge->marks & (MARK_SCOPE | MARK_INHERITS_SCOPE)) == MARK_SCOPE)
+		this_filter.scope_depth++;
+	if (edge->marks & MARK_MUTE)
+		this_filter.muted_below = place;
+}
+
+static void leave_marks(const struct edge *edge, uintptr_t place)
+{
+	if (ends_scope(edge) && this_filter.scope_depth > 0)
+		this_filter.scope_depth--;
+	is_muted(place);
+}
+
+/* Out of line, so that the quick hooks save only the registers that they use themselves. */
+SLOW_PATH static void enter(uintptr_t callee, uintptr_t *place)
+{
+	const struct edge *tail_caller = edge_of_stub(*place);
+
+	if (tail_caller && this_filter.muted_below == (uintptr_t)place)
+		return;
+	if (is_muted((uintptr_t)place))
+		return;
+
+	const struct edge *edge = tail_caller ? edge_to_record(callee, tail_caller->return_address,
+							       ends_scope(tail_caller))
+					      : edge_to_record(callee, *place, false);
+
+	if (!edge ||
+	    !put_call(tail_caller ? RECORD_TAIL_CALL : RECORD_CALL, edge->code, (uintptr_t)place))
+		return;
+	enter_marks(edge, (uintptr_t)place);
+	*place = (uintptr_t)return_stubs[edge - edges];
+}
+
+SLOW_PATH static void leave(uintptr_t *place)
+{
+	leave_marks(edge_of_stub(*place), (uintptr_t)place);
+	put_call(RECORD_RETURN, 0, (uintptr_t)place);
+}
+
+SLOW_PATH static void enter_any_frame(uintptr_t *own_frame)
+{
+	uintptr_t callee = own_frame[1];
+	const struct code_range *odd = odd_frame_at(callee);
+	uintptr_t base = odd && odd->frame_base == BASE_STACK_POINTER ? (uintptr_t)(own_frame + 2)
+								      : own_frame[0];
+	uintptr_t *top = (uintptr_t *)(base + (odd ? odd->frame_offset : 16));
+
+	if (odd && (odd->marks & MARK_SKIP))
+		return;
+	if (odd && odd->frame_base == BASE_SAVED_IN_FRAME)
+		top = (uintptr_t *)*top;
+	enter(callee, top - 1);
+}
+
+KEEPS_REGISTERS void on_mcount(void)
+{
+	uintptr_t callee = OWN_FRAME()[1];
+	uintptr_t *place = (uintptr_t *)OWN_FRAME()[0] + 1;
+
+	if (!LIKELY((uintptr_t)place >= this_filter.muted_below))
+		return;
+
+	uint32_t number = LOAD_ONCE(edge_index[edge_hash(callee, *place)]);
+	const struct edge *edge = &edges[number];
+
+	if (LIKELY(edge->callee == callee && edge->return_address == *place &&
+		   !(edge->marks | this_filter.muted_below) && is_in_scope() && ring_has_room())) {
+		*place = (uintptr_t)return_stubs[number];
+		ring_put(RECORD_CALL, read_ticks(), call_payload(edge->code, (uintptr_t)place));
+	} else {
+		enter(callee, place);
+	}
+}
+
+KEEPS_REGISTERS void on_any_mcount(void)
+{
+	enter_any_frame(OWN_FRAME());
+}
+
+KEEPS_REGISTERS void on_fentry(void)
+{
+	enter(OWN_FRAME()[1], OWN_FRAME() + 2);
+}
+
+/* The stub's call has put an address in the stub where the return address was. */
+KEEPS_REGISTERS void on_return(void)
+{
+	uintptr_t *place = OWN_FRAME() + 1;
+	const struct edge *edge = &edges[(*place - (uintptr_t)return_stubs) / RETURN_STUB_BYTES];
+
+	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS && ring_has_room()))
+		ring_put(RECORD_RETURN, read_ticks(), call_payload(0, (uintptr_t)place));
+	else
+		leave(place);
+}
+
+KEEPS_REGISTERS void on_caller_check(void)
+{
+	uintptr_t *place = OWN_FRAME() + 2;
+	const struct edge *edge = edge_of_stub(*place);
+
+	if (edge) {
+		leave(place);
+		*place = edge->return_address;
+	}
+}
+
+/*
+ * An inlined call has the stack pointer of the function around it, so these calls have no place of
+ * their own to mute below. Only the marked ones matter here; rust_perf filters the rest.
+ */
+void on_function_enter(void *function, void *caller)
+{
+	const struct edge *edge = edge_to_record((uintptr_t)function, 0, false);
+
+	if (!edge)
+		return;
+	enter_marks(edge, 0);
+	put_call(RECORD_PAIRED_CALL, edge->code, (uintptr_t)(OWN_FRAME() + 2));
+}
+
+void on_function_exit(void *function, void *caller)
+{
+	const struct edge *edge = edge_find((uintptr_t)function, 0, false);
+
+	if (!edge || !(is_in_scope() || edge->marks))
+		return;
+	put_call(RECORD_PAIRED_RETURN, edge->code, 0);
+	leave_marks(edge, 0);
+}
+
+void on_unwind(uintptr_t stack_pointer)
+{
+	is_muted(stack_pointer - 1);
+	if (this_ring.generation)
+		put_call(RECORD_UNWIND, 0, stack_pointer);
+}

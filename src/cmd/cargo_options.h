@@ -1,0 +1,10 @@
+/* The options that choose what Cargo builds. */
+#pragma once
+
+#include "cmd/options.h"
+#include "target/cargo.h"
+
+/* For a struct cargo_request. */
+extern const struct option_spec cargo_option_specs[];
+
+bool cargo_request_is_empty(const struct cargo_request *request);

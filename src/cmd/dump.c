@@ -1,0 +1,82 @@
+#include "cmd/commands.h"
+#include "cmd/trace_options.h"
+#include "view/trace_views.h"
+
+struct dump_options {
+	bool is_chrome;
+	bool is_folded;
+	bool is_svg;
+	const char *uftrace_directory;
+};
+
+static const struct option_spec specs[] = {
+	{0, "chrome", NULL, "a timeline for Perfetto and chrome://tracing",
+	 SETS_FLAG(struct dump_options, is_chrome)},
+	{0, "flame-graph", NULL, "folded stacks for flamegraph.pl and inferno",
+	 SETS_FLAG(struct dump_options, is_folded)},
+	{0, "svg", NULL, "a flame graph with zoom and search",
+	 SETS_FLAG(struct dump_options, is_svg)},
+	{0, "uftrace", "DIR", "a new directory for uftrace",
+	 SETS_TEXT(struct dump_options, uftrace_directory)},
+	{0},
+};
+
+static int print_tree(struct viewing *viewing, const struct call_tree *tree, const char *title,
+		      bool is_svg, struct error *err)
+{
+	FILE *out = viewing_begin_output(viewing, err);
+
+	if (!out)
+		return -1;
+	if (is_svg)
+		print_flame_graph(out, tree, title, false);
+	else
+		print_folded_stacks(out, tree);
+	return paged_output_finish(&viewing->output, err);
+}
+
+static int dump_trace(struct viewing *viewing, const struct dump_options *options,
+		      struct error *err)
+{
+	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
+	struct invoking_user user = invoking_user(false);
+
+	if (viewing_open(viewing, 0, err) != 0)
+		return -1;
+	if (options->uftrace_directory)
+		return write_uftrace_directory(options->uftrace_directory, viewing->trace, &user,
+					       err);
+	if (!options->is_chrome)
+		return call_tree_of_trace(&tree, viewing->trace, err) == 0
+			       ? print_tree(viewing, &tree, trace_title(viewing->trace),
+					    options->is_svg, err)
+			       : -1;
+	if (!viewing_begin_output(viewing, err) ||
+	    print_chrome_trace(viewing->output.file, viewing->trace, err) != 0)
+		return -1;
+	return paged_output_finish(&viewing->output, err);
+}
+
+int cmd_dump(int argc, char **argv, struct error *err)
+{
+	struct dump_options options = {0};
+	struct viewing viewing CLEANUP_IN_PLACE(viewing_free) = {
+		.line.command = "rust_perf dump",
+		.line.usage =
+			"Usage: rust_perf dump (--chrome | --flame-graph | --svg | --uftrace DIR) [OPTIONS] [FILE|DIRECTORY]\n\n"
+			"Converts a recording (default: rust_perf.data) for another viewer.\n",
+		.line.examples =
+			"  rust_perf dump --svg -o flames.svg\n  rust_perf dump --chrome -t 5ms -o timeline.json\n",
+		.own_options = {NULL, specs, &options},
+	};
+	int parsed = viewing_parse(&viewing, argc, argv, err);
+
+	if (parsed != 0)
+		return parsed < 0 ? -1 : STATUS_OK;
+	if (options.is_chrome + options.is_folded + options.is_svg + !!options.uftrace_directory !=
+	    1)
+		return fail_usage_with(
+			err, "give one of --chrome, --flame-graph, --svg and --uftrace DIR",
+			"dump needs exactly one form");
+	return dump_trace(&viewing, &options, err);
+}

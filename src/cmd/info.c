@@ -1,0 +1,31 @@
+#include "cmd/commands.h"
+#include "cmd/trace_options.h"
+#include "view/trace_views.h"
+
+static const struct option_spec specs[] = {
+	{0, "format", "FORM", "text, json or csv", .apply = set_format},
+	{0},
+};
+
+int cmd_info(int argc, char **argv, struct error *err)
+{
+	enum format format = FORMAT_TEXT;
+	struct viewing viewing CLEANUP_IN_PLACE(viewing_free) = {
+		.line.command = "rust_perf info",
+		.line.usage =
+			"Usage: rust_perf info [OPTIONS] [FILE|DIRECTORY]\n\n"
+			"Says what a recording (default: rust_perf.data) holds, and what was lost.\n",
+		.line.examples = "  rust_perf info\n  rust_perf info --format json run.data\n",
+		.paging.avoids_pager = true,
+		.own_options = {NULL, specs, &format},
+	};
+	int parsed = viewing_parse(&viewing, argc, argv, err);
+
+	if (parsed != 0)
+		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_open(&viewing, 0, err) != 0 ||
+	    paged_output_open(&viewing.output, &viewing.paging, err) != 0 ||
+	    print_trace_info(viewing.output.file, viewing.trace, format, err) != 0)
+		return -1;
+	return paged_output_finish(&viewing.output, err);
+}

@@ -1,0 +1,226 @@
+/* `record`, and `live`, which records into a file with no name and replays it. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/stop.h"
+#include "cmd/commands.h"
+#include "cmd/record_options.h"
+#include "trace/format.h"
+#include "version.h"
+#include "view/record.h"
+#include "view/trace_views.h"
+
+struct recording_run {
+	struct record_options *options;
+	struct messages *messages;
+	struct recorder *recorder;
+	struct target *target;
+	struct span_set *spans;
+	struct engine *engine;
+	struct output *output;
+};
+
+static void recording_run_free(struct recording_run *run)
+{
+	if (run->engine)
+		engine_free(run->engine);
+	if (run->spans)
+		span_set_free(run->spans);
+	if (run->target)
+		target_free(run->target);
+	if (run->output)
+		output_free(run->output);
+	recorder_free(run->recorder);
+}
+
+static json_t *start_note(const struct recording_run *run)
+{
+	char *command CLEANUP(free) = target_description(run->target);
+	struct utsname system;
+
+	uname(&system);
+	return json_pack("{ss ss ss sI so so so}", "type", "start", "version", RUST_PERF_VERSION,
+			 "time", utc_time_text(wall_clock_ns()).text, "start_ns",
+			 (json_int_t)run->engine->live_since_ns, "command",
+			 json_from_bytes(command), "host", json_from_bytes(system.nodename),
+			 "options", json_from_bytes(run->options->filter_text));
+}
+
+static json_t *end_note(const struct recording_run *run, const struct snapshot *total)
+{
+	const struct launch *launch = run->target->launch;
+	json_t *note = json_pack("{ss ss}", "type", "end", "engine", run->engine->ops->name);
+	uint64_t dropped = 0;
+	uint64_t unmatched = 0;
+
+	VEC_FOR (tally, total->tallies) {
+		dropped += (*tally)->counts[COUNT_DROPPED];
+		unmatched += (*tally)->counts[COUNT_UNMATCHED];
+	}
+	if (launch && launch->has_ended)
+		json_object_set_new(note, "exit_status", json_integer(launch->exit_status));
+	if (total->tallies.count > 0) {
+		json_object_set_new(note, "dropped_spans", json_count(dropped));
+		json_object_set_new(note, "unmatched_ends", json_count(unmatched));
+	}
+	if (dropped)
+		warn_user(run->messages,
+			  "%" PRIu64 " spans were lost to a limit; docs/limits.md lists them",
+			  dropped);
+	return note;
+}
+
+/* After a failed write, a launched command runs on to its end, untraced. */
+static int serve_until_the_end(struct recording_run *run, struct error *err)
+{
+	struct launch *launch = run->target->launch;
+	int64_t duration_ns = run->options->run.duration_ns;
+	int64_t end_ns = duration_ns ? run->engine->live_since_ns + duration_ns : NEVER;
+
+	if (launch && launch_release(launch, err) != 0)
+		return -1;
+	while (!stop_is_requested() && !target_has_ended(run->target) && monotonic_ns() < end_ns &&
+	       (launch || !run->recorder->writer.failure)) {
+		wait_for_input((int[]){run->engine->fd, launch ? launch->pidfd : -1}, 2,
+			       MIN(end_ns, run->engine->wake_ns));
+		if (engine_serve(&run->engine, err) != 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* A pattern may name a function that was never called, or a span that never ran. */
+static int check_filters(const struct recording_run *run, struct error *err)
+{
+	VEC_FOR (span, run->spans->spans)
+		filter_rules_marks_of(&run->options->rules, span->id);
+	return filter_rules_check(
+		&run->options->rules, target_name(run->target),
+		"a function that is inlined everywhere has no calls; record without the filter, and see `rust_perf report`",
+		err);
+}
+
+static int finish(struct recording_run *run, struct error *err)
+{
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+	struct recorder *recorder = run->recorder;
+	int result = run->engine->ops->stop(run->engine, err);
+
+	if (result == 0)
+		result = run->engine->ops->read(run->engine, &total, err);
+	recorder_finish(recorder, (uint64_t)monotonic_ns(), end_note(run, &total));
+	if (recorder->writer.failure)
+		return fail_with(
+			err,
+			"what was written before opens; free some space, or record less with -F, -D or -t",
+			"cannot write the recording: %s", strerror(recorder->writer.failure));
+	if (result != 0 ||
+	    (run->target->is_wrapper && target_check_spans(run->target, run->spans, err) != 0))
+		return -1;
+	if (recorder->lost_events)
+		warn_user(run->messages,
+			  "%" PRIu64
+			  " events were lost, because they came faster than they could be written",
+			  recorder->lost_events);
+	return check_filters(run, err);
+}
+
+static int start(struct recording_run *run, struct error *err)
+{
+	struct run_options *options = &run->options->run;
+
+	run->recorder->wants_calls = !run->options->skips_calls;
+	options->engine.recorder = run->recorder;
+	if (!(run->target = target_open(&options->target, run->messages, err)) ||
+	    !(run->spans = target_resolve_spans(run->target, &options->spans, err)))
+		return -1;
+	if (options->engine.query.by.kind == SOURCE_NONE)
+		query_use_any_labels(&options->engine.query);
+	if (!(run->engine = engine_start(run->target, run->spans, &options->engine, err)))
+		return -1;
+
+	/* Other names may yet come: from labels, or from files that are loaded later. */
+	bool knows_all_names = run->spans->spans.count == 0 && !run->target->may_load_more;
+
+	return knows_all_names ? check_filters(run, err) : 0;
+}
+
+/* Records into `scratch`, or if that is NULL into the file of -o. Returns the exit status. */
+static int record(struct record_options *options, FILE *scratch, struct messages *messages,
+		  struct error *err)
+{
+	struct recording_run run CLEANUP_IN_PLACE(recording_run_free) = {
+		.options = options,
+		.messages = messages,
+		.recorder = recorder_new(&options->rules),
+	};
+	const char *path =
+		options->paging.output_path ? options->paging.output_path : DEFAULT_RECORDING;
+
+	messages->is_verbose = options->run.is_verbose;
+	catch_stop_signals();
+	if (start(&run, err) != 0)
+		return -1;
+	if (!scratch) {
+		if (!(run.output =
+			      output_open_keeping_old(path, &options->run.target.launch.user, err)))
+			return -1;
+		output_begin(run.output);
+	}
+	recorder_begin(run.recorder, fileno(scratch ? scratch : run.output->file),
+		       start_note(&run));
+	if (!run.target->launch)
+		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
+			  run.spans->spans.count);
+	if (serve_until_the_end(&run, err) != 0 || finish(&run, err) != 0)
+		return -1;
+	explain(messages, "wrote %" PRIu64 " events in %" PRIu64 " bytes",
+		run.recorder->written_events, run.recorder->writer.bytes_written);
+	return run.target->launch && !stop_is_requested() ? run.target->launch->exit_status
+							  : STATUS_OK;
+}
+
+int cmd_record(int argc, char **argv, struct error *err)
+{
+	struct record_options options CLEANUP_IN_PLACE(record_options_free) = {0};
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
+	int parsed = record_options_parse(&options, false, argc, argv, err);
+
+	if (parsed != 0)
+		return parsed < 0 ? -1 : STATUS_OK;
+	return record(&options, NULL, &messages, err);
+}
+
+int cmd_live(int argc, char **argv, struct error *err)
+{
+	struct record_options options CLEANUP_IN_PLACE(record_options_free) = {0};
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
+	struct paged_output output CLEANUP_IN_PLACE(paged_output_free) = {0};
+	int parsed = record_options_parse(&options, true, argc, argv, err);
+
+	if (parsed != 0)
+		return parsed < 0 ? -1 : STATUS_OK;
+
+	FILE *scratch CLEANUP(fclose) = open_scratch_file(err);
+	int status = scratch ? record(&options, scratch, &messages, err) : -1;
+
+	if (status < 0)
+		return -1;
+	release_stop_signals();
+
+	struct fd_path path = fd_path(fileno(scratch));
+	struct trace *trace CLEANUP(trace_free) = trace_open(
+		path.text,
+		&(struct trace_options){.messages = &(struct messages){.is_quiet = true}}, err);
+
+	if (!trace || paged_output_open(&output, &options.paging, err) != 0 ||
+	    print_replay(output.file, trace, err) != 0 || paged_output_finish(&output, err) != 0)
+		return -1;
+	return status;
+}

@@ -1,0 +1,135 @@
+#include "cmd/record_options.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+static const char usage[] =
+	"Usage: rust_perf record|live [OPTIONS] [--] COMMAND [ARGS]\n"
+	"       rust_perf record|live [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
+	"       rust_perf record|live [OPTIONS] -b SPANS (-n NAME | -p PID)\n"
+	"\n"
+	"Records every call of a program built with -Z instrument-mcount, -pg or\n"
+	"-finstrument-functions, and the spans of -b. `record` writes rust_perf.data,\n"
+	"for replay, graph, report, dump and info. `live` replays at once, and keeps nothing.\n";
+
+static const char examples[] =
+	"  rust_perf record --cargo --release -- input.txt    build, and record every call\n"
+	"  rust_perf live -F 'vm::Range::getitem' -D 2 ./vm   show two levels under a function\n"
+	"  rust_perf record -b '*' -n server -d 10            the spans of a running program\n";
+
+static const struct option_spec specs[] = {
+	{0, "no-calls", NULL, "record only the spans of an instrumented program",
+	 SETS_FLAG(struct record_options, skips_calls)},
+	{0, "cargo", NULL, "build the Cargo project here with mcount, and run it",
+	 SETS_FLAG(struct record_options, uses_cargo)},
+	{0},
+};
+
+static char *describe_filters(const struct filter_rules *rules)
+{
+	char *text = NULL;
+	size_t size;
+	FILE *out = checked(open_memstream(&text, &size));
+
+	VEC_FOR (pattern, rules->only_under)
+		fprintf(out, " -F %s", pattern->text);
+	VEC_FOR (pattern, rules->not_under)
+		fprintf(out, " -N %s", pattern->text);
+	if (rules->depth_limit)
+		fprintf(out, " -D %u", rules->depth_limit);
+	if (rules->shortest_ns)
+		fprintf(out, " -t %" PRIu64 "ns", rules->shortest_ns);
+	fclose(out);
+
+	char *whole CLEANUP(free) = checked(text);
+
+	return copy_string(*whole ? whole + 1 : "none");
+}
+
+static int build_command(struct record_options *options, struct command_line *line,
+			 struct error *err)
+{
+	struct invoking_user user = invoking_user(options->run.stays_root);
+
+	if (options->run.target.kind != TARGET_NONE)
+		return choose_target(&options->run.target, TARGET_COMMAND, err);
+
+	char *path = cargo_build(&options->cargo, CARGO_FOR_CALLS, &user, err);
+
+	if (!path)
+		return -1;
+	*VEC_ADD(options->command) = path;
+	for (char **word = line->after_dashes; word && *word; word++)
+		*VEC_ADD(options->command) = copy_string(*word);
+	*VEC_ADD(options->command) = NULL;
+	line->after_dashes = options->command.items;
+	return 0;
+}
+
+static int check_combinations(const struct record_options *options, struct error *err)
+{
+	const struct run_options *run = &options->run;
+
+	if (!span_request_is_set(&run->spans) &&
+	    (run->target.kind != TARGET_COMMAND || run->engine.choice == ENGINE_KERNEL ||
+	     run->engine.attach_method || options->skips_calls))
+		return fail_usage_with(
+			err,
+			"add -b '*' for the spans; every call can be recorded only in a launched command, in process",
+			"nothing to record");
+	if (run->engine.query.labels_at_end)
+		return fail_usage_with(err, "label by an argument of the start",
+				       "a recording cannot use --by end:");
+	if (options->run.target.launch.sends_output_to_stderr && isatty(STDOUT_FILENO))
+		return fail_usage_with(err, "give -o a file",
+				       "a recording is not text for a terminal");
+	return 0;
+}
+
+int record_options_parse(struct record_options *options, bool is_live, int argc, char **argv,
+			 struct error *err)
+{
+	const struct option_group groups[] = {
+		RUN_OPTION_GROUPS(&options->run),
+		{"Filters", filter_option_specs, &options->rules},
+		{"Recording", paging_option_specs, &options->paging},
+		{NULL, specs, options},
+		{"With --cargo", cargo_option_specs, &options->cargo},
+		{0},
+	};
+	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
+		.command = is_live ? "rust_perf live" : "rust_perf record",
+		.usage = usage,
+		.examples = examples,
+		.groups = groups,
+		.takes_command = true,
+		.may_omit_dashes = true,
+	};
+
+	if (command_line_parse(&line, argc, argv, err) != 0)
+		return -1;
+	if (line.has_shown_help)
+		return 1;
+	if (!options->uses_cargo && !cargo_request_is_empty(&options->cargo))
+		return fail_usage_with(
+			err, "add --cargo",
+			"Cargo's options apply only to a program that is built here");
+	if ((options->uses_cargo && build_command(options, &line, err) != 0) ||
+	    run_options_settle(&options->run, &line, err) != 0)
+		return -1;
+	options->filter_text = describe_filters(&options->rules);
+	options->run.engine.query.settings.is_recording = true;
+	options->run.target.launch.sends_output_to_stderr =
+		!is_live && options->paging.output_path &&
+		names_standard_output(options->paging.output_path);
+	return check_combinations(options, err);
+}
+
+void record_options_free(struct record_options *options)
+{
+	run_options_free(&options->run);
+	filter_rules_free(&options->rules);
+	string_list_free(&options->cargo.features);
+	string_list_free(&options->command);
+	free(options->filter_text);
+}

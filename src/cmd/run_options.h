@@ -1,0 +1,33 @@
+/* The options of every subcommand that traces: the target, its spans and the engine. */
+#pragma once
+
+#include "cmd/shared_options.h"
+#include "engine/engine.h"
+
+struct run_options {
+	struct target_options target;
+	struct span_request spans;
+	struct engine_options engine;
+	/* 0 for no limit. */
+	int64_t duration_ns;
+	bool stays_root;
+	bool is_verbose;
+};
+
+extern const struct option_spec target_option_specs[];
+extern const struct option_spec span_option_specs[];
+extern const struct option_spec engine_option_specs[];
+
+/* The entries of a list of option groups. */
+/* clang-format off */
+#define RUN_OPTION_GROUPS(options)                            \
+	{"Target", process_option_specs, &(options)->target}, \
+	{NULL, target_option_specs, (options)},               \
+	{"Spans", span_option_specs, (options)},              \
+	{"Engine", engine_option_specs, (options)}
+/* clang-format on */
+
+/* Takes the command from a parsed line, and checks that there is one target. */
+int run_options_settle(struct run_options *options, const struct command_line *line,
+		       struct error *err);
+void run_options_free(struct run_options *options);

@@ -1,0 +1,140 @@
+#include "cmd/trace_options.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "trace/format.h"
+
+static int add_only_under(void *rules, const char *value, struct error *err)
+{
+	return pattern_list_add(&((struct filter_rules *)rules)->only_under, "-F", value, err);
+}
+
+static int add_not_under(void *rules, const char *value, struct error *err)
+{
+	return pattern_list_add(&((struct filter_rules *)rules)->not_under, "-N", value, err);
+}
+
+static int set_depth(void *rules, const char *value, struct error *err)
+{
+	long depth;
+	int result = parse_positive("-D", value, &depth, err);
+
+	((struct filter_rules *)rules)->depth_limit = (uint32_t)depth;
+	return result;
+}
+
+static int set_shortest(void *rules, const char *value, struct error *err)
+{
+	return parse_time("-t", value, &((struct filter_rules *)rules)->shortest_ns, err);
+}
+
+const struct option_spec filter_option_specs[] = {
+	{'F', "filter", "FUNC", "only calls under it: a name, glob or regex; repeatable",
+	 .apply = add_only_under},
+	{'N', "notrace", "FUNC", "no calls of it, or under it; repeatable", .apply = add_not_under},
+	{'D', "depth", "DEPTH", "only this many levels, from the top or from each -F",
+	 .apply = set_depth},
+	{'t', "time-filter", "TIME", "only calls that take this long, such as 5ms",
+	 .apply = set_shortest},
+	{0},
+};
+
+const struct option_spec paging_option_specs[] = {
+	{'o', "output", "FILE", "write it there", SETS_TEXT(struct paging, output_path)},
+	{0, "no-pager", NULL, "do not page on a terminal", SETS_FLAG(struct paging, avoids_pager)},
+	{0},
+};
+
+static int set_load_address(void *settings, const char *value, struct error *err)
+{
+	struct trace_options *options = settings;
+	char *end;
+
+	errno = 0;
+	options->has_load_address = true;
+	options->load_address = strtoull(value, &end, 16);
+	if (end == value || *end || errno || *value == '-')
+		return fail_usage_with(err, "give it in hexadecimal, such as 0x400000",
+				       "--load-address \"%s\" is not an address", value);
+	return 0;
+}
+
+static int set_frequency(void *settings, const char *value, struct error *err)
+{
+	struct trace_options *options = settings;
+	char *end;
+
+	options->ticks_per_second = strtod(value, &end);
+	if (*end || !(options->ticks_per_second >= 1e3 && options->ticks_per_second <= 1e12))
+		return fail_usage_with(err,
+				       "give the ticks in a second, such as 2400000000 or 2.4e9",
+				       "--tsc-hz \"%s\" is not a frequency", value);
+	return 0;
+}
+
+const struct option_spec foreign_option_specs[] = {
+	{0, "exe", "BINARY", "take the symbols from this program",
+	 SETS_TEXT(struct trace_options, executable)},
+	{0, "load-address", "HEX", "how far it was moved (default: inferred)",
+	 .apply = set_load_address},
+	{0, "tsc-hz", "HZ", "turn rftrace's ticks into time", .apply = set_frequency},
+	{0},
+};
+
+int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *err)
+{
+	const struct option_group groups[] = {
+		{"Filters", filter_option_specs, &viewing->rules},
+		{"For a uftrace or rftrace directory", foreign_option_specs, &viewing->options},
+		{"Output", paging_option_specs, &viewing->paging},
+		viewing->own_options,
+		{0},
+	};
+
+	viewing->line.groups = groups;
+
+	int result = command_line_parse(&viewing->line, argc, argv, err);
+
+	viewing->line.groups = NULL;
+	return result == 0 ? viewing->line.has_shown_help : -1;
+}
+
+int viewing_open(struct viewing *viewing, size_t first_word, struct error *err)
+{
+	char **words = viewing->line.words.items;
+	size_t count = viewing->line.words.count;
+
+	if (count > first_word + 1)
+		return fail_usage_with(err, "name one recording, and quote globs: -F 'vm::*'",
+				       "unexpected argument \"%s\"", words[first_word + 1]);
+	viewing->options.rules = &viewing->rules;
+	viewing->options.messages = &viewing->messages;
+	viewing->trace = trace_open(count > first_word ? words[first_word] : DEFAULT_RECORDING,
+				    &viewing->options, err);
+	if (!viewing->trace)
+		return -1;
+	progress_begin(&viewing->trace->progress);
+	return 0;
+}
+
+FILE *viewing_begin_output(struct viewing *viewing, struct error *err)
+{
+	if (viewing->trace && names_standard_output(viewing->paging.output_path) &&
+	    isatty(STDOUT_FILENO))
+		progress_end(&viewing->trace->progress);
+	return paged_output_open(&viewing->output, &viewing->paging, err) == 0
+		       ? viewing->output.file
+		       : NULL;
+}
+
+void viewing_free(struct viewing *viewing)
+{
+	paged_output_free(&viewing->output);
+	if (viewing->trace)
+		trace_free(viewing->trace);
+	filter_rules_free(&viewing->rules);
+	messages_free(&viewing->messages);
+	command_line_free(&viewing->line);
+}

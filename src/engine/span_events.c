@@ -1,0 +1,39 @@
+#include "engine/span_events.h"
+
+#include "engine/collector.h"
+
+static uint32_t name_of(struct span_events *events, uint32_t series)
+{
+	if (series >= MAX_SERIES)
+		return NO_NAME;
+	if (!events->names[series]) {
+		char *label CLEANUP(free) = NULL;
+		uint32_t span = series_identify(series, events->labels, &label);
+
+		if (span >= events->spans->spans.count)
+			return NO_NAME;
+
+		const char *id = events->spans->spans.items[span].id;
+		char *name CLEANUP(free) =
+			label ? format_string("%s[%s]", id, label) : copy_string(id);
+
+		events->names[series] = name_table_add(&events->recorder->names, name) + 1;
+	}
+	return events->names[series] - 1;
+}
+
+void span_events_add(struct span_events *events, struct recorded_thread *thread,
+		     enum site_role role, const struct frame *start, uint64_t time_ns)
+{
+	uint32_t name = name_of(events, start->series);
+
+	if (name == NO_NAME)
+		recorder_count_loss(events->recorder, thread, 1);
+	else if (role == ROLE_START)
+		nester_span_start(&thread->nester, time_ns, name);
+	else if (role == ROLE_END)
+		recorder_end_span(events->recorder, thread, time_ns,
+				  (struct span_identity){start->thread, name, start->start_time});
+	else
+		nester_add(&thread->nester, EVENT_INSTANT, time_ns, name, 0);
+}

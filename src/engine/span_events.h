@@ -1,0 +1,20 @@
+/* Passes either engine's span events to the recorder, under the names of their spans and labels. */
+#pragma once
+
+#include "frames.h"
+#include "target/span_set.h"
+#include "trace/recorder.h"
+
+struct span_events {
+	struct recorder *recorder;
+	const struct span_set *spans;
+	/* May be NULL. */
+	const struct label_table *labels;
+	/* A series' name, plus one. */
+	uint32_t names[MAX_SERIES];
+};
+
+/* `start` is in nanoseconds, and its thread is a key of the recorder's. Nothing in it is trusted.
+ */
+void span_events_add(struct span_events *events, struct recorded_thread *thread,
+		     enum site_role role, const struct frame *start, uint64_t time_ns);

@@ -1,0 +1,8 @@
+/* Symbols as people write them. */
+#pragma once
+
+/* A new string: Rust without hashes, C++ without parameters, and anything else as it is. */
+char *demangle(const char *symbol);
+
+/* A new string without generic arguments, in which `<T as Trait>::f` has become `T::f`. */
+char *plain_name(const char *name);

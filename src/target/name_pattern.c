@@ -1,0 +1,142 @@
+#include "target/name_pattern.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "target/demangle.h"
+
+enum { MAX_SUGGESTIONS = 3, MAX_SUGGESTED_BYTES = 200 };
+
+int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
+		     struct error *err)
+{
+	struct name_pattern pattern = {.text = text};
+
+	if (!*text)
+		return fail_usage_with(err,
+				       "give a function's name, a glob or a regular expression",
+				       "%s is empty", option);
+	if (strpbrk(text, "^$|\\") || strstr(text, ".*") || strstr(text, ".+"))
+		pattern.kind = PATTERN_REGEX;
+	else if (strpbrk(text, "*?["))
+		pattern.kind = PATTERN_GLOB;
+
+	int cause = pattern.kind == PATTERN_REGEX
+			    ? regcomp(&pattern.regex, text, REG_EXTENDED | REG_NOSUB)
+			    : 0;
+
+	if (cause != 0) {
+		char reason[128];
+
+		regerror(cause, &pattern.regex, reason, sizeof(reason));
+		return fail_usage_with(err, "correct it, or write a glob such as 'vm::*'",
+				       "%s \"%s\" is not a regular expression: %s", option, text,
+				       reason);
+	}
+	*VEC_ADD(*patterns) = pattern;
+	return 0;
+}
+
+void pattern_list_free(pattern_list *patterns)
+{
+	VEC_FOR (pattern, *patterns) {
+		if (pattern->kind == PATTERN_REGEX)
+			regfree(&pattern->regex);
+		string_list_free(&pattern->near_names);
+	}
+	VEC_FREE(*patterns);
+}
+
+static bool matches(const struct name_pattern *pattern, const char *name)
+{
+	if (strcmp(pattern->text, name) == 0)
+		return true;
+	if (pattern->kind == PATTERN_REGEX)
+		return regexec(&pattern->regex, name, 0, NULL, 0) == 0;
+	return pattern->kind == PATTERN_GLOB && fnmatch(pattern->text, name, 0) == 0;
+}
+
+static const char *last_part(const char *path)
+{
+	const char *colon = strrchr(path, ':');
+
+	return colon ? colon + 1 : path;
+}
+
+/* A name that ends as the pattern does goes first, and a misspelling of it last. */
+static void offer(struct name_pattern *pattern, const char *plain)
+{
+	struct suggestion suggestion = {.typed = last_part(pattern->text)};
+	bool ends_alike = strcmp(suggestion.typed, last_part(plain)) == 0;
+
+	if (strlen(plain) > MAX_SUGGESTED_BYTES ||
+	    (!ends_alike && pattern->near_names.count >= MAX_SUGGESTIONS))
+		return;
+	if (!ends_alike)
+		suggestion_offer(&suggestion, last_part(plain));
+	if (!ends_alike && !suggestion.nearest)
+		return;
+	VEC_FOR (known, pattern->near_names)
+		if (strcmp(*known, plain) == 0)
+			return;
+
+	size_t at = 0;
+
+	while (at < pattern->near_names.count && !text_ends_with(plain, pattern->text) &&
+	       (!ends_alike ||
+		strcmp(last_part(pattern->near_names.items[at]), suggestion.typed) == 0))
+		at++;
+	*VEC_INSERT(pattern->near_names, at) = copy_string(plain);
+	if (pattern->near_names.count > MAX_SUGGESTIONS)
+		free(pattern->near_names.items[--pattern->near_names.count]);
+}
+
+bool pattern_try(struct name_pattern *pattern, const char *name)
+{
+	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
+	/* A span with a label, "vm:eval[add]", also goes by "vm:eval". */
+	const char *rest = text_after(name, pattern->text);
+	bool is_match = (rest && *rest == '[') || matches(pattern, name) ||
+			(plain && matches(pattern, plain));
+
+	pattern->has_matched |= is_match;
+	if (!pattern->has_matched)
+		offer(pattern, plain ? plain : name);
+	return is_match;
+}
+
+bool pattern_list_try(pattern_list *patterns, const char *name)
+{
+	bool is_match = false;
+
+	VEC_FOR (pattern, *patterns)
+		is_match |= pattern_try(pattern, name);
+	return is_match;
+}
+
+int pattern_check(const struct name_pattern *pattern, const char *place, const char *advice,
+		  struct error *err)
+{
+	char *names CLEANUP(free) = NULL;
+
+	if (pattern->has_matched)
+		return 0;
+	VEC_FOR (name, pattern->near_names) {
+		char *before CLEANUP(free) = names;
+
+		names = format_string("%s%s\"%s\"", before ? before : "", before ? " or " : "",
+				      *name);
+	}
+	fail(err, "no function matches \"%s\" in %s", pattern->text, place);
+	return names ? remedy(err, "did you mean %s? %s", names, advice)
+		     : remedy(err, "%s", advice);
+}
+
+int pattern_list_check(const pattern_list *patterns, const char *place, const char *advice,
+		       struct error *err)
+{
+	VEC_FOR (pattern, *patterns)
+		if (pattern_check(pattern, place, advice, err) != 0)
+			return -1;
+	return 0;
+}

@@ -1,0 +1,33 @@
+/* Patterns for function names: a name, a glob or a regular expression. */
+#pragma once
+
+#include <regex.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+struct name_pattern {
+	const char *text;
+	enum { PATTERN_NAME, PATTERN_GLOB, PATTERN_REGEX } kind;
+	regex_t regex;
+	bool has_matched;
+	/* While nothing has matched, the likeliest names. */
+	string_list near_names;
+};
+
+typedef VEC(struct name_pattern) pattern_list;
+
+/* `text` must outlive the list. `option` is for messages. */
+int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
+		     struct error *err);
+void pattern_list_free(pattern_list *patterns);
+
+/* Whether the demangled name, or its plain form, matches. Remembers what helps an error message. */
+bool pattern_try(struct name_pattern *pattern, const char *name);
+bool pattern_list_try(pattern_list *patterns, const char *name);
+
+/* Fails, with suggestions, if it has matched nothing. `advice` says how to see all names. */
+int pattern_check(const struct name_pattern *pattern, const char *place, const char *advice,
+		  struct error *err);
+int pattern_list_check(const pattern_list *patterns, const char *place, const char *advice,
+		       struct error *err);

@@ -1,0 +1,40 @@
+/* What a thread did, as a recording holds it and as the views read it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The numbers are part of the file format. */
+enum event_kind {
+	EVENT_ENTER,
+	/* These four close the latest open call. */
+	EVENT_EXIT,
+	/* Left by a panic, an exception or longjmp. */
+	EVENT_UNWOUND,
+	/* Still open when its thread or the recording ended. */
+	EVENT_UNFINISHED,
+	/* A span that turned out not to nest. It counts where its EVENT_DETACHED is. */
+	EVENT_WITHDRAWN,
+	EVENT_INSTANT,
+	/* The end of a span that overlapped others, or that began on another thread. */
+	EVENT_DETACHED,
+	/* `duration_ns` is the number of events lost here. */
+	EVENT_LOST,
+};
+
+/* Calls deeper than this are left out. */
+enum { MAX_CALL_DEPTH = 1 << 22 };
+
+/* The depth, and a closing event's name and duration, are set by the call filter. */
+struct event {
+	uint64_t time_ns;
+	uint64_t duration_ns;
+	uint32_t name;
+	uint32_t kind : 8;
+	uint32_t depth : 24;
+};
+
+static inline bool event_closes_call(const struct event *event)
+{
+	return event->kind >= EVENT_EXIT && event->kind <= EVENT_WITHDRAWN;
+}

@@ -1,0 +1,250 @@
+#include "trace/nester.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+
+#define HOLD_NS ((uint64_t)NS_PER_SECOND)
+/* A guard ends its span inside its own drop function, which returns at once. */
+#define MAX_STRETCH_NS ((uint64_t)(20 * NS_PER_US))
+
+enum { MAX_OPEN_SPANS = 1024, MAX_HELD_EVENTS = 1 << 20, MAX_TAIL_CALLS = 64, STRUCK_OUT = 0xff };
+
+struct open_span {
+	uint32_t name;
+	enum { SPAN_OPEN, SPAN_ENDED, SPAN_WITHDRAWN } state;
+	uint64_t start_ns;
+	uint64_t end_ns;
+	/* Of its entry, among all events of the thread. */
+	uint64_t position;
+	size_t calls_outside;
+};
+
+void nester_free(struct nester *nester)
+{
+	VEC_FREE(nester->events);
+	VEC_FREE(nester->calls);
+	VEC_FREE(nester->spans);
+}
+
+static void note_spans_changed(struct nester *nester)
+{
+	nester->quiet_depth = nester->spans.count ? VEC_LAST(nester->spans)->calls_outside + 1 : 0;
+}
+
+/* An entry that has been passed on must stay, and is closed when its turn comes. */
+static void withdraw(struct nester *nester, size_t index)
+{
+	struct open_span *span = &nester->spans.items[index];
+
+	if (span->state == SPAN_ENDED)
+		nester_add(nester, EVENT_DETACHED, MAX(nester->latest_ns, span->end_ns), span->name,
+			   span->end_ns - span->start_ns);
+	span->state = SPAN_WITHDRAWN;
+	if (span->position >= nester->events_taken) {
+		nester->events.items[span->position - nester->events_taken].kind = STRUCK_OUT;
+		nester->has_gaps = true;
+		VEC_REMOVE(nester->spans, index);
+	}
+}
+
+/* Closes the innermost spans that are over. With `is_forced`, the call around them is returning. */
+static void close_spans(struct nester *nester, uint64_t time_ns, bool is_forced)
+{
+	while (nester->spans.count > 0 &&
+	       VEC_LAST(nester->spans)->calls_outside >= nester->calls.count) {
+		const struct open_span *span = VEC_LAST(nester->spans);
+
+		if (span->state == SPAN_OPEN && !is_forced)
+			break;
+		if (span->state == SPAN_WITHDRAWN ||
+		    (span->state == SPAN_ENDED && time_ns <= span->end_ns + MAX_STRETCH_NS)) {
+			nester_add(nester, span->state == SPAN_ENDED ? EVENT_EXIT : EVENT_WITHDRAWN,
+				   time_ns, 0, 0);
+			nester->spans.count--;
+		} else {
+			withdraw(nester, nester->spans.count - 1);
+		}
+	}
+	note_spans_changed(nester);
+}
+
+static void close_calls(struct nester *nester, size_t keep, enum event_kind kind, uint64_t time_ns)
+{
+	while (nester->calls.count > keep) {
+		close_spans(nester, time_ns, true);
+		nester->calls.count--;
+		nester_add(nester, kind, time_ns, 0, 0);
+		close_spans(nester, time_ns, false);
+	}
+}
+
+/* How many calls lie outside the first of those that share this place, or SIZE_MAX. */
+static size_t find_place(const struct nester *nester, uint32_t place, size_t *last)
+{
+	*last = 0;
+	for (size_t i = nester->calls.count; i-- > 0;) {
+		const struct open_call *call = &nester->calls.items[i];
+
+		if (call->sort == CALL_PAIRED || call->place != place)
+			continue;
+		*last = MAX(*last, i);
+		if (call->sort == CALL_PLAIN || i == 0 || call[-1].place != place)
+			return i;
+	}
+	return SIZE_MAX;
+}
+
+void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call)
+{
+	size_t last;
+	size_t first = call.sort == CALL_PAIRED ? SIZE_MAX : find_place(nester, call.place, &last);
+
+	if (first != SIZE_MAX && call.sort == CALL_PLAIN)
+		close_calls(nester, first, EVENT_UNWOUND, time_ns);
+	if (first != SIZE_MAX && call.sort == CALL_TAIL) {
+		close_calls(nester, last + 1, EVENT_UNWOUND, time_ns);
+		/* A loop of tail calls would nest without end. */
+		close_calls(nester, first + MAX_TAIL_CALLS, EVENT_EXIT, time_ns);
+	}
+	if (nester->calls.count == MAX_CALL_DEPTH)
+		return;
+	*VEC_PUSH(nester->calls) = call;
+	nester_add(nester, EVENT_ENTER, time_ns, call.name, 0);
+}
+
+void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t place)
+{
+	size_t last;
+	size_t first = find_place(nester, place, &last);
+
+	if (first == SIZE_MAX)
+		return;
+	close_calls(nester, last + 1, EVENT_UNWOUND, time_ns);
+	close_calls(nester, first, EVENT_EXIT, time_ns);
+}
+
+void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name)
+{
+	for (size_t i = nester->calls.count; i-- > 0;) {
+		if (nester->calls.items[i].sort == CALL_PAIRED &&
+		    nester->calls.items[i].name == name) {
+			close_calls(nester, i + 1, EVENT_UNWOUND, time_ns);
+			close_calls(nester, i, EVENT_EXIT, time_ns);
+			return;
+		}
+	}
+}
+
+void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t place)
+{
+	size_t keep = nester->calls.count;
+
+	while (keep > 0 && (int32_t)(nester->calls.items[keep - 1].place - place) < 0)
+		keep--;
+	close_calls(nester, keep, EVENT_UNWOUND, time_ns);
+}
+
+void nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name)
+{
+	if (nester->spans.count == MAX_OPEN_SPANS)
+		return;
+	*VEC_PUSH(nester->spans) = (struct open_span){
+		.name = name,
+		.start_ns = time_ns,
+		.position = nester->events_taken + nester->events.count,
+		.calls_outside = nester->calls.count,
+	};
+	note_spans_changed(nester);
+	nester_add(nester, EVENT_ENTER, time_ns, name, 0);
+}
+
+static size_t find_span(const struct nester *nester, uint32_t name, uint64_t start_ns)
+{
+	for (size_t i = nester->spans.count; i-- > 0;) {
+		const struct open_span *span = &nester->spans.items[i];
+
+		if (span->state == SPAN_OPEN && span->name == name && span->start_ns == start_ns)
+			return i;
+	}
+	return SIZE_MAX;
+}
+
+bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+{
+	size_t index = find_span(nester, name, start_ns);
+
+	time_ns = MAX(time_ns, start_ns);
+	if (index == SIZE_MAX) {
+		nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
+		return false;
+	}
+	for (size_t i = nester->spans.count; --i > index;)
+		if (nester->spans.items[i].state == SPAN_OPEN)
+			withdraw(nester, i);
+	nester->spans.items[index].state = SPAN_ENDED;
+	nester->spans.items[index].end_ns = time_ns;
+	close_spans(nester, time_ns, false);
+	return true;
+}
+
+void nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns)
+{
+	size_t index = find_span(nester, name, start_ns);
+
+	if (index != SIZE_MAX)
+		withdraw(nester, index);
+	close_spans(nester, nester->latest_ns, false);
+}
+
+void nester_withdraw_open_spans(struct nester *nester)
+{
+	for (size_t i = nester->spans.count; i-- > 0;)
+		if (nester->spans.items[i].state == SPAN_OPEN)
+			withdraw(nester, i);
+}
+
+void nester_finish(struct nester *nester, uint64_t time_ns)
+{
+	time_ns = MAX(time_ns, nester->latest_ns);
+	for (close_spans(nester, time_ns, false); nester->spans.count + nester->calls.count > 0;
+	     close_spans(nester, time_ns, false)) {
+		if (nester->spans.count > 0 &&
+		    VEC_LAST(nester->spans)->calls_outside >= nester->calls.count)
+			nester->spans.count--;
+		else
+			nester->calls.count--;
+		nester_add(nester, EVENT_UNFINISHED, time_ns, 0, 0);
+	}
+}
+
+size_t nester_settle(struct nester *nester, uint64_t now_ns, size_t *held_from)
+{
+	size_t kept = 0;
+
+	*held_from = nester->events.count;
+	VEC_FOR (span, nester->spans) {
+		uint64_t index = span->position - nester->events_taken;
+
+		if (index < *held_from && now_ns < span->start_ns + HOLD_NS &&
+		    nester->events.count - index < MAX_HELD_EVENTS)
+			*held_from = index;
+	}
+	if (!nester->has_gaps)
+		return *held_from;
+	for (size_t i = 0; i < *held_from; i++)
+		if (nester->events.items[i].kind != STRUCK_OUT)
+			nester->events.items[kept++] = nester->events.items[i];
+	return kept;
+}
+
+void nester_drop(struct nester *nester, size_t held_from)
+{
+	nester->events.count -= held_from;
+	nester->events_taken += held_from;
+	nester->has_gaps &= nester->events.count > 0;
+	if (held_from > 0)
+		memmove(nester->events.items, nester->events.items + held_from,
+			nester->events.count * sizeof(struct event));
+}

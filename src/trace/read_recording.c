@@ -1,0 +1,253 @@
+/* Reads our own recordings. Opening reads the notes and names, and finds each thread's chunks. */
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "trace/format.h"
+#include "trace/readers.h"
+
+enum { EVENTS_AT_ONCE = 4096, MAX_FACTS = 256 };
+
+typedef VEC(off_t) offset_list;
+
+struct recording {
+	struct trace base;
+	int fd;
+	off_t size;
+	ZSTD_DCtx *decompressor;
+	/* The file's names as the trace numbers them. */
+	VEC(uint32_t) names;
+	VEC(offset_list) chunks_of_threads;
+	bool has_end;
+};
+
+struct walk {
+	const offset_list *chunks;
+	size_t chunks_read;
+	unsigned char *plain;
+	const unsigned char *code;
+	const unsigned char *codes_end;
+	const unsigned char *time;
+	const unsigned char *times_end;
+	uint64_t time_ns;
+};
+
+static bool read_header(const struct recording *recording, off_t at, struct chunk_header *header)
+{
+	return pread(recording->fd, header, sizeof(*header), at) == sizeof(*header) &&
+	       header->checksum ==
+		       crc32(0, (const void *)header, offsetof(struct chunk_header, checksum)) &&
+	       header->plain_bytes <= MAX_CHUNK_BYTES &&
+	       header->code_bytes <= header->plain_bytes &&
+	       header->stored_bytes <= ZSTD_COMPRESSBOUND(MAX_CHUNK_BYTES) &&
+	       at + (off_t)sizeof(*header) + header->stored_bytes <= recording->size;
+}
+
+/* NULL if it is damaged. Zeros follow it, so that a cut-off number or name ends. */
+static unsigned char *read_content(const struct recording *recording, off_t at,
+				   const struct chunk_header *header)
+{
+	char *stored CLEANUP(free) = allocate(header->stored_bytes, 1);
+	unsigned char *plain CLEANUP(free) =
+		allocate(header->plain_bytes + 2 * MAX_VARINT_BYTES, 1);
+
+	if (pread(recording->fd, stored, header->stored_bytes, at + (off_t)sizeof(*header)) !=
+		    header->stored_bytes ||
+	    ZSTD_decompressDCtx(recording->decompressor, plain, header->plain_bytes, stored,
+				header->stored_bytes) != header->plain_bytes)
+		return NULL;
+	return TAKE(plain);
+}
+
+static uint32_t number_at(const json_t *note, const char *key)
+{
+	return (uint32_t)json_integer_value(json_object_get(note, key));
+}
+
+static bool take_thread(struct recording *recording, const json_t *note)
+{
+	const char *name = json_string_value(json_object_get(note, "name"));
+	uint32_t number = number_at(note, "number");
+
+	if (number > recording->base.threads.count || number >= MAX_TRACE_THREADS)
+		return false;
+
+	struct trace_thread *thread = VEC_REACH(recording->base.threads, number);
+
+	(void)VEC_REACH(recording->chunks_of_threads, number);
+	free(thread->name);
+	thread->pid = number_at(note, "pid");
+	thread->tid = number_at(note, "tid");
+	thread->name =
+		name && *name ? copy_bytes(name, text_whole_length(name, strnlen(name, 64))) : NULL;
+	return true;
+}
+
+static bool take_note(struct recording *recording, const char *text)
+{
+	json_t *note CLEANUP(json_decref) = json_loads(text, 0, NULL);
+	const char *type = json_string_value(json_object_get(note, "type"));
+
+	if (!type)
+		return false;
+	if (strcmp(type, "thread") == 0)
+		return take_thread(recording, note);
+	recording->has_end |= strcmp(type, "end") == 0;
+	if ((recording->has_end || strcmp(type, "start") == 0) &&
+	    json_object_size(recording->base.facts) < MAX_FACTS)
+		json_object_update(recording->base.facts, note);
+	json_object_del(recording->base.facts, "type");
+	return true;
+}
+
+static bool take_chunk(struct recording *recording, off_t at, const struct chunk_header *header)
+{
+	if (header->kind == CHUNK_EVENTS) {
+		if (header->thread >= recording->chunks_of_threads.count)
+			return false;
+
+		offset_list *chunks = &recording->chunks_of_threads.items[header->thread];
+
+		if (chunks->count == 0)
+			recording->base.threads.items[header->thread].first_ns = header->base_ns;
+		*VEC_ADD(*chunks) = at;
+		recording->base.progress.total += header->stored_bytes;
+		return true;
+	}
+
+	char *text CLEANUP(free) = (char *)read_content(recording, at, header);
+
+	if (text && header->kind == CHUNK_NOTE)
+		return take_note(recording, text);
+	for (size_t done = 0; text && header->kind == CHUNK_NAMES && done < header->plain_bytes;
+	     done += strlen(text + done) + 1) {
+		if (recording->names.count == MAX_TRACE_NAMES)
+			return false;
+		*VEC_ADD(recording->names) = trace_add_name(&recording->base, text + done);
+	}
+	return text != NULL;
+}
+
+static int open_recording(struct trace *trace, int fd, struct error *err)
+{
+	struct recording *recording = (struct recording *)trace;
+	struct recording_header start = {0};
+	struct chunk_header header;
+	off_t at = sizeof(start);
+
+	recording->fd = fd;
+	recording->size = lseek(fd, 0, SEEK_END);
+	recording->decompressor = checked(ZSTD_createDCtx());
+	if (pread(fd, &start, sizeof(start), 0) == sizeof(start) &&
+	    start.version != RECORDING_VERSION)
+		return fail_with(err, "open it with a newer rust_perf",
+				 "cannot read %s: its format is version %u, and this one reads %d",
+				 trace->path, start.version, RECORDING_VERSION);
+	while (read_header(recording, at, &header) && take_chunk(recording, at, &header))
+		at += (off_t)sizeof(header) + header.stored_bytes;
+	if (at == sizeof(start))
+		return fail_with(err, "record it again",
+				 "cannot read %s: it is cut off or damaged before its first chunk",
+				 trace->path);
+	if (!recording->has_end)
+		warn_user(trace->options.messages,
+			  "%s is cut off or damaged at byte %lld; showing what comes before",
+			  trace->path, (long long)at);
+	trace->lost_events =
+		(uint64_t)json_integer_value(json_object_get(trace->facts, "lost_events"));
+	json_object_set_new(trace->facts, "is_complete", json_boolean(recording->has_end));
+	return 0;
+}
+
+static void *open_thread(struct trace *trace, uint32_t thread)
+{
+	struct walk *walk = NEW(struct walk);
+
+	walk->chunks = &((struct recording *)trace)->chunks_of_threads.items[thread];
+	return walk;
+}
+
+static bool load_next_chunk(struct recording *recording, struct walk *walk)
+{
+	off_t at = walk->chunks->items[walk->chunks_read++];
+	struct chunk_header header;
+
+	free(walk->plain);
+	walk->plain =
+		read_header(recording, at, &header) ? read_content(recording, at, &header) : NULL;
+	if (!walk->plain)
+		return false;
+	walk->code = walk->plain;
+	walk->time = walk->codes_end = walk->plain + header.code_bytes;
+	walk->times_end = walk->plain + header.plain_bytes;
+	walk->time_ns = header.base_ns;
+	progress_add(&recording->base.progress, header.stored_bytes);
+	return true;
+}
+
+static bool decode_events(const struct recording *recording, struct walk *place, event_list *events)
+{
+	struct walk walk = *place;
+
+	for (int i = 0; i < EVENTS_AT_ONCE && walk.code < walk.codes_end; i++) {
+		if (walk.time >= walk.times_end)
+			return false;
+
+		uint64_t code = take_varint(&walk.code);
+		struct event event = {.kind = code & ((1 << EVENT_KIND_BITS) - 1)};
+
+		event.time_ns = walk.time_ns += take_varint(&walk.time);
+		if (event.kind >= EVENT_DETACHED)
+			event.duration_ns = take_varint(&walk.time);
+		if (code >> EVENT_KIND_BITS < recording->names.count)
+			event.name = recording->names.items[code >> EVENT_KIND_BITS];
+		else if (event.kind != EVENT_LOST)
+			return false;
+		*VEC_PUSH(*events) = event;
+	}
+	*place = walk;
+	return true;
+}
+
+static int read_events(struct trace *trace, void *state, event_list *events, struct error *err)
+{
+	struct recording *recording = (struct recording *)trace;
+	struct walk *walk = state;
+	bool needs_chunk = walk->code >= walk->codes_end;
+
+	if (needs_chunk && walk->chunks_read == walk->chunks->count)
+		return 0;
+	if ((!needs_chunk || load_next_chunk(recording, walk)) &&
+	    decode_events(recording, walk, events))
+		return 1;
+	warn_user(trace->options.messages,
+		  "%s is damaged at byte %lld; the rest of that thread is left out", trace->path,
+		  (long long)walk->chunks->items[walk->chunks_read - 1]);
+	json_object_set_new(trace->facts, "is_complete", json_false());
+	return 0;
+}
+
+static void close_thread(void *walk)
+{
+	free(((struct walk *)walk)->plain);
+	free(walk);
+}
+
+static void release(struct trace *trace)
+{
+	struct recording *recording = (struct recording *)trace;
+
+	VEC_FOR (chunks, recording->chunks_of_threads)
+		VEC_FREE(*chunks);
+	VEC_FREE(recording->chunks_of_threads);
+	VEC_FREE(recording->names);
+	ZSTD_freeDCtx(recording->decompressor);
+	close(recording->fd);
+}
+
+static const struct trace_ops ops = {"rust_perf", open_thread, read_events, close_thread, release};
+
+const struct trace_reader recording_reader = {RECORDING_MAGIC, sizeof(struct recording), &ops,
+					      open_recording};

@@ -1,0 +1,81 @@
+/* Takes what an engine sees, thread by thread, and makes a recording of it. */
+#pragma once
+
+#include "trace/nester.h"
+#include "trace/writer.h"
+
+struct recorded_thread {
+	struct nester nester;
+	struct call_filter filter;
+	/* The engine's number for it, which a later thread may get too. */
+	uint32_t key;
+	uint32_t pid;
+	uint32_t tid;
+	char name[17];
+	/* Its number in the file, once it has events there. */
+	uint32_t number;
+	bool is_in_file;
+	bool has_new_name;
+	/* The number of events at which they are next passed on. */
+	size_t flush_at;
+};
+
+struct span_identity {
+	uint32_t thread_key;
+	uint32_t name;
+	uint64_t start_ns;
+};
+
+struct recorder {
+	struct trace_writer writer;
+	struct name_table names;
+	struct filter_rules *rules;
+	/* Whether the engine is to record function calls too. */
+	bool wants_calls;
+	/* Live threads by key. */
+	struct int_map threads;
+	uint32_t threads_in_file;
+	/* Spans that ended away from their thread: in this round, and in the one before. */
+	VEC(struct span_identity) strays[2];
+	event_list passed;
+	uint64_t flushed_ns;
+	uint64_t lost_events;
+	uint64_t written_events;
+};
+
+/* `rules` must outlive it. */
+struct recorder *recorder_new(struct filter_rules *rules);
+void recorder_free(struct recorder *recorder);
+DEFINE_CLEANUP(struct recorder, recorder_free)
+
+/* Starts the file with a note, whose reference it takes. */
+void recorder_begin(struct recorder *recorder, int fd, json_t *note);
+
+struct recorded_thread *recorder_find_thread(const struct recorder *recorder, uint32_t key);
+/* Ends the thread that had the key. */
+struct recorded_thread *recorder_add_thread(struct recorder *recorder, uint32_t key, uint32_t pid,
+					    uint32_t tid);
+void recorder_name_thread(struct recorded_thread *thread, const char name[16]);
+/* Its open calls end at `time_ns`, or at its last event if that is later. */
+void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread,
+			 uint64_t time_ns);
+
+void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
+		       struct span_identity span);
+/* `thread` may be NULL. */
+void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, uint64_t count);
+
+void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *thread);
+
+/* Call it between events, now and then. */
+static inline void recorder_relieve(struct recorder *recorder, struct recorded_thread *thread)
+{
+	if (thread->nester.events.count >= thread->flush_at)
+		recorder_flush_thread(recorder, thread);
+}
+
+/* Call it each time that all threads have been read. */
+void recorder_end_round(struct recorder *recorder);
+
+/* Ends all threads, and the file, with a note whose reference it takes. */
+void recorder_finish(struct recorder *recorder, uint64_t time_ns, json_t *note);

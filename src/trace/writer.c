@@ -1,0 +1,147 @@
+#include "trace/writer.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "trace/format.h"
+
+enum {
+	EVENTS_IN_A_CHUNK = 65536,
+	CODE_BYTES = EVENTS_IN_A_CHUNK * MAX_VARINT_BYTES,
+	TIME_BYTES = 2 * CODE_BYTES,
+	STORED_BYTES = sizeof(struct chunk_header) + ZSTD_COMPRESSBOUND(MAX_CHUNK_BYTES),
+};
+
+static void write_all(struct trace_writer *writer, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size && !writer->failure;) {
+		ssize_t written = write(writer->fd, (const char *)bytes + done, size - done);
+
+		if (written < 0 && errno != EINTR)
+			writer->failure = errno;
+		done += (size_t)MAX(written, 0);
+	}
+	writer->bytes_written += size;
+}
+
+void trace_writer_begin(struct trace_writer *writer, int fd, const struct name_table *names)
+{
+	struct recording_header header = {.version = RECORDING_VERSION};
+
+	*writer = (struct trace_writer){
+		.fd = fd,
+		.names = names,
+		.compressor = checked(ZSTD_createCCtx()),
+		.codes = allocate(CODE_BYTES, 1),
+		.times = allocate(TIME_BYTES, 1),
+		.stored = allocate(STORED_BYTES, 1),
+	};
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, 1);
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_checksumFlag, 1);
+	memcpy(header.magic, RECORDING_MAGIC, sizeof(header.magic));
+	write_all(writer, &header, sizeof(header));
+}
+
+void trace_writer_free(struct trace_writer *writer)
+{
+	ZSTD_freeCCtx(writer->compressor);
+	free(writer->codes);
+	free(writer->times);
+	free(writer->stored);
+}
+
+/* The two parts go into blocks of their own, so that each gets a code table that suits it. */
+static void write_chunk(struct trace_writer *writer, struct chunk_header header,
+			ZSTD_inBuffer first, ZSTD_inBuffer second)
+{
+	ZSTD_outBuffer stored = {writer->stored, STORED_BYTES, sizeof(header)};
+
+	if (writer->failure || first.size + second.size > MAX_CHUNK_BYTES)
+		return;
+	ZSTD_CCtx_setPledgedSrcSize(writer->compressor, first.size + second.size);
+	if (ZSTD_compressStream2(writer->compressor, &stored, &first, ZSTD_e_flush) != 0 ||
+	    ZSTD_compressStream2(writer->compressor, &stored, &second, ZSTD_e_end) != 0)
+		writer->failure = ENOMEM;
+	header.stored_bytes = (uint32_t)(stored.pos - sizeof(header));
+	header.plain_bytes = (uint32_t)(first.size + second.size);
+	header.checksum =
+		(uint32_t)crc32(0, (const void *)&header, offsetof(struct chunk_header, checksum));
+	memcpy(writer->stored, &header, sizeof(header));
+	write_all(writer, writer->stored, stored.pos);
+}
+
+static void write_text(struct trace_writer *writer, enum chunk_kind kind, const void *text,
+		       size_t size)
+{
+	write_chunk(writer, (struct chunk_header){.kind = kind}, (ZSTD_inBuffer){text, size, 0},
+		    (ZSTD_inBuffer){"", 0, 0});
+}
+
+void trace_writer_note(struct trace_writer *writer, json_t *note)
+{
+	char *text CLEANUP(free) = checked(json_dumps(note, JSON_COMPACT));
+
+	write_text(writer, CHUNK_NOTE, text, strlen(text));
+	json_decref(note);
+}
+
+static void write_new_names(struct trace_writer *writer)
+{
+	const string_list *texts = &writer->names->texts;
+
+	while (writer->names_written < texts->count) {
+		size_t size = 0;
+
+		for (; writer->names_written < texts->count && size < TIME_BYTES / 2;
+		     writer->names_written++) {
+			const char *name = texts->items[writer->names_written];
+			size_t length = strnlen(name, TIME_BYTES / 2 - 1);
+
+			memcpy(writer->times + size, name, length);
+			size += length;
+			writer->times[size++] = '\0';
+		}
+		write_text(writer, CHUNK_NAMES, writer->times, size);
+	}
+}
+
+static void write_events(struct trace_writer *writer, uint32_t thread, const struct event *events,
+			 size_t count)
+{
+	unsigned char *code = writer->codes;
+	unsigned char *time = writer->times;
+	uint64_t latest_ns = events->time_ns;
+
+	for (const struct event *event = events; event < events + count; event++) {
+		uint64_t name = event_closes_call(event) ? 0 : event->name;
+		uint64_t time_ns = MAX(event->time_ns, latest_ns);
+
+		code = put_varint(code, name << EVENT_KIND_BITS | event->kind);
+		time = put_varint(time, time_ns - latest_ns);
+		latest_ns = time_ns;
+		if (event->kind >= EVENT_DETACHED)
+			time = put_varint(time, event->duration_ns);
+	}
+
+	struct chunk_header header = {
+		.kind = CHUNK_EVENTS,
+		.thread = thread,
+		.base_ns = events->time_ns,
+		.code_bytes = (uint32_t)(code - writer->codes),
+	};
+
+	write_chunk(writer, header, (ZSTD_inBuffer){writer->codes, header.code_bytes, 0},
+		    (ZSTD_inBuffer){writer->times, (size_t)(time - writer->times), 0});
+}
+
+void trace_writer_events(struct trace_writer *writer, uint32_t thread, const struct event *events,
+			 size_t count)
+{
+	write_new_names(writer);
+	for (size_t done = 0; done < count; done += EVENTS_IN_A_CHUNK)
+		write_events(writer, thread, events + done, MIN(count - done, EVENTS_IN_A_CHUNK));
+}

@@ -1,0 +1,30 @@
+/* Writes a recording, chunk by chunk. After a failed write it does nothing more. */
+#pragma once
+
+#include "base/json.h"
+#include "base/name_table.h"
+#include "trace/event.h"
+
+struct trace_writer {
+	int fd;
+	/* The errno of the first failed write, or 0. */
+	int failure;
+	uint64_t bytes_written;
+	const struct name_table *names;
+	size_t names_written;
+	struct ZSTD_CCtx_s *compressor;
+	unsigned char *codes;
+	unsigned char *times;
+	unsigned char *stored;
+};
+
+/* Writes the file's header. `names` must outlive the writer, and may grow. */
+void trace_writer_begin(struct trace_writer *writer, int fd, const struct name_table *names);
+void trace_writer_free(struct trace_writer *writer);
+
+/* Takes the reference. */
+void trace_writer_note(struct trace_writer *writer, json_t *note);
+
+/* A time that goes back is written as the one before it. */
+void trace_writer_events(struct trace_writer *writer, uint32_t thread, const struct event *events,
+			 size_t count);
