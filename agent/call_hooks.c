@@ -80,7 +80,8 @@ static int hooked_backtrace(void **frames, int most)
 	return kept;
 }
 
-/* gprof's run-time would write a gmon.out with no calls in it. */
+/* gprof's run-time is of no use without mcount. A library that starts before us may still start it.
+ */
 static void do_nothing(void)
 {
 }

@@ -14,6 +14,7 @@ enum {
 	LARGE_RINGS = 64,
 	LARGE_RING_RECORDS = 1 << 18,
 	MAX_RINGS = LARGE_RINGS + 4096,
+	RECORDS_AHEAD = 64,
 	SMALL_RING_RECORDS = 1 << 14,
 	/* A stamp is the low bits of the time, then the lap's parity, then the kind. */
 	STAMP_TIME_SHIFT = 8,

@@ -44,6 +44,11 @@ SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
 	return amount;
 }
 
+SHARED void prefetch_for_writing(const void *place)
+{
+	__asm__("prefetchw %0" : : "m"(*(const char *)place));
+}
+
 /* The kernel's name for the clock that read_ticks reads. */
 #define TICK_CLOCK_SOURCE "tsc"
 #define VDSO_CLOCK_SYMBOL "__vdso_clock_gettime"

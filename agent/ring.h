@@ -35,6 +35,8 @@ SHARED void ring_fill(uint64_t position, enum record_kind kind, uint64_t time, u
 {
 	struct ring_record *record = &this_ring.records[position & (this_ring.capacity - 1)];
 
+	/* The reader's processor has these lines from the last lap, and is slow to give them up. */
+	prefetch_for_writing(record + RECORDS_AHEAD);
 	record->payload = payload;
 	__atomic_store_n(&record->stamp,
 			 time << STAMP_TIME_SHIFT | lap_bit(position, this_ring.capacity) | kind,

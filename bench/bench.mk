@@ -5,7 +5,8 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
 	@bench/run $(BUILD) $(ONLY)
 
-bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer
+bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
+		$(BUILD)/bench/parser
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 
@@ -16,3 +17,18 @@ $(BUILD)/bench/pairs: bench/pairs.c include/probe.h
 $(BUILD)/bench/empty_tracer: $(BUILD)/objects/bench/empty_tracer.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
+
+$(BUILD)/bench/fib: bench/fib.c
+	@mkdir -p $(@D)
+	$(CC) -O1 -o $@_plain $<
+	$(CC) -O1 -pg -o $@ $<
+
+# uftrace reads only the legacy mangling.
+PARSER_BUILD := cargo build --quiet --release --locked --manifest-path bench/parser/Cargo.toml
+$(BUILD)/bench/parser: bench/parser/src/main.rs bench/parser/Cargo.lock
+	@mkdir -p $(@D)
+	CARGO_PROFILE_RELEASE_DEBUG=1 $(PARSER_BUILD) --target-dir $(BUILD)/cargo-plain
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zinstrument-mcount -Zunstable-options -Csymbol-mangling-version=legacy' \
+		$(PARSER_BUILD) --target-dir $(BUILD)/cargo-mcount
+	cp $(BUILD)/cargo-plain/release/parser-bench $@_plain
+	cp $(BUILD)/cargo-mcount/release/parser-bench $@

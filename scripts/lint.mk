@@ -1,11 +1,12 @@
-.PHONY: format lint lint-format lint-shell lint-rust lint-c
+.PHONY: format lint lint-format lint-shell lint-rust lint-web lint-c
 
 find_files = $(shell find $(1) -name target -path '*rust*' -not -path 'src/*' -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
 SHELL_FILES := .ci/run bench/run tests/run $(filter-out %.mk,$(wildcard scripts/*)) \
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
-	tests/real/rust/Cargo.toml
+	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml \
+	tests/real/measureme_oracle/Cargo.toml bench/parser/Cargo.toml
 TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
 
 flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS) -D__TARGET_ARCH_x86,\
@@ -17,7 +18,7 @@ format: ## format all C and Rust code
 
 lint: ## install what is missing, and run every linter
 	@scripts/install-packages build lint rust
-	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-shell lint-rust lint-c
+	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-shell lint-rust lint-web lint-c
 	@echo "lint: clean"
 
 lint-format:
@@ -25,6 +26,9 @@ lint-format:
 
 lint-shell:
 	shellcheck -x $(SHELL_FILES)
+
+lint-web:
+	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c web/eslint.json web/*.js tests/real/*.js
 
 lint-rust:
 	for manifest in $(CARGO_MANIFESTS); do \

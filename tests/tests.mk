@@ -3,8 +3,8 @@
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
-	names_static many_spans $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge)
-TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -pthread -fexceptions $(WARNINGS)
+	names_static many_spans calls_pg $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge)
+TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
 test: ## install what is missing, build, and run the unit and end-to-end tests
@@ -28,6 +28,8 @@ test-real-programs: all $(C_TARGETS:%=$(BUILD)/targets/%) $(BUILD)/targets/libbp
 		--manifest-path examples/rust/Cargo.toml
 	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
 		--manifest-path rust/Cargo.toml --examples
+	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
+		--manifest-path tests/real/measureme_oracle/Cargo.toml
 
 $(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
@@ -40,6 +42,10 @@ $(BUILD)/targets/%: tests/targets/%.c include/probe.h
 $(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -static -o $@ $<
+
+$(BUILD)/targets/calls_pg: tests/targets/calls.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -pg -o $@ $<
 
 $(BUILD)/targets/many_spans: $(BUILD)/bench/pairs
 	@mkdir -p $(@D)

@@ -24,9 +24,7 @@ void int_map_free(struct int_map *map);
 static inline struct int_entry *int_map_entry(const struct int_map *map, uint64_t key)
 {
 	unsigned __int128 product = (unsigned __int128)key * int_map_multiplier;
-	size_t at =
-		(size_t)(((uint64_t)(product >> 64) ^ (uint64_t)product) * 0x9e3779b97f4a7c15ULL >>
-			 32);
+	size_t at = (size_t)((uint64_t)(product >> 64) ^ (uint64_t)product >> 32);
 
 	for (;; at++) {
 		struct int_entry *entry = &map->entries[at & (map->capacity - 1)];

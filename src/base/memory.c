@@ -58,12 +58,17 @@ void close_at_scope_end(const int *fd)
 	errno = saved_errno;
 }
 
+void *vec_reserve(void *items, size_t count, size_t *capacity, size_t item_size)
+{
+	if (items && count <= *capacity)
+		return items;
+	*capacity = count + *capacity + 3;
+	return checked(reallocarray(items, *capacity, item_size));
+}
+
 void *vec_open(void *items, size_t *count, size_t *capacity, size_t item_size, size_t index)
 {
-	if (*count == *capacity) {
-		*capacity = *capacity ? 2 * *capacity : 4;
-		items = checked(reallocarray(items, *capacity, item_size));
-	}
+	items = vec_reserve(items, *count + 1, capacity, item_size);
 
 	char *place = (char *)items + index * item_size;
 

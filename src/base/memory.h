@@ -52,6 +52,8 @@ void close_at_scope_end(const int *fd);
 
 /* Opens a zeroed place at `index` and returns the items. */
 void *vec_open(void *items, size_t *count, size_t *capacity, size_t item_size, size_t index);
+void *vec_reserve(void *items, size_t count, size_t *capacity, size_t item_size)
+	__attribute__((returns_nonnull));
 void vec_close(void *items, size_t *count, size_t item_size, size_t index);
 
 /* VEC_INSERT and VEC_ADD give a pointer to the new, zeroed item. */
@@ -67,6 +69,13 @@ void vec_close(void *items, size_t *count, size_t item_size, size_t index);
 #define VEC_PUSH(vec)                                                                    \
 	(__builtin_expect((vec).count < (vec).capacity, 1) ? &(vec).items[(vec).count++] \
 							   : VEC_ADD(vec))
+/* Makes room for `more` items, and gives the place of the first. The caller raises the count. */
+#define VEC_RESERVE(vec, more)                                                                \
+	({                                                                                    \
+		(vec).items = vec_reserve((vec).items, (vec).count + (more), &(vec).capacity, \
+					  sizeof(__typeof__(*(vec).items)));                  \
+		(vec).items + (vec).count;                                                    \
+	})
 #define VEC_LAST(vec) (&(vec).items[(vec).count - 1])
 /* The item at `index`, after adding zeroed ones as need be. */
 #define VEC_REACH(vec, index)                  \

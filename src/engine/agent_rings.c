@@ -149,6 +149,7 @@ static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end
 		uint64_t time_ns = time_of(&clock, stamp >> STAMP_TIME_SHIFT);
 		unsigned kind = (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
 
+		__builtin_prefetch(place + 2 * RECORDS_AHEAD);
 		if (kind == RECORD_CALL && thread)
 			nester_call(&thread->nester, time_ns,
 				    (struct open_call){(uint32_t)payload,

@@ -5,7 +5,7 @@
 
 #include "target/demangle.h"
 
-enum { MAX_SUGGESTIONS = 3, MAX_SUGGESTED_BYTES = 200 };
+enum { MAX_SUGGESTED_BYTES = 200 };
 
 int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
 		     struct error *err)
@@ -63,32 +63,29 @@ static const char *last_part(const char *path)
 	return colon ? colon + 1 : path;
 }
 
-/* A name that ends as the pattern does goes first, and a misspelling of it last. */
+/* A name that ends as the pattern does goes first, and a misspelling of its last part after. */
 static void offer(struct name_pattern *pattern, const char *plain)
 {
 	struct suggestion suggestion = {.typed = last_part(pattern->text)};
-	bool ends_alike = strcmp(suggestion.typed, last_part(plain)) == 0;
-
-	if (strlen(plain) > MAX_SUGGESTED_BYTES ||
-	    (!ends_alike && pattern->near_names.count >= MAX_SUGGESTIONS))
-		return;
-	if (!ends_alike)
-		suggestion_offer(&suggestion, last_part(plain));
-	if (!ends_alike && !suggestion.nearest)
-		return;
-	VEC_FOR (known, pattern->near_names)
-		if (strcmp(*known, plain) == 0)
-			return;
-
+	string_list *names = &pattern->near_names;
 	size_t at = 0;
 
-	while (at < pattern->near_names.count && !text_ends_with(plain, pattern->text) &&
-	       (!ends_alike ||
-		strcmp(last_part(pattern->near_names.items[at]), suggestion.typed) == 0))
-		at++;
-	*VEC_INSERT(pattern->near_names, at) = copy_string(plain);
-	if (pattern->near_names.count > MAX_SUGGESTIONS)
-		free(pattern->near_names.items[--pattern->near_names.count]);
+	if (strlen(plain) <= MAX_SUGGESTED_BYTES)
+		suggestion_offer(&suggestion, last_part(plain));
+	if (!suggestion.nearest)
+		return;
+
+	size_t distance = suggestion.distance + !text_ends_with(plain, pattern->text);
+
+	for (; at < names->count && pattern->distances[at] <= distance; at++)
+		if (strcmp(names->items[at], plain) == 0)
+			return;
+	memmove(&pattern->distances[at + 1], &pattern->distances[at],
+		(names->count - at) * sizeof(size_t));
+	pattern->distances[at] = distance;
+	*VEC_INSERT(*names, at) = copy_string(plain);
+	if (names->count > MAX_SUGGESTIONS)
+		free(names->items[--names->count]);
 }
 
 bool pattern_try(struct name_pattern *pattern, const char *name)

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
+enum { MAX_SUGGESTIONS = 3 };
+
 struct name_pattern {
 	const char *text;
 	enum { PATTERN_NAME, PATTERN_GLOB, PATTERN_REGEX } kind;
@@ -13,6 +15,7 @@ struct name_pattern {
 	bool has_matched;
 	/* While nothing has matched, the likeliest names. */
 	string_list near_names;
+	size_t distances[MAX_SUGGESTIONS + 1];
 };
 
 typedef VEC(struct name_pattern) pattern_list;

@@ -51,24 +51,27 @@ void filter_rules_free(struct filter_rules *rules)
 	VEC_FREE(rules->marks);
 }
 
-static inline struct filtered_call judge(const struct call_filter *filter, uint32_t name)
+/* `outer` is the open call around it, or NULL. */
+static inline void judge(const struct filter_rules *rules, const struct filtered_call *outer,
+			 uint32_t name, struct filtered_call *call)
 {
-	const struct filter_rules *rules = filter->rules;
 	uint32_t all_levels = rules->depth_limit ? rules->depth_limit : UINT32_MAX;
-	struct filtered_call call = {.levels_left = rules->only_under.count ? 0 : all_levels};
+	uint32_t levels_left = rules->only_under.count ? 0 : all_levels;
 	unsigned marks = rules->marks.items[name];
+	bool is_muted = (marks & MARK_MUTE) || (outer && outer->is_muted);
 
-	if (filter->calls.count > 0)
-		call = *VEC_LAST(filter->calls);
-	call.start_ns = filter->latest_ns;
-	call.name = name;
-	call.is_muted |= (marks & MARK_MUTE) != 0;
+	if (outer)
+		levels_left = outer->levels_left;
 	if (marks & MARK_SCOPE)
-		call.levels_left = all_levels;
-	call.is_shown = !call.is_muted && call.levels_left > 0;
-	call.levels_left -= call.is_shown;
-	call.inner_depth += call.is_shown;
-	return call;
+		levels_left = all_levels;
+
+	bool is_shown = !is_muted && levels_left > 0;
+
+	call->name = name;
+	call->is_muted = is_muted;
+	call->is_shown = is_shown;
+	call->levels_left = levels_left - is_shown;
+	call->inner_depth = (outer ? outer->inner_depth : 0) + is_shown;
 }
 
 static inline void announce(struct call_filter *filter, event_list *passed)
@@ -77,8 +80,8 @@ static inline void announce(struct call_filter *filter, event_list *passed)
 		const struct filtered_call *call = &filter->calls.items[filter->announced];
 
 		if (call->is_shown)
-			*VEC_PUSH(*passed) = (struct event){call->start_ns, 0, call->name,
-							    EVENT_ENTER, call->inner_depth - 1};
+			event_set(VEC_PUSH(*passed), EVENT_ENTER, call->start_ns, call->name, 0,
+				  call->inner_depth - 1);
 	}
 }
 
@@ -89,9 +92,10 @@ static inline void enter(struct call_filter *filter, uint32_t name, event_list *
 		return;
 	}
 
-	struct filtered_call call = judge(filter, name);
+	struct filtered_call *call = VEC_PUSH(filter->calls);
 
-	*VEC_PUSH(filter->calls) = call;
+	judge(filter->rules, filter->calls.count > 1 ? call - 1 : NULL, name, call);
+	call->start_ns = filter->latest_ns;
 	if (!filter->rules->shortest_ns)
 		announce(filter, passed);
 }
@@ -109,8 +113,8 @@ static inline void leave(struct call_filter *filter, enum event_kind kind, event
 	if (call->is_shown && (duration_ns >= filter->rules->shortest_ns ||
 			       filter->announced == filter->calls.count)) {
 		announce(filter, passed);
-		*VEC_PUSH(*passed) = (struct event){filter->latest_ns, duration_ns, call->name,
-						    kind, call->inner_depth - 1};
+		event_set(VEC_PUSH(*passed), kind, filter->latest_ns, call->name, duration_ns,
+			  call->inner_depth - 1);
 	}
 	filter->calls.count--;
 	filter->announced = MIN(filter->announced, filter->calls.count);
@@ -118,19 +122,62 @@ static inline void leave(struct call_filter *filter, enum event_kind kind, event
 
 static void pass_lone_event(struct call_filter *filter, struct event event, event_list *passed)
 {
-	if (event.kind != EVENT_LOST &&
-	    (!judge(filter, event.name).is_shown || event.duration_ns < filter->rules->shortest_ns))
+	const struct filtered_call *outer = filter->calls.count ? VEC_LAST(filter->calls) : NULL;
+	struct filtered_call call = {.is_shown = true};
+
+	if (event.kind != EVENT_LOST)
+		judge(filter->rules, outer, event.name, &call);
+	if (!call.is_shown ||
+	    (event.kind != EVENT_LOST && event.duration_ns < filter->rules->shortest_ns))
 		return;
 	announce(filter, passed);
 	event.time_ns = filter->latest_ns;
-	event.depth = filter->calls.count ? VEC_LAST(filter->calls)->inner_depth : 0;
+	event.depth = outer ? outer->inner_depth : 0;
 	*VEC_PUSH(*passed) = event;
+}
+
+/* Takes the calls that all pass, with its state in registers. Returns the first event that it left.
+ */
+static const struct event *run_unfiltered(struct call_filter *filter, const struct event *event,
+					  const struct event *end, event_list *passed)
+{
+	struct event *to = VEC_RESERVE(*passed, (size_t)(end - event));
+	struct filtered_call *calls = filter->calls.items;
+	size_t room = MIN(filter->calls.capacity, MAX_CALL_DEPTH);
+	uint32_t depth = (uint32_t)filter->calls.count;
+	uint64_t now_ns = filter->latest_ns;
+
+	for (; event < end; event++) {
+		now_ns = MAX(now_ns, event->time_ns);
+		if (event->kind == EVENT_ENTER && depth < room) {
+			event_set(to++, EVENT_ENTER, now_ns, event->name, 0, depth);
+			calls[depth] = (struct filtered_call){now_ns,	  event->name, depth + 1,
+							      UINT32_MAX, true,	       false};
+			depth++;
+		} else if (event->kind == EVENT_EXIT && depth > 0) {
+			depth--;
+			event_set(to++, EVENT_EXIT, now_ns, calls[depth].name,
+				  now_ns - calls[depth].start_ns, depth);
+		} else {
+			break;
+		}
+	}
+	passed->count = (size_t)(to - passed->items);
+	filter->announced = filter->calls.count = depth;
+	filter->latest_ns = now_ns;
+	return event;
 }
 
 void call_filter_run(struct call_filter *filter, const struct event *events, size_t count,
 		     event_list *passed)
 {
-	for (const struct event *event = events; event < events + count; event++) {
+	const struct event *end = events + count;
+	bool passes_all = filter_rules_are_empty(filter->rules);
+
+	for (const struct event *event = events; event < end; event++) {
+		if (passes_all && !filter->excess_depth &&
+		    (event = run_unfiltered(filter, event, end, passed)) == end)
+			return;
 		filter->latest_ns = MAX(filter->latest_ns, event->time_ns);
 		if (event->kind == EVENT_ENTER)
 			enter(filter, event->name, passed);

@@ -5,8 +5,6 @@
 #include "target/name_pattern.h"
 #include "trace/event.h"
 
-typedef VEC(struct event) event_list;
-
 struct filter_rules {
 	pattern_list only_under;
 	pattern_list not_under;

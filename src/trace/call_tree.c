@@ -64,37 +64,60 @@ static void add_call(struct call_tree *tree, uint32_t node, uint64_t duration_ns
 	tree->nodes.items[node].total += node ? duration_ns : 0;
 }
 
+static void add_any_event(struct builder *builder, const struct event *event)
+{
+	struct call_tree *tree = builder->tree;
+
+	if (event->kind == EVENT_ENTER) {
+		uint32_t child = builder->hidden || event->depth >= MAX_TREE_DEPTH
+					 ? 0
+					 : call_tree_child(tree, builder->current, event->name);
+
+		builder->current = child ? child : builder->current;
+		builder->hidden += !child;
+		builder->has_hidden |= !child;
+	} else if (event_closes_call(event) && builder->hidden) {
+		builder->hidden--;
+	} else if (event_closes_call(event)) {
+		if (event->kind != EVENT_WITHDRAWN)
+			add_call(tree, builder->current, event->duration_ns);
+		builder->current = tree->nodes.items[builder->current].parent;
+	} else if (event->kind != EVENT_LOST) {
+		/* A detached span is inside nothing: it may be longer than what is open at its end.
+		 */
+		add_call(tree,
+			 call_tree_child(tree, event->kind == EVENT_INSTANT ? builder->current : 0,
+					 event->name),
+			 event->duration_ns);
+	}
+}
+
+/* The two usual cases come first, with the current node in a register. */
 static bool add_events(void *context, uint32_t thread, const struct event *events, size_t count)
 {
 	struct builder *builder = context;
-	struct call_tree *tree = builder->tree;
+	struct call_node *nodes = builder->tree->nodes.items;
+	uint32_t current = builder->current;
 
 	for (const struct event *event = events; event < events + count; event++) {
-		if (event->kind == EVENT_ENTER) {
-			uint32_t child =
-				builder->hidden || event->depth >= MAX_TREE_DEPTH
-					? 0
-					: call_tree_child(tree, builder->current, event->name);
+		struct call_node *node = &nodes[current];
 
-			builder->current = child ? child : builder->current;
-			builder->hidden += !child;
-			builder->has_hidden |= !child;
-		} else if (event_closes_call(event) && builder->hidden) {
-			builder->hidden--;
-		} else if (event_closes_call(event)) {
-			if (event->kind != EVENT_WITHDRAWN)
-				add_call(tree, builder->current, event->duration_ns);
-			builder->current = tree->nodes.items[builder->current].parent;
-		} else if (event->kind != EVENT_LOST) {
-			/* A detached span is inside nothing: it may be longer than what is open at
-			 * its end. */
-			add_call(tree,
-				 call_tree_child(
-					 tree, event->kind == EVENT_INSTANT ? builder->current : 0,
-					 event->name),
-				 event->duration_ns);
+		if (event->kind == EVENT_EXIT && !builder->hidden) {
+			node->calls++;
+			node->total += event->duration_ns;
+			current = node->parent;
+		} else if (event->kind == EVENT_ENTER && !builder->hidden &&
+			   nodes[node->recent_child].name == event->name &&
+			   event->depth < MAX_TREE_DEPTH) {
+			current = node->recent_child;
+		} else {
+			builder->current = current;
+			add_any_event(builder, event);
+			current = builder->current;
+			nodes = builder->tree->nodes.items;
 		}
 	}
+	builder->current = current;
 	return true;
 }
 

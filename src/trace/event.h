@@ -1,8 +1,9 @@
 /* What a thread did, as a recording holds it and as the views read it. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
+
+#include "base/memory.h"
 
 /* The numbers are part of the file format. */
 enum event_kind {
@@ -33,6 +34,19 @@ struct event {
 	uint32_t kind : 8;
 	uint32_t depth : 24;
 };
+
+typedef VEC(struct event) event_list;
+
+/* Field by field: a struct that is built on the stack and then copied stalls the processor. */
+static inline void event_set(struct event *event, enum event_kind kind, uint64_t time_ns,
+			     uint32_t name, uint64_t duration_ns, uint32_t depth)
+{
+	event->time_ns = time_ns;
+	event->duration_ns = duration_ns;
+	event->name = name;
+	event->kind = kind;
+	event->depth = depth;
+}
 
 static inline bool event_closes_call(const struct event *event)
 {

@@ -2,100 +2,130 @@
 
 #include <sys/param.h>
 
-struct builder {
-	struct trace *trace;
-	/* By name, until the end. */
-	function_table *table;
-	VEC(uint32_t) open_counts;
-	/* For each open call, the time of its callees so far. */
-	VEC(uint64_t) callee_ns;
-	/* Counts by name and bucket. */
-	struct int_map buckets;
+/* What each event of a function touches, close together. */
+struct function_sums {
+	uint64_t open_count;
+	uint64_t total_ns;
+	uint64_t self_ns;
+	uint64_t sum_ns;
+	/* So that new sums need no start value. */
+	uint64_t inverted_min_ns;
+	uint64_t max_ns;
+	/* Where each power of two has its counts in the builder's `slots`, or 0. */
+	uint32_t octaves[OCTAVE_COUNT];
+	uint64_t of_kind[EVENT_LOST + 1];
 };
 
-static inline void add_duration(struct builder *builder, struct function_row *row,
-				const struct event *event)
-{
-	struct histogram *durations = &row->durations;
-	uint32_t octave = bucket_octave(event->duration_ns);
+struct builder {
+	struct trace *trace;
+	VEC(struct function_sums) functions;
+	VEC(uint64_t) slots;
+	/* For each open call, the time of its callees so far. */
+	VEC(uint64_t) callee_ns;
+};
 
-	++*int_map_place(&builder->buckets,
-			 (uint64_t)event->name << 32 |
-				 (octave * OCTAVE_SLOTS + bucket_slot(event->duration_ns, octave)));
-	/* Inverted until the end, so that a new row needs no start value. */
-	durations->min_ns = MAX(durations->min_ns, ~event->duration_ns);
-	durations->max_ns = MAX(durations->max_ns, event->duration_ns);
-	durations->sum_ns += event->duration_ns;
-	row->calls++;
+static uint32_t add_octave(struct builder *builder)
+{
+	size_t first = MAX(builder->slots.count, 1);
+
+	(void)VEC_REACH(builder->slots, first + OCTAVE_SLOTS - 1);
+	return (uint32_t)first;
 }
 
-static inline void close_call(struct builder *builder, const struct event *event)
+static inline void add_duration(struct builder *builder, struct function_sums *sums,
+				uint64_t duration_ns, uint64_t callee_ns)
 {
-	struct function_row *row = &builder->table->items[event->name];
-	uint64_t callee_ns = builder->callee_ns.items[--builder->callee_ns.count];
-	bool is_outermost = --builder->open_counts.items[event->name] == 0;
+	uint32_t octave = bucket_octave(duration_ns);
 
-	*VEC_LAST(builder->callee_ns) +=
-		event->kind == EVENT_WITHDRAWN ? callee_ns : event->duration_ns;
-	if (event->kind == EVENT_WITHDRAWN)
-		return;
-	add_duration(builder, row, event);
-	row->total_ns += is_outermost ? event->duration_ns : 0;
-	row->self_ns += event->duration_ns - callee_ns;
-	row->unwound += event->kind == EVENT_UNWOUND;
-	row->unfinished += event->kind == EVENT_UNFINISHED;
+	if (!sums->octaves[octave])
+		sums->octaves[octave] = add_octave(builder);
+	builder->slots.items[sums->octaves[octave] + bucket_slot(duration_ns, octave)]++;
+	if (~duration_ns > sums->inverted_min_ns || duration_ns > sums->max_ns) {
+		sums->inverted_min_ns = MAX(sums->inverted_min_ns, ~duration_ns);
+		sums->max_ns = MAX(sums->max_ns, duration_ns);
+	}
+	sums->sum_ns += duration_ns;
+	sums->self_ns += duration_ns - callee_ns;
 }
 
 static bool add_events(void *context, uint32_t thread, const struct event *events, size_t count)
 {
 	struct builder *builder = context;
 
-	(void)VEC_REACH(*builder->table, builder->trace->names.texts.count);
-	(void)VEC_REACH(builder->open_counts, builder->trace->names.texts.count);
-	for (const struct event *event = events; event < events + count; event++) {
-		struct function_row *row = &builder->table->items[event->name];
+	(void)VEC_REACH(builder->functions, builder->trace->names.texts.count);
 
-		if (event->kind == EVENT_ENTER) {
-			builder->open_counts.items[event->name]++;
-			*VEC_PUSH(builder->callee_ns) = 0;
-		} else if (event_closes_call(event)) {
-			close_call(builder, event);
-		} else if (event->kind == EVENT_DETACHED) {
-			add_duration(builder, row, event);
-			row->total_ns += event->duration_ns;
-			row->self_ns += event->duration_ns;
-		} else if (event->kind == EVENT_INSTANT) {
-			row->calls++;
+	struct function_sums *functions = builder->functions.items;
+	uint64_t *callee_ns = VEC_RESERVE(builder->callee_ns, count) - 1;
+
+	for (const struct event *event = events; event < events + count; event++) {
+		struct function_sums *sums = &functions[event->name];
+		uint64_t duration_ns = event->duration_ns;
+		enum event_kind kind = event->kind;
+
+		if (kind == EVENT_ENTER) {
+			sums->open_count++;
+			*++callee_ns = 0;
+			continue;
+		}
+		sums->of_kind[kind]++;
+		if (kind < EVENT_WITHDRAWN) {
+			add_duration(builder, sums, duration_ns, *callee_ns--);
+			*callee_ns += duration_ns;
+			if (--sums->open_count == 0)
+				sums->total_ns += duration_ns;
+		} else if (kind == EVENT_WITHDRAWN) {
+			sums->open_count--;
+			callee_ns--;
+			callee_ns[0] += callee_ns[1];
+		} else if (kind == EVENT_DETACHED) {
+			add_duration(builder, sums, duration_ns, 0);
+			sums->total_ns += duration_ns;
 		}
 	}
+	builder->callee_ns.count = (size_t)(callee_ns + 1 - builder->callee_ns.items);
 	return true;
+}
+
+static struct function_row row_of(const struct builder *builder, uint32_t name)
+{
+	const struct function_sums *sums = &builder->functions.items[name];
+	struct function_row row = {
+		.name = name_text(&builder->trace->names, name),
+		.total_ns = sums->total_ns,
+		.self_ns = sums->self_ns,
+		.unwound = sums->of_kind[EVENT_UNWOUND],
+		.unfinished = sums->of_kind[EVENT_UNFINISHED],
+		.durations = {.sum_ns = sums->sum_ns,
+			      .min_ns = ~sums->inverted_min_ns,
+			      .max_ns = sums->max_ns},
+	};
+
+	for (uint32_t octave = 0; octave < OCTAVE_COUNT; octave++)
+		for (uint32_t slot = 0; sums->octaves[octave] && slot < OCTAVE_SLOTS; slot++)
+			histogram_add_bucket(&row.durations, octave * OCTAVE_SLOTS + slot,
+					     builder->slots.items[sums->octaves[octave] + slot]);
+	row.calls = row.durations.count + sums->of_kind[EVENT_INSTANT];
+	return row;
 }
 
 int function_table_of_trace(function_table *table, struct trace *trace, struct error *err)
 {
-	struct builder builder = {.trace = trace, .table = table};
-	size_t kept = 0;
+	struct builder builder = {.trace = trace};
 
 	(void)VEC_ADD(builder.callee_ns);
 
 	int result = trace_each_event(trace, add_events, &builder, err);
 
-	INT_MAP_FOR (entry, builder.buckets)
-		histogram_add_bucket(&table->items[entry->key >> 32].durations,
-				     (uint32_t)entry->key, entry->value);
-	for (uint32_t name = 0; name < table->count; name++) {
-		struct function_row row = table->items[name];
+	for (uint32_t name = 0; name < MIN(builder.functions.count, trace->names.texts.count);
+	     name++) {
+		struct function_row row = row_of(&builder, name);
 
-		if (row.calls == 0)
-			continue;
-		row.name = name_text(&trace->names, name);
-		row.durations.min_ns = ~row.durations.min_ns;
-		table->items[kept++] = row;
+		if (row.calls > 0)
+			*VEC_ADD(*table) = row;
 	}
-	table->count = kept;
-	VEC_FREE(builder.open_counts);
+	VEC_FREE(builder.functions);
+	VEC_FREE(builder.slots);
 	VEC_FREE(builder.callee_ns);
-	int_map_free(&builder.buckets);
 	return result;
 }
 

@@ -37,7 +37,7 @@ void nester_free(struct nester *nester);
 static inline void nester_add(struct nester *nester, enum event_kind kind, uint64_t time_ns,
 			      uint32_t name, uint64_t duration_ns)
 {
-	*VEC_PUSH(nester->events) = (struct event){time_ns, duration_ns, name, kind, 0};
+	event_set(VEC_PUSH(nester->events), kind, time_ns, name, duration_ns, 0);
 	nester->latest_ns = time_ns;
 }
 

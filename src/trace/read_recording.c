@@ -8,7 +8,7 @@
 #include "trace/format.h"
 #include "trace/readers.h"
 
-enum { EVENTS_AT_ONCE = 4096, MAX_FACTS = 256 };
+enum { EVENTS_AT_ONCE = 512, MAX_FACTS = 256 };
 
 typedef VEC(off_t) offset_list;
 
@@ -187,28 +187,32 @@ static bool load_next_chunk(struct recording *recording, struct walk *walk)
 	return true;
 }
 
-static bool decode_events(const struct recording *recording, struct walk *place, event_list *events)
+static bool decode_events(const struct recording *recording, struct walk *walk, event_list *events)
 {
-	struct walk walk = *place;
+	struct event *event = VEC_RESERVE(*events, EVENTS_AT_ONCE);
+	const struct event *full = event + EVENTS_AT_ONCE;
+	const uint32_t *names = recording->names.items;
+	const size_t name_count = recording->names.count;
+	const unsigned char *code = walk->code;
+	const unsigned char *time = walk->time;
+	uint64_t time_ns = walk->time_ns;
 
-	for (int i = 0; i < EVENTS_AT_ONCE && walk.code < walk.codes_end; i++) {
-		if (walk.time >= walk.times_end)
+	while (event < full && code < walk->codes_end && time < walk->times_end) {
+		uint64_t both = take_varint(&code);
+		uint64_t name = both >> EVENT_KIND_BITS;
+		enum event_kind kind = both & ((1 << EVENT_KIND_BITS) - 1);
+
+		if (name >= name_count && kind != EVENT_LOST)
 			return false;
-
-		uint64_t code = take_varint(&walk.code);
-		struct event event = {.kind = code & ((1 << EVENT_KIND_BITS) - 1)};
-
-		event.time_ns = walk.time_ns += take_varint(&walk.time);
-		if (event.kind >= EVENT_DETACHED)
-			event.duration_ns = take_varint(&walk.time);
-		if (code >> EVENT_KIND_BITS < recording->names.count)
-			event.name = recording->names.items[code >> EVENT_KIND_BITS];
-		else if (event.kind != EVENT_LOST)
-			return false;
-		*VEC_PUSH(*events) = event;
+		time_ns += take_varint(&time);
+		event_set(event++, kind, time_ns, name < name_count ? names[name] : 0,
+			  kind >= EVENT_DETACHED ? take_varint(&time) : 0, 0);
 	}
-	*place = walk;
-	return true;
+	events->count = (size_t)(event - events->items);
+	walk->code = code;
+	walk->time = time;
+	walk->time_ns = time_ns;
+	return event == full || code >= walk->codes_end;
 }
 
 static int read_events(struct trace *trace, void *state, event_list *events, struct error *err)

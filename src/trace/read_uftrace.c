@@ -202,7 +202,7 @@ static void close_frames(struct walk *walk, size_t keep, enum event_kind kind, u
 			 event_list *events)
 {
 	for (; walk->frames.count > keep; walk->frames.count--)
-		*VEC_PUSH(*events) = (struct event){.time_ns = time_ns, .kind = kind};
+		event_set(VEC_PUSH(*events), kind, time_ns, 0, 0, 0);
 }
 
 static void take_entry(struct uftrace *uftrace, struct walk *walk,
@@ -221,11 +221,8 @@ static void take_entry(struct uftrace *uftrace, struct walk *walk,
 	if (walk->frames.count == MAX_CALL_DEPTH)
 		return;
 	*VEC_PUSH(walk->frames) = (struct frame_seen){record->address, record->depth};
-	*VEC_PUSH(*events) = (struct event){
-		.time_ns = time_ns,
-		.name = uftrace_name_of(&uftrace->index, walk->session, record->address),
-		.kind = EVENT_ENTER,
-	};
+	event_set(VEC_PUSH(*events), EVENT_ENTER, time_ns,
+		  uftrace_name_of(&uftrace->index, walk->session, record->address), 0, 0);
 }
 
 /* An exit with no entry, as in the child of a fork, is passed over. */

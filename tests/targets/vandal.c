@@ -1,4 +1,5 @@
-/* Usage: vandal SEED    Fills the memory that it shares with rust_perf with noise, and ends. */
+/* Usage: vandal SEED [rings]    Fills the memory that it shares with rust_perf with noise, and
+ * ends. */
 #include <probe.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -6,7 +7,19 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SPOILED_BYTES = 16 << 20 };
+#include "../../agent/events.h"
+
+enum { SPOILED_BYTES = 16 << 20, SPOILED_RECORDS = 100000 };
+
+static void spoil_ring(struct rings *rings, unsigned seed)
+{
+	for (size_t i = 0; i < SPOILED_RECORDS; i++)
+		rings->large[0][i] = (struct ring_record){
+			(uint64_t)(rand_r(&seed) % 3) << 32 | (uint64_t)rand_r(&seed) % 4,
+			(uint64_t)rand_r(&seed) << STAMP_TIME_SHIFT | (uint64_t)rand_r(&seed) % 16,
+		};
+	__atomic_store_n(&rings->ends[0].head, SPOILED_RECORDS, __ATOMIC_RELEASE);
+}
 
 int main(int argc, char **argv)
 {
@@ -23,6 +36,8 @@ int main(int argc, char **argv)
 	fclose(maps);
 	if (!words)
 		return 1;
+	if (argc > 2)
+		spoil_ring(rings_of((struct shared_memory *)words), seed);
 	/* Small numbers and aligned offsets get further than pure noise does. */
 	for (size_t i = 0; i < SPOILED_BYTES / sizeof(*words); i++) {
 		uint32_t noise = (uint32_t)rand_r(&seed);

@@ -1,0 +1,144 @@
+#include "unit.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "target/demangle.h"
+#include "trace/function_table.h"
+#include "trace/recorder.h"
+
+static void check_name(char *(*convert)(const char *), const char *from, const char *wanted)
+{
+	char *name CLEANUP(free) = convert(from);
+
+	assert_string_equal(name, wanted);
+}
+
+static void symbols_read_as_people_write_them(void **state)
+{
+	check_name(demangle, "_ZN2vm5Range3get17h0123456789abcdefE", "vm::Range::get");
+	check_name(demangle,
+		   "_ZN2vm4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE.llvm.123",
+		   "vm::main::{{closure}}");
+	check_name(demangle, "_ZN37_$LT$vm..Range$u20$as$u20$vm..Get$GT$3get17h0123456789abcdefE",
+		   "<vm::Range as vm::Get>::get");
+	check_name(demangle, "_RINvCs1234_2vm3getmEB2_", "vm::get::<u32>");
+	check_name(demangle, "_ZN4demo4fallIiEEvT_b", "demo::fall<int>");
+	check_name(demangle, "_Rnonsense", "_Rnonsense");
+	check_name(demangle, "main", "main");
+}
+
+static void plain_names_have_no_generics_or_traits(void **state)
+{
+	check_name(plain_name, "<vm::Range as vm::Get<u8>>::get::<fn() -> u8>", "vm::Range::get");
+	check_name(plain_name, "<vm::List<T>>::push", "vm::List::push");
+	check_name(plain_name, "vm::<impl vm::Get for vm::List<T>>::get", "vm::List::get");
+	check_name(plain_name, "demo::Box<int>::operator<<", "demo::Box::operator<<");
+}
+
+static void any_symbol_demangles_without_a_fault(void **state)
+{
+	static const char *const pieces[] = {"_R",  "_ZN",	"I",	  "N",
+					     "v",   "C",	"B",	  "B0_",
+					     "2vm", "E",	"$LT$",	  "<",
+					     ">",   " as ",	"<impl ", " for ",
+					     "::<", "operator", ".llvm.", "17h0123456789abcdef",
+					     NULL};
+	uint64_t seed = 1;
+
+	for (int round = 0; round < 20000; round++) {
+		char *symbol CLEANUP(free) = random_text(&seed, pieces, 12);
+		char *name CLEANUP(free) = demangle(symbol);
+		char *plain CLEANUP(free) = plain_name(name);
+
+		assert_true(strlen(plain) <= strlen(name));
+	}
+}
+
+enum { CALL_NAME, SPAN_NAME, THREADS = 3, MOST_SPANS = 40 };
+
+struct play {
+	struct recorder *recorder;
+	uint64_t seed;
+	uint64_t now_ns;
+	uint32_t depths[THREADS];
+	VEC(struct span_identity) spans;
+	uint64_t counts[2];
+};
+
+static void end_some_span(struct play *play, struct recorded_thread *thread)
+{
+	size_t index = random_below(&play->seed, 2) ? play->spans.count - 1
+						    : random_below(&play->seed, play->spans.count);
+
+	recorder_end_span(play->recorder, thread, play->now_ns, play->spans.items[index]);
+	VEC_REMOVE(play->spans, index);
+}
+
+static void play_a_step(struct play *play)
+{
+	uint32_t key = (uint32_t)random_below(&play->seed, THREADS);
+	struct recorded_thread *thread = recorder_find_thread(play->recorder, key);
+	uint32_t *depth = &play->depths[key];
+	uint64_t choice = random_below(&play->seed, 100);
+
+	play->now_ns += 1 + random_below(&play->seed, 9000);
+	if (choice < 30) {
+		nester_call(&thread->nester, play->now_ns,
+			    (struct open_call){1000000 - ++*depth, CALL_NAME, CALL_PLAIN});
+		play->counts[CALL_NAME]++;
+	} else if (choice < 58 && *depth > 0) {
+		nester_return(&thread->nester, play->now_ns, 1000000 - (*depth)--);
+	} else if (choice < 60) {
+		*depth /= 2;
+		nester_unwind(&thread->nester, play->now_ns, 1000000 - *depth);
+	} else if (choice < 78 && play->spans.count < MOST_SPANS) {
+		nester_span_start(&thread->nester, play->now_ns, SPAN_NAME);
+		*VEC_ADD(play->spans) = (struct span_identity){key, SPAN_NAME, play->now_ns};
+		play->counts[SPAN_NAME]++;
+	} else if (choice < 98 && play->spans.count > 0) {
+		end_some_span(play, thread);
+	} else {
+		recorder_end_round(play->recorder);
+		recorder_flush_thread(play->recorder, thread);
+	}
+}
+
+/* The clock starts at 0 or far ahead, so that entries are passed on at once, or held back. */
+static void every_call_and_span_is_read_back_once(void **state)
+{
+	for (uint64_t seed = 0; seed < 40; seed++) {
+		struct error err;
+		struct filter_rules rules = {0};
+		struct messages messages = {0};
+		struct play play = {
+			.recorder = recorder_new(&rules), .seed = seed, .now_ns = seed % 2 << 61};
+		FILE *file CLEANUP(fclose) = open_scratch_file(&err);
+		struct fd_path path = fd_path(fileno(file));
+
+		name_table_add(&play.recorder->names, "call");
+		name_table_add(&play.recorder->names, "span");
+		recorder_begin(play.recorder, fileno(file), json_pack("{ss}", "type", "start"));
+		for (uint32_t key = 0; key < THREADS; key++)
+			recorder_add_thread(play.recorder, key, 1, key + 1);
+		for (int step = 0; step < 3000; step++)
+			play_a_step(&play);
+		while (play.spans.count > 0)
+			end_some_span(&play, recorder_find_thread(play.recorder, 0));
+		recorder_finish(play.recorder, play.now_ns, json_pack("{ss}", "type", "end"));
+		recorder_free(play.recorder);
+		VEC_FREE(play.spans);
+
+		struct trace *trace CLEANUP(trace_free) =
+			trace_open(path.text, &(struct trace_options){.messages = &messages}, &err);
+		function_table table CLEANUP_IN_PLACE(function_table_free) = {0};
+
+		assert_int_equal(function_table_of_trace(&table, trace, &err), 0);
+		assert_int_equal(table.items[CALL_NAME].calls, play.counts[CALL_NAME]);
+		assert_int_equal(table.items[SPAN_NAME].calls, play.counts[SPAN_NAME]);
+		assert_int_equal(table.items[SPAN_NAME].unfinished + messages.printed, 0);
+	}
+}
+
+RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(plain_names_have_no_generics_or_traits),
+	  TEST(any_symbol_demangles_without_a_fault), TEST(every_call_and_span_is_read_back_once))
