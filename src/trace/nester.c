@@ -171,14 +171,20 @@ static size_t find_span(const struct nester *nester, uint32_t name, uint64_t sta
 	return SIZE_MAX;
 }
 
-bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+{
+	time_ns = MAX(time_ns, start_ns);
+	nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
+}
+
+void nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
 {
 	size_t index = find_span(nester, name, start_ns);
 
 	time_ns = MAX(time_ns, start_ns);
 	if (index == SIZE_MAX) {
-		nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
-		return false;
+		nester_detached_span(nester, time_ns, name, start_ns);
+		return;
 	}
 	for (size_t i = nester->spans.count; --i > index;)
 		if (nester->spans.items[i].state == SPAN_OPEN)
@@ -186,7 +192,6 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 	nester->spans.items[index].state = SPAN_ENDED;
 	nester->spans.items[index].end_ns = time_ns;
 	close_spans(nester, time_ns, false);
-	return true;
 }
 
 void nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns)

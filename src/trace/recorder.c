@@ -152,10 +152,13 @@ void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thre
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span)
 {
+	if (span.thread_key == thread->key) {
+		nester_span_end(&thread->nester, time_ns, span.name, span.start_ns);
+		return;
+	}
+	nester_detached_span(&thread->nester, time_ns, span.name, span.start_ns);
 	/* The other thread's events may not have been read as far as the start. */
-	if (!nester_span_end(&thread->nester, time_ns, span.name, span.start_ns) &&
-	    span.thread_key != thread->key)
-		*VEC_ADD(recorder->strays[0]) = span;
+	*VEC_ADD(recorder->strays[0]) = span;
 }
 
 void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, uint64_t count)
