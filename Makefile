@@ -34,7 +34,7 @@ AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so
 .DELETE_ON_ERROR:
 .PHONY: all help clean check-tools demo
 
-all: $(BUILD)/rust_perf $(EXAMPLES) ## build build/rust_perf and the C examples; installs nothing
+all: $(BUILD)/rust_perf $(BUILD)/cargo-profiler $(EXAMPLES) ## build rust_perf, cargo-profiler and the C examples; installs nothing
 
 help: ## list these targets
 	@grep -h '^[a-z_.-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 24
@@ -52,6 +52,9 @@ check-tools:
 
 $(BUILD)/rust_perf: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,-z,relro,-z,now -o $@ $^ $(HOST_LIBS)
+
+$(BUILD)/cargo-profiler: $(BUILD)/rust_perf
+	ln -f $< $@
 
 $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)

@@ -101,6 +101,7 @@ static bool join(void)
 	runtime.is_in_tracers_namespace = stat("/proc/self/ns/pid", &namespace) == 0 &&
 					  namespace.st_ino == shared->pid_namespace;
 	runtime.settings = shared->settings;
+	runtime.toggles_callgrind = shared->toggles_callgrind;
 	runtime.recording = shared->recording;
 	runtime.recording.has_calls = shared->recording.has_calls && returns_can_be_hooked();
 	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;

@@ -44,6 +44,19 @@ SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
 	return amount;
 }
 
+/* valgrind takes these instructions, which do nothing, for a request. */
+SHARED void ask_valgrind(uint64_t code)
+{
+	uint64_t request[6] = {code};
+	uint64_t result = 0;
+
+	__asm__ volatile(
+		"rol $3, %%rdi; rol $13, %%rdi; rol $61, %%rdi; rol $51, %%rdi; xchg %%rbx, %%rbx"
+		: "+d"(result)
+		: "a"(request)
+		: "cc", "memory");
+}
+
 SHARED void prefetch_for_writing(const void *place)
 {
 	__asm__("prefetchw %0" : : "m"(*(const char *)place));

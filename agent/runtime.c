@@ -50,6 +50,21 @@ static void handle_any(struct patched_site *site, const uint64_t *registers)
 	}
 }
 
+static void handle_for_callgrind(struct patched_site *site, const uint64_t *registers)
+{
+	enum { TOGGLE_COLLECT = ('C' << 24 | 'T' << 16) + 2 };
+	bool was_inside = this_thread.open_spans > 0;
+
+	for (; site; site = site->next) {
+		if (site->spec.role == ROLE_START)
+			this_thread.open_spans++;
+		else if (site->spec.role == ROLE_END && this_thread.open_spans > 0)
+			this_thread.open_spans--;
+	}
+	if (was_inside != (this_thread.open_spans > 0))
+		ask_valgrind(TOGGLE_COLLECT);
+}
+
 #define DEFINE_PLAIN_HANDLERS(start_name, end_name, pairing)                         \
 	static void start_name(struct patched_site *site, const uint64_t *registers) \
 	{                                                                            \
@@ -76,6 +91,8 @@ site_handler *runtime_handler_for(const struct patched_site *site)
 	bool has_query = spec->label.form != VALUE_NONE || runtime.settings.is_recording ||
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
+	if (runtime.toggles_callgrind)
+		return handle_for_callgrind;
 	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS ||
 	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY)
 		return handle_any;

@@ -27,6 +27,7 @@ struct runtime {
 	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
 	struct hit_settings settings;
 	struct recording_settings recording;
+	bool toggles_callgrind;
 	bool is_in_tracers_namespace;
 	uint64_t generations;
 	/* If set, called when a thread takes a slot, so that runtime_leave_thread will run. */

@@ -75,6 +75,7 @@ struct shared_memory {
 	uint64_t pid_namespace;
 	struct hit_settings settings;
 	struct recording_settings recording;
+	uint32_t toggles_callgrind;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

@@ -10,6 +10,8 @@ struct thread_state {
 	struct thread_slot *slot;
 	/* 0 until it is asked for. */
 	uint32_t tid;
+	/* Under callgrind: how many of the spans are open. */
+	uint32_t open_spans;
 };
 
 /* Initial-exec: any other model calls into the dynamic linker, which may allocate. */

@@ -13,18 +13,25 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv, struct error *err);
 } commands[] = {
-	{"latency", cmd_latency}, {"list", cmd_list},	  {"matrix", cmd_matrix},
-	{"record", cmd_record},	  {"live", cmd_live},	  {"replay", cmd_replay},
-	{"graph", cmd_graph},	  {"report", cmd_report}, {"dump", cmd_dump},
-	{"info", cmd_info},	  {"doctor", cmd_doctor},
+	{"latency", cmd_latency}, {"list", cmd_list},	      {"matrix", cmd_matrix},
+	{"record", cmd_record},	  {"live", cmd_live},	      {"replay", cmd_replay},
+	{"graph", cmd_graph},	  {"report", cmd_report},     {"dump", cmd_dump},
+	{"info", cmd_info},	  {"callgrind", cmd_profile}, {"cachegrind", cmd_profile},
+	{"massif", cmd_profile},  {"dhat", cmd_profile},      {"cmp", cmd_cmp},
+	{"doctor", cmd_doctor},
 };
+
+static bool asks_for_version(const char *word)
+{
+	return strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0;
+}
 
 static int run(int argc, char **argv, struct error *err)
 {
 	const char *first = argc > 1 ? argv[1] : "-";
 	struct suggestion suggestion = {.typed = first};
 
-	if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
+	if (asks_for_version(first)) {
 		puts("rust_perf " RUST_PERF_VERSION);
 		return STATUS_OK;
 	}
@@ -49,13 +56,31 @@ static int run(int argc, char **argv, struct error *err)
 		      first);
 }
 
+/* Cargo runs `cargo profiler ARGS` as `cargo-profiler profiler ARGS`. */
+static int run_as_cargo_profiler(int argc, char **argv, struct error *err)
+{
+	int skipped = argc > 1 && strcmp(argv[1], "profiler") == 0;
+	const char *first = argc > 1 + skipped ? argv[1 + skipped] : NULL;
+
+	if (first && (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 ||
+		      strcmp(first, "help") == 0))
+		return cmd_profile(2, (char *[]){"callgrind", "--help", NULL}, err);
+	if (!first || (*first == '-' && !asks_for_version(first)))
+		return fail_usage_with(
+			err,
+			"write cargo profiler callgrind, cachegrind, massif, dhat or cmp, and then its options",
+			"no tool is named");
+	return run(argc - skipped, argv + skipped, err);
+}
+
 int main(int argc, char **argv)
 {
 	struct error err = {0};
 
 	ignore_write_signals();
 
-	int status = run(argc, argv, &err);
+	bool is_cargos = argc > 0 && strcmp(path_basename(argv[0]), "cargo-profiler") == 0;
+	int status = (is_cargos ? run_as_cargo_profiler : run)(argc, argv, &err);
 
 	if (status >= 0 && flush_standard_output(&err) == 0)
 		return status;

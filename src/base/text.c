@@ -225,3 +225,17 @@ void suggestion_offer(struct suggestion *suggestion, const char *candidate)
 		suggestion->distance = distance;
 	}
 }
+
+struct digits_text grouped_digits(uint64_t number)
+{
+	struct digits_text grouped = {""};
+	uint64_t scale = 1;
+
+	while (number / scale >= 1000)
+		scale *= 1000;
+	for (size_t length = 0; scale > 0; scale /= 1000)
+		length += (size_t)snprintf(grouped.text + length, sizeof(grouped.text) - length,
+					   length ? ",%03u" : "%u",
+					   (unsigned)(number / scale % 1000));
+	return grouped;
+}

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A new string of valid UTF-8, with \xNN for each NUL and each byte that is not part of it. */
 char *text_valid(const char *bytes, size_t length);
@@ -35,3 +36,10 @@ struct suggestion {
 	size_t distance;
 };
 void suggestion_offer(struct suggestion *suggestion, const char *candidate);
+
+struct digits_text {
+	char text[32];
+};
+
+/* 1,234,567 */
+struct digits_text grouped_digits(uint64_t number);

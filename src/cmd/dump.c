@@ -1,5 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
+#include "profile/rows.h"
 #include "view/trace_views.h"
 
 struct dump_options {
@@ -57,6 +58,25 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 	return paged_output_finish(&viewing->output, err);
 }
 
+static int dump_profile(struct viewing *viewing, const struct dump_options *options,
+			struct error *err)
+{
+	struct profile profile CLEANUP_IN_PLACE(profile_free) = {0};
+	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
+	const char *path = viewing->line.words.items[0];
+
+	if ((!options->is_svg && !options->is_folded) || !filter_rules_are_empty(&viewing->rules))
+		return fail_usage_with(err, "use --svg or --flame-graph, with no filter",
+				       "%s is valgrind's output, which has no times", path);
+	if (profile_read(&profile, path, err) != 0)
+		return -1;
+	if (profile.tool != TOOL_CALLGRIND)
+		return fail_with(err, "profile with callgrind", "%s has no calls to make stacks of",
+				 path);
+	call_tree_of_profile(&tree, &profile);
+	return print_tree(viewing, &tree, profile.processes.items->command, options->is_svg, err);
+}
+
 int cmd_dump(int argc, char **argv, struct error *err)
 {
 	struct dump_options options = {0};
@@ -64,7 +84,8 @@ int cmd_dump(int argc, char **argv, struct error *err)
 		.line.command = "rust_perf dump",
 		.line.usage =
 			"Usage: rust_perf dump (--chrome | --flame-graph | --svg | --uftrace DIR) [OPTIONS] [FILE|DIRECTORY]\n\n"
-			"Converts a recording (default: rust_perf.data) for another viewer.\n",
+			"Converts a recording (default: rust_perf.data) for another viewer.\n"
+			"--svg and --flame-graph also take callgrind's output.\n",
 		.line.examples =
 			"  rust_perf dump --svg -o flames.svg\n  rust_perf dump --chrome -t 5ms -o timeline.json\n",
 		.own_options = {NULL, specs, &options},
@@ -78,5 +99,8 @@ int cmd_dump(int argc, char **argv, struct error *err)
 		return fail_usage_with(
 			err, "give one of --chrome, --flame-graph, --svg and --uftrace DIR",
 			"dump needs exactly one form");
+	if (viewing.line.words.count == 1 && is_profile(viewing.line.words.items[0]) &&
+	    !is_trace(viewing.line.words.items[0]))
+		return dump_profile(&viewing, &options, err);
 	return dump_trace(&viewing, &options, err);
 }

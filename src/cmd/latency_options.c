@@ -8,6 +8,8 @@ static const char usage[] =
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"
 	"       rust_perf record COMMAND     record every call, or spans; `live` also replays\n"
 	"       rust_perf replay|graph|report|dump|info    view a recording\n"
+	"       rust_perf callgrind|cachegrind|massif|dhat    count under valgrind\n"
+	"       rust_perf cmp BEFORE AFTER   compare two runs of any kind\n"
 	"       rust_perf doctor             say which engines work here, and their cost\n"
 	"       rust_perf --version\n"
 	"\n"

@@ -231,3 +231,12 @@ int set_format(void *format, const char *value, struct error *err)
 	*(unsigned *)format = (unsigned)choice;
 	return choice < 0 ? -1 : 0;
 }
+
+int set_row_limit(void *limit, const char *value, struct error *err)
+{
+	long count;
+	int result = parse_positive("-n", value, &count, err);
+
+	*(size_t *)limit = (size_t)count;
+	return result;
+}

@@ -22,7 +22,9 @@ struct option_spec {
 #define SETS_TEXT(type, field) .apply = set_text, .offset = offsetof(type, field)
 #define ADDS_TEXT(type, field) .apply = add_text, .offset = offsetof(type, field)
 #define SETS_FORMAT(type, field) .apply = set_format, .offset = offsetof(type, field)
+#define SETS_ROW_LIMIT(type, field) .apply = set_row_limit, .offset = offsetof(type, field)
 
+int set_row_limit(void *limit, const char *value, struct error *err);
 int set_flag(void *flag, const char *value, struct error *err);
 int set_text(void *text, const char *value, struct error *err);
 int add_text(void *list, const char *value, struct error *err);

@@ -54,14 +54,11 @@ static int build_command(struct record_options *options, struct command_line *li
 	if (options->run.target.kind != TARGET_NONE)
 		return choose_target(&options->run.target, TARGET_COMMAND, err);
 
-	char *path = cargo_build(&options->cargo, CARGO_FOR_CALLS, &user, err);
+	char *path CLEANUP(free) = cargo_build(&options->cargo, CARGO_FOR_CALLS, &user, err);
 
 	if (!path)
 		return -1;
-	*VEC_ADD(options->command) = path;
-	for (char **word = line->after_dashes; word && *word; word++)
-		*VEC_ADD(options->command) = copy_string(*word);
-	*VEC_ADD(options->command) = NULL;
+	launch_command_of(&options->command, path, line->after_dashes);
 	line->after_dashes = options->command.items;
 	return 0;
 }

@@ -2,20 +2,20 @@
 
 #include "base/text.h"
 
-static int add_spans(void *settings, const char *value, struct error *err)
+int add_span_names(void *settings, const char *value, struct error *err)
 {
-	struct run_options *options = settings;
+	struct span_request *request = settings;
 	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
-	size_t before = options->spans.patterns.count;
+	size_t before = request->patterns.count;
 
 	string_list_split(&names, value, ',');
 	VEC_FOR (name, names) {
 		const char *pattern = text_trim(*name);
 
 		if (*pattern)
-			*VEC_ADD(options->spans.patterns) = copy_string(pattern);
+			*VEC_ADD(request->patterns) = copy_string(pattern);
 	}
-	if (options->spans.patterns.count == before)
+	if (request->patterns.count == before)
 		return fail_usage_with(err, "name a span, as in -b add, or all with -b '*'",
 				       "-b is empty");
 	return 0;
@@ -101,7 +101,8 @@ const struct option_spec target_option_specs[] = {
 };
 
 const struct option_spec span_option_specs[] = {
-	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable", .apply = add_spans},
+	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable",
+	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
 	{0, "start", "PROBE", "with --end, pair any two probes", .apply = set_start},
 	{0, "end", "PROBE", "the probe that ends --start", .apply = set_end},
 	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},

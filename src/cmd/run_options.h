@@ -18,6 +18,9 @@ extern const struct option_spec target_option_specs[];
 extern const struct option_spec span_option_specs[];
 extern const struct option_spec engine_option_specs[];
 
+/* -b, for a struct span_request. */
+int add_span_names(void *settings, const char *value, struct error *err);
+
 /* The entries of a list of option groups. */
 /* clang-format off */
 #define RUN_OPTION_GROUPS(options)                            \

@@ -15,6 +15,8 @@ struct engine_options {
 	struct query query;
 	/* If set, every event goes there too. */
 	struct recorder *recorder;
+	/* In process, under callgrind: spans turn its counting on and off, and are not timed. */
+	bool toggles_callgrind;
 };
 
 struct engine;

@@ -394,6 +394,7 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 	engine->server = engine->memory ? agent_server_new(err) : NULL;
 	if (!engine->server)
 		return NULL;
+	engine->memory->shared->toggles_callgrind = options->toggles_callgrind;
 	agent_clock_start(&engine->clock, engine->memory->shared);
 	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
 		return NULL;

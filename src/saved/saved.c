@@ -174,3 +174,8 @@ void saved_run_list_free(saved_run_list *runs)
 	}
 	VEC_FREE(*runs);
 }
+
+char *saved_row_title(const struct saved_row *row)
+{
+	return row->label ? format_string("%s[%s]", row->span, row->label) : copy_string(row->span);
+}

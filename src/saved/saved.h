@@ -55,3 +55,6 @@ struct saved_options {
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err);
 void saved_run_list_free(saved_run_list *runs);
+
+/* A new string: the span, and its label in brackets. */
+char *saved_row_title(const struct saved_row *row);

@@ -134,7 +134,8 @@ __attribute__((noreturn)) static void run_when_released(const struct launch *lau
 	if (read(gate_fd, &go, 1) != 1)
 		_exit(CANNOT_EXEC);
 	if (become_user(&launch->options.user) == 0)
-		execvp(launch->path, launch->options.argv);
+		execvp(launch->wrapped.count ? *launch->wrapped.items : launch->path,
+		       launch->wrapped.count ? launch->wrapped.items : launch->options.argv);
 
 	int cause = errno;
 
@@ -199,9 +200,28 @@ bool launch_has_ended(struct launch *launch)
 
 int launch_run(struct launch *launch, struct error *err)
 {
-	if (launch_fork(launch, err) != 0 || launch_release(launch, err) != 0)
-		return -1;
+	return launch_fork(launch, err) == 0 && launch_release(launch, err) == 0
+		       ? launch_wait(launch)
+		       : -1;
+}
 
+void launch_command_of(string_list *command, const char *path, char **arguments)
+{
+	*VEC_ADD(*command) =
+		format_string("%s%s", strchr(path, '/') && *path != '-' ? "" : "./", path);
+	for (; arguments && *arguments; arguments++)
+		*VEC_ADD(*command) = copy_string(*arguments);
+	*VEC_ADD(*command) = NULL;
+}
+
+void launch_run_under(struct launch *launch, string_list *tool_words)
+{
+	launch->wrapped = TAKE_LEAVING(*tool_words, (string_list){0});
+	launch_command_of(&launch->wrapped, launch->path, launch->options.argv + 1);
+}
+
+int launch_wait(struct launch *launch)
+{
 	struct pollfd ended = {.fd = launch->pidfd, .events = POLLIN};
 
 	while (!launch_has_ended(launch) && !stop_is_requested())
@@ -226,6 +246,7 @@ void launch_free(struct launch *launch)
 	}
 	close_at_scope_end(&launch->pidfd);
 	string_list_free(&launch->environment);
+	string_list_free(&launch->wrapped);
 	free(launch->path);
 	free(launch);
 }

@@ -20,6 +20,8 @@ struct launch {
 	char *path;
 	/* NAME=VALUE settings to add to its environment. */
 	string_list environment;
+	/* If not empty, what runs instead: a tool's words, then the command's, then NULL. */
+	string_list wrapped;
 	/* If set, launch_release holds the command in its start-up. */
 	struct start_up_hold hold;
 	/* 0 until launch_fork. */
@@ -51,3 +53,11 @@ bool launch_has_ended(struct launch *launch);
 
 /* Starts the command, waits for its end, and returns its exit status or -1. */
 int launch_run(struct launch *launch, struct error *err);
+/* The waiting alone. A stop request that the command did not get too is passed on as SIGTERM. */
+int launch_wait(struct launch *launch);
+
+/* Before launch_fork: makes the command the last words of another. Empties `tool_words`. */
+void launch_run_under(struct launch *launch, string_list *tool_words);
+
+/* Fills an argv that runs the file at `path`. `arguments` may be NULL. */
+void launch_command_of(string_list *command, const char *path, char **arguments);

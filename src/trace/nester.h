@@ -77,7 +77,8 @@ void nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name);
 /* For a span that started on this thread. */
 void nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
 /* For one that started on another. */
-void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
+void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
+			  uint64_t start_ns);
 /* For a span of this thread that has ended on another. */
 void nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns);
 void nester_withdraw_open_spans(struct nester *nester);
