@@ -213,3 +213,17 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 	else
 		ring_put(role == ROLE_START ? RECORD_SPAN_START : RECORD_INSTANT, now, payload);
 }
+
+/* Only the kernel can tell where a call's time went, so the agent watches none. */
+SHARED void hit_watch_start(struct hit *hit, const struct frame *frame)
+{
+}
+
+SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			  uint32_t series, uint64_t elapsed)
+{
+}
+
+SHARED void hit_forget(struct hit *hit, const struct frame *frame)
+{
+}

@@ -1,7 +1,8 @@
 /*
  * Usage: empty_tracer PREFIX COMMAND [ARGS]
  * Runs the command with a BPF program that does nothing on each probe whose provider:name starts
- * with PREFIX, attached as rust_perf would attach it. That is the floor of any kernel tracer.
+ * with PREFIX, or on the function "fn:NAME", attached as rust_perf would attach it. That is the
+ * floor of any kernel tracer.
  */
 #include <bpf/bpf.h>
 #include <stdio.h>
@@ -19,7 +20,8 @@ static int attach_everywhere(const struct binary *binary, const char *prefix, li
 	bool moves_to_long_nops = kernel_speeds_up_long_nops();
 	VEC(struct uprobe) probes = {0};
 
-	VEC_FOR (site, binary->list.sites) {
+	VEC_FOR (site, *(binary->functions.sites.count ? &binary->functions.sites
+						       : &binary->list.sites)) {
 		char *name CLEANUP(free) = format_string("%s:%s", site->provider, site->name);
 
 		if (text_after(name, prefix))
@@ -44,7 +46,14 @@ int main(int argc, char **argv)
 {
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
 	struct error err = {.cause = "usage: empty_tracer PREFIX COMMAND_WITH_PROBES [ARGS]"};
-	const struct binary *binary = argc > 2 ? binary_cache_open(&cache, argv[2], &err) : NULL;
+	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
+	const char *function = argc > 2 ? text_after(argv[1], FUNCTION_PROVIDER ":") : NULL;
+
+	if (function)
+		function_request_add(&functions, function, &err);
+
+	const struct binary *binary =
+		argc > 2 ? binary_cache_open(&cache, argv[2], &functions, &err) : NULL;
 	link_list links = {0};
 	int status = 0;
 

@@ -1,4 +1,4 @@
-/* The rules for starts that will never be timed. The includer defines the one hook they need. */
+/* The rules for starts that will never be timed. The includer defines the hooks that they need. */
 #pragma once
 
 #include "keys.h"
@@ -7,6 +7,8 @@
 struct hit;
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change);
+/* Lets go of what hit_watch_start kept. */
+SHARED void hit_forget(struct hit *hit, const struct frame *frame);
 
 /* Ends the wait of a frame that will not be timed. */
 SHARED void frame_discard(struct hit *hit, const struct frame *frame, enum counter fate)
@@ -15,6 +17,7 @@ SHARED void frame_discard(struct hit *hit, const struct frame *frame, enum count
 		return;
 	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
 	hit_count(hit, frame->series, fate, 1);
+	hit_forget(hit, frame);
 }
 
 /* For a thread that is gone. Leaves the lane empty. */

@@ -22,9 +22,15 @@ struct frame {
 	/* In the engine's own clock. */
 	uint64_t start_time;
 	uint16_t series;
-	uint16_t state;
-	/* Where it started, as hit_thread numbers it. */
-	uint32_t thread;
+	uint8_t state;
+	/* A function has jumped back to its entry. */
+	bool is_looping;
+	union {
+		/* Where it started, as hit_thread numbers it. */
+		uint32_t thread;
+		/* For a function: its stack pointer, in words. */
+		uint32_t place;
+	};
 };
 
 struct lane {

@@ -8,6 +8,8 @@ struct hit {
 	/* As the initial PID namespace numbers them. */
 	uint32_t tid;
 	uint32_t pid;
+	/* The index of its site_spec. */
+	uint32_t site;
 };
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit)

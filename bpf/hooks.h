@@ -1,6 +1,6 @@
 /*
  * What the shared rules ask of an engine. The file that includes rules.h defines `struct hit`, the
- * state of one probe hit, each of these, and hit_count of discard.h. A hook that returns a pointer
+ * state of one probe hit, each of these, and those of discard.h. A hook that returns a pointer
  * returns NULL when the engine is out of room.
  */
 #pragma once
@@ -43,3 +43,8 @@ SHARED void hit_add(uint64_t *field, uint64_t amount);
 /* Adds a start, the end of a timed call or an instant event to the recording. */
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
 		       uint64_t now);
+
+/* With `watches_calls`: the start and the end of a timed call. */
+SHARED void hit_watch_start(struct hit *hit, const struct frame *frame);
+SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			  uint32_t series, uint64_t elapsed);

@@ -25,6 +25,9 @@ struct kernel_settings {
 	bool follows_children;
 	/* Report execs of processes that are not followed: they may be later matches. */
 	bool reports_every_exec;
+	bool has_probes;
+	bool has_functions;
+	bool finds_slow_calls;
 };
 
 struct octave_key {

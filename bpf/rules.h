@@ -72,6 +72,7 @@ SHARED bool lane_push(struct hit *hit, uint32_t span, struct frame *frame)
 	frame_discard(hit, slot, COUNT_DROPPED);
 	slot->series = frame->series;
 	slot->state = frame->state;
+	slot->is_looping = false;
 	slot->thread = frame->thread;
 	slot->start_time = frame->start_time = hit_now(hit);
 	return true;
@@ -170,6 +171,53 @@ SHARED void classify(struct hit *hit, const struct site_spec *site, struct frame
 		frame->series = labelled_series(hit, site, &scratch);
 }
 
+SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
+{
+	if (frame->state == FRAME_TIMED)
+		hit_count(hit, frame->series, COUNT_IN_FLIGHT, 1);
+}
+
+SHARED void record_frame(struct hit *hit, const struct site_spec *site, enum site_role role,
+			 struct frame frame, uint64_t now)
+{
+	if (site->pairing == PAIR_BY_STACK)
+		frame.thread = hit_thread(hit);
+	hit_record(hit, role, &frame, now);
+}
+
+SHARED void announce_start(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			   bool is_stored)
+{
+	if (!is_stored)
+		frame_discard(hit, frame, COUNT_DROPPED);
+	if (!is_stored || frame->state != FRAME_TIMED)
+		return;
+	if (hit_settings(hit)->is_recording)
+		record_frame(hit, site, ROLE_START, *frame, frame->start_time);
+	if (hit_settings(hit)->watches_calls)
+		hit_watch_start(hit, frame);
+}
+
+SHARED void finish_call(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			uint64_t now)
+{
+	if (frame->state != FRAME_TIMED)
+		return;
+
+	struct label scratch;
+	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
+	uint32_t series = is_labelled_here ? labelled_series(hit, site, &scratch) : frame->series;
+	/* Clocks of different CPUs can disagree by a little. */
+	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
+
+	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
+	record_duration(hit, series, hit_to_ns(hit, elapsed));
+	if (hit_settings(hit)->is_recording)
+		record_frame(hit, site, ROLE_END, *frame, now);
+	if (hit_settings(hit)->watches_calls)
+		hit_watch_end(hit, site, frame, series, elapsed);
+}
+
 /* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */
 SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing pairing)
 {
@@ -177,17 +225,13 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, &keyed.key);
 
 	classify(hit, site, &keyed.frame);
-	if (keyed.frame.state == FRAME_TIMED)
-		hit_count(hit, keyed.frame.series, COUNT_IN_FLIGHT, 1);
+	count_in_flight(hit, &keyed.frame);
 
 	bool is_stored = pairing == PAIR_BY_THREAD
 				 ? lane_push(hit, site->span, &keyed.frame)
 				 : can_pair && keyed_push(hit, pairing == PAIR_BY_GUARD, &keyed);
 
-	if (!is_stored)
-		frame_discard(hit, &keyed.frame, COUNT_DROPPED);
-	else if (hit_settings(hit)->is_recording && keyed.frame.state == FRAME_TIMED)
-		hit_record(hit, ROLE_START, &keyed.frame, keyed.frame.start_time);
+	announce_start(hit, site, &keyed.frame, is_stored);
 }
 
 SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing pairing,
@@ -201,19 +245,7 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 
 	if (!was_started)
 		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
-	if (keyed.frame.state != FRAME_TIMED)
-		return;
-
-	struct label scratch;
-	uint32_t series = site_gives_label(hit, site) ? labelled_series(hit, site, &scratch)
-						      : keyed.frame.series;
-	/* Clocks of different CPUs can disagree by a little. */
-	uint64_t elapsed = now > keyed.frame.start_time ? now - keyed.frame.start_time : 0;
-
-	hit_count(hit, keyed.frame.series, COUNT_IN_FLIGHT, -1);
-	record_duration(hit, series, hit_to_ns(hit, elapsed));
-	if (hit_settings(hit)->is_recording)
-		hit_record(hit, ROLE_END, &keyed.frame, now);
+	finish_call(hit, site, &keyed.frame, now);
 }
 
 SHARED void on_instant(struct hit *hit, const struct site_spec *site)

@@ -6,6 +6,7 @@
 enum {
 	MAX_SPANS = 4096,
 	MAX_CONDITIONS = 4,
+	MAX_ARGUMENTS = 12,
 	NO_REGISTER = 0xff,
 };
 
@@ -27,7 +28,8 @@ enum x86_register {
 	X86_RSI,
 	X86_RDI,
 	X86_RIP = 16,
-	X86_RSP = 19,
+	X86_FLAGS = 18,
+	X86_RSP,
 };
 enum arm64_register { ARM64_X30 = 30, ARM64_SP, ARM64_PC };
 
@@ -58,6 +60,8 @@ enum value_form {
 	VALUE_PID,
 	VALUE_TID,
 	VALUE_COMM,
+	/* The argument is the number of a function's symbol. */
+	VALUE_SYMBOL,
 };
 
 /* Where a label, or the left side of a condition, comes from. */
@@ -76,6 +80,37 @@ enum pairing {
 	PAIR_BY_KEY,
 	/* By a key that is unique. A guard made while nobody traced has no start, and key 0. */
 	PAIR_BY_GUARD,
+	/* A function, in the kernel engine. */
+	PAIR_BY_STACK,
+};
+
+enum function_exit {
+	EXIT_NONE,
+	EXIT_RETURN,
+	EXIT_TAIL_CALL,
+	/* A jump back to the entry, which is then no new call. */
+	EXIT_LOOP,
+	/* Any of those jumps or none, as its destination turns out. */
+	EXIT_COMPUTED,
+};
+
+enum {
+	FUNCTION_PARTS = 2,
+	/* A jump's condition is 0 if it has none, this, or the last plus the low bits of its
+	   opcode. */
+	CONDITION_UNKNOWN = 1,
+	CONDITION_X86 = 16,
+};
+
+/* What an instruction is to its function. One can be both its entry and an exit. */
+struct function_step {
+	uint16_t is_entry;
+	uint16_t exit;
+	uint32_t condition;
+	/* For EXIT_COMPUTED. The distances are from the instruction. */
+	struct arg_spec destination;
+	int64_t part_distances[FUNCTION_PARTS];
+	uint32_t part_bytes[FUNCTION_PARTS];
 };
 
 struct site_spec {
@@ -85,6 +120,10 @@ struct site_spec {
 	struct arg_spec key;
 	struct value_spec label;
 	struct value_spec tested[MAX_CONDITIONS];
+	struct function_step step;
+	/* Of a start, when calls are watched. The list ends at one with no size. */
+	struct arg_spec arguments[MAX_ARGUMENTS];
+	struct value_spec own_label;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
@@ -97,7 +136,9 @@ struct condition {
 
 struct hit_settings {
 	uint16_t is_labelled;
-	uint16_t is_recording;
+	uint8_t is_recording;
+	/* For --slow and --stuck. */
+	uint8_t watches_calls;
 	uint32_t condition_count;
 	struct condition conditions[MAX_CONDITIONS];
 };

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-/* The kernel engine's programs: one for every probe site, and three that follow processes. */
+/* The kernel engine's programs: one for every probe site, and those that follow processes and
+ * threads. */
 
-#include "hooks.bpf.h"
-#include "rules.h"
+#include "watch.bpf.h"
 
 #include <bpf/bpf_tracing.h>
 
@@ -32,7 +32,12 @@ int on_site(void *registers)
 
 	if (!site || !LOAD_ONCE(is_live) || !hit_counts(&hit, cookie))
 		return 0;
-	if (site->role == ROLE_END)
+	hit.site = index;
+	if (config.has_functions && site->pairing == PAIR_BY_STACK)
+		on_function_site(&hit, site);
+	else if (!config.has_probes)
+		return 0;
+	else if (site->role == ROLE_END)
 		on_end(&hit, site, site->pairing, hit_now(&hit));
 	else if (site->role == ROLE_START)
 		on_start(&hit, site, site->pairing);
@@ -148,5 +153,12 @@ int BPF_PROG(on_task_exit, struct task_struct *task)
 	abandon_process((uint32_t)task->tgid);
 	if (is_followed(pid) && bpf_map_delete_elem(&followed, &pid) == 0)
 		report(PROCESS_EXITED, pid, 0);
+	return 0;
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch, bool is_preempted, struct task_struct *leaving, struct task_struct *coming)
+{
+	account_for_switch(leaving, coming);
 	return 0;
 }

@@ -105,9 +105,11 @@ SHARED enum reading read_value(struct hit *hit, const struct value_spec *spec, s
 	}
 	if (!read_argument(hit, &spec->arg, &number))
 		return READ_FAILED;
-	if (spec->form != VALUE_NUMBER)
+	if (spec->form != VALUE_NUMBER && spec->form != VALUE_SYMBOL)
 		return read_text(hit, spec, number, label);
-	label_set_number(label, number_kind(&spec->arg, number), number);
+	label_set_number(
+		label, spec->form == VALUE_SYMBOL ? LABEL_SYMBOL : number_kind(&spec->arg, number),
+		number);
 	return READ_OK;
 }
 

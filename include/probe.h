@@ -329,6 +329,8 @@ static PROBE_INLINE_ unsigned long probe_label_(const char *label)
 static PROBE_INLINE_ void probe_leave_(void (*const *end)(void))
 {
 	(*end)();
+	/* No tail call, so that the function with the scope is on the stack at its end. */
+	__asm__ __volatile__("");
 }
 /* C has no local functions to run at the end of a block, so the assembler makes one. */
 #define PROBE_END_SYMBOL_(provider, end) "_.probe_end." PROBE_STR_(provider) "." PROBE_STR_(end)

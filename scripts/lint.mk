@@ -9,7 +9,7 @@ CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.tom
 	tests/real/measureme_oracle/Cargo.toml bench/parser/Cargo.toml
 TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
 
-flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS) -D__TARGET_ARCH_x86,\
+flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS),\
 	$(if $(filter %.cpp,$(1)),-std=c++17 -Iinclude,$(HOST_FLAGS)))
 
 format: ## format all C and Rust code

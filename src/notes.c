@@ -258,7 +258,7 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 		return fail_with(err, "build or copy the file again",
 				 "cannot read %s: its probe notes are damaged", path);
 	}
-	VEC_SORT(list->sites, compare_sites);
+	site_list_sort(list);
 	drop_repeats(list);
 	list->has_lost_notes =
 		list->sites.count == 0 &&
@@ -289,4 +289,9 @@ const struct site *site_list_find(const struct site_list *list, const char *prov
 	       sites_are_same_probe(&list->sites.items[at + *count], &first))
 		++*count;
 	return *count ? &list->sites.items[at] : NULL;
+}
+
+void site_list_sort(struct site_list *list)
+{
+	VEC_SORT(list->sites, compare_sites);
 }

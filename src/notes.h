@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "site.h"
 #include "target/elf_file.h"
 
 enum { MAX_SITES_IN_FILE = 1000000 };
@@ -28,6 +29,9 @@ struct site {
 	uint16_t float_arguments;
 	/* A letter for each hidden argument at the end of the list. */
 	char hidden[8];
+	/* For a site that is an instruction of a function, and has no note. */
+	struct function_step step;
+	uint32_t symbol;
 };
 
 struct site_list {
@@ -43,6 +47,7 @@ struct site_list {
  */
 int notes_read(const struct elf_file *file, const char *path, struct site_list *list,
 	       struct error *err);
+void site_list_sort(struct site_list *list);
 void site_list_free(struct site_list *list);
 
 /* The sites of one probe, which lie side by side. */

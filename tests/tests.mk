@@ -3,7 +3,7 @@
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
-	names_static many_spans calls_pg costs $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge)
+	names_static many_spans calls_pg costs slow $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -65,7 +65,7 @@ $(BUILD)/targets/operand_forms: tests/targets/operand_forms.c include/probe.h
 
 $(BUILD)/targets/libbpf_oracle: tests/real/libbpf_oracle.c tests/real/oracle.bpf.c
 	@mkdir -p $(@D)
-	$(CLANG) $(BPF_FLAGS) -D__TARGET_ARCH_x86 -w -c -o $@.bpf.o tests/real/oracle.bpf.c
+	$(CLANG) $(BPF_FLAGS) -w -c -o $@.bpf.o tests/real/oracle.bpf.c
 	$(CC) $(HOST_FLAGS) $(CFLAGS) -o $@ $< $(HOST_LIBS)
 
 .SECONDARY: $(UNIT_TESTS:$(BUILD)/unit/%=$(BUILD)/objects/tests/unit/%.o)

@@ -75,6 +75,10 @@ for (const graph of document.querySelectorAll('svg.flames')) {
     if (frame) details.textContent = `${frame.figures}: ${frame.name}`;
   });
   window.addEventListener('keydown', (event) => {
+    if (event.key === '/' && document.activeElement.tagName.toLowerCase() !== 'input') {
+      event.preventDefault();
+      search.focus();
+    }
     if (event.key !== 'Escape') return;
     focus = root;
     draw();
@@ -82,4 +86,6 @@ for (const graph of document.querySelectorAll('svg.flames')) {
   window.addEventListener('resize', draw);
   search.addEventListener('input', mark);
   draw();
+  // A deep graph is read from its root.
+  if (graph === document.documentElement) window.scrollTo(0, root.y);
 }

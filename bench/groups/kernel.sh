@@ -49,3 +49,27 @@ compare "launch, attach, one pair, exit / bpftrace" ms start_up peer_start_up 0.
 constant two_seconds 2000
 compare "the same with 500 spans / two seconds" ms start_up_many two_seconds 1
 compare "peak RSS / bpftrace" MB memory peer_memory 0.25
+
+# fib(24) makes 150,049 calls.
+fib=$build/bench/fib_plain
+a_call() {
+	local start_up whole
+	start_up=$(wall_ms "$1" 1) whole=$(wall_ms "$1" 24)
+	awk -v time="$whole" -v start_up="$start_up" 'BEGIN { print (time - start_up) * 1e6 / 150048 }'
+}
+run_ours() { "$rust_perf" -f fib -- "$fib" "$1"; }
+run_empty() { "$build/bench/empty_tracer" fn:fib "$fib" "$1"; }
+run_peer() {
+	bpftrace -c "$fib $1" -e "uprobe:$fib:fib { @d[tid]++; @s[tid, @d[tid]] = nsecs; }
+		uretprobe:$fib:fib { @h = hist(nsecs - @s[tid, @d[tid]]); @d[tid]--; }"
+}
+function_call() { a_call run_ours; }
+empty_call() { a_call run_empty; }
+peer_call() { a_call run_peer; }
+watched() { ours $with_warm_up -b args --slow 1s -- "$pairs" args $n 1; }
+unwatched() { ours $with_warm_up -b args -- "$pairs" args $n 1; }
+
+measure function_call empty_call peer_call watched unwatched
+compare "a call with -f / empty programs at its sites" ns function_call empty_call 1.2
+compare "a call with -f / bpftrace's uprobe and uretprobe" ns function_call peer_call
+compare "a quick pair with --slow / without" ns watched unwatched 1.15

@@ -108,8 +108,15 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	reporter->total = total;
 	if (result != 0 || !reporter->has_begun)
 		return result;
-	if (view_interval(run->view, &interval, &total, err) != 0 ||
-	    output_flush(run->output, err) != 0)
+	if (view_interval(run->view, &interval, &total, err) != 0)
+		return -1;
+
+	struct call_reports slow CLEANUP_IN_PLACE(call_reports_free) = {0};
+
+	if ((*run->engine)->ops->take_slow)
+		(*run->engine)->ops->take_slow(*run->engine, &interval, &total, &slow);
+	view_calls(run->view, &slow);
+	if (output_flush(run->output, err) != 0)
 		return -1;
 	warn_of_limits(reporter);
 	return 0;
@@ -127,6 +134,17 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 				    output_flush(run->output, err) != 0))
 		return -1;
 	return run->target->is_wrapper ? target_check_spans(run->target, run->spans, err) : 0;
+}
+
+static int show_stuck(const struct interval_run *run, struct error *err)
+{
+	struct call_reports *stuck = &(*run->engine)->stuck;
+
+	if (stuck->list.count == 0)
+		return 0;
+	view_calls(run->view, stuck);
+	call_reports_free(stuck);
+	return output_flush(run->output, err);
 }
 
 int report_intervals(const struct interval_run *run, struct error *err)
@@ -161,7 +179,8 @@ int report_intervals(const struct interval_run *run, struct error *err)
 		} else if (now_ns >= end_ns) {
 			break;
 		}
-		if (engine_serve(run->engine, err) != 0 || begin_when_live(&reporter, err) != 0)
+		if (engine_serve(run->engine, err) != 0 || begin_when_live(&reporter, err) != 0 ||
+		    show_stuck(run, err) != 0)
 			return -1;
 		if (stop_is_requested() || target_has_ended(run->target))
 			break;

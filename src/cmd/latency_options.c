@@ -3,7 +3,7 @@
 #include "base/output.h"
 
 static const char usage[] =
-	"Usage: rust_perf [latency] TARGET -b SPANS [OPTIONS]\n"
+	"Usage: rust_perf [latency] TARGET (-b SPANS | -f FUNCTION) [OPTIONS]\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"
 	"       rust_perf record COMMAND     record every call, or spans; `live` also replays\n"
@@ -13,7 +13,7 @@ static const char usage[] =
 	"       rust_perf doctor             say which engines work here, and their cost\n"
 	"       rust_perf --version\n"
 	"\n"
-	"Times what lies between two probes, such as add__start and add__end.\n"
+	"Times what lies between two probes, such as add__start and add__end, or a function.\n"
 	"TARGET is -n NAME, -n PATH, -p PID, or -- COMMAND [ARGS] to launch it.\n"
 	"Each subcommand has its own --help.\n";
 
@@ -21,6 +21,7 @@ static const char examples[] =
 	"  rust_perf -n test1 -b add -i 1 -d 5           a histogram every second\n"
 	"  rust_perf -b add -- ./test1                   launch it; sum up when it ends\n"
 	"  rust_perf -p 1234 -b '*' -i 1 --matrix        every span, side by side\n"
+	"  rust_perf -n server -f 'db::*' --slow 20ms    functions, and why some were slow\n"
 	"  rust_perf -n postgres -b query --by str:arg0  a histogram for each statement\n"
 	"  rust_perf -n server -b request --key arg0     requests that change threads\n"
 	"  rust_perf -n server -b read --where 'arg0 > 4096' --format json -o big.json\n";
@@ -51,7 +52,7 @@ static int check_combinations(const struct latency_options *options, struct erro
 	if (!span_request_is_set(&options->run.spans))
 		return fail_usage_with(
 			err,
-			"add -b NAME, or -b '*'; `rust_perf list --spans PATH` shows the names",
+			"add -b NAME, -b '*' or -f FUNCTION; `rust_perf list --spans PATH` shows the names",
 			"no span to time");
 	if (view->is_matrix && view->format != FORMAT_TEXT)
 		return fail_usage_with(
@@ -66,6 +67,7 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 {
 	const struct option_group groups[] = {
 		RUN_OPTION_GROUPS(&options->run),
+		{"Single calls", watch_option_specs, &options->run},
 		{"Output", output_specs, options},
 		{NULL, figure_option_specs, &options->view},
 		{0},

@@ -8,6 +8,8 @@ struct list_options {
 	const char *path;
 	struct list_style style;
 	bool shows_spans;
+	bool shows_functions;
+	struct function_request functions;
 };
 
 static const char usage[] =
@@ -43,6 +45,8 @@ static const struct option_spec specs[] = {
 	 .apply = raise_verbosity},
 	{0, "spans", NULL, "show the pairs that can be timed",
 	 SETS_FLAG(struct list_options, shows_spans)},
+	{0, "functions", NULL, "show the functions that -f can time",
+	 SETS_FLAG(struct list_options, shows_functions)},
 	{0, "format", "FORM", "text or json", .apply = set_text_or_json},
 	{0},
 };
@@ -73,6 +77,12 @@ static int print_files(const struct list_options *options, const binary_list *fi
 	size_t site_count = 0;
 	size_t printed = 0;
 
+	if (options->shows_functions) {
+		VEC_FOR (binary, *files)
+			print_functions(stdout, *binary, &options->functions.symbols,
+					&options->style);
+		return function_request_check(&options->functions, place, err);
+	}
 	VEC_FOR (binary, *files) {
 		site_count += (*binary)->list.sites.count;
 		printed += (options->shows_spans ? print_spans : print_probes)(stdout, *binary,
@@ -93,7 +103,8 @@ static int print_files(const struct list_options *options, const binary_list *fi
 static int list_file(const struct list_options *options, struct error *err)
 {
 	binary_list files CLEANUP_IN_PLACE(binary_list_free) = {0};
-	const struct binary *binary = binary_cache_open(&files, options->path, err);
+	const struct binary *binary =
+		binary_cache_open(&files, options->path, options->target.functions, err);
 
 	return binary ? print_files(options, &files, binary, err) : -1;
 }
@@ -130,5 +141,17 @@ int cmd_list(int argc, char **argv, struct error *err)
 		return STATUS_OK;
 	if (take_words(&options, &line, err) != 0)
 		return -1;
-	return options.path ? list_file(&options, err) : list_processes(&options, err);
+	options.functions.is_only_listed = true;
+	options.target.functions = options.shows_functions ? &options.functions : NULL;
+
+	int result = options.shows_functions
+			     ? function_request_add(
+				       &options.functions,
+				       options.style.filter ? options.style.filter : "*", err)
+			     : 0;
+
+	if (result == 0)
+		result = options.path ? list_file(&options, err) : list_processes(&options, err);
+	function_request_free(&options.functions);
+	return result;
 }

@@ -1,6 +1,10 @@
 #include "cmd/run_options.h"
 
+#include <strings.h>
+
 #include "base/text.h"
+
+enum { USUAL_SLOW_LIMIT = 10, MAX_SLOW_LIMIT = 10000 };
 
 int add_span_names(void *settings, const char *value, struct error *err)
 {
@@ -19,6 +23,58 @@ int add_span_names(void *settings, const char *value, struct error *err)
 		return fail_usage_with(err, "name a span, as in -b add, or all with -b '*'",
 				       "-b is empty");
 	return 0;
+}
+
+static int add_function(void *settings, const char *value, struct error *err)
+{
+	struct run_options *options = settings;
+
+	options->target.functions = &options->spans.functions;
+	return function_request_add(&options->spans.functions, value, err);
+}
+
+static int set_slow(void *settings, const char *value, struct error *err)
+{
+	static const char *const percentiles[] = {"p50", "p90", "p99", "p999"};
+	static const unsigned per_milles[] = {500, 900, 990, 999};
+	struct engine_options *engine = &((struct run_options *)settings)->engine;
+
+	engine->query.settings.watches_calls = engine->watch.finds_slow = true;
+	engine->watch.slow_per_mille = 0;
+	engine->watch.slow_ns = 0;
+	for (size_t i = 0; i < COUNT_OF(percentiles); i++)
+		if (strcasecmp(value, percentiles[i]) == 0)
+			engine->watch.slow_per_mille = per_milles[i];
+	if (engine->watch.slow_per_mille ||
+	    parse_time("--slow", value, &engine->watch.slow_ns, err) == 0)
+		return 0;
+	return remedy(err,
+		      "give a time with a unit, such as 20ms, or one of p50, p90, p99 and p999");
+}
+
+static int set_slow_limit(void *settings, const char *value, struct error *err)
+{
+	long limit;
+
+	if (parse_positive("--slow-max", value, &limit, err) != 0)
+		return -1;
+	((struct run_options *)settings)->engine.watch.slow_limit = (size_t)limit;
+	return limit <= MAX_SLOW_LIMIT
+		       ? 0
+		       : fail_usage_with(err, "ask for fewer", "--slow-max can be at most %d",
+					 MAX_SLOW_LIMIT);
+}
+
+static int set_stuck(void *settings, const char *value, struct error *err)
+{
+	struct engine_options *engine = &((struct run_options *)settings)->engine;
+
+	engine->query.settings.watches_calls = true;
+	if (parse_time("--stuck", value, &engine->watch.stuck_ns, err) != 0)
+		return -1;
+	return engine->watch.stuck_ns
+		       ? 0
+		       : fail_usage_with(err, "give a time such as 5s", "--stuck is 0");
 }
 
 static int set_probe(const char **probe, const char *value, struct error *err)
@@ -103,14 +159,24 @@ const struct option_spec target_option_specs[] = {
 const struct option_spec span_option_specs[] = {
 	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable",
 	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
+	{'f', "function", "FUNC", "a function by its name or a glob, with no probes; repeatable",
+	 .apply = add_function},
 	{0, "start", "PROBE", "with --end, pair any two probes", .apply = set_start},
 	{0, "end", "PROBE", "the probe that ends --start", .apply = set_end},
 	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},
 	{0, "by", "WHAT",
 	 "split by arg0, end:arg0, str:arg0, str:arg0:arg1,\n"
-	 "                           label, pid, tid or comm",
+	 "                           label, symbol, pid, tid or comm",
 	 .apply = set_by},
 	{0, "where", "TEST", "time only the calls whose start passes TEST", .apply = add_where},
+	{0},
+};
+
+const struct option_spec watch_option_specs[] = {
+	{0, "slow", "TIME|p99", "explain the calls that take longer", .apply = set_slow},
+	{0, "slow-max", "N", "only the slowest N of an interval (default: 10)",
+	 .apply = set_slow_limit},
+	{0, "stuck", "TIME", "report the calls that are in flight for longer", .apply = set_stuck},
 	{0},
 };
 
@@ -146,6 +212,10 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	if (!options->spans.start_probe != !options->spans.end_probe)
 		return fail_usage_with(err, "give both: --start PROBE --end PROBE",
 				       "--start and --end go together");
+	if (options->engine.query.by.kind == SOURCE_SYMBOL && !target->functions)
+		return fail_usage_with(err, "add -f FUNCTION", "--by symbol applies to functions");
+	if (!options->engine.watch.slow_limit)
+		options->engine.watch.slow_limit = USUAL_SLOW_LIMIT;
 	target->covers_children = target->kind != TARGET_PID;
 	target->launch.argv = line->after_dashes;
 	target->launch.user = invoking_user(options->stays_root);
@@ -156,4 +226,5 @@ void run_options_free(struct run_options *options)
 {
 	string_list_free(&options->target.libraries);
 	string_list_free(&options->spans.patterns);
+	function_request_free(&options->spans.functions);
 }

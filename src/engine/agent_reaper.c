@@ -14,6 +14,10 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 	hit->memory->reaped[series % MAX_SERIES].of[counter] += (uint64_t)change;
 }
 
+SHARED void hit_forget(struct hit *hit, const struct frame *frame)
+{
+}
+
 static void abandon_series(void *context, uint32_t series, struct series_block *block)
 {
 	struct hit *hit = context;

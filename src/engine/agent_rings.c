@@ -85,7 +85,9 @@ take_rare_record(struct agent_rings *rings, uint32_t index, struct recorded_thre
 	uint64_t time_ns = time_of(&rings->clock, record.stamp >> STAMP_TIME_SHIFT);
 	uint32_t high = (uint32_t)(record.payload >> 32);
 	uint32_t low = (uint32_t)record.payload;
-	struct frame start = {time_of(&rings->clock, reader->extra), (uint16_t)low, 0, high};
+	struct frame start = {.start_time = time_of(&rings->clock, reader->extra),
+			      .series = (uint16_t)low,
+			      .thread = high};
 
 	if (kind == RECORD_THREAD)
 		thread = recorder_add_thread(rings->calls->recorder, index, high, low);

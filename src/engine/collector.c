@@ -45,7 +45,7 @@ static char *float_text(const struct label *label)
 	return copy_string(text);
 }
 
-static char *label_text(const struct label *label)
+char *label_text(const struct label *label)
 {
 	size_t length = MIN(label->length, MAX_LABEL_BYTES);
 
@@ -85,7 +85,8 @@ static struct tally *span_tally(struct collector *collector, uint32_t span_index
 	return snapshot_tally(collector->snapshot, &like, label);
 }
 
-uint32_t series_identify(uint32_t series, const struct label_table *labels, char **text)
+uint32_t series_identify(uint32_t series, const struct span_set *spans,
+			 const struct label_table *labels, char **text)
 {
 	if (series < SERIES_LABEL) {
 		*text = series < SERIES_OTHER
@@ -101,8 +102,31 @@ uint32_t series_identify(uint32_t series, const struct label_table *labels, char
 
 	/* The copy must not be read from shared memory a second time. */
 	COMPILER_BARRIER();
-	*text = label_text(&label);
+
+	const struct name_table *symbols = &spans->request->functions.symbols;
+
+	if (label.kind == LABEL_SYMBOL)
+		*text = copy_string(label.words[0] < symbols->texts.count
+					    ? name_text(symbols, (uint32_t)label.words[0])
+					    : LABEL_UNREADABLE);
+	else
+		*text = label_text(&label);
 	return label.span;
+}
+
+char *series_title(uint32_t series, const struct span_set *spans, const struct label_table *labels)
+{
+	char *label CLEANUP(free) = NULL;
+	uint32_t index =
+		series < MAX_SERIES ? series_identify(series, spans, labels, &label) : MAX_SPANS;
+
+	if (index >= spans->spans.count)
+		return NULL;
+
+	const struct span *span = &spans->spans.items[index];
+	const char *id = span->id + (span->is_function ? strlen(FUNCTION_PROVIDER ":") : 0);
+
+	return label ? format_string("%s[%s]", id, label) : copy_string(id);
 }
 
 static struct tally *series_tally(struct collector *collector, uint32_t series)
@@ -111,7 +135,8 @@ static struct tally *series_tally(struct collector *collector, uint32_t series)
 		return NULL;
 	if (!collector->tallies[series]) {
 		char *label CLEANUP(free) = NULL;
-		uint32_t span = series_identify(series, collector->labels, &label);
+		uint32_t span =
+			series_identify(series, collector->spans, collector->labels, &label);
 
 		collector->tallies[series] = span_tally(collector, span, label);
 	}

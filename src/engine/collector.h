@@ -19,4 +19,9 @@ DEFINE_CLEANUP(struct collector, collector_finish)
 
 /* The index of a series' span, which may be out of range. `*text` becomes its label, a new string.
  */
-uint32_t series_identify(uint32_t series, const struct label_table *labels, char **text);
+uint32_t series_identify(uint32_t series, const struct span_set *spans,
+			 const struct label_table *labels, char **text);
+/* A new string, "provider:name[label]" or a function's own name; NULL for a series that is none. */
+char *series_title(uint32_t series, const struct span_set *spans, const struct label_table *labels);
+/* A new string. */
+char *label_text(const struct label *label);

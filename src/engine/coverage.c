@@ -186,18 +186,23 @@ static bool has_usable_long_nop(const struct site *site)
 }
 
 /* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
+static void move_argument(struct arg_spec *arg)
+{
+	if (arg->kind == ARG_MEMORY && arg->base == X86_RIP)
+		arg->offset--;
+}
+
 static void move_with_probe(struct site_spec *spec)
 {
-	struct arg_spec *args[3 + 2 * MAX_CONDITIONS] = {&spec->key, &spec->label.arg,
-							 &spec->label.length};
+	move_argument(&spec->key);
+	for (int i = -1; i < MAX_CONDITIONS; i++) {
+		struct value_spec *value = i < 0 ? &spec->label : &spec->tested[i];
 
-	for (int i = 0; i < MAX_CONDITIONS; i++) {
-		args[3 + 2 * i] = &spec->tested[i].arg;
-		args[4 + 2 * i] = &spec->tested[i].length;
+		move_argument(&value->arg);
+		move_argument(&value->length);
 	}
-	for (size_t i = 0; i < COUNT_OF(args); i++)
-		if (args[i]->kind == ARG_MEMORY && args[i]->base == X86_RIP)
-			args[i]->offset--;
+	for (int i = 0; i < MAX_ARGUMENTS; i++)
+		move_argument(&spec->arguments[i]);
 }
 
 static bool has_shadowed_semaphore(const struct binary *binary, const struct site *site)

@@ -87,5 +87,6 @@ int engine_serve(struct engine **engine, struct error *err)
 
 void engine_free(struct engine *engine)
 {
+	call_reports_free(&engine->stuck);
 	engine->ops->free(engine);
 }

@@ -1,6 +1,7 @@
 /* An engine turns a target's probe hits into counts. */
 #pragma once
 
+#include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "target/query.h"
 #include "target/target.h"
@@ -9,10 +10,22 @@
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
 
+struct watch_options {
+	bool finds_slow;
+	/* A call is slow above this time, or if the other is not 0, above that percentile. */
+	uint64_t slow_ns;
+	unsigned slow_per_mille;
+	/* How many of an interval's are kept. */
+	size_t slow_limit;
+	/* 0 for none. */
+	uint64_t stuck_ns;
+};
+
 struct engine_options {
 	enum engine_choice choice;
 	enum attach_method attach_method;
 	struct query query;
+	struct watch_options watch;
 	/* If set, every event goes there too. */
 	struct recorder *recorder;
 	/* In process, under callgrind: spans turn its counting on and off, and are not timed. */
@@ -32,6 +45,9 @@ struct engine_ops {
 	/* Fills an empty snapshot with all that was counted since the start. */
 	int (*read)(struct engine *engine, struct snapshot *total, struct error *err);
 	void (*free)(struct engine *engine);
+	/* May be NULL. Appends the slow calls of the interval that was just read. */
+	void (*take_slow)(struct engine *engine, const struct snapshot *interval,
+			  const struct snapshot *total, struct call_reports *slow);
 };
 
 struct engine {
@@ -41,6 +57,8 @@ struct engine {
 	int64_t wake_ns;
 	/* When the counting began. */
 	int64_t live_since_ns;
+	/* Appended to by `serve`, for the caller to show and empty. */
+	struct call_reports stuck;
 	/* Set by `serve` to hand the run, in which nothing was counted yet, to another engine. */
 	struct engine *successor;
 };

@@ -106,6 +106,9 @@ int inproc_check(const struct target *target, const struct span_set *spans,
 
 	if (!agent_is_built())
 		return fail_with(err, "run on x86-64", "it is not ported to this machine");
+	if (spans->request->functions.patterns.count > 0 || options->query.settings.watches_calls)
+		return fail_with(err, "use probes alone",
+				 "-f, --slow and --stuck need the kernel engine");
 	if (check_command(target, err) != 0)
 		return -1;
 	VEC_FOR (binary, target->cache)
@@ -160,7 +163,8 @@ static struct binary *read_offered_file(struct inproc_engine *engine, const stru
 		return NULL;
 	}
 
-	struct binary *binary = binary_cache_get(&engine->target->cache, fd, path, &err);
+	struct binary *binary = binary_cache_get(&engine->target->cache, fd,
+						 &(struct binary_source){.path = path}, &err);
 
 	if (!binary)
 		explain(engine->target->messages, "%s", err.cause);
@@ -379,7 +383,8 @@ static int prepare_recording(struct inproc_engine *engine, struct recorder *reco
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {"inproc", 20, serve, stop, read_total, free_engine};
+	static const struct engine_ops ops = {"inproc",	  20,	       serve, stop,
+					      read_total, free_engine, NULL};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 	char *agent_path CLEANUP(free) = agent_file_path(err);

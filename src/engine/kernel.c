@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "engine/coverage.h"
 #include "engine/span_events.h"
+#include "engine/watcher.h"
 #include "target/follow.h"
 
 #define DRAIN_PERIOD_NS (10 * NS_PER_MS)
@@ -28,6 +29,8 @@ struct kernel_engine {
 	/* These two are NULL unless there is a recording. */
 	struct ring_buffer *span_ring;
 	struct span_events *recording;
+	/* NULL unless calls are watched. */
+	struct watcher *watcher;
 };
 
 static int on_process_event(void *context, void *data, size_t size)
@@ -84,6 +87,11 @@ static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, str
 	engine->base.wake_ns = follow_look_again(engine->target);
 	if (engine->span_ring)
 		drain_span_events(engine);
+	if (engine->watcher) {
+		int64_t due_ns = watcher_serve(engine->watcher, &engine->base.stuck);
+
+		engine->base.wake_ns = MIN(engine->base.wake_ns, due_ns);
+	}
 	return coverage_update(engine->coverage, phase, err);
 }
 
@@ -122,6 +130,15 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 	return programs_read(engine->programs, engine->spans, total, err);
 }
 
+static void take_slow(struct engine *base, const struct snapshot *interval,
+		      const struct snapshot *total, struct call_reports *slow)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	if (engine->watcher)
+		watcher_take_slow(engine->watcher, interval, total, slow);
+}
+
 static void free_engine(struct engine *base)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
@@ -129,6 +146,8 @@ static void free_engine(struct engine *base)
 	ring_buffer__free(TAKE(engine->span_ring));
 	stop(base, NULL);
 	free(engine->recording);
+	if (engine->watcher)
+		watcher_free(engine->watcher);
 	ring_buffer__free(engine->events);
 	if (engine->programs)
 		programs_free(engine->programs);
@@ -150,7 +169,8 @@ static int open_events(struct kernel_engine *engine, struct error *err)
 	engine->base.fd = epoll_create1(EPOLL_CLOEXEC);
 	engine->events = ring_buffer__new(events_fd, on_process_event, engine, NULL);
 	if (!engine->events || watch(engine->base.fd, events_fd) != 0 ||
-	    watch(engine->base.fd, coverage_fd(engine->coverage)) != 0)
+	    watch(engine->base.fd, coverage_fd(engine->coverage)) != 0 ||
+	    (engine->watcher && watch(engine->base.fd, watcher_fd(engine->watcher)) != 0))
 		return fail_with(err, "raise the limit on open files (ulimit -n)",
 				 "cannot follow processes: %s", strerror(errno));
 	return 0;
@@ -192,9 +212,13 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	if (target->launch && target_fork_command(target, err) != 0)
 		return -1;
 	raise_descriptor_limit();
-	engine->programs = programs_load(target, options, err);
+	engine->programs = programs_load(target, engine->spans->request, options, err);
 	if (!engine->programs ||
 	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
+		return -1;
+	if (options->query.settings.watches_calls &&
+	    !(engine->watcher =
+		      watcher_new(engine->programs, target, engine->spans, &options->watch, err)))
 		return -1;
 	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
 	if (open_events(engine, err) != 0 ||
@@ -215,7 +239,8 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {"kernel", 1000, serve, stop, read_total, free_engine};
+	static const struct engine_ops ops = {"kernel",	  1000,	       serve,	 stop,
+					      read_total, free_engine, take_slow};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

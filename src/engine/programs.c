@@ -12,6 +12,7 @@
 #include "engine/collector.h"
 #include "engine/uprobe.h"
 #include "spans.skel.h"
+#include "watch_abi.h"
 
 #define KERNEL_BTF_PATH "/sys/kernel/btf/vmlinux"
 #define INITIAL_PID_NAMESPACE 0xeffffffcU
@@ -95,6 +96,11 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 		bpf_map__set_max_entries(skeleton->maps.counters, MAX_SPANS);
 	if (settings->hit.is_recording)
 		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
+	if (settings->hit.watches_calls)
+		bpf_map__set_max_entries(skeleton->maps.watched_calls, MAX_WATCHED_CALLS);
+	if (settings->finds_slow_calls)
+		bpf_map__set_max_entries(skeleton->maps.slow_events, SLOW_EVENT_BYTES);
+	bpf_program__set_autoload(skeleton->progs.on_switch, settings->finds_slow_calls);
 	if (programs->uses_multi)
 		bpf_program__set_expected_attach_type(
 			skeleton->progs.on_site, (enum bpf_attach_type)ATTACH_TYPE_UPROBE_MULTI);
@@ -112,11 +118,14 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	return result == 0 ? spans_bpf__attach(skeleton) : result;
 }
 
-struct programs *programs_load(const struct target *target, const struct engine_options *options,
-			       struct error *err)
+struct programs *programs_load(const struct target *target, const struct span_request *request,
+			       const struct engine_options *options, struct error *err)
 {
 	struct kernel_settings settings = settings_for(target, &options->query);
 
+	settings.has_probes = span_request_has_probes(request);
+	settings.has_functions = request->functions.patterns.count > 0;
+	settings.finds_slow_calls = options->watch.finds_slow;
 	if (programs_check_support(err) != 0)
 		return NULL;
 	libbpf_set_print(target->messages->is_verbose ? print_libbpf_warning : NULL);

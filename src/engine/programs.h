@@ -17,8 +17,8 @@ struct programs {
 int programs_check_support(struct error *err);
 
 /* Loads the programs, and attaches those that follow processes. */
-struct programs *programs_load(const struct target *target, const struct engine_options *options,
-			       struct error *err);
+struct programs *programs_load(const struct target *target, const struct span_request *request,
+			       const struct engine_options *options, struct error *err);
 void programs_free(struct programs *programs);
 
 int programs_site_program_fd(const struct programs *programs);

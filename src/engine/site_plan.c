@@ -91,11 +91,17 @@ static struct value_spec plan_value(const struct arguments *arguments, const str
 		[SOURCE_PID] = VALUE_PID,
 		[SOURCE_TID] = VALUE_TID,
 		[SOURCE_COMM] = VALUE_COMM,
+		[SOURCE_SYMBOL] = VALUE_NONE,
 	};
 	struct value_spec spec = {.form = forms[source->kind]};
 
 	if (source->kind == SOURCE_LABEL)
 		return declared_label(arguments);
+	if (source->kind == SOURCE_SYMBOL && arguments->site->step.is_entry)
+		return (struct value_spec){.form = VALUE_SYMBOL,
+					   .arg = {.offset = arguments->site->symbol,
+						   .kind = ARG_CONSTANT,
+						   .size_bytes = 8}};
 	if (arguments_needed(source))
 		spec.arg = visible_argument(arguments, source->argument);
 	if (source->kind == SOURCE_SIZED_STRING)
@@ -108,19 +114,33 @@ static bool role_gives_label(enum site_role role, const struct query *query)
 	return role == ROLE_INSTANT || (role == ROLE_END) == query->labels_at_end;
 }
 
+static void plan_kept_arguments(const struct arguments *arguments, struct site_spec *spec)
+{
+	spec->own_label = declared_label(arguments);
+	for (size_t i = 0; i < visible_count(arguments) && i < MAX_ARGUMENTS; i++) {
+		spec->arguments[i] = parse_operand(arguments, i);
+		if (spec->arguments[i].kind == ARG_UNREADABLE)
+			spec->arguments[i].size_bytes = sizeof(uint64_t);
+	}
+}
+
 static struct site_spec plan_site(const struct arguments *arguments, const struct span *span,
 				  enum site_role role, const struct query *query)
 {
-	struct site_spec spec = {.role = role};
+	struct site_spec spec = {.role = role, .step = arguments->site->step};
 
-	/* A guard's key is known only to that guard's own end. */
-	if (role != ROLE_INSTANT && !span->pairs_any_probes &&
-	    hidden_argument(arguments, HIDDEN_KEY, &spec.key)) {
+	if (span->is_function) {
+		spec.pairing = PAIR_BY_STACK;
+	} else if (role != ROLE_INSTANT && !span->pairs_any_probes &&
+		   hidden_argument(arguments, HIDDEN_KEY, &spec.key)) {
+		/* A guard's key is known only to that guard's own end. */
 		spec.pairing = PAIR_BY_GUARD;
 	} else if (role != ROLE_INSTANT && query->key.kind != SOURCE_NONE) {
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
 	}
+	if (role == ROLE_START && query->settings.watches_calls)
+		plan_kept_arguments(arguments, &spec);
 	if (role_gives_label(role, query))
 		spec.label = plan_value(arguments, &query->by);
 	for (uint32_t i = 0; role != ROLE_END && i < query->settings.condition_count; i++) {
@@ -137,28 +157,43 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 	return spec;
 }
 
+/* Appends those sites of the probe that have the role. */
+static void plan_probe(site_plan *plan, struct arguments arguments, const struct span *span,
+		       const struct span_probe *probe, enum site_role role,
+		       const struct query *query)
+{
+	const struct site_list *list =
+		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
+	size_t count;
+	const struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		if (span->is_function && sites[i].step.is_entry != (role == ROLE_START))
+			continue;
+		arguments.site = &sites[i];
+		operands_split(sites[i].arguments, &arguments.operands);
+		*VEC_ADD(*plan) =
+			(struct planned_site){&sites[i], plan_site(&arguments, span, role, query)};
+		string_list_free(&arguments.operands);
+	}
+}
+
 void site_plan_add(site_plan *plan, const struct binary *binary, const struct span_set *spans,
 		   size_t first_span, const struct query *query, struct messages *messages)
 {
+	struct arguments arguments = {.binary = binary, .messages = messages};
+
 	for (size_t index = first_span; binary->is_native && index < spans->spans.count; index++) {
 		const struct span *span = &spans->spans.items[index];
+		size_t first = plan->count;
 
 		VEC_FOR (probe, span->probes) {
-			size_t count;
-			const struct site *sites =
-				site_list_find(&binary->list, probe->provider, probe->name, &count);
-
-			for (size_t i = 0; i < count; i++) {
-				struct arguments arguments = {binary, &sites[i], {0}, messages};
-				struct planned_site *planned = VEC_ADD(*plan);
-
-				operands_split(sites[i].arguments, &arguments.operands);
-				planned->site = &sites[i];
-				planned->spec = plan_site(&arguments, span, probe->role, query);
-				planned->spec.span = (uint32_t)index;
-				string_list_free(&arguments.operands);
-			}
+			if (span->is_function)
+				plan_probe(plan, arguments, span, probe, ROLE_END, query);
+			plan_probe(plan, arguments, span, probe, probe->role, query);
 		}
+		for (size_t i = first; i < plan->count; i++)
+			plan->items[i].spec.span = (uint32_t)index;
 	}
 }
 

@@ -7,16 +7,10 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 	if (series >= MAX_SERIES)
 		return NO_NAME;
 	if (!events->names[series]) {
-		char *label CLEANUP(free) = NULL;
-		uint32_t span = series_identify(series, events->labels, &label);
+		char *name CLEANUP(free) = series_title(series, events->spans, events->labels);
 
-		if (span >= events->spans->spans.count)
+		if (!name)
 			return NO_NAME;
-
-		const char *id = events->spans->spans.items[span].id;
-		char *name CLEANUP(free) =
-			label ? format_string("%s[%s]", id, label) : copy_string(id);
-
 		events->names[series] = name_table_add(&events->recorder->names, name) + 1;
 	}
 	return events->names[series] - 1;

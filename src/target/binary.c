@@ -21,6 +21,7 @@ void binary_release(struct binary *binary)
 	if (binary->file)
 		elf_file_free(binary->file);
 	site_list_free(&binary->list);
+	site_list_free(&binary->functions);
 	free(binary->path);
 	free(binary);
 }
@@ -72,8 +73,10 @@ void binary_cache_retire(binary_list *cache, struct binary *binary)
 	}
 }
 
-struct binary *binary_cache_get(binary_list *cache, int fd, const char *path, struct error *err)
+struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_source *source,
+				struct error *err)
 {
+	const char *path = source->path;
 	struct stat status = {0};
 	struct binary *binary = fstat(fd, &status) == 0 ? binary_cache_find(cache, &status) : NULL;
 	struct site_list list;
@@ -95,18 +98,22 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const char *path, st
 	binary->status = status;
 	binary->list = list;
 	binary->is_native = elf_is_native(file);
-	if (list.sites.count > 0)
+	if (source->functions && binary->is_native)
+		find_function_sites(source->functions, file, path, source->pid, &binary->functions);
+	if (list.sites.count + binary->functions.sites.count > 0)
 		binary->file = TAKE(file);
 	binary_list_add(cache, binary);
 	return binary;
 }
 
-struct binary *binary_cache_open(binary_list *cache, const char *path, struct error *err)
+struct binary *binary_cache_open(binary_list *cache, const char *path,
+				 struct function_request *functions, struct error *err)
 {
 	int fd = open_regular(path);
 
 	if (fd >= 0)
-		return binary_cache_get(cache, fd, path, err);
+		return binary_cache_get(cache, fd, &(struct binary_source){path, functions, 0},
+					err);
 	if (errno == ENOEXEC || errno == EISDIR)
 		fail_with(err, "name the compiled executable or shared library that has the probes",
 			  "cannot read %s: not an ELF file, but %s", path,

@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "notes.h"
+#include "target/functions.h"
 
 /* Whose hits in a file count, and so whom its probes may slow. */
 enum reach {
@@ -20,6 +20,8 @@ struct binary {
 	/* NULL for a file with no sites, which is remembered but not kept open. */
 	struct elf_file *file;
 	struct site_list list;
+	/* Those of the functions that were asked for. */
+	struct site_list functions;
 	bool is_native;
 	enum reach reach;
 	/* Its sites were offered to the span set. */
@@ -33,12 +35,22 @@ struct binary {
 
 typedef VEC(struct binary *) binary_list;
 
+struct binary_source {
+	const char *path;
+	/* NULL if no function is asked for. */
+	struct function_request *functions;
+	/* A process that maps the file, or 0. */
+	pid_t pid;
+};
+
 /*
  * Returns the cache's entry for the open file, and reads the file if there is none. Takes `fd`.
  * The entry stays valid until binary_cache_prune, or for as long as it is held.
  */
-struct binary *binary_cache_get(binary_list *cache, int fd, const char *path, struct error *err);
-struct binary *binary_cache_open(binary_list *cache, const char *path, struct error *err);
+struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_source *source,
+				struct error *err);
+struct binary *binary_cache_open(binary_list *cache, const char *path,
+				 struct function_request *functions, struct error *err);
 /* NULL if the file, as it is now, was not read yet. */
 struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
 void binary_cache_retire(binary_list *cache, struct binary *binary);

@@ -253,3 +253,31 @@ void elf_each_code_section(const struct elf_file *file, code_visitor *visit, voi
 			visit(context, data->d_buf, header.sh_addr, data->d_size);
 	}
 }
+
+bool elf_is_executable(const struct elf_file *file)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = elf_next_section_named(file, NULL, ".dynamic", &header);
+	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+	GElf_Dyn entry;
+
+	for (int i = 0; data && gelf_getdyn(data, i, &entry); i++)
+		if (entry.d_tag == DT_FLAGS_1 && (entry.d_un.d_val & DF_1_PIE))
+			return true;
+	return file->header.e_type == ET_EXEC;
+}
+
+bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *address)
+{
+	GElf_Phdr segment;
+
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
+		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) &&
+		    offset >= page_start(segment.p_offset) &&
+		    offset < segment.p_offset + segment.p_filesz) {
+			*address = segment.p_vaddr + offset - segment.p_offset;
+			return true;
+		}
+	}
+	return false;
+}

@@ -52,3 +52,9 @@ bool elf_imports_any(const struct elf_file *file, const char *const *names);
 
 typedef void code_visitor(void *context, const unsigned char *code, uint64_t address, size_t size);
 void elf_each_code_section(const struct elf_file *file, code_visitor *visit, void *context);
+
+/* As opposed to a shared library. */
+bool elf_is_executable(const struct elf_file *file);
+
+/* The address at which a mapping of code from this file offset is linked. */
+bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *address);

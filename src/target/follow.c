@@ -121,7 +121,10 @@ static struct binary *read_executable(struct target *target, pid_t pid)
 	int fd = path ? open_regular(proc_path(pid, "exe").text) : -1;
 
 	if (fd >= 0)
-		return binary_cache_get(&target->cache, fd, path, &target->unreadable);
+		return binary_cache_get(
+			&target->cache, fd,
+			&(struct binary_source){path, target->options->functions, pid},
+			&target->unreadable);
 	if (errno == EACCES || errno == EPERM)
 		fail_with(&target->unreadable,
 			  "run as root (sudo) or as its owner, or add CAP_SYS_PTRACE",
@@ -144,7 +147,11 @@ static void read_libraries(struct target *target, struct process *process)
 			continue;
 		}
 
-		struct binary *binary = binary_cache_get(&target->cache, fd, file->path, &err);
+		struct binary *binary = binary_cache_get(
+			&target->cache, fd,
+			&(struct binary_source){file->path, target->options->functions,
+						process->pid},
+			&err);
 
 		if (!binary)
 			explain(target->messages, "%s", err.cause);
@@ -185,6 +192,7 @@ static void inspect(struct target *target, struct process *process, enum match m
 	add_binary(process, executable);
 	read_libraries(target, process);
 	schedule_look(process);
+	process->was_inspected = true;
 }
 
 struct sighting {
@@ -272,7 +280,8 @@ static void reread_named_path(struct target *target)
 
 	struct binary *binary = binary_cache_find(&target->cache, &status);
 
-	if (binary || (binary = binary_cache_open(&target->cache, path, &unready)))
+	if (binary || (binary = binary_cache_open(&target->cache, path, target->options->functions,
+						  &unready)))
 		binary->reach = REACH_EVERYONE;
 }
 

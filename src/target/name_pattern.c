@@ -88,17 +88,26 @@ static void offer(struct name_pattern *pattern, const char *plain)
 		free(names->items[--names->count]);
 }
 
-bool pattern_try(struct name_pattern *pattern, const char *name)
+bool pattern_accepts(const struct name_pattern *pattern, const char *name)
 {
 	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
 	/* A span with a label, "vm:eval[add]", also goes by "vm:eval". */
 	const char *rest = text_after(name, pattern->text);
-	bool is_match = (rest && *rest == '[') || matches(pattern, name) ||
-			(plain && matches(pattern, plain));
+
+	return (rest && *rest == '[') || matches(pattern, name) ||
+	       (plain && matches(pattern, plain));
+}
+
+bool pattern_try(struct name_pattern *pattern, const char *name)
+{
+	bool is_match = pattern_accepts(pattern, name);
 
 	pattern->has_matched |= is_match;
-	if (!pattern->has_matched)
-		offer(pattern, plain ? plain : name);
+	if (!pattern->has_matched) {
+		char *plain CLEANUP(free) = plain_name(name);
+
+		offer(pattern, plain);
+	}
 	return is_match;
 }
 

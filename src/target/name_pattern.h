@@ -25,7 +25,9 @@ int pattern_list_add(pattern_list *patterns, const char *option, const char *tex
 		     struct error *err);
 void pattern_list_free(pattern_list *patterns);
 
-/* Whether the demangled name, or its plain form, matches. Remembers what helps an error message. */
+/* Whether the demangled name, or its plain form, matches. */
+bool pattern_accepts(const struct name_pattern *pattern, const char *name);
+/* The same, and remembers what helps an error message. */
 bool pattern_try(struct name_pattern *pattern, const char *name);
 bool pattern_list_try(pattern_list *patterns, const char *name);
 

@@ -179,6 +179,9 @@ static void add_mapped_file(mapped_file_list *files, const struct mapping *mappi
 	/* maps pads addresses with zeros, and map_files does not. */
 	snprintf(file->range, sizeof(file->range), "%" PRIx64 "-%" PRIx64, mapping->start,
 		 mapping->end);
+	file->start = mapping->start;
+	file->end = mapping->end;
+	file->file_offset = mapping->file_offset;
 	file->inode = mapping->inode;
 	file->path = TAKE(path);
 }
@@ -237,7 +240,7 @@ int proc_open_mapped(pid_t pid, const struct mapped_file *file)
 	if (fd >= 0 || (errno != EPERM && errno != EACCES))
 		return fd;
 
-	int root_fd CLEANUP(close) = open(proc_path(pid, "root").text, O_PATH | O_CLOEXEC);
+	int root_fd CLEANUP(close) = proc_open_root(pid);
 	char *root CLEANUP(free) = read_link(pid, "root");
 
 	fd = open_if_inode(root_fd, file->path, file->inode);
@@ -245,4 +248,36 @@ int proc_open_mapped(pid_t pid, const struct mapped_file *file)
 	if (fd < 0 && root)
 		fd = open_if_inode(root_fd, text_after(file->path, root), file->inode);
 	return fd;
+}
+
+int proc_open_root(pid_t pid)
+{
+	return open(proc_path(pid, "root").text, O_PATH | O_CLOEXEC);
+}
+
+bool proc_has_memory(pid_t pid)
+{
+	char start[2];
+
+	return read_small_file(proc_path(pid, "maps").text, start, sizeof(start)) > 0;
+}
+
+/* What lies between `start` and the first of `enders` in one of a thread's files. */
+static char *read_thread_text(pid_t pid, pid_t tid, const char *file, const char *start,
+			      const char *enders)
+{
+	char *path CLEANUP(free) = format_string("/proc/%d/task/%d/%s", pid, tid, file);
+	char text[256];
+	const char *at = read_small_file(path, text, sizeof(text)) > 0 ? strstr(text, start) : NULL;
+
+	return at ? text_valid(at + strlen(start), strcspn(at + strlen(start), enders)) : NULL;
+}
+
+void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char **wait_channel)
+{
+	*name = read_thread_text(pid, tid, "comm", "", "\n");
+	*state = read_thread_text(pid, tid, "status", "\nState:\t", "\n");
+	*wait_channel = read_thread_text(pid, tid, "wchan", "", "\n");
+	if (text_compare_optional(*wait_channel, "0") == 0)
+		free(TAKE(*wait_channel));
 }

@@ -34,6 +34,9 @@ char *proc_argument(pid_t pid, unsigned index);
 struct mapped_file {
 	/* START-END, as /proc/PID/map_files has it. */
 	char range[40];
+	uint64_t start;
+	uint64_t end;
+	uint64_t file_offset;
 	ino_t inode;
 	char *path;
 };
@@ -50,3 +53,12 @@ void mapped_file_list_free(mapped_file_list *files);
 bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance);
 /* Opens the very file that is mapped, through the process's own view of the file system. */
 int proc_open_mapped(pid_t pid, const struct mapped_file *file);
+
+/* For open_regular_in_root. */
+int proc_open_root(pid_t pid);
+
+/* False from the moment that an ending process has let go of its mappings. */
+bool proc_has_memory(pid_t pid);
+
+/* Each becomes a new string, or NULL. A thread that is running has no wait channel. */
+void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char **wait_channel);

@@ -74,10 +74,12 @@ int query_parse_by(struct query *query, const char *text, struct error *err)
 		return fail_usage_with(err, "split by one thing, and narrow the rest with --where",
 				       "--by is given twice");
 	query->labels_at_end = text_accept(&at, "end:");
-	if (!take_source(&at, &query->by) || !is_at_end(at))
+	if (!query->labels_at_end && text_accept(&at, "symbol"))
+		query->by.kind = SOURCE_SYMBOL;
+	if ((query->by.kind != SOURCE_SYMBOL && !take_source(&at, &query->by)) || !is_at_end(at))
 		return fail_usage_with(
 			err,
-			"use arg0 to arg11, end:arg0, str:arg0, str:arg0:arg1, label, pid, tid or comm",
+			"use arg0 to arg11, end:arg0, str:arg0, str:arg0:arg1, label, symbol, pid, tid or comm",
 			"cannot split by \"%s\"", text);
 	query->settings.is_labelled = true;
 	return 0;

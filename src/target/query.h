@@ -4,8 +4,6 @@
 #include "base/error.h"
 #include "site.h"
 
-enum { MAX_ARGUMENTS = 12 };
-
 enum source_kind {
 	SOURCE_NONE,
 	SOURCE_NUMBER,	     /* argN */
@@ -15,6 +13,7 @@ enum source_kind {
 	SOURCE_PID,
 	SOURCE_TID,
 	SOURCE_COMM,
+	SOURCE_SYMBOL,
 };
 
 struct source {

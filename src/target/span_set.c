@@ -29,6 +29,11 @@ typedef VEC(struct pair) pair_list;
 
 bool span_request_is_set(const struct span_request *request)
 {
+	return span_request_has_probes(request) || request->functions.patterns.count > 0;
+}
+
+bool span_request_has_probes(const struct span_request *request)
+{
 	return request->patterns.count > 0 || request->start_probe;
 }
 
@@ -187,6 +192,20 @@ static void add_probe(struct span *span, const char *provider, const char *name,
 {
 	*VEC_ADD(span->probes) = (struct span_probe){copy_string(provider),
 						     format_string("%s%s", name, suffix), role};
+}
+
+void span_set_add_functions(struct span_set *set, const struct site_list *list)
+{
+	VEC_FOR (site, list->sites) {
+		struct span *span = site->step.is_entry && !set->has_overflowed
+					    ? add_span(set, site->provider, site->name)
+					    : NULL;
+
+		if (span) {
+			span->is_function = true;
+			add_probe(span, site->provider, site->name, "", ROLE_START);
+		}
+	}
 }
 
 static bool select_pairs(struct span_set *set, const pair_list *pairs, const char *pattern)
@@ -363,7 +382,8 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 	const struct span_request *request = set->request;
 
 	if (set->has_overflowed)
-		return fail_with(err, "narrow -b, and run several instances if you need them all",
+		return fail_with(err,
+				 "narrow -b or -f, and run several instances if you need them all",
 				 "too many spans in %s: the limit is %d", place, MAX_SPANS);
 	for (size_t i = 0; i < request->patterns.count; i++)
 		if (!set->was_found[i])

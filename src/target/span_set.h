@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/messages.h"
-#include "notes.h"
-#include "site.h"
+#include "target/functions.h"
 
 struct span_request {
 	/* [PROVIDER:]NAME, perhaps with globs. */
@@ -11,8 +10,10 @@ struct span_request {
 	/* Both or neither. */
 	const char *start_probe;
 	const char *end_probe;
+	struct function_request functions;
 };
 
+bool span_request_has_probes(const struct span_request *request);
 bool span_request_is_set(const struct span_request *request);
 
 struct span_probe {
@@ -25,6 +26,7 @@ struct span {
 	/* provider:name, as valid UTF-8. */
 	char *id;
 	bool is_instant;
+	bool is_function;
 	/* It comes from --start and --end. */
 	bool pairs_any_probes;
 	/* Ends come first: attached in this order, no start can miss its end. */
@@ -52,6 +54,8 @@ DEFINE_CLEANUP(struct span_set, span_set_free)
 /* Adds a file's probes. span_set_select then appends the spans that they complete. */
 void span_set_catalogue(struct span_set *set, const struct site_list *list);
 void span_set_select(struct span_set *set);
+/* Appends a span for each function that has sites in the list. */
+void span_set_add_functions(struct span_set *set, const struct site_list *list);
 
 /* Fails on the first thing asked for that was not found in `place`, with the likely remedy. */
 int span_set_check(const struct span_set *set, const char *place, struct error *err);

@@ -10,10 +10,13 @@ static bool add_function(void *context, const char *name, const GElf_Sym *symbol
 {
 	symbol_table *table = context;
 
-	if (GELF_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF &&
-	    symbol->st_value)
+	if ((GELF_ST_TYPE(symbol->st_info) == STT_FUNC ||
+	     GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) &&
+	    symbol->st_shndx != SHN_UNDEF && symbol->st_value)
 		*VEC_ADD(*table) = (struct symbol){
 			.start = symbol->st_value,
+			.has_size = symbol->st_size > 0,
+			.is_indirect = GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC,
 			.end = symbol->st_size ? symbol->st_value + symbol->st_size : 0,
 			/* .symtab spells versions out: memcpy@@GLIBC_2.14. */
 			.raw = copy_bytes(name, strcspn(name + 1, "@") + 1),

@@ -12,6 +12,10 @@ struct symbol {
 	char *name;
 	/* Of several names for one address, the lowest is shown. */
 	uint32_t rank;
+	/* Else `end` is only where the next one starts. */
+	bool has_size;
+	/* It is a GNU indirect function's resolver. */
+	bool is_indirect;
 };
 
 /* Sorted by address and rank. */

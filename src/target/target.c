@@ -46,7 +46,8 @@ static int open_name(struct target *target, struct error *err)
 
 static int open_path(struct target *target, struct error *err)
 {
-	struct binary *binary = binary_cache_open(&target->cache, target->options->name, err);
+	struct binary *binary = binary_cache_open(&target->cache, target->options->name,
+						  target->options->functions, err);
 
 	if (!binary)
 		return -1;
@@ -104,7 +105,8 @@ static int open_command(struct target *target, struct error *err)
 	if (target->is_wrapper)
 		return 0;
 
-	struct binary *binary = binary_cache_open(&target->cache, path, err);
+	struct binary *binary =
+		binary_cache_open(&target->cache, path, target->options->functions, err);
 	struct elf_file *file CLEANUP(elf_file_free) =
 		binary ? elf_file_open(open_regular(path), path, err) : NULL;
 
@@ -113,12 +115,14 @@ static int open_command(struct target *target, struct error *err)
 	binary->reach = REACH_FOLLOWED;
 	target->main_binary = binary_hold(binary);
 	target->may_load_more = elf_imports_any(file, loaders);
-	target->is_wrapper = !binary->file && target->may_load_more;
+	/* A function that is found late would lose its first calls, so it must be there now. */
+	target->is_wrapper = !binary->file && target->may_load_more && !target->options->functions;
 	target->interpreter = elf_interpreter(file);
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
 	VEC_FOR (library, libraries)
-		if ((binary = binary_cache_open(&target->cache, *library, &ignored)) &&
+		if ((binary = binary_cache_open(&target->cache, *library,
+						target->options->functions, &ignored)) &&
 		    binary->file)
 			binary_list_add(&target->expected_libraries, binary);
 	return 0;
@@ -127,7 +131,8 @@ static int open_command(struct target *target, struct error *err)
 static int open_named_libraries(struct target *target, struct error *err)
 {
 	VEC_FOR (path, target->options->libraries) {
-		struct binary *binary = binary_cache_open(&target->cache, *path, err);
+		struct binary *binary =
+			binary_cache_open(&target->cache, *path, target->options->functions, err);
 
 		if (!binary)
 			return -1;
@@ -163,6 +168,8 @@ struct target *target_open(const struct target_options *options, struct messages
 
 	target->options = options;
 	target->messages = messages;
+	if (options->functions && !options->functions->is_only_listed)
+		options->functions->messages = messages;
 	if (check_proc(err) != 0 || open_named_libraries(target, err) != 0 ||
 	    openers[options->kind](target, err) != 0)
 		return NULL;
@@ -194,6 +201,7 @@ void target_update_spans(struct target *target, struct span_set *spans)
 
 		if (binary->file && binary->is_native && !binary->is_catalogued) {
 			span_set_catalogue(spans, &binary->list);
+			span_set_add_functions(spans, &binary->functions);
 			binary->is_catalogued = has_news = true;
 		}
 	}
@@ -209,7 +217,10 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 	if (binary && !binary->is_native)
 		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
 				 "cannot trace %s: it is built for another machine", place);
-	if (binary && binary->file)
+	if (target->options->functions &&
+	    function_request_check(target->options->functions, place, err) != 0)
+		return -1;
+	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))
 		return span_set_check(spans, place, err);
 
 	/* Point at the last file that has pairs: system libraries have a few lone probes. */

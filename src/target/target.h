@@ -16,6 +16,8 @@ struct target_options {
 	struct launch_options launch;
 	/* Libraries that may be loaded later. */
 	string_list libraries;
+	/* The functions of -f, or NULL. */
+	struct function_request *functions;
 	bool covers_children;
 };
 
@@ -27,6 +29,8 @@ struct process {
 	binary_list binaries;
 	/* `binaries` changed since the engine last looked. */
 	bool has_news;
+	/* Its mappings were read since this was last cleared. */
+	bool was_inspected;
 	/* The engine hears of its forks, execs and exit. */
 	bool is_followed;
 	unsigned exec_count;

@@ -119,7 +119,7 @@ void print_flame_graph(FILE *out, const struct call_tree *tree, const char *titl
 	fprintf(out,
 		"<rect class=\"paper\" width=\"100%%\" height=\"100%%\"/>\n"
 		"<text class=\"heading\" x=\"1%%\" y=\"20\">%s</text>\n"
-		"<text class=\"details\" x=\"1%%\" y=\"%zu\">Click a frame to zoom, and the bottom one to zoom out.</text>\n"
+		"<text class=\"details\" x=\"1%%\" y=\"%zu\">Click a frame to zoom, and the bottom one to zoom out. Press / to search.</text>\n"
 		"<text class=\"matched\" x=\"330\" y=\"45\"></text>\n"
 		"<foreignObject x=\"1%%\" y=\"29\" width=\"300\" height=\"26\"><input xmlns=\"http://www.w3.org/1999/xhtml\" "
 		"type=\"search\" placeholder=\"Search (regular expression)\" aria-label=\"Search\"/></foreignObject>\n"

@@ -1,6 +1,7 @@
 /* One JSON object a line. */
 #include "base/clock.h"
 #include "version.h"
+#include "view/calls.h"
 #include "view/record.h"
 #include "view/view.h"
 
@@ -32,6 +33,15 @@ static int show_interval(struct view *view, const struct snapshot *interval,
 	return print_records(view, "interval", interval);
 }
 
+static void show_calls(struct view *view, const struct call_reports *calls)
+{
+	VEC_FOR (call, calls->list)
+		json_print_line(view->out, call_record_new(call));
+	if (calls->more_count)
+		json_print_line(view->out, json_pack("{ss so}", "type", "slow_omitted", "count",
+						     json_count(calls->more_count)));
+}
+
 static int end(struct view *view, const struct snapshot *total, struct error *err)
 {
 	return print_records(view, "total", total);
@@ -39,7 +49,8 @@ static int end(struct view *view, const struct snapshot *total, struct error *er
 
 struct view *json_view_new(void)
 {
-	static const struct view_ops ops = {.begin = begin, .interval = show_interval, .end = end};
+	static const struct view_ops ops = {
+		.begin = begin, .interval = show_interval, .calls = show_calls, .end = end};
 	struct view *view = NEW(struct view);
 
 	view->ops = &ops;

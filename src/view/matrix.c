@@ -177,7 +177,8 @@ static void release(struct view *base)
 
 struct view *matrix_view_new(void)
 {
-	static const struct view_ops ops = {begin, show_interval, end, release};
+	static const struct view_ops ops = {
+		.begin = begin, .interval = show_interval, .end = end, .release = release};
 	struct matrix_view *view = NEW(struct matrix_view);
 
 	view->base.ops = &ops;

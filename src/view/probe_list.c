@@ -168,3 +168,44 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	}
 	return printed;
 }
+
+static void print_function(FILE *out, const struct binary *binary, struct probe_sites function,
+			   const struct name_table *symbols, const struct list_style *style)
+{
+	json_t *instances CLEANUP(json_decref) = checked(json_array());
+	char *raw CLEANUP(free) = format_string("%s %s", binary->path, function.sites->name);
+	char *line CLEANUP(free) = text_printable(raw);
+
+	if (style->format == FORMAT_TEXT)
+		fprintf(out, "%s\n", line);
+	for (const struct site *site = function.sites; site < function.sites + function.count;
+	     site++) {
+		const char *symbol = name_text(symbols, site->symbol);
+		char *printable CLEANUP(free) =
+			site->step.is_entry && style->verbosity > 0 ? text_printable(symbol) : NULL;
+
+		if (site->step.is_entry && style->format == FORMAT_JSON)
+			json_array_append_new(instances,
+					      json_pack("{ss sI}", "symbol", symbol, "address",
+							(json_int_t)site->address));
+		else if (printable)
+			fprintf(out, "  0x%" PRIx64 " %s\n", site->address, printable);
+	}
+	if (style->format == FORMAT_JSON)
+		json_print_line(out, json_pack("{ss so ss sO}", "type", "function", "path",
+					       json_from_bytes(binary->path), "name",
+					       function.sites->name, "instances", instances));
+}
+
+void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,
+		     const struct list_style *style)
+{
+	struct probe_sites function;
+
+	for (size_t at = 0; at < binary->functions.sites.count; at += function.count) {
+		function.sites =
+			site_list_find(&binary->functions, FUNCTION_PROVIDER,
+				       binary->functions.sites.items[at].name, &function.count);
+		print_function(out, binary, function, symbols, style);
+	}
+}

@@ -15,3 +15,6 @@ struct list_style {
 /* Each returns how many it printed. */
 size_t print_probes(FILE *out, const struct binary *binary, const struct list_style *style);
 size_t print_spans(FILE *out, const struct binary *binary, const struct list_style *style);
+/* Prints all of the file's `functions`, which are filtered already. */
+void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,
+		     const struct list_style *style);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "view/calls.h"
 #include "view/view.h"
 
 enum { BAR_WIDTH = 40, ROW_COUNT = 64 };
@@ -181,9 +182,15 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 	return 0;
 }
 
+static void show_calls(struct view *view, const struct call_reports *calls)
+{
+	print_calls(view->out, calls);
+}
+
 struct view *text_view_new(void)
 {
-	static const struct view_ops ops = {.begin = begin, .interval = show_interval};
+	static const struct view_ops ops = {
+		.begin = begin, .interval = show_interval, .calls = show_calls};
 	struct text_view *view = NEW(struct text_view);
 
 	view->base.ops = &ops;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "view/calls.h"
 
 enum { MAX_SPANS_NAMED = 8 };
 
@@ -59,6 +60,18 @@ int view_end(struct view *view, const struct snapshot *total, struct error *err)
 	struct snapshot top CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 	return view->ops->end ? view->ops->end(view, limited(view, total, &top), err) : 0;
+}
+
+void view_calls(struct view *view, const struct call_reports *calls)
+{
+	if (calls->list.count + calls->more_count == 0)
+		return;
+	if (view->ops->calls) {
+		view->ops->calls(view, calls);
+	} else {
+		print_calls(stderr, calls);
+		view->messages->printed++;
+	}
 }
 
 void print_tracing_line(FILE *out, const struct run_info *run)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/messages.h"
+#include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "stats/statistic.h"
 
@@ -41,6 +42,9 @@ struct view_ops {
 	/* `total` counts from the start of the run up to the end of `interval`. */
 	int (*interval)(struct view *view, const struct snapshot *interval,
 			const struct snapshot *total, struct error *err);
+	/* Slow calls come after their interval, and stuck ones at any time. If NULL, they go to
+	 * stderr. */
+	void (*calls)(struct view *view, const struct call_reports *calls);
 	/* May be NULL. */
 	int (*end)(struct view *view, const struct snapshot *total, struct error *err);
 	/* May be NULL. Frees what the view holds, but not the view. */
@@ -66,6 +70,7 @@ void view_begin(struct view *view, const struct run_info *run);
 int view_interval(struct view *view, const struct snapshot *interval, const struct snapshot *total,
 		  struct error *err);
 int view_end(struct view *view, const struct snapshot *total, struct error *err);
+void view_calls(struct view *view, const struct call_reports *calls);
 
 /* For the views themselves. Each constructor sets only `ops`. */
 struct view *text_view_new(void);

@@ -1,7 +1,9 @@
-//! Usage: traced calls|panics|backtrace|flags
+//! Usage: traced calls|panics|backtrace|flags|slow
 //! A program with no probes, for the tools that need none.
 
 use std::hint::black_box;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 mod vm {
     pub struct Range(pub u64);
@@ -44,6 +46,42 @@ fn print_backtrace() {
     println!("{}", std::backtrace::Backtrace::force_capture());
 }
 
+#[inline(always)]
+fn doubled(value: u64) -> u64 {
+    black_box(value) * 2
+}
+
+static LOCK: Mutex<()> = Mutex::new(());
+
+/// Call 20,000 sleeps, 50,000 spins and 80,000 finds the lock taken.
+#[inline(never)]
+fn handle(call: u64) -> u64 {
+    let _guard = LOCK.lock();
+    if call == 20_000 {
+        std::thread::sleep(Duration::from_millis(300));
+    } else if call == 50_000 {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(300) {}
+    }
+    doubled(call)
+}
+
+#[inline(never)]
+fn serve() {
+    for call in 0..100_003 {
+        if call == 80_000 {
+            let (taken, is_taken) = std::sync::mpsc::channel();
+            std::thread::spawn(move || {
+                let _guard = LOCK.lock();
+                taken.send(()).expect("a receiver");
+                std::thread::sleep(Duration::from_millis(400));
+            });
+            is_taken.recv().expect("a sender");
+        }
+        black_box(handle(black_box(call)));
+    }
+}
+
 fn main() {
     use vm::Subscript;
 
@@ -56,6 +94,7 @@ fn main() {
             println!("{sum}");
         }
         Some("backtrace") => print_backtrace(),
+        Some("slow") => serve(),
         Some("flags") => println!("{} {}", cfg!(feature = "loud"), cfg!(debug_assertions)),
         _ => println!("{}", vm::Range(black_box(1)).item(fib(black_box(15)))),
     }

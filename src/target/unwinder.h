@@ -1,0 +1,45 @@
+/* Turns a copy of a thread's registers and stack into frames, by the unwind tables of its files. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/memory.h"
+
+struct stack_copy {
+	/* As `struct pt_regs` has them. */
+	const uint64_t *registers;
+	uint64_t address;
+	const char *bytes;
+	size_t size;
+};
+
+/* Frames are named later, and only if they are shown, since that takes much longer. */
+struct unwound_stack {
+	VEC(struct unwound_frame {
+		/* NULL if no file is mapped there. Else the address is as the file is linked. */
+		struct code_file *file;
+		uint64_t address;
+	}) frames;
+	bool is_cut;
+};
+
+/* All zeros is a new one. */
+struct unwinder {
+	VEC(struct code_file *) files;
+	VEC(struct mapped_process) processes;
+};
+
+/* Reads what the process has mapped, so that it can be unwound even after it has ended. */
+void unwinder_look_at(struct unwinder *unwinder, pid_t pid);
+bool unwinder_knows(const struct unwinder *unwinder, pid_t pid);
+
+void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_copy *copy,
+		     struct unwound_stack *stack);
+/* Appends "function (file:line)" for each frame, and for the calls inlined in it. */
+void unwound_stack_describe(const struct unwound_stack *stack, string_list *texts);
+void unwound_stack_free(struct unwound_stack *stack);
+
+/* Lets go of the processes that have been gone since the last call, and of their files. */
+void unwinder_prune(struct unwinder *unwinder);
+void unwinder_free(struct unwinder *unwinder);

@@ -1,0 +1,11 @@
+/* Slow and stuck calls, as text and as JSON. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/json.h"
+#include "stats/call_report.h"
+
+void print_call(FILE *out, const struct call_report *call);
+void print_calls(FILE *out, const struct call_reports *calls);
+json_t *call_record_new(const struct call_report *call);

@@ -1,0 +1,67 @@
+#!/usr/bin/env bats
+# Slow calls, and calls that never end.
+
+load ../helpers
+
+SLOW=$TARGETS/slow
+
+setup_file() {
+	needs_root
+}
+
+# of TYPE JQ_FILTER
+of() {
+	jq -sc "map(select(.type == \"$1\")) | $2" out.json
+}
+
+@test "three slow calls among 100,000 are found, with their arguments, callers and time" {
+	trace -b request,query --slow 200ms -- "$SLOW" planted
+	expect_counts "s:request=100003 s:query=3"
+	expect_equal "$(of slow 'sort_by(-.args[0]) | map([.label, .args, (.stack[1] | sub("[^ (]*/"; "") | sub(":[0-9]+"; "")), .is_stack_cut])')" \
+		'[["sleep",[-1,-2.5],"sleeper (slow.c)",false],["spin",[-2,-2.5],"spinner (slow.c)",false],["lock",[-3,-2.5],"waiter (slow.c)",false]]'
+	expect_equal "$(of slow 'map(.on_cpu_ns + .waiting_ns + .blocked_ns == .duration_ns and
+		if .["label"] == "spin" then .on_cpu_ns > 290e6 and .blocked_ns < 50e6 else .blocked_ns > 200e6 and .on_cpu_ns < 50e6 end)')" \
+		"[true,true,true]"
+	expect_equal "$(of slow 'map(.inner[] | [.span, .count, .sum_ns >= 300e6])')" '[["s:query",3,true]]'
+}
+
+@test "time spent waiting for a CPU is told apart" {
+	start rival.log taskset -c 0 sh -c 'while :; do :; done'
+	trace -b request --where 'arg0 == -2' --slow 200ms -- taskset -c 0 "$SLOW" planted
+	expect_equal "$(of slow 'map(.waiting_ns > 100e6 and .blocked_ns < 50e6)')" "[true]"
+}
+
+@test "only the slowest are listed, and the rest counted" {
+	trace -f request --slow 10ms --slow-max 2 -- "$SLOW" many
+	expect_equal "$(of slow '[length, .[0].args[0]]') $(of slow_omitted 'map(.count)')" "[2,200] [10]"
+	"$RUST_PERF" -b request --slow 10ms --slow-max 2 -i 1 -o out.txt -- "$SLOW" many
+	expect_contains "$(cat out.txt)" "slow: 10 more"
+	grep -qE '^slow: s:request\[nap\] took 2[0-9.]+ ms at .*, pid [0-9]+, tid [0-9]+ \(slow\)$' out.txt
+	"$RUST_PERF" matrix out.txt | grep -q fn_request
+}
+
+@test "a percentile sets the threshold from the data" {
+	trace -b request --slow p99 --slow-max 3 -- "$SLOW" planted
+	expect_equal "$(of slow 'map(.args[0]) | sort') $(of slow_omitted '.[0].count | . > 100 and . <= 1000')" "[-3,-2,-1] true"
+}
+
+@test "a span that changed threads has no split, and a long stack is marked as cut" {
+	trace -b moved --key arg0 --slow 10ms -- "$SLOW" moved
+	expect_equal "$(of slow 'map([.on_cpu_ns, .off_cpu_ns, .args])')" "[[null,null,[7]]]"
+	trace -b request --slow 10ms -- "$SLOW" deep
+	expect_equal "$(of slow 'map([.is_stack_cut, (.stack | length > 30)])')" "[[true,true]]"
+}
+
+@test "a deadlock is reported as stuck, once for each thread" {
+	start log "$RUST_PERF" --format json -o out.json -b transfer --stuck 100ms -- "$SLOW" deadlock
+	eventually sh -c '[ "$(grep -c stuck out.json)" -ge 2 ]'
+	sleep 0.2 && interrupt "$PID"
+	expect_equal "$(of stuck 'map([.args[0], .age_ns >= 100e6, .state, (.wchan | test("futex"))]) | sort')" \
+		'[[0,true,"S (sleeping)",true],[1,true,"S (sleeping)",true]]'
+	expect_totals in_flight=2
+}
+
+@test "bad thresholds are refused" {
+	expect_error 2 "not a time" -b request --slow 20 -- "$SLOW" many
+	expect_error 2 "--stuck is 0" -b request --stuck 0 -- "$SLOW" many
+}
