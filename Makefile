@@ -8,7 +8,7 @@ CFLAGS ?= -O2 -g
 
 # Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
-LIBRARIES := libbpf libelf libdw libzstd zlib jansson
+LIBRARIES := libbpf libelf libdw libzstd zlib jansson ncursesw libmicrohttpd
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
 HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lZydis -lm -pthread
@@ -16,7 +16,7 @@ BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch) \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
 
-SOURCES := $(sort $(wildcard src/*.c src/*/*.c))
+SOURCES := $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 GENERATED := $(BUILD)/generated/spans.skel.h
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))

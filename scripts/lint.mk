@@ -28,7 +28,9 @@ lint-shell:
 	shellcheck -x $(SHELL_FILES)
 
 lint-web:
-	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c web/eslint.json web/*.js tests/real/*.js
+	NODE_PATH=/usr/share/nodejs eslint -f unix --no-eslintrc -c web/eslint.json web/*.js tests/*.js tests/real/*.js
+	NODE_PATH=/usr/share/nodejs node tests/lint-css.js web/*.css
+	tidy -quiet -errors web/page.html
 
 lint-rust:
 	for manifest in $(CARGO_MANIFESTS); do \

@@ -18,7 +18,7 @@ static const struct {
 	{"graph", cmd_graph},	  {"report", cmd_report},     {"dump", cmd_dump},
 	{"info", cmd_info},	  {"callgrind", cmd_profile}, {"cachegrind", cmd_profile},
 	{"massif", cmd_profile},  {"dhat", cmd_profile},      {"cmp", cmd_cmp},
-	{"doctor", cmd_doctor},
+	{"top", cmd_top},	  {"html", cmd_html},	      {"doctor", cmd_doctor},
 };
 
 static bool asks_for_version(const char *word)

@@ -73,3 +73,26 @@ measure function_call empty_call peer_call watched unwatched
 compare "a call with -f / empty programs at its sites" ns function_call empty_call 1.2
 compare "a call with -f / bpftrace's uprobe and uretprobe" ns function_call peer_call
 compare "a quick pair with --slow / without" ns watched unwatched 1.15
+
+"$rust_perf" -n "$pairs" -b 'many:*' --listen 0 >/dev/null 2>"$scratch/daemon.log" &
+daemon=$!
+until url=$(grep -o 'http://.*' "$scratch/daemon.log") && curl -so /dev/null "$url"; do sleep 0.1; done
+"$pairs" many $n 1 >/dev/null
+scrape() { sleep 0.2 && curl -so /dev/null -w '%{time_total}' "$url" | awk '{ print $1 * 1000 }'; }
+measure scrape
+kill "$daemon" && wait "$daemon"
+constant fifty 50
+compare "a scrape of 500 spans / 50 ms" ms scrape fifty 1
+
+# The CPU time of five seconds of watching, as a share of one core.
+"$pairs" many 100000000 1 >/dev/null &
+busy=$!
+top_pid=$(tmux -S "$scratch/tmux" new-session -d -P -F '#{pane_pid}' "exec $rust_perf top -p $busy -b 'many:*'")
+cpu_ns() { cut -d ' ' -f 1 "/proc/$top_pid/schedstat"; }
+top_share() { before=$(cpu_ns) && sleep 5 && echo "$before $(cpu_ns)" | awk '{ print ($2 - $1) / 5e7 }'; }
+sleep 2
+rounds=3 measure top_share
+kill "$top_pid" "$busy"
+wait "$busy" || true
+rounds=3 constant two_percent 2
+compare "top on 500 busy spans / 2% of a core" % top_share two_percent 1

@@ -10,7 +10,7 @@
 
 #include "base/files.h"
 
-enum { MB = 1024 * 1024 };
+enum { MB = 1024 * 1024, WINDOW_BYTES = 4 * MAX_LINE_MB * MB };
 
 struct bytes {
 	char *data;
@@ -140,6 +140,34 @@ int lines_read_regular(struct lines *lines, const char *path, struct error *err)
 	return read_lines(lines, open_regular(path), path, err);
 }
 
+int lines_stream_if_json(struct lines *lines, const char *path, struct error *err)
+{
+	int fd CLEANUP(close) = open_regular(path);
+	char start[2] = "";
+
+	if (lseek(fd, 0, SEEK_END) < WINDOW_BYTES || pread(fd, start, sizeof(start), 0) < 0 ||
+	    memcmp(start, "{\"", sizeof(start)) != 0)
+		return lines_read(lines, path, err);
+	*lines = (struct lines){.text = allocate(WINDOW_BYTES + 1, 1),
+				.rest = checked(fdopen(TAKE_FD(fd), "r"))};
+	lines->next = lines->end = lines->text;
+	rewind(lines->rest);
+	return 0;
+}
+
+/* Keeps at least a line's worth ahead. */
+static void slide_window(struct lines *lines)
+{
+	size_t left = (size_t)(lines->end - lines->next);
+
+	if (!lines->rest || left > (size_t)MAX_LINE_MB * MB || feof(lines->rest))
+		return;
+	lines->next = memmove(lines->text, lines->next, left);
+	lines->end =
+		lines->text + left + fread(lines->text + left, 1, WINDOW_BYTES - left, lines->rest);
+	*lines->end = '\0';
+}
+
 /* Drops a terminal's colour codes, and turns the no-break spaces of pasted text into plain ones. */
 static void tidy(char *line)
 {
@@ -162,6 +190,8 @@ static void tidy(char *line)
 
 char *lines_next(struct lines *lines)
 {
+	slide_window(lines);
+
 	char *line = lines->next;
 	char *at = line;
 
@@ -184,4 +214,6 @@ char *lines_next(struct lines *lines)
 void lines_free(struct lines *lines)
 {
 	free(lines->text);
+	if (lines->rest)
+		fclose(lines->rest);
 }

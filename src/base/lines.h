@@ -1,6 +1,8 @@
 /* A text file as lines of UTF-8, whatever its byte order mark, encoding and line ends. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/error.h"
 
 enum { MAX_TEXT_FILE_MB = 2048, MAX_LINE_MB = 1 };
@@ -14,12 +16,17 @@ struct lines {
 	size_t number;
 	/* It is the last one, and has no line end. */
 	bool is_unended;
+	/* If set, `text` is a window on this file. */
+	FILE *rest;
 };
 
 /* "-" is standard input. */
 int lines_read(struct lines *lines, const char *path, struct error *err);
 /* The same for a file that must be a regular one. */
 int lines_read_regular(struct lines *lines, const char *path, struct error *err);
+/* As lines_read, but a large file of JSON lines has no limit of size, and a line lasts only until
+ * the next. */
+int lines_stream_if_json(struct lines *lines, const char *path, struct error *err);
 /* NULL at the end. */
 char *lines_next(struct lines *lines);
 void lines_free(struct lines *lines);

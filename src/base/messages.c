@@ -19,8 +19,10 @@ __attribute__((format(printf, 2, 0))) static void print_message(struct messages 
 {
 	char text[2048];
 
-	if (messages->is_quiet)
+	if (messages->is_quiet) {
+		vsnprintf(messages->latest, sizeof(messages->latest), format, args);
 		return;
+	}
 	vsnprintf(text, sizeof(text), format, args);
 	print_line("rust_perf: ", text);
 	messages->printed++;

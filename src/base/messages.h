@@ -6,6 +6,8 @@
 struct messages {
 	bool is_verbose;
 	bool is_quiet;
+	/* While quiet: the last one, for a view that has the screen. */
+	char latest[256];
 	/* How many were printed, for views that redraw the screen. */
 	unsigned printed;
 	/* The format strings of the warnings given so far. */

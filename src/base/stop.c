@@ -12,8 +12,17 @@ enum { MAX_WAITED_FDS = 4 };
 
 /* Signal handlers can reach nothing but globals. */
 static volatile int64_t first_request_ns;
+static void (*volatile last_words)(void);
 static sigset_t changed;
 static sigset_t ignored_at_start;
+
+static void on_fatal_signal(int number)
+{
+	if (last_words)
+		last_words();
+	signal(number, SIG_DFL);
+	raise(number);
+}
 
 static void on_stop_signal(int number)
 {
@@ -23,7 +32,7 @@ static void on_stop_signal(int number)
 	if (!first_request_ns)
 		first_request_ns = now_ns;
 	else if (now_ns - first_request_ns > NS_PER_SECOND)
-		_exit(128 + number);
+		on_fatal_signal(number);
 }
 
 static void set_handler(int number, void (*handler)(int))
@@ -62,6 +71,16 @@ void release_stop_signals(void)
 
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
 		signal(numbers[i], sigismember(&ignored_at_start, numbers[i]) ? SIG_IGN : SIG_DFL);
+}
+
+void before_sudden_exit(void (*tidy)(void))
+{
+	static const int numbers[] = {SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGFPE,
+				      SIGILL,  SIGUSR1, SIGUSR2, SIGALRM};
+
+	last_words = tidy;
+	for (size_t i = 0; i < COUNT_OF(numbers); i++)
+		set_handler(numbers[i], on_fatal_signal);
 }
 
 bool stop_is_requested(void)

@@ -19,3 +19,7 @@ void restore_signals(void);
  * It may return early, so call it in a loop.
  */
 void wait_for_input(const int *fds, int count, int64_t deadline_ns);
+
+/* `tidy` then runs before a crash, a fatal signal or a second stop request ends us. It must be safe
+ * in a handler. */
+void before_sudden_exit(void (*tidy)(void));

@@ -3,6 +3,7 @@
 
 #include "base/stop.h"
 #include "cmd/commands.h"
+#include "cmd/page_files.h"
 #include "cmd/trace_options.h"
 #include "compare/input.h"
 #include "engine/valgrind.h"
@@ -12,6 +13,7 @@ struct cmp_run {
 	struct comparison_style style;
 	struct paging paging;
 	const char *event;
+	const char *page_path;
 	enum valgrind_tool tool;
 	struct messages messages;
 	char **paths;
@@ -73,6 +75,8 @@ static const struct option_spec specs[] = {
 	 .apply = set_tool},
 	{'n', "rows", "N", "show only the N largest changes",
 	 SETS_ROW_LIMIT(struct cmp_run, style.row_limit)},
+	{0, "html", "FILE", "also write a page, with before and after overlaid",
+	 SETS_TEXT(struct cmp_run, page_path)},
 	{0, "format", "FORM", "text, json, csv or markdown", .apply = set_table_format},
 	{0},
 };
@@ -125,8 +129,10 @@ static int read_side(struct cmp_run *run, int side, struct error *err)
 	if (run->kind == INPUT_PROFILE)
 		return profile_read(&run->profiles[side], path, err);
 	if (run->kind == INPUT_LATENCY)
-		return saved_read(path, &(struct saved_options){true, &run->messages},
-				  &run->saved[side], err);
+		return saved_read(
+			path,
+			&(struct saved_options){.keeps_buckets = true, .messages = &run->messages},
+			&run->saved[side], err);
 	run->traces[side] =
 		trace_open(path, &(struct trace_options){.messages = &run->messages}, err);
 	return run->traces[side]
@@ -179,6 +185,27 @@ static int compare(struct cmp_run *run, struct error *err)
 	return 0;
 }
 
+static int write_page(struct cmp_run *run, struct error *err)
+{
+	char *title CLEANUP(free) = format_string("%s against %s", run->paths[1], run->paths[0]);
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+
+	page_begin(&page, title);
+	page_add_comparison(&page, &run->comparison, run->style.fail_above_percent);
+	for (int side = 0; side < 2; side++) {
+		if (run->kind == INPUT_LATENCY &&
+		    page_add_saved_files(&page, run->paths[side], &run->paths[side], 1,
+					 &run->messages, err) != 0)
+			return -1;
+		if (run->kind == INPUT_RECORDING &&
+		    page_add_trace(&page, run->traces[side], err) != 0)
+			return -1;
+		if (run->kind >= INPUT_PROFILE)
+			page_add_profile(&page, run->paths[side], &run->profiles[side]);
+	}
+	return page_write(&page, run->page_path, err);
+}
+
 static int verdict(struct cmp_run *run)
 {
 	double limit = run->style.fail_above_percent;
@@ -223,7 +250,8 @@ int cmd_cmp(int argc, char **argv, struct error *err)
 				       "cmp needs two files");
 	run.paths = line.words.items;
 	run.arguments = line.after_dashes;
-	if (compare(&run, err) != 0 || paged_output_open(&output, &run.paging, err) != 0)
+	if (compare(&run, err) != 0 || (run.page_path && write_page(&run, err) != 0) ||
+	    paged_output_open(&output, &run.paging, err) != 0)
 		return -1;
 	print_comparison(output.file, &run.comparison, &run.style);
 	if (paged_output_finish(&output, err) != 0)

@@ -14,6 +14,8 @@ int cmd_graph(int argc, char **argv, struct error *err);
 int cmd_report(int argc, char **argv, struct error *err);
 int cmd_dump(int argc, char **argv, struct error *err);
 int cmd_info(int argc, char **argv, struct error *err);
+int cmd_top(int argc, char **argv, struct error *err);
+int cmd_html(int argc, char **argv, struct error *err);
 int cmd_cmp(int argc, char **argv, struct error *err);
 /* argv[0] names valgrind's tool. */
 int cmd_profile(int argc, char **argv, struct error *err);

@@ -13,12 +13,14 @@
 #define CLOCK_STEP_NS (100 * NS_PER_MS)
 
 struct reporter {
-	const struct interval_run *run;
+	struct interval_run *run;
 	int64_t start_ns;
 	int64_t wall_offset_ns;
 	/* As of the last interval. */
 	struct snapshot total;
+	int64_t server_wake_ns;
 	bool has_begun;
+	bool has_checked_spans;
 	bool has_warned_of_labels;
 	bool has_warned_of_floor;
 };
@@ -37,10 +39,18 @@ static int64_t wall_time_of(struct reporter *reporter, int64_t monotonic_time_ns
 	return monotonic_time_ns + reporter->wall_offset_ns;
 }
 
+static int flush_sinks(const struct interval_run *run, struct error *err)
+{
+	VEC_FOR (sink, run->sinks)
+		if (sink->output && output_flush(sink->output, err) != 0)
+			return -1;
+	return 0;
+}
+
 /* A command that only starts the program with the probes has no spans at first. */
 static int begin_when_live(struct reporter *reporter, struct error *err)
 {
-	const struct interval_run *run = reporter->run;
+	struct interval_run *run = reporter->run;
 	size_t count = run->spans->spans.count;
 
 	if (reporter->has_begun || count == 0)
@@ -48,26 +58,30 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
-		.engine = (*run->engine)->ops->name,
+		.engine = run->engine->ops->name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
-		.interval_ns = run->options->interval_ns,
+		.interval_ns = run->interval_ns,
 		.spans = names,
 		.span_count = count,
-		.is_labelled = run->options->run.engine.query.settings.is_labelled,
+		.is_labelled = run->options->engine.query.settings.is_labelled,
+		.pair_cost_ns = run->engine->ops->usual_pair_ns,
 		.is_launched = run->target->launch != NULL,
 	};
 
 	for (size_t i = 0; i < count; i++)
 		names[i] = run->spans->spans.items[i].id;
 	reporter->has_begun = true;
-	output_begin(run->output);
-	view_begin(run->view, &info);
-	return output_flush(run->output, err);
+	VEC_FOR (sink, run->sinks) {
+		if (sink->output)
+			output_begin(sink->output);
+		view_begin(sink->view, &info);
+	}
+	return flush_sinks(run, err);
 }
 
 static void warn_of_limits(struct reporter *reporter)
 {
-	const struct engine_ops *engine = (*reporter->run->engine)->ops;
+	const struct engine_ops *engine = reporter->run->engine->ops;
 	struct messages *messages = reporter->run->target->messages;
 
 	VEC_FOR (entry, reporter->total.tallies) {
@@ -80,7 +94,7 @@ static void warn_of_limits(struct reporter *reporter)
 			reporter->has_warned_of_labels = true;
 		}
 		if (!reporter->has_warned_of_floor && tally->durations.count > 0 &&
-		    reporter->run->options->view.format == FORMAT_TEXT &&
+		    reporter->run->warns_of_floor &&
 		    histogram_percentile_ns(&tally->durations, 500) < 4 * engine->usual_floor_ns) {
 			warn_user(
 				messages,
@@ -95,12 +109,12 @@ static void warn_of_limits(struct reporter *reporter)
 /* Reports the interval that was due at `due_ns` and was cut off at `cut_ns`. */
 static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, struct error *err)
 {
-	const struct interval_run *run = reporter->run;
+	struct interval_run *run = reporter->run;
 	int64_t nominal_ns = due_ns - reporter->start_ns - reporter->total.length_ns;
 	/* Rates use the scheduled length, unless that would put them off by more than 1%. */
 	int64_t end_ns = cut_ns - due_ns <= nominal_ns / 100 ? due_ns : cut_ns;
 	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns, {0}};
-	int result = (*run->engine)->ops->read(*run->engine, &total, err);
+	int result = run->engine->ops->read(run->engine, &total, err);
 	struct snapshot interval CLEANUP_IN_PLACE(snapshot_free) =
 		snapshot_since(&total, &reporter->total);
 
@@ -108,15 +122,17 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	reporter->total = total;
 	if (result != 0 || !reporter->has_begun)
 		return result;
-	if (view_interval(run->view, &interval, &total, err) != 0)
-		return -1;
 
 	struct call_reports slow CLEANUP_IN_PLACE(call_reports_free) = {0};
 
-	if ((*run->engine)->ops->take_slow)
-		(*run->engine)->ops->take_slow(*run->engine, &interval, &total, &slow);
-	view_calls(run->view, &slow);
-	if (output_flush(run->output, err) != 0)
+	if (run->engine->ops->take_slow)
+		run->engine->ops->take_slow(run->engine, &interval, &total, &slow);
+	VEC_FOR (sink, run->sinks) {
+		if (view_interval(sink->view, &interval, &total, err) != 0)
+			return -1;
+		view_calls(sink->view, &slow);
+	}
+	if (flush_sinks(run, err) != 0)
 		return -1;
 	warn_of_limits(reporter);
 	return 0;
@@ -124,50 +140,132 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 
 static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 {
-	const struct interval_run *run = reporter->run;
+	struct interval_run *run = reporter->run;
 	int64_t now_ns = monotonic_ns();
 
-	if ((*run->engine)->ops->stop(*run->engine, err) != 0 ||
+	if (run->engine->ops->stop(run->engine, err) != 0 ||
 	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
-	if (reporter->has_begun && (view_end(run->view, &reporter->total, err) != 0 ||
-				    output_flush(run->output, err) != 0))
+	VEC_FOR (sink, run->sinks)
+		if (reporter->has_begun && view_end(sink->view, &reporter->total, err) != 0)
+			return -1;
+	if (flush_sinks(run, err) != 0)
 		return -1;
 	return run->target->is_wrapper ? target_check_spans(run->target, run->spans, err) : 0;
 }
 
-static int show_stuck(const struct interval_run *run, struct error *err)
+static int show_stuck(struct interval_run *run, struct error *err)
 {
-	struct call_reports *stuck = &(*run->engine)->stuck;
+	struct call_reports *stuck = &run->engine->stuck;
 
 	if (stuck->list.count == 0)
 		return 0;
-	view_calls(run->view, stuck);
+	VEC_FOR (sink, run->sinks)
+		view_calls(sink->view, stuck);
 	call_reports_free(stuck);
-	return output_flush(run->output, err);
+	return flush_sinks(run, err);
 }
 
-int report_intervals(const struct interval_run *run, struct error *err)
+static bool print_current_metrics(void *context, FILE *out)
+{
+	const struct interval_run *run = context;
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+	struct error ignored;
+
+	if (run->engine->ops->read(run->engine, &total, &ignored) != 0)
+		return false;
+	print_metrics(out, &total, run->buckets, run->engine->ops->count_processes(run->engine));
+	return true;
+}
+
+/* Waits for anything to do, and serves the metrics and the keyboard. False if the user has quit. */
+static bool wait_and_serve(struct reporter *reporter, int64_t deadline_ns)
+{
+	struct interval_run *run = reporter->run;
+	struct view *view = run->sinks.items->view;
+	const struct launch *launch = run->target->launch;
+	int fds[] = {run->engine->fd, launch ? launch->pidfd : -1,
+		     run->server ? http_server_fd(run->server) : -1, view->input_fd};
+
+	wait_for_input(fds, COUNT_OF(fds),
+		       MIN(deadline_ns, MIN(run->engine->wake_ns, reporter->server_wake_ns)));
+	if (run->server)
+		reporter->server_wake_ns =
+			http_server_serve(run->server, print_current_metrics, run);
+	return view->input_fd < 0 || view->ops->take_input(view);
+}
+
+/* A daemon cannot fail at its start for a target that comes later. */
+static void warn_of_missing_spans(struct reporter *reporter)
+{
+	struct interval_run *run = reporter->run;
+	struct error err;
+
+	if (!run->options->target.is_patient || reporter->has_checked_spans ||
+	    !target_has_settled(run->target))
+		return;
+	reporter->has_checked_spans = true;
+	if (target_check_spans(run->target, run->spans, &err) != 0)
+		warn_user(&run->messages, "%s; %s", err.cause, err.remedy);
+}
+
+int interval_run_start(struct interval_run *run, struct error *err)
+{
+	const struct run_options *options = run->options;
+
+	run->messages.is_verbose = options->is_verbose;
+	catch_stop_signals();
+	if ((run->listen_address &&
+	     !(run->server = http_server_new(run->listen_address, &run->messages, err))) ||
+	    !(run->target = target_open(&options->target, &run->messages, err)) ||
+	    !(run->spans = target_resolve_spans(run->target, &options->spans, err)))
+		return -1;
+	run->engine = engine_start(run->target, run->spans, &options->engine, err);
+	return run->engine ? 0 : -1;
+}
+
+void interval_run_add_view(struct interval_run *run, struct view *view,
+			   const struct view_options *options, struct output *output)
+{
+	view->options = options;
+	view->out = output ? output->file : NULL;
+	view->messages = &run->messages;
+	view->input_fd = -1;
+	*VEC_ADD(run->sinks) = (struct sink){view, output};
+}
+
+void interval_run_free(struct interval_run *run)
+{
+	VEC_FOR (sink, run->sinks)
+		view_free(sink->view);
+	VEC_FREE(run->sinks);
+	if (run->server)
+		http_server_free(run->server);
+	if (run->engine)
+		engine_free(run->engine);
+	if (run->spans)
+		span_set_free(run->spans);
+	if (run->target)
+		target_free(run->target);
+	messages_free(&run->messages);
+}
+
+int report_intervals(struct interval_run *run, struct error *err)
 {
 	struct launch *launch = run->target->launch;
 	struct reporter reporter CLEANUP_IN_PLACE(reporter_free) = {
 		.run = run,
-		.start_ns = (*run->engine)->live_since_ns,
+		.server_wake_ns = NEVER,
+		.start_ns = run->engine->live_since_ns,
 	};
-	int64_t interval_ns = run->options->interval_ns;
+	int64_t interval_ns = run->interval_ns;
 	int64_t due_ns = interval_ns ? reporter.start_ns + interval_ns : NEVER;
-	int64_t end_ns = run->options->run.duration_ns
-				 ? reporter.start_ns + run->options->run.duration_ns
-				 : NEVER;
+	int64_t end_ns =
+		run->options->duration_ns ? reporter.start_ns + run->options->duration_ns : NEVER;
 
 	if (begin_when_live(&reporter, err) != 0 || (launch && launch_release(launch, err) != 0))
 		return -1;
-	for (;;) {
-		const struct engine *engine = *run->engine;
-
-		wait_for_input((int[]){engine->fd, launch ? launch->pidfd : -1}, 2,
-			       MIN(MIN(due_ns, end_ns), engine->wake_ns));
-
+	while (wait_and_serve(&reporter, MIN(due_ns, end_ns))) {
 		int64_t now_ns = monotonic_ns();
 
 		if (interval_ns && now_ns - due_ns > MAX_CATCH_UP_NS)
@@ -179,11 +277,15 @@ int report_intervals(const struct interval_run *run, struct error *err)
 		} else if (now_ns >= end_ns) {
 			break;
 		}
-		if (engine_serve(run->engine, err) != 0 || begin_when_live(&reporter, err) != 0 ||
+		if (engine_serve(&run->engine, err) != 0 || begin_when_live(&reporter, err) != 0 ||
 		    show_stuck(run, err) != 0)
 			return -1;
+		warn_of_missing_spans(&reporter);
 		if (stop_is_requested() || target_has_ended(run->target))
 			break;
 	}
-	return finish(&reporter, end_ns, err);
+	if (finish(&reporter, end_ns, err) != 0)
+		return -1;
+	/* Ctrl-C reaches the command too, which then has not ended by itself. */
+	return launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
 }

@@ -1,18 +1,44 @@
-/* The loop of a latency run: keeps the engine served, and hands a snapshot to the view on time. */
+/* A latency run: keeps the engine served, and hands snapshots to the views on time. */
 #pragma once
 
 #include "base/output.h"
-#include "cmd/latency_options.h"
+#include "cmd/run_options.h"
+#include "view/http_server.h"
+#include "view/metrics.h"
+#include "view/view.h"
 
-struct interval_run {
-	const struct latency_options *options;
-	struct target *target;
-	struct span_set *spans;
-	/* The engine may be replaced during the run. */
-	struct engine **engine;
+struct sink {
 	struct view *view;
+	/* Borrowed. NULL for a view that writes no file. */
 	struct output *output;
 };
 
-/* Releases a launched command, and runs until -d, a signal or the target's end. */
-int report_intervals(const struct interval_run *run, struct error *err);
+/* Set the first four fields, and then start it. It owns the rest. */
+struct interval_run {
+	const struct run_options *options;
+	/* 0 for one summary at the end. */
+	int64_t interval_ns;
+	/* Where to serve metrics, or NULL. */
+	const char *listen_address;
+	const struct metric_buckets *buckets;
+
+	struct messages messages;
+	struct http_server *server;
+	struct target *target;
+	struct span_set *spans;
+	/* It may be replaced during the run. */
+	struct engine *engine;
+	VEC(struct sink) sinks;
+	bool warns_of_floor;
+};
+
+/* Finds the target and its spans, and makes the probes live. */
+int interval_run_start(struct interval_run *run, struct error *err);
+/* Takes the view. The other two must outlive the run's loop. */
+void interval_run_add_view(struct interval_run *run, struct view *view,
+			   const struct view_options *options, struct output *output);
+void interval_run_free(struct interval_run *run);
+
+/* Releases a launched command, and runs until -d, a signal or the target's end. Returns the exit
+ * status. */
+int report_intervals(struct interval_run *run, struct error *err);

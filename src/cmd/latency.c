@@ -1,49 +1,41 @@
-#include "base/stop.h"
+#include "base/clock.h"
 #include "cmd/commands.h"
 #include "cmd/intervals.h"
+#include "cmd/latency_options.h"
+#include "view/page.h"
 
-static int time_spans(const struct latency_options *options, struct messages *messages,
-		      struct error *err)
+static int time_spans(const struct latency_options *options, struct error *err)
 {
-	struct output *output CLEANUP(output_free) =
-		output_open(options->output_path, &options->run.target.launch.user, err);
-	if (!output)
-		return -1;
+	const struct invoking_user *user = &options->run.target.launch.user;
+	struct output *output CLEANUP(output_free) = output_open(options->output_path, user, err);
+	struct output *page CLEANUP(output_free) =
+		output && options->page_path ? output_open(options->page_path, user, err) : NULL;
+	struct interval_run run CLEANUP_IN_PLACE(interval_run_free) = {
+		.options = &options->run,
+		/* A page has curves, and so needs intervals. */
+		.interval_ns = page && !options->interval_ns ? NS_PER_SECOND : options->interval_ns,
+		.listen_address = options->listen_address,
+		.buckets = &options->buckets,
+		.warns_of_floor = options->view.format == FORMAT_TEXT,
+	};
+	const struct view_options everything = {0};
 
-	struct target *target CLEANUP(target_free) =
-		target_open(&options->run.target, messages, err);
-	if (!target)
+	if (!output || (options->page_path && !page) || interval_run_start(&run, err) != 0)
 		return -1;
+	interval_run_add_view(&run, view_new(&options->view), &options->view, output);
+	if (page) {
+		char *title CLEANUP(free) = target_description(run.target);
 
-	struct span_set *spans CLEANUP(span_set_free) =
-		target_resolve_spans(target, &options->run.spans, err);
-	if (!spans)
-		return -1;
-
-	struct engine *engine CLEANUP(engine_free) =
-		engine_start(target, spans, &options->run.engine, err);
-	if (!engine)
-		return -1;
-
-	struct view *view CLEANUP(view_free) = view_new(&options->view, output->file, messages);
-	struct interval_run run = {options, target, spans, &engine, view, output};
-
-	if (report_intervals(&run, err) != 0)
-		return -1;
-	/* Ctrl-C reaches the command too, which then has not ended by itself. */
-	return target->launch && !stop_is_requested() ? target->launch->exit_status : STATUS_OK;
+		interval_run_add_view(&run, page_view_new(title), &everything, page);
+	}
+	return report_intervals(&run, err);
 }
 
 int cmd_latency(int argc, char **argv, struct error *err)
 {
 	struct latency_options options CLEANUP_IN_PLACE(latency_options_free) = {0};
-	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
 
 	if (latency_options_parse(&options, argc, argv, err) != 0)
 		return -1;
-	if (options.has_shown_help)
-		return STATUS_OK;
-	messages.is_verbose = options.run.is_verbose;
-	catch_stop_signals();
-	return time_spans(&options, &messages, err);
+	return options.has_shown_help ? STATUS_OK : time_spans(&options, err);
 }

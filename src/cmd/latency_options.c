@@ -1,15 +1,19 @@
 #include "cmd/latency_options.h"
 
+#include <string.h>
+
 #include "base/output.h"
 
 static const char usage[] =
 	"Usage: rust_perf [latency] TARGET (-b SPANS | -f FUNCTION) [OPTIONS]\n"
+	"       rust_perf top TARGET         watch every span on a full screen\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"
 	"       rust_perf record COMMAND     record every call, or spans; `live` also replays\n"
 	"       rust_perf replay|graph|report|dump|info    view a recording\n"
 	"       rust_perf callgrind|cachegrind|massif|dhat    count under valgrind\n"
 	"       rust_perf cmp BEFORE AFTER   compare two runs of any kind\n"
+	"       rust_perf html FILE -o PAGE  a page with charts, from saved results\n"
 	"       rust_perf doctor             say which engines work here, and their cost\n"
 	"       rust_perf --version\n"
 	"\n"
@@ -33,7 +37,38 @@ static int set_interval(void *settings, const char *value, struct error *err)
 	return parse_seconds("-i", value, &options->interval_ns, err);
 }
 
+static int set_buckets(void *settings, const char *value, struct error *err)
+{
+	struct metric_buckets *buckets = &((struct latency_options *)settings)->buckets;
+	string_list limits CLEANUP_IN_PLACE(string_list_free) = {0};
+	uint64_t last_ns = 0;
+
+	string_list_split(&limits, value, ',');
+	for (buckets->count = 0; buckets->count < limits.count; buckets->count++) {
+		const char *limit = text_trim(limits.items[buckets->count]);
+		/* A bare number is in seconds, as Prometheus has it. */
+		char *text CLEANUP(free) = format_string(
+			"%s%s", limit, limit[strspn(limit, "0123456789.")] ? "" : "s");
+		uint64_t limit_ns;
+
+		if (parse_time("--buckets", text, &limit_ns, err) != 0)
+			return -1;
+		if (limit_ns <= last_ns || buckets->count == MAX_METRIC_BUCKETS)
+			return fail_usage_with(
+				err, "give rising limits, such as 1ms,10ms,0.1,1s",
+				"--buckets must rise from above 0, and be at most %d",
+				MAX_METRIC_BUCKETS);
+		last_ns = buckets->limits_ns[buckets->count] = limit_ns;
+	}
+	return 0;
+}
+
 static const struct option_spec output_specs[] = {
+	{0, "html", "FILE", "also write a page with charts",
+	 SETS_TEXT(struct latency_options, page_path)},
+	{0, "listen", "[HOST:]PORT", "serve /metrics for Prometheus, until stopped",
+	 SETS_TEXT(struct latency_options, listen_address)},
+	{0, "buckets", "LIST", "their limits, such as 1ms,10ms,1s", .apply = set_buckets},
 	{'i', "interval", "SEC", "report this often (default: once, at the end)",
 	 .apply = set_interval},
 	{0, "format", "FORM", "text, json or csv",
@@ -58,6 +93,12 @@ static int check_combinations(const struct latency_options *options, struct erro
 		return fail_usage_with(
 			err, "leave one out; `rust_perf matrix FILE` reads saved JSON and CSV",
 			"--matrix is text, and cannot go with another --format");
+	if (options->buckets.count && !options->listen_address)
+		return fail_usage_with(err, "add --listen", "--buckets applies to the metrics");
+	if (options->page_path && names_standard_output(options->page_path) &&
+	    names_standard_output(options->output_path))
+		return fail_usage_with(err, "give --html or -o a file",
+				       "the page and the results cannot share standard output");
 	if (!view->is_matrix && (view->rate_is_busy || view->statistic != STAT_MEAN))
 		return fail_usage_with(err, "add --matrix", "--stat and --rate apply to a matrix");
 	return 0;
@@ -87,8 +128,13 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 		return 0;
 	options->run.target.launch.sends_output_to_stderr =
 		options->view.format != FORMAT_TEXT && names_standard_output(options->output_path);
-	return run_options_settle(&options->run, &line, err) == 0 ? check_combinations(options, err)
-								  : -1;
+	options->run.target.is_patient = options->listen_address != NULL;
+	if (run_options_settle(&options->run, &line, err) != 0 ||
+	    check_combinations(options, err) != 0)
+		return -1;
+	if (!options->buckets.count)
+		metric_buckets_set_usual(&options->buckets);
+	return 0;
 }
 
 void latency_options_free(struct latency_options *options)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cmd/run_options.h"
+#include "view/metrics.h"
 #include "view/view.h"
 
 struct latency_options {
@@ -10,6 +11,9 @@ struct latency_options {
 	/* 0 for one summary at the end. */
 	int64_t interval_ns;
 	const char *output_path;
+	const char *page_path;
+	const char *listen_address;
+	struct metric_buckets buckets;
 	bool has_shown_help;
 };
 

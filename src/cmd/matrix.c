@@ -184,7 +184,8 @@ int cmd_matrix(int argc, char **argv, struct error *err)
 		return fail_usage_with(err, "name the saved output of one or more runs",
 				       "no files");
 
-	struct saved_options reading = {options.view.statistic != STAT_MEAN, &messages};
+	struct saved_options reading = {.keeps_buckets = options.view.statistic != STAT_MEAN,
+					.messages = &messages};
 
 	VEC_FOR (path, line.words)
 		if (saved_read(*path, &reading, &runs, err) != 0)

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "compare/comparison.h"
+#include "stats/snapshot.h"
 
 enum { METRICS = 3, FEWEST_INTERVALS = 3 };
 
@@ -148,7 +149,7 @@ void compare_saved_runs(struct comparison *comparison, const saved_run_list *run
 	for (int side = 0; side < 2; side++) {
 		VEC_FOR (run, runs[side]) {
 			VEC_FOR (row, run->rows) {
-				char *name CLEANUP(free) = saved_row_title(row);
+				char *name CLEANUP(free) = span_title(row->span, row->label);
 				size_t index = name_table_add(&comparison->names, name);
 
 				add_row(&VEC_REACH(changes, index)->sides[side], row);

@@ -126,7 +126,7 @@ char *series_title(uint32_t series, const struct span_set *spans, const struct l
 	const struct span *span = &spans->spans.items[index];
 	const char *id = span->id + (span->is_function ? strlen(FUNCTION_PROVIDER ":") : 0);
 
-	return label ? format_string("%s[%s]", id, label) : copy_string(id);
+	return span_title(id, label);
 }
 
 static struct tally *series_tally(struct collector *collector, uint32_t series)

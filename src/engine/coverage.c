@@ -432,3 +432,30 @@ bool coverage_is_waiting(const struct coverage *coverage)
 {
 	return coverage->is_waiting;
 }
+
+static bool is_attached_for(const struct covered_file *file, const struct process *process)
+{
+	bool is_mapped = false;
+
+	VEC_FOR (binary, process->binaries)
+		is_mapped |= *binary == file->binary;
+	VEC_FOR (attachment, file->attachments)
+		if (is_mapped && attachment->links.count > 0 &&
+		    (!attachment->pid || attachment->pid == process->pid))
+			return true;
+	return false;
+}
+
+size_t coverage_count_processes(const struct coverage *coverage)
+{
+	size_t count = 0;
+
+	VEC_FOR (process, coverage->target->processes) {
+		bool is_attached = false;
+
+		VEC_FOR (file, coverage->files)
+			is_attached = is_attached || is_attached_for(file, process);
+		count += is_attached;
+	}
+	return count;
+}

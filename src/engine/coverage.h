@@ -29,3 +29,6 @@ int coverage_update(struct coverage *coverage, enum coverage_phase phase, struct
 bool coverage_needs_start_up(const struct coverage *coverage);
 /* Whether the last update left such a file waiting, in a process that has mapped it. */
 bool coverage_is_waiting(const struct coverage *coverage);
+
+/* Those that map a file whose probes are attached for them. */
+size_t coverage_count_processes(const struct coverage *coverage);

@@ -19,6 +19,8 @@ struct watch_options {
 	size_t slow_limit;
 	/* 0 for none. */
 	uint64_t stuck_ns;
+	/* If set, only that span's calls can be slow. It may change. */
+	const uint32_t *only_span;
 };
 
 struct engine_options {
@@ -38,6 +40,9 @@ struct engine_ops {
 	const char *name;
 	/* The order of what an empty span reads. */
 	uint64_t usual_floor_ns;
+	uint64_t usual_pair_ns;
+	/* Those that have something to time. */
+	size_t (*count_processes)(struct engine *engine);
 	/* Follows the target's processes and files. Sets `wake_ns`. */
 	int (*serve)(struct engine *engine, struct error *err);
 	/* Ends the counting, so that the next read is final. */

@@ -324,6 +324,16 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 	return 0;
 }
 
+static size_t count_processes(struct engine *base)
+{
+	const struct shared_memory *shared = ((struct inproc_engine *)base)->memory->shared;
+	size_t count = 0;
+
+	for (size_t i = 0; i < MAX_AGENT_PROCESSES; i++)
+		count += LOAD_ONCE(shared->processes[i].pid) != 0;
+	return count;
+}
+
 static void free_engine(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
@@ -383,8 +393,8 @@ static int prepare_recording(struct inproc_engine *engine, struct recorder *reco
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {"inproc",	  20,	       serve, stop,
-					      read_total, free_engine, NULL};
+	static const struct engine_ops ops = {
+		"inproc", 20, 40, count_processes, serve, stop, read_total, free_engine, NULL};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 	char *agent_path CLEANUP(free) = agent_file_path(err);

@@ -130,6 +130,13 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 	return programs_read(engine->programs, engine->spans, total, err);
 }
 
+static size_t count_processes(struct engine *base)
+{
+	const struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	return engine->coverage ? coverage_count_processes(engine->coverage) : 0;
+}
+
 static void take_slow(struct engine *base, const struct snapshot *interval,
 		      const struct snapshot *total, struct call_reports *slow)
 {
@@ -239,8 +246,9 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {"kernel",	  1000,	       serve,	 stop,
-					      read_total, free_engine, take_slow};
+	static const struct engine_ops ops = {"kernel",	       1000,	    2500,
+					      count_processes, serve,	    stop,
+					      read_total,      free_engine, take_slow};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

@@ -20,6 +20,8 @@ enum { MAX_EVENTS_AT_ONCE = 4096, MAX_STUCK_AT_ONCE = 100, CALLS_IN_A_BATCH = 10
 
 struct candidate {
 	struct call_report report;
+	/* Until it is unwound. Most candidates are outdone before that is worth the time. */
+	struct slow_event_with_stack *copy;
 	struct unwound_stack stack;
 };
 
@@ -34,6 +36,7 @@ struct watcher {
 	/* Slowest first. */
 	VEC(struct candidate) slowest;
 	uint64_t thresholds_ns[MAX_SPANS];
+	uint32_t only_span;
 	uint64_t listed_ahead;
 	int64_t began_ns;
 	int64_t upkeep_ns;
@@ -87,6 +90,7 @@ static void drop_candidate(struct watcher *watcher, size_t index)
 {
 	call_report_free(&watcher->slowest.items[index].report);
 	unwound_stack_free(&watcher->slowest.items[index].stack);
+	free(watcher->slowest.items[index].copy);
 	VEC_REMOVE(watcher->slowest, index);
 }
 
@@ -138,10 +142,10 @@ static int on_slow_event(void *context, void *data, size_t size)
 	    begin_report(watcher, &event->call, event->series, &candidate.report)) {
 		complete_slow_report(watcher, event, &candidate.report);
 		if (size >= sizeof(*whole))
-			unwinder_unwind(&watcher->unwinder, (pid_t)event->call.pid,
-					&(struct stack_copy){whole->registers, whole->stack_address,
-							     *whole->stack, whole->stack_bytes},
-					&candidate.stack);
+			candidate.copy =
+				memcpy(checked(malloc(sizeof(*whole))), whole, sizeof(*whole));
+		if (!unwinder_knows(&watcher->unwinder, (pid_t)event->call.pid))
+			unwinder_look_at(&watcher->unwinder, (pid_t)event->call.pid);
 		*VEC_INSERT(watcher->slowest, at) = candidate;
 		if (watcher->slowest.count > watcher->options->slow_limit)
 			drop_candidate(watcher, watcher->slowest.count - 1);
@@ -170,8 +174,9 @@ struct watcher *watcher_new(struct programs *programs, struct target *target,
 	watcher->began_ns = monotonic_ns();
 	watcher->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
 					   on_slow_event, watcher, NULL);
-	for (uint32_t span = 0; span < MAX_SPANS && options->slow_ns; span++)
-		set_threshold(watcher, span, options->slow_ns);
+	for (uint32_t span = 0; span < MAX_SPANS && options->finds_slow; span++)
+		set_threshold(watcher, span,
+			      options->only_span && span > 0 ? UINT64_MAX : options->slow_ns);
 	if (watcher->events)
 		return watcher;
 	fail_with(err, "raise the limits on memory and open files",
@@ -208,7 +213,8 @@ static void follow_percentile(struct watcher *watcher, const struct snapshot *to
 		     last++)
 			histogram_merge(&merged, &total->tallies.items[last]->durations);
 		/* With fewer calls the percentile is the maximum, which nothing exceeds. */
-		if (merged.count * (1000 - watcher->options->slow_per_mille) >= 1000)
+		if ((!watcher->options->only_span || span == watcher->only_span) &&
+		    merged.count * (1000 - watcher->options->slow_per_mille) >= 1000)
 			set_threshold(
 				watcher, span,
 				histogram_percentile_ns(&merged, watcher->options->slow_per_mille));
@@ -267,6 +273,19 @@ static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
 	}
 }
 
+static void unwind_candidates(struct watcher *watcher)
+{
+	VEC_FOR (candidate, watcher->slowest) {
+		struct slow_event_with_stack *copy CLEANUP(free) = TAKE(candidate->copy);
+
+		if (copy)
+			unwinder_unwind(&watcher->unwinder, (pid_t)copy->event.call.pid,
+					&(struct stack_copy){copy->registers, copy->stack_address,
+							     *copy->stack, copy->stack_bytes},
+					&candidate->stack);
+	}
+}
+
 static void take_events(struct watcher *watcher)
 {
 	watcher->events_handled = 0;
@@ -281,13 +300,23 @@ int64_t watcher_serve(struct watcher *watcher, struct call_reports *stuck)
 
 	take_events(watcher);
 	/* A process may end right after its slow call, before that can be unwound. */
-	VEC_FOR (process, watcher->target->processes)
+	VEC_FOR (process, watcher->target->processes) {
 		if (options->finds_slow && (TAKE_LEAVING(process->was_inspected, false) ||
-					    !unwinder_knows(&watcher->unwinder, process->pid)))
+					    !unwinder_knows(&watcher->unwinder, process->pid))) {
+			if (process->exec_count > 0)
+				unwind_candidates(watcher);
 			unwinder_look_at(&watcher->unwinder, process->pid);
+		}
+	}
+	if (options->only_span && *options->only_span != watcher->only_span) {
+		set_threshold(watcher, watcher->only_span, UINT64_MAX);
+		watcher->only_span = *options->only_span;
+		set_threshold(watcher, watcher->only_span, options->slow_ns);
+	}
 	if (now_ns < watcher->upkeep_ns)
 		return watcher->upkeep_ns;
-	if (options->slow_per_mille) {
+	/* With one span to watch, the threshold of each interval's end will do. */
+	if (options->slow_per_mille && !options->only_span) {
 		struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 		if (programs_read(watcher->programs, watcher->spans, &total, &ignored) == 0)
@@ -295,6 +324,7 @@ int64_t watcher_serve(struct watcher *watcher, struct call_reports *stuck)
 	}
 	if (options->stuck_ns)
 		find_stuck(watcher, stuck);
+	unwind_candidates(watcher);
 	unwinder_prune(&watcher->unwinder);
 
 	int64_t period_ns = MIN(now_ns - watcher->began_ns,
@@ -348,6 +378,7 @@ void watcher_take_slow(struct watcher *watcher, const struct snapshot *interval,
 		count = count_above_thresholds(watcher, interval);
 	}
 	shared->slow_floor_ns = 0;
+	unwind_candidates(watcher);
 	VEC_FOR (candidate, watcher->slowest) {
 		if (watcher->options->slow_per_mille &&
 		    !watcher->thresholds_ns[candidate->report.span_index])

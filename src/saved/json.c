@@ -35,6 +35,8 @@ static int read_object(struct saved_reader *reader, const char *text, size_t len
 		return reader_reject_line(reader, "not valid JSON: %s", problem.text);
 	if (type && strcmp(type, "interval") == 0)
 		return read_saved_record(reader, record);
+	if (reader->options->take_record)
+		reader->options->take_record(reader->options->context, record, NULL);
 	if (type && strcmp(type, "start") == 0) {
 		reader_run(reader, true);
 		read_saved_interval(reader, record);

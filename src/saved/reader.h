@@ -12,6 +12,7 @@ struct saved_reader {
 	/* Runs before this index belong to other files. */
 	size_t first_run;
 	struct error *err;
+	size_t rows_handed_over;
 };
 
 /* Whether a line shows that the file is of this form. Reading starts at that line. */

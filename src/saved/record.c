@@ -97,7 +97,7 @@ static const char *read_fields(const json_t *record, struct saved_row *row)
 	return row->detail == BUCKETS_FINE && row->durations.count != row->count ? "count" : NULL;
 }
 
-int read_saved_record(struct saved_reader *reader, const json_t *record)
+int read_saved_record(struct saved_reader *reader, json_t *record)
 {
 	struct saved_row row = reader_blank_row(reader);
 	const char *wrong = read_fields(record, &row);
@@ -118,7 +118,13 @@ int read_saved_record(struct saved_reader *reader, const json_t *record)
 	run->has_milliseconds |= row.time_ns % NS_PER_SECOND != 0;
 	row.span = reader_name(reader, json_string_value(json_object_get(record, "span")));
 	row.label = reader_name(reader, json_string_value(json_object_get(record, "label")));
-	reader_add_row(reader, &row);
+	if (!reader->options->take_record) {
+		reader_add_row(reader, &row);
+		return 0;
+	}
+	reader->options->take_record(reader->options->context, record, &row);
+	reader->rows_handed_over++;
+	histogram_free(&row.durations);
 	return 0;
 }
 

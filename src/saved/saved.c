@@ -142,8 +142,9 @@ static int read_by_form(struct saved_reader *reader)
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err)
 {
-	struct saved_reader reader = {path, options, {0}, runs, runs->count, err};
-	int result = lines_read(&reader.lines, path, err);
+	struct saved_reader reader = {path, options, {0}, runs, runs->count, err, 0};
+	int result = (options->take_record ? lines_stream_if_json : lines_read)(&reader.lines, path,
+										err);
 	size_t row_count = 0;
 
 	if (result == 0)
@@ -156,7 +157,7 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 		if (!run->interval_ns)
 			run->interval_ns = infer_interval(run);
 	}
-	if (result == 0 && row_count == 0)
+	if (result == 0 && row_count + reader.rows_handed_over == 0)
 		return fail_with(
 			err,
 			"give the text, JSON or CSV output of a run such as rust_perf -n NAME -b SPAN -i 1",
@@ -173,9 +174,4 @@ void saved_run_list_free(saved_run_list *runs)
 		string_list_free(&run->names);
 	}
 	VEC_FREE(*runs);
-}
-
-char *saved_row_title(const struct saved_row *row)
-{
-	return row->label ? format_string("%s[%s]", row->span, row->label) : copy_string(row->span);
 }

@@ -1,6 +1,7 @@
 /* The saved output of latency runs, read back from text, JSON or CSV. */
 #pragma once
 
+#include "base/json.h"
 #include "base/messages.h"
 #include "stats/statistic.h"
 
@@ -49,12 +50,13 @@ struct saved_options {
 	/* Buckets take most of the memory, and only percentiles need them. */
 	bool keeps_buckets;
 	struct messages *messages;
+	/* If set, gets the rows of JSON and CSV instead of the runs, and other objects with no row.
+	 */
+	void (*take_record)(void *context, json_t *record, const struct saved_row *row);
+	void *context;
 };
 
 /* Appends the runs of one file; "-" is standard input. `path` must outlive them. */
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err);
 void saved_run_list_free(saved_run_list *runs);
-
-/* A new string: the span, and its label in brackets. */
-char *saved_row_title(const struct saved_row *row);

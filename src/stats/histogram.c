@@ -44,7 +44,7 @@ uint64_t bucket_highest_ns(uint32_t index)
 	return slot_start_ns(index / OCTAVE_SLOTS, index % OCTAVE_SLOTS + 1) - 1;
 }
 
-static uint64_t bucket_middle_ns(uint32_t index)
+uint64_t bucket_middle_ns(uint32_t index)
 {
 	return bucket_lowest_ns(index) + (bucket_highest_ns(index) - bucket_lowest_ns(index)) / 2;
 }

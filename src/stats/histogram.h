@@ -23,6 +23,7 @@ struct histogram {
 uint32_t bucket_index(uint64_t duration_ns);
 uint64_t bucket_lowest_ns(uint32_t index);
 uint64_t bucket_highest_ns(uint32_t index);
+uint64_t bucket_middle_ns(uint32_t index);
 
 /* Adds to one bucket and to `count`, and leaves the sum and the extremes to the caller. */
 void histogram_add_bucket(struct histogram *histogram, uint32_t index, uint64_t count);

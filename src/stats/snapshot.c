@@ -146,3 +146,8 @@ void tally_merge(struct tally *tally, const struct tally *other)
 	for (int kind = 0; kind < COUNTER_KINDS; kind++)
 		tally->counts[kind] += other->counts[kind];
 }
+
+char *span_title(const char *span, const char *label)
+{
+	return label ? format_string("%s[%s]", span, label) : copy_string(span);
+}

@@ -48,3 +48,6 @@ bool tally_is_idle(const struct tally *tally);
 void tally_merge(struct tally *tally, const struct tally *other);
 /* No label, then labels with their numbers in order, then (other). */
 int compare_labels(const char *a, const char *b);
+
+/* A new string: the span, and its label in brackets if it has one. */
+char *span_title(const char *span, const char *label);

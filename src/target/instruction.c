@@ -20,8 +20,10 @@ static uint8_t x86_register_of(ZydisRegister part)
 /* Linux refuses these prefixes, most vector encodings and what traps, and may do so in silence. */
 static bool x86_is_probeable(const ZydisDecodedInstruction *decoded)
 {
+	static const uint8_t refused[] = {0x26, 0x2e, 0x36, 0x3e, 0xf0};
+
 	for (int i = 0; i < decoded->raw.prefix_count; i++)
-		if (memchr("\x26\x2e\x36\x3e\xf0", decoded->raw.prefixes[i].value, 5))
+		if (memchr(refused, decoded->raw.prefixes[i].value, sizeof(refused)))
 			return false;
 	return decoded->encoding == ZYDIS_INSTRUCTION_ENCODING_LEGACY &&
 	       !(decoded->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED) &&

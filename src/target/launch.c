@@ -127,6 +127,8 @@ __attribute__((noreturn)) static void run_when_released(const struct launch *lau
 	restore_signals();
 	if (launch->options.sends_output_to_stderr)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
+	for (int fd = 0; launch->options.is_off_the_terminal && fd <= STDERR_FILENO; fd++)
+		dup2(open("/dev/null", O_RDWR | O_CLOEXEC), fd);
 	if (launch->options.output_fd > STDERR_FILENO)
 		dup2(launch->options.output_fd, STDOUT_FILENO);
 	VEC_FOR (setting, launch->environment)

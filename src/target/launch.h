@@ -10,6 +10,8 @@ struct launch_options {
 	struct invoking_user user;
 	/* Standard output is taken by JSON or CSV. */
 	bool sends_output_to_stderr;
+	/* Its input is empty, and its output is discarded. */
+	bool is_off_the_terminal;
 	/* If above 2, the command's standard output. */
 	int output_fd;
 };

@@ -44,18 +44,32 @@ static int open_name(struct target *target, struct error *err)
 	return check_readable(target, err);
 }
 
+/* As /proc/PID/exe would give it, even if the file is yet to come. */
+static char *resolve_path(const char *path)
+{
+	char *directory CLEANUP(free) = copy_bytes(path, (size_t)(path_basename(path) - path));
+	char *resolved CLEANUP(free) = realpath(path, NULL);
+
+	if (resolved)
+		return TAKE(resolved);
+	resolved = realpath(directory, NULL);
+	return resolved ? format_string("%s/%s", resolved, path_basename(path)) : copy_string(path);
+}
+
 static int open_path(struct target *target, struct error *err)
 {
-	struct binary *binary = binary_cache_open(&target->cache, target->options->name,
-						  target->options->functions, err);
+	const struct target_options *options = target->options;
 
-	if (!binary)
-		return -1;
-	binary->reach = REACH_EVERYONE;
-	target->main_binary = binary_hold(binary);
-	target->resolved_path = realpath(target->options->name, NULL);
-	if (!target->resolved_path)
-		target->resolved_path = copy_string(target->options->name);
+	if (!options->is_patient || access(options->name, F_OK) == 0) {
+		struct binary *binary =
+			binary_cache_open(&target->cache, options->name, options->functions, err);
+
+		if (!binary)
+			return -1;
+		binary->reach = REACH_EVERYONE;
+		target->main_binary = binary_hold(binary);
+	}
+	target->resolved_path = resolve_path(options->name);
 	follow_scan(target);
 	return 0;
 }
@@ -71,7 +85,7 @@ static int open_pid(struct target *target, struct error *err)
 	}
 	follow_add(target, pid);
 	follow_scan(target);
-	if (target_has_ended(target))
+	if (target->processes.count == 0)
 		return fail_with(err, "check the id with ps, or use -n NAME", "no such process: %d",
 				 pid);
 	return check_readable(target, err);
@@ -238,6 +252,11 @@ static bool has_process_younger_than(const struct target *target, int64_t age_ns
 	return false;
 }
 
+bool target_has_settled(const struct target *target)
+{
+	return target->processes.count > 0 && !has_process_younger_than(target, STARTING_TIME_NS);
+}
+
 void target_let_start(struct target *target)
 {
 	if (!has_process_younger_than(target, USUAL_STARTING_TIME_NS))
@@ -258,7 +277,8 @@ struct span_set *target_resolve_spans(struct target *target, const struct span_r
 			target->is_wrapper = false;
 			return TAKE(spans);
 		}
-		if (target->is_wrapper)
+		if (target->is_wrapper ||
+		    (target->options->is_patient && !target->main_binary && !target->launch))
 			return TAKE(spans);
 		if (!has_process_younger_than(target, STARTING_TIME_NS) ||
 		    monotonic_ns() > deadline_ns)
@@ -272,6 +292,8 @@ bool target_has_ended(struct target *target)
 {
 	if (target->launch)
 		return launch_has_ended(target->launch);
+	if (target->options->is_patient)
+		return false;
 	if (target->options->kind != TARGET_NAME)
 		return target->options->kind == TARGET_PID && target->processes.count == 0;
 	VEC_FOR (process, target->processes)

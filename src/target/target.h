@@ -19,6 +19,8 @@ struct target_options {
 	/* The functions of -f, or NULL. */
 	struct function_request *functions;
 	bool covers_children;
+	/* For a daemon: the target need not be there yet, and the run goes on without it. */
+	bool is_patient;
 };
 
 struct process {
@@ -79,6 +81,9 @@ void target_update_spans(struct target *target, struct span_set *spans);
 /* Fails unless all that was asked for has been found. */
 int target_check_spans(const struct target *target, const struct span_set *spans,
 		       struct error *err);
+
+/* Whether it has processes, and all are past loading their libraries. */
+bool target_has_settled(const struct target *target);
 
 /* Never true of TARGET_PATH. */
 bool target_has_ended(struct target *target);

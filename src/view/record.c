@@ -24,14 +24,20 @@ static json_t *buckets_of(const struct histogram *histogram)
 	return buckets;
 }
 
-json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,
-		   const struct tally *tally)
+const char *counter_name(enum counter counter)
 {
 	static const char *const counter_names[] = {
 		[COUNT_IN_FLIGHT] = "in_flight", [COUNT_UNMATCHED] = "unmatched",
 		[COUNT_ABANDONED] = "abandoned", [COUNT_FILTERED] = "filtered",
 		[COUNT_DROPPED] = "dropped",	 [COUNT_UNREADABLE] = "unreadable",
 	};
+
+	return counter < COUNT_OF(counter_names) ? counter_names[counter] : NULL;
+}
+
+json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,
+		   const struct tally *tally)
+{
 	const struct histogram *durations = &tally->durations;
 	json_t *record = checked(
 		json_pack("{ss ss sf ss ss? ss so sf so}", "type", type, "time",
@@ -49,8 +55,8 @@ json_t *record_new(const char *type, const char *engine, const struct snapshot *
 				    durations->count ? json_count((uint64_t)MIN(value_ns, 0x1p63))
 						     : json_null());
 	}
-	for (size_t counter = 0; counter < COUNT_OF(counter_names); counter++)
-		json_object_set_new(record, counter_names[counter],
+	for (enum counter counter = 0; counter_name(counter); counter++)
+		json_object_set_new(record, counter_name(counter),
 				    json_count(tally->counts[counter]));
 	json_object_set_new(record, "buckets", buckets_of(durations));
 	return record;

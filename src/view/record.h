@@ -19,3 +19,6 @@ json_t *json_from_bytes(const char *text);
 
 /* Values past 2^63 are cut to what JSON readers take. */
 json_t *json_count(uint64_t value);
+
+/* Its field. NULL past the last counter that has one. */
+const char *counter_name(enum counter counter);

@@ -7,20 +7,15 @@
 
 enum { MAX_SPANS_NAMED = 8 };
 
-struct view *view_new(const struct view_options *options, FILE *out, struct messages *messages)
+struct view *view_new(const struct view_options *options)
 {
 	static struct view *(*const constructors[])(void) = {
 		[FORMAT_TEXT] = text_view_new,
 		[FORMAT_JSON] = json_view_new,
 		[FORMAT_CSV] = csv_view_new,
 	};
-	struct view *view =
-		options->is_matrix ? matrix_view_new() : constructors[options->format]();
 
-	view->options = options;
-	view->out = out;
-	view->messages = messages;
-	return view;
+	return options->is_matrix ? matrix_view_new() : constructors[options->format]();
 }
 
 void view_free(struct view *view)

@@ -31,6 +31,8 @@ struct run_info {
 	const char *const *spans;
 	size_t span_count;
 	bool is_labelled;
+	/* Roughly what a pair of probes costs the target. */
+	uint64_t pair_cost_ns;
 	/* The target is a command that we launched, which may write to our terminal. */
 	bool is_launched;
 };
@@ -45,6 +47,8 @@ struct view_ops {
 	/* Slow calls come after their interval, and stuck ones at any time. If NULL, they go to
 	 * stderr. */
 	void (*calls)(struct view *view, const struct call_reports *calls);
+	/* For a view that sets `input_fd`. False to end the run. */
+	bool (*take_input)(struct view *view);
 	/* May be NULL. */
 	int (*end)(struct view *view, const struct snapshot *total, struct error *err);
 	/* May be NULL. Frees what the view holds, but not the view. */
@@ -56,12 +60,14 @@ struct view {
 	const struct view_options *options;
 	FILE *out;
 	struct messages *messages;
+	/* -1 for none. */
+	int input_fd;
 	/* Set by view_begin, without the spans. */
 	struct run_info run;
 };
 
-/* The arguments must outlive the view. */
-struct view *view_new(const struct view_options *options, FILE *out, struct messages *messages);
+/* The view for a format. As with every constructor here, the caller sets the fields after `ops`. */
+struct view *view_new(const struct view_options *options);
 void view_free(struct view *view);
 DEFINE_CLEANUP(struct view, view_free)
 

@@ -17,7 +17,7 @@ of() {
 @test "three slow calls among 100,000 are found, with their arguments, callers and time" {
 	trace -b request,query --slow 200ms -- "$SLOW" planted
 	expect_counts "s:request=100003 s:query=3"
-	expect_equal "$(of slow 'sort_by(-.args[0]) | map([.label, .args, (.stack[1] | sub("[^ (]*/"; "") | sub(":[0-9]+"; "")), .is_stack_cut])')" \
+	expect_equal "$(of slow 'sort_by(-.args[0]) | map([.label, .args, (.stack[1] | sub("[^ (]*/"; "") | sub("(\\.constprop.0)? \\(slow.c:[0-9]+"; " (slow.c")), .is_stack_cut])')" \
 		'[["sleep",[-1,-2.5],"sleeper (slow.c)",false],["spin",[-2,-2.5],"spinner (slow.c)",false],["lock",[-3,-2.5],"waiter (slow.c)",false]]'
 	expect_equal "$(of slow 'map(.on_cpu_ns + .waiting_ns + .blocked_ns == .duration_ns and
 		if .["label"] == "spin" then .on_cpu_ns > 290e6 and .blocked_ns < 50e6 else .blocked_ns > 200e6 and .on_cpu_ns < 50e6 end)')" \

@@ -1,0 +1,76 @@
+#include <unistd.h>
+
+#include "cmd/commands.h"
+#include "cmd/page_files.h"
+#include "cmd/trace_options.h"
+#include "compare/input.h"
+
+static int add_file(struct page *page, struct viewing *viewing, const char *path, struct error *err)
+{
+	struct profile profile CLEANUP_IN_PLACE(profile_free) = {0};
+
+	if (input_kind_of(path) == INPUT_PROFILE) {
+		if (profile_read(&profile, path, err) != 0)
+			return -1;
+		page_add_profile(page, path, &profile);
+		return 0;
+	}
+	viewing->options.rules = &viewing->rules;
+	viewing->options.messages = &viewing->messages;
+
+	struct trace *trace CLEANUP(trace_free) = trace_open(path, &viewing->options, err);
+
+	if (trace)
+		progress_begin(&trace->progress);
+	return trace ? page_add_trace(page, trace, err) : -1;
+}
+
+static int fill_page(struct page *page, struct viewing *viewing, struct error *err)
+{
+	char **paths = viewing->line.words.items;
+	size_t count = viewing->line.words.count;
+	enum input_kind kind = input_kind_of(*paths);
+	char *title CLEANUP(free) = count > 1 ? format_string("%s and %zu more", *paths, count - 1)
+					      : copy_string(*paths);
+
+	for (size_t i = 0; i < count; i++)
+		if (inputs_check_alike(*paths, paths[i], err) != 0)
+			return -1;
+	if (kind == INPUT_EXECUTABLE)
+		return fail_with(err, "name saved output, a recording or valgrind's output",
+				 "%s is an executable", *paths);
+	if (kind != INPUT_RECORDING && !filter_rules_are_empty(&viewing->rules))
+		return fail_usage_with(err, "leave them out",
+				       "-F, -N, -D and -t apply to recordings");
+	page_begin(page, title);
+	if (kind == INPUT_LATENCY)
+		return page_add_saved_files(page, title, paths, count, &viewing->messages, err);
+	for (size_t i = 0; i < count; i++)
+		if (add_file(page, viewing, paths[i], err) != 0)
+			return -1;
+	return 0;
+}
+
+int cmd_html(int argc, char **argv, struct error *err)
+{
+	struct viewing viewing CLEANUP_IN_PLACE(viewing_free) = {
+		.line.command = "rust_perf html",
+		.line.usage =
+			"Usage: rust_perf html [OPTIONS] FILE... -o PAGE\n\n"
+			"Writes one page that opens offline, from saved latency output, recordings or\n"
+			"valgrind's output. Several files of latency output are added up.\n",
+		.line.examples =
+			"  rust_perf html host1.json host2.json -o report.html\n  rust_perf html -t 1ms rust_perf.data -o calls.html\n",
+	};
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+	int parsed = viewing_parse(&viewing, argc, argv, err);
+
+	if (parsed != 0)
+		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing.line.words.count == 0 || (!viewing.paging.output_path && isatty(STDOUT_FILENO)))
+		return fail_usage_with(err, "write rust_perf html FILE -o report.html",
+				       "html needs a file to read, and a page to write");
+	return fill_page(&page, &viewing, err) == 0
+		       ? page_write(&page, viewing.paging.output_path, err)
+		       : -1;
+}

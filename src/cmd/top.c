@@ -1,0 +1,86 @@
+#include "view/top/top.h"
+
+#include "base/clock.h"
+#include "base/stop.h"
+#include "cmd/commands.h"
+#include "cmd/intervals.h"
+#include "view/top/screen.h"
+
+/* The slowest few calls of the chosen span, among its slowest tenth. */
+enum { SLOW_PER_MILLE = 900, SLOW_LIMIT = 3 };
+
+static const char usage[] =
+	"Usage: rust_perf top TARGET [SPANS] [OPTIONS]\n"
+	"\n"
+	"Shows every span of the target, or those given, on a full screen. ? lists the keys.\n"
+	"A launched command gets no input, and its output is discarded.\n";
+
+static const char examples[] = "  sudo rust_perf top -n server\n"
+			       "  sudo rust_perf top -p 1234 -f 'server::db::*'\n"
+			       "  rust_perf top -- ./test1\n";
+
+static int set_interval(void *interval_ns, const char *value, struct error *err)
+{
+	return parse_seconds("-i", value, interval_ns, err);
+}
+
+static const struct option_spec specs[] = {
+	{'i', "interval", "SEC", "redraw this often (default: 1)", .apply = set_interval},
+	{0},
+};
+
+static void choose_defaults(struct run_options *run)
+{
+	struct engine_options *engine = &run->engine;
+
+	if (!span_request_is_set(&run->spans))
+		*VEC_ADD(run->spans.patterns) = copy_string("*");
+	if (engine->query.by.kind == SOURCE_NONE)
+		query_use_any_labels(&engine->query);
+	if (!engine->watch.finds_slow &&
+	    (run->target.kind != TARGET_COMMAND || run->target.functions ||
+	     engine->choice == ENGINE_KERNEL)) {
+		engine->query.settings.watches_calls = engine->watch.finds_slow = true;
+		engine->watch.slow_per_mille = SLOW_PER_MILLE;
+		engine->watch.slow_limit = SLOW_LIMIT;
+	}
+	run->target.launch.is_off_the_terminal = true;
+}
+
+int cmd_top(int argc, char **argv, struct error *err)
+{
+	struct run_options options CLEANUP_IN_PLACE(run_options_free) = {0};
+	struct interval_run run CLEANUP_IN_PLACE(interval_run_free) = {
+		.options = &options, .interval_ns = NS_PER_SECOND};
+	const struct option_group groups[] = {
+		RUN_OPTION_GROUPS(&options),
+		{"Screen", specs, &run.interval_ns},
+		{NULL, watch_option_specs, &options},
+		{0},
+	};
+	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
+		.command = "rust_perf top",
+		.usage = usage,
+		.examples = examples,
+		.groups = groups,
+		.takes_command = true,
+	};
+	uint32_t chosen_span = 0;
+
+	if (command_line_parse(&line, argc, argv, err) != 0)
+		return -1;
+	if (line.has_shown_help)
+		return STATUS_OK;
+	if (run_options_settle(&options, &line, err) != 0 || screen_check(err) != 0)
+		return -1;
+	choose_defaults(&options);
+	options.engine.watch.only_span = &chosen_span;
+	if (interval_run_start(&run, err) != 0)
+		return -1;
+
+	char *title CLEANUP(free) = target_description(run.target);
+	struct top_options top = {title, options.engine.watch.finds_slow ? &chosen_span : NULL};
+
+	interval_run_add_view(&run, top_view_new(&top), &(struct view_options){0}, NULL);
+	return report_intervals(&run, err);
+}

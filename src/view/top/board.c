@@ -1,0 +1,158 @@
+#include "view/top/board.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+/* The kernel single-steps a return. */
+enum { PAIRS_FOR_A_FUNCTION = 3 };
+
+void board_add_span(struct board *board, uint32_t span_index, const char *name)
+{
+	struct board_row *row = VEC_REACH(board->rows, span_index);
+
+	if (row->name)
+		return;
+	row->name = text_printable(name);
+	row->span_index = span_index;
+	row->history = allocate(HISTORY, sizeof(*row->history));
+	for (int column = 0; column < COLUMN_COUNT; column++)
+		row->figures[column] = NAN;
+}
+
+static void drop_labels(struct board_row *row, size_t keep)
+{
+	while (row->labels.count > keep)
+		free(row->labels.items[--row->labels.count].text);
+}
+
+static void add_label(struct board_row *row, const struct tally *tally, double rate)
+{
+	size_t at = VEC_LOWER_BOUND(line, row->labels, line->rate >= rate);
+
+	if (!tally->label || rate == 0 || at == KEPT_LABELS)
+		return;
+	*VEC_INSERT(row->labels, at) = (struct label_line){
+		text_printable(tally->label),
+		rate,
+		tally->durations.count ? (double)histogram_percentile_ns(&tally->durations, 990)
+				       : NAN,
+	};
+	drop_labels(row, KEPT_LABELS);
+}
+
+static void set_figures(struct board *board, struct board_row *row, const struct tally *sum,
+			const struct snapshot *interval)
+{
+	const struct histogram *durations = &sum->durations;
+	struct moment *moment = &row->history[board->moment_count % HISTORY];
+	bool has_calls = durations->count > 0;
+	double *figures = row->figures;
+
+	figures[COLUMN_RATE] = tally_rate(sum, interval);
+	figures[COLUMN_MEAN] = has_calls ? histogram_mean_ns(durations) : NAN;
+	figures[COLUMN_P50] = has_calls ? (double)histogram_percentile_ns(durations, 500) : NAN;
+	figures[COLUMN_P99] = has_calls ? (double)histogram_percentile_ns(durations, 990) : NAN;
+	figures[COLUMN_MAX] = has_calls ? (double)durations->max_ns : NAN;
+	figures[COLUMN_IN_FLIGHT] = (double)sum->counts[COUNT_IN_FLIGHT];
+	figures[COLUMN_SHARE] =
+		100 * (double)durations->sum_ns / (double)MAX(interval->length_ns, 1);
+	*moment = (struct moment){.p99_ns = has_calls ? figures[COLUMN_P99] : 0};
+	VEC_FOR (bucket, durations->buckets)
+		moment->counts[MIN(floor_log2(bucket_lowest_ns(bucket->index)), POWERS - 1)] +=
+			(uint32_t)bucket->count;
+
+	double pairs = figures[COLUMN_RATE] + (double)sum->counts[COUNT_FILTERED] * 1e9 /
+						      (double)MAX(interval->length_ns, 1);
+
+	board->pair_rate +=
+		sum->is_instant ? pairs / 2
+				: pairs * (text_after(sum->span, "fn:") ? PAIRS_FOR_A_FUNCTION : 1);
+}
+
+void board_add_interval(struct board *board, const struct snapshot *interval,
+			const struct snapshot *total)
+{
+	struct tally *const *tallies = interval->tallies.items;
+
+	board->pair_rate = 0;
+	for (size_t at = 0; at < interval->tallies.count;) {
+		struct tally sum = {.span_index = tallies[at]->span_index,
+				    .span = tallies[at]->span,
+				    .is_instant = tallies[at]->is_instant};
+
+		board_add_span(board, sum.span_index, sum.span);
+
+		struct board_row *row = &board->rows.items[sum.span_index];
+
+		drop_labels(row, 0);
+		row->lost = 0;
+		for (; at < interval->tallies.count && tallies[at]->span_index == sum.span_index;
+		     at++) {
+			tally_merge(&sum, tallies[at]);
+			add_label(row, tallies[at], tally_rate(tallies[at], interval));
+		}
+		set_figures(board, row, &sum, interval);
+		histogram_free(&sum.durations);
+	}
+	VEC_FOR (tally, total->tallies)
+		VEC_REACH(board->rows, (*tally)->span_index)->lost +=
+			(*tally)->counts[COUNT_DROPPED] + (*tally)->counts[COUNT_ABANDONED];
+	board->moment_count++;
+}
+
+static char *line_of(const struct call_report *call)
+{
+	const char *caller = call->stack.count > 1 ? call->stack.items[1] : "";
+	char *split CLEANUP(free) =
+		call->is_stuck || call->off_cpu_ns == UNKNOWN_NS
+			? copy_string(call->is_stuck ? "stuck" : "changed threads")
+			: format_string("%.0f%% on CPU",
+					100 - 100 * (double)call->off_cpu_ns /
+							(double)MAX(call->duration_ns, 1));
+	char *line CLEANUP(free) = format_string(
+		"%s %9s, %s, tid %u%s%s%s%s", local_time_text(call->wall_ns, false).text,
+		duration_text((double)call->duration_ns).text, split, call->tid,
+		call->label ? ", " : "", call->label ? call->label : "", *caller ? ", from " : "",
+		caller);
+
+	return text_printable(line);
+}
+
+void board_add_calls(struct board *board, const struct call_reports *calls)
+{
+	for (size_t i = calls->list.count; i-- > 0;) {
+		const struct call_report *call = &calls->list.items[i];
+
+		board_add_span(board, call->span_index, call->span);
+
+		string_list *lines = &board->rows.items[call->span_index].slow_calls;
+
+		*VEC_INSERT(*lines, 0) = line_of(call);
+		if (lines->count > KEPT_SLOW_CALLS)
+			free(lines->items[--lines->count]);
+	}
+}
+
+const struct moment *board_moment(const struct board *board, const struct board_row *row,
+				  size_t age)
+{
+	return age < MIN(board->moment_count, HISTORY)
+		       ? &row->history[(board->moment_count - 1 - age) % HISTORY]
+		       : NULL;
+}
+
+void board_free(struct board *board)
+{
+	VEC_FOR (row, board->rows) {
+		drop_labels(row, 0);
+		VEC_FREE(row->labels);
+		string_list_free(&row->slow_calls);
+		free(row->history);
+		free(row->name);
+	}
+	VEC_FREE(board->rows);
+}

@@ -1,0 +1,91 @@
+#!/usr/bin/env bats
+# The full screen, in tmux.
+
+load ../helpers
+
+terminal() {
+	tmux -u -S "$SCRATCH/tmux" -f /dev/null "$@"
+}
+
+# open SETTINGS ARGUMENTS: runs top at 80x24, in a shell that then tells its status and the modes.
+open() {
+	terminal new-session -d -x 80 -y 24 "stty -g >before; echo earlier text; env $1 sh -c 'echo \$\$ >pid; exec $RUST_PERF top -i 0.1 $2'
+		echo status \$?; stty -g >after; for _ in \$(seq 300); do [ -e $SCRATCH ] && sleep 0.1; done"
+}
+
+screen() {
+	terminal capture-pane -p "$@"
+}
+
+shows() {
+	screen | grep -qE "$1"
+}
+
+expect_shown() {
+	eventually shows "$1" || fail "$(screen)"
+}
+
+first_span_is() {
+	screen | sed -n 3p | grep -q "^$1 "
+}
+
+expect_restored() {
+	expect_shown "status $1"
+	eventually test -s after
+	expect_equal "$(cat after)" "$(cat before)"
+	shows "earlier text"
+	expect_equal "$(terminal display -p '#{alternate_on} #{cursor_flag}')" "0 1"
+}
+
+@test "every span is shown, and the keys sort, filter, pause, help and quit" {
+	open LC_ALL=C.UTF-8 "-- $BUILD/examples/test1"
+	expect_shown '^test1:add +[0-9.]+ +[0-9.]+ms +[0-9.]+ms +[0-9.]+ms +[0-9.]+ms +[01] +[0-9.]+% .*█'
+	expect_shown 'inproc, cost ~[0-9.]+% of a core'
+	expect_shown '8.39ms|16.8ms'
+	terminal send-keys s && eventually first_span_is test1:add
+	terminal send-keys r && eventually first_span_is test1:sub
+	terminal send-keys End && expect_shown '^ test1:add'
+	terminal send-keys / l o Enter && eventually first_span_is test1:loop
+	run ! shows test1:sub
+	terminal send-keys Escape && expect_shown test1:sub
+	terminal send-keys p && expect_shown PAUSED
+	paused=$(screen) && sleep 0.3
+	expect_equal "$(screen)" "$paused"
+	terminal send-keys '?' && expect_shown 'reverse the order'
+	terminal send-keys q && expect_restored 0
+}
+
+@test "labels and slow calls are shown as plain ASCII, where there is no UTF-8 or colour" {
+	needs_root
+	private_copy "$TARGETS/service"
+	start service.log "./$NAME" 100000 .
+	open "LC_ALL=C NO_COLOR=1" "-n $NAME"
+	expect_shown 'quick +[0-9]'
+	expect_shown '</script><img'
+	expect_shown '[0-9]+% on CPU, tid [0-9]+'
+	expect_equal "$(screen -e | LC_ALL=C grep -c $'[\x80-\xff]\\|\x1b\\[3[0-7]m')" 0
+	kill "$PID" && expect_restored 0
+}
+
+@test "500 spans scroll, at any size" {
+	open LC_ALL=C.UTF-8 "-b many:\\* -- $TARGETS/many_spans many 2000000000 1"
+	expect_shown '500 spans'
+	terminal send-keys s End && expect_shown '^many:e434 .*%'
+	for size in "10 3" "40 18" "200 60"; do
+		read -r columns rows <<<"$size"
+		terminal resize-window -x "$columns" -y "$rows" && sleep 0.2
+	done
+	eventually sh -c "[ \"\$(tmux -S tmux capture-pane -p | grep -c '^many:')\" -gt 25 ]"
+	terminal send-keys C-c && expect_restored 0
+}
+
+@test "the terminal is restored after a fatal signal too" {
+	open LC_ALL=C "-- $BUILD/examples/test1 100"
+	expect_shown test1:add
+	kill -USR1 "$(cat pid)"
+	expect_restored 138
+}
+
+@test "with no terminal it says what to use" {
+	expect_error 1 "needs a terminal" top -- "$BUILD/examples/test1"
+}

@@ -1,0 +1,153 @@
+// Curves, a heat map and a histogram, in SVG.
+/* global html, shape, formats */
+/* exported curveChart, heatChart, histogramChart */
+'use strict';
+
+const PLOT = { left: 76, right: 548, top: 10, bottom: 196, width: 560, height: 236 };
+const ROWS_IN_AN_OCTAVE = 4;
+const DASHES = ['none', '6 3', '2 2', '1 4'];
+
+const rowStart = (row) => 2 ** (row / ROWS_IN_AN_OCTAVE);
+const rowText = (row) => `${formats.ns(rowStart(row))} to ${formats.ns(rowStart(row + 1))}`;
+const lowest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+const pairsOf = (list) => list.filter((_, at) => at % 2 === 0).map((row, at) => [row, list[2 * at + 1]]);
+
+// An axis has a title, `share` to place a value from 0 to 1, `value` for the reverse, and ticks.
+function evenAxis(title, low, high, format, steps) {
+  const span = high - low || 1;
+  const scale = 10 ** Math.floor(Math.log10(span / 5));
+  const step = [...steps || [], scale, 2 * scale, 5 * scale, 10 * scale].find((size) => span / size <= 6);
+  const ticks = [];
+  for (let at = Math.ceil(low / step); at * step <= low + span && ticks.length < 10; at++) ticks.push(at * step);
+  return { title, format, ticks, share: (value) => (value - low) / span, value: (share) => low + share * span };
+}
+
+function durationAxis(low, high) {
+  const [from, to] = [Math.log10(Math.max(low, 1) / 1.15), Math.log10(Math.max(high, 1) * 1.15)];
+  const steps = [[1, 1.2, 1.5, 2, 3, 4, 5, 6, 8], [1, 2, 5], [1]][(to - from > 0.6) + (to - from > 2.2)];
+  const ticks = [];
+  for (let power = Math.floor(from); power <= to; power += to - from > 8 ? 2 : 1) ticks.push(...steps.map((step) => step * 10 ** power));
+  return {
+    title: 'duration (log scale)',
+    format: formats.ns,
+    ticks: ticks.filter((tick) => Math.log10(tick) >= from && Math.log10(tick) <= to),
+    share: (value) => (Math.log10(Math.max(value, 1)) - from) / (to - from),
+    value: (share) => 10 ** (from + share * (to - from)),
+  };
+}
+
+// Two runs are laid over each other by the time since each began.
+function timeAxis(bins, isRelative) {
+  const steps = [0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 21600, 43200, 86400];
+  const [low, high] = [lowest(bins.map((bin) => bin.start)), highest(bins.map((bin) => bin.end))];
+  const clock = (ms) => new Date(ms).toLocaleString('en-GB', high - low > 2 * 86400e3 ?
+    { day: 'numeric', month: 'short', hour: '2-digit', minute: '2-digit' } :
+    { hour: '2-digit', minute: '2-digit', second: '2-digit', fractionalSecondDigits: high - low < 3000 ? 2 : undefined });
+  return evenAxis(isRelative ? 'time since the start' : 'local time', low, high,
+    isRelative ? (ms) => `${Number((ms / 1000).toFixed(3))} s` : clock, steps.map((seconds) => seconds * 1000));
+}
+
+const xOf = (axis, value) => PLOT.left + axis.share(value) * (PLOT.right - PLOT.left);
+const yOf = (axis, value) => PLOT.bottom - axis.share(value) * (PLOT.bottom - PLOT.top);
+
+// `describe` gives the tooltip for a place, in the axes' units.
+function chart(caption, x, y, marks, describe) {
+  const tip = document.getElementById('tip');
+  const picture = shape('svg', { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: 'img', 'aria-label': caption[0] },
+    ...y.ticks.flatMap((tick) => [
+      shape('line', { class: 'grid', x1: PLOT.left, x2: PLOT.right, y1: yOf(y, tick), y2: yOf(y, tick) }),
+      shape('text', { x: PLOT.left - 6, y: yOf(y, tick) + 4, 'text-anchor': 'end' }, y.format(tick))]),
+    ...x.ticks.flatMap((tick) => [
+      shape('line', { class: 'grid', x1: xOf(x, tick), x2: xOf(x, tick), y1: PLOT.top, y2: PLOT.bottom + 4 }),
+      shape('text', { x: xOf(x, tick), y: PLOT.bottom + 16, 'text-anchor': x.share(tick) > 0.96 ? 'end' : 'middle' }, x.format(tick))]),
+    shape('text', { x: (PLOT.left + PLOT.right) / 2, y: PLOT.height - 5, 'text-anchor': 'middle' }, x.title),
+    shape('text', { transform: `translate(11 ${PLOT.bottom / 2}) rotate(-90)`, 'text-anchor': 'middle' }, y.title),
+    ...marks);
+
+  picture.addEventListener('mousemove', (event) => {
+    const box = picture.getBoundingClientRect();
+    const scale = PLOT.width / box.width;
+    tip.textContent = describe(x.value(((event.clientX - box.left) * scale - PLOT.left) / (PLOT.right - PLOT.left)),
+      y.value((PLOT.bottom - (event.clientY - box.top) * scale) / (PLOT.bottom - PLOT.top)));
+    tip.hidden = !tip.textContent;
+    tip.style.left = `${Math.min(event.clientX + 14, window.innerWidth - tip.offsetWidth - 24)}px`;
+    tip.style.top = `${event.clientY + 14}px`;
+  });
+  picture.addEventListener('mouseleave', () => { tip.hidden = true; });
+  return html('figure', {}, html('figcaption', {}, ...caption), picture);
+}
+
+const strokeOf = ({ colour, dash }) => ({
+  fill: 'none', stroke: `var(--series${colour})`, 'stroke-width': 1.8, 'stroke-dasharray': DASHES[dash],
+});
+
+const legendOf = (curves) => (curves.length < 2 ? [] : curves.map((curve) => html('span', {},
+  shape('svg', { width: 22, height: 10 }, shape('path', { d: 'M0 5H20', ...strokeOf(curve) })), curve.title)));
+
+const binAt = (bins, time) => bins.find((bin) => time >= bin.start && time <= bin.end);
+
+// A curve is { title, bins, field, colour, dash }, and is level over each bin.
+function curveChart(title, curves, isRelative) {
+  const values = curves.flatMap(({ bins, field }) => bins.map((bin) => bin[field])).filter((value) => value !== null);
+  const isRate = curves[0].field === 'rate';
+  const x = timeAxis(curves.flatMap((curve) => curve.bins), isRelative);
+  const y = isRate ? evenAxis('calls per second', 0, highest(values) * 1.08, formats.count) : durationAxis(lowest(values), highest(values));
+  const pathOf = ({ bins, field }) => bins.map((bin, at) => {
+    const goesOn = at > 0 && bins[at - 1][field] !== null && bin.start - bins[at - 1].end <= 2;
+    return bin[field] === null ? '' : `${goesOn ? 'L' : 'M'}${xOf(x, bin.start)} ${yOf(y, bin[field])}H${xOf(x, bin.end)}`;
+  }).join('');
+
+  return chart([title, ...legendOf(curves)], x, y, curves.map((curve) => shape('path', { d: pathOf(curve), ...strokeOf(curve) })),
+    (time) => [x.format(time), ...curves.map(({ title: name, bins, field }) => {
+      const value = (binAt(bins, time) || { [field]: null })[field];
+      return `${name}: ${value === null ? '–' : (isRate ? formats.rate : formats.ns)(value)}`;
+    })].join('\n'));
+}
+
+function heatChart(title, bins, isRelative) {
+  // Samples of viridis, whose lightness rises evenly.
+  const shades = ['#482878', '#3e4989', '#31688e', '#26828e', '#1f9e89', '#35b779', '#6ece58', '#b5de2b', '#fde725'];
+  const cells = bins.flatMap((bin) => pairsOf(bin.rows).map(([row, count]) => ({ bin, row, count })));
+  const rows = cells.map((cell) => cell.row);
+  const most = highest(cells.map((cell) => cell.count));
+  const x = timeAxis(bins, isRelative);
+  const y = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1));
+  const paths = shades.map(() => []);
+
+  for (const { bin, row, count } of cells) {
+    paths[Math.round((shades.length - 1) * Math.log(count) / Math.log(Math.max(most, 2)))].push(
+      `M${xOf(x, bin.start)} ${yOf(y, rowStart(row))}H${xOf(x, bin.end)}V${yOf(y, rowStart(row + 1))}H${xOf(x, bin.start)}Z`);
+  }
+  const scale = html('span', {}, '1 ', shape('svg', { width: 10 * shades.length, height: 10 },
+    ...shades.map((fill, at) => shape('rect', { x: 10 * at, width: 10, height: 10, fill }))), ` ${formats.count(most)} calls (log scale)`);
+
+  return chart([title, scale], x, y, paths.map((path, at) => shape('path', { d: path.join(''), fill: shades[at], 'shape-rendering': 'crispEdges' })),
+    (time, duration) => {
+      const cell = cells.find(({ bin, row }) => bin === binAt([bin], time) && duration >= rowStart(row) && duration < rowStart(row + 1));
+      return cell ? `${x.format(time)}\n${rowText(cell.row)}: ${formats.count(cell.count)} calls` : '';
+    });
+}
+
+// A side is { title, rows, colour, dash }. Two are shown as shares, since their counts differ.
+function histogramChart(sides) {
+  const counted = sides.map((side) => new Map(pairsOf(side.rows)));
+  const totals = counted.map((counts) => (sides.length > 1 ? [...counts.values()].reduce((a, b) => a + b, 0) / 100 : 1));
+  const rows = counted.flatMap((counts) => [...counts.keys()]);
+  const x = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1));
+  const y = evenAxis(sides.length > 1 ? 'share of calls (%)' : 'calls', 0,
+    1.08 * highest(counted.map((counts, at) => highest([...counts.values()]) / totals[at])), formats.count);
+  const barsOf = (side, at) => shape('path', {
+    d: [...counted[at]].map(([row, count]) =>
+      `M${xOf(x, rowStart(row))} ${PLOT.bottom}V${yOf(y, count / totals[at])}H${xOf(x, rowStart(row + 1))}V${PLOT.bottom}`).join(''),
+    ...strokeOf(side),
+    'stroke-width': 1,
+    fill: `var(--series${side.colour})`,
+    'fill-opacity': 0.45,
+  });
+
+  return chart(['Histogram', ...legendOf(sides)], x, y, sides.map(barsOf), (duration) => {
+    const row = Math.floor(ROWS_IN_AN_OCTAVE * Math.log2(duration));
+    return [rowText(row), ...sides.map((side, at) => `${side.title}: ${formats.count(counted[at].get(row) || 0)}`)].join('\n');
+  });
+}

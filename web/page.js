@@ -1,0 +1,116 @@
+// Builds the page from the JSON that it holds.
+/* global html, formats, sortableTable, curveChart, heatChart, histogramChart */
+'use strict';
+
+const data = JSON.parse(document.getElementById('data').textContent);
+const isPair = data.runs.length > 1;
+const SIDE_TITLES = ['before', 'after'];
+
+const field = (title, format, key) => [title, format, (row) => row[key]];
+const nameColumn = (title) => field(title, 'text', 'name');
+
+function binsOf(series, run) {
+  const origin = isPair ? run.series.reduce((first, other) => Math.min(first, other.bins[0][0]), Infinity) : 0;
+  return series.bins.map(([start, end, rate, p50, p90, p99, max, rows]) =>
+    ({ start: start - origin, end: end - origin, rate, p50, p90, p99, max, rows }));
+}
+
+function chartsOf(name) {
+  const sides = data.runs.flatMap((run, at) => run.series.filter((series) => series.name === name).map((series) =>
+    ({ title: isPair ? SIDE_TITLES[at] : 'calls', colour: at, dash: at, rows: series.rows, bins: binsOf(series, run) })));
+  const timed = sides.filter((side) => side.rows.length > 0);
+  const throughput = curveChart('Throughput', sides.map((side) => ({ ...side, field: 'rate' })), isPair);
+  const percentiles = timed.flatMap(({ title, bins, colour }) => (isPair ? ['p50', 'p99'] : ['p50', 'p90', 'p99', 'max']).map((key, at) =>
+    ({ title: isPair ? `${key} ${title}` : key, bins, field: key, colour: isPair ? colour : at, dash: isPair ? 2 * at + colour : at })));
+
+  if (timed.length === 0) return [throughput];
+  return [throughput, curveChart('Latency', percentiles, isPair),
+    ...timed.map((side) => heatChart(isPair ? `Heat map, ${side.title}` : 'Heat map', side.bins, isPair)), histogramChart(timed)];
+}
+
+function callOf(call) {
+  const time = (title, key) => (typeof call[key] === 'number' ? [`${formats.ns(call[key])} ${title}`] : []);
+  const list = (key) => (Array.isArray(call[key]) ? call[key] : []);
+  const split = [...time('on CPU', 'on_cpu_ns'), ...time('off', 'off_cpu_ns'), ...time('of that waiting for a CPU', 'waiting_ns'),
+    ...time('blocked', 'blocked_ns')];
+  const lines = [
+    `pid ${call.pid}, tid ${call.tid}${call.comm ? ` (${call.comm})` : ''}`,
+    `arguments: ${list('args').join(', ') || 'none'}`,
+    call.type === 'stuck' ? `thread: ${call.state} ${call.wchan || ''}` : `time: ${split.join(', ') || 'unknown, since the span changed threads'}`,
+    ...list('inner').map((inner) => `inside: ${inner.span}, ${formats.ns(inner.sum_ns)} in ${inner.count} calls`),
+    ...list('stack').map((frame) => `  at ${frame}`),
+    ...call.is_stack_cut ? ['  (cut short)'] : [],
+  ];
+  const length = call.type === 'stuck' ? `stuck for ${formats.ns(call.age_ns)}` : formats.ns(call.duration_ns);
+  return html('details', {},
+    html('summary', {}, `${length}: ${call.span}${call.label ? `[${call.label}]` : ''}, ${new Date(call.time).toLocaleString('en-GB')}`),
+    html('pre', {}, lines.join('\n')));
+}
+
+function notesOf(run, at) {
+  const suffix = isPair ? `, ${SIDE_TITLES[at]}` : '';
+  const lossy = run.series.filter((series) => series.unmatched + series.abandoned + series.dropped > 0);
+  const calls = run.calls.map(callOf);
+  if (calls.length > 0) calls[0].open = true;
+  return [
+    ...lossy.length === 0 ? [] : [html('h2', {}, `Calls that were not timed${suffix}`),
+      html('p', { class: 'note warning' }, 'Unmatched: an end with no start. Abandoned: no end can come. Dropped: lost to a limit.'),
+      sortableTable([nameColumn('Span'), ...['in_flight', 'unmatched', 'abandoned', 'filtered', 'dropped'].map((key) =>
+        field(key.replace('_', ' '), 'count', key))], lossy)],
+    ...calls.length === 0 ? [] : [html('h2', {}, `Slow calls${suffix}`), html('div', { class: 'scroller' }, ...calls),
+      html('p', { class: 'note' }, run.calls_left_out ? `${formats.count(run.calls_left_out)} more were slow.` : '')],
+  ];
+}
+
+function latencyParts() {
+  const heading = html('h2');
+  const charts = html('div', { class: 'charts' });
+  const latest = data.runs[data.runs.length - 1];
+  const gone = data.runs[0].series.filter((series) => !latest.series.some((other) => other.name === series.name));
+  const called = latest.series.filter((series) => series.count > 0);
+  const rows = [...called, ...latest.series.filter((series) => series.count === 0), ...gone.map(({ name }) => ({ name }))];
+  const table = sortableTable([nameColumn('Span'), field('Calls', 'count', 'count'), field('Rate', 'rate', 'rate'),
+    ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`))], rows, ({ name }) => {
+    heading.textContent = name;
+    charts.replaceChildren(...chartsOf(name));
+  });
+  return [
+    html('p', { class: 'note' }, `${isPair ? 'After: ' : ''}${formats.ns(latest.seconds * 1e9)} of tracing. Click a span for its charts.`),
+    table, heading, charts, ...data.runs.flatMap(notesOf)];
+}
+
+function barsOf(row, rows) {
+  const most = row.is_total || row.unit === 'rate' || isPair ? Math.max(row.before, row.after) :
+    rows.reduce((sofar, other) => (other.is_total ? sofar : Math.max(sofar, other.before, other.after)), 0);
+  return html('div', { class: 'bars' },
+    ...SIDE_TITLES.map((side) => html('div', { class: side, title: side, style: `width: ${100 * row[side] / (most || 1)}%` })));
+}
+
+const columnsOf = {
+  recording: () => [nameColumn('Function'), field('Calls', 'count', 'calls'),
+    ...['total', 'self', 'mean', 'p50', 'p99', 'max'].map((key) => field(key, (row) => row.unit, `${key}_ns`))],
+  profile: ({ facts }) => [nameColumn('Function'), field('File', 'text', 'file'),
+    ...Object.keys(facts.totals).map((event) => [event, 'count', (row) => row.events[event]])],
+  comparison: ({ rows }) => [nameColumn('Name'), field('Metric', 'text', 'metric'),
+    ...['before', 'after', 'difference'].map((key) => field(key, (row) => row.unit, key)), field('percent', 'percent', 'percent'),
+    ['before (outline), after (solid)', 'count', (row) => row.after, (row) => barsOf(row, rows)],
+    ['Note', 'text', (row) => (row.is_regression ? 'regression' : row.status.replace(/^(changed|same)$/, ''))]],
+};
+
+function tableParts(table) {
+  const { facts } = table;
+  const notes = [
+    facts.totals && `In all: ${Object.entries(facts.totals).map(([event, count]) => `${formats.count(count)} ${event}`).join(', ')}.`,
+    table.row_count > table.rows.length && `The page holds ${formats.count(table.rows.length)} of ${formats.count(table.row_count)} rows.`,
+  ];
+  const warnings = [facts.lost_events && `${formats.count(facts.lost_events)} events were lost.`, facts.is_cut && 'The recording is cut off.'];
+  return [html('h2', {}, table.title), ...notes.filter(Boolean).map((note) => html('p', { class: 'note' }, note)),
+    ...warnings.filter(Boolean).map((warning) => html('p', { class: 'warning' }, warning)),
+    sortableTable(columnsOf[table.kind](table), table.rows)];
+}
+
+document.title = `rust_perf: ${data.title}`;
+document.querySelector('h1').textContent = data.title;
+for (const table of data.tables) document.getElementById(table.kind === 'comparison' ? 'first' : 'last').append(...tableParts(table));
+if (data.runs.length > 0) document.getElementById('first').append(...latencyParts());
+document.body.append(html('p', { class: 'note' }, `Made by rust_perf ${data.version}.`));
