@@ -1,4 +1,5 @@
 // Usage: node lint-css.js FILE...   Checks the syntax of style sheets, and each property's value.
+/* eslint-env node */
 'use strict';
 
 const fs = require('fs');

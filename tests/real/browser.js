@@ -1,6 +1,7 @@
 // Usage: node browser.js FILE EXPRESSION [SCREENSHOT.png [dark]]
 // Opens a file in headless Chromium, and prints as JSON the expression's value, the console's
 // complaints, and the requests that the page made.
+/* eslint-env node */
 'use strict';
 
 const { spawn } = require('child_process');

@@ -1,0 +1,48 @@
+# A real service: pgbench's select-only throughput, with one client, on a private copy of PostgreSQL.
+# shellcheck shell=bash
+
+pg=/usr/lib/postgresql/15
+home=$scratch/postgres
+server=$home$pg/bin/postgres
+nobody=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+client=("$pg/bin/pgbench" -h "$home" -U bench postgres)
+
+# The server finds its libraries and shared files relative to its executable.
+chmod 755 "$scratch"
+mkdir -p "${server%/*}"
+ln -s /usr/share "$home/usr/share"
+ln -s $pg/lib "$home$pg/lib"
+cp $pg/bin/postgres "$server"
+chown 65534 "$home"
+cd "$home" || exit
+"${nobody[@]}" $pg/bin/initdb --no-sync --auth=trust --username=bench --locale=C data >/dev/null
+"${nobody[@]}" "$server" -D data -k "$home" -c listen_addresses= -c fsync=off 2>server.log &
+server_pid=$!
+until "${client[@]}" -i -q 2>/dev/null; do sleep 0.2; done
+
+# On one CPU, so that where the scheduler puts the two does not decide the result.
+taskset -cp 0 "$server_pid" >/dev/null
+untraced() { taskset -c 0 "${client[@]}" -n -S -T 2 | sed -n 's/^tps = \([0-9.]*\).*/\1/p'; }
+
+# under TRACER...: it prints a line once it is live.
+under() {
+	"$@" >tracer.log 2>&1 &
+	local tracer=$!
+	until grep -q 'Tracing\|live' tracer.log; do sleep 0.1; done
+	untraced
+	kill "$tracer" && wait "$tracer"
+	grep -q 'count: [1-9]\|@@@' tracer.log
+}
+traced() { under "$rust_perf" -n "$server" -b query; }
+
+# bpftrace raises semaphores only in the processes that it is given, unless the kernel does it.
+peer_traced() {
+	under bpftrace --usdt-file-activation -e "usdt:$server:postgresql:query__start { @s[tid] = nsecs; }
+		usdt:$server:postgresql:query__done / @s[tid] / { @h = hist(nsecs - @s[tid]); delete(@s[tid]); }
+		interval:ms:200 { printf(\"live\n\"); }"
+}
+
+measure untraced traced peer_traced
+kill "$server_pid" && wait "$server_pid"
+compare "pgbench under rust_perf -b query / untraced" tps traced untraced
+compare "pgbench under bpftrace / untraced" tps peer_traced untraced
