@@ -13,7 +13,7 @@ HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(B
 HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lZydis -lm -pthread
 BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,x86) -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch) \
+	-idirafter /usr/include/$(shell $(firstword $(HOST_CC) $(CC)) -print-multiarch) \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
 
 SOURCES := $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
@@ -28,7 +28,8 @@ AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
 	$(wildcard agent/stub_*$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
-	-mgeneral-regs-only -ffreestanding -fno-stack-protector -fcf-protection=none $(WARNINGS)
+	-mgeneral-regs-only -ffreestanding -fno-stack-protector $(WARNINGS) \
+	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
 AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 
 .DELETE_ON_ERROR:
@@ -90,6 +91,6 @@ $(BUILD)/librust_perf.a: $(filter-out %/rust_perf.o,$(OBJECTS))
 	rm -f $@
 	$(AR) rcs $@ $^
 
-include bench/bench.mk tests/tests.mk scripts/lint.mk
+include bench/bench.mk tests/tests.mk tests/fuzz/fuzz.mk scripts/lint.mk packaging/packaging.mk
 
 -include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d)

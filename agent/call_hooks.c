@@ -23,19 +23,19 @@ void checked_longjmp(jmp_buf buffer, int value) __asm__("__longjmp_chk") __attri
 /* A personality routine calls this just before it resumes in a landing pad. */
 static void hooked_set_ip(struct _Unwind_Context *context, _Unwind_Ptr address)
 {
-	on_unwind(_Unwind_GetCFA(context) & -sizeof(uintptr_t));
+	on_unwind(place_after_landing(context));
 	_Unwind_SetIP(context, address);
 }
 
 static void hooked_longjmp(jmp_buf buffer, int value)
 {
-	on_unwind(stack_pointer_of_jump(buffer));
+	on_unwind(place_after_jump(buffer));
 	longjmp(buffer, value);
 }
 
 static void hooked_checked_longjmp(jmp_buf buffer, int value)
 {
-	on_unwind(stack_pointer_of_jump(buffer));
+	on_unwind(place_after_jump(buffer));
 	checked_longjmp(buffer, value);
 }
 
@@ -101,7 +101,9 @@ static void *choose_hook(const char *name, const void *plan)
 		void *hook;
 		enum need need;
 	} hooks[] = {
+#ifdef __x86_64__
 		{"__fentry__", on_fentry, IF_INSTRUMENTED},
+#endif
 		{"__cyg_profile_func_enter", on_function_enter, IF_INSTRUMENTED},
 		{"__cyg_profile_func_exit", on_function_exit, IF_INSTRUMENTED},
 		{"__monstartup", do_nothing, IF_INSTRUMENTED},

@@ -63,30 +63,35 @@ static void leave_marks(const struct edge *edge, uintptr_t place)
 }
 
 /* Out of line, so that the quick hooks save only the registers that they use themselves. */
-SLOW_PATH static void enter(uintptr_t callee, uintptr_t *place)
+SLOW_PATH static void enter(uintptr_t callee, uintptr_t *slot)
 {
-	const struct edge *tail_caller = edge_of_stub(*place);
+	const struct edge *tail_caller = edge_of_stub(*slot);
 
-	if (tail_caller && this_filter.muted_below == (uintptr_t)place)
+	/* A return address that the processor has signed cannot be replaced. */
+	if (IS_SIGNED(*slot)) {
+		rings_of(runtime.shared)->shadow_stacks = 1;
 		return;
-	if (is_muted((uintptr_t)place))
+	}
+	if (tail_caller && this_filter.muted_below == PLACE_OF(slot))
+		return;
+	if (is_muted(PLACE_OF(slot)))
 		return;
 
 	const struct edge *edge = tail_caller ? edge_to_record(callee, tail_caller->return_address,
 							       ends_scope(tail_caller))
-					      : edge_to_record(callee, *place, false);
+					      : edge_to_record(callee, *slot, false);
 
 	if (!edge ||
-	    !put_call(tail_caller ? RECORD_TAIL_CALL : RECORD_CALL, edge->code, (uintptr_t)place))
+	    !put_call(tail_caller ? RECORD_TAIL_CALL : RECORD_CALL, edge->code, PLACE_OF(slot)))
 		return;
-	enter_marks(edge, (uintptr_t)place);
-	*place = (uintptr_t)return_stubs[edge - edges];
+	enter_marks(edge, PLACE_OF(slot));
+	*slot = (uintptr_t)return_stubs[edge - edges];
 }
 
-SLOW_PATH static void leave(uintptr_t *place)
+SLOW_PATH static void leave(uintptr_t *slot)
 {
-	leave_marks(edge_of_stub(*place), (uintptr_t)place);
-	put_call(RECORD_RETURN, 0, (uintptr_t)place);
+	leave_marks(edge_of_stub(*slot), PLACE_OF(slot));
+	put_call(RECORD_RETURN, 0, PLACE_OF(slot));
 }
 
 SLOW_PATH static void enter_any_frame(uintptr_t *own_frame)
@@ -107,20 +112,20 @@ SLOW_PATH static void enter_any_frame(uintptr_t *own_frame)
 KEEPS_REGISTERS void on_mcount(void)
 {
 	uintptr_t callee = OWN_FRAME()[1];
-	uintptr_t *place = (uintptr_t *)OWN_FRAME()[0] + 1;
+	uintptr_t *slot = (uintptr_t *)OWN_FRAME()[0] + 1;
 
-	if (!LIKELY((uintptr_t)place >= this_filter.muted_below))
+	if (!LIKELY(PLACE_OF(slot) >= this_filter.muted_below))
 		return;
 
-	uint32_t number = LOAD_ONCE(edge_index[edge_hash(callee, *place)]);
+	uint32_t number = LOAD_ONCE(edge_index[edge_hash(callee, *slot)]);
 	const struct edge *edge = &edges[number];
 
-	if (LIKELY(edge->callee == callee && edge->return_address == *place &&
+	if (LIKELY(edge->callee == callee && edge->return_address == *slot &&
 		   !(edge->marks | this_filter.muted_below) && is_in_scope() && ring_has_room())) {
-		*place = (uintptr_t)return_stubs[number];
-		ring_put(RECORD_CALL, read_ticks(), call_payload(edge->code, (uintptr_t)place));
+		*slot = (uintptr_t)return_stubs[number];
+		ring_put(RECORD_CALL, read_ticks(), call_payload(edge->code, PLACE_OF(slot)));
 	} else {
-		enter(callee, place);
+		enter(callee, slot);
 	}
 }
 
@@ -129,31 +134,37 @@ KEEPS_REGISTERS void on_any_mcount(void)
 	enter_any_frame(OWN_FRAME());
 }
 
+#ifdef __x86_64__
 KEEPS_REGISTERS void on_fentry(void)
 {
 	enter(OWN_FRAME()[1], OWN_FRAME() + 2);
 }
+#endif
 
 /* The stub's call has put an address in the stub where the return address was. */
-KEEPS_REGISTERS void on_return(void)
+KEEPS_REGISTERS void on_return(RETURN_SLOT_PARAMETER)
 {
-	uintptr_t *place = OWN_FRAME() + 1;
-	const struct edge *edge = &edges[(*place - (uintptr_t)return_stubs) / RETURN_STUB_BYTES];
+#ifdef __x86_64__
+	uintptr_t *slot = OWN_FRAME() + 1;
+#endif
+	const struct edge *edge = &edges[(*slot - (uintptr_t)return_stubs) / RETURN_STUB_BYTES];
 
 	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS && ring_has_room()))
-		ring_put(RECORD_RETURN, read_ticks(), call_payload(0, (uintptr_t)place));
+		ring_put(RECORD_RETURN, read_ticks(), call_payload(0, PLACE_OF(slot)));
 	else
-		leave(place);
+		leave(slot);
 }
 
-KEEPS_REGISTERS void on_caller_check(void)
+KEEPS_REGISTERS void on_caller_check(RETURN_SLOT_PARAMETER)
 {
-	uintptr_t *place = OWN_FRAME() + 2;
-	const struct edge *edge = edge_of_stub(*place);
+#ifdef __x86_64__
+	uintptr_t *slot = OWN_FRAME() + 2;
+#endif
+	const struct edge *edge = edge_of_stub(*slot);
 
 	if (edge) {
-		leave(place);
-		*place = edge->return_address;
+		leave(slot);
+		*slot = edge->return_address;
 	}
 }
 
@@ -168,7 +179,7 @@ void on_function_enter(void *function, void *caller)
 	if (!edge)
 		return;
 	enter_marks(edge, 0);
-	put_call(RECORD_PAIRED_CALL, edge->code, (uintptr_t)(OWN_FRAME() + 2));
+	put_call(RECORD_PAIRED_CALL, edge->code, PLACE_IN_CALLER(OWN_FRAME()));
 }
 
 void on_function_exit(void *function, void *caller)
@@ -181,9 +192,9 @@ void on_function_exit(void *function, void *caller)
 	leave_marks(edge, 0);
 }
 
-void on_unwind(uintptr_t stack_pointer)
+void on_unwind(uintptr_t place)
 {
-	is_muted(stack_pointer - 1);
+	is_muted(place - 1);
 	if (this_ring.generation)
-		put_call(RECORD_UNWIND, 0, stack_pointer);
+		put_call(RECORD_UNWIND, 0, place);
 }

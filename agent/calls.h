@@ -20,13 +20,21 @@ extern __thread struct call_filter_state this_filter __attribute__((tls_model("i
 KEEPS_REGISTERS void on_mcount(void);
 /* The same for any frame and clock. */
 KEEPS_REGISTERS void on_any_mcount(void);
+
+#ifdef __x86_64__
+/* They find the return address on the stack. */
+#define RETURN_SLOT_PARAMETER void
 KEEPS_REGISTERS void on_fentry(void);
+#else
+#define RETURN_SLOT_PARAMETER uintptr_t *slot
+#endif
+
 /* Called by the return stubs. */
-KEEPS_REGISTERS void on_return(void);
+KEEPS_REGISTERS void on_return(RETURN_SLOT_PARAMETER);
 /* Called on the way into a function that looks at its caller. Undoes the hook of a tail call. */
-KEEPS_REGISTERS void on_caller_check(void);
+KEEPS_REGISTERS void on_caller_check(RETURN_SLOT_PARAMETER);
 
 void on_function_enter(void *function, void *caller);
 void on_function_exit(void *function, void *caller);
-/* The thread is about to go on with this stack pointer, further up. */
-void on_unwind(uintptr_t stack_pointer);
+/* The thread is about to go on further up its stack, and leave the calls below this place. */
+void on_unwind(uintptr_t place);

@@ -7,6 +7,7 @@
 
 #include "hooks.h"
 #include "ring.h"
+#include "values.h"
 
 enum { SMALLEST_PAGE_BYTES = 4096 };
 
@@ -145,6 +146,16 @@ SHARED struct series_block *series_block(struct hit *hit, uint32_t series, bool 
 	return hit->block;
 }
 
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
+{
+	return conditions_hold(hit, site);
+}
+
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+{
+	return labelled_series(hit, site);
+}
+
 SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create)
 {
 	struct series_block *block = series_block(hit, span, create);
@@ -215,7 +226,8 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 }
 
 /* Only the kernel can tell where a call's time went, so the agent watches none. */
-SHARED void hit_watch_start(struct hit *hit, const struct frame *frame)
+SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame)
 {
 }
 

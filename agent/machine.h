@@ -13,6 +13,15 @@
 #define RELOCATION_OF_CALL R_X86_64_JUMP_SLOT
 #define RELOCATION_OF_ADDRESS R_X86_64_GLOB_DAT
 
+#define LAST_SAVED_REGISTER X86_RDI
+#define PATCH_BYTES 5
+#define JUMP_REACH_BYTES 0x7f000000L
+/* What tells a call from the others that are open, given where its return address is kept. */
+#define PLACE_OF(slot) ((uintptr_t)(slot))
+/* A place that lives as long as the function that has called a hook, given the hook's frame. */
+#define PLACE_IN_CALLER(frame) ((uintptr_t)((frame) + 2))
+#define IS_SIGNED(address) false
+
 /* Returns a negative errno, and leaves the program's errno alone. */
 SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
 {
@@ -67,6 +76,71 @@ SHARED void prefetch_for_writing(const void *place)
 #define VDSO_CLOCK_SYMBOL "__vdso_clock_gettime"
 
 #elif defined(__aarch64__)
+
+/* mcount is an ordinary call here, and the stubs save what the others need. */
+#define KEEPS_REGISTERS
+#define SLOW_PATH __attribute__((noinline))
+#define RELOCATION_OF_CALL R_AARCH64_JUMP_SLOT
+#define RELOCATION_OF_ADDRESS R_AARCH64_GLOB_DAT
+#define LAST_SAVED_REGISTER ARM64_X30
+#define PATCH_BYTES 4
+#define JUMP_REACH_BYTES 0x7f00000L
+/* The caller's frame pointer, which is saved beside the return address and is back at the return.
+ */
+#define PLACE_OF(slot) ((slot)[-1])
+#define PLACE_IN_CALLER(frame) ((frame)[0] + sizeof(uintptr_t))
+#define IS_SIGNED(address) ((address) >> 48)
+
+SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
+{
+	register long x8 __asm__("x8") = number;
+	register long x0 __asm__("x0") = a;
+	register long x1 __asm__("x1") = b;
+	register long x2 __asm__("x2") = c;
+	register long x3 __asm__("x3") = d;
+	register long x4 __asm__("x4") = e;
+	register long x5 __asm__("x5") = 0;
+
+	__asm__ volatile("svc 0"
+			 : "+r"(x0)
+			 : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+			 : "memory");
+	return x0;
+}
+
+SHARED uint32_t branch_between(const void *from, const void *to)
+{
+	return 0x14000000 | (((uintptr_t)to - (uintptr_t)from) >> 2 & 0x3ffffff);
+}
+
+/* Only an atomic add is safe from a signal handler here. */
+SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
+{
+	return __atomic_fetch_add(place, amount, __ATOMIC_RELAXED);
+}
+
+SHARED void add_on_this_thread(uint64_t *place, uint64_t amount)
+{
+	__atomic_fetch_add(place, amount, __ATOMIC_RELEASE);
+}
+
+SHARED void ask_valgrind(uint64_t code)
+{
+	uint64_t request[6] = {code};
+	register uint64_t result __asm__("x3") = 0;
+	register uint64_t *address __asm__("x4") = request;
+
+	__asm__ volatile(
+		"ror x12, x12, 3; ror x12, x12, 13; ror x12, x12, 51; ror x12, x12, 61; orr x10, x10, x10"
+		: "+r"(result)
+		: "r"(address)
+		: "cc", "memory");
+}
+
+SHARED void prefetch_for_writing(const void *place)
+{
+	__builtin_prefetch(place, 1);
+}
 
 SHARED uint64_t read_ticks(void)
 {

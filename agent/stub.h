@@ -1,12 +1,11 @@
 /* The machine code between the program and the handlers of its sites and calls. */
 #pragma once
 
+#include <unwind.h>
+
 #include "runtime.h"
 
-enum { STUB_BYTES = 64, PATCH_BYTES = 5 };
-
-/* How far a site can jump. */
-#define JUMP_REACH_BYTES 0x7f000000L
+enum { STUB_BYTES = 64 };
 
 /* Whether these are the untouched bytes that our macros leave for us. */
 bool site_is_unpatched(const unsigned char *site);
@@ -25,5 +24,15 @@ void hooked_dlopen(void);
 void hooked_dlsym(void);
 
 bool has_shadow_stack(void);
-/* The stack pointer that a longjmp to this buffer will restore. */
-uintptr_t stack_pointer_of_jump(const void *jump_buffer);
+/* After a longjmp to this buffer, or a landing in this frame, the calls below that place are gone.
+ */
+uintptr_t place_after_jump(const void *jump_buffer);
+uintptr_t place_after_landing(struct _Unwind_Context *context);
+
+#define TEXT_OF(value) TEXT_OF_EXPANDED(value)
+#define TEXT_OF_EXPANDED(value) #value
+
+#define ASSEMBLY_FUNCTION(name, body)                                                       \
+	__asm__(".text\n.balign 32\n.globl " name "\n.hidden " name "\n.type " name         \
+		", %function\n" name ":\n.cfi_startproc\n" body ".cfi_endproc\n.size " name \
+		", . - " name "\n")

@@ -4,8 +4,7 @@
 #include "calls.h"
 #include "stub.h"
 
-#define TEXT_OF(value) TEXT_OF_EXPANDED(value)
-#define TEXT_OF_EXPANDED(value) #value
+#pragma weak _Unwind_GetCFA
 
 _Static_assert(sizeof(struct edge) == 32, "the size of `edges` below");
 _Static_assert(offsetof(struct call_filter_state, scope_depth) == 0 && SCOPE_HINTS == 1 << 16 &&
@@ -40,11 +39,7 @@ __asm__(".section .bss.return_stubs, \"aw\", @nobits\n"
 	"edges:\n"
 	"	.skip " TEXT_OF(MAX_EDGES) " * 32\n");
 
-#define FUNCTION(name, body) \
-	__asm__(".text\n.balign 32\n.globl " name "\n.hidden " name "\n.type " name ", @function\n" \
-		name ":\n.cfi_startproc\n" body ".cfi_endproc\n.size " name ", . - " name "\n")
-
-FUNCTION("gate_to_mcount",
+ASSEMBLY_FUNCTION("gate_to_mcount",
 	 "	mov %rax, -8(%rsp)\n"
 	 "	mov this_filter@gottpoff(%rip), %rax\n"
 	 "	cmpq $0, %fs:(%rax)\n"
@@ -63,8 +58,8 @@ FUNCTION("gate_to_mcount",
 	 "	jmp on_mcount\n");
 
 /* These search from their caller's object, so they must be reached with its return address. */
-FUNCTION("hooked_dlopen", "	call on_caller_check\n	jmp dlopen@PLT\n");
-FUNCTION("hooked_dlsym", "	call on_caller_check\n	jmp dlsym@PLT\n");
+ASSEMBLY_FUNCTION("hooked_dlopen", "	call on_caller_check\n	jmp dlopen@PLT\n");
+ASSEMBLY_FUNCTION("hooked_dlsym", "	call on_caller_check\n	jmp dlsym@PLT\n");
 /* clang-format on */
 
 void return_stub_write(unsigned char *stub, const uintptr_t *return_address)
@@ -90,10 +85,15 @@ bool has_shadow_stack(void)
 }
 
 /* glibc hides it with the thread's pointer guard and a rotation. */
-uintptr_t stack_pointer_of_jump(const void *jump_buffer)
+uintptr_t place_after_jump(const void *jump_buffer)
 {
 	uintptr_t hidden = ((const uintptr_t *)jump_buffer)[6];
 
 	__asm__("ror $17, %0; xor %%fs:0x30, %0" : "+r"(hidden) : : "cc");
 	return hidden;
+}
+
+uintptr_t place_after_landing(struct _Unwind_Context *context)
+{
+	return _Unwind_GetCFA(context) & -sizeof(uintptr_t);
 }

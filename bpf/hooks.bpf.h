@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pids.bpf.h"
+#include "values.h"
 
 struct hit {
 	const uint64_t *registers;
@@ -11,6 +12,19 @@ struct hit {
 	/* The index of its site_spec. */
 	uint32_t site;
 };
+
+SHARED struct hit current_hit(const void *registers)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+
+	return (struct hit){.registers = registers, .tid = task->pid, .pid = task->tgid};
+}
+
+/* For a function that is not static, which can be given no pointer to the registers. */
+SHARED struct hit hit_from_task(void)
+{
+	return current_hit((const void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+}
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit)
 {
@@ -83,6 +97,32 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 	hit_read(hit, &byte, 1, address + MAX_LABEL_BYTES + 1, false);
 	size = bpf_probe_read_user_str(to, MAX_LABEL_BYTES + 2, (const void *)address);
 	return size > 0 ? size - 1 : -1;
+}
+
+__noinline int test_conditions(uint32_t site_index)
+{
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = hit_from_task();
+
+	return site && conditions_hold(&hit, site);
+}
+
+__noinline uint32_t find_series(uint32_t site_index)
+{
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = hit_from_task();
+
+	return site && config.hit.is_labelled ? labelled_series(&hit, site) : 0;
+}
+
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
+{
+	return test_conditions(hit->site);
+}
+
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+{
+	return find_series(hit->site);
 }
 
 SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create)

@@ -29,6 +29,10 @@ SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address,
 /* Copies up to MAX_LABEL_BYTES + 1 bytes before a NUL, and returns how many, or -1. */
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared);
 
+/* conditions_hold and labelled_series of values.h. BPF wraps them, to be verified only once. */
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site);
+
 SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create);
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
@@ -45,6 +49,7 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 		       uint64_t now);
 
 /* With `watches_calls`: the start and the end of a timed call. */
-SHARED void hit_watch_start(struct hit *hit, const struct frame *frame);
+SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame);
 SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed);

@@ -41,8 +41,6 @@ ARRAY_MAP(struct label_table, 1, BPF_F_MMAPABLE) labels SEC(".maps");
 HASH_MAP(struct lane_key, struct lane, MAX_LANES) lanes SEC(".maps");
 HASH_MAP(struct lane_key, struct deep_frames, MAX_NESTED_LANES) nested_lanes SEC(".maps");
 HASH_MAP(struct octave_key, struct octave, MAX_OCTAVES) octaves SEC(".maps");
-/* Keyed by the process id that rust_perf sees. */
-HASH_MAP(uint32_t, uint32_t, MAX_FOLLOWED_PROCESSES) followed SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -63,6 +61,8 @@ bool is_live;
 uint32_t span_count;
 uint32_t lost_process_events;
 uint64_t lost_span_events;
+/* A bit for each process id, as rust_perf sees them. */
+uint64_t followed[PID_LIMIT / 64];
 
 static const struct deep_frames zeros;
 

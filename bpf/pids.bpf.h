@@ -35,7 +35,24 @@ SHARED uint32_t visible_tid(struct task_struct *task)
 	return config.pid_namespace ? id_in_namespace(task) : (uint32_t)task->pid;
 }
 
+SHARED uint64_t *followed_word(uint32_t pid)
+{
+	return &followed[pid % PID_LIMIT / 64];
+}
+
 SHARED bool is_followed(uint32_t pid)
 {
-	return bpf_map_lookup_elem(&followed, &pid) != NULL;
+	return LOAD_ONCE(*followed_word(pid)) >> pid % 64 & 1;
+}
+
+SHARED void follow(uint32_t pid)
+{
+	__sync_fetch_and_or(followed_word(pid), 1ULL << pid % 64);
+}
+
+/* False if it was not followed. */
+SHARED bool unfollow(uint32_t pid)
+{
+	return is_followed(pid) &&
+	       __sync_fetch_and_and(followed_word(pid), ~(1ULL << pid % 64)) >> pid % 64 & 1;
 }

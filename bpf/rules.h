@@ -160,15 +160,15 @@ SHARED bool read_key(struct hit *hit, const struct site_spec *site, struct span_
 /* Decides whether a start or an instant event counts, and in which series. */
 SHARED void classify(struct hit *hit, const struct site_spec *site, struct frame *frame)
 {
-	struct label scratch;
+	bool passes = hit_settings(hit)->condition_count == 0 || hit_passes(hit, site);
 
 	frame->series = site->span;
 	frame->thread = hit_thread(hit);
-	frame->state = conditions_hold(hit, site, &scratch) ? FRAME_TIMED : FRAME_FILTERED;
+	frame->state = passes ? FRAME_TIMED : FRAME_FILTERED;
 	if (frame->state == FRAME_FILTERED)
 		hit_count(hit, site->span, COUNT_FILTERED, 1);
 	else if (site_gives_label(hit, site))
-		frame->series = labelled_series(hit, site, &scratch);
+		frame->series = hit_series(hit, site);
 }
 
 SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
@@ -195,7 +195,7 @@ SHARED void announce_start(struct hit *hit, const struct site_spec *site, const 
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_START, *frame, frame->start_time);
 	if (hit_settings(hit)->watches_calls)
-		hit_watch_start(hit, frame);
+		hit_watch_start(hit, site, frame);
 }
 
 SHARED void finish_call(struct hit *hit, const struct site_spec *site, const struct frame *frame,
@@ -204,9 +204,8 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, const str
 	if (frame->state != FRAME_TIMED)
 		return;
 
-	struct label scratch;
 	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
-	uint32_t series = is_labelled_here ? labelled_series(hit, site, &scratch) : frame->series;
+	uint32_t series = is_labelled_here ? hit_series(hit, site) : frame->series;
 	/* Clocks of different CPUs can disagree by a little. */
 	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
 

@@ -8,13 +8,6 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-SHARED struct hit current_hit(const void *registers)
-{
-	uint64_t ids = bpf_get_current_pid_tgid();
-
-	return (struct hit){.registers = registers, .tid = (uint32_t)ids, .pid = ids >> 32};
-}
-
 SHARED bool hit_counts(struct hit *hit, uint64_t cookie)
 {
 	uint32_t pid = config.pid_namespace ? hit_pid(hit) : hit->pid;
@@ -124,8 +117,10 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	uint32_t parent_pid = visible_pid(parent);
 	uint32_t pid = visible_pid(child);
 
-	if (is_followed(parent_pid) && map_entry(&followed, &pid, true))
+	if (is_followed(parent_pid)) {
+		follow(pid);
 		report(PROCESS_FORKED, pid, parent_pid);
+	}
 	return 0;
 }
 
@@ -151,7 +146,7 @@ int BPF_PROG(on_task_exit, struct task_struct *task)
 	uint32_t pid = visible_pid(task);
 
 	abandon_process((uint32_t)task->tgid);
-	if (is_followed(pid) && bpf_map_delete_elem(&followed, &pid) == 0)
+	if (unfollow(pid))
 		report(PROCESS_EXITED, pid, 0);
 	return 0;
 }

@@ -18,7 +18,11 @@ SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t 
 		uint64_t address = raw + hit_register(hit, arg->base) +
 				   (hit_register(hit, arg->index) << (arg->shift & 63));
 
-		if (!hit_read(hit, &raw, (uint32_t)size_bytes, address, false))
+		uint64_t read_bytes = size_bytes;
+
+		/* The verifier of Linux 6.1 forgets the bound of a value that was spilled. */
+		OPAQUE(read_bytes);
+		if (read_bytes > 8 || !hit_read(hit, &raw, (uint32_t)read_bytes, address, false))
 			return false;
 	}
 
@@ -125,19 +129,19 @@ SHARED enum ordering value_ordering(const struct label *value, const struct labe
 	return value->words[0] < wanted->words[0] ? ORDER_LESS : ORDER_GREATER;
 }
 
-/* `scratch` spares the BPF stack a second label. */
-SHARED bool conditions_hold(struct hit *hit, const struct site_spec *site, struct label *scratch)
+SHARED bool conditions_hold(struct hit *hit, const struct site_spec *site)
 {
 	const struct hit_settings *settings = hit_settings(hit);
+	struct label value;
 
 	for (uint32_t i = 0; i < MAX_CONDITIONS && i < settings->condition_count; i++) {
 		const struct condition *condition = &settings->conditions[i];
-		enum reading reading = read_value(hit, &site->tested[i], scratch);
+		enum reading reading = read_value(hit, &site->tested[i], &value);
 
 		if (reading == READ_FAILED)
 			hit_count(hit, site->span, COUNT_UNREADABLE, 1);
 		if (reading != READ_OK ||
-		    !(value_ordering(scratch, &condition->wanted) & condition->accepted))
+		    !(value_ordering(&value, &condition->wanted) & condition->accepted))
 			return false;
 	}
 	return true;
@@ -148,10 +152,10 @@ SHARED bool site_gives_label(struct hit *hit, const struct site_spec *site)
 	return hit_settings(hit)->is_labelled && site->label.form != VALUE_NONE;
 }
 
-SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site,
-				struct label *scratch)
+SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site)
 {
-	enum reading reading = read_value(hit, &site->label, scratch);
+	struct label label;
+	enum reading reading = read_value(hit, &site->label, &label);
 
 	if (reading == READ_NOTHING)
 		return site->span;
@@ -159,10 +163,10 @@ SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site,
 		hit_count(hit, site->span, COUNT_UNREADABLE, 1);
 		return SERIES_UNREADABLE + site->span;
 	}
-	scratch->span = site->span;
+	label.span = site->span;
 
 	struct label_table *table = hit_labels(hit);
-	uint32_t number = table ? label_intern(table, scratch) : MAX_LABELS;
+	uint32_t number = table ? label_intern(table, &label) : MAX_LABELS;
 
 	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + site->span;
 }

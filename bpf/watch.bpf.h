@@ -19,8 +19,12 @@ struct {
 	__type(value, struct thread_account);
 } thread_accounts SEC(".maps");
 
-/* The loader makes these larger when calls are watched. */
-HASH_MAP(struct call_key, struct watched_call, 1) watched_calls SEC(".maps");
+/*
+ * A call is kept in the slot of its thread and series if that is free, and else in the hash, whose
+ * allocation costs several times as much. The loader makes these larger when calls are watched.
+ */
+ARRAY_MAP(struct watched_call, 1, 0) call_slots SEC(".maps");
+HASH_MAP(struct call_key, struct watched_call, 1) spilled_calls SEC(".maps");
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 64 * 1024);
@@ -40,25 +44,73 @@ SHARED struct call_key key_of(const struct frame *frame)
 	return (struct call_key){frame->start_time, frame->thread, frame->series};
 }
 
+SHARED struct watched_call *slot_of(const struct call_key *key)
+{
+	uint32_t index = hash_mix(key->thread_or_place, (uint64_t)key->series << 32) % CALL_SLOTS;
+
+	return bpf_map_lookup_elem(&call_slots, &index);
+}
+
+SHARED bool is_call_of(const struct watched_call *call, const struct call_key *key)
+{
+	return call && call->key.start_ns == key->start_ns &&
+	       call->key.thread_or_place == key->thread_or_place && call->key.series == key->series;
+}
+
+SHARED struct watched_call *find_call(const struct call_key *key)
+{
+	struct watched_call *slot = slot_of(key);
+
+	return is_call_of(slot, key) ? slot : bpf_map_lookup_elem(&spilled_calls, key);
+}
+
+SHARED struct watched_call *add_call(const struct call_key *key)
+{
+	struct watched_call *call = slot_of(key);
+
+	if (!call || !compare_and_swap(&call->key.start_ns, 0, key->start_ns)) {
+		bpf_map_update_elem(&spilled_calls, key, &zeros, BPF_NOEXIST);
+		call = bpf_map_lookup_elem(&spilled_calls, key);
+	}
+	if (!call)
+		return NULL;
+	call->key = *key;
+	call->unread_arguments = 0;
+	call->has_label = false;
+	__builtin_memset(call->inner, 0, sizeof(call->inner));
+	return call;
+}
+
+SHARED void remove_call(const struct call_key *key)
+{
+	struct watched_call *slot = slot_of(key);
+
+	if (is_call_of(slot, key))
+		publish(&slot->key.start_ns, 0);
+	else
+		bpf_map_delete_elem(&spilled_calls, key);
+}
+
 SHARED uint64_t waiting_ns_of(struct task_struct *task)
 {
 	return bpf_core_field_exists(task->sched_info) ? task->sched_info.run_delay : 0;
 }
 
 /* The functions that are not static are so to be verified once, and to have stacks of their own. */
-__noinline int keep_argument(struct watched_call *call, uint32_t index)
+/* Older kernels verify them even where nothing calls them. */
+__noinline int keep_arguments(struct watched_call *call)
 {
+	if (!config.hit.watches_calls)
+		return 0;
+
 	uint32_t site_index = call ? call->site : 0;
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
-	struct hit hit = {.registers =
-				  (const uint64_t *)bpf_task_pt_regs(bpf_get_current_task_btf())};
-	uint64_t slot = index;
+	struct hit hit = hit_from_task();
 
-	OPAQUE(slot);
-	if (!call || !site || slot >= MAX_ARGUMENTS || !site->arguments[slot].size_bytes)
-		return 1;
-	if (!read_argument(&hit, &site->arguments[slot], &call->arguments[slot]))
-		call->unread_arguments |= 1U << slot;
+	for (uint32_t i = 0; call && site && i < MAX_ARGUMENTS && site->arguments[i].size_bytes;
+	     i++)
+		if (!read_argument(&hit, &site->arguments[i], &call->arguments[i]))
+			call->unread_arguments |= 1U << i;
 	return 0;
 }
 
@@ -66,29 +118,29 @@ __noinline int keep_label(struct watched_call *call)
 {
 	uint32_t site_index = call ? call->site : 0;
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
-	struct hit hit = {.registers =
-				  (const uint64_t *)bpf_task_pt_regs(bpf_get_current_task_btf())};
+	struct hit hit = hit_from_task();
 	uint64_t address;
 
-	if (call && site && site->own_label.form != VALUE_NONE &&
-	    read_argument(&hit, &site->own_label.arg, &address))
+	if (call && site && read_argument(&hit, &site->own_label.arg, &address))
 		call->has_label =
 			read_text(&hit, &site->own_label, address, &call->label) == READ_OK;
 	return 0;
 }
 
-SHARED void hit_watch_start(struct hit *hit, const struct frame *frame)
+SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread_account *account =
 		bpf_task_storage_get(&thread_accounts, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 	struct call_key key = key_of(frame);
 
-	bpf_map_update_elem(&watched_calls, &key, &zeros, BPF_NOEXIST);
+	if (!account)
+		return;
 
-	struct watched_call *call = bpf_map_lookup_elem(&watched_calls, &key);
+	struct watched_call *call = add_call(&key);
 
-	if (!call || !account)
+	if (!call)
 		return;
 	call->outer = account->innermost;
 	call->thread = hit->tid;
@@ -98,9 +150,10 @@ SHARED void hit_watch_start(struct hit *hit, const struct frame *frame)
 	call->pid = hit_pid(hit);
 	call->tid = hit_tid(hit);
 	account->innermost = key;
-	keep_label(call);
-	for (uint32_t index = 0; index < MAX_ARGUMENTS && keep_argument(call, index) == 0; index++)
-		;
+	if (site->own_label.form != VALUE_NONE)
+		keep_label(call);
+	if (site->arguments[0].size_bytes)
+		keep_arguments(call);
 }
 
 __noinline int add_inner_calls(struct watched_call *outer, uint32_t series, uint32_t count,
@@ -185,9 +238,7 @@ __noinline int credit_outer_call(const struct watched_call *call, uint32_t serie
 	account->innermost = call->outer;
 
 	struct watched_call *outer =
-		account->innermost.start_ns
-			? bpf_map_lookup_elem(&watched_calls, &account->innermost)
-			: NULL;
+		account->innermost.start_ns ? find_call(&account->innermost) : NULL;
 
 	if (!outer)
 		return 0;
@@ -202,7 +253,7 @@ SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const s
 			  uint32_t series, uint64_t elapsed)
 {
 	struct call_key key = key_of(frame);
-	const struct watched_call *call = bpf_map_lookup_elem(&watched_calls, &key);
+	const struct watched_call *call = find_call(&key);
 	const uint64_t *threshold_ns = bpf_map_lookup_elem(&slow_thresholds, &site->span);
 
 	if (config.finds_slow_calls && threshold_ns && elapsed > *threshold_ns) {
@@ -214,7 +265,7 @@ SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const s
 	}
 	if (config.finds_slow_calls && call && call->thread == hit->tid)
 		credit_outer_call(call, series, elapsed);
-	bpf_map_delete_elem(&watched_calls, &key);
+	remove_call(&key);
 }
 
 /* The thread's next call is then inside the one that this was inside. */
@@ -223,11 +274,11 @@ __noinline int forget_call(uint64_t start_ns, uint32_t thread_or_place, uint32_t
 	struct call_key key = {start_ns, thread_or_place, series};
 	struct thread_account *account =
 		bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL, 0);
-	const struct watched_call *call = bpf_map_lookup_elem(&watched_calls, &key);
+	const struct watched_call *call = find_call(&key);
 
 	if (account && call && account->innermost.start_ns == start_ns)
 		account->innermost = call->outer;
-	bpf_map_delete_elem(&watched_calls, &key);
+	remove_call(&key);
 	return 0;
 }
 
@@ -240,13 +291,14 @@ SHARED void hit_forget(struct hit *hit, const struct frame *frame)
 SHARED void account_for_switch(struct task_struct *leaving, struct task_struct *coming)
 {
 	struct thread_account *left = bpf_task_storage_get(&thread_accounts, leaving, NULL, 0);
-	struct thread_account *come = bpf_task_storage_get(&thread_accounts, coming, NULL, 0);
-	uint64_t now_ns = left || come ? bpf_ktime_get_ns() : 0;
 
 	if (left)
-		left->off_since_ns = now_ns;
+		left->off_since_ns = bpf_ktime_get_ns();
+
+	struct thread_account *come = bpf_task_storage_get(&thread_accounts, coming, NULL, 0);
+
 	if (come && come->off_since_ns) {
-		come->off_cpu_ns += now_ns - come->off_since_ns;
+		come->off_cpu_ns += bpf_ktime_get_ns() - come->off_since_ns;
 		come->off_since_ns = 0;
 	}
 }

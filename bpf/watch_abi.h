@@ -5,7 +5,8 @@
 #include "site.h"
 
 enum {
-	MAX_WATCHED_CALLS = 131072,
+	CALL_SLOTS = 4096,
+	MAX_SPILLED_CALLS = 131072,
 	/* The last one takes all further series. */
 	INNER_SERIES = 8,
 	STACK_PAGE_BYTES = 4096,
@@ -29,6 +30,8 @@ struct inner_calls {
 };
 
 struct watched_call {
+	/* Its start_ns is 0 in a free slot. */
+	struct call_key key;
 	/* The call that was open on the thread at the start. */
 	struct call_key outer;
 	uint32_t thread;

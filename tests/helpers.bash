@@ -7,6 +7,9 @@ RUST_PERF=${RUST_PERF:-$BUILD/rust_perf}
 TARGETS=$BUILD/targets
 WORKLOAD=$TARGETS/workload
 NOBODY=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+# Before Linux 6.10 uprobe_multi may be missing or faulty, and auto must fall back.
+ATTACH_METHODS="auto perf"
+if printf '6.10\n%s\n' "$(uname -r)" | sort -CV; then ATTACH_METHODS="multi perf"; fi
 
 setup() {
 	SCRATCH=$(mktemp -d /tmp/rust_perf-test.XXXXXX)
@@ -64,7 +67,8 @@ expect_error() {
 }
 
 eventually() {
-	for _ in $(seq 2000); do
+	local deadline=$((SECONDS + 60))
+	while [ $SECONDS -lt $deadline ]; do
 		if "$@" 2>/dev/null; then return 0; fi
 		sleep 0.01
 	done

@@ -1,9 +1,9 @@
-.PHONY: test test-real test-programs test-real-programs unit-tests
+.PHONY: test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
-	names_static many_spans calls_pg costs slow service $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
+	names_static many_spans calls_pg costs slow service storm exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -16,6 +16,36 @@ test-real: ## the same for the tests with other programs and crates.io
 	@scripts/install-packages build test real rust
 	@$(MAKE) $(PARALLEL) test-real-programs
 	@tests/run $(BUILD) real
+
+test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under QEMU
+	@scripts/install-packages build test vm
+	@$(MAKE) $(PARALLEL) vm-programs
+	@tests/run $(BUILD) kernel_6_1
+
+SYSROOT = $(abspath $(BUILD))/arm64/sysroot
+test-arm64: ## cross-build, and test both engines on Debian's arm64 kernel, under QEMU
+	@scripts/install-packages build test arm64
+	@tests/vm/unpack arm64 $(SYSROOT) $$(scripts/install-packages --list build | grep -e '-dev$$') systemtap-sdt-dev
+	@PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
+		$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm64 HOST_CC=$(CC) CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
+		CXX=aarch64-linux-gnu-g++ vm-programs
+	@tests/run $(BUILD)/arm64 arm64
+
+test-packages: ## test the Debian package, the crate's, and a bare Debian tree (root; slow)
+	@scripts/install-packages build test deb packages rust
+	@$(MAKE) $(PARALLEL) all
+	@tests/run $(BUILD) packages
+
+stress: ## storms, kills and a ten-minute soak (root; slow)
+	@scripts/install-packages build test
+	@$(MAKE) $(PARALLEL) vm-programs
+	@tests/run $(BUILD) stress
+
+vm-programs: all $(C_TARGETS:%=$(BUILD)/targets/%)
+
+$(BUILD)/targets/exceptions $(BUILD)/targets/exceptions_pg: tests/targets/exceptions.cpp
+	@mkdir -p $(@D)
+	$(CXX) -O2 $(if $(filter %_pg,$@),-pg) -o $@ $<
 
 unit-tests: $(UNIT_TESTS)
 

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/options.h"
-#include "engine/engine.h"
+#include "engine/tracer.h"
 #include "engine/uprobe.h"
 #include "version.h"
 
@@ -79,20 +79,16 @@ static int measure(enum engine_choice choice, struct measurement *measurement, s
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
 		return fail_with(err, "mount /proc", "cannot find rust_perf's own file");
 
-	struct target *target CLEANUP(target_free) = target_open(&target_options, &messages, err);
-	struct span_set *spans CLEANUP(span_set_free) =
-		target ? target_resolve_spans(target, &request, err) : NULL;
-	struct engine *engine CLEANUP(engine_free) =
-		spans ? engine_start(target, spans, &engine_options, err) : NULL;
+	struct tracer tracer CLEANUP_IN_PLACE(tracer_free) = {0};
 
-	if (!engine || launch_release(target->launch, err) != 0)
+	if (tracer_start(&tracer, target_open(&target_options, &messages, err), &request,
+			 &engine_options, err) != 0 ||
+	    launch_release(tracer.target->launch, err) != 0)
 		return -1;
-	while (!target_has_ended(target)) {
-		wait_for_input((int[]){engine->fd, target->launch->pidfd}, 2, engine->wake_ns);
-		if (engine_serve(&engine, err) != 0)
+	while (!target_has_ended(tracer.target))
+		if (tracer_serve(&tracer, NEVER, err) != 0)
 			return -1;
-	}
-	return read_measurement(engine, measurement, err);
+	return read_measurement(tracer.engine, measurement, err);
 }
 
 static bool examine(enum engine_choice choice, const char *title, const char *scope)

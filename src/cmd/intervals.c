@@ -51,25 +51,25 @@ static int flush_sinks(const struct interval_run *run, struct error *err)
 static int begin_when_live(struct reporter *reporter, struct error *err)
 {
 	struct interval_run *run = reporter->run;
-	size_t count = run->spans->spans.count;
+	size_t count = run->tracer.spans->spans.count;
 
 	if (reporter->has_begun || count == 0)
 		return 0;
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
-		.engine = run->engine->ops->name,
+		.engine = run->tracer.engine->ops->name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
 		.interval_ns = run->interval_ns,
 		.spans = names,
 		.span_count = count,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
-		.pair_cost_ns = run->engine->ops->usual_pair_ns,
-		.is_launched = run->target->launch != NULL,
+		.pair_cost_ns = run->tracer.engine->ops->usual_pair_ns,
+		.is_launched = run->tracer.target->launch != NULL,
 	};
 
 	for (size_t i = 0; i < count; i++)
-		names[i] = run->spans->spans.items[i].id;
+		names[i] = run->tracer.spans->spans.items[i].id;
 	reporter->has_begun = true;
 	VEC_FOR (sink, run->sinks) {
 		if (sink->output)
@@ -81,8 +81,8 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 
 static void warn_of_limits(struct reporter *reporter)
 {
-	const struct engine_ops *engine = reporter->run->engine->ops;
-	struct messages *messages = reporter->run->target->messages;
+	const struct engine_ops *engine = reporter->run->tracer.engine->ops;
+	struct messages *messages = reporter->run->tracer.target->messages;
 
 	VEC_FOR (entry, reporter->total.tallies) {
 		const struct tally *tally = *entry;
@@ -114,7 +114,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	/* Rates use the scheduled length, unless that would put them off by more than 1%. */
 	int64_t end_ns = cut_ns - due_ns <= nominal_ns / 100 ? due_ns : cut_ns;
 	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns, {0}};
-	int result = run->engine->ops->read(run->engine, &total, err);
+	int result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
 	struct snapshot interval CLEANUP_IN_PLACE(snapshot_free) =
 		snapshot_since(&total, &reporter->total);
 
@@ -125,8 +125,8 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 
 	struct call_reports slow CLEANUP_IN_PLACE(call_reports_free) = {0};
 
-	if (run->engine->ops->take_slow)
-		run->engine->ops->take_slow(run->engine, &interval, &total, &slow);
+	if (run->tracer.engine->ops->take_slow)
+		run->tracer.engine->ops->take_slow(run->tracer.engine, &interval, &total, &slow);
 	VEC_FOR (sink, run->sinks) {
 		if (view_interval(sink->view, &interval, &total, err) != 0)
 			return -1;
@@ -143,7 +143,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	struct interval_run *run = reporter->run;
 	int64_t now_ns = monotonic_ns();
 
-	if (run->engine->ops->stop(run->engine, err) != 0 ||
+	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0 ||
 	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
 	VEC_FOR (sink, run->sinks)
@@ -151,12 +151,14 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 			return -1;
 	if (flush_sinks(run, err) != 0)
 		return -1;
-	return run->target->is_wrapper ? target_check_spans(run->target, run->spans, err) : 0;
+	return run->tracer.target->is_wrapper
+		       ? target_check_spans(run->tracer.target, run->tracer.spans, err)
+		       : 0;
 }
 
 static int show_stuck(struct interval_run *run, struct error *err)
 {
-	struct call_reports *stuck = &run->engine->stuck;
+	struct call_reports *stuck = &run->tracer.engine->stuck;
 
 	if (stuck->list.count == 0)
 		return 0;
@@ -172,9 +174,10 @@ static bool print_current_metrics(void *context, FILE *out)
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 	struct error ignored;
 
-	if (run->engine->ops->read(run->engine, &total, &ignored) != 0)
+	if (run->tracer.engine->ops->read(run->tracer.engine, &total, &ignored) != 0)
 		return false;
-	print_metrics(out, &total, run->buckets, run->engine->ops->count_processes(run->engine));
+	print_metrics(out, &total, run->buckets,
+		      run->tracer.engine->ops->count_processes(run->tracer.engine));
 	return true;
 }
 
@@ -183,12 +186,13 @@ static bool wait_and_serve(struct reporter *reporter, int64_t deadline_ns)
 {
 	struct interval_run *run = reporter->run;
 	struct view *view = run->sinks.items->view;
-	const struct launch *launch = run->target->launch;
-	int fds[] = {run->engine->fd, launch ? launch->pidfd : -1,
+	const struct launch *launch = run->tracer.target->launch;
+	int fds[] = {run->tracer.engine->fd, launch ? launch->pidfd : -1,
 		     run->server ? http_server_fd(run->server) : -1, view->input_fd};
 
-	wait_for_input(fds, COUNT_OF(fds),
-		       MIN(deadline_ns, MIN(run->engine->wake_ns, reporter->server_wake_ns)));
+	wait_for_input(
+		fds, COUNT_OF(fds),
+		MIN(deadline_ns, MIN(run->tracer.engine->wake_ns, reporter->server_wake_ns)));
 	if (run->server)
 		reporter->server_wake_ns =
 			http_server_serve(run->server, print_current_metrics, run);
@@ -202,10 +206,10 @@ static void warn_of_missing_spans(struct reporter *reporter)
 	struct error err;
 
 	if (!run->options->target.is_patient || reporter->has_checked_spans ||
-	    !target_has_settled(run->target))
+	    !target_has_settled(run->tracer.target))
 		return;
 	reporter->has_checked_spans = true;
-	if (target_check_spans(run->target, run->spans, &err) != 0)
+	if (target_check_spans(run->tracer.target, run->tracer.spans, &err) != 0)
 		warn_user(&run->messages, "%s; %s", err.cause, err.remedy);
 }
 
@@ -215,13 +219,11 @@ int interval_run_start(struct interval_run *run, struct error *err)
 
 	run->messages.is_verbose = options->is_verbose;
 	catch_stop_signals();
-	if ((run->listen_address &&
-	     !(run->server = http_server_new(run->listen_address, &run->messages, err))) ||
-	    !(run->target = target_open(&options->target, &run->messages, err)) ||
-	    !(run->spans = target_resolve_spans(run->target, &options->spans, err)))
+	if (run->listen_address &&
+	    !(run->server = http_server_new(run->listen_address, &run->messages, err)))
 		return -1;
-	run->engine = engine_start(run->target, run->spans, &options->engine, err);
-	return run->engine ? 0 : -1;
+	return tracer_start(&run->tracer, target_open(&options->target, &run->messages, err),
+			    &options->spans, &options->engine, err);
 }
 
 void interval_run_add_view(struct interval_run *run, struct view *view,
@@ -241,22 +243,17 @@ void interval_run_free(struct interval_run *run)
 	VEC_FREE(run->sinks);
 	if (run->server)
 		http_server_free(run->server);
-	if (run->engine)
-		engine_free(run->engine);
-	if (run->spans)
-		span_set_free(run->spans);
-	if (run->target)
-		target_free(run->target);
+	tracer_free(&run->tracer);
 	messages_free(&run->messages);
 }
 
 int report_intervals(struct interval_run *run, struct error *err)
 {
-	struct launch *launch = run->target->launch;
+	struct launch *launch = run->tracer.target->launch;
 	struct reporter reporter CLEANUP_IN_PLACE(reporter_free) = {
 		.run = run,
 		.server_wake_ns = NEVER,
-		.start_ns = run->engine->live_since_ns,
+		.start_ns = run->tracer.engine->live_since_ns,
 	};
 	int64_t interval_ns = run->interval_ns;
 	int64_t due_ns = interval_ns ? reporter.start_ns + interval_ns : NEVER;
@@ -277,11 +274,11 @@ int report_intervals(struct interval_run *run, struct error *err)
 		} else if (now_ns >= end_ns) {
 			break;
 		}
-		if (engine_serve(&run->engine, err) != 0 || begin_when_live(&reporter, err) != 0 ||
-		    show_stuck(run, err) != 0)
+		if (engine_serve(&run->tracer.engine, err) != 0 ||
+		    begin_when_live(&reporter, err) != 0 || show_stuck(run, err) != 0)
 			return -1;
 		warn_of_missing_spans(&reporter);
-		if (stop_is_requested() || target_has_ended(run->target))
+		if (stop_is_requested() || target_has_ended(run->tracer.target))
 			break;
 	}
 	if (finish(&reporter, end_ns, err) != 0)

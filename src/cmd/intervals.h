@@ -3,6 +3,7 @@
 
 #include "base/output.h"
 #include "cmd/run_options.h"
+#include "engine/tracer.h"
 #include "view/http_server.h"
 #include "view/metrics.h"
 #include "view/view.h"
@@ -24,10 +25,7 @@ struct interval_run {
 
 	struct messages messages;
 	struct http_server *server;
-	struct target *target;
-	struct span_set *spans;
-	/* It may be replaced during the run. */
-	struct engine *engine;
+	struct tracer tracer;
 	VEC(struct sink) sinks;
 	bool warns_of_floor;
 };

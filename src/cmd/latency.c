@@ -24,7 +24,7 @@ static int time_spans(const struct latency_options *options, struct error *err)
 		return -1;
 	interval_run_add_view(&run, view_new(&options->view), &options->view, output);
 	if (page) {
-		char *title CLEANUP(free) = target_description(run.target);
+		char *title CLEANUP(free) = target_description(run.tracer.target);
 
 		interval_run_add_view(&run, page_view_new(title), &everything, page);
 	}

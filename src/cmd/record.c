@@ -11,6 +11,7 @@
 #include "base/stop.h"
 #include "cmd/commands.h"
 #include "cmd/record_options.h"
+#include "engine/tracer.h"
 #include "trace/format.h"
 #include "version.h"
 #include "view/record.h"
@@ -20,20 +21,13 @@ struct recording_run {
 	struct record_options *options;
 	struct messages *messages;
 	struct recorder *recorder;
-	struct target *target;
-	struct span_set *spans;
-	struct engine *engine;
+	struct tracer tracer;
 	struct output *output;
 };
 
 static void recording_run_free(struct recording_run *run)
 {
-	if (run->engine)
-		engine_free(run->engine);
-	if (run->spans)
-		span_set_free(run->spans);
-	if (run->target)
-		target_free(run->target);
+	tracer_free(&run->tracer);
 	if (run->output)
 		output_free(run->output);
 	recorder_free(run->recorder);
@@ -41,21 +35,21 @@ static void recording_run_free(struct recording_run *run)
 
 static json_t *start_note(const struct recording_run *run)
 {
-	char *command CLEANUP(free) = target_description(run->target);
+	char *command CLEANUP(free) = target_description(run->tracer.target);
 	struct utsname system;
 
 	uname(&system);
 	return json_pack("{ss ss ss sI so so so}", "type", "start", "version", RUST_PERF_VERSION,
 			 "time", utc_time_text(wall_clock_ns()).text, "start_ns",
-			 (json_int_t)run->engine->live_since_ns, "command",
+			 (json_int_t)run->tracer.engine->live_since_ns, "command",
 			 json_from_bytes(command), "host", json_from_bytes(system.nodename),
 			 "options", json_from_bytes(run->options->filter_text));
 }
 
 static json_t *end_note(const struct recording_run *run, const struct snapshot *total)
 {
-	const struct launch *launch = run->target->launch;
-	json_t *note = json_pack("{ss ss}", "type", "end", "engine", run->engine->ops->name);
+	const struct launch *launch = run->tracer.target->launch;
+	json_t *note = json_pack("{ss ss}", "type", "end", "engine", run->tracer.engine->ops->name);
 	uint64_t dropped = 0;
 	uint64_t unmatched = 0;
 
@@ -79,29 +73,26 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 /* After a failed write, a launched command runs on to its end, untraced. */
 static int serve_until_the_end(struct recording_run *run, struct error *err)
 {
-	struct launch *launch = run->target->launch;
+	struct launch *launch = run->tracer.target->launch;
 	int64_t duration_ns = run->options->run.duration_ns;
-	int64_t end_ns = duration_ns ? run->engine->live_since_ns + duration_ns : NEVER;
+	int64_t end_ns = duration_ns ? run->tracer.engine->live_since_ns + duration_ns : NEVER;
 
 	if (launch && launch_release(launch, err) != 0)
 		return -1;
-	while (!stop_is_requested() && !target_has_ended(run->target) && monotonic_ns() < end_ns &&
-	       (launch || !run->recorder->writer.failure)) {
-		wait_for_input((int[]){run->engine->fd, launch ? launch->pidfd : -1}, 2,
-			       MIN(end_ns, run->engine->wake_ns));
-		if (engine_serve(&run->engine, err) != 0)
+	while (!stop_is_requested() && !target_has_ended(run->tracer.target) &&
+	       monotonic_ns() < end_ns && (launch || !run->recorder->writer.failure))
+		if (tracer_serve(&run->tracer, end_ns, err) != 0)
 			return -1;
-	}
 	return 0;
 }
 
 /* A pattern may name a function that was never called, or a span that never ran. */
 static int check_filters(const struct recording_run *run, struct error *err)
 {
-	VEC_FOR (span, run->spans->spans)
+	VEC_FOR (span, run->tracer.spans->spans)
 		filter_rules_marks_of(&run->options->rules, span->id);
 	return filter_rules_check(
-		&run->options->rules, target_name(run->target),
+		&run->options->rules, target_name(run->tracer.target),
 		"a function that is inlined everywhere has no calls; record without the filter, and see `rust_perf report`",
 		err);
 }
@@ -110,18 +101,18 @@ static int finish(struct recording_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 	struct recorder *recorder = run->recorder;
-	int result = run->engine->ops->stop(run->engine, err);
+	int result = run->tracer.engine->ops->stop(run->tracer.engine, err);
 
 	if (result == 0)
-		result = run->engine->ops->read(run->engine, &total, err);
+		result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
 	recorder_finish(recorder, (uint64_t)monotonic_ns(), end_note(run, &total));
 	if (recorder->writer.failure)
 		return fail_with(
 			err,
 			"what was written before opens; free some space, or record less with -F, -D or -t",
 			"cannot write the recording: %s", strerror(recorder->writer.failure));
-	if (result != 0 ||
-	    (run->target->is_wrapper && target_check_spans(run->target, run->spans, err) != 0))
+	if (result != 0 || (run->tracer.target->is_wrapper &&
+			    target_check_spans(run->tracer.target, run->tracer.spans, err) != 0))
 		return -1;
 	if (recorder->lost_events)
 		warn_user(run->messages,
@@ -137,16 +128,15 @@ static int start(struct recording_run *run, struct error *err)
 
 	run->recorder->wants_calls = !run->options->skips_calls;
 	options->engine.recorder = run->recorder;
-	if (!(run->target = target_open(&options->target, run->messages, err)) ||
-	    !(run->spans = target_resolve_spans(run->target, &options->spans, err)))
-		return -1;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
-	if (!(run->engine = engine_start(run->target, run->spans, &options->engine, err)))
+	if (tracer_start(&run->tracer, target_open(&options->target, run->messages, err),
+			 &options->spans, &options->engine, err) != 0)
 		return -1;
 
 	/* Other names may yet come: from labels, or from files that are loaded later. */
-	bool knows_all_names = run->spans->spans.count == 0 && !run->target->may_load_more;
+	bool knows_all_names =
+		run->tracer.spans->spans.count == 0 && !run->tracer.target->may_load_more;
 
 	return knows_all_names ? check_filters(run, err) : 0;
 }
@@ -175,15 +165,16 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	}
 	recorder_begin(run.recorder, fileno(scratch ? scratch : run.output->file),
 		       start_note(&run));
-	if (!run.target->launch)
+	if (!run.tracer.target->launch)
 		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
-			  run.spans->spans.count);
+			  run.tracer.spans->spans.count);
 	if (serve_until_the_end(&run, err) != 0 || finish(&run, err) != 0)
 		return -1;
 	explain(messages, "wrote %" PRIu64 " events in %" PRIu64 " bytes",
 		run.recorder->written_events, run.recorder->writer.bytes_written);
-	return run.target->launch && !stop_is_requested() ? run.target->launch->exit_status
-							  : STATUS_OK;
+	return run.tracer.target->launch && !stop_is_requested()
+		       ? run.tracer.target->launch->exit_status
+		       : STATUS_OK;
 }
 
 int cmd_record(int argc, char **argv, struct error *err)

@@ -78,7 +78,7 @@ int cmd_top(int argc, char **argv, struct error *err)
 	if (interval_run_start(&run, err) != 0)
 		return -1;
 
-	char *title CLEANUP(free) = target_description(run.target);
+	char *title CLEANUP(free) = target_description(run.tracer.target);
 	struct top_options top = {title, options.engine.watch.finds_slow ? &chosen_span : NULL};
 
 	interval_run_add_view(&run, top_view_new(&top), &(struct view_options){0}, NULL);

@@ -16,10 +16,11 @@ enum { MAX_NAMED_CODES = 1 << 22 };
 struct call_file {
 	struct stat status;
 	char *name;
-	struct call_plan plan;
 	/* -1 if it is not instrumented. */
 	int plan_fd;
 	symbol_table symbols;
+	/* Without its ranges. */
+	struct call_plan plan;
 };
 
 static void widen_plan(void *context, const unsigned char *code, uint64_t address, size_t size)

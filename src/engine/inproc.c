@@ -17,6 +17,7 @@
 #include "engine/kernel.h"
 #include "engine/site_plan.h"
 #include "events.h"
+#include "machine.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
 /* Ample for a hit that began before the stop to finish, unless its thread is descheduled. */
@@ -42,7 +43,8 @@ struct inproc_engine {
 
 static bool is_in_a_register(const struct arg_spec *arg)
 {
-	return arg->kind != ARG_MEMORY && (arg->kind != ARG_REGISTER || arg->base <= X86_RDI);
+	return arg->kind != ARG_MEMORY &&
+	       (arg->kind != ARG_REGISTER || arg->base <= LAST_SAVED_REGISTER);
 }
 
 static bool value_is_in_registers(const struct value_spec *value)
@@ -105,7 +107,7 @@ int inproc_check(const struct target *target, const struct span_set *spans,
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 
 	if (!agent_is_built())
-		return fail_with(err, "run on x86-64", "it is not ported to this machine");
+		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
 	if (spans->request->functions.patterns.count > 0 || options->query.settings.watches_calls)
 		return fail_with(err, "use probes alone",
 				 "-f, --slow and --stuck need the kernel engine");
@@ -291,8 +293,9 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 	agent_rings_drain(engine->rings, true);
 	if (LOAD_ONCE(rings_of(engine->memory->shared)->shadow_stacks))
 		return fail_with(
-			err, "run it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off",
-			"cannot record calls: the program runs with a hardware shadow stack");
+			err,
+			"run it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off, or on arm64 build it with -mbranch-protection=none",
+			"cannot record calls: the program has a shadow stack, or signs its return addresses");
 	return agent_calls_check(&engine->calls, engine->target,
 				 span_request_is_set(engine->spans->request), err);
 }

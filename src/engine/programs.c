@@ -96,8 +96,10 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 		bpf_map__set_max_entries(skeleton->maps.counters, MAX_SPANS);
 	if (settings->hit.is_recording)
 		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
-	if (settings->hit.watches_calls)
-		bpf_map__set_max_entries(skeleton->maps.watched_calls, MAX_WATCHED_CALLS);
+	if (settings->hit.watches_calls) {
+		bpf_map__set_max_entries(skeleton->maps.call_slots, CALL_SLOTS);
+		bpf_map__set_max_entries(skeleton->maps.spilled_calls, MAX_SPILLED_CALLS);
+	}
 	if (settings->finds_slow_calls)
 		bpf_map__set_max_entries(skeleton->maps.slow_events, SLOW_EVENT_BYTES);
 	bpf_program__set_autoload(skeleton->progs.on_switch, settings->finds_slow_calls);
@@ -203,13 +205,13 @@ void programs_set_live(struct programs *programs, bool is_live)
 
 void programs_follow(struct programs *programs, pid_t pid, bool is_followed)
 {
-	int fd = bpf_map__fd(programs->skeleton->maps.followed);
-	uint32_t nothing = 0;
+	uint64_t *word = &programs->skeleton->bss->followed[(uint32_t)pid % PID_LIMIT / 64];
+	uint64_t bit = 1ULL << (uint32_t)pid % 64;
 
 	if (is_followed)
-		bpf_map_update_elem(fd, &pid, &nothing, BPF_NOEXIST);
+		__atomic_fetch_or(word, bit, __ATOMIC_SEQ_CST);
 	else
-		bpf_map_delete_elem(fd, &pid);
+		__atomic_fetch_and(word, ~bit, __ATOMIC_SEQ_CST);
 }
 
 bool programs_take_lost_events(struct programs *programs)

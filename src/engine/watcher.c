@@ -226,29 +226,27 @@ static void follow_percentile(struct watcher *watcher, const struct snapshot *to
 	set_floor(watcher);
 }
 
-static void report_stuck(struct watcher *watcher, const struct call_key *key,
-			 const struct watched_call *call, int64_t now_ns,
+static void report_stuck(struct watcher *watcher, const struct watched_call *call, int64_t now_ns,
 			 struct call_reports *stuck)
 {
 	struct call_report report;
 
-	if (!begin_report(watcher, call, key->series, &report))
+	if (!begin_report(watcher, call, call->key.series, &report))
 		return;
 	report.is_stuck = true;
 	report.wall_ns = wall_clock_ns();
-	report.duration_ns = (uint64_t)now_ns - key->start_ns;
+	report.duration_ns = (uint64_t)now_ns - call->key.start_ns;
 	proc_describe_thread((pid_t)call->pid, (pid_t)call->tid, &report.thread_name, &report.state,
 			     &report.wait_channel);
 	*VEC_ADD(stuck->list) = report;
 }
 
-static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
+/* `known` has the calls that were stuck at the last look. */
+static void find_stuck_in(struct watcher *watcher, const struct bpf_map *map,
+			  const struct int_map *known, struct call_reports *stuck)
 {
-	struct call_key *keys CLEANUP(free) = allocate(CALLS_IN_A_BATCH, sizeof(*keys));
+	void *keys CLEANUP(free) = allocate(CALLS_IN_A_BATCH, bpf_map__key_size(map));
 	struct watched_call *calls CLEANUP(free) = allocate(CALLS_IN_A_BATCH, sizeof(*calls));
-	struct int_map known CLEANUP_IN_PLACE(int_map_free) =
-		TAKE_LEAVING(watcher->stuck, (struct int_map){0});
-	int fd = bpf_map__fd(watcher->programs->skeleton->maps.watched_calls);
 	int64_t now_ns = monotonic_ns();
 	uint64_t position = 0;
 	int result = 0;
@@ -256,21 +254,31 @@ static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
 	for (void *from = NULL; result == 0; from = &position) {
 		uint32_t count = CALLS_IN_A_BATCH;
 
-		result = bpf_map_lookup_batch(fd, from, &position, keys, calls, &count, NULL);
+		result = bpf_map_lookup_batch(bpf_map__fd(map), from, &position, keys, calls,
+					      &count, NULL);
 		for (uint32_t i = 0; i < count && (result == 0 || result == -ENOENT); i++) {
-			uint64_t identity =
-				hash_mix(keys[i].start_ns, (uint64_t)calls[i].thread << 32);
-			bool is_new = !int_map_get(&known, identity);
+			uint64_t start_ns = calls[i].key.start_ns;
+			uint64_t identity = hash_mix(start_ns, (uint64_t)calls[i].thread << 32);
+			bool is_new = !int_map_get(known, identity);
 
-			if (now_ns - (int64_t)keys[i].start_ns <
-				    (int64_t)watcher->options->stuck_ns ||
+			if (!start_ns ||
+			    now_ns - (int64_t)start_ns < (int64_t)watcher->options->stuck_ns ||
 			    (is_new && stuck->list.count >= MAX_STUCK_AT_ONCE))
 				continue;
 			*int_map_place(&watcher->stuck, identity) = true;
 			if (is_new)
-				report_stuck(watcher, &keys[i], &calls[i], now_ns, stuck);
+				report_stuck(watcher, &calls[i], now_ns, stuck);
 		}
 	}
+}
+
+static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
+{
+	struct int_map known CLEANUP_IN_PLACE(int_map_free) =
+		TAKE_LEAVING(watcher->stuck, (struct int_map){0});
+
+	find_stuck_in(watcher, watcher->programs->skeleton->maps.call_slots, &known, stuck);
+	find_stuck_in(watcher, watcher->programs->skeleton->maps.spilled_calls, &known, stuck);
 }
 
 static void unwind_candidates(struct watcher *watcher)

@@ -36,6 +36,7 @@ rows() {
 	run -0 "$RUST_PERF" cmp --fail-above 0% new old
 }
 
+# bats test_tags=tools
 @test "two executables are profiled first" {
 	gcc -O0 -I"$ROOT/include" -o slow "$ROOT/tests/targets/costs.c"
 	run -3 --separate-stderr "$RUST_PERF" cmp --fail-above 5% --format json "$TARGETS/costs" slow -- 100000

@@ -13,6 +13,7 @@ descriptors() {
 	find "/proc/$DAEMON/fd" -mindepth 1 | wc -l
 }
 
+# bats test_tags=tools
 @test "the daemon waits for its target, and follows restarts and redeploys" {
 	name=shop$RANDOM$RANDOM
 	for target in "$name" "./$name"; do
@@ -27,6 +28,7 @@ descriptors() {
 	done
 }
 
+# bats test_tags=tools
 @test "buckets can be given, and labels stay text" {
 	deploy shop -O2
 	serve daemon.log -n ./shop -b order --by label --buckets 500us,0.009,1h
@@ -40,6 +42,7 @@ descriptors() {
 	expect_error 1 "in use" -n ./shop -b order --listen "${port%/*}"
 }
 
+# bats test_tags=tools
 @test "idle, oversized and wrong requests hit their limits, and a scrape still gets through" {
 	deploy shop -O2
 	serve daemon.log -n ./shop -b order
@@ -55,6 +58,7 @@ descriptors() {
 	expect_equal "$(status_of -H "X: $(printf '%030000d' 0)" "$URL") $(status_of -d x "$URL") $(status_of "${URL}x")" "431 405 404"
 }
 
+# bats test_tags=tools
 @test "the capabilities of the systemd unit are enough for another user's service" {
 	capabilities=$(sed -n 's/^AmbientCapabilities=//p' "$ROOT/contrib/rust_perf@.service" | sed 's/CAP_/+/g; s/ /,/g; s/.*/\L&/')
 	RUN_AS=("${NOBODY[@]}" --inh-caps "$capabilities" --ambient-caps "$capabilities")
@@ -65,6 +69,7 @@ descriptors() {
 	expect_equal "$(metric $COUNT)" 10
 }
 
+# bats test_tags=tools
 @test "a span that the later target lacks gets a warning" {
 	serve daemon.log -n ./shop -b ordre
 	deploy shop -O2

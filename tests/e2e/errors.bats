@@ -30,6 +30,7 @@ load ../helpers
 	expect_error 1 "chmod +x" -b add -- ./plain
 }
 
+# bats test_tags=x86
 @test "a file that is no whole ELF program is refused" {
 	echo text >text
 	mkfifo fifo
@@ -50,6 +51,7 @@ load ../helpers
 	expect_error 1 "no probes" -b add -- sh -c true
 }
 
+# bats test_tags=tools
 @test "dropped notes come with a hint about the linker" {
 	objcopy --remove-section .note.stapsdt "$TARGETS/names" stripped
 	expect_error 1 "the linker" list ./stripped

@@ -15,6 +15,7 @@ time_unharmed() {
 	expect_equal "$(trace "${@:2}" -- "$1")" "$("$1")"
 }
 
+# bats test_tags=x86
 @test "returns, tail calls, jump tables and loops to the entry are each one call" {
 	needs_x86
 	for name in two_returns tail_call sometimes_tail tail_by_register loops_to_entry marked_loop locked_first jump_table has_cold_part; do
@@ -27,6 +28,7 @@ time_unharmed() {
 	done
 }
 
+# bats test_tags=tools,x86
 @test "a cold part is found in a stripped library too" {
 	needs_x86
 	cat >cold.c <<-'END'
@@ -43,6 +45,7 @@ time_unharmed() {
 	expect_totals count=10
 }
 
+# bats test_tags=x86
 @test "what cannot be proven to be code is refused, and the rest is timed" {
 	needs_x86
 	run -0 --separate-stderr trace -f '^(bad_|two_)' -- "$SHAPES"
@@ -53,6 +56,7 @@ time_unharmed() {
 	expect_contains "$output" 'cannot time "bad_data" safely'
 }
 
+# bats test_tags=x86
 @test "frames that are unwound count as abandoned" {
 	needs_x86
 	time_unharmed "$SHAPES" -f never_returns
@@ -85,13 +89,14 @@ time_unharmed() {
 }
 
 @test "C++ exceptions pass through timed functions, whose instances form one span" {
-	g++ -O2 -o program "$ROOT/tests/targets/exceptions.cpp"
+	cp "$TARGETS/exceptions" program
 	time_unharmed ./program -f demo::fall
 	expect_totals "count=15 abandoned=15"
 	time_unharmed ./program -f 'demo::f*' --by symbol
 	expect_counts "fn:demo::fall[demo::fall<int>]=15"
 }
 
+# bats test_tags=tools
 @test "symbols come from a debug file, if it is this build's" {
 	objcopy --only-keep-debug "$CALLS" calls.debug
 	objcopy --strip-all "$CALLS" bare
@@ -103,6 +108,7 @@ time_unharmed() {
 	expect_error 1 "no function matches" -f request -- ./bare tree
 }
 
+# bats test_tags=tools,x86
 @test "an inlined function is explained, and a misspelt one corrected" {
 	needs_x86
 	expect_error 1 "was inlined everywhere" -f always_inlined -- "$SHAPES"
@@ -116,6 +122,7 @@ time_unharmed() {
 	expect_totals count=1
 }
 
+# bats test_tags=x86
 @test "list --functions shows what can be timed" {
 	needs_x86
 	expect_equal "$("$RUST_PERF" list --functions "$SHAPES" '^(bad|tail)_' | xargs)" "$SHAPES tail_by_register $SHAPES tail_call"

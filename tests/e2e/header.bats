@@ -56,10 +56,12 @@ check_cxx() {
 	expect_counts "types:twelve[-3]=1"
 }
 
+# bats test_tags=tools
 @test "C works with gcc at every level and with every linker" {
 	check_c gcc "${GCC_BUILDS[@]}"
 }
 
+# bats test_tags=tools
 @test "C works with clang at every level and with every linker" {
 	check_c clang "${CLANG_BUILDS[@]}"
 }
@@ -68,10 +70,12 @@ check_cxx() {
 	check_cxx g++ "${GCC_BUILDS[@]}"
 }
 
+# bats test_tags=tools
 @test "C++ inline functions and templates work across translation units with clang++" {
 	check_cxx clang++ "${CLANG_BUILDS[@]}"
 }
 
+# bats test_tags=tools
 @test "a shared library works with every linker, and exports nothing of ours" {
 	cp "$TARGETS/library_user" .
 	for linker in bfd gold lld mold; do
@@ -84,12 +88,14 @@ check_cxx() {
 	done
 }
 
+# bats test_tags=tools
 @test "it can share a file with sys/sdt.h" {
 	printf '#include <sys/sdt.h>\n#include <probe.h>\nint main(void) { STAP_PROBE(a, x); PROBE(b, y); }' >both.c
 	gcc -I"$ROOT/include" -o both both.c
 	expect_equal "$("$RUST_PERF" list both | xargs)" "both a:x both b:y"
 }
 
+# bats test_tags=tools
 @test "-DPROBE_DISABLE leaves no code and no notes" {
 	cat >with.c <<-'END'
 		#include <probe.h>
@@ -103,6 +109,7 @@ check_cxx() {
 	done
 }
 
+# bats test_tags=tools
 @test "arm64 gets the same probes, and other machines none" {
 	for compiler in aarch64-linux-gnu-gcc "clang --target=aarch64-linux-gnu"; do
 		read -ra command <<<"$compiler"
@@ -118,6 +125,7 @@ check_cxx() {
 	expect_equal "$(readelf -SW other.o | grep -c stapsdt)" 0
 }
 
+# bats test_tags=tools
 @test "a thirteenth argument is a compile error that says so" {
 	echo '#include <probe.h>
 		void f(void) { PROBE(a, b, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13); }' >many.c

@@ -59,6 +59,7 @@ engine_used() {
 	expect_equal "$output" "$(echo 1 && ls /proc/self/fd)"
 }
 
+# bats test_tags=tools
 @test "the agent exports one symbol, and its hit path calls nothing outside it" {
 	expect_equal "$(nm -D --defined-only -j "$BUILD/librust_perf_agent.so")" __gmon_start__
 	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots,ring,calls,edges,stub_calls_x86_64}.o
@@ -66,6 +67,7 @@ engine_used() {
 	expect_equal "$(objdump -d hit_path.o | grep -c '%[xyz]mm')" 0
 }
 
+# bats test_tags=tools
 @test "a program built with AddressSanitizer runs as usual" {
 	gcc -fsanitize=address -I"$ROOT/include" -o sanitized "$ROOT/tests/targets/names.c"
 	trace --engine inproc -b inlined -- ./sanitized
@@ -94,6 +96,7 @@ engine_used() {
 	expect_totals count=1000 kernel.json
 }
 
+# bats test_tags=x86
 @test "where the kernel does not use the TSC, neither does the agent" {
 	needs_root
 	echo hpet >source
@@ -104,6 +107,7 @@ engine_used() {
 	expect_equal "$(totals '.[0].max_ns >= 50e6')" true
 }
 
+# bats test_tags=tools
 @test "a program that wrecks the shared memory cannot hurt rust_perf" {
 	for seed in 1 2 3; do
 		RUST_PERF=$BUILD/sanitized/rust_perf trace -b call --by pid -- "$TARGETS/vandal" $seed

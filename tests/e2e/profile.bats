@@ -42,6 +42,7 @@ cost() {
 	cp "$COSTS" plain && profile callgrind --bin plain
 }
 
+# bats test_tags=tools
 @test "recursion counts once in inclusive costs, and callers add up" {
 	profile callgrind --bin "$COSTS" --keep -- 10000
 	spin=$(cost spin) own=$(cost recurse)

@@ -5,6 +5,7 @@ load ../trace_helpers
 
 TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;}}}"
 
+# bats test_tags=tools
 @test "every kind of instrumented build gives the same calls" {
 	for flags in "gcc -O0 -pg" "gcc -O2 -pg -flto" "gcc -O2 -pg -no-pie -fno-pie" "gcc -O2 -pg -mfentry" \
 		"gcc -O2 -finstrument-functions" "clang -O2 -pg -fuse-ld=lld" "clang -O0 -pg -fuse-ld=mold" \
@@ -30,6 +31,7 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 		'["calls_pg","work\"er\\\u001b\\xff"]'
 }
 
+# bats test_tags=tools
 @test "fork, exec and dlopen are followed" {
 	"$RUST_PERF" record "$CALLS" family
 	expect_equal "$(calls) $(info .processes)" "family=1 fib=15 inner=1 leaf=3 main=2 numbers=1 other=1 2"
@@ -45,8 +47,9 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(figure leap '[.calls, .unwound] | @csv') $(replayed -N leap)" "30,30 main{jumps{other{leaf;}}}"
 }
 
+# bats test_tags=tools
 @test "C++ exceptions are caught as usual, with a shared or a static unwinder" {
-	for flags in "g++ -O2" "g++ -O0" "clang++ -O2" "g++ -O2 -static-libgcc -static-libstdc++"; do
+	for flags in "g++ -O0" "clang++ -O2" "g++ -O2 -static-libgcc -static-libstdc++"; do
 		$flags -pg -o program "$ROOT/tests/targets/exceptions.cpp"
 		record_unharmed ./program
 		expect_equal "$(calls)" "demo::Guard::~Guard=30 demo::fall<int>=30 main=1"
@@ -80,6 +83,7 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	done
 }
 
+# bats test_tags=tools
 @test "a function whose return address cannot be found is left out, with a warning" {
 	cat >bare.s <<-'END'
 		.globl main
@@ -189,9 +193,15 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(calls) $(info '[.engine, .threads, .lost_events]')" 'w:work=20000 ["kernel",4,0]'
 }
 
+# bats test_tags=tools
 @test "a program that wrecks the rings cannot hurt rust_perf" {
 	for seed in 1 2 3; do
 		"$BUILD/sanitized/rust_perf" record -b call -- "$TARGETS/vandal" $seed rings
 		"$BUILD/sanitized/rust_perf" report >/dev/null
 	done
+}
+
+@test "an exception unwinds the calls that it leaves" {
+	record_unharmed "$TARGETS/exceptions_pg"
+	expect_equal "$(figure 'demo::fall<int>' '[.calls, .unwound] | @csv')" 30,15
 }

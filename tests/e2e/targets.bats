@@ -10,7 +10,7 @@ finish() {
 }
 
 @test "-p covers that process and all its threads, and no other" {
-	for method in multi perf; do
+	for method in $ATTACH_METHODS; do
 		start_gated "$WORKLOAD" calls 999
 		start_gated "$WORKLOAD" threads 4 100
 		attach $method.json -p "$PID" -b work --attach $method
@@ -30,7 +30,7 @@ finish() {
 @test "-n finds every process of a long name, and their children, and ends with the last" {
 	private_copy "$WORKLOAD" a-name-of-over-fifteen-characters
 	cp "$WORKLOAD" "$NAME-not"
-	for method in multi perf; do
+	for method in $ATTACH_METHODS; do
 		start_gated "./$NAME-not" calls 999
 		start_gated "./$NAME" calls 10
 		start_gated "./$NAME" forks 2 100
@@ -178,6 +178,7 @@ code_of() {
 	expect_totals count=7
 }
 
+# bats test_tags=tools
 @test "a stripped and deleted binary is traced" {
 	private_copy "$WORKLOAD"
 	strip "$NAME"
@@ -247,29 +248,35 @@ code_of() {
 	expect_counts "w:work[$(cat pid)]=20" n.json
 }
 
-@test "CAP_BPF and CAP_PERFMON are enough" {
+@test "CAP_BPF and CAP_PERFMON are enough, or it says that the kernel wants CAP_SYS_ADMIN" {
 	cp "$RUST_PERF" "$TARGETS/libtarget.so" "$TARGETS/library_user" .
 	start target.log "${NOBODY[@]}" ./library_user 10 gate
 	eventually grep -q ready target.log
 	RUN_AS=("${NOBODY[@]}" --inh-caps '+bpf,+perfmon' --ambient-caps '+bpf,+perfmon')
+	if [[ $ATTACH_METHODS != multi* ]] && ! "${RUN_AS[@]}" ./rust_perf -p "$PID" -b call -d 0.01 >log 2>&1; then
+		expect_contains "$(cat log)" CAP_SYS_ADMIN
+		RUN_AS=("${NOBODY[@]}" --inh-caps +sys_admin --ambient-caps +sys_admin)
+	fi
 	RUST_PERF=./rust_perf attach out.json -p "$PID" -b call
 	finish
 	expect_totals count=10
 }
 
 @test "sys/sdt.h probes work, with semaphores outside a .probes section" {
-	for method in multi perf; do
+	for method in $ATTACH_METHODS; do
 		trace -b call --by arg0 --attach $method -- "$TARGETS/sdt_user"
 		expect_counts "sdt:call[0]=10 sdt:call[1]=10 sdt:call[2]=10"
 	done
 }
 
+# bats test_tags=tools
 @test "semaphores in a page that lld maps twice are raised before the first call" {
 	gcc -O2 -fuse-ld=lld -o shadowed "$ROOT/tests/targets/sdt_user.c"
 	trace -b call -- ./shadowed
 	expect_totals count=30
 }
 
+# bats test_tags=x86
 @test "every operand form is read, or reported as unreadable" {
 	run trace -b 'form:*' --by arg0 -- "$TARGETS/operand_forms"
 	expect_contains "$output" "arg0 of form:vector is unreadable"
@@ -277,8 +284,35 @@ code_of() {
 		"absolute=30 after_symbol=30 ambiguous=(unreadable) bad_address=(unreadable) before_symbol=-20 constant=-1 displaced=30 displaced_indexed=40 half=2021719681 high_byte=254 indexed=-20 low_byte=-5 stack=77 symbol=10 vector=(unreadable) whole=5124095574343297 word=-383"
 }
 
+# bats test_tags=x86
 @test "an unreadable argument never stops plain timing" {
 	run trace -b vector,ambiguous -- "$TARGETS/operand_forms"
 	expect_equal "$output" ""
 	expect_totals count=2
+}
+
+@test "a target in other mount, PID and user namespaces is traced from outside" {
+	private_copy "$WORKLOAD"
+	start inside.log unshare --user --map-root-user --mount --pid --fork --mount-proc --kill-child sh -c \
+		'mkdir hidden && mount -t tmpfs none hidden && mv "$0" hidden && exec "hidden/$0" --gate gate threads 3 100' "$NAME"
+	eventually grep -q ready inside.log
+	attach out.json -n "$NAME" -b work --by pid
+	inner=$(pgrep -x "$NAME")
+	touch gate && wait "$TRACER"
+	expect_equal "$(totals 'map(select(.span == "w:work" and .count > 0) | [.["label"], .count])')" "[[\"$inner\",300]]"
+}
+
+@test "inside a user namespace the agent works, and the kernel engine says why it cannot" {
+	RUN_AS=(unshare --user --map-root-user --mount --pid --fork --mount-proc)
+	ENGINE=auto trace -b work -- "$WORKLOAD" threads 2 50
+	expect_totals count=100
+	expect_error 1 "user namespace" --engine kernel -b work -- "$WORKLOAD" calls 1
+}
+
+# bats test_tags=tools
+@test "a static musl program is timed by its probes and by its functions" {
+	musl-gcc -static -O2 -D_GNU_SOURCE -I"$ROOT/include" -o musl "$ROOT/tests/targets/slow.c"
+	ENGINE=auto trace -b request -f request --slow 100ms -- ./musl many
+	expect_counts "fn:request=12 s:request=12"
+	expect_equal "$(jq -sc 'map(select(.type == "slow") | .args[0])' out.json)" "[200,200]"
 }

@@ -38,6 +38,7 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 	expect_equal "$(grep -c 'hit 1,' <<<"$output") $(sed -n 's/.* : //p' <<<"$output" | xargs)" "2 (2) other (2) leaf"
 }
 
+# bats test_tags=tools
 @test "odd bytes in names and commands stay text" {
 	objcopy --redefine-sym leaf=$'a"b\\<c>&\x1b[31m\xff;]]>' "$CALLS" $'odd"<\xfe'
 	"$RUST_PERF" record $'./odd"<\xfe' tree $'\n</script>'
@@ -51,6 +52,7 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 	done
 }
 
+# bats test_tags=tools
 @test "a file that is cut off or damaged anywhere gives what is whole, or an error that names it" {
 	for ((size = 0; size < $(stat -c %s "$SAMPLE"); size += 23)); do
 		head -c $size "$SAMPLE" >cut.data

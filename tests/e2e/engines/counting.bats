@@ -66,7 +66,9 @@ load ../../helpers
 }
 
 @test "a span that is open when the run ends is in flight" {
-	trace -b work -d 0.3 -- "$WORKLOAD" execs 1 "$WORKLOAD" pause
+	attach out.json --engine "${ENGINE:-auto}" -b work -i 0.05 -- "$WORKLOAD" execs 1 "$WORKLOAD" pause
+	eventually jq -es '(map(.abandoned) | add) == 1 and last.in_flight == 1' out.json
+	interrupt "$TRACER"
 	expect_totals "count=1 in_flight=1 abandoned=1"
 }
 
@@ -95,6 +97,7 @@ load ../../helpers
 		$total.sum_ns >= ($low | add) * 0.999 and $total.sum_ns <= ($high | add) * 1.001' own.json
 }
 
+# bats test_tags=x86
 @test "a probe leaves every register and the red zone as they were" {
 	trace -b kept -- "$TARGETS/registers"
 	expect_totals count=100
@@ -170,6 +173,7 @@ load ../../helpers
 	kill "$(cat pid)"
 }
 
+# bats test_tags=x86
 @test "a site that crosses a page counts like any other" {
 	trace -b edge -- "$TARGETS/page_edge"
 	expect_totals count=18

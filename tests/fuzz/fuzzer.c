@@ -1,0 +1,292 @@
+/* The libFuzzer targets. $PARSER picks one. Each also runs the views of what it has read. */
+#include <fcntl.h>
+#include <sanitizer/lsan_interface.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/files.h"
+#include "cmd/page_files.h"
+#include "engine/agent_reaper.h"
+#include "engine/agent_rings.h"
+#include "events.h"
+#include "saved/join.h"
+#include "target/binary.h"
+#include "target/instrumentation.h"
+#include "target/operand.h"
+#include "target/query.h"
+#include "trace/format.h"
+#include "view/comparison_table.h"
+#include "view/profile_views.h"
+#include "view/trace_views.h"
+
+#define SEPARATOR "=NEXT="
+
+struct input {
+	const char *bytes;
+	size_t size;
+	/* The same as a string, and as a file. */
+	char *text;
+	int fd;
+	struct fd_path path;
+};
+
+static struct messages quiet = {.is_quiet = true};
+static struct error err;
+static FILE *nowhere;
+
+static void fuzz_elf(const struct input *input)
+{
+	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
+	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
+	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
+	code_range_list frames = {0};
+
+	function_request_add(&functions, "*", &err);
+
+	const struct binary *binary = binary_cache_open(&cache, input->path.text, &functions, &err);
+
+	if (binary && binary->file && site_list_has_pairs(&binary->list) &&
+	    is_instrumented(binary->file))
+		find_odd_frames(binary->file, &symbols, &frames);
+	VEC_FREE(frames);
+}
+
+static bool find_any_symbol(const void *symbols, const char *name, uint64_t *address)
+{
+	*address = strlen(name) << 61;
+	return *name == 's';
+}
+
+static void fuzz_operands(const struct input *input)
+{
+	string_list operands CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	operands_split(input->text, &operands);
+	VEC_FOR (operand, operands) {
+		operand_parse(*operand,
+			      &(struct operand_context){EM_X86_64, 0x1000, find_any_symbol, NULL});
+		operand_parse(*operand,
+			      &(struct operand_context){EM_AARCH64, 0x1000, find_any_symbol, NULL});
+	}
+}
+
+static void fuzz_where(const struct input *input)
+{
+	query_parse_where(&(struct query){0}, input->text, &err);
+	query_parse_by(&(struct query){0}, input->text, &err);
+	query_parse_key(&(struct query){0}, input->text, &err);
+}
+
+static void fuzz_saved(const struct input *input)
+{
+	saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
+	struct joined joined CLEANUP_IN_PLACE(joined_free) = {0};
+	struct comparison comparison CLEANUP_IN_PLACE(comparison_free) = {0};
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+
+	if (saved_read(input->path.text,
+		       &(struct saved_options){.keeps_buckets = true, .messages = &quiet}, &runs,
+		       &err) != 0)
+		return;
+	saved_join(&runs, 0, &joined, &err);
+	compare_saved_runs(&comparison, (saved_run_list[]){runs, runs});
+	print_comparison(nowhere, &comparison, &(struct comparison_style){0});
+	page_begin(&page, "");
+	page_add_saved_files(&page, "", (char *[]){(char *)input->path.text}, 1, &quiet, &err);
+}
+
+static void view_trace(const char *path, size_t choice)
+{
+	struct filter_rules rules = {.depth_limit = choice % 3, .shortest_ns = choice % 2};
+	struct trace *trace CLEANUP(trace_free) = trace_open(
+		path, &(struct trace_options){.rules = &rules, .messages = &quiet}, &err);
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+
+	if (!trace)
+		return;
+	print_replay(nowhere, trace, &err);
+	print_chrome_trace(nowhere, trace, &err);
+	print_trace_info(nowhere, trace, FORMAT_TEXT, &err);
+	page_begin(&page, "");
+	page_add_trace(&page, trace, &err);
+}
+
+static void fuzz_trace(const struct input *input)
+{
+	view_trace(input->path.text, input->size);
+}
+
+/* The input is the content of a chunk, behind checksums that a fuzzer could not get right. */
+static void fuzz_events(const struct input *input)
+{
+	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
+	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
+	size_t room = ZSTD_compressBound(input->size);
+	char *stored CLEANUP(free) = allocate(room, 1);
+
+	if (input->size == 0 || ftruncate(input->fd, 0) != 0 || lseek(input->fd, 0, SEEK_SET) != 0)
+		abort();
+	name_table_add(&names, "a");
+	name_table_add(&names, "b");
+	trace_writer_begin(&writer, input->fd, &names);
+	trace_writer_note(&writer, json_pack("{ss si}", "type", "thread", "number", 0));
+	trace_writer_events(&writer, 0, NULL, 0);
+
+	struct chunk_header header = {
+		.kind = CHUNK_EVENTS - (unsigned char)input->bytes[0] / 100,
+		.stored_bytes =
+			(uint32_t)ZSTD_compress(stored, room, input->bytes + 1, input->size - 1, 1),
+		.plain_bytes = (uint32_t)input->size - 1,
+		.code_bytes =
+			(uint32_t)(input->size - 1) * ((unsigned char)input->bytes[0] % 10) / 10,
+	};
+
+	header.checksum =
+		(uint32_t)crc32(0, (const void *)&header, offsetof(struct chunk_header, checksum));
+	if (write(input->fd, &header, sizeof(header)) > 0 &&
+	    write(input->fd, stored, header.stored_bytes) > 0)
+		view_trace(input->path.text, input->size);
+}
+
+/* The sample recording's thread is the one that the seed names. */
+static void fuzz_uftrace(const struct input *input)
+{
+	const char *task = memmem(input->bytes, input->size, " tid=", strlen(" tid="));
+	char *number CLEANUP(free) =
+		task ? copy_bytes(task + 5, MIN(8, input->size - (size_t)(task + 5 - input->bytes)))
+		     : copy_string("");
+	char *data CLEANUP(free) = format_string("%lu.dat", strtoul(number, NULL, 10));
+	const char *names[] = {"info", "task.txt", "sid-0000000000000001.map", "program.sym", data};
+	char directory[] = "/dev/shm/rust_perf-fuzz.XXXXXX";
+	int directory_fd CLEANUP(close) = open(checked(mkdtemp(directory)), O_PATH);
+	const char *end = input->bytes + input->size;
+	const char *at = input->bytes;
+
+	for (size_t i = 0; i < COUNT_OF(names) && at < end; i++) {
+		const char *next = memmem(at, (size_t)(end - at), SEPARATOR, strlen(SEPARATOR));
+		int fd CLEANUP(close) = openat(directory_fd, names[i], O_WRONLY | O_CREAT, 0600);
+
+		if (write(fd, at, (size_t)((next ? next : end) - at)) < 0)
+			abort();
+		at = next ? next + strlen(SEPARATOR) : end;
+	}
+	view_trace(directory, input->size);
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		unlinkat(directory_fd, names[i], 0);
+	rmdir(directory);
+}
+
+static void fuzz_valgrind(const struct input *input)
+{
+	pattern_list patterns CLEANUP_IN_PLACE(pattern_list_free) = {0};
+	struct profile profile CLEANUP_IN_PLACE(profile_free) = {.patterns = &patterns};
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+
+	pattern_list_add(&patterns, "", "*e*", &err);
+	if (profile_read(&profile, input->path.text, &err) != 0)
+		return;
+
+	struct profile_style style = {
+		.format = input->size % 3, .table = profile.tool, .grouping = input->size / 3 % 3};
+
+	print_profile(nowhere, &profile, &style);
+	if (profile.tool == TOOL_CALLGRIND)
+		print_callers(nowhere, &profile, &style);
+	page_begin(&page, "");
+	page_add_profile(&page, "", &profile);
+}
+
+/* Each 12 bytes put a word into one of the parts that rust_perf reads. */
+static void spoil_memory(struct shared_memory *shared, const struct input *input)
+{
+	struct rings *rings = rings_of(shared);
+	char *const parts[] = {(char *)&shared->bytes_used,
+			       (char *)shared->threads,
+			       (char *)&shared->labels,
+			       (char *)shared->labels.labels,
+			       (char *)shared->key_buckets,
+			       (char *)(shared + 1),
+			       (char *)rings,
+			       (char *)rings->large};
+
+	shared->threads_used = 2;
+	shared->threads[0].block = sizeof(*shared);
+	rings->ends[0].head = 64;
+	for (size_t at = 0; at + 12 <= input->size; at += 12) {
+		const unsigned char *bytes = (const unsigned char *)input->bytes + at;
+		/* References are of use only if they point near the first block. */
+		uint64_t word = bytes[3] & 1 ? sizeof(*shared) + bytes[4] * BLOCK_ALIGNMENT : 0;
+
+		if (!word)
+			memcpy(&word, bytes + 4, sizeof(word));
+		memcpy(parts[bytes[0] % COUNT_OF(parts)] +
+			       sizeof(word) * (bytes[1] + 256 * (bytes[2] % 4)),
+		       &word, sizeof(word));
+	}
+	/* More would only touch empty pages. */
+	shared->threads_used %= 64;
+}
+
+static void fuzz_agent(const struct input *input)
+{
+	struct agent_memory *memory =
+		checked(agent_memory_new(&(struct hit_settings){.is_recording = true}, &err));
+	struct span_request request = {0};
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
+	struct filter_rules rules CLEANUP_IN_PLACE(filter_rules_free) = {.shortest_ns =
+										 input->size % 2};
+	struct recorder *recorder CLEANUP(recorder_free) = recorder_new(&rules);
+	struct agent_calls calls CLEANUP_IN_PLACE(agent_calls_free) = {.recorder = recorder,
+								       .messages = &quiet};
+	struct agent_rings *rings = agent_rings_new(
+		memory->shared, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans);
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+
+	VEC_ADD(spans->spans)->id = copy_string("a:b");
+	recorder_begin(recorder, fileno(nowhere), json_object());
+	spoil_memory(memory->shared, input);
+	agent_rings_drain(rings, true);
+	recorder_finish(recorder, 0, json_object());
+	reap_earlier_program(memory, 1);
+	agent_memory_read(memory, spans, &total);
+	agent_rings_free(rings);
+	agent_memory_free(memory);
+}
+
+/* libelf loses a buffer of its own on some damaged string tables. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libelf.so";
+}
+
+int LLVMFuzzerTestOneInput(const char *bytes, size_t size);
+
+int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
+{
+	static const struct {
+		const char *name;
+		void (*run)(const struct input *input);
+	} parsers[] = {
+		{"elf", fuzz_elf},	   {"operands", fuzz_operands}, {"where", fuzz_where},
+		{"saved", fuzz_saved},	   {"recording", fuzz_trace},	{"events", fuzz_events},
+		{"uftrace", fuzz_uftrace}, {"measureme", fuzz_trace},	{"valgrind", fuzz_valgrind},
+		{"agent", fuzz_agent},
+	};
+	char *text CLEANUP(free) = copy_bytes(bytes, size);
+	int fd CLEANUP(close) = memfd_create("input", 0);
+
+	nowhere = nowhere ? nowhere : fopen("/dev/null", "w");
+	if (size == 0 || write(fd, bytes, size) != (ssize_t)size)
+		return 0;
+	for (size_t i = 0; i < COUNT_OF(parsers); i++) {
+		if (text_compare_optional(getenv("PARSER"), parsers[i].name) == 0) {
+			parsers[i].run(&(struct input){bytes, size, text, fd, fd_path(fd)});
+			return 0;
+		}
+	}
+	abort();
+}
