@@ -85,7 +85,7 @@ constant fifty 50
 compare "a scrape of 500 spans / 50 ms" ms scrape fifty 1
 
 # The CPU time of five seconds of watching, as a share of one core.
-"$pairs" many 100000000 1 >/dev/null &
+"$pairs" many 100000000000 1 >/dev/null &
 busy=$!
 top_pid=$(tmux -S "$scratch/tmux" new-session -d -P -F '#{pane_pid}' "exec $rust_perf top -p $busy -b 'many:*'")
 cpu_ns() { cut -d ' ' -f 1 "/proc/$top_pid/schedstat"; }

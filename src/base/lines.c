@@ -160,7 +160,7 @@ static void slide_window(struct lines *lines)
 {
 	size_t left = (size_t)(lines->end - lines->next);
 
-	if (!lines->rest || left > (size_t)MAX_LINE_MB * MB || feof(lines->rest))
+	if (!lines->rest || left > (size_t)MAX_LINE_MB * MB + 1 || feof(lines->rest))
 		return;
 	lines->next = memmove(lines->text, lines->next, left);
 	lines->end =
@@ -200,6 +200,10 @@ char *lines_next(struct lines *lines)
 	for (; at < lines->end && *at != '\n' && *at != '\r'; at++)
 		if (!*at)
 			*at = ' ';
+	if (lines->rest && at - line > (ptrdiff_t)MAX_LINE_MB * MB) {
+		lines->met_long_line = true;
+		return lines->current = NULL;
+	}
 	lines->number++;
 	lines->is_unended = at == lines->end;
 	lines->next = lines->is_unended ? at : at + 1 + (at[0] == '\r' && at[1] == '\n');
@@ -209,6 +213,11 @@ char *lines_next(struct lines *lines)
 		line += 3;
 	tidy(line);
 	return lines->current = line;
+}
+
+int lines_check_end(const struct lines *lines, const char *path, struct error *err)
+{
+	return lines->met_long_line ? fail_too_large(path, "a line", MAX_LINE_MB, err) : 0;
 }
 
 void lines_free(struct lines *lines)

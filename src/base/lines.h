@@ -18,6 +18,7 @@ struct lines {
 	bool is_unended;
 	/* If set, `text` is a window on this file. */
 	FILE *rest;
+	bool met_long_line;
 };
 
 /* "-" is standard input. */
@@ -29,4 +30,6 @@ int lines_read_regular(struct lines *lines, const char *path, struct error *err)
 int lines_stream_if_json(struct lines *lines, const char *path, struct error *err);
 /* NULL at the end. */
 char *lines_next(struct lines *lines);
+/* Fails if a streamed file was left at a line that is too long. */
+int lines_check_end(const struct lines *lines, const char *path, struct error *err);
 void lines_free(struct lines *lines);

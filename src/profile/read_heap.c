@@ -156,7 +156,16 @@ int read_massif(struct profile_reader *reader)
 	if (reader_set_events(reader, "PeakBytes") != 0)
 		return -1;
 	for (char *line; (line = lines_next(&reader->lines));) {
+		size_t indent = strspn(line, " ");
+
 		line = text_trim(line);
+		if (indent > MAX_MASSIF_DEPTH && *line == 'n') {
+			end_run(reader->profile, &run);
+			return fail_with(
+				reader->err, "profile again with a smaller --depth",
+				"cannot read %s:%zu: its tree is over the limit of %d levels",
+				reader->path, reader->lines.number, MAX_MASSIF_DEPTH);
+		}
 		if ((value = text_after(line, "cmd:"))) {
 			is_whole &= !run.command || end_run(reader->profile, &run);
 			run.command = value + strspn(value, " ");

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-enum { MAX_COLUMNS = 65536 };
+enum { MAX_COLUMNS = 16384, MAX_MILLIONS_OF_CELLS = 500 };
 
 struct time_range {
 	int64_t first_ns;
@@ -195,6 +195,20 @@ static int separate_repeats(struct joined *joined, struct error *err)
 	return 0;
 }
 
+/* A small file whose spans each have times of their own makes a vast table of gaps. */
+static int check_size(const struct joined *joined, struct error *err)
+{
+	size_t cells = 0;
+
+	VEC_FOR (row, joined->rows)
+		if (row == joined->rows.items || row[-1].slot != row->slot)
+			cells += joined->columns.count;
+	if (cells / 1000000 < MAX_MILLIONS_OF_CELLS)
+		return 0;
+	return fail_with(err, "join fewer or shorter files",
+			 "the matrix is over the limit of %d million cells", MAX_MILLIONS_OF_CELLS);
+}
+
 static const struct saved_run *pick_reference(const saved_run_list *runs)
 {
 	const struct saved_run *reference = NULL;
@@ -250,7 +264,7 @@ int saved_join(const saved_run_list *runs, int64_t interval_ns, struct joined *j
 		return fail_with(err, "join fewer files",
 				 "too many spans and labels: the limit is %d", MAX_COLUMNS);
 	VEC_SORT(joined->rows, compare_rows);
-	return separate_repeats(joined, err);
+	return separate_repeats(joined, err) == 0 ? check_size(joined, err) : -1;
 }
 
 void joined_free(struct joined *joined)

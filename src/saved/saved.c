@@ -149,6 +149,8 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 
 	if (result == 0)
 		result = read_by_form(&reader);
+	if (lines_check_end(&reader.lines, path, err) != 0)
+		result = -1;
 	lines_free(&reader.lines);
 	for (size_t i = reader.first_run; i < runs->count; i++) {
 		struct saved_run *run = &runs->items[i];

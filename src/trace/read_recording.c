@@ -2,10 +2,8 @@
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
-#include <zlib.h>
-#include <zstd.h>
 
-#include "trace/format.h"
+#include "trace/chunk_file.h"
 #include "trace/readers.h"
 
 enum { EVENTS_AT_ONCE = 512, MAX_FACTS = 256 };
@@ -14,9 +12,7 @@ typedef VEC(off_t) offset_list;
 
 struct recording {
 	struct trace base;
-	int fd;
-	off_t size;
-	ZSTD_DCtx *decompressor;
+	struct chunk_file file;
 	/* The file's names as the trace numbers them. */
 	VEC(uint32_t) names;
 	VEC(offset_list) chunks_of_threads;
@@ -33,33 +29,6 @@ struct walk {
 	const unsigned char *times_end;
 	uint64_t time_ns;
 };
-
-static bool read_header(const struct recording *recording, off_t at, struct chunk_header *header)
-{
-	return pread(recording->fd, header, sizeof(*header), at) == sizeof(*header) &&
-	       header->checksum ==
-		       crc32(0, (const void *)header, offsetof(struct chunk_header, checksum)) &&
-	       header->plain_bytes <= MAX_CHUNK_BYTES &&
-	       header->code_bytes <= header->plain_bytes &&
-	       header->stored_bytes <= ZSTD_COMPRESSBOUND(MAX_CHUNK_BYTES) &&
-	       at + (off_t)sizeof(*header) + header->stored_bytes <= recording->size;
-}
-
-/* NULL if it is damaged. Zeros follow it, so that a cut-off number or name ends. */
-static unsigned char *read_content(const struct recording *recording, off_t at,
-				   const struct chunk_header *header)
-{
-	char *stored CLEANUP(free) = allocate(header->stored_bytes, 1);
-	unsigned char *plain CLEANUP(free) =
-		allocate(header->plain_bytes + 2 * MAX_VARINT_BYTES, 1);
-
-	if (pread(recording->fd, stored, header->stored_bytes, at + (off_t)sizeof(*header)) !=
-		    header->stored_bytes ||
-	    ZSTD_decompressDCtx(recording->decompressor, plain, header->plain_bytes, stored,
-				header->stored_bytes) != header->plain_bytes)
-		return NULL;
-	return TAKE(plain);
-}
 
 static uint32_t number_at(const json_t *note, const char *key)
 {
@@ -102,7 +71,7 @@ static bool take_note(struct recording *recording, const char *text)
 	return true;
 }
 
-static bool take_chunk(struct recording *recording, off_t at, const struct chunk_header *header)
+static bool take_chunk(struct recording *recording, off_t at, struct chunk_header *header)
 {
 	if (header->kind == CHUNK_EVENTS) {
 		if (header->thread >= recording->chunks_of_threads.count)
@@ -117,7 +86,7 @@ static bool take_chunk(struct recording *recording, off_t at, const struct chunk
 		return true;
 	}
 
-	char *text CLEANUP(free) = (char *)read_content(recording, at, header);
+	char *text CLEANUP(free) = (char *)chunk_file_read(&recording->file, at, header);
 
 	if (text && header->kind == CHUNK_NOTE)
 		return take_note(recording, text);
@@ -137,15 +106,14 @@ static int open_recording(struct trace *trace, int fd, struct error *err)
 	struct chunk_header header;
 	off_t at = sizeof(start);
 
-	recording->fd = fd;
-	recording->size = lseek(fd, 0, SEEK_END);
-	recording->decompressor = checked(ZSTD_createDCtx());
+	chunk_file_begin(&recording->file, fd);
 	if (pread(fd, &start, sizeof(start), 0) == sizeof(start) &&
 	    start.version != RECORDING_VERSION)
 		return fail_with(err, "open it with a newer rust_perf",
 				 "cannot read %s: its format is version %u, and this one reads %d",
 				 trace->path, start.version, RECORDING_VERSION);
-	while (read_header(recording, at, &header) && take_chunk(recording, at, &header))
+	while (chunk_file_header(&recording->file, at, &header) &&
+	       take_chunk(recording, at, &header))
 		at += (off_t)sizeof(header) + header.stored_bytes;
 	if (at == sizeof(start))
 		return fail_with(err, "record it again",
@@ -175,10 +143,11 @@ static bool load_next_chunk(struct recording *recording, struct walk *walk)
 	struct chunk_header header;
 
 	free(walk->plain);
-	walk->plain =
-		read_header(recording, at, &header) ? read_content(recording, at, &header) : NULL;
+	walk->plain = chunk_file_read(&recording->file, at, &header);
 	if (!walk->plain)
 		return false;
+	if (walk->chunks_read < walk->chunks->count)
+		chunk_file_read_ahead(&recording->file, walk->chunks->items[walk->chunks_read]);
 	walk->code = walk->plain;
 	walk->time = walk->codes_end = walk->plain + header.code_bytes;
 	walk->times_end = walk->plain + header.plain_bytes;
@@ -247,8 +216,7 @@ static void release(struct trace *trace)
 		VEC_FREE(*chunks);
 	VEC_FREE(recording->chunks_of_threads);
 	VEC_FREE(recording->names);
-	ZSTD_freeDCtx(recording->decompressor);
-	close(recording->fd);
+	chunk_file_free(&recording->file);
 }
 
 static const struct trace_ops ops = {"rust_perf", open_thread, read_events, close_thread, release};

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/name_table.h"
 #include "base/text.h"
 
 enum { COLUMN_WIDTH = 13 };
@@ -145,20 +146,9 @@ static const char *bare_name(const char *span)
 	return colon ? colon + 1 : span;
 }
 
-/* The provider is shown only where the name alone would not tell two columns apart. */
-static char *heading_of(const struct matrix *matrix, const struct column *column)
+static char *heading_of(const struct column *column, bool shows_provider)
 {
-	const char *name = bare_name(column->span);
-	const struct column *previous = NULL;
-
-	VEC_FOR (other, matrix->columns) {
-		if (other->order != column->order &&
-		    !(previous && previous->order == other->order) &&
-		    strcmp(bare_name(other->span), bare_name(column->span)) == 0)
-			name = column->span;
-		previous = other;
-	}
-
+	const char *name = shows_provider ? column->span : bare_name(column->span);
 	char *raw CLEANUP(free) = column->label ? format_string("fn_%s[%s]", name, column->label)
 						: format_string("fn_%s", name);
 
@@ -166,29 +156,55 @@ static char *heading_of(const struct matrix *matrix, const struct column *column
 }
 
 /* With --top, a span's labels compete with each other, and unlabelled spans do too. */
-static bool is_shown(const struct matrix *matrix, const struct column *column)
+static uint64_t contest_of(const struct column *column)
 {
-	size_t top = matrix->options->top;
-	size_t ahead = 0;
-
-	VEC_FOR (other, matrix->columns) {
-		bool is_same_span = other->order == column->order;
-
-		if (!column->label && other->label && is_same_span && column->calls == 0)
-			return false;
-		if (column->label ? is_same_span && other->label : !other->label)
-			ahead += other->calls > column->calls ||
-				 (other->calls == column->calls && other < column);
-	}
-	return !top || ahead < top;
+	return column->label ? column->order + 1ULL : 0;
 }
 
+static int compare_standing(const void *left, const void *right)
+{
+	const struct column *a = *(const struct column *const *)left;
+	const struct column *b = *(const struct column *const *)right;
+
+	if (contest_of(a) != contest_of(b))
+		return COMPARE(contest_of(a), contest_of(b));
+	return a->calls != b->calls ? COMPARE(b->calls, a->calls) : COMPARE(a, b);
+}
+
+/* The unlabelled column of a span whose calls all had labels. */
+static bool is_unused(const struct matrix *matrix, const struct column *column)
+{
+	return !column->label && column->calls == 0 &&
+	       ((column > matrix->columns.items && column[-1].order == column->order) ||
+		(column < VEC_LAST(matrix->columns) && column[1].order == column->order));
+}
+
+/* The provider is shown only where the name alone would not tell two spans apart. */
 static void lay_out(struct matrix *matrix)
 {
+	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
+	uint32_t *spans_of_name CLEANUP(free) = allocate(matrix->columns.count, sizeof(uint32_t));
+	VEC(struct column *) ranked = {0};
+	size_t top = matrix->options->top ? matrix->options->top : SIZE_MAX;
+
 	VEC_FOR (column, matrix->columns) {
-		free(column->heading);
-		column->heading = is_shown(matrix, column) ? heading_of(matrix, column) : NULL;
+		if (column == matrix->columns.items || column[-1].order != column->order)
+			spans_of_name[name_table_add(&names, bare_name(column->span))]++;
+		*VEC_ADD(ranked) = column;
 	}
+	VEC_SORT(ranked, compare_standing);
+	for (size_t i = 0, leader = 0; i < ranked.count; i++) {
+		struct column *column = ranked.items[i];
+		bool has_namesake =
+			spans_of_name[name_table_add(&names, bare_name(column->span))] > 1;
+
+		if (contest_of(column) != contest_of(ranked.items[leader]))
+			leader = i;
+		free(TAKE(column->heading));
+		if (i - leader < top && !is_unused(matrix, column))
+			column->heading = heading_of(column, has_namesake);
+	}
+	VEC_FREE(ranked);
 }
 
 /* Whole numbers from 10 up, and three significant digits below. */

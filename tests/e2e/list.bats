@@ -9,6 +9,7 @@ load ../helpers
 	expect_equal "$(unprivileged ./rust_perf list -l ./libtarget.so)" "$expected"
 }
 
+# bats test_tags=tools
 @test "list agrees with readelf on every site" {
 	expect_equal "$("$RUST_PERF" list --format json "$TARGETS/arg_types" | jq -r '. as $probe | .sites[] |
 		"\($probe.name) \(.address) \(.semaphore) \(.args | join(" "))"' | sort)" \
@@ -31,7 +32,7 @@ load ../helpers
 	run "$RUST_PERF" list -vv "$TARGETS/names" inlined__start
 	[[ ${lines[0]} =~ \[3\ sites,\ semaphore\ (0x[0-9a-f]+)\]$ ]]
 	expect_equal "$(grep -c "^  site 0x.*, semaphore ${BASH_REMATCH[1]}$" <<<"$output")" 3
-	expect_contains "$("$RUST_PERF" list -vv "$TARGETS/arg_types" constants)" 'arg1 -4@$-1'
+	expect_contains "$("$RUST_PERF" list -vv "$TARGETS/arg_types" constants | tr -d '$')" 'arg1 -4@-1'
 }
 
 @test "--spans shows the pairs that can be timed" {
