@@ -1,34 +1,36 @@
 #include "trace/chunk_file.h"
 
+#include <sys/param.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include "base/memory.h"
 
-/* A smaller chunk is read in less time than it takes to start a thread. */
-enum { LEAST_BYTES_TO_READ_AHEAD = 64 * 1024 };
+/* Enough work to be worth a thread, and little enough to stay in the cache. */
+enum { BATCH_BYTES = 512 * 1024, FEWEST_CHUNKS_TO_READ_AHEAD = 8 };
 
 void chunk_file_begin(struct chunk_file *file, int fd)
 {
 	*file = (struct chunk_file){.fd = fd,
 				    .size = lseek(fd, 0, SEEK_END),
 				    .decompressor = checked(ZSTD_createDCtx()),
-				    .ahead.decompressor = checked(ZSTD_createDCtx())};
+				    .ahead_decompressor = checked(ZSTD_createDCtx())};
 }
 
-static unsigned char *take_ahead(struct chunk_file *file)
+static void batch_free(struct chunk_batch *batch)
 {
-	if (file->ahead.at)
-		pthread_join(file->ahead.thread, NULL);
-	file->ahead.at = 0;
-	return TAKE(file->ahead.plain);
+	while (batch->taken < batch->count)
+		free(batch->contents[batch->taken++]);
 }
 
 void chunk_file_free(struct chunk_file *file)
 {
-	free(take_ahead(file));
+	if (file->ahead.offsets)
+		pthread_join(file->ahead_thread, NULL);
+	batch_free(&file->ready);
+	batch_free(&file->ahead);
 	ZSTD_freeDCtx(file->decompressor);
-	ZSTD_freeDCtx(file->ahead.decompressor);
+	ZSTD_freeDCtx(file->ahead_decompressor);
 	close(file->fd);
 }
 
@@ -43,14 +45,17 @@ bool chunk_file_header(const struct chunk_file *file, off_t at, struct chunk_hea
 	       at + (off_t)sizeof(*header) + header->stored_bytes <= file->size;
 }
 
-static unsigned char *decompress(int fd, ZSTD_DCtx *decompressor, off_t at,
-				 const struct chunk_header *header)
+static unsigned char *decompress(const struct chunk_file *file, ZSTD_DCtx *decompressor, off_t at,
+				 struct chunk_header *header)
 {
+	if (!chunk_file_header(file, at, header))
+		return NULL;
+
 	char *stored CLEANUP(free) = allocate(header->stored_bytes, 1);
 	unsigned char *plain CLEANUP(free) =
 		allocate(header->plain_bytes + 2 * MAX_VARINT_BYTES, 1);
 
-	if (pread(fd, stored, header->stored_bytes, at + (off_t)sizeof(*header)) !=
+	if (pread(file->fd, stored, header->stored_bytes, at + (off_t)sizeof(*header)) !=
 		    header->stored_bytes ||
 	    ZSTD_decompressDCtx(decompressor, plain, header->plain_bytes, stored,
 				header->stored_bytes) != header->plain_bytes)
@@ -60,30 +65,51 @@ static unsigned char *decompress(int fd, ZSTD_DCtx *decompressor, off_t at,
 
 unsigned char *chunk_file_read(struct chunk_file *file, off_t at, struct chunk_header *header)
 {
-	if (file->ahead.at == at) {
-		*header = file->ahead.header;
-		return take_ahead(file);
-	}
-	return chunk_file_header(file, at, header)
-		       ? decompress(file->fd, file->decompressor, at, header)
-		       : NULL;
+	return decompress(file, file->decompressor, at, header);
 }
 
-static void *decompress_ahead(void *context)
+static void *fill_ahead(void *context)
 {
 	struct chunk_file *file = context;
+	struct chunk_batch *batch = &file->ahead;
+	size_t most = MIN(batch->offset_count, CHUNKS_IN_A_BATCH);
 
-	file->ahead.plain =
-		decompress(file->fd, file->ahead.decompressor, file->ahead.at, &file->ahead.header);
+	for (size_t bytes = 0; batch->count < most && bytes < BATCH_BYTES; batch->count++) {
+		struct chunk_header *header = &batch->headers[batch->count];
+
+		batch->contents[batch->count] = decompress(file, file->ahead_decompressor,
+							   batch->offsets[batch->count], header);
+		bytes += header->plain_bytes;
+	}
 	return NULL;
 }
 
-void chunk_file_read_ahead(struct chunk_file *file, off_t at)
+static void read_ahead(struct chunk_file *file, const off_t *offsets, size_t count)
 {
-	if (file->ahead.at || !chunk_file_header(file, at, &file->ahead.header) ||
-	    file->ahead.header.plain_bytes < LEAST_BYTES_TO_READ_AHEAD)
+	if (count < FEWEST_CHUNKS_TO_READ_AHEAD)
 		return;
-	file->ahead.at = at;
-	if (pthread_create(&file->ahead.thread, NULL, decompress_ahead, file) != 0)
-		file->ahead.at = 0;
+	file->ahead = (struct chunk_batch){.offsets = offsets, .offset_count = count};
+	if (pthread_create(&file->ahead_thread, NULL, fill_ahead, file) != 0)
+		file->ahead.offsets = NULL;
+}
+
+/* Where several lists are read in turn, only one at a time is read ahead. */
+unsigned char *chunk_file_read_next(struct chunk_file *file, const off_t *offsets, size_t count,
+				    struct chunk_header *header)
+{
+	struct chunk_batch *ready = &file->ready;
+
+	if (file->ahead.offsets == offsets) {
+		pthread_join(file->ahead_thread, NULL);
+		batch_free(ready);
+		*ready = TAKE_LEAVING(file->ahead, (struct chunk_batch){0});
+		read_ahead(file, offsets + ready->count, count - ready->count);
+	}
+	if (ready->taken < ready->count && ready->offsets + ready->taken == offsets) {
+		*header = ready->headers[ready->taken];
+		return ready->contents[ready->taken++];
+	}
+	if (!file->ahead.offsets)
+		read_ahead(file, offsets + 1, count - 1);
+	return chunk_file_read(file, *offsets, header);
 }

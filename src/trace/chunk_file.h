@@ -8,18 +8,28 @@
 
 #include "trace/format.h"
 
+enum { CHUNKS_IN_A_BATCH = 64 };
+
+/* Chunks of one list that were read together. */
+struct chunk_batch {
+	/* The place in the list of the first, and how many the list has from there. */
+	const off_t *offsets;
+	size_t offset_count;
+	size_t count;
+	size_t taken;
+	struct chunk_header headers[CHUNKS_IN_A_BATCH];
+	unsigned char *contents[CHUNKS_IN_A_BATCH];
+};
+
 struct chunk_file {
 	int fd;
 	off_t size;
 	ZSTD_DCtx *decompressor;
-	/* The one chunk that is being read ahead, if `at` is not 0. */
-	struct {
-		off_t at;
-		pthread_t thread;
-		ZSTD_DCtx *decompressor;
-		struct chunk_header header;
-		unsigned char *plain;
-	} ahead;
+	struct chunk_batch ready;
+	/* While its `offsets` is set, the rest of it and these two belong to the second thread. */
+	struct chunk_batch ahead;
+	ZSTD_DCtx *ahead_decompressor;
+	pthread_t ahead_thread;
 };
 
 /* Takes the descriptor. */
@@ -32,5 +42,6 @@ bool chunk_file_header(const struct chunk_file *file, off_t at, struct chunk_hea
 /* New memory, or NULL if it is damaged. Zeros follow it, so that a cut-off number or name ends. */
 unsigned char *chunk_file_read(struct chunk_file *file, off_t at, struct chunk_header *header);
 
-/* A hint that this chunk is wanted next. */
-void chunk_file_read_ahead(struct chunk_file *file, off_t at);
+/* The same for the first of a list that will be read in order. The list must outlive the file. */
+unsigned char *chunk_file_read_next(struct chunk_file *file, const off_t *offsets, size_t count,
+				    struct chunk_header *header);

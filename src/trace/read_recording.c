@@ -139,15 +139,14 @@ static void *open_thread(struct trace *trace, uint32_t thread)
 
 static bool load_next_chunk(struct recording *recording, struct walk *walk)
 {
-	off_t at = walk->chunks->items[walk->chunks_read++];
+	size_t next = walk->chunks_read++;
 	struct chunk_header header;
 
 	free(walk->plain);
-	walk->plain = chunk_file_read(&recording->file, at, &header);
+	walk->plain = chunk_file_read_next(&recording->file, walk->chunks->items + next,
+					   walk->chunks->count - next, &header);
 	if (!walk->plain)
 		return false;
-	if (walk->chunks_read < walk->chunks->count)
-		chunk_file_read_ahead(&recording->file, walk->chunks->items[walk->chunks_read]);
 	walk->code = walk->plain;
 	walk->time = walk->codes_end = walk->plain + header.code_bytes;
 	walk->times_end = walk->plain + header.plain_bytes;
@@ -212,11 +211,11 @@ static void release(struct trace *trace)
 {
 	struct recording *recording = (struct recording *)trace;
 
+	chunk_file_free(&recording->file);
 	VEC_FOR (chunks, recording->chunks_of_threads)
 		VEC_FREE(*chunks);
 	VEC_FREE(recording->chunks_of_threads);
 	VEC_FREE(recording->names);
-	chunk_file_free(&recording->file);
 }
 
 static const struct trace_ops ops = {"rust_perf", open_thread, read_events, close_thread, release};
