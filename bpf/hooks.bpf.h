@@ -125,15 +125,59 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
 	return find_series(hit->site);
 }
 
+SHARED uint64_t lane_owner(uint32_t tid, uint32_t span)
+{
+	return (uint64_t)span << 32 | tid;
+}
+
+SHARED struct owned_lane *lane_slot(uint64_t owner)
+{
+	uint32_t index = hash_mix(0, owner) % LANE_SLOTS;
+
+	return bpf_map_lookup_elem(&lane_slots, &index);
+}
+
+SHARED struct lane *find_lane(uint32_t tid, uint32_t span)
+{
+	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
+	struct lane_key key = {tid, span};
+
+	if (slot && slot->owner == lane_owner(tid, span))
+		return &slot->lane;
+	return bpf_map_lookup_elem(&lanes, &key);
+}
+
+/* Returns whether the lane is there now. */
+__noinline int add_lane(uint32_t tid, uint32_t span)
+{
+	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
+	struct lane_key key = {tid, span};
+
+	return find_lane(tid, span) ||
+	       (slot && compare_and_swap(&slot->owner, 0, lane_owner(tid, span))) ||
+	       map_entry(&lanes, &key, true);
+}
+
 SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create)
 {
-	struct lane_key key = {hit->tid, span};
-	struct lane_key mark = {hit->tid, THREAD_HAS_LANES};
-	struct lane *lane = map_entry(&lanes, &key, false);
+	struct lane *lane = find_lane(hit->tid, span);
 
-	if (lane || !create || !map_entry(&lanes, &mark, true))
+	if (lane || !create || !add_lane(hit->tid, THREAD_HAS_LANES) || !add_lane(hit->tid, span))
 		return lane;
-	return map_entry(&lanes, &key, true);
+	return find_lane(hit->tid, span);
+}
+
+/* The lane must be empty. False if there was none. */
+SHARED bool release_lane(uint32_t tid, uint32_t span)
+{
+	struct lane_key key = {tid, span};
+	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
+	/* Two threads that add one process's mark at once can leave it in both places. */
+	bool was_hashed = map_entry(&lanes, &key, false) && bpf_map_delete_elem(&lanes, &key) == 0;
+
+	return (slot && LOAD_ONCE(slot->owner) == lane_owner(tid, span) &&
+		compare_and_swap(&slot->owner, lane_owner(tid, span), 0)) ||
+	       was_hashed;
 }
 
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create)
@@ -150,9 +194,8 @@ SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 
 SHARED void hit_uses_keys(struct hit *hit)
 {
-	struct lane_key mark = {hit->pid, PROCESS_HAS_KEYS};
-
-	map_entry(&lanes, &mark, true);
+	if (!find_lane(hit->pid, PROCESS_HAS_KEYS))
+		add_lane(hit->pid, PROCESS_HAS_KEYS);
 }
 
 SHARED struct label_table *hit_labels(struct hit *hit)
@@ -164,9 +207,18 @@ SHARED struct label_table *hit_labels(struct hit *hit)
 
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave)
 {
-	struct octave_key key = {series, octave, bpf_get_smp_processor_id() % MAX_SHARDS};
+	union octave_key key = {{series, octave, bpf_get_smp_processor_id() % MAX_SHARDS, true}};
+	uint32_t index = hash_mix(0, key.word) % OCTAVE_MAP_SLOTS;
+	struct owned_octave *owned = bpf_map_lookup_elem(&octave_slots, &index);
 
-	return map_entry(&octaves, &key, true);
+	if (owned && (owned->key.word == key.word ||
+		      (!owned->key.word && compare_and_swap(&owned->key.word, 0, key.word))))
+		return &owned->octave;
+	owned = map_entry(&octaves, &key, true);
+	if (!owned)
+		return NULL;
+	owned->key = key;
+	return &owned->octave;
 }
 
 /* A uprobe program can be preempted, so even a shard that one CPU owns needs atomic adds. */
@@ -175,20 +227,28 @@ SHARED void hit_add(uint64_t *field, uint64_t amount)
 	__sync_fetch_and_add(field, amount);
 }
 
-/* Not static, so that the verifier checks it once and not at every call. */
-__noinline int count_in_shard(uint32_t series, uint64_t counter, int64_t change)
+SHARED void add_in_shard(uint32_t series, uint64_t counter, int64_t change)
 {
 	struct sharded_counters *sharded = bpf_map_lookup_elem(&counters, &series);
 
 	if (sharded && counter < COUNTER_KINDS)
 		hit_add(&sharded->shards[bpf_get_smp_processor_id() % MAX_SHARDS].of[counter],
 			(uint64_t)change);
+}
+
+/* Not static, so that the verifier checks it once and not at every call. */
+__noinline int count_rare_event(uint32_t series, uint64_t counter, int64_t change)
+{
+	add_in_shard(series, counter, change);
 	return 0;
 }
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
-	count_in_shard(series, counter, change);
+	if (counter == COUNT_IN_FLIGHT)
+		add_in_shard(series, counter, change);
+	else
+		count_rare_event(series, counter, change);
 }
 
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,

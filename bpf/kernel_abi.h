@@ -1,6 +1,7 @@
 /* What the kernel engine's programs and their loader agree on. */
 #pragma once
 
+#include "bucket.h"
 #include "frames.h"
 #include "site.h"
 
@@ -11,6 +12,8 @@ enum {
 	MAX_LANES = 262144,
 	MAX_NESTED_LANES = 16384,
 	MAX_OCTAVES = 262144,
+	LANE_SLOTS = 8192,
+	OCTAVE_MAP_SLOTS = 1024,
 	/* The kernel's PID_MAX_LIMIT. */
 	PID_LIMIT = 4 * 1024 * 1024,
 	SPAN_EVENT_BYTES = 32 * 1024 * 1024,
@@ -31,10 +34,19 @@ struct kernel_settings {
 	bool finds_slow_calls;
 };
 
-struct octave_key {
-	uint32_t series;
-	uint16_t octave;
-	uint16_t shard;
+union octave_key {
+	struct {
+		uint32_t series;
+		uint16_t octave;
+		uint8_t shard;
+		bool is_set;
+	};
+	uint64_t word;
+};
+
+struct owned_octave {
+	union octave_key key;
+	struct octave octave;
 };
 
 struct sharded_counters {

@@ -34,13 +34,26 @@ struct lane_key {
 	uint32_t span;
 };
 
+/* A cache line each, since they belong to different threads. */
+struct owned_lane {
+	uint64_t owner;
+	struct lane lane;
+} __attribute__((aligned(64)));
+
 ARRAY_MAP(struct site_spec, MAX_SITE_SPECS, 0) site_specs SEC(".maps");
 ARRAY_MAP(struct sharded_counters, MAX_SERIES, 0) counters SEC(".maps");
 ARRAY_MAP(struct key_bucket, KEY_BUCKETS, 0) key_buckets SEC(".maps");
 ARRAY_MAP(struct label_table, 1, BPF_F_MMAPABLE) labels SEC(".maps");
+/*
+ * The verifier inlines an array's look-up, and a hash's is a call. So a lane or an octave claims
+ * the slot that its key leads to, and goes into the hash only if another has that. A map that can
+ * be mapped starts on a page.
+ */
+ARRAY_MAP(struct owned_lane, LANE_SLOTS, BPF_F_MMAPABLE) lane_slots SEC(".maps");
+ARRAY_MAP(struct owned_octave, OCTAVE_MAP_SLOTS, 0) octave_slots SEC(".maps");
 HASH_MAP(struct lane_key, struct lane, MAX_LANES) lanes SEC(".maps");
 HASH_MAP(struct lane_key, struct deep_frames, MAX_NESTED_LANES) nested_lanes SEC(".maps");
-HASH_MAP(struct octave_key, struct octave, MAX_OCTAVES) octaves SEC(".maps");
+HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

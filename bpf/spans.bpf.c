@@ -42,14 +42,13 @@ int on_site(void *registers)
 __noinline int abandon_lane(uint32_t tid, uint32_t span)
 {
 	struct hit hit = {.tid = tid};
-	struct lane_key key = {tid, span};
 	struct lane *lane = hit_lane(&hit, span, false);
 
 	if (!lane)
 		return 0;
 	lane_abandon(&hit, lane, hit_deep_frames(&hit, span, false));
-	bpf_map_delete_elem(&nested_lanes, &key);
-	bpf_map_delete_elem(&lanes, &key);
+	bpf_map_delete_elem(&nested_lanes, &(struct lane_key){tid, span});
+	release_lane(tid, span);
 	return 0;
 }
 
@@ -75,16 +74,9 @@ static long abandon_next_keys(uint32_t bucket_index, const uint32_t *pid)
 	return 0;
 }
 
-SHARED bool take_mark(uint32_t id, uint32_t kind)
-{
-	struct lane_key mark = {id, kind};
-
-	return map_entry(&lanes, &mark, false) && bpf_map_delete_elem(&lanes, &mark) == 0;
-}
-
 SHARED void abandon_thread(uint32_t tid)
 {
-	if (!LOAD_ONCE(is_live) || !take_mark(tid, THREAD_HAS_LANES))
+	if (!LOAD_ONCE(is_live) || !release_lane(tid, THREAD_HAS_LANES))
 		return;
 	bpf_loop(span_count, abandon_next_lane, &tid, 0);
 	if (config.hit.is_recording) {
@@ -96,7 +88,7 @@ SHARED void abandon_thread(uint32_t tid)
 
 SHARED void abandon_process(uint32_t pid)
 {
-	if (LOAD_ONCE(is_live) && take_mark(pid, PROCESS_HAS_KEYS))
+	if (LOAD_ONCE(is_live) && release_lane(pid, PROCESS_HAS_KEYS))
 		bpf_loop(KEY_BUCKETS, abandon_next_keys, &pid, 0);
 }
 

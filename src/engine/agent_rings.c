@@ -77,8 +77,8 @@ static void count_losses(struct agent_rings *rings, struct recorded_thread *thre
 
 /* Returns the ring's thread, which the record may have changed. */
 __attribute__((noinline)) static struct recorded_thread *
-take_rare_record(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
-		 struct ring_record record)
+take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
+		struct ring_record record)
 {
 	struct ring_reader *reader = &rings->readers[index];
 	enum record_kind kind = record.stamp & STAMP_KIND_MASK;
@@ -94,6 +94,14 @@ take_rare_record(struct agent_rings *rings, uint32_t index, struct recorded_thre
 	if (!thread)
 		return NULL;
 	switch (kind) {
+	case RECORD_CALL:
+		nester_any_call(
+			&thread->nester, time_ns,
+			(struct open_call){low, agent_calls_name(rings->calls, high), CALL_PLAIN});
+		break;
+	case RECORD_RETURN:
+		nester_any_return(&thread->nester, time_ns, low);
+		break;
 	case RECORD_TAIL_CALL:
 	case RECORD_PAIRED_CALL:
 		nester_any_call(
@@ -135,36 +143,67 @@ take_rare_record(struct agent_rings *rings, uint32_t index, struct recorded_thre
 	return thread;
 }
 
-/* Reads up to `end`, or to a place that is not filled yet. */
-static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end)
+/* The kind of a record, or a number from STAMP_LAP up for one of the lap before. */
+static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
+{
+	return (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
+}
+
+/* Returns the place of the first record that it left. */
+static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, struct nester *nester,
+				 uint64_t tail, uint64_t end)
 {
 	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
-	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
 	const struct stamp_clock clock = rings->clock;
+	const struct int_map names = rings->calls->names;
 	uint64_t capacity = ring_capacity(index);
-	uint64_t tail = rings->readers[index].tail;
+	struct nester_run run;
 
+	if (!nester_begin_run(nester, end - tail, &run))
+		return tail;
 	for (; tail != end; tail++) {
 		const struct ring_record *place = &records[tail & (capacity - 1)];
 		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
 		uint64_t payload = LOAD_ONCE(place->payload);
 		uint64_t time_ns = time_of(&clock, stamp >> STAMP_TIME_SHIFT);
-		unsigned kind = (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
+		unsigned kind = kind_at(stamp, tail, capacity);
 
 		__builtin_prefetch(place + 2 * RECORDS_AHEAD);
-		if (kind == RECORD_CALL && thread)
-			nester_call(&thread->nester, time_ns,
-				    (struct open_call){(uint32_t)payload,
-						       agent_calls_name(rings->calls,
-									(uint32_t)(payload >> 32)),
-						       CALL_PLAIN});
-		else if (kind == RECORD_RETURN && thread)
-			nester_return(&thread->nester, time_ns, (uint32_t)payload);
-		else if (kind != RECORD_UNWRITTEN && kind < STAMP_LAP)
-			thread = take_rare_record(rings, index, thread,
-						  (struct ring_record){payload, stamp});
-		else
+		if (kind == RECORD_CALL) {
+			uint32_t known = (uint32_t)int_map_get(&names, payload >> 32);
+
+			if (!known || !nester_run_call(&run, time_ns, (uint32_t)payload, known - 1))
+				break;
+		} else if (kind != RECORD_RETURN ||
+			   !nester_run_return(&run, time_ns, (uint32_t)payload)) {
 			break;
+		}
+	}
+	nester_end_run(nester, &run);
+	return tail;
+}
+
+/* Reads up to `end`, or to a place that is not filled yet. */
+static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end)
+{
+	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
+	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
+	uint64_t capacity = ring_capacity(index);
+	uint64_t tail = rings->readers[index].tail;
+
+	for (; tail != end; tail++) {
+		if (thread &&
+		    (tail = take_plain_calls(rings, index, &thread->nester, tail, end)) == end)
+			break;
+
+		const struct ring_record *place = &records[tail & (capacity - 1)];
+		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
+		unsigned kind = kind_at(stamp, tail, capacity);
+
+		if (kind == RECORD_UNWRITTEN || kind >= STAMP_LAP)
+			break;
+		thread = take_any_record(rings, index, thread,
+					 (struct ring_record){LOAD_ONCE(place->payload), stamp});
 	}
 	rings->readers[index].tail = tail;
 	if (thread)

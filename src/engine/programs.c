@@ -220,25 +220,31 @@ bool programs_take_lost_events(struct programs *programs)
 				   __ATOMIC_SEQ_CST) != 0;
 }
 
-static int read_octaves(const struct programs *programs, struct collector *collector)
+static int read_octaves(const struct bpf_map *map, struct collector *collector)
 {
-	struct octave_key *keys CLEANUP(free) = allocate(ENTRIES_IN_A_BATCH, sizeof(*keys));
-	struct octave *octaves CLEANUP(free) = allocate(ENTRIES_IN_A_BATCH, sizeof(*octaves));
-	int fd = bpf_map__fd(programs->skeleton->maps.octaves);
+	size_t key_bytes = bpf_map__key_size(map);
+	char *keys CLEANUP(free) = allocate(ENTRIES_IN_A_BATCH, key_bytes);
+	struct owned_octave *entries CLEANUP(free) = allocate(ENTRIES_IN_A_BATCH, sizeof(*entries));
+	int fd = bpf_map__fd(map);
 	uint64_t position = 0;
 	int result = 0;
 
 	for (void *from = NULL; result == 0; from = &position) {
 		uint32_t count = ENTRIES_IN_A_BATCH;
 
-		result = bpf_map_lookup_batch(fd, from, &position, keys, octaves, &count, NULL);
+		result = bpf_map_lookup_batch(fd, from, &position, keys, entries, &count, NULL);
 		if (result != 0 && result != -ENOENT)
 			return result;
 		for (uint32_t i = 0; i < count; i++) {
-			for (int n = 0; n < MAX_REREADS && !octave_is_consistent(&octaves[i]); n++)
-				bpf_map_lookup_elem(fd, &keys[i], &octaves[i]);
-			collector_add_octave(collector, keys[i].series, keys[i].octave,
-					     &octaves[i]);
+			struct owned_octave *entry = &entries[i];
+
+			if (!entry->key.is_set)
+				continue;
+			for (int n = 0; n < MAX_REREADS && !octave_is_consistent(&entry->octave);
+			     n++)
+				bpf_map_lookup_elem(fd, keys + i * key_bytes, entry);
+			collector_add_octave(collector, entry->key.series, entry->key.octave,
+					     &entry->octave);
 		}
 	}
 	return 0;
@@ -270,8 +276,10 @@ int programs_read(const struct programs *programs, const struct span_set *spans,
 	struct collector *collector CLEANUP(collector_finish) =
 		collector_new(total, spans, programs->labels);
 	uint32_t last_base = programs->labels ? SERIES_LABEL : 0;
-	int result = read_octaves(programs, collector);
+	int result = read_octaves(programs->skeleton->maps.octave_slots, collector);
 
+	if (result == 0)
+		result = read_octaves(programs->skeleton->maps.octaves, collector);
 	for (uint32_t base = 0; result == 0 && base <= last_base; base += MAX_SPANS)
 		result = read_counters(programs, collector, base,
 				       base == SERIES_LABEL

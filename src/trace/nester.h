@@ -44,29 +44,50 @@ static inline void nester_add(struct nester *nester, enum event_kind kind, uint6
 void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call);
 void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t place);
 
-static inline void nester_call(struct nester *nester, uint64_t time_ns, struct open_call call)
+/* A run of plain calls and returns, whose state stays in registers until nester_end_run. */
+struct nester_run {
+	struct event *event;
+	struct open_call *top;
+	const struct open_call *floor;
+};
+
+/* False if there can be no run now. It takes up to `most` events. */
+static inline bool nester_begin_run(struct nester *nester, size_t most, struct nester_run *run)
 {
-	if (__builtin_expect(nester->calls.count - 1 < MAX_CALL_DEPTH - 1 &&
-				     call.place < VEC_LAST(nester->calls)->place,
-			     1)) {
-		*VEC_PUSH(nester->calls) = call;
-		nester_add(nester, EVENT_ENTER, time_ns, call.name, 0);
-	} else {
-		nester_any_call(nester, time_ns, call);
-	}
+	if (nester->calls.count == 0 || nester->calls.count + most > MAX_CALL_DEPTH)
+		return false;
+	run->event = VEC_RESERVE(nester->events, most);
+	run->top = VEC_RESERVE(nester->calls, most) - 1;
+	run->floor = nester->calls.items + (nester->quiet_depth ? nester->quiet_depth : 1);
+	return true;
 }
 
-static inline void nester_return(struct nester *nester, uint64_t time_ns, uint32_t place)
+/* These two return false for an event that needs the nester_any_ function. */
+static inline bool nester_run_call(struct nester_run *run, uint64_t time_ns, uint32_t place,
+				   uint32_t name)
 {
-	if (__builtin_expect(nester->calls.count > nester->quiet_depth &&
-				     VEC_LAST(nester->calls)->place == place &&
-				     VEC_LAST(nester->calls)->sort == CALL_PLAIN,
-			     1)) {
-		nester->calls.count--;
-		nester_add(nester, EVENT_EXIT, time_ns, 0, 0);
-	} else {
-		nester_any_return(nester, time_ns, place);
-	}
+	if (place >= run->top->place)
+		return false;
+	*++run->top = (struct open_call){place, name, CALL_PLAIN};
+	event_set(run->event++, EVENT_ENTER, time_ns, name, 0, 0);
+	return true;
+}
+
+static inline bool nester_run_return(struct nester_run *run, uint64_t time_ns, uint32_t place)
+{
+	if (run->top < run->floor || run->top->place != place || run->top->sort != CALL_PLAIN)
+		return false;
+	run->top--;
+	event_set(run->event++, EVENT_EXIT, time_ns, 0, 0, 0);
+	return true;
+}
+
+static inline void nester_end_run(struct nester *nester, const struct nester_run *run)
+{
+	if (run->event > nester->events.items + nester->events.count)
+		nester->latest_ns = run->event[-1].time_ns;
+	nester->events.count = (size_t)(run->event - nester->events.items);
+	nester->calls.count = (size_t)(run->top + 1 - nester->calls.items);
 }
 
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name);

@@ -41,6 +41,8 @@ void trace_writer_begin(struct trace_writer *writer, int fd, const struct name_t
 		.stored = allocate(STORED_BYTES, 1),
 	};
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, 1);
+	/* Times are noise, in which short matches cost more than they save. */
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_minMatch, 7);
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_checksumFlag, 1);
 	memcpy(header.magic, RECORDING_MAGIC, sizeof(header.magic));
 	write_all(writer, &header, sizeof(header));

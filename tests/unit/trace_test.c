@@ -75,6 +75,21 @@ static void end_some_span(struct play *play, struct recorded_thread *thread)
 	VEC_REMOVE(play->spans, index);
 }
 
+/* As the engine does: in a run if that takes it, and else the slow way. */
+static void play_plain(struct nester *nester, uint64_t now_ns, uint32_t place, bool is_call)
+{
+	struct nester_run run;
+
+	if (nester_begin_run(nester, 1, &run) &&
+	    (is_call ? nester_run_call(&run, now_ns, place, CALL_NAME)
+		     : nester_run_return(&run, now_ns, place)))
+		nester_end_run(nester, &run);
+	else if (is_call)
+		nester_any_call(nester, now_ns, (struct open_call){place, CALL_NAME, CALL_PLAIN});
+	else
+		nester_any_return(nester, now_ns, place);
+}
+
 static void play_a_step(struct play *play)
 {
 	uint32_t key = (uint32_t)random_below(&play->seed, THREADS);
@@ -84,11 +99,10 @@ static void play_a_step(struct play *play)
 
 	play->now_ns += 1 + random_below(&play->seed, 9000);
 	if (choice < 30) {
-		nester_call(&thread->nester, play->now_ns,
-			    (struct open_call){1000000 - ++*depth, CALL_NAME, CALL_PLAIN});
+		play_plain(&thread->nester, play->now_ns, 1000000 - ++*depth, true);
 		play->counts[CALL_NAME]++;
 	} else if (choice < 58 && *depth > 0) {
-		nester_return(&thread->nester, play->now_ns, 1000000 - (*depth)--);
+		play_plain(&thread->nester, play->now_ns, 1000000 - (*depth)--, false);
 	} else if (choice < 60) {
 		*depth /= 2;
 		nester_unwind(&thread->nester, play->now_ns, 1000000 - *depth);
