@@ -63,7 +63,7 @@ engine_used() {
 @test "the agent exports one symbol, and its hit path calls nothing outside it" {
 	expect_equal "$(nm -D --defined-only -j "$BUILD/librust_perf_agent.so")" __gmon_start__
 	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots,ring,calls,edges,stub_calls_x86_64}.o
-	expect_equal "$(nm -u -j hit_path.o | xargs)" "_GLOBAL_OFFSET_TABLE_ dlopen dlsym"
+	expect_equal "$(nm -u -j hit_path.o | xargs)" "_GLOBAL_OFFSET_TABLE_ _Unwind_GetCFA dlopen dlsym"
 	expect_equal "$(objdump -d hit_path.o | grep -c '%[xyz]mm')" 0
 }
 

@@ -44,10 +44,16 @@ static char *written_as(enum format format)
 	char *text;
 	size_t size;
 	FILE *out = open_memstream(&text, &size);
-	struct view *view CLEANUP(view_free) = view_new(&options, out, NULL);
+	struct view *view CLEANUP(view_free) = view_new(&options);
 
-	view_begin(view, &(struct run_info){"kernel", total.end_wall_ns, NS_PER_SECOND,
-					    (const char *[]){"t:x"}, 1, true, false});
+	view->options = &options;
+	view->out = out;
+	view_begin(view, &(struct run_info){.engine = "kernel",
+					    .start_wall_ns = total.end_wall_ns,
+					    .interval_ns = NS_PER_SECOND,
+					    .spans = (const char *[]){"t:x"},
+					    .span_count = 1,
+					    .is_labelled = true});
 	for (size_t i = 0; i < INTERVALS; i++) {
 		struct snapshot before CLEANUP_IN_PLACE(snapshot_free) =
 			snapshot_since(&total, &(struct snapshot){0});
@@ -74,7 +80,9 @@ static int read_back(const char *text, size_t size, bool is_intact)
 	struct error err;
 
 	assert_int_equal(write(fd, text, size), size);
-	if (saved_read(path.text, &(struct saved_options){true, &messages}, &runs, &err) != 0 ||
+	if (saved_read(path.text,
+		       &(struct saved_options){.keeps_buckets = true, .messages = &messages}, &runs,
+		       &err) != 0 ||
 	    saved_join(&runs, NS_PER_SECOND, &joined, &err) != 0)
 		return -1;
 	for (size_t i = 0; is_intact && i < joined.rows.count; i++) {
