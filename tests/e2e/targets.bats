@@ -13,9 +13,9 @@ finish() {
 	for method in $ATTACH_METHODS; do
 		start_gated "$WORKLOAD" calls 999
 		start_gated "$WORKLOAD" threads 4 100
-		attach $method.json -p "$PID" -b work --attach $method
+		attach "$method.json" -p "$PID" -b work --attach "$method"
 		finish
-		expect_totals count=400 $method.json
+		expect_totals count=400 "$method.json"
 		rm gate
 	done
 }
@@ -34,9 +34,9 @@ finish() {
 		start_gated "./$NAME-not" calls 999
 		start_gated "./$NAME" calls 10
 		start_gated "./$NAME" forks 2 100
-		attach $method.json -n "$NAME" -b work --attach $method
+		attach "$method.json" -n "$NAME" -b work --attach "$method"
 		finish
-		expect_totals "count=211 unmatched=2" $method.json
+		expect_totals "count=211 unmatched=2" "$method.json"
 		rm gate
 	done
 }
@@ -264,7 +264,7 @@ code_of() {
 
 @test "sys/sdt.h probes work, with semaphores outside a .probes section" {
 	for method in $ATTACH_METHODS; do
-		trace -b call --by arg0 --attach $method -- "$TARGETS/sdt_user"
+		trace -b call --by arg0 --attach "$method" -- "$TARGETS/sdt_user"
 		expect_counts "sdt:call[0]=10 sdt:call[1]=10 sdt:call[2]=10"
 	done
 }
