@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -52,6 +53,23 @@ ssize_t read_small_file(const char *path, char *text, size_t size)
 
 	text[length < 0 ? 0 : length] = '\0';
 	return length;
+}
+
+void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+bool has_spare_descriptors(unsigned count)
+{
+	int fd CLEANUP(close) = open("/", O_PATH | O_CLOEXEC);
+
+	return fd >= 0 && (count <= 1 || has_spare_descriptors(count - 1));
 }
 
 FILE *open_scratch_file(struct error *err)

@@ -25,5 +25,9 @@ int open_regular_in_root(int root_fd, const char *path);
 /* Reads the start of a small file as a string, and returns its length or -1. */
 ssize_t read_small_file(const char *path, char *text, size_t size);
 
+/* To the hard limit. Each file of a target takes a descriptor, and each perf-event link. */
+void raise_descriptor_limit(void);
+bool has_spare_descriptors(unsigned count);
+
 /* A file for reading and writing that has no name, so nothing is left behind. */
 FILE *open_scratch_file(struct error *err);

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "engine/coverage.h"
 #include "engine/span_events.h"
 #include "engine/watcher.h"
@@ -197,17 +197,6 @@ static int open_recording(struct kernel_engine *engine, struct recorder *recorde
 		return fail_with(err, "raise the limits on memory and open files",
 				 "cannot read the kernel's events: %s", strerror(errno));
 	return 0;
-}
-
-/* Perf-event links take a descriptor for each site. */
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-		return;
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 static int start(struct kernel_engine *engine, const struct engine_options *options,

@@ -115,6 +115,13 @@ static void add_binary(struct process *process, struct binary *binary)
 		process->has_news = true;
 }
 
+static void warn_of_descriptors(const struct target *target)
+{
+	warn_user(
+		target->messages,
+		"some of the target's files are not timed; raise the limit on open files (ulimit -n)");
+}
+
 static struct binary *read_executable(struct target *target, pid_t pid)
 {
 	char *path CLEANUP(free) = proc_executable_path(pid);
@@ -125,7 +132,9 @@ static struct binary *read_executable(struct target *target, pid_t pid)
 			&target->cache, fd,
 			&(struct binary_source){path, target->options->functions, pid},
 			&target->unreadable);
-	if (errno == EACCES || errno == EPERM)
+	if (errno == EMFILE)
+		warn_of_descriptors(target);
+	else if (errno == EACCES || errno == EPERM)
 		fail_with(&target->unreadable,
 			  "run as root (sudo) or as its owner, or add CAP_SYS_PTRACE",
 			  "cannot read process %d: %s", pid, strerror(errno));
@@ -141,6 +150,8 @@ static void read_libraries(struct target *target, struct process *process)
 	VEC_FOR (file, files) {
 		int fd = proc_open_mapped(process->pid, file);
 
+		if (fd < 0 && errno == EMFILE)
+			warn_of_descriptors(target);
 		if (fd < 0) {
 			explain(target->messages, "skipping %s of process %d: cannot open it",
 				file->path, process->pid);

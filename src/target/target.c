@@ -169,6 +169,9 @@ static int check_proc(struct error *err)
 			 "cannot see processes: /proc is missing, or shows another PID namespace");
 }
 
+/* What an engine needs to start. libbpf takes a lack of them for a lack of features. */
+enum { FEWEST_SPARE_DESCRIPTORS = 40 };
+
 struct target *target_open(const struct target_options *options, struct messages *messages,
 			   struct error *err)
 {
@@ -184,10 +187,20 @@ struct target *target_open(const struct target_options *options, struct messages
 	target->messages = messages;
 	if (options->functions && !options->functions->is_only_listed)
 		options->functions->messages = messages;
-	if (check_proc(err) != 0 || open_named_libraries(target, err) != 0 ||
-	    openers[options->kind](target, err) != 0)
+	/* A command would inherit it. */
+	if (options->kind != TARGET_COMMAND)
+		raise_descriptor_limit();
+
+	bool is_open = check_proc(err) == 0 && open_named_libraries(target, err) == 0 &&
+		       openers[options->kind](target, err) == 0;
+
+	/* Else a file that could not be opened would pass for one with no probes. */
+	if (!has_spare_descriptors(FEWEST_SPARE_DESCRIPTORS)) {
+		fail_with(err, "raise the limit on open files (ulimit -n)",
+			  "cannot read the target: too few descriptors are left");
 		return NULL;
-	return TAKE(target);
+	}
+	return is_open ? TAKE(target) : NULL;
 }
 
 void target_free(struct target *target)

@@ -120,7 +120,7 @@ expect_balance() {
 
 @test "with few descriptors it works, or says so" {
 	prepare && begin busy
-	for limit in $(seq 5 45); do
+	for limit in $(seq 5 70); do
 		run prlimit --nofile="$limit" "$RUST_PERF" -p "$TARGET" -b step -d 0.05 --format json -o out.json 3>&-
 		[ "$status" = 0 ] || expect_contains "$status $output" "open files"
 		[ "$status" != 0 ] || expect_balance out.json
