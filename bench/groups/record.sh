@@ -5,15 +5,22 @@ ours=$scratch/ours.data
 theirs=$scratch/theirs.data
 peer_record=(uftrace record --no-libcall --no-event -d)
 
-# Less the time of a run that makes almost no calls, so that this is the cost of the calls alone.
-overhead_ms() {
+# Less the time of a run that makes almost no calls, so that this is the time of the calls alone.
+calls_ms() {
 	local whole start_up
-	start_up=$(wall_ms "$@" "$program" 0)
-	whole=$(wall_ms "$@" "$program" "$size")
-	awk -v time="$whole" -v start_up="$start_up" -v untraced="$(median untraced)" 'BEGIN { print time - start_up - untraced }'
+	start_up=$(wall_ms "$@" 0)
+	whole=$(wall_ms "$@" "$size")
+	awk -v time="$whole" -v start_up="$start_up" 'BEGIN { print time - start_up }'
 }
 
-untraced() { wall_ms "$program"_plain "$size"; }
+# The plain program runs just before, since the machine's speed drifts.
+overhead_ms() {
+	local untraced traced
+	untraced=$(calls_ms "$program"_plain)
+	traced=$(calls_ms "$@" "$program")
+	awk -v traced="$traced" -v untraced="$untraced" 'BEGIN { print traced - untraced }'
+}
+
 recording() {
 	overhead_ms "$rust_perf" record -o "$ours"
 	[ "$("$rust_perf" info --format json "$ours" | jq .lost_events)" = 0 ]
@@ -30,7 +37,6 @@ peer_view() { wall_ms uftrace "${words[@]}" --no-pager -d "$theirs"; }
 compare_with_uftrace() {
 	program=$2 size=$3 rare=$4
 	rm -f "$scratch"/*.samples
-	measure untraced
 	measure recording peer_recording outside peer_outside file_mb peer_file_mb
 	compare "$1: recording overhead / uftrace" ms recording peer_recording 0.3333
 	compare "$1: calls outside -F / uftrace" ms outside peer_outside 0.2
