@@ -22,27 +22,32 @@ until "${client[@]}" -i -q 2>/dev/null; do sleep 0.2; done
 
 # On one CPU, so that where the scheduler puts the two does not decide the result.
 taskset -cp 0 "$server_pid" >/dev/null
-untraced() { taskset -c 0 "${client[@]}" -n -S -T 2 | sed -n 's/^tps = \([0-9.]*\).*/\1/p'; }
+throughput() { taskset -c 0 "${client[@]}" -n -S -t 10000 | sed -n 's/^tps = \([0-9.]*\).*/\1/p'; }
 
-# under TRACER...: it prints a line once it is live.
+# under NAME TRACER...: it prints a line once it is live. The machine's speed drifts by more than a
+# tracer costs, so short untraced runs before and after give the case NAME_untraced.
 under() {
-	"$@" >tracer.log 2>&1 &
-	local tracer=$!
+	local before tracer
+	before=$(throughput)
+	: >tracer.log
+	"${@:2}" >tracer.log 2>&1 &
+	tracer=$!
 	until grep -q 'Tracing\|live' tracer.log; do sleep 0.1; done
-	untraced
+	throughput
 	kill "$tracer" && wait "$tracer"
+	echo "$before $(throughput)" | awk '{ print ($1 + $2) / 2 }' >>"$scratch/$1_untraced.samples"
 	grep -q 'count: [1-9]\|@@@' tracer.log
 }
-traced() { under "$rust_perf" -n "$server" -b query; }
+traced() { under our "$rust_perf" -n "$server" -b query; }
 
 # bpftrace raises semaphores only in the processes that it is given, unless the kernel does it.
 peer_traced() {
-	under bpftrace --usdt-file-activation -e "usdt:$server:postgresql:query__start { @s[tid] = nsecs; }
+	under peer bpftrace --usdt-file-activation -e "usdt:$server:postgresql:query__start { @s[tid] = nsecs; }
 		usdt:$server:postgresql:query__done / @s[tid] / { @h = hist(nsecs - @s[tid]); delete(@s[tid]); }
 		interval:ms:200 { printf(\"live\n\"); }"
 }
 
-measure untraced traced peer_traced
+rounds=$((3 * rounds)) measure traced peer_traced
 kill "$server_pid" && wait "$server_pid"
-compare "pgbench under rust_perf -b query / untraced" tps traced untraced
-compare "pgbench under bpftrace / untraced" tps peer_traced untraced
+compare "pgbench under rust_perf -b query / untraced" tps traced our_untraced
+compare "pgbench under bpftrace / untraced" tps peer_traced peer_untraced
