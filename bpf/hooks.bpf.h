@@ -132,7 +132,7 @@ SHARED uint64_t lane_owner(uint32_t tid, uint32_t span)
 
 SHARED struct owned_lane *lane_slot(uint64_t owner)
 {
-	uint32_t index = hash_mix(0, owner) % LANE_SLOTS;
+	uint32_t index = slot_for_key(owner, LANE_SLOTS);
 
 	return bpf_map_lookup_elem(&lane_slots, &index);
 }
@@ -208,7 +208,7 @@ SHARED struct label_table *hit_labels(struct hit *hit)
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave)
 {
 	union octave_key key = {{series, octave, bpf_get_smp_processor_id() % MAX_SHARDS, true}};
-	uint32_t index = hash_mix(0, key.word) % OCTAVE_MAP_SLOTS;
+	uint32_t index = slot_for_key(key.word, OCTAVE_MAP_SLOTS);
 	struct owned_octave *owned = bpf_map_lookup_elem(&octave_slots, &index);
 
 	if (owned && (owned->key.word == key.word ||

@@ -32,8 +32,16 @@ SHARED void publish(uint64_t *place, uint64_t value)
 #endif
 }
 
+#define GOLDEN_MULTIPLIER 0x9e3779b97f4a7c15ULL
+
 SHARED uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	hash = (hash ^ word) * GOLDEN_MULTIPLIER;
 	return hash ^ (hash >> 29);
+}
+
+/* From the top of the product: only those bits depend on all of `key`. */
+SHARED uint32_t slot_for_key(uint64_t key, uint32_t slot_count)
+{
+	return (uint32_t)((key * GOLDEN_MULTIPLIER >> 32) * slot_count >> 32);
 }

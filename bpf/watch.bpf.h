@@ -46,7 +46,8 @@ SHARED struct call_key key_of(const struct frame *frame)
 
 SHARED struct watched_call *slot_of(const struct call_key *key)
 {
-	uint32_t index = hash_mix(key->thread_or_place, (uint64_t)key->series << 32) % CALL_SLOTS;
+	uint32_t index =
+		slot_for_key((uint64_t)key->series << 32 | key->thread_or_place, CALL_SLOTS);
 
 	return bpf_map_lookup_elem(&call_slots, &index);
 }

@@ -188,8 +188,24 @@ static void a_label_keeps_its_number_until_the_table_is_full(void **state)
 	}
 }
 
+/* Keys are packed from fields, and two that differ in one field are often in use together. */
+static void keys_one_bit_apart_have_different_slots(void **state)
+{
+	uint64_t seed = 1;
+
+	for (int round = 0; round < 1000; round++) {
+		uint64_t key = random_next(&seed);
+
+		assert_in_range(slot_for_key(key, 1024), 0, 1023);
+		for (int bit = 0; bit < 64; bit++)
+			assert_int_not_equal(slot_for_key(key, 1024),
+					     slot_for_key(key ^ 1ULL << bit, 1024));
+	}
+}
+
 RUN_TESTS(TEST(any_nesting_times_a_call_right_or_counts_it_as_dropped),
 	  TEST(an_end_before_its_start_takes_no_time),
 	  TEST(a_nested_call_with_no_room_does_not_spoil_the_outer_one),
 	  TEST(thirty_thousand_open_keys_all_find_their_start), TEST(starts_with_one_key_nest),
-	  TEST(a_label_keeps_its_number_until_the_table_is_full))
+	  TEST(a_label_keeps_its_number_until_the_table_is_full),
+	  TEST(keys_one_bit_apart_have_different_slots))
