@@ -52,11 +52,7 @@ compare "peak RSS / bpftrace" MB memory peer_memory 0.25
 
 # fib(24) makes 150,049 calls.
 fib=$build/bench/fib_plain
-a_call() {
-	local start_up whole
-	start_up=$(wall_ms "$1" 1) whole=$(wall_ms "$1" 24)
-	awk -v time="$whole" -v start_up="$start_up" 'BEGIN { print (time - start_up) * 1e6 / 150048 }'
-}
+a_call() { work_ms 1 24 "$1" | awk '{ print $1 * 1e6 / 150048 }'; }
 run_ours() { "$rust_perf" -f fib -- "$fib" "$1"; }
 run_empty() { "$build/bench/empty_tracer" fn:fib "$fib" "$1"; }
 run_peer() {

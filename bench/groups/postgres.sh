@@ -27,7 +27,7 @@ throughput() { taskset -c 0 "${client[@]}" -n -S -t 10000 | sed -n 's/^tps = \([
 # under NAME TRACER...: it prints a line once it is live. The machine's speed drifts by more than a
 # tracer costs, so short untraced runs before and after give the case NAME_untraced.
 under() {
-	local before tracer
+	local before after tracer
 	before=$(throughput)
 	: >tracer.log
 	"${@:2}" >tracer.log 2>&1 &
@@ -35,7 +35,8 @@ under() {
 	until grep -q 'Tracing\|live' tracer.log; do sleep 0.1; done
 	throughput
 	kill "$tracer" && wait "$tracer"
-	echo "$before $(throughput)" | awk '{ print ($1 + $2) / 2 }' >>"$scratch/$1_untraced.samples"
+	after=$(throughput)
+	echo "$before $after" | awk '{ print ($1 + $2) / 2 }' >>"$scratch/$1_untraced.samples"
 	grep -q 'count: [1-9]\|@@@' tracer.log
 }
 traced() { under our "$rust_perf" -n "$server" -b query; }

@@ -5,19 +5,11 @@ ours=$scratch/ours.data
 theirs=$scratch/theirs.data
 peer_record=(uftrace record --no-libcall --no-event -d)
 
-# Less the time of a run that makes almost no calls, so that this is the time of the calls alone.
-calls_ms() {
-	local whole start_up
-	start_up=$(wall_ms "$@" 0)
-	whole=$(wall_ms "$@" "$size")
-	awk -v time="$whole" -v start_up="$start_up" 'BEGIN { print time - start_up }'
-}
-
 # The plain program runs just before, since the machine's speed drifts.
 overhead_ms() {
 	local untraced traced
-	untraced=$(calls_ms "$program"_plain)
-	traced=$(calls_ms "$@" "$program")
+	untraced=$(work_ms 0 "$size" "$program"_plain)
+	traced=$(work_ms 0 "$size" "$@" "$program")
 	awk -v traced="$traced" -v untraced="$untraced" 'BEGIN { print traced - untraced }'
 }
 
