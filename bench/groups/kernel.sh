@@ -85,7 +85,13 @@ compare "a scrape of 500 spans / 50 ms" ms scrape fifty 1
 busy=$!
 top_pid=$(tmux -S "$scratch/tmux" new-session -d -P -F '#{pane_pid}' "exec $rust_perf top -p $busy -b 'many:*'")
 cpu_ns() { cut -d ' ' -f 1 "/proc/$top_pid/schedstat"; }
-top_share() { before=$(cpu_ns) && sleep 5 && echo "$before $(cpu_ns)" | awk '{ print ($2 - $1) / 5e7 }'; }
+top_share() {
+	local before after
+	before=$(cpu_ns)
+	sleep 5
+	after=$(cpu_ns)
+	echo "$before $after" | awk '{ print ($2 - $1) / 5e7 }'
+}
 sleep 2
 rounds=3 measure top_share
 kill "$top_pid" "$busy"
