@@ -26,7 +26,8 @@ run_attached() {
 	eventually metric_is rust_perf_attached_processes 0
 	start service.log "$1" "$2" gate
 	eventually metric_is rust_perf_attached_processes 1
-	touch gate && wait "$PID"
+	touch gate
+	wait "$PID"
 }
 
 # deploy PATH FLAGS...: a new build takes the path.

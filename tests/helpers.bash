@@ -29,7 +29,8 @@ teardown() {
 			wait "$pid" 2>/dev/null || true
 		fi
 	done
-	cd / && rm -rf "$SCRATCH"
+	cd /
+	rm -rf "$SCRATCH"
 }
 
 needs_root() {

@@ -58,8 +58,10 @@ in_tree() {
 	make -s -C "$ROOT" deb
 	lintian --allow-root --fail-on error,warning "$BUILD"/rust-perf_*.deb
 	debootstrap --variant=minbase --include=make bookworm tree "$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | head -n 1)" >log
-	cp /etc/hosts tree/etc && cp -r /etc/apt/apt.conf.d tree/etc/apt
-	cp "$BUILD"/rust-perf_*.deb tree/package.deb && cp "$BUILD/examples/test1" tree
+	cp /etc/hosts tree/etc
+	cp -r /etc/apt/apt.conf.d tree/etc/apt
+	cp "$BUILD"/rust-perf_*.deb tree/package.deb
+	cp "$BUILD/examples/test1" tree
 	in_tree 'apt-get update && apt-get install -y --no-install-recommends /package.deb' >log
 	in_tree 'for engine in inproc kernel; do rust_perf --engine $engine -b add -- /test1 5; done' >log
 	expect_equal "$(grep -c 'count: 5$' log)" 2

@@ -53,10 +53,12 @@ rows() {
 }
 
 @test "latency is compared by rate, p50 and p99, unless there is too little to tell" {
-	latency old 5 200 40 && latency new 5 100 50
+	latency old 5 200 40
+	latency new 5 100 50
 	expect_equal "$(rows '[.metric, .percent, .status]' old new)" '[["rate",-50,"changed"],["p50",25,"changed"],["p99",25,"changed"]]'
 	run -3 "$RUST_PERF" cmp --fail-above 20% old new
-	latency few 2 4 50 && latency some 2 20 40
+	latency few 2 4 50
+	latency some 2 20 40
 	expect_equal "$(rows .status old few | jq -c unique)" '["too few calls to tell"]'
 	expect_equal "$(rows .status old some)" '["too few intervals to tell","within noise","too few calls to tell"]'
 	run -0 "$RUST_PERF" cmp --fail-above 20% old few
@@ -65,7 +67,8 @@ rows() {
 }
 
 @test "files of different kinds are refused" {
-	counts counted a=1 && latency timed 1 1 1
+	counts counted a=1
+	latency timed 1 1 1
 	expect_error 1 "different kinds" cmp counted timed
 	expect_error 1 "different kinds" cmp "$ROOT/tests/samples/recording-1.data" "$CALLS"
 	expect_error 1 "cannot open missing" cmp counted missing

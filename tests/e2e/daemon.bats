@@ -19,9 +19,11 @@ descriptors() {
 	for target in "$name" "./$name"; do
 		serve daemon.log -n "$target" -b '*'
 		expect_contains "$URL" http://127.0.0.1:
-		deploy "$name" -O0 && run_attached "./$name" 20
+		deploy "$name" -O0
+		run_attached "./$name" 20
 		run_attached "./$name" 10
-		deploy "$name" -O2 && run_attached "./$name" 30
+		deploy "$name" -O2
+		run_attached "./$name" 30
 		expect_equal "$(metric "$COUNT"'{provider="shop",span="order"}')" 60
 		interrupt "$DAEMON"
 		rm "$name"
@@ -63,7 +65,8 @@ descriptors() {
 	capabilities=$(sed -n 's/^AmbientCapabilities=//p' "$ROOT/contrib/rust_perf@.service" | sed 's/CAP_/+/g; s/ /,/g; s/.*/\L&/')
 	RUN_AS=("${NOBODY[@]}" --inh-caps "$capabilities" --ambient-caps "$capabilities")
 	name=shop$RANDOM$RANDOM
-	deploy "$name" -O2 && chmod 700 "$name"
+	deploy "$name" -O2
+	chmod 700 "$name"
 	serve daemon.log -n "$name" -b '*'
 	run_attached "./$name" 10
 	expect_equal "$(metric $COUNT)" 10

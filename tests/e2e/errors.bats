@@ -105,7 +105,8 @@ load ../helpers
 
 @test "root does not write through a symlink that another user made" {
 	needs_root
-	mkdir real && echo precious >real/file
+	mkdir real
+	echo precious >real/file
 	"${NOBODY[@]}" ln -s real/file file
 	"${NOBODY[@]}" ln -s real directory
 	expect_error 1 "another user" -b work -o file -- "$WORKLOAD" calls 1

@@ -40,7 +40,8 @@ check_cxx() {
 	for build in "$@"; do
 		read -ra flags <<<"$build"
 		echo "$compiler $build"
-		cp "$SOURCES"/templates.* . && echo $'#define SECOND_COPY\n#include "templates.cpp"' >second.cpp
+		cp "$SOURCES"/templates.* .
+		echo $'#define SECOND_COPY\n#include "templates.cpp"' >second.cpp
 		"$compiler" -std=c++17 "${STRICT[@]}" -Wold-style-cast "${COLLECT[@]}" "${flags[@]}" \
 			-o templates templates.cpp second.cpp
 		for ENGINE in $(engines); do

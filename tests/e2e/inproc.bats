@@ -26,7 +26,9 @@ engine_used() {
 
 @test "auto takes the kernel engine for a setuid program" {
 	needs_root
-	cp "$WORKLOAD" setuid && chown 65534 setuid && chmod u+s setuid
+	cp "$WORKLOAD" setuid
+	chown 65534 setuid
+	chmod u+s setuid
 	run trace -v -b work -- ./setuid calls 5
 	expect_contains "$output" "is setuid"
 	expect_totals count=5
@@ -87,11 +89,14 @@ engine_used() {
 	private_copy "$WORKLOAD"
 	attach agent.json --engine inproc -b work -- "./$NAME" phases 1000 first second third
 	agent=$TRACER
-	touch first && eventually grep -q "done first" agent.json.log
+	touch first
+	eventually grep -q "done first" agent.json.log
 	attach kernel.json -n "$NAME" -b work
-	touch second && eventually grep -q "done second" agent.json.log
+	touch second
+	eventually grep -q "done second" agent.json.log
 	interrupt "$TRACER"
-	touch third && wait "$agent"
+	touch third
+	wait "$agent"
 	expect_totals count=3000 agent.json
 	expect_totals count=1000 kernel.json
 }

@@ -16,7 +16,8 @@ repeat() {
 }
 
 @test "saved output that is too large, or has too long a line, is refused" {
-	cp "$SAMPLES/latency-1.json" large.json && grow large.json
+	cp "$SAMPLES/latency-1.json" large.json
+	grow large.json
 	expect_error 1 "it is over the limit of 2048 MB" matrix large.json
 	expect_error 1 "it is over the limit of 2048 MB" cmp large.json large.json
 	expect_error 1 "a line is over the limit of 1 MB" html large.json -o page.html
@@ -46,7 +47,8 @@ intervals() {
 }
 
 @test "valgrind's output that is too large or too deep is refused" {
-	echo 'events: Ir' >large.out && grow large.out
+	echo 'events: Ir' >large.out
+	grow large.out
 	expect_error 1 "over the limit of 2048 MB" callgrind --input large.out
 	awk 'BEGIN { print "desc: x\ncmd: y\ntime_unit: i\nsnapshot=0\nmem_heap_B=1\nheap_tree=peak"
 		for (i = 0; i <= 1000; i++) printf "%" i + 1 "s%d: 1 0x1: f (a.c:1)\n", "n", i < 1000 }' >deep.out
@@ -56,7 +58,8 @@ intervals() {
 @test "a hole after a recording or a program costs nothing" {
 	cp "$SAMPLES/recording-1.data" "$TARGETS/names" .
 	expected=$("$RUST_PERF" report recording-1.data && "$RUST_PERF" list names)
-	grow recording-1.data && grow names
+	grow recording-1.data
+	grow names
 	expect_equal "$("${RUN_AS[@]}" "$RUST_PERF" report recording-1.data && "${RUN_AS[@]}" "$RUST_PERF" list names)" "$expected"
 }
 

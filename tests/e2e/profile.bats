@@ -36,10 +36,12 @@ cost() {
 }
 
 @test "odd paths work, and arguments arrive exactly" {
-	mkdir '1 c++ %p' && cp "$COSTS" '1 c++ %p/2 x'
+	mkdir '1 c++ %p'
+	cp "$COSTS" '1 c++ %p/2 x'
 	TMPDIR='1 c++ %p' run -0 profile callgrind --bin '1 c++ %p/2 x' -- 1 "a  b" "" --keep
 	expect_equal "$output" $'[a  b]\n[]\n[--keep]'
-	cp "$COSTS" plain && profile callgrind --bin plain
+	cp "$COSTS" plain
+	profile callgrind --bin plain
 }
 
 # bats test_tags=tools

@@ -168,9 +168,11 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	start log "$RUST_PERF" record sh -c 'exec "$0" endless stop' "$CALLS"
 	eventually grep -q ready log
 	kill -STOP "$PID"
-	sleep 0.2 && touch stop
+	sleep 0.2
+	touch stop
 	eventually grep -q "done" log
-	kill -CONT "$PID" && wait "$PID"
+	kill -CONT "$PID"
+	wait "$PID"
 	expect_contains "$(cat log)" "events were lost"
 	expect_contains "$("$RUST_PERF" replay -D 2 2>&1)" "events lost */"
 }
@@ -189,7 +191,8 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	start_gated "./$NAME" threads 4 5000
 	start log "$RUST_PERF" record -b work -n "$NAME"
 	eventually grep -q "Ctrl-C" log
-	touch gate && wait "$PID"
+	touch gate
+	wait "$PID"
 	expect_equal "$(calls) $(info '[.engine, .threads, .lost_events]')" 'w:work=20000 ["kernel",4,0]'
 }
 

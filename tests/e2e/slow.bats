@@ -55,7 +55,8 @@ of() {
 @test "a deadlock is reported as stuck, once for each thread" {
 	start log "$RUST_PERF" --format json -o out.json -b transfer --stuck 100ms -- "$SLOW" deadlock
 	eventually sh -c '[ "$(grep -c stuck out.json)" -ge 2 ]'
-	sleep 0.2 && interrupt "$PID"
+	sleep 0.2
+	interrupt "$PID"
 	expect_equal "$(of stuck 'map([.args[0], .age_ns >= 100e6, .state, (.wchan | test("futex"))]) | sort')" \
 		'[[0,true,"S (sleeping)",true],[1,true,"S (sleeping)",true]]'
 	expect_totals in_flight=2

@@ -46,7 +46,8 @@ finish() {
 	start_gated "./$NAME" calls 1
 	attach out.json -n "$NAME" -b work
 	"./$NAME" calls 10
-	mkdir new && cp "$NAME" new/
+	mkdir new
+	cp "$NAME" new/
 	start_gated "new/$NAME" calls 100
 	eventually grep -q "new/$NAME.*first calls may be missed" out.json.log
 	finish
@@ -98,7 +99,8 @@ finish() {
 	second=$TRACER
 	attach c.json -p "$target" -b other
 	finish
-	wait "$first" && wait "$second"
+	wait "$first"
+	wait "$second"
 	expect_counts w:work=5000 a.json
 	expect_counts "w:work=5000 w:other=5000" b.json
 	expect_counts w:other=5000 c.json
@@ -155,7 +157,8 @@ code_of() {
 	private_copy "$WORKLOAD"
 	start_gated "./$NAME" calls 10
 	old=$PID
-	rm "$NAME" && cp "$WORKLOAD" "$NAME"
+	rm "$NAME"
+	cp "$WORKLOAD" "$NAME"
 	attach out.json -n "./$NAME" -b work
 	touch gate
 	wait "$old"
@@ -196,7 +199,8 @@ code_of() {
 	other=$PID
 	start target.log "./$NAME" 10 "$SCRATCH/gate"
 	target=$PID
-	eventually grep -q ready target.log && eventually grep -q ready other.log
+	eventually grep -q ready target.log
+	eventually grep -q ready other.log
 	rm libtarget.so
 	attach out.json -n "$NAME" -b call
 	# A breakpoint would give the process a private copy of the page.
@@ -298,7 +302,8 @@ code_of() {
 	eventually grep -q ready inside.log
 	attach out.json -n "$NAME" -b work --by pid
 	inner=$(pgrep -x "$NAME")
-	touch gate && wait "$TRACER"
+	touch gate
+	wait "$TRACER"
 	expect_equal "$(totals 'map(select(.span == "w:work" and .count > 0) | [.["label"], .count])')" "[[\"$inner\",300]]"
 }
 

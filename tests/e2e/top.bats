@@ -42,17 +42,26 @@ expect_restored() {
 	expect_shown '^test1:add +[0-9.]+ +[0-9.]+ms +[0-9.]+ms +[0-9.]+ms +[0-9.]+ms +[01] +[0-9.]+% .*█'
 	expect_shown 'inproc, cost ~[0-9.]+% of a core'
 	expect_shown '8.39ms|16.8ms'
-	terminal send-keys s && eventually first_span_is test1:add
-	terminal send-keys r && eventually first_span_is test1:sub
-	terminal send-keys End && expect_shown '^ test1:add'
-	terminal send-keys / l o Enter && eventually first_span_is test1:loop
+	terminal send-keys s
+	eventually first_span_is test1:add
+	terminal send-keys r
+	eventually first_span_is test1:sub
+	terminal send-keys End
+	expect_shown '^ test1:add'
+	terminal send-keys / l o Enter
+	eventually first_span_is test1:loop
 	run ! shows test1:sub
-	terminal send-keys Escape && expect_shown test1:sub
-	terminal send-keys p && expect_shown PAUSED
-	paused=$(screen) && sleep 0.3
+	terminal send-keys Escape
+	expect_shown test1:sub
+	terminal send-keys p
+	expect_shown PAUSED
+	paused=$(screen)
+	sleep 0.3
 	expect_equal "$(screen)" "$paused"
-	terminal send-keys '?' && expect_shown 'reverse the order'
-	terminal send-keys q && expect_restored 0
+	terminal send-keys '?'
+	expect_shown 'reverse the order'
+	terminal send-keys q
+	expect_restored 0
 }
 
 @test "labels and slow calls are shown as plain ASCII, where there is no UTF-8 or colour" {
@@ -64,19 +73,23 @@ expect_restored() {
 	expect_shown '</script><img'
 	expect_shown '[0-9]+% on CPU, tid [0-9]+'
 	expect_equal "$(screen -e | LC_ALL=C grep -c $'[\x80-\xff]\\|\x1b\\[3[0-7]m')" 0
-	kill "$PID" && expect_restored 0
+	kill "$PID"
+	expect_restored 0
 }
 
 @test "500 spans scroll, at any size" {
 	open LC_ALL=C.UTF-8 "-b many:\\* -- $TARGETS/many_spans many 2000000000 1"
 	expect_shown '500 spans'
-	terminal send-keys s End && expect_shown '^many:e434 .*%'
+	terminal send-keys s End
+	expect_shown '^many:e434 .*%'
 	for size in "10 3" "40 18" "200 60"; do
 		read -r columns rows <<<"$size"
-		terminal resize-window -x "$columns" -y "$rows" && sleep 0.2
+		terminal resize-window -x "$columns" -y "$rows"
+		sleep 0.2
 	done
 	eventually sh -c "[ \"\$(tmux -S tmux capture-pane -p | grep -c '^many:')\" -gt 25 ]"
-	terminal send-keys C-c && expect_restored 0
+	terminal send-keys C-c
+	expect_restored 0
 }
 
 @test "the terminal is restored after a fatal signal too" {

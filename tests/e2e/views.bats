@@ -11,7 +11,9 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 }
 
 @test "a recording opens without its program" {
-	cp "$CALLS" gone && "$RUST_PERF" record ./gone tree && rm gone
+	cp "$CALLS" gone
+	"$RUST_PERF" record ./gone tree
+	rm gone
 	expect_equal "$(calls)" "inner=2 leaf=6 main=1 other=2 outer=1 tree=1"
 }
 
@@ -59,14 +61,17 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 		{ cat cut.data && printf '\xa5' && tail -c +$((size + 2)) "$SAMPLE"; } >bad.data
 		for file in cut.data bad.data; do
 			run --separate-stderr "$BUILD/sanitized/rust_perf" replay $file
-			[ "$status" -le 1 ] && [[ $stderr != *Sanitizer* ]]
+			[ "$status" -le 1 ]
+			[[ $stderr != *Sanitizer* ]]
 			[ "$output" = "$(cat "$ROOT/tests/samples/recording-1.txt")" ] || expect_contains "$stderr" $file
 		done
 	done
 }
 
 @test "what is not a recording is refused by name" {
-	mkfifo pipe && mkdir folder && echo text >notes
+	mkfifo pipe
+	mkdir folder
+	echo text >notes
 	expect_error 1 "rust_perf.data: No such file" replay
 	expect_error 1 "pipe" report pipe
 	expect_error 1 "no uftrace info" report folder

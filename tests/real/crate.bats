@@ -60,7 +60,8 @@ check_build() {
 	build release
 	start_gated "$OUT/guards"
 	attach out.json -p "$PID" -b moved
-	touch gate && wait "$TRACER"
+	touch gate
+	wait "$TRACER"
 	expect_totals "count=1000 unmatched=1"
 }
 

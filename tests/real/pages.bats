@@ -52,7 +52,8 @@ in_page() {
 }
 
 @test "two runs are overlaid" {
-	trace -b order -i 0.05 -- "$TARGETS/service" 100 . && mv out.json old.json
+	trace -b order -i 0.05 -- "$TARGETS/service" 100 .
+	mv out.json old.json
 	trace -b order -i 0.05 -- "$TARGETS/service" 120 .
 	"$RUST_PERF" cmp --html cmp.html --format json old.json out.json >cmp.json
 	expect_equal "$(in_page cmp.html '[cells(0).map((row) => row.slice(1, 4)), document.querySelector("figure > svg").querySelectorAll("path").length]')" \

@@ -60,13 +60,17 @@ builds() {
 	needs_root
 	private_copy "$WORKLOAD"
 	attach agent.json --engine inproc -b work -- sh -c 'echo $$ >pid; exec "$0" phases 1000 a b c' "./$NAME"
-	touch a && eventually grep -q "done a" agent.json.log
+	touch a
+	eventually grep -q "done a" agent.json.log
 	start peer.log bpftrace -p "$(cat pid)" -e "usdt:$SCRATCH/$NAME:w:work__start { @n = count(); }
 		interval:ms:50 { printf(\"live\n\"); }"
 	eventually grep -q live peer.log
-	touch b && eventually grep -q "done b" agent.json.log
-	kill -TERM "$PID" && wait "$PID"
-	touch c && wait "$TRACER"
+	touch b
+	eventually grep -q "done b" agent.json.log
+	kill -TERM "$PID"
+	wait "$PID"
+	touch c
+	wait "$TRACER"
 	expect_totals count=3000 agent.json
 	expect_contains "$(cat peer.log)" "@n: 1000"
 }

@@ -39,7 +39,8 @@ send_statements() {
 	attach split.json -n "$NAME" -b 'postgresql:query' --by str:arg0 --attach perf
 	send_statements
 	kill -TERM "$SERVER"
-	wait "$plain" && wait "$TRACER"
+	wait "$plain"
+	wait "$TRACER"
 	expect_totals count=1000 plain.json
 	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800" split.json
 }

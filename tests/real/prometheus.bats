@@ -30,9 +30,12 @@ start_prometheus() {
 
 @test "Prometheus adds up two daemons across a redeploy, and every query in contrib has data" {
 	promtool check config "$ROOT/contrib/prometheus.yml"
-	deploy east -O2 && deploy west -O2
-	serve east.log -n ./east -b '*' --by label && east=$URL
-	serve west.log -n ./west -b '*' --by label && west=$URL
+	deploy east -O2
+	deploy west -O2
+	serve east.log -n ./east -b '*' --by label
+	east=$URL
+	serve west.log -n ./west -b '*' --by label
+	west=$URL
 	start_prometheus "$(printf '"%s",' "$east" "$west" | sed 's|http://||g; s|/metrics||g')"
 	eventually query_is 'sum(up)' 2
 	URL=$east run_attached ./east 300

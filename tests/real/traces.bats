@@ -94,11 +94,13 @@ build_traced() {
 }
 
 @test "record --cargo builds apart, and keeps the user's flags" {
-	cp -r "$ROOT/tests/real/traced" . && cd traced/src
+	cp -r "$ROOT/tests/real/traced" .
+	cd traced/src
 	RUSTFLAGS="-C debug-assertions=on" run -0 --separate-stderr "$RUST_PERF" record --cargo --release --features loud -- flags
 	expect_equal "$output $(figure traced::main .calls)" "true true 1"
 	expect_equal "$(ls ../target)" rust_perf
-	mkdir ../.cargo && printf '[build]\nrustflags = ["-Cdebug-assertions=off"]\n' >../.cargo/config.toml
+	mkdir ../.cargo
+	printf '[build]\nrustflags = ["-Cdebug-assertions=off"]\n' >../.cargo/config.toml
 	expect_equal "$("$RUST_PERF" record --cargo -- flags) $(figure traced::main .calls)" "false false 1"
 	expect_equal "$("$RUST_PERF" record --cargo --bin second -- "a b" "")" 'second ["a b", ""]'
 }

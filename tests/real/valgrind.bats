@@ -54,7 +54,9 @@ profile_parser() {
 }
 
 @test "Cargo is asked what to run" {
-	cp -r "$ROOT/tests/real/traced" . && cd traced && mkdir examples tests benches
+	cp -r "$ROOT/tests/real/traced" .
+	cd traced
+	mkdir examples tests benches
 	for kind in examples tests benches; do cp src/bin/second.rs $kind/my_$kind.rs; done
 	cd src
 	expect_contains "$(cargo profiler callgrind -n 1 --features loud --profile release -- flags)" "true false"
@@ -70,7 +72,8 @@ profile_parser() {
 	run -1 cargo profiler callgrind
 	expect_contains "$output" "the build failed"
 	expect_contains "$output" "broken"
-	cd / && run -1 cargo profiler callgrind
+	cd /
+	run -1 cargo profiler callgrind
 	expect_contains "$output" "no Cargo project"
 }
 

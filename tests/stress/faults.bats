@@ -10,7 +10,8 @@ our_programs() {
 
 prepare() {
 	private_copy "$TARGETS/storm"
-	mkdir tmp && export TMPDIR=$SCRATCH/tmp
+	mkdir tmp
+	export TMPDIR=$SCRATCH/tmp
 	PROGRAMS_BEFORE=$(our_programs)
 }
 
@@ -26,7 +27,8 @@ no_programs_are_left() {
 
 expect_no_harm() {
 	eventually no_programs_are_left
-	touch stop && wait "$TARGET"
+	touch stop
+	wait "$TARGET"
 	[[ $(cat target.log) == "right "*" free" ]]
 	expect_equal "$(ls -A tmp)" ""
 }
@@ -37,7 +39,8 @@ expect_balance() {
 }
 
 @test "1,000 attaches and detaches" {
-	prepare && begin busy
+	prepare
+	begin busy
 	for round in $(seq 250); do
 		tracers=()
 		for lane in 0 1 2 3; do
@@ -53,14 +56,16 @@ expect_balance() {
 }
 
 @test "kill -9 at random moments" {
-	prepare && begin busy
+	prepare
+	begin busy
 	RANDOM=1
 	commands=("-b step" "-f churn --slow 1us" "-b step --attach perf --matrix -i 0.01" "live -b step")
 	for round in $(seq 120); do
 		read -ra words <<<"${commands[round % 4]}"
 		start tracer.log "$RUST_PERF" "${words[@]}" -p "$TARGET"
 		sleep "0.$(printf %03d $((RANDOM % 500)))"
-		kill -KILL "$PID" && { wait "$PID" || true; }
+		kill -KILL "$PID"
+		{ wait "$PID" || true; }
 	done
 	expect_no_harm
 }
@@ -70,7 +75,9 @@ expect_balance() {
 	for ENGINE in kernel inproc; do
 		rm -f stop
 		attach out.json --engine $ENGINE -i 0.05 -b step -- "./$NAME" storm stop
-		sleep 10 && touch stop && wait "$TRACER"
+		sleep 10
+		touch stop
+		wait "$TRACER"
 		read -r verdict spans _ <out.json.log
 		expect_equal "$verdict" right
 		expect_totals "count=$spans"
@@ -84,7 +91,10 @@ expect_balance() {
 		attach "$instance.json" -n "./$NAME" -b step
 		tracers+=("$TRACER")
 	done
-	begin busy && sleep 3 && touch stop && wait "$TARGET"
+	begin busy
+	sleep 3
+	touch stop
+	wait "$TARGET"
 	read -r verdict spans _ <target.log
 	expect_equal "$verdict" right
 	for instance in $(seq 16); do
@@ -102,13 +112,19 @@ expect_balance() {
 	start tracer.log sh -c 'exec "$0" -n "./$1" -b step -i 0.002 --format json >pipe' "$RUST_PERF" "$NAME"
 	tracer=$PID
 	eventually test -s out.json
-	begin storm && sleep 5 && touch stop && wait "$TARGET"
-	touch go && interrupt "$tracer" && wait "$reader"
+	begin storm
+	sleep 5
+	touch stop
+	wait "$TARGET"
+	touch go
+	interrupt "$tracer"
+	wait "$reader"
 	expect_totals "count=$(cut -d ' ' -f 2 target.log)"
 }
 
 @test "a full disk is an error" {
-	prepare && begin busy
+	prepare
+	begin busy
 	for command in "-i 0.01 --format json" "record"; do
 		read -ra words <<<"$command"
 		run -1 unshare --mount sh -c 'mount -t tmpfs -o size=16k none tmp && exec "$@"' - \
@@ -119,7 +135,8 @@ expect_balance() {
 }
 
 @test "with few descriptors it works, or says so" {
-	prepare && begin busy
+	prepare
+	begin busy
 	for limit in $(seq 5 70); do
 		run prlimit --nofile="$limit" "$RUST_PERF" -p "$TARGET" -b step -d 0.05 --format json -o out.json 3>&-
 		[ "$status" = 0 ] || expect_contains "$status $output" "open files"
