@@ -2,7 +2,7 @@
 
 find_files = $(shell find $(1) -name target -path '*rust*' -not -path 'src/*' -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
-SHELL_FILES := .ci/run bench/run tests/run $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
+SHELL_FILES := .ci/run bench/run tests/run tests/can-fail $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
 	tests/fuzz/run $(addprefix packaging/,complete make-deb manual-page rust_perf.bash) \
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \

@@ -68,7 +68,7 @@ expect_error() {
 }
 
 eventually() {
-	local deadline=$((SECONDS + 60))
+	local deadline=$((SECONDS + ${PATIENCE_SECONDS:-60}))
 	while [ $SECONDS -lt $deadline ]; do
 		if "$@" 2>/dev/null; then return 0; fi
 		sleep 0.01
@@ -117,9 +117,24 @@ trace() {
 	"${RUN_AS[@]}" "$RUST_PERF" --engine "${ENGINE:-auto}" --format json -o out.json "$@"
 }
 
-# totals JQ_FILTER [FILE]: applies the filter to the array of total objects.
+# of TYPE JQ_FILTER [FILE]: applies the filter to the array of that type's objects.
+of() {
+	jq -sc "map(select(.type == \"$1\")) | $2" "${3:-out.json}"
+}
+
+# totals JQ_FILTER [FILE]: the same for the totals, of which there must be some.
 totals() {
-	jq -csr "map(select(.type == \"total\")) | $1" "${2:-out.json}"
+	jq -csr "map(select(.type == \"total\")) | if . == [] then \"no totals\" else $1 end" "${2:-out.json}"
+}
+
+# expect_unharmed COMMAND... -- PROGRAM...: the command runs the program, to the same output and
+# exit status as it has untraced.
+expect_unharmed() {
+	local at=1 plain traced
+	while [ "${!at}" != -- ]; do at=$((at + 1)); done
+	plain=$("${@:at+1}" && echo "status 0" || echo "status $?")
+	traced=$("$@" && echo "status 0" || echo "status $?")
+	expect_equal "$traced" "$plain"
 }
 
 # expect_totals "count=5 unmatched=1" [FILE]: over all spans. What is not named must be 0.

@@ -1,4 +1,4 @@
-.PHONY: test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
+.PHONY: test-can-fail test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
@@ -16,6 +16,11 @@ test-real: ## the same for the tests with other programs and crates.io
 	@scripts/install-packages build test real rust
 	@$(MAKE) $(PARALLEL) test-real-programs
 	@tests/run $(BUILD) real
+
+test-can-fail: ## check that each test which runs rust_perf fails with /bin/true and /bin/false
+	@scripts/install-packages build test real rust
+	@$(MAKE) $(PARALLEL) test-real-programs
+	@tests/run $(BUILD) can_fail
 
 test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under QEMU
 	@scripts/install-packages build test vm

@@ -27,8 +27,8 @@ replayed() {
 	"$RUST_PERF" replay "$@" | shape
 }
 
-# Records a command, whose output must be what it is untraced.
+# Records a command, whose output and status must be what they are untraced.
 record_unharmed() {
-	expect_equal "$("$RUST_PERF" record "$@")" "$("$@")"
+	expect_unharmed "$RUST_PERF" record -- "$@"
 	expect_equal "$(info .lost_events)" 0
 }

@@ -12,7 +12,7 @@ needs_x86() {
 
 # time_unharmed PROGRAM ARGUMENTS...
 time_unharmed() {
-	expect_equal "$(trace "${@:2}" -- "$1")" "$("$1")"
+	expect_unharmed trace "${@:2}" -- "$1"
 }
 
 # bats test_tags=x86

@@ -9,11 +9,6 @@ setup_file() {
 	needs_root
 }
 
-# of TYPE JQ_FILTER
-of() {
-	jq -sc "map(select(.type == \"$1\")) | $2" out.json
-}
-
 @test "three slow calls among 100,000 are found, with their arguments, callers and time" {
 	trace -b request,query --slow 200ms -- "$SLOW" planted
 	expect_counts "s:request=100003 s:query=3"

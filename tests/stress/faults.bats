@@ -49,7 +49,11 @@ expect_balance() {
 			start "$lane.log" "$RUST_PERF" -p "$TARGET" -d 0.005 --format json -o "$lane.json" "${options[@]}"
 			tracers+=("$PID")
 		done
-		for lane in 0 1 2 3; do wait "${tracers[lane]}" && expect_balance $lane.json; done
+		for lane in 0 1 2 3; do
+			wait "${tracers[lane]}"
+			expect_balance $lane.json
+			rm $lane.json
+		done
 		STARTED=("$TARGET")
 	done
 	expect_no_harm
@@ -65,7 +69,9 @@ expect_balance() {
 		start tracer.log "$RUST_PERF" "${words[@]}" -p "$TARGET"
 		sleep "0.$(printf %03d $((RANDOM % 500)))"
 		kill -KILL "$PID"
-		{ wait "$PID" || true; }
+		status=0
+		wait "$PID" || status=$?
+		expect_equal "$status" 137
 	done
 	expect_no_harm
 }
