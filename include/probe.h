@@ -196,13 +196,18 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 	".byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0\n" \
 	"995: .byte 0x0f, 0x1f, 0x44, 0, 0\n"
 #define PROBE_ASM_KEEP_(symbol) ".reloc ., R_X86_64_NONE, " symbol "\n"
-#define PROBE_ASM_LOAD_(symbol) "movzwl " symbol "(%%rip), %k0\n"
+#define PROBE_ASM_LOAD_(symbol) \
+	"{movzwl " symbol "(%%rip), %k0|movzx %k0, word ptr [rip + " symbol "]}\n"
+/* Tracers read AT&T operands, so -masm=intel gets their signs. Only a register has two sizes. */
+#define PROBE_ASM_OPERAND_(name) \
+	"{|\";.ifc %k[" name "],%q[" name "];.byte 36;.else;.byte 37;.endif;.ascii \"}%[" name "]"
 #define PROBE_ASM_LANDING_ ".byte 0xf3, 0x0f, 0x1e, 0xfa\n" /* endbr64 */
 #define PROBE_ASM_PAGE_ "4096"
 #else
 #define PROBE_ASM_SITE_ "990: nop\n995: nop\n"
 #define PROBE_ASM_KEEP_(symbol) ".reloc ., R_AARCH64_NONE, " symbol "\n"
 #define PROBE_ASM_LOAD_(symbol) "adrp %0, " symbol "\nldrh %w0, [%0, :lo12:" symbol "]\n"
+#define PROBE_ASM_OPERAND_(name) "%[" name "]"
 #define PROBE_ASM_LANDING_ "hint 34\n" /* bti c */
 #define PROBE_ASM_PAGE_ "65536"
 #endif
@@ -267,7 +272,7 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 	PROBE_ASM_NOTE_(".note.rust_perf", "rust_perf", "0x52500001", \
 			".8byte 990b\n.2byte 995b - 990b, " floats "\n.asciz \"" roles "\"")
 
-#define PROBE_FIRST_TEXT_(i, x) "%n[size" #i "]@%[value" #i "]"
+#define PROBE_FIRST_TEXT_(i, x) "%n[size" #i "]@" PROBE_ASM_OPERAND_("value" #i)
 #define PROBE_NEXT_TEXT_(i, x) " " PROBE_FIRST_TEXT_(i, x)
 #define PROBE_FLOAT_BIT_(i, x) | (PROBE_IS_FLOAT_(x) << (i))
 #define PROBE_OPERAND_(i, x) , [size##i] "n"(-(PROBE_SIZE_(x))), [value##i] "nr"(PROBE_BITS_(x))
@@ -290,15 +295,29 @@ static PROBE_INLINE_ unsigned long probe_double_bits_(double value)
 	__asm__ __volatile__( \
 		PROBE_ASM_(provider, name, \
 			   PROBE_EACH_(PROBE_LEADING_TEXT_, PROBE_LEADING_TEXT_, __VA_ARGS__) \
-			   "8@%[label]", "%c[floats]", "s") \
+			   "8@" PROBE_ASM_OPERAND_("label"), "%c[floats]", "s") \
 		: : PROBE_OPERANDS_(__VA_ARGS__), \
 		    [label] "r"(PROBE_IS_TRACED_(provider, name) \
 				? probe_label_(PROBE_NAME_(__VA_ARGS__, ~)) : 0) \
 		: "cc", "memory")
 
+/* From version 22, clang's -Wpedantic objects to __COUNTER__, and __extension__ does not help. */
+#if defined(__clang__) && defined(__has_warning)
+#if __has_warning("-Wc2y-extensions")
+#define PROBE_WITH_COUNTER_(macro, ...) \
+	_Pragma("clang diagnostic push") \
+	_Pragma("clang diagnostic ignored \"-Wc2y-extensions\"") \
+	macro(PROBE_JOIN_(probe_scope_, __COUNTER__), __VA_ARGS__) \
+	_Pragma("clang diagnostic pop")
+#endif
+#endif
+#ifndef PROBE_WITH_COUNTER_
+#define PROBE_WITH_COUNTER_(macro, ...) macro(PROBE_JOIN_(probe_scope_, __COUNTER__), __VA_ARGS__)
+#endif
+
 #define PROBE_SCOPE_(fire, provider, name, ...) \
-	PROBE_GUARD_(PROBE_JOIN_(probe_scope_, __COUNTER__), provider, PROBE_JOIN_(name, __end), \
-		     fire(provider, PROBE_JOIN_(name, __start), __VA_ARGS__))
+	PROBE_WITH_COUNTER_(PROBE_GUARD_, provider, PROBE_JOIN_(name, __end), \
+			    fire(provider, PROBE_JOIN_(name, __start), __VA_ARGS__))
 
 #ifdef __cplusplus
 extern "C++" {

@@ -7,8 +7,8 @@ SOURCES=$ROOT/tests/targets
 STRICT=(-Wall -Wextra -Wpedantic -Wshadow -Werror -I"$ROOT/include")
 COLLECT=(-ffunction-sections -fdata-sections "-Wl,--gc-sections")
 # lld cannot read gcc's LTO objects.
-GCC_BUILDS=("-O0 -fuse-ld=lld" "-O1 -fuse-ld=gold -no-pie" "-O2 -flto -fuse-ld=mold" "-O3 -flto -fuse-ld=bfd")
-CLANG_BUILDS=("-O0 -fuse-ld=mold" "-O1 -fuse-ld=bfd -no-pie" "-O2 -flto -fuse-ld=gold" "-O3 -flto=thin -fuse-ld=lld")
+GCC_BUILDS=("-O0 -fuse-ld=lld" "-O1 -fuse-ld=gold -no-pie" "-O2 -flto -fuse-ld=mold" "-O2 -masm=intel" "-O3 -flto -fuse-ld=bfd")
+CLANG_BUILDS=("-O0 -fuse-ld=mold" "-O1 -fuse-ld=bfd -no-pie" "-O2 -flto -fuse-ld=gold" "-O2 -masm=intel" "-O3 -flto=thin -fuse-ld=lld")
 
 # The kernel engine also proves the file offsets of sites and semaphores.
 engines() {
@@ -74,6 +74,17 @@ check_cxx() {
 # bats test_tags=tools
 @test "C++ inline functions and templates work across translation units with clang++" {
 	check_cxx clang++ "${CLANG_BUILDS[@]}"
+}
+
+# bats test_tags=tools,x86
+@test "-masm=intel gives the same notes" {
+	for compiler in gcc clang; do
+		for syntax in att intel; do
+			"$compiler" -O2 -masm=$syntax "${STRICT[@]}" -o $syntax "$SOURCES/arg_types.c"
+			readelf -n $syntax | grep Arguments >$syntax.txt
+		done
+		diff att.txt intel.txt
+	done
 }
 
 # bats test_tags=tools
