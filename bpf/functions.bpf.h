@@ -59,7 +59,11 @@ struct unwinding {
 
 static long unwind_next(uint32_t round, const struct unwinding *unwinding)
 {
-	return unwind_one(unwinding->tid, unwinding->span, unwinding->place) != 0;
+	long is_done = unwind_one(unwinding->tid, unwinding->span, unwinding->place);
+
+	/* The verifier must see a result of 0 or 1, which clang 18 and later take as known. */
+	OPAQUE(is_done);
+	return is_done & 1;
 }
 
 /* Abandons the frames below the place, and returns the innermost one that is left. */
