@@ -10,10 +10,12 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
 LIBRARIES := libbpf libelf libdw libzstd zlib jansson ncursesw libmicrohttpd
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
-HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
+# A packager's own level wins.
+HARDENING = -fstack-protector-strong -U_FORTIFY_SOURCE \
+	$(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
 HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lZydis -lm -pthread
 BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,x86) -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
-	-idirafter /usr/include/$(shell $(firstword $(HOST_CC) $(CC)) -print-multiarch) \
+	-idirafter /usr/include/$(shell uname -m)-linux-gnu \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
 
 SOURCES := $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
@@ -28,7 +30,7 @@ AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
 	$(wildcard agent/stub_*$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
-	-mgeneral-regs-only -ffreestanding -fno-stack-protector $(WARNINGS) \
+	-mgeneral-regs-only -ffreestanding -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
 AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 

@@ -18,6 +18,9 @@
 #pragma weak _Unwind_GetIP
 #pragma weak _Unwind_SetIP
 
+/* By symbol: fortified headers would make both the checked one, which aborts at a switch of stacks.
+ */
+void plain_longjmp(jmp_buf buffer, int value) __asm__("longjmp") __attribute__((noreturn));
 void checked_longjmp(jmp_buf buffer, int value) __asm__("__longjmp_chk") __attribute__((noreturn));
 
 /* A personality routine calls this just before it resumes in a landing pad. */
@@ -30,7 +33,7 @@ static void hooked_set_ip(struct _Unwind_Context *context, _Unwind_Ptr address)
 static void hooked_longjmp(jmp_buf buffer, int value)
 {
 	on_unwind(place_after_jump(buffer));
-	longjmp(buffer, value);
+	plain_longjmp(buffer, value);
 }
 
 static void hooked_checked_longjmp(jmp_buf buffer, int value)
@@ -90,7 +93,7 @@ static void *mcount_hook_for(const struct call_plan *plan)
 {
 	if (plan->odd_frame_count > 0 || runtime.clock != CLOCK_BY_TICKS)
 		return on_any_mcount;
-	return runtime.recording.needs_scope ? gate_to_mcount : (void *)on_mcount;
+	return runtime.recording.needs_scope ? (void *)gate_to_mcount : (void *)on_mcount;
 }
 
 static void *choose_hook(const char *name, const void *plan)

@@ -47,6 +47,11 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(figure leap '[.calls, .unwound] | @csv') $(replayed -N leap)" "30,30 main{jumps{other{leaf;}}}"
 }
 
+@test "longjmp may switch stacks" {
+	record_unharmed "$CALLS" switches
+	expect_equal "$(figure leaf .calls)" 100
+}
+
 # bats test_tags=tools
 @test "C++ exceptions are caught as usual, with a shared or a static unwinder" {
 	for flags in "g++ -O0" "clang++ -O2" "g++ -O2 -static-libgcc -static-libstdc++"; do

@@ -11,7 +11,7 @@ test-fuzz: fuzz-programs ## a quick, seeded run of the same
 fuzz-programs:
 	@scripts/install-packages build test fuzz
 	@$(MAKE) $(PARALLEL) vm-programs
-	@$(MAKE) $(PARALLEL) BUILD=$(FUZZ_BUILD) HARDENING= AGENT= CC=$(CLANG) HOST_CC=$(CC) \
+	@$(MAKE) $(PARALLEL) BUILD=$(FUZZ_BUILD) HARDENING= AGENT= CC=$(CLANG) \
 		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link $(SANITIZERS)' $(FUZZ_BUILD)/fuzzer
 
 $(BUILD)/fuzzer: $(BUILD)/objects/tests/fuzz/fuzzer.o $(BUILD)/librust_perf.a

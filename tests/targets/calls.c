@@ -272,6 +272,33 @@ KEPT void coroutines(void)
 	printf("%ld\n", sink);
 }
 
+static jmp_buf turns[2];
+
+static void jump_to_and_fro(void)
+{
+	for (;;) {
+		if (!_setjmp(turns[1]))
+			_longjmp(turns[0], 1);
+		leaf();
+	}
+}
+
+/* As QEMU's coroutines do: a context starts one, and longjmp switches to it from then on. */
+KEPT void switches(void)
+{
+	static char room[65536];
+	static int turns_taken;
+
+	getcontext(&contexts[1]);
+	contexts[1].uc_stack = (stack_t){.ss_sp = room, .ss_size = sizeof(room)};
+	makecontext(&contexts[1], jump_to_and_fro, 0);
+	if (!_setjmp(turns[0]))
+		setcontext(&contexts[1]);
+	if (turns_taken++ < 100)
+		_longjmp(turns[1], 1);
+	printf("%ld\n", sink);
+}
+
 KEPT void crashes(void)
 {
 	outer();
@@ -308,10 +335,10 @@ int main(int argc, char **argv)
 		void (*play)(void);
 	} scenes[] = {
 #define SCENE(name) {#name, name}
-		SCENE(tree),	   SCENE(numbers), SCENE(slow),	   SCENE(deep),
-		SCENE(threads),	   SCENE(family),  SCENE(loads),   SCENE(jumps),
-		SCENE(signals),	   SCENE(tails),   SCENE(stack),   SCENE(values),
-		SCENE(coroutines), SCENE(crashes), SCENE(endless), SCENE(spans),
+		SCENE(tree),   SCENE(numbers),	SCENE(slow),	   SCENE(deep),	   SCENE(threads),
+		SCENE(family), SCENE(loads),	SCENE(jumps),	   SCENE(signals), SCENE(tails),
+		SCENE(stack),  SCENE(values),	SCENE(coroutines), SCENE(crashes), SCENE(endless),
+		SCENE(spans),  SCENE(switches),
 	};
 
 	program = argv[0];
