@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/options.h"
+#include "engine/programs.h"
 #include "engine/tracer.h"
 #include "engine/uprobe.h"
 #include "version.h"
@@ -96,7 +97,8 @@ static bool examine(enum engine_choice choice, const char *title, const char *sc
 	struct measurement measurement;
 	struct error err;
 
-	if (measure(choice, &measurement, &err) != 0) {
+	if (measure(choice, &measurement, &err) != 0 ||
+	    (choice == ENGINE_KERNEL && programs_check_all(&err) != 0)) {
 		char *cause CLEANUP(free) = text_printable(err.cause);
 
 		printf("\n%s: does not work here\n  why:    %s\n  remedy: %s\n", title, cause,

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "engine/collector.h"
+#include "engine/load_log.h"
 #include "engine/uprobe.h"
 #include "spans.skel.h"
 #include "watch_abi.h"
@@ -45,29 +46,6 @@ int programs_check_support(struct error *err)
 			"use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount /sys",
 			"the kernel has no BTF: cannot read " KERNEL_BTF_PATH);
 	return 0;
-}
-
-static int print_libbpf_warning(enum libbpf_print_level level, const char *format, va_list args)
-	__attribute__((format(printf, 2, 0)));
-
-static int print_libbpf_warning(enum libbpf_print_level level, const char *format, va_list args)
-{
-	return level == LIBBPF_WARN ? vfprintf(stderr, format, args) : 0;
-}
-
-static int fail_to_load(int cause, struct error *err)
-{
-	if (cause == EPERM)
-		return fail_with(
-			err,
-			"run it as the host's root; a user namespace, seccomp or lockdown can forbid BPF",
-			"cannot load the BPF programs: permission denied");
-	return fail_with(
-		err,
-		cause == ENOMEM || cause == EMFILE
-			? "raise the limit on memory or open files"
-			: "it needs Linux 6.1 or later with BTF and uprobes; --verbose shows the kernel's log",
-		"cannot load the BPF programs: %s", strerror(cause));
 }
 
 static struct kernel_settings settings_for(const struct target *target, const struct query *query)
@@ -130,7 +108,7 @@ struct programs *programs_load(const struct target *target, const struct span_re
 	settings.finds_slow_calls = options->watch.finds_slow;
 	if (programs_check_support(err) != 0)
 		return NULL;
-	libbpf_set_print(target->messages->is_verbose ? print_libbpf_warning : NULL);
+	load_log_begin(target->messages->is_verbose);
 
 	struct programs *programs = NEW(struct programs);
 
@@ -139,13 +117,41 @@ struct programs *programs_load(const struct target *target, const struct span_re
 	int result = load(programs, &settings);
 
 	if (result != 0)
-		fail_to_load(-result, err);
+		load_log_fail(-result, err);
 	else if (options->attach_method == ATTACH_MULTI && !programs->uses_multi)
 		fail_with(err, "leave --attach out", "this kernel has no usable uprobe_multi");
 	else
 		return programs;
 	programs_free(programs);
 	return NULL;
+}
+
+int programs_check_all(struct error *err)
+{
+	/* The verifier skips what is off, and no run both records and watches calls. */
+	for (int records = 0; records < 2; records++) {
+		struct programs *programs = NEW(struct programs);
+		struct kernel_settings everything = {
+			.hit = {.is_labelled = true,
+				.is_recording = records,
+				.watches_calls = !records,
+				.condition_count = MAX_CONDITIONS},
+			.follows_children = true,
+			.has_probes = true,
+			.has_functions = true,
+			.finds_slow_calls = !records,
+		};
+
+		load_log_begin(false);
+		programs->uses_multi = kernel_has_uprobe_multi();
+
+		int result = load(programs, &everything);
+
+		programs_free(programs);
+		if (result != 0)
+			return load_log_fail(-result, err);
+	}
+	return 0;
 }
 
 void programs_free(struct programs *programs)

@@ -16,6 +16,9 @@ struct programs {
 /* Fails with the remedy if this process or this kernel cannot run the engine. Loads nothing. */
 int programs_check_support(struct error *err);
 
+/* Loads and unloads every program, with every feature on. */
+int programs_check_all(struct error *err);
+
 /* Loads the programs, and attaches those that follow processes. */
 struct programs *programs_load(const struct target *target, const struct span_request *request,
 			       const struct engine_options *options, struct error *err);

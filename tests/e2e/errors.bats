@@ -88,6 +88,31 @@ load ../helpers
 	expect_error 1 "no BTF" --engine kernel -b work -- "$WORKLOAD" calls 1
 }
 
+# damaged_copy OLD NEW: a rust_perf in whose BPF object that text is changed.
+damaged_copy() {
+	LC_ALL=C sed "s|$1|$2|g" "$RUST_PERF" >damaged
+	chmod +x damaged
+	RUST_PERF=./damaged
+}
+
+@test "a program that the verifier refuses is named, with the verifier's reason" {
+	needs_root
+	damaged_copy "Dual MIT/GPL" "Unacceptable"
+	expect_error 1 "the verifier says: cannot call GPL-restricted function" --engine kernel -b work -- "$WORKLOAD" calls 1
+	expect_contains "$stderr" "prog 'on_site'"
+	[[ $stderr != *6.1* ]]
+}
+
+@test "doctor loads the programs that plain timing does not" {
+	needs_root
+	damaged_copy tp_btf/sched_switch tp_btf/sched_swatch
+	ENGINE=kernel trace -b work -- "$WORKLOAD" calls 3
+	expect_totals count=3
+	run -0 "$RUST_PERF" doctor
+	expect_contains "$output" "(kernel): does not work here"
+	expect_contains "$output" on_switch
+}
+
 @test "a full disk and a closed pipe are failures, not signals" {
 	expect_error 1 "No space left" -b work -o /dev/full -- "$WORKLOAD" calls 1
 	run bash -c '"$0" -b work -i 0.01 -- "$1" pause | head -n 1; echo "status ${PIPESTATUS[0]}"' \
