@@ -1,10 +1,10 @@
-.PHONY: test-can-fail test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
+.PHONY: test-compilers test-can-fail test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
 	names_static many_spans calls_pg costs slow service storm exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
-TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions $(WARNINGS)
+TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
 test: ## install what is missing, build, and run the unit and end-to-end tests
@@ -22,6 +22,14 @@ test-can-fail: ## check that each test which runs rust_perf fails with /bin/true
 	@$(MAKE) $(PARALLEL) test-real-programs
 	@tests/run $(BUILD) can_fail
 
+# The second stands for a gcc that fortifies by default, in the hands of a packager.
+test-compilers: ## the kernel engine's and the agent's tests, on builds by clang 19 and a fortifying gcc
+	@scripts/install-packages build test compilers
+	@$(MAKE) $(PARALLEL) test-programs
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/clang-19 CC=clang-19 CLANG=clang-19 all
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
+	@tests/run $(BUILD) compilers
+
 test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under QEMU
 	@scripts/install-packages build test vm
 	@$(MAKE) $(PARALLEL) vm-programs
@@ -32,7 +40,7 @@ test-arm64: ## cross-build, and test both engines on Debian's arm64 kernel, unde
 	@scripts/install-packages build test arm64 rust
 	@tests/vm/unpack arm64 $(SYSROOT) $$(scripts/install-packages --list build | grep -e '-dev$$') systemtap-sdt-dev
 	@PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
-		$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm64 HOST_CC=$(CC) CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
+		$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm64 CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
 		CXX=aarch64-linux-gnu-g++ vm-programs
 	@tests/vm/cross-rust $(BUILD)/arm64
 	@tests/run $(BUILD)/arm64 arm64
