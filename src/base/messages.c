@@ -2,10 +2,27 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/clock.h"
+#include "base/name_table.h"
 #include "base/text.h"
 
-enum { WARNINGS_OF_ONE_KIND = 3 };
+enum { WARNINGS_OF_ONE_KIND = 3, MAX_REMEMBERED_GAPS = 1 << 16 };
+
+struct message {
+	char text[2048];
+};
+
+#define MESSAGE_OF_ARGUMENTS(format)                                   \
+	({                                                             \
+		struct message made;                                   \
+		va_list args;                                          \
+		va_start(args, format);                                \
+		vsnprintf(made.text, sizeof(made.text), format, args); \
+		va_end(args);                                          \
+		made;                                                  \
+	})
 
 static void print_line(const char *prefix, const char *text)
 {
@@ -14,45 +31,83 @@ static void print_line(const char *prefix, const char *text)
 	fprintf(stderr, "%s%s\n", prefix, printable);
 }
 
-__attribute__((format(printf, 2, 0))) static void print_message(struct messages *messages,
-								const char *format, va_list args)
+static void print_message(struct messages *messages, const char *text)
 {
-	char text[2048];
-
 	if (messages->is_quiet) {
-		vsnprintf(messages->latest, sizeof(messages->latest), format, args);
+		*stpncpy(messages->latest, text, sizeof(messages->latest) - 1) = '\0';
 		return;
 	}
-	vsnprintf(text, sizeof(text), format, args);
 	print_line("rust_perf: ", text);
 	messages->printed++;
 }
 
+static void print_warning(struct messages *messages, const char *format, const char *text)
+{
+	uint64_t count = ++*int_map_place(&messages->warned, (uintptr_t)format);
+
+	if (count <= WARNINGS_OF_ONE_KIND || messages->is_verbose || messages->is_quiet) {
+		print_message(messages, text);
+	} else if (count == WARNINGS_OF_ONE_KIND + 1) {
+		char *last CLEANUP(free) =
+			format_string("%s (further warnings like this are not shown%s)", text,
+				      messages->can_be_verbose ? " without --verbose" : "");
+
+		print_message(messages, last);
+	}
+}
+
 void warn_user(struct messages *messages, const char *format, ...)
 {
-	unsigned earlier = 0;
-	va_list args;
+	struct message message = MESSAGE_OF_ARGUMENTS(format);
 
-	VEC_FOR (warned, messages->warned)
-		earlier += *warned == format;
-	if (earlier < WARNINGS_OF_ONE_KIND)
-		*VEC_ADD(messages->warned) = format;
-	else if (!messages->is_verbose)
+	print_warning(messages, format, message.text);
+}
+
+/* Returns whether it is the first time. */
+static bool remember_gap(struct messages *messages, const char *format, struct gap_place place,
+			 bool is_of_any_process)
+{
+	char *key CLEANUP(free) = format_string(
+		"%p %d %s %s", (const void *)format, is_of_any_process ? -1 : place.pid,
+		place.path ? place.path : "", place.span ? place.span : "");
+
+	return (*int_map_place(&messages->known_gaps, name_hash(key)))++ == 0;
+}
+
+static char *valid_copy(const char *text)
+{
+	return text ? text_valid(text, strlen(text)) : NULL;
+}
+
+void report_gap(struct messages *messages, struct gap_place place, const char *format, ...)
+{
+	if (!messages)
 		return;
-	va_start(args, format);
-	print_message(messages, format, args);
-	va_end(args);
+	/* A daemon meets new processes without end. */
+	if (messages->known_gaps.count >= MAX_REMEMBERED_GAPS)
+		int_map_free(&messages->known_gaps);
+	if (!remember_gap(messages, format, place, false))
+		return;
+
+	struct message message = MESSAGE_OF_ARGUMENTS(format);
+
+	if (remember_gap(messages, format, place, true) || messages->is_verbose)
+		print_warning(messages, format, message.text);
+	messages->gap_count++;
+	if (messages->new_gaps.count < MAX_REMEMBERED_GAPS)
+		*VEC_ADD(messages->new_gaps) =
+			(struct gap){wall_clock_ns(), place.pid, valid_copy(place.path),
+				     valid_copy(place.span), valid_copy(message.text)};
 }
 
 void explain(struct messages *messages, const char *format, ...)
 {
-	va_list args;
-
 	if (!messages->is_verbose)
 		return;
-	va_start(args, format);
-	print_message(messages, format, args);
-	va_end(args);
+
+	struct message message = MESSAGE_OF_ARGUMENTS(format);
+
+	print_message(messages, message.text);
 }
 
 void show_error(const struct error *err)
@@ -62,7 +117,19 @@ void show_error(const struct error *err)
 		print_line("  ", err->remedy);
 }
 
+void gap_list_free(gap_list *gaps)
+{
+	VEC_FOR (gap, *gaps) {
+		free(gap->path);
+		free(gap->span);
+		free(gap->reason);
+	}
+	VEC_FREE(*gaps);
+}
+
 void messages_free(struct messages *messages)
 {
-	VEC_FREE(messages->warned);
+	int_map_free(&messages->warned);
+	int_map_free(&messages->known_gaps);
+	gap_list_free(&messages->new_gaps);
 }

@@ -4,18 +4,24 @@
 
 #include "portable.h"
 
-/* `*key` becomes the text's key: its hash, or the next one up that no other text has. */
-static uint32_t search(const struct name_table *table, const char *text, uint64_t *key)
+uint64_t name_hash(const char *text)
 {
 	size_t length = strlen(text);
+	uint64_t hash = int_map_multiplier;
 
-	*key = int_map_multiplier;
 	for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
 		uint64_t word = 0;
 
 		memcpy(&word, text + at, length - at < sizeof(word) ? length - at : sizeof(word));
-		*key = hash_mix(*key, word);
+		hash = hash_mix(hash, word);
 	}
+	return hash;
+}
+
+/* `*key` becomes the text's key: its hash, or the next one up that no other text has. */
+static uint32_t search(const struct name_table *table, const char *text, uint64_t *key)
+{
+	*key = name_hash(text);
 	for (uint64_t found; (found = int_map_get(&table->numbers, *key)); ++*key)
 		if (strcmp(table->texts.items[found - 1], text) == 0)
 			return (uint32_t)(found - 1);

@@ -10,6 +10,9 @@ struct name_table {
 	struct int_map numbers;
 };
 
+/* It differs from run to run. */
+uint64_t name_hash(const char *text);
+
 uint32_t name_table_add(struct name_table *table, const char *text);
 /* NO_NAME if it was never added. */
 uint32_t name_table_find(const struct name_table *table, const char *text);

@@ -138,12 +138,27 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	return 0;
 }
 
+static int show_gaps(struct reporter *reporter, struct error *err)
+{
+	struct interval_run *run = reporter->run;
+
+	if (!reporter->has_begun || run->messages.new_gaps.count == 0)
+		return 0;
+	VEC_FOR (sink, run->sinks)
+		VEC_FOR (gap, run->messages.new_gaps)
+			if (sink->view->ops->gap)
+				sink->view->ops->gap(sink->view, gap);
+	gap_list_free(&run->messages.new_gaps);
+	return flush_sinks(run, err);
+}
+
 static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 {
 	struct interval_run *run = reporter->run;
 	int64_t now_ns = monotonic_ns();
 
 	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0 ||
+	    show_gaps(reporter, err) != 0 ||
 	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
 	VEC_FOR (sink, run->sinks)
@@ -177,7 +192,8 @@ static bool print_current_metrics(void *context, FILE *out)
 	if (run->tracer.engine->ops->read(run->tracer.engine, &total, &ignored) != 0)
 		return false;
 	print_metrics(out, &total, run->buckets,
-		      run->tracer.engine->ops->count_processes(run->tracer.engine));
+		      run->tracer.engine->ops->count_processes(run->tracer.engine),
+		      run->messages.gap_count);
 	return true;
 }
 
@@ -217,6 +233,7 @@ int interval_run_start(struct interval_run *run, struct error *err)
 {
 	const struct run_options *options = run->options;
 
+	run->messages.can_be_verbose = true;
 	run->messages.is_verbose = options->is_verbose;
 	catch_stop_signals();
 	if (run->listen_address &&
@@ -275,7 +292,8 @@ int report_intervals(struct interval_run *run, struct error *err)
 			break;
 		}
 		if (engine_serve(&run->tracer.engine, err) != 0 ||
-		    begin_when_live(&reporter, err) != 0 || show_stuck(run, err) != 0)
+		    begin_when_live(&reporter, err) != 0 || show_stuck(run, err) != 0 ||
+		    show_gaps(&reporter, err) != 0)
 			return -1;
 		warn_of_missing_spans(&reporter);
 		if (stop_is_requested() || target_has_ended(run->tracer.target))

@@ -70,6 +70,13 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 	return note;
 }
 
+static void note_gaps(struct recording_run *run)
+{
+	VEC_FOR (gap, run->messages->new_gaps)
+		trace_writer_note(&run->recorder->writer, gap_record_new(gap));
+	gap_list_free(&run->messages->new_gaps);
+}
+
 /* After a failed write, a launched command runs on to its end, untraced. */
 static int serve_until_the_end(struct recording_run *run, struct error *err)
 {
@@ -80,9 +87,11 @@ static int serve_until_the_end(struct recording_run *run, struct error *err)
 	if (launch && launch_release(launch, err) != 0)
 		return -1;
 	while (!stop_is_requested() && !target_has_ended(run->tracer.target) &&
-	       monotonic_ns() < end_ns && (launch || !run->recorder->writer.failure))
+	       monotonic_ns() < end_ns && (launch || !run->recorder->writer.failure)) {
 		if (tracer_serve(&run->tracer, end_ns, err) != 0)
 			return -1;
+		note_gaps(run);
+	}
 	return 0;
 }
 
@@ -105,6 +114,7 @@ static int finish(struct recording_run *run, struct error *err)
 
 	if (result == 0)
 		result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
+	note_gaps(run);
 	recorder_finish(recorder, (uint64_t)monotonic_ns(), end_note(run, &total));
 	if (recorder->writer.failure)
 		return fail_with(
@@ -153,6 +163,7 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	const char *path =
 		options->paging.output_path ? options->paging.output_path : DEFAULT_RECORDING;
 
+	messages->can_be_verbose = true;
 	messages->is_verbose = options->run.is_verbose;
 	catch_stop_signals();
 	if (start(&run, err) != 0)
@@ -206,9 +217,11 @@ int cmd_live(int argc, char **argv, struct error *err)
 	release_stop_signals();
 
 	struct fd_path path = fd_path(fileno(scratch));
-	struct trace *trace CLEANUP(trace_free) = trace_open(
-		path.text,
-		&(struct trace_options){.messages = &(struct messages){.is_quiet = true}}, err);
+	struct trace *trace CLEANUP(trace_free) = NULL;
+
+	/* The recording would only repeat its warnings. */
+	messages.is_quiet = true;
+	trace = trace_open(path.text, &(struct trace_options){.messages = &messages}, err);
 
 	if (!trace || paged_output_open(&output, &options.paging, err) != 0 ||
 	    print_replay(output.file, trace, err) != 0 || paged_output_finish(&output, err) != 0)

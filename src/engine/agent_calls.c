@@ -69,8 +69,8 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 
 	elf_each_code_section(elf, widen_plan, &file->plan);
 	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->codes_used) {
-		warn_user(
-			calls->messages,
+		report_gap(
+			calls->messages, (struct gap_place){.path = path},
 			"the calls of %s are not recorded: the limit is 4 GB of instrumented code",
 			path);
 		return;
@@ -82,8 +82,8 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 	VEC_FOR (frame, frames)
 		skipped += (frame->marks & MARK_SKIP) != 0;
 	if (skipped)
-		warn_user(
-			calls->messages,
+		report_gap(
+			calls->messages, (struct gap_place){.path = path},
 			"%zu functions of %s are not recorded: they have no frame pointer and no unwind table; build with -fno-omit-frame-pointer",
 			skipped, path);
 	file->plan.function_count = (uint32_t)functions.count;

@@ -1,7 +1,9 @@
 #include "engine/inproc.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -159,17 +161,19 @@ static struct binary *read_offered_file(struct inproc_engine *engine, const stru
 
 	/* Opened afresh, so that the agent shares no file position, lease or lock with us. */
 	int fd = reopen_regular(call->file);
+	int cause = errno;
+	struct binary *binary = NULL;
 
-	if (fd < 0 || readlink(fd_path(fd).text, path, sizeof(path) - 1) < 0) {
-		close_at_scope_end(&fd);
-		return NULL;
-	}
-
-	struct binary *binary = binary_cache_get(&engine->target->cache, fd,
-						 &(struct binary_source){.path = path}, &err);
-
+	if (readlink(fd_path(call->file).text, path, sizeof(path) - 1) < 0)
+		strcpy(path, "a file");
+	if (fd < 0)
+		fail(&err, "cannot open %s: %s", path, strerror(cause));
+	else
+		binary = binary_cache_get(&engine->target->cache, fd,
+					  &(struct binary_source){.path = path}, &err);
 	if (!binary)
-		explain(engine->target->messages, "%s", err.cause);
+		report_gap(engine->target->messages, (struct gap_place){call->pid, path, NULL},
+			   "%s; any probes in it are not timed", err.cause);
 	return binary;
 }
 
@@ -197,8 +201,8 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 			"switching to the kernel engine: %s:%s is not one of our own",
 			site->provider, site->name);
 	else
-		warn_user(
-			target->messages,
+		report_gap(
+			target->messages, (struct gap_place){call->pid, binary->path, NULL},
 			"%s is not timed: %s:%s is not one of our own probes, and needs --engine kernel, as root",
 			binary->path, site->provider, site->name);
 }
@@ -251,9 +255,9 @@ static int answer(void *context, struct agent_call *call)
 	case REQUEST_CALL_PLAN:
 		return answer_with_call_plan(engine, call);
 	default:
-		warn_user(engine->target->messages,
-			  "process %d is not timed: it has no address space to spare (ulimit -v)",
-			  call->pid);
+		report_gap(engine->target->messages, (struct gap_place){.pid = call->pid},
+			   "process %d is not timed: it has no address space to spare (ulimit -v)",
+			   call->pid);
 		return -1;
 	}
 }
@@ -262,8 +266,8 @@ static void tell_of_miss(void *context, const struct agent_call *call)
 {
 	const struct inproc_engine *engine = context;
 
-	warn_user(
-		engine->target->messages,
+	report_gap(
+		engine->target->messages, (struct gap_place){.pid = call->pid},
 		"process %d may not be timed: it ended, or went on, before rust_perf could answer it",
 		call->pid);
 }
@@ -309,12 +313,13 @@ static int stop(struct engine *base, struct error *err)
 	agent_memory_stop(engine->memory);
 	sleep_ns(LAST_HITS_NS);
 	if (unpatched)
-		warn_user(
-			messages,
+		report_gap(
+			messages, (struct gap_place){0},
 			"%u probe sites could not be patched, and are not timed; try --engine kernel",
 			unpatched);
 	if (!engine->has_been_joined && launch_has_ended(engine->target->launch))
-		warn_user(messages, "the agent never started in the command, so nothing was timed");
+		report_gap(messages, (struct gap_place){.pid = engine->target->launch->pid},
+			   "the agent never started in the command, so nothing was timed");
 	return engine->rings ? finish_recording(engine, err) : 0;
 }
 

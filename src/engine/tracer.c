@@ -11,6 +11,7 @@ int tracer_start(struct tracer *tracer, struct target *target, const struct span
 	if (!target || !(tracer->spans = target_resolve_spans(target, request, err)))
 		return -1;
 	tracer->engine = engine_start(target, tracer->spans, options, err);
+	target->is_being_timed = tracer->engine != NULL;
 	return tracer->engine ? 0 : -1;
 }
 

@@ -37,6 +37,7 @@ static int read_object(struct saved_reader *reader, const char *text, size_t len
 		return read_saved_record(reader, record);
 	if (reader->options->take_record)
 		reader->options->take_record(reader->options->context, record, NULL);
+	reader->has_gaps |= type && strcmp(type, "gap") == 0;
 	if (type && strcmp(type, "start") == 0) {
 		reader_run(reader, true);
 		read_saved_interval(reader, record);

@@ -13,6 +13,7 @@ struct saved_reader {
 	size_t first_run;
 	struct error *err;
 	size_t rows_handed_over;
+	bool has_gaps;
 };
 
 /* Whether a line shows that the file is of this form. Reading starts at that line. */

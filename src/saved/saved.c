@@ -142,7 +142,7 @@ static int read_by_form(struct saved_reader *reader)
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err)
 {
-	struct saved_reader reader = {path, options, {0}, runs, runs->count, err, 0};
+	struct saved_reader reader = {path, options, {0}, runs, runs->count, err, 0, false};
 	int result = (options->take_record ? lines_stream_if_json : lines_read)(&reader.lines, path,
 										err);
 	size_t row_count = 0;
@@ -159,6 +159,11 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 		if (!run->interval_ns)
 			run->interval_ns = infer_interval(run);
 	}
+	if (result == 0 && reader.has_gaps)
+		warn_user(
+			options->messages,
+			"%s has gaps, where something was not timed; its \"gap\" objects say what",
+			path);
 	if (result == 0 && row_count + reader.rows_handed_over == 0)
 		return fail_with(
 			err,

@@ -108,10 +108,22 @@ static const char *arguments_of(const struct search *search, const struct functi
 	return "";
 }
 
+static void report_refusal(const struct search *search, struct symbol *symbol, const char *span,
+			   const char *obstacle)
+{
+	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", span);
+
+	report_gap(search->request->messages, (struct gap_place){.path = search->path, .span = id},
+		   "%s is not timed: %s", symbol_name(symbol), obstacle);
+}
+
 static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
 {
 	function_points points = {0};
-	const char *obstacle = find_function_points(&search->map, symbol, &points);
+	const char *obstacle =
+		symbol->is_indirect
+			? "it only picks one of several versions of itself at start-up; time that one by its own name"
+			: find_function_points(&search->map, symbol, &points);
 	uint64_t offset;
 
 	VEC_FOR (point, points)
@@ -133,9 +145,8 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 	VEC_FREE(points);
 	if (!obstacle)
 		name_table_add(&search->timed, span);
-	else if (search->request->messages)
-		warn_user(search->request->messages, "%s is not timed: %s", symbol_name(symbol),
-			  obstacle);
+	else
+		report_refusal(search, symbol, span, obstacle);
 	return obstacle;
 }
 
@@ -158,10 +169,7 @@ static bool try_symbol(struct search *search, struct symbol *symbol)
 		char *span CLEANUP(free) = plain_name(name);
 
 		if (!is_match)
-			obstacle =
-				symbol->is_indirect
-					? "it only picks one of several versions of itself at start-up; time that one by its own name"
-					: add_function(search, symbol, span);
+			obstacle = add_function(search, symbol, span);
 		is_match = true;
 		findings->is_in_executable |= search->is_executable;
 		findings->is_timed |= !obstacle;

@@ -59,6 +59,8 @@ struct target {
 	bool may_load_more;
 	/* It has no probes of its own besides. */
 	bool is_wrapper;
+	/* An engine has started. */
+	bool is_being_timed;
 	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
 	char *resolved_path;
 	/* Why the last process that matched could not be read. */

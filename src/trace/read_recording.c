@@ -6,7 +6,7 @@
 #include "trace/chunk_file.h"
 #include "trace/readers.h"
 
-enum { EVENTS_AT_ONCE = 512, MAX_FACTS = 256 };
+enum { EVENTS_AT_ONCE = 512, MAX_FACTS = 256, MAX_LISTED_GAPS = 200 };
 
 typedef VEC(off_t) offset_list;
 
@@ -63,6 +63,11 @@ static bool take_note(struct recording *recording, const char *text)
 		return false;
 	if (strcmp(type, "thread") == 0)
 		return take_thread(recording, note);
+	if (strcmp(type, "gap") == 0) {
+		if (recording->base.gap_count++ < MAX_LISTED_GAPS)
+			json_array_append(recording->base.gaps, note);
+		return true;
+	}
 	recording->has_end |= strcmp(type, "end") == 0;
 	if ((recording->has_end || strcmp(type, "start") == 0) &&
 	    json_object_size(recording->base.facts) < MAX_FACTS)

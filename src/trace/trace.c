@@ -63,7 +63,8 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 	*trace = (struct trace){.ops = reader->ops,
 				.path = path,
 				.options = *options,
-				.facts = checked(json_object())};
+				.facts = checked(json_object()),
+				.gaps = checked(json_array())};
 	if (!options->rules)
 		trace->options.rules = &trace->no_rules;
 	if (reader->open(trace, TAKE_FD(fd), err) != 0)
@@ -72,6 +73,11 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 		warn_user(options->messages,
 			  "%s lacks %" PRIu64 " events that were lost while recording", path,
 			  trace->lost_events);
+	if (trace->gap_count)
+		warn_user(
+			options->messages,
+			"%s has gaps, where something was not recorded; `rust_perf info` lists them",
+			path);
 	filter_rules_learn(trace->options.rules, &trace->names);
 	if (filter_rules_check(trace->options.rules, path,
 			       "`rust_perf report` lists the recorded functions", err) != 0)
@@ -89,6 +95,7 @@ void trace_free(struct trace *trace)
 	VEC_FREE(trace->options.rules->marks);
 	name_table_free(&trace->names);
 	json_decref(trace->facts);
+	json_decref(trace->gaps);
 	free(trace);
 }
 

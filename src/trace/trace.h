@@ -55,6 +55,9 @@ struct trace {
 	/* The times are in ticks of an unknown length. */
 	bool counts_ticks;
 	uint64_t lost_events;
+	/* An array of the first gaps' objects, and the number of all. */
+	json_t *gaps;
+	uint64_t gap_count;
 	struct progress progress;
 	struct filter_rules no_rules;
 };

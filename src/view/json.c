@@ -42,6 +42,11 @@ static void show_calls(struct view *view, const struct call_reports *calls)
 						     json_count(calls->more_count)));
 }
 
+static void show_gap(struct view *view, const struct gap *gap)
+{
+	json_print_line(view->out, gap_record_new(gap));
+}
+
 static int end(struct view *view, const struct snapshot *total, struct error *err)
 {
 	return print_records(view, "total", total);
@@ -49,8 +54,11 @@ static int end(struct view *view, const struct snapshot *total, struct error *er
 
 struct view *json_view_new(void)
 {
-	static const struct view_ops ops = {
-		.begin = begin, .interval = show_interval, .calls = show_calls, .end = end};
+	static const struct view_ops ops = {.begin = begin,
+					    .interval = show_interval,
+					    .calls = show_calls,
+					    .gap = show_gap,
+					    .end = end};
 	struct view *view = NEW(struct view);
 
 	view->ops = &ops;

@@ -109,7 +109,7 @@ static void print_histogram(struct printer *printer, const struct histogram *dur
 }
 
 void print_metrics(FILE *out, const struct snapshot *total, const struct metric_buckets *buckets,
-		   size_t process_count)
+		   size_t process_count, uint64_t gap_count)
 {
 	static const char *const counters[COUNTER_KINDS][2] = {
 		[COUNT_IN_FLIGHT] = {"rust_perf_span_in_flight",
@@ -136,6 +136,10 @@ void print_metrics(FILE *out, const struct snapshot *total, const struct metric_
 	print_heading(&printer, "rust_perf_attached_processes", "gauge",
 		      "Processes of the target that have something to time.");
 	fprintf(out, "rust_perf_attached_processes %zu\n", process_count);
+	print_heading(
+		&printer, "rust_perf_gaps_total", "counter",
+		"Processes, files and spans that were asked for and not timed, or timed late.");
+	fprintf(out, "rust_perf_gaps_total %" PRIu64 "\n", gap_count);
 	print_heading(&printer, DURATION, "histogram", "How long the spans took.");
 	for (size_t i = 0; i < labels.count; i++)
 		if (!total->tallies.items[i]->is_instant)

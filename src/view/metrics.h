@@ -18,4 +18,4 @@ struct metric_buckets {
 void metric_buckets_set_usual(struct metric_buckets *buckets);
 
 void print_metrics(FILE *out, const struct snapshot *total, const struct metric_buckets *buckets,
-		   size_t process_count);
+		   size_t process_count, uint64_t gap_count);

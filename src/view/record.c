@@ -62,6 +62,14 @@ json_t *record_new(const char *type, const char *engine, const struct snapshot *
 	return record;
 }
 
+json_t *gap_record_new(const struct gap *gap)
+{
+	return checked(json_pack("{ss ss so ss? ss? ss}", "type", "gap", "time",
+				 utc_time_text(gap->wall_ns).text, "pid",
+				 gap->pid ? json_integer(gap->pid) : json_null(), "path", gap->path,
+				 "span", gap->span, "reason", gap->reason));
+}
+
 char *json_text(const json_t *value)
 {
 	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);

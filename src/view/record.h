@@ -4,11 +4,14 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "base/messages.h"
 #include "stats/snapshot.h"
 
 /* The object's keys keep their order. */
 json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,
 		   const struct tally *tally);
+
+json_t *gap_record_new(const struct gap *gap);
 
 /* Compact, and pure ASCII with no control bytes, so that it is safe on a terminal. */
 char *json_text(const json_t *value);

@@ -68,6 +68,7 @@ static json_t *info_new(const struct trace *trace, const struct census *census)
 		{"detached", of_kind[EVENT_DETACHED]},
 		{"instants", of_kind[EVENT_INSTANT]},
 		{"lost_events", MAX(census->lost, trace->lost_events)},
+		{"gap_count", trace->gap_count},
 	};
 	json_t *info = checked(json_pack("{ss ss}", "type", "info", "format", trace->ops->format));
 
@@ -106,6 +107,7 @@ int print_trace_info(FILE *out, struct trace *trace, enum format format, struct 
 	if (result != 0)
 		return -1;
 	if (format == FORMAT_JSON) {
+		json_object_set(info, "gaps", trace->gaps);
 		json_print_line(out, TAKE(info));
 		return 0;
 	}
@@ -117,5 +119,8 @@ int print_trace_info(FILE *out, struct trace *trace, enum format format, struct 
 	}
 	json_object_foreach (info, key, value)
 		print_fact(out, key, value);
+	for (size_t i = 0; i < json_array_size(trace->gaps); i++)
+		if ((value = json_object_get(json_array_get(trace->gaps, i), "reason")))
+			print_fact(out, "gap", value);
 	return 0;
 }

@@ -47,6 +47,8 @@ struct view_ops {
 	/* Slow calls come after their interval, and stuck ones at any time. If NULL, they go to
 	 * stderr. */
 	void (*calls)(struct view *view, const struct call_reports *calls);
+	/* May be NULL. The user has been warned of it. */
+	void (*gap)(struct view *view, const struct gap *gap);
 	/* For a view that sets `input_fd`. False to end the run. */
 	bool (*take_input)(struct view *view);
 	/* May be NULL. */

@@ -71,9 +71,14 @@ static void draw_frame(const struct top *top)
 	const char *warning = top->base.messages->latest;
 	char *title CLEANUP(free) = text_printable(top->options->title);
 	char *filter CLEANUP(free) = text_printable(top->filter);
+	uint64_t gap_count = top->base.messages->gap_count;
+	char *gaps CLEANUP(free) =
+		gap_count ? format_string("%s %s, ", grouped_digits(gap_count).text,
+					  gap_count == 1 ? "gap" : "gaps")
+			  : NULL;
 	char *state CLEANUP(free) = format_string(
-		" %s%zu spans, %s, cost ~%.2f%% of a core  %s", top->is_paused ? "PAUSED  " : "",
-		top->board.rows.count, top->base.run.engine,
+		" %s%zu spans, %s%s, cost ~%.2f%% of a core  %s", top->is_paused ? "PAUSED  " : "",
+		top->board.rows.count, gaps ? gaps : "", top->base.run.engine,
 		top->board.pair_rate * (double)top->base.run.pair_cost_ns / 1e7,
 		local_time_text(top->wall_ns, false).text);
 	char *footer CLEANUP(free) =
