@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 struct fd_path fd_path(int fd)
@@ -38,12 +37,58 @@ int open_regular(const char *path)
 	return reopen_regular(path_fd);
 }
 
+/* The directories from the root down to the current one, and then the file, as O_PATH. */
+typedef VEC(int) descent;
+
+static void descent_cut(descent *steps, size_t keep)
+{
+	while (steps->count > keep)
+		close_at_scope_end(&steps->items[--steps->count]);
+}
+
+static bool descend(descent *steps, int root_fd, const char *path, int *symlinks_left)
+{
+	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	if (*path == '/')
+		descent_cut(steps, 0);
+	string_list_split(&names, path, '/');
+	VEC_FOR (name, names) {
+		char target[PATH_MAX] = "";
+
+		if (strcmp(*name, "..") == 0)
+			descent_cut(steps, steps->count - (steps->count > 0));
+		if (!**name || strcmp(*name, ".") == 0 || strcmp(*name, "..") == 0)
+			continue;
+
+		int next CLEANUP(close) = openat(steps->count ? *VEC_LAST(*steps) : root_fd, *name,
+						 O_PATH | O_NOFOLLOW | O_CLOEXEC);
+
+		if (next < 0)
+			return false;
+		if (readlinkat(next, "", target, sizeof(target) - 1) < 0) {
+			*VEC_ADD(*steps) = TAKE_FD(next);
+			continue;
+		}
+		errno = ELOOP;
+		if (--*symlinks_left < 0 || !descend(steps, root_fd, target, symlinks_left))
+			return false;
+	}
+	return true;
+}
+
+/* Not by openat2, which systemd's DynamicUser and RestrictSUIDSGID deny. */
 int open_regular_in_root(int root_fd, const char *path)
 {
-	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
-	int path_fd CLEANUP(close) = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+	descent steps = {0};
+	int symlinks_left = MAX_SYMLINKS;
+	int fd = descend(&steps, root_fd, path, &symlinks_left)
+			 ? reopen_regular(steps.count ? *VEC_LAST(steps) : root_fd)
+			 : -1;
 
-	return reopen_regular(path_fd);
+	descent_cut(&steps, 0);
+	VEC_FREE(steps);
+	return fd;
 }
 
 ssize_t read_small_file(const char *path, char *text, size_t size)

@@ -8,6 +8,9 @@
 
 DEFINE_CLEANUP(FILE, fclose)
 
+/* In one path, as the kernel has it. */
+enum { MAX_SYMLINKS = 40 };
+
 struct fd_path {
 	char text[32];
 };

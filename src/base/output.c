@@ -12,8 +12,6 @@
 #include "base/files.h"
 #include "base/text.h"
 
-enum { MAX_SYMLINKS = 40 };
-
 static bool is_trusted_owner(uid_t owner)
 {
 	return owner == 0 || owner == geteuid();

@@ -60,10 +60,28 @@ descriptors() {
 	expect_equal "$(status_of -H "X: $(printf '%030000d' 0)" "$URL") $(status_of -d x "$URL") $(status_of "${URL}x")" "431 405 404"
 }
 
+run_as_the_unit() {
+	capabilities=$(sed -n 's/^AmbientCapabilities=//p' "$ROOT/contrib/rust_perf@.service" | sed 's/CAP_/+/g; s/ /,/g; s/.*/\L&/')
+	RUN_AS=("$TARGETS/deny" openat2 "${NOBODY[@]}" --inh-caps "$capabilities" --ambient-caps "$capabilities")
+}
+
+# bats test_tags=tools
+@test "the systemd unit sees the probes of a library" {
+	run_as_the_unit
+	cp "$TARGETS/libtarget.so" .
+	private_copy "$TARGETS/library_user"
+	start service.log "./$NAME" 10 gate
+	eventually grep -q ready service.log
+	service=$PID
+	serve daemon.log -n "$NAME" -b '*'
+	touch gate
+	wait "$service"
+	expect_equal "$(metric $COUNT) $(metric rust_perf_gaps_total)" "10 0"
+}
+
 # bats test_tags=tools
 @test "the capabilities of the systemd unit are enough for another user's service" {
-	capabilities=$(sed -n 's/^AmbientCapabilities=//p' "$ROOT/contrib/rust_perf@.service" | sed 's/CAP_/+/g; s/ /,/g; s/.*/\L&/')
-	RUN_AS=("${NOBODY[@]}" --inh-caps "$capabilities" --ambient-caps "$capabilities")
+	run_as_the_unit
 	name=shop$RANDOM$RANDOM
 	deploy "$name" -O2
 	chmod 700 "$name"
