@@ -24,6 +24,7 @@
 #include "engine/site_plan.h"
 #include "engine/uprobe.h"
 #include "target/follow.h"
+#include "target/maps.h"
 #include "target/proc.h"
 
 #define START_UP_PATIENCE_NS NS_PER_SECOND

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "target/maps.h"
 #include "target/proc.h"
 
 #define LOADING_TIME_NS (2 * NS_PER_SECOND)

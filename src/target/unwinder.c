@@ -10,6 +10,7 @@
 #include "target/binary.h"
 #include "target/code_map.h"
 #include "target/debug_info.h"
+#include "target/maps.h"
 #include "target/proc.h"
 
 enum { MAX_FRAMES = 128 };
