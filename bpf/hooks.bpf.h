@@ -37,7 +37,7 @@ SHARED const struct hit_settings *hit_settings(struct hit *hit)
 
 SHARED uint64_t hit_now(struct hit *hit)
 {
-	return bpf_ktime_get_ns();
+	return bpf_ktime_get_ns() + clock_offset_ns;
 }
 
 SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed)

@@ -71,6 +71,8 @@ const volatile struct kernel_settings config;
 
 /* Hits count only while this is set, so that all sites begin and end at one moment. */
 bool is_live;
+/* What a time namespace adds to the kernel's clock for rust_perf. */
+int64_t clock_offset_ns;
 uint32_t span_count;
 uint32_t lost_process_events;
 uint64_t lost_span_events;

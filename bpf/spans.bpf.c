@@ -2,6 +2,7 @@
 /* The kernel engine's programs: one for every probe site, and those that follow processes and
  * threads. */
 
+#include "questions.bpf.h"
 #include "watch.bpf.h"
 
 #include <bpf/bpf_tracing.h>

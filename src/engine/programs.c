@@ -11,6 +11,7 @@
 
 #include "engine/collector.h"
 #include "engine/load_log.h"
+#include "engine/questions.h"
 #include "engine/uprobe.h"
 #include "spans.skel.h"
 #include "watch_abi.h"
@@ -95,7 +96,10 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 			return -errno;
 		programs->labels = labels;
 	}
-	return result == 0 ? spans_bpf__attach(skeleton) : result;
+	if (result != 0)
+		return result;
+	skeleton->bss->clock_offset_ns = ask_clock_offset_ns(programs);
+	return spans_bpf__attach(skeleton);
 }
 
 struct programs *programs_load(const struct target *target, const struct span_request *request,

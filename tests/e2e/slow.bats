@@ -61,3 +61,16 @@ setup_file() {
 	expect_error 2 "not a time" -b request --slow 20 -- "$SLOW" many
 	expect_error 2 "--stuck is 0" -b request --stuck 0 -- "$SLOW" many
 }
+
+@test "in a time namespace, only stuck calls are stuck, and slow ones have the right time" {
+	for offset in 100000 -10; do
+		RUN_AS=(unshare --time --fork --monotonic "$offset")
+		began=$(date +%s)
+		trace -b order --stuck 8s --slow 5ms -- "$TARGETS/service" 100 .
+		expect_totals count=100
+		expect_equal "$(of stuck length)" 0
+		expect_equal "$(of slow "map(.time[:19] + \"Z\" | fromdate | . >= $began and . <= now) | unique")" "[true]"
+		trace -b work --stuck 50ms -d 1 -- "$WORKLOAD" pause
+		expect_equal "$(of stuck 'map(.age_ns < 2e9)')" "[true]"
+	done
+}
