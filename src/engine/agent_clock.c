@@ -17,7 +17,7 @@
 enum { READING_TRIES = 16 };
 
 /* The tightest of several tries, since any one of them may be interrupted. */
-static struct clock_reading read_both_clocks(void)
+struct clock_reading read_both_clocks(void)
 {
 	struct clock_reading best = {0};
 	uint64_t narrowest = UINT64_MAX;

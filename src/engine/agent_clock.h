@@ -1,18 +1,17 @@
 /* Picks the agents' clock, and keeps its ticks in step with CLOCK_MONOTONIC. */
 #pragma once
 
+#include "engine/tick_scale.h"
 #include "shared.h"
-
-struct clock_reading {
-	uint64_t ticks;
-	int64_t ns;
-};
 
 struct agent_clock {
 	enum clock_kind kind;
 	struct clock_reading first;
 	double ns_per_tick;
 };
+
+/* For CLOCK_BY_TICKS. */
+struct clock_reading read_both_clocks(void);
 
 /* Takes about a millisecond. */
 void agent_clock_start(struct agent_clock *clock, struct shared_memory *shared);

@@ -18,17 +18,12 @@ struct ring_reader {
 	int64_t stalled_ns;
 };
 
-/* One fixed rate for the whole recording, so that equal stamps give equal times. */
-struct stamp_clock {
-	uint64_t first_stamp;
-	uint64_t first_ns;
-	/* With 32 fractional bits. */
-	uint64_t ns_per_tick;
-};
+_Static_assert(TICK_MASK == UINT64_MAX >> STAMP_TIME_SHIFT, "the scale must wrap as stamps do");
 
 struct agent_rings {
 	struct shared_memory *shared;
-	struct stamp_clock clock;
+	struct tick_scale scale;
+	bool counts_ticks;
 	struct agent_calls *calls;
 	struct span_events spans;
 	uint64_t lost_seen;
@@ -39,13 +34,15 @@ struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct a
 				    struct agent_calls *calls, const struct span_set *spans)
 {
 	struct agent_rings *rings = NEW(struct agent_rings);
-	uint64_t now_ns = (uint64_t)monotonic_ns();
+	int64_t now_ns = monotonic_ns();
 
 	rings->shared = shared;
-	rings->clock = (struct stamp_clock){now_ns, now_ns, UINT64_C(1) << 32};
-	if (clock->kind == CLOCK_BY_TICKS)
-		rings->clock = (struct stamp_clock){clock->first.ticks, (uint64_t)clock->first.ns,
-						    (uint64_t)(clock->ns_per_tick * 0x1p32)};
+	rings->counts_ticks = clock->kind == CLOCK_BY_TICKS;
+	if (rings->counts_ticks)
+		tick_scale_begin(&rings->scale, clock->first, clock->ns_per_tick);
+	else
+		tick_scale_begin(&rings->scale, (struct clock_reading){(uint64_t)now_ns, now_ns},
+				 1);
 	rings->calls = calls;
 	rings->spans.recorder = calls->recorder;
 	rings->spans.spans = spans;
@@ -55,14 +52,9 @@ struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct a
 
 void agent_rings_free(struct agent_rings *rings)
 {
+	if (rings)
+		tick_scale_free(&rings->scale);
 	free(rings);
-}
-
-static inline uint64_t time_of(const struct stamp_clock *clock, uint64_t reading)
-{
-	uint64_t ticks = (reading - clock->first_stamp) << STAMP_TIME_SHIFT >> STAMP_TIME_SHIFT;
-
-	return clock->first_ns + (uint64_t)((unsigned __int128)ticks * clock->ns_per_tick >> 32);
 }
 
 static void count_losses(struct agent_rings *rings, struct recorded_thread *thread,
@@ -82,10 +74,10 @@ take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_threa
 {
 	struct ring_reader *reader = &rings->readers[index];
 	enum record_kind kind = record.stamp & STAMP_KIND_MASK;
-	uint64_t time_ns = time_of(&rings->clock, record.stamp >> STAMP_TIME_SHIFT);
+	uint64_t time_ns = tick_scale_ns(&rings->scale, record.stamp >> STAMP_TIME_SHIFT);
 	uint32_t high = (uint32_t)(record.payload >> 32);
 	uint32_t low = (uint32_t)record.payload;
-	struct frame start = {.start_time = time_of(&rings->clock, reader->extra),
+	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
 			      .series = (uint16_t)low,
 			      .thread = high};
 
@@ -154,7 +146,8 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 				 uint64_t tail, uint64_t end)
 {
 	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
-	const struct stamp_clock clock = rings->clock;
+	const struct tick_scale scale = rings->scale;
+	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
 	const struct int_map names = rings->calls->names;
 	uint64_t capacity = ring_capacity(index);
 	struct nester_run run;
@@ -165,7 +158,11 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 		const struct ring_record *place = &records[tail & (capacity - 1)];
 		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
 		uint64_t payload = LOAD_ONCE(place->payload);
-		uint64_t time_ns = time_of(&clock, stamp >> STAMP_TIME_SHIFT);
+		uint64_t tick = tick_scale_count(&scale, stamp >> STAMP_TIME_SHIFT);
+		uint64_t time_ns =
+			__builtin_expect(tick >= stretch.first_tick, 1)
+				? tick_stretch_ns(&stretch, tick)
+				: tick_scale_ns(&rings->scale, stamp >> STAMP_TIME_SHIFT);
 		unsigned kind = kind_at(stamp, tail, capacity);
 
 		__builtin_prefetch(place + 2 * RECORDS_AHEAD);
@@ -265,6 +262,8 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 	uint32_t used = LOAD_ONCE(rings->shared->threads_used);
 	bool is_busy = false;
 
+	if (rings->counts_ticks && monotonic_ns() >= tick_scale_due_ns(&rings->scale))
+		tick_scale_adjust(&rings->scale, read_both_clocks());
 	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++)
 		is_busy |= drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
 	count_losses(rings, NULL, &rings_of(rings->shared)->lost, &rings->lost_seen);
