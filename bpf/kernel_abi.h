@@ -17,10 +17,13 @@ enum {
 	/* The kernel's PID_MAX_LIMIT. */
 	PID_LIMIT = 4 * 1024 * 1024,
 	SPAN_EVENT_BYTES = 32 * 1024 * 1024,
+	NAME_WORDS = 32,
 };
 
 /* A uprobe's cookie is the index of its site_spec, and these flags. */
 #define COOKIE_FOLLOWED_ONLY (1ULL << 32)
+/* It counts only once the process's main thread has left. */
+#define COOKIE_DEPUTY (1ULL << 33)
 
 struct kernel_settings {
 	struct hit_settings hit;
@@ -32,6 +35,8 @@ struct kernel_settings {
 	bool has_probes;
 	bool has_functions;
 	bool finds_slow_calls;
+	/* For -n NAME, padded with zeros. Such a program is followed from its first instruction. */
+	uint64_t name[NAME_WORDS];
 };
 
 union octave_key {
@@ -53,12 +58,32 @@ struct sharded_counters {
 	struct counters shards[MAX_SHARDS];
 };
 
-enum process_change { PROCESS_FORKED, PROCESS_EXECED, PROCESS_EXITED };
+enum process_change {
+	PROCESS_FORKED,
+	PROCESS_EXECED,
+	PROCESS_EXITED,
+	/* The main thread, or another after it. The process lives on. */
+	PROCESS_LOST_THREAD,
+};
 
 struct process_event {
 	uint32_t change;
 	uint32_t pid;
-	uint32_t parent_pid;
+	union {
+		uint32_t parent_pid;
+		/* That ended the process, or 0. */
+		uint32_t signal;
+		uint32_t lost_tid;
+	};
+};
+
+/* The exec of a followed process, which may be gone before rust_perf can look at it. */
+struct exec_event {
+	struct process_event event;
+	bool has_the_name;
+	bool has_new_leader;
+	uint64_t real_inode;
+	char path[256];
 };
 
 /* Beside the roles of sites. */

@@ -57,7 +57,7 @@ HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 256 * 1024);
+	__uint(max_entries, 1024 * 1024);
 } process_events SEC(".maps");
 
 /* The loader makes it larger for a recording. */

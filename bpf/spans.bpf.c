@@ -13,6 +13,8 @@ SHARED bool hit_counts(struct hit *hit, uint64_t cookie)
 {
 	uint32_t pid = config.pid_namespace ? hit_pid(hit) : hit->pid;
 
+	if ((cookie & COOKIE_DEPUTY) && bpf_get_current_task_btf()->group_leader->mm)
+		return false;
 	return pid != 0 && (!(cookie & COOKIE_FOLLOWED_ONLY) || is_followed(pid));
 }
 
@@ -93,9 +95,9 @@ SHARED void abandon_process(uint32_t pid)
 		bpf_loop(KEY_BUCKETS, abandon_next_keys, &pid, 0);
 }
 
-SHARED void report(enum process_change change, uint32_t pid, uint32_t parent_pid)
+SHARED void report(enum process_change change, uint32_t pid, uint32_t detail)
 {
-	struct process_event event = {change, pid, parent_pid};
+	struct process_event event = {change, pid, {detail}};
 
 	if (bpf_ringbuf_output(&process_events, &event, sizeof(event), 0) != 0)
 		__sync_fetch_and_add(&lost_process_events, 1);
@@ -117,30 +119,93 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	return 0;
 }
 
+SHARED bool is_the_name(const uint64_t *words)
+{
+	uint64_t difference = 0;
+
+	for (int i = 0; i < NAME_WORDS; i++)
+		difference |= words[i] ^ config.name[i];
+	return difference == 0;
+}
+
+/* By the name that it was started with, or that of its file. rust_perf has the last word. */
+static __noinline bool has_the_name(struct task_struct *task)
+{
+	uint64_t words[NAME_WORDS] = {0};
+
+	bpf_get_current_comm(words, COMM_BYTES);
+	if (is_the_name(words))
+		return true;
+	words[0] = words[1] = 0;
+	bpf_probe_read_kernel_str(words, sizeof(words),
+				  BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
+	return is_the_name(words);
+}
+
+static long keep_inode(struct task_struct *task, struct vm_area_struct *mapping, uint64_t *inode)
+{
+	*inode = real_inode_of(mapping);
+	return 0;
+}
+
 SEC("tp_btf/sched_process_exec")
-int BPF_PROG(on_exec, struct task_struct *task, int tid_before_exec)
+int BPF_PROG(on_exec, struct task_struct *task, int tid_before_exec, struct linux_binprm *program)
 {
 	uint32_t pid = visible_pid(task);
+	uint64_t inode = 0;
 
 	abandon_thread((uint32_t)tid_before_exec);
 	abandon_process((uint32_t)task->tgid);
-	if (pid != 0 && (config.reports_every_exec || is_followed(pid)))
-		report(PROCESS_EXECED, pid, 0);
+	if (pid == 0)
+		return 0;
+
+	bool is_named = config.name[0] && has_the_name(task);
+
+	if (is_named)
+		follow(pid);
+	if (!is_followed(pid)) {
+		if (config.reports_every_exec)
+			report(PROCESS_EXECED, pid, 0);
+		return 0;
+	}
+	bpf_find_vma(task, BPF_CORE_READ(task, mm, start_code), keep_inode, &inode, 0);
+
+	struct exec_event *sent = bpf_ringbuf_reserve(&process_events, sizeof(*sent), 0);
+
+	if (!sent) {
+		__sync_fetch_and_add(&lost_process_events, 1);
+		return 0;
+	}
+	sent->event = (struct process_event){PROCESS_EXECED, pid, {0}};
+	sent->has_the_name = is_named;
+	sent->has_new_leader = tid_before_exec != task->pid;
+	sent->real_inode = inode;
+	bpf_probe_read_kernel_str(sent->path, sizeof(sent->path), program->filename);
+	bpf_ringbuf_submit(sent, 0);
 	return 0;
+}
+
+/* The others only go down with their process, or make way for an exec. */
+SHARED bool leaves_alone(const struct task_struct *task)
+{
+	return !(task->signal->flags & SIGNAL_GROUP_EXIT) && !task->signal->group_exec_task;
 }
 
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_task_exit, struct task_struct *task)
 {
-	abandon_thread((uint32_t)task->pid);
-	if (task->signal->live.counter != 0)
-		return 0;
-
 	uint32_t pid = visible_pid(task);
 
+	abandon_thread((uint32_t)task->pid);
+	if (task->signal->live.counter != 0) {
+		if (is_followed(pid) && (task->pid == task->tgid || !task->group_leader->mm) &&
+		    leaves_alone(task))
+			report(PROCESS_LOST_THREAD, pid, visible_tid(task));
+		return 0;
+	}
 	abandon_process((uint32_t)task->tgid);
 	if (unfollow(pid))
-		report(PROCESS_EXITED, pid, 0);
+		report(PROCESS_EXITED, pid, task->signal->group_exit_code & 0x7f);
 	return 0;
 }
 

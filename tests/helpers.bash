@@ -149,6 +149,11 @@ expect_totals() {
 		"$file")" true
 }
 
+# expect_gaps "PATH_NAME SPAN|..." [FILE]: the places of the gaps, with "-" for what is unknown.
+expect_gaps() {
+	expect_equal "$(of gap 'map("\(.path // "-" | split("/")[-1]) \(.span // "-")") | unique | join("|")' "${2:-}")" "\"$1\""
+}
+
 # expect_counts "w:a=1 w:b[label]=2" [FILE]
 expect_counts() {
 	expect_equal "$(totals 'map(select(.count > 0) | .span +

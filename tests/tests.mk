@@ -2,8 +2,8 @@
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
-C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so \
-	names_static many_spans calls_pg costs slow service storm deny exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
+C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
+	names_static many_spans calls_pg costs slow service storm deny leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms registers page_edge shapes)
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -95,11 +95,11 @@ $(BUILD)/targets/many_spans: $(BUILD)/bench/pairs
 	@mkdir -p $(@D)
 	cp $< $@
 
-$(BUILD)/targets/libtarget.so: tests/targets/library.c include/probe.h
+$(BUILD)/targets/libtarget.so $(BUILD)/targets/libtarget_moved.so: tests/targets/library.c include/probe.h
 	@mkdir -p $(@D)
-	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
+	$(CC) $(TARGET_FLAGS) $(if $(filter %_moved.so,$@),-O0) -shared -fPIC -o $@ $<
 
-$(BUILD)/targets/library_user: tests/targets/library_user.c $(BUILD)/targets/libtarget.so
+$(addprefix $(BUILD)/targets/,library_user leaver mover): $(BUILD)/targets/%: tests/targets/%.c $(BUILD)/targets/libtarget.so
 	$(CC) $(TARGET_FLAGS) -o $@ $< -L$(@D) -ltarget -Wl,-rpath,'$$ORIGIN'
 
 $(BUILD)/targets/operand_forms: tests/targets/operand_forms.c include/probe.h

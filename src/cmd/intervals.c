@@ -158,7 +158,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	int64_t now_ns = monotonic_ns();
 
 	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0 ||
-	    show_gaps(reporter, err) != 0 ||
+	    begin_when_live(reporter, err) != 0 || show_gaps(reporter, err) != 0 ||
 	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
 	VEC_FOR (sink, run->sinks)

@@ -2,382 +2,253 @@
  * A uprobe belongs to an offset in an inode. Attached file-wide, it makes every program that maps
  * the file trap, so that is done only for the executable that was asked for; any other file is
  * attached for each process.
- *
- * If a file is overwritten in place (cp does that), the kernel would put our breakpoints at the old
- * offsets of the new code. A lease makes the writer wait until we have detached.
- *
- * The kernel raises a semaphore in the first writable mapping of its page. lld and mold map the
- * page twice, and until the dynamic linker has made the first copy read-only, that is the wrong
- * one. Our own probes avoid such pages. A file with other probes there is attached for each
- * process, once that process is past its start-up.
  */
 #include "engine/coverage.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "engine/site_plan.h"
-#include "engine/uprobe.h"
 #include "target/follow.h"
-#include "target/maps.h"
 #include "target/proc.h"
 
-#define START_UP_PATIENCE_NS NS_PER_SECOND
-
-struct attachment {
-	/* 0 for file-wide. */
-	pid_t pid;
-	unsigned exec_count;
-	/* How many of the file's probes the links cover. */
-	size_t probes_attached;
-	link_list links;
-};
-
-struct covered_file {
-	struct binary *binary;
-	/* Fixed at the first attach, since two kinds at once would count calls twice. */
-	enum reach reach;
-	bool has_lease;
-	/* A site whose semaphore lies in a page that is mapped twice, or NULL. */
-	const struct site *shadowed;
-	size_t spans_planned;
-	VEC(struct uprobe) probes;
-	VEC(struct attachment) attachments;
-};
-
 struct coverage {
-	struct programs *programs;
-	struct target *target;
+	struct attacher attacher;
 	struct span_set *spans;
-	const struct query *query;
-	bool uses_long_nops;
-	enum coverage_phase phase;
-	/* In the last update, a file that a process has mapped was not ready to attach. */
-	bool is_waiting;
-	int lease_signals;
 	size_t spans_seen;
 	VEC(struct covered_file) files;
-	struct link_closer closer;
+	bool has_retired_files;
+	/* The programs that were seen with a library of ours, by their hashes. */
+	struct int_map library_users;
 };
 
 struct coverage *coverage_new(struct programs *programs, struct target *target,
 			      struct span_set *spans, const struct query *query)
 {
 	struct coverage *coverage = NEW(struct coverage);
-	sigset_t signals;
 
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGIO);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	*coverage = (struct coverage){
-		.programs = programs,
+	coverage->spans = spans;
+	coverage->attacher = (struct attacher){
 		.target = target,
-		.spans = spans,
-		.query = query,
-		.uses_long_nops = kernel_speeds_up_long_nops(),
-		.lease_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC),
+		.planner = {programs, spans, query, target->messages, kernel_nop_scheme()},
+		.leases = leases_new(),
 	};
 	return coverage;
 }
 
 int coverage_fd(const struct coverage *coverage)
 {
-	return coverage->lease_signals;
-}
-
-static void begin_detach(struct coverage *coverage, struct covered_file *file)
-{
-	VEC_FOR (attachment, file->attachments)
-		link_closer_close(&coverage->closer, &attachment->links);
-}
-
-static void uncover(struct coverage *coverage, size_t index)
-{
-	struct covered_file *file = &coverage->files.items[index];
-
-	begin_detach(coverage, file);
-	if (file->has_lease) {
-		link_closer_wait(&coverage->closer);
-		fcntl(file->binary->file->fd, F_SETLEASE, F_UNLCK);
-	}
-	file->binary->is_attached = false;
-	binary_release(file->binary);
-	VEC_FREE(file->attachments);
-	VEC_FREE(file->probes);
-	VEC_REMOVE(coverage->files, index);
+	return leases_fd(coverage->attacher.leases);
 }
 
 void coverage_free(struct coverage *coverage)
 {
 	VEC_FOR (file, coverage->files)
-		begin_detach(coverage, file);
-	link_closer_wait(&coverage->closer);
-	while (coverage->files.count > 0)
-		uncover(coverage, coverage->files.count - 1);
+		covered_file_begin_detach(&coverage->attacher, file);
+	link_closer_wait(&coverage->attacher.closer);
+	VEC_FOR (file, coverage->files)
+		covered_file_free(&coverage->attacher, file);
 	VEC_FREE(coverage->files);
-	close_at_scope_end(&coverage->lease_signals);
+	leases_free(coverage->attacher.leases);
+	int_map_free(&coverage->library_users);
 	free(coverage);
-}
-
-static void detach_departed(struct coverage *coverage, struct covered_file *file)
-{
-	for (size_t i = file->attachments.count; i-- > 0;) {
-		struct attachment *attachment = &file->attachments.items[i];
-		const struct process *process = follow_find(coverage->target, attachment->pid);
-		bool has_started_over =
-			process && file->shadowed && process->exec_count != attachment->exec_count;
-
-		if (attachment->pid && (!process || has_started_over)) {
-			link_closer_close(&coverage->closer, &attachment->links);
-			if (has_started_over)
-				link_closer_wait(&coverage->closer);
-			VEC_REMOVE(file->attachments, i);
-		}
-	}
 }
 
 static void detach_stale(struct coverage *coverage)
 {
-	struct signalfd_siginfo signal;
-	bool has_writer = false;
+	struct attacher *attacher = &coverage->attacher;
+	bool has_writer = leases_take_signals(attacher->leases);
 
-	while (read(coverage->lease_signals, &signal, sizeof(signal)) > 0)
-		has_writer = true;
 	for (size_t i = coverage->files.count; i-- > 0;) {
 		struct covered_file *file = &coverage->files.items[i];
+		struct binary *binary = file->binary;
 
-		if (has_writer && file->has_lease &&
-		    fcntl(file->binary->file->fd, F_GETLEASE) != F_RDLCK) {
-			explain(coverage->target->messages, "%s is being overwritten; detaching",
-				file->binary->path);
-			binary_cache_retire(&coverage->target->cache, file->binary);
+		if (file->has_lease ? has_writer && lease_is_broken(binary->file->fd)
+				    : file->attachments.count > 0 && binary_has_changed(binary)) {
+			explain(attacher->target->messages, "%s is being overwritten",
+				binary->path);
+			binary_cache_retire(&attacher->target->cache, binary);
 		}
-		if (file->binary->is_retired)
-			uncover(coverage, i);
-		else
-			detach_departed(coverage, file);
+		if (!binary->is_retired) {
+			covered_file_follow(attacher, file);
+			continue;
+		}
+		if (file->attachments.count > 0)
+			explain(attacher->target->messages, "detaching from %s", binary->path);
+		covered_file_free(attacher, file);
+		VEC_REMOVE(coverage->files, i);
+		coverage->has_retired_files = true;
 	}
 }
 
-static struct covered_file *cover(struct coverage *coverage, struct binary *binary)
+static struct covered_file *find_file(const struct coverage *coverage, const struct binary *binary)
 {
 	VEC_FOR (file, coverage->files)
 		if (file->binary == binary)
 			return file;
-
-	struct covered_file *file = VEC_ADD(coverage->files);
-
-	file->binary = binary_hold(binary);
-	binary->is_attached = true;
-	return file;
+	return NULL;
 }
 
-/* The kernel refuses one that crosses a page, and tells only its own log. */
-static bool has_usable_long_nop(const struct site *site)
+/* `*file` becomes NULL if the binary has nothing to attach. */
+static int plan_file(struct coverage *coverage, struct binary *binary, struct covered_file **file,
+		     struct error *err)
 {
-	enum { LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
-
-	return site->has_long_nop &&
-	       (site->file_offset + 1) % PAGE_BYTES + LONG_NOP_BYTES <= PAGE_BYTES;
-}
-
-/* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
-static void move_argument(struct arg_spec *arg)
-{
-	if (arg->kind == ARG_MEMORY && arg->base == X86_RIP)
-		arg->offset--;
-}
-
-static void move_with_probe(struct site_spec *spec)
-{
-	move_argument(&spec->key);
-	for (int i = -1; i < MAX_CONDITIONS; i++) {
-		struct value_spec *value = i < 0 ? &spec->label : &spec->tested[i];
-
-		move_argument(&value->arg);
-		move_argument(&value->length);
-	}
-	for (int i = 0; i < MAX_ARGUMENTS; i++)
-		move_argument(&spec->arguments[i]);
-}
-
-static bool has_shadowed_semaphore(const struct binary *binary, const struct site *site)
-{
-	return site->semaphore_address &&
-	       elf_page_is_in_relro(binary->file, site->semaphore_file_offset);
-}
-
-/* Whether the kernel would find the file's semaphores in this process now. */
-static bool is_past_start_up(struct coverage *coverage, const struct covered_file *file,
-			     const struct process *process)
-{
-	const struct site *site = file->shadowed;
-	uint64_t distance;
-
-	if (!proc_first_writable(process->pid, file->binary->status.st_ino,
-				 site->semaphore_file_offset, &distance))
-		return false;
-	if (distance == site->semaphore_address - elf_lowest_address(file->binary->file))
-		return true;
-	if (monotonic_ns() - process->started_ns < START_UP_PATIENCE_NS) {
-		coverage->is_waiting = true;
-		return false;
-	}
-	warn_user(
-		coverage->target->messages,
-		"the kernel cannot reach the semaphore of %s:%s in process %d, so it may not fire; link with -z norelro",
-		site->provider, site->name, process->pid);
-	return true;
-}
-
-static int plan_new_spans(struct coverage *coverage, struct covered_file *file, struct error *err)
-{
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	site_plan_add(&plan, file->binary, coverage->spans, file->spans_planned, coverage->query,
-		      coverage->target->messages);
-	file->spans_planned = coverage->spans->spans.count;
-	VEC_FOR (planned, plan)
-		if (has_shadowed_semaphore(file->binary, planned->site))
-			file->shadowed = planned->site;
-	if (file->probes.count == 0)
-		file->reach = file->shadowed ? REACH_EACH_PROCESS : file->binary->reach;
-	VEC_FOR (planned, plan) {
-		bool is_moved = coverage->uses_long_nops && has_usable_long_nop(planned->site);
-
-		if (is_moved)
-			move_with_probe(&planned->spec);
-
-		int index = programs_add_site_spec(coverage->programs, &planned->spec);
-
-		if (index < 0)
-			return fail_with(err, "ask for fewer spans",
-					 "cannot attach to %s: more than %d kinds of probe site",
-					 file->binary->path, MAX_SITE_SPECS);
-		*VEC_ADD(file->probes) = (struct uprobe){
-			.file_offset = planned->site->file_offset + is_moved,
-			.semaphore_file_offset = planned->site->semaphore_file_offset,
-			.cookie = (uint64_t)index |
-				  (file->reach == REACH_EVERYONE ? 0 : COOKIE_FOLLOWED_ONLY),
-		};
-	}
-	return 0;
-}
-
-static int fail_to_attach(const struct covered_file *file, int cause, struct error *err)
-{
-	const char *advice =
-		"the kernel needs CONFIG_UPROBE_EVENTS, and a file system that can map the file";
-
-	if (cause == EACCES || cause == EPERM)
-		advice = "run it as root (sudo); this kernel may want CAP_SYS_ADMIN for uprobes";
-	else if (cause == EMFILE || cause == ENFILE)
-		advice = "raise the limit on open files (ulimit -n), or ask for fewer spans";
-	else if (cause == EINVAL)
-		advice =
-			"another tracer may hold these probes without their semaphores; stop it first";
-	return fail_with(err, advice, "cannot attach to %s: %s", file->binary->path,
-			 strerror(cause));
-}
-
-static void tell_of_attach(const struct coverage *coverage, const struct covered_file *file,
-			   pid_t pid, size_t site_count)
-{
-	struct messages *messages = coverage->target->messages;
-	const char *path = file->binary->path;
-
-	explain(messages, "attached %zu sites of %s for %s, with %s", site_count, path,
-		pid ? "one process" : "every process",
-		coverage->programs->uses_multi ? "uprobe_multi" : "perf-event links");
-	if (coverage->phase == PHASE_RUNNING && pid)
-		warn_user(messages, "now tracing %s in process %d; its first calls may be missed",
-			  path, pid);
-	else if (coverage->phase == PHASE_RUNNING)
-		warn_user(messages,
-			  "now tracing %s, a file not seen before; its first calls may be missed",
-			  path);
-}
-
-static struct attachment *attachment_for(struct covered_file *file, pid_t pid)
-{
-	size_t at = VEC_LOWER_BOUND(known, file->attachments, known->pid < pid);
-
-	if (at == file->attachments.count || file->attachments.items[at].pid != pid)
-		VEC_INSERT(file->attachments, at)->pid = pid;
-	return &file->attachments.items[at];
-}
-
-/* `process` is NULL for a file that nobody is known to run yet. */
-static int attach(struct coverage *coverage, struct binary *binary, struct process *process,
-		  struct error *err)
-{
+	*file = NULL;
 	if (!binary->file || binary->is_retired)
 		return 0;
 
-	struct covered_file *file = cover(coverage, binary);
+	struct covered_file *found = find_file(coverage, binary);
 
-	if (plan_new_spans(coverage, file, err) != 0)
+	if (!found) {
+		found = VEC_ADD(coverage->files);
+		found->binary = binary_attach(binary);
+	}
+
+	int result = covered_file_plan(&coverage->attacher, found, err);
+
+	*file = found->probes.list.count > 0 ? found : NULL;
+	return result;
+}
+
+static const struct covered_file *wanted_file(struct coverage *coverage, struct binary *binary)
+{
+	struct covered_file *file;
+	struct error ignored;
+
+	plan_file(coverage, binary, &file, &ignored);
+	return file;
+}
+
+static int attach(struct coverage *coverage, struct binary *binary, struct process *process,
+		  struct error *err)
+{
+	struct covered_file *file;
+
+	if (plan_file(coverage, binary, &file, err) == 0 &&
+	    (!file || covered_file_attach(&coverage->attacher, file, process, err) == 0)) {
+		coverage->has_retired_files |= file && binary->is_retired;
+		return 0;
+	}
+	if (coverage->attacher.phase == PHASE_SETUP)
 		return -1;
-	if (file->probes.count == 0 || (file->reach == REACH_EACH_PROCESS && !process))
-		return 0;
-
-	pid_t pid = process && file->reach == REACH_EACH_PROCESS ? process->pid : 0;
-	struct attachment *attachment = attachment_for(file, pid);
-	struct uprobe_request request = {
-		.program_fd = programs_site_program_fd(coverage->programs),
-		.uses_multi = coverage->programs->uses_multi,
-		.file_fd = binary->file->fd,
-		.pid = pid,
-		.probes = file->probes.items + attachment->probes_attached,
-		.count = file->probes.count - attachment->probes_attached,
-	};
-
-	if (request.count == 0)
-		return 0;
-	if (pid) {
-		attachment->exec_count = process->exec_count;
-		if (file->shadowed && !is_past_start_up(coverage, file, process)) {
-			process->has_news = true;
-			return 0;
-		}
-	}
-	if (!pid && !file->has_lease) {
-		/* Only the owner and CAP_LEASE get one. EAGAIN: it is being written, so wait. */
-		file->has_lease = fcntl(request.file_fd, F_SETLEASE, F_RDLCK) == 0;
-		if (!file->has_lease && errno == EAGAIN && coverage->phase != PHASE_SETUP)
-			return 0;
-	}
-	attachment->probes_attached = file->probes.count;
-	if (uprobe_attach(&request, &attachment->links) != 0)
-		return errno == ESRCH ? 0 : fail_to_attach(file, errno, err);
-	tell_of_attach(coverage, file, pid, request.count);
+	report_gap(coverage->attacher.target->messages,
+		   (struct gap_place){process ? process->pid : 0, binary->path, NULL},
+		   "%s; its calls are not counted; %s", err->cause, err->remedy);
 	return 0;
 }
 
-static int attach_all(struct coverage *coverage, const binary_list *binaries,
-		      struct process *process, struct error *err)
+static void report_displaced(struct coverage *coverage, const struct process *process)
 {
-	VEC_FOR (binary, *binaries) {
-		if (!process && (*binary)->reach == REACH_EACH_PROCESS)
-			continue;
-		if (attach(coverage, *binary, process, err) == 0)
-			continue;
-		if (coverage->phase == PHASE_SETUP)
-			return -1;
-		warn_user(coverage->target->messages, "%s; its calls are not counted", err->cause);
+	struct messages *messages = coverage->attacher.target->messages;
+
+	VEC_FOR (displaced, process->displaced) {
+		const struct covered_file *file = wanted_file(coverage, displaced->binary);
+		struct gap_place place = {process->pid, displaced->binary->path, NULL};
+
+		if (file && displaced->was_copied_up)
+			report_gap(
+				messages, place,
+				"%s is not timed in process %d: overlayfs copied the file up after it was loaded; restart the process",
+				place.path, place.pid);
+		for (size_t i = 0; file && !displaced->was_copied_up && i < file->probes.list.count;
+		     i++) {
+			if (file_ranges_hold(&displaced->code,
+					     file->probes.list.items[i].file_offset))
+				continue;
+			place.span = probe_span(&file->probes.list.items[i],
+						&coverage->attacher.planner);
+			report_gap(
+				messages, place,
+				"%s is not timed in process %d: it has moved the code of %s to anonymous memory, which uprobes cannot reach; turn that off, or launch it with --engine inproc",
+				place.span, place.pid, place.path);
+		}
 	}
+}
+
+static int attach_process(struct coverage *coverage, struct process *process, struct error *err)
+{
+	VEC_FOR (binary, coverage->attacher.target->expected_libraries)
+		if (attach(coverage, *binary, process, err) != 0)
+			return -1;
+	VEC_FOR (binary, process->binaries) {
+		if (attach(coverage, *binary, process, err) != 0)
+			return -1;
+
+		const struct covered_file *file = wanted_file(coverage, *binary);
+
+		if (file && file->reach == REACH_EACH_PROCESS && process->program_hash)
+			*int_map_place(&coverage->library_users, process->program_hash) = true;
+	}
+	report_displaced(coverage, process);
 	return 0;
+}
+
+static bool has_links_of_its_own(const struct coverage *coverage, pid_t pid)
+{
+	VEC_FOR (file, coverage->files)
+		if (file->reach == REACH_EACH_PROCESS && covered_file_reaches(file, pid))
+			return true;
+	return false;
+}
+
+/* For a process that nothing more will be attached to. */
+static void report_unreached(struct coverage *coverage, const struct process *process)
+{
+	struct messages *messages = coverage->attacher.target->messages;
+	bool has_breakpoints = false;
+	bool is_reported = false;
+
+	VEC_FOR (binary, process->binaries) {
+		const struct covered_file *file = wanted_file(coverage, *binary);
+
+		if (file && covered_file_reaches(file, process->pid)) {
+			has_breakpoints = true;
+		} else if (file) {
+			report_gap(
+				messages, (struct gap_place){process->pid, (*binary)->path, NULL},
+				"%s was not timed in process %d: the process, or the run, ended before it could be attached",
+				(*binary)->path, process->pid);
+			is_reported = true;
+		}
+	}
+	if (!is_reported && int_map_get(&coverage->library_users, process->program_hash) &&
+	    !has_links_of_its_own(coverage, process->pid))
+		report_gap(
+			messages, (struct gap_place){.pid = process->pid},
+			"process %d ended before its libraries were seen, so their calls may be missed",
+			process->pid);
+	report_displaced(coverage, process);
+	if (has_breakpoints && process->signal == SIGTRAP)
+		warn_user(
+			messages,
+			"process %d died of SIGTRAP. A program that copies its own code (for huge pages, say) copies the kernel's breakpoints too; turn that off, or launch it with --engine inproc",
+			process->pid);
+}
+
+static void settle_departed(struct coverage *coverage)
+{
+	struct target *target = coverage->attacher.target;
+
+	target_update_spans(target, coverage->spans);
+	VEC_FOR (process, target->departed)
+		if (coverage->attacher.phase != PHASE_SETUP)
+			report_unreached(coverage, process);
+	follow_forget_departed(target);
+}
+
+void coverage_conclude(struct coverage *coverage)
+{
+	coverage->attacher.phase = PHASE_RUNNING;
+	settle_departed(coverage);
+	VEC_FOR (process, coverage->attacher.target->processes)
+		report_unreached(coverage, process);
+	VEC_FOR (file, coverage->files)
+		covered_file_report_refusal(&coverage->attacher, file);
 }
 
 /* A process that ended before the kernel knew to follow it will send no exit event. */
 static void follow_new_processes(struct coverage *coverage)
 {
-	struct target *target = coverage->target;
+	struct target *target = coverage->attacher.target;
+	struct programs *programs = coverage->attacher.planner.programs;
 
 	for (size_t i = target->processes.count; i-- > 0;) {
 		struct process *process = &target->processes.items[i];
@@ -386,64 +257,66 @@ static void follow_new_processes(struct coverage *coverage)
 		if (process->is_followed)
 			continue;
 		process->is_followed = true;
-		programs_follow(coverage->programs, pid, true);
+		programs_follow(programs, pid, true);
 		if (!proc_is_alive(pid)) {
-			programs_follow(coverage->programs, pid, false);
-			follow_exit(target, pid);
+			programs_follow(programs, pid, false);
+			follow_exit(target, pid, 0);
 		}
 	}
 }
 
 int coverage_update(struct coverage *coverage, enum coverage_phase phase, struct error *err)
 {
-	struct target *target = coverage->target;
+	struct target *target = coverage->attacher.target;
 
-	coverage->phase = phase;
-	coverage->is_waiting = false;
+	coverage->attacher.phase = phase;
+	coverage->attacher.is_waiting = coverage->has_retired_files = false;
 	follow_new_processes(coverage);
+	settle_departed(coverage);
 	detach_stale(coverage);
-	target_update_spans(target, coverage->spans);
 
 	bool has_new_spans = coverage->spans_seen != coverage->spans->spans.count;
 
 	coverage->spans_seen = coverage->spans->spans.count;
-	programs_set_span_count(coverage->programs, coverage->spans_seen);
-	if (attach_all(coverage, &target->cache, NULL, err) != 0)
-		return -1;
-	VEC_FOR (process, target->processes) {
-		if (!process->has_news && !has_new_spans)
-			continue;
-		process->has_news = false;
-		if (attach_all(coverage, &target->expected_libraries, process, err) != 0 ||
-		    attach_all(coverage, &process->binaries, process, err) != 0)
+	programs_set_span_count(coverage->attacher.planner.programs, coverage->spans_seen);
+	/* Backwards, since a file may leave the cache. */
+	for (size_t i = target->cache.count; i-- > 0;)
+		if (target->cache.items[i]->reach != REACH_EACH_PROCESS &&
+		    attach(coverage, target->cache.items[i], NULL, err) != 0)
 			return -1;
-	}
+	VEC_FOR (process, target->processes)
+		if ((TAKE_LEAVING(process->has_news, false) || has_new_spans) &&
+		    attach_process(coverage, process, err) != 0)
+			return -1;
 	return 0;
+}
+
+bool coverage_has_retired_files(const struct coverage *coverage)
+{
+	return coverage->has_retired_files;
 }
 
 bool coverage_needs_start_up(const struct coverage *coverage)
 {
 	VEC_FOR (file, coverage->files)
-		if (file->shadowed)
+		if (file->probes.shadowed)
 			return true;
 	return false;
 }
 
 bool coverage_is_waiting(const struct coverage *coverage)
 {
-	return coverage->is_waiting;
+	return coverage->attacher.is_waiting;
 }
 
-static bool is_attached_for(const struct covered_file *file, const struct process *process)
+static bool is_attached(const struct coverage *coverage, const struct process *process)
 {
-	bool is_mapped = false;
+	VEC_FOR (binary, process->binaries) {
+		const struct covered_file *file = find_file(coverage, *binary);
 
-	VEC_FOR (binary, process->binaries)
-		is_mapped |= *binary == file->binary;
-	VEC_FOR (attachment, file->attachments)
-		if (is_mapped && attachment->links.count > 0 &&
-		    (!attachment->pid || attachment->pid == process->pid))
+		if (file && covered_file_reaches(file, process->pid))
 			return true;
+	}
 	return false;
 }
 
@@ -451,12 +324,7 @@ size_t coverage_count_processes(const struct coverage *coverage)
 {
 	size_t count = 0;
 
-	VEC_FOR (process, coverage->target->processes) {
-		bool is_attached = false;
-
-		VEC_FOR (file, coverage->files)
-			is_attached = is_attached || is_attached_for(file, process);
-		count += is_attached;
-	}
+	VEC_FOR (process, coverage->attacher.target->processes)
+		count += is_attached(coverage, process);
 	return count;
 }

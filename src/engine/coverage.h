@@ -1,7 +1,7 @@
 /* Keeps uprobes attached to exactly the files and processes that the target has now. */
 #pragma once
 
-#include "engine/programs.h"
+#include "engine/covered_file.h"
 
 struct coverage;
 
@@ -14,16 +14,13 @@ void coverage_free(struct coverage *coverage);
 /* Readable when coverage_update is urgent. */
 int coverage_fd(const struct coverage *coverage);
 
-enum coverage_phase {
-	/* A file that cannot be attached is a failure. Later it is a warning. */
-	PHASE_SETUP,
-	/* The launched command is held in its start-up, so no call can be missed. */
-	PHASE_HELD,
-	PHASE_RUNNING,
-};
-
 /* Attaches what is new, and detaches what is gone. */
 int coverage_update(struct coverage *coverage, enum coverage_phase phase, struct error *err);
+
+/* Whether the last update retired files, whose processes want another look. */
+bool coverage_has_retired_files(const struct coverage *coverage);
+/* For the end of a run: reports what was never attached. */
+void coverage_conclude(struct coverage *coverage);
 
 /* Whether a file can be attached only in a process that is past its start-up. */
 bool coverage_needs_start_up(const struct coverage *coverage);

@@ -20,6 +20,7 @@
 #include "engine/site_plan.h"
 #include "events.h"
 #include "machine.h"
+#include "target/target_files.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
 /* Ample for a hit that began before the stop to finish, unless its thread is descheduled. */
@@ -190,7 +191,7 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 	if (engine->options->choice == ENGINE_AUTO && !engine->has_patched &&
 	    !engine->calls.codes_used) {
 		if (call->request.is_executable)
-			binary->reach = REACH_FOLLOWED;
+			target_await(target, binary, REACH_FOLLOWED);
 		else
 			binary_list_add(&target->expected_libraries, binary);
 		engine->base.successor =
@@ -281,7 +282,7 @@ static int serve(struct engine *base, struct error *err)
 	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
 		agent_clock_refine(&engine->clock, engine->memory->shared);
-		binary_cache_prune(&engine->target->cache);
+		binary_cache_prune(&engine->target->cache, NULL);
 		engine->upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
 	}
 	base->wake_ns = engine->upkeep_ns;

@@ -9,14 +9,16 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "engine/coverage.h"
+#include "engine/questions.h"
 #include "engine/span_events.h"
 #include "engine/watcher.h"
 #include "target/follow.h"
+#include "target/target_files.h"
 
 #define DRAIN_PERIOD_NS (10 * NS_PER_MS)
 
 /* A storm of forks must not keep us from printing an interval. */
-enum { MAX_EVENTS_AT_ONCE = 256, MAX_SPAN_EVENTS_AT_ONCE = 1 << 20 };
+enum { MAX_EVENTS_AT_ONCE = 256, LAST_ROUNDS_OF_EVENTS = 64, MAX_SPAN_EVENTS_AT_ONCE = 1 << 20 };
 
 struct kernel_engine {
 	struct engine base;
@@ -33,6 +35,17 @@ struct kernel_engine {
 	struct watcher *watcher;
 };
 
+/* `sent` is NULL for a process that the kernel does not follow. */
+static void on_exec(struct kernel_engine *engine, pid_t pid, const struct exec_event *sent)
+{
+	if (!sent)
+		follow_exec(engine->target, pid, NULL);
+	else if (!follow_exec(engine->target, pid,
+			      &(struct exec_news){sent->has_the_name, sent->has_new_leader,
+						  sent->real_inode, sent->path}))
+		programs_follow(engine->programs, pid, false);
+}
+
 static int on_process_event(void *context, void *data, size_t size)
 {
 	struct kernel_engine *engine = context;
@@ -42,10 +55,19 @@ static int on_process_event(void *context, void *data, size_t size)
 	if (event->change == PROCESS_FORKED)
 		follow_fork(engine->target, pid, (pid_t)event->parent_pid);
 	else if (event->change == PROCESS_EXECED)
-		follow_exec(engine->target, pid);
+		on_exec(engine, pid, size == sizeof(struct exec_event) ? data : NULL);
+	else if (event->change == PROCESS_LOST_THREAD)
+		follow_lost_thread(engine->target, pid, (pid_t)event->lost_tid);
 	else
-		follow_exit(engine->target, pid);
+		follow_exit(engine->target, pid, (int)event->signal);
 	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+/* Returns whether some were left. */
+static bool take_process_events(struct kernel_engine *engine)
+{
+	engine->events_handled = 0;
+	return ring_buffer__consume(engine->events) == -EAGAIN;
 }
 
 static int on_span_event(void *context, void *data, size_t size)
@@ -80,8 +102,7 @@ static void drain_span_events(struct kernel_engine *engine)
 
 static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, struct error *err)
 {
-	engine->events_handled = 0;
-	ring_buffer__consume(engine->events);
+	take_process_events(engine);
 	if (programs_take_lost_events(engine->programs))
 		follow_scan(engine->target);
 	engine->base.wake_ns = follow_look_again(engine->target);
@@ -92,7 +113,12 @@ static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, str
 
 		engine->base.wake_ns = MIN(engine->base.wake_ns, due_ns);
 	}
-	return coverage_update(engine->coverage, phase, err);
+
+	int result = coverage_update(engine->coverage, phase, err);
+
+	if (coverage_has_retired_files(engine->coverage))
+		engine->base.wake_ns = 0;
+	return result;
 }
 
 static int serve(struct engine *base, struct error *err)
@@ -113,13 +139,14 @@ static int stop(struct engine *base, struct error *err)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
-	if (engine->programs)
-		programs_set_live(engine->programs, false);
-	if (engine->coverage)
-		coverage_free(TAKE(engine->coverage));
+	programs_set_live(engine->programs, false);
+	for (int round = 0; round < LAST_ROUNDS_OF_EVENTS && take_process_events(engine); round++)
+		continue;
+	follow_look_last(engine->target);
+	coverage_conclude(engine->coverage);
+	coverage_free(TAKE(engine->coverage));
 	if (engine->span_ring)
 		drain_span_events(engine);
-	ring_buffer__free(TAKE(engine->span_ring));
 	return 0;
 }
 
@@ -151,7 +178,9 @@ static void free_engine(struct engine *base)
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
 	ring_buffer__free(TAKE(engine->span_ring));
-	stop(base, NULL);
+	if (engine->coverage)
+		coverage_free(engine->coverage);
+	engine->target->inodes = (struct inode_finder){0};
 	free(engine->recording);
 	if (engine->watcher)
 		watcher_free(engine->watcher);
@@ -216,6 +245,8 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	    !(engine->watcher =
 		      watcher_new(engine->programs, target, engine->spans, &options->watch, err)))
 		return -1;
+	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
+	target_refresh_files(target);
 	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
 	if (open_events(engine, err) != 0 ||
 	    coverage_update(engine->coverage, PHASE_SETUP, err) != 0)

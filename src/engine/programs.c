@@ -59,6 +59,9 @@ static struct kernel_settings settings_for(const struct target *target, const st
 	};
 	struct stat namespace;
 
+	if (kind == TARGET_NAME)
+		memcpy(settings.name, target->options->name,
+		       strnlen(target->options->name, sizeof(settings.name) - 1));
 	if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE)
 		settings.pid_namespace = (uint32_t) namespace.st_ino;
 	return settings;
@@ -82,6 +85,7 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	if (settings->finds_slow_calls)
 		bpf_map__set_max_entries(skeleton->maps.slow_events, SLOW_EVENT_BYTES);
 	bpf_program__set_autoload(skeleton->progs.on_switch, settings->finds_slow_calls);
+	bpf_program__set_autoattach(skeleton->progs.tell_inode, false);
 	if (programs->uses_multi)
 		bpf_program__set_expected_attach_type(
 			skeleton->progs.on_site, (enum bpf_attach_type)ATTACH_TYPE_UPROBE_MULTI);
@@ -140,6 +144,7 @@ int programs_check_all(struct error *err)
 				.is_recording = records,
 				.watches_calls = !records,
 				.condition_count = MAX_CONDITIONS},
+			.name = {'a'},
 			.follows_children = true,
 			.has_probes = true,
 			.has_functions = true,

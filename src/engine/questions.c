@@ -1,6 +1,7 @@
 #include "engine/questions.h"
 
 #include <bpf/bpf.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "spans.skel.h"
@@ -27,4 +28,20 @@ int64_t ask_clock_offset_ns(const struct programs *programs)
 		}
 	}
 	return llabs(offset_ns) > narrowest_ns ? offset_ns : 0;
+}
+
+uint64_t ask_real_inode(void *programs, pid_t tid, uint64_t address)
+{
+	struct spans_bpf *skeleton = ((struct programs *)programs)->skeleton;
+	union bpf_iter_link_info whose = {.task.tid = (uint32_t)tid};
+	LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &whose,
+		    .iter_info_len = sizeof(whose));
+	int link CLEANUP(close) = bpf_link_create(bpf_program__fd(skeleton->progs.tell_inode), 0,
+						  BPF_TRACE_ITER, &options);
+	int walk CLEANUP(close) = link < 0 ? -1 : bpf_iter_create(link);
+	char nothing;
+
+	skeleton->bss->asked_address = address;
+	skeleton->bss->answer = 0;
+	return read(walk, &nothing, 1) == 0 ? skeleton->bss->answer : 0;
 }

@@ -34,7 +34,7 @@ struct multi_link_attr {
 };
 
 static int create_multi_link(int program_fd, const char *path, pid_t pid,
-			     const struct uprobe *probes, size_t count)
+			     const struct uprobe *probes, size_t count, uint64_t cookie_flags)
 {
 	uint64_t *columns CLEANUP(free) = allocate(3 * count, sizeof(uint64_t));
 	struct multi_link_attr attr = {
@@ -51,7 +51,7 @@ static int create_multi_link(int program_fd, const char *path, pid_t pid,
 	for (size_t i = 0; i < count; i++) {
 		columns[i] = probes[i].file_offset;
 		columns[count + i] = probes[i].semaphore_file_offset;
-		columns[2 * count + i] = probes[i].cookie;
+		columns[2 * count + i] = probes[i].cookie | cookie_flags;
 	}
 	return (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
 }
@@ -79,19 +79,19 @@ bool kernel_has_uprobe_multi(void)
 	 * gets far enough to say so, and one with the thread fix refuses a negative pid before
 	 * that.
 	 */
-	return program_fd >= 0 && create_multi_link(program_fd, "/", 0, &anywhere, 1) < 0 &&
-	       errno == EBADF && create_multi_link(program_fd, "/", -1, &anywhere, 1) < 0 &&
+	return program_fd >= 0 && create_multi_link(program_fd, "/", 0, &anywhere, 1, 0) < 0 &&
+	       errno == EBADF && create_multi_link(program_fd, "/", -1, &anywhere, 1, 0) < 0 &&
 	       errno == EINVAL;
 }
 
-bool kernel_speeds_up_long_nops(void)
+enum nop_scheme kernel_nop_scheme(void)
 {
 #ifdef __x86_64__
-	/* ENXIO would mean the older scheme for 5-byte nops, which overwrites the red zone. */
-	return syscall(X86_SYS_UPROBE) < 0 && errno == EPROTO;
-#else
-	return false;
+	/* Each scheme refuses a call from outside its trampoline in its own way. */
+	if (syscall(X86_SYS_UPROBE) < 0 && (errno == EPROTO || errno == ENXIO))
+		return errno == EPROTO ? NOPS_OF_10_CALL : NOPS_OF_5_CALL;
 #endif
+	return NOPS_TRAP;
 }
 
 static int create_perf_link(const struct uprobe_request *request, const struct uprobe *probe)
@@ -115,10 +115,11 @@ static int create_perf_link(const struct uprobe_request *request, const struct u
 	int event_fd CLEANUP(close) =
 		(int)syscall(SYS_perf_event_open, &attr, request->pid ? request->pid : -1,
 			     request->pid ? -1 : 0, -1, PERF_FLAG_FD_CLOEXEC);
-	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = probe->cookie);
+	LIBBPF_OPTS(bpf_link_create_opts, options,
+		    .perf_event.bpf_cookie = probe->cookie | request->cookie_flags);
 
-	if (event_fd < 0)
-		return -1;
+	if (event_fd < 0 || request->program_fd < 0)
+		return TAKE_FD(event_fd);
 	return bpf_link_create(request->program_fd, event_fd, BPF_PERF_EVENT, &options);
 }
 
@@ -138,7 +139,8 @@ int uprobe_attach(const struct uprobe_request *request, link_list *links)
 		int link = request->uses_multi
 				   ? create_multi_link(request->program_fd,
 						       fd_path(request->file_fd).text, request->pid,
-						       request->probes, request->count)
+						       request->probes, request->count,
+						       request->cookie_flags)
 				   : create_perf_link(request, &request->probes[done]);
 
 		if (link < 0) {

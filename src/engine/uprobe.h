@@ -17,12 +17,14 @@ struct uprobe {
 };
 
 struct uprobe_request {
+	/* With perf events it may be -1, to set the breakpoints and run nothing. */
 	int program_fd;
 	/* The program was loaded for ATTACH_TYPE_UPROBE_MULTI. */
 	bool uses_multi;
 	int file_fd;
-	/* 0 for every process. */
+	/* 0 for every process. A perf event may name any thread, and works while that one lives. */
 	pid_t pid;
+	uint64_t cookie_flags;
 	const struct uprobe *probes;
 	size_t count;
 };
@@ -34,8 +36,15 @@ int load_empty_program(bool for_multi);
 
 /* True only if it also covers all threads of a process, which its first releases did not. */
 bool kernel_has_uprobe_multi(void);
-/* Whether a probe on a 10-byte nop becomes a system call, which is cheaper than a trap. */
-bool kernel_speeds_up_long_nops(void);
+
+/* Which probed no-ops this kernel turns into a system call, which is cheaper than a trap. */
+enum nop_scheme {
+	NOPS_TRAP,
+	/* The call overwrites the red zone, where a function may have live data. */
+	NOPS_OF_5_CALL,
+	NOPS_OF_10_CALL,
+};
+enum nop_scheme kernel_nop_scheme(void);
 
 /* Attaches in the order given, and appends the links. On failure sets errno and leaves none. */
 int uprobe_attach(const struct uprobe_request *request, link_list *links);

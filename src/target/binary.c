@@ -4,7 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
+
+/* Longer than a service takes to be restarted. */
+#define IDLE_PATIENCE_NS (3 * NS_PER_SECOND)
 
 enum { MAX_IDLE_BINARIES = 256 };
 
@@ -24,6 +28,25 @@ void binary_release(struct binary *binary)
 	site_list_free(&binary->functions);
 	free(binary->path);
 	free(binary);
+}
+
+static void close_if_finished(struct binary *binary)
+{
+	if (binary->is_retired && !binary->is_attached && binary->file)
+		elf_file_free(TAKE(binary->file));
+}
+
+struct binary *binary_attach(struct binary *binary)
+{
+	binary->is_attached = true;
+	return binary_hold(binary);
+}
+
+void binary_detach(struct binary *binary)
+{
+	binary->is_attached = false;
+	close_if_finished(binary);
+	binary_release(binary);
 }
 
 bool binary_list_add(binary_list *list, struct binary *binary)
@@ -61,12 +84,43 @@ struct binary *binary_cache_find(const binary_list *cache, const struct stat *st
 	return NULL;
 }
 
+struct binary *binary_cache_find_inode(const binary_list *cache, uint64_t real_inode)
+{
+	VEC_FOR (entry, *cache)
+		if (real_inode && (*entry)->real_inode == real_inode)
+			return *entry;
+	return NULL;
+}
+
+bool binary_has_changed(const struct binary *binary)
+{
+	struct stat status;
+
+	return fstat(binary->file->fd, &status) != 0 || status.st_size != binary->status.st_size ||
+	       status.st_mtim.tv_sec != binary->status.st_mtim.tv_sec ||
+	       status.st_mtim.tv_nsec != binary->status.st_mtim.tv_nsec;
+}
+
+/* After a copy-up, overlayfs shows two files with one device and inode number. */
+static struct binary *find_same_file(const binary_list *cache, const struct stat *status,
+				     uint64_t real_inode)
+{
+	struct binary *found = binary_cache_find_inode(cache, real_inode);
+
+	VEC_FOR (entry, *cache)
+		if (!found && !(real_inode && (*entry)->real_inode) &&
+		    is_same_inode(&(*entry)->status, status))
+			found = *entry;
+	return found;
+}
+
 void binary_cache_retire(binary_list *cache, struct binary *binary)
 {
 	for (size_t i = 0; i < cache->count; i++) {
 		if (cache->items[i] == binary) {
 			VEC_REMOVE(*cache, i);
 			binary->is_retired = true;
+			close_if_finished(binary);
 			binary_release(binary);
 			return;
 		}
@@ -78,16 +132,18 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 {
 	const char *path = source->path;
 	struct stat status = {0};
-	struct binary *binary = fstat(fd, &status) == 0 ? binary_cache_find(cache, &status) : NULL;
+	struct binary *binary =
+		fstat(fd, &status) == 0 ? find_same_file(cache, &status, source->real_inode) : NULL;
 	struct site_list list;
 
-	if (binary) {
+	if (binary && (binary->file ? !binary_has_changed(binary)
+				    : is_same_content(&binary->status, &status))) {
 		close(fd);
+		binary->idle_since_ns = 0;
 		return binary;
 	}
-	for (size_t i = cache->count; i-- > 0;)
-		if (is_same_inode(&cache->items[i]->status, &status))
-			binary_cache_retire(cache, cache->items[i]);
+	if (binary)
+		binary_cache_retire(cache, binary);
 
 	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(fd, path, err);
 
@@ -100,20 +156,21 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->is_native = elf_is_native(file);
 	if (source->functions && binary->is_native)
 		find_function_sites(source->functions, file, path, source->pid, &binary->functions);
-	if (list.sites.count + binary->functions.sites.count > 0)
+	if (list.sites.count + binary->functions.sites.count > 0) {
 		binary->file = TAKE(file);
+		/* Only an open file keeps its inode's address from going to another. */
+		binary->real_inode = source->real_inode;
+	}
 	binary_list_add(cache, binary);
 	return binary;
 }
 
-struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 struct function_request *functions, struct error *err)
+int open_binary(const char *path, struct error *err)
 {
 	int fd = open_regular(path);
 
 	if (fd >= 0)
-		return binary_cache_get(cache, fd, &(struct binary_source){path, functions, 0},
-					err);
+		return fd;
 	if (errno == ENOEXEC || errno == EISDIR)
 		fail_with(err, "name the compiled executable or shared library that has the probes",
 			  "cannot read %s: not an ELF file, but %s", path,
@@ -123,7 +180,18 @@ struct binary *binary_cache_open(binary_list *cache, const char *path,
 			  errno == EACCES ? "run as a user who may read it"
 					  : "check the path, and that the program is built",
 			  "cannot open %s: %s", path, strerror(errno));
-	return NULL;
+	return -1;
+}
+
+struct binary *binary_cache_open(binary_list *cache, const char *path,
+				 struct function_request *functions, struct error *err)
+{
+	int fd = open_binary(path, err);
+
+	return fd < 0 ? NULL
+		      : binary_cache_get(
+				cache, fd,
+				&(struct binary_source){.path = path, .functions = functions}, err);
 }
 
 static bool is_deleted(const struct binary *binary)
@@ -133,17 +201,26 @@ static bool is_deleted(const struct binary *binary)
 	return binary->file && fstat(binary->file->fd, &status) == 0 && status.st_nlink == 0;
 }
 
-void binary_cache_prune(binary_list *cache)
+void binary_cache_prune(binary_list *cache, const struct binary *only_named)
 {
+	int64_t now_ns = monotonic_ns();
 	size_t idle = 0;
 
 	for (size_t i = cache->count; i-- > 0;) {
 		struct binary *binary = cache->items[i];
 
-		if (binary->holders > 1U + binary->is_attached)
+		if (binary->holders > 1U + binary->is_attached + (binary == only_named)) {
+			binary->idle_since_ns = 0;
 			continue;
-		if (is_deleted(binary) ||
-		    (binary->reach == REACH_EACH_PROCESS && ++idle > MAX_IDLE_BINARIES))
+		}
+		if (!binary->idle_since_ns)
+			binary->idle_since_ns = now_ns;
+
+		bool is_spare =
+			(binary->file && now_ns - binary->idle_since_ns > IDLE_PATIENCE_NS) ||
+			++idle > MAX_IDLE_BINARIES;
+
+		if (is_deleted(binary) || (is_spare && !binary->is_awaited))
 			binary_cache_retire(cache, binary);
 	}
 }

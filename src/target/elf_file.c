@@ -34,15 +34,21 @@ static bool is_whole(Elf *elf, const GElf_Ehdr *header, uint64_t file_size)
 	return true;
 }
 
+bool has_elf_magic(int fd)
+{
+	char magic[SELFMAG];
+
+	return pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
 struct elf_file *elf_file_open(int fd, const char *path, struct error *err)
 {
 	struct elf_file *file CLEANUP(elf_file_free) = NEW(struct elf_file);
 	const GElf_Ehdr *header = &file->header;
-	char magic[SELFMAG];
 	struct stat status;
 
 	file->fd = fd;
-	if (pread(fd, magic, SELFMAG, 0) != SELFMAG || memcmp(magic, ELFMAG, SELFMAG) != 0) {
+	if (!has_elf_magic(fd)) {
 		fail_with(err, "name the compiled executable or shared library that has the probes",
 			  "cannot read %s: not an ELF file", path);
 		return NULL;

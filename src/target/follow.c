@@ -8,10 +8,15 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "target/maps.h"
+#include "target/inspect.h"
 #include "target/proc.h"
+#include "target/target_files.h"
 
-#define LOADING_TIME_NS (2 * NS_PER_SECOND)
+#define USUAL_LOOK_PERIOD_NS NS_PER_SECOND
+
+/* With many processes or mappings, looks get rarer, to take no more than 1 part in this of a core.
+ */
+enum { LOOK_THRIFT = 200 };
 
 enum match {
 	MATCH_NONE,
@@ -80,22 +85,17 @@ static bool shares_our_mounts(pid_t pid)
 	struct stat theirs;
 
 	return stat("/proc/self/ns/mnt", &ours) == 0 &&
-	       stat(proc_path(pid, "ns/mnt").text, &theirs) == 0 && ours.st_ino == theirs.st_ino;
+	       stat(proc_live_path(pid, "ns/mnt").text, &theirs) == 0 &&
+	       ours.st_ino == theirs.st_ino;
 }
 
 static enum match match_path(const struct target *target, pid_t pid)
 {
 	char *path CLEANUP(free) = proc_executable_path(pid);
-	struct stat running;
-
-	if (!path || stat(proc_path(pid, "exe").text, &running) != 0)
-		return MATCH_NONE;
-
-	const struct binary *known = binary_cache_find(&target->cache, &running);
 
 	/* By name too: the file at that path may have been replaced since the process began. */
-	if ((known && known->reach == REACH_EVERYONE) ||
-	    (strcmp(path, target->resolved_path) == 0 && shares_our_mounts(pid)))
+	if (target_runs_named_file(target, pid) ||
+	    (path && strcmp(path, target->resolved_path) == 0 && shares_our_mounts(pid)))
 		return MATCH_FILE;
 	return MATCH_NONE;
 }
@@ -110,101 +110,53 @@ static enum match match_process(const struct target *target, pid_t pid,
 	return target->options->kind == TARGET_PATH ? match_path(target, pid) : MATCH_NONE;
 }
 
-static void add_binary(struct process *process, struct binary *binary)
+static void look_at_mappings(struct target *target, struct process *process)
 {
-	if (binary && binary->file && binary_list_add(&process->binaries, binary))
-		process->has_news = true;
-}
+	int64_t began_ns = monotonic_ns();
+	bool was_known = process->mappings_hash != 0;
 
-static void warn_of_descriptors(const struct target *target)
-{
-	warn_user(
-		target->messages,
-		"some of the target's files are not timed; raise the limit on open files (ulimit -n)");
-}
+	inspect_mappings(target, process);
+	process->is_leaderless |= proc_live_thread(process->pid) != process->pid;
+	process->has_news = true;
 
-static struct binary *read_executable(struct target *target, pid_t pid)
-{
-	char *path CLEANUP(free) = proc_executable_path(pid);
-	int fd = path ? open_regular(proc_path(pid, "exe").text) : -1;
-
-	if (fd >= 0)
-		return binary_cache_get(
-			&target->cache, fd,
-			&(struct binary_source){path, target->options->functions, pid},
-			&target->unreadable);
-	if (errno == EMFILE)
-		warn_of_descriptors(target);
-	else if (errno == EACCES || errno == EPERM)
-		fail_with(&target->unreadable,
-			  "run as root (sudo) or as its owner, or add CAP_SYS_PTRACE",
-			  "cannot read process %d: %s", pid, strerror(errno));
-	return NULL;
-}
-
-static void read_libraries(struct target *target, struct process *process)
-{
-	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
-	struct error err;
-
-	proc_mapped_files(process->pid, &files);
-	VEC_FOR (file, files) {
-		int fd = proc_open_mapped(process->pid, file);
-
-		if (fd < 0 && errno == EMFILE)
-			warn_of_descriptors(target);
-		if (fd < 0) {
-			explain(target->messages, "skipping %s of process %d: cannot open it",
-				file->path, process->pid);
-			continue;
-		}
-
-		struct binary *binary = binary_cache_get(
-			&target->cache, fd,
-			&(struct binary_source){file->path, target->options->functions,
-						process->pid},
-			&err);
-
-		if (!binary)
-			explain(target->messages, "%s", err.cause);
-		add_binary(process, binary);
-	}
-}
-
-static void schedule_look(struct process *process)
-{
 	int64_t now_ns = monotonic_ns();
-	int64_t age_ns = now_ns - process->started_ns;
+	int64_t thrifty_ns =
+		was_known ? (now_ns - began_ns) * LOOK_THRIFT * (int64_t)target->processes.count
+			  : 0;
+	int64_t longest_ns = MIN(MAX(thrifty_ns, USUAL_LOOK_PERIOD_NS), 60 * USUAL_LOOK_PERIOD_NS);
 
 	process->next_look_ns =
-		age_ns < LOADING_TIME_NS ? now_ns + MAX(age_ns / 2, NS_PER_MS) : NEVER;
+		now_ns + MIN(MAX((now_ns - process->started_ns) / 2, NS_PER_MS), longest_ns);
+}
+
+static void adopt_executable(struct target *target, struct process *process,
+			     struct binary *executable, enum match match)
+{
+	struct binary **main_binary = &target->main_binary;
+	bool names_the_target = process->is_match || target->options->kind == TARGET_PID;
+
+	if (!executable)
+		return;
+	/* A hard link or a bind mount can run the file of -n NAME under another name. */
+	if (match >= MATCH_ALIAS && target->options->kind == TARGET_NAME)
+		target_await(target, executable, REACH_FOLLOWED);
+	else if (match >= MATCH_ALIAS)
+		executable->reach = REACH_EVERYONE;
+	if (names_the_target && (!*main_binary || (!(*main_binary)->file && executable->file))) {
+		if (*main_binary)
+			binary_release(*main_binary);
+		*main_binary = binary_hold(executable);
+	}
+	process_add_binary(process, executable);
 }
 
 static void inspect(struct target *target, struct process *process, enum match match)
 {
-	static const enum reach reaches[] = {
-		[MATCH_ALIAS] = REACH_FOLLOWED,
-		[MATCH_FILE] = REACH_EVERYONE,
-	};
-	struct binary *executable = read_executable(target, process->pid);
-
 	process->is_match |= match != MATCH_NONE;
-	if (executable) {
-		bool names_the_target = process->is_match || target->options->kind == TARGET_PID;
-		struct binary **main_binary = &target->main_binary;
-
-		executable->reach = MAX(executable->reach, reaches[match]);
-		if (names_the_target &&
-		    (!*main_binary || (!(*main_binary)->file && executable->file))) {
-			if (*main_binary)
-				binary_release(*main_binary);
-			*main_binary = binary_hold(executable);
-		}
-	}
-	add_binary(process, executable);
-	read_libraries(target, process);
-	schedule_look(process);
-	process->was_inspected = true;
+	process->mappings_hash = 0;
+	process_drop_retired_files(process);
+	adopt_executable(target, process, inspect_executable(target, process), match);
+	look_at_mappings(target, process);
 }
 
 struct sighting {
@@ -226,7 +178,7 @@ static void forget_the_dead(struct target *target)
 		pid_t pid = target->processes.items[i].pid;
 
 		if (!proc_is_alive(pid))
-			follow_exit(target, pid);
+			follow_exit(target, pid, 0);
 	}
 }
 
@@ -276,69 +228,111 @@ void follow_fork(struct target *target, pid_t pid, pid_t parent_pid)
 	child->is_match |= parent->is_match;
 	child->started_ns = parent->started_ns;
 	child->next_look_ns = parent->next_look_ns;
-	VEC_FOR (binary, parent->binaries)
-		add_binary(child, *binary);
+	process_inherit_files(child, parent);
 }
 
-/* A new file at the path of -n PATH is attached before anybody runs it, if we see it in time. */
-static void reread_named_path(struct target *target)
+/* All that is left of it is what the kernel told. The path may mean another file to us. */
+static void recall_executable(struct target *target, struct process *process,
+			      const struct exec_news *news)
 {
-	const char *path = target->options->name;
-	struct stat status;
-	struct error unready;
+	struct binary *binary = binary_cache_find_inode(&target->cache, news->real_inode);
+	int fd CLEANUP(close) = binary ? -1 : open_regular(news->path);
+	struct error ignored;
 
-	if (target->options->kind != TARGET_PATH || stat(path, &status) != 0)
-		return;
-
-	struct binary *binary = binary_cache_find(&target->cache, &status);
-
-	if (binary || (binary = binary_cache_open(&target->cache, path, target->options->functions,
-						  &unready)))
-		binary->reach = REACH_EVERYONE;
+	if (fd >= 0 && target_real_inode(target, fd) == news->real_inode)
+		binary = target_read_file(target, TAKE_FD(fd), news->path, 0, &ignored);
+	process->is_match = news->has_the_name;
+	process->program_hash = name_hash(path_basename(news->path));
+	adopt_executable(target, process, binary, MATCH_NONE);
+	if (!binary && news->has_the_name)
+		report_gap(target->messages, (struct gap_place){process->pid, news->path, NULL},
+			   "process %d ended before %s could be read, so it was not timed",
+			   process->pid, news->path);
 }
 
-void follow_exec(struct target *target, pid_t pid)
+bool follow_exec(struct target *target, pid_t pid, const struct exec_news *news)
 {
 	struct sighting seen = {.pid = pid};
 	struct process *process = follow_find(target, pid);
 
-	reread_named_path(target);
-	if (!proc_read_status(pid, &seen.status))
-		return;
+	target_refresh_files(target);
 
-	enum match match = match_process(target, pid, &seen.status);
+	enum match match = proc_read_status(pid, &seen.status)
+				   ? match_process(target, pid, &seen.status)
+				   : MATCH_NONE;
 
-	if (process) {
-		process->is_match = false;
-		process->exec_count++;
-		binary_list_free(&process->binaries);
-	}
+	if (!process && match == MATCH_NONE &&
+	    !(news && news->has_the_name && !proc_has_memory(pid)))
+		return false;
+	process = follow_add(target, pid);
+	process->is_followed |= news != NULL;
+	process->is_match = process->is_leaderless = false;
+	process->exec_count++;
+	process->leader_changes += news && news->has_new_leader;
+	process_forget_files(process);
 	seen.status.age_ns = 0;
-	if (process || match != MATCH_NONE)
-		admit(target, &seen, match);
+	admit(target, &seen, match);
+	if (news && process->binaries.count == 0 && !proc_has_memory(pid))
+		recall_executable(target, process, news);
+	return true;
 }
 
-void follow_exit(struct target *target, pid_t pid)
+void follow_lost_thread(struct target *target, pid_t pid, pid_t tid)
 {
 	struct process *process = follow_find(target, pid);
 
 	if (!process)
 		return;
-	binary_list_free(&process->binaries);
+	process->is_leaderless = process->has_news = true;
+	process->lost_tid = tid;
+}
+
+void follow_exit(struct target *target, pid_t pid, int signal)
+{
+	struct process *process = follow_find(target, pid);
+
+	if (!process)
+		return;
+	process->signal = signal;
+	*VEC_ADD(target->departed) = *process;
 	VEC_REMOVE(target->processes, index_of(target, pid));
+}
+
+void follow_forget_departed(struct target *target)
+{
+	VEC_FOR (process, target->departed)
+		process_forget_files(process);
+	VEC_FREE(target->departed);
+}
+
+static enum match match_again(const struct target *target, const struct process *process)
+{
+	struct proc_status status;
+
+	return proc_read_status(process->pid, &status)
+		       ? match_process(target, process->pid, &status)
+		       : MATCH_NONE;
 }
 
 int64_t follow_look_again(struct target *target)
 {
 	int64_t now_ns = monotonic_ns();
-	int64_t next_ns = now_ns + NS_PER_SECOND;
+	int64_t next_ns = now_ns + USUAL_LOOK_PERIOD_NS;
 
-	reread_named_path(target);
+	target_refresh_files(target);
 	VEC_FOR (process, target->processes) {
-		if (process->next_look_ns <= now_ns)
-			inspect(target, process, MATCH_NONE);
+		if (process_drop_retired_files(process))
+			inspect(target, process, match_again(target, process));
+		else if (process->next_look_ns <= now_ns)
+			look_at_mappings(target, process);
 		next_ns = MIN(next_ns, process->next_look_ns);
 	}
-	binary_cache_prune(&target->cache);
 	return next_ns;
+}
+
+void follow_look_last(struct target *target)
+{
+	VEC_FOR (process, target->processes)
+		if (process->next_look_ns != NEVER)
+			inspect_mappings(target, process);
 }

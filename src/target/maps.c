@@ -53,40 +53,85 @@ static bool next_mapping(struct maps_reader *reader, struct mapping *mapping)
 	return true;
 }
 
-static void add_mapped_file(mapped_file_list *files, const struct mapping *mapping)
+static struct mapped_file *find_file(mapped_file_list *files, const struct mapping *mapping)
 {
 	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
 
-	VEC_FOR (file, *files)
-		if (file->inode == mapping->inode && strcmp(file->path, path) == 0)
-			return;
+	for (size_t i = files->count; i-- > 0;)
+		if (files->items[i].inode == mapping->inode &&
+		    strcmp(files->items[i].path, path) == 0)
+			return &files->items[i];
 
 	struct mapped_file *file = VEC_ADD(*files);
 
-	/* maps pads addresses with zeros, and map_files does not. */
-	snprintf(file->range, sizeof(file->range), "%" PRIx64 "-%" PRIx64, mapping->start,
-		 mapping->end);
-	file->start = mapping->start;
-	file->end = mapping->end;
-	file->file_offset = mapping->file_offset;
 	file->inode = mapping->inode;
 	file->path = TAKE(path);
+	return file;
+}
+
+/* The file is opened through its first mapping of code, or else through any. */
+static struct mapped_file *add_mapping(mapped_file_list *files, const struct mapping *mapping)
+{
+	struct mapped_file *file = find_file(files, mapping);
+
+	if (file->code.count == 0) {
+		file->start = mapping->start;
+		file->end = mapping->end;
+		file->file_offset = mapping->file_offset;
+	}
+	if (mapping->is_code)
+		*VEC_ADD(file->code) =
+			(struct file_range){mapping->file_offset, mapping->end - mapping->start};
+	return file;
+}
+
+/* Anonymous, or in a file with no name, as huge pages and memfd_create give. */
+static bool is_loose_code(const struct mapping *mapping)
+{
+	return mapping->is_code && (!*mapping->path || text_after(mapping->path, "[anon") ||
+				    text_ends_with(mapping->path, " (deleted)"));
+}
+
+static void mapped_file_free(struct mapped_file *file)
+{
+	free(file->path);
+	VEC_FREE(file->code);
 }
 
 void proc_mapped_files(pid_t pid, mapped_file_list *files)
 {
-	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
-		.file = fopen(proc_path(pid, "maps").text, "re")};
+	FILE *maps CLEANUP(fclose) = fopen(proc_live_path(pid, "maps").text, "re");
+	/* Two lines are kept, since data counts only beside loose code. */
+	struct maps_reader readers[2] = {{.file = maps}, {.file = maps}};
+	struct mapping before = {.path = ""};
+	struct mapping mapping;
 
-	for (struct mapping mapping; next_mapping(&maps, &mapping);)
-		if (mapping.is_code && *mapping.path == '/')
-			add_mapped_file(files, &mapping);
+	for (int turn = 0; next_mapping(&readers[turn], &mapping); turn = !turn, before = mapping) {
+		bool is_other_file = mapping.inode != before.inode;
+
+		if (*before.path == '/' && is_other_file && is_loose_code(&mapping))
+			add_mapping(files, &before)->borders_loose_code = true;
+		if (*mapping.path == '/' && is_other_file && is_loose_code(&before))
+			add_mapping(files, &mapping)->borders_loose_code = true;
+		else if (*mapping.path == '/' && mapping.is_code)
+			add_mapping(files, &mapping);
+	}
+	free(readers[0].line);
+	free(readers[1].line);
+}
+
+bool file_ranges_hold(const file_range_list *ranges, uint64_t offset)
+{
+	VEC_FOR (range, *ranges)
+		if (offset - range->offset < range->size_bytes)
+			return true;
+	return false;
 }
 
 bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance)
 {
 	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
-		.file = fopen(proc_path(pid, "maps").text, "re")};
+		.file = fopen(proc_live_path(pid, "maps").text, "re")};
 	uint64_t lowest = 0;
 
 	for (struct mapping mapping; next_mapping(&maps, &mapping);) {
@@ -106,23 +151,29 @@ bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t 
 void mapped_file_list_free(mapped_file_list *files)
 {
 	VEC_FOR (file, *files)
-		free(file->path);
+		mapped_file_free(file);
 	VEC_FREE(*files);
 }
 
 static int open_if_inode(int root_fd, const char *path, ino_t inode)
 {
-	int fd CLEANUP(close) = path ? open_regular_in_root(root_fd, path) : -1;
+	int fd CLEANUP(close) = open_regular_in_root(root_fd, path);
 	struct stat status;
 
-	return fd >= 0 && fstat(fd, &status) == 0 && status.st_ino == inode ? TAKE_FD(fd) : -1;
+	if (fd < 0 || (fstat(fd, &status) == 0 && status.st_ino == inode))
+		return TAKE_FD(fd);
+	errno = ENOENT;
+	return -1;
 }
 
 int proc_open_mapped(pid_t pid, const struct mapped_file *file)
 {
-	char *exact CLEANUP(free) = format_string("/proc/%d/map_files/%s", pid, file->range);
+	char *exact CLEANUP(free) = format_string("/proc/%d/map_files/%" PRIx64 "-%" PRIx64,
+						  proc_live_thread(pid), file->start, file->end);
 	int fd = open_regular(exact);
 
+	if (fd < 0 && errno == ENOENT)
+		errno = ESRCH;
 	/* map_files needs CAP_SYS_ADMIN. Without it, go by name, inside the process's root. */
 	if (fd >= 0 || (errno != EPERM && errno != EACCES))
 		return fd;
@@ -132,7 +183,7 @@ int proc_open_mapped(pid_t pid, const struct mapped_file *file)
 
 	fd = open_if_inode(root_fd, file->path, file->inode);
 	/* For a process in a chroot, the path includes that directory. */
-	if (fd < 0 && root)
+	if (fd < 0 && root && strcmp(root, "/") != 0 && text_after(file->path, root))
 		fd = open_if_inode(root_fd, text_after(file->path, root), file->inode);
 	return fd;
 }

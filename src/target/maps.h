@@ -6,19 +6,31 @@
 
 #include "base/memory.h"
 
+struct file_range {
+	uint64_t offset;
+	uint64_t size_bytes;
+};
+
+typedef VEC(struct file_range) file_range_list;
+
 struct mapped_file {
-	/* START-END, as /proc/PID/map_files has it. */
-	char range[40];
+	/* Of one of its mappings: the first of code, if there is any. */
 	uint64_t start;
 	uint64_t end;
 	uint64_t file_offset;
 	ino_t inode;
 	char *path;
+	/* What is mapped as code. */
+	file_range_list code;
+	/* Code that belongs to no file lies next to it, and may be its own, moved there. */
+	bool borders_loose_code;
 };
 
 typedef VEC(struct mapped_file) mapped_file_list;
 
-/* The files that are mapped as code, each once. */
+bool file_ranges_hold(const file_range_list *ranges, uint64_t offset);
+
+/* The files that are mapped as code or border on loose code, each once. */
 void proc_mapped_files(pid_t pid, mapped_file_list *files);
 void mapped_file_list_free(mapped_file_list *files);
 /*
@@ -26,5 +38,6 @@ void mapped_file_list_free(mapped_file_list *files);
  * lowest mapping. False if there is none.
  */
 bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance);
-/* Opens the very file that is mapped, through the process's own view of the file system. */
+/* Opens the very file that is mapped, through the process's own view of the file system.
+ * ESRCH means that the mapping is gone. */
 int proc_open_mapped(pid_t pid, const struct mapped_file *file);

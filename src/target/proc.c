@@ -24,16 +24,54 @@ struct proc_path proc_path(pid_t pid, const char *name)
 	return path;
 }
 
-void proc_list(pid_list *pids)
+static void list_ids(const char *path, pid_list *ids)
 {
-	DIR *directory CLEANUP(closedir) = opendir("/proc");
+	DIR *directory CLEANUP(closedir) = opendir(path);
 
 	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-		long pid = strtol(entry->d_name, NULL, 10);
+		long id = strtol(entry->d_name, NULL, 10);
 
-		if (pid > 0)
-			*VEC_ADD(*pids) = (pid_t)pid;
+		if (id > 0)
+			*VEC_ADD(*ids) = (pid_t)id;
 	}
+}
+
+void proc_list(pid_list *pids)
+{
+	list_ids("/proc", pids);
+}
+
+bool proc_thread_has_left(pid_t tid)
+{
+	char start;
+
+	return readlink(proc_path(tid, "exe").text, &start, 1) < 0 &&
+	       (errno == ENOENT || errno == ESRCH);
+}
+
+pid_t proc_other_thread(pid_t pid, pid_t except)
+{
+	pid_list tids = {0};
+	pid_t found = 0;
+
+	list_ids(proc_path(pid, "task").text, &tids);
+	VEC_FOR (tid, tids)
+		if (!found && *tid != pid && *tid != except && !proc_thread_has_left(*tid))
+			found = *tid;
+	VEC_FREE(tids);
+	return found;
+}
+
+pid_t proc_live_thread(pid_t pid)
+{
+	pid_t other = proc_thread_has_left(pid) ? proc_other_thread(pid, 0) : 0;
+
+	return other ? other : pid;
+}
+
+struct proc_path proc_live_path(pid_t pid, const char *name)
+{
+	return proc_path(proc_live_thread(pid), name);
 }
 
 const char *skip_fields(const char *at, int count)
@@ -99,7 +137,7 @@ char *proc_read_link(pid_t pid, const char *name)
 {
 	char path[PATH_MAX] = "";
 
-	if (readlink(proc_path(pid, name).text, path, sizeof(path) - 1) < 0)
+	if (readlink(proc_live_path(pid, name).text, path, sizeof(path) - 1) < 0)
 		return NULL;
 	return without_deleted_mark(path);
 }
@@ -112,7 +150,7 @@ char *proc_executable_path(pid_t pid)
 char *proc_argument(pid_t pid, unsigned index)
 {
 	char text[2 * PATH_MAX];
-	ssize_t length = read_small_file(proc_path(pid, "cmdline").text, text, sizeof(text));
+	ssize_t length = read_small_file(proc_live_path(pid, "cmdline").text, text, sizeof(text));
 	ssize_t at = 0;
 
 	for (; index > 0 && at < length; index--)
@@ -122,14 +160,14 @@ char *proc_argument(pid_t pid, unsigned index)
 
 int proc_open_root(pid_t pid)
 {
-	return open(proc_path(pid, "root").text, O_PATH | O_CLOEXEC);
+	return open(proc_live_path(pid, "root").text, O_PATH | O_CLOEXEC);
 }
 
 bool proc_has_memory(pid_t pid)
 {
 	char start[2];
 
-	return read_small_file(proc_path(pid, "maps").text, start, sizeof(start)) > 0;
+	return read_small_file(proc_live_path(pid, "maps").text, start, sizeof(start)) > 0;
 }
 
 /* What lies between `start` and the first of `enders` in one of a thread's files. */

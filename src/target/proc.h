@@ -19,6 +19,15 @@ struct proc_path {
 };
 
 struct proc_path proc_path(pid_t pid, const char *name);
+/* The same for what a main thread takes with it when it leaves, such as "exe" and "maps". */
+struct proc_path proc_live_path(pid_t pid, const char *name);
+
+/* Also true of a main thread that stays as a zombie. */
+bool proc_thread_has_left(pid_t tid);
+/* The oldest thread that is neither the main one nor `except`, or 0. */
+pid_t proc_other_thread(pid_t pid, pid_t except);
+/* The main thread, unless that has left and another is there. */
+pid_t proc_live_thread(pid_t pid);
 
 void proc_list(pid_list *pids);
 bool proc_read_status(pid_t pid, struct proc_status *status);

@@ -8,7 +8,9 @@
 #include "base/files.h"
 #include "base/stop.h"
 #include "target/follow.h"
+#include "target/inspect.h"
 #include "target/proc.h"
+#include "target/target_files.h"
 
 #define FIRST_MATCH_WAIT_NS (2 * NS_PER_SECOND)
 /* A process younger than this may not have reached its program or its libraries yet. */
@@ -66,7 +68,7 @@ static int open_path(struct target *target, struct error *err)
 
 		if (!binary)
 			return -1;
-		binary->reach = REACH_EVERYONE;
+		target_await(target, binary, REACH_EVERYONE);
 		target->main_binary = binary_hold(binary);
 	}
 	target->resolved_path = resolve_path(options->name);
@@ -126,7 +128,7 @@ static int open_command(struct target *target, struct error *err)
 
 	if (!file)
 		return -1;
-	binary->reach = REACH_FOLLOWED;
+	target_await(target, binary, REACH_FOLLOWED);
 	target->main_binary = binary_hold(binary);
 	target->may_load_more = elf_imports_any(file, loaders);
 	/* A function that is found late would lose its first calls, so it must be there now. */
@@ -208,7 +210,8 @@ void target_free(struct target *target)
 	if (target->launch)
 		launch_free(target->launch);
 	VEC_FOR (process, target->processes)
-		binary_list_free(&process->binaries);
+		process_forget_files(process);
+	follow_forget_departed(target);
 	if (target->main_binary)
 		binary_release(target->main_binary);
 	VEC_FREE(target->processes);

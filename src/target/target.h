@@ -4,6 +4,7 @@
 #include "base/messages.h"
 #include "target/binary.h"
 #include "target/launch.h"
+#include "target/maps.h"
 #include "target/span_set.h"
 
 enum target_kind { TARGET_NONE, TARGET_NAME, TARGET_PATH, TARGET_PID, TARGET_COMMAND };
@@ -23,34 +24,64 @@ struct target_options {
 	bool is_patient;
 };
 
+/* A file whose probes the kernel may not reach in one process. */
+struct displaced_file {
+	struct binary *binary;
+	/* The process runs the lower file, and its mount now shows overlayfs's copy. */
+	bool was_copied_up;
+	/* Else: the parts that are still mapped from the file as code. */
+	file_range_list code;
+};
+
 struct process {
 	pid_t pid;
 	/* It has the name or runs the file, as opposed to descending from one that does. */
 	bool is_match;
 	/* Those with probes. */
 	binary_list binaries;
-	/* `binaries` changed since the engine last looked. */
+	VEC(struct displaced_file) displaced;
+	/* Of its executable's name, and of its mappings at the last look. */
+	uint64_t program_hash;
+	uint64_t mappings_hash;
+	/* Its files or threads may have changed since the engine last looked. */
 	bool has_news;
 	/* Its mappings were read since this was last cleared. */
 	bool was_inspected;
 	/* The engine hears of its forks, execs and exit. */
 	bool is_followed;
 	unsigned exec_count;
-	/* A new program is looked at again, ever less often, while it loads its libraries. */
+	/* How often a thread other than the main one has called exec, and so taken its place. */
+	unsigned leader_changes;
+	/* Its main thread has left. `lost_tid` is the last to go, which /proc may still show. */
+	bool is_leaderless;
+	pid_t lost_tid;
+	/* The signal that ended it, or 0. */
+	int signal;
+	/* It is looked at again, ever less often, for the libraries that it loads. */
 	int64_t started_ns;
 	int64_t next_look_ns;
+};
+
+/* Tells which inode a thread has mapped at an address, as uprobes see it. 0 if it cannot. */
+struct inode_finder {
+	uint64_t (*find)(void *context, pid_t tid, uint64_t address);
+	void *context;
 };
 
 struct target {
 	const struct target_options *options;
 	struct messages *messages;
 	binary_list cache;
+	/* All zeros unless the kernel engine runs. */
+	struct inode_finder inodes;
 	/* The first executable found, which messages name. NULL for a script. */
 	struct binary *main_binary;
 	/* Those of --lib, and those that a launched command is linked with. */
 	binary_list expected_libraries;
 	/* Sorted by pid. */
 	VEC(struct process) processes;
+	/* Those that have ended, for the engine to look over and then to forget. */
+	VEC(struct process) departed;
 	/* For TARGET_COMMAND. */
 	struct launch *launch;
 	/* The command's dynamic linker. NULL for a static program or a script. */
@@ -63,6 +94,7 @@ struct target {
 	bool is_being_timed;
 	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
 	char *resolved_path;
+	struct stat named_status;
 	/* Why the last process that matched could not be read. */
 	struct error unreadable;
 };

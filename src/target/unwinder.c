@@ -95,7 +95,8 @@ void unwinder_look_at(struct unwinder *unwinder, pid_t pid)
 		VEC_INSERT(unwinder->processes, index_of(unwinder, pid))->pid = pid;
 	proc_mapped_files(pid, &files);
 	VEC_FOR (mapped, files) {
-		struct code_file *file = open_file(unwinder, pid, mapped);
+		struct code_file *file =
+			mapped->code.count ? open_file(unwinder, pid, mapped) : NULL;
 		uint64_t address;
 
 		if (!file || !elf_code_address(file->elf, mapped->file_offset, &address))

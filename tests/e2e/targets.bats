@@ -181,6 +181,32 @@ code_of() {
 	expect_totals count=7
 }
 
+@test "a file that is overwritten while rust_perf is stopped gets no stale breakpoints" {
+	private_copy "$WORKLOAD"
+	for method in $ATTACH_METHODS; do
+		cp "$WORKLOAD" "$NAME"
+		attach "$method.json" -n "./$NAME" -b work -f work_on_thread --attach "$method"
+		kill -STOP "$TRACER"
+		"./$NAME" calls 7
+		timeout 20 cp "$TARGETS/arg_types" "$NAME"
+		expect_equal "$("./$NAME")" "evaluated 0"
+		expect_equal "$(find "/proc/$TRACER/fd" -lname '*perf_event*' | wc -l) $(grep -l uprobe "/proc/$TRACER"/fdinfo/* | wc -l)" "0 0"
+		kill -CONT "$TRACER"
+		interrupt "$TRACER"
+		expect_totals count=7 "$method.json"
+	done
+}
+
+@test "a library that is overwritten before it is loaded gets no stale breakpoints" {
+	cp "$TARGETS/libtarget.so" .
+	start_gated "$WORKLOAD" load 1 10 ./libtarget.so
+	attach out.json -p "$PID" -b call --lib libtarget.so
+	cp "$TARGETS/libtarget_moved.so" libtarget.so
+	eventually grep -q "now tracing" out.json
+	finish
+	expect_totals count=11
+}
+
 # bats test_tags=tools
 @test "a stripped and deleted binary is traced" {
 	private_copy "$WORKLOAD"

@@ -2,7 +2,7 @@
 # A fleet of two, under Debian's Prometheus.
 
 ENGINE=kernel
-load ../daemon_helpers
+load ../container_helpers
 
 # query EXPRESSION: the values of its results.
 query() {
@@ -58,4 +58,23 @@ start_prometheus() {
 	} >queries
 	expect_equal "$(wc -l <queries)" 18
 	while read -r expression; do eventually has_data "$expression"; done <queries
+}
+
+@test "two replicas of one image add up exactly, across a restart" {
+	make_image "$TARGETS/service"
+	start_replica east : 300 east.gate
+	east=$PID
+	start_replica west : 200 west.gate
+	west=$PID
+	serve daemon.log -n "$NAME" -b '*' --by pid
+	start_prometheus "\"$(sed 's|http://||; s|/metrics||' <<<"$URL")\""
+	eventually query_is rust_perf_attached_processes 2
+	touch west.gate
+	wait "$west"
+	start_replica west : 500 west.gate
+	wait "$PID"
+	touch east.gate
+	wait "$east"
+	eventually query_is rust_perf_attached_processes 0
+	expect_equal "$(query 'sort(rust_perf_span_duration_seconds_count > 0)' | xargs) $(query rust_perf_gaps_total)" "200 300 500 0"
 }

@@ -304,6 +304,15 @@ static void wait_for_file(const char *path)
 		usleep(1000);
 }
 
+/* Loads a library, and has it make 10 calls once the file appears. */
+static void load_and_wait(void)
+{
+	void *library = dlopen(words[0], RTLD_NOW);
+
+	wait_for_file(words[1]);
+	((void (*)(long))dlsym(library, "library_work"))(10);
+}
+
 /* A calls each time that the next of the named files appears. */
 static void phases(void)
 {
@@ -329,7 +338,7 @@ int main(int argc, char **argv)
 		{"timed", timed},	    {"signals", signals},
 		{"crash", crash},	    {"load", load},
 		{"forever", forever},	    {"phases", phases},
-		{"pause", stay_in_a_span},
+		{"pause", stay_in_a_span},  {"load-and-wait", load_and_wait},
 	};
 
 	setvbuf(stdout, NULL, _IOLBF, 0);

@@ -1,0 +1,76 @@
+#include "engine/file_probes.h"
+
+#include "engine/site_plan.h"
+
+/* The kernel refuses one that crosses a page, and tells only its own log. */
+static bool has_usable_long_nop(const struct site *site)
+{
+	enum { LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
+
+	return site->has_long_nop &&
+	       (site->file_offset + 1) % PAGE_BYTES + LONG_NOP_BYTES <= PAGE_BYTES;
+}
+
+/* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
+static void move_argument(struct arg_spec *arg)
+{
+	if (arg->kind == ARG_MEMORY && arg->base == X86_RIP)
+		arg->offset--;
+}
+
+static void move_with_probe(struct site_spec *spec)
+{
+	move_argument(&spec->key);
+	for (int i = -1; i < MAX_CONDITIONS; i++) {
+		struct value_spec *value = i < 0 ? &spec->label : &spec->tested[i];
+
+		move_argument(&value->arg);
+		move_argument(&value->length);
+	}
+	for (int i = 0; i < MAX_ARGUMENTS; i++)
+		move_argument(&spec->arguments[i]);
+}
+
+static bool has_shadowed_semaphore(const struct binary *binary, const struct site *site)
+{
+	return site->semaphore_address &&
+	       elf_page_is_in_relro(binary->file, site->semaphore_file_offset);
+}
+
+int file_probes_update(struct file_probes *probes, const struct binary *binary,
+		       const struct probe_planner *planner, struct error *err)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	site_plan_add(&plan, binary, planner->spans, probes->spans_planned, planner->query,
+		      planner->messages);
+	probes->spans_planned = planner->spans->spans.count;
+	VEC_FOR (planned, plan) {
+		bool is_moved = planner->nop_scheme == NOPS_OF_10_CALL &&
+				has_usable_long_nop(planned->site);
+
+		if (has_shadowed_semaphore(binary, planned->site))
+			probes->shadowed = planned->site;
+		if (is_moved)
+			move_with_probe(&planned->spec);
+
+		int index = programs_add_site_spec(planner->programs, &planned->spec);
+
+		if (index < 0)
+			return fail_with(err, "ask for fewer spans",
+					 "cannot attach to %s: more than %d kinds of probe site",
+					 binary->path, MAX_SITE_SPECS);
+		*VEC_ADD(probes->list) = (struct uprobe){
+			.file_offset = planned->site->file_offset + is_moved,
+			.semaphore_file_offset = planned->site->semaphore_file_offset,
+			.cookie = (uint64_t)index,
+		};
+	}
+	return 0;
+}
+
+const char *probe_span(const struct uprobe *probe, const struct probe_planner *planner)
+{
+	return planner->spans->spans.items[planner->programs->site_specs.items[probe->cookie].span]
+		.id;
+}
