@@ -49,7 +49,8 @@ struct arg_spec {
 	uint8_t size_bytes;
 	bool is_signed;
 	bool is_float;
-	uint8_t unused;
+	/* It is the low half of a wider one. */
+	bool is_cut;
 };
 
 enum value_form {

@@ -64,18 +64,44 @@ static bool code_matches(const struct reader *reader, uint64_t address, const ch
 	return elf_read_code(reader->file, address, code, size) && memcmp(code, bytes, size) == 0;
 }
 
-static bool has_nop_at(const struct reader *reader, uint64_t address)
+/* Prefixes, and then 90 or one of the forms of 0f 1f that the makers recommend. */
+static uint8_t x86_nop_bytes(const struct reader *reader, uint64_t address)
 {
-	char byte;
+	enum { MOST_PREFIXES = 7 };
+	static const struct {
+		const char *bytes;
+		uint8_t size;
+	} nops[] = {
+		{"\x90", 1},
+		{"\x0f\x1f\x00", 3},
+		{"\x0f\x1f\x40\x00", 4},
+		{"\x0f\x1f\x44\x00\x00", 5},
+		{"\x0f\x1f\x80\x00\x00\x00\x00", 7},
+		{"\x0f\x1f\x84\x00\x00\x00\x00\x00", 8},
+	};
 
+	for (uint8_t prefixes = 0; prefixes <= MOST_PREFIXES; prefixes++, address++) {
+		for (size_t i = 0; i < COUNT_OF(nops); i++)
+			if (code_matches(reader, address, nops[i].bytes, nops[i].size))
+				return prefixes + nops[i].size;
+		if (!code_matches(reader, address, "\x66", 1) &&
+		    !code_matches(reader, address, "\x2e", 1))
+			break;
+	}
+	return 0;
+}
+
+/* 0 if there is no no-op. */
+static uint8_t nop_bytes_at(const struct reader *reader, uint64_t address)
+{
 	switch (reader->file->header.e_machine) {
 	case EM_X86_64:
 	case EM_386:
-		return code_matches(reader, address, "\x90", 1);
+		return x86_nop_bytes(reader, address);
 	case EM_AARCH64:
-		return code_matches(reader, address, "\x1f\x20\x03\xd5", 4);
+		return code_matches(reader, address, "\x1f\x20\x03\xd5", 4) ? 4 : 0;
 	default:
-		return elf_read_code(reader->file, address, &byte, 1);
+		return 1;
 	}
 }
 
@@ -134,14 +160,20 @@ static bool read_site_note(struct reader *reader, struct cursor cursor)
 
 	uint64_t moved = base && reader->base_address ? reader->base_address - base : 0;
 	struct site site = {.address = address + moved};
+	char first_byte;
 
 	if (!elf_file_offset(reader->file, site.address, PF_X, &site.file_offset) ||
-	    !has_nop_at(reader, site.address))
+	    !elf_read_code(reader->file, site.address, &first_byte, 1))
 		return true;
+	site.nop_bytes = nop_bytes_at(reader, site.address);
+	if (!site.nop_bytes) {
+		*VEC_ADD(reader->list->misplaced) = format_string("%s:%s", provider, name);
+		return true;
+	}
 	if (semaphore && semaphore % 2 == 0 &&
 	    elf_file_offset(reader->file, semaphore + moved, PF_W, &site.semaphore_file_offset))
 		site.semaphore_address = semaphore + moved;
-	site.has_long_nop = reader->file->header.e_machine == EM_X86_64 &&
+	site.has_long_nop = reader->file->header.e_machine == EM_X86_64 && site.nop_bytes == 1 &&
 			    code_matches(reader, site.address + 1,
 					 "\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00", 10);
 	site.provider = copy_string(provider);
@@ -169,7 +201,8 @@ static bool read_notes_in(struct reader *reader, Elf_Data *data, const struct no
 		size_t body_at;
 
 		offset = gelf_getnote(data, offset, &note, &owner_at, &body_at);
-		if (offset == 0 || reader->list->sites.count > MAX_SITES_IN_FILE)
+		if (offset == 0 ||
+		    reader->list->sites.count + reader->list->misplaced.count > MAX_SITES_IN_FILE)
 			return false;
 		if (note.n_type == kind->type && note.n_namesz == strlen(kind->owner) + 1 &&
 		    memcmp(bytes + owner_at, kind->owner, note.n_namesz) == 0 &&
@@ -205,6 +238,11 @@ static int compare_sites(const void *left, const void *right)
 	if (order == 0)
 		order = strcmp(a->name, b->name);
 	return order ? order : COMPARE(a->address, b->address);
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 static void site_free(struct site *site)
@@ -248,7 +286,7 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 	is_whole = is_whole && read_notes(&reader, &standard);
 	VEC_FREE(reader.side_notes);
 	if (!is_whole) {
-		bool is_too_large = list->sites.count > MAX_SITES_IN_FILE;
+		bool is_too_large = list->sites.count + list->misplaced.count > MAX_SITES_IN_FILE;
 
 		site_list_free(list);
 		if (is_too_large)
@@ -260,6 +298,7 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 	}
 	site_list_sort(list);
 	drop_repeats(list);
+	VEC_SORT(list->misplaced, compare_texts);
 	list->has_lost_notes =
 		list->sites.count == 0 &&
 		(reader.base_address || elf_next_section_named(file, NULL, ".probes", &section));
@@ -271,6 +310,7 @@ void site_list_free(struct site_list *list)
 	VEC_FOR (site, list->sites)
 		site_free(site);
 	VEC_FREE(list->sites);
+	string_list_free(&list->misplaced);
 }
 
 static bool sites_are_same_probe(const struct site *a, const struct site *b)
@@ -289,6 +329,15 @@ const struct site *site_list_find(const struct site_list *list, const char *prov
 	       sites_are_same_probe(&list->sites.items[at + *count], &first))
 		++*count;
 	return *count ? &list->sites.items[at] : NULL;
+}
+
+bool site_list_has_misplaced(const struct site_list *list, const char *provider, const char *name)
+{
+	char *id CLEANUP(free) =
+		list->misplaced.count ? format_string("%s:%s", provider, name) : NULL;
+
+	return id && bsearch(&id, list->misplaced.items, list->misplaced.count, sizeof(id),
+			     compare_texts);
 }
 
 void site_list_sort(struct site_list *list)

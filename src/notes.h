@@ -21,6 +21,8 @@ struct site {
 	uint64_t file_offset;
 	uint64_t semaphore_address;
 	uint64_t semaphore_file_offset;
+	/* The length of its no-op; 0 for an instruction of a function. */
+	uint8_t nop_bytes;
 	/* The no-op at the site is followed by the 10-byte one. */
 	bool has_long_nop;
 
@@ -37,6 +39,8 @@ struct site {
 struct site_list {
 	/* Sorted by provider, name and address. */
 	VEC(struct site) sites;
+	/* provider:name of each note that points at code other than a no-op. Sorted. */
+	string_list misplaced;
 	/* There are semaphores but no notes, which is the work of a linker or of strip. */
 	bool has_lost_notes;
 };
@@ -53,3 +57,4 @@ void site_list_free(struct site_list *list);
 /* The sites of one probe, which lie side by side. */
 const struct site *site_list_find(const struct site_list *list, const char *provider,
 				  const char *name, size_t *count);
+bool site_list_has_misplaced(const struct site_list *list, const char *provider, const char *name);

@@ -2,13 +2,27 @@
 
 #include "engine/site_plan.h"
 
-/* The kernel refuses one that crosses a page, and tells only its own log. */
+enum { SHORT_CALL_BYTES = 5, LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
+
+/* The kernel refuses a long no-op that does, and tells only its own log. */
+static bool crosses_a_page(uint64_t file_offset, uint64_t size_bytes)
+{
+	return file_offset % PAGE_BYTES + size_bytes > PAGE_BYTES;
+}
+
 static bool has_usable_long_nop(const struct site *site)
 {
-	enum { LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
+	return site->has_long_nop && !crosses_a_page(site->file_offset + 1, LONG_NOP_BYTES);
+}
 
-	return site->has_long_nop &&
-	       (site->file_offset + 1) % PAGE_BYTES + LONG_NOP_BYTES <= PAGE_BYTES;
+const char *uprobe_obstacle(const struct site *site, enum nop_scheme scheme)
+{
+	if (scheme == NOPS_OF_5_CALL && site->nop_bytes == SHORT_CALL_BYTES)
+		return "this kernel would turn its 5-byte no-op into a call, which overwrites the red zone; use another kernel, or probes with a 1-byte no-op";
+	if (scheme == NOPS_OF_10_CALL && site->nop_bytes == LONG_NOP_BYTES &&
+	    crosses_a_page(site->file_offset, LONG_NOP_BYTES))
+		return "the kernel refuses a 10-byte no-op that crosses a page; a new build will move it";
+	return NULL;
 }
 
 /* Operands that are relative to the instruction must follow a probe that was moved by a byte. */
@@ -46,9 +60,19 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		      planner->messages);
 	probes->spans_planned = planner->spans->spans.count;
 	VEC_FOR (planned, plan) {
+		const char *obstacle = uprobe_obstacle(planned->site, planner->nop_scheme);
 		bool is_moved = planner->nop_scheme == NOPS_OF_10_CALL &&
 				has_usable_long_nop(planned->site);
 
+		if (obstacle) {
+			const char *span = planner->spans->spans.items[planned->spec.span].id;
+
+			report_gap(planner->messages,
+				   (struct gap_place){.path = binary->path, .span = span},
+				   "a site of %s in %s is not timed: %s", span, binary->path,
+				   obstacle);
+			continue;
+		}
 		if (has_shadowed_semaphore(binary, planned->site))
 			probes->shadowed = planned->site;
 		if (is_moved)

@@ -32,3 +32,6 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 
 /* The id of a probe's span. */
 const char *probe_span(const struct uprobe *probe, const struct probe_planner *planner);
+
+/* Why a kernel must not, or will not, put a uprobe on the site; or NULL. */
+const char *uprobe_obstacle(const struct site *site, enum nop_scheme scheme);

@@ -35,6 +35,10 @@ static struct arg_spec parse_operand(const struct arguments *arguments, size_t i
 	if (arg.kind == ARG_UNREADABLE && arguments->messages)
 		warn_user(arguments->messages, "arg%zu of %s:%s is unreadable in the form %s",
 			  index, site->provider, site->name, arguments->operands.items[index]);
+	else if (arg.is_cut && arguments->messages)
+		warn_user(arguments->messages,
+			  "arg%zu of %s:%s has 16 bytes, and only the low 8 are read", index,
+			  site->provider, site->name);
 	return arg;
 }
 
@@ -166,7 +170,19 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
 	size_t count;
 	const struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
+	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
 
+	if (site_list_has_misplaced(list, probe->provider, probe->name))
+		report_gap(
+			arguments.messages, place,
+			"a site of %s:%s in %s is not timed: its note points at no no-op, so the code was changed after linking; use the file as it was linked",
+			probe->provider, probe->name, place.path);
+	if (count > 0 && !arguments.binary->is_native) {
+		report_gap(arguments.messages, place,
+			   "%s is not timed in %s, which is built for another machine", span->id,
+			   place.path);
+		return;
+	}
 	for (size_t i = 0; i < count; i++) {
 		if (span->is_function && sites[i].step.is_entry != (role == ROLE_START))
 			continue;
@@ -183,7 +199,7 @@ void site_plan_add(site_plan *plan, const struct binary *binary, const struct sp
 {
 	struct arguments arguments = {.binary = binary, .messages = messages};
 
-	for (size_t index = first_span; binary->is_native && index < spans->spans.count; index++) {
+	for (size_t index = first_span; binary->file && index < spans->spans.count; index++) {
 		const struct span *span = &spans->spans.items[index];
 		size_t first = plan->count;
 

@@ -252,14 +252,15 @@ static bool take_size(struct parser *parser, struct arg_spec *arg)
 	static const char *const sizes[] = {"1", "2", "4", "8"};
 
 	arg->is_signed = accept(parser, "-");
-	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+	arg->is_cut = accept(parser, "16@");
+	for (size_t i = 0; i < COUNT_OF(sizes) && !arg->is_cut; i++) {
 		if (accept(parser, sizes[i])) {
 			arg->size_bytes = (uint8_t)(1 << i);
 			arg->is_float = accept(parser, "f");
 			return accept(parser, "@") && (!arg->is_float || arg->size_bytes >= 4);
 		}
 	}
-	return false;
+	return arg->is_cut;
 }
 
 struct arg_spec operand_parse(const char *operand, const struct operand_context *context)

@@ -16,6 +16,10 @@ static const struct family {
 	{"_start", {"_end", "_done", "_stop"}},
 	{"_begin", {"_end"}},
 	{"_entry", {"_return", "_exit"}},
+	/* DTrace's spelling of two underscores, which the usdt crate writes. */
+	{"-start", {"-end", "-done", "-stop"}},
+	{"-begin", {"-end"}},
+	{"-entry", {"-return", "-exit"}},
 };
 
 /* A span that the catalogue could give. */
@@ -117,7 +121,9 @@ static char *without_suffix(const char *name, const char *suffix)
 
 	size_t length = strlen(name) - strlen(suffix);
 
-	return suffix[1] != '_' && name[length - 1] == '_' ? NULL : copy_bytes(name, length);
+	return *suffix == '_' && suffix[1] != '_' && name[length - 1] == '_'
+		       ? NULL
+		       : copy_bytes(name, length);
 }
 
 static bool has_end(const struct span_set *set, const struct pair *pair)

@@ -315,6 +315,31 @@ code_of() {
 }
 
 # bats test_tags=x86
+@test "names with dashes pair, and longer no-ops are sites" {
+	for method in $ATTACH_METHODS; do
+		expect_unharmed trace -b order,five,ten,five_on_edge --attach "$method" -- "$TARGETS/foreign_notes"
+		expect_counts "other:order=100 other:five=100 other:ten=100 other:five_on_edge=100"
+		expect_gaps ""
+	done
+}
+
+# bats test_tags=x86
+@test "a site that cannot be probed is a gap" {
+	trace -b moved -- "$TARGETS/foreign_notes"
+	expect_counts other:moved=100
+	expect_gaps "foreign_notes other:moved"
+	trace -b ten_on_edge -- "$TARGETS/foreign_notes"
+	expect_equal "$(($(totals '.[0].count') + 100 * $(of gap length)))" 100
+}
+
+# bats test_tags=x86
+@test "a 16-byte argument gives its low half, with a warning" {
+	run -0 trace -b wide --by arg0 -- "$TARGETS/foreign_notes"
+	expect_contains "$output" "only the low 8"
+	expect_counts "other:wide[3]=100"
+}
+
+# bats test_tags=x86
 @test "an unreadable argument never stops plain timing" {
 	run trace -b vector,ambiguous -- "$TARGETS/operand_forms"
 	expect_equal "$output" ""

@@ -74,3 +74,9 @@ builds() {
 	expect_totals count=3000 agent.json
 	expect_contains "$(cat peer.log)" "@n: 1000"
 }
+
+@test "the probes of the usdt crate pair, with their arguments" {
+	expect_unharmed trace -b order --key arg0 --by str:arg1 -- "$BUILD/cargo/release/usdt_user"
+	expect_counts "shop:order[cake]=10 shop:order[jam]=10 shop:order[tea]=10"
+	expect_totals count=30
+}

@@ -1,7 +1,6 @@
 /*
  * Usage: deny openat2|lease COMMAND [ARGS]
- * Runs a command under a seccomp filter that fails one system call: openat2 as systemd's
- * DynamicUser does, or the taking of a lease as NFS does.
+ * Runs a command under a seccomp filter that fails one system call as another machine would.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -15,16 +14,32 @@
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 
+static const struct denial {
+	const char *name;
+	unsigned call;
+	/* 0 for any. */
+	unsigned second_argument;
+	unsigned error;
+} denials[] = {
+	/* systemd's DynamicUser */
+	{"openat2", SYS_openat2, 0, ENOSYS},
+	/* NFS */
+	{"lease", SYS_fcntl, F_SETLEASE, EAGAIN},
+};
+
 int main(int argc, char **argv)
 {
-	int is_lease = strcmp(argv[1], "lease") == 0;
+	const struct denial *denial = denials;
+
+	while (strcmp(argv[1], denial->name) != 0)
+		denial++;
+
 	struct sock_filter rules[] = {
 		LOAD(nr),
-		BPF_JUMP(BPF_JMP | BPF_JEQ, is_lease ? SYS_fcntl : SYS_openat2, is_lease ? 0 : 2,
-			 3),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, denial->call, denial->second_argument ? 0 : 2, 3),
 		LOAD(args[1]),
-		BPF_JUMP(BPF_JMP | BPF_JEQ, F_SETLEASE, 0, 1),
-		BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | (is_lease ? EAGAIN : ENOSYS)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, denial->second_argument, 0, 1),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | denial->error),
 		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog filter = {sizeof(rules) / sizeof(*rules), rules};

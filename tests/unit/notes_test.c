@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "engine/file_probes.h"
 #include "notes.h"
 
 static int copy_of_self(void)
@@ -123,7 +124,15 @@ static void any_damage_gives_sites_or_an_error(void **state)
 	assert_in_range(refused, 100, 3900);
 }
 
-RUN_TESTS(TEST(the_side_note_tells_of_floats_and_labels),
+static void a_5_byte_site_is_left_alone_where_a_probe_would_overwrite_the_red_zone(void **state)
+{
+	assert_non_null(uprobe_obstacle(&(struct site){.nop_bytes = 5}, NOPS_OF_5_CALL));
+	assert_null(uprobe_obstacle(&(struct site){.nop_bytes = 1}, NOPS_OF_5_CALL));
+	assert_null(uprobe_obstacle(&(struct site){.nop_bytes = 5}, NOPS_TRAP));
+}
+
+RUN_TESTS(TEST(a_5_byte_site_is_left_alone_where_a_probe_would_overwrite_the_red_zone),
+	  TEST(the_side_note_tells_of_floats_and_labels),
 	  TEST(a_moved_file_and_a_zero_base_both_give_the_right_addresses),
 	  TEST(a_note_that_points_into_an_instruction_is_no_site),
 	  TEST(any_damage_gives_sites_or_an_error))

@@ -26,6 +26,7 @@ static void each_form_gives_its_recipe(void **state)
 	} cases[] = {
 		{EM_X86_64, "1@%r14b", {0, ARG_REGISTER, X86_R14, NONE, 0, 1, false, false, 0}},
 		{EM_X86_64, "%rdi", {0, ARG_REGISTER, X86_RDI, NONE, 0, 8, false, false, 0}},
+		{EM_X86_64, "-16@%rax", {0, ARG_REGISTER, X86_RAX, NONE, 0, 8, true, false, true}},
 		{EM_X86_64, "8@$0x10", {16, ARG_CONSTANT, NONE, NONE, 0, 8, false, false, 0}},
 		{EM_X86_64, "8f@-24(%rbp)", {-24, ARG_MEMORY, X86_RBP, NONE, 0, 8, false, true, 0}},
 		{EM_X86_64,
@@ -62,7 +63,7 @@ static void each_form_gives_its_recipe(void **state)
 static void what_is_not_certain_is_unreadable(void **state)
 {
 	static const char *const x86[] = {"8f@%xmm0",
-					  "16@%rax",
+					  "16f@%rax",
 					  "8@8(%rip)",
 					  "8@%fs:40",
 					  "4@(%eax)",
