@@ -64,10 +64,15 @@ static bool code_matches(const struct reader *reader, uint64_t address, const ch
 	return elf_read_code(reader->file, address, code, size) && memcmp(code, bytes, size) == 0;
 }
 
+static bool is_nop_prefix(const struct reader *reader, uint64_t address)
+{
+	return code_matches(reader, address, "\x66", 1) || code_matches(reader, address, "\x2e", 1);
+}
+
 /* Prefixes, and then 90 or one of the forms of 0f 1f that the makers recommend. */
 static uint8_t x86_nop_bytes(const struct reader *reader, uint64_t address)
 {
-	enum { MOST_PREFIXES = 7 };
+	enum { MOST_PREFIXES = 7, LONGEST_UNPREFIXED = 8 };
 	static const struct {
 		const char *bytes;
 		uint8_t size;
@@ -80,12 +85,16 @@ static uint8_t x86_nop_bytes(const struct reader *reader, uint64_t address)
 		{"\x0f\x1f\x84\x00\x00\x00\x00\x00", 8},
 	};
 
+	/* The tail of a longer one, as padding is, must get no breakpoint. */
+	bool may_be_a_tail = is_nop_prefix(reader, address - 1);
+
 	for (uint8_t prefixes = 0; prefixes <= MOST_PREFIXES; prefixes++, address++) {
 		for (size_t i = 0; i < COUNT_OF(nops); i++)
 			if (code_matches(reader, address, nops[i].bytes, nops[i].size))
-				return prefixes + nops[i].size;
-		if (!code_matches(reader, address, "\x66", 1) &&
-		    !code_matches(reader, address, "\x2e", 1))
+				return may_be_a_tail && nops[i].size == LONGEST_UNPREFIXED
+					       ? 0
+					       : prefixes + nops[i].size;
+		if (!is_nop_prefix(reader, address))
 			break;
 	}
 	return 0;
