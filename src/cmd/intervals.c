@@ -5,12 +5,15 @@
 
 #include "base/clock.h"
 #include "base/stop.h"
-#include "base/text.h"
+#include "cmd/cautions.h"
 
 /* Intervals that were missed for longer than this become one, and not a burst of empty ones. */
 #define MAX_CATCH_UP_NS (2 * NS_PER_SECOND)
 /* A smaller change of the wall clock against the monotonic one is noise in reading them. */
 #define CLOCK_STEP_NS (100 * NS_PER_MS)
+
+/* While a run goes on, this many may be of calls that were under way at the attach. */
+enum { EARLY_ENDS = 20 };
 
 struct reporter {
 	struct interval_run *run;
@@ -21,7 +24,7 @@ struct reporter {
 	int64_t server_wake_ns;
 	bool has_begun;
 	bool has_checked_spans;
-	bool has_warned_of_labels;
+	struct cautions cautions;
 	bool has_warned_of_floor;
 };
 
@@ -79,7 +82,7 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 	return flush_sinks(run, err);
 }
 
-static void warn_of_limits(struct reporter *reporter)
+static void warn_of_floor(struct reporter *reporter)
 {
 	const struct engine_ops *engine = reporter->run->tracer.engine->ops;
 	struct messages *messages = reporter->run->tracer.target->messages;
@@ -87,12 +90,6 @@ static void warn_of_limits(struct reporter *reporter)
 	VEC_FOR (entry, reporter->total.tallies) {
 		const struct tally *tally = *entry;
 
-		if (!reporter->has_warned_of_labels &&
-		    text_compare_optional(tally->label, LABEL_OTHER) == 0) {
-			warn_user(messages, "more than %d labels; the rest are counted under %s",
-				  MAX_LABELS, LABEL_OTHER);
-			reporter->has_warned_of_labels = true;
-		}
 		if (!reporter->has_warned_of_floor && tally->durations.count > 0 &&
 		    reporter->run->warns_of_floor &&
 		    histogram_percentile_ns(&tally->durations, 500) < 4 * engine->usual_floor_ns) {
@@ -134,7 +131,9 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	}
 	if (flush_sinks(run, err) != 0)
 		return -1;
-	warn_of_limits(reporter);
+	warn_of_floor(reporter);
+	caution_about(&reporter->cautions, &total, run->tracer.target->launch ? 0 : EARLY_ENDS,
+		      &run->messages);
 	return 0;
 }
 
@@ -166,6 +165,8 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 			return -1;
 	if (flush_sinks(run, err) != 0)
 		return -1;
+	caution_about(&reporter->cautions, &reporter->total, !run->tracer.target->launch,
+		      &run->messages);
 	return run->tracer.target->is_wrapper
 		       ? target_check_spans(run->tracer.target, run->tracer.spans, err)
 		       : 0;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/stop.h"
+#include "cmd/cautions.h"
 #include "cmd/commands.h"
 #include "cmd/record_options.h"
 #include "engine/tracer.h"
@@ -114,6 +115,7 @@ static int finish(struct recording_run *run, struct error *err)
 
 	if (result == 0)
 		result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
+	caution_about(&(struct cautions){0}, &total, !run->tracer.target->launch, run->messages);
 	note_gaps(run);
 	recorder_finish(recorder, (uint64_t)monotonic_ns(), end_note(run, &total));
 	if (recorder->writer.failure)

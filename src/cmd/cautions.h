@@ -1,0 +1,16 @@
+/* Warnings about counts that are exact, but do not mean what a reader would think. */
+#pragma once
+
+#include "base/messages.h"
+#include "stats/snapshot.h"
+
+/* What was said so far. All zeros is a new one. */
+struct cautions {
+	bool has_warned_of_labels;
+	bool has_warned_of_start[MAX_SPANS];
+};
+
+/* A span's first ends may belong to calls that began before the attach: `early_ends` are no news.
+ */
+void caution_about(struct cautions *cautions, const struct snapshot *total, uint64_t early_ends,
+		   struct messages *messages);
