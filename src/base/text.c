@@ -10,7 +10,7 @@
 
 #include "base/memory.h"
 
-enum { MAX_SUGGESTED_LENGTH = 255 };
+enum { MAX_SUGGESTED_LENGTH = 255, ESCAPE_BYTES = 4 };
 
 static size_t announced_length(unsigned char lead)
 {
@@ -50,17 +50,47 @@ static bool acts_on_terminal(uint32_t code)
 	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-static char *escape(const char *bytes, size_t length, bool escapes_controls)
+/* The byte that \xNN at `bytes` stands for, or -1. */
+static int escaped_byte(const char *bytes, size_t available)
 {
-	char *escaped = allocate(length + 1, 4);
+	static const char digits[] = "0123456789abcdef";
+	const char *high = available >= ESCAPE_BYTES && bytes[0] == '\\' && bytes[1] == 'x'
+				   ? memchr(digits, bytes[2], 16)
+				   : NULL;
+	const char *low = high ? memchr(digits, bytes[3], 16) : NULL;
+
+	return low ? (int)((high - digits) * 16 + (low - digits)) : -1;
+}
+
+static bool is_ascii_control(int byte)
+{
+	return byte > 0 && byte < 0x80 && acts_on_terminal((uint32_t)byte);
+}
+
+/* Those that text_valid and the views escape, apart from ASCII's controls. */
+static bool is_escaped_in_labels(int byte)
+{
+	return byte == 0 || byte >= 0x80 || byte == '\\' || byte == '(' || byte == ';';
+}
+
+enum escaping { FOR_VALIDITY, FOR_A_LABEL, FOR_A_TERMINAL };
+
+/* A backslash is escaped only where it would pass for an escape, so that most stay as they are. */
+static char *escape(const char *bytes, size_t length, enum escaping escaping)
+{
+	char *escaped = allocate(length + 1, ESCAPE_BYTES);
 	char *out = escaped;
 
 	for (size_t at = 0; at < length;) {
 		uint32_t code;
 		size_t size = decode(bytes + at, length - at, &code);
+		int lookalike = escaped_byte(bytes + at, length - at);
 
-		if (size == 0 || (escapes_controls && acts_on_terminal(code))) {
-			out += snprintf(out, 5, "\\x%02x", (unsigned char)bytes[at++]);
+		if (size == 0 || (escaping == FOR_A_LABEL && is_escaped_in_labels(lookalike)) ||
+		    (escaping == FOR_A_TERMINAL &&
+		     (acts_on_terminal(code) || is_ascii_control(lookalike)))) {
+			out += snprintf(out, ESCAPE_BYTES + 1, "\\x%02x",
+					(unsigned char)bytes[at++]);
 		} else {
 			out = mempcpy(out, bytes + at, size);
 			at += size;
@@ -71,12 +101,52 @@ static char *escape(const char *bytes, size_t length, bool escapes_controls)
 
 char *text_valid(const char *bytes, size_t length)
 {
-	return escape(bytes, length, false);
+	return escape(bytes, length, FOR_VALIDITY);
+}
+
+char *text_of_label(const char *bytes, size_t length)
+{
+	return escape(bytes, length, FOR_A_LABEL);
 }
 
 char *text_printable(const char *text)
 {
-	return escape(text, strlen(text), true);
+	return escape(text, strlen(text), FOR_A_TERMINAL);
+}
+
+/* Reads the escapes of one character that a terminal would act on. Returns its length, or 0. */
+static size_t take_escaped_control(const char *text, char bytes[static 3])
+{
+	size_t count = 0;
+	uint32_t code;
+
+	for (int byte; count < 3 && (byte = escaped_byte(text, strnlen(text, ESCAPE_BYTES))) >= 0;
+	     text += ESCAPE_BYTES)
+		bytes[count++] = (char)byte;
+
+	size_t size = count ? decode(bytes, count, &code) : 0;
+
+	return size && acts_on_terminal(code) ? size : 0;
+}
+
+char *text_from_printable(const char *printable)
+{
+	char *text CLEANUP(free) = allocate(strlen(printable) + 1, 1);
+	char *out = text;
+
+	for (const char *at = printable; *at;) {
+		const char *rest = text_after(at, "\\x5c");
+		char bytes[ESCAPE_BYTES + 1];
+		size_t size = take_escaped_control(at, bytes);
+
+		if (rest)
+			snprintf(bytes, sizeof(bytes), "\\%.3s", rest);
+		if (rest && is_ascii_control(escaped_byte(bytes, strlen(bytes))))
+			size = 1;
+		out = mempcpy(out, size ? bytes : at, size ? size : 1);
+		at += size ? size * ESCAPE_BYTES : 1;
+	}
+	return text_valid(text, strlen(text));
 }
 
 size_t text_whole_length(const char *bytes, size_t length)

@@ -7,8 +7,12 @@
 
 /* A new string of valid UTF-8, with \xNN for each NUL and each byte that is not part of it. */
 char *text_valid(const char *bytes, size_t length);
-/* The same, and with \xNN for whatever a terminal would act on. */
+/* The same, such that different bytes never give one text, neither here nor once printable. */
+char *text_of_label(const char *bytes, size_t length);
+/* As text_valid, and with \xNN for whatever a terminal would act on. Apply it only once. */
 char *text_printable(const char *text);
+/* Undoes it, for text that is read back. */
+char *text_from_printable(const char *printable);
 
 /* Drops a character that a cut left incomplete, and returns the new length. */
 size_t text_whole_length(const char *bytes, size_t length);

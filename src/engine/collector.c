@@ -45,6 +45,16 @@ static char *float_text(const struct label *label)
 	return copy_string(text);
 }
 
+/* A program's own "(other)" is not ours. */
+static char *whole_text(const char *bytes, size_t length)
+{
+	char *text CLEANUP(free) = text_of_label(bytes, length);
+
+	if (strcmp(text, LABEL_OTHER) == 0 || strcmp(text, LABEL_UNREADABLE) == 0)
+		return format_string("\\x28%s", text + 1);
+	return TAKE(text);
+}
+
 char *label_text(const struct label *label)
 {
 	size_t length = MIN(label->length, MAX_LABEL_BYTES);
@@ -58,12 +68,12 @@ char *label_text(const struct label *label)
 	case LABEL_DOUBLE:
 		return float_text(label);
 	case LABEL_PADDED_TEXT:
-		return text_valid(label->text, strnlen(label->text, length));
+		return whole_text(label->text, strnlen(label->text, length));
 	case LABEL_TEXT:
-		return text_valid(label->text, length);
+		return whole_text(label->text, length);
 	default: {
 		char *start CLEANUP(free) =
-			text_valid(label->text, text_whole_length(label->text, length));
+			text_of_label(label->text, text_whole_length(label->text, length));
 
 		return format_string("%s...", start);
 	}

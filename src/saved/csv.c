@@ -90,7 +90,7 @@ bool is_saved_csv(const char *line)
 
 static json_t *text_value(const char *text)
 {
-	char *valid CLEANUP(free) = text_valid(text, strlen(text));
+	char *valid CLEANUP(free) = text_from_printable(text);
 
 	return json_string(valid);
 }

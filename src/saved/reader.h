@@ -28,7 +28,7 @@ int read_saved_text(struct saved_reader *base);
 struct saved_run *reader_run(struct saved_reader *reader, bool is_new);
 /* A row of the current line, with all figures unknown. */
 struct saved_row reader_blank_row(const struct saved_reader *reader);
-/* A copy of `name` that the current run owns, as it would be printed. NULL gives NULL. */
+/* A copy of `name` that the current run owns, spelled as in JSON. NULL gives NULL. */
 const char *reader_name(struct saved_reader *reader, const char *name);
 /* Takes the row's histogram. */
 void reader_add_row(struct saved_reader *reader, struct saved_row *row);

@@ -40,13 +40,11 @@ const char *reader_name(struct saved_reader *reader, const char *name)
 	if (!name)
 		return NULL;
 
-	/* Text and CSV hold control bytes escaped, and JSON's names must equal theirs. */
-	char *printable CLEANUP(free) = text_printable(name);
 	string_list *names = &reader_run(reader, false)->names;
-	size_t at = VEC_LOWER_BOUND(known, *names, strcmp(*known, printable) < 0);
+	size_t at = VEC_LOWER_BOUND(known, *names, strcmp(*known, name) < 0);
 
-	if (at == names->count || strcmp(names->items[at], printable) != 0)
-		*VEC_INSERT(*names, at) = TAKE(printable);
+	if (at == names->count || strcmp(names->items[at], name) != 0)
+		*VEC_INSERT(*names, at) = copy_string(name);
 	return names->items[at];
 }
 

@@ -152,6 +152,13 @@ static int begin_interval(struct text_reader *reader, int64_t time_of_day_ns, co
 	return 0;
 }
 
+static const char *printed_name(struct text_reader *reader, const char *printed)
+{
+	char *name CLEANUP(free) = text_from_printable(printed);
+
+	return reader_name(reader->base, name);
+}
+
 /* span = provider:name, label = "text" */
 static void read_title(struct text_reader *reader, const char *at)
 {
@@ -161,11 +168,11 @@ static void read_title(struct text_reader *reader, const char *at)
 	char *span CLEANUP(free) = copy_bytes(at, strcspn(at, FILLER));
 
 	end_block(reader);
-	reader->row.span = reader_name(reader->base, span);
+	reader->row.span = printed_name(reader, span);
 	if (label && label_end >= (label += strlen(label_mark))) {
 		char *text CLEANUP(free) = copy_bytes(label, (size_t)(label_end - label));
 
-		reader->row.label = reader_name(reader->base, text);
+		reader->row.label = printed_name(reader, text);
 	}
 }
 
@@ -196,7 +203,7 @@ static int complete_block(struct text_reader *reader)
 	if (!reader->has_time)
 		return reader_reject_line(reader->base, "no line with a time comes before it");
 	if (!reader->row.span)
-		reader->row.span = reader_name(reader->base, reader->untitled_span);
+		reader->row.span = printed_name(reader, reader->untitled_span);
 	reader->row.line = reader->base->lines.number;
 	reader->is_complete = true;
 	return 0;

@@ -59,13 +59,18 @@ static struct time_text figure_text(double value, enum figure_unit unit, bool ha
 /* In a code span, where only backticks and the table's bars mean anything. */
 static void print_markdown_name(FILE *out, const char *name)
 {
-	fputc('`', out);
-	for (; *name; name++) {
-		if (*name == '|')
-			fputc('\\', out);
-		fputc(*name == '`' ? '\'' : *name, out);
-	}
-	fputc('`', out);
+	size_t longest = 0;
+
+	for (const char *at = name; (at = strchr(at, '`')); at += strspn(at, "`"))
+		longest = MAX(longest, strspn(at, "`"));
+
+	/* A code span ends only at as many backticks as began it. */
+	char *fence CLEANUP(free) = memset(allocate(longest + 2, 1), '`', longest + 1);
+
+	fprintf(out, "%s%s", fence, longest ? " " : "");
+	for (; *name; name++)
+		fprintf(out, "%s%c", *name == '|' ? "\\" : "", *name);
+	fprintf(out, "%s%s", longest ? " " : "", fence);
 }
 
 static void print_table_row(FILE *out, const struct compared_row *row,

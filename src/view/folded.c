@@ -10,14 +10,18 @@ struct folding {
 	uint32_t path[MAX_TREE_DEPTH + 2];
 };
 
-/* The format has no way to quote its separator, which Rust's array types contain. */
+/* The format has no way to quote its separator. In Rust's array types a comma reads well, but two
+ * labels must not become one. */
 static char *without_semicolons(const char *name)
 {
-	char *printable = text_printable(name);
+	char *printable CLEANUP(free) = text_printable(name);
+	const char *stand_in = text_ends_with(name, "]") ? "\\x3b" : ",";
+	char *folded = allocate(strlen(printable) + 1, strlen(stand_in));
+	char *out = folded;
 
-	for (char *at = printable; (at = strchr(at, ';'));)
-		*at = ',';
-	return printable;
+	for (const char *at = printable; *at; at++)
+		out = *at == ';' ? stpcpy(out, stand_in) : mempcpy(out, at, 1);
+	return folded;
 }
 
 static void print_below(struct folding *folding, uint32_t parent, size_t depth)

@@ -58,6 +58,8 @@ static char *labels_of(const struct tally *tally)
 	size_t size;
 	FILE *out = checked(open_memstream(&text, &size));
 
+	if (text_compare_optional(tally->label, "(empty)") == 0)
+		label = "\\x28empty)";
 	print_label(out, "{provider=\"", tally->span, (size_t)(colon - tally->span));
 	print_label(out, ",span=\"", colon + !!*colon, strlen(colon + !!*colon));
 	if (label)

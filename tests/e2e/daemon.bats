@@ -45,6 +45,14 @@ descriptors() {
 }
 
 # bats test_tags=tools
+@test "different labels are different series" {
+	cp "$WORKLOAD" texts
+	serve daemon.log -n ./texts -b text --by str:arg0
+	./texts texts '' '(empty)' '\x28empty)' $'a\n' 'a\x0a'
+	expect_equal "$(curl -fs "$URL" | grep "^$COUNT.* 1$" | sort -u | wc -l)" 5
+}
+
+# bats test_tags=tools
 @test "idle, oversized and wrong requests hit their limits, and a scrape still gets through" {
 	deploy shop -O2
 	serve daemon.log -n ./shop -b order

@@ -106,8 +106,10 @@ finish() {
 }
 
 @test "a warning says when it stops being repeated" {
-	for number in 1 2 3 4 5 6; do cp "$WORKLOAD" "copy$number"; done
-	run -0 trace -b work -- sh -c 'for copy in ./copy?; do "$copy" timed 1 200000000; done >/dev/null'
-	expect_equal "${#lines[@]} $(of gap length)" "4 6"
-	expect_contains "${lines[3]}" "further warnings like this are not shown without --verbose"
+	for number in 1 2 3 4 5 6; do
+		{ cat "$ROOT/tests/samples/latency-1.json" && echo '{"type":"gap"}'; } >"$number.json"
+	done
+	run -0 --separate-stderr "$RUST_PERF" matrix ./?.json
+	expect_equal "${#stderr_lines[@]}" 4
+	expect_contains "${stderr_lines[3]}" "further warnings like this are not shown"
 }

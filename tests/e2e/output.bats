@@ -95,6 +95,29 @@ $block\$"
 	expect_contains "$(cat out.json)" '"label":"\u001B[31m\u00E9\u007F\\xff\u009B"'
 }
 
+@test "different labels stay different in every output, and when they are read back" {
+	labels=('' '(empty)' '(other)' '\x28other)' $'a\n' 'a\x0a' $'\xff' '\xff' 'a;b' 'a,b' 'a\x3bb')
+	for format in text json csv; do
+		"$RUST_PERF" -b text --by str:arg0 --format $format -o out.$format -- "$WORKLOAD" texts "${labels[@]}"
+		"$RUST_PERF" matrix out.$format | grep -m 1 fn_ | grep -o 'fn_[^ ]*' >$format.columns
+		expect_equal "$(sort -u $format.columns | wc -l)" 11
+		diff $format.columns text.columns
+	done
+	expect_equal "$(totals 'map(.["label"]) | [(unique | length), any(. == "a\n"), any(. == "a\\x0a")]')" "[11,true,true]"
+	"$RUST_PERF" record -b text --by str:arg0 -- "$WORKLOAD" texts "${labels[@]}"
+	expect_equal "$("$RUST_PERF" dump --flame-graph | cut -d ' ' -f 1 | sort -u | wc -l)" 11
+	expect_equal "$("$RUST_PERF" report | grep -o 'w:text.*' | sort -u | wc -l)" 11
+}
+
+@test "ends whose start never fires are put into words" {
+	for command in latency record; do
+		run -0 "$RUST_PERF" $command -b work -o out -- "$WORKLOAD" stray-ends 5 0
+		expect_contains "$output" "the end of w:work has fired 5 times, and its start never"
+		run -0 "$RUST_PERF" $command -b work -o out -- "$WORKLOAD" stray-ends 5 1
+		[[ $output != *never* ]]
+	done
+}
+
 @test "--matrix prints two tables, with the columns in the order given" {
 	run -0 --separate-stderr "$RUST_PERF" -b loop,add,sub -i 0.5 -d 1 --matrix -- "$TEST1"
 	header='             fn_loop      fn_add       fn_sub'
