@@ -38,7 +38,7 @@ static const struct edge *edge_to_record(uintptr_t callee, uintptr_t return_addr
 	const struct edge *edge = edge_find(callee, return_address, inherits_scope);
 
 	if (!edge && is_in_scope())
-		__sync_fetch_and_add(&rings_of(runtime.shared)->lost, 2);
+		__sync_fetch_and_add(&rings_of(runtime.shared)->lost_to_call_sites, 2);
 	return edge && (is_in_scope() || (edge->marks & (MARK_SCOPE | MARK_MUTE))) ? edge : NULL;
 }
 

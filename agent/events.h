@@ -65,8 +65,9 @@ struct ring_ends {
 };
 
 struct rings {
-	/* By threads that have no ring, and calls that found no room for a stub. */
-	uint64_t lost;
+	/* Events of threads that have no ring, and of calls that found no room for a stub. */
+	uint64_t lost_to_threads;
+	uint64_t lost_to_call_sites;
 	/* Processes whose returns cannot be hooked. */
 	uint32_t shadow_stacks;
 	struct ring_ends ends[MAX_RINGS];

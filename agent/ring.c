@@ -80,7 +80,7 @@ bool ring_make_room(void)
 	if (!this_ring.generation || this_ring.generation != runtime.identity->generation)
 		open_ring();
 	if (!this_ring.ends) {
-		__sync_fetch_and_add(&rings_of(runtime.shared)->lost, 1);
+		__sync_fetch_and_add(&rings_of(runtime.shared)->lost_to_threads, 1);
 		return false;
 	}
 	if (!wait_for_writer()) {
@@ -105,7 +105,7 @@ bool ring_make_room(void)
 void ring_tell_time(void)
 {
 	if (this_ring.generation && this_ring.generation == runtime.identity->generation &&
-	    (ring_has_room() || (!this_ring.is_dropping && ring_make_room())))
+	    this_ring.ends && (ring_has_room() || (!this_ring.is_dropping && ring_make_room())))
 		tell_name(true);
 }
 

@@ -11,6 +11,7 @@
 #include "base/stop.h"
 #include "cmd/cautions.h"
 #include "cmd/commands.h"
+#include "cmd/record_losses.h"
 #include "cmd/record_options.h"
 #include "engine/tracer.h"
 #include "trace/format.h"
@@ -51,23 +52,17 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 {
 	const struct launch *launch = run->tracer.target->launch;
 	json_t *note = json_pack("{ss ss}", "type", "end", "engine", run->tracer.engine->ops->name);
-	uint64_t dropped = 0;
+	uint64_t dropped = warn_of_losses(run->recorder, total, run->messages);
 	uint64_t unmatched = 0;
 
-	VEC_FOR (tally, total->tallies) {
-		dropped += (*tally)->counts[COUNT_DROPPED];
+	VEC_FOR (tally, total->tallies)
 		unmatched += (*tally)->counts[COUNT_UNMATCHED];
-	}
 	if (launch && launch->has_ended)
 		json_object_set_new(note, "exit_status", json_integer(launch->exit_status));
 	if (total->tallies.count > 0) {
 		json_object_set_new(note, "dropped_spans", json_count(dropped));
 		json_object_set_new(note, "unmatched_ends", json_count(unmatched));
 	}
-	if (dropped)
-		warn_user(run->messages,
-			  "%" PRIu64 " spans were lost to a limit; docs/limits.md lists them",
-			  dropped);
 	return note;
 }
 
@@ -117,7 +112,8 @@ static int finish(struct recording_run *run, struct error *err)
 		result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
 	caution_about(&(struct cautions){0}, &total, !run->tracer.target->launch, run->messages);
 	note_gaps(run);
-	recorder_finish(recorder, (uint64_t)monotonic_ns(), end_note(run, &total));
+	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
+	recorder_finish(recorder, end_note(run, &total));
 	if (recorder->writer.failure)
 		return fail_with(
 			err,
@@ -126,11 +122,6 @@ static int finish(struct recording_run *run, struct error *err)
 	if (result != 0 || (run->tracer.target->is_wrapper &&
 			    target_check_spans(run->tracer.target, run->tracer.spans, err) != 0))
 		return -1;
-	if (recorder->lost_events)
-		warn_user(run->messages,
-			  "%" PRIu64
-			  " events were lost, because they came faster than they could be written",
-			  recorder->lost_events);
 	return check_filters(run, err);
 }
 

@@ -26,7 +26,7 @@ struct agent_rings {
 	bool counts_ticks;
 	struct agent_calls *calls;
 	struct span_events spans;
-	uint64_t lost_seen;
+	uint64_t lost_seen[LOSS_KINDS];
 	struct ring_reader readers[MAX_RINGS];
 };
 
@@ -57,13 +57,13 @@ void agent_rings_free(struct agent_rings *rings)
 	free(rings);
 }
 
-static void count_losses(struct agent_rings *rings, struct recorded_thread *thread,
+static void count_losses(struct agent_rings *rings, struct recorded_thread *thread, enum loss cause,
 			 const uint64_t *lost, uint64_t *seen)
 {
 	uint64_t now = LOAD_ONCE(*lost);
 
 	if (now > *seen)
-		recorder_count_loss(rings->calls->recorder, thread, now - *seen);
+		recorder_count_loss(rings->calls->recorder, thread, cause, now - *seen);
 	*seen = now;
 }
 
@@ -122,8 +122,8 @@ take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_threa
 				     (const char *)(uint64_t[]){reader->extra, record.payload});
 		break;
 	case RECORD_LOSS:
-		count_losses(rings, thread, &rings_of(rings->shared)->ends[index].lost,
-			     &reader->lost_seen);
+		count_losses(rings, thread, LOSS_TO_SPEED,
+			     &rings_of(rings->shared)->ends[index].lost, &reader->lost_seen);
 		break;
 	case RECORD_EXTRA:
 		reader->extra = record.payload;
@@ -231,9 +231,13 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	struct recorder *recorder = rings->calls->recorder;
 	struct ring_ends *ends = &rings_of(rings->shared)->ends[index];
 	struct ring_reader *reader = &rings->readers[index];
+	uint64_t written = __atomic_load_n(&ends->head, __ATOMIC_ACQUIRE);
+	/* A thread may take the slot at any time. Only an unmoved head shows that none has written.
+	 */
 	bool is_left =
-		__atomic_load_n(&rings->shared->threads[index].process, __ATOMIC_ACQUIRE) == 0;
-	uint64_t waiting = __atomic_load_n(&ends->head, __ATOMIC_ACQUIRE) - reader->tail;
+		__atomic_load_n(&rings->shared->threads[index].process, __ATOMIC_ACQUIRE) == 0 &&
+		__atomic_load_n(&ends->head, __ATOMIC_ACQUIRE) == written;
+	uint64_t waiting = written - reader->tail;
 	uint64_t first = reader->tail;
 	uint64_t head = first + (waiting <= ring_capacity(index) ? waiting : 0);
 
@@ -251,9 +255,9 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	struct recorded_thread *thread = recorder_find_thread(recorder, index);
 
 	if (is_left || is_final)
-		count_losses(rings, thread, &ends->lost, &reader->lost_seen);
+		count_losses(rings, thread, LOSS_TO_SPEED, &ends->lost, &reader->lost_seen);
 	if (is_left && thread)
-		recorder_end_thread(recorder, thread, 0);
+		recorder_end_thread(recorder, thread);
 	return reader->tail - first;
 }
 
@@ -266,7 +270,10 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 		tick_scale_adjust(&rings->scale, read_both_clocks());
 	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++)
 		is_busy |= drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
-	count_losses(rings, NULL, &rings_of(rings->shared)->lost, &rings->lost_seen);
+	count_losses(rings, NULL, LOSS_TO_THREADS, &rings_of(rings->shared)->lost_to_threads,
+		     &rings->lost_seen[LOSS_TO_THREADS]);
+	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings_of(rings->shared)->lost_to_call_sites,
+		     &rings->lost_seen[LOSS_TO_CALL_SITES]);
 	recorder_end_round(rings->calls->recorder);
 	return is_busy;
 }

@@ -79,7 +79,7 @@ static int on_span_event(void *context, void *data, size_t size)
 
 	if (event->role == THREAD_ENDED) {
 		if (thread)
-			recorder_end_thread(recorder, thread, 0);
+			recorder_end_thread(recorder, thread);
 		return 0;
 	}
 	if (!thread || thread->pid != event->pid)
@@ -94,7 +94,7 @@ static void drain_span_events(struct kernel_engine *engine)
 {
 	engine->events_handled = 0;
 	ring_buffer__consume(engine->span_ring);
-	recorder_count_loss(engine->recording->recorder, NULL,
+	recorder_count_loss(engine->recording->recorder, NULL, LOSS_TO_SPEED,
 			    programs_take_lost_span_events(engine->programs));
 	recorder_end_round(engine->recording->recorder);
 	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);

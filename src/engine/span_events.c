@@ -22,9 +22,9 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 	uint32_t name = name_of(events, start->series);
 
 	if (name == NO_NAME)
-		recorder_count_loss(events->recorder, thread, 1);
+		recorder_count_loss(events->recorder, thread, LOSS_TO_SPEED, 1);
 	else if (role == ROLE_START)
-		nester_span_start(&thread->nester, time_ns, name);
+		recorder_start_span(events->recorder, thread, time_ns, name);
 	else if (role == ROLE_END)
 		recorder_end_span(events->recorder, thread, time_ns,
 				  (struct span_identity){start->thread, name, start->start_time});

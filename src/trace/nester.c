@@ -9,7 +9,7 @@
 /* A guard ends its span inside its own drop function, which returns at once. */
 #define MAX_STRETCH_NS ((uint64_t)(20 * NS_PER_US))
 
-enum { MAX_OPEN_SPANS = 1024, MAX_HELD_EVENTS = 1 << 20, MAX_TAIL_CALLS = 64, STRUCK_OUT = 0xff };
+enum { MAX_HELD_EVENTS = 1 << 20, MAX_TAIL_CALLS = 64, STRUCK_OUT = 0xff };
 
 struct open_span {
 	uint32_t name;
@@ -146,10 +146,10 @@ void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t place)
 	close_calls(nester, keep, EVENT_UNWOUND, time_ns);
 }
 
-void nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name)
+bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name)
 {
 	if (nester->spans.count == MAX_OPEN_SPANS)
-		return;
+		return false;
 	*VEC_PUSH(nester->spans) = (struct open_span){
 		.name = name,
 		.start_ns = time_ns,
@@ -158,6 +158,7 @@ void nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name)
 	};
 	note_spans_changed(nester);
 	nester_add(nester, EVENT_ENTER, time_ns, name, 0);
+	return true;
 }
 
 static size_t find_span(const struct nester *nester, uint32_t name, uint64_t start_ns)
@@ -177,30 +178,39 @@ void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name
 	nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
 }
 
-void nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
 {
 	size_t index = find_span(nester, name, start_ns);
 
 	time_ns = MAX(time_ns, start_ns);
-	if (index == SIZE_MAX) {
-		nester_detached_span(nester, time_ns, name, start_ns);
-		return;
-	}
+	if (index == SIZE_MAX)
+		return false;
 	for (size_t i = nester->spans.count; --i > index;)
 		if (nester->spans.items[i].state == SPAN_OPEN)
 			withdraw(nester, i);
 	nester->spans.items[index].state = SPAN_ENDED;
 	nester->spans.items[index].end_ns = time_ns;
 	close_spans(nester, time_ns, false);
+	return true;
 }
 
-void nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns)
+bool nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns)
 {
 	size_t index = find_span(nester, name, start_ns);
 
 	if (index != SIZE_MAX)
 		withdraw(nester, index);
 	close_spans(nester, nester->latest_ns, false);
+	return index != SIZE_MAX;
+}
+
+size_t nester_count_open_spans(const struct nester *nester)
+{
+	size_t count = 0;
+
+	VEC_FOR (span, nester->spans)
+		count += span->state == SPAN_OPEN;
+	return count;
 }
 
 void nester_withdraw_open_spans(struct nester *nester)

@@ -9,6 +9,8 @@
 
 #include "trace/call_filter.h"
 
+enum { MAX_OPEN_SPANS = 1024 };
+
 enum call_sort { CALL_PLAIN, CALL_TAIL, CALL_PAIRED };
 
 struct open_call {
@@ -94,14 +96,16 @@ void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name
 /* The calls below `place` are gone. */
 void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t place);
 
-void nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name);
-/* For a span that started on this thread. */
-void nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
-/* For one that started on another. */
+/* False if too many are open. It is then shown only if it ends. */
+bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name);
+/* False if the span is not open on this thread. */
+bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
+/* For such a one. */
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
 			  uint64_t start_ns);
-/* For a span of this thread that has ended on another. */
-void nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns);
+/* For a span of this thread that has ended on another. False if it is not open here. */
+bool nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns);
+size_t nester_count_open_spans(const struct nester *nester);
 void nester_withdraw_open_spans(struct nester *nester);
 
 /* Closes all that is open. */

@@ -11,6 +11,8 @@
 /* Small enough to stay in the processor's cache. */
 enum { EVENTS_AT_ONCE = 16384 };
 
+enum { MAX_LINGERING_THREADS = 1024 };
+
 /* A key keeps its entry in the map, which has no removal. */
 #define NO_THREAD 1
 
@@ -40,6 +42,9 @@ void recorder_free(struct recorder *recorder)
 		if (thread_at(entry->value))
 			thread_free(thread_at(entry->value));
 	int_map_free(&recorder->threads);
+	VEC_FOR (thread, recorder->lingering)
+		thread_free(*thread);
+	VEC_FREE(recorder->lingering);
 	trace_writer_free(&recorder->writer);
 	name_table_free(&recorder->names);
 	VEC_FREE(recorder->strays[0]);
@@ -65,7 +70,7 @@ struct recorded_thread *recorder_add_thread(struct recorder *recorder, uint32_t 
 	struct recorded_thread *thread = recorder_find_thread(recorder, key);
 
 	if (thread)
-		recorder_end_thread(recorder, thread, 0);
+		recorder_end_thread(recorder, thread);
 	thread = NEW(struct recorded_thread);
 	*thread = (struct recorded_thread){
 		.filter.rules = recorder->rules,
@@ -120,79 +125,132 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 	thread->flush_at = thread->nester.events.count + EVENTS_AT_ONCE;
 }
 
-static void withdraw_strays(struct recorder *recorder, int round,
-			    const struct recorded_thread *only)
+static void finish_thread(struct recorder *recorder, struct recorded_thread *thread,
+			  uint64_t time_ns)
 {
-	VEC_FOR (span, recorder->strays[round]) {
-		struct recorded_thread *thread =
-			only && only->key != span->thread_key
-				? NULL
-				: recorder_find_thread(recorder, span->thread_key);
+	recorder->spans_shown += nester_count_open_spans(&thread->nester);
+	nester_finish(&thread->nester, time_ns);
+	recorder_flush_thread(recorder, thread);
+	thread_free(thread);
+}
 
-		if (thread)
-			nester_withdraw_span(&thread->nester, span->name, span->start_ns);
+static void finish_lingering(struct recorder *recorder, size_t index)
+{
+	finish_thread(recorder, recorder->lingering.items[index], 0);
+	VEC_REMOVE(recorder->lingering, index);
+}
+
+static void withdraw_stray(struct recorder *recorder, const struct span_identity *span)
+{
+	struct recorded_thread *thread = recorder_find_thread(recorder, span->thread_key);
+
+	if (thread && nester_withdraw_span(&thread->nester, span->name, span->start_ns))
+		return;
+	for (size_t i = recorder->lingering.count; i-- > 0;) {
+		thread = recorder->lingering.items[i];
+		if (thread->key != span->thread_key ||
+		    !nester_withdraw_span(&thread->nester, span->name, span->start_ns))
+			continue;
+		if (nester_count_open_spans(&thread->nester) == 0)
+			finish_lingering(recorder, i);
+		return;
 	}
 }
 
-void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns)
+static void withdraw_strays(struct recorder *recorder, int round)
 {
-	withdraw_strays(recorder, 0, thread);
-	withdraw_strays(recorder, 1, thread);
-	/* Its process lives on, so another thread may yet end one of them, which would count twice.
-	 */
-	if (!time_ns && thread->tid != thread->pid)
-		nester_withdraw_open_spans(&thread->nester);
-	nester_finish(&thread->nester, time_ns);
-	recorder_flush_thread(recorder, thread);
+	VEC_FOR (span, recorder->strays[round])
+		withdraw_stray(recorder, span);
+	recorder->strays[round].count = 0;
+}
+
+void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread)
+{
 	*int_map_place(&recorder->threads, thread->key) = NO_THREAD;
-	thread_free(thread);
+	if (nester_count_open_spans(&thread->nester) == 0) {
+		finish_thread(recorder, thread, 0);
+		return;
+	}
+	recorder_flush_thread(recorder, thread);
+	*VEC_ADD(recorder->lingering) = thread;
+	if (recorder->lingering.count <= MAX_LINGERING_THREADS)
+		return;
+	/* Shown as unfinished, one that ends later would count twice. */
+	nester_withdraw_open_spans(&recorder->lingering.items[0]->nester);
+	finish_lingering(recorder, 0);
+}
+
+void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
+			 uint64_t time_ns, uint32_t name)
+{
+	recorder->spans_started++;
+	recorder->had_too_many_open |= !nester_span_start(&thread->nester, time_ns, name);
 }
 
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span)
 {
-	if (span.thread_key == thread->key) {
-		nester_span_end(&thread->nester, time_ns, span.name, span.start_ns);
+	recorder->spans_shown++;
+	/* The key may have been that of an earlier thread. */
+	if (span.thread_key == thread->key &&
+	    nester_span_end(&thread->nester, time_ns, span.name, span.start_ns))
 		return;
-	}
 	nester_detached_span(&thread->nester, time_ns, span.name, span.start_ns);
 	/* The other thread's events may not have been read as far as the start. */
 	*VEC_ADD(recorder->strays[0]) = span;
 }
 
-void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, uint64_t count)
+void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, enum loss cause,
+			 uint64_t count)
 {
-	recorder->lost_events += count;
+	recorder->lost_events[cause] += count;
 	if (thread && count > 0)
 		nester_add(&thread->nester, EVENT_LOST, thread->nester.latest_ns, 0, count);
 }
 
+uint64_t recorder_lost_events(const struct recorder *recorder)
+{
+	uint64_t count = 0;
+
+	for (int cause = 0; cause < LOSS_KINDS; cause++)
+		count += recorder->lost_events[cause];
+	return count;
+}
+
 void recorder_end_round(struct recorder *recorder)
 {
-	__auto_type emptied = recorder->strays[1];
 	uint64_t now_ns = (uint64_t)monotonic_ns();
 
-	withdraw_strays(recorder, 1, NULL);
-	emptied.count = 0;
-	recorder->strays[1] = recorder->strays[0];
-	recorder->strays[0] = emptied;
+	withdraw_strays(recorder, 1);
+	recorder->strays[0] = TAKE_LEAVING(recorder->strays[1], recorder->strays[0]);
 	if (now_ns - recorder->flushed_ns < FLUSH_PERIOD_NS)
 		return;
 	recorder->flushed_ns = now_ns;
 	INT_MAP_FOR (entry, recorder->threads)
 		if (thread_at(entry->value))
 			recorder_flush_thread(recorder, thread_at(entry->value));
+	VEC_FOR (thread, recorder->lingering) {
+		recorder_flush_thread(recorder, *thread);
+		if ((*thread)->nester.events.count == 0)
+			VEC_FREE((*thread)->nester.events);
+	}
 }
 
-void recorder_finish(struct recorder *recorder, uint64_t time_ns, json_t *note)
+void recorder_end_threads(struct recorder *recorder, uint64_t time_ns)
 {
-	/* With room made first, ending a thread cannot move the entries. */
-	int_map_grow(&recorder->threads);
+	withdraw_strays(recorder, 0);
+	withdraw_strays(recorder, 1);
+	while (recorder->lingering.count > 0)
+		finish_lingering(recorder, 0);
 	INT_MAP_FOR (entry, recorder->threads)
 		if (thread_at(entry->value))
-			recorder_end_thread(recorder, thread_at(entry->value), time_ns);
+			finish_thread(recorder, thread_at(entry->value), time_ns);
+	int_map_free(&recorder->threads);
+}
+
+void recorder_finish(struct recorder *recorder, json_t *note)
+{
 	json_object_set_new(note, "lost_events",
-			    json_integer((json_int_t)(recorder->lost_events & INT64_MAX)));
+			    json_integer((json_int_t)(recorder_lost_events(recorder) & INT64_MAX)));
 	trace_writer_note(&recorder->writer, note);
 }

@@ -26,6 +26,9 @@ struct span_identity {
 	uint64_t start_ns;
 };
 
+/* Why events were lost. */
+enum loss { LOSS_TO_SPEED, LOSS_TO_THREADS, LOSS_TO_CALL_SITES, LOSS_KINDS };
+
 struct recorder {
 	struct trace_writer writer;
 	struct name_table names;
@@ -34,12 +37,18 @@ struct recorder {
 	bool wants_calls;
 	/* Live threads by key. */
 	struct int_map threads;
+	/* Those that ended with spans open, which another thread may yet end. Oldest first. */
+	VEC(struct recorded_thread *) lingering;
 	uint32_t threads_in_file;
 	/* Spans that ended away from their thread: in this round, and in the one before. */
 	VEC(struct span_identity) strays[2];
 	event_list passed;
 	uint64_t flushed_ns;
-	uint64_t lost_events;
+	uint64_t lost_events[LOSS_KINDS];
+	/* The starts that came, and the spans that the file shows as ended or unfinished. */
+	uint64_t spans_started;
+	uint64_t spans_shown;
+	bool had_too_many_open;
 	uint64_t written_events;
 };
 
@@ -56,14 +65,17 @@ struct recorded_thread *recorder_find_thread(const struct recorder *recorder, ui
 struct recorded_thread *recorder_add_thread(struct recorder *recorder, uint32_t key, uint32_t pid,
 					    uint32_t tid);
 void recorder_name_thread(struct recorded_thread *thread, const char name[16]);
-/* Its open calls end at `time_ns`, or at its last event if that is later. */
-void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns);
+/* For a thread that is gone. Its open calls end at its last event. */
+void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread);
 
+void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
+			 uint64_t time_ns, uint32_t name);
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span);
 /* `thread` may be NULL. */
-void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, uint64_t count);
+void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, enum loss cause,
+			 uint64_t count);
+uint64_t recorder_lost_events(const struct recorder *recorder);
 
 void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *thread);
 
@@ -77,5 +89,7 @@ static inline void recorder_relieve(struct recorder *recorder, struct recorded_t
 /* Call it each time that all threads have been read. */
 void recorder_end_round(struct recorder *recorder);
 
-/* Ends all threads, and the file, with a note whose reference it takes. */
-void recorder_finish(struct recorder *recorder, uint64_t time_ns, json_t *note);
+/* What is still open in live threads ends at `time_ns`. */
+void recorder_end_threads(struct recorder *recorder, uint64_t time_ns);
+/* Ends the file, with a note whose reference it takes. */
+void recorder_finish(struct recorder *recorder, json_t *note);

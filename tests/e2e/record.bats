@@ -182,6 +182,12 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_contains "$("$RUST_PERF" replay -D 2 2>&1)" "events lost */"
 }
 
+@test "more threads than have rings are named as the limit" {
+	run -0 "$RUST_PERF" record -b work -- "$WORKLOAD" threads 4200 1
+	expect_contains "$output" "80 events were lost to the limit of 4160 threads"
+	expect_equal "${#lines[@]} $(calls 2>/dev/null)" "1 w:work=4160"
+}
+
 @test "spans and calls share a recording" {
 	"$RUST_PERF" record -b '*,mark' "$CALLS" spans
 	step="{other{leaf;}/* demo:mark */}"

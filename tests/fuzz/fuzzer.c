@@ -250,7 +250,8 @@ static void fuzz_agent(const struct input *input)
 	recorder_begin(recorder, fileno(nowhere), json_object());
 	spoil_memory(memory->shared, input);
 	agent_rings_drain(rings, true);
-	recorder_finish(recorder, 0, json_object());
+	recorder_end_threads(recorder, 0);
+	recorder_finish(recorder, json_object());
 	reap_earlier_program(memory, 1);
 	agent_memory_read(memory, spans, &total);
 	agent_rings_free(rings);

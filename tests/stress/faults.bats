@@ -91,6 +91,15 @@ expect_balance() {
 	eventually no_programs_are_left
 }
 
+@test "a storm of threads that take over each other's rings is recorded exactly" {
+	prepare
+	start target.log "$RUST_PERF" record -b step -- "./$NAME" storm stop
+	sleep 20
+	touch stop
+	wait "$PID"
+	expect_equal "$(cat target.log)" "right $("$RUST_PERF" info --format json | jq .calls) traced"
+}
+
 @test "16 instances on one process each count every call" {
 	prepare
 	for instance in $(seq 16); do

@@ -139,7 +139,8 @@ static void every_call_and_span_is_read_back_once(void **state)
 			play_a_step(&play);
 		while (play.spans.count > 0)
 			end_some_span(&play, recorder_find_thread(play.recorder, 0));
-		recorder_finish(play.recorder, play.now_ns, json_pack("{ss}", "type", "end"));
+		recorder_end_threads(play.recorder, play.now_ns);
+		recorder_finish(play.recorder, json_pack("{ss}", "type", "end"));
 		recorder_free(play.recorder);
 		VEC_FREE(play.spans);
 
