@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <stdio_ext.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -202,24 +203,46 @@ void output_begin(struct output *output)
 	output->has_begun = true;
 }
 
-static int flush(FILE *file, const char *name, struct error *err)
+static int fail_to_write(const char *path, int cause, struct error *err)
 {
-	if (fflush(file) == 0 && !ferror(file))
-		return 0;
+	const char *name = path ? path : "standard output";
+
+	if (cause == ENOBUFS)
+		return fail_with(err, "use -o FILE to keep the results",
+				 "cannot write to %s: its reader is over %d MB behind", name,
+				 MAX_BACKLOG_MB);
 	return fail_with(err,
-			 errno == EPIPE ? "the reader has gone; use -o FILE to keep the results"
+			 cause == EPIPE ? "the reader has gone; use -o FILE to keep the results"
 					: "free some space, or send the results elsewhere",
-			 "cannot write to %s: %s", name, strerror(errno));
+			 "cannot write to %s: %s", name, strerror(cause));
+}
+
+int output_flush_stream(const struct output *output, FILE *stream, struct error *err)
+{
+	if (fflush(stream) == 0 && !ferror(stream))
+		return 0;
+	fail_to_write(output->path, errno, err);
+	/* It is reported once. */
+	__fpurge(stream);
+	clearerr(stream);
+	return -1;
 }
 
 int output_flush(struct output *output, struct error *err)
 {
-	return flush(output->file, output->path ? output->path : "standard output", err);
+	return output_flush_stream(output, output->file, err);
+}
+
+int output_drain(const struct output *output, const struct spools *spools, struct error *err)
+{
+	int cause = spools_drain(spools, output->file);
+
+	return cause ? fail_to_write(output->path, cause, err) : 0;
 }
 
 int flush_standard_output(struct error *err)
 {
-	return flush(stdout, "standard output", err);
+	return output_flush(&(struct output){.file = stdout}, err);
 }
 
 void output_free(struct output *output)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/spool.h"
 #include "base/user.h"
 
 struct output {
@@ -30,6 +31,9 @@ int output_make_directory(const char *path, const struct invoking_user *user, st
 void output_begin(struct output *output);
 /* Reports whether everything so far was written. */
 int output_flush(struct output *output, struct error *err);
+/* The same for a stream of spools_wrap, which at the end must be drained too. */
+int output_flush_stream(const struct output *output, FILE *stream, struct error *err);
+int output_drain(const struct output *output, const struct spools *spools, struct error *err);
 /* Removes a file that was created and never begun. */
 void output_free(struct output *output);
 DEFINE_CLEANUP(struct output, output_free)

@@ -42,22 +42,14 @@ static int64_t wall_time_of(struct reporter *reporter, int64_t monotonic_time_ns
 	return monotonic_time_ns + reporter->wall_offset_ns;
 }
 
-static int flush_sinks(const struct interval_run *run, struct error *err)
-{
-	VEC_FOR (sink, run->sinks)
-		if (sink->output && output_flush(sink->output, err) != 0)
-			return -1;
-	return 0;
-}
-
 /* A command that only starts the program with the probes has no spans at first. */
-static int begin_when_live(struct reporter *reporter, struct error *err)
+static void begin_when_live(struct reporter *reporter)
 {
 	struct interval_run *run = reporter->run;
 	size_t count = run->tracer.spans->spans.count;
 
 	if (reporter->has_begun || count == 0)
-		return 0;
+		return;
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
@@ -74,12 +66,7 @@ static int begin_when_live(struct reporter *reporter, struct error *err)
 	for (size_t i = 0; i < count; i++)
 		names[i] = run->tracer.spans->spans.items[i].id;
 	reporter->has_begun = true;
-	VEC_FOR (sink, run->sinks) {
-		if (sink->output)
-			output_begin(sink->output);
-		view_begin(sink->view, &info);
-	}
-	return flush_sinks(run, err);
+	sinks_begin(&run->sinks, &info);
 }
 
 static void warn_of_floor(struct reporter *reporter)
@@ -124,64 +111,45 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 
 	if (run->tracer.engine->ops->take_slow)
 		run->tracer.engine->ops->take_slow(run->tracer.engine, &interval, &total, &slow);
-	VEC_FOR (sink, run->sinks) {
-		if (view_interval(sink->view, &interval, &total, err) != 0)
-			return -1;
-		view_calls(sink->view, &slow);
-	}
-	if (flush_sinks(run, err) != 0)
-		return -1;
+	sinks_interval(&run->sinks, &interval, &total);
+	sinks_calls(&run->sinks, &slow);
 	warn_of_floor(reporter);
 	caution_about(&reporter->cautions, &total, run->tracer.target->launch ? 0 : EARLY_ENDS,
 		      &run->messages);
 	return 0;
 }
 
-static int show_gaps(struct reporter *reporter, struct error *err)
+/* Passes on what the engine has found between intervals. */
+static void show_news(struct reporter *reporter)
 {
 	struct interval_run *run = reporter->run;
+	struct call_reports *stuck = &run->tracer.engine->stuck;
 
-	if (!reporter->has_begun || run->messages.new_gaps.count == 0)
-		return 0;
-	VEC_FOR (sink, run->sinks)
-		VEC_FOR (gap, run->messages.new_gaps)
-			if (sink->view->ops->gap)
-				sink->view->ops->gap(sink->view, gap);
+	begin_when_live(reporter);
+	if (!reporter->has_begun || stuck->list.count + run->messages.new_gaps.count == 0)
+		return;
+	sinks_calls(&run->sinks, stuck);
+	call_reports_free(stuck);
+	sinks_gaps(&run->sinks, &run->messages.new_gaps);
 	gap_list_free(&run->messages.new_gaps);
-	return flush_sinks(run, err);
 }
 
 static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 {
 	struct interval_run *run = reporter->run;
+	const struct target *target = run->tracer.target;
 	int64_t now_ns = monotonic_ns();
 
-	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0 ||
-	    begin_when_live(reporter, err) != 0 || show_gaps(reporter, err) != 0 ||
-	    report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
+	run->sinks.has_command = false;
+	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0)
 		return -1;
-	VEC_FOR (sink, run->sinks)
-		if (reporter->has_begun && view_end(sink->view, &reporter->total, err) != 0)
-			return -1;
-	if (flush_sinks(run, err) != 0)
+	show_news(reporter);
+	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
-	caution_about(&reporter->cautions, &reporter->total, !run->tracer.target->launch,
-		      &run->messages);
-	return run->tracer.target->is_wrapper
-		       ? target_check_spans(run->tracer.target, run->tracer.spans, err)
-		       : 0;
-}
-
-static int show_stuck(struct interval_run *run, struct error *err)
-{
-	struct call_reports *stuck = &run->tracer.engine->stuck;
-
-	if (stuck->list.count == 0)
-		return 0;
-	VEC_FOR (sink, run->sinks)
-		view_calls(sink->view, stuck);
-	call_reports_free(stuck);
-	return flush_sinks(run, err);
+	if (reporter->has_begun)
+		sinks_end(&run->sinks, &reporter->total);
+	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
+	return target->is_wrapper ? target_check_spans(target, run->tracer.spans, err) : 0;
 }
 
 static bool print_current_metrics(void *context, FILE *out)
@@ -202,7 +170,7 @@ static bool print_current_metrics(void *context, FILE *out)
 static bool wait_and_serve(struct reporter *reporter, int64_t deadline_ns)
 {
 	struct interval_run *run = reporter->run;
-	struct view *view = run->sinks.items->view;
+	struct view *view = run->sinks.list.items->view;
 	const struct launch *launch = run->tracer.target->launch;
 	int fds[] = {run->tracer.engine->fd, launch ? launch->pidfd : -1,
 		     run->server ? http_server_fd(run->server) : -1, view->input_fd};
@@ -248,21 +216,27 @@ void interval_run_add_view(struct interval_run *run, struct view *view,
 			   const struct view_options *options, struct output *output)
 {
 	view->options = options;
-	view->out = output ? output->file : NULL;
 	view->messages = &run->messages;
 	view->input_fd = -1;
-	*VEC_ADD(run->sinks) = (struct sink){view, output};
+	sinks_add(&run->sinks, view, output);
 }
 
 void interval_run_free(struct interval_run *run)
 {
-	VEC_FOR (sink, run->sinks)
-		view_free(sink->view);
-	VEC_FREE(run->sinks);
 	if (run->server)
 		http_server_free(run->server);
+	/* First, so that no target waits for us while we wait for a reader. */
 	tracer_free(&run->tracer);
+	sinks_free(&run->sinks);
 	messages_free(&run->messages);
+}
+
+/* A launched command is never ended for the sake of an output. */
+static bool is_over(struct interval_run *run)
+{
+	return stop_is_requested() || target_has_ended(run->tracer.target) ||
+	       (run->sinks.failure_count == run->sinks.list.count && !run->tracer.target->launch &&
+		!run->server);
 }
 
 int report_intervals(struct interval_run *run, struct error *err)
@@ -278,7 +252,9 @@ int report_intervals(struct interval_run *run, struct error *err)
 	int64_t end_ns =
 		run->options->duration_ns ? reporter.start_ns + run->options->duration_ns : NEVER;
 
-	if (begin_when_live(&reporter, err) != 0 || (launch && launch_release(launch, err) != 0))
+	run->sinks.has_command = launch != NULL;
+	show_news(&reporter);
+	if (launch && launch_release(launch, err) != 0)
 		return -1;
 	while (wait_and_serve(&reporter, MIN(due_ns, end_ns))) {
 		int64_t now_ns = monotonic_ns();
@@ -286,22 +262,27 @@ int report_intervals(struct interval_run *run, struct error *err)
 		if (interval_ns && now_ns - due_ns > MAX_CATCH_UP_NS)
 			due_ns += (now_ns - due_ns) / interval_ns * interval_ns;
 		if (now_ns >= due_ns && due_ns < end_ns) {
-			if (report(&reporter, due_ns, now_ns, err) != 0)
+			if (!sinks_are_backed_up(&run->sinks) &&
+			    report(&reporter, due_ns, now_ns, err) != 0)
 				return -1;
 			due_ns += interval_ns;
 		} else if (now_ns >= end_ns) {
 			break;
 		}
-		if (engine_serve(&run->tracer.engine, err) != 0 ||
-		    begin_when_live(&reporter, err) != 0 || show_stuck(run, err) != 0 ||
-		    show_gaps(&reporter, err) != 0)
+		if (engine_serve(&run->tracer.engine, err) != 0)
 			return -1;
+		show_news(&reporter);
 		warn_of_missing_spans(&reporter);
-		if (stop_is_requested() || target_has_ended(run->tracer.target))
+		if (is_over(run))
 			break;
 	}
 	if (finish(&reporter, end_ns, err) != 0)
 		return -1;
+
 	/* Ctrl-C reaches the command too, which then has not ended by itself. */
-	return launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
+	int status = launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
+
+	tracer_free(&run->tracer);
+	sinks_drain(&run->sinks);
+	return run->sinks.failure_count ? STATUS_FAILURE : status;
 }

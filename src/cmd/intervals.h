@@ -1,18 +1,11 @@
 /* A latency run: keeps the engine served, and hands snapshots to the views on time. */
 #pragma once
 
-#include "base/output.h"
 #include "cmd/run_options.h"
+#include "cmd/sinks.h"
 #include "engine/tracer.h"
 #include "view/http_server.h"
 #include "view/metrics.h"
-#include "view/view.h"
-
-struct sink {
-	struct view *view;
-	/* Borrowed. NULL for a view that writes no file. */
-	struct output *output;
-};
 
 /* Set the first four fields, and then start it. It owns the rest. */
 struct interval_run {
@@ -26,7 +19,7 @@ struct interval_run {
 	struct messages messages;
 	struct http_server *server;
 	struct tracer tracer;
-	VEC(struct sink) sinks;
+	struct sinks sinks;
 	bool warns_of_floor;
 };
 

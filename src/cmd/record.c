@@ -25,11 +25,13 @@ struct recording_run {
 	struct recorder *recorder;
 	struct tracer tracer;
 	struct output *output;
+	struct spools spools;
 };
 
 static void recording_run_free(struct recording_run *run)
 {
 	tracer_free(&run->tracer);
+	spools_free(&run->spools);
 	if (run->output)
 		output_free(run->output);
 	recorder_free(run->recorder);
@@ -102,6 +104,18 @@ static int check_filters(const struct recording_run *run, struct error *err)
 		err);
 }
 
+static int fail_to_write(int cause, struct error *err)
+{
+	if (cause == ENOBUFS)
+		return fail_with(err, "what was written before opens; record to a file",
+				 "cannot write the recording: its reader is over %d MB behind",
+				 MAX_BACKLOG_MB);
+	return fail_with(
+		err,
+		"what was written before opens; free some space, or record less with -F, -D or -t",
+		"cannot write the recording: %s", strerror(cause));
+}
+
 static int finish(struct recording_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
@@ -115,10 +129,7 @@ static int finish(struct recording_run *run, struct error *err)
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
 	recorder_finish(recorder, end_note(run, &total));
 	if (recorder->writer.failure)
-		return fail_with(
-			err,
-			"what was written before opens; free some space, or record less with -F, -D or -t",
-			"cannot write the recording: %s", strerror(recorder->writer.failure));
+		return fail_to_write(recorder->writer.failure, err);
 	if (result != 0 || (run->tracer.target->is_wrapper &&
 			    target_check_spans(run->tracer.target, run->tracer.spans, err) != 0))
 		return -1;
@@ -167,7 +178,9 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 			return -1;
 		output_begin(run.output);
 	}
-	recorder_begin(run.recorder, fileno(scratch ? scratch : run.output->file),
+	spools_wrap_stderr(&run.spools);
+	recorder_begin(run.recorder,
+		       scratch ? scratch : spools_wrap(&run.spools, run.output->file, false),
 		       start_note(&run));
 	if (!run.tracer.target->launch)
 		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
@@ -176,9 +189,15 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 		return -1;
 	explain(messages, "wrote %" PRIu64 " events in %" PRIu64 " bytes",
 		run.recorder->written_events, run.recorder->writer.bytes_written);
-	return run.tracer.target->launch && !stop_is_requested()
-		       ? run.tracer.target->launch->exit_status
-		       : STATUS_OK;
+
+	const struct launch *launch = run.tracer.target->launch;
+	int status = launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
+
+	tracer_free(&run.tracer);
+
+	int failure = scratch ? 0 : spools_drain(&run.spools, run.output->file);
+
+	return failure ? fail_to_write(failure, err) : status;
 }
 
 int cmd_record(int argc, char **argv, struct error *err)

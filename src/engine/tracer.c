@@ -32,4 +32,5 @@ void tracer_free(struct tracer *tracer)
 		span_set_free(tracer->spans);
 	if (tracer->target)
 		target_free(tracer->target);
+	*tracer = (struct tracer){0};
 }

@@ -53,9 +53,9 @@ void recorder_free(struct recorder *recorder)
 	free(recorder);
 }
 
-void recorder_begin(struct recorder *recorder, int fd, json_t *note)
+void recorder_begin(struct recorder *recorder, FILE *file, json_t *note)
 {
-	trace_writer_begin(&recorder->writer, fd, &recorder->names);
+	trace_writer_begin(&recorder->writer, file, &recorder->names);
 	trace_writer_note(&recorder->writer, note);
 }
 

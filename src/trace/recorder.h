@@ -58,7 +58,7 @@ void recorder_free(struct recorder *recorder);
 DEFINE_CLEANUP(struct recorder, recorder_free)
 
 /* Starts the file with a note, whose reference it takes. */
-void recorder_begin(struct recorder *recorder, int fd, json_t *note);
+void recorder_begin(struct recorder *recorder, FILE *file, json_t *note);
 
 struct recorded_thread *recorder_find_thread(const struct recorder *recorder, uint32_t key);
 /* Ends the thread that had the key. */

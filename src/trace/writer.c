@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -18,22 +17,18 @@ enum {
 
 static void write_all(struct trace_writer *writer, const void *bytes, size_t size)
 {
-	for (size_t done = 0; done < size && !writer->failure;) {
-		ssize_t written = write(writer->fd, (const char *)bytes + done, size - done);
-
-		if (written < 0 && errno != EINTR)
-			writer->failure = errno;
-		done += (size_t)MAX(written, 0);
-	}
+	if (!writer->failure &&
+	    (fwrite(bytes, 1, size, writer->file) != size || fflush(writer->file) != 0))
+		writer->failure = errno;
 	writer->bytes_written += size;
 }
 
-void trace_writer_begin(struct trace_writer *writer, int fd, const struct name_table *names)
+void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names)
 {
 	struct recording_header header = {.version = RECORDING_VERSION};
 
 	*writer = (struct trace_writer){
-		.fd = fd,
+		.file = file,
 		.names = names,
 		.compressor = checked(ZSTD_createCCtx()),
 		.codes = allocate(CODE_BYTES, 1),

@@ -6,7 +6,7 @@
 #include "trace/event.h"
 
 struct trace_writer {
-	int fd;
+	FILE *file;
 	/* The errno of the first failed write, or 0. */
 	int failure;
 	uint64_t bytes_written;
@@ -19,7 +19,7 @@ struct trace_writer {
 };
 
 /* Writes the file's header. `names` must outlive the writer, and may grow. */
-void trace_writer_begin(struct trace_writer *writer, int fd, const struct name_table *names);
+void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names);
 void trace_writer_free(struct trace_writer *writer);
 
 /* Takes the reference. */

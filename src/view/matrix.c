@@ -30,7 +30,7 @@ struct matrix_view {
 
 static bool screen_size(const struct view *view, struct winsize *size)
 {
-	return ioctl(fileno(view->out), TIOCGWINSZ, size) == 0;
+	return ioctl(view->out_fd, TIOCGWINSZ, size) == 0;
 }
 
 static void begin(struct view *base, const struct run_info *run)

@@ -61,6 +61,8 @@ struct view {
 	const struct view_ops *ops;
 	const struct view_options *options;
 	FILE *out;
+	/* Where that leads, for asking the terminal's size. */
+	int out_fd;
 	struct messages *messages;
 	/* -1 for none. */
 	int input_fd;

@@ -247,7 +247,7 @@ static void fuzz_agent(const struct input *input)
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 	VEC_ADD(spans->spans)->id = copy_string("a:b");
-	recorder_begin(recorder, fileno(nowhere), json_object());
+	recorder_begin(recorder, nowhere, json_object());
 	spoil_memory(memory->shared, input);
 	agent_rings_drain(rings, true);
 	recorder_end_threads(recorder, 0);

@@ -132,7 +132,7 @@ static void every_call_and_span_is_read_back_once(void **state)
 
 		name_table_add(&play.recorder->names, "call");
 		name_table_add(&play.recorder->names, "span");
-		recorder_begin(play.recorder, fileno(file), json_pack("{ss}", "type", "start"));
+		recorder_begin(play.recorder, file, json_pack("{ss}", "type", "start"));
 		for (uint32_t key = 0; key < THREADS; key++)
 			recorder_add_thread(play.recorder, key, 1, key + 1);
 		for (int step = 0; step < 3000; step++)

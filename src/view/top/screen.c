@@ -101,7 +101,9 @@ void screen_clear(void)
 
 void screen_show(void)
 {
-	refresh();
+	/* A terminal that was stopped with Ctrl-S must not hold the run up. */
+	if (poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, 0) > 0)
+		refresh();
 }
 
 /* A question mark for each character that the locale lacks. */

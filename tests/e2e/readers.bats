@@ -1,0 +1,52 @@
+#!/usr/bin/env bats
+# Whatever becomes of the output, a launched command runs as it would.
+
+load ../trace_helpers
+
+# A script that makes 5 calls, then 7 once the file "gate" is there, and then says so.
+JOB=(sh -c '"$0" calls 5; touch begun; until [ -e gate ]; do sleep 0.01; done; "$0" calls 7 && touch finished' "$WORKLOAD")
+
+# start_piped READER ARGUMENTS...: rust_perf's output and messages go to a shell command. Its status
+# goes to the file "status".
+start_piped() {
+	start pipeline.log bash -c '"${@:2}" 2>&1 | sh -c "$1"; echo "${PIPESTATUS[0]}" >status' - "$1" "$RUST_PERF" "${@:2}"
+}
+
+@test "a reader that leaves does not end the command, and the other outputs go on" {
+	start_piped 'head -n 1; touch left' -b work -i 0.01 --html page.html -- "${JOB[@]}"
+	eventually test -e left
+	sleep 0.2
+	touch gate
+	wait "$PID"
+	expect_equal "$(cat status) $(ls finished)" "1 finished"
+	grep -q '"count":12,' page.html
+}
+
+@test "a full disk is reported at once, and does not end the command" {
+	start log "$RUST_PERF" -b work -i 0.01 -o /dev/full -- "${JOB[@]}"
+	eventually grep -q "No space left" log
+	touch gate
+	status=0
+	wait "$PID" || status=$?
+	expect_equal "$status $(ls finished) $(wc -l <log)" "1 finished 2"
+}
+
+@test "a reader that stalls stalls no new process, and then gets everything" {
+	start_piped 'until [ -e finished ]; do sleep 0.01; done; grep "^{" >out.json' -v -b work -i 0.001 --format json -- "${JOB[@]}"
+	eventually test -e begun
+	# More than a pipe holds.
+	sleep 1
+	touch gate
+	wait "$PID"
+	expect_equal "$(cat status)" 0
+	expect_totals count=12
+	[ "$(stat -c %s out.json)" -gt 100000 ]
+}
+
+@test "a recording's reader that stalls stalls nothing, and loses nothing" {
+	start pipeline.log bash -c 'set -o pipefail
+		"$0" record -o - sh -c "$1 numbers 30 && touch finished" | { until [ -e finished ]; do sleep 0.01; done; cat >rust_perf.data; }' \
+		"$RUST_PERF" "$CALLS"
+	wait "$PID"
+	expect_equal "$(calls) $(info .lost_events)" "fib=2692537 main=1 numbers=1 0"
+}
