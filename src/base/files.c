@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -89,6 +90,13 @@ int open_regular_in_root(int root_fd, const char *path)
 	descent_cut(&steps, 0);
 	VEC_FREE(steps);
 	return fd;
+}
+
+bool has_elf_magic(int fd)
+{
+	char magic[SELFMAG];
+
+	return pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
 ssize_t read_small_file(const char *path, char *text, size_t size)

@@ -25,6 +25,8 @@ int open_regular(const char *path);
 /* The same, with `root_fd` as the root of the path and of every symlink on it. */
 int open_regular_in_root(int root_fd, const char *path);
 
+bool has_elf_magic(int fd);
+
 /* Reads the start of a small file as a string, and returns its length or -1. */
 ssize_t read_small_file(const char *path, char *text, size_t size);
 

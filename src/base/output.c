@@ -118,6 +118,17 @@ bool names_standard_output(const char *path)
 	return !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
 }
 
+/* A target may run or load any of them, under any name. */
+static int check_not_program(const char *path, struct error *err)
+{
+	int fd CLEANUP(close) = open_regular(path);
+
+	if (!has_elf_magic(fd))
+		return 0;
+	return fail_with(err, "give the output another name; nothing was changed",
+			 "cannot write %s: that would destroy a program or a library", path);
+}
+
 struct output *output_open(const char *path, const struct invoking_user *user, struct error *err)
 {
 	struct output *output CLEANUP(output_free) = NEW(struct output);
@@ -128,7 +139,7 @@ struct output *output_open(const char *path, const struct invoking_user *user, s
 	}
 	output->path = copy_string(path);
 
-	int fd = open_path(output, user, err);
+	int fd = check_not_program(path, err) == 0 ? open_path(output, user, err) : -1;
 
 	if (fd < 0)
 		return NULL;
@@ -155,14 +166,16 @@ struct output *output_open_keeping_old(const char *path, const struct invoking_u
 	bool is_planted = false;
 	struct stat status;
 	const char *name;
+	char *old_path CLEANUP(free) = format_string("%s.old", path);
 
+	if (check_not_program(path, err) != 0 || check_not_program(old_path, err) != 0)
+		return NULL;
 	begin_file_access_as(user);
 
 	int parent_fd CLEANUP(close) = open_parent(path, user, &name, &is_planted);
-	char *old_name CLEANUP(free) = format_string("%s.old", name);
 	bool is_in_the_way = fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
 			     S_ISREG(status.st_mode) &&
-			     renameat(parent_fd, name, parent_fd, old_name) != 0;
+			     renameat(parent_fd, name, parent_fd, path_basename(old_path)) != 0;
 
 	end_file_access_as(user);
 	if (!is_in_the_way)

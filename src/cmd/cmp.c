@@ -4,6 +4,7 @@
 #include "base/stop.h"
 #include "cmd/commands.h"
 #include "cmd/page_files.h"
+#include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "compare/input.h"
 #include "engine/valgrind.h"
@@ -206,6 +207,17 @@ static int write_page(struct cmp_run *run, struct error *err)
 	return page_write(&page, run->page_path, err);
 }
 
+static int check_outputs(const struct cmp_run *run, struct error *err)
+{
+	const char *outputs[] = {run->paging.output_path, run->page_path};
+
+	for (size_t i = 0; i < COUNT_OF(outputs); i++)
+		if (check_not_inputs(outputs[i], run->paths, 2, err) != 0 ||
+		    check_not_in_command(outputs[i], run->arguments, err) != 0)
+			return -1;
+	return check_outputs_differ(outputs[0], outputs[1], err);
+}
+
 static int verdict(struct cmp_run *run)
 {
 	double limit = run->style.fail_above_percent;
@@ -250,12 +262,15 @@ int cmd_cmp(int argc, char **argv, struct error *err)
 				       "cmp needs two files");
 	run.paths = line.words.items;
 	run.arguments = line.after_dashes;
-	if (compare(&run, err) != 0 || (run.page_path && write_page(&run, err) != 0) ||
+	if (check_outputs(&run, err) != 0 || compare(&run, err) != 0 ||
+	    (run.page_path && write_page(&run, err) != 0) ||
 	    paged_output_open(&output, &run.paging, err) != 0)
 		return -1;
 	print_comparison(output.file, &run.comparison, &run.style);
 	if (paged_output_finish(&output, err) != 0)
 		return -1;
 	paged_output_free(&output);
+	if (run.kind != INPUT_EXECUTABLE)
+		warn_of_repeated_inputs(run.paths, 2, "so nothing can differ", &run.messages);
 	return verdict(&run);
 }

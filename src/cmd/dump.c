@@ -1,4 +1,5 @@
 #include "cmd/commands.h"
+#include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "profile/rows.h"
 #include "view/trace_views.h"
@@ -68,7 +69,8 @@ static int dump_profile(struct viewing *viewing, const struct dump_options *opti
 	if ((!options->is_svg && !options->is_folded) || !filter_rules_are_empty(&viewing->rules))
 		return fail_usage_with(err, "use --svg or --flame-graph, with no filter",
 				       "%s is valgrind's output, which has no times", path);
-	if (profile_read(&profile, path, err) != 0)
+	if (check_not_input(viewing->paging.output_path, path, err) != 0 ||
+	    profile_read(&profile, path, err) != 0)
 		return -1;
 	if (profile.tool != TOOL_CALLGRIND)
 		return fail_with(err, "profile with callgrind", "%s has no calls to make stacks of",

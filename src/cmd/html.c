@@ -2,6 +2,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/page_files.h"
+#include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "compare/input.h"
 
@@ -70,7 +71,13 @@ int cmd_html(int argc, char **argv, struct error *err)
 	if (viewing.line.words.count == 0 || (!viewing.paging.output_path && isatty(STDOUT_FILENO)))
 		return fail_usage_with(err, "write rust_perf html FILE -o report.html",
 				       "html needs a file to read, and a page to write");
-	return fill_page(&page, &viewing, err) == 0
-		       ? page_write(&page, viewing.paging.output_path, err)
-		       : -1;
+
+	char **paths = viewing.line.words.items;
+	size_t count = viewing.line.words.count;
+
+	if (check_not_inputs(viewing.paging.output_path, paths, count, err) != 0 ||
+	    fill_page(&page, &viewing, err) != 0)
+		return -1;
+	warn_of_repeated_inputs(paths, count, "so it counts twice", &viewing.messages);
+	return page_write(&page, viewing.paging.output_path, err);
 }

@@ -2,6 +2,7 @@
 #include "cmd/commands.h"
 #include "cmd/intervals.h"
 #include "cmd/latency_options.h"
+#include "cmd/same_files.h"
 #include "view/page.h"
 
 static int time_spans(const struct latency_options *options, struct error *err)
@@ -20,7 +21,11 @@ static int time_spans(const struct latency_options *options, struct error *err)
 	};
 	const struct view_options everything = {0};
 
-	if (!output || (options->page_path && !page) || interval_run_start(&run, err) != 0)
+	if (!output || (options->page_path && !page) ||
+	    check_outputs_differ(options->output_path, options->page_path, err) != 0 ||
+	    interval_run_start(&run, err) != 0 ||
+	    check_not_target(options->output_path, run.tracer.target, err) != 0 ||
+	    check_not_target(options->page_path, run.tracer.target, err) != 0)
 		return -1;
 	interval_run_add_view(&run, view_new(&options->view), &options->view, output);
 	if (page) {

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/output.h"
 #include "cmd/commands.h"
+#include "cmd/same_files.h"
 #include "cmd/shared_options.h"
 #include "saved/join.h"
 #include "view/matrix_table.h"
@@ -187,10 +188,14 @@ int cmd_matrix(int argc, char **argv, struct error *err)
 	struct saved_options reading = {.keeps_buckets = options.view.statistic != STAT_MEAN,
 					.messages = &messages};
 
+	if (check_not_inputs(options.output_path, line.words.items, line.words.count, err) != 0)
+		return -1;
 	VEC_FOR (path, line.words)
 		if (saved_read(*path, &reading, &runs, err) != 0)
 			return -1;
 	if (saved_join(&runs, options.interval_ns, &joined, err) != 0)
 		return -1;
+	warn_of_repeated_inputs(line.words.items, line.words.count, "so it counts twice",
+				&messages);
 	return print_joined(&joined, &options, &messages, err);
 }

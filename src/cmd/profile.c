@@ -6,6 +6,7 @@
 #include "cmd/cargo_options.h"
 #include "cmd/commands.h"
 #include "cmd/run_options.h"
+#include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "engine/valgrind.h"
 #include "view/profile_views.h"
@@ -168,7 +169,10 @@ static int run_tool(struct profile_options *options, char **arguments, struct pr
 	run->on_start = options->style.format == FORMAT_TEXT ? announce : NULL;
 	run->launch.sends_output_to_stderr = options->style.format != FORMAT_TEXT &&
 					     names_standard_output(options->paging.output_path);
-	if (find_command(options, arguments, err) != 0)
+	if (find_command(options, arguments, err) != 0 ||
+	    check_not_in_command(options->paging.output_path, run->launch.argv, err) != 0 ||
+	    check_not_in_command(run->kept_path, run->launch.argv, err) != 0 ||
+	    check_outputs_differ(options->paging.output_path, run->kept_path, err) != 0)
 		return -1;
 	catch_stop_signals();
 
@@ -256,6 +260,7 @@ int cmd_profile(int argc, char **argv, struct error *err)
 	const char *chosen = options.callers_of ? options.callers_of : options.annotated;
 
 	if (check_combinations(&options, &line, err) != 0 ||
+	    check_not_input(options.paging.output_path, options.input, err) != 0 ||
 	    (chosen && pattern_list_add(&options.chosen, "FUNC", chosen, err) != 0))
 		return -1;
 

@@ -13,6 +13,7 @@
 #include "cmd/commands.h"
 #include "cmd/record_losses.h"
 #include "cmd/record_options.h"
+#include "cmd/same_files.h"
 #include "engine/tracer.h"
 #include "trace/format.h"
 #include "version.h"
@@ -170,10 +171,14 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	messages->can_be_verbose = true;
 	messages->is_verbose = options->run.is_verbose;
 	catch_stop_signals();
-	if (start(&run, err) != 0)
+	if (start(&run, err) != 0 || check_not_target(scratch ? options->paging.output_path : path,
+						      run.tracer.target, err) != 0)
 		return -1;
 	if (!scratch) {
-		if (!(run.output =
+		char *old_path CLEANUP(free) = format_string("%s.old", path);
+
+		if (check_not_target(old_path, run.tracer.target, err) != 0 ||
+		    !(run.output =
 			      output_open_keeping_old(path, &options->run.target.launch.user, err)))
 			return -1;
 		output_begin(run.output);

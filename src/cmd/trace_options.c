@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cmd/same_files.h"
 #include "trace/format.h"
 
 static int add_only_under(void *rules, const char *value, struct error *err)
@@ -111,8 +112,12 @@ int viewing_open(struct viewing *viewing, size_t first_word, struct error *err)
 				       "unexpected argument \"%s\"", words[first_word + 1]);
 	viewing->options.rules = &viewing->rules;
 	viewing->options.messages = &viewing->messages;
-	viewing->trace = trace_open(count > first_word ? words[first_word] : DEFAULT_RECORDING,
-				    &viewing->options, err);
+
+	const char *path = count > first_word ? words[first_word] : DEFAULT_RECORDING;
+
+	if (check_not_input(viewing->paging.output_path, path, err) != 0)
+		return -1;
+	viewing->trace = trace_open(path, &viewing->options, err);
 	if (!viewing->trace)
 		return -1;
 	progress_begin(&viewing->trace->progress);

@@ -65,7 +65,7 @@ void binary_list_free(binary_list *list)
 	VEC_FREE(*list);
 }
 
-static bool is_same_inode(const struct stat *a, const struct stat *b)
+bool is_same_inode(const struct stat *a, const struct stat *b)
 {
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
+
 /* Real files have about a dozen. Each probe site walks them. */
 enum { MAX_SEGMENTS = 256 };
 
@@ -32,13 +34,6 @@ static bool is_whole(Elf *elf, const GElf_Ehdr *header, uint64_t file_size)
 		     !fits(section_header.sh_offset, section_header.sh_size, file_size)))
 			return false;
 	return true;
-}
-
-bool has_elf_magic(int fd)
-{
-	char magic[SELFMAG];
-
-	return pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
 struct elf_file *elf_file_open(int fd, const char *path, struct error *err)

@@ -12,8 +12,6 @@ struct elf_file {
 	GElf_Ehdr header;
 };
 
-bool has_elf_magic(int fd);
-
 /* Reads a whole executable or shared library, and owns `fd` even on failure. */
 struct elf_file *elf_file_open(int fd, const char *path, struct error *err);
 void elf_file_free(struct elf_file *file);

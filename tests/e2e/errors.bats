@@ -128,6 +128,57 @@ damaged_copy() {
 	expect_equal "$(cat kept) $(ls)" "precious kept"
 }
 
+@test "an output that is an input, under any name, is refused before anything is cut" {
+	cp "$ROOT"/tests/samples/{latency-1.json,latency-1.csv,recording-1.data} .
+	"$RUST_PERF" dump --uftrace directory recording-1.data 2>/dev/null
+	printf 'events: Ir\nfn=f\n1 5\ntotals: 5\n' >profile
+	ln -s latency-1.json symlink
+	ln recording-1.data link
+	before=$(find . -type f -exec cksum {} +)
+	while read -ra words; do
+		expect_error 1 "would destroy an input" "${words[@]}" <latency-1.csv
+	done <<-END
+		matrix latency-1.csv latency-1.json -o symlink
+		matrix - -o latency-1.csv
+		html symlink -o ./latency-1.json
+		cmp latency-1.csv latency-1.json -o symlink
+		cmp latency-1.csv latency-1.json --html latency-1.csv
+		report recording-1.data -o link
+		replay link -o recording-1.data
+		graph link -o link
+		info link -o link
+		dump --chrome link -o link
+		dump --svg profile -o profile
+		report directory -o directory/task.txt
+		callgrind --input profile -o profile
+	END
+	expect_error 2 "one file" cmp latency-1.csv latency-1.json -o new --html ./new
+	expect_equal "$(find . -type f -exec cksum {} +)" "$before"
+}
+
+@test "an output that is the target, its library, its script or its input is refused" {
+	cp "$WORKLOAD" "$TARGETS/libtarget.so" .
+	cp workload data.old
+	printf '#!/bin/sh\n./workload calls 1\n' >script
+	chmod +x script
+	echo precious >input
+	before=$(cksum ./*)
+	while read -ra words; do
+		expect_error 1 "would destroy" "${words[@]}" </dev/null
+	done <<-END
+		-b work -o workload -- ./workload calls 1
+		-b work --html workload -- ./script
+		-b work -o libtarget.so -- ./workload load 1 1 ./libtarget.so
+		-b work -o script -- ./script
+		-b work -o input -- ./workload texts input
+		record -b work -o workload ./workload calls 1
+		record -b work -o script ./script
+		record -b work -o data ./data.old calls 1
+	END
+	expect_error 2 "one file" -b work -o both --html ./both -- ./workload calls 1
+	expect_equal "$(cksum ./*)" "$before"
+}
+
 @test "root does not write through a symlink that another user made" {
 	needs_root
 	mkdir real

@@ -89,6 +89,18 @@ Latency matrix (ms)
 	[[ $(rows --stat p99 fast.json slow.json) =~ \ (49[5-9]|500)$ ]]
 }
 
+@test "the same file given twice, under any name, gets a warning" {
+	interval 01.000 5 1000 >a.json
+	cp a.json copy.json
+	ln a.json link.json
+	for command in matrix "html -o page.html" cmp; do
+		read -ra words <<<"$command"
+		expect_contains "$("$RUST_PERF" "${words[@]}" a.json link.json 2>&1 >/dev/null)" \
+			"a.json and link.json are the same file"
+		expect_equal "$("$RUST_PERF" "${words[@]}" a.json copy.json 2>&1 >/dev/null)" ""
+	done
+}
+
 @test "small values keep their digits, and long names widen their column" {
 	{ interval 01 1 1234 a-label-that-is-long && interval 01 3 2500000 b; } >x.json
 	expect_equal "$("$RUST_PERF" matrix x.json | tail -n 2)" \

@@ -28,7 +28,7 @@ start_piped() {
 	touch gate
 	status=0
 	wait "$PID" || status=$?
-	expect_equal "$status $(ls finished) $(wc -l <log)" "1 finished 2"
+	expect_equal "$status $(ls finished) $(grep -c "No space left" log)" "1 finished 1"
 }
 
 @test "a reader that stalls stalls no new process, and then gets everything" {
