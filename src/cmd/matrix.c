@@ -186,6 +186,7 @@ int cmd_matrix(int argc, char **argv, struct error *err)
 				       "no files");
 
 	struct saved_options reading = {.keeps_buckets = options.view.statistic != STAT_MEAN,
+					.interval_ns = options.interval_ns,
 					.messages = &messages};
 
 	if (check_not_inputs(options.output_path, line.words.items, line.words.count, err) != 0)

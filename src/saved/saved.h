@@ -49,6 +49,8 @@ typedef VEC(struct saved_run) saved_run_list;
 struct saved_options {
 	/* Buckets take most of the memory, and only percentiles need them. */
 	bool keeps_buckets;
+	/* For text that has no times; 0 refuses it. */
+	int64_t interval_ns;
 	struct messages *messages;
 	/* If set, gets the rows of JSON and CSV instead of the runs, and other objects with no row.
 	 */

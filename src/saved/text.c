@@ -3,10 +3,15 @@
  * cumulative `avg =` line, and the `interval:` line. Where that last one is missing, the block is
  * the difference between two cumulative lines. Lines of any other shape are passed over: a launched
  * program's own output lies between ours.
+ *
+ * BCC's funclatency prints the same blocks, but its `avg =` line covers one interval, and it prints
+ * times only with -T.
  */
 #include <ctype.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -32,6 +37,18 @@ struct text_reader {
 	bool has_time;
 	int64_t time_ns;
 	VEC(struct cumulative) cumulatives;
+	bool has_heading;
+	bool is_per_interval;
+	/* It has `interval:` lines, which BCC's has not. */
+	bool is_ours;
+	bool interval_has_block;
+
+	/* With no times, an idle interval leaves only one more blank line. */
+	int blank_lines;
+	int blank_lines_before_rows;
+	/* Of the first block that had no time before it. */
+	size_t untimed_line;
+	bool is_spaced_as_printed;
 
 	/* The block so far. It is `is_complete` once it has a count. */
 	struct saved_row row;
@@ -94,11 +111,28 @@ static bool parse_time_line(const char *line, int64_t *time_ns)
 	return take_time_of_day(&at, time_ns) && is_at_end(at + (*at == ']'));
 }
 
+/* Tracing 1 functions for "./app:step"... */
+static bool is_bcc_heading(const char *at)
+{
+	double count;
+
+	return accept_word(&at, "Tracing") && take_number(&at, &count) &&
+	       accept_word(&at, "functions for");
+}
+
+/* usecs : count distribution */
+static bool parse_rows_heading(const char *at, uint64_t *unit_ns)
+{
+	return take_unit(&at, unit_ns) && accept_word(&at, ": count");
+}
+
 bool is_saved_text(const char *line)
 {
 	int64_t time_ns;
+	uint64_t unit_ns;
 
-	return parse_time_line(line, &time_ns) || accept_word(&line, TRACING_LINE);
+	return parse_time_line(line, &time_ns) || is_bcc_heading(line) ||
+	       parse_rows_heading(line, &unit_ns) || accept_word(&line, TRACING_LINE);
 }
 
 static void end_block(struct text_reader *reader)
@@ -106,7 +140,8 @@ static void end_block(struct text_reader *reader)
 	struct saved_row *row = &reader->row;
 
 	if (reader->is_complete) {
-		if (row->durations.count != row->count)
+		/* BCC reads its rows and its count a moment apart. */
+		if (row->durations.count != row->count && !reader->is_per_interval)
 			row->detail = BUCKETS_NONE;
 		row->time_ns = reader->time_ns;
 		reader_add_row(reader->base, row);
@@ -116,7 +151,64 @@ static void end_block(struct text_reader *reader)
 	reader->is_complete = false;
 }
 
-static void begin_run(struct text_reader *reader, const char *names)
+static const char *printed_name(struct text_reader *reader, const char *printed)
+{
+	char *name CLEANUP(free) = text_from_printable(printed);
+
+	return reader_name(reader->base, name);
+}
+
+/* BCC prints no block for an interval with no calls. */
+static void add_idle_row(struct text_reader *reader)
+{
+	struct saved_row row = reader_blank_row(reader->base);
+
+	row.span = printed_name(reader, reader->untitled_span);
+	row.time_ns = reader->time_ns;
+	reader_add_row(reader->base, &row);
+}
+
+static void end_interval(struct text_reader *reader)
+{
+	end_block(reader);
+	if (reader->is_per_interval && reader->has_time && !reader->interval_has_block)
+		add_idle_row(reader);
+	reader->interval_has_block = true;
+}
+
+/* Without times, intervals are counted from midnight. */
+static void count_untimed_interval(struct text_reader *reader)
+{
+	struct saved_run *run = reader_run(reader->base, false);
+
+	run->interval_ns = reader->base->options->interval_ns;
+	reader->time_ns = MIN(reader->time_ns + run->interval_ns, INT64_MAX / 4);
+}
+
+static void add_untimed_idle_rows(struct text_reader *reader, int count)
+{
+	if (reader->has_time || !reader->is_per_interval || !reader->is_spaced_as_printed)
+		return;
+	for (; count > 0; count--) {
+		count_untimed_interval(reader);
+		add_idle_row(reader);
+	}
+}
+
+static void begin_run(struct text_reader *reader, bool is_per_interval)
+{
+	end_interval(reader);
+	reader->has_heading = true;
+	reader->is_per_interval = is_per_interval;
+	reader->has_time = false;
+	reader->time_ns = 0;
+	/* No blank line follows a heading, as one does each block. */
+	reader->blank_lines = 1;
+	VEC_FREE(reader->cumulatives);
+	reader_run(reader->base, true);
+}
+
+static void name_run(struct text_reader *reader, const char *names)
 {
 	const char *end = strstr(names, " functions");
 	char *span = copy_bytes(names, end ? (size_t)(end - names) : strcspn(names, " "));
@@ -124,19 +216,39 @@ static void begin_run(struct text_reader *reader, const char *names)
 
 	if (dot)
 		*dot = ':';
-	end_block(reader);
 	free(reader->untitled_span);
 	reader->untitled_span = span;
-	reader->has_time = false;
+}
+
+static int fail_untimed(const struct text_reader *reader, const char *remedy)
+{
+	return fail_with(reader->base->err, remedy, "%s:%zu: no line with a time comes before it",
+			 reader->base->path, reader->untimed_line);
+}
+
+/* A file that starts in the middle of an interval, as from tail, is read from the next one. */
+static void forget_untimed_blocks(struct text_reader *reader)
+{
+	struct saved_run *run = reader_run(reader->base, false);
+
+	VEC_FOR (row, run->rows)
+		histogram_free(&row->durations);
+	run->rows.count = 0;
+	run->interval_ns = 0;
+	reader->untimed_line = 0;
 	VEC_FREE(reader->cumulatives);
-	reader_run(reader->base, true);
 }
 
 static int begin_interval(struct text_reader *reader, int64_t time_of_day_ns, const char *line)
 {
 	int64_t time_ns = time_of_day_ns;
 
-	end_block(reader);
+	end_interval(reader);
+	if (reader->untimed_line && reader->has_heading)
+		return fail_untimed(reader, "mend or remove that block");
+	if (reader->untimed_line)
+		forget_untimed_blocks(reader);
+	reader->interval_has_block = false;
 	if (reader->has_time) {
 		time_ns += reader->time_ns / NS_PER_DAY * NS_PER_DAY;
 		if (reader->time_ns - time_ns > NS_PER_DAY / 2)
@@ -150,13 +262,6 @@ static int begin_interval(struct text_reader *reader, int64_t time_of_day_ns, co
 	reader->time_ns = time_ns;
 	reader_run(reader->base, false)->has_milliseconds |= strchr(line, '.') != NULL;
 	return 0;
-}
-
-static const char *printed_name(struct text_reader *reader, const char *printed)
-{
-	char *name CLEANUP(free) = text_from_printable(printed);
-
-	return reader_name(reader->base, name);
 }
 
 /* span = provider:name, label = "text" */
@@ -190,23 +295,28 @@ static void read_histogram_row(struct text_reader *reader, const char *at)
 	double middle_ns = (lowest + highest + 1) / 2 * (double)reader->row_unit_ns;
 
 	if (count > 0 && middle_ns < 9e18) {
-		if (durations->count == 0)
+		/* BCC prints rows for each function and process, and one avg line for all. */
+		if (durations->count == 0 || (uint64_t)middle_ns < durations->min_ns)
 			durations->min_ns = (uint64_t)middle_ns;
-		durations->max_ns = (uint64_t)middle_ns;
+		durations->max_ns = MAX(durations->max_ns, (uint64_t)middle_ns);
 		histogram_add_bucket(durations, bucket_index((uint64_t)middle_ns), (uint64_t)count);
 		reader->row.detail = BUCKETS_COARSE;
 	}
 }
 
-static int complete_block(struct text_reader *reader)
+static void complete_block(struct text_reader *reader)
 {
-	if (!reader->has_time)
-		return reader_reject_line(reader->base, "no line with a time comes before it");
 	if (!reader->row.span)
 		reader->row.span = printed_name(reader, reader->untitled_span);
 	reader->row.line = reader->base->lines.number;
+	if (!reader->has_time && !reader->is_complete) {
+		reader->untimed_line = reader->untimed_line ?: reader->row.line;
+		add_untimed_idle_rows(reader, reader->blank_lines_before_rows - 2);
+		count_untimed_interval(reader);
+	}
+	reader->blank_lines_before_rows = 0;
 	reader->is_complete = true;
-	return 0;
+	reader->interval_has_block = true;
 }
 
 static struct cumulative *cumulative_of(struct text_reader *reader)
@@ -222,6 +332,15 @@ static struct cumulative *cumulative_of(struct text_reader *reader)
 		*VEC_INSERT(reader->cumulatives, at) =
 			(struct cumulative){row->span, row->label, 0, 0, -1};
 	return &reader->cumulatives.items[at];
+}
+
+/* The rows always cover one interval. So they add up to the count, or to its rise. */
+static bool counts_one_interval(const struct saved_row *row, const struct cumulative *before,
+				double count)
+{
+	double in_rows = (double)row->durations.count;
+
+	return in_rows > 0 && fabs(count - in_rows) < fabs(count - (double)before->count - in_rows);
 }
 
 /* avg = 10 msecs, total: 332 msecs, count: 33 */
@@ -247,13 +366,17 @@ static int read_cumulative_line(struct text_reader *reader, const char *at)
 
 	if (reader->base->lines.is_unended && !fits)
 		return reader_reject_line(reader->base, "the count is cut off");
-	if (complete_block(reader) != 0)
-		return -1;
-	if (!reader->is_complete)
-		return 0;
+	reader->is_spaced_as_printed = reader->blank_lines == 1;
+	complete_block(reader);
 
 	struct cumulative *before = cumulative_of(reader);
 
+	reader->is_per_interval |= !reader->is_ours && counts_one_interval(row, before, count);
+	if (reader->is_per_interval) {
+		row->count = (uint64_t)count;
+		row->sum_ns = sum_ns > 0 ? sum_ns : NAN;
+		return 0;
+	}
 	row->count = (uint64_t)count - before->count;
 	row->sum_ns = sum_ns > before->sum_ns ? sum_ns - before->sum_ns : NAN;
 	reader->has_gone_back = (uint64_t)count < before->count;
@@ -299,8 +422,8 @@ static int read_interval_line(struct text_reader *reader, const char *at)
 		row.sum_ns = row.figures_ns[STAT_MEAN] * count;
 	reader->row = row;
 	reader->has_gone_back = false;
-	if (complete_block(reader) != 0)
-		return -1;
+	reader->is_ours = true;
+	complete_block(reader);
 	end_block(reader);
 	return 0;
 }
@@ -316,6 +439,14 @@ static int check_count_rose(struct text_reader *reader)
 			 reader->row.line);
 }
 
+static void begin_rows(struct text_reader *reader)
+{
+	if (reader->is_complete)
+		end_block(reader);
+	if (reader->row.durations.count == 0)
+		reader->blank_lines_before_rows = reader->blank_lines;
+}
+
 static int read_line(struct text_reader *reader, const char *line)
 {
 	const char *at = line;
@@ -324,23 +455,48 @@ static int read_line(struct text_reader *reader, const char *line)
 
 	if (accept_word(&at, "interval: count"))
 		return read_interval_line(reader, at);
-	if (is_at_end(line))
-		return 0;
 	if (check_count_rose(reader) != 0)
 		return -1;
 	if (parse_time_line(line, &time_ns))
 		return begin_interval(reader, time_ns, line);
 	if (accept_word(&at, "avg ="))
 		return read_cumulative_line(reader, at);
-	if (accept_word(&at, TRACING_LINE))
-		begin_run(reader, at);
-	else if (accept_word(&at, "span = "))
+	if (accept_word(&at, "span = ")) {
 		read_title(reader, at);
-	else if (take_unit(&at, &unit_ns) && accept_word(&at, ": count"))
+	} else if (accept_word(&at, "Detaching...")) {
+		end_interval(reader);
+		add_untimed_idle_rows(reader, reader->blank_lines - 1);
+	} else if (parse_rows_heading(line, &unit_ns)) {
 		reader->row_unit_ns = unit_ns;
-	else if (!reader->is_complete)
+		begin_rows(reader);
+	} else if (!reader->is_complete) {
 		read_histogram_row(reader, line);
+	}
 	return 0;
+}
+
+/* Takes the lines that bear on the count of blank ones, and hands on the rest. */
+static int read_spaced_line(struct text_reader *reader, const char *line)
+{
+	const char *at = line;
+	bool is_ours = accept_word(&at, TRACING_LINE);
+	int result = 0;
+
+	if (is_ours || is_bcc_heading(line)) {
+		result = check_count_rose(reader);
+		begin_run(reader, !is_ours);
+		if (is_ours)
+			name_run(reader, at);
+	} else if (accept_word(&at, "Function =")) {
+		/* It has a blank line of its own. */
+		reader->blank_lines -= reader->blank_lines > 0;
+	} else if (accept_word(&at, "^C"), is_at_end(at)) {
+		reader->blank_lines += reader->blank_lines < INT_MAX;
+	} else {
+		result = read_line(reader, line);
+		reader->blank_lines = 0;
+	}
+	return result;
 }
 
 /* Without a "Tracing function" line, add.out holds the span add. */
@@ -363,9 +519,13 @@ int read_saved_text(struct saved_reader *base)
 
 	for (const char *line = base->lines.current; line && result == 0;
 	     line = lines_next(&base->lines))
-		result = read_line(&reader, line);
+		result = read_spaced_line(&reader, line);
 	if (result == 0)
 		result = check_count_rose(&reader);
+	if (result == 0 && reader.untimed_line && !base->options->interval_ns)
+		result = fail_untimed(
+			&reader,
+			"tell rust_perf matrix the interval with -i SEC, or run funclatency with -T");
 	end_block(&reader);
 	free(reader.untitled_span);
 	VEC_FREE(reader.cumulatives);

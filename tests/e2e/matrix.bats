@@ -81,6 +81,59 @@ Latency matrix (ms)
 	expect_contains "$(TZ=XXX-1 rows c.out x.json)" "11:00:01 5 7|11:00:02 5 8|fn_c"
 }
 
+# funclatency FLAGS COUNT...: as BCC prints it. FLAGS has T for times, and F for two functions' rows.
+funclatency() {
+	local count second=0 part
+	echo 'Tracing 1 functions for "./app:step"... Hit Ctrl-C to end.'
+	for count in "${@:2}"; do
+		echo
+		[[ $1 != *T* ]] || printf '10:00:%02d\n' $((++second))
+		[ "$count" -gt 0 ] || continue
+		for part in $([[ $1 == *F* ]] && echo 1 $((count - 1)) || echo "$count"); do
+			[[ $1 != *F* ]] || printf '\nFunction = step%d [77]\n' "$part"
+			echo '     usecs               : count     distribution'
+			printf '%10d -> %-10d : %-8d |%-40s|\n' 0 1 0 '' 2 3 "$part" '****'
+		done
+		printf '\navg = 3 usecs, total: %d usecs, count: %d\n\n' $((3 * count)) "$count"
+	done
+	echo Detaching...
+}
+
+rates() {
+	"$RUST_PERF" matrix "$@" | sed '/^Latency/,$d' | awk '/^[0-9]/ { print $2 }' | xargs
+}
+
+@test "the avg line of BCC's funclatency covers one interval, with or without its heading" {
+	for flags in T TF; do
+		for counts in "100 250 300" "100 100 100" "300 100 250"; do
+			read -ra words <<<"$counts"
+			funclatency $flags "${words[@]}" >step.out
+			expect_equal "$(rates step.out)" "$counts"
+			expect_equal "$(tail -n +2 step.out | rates -)" "$counts"
+		done
+	done
+	funclatency T 0 5 0 7 0 >step.out
+	expect_equal "$(rates step.out)" "0 5 0 7 0"
+	expect_contains "$(rows -u step.out)" "fn_step|10:00:01 -|10:00:02 3"
+}
+
+@test "output with no times is read given -i, idle intervals too" {
+	for flags in - F; do
+		funclatency $flags 0 10 20 0 0 40 0 >step.out
+		expect_equal "$(rates -i 2 step.out)" "0 5 10 0 0 20 0"
+		expect_equal "$(sed G step.out | rates -i 2 -)" "5 10 20"
+	done
+	expect_contains "$(rows -i 2 step.out)" "|00:00:04 5|"
+	expect_error 1 "with -i SEC" matrix step.out
+	cumulative a "10:00:01 10 1" "10:00:02 30 3" | grep -v ^10: >a.out
+	expect_equal "$(rates -i 1 a.out)" "1 2"
+}
+
+@test "text that starts in the middle of an interval is read from the next one" {
+	funclatency T 5 6 7 | tail -n +4 >step.out
+	expect_equal "$(rates step.out)" "6 7"
+}
+
 @test "files of one span merge by their buckets" {
 	interval 01.100 980 1000000 >fast.json
 	interval 01.700 20 500000000 >slow.json
