@@ -11,6 +11,7 @@
 #include "trace/readers.h"
 #include "trace/uftrace_format.h"
 #include "trace/uftrace_index.h"
+#include "trace/uftrace_records.h"
 
 enum { RECORDS_AT_ONCE = 4096, SAMPLED_ADDRESSES = 256, MAX_SEARCHED_FRAMES = 4096 };
 
@@ -31,8 +32,7 @@ struct walk {
 	/* The file is opened for each read, since a trace can have more threads than we
 	 * descriptors. */
 	off_t offset;
-	struct uftrace_session *session;
-	uint64_t session_until;
+	struct uftrace_scope scope;
 	VEC(struct frame_seen) frames;
 };
 
@@ -44,13 +44,12 @@ static int open_data(const struct uftrace *uftrace, uint32_t tid)
 	return open_regular_in_root(uftrace->index.directory_fd, name);
 }
 
-static size_t read_records(const struct uftrace *uftrace, uint32_t tid, off_t offset,
-			   struct uftrace_record *records, size_t most, bool *is_cut)
+static size_t read_first_records(const struct uftrace *uftrace, uint32_t tid,
+				 struct uftrace_record *records, size_t most)
 {
 	int fd CLEANUP(close) = open_data(uftrace, tid);
-	ssize_t size = MAX(pread(fd, records, most * sizeof(*records), offset), 0);
+	ssize_t size = MAX(pread(fd, records, most * sizeof(*records), 0), 0);
 
-	*is_cut = (size_t)size % sizeof(*records) != 0;
 	return (size_t)size / sizeof(*records);
 }
 
@@ -73,9 +72,6 @@ static int read_info(struct uftrace *uftrace, struct error *err)
 			err, "view it with the uftrace that wrote it",
 			"cannot read %s: only little-endian data of versions 3 and 4 is known",
 			path);
-	if (header.features & FEATURE_ARGUMENTS)
-		return fail_with(err, "record it again without -A, -R and --auto-args",
-				 "cannot read %s: it holds arguments or return values", path);
 	uftrace->index.has_relative_symbols = header.features & FEATURE_RELATIVE_SYMBOLS;
 
 	char *command = pread(fd, text + 1, sizeof(text) - 2, header.size) > 0
@@ -104,17 +100,19 @@ static size_t survey_threads(struct uftrace *uftrace, uint64_t *addresses)
 {
 	struct uftrace_record *records CLEANUP(free) = allocate(RECORDS_AT_ONCE, sizeof(*records));
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
-	bool is_cut;
 
 	VEC_FOR (thread, uftrace->base.threads) {
 		int fd CLEANUP(close) = open_data(uftrace, thread->tid);
 		size_t count =
-			read_records(uftrace, thread->tid, 0, records,
-				     seen.count < SAMPLED_ADDRESSES ? RECORDS_AT_ONCE : 1, &is_cut);
+			read_first_records(uftrace, thread->tid, records,
+					   seen.count < SAMPLED_ADDRESSES ? RECORDS_AT_ONCE : 1);
 
 		uftrace->base.progress.total += (uint64_t)MAX(lseek(fd, 0, SEEK_END), 0);
 		thread->first_ns = count ? time_of(uftrace, records->time) : 0;
 		for (size_t i = 0; i < count && seen.count < SAMPLED_ADDRESSES; i++) {
+			/* What follows a payload does not lie in step. */
+			if (records[i].has_payload)
+				count = i + 1;
 			if (records[i].kind != UFTRACE_ENTRY ||
 			    int_map_get(&seen, records[i].address))
 				continue;
@@ -195,6 +193,7 @@ static void *open_thread(struct trace *trace, uint32_t thread)
 	struct walk *walk = NEW(struct walk);
 
 	walk->thread = trace->threads.items[thread];
+	walk->scope.pid = walk->thread.pid;
 	return walk;
 }
 
@@ -211,9 +210,6 @@ static void take_entry(struct uftrace *uftrace, struct walk *walk,
 	uint64_t time_ns = time_of(uftrace, record->time);
 	size_t keep = walk->frames.count;
 
-	if (record->time >= walk->session_until || !walk->session)
-		walk->session = uftrace_session_at(&uftrace->index, walk->thread.pid, record->time,
-						   &walk->session_until);
 	while (!uftrace->is_rftrace && keep > 0 &&
 	       walk->frames.items[keep - 1].depth >= record->depth)
 		keep--;
@@ -222,7 +218,8 @@ static void take_entry(struct uftrace *uftrace, struct walk *walk,
 		return;
 	*VEC_PUSH(walk->frames) = (struct frame_seen){record->address, record->depth};
 	event_set(VEC_PUSH(*events), EVENT_ENTER, time_ns,
-		  uftrace_name_of(&uftrace->index, walk->session, record->address), 0, 0);
+		  uftrace_name_of(&uftrace->index, &walk->scope, record->time, record->address), 0,
+		  0);
 }
 
 /* An exit with no entry, as in the child of a fork, is passed over. */
@@ -243,46 +240,52 @@ static void take_exit(const struct uftrace *uftrace, struct walk *walk,
 	}
 }
 
+static void take_record(struct uftrace *uftrace, struct walk *walk,
+			const struct uftrace_record *record, event_list *events)
+{
+	if (record->kind == UFTRACE_ENTRY) {
+		take_entry(uftrace, walk, record, events);
+	} else if (record->kind == UFTRACE_EXIT) {
+		take_exit(uftrace, walk, record, events);
+	} else if (record->kind == UFTRACE_LOST) {
+		*VEC_PUSH(*events) =
+			(struct event){.duration_ns = record->address, .kind = EVENT_LOST};
+		warn_user(uftrace->base.options.messages,
+			  "uftrace lost %" PRIu64 " events of thread %u", (uint64_t)record->address,
+			  walk->thread.tid);
+	}
+}
+
 static int read_events(struct trace *trace, void *state, event_list *events, struct error *err)
 {
 	struct uftrace *uftrace = (struct uftrace *)trace;
 	struct walk *walk = state;
-	struct uftrace_record records[RECORDS_AT_ONCE + 1];
-	bool is_cut;
-	size_t count = read_records(uftrace, walk->thread.tid, walk->offset, records,
-				    RECORDS_AT_ONCE, &is_cut);
-	bool is_damaged = is_cut && count == 0;
+	uint64_t words[2 * RECORDS_AT_ONCE + UFTRACE_LONGEST_WORDS];
+	int fd CLEANUP(close) = open_data(uftrace, walk->thread.tid);
+	size_t size = (size_t)MAX(pread(fd, words, sizeof(words), walk->offset), 0);
+	size_t count = size / sizeof(*words);
+	bool is_last = size < sizeof(words);
+	bool is_damaged = false;
+	size_t at = 0;
 
-	progress_add(&trace->progress, count * sizeof(*records));
-	for (const struct uftrace_record *record = records; record < records + count; record++) {
-		is_damaged = record->magic != UFTRACE_RECORD_MAGIC ||
-			     (record->has_payload && record->kind != UFTRACE_EVENT);
-		if (is_damaged)
-			break;
-		walk->offset += (off_t)sizeof(*record);
-		if (record->kind == UFTRACE_ENTRY) {
-			take_entry(uftrace, walk, record, events);
-		} else if (record->kind == UFTRACE_EXIT) {
-			take_exit(uftrace, walk, record, events);
-		} else if (record->kind == UFTRACE_LOST) {
-			*VEC_PUSH(*events) =
-				(struct event){.duration_ns = record->address, .kind = EVENT_LOST};
-			warn_user(trace->options.messages,
-				  "uftrace lost %" PRIu64 " events of thread %u",
-				  (uint64_t)record->address, walk->thread.tid);
-		} else if (record->has_payload) {
-			/* A 16-bit length and the payload, padded to whole words. */
-			read_records(uftrace, walk->thread.tid, walk->offset, records, 1, &is_cut);
-			walk->offset += (off_t)roundup(sizeof(uint16_t) + (uint16_t)records->time,
-						       sizeof(uint64_t));
-			break;
-		}
+	while (!is_damaged && at + UFTRACE_RECORD_WORDS <= count &&
+	       (is_last || at + UFTRACE_LONGEST_WORDS <= count)) {
+		struct uftrace_record record = uftrace_record_at(words + at);
+		size_t length = uftrace_record_words(&uftrace->index, walk->thread.pid, words + at,
+						     count - at);
+
+		is_damaged = length == 0;
+		if (!is_damaged)
+			take_record(uftrace, walk, &record, events);
+		at += length;
 	}
-	if (is_damaged)
+	progress_add(&trace->progress, at * sizeof(*words));
+	walk->offset += (off_t)(at * sizeof(*words));
+	if (is_damaged || (is_last && at * sizeof(*words) < size))
 		warn_user(trace->options.messages,
 			  "%s/%u.dat is cut off or damaged at byte %lld; showing what comes before",
 			  trace->path, walk->thread.tid, (long long)walk->offset);
-	return count > 0 && !is_damaged;
+	return !is_last && !is_damaged;
 }
 
 static void close_thread(void *state)
@@ -290,6 +293,7 @@ static void close_thread(void *state)
 	struct walk *walk = state;
 
 	VEC_FREE(walk->frames);
+	int_map_free(&walk->scope.names);
 	free(walk);
 }
 

@@ -2,19 +2,27 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/lines.h"
 
-enum { MAX_ANCESTORS = 1024, MAX_SESSIONS = 65536 };
+enum { MAX_ANCESTORS = 1024, MAX_SESSIONS = 65536, LARGEST_LIBRARY_BYTES = 1 << 30 };
 
 struct uftrace_mapping {
 	uint64_t start;
-	/* 0 for a library of dlopen, which reaches as far as its symbols. */
 	uint64_t end;
 	uint64_t base;
+	uint32_t module;
+};
+
+/* Neither its end nor its dlclose is recorded, and a later one may take its address. */
+struct uftrace_library {
+	uint64_t loaded_ns;
+	uint64_t base;
+	uint32_t tid;
 	uint32_t module;
 };
 
@@ -114,17 +122,26 @@ static void add_library(struct uftrace_index *index, const char *line)
 
 	VEC_FOR (session, index->sessions)
 		if (text_after(field(line, "sid"), session->id))
-			*VEC_ADD(session->mappings) =
-				(struct uftrace_mapping){base, 0, base, module_of(index, path)};
+			*VEC_ADD(session->libraries) = (struct uftrace_library){
+				time_field(line), base, id_field(line, "tid"),
+				module_of(index, path)};
 }
 
-static void add_thread(struct trace *trace, struct int_map *seen, uint32_t pid, uint32_t tid)
+static void add_thread(struct uftrace_index *index, uint32_t pid, uint32_t tid)
 {
-	uint64_t *is_seen = int_map_place(seen, tid);
+	uint64_t *known = int_map_place(&index->pids_of_threads, tid);
 
-	if (!*is_seen)
-		*VEC_ADD(trace->threads) = (struct trace_thread){.pid = pid, .tid = tid};
-	*is_seen = true;
+	if (*known)
+		return;
+	*VEC_ADD(index->trace->threads) = (struct trace_thread){.pid = pid, .tid = tid};
+	/* The mark tells a pid of 0 from none. */
+	*known = 1ULL << 32 | pid;
+}
+
+static int compare_libraries(const void *left, const void *right)
+{
+	return COMPARE(((const struct uftrace_library *)left)->loaded_ns,
+		       ((const struct uftrace_library *)right)->loaded_ns);
 }
 
 static int compare_sessions(const void *left, const void *right)
@@ -138,7 +155,6 @@ static int compare_sessions(const void *left, const void *right)
 int uftrace_index_read(struct uftrace_index *index, struct error *err)
 {
 	struct lines lines CLEANUP_IN_PLACE(lines_free) = {0};
-	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 	struct trace *trace = index->trace;
 
 	if (read_lines(index, "task.txt", &lines, err) != 0)
@@ -159,9 +175,9 @@ int uftrace_index_read(struct uftrace_index *index, struct error *err)
 		else if (text_after(line, "DLOP"))
 			add_library(index, line);
 		else if (text_after(line, "TASK"))
-			add_thread(trace, &seen, pid, id_field(line, "tid"));
+			add_thread(index, pid, id_field(line, "tid"));
 		if (text_after(line, "FORK") && id_field(line, "ppid")) {
-			add_thread(trace, &seen, pid, pid);
+			add_thread(index, pid, pid);
 			*int_map_place(&index->parents, pid) = id_field(line, "ppid");
 			*int_map_place(&index->fork_times, pid) = time_field(line) + 1;
 		}
@@ -172,6 +188,8 @@ int uftrace_index_read(struct uftrace_index *index, struct error *err)
 				 trace->path);
 	trace_add_fact(trace, "executable", index->sessions.items->executable);
 	VEC_SORT(index->sessions, compare_sessions);
+	VEC_FOR (session, index->sessions)
+		VEC_SORT(session->libraries, compare_libraries);
 	return 0;
 }
 
@@ -180,6 +198,7 @@ void uftrace_index_free(struct uftrace_index *index)
 	VEC_FOR (session, index->sessions) {
 		free(session->executable);
 		VEC_FREE(session->mappings);
+		VEC_FREE(session->libraries);
 		int_map_free(&session->names);
 	}
 	VEC_FOR (module, index->modules)
@@ -188,13 +207,15 @@ void uftrace_index_free(struct uftrace_index *index)
 	VEC_FREE(index->modules);
 	int_map_free(&index->parents);
 	int_map_free(&index->fork_times);
+	int_map_free(&index->pids_of_threads);
 	name_table_free(&index->module_names);
 	symbol_table_free(&index->given_symbols);
 	close_at_scope_end(&index->directory_fd);
 }
 
-struct uftrace_session *uftrace_session_at(const struct uftrace_index *index, uint32_t pid,
-					   uint64_t time_ns, uint64_t *until_ns)
+/* `*until_ns` becomes the time at which the process begins another. */
+static struct uftrace_session *session_at(const struct uftrace_index *index, uint32_t pid,
+					  uint64_t time_ns, uint64_t *until_ns)
 {
 	struct uftrace_session *sessions = index->sessions.items;
 
@@ -266,7 +287,7 @@ static struct symbol *find_symbol(struct uftrace_index *index,
 	for (size_t i = session->mappings.count; !symbol && i-- > 0;) {
 		const struct uftrace_mapping *mapping = &session->mappings.items[i];
 
-		if (address < mapping->start || (mapping->end && address >= mapping->end))
+		if (address < mapping->start || address >= mapping->end)
 			continue;
 
 		uint64_t base = index->has_relative_symbols || i > 0 ? mapping->base : 0;
@@ -281,27 +302,102 @@ static struct symbol *find_symbol(struct uftrace_index *index,
 	return symbol;
 }
 
-uint32_t uftrace_name_of(struct uftrace_index *index, struct uftrace_session *session,
+/* A forked process has its own libraries, and those that its ancestors had by then. */
+static bool has_library(const struct uftrace_index *index, uint32_t pid,
+			const struct uftrace_library *library)
+{
+	uint32_t owner = (uint32_t)int_map_get(&index->pids_of_threads, library->tid);
+
+	for (int ancestor = 0; owner && pid != owner; ancestor++) {
+		if (ancestor == MAX_ANCESTORS ||
+		    int_map_get(&index->fork_times, pid) <= library->loaded_ns)
+			return false;
+		pid = (uint32_t)int_map_get(&index->parents, pid);
+	}
+	return true;
+}
+
+static struct symbol *find_library_symbol(struct uftrace_index *index,
+					  const struct uftrace_scope *scope, uint64_t address)
+{
+	for (size_t i = scope->library_count; i-- > 0;) {
+		const struct uftrace_library *library = &scope->session->libraries.items[i];
+
+		if (address < library->base || !has_library(index, scope->pid, library))
+			continue;
+
+		struct symbol *symbol =
+			symbol_table_find(symbols_of(index, &index->modules.items[library->module]),
+					  address - library->base);
+
+		if (symbol && *symbol->raw)
+			return symbol;
+	}
+	return NULL;
+}
+
+static void move_scope(const struct uftrace_index *index, struct uftrace_scope *scope,
+		       uint64_t time_ns)
+{
+	struct uftrace_session *session = session_at(index, scope->pid, time_ns, &scope->until_ns);
+
+	scope->session = session;
+	scope->library_count =
+		VEC_LOWER_BOUND(library, session->libraries, library->loaded_ns <= time_ns);
+	if (scope->library_count < session->libraries.count)
+		scope->until_ns = MIN(scope->until_ns,
+				      session->libraries.items[scope->library_count].loaded_ns);
+	int_map_free(&scope->names);
+}
+
+static uint32_t name_of_place(struct trace *trace, uint64_t address)
+{
+	char *place CLEANUP(free) = format_string("<%" PRIx64 ">", address);
+
+	if (!json_object_get(trace->facts, "unnamed_addresses")) {
+		warn_user(trace->options.messages,
+			  "%s has addresses with no symbol; --exe BINARY supplies them",
+			  trace->path);
+		json_object_set_new(trace->facts, "unnamed_addresses", json_true());
+	}
+	return trace_add_name(trace, place);
+}
+
+uint32_t uftrace_name_of(struct uftrace_index *index, struct uftrace_scope *scope, uint64_t time_ns,
 			 uint64_t address)
 {
-	uint64_t known = int_map_get(&session->names, address);
+	if (!scope->session || time_ns >= scope->until_ns)
+		move_scope(index, scope, time_ns);
 
-	if (!known) {
-		struct symbol *symbol = find_symbol(index, session, address);
-		char *place CLEANUP(free) = symbol ? NULL : format_string("<%" PRIx64 ">", address);
+	uint64_t known =
+		int_map_get(&scope->session->names, address) ?: int_map_get(&scope->names, address);
 
-		if (!symbol && !json_object_get(index->trace->facts, "unnamed_addresses")) {
-			warn_user(index->trace->options.messages,
-				  "%s has addresses with no symbol; --exe BINARY supplies them",
-				  index->trace->path);
-			json_object_set_new(index->trace->facts, "unnamed_addresses", json_true());
-		}
-		known = (uint64_t)trace_add_name(index->trace,
-						 symbol ? symbol_name(symbol) : place) +
-			1;
-		*int_map_place(&session->names, address) = known;
-	}
-	return (uint32_t)(known - 1);
+	if (known)
+		return (uint32_t)(known - 1);
+
+	struct symbol *lasting = find_symbol(index, scope->session, address);
+	struct symbol *symbol = lasting ?: find_library_symbol(index, scope, address);
+	uint32_t name = symbol ? trace_add_name(index->trace, symbol_name(symbol))
+			       : name_of_place(index->trace, address);
+
+	*int_map_place(lasting ? &scope->session->names : &scope->names, address) =
+		(uint64_t)name + 1;
+	return name;
+}
+
+bool uftrace_is_mapped(const struct uftrace_index *index, uint32_t pid, uint64_t time_ns,
+		       uint64_t address)
+{
+	uint64_t until_ns;
+	const struct uftrace_session *session = session_at(index, pid, time_ns, &until_ns);
+
+	VEC_FOR (mapping, session->mappings)
+		if (address >= mapping->start && address < mapping->end)
+			return true;
+	VEC_FOR (library, session->libraries)
+		if (address - library->base < LARGEST_LIBRARY_BYTES)
+			return true;
+	return false;
 }
 
 void uftrace_index_add_all_names(struct uftrace_index *index)

@@ -17,7 +17,19 @@ struct uftrace_session {
 	char id[40];
 	char *executable;
 	VEC(struct uftrace_mapping) mappings;
-	/* An address's name, plus one. */
+	/* Those of dlopen, also in forked children, in the order of time. */
+	VEC(struct uftrace_library) libraries;
+	/* The name, plus one, of an address in `mappings`. */
+	struct int_map names;
+};
+
+/* What addresses mean to one thread, until its process calls exec or dlopen. */
+struct uftrace_scope {
+	uint32_t pid;
+	struct uftrace_session *session;
+	size_t library_count;
+	uint64_t until_ns;
+	/* The name, plus one, of any other address. */
 	struct int_map names;
 };
 
@@ -30,6 +42,7 @@ struct uftrace_index {
 	/* A forked process's parent, and when it was forked. */
 	struct int_map parents;
 	struct int_map fork_times;
+	struct int_map pids_of_threads;
 	struct name_table module_names;
 	VEC(struct uftrace_module) modules;
 	/* With --exe, these take the place of the main program's .sym file. */
@@ -41,13 +54,12 @@ struct uftrace_index {
 int uftrace_index_read(struct uftrace_index *index, struct error *err);
 void uftrace_index_free(struct uftrace_index *index);
 
-/* The session that a process is in at a time. `*until_ns` becomes the time at which that changes.
- */
-struct uftrace_session *uftrace_session_at(const struct uftrace_index *index, uint32_t pid,
-					   uint64_t time_ns, uint64_t *until_ns);
-
-uint32_t uftrace_name_of(struct uftrace_index *index, struct uftrace_session *session,
+/* The times must not fall from one call to the next. */
+uint32_t uftrace_name_of(struct uftrace_index *index, struct uftrace_scope *scope, uint64_t time_ns,
 			 uint64_t address);
+/* Whether a file of the process may be loaded there. */
+bool uftrace_is_mapped(const struct uftrace_index *index, uint32_t pid, uint64_t time_ns,
+		       uint64_t address);
 
 /* Adds every name of the symbol files, so that a filter can be checked before any event is read. */
 void uftrace_index_add_all_names(struct uftrace_index *index);

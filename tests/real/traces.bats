@@ -48,8 +48,67 @@ build_traced() {
 	gcc -pg -shared -fPIC -I"$ROOT/include" -o library.so "$ROOT/tests/targets/library.c"
 	uftrace record -d peer.data "$CALLS" loads ./library.so
 	expect_equal "$(figure library_work .calls peer.data) $(figure dlsym .calls peer.data)" "6 3"
-	peer -A fib@arg1 "$CALLS" numbers 3
-	expect_error 1 "arguments or return values" replay peer.data
+}
+
+@test "the calls of a uftrace directory with arguments and return values are read" {
+	cat >arguments.c <<-'C'
+		#include <stdio.h>
+		#include <string.h>
+		#include <time.h>
+		struct large { long words[9]; };
+		long mixed(struct large s, const char *text, long double real) { return strlen(text); }
+		long like_a_record(long time, long rest) { return time; }
+		int main(void) {
+			char text[200] = "";
+			struct timespec now;
+			for (int i = 0; i < 20000; i++) {
+				memset(text, 'x', i % 199);
+				text[i % 199] = 0;
+				clock_gettime(CLOCK_MONOTONIC, &now);
+				mixed((struct large){{i, 40, 41}}, text, i);
+				like_a_record(i % 2 ? now.tv_sec * 1000000000L + now.tv_nsec + 100000 : 0, i % 1024);
+			}
+		}
+	C
+	for placing in -pie -no-pie; do
+		gcc -g -pg $placing -o arguments arguments.c
+		for options in -a "-A like_a_record@arg1,arg2 -R mixed@retval" "-a -T mixed@read=proc/statm"; do
+			read -ra words <<<"$options"
+			uftrace record --no-sched -d peer.data "${words[@]}" ./arguments
+			"$RUST_PERF" replay peer.data >ours.txt 2>log
+			expect_equal "$(cat log)" ""
+			uftrace replay --no-pager --no-args --no-event -d peer.data | cmp - ours.txt
+		done
+	done
+}
+
+@test "plug-ins that share an address in a uftrace directory keep their names" {
+	for name in first second third; do
+		echo "int $name(int x) { return x; }" | gcc -pg -shared -fPIC -xc - -o $name.so
+	done
+	gcc -pg -xc -o host - <<-'C'
+		#include <dlfcn.h>
+		#include <sys/wait.h>
+		#include <unistd.h>
+		#define CALL(plugin, name) ((int (*)(int))dlsym(plugin, name))(1)
+		int main(void) {
+			void *plugin = dlopen("./first.so", RTLD_NOW);
+			CALL(plugin, "first");
+			if (!fork()) {
+				CALL(plugin, "first");
+				dlclose(plugin);
+				return !CALL(dlopen("./third.so", RTLD_NOW), "third");
+			}
+			wait(0);
+			CALL(plugin, "first");
+			dlclose(plugin);
+			CALL(dlopen("./second.so", RTLD_NOW), "second");
+		}
+	C
+	uftrace record --no-event -d peer.data ./host
+	expect_equal "$(grep -o 'base=[0-9a-f]*' peer.data/task.txt | sort -u | wc -l)" 1
+	expect_equal "$("$RUST_PERF" replay peer.data | grep -oE '(first|second|third)\(' | tr -d '(' | xargs)" \
+		"first first third first second"
 }
 
 @test "an rftrace directory gets its symbols and load address from --exe" {
