@@ -151,6 +151,12 @@ static int compare_valgrind(struct cmp_run *run, struct error *err)
 				 "the files are of different kinds: %s is from %s, and %s from %s",
 				 run->paths[0], tool_name(profiles[0].tool), run->paths[1],
 				 tool_name(profiles[1].tool));
+	if (profiles[0].dhat_mode != profiles[1].dhat_mode)
+		return fail_with(
+			err, "profile both with one --mode",
+			"the files are of different kinds: %s is of dhat's %s mode, and %s of its %s mode",
+			run->paths[0], dhat_mode_name(profiles[0].dhat_mode), run->paths[1],
+			dhat_mode_name(profiles[1].dhat_mode));
 	for (int side = 0; side < 2; side++)
 		if (profile_find_event(&profiles[side], event) < 0)
 			return fail_usage_with(err,

@@ -17,6 +17,13 @@ const char *tool_name(enum valgrind_tool tool)
 	return names[tool];
 }
 
+const char *dhat_mode_name(enum dhat_mode mode)
+{
+	static const char *const names[] = {"heap", "copy", "ad-hoc"};
+
+	return names[mode];
+}
+
 static bool has_line_start(const char *text, const char *start)
 {
 	for (const char *at = text; (at = strstr(at, start)); at++)

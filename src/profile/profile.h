@@ -11,6 +11,9 @@ enum { MAX_EVENTS = 32, MAX_PROFILE_ROWS = 1 << 24 };
 #define TOOL_NAMES "callgrind|cachegrind|massif|dhat"
 enum valgrind_tool { TOOL_CALLGRIND, TOOL_CACHEGRIND, TOOL_MASSIF, TOOL_DHAT };
 
+/* In each, the event Bytes is an amount, and Blocks is how often. Only DHAT_HEAP has others. */
+enum dhat_mode { DHAT_HEAP, DHAT_COPY, DHAT_AD_HOC };
+
 /* Texts are numbers in the profile's `texts`. */
 struct profiled_function {
 	uint32_t name;
@@ -34,6 +37,7 @@ struct profiled_process {
 /* All zeros is an empty one. */
 struct profile {
 	enum valgrind_tool tool;
+	enum dhat_mode dhat_mode;
 	string_list events;
 	uint64_t totals[MAX_EVENTS];
 	VEC(struct profiled_process) processes;
@@ -55,6 +59,7 @@ struct profile {
 };
 
 const char *tool_name(enum valgrind_tool tool);
+const char *dhat_mode_name(enum dhat_mode mode);
 
 /* Whether the file starts like the output of one of the tools. */
 bool is_profile(const char *path);

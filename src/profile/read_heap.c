@@ -206,14 +206,31 @@ static void take_dhat_point(struct profile *profile, const json_t *point, const 
 			break;
 	}
 	add_site(profile, &site, costs);
-	costs_add(totals, costs, DHAT_EVENTS);
+	costs_add(totals, costs, profile->events.count);
+}
+
+static int take_dhat_mode(struct profile_reader *reader, const json_t *run)
+{
+	struct profile *profile = reader->profile;
+	const char *name = json_string_value(json_object_get(run, "mode")) ?: "heap";
+	enum dhat_mode mode = DHAT_AD_HOC;
+
+	/* The dhat crate writes "rust-heap" and "rust-ad-hoc". */
+	while (mode != DHAT_HEAP && !text_ends_with(name, dhat_mode_name(mode)))
+		mode--;
+	if (profile->events.count > 0 && mode != profile->dhat_mode)
+		return fail_with(reader->err, "profile again, with one --mode for every process",
+				 "cannot read %s: it mixes dhat's modes", reader->path);
+	profile->dhat_mode = mode;
+	return reader_set_events(
+		reader, mode == DHAT_HEAP ? "Bytes Blocks PeakBytes EndBytes ReadBytes WrittenBytes"
+					  : "Bytes Blocks");
 }
 
 int read_dhat(struct profile_reader *reader)
 {
-	if (reader_set_events(reader, "Bytes Blocks PeakBytes EndBytes ReadBytes WrittenBytes") !=
-	    0)
-		return -1;
+	if (!strchr(reader->lines.text, '{'))
+		return reader_fail_cut_off(reader);
 	for (const char *at = reader->lines.text; (at = strchr(at, '{'));) {
 		json_error_t problem;
 		json_t *run CLEANUP(json_decref) = json_loadb(at, (size_t)(reader->lines.end - at),
@@ -229,6 +246,8 @@ int read_dhat(struct profile_reader *reader)
 			return fail_with(reader->err, "profile again",
 					 "cannot read %s:%d: it is damaged, or not dhat's JSON",
 					 reader->path, MAX(problem.line, 1));
+		if (take_dhat_mode(reader, run) != 0)
+			return -1;
 		json_array_foreach (json_object_get(run, "pps"), index, point)
 			take_dhat_point(reader->profile, point, json_object_get(run, "ftbl"),
 					totals);

@@ -12,6 +12,17 @@
 const char *const cache_events[9] = {"Ir",   "I1mr", "ILmr", "Dr",  "D1mr",
 				     "DLmr", "Dw",   "D1mw", "DLmw"};
 
+static const struct {
+	const char *total_amount;
+	const char *total_times;
+	const char *amount;
+	const char *times;
+} dhat_words[] = {
+	[DHAT_HEAP] = {"Total Bytes Allocated", "Total Allocations", "bytes", "blocks"},
+	[DHAT_COPY] = {"Total Bytes Copied", "Total Copies", "bytes", "copies"},
+	[DHAT_AD_HOC] = {"Total Units", "Total Events", "units", "events"},
+};
+
 struct table {
 	FILE *out;
 	const struct profile *profile;
@@ -80,9 +91,11 @@ static void print_cache_totals(const struct table *table)
 
 static void print_total(const struct table *table, size_t event)
 {
-	static const char *const titles[][2] = {
-		{"Ir", "Total Instructions"},	    {"PeakBytes", "Peak Heap Bytes"},
-		{"Bytes", "Total Bytes Allocated"}, {"Blocks", "Total Allocations"},
+	const char *const titles[][2] = {
+		{"Ir", "Total Instructions"},
+		{"PeakBytes", "Peak Heap Bytes"},
+		{"Bytes", dhat_words[table->profile->dhat_mode].total_amount},
+		{"Blocks", dhat_words[table->profile->dhat_mode].total_times},
 		{"EndBytes", "Bytes Left At Exit"},
 	};
 	char *name CLEANUP(free) = text_printable(table->profile->events.items[event]);
@@ -102,9 +115,13 @@ static void print_totals(const struct table *table)
 	size_t event = table->style->sort_event;
 
 	if (table->style->format == FORMAT_JSON) {
-		json_print_line(table->out, json_pack("{ss ss so}", "type", "totals", "tool",
-						      tool_name(table->style->table), "events",
-						      events_record_new(profile, profile->totals)));
+		json_print_line(table->out,
+				json_pack("{ss ss ss* so}", "type", "totals", "tool",
+					  tool_name(table->style->table), "mode",
+					  profile->tool == TOOL_DHAT
+						  ? dhat_mode_name(profile->dhat_mode)
+						  : NULL,
+					  "events", events_record_new(profile, profile->totals)));
 		for (size_t i = 0; profile->processes.count > 1 && i < profile->processes.count;
 		     i++) {
 			const struct profiled_process *process = &profile->processes.items[i];
@@ -159,10 +176,12 @@ static void print_text_row(struct table *table, const struct profile_row *row, c
 	if (table->style->table == TOOL_DHAT) {
 		bool is_by_blocks = strcmp(profile->events.items[event], "Blocks") == 0;
 
-		fprintf(table->out, is_by_blocks ? "of %s bytes " : "in %s blocks ",
+		fprintf(table->out, "%s %s %s ", is_by_blocks ? "of" : "in",
 			grouped_digits(
 				count_of(profile, row->costs, is_by_blocks ? "Bytes" : "Blocks"))
-				.text);
+				.text,
+			is_by_blocks ? dhat_words[profile->dhat_mode].amount
+				     : dhat_words[profile->dhat_mode].times);
 	}
 	fprintf(table->out, "%s%s%s", file, row->file ? ":" : "", name);
 	if (row->line)

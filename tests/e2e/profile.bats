@@ -94,6 +94,28 @@ cost() {
 	expect_contains "$("$RUST_PERF" dhat --input dhat.out)" "50,000 (98.0%) in 1 blocks costs.c:allocate_large (line"
 }
 
+@test "dhat's copies and ad hoc events are not called allocations" {
+	gcc -g -O0 -fno-builtin -xc -o copier - <<-'C'
+		#include <string.h>
+		#include <valgrind/dhat.h>
+		char from[5000], to[5000];
+		void copy(void) { memcpy(to, from, sizeof(to)); DHAT_AD_HOC_EVENT(7); }
+		int main(void) { for (int i = 0; i < 3; i++) copy(); }
+	C
+	for mode in heap copy ad-hoc; do
+		valgrind -q --tool=dhat --mode=$mode --dhat-out-file=$mode.out ./copier
+		expect_equal "$("$RUST_PERF" dhat --input $mode.out --format json | jq -rs '.[0].mode')" $mode
+	done
+	"$RUST_PERF" dhat --input copy.out >copy.txt
+	expect_equal "$(sed -n 's/\.\.\..*//p' copy.txt | paste -sd ,)" "Total Bytes Copied,Total Copies"
+	grep -q '^15,000 (.*) in 3 copies .*:copy ' copy.txt
+	expect_equal "$("$RUST_PERF" dhat --input ad-hoc.out --sort blocks | head -4)" "Total Units...21
+Total Events...3
+
+3 (100.0%) of 21 units <stdin>:copy (line 4)"
+	expect_error 1 "different kinds" cmp heap.out copy.out
+}
+
 @test "a failed or interrupted program gives its status and the partial profile" {
 	run -7 profile callgrind --bin "$COSTS" -- 10 fail
 	expect_contains "$output" "failed with status 7"
