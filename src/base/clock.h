@@ -18,6 +18,12 @@ int64_t wall_clock_ns(void);
 struct timespec timespec_of(int64_t ns);
 void sleep_ns(int64_t duration_ns);
 
+/* For the slot of a time, which may be negative. */
+static inline int64_t divide_down(int64_t value, int64_t divisor)
+{
+	return value / divisor - (value % divisor < 0);
+}
+
 struct time_text {
 	char text[48];
 };

@@ -1,6 +1,5 @@
 #include "cmd/record_options.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 static const char usage[] =
@@ -24,27 +23,6 @@ static const struct option_spec specs[] = {
 	 SETS_FLAG(struct record_options, uses_cargo)},
 	{0},
 };
-
-static char *describe_filters(const struct filter_rules *rules)
-{
-	char *text = NULL;
-	size_t size;
-	FILE *out = checked(open_memstream(&text, &size));
-
-	VEC_FOR (pattern, rules->only_under)
-		fprintf(out, " -F %s", pattern->text);
-	VEC_FOR (pattern, rules->not_under)
-		fprintf(out, " -N %s", pattern->text);
-	if (rules->depth_limit)
-		fprintf(out, " -D %u", rules->depth_limit);
-	if (rules->shortest_ns)
-		fprintf(out, " -t %" PRIu64 "ns", rules->shortest_ns);
-	fclose(out);
-
-	char *whole CLEANUP(free) = checked(text);
-
-	return copy_string(*whole ? whole + 1 : "none");
-}
 
 static int build_command(struct record_options *options, struct command_line *line,
 			 struct error *err)
@@ -114,7 +92,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 	if ((options->uses_cargo && build_command(options, &line, err) != 0) ||
 	    run_options_settle(&options->run, &line, err) != 0)
 		return -1;
-	options->filter_text = describe_filters(&options->rules);
+	options->filter_text = filter_rules_text(&options->rules);
 	options->run.engine.query.settings.is_recording = true;
 	options->run.target.launch.sends_output_to_stderr =
 		!is_live && options->paging.output_path &&

@@ -14,11 +14,6 @@ struct time_range {
 	int64_t last_ns;
 };
 
-static int64_t divide_down(int64_t value, int64_t divisor)
-{
-	return value / divisor - (value % divisor < 0);
-}
-
 static int fail_different_intervals(const struct saved_run *run, double seconds, const char *other,
 				    int64_t other_interval_ns, struct error *err)
 {

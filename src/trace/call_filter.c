@@ -1,5 +1,7 @@
 #include "trace/call_filter.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "call_plan.h"
@@ -13,6 +15,27 @@ struct filtered_call {
 	bool is_shown;
 	bool is_muted;
 };
+
+char *filter_rules_text(const struct filter_rules *rules)
+{
+	char *text = NULL;
+	size_t size;
+	FILE *out = checked(open_memstream(&text, &size));
+
+	VEC_FOR (pattern, rules->only_under)
+		fprintf(out, " -F %s", pattern->text);
+	VEC_FOR (pattern, rules->not_under)
+		fprintf(out, " -N %s", pattern->text);
+	if (rules->depth_limit)
+		fprintf(out, " -D %u", rules->depth_limit);
+	if (rules->shortest_ns)
+		fprintf(out, " -t %" PRIu64 "ns", rules->shortest_ns);
+	fclose(out);
+
+	char *whole CLEANUP(free) = checked(text);
+
+	return copy_string(*whole ? whole + 1 : "none");
+}
 
 bool filter_rules_are_empty(const struct filter_rules *rules)
 {

@@ -15,6 +15,8 @@ struct filter_rules {
 	VEC(uint8_t) marks;
 };
 
+/* As options, or "none". */
+char *filter_rules_text(const struct filter_rules *rules);
 bool filter_rules_are_empty(const struct filter_rules *rules);
 /* MARK_SCOPE and MARK_MUTE, as the patterns give them to this name. */
 unsigned filter_rules_marks_of(struct filter_rules *rules, const char *name);
