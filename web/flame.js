@@ -23,7 +23,8 @@ for (const graph of document.querySelectorAll('svg.flames')) {
   const root = frames.values().next().value;
   let focus = root;
 
-  const holds = (outer, inner) => outer.y >= inner.y && inner.start >= outer.start - SLACK &&
+  const heightOf = (frame) => Math.abs(frame.y - root.y);
+  const holds = (outer, inner) => heightOf(outer) <= heightOf(inner) && inner.start >= outer.start - SLACK &&
     inner.start + inner.width <= outer.start + outer.width + SLACK;
 
   const draw = () => {
@@ -41,27 +42,43 @@ for (const graph of document.querySelectorAll('svg.flames')) {
   };
 
   const matcherOf = (text) => {
+    const contains = (name) => name.toLowerCase().includes(text.toLowerCase());
     try {
-      const pattern = new RegExp(text);
-      return (name) => text !== '' && (name.includes(text) || pattern.test(name));
+      const pattern = new RegExp(text, 'i');
+      return (name) => text !== '' && (contains(name) || pattern.test(name));
     } catch (unfinished) {
-      return (name) => name.includes(text);
+      return contains;
     }
+  };
+
+  // A graph that leaves narrow frames out has an index with them.
+  const index = graph.querySelector('.index');
+  let searched;
+  const readIndex = () => {
+    const names = new Map();
+    return [...index.textContent.matchAll(/^(\d+) (\d+) (\d+) ([^\n]*)/gm)].map(([, depth, cost, number, name]) => {
+      if (!names.has(number)) names.set(number, name);
+      return { depth: Number(depth), name: names.get(number), width: 100 * cost / index.dataset.whole };
+    });
+  };
+
+  const matchedShare = (matches) => {
+    let share = 0;
+    let foundAt = Infinity;
+    searched = searched || (index ? readIndex() : [...frames.values()].slice(1).map((frame) => ({ ...frame, depth: heightOf(frame) })));
+    for (const { depth, name, width } of searched) {
+      if (depth > foundAt) continue;
+      foundAt = matches(name) ? depth : Infinity;
+      share += foundAt === depth ? width : 0;
+    }
+    return share > 0 && share < 0.1 ? share.toPrecision(1) : share.toFixed(1);
   };
 
   const mark = () => {
     const matches = matcherOf(search.value);
-    let share = 0;
-    let outermost = null;
-    for (const frame of frames.values()) {
-      const isFound = frame !== root && matches(frame.name);
-      frame.element.classList.toggle('found', isFound);
-      if (isFound && !(outermost && holds(outermost, frame))) {
-        outermost = frame;
-        share += frame.width;
-      }
-    }
-    graph.querySelector('.matched').textContent = search.value ? `Matched: ${share.toFixed(1)}%` : '';
+    for (const frame of frames.values()) frame.element.classList.toggle('found', frame !== root && matches(frame.name));
+    graph.querySelector('.matched').textContent = search.value &&
+      `Matched: ${matchedShare(matches)}%${index?.classList.contains('partial') ? ' or more' : ''}`;
   };
 
   const frameAt = (event) => frames.get(event.target.closest('.frame'));
@@ -75,7 +92,7 @@ for (const graph of document.querySelectorAll('svg.flames')) {
     if (frame) details.textContent = `${frame.figures}: ${frame.name}`;
   });
   window.addEventListener('keydown', (event) => {
-    if (event.key === '/' && document.activeElement.tagName.toLowerCase() !== 'input') {
+    if (event.key === '/' && document.activeElement?.localName !== 'input') {
       event.preventDefault();
       search.focus();
     }
@@ -86,6 +103,4 @@ for (const graph of document.querySelectorAll('svg.flames')) {
   window.addEventListener('resize', draw);
   search.addEventListener('input', mark);
   draw();
-  // A deep graph is read from its root.
-  if (graph === document.documentElement) window.scrollTo(0, root.y);
 }

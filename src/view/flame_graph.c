@@ -21,6 +21,7 @@ enum {
 	FOOT_PIXELS = 26,
 	USUAL_WIDTH_PIXELS = 1200,
 	LETTER_PIXELS = 7,
+	MOST_RISING_ROWS = 40,
 	MAX_FRAMES = 20000
 };
 
@@ -53,6 +54,18 @@ static void print_colour(FILE *out, const char *name)
 		(int)(62 + (hash >> 16) % 12));
 }
 
+/* A graph that is too deep for a screen hangs from its root, so that it opens there. */
+static bool hangs(const struct flames *flames)
+{
+	return flames->row_count > MOST_RISING_ROWS;
+}
+
+static size_t top_of_row(const struct flames *flames, size_t depth)
+{
+	return HEAD_PIXELS + (hangs(flames) ? FOOT_PIXELS + depth * ROW_PIXELS
+					    : (flames->row_count - 1 - depth) * ROW_PIXELS);
+}
+
 static void print_frame(const struct flames *flames, const struct call_node *node, double start,
 			size_t depth)
 {
@@ -68,9 +81,8 @@ static void print_frame(const struct flames *flames, const struct call_node *nod
 
 	fprintf(out,
 		"<svg class=\"frame\" x=\"%.5f%%\" y=\"%zu\" width=\"%.5f%%\" height=\"%d\"><title>%s\n",
-		100 * start / flames->whole,
-		HEAD_PIXELS + (flames->row_count - 1 - depth) * ROW_PIXELS, 100 * share,
-		ROW_PIXELS - 1, escaped);
+		100 * start / flames->whole, top_of_row(flames, depth), 100 * share, ROW_PIXELS - 1,
+		escaped);
 	if (flames->tree->unit == COST_NS)
 		fputs(duration_text((double)node->total).text, out);
 	else
@@ -119,14 +131,16 @@ void print_flame_graph(FILE *out, const struct call_tree *tree, const char *titl
 	fprintf(out,
 		"<rect class=\"paper\" width=\"100%%\" height=\"100%%\"/>\n"
 		"<text class=\"heading\" x=\"1%%\" y=\"20\">%s</text>\n"
-		"<text class=\"details\" x=\"1%%\" y=\"%zu\">Click a frame to zoom, and the bottom one to zoom out. Press / to search.</text>\n"
-		"<text class=\"matched\" x=\"330\" y=\"45\"></text>\n"
-		"<foreignObject x=\"1%%\" y=\"29\" width=\"300\" height=\"26\"><input xmlns=\"http://www.w3.org/1999/xhtml\" "
+		"<text class=\"details\" x=\"1%%\" y=\"%zu\">Click to zoom, \"all\" to zoom out. Press / to search.</text>\n"
+		"<text class=\"matched\" x=\"215\" y=\"45\"></text>\n"
+		"<foreignObject x=\"1%%\" y=\"29\" width=\"200\" height=\"26\"><input xmlns=\"http://www.w3.org/1999/xhtml\" "
 		"type=\"search\" placeholder=\"Search (regular expression)\" aria-label=\"Search\"/></foreignObject>\n"
 		"<svg x=\"1%%\" width=\"98%%\" class=\"frames\">\n",
-		escaped, height - 8);
+		escaped, (hangs(&flames) ? HEAD_PIXELS + FOOT_PIXELS : height) - 8);
 	print_frames(&flames, 0, 0, 0);
 	fputs("</svg>\n", out);
+	if (flames.frame_count < tree->nodes.count)
+		print_flame_index(out, tree);
 	if (!is_inline)
 		fprintf(out, "<script><![CDATA[\n%s]]></script>\n", flame_script);
 	fputs("</svg>\n", out);

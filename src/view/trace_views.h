@@ -19,6 +19,8 @@ void print_call_graph(FILE *out, const struct call_tree *tree, const char *title
 void print_function_graph(FILE *out, const struct call_tree *tree, uint32_t name);
 
 void print_folded_stacks(FILE *out, const struct call_tree *tree);
+/* For the search of a flame graph that leaves frames out. */
+void print_flame_index(FILE *out, const struct call_tree *tree);
 /* With `is_inline`, for a page that brings the script and the style itself. */
 void print_flame_graph(FILE *out, const struct call_tree *tree, const char *title, bool is_inline);
 
