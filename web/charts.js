@@ -3,7 +3,12 @@
 /* exported curveChart, heatChart, histogramChart */
 'use strict';
 
-const PLOT = { left: 76, right: 548, top: 10, bottom: 196, width: 560, height: 236 };
+// On a phone a chart is drawn narrower, since its text would shrink with it.
+const WIDTH = Math.max(Math.min(560, document.body.clientWidth - 32), 280);
+const PLOT = { left: 70, right: WIDTH - 30, top: 10, bottom: 216, width: WIDTH, height: 256 };
+// An axis's length, and the room that a tick's text needs.
+const ACROSS = { pixels: PLOT.right - PLOT.left, room: 46 };
+const UP = { pixels: PLOT.bottom - PLOT.top, room: 15 };
 const ROWS_IN_AN_OCTAVE = 4;
 const DASHES = ['none', '6 3', '2 2', '1 4'];
 
@@ -14,27 +19,27 @@ const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const pairsOf = (list) => list.filter((_, at) => at % 2 === 0).map((row, at) => [row, list[2 * at + 1]]);
 
 // An axis has a title, `share` to place a value from 0 to 1, `value` for the reverse, and ticks.
-function evenAxis(title, low, high, format, steps) {
+function evenAxis(title, low, high, format, { mostTicks = 8, steps = [], smallestStep = 0 } = {}) {
   const span = high - low || 1;
-  const scale = 10 ** Math.floor(Math.log10(span / 5));
-  const step = [...steps || [], scale, 2 * scale, 5 * scale, 10 * scale].find((size) => span / size <= 6);
+  const scale = 10 ** Math.floor(Math.log10(span / mostTicks));
+  const step = Math.max([...steps, scale, 2 * scale, 5 * scale, 10 * scale].find((size) => span / size <= mostTicks), smallestStep);
   const ticks = [];
-  for (let at = Math.ceil(low / step); at * step <= low + span && ticks.length < 10; at++) ticks.push(at * step);
+  for (let at = Math.ceil(low / step); at * step <= low + span && ticks.length <= mostTicks; at++) ticks.push(at * step);
   return { title, format, ticks, share: (value) => (value - low) / span, value: (share) => low + share * span };
 }
 
-function durationAxis(low, high) {
+// It takes the roundest values first, and then each that still has room.
+function durationAxis(low, high, { pixels, room }) {
   const [from, to] = [Math.log10(Math.max(low, 1) / 1.15), Math.log10(Math.max(high, 1) * 1.15)];
-  const steps = [[1, 1.2, 1.5, 2, 3, 4, 5, 6, 8], [1, 2, 5], [1]][(to - from > 0.6) + (to - from > 2.2)];
+  const share = (value) => (Math.log10(Math.max(value, 1)) - from) / (to - from);
+  const powers = Array.from({ length: 19 }, (_, power) => 10 ** power);
   const ticks = [];
-  for (let power = Math.floor(from); power <= to; power += to - from > 8 ? 2 : 1) ticks.push(...steps.map((step) => step * 10 ** power));
-  return {
-    title: 'duration (log scale)',
-    format: formats.ns,
-    ticks: ticks.filter((tick) => Math.log10(tick) >= from && Math.log10(tick) <= to),
-    share: (value) => (Math.log10(Math.max(value, 1)) - from) / (to - from),
-    value: (share) => 10 ** (from + share * (to - from)),
-  };
+  for (const step of [1, 2, 5, 3, 7, 1.5, 4, 6, 8, 1.2, 2.5, 9, 3.5, 4.5, 1.4, 1.6, 1.8, 1.1, 1.3]) {
+    for (const tick of powers.map((power) => step * power).filter((value) => share(value) >= 0 && share(value) <= 1)) {
+      if (ticks.every((other) => Math.abs(share(other) - share(tick)) * pixels >= room)) ticks.push(tick);
+    }
+  }
+  return { title: 'duration (log scale)', format: formats.ns, ticks: ticks.sort((a, b) => a - b), share, value: (at) => 10 ** (from + at * (to - from)) };
 }
 
 // Two runs are laid over each other by the time since each began.
@@ -45,7 +50,8 @@ function timeAxis(bins, isRelative) {
     { day: 'numeric', month: 'short', hour: '2-digit', minute: '2-digit' } :
     { hour: '2-digit', minute: '2-digit', second: '2-digit', fractionalSecondDigits: high - low < 3000 ? 2 : undefined });
   return evenAxis(isRelative ? 'time since the start' : 'local time', low, high,
-    isRelative ? (ms) => `${Number((ms / 1000).toFixed(3))} s` : clock, steps.map((seconds) => seconds * 1000));
+    isRelative ? (ms) => `${Number((ms / 1000).toFixed(3))} s` : clock,
+    { mostTicks: Math.floor(ACROSS.pixels / (isRelative ? ACROSS.room : clock(low).length * 7)), steps: steps.map((seconds) => seconds * 1000) });
 }
 
 const xOf = (axis, value) => PLOT.left + axis.share(value) * (PLOT.right - PLOT.left);
@@ -60,7 +66,7 @@ function chart(caption, x, y, marks, describe) {
       shape('text', { x: PLOT.left - 6, y: yOf(y, tick) + 4, 'text-anchor': 'end' }, y.format(tick))]),
     ...x.ticks.flatMap((tick) => [
       shape('line', { class: 'grid', x1: xOf(x, tick), x2: xOf(x, tick), y1: PLOT.top, y2: PLOT.bottom + 4 }),
-      shape('text', { x: xOf(x, tick), y: PLOT.bottom + 16, 'text-anchor': x.share(tick) > 0.96 ? 'end' : 'middle' }, x.format(tick))]),
+      shape('text', { x: xOf(x, tick), y: PLOT.bottom + 16, 'text-anchor': 'middle' }, x.format(tick))]),
     shape('text', { x: (PLOT.left + PLOT.right) / 2, y: PLOT.height - 5, 'text-anchor': 'middle' }, x.title),
     shape('text', { transform: `translate(11 ${PLOT.bottom / 2}) rotate(-90)`, 'text-anchor': 'middle' }, y.title),
     ...marks);
@@ -92,7 +98,7 @@ function curveChart(title, curves, isRelative) {
   const values = curves.flatMap(({ bins, field }) => bins.map((bin) => bin[field])).filter((value) => value !== null);
   const isRate = curves[0].field === 'rate';
   const x = timeAxis(curves.flatMap((curve) => curve.bins), isRelative);
-  const y = isRate ? evenAxis('calls per second', 0, highest(values) * 1.08, formats.count) : durationAxis(lowest(values), highest(values));
+  const y = isRate ? evenAxis('calls per second', 0, highest(values) * 1.08, formats.count) : durationAxis(lowest(values), highest(values), UP);
   const pathOf = ({ bins, field }) => bins.map((bin, at) => {
     const goesOn = at > 0 && bins[at - 1][field] !== null && bin.start - bins[at - 1].end <= 2;
     return bin[field] === null ? '' : `${goesOn ? 'L' : 'M'}${xOf(x, bin.start)} ${yOf(y, bin[field])}H${xOf(x, bin.end)}`;
@@ -105,14 +111,19 @@ function curveChart(title, curves, isRelative) {
     })].join('\n'));
 }
 
-function heatChart(title, bins, isRelative) {
+const cellsOf = (bins) => bins.flatMap((bin) => pairsOf(bin.rows).map(([row, count]) => ({ bin, row, count })));
+
+// The axes and the colours are those of all `sides`, so that two maps can be compared.
+function heatChart(title, bins, sides, isRelative) {
   // Samples of viridis, whose lightness rises evenly.
   const shades = ['#482878', '#3e4989', '#31688e', '#26828e', '#1f9e89', '#35b779', '#6ece58', '#b5de2b', '#fde725'];
-  const cells = bins.flatMap((bin) => pairsOf(bin.rows).map(([row, count]) => ({ bin, row, count })));
-  const rows = cells.map((cell) => cell.row);
-  const most = highest(cells.map((cell) => cell.count));
-  const x = timeAxis(bins, isRelative);
-  const y = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1));
+  const cells = cellsOf(bins);
+  const allBins = sides.flatMap((side) => side.bins);
+  const allCells = cellsOf(allBins);
+  const rows = allCells.map((cell) => cell.row);
+  const most = highest(allCells.map((cell) => cell.count));
+  const x = timeAxis(allBins, isRelative);
+  const y = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1), UP);
   const paths = shades.map(() => []);
 
   for (const { bin, row, count } of cells) {
@@ -134,9 +145,9 @@ function histogramChart(sides) {
   const counted = sides.map((side) => new Map(pairsOf(side.rows)));
   const totals = counted.map((counts) => (sides.length > 1 ? [...counts.values()].reduce((a, b) => a + b, 0) / 100 : 1));
   const rows = counted.flatMap((counts) => [...counts.keys()]);
-  const x = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1));
+  const x = durationAxis(rowStart(lowest(rows)), rowStart(highest(rows) + 1), ACROSS);
   const y = evenAxis(sides.length > 1 ? 'share of calls (%)' : 'calls', 0,
-    1.08 * highest(counted.map((counts, at) => highest([...counts.values()]) / totals[at])), formats.count);
+    1.08 * highest(counted.map((counts, at) => highest([...counts.values()]) / totals[at])), formats.count, { smallestStep: sides.length > 1 ? 0 : 1 });
   const barsOf = (side, at) => shape('path', {
     d: [...counted[at]].map(([row, count]) =>
       `M${xOf(x, rowStart(row))} ${PLOT.bottom}V${yOf(y, count / totals[at])}H${xOf(x, rowStart(row + 1))}V${PLOT.bottom}`).join(''),

@@ -25,7 +25,7 @@ function chartsOf(name) {
 
   if (timed.length === 0) return [throughput];
   return [throughput, curveChart('Latency', percentiles, isPair),
-    ...timed.map((side) => heatChart(isPair ? `Heat map, ${side.title}` : 'Heat map', side.bins, isPair)), histogramChart(timed)];
+    ...timed.map((side) => heatChart(isPair ? `Heat map, ${side.title}` : 'Heat map', side.bins, timed, isPair)), histogramChart(timed)];
 }
 
 function callOf(call) {
@@ -35,7 +35,7 @@ function callOf(call) {
     ...time('blocked', 'blocked_ns')];
   const lines = [
     `pid ${call.pid}, tid ${call.tid}${call.comm ? ` (${call.comm})` : ''}`,
-    `arguments: ${list('args').join(', ') || 'none'}`,
+    `arguments: ${list('args').map((value) => value ?? '?').join(', ') || 'none'}`,
     call.type === 'stuck' ? `thread: ${call.state} ${call.wchan || ''}` : `time: ${split.join(', ') || 'unknown, since the span changed threads'}`,
     ...list('inner').map((inner) => `inside: ${inner.span}, ${formats.ns(inner.sum_ns)} in ${inner.count} calls`),
     ...list('stack').map((frame) => `  at ${frame}`),
@@ -43,22 +43,28 @@ function callOf(call) {
   ];
   const length = call.type === 'stuck' ? `stuck for ${formats.ns(call.age_ns)}` : formats.ns(call.duration_ns);
   return html('details', {},
-    html('summary', {}, `${length}: ${call.span}${call.label ? `[${call.label}]` : ''}, ${new Date(call.time).toLocaleString('en-GB')}`),
-    html('pre', {}, lines.join('\n')));
+    html('summary', {}, formats.text(`${length}: ${call.span}${typeof call.label === 'string' ? `[${call.label}]` : ''}, ${new Date(call.time).toLocaleString('en-GB')}`)),
+    html('pre', {}, lines.map(formats.text).join('\n')));
+}
+
+function callParts(title, kind, { list, left_out: leftOut }) {
+  const calls = list.map(callOf);
+  if (calls.length === 0) return [];
+  calls[0].open = true;
+  return [html('h2', {}, title), html('div', { class: `scroller ${kind}` }, ...calls),
+    html('p', { class: 'note' }, leftOut ? `${formats.count(leftOut)} more were ${kind}.` : '')];
 }
 
 function notesOf(run, at) {
   const suffix = isPair ? `, ${SIDE_TITLES[at]}` : '';
   const lossy = run.series.filter((series) => series.unmatched + series.abandoned + series.dropped > 0);
-  const calls = run.calls.map(callOf);
-  if (calls.length > 0) calls[0].open = true;
   return [
     ...lossy.length === 0 ? [] : [html('h2', {}, `Calls that were not timed${suffix}`),
       html('p', { class: 'note warning' }, 'Unmatched: an end with no start. Abandoned: no end can come. Dropped: lost to a limit.'),
       sortableTable([nameColumn('Span'), ...['in_flight', 'unmatched', 'abandoned', 'filtered', 'dropped'].map((key) =>
         field(key.replace('_', ' '), 'count', key))], lossy)],
-    ...calls.length === 0 ? [] : [html('h2', {}, `Slow calls${suffix}`), html('div', { class: 'scroller' }, ...calls),
-      html('p', { class: 'note' }, run.calls_left_out ? `${formats.count(run.calls_left_out)} more were slow.` : '')],
+    ...callParts(`Slow calls${suffix}`, 'slow', run.slow),
+    ...callParts(`Stuck calls${suffix}`, 'stuck', run.stuck),
   ];
 }
 
@@ -71,7 +77,7 @@ function latencyParts() {
   const rows = [...called, ...latest.series.filter((series) => series.count === 0), ...gone.map(({ name }) => ({ name }))];
   const table = sortableTable([nameColumn('Span'), field('Calls', 'count', 'count'), field('Rate', 'rate', 'rate'),
     ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`))], rows, ({ name }) => {
-    heading.textContent = name;
+    heading.textContent = formats.text(name);
     charts.replaceChildren(...chartsOf(name));
   });
   return [
@@ -86,11 +92,14 @@ function barsOf(row, rows) {
     ...SIDE_TITLES.map((side) => html('div', { class: side, title: side, style: `width: ${100 * row[side] / (most || 1)}%` })));
 }
 
+const EVENT_TITLES = { copy: { Bytes: 'Bytes copied', Blocks: 'Copies' }, 'ad-hoc': { Bytes: 'Units', Blocks: 'Events' } };
+const eventTitle = (facts, event) => EVENT_TITLES[facts.mode]?.[event] ?? event;
+
 const columnsOf = {
   recording: () => [nameColumn('Function'), field('Calls', 'count', 'calls'),
     ...['total', 'self', 'mean', 'p50', 'p99', 'max'].map((key) => field(key, (row) => row.unit, `${key}_ns`))],
   profile: ({ facts }) => [nameColumn('Function'), field('File', 'text', 'file'),
-    ...Object.keys(facts.totals).map((event) => [event, 'count', (row) => row.events[event]])],
+    ...Object.keys(facts.totals).map((event) => [eventTitle(facts, event), 'count', (row) => row.events[event]])],
   comparison: ({ rows }) => [nameColumn('Name'), field('Metric', 'text', 'metric'),
     ...['before', 'after', 'difference'].map((key) => field(key, (row) => row.unit, key)), field('percent', 'percent', 'percent'),
     ['before (outline), after (solid)', 'count', (row) => row.after, (row) => barsOf(row, rows)],
@@ -100,17 +109,16 @@ const columnsOf = {
 function tableParts(table) {
   const { facts } = table;
   const notes = [
-    facts.totals && `In all: ${Object.entries(facts.totals).map(([event, count]) => `${formats.count(count)} ${event}`).join(', ')}.`,
+    facts.totals && `In all: ${Object.entries(facts.totals).map(([event, count]) => `${formats.count(count)} ${eventTitle(facts, event)}`).join(', ')}.`,
     table.row_count > table.rows.length && `The page holds ${formats.count(table.rows.length)} of ${formats.count(table.row_count)} rows.`,
   ];
-  const warnings = [facts.lost_events && `${formats.count(facts.lost_events)} events were lost.`, facts.is_cut && 'The recording is cut off.'];
   return [html('h2', {}, table.title), ...notes.filter(Boolean).map((note) => html('p', { class: 'note' }, note)),
-    ...warnings.filter(Boolean).map((warning) => html('p', { class: 'warning' }, warning)),
     sortableTable(columnsOf[table.kind](table), table.rows)];
 }
 
 document.title = `rust_perf: ${data.title}`;
 document.querySelector('h1').textContent = data.title;
+document.getElementById('cautions').append(...data.cautions.map((text) => html('p', { class: 'warning' }, formats.text(text))));
 for (const table of data.tables) document.getElementById(table.kind === 'comparison' ? 'first' : 'last').append(...tableParts(table));
 if (data.runs.length > 0) document.getElementById('first').append(...latencyParts());
 document.body.append(html('p', { class: 'note' }, `Made by rust_perf ${data.version}.`));

@@ -16,8 +16,12 @@ function shape(tag, attributes = {}, ...children) {
   return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
 
+// What would not show, or would turn the text around, is spelled as in a terminal.
+const visible = (text) => String(text).replace(/[\p{Cc}\p{Bidi_Control}]/gu, (character) =>
+  [...new TextEncoder().encode(character)].map((byte) => `\\x${byte.toString(16).padStart(2, '0')}`).join(''));
+
 const formats = {
-  text: (value) => value,
+  text: visible,
   count: (value) => value.toLocaleString('en-US'),
   rate: (value) => `${value.toLocaleString('en-US', Math.abs(value) < 1 ?
     { maximumSignificantDigits: 3 } : { maximumFractionDigits: 1 })}/s`,
@@ -61,7 +65,7 @@ function sortableTable(columns, rows, onChoose) {
   };
 
   const draw = () => {
-    const matching = sorted.filter((row) => row.name.toLowerCase().includes(filter.value.toLowerCase()));
+    const matching = sorted.filter((row) => visible(row.name).toLowerCase().includes(filter.value.toLowerCase()));
     body.replaceChildren(...matching.slice(0, MOST_SHOWN).map(lineOf));
     note.textContent = matching.length > MOST_SHOWN ?
       `The first ${MOST_SHOWN} of ${formats.count(matching.length)} rows. Sort or filter for others.` : '';

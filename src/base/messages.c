@@ -8,7 +8,7 @@
 #include "base/name_table.h"
 #include "base/text.h"
 
-enum { WARNINGS_OF_ONE_KIND = 3, MAX_REMEMBERED_GAPS = 1 << 16 };
+enum { WARNINGS_OF_ONE_KIND = 3, MAX_KEPT_WARNINGS = 50, MAX_REMEMBERED_GAPS = 1 << 16 };
 
 struct message {
 	char text[2048];
@@ -61,6 +61,11 @@ void warn_user(struct messages *messages, const char *format, ...)
 	struct message message = MESSAGE_OF_ARGUMENTS(format);
 
 	print_warning(messages, format, message.text);
+	VEC_FOR (known, messages->warnings)
+		if (strcmp(*known, message.text) == 0)
+			return;
+	if (messages->warnings.count < MAX_KEPT_WARNINGS)
+		*VEC_ADD(messages->warnings) = copy_string(message.text);
 }
 
 /* Returns whether it is the first time. */
@@ -130,6 +135,7 @@ void gap_list_free(gap_list *gaps)
 void messages_free(struct messages *messages)
 {
 	int_map_free(&messages->warned);
+	string_list_free(&messages->warnings);
 	int_map_free(&messages->known_gaps);
 	gap_list_free(&messages->new_gaps);
 }

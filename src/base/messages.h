@@ -35,6 +35,8 @@ struct messages {
 	unsigned printed;
 	/* How many warnings each format string has given. */
 	struct int_map warned;
+	/* The first different ones, without gaps, for a page to repeat. */
+	string_list warnings;
 	/* For the run to pass on to its outputs, and then to empty. */
 	gap_list new_gaps;
 	uint64_t gap_count;

@@ -200,6 +200,7 @@ static int write_page(struct cmp_run *run, struct error *err)
 	page_begin(&page, title);
 	page_add_comparison(&page, &run->comparison, run->style.fail_above_percent);
 	for (int side = 0; side < 2; side++) {
+		page.side = side ? "After" : "Before";
 		if (run->kind == INPUT_LATENCY &&
 		    page_add_saved_files(&page, run->paths[side], &run->paths[side], 1,
 					 &run->messages, err) != 0)
@@ -210,6 +211,7 @@ static int write_page(struct cmp_run *run, struct error *err)
 		if (run->kind >= INPUT_PROFILE)
 			page_add_profile(&page, run->paths[side], &run->profiles[side]);
 	}
+	page_add_warnings(&page, &run->messages);
 	return page_write(&page, run->page_path, err);
 }
 

@@ -48,11 +48,14 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 	if (options->uftrace_directory)
 		return write_uftrace_directory(options->uftrace_directory, viewing->trace, &user,
 					       err);
-	if (!options->is_chrome)
-		return call_tree_of_trace(&tree, viewing->trace, err) == 0
-			       ? print_tree(viewing, &tree, trace_title(viewing->trace),
-					    options->is_svg, err)
-			       : -1;
+	if (!options->is_chrome) {
+		if (call_tree_of_trace(&tree, viewing->trace, err) != 0)
+			return -1;
+
+		char *heading CLEANUP(free) = trace_heading(viewing->trace);
+
+		return print_tree(viewing, &tree, heading, options->is_svg, err);
+	}
 	if (!viewing_begin_output(viewing, err) ||
 	    print_chrome_trace(viewing->output.file, viewing->trace, err) != 0)
 		return -1;

@@ -79,5 +79,6 @@ int cmd_html(int argc, char **argv, struct error *err)
 	    fill_page(&page, &viewing, err) != 0)
 		return -1;
 	warn_of_repeated_inputs(paths, count, "so it counts twice", &viewing.messages);
+	page_add_warnings(&page, &viewing.messages);
 	return page_write(&page, viewing.paging.output_path, err);
 }

@@ -18,65 +18,99 @@ static uint64_t count_at(const json_t *record, const char *key)
 	return number > 0 && number < 0x1p63 ? (uint64_t)number : 0;
 }
 
-static void add_row(struct latency_story *story, const struct saved_row *row, double seconds,
+struct gatherer {
+	struct latency_story story;
+	/* Of the run that is being read. */
+	bool has_rows;
+	bool awaits_totals;
+};
+
+static void gatherer_free(struct gatherer *gatherer)
+{
+	story_free(&gatherer->story);
+}
+
+static void add_row(struct gatherer *gatherer, const struct saved_row *row, double seconds,
 		    const uint64_t *counts)
 {
+	struct timeline *timeline = &gatherer->story.timeline;
 	char *name CLEANUP(free) = span_title(row->span, row->label);
-	struct period interval = {row->time_ns - (int64_t)(seconds * 1e9), row->time_ns, seconds,
-				  row->count, row->durations};
+	int64_t length_ns = (int64_t)(seconds * 1e9);
+	struct period interval = {row->time_ns - length_ns, row->time_ns, seconds, row->count,
+				  row->durations};
 
+	if (!gatherer->has_rows)
+		timeline_begin_run(timeline, row->time_ns, row->interval_ns ?: length_ns);
+	gatherer->has_rows = true;
 	interval.durations.sum_ns = row->sum_ns > 0 ? (uint64_t)MIN(row->sum_ns, 0x1p63) : 0;
-	timeline_add(&story->timeline, name, &interval, counts);
+	timeline_add(timeline, name, &interval, counts);
 }
 
 static void take_record(void *context, json_t *record, const struct saved_row *row)
 {
-	struct latency_story *story = context;
+	struct gatherer *gatherer = context;
 	const char *type = json_string_value(json_object_get(record, "type"));
 	uint64_t counts[COUNTER_KINDS] = {0};
 
-	for (enum counter counter = 0; row && counter_name(counter); counter++)
-		counts[counter] = count_at(record, counter_name(counter));
-	if (row)
-		add_row(story, row, isnan(row->seconds) ? 1 : row->seconds, counts);
-	else if (text_compare_optional(type, "slow") == 0 ||
-		 text_compare_optional(type, "stuck") == 0)
-		story_add_call(story, json_incref(record));
-	else if (text_compare_optional(type, "slow_omitted") == 0)
-		story->calls_left_out += count_at(record, "count");
+	if (row) {
+		for (enum counter counter = 0; counter_name(counter); counter++)
+			counts[counter] = count_at(record, counter_name(counter));
+		add_row(gatherer, row, isnan(row->seconds) ? 1 : row->seconds, counts);
+		return;
+	}
+	if (text_compare_optional(type, "start") == 0) {
+		gatherer->has_rows = false;
+		gatherer->awaits_totals = true;
+	}
+	gatherer->awaits_totals &= text_compare_optional(type, "total") != 0;
+	story_take_record(&gatherer->story, json_incref(record));
+}
+
+static void add_text_run(struct gatherer *gatherer, const struct saved_run *run)
+{
+	/* Text has only the local time of day. */
+	int64_t midnight_ns = NS_PER_DAY - local_offset_ns(0);
+
+	gatherer->has_rows = false;
+	VEC_FOR (row, run->rows) {
+		row->time_ns += midnight_ns;
+		row->interval_ns = run->interval_ns;
+		add_row(gatherer, row,
+			row->seconds > 0 && row->seconds < 1e9
+				? row->seconds
+				: (double)MAX(run->interval_ns, NS_PER_MS) / 1e9,
+			NULL);
+	}
 }
 
 int page_add_saved_files(struct page *page, const char *title, char **paths, size_t count,
 			 struct messages *messages, struct error *err)
 {
-	struct latency_story story CLEANUP_IN_PLACE(story_free) = {0};
+	struct gatherer gatherer CLEANUP_IN_PLACE(gatherer_free) = {0};
 	saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
 	struct saved_options options = {.keeps_buckets = true,
 					.messages = messages,
 					.take_record = take_record,
-					.context = &story};
-	/* Text has only the local time of day. */
-	int64_t midnight_ns = -local_offset_ns(0);
+					.context = &gatherer};
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		gatherer.has_rows = gatherer.awaits_totals = false;
 		if (saved_read(paths[i], &options, &runs, err) != 0)
 			return -1;
+		if (gatherer.awaits_totals)
+			page_add_caution(
+				page, "%s has no totals: it is cut off, or its run had not ended.",
+				paths[i]);
+	}
 	VEC_FOR (run, runs) {
 		if (run->rows.count > 0)
 			warn_user(
 				messages,
-				"%s is text, so its percentiles are rough and it has no slow calls; JSON has all",
+				"%s is text, whose rows are a factor of two wide, so its percentiles are rough and it has no slow calls; JSON has all",
 				run->path);
-		VEC_FOR (row, run->rows) {
-			row->time_ns += midnight_ns + NS_PER_DAY;
-			add_row(&story, row,
-				row->seconds > 0 && row->seconds < 1e9
-					? row->seconds
-					: (double)MAX(run->interval_ns, NS_PER_MS) / 1e9,
-				NULL);
-		}
+		add_text_run(&gatherer, run);
 	}
-	page_add_latency(page, title, &story);
+	page_add_latency(page, title, &gatherer.story);
 	return 0;
 }
 

@@ -118,6 +118,7 @@ static int add_where(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
+	*VEC_ADD(options->conditions) = copy_string(value);
 	return query_parse_where(&options->engine.query, value, err);
 }
 
@@ -226,5 +227,6 @@ void run_options_free(struct run_options *options)
 {
 	string_list_free(&options->target.libraries);
 	string_list_free(&options->spans.patterns);
+	string_list_free(&options->conditions);
 	function_request_free(&options->spans.functions);
 }

@@ -8,6 +8,8 @@ struct run_options {
 	struct target_options target;
 	struct span_request spans;
 	struct engine_options engine;
+	/* Each --where, as it was typed. */
+	string_list conditions;
 	/* 0 for no limit. */
 	int64_t duration_ns;
 	bool stays_root;

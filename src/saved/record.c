@@ -114,6 +114,7 @@ int read_saved_record(struct saved_reader *reader, json_t *record)
 
 	struct saved_run *run = reader_run(reader, false);
 
+	row.interval_ns = run->interval_ns;
 	run->has_dates = true;
 	run->has_milliseconds |= row.time_ns % NS_PER_SECOND != 0;
 	row.span = reader_name(reader, json_string_value(json_object_get(record, "span")));

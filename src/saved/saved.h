@@ -23,6 +23,8 @@ struct saved_row {
 	double seconds;
 	/* How far a rate that `seconds` was worked out from may be off, having been rounded. */
 	double rate_error;
+	/* The -i of its run, if JSON or CSV has told it; else 0. */
+	int64_t interval_ns;
 	/* For the difference of two cumulative lines: the time between them. */
 	int64_t step_ns;
 	uint64_t count;

@@ -1,17 +1,56 @@
 #include "stats/timeline.h"
 
+#include <math.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
 
 enum { MOST_BINS = 480, FEWEST_BINS = 16, BINS_OF_ALL_SERIES = 16000 };
 
-double period_seconds(const struct period *period)
+static double period_seconds(const struct period *period)
 {
 	/* Times are rounded to milliseconds, and lengths are not. */
 	double between = (double)(period->end_ns - period->start_ns) / 1e9;
 
 	return period->summed_seconds <= between + 0.002 ? period->summed_seconds : between;
+}
+
+double bin_rate(const struct timeline_bin *bin)
+{
+	return bin->calls / MAX(period_seconds(&bin->period), 1e-9);
+}
+
+double series_seconds(const struct timeline_series *series)
+{
+	double summed = 1e-9;
+	double covered = 1e-9;
+
+	VEC_FOR (bin, series->bins) {
+		summed += bin->period.summed_seconds;
+		covered += period_seconds(&bin->period);
+	}
+	return series->whole.summed_seconds * covered / summed;
+}
+
+/* So that no difference of two times overflows, whatever a file says. */
+static int64_t bounded(int64_t time_ns)
+{
+	return MAX(MIN(time_ns, INT64_MAX / 2), 0);
+}
+
+static int64_t slot_of(const struct timeline *timeline, int64_t time_ns)
+{
+	return divide_down(time_ns - timeline->anchor_ns, timeline->bin_ns);
+}
+
+/* What to add to a time to get the nearest one that is whole steps from `origin_ns`. */
+static int64_t way_to_step(int64_t time_ns, int64_t origin_ns, int64_t step_ns)
+{
+	int64_t distance_ns = time_ns - origin_ns;
+
+	/* Halfway between two, it is the one nearer to the origin. */
+	return divide_down(distance_ns + (step_ns - (distance_ns > 0)) / 2, step_ns) * step_ns -
+	       distance_ns;
 }
 
 static void period_merge(struct period *period, const struct period *other)
@@ -29,19 +68,88 @@ static void widen_bins(struct timeline *timeline)
 {
 	timeline->bin_ns *= 2;
 	VEC_FOR (series, timeline->series) {
-		struct period *bins = series->bins.items;
+		struct timeline_bin *bins = series->bins.items;
 		size_t kept = 0;
 
 		VEC_FOR (bin, series->bins) {
-			if (kept > 0 && bins[kept - 1].end_ns / timeline->bin_ns ==
-						bin->end_ns / timeline->bin_ns) {
-				period_merge(&bins[kept - 1], bin);
-				histogram_free(&bin->durations);
+			if (kept > 0 && slot_of(timeline, bins[kept - 1].period.start_ns) ==
+						slot_of(timeline, bin->period.start_ns)) {
+				period_merge(&bins[kept - 1].period, &bin->period);
+				bins[kept - 1].calls += bin->calls;
+				histogram_free(&bin->period.durations);
 			} else {
 				bins[kept++] = *bin;
 			}
 		}
 		series->bins.count = kept;
+	}
+}
+
+void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t interval_ns)
+{
+	timeline->interval_ns = MAX(interval_ns, NS_PER_MS);
+	timeline->first_end_ns = bounded(first_end_ns);
+	if (!timeline->bin_ns) {
+		timeline->bin_ns = timeline->interval_ns;
+		timeline->anchor_ns = timeline->first_end_ns - timeline->interval_ns;
+		timeline->origin_ns = timeline->first_end_ns;
+	}
+	/* A run with a long interval may be one summary, whose times tell where it lies. */
+	timeline->shift_ns = way_to_step(timeline->first_end_ns, timeline->origin_ns,
+					 MIN(timeline->interval_ns, timeline->bin_ns));
+	while (timeline->bin_ns < timeline->interval_ns)
+		widen_bins(timeline);
+}
+
+/* An interval that was read late has its real length, and still its scheduled end. */
+static struct period place_of(const struct timeline *timeline, const struct period *interval)
+{
+	int64_t step_ns = timeline->interval_ns;
+	int64_t length_ns = MAX(interval->end_ns - interval->start_ns, 1);
+	int64_t end_ns = bounded(interval->end_ns);
+	int64_t rounding_ns = way_to_step(end_ns, timeline->first_end_ns, step_ns);
+
+	if (llabs(rounding_ns) <= NS_PER_MS && length_ns >= step_ns / 2) {
+		end_ns += rounding_ns;
+		length_ns = MAX((length_ns + step_ns / 2) / step_ns, 1) * step_ns;
+	}
+	end_ns += timeline->shift_ns;
+	return (struct period){.start_ns = end_ns - length_ns, .end_ns = end_ns};
+}
+
+static struct timeline_bin *bin_at(const struct timeline *timeline, struct timeline_series *series,
+				   int64_t slot)
+{
+	size_t at =
+		VEC_LOWER_BOUND(bin, series->bins, slot_of(timeline, bin->period.start_ns) < slot);
+
+	if (at == series->bins.count ||
+	    slot_of(timeline, series->bins.items[at].period.start_ns) != slot)
+		(void)VEC_INSERT(series->bins, at);
+	return &series->bins.items[at];
+}
+
+static void spread(struct timeline *timeline, struct timeline_series *series,
+		   const struct period *interval)
+{
+	struct period place = place_of(timeline, interval);
+	int64_t middle_ns = place.start_ns + (place.end_ns - place.start_ns) / 2;
+	double rate = (double)interval->count / fmax(interval->summed_seconds, 1e-9);
+
+	while ((place.end_ns - place.start_ns) / timeline->bin_ns > MOST_BINS)
+		widen_bins(timeline);
+	for (struct period part = {.end_ns = place.start_ns}; part.end_ns < place.end_ns;) {
+		int64_t slot = slot_of(timeline, part.end_ns);
+		struct timeline_bin *bin = bin_at(timeline, series, slot);
+
+		part.start_ns = part.end_ns;
+		part.end_ns =
+			MIN(timeline->anchor_ns + (slot + 1) * timeline->bin_ns, place.end_ns);
+		part.summed_seconds = (double)(part.end_ns - part.start_ns) / 1e9;
+		period_merge(&bin->period, &part);
+		bin->calls += rate * part.summed_seconds;
+		if (slot == slot_of(timeline, middle_ns))
+			histogram_merge(&bin->period.durations, &interval->durations);
 	}
 }
 
@@ -51,20 +159,12 @@ void timeline_add(struct timeline *timeline, const char *name, const struct peri
 	size_t index = name_table_add(&timeline->names, name);
 	struct timeline_series *series = VEC_REACH(timeline->series, index);
 
-	if (!timeline->bin_ns)
-		timeline->bin_ns = MAX(interval->end_ns - interval->start_ns, NS_PER_MS);
 	series->name = name_text(&timeline->names, (uint32_t)index);
 	period_merge(&series->whole, interval);
 	for (int kind = 0; counts && kind < COUNTER_KINDS; kind++)
 		series->counts[kind] =
 			counts[kind] + (kind == COUNT_IN_FLIGHT ? 0 : series->counts[kind]);
-
-	int64_t slot = interval->end_ns / timeline->bin_ns;
-	size_t at = VEC_LOWER_BOUND(bin, series->bins, bin->end_ns / timeline->bin_ns < slot);
-
-	if (at == series->bins.count || series->bins.items[at].end_ns / timeline->bin_ns != slot)
-		(void)VEC_INSERT(series->bins, at);
-	period_merge(&series->bins.items[at], interval);
+	spread(timeline, series, interval);
 	while (series->bins.count >
 	       MIN(MAX(BINS_OF_ALL_SERIES / timeline->series.count, FEWEST_BINS), MOST_BINS))
 		widen_bins(timeline);
@@ -89,7 +189,7 @@ void timeline_free(struct timeline *timeline)
 {
 	VEC_FOR (series, timeline->series) {
 		VEC_FOR (bin, series->bins)
-			histogram_free(&bin->durations);
+			histogram_free(&bin->period.durations);
 		histogram_free(&series->whole.durations);
 		VEC_FREE(series->bins);
 	}

@@ -1,6 +1,6 @@
 /*
- * A whole run in bounded memory: each series' totals, and its course in bins of time. When there
- * are too many bins, neighbours merge, by adding their buckets.
+ * Whole runs in bounded memory: each series' totals, and its course in bins of time, which never
+ * overlap. When there are too many bins, neighbours merge, by adding their buckets.
  */
 #pragma once
 
@@ -18,12 +18,19 @@ struct period {
 	struct histogram durations;
 };
 
+struct timeline_bin {
+	/* Its count is not kept. An interval's durations go to the bin that holds its middle. */
+	struct period period;
+	/* An interval's calls are shared among the bins that it overlaps. */
+	double calls;
+};
+
 struct timeline_series {
 	const char *name;
 	struct period whole;
 	uint64_t counts[COUNTER_KINDS];
 	/* In the order of time. */
-	VEC(struct period) bins;
+	VEC(struct timeline_bin) bins;
 };
 
 /* All zeros is an empty one. */
@@ -31,7 +38,20 @@ struct timeline {
 	struct name_table names;
 	VEC(struct timeline_series) series;
 	int64_t bin_ns;
+	/* The start of the first interval of all, which is an edge of the bins, and its end. */
+	int64_t anchor_ns;
+	int64_t origin_ns;
+	/* Of the current run: its interval, an end of one, and what brings it into step. */
+	int64_t interval_ns;
+	int64_t first_end_ns;
+	int64_t shift_ns;
 };
+
+/*
+ * Call it before a run's first interval, with that one's end. As in a matrix, runs are brought into
+ * step with the first one, which moves their times by up to half an interval.
+ */
+void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t interval_ns);
 
 /* Copies what it needs. `counts` may be NULL. */
 void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
@@ -39,4 +59,6 @@ void timeline_add(struct timeline *timeline, const char *name, const struct peri
 void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *interval);
 void timeline_free(struct timeline *timeline);
 
-double period_seconds(const struct period *period);
+double bin_rate(const struct timeline_bin *bin);
+/* The time for which it was traced. What several runs cover counts once. */
+double series_seconds(const struct timeline_series *series);

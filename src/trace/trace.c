@@ -106,6 +106,32 @@ const char *trace_title(const struct trace *trace)
 	return command ? command : path_basename(trace->path);
 }
 
+char *trace_filters(const struct trace *trace)
+{
+	const char *recorded = json_string_value(json_object_get(trace->facts, "options"));
+	char *now CLEANUP(free) = filter_rules_are_empty(trace->options.rules)
+					  ? NULL
+					  : filter_rules_text(trace->options.rules);
+
+	if (!recorded || strcmp(recorded, "none") == 0)
+		return TAKE(now);
+	return now ? format_string("%s, then %s", recorded, now) : copy_string(recorded);
+}
+
+bool trace_is_cut(const struct trace *trace)
+{
+	return json_is_false(json_object_get(trace->facts, "is_complete"));
+}
+
+char *trace_heading(const struct trace *trace)
+{
+	char *filters CLEANUP(free) = trace_filters(trace);
+
+	return format_string("%s%s%s%s%s", trace_title(trace), filters ? " (filtered by " : "",
+			     filters ?: "", filters ? ")" : "",
+			     trace_is_cut(trace) ? " (cut off)" : "");
+}
+
 uint32_t trace_add_name(struct trace *trace, const char *name)
 {
 	char *valid CLEANUP(free) = text_valid(name, strlen(name));

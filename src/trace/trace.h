@@ -71,6 +71,11 @@ DEFINE_CLEANUP(struct trace, trace_free)
 bool is_trace(const char *path);
 /* The command, or else the file's name. */
 const char *trace_title(const struct trace *trace);
+/* The same, and whether it is filtered or cut off. */
+char *trace_heading(const struct trace *trace);
+/* Those of the recording and of this reading, as options. NULL if there are none. */
+char *trace_filters(const struct trace *trace);
+bool trace_is_cut(const struct trace *trace);
 
 /* For the readers. The name may hold any bytes. Past the limits, all names are one. */
 uint32_t trace_add_name(struct trace *trace, const char *name);

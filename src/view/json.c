@@ -1,23 +1,11 @@
 /* One JSON object a line. */
-#include "base/clock.h"
-#include "version.h"
 #include "view/calls.h"
 #include "view/record.h"
 #include "view/view.h"
 
 static void begin(struct view *view, const struct run_info *run)
 {
-	json_t *spans = checked(json_array());
-
-	for (size_t i = 0; i < run->span_count; i++)
-		json_array_append_new(spans, json_string(run->spans[i]));
-	json_print_line(view->out,
-			json_pack("{ss ss ss ss so so}", "type", "start", "time",
-				  utc_time_text(run->start_wall_ns).text, "version",
-				  RUST_PERF_VERSION, "engine", run->engine, "interval",
-				  run->interval_ns ? json_real((double)run->interval_ns / 1e9)
-						   : json_null(),
-				  "spans", spans));
+	json_print_line(view->out, start_record_new(run, view->options->top));
 }
 
 static int print_records(struct view *view, const char *type, const struct snapshot *snapshot)

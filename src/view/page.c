@@ -1,5 +1,7 @@
 #include "view/page.h"
 
+#include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -22,8 +24,8 @@ enum { MAX_TABLE_ROWS = 10000 };
 
 void page_begin(struct page *page, const char *title)
 {
-	page->data = checked(json_pack("{so ss s[] s[]}", "title", json_from_bytes(title),
-				       "version", RUST_PERF_VERSION, "runs", "tables"));
+	page->data = checked(json_pack("{so ss s[] s[] s[]}", "title", json_from_bytes(title),
+				       "version", RUST_PERF_VERSION, "cautions", "runs", "tables"));
 	page->figures = checked(open_memstream(&page->figure_text, &page->figure_bytes));
 }
 
@@ -35,15 +37,70 @@ void page_free(struct page *page)
 	free(page->figure_text);
 }
 
+static char *sided(const struct page *page, const char *text)
+{
+	return page->side ? format_string("%s: %s", page->side, text) : copy_string(text);
+}
+
+void page_add_caution(struct page *page, const char *format, ...)
+{
+	char text[4096];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+
+	char *caution CLEANUP(free) = sided(page, text);
+
+	json_array_append_new(json_object_get(page->data, "cautions"), json_from_bytes(caution));
+}
+
+void page_add_warnings(struct page *page, const struct messages *messages)
+{
+	VEC_FOR (warning, messages->warnings)
+		json_array_append_new(json_object_get(page->data, "cautions"),
+				      json_from_bytes(*warning));
+}
+
+void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count)
+{
+	size_t listed = MIN(json_array_size(gaps), MAX_GAPS_ON_A_PAGE);
+
+	for (size_t i = 0; i < listed; i++) {
+		const json_t *gap = json_array_get(gaps, i);
+		json_int_t pid = json_integer_value(json_object_get(gap, "pid"));
+		const char *reason = json_string_value(json_object_get(gap, "reason")) ?: "";
+
+		if (pid)
+			page_add_caution(page, "Gap in pid %" JSON_INTEGER_FORMAT ": %s", pid,
+					 reason);
+		else
+			page_add_caution(page, "Gap: %s", reason);
+	}
+	if (count > listed)
+		page_add_caution(page, "%" PRIu64 " more gaps are not listed.", count - listed);
+}
+
+static void add_flame_graph(struct page *page, const struct call_tree *tree, const char *title)
+{
+	char *heading CLEANUP(free) = sided(page, title);
+
+	fputs("<div class=\"flames-box\">", page->figures);
+	print_flame_graph(page->figures, tree, heading, true);
+	fputs("</div>\n", page->figures);
+}
+
 /* Returns the array for its rows. */
 static json_t *add_table(struct page *page, const char *kind, const char *title, size_t row_count,
 			 json_t *facts)
 {
 	json_t *rows = checked(json_array());
+	char *heading CLEANUP(free) = sided(page, title);
 
 	json_array_append_new(json_object_get(page->data, "tables"),
 			      json_pack("{ss so so so so}", "kind", kind, "title",
-					json_from_bytes(title), "rows", rows, "row_count",
+					json_from_bytes(heading), "rows", rows, "row_count",
 					json_count(row_count), "facts", facts));
 	return rows;
 }
@@ -51,15 +108,19 @@ static json_t *add_table(struct page *page, const char *kind, const char *title,
 void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
 			const struct call_tree *tree)
 {
-	json_t *rows = add_table(
-		page, "recording", trace->path, table->count,
-		json_pack("{so sb}", "lost_events", json_count(trace->lost_events), "is_cut",
-			  json_is_false(json_object_get(trace->facts, "is_complete"))));
+	json_t *rows = add_table(page, "recording", trace->path, table->count, json_object());
+	char *filters CLEANUP(free) = trace_filters(trace);
+	char *heading CLEANUP(free) = trace_heading(trace);
 
 	for (size_t i = 0; i < MIN(table->count, MAX_TABLE_ROWS); i++)
 		json_array_append_new(rows,
 				      function_record_new(&table->items[i], trace->counts_ticks));
-	print_flame_graph(page->figures, tree, trace_title(trace), true);
+	if (filters)
+		page_add_caution(page, "The calls of %s are filtered by %s.", trace->path, filters);
+	if (trace_is_cut(trace))
+		page_add_caution(page, "%s is cut off.", trace->path);
+	page_add_gaps(page, trace->gaps, trace->gap_count);
+	add_flame_graph(page, tree, heading);
 }
 
 void page_add_profile(struct page *page, const char *title, struct profile *profile)
@@ -71,9 +132,10 @@ void page_add_profile(struct page *page, const char *title, struct profile *prof
 	profile_rows_group(&functions, profile, GROUP_BY_FUNCTION, false);
 	profile_rows_sort(&functions, 0);
 
-	json_t *rows =
-		add_table(page, "profile", title, functions.count,
-			  json_pack("{so}", "totals", events_record_new(profile, profile->totals)));
+	json_t *rows = add_table(page, "profile", title, functions.count,
+				 json_pack("{so ss}", "totals",
+					   events_record_new(profile, profile->totals), "mode",
+					   dhat_mode_name(profile->dhat_mode)));
 
 	for (size_t i = 0; i < MIN(functions.count, MAX_TABLE_ROWS); i++)
 		json_array_append_new(
@@ -83,7 +145,7 @@ void page_add_profile(struct page *page, const char *title, struct profile *prof
 	if (profile->tool != TOOL_CALLGRIND)
 		return;
 	call_tree_of_profile(&tree, profile);
-	print_flame_graph(page->figures, &tree, heading, true);
+	add_flame_graph(page, &tree, heading);
 }
 
 void page_add_comparison(struct page *page, const struct comparison *comparison,

@@ -7,20 +7,34 @@
 #include "trace/call_tree.h"
 #include "view/view.h"
 
+enum { MAX_GAPS_ON_A_PAGE = 100 };
+
+/* The longest of some calls, as objects. */
+struct longest_calls {
+	VEC(json_t *) list;
+	uint64_t left_out;
+};
+
 /* A latency run, as a page shows it. All zeros is an empty one. */
 struct latency_story {
 	struct timeline timeline;
-	/* Objects of slow and stuck calls: the longest, when there are many. */
-	VEC(json_t *) calls;
-	uint64_t calls_left_out;
+	struct longest_calls slow;
+	struct longest_calls stuck;
+	/* The first gaps' objects, and the number of all. */
+	json_t *gaps;
+	uint64_t gap_count;
+	/* The different sets of options that left calls out. */
+	struct name_table filters;
 };
 
-/* Takes the reference. */
-void story_add_call(struct latency_story *story, json_t *call);
+/* Takes the reference of any object of the JSON output, and keeps what a page shows of it. */
+void story_take_record(struct latency_story *story, json_t *record);
 void story_free(struct latency_story *story);
 
 struct page {
 	json_t *data;
+	/* In a comparison, "Before" or "After" for what is added next. */
+	const char *side;
 	/* The flame graphs. */
 	FILE *figures;
 	char *figure_text;
@@ -30,6 +44,12 @@ struct page {
 /* Titles may hold any bytes. */
 void page_begin(struct page *page, const char *title);
 void page_free(struct page *page);
+
+/* These stand at the top, since the page is read without the terminal that showed them. */
+void page_add_warnings(struct page *page, const struct messages *messages);
+/* `gaps` may be NULL. */
+void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count);
+void page_add_caution(struct page *page, const char *format, ...) PRINTF_LIKE(2);
 
 /* A second one is drawn over the first. */
 void page_add_latency(struct page *page, const char *title, const struct latency_story *story);

@@ -1,8 +1,10 @@
 /* The latency part of a page, and the view that gathers it from a live run. */
 #include <math.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "view/calls.h"
 #include "view/page.h"
 #include "view/record.h"
@@ -12,26 +14,83 @@ enum { MAX_CALLS = 200, ROWS_IN_AN_OCTAVE = 4 };
 
 static double length_of(const json_t *call)
 {
-	return json_object_get(call, "age_ns")
-		       ? INFINITY
-		       : json_number_value(json_object_get(call, "duration_ns"));
+	return json_number_value(json_object_get(call, "age_ns")
+					 ?: json_object_get(call, "duration_ns"));
 }
 
-void story_add_call(struct latency_story *story, json_t *call)
+static void add_call(struct longest_calls *calls, json_t *call)
 {
-	*VEC_INSERT(story->calls, VEC_LOWER_BOUND(known, story->calls,
-						  length_of(*known) >= length_of(call))) = call;
-	if (story->calls.count > MAX_CALLS) {
-		json_decref(story->calls.items[--story->calls.count]);
-		story->calls_left_out++;
+	json_t *arguments = json_object_get(call, "args");
+	const json_t *argument;
+	size_t index;
+
+	/* JavaScript's numbers end at 2^53. */
+	json_array_foreach (arguments, index, argument)
+		if (json_is_integer(argument))
+			json_array_set_new(arguments, index,
+					   json_sprintf("%" JSON_INTEGER_FORMAT,
+							json_integer_value(argument)));
+	*VEC_INSERT(calls->list,
+		    VEC_LOWER_BOUND(known, calls->list, length_of(*known) >= length_of(call))) =
+		json_incref(call);
+	if (calls->list.count > MAX_CALLS) {
+		json_decref(calls->list.items[--calls->list.count]);
+		calls->left_out++;
 	}
+}
+
+static void add_filters(struct latency_story *story, const json_t *start)
+{
+	json_int_t top = json_integer_value(json_object_get(start, "top"));
+	const json_t *condition;
+	size_t index;
+
+	json_array_foreach (json_object_get(start, "where"), index, condition) {
+		char *text CLEANUP(free) =
+			format_string("--where '%s'", json_string_value(condition) ?: "");
+
+		name_table_add(&story->filters, text);
+	}
+
+	char *text CLEANUP(free) = format_string("--top %" JSON_INTEGER_FORMAT, top);
+
+	if (top)
+		name_table_add(&story->filters, text);
+}
+
+void story_take_record(struct latency_story *story, json_t *record)
+{
+	const char *type = json_string_value(json_object_get(record, "type")) ?: "";
+
+	if (strcmp(type, "slow") == 0) {
+		add_call(&story->slow, record);
+	} else if (strcmp(type, "stuck") == 0) {
+		add_call(&story->stuck, record);
+	} else if (strcmp(type, "slow_omitted") == 0) {
+		story->slow.left_out +=
+			(uint64_t)MAX(json_integer_value(json_object_get(record, "count")), 0);
+	} else if (strcmp(type, "start") == 0) {
+		add_filters(story, record);
+	} else if (strcmp(type, "gap") == 0 && story->gap_count++ < MAX_GAPS_ON_A_PAGE) {
+		story->gaps = story->gaps ?: checked(json_array());
+		json_array_append(story->gaps, record);
+	}
+	json_decref(record);
+}
+
+static void longest_calls_free(struct longest_calls *calls)
+{
+	VEC_FOR (call, calls->list)
+		json_decref(*call);
+	VEC_FREE(calls->list);
 }
 
 void story_free(struct latency_story *story)
 {
-	VEC_FOR (call, story->calls)
-		json_decref(*call);
-	VEC_FREE(story->calls);
+	longest_calls_free(&story->slow);
+	longest_calls_free(&story->stuck);
+	json_decref(story->gaps);
+	name_table_free(&story->filters);
 	timeline_free(&story->timeline);
 }
 
@@ -66,6 +125,41 @@ static json_t *rows_of(const struct histogram *durations)
 	return rows;
 }
 
+static json_t *bin_record_new(const struct timeline_bin *bin)
+{
+	const struct period *period = &bin->period;
+	const struct histogram *durations = &period->durations;
+
+	return json_pack("[I I f o o o o o]", (json_int_t)(period->start_ns / NS_PER_MS),
+			 (json_int_t)(period->end_ns / NS_PER_MS),
+			 round(bin_rate(bin) * 1000) / 1000, figure_of(durations, STAT_P50),
+			 figure_of(durations, STAT_P90), figure_of(durations, STAT_P99),
+			 figure_of(durations, STAT_MAX), rows_of(durations));
+}
+
+static json_t *calls_record_new(const struct longest_calls *calls)
+{
+	json_t *list = checked(json_array());
+
+	VEC_FOR (call, calls->list)
+		json_array_append(list, *call);
+	return json_pack("{so so}", "list", list, "left_out", json_count(calls->left_out));
+}
+
+static void add_cautions(struct page *page, const struct latency_story *story)
+{
+	uint64_t filtered = 0;
+
+	VEC_FOR (filter, story->filters.texts)
+		page_add_caution(page, "The calls are filtered by %s.", *filter);
+	VEC_FOR (series, story->timeline.series)
+		filtered += series->counts[COUNT_FILTERED];
+	if (filtered)
+		page_add_caution(page, "Calls that --where filtered out: %s.",
+				 grouped_digits(filtered).text);
+	page_add_gaps(page, story->gaps, story->gap_count);
+}
+
 static json_t *series_record_new(const struct timeline_series *series, double seconds)
 {
 	const struct histogram *durations = &series->whole.durations;
@@ -73,17 +167,7 @@ static json_t *series_record_new(const struct timeline_series *series, double se
 	json_t *bins = checked(json_array());
 
 	VEC_FOR (bin, series->bins)
-		json_array_append_new(
-			bins,
-			json_pack(
-				"[I I f o o o o o]", (json_int_t)(bin->start_ns / NS_PER_MS),
-				(json_int_t)(bin->end_ns / NS_PER_MS),
-				round((double)bin->count / MAX(period_seconds(bin), 1e-9) * 1000) /
-					1000,
-				figure_of(&bin->durations, STAT_P50),
-				figure_of(&bin->durations, STAT_P90),
-				figure_of(&bin->durations, STAT_P99),
-				figure_of(&bin->durations, STAT_MAX), rows_of(&bin->durations)));
+		json_array_append_new(bins, bin_record_new(bin));
 	return json_pack(
 		"{ss so sf so so so so so so so so so so so so}", "name", series->name, "count",
 		json_count(series->whole.count), "rate", (double)series->whole.count / seconds,
@@ -100,20 +184,19 @@ static json_t *series_record_new(const struct timeline_series *series, double se
 void page_add_latency(struct page *page, const char *title, const struct latency_story *story)
 {
 	json_t *all_series = checked(json_array());
-	json_t *calls = checked(json_array());
 	double seconds = 1e-9;
 
 	/* A label that came late has its rate over the whole run, as in JSON. */
 	VEC_FOR (series, story->timeline.series)
-		seconds = fmax(seconds, period_seconds(&series->whole));
+		seconds = fmax(seconds, series_seconds(series));
 	VEC_FOR (series, story->timeline.series)
 		json_array_append_new(all_series, series_record_new(series, seconds));
-	VEC_FOR (call, story->calls)
-		json_array_append(calls, *call);
 	json_array_append_new(json_object_get(page->data, "runs"),
 			      json_pack("{so sf so so so}", "title", json_from_bytes(title),
-					"seconds", seconds, "series", all_series, "calls", calls,
-					"calls_left_out", json_count(story->calls_left_out)));
+					"seconds", seconds, "series", all_series, "slow",
+					calls_record_new(&story->slow), "stuck",
+					calls_record_new(&story->stuck)));
+	add_cautions(page, story);
 }
 
 struct page_view {
@@ -124,12 +207,18 @@ struct page_view {
 
 static void begin(struct view *view, const struct run_info *run)
 {
+	story_take_record(&((struct page_view *)view)->story, start_record_new(run, 0));
 }
 
 static int add_interval(struct view *view, const struct snapshot *interval,
 			const struct snapshot *total, struct error *err)
 {
-	timeline_add_snapshot(&((struct page_view *)view)->story.timeline, interval);
+	struct timeline *timeline = &((struct page_view *)view)->story.timeline;
+
+	if (!timeline->bin_ns)
+		timeline_begin_run(timeline, interval->end_wall_ns,
+				   view->run.interval_ns ?: interval->length_ns);
+	timeline_add_snapshot(timeline, interval);
 	return 0;
 }
 
@@ -138,8 +227,13 @@ static void add_calls(struct view *view, const struct call_reports *calls)
 	struct latency_story *story = &((struct page_view *)view)->story;
 
 	VEC_FOR (call, calls->list)
-		story_add_call(story, call_record_new(call));
-	story->calls_left_out += calls->more_count;
+		story_take_record(story, call_record_new(call));
+	story->slow.left_out += calls->more_count;
+}
+
+static void add_gap(struct view *view, const struct gap *gap)
+{
+	story_take_record(&((struct page_view *)view)->story, gap_record_new(gap));
 }
 
 static int end(struct view *base, const struct snapshot *total, struct error *err)
@@ -149,6 +243,7 @@ static int end(struct view *base, const struct snapshot *total, struct error *er
 
 	page_begin(&page, view->title);
 	page_add_latency(&page, view->title, &view->story);
+	page_add_warnings(&page, base->messages);
 	page_print(&page, base->out);
 	return 0;
 }
@@ -164,6 +259,7 @@ struct view *page_view_new(const char *title)
 	static const struct view_ops ops = {.begin = begin,
 					    .interval = add_interval,
 					    .calls = add_calls,
+					    .gap = add_gap,
 					    .end = end,
 					    .release = release};
 	struct page_view *view = NEW(struct page_view);

@@ -1,6 +1,6 @@
 // Usage: node browser.js FILE EXPRESSION [SCREENSHOT.png [dark]]
 // Opens a file in headless Chromium, and prints as JSON the expression's value, the console's
-// complaints, and the requests that the page made.
+// complaints, and the requests that the page made. WIDTH in the environment sets the window's.
 /* eslint-env node */
 'use strict';
 
@@ -52,7 +52,7 @@ setTimeout(() => {
   const { targetId } = await send('Target.createTarget', { url: 'about:blank' });
   ({ sessionId } = await send('Target.attachToTarget', { targetId, flatten: true }));
   for (const domain of ['Page', 'Runtime', 'Log', 'Network']) await send(`${domain}.enable`);
-  await send('Emulation.setDeviceMetricsOverride', { width: 1200, height: 900, deviceScaleFactor: 1, mobile: false });
+  await send('Emulation.setDeviceMetricsOverride', { width: Number(process.env.WIDTH || 1200), height: 900, deviceScaleFactor: 1, mobile: false });
   await send('Emulation.setEmulatedMedia', { features: [{ name: 'prefers-color-scheme', value: scheme || 'light' }] });
 
   const started = Date.now();

@@ -68,3 +68,140 @@ in_page() {
 	[ "$(stat -c %s long.html)" -lt 10000000 ]
 	expect_equal "$(in_page long.html 'cells(0).map((row) => row.slice(1, 3))' | jq -c '[length, unique]')" "[20,[[21600,3]]]"
 }
+
+# host FIRST_END_MS INTERVAL_MS COUNT [NS]: JSON of COUNT intervals, at 100 calls a second.
+host() {
+	jq -cn --argjson first "$1" --argjson step "$2" --argjson count "$3" --argjson ns "${4:-1000}" '
+		range($count) | ($first + . * $step) as $ms | ($step / 10) as $n |
+		{type: "interval", time: ((1767225600 + ($ms / 1000 | floor) | todate)[:-1] + "." + (1000 + $ms % 1000 | tostring)[1:] + "Z"),
+		seconds: ($step / 1000), span: "a:x", count: $n, sum_ns: ($n * $ns), buckets: [[$ns, $ns, $n]]}'
+}
+
+# Whether each step of the throughput curve starts where the one before it ended, and the rates.
+COURSE='const { bins } = data.runs[0].series[0];
+	[bins.every((bin, at) => at === 0 || bin[0] === bins[at - 1][1]), [...new Set(bins.map((bin) => bin[2]))], Math.round(cells(0)[0][2])]'
+CAUTIONS='[...document.querySelectorAll("#cautions p")].map((line) => line.textContent).join("|")'
+
+@test "hosts that are out of step add up, and their curves run forwards" {
+	host 1000 1000 10 >a.json
+	for first in 1500 1300 500; do
+		host $first 1000 10 >b.json
+		"$RUST_PERF" html a.json b.json -o page.html
+		expect_equal "$(in_page page.html "$COURSE")" "[true,[200],200]"
+	done
+	host 5000 5000 2 >b.json
+	"$RUST_PERF" html a.json b.json -o page.html
+	expect_equal "$(in_page page.html "$COURSE")" "[true,[200],200]"
+	{ cat a.json && host 1500 1000 10; } | sort | "$RUST_PERF" html - -o page.html
+	expect_equal "$(in_page page.html "$COURSE")" "[true,[150,200,100],190]"
+}
+
+@test "stuck calls are listed apart from slow ones, and arguments keep every digit" {
+	{
+		host 1000 1000 1
+		for ((i = 0; i < 205; i++)); do
+			echo '{"type":"stuck","time":"2026-01-01T00:00:01Z","span":"a:x","age_ns":5000000000,"args":[]}'
+		done
+		echo '{"type":"slow","time":"2026-01-01T00:00:01Z","span":"a:x","label":"","duration_ns":9000,"args":[9007199254740993,-9007199254740995,"18446744073709551615",0.5,null]}'
+	} >calls.json
+	"$RUST_PERF" html calls.json -o page.html
+	in_page page.html '[".slow", ".stuck"].map((kind) => document.querySelector(kind)).map((list) =>
+		[list.children.length, list.nextSibling.textContent, list.querySelector("summary").textContent.split(",")[0], list.querySelector("pre").textContent.split("\n")[1]])' >shown
+	expect_equal "$(cat shown)" '[[1,"","9 µs: a:x[]","arguments: 9007199254740993, -9007199254740995, 18446744073709551615, 0.5, ?"],[200,"5 more were stuck.","stuck for 5 s: a:x","arguments: none"]]'
+}
+
+@test "labels that differ in what does not show are told apart" {
+	host 1000 1000 1 | jq -c '.label = ("a b", "a  b", "a\tb", "a\u0001b", "")' >labels.json
+	"$RUST_PERF" html labels.json -o page.html
+	expect_equal "$(in_page page.html '[...document.querySelectorAll("td.name")].map((cell) => cell.innerText)')" \
+		'["a:x[a b]","a:x[a  b]","a:x[a\\x09b]","a:x[a\\x01b]","a:x[]"]'
+}
+
+@test "a page says when its data is filtered, cut off, rough or has gaps" {
+	needs_root
+	trace -b work --where 'arg0 > 2' --top 1 --html live.html -- "$WORKLOAD" calls 5
+	"$RUST_PERF" html out.json -o saved.html
+	expect_contains "$(in_page live.html "$CAUTIONS")" "The calls are filtered by --where 'arg0 > 2'.|Calls that --where filtered out: 3."
+	expect_contains "$(in_page saved.html "$CAUTIONS")" "'arg0 > 2'.|The calls are filtered by --top 1.|"
+	head -c -20 out.json | "$RUST_PERF" html - -o page.html
+	expect_contains "$(in_page page.html "$CAUTIONS")" "is cut off in line"
+	"$RUST_PERF" html "$ROOT/tests/samples/latency-1.txt" -o page.html
+	expect_contains "$(in_page page.html "$CAUTIONS")" "a factor of two wide"
+	"$RUST_PERF" html "$ROOT/tests/samples/latency-1.json" -o page.html
+	expect_equal "$(in_page page.html "$CAUTIONS")" '""'
+
+	"$RUST_PERF" record -N leaf "$CALLS" tree
+	"$RUST_PERF" html -D 3 rust_perf.data -o page.html
+	expect_equal "$(in_page page.html "$CAUTIONS")" '"The calls of rust_perf.data are filtered by -N leaf, then -D 3."'
+	truncate -s -8 rust_perf.data
+	"$RUST_PERF" dump --svg -o flames.svg
+	expect_contains "$(in_page flames.svg 'document.querySelector(".heading").textContent')" "tree (filtered by -N leaf) (cut off)"
+
+	start mover.log "$TARGETS/mover" program gate
+	eventually grep -q ready mover.log
+	trace -p "$PID" -b work,call -d 0.05 --html live.html
+	expect_gaps "mover mover:work"
+	"$RUST_PERF" html out.json -o saved.html
+	for page in live.html saved.html; do
+		expect_contains "$(in_page $page "$CAUTIONS")" "$(jq -r 'select(.type == "gap").reason' out.json | head -1)"
+	done
+}
+
+@test "in a comparison the heat maps share their axes, and the flame graphs are marked" {
+	host 1000 1000 10 1000 >old.json
+	host 1000 1000 20 90000 >new.json
+	"$RUST_PERF" cmp --html page.html old.json new.json
+	expect_equal "$(in_page page.html 'const [before, after] = [...document.querySelectorAll("svg[aria-label^=Heat]")].map((map) => map.textContent);
+		[before === after, before.includes("1 µs"), before.includes("100 µs")]')" "[true,true,true]"
+	"$RUST_PERF" record -o old.data "$CALLS" tree
+	"$RUST_PERF" record -o new.data "$CALLS" tree
+	"$RUST_PERF" cmp --html page.html old.data new.data
+	expect_equal "$(in_page page.html '[...document.querySelectorAll(".heading")].map((text) => text.textContent.split(":")[0])')" '["Before","After"]'
+}
+
+@test "a flame graph's search counts frames too narrow to draw, in any letter case" {
+	# 2,000 callers spend 10 instructions each in Tiny, which is 2% of all and 0.001% apiece.
+	awk 'BEGIN { print "events: Ir\nfn=main\n1 380000"
+		for (i = 0; i < 2000; i++) print "cfn=caller" i "\ncalls=1 1\n1 310"
+		for (i = 0; i < 2000; i++) print "fn=caller" i "\n1 300\ncfn=Tiny" i "\ncalls=1 1\n1 10\nfn=Tiny" i "\n1 10"
+		print "totals: 1000000" }' >callgrind.out
+	"$RUST_PERF" dump --svg callgrind.out -o flames.svg
+	"$RUST_PERF" html callgrind.out -o page.html
+	for file in flames.svg page.html; do
+		expect_equal "$(in_page $file 'const search = document.querySelector(".flames input");
+			window.dispatchEvent(new KeyboardEvent("keydown", { key: "/" }));
+			[document.activeElement === search, ...["tiny", "TINY|caller", "^tiny7$", "("].map((text) => {
+				search.value = text;
+				search.dispatchEvent(new Event("input"));
+				return document.querySelector(".matched").textContent;
+			})]')" '[true,"Matched: 2.0%","Matched: 62.0%","Matched: 0.001%","Matched: 0.0%"]'
+	done
+}
+
+@test "a deep flame graph opens at its root" {
+	awk 'BEGIN { print "events: Ir"
+		for (i = 0; i < 300; i++) print "fn=level" i "\n1 1\ncfn=level" i + 1 "\ncalls=1 1\n1 " 1299 - i
+		print "fn=level300\n1 1000\ntotals: 1300" }' >callgrind.out
+	"$RUST_PERF" dump --svg callgrind.out -o flames.svg
+	"$RUST_PERF" html callgrind.out -o page.html
+	for file in flames.svg page.html; do
+		expect_equal "$(in_page $file 'const frames = document.querySelectorAll(".frame");
+			const isSeen = (element) => element.getBoundingClientRect().top > 0 && element.getBoundingClientRect().bottom < innerHeight;
+			frames[9].dispatchEvent(new MouseEvent("click", { bubbles: true }));
+			[frames.length, isSeen(frames[0]), isSeen(document.querySelector(".flames input")), document.querySelectorAll(".outside").length]')" "[302,true,true,9]"
+	done
+}
+
+@test "axes have ticks enough to read two modes, and a page fits a phone" {
+	{ host 1000 1000 10 30000 && host 1000 1000 10 7000000; } >modes.json
+	"$RUST_PERF" html modes.json -o latency.html
+	expect_equal "$(in_page latency.html '["Heat map", "Histogram"].map((name) => document.querySelector(`svg[aria-label="${name}"]`).textContent)
+		.map((ticks) => ["50 µs", "200 µs", "2 ms", "5 ms"].every((tick) => ticks.includes(tick)))')" "[true,true]"
+	"$RUST_PERF" record "$CALLS" tree
+	"$RUST_PERF" html rust_perf.data -o calls.html
+	"$RUST_PERF" cmp --html cmp.html modes.json modes.json
+	for page in latency.html calls.html cmp.html; do
+		expect_equal "$(WIDTH=375 in_page $page '[document.documentElement.scrollWidth <= 375,
+			[...document.querySelectorAll("figure text")].every((text) => text.getScreenCTM().a > 0.95 || text.hasAttribute("transform"))]')" "[true,true]"
+	done
+}
