@@ -55,9 +55,9 @@ static int escaped_byte(const char *bytes, size_t available)
 {
 	static const char digits[] = "0123456789abcdef";
 	const char *high = available >= ESCAPE_BYTES && bytes[0] == '\\' && bytes[1] == 'x'
-				   ? memchr(digits, bytes[2], 16)
+				   ? strchr(digits, bytes[2] ?: '?')
 				   : NULL;
-	const char *low = high ? memchr(digits, bytes[3], 16) : NULL;
+	const char *low = high ? strchr(digits, bytes[3] ?: '?') : NULL;
 
 	return low ? (int)((high - digits) * 16 + (low - digits)) : -1;
 }

@@ -58,7 +58,7 @@ static void begin_when_live(struct reporter *reporter)
 		.interval_ns = run->interval_ns,
 		.spans = names,
 		.span_count = count,
-		.conditions = &run->options->conditions,
+		.conditions = run->options->conditions,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
 		.pair_cost_ns = run->tracer.engine->ops->usual_pair_ns,
 		.is_launched = run->tracer.target->launch != NULL,

@@ -70,7 +70,7 @@ json_t *start_record_new(const struct run_info *run, size_t top)
 
 	for (size_t i = 0; i < run->span_count; i++)
 		json_array_append_new(spans, json_string(run->spans[i]));
-	VEC_FOR (condition, *run->conditions)
+	VEC_FOR (condition, run->conditions)
 		json_array_append_new(conditions, json_from_bytes(*condition));
 	return checked(json_pack(
 		"{ss ss ss ss so so so so}", "type", "start", "time",

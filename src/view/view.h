@@ -30,8 +30,8 @@ struct run_info {
 	/* provider:name of each span. */
 	const char *const *spans;
 	size_t span_count;
-	/* Each --where. */
-	const string_list *conditions;
+	/* Each --where; borrowed. */
+	string_list conditions;
 	bool is_labelled;
 	/* Roughly what a pair of probes costs the target. */
 	uint64_t pair_cost_ns;
