@@ -23,6 +23,12 @@ groups:
         for: 15m
         annotations:
           summary: "Calls of {{ $labels.span }} are dropped or abandoned on {{ $labels.instance }}"
+      - alert: SomethingIsNotTimed
+        expr: increase(rust_perf_gaps_total[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "rust_perf on {{ $labels.instance }} reports gaps; its log says what is not timed"
       - alert: NothingIsAttached
         expr: rust_perf_attached_processes < 1
         for: 10m

@@ -56,7 +56,7 @@ start_prometheus() {
 		jq -r '.panels[].targets[].expr' "$ROOT/contrib/grafana-dashboard.json" | sed 's/$provider\|$span/.*/g; s/$__rate_interval/1m/'
 		sed -n 's/^ *expr: //p' alerts.yml | sed 's/ [<>] [0-9.]*$//'
 	} >queries
-	expect_equal "$(wc -l <queries)" 18
+	expect_equal "$(wc -l <queries)" 19
 	while read -r expression; do eventually has_data "$expression"; done <queries
 }
 
