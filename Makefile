@@ -30,7 +30,7 @@ AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
 	$(wildcard agent/stub_*$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
-	-mgeneral-regs-only -ffreestanding -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
+	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
 AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 

@@ -7,9 +7,16 @@
 
 #ifdef __x86_64__
 
-#define KEEPS_REGISTERS __attribute__((no_caller_saved_registers))
 /* mcount is called with the stack in any alignment, and the vDSO wants the usual one. */
-#define SLOW_PATH KEEPS_REGISTERS __attribute__((noinline, force_align_arg_pointer))
+#define ALIGNS_STACK __attribute__((noinline, force_align_arg_pointer))
+#ifdef __clang__
+/* Such a function of clang's loses its own arguments' registers, and those of a tail call. */
+#define KEEPS_REGISTERS __attribute__((no_caller_saved_registers, disable_tail_calls))
+#define SLOW_PATH ALIGNS_STACK
+#else
+#define KEEPS_REGISTERS __attribute__((no_caller_saved_registers))
+#define SLOW_PATH KEEPS_REGISTERS ALIGNS_STACK
+#endif
 #define RELOCATION_OF_CALL R_X86_64_JUMP_SLOT
 #define RELOCATION_OF_ADDRESS R_X86_64_GLOB_DAT
 
