@@ -209,7 +209,8 @@ static void report_unreached(struct coverage *coverage, const struct process *pr
 			is_reported = true;
 		}
 	}
-	if (!is_reported && int_map_get(&coverage->library_users, process->program_hash) &&
+	if (!is_reported && process->displaced.count == 0 &&
+	    int_map_get(&coverage->library_users, process->program_hash) &&
 	    !has_links_of_its_own(coverage, process->pid))
 		report_gap(
 			messages, (struct gap_place){.pid = process->pid},

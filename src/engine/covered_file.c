@@ -12,7 +12,7 @@
 #define WRITER_PATIENCE_NS NS_PER_SECOND
 
 /* A deputy doubles the perf events, each of which is slow to close. */
-enum { MOST_PROBES_WITH_EARLY_DEPUTY = 64 };
+enum { MOST_PROBES_WITH_EARLY_DEPUTY = 64, MOST_LINKS_OF_FORMER_DEPUTIES = 256 };
 
 struct link_set {
 	/* How many of the file's probes were tried. */
@@ -221,6 +221,14 @@ static int extend(struct attacher *attacher, const struct covered_file *file, st
 	return 0;
 }
 
+static void report_move(const struct attacher *attacher, const struct covered_file *file, pid_t pid)
+{
+	report_gap(
+		attacher->target->messages, (struct gap_place){pid, file->binary->path, NULL},
+		"calls in %s may have been missed in process %d, while its probes moved to another thread",
+		file->binary->path, pid);
+}
+
 /*
  * A uprobe_multi link goes on counting without the main thread, and needs its deputy only to keep
  * the breakpoints in. Perf events stop at once, so their deputy stands by beforehand.
@@ -235,7 +243,15 @@ static void choose_deputy(struct attacher *attacher, const struct covered_file *
 
 	if (!is_wanted || (tid && tid != process->lost_tid && !proc_thread_has_left(tid)))
 		return;
-	close_links(attacher, &attachment->deputy);
+	/* Closing a former deputy's links would take the breakpoints out for a moment. */
+	if (attacher->planner.programs->uses_multi &&
+	    attachment->deputy.links.count <= MOST_LINKS_OF_FORMER_DEPUTIES) {
+		attachment->deputy.probe_count = 0;
+	} else {
+		if (attacher->planner.programs->uses_multi)
+			report_move(attacher, file, attachment->pid);
+		close_links(attacher, &attachment->deputy);
+	}
 	attachment->deputy_tid = proc_other_thread(process->pid, process->lost_tid);
 }
 
@@ -294,11 +310,7 @@ static int add_links(struct attacher *attacher, struct covered_file *file,
 	if (is_new && covered_file_reaches(file, attachment->pid))
 		tell_of_attach(attacher, file, attachment->pid);
 	else if (!is_new && rests_on_deputy && attacher->phase == PHASE_RUNNING)
-		report_gap(
-			attacher->target->messages,
-			(struct gap_place){attachment->pid, file->binary->path, NULL},
-			"calls in %s may have been missed in process %d, while its probes moved to another thread",
-			file->binary->path, attachment->pid);
+		report_move(attacher, file, attachment->pid);
 	return 0;
 }
 

@@ -57,6 +57,19 @@ end() {
 	expect_counts "leaver:work=200 lib:call=200"
 }
 
+@test "with threads that come and go after the main one, each call counts or a gap says so" {
+	prepare
+	for method in $ATTACH_METHODS; do
+		begin chain -p "$method"
+		end
+		if [ "$method" = multi ]; then
+			expect_counts "leaver:work=1000 lib:call=1000"
+		else
+			grep -q "another thread" out.json
+		fi
+	done
+}
+
 @test "a process is followed through the exec of another thread" {
 	prepare
 	for method in $ATTACH_METHODS; do

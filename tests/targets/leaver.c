@@ -1,11 +1,12 @@
 /*
- * Usage: leaver early|late|raw|relay|exec
+ * Usage: leaver early|late|raw|relay|chain|exec
  * A process whose main thread goes away. Another thread makes 100 calls of its own span and 100 of
  * library.c's, once when the file "first" appears and again when "second" does.
  *
  *	early	main leaves at once
  *	late	main leaves during the first calls; raw: the same without pthread_exit
  *	relay	main leaves at once, and a third thread makes the second calls
+ *	chain	main leaves once "first" is there, and ten threads in turn make 100 calls
  *	exec	the thread runs the program afresh, and that makes the second calls
  */
 #include <probe.h>
@@ -39,10 +40,24 @@ static void *work_after(void *gate)
 	return NULL;
 }
 
+static void *run_in_chain(void *gate)
+{
+	pthread_t next;
+
+	work_after(gate);
+	if (calls_made < 1000)
+		pthread_create(&next, NULL, run_in_chain, gate);
+	else
+		puts("waiting for second");
+	return NULL;
+}
+
 static void *run(void *unused)
 {
 	pthread_t next;
 
+	if (is("chain"))
+		return run_in_chain("first");
 	work_after("first");
 	if (is("exec"))
 		execl(words[0], words[0], "again", NULL);
@@ -61,7 +76,7 @@ int main(int argc, char **argv)
 	if (is("again"))
 		return work_after("second") != NULL;
 	pthread_create(&thread, NULL, run, NULL);
-	while (is("exec") || ((is("late") || is("raw")) && calls_made < 20))
+	while (is("exec") || ((is("late") || is("raw") || is("chain")) && calls_made < 20))
 		usleep(100);
 	if (is("raw"))
 		syscall(SYS_exit, 0);
