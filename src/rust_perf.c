@@ -1,6 +1,8 @@
 /* main, and the table of subcommands. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/messages.h"
 #include "base/output.h"
@@ -73,10 +75,19 @@ static int run_as_cargo_profiler(int argc, char **argv, struct error *err)
 	return run(argc - skipped, argv + skipped, err);
 }
 
+/* Else the next file that we open would get our output. Each fails as a closed one does. */
+static void occupy_closed_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+}
+
 int main(int argc, char **argv)
 {
 	struct error err = {0};
 
+	occupy_closed_streams();
 	ignore_write_signals();
 
 	bool is_cargos = argc > 0 && strcmp(path_basename(argv[0]), "cargo-profiler") == 0;

@@ -61,8 +61,8 @@ function notesOf(run, at) {
   return [
     ...lossy.length === 0 ? [] : [html('h2', {}, `Calls that were not timed${suffix}`),
       html('p', { class: 'note warning' }, 'Unmatched: an end with no start. Abandoned: no end can come. Dropped: lost to a limit.'),
-      sortableTable([nameColumn('Span'), ...['in_flight', 'unmatched', 'abandoned', 'filtered', 'dropped'].map((key) =>
-        field(key.replace('_', ' '), 'count', key))], lossy)],
+      sortableTable([nameColumn('Span'), ...['in_flight', 'unmatched', 'abandoned', 'filtered', 'dropped']
+        .filter((key) => lossy.some((series) => series[key] > 0)).map((key) => field(key.replace('_', ' '), 'count', key))], lossy)],
     ...callParts(`Slow calls${suffix}`, 'slow', run.slow),
     ...callParts(`Stuck calls${suffix}`, 'stuck', run.stuck),
   ];

@@ -106,7 +106,10 @@ static int open_path(struct output *output, const struct invoking_user *user, st
 				 "cannot write %s: its path has a symlink that another user made",
 				 output->path);
 	if (fd < 0)
-		return fail_with(err, "give -o a file in a directory that you can write to",
+		return fail_with(err,
+				 errno == ENXIO
+					 ? "start the FIFO's reader first"
+					 : "give -o a file in a directory that you can write to",
 				 "cannot write %s: %s", output->path, strerror(errno));
 	if (user->is_other && output->was_created && fchown(fd, user->uid, user->gid) != 0)
 		errno = 0; /* Some file systems have no owners. */
@@ -225,8 +228,9 @@ static int fail_to_write(const char *path, int cause, struct error *err)
 				 "cannot write to %s: its reader is over %d MB behind", name,
 				 MAX_BACKLOG_MB);
 	return fail_with(err,
-			 cause == EPIPE ? "the reader has gone; use -o FILE to keep the results"
-					: "free some space, or send the results elsewhere",
+			 cause == EPIPE	  ? "the reader has gone; use -o FILE to keep the results"
+			 : cause == EBADF ? "it is closed; use -o FILE"
+					  : "free some space, or send the results elsewhere",
 			 "cannot write to %s: %s", name, strerror(cause));
 }
 

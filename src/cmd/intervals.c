@@ -191,8 +191,8 @@ static void warn_of_missing_spans(struct reporter *reporter)
 	struct interval_run *run = reporter->run;
 	struct error err;
 
-	if (!run->options->target.is_patient || reporter->has_checked_spans ||
-	    !target_has_settled(run->tracer.target))
+	if (!run->options->target.is_patient || run->tracer.target->launch ||
+	    reporter->has_checked_spans || !target_has_settled(run->tracer.target))
 		return;
 	reporter->has_checked_spans = true;
 	if (target_check_spans(run->tracer.target, run->tracer.spans, &err) != 0)

@@ -113,7 +113,9 @@ static int fail_to_write(int cause, struct error *err)
 				 MAX_BACKLOG_MB);
 	return fail_with(
 		err,
-		"what was written before opens; free some space, or record less with -F, -D or -t",
+		cause == EPIPE
+			? "the reader has gone; record to a file"
+			: "what was written before opens; free some space, or record less with -F, -D or -t",
 		"cannot write the recording: %s", strerror(cause));
 }
 

@@ -107,8 +107,11 @@ static bool is_same_output(const char *first, const char *second)
 
 int check_outputs_differ(const char *first, const char *second, struct error *err)
 {
-	if (names_standard_output(first) || names_standard_output(second) ||
-	    !is_same_output(first, second))
+	if (!second || (names_standard_output(first) && names_standard_output(second)))
+		return 0;
+	first = names_standard_output(first) ? "/dev/stdout" : first;
+	second = names_standard_output(second) ? "/dev/stdout" : second;
+	if (!is_same_output(first, second))
 		return 0;
 	return fail_usage_with(err, "give each output a name of its own", "%s and %s are one file",
 			       first, second);

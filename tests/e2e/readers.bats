@@ -50,3 +50,18 @@ start_piped() {
 	wait "$PID"
 	expect_equal "$(calls) $(info .lost_events)" "fib=2692537 main=1 numbers=1 0"
 }
+
+@test "closed standard streams lead nowhere, and stay closed for the command" {
+	"$RUST_PERF" -v -b work --format json -o out.json -- sh -c '"$0" calls 5; [ ! -e /proc/$$/fd/2 ]' "$WORKLOAD" <&- >&- 2>&-
+	expect_totals count=5
+	status=0
+	"$RUST_PERF" -b work -- "$WORKLOAD" calls 5 >&- 2>log || status=$?
+	expect_equal "$status $(grep -c "it is closed" log)" "1 1"
+}
+
+@test "a page may not go to the file that standard output is" {
+	status=0
+	# shellcheck disable=SC2094
+	"$RUST_PERF" -b work --html same -- "$WORKLOAD" calls 5 >same 2>log || status=$?
+	expect_equal "$status $(grep -c "are one file" log)" "2 1"
+}

@@ -37,7 +37,7 @@ in_page() {
 		chart.dispatchEvent(new MouseEvent("mousemove", { clientX: box.left + box.width / 2, clientY: box.top + 50 }));
 		[cells(0).slice(0, 3).map((row) => row[0]), document.querySelector("h2").textContent,
 			/calls: [0-9.]+\/s/.test(document.getElementById("tip").textContent), cells(1)]')" \
-		'[["test1:loop","test1:sub","test1:add"],"test1:sub",true,[["w:work",0,5,0,0,0]]]'
+		'[["test1:loop","test1:sub","test1:add"],"test1:sub",true,[["w:work",5]]]'
 }
 
 @test "a recording and a profile get a flame graph and their table" {
