@@ -45,8 +45,8 @@ start_piped() {
 
 @test "a recording's reader that stalls stalls nothing, and loses nothing" {
 	start pipeline.log bash -c 'set -o pipefail
-		"$0" record -o - sh -c "$1 numbers 30 && touch finished" | { until [ -e finished ]; do sleep 0.01; done; cat >rust_perf.data; }' \
-		"$RUST_PERF" "$CALLS"
+		"$0" record -o - sh -c "$1 numbers 30 && touch finished" | { timeout "$2" sh -c "until [ -e finished ]; do sleep 0.01; done" && cat >rust_perf.data; }' \
+		"$RUST_PERF" "$CALLS" "${PATIENCE_SECONDS:-60}"
 	wait "$PID"
 	expect_equal "$(calls) $(info .lost_events)" "fib=2692537 main=1 numbers=1 0"
 }
