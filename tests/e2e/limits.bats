@@ -58,6 +58,7 @@ intervals() {
 @test "a hole after a recording or a program costs nothing" {
 	cp "$SAMPLES/recording-1.data" "$TARGETS/names" .
 	expected=$("$RUST_PERF" report recording-1.data && "$RUST_PERF" list names)
+	expect_contains "$expected" "Total time"
 	grow recording-1.data
 	grow names
 	expect_equal "$("${RUN_AS[@]}" "$RUST_PERF" report recording-1.data && "${RUN_AS[@]}" "$RUST_PERF" list names)" "$expected"

@@ -172,6 +172,7 @@ rates() {
 		sample=$SAMPLES/latency-1.$form
 		{ printf '\xef\xbb\xbfMy results\r\n\r\n' && tr -d '\r' <"$sample" | sed 's/$/\r\n\r/'; } >messy
 		iconv -t UTF-16 "$sample" >wide
+		expect_contains "$(rows "$sample")" "fn_add fn_sub|11:51:36 3"
 		expect_equal "$(rows messy)" "$(rows "$sample")"
 		expect_equal "$(rows - <wide)" "$(rows "$sample")"
 	done

@@ -211,7 +211,8 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 @test "a program that wrecks the rings cannot hurt rust_perf" {
 	for seed in 1 2 3; do
 		"$BUILD/sanitized/rust_perf" record -b call -- "$TARGETS/vandal" $seed rings
-		"$BUILD/sanitized/rust_perf" report >/dev/null
+		"$BUILD/sanitized/rust_perf" report >report.txt
+		grep -q "Total time" report.txt
 	done
 }
 

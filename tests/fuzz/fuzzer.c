@@ -132,7 +132,11 @@ static void fuzz_events(const struct input *input)
 		abort();
 	name_table_add(&names, "a");
 	name_table_add(&names, "b");
-	trace_writer_begin(&writer, input->fd, &names);
+
+	FILE *file CLEANUP(fclose) = checked(fdopen(dup(input->fd), "w"));
+
+	setbuf(file, NULL);
+	trace_writer_begin(&writer, file, &names);
 	trace_writer_note(&writer, json_pack("{ss si}", "type", "thread", "number", 0));
 	trace_writer_events(&writer, 0, NULL, 0);
 
