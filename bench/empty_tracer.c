@@ -17,7 +17,7 @@
 static int attach_everywhere(const struct binary *binary, const char *prefix, link_list *links)
 {
 	bool uses_multi = kernel_has_uprobe_multi();
-	bool moves_to_long_nops = kernel_speeds_up_long_nops();
+	bool moves_to_long_nops = kernel_nop_scheme() == NOPS_OF_10_CALL;
 	VEC(struct uprobe) probes = {0};
 
 	VEC_FOR (site, *(binary->functions.sites.count ? &binary->functions.sites
@@ -33,6 +33,7 @@ static int attach_everywhere(const struct binary *binary, const char *prefix, li
 	struct uprobe_request request = {load_empty_program(uses_multi),
 					 uses_multi,
 					 binary->file->fd,
+					 0,
 					 0,
 					 probes.items,
 					 probes.count};
