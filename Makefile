@@ -9,12 +9,12 @@ CFLAGS ?= -O2 -g
 # Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
 LIBRARIES := libbpf libelf libdw libzstd zlib jansson ncursesw libmicrohttpd
-HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Ibpf -Iagent -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
+HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -iquote src -iquote . -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
 # A packager's own level wins.
 HARDENING = -fstack-protector-strong -U_FORTIFY_SOURCE \
 	$(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
 HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lZydis -lm -pthread
-BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,x86) -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -Ibpf \
+BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,x86) -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -iquote . \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
 
@@ -29,7 +29,7 @@ MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
 	$(wildcard agent/stub_*$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
-AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -Ibpf -O2 -g -fPIC -fvisibility=hidden \
+AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
 AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
@@ -64,8 +64,8 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
-$(BUILD)/objects/src/engine/agent_file.o: $(AGENT)
-$(BUILD)/objects/src/engine/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_LIBRARY='"$(AGENT)"')
+$(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT)
+$(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_LIBRARY='"$(AGENT)"')
 
 $(BUILD)/librust_perf_agent.so: $(AGENT_OBJECTS)
 	$(CC) -shared -nostartfiles -Wl,-z,now,-z,relro,-z,nodelete,-z,defs,--strip-debug -o $@ $^
@@ -74,7 +74,7 @@ $(BUILD)/objects/agent/%.o: agent/%.c
 	@mkdir -p $(@D)
 	$(CC) $(AGENT_FLAGS) -MD -MP -c -o $@ $<
 
-$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | check-tools
+$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | check-tools
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
 	$(BPFTOOL) gen object $@ $@.full

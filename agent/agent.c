@@ -13,10 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "call_hooks.h"
-#include "client.h"
-#include "patcher.h"
-#include "ring.h"
+#include "agent/call_hooks.h"
+#include "agent/client.h"
+#include "agent/patcher.h"
+#include "agent/ring.h"
 
 enum {
 	MAX_OBJECTS = 8192,

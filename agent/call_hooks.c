@@ -1,4 +1,4 @@
-#include "call_hooks.h"
+#include "agent/call_hooks.h"
 
 #include <errno.h>
 #include <execinfo.h>
@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <unwind.h>
 
-#include "calls.h"
-#include "events.h"
-#include "segments.h"
-#include "stub.h"
+#include "agent/calls.h"
+#include "agent/segments.h"
+#include "agent/stub.h"
+#include "core/agent_rings.h"
 
 /* Null in a program that does not start with libgcc_s. */
 #pragma weak _Unwind_Backtrace

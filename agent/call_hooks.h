@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-#include "call_plan.h"
-#include "imports.h"
+#include "agent/imports.h"
+#include "core/call_plan.h"
 
 /* What was done to one object. All zeros if nothing. */
 struct hooking {

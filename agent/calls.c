@@ -1,6 +1,6 @@
-#include "calls.h"
+#include "agent/calls.h"
 
-#include "ring.h"
+#include "agent/ring.h"
 
 /* The hook's own frame: its caller's frame pointer, and then its return address. */
 #define OWN_FRAME() ((uintptr_t *)__builtin_frame_address(0))

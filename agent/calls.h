@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "edges.h"
-#include "machine.h"
+#include "agent/edges.h"
+#include "core/machine.h"
 
 struct call_filter_state {
 	/* Open calls of -F functions. Unwinding can leave it too high. */

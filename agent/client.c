@@ -1,4 +1,4 @@
-#include "client.h"
+#include "agent/client.h"
 
 #include <errno.h>
 #include <poll.h>

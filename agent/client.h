@@ -2,7 +2,7 @@
  * untraced. */
 #pragma once
 
-#include "protocol.h"
+#include "core/agent_protocol.h"
 
 struct client {
 	char address[2 * ID_LENGTH];

@@ -1,11 +1,11 @@
-#include "edges.h"
+#include "agent/edges.h"
 
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 
-#include "machine.h"
-#include "stub.h"
+#include "agent/stub.h"
+#include "core/machine.h"
 
 enum {
 	MAX_INSTRUMENTED_OBJECTS = 1024,

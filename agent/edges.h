@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "call_plan.h"
-#include "portable.h"
+#include "core/call_plan.h"
+#include "core/portable.h"
 
 #define MAX_EDGES 1048576
 #define RETURN_STUB_BYTES 16

@@ -5,9 +5,9 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "hooks.h"
-#include "ring.h"
-#include "values.h"
+#include "agent/ring.h"
+#include "core/hooks.h"
+#include "core/values.h"
 
 enum { SMALLEST_PAGE_BYTES = 4096 };
 

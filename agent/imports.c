@@ -1,10 +1,10 @@
-#include "imports.h"
+#include "agent/imports.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#include "machine.h"
-#include "segments.h"
+#include "agent/segments.h"
+#include "core/machine.h"
 
 /* ld.so turns most of these into addresses, unless the section is read-only. */
 static const void *dynamic_address(const struct dl_phdr_info *object, uintptr_t value)

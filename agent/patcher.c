@@ -1,10 +1,10 @@
-#include "patcher.h"
+#include "agent/patcher.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "segments.h"
-#include "stub.h"
+#include "agent/segments.h"
+#include "agent/stub.h"
 
 /* Where to look for room below an object, and the lowest address worth trying. */
 enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };

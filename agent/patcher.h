@@ -3,7 +3,7 @@
 
 #include <link.h>
 
-#include "protocol.h"
+#include "core/agent_protocol.h"
 
 /* What was done to one object. All zeros if nothing. */
 struct patching {

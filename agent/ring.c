@@ -1,4 +1,4 @@
-#include "ring.h"
+#include "agent/ring.h"
 
 #include <linux/prctl.h>
 #include <sys/syscall.h>

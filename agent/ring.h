@@ -1,9 +1,9 @@
 /* Writes the calling thread's events into its ring. Part of the hit path. */
 #pragma once
 
-#include "events.h"
-#include "machine.h"
-#include "slots.h"
+#include "agent/slots.h"
+#include "core/agent_rings.h"
+#include "core/machine.h"
 
 struct thread_ring {
 	/* As in `this_thread`: the rest is valid while this is the process's. */

@@ -1,7 +1,7 @@
-#include "runtime.h"
+#include "agent/runtime.h"
 
-#include "hooks.agent.h"
-#include "rules.h"
+#include "agent/hooks.agent.h"
+#include "core/rules.h"
 
 struct runtime runtime;
 

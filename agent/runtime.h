@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "machine.h"
-#include "shared.h"
+#include "core/agent_memory.h"
+#include "core/machine.h"
 
 /* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
 struct process_identity {

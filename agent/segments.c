@@ -1,4 +1,4 @@
-#include "segments.h"
+#include "agent/segments.h"
 
 #include <sys/auxv.h>
 #include <sys/mman.h>

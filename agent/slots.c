@@ -1,8 +1,8 @@
-#include "slots.h"
+#include "agent/slots.h"
 
 #include <sys/syscall.h>
 
-#include "machine.h"
+#include "core/machine.h"
 
 __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
 

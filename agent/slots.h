@@ -1,7 +1,7 @@
 /* The slow part of the hit path: takes slots and blocks in the shared memory. */
 #pragma once
 
-#include "runtime.h"
+#include "agent/runtime.h"
 
 struct thread_state {
 	/* Valid while `generation` is the process's. NULL if there was no room. */

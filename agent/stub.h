@@ -3,7 +3,7 @@
 
 #include <unwind.h>
 
-#include "runtime.h"
+#include "agent/runtime.h"
 
 enum { STUB_BYTES = 64 };
 

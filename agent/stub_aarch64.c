@@ -2,7 +2,7 @@
  * A site branches to its stub, which frees two registers and calls the trampoline with its record.
  * The trampoline saves the integer registers in the order of site.h, and the flags.
  */
-#include "stub.h"
+#include "agent/stub.h"
 
 #include <string.h>
 

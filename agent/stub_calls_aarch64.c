@@ -1,7 +1,7 @@
 /* The machine code around the hooks of function calls. stub_calls_x86_64.c explains the unwind
  * rule. */
-#include "calls.h"
-#include "stub.h"
+#include "agent/calls.h"
+#include "agent/stub.h"
 
 #pragma weak _Unwind_GetGR
 

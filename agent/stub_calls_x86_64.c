@@ -1,8 +1,8 @@
 /* The machine code around the hooks of function calls. */
 #include <sys/syscall.h>
 
-#include "calls.h"
-#include "stub.h"
+#include "agent/calls.h"
+#include "agent/stub.h"
 
 #pragma weak _Unwind_GetCFA
 

@@ -4,7 +4,7 @@
  * integer registers in the order of site.h. Handlers are compiled to use no others, and the macros
  * tell the compiler that a site changes the flags.
  */
-#include "stub.h"
+#include "agent/stub.h"
 
 #include <string.h>
 

@@ -11,8 +11,8 @@
 
 #include "base/messages.h"
 #include "base/text.h"
-#include "engine/uprobe.h"
-#include "target/binary.h"
+#include "elf/binary.h"
+#include "engine/kernel/uprobe.h"
 
 static int attach_everywhere(const struct binary *binary, const char *prefix, link_list *links)
 {

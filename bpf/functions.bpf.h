@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "hooks.bpf.h"
-#include "rules.h"
+#include "bpf/hooks.bpf.h"
+#include "core/rules.h"
 
 #ifdef __TARGET_ARCH_arm64
 enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };

@@ -1,8 +1,8 @@
 /* The hooks of the shared rules, on BPF maps and helpers. hooks.h says what each must do. */
 #pragma once
 
-#include "pids.bpf.h"
-#include "values.h"
+#include "bpf/pids.bpf.h"
+#include "core/values.h"
 
 struct hit {
 	const uint64_t *registers;

@@ -5,8 +5,8 @@
 
 #include <bpf/bpf_helpers.h>
 
-#include "hooks.h"
-#include "kernel_abi.h"
+#include "core/hooks.h"
+#include "core/kernel_abi.h"
 
 #define ARRAY_MAP(value_type, entries, flags)     \
 	struct {                                  \

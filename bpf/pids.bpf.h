@@ -1,11 +1,11 @@
 /* Process and thread ids as rust_perf's own PID namespace numbers them. */
 #pragma once
 
-#include "maps.bpf.h"
+#include "bpf/maps.bpf.h"
 
 #include <bpf/bpf_core_read.h>
 
-#include "kernel_types.h"
+#include "bpf/kernel_types.h"
 
 enum { MAX_PID_NAMESPACE_LEVELS = 33 };
 

@@ -1,7 +1,7 @@
 /* Programs that rust_perf runs to ask the kernel what no system call tells. */
 #pragma once
 
-#include "pids.bpf.h"
+#include "bpf/pids.bpf.h"
 
 uint64_t asked_address;
 uint64_t answer;

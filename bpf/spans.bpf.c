@@ -2,8 +2,8 @@
 /* The kernel engine's programs: one for every probe site, and those that follow processes and
  * threads. */
 
-#include "questions.bpf.h"
-#include "watch.bpf.h"
+#include "bpf/questions.bpf.h"
+#include "bpf/watch.bpf.h"
 
 #include <bpf/bpf_tracing.h>
 

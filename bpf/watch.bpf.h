@@ -1,8 +1,8 @@
 /* Keeps the details of each open call, and sends those of the slow ones. */
 #pragma once
 
-#include "functions.bpf.h"
-#include "watch_abi.h"
+#include "bpf/functions.bpf.h"
+#include "core/watch_abi.h"
 
 struct thread_account {
 	/* Its latest call that is still open. */

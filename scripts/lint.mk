@@ -1,7 +1,7 @@
 .PHONY: format lint lint-format lint-shell lint-rust lint-web lint-c
 
-find_files = $(shell find $(1) -name target -path '*rust*' -not -path 'src/*' -prune -o -type f \( $(2) \) -print | sort)
-C_FILES := $(call find_files,agent bench bpf examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
+find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
+C_FILES := $(call find_files,agent bench bpf core examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
 SHELL_FILES := .ci/run bench/run tests/run tests/can-fail $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
 	tests/fuzz/run $(addprefix packaging/,complete make-deb manual-page rust_perf.bash) \
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')

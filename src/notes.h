@@ -3,8 +3,8 @@
 
 #include <stdint.h>
 
-#include "site.h"
-#include "target/elf_file.h"
+#include "core/site.h"
+#include "elf/elf_file.h"
 
 enum { MAX_SITES_IN_FILE = 1000000 };
 

@@ -4,7 +4,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
 	names_static many_spans calls_pg costs slow service storm deny leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
-TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -Ibpf -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
+TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
 test: ## install what is missing, build, and run the unit and end-to-end tests

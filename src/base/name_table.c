@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "portable.h"
+#include "core/portable.h"
 
 uint64_t name_hash(const char *text)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/options.h"
-#include "target/cargo.h"
+#include "run/cargo.h"
 
 /* For a struct cargo_request. */
 extern const struct option_spec cargo_option_specs[];

@@ -7,7 +7,7 @@
 #include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "compare/input.h"
-#include "engine/valgrind.h"
+#include "run/valgrind.h"
 #include "view/comparison_table.h"
 
 struct cmp_run {

@@ -11,9 +11,9 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/options.h"
-#include "engine/programs.h"
-#include "engine/tracer.h"
-#include "engine/uprobe.h"
+#include "engine/kernel/programs.h"
+#include "engine/kernel/uprobe.h"
+#include "session/session.h"
 #include "version.h"
 
 #define WORKLOAD_WORD "--run-workload"

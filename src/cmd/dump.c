@@ -2,7 +2,7 @@
 #include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "profile/rows.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 struct dump_options {
 	bool is_chrome;

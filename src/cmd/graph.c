@@ -4,7 +4,7 @@
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
 #include "trace/format.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 typedef VEC(uint32_t) name_list;
 

@@ -1,6 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 static const struct option_spec specs[] = {
 	{0, "format", "FORM", "text, json or csv", .apply = set_format},

@@ -3,9 +3,9 @@
 
 #include "cmd/run_options.h"
 #include "cmd/sinks.h"
-#include "engine/tracer.h"
-#include "view/http_server.h"
-#include "view/metrics.h"
+#include "session/session.h"
+#include "view/latency/http_server.h"
+#include "view/latency/metrics.h"
 
 /* Set the first four fields, and then start it. It owns the rest. */
 struct interval_run {

@@ -3,7 +3,7 @@
 #include "cmd/intervals.h"
 #include "cmd/latency_options.h"
 #include "cmd/same_files.h"
-#include "view/page.h"
+#include "view/page/page.h"
 
 static int time_spans(const struct latency_options *options, struct error *err)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cmd/run_options.h"
-#include "view/metrics.h"
-#include "view/view.h"
+#include "view/latency/metrics.h"
+#include "view/latency/view.h"
 
 struct latency_options {
 	struct run_options run;

@@ -1,6 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/shared_options.h"
-#include "target/target.h"
+#include "process/target.h"
 #include "view/probe_list.h"
 
 struct list_options {

@@ -7,7 +7,7 @@
 #include "cmd/same_files.h"
 #include "cmd/shared_options.h"
 #include "saved/join.h"
-#include "view/matrix_table.h"
+#include "view/latency/matrix_table.h"
 
 struct matrix_options {
 	struct view_options view;

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/output.h"
 #include "view/record.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 static uint64_t count_at(const json_t *record, const char *key)
 {

@@ -1,7 +1,7 @@
 /* Puts files of results on a page. */
 #pragma once
 
-#include "view/page.h"
+#include "view/page/page.h"
 
 /* Several files of latency output are added up. */
 int page_add_saved_files(struct page *page, const char *title, char **paths, size_t count,

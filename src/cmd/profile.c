@@ -8,8 +8,8 @@
 #include "cmd/run_options.h"
 #include "cmd/same_files.h"
 #include "cmd/trace_options.h"
-#include "engine/valgrind.h"
-#include "view/profile_views.h"
+#include "run/valgrind.h"
+#include "view/profile/profile_views.h"
 
 struct profile_options {
 	struct valgrind_run run;

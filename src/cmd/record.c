@@ -14,11 +14,11 @@
 #include "cmd/record_losses.h"
 #include "cmd/record_options.h"
 #include "cmd/same_files.h"
-#include "engine/tracer.h"
+#include "session/session.h"
 #include "trace/format.h"
 #include "version.h"
 #include "view/record.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 struct recording_run {
 	struct record_options *options;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-#include "events.h"
+#include "core/agent_rings.h"
 
 static void warn_of_lost_events(const struct recorder *recorder, struct messages *messages)
 {

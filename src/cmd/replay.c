@@ -1,6 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 int cmd_replay(int argc, char **argv, struct error *err)
 {

@@ -2,7 +2,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
-#include "view/trace_views.h"
+#include "view/trace/trace_views.h"
 
 struct report_options {
 	enum format format;

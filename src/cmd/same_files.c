@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/output.h"
-#include "target/proc.h"
+#include "process/proc.h"
 
 DEFINE_CLEANUP(DIR, closedir)
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/messages.h"
-#include "target/target.h"
+#include "process/target.h"
 
 /* An output may be NULL or "-", and is then no file. */
 

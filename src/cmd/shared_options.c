@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "target/target.h"
-#include "view/view.h"
+#include "process/target.h"
+#include "view/latency/view.h"
 
 int choose_target(struct target_options *target, int kind, struct error *err)
 {

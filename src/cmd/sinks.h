@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/output.h"
-#include "view/view.h"
+#include "view/latency/view.h"
 
 struct sink {
 	struct view *view;

@@ -1,8 +1,8 @@
 /* Gathers an engine's numbered series into a snapshot of named spans and labels. */
 #pragma once
 
+#include "plan/span_set.h"
 #include "stats/snapshot.h"
-#include "target/span_set.h"
 
 struct collector;
 

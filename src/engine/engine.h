@@ -1,10 +1,10 @@
 /* An engine turns a target's probe hits into counts. */
 #pragma once
 
+#include "plan/query.h"
+#include "process/target.h"
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
-#include "target/query.h"
-#include "target/target.h"
 #include "trace/recorder.h"
 
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };

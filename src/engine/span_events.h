@@ -1,8 +1,8 @@
 /* Passes either engine's span events to the recorder, under the names of their spans and labels. */
 #pragma once
 
-#include "frames.h"
-#include "target/span_set.h"
+#include "core/frames.h"
+#include "plan/span_set.h"
 #include "trace/recorder.h"
 
 struct span_events {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "elf/demangle.h"
 #include "profile/reader.h"
-#include "target/demangle.h"
 
 enum { SNIFFED_BYTES = 65536, HASH_DIGITS = 16 };
 

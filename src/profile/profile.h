@@ -3,8 +3,8 @@
 
 #include "base/messages.h"
 #include "base/name_table.h"
+#include "elf/name_pattern.h"
 #include "profile/cost_table.h"
-#include "target/name_pattern.h"
 
 enum { MAX_EVENTS = 32, MAX_PROFILE_ROWS = 1 << 24 };
 

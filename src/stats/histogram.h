@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "bucket.h"
+#include "core/bucket.h"
 
 struct bucket {
 	/* octave * OCTAVE_SLOTS + slot */

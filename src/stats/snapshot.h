@@ -1,7 +1,7 @@
 /* What was counted for each span and label, over one interval or a whole run. */
 #pragma once
 
-#include "site.h"
+#include "core/site.h"
 #include "stats/histogram.h"
 
 #define LABEL_OTHER "(other)"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/name_table.h"
-#include "target/name_pattern.h"
+#include "elf/name_pattern.h"
 #include "trace/event.h"
 
 struct filter_rules {

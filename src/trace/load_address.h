@@ -1,7 +1,7 @@
 /* Works out how far a program was moved, from addresses at which it called mcount. */
 #pragma once
 
-#include "target/symbols.h"
+#include "elf/symbols.h"
 
 /* False if no whole number of pages puts most of the addresses just after a call, early in a
  * function. */

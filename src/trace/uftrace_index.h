@@ -1,7 +1,7 @@
 /* The text files of a uftrace directory: its threads, and what each address of theirs is called. */
 #pragma once
 
-#include "target/symbols.h"
+#include "elf/symbols.h"
 #include "trace/trace.h"
 
 struct uftrace_module {

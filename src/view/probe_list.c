@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "target/operand.h"
-#include "target/span_set.h"
+#include "code/operand.h"
+#include "plan/span_set.h"
 #include "view/record.h"
 
 struct probe_sites {

@@ -1,8 +1,8 @@
 /* What `rust_perf list` prints for one file. */
 #pragma once
 
-#include "target/binary.h"
-#include "view/view.h"
+#include "elf/binary.h"
+#include "view/latency/view.h"
 
 struct list_style {
 	enum format format;

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/messages.h"
 #include "stats/snapshot.h"
-#include "view/view.h"
+#include "view/latency/view.h"
 
 /* The object's keys keep their order. */
 json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../agent/events.h"
+#include "core/agent_rings.h"
 
 enum { SPOILED_BYTES = 16 << 20, SPOILED_RECORDS = 100000 };
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "engine/file_probes.h"
+#include "engine/kernel/file_probes.h"
 #include "notes.h"
 
 static int copy_of_self(void)

@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include "target/operand.h"
+#include "code/operand.h"
 
 enum { SITE = 0x1000, SYMBOL = 0x5010, NONE = NO_REGISTER };
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "target/query.h"
+#include "plan/query.h"
 
 static void any_integer_reads_back(void **state)
 {

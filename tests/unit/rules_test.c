@@ -1,7 +1,7 @@
 /* The shared rules on plain memory, with a clock that the test sets. */
 #include "unit.h"
 
-#include "rules.h"
+#include "core/rules.h"
 
 enum { SPANS = 3 };
 

@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "saved/join.h"
 #include "saved/spelling.h"
-#include "view/view.h"
+#include "view/latency/view.h"
 
 enum { INTERVALS = 4, LABELS = 2, ROWS = INTERVALS * LABELS };
 

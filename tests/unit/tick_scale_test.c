@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "engine/tick_scale.h"
+#include "engine/inproc/tick_scale.h"
 
 /* A counter of about 3 GHz beside a clock that NTP steers. */
 struct machine {

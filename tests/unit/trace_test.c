@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "target/demangle.h"
+#include "elf/demangle.h"
 #include "trace/function_table.h"
 #include "trace/recorder.h"
 

@@ -1,7 +1,7 @@
 /* A full screen of spans, which the user sorts, filters and looks into. */
 #pragma once
 
-#include "view/view.h"
+#include "view/latency/view.h"
 
 struct top_options {
 	const char *title;

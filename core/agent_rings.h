@@ -1,0 +1,96 @@
+/*
+ * The rings through which the agents hand a recording's events to rust_perf. They follow the
+ * counts in the shared memory, and exist only while recording.
+ *
+ * A ring belongs to a thread slot. The thread takes a place by raising `head`, which a signal
+ * handler cannot come between, and then fills it. The stamp is written last, and carries the parity
+ * of the lap, so the reader can tell a place that is taken and not yet filled.
+ */
+#pragma once
+
+#include "core/agent_memory.h"
+
+enum {
+	LARGE_RINGS = 64,
+	LARGE_RING_RECORDS = 1 << 18,
+	MAX_RINGS = LARGE_RINGS + 4096,
+	RECORDS_AHEAD = 64,
+	SMALL_RING_RECORDS = 1 << 14,
+	/* A stamp is the low bits of the time, then the lap's parity, then the kind. */
+	STAMP_TIME_SHIFT = 8,
+	STAMP_LAP = 0x80,
+	STAMP_KIND_MASK = 0x7f,
+};
+
+/*
+ * A call's payload is its code, and then its place: the address of its return address, in words and
+ * cut to 32 bits. The code is an address in the function, counted as `struct call_plan` says.
+ */
+enum record_kind {
+	RECORD_UNWRITTEN,
+	RECORD_CALL,
+	RECORD_RETURN,
+	/* A call that took over the place of the one before it. Both end together. */
+	RECORD_TAIL_CALL,
+	/* From -finstrument-functions, which tells of inlined calls too. These pair by code. */
+	RECORD_PAIRED_CALL,
+	RECORD_PAIRED_RETURN,
+	/* An exception or longjmp has left every call below the place. */
+	RECORD_UNWIND,
+	/* Payload: the starting thread's slot, then the series. An end's extra is its start time.
+	 */
+	RECORD_SPAN_START,
+	RECORD_SPAN_END,
+	RECORD_INSTANT,
+	/* The ring has a new owner. Payload: its pid, then its tid. */
+	RECORD_THREAD,
+	/* The extra and the payload are the 16 bytes of the thread's name. */
+	RECORD_NAME,
+	/* `lost` has grown. */
+	RECORD_LOSS,
+	/* More payload for the next record. */
+	RECORD_EXTRA,
+};
+
+struct ring_record {
+	uint64_t payload;
+	uint64_t stamp;
+};
+
+struct ring_ends {
+	uint64_t head;
+	uint64_t lost;
+	/* Written by rust_perf. */
+	uint64_t tail __attribute__((aligned(BLOCK_ALIGNMENT)));
+};
+
+struct rings {
+	/* Events of threads that have no ring, and of calls that found no room for a stub. */
+	uint64_t lost_to_threads;
+	uint64_t lost_to_call_sites;
+	/* Processes whose returns cannot be hooked. */
+	uint32_t shadow_stacks;
+	struct ring_ends ends[MAX_RINGS];
+	struct ring_record large[LARGE_RINGS][LARGE_RING_RECORDS];
+	struct ring_record small[MAX_RINGS - LARGE_RINGS][SMALL_RING_RECORDS];
+};
+
+SHARED struct rings *rings_of(struct shared_memory *shared)
+{
+	return (struct rings *)((char *)shared + SHARED_BYTES);
+}
+
+SHARED uint64_t ring_capacity(uint32_t index)
+{
+	return index < LARGE_RINGS ? LARGE_RING_RECORDS : SMALL_RING_RECORDS;
+}
+
+SHARED struct ring_record *ring_records(struct rings *rings, uint32_t index)
+{
+	return index < LARGE_RINGS ? rings->large[index] : rings->small[index - LARGE_RINGS];
+}
+
+SHARED uint64_t lap_bit(uint64_t position, uint64_t capacity)
+{
+	return position & capacity ? STAMP_LAP : 0;
+}

@@ -1,0 +1,46 @@
+/* The rules for starts that will never be timed. The includer defines the hooks that they need. */
+#pragma once
+
+#include "core/keys.h"
+#include "core/site.h"
+
+struct hit;
+
+SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change);
+/* Lets go of what hit_watch_start kept. */
+SHARED void hit_forget(struct hit *hit, const struct frame *frame);
+
+/* Ends the wait of a frame that will not be timed. */
+SHARED void frame_discard(struct hit *hit, const struct frame *frame, enum counter fate)
+{
+	if (frame->state != FRAME_TIMED)
+		return;
+	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
+	hit_count(hit, frame->series, fate, 1);
+	hit_forget(hit, frame);
+}
+
+/* For a thread that is gone. Leaves the lane empty. */
+SHARED void lane_abandon(struct hit *hit, struct lane *lane, struct deep_frames *deep)
+{
+	frame_discard(hit, &lane->outermost, COUNT_ABANDONED);
+	lane->outermost.state = FRAME_EMPTY;
+	for (uint32_t slot = 1; deep && lane->depth > 1 && slot < MAX_DEPTH; slot++) {
+		frame_discard(hit, &deep->at[slot], COUNT_ABANDONED);
+		deep->at[slot].state = FRAME_EMPTY;
+	}
+	lane->depth = 0;
+}
+
+/* For a process that is gone. */
+SHARED void key_bucket_abandon(struct hit *hit, struct key_bucket *bucket, uint32_t process)
+{
+	for (uint32_t way = 0; way < KEY_WAYS; way++) {
+		uint64_t tag = LOAD_ONCE(bucket->tags[way]);
+		struct frame frame;
+
+		if (tag > KEY_BUSY && bucket->ways[way].key.process == process &&
+		    key_take(bucket, way, tag, &frame))
+			frame_discard(hit, &frame, COUNT_ABANDONED);
+	}
+}

@@ -1,0 +1,52 @@
+/*
+ * Where a start waits for an end on the same thread.
+ *
+ * Each thread has a lane for each span, so spans of different names may overlap in any order. A
+ * start that never ends looks like recursion, so a lane keeps its true depth, its outermost frames
+ * and a ring of the innermost ones. Past MAX_DEPTH the frames between are overwritten: the outer
+ * calls and every new call are still timed.
+ */
+#pragma once
+
+#include "core/portable.h"
+
+enum {
+	OUTER_FRAMES = 128,
+	RING_FRAMES = 128,
+	MAX_DEPTH = OUTER_FRAMES + RING_FRAMES,
+};
+
+enum frame_state { FRAME_EMPTY, FRAME_TIMED, FRAME_FILTERED };
+
+struct frame {
+	/* In the engine's own clock. */
+	uint64_t start_time;
+	uint16_t series;
+	uint8_t state;
+	/* A function has jumped back to its entry. */
+	bool is_looping;
+	union {
+		/* Where it started, as hit_thread numbers it. */
+		uint32_t thread;
+		/* For a function: its stack pointer, in words. */
+		uint32_t place;
+	};
+};
+
+struct lane {
+	uint64_t depth;
+	struct frame outermost;
+};
+
+/* Allocated when a lane first nests. Entry 0 is unused: that frame is in the lane. */
+struct deep_frames {
+	struct frame at[MAX_DEPTH];
+};
+
+SHARED struct frame *deep_frame_at(struct deep_frames *deep, uint64_t depth)
+{
+	uint64_t slot = depth < OUTER_FRAMES ? depth : OUTER_FRAMES + depth % RING_FRAMES;
+
+	OPAQUE(slot);
+	return &deep->at[slot % MAX_DEPTH];
+}

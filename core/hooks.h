@@ -1,0 +1,55 @@
+/*
+ * What the shared rules ask of an engine. The file that includes rules.h defines `struct hit`, the
+ * state of one probe hit, each of these, and those of discard.h. A hook that returns a pointer
+ * returns NULL when the engine is out of room.
+ */
+#pragma once
+
+#include "core/bucket.h"
+#include "core/discard.h"
+
+SHARED const struct hit_settings *hit_settings(struct hit *hit);
+
+/* A reading of the engine's clock, and a difference of two readings in nanoseconds. */
+SHARED uint64_t hit_now(struct hit *hit);
+SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed);
+
+/* A number that no other live process shares. */
+SHARED uint32_t hit_process(struct hit *hit);
+/* The same for a thread. It may be 0 unless the run is recorded. */
+SHARED uint32_t hit_thread(struct hit *hit);
+SHARED uint32_t hit_pid(struct hit *hit);
+SHARED uint32_t hit_tid(struct hit *hit);
+/* Writes COMM_BYTES bytes, zero-padded. */
+SHARED void hit_comm(struct hit *hit, char *to);
+
+SHARED uint64_t hit_register(struct hit *hit, uint32_t number);
+/* `is_declared` memory is known to be mapped. */
+SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared);
+/* Copies up to MAX_LABEL_BYTES + 1 bytes before a NUL, and returns how many, or -1. */
+SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared);
+
+/* conditions_hold and labelled_series of values.h. BPF wraps them, to be verified only once. */
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site);
+
+SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create);
+SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
+SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
+/* Tells the engine that this process has keyed starts to abandon when it ends. */
+SHARED void hit_uses_keys(struct hit *hit);
+SHARED struct label_table *hit_labels(struct hit *hit);
+SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave);
+
+/* Adds to a field of an octave, safely against whatever else may write that octave. */
+SHARED void hit_add(uint64_t *field, uint64_t amount);
+
+/* Adds a start, the end of a timed call or an instant event to the recording. */
+SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
+		       uint64_t now);
+
+/* With `watches_calls`: the start and the end of a timed call. */
+SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame);
+SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			  uint32_t series, uint64_t elapsed);

@@ -1,0 +1,136 @@
+/*
+ * Where a start waits for an end with the same key, on any thread.
+ *
+ * The table is set-associative and takes no lock. A way's tag is free, busy, or the hash of its
+ * key; whoever swaps it to busy owns the way. A full bucket evicts its oldest start, so starts that
+ * never end cannot keep new ones out.
+ *
+ * Guards try a home bucket first, which the low byte of their key picks. That byte is the same for
+ * all the guards that one thread makes, so short spans stay in that thread's cache.
+ */
+#pragma once
+
+#include "core/frames.h"
+
+enum {
+	KEY_WAYS = 16,
+	KEY_HASHED_BUCKETS = 8192,
+	KEY_HOME_BUCKETS = 1024,
+	KEY_BUCKETS = KEY_HASHED_BUCKETS + KEY_HOME_BUCKETS,
+	KEY_FREE = 0,
+	KEY_BUSY = 1,
+};
+
+struct span_key {
+	uint64_t value;
+	uint32_t process;
+	uint32_t span;
+};
+
+struct key_bucket {
+	uint64_t tags[KEY_WAYS];
+	struct keyed_frame {
+		struct span_key key;
+		struct frame frame;
+	} ways[KEY_WAYS];
+};
+
+SHARED uint64_t key_tag(const struct span_key *key)
+{
+	uint64_t owner = (uint64_t)key->process << 32 | key->span;
+
+	return hash_mix(hash_mix(hash_mix(0, owner), key->value), 0) | 2;
+}
+
+SHARED uint32_t key_hashed_bucket(uint64_t tag)
+{
+	return (tag >> 32) % KEY_HASHED_BUCKETS;
+}
+
+SHARED uint32_t key_home_bucket(const struct span_key *key)
+{
+	return KEY_HASHED_BUCKETS + (key->process * 251 + (uint8_t)key->value) % KEY_HOME_BUCKETS;
+}
+
+/* The functions that pick a way return KEY_WAYS for none. */
+SHARED uint32_t key_claim_free(struct key_bucket *bucket)
+{
+	for (uint32_t way = 0; way < KEY_WAYS; way++)
+		if (LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
+		    compare_and_swap(&bucket->tags[way], KEY_FREE, KEY_BUSY))
+			return way;
+	return KEY_WAYS;
+}
+
+/* A key that leaks over and over evicts its own starts before it evicts those of other keys. */
+SHARED uint32_t key_claim_oldest(struct key_bucket *bucket, uint64_t own_tag)
+{
+	uint64_t lowest_rank = UINT64_MAX;
+
+	for (uint32_t way = 0; way < KEY_WAYS; way++) {
+		uint64_t is_foreign = LOAD_ONCE(bucket->tags[way]) != own_tag;
+		uint64_t age_rank = (bucket->ways[way].frame.start_time >> 5) * KEY_WAYS;
+		uint64_t rank = is_foreign << 63 | age_rank | way;
+
+		if (rank < lowest_rank)
+			lowest_rank = rank;
+	}
+
+	OPAQUE(lowest_rank);
+	uint32_t way = lowest_rank % KEY_WAYS;
+	uint64_t tag = LOAD_ONCE(bucket->tags[way]);
+
+	if (tag == KEY_FREE || tag == KEY_BUSY)
+		return KEY_WAYS;
+	return compare_and_swap(&bucket->tags[way], tag, KEY_BUSY) ? way : KEY_WAYS;
+}
+
+SHARED bool key_is_at(const struct key_bucket *bucket, uint32_t way, const struct span_key *key,
+		      uint64_t tag)
+{
+	const struct span_key *held = &bucket->ways[way].key;
+
+	return LOAD_ONCE(bucket->tags[way]) == tag &&
+	       ((held->value ^ key->value) | (held->process ^ key->process) |
+		(held->span ^ key->span)) == 0;
+}
+
+/* Starts that share a key nest, so an end belongs to the latest. */
+SHARED uint32_t key_find(const struct key_bucket *bucket, const struct span_key *key, uint64_t tag,
+			 bool is_unique)
+{
+	uint32_t found = KEY_WAYS;
+	uint64_t latest = 0;
+
+	for (uint32_t way = 0; way < KEY_WAYS; way++) {
+		if (!key_is_at(bucket, way, key, tag))
+			continue;
+		if (is_unique)
+			return way;
+		if (bucket->ways[way].frame.start_time >= latest) {
+			latest = bucket->ways[way].frame.start_time;
+			found = way;
+		}
+	}
+	return found;
+}
+
+/* Fills a claimed way and releases it. */
+SHARED void key_store(struct key_bucket *bucket, uint64_t way, const struct keyed_frame *keyed,
+		      uint64_t tag)
+{
+	OPAQUE(way);
+	bucket->ways[way % KEY_WAYS] = *keyed;
+	publish(&bucket->tags[way % KEY_WAYS], tag);
+}
+
+/* Moves a way's frame to `frame`. False if another thread took it first. */
+SHARED bool key_take(struct key_bucket *bucket, uint64_t way, uint64_t tag, struct frame *frame)
+{
+	OPAQUE(way);
+	if (!compare_and_swap(&bucket->tags[way % KEY_WAYS], tag, KEY_BUSY))
+		return false;
+	*frame = bucket->ways[way % KEY_WAYS].frame;
+	publish(&bucket->tags[way % KEY_WAYS], KEY_FREE);
+	return true;
+}

@@ -1,0 +1,260 @@
+/*
+ * The rules that turn probe hits into counts, written once so that the engines cannot disagree.
+ *
+ * A start is counted at once as in flight, filtered or dropped. One that is in flight later becomes
+ * a timed call, abandoned or dropped. An end belongs to its start, or is counted as unmatched.
+ *
+ * The order of the writes to a lane lets a signal handler run a whole span at any point between
+ * them.
+ */
+#pragma once
+
+#include "core/discard.h"
+#include "core/values.h"
+
+SHARED void raise_to(uint64_t *highest, uint64_t value)
+{
+	/* BPF needs a bound. Each failed round means that another call set a new record. */
+	for (uint32_t round = 0; round < 16; round++) {
+		uint64_t seen = LOAD_ONCE(*highest);
+
+		if (seen >= value || compare_and_swap(highest, seen, value))
+			return;
+	}
+}
+
+SHARED void record_duration(struct hit *hit, uint32_t series, uint64_t duration_ns)
+{
+	uint32_t octave_number = bucket_octave(duration_ns);
+	struct octave *octave = hit_octave(hit, series, octave_number);
+	uint64_t slot = bucket_slot(duration_ns, octave_number);
+
+	OPAQUE(slot);
+	if (!octave || slot >= OCTAVE_SLOTS) {
+		hit_count(hit, series, COUNT_DROPPED, 1);
+		return;
+	}
+	raise_to(&octave->max_ns, duration_ns);
+	raise_to(&octave->inverted_min_ns, ~duration_ns);
+	hit_add(&octave->slots[slot], 1);
+	hit_add(&octave->sum_ns, duration_ns);
+	hit_add(&octave->count, 1);
+}
+
+SHARED struct frame *lane_frame(struct hit *hit, struct lane *lane, uint32_t span, uint64_t depth,
+				bool create)
+{
+	if (depth == 0)
+		return &lane->outermost;
+
+	struct deep_frames *deep = hit_deep_frames(hit, span, create);
+
+	return deep ? deep_frame_at(deep, depth) : NULL;
+}
+
+/* The two functions that store a frame read the clock last, to keep their own cost out. */
+SHARED bool lane_push(struct hit *hit, uint32_t span, struct frame *frame)
+{
+	struct lane *lane = hit_lane(hit, span, true);
+
+	if (!lane)
+		return false;
+
+	uint64_t depth = lane->depth;
+
+	lane->depth = depth + 1;
+	COMPILER_BARRIER();
+
+	struct frame *slot = lane_frame(hit, lane, span, depth, true);
+
+	if (!slot)
+		return false;
+	frame_discard(hit, slot, COUNT_DROPPED);
+	slot->series = frame->series;
+	slot->state = frame->state;
+	slot->is_looping = false;
+	slot->thread = frame->thread;
+	slot->start_time = frame->start_time = hit_now(hit);
+	return true;
+}
+
+/* False if nothing was started. `frame` stays empty if the start was dropped. */
+SHARED bool lane_pop(struct hit *hit, uint32_t span, struct frame *frame)
+{
+	struct lane *lane = hit_lane(hit, span, false);
+
+	if (!lane || lane->depth == 0)
+		return false;
+
+	uint64_t depth = lane->depth - 1;
+	struct frame *slot = lane_frame(hit, lane, span, depth, false);
+
+	if (slot) {
+		*frame = *slot;
+		slot->state = FRAME_EMPTY;
+	}
+	COMPILER_BARRIER();
+	lane->depth = depth;
+	return true;
+}
+
+SHARED bool keyed_push(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
+{
+	uint64_t tag = key_tag(&keyed->key);
+	struct key_bucket *bucket = NULL;
+	uint64_t way = KEY_WAYS;
+
+	hit_uses_keys(hit);
+	if (is_guard && (bucket = hit_key_bucket(hit, key_home_bucket(&keyed->key))))
+		way = key_claim_free(bucket);
+	if (way == KEY_WAYS && (bucket = hit_key_bucket(hit, key_hashed_bucket(tag))))
+		way = key_claim_free(bucket);
+	if (!bucket)
+		return false;
+	if (way == KEY_WAYS) {
+		way = key_claim_oldest(bucket, tag);
+		OPAQUE(way);
+		if (way >= KEY_WAYS)
+			return false;
+		frame_discard(hit, &bucket->ways[way].frame, COUNT_DROPPED);
+	}
+	keyed->frame.start_time = hit_now(hit);
+	key_store(bucket, way, keyed, tag);
+	return true;
+}
+
+SHARED bool keyed_pop_from(struct hit *hit, uint32_t bucket_index, bool is_guard,
+			   struct keyed_frame *keyed)
+{
+	struct key_bucket *bucket = hit_key_bucket(hit, bucket_index);
+	uint64_t tag = key_tag(&keyed->key);
+	uint32_t way = bucket ? key_find(bucket, &keyed->key, tag, is_guard) : KEY_WAYS;
+
+	return way != KEY_WAYS && key_take(bucket, way, tag, &keyed->frame);
+}
+
+SHARED bool keyed_pop(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
+{
+	uint32_t hashed = key_hashed_bucket(key_tag(&keyed->key));
+
+	if (is_guard)
+		return keyed_pop_from(hit, key_home_bucket(&keyed->key), true, keyed) ||
+		       keyed_pop_from(hit, hashed, true, keyed);
+	/* Of two ends with one key that pick the same start, the loser looks again. */
+	for (uint32_t round = 0; round < 3; round++)
+		if (keyed_pop_from(hit, hashed, false, keyed))
+			return true;
+	return false;
+}
+
+SHARED bool read_key(struct hit *hit, const struct site_spec *site, struct span_key *key)
+{
+	key->process = hit_process(hit);
+	key->span = site->span;
+	if (read_argument(hit, &site->key, &key->value))
+		return true;
+	hit_count(hit, site->span, COUNT_UNREADABLE, 1);
+	return false;
+}
+
+/* Decides whether a start or an instant event counts, and in which series. */
+SHARED void classify(struct hit *hit, const struct site_spec *site, struct frame *frame)
+{
+	bool passes = hit_settings(hit)->condition_count == 0 || hit_passes(hit, site);
+
+	frame->series = site->span;
+	frame->thread = hit_thread(hit);
+	frame->state = passes ? FRAME_TIMED : FRAME_FILTERED;
+	if (frame->state == FRAME_FILTERED)
+		hit_count(hit, site->span, COUNT_FILTERED, 1);
+	else if (site_gives_label(hit, site))
+		frame->series = hit_series(hit, site);
+}
+
+SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
+{
+	if (frame->state == FRAME_TIMED)
+		hit_count(hit, frame->series, COUNT_IN_FLIGHT, 1);
+}
+
+SHARED void record_frame(struct hit *hit, const struct site_spec *site, enum site_role role,
+			 struct frame frame, uint64_t now)
+{
+	if (site->pairing == PAIR_BY_STACK)
+		frame.thread = hit_thread(hit);
+	hit_record(hit, role, &frame, now);
+}
+
+SHARED void announce_start(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			   bool is_stored)
+{
+	if (!is_stored)
+		frame_discard(hit, frame, COUNT_DROPPED);
+	if (!is_stored || frame->state != FRAME_TIMED)
+		return;
+	if (hit_settings(hit)->is_recording)
+		record_frame(hit, site, ROLE_START, *frame, frame->start_time);
+	if (hit_settings(hit)->watches_calls)
+		hit_watch_start(hit, site, frame);
+}
+
+SHARED void finish_call(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			uint64_t now)
+{
+	if (frame->state != FRAME_TIMED)
+		return;
+
+	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
+	uint32_t series = is_labelled_here ? hit_series(hit, site) : frame->series;
+	/* Clocks of different CPUs can disagree by a little. */
+	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
+
+	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
+	record_duration(hit, series, hit_to_ns(hit, elapsed));
+	if (hit_settings(hit)->is_recording)
+		record_frame(hit, site, ROLE_END, *frame, now);
+	if (hit_settings(hit)->watches_calls)
+		hit_watch_end(hit, site, frame, series, elapsed);
+}
+
+/* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */
+SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing pairing)
+{
+	struct keyed_frame keyed = {0};
+	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, &keyed.key);
+
+	classify(hit, site, &keyed.frame);
+	count_in_flight(hit, &keyed.frame);
+
+	bool is_stored = pairing == PAIR_BY_THREAD
+				 ? lane_push(hit, site->span, &keyed.frame)
+				 : can_pair && keyed_push(hit, pairing == PAIR_BY_GUARD, &keyed);
+
+	announce_start(hit, site, &keyed.frame, is_stored);
+}
+
+SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing pairing,
+		   uint64_t now)
+{
+	struct keyed_frame keyed = {0};
+	bool was_started = pairing == PAIR_BY_THREAD
+				   ? lane_pop(hit, site->span, &keyed.frame)
+				   : read_key(hit, site, &keyed.key) &&
+					     keyed_pop(hit, pairing == PAIR_BY_GUARD, &keyed);
+
+	if (!was_started)
+		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
+	finish_call(hit, site, &keyed.frame, now);
+}
+
+SHARED void on_instant(struct hit *hit, const struct site_spec *site)
+{
+	struct frame frame = {0};
+
+	classify(hit, site, &frame);
+	if (frame.state != FRAME_TIMED)
+		return;
+	hit_count(hit, frame.series, COUNT_INSTANTS, 1);
+	if (hit_settings(hit)->is_recording)
+		hit_record(hit, ROLE_INSTANT, &frame, hit_now(hit));
+}

@@ -1,0 +1,171 @@
+/* What an engine is told about each probe site, and about the run as a whole. */
+#pragma once
+
+#include "core/labels.h"
+
+enum {
+	MAX_SPANS = 4096,
+	MAX_CONDITIONS = 4,
+	MAX_ARGUMENTS = 12,
+	NO_REGISTER = 0xff,
+};
+
+/* Registers are numbered by their place in the kernel's `struct pt_regs`. */
+enum x86_register {
+	X86_R15,
+	X86_R14,
+	X86_R13,
+	X86_R12,
+	X86_RBP,
+	X86_RBX,
+	X86_R11,
+	X86_R10,
+	X86_R9,
+	X86_R8,
+	X86_RAX,
+	X86_RCX,
+	X86_RDX,
+	X86_RSI,
+	X86_RDI,
+	X86_RIP = 16,
+	X86_FLAGS = 18,
+	X86_RSP,
+};
+enum arm64_register { ARM64_X30 = 30, ARM64_SP, ARM64_PC };
+
+enum arg_kind {
+	ARG_UNREADABLE,
+	ARG_CONSTANT, /* offset */
+	ARG_REGISTER, /* base >> shift */
+	ARG_MEMORY,   /* *(base + (index << shift) + offset) */
+};
+
+struct arg_spec {
+	int64_t offset;
+	uint8_t kind;
+	uint8_t base;
+	uint8_t index;
+	uint8_t shift;
+	uint8_t size_bytes;
+	bool is_signed;
+	bool is_float;
+	/* It is the low half of a wider one. */
+	bool is_cut;
+};
+
+enum value_form {
+	VALUE_NONE,
+	VALUE_NUMBER,
+	VALUE_C_STRING,
+	VALUE_SIZED_STRING,
+	VALUE_PID,
+	VALUE_TID,
+	VALUE_COMM,
+	/* The argument is the number of a function's symbol. */
+	VALUE_SYMBOL,
+};
+
+/* Where a label, or the left side of a condition, comes from. */
+struct value_spec {
+	struct arg_spec arg;
+	struct arg_spec length;
+	uint32_t form;
+	/* The program declared this argument a label, so it is null or points at a string. */
+	uint32_t is_declared;
+};
+
+enum site_role { ROLE_START, ROLE_END, ROLE_INSTANT };
+
+enum pairing {
+	PAIR_BY_THREAD,
+	PAIR_BY_KEY,
+	/* By a key that is unique. A guard made while nobody traced has no start, and key 0. */
+	PAIR_BY_GUARD,
+	/* A function, in the kernel engine. */
+	PAIR_BY_STACK,
+};
+
+enum function_exit {
+	EXIT_NONE,
+	EXIT_RETURN,
+	EXIT_TAIL_CALL,
+	/* A jump back to the entry, which is then no new call. */
+	EXIT_LOOP,
+	/* Any of those jumps or none, as its destination turns out. */
+	EXIT_COMPUTED,
+};
+
+enum {
+	FUNCTION_PARTS = 2,
+	/* A jump's condition is 0 if it has none, this, or the last plus the low bits of its
+	   opcode. */
+	CONDITION_UNKNOWN = 1,
+	CONDITION_X86 = 16,
+};
+
+/* What an instruction is to its function. One can be both its entry and an exit. */
+struct function_step {
+	uint16_t is_entry;
+	uint16_t exit;
+	uint32_t condition;
+	/* For EXIT_COMPUTED. The distances are from the instruction. */
+	struct arg_spec destination;
+	int64_t part_distances[FUNCTION_PARTS];
+	uint32_t part_bytes[FUNCTION_PARTS];
+};
+
+struct site_spec {
+	uint32_t span;
+	uint16_t role;
+	uint16_t pairing;
+	struct arg_spec key;
+	struct value_spec label;
+	struct value_spec tested[MAX_CONDITIONS];
+	struct function_step step;
+	/* Of a start, when calls are watched. The list ends at one with no size. */
+	struct arg_spec arguments[MAX_ARGUMENTS];
+	struct value_spec own_label;
+};
+
+enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
+
+struct condition {
+	/* The orderings of the argument against `wanted` that let a call through. */
+	uint64_t accepted;
+	struct label wanted;
+};
+
+struct hit_settings {
+	uint16_t is_labelled;
+	uint8_t is_recording;
+	/* For --slow and --stuck. */
+	uint8_t watches_calls;
+	uint32_t condition_count;
+	struct condition conditions[MAX_CONDITIONS];
+};
+
+/*
+ * A series is what gets a histogram. Series `span` has that span's unlabelled calls, and the others
+ * are counted from these bases.
+ */
+enum {
+	SERIES_OTHER = MAX_SPANS,
+	SERIES_UNREADABLE = 2 * MAX_SPANS,
+	SERIES_LABEL = 3 * MAX_SPANS,
+	MAX_SERIES = SERIES_LABEL + MAX_LABELS,
+};
+
+enum counter {
+	COUNT_IN_FLIGHT, /* goes down too, and may be negative in one shard */
+	COUNT_UNMATCHED,
+	COUNT_ABANDONED,
+	COUNT_FILTERED,
+	COUNT_DROPPED,
+	COUNT_UNREADABLE,
+	COUNT_INSTANTS,
+	COUNTER_KINDS,
+};
+
+struct counters {
+	uint64_t of[COUNTER_KINDS];
+} __attribute__((aligned(64)));

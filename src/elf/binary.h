@@ -1,0 +1,94 @@
+/* Executables and libraries with their probe sites, each read once however many processes map it.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "plan/functions.h"
+
+/* Whose hits in a file count, and so whom its probes may slow. */
+enum reach {
+	REACH_EACH_PROCESS, /* attached for each process of the target */
+	REACH_FOLLOWED,	    /* attached file-wide; counted for the target's processes */
+	REACH_EVERYONE,	    /* attached file-wide; counted for all who run it */
+};
+
+struct binary {
+	/* As the user or the target's process names it. */
+	char *path;
+	struct stat status;
+	/* As a struct inode_finder tells it, or 0. Several mounts may show one, each as its own. */
+	uint64_t real_inode;
+	/* NULL for a file with no sites, which is remembered but not kept open, and once retired.
+	 */
+	struct elf_file *file;
+	struct site_list list;
+	/* Those of the functions that were asked for. */
+	struct site_list functions;
+	bool is_native;
+	enum reach reach;
+	/* Its sites were offered to the span set. */
+	bool is_catalogued;
+	/* It was overwritten, deleted or left idle, and has left the cache. */
+	bool is_retired;
+	/* An engine holds it, which is no reason to keep it. */
+	bool is_attached;
+	/* It stays attached while nobody runs it, so that its next run counts from the start. */
+	bool is_awaited;
+	/* 0 while it is in use. */
+	int64_t idle_since_ns;
+	unsigned holders;
+};
+
+typedef VEC(struct binary *) binary_list;
+
+struct binary_source {
+	const char *path;
+	/* NULL if no function is asked for. */
+	struct function_request *functions;
+	/* A process that maps the file, or 0. */
+	pid_t pid;
+	/* 0 to tell files apart by stat. */
+	uint64_t real_inode;
+};
+
+/*
+ * Returns the cache's entry for the open file, and reads the file if there is none. Takes `fd`.
+ * The entry stays valid until binary_cache_prune, or for as long as it is held.
+ */
+struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_source *source,
+				struct error *err);
+/* For a file that the user named. Fails with the remedy. */
+int open_binary(const char *path, struct error *err);
+struct binary *binary_cache_open(binary_list *cache, const char *path,
+				 struct function_request *functions, struct error *err);
+/* By stat alone. NULL if the file, as it is now, was not read yet. */
+struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
+struct binary *binary_cache_find_inode(const binary_list *cache, uint64_t real_inode);
+/* Closes the file, unless an engine has yet to let go of it with binary_detach. */
+void binary_cache_retire(binary_list *cache, struct binary *binary);
+/*
+ * Retires files that nobody holds: the deleted ones, those with sites after a few seconds, since
+ * an open file keeps its container's mount alive, and the oldest when there are many. The hold on
+ * `only_named`, which may be NULL, does not count.
+ */
+void binary_cache_prune(binary_list *cache, const struct binary *only_named);
+
+/* An engine's hold. */
+struct binary *binary_attach(struct binary *binary);
+void binary_detach(struct binary *binary);
+/* Whether the open file was written to since it was read. */
+bool binary_has_changed(const struct binary *binary);
+
+/* A list holds its members. Returns false if the binary was there already. */
+bool binary_list_add(binary_list *list, struct binary *binary);
+void binary_list_free(binary_list *list);
+struct binary *binary_hold(struct binary *binary);
+void binary_release(struct binary *binary);
+
+/* Fails with the likely reason why `binary`, which may be NULL, has no probes. */
+int fail_no_probes(const struct binary *binary, const char *name, struct error *err);
+
+bool is_same_inode(const struct stat *a, const struct stat *b);
+/* Whether both are of one file, which has not changed in between. */
+bool is_same_content(const struct stat *a, const struct stat *b);

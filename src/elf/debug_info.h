@@ -1,0 +1,27 @@
+/* What a file's DWARF says: where an address is in the source, and which functions were inlined. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "elf/elf_file.h"
+
+/* All zeros is one with no information. */
+struct debug_info {
+	struct elf_file *separate_file;
+	Dwarf *dwarf;
+};
+
+/* `file` must outlive it. `root_fd` is as for debug_file_open. */
+void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
+		     int root_fd);
+void debug_info_free(struct debug_info *info);
+
+/* Appends "name (file:line)" for each call that is inlined at the address, and last for `function`.
+ */
+void debug_info_describe(const struct debug_info *info, uint64_t address, const char *function,
+			 string_list *frames);
+
+/* Calls `visit` with the demangled name of each inlined function. It gives up after a few seconds.
+ */
+void debug_info_each_inlined(const struct debug_info *info,
+			     void (*visit)(void *context, const char *name), void *context);

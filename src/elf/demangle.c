@@ -1,0 +1,99 @@
+#include "elf/demangle.h"
+
+#include <ctype.h>
+#include <libiberty/demangle.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+/* The demanglers recurse, and back-references let a short symbol stand for gigabytes. */
+enum { MAX_SYMBOL_BYTES = 16384, MAX_NAME_BYTES = 65536 };
+
+struct piece_list {
+	char text[MAX_NAME_BYTES + 1];
+	size_t length;
+	void *escape[5];
+};
+
+static void add_piece(const char *piece, size_t length, void *context)
+{
+	struct piece_list *pieces = context;
+
+	if (length > MAX_NAME_BYTES - pieces->length)
+		__builtin_longjmp(pieces->escape, 1);
+	memcpy(pieces->text + pieces->length, piece, length);
+	pieces->length += length;
+}
+
+static char *demangle_with(int (*demangler)(const char *, int, demangle_callbackref, void *),
+			   const char *symbol)
+{
+	struct piece_list pieces;
+
+	pieces.length = 0;
+	if (__builtin_setjmp(pieces.escape) || !demangler(symbol, 0, add_piece, &pieces))
+		return NULL;
+	return copy_bytes(pieces.text, pieces.length);
+}
+
+char *demangle(const char *symbol)
+{
+	char *bare CLEANUP(free) = copy_string(symbol);
+	char *suffix = strstr(bare, ".llvm.");
+
+	if (suffix && suffix != bare)
+		*suffix = '\0';
+	if (bare[0] != '_' || strlen(bare) > MAX_SYMBOL_BYTES)
+		return TAKE(bare);
+
+	char *name = demangle_with(rust_demangle_callback, bare);
+
+	if (!name && bare[1] == 'Z')
+		name = demangle_with(cplus_demangle_v3_callback, bare);
+	return name ? name : TAKE(bare);
+}
+
+char *plain_name(const char *name)
+{
+	char *plain = copy_string(name);
+	char *to = plain;
+	/* The depth from which text is left out, or 0. */
+	size_t hidden_from = 0;
+	size_t depth = 0;
+
+	for (const char *at = name; *at; at++) {
+		bool follows_word = at > name && (isalnum((unsigned char)at[-1]) || at[-1] == '_' ||
+						  at[-1] == '}');
+		const char *trait_impl = text_after(at, "<impl ");
+
+		if (depth == 0 && text_after(at, "operator") && !follows_word &&
+		    ispunct((unsigned char)at[8]) && at[8] != '_') {
+			to = stpcpy(to, at);
+			break;
+		}
+		if (text_after(at, "::<") && !text_after(at, "::<impl ") && !hidden_from) {
+			at += 2;
+			hidden_from = ++depth;
+		} else if (*at == '<') {
+			depth++;
+			if (!hidden_from && follows_word)
+				hidden_from = depth;
+			else if (!hidden_from && trait_impl) {
+				const char *type = strstr(at, " for ");
+
+				to = plain;
+				at = (type ? type + strlen(" for ") : trait_impl) - 1;
+			}
+		} else if (*at == '>' && depth > 0 && at[-1] != '-') {
+			if (hidden_from == depth--)
+				hidden_from = 0;
+		} else if (!hidden_from && depth > 0 && text_after(at, " as ")) {
+			hidden_from = depth;
+		} else if (!hidden_from) {
+			*to++ = *at;
+		}
+	}
+	*to = '\0';
+	return plain;
+}

@@ -1,0 +1,148 @@
+#include "elf/name_pattern.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "elf/demangle.h"
+
+enum { MAX_SUGGESTED_BYTES = 200 };
+
+int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
+		     struct error *err)
+{
+	struct name_pattern pattern = {.text = text};
+
+	if (!*text)
+		return fail_usage_with(err,
+				       "give a function's name, a glob or a regular expression",
+				       "%s is empty", option);
+	if (strpbrk(text, "^$|\\") || strstr(text, ".*") || strstr(text, ".+"))
+		pattern.kind = PATTERN_REGEX;
+	else if (strpbrk(text, "*?["))
+		pattern.kind = PATTERN_GLOB;
+
+	int cause = pattern.kind == PATTERN_REGEX
+			    ? regcomp(&pattern.regex, text, REG_EXTENDED | REG_NOSUB)
+			    : 0;
+
+	if (cause != 0) {
+		char reason[128];
+
+		regerror(cause, &pattern.regex, reason, sizeof(reason));
+		return fail_usage_with(err, "correct it, or write a glob such as 'vm::*'",
+				       "%s \"%s\" is not a regular expression: %s", option, text,
+				       reason);
+	}
+	*VEC_ADD(*patterns) = pattern;
+	return 0;
+}
+
+void pattern_list_free(pattern_list *patterns)
+{
+	VEC_FOR (pattern, *patterns) {
+		if (pattern->kind == PATTERN_REGEX)
+			regfree(&pattern->regex);
+		string_list_free(&pattern->near_names);
+	}
+	VEC_FREE(*patterns);
+}
+
+static bool matches(const struct name_pattern *pattern, const char *name)
+{
+	if (strcmp(pattern->text, name) == 0)
+		return true;
+	if (pattern->kind == PATTERN_REGEX)
+		return regexec(&pattern->regex, name, 0, NULL, 0) == 0;
+	return pattern->kind == PATTERN_GLOB && fnmatch(pattern->text, name, 0) == 0;
+}
+
+static const char *last_part(const char *path)
+{
+	const char *colon = strrchr(path, ':');
+
+	return colon ? colon + 1 : path;
+}
+
+/* A name that ends as the pattern does goes first, and a misspelling of its last part after. */
+static void offer(struct name_pattern *pattern, const char *plain)
+{
+	struct suggestion suggestion = {.typed = last_part(pattern->text)};
+	string_list *names = &pattern->near_names;
+	size_t at = 0;
+
+	if (strlen(plain) <= MAX_SUGGESTED_BYTES)
+		suggestion_offer(&suggestion, last_part(plain));
+	if (!suggestion.nearest)
+		return;
+
+	size_t distance = suggestion.distance + !text_ends_with(plain, pattern->text);
+
+	for (; at < names->count && pattern->distances[at] <= distance; at++)
+		if (strcmp(names->items[at], plain) == 0)
+			return;
+	memmove(&pattern->distances[at + 1], &pattern->distances[at],
+		(names->count - at) * sizeof(size_t));
+	pattern->distances[at] = distance;
+	*VEC_INSERT(*names, at) = copy_string(plain);
+	if (names->count > MAX_SUGGESTIONS)
+		free(names->items[--names->count]);
+}
+
+bool pattern_accepts(const struct name_pattern *pattern, const char *name)
+{
+	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
+	/* A span with a label, "vm:eval[add]", also goes by "vm:eval". */
+	const char *rest = text_after(name, pattern->text);
+
+	return (rest && *rest == '[') || matches(pattern, name) ||
+	       (plain && matches(pattern, plain));
+}
+
+bool pattern_try(struct name_pattern *pattern, const char *name)
+{
+	bool is_match = pattern_accepts(pattern, name);
+
+	pattern->has_matched |= is_match;
+	if (!pattern->has_matched) {
+		char *plain CLEANUP(free) = plain_name(name);
+
+		offer(pattern, plain);
+	}
+	return is_match;
+}
+
+bool pattern_list_try(pattern_list *patterns, const char *name)
+{
+	bool is_match = false;
+
+	VEC_FOR (pattern, *patterns)
+		is_match |= pattern_try(pattern, name);
+	return is_match;
+}
+
+int pattern_check(const struct name_pattern *pattern, const char *place, const char *advice,
+		  struct error *err)
+{
+	char *names CLEANUP(free) = NULL;
+
+	if (pattern->has_matched)
+		return 0;
+	VEC_FOR (name, pattern->near_names) {
+		char *before CLEANUP(free) = names;
+
+		names = format_string("%s%s\"%s\"", before ? before : "", before ? " or " : "",
+				      *name);
+	}
+	fail(err, "no function matches \"%s\" in %s", pattern->text, place);
+	return names ? remedy(err, "did you mean %s? %s", names, advice)
+		     : remedy(err, "%s", advice);
+}
+
+int pattern_list_check(const pattern_list *patterns, const char *place, const char *advice,
+		       struct error *err)
+{
+	VEC_FOR (pattern, *patterns)
+		if (pattern_check(pattern, place, advice, err) != 0)
+			return -1;
+	return 0;
+}

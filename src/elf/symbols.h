@@ -1,0 +1,36 @@
+/* The functions of one file, by address. All zeros is an empty table. */
+#pragma once
+
+#include "elf/elf_file.h"
+
+struct symbol {
+	uint64_t start;
+	/* 0 while unknown. */
+	uint64_t end;
+	char *raw;
+	/* NULL until symbol_name is called. */
+	char *name;
+	/* Of several names for one address, the lowest is shown. */
+	uint32_t rank;
+	/* Else `end` is only where the next one starts. */
+	bool has_size;
+	/* It is a GNU indirect function's resolver. */
+	bool is_indirect;
+};
+
+/* Sorted by address and rank. */
+typedef VEC(struct symbol) symbol_table;
+
+/* From .symtab and .dynsym, and from the debug file of a stripped program. `root_fd` may be -1. */
+void symbol_table_read(symbol_table *table, const struct elf_file *file, const char *path,
+		       int root_fd);
+
+/* For a table that was filled by hand: sorts it, and ends each open symbol at the next one. */
+void symbol_table_settle(symbol_table *table);
+void symbol_table_free(symbol_table *table);
+
+/* The function that holds the address, or NULL. */
+struct symbol *symbol_table_find(const symbol_table *table, uint64_t address);
+
+/* Demangled, and valid UTF-8. */
+const char *symbol_name(struct symbol *symbol);

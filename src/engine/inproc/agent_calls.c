@@ -1,0 +1,181 @@
+#include "engine/inproc/agent_calls.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "code/instrumentation.h"
+
+/* A program that writes noise into its ring must not fill our memory with names. */
+enum { MAX_NAMED_CODES = 1 << 22 };
+
+struct call_file {
+	struct stat status;
+	char *name;
+	/* -1 if it is not instrumented. */
+	int plan_fd;
+	symbol_table symbols;
+	/* Without its ranges. */
+	struct call_plan plan;
+};
+
+static void widen_plan(void *context, const unsigned char *code, uint64_t address, size_t size)
+{
+	struct call_plan *plan = context;
+
+	plan->code_start = plan->code_end ? MIN(plan->code_start, address) : address;
+	plan->code_end = MAX(plan->code_end, address + size);
+}
+
+static void mark_functions(struct call_file *file, struct filter_rules *rules,
+			   code_range_list *ranges)
+{
+	if (rules->only_under.count + rules->not_under.count == 0)
+		return;
+	VEC_FOR (symbol, file->symbols) {
+		/* Events get the first name of an address, so only that one can be filtered by. */
+		if (symbol != file->symbols.items && symbol[-1].start == symbol->start)
+			continue;
+
+		unsigned marks = filter_rules_marks_of(rules, symbol_name(symbol));
+
+		if (marks)
+			*VEC_ADD(*ranges) = (struct code_range){.start = symbol->start,
+								.end = symbol->end,
+								.marks = (uint16_t)marks};
+	}
+}
+
+static bool write_ranges(int fd, code_range_list *ranges)
+{
+	size_t size = ranges->count * sizeof(*ranges->items);
+	bool is_written = size == 0 || write(fd, ranges->items, size) == (ssize_t)size;
+
+	VEC_FREE(*ranges);
+	return is_written;
+}
+
+static void make_plan(struct agent_calls *calls, struct call_file *file, const struct elf_file *elf,
+		      const char *path)
+{
+	int fd CLEANUP(close) = memfd_create("rust_perf-calls", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	code_range_list functions = {0};
+	code_range_list frames = {0};
+	size_t skipped = 0;
+
+	elf_each_code_section(elf, widen_plan, &file->plan);
+	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->codes_used) {
+		report_gap(
+			calls->messages, (struct gap_place){.path = path},
+			"the calls of %s are not recorded: the limit is 4 GB of instrumented code",
+			path);
+		return;
+	}
+	calls->codes_used += file->plan.code_end - file->plan.code_start;
+	symbol_table_read(&file->symbols, elf, path, -1);
+	mark_functions(file, calls->recorder->rules, &functions);
+	find_odd_frames(elf, &file->symbols, &frames);
+	VEC_FOR (frame, frames)
+		skipped += (frame->marks & MARK_SKIP) != 0;
+	if (skipped)
+		report_gap(
+			calls->messages, (struct gap_place){.path = path},
+			"%zu functions of %s are not recorded: they have no frame pointer and no unwind table; build with -fno-omit-frame-pointer",
+			skipped, path);
+	file->plan.function_count = (uint32_t)functions.count;
+	file->plan.odd_frame_count = frames.count;
+
+	bool is_written = write(fd, &file->plan, sizeof(file->plan)) == sizeof(file->plan);
+
+	is_written &= write_ranges(fd, &functions);
+	is_written &= write_ranges(fd, &frames);
+	if (is_written && fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+		file->plan_fd = TAKE_FD(fd);
+}
+
+static const struct call_file *read_file(struct agent_calls *calls, int fd, const char *path)
+{
+	struct stat status = {0};
+	struct error ignored;
+
+	fstat(fd, &status);
+	VEC_FOR (file, calls->files)
+		if (is_same_content(&file->status, &status))
+			return file;
+
+	struct elf_file *elf CLEANUP(elf_file_free) =
+		elf_file_open(reopen_regular(fd), path, &ignored);
+	struct call_file *file = VEC_ADD(calls->files);
+
+	file->status = status;
+	file->name = text_valid(path_basename(path), strlen(path_basename(path)));
+	file->plan.first_code = (uint32_t)calls->codes_used;
+	file->plan_fd = -1;
+	if (elf && elf_is_native(elf) && is_instrumented(elf))
+		make_plan(calls, file, elf, path);
+	return file;
+}
+
+int agent_calls_plan(struct agent_calls *calls, int fd, const char *path)
+{
+	return fcntl(read_file(calls, fd, path)->plan_fd, F_DUPFD_CLOEXEC, 0);
+}
+
+int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
+		      struct error *err)
+{
+	if (calls->codes_used > 0 || has_spans)
+		return 0;
+	return fail_with(
+		err,
+		"build it with RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Z instrument-mcount' cargo build (or use --cargo), or with -pg for C and C++; or record its probes with -b '*'",
+		"nothing to record: %s is not instrumented", target->launch->path);
+}
+
+int agent_calls_prepare(struct agent_calls *calls, const struct target *target, bool has_spans,
+			struct error *err)
+{
+	VEC_FOR (binary, target->cache) {
+		int fd CLEANUP(close) = open_regular((*binary)->path);
+
+		read_file(calls, fd, (*binary)->path);
+	}
+	if (calls->codes_used > 0 || target->may_load_more)
+		return 0;
+	calls->recorder->wants_calls = false;
+	return agent_calls_check(calls, target, has_spans, err);
+}
+
+uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t code)
+{
+	size_t after = VEC_LOWER_BOUND(file, calls->files, file->plan.first_code <= code);
+	struct name_table *names = &calls->recorder->names;
+
+	if (code >= calls->codes_used || calls->names.count >= MAX_NAMED_CODES)
+		return name_table_add(names, "(unknown)");
+
+	const struct call_file *file = &calls->files.items[after - 1];
+	uint64_t address = file->plan.code_start + code - file->plan.first_code;
+	struct symbol *symbol = symbol_table_find(&file->symbols, address);
+	char *place CLEANUP(free) =
+		symbol ? NULL : format_string("%s+0x%" PRIx64, file->name, address);
+	uint32_t name = name_table_add(names, symbol ? symbol_name(symbol) : place);
+
+	*int_map_place(&calls->names, code) = (uint64_t)name + 1;
+	return name;
+}
+
+void agent_calls_free(struct agent_calls *calls)
+{
+	VEC_FOR (file, calls->files) {
+		close_at_scope_end(&file->plan_fd);
+		symbol_table_free(&file->symbols);
+		free(file->name);
+	}
+	VEC_FREE(calls->files);
+	int_map_free(&calls->names);
+}

@@ -1,0 +1,101 @@
+#include "engine/inproc/agent_clock.h"
+
+#include <dlfcn.h>
+#include <math.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "core/machine.h"
+
+#define CLOCK_SOURCE_PATH "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+
+/* A reading is good to about 30 ns, which over this long is 0.003%. */
+#define FIRST_BASELINE_NS NS_PER_MS
+
+enum { READING_TRIES = 16 };
+
+/* The tightest of several tries, since any one of them may be interrupted. */
+struct clock_reading read_both_clocks(void)
+{
+	struct clock_reading best = {0};
+	uint64_t narrowest = UINT64_MAX;
+
+	for (int i = 0; i < READING_TRIES; i++) {
+		uint64_t before = read_ticks();
+		int64_t ns = monotonic_ns();
+		uint64_t width = read_ticks() - before;
+
+		if (width < narrowest) {
+			narrowest = width;
+			best = (struct clock_reading){before + width / 2, ns};
+		}
+	}
+	return best;
+}
+
+/* The kernel stops using the counter when it finds it unsteady, or unequal between CPUs. */
+static bool kernel_uses_ticks(void)
+{
+	char source[64];
+
+	read_small_file(CLOCK_SOURCE_PATH, source, sizeof(source));
+	return strcmp(source, TICK_CLOCK_SOURCE "\n") == 0;
+}
+
+/* Every process has the same vDSO. The agent cannot look the symbol up, as that calls malloc. */
+static uint64_t vdso_clock_offset(void)
+{
+	void *vdso = dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	void *function = vdso ? dlsym(vdso, VDSO_CLOCK_SYMBOL) : NULL;
+
+	return function ? (uintptr_t)function - getauxval(AT_SYSINFO_EHDR) : 0;
+}
+
+void agent_clock_start(struct agent_clock *clock, struct shared_memory *shared)
+{
+	if (kernel_uses_ticks()) {
+		clock->kind = CLOCK_BY_TICKS;
+		clock->first = read_both_clocks();
+		while (monotonic_ns() - clock->first.ns < FIRST_BASELINE_NS)
+			sleep_ns(FIRST_BASELINE_NS);
+		agent_clock_refine(clock, shared);
+	} else {
+		uint64_t offset = vdso_clock_offset();
+
+		clock->kind = offset ? CLOCK_BY_VDSO : CLOCK_BY_SYSCALL;
+		shared->vdso_offset = offset;
+	}
+	shared->clock = clock->kind;
+}
+
+void agent_clock_refine(struct agent_clock *clock, struct shared_memory *shared)
+{
+	if (clock->kind != CLOCK_BY_TICKS)
+		return;
+
+	struct clock_reading now = read_both_clocks();
+	double ticks = (double)(int64_t)(now.ticks - clock->first.ticks);
+	double ns_per_tick = (double)(now.ns - clock->first.ns) / ticks;
+
+	/* Across a suspend the two clocks part, and the measurement starts over. */
+	if (ticks > 0 &&
+	    (clock->ns_per_tick == 0 || fabs(ns_per_tick / clock->ns_per_tick - 1) < 0.001)) {
+		clock->ns_per_tick = ns_per_tick;
+		shared->ns_per_tick = (uint64_t)(ns_per_tick * 0x1p32);
+	} else {
+		clock->first = now;
+	}
+}
+
+const char *agent_clock_name(const struct agent_clock *clock)
+{
+	static const char *const names[] = {
+		[CLOCK_BY_TICKS] = TICK_CLOCK_SOURCE,
+		[CLOCK_BY_VDSO] = "vDSO",
+		[CLOCK_BY_SYSCALL] = "system call",
+	};
+
+	return names[clock->kind];
+}

@@ -1,0 +1,20 @@
+/* Picks the agents' clock, and keeps its ticks in step with CLOCK_MONOTONIC. */
+#pragma once
+
+#include "core/agent_memory.h"
+#include "engine/inproc/tick_scale.h"
+
+struct agent_clock {
+	enum clock_kind kind;
+	struct clock_reading first;
+	double ns_per_tick;
+};
+
+/* For CLOCK_BY_TICKS. */
+struct clock_reading read_both_clocks(void);
+
+/* Takes about a millisecond. */
+void agent_clock_start(struct agent_clock *clock, struct shared_memory *shared);
+/* Measures the rate again, over all the time since the start. */
+void agent_clock_refine(struct agent_clock *clock, struct shared_memory *shared);
+const char *agent_clock_name(const struct agent_clock *clock);

@@ -1,0 +1,152 @@
+#include "engine/inproc/agent_file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "core/portable.h"
+
+#define AGENT_NAME "librust_perf_agent.so"
+
+/* AGENT_LIBRARY is the path of the built library, if the build has one. */
+__asm__(".section .rodata\n"
+	"agent_start:\n"
+#ifdef AGENT_LIBRARY
+	".incbin \"" AGENT_LIBRARY "\"\n"
+#endif
+	"agent_end:\n"
+	".previous\n");
+
+extern const char agent_start[] __attribute__((visibility("hidden")));
+extern const char agent_end[] __attribute__((visibility("hidden")));
+
+static size_t agent_size(void)
+{
+	return (uintptr_t)agent_end - (uintptr_t)agent_start;
+}
+
+bool agent_is_built(void)
+{
+	return agent_size() > 0;
+}
+
+/* LD_PRELOAD has no way to quote these. */
+static bool can_be_preloaded(const char *path)
+{
+	struct statvfs system;
+
+	return !strpbrk(path, " :$") && statvfs(path, &system) == 0 && !(system.f_flag & ST_NOEXEC);
+}
+
+static bool is_our_agent(const char *path)
+{
+	char *content CLEANUP(free) = allocate(agent_size() + 1, 1);
+	int fd CLEANUP(close) = open_regular(path);
+
+	return fd >= 0 && read(fd, content, agent_size() + 1) == (ssize_t)agent_size() &&
+	       memcmp(content, agent_start, agent_size()) == 0 && can_be_preloaded(path);
+}
+
+/* The command, or a child of it, may run as another user. */
+static bool is_open_to_all(const char *absolute_path)
+{
+	char *path CLEANUP(free) = copy_string(absolute_path);
+	struct stat status;
+
+	if (stat(path, &status) != 0 || !(status.st_mode & S_IROTH))
+		return false;
+	for (char *slash; (slash = strrchr(path, '/')) && slash != path;) {
+		*slash = '\0';
+		if (stat(path, &status) != 0 || !(status.st_mode & S_IXOTH))
+			return false;
+	}
+	return true;
+}
+
+static char *find_installed(void)
+{
+	static const char *const places[] = {".", "../lib/rust_perf"};
+	char *directory CLEANUP(free) = realpath("/proc/self/exe", NULL);
+
+	if (!directory)
+		return NULL;
+	*strrchr(directory, '/') = '\0';
+	for (size_t i = 0; i < COUNT_OF(places); i++) {
+		char *guess CLEANUP(free) =
+			format_string("%s/%s/" AGENT_NAME, directory, places[i]);
+		char *path CLEANUP(free) = realpath(guess, NULL);
+
+		if (path && is_open_to_all(path) && is_our_agent(path))
+			return TAKE(path);
+	}
+	return NULL;
+}
+
+/* Nobody else may be able to swap the file, or the directory that it is in. */
+static bool make_own_directory(const char *parent, const char *path)
+{
+	struct stat status;
+
+	if (stat(parent, &status) != 0 || (status.st_uid != 0 && status.st_uid != geteuid()) ||
+	    ((status.st_mode & (S_IWGRP | S_IWOTH)) && !(status.st_mode & S_ISVTX)))
+		return false;
+	if (mkdir(path, 0700) == 0 && chmod(path, 0755) != 0)
+		return false;
+	return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+	       !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+static char *unpack_in(const char *parent)
+{
+	if (!parent || *parent != '/' || !can_be_preloaded(parent))
+		return NULL;
+
+	char *directory CLEANUP(free) = format_string("%s/rust_perf-%u", parent, geteuid());
+	uint64_t hash = 0;
+
+	if (!make_own_directory(parent, directory))
+		return NULL;
+	for (size_t i = 0; i < agent_size(); i++)
+		hash = hash_mix(hash, (unsigned char)agent_start[i]);
+
+	char *path CLEANUP(free) = format_string("%s/agent-%016" PRIx64 ".so", directory, hash);
+	char *unfinished CLEANUP(free) = format_string("%s.XXXXXX", path);
+
+	if (is_our_agent(path))
+		return TAKE(path);
+
+	int fd CLEANUP(close) = mkostemp(unfinished, O_CLOEXEC);
+
+	if (fd >= 0 && write(fd, agent_start, agent_size()) == (ssize_t)agent_size() &&
+	    fchmod(fd, 0644) == 0 && rename(unfinished, path) == 0)
+		return TAKE(path);
+	if (fd >= 0)
+		unlink(unfinished);
+	return NULL;
+}
+
+char *agent_file_path(struct error *err)
+{
+	const char *parents[] = {
+		"/var/tmp",
+		"/tmp",
+		"/dev/shm",
+		secure_getenv("TMPDIR"),
+		secure_getenv("XDG_RUNTIME_DIR"),
+		secure_getenv("HOME"),
+	};
+	char *path = find_installed();
+
+	for (size_t i = 0; !path && i < COUNT_OF(parents); i++)
+		path = unpack_in(parents[i]);
+	if (!path)
+		fail_with(err,
+			  "put " AGENT_NAME
+			  " beside rust_perf, or set TMPDIR to a directory that allows execution",
+			  "there is nowhere to unpack the agent");
+	return path;
+}

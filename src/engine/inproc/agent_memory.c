@@ -1,0 +1,188 @@
+#include "engine/inproc/agent_memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/agent_rings.h"
+
+enum { MAX_REREADS = 4 };
+
+/* glibc's robust mutexes would keep their list pointers where the target can write them. */
+static void announce_tracer(struct agent_memory *memory)
+{
+	memory->robust_head.list.next = &memory->robust_entry;
+	memory->robust_entry.next = &memory->robust_head.list;
+	memory->robust_head.futex_offset =
+		(long)((uintptr_t)&memory->shared->tracer - (uintptr_t)&memory->robust_entry);
+	memory->shared->tracer = (uint32_t)gettid();
+	syscall(SYS_set_robust_list, &memory->robust_head, sizeof(memory->robust_head));
+}
+
+struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err)
+{
+	int fd CLEANUP(close) = memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	size_t size = SHARED_BYTES + (settings->is_recording ? sizeof(struct rings) : 0);
+	struct shared_memory *shared = MAP_FAILED;
+	struct stat namespace;
+
+	/* Sealed, or a target could shrink it under our mapping. */
+	if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+		shared =
+			mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	if (shared == MAP_FAILED) {
+		fail_with(err, "raise the limits on address space and file size (ulimit -v -f)",
+			  "cannot make %zu MB of sparse shared memory: %s", size >> 20,
+			  strerror(errno));
+		return NULL;
+	}
+	madvise(shared, size, MADV_DONTDUMP);
+	shared->settings = *settings;
+	shared->bytes_used = sizeof(*shared);
+	if (stat("/proc/self/ns/pid", &namespace) == 0)
+		shared->pid_namespace = namespace.st_ino;
+
+	struct agent_memory *memory = NEW(struct agent_memory);
+
+	memory->fd = TAKE_FD(fd);
+	memory->size = size;
+	memory->shared = shared;
+	memory->reaped =
+		checked(aligned_alloc(BLOCK_ALIGNMENT, MAX_SERIES * sizeof(struct counters)));
+	memset(memory->reaped, 0, MAX_SERIES * sizeof(struct counters));
+	announce_tracer(memory);
+	return memory;
+}
+
+void agent_memory_stop(struct agent_memory *memory)
+{
+	__atomic_store_n(&memory->shared->tracer, 0, __ATOMIC_SEQ_CST);
+}
+
+void agent_memory_free(struct agent_memory *memory)
+{
+	agent_memory_stop(memory);
+	syscall(SYS_set_robust_list, NULL, sizeof(memory->robust_head));
+	munmap(memory->shared, memory->size);
+	close(memory->fd);
+	free(memory->reaped);
+	free(memory);
+}
+
+void *agent_memory_block(const struct agent_memory *memory, const block_ref *ref, size_t size)
+{
+	size_t offset = LOAD_ONCE(*ref);
+
+	if (offset < sizeof(struct shared_memory) || offset % BLOCK_ALIGNMENT != 0 ||
+	    offset + size > SHARED_BYTES)
+		return NULL;
+	return (char *)memory->shared + offset;
+}
+
+size_t agent_memory_budget(const struct agent_memory *memory)
+{
+	/* Twice what is there now, for blocks that are made while we read. */
+	uint64_t used = LOAD_ONCE(memory->shared->bytes_used);
+	size_t blocks = MIN(used, SHARED_BYTES) / sizeof(struct series_block);
+
+	return 2 * blocks + MAX_SERIES;
+}
+
+static bool spend(size_t *budget)
+{
+	if (*budget == 0)
+		return false;
+	--*budget;
+	return true;
+}
+
+void agent_memory_each_series(const struct agent_memory *memory, const struct thread_slot *thread,
+			      uint32_t limit, size_t *budget, series_visitor *visit, void *context)
+{
+	const struct thread_block *block =
+		agent_memory_block(memory, &thread->block, sizeof(*block));
+
+	for (uint32_t first = 0; block && first < limit; first += SERIES_IN_A_PAGE) {
+		const struct series_page *page = agent_memory_block(
+			memory, &block->pages[first / SERIES_IN_A_PAGE], sizeof(*page));
+
+		if (!page || !spend(budget))
+			continue;
+		for (uint32_t i = 0; i < SERIES_IN_A_PAGE; i++) {
+			struct series_block *series =
+				agent_memory_block(memory, &page->series[i], sizeof(*series));
+
+			if (series && spend(budget))
+				visit(context, first + i, series);
+		}
+	}
+}
+
+struct reading {
+	const struct agent_memory *memory;
+	struct collector *collector;
+	size_t budget;
+};
+
+/* Word by word, in the order that bucket.h asks of a reader. */
+static void copy_words(void *to, const void *from, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(uint64_t); i++)
+		((uint64_t *)to)[i] = __atomic_load_n((const uint64_t *)from + i, __ATOMIC_ACQUIRE);
+}
+
+static void read_counters(const struct reading *reading, uint32_t series,
+			  const struct counters *shared)
+{
+	struct counters counters;
+
+	copy_words(counters.of, shared->of, sizeof(counters.of));
+	collector_add_counters(reading->collector, series, &counters);
+}
+
+static void read_series(void *context, uint32_t series, struct series_block *block)
+{
+	struct reading *reading = context;
+	struct octave copy;
+
+	for (uint32_t number = 0; number < OCTAVE_COUNT; number++) {
+		const struct octave *octave = agent_memory_block(
+			reading->memory, &block->octaves[number], sizeof(*octave));
+		int reads = 0;
+
+		if (!octave || !spend(&reading->budget))
+			continue;
+		do
+			copy_words(&copy, octave, sizeof(copy));
+		while (!octave_is_consistent(&copy) && reads++ < MAX_REREADS);
+		collector_add_octave(reading->collector, series, number, &copy);
+	}
+	read_counters(reading, series, &block->counters);
+}
+
+void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,
+		       struct snapshot *total)
+{
+	const struct shared_memory *shared = memory->shared;
+	struct collector *collector CLEANUP(collector_finish) =
+		collector_new(total, spans, &shared->labels);
+	struct reading reading = {memory, collector, agent_memory_budget(memory)};
+	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
+	uint64_t label_count = LOAD_ONCE(shared->labels.count);
+
+	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
+		agent_memory_each_series(memory, &shared->threads[i], MAX_SERIES, &reading.budget,
+					 read_series, &reading);
+	for (uint32_t series = 0; series < SERIES_LABEL + MIN(label_count, MAX_LABELS); series++) {
+		if (series < SERIES_LABEL && series % MAX_SPANS >= spans->spans.count)
+			continue;
+		read_counters(&reading, series, &shared->spare_counters[series]);
+		read_counters(&reading, series, &memory->reaped[series]);
+	}
+}

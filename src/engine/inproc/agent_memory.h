@@ -1,0 +1,37 @@
+/* rust_perf's side of the memory that it shares with the agents. It trusts nothing in there. */
+#pragma once
+
+#include <linux/futex.h>
+
+#include "core/agent_memory.h"
+#include "engine/collector.h"
+
+struct agent_memory {
+	int fd;
+	/* With the rings, if there is a recording. */
+	size_t size;
+	struct shared_memory *shared;
+	/* What was abandoned by processes that we found gone. Private, and MAX_SERIES long. */
+	struct counters *reaped;
+	/* Private: the kernel follows these pointers when we die. */
+	struct robust_list_head robust_head;
+	struct robust_list robust_entry;
+};
+
+struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err);
+void agent_memory_free(struct agent_memory *memory);
+
+/* Tells the agents to stop counting. */
+void agent_memory_stop(struct agent_memory *memory);
+void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,
+		       struct snapshot *total);
+
+/* A block of `size` bytes, or NULL if `ref` is none or points outside the arena. */
+void *agent_memory_block(const struct agent_memory *memory, const block_ref *ref, size_t size);
+
+/* Calls `visit` for each series below `limit` that the thread has. `*budget` bounds the calls. */
+typedef void series_visitor(void *context, uint32_t series, struct series_block *block);
+void agent_memory_each_series(const struct agent_memory *memory, const struct thread_slot *thread,
+			      uint32_t limit, size_t *budget, series_visitor *visit, void *context);
+/* More visits than this would mean that blocks are referred to twice. */
+size_t agent_memory_budget(const struct agent_memory *memory);

@@ -1,0 +1,104 @@
+#include "engine/inproc/agent_reaper.h"
+
+#include <sys/param.h>
+
+#include "core/discard.h"
+#include "process/proc.h"
+
+struct hit {
+	struct agent_memory *memory;
+};
+
+SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
+{
+	hit->memory->reaped[series % MAX_SERIES].of[counter] += (uint64_t)change;
+}
+
+SHARED void hit_forget(struct hit *hit, const struct frame *frame)
+{
+}
+
+static void abandon_series(void *context, uint32_t series, struct series_block *block)
+{
+	struct hit *hit = context;
+
+	lane_abandon(
+		hit, &block->lane,
+		agent_memory_block(hit->memory, &block->deep_frames, sizeof(struct deep_frames)));
+}
+
+static void abandon_keys(struct hit *hit, const bool *is_gone)
+{
+	for (uint32_t index = 0; index < KEY_BUCKETS; index++) {
+		struct key_bucket *bucket = &hit->memory->shared->key_buckets[index];
+
+		for (uint32_t way = 0; way < KEY_WAYS; way++) {
+			if (LOAD_ONCE(bucket->tags[way]) == KEY_FREE)
+				continue;
+
+			uint32_t process = LOAD_ONCE(bucket->ways[way].key.process);
+
+			if (process <= MAX_AGENT_PROCESSES && is_gone[process])
+				key_bucket_abandon(hit, bucket, process);
+		}
+	}
+}
+
+/* `is_gone` is indexed by process number. */
+static void reap(struct agent_memory *memory, const bool *is_gone, bool has_keys)
+{
+	struct shared_memory *shared = memory->shared;
+	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
+	size_t budget = agent_memory_budget(memory);
+	struct hit hit = {memory};
+
+	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++) {
+		struct thread_slot *thread = &shared->threads[i];
+		uint32_t process = LOAD_ONCE(thread->process);
+
+		if (process > MAX_AGENT_PROCESSES || !is_gone[process])
+			continue;
+		agent_memory_each_series(memory, thread, MAX_SPANS, &budget, abandon_series, &hit);
+		__atomic_store_n(&thread->process, 0, __ATOMIC_RELEASE);
+	}
+	if (has_keys)
+		abandon_keys(&hit, is_gone);
+	for (uint32_t index = 0; index < MAX_AGENT_PROCESSES; index++) {
+		if (is_gone[index + 1]) {
+			shared->processes[index].uses_keys = false;
+			__atomic_store_n(&shared->processes[index].pid, 0, __ATOMIC_RELEASE);
+		}
+	}
+}
+
+/* Reaps the process with `execed_pid`, or with 0 all that have ended. */
+static void reap_matching(struct agent_memory *memory, pid_t execed_pid)
+{
+	const struct shared_memory *shared = memory->shared;
+	bool *is_gone CLEANUP(free) = allocate(MAX_AGENT_PROCESSES + 1, sizeof(bool));
+	uint32_t count = LOAD_ONCE(shared->processes_used);
+	bool has_any = false;
+	bool has_keys = false;
+
+	for (uint32_t index = 0; index < MIN(count, MAX_AGENT_PROCESSES); index++) {
+		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[index].pid);
+
+		if (pid <= 0 || (execed_pid ? pid != execed_pid : proc_is_alive(pid)))
+			continue;
+		is_gone[index + 1] = has_any = true;
+		has_keys |= LOAD_ONCE(shared->processes[index].uses_keys) != 0;
+	}
+	if (has_any)
+		reap(memory, is_gone, has_keys);
+}
+
+void reap_ended_processes(struct agent_memory *memory)
+{
+	reap_matching(memory, 0);
+}
+
+void reap_earlier_program(struct agent_memory *memory, pid_t pid)
+{
+	if (pid > 0)
+		reap_matching(memory, pid);
+}

@@ -1,0 +1,279 @@
+#include "engine/inproc/agent_rings.h"
+
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "core/agent_rings.h"
+
+/* A place that was taken this long ago, and that later ones have passed, will not be filled. */
+#define HOLE_PATIENCE_NS (100 * NS_PER_MS)
+
+enum { RECORDS_AT_ONCE = 2048 };
+
+struct ring_reader {
+	uint64_t tail;
+	uint64_t lost_seen;
+	uint64_t extra;
+	/* When the record at `tail` was first found unwritten, or 0. */
+	int64_t stalled_ns;
+};
+
+_Static_assert(TICK_MASK == UINT64_MAX >> STAMP_TIME_SHIFT, "the scale must wrap as stamps do");
+
+struct agent_rings {
+	struct shared_memory *shared;
+	struct tick_scale scale;
+	bool counts_ticks;
+	struct agent_calls *calls;
+	struct span_events spans;
+	uint64_t lost_seen[LOSS_KINDS];
+	struct ring_reader readers[MAX_RINGS];
+};
+
+struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct agent_clock *clock,
+				    struct agent_calls *calls, const struct span_set *spans)
+{
+	struct agent_rings *rings = NEW(struct agent_rings);
+	int64_t now_ns = monotonic_ns();
+
+	rings->shared = shared;
+	rings->counts_ticks = clock->kind == CLOCK_BY_TICKS;
+	if (rings->counts_ticks)
+		tick_scale_begin(&rings->scale, clock->first, clock->ns_per_tick);
+	else
+		tick_scale_begin(&rings->scale, (struct clock_reading){(uint64_t)now_ns, now_ns},
+				 1);
+	rings->calls = calls;
+	rings->spans.recorder = calls->recorder;
+	rings->spans.spans = spans;
+	rings->spans.labels = &shared->labels;
+	return rings;
+}
+
+void agent_rings_free(struct agent_rings *rings)
+{
+	if (rings)
+		tick_scale_free(&rings->scale);
+	free(rings);
+}
+
+static void count_losses(struct agent_rings *rings, struct recorded_thread *thread, enum loss cause,
+			 const uint64_t *lost, uint64_t *seen)
+{
+	uint64_t now = LOAD_ONCE(*lost);
+
+	if (now > *seen)
+		recorder_count_loss(rings->calls->recorder, thread, cause, now - *seen);
+	*seen = now;
+}
+
+/* Returns the ring's thread, which the record may have changed. */
+__attribute__((noinline)) static struct recorded_thread *
+take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
+		struct ring_record record)
+{
+	struct ring_reader *reader = &rings->readers[index];
+	enum record_kind kind = record.stamp & STAMP_KIND_MASK;
+	uint64_t time_ns = tick_scale_ns(&rings->scale, record.stamp >> STAMP_TIME_SHIFT);
+	uint32_t high = (uint32_t)(record.payload >> 32);
+	uint32_t low = (uint32_t)record.payload;
+	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
+			      .series = (uint16_t)low,
+			      .thread = high};
+
+	if (kind == RECORD_THREAD)
+		thread = recorder_add_thread(rings->calls->recorder, index, high, low);
+	if (!thread)
+		return NULL;
+	switch (kind) {
+	case RECORD_CALL:
+		nester_any_call(
+			&thread->nester, time_ns,
+			(struct open_call){low, agent_calls_name(rings->calls, high), CALL_PLAIN});
+		break;
+	case RECORD_RETURN:
+		nester_any_return(&thread->nester, time_ns, low);
+		break;
+	case RECORD_TAIL_CALL:
+	case RECORD_PAIRED_CALL:
+		nester_any_call(
+			&thread->nester, time_ns,
+			(struct open_call){low, agent_calls_name(rings->calls, high),
+					   kind == RECORD_TAIL_CALL ? CALL_TAIL : CALL_PAIRED});
+		break;
+	case RECORD_PAIRED_RETURN:
+		nester_paired_return(&thread->nester, time_ns,
+				     agent_calls_name(rings->calls, high));
+		break;
+	case RECORD_UNWIND:
+		nester_unwind(&thread->nester, time_ns, low);
+		break;
+	case RECORD_SPAN_START:
+		span_events_add(&rings->spans, thread, ROLE_START, &start, time_ns);
+		break;
+	case RECORD_SPAN_END:
+		span_events_add(&rings->spans, thread, ROLE_END, &start, time_ns);
+		break;
+	case RECORD_INSTANT:
+		span_events_add(&rings->spans, thread, ROLE_INSTANT, &start, time_ns);
+		break;
+	case RECORD_NAME:
+		recorder_name_thread(thread,
+				     (const char *)(uint64_t[]){reader->extra, record.payload});
+		break;
+	case RECORD_LOSS:
+		count_losses(rings, thread, LOSS_TO_SPEED,
+			     &rings_of(rings->shared)->ends[index].lost, &reader->lost_seen);
+		break;
+	case RECORD_EXTRA:
+		reader->extra = record.payload;
+		break;
+	default:
+		break;
+	}
+	thread->nester.latest_ns = MAX(thread->nester.latest_ns, time_ns);
+	return thread;
+}
+
+/* The kind of a record, or a number from STAMP_LAP up for one of the lap before. */
+static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
+{
+	return (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
+}
+
+/* Returns the place of the first record that it left. */
+static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, struct nester *nester,
+				 uint64_t tail, uint64_t end)
+{
+	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
+	const struct tick_scale scale = rings->scale;
+	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
+	const struct int_map names = rings->calls->names;
+	uint64_t capacity = ring_capacity(index);
+	struct nester_run run;
+
+	if (!nester_begin_run(nester, end - tail, &run))
+		return tail;
+	for (; tail != end; tail++) {
+		const struct ring_record *place = &records[tail & (capacity - 1)];
+		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
+		uint64_t payload = LOAD_ONCE(place->payload);
+		uint64_t tick = tick_scale_count(&scale, stamp >> STAMP_TIME_SHIFT);
+		uint64_t time_ns =
+			__builtin_expect(tick >= stretch.first_tick, 1)
+				? tick_stretch_ns(&stretch, tick)
+				: tick_scale_ns(&rings->scale, stamp >> STAMP_TIME_SHIFT);
+		unsigned kind = kind_at(stamp, tail, capacity);
+
+		__builtin_prefetch(place + 2 * RECORDS_AHEAD);
+		if (kind == RECORD_CALL) {
+			uint32_t known = (uint32_t)int_map_get(&names, payload >> 32);
+
+			if (!known || !nester_run_call(&run, time_ns, (uint32_t)payload, known - 1))
+				break;
+		} else if (kind != RECORD_RETURN ||
+			   !nester_run_return(&run, time_ns, (uint32_t)payload)) {
+			break;
+		}
+	}
+	nester_end_run(nester, &run);
+	return tail;
+}
+
+/* Reads up to `end`, or to a place that is not filled yet. */
+static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end)
+{
+	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
+	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
+	uint64_t capacity = ring_capacity(index);
+	uint64_t tail = rings->readers[index].tail;
+
+	for (; tail != end; tail++) {
+		if (thread &&
+		    (tail = take_plain_calls(rings, index, &thread->nester, tail, end)) == end)
+			break;
+
+		const struct ring_record *place = &records[tail & (capacity - 1)];
+		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
+		unsigned kind = kind_at(stamp, tail, capacity);
+
+		if (kind == RECORD_UNWRITTEN || kind >= STAMP_LAP)
+			break;
+		thread = take_any_record(rings, index, thread,
+					 (struct ring_record){LOAD_ONCE(place->payload), stamp});
+	}
+	rings->readers[index].tail = tail;
+	if (thread)
+		recorder_relieve(rings->calls->recorder, thread);
+}
+
+/* The thread was killed, or a signal handler left it, between taking a place and filling it. */
+static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, bool is_over)
+{
+	struct ring_reader *reader = &rings->readers[index];
+	uint64_t capacity = ring_capacity(index);
+
+	if (!reader->stalled_ns)
+		reader->stalled_ns = monotonic_ns();
+	if (!is_over &&
+	    (head - reader->tail <= 2 || monotonic_ns() - reader->stalled_ns < HOLE_PATIENCE_NS))
+		return false;
+	/* Else it would pass for a record in the next lap. */
+	ring_records(rings_of(rings->shared), index)[reader->tail & (capacity - 1)].stamp =
+		lap_bit(reader->tail, capacity);
+	reader->tail++;
+	return true;
+}
+
+/* Returns how many records it read. */
+static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_final)
+{
+	struct recorder *recorder = rings->calls->recorder;
+	struct ring_ends *ends = &rings_of(rings->shared)->ends[index];
+	struct ring_reader *reader = &rings->readers[index];
+	uint64_t written = __atomic_load_n(&ends->head, __ATOMIC_ACQUIRE);
+	/* A thread may take the slot at any time. Only an unmoved head shows that none has written.
+	 */
+	bool is_left =
+		__atomic_load_n(&rings->shared->threads[index].process, __ATOMIC_ACQUIRE) == 0 &&
+		__atomic_load_n(&ends->head, __ATOMIC_ACQUIRE) == written;
+	uint64_t waiting = written - reader->tail;
+	uint64_t first = reader->tail;
+	uint64_t head = first + (waiting <= ring_capacity(index) ? waiting : 0);
+
+	while (reader->tail != head) {
+		uint64_t before = reader->tail;
+
+		take_records(rings, index, before + MIN(head - before, RECORDS_AT_ONCE));
+		if (reader->tail != before)
+			reader->stalled_ns = 0;
+		else if (!skip_hole(rings, index, head, is_left || is_final))
+			break;
+		__atomic_store_n(&ends->tail, reader->tail, __ATOMIC_RELEASE);
+	}
+
+	struct recorded_thread *thread = recorder_find_thread(recorder, index);
+
+	if (is_left || is_final)
+		count_losses(rings, thread, LOSS_TO_SPEED, &ends->lost, &reader->lost_seen);
+	if (is_left && thread)
+		recorder_end_thread(recorder, thread);
+	return reader->tail - first;
+}
+
+bool agent_rings_drain(struct agent_rings *rings, bool is_final)
+{
+	uint32_t used = LOAD_ONCE(rings->shared->threads_used);
+	bool is_busy = false;
+
+	if (rings->counts_ticks && monotonic_ns() >= tick_scale_due_ns(&rings->scale))
+		tick_scale_adjust(&rings->scale, read_both_clocks());
+	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++)
+		is_busy |= drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
+	count_losses(rings, NULL, LOSS_TO_THREADS, &rings_of(rings->shared)->lost_to_threads,
+		     &rings->lost_seen[LOSS_TO_THREADS]);
+	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings_of(rings->shared)->lost_to_call_sites,
+		     &rings->lost_seen[LOSS_TO_CALL_SITES]);
+	recorder_end_round(rings->calls->recorder);
+	return is_busy;
+}

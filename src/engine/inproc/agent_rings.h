@@ -1,0 +1,17 @@
+/* Empties the agents' rings into the recorder. It trusts nothing in them. */
+#pragma once
+
+#include "engine/inproc/agent_calls.h"
+#include "engine/inproc/agent_clock.h"
+#include "engine/span_events.h"
+
+struct agent_rings;
+
+/* All but `clock` must outlive it. */
+struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct agent_clock *clock,
+				    struct agent_calls *calls, const struct span_set *spans);
+void agent_rings_free(struct agent_rings *rings);
+
+/* Reads each ring once. Returns true if they are filling so fast that it should be called again
+ * now. */
+bool agent_rings_drain(struct agent_rings *rings, bool is_final);

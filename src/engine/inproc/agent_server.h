@@ -1,0 +1,35 @@
+/* rust_perf's end of protocol.h. It never waits for an agent. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "core/agent_protocol.h"
+
+struct agent_server {
+	/* Readable when agent_server_serve has work. */
+	int epoll_fd;
+	int listener;
+	/* The value of AGENT_VARIABLE. */
+	char address[2 * ID_LENGTH + 1];
+	VEC(int) connections;
+};
+
+struct agent_call {
+	struct request request;
+	pid_t pid;
+	/* The file that came with it, or -1. The handler may take it. */
+	int file;
+};
+
+struct agent_handlers {
+	/* Returns a descriptor to send with the reply, which is then closed, or -1. */
+	int (*answer)(void *context, struct agent_call *call);
+	/* The agent stopped waiting before the reply came. */
+	void (*missed)(void *context, const struct agent_call *call);
+	void *context;
+};
+
+struct agent_server *agent_server_new(struct error *err);
+void agent_server_free(struct agent_server *server);
+void agent_server_serve(struct agent_server *server, const struct agent_handlers *handlers);

@@ -1,0 +1,279 @@
+#include "engine/kernel/kernel.h"
+
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "engine/kernel/coverage.h"
+#include "engine/kernel/questions.h"
+#include "engine/kernel/watcher.h"
+#include "engine/span_events.h"
+#include "process/follow.h"
+#include "process/target_files.h"
+
+#define DRAIN_PERIOD_NS (10 * NS_PER_MS)
+
+/* A storm of forks must not keep us from printing an interval. */
+enum { MAX_EVENTS_AT_ONCE = 256, LAST_ROUNDS_OF_EVENTS = 64, MAX_SPAN_EVENTS_AT_ONCE = 1 << 20 };
+
+struct kernel_engine {
+	struct engine base;
+	struct target *target;
+	struct span_set *spans;
+	struct programs *programs;
+	struct coverage *coverage;
+	struct ring_buffer *events;
+	unsigned events_handled;
+	/* These two are NULL unless there is a recording. */
+	struct ring_buffer *span_ring;
+	struct span_events *recording;
+	/* NULL unless calls are watched. */
+	struct watcher *watcher;
+};
+
+/* `sent` is NULL for a process that the kernel does not follow. */
+static void on_exec(struct kernel_engine *engine, pid_t pid, const struct exec_event *sent)
+{
+	if (!sent)
+		follow_exec(engine->target, pid, NULL);
+	else if (!follow_exec(engine->target, pid,
+			      &(struct exec_news){sent->has_the_name, sent->has_new_leader,
+						  sent->real_inode, sent->path}))
+		programs_follow(engine->programs, pid, false);
+}
+
+static int on_process_event(void *context, void *data, size_t size)
+{
+	struct kernel_engine *engine = context;
+	const struct process_event *event = data;
+	pid_t pid = (pid_t)event->pid;
+
+	if (event->change == PROCESS_FORKED)
+		follow_fork(engine->target, pid, (pid_t)event->parent_pid);
+	else if (event->change == PROCESS_EXECED)
+		on_exec(engine, pid, size == sizeof(struct exec_event) ? data : NULL);
+	else if (event->change == PROCESS_LOST_THREAD)
+		follow_lost_thread(engine->target, pid, (pid_t)event->lost_tid);
+	else
+		follow_exit(engine->target, pid, (int)event->signal);
+	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+/* Returns whether some were left. */
+static bool take_process_events(struct kernel_engine *engine)
+{
+	engine->events_handled = 0;
+	return ring_buffer__consume(engine->events) == -EAGAIN;
+}
+
+static int on_span_event(void *context, void *data, size_t size)
+{
+	struct kernel_engine *engine = context;
+	struct recorder *recorder = engine->recording->recorder;
+	const struct span_event *event = data;
+	struct recorded_thread *thread = recorder_find_thread(recorder, event->thread);
+
+	if (event->role == THREAD_ENDED) {
+		if (thread)
+			recorder_end_thread(recorder, thread);
+		return 0;
+	}
+	if (!thread || thread->pid != event->pid)
+		thread = recorder_add_thread(recorder, event->thread, event->pid, event->tid);
+	recorder_name_thread(thread, event->comm);
+	span_events_add(engine->recording, thread, event->role, &event->frame, event->time_ns);
+	recorder_relieve(recorder, thread);
+	return ++engine->events_handled < MAX_SPAN_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+static void drain_span_events(struct kernel_engine *engine)
+{
+	engine->events_handled = 0;
+	ring_buffer__consume(engine->span_ring);
+	recorder_count_loss(engine->recording->recorder, NULL, LOSS_TO_SPEED,
+			    programs_take_lost_span_events(engine->programs));
+	recorder_end_round(engine->recording->recorder);
+	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
+}
+
+static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, struct error *err)
+{
+	take_process_events(engine);
+	if (programs_take_lost_events(engine->programs))
+		follow_scan(engine->target);
+	engine->base.wake_ns = follow_look_again(engine->target);
+	if (engine->span_ring)
+		drain_span_events(engine);
+	if (engine->watcher) {
+		int64_t due_ns = watcher_serve(engine->watcher, &engine->base.stuck);
+
+		engine->base.wake_ns = MIN(engine->base.wake_ns, due_ns);
+	}
+
+	int result = coverage_update(engine->coverage, phase, err);
+
+	if (coverage_has_retired_files(engine->coverage))
+		engine->base.wake_ns = 0;
+	return result;
+}
+
+static int serve(struct engine *base, struct error *err)
+{
+	return catch_up((struct kernel_engine *)base, PHASE_RUNNING, err);
+}
+
+static bool attach_while_held(void *context)
+{
+	struct kernel_engine *engine = context;
+	struct error ignored;
+
+	catch_up(engine, PHASE_HELD, &ignored);
+	return !coverage_is_waiting(engine->coverage);
+}
+
+static int stop(struct engine *base, struct error *err)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	programs_set_live(engine->programs, false);
+	for (int round = 0; round < LAST_ROUNDS_OF_EVENTS && take_process_events(engine); round++)
+		continue;
+	follow_look_last(engine->target);
+	coverage_conclude(engine->coverage);
+	coverage_free(TAKE(engine->coverage));
+	if (engine->span_ring)
+		drain_span_events(engine);
+	return 0;
+}
+
+static int read_total(struct engine *base, struct snapshot *total, struct error *err)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	return programs_read(engine->programs, engine->spans, total, err);
+}
+
+static size_t count_processes(struct engine *base)
+{
+	const struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	return engine->coverage ? coverage_count_processes(engine->coverage) : 0;
+}
+
+static void take_slow(struct engine *base, const struct snapshot *interval,
+		      const struct snapshot *total, struct call_reports *slow)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	if (engine->watcher)
+		watcher_take_slow(engine->watcher, interval, total, slow);
+}
+
+static void free_engine(struct engine *base)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+
+	ring_buffer__free(TAKE(engine->span_ring));
+	if (engine->coverage)
+		coverage_free(engine->coverage);
+	engine->target->inodes = (struct inode_finder){0};
+	free(engine->recording);
+	if (engine->watcher)
+		watcher_free(engine->watcher);
+	ring_buffer__free(engine->events);
+	if (engine->programs)
+		programs_free(engine->programs);
+	close_at_scope_end(&base->fd);
+	free(engine);
+}
+
+static int watch(int epoll_fd, int fd)
+{
+	struct epoll_event readable = {.events = EPOLLIN};
+
+	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &readable);
+}
+
+static int open_events(struct kernel_engine *engine, struct error *err)
+{
+	int events_fd = programs_events_fd(engine->programs);
+
+	engine->base.fd = epoll_create1(EPOLL_CLOEXEC);
+	engine->events = ring_buffer__new(events_fd, on_process_event, engine, NULL);
+	if (!engine->events || watch(engine->base.fd, events_fd) != 0 ||
+	    watch(engine->base.fd, coverage_fd(engine->coverage)) != 0 ||
+	    (engine->watcher && watch(engine->base.fd, watcher_fd(engine->watcher)) != 0))
+		return fail_with(err, "raise the limit on open files (ulimit -n)",
+				 "cannot follow processes: %s", strerror(errno));
+	return 0;
+}
+
+static int open_recording(struct kernel_engine *engine, struct recorder *recorder,
+			  struct error *err)
+{
+	engine->recording = NEW(struct span_events);
+	engine->recording->recorder = recorder;
+	engine->recording->spans = engine->spans;
+	engine->recording->labels = engine->programs->labels;
+	recorder->wants_calls = false;
+	engine->span_ring = ring_buffer__new(programs_span_events_fd(engine->programs),
+					     on_span_event, engine, NULL);
+	if (!engine->span_ring)
+		return fail_with(err, "raise the limits on memory and open files",
+				 "cannot read the kernel's events: %s", strerror(errno));
+	return 0;
+}
+
+static int start(struct kernel_engine *engine, const struct engine_options *options,
+		 struct error *err)
+{
+	struct target *target = engine->target;
+
+	/* First, so that the command inherits none of the limits and signal masks set below. */
+	if (target->launch && target_fork_command(target, err) != 0)
+		return -1;
+	raise_descriptor_limit();
+	engine->programs = programs_load(target, engine->spans->request, options, err);
+	if (!engine->programs ||
+	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
+		return -1;
+	if (options->query.settings.watches_calls &&
+	    !(engine->watcher =
+		      watcher_new(engine->programs, target, engine->spans, &options->watch, err)))
+		return -1;
+	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
+	target_refresh_files(target);
+	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
+	if (open_events(engine, err) != 0 ||
+	    coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
+		return -1;
+	/* What forked or started while the programs were loading sent no event. */
+	if (!target->launch || launch_is_released(target->launch))
+		follow_scan(target);
+	if (coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
+		return -1;
+	if (target->interpreter && coverage_needs_start_up(engine->coverage))
+		target->launch->hold = (struct start_up_hold){attach_while_held, engine};
+	programs_set_live(engine->programs, true);
+	engine->base.live_since_ns = monotonic_ns();
+	return 0;
+}
+
+struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
+				   const struct engine_options *options, struct error *err)
+{
+	static const struct engine_ops ops = {"kernel",	       1000,	    2500,
+					      count_processes, serve,	    stop,
+					      read_total,      free_engine, take_slow};
+	struct kernel_engine *engine = NEW(struct kernel_engine);
+	struct engine *base CLEANUP(engine_free) = &engine->base;
+
+	engine->base = (struct engine){.ops = &ops, .fd = -1};
+	engine->target = target;
+	engine->spans = spans;
+	return start(engine, options, err) == 0 ? TAKE(base) : NULL;
+}

@@ -1,0 +1,412 @@
+#include "engine/kernel/watcher.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "core/watch_abi.h"
+#include "engine/collector.h"
+#include "process/proc.h"
+#include "process/unwinder.h"
+#include "spans.skel.h"
+
+#define SHORTEST_UPKEEP_NS (20 * NS_PER_MS)
+#define LONGEST_UPKEEP_NS NS_PER_SECOND
+
+enum { MAX_EVENTS_AT_ONCE = 4096, MAX_STUCK_AT_ONCE = 100, CALLS_IN_A_BATCH = 1024 };
+
+struct candidate {
+	struct call_report report;
+	/* Until it is unwound. Most candidates are outdone before that is worth the time. */
+	struct slow_event_with_stack *copy;
+	struct unwound_stack stack;
+};
+
+struct watcher {
+	struct programs *programs;
+	struct target *target;
+	const struct span_set *spans;
+	const struct watch_options *options;
+	struct ring_buffer *events;
+	unsigned events_handled;
+	struct unwinder unwinder;
+	/* Slowest first. */
+	VEC(struct candidate) slowest;
+	uint64_t thresholds_ns[MAX_SPANS];
+	uint32_t only_span;
+	uint64_t listed_ahead;
+	int64_t began_ns;
+	int64_t upkeep_ns;
+	/* The calls that are known to be stuck, by a hash of their keys. */
+	struct int_map stuck;
+};
+
+static struct call_argument argument_of(const struct arg_spec *spec, uint64_t bits, bool is_read)
+{
+	struct call_argument argument = {spec->is_signed ? ARGUMENT_SIGNED : ARGUMENT_UNSIGNED,
+					 bits, 0};
+	float narrow;
+
+	if (spec->is_float) {
+		argument.kind = ARGUMENT_FLOAT;
+		memcpy(&argument.number, &bits, sizeof(argument.number));
+		memcpy(&narrow, &bits, sizeof(narrow));
+		if (spec->size_bytes == sizeof(narrow))
+			argument.number = narrow;
+	}
+	if (!is_read)
+		argument.kind = ARGUMENT_UNREAD;
+	return argument;
+}
+
+/* False for a call whose start is still being written. */
+static bool begin_report(const struct watcher *watcher, const struct watched_call *call,
+			 uint32_t series, struct call_report *report)
+{
+	const struct programs *programs = watcher->programs;
+
+	if (!call->tid || call->site >= programs->site_specs.count || series >= MAX_SERIES)
+		return false;
+
+	const struct site_spec *site = &programs->site_specs.items[call->site];
+
+	*report = (struct call_report){.span = watcher->spans->spans.items[site->span].id,
+				       .span_index = site->span,
+				       .pid = call->pid,
+				       .tid = call->tid};
+	series_identify(series, watcher->spans, programs->labels, &report->label);
+	if (!report->label && call->has_label)
+		report->label = label_text(&call->label);
+	for (int i = 0; i < MAX_ARGUMENTS && site->arguments[i].size_bytes; i++)
+		*VEC_ADD(report->arguments) = argument_of(&site->arguments[i], call->arguments[i],
+							  !(call->unread_arguments >> i & 1));
+	return true;
+}
+
+static void drop_candidate(struct watcher *watcher, size_t index)
+{
+	call_report_free(&watcher->slowest.items[index].report);
+	unwound_stack_free(&watcher->slowest.items[index].stack);
+	free(watcher->slowest.items[index].copy);
+	VEC_REMOVE(watcher->slowest, index);
+}
+
+static void set_floor(struct watcher *watcher)
+{
+	bool is_full = watcher->slowest.count >= watcher->options->slow_limit;
+
+	watcher->programs->skeleton->bss->slow_floor_ns =
+		is_full ? VEC_LAST(watcher->slowest)->report.duration_ns : 0;
+}
+
+static void complete_slow_report(const struct watcher *watcher, const struct slow_event *event,
+				 struct call_report *report)
+{
+	uint64_t off_cpu_ns = MIN(event->call.off_cpu_ns, event->duration_ns);
+
+	report->wall_ns = (int64_t)event->end_ns + wall_clock_ns() - monotonic_ns();
+	report->duration_ns = event->duration_ns;
+	report->thread_name =
+		event->has_changed_threads
+			? NULL
+			: text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
+	report->off_cpu_ns = event->has_changed_threads ? UNKNOWN_NS : (int64_t)off_cpu_ns;
+	report->waiting_ns = event->has_changed_threads || !event->knows_waiting
+				     ? UNKNOWN_NS
+				     : (int64_t)MIN(event->call.waiting_ns, off_cpu_ns);
+	/* Once it has left its thread, what ran there is no part of it. */
+	for (int i = 0;
+	     i < INNER_SERIES && event->call.inner[i].count > 0 && !event->has_changed_threads;
+	     i++) {
+		const struct inner_calls *inner = &event->call.inner[i];
+		char *name = series_title(inner->series, watcher->spans, watcher->programs->labels);
+
+		*VEC_ADD(report->inner) = (struct inner_span){
+			name ? name : copy_string(LABEL_OTHER), inner->count, inner->sum_ns};
+	}
+}
+
+static int on_slow_event(void *context, void *data, size_t size)
+{
+	struct watcher *watcher = context;
+	const struct slow_event *event = data;
+	const struct slow_event_with_stack *whole = data;
+	size_t at = VEC_LOWER_BOUND(known, watcher->slowest,
+				    known->report.duration_ns >= event->duration_ns);
+	struct candidate candidate = {.stack.is_cut = true};
+
+	if (at < watcher->options->slow_limit &&
+	    begin_report(watcher, &event->call, event->series, &candidate.report)) {
+		complete_slow_report(watcher, event, &candidate.report);
+		if (size >= sizeof(*whole))
+			candidate.copy =
+				memcpy(checked(malloc(sizeof(*whole))), whole, sizeof(*whole));
+		if (!unwinder_knows(&watcher->unwinder, (pid_t)event->call.pid))
+			unwinder_look_at(&watcher->unwinder, (pid_t)event->call.pid);
+		*VEC_INSERT(watcher->slowest, at) = candidate;
+		if (watcher->slowest.count > watcher->options->slow_limit)
+			drop_candidate(watcher, watcher->slowest.count - 1);
+		set_floor(watcher);
+	}
+	return ++watcher->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+}
+
+static void set_threshold(struct watcher *watcher, uint32_t span, uint64_t threshold_ns)
+{
+	watcher->thresholds_ns[span] = threshold_ns;
+	bpf_map_update_elem(bpf_map__fd(watcher->programs->skeleton->maps.slow_thresholds), &span,
+			    &threshold_ns, 0);
+}
+
+struct watcher *watcher_new(struct programs *programs, struct target *target,
+			    const struct span_set *spans, const struct watch_options *options,
+			    struct error *err)
+{
+	struct watcher *watcher = NEW(struct watcher);
+
+	watcher->programs = programs;
+	watcher->target = target;
+	watcher->spans = spans;
+	watcher->options = options;
+	watcher->began_ns = monotonic_ns();
+	watcher->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
+					   on_slow_event, watcher, NULL);
+	for (uint32_t span = 0; span < MAX_SPANS && options->finds_slow; span++)
+		set_threshold(watcher, span,
+			      options->only_span && span > 0 ? UINT64_MAX : options->slow_ns);
+	if (watcher->events)
+		return watcher;
+	fail_with(err, "raise the limits on memory and open files",
+		  "cannot read the kernel's slow calls: %s", strerror(errno));
+	watcher_free(watcher);
+	return NULL;
+}
+
+void watcher_free(struct watcher *watcher)
+{
+	while (watcher->slowest.count > 0)
+		drop_candidate(watcher, watcher->slowest.count - 1);
+	VEC_FREE(watcher->slowest);
+	ring_buffer__free(watcher->events);
+	unwinder_free(&watcher->unwinder);
+	int_map_free(&watcher->stuck);
+	free(watcher);
+}
+
+int watcher_fd(const struct watcher *watcher)
+{
+	return bpf_map__fd(watcher->programs->skeleton->maps.slow_events);
+}
+
+/* Each span's threshold becomes the percentile of all its calls so far. */
+static void follow_percentile(struct watcher *watcher, const struct snapshot *total)
+{
+	for (size_t first = 0, last = 0; first < total->tallies.count; first = last) {
+		struct histogram merged CLEANUP_IN_PLACE(histogram_free) = {0};
+		uint32_t span = total->tallies.items[first]->span_index;
+
+		for (;
+		     last < total->tallies.count && total->tallies.items[last]->span_index == span;
+		     last++)
+			histogram_merge(&merged, &total->tallies.items[last]->durations);
+		/* With fewer calls the percentile is the maximum, which nothing exceeds. */
+		if ((!watcher->options->only_span || span == watcher->only_span) &&
+		    merged.count * (1000 - watcher->options->slow_per_mille) >= 1000)
+			set_threshold(
+				watcher, span,
+				histogram_percentile_ns(&merged, watcher->options->slow_per_mille));
+	}
+	for (size_t i = watcher->slowest.count; i-- > 0;)
+		if (watcher->slowest.items[i].report.duration_ns <=
+		    watcher->thresholds_ns[watcher->slowest.items[i].report.span_index])
+			drop_candidate(watcher, i);
+	set_floor(watcher);
+}
+
+static void report_stuck(struct watcher *watcher, const struct watched_call *call, int64_t now_ns,
+			 struct call_reports *stuck)
+{
+	struct call_report report;
+
+	if (!begin_report(watcher, call, call->key.series, &report))
+		return;
+	report.is_stuck = true;
+	report.wall_ns = wall_clock_ns();
+	report.duration_ns = (uint64_t)now_ns - call->key.start_ns;
+	proc_describe_thread((pid_t)call->pid, (pid_t)call->tid, &report.thread_name, &report.state,
+			     &report.wait_channel);
+	*VEC_ADD(stuck->list) = report;
+}
+
+/* `known` has the calls that were stuck at the last look. */
+static void find_stuck_in(struct watcher *watcher, const struct bpf_map *map,
+			  const struct int_map *known, struct call_reports *stuck)
+{
+	void *keys CLEANUP(free) = allocate(CALLS_IN_A_BATCH, bpf_map__key_size(map));
+	struct watched_call *calls CLEANUP(free) = allocate(CALLS_IN_A_BATCH, sizeof(*calls));
+	int64_t now_ns = monotonic_ns();
+	uint64_t position = 0;
+	int result = 0;
+
+	for (void *from = NULL; result == 0; from = &position) {
+		uint32_t count = CALLS_IN_A_BATCH;
+
+		result = bpf_map_lookup_batch(bpf_map__fd(map), from, &position, keys, calls,
+					      &count, NULL);
+		for (uint32_t i = 0; i < count && (result == 0 || result == -ENOENT); i++) {
+			uint64_t start_ns = calls[i].key.start_ns;
+			uint64_t identity = hash_mix(start_ns, (uint64_t)calls[i].thread << 32);
+			bool is_new = !int_map_get(known, identity);
+
+			if (!start_ns ||
+			    now_ns - (int64_t)start_ns < (int64_t)watcher->options->stuck_ns ||
+			    (is_new && stuck->list.count >= MAX_STUCK_AT_ONCE))
+				continue;
+			*int_map_place(&watcher->stuck, identity) = true;
+			if (is_new)
+				report_stuck(watcher, &calls[i], now_ns, stuck);
+		}
+	}
+}
+
+static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
+{
+	struct int_map known CLEANUP_IN_PLACE(int_map_free) =
+		TAKE_LEAVING(watcher->stuck, (struct int_map){0});
+
+	find_stuck_in(watcher, watcher->programs->skeleton->maps.call_slots, &known, stuck);
+	find_stuck_in(watcher, watcher->programs->skeleton->maps.spilled_calls, &known, stuck);
+}
+
+static void unwind_candidates(struct watcher *watcher)
+{
+	VEC_FOR (candidate, watcher->slowest) {
+		struct slow_event_with_stack *copy CLEANUP(free) = TAKE(candidate->copy);
+
+		if (copy)
+			unwinder_unwind(&watcher->unwinder, (pid_t)copy->event.call.pid,
+					&(struct stack_copy){copy->registers, copy->stack_address,
+							     *copy->stack, copy->stack_bytes},
+					&candidate->stack);
+	}
+}
+
+static void take_events(struct watcher *watcher)
+{
+	watcher->events_handled = 0;
+	ring_buffer__consume(watcher->events);
+}
+
+int64_t watcher_serve(struct watcher *watcher, struct call_reports *stuck)
+{
+	const struct watch_options *options = watcher->options;
+	int64_t now_ns = monotonic_ns();
+	struct error ignored;
+
+	take_events(watcher);
+	/* A process may end right after its slow call, before that can be unwound. */
+	VEC_FOR (process, watcher->target->processes) {
+		if (options->finds_slow && (TAKE_LEAVING(process->was_inspected, false) ||
+					    !unwinder_knows(&watcher->unwinder, process->pid))) {
+			if (process->exec_count > 0)
+				unwind_candidates(watcher);
+			unwinder_look_at(&watcher->unwinder, process->pid);
+		}
+	}
+	if (options->only_span && *options->only_span != watcher->only_span) {
+		set_threshold(watcher, watcher->only_span, UINT64_MAX);
+		watcher->only_span = *options->only_span;
+		set_threshold(watcher, watcher->only_span, options->slow_ns);
+	}
+	if (now_ns < watcher->upkeep_ns)
+		return watcher->upkeep_ns;
+	/* With one span to watch, the threshold of each interval's end will do. */
+	if (options->slow_per_mille && !options->only_span) {
+		struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+
+		if (programs_read(watcher->programs, watcher->spans, &total, &ignored) == 0)
+			follow_percentile(watcher, &total);
+	}
+	if (options->stuck_ns)
+		find_stuck(watcher, stuck);
+	unwind_candidates(watcher);
+	unwinder_prune(&watcher->unwinder);
+
+	int64_t period_ns = MIN(now_ns - watcher->began_ns,
+				options->stuck_ns ? (int64_t)options->stuck_ns / 4 : NEVER);
+
+	return watcher->upkeep_ns =
+		       now_ns + MIN(MAX(period_ns, SHORTEST_UPKEEP_NS), LONGEST_UPKEEP_NS);
+}
+
+/* The kernel's count was made against thresholds that have moved since. */
+static uint64_t count_above_thresholds(const struct watcher *watcher,
+				       const struct snapshot *interval)
+{
+	uint64_t count = 0;
+
+	VEC_FOR (tally, interval->tallies)
+		VEC_FOR (bucket, (*tally)->durations.buckets)
+			if (watcher->thresholds_ns[(*tally)->span_index] &&
+			    bucket_lowest_ns(bucket->index) >
+				    watcher->thresholds_ns[(*tally)->span_index])
+				count += bucket->count;
+	return count;
+}
+
+/* A scope ends inside a function of our own macros, which tells the user nothing. */
+static void drop_own_frames(string_list *stack)
+{
+	static const char *const marks[] = {"probe_leave_", "/probe.h:", "rust_perf_probe::",
+					    "core::ops::function::FnOnce::call_once"};
+
+	for (size_t i = 0; stack->count > 1 && i < COUNT_OF(marks); i++) {
+		if (strstr(stack->items[0], marks[i])) {
+			free(stack->items[0]);
+			VEC_REMOVE(*stack, 0);
+			drop_own_frames(stack);
+			return;
+		}
+	}
+}
+
+void watcher_take_slow(struct watcher *watcher, const struct snapshot *interval,
+		       const struct snapshot *total, struct call_reports *slow)
+{
+	struct spans_bpf__bss *shared = watcher->programs->skeleton->bss;
+	uint64_t count = __atomic_exchange_n(&shared->slow_count, 0, __ATOMIC_SEQ_CST);
+	uint64_t unwatched = __atomic_exchange_n(&shared->unwatched_count, 0, __ATOMIC_SEQ_CST);
+
+	take_events(watcher);
+	if (watcher->options->slow_per_mille) {
+		follow_percentile(watcher, total);
+		count = count_above_thresholds(watcher, interval);
+	}
+	shared->slow_floor_ns = 0;
+	unwind_candidates(watcher);
+	VEC_FOR (candidate, watcher->slowest) {
+		if (watcher->options->slow_per_mille &&
+		    !watcher->thresholds_ns[candidate->report.span_index])
+			continue;
+		unwound_stack_describe(&candidate->stack, &candidate->report.stack);
+		drop_own_frames(&candidate->report.stack);
+		candidate->report.is_stack_cut = candidate->stack.is_cut;
+		*VEC_ADD(slow->list) = TAKE_LEAVING(candidate->report, (struct call_report){0});
+	}
+	while (watcher->slowest.count > 0)
+		drop_candidate(watcher, watcher->slowest.count - 1);
+	/* A call that ended just now is listed here, and counted in the next interval. */
+	watcher->listed_ahead += slow->list.count;
+	slow->more_count = count - MIN(count, watcher->listed_ahead);
+	watcher->listed_ahead -=
+		watcher->options->slow_per_mille ? watcher->listed_ahead : count - slow->more_count;
+	if (unwatched && !watcher->options->slow_per_mille)
+		warn_user(
+			watcher->target->messages,
+			"%" PRIu64
+			" slow calls were counted but not kept, so the list may lack some; raise --slow",
+			unwatched);
+}

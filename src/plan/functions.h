@@ -1,0 +1,39 @@
+/* Finds the functions of -f in a file, and makes sites of their entries and exits. */
+#pragma once
+
+#include "base/messages.h"
+#include "base/name_table.h"
+#include "elf/name_pattern.h"
+#include "notes.h"
+
+/* The provider of every function's span. */
+#define FUNCTION_PROVIDER "fn"
+
+struct function_request {
+	pattern_list patterns;
+	/* What the files so far have shown of each pattern. */
+	VEC(struct pattern_findings {
+		/* Then libraries are not searched for it, apart from those that the user named. */
+		bool is_in_executable;
+		bool is_inlined;
+		bool is_timed;
+		/* Why the last match was refused. */
+		const char *obstacle;
+	}) findings;
+	/* The labels of --by symbol. */
+	struct name_table symbols;
+	bool is_only_listed;
+	/* NULL to say nothing of what is left out. */
+	struct messages *messages;
+};
+
+int function_request_add(struct function_request *request, const char *pattern, struct error *err);
+void function_request_free(struct function_request *request);
+
+/* Fails on the first pattern that has given nothing to time. */
+int function_request_check(const struct function_request *request, const char *place,
+			   struct error *err);
+
+/* Fills `list`, sorted as that of notes is. `pid` is a process that maps the file, or 0. */
+void find_function_sites(struct function_request *request, const struct elf_file *file,
+			 const char *path, pid_t pid, struct site_list *list);

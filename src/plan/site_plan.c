@@ -1,0 +1,287 @@
+#include "plan/site_plan.h"
+
+#include <string.h>
+
+#include "code/operand.h"
+
+/* One site's arguments, while it is planned. */
+struct arguments {
+	const struct binary *binary;
+	const struct site *site;
+	string_list operands;
+	struct messages *messages;
+};
+
+static bool find_symbol(const void *file, const char *name, uint64_t *address)
+{
+	return elf_unique_symbol(file, name, address);
+}
+
+static size_t visible_count(const struct arguments *arguments)
+{
+	size_t hidden = strlen(arguments->site->hidden);
+
+	return arguments->operands.count > hidden ? arguments->operands.count - hidden : 0;
+}
+
+static struct arg_spec parse_operand(const struct arguments *arguments, size_t index)
+{
+	const struct site *site = arguments->site;
+	const struct elf_file *file = arguments->binary->file;
+	struct operand_context context = {file->header.e_machine, site->address, find_symbol, file};
+	struct arg_spec arg = operand_parse(arguments->operands.items[index], &context);
+
+	arg.is_float |= index < 16 && (site->float_arguments >> index & 1);
+	if (arg.kind == ARG_UNREADABLE && arguments->messages)
+		warn_user(arguments->messages, "arg%zu of %s:%s is unreadable in the form %s",
+			  index, site->provider, site->name, arguments->operands.items[index]);
+	else if (arg.is_cut && arguments->messages)
+		warn_user(arguments->messages,
+			  "arg%zu of %s:%s has 16 bytes, and only the low 8 are read", index,
+			  site->provider, site->name);
+	return arg;
+}
+
+static struct arg_spec visible_argument(const struct arguments *arguments, unsigned index)
+{
+	if (index < visible_count(arguments))
+		return parse_operand(arguments, index);
+	if (arguments->messages)
+		warn_user(arguments->messages, "arg%u of %s:%s is unreadable: there are only %zu",
+			  index, arguments->site->provider, arguments->site->name,
+			  visible_count(arguments));
+	return (struct arg_spec){.kind = ARG_UNREADABLE};
+}
+
+static bool hidden_argument(const struct arguments *arguments, char role, struct arg_spec *arg)
+{
+	const char *found = strchr(arguments->site->hidden, role);
+	size_t index = found ? visible_count(arguments) + (size_t)(found - arguments->site->hidden)
+			     : SIZE_MAX;
+
+	if (index >= arguments->operands.count)
+		return false;
+	*arg = parse_operand(arguments, index);
+	return true;
+}
+
+static struct value_spec declared_label(const struct arguments *arguments)
+{
+	struct value_spec spec = {.is_declared = true};
+
+	if (hidden_argument(arguments, HIDDEN_LABEL, &spec.arg))
+		spec.form = VALUE_C_STRING;
+	else if (hidden_argument(arguments, HIDDEN_SIZED_LABEL, &spec.arg) &&
+		 hidden_argument(arguments, HIDDEN_LENGTH, &spec.length))
+		spec.form = VALUE_SIZED_STRING;
+	return spec;
+}
+
+static unsigned arguments_needed(const struct source *source)
+{
+	if (source->kind == SOURCE_SIZED_STRING && source->length_argument > source->argument)
+		return source->length_argument + 1;
+	return source->kind >= SOURCE_NUMBER && source->kind <= SOURCE_SIZED_STRING
+		       ? source->argument + 1
+		       : 0;
+}
+
+static struct value_spec plan_value(const struct arguments *arguments, const struct source *source)
+{
+	static const enum value_form forms[] = {
+		[SOURCE_NUMBER] = VALUE_NUMBER,
+		[SOURCE_C_STRING] = VALUE_C_STRING,
+		[SOURCE_SIZED_STRING] = VALUE_SIZED_STRING,
+		[SOURCE_PID] = VALUE_PID,
+		[SOURCE_TID] = VALUE_TID,
+		[SOURCE_COMM] = VALUE_COMM,
+		[SOURCE_SYMBOL] = VALUE_NONE,
+	};
+	struct value_spec spec = {.form = forms[source->kind]};
+
+	if (source->kind == SOURCE_LABEL)
+		return declared_label(arguments);
+	if (source->kind == SOURCE_SYMBOL && arguments->site->step.is_entry)
+		return (struct value_spec){.form = VALUE_SYMBOL,
+					   .arg = {.offset = arguments->site->symbol,
+						   .kind = ARG_CONSTANT,
+						   .size_bytes = 8}};
+	if (arguments_needed(source))
+		spec.arg = visible_argument(arguments, source->argument);
+	if (source->kind == SOURCE_SIZED_STRING)
+		spec.length = visible_argument(arguments, source->length_argument);
+	return spec;
+}
+
+static bool role_gives_label(enum site_role role, const struct query *query)
+{
+	return role == ROLE_INSTANT || (role == ROLE_END) == query->labels_at_end;
+}
+
+static void plan_kept_arguments(const struct arguments *arguments, struct site_spec *spec)
+{
+	spec->own_label = declared_label(arguments);
+	for (size_t i = 0; i < visible_count(arguments) && i < MAX_ARGUMENTS; i++) {
+		spec->arguments[i] = parse_operand(arguments, i);
+		if (spec->arguments[i].kind == ARG_UNREADABLE)
+			spec->arguments[i].size_bytes = sizeof(uint64_t);
+	}
+}
+
+static struct site_spec plan_site(const struct arguments *arguments, const struct span *span,
+				  enum site_role role, const struct query *query)
+{
+	struct site_spec spec = {.role = role, .step = arguments->site->step};
+
+	if (span->is_function) {
+		spec.pairing = PAIR_BY_STACK;
+	} else if (role != ROLE_INSTANT && !span->pairs_any_probes &&
+		   hidden_argument(arguments, HIDDEN_KEY, &spec.key)) {
+		/* A guard's key is known only to that guard's own end. */
+		spec.pairing = PAIR_BY_GUARD;
+	} else if (role != ROLE_INSTANT && query->key.kind != SOURCE_NONE) {
+		spec.pairing = PAIR_BY_KEY;
+		spec.key = visible_argument(arguments, query->key.argument);
+	}
+	if (role == ROLE_START && query->settings.watches_calls)
+		plan_kept_arguments(arguments, &spec);
+	if (role_gives_label(role, query))
+		spec.label = plan_value(arguments, &query->by);
+	for (uint32_t i = 0; role != ROLE_END && i < query->settings.condition_count; i++) {
+		spec.tested[i] = plan_value(arguments, &query->tested[i]);
+		if (!spec.tested[i].arg.is_float)
+			continue;
+		spec.tested[i].arg.kind = ARG_UNREADABLE;
+		if (arguments->messages)
+			warn_user(arguments->messages,
+				  "arg%u of %s:%s is a float, which --where cannot compare",
+				  query->tested[i].argument, arguments->site->provider,
+				  arguments->site->name);
+	}
+	return spec;
+}
+
+/* Appends those sites of the probe that have the role. */
+static void plan_probe(site_plan *plan, struct arguments arguments, const struct span *span,
+		       const struct span_probe *probe, enum site_role role,
+		       const struct query *query)
+{
+	const struct site_list *list =
+		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
+	size_t count;
+	const struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
+	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
+
+	if (site_list_has_misplaced(list, probe->provider, probe->name))
+		report_gap(
+			arguments.messages, place,
+			"a site of %s:%s in %s is not timed: its note points at no no-op, so the code was changed after linking; use the file as it was linked",
+			probe->provider, probe->name, place.path);
+	if (count > 0 && !arguments.binary->is_native) {
+		report_gap(arguments.messages, place,
+			   "%s is not timed in %s, which is built for another machine", span->id,
+			   place.path);
+		return;
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (span->is_function && sites[i].step.is_entry != (role == ROLE_START))
+			continue;
+		arguments.site = &sites[i];
+		operands_split(sites[i].arguments, &arguments.operands);
+		*VEC_ADD(*plan) =
+			(struct planned_site){&sites[i], plan_site(&arguments, span, role, query)};
+		string_list_free(&arguments.operands);
+	}
+}
+
+void site_plan_add(site_plan *plan, const struct binary *binary, const struct span_set *spans,
+		   size_t first_span, const struct query *query, struct messages *messages)
+{
+	struct arguments arguments = {.binary = binary, .messages = messages};
+
+	for (size_t index = first_span; binary->file && index < spans->spans.count; index++) {
+		const struct span *span = &spans->spans.items[index];
+		size_t first = plan->count;
+
+		VEC_FOR (probe, span->probes) {
+			if (span->is_function)
+				plan_probe(plan, arguments, span, probe, ROLE_END, query);
+			plan_probe(plan, arguments, span, probe, probe->role, query);
+		}
+		for (size_t i = first; i < plan->count; i++)
+			plan->items[i].spec.span = (uint32_t)index;
+	}
+}
+
+void site_plan_free(site_plan *plan)
+{
+	VEC_FREE(*plan);
+}
+
+static size_t argument_count(const struct site *site)
+{
+	struct arguments arguments = {.site = site};
+
+	operands_split(site->arguments, &arguments.operands);
+
+	size_t count = visible_count(&arguments);
+
+	string_list_free(&arguments.operands);
+	return count;
+}
+
+static int fail_no_argument(const char *option, unsigned needed, const struct site *site,
+			    struct error *err)
+{
+	return fail_with(err, "arg0 is the first; `rust_perf list -vv` shows what each probe has",
+			 "cannot use %s: %s:%s has no arg%u", option, site->provider, site->name,
+			 needed - 1);
+}
+
+/* Some of many spans may lack the argument. It is a mistake only if all of them do. */
+static int check_source(const site_plan *plan, const char *option, const struct source *source,
+			bool is_at_end, struct error *err)
+{
+	const struct site *lacking = NULL;
+
+	VEC_FOR (planned, *plan) {
+		const struct site *site = planned->site;
+		bool is_labelled = strchr(site->hidden, HIDDEN_LABEL) ||
+				   strchr(site->hidden, HIDDEN_SIZED_LABEL);
+
+		if (planned->spec.role != ROLE_INSTANT &&
+		    (planned->spec.role == ROLE_END) != is_at_end)
+			continue;
+		if (source->kind == SOURCE_LABEL ? is_labelled
+						 : argument_count(site) >= arguments_needed(source))
+			return 0;
+		lacking = site;
+	}
+	if (lacking && source->kind == SOURCE_LABEL)
+		return fail_with(
+			err,
+			"give it one with PROBE_SCOPE_LABEL or span!(..., label = text), or use str:arg0",
+			"cannot use %s: %s:%s has no label", option, lacking->provider,
+			lacking->name);
+	return lacking ? fail_no_argument(option, arguments_needed(source), lacking, err) : 0;
+}
+
+int site_plan_check(const struct target *target, const struct span_set *spans,
+		    const struct query *query, struct error *err)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	VEC_FOR (binary, target->cache)
+		site_plan_add(&plan, *binary, spans, 0, query, NULL);
+	VEC_FOR (planned, plan)
+		if (planned->spec.pairing == PAIR_BY_KEY &&
+		    argument_count(planned->site) < arguments_needed(&query->key))
+			return fail_no_argument("--key", arguments_needed(&query->key),
+						planned->site, err);
+	for (uint32_t i = 0; i < query->settings.condition_count; i++)
+		if (check_source(&plan, "--where", &query->tested[i], false, err) != 0)
+			return -1;
+	return query->labels_are_optional
+		       ? 0
+		       : check_source(&plan, "--by", &query->by, query->labels_at_end, err);
+}

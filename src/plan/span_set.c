@@ -1,0 +1,415 @@
+#include "plan/span_set.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/* Where one name has pairs of several families, the first of them makes the span. */
+static const struct family {
+	const char *start;
+	const char *ends[4];
+} families[] = {
+	{"__start", {"__end", "__done", "__stop"}},
+	{"__begin", {"__end"}},
+	{"__entry", {"__return", "__exit"}},
+	{"_start", {"_end", "_done", "_stop"}},
+	{"_begin", {"_end"}},
+	{"_entry", {"_return", "_exit"}},
+	/* DTrace's spelling of two underscores, which the usdt crate writes. */
+	{"-start", {"-end", "-done", "-stop"}},
+	{"-begin", {"-end"}},
+	{"-entry", {"-return", "-exit"}},
+};
+
+/* A span that the catalogue could give. */
+struct pair {
+	const char *provider;
+	char *name;
+	const struct family *family;
+};
+
+typedef VEC(struct pair) pair_list;
+
+bool span_request_is_set(const struct span_request *request)
+{
+	return span_request_has_probes(request) || request->functions.patterns.count > 0;
+}
+
+bool span_request_has_probes(const struct span_request *request)
+{
+	return request->patterns.count > 0 || request->start_probe;
+}
+
+struct span_set *span_set_new(const struct span_request *request)
+{
+	struct span_set *set = NEW(struct span_set);
+
+	set->request = request;
+	set->limit = MAX_SPANS;
+	set->was_found = allocate(request->patterns.count + 1, sizeof(bool));
+	return set;
+}
+
+static void probe_free(struct span_probe *probe)
+{
+	free(probe->provider);
+	free(probe->name);
+}
+
+void span_set_free(struct span_set *set)
+{
+	VEC_FOR (span, set->spans) {
+		VEC_FOR (probe, span->probes)
+			probe_free(probe);
+		VEC_FREE(span->probes);
+		free(span->id);
+	}
+	VEC_FOR (probe, set->catalogue)
+		probe_free(probe);
+	VEC_FREE(set->spans);
+	VEC_FREE(set->catalogue);
+	free(set->was_found);
+	free(set);
+}
+
+static int compare_names(const char *provider, const char *name, const char *other_provider,
+			 const char *other_name)
+{
+	int order = strcmp(provider, other_provider);
+
+	return order ? order : strcmp(name, other_name);
+}
+
+static bool find_probe(const struct span_set *set, const char *provider, const char *name,
+		       size_t *at)
+{
+	*at = VEC_LOWER_BOUND(probe, set->catalogue,
+			      compare_names(probe->provider, probe->name, provider, name) < 0);
+	return *at < set->catalogue.count &&
+	       compare_names(set->catalogue.items[*at].provider, set->catalogue.items[*at].name,
+			     provider, name) == 0;
+}
+
+void span_set_catalogue(struct span_set *set, const struct site_list *list)
+{
+	size_t at;
+
+	VEC_FOR (site, list->sites)
+		if (!find_probe(set, site->provider, site->name, &at))
+			*VEC_INSERT(set->catalogue, at) = (struct span_probe){
+				.provider = copy_string(site->provider),
+				.name = copy_string(site->name),
+			};
+}
+
+bool pattern_matches(const char *pattern, const char *provider, const char *name)
+{
+	const char *colon = strchr(pattern, ':');
+	char *wanted CLEANUP(free) =
+		colon ? copy_bytes(pattern, (size_t)(colon - pattern)) : copy_string("*");
+
+	return fnmatch(wanted, provider, 0) == 0 &&
+	       fnmatch(colon ? colon + 1 : pattern, name, 0) == 0;
+}
+
+/* A new string, or NULL. `a__end` is `a` and two underscores, never `a_` and one. */
+static char *without_suffix(const char *name, const char *suffix)
+{
+	if (!text_ends_with(name, suffix) || strlen(name) == strlen(suffix))
+		return NULL;
+
+	size_t length = strlen(name) - strlen(suffix);
+
+	return *suffix == '_' && suffix[1] != '_' && name[length - 1] == '_'
+		       ? NULL
+		       : copy_bytes(name, length);
+}
+
+static bool has_end(const struct span_set *set, const struct pair *pair)
+{
+	size_t at;
+
+	for (const char *const *suffix = pair->family->ends; *suffix; suffix++) {
+		char *end CLEANUP(free) = format_string("%s%s", pair->name, *suffix);
+
+		if (find_probe(set, pair->provider, end, &at))
+			return true;
+	}
+	return false;
+}
+
+static int compare_pairs(const void *left, const void *right)
+{
+	const struct pair *a = left;
+	const struct pair *b = right;
+	int order = strcmp(a->provider, b->provider);
+
+	if (order == 0)
+		order = strverscmp(a->name, b->name);
+	return order ? order : COMPARE(a->family, b->family);
+}
+
+static void pair_list_free(pair_list *pairs)
+{
+	VEC_FOR (pair, *pairs)
+		free(pair->name);
+	VEC_FREE(*pairs);
+}
+
+static void find_pairs(const struct span_set *set, pair_list *pairs)
+{
+	VEC_FOR (probe, set->catalogue) {
+		for (size_t i = 0; i < COUNT_OF(families); i++) {
+			char *name CLEANUP(free) = without_suffix(probe->name, families[i].start);
+			struct pair pair = {probe->provider, name, &families[i]};
+
+			if (name && has_end(set, &pair)) {
+				pair.name = TAKE(name);
+				*VEC_ADD(*pairs) = pair;
+			}
+		}
+	}
+	VEC_SORT(*pairs, compare_pairs);
+}
+
+/* NULL if the set has the span already, or is full. */
+static struct span *add_span(struct span_set *set, const char *provider, const char *name)
+{
+	char *raw CLEANUP(free) = format_string("%s:%s", provider, name);
+	char *id CLEANUP(free) = text_valid(raw, strlen(raw));
+
+	VEC_FOR (span, set->spans)
+		if (strcmp(span->id, id) == 0)
+			return NULL;
+	if (set->spans.count == set->limit) {
+		set->has_overflowed = true;
+		return NULL;
+	}
+
+	struct span *span = VEC_ADD(set->spans);
+
+	span->id = TAKE(id);
+	return span;
+}
+
+static void add_probe(struct span *span, const char *provider, const char *name, const char *suffix,
+		      enum site_role role)
+{
+	*VEC_ADD(span->probes) = (struct span_probe){copy_string(provider),
+						     format_string("%s%s", name, suffix), role};
+}
+
+void span_set_add_functions(struct span_set *set, const struct site_list *list)
+{
+	VEC_FOR (site, list->sites) {
+		struct span *span = site->step.is_entry && !set->has_overflowed
+					    ? add_span(set, site->provider, site->name)
+					    : NULL;
+
+		if (span) {
+			span->is_function = true;
+			add_probe(span, site->provider, site->name, "", ROLE_START);
+		}
+	}
+}
+
+static bool select_pairs(struct span_set *set, const pair_list *pairs, const char *pattern)
+{
+	bool was_found = false;
+
+	VEC_FOR (pair, *pairs) {
+		if (set->has_overflowed || !pattern_matches(pattern, pair->provider, pair->name))
+			continue;
+
+		struct span *span = add_span(set, pair->provider, pair->name);
+
+		was_found = true;
+		if (!span)
+			continue;
+		for (const char *const *suffix = pair->family->ends; *suffix; suffix++)
+			add_probe(span, pair->provider, pair->name, *suffix, ROLE_END);
+		add_probe(span, pair->provider, pair->name, pair->family->start, ROLE_START);
+	}
+	return was_found;
+}
+
+static bool select_instants(struct span_set *set, const char *pattern)
+{
+	bool was_found = false;
+
+	/* "Everything" must not come to mean the lone probes of system libraries. */
+	if (!pattern[strspn(pattern, "*:")])
+		return false;
+	VEC_FOR (probe, set->catalogue) {
+		if (set->has_overflowed || !pattern_matches(pattern, probe->provider, probe->name))
+			continue;
+
+		struct span *span = add_span(set, probe->provider, probe->name);
+
+		was_found = true;
+		if (span) {
+			span->is_instant = true;
+			add_probe(span, probe->provider, probe->name, "", ROLE_INSTANT);
+		}
+	}
+	return was_found;
+}
+
+/* Prefers a probe of the start's own provider. */
+static const struct span_probe *find_named_end(const struct span_set *set,
+					       const struct span_probe *start)
+{
+	const struct span_probe *found = NULL;
+
+	VEC_FOR (probe, set->catalogue)
+		if (probe != start &&
+		    pattern_matches(set->request->end_probe, probe->provider, probe->name) &&
+		    (!found || strcmp(probe->provider, start->provider) == 0))
+			found = probe;
+	return found;
+}
+
+static bool select_named_pair(struct span_set *set)
+{
+	bool was_found = false;
+
+	VEC_FOR (start, set->catalogue) {
+		if (!pattern_matches(set->request->start_probe, start->provider, start->name))
+			continue;
+
+		const struct span_probe *end = find_named_end(set, start);
+
+		if (!end)
+			continue;
+
+		char *name CLEANUP(free) = format_string("%s..%s", start->name, end->name);
+		struct span *span = add_span(set, start->provider, name);
+
+		was_found = true;
+		if (span) {
+			span->pairs_any_probes = true;
+			add_probe(span, end->provider, end->name, "", ROLE_END);
+			add_probe(span, start->provider, start->name, "", ROLE_START);
+		}
+	}
+	return was_found;
+}
+
+void span_set_select(struct span_set *set)
+{
+	const string_list *patterns = &set->request->patterns;
+	pair_list pairs CLEANUP_IN_PLACE(pair_list_free) = {0};
+
+	find_pairs(set, &pairs);
+	for (size_t i = 0; i < patterns->count; i++)
+		set->was_found[i] = select_pairs(set, &pairs, patterns->items[i]) ||
+				    select_instants(set, patterns->items[i]);
+	if (set->request->start_probe)
+		set->was_found[patterns->count] = select_named_pair(set);
+}
+
+/* Fails if `pattern` names a span of which `probe` is the only half. */
+static int check_half(const struct span_probe *probe, const char *pattern, const char *place,
+		      struct error *err)
+{
+	for (const struct family *family = families; family < families + COUNT_OF(families);
+	     family++) {
+		for (int i = -1; i < 0 || family->ends[i]; i++) {
+			bool is_start = i < 0;
+			char *name CLEANUP(free) = without_suffix(
+				probe->name, is_start ? family->start : family->ends[i]);
+
+			if (!name || !pattern_matches(pattern, probe->provider, name))
+				continue;
+			fail(err, "cannot time \"%s\" in %s: %s:%s has no %s probe", pattern, place,
+			     probe->provider, probe->name, is_start ? "end" : "start");
+			return remedy(
+				err,
+				"add PROBE(%s, %s%s), pair it with another probe by --start and --end, or count it with -b %s",
+				probe->provider, name, is_start ? family->ends[0] : family->start,
+				probe->name);
+		}
+	}
+	return 0;
+}
+
+static int fail_unknown_span(const struct span_set *set, const char *pattern, const char *place,
+			     struct error *err)
+{
+	const char *colon = strchr(pattern, ':');
+	struct suggestion suggestion = {.typed = pattern};
+	pair_list pairs CLEANUP_IN_PLACE(pair_list_free) = {0};
+	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	VEC_FOR (probe, set->catalogue)
+		if (check_half(probe, pattern, place, err) != 0)
+			return -1;
+	find_pairs(set, &pairs);
+	VEC_FOR (pair, pairs) {
+		char *name = format_string("%s%s%s", colon ? pair->provider : "", colon ? ":" : "",
+					   pair->name);
+
+		*VEC_ADD(names) = name;
+		suggestion_offer(&suggestion, name);
+		if (colon && strcmp(colon + 1, pair->name) == 0)
+			suggestion = (struct suggestion){pattern, name, 0};
+	}
+	fail(err, "no span \"%s\" in %s: no such probe", pattern, place);
+	if (pairs.count == 0)
+		return remedy(err, "no two of its probes pair; `rust_perf list %s` shows them",
+			      place);
+	if (!suggestion.nearest)
+		return remedy(err, "`rust_perf list --spans %s` shows all %zu", place, pairs.count);
+	return remedy(err, "did you mean \"%s\"? `rust_perf list --spans %s` shows all %zu",
+		      suggestion.nearest, place, pairs.count);
+}
+
+static int check_probe_exists(const struct span_set *set, const char *pattern, const char *place,
+			      struct error *err)
+{
+	const char *colon = strchr(pattern, ':');
+	struct suggestion suggestion = {.typed = colon ? colon + 1 : pattern};
+
+	VEC_FOR (probe, set->catalogue) {
+		if (pattern_matches(pattern, probe->provider, probe->name))
+			return 0;
+		suggestion_offer(&suggestion, probe->name);
+	}
+	fail(err, "no such probe \"%s\" in %s", pattern, place);
+	if (!suggestion.nearest)
+		return remedy(err, "`rust_perf list %s` shows them all", place);
+	return remedy(err, "did you mean \"%s\"? `rust_perf list %s` shows them all",
+		      suggestion.nearest, place);
+}
+
+int span_set_check(const struct span_set *set, const char *place, struct error *err)
+{
+	const struct span_request *request = set->request;
+
+	if (set->has_overflowed)
+		return fail_with(err,
+				 "narrow -b or -f, and run several instances if you need them all",
+				 "too many spans in %s: the limit is %d", place, MAX_SPANS);
+	for (size_t i = 0; i < request->patterns.count; i++)
+		if (!set->was_found[i])
+			return fail_unknown_span(set, request->patterns.items[i], place, err);
+	if (!request->start_probe || set->was_found[request->patterns.count])
+		return 0;
+	if (check_probe_exists(set, request->start_probe, place, err) != 0 ||
+	    check_probe_exists(set, request->end_probe, place, err) != 0)
+		return -1;
+	return fail_usage_with(err, "name two different probes",
+			       "--start and --end name the same probe");
+}
+
+bool site_list_has_pairs(const struct site_list *list)
+{
+	static const struct span_request nothing;
+	struct span_set *set CLEANUP(span_set_free) = span_set_new(&nothing);
+	pair_list pairs CLEANUP_IN_PLACE(pair_list_free) = {0};
+
+	span_set_catalogue(set, list);
+	find_pairs(set, &pairs);
+	return pairs.count > 0;
+}

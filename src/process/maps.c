@@ -1,0 +1,189 @@
+#include "process/maps.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "process/proc.h"
+
+/* One line of /proc/PID/maps. */
+struct mapping {
+	uint64_t start;
+	uint64_t end;
+	uint64_t file_offset;
+	ino_t inode;
+	bool is_writable;
+	bool is_code;
+	const char *path;
+};
+
+struct maps_reader {
+	FILE *file;
+	char *line;
+	size_t capacity;
+};
+
+static void maps_reader_free(struct maps_reader *reader)
+{
+	if (reader->file)
+		fclose(reader->file);
+	free(reader->line);
+}
+
+static bool next_mapping(struct maps_reader *reader, struct mapping *mapping)
+{
+	if (!reader->file || getline(&reader->line, &reader->capacity, reader->file) <= 0)
+		return false;
+
+	char *line = reader->line;
+	const char *permissions = skip_fields(line, 1);
+	char *dash;
+
+	line[strcspn(line, "\n")] = '\0';
+	mapping->start = strtoull(line, &dash, 16);
+	mapping->end = strtoull(dash + (*dash == '-'), NULL, 16);
+	mapping->is_writable = text_after(permissions, "rw") != NULL;
+	mapping->is_code = strlen(permissions) > 2 && permissions[2] == 'x';
+	mapping->file_offset = strtoull(skip_fields(line, 2), NULL, 16);
+	mapping->inode = strtoull(skip_fields(line, 4), NULL, 10);
+	mapping->path = skip_fields(line, 5);
+	return true;
+}
+
+static struct mapped_file *find_file(mapped_file_list *files, const struct mapping *mapping)
+{
+	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
+
+	for (size_t i = files->count; i-- > 0;)
+		if (files->items[i].inode == mapping->inode &&
+		    strcmp(files->items[i].path, path) == 0)
+			return &files->items[i];
+
+	struct mapped_file *file = VEC_ADD(*files);
+
+	file->inode = mapping->inode;
+	file->path = TAKE(path);
+	return file;
+}
+
+/* The file is opened through its first mapping of code, or else through any. */
+static struct mapped_file *add_mapping(mapped_file_list *files, const struct mapping *mapping)
+{
+	struct mapped_file *file = find_file(files, mapping);
+
+	if (file->code.count == 0) {
+		file->start = mapping->start;
+		file->end = mapping->end;
+		file->file_offset = mapping->file_offset;
+	}
+	if (mapping->is_code)
+		*VEC_ADD(file->code) =
+			(struct file_range){mapping->file_offset, mapping->end - mapping->start};
+	return file;
+}
+
+/* Anonymous, or in a file with no name, as huge pages and memfd_create give. */
+static bool is_loose_code(const struct mapping *mapping)
+{
+	return mapping->is_code && (!*mapping->path || text_after(mapping->path, "[anon") ||
+				    text_ends_with(mapping->path, " (deleted)"));
+}
+
+static void mapped_file_free(struct mapped_file *file)
+{
+	free(file->path);
+	VEC_FREE(file->code);
+}
+
+void proc_mapped_files(pid_t pid, mapped_file_list *files)
+{
+	FILE *maps CLEANUP(fclose) = fopen(proc_live_path(pid, "maps").text, "re");
+	/* Two lines are kept, since data counts only beside loose code. */
+	struct maps_reader readers[2] = {{.file = maps}, {.file = maps}};
+	struct mapping before = {.path = ""};
+	struct mapping mapping;
+
+	for (int turn = 0; next_mapping(&readers[turn], &mapping); turn = !turn, before = mapping) {
+		bool is_other_file = mapping.inode != before.inode;
+
+		if (*before.path == '/' && is_other_file && is_loose_code(&mapping))
+			add_mapping(files, &before)->borders_loose_code = true;
+		if (*mapping.path == '/' && is_other_file && is_loose_code(&before))
+			add_mapping(files, &mapping)->borders_loose_code = true;
+		else if (*mapping.path == '/' && mapping.is_code)
+			add_mapping(files, &mapping);
+	}
+	free(readers[0].line);
+	free(readers[1].line);
+}
+
+bool file_ranges_hold(const file_range_list *ranges, uint64_t offset)
+{
+	VEC_FOR (range, *ranges)
+		if (offset - range->offset < range->size_bytes)
+			return true;
+	return false;
+}
+
+bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance)
+{
+	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
+		.file = fopen(proc_live_path(pid, "maps").text, "re")};
+	uint64_t lowest = 0;
+
+	for (struct mapping mapping; next_mapping(&maps, &mapping);) {
+		if (mapping.inode != inode)
+			continue;
+		if (!lowest)
+			lowest = mapping.start;
+		if (mapping.is_writable &&
+		    file_offset - mapping.file_offset < mapping.end - mapping.start) {
+			*distance = mapping.start + file_offset - mapping.file_offset - lowest;
+			return true;
+		}
+	}
+	return false;
+}
+
+void mapped_file_list_free(mapped_file_list *files)
+{
+	VEC_FOR (file, *files)
+		mapped_file_free(file);
+	VEC_FREE(*files);
+}
+
+static int open_if_inode(int root_fd, const char *path, ino_t inode)
+{
+	int fd CLEANUP(close) = open_regular_in_root(root_fd, path);
+	struct stat status;
+
+	if (fd < 0 || (fstat(fd, &status) == 0 && status.st_ino == inode))
+		return TAKE_FD(fd);
+	errno = ENOENT;
+	return -1;
+}
+
+int proc_open_mapped(pid_t pid, const struct mapped_file *file)
+{
+	char *exact CLEANUP(free) = format_string("/proc/%d/map_files/%" PRIx64 "-%" PRIx64,
+						  proc_live_thread(pid), file->start, file->end);
+	int fd = open_regular(exact);
+
+	if (fd < 0 && errno == ENOENT)
+		errno = ESRCH;
+	/* map_files needs CAP_SYS_ADMIN. Without it, go by name, inside the process's root. */
+	if (fd >= 0 || (errno != EPERM && errno != EACCES))
+		return fd;
+
+	int root_fd CLEANUP(close) = proc_open_root(pid);
+	char *root CLEANUP(free) = proc_read_link(pid, "root");
+
+	fd = open_if_inode(root_fd, file->path, file->inode);
+	/* For a process in a chroot, the path includes that directory. */
+	if (fd < 0 && root && strcmp(root, "/") != 0 && text_after(file->path, root))
+		fd = open_if_inode(root_fd, text_after(file->path, root), file->inode);
+	return fd;
+}

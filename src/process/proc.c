@@ -1,0 +1,191 @@
+#include "process/proc.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+
+DEFINE_CLEANUP(DIR, closedir)
+
+struct proc_path proc_path(pid_t pid, const char *name)
+{
+	struct proc_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/%d/%s", pid, name);
+	return path;
+}
+
+static void list_ids(const char *path, pid_list *ids)
+{
+	DIR *directory CLEANUP(closedir) = opendir(path);
+
+	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+		long id = strtol(entry->d_name, NULL, 10);
+
+		if (id > 0)
+			*VEC_ADD(*ids) = (pid_t)id;
+	}
+}
+
+void proc_list(pid_list *pids)
+{
+	list_ids("/proc", pids);
+}
+
+bool proc_thread_has_left(pid_t tid)
+{
+	char start;
+
+	return readlink(proc_path(tid, "exe").text, &start, 1) < 0 &&
+	       (errno == ENOENT || errno == ESRCH);
+}
+
+pid_t proc_other_thread(pid_t pid, pid_t except)
+{
+	pid_list tids = {0};
+	pid_t found = 0;
+
+	list_ids(proc_path(pid, "task").text, &tids);
+	VEC_FOR (tid, tids)
+		if (!found && *tid != pid && *tid != except && !proc_thread_has_left(*tid))
+			found = *tid;
+	VEC_FREE(tids);
+	return found;
+}
+
+pid_t proc_live_thread(pid_t pid)
+{
+	pid_t other = proc_thread_has_left(pid) ? proc_other_thread(pid, 0) : 0;
+
+	return other ? other : pid;
+}
+
+struct proc_path proc_live_path(pid_t pid, const char *name)
+{
+	return proc_path(proc_live_thread(pid), name);
+}
+
+const char *skip_fields(const char *at, int count)
+{
+	for (; count > 0; count--) {
+		at += strspn(at, " ");
+		at += strcspn(at, " ");
+	}
+	return at + strspn(at, " ");
+}
+
+bool proc_read_status(pid_t pid, struct proc_status *status)
+{
+	char text[1024];
+	struct timespec since_boot;
+
+	read_small_file(proc_path(pid, "stat").text, text, sizeof(text));
+
+	/* The name may hold spaces and parentheses of its own. */
+	const char *open = strchr(text, '(');
+	const char *close = strrchr(text, ')');
+
+	if (!open || close < open)
+		return false;
+	snprintf(status->comm, sizeof(status->comm), "%.*s", (int)(close - open - 1), open + 1);
+	status->parent = (pid_t)strtol(skip_fields(close, 2), NULL, 10);
+	clock_gettime(CLOCK_BOOTTIME, &since_boot);
+	status->age_ns =
+		since_boot.tv_sec * NS_PER_SECOND + since_boot.tv_nsec -
+		strtoll(skip_fields(close, 20), NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+	return true;
+}
+
+pid_t proc_of_thread(pid_t tid)
+{
+	char text[1024];
+
+	read_small_file(proc_path(tid, "status").text, text, sizeof(text));
+
+	const char *line = strstr(text, "\nTgid:");
+
+	return line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
+bool proc_is_alive(pid_t pid)
+{
+	int fd CLEANUP(close) = pidfd_open(pid, 0);
+	struct pollfd ended = {.fd = fd, .events = POLLIN};
+
+	if (fd < 0)
+		return kill(pid, 0) == 0 || errno != ESRCH;
+	return poll(&ended, 1, 0) <= 0;
+}
+
+char *without_deleted_mark(const char *path)
+{
+	static const char mark[] = " (deleted)";
+
+	return copy_bytes(path, strlen(path) - (text_ends_with(path, mark) ? strlen(mark) : 0));
+}
+
+char *proc_read_link(pid_t pid, const char *name)
+{
+	char path[PATH_MAX] = "";
+
+	if (readlink(proc_live_path(pid, name).text, path, sizeof(path) - 1) < 0)
+		return NULL;
+	return without_deleted_mark(path);
+}
+
+char *proc_executable_path(pid_t pid)
+{
+	return proc_read_link(pid, "exe");
+}
+
+char *proc_argument(pid_t pid, unsigned index)
+{
+	char text[2 * PATH_MAX];
+	ssize_t length = read_small_file(proc_live_path(pid, "cmdline").text, text, sizeof(text));
+	ssize_t at = 0;
+
+	for (; index > 0 && at < length; index--)
+		at += (ssize_t)strlen(text + at) + 1;
+	return at < length ? copy_string(text + at) : NULL;
+}
+
+int proc_open_root(pid_t pid)
+{
+	return open(proc_live_path(pid, "root").text, O_PATH | O_CLOEXEC);
+}
+
+bool proc_has_memory(pid_t pid)
+{
+	char start[2];
+
+	return read_small_file(proc_live_path(pid, "maps").text, start, sizeof(start)) > 0;
+}
+
+/* What lies between `start` and the first of `enders` in one of a thread's files. */
+static char *read_thread_text(pid_t pid, pid_t tid, const char *file, const char *start,
+			      const char *enders)
+{
+	char *path CLEANUP(free) = format_string("/proc/%d/task/%d/%s", pid, tid, file);
+	char text[256];
+	const char *at = read_small_file(path, text, sizeof(text)) > 0 ? strstr(text, start) : NULL;
+
+	return at ? text_valid(at + strlen(start), strcspn(at + strlen(start), enders)) : NULL;
+}
+
+void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char **wait_channel)
+{
+	*name = read_thread_text(pid, tid, "comm", "", "\n");
+	*state = read_thread_text(pid, tid, "status", "\nState:\t", "\n");
+	*wait_channel = read_thread_text(pid, tid, "wchan", "", "\n");
+	if (text_compare_optional(*wait_channel, "0") == 0)
+		free(TAKE(*wait_channel));
+}

@@ -1,0 +1,352 @@
+#include "process/target.h"
+
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/stop.h"
+#include "process/follow.h"
+#include "process/inspect.h"
+#include "process/proc.h"
+#include "process/target_files.h"
+
+#define FIRST_MATCH_WAIT_NS (2 * NS_PER_SECOND)
+/* A process younger than this may not have reached its program or its libraries yet. */
+#define STARTING_TIME_NS (500 * NS_PER_MS)
+#define USUAL_STARTING_TIME_NS (100 * NS_PER_MS)
+#define RESCAN_PAUSE_NS (5 * NS_PER_MS)
+
+/* Passes on why the target's processes could not be read, if none could. */
+static int check_readable(const struct target *target, struct error *err)
+{
+	if (target->main_binary || !target->unreadable.cause[0])
+		return 0;
+	*err = target->unreadable;
+	return -1;
+}
+
+static int open_name(struct target *target, struct error *err)
+{
+	int64_t deadline_ns = monotonic_ns() + FIRST_MATCH_WAIT_NS;
+	const char *name = target->options->name;
+
+	for (follow_scan(target); target_has_ended(target); follow_scan(target)) {
+		if (monotonic_ns() < deadline_ns && !stop_is_requested()) {
+			sleep_ns(RESCAN_PAUSE_NS);
+			continue;
+		}
+		fail(err, "no such process: none is named \"%s\"", name);
+		return remedy(
+			err,
+			"start it first, give its path to wait for it (-n ./%s), or launch it (-- ./%s)",
+			name, name);
+	}
+	return check_readable(target, err);
+}
+
+/* As /proc/PID/exe would give it, even if the file is yet to come. */
+static char *resolve_path(const char *path)
+{
+	char *directory CLEANUP(free) = copy_bytes(path, (size_t)(path_basename(path) - path));
+	char *resolved CLEANUP(free) = realpath(path, NULL);
+
+	if (resolved)
+		return TAKE(resolved);
+	resolved = realpath(directory, NULL);
+	return resolved ? format_string("%s/%s", resolved, path_basename(path)) : copy_string(path);
+}
+
+static int open_path(struct target *target, struct error *err)
+{
+	const struct target_options *options = target->options;
+
+	if (!options->is_patient || access(options->name, F_OK) == 0) {
+		struct binary *binary =
+			binary_cache_open(&target->cache, options->name, options->functions, err);
+
+		if (!binary)
+			return -1;
+		target_await(target, binary, REACH_EVERYONE);
+		target->main_binary = binary_hold(binary);
+	}
+	target->resolved_path = resolve_path(options->name);
+	follow_scan(target);
+	return 0;
+}
+
+static int open_pid(struct target *target, struct error *err)
+{
+	pid_t pid = target->options->pid;
+	pid_t owner = proc_of_thread(pid);
+
+	if (owner && owner != pid) {
+		fail(err, "no such process: %d is a thread of process %d", pid, owner);
+		return remedy(err, "use -p %d, and --by tid to tell its threads apart", owner);
+	}
+	follow_add(target, pid);
+	follow_scan(target);
+	if (target->processes.count == 0)
+		return fail_with(err, "check the id with ps, or use -n NAME", "no such process: %d",
+				 pid);
+	return check_readable(target, err);
+}
+
+static const char *const loaders[] = {
+	"execl",	"execle", "execlp",  "execv",	"execve",
+	"execveat",	"execvp", "execvpe", "fexecve", "posix_spawn",
+	"posix_spawnp", "system", "popen",   "dlopen",	NULL,
+};
+
+static bool is_script(const char *path)
+{
+	char start[SELFMAG + 1];
+
+	return read_small_file(path, start, sizeof(start)) >= 0 && strcmp(start, ELFMAG) != 0;
+}
+
+static int open_command(struct target *target, struct error *err)
+{
+	string_list libraries CLEANUP_IN_PLACE(string_list_free) = {0};
+	struct error ignored;
+
+	target->launch = launch_new(&target->options->launch, err);
+	if (!target->launch)
+		return -1;
+
+	const char *path = target->launch->path;
+
+	target->is_wrapper = target->may_load_more = is_script(path);
+	if (target->is_wrapper)
+		return 0;
+
+	struct binary *binary =
+		binary_cache_open(&target->cache, path, target->options->functions, err);
+	struct elf_file *file CLEANUP(elf_file_free) =
+		binary ? elf_file_open(open_regular(path), path, err) : NULL;
+
+	if (!file)
+		return -1;
+	target_await(target, binary, REACH_FOLLOWED);
+	target->main_binary = binary_hold(binary);
+	target->may_load_more = elf_imports_any(file, loaders);
+	/* A function that is found late would lose its first calls, so it must be there now. */
+	target->is_wrapper = !binary->file && target->may_load_more && !target->options->functions;
+	target->interpreter = elf_interpreter(file);
+	if (target->interpreter)
+		launch_list_libraries(target->launch, target->interpreter, &libraries);
+	VEC_FOR (library, libraries)
+		if ((binary = binary_cache_open(&target->cache, *library,
+						target->options->functions, &ignored)) &&
+		    binary->file)
+			binary_list_add(&target->expected_libraries, binary);
+	return 0;
+}
+
+static int open_named_libraries(struct target *target, struct error *err)
+{
+	VEC_FOR (path, target->options->libraries) {
+		struct binary *binary =
+			binary_cache_open(&target->cache, *path, target->options->functions, err);
+
+		if (!binary)
+			return -1;
+		if (!binary->file)
+			return fail_no_probes(binary, *path, err);
+		binary_list_add(&target->expected_libraries, binary);
+	}
+	return 0;
+}
+
+/* Ids in /proc must be the ones that the kernel takes from us. */
+static int check_proc(struct error *err)
+{
+	char self[32] = "";
+
+	if (readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
+	    strtol(self, NULL, 10) == getpid())
+		return 0;
+	return fail_with(err, "mount it: mount -t proc proc /proc, or unshare --mount-proc",
+			 "cannot see processes: /proc is missing, or shows another PID namespace");
+}
+
+/* What an engine needs to start. libbpf takes a lack of them for a lack of features. */
+enum { FEWEST_SPARE_DESCRIPTORS = 40 };
+
+struct target *target_open(const struct target_options *options, struct messages *messages,
+			   struct error *err)
+{
+	static int (*const openers[])(struct target *, struct error *) = {
+		[TARGET_NAME] = open_name,
+		[TARGET_PATH] = open_path,
+		[TARGET_PID] = open_pid,
+		[TARGET_COMMAND] = open_command,
+	};
+	struct target *target CLEANUP(target_free) = NEW(struct target);
+
+	target->options = options;
+	target->messages = messages;
+	if (options->functions && !options->functions->is_only_listed)
+		options->functions->messages = messages;
+	/* A command would inherit it. */
+	if (options->kind != TARGET_COMMAND)
+		raise_descriptor_limit();
+
+	bool is_open = check_proc(err) == 0 && open_named_libraries(target, err) == 0 &&
+		       openers[options->kind](target, err) == 0;
+
+	/* Else a file that could not be opened would pass for one with no probes. */
+	if (!has_spare_descriptors(FEWEST_SPARE_DESCRIPTORS)) {
+		fail_with(err, "raise the limit on open files (ulimit -n)",
+			  "cannot read the target: too few descriptors are left");
+		return NULL;
+	}
+	return is_open ? TAKE(target) : NULL;
+}
+
+void target_free(struct target *target)
+{
+	if (target->launch)
+		launch_free(target->launch);
+	VEC_FOR (process, target->processes)
+		process_forget_files(process);
+	follow_forget_departed(target);
+	if (target->main_binary)
+		binary_release(target->main_binary);
+	VEC_FREE(target->processes);
+	binary_list_free(&target->expected_libraries);
+	binary_list_free(&target->cache);
+	free(target->resolved_path);
+	free(target->interpreter);
+	free(target);
+}
+
+void target_update_spans(struct target *target, struct span_set *spans)
+{
+	bool has_news = false;
+
+	VEC_FOR (entry, target->cache) {
+		struct binary *binary = *entry;
+
+		if (binary->file && binary->is_native && !binary->is_catalogued) {
+			span_set_catalogue(spans, &binary->list);
+			span_set_add_functions(spans, &binary->functions);
+			binary->is_catalogued = has_news = true;
+		}
+	}
+	if (has_news)
+		span_set_select(spans);
+	/* At the start that is an error. */
+	if (has_news && spans->has_overflowed && target->is_being_timed)
+		report_gap(target->messages, (struct gap_place){0},
+			   "some spans are not timed: the limit is %d; narrow -b or -f", MAX_SPANS);
+}
+
+int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)
+{
+	const struct binary *binary = target->main_binary;
+	const char *place = target_name(target);
+
+	if (binary && !binary->is_native)
+		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
+				 "cannot trace %s: it is built for another machine", place);
+	if (target->options->functions &&
+	    function_request_check(target->options->functions, place, err) != 0)
+		return -1;
+	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))
+		return span_set_check(spans, place, err);
+
+	/* Point at the last file that has pairs: system libraries have a few lone probes. */
+	for (size_t i = target->cache.count; i-- > 0;)
+		if (site_list_has_pairs(&target->cache.items[i]->list))
+			return span_set_check(spans, target->cache.items[i]->path, err);
+	return span_set_check(spans, place, err) == 0 ? 0 : fail_no_probes(binary, place, err);
+}
+
+static bool has_process_younger_than(const struct target *target, int64_t age_ns)
+{
+	VEC_FOR (process, target->processes)
+		if (monotonic_ns() - process->started_ns < age_ns)
+			return true;
+	return false;
+}
+
+bool target_has_settled(const struct target *target)
+{
+	return target->processes.count > 0 && !has_process_younger_than(target, STARTING_TIME_NS);
+}
+
+void target_let_start(struct target *target)
+{
+	if (!has_process_younger_than(target, USUAL_STARTING_TIME_NS))
+		return;
+	sleep_ns(USUAL_STARTING_TIME_NS);
+	follow_scan(target);
+}
+
+struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
+				      struct error *err)
+{
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(request);
+	int64_t deadline_ns = monotonic_ns() + STARTING_TIME_NS;
+
+	for (;;) {
+		target_update_spans(target, spans);
+		if (target_check_spans(target, spans, err) == 0) {
+			target->is_wrapper = false;
+			return TAKE(spans);
+		}
+		if (target->is_wrapper ||
+		    (target->options->is_patient && !target->main_binary && !target->launch))
+			return TAKE(spans);
+		if (!has_process_younger_than(target, STARTING_TIME_NS) ||
+		    monotonic_ns() > deadline_ns)
+			return NULL;
+		sleep_ns(RESCAN_PAUSE_NS);
+		follow_scan(target);
+	}
+}
+
+bool target_has_ended(struct target *target)
+{
+	if (target->launch)
+		return launch_has_ended(target->launch);
+	if (target->options->is_patient)
+		return false;
+	if (target->options->kind != TARGET_NAME)
+		return target->options->kind == TARGET_PID && target->processes.count == 0;
+	VEC_FOR (process, target->processes)
+		if (process->is_match)
+			return false;
+	return true;
+}
+
+int target_fork_command(struct target *target, struct error *err)
+{
+	if (!target->launch->pid && launch_fork(target->launch, err) != 0)
+		return -1;
+	follow_add(target, target->launch->pid);
+	return 0;
+}
+
+const char *target_name(const struct target *target)
+{
+	if (target->main_binary)
+		return target->main_binary->path;
+	return target->launch ? target->launch->path : "the target";
+}
+
+char *target_description(const struct target *target)
+{
+	enum { MAX_BYTES = 4096 };
+	char *text = allocate(MAX_BYTES, 1);
+
+	if (!target->launch)
+		snprintf(text, MAX_BYTES, "%s", target_name(target));
+	for (char **word = target->launch ? target->launch->options.argv : NULL; word && *word;
+	     word++)
+		snprintf(text + strlen(text), MAX_BYTES - strlen(text), "%s%s", *text ? " " : "",
+			 *word);
+	return text;
+}

@@ -1,0 +1,131 @@
+/* The processes that a run covers, and the files with probes that they map. */
+#pragma once
+
+#include "base/messages.h"
+#include "elf/binary.h"
+#include "plan/span_set.h"
+#include "process/launch.h"
+#include "process/maps.h"
+
+enum target_kind { TARGET_NONE, TARGET_NAME, TARGET_PATH, TARGET_PID, TARGET_COMMAND };
+
+struct target_options {
+	enum target_kind kind;
+	/* For TARGET_NAME and TARGET_PATH. */
+	const char *name;
+	pid_t pid;
+	struct launch_options launch;
+	/* Libraries that may be loaded later. */
+	string_list libraries;
+	/* The functions of -f, or NULL. */
+	struct function_request *functions;
+	bool covers_children;
+	/* For a daemon: the target need not be there yet, and the run goes on without it. */
+	bool is_patient;
+};
+
+/* A file whose probes the kernel may not reach in one process. */
+struct displaced_file {
+	struct binary *binary;
+	/* The process runs the lower file, and its mount now shows overlayfs's copy. */
+	bool was_copied_up;
+	/* Else: the parts that are still mapped from the file as code. */
+	file_range_list code;
+};
+
+struct process {
+	pid_t pid;
+	/* It has the name or runs the file, as opposed to descending from one that does. */
+	bool is_match;
+	/* Those with probes. */
+	binary_list binaries;
+	VEC(struct displaced_file) displaced;
+	/* Of its executable's name, and of its mappings at the last look. */
+	uint64_t program_hash;
+	uint64_t mappings_hash;
+	/* Its files or threads may have changed since the engine last looked. */
+	bool has_news;
+	/* Its mappings were read since this was last cleared. */
+	bool was_inspected;
+	/* The engine hears of its forks, execs and exit. */
+	bool is_followed;
+	unsigned exec_count;
+	/* How often a thread other than the main one has called exec, and so taken its place. */
+	unsigned leader_changes;
+	/* Its main thread has left. `lost_tid` is the last to go, which /proc may still show. */
+	bool is_leaderless;
+	pid_t lost_tid;
+	/* The signal that ended it, or 0. */
+	int signal;
+	/* It is looked at again, ever less often, for the libraries that it loads. */
+	int64_t started_ns;
+	int64_t next_look_ns;
+};
+
+/* Tells which inode a thread has mapped at an address, as uprobes see it. 0 if it cannot. */
+struct inode_finder {
+	uint64_t (*find)(void *context, pid_t tid, uint64_t address);
+	void *context;
+};
+
+struct target {
+	const struct target_options *options;
+	struct messages *messages;
+	binary_list cache;
+	/* All zeros unless the kernel engine runs. */
+	struct inode_finder inodes;
+	/* The first executable found, which messages name. NULL for a script. */
+	struct binary *main_binary;
+	/* Those of --lib, and those that a launched command is linked with. */
+	binary_list expected_libraries;
+	/* Sorted by pid. */
+	VEC(struct process) processes;
+	/* Those that have ended, for the engine to look over and then to forget. */
+	VEC(struct process) departed;
+	/* For TARGET_COMMAND. */
+	struct launch *launch;
+	/* The command's dynamic linker. NULL for a static program or a script. */
+	char *interpreter;
+	/* The command may start a program or load a library. */
+	bool may_load_more;
+	/* It has no probes of its own besides. */
+	bool is_wrapper;
+	/* An engine has started. */
+	bool is_being_timed;
+	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
+	char *resolved_path;
+	struct stat named_status;
+	/* Why the last process that matched could not be read. */
+	struct error unreadable;
+};
+
+/* Waits up to two seconds for a process of the name. `options` must outlive the target. */
+struct target *target_open(const struct target_options *options, struct messages *messages,
+			   struct error *err);
+void target_free(struct target *target);
+DEFINE_CLEANUP(struct target, target_free)
+
+/* Gives processes that were started just now a moment to reach their program and its libraries. */
+void target_let_start(struct target *target);
+/* Finds the spans, giving a process that is just starting the time to load its libraries. */
+struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
+				      struct error *err);
+/* Offers the files found since the last call to the set. */
+void target_update_spans(struct target *target, struct span_set *spans);
+/* Fails unless all that was asked for has been found. */
+int target_check_spans(const struct target *target, const struct span_set *spans,
+		       struct error *err);
+
+/* Whether it has processes, and all are past loading their libraries. */
+bool target_has_settled(const struct target *target);
+
+/* Never true of TARGET_PATH. */
+bool target_has_ended(struct target *target);
+
+/* Makes the command's process, unless that was done, and adds it to the target's. */
+int target_fork_command(struct target *target, struct error *err);
+
+/* The file that messages name. */
+const char *target_name(const struct target *target);
+/* A new string: the command line, or that name. */
+char *target_description(const struct target *target);

@@ -1,0 +1,149 @@
+#include "view/latency/calls.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "view/record.h"
+
+static void print_safely(FILE *out, const char *before, const char *text, const char *after)
+{
+	char *printable CLEANUP(free) = text ? text_printable(text) : NULL;
+
+	if (printable)
+		fprintf(out, "%s%s%s", before, printable, after);
+}
+
+/* What looks like an address is shown as one. */
+static void print_argument(FILE *out, const struct call_argument *argument)
+{
+	if (argument->kind == ARGUMENT_UNREAD)
+		fputc('?', out);
+	else if (argument->kind == ARGUMENT_FLOAT)
+		fprintf(out, "%.9g", argument->number);
+	else if (argument->bits >> 40 && !(argument->bits >> 48))
+		fprintf(out, "%#" PRIx64, argument->bits);
+	else if (argument->kind == ARGUMENT_SIGNED)
+		fprintf(out, "%" PRId64, (int64_t)argument->bits);
+	else
+		fprintf(out, "%" PRIu64, argument->bits);
+}
+
+static void print_split(FILE *out, const struct call_report *call)
+{
+	if (call->off_cpu_ns == UNKNOWN_NS) {
+		fputs("  time:   unknown, since the span changed threads\n", out);
+		return;
+	}
+	fprintf(out, "  time:   %s on CPU, %s off",
+		duration_text((double)call->duration_ns - (double)call->off_cpu_ns).text,
+		duration_text((double)call->off_cpu_ns).text);
+	if (call->waiting_ns != UNKNOWN_NS && call->off_cpu_ns > 0)
+		fprintf(out, " (%s waiting for a CPU, %s blocked)",
+			duration_text((double)call->waiting_ns).text,
+			duration_text((double)(call->off_cpu_ns - call->waiting_ns)).text);
+	fputc('\n', out);
+}
+
+void print_call(FILE *out, const struct call_report *call)
+{
+	print_safely(out, call->is_stuck ? "stuck: " : "slow: ", call->span, "");
+	print_safely(out, "[", call->label, "]");
+	fprintf(out, " %s %s at %s, pid %u, tid %u", call->is_stuck ? "in flight for" : "took",
+		duration_text((double)call->duration_ns).text,
+		local_time_text(call->wall_ns, true).text, call->pid, call->tid);
+	print_safely(out, " (", call->thread_name, ")");
+	VEC_FOR (argument, call->arguments) {
+		fputs(argument == call->arguments.items ? "\n  args:   " : ", ", out);
+		print_argument(out, argument);
+	}
+	fputc('\n', out);
+	if (call->is_stuck) {
+		print_safely(out, "  thread: ", call->state ? call->state : "gone", "");
+		print_safely(out, ", in ", call->wait_channel, "");
+		fputs("\n\n", out);
+		return;
+	}
+	print_split(out, call);
+	VEC_FOR (inner, call->inner) {
+		print_safely(out, inner == call->inner.items ? "  inside: " : "          ",
+			     inner->name, "");
+		fprintf(out, ", %s in %" PRIu64 " %s\n", duration_text((double)inner->sum_ns).text,
+			inner->count, inner->count == 1 ? "call" : "calls");
+	}
+	VEC_FOR (frame, call->stack)
+		print_safely(out, frame == call->stack.items ? "  stack:  " : "          ", *frame,
+			     "\n");
+	if (call->is_stack_cut)
+		fprintf(out, "%s(cut short)\n", call->stack.count ? "          " : "  stack:  ");
+	fputc('\n', out);
+}
+
+void print_calls(FILE *out, const struct call_reports *calls)
+{
+	VEC_FOR (call, calls->list)
+		print_call(out, call);
+	if (calls->more_count)
+		fprintf(out, "slow: %" PRIu64 " more, not shown (--slow-max)\n\n",
+			calls->more_count);
+}
+
+/* Jansson has no unsigned integers, so one past 2^63 becomes a string. */
+static json_t *argument_value(const struct call_argument *argument)
+{
+	if (argument->kind == ARGUMENT_UNREAD ||
+	    (argument->kind == ARGUMENT_FLOAT && !isfinite(argument->number)))
+		return json_null();
+	if (argument->kind == ARGUMENT_FLOAT)
+		return json_real(argument->number);
+	if (argument->kind == ARGUMENT_UNSIGNED && argument->bits > INT64_MAX)
+		return json_sprintf("%" PRIu64, argument->bits);
+	return json_integer((json_int_t)argument->bits);
+}
+
+static json_t *known_ns(bool is_known, int64_t time_ns)
+{
+	return is_known ? json_integer(time_ns) : json_null();
+}
+
+static json_t *slow_fields(const struct call_report *call)
+{
+	json_t *stack = checked(json_array());
+	json_t *inner = checked(json_array());
+	bool knows_off = call->off_cpu_ns != UNKNOWN_NS;
+	bool knows_waiting = call->waiting_ns != UNKNOWN_NS;
+
+	VEC_FOR (frame, call->stack)
+		json_array_append_new(stack, json_string(*frame));
+	VEC_FOR (span, call->inner)
+		json_array_append_new(inner, json_pack("{ss so so}", "span", span->name, "count",
+						       json_count(span->count), "sum_ns",
+						       json_count(span->sum_ns)));
+	return json_pack("{so so so so so sb so}", "on_cpu_ns",
+			 known_ns(knows_off, (int64_t)call->duration_ns - call->off_cpu_ns),
+			 "off_cpu_ns", known_ns(knows_off, call->off_cpu_ns), "waiting_ns",
+			 known_ns(knows_waiting, call->waiting_ns), "blocked_ns",
+			 known_ns(knows_waiting, call->off_cpu_ns - call->waiting_ns), "stack",
+			 stack, "is_stack_cut", call->is_stack_cut, "inner", inner);
+}
+
+json_t *call_record_new(const struct call_report *call)
+{
+	json_t *arguments = checked(json_array());
+
+	VEC_FOR (argument, call->arguments)
+		json_array_append_new(arguments, argument_value(argument));
+
+	json_t *record = checked(json_pack(
+		"{ss ss ss ss? so sI sI ss? so}", "type", call->is_stuck ? "stuck" : "slow", "time",
+		utc_time_text(call->wall_ns).text, "span", call->span, "label", call->label,
+		call->is_stuck ? "age_ns" : "duration_ns", json_count(call->duration_ns), "pid",
+		(json_int_t)call->pid, "tid", (json_int_t)call->tid, "comm", call->thread_name,
+		"args", arguments));
+
+	json_object_update_new(record, call->is_stuck ? json_pack("{ss? ss?}", "state", call->state,
+								  "wchan", call->wait_channel)
+						      : slow_fields(call));
+	return record;
+}

@@ -1,0 +1,39 @@
+/* RFC 4180, with one row for each span and interval, and the fields of the JSON form. */
+#include "view/csv_row.h"
+#include "view/latency/view.h"
+#include "view/record.h"
+
+static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
+		       const struct tally *tally)
+{
+	json_t *row = record_new("interval", view->run.engine, snapshot, tally);
+	int64_t interval_ns = view->run.interval_ns;
+
+	json_object_del(row, "type");
+	json_object_set_new(row, "interval",
+			    interval_ns ? json_real((double)interval_ns / 1e9) : json_null());
+	return row;
+}
+
+static void begin(struct view *view, const struct run_info *run)
+{
+	csv_print_row(view->out, row_new(view, &(struct snapshot){0}, &(struct tally){.span = ""}),
+		      true);
+}
+
+static int show_interval(struct view *view, const struct snapshot *interval,
+			 const struct snapshot *total, struct error *err)
+{
+	VEC_FOR (tally, interval->tallies)
+		csv_print_row(view->out, row_new(view, interval, *tally), false);
+	return 0;
+}
+
+struct view *csv_view_new(void)
+{
+	static const struct view_ops ops = {.begin = begin, .interval = show_interval};
+	struct view *view = NEW(struct view);
+
+	view->ops = &ops;
+	return view;
+}

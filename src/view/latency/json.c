@@ -1,0 +1,54 @@
+/* One JSON object a line. */
+#include "view/latency/calls.h"
+#include "view/latency/view.h"
+#include "view/record.h"
+
+static void begin(struct view *view, const struct run_info *run)
+{
+	json_print_line(view->out, start_record_new(run, view->options->top));
+}
+
+static int print_records(struct view *view, const char *type, const struct snapshot *snapshot)
+{
+	VEC_FOR (tally, snapshot->tallies)
+		json_print_line(view->out, record_new(type, view->run.engine, snapshot, *tally));
+	return 0;
+}
+
+static int show_interval(struct view *view, const struct snapshot *interval,
+			 const struct snapshot *total, struct error *err)
+{
+	return print_records(view, "interval", interval);
+}
+
+static void show_calls(struct view *view, const struct call_reports *calls)
+{
+	VEC_FOR (call, calls->list)
+		json_print_line(view->out, call_record_new(call));
+	if (calls->more_count)
+		json_print_line(view->out, json_pack("{ss so}", "type", "slow_omitted", "count",
+						     json_count(calls->more_count)));
+}
+
+static void show_gap(struct view *view, const struct gap *gap)
+{
+	json_print_line(view->out, gap_record_new(gap));
+}
+
+static int end(struct view *view, const struct snapshot *total, struct error *err)
+{
+	return print_records(view, "total", total);
+}
+
+struct view *json_view_new(void)
+{
+	static const struct view_ops ops = {.begin = begin,
+					    .interval = show_interval,
+					    .calls = show_calls,
+					    .gap = show_gap,
+					    .end = end};
+	struct view *view = NEW(struct view);
+
+	view->ops = &ops;
+	return view;
+}

@@ -1,0 +1,86 @@
+#include "view/latency/view.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "view/latency/calls.h"
+
+enum { MAX_SPANS_NAMED = 8 };
+
+struct view *view_new(const struct view_options *options)
+{
+	static struct view *(*const constructors[])(void) = {
+		[FORMAT_TEXT] = text_view_new,
+		[FORMAT_JSON] = json_view_new,
+		[FORMAT_CSV] = csv_view_new,
+	};
+
+	return options->is_matrix ? matrix_view_new() : constructors[options->format]();
+}
+
+void view_free(struct view *view)
+{
+	if (view->ops->release)
+		view->ops->release(view);
+	free(view);
+}
+
+void view_begin(struct view *view, const struct run_info *run)
+{
+	view->run = *run;
+	view->run.spans = NULL;
+	view->ops->begin(view, run);
+}
+
+/* A matrix needs the same columns in every row, so it applies --top by itself. */
+static const struct snapshot *limited(const struct view *view, const struct snapshot *snapshot,
+				      struct snapshot *storage)
+{
+	if (!view->options->top || view->options->is_matrix)
+		return snapshot;
+	*storage = snapshot_top(snapshot, view->options->top, view->run.is_labelled);
+	return storage;
+}
+
+int view_interval(struct view *view, const struct snapshot *interval, const struct snapshot *total,
+		  struct error *err)
+{
+	struct snapshot top CLEANUP_IN_PLACE(snapshot_free) = {0};
+
+	return view->ops->interval(view, limited(view, interval, &top), total, err);
+}
+
+int view_end(struct view *view, const struct snapshot *total, struct error *err)
+{
+	struct snapshot top CLEANUP_IN_PLACE(snapshot_free) = {0};
+
+	return view->ops->end ? view->ops->end(view, limited(view, total, &top), err) : 0;
+}
+
+void view_calls(struct view *view, const struct call_reports *calls)
+{
+	if (calls->list.count + calls->more_count == 0)
+		return;
+	if (view->ops->calls) {
+		view->ops->calls(view, calls);
+	} else {
+		print_calls(stderr, calls);
+		view->messages->printed++;
+	}
+}
+
+void print_tracing_line(FILE *out, const struct run_info *run)
+{
+	fputs("Tracing function ", out);
+	for (size_t i = 0; i < run->span_count && i < MAX_SPANS_NAMED; i++) {
+		char *name CLEANUP(free) = text_printable(run->spans[i]);
+		char *colon = strchr(name, ':');
+
+		if (colon)
+			*colon = '.';
+		fprintf(out, "%s%s", i ? ", " : "", name);
+	}
+	if (run->span_count > MAX_SPANS_NAMED)
+		fprintf(out, " and %zu more", run->span_count - MAX_SPANS_NAMED);
+	fputs(" functions ... Hit Ctrl-C to end.\n", out);
+}

@@ -1,0 +1,65 @@
+/* One self-contained HTML page. It holds its figures as JSON, which the scripts of web/ draw. */
+#pragma once
+
+#include "base/json.h"
+#include "compare/comparison.h"
+#include "stats/timeline.h"
+#include "trace/call_tree.h"
+#include "view/latency/view.h"
+
+enum { MAX_GAPS_ON_A_PAGE = 100 };
+
+/* The longest of some calls, as objects. */
+struct longest_calls {
+	VEC(json_t *) list;
+	uint64_t left_out;
+};
+
+/* A latency run, as a page shows it. All zeros is an empty one. */
+struct latency_story {
+	struct timeline timeline;
+	struct longest_calls slow;
+	struct longest_calls stuck;
+	/* The first gaps' objects, and the number of all. */
+	json_t *gaps;
+	uint64_t gap_count;
+	/* The different sets of options that left calls out. */
+	struct name_table filters;
+};
+
+/* Takes the reference of any object of the JSON output, and keeps what a page shows of it. */
+void story_take_record(struct latency_story *story, json_t *record);
+void story_free(struct latency_story *story);
+
+struct page {
+	json_t *data;
+	/* In a comparison, "Before" or "After" for what is added next. */
+	const char *side;
+	/* The flame graphs. */
+	FILE *figures;
+	char *figure_text;
+	size_t figure_bytes;
+};
+
+/* Titles may hold any bytes. */
+void page_begin(struct page *page, const char *title);
+void page_free(struct page *page);
+
+/* These stand at the top, since the page is read without the terminal that showed them. */
+void page_add_warnings(struct page *page, const struct messages *messages);
+/* `gaps` may be NULL. */
+void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count);
+void page_add_caution(struct page *page, const char *format, ...) PRINTF_LIKE(2);
+
+/* A second one is drawn over the first. */
+void page_add_latency(struct page *page, const char *title, const struct latency_story *story);
+void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
+			const struct call_tree *tree);
+void page_add_profile(struct page *page, const char *title, struct profile *profile);
+void page_add_comparison(struct page *page, const struct comparison *comparison,
+			 double fail_above_percent);
+
+void page_print(struct page *page, FILE *out);
+
+/* A view that gathers a live run, and prints its page at the end. */
+struct view *page_view_new(const char *title);

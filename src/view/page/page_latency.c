@@ -1,0 +1,270 @@
+/* The latency part of a page, and the view that gathers it from a live run. */
+#include <math.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "view/latency/calls.h"
+#include "view/page/page.h"
+#include "view/record.h"
+
+/* web/charts.js has the same number of heat rows to a power of two. */
+enum { MAX_CALLS = 200, ROWS_IN_AN_OCTAVE = 4 };
+
+static double length_of(const json_t *call)
+{
+	return json_number_value(json_object_get(call, "age_ns")
+					 ?: json_object_get(call, "duration_ns"));
+}
+
+static void add_call(struct longest_calls *calls, json_t *call)
+{
+	json_t *arguments = json_object_get(call, "args");
+	const json_t *argument;
+	size_t index;
+
+	/* JavaScript's numbers end at 2^53. */
+	json_array_foreach (arguments, index, argument)
+		if (json_is_integer(argument))
+			json_array_set_new(arguments, index,
+					   json_sprintf("%" JSON_INTEGER_FORMAT,
+							json_integer_value(argument)));
+	*VEC_INSERT(calls->list,
+		    VEC_LOWER_BOUND(known, calls->list, length_of(*known) >= length_of(call))) =
+		json_incref(call);
+	if (calls->list.count > MAX_CALLS) {
+		json_decref(calls->list.items[--calls->list.count]);
+		calls->left_out++;
+	}
+}
+
+static void add_filters(struct latency_story *story, const json_t *start)
+{
+	json_int_t top = json_integer_value(json_object_get(start, "top"));
+	const json_t *condition;
+	size_t index;
+
+	json_array_foreach (json_object_get(start, "where"), index, condition) {
+		char *text CLEANUP(free) =
+			format_string("--where '%s'", json_string_value(condition) ?: "");
+
+		name_table_add(&story->filters, text);
+	}
+
+	char *text CLEANUP(free) = format_string("--top %" JSON_INTEGER_FORMAT, top);
+
+	if (top)
+		name_table_add(&story->filters, text);
+}
+
+void story_take_record(struct latency_story *story, json_t *record)
+{
+	const char *type = json_string_value(json_object_get(record, "type")) ?: "";
+
+	if (strcmp(type, "slow") == 0) {
+		add_call(&story->slow, record);
+	} else if (strcmp(type, "stuck") == 0) {
+		add_call(&story->stuck, record);
+	} else if (strcmp(type, "slow_omitted") == 0) {
+		story->slow.left_out +=
+			(uint64_t)MAX(json_integer_value(json_object_get(record, "count")), 0);
+	} else if (strcmp(type, "start") == 0) {
+		add_filters(story, record);
+	} else if (strcmp(type, "gap") == 0 && story->gap_count++ < MAX_GAPS_ON_A_PAGE) {
+		story->gaps = story->gaps ?: checked(json_array());
+		json_array_append(story->gaps, record);
+	}
+	json_decref(record);
+}
+
+static void longest_calls_free(struct longest_calls *calls)
+{
+	VEC_FOR (call, calls->list)
+		json_decref(*call);
+	VEC_FREE(calls->list);
+}
+
+void story_free(struct latency_story *story)
+{
+	longest_calls_free(&story->slow);
+	longest_calls_free(&story->stuck);
+	json_decref(story->gaps);
+	name_table_free(&story->filters);
+	timeline_free(&story->timeline);
+}
+
+static json_t *figure_of(const struct histogram *durations, enum statistic statistic)
+{
+	return durations->count
+		       ? json_count((uint64_t)MIN(statistic_ns(statistic, durations), 0x1p63))
+		       : json_null();
+}
+
+/* Pairs of a row's number and its count. */
+static json_t *rows_of(const struct histogram *durations)
+{
+	json_t *rows = checked(json_array());
+	uint64_t count = 0;
+	int last_row = 0;
+
+	for (size_t i = 0; i <= durations->buckets.count; i++) {
+		const struct bucket *bucket =
+			i < durations->buckets.count ? &durations->buckets.items[i] : NULL;
+		int row = bucket ? (int)(ROWS_IN_AN_OCTAVE *
+					 log2((double)MAX(bucket_highest_ns(bucket->index), 1)))
+				 : -1;
+
+		if (row != last_row && count > 0) {
+			json_array_append_new(rows, json_integer(last_row));
+			json_array_append_new(rows, json_count(TAKE_LEAVING(count, 0)));
+		}
+		count += bucket ? bucket->count : 0;
+		last_row = row;
+	}
+	return rows;
+}
+
+static json_t *bin_record_new(const struct timeline_bin *bin)
+{
+	const struct period *period = &bin->period;
+	const struct histogram *durations = &period->durations;
+
+	return json_pack("[I I f o o o o o]", (json_int_t)(period->start_ns / NS_PER_MS),
+			 (json_int_t)(period->end_ns / NS_PER_MS),
+			 round(bin_rate(bin) * 1000) / 1000, figure_of(durations, STAT_P50),
+			 figure_of(durations, STAT_P90), figure_of(durations, STAT_P99),
+			 figure_of(durations, STAT_MAX), rows_of(durations));
+}
+
+static json_t *calls_record_new(const struct longest_calls *calls)
+{
+	json_t *list = checked(json_array());
+
+	VEC_FOR (call, calls->list)
+		json_array_append(list, *call);
+	return json_pack("{so so}", "list", list, "left_out", json_count(calls->left_out));
+}
+
+static void add_cautions(struct page *page, const struct latency_story *story)
+{
+	uint64_t filtered = 0;
+
+	VEC_FOR (filter, story->filters.texts)
+		page_add_caution(page, "The calls are filtered by %s.", *filter);
+	VEC_FOR (series, story->timeline.series)
+		filtered += series->counts[COUNT_FILTERED];
+	if (filtered)
+		page_add_caution(page, "Calls that --where filtered out: %s.",
+				 grouped_digits(filtered).text);
+	page_add_gaps(page, story->gaps, story->gap_count);
+}
+
+static json_t *series_record_new(const struct timeline_series *series, double seconds)
+{
+	const struct histogram *durations = &series->whole.durations;
+	const uint64_t *counts = series->counts;
+	json_t *bins = checked(json_array());
+
+	VEC_FOR (bin, series->bins)
+		json_array_append_new(bins, bin_record_new(bin));
+	return json_pack(
+		"{ss so sf so so so so so so so so so so so so}", "name", series->name, "count",
+		json_count(series->whole.count), "rate", (double)series->whole.count / seconds,
+		"mean_ns", figure_of(durations, STAT_MEAN), "p50_ns",
+		figure_of(durations, STAT_P50), "p90_ns", figure_of(durations, STAT_P90), "p99_ns",
+		figure_of(durations, STAT_P99), "max_ns", figure_of(durations, STAT_MAX),
+		"in_flight", json_count(counts[COUNT_IN_FLIGHT]), "unmatched",
+		json_count(counts[COUNT_UNMATCHED]), "abandoned",
+		json_count(counts[COUNT_ABANDONED]), "filtered", json_count(counts[COUNT_FILTERED]),
+		"dropped", json_count(counts[COUNT_DROPPED]), "rows", rows_of(durations), "bins",
+		bins);
+}
+
+void page_add_latency(struct page *page, const char *title, const struct latency_story *story)
+{
+	json_t *all_series = checked(json_array());
+	double seconds = 1e-9;
+
+	/* A label that came late has its rate over the whole run, as in JSON. */
+	VEC_FOR (series, story->timeline.series)
+		seconds = fmax(seconds, series_seconds(series));
+	VEC_FOR (series, story->timeline.series)
+		json_array_append_new(all_series, series_record_new(series, seconds));
+	json_array_append_new(json_object_get(page->data, "runs"),
+			      json_pack("{so sf so so so}", "title", json_from_bytes(title),
+					"seconds", seconds, "series", all_series, "slow",
+					calls_record_new(&story->slow), "stuck",
+					calls_record_new(&story->stuck)));
+	add_cautions(page, story);
+}
+
+struct page_view {
+	struct view base;
+	char *title;
+	struct latency_story story;
+};
+
+static void begin(struct view *view, const struct run_info *run)
+{
+	story_take_record(&((struct page_view *)view)->story, start_record_new(run, 0));
+}
+
+static int add_interval(struct view *view, const struct snapshot *interval,
+			const struct snapshot *total, struct error *err)
+{
+	struct timeline *timeline = &((struct page_view *)view)->story.timeline;
+
+	if (!timeline->bin_ns)
+		timeline_begin_run(timeline, interval->end_wall_ns,
+				   view->run.interval_ns ?: interval->length_ns);
+	timeline_add_snapshot(timeline, interval);
+	return 0;
+}
+
+static void add_calls(struct view *view, const struct call_reports *calls)
+{
+	struct latency_story *story = &((struct page_view *)view)->story;
+
+	VEC_FOR (call, calls->list)
+		story_take_record(story, call_record_new(call));
+	story->slow.left_out += calls->more_count;
+}
+
+static void add_gap(struct view *view, const struct gap *gap)
+{
+	story_take_record(&((struct page_view *)view)->story, gap_record_new(gap));
+}
+
+static int end(struct view *base, const struct snapshot *total, struct error *err)
+{
+	struct page_view *view = (struct page_view *)base;
+	struct page page CLEANUP_IN_PLACE(page_free) = {0};
+
+	page_begin(&page, view->title);
+	page_add_latency(&page, view->title, &view->story);
+	page_add_warnings(&page, base->messages);
+	page_print(&page, base->out);
+	return 0;
+}
+
+static void release(struct view *view)
+{
+	story_free(&((struct page_view *)view)->story);
+	free(((struct page_view *)view)->title);
+}
+
+struct view *page_view_new(const char *title)
+{
+	static const struct view_ops ops = {.begin = begin,
+					    .interval = add_interval,
+					    .calls = add_calls,
+					    .gap = add_gap,
+					    .end = end,
+					    .release = release};
+	struct page_view *view = NEW(struct page_view);
+
+	view->base.ops = &ops;
+	view->title = copy_string(title);
+	return &view->base;
+}

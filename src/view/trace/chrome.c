@@ -1,0 +1,125 @@
+/* The Trace Event JSON of chrome://tracing and Perfetto. Times are in microseconds from the first
+ * event. */
+#include <sys/param.h>
+
+#include "view/record.h"
+#include "view/trace/trace_text.h"
+#include "view/trace/trace_views.h"
+
+struct timeline {
+	struct printer printer;
+	struct trace *trace;
+	struct escaped_names names;
+	uint64_t first_ns;
+	uint64_t detached_count;
+	/* The start of each event of the current thread. */
+	char opening[64];
+	size_t opening_length;
+};
+
+static char *json_quoted(const char *text)
+{
+	json_t *string CLEANUP(json_decref) = json_from_bytes(text);
+
+	return json_text(string);
+}
+
+static void open_event(struct timeline *timeline, uint64_t time_ns)
+{
+	print_bytes(&timeline->printer, timeline->opening, timeline->opening_length);
+	print_thousandths(&timeline->printer, time_ns - MIN(time_ns, timeline->first_ns), 0);
+	print_text(&timeline->printer, ",\"name\":");
+}
+
+/* As a pair of async events, which get a track of their own. */
+static void print_detached(struct timeline *timeline, const struct event *event)
+{
+	timeline->detached_count++;
+	for (int is_end = 0; is_end < 2; is_end++) {
+		open_event(timeline,
+			   event->time_ns - (is_end ? 0 : MIN(event->duration_ns, event->time_ns)));
+		print_name(&timeline->printer, &timeline->names, event->name);
+		print_text(&timeline->printer, is_end ? ",\"ph\":\"e\"" : ",\"ph\":\"b\"");
+		print_text(&timeline->printer, ",\"cat\":\"span\",\"id\":");
+		print_number(&timeline->printer, timeline->detached_count, 0, ' ');
+		print_text(&timeline->printer, "}");
+	}
+}
+
+static bool print_events(void *context, uint32_t number, const struct event *events, size_t count)
+{
+	struct timeline *timeline = context;
+	struct printer *printer = &timeline->printer;
+	const struct trace_thread *thread = &timeline->trace->threads.items[number];
+
+	timeline->opening_length = (size_t)sprintf(
+		timeline->opening, ",\n{\"pid\":%u,\"tid\":%u,\"ts\":", thread->pid, thread->tid);
+	for (const struct event *event = events; event < events + count; event++) {
+		if (event->kind == EVENT_ENTER || event->kind == EVENT_WITHDRAWN)
+			continue;
+		if (event->kind == EVENT_DETACHED) {
+			print_detached(timeline, event);
+		} else if (event_closes_call(event)) {
+			open_event(timeline, event->time_ns - event->duration_ns);
+			print_name(printer, &timeline->names, event->name);
+			print_text(printer, ",\"ph\":\"X\",\"dur\":");
+			print_thousandths(printer, event->duration_ns, 0);
+			if (event->kind != EVENT_EXIT)
+				print_text(printer, event->kind == EVENT_UNWOUND
+							    ? ",\"args\":{\"end\":\"unwound\"}"
+							    : ",\"args\":{\"end\":\"unfinished\"}");
+			print_text(printer, "}");
+		} else {
+			open_event(timeline, event->time_ns);
+			if (event->kind == EVENT_LOST)
+				print_text(printer, "\"events lost\"");
+			else
+				print_name(printer, &timeline->names, event->name);
+			print_text(printer, ",\"ph\":\"i\",\"s\":\"t\"}");
+		}
+	}
+	return !ferror(printer->out);
+}
+
+static void print_label(FILE *out, const char *before, const char *kind,
+			const struct trace_thread *thread, const char *label)
+{
+	char *quoted CLEANUP(free) = json_quoted(label);
+
+	fprintf(out,
+		"%s\n{\"pid\":%u,\"tid\":%u,\"ph\":\"M\",\"name\":\"%s\",\"args\":{\"name\":%s}}",
+		before, thread->pid, thread->tid, kind, quoted);
+}
+
+int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
+{
+	struct timeline timeline = {
+		.printer.out = out,
+		.trace = trace,
+		.names = {.names = &trace->names, .escape = json_quoted},
+		.first_ns = UINT64_MAX,
+	};
+	json_t *start = json_object_get(trace->facts, "start_ns");
+
+	fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", out);
+	print_label(out, "", "process_name",
+		    trace->threads.count ? trace->threads.items : &(struct trace_thread){0},
+		    trace_title(trace));
+	VEC_FOR (thread, trace->threads) {
+		timeline.first_ns = MIN(timeline.first_ns,
+					thread->first_ns ? thread->first_ns : timeline.first_ns);
+		if (thread->name)
+			print_label(out, ",", "thread_name", thread, thread->name);
+	}
+	/* A detached span can begin before any thread's first event. */
+	if (start || timeline.first_ns == UINT64_MAX ||
+	    strcmp(trace->ops->format, "measureme") == 0)
+		timeline.first_ns = (uint64_t)json_integer_value(start);
+
+	int result = trace_each_event(trace, print_events, &timeline, err);
+
+	print_text(&timeline.printer, "\n]}\n");
+	printer_flush(&timeline.printer);
+	escaped_names_free(&timeline.names);
+	return result;
+}

@@ -1,0 +1,126 @@
+/* What a trace holds, and what it lacks. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "view/csv_row.h"
+#include "view/record.h"
+#include "view/trace/trace_views.h"
+
+struct census {
+	uint64_t of_kind[EVENT_LOST + 1];
+	uint64_t lost;
+	uint64_t first_ns;
+	uint64_t last_ns;
+	uint32_t deepest;
+	VEC(bool) is_called;
+	uint64_t function_count;
+};
+
+static bool count_events(void *context, uint32_t thread, const struct event *events, size_t count)
+{
+	struct census *census = context;
+
+	census->first_ns = MIN(census->first_ns, events->time_ns);
+	census->last_ns = MAX(census->last_ns, events[count - 1].time_ns);
+	for (const struct event *event = events; event < events + count; event++) {
+		census->of_kind[event->kind]++;
+		if (event->kind == EVENT_LOST) {
+			census->lost += event->duration_ns;
+		} else if (!event_closes_call(event)) {
+			bool *is_called = VEC_REACH(census->is_called, event->name);
+
+			census->function_count += !*is_called;
+			census->deepest = MAX(census->deepest, event->depth + 1U);
+			*is_called = true;
+		}
+	}
+	return true;
+}
+
+static uint64_t count_processes(const struct trace *trace)
+{
+	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+
+	VEC_FOR (thread, trace->threads)
+		*int_map_place(&seen, thread->pid) = true;
+	return seen.count;
+}
+
+static json_t *info_new(const struct trace *trace, const struct census *census)
+{
+	const uint64_t *of_kind = census->of_kind;
+	const struct {
+		const char *key;
+		uint64_t value;
+	} figures[] = {
+		{trace->counts_ticks ? "duration_ticks" : "duration_ns",
+		 census->last_ns - MIN(census->first_ns, census->last_ns)},
+		{"processes", count_processes(trace)},
+		{"threads", trace->threads.count},
+		{"functions", census->function_count},
+		{"calls",
+		 of_kind[EVENT_ENTER] - of_kind[EVENT_WITHDRAWN] + of_kind[EVENT_DETACHED]},
+		{"deepest", census->deepest},
+		{"unwound", of_kind[EVENT_UNWOUND]},
+		{"unfinished", of_kind[EVENT_UNFINISHED]},
+		{"detached", of_kind[EVENT_DETACHED]},
+		{"instants", of_kind[EVENT_INSTANT]},
+		{"lost_events", MAX(census->lost, trace->lost_events)},
+		{"gap_count", trace->gap_count},
+	};
+	json_t *info = checked(json_pack("{ss ss}", "type", "info", "format", trace->ops->format));
+
+	json_object_update(info, trace->facts);
+	json_object_del(info, "start_ns");
+	json_object_del(info, "lost_events");
+	for (size_t i = 0; i < COUNT_OF(figures); i++)
+		json_object_set_new(info, figures[i].key, json_count(figures[i].value));
+	return info;
+}
+
+static void print_fact(FILE *out, const char *key, const json_t *value)
+{
+	bool is_time = text_ends_with(key, "_ns");
+	char *title CLEANUP(free) = text_printable(key);
+	char *text CLEANUP(free) =
+		json_is_string(value) ? text_printable(json_string_value(value)) : json_text(value);
+
+	if (is_time)
+		title[strlen(title) - strlen("_ns")] = '\0';
+	for (char *at = title; (at = strchr(at, '_'));)
+		*at = ' ';
+	fprintf(out, "%-16s: %s\n", title,
+		is_time ? duration_text(json_number_value(value)).text : text);
+}
+
+int print_trace_info(FILE *out, struct trace *trace, enum format format, struct error *err)
+{
+	struct census census = {.first_ns = UINT64_MAX};
+	int result = trace_each_event(trace, count_events, &census, err);
+	json_t *info CLEANUP(json_decref) = info_new(trace, &census);
+	const char *key;
+	json_t *value;
+
+	VEC_FREE(census.is_called);
+	if (result != 0)
+		return -1;
+	if (format == FORMAT_JSON) {
+		json_object_set(info, "gaps", trace->gaps);
+		json_print_line(out, TAKE(info));
+		return 0;
+	}
+	json_object_del(info, "type");
+	if (format == FORMAT_CSV) {
+		csv_print_row(out, json_incref(info), true);
+		csv_print_row(out, json_incref(info), false);
+		return 0;
+	}
+	json_object_foreach (info, key, value)
+		print_fact(out, key, value);
+	for (size_t i = 0; i < json_array_size(trace->gaps); i++)
+		if ((value = json_object_get(json_array_get(trace->gaps, i), "reason")))
+			print_fact(out, "gap", value);
+	return 0;
+}
