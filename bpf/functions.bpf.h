@@ -1,54 +1,14 @@
-/*
- * The rules for functions, which pair by stack pointer: it is the same at the entry and at each
- * exit. A frame that lies deeper than the current one was unwound.
- */
+/* The hook of core/function_rules.h, shaped so that the verifier checks its loop's body once. */
 #pragma once
 
 #include "bpf/hooks.bpf.h"
-#include "core/rules.h"
+#include "core/function_rules.h"
 
-#ifdef __TARGET_ARCH_arm64
-enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
-#else
-enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
-#endif
-
-/* The innermost frame, or NULL. It is empty if that call was dropped. */
-SHARED struct frame *top_frame(struct hit *hit, struct lane *lane, uint32_t span)
-{
-	return lane && lane->depth > 0 ? lane_frame(hit, lane, span, lane->depth - 1, false) : NULL;
-}
-
-SHARED bool lies_below(const struct frame *frame, uint32_t place)
-{
-	return (int32_t)(frame->place - place) < 0;
-}
-
-/* Returns 1 once the innermost frame, if there is one, is not below the place. */
-__noinline int unwind_one(uint32_t tid, uint32_t span, uint32_t place)
+VERIFIED_ONCE int unwind_on_thread(uint32_t tid, uint32_t span, uint32_t place)
 {
 	struct hit hit = {.tid = tid};
-	struct lane *lane = hit_lane(&hit, span, false);
-	struct frame *frame = top_frame(&hit, lane, span);
 
-	if (!lane || !frame)
-		return 1;
-	if (frame->state == FRAME_EMPTY) {
-		/* Dropped calls have no place, but are all inside the last of the outer ones. */
-		frame = lane->depth > OUTER_FRAMES
-				? lane_frame(&hit, lane, span, OUTER_FRAMES - 1, false)
-				: NULL;
-		if (!frame || !lies_below(frame, place + 1))
-			return 1;
-		lane->depth = OUTER_FRAMES;
-		return 0;
-	}
-	if (!lies_below(frame, place))
-		return 1;
-	frame_discard(&hit, frame, COUNT_ABANDONED);
-	frame->state = FRAME_EMPTY;
-	lane->depth--;
-	return 0;
+	return unwind_one(&hit, span, place);
 }
 
 struct unwinding {
@@ -59,105 +19,17 @@ struct unwinding {
 
 static long unwind_next(uint32_t round, const struct unwinding *unwinding)
 {
-	long is_done = unwind_one(unwinding->tid, unwinding->span, unwinding->place);
+	long is_done = unwind_on_thread(unwinding->tid, unwinding->span, unwinding->place);
 
 	/* The verifier must see a result of 0 or 1, which clang 18 and later take as known. */
 	OPAQUE(is_done);
 	return is_done & 1;
 }
 
-/* Abandons the frames below the place, and returns the innermost one that is left. */
-SHARED struct frame *unwind_to(struct hit *hit, uint32_t span, uint32_t place)
+SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t place, uint32_t most)
 {
-	struct lane *lane = hit_lane(hit, span, false);
-	struct frame *frame = top_frame(hit, lane, span);
-
-	if (!frame || (frame->state != FRAME_EMPTY && !lies_below(frame, place)))
-		return frame;
-	bpf_loop(MAX_DEPTH + 2, unwind_next, &(struct unwinding){hit->tid, span, place}, 0);
-	return top_frame(hit, lane, span);
-}
-
-SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, uint32_t place)
-{
-	struct frame *earlier = unwind_to(hit, site->span, place);
-	struct frame frame = {0};
-
-	if (earlier && earlier->state != FRAME_EMPTY && earlier->place == place) {
-		if (earlier->is_looping) {
-			earlier->is_looping = false;
-			return;
-		}
-		unwind_one(hit->tid, site->span, place + 1);
-	}
-	classify(hit, site, &frame);
-	frame.place = place;
-	count_in_flight(hit, &frame);
-	announce_start(hit, site, &frame, lane_push(hit, site->span, &frame));
-}
-
-/* Not static, so that the verifier follows its branches once. */
-__noinline int jump_is_taken(uint32_t condition, uint64_t flags)
-{
-	uint64_t carry = flags;
-	uint64_t zero = flags >> 6;
-	uint64_t less = flags >> 7 ^ flags >> 11;
-	/* A bit for each of O, B, E, BE, S, P, L and LE. An odd condition is the opposite of one.
-	 */
-	uint64_t truths = (flags >> 11 & 1) | (carry & 1) << 1 | (zero & 1) << 2 |
-			  ((carry | zero) & 1) << 3 | (flags >> 7 & 1) << 4 |
-			  (flags >> 2 & 1) << 5 | (less & 1) << 6 | ((less | zero) & 1) << 7;
-
-	return (int)((truths >> (condition >> 1 & 7) ^ condition) & 1);
-}
-
-SHARED enum function_exit exit_taken(struct hit *hit, const struct function_step *step)
-{
-	uint64_t destination = 0;
-
-	if (step->condition >= CONDITION_X86 &&
-	    !jump_is_taken(step->condition, hit_register(hit, X86_FLAGS)))
-		return EXIT_NONE;
-	if (step->exit != EXIT_COMPUTED)
-		return step->exit;
-	read_argument(hit, &step->destination, &destination);
-	destination -= hit_register(hit, PROGRAM_COUNTER);
-	if (destination == (uint64_t)step->part_distances[0])
-		return EXIT_LOOP;
-	for (int i = 0; i < FUNCTION_PARTS; i++)
-		if (destination - (uint64_t)step->part_distances[i] < step->part_bytes[i])
-			return EXIT_NONE;
-	return EXIT_TAIL_CALL;
-}
-
-SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint32_t place)
-{
-	uint64_t now = hit_now(hit);
-	enum function_exit exit = exit_taken(hit, &site->step);
-
-	if (exit == EXIT_NONE)
-		return;
-
-	struct frame *top = unwind_to(hit, site->span, place);
-	bool is_its_own = top && (top->state == FRAME_EMPTY || top->place == place);
-	struct frame frame = {0};
-
-	if (exit == EXIT_LOOP) {
-		if (top && is_its_own)
-			top->is_looping = true;
-	} else if (is_its_own && lane_pop(hit, site->span, &frame)) {
-		finish_call(hit, site, &frame, now);
-	} else {
-		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
-	}
-}
-
-SHARED void on_function_site(struct hit *hit, const struct site_spec *site)
-{
-	uint32_t place = (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t));
-
-	if (site->step.is_entry)
-		on_function_entry(hit, site, place);
-	if (site->step.exit != EXIT_NONE)
-		on_function_exit(hit, site, place);
+	if (most == 1)
+		unwind_on_thread(hit->tid, span, place);
+	else
+		bpf_loop(most, unwind_next, &(struct unwinding){hit->tid, span, place}, 0);
 }

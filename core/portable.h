@@ -17,6 +17,13 @@
 #define OPAQUE(value) ((void)0)
 #endif
 
+/* The verifier follows the branches of a global function once, and not at each call. */
+#ifdef __bpf__
+#define VERIFIED_ONCE __attribute__((noinline))
+#else
+#define VERIFIED_ONCE SHARED
+#endif
+
 SHARED bool compare_and_swap(uint64_t *place, uint64_t expected, uint64_t wanted)
 {
 	return __sync_val_compare_and_swap(place, expected, wanted) == expected;
