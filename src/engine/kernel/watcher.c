@@ -9,21 +9,14 @@
 #include "base/clock.h"
 #include "core/watch_abi.h"
 #include "engine/collector.h"
+#include "engine/slow_ranking.h"
 #include "process/proc.h"
-#include "process/unwinder.h"
 #include "spans.skel.h"
 
 #define SHORTEST_UPKEEP_NS (20 * NS_PER_MS)
 #define LONGEST_UPKEEP_NS NS_PER_SECOND
 
 enum { MAX_EVENTS_AT_ONCE = 4096, MAX_STUCK_AT_ONCE = 100, CALLS_IN_A_BATCH = 1024 };
-
-struct candidate {
-	struct call_report report;
-	/* Until it is unwound. Most candidates are outdone before that is worth the time. */
-	struct slow_event_with_stack *copy;
-	struct unwound_stack stack;
-};
 
 struct watcher {
 	struct programs *programs;
@@ -32,9 +25,7 @@ struct watcher {
 	const struct watch_options *options;
 	struct ring_buffer *events;
 	unsigned events_handled;
-	struct unwinder unwinder;
-	/* Slowest first. */
-	VEC(struct candidate) slowest;
+	struct slow_ranking ranking;
 	uint64_t thresholds_ns[MAX_SPANS];
 	uint32_t only_span;
 	uint64_t listed_ahead;
@@ -86,20 +77,9 @@ static bool begin_report(const struct watcher *watcher, const struct watched_cal
 	return true;
 }
 
-static void drop_candidate(struct watcher *watcher, size_t index)
-{
-	call_report_free(&watcher->slowest.items[index].report);
-	unwound_stack_free(&watcher->slowest.items[index].stack);
-	free(watcher->slowest.items[index].copy);
-	VEC_REMOVE(watcher->slowest, index);
-}
-
 static void set_floor(struct watcher *watcher)
 {
-	bool is_full = watcher->slowest.count >= watcher->options->slow_limit;
-
-	watcher->programs->skeleton->bss->slow_floor_ns =
-		is_full ? VEC_LAST(watcher->slowest)->report.duration_ns : 0;
+	watcher->programs->skeleton->bss->slow_floor_ns = slow_ranking_floor_ns(&watcher->ranking);
 }
 
 static void complete_slow_report(const struct watcher *watcher, const struct slow_event *event,
@@ -133,22 +113,19 @@ static int on_slow_event(void *context, void *data, size_t size)
 {
 	struct watcher *watcher = context;
 	const struct slow_event *event = data;
-	const struct slow_event_with_stack *whole = data;
-	size_t at = VEC_LOWER_BOUND(known, watcher->slowest,
-				    known->report.duration_ns >= event->duration_ns);
-	struct candidate candidate = {.stack.is_cut = true};
+	struct slow_event_with_stack *whole = NULL;
+	struct stack_copy stack = {0};
+	struct call_report report;
 
-	if (at < watcher->options->slow_limit &&
-	    begin_report(watcher, &event->call, event->series, &candidate.report)) {
-		complete_slow_report(watcher, event, &candidate.report);
-		if (size >= sizeof(*whole))
-			candidate.copy =
-				memcpy(checked(malloc(sizeof(*whole))), whole, sizeof(*whole));
-		if (!unwinder_knows(&watcher->unwinder, (pid_t)event->call.pid))
-			unwinder_look_at(&watcher->unwinder, (pid_t)event->call.pid);
-		*VEC_INSERT(watcher->slowest, at) = candidate;
-		if (watcher->slowest.count > watcher->options->slow_limit)
-			drop_candidate(watcher, watcher->slowest.count - 1);
+	if (event->duration_ns > slow_ranking_floor_ns(&watcher->ranking) &&
+	    begin_report(watcher, &event->call, event->series, &report)) {
+		complete_slow_report(watcher, event, &report);
+		if (size >= sizeof(*whole)) {
+			whole = memcpy(checked(malloc(sizeof(*whole))), data, sizeof(*whole));
+			stack = (struct stack_copy){whole->registers, whole->stack_address,
+						    *whole->stack, whole->stack_bytes};
+		}
+		slow_ranking_add(&watcher->ranking, report, stack, whole);
 		set_floor(watcher);
 	}
 	return ++watcher->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
@@ -171,6 +148,7 @@ struct watcher *watcher_new(struct programs *programs, struct target *target,
 	watcher->target = target;
 	watcher->spans = spans;
 	watcher->options = options;
+	watcher->ranking.limit = options->slow_limit;
 	watcher->began_ns = monotonic_ns();
 	watcher->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
 					   on_slow_event, watcher, NULL);
@@ -187,11 +165,8 @@ struct watcher *watcher_new(struct programs *programs, struct target *target,
 
 void watcher_free(struct watcher *watcher)
 {
-	while (watcher->slowest.count > 0)
-		drop_candidate(watcher, watcher->slowest.count - 1);
-	VEC_FREE(watcher->slowest);
+	slow_ranking_free(&watcher->ranking);
 	ring_buffer__free(watcher->events);
-	unwinder_free(&watcher->unwinder);
 	int_map_free(&watcher->stuck);
 	free(watcher);
 }
@@ -219,10 +194,10 @@ static void follow_percentile(struct watcher *watcher, const struct snapshot *to
 				watcher, span,
 				histogram_percentile_ns(&merged, watcher->options->slow_per_mille));
 	}
-	for (size_t i = watcher->slowest.count; i-- > 0;)
-		if (watcher->slowest.items[i].report.duration_ns <=
-		    watcher->thresholds_ns[watcher->slowest.items[i].report.span_index])
-			drop_candidate(watcher, i);
+	for (size_t i = watcher->ranking.calls.count; i-- > 0;)
+		if (watcher->ranking.calls.items[i].report.duration_ns <=
+		    watcher->thresholds_ns[watcher->ranking.calls.items[i].report.span_index])
+			slow_ranking_drop(&watcher->ranking, i);
 	set_floor(watcher);
 }
 
@@ -281,19 +256,6 @@ static void find_stuck(struct watcher *watcher, struct call_reports *stuck)
 	find_stuck_in(watcher, watcher->programs->skeleton->maps.spilled_calls, &known, stuck);
 }
 
-static void unwind_candidates(struct watcher *watcher)
-{
-	VEC_FOR (candidate, watcher->slowest) {
-		struct slow_event_with_stack *copy CLEANUP(free) = TAKE(candidate->copy);
-
-		if (copy)
-			unwinder_unwind(&watcher->unwinder, (pid_t)copy->event.call.pid,
-					&(struct stack_copy){copy->registers, copy->stack_address,
-							     *copy->stack, copy->stack_bytes},
-					&candidate->stack);
-	}
-}
-
 static void take_events(struct watcher *watcher)
 {
 	watcher->events_handled = 0;
@@ -309,11 +271,12 @@ int64_t watcher_serve(struct watcher *watcher, struct call_reports *stuck)
 	take_events(watcher);
 	/* A process may end right after its slow call, before that can be unwound. */
 	VEC_FOR (process, watcher->target->processes) {
-		if (options->finds_slow && (TAKE_LEAVING(process->was_inspected, false) ||
-					    !unwinder_knows(&watcher->unwinder, process->pid))) {
+		if (options->finds_slow &&
+		    (TAKE_LEAVING(process->was_inspected, false) ||
+		     !unwinder_knows(&watcher->ranking.unwinder, process->pid))) {
 			if (process->exec_count > 0)
-				unwind_candidates(watcher);
-			unwinder_look_at(&watcher->unwinder, process->pid);
+				slow_ranking_unwind(&watcher->ranking);
+			unwinder_look_at(&watcher->ranking.unwinder, process->pid);
 		}
 	}
 	if (options->only_span && *options->only_span != watcher->only_span) {
@@ -332,8 +295,8 @@ int64_t watcher_serve(struct watcher *watcher, struct call_reports *stuck)
 	}
 	if (options->stuck_ns)
 		find_stuck(watcher, stuck);
-	unwind_candidates(watcher);
-	unwinder_prune(&watcher->unwinder);
+	slow_ranking_unwind(&watcher->ranking);
+	unwinder_prune(&watcher->ranking.unwinder);
 
 	int64_t period_ns = MIN(now_ns - watcher->began_ns,
 				options->stuck_ns ? (int64_t)options->stuck_ns / 4 : NEVER);
@@ -357,22 +320,6 @@ static uint64_t count_above_thresholds(const struct watcher *watcher,
 	return count;
 }
 
-/* A scope ends inside a function of our own macros, which tells the user nothing. */
-static void drop_own_frames(string_list *stack)
-{
-	static const char *const marks[] = {"probe_leave_", "/probe.h:", "rust_perf_probe::",
-					    "core::ops::function::FnOnce::call_once"};
-
-	for (size_t i = 0; stack->count > 1 && i < COUNT_OF(marks); i++) {
-		if (strstr(stack->items[0], marks[i])) {
-			free(stack->items[0]);
-			VEC_REMOVE(*stack, 0);
-			drop_own_frames(stack);
-			return;
-		}
-	}
-}
-
 void watcher_take_slow(struct watcher *watcher, const struct snapshot *interval,
 		       const struct snapshot *total, struct call_reports *slow)
 {
@@ -386,18 +333,11 @@ void watcher_take_slow(struct watcher *watcher, const struct snapshot *interval,
 		count = count_above_thresholds(watcher, interval);
 	}
 	shared->slow_floor_ns = 0;
-	unwind_candidates(watcher);
-	VEC_FOR (candidate, watcher->slowest) {
-		if (watcher->options->slow_per_mille &&
-		    !watcher->thresholds_ns[candidate->report.span_index])
-			continue;
-		unwound_stack_describe(&candidate->stack, &candidate->report.stack);
-		drop_own_frames(&candidate->report.stack);
-		candidate->report.is_stack_cut = candidate->stack.is_cut;
-		*VEC_ADD(slow->list) = TAKE_LEAVING(candidate->report, (struct call_report){0});
-	}
-	while (watcher->slowest.count > 0)
-		drop_candidate(watcher, watcher->slowest.count - 1);
+	/* A span with too few calls has no percentile yet. */
+	for (size_t i = watcher->ranking.calls.count; watcher->options->slow_per_mille && i-- > 0;)
+		if (!watcher->thresholds_ns[watcher->ranking.calls.items[i].report.span_index])
+			slow_ranking_drop(&watcher->ranking, i);
+	slow_ranking_take(&watcher->ranking, slow);
 	/* A call that ended just now is listed here, and counted in the next interval. */
 	watcher->listed_ahead += slow->list.count;
 	slow->more_count = count - MIN(count, watcher->listed_ahead);

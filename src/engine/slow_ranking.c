@@ -1,0 +1,83 @@
+#include "engine/slow_ranking.h"
+
+#include <string.h>
+
+uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking)
+{
+	return ranking->calls.count >= ranking->limit && ranking->limit
+		       ? VEC_LAST(ranking->calls)->report.duration_ns
+		       : 0;
+}
+
+void slow_ranking_drop(struct slow_ranking *ranking, size_t index)
+{
+	call_report_free(&ranking->calls.items[index].report);
+	unwound_stack_free(&ranking->calls.items[index].stack);
+	free(ranking->calls.items[index].copy_memory);
+	VEC_REMOVE(ranking->calls, index);
+}
+
+void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
+		      struct stack_copy copy, void *copy_memory)
+{
+	size_t at = VEC_LOWER_BOUND(known, ranking->calls,
+				    known->report.duration_ns >= report.duration_ns);
+
+	if (!unwinder_knows(&ranking->unwinder, (pid_t)report.pid))
+		unwinder_look_at(&ranking->unwinder, (pid_t)report.pid);
+	*VEC_INSERT(ranking->calls, at) =
+		(struct ranked_call){report, copy, copy_memory, {.is_cut = true}};
+	if (ranking->calls.count > ranking->limit)
+		slow_ranking_drop(ranking, ranking->calls.count - 1);
+}
+
+void slow_ranking_unwind(struct slow_ranking *ranking)
+{
+	VEC_FOR (call, ranking->calls) {
+		if (call->copy_memory)
+			unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
+					&call->stack);
+		free(TAKE(call->copy_memory));
+	}
+}
+
+/* A scope ends inside a function of our own macros, which tells the user nothing. */
+static void drop_own_frames(string_list *stack)
+{
+	static const char *const marks[] = {"probe_leave_", "/probe.h:", "rust_perf_probe::",
+					    "core::ops::function::FnOnce::call_once"};
+
+	for (size_t i = 0; stack->count > 1 && i < COUNT_OF(marks); i++) {
+		if (strstr(stack->items[0], marks[i])) {
+			free(stack->items[0]);
+			VEC_REMOVE(*stack, 0);
+			drop_own_frames(stack);
+			return;
+		}
+	}
+}
+
+static void drop_all(struct slow_ranking *ranking)
+{
+	while (ranking->calls.count > 0)
+		slow_ranking_drop(ranking, ranking->calls.count - 1);
+}
+
+void slow_ranking_take(struct slow_ranking *ranking, struct call_reports *slow)
+{
+	slow_ranking_unwind(ranking);
+	VEC_FOR (call, ranking->calls) {
+		unwound_stack_describe(&call->stack, &call->report.stack);
+		drop_own_frames(&call->report.stack);
+		call->report.is_stack_cut = call->stack.is_cut;
+		*VEC_ADD(slow->list) = TAKE_LEAVING(call->report, (struct call_report){0});
+	}
+	drop_all(ranking);
+}
+
+void slow_ranking_free(struct slow_ranking *ranking)
+{
+	drop_all(ranking);
+	VEC_FREE(ranking->calls);
+	unwinder_free(&ranking->unwinder);
+}
