@@ -1,4 +1,4 @@
-.PHONY: format lint lint-format lint-shell lint-rust lint-web lint-c
+.PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-c
 
 find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf core examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
@@ -20,11 +20,14 @@ format: ## format all C and Rust code
 
 lint: ## install what is missing, and run every linter
 	@scripts/install-packages build lint rust
-	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-shell lint-rust lint-web lint-c
+	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-imports lint-shell lint-rust lint-web lint-c
 	@echo "lint: clean"
 
 lint-format:
 	clang-format --dry-run -Werror $(C_FILES)
+
+lint-imports:
+	scripts/check-imports
 
 lint-shell:
 	shellcheck -x $(SHELL_FILES)

@@ -8,8 +8,6 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-enum { MAX_WAITED_FDS = 4 };
-
 /* Signal handlers can reach nothing but globals. */
 static volatile int64_t first_request_ns;
 static void (*volatile last_words)(void);
@@ -95,13 +93,12 @@ void restore_signals(void)
 			signal(number, sigismember(&ignored_at_start, number) ? SIG_IGN : SIG_DFL);
 }
 
-void wait_for_input(const int *fds, int count, int64_t deadline_ns)
+void wait_for_input(const int *fds, size_t count, int64_t deadline_ns)
 {
-	struct pollfd polled[MAX_WAITED_FDS];
-	int polled_count = MIN(count, MAX_WAITED_FDS);
+	struct pollfd *polled CLEANUP(free) = allocate(count, sizeof(*polled));
 	sigset_t before;
 
-	for (int i = 0; i < polled_count; i++)
+	for (size_t i = 0; i < count; i++)
 		polled[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
 
 	/* Blocked between the check and the sleep, so that no request slips through. */
@@ -113,7 +110,7 @@ void wait_for_input(const int *fds, int count, int64_t deadline_ns)
 		/* The kernel lets a poll run late by a thousandth of its length. */
 		if (left_ns > 100 * NS_PER_MS)
 			timeout = timespec_of(left_ns - left_ns / 100);
-		ppoll(polled, (nfds_t)polled_count, &timeout, &before);
+		ppoll(polled, count, &timeout, &before);
 	}
 	sigprocmask(SIG_SETMASK, &before, NULL);
 }

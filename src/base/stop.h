@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Makes a closed pipe or a file size limit an error of the write, not a signal. */
@@ -18,7 +19,7 @@ void restore_signals(void);
  * Sleeps until the deadline, a stop request, or input on a descriptor; negative ones are skipped.
  * It may return early, so call it in a loop.
  */
-void wait_for_input(const int *fds, int count, int64_t deadline_ns);
+void wait_for_input(const int *fds, size_t count, int64_t deadline_ns);
 
 /* `tidy` then runs before a crash, a fatal signal or a second stop request ends us. It must be safe
  * in a handler. */

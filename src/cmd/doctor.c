@@ -80,16 +80,13 @@ static int measure(enum engine_choice choice, struct measurement *measurement, s
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
 		return fail_with(err, "mount /proc", "cannot find rust_perf's own file");
 
-	struct tracer tracer CLEANUP_IN_PLACE(tracer_free) = {0};
+	struct session session CLEANUP_IN_PLACE(session_free) = {0};
 
-	if (tracer_start(&tracer, target_open(&target_options, &messages, err), &request,
-			 &engine_options, err) != 0 ||
-	    launch_release(tracer.target->launch, err) != 0)
+	if (session_start(&session, target_open(&target_options, &messages, err), &request,
+			  &engine_options, err) != 0 ||
+	    session_run(&session, &(struct session_client){0}, err) != 0)
 		return -1;
-	while (!target_has_ended(tracer.target))
-		if (tracer_serve(&tracer, NEVER, err) != 0)
-			return -1;
-	return read_measurement(tracer.engine, measurement, err);
+	return read_measurement(session.engine, measurement, err);
 }
 
 static bool examine(enum engine_choice choice, const char *title, const char *scope)

@@ -21,7 +21,11 @@ struct reporter {
 	int64_t wall_offset_ns;
 	/* As of the last interval. */
 	struct snapshot total;
-	int64_t server_wake_ns;
+	/* NEVER if there is only a summary. */
+	int64_t due_ns;
+	int64_t end_ns;
+	/* The metrics' server, and the keyboard once a view has begun. */
+	int fds[2];
 	bool has_begun;
 	bool has_checked_spans;
 	struct cautions cautions;
@@ -46,34 +50,35 @@ static int64_t wall_time_of(struct reporter *reporter, int64_t monotonic_time_ns
 static void begin_when_live(struct reporter *reporter)
 {
 	struct interval_run *run = reporter->run;
-	size_t count = run->tracer.spans->spans.count;
+	size_t count = run->session.spans->spans.count;
 
 	if (reporter->has_begun || count == 0)
 		return;
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
-		.engine = run->tracer.engine->ops->name,
+		.engine = run->session.engine->ops->name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
 		.interval_ns = run->interval_ns,
 		.spans = names,
 		.span_count = count,
 		.conditions = run->options->conditions,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
-		.pair_cost_ns = run->tracer.engine->ops->usual_pair_ns,
-		.is_launched = run->tracer.target->launch != NULL,
+		.pair_cost_ns = run->session.engine->ops->usual_pair_ns,
+		.is_launched = run->session.target->launch != NULL,
 	};
 
 	for (size_t i = 0; i < count; i++)
-		names[i] = run->tracer.spans->spans.items[i].id;
+		names[i] = run->session.spans->spans.items[i].id;
 	reporter->has_begun = true;
 	sinks_begin(&run->sinks, &info);
+	reporter->fds[1] = run->sinks.list.items->view->input_fd;
 }
 
 static void warn_of_floor(struct reporter *reporter)
 {
-	const struct engine_ops *engine = reporter->run->tracer.engine->ops;
-	struct messages *messages = reporter->run->tracer.target->messages;
+	const struct engine_ops *engine = reporter->run->session.engine->ops;
+	struct messages *messages = reporter->run->session.target->messages;
 
 	VEC_FOR (entry, reporter->total.tallies) {
 		const struct tally *tally = *entry;
@@ -99,7 +104,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	/* Rates use the scheduled length, unless that would put them off by more than 1%. */
 	int64_t end_ns = cut_ns - due_ns <= nominal_ns / 100 ? due_ns : cut_ns;
 	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns, {0}};
-	int result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
+	int result = run->session.engine->ops->read(run->session.engine, &total, err);
 	struct snapshot interval CLEANUP_IN_PLACE(snapshot_free) =
 		snapshot_since(&total, &reporter->total);
 
@@ -110,12 +115,12 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 
 	struct call_reports slow CLEANUP_IN_PLACE(call_reports_free) = {0};
 
-	if (run->tracer.engine->ops->take_slow)
-		run->tracer.engine->ops->take_slow(run->tracer.engine, &interval, &total, &slow);
+	if (run->session.engine->ops->take_slow)
+		run->session.engine->ops->take_slow(run->session.engine, &interval, &total, &slow);
 	sinks_interval(&run->sinks, &interval, &total);
 	sinks_calls(&run->sinks, &slow);
 	warn_of_floor(reporter);
-	caution_about(&reporter->cautions, &total, run->tracer.target->launch ? 0 : EARLY_ENDS,
+	caution_about(&reporter->cautions, &total, run->session.target->launch ? 0 : EARLY_ENDS,
 		      &run->messages);
 	return 0;
 }
@@ -124,7 +129,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 static void show_news(struct reporter *reporter)
 {
 	struct interval_run *run = reporter->run;
-	struct call_reports *stuck = &run->tracer.engine->stuck;
+	struct call_reports *stuck = &run->session.engine->stuck;
 
 	begin_when_live(reporter);
 	if (!reporter->has_begun || stuck->list.count + run->messages.new_gaps.count == 0)
@@ -138,11 +143,11 @@ static void show_news(struct reporter *reporter)
 static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 {
 	struct interval_run *run = reporter->run;
-	const struct target *target = run->tracer.target;
+	const struct target *target = run->session.target;
 	int64_t now_ns = monotonic_ns();
 
 	run->sinks.has_command = false;
-	if (run->tracer.engine->ops->stop(run->tracer.engine, err) != 0)
+	if (run->session.engine->ops->stop(run->session.engine, err) != 0)
 		return -1;
 	show_news(reporter);
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
@@ -150,7 +155,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	if (reporter->has_begun)
 		sinks_end(&run->sinks, &reporter->total);
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
-	return target->is_wrapper ? target_check_spans(target, run->tracer.spans, err) : 0;
+	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
 }
 
 static bool print_current_metrics(void *context, FILE *out)
@@ -159,30 +164,38 @@ static bool print_current_metrics(void *context, FILE *out)
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 	struct error ignored;
 
-	if (run->tracer.engine->ops->read(run->tracer.engine, &total, &ignored) != 0)
+	if (run->session.engine->ops->read(run->session.engine, &total, &ignored) != 0)
 		return false;
 	print_metrics(out, &total, run->buckets,
-		      run->tracer.engine->ops->count_processes(run->tracer.engine),
+		      run->session.engine->ops->count_processes(run->session.engine),
 		      run->messages.gap_count);
 	return true;
 }
 
-/* Waits for anything to do, and serves the metrics and the keyboard. False if the user has quit. */
-static bool wait_and_serve(struct reporter *reporter, int64_t deadline_ns)
+/* Serves the metrics and the keyboard, and reports an interval that is due. */
+static int on_wake(struct session_client *client, struct error *err)
 {
+	struct reporter *reporter = client->context;
 	struct interval_run *run = reporter->run;
 	struct view *view = run->sinks.list.items->view;
-	const struct launch *launch = run->tracer.target->launch;
-	int fds[] = {run->tracer.engine->fd, launch ? launch->pidfd : -1,
-		     run->server ? http_server_fd(run->server) : -1, view->input_fd};
+	int64_t server_wake_ns =
+		run->server ? http_server_serve(run->server, print_current_metrics, run) : NEVER;
 
-	wait_for_input(
-		fds, COUNT_OF(fds),
-		MIN(deadline_ns, MIN(run->tracer.engine->wake_ns, reporter->server_wake_ns)));
-	if (run->server)
-		reporter->server_wake_ns =
-			http_server_serve(run->server, print_current_metrics, run);
-	return view->input_fd < 0 || view->ops->take_input(view);
+	client->is_done = view->input_fd >= 0 && !view->ops->take_input(view);
+
+	int64_t now_ns = monotonic_ns();
+
+	if (run->interval_ns && now_ns - reporter->due_ns > MAX_CATCH_UP_NS)
+		reporter->due_ns +=
+			(now_ns - reporter->due_ns) / run->interval_ns * run->interval_ns;
+	if (!client->is_done && now_ns >= reporter->due_ns && reporter->due_ns < reporter->end_ns) {
+		if (!sinks_are_backed_up(&run->sinks) &&
+		    report(reporter, reporter->due_ns, now_ns, err) != 0)
+			return -1;
+		reporter->due_ns += run->interval_ns;
+	}
+	client->wake_ns = MIN(reporter->due_ns, MAX(server_wake_ns, now_ns));
+	return 0;
 }
 
 /* A daemon cannot fail at its start for a target that comes later. */
@@ -191,11 +204,11 @@ static void warn_of_missing_spans(struct reporter *reporter)
 	struct interval_run *run = reporter->run;
 	struct error err;
 
-	if (!run->options->target.is_patient || run->tracer.target->launch ||
-	    reporter->has_checked_spans || !target_has_settled(run->tracer.target))
+	if (!run->options->target.is_patient || run->session.target->launch ||
+	    reporter->has_checked_spans || !target_has_settled(run->session.target))
 		return;
 	reporter->has_checked_spans = true;
-	if (target_check_spans(run->tracer.target, run->tracer.spans, &err) != 0)
+	if (target_check_spans(run->session.target, run->session.spans, &err) != 0)
 		warn_user(&run->messages, "%s; %s", err.cause, err.remedy);
 }
 
@@ -209,8 +222,8 @@ int interval_run_start(struct interval_run *run, struct error *err)
 	if (run->listen_address &&
 	    !(run->server = http_server_new(run->listen_address, &run->messages, err)))
 		return -1;
-	return tracer_start(&run->tracer, target_open(&options->target, &run->messages, err),
-			    &options->spans, &options->engine, err);
+	return session_start(&run->session, target_open(&options->target, &run->messages, err),
+			     &options->spans, &options->engine, err);
 }
 
 void interval_run_add_view(struct interval_run *run, struct view *view,
@@ -227,63 +240,55 @@ void interval_run_free(struct interval_run *run)
 	if (run->server)
 		http_server_free(run->server);
 	/* First, so that no target waits for us while we wait for a reader. */
-	tracer_free(&run->tracer);
+	session_free(&run->session);
 	sinks_free(&run->sinks);
 	messages_free(&run->messages);
 }
 
-/* A launched command is never ended for the sake of an output. */
-static bool is_over(struct interval_run *run)
+static int on_engine_served(struct session_client *client, struct error *err)
 {
-	return stop_is_requested() || target_has_ended(run->tracer.target) ||
-	       (run->sinks.failure_count == run->sinks.list.count && !run->tracer.target->launch &&
-		!run->server);
+	struct reporter *reporter = client->context;
+	struct interval_run *run = reporter->run;
+
+	show_news(reporter);
+	warn_of_missing_spans(reporter);
+	/* A launched command is never ended for the sake of an output. */
+	client->is_done = run->sinks.failure_count == run->sinks.list.count &&
+			  !run->session.target->launch && !run->server;
+	return 0;
 }
 
 int report_intervals(struct interval_run *run, struct error *err)
 {
-	struct launch *launch = run->tracer.target->launch;
+	int64_t start_ns = run->session.engine->live_since_ns;
 	struct reporter reporter CLEANUP_IN_PLACE(reporter_free) = {
 		.run = run,
-		.server_wake_ns = NEVER,
-		.start_ns = run->tracer.engine->live_since_ns,
+		.start_ns = start_ns,
+		.due_ns = run->interval_ns ? start_ns + run->interval_ns : NEVER,
+		.fds = {run->server ? http_server_fd(run->server) : -1, -1},
 	};
-	int64_t interval_ns = run->interval_ns;
-	int64_t due_ns = interval_ns ? reporter.start_ns + interval_ns : NEVER;
-	int64_t end_ns =
-		run->options->duration_ns ? reporter.start_ns + run->options->duration_ns : NEVER;
 
-	run->sinks.has_command = launch != NULL;
+	run->sinks.has_command = run->session.target->launch != NULL;
 	show_news(&reporter);
-	if (launch && launch_release(launch, err) != 0)
-		return -1;
-	while (wait_and_serve(&reporter, MIN(due_ns, end_ns))) {
-		int64_t now_ns = monotonic_ns();
 
-		if (interval_ns && now_ns - due_ns > MAX_CATCH_UP_NS)
-			due_ns += (now_ns - due_ns) / interval_ns * interval_ns;
-		if (now_ns >= due_ns && due_ns < end_ns) {
-			if (!sinks_are_backed_up(&run->sinks) &&
-			    report(&reporter, due_ns, now_ns, err) != 0)
-				return -1;
-			due_ns += interval_ns;
-		} else if (now_ns >= end_ns) {
-			break;
-		}
-		if (engine_serve(&run->tracer.engine, err) != 0)
-			return -1;
-		show_news(&reporter);
-		warn_of_missing_spans(&reporter);
-		if (is_over(run))
-			break;
-	}
-	if (finish(&reporter, end_ns, err) != 0)
+	struct session_client client = {
+		.context = &reporter,
+		.on_wake = on_wake,
+		.on_engine_served = on_engine_served,
+		.fds = reporter.fds,
+		.fd_count = COUNT_OF(reporter.fds),
+		.duration_ns = run->options->duration_ns,
+		.wake_ns = reporter.due_ns,
+	};
+
+	reporter.end_ns = session_end_ns(&run->session, &client);
+	if (session_run(&run->session, &client, err) != 0 ||
+	    finish(&reporter, reporter.end_ns, err) != 0)
 		return -1;
 
-	/* Ctrl-C reaches the command too, which then has not ended by itself. */
-	int status = launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
+	int status = session_exit_status(&run->session);
 
-	tracer_free(&run->tracer);
+	session_free(&run->session);
 	sinks_drain(&run->sinks);
 	return run->sinks.failure_count ? STATUS_FAILURE : status;
 }

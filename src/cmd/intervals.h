@@ -18,7 +18,7 @@ struct interval_run {
 
 	struct messages messages;
 	struct http_server *server;
-	struct tracer tracer;
+	struct session session;
 	struct sinks sinks;
 	bool warns_of_floor;
 };

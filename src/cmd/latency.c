@@ -24,12 +24,12 @@ static int time_spans(const struct latency_options *options, struct error *err)
 	if (!output || (options->page_path && !page) ||
 	    check_outputs_differ(options->output_path, options->page_path, err) != 0 ||
 	    interval_run_start(&run, err) != 0 ||
-	    check_not_target(options->output_path, run.tracer.target, err) != 0 ||
-	    check_not_target(options->page_path, run.tracer.target, err) != 0)
+	    check_not_target(options->output_path, run.session.target, err) != 0 ||
+	    check_not_target(options->page_path, run.session.target, err) != 0)
 		return -1;
 	interval_run_add_view(&run, view_new(&options->view), &options->view, output);
 	if (page) {
-		char *title CLEANUP(free) = target_description(run.tracer.target);
+		char *title CLEANUP(free) = target_description(run.session.target);
 
 		interval_run_add_view(&run, page_view_new(title), &everything, page);
 	}

@@ -1,6 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/shared_options.h"
-#include "process/target.h"
+#include "plan/target_spans.h"
 #include "view/probe_list.h"
 
 struct list_options {
@@ -141,8 +141,8 @@ int cmd_list(int argc, char **argv, struct error *err)
 		return STATUS_OK;
 	if (take_words(&options, &line, err) != 0)
 		return -1;
-	options.functions.is_only_listed = true;
-	options.target.functions = options.shows_functions ? &options.functions : NULL;
+	options.functions.finder.is_only_listed = true;
+	options.target.functions = options.shows_functions ? &options.functions.finder : NULL;
 
 	int result = options.shows_functions
 			     ? function_request_add(

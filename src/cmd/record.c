@@ -24,14 +24,14 @@ struct recording_run {
 	struct record_options *options;
 	struct messages *messages;
 	struct recorder *recorder;
-	struct tracer tracer;
+	struct session session;
 	struct output *output;
 	struct spools spools;
 };
 
 static void recording_run_free(struct recording_run *run)
 {
-	tracer_free(&run->tracer);
+	session_free(&run->session);
 	spools_free(&run->spools);
 	if (run->output)
 		output_free(run->output);
@@ -40,21 +40,22 @@ static void recording_run_free(struct recording_run *run)
 
 static json_t *start_note(const struct recording_run *run)
 {
-	char *command CLEANUP(free) = target_description(run->tracer.target);
+	char *command CLEANUP(free) = target_description(run->session.target);
 	struct utsname system;
 
 	uname(&system);
 	return json_pack("{ss ss ss sI so so so}", "type", "start", "version", RUST_PERF_VERSION,
 			 "time", utc_time_text(wall_clock_ns()).text, "start_ns",
-			 (json_int_t)run->tracer.engine->live_since_ns, "command",
+			 (json_int_t)run->session.engine->live_since_ns, "command",
 			 json_from_bytes(command), "host", json_from_bytes(system.nodename),
 			 "options", json_from_bytes(run->options->filter_text));
 }
 
 static json_t *end_note(const struct recording_run *run, const struct snapshot *total)
 {
-	const struct launch *launch = run->tracer.target->launch;
-	json_t *note = json_pack("{ss ss}", "type", "end", "engine", run->tracer.engine->ops->name);
+	const struct launch *launch = run->session.target->launch;
+	json_t *note =
+		json_pack("{ss ss}", "type", "end", "engine", run->session.engine->ops->name);
 	uint64_t dropped = warn_of_losses(run->recorder, total, run->messages);
 	uint64_t unmatched = 0;
 
@@ -77,30 +78,22 @@ static void note_gaps(struct recording_run *run)
 }
 
 /* After a failed write, a launched command runs on to its end, untraced. */
-static int serve_until_the_end(struct recording_run *run, struct error *err)
+static int follow_writer(struct session_client *client, struct error *err)
 {
-	struct launch *launch = run->tracer.target->launch;
-	int64_t duration_ns = run->options->run.duration_ns;
-	int64_t end_ns = duration_ns ? run->tracer.engine->live_since_ns + duration_ns : NEVER;
+	struct recording_run *run = client->context;
 
-	if (launch && launch_release(launch, err) != 0)
-		return -1;
-	while (!stop_is_requested() && !target_has_ended(run->tracer.target) &&
-	       monotonic_ns() < end_ns && (launch || !run->recorder->writer.failure)) {
-		if (tracer_serve(&run->tracer, end_ns, err) != 0)
-			return -1;
-		note_gaps(run);
-	}
+	note_gaps(run);
+	client->is_done = run->recorder->writer.failure && !run->session.target->launch;
 	return 0;
 }
 
 /* A pattern may name a function that was never called, or a span that never ran. */
 static int check_filters(const struct recording_run *run, struct error *err)
 {
-	VEC_FOR (span, run->tracer.spans->spans)
+	VEC_FOR (span, run->session.spans->spans)
 		filter_rules_marks_of(&run->options->rules, span->id);
 	return filter_rules_check(
-		&run->options->rules, target_name(run->tracer.target),
+		&run->options->rules, target_name(run->session.target),
 		"a function that is inlined everywhere has no calls; record without the filter, and see `rust_perf report`",
 		err);
 }
@@ -123,18 +116,18 @@ static int finish(struct recording_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 	struct recorder *recorder = run->recorder;
-	int result = run->tracer.engine->ops->stop(run->tracer.engine, err);
+	int result = run->session.engine->ops->stop(run->session.engine, err);
 
 	if (result == 0)
-		result = run->tracer.engine->ops->read(run->tracer.engine, &total, err);
-	caution_about(&(struct cautions){0}, &total, !run->tracer.target->launch, run->messages);
+		result = run->session.engine->ops->read(run->session.engine, &total, err);
+	caution_about(&(struct cautions){0}, &total, !run->session.target->launch, run->messages);
 	note_gaps(run);
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
 	recorder_finish(recorder, end_note(run, &total));
 	if (recorder->writer.failure)
 		return fail_to_write(recorder->writer.failure, err);
-	if (result != 0 || (run->tracer.target->is_wrapper &&
-			    target_check_spans(run->tracer.target, run->tracer.spans, err) != 0))
+	if (result != 0 || (run->session.target->is_wrapper &&
+			    target_check_spans(run->session.target, run->session.spans, err) != 0))
 		return -1;
 	return check_filters(run, err);
 }
@@ -147,13 +140,13 @@ static int start(struct recording_run *run, struct error *err)
 	options->engine.recorder = run->recorder;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
-	if (tracer_start(&run->tracer, target_open(&options->target, run->messages, err),
-			 &options->spans, &options->engine, err) != 0)
+	if (session_start(&run->session, target_open(&options->target, run->messages, err),
+			  &options->spans, &options->engine, err) != 0)
 		return -1;
 
 	/* Other names may yet come: from labels, or from files that are loaded later. */
 	bool knows_all_names =
-		run->tracer.spans->spans.count == 0 && !run->tracer.target->may_load_more;
+		run->session.spans->spans.count == 0 && !run->session.target->may_load_more;
 
 	return knows_all_names ? check_filters(run, err) : 0;
 }
@@ -174,12 +167,12 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	messages->is_verbose = options->run.is_verbose;
 	catch_stop_signals();
 	if (start(&run, err) != 0 || check_not_target(scratch ? options->paging.output_path : path,
-						      run.tracer.target, err) != 0)
+						      run.session.target, err) != 0)
 		return -1;
 	if (!scratch) {
 		char *old_path CLEANUP(free) = format_string("%s.old", path);
 
-		if (check_not_target(old_path, run.tracer.target, err) != 0 ||
+		if (check_not_target(old_path, run.session.target, err) != 0 ||
 		    !(run.output =
 			      output_open_keeping_old(path, &options->run.target.launch.user, err)))
 			return -1;
@@ -189,18 +182,22 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	recorder_begin(run.recorder,
 		       scratch ? scratch : spools_wrap(&run.spools, run.output->file, false),
 		       start_note(&run));
-	if (!run.tracer.target->launch)
+	if (!run.session.target->launch)
 		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
-			  run.tracer.spans->spans.count);
-	if (serve_until_the_end(&run, err) != 0 || finish(&run, err) != 0)
+			  run.session.spans->spans.count);
+
+	struct session_client client = {.context = &run,
+					.on_engine_served = follow_writer,
+					.duration_ns = options->run.duration_ns};
+
+	if (session_run(&run.session, &client, err) != 0 || finish(&run, err) != 0)
 		return -1;
 	explain(messages, "wrote %" PRIu64 " events in %" PRIu64 " bytes",
 		run.recorder->written_events, run.recorder->writer.bytes_written);
 
-	const struct launch *launch = run.tracer.target->launch;
-	int status = launch && !stop_is_requested() ? launch->exit_status : STATUS_OK;
+	int status = session_exit_status(&run.session);
 
-	tracer_free(&run.tracer);
+	session_free(&run.session);
 
 	int failure = scratch ? 0 : spools_drain(&run.spools, run.output->file);
 

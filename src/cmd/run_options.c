@@ -29,7 +29,7 @@ static int add_function(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
-	options->target.functions = &options->spans.functions;
+	options->target.functions = &options->spans.functions.finder;
 	return function_request_add(&options->spans.functions, value, err);
 }
 

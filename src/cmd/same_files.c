@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/output.h"
+#include "base/text.h"
 #include "process/proc.h"
 
 DEFINE_CLEANUP(DIR, closedir)

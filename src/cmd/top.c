@@ -4,6 +4,7 @@
 #include "base/stop.h"
 #include "cmd/commands.h"
 #include "cmd/intervals.h"
+#include "session/engine_choice.h"
 #include "view/top/screen.h"
 
 /* The slowest few calls of the chosen span, among its slowest tenth. */
@@ -37,9 +38,7 @@ static void choose_defaults(struct run_options *run)
 		*VEC_ADD(run->spans.patterns) = copy_string("*");
 	if (engine->query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&engine->query);
-	if (!engine->watch.finds_slow &&
-	    (run->target.kind != TARGET_COMMAND || run->target.functions ||
-	     engine->choice == ENGINE_KERNEL)) {
+	if (!engine->watch.finds_slow && kernel_engine_is_certain(&run->target, engine)) {
 		engine->query.settings.watches_calls = engine->watch.finds_slow = true;
 		engine->watch.slow_per_mille = SLOW_PER_MILLE;
 		engine->watch.slow_limit = SLOW_LIMIT;
@@ -78,7 +77,7 @@ int cmd_top(int argc, char **argv, struct error *err)
 	if (interval_run_start(&run, err) != 0)
 		return -1;
 
-	char *title CLEANUP(free) = target_description(run.tracer.target);
+	char *title CLEANUP(free) = target_description(run.session.target);
 	struct top_options top = {title, options.engine.watch.finds_slow ? &chosen_span : NULL};
 
 	interval_run_add_view(&run, top_view_new(&top), &(struct view_options){0}, NULL);

@@ -155,7 +155,8 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->list = list;
 	binary->is_native = elf_is_native(file);
 	if (source->functions && binary->is_native)
-		find_function_sites(source->functions, file, path, source->pid, &binary->functions);
+		source->functions->find(source->functions, file, path, source->pid,
+					&binary->functions);
 	if (list.sites.count + binary->functions.sites.count > 0) {
 		binary->file = TAKE(file);
 		/* Only an open file keeps its inode's address from going to another. */
@@ -184,7 +185,7 @@ int open_binary(const char *path, struct error *err)
 }
 
 struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 struct function_request *functions, struct error *err)
+				 struct site_finder *functions, struct error *err)
 {
 	int fd = open_binary(path, err);
 

@@ -4,7 +4,18 @@
 
 #include <sys/stat.h>
 
-#include "plan/functions.h"
+#include "base/messages.h"
+#include "notes.h"
+
+/* Makes sites where a file has no notes for them: at the functions of -f. */
+struct site_finder {
+	/* Fills `list`, sorted as that of notes is. `pid` is a process that maps the file, or 0. */
+	void (*find)(struct site_finder *finder, const struct elf_file *file, const char *path,
+		     pid_t pid, struct site_list *list);
+	bool is_only_listed;
+	/* NULL to say nothing of what is left out. */
+	struct messages *messages;
+};
 
 /* Whose hits in a file count, and so whom its probes may slow. */
 enum reach {
@@ -45,7 +56,7 @@ typedef VEC(struct binary *) binary_list;
 struct binary_source {
 	const char *path;
 	/* NULL if no function is asked for. */
-	struct function_request *functions;
+	struct site_finder *functions;
 	/* A process that maps the file, or 0. */
 	pid_t pid;
 	/* 0 to tell files apart by stat. */
@@ -61,7 +72,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 /* For a file that the user named. Fails with the remedy. */
 int open_binary(const char *path, struct error *err);
 struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 struct function_request *functions, struct error *err);
+				 struct site_finder *functions, struct error *err);
 /* By stat alone. NULL if the file, as it is now, was not read yet. */
 struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
 struct binary *binary_cache_find_inode(const binary_list *cache, uint64_t real_inode);

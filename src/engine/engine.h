@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/query.h"
-#include "process/target.h"
+#include "plan/target_spans.h"
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "trace/recorder.h"
@@ -36,6 +36,13 @@ struct engine_options {
 
 struct engine;
 
+/*
+ * Makes the probes live. A launched command is forked, and then waits for launch_release. The
+ * arguments must outlive the engine, which appends to `spans` as it finds more.
+ */
+typedef struct engine *engine_starter(struct target *target, struct span_set *spans,
+				      const struct engine_options *options, struct error *err);
+
 struct engine_ops {
 	const char *name;
 	/* The order of what an empty span reads. */
@@ -57,24 +64,17 @@ struct engine_ops {
 
 struct engine {
 	const struct engine_ops *ops;
-	/* Call engine_serve when `fd` is readable, and at `wake_ns` at the latest. */
+	/* Call `serve` when `fd` is readable, and at `wake_ns` at the latest. */
 	int fd;
 	int64_t wake_ns;
 	/* When the counting began. */
 	int64_t live_since_ns;
 	/* Appended to by `serve`, for the caller to show and empty. */
 	struct call_reports stuck;
-	/* Set by `serve` to hand the run, in which nothing was counted yet, to another engine. */
+	/* If set, `serve` may use it to hand over a run in which nothing was counted yet. */
+	engine_starter *start_successor;
 	struct engine *successor;
 };
 
-/*
- * Makes the probes live. A launched command is forked, and then waits for launch_release. The
- * arguments must outlive the engine, which appends to `spans` as it finds more.
- */
-struct engine *engine_start(struct target *target, struct span_set *spans,
-			    const struct engine_options *options, struct error *err);
-/* Calls `serve`, and replaces the engine if it names a successor. */
-int engine_serve(struct engine **engine, struct error *err);
 void engine_free(struct engine *engine);
 DEFINE_CLEANUP(struct engine, engine_free)

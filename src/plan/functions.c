@@ -19,14 +19,6 @@ struct search {
 	struct name_table timed;
 };
 
-int function_request_add(struct function_request *request, const char *pattern, struct error *err)
-{
-	if (pattern_list_add(&request->patterns, "-f", pattern, err) != 0)
-		return -1;
-	(void)VEC_ADD(request->findings);
-	return 0;
-}
-
 void function_request_free(struct function_request *request)
 {
 	pattern_list_free(&request->patterns);
@@ -113,8 +105,9 @@ static void report_refusal(const struct search *search, struct symbol *symbol, c
 {
 	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", span);
 
-	report_gap(search->request->messages, (struct gap_place){.path = search->path, .span = id},
-		   "%s is not timed: %s", symbol_name(symbol), obstacle);
+	report_gap(search->request->finder.messages,
+		   (struct gap_place){.path = search->path, .span = id}, "%s is not timed: %s",
+		   symbol_name(symbol), obstacle);
 }
 
 static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
@@ -190,7 +183,7 @@ static void note_inlined(void *context, const char *name)
 		if (!request->findings.items[i].is_inlined &&
 		    name_table_find(&search->timed, span) != NO_NAME)
 			warn_user(
-				request->messages,
+				request->finder.messages,
 				"%s was also inlined in places, and those calls are not seen; #[inline(never)] prevents that",
 				span);
 		request->findings.items[i].is_inlined |=
@@ -199,9 +192,10 @@ static void note_inlined(void *context, const char *name)
 	}
 }
 
-void find_function_sites(struct function_request *request, const struct elf_file *file,
-			 const char *path, pid_t pid, struct site_list *list)
+static void find_function_sites(struct site_finder *finder, const struct elf_file *file,
+				const char *path, pid_t pid, struct site_list *list)
 {
+	struct function_request *request = (struct function_request *)finder;
 	struct search search = {.request = request,
 				.file = file,
 				.path = path,
@@ -215,7 +209,7 @@ void find_function_sites(struct function_request *request, const struct elf_file
 	VEC_FOR (symbol, search.map.symbols)
 		if (symbol->start != taken && try_symbol(&search, symbol))
 			taken = symbol->start;
-	if (request->messages && (search.is_executable || list->sites.count > 0)) {
+	if (request->finder.messages && (search.is_executable || list->sites.count > 0)) {
 		struct debug_info info CLEANUP_IN_PLACE(debug_info_free);
 
 		debug_info_open(&info, file, path, root_fd);
@@ -224,4 +218,13 @@ void find_function_sites(struct function_request *request, const struct elf_file
 	code_map_free(&search.map);
 	name_table_free(&search.timed);
 	site_list_sort(list);
+}
+
+int function_request_add(struct function_request *request, const char *pattern, struct error *err)
+{
+	if (pattern_list_add(&request->patterns, "-f", pattern, err) != 0)
+		return -1;
+	request->finder.find = find_function_sites;
+	(void)VEC_ADD(request->findings);
+	return 0;
 }

@@ -3,13 +3,14 @@
 
 #include "base/messages.h"
 #include "base/name_table.h"
+#include "elf/binary.h"
 #include "elf/name_pattern.h"
-#include "notes.h"
 
 /* The provider of every function's span. */
 #define FUNCTION_PROVIDER "fn"
 
 struct function_request {
+	struct site_finder finder;
 	pattern_list patterns;
 	/* What the files so far have shown of each pattern. */
 	VEC(struct pattern_findings {
@@ -22,9 +23,6 @@ struct function_request {
 	}) findings;
 	/* The labels of --by symbol. */
 	struct name_table symbols;
-	bool is_only_listed;
-	/* NULL to say nothing of what is left out. */
-	struct messages *messages;
 };
 
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);
@@ -33,7 +31,3 @@ void function_request_free(struct function_request *request);
 /* Fails on the first pattern that has given nothing to time. */
 int function_request_check(const struct function_request *request, const char *place,
 			   struct error *err);
-
-/* Fills `list`, sorted as that of notes is. `pid` is a process that maps the file, or 0. */
-void find_function_sites(struct function_request *request, const struct elf_file *file,
-			 const char *path, pid_t pid, struct site_list *list);

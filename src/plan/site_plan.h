@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/query.h"
-#include "process/target.h"
+#include "plan/target_spans.h"
 
 struct planned_site {
 	const struct site *site;

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/name_table.h"
 #include "base/text.h"
 #include "process/inspect.h"
 #include "process/proc.h"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/name_table.h"
 #include "base/text.h"
 #include "process/proc.h"
 #include "process/target_files.h"

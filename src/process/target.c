@@ -7,16 +7,14 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/stop.h"
+#include "base/text.h"
 #include "process/follow.h"
 #include "process/inspect.h"
 #include "process/proc.h"
 #include "process/target_files.h"
 
 #define FIRST_MATCH_WAIT_NS (2 * NS_PER_SECOND)
-/* A process younger than this may not have reached its program or its libraries yet. */
-#define STARTING_TIME_NS (500 * NS_PER_MS)
 #define USUAL_STARTING_TIME_NS (100 * NS_PER_MS)
-#define RESCAN_PAUSE_NS (5 * NS_PER_MS)
 
 /* Passes on why the target's processes could not be read, if none could. */
 static int check_readable(const struct target *target, struct error *err)
@@ -222,49 +220,7 @@ void target_free(struct target *target)
 	free(target);
 }
 
-void target_update_spans(struct target *target, struct span_set *spans)
-{
-	bool has_news = false;
-
-	VEC_FOR (entry, target->cache) {
-		struct binary *binary = *entry;
-
-		if (binary->file && binary->is_native && !binary->is_catalogued) {
-			span_set_catalogue(spans, &binary->list);
-			span_set_add_functions(spans, &binary->functions);
-			binary->is_catalogued = has_news = true;
-		}
-	}
-	if (has_news)
-		span_set_select(spans);
-	/* At the start that is an error. */
-	if (has_news && spans->has_overflowed && target->is_being_timed)
-		report_gap(target->messages, (struct gap_place){0},
-			   "some spans are not timed: the limit is %d; narrow -b or -f", MAX_SPANS);
-}
-
-int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)
-{
-	const struct binary *binary = target->main_binary;
-	const char *place = target_name(target);
-
-	if (binary && !binary->is_native)
-		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
-				 "cannot trace %s: it is built for another machine", place);
-	if (target->options->functions &&
-	    function_request_check(target->options->functions, place, err) != 0)
-		return -1;
-	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))
-		return span_set_check(spans, place, err);
-
-	/* Point at the last file that has pairs: system libraries have a few lone probes. */
-	for (size_t i = target->cache.count; i-- > 0;)
-		if (site_list_has_pairs(&target->cache.items[i]->list))
-			return span_set_check(spans, target->cache.items[i]->path, err);
-	return span_set_check(spans, place, err) == 0 ? 0 : fail_no_probes(binary, place, err);
-}
-
-static bool has_process_younger_than(const struct target *target, int64_t age_ns)
+bool has_process_younger_than(const struct target *target, int64_t age_ns)
 {
 	VEC_FOR (process, target->processes)
 		if (monotonic_ns() - process->started_ns < age_ns)
@@ -283,29 +239,6 @@ void target_let_start(struct target *target)
 		return;
 	sleep_ns(USUAL_STARTING_TIME_NS);
 	follow_scan(target);
-}
-
-struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
-				      struct error *err)
-{
-	struct span_set *spans CLEANUP(span_set_free) = span_set_new(request);
-	int64_t deadline_ns = monotonic_ns() + STARTING_TIME_NS;
-
-	for (;;) {
-		target_update_spans(target, spans);
-		if (target_check_spans(target, spans, err) == 0) {
-			target->is_wrapper = false;
-			return TAKE(spans);
-		}
-		if (target->is_wrapper ||
-		    (target->options->is_patient && !target->main_binary && !target->launch))
-			return TAKE(spans);
-		if (!has_process_younger_than(target, STARTING_TIME_NS) ||
-		    monotonic_ns() > deadline_ns)
-			return NULL;
-		sleep_ns(RESCAN_PAUSE_NS);
-		follow_scan(target);
-	}
 }
 
 bool target_has_ended(struct target *target)

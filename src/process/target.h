@@ -1,11 +1,15 @@
 /* The processes that a run covers, and the files with probes that they map. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/messages.h"
 #include "elf/binary.h"
-#include "plan/span_set.h"
 #include "process/launch.h"
 #include "process/maps.h"
+
+/* A process younger than this may not have reached its program or its libraries yet. */
+#define STARTING_TIME_NS (500 * NS_PER_MS)
+#define RESCAN_PAUSE_NS (5 * NS_PER_MS)
 
 enum target_kind { TARGET_NONE, TARGET_NAME, TARGET_PATH, TARGET_PID, TARGET_COMMAND };
 
@@ -18,7 +22,7 @@ struct target_options {
 	/* Libraries that may be loaded later. */
 	string_list libraries;
 	/* The functions of -f, or NULL. */
-	struct function_request *functions;
+	struct site_finder *functions;
 	bool covers_children;
 	/* For a daemon: the target need not be there yet, and the run goes on without it. */
 	bool is_patient;
@@ -107,15 +111,7 @@ DEFINE_CLEANUP(struct target, target_free)
 
 /* Gives processes that were started just now a moment to reach their program and its libraries. */
 void target_let_start(struct target *target);
-/* Finds the spans, giving a process that is just starting the time to load its libraries. */
-struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
-				      struct error *err);
-/* Offers the files found since the last call to the set. */
-void target_update_spans(struct target *target, struct span_set *spans);
-/* Fails unless all that was asked for has been found. */
-int target_check_spans(const struct target *target, const struct span_set *spans,
-		       struct error *err);
-
+bool has_process_younger_than(const struct target *target, int64_t age_ns);
 /* Whether it has processes, and all are past loading their libraries. */
 bool target_has_settled(const struct target *target);
 

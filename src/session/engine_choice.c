@@ -1,4 +1,4 @@
-#include "engine/engine.h"
+#include "session/engine_choice.h"
 
 #include "engine/inproc/inproc.h"
 #include "engine/kernel/kernel.h"
@@ -21,6 +21,7 @@ static struct engine *start_either(struct target *target, struct span_set *spans
 					: NULL;
 
 	if (engine) {
+		engine->start_successor = kernel_engine_start;
 		explain(target->messages,
 			"using the in-process engine: the command is launched, and its sites allow it");
 		return engine;
@@ -50,8 +51,8 @@ static struct engine *start_for_calls(struct target *target, struct span_set *sp
 	return NULL;
 }
 
-struct engine *engine_start(struct target *target, struct span_set *spans,
-			    const struct engine_options *options, struct error *err)
+struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
+				   const struct engine_options *options, struct error *err)
 {
 	struct error obstacle;
 
@@ -73,20 +74,9 @@ struct engine *engine_start(struct target *target, struct span_set *spans,
 	return engine;
 }
 
-int engine_serve(struct engine **engine, struct error *err)
+bool kernel_engine_is_certain(const struct target_options *target,
+			      const struct engine_options *options)
 {
-	int result = (*engine)->ops->serve(*engine, err);
-	struct engine *successor = TAKE((*engine)->successor);
-
-	if (successor) {
-		engine_free(*engine);
-		*engine = successor;
-	}
-	return result;
-}
-
-void engine_free(struct engine *engine)
-{
-	call_reports_free(&engine->stuck);
-	engine->ops->free(engine);
+	return target->kind != TARGET_COMMAND || target->functions ||
+	       options->choice == ENGINE_KERNEL;
 }

@@ -3,34 +3,86 @@
 #include <sys/param.h>
 
 #include "base/stop.h"
+#include "session/engine_choice.h"
 
-int tracer_start(struct tracer *tracer, struct target *target, const struct span_request *request,
-		 const struct engine_options *options, struct error *err)
+int session_start(struct session *session, struct target *target,
+		  const struct span_request *request, const struct engine_options *options,
+		  struct error *err)
 {
-	*tracer = (struct tracer){.target = target};
-	if (!target || !(tracer->spans = target_resolve_spans(target, request, err)))
+	*session = (struct session){.target = target};
+	if (!target || !(session->spans = target_resolve_spans(target, request, err)))
 		return -1;
-	tracer->engine = engine_start(target, tracer->spans, options, err);
-	target->is_being_timed = tracer->engine != NULL;
-	return tracer->engine ? 0 : -1;
+	session->engine = start_chosen_engine(target, session->spans, options, err);
+	target->is_being_timed = session->engine != NULL;
+	return session->engine ? 0 : -1;
 }
 
-int tracer_serve(struct tracer *tracer, int64_t until_ns, struct error *err)
+static int serve_engine(struct session *session, struct error *err)
 {
-	const struct launch *launch = tracer->target->launch;
+	int result = session->engine->ops->serve(session->engine, err);
+	struct engine *successor = TAKE(session->engine->successor);
 
-	wait_for_input((int[]){tracer->engine->fd, launch ? launch->pidfd : -1}, 2,
-		       MIN(until_ns, tracer->engine->wake_ns));
-	return engine_serve(&tracer->engine, err);
+	if (successor)
+		engine_free(TAKE_LEAVING(session->engine, successor));
+	return result;
 }
 
-void tracer_free(struct tracer *tracer)
+static void wait_for_work(const struct session *session, const struct session_client *client,
+			  int64_t end_ns)
 {
-	if (tracer->engine)
-		engine_free(tracer->engine);
-	if (tracer->spans)
-		span_set_free(tracer->spans);
-	if (tracer->target)
-		target_free(tracer->target);
-	*tracer = (struct tracer){0};
+	const struct launch *launch = session->target->launch;
+	VEC(int) fds = {0};
+
+	*VEC_ADD(fds) = session->engine->fd;
+	*VEC_ADD(fds) = launch ? launch->pidfd : -1;
+	for (size_t i = 0; i < client->fd_count; i++)
+		*VEC_ADD(fds) = client->fds[i];
+	wait_for_input(fds.items, fds.count,
+		       MIN(MIN(end_ns, session->engine->wake_ns), client->wake_ns ?: NEVER));
+	VEC_FREE(fds);
+}
+
+int64_t session_end_ns(const struct session *session, const struct session_client *client)
+{
+	return client->duration_ns ? session->engine->live_since_ns + client->duration_ns : NEVER;
+}
+
+int session_run(struct session *session, struct session_client *client, struct error *err)
+{
+	int64_t end_ns = session_end_ns(session, client);
+
+	if (session->target->launch && launch_release(session->target->launch, err) != 0)
+		return -1;
+	do {
+		wait_for_work(session, client, end_ns);
+		if (client->on_wake && client->on_wake(client, err) != 0)
+			return -1;
+		/* Work that fell due before the end is still done. */
+		if (client->is_done ||
+		    (monotonic_ns() >= end_ns && (client->wake_ns ?: NEVER) >= end_ns))
+			break;
+		if (serve_engine(session, err) != 0 ||
+		    (client->on_engine_served && client->on_engine_served(client, err) != 0))
+			return -1;
+	} while (!client->is_done && !stop_is_requested() && !target_has_ended(session->target));
+	return 0;
+}
+
+int session_exit_status(const struct session *session)
+{
+	const struct launch *launch = session->target->launch;
+
+	/* Ctrl-C reaches the command too, which then has not ended by itself. */
+	return launch && !stop_is_requested() ? launch->exit_status : 0;
+}
+
+void session_free(struct session *session)
+{
+	if (session->engine)
+		engine_free(session->engine);
+	if (session->spans)
+		span_set_free(session->spans);
+	if (session->target)
+		target_free(session->target);
+	*session = (struct session){0};
 }

@@ -1,19 +1,46 @@
-/* A target, its spans and the engine that times them: what every live run is made of. */
+/* A live run: a target, its spans, the engine that times them, and the one loop that serves it. */
 #pragma once
 
 #include "engine/engine.h"
 
-struct tracer {
+struct session {
 	struct target *target;
 	struct span_set *spans;
 	/* It may be replaced during the run. */
 	struct engine *engine;
 };
 
-/* Finds the spans of `target`, which it takes, and makes the probes live. It fails if `target` is
- * NULL, so that this can be target_open's result. */
-int tracer_start(struct tracer *tracer, struct target *target, const struct span_request *request,
-		 const struct engine_options *options, struct error *err);
-/* Waits until there is work, the command ends or `until_ns` comes, and serves the engine. */
-int tracer_serve(struct tracer *tracer, int64_t until_ns, struct error *err);
-void tracer_free(struct tracer *tracer);
+/* What a command adds to the loop. Each function may be NULL, returns 0 or -1, and must not wait.
+ */
+struct session_client {
+	void *context;
+	/* Runs first after each wait, for work that must be on time. */
+	int (*on_wake)(struct session_client *client, struct error *err);
+	int (*on_engine_served)(struct session_client *client, struct error *err);
+	/* Input on any of these ends a wait. Negative ones are skipped. */
+	const int *fds;
+	size_t fd_count;
+	/* From the start of the counting; 0 for no limit. */
+	int64_t duration_ns;
+	/* The functions may change these two. 0 for no such time. */
+	int64_t wake_ns;
+	bool is_done;
+};
+
+/*
+ * Finds the spans of `target`, which it takes, and makes the probes live. It fails if `target` is
+ * NULL, so that this can be target_open's result.
+ */
+int session_start(struct session *session, struct target *target,
+		  const struct span_request *request, const struct engine_options *options,
+		  struct error *err);
+/*
+ * Releases a launched command, and serves until the target ends, the time is up, a stop is
+ * requested or the client is done. The engine is still counting then.
+ */
+int session_run(struct session *session, struct session_client *client, struct error *err);
+/* NEVER for a client with no duration. */
+int64_t session_end_ns(const struct session *session, const struct session_client *client);
+/* That of a command that ended by itself, and else 0. */
+int session_exit_status(const struct session *session);
+void session_free(struct session *session);

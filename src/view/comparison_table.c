@@ -5,8 +5,8 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "view/csv_row.h"
 #include "view/record.h"
+#include "view/table.h"
 
 static const char *status_of(const struct compared_row *row)
 {
@@ -73,9 +73,21 @@ static void print_markdown_name(FILE *out, const char *name)
 	fprintf(out, "%s%s", longest ? " " : "", fence);
 }
 
-static void print_table_row(FILE *out, const struct compared_row *row,
-			    const struct comparison_style *style)
+struct printing {
+	FILE *out;
+	const struct comparison_style *style;
+};
+
+static json_t *object_of_row(void *context, const void *row)
 {
+	return compared_record_new(row, ((struct printing *)context)->style->fail_above_percent);
+}
+
+static void print_table_row(void *context, const void *source)
+{
+	const struct compared_row *row = source;
+	const struct comparison_style *style = ((struct printing *)context)->style;
+	FILE *out = ((struct printing *)context)->out;
 	char *name CLEANUP(free) = text_printable(row->name);
 	char *metric CLEANUP(free) = text_printable(row->metric);
 	bool is_markdown = style->format == COMPARISON_MARKDOWN;
@@ -111,6 +123,14 @@ static void print_table_row(FILE *out, const struct compared_row *row,
 void print_comparison(FILE *out, const struct comparison *comparison,
 		      const struct comparison_style *style)
 {
+	static const enum format formats[] = {[COMPARISON_TEXT] = FORMAT_TEXT,
+					      [COMPARISON_MARKDOWN] = FORMAT_TEXT,
+					      [COMPARISON_JSON] = FORMAT_JSON,
+					      [COMPARISON_CSV] = FORMAT_CSV};
+	struct table_writer writer = {out,  formats[style->format], print_table_row,
+				      NULL, object_of_row,	    &(struct printing){out, style},
+				      false};
+	bool is_for_people = writer.format == FORMAT_TEXT;
 	size_t shown = 0;
 	size_t hidden = 0;
 
@@ -120,27 +140,16 @@ void print_comparison(FILE *out, const struct comparison *comparison,
 	else if (style->format == COMPARISON_TEXT)
 		fprintf(out, "%15s %15s %15s %9s  %s\n", "before", "after", "difference", "percent",
 			"name");
-	else if (style->format == COMPARISON_CSV)
-		csv_print_row(
-			out,
-			compared_record_new(&(struct compared_row){.name = "", .metric = ""}, NAN),
-			true);
+	table_write_header(&writer, &(struct compared_row){.name = "", .metric = ""});
 	VEC_FOR (row, comparison->rows) {
-		bool is_for_people =
-			style->format == COMPARISON_TEXT || style->format == COMPARISON_MARKDOWN;
 		bool is_dull = is_for_people && !row->is_gate && row->unit != FIGURE_RATE &&
 			       row->values[0] == row->values[1];
 
 		if (!row->is_total &&
 		    (is_dull || (style->row_limit && shown++ >= style->row_limit)))
 			hidden += is_for_people;
-		else if (style->format == COMPARISON_JSON)
-			json_print_line(out, compared_record_new(row, style->fail_above_percent));
-		else if (style->format == COMPARISON_CSV)
-			csv_print_row(out, compared_record_new(row, style->fail_above_percent),
-				      false);
 		else
-			print_table_row(out, row, style);
+			table_write_row(&writer, row);
 	}
 	if (hidden)
 		fprintf(out, "\n%zu rows with smaller changes or none are not shown.\n", hidden);

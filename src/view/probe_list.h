@@ -1,8 +1,8 @@
 /* What `rust_perf list` prints for one file. */
 #pragma once
 
-#include "elf/binary.h"
-#include "view/latency/view.h"
+#include "plan/functions.h"
+#include "view/table.h"
 
 struct list_style {
 	enum format format;

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "stats/statistic.h"
-#include "version.h"
 
 json_t *json_count(uint64_t value)
 {
@@ -61,23 +60,6 @@ json_t *record_new(const char *type, const char *engine, const struct snapshot *
 				    json_count(tally->counts[counter]));
 	json_object_set_new(record, "buckets", buckets_of(durations));
 	return record;
-}
-
-json_t *start_record_new(const struct run_info *run, size_t top)
-{
-	json_t *spans = checked(json_array());
-	json_t *conditions = checked(json_array());
-
-	for (size_t i = 0; i < run->span_count; i++)
-		json_array_append_new(spans, json_string(run->spans[i]));
-	VEC_FOR (condition, run->conditions)
-		json_array_append_new(conditions, json_from_bytes(*condition));
-	return checked(json_pack(
-		"{ss ss ss ss so so so so}", "type", "start", "time",
-		utc_time_text(run->start_wall_ns).text, "version", RUST_PERF_VERSION, "engine",
-		run->engine, "interval",
-		run->interval_ns ? json_real((double)run->interval_ns / 1e9) : json_null(), "spans",
-		spans, "where", conditions, "top", top ? json_count(top) : json_null()));
 }
 
 json_t *gap_record_new(const struct gap *gap)

@@ -6,14 +6,11 @@
 #include "base/json.h"
 #include "base/messages.h"
 #include "stats/snapshot.h"
-#include "view/latency/view.h"
 
 /* The object's keys keep their order. */
 json_t *record_new(const char *type, const char *engine, const struct snapshot *snapshot,
 		   const struct tally *tally);
 
-/* `top` is 0 without --top. */
-json_t *start_record_new(const struct run_info *run, size_t top);
 json_t *gap_record_new(const struct gap *gap);
 
 /* Compact, and pure ASCII with no control bytes, so that it is safe on a terminal. */

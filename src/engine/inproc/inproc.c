@@ -18,7 +18,6 @@
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
-#include "engine/kernel/kernel.h"
 #include "plan/site_plan.h"
 #include "process/target_files.h"
 
@@ -188,14 +187,13 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 	struct target *target = engine->target;
 	struct error err = {.cause = "it was not chosen"};
 
-	if (engine->options->choice == ENGINE_AUTO && !engine->has_patched &&
-	    !engine->calls.codes_used) {
+	if (engine->base.start_successor && !engine->has_patched && !engine->calls.codes_used) {
 		if (call->request.is_executable)
 			target_await(target, binary, REACH_FOLLOWED);
 		else
 			binary_list_add(&target->expected_libraries, binary);
 		engine->base.successor =
-			kernel_engine_start(target, engine->spans, engine->options, &err);
+			engine->base.start_successor(target, engine->spans, engine->options, &err);
 	}
 	if (engine->base.successor)
 		explain(target->messages,

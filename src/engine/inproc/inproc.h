@@ -8,6 +8,6 @@
 int inproc_check(const struct target *target, const struct span_set *spans,
 		 const struct engine_options *options, struct error *err);
 
-/* As engine_start. */
+/* An engine_starter. */
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err);

@@ -7,8 +7,7 @@
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "stats/statistic.h"
-
-enum format { FORMAT_TEXT, FORMAT_JSON, FORMAT_CSV };
+#include "view/table.h"
 
 struct view_options {
 	enum format format;
@@ -89,5 +88,7 @@ struct view *text_view_new(void);
 struct view *json_view_new(void);
 struct view *csv_view_new(void);
 struct view *matrix_view_new(void);
+/* `top` is 0 without --top. */
+json_t *start_record_new(const struct run_info *run, size_t top);
 /* Tracing function test1.add functions ... Hit Ctrl-C to end. */
 void print_tracing_line(FILE *out, const struct run_info *run);

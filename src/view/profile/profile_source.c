@@ -22,7 +22,7 @@ struct listing {
 	const struct profile_style *style;
 	const char *path;
 	struct lines source;
-	bool has_header;
+	struct table_writer writer;
 };
 
 static int compare_lines(const void *left, const void *right)
@@ -101,15 +101,14 @@ static void print_records(struct listing *listing, const struct source_line *lin
 	for (const struct source_line *line = lines; line < lines + count; line++) {
 		const char *text = text_of_line(listing, line->number);
 
-		print_profile_record(
-			listing->out,
+		table_write_object(
+			&listing->writer,
 			checked(json_pack(
 				"{ss ss sI so so so}", "type", "line", "file", listing->path,
 				"line", (json_int_t)line->number, "text",
 				text ? json_from_bytes(text) : json_null(), "events",
 				events_record_new(profile, line->costs), "call_events",
-				events_record_new(profile, line->costs + profile->events.count))),
-			listing->style->format, &listing->has_header);
+				events_record_new(profile, line->costs + profile->events.count))));
 	}
 }
 
@@ -119,7 +118,10 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 	const struct cost_table *table = &profile->lines;
 	struct source_line *lines CLEANUP(free) = allocate(table->keys.count, sizeof(*lines));
 	bool *is_own_file CLEANUP(free) = allocate(profile->texts.texts.count, sizeof(bool));
-	struct listing listing = {.out = out, .profile = profile, .style = style};
+	struct listing listing = {.out = out,
+				  .profile = profile,
+				  .style = style,
+				  .writer = {out, style->format, .flatten = spread_events}};
 	struct error ignored;
 
 	VEC_FOR (function, profile->functions)

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "view/csv_row.h"
 #include "view/profile/profile_views.h"
 #include "view/record.h"
 
@@ -27,7 +26,10 @@ struct table {
 	FILE *out;
 	const struct profile *profile;
 	const struct profile_style *style;
-	bool has_header;
+	struct table_writer writer;
+	/* Of the rows that are being written. */
+	const char *type;
+	bool has_calls;
 };
 
 static uint64_t count_of(const struct profile *profile, const uint64_t *costs, const char *event)
@@ -51,19 +53,11 @@ json_t *events_record_new(const struct profile *profile, const uint64_t *costs)
 	return events;
 }
 
-void print_profile_record(FILE *out, json_t *record, enum format format, bool *has_header)
+void spread_events(json_t *row)
 {
-	if (format == FORMAT_JSON) {
-		json_print_line(out, record);
-		return;
-	}
-	json_object_update_missing(record, json_object_get(record, "events"));
-	json_object_del(record, "events");
-	json_object_del(record, "call_events");
-	if (!*has_header)
-		csv_print_row(out, json_incref(record), true);
-	*has_header = true;
-	csv_print_row(out, record, false);
+	json_object_update_missing(row, json_object_get(row, "events"));
+	json_object_del(row, "events");
+	json_object_del(row, "call_events");
 }
 
 static void print_cache_totals(const struct table *table)
@@ -154,17 +148,19 @@ static void print_totals(const struct table *table)
 	fputc('\n', table->out);
 }
 
-static void print_text_row(struct table *table, const struct profile_row *row, const char *type)
+static void print_text_row(void *context, const void *source)
 {
+	struct table *table = context;
+	const struct profile_row *row = source;
 	const struct profile *profile = table->profile;
 	size_t event = table->style->sort_event;
 	char *name CLEANUP(free) = text_printable(row->name);
 	char *file CLEANUP(free) = text_printable(row->file ? path_basename(row->file) : "");
 
 	if (table->style->table == TOOL_CACHEGRIND) {
-		if (!table->has_header)
+		if (!table->writer.has_header)
 			fputs(" Ir  I1mr ILmr  Dr  D1mr DLmr  Dw  D1mw DLmw\n", table->out);
-		table->has_header = true;
+		table->writer.has_header = true;
 		for (size_t i = 0; i < COUNT_OF(cache_events); i++)
 			fprintf(table->out, "%.2f ",
 				share_of(count_of(profile, row->costs, cache_events[i]),
@@ -186,30 +182,37 @@ static void print_text_row(struct table *table, const struct profile_row *row, c
 	fprintf(table->out, "%s%s%s", file, row->file ? ":" : "", name);
 	if (row->line)
 		fprintf(table->out, " (line %u)", row->line);
-	if (text_after(type, "call"))
+	if (text_after(table->type, "call"))
 		fprintf(table->out, " (%s %s)", grouped_digits(row->calls).text,
 			row->calls == 1 ? "call" : "calls");
 	fputs("\n" RULE, table->out);
 }
 
-static void print_row(struct table *table, const struct profile_row *row, const char *type,
-		      bool has_calls)
+static json_t *object_of_row(void *context, const void *source)
 {
-	if (table->style->format == FORMAT_TEXT) {
-		print_text_row(table, row, type);
-		return;
-	}
-
-	json_t *record = checked(
-		json_pack("{ss ss ss?}", "type", type, "name", row->name, "file", row->file));
+	const struct table *table = context;
+	const struct profile_row *row = source;
+	json_t *record = checked(json_pack("{ss ss ss?}", "type", table->type, "name", row->name,
+					   "file", row->file));
 
 	if (table->profile->tool >= TOOL_MASSIF)
 		json_object_set_new(record, "line",
 				    row->line ? json_integer(row->line) : json_null());
-	if (has_calls)
+	if (table->has_calls)
 		json_object_set_new(record, "calls", json_count(row->calls));
 	json_object_set_new(record, "events", events_record_new(table->profile, row->costs));
-	print_profile_record(table->out, record, table->style->format, &table->has_header);
+	return record;
+}
+
+static void print_row(struct table *table, const struct profile_row *row, const char *type,
+		      bool has_calls)
+{
+	table->writer = (struct table_writer){
+		table->out, table->style->format,    print_text_row, spread_events, object_of_row,
+		table,	    table->writer.has_header};
+	table->type = type;
+	table->has_calls = has_calls;
+	table_write_row(&table->writer, row);
 }
 
 static void print_rows(struct table *table, profile_rows *rows, const char *type)
@@ -237,7 +240,7 @@ static void print_title(struct table *table, const char *title)
 	if (table->style->format != FORMAT_TEXT)
 		return;
 	fprintf(table->out, "%s\n", title);
-	table->has_header = false;
+	table->writer.has_header = false;
 }
 
 void print_callers(FILE *out, struct profile *profile, const struct profile_style *style)

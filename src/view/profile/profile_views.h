@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/user.h"
 #include "profile/rows.h"
-#include "view/latency/view.h"
+#include "view/table.h"
 
 struct profile_style {
 	enum format format;
@@ -29,5 +29,5 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 
 /* {"Ir": 123, ...} */
 json_t *events_record_new(const struct profile *profile, const uint64_t *costs);
-/* Prints JSON, or CSV with a column for each event, and takes the reference. */
-void print_profile_record(FILE *out, json_t *record, enum format format, bool *has_header);
+/* For CSV: gives each event a column. */
+void spread_events(json_t *row);

@@ -1,7 +1,6 @@
 /* A row for each function of a trace, as text, JSON or CSV. */
 #include <string.h>
 
-#include "view/csv_row.h"
 #include "view/record.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
@@ -55,17 +54,26 @@ json_t *function_record_new(const struct function_row *row, bool counts_ticks)
 	return record;
 }
 
-static void print_csv(FILE *out, const struct function_row *row, bool counts_ticks, bool is_header)
-{
-	json_t *record = function_record_new(row, counts_ticks);
+struct report {
+	struct printer printer;
+	bool counts_ticks;
+};
 
-	json_object_del(record, "type");
-	csv_print_row(out, record, is_header);
+static json_t *object_of_row(void *context, const void *row)
+{
+	return function_record_new(row, ((struct report *)context)->counts_ticks);
 }
 
-static void print_text_row(struct printer *printer, const struct function_row *row,
-			   bool counts_ticks)
+static void drop_type(json_t *row)
 {
+	json_object_del(row, "type");
+}
+
+static void print_text_row(void *context, const void *source)
+{
+	const struct function_row *row = source;
+	struct report *report = context;
+	struct printer *printer = &report->printer;
 	char *name CLEANUP(free) = text_printable(row->name);
 
 	for (enum report_column column = 0; column < BY_NAME; column++) {
@@ -75,7 +83,7 @@ static void print_text_row(struct printer *printer, const struct function_row *r
 		else if (row->durations.count == 0)
 			print_text(printer, "         -");
 		else
-			print_duration(printer, figure_of(row, column), counts_ticks);
+			print_duration(printer, figure_of(row, column), report->counts_ticks);
 	}
 	print_text(printer, "  ");
 	print_text(printer, name);
@@ -85,21 +93,16 @@ static void print_text_row(struct printer *printer, const struct function_row *r
 void print_function_table(FILE *out, const function_table *table, enum format format,
 			  bool counts_ticks)
 {
-	struct printer printer = {.out = out};
+	struct report report = {{.out = out}, counts_ticks};
+	struct table_writer writer = {out,	     format,  print_text_row, drop_type,
+				      object_of_row, &report, false};
 
-	if (format == FORMAT_CSV)
-		print_csv(out, &(struct function_row){.name = ""}, counts_ticks, true);
+	table_write_header(&writer, &(struct function_row){.name = ""});
 	if (format == FORMAT_TEXT)
 		fputs("  Total time   Self time       Calls        Mean         p50         p99         Max  Function\n"
 		      "  ==========  ==========  ==========  ==========  ==========  ==========  ==========  ====================\n",
 		      out);
-	VEC_FOR (row, *table) {
-		if (format == FORMAT_JSON)
-			json_print_line(out, function_record_new(row, counts_ticks));
-		else if (format == FORMAT_CSV)
-			print_csv(out, row, counts_ticks, false);
-		else
-			print_text_row(&printer, row, counts_ticks);
-	}
-	printer_flush(&printer);
+	VEC_FOR (row, *table)
+		table_write_row(&writer, row);
+	printer_flush(&report.printer);
 }

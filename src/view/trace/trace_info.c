@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "view/csv_row.h"
 #include "view/record.h"
 #include "view/trace/trace_views.h"
 
@@ -106,15 +105,13 @@ int print_trace_info(FILE *out, struct trace *trace, enum format format, struct 
 	VEC_FREE(census.is_called);
 	if (result != 0)
 		return -1;
-	if (format == FORMAT_JSON) {
+	if (format == FORMAT_JSON)
 		json_object_set(info, "gaps", trace->gaps);
-		json_print_line(out, TAKE(info));
-		return 0;
-	}
-	json_object_del(info, "type");
-	if (format == FORMAT_CSV) {
-		csv_print_row(out, json_incref(info), true);
-		csv_print_row(out, json_incref(info), false);
+	else
+		json_object_del(info, "type");
+	if (format != FORMAT_TEXT) {
+		table_write_object(&(struct table_writer){.out = out, .format = format},
+				   TAKE(info));
 		return 0;
 	}
 	json_object_foreach (info, key, value)

@@ -5,7 +5,7 @@
 #include "base/user.h"
 #include "trace/call_tree.h"
 #include "trace/function_table.h"
-#include "view/latency/view.h"
+#include "view/table.h"
 
 int print_replay(FILE *out, struct trace *trace, struct error *err);
 int print_chrome_trace(FILE *out, struct trace *trace, struct error *err);
