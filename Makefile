@@ -26,13 +26,13 @@ EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 # The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
 # may add no calls of its own to libc. It takes no CFLAGS, which could bring in a sanitizer.
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
-AGENT_SOURCES := $(filter-out agent/stub_%,$(wildcard agent/*.c)) \
-	$(wildcard agent/stub_*$(MACHINE).c)
+AGENT_SOURCES := $(filter-out agent/machine/%,$(wildcard agent/*/*.c)) \
+	$(wildcard agent/machine/*_$(MACHINE).c)
 AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
-AGENT := $(if $(wildcard agent/stub_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
+AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 
 .DELETE_ON_ERROR:
 .PHONY: all help clean check-tools demo

@@ -125,66 +125,68 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
 	return find_series(hit->site);
 }
 
-SHARED uint64_t lane_owner(uint32_t tid, uint32_t span)
+SHARED uint64_t span_stack_owner(uint32_t tid, uint32_t span)
 {
 	return (uint64_t)span << 32 | tid;
 }
 
-SHARED struct owned_lane *lane_slot(uint64_t owner)
+SHARED struct owned_span_stack *span_stack_slot(uint64_t owner)
 {
-	uint32_t index = slot_for_key(owner, LANE_SLOTS);
+	uint32_t index = slot_for_key(owner, SPAN_STACK_SLOTS);
 
-	return bpf_map_lookup_elem(&lane_slots, &index);
+	return bpf_map_lookup_elem(&span_stack_slots, &index);
 }
 
-SHARED struct lane *find_lane(uint32_t tid, uint32_t span)
+SHARED struct span_stack *find_span_stack(uint32_t tid, uint32_t span)
 {
-	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
-	struct lane_key key = {tid, span};
+	struct owned_span_stack *slot = span_stack_slot(span_stack_owner(tid, span));
+	struct span_stack_key key = {tid, span};
 
-	if (slot && slot->owner == lane_owner(tid, span))
-		return &slot->lane;
-	return bpf_map_lookup_elem(&lanes, &key);
+	if (slot && slot->owner == span_stack_owner(tid, span))
+		return &slot->span_stack;
+	return bpf_map_lookup_elem(&span_stacks, &key);
 }
 
-/* Returns whether the lane is there now. */
-__noinline int add_lane(uint32_t tid, uint32_t span)
+/* Returns whether the span stack is there now. */
+__noinline int add_span_stack(uint32_t tid, uint32_t span)
 {
-	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
-	struct lane_key key = {tid, span};
+	struct owned_span_stack *slot = span_stack_slot(span_stack_owner(tid, span));
+	struct span_stack_key key = {tid, span};
 
-	return find_lane(tid, span) ||
-	       (slot && compare_and_swap(&slot->owner, 0, lane_owner(tid, span))) ||
-	       map_entry(&lanes, &key, true);
+	return find_span_stack(tid, span) ||
+	       (slot && compare_and_swap(&slot->owner, 0, span_stack_owner(tid, span))) ||
+	       map_entry(&span_stacks, &key, true);
 }
 
-SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create)
+SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create)
 {
-	struct lane *lane = find_lane(hit->tid, span);
+	struct span_stack *span_stack = find_span_stack(hit->tid, span);
 
-	if (lane || !create || !add_lane(hit->tid, THREAD_HAS_LANES) || !add_lane(hit->tid, span))
-		return lane;
-	return find_lane(hit->tid, span);
+	if (span_stack || !create || !add_span_stack(hit->tid, THREAD_HAS_SPAN_STACKS) ||
+	    !add_span_stack(hit->tid, span))
+		return span_stack;
+	return find_span_stack(hit->tid, span);
 }
 
-/* The lane must be empty. False if there was none. */
-SHARED bool release_lane(uint32_t tid, uint32_t span)
+/* The span stack must be empty. False if there was none. */
+SHARED bool release_span_stack(uint32_t tid, uint32_t span)
 {
-	struct lane_key key = {tid, span};
-	struct owned_lane *slot = lane_slot(lane_owner(tid, span));
+	struct span_stack_key key = {tid, span};
+	struct owned_span_stack *slot = span_stack_slot(span_stack_owner(tid, span));
 	/* Two threads that add one process's mark at once can leave it in both places. */
-	bool was_hashed = map_entry(&lanes, &key, false) && bpf_map_delete_elem(&lanes, &key) == 0;
+	bool was_hashed = map_entry(&span_stacks, &key, false) &&
+			  bpf_map_delete_elem(&span_stacks, &key) == 0;
 
-	return (slot && LOAD_ONCE(slot->owner) == lane_owner(tid, span) &&
-		compare_and_swap(&slot->owner, lane_owner(tid, span), 0)) ||
+	return (slot && LOAD_ONCE(slot->owner) == span_stack_owner(tid, span) &&
+		compare_and_swap(&slot->owner, span_stack_owner(tid, span), 0)) ||
 	       was_hashed;
 }
 
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create)
 {
-	struct lane_key key = {hit->tid, span};
+	struct span_stack_key key = {hit->tid, span};
 
-	return map_entry(&nested_lanes, &key, create);
+	return map_entry(&nested_span_stacks, &key, create);
 }
 
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
@@ -194,8 +196,8 @@ SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 
 SHARED void hit_uses_keys(struct hit *hit)
 {
-	if (!find_lane(hit->pid, PROCESS_HAS_KEYS))
-		add_lane(hit->pid, PROCESS_HAS_KEYS);
+	if (!find_span_stack(hit->pid, PROCESS_HAS_KEYS))
+		add_span_stack(hit->pid, PROCESS_HAS_KEYS);
 }
 
 SHARED struct label_table *hit_labels(struct hit *hit)

@@ -27,17 +27,17 @@
 	}
 
 /* Lanes with these span numbers only mark that there is something to clean up at exit. */
-enum { THREAD_HAS_LANES = MAX_SPANS, PROCESS_HAS_KEYS };
+enum { THREAD_HAS_SPAN_STACKS = MAX_SPANS, PROCESS_HAS_KEYS };
 
-struct lane_key {
+struct span_stack_key {
 	uint32_t tid;
 	uint32_t span;
 };
 
 /* A cache line each, since they belong to different threads. */
-struct owned_lane {
+struct owned_span_stack {
 	uint64_t owner;
-	struct lane lane;
+	struct span_stack span_stack;
 } __attribute__((aligned(64)));
 
 ARRAY_MAP(struct site_spec, MAX_SITE_SPECS, 0) site_specs SEC(".maps");
@@ -45,14 +45,15 @@ ARRAY_MAP(struct sharded_counters, MAX_SERIES, 0) counters SEC(".maps");
 ARRAY_MAP(struct key_bucket, KEY_BUCKETS, 0) key_buckets SEC(".maps");
 ARRAY_MAP(struct label_table, 1, BPF_F_MMAPABLE) labels SEC(".maps");
 /*
- * The verifier inlines an array's look-up, and a hash's is a call. So a lane or an octave claims
- * the slot that its key leads to, and goes into the hash only if another has that. A map that can
- * be mapped starts on a page.
+ * The verifier inlines an array's look-up, and a hash's is a call. So a span stack or an octave
+ * claims the slot that its key leads to, and goes into the hash only if another has that. A map
+ * that can be mapped starts on a page.
  */
-ARRAY_MAP(struct owned_lane, LANE_SLOTS, BPF_F_MMAPABLE) lane_slots SEC(".maps");
+ARRAY_MAP(struct owned_span_stack, SPAN_STACK_SLOTS, BPF_F_MMAPABLE) span_stack_slots SEC(".maps");
 ARRAY_MAP(struct owned_octave, OCTAVE_MAP_SLOTS, 0) octave_slots SEC(".maps");
-HASH_MAP(struct lane_key, struct lane, MAX_LANES) lanes SEC(".maps");
-HASH_MAP(struct lane_key, struct deep_frames, MAX_NESTED_LANES) nested_lanes SEC(".maps");
+HASH_MAP(struct span_stack_key, struct span_stack, MAX_SPAN_STACKS) span_stacks SEC(".maps");
+HASH_MAP(struct span_stack_key, struct deep_frames, MAX_NESTED_SPAN_STACKS)
+nested_span_stacks SEC(".maps");
 HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps");
 
 struct {

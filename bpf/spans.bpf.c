@@ -3,7 +3,7 @@
  * threads. */
 
 #include "bpf/questions.bpf.h"
-#include "bpf/watch.bpf.h"
+#include "bpf/tracking.bpf.h"
 
 #include <bpf/bpf_tracing.h>
 
@@ -42,16 +42,16 @@ int on_site(void *registers)
 	return 0;
 }
 
-__noinline int abandon_lane(uint32_t tid, uint32_t span)
+__noinline int abandon_span_stack(uint32_t tid, uint32_t span)
 {
 	struct hit hit = {.tid = tid};
-	struct lane *lane = hit_lane(&hit, span, false);
+	struct span_stack *span_stack = hit_span_stack(&hit, span, false);
 
-	if (!lane)
+	if (!span_stack)
 		return 0;
-	lane_abandon(&hit, lane, hit_deep_frames(&hit, span, false));
-	bpf_map_delete_elem(&nested_lanes, &(struct lane_key){tid, span});
-	release_lane(tid, span);
+	span_stack_abandon(&hit, span_stack, hit_deep_frames(&hit, span, false));
+	bpf_map_delete_elem(&nested_span_stacks, &(struct span_stack_key){tid, span});
+	release_span_stack(tid, span);
 	return 0;
 }
 
@@ -65,9 +65,9 @@ __noinline int abandon_keys(uint32_t pid, uint32_t bucket_index)
 	return 0;
 }
 
-static long abandon_next_lane(uint32_t span, const uint32_t *tid)
+static long abandon_next_span_stack(uint32_t span, const uint32_t *tid)
 {
-	abandon_lane(*tid, span);
+	abandon_span_stack(*tid, span);
 	return 0;
 }
 
@@ -79,9 +79,9 @@ static long abandon_next_keys(uint32_t bucket_index, const uint32_t *pid)
 
 SHARED void abandon_thread(uint32_t tid)
 {
-	if (!LOAD_ONCE(is_live) || !release_lane(tid, THREAD_HAS_LANES))
+	if (!LOAD_ONCE(is_live) || !release_span_stack(tid, THREAD_HAS_SPAN_STACKS))
 		return;
-	bpf_loop(span_count, abandon_next_lane, &tid, 0);
+	bpf_loop(span_count, abandon_next_span_stack, &tid, 0);
 	if (config.hit.is_recording) {
 		struct span_event event = {.role = THREAD_ENDED, .thread = tid};
 
@@ -91,7 +91,7 @@ SHARED void abandon_thread(uint32_t tid)
 
 SHARED void abandon_process(uint32_t pid)
 {
-	if (LOAD_ONCE(is_live) && release_lane(pid, PROCESS_HAS_KEYS))
+	if (LOAD_ONCE(is_live) && release_span_stack(pid, PROCESS_HAS_KEYS))
 		bpf_loop(KEY_BUCKETS, abandon_next_keys, &pid, 0);
 }
 

@@ -24,9 +24,9 @@ enum {
 
 typedef uint32_t block_ref;
 
-/* One thread's counts for one series. The lane is used only in a span's unlabelled series. */
+/* One thread's counts for one series. The span stack is used only in a span's unlabelled series. */
 struct series_block {
-	struct lane lane;
+	struct span_stack span_stack;
 	block_ref deep_frames;
 	block_ref octaves[OCTAVE_COUNT];
 	struct counters counters;

@@ -12,10 +12,10 @@
 
 enum {
 	LARGE_RINGS = 64,
-	LARGE_RING_RECORDS = 1 << 18,
+	LARGE_RING_ITEMS = 1 << 18,
 	MAX_RINGS = LARGE_RINGS + 4096,
-	RECORDS_AHEAD = 64,
-	SMALL_RING_RECORDS = 1 << 14,
+	ITEMS_AHEAD = 64,
+	SMALL_RING_ITEMS = 1 << 14,
 	/* A stamp is the low bits of the time, then the lap's parity, then the kind. */
 	STAMP_TIME_SHIFT = 8,
 	STAMP_LAP = 0x80,
@@ -23,36 +23,37 @@ enum {
 };
 
 /*
- * A call's payload is its code, and then its place: the address of its return address, in words and
- * cut to 32 bits. The code is an address in the function, counted as `struct call_plan` says.
+ * A call's payload is its callee id, and then its position: the address of its return address, in
+ * words and cut to 32 bits. The id is an address in the function, counted as `struct call_plan`
+ * says.
  */
-enum record_kind {
-	RECORD_UNWRITTEN,
-	RECORD_CALL,
-	RECORD_RETURN,
-	/* A call that took over the place of the one before it. Both end together. */
-	RECORD_TAIL_CALL,
-	/* From -finstrument-functions, which tells of inlined calls too. These pair by code. */
-	RECORD_PAIRED_CALL,
-	RECORD_PAIRED_RETURN,
-	/* An exception or longjmp has left every call below the place. */
-	RECORD_UNWIND,
+enum item_kind {
+	ITEM_UNWRITTEN,
+	ITEM_CALL,
+	ITEM_RETURN,
+	/* A call that took over the position of the one before it. Both end together. */
+	ITEM_TAIL_CALL,
+	/* From -finstrument-functions, which tells of inlined calls too. These pair by id. */
+	ITEM_PAIRED_CALL,
+	ITEM_PAIRED_RETURN,
+	/* An exception or longjmp has left every call below the position. */
+	ITEM_UNWIND,
 	/* Payload: the starting thread's slot, then the series. An end's extra is its start time.
 	 */
-	RECORD_SPAN_START,
-	RECORD_SPAN_END,
-	RECORD_INSTANT,
+	ITEM_SPAN_START,
+	ITEM_SPAN_END,
+	ITEM_INSTANT,
 	/* The ring has a new owner. Payload: its pid, then its tid. */
-	RECORD_THREAD,
+	ITEM_THREAD,
 	/* The extra and the payload are the 16 bytes of the thread's name. */
-	RECORD_NAME,
+	ITEM_NAME,
 	/* `lost` has grown. */
-	RECORD_LOSS,
-	/* More payload for the next record. */
-	RECORD_EXTRA,
+	ITEM_LOSS,
+	/* More payload for the next item. */
+	ITEM_EXTRA,
 };
 
-struct ring_record {
+struct ring_item {
 	uint64_t payload;
 	uint64_t stamp;
 };
@@ -71,8 +72,8 @@ struct rings {
 	/* Processes whose returns cannot be hooked. */
 	uint32_t shadow_stacks;
 	struct ring_ends ends[MAX_RINGS];
-	struct ring_record large[LARGE_RINGS][LARGE_RING_RECORDS];
-	struct ring_record small[MAX_RINGS - LARGE_RINGS][SMALL_RING_RECORDS];
+	struct ring_item large[LARGE_RINGS][LARGE_RING_ITEMS];
+	struct ring_item small[MAX_RINGS - LARGE_RINGS][SMALL_RING_ITEMS];
 };
 
 SHARED struct rings *rings_of(struct shared_memory *shared)
@@ -82,10 +83,10 @@ SHARED struct rings *rings_of(struct shared_memory *shared)
 
 SHARED uint64_t ring_capacity(uint32_t index)
 {
-	return index < LARGE_RINGS ? LARGE_RING_RECORDS : SMALL_RING_RECORDS;
+	return index < LARGE_RINGS ? LARGE_RING_ITEMS : SMALL_RING_ITEMS;
 }
 
-SHARED struct ring_record *ring_records(struct rings *rings, uint32_t index)
+SHARED struct ring_item *ring_items(struct rings *rings, uint32_t index)
 {
 	return index < LARGE_RINGS ? rings->large[index] : rings->small[index - LARGE_RINGS];
 }

@@ -26,11 +26,11 @@ struct code_range {
 struct call_plan {
 	uint64_t code_start;
 	uint64_t code_end;
-	/* The code of `code_start` in events. Each file has a range of codes to itself. */
-	uint32_t first_code;
+	/* The callee id of `code_start` in events. Each file has a range of ids to itself. */
+	uint32_t first_id;
 	/* `ranges` holds the marked functions, and then the calls of mcount with unusual frames. */
 	uint32_t function_count;
-	uint64_t odd_frame_count;
+	uint64_t unusual_frame_count;
 	/* Each part is sorted. */
 	struct code_range ranges[];
 };

@@ -7,7 +7,7 @@
 struct hit;
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change);
-/* Lets go of what hit_watch_start kept. */
+/* Lets go of what hit_track_start kept. */
 SHARED void hit_forget(struct hit *hit, const struct frame *frame);
 
 /* Ends the wait of a frame that will not be timed. */
@@ -20,16 +20,17 @@ SHARED void frame_discard(struct hit *hit, const struct frame *frame, enum count
 	hit_forget(hit, frame);
 }
 
-/* For a thread that is gone. Leaves the lane empty. */
-SHARED void lane_abandon(struct hit *hit, struct lane *lane, struct deep_frames *deep)
+/* For a thread that is gone. Leaves the span stack empty. */
+SHARED void span_stack_abandon(struct hit *hit, struct span_stack *span_stack,
+			       struct deep_frames *deep)
 {
-	frame_discard(hit, &lane->outermost, COUNT_ABANDONED);
-	lane->outermost.state = FRAME_EMPTY;
-	for (uint32_t slot = 1; deep && lane->depth > 1 && slot < MAX_DEPTH; slot++) {
+	frame_discard(hit, &span_stack->outermost, COUNT_ABANDONED);
+	span_stack->outermost.state = FRAME_EMPTY;
+	for (uint32_t slot = 1; deep && span_stack->depth > 1 && slot < MAX_DEPTH; slot++) {
 		frame_discard(hit, &deep->at[slot], COUNT_ABANDONED);
 		deep->at[slot].state = FRAME_EMPTY;
 	}
-	lane->depth = 0;
+	span_stack->depth = 0;
 }
 
 /* For a process that is gone. */

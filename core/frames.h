@@ -1,10 +1,10 @@
 /*
  * Where a start waits for an end on the same thread.
  *
- * Each thread has a lane for each span, so spans of different names may overlap in any order. A
- * start that never ends looks like recursion, so a lane keeps its true depth, its outermost frames
- * and a ring of the innermost ones. Past MAX_DEPTH the frames between are overwritten: the outer
- * calls and every new call are still timed.
+ * Each thread has a span stack for each span, so spans of different names may overlap in any order.
+ * A start that never ends looks like recursion, so a span stack keeps its true depth, its outermost
+ * frames and a ring of the innermost ones. Past MAX_DEPTH the frames between are overwritten: the
+ * outer calls and every new call are still timed.
  */
 #pragma once
 
@@ -29,16 +29,16 @@ struct frame {
 		/* Where it started, as hit_thread numbers it. */
 		uint32_t thread;
 		/* For a function: its stack pointer, in words. */
-		uint32_t place;
+		uint32_t position;
 	};
 };
 
-struct lane {
+struct span_stack {
 	uint64_t depth;
 	struct frame outermost;
 };
 
-/* Allocated when a lane first nests. Entry 0 is unused: that frame is in the lane. */
+/* Allocated when a span stack first nests. Entry 0 is unused: that frame is in the span stack. */
 struct deep_frames {
 	struct frame at[MAX_DEPTH];
 };

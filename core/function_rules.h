@@ -13,74 +13,76 @@ enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
 #endif
 
 /* The includer defines it: calls unwind_one until that is done, or `most` times. */
-SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t place, uint32_t most);
+SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most);
 
 /* The innermost frame, or NULL. It is empty if that call was dropped. */
-SHARED struct frame *top_frame(struct hit *hit, struct lane *lane, uint32_t span)
+SHARED struct frame *top_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span)
 {
-	return lane && lane->depth > 0 ? lane_frame(hit, lane, span, lane->depth - 1, false) : NULL;
+	return span_stack && span_stack->depth > 0
+		       ? span_stack_frame(hit, span_stack, span, span_stack->depth - 1, false)
+		       : NULL;
 }
 
-SHARED bool lies_below(const struct frame *frame, uint32_t place)
+SHARED bool lies_below(const struct frame *frame, uint32_t position)
 {
-	return (int32_t)(frame->place - place) < 0;
+	return (int32_t)(frame->position - position) < 0;
 }
 
 /* Abandons a frame, or returns true once the innermost frame, if there is one, is not below the
- * place. */
-SHARED bool unwind_one(struct hit *hit, uint32_t span, uint32_t place)
+ * position. */
+SHARED bool unwind_one(struct hit *hit, uint32_t span, uint32_t position)
 {
-	struct lane *lane = hit_lane(hit, span, false);
-	struct frame *frame = top_frame(hit, lane, span);
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	struct frame *frame = top_frame(hit, span_stack, span);
 
-	if (!lane || !frame)
+	if (!span_stack || !frame)
 		return true;
 	if (frame->state == FRAME_EMPTY) {
-		/* Dropped calls have no place, but are all inside the last of the outer ones. */
-		frame = lane->depth > OUTER_FRAMES
-				? lane_frame(hit, lane, span, OUTER_FRAMES - 1, false)
+		/* Dropped calls have no position, but are all inside the last of the outer ones. */
+		frame = span_stack->depth > OUTER_FRAMES
+				? span_stack_frame(hit, span_stack, span, OUTER_FRAMES - 1, false)
 				: NULL;
-		if (!frame || !lies_below(frame, place + 1))
+		if (!frame || !lies_below(frame, position + 1))
 			return true;
-		lane->depth = OUTER_FRAMES;
+		span_stack->depth = OUTER_FRAMES;
 		return false;
 	}
-	if (!lies_below(frame, place))
+	if (!lies_below(frame, position))
 		return true;
 	frame_discard(hit, frame, COUNT_ABANDONED);
 	frame->state = FRAME_EMPTY;
-	lane->depth--;
+	span_stack->depth--;
 	return false;
 }
 
-/* Abandons the frames below the place, and returns the innermost one that is left. */
-SHARED struct frame *unwind_to(struct hit *hit, uint32_t span, uint32_t place)
+/* Abandons the frames below the position, and returns the innermost one that is left. */
+SHARED struct frame *unwind_to(struct hit *hit, uint32_t span, uint32_t position)
 {
-	struct lane *lane = hit_lane(hit, span, false);
-	struct frame *frame = top_frame(hit, lane, span);
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	struct frame *frame = top_frame(hit, span_stack, span);
 
-	if (!frame || (frame->state != FRAME_EMPTY && !lies_below(frame, place)))
+	if (!frame || (frame->state != FRAME_EMPTY && !lies_below(frame, position)))
 		return frame;
-	hit_unwind(hit, span, place, MAX_DEPTH + 2);
-	return top_frame(hit, lane, span);
+	hit_unwind(hit, span, position, MAX_DEPTH + 2);
+	return top_frame(hit, span_stack, span);
 }
 
-SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, uint32_t place)
+SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, uint32_t position)
 {
-	struct frame *earlier = unwind_to(hit, site->span, place);
+	struct frame *earlier = unwind_to(hit, site->span, position);
 	struct frame frame = {0};
 
-	if (earlier && earlier->state != FRAME_EMPTY && earlier->place == place) {
+	if (earlier && earlier->state != FRAME_EMPTY && earlier->position == position) {
 		if (earlier->is_looping) {
 			earlier->is_looping = false;
 			return;
 		}
-		hit_unwind(hit, site->span, place + 1, 1);
+		hit_unwind(hit, site->span, position + 1, 1);
 	}
 	classify(hit, site, &frame);
-	frame.place = place;
+	frame.position = position;
 	count_in_flight(hit, &frame);
-	announce_start(hit, site, &frame, lane_push(hit, site->span, &frame));
+	announce_start(hit, site, &frame, span_stack_push(hit, site->span, &frame));
 }
 
 VERIFIED_ONCE int jump_is_taken(uint32_t condition, uint64_t flags)
@@ -116,7 +118,7 @@ SHARED enum function_exit exit_taken(struct hit *hit, const struct function_step
 	return EXIT_TAIL_CALL;
 }
 
-SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint32_t place)
+SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint32_t position)
 {
 	uint64_t now = hit_now(hit);
 	enum function_exit exit = exit_taken(hit, &site->step);
@@ -124,14 +126,14 @@ SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint
 	if (exit == EXIT_NONE)
 		return;
 
-	struct frame *top = unwind_to(hit, site->span, place);
-	bool is_its_own = top && (top->state == FRAME_EMPTY || top->place == place);
+	struct frame *top = unwind_to(hit, site->span, position);
+	bool is_its_own = top && (top->state == FRAME_EMPTY || top->position == position);
 	struct frame frame = {0};
 
 	if (exit == EXIT_LOOP) {
 		if (top && is_its_own)
 			top->is_looping = true;
-	} else if (is_its_own && lane_pop(hit, site->span, &frame)) {
+	} else if (is_its_own && span_stack_pop(hit, site->span, &frame)) {
 		finish_call(hit, site, &frame, now);
 	} else {
 		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
@@ -140,10 +142,10 @@ SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint
 
 SHARED void on_function_site(struct hit *hit, const struct site_spec *site)
 {
-	uint32_t place = (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t));
+	uint32_t position = (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t));
 
 	if (site->step.is_entry)
-		on_function_entry(hit, site, place);
+		on_function_entry(hit, site, position);
 	if (site->step.exit != EXIT_NONE)
-		on_function_exit(hit, site, place);
+		on_function_exit(hit, site, position);
 }

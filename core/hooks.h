@@ -33,7 +33,7 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site);
 
-SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create);
+SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
 /* Tells the engine that this process has keyed starts to abandon when it ends. */
@@ -48,8 +48,8 @@ SHARED void hit_add(uint64_t *field, uint64_t amount);
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
 		       uint64_t now);
 
-/* With `watches_calls`: the start and the end of a timed call. */
-SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site,
+/* With `tracks_calls`: the start and the end of a timed call. */
+SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 			    const struct frame *frame);
-SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed);

@@ -9,10 +9,10 @@ enum {
 	/* Counters and histograms have one copy for each CPU, up to this many. */
 	MAX_SHARDS = 8,
 	MAX_SITE_SPECS = 16384,
-	MAX_LANES = 262144,
-	MAX_NESTED_LANES = 16384,
+	MAX_SPAN_STACKS = 262144,
+	MAX_NESTED_SPAN_STACKS = 16384,
 	MAX_OCTAVES = 262144,
-	LANE_SLOTS = 8192,
+	SPAN_STACK_SLOTS = 8192,
 	OCTAVE_MAP_SLOTS = 1024,
 	/* The kernel's PID_MAX_LIMIT. */
 	PID_LIMIT = 4 * 1024 * 1024,

@@ -24,9 +24,9 @@
 #define PATCH_BYTES 5
 #define JUMP_REACH_BYTES 0x7f000000L
 /* What tells a call from the others that are open, given where its return address is kept. */
-#define PLACE_OF(slot) ((uintptr_t)(slot))
+#define POSITION_OF(slot) ((uintptr_t)(slot))
 /* A place that lives as long as the function that has called a hook, given the hook's frame. */
-#define PLACE_IN_CALLER(frame) ((uintptr_t)((frame) + 2))
+#define POSITION_IN_CALLER(frame) ((uintptr_t)((frame) + 2))
 #define IS_SIGNED(address) false
 
 /* Returns a negative errno, and leaves the program's errno alone. */
@@ -94,8 +94,8 @@ SHARED void prefetch_for_writing(const void *place)
 #define JUMP_REACH_BYTES 0x7f00000L
 /* The caller's frame pointer, which is saved beside the return address and is back at the return.
  */
-#define PLACE_OF(slot) ((slot)[-1])
-#define PLACE_IN_CALLER(frame) ((frame)[0] + sizeof(uintptr_t))
+#define POSITION_OF(slot) ((slot)[-1])
+#define POSITION_IN_CALLER(frame) ((frame)[0] + sizeof(uintptr_t))
 #define IS_SIGNED(address) ((address) >> 48)
 
 SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)

@@ -4,8 +4,8 @@
  * A start is counted at once as in flight, filtered or dropped. One that is in flight later becomes
  * a timed call, abandoned or dropped. An end belongs to its start, or is counted as unmatched.
  *
- * The order of the writes to a lane lets a signal handler run a whole span at any point between
- * them.
+ * The order of the writes to a span stack lets a signal handler run a whole span at any point
+ * between them.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ SHARED void raise_to(uint64_t *highest, uint64_t value)
 	}
 }
 
-SHARED void record_duration(struct hit *hit, uint32_t series, uint64_t duration_ns)
+SHARED void add_duration(struct hit *hit, uint32_t series, uint64_t duration_ns)
 {
 	uint32_t octave_number = bucket_octave(duration_ns);
 	struct octave *octave = hit_octave(hit, series, octave_number);
@@ -41,11 +41,11 @@ SHARED void record_duration(struct hit *hit, uint32_t series, uint64_t duration_
 	hit_add(&octave->count, 1);
 }
 
-SHARED struct frame *lane_frame(struct hit *hit, struct lane *lane, uint32_t span, uint64_t depth,
-				bool create)
+SHARED struct frame *span_stack_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span,
+				      uint64_t depth, bool create)
 {
 	if (depth == 0)
-		return &lane->outermost;
+		return &span_stack->outermost;
 
 	struct deep_frames *deep = hit_deep_frames(hit, span, create);
 
@@ -53,19 +53,19 @@ SHARED struct frame *lane_frame(struct hit *hit, struct lane *lane, uint32_t spa
 }
 
 /* The two functions that store a frame read the clock last, to keep their own cost out. */
-SHARED bool lane_push(struct hit *hit, uint32_t span, struct frame *frame)
+SHARED bool span_stack_push(struct hit *hit, uint32_t span, struct frame *frame)
 {
-	struct lane *lane = hit_lane(hit, span, true);
+	struct span_stack *span_stack = hit_span_stack(hit, span, true);
 
-	if (!lane)
+	if (!span_stack)
 		return false;
 
-	uint64_t depth = lane->depth;
+	uint64_t depth = span_stack->depth;
 
-	lane->depth = depth + 1;
+	span_stack->depth = depth + 1;
 	COMPILER_BARRIER();
 
-	struct frame *slot = lane_frame(hit, lane, span, depth, true);
+	struct frame *slot = span_stack_frame(hit, span_stack, span, depth, true);
 
 	if (!slot)
 		return false;
@@ -79,22 +79,22 @@ SHARED bool lane_push(struct hit *hit, uint32_t span, struct frame *frame)
 }
 
 /* False if nothing was started. `frame` stays empty if the start was dropped. */
-SHARED bool lane_pop(struct hit *hit, uint32_t span, struct frame *frame)
+SHARED bool span_stack_pop(struct hit *hit, uint32_t span, struct frame *frame)
 {
-	struct lane *lane = hit_lane(hit, span, false);
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
 
-	if (!lane || lane->depth == 0)
+	if (!span_stack || span_stack->depth == 0)
 		return false;
 
-	uint64_t depth = lane->depth - 1;
-	struct frame *slot = lane_frame(hit, lane, span, depth, false);
+	uint64_t depth = span_stack->depth - 1;
+	struct frame *slot = span_stack_frame(hit, span_stack, span, depth, false);
 
 	if (slot) {
 		*frame = *slot;
 		slot->state = FRAME_EMPTY;
 	}
 	COMPILER_BARRIER();
-	lane->depth = depth;
+	span_stack->depth = depth;
 	return true;
 }
 
@@ -194,8 +194,8 @@ SHARED void announce_start(struct hit *hit, const struct site_spec *site, const 
 		return;
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_START, *frame, frame->start_time);
-	if (hit_settings(hit)->watches_calls)
-		hit_watch_start(hit, site, frame);
+	if (hit_settings(hit)->tracks_calls)
+		hit_track_start(hit, site, frame);
 }
 
 SHARED void finish_call(struct hit *hit, const struct site_spec *site, const struct frame *frame,
@@ -210,11 +210,11 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, const str
 	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
 
 	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
-	record_duration(hit, series, hit_to_ns(hit, elapsed));
+	add_duration(hit, series, hit_to_ns(hit, elapsed));
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_END, *frame, now);
-	if (hit_settings(hit)->watches_calls)
-		hit_watch_end(hit, site, frame, series, elapsed);
+	if (hit_settings(hit)->tracks_calls)
+		hit_track_end(hit, site, frame, series, elapsed);
 }
 
 /* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */
@@ -227,7 +227,7 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 	count_in_flight(hit, &keyed.frame);
 
 	bool is_stored = pairing == PAIR_BY_THREAD
-				 ? lane_push(hit, site->span, &keyed.frame)
+				 ? span_stack_push(hit, site->span, &keyed.frame)
 				 : can_pair && keyed_push(hit, pairing == PAIR_BY_GUARD, &keyed);
 
 	announce_start(hit, site, &keyed.frame, is_stored);
@@ -238,7 +238,7 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 {
 	struct keyed_frame keyed = {0};
 	bool was_started = pairing == PAIR_BY_THREAD
-				   ? lane_pop(hit, site->span, &keyed.frame)
+				   ? span_stack_pop(hit, site->span, &keyed.frame)
 				   : read_key(hit, site, &keyed.key) &&
 					     keyed_pop(hit, pairing == PAIR_BY_GUARD, &keyed);
 

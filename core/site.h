@@ -122,7 +122,7 @@ struct site_spec {
 	struct value_spec label;
 	struct value_spec tested[MAX_CONDITIONS];
 	struct function_step step;
-	/* Of a start, when calls are watched. The list ends at one with no size. */
+	/* Of a start, when calls are tracked. The list ends at one with no size. */
 	struct arg_spec arguments[MAX_ARGUMENTS];
 	struct value_spec own_label;
 };
@@ -139,7 +139,7 @@ struct hit_settings {
 	uint16_t is_labelled;
 	uint8_t is_recording;
 	/* For --slow and --stuck. */
-	uint8_t watches_calls;
+	uint8_t tracks_calls;
 	uint32_t condition_count;
 	struct condition conditions[MAX_CONDITIONS];
 };

@@ -108,7 +108,7 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 {
 	const struct option_group groups[] = {
 		RUN_OPTION_GROUPS(&options->run),
-		{"Single calls", watch_option_specs, &options->run},
+		{"Single calls", tracking_option_specs, &options->run},
 		{"Output", output_specs, options},
 		{NULL, figure_option_specs, &options->view},
 		{0},

@@ -6,12 +6,12 @@
 
 #include "base/clock.h"
 #include "base/output.h"
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/trace/trace_views.h"
 
-static uint64_t count_at(const json_t *record, const char *key)
+static uint64_t count_at(const json_t *object, const char *key)
 {
-	const json_t *value = json_object_get(record, key);
+	const json_t *value = json_object_get(object, key);
 	double number = json_is_string(value) ? strtod(json_string_value(value), NULL)
 					      : json_number_value(value);
 
@@ -19,7 +19,7 @@ static uint64_t count_at(const json_t *record, const char *key)
 }
 
 struct gatherer {
-	struct latency_story story;
+	struct latency_content content;
 	/* Of the run that is being read. */
 	bool has_rows;
 	bool awaits_totals;
@@ -27,13 +27,13 @@ struct gatherer {
 
 static void gatherer_free(struct gatherer *gatherer)
 {
-	story_free(&gatherer->story);
+	latency_content_free(&gatherer->content);
 }
 
 static void add_row(struct gatherer *gatherer, const struct saved_row *row, double seconds,
 		    const uint64_t *counts)
 {
-	struct timeline *timeline = &gatherer->story.timeline;
+	struct timeline *timeline = &gatherer->content.timeline;
 	char *name CLEANUP(free) = span_title(row->span, row->label);
 	int64_t length_ns = (int64_t)(seconds * 1e9);
 	struct period interval = {row->time_ns - length_ns, row->time_ns, seconds, row->count,
@@ -46,15 +46,15 @@ static void add_row(struct gatherer *gatherer, const struct saved_row *row, doub
 	timeline_add(timeline, name, &interval, counts);
 }
 
-static void take_record(void *context, json_t *record, const struct saved_row *row)
+static void take_object(void *context, json_t *object, const struct saved_row *row)
 {
 	struct gatherer *gatherer = context;
-	const char *type = json_string_value(json_object_get(record, "type"));
+	const char *type = json_string_value(json_object_get(object, "type"));
 	uint64_t counts[COUNTER_KINDS] = {0};
 
 	if (row) {
 		for (enum counter counter = 0; counter_name(counter); counter++)
-			counts[counter] = count_at(record, counter_name(counter));
+			counts[counter] = count_at(object, counter_name(counter));
 		add_row(gatherer, row, isnan(row->seconds) ? 1 : row->seconds, counts);
 		return;
 	}
@@ -63,7 +63,7 @@ static void take_record(void *context, json_t *record, const struct saved_row *r
 		gatherer->awaits_totals = true;
 	}
 	gatherer->awaits_totals &= text_compare_optional(type, "total") != 0;
-	story_take_record(&gatherer->story, json_incref(record));
+	latency_content_take_object(&gatherer->content, json_incref(object));
 }
 
 static void add_text_run(struct gatherer *gatherer, const struct saved_run *run)
@@ -90,7 +90,7 @@ int page_add_saved_files(struct page *page, const char *title, char **paths, siz
 	saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
 	struct saved_options options = {.keeps_buckets = true,
 					.messages = messages,
-					.take_record = take_record,
+					.take_object = take_object,
 					.context = &gatherer};
 
 	for (size_t i = 0; i < count; i++) {
@@ -110,7 +110,7 @@ int page_add_saved_files(struct page *page, const char *title, char **paths, siz
 				run->path);
 		add_text_run(&gatherer, run);
 	}
-	page_add_latency(page, title, &gatherer.story);
+	page_add_latency(page, title, &gatherer.content);
 	return 0;
 }
 

@@ -17,7 +17,7 @@
 #include "session/session.h"
 #include "trace/format.h"
 #include "version.h"
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/trace/trace_views.h"
 
 struct recording_run {
@@ -73,7 +73,7 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 static void note_gaps(struct recording_run *run)
 {
 	VEC_FOR (gap, run->messages->new_gaps)
-		trace_writer_note(&run->recorder->writer, gap_record_new(gap));
+		trace_writer_note(&run->recorder->writer, gap_object_new(gap));
 	gap_list_free(&run->messages->new_gaps);
 }
 

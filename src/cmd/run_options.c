@@ -39,14 +39,14 @@ static int set_slow(void *settings, const char *value, struct error *err)
 	static const unsigned per_milles[] = {500, 900, 990, 999};
 	struct engine_options *engine = &((struct run_options *)settings)->engine;
 
-	engine->query.settings.watches_calls = engine->watch.finds_slow = true;
-	engine->watch.slow_per_mille = 0;
-	engine->watch.slow_ns = 0;
+	engine->query.settings.tracks_calls = engine->tracking.finds_slow = true;
+	engine->tracking.slow_per_mille = 0;
+	engine->tracking.slow_ns = 0;
 	for (size_t i = 0; i < COUNT_OF(percentiles); i++)
 		if (strcasecmp(value, percentiles[i]) == 0)
-			engine->watch.slow_per_mille = per_milles[i];
-	if (engine->watch.slow_per_mille ||
-	    parse_time("--slow", value, &engine->watch.slow_ns, err) == 0)
+			engine->tracking.slow_per_mille = per_milles[i];
+	if (engine->tracking.slow_per_mille ||
+	    parse_time("--slow", value, &engine->tracking.slow_ns, err) == 0)
 		return 0;
 	return remedy(err,
 		      "give a time with a unit, such as 20ms, or one of p50, p90, p99 and p999");
@@ -58,7 +58,7 @@ static int set_slow_limit(void *settings, const char *value, struct error *err)
 
 	if (parse_positive("--slow-max", value, &limit, err) != 0)
 		return -1;
-	((struct run_options *)settings)->engine.watch.slow_limit = (size_t)limit;
+	((struct run_options *)settings)->engine.tracking.slow_limit = (size_t)limit;
 	return limit <= MAX_SLOW_LIMIT
 		       ? 0
 		       : fail_usage_with(err, "ask for fewer", "--slow-max can be at most %d",
@@ -69,10 +69,10 @@ static int set_stuck(void *settings, const char *value, struct error *err)
 {
 	struct engine_options *engine = &((struct run_options *)settings)->engine;
 
-	engine->query.settings.watches_calls = true;
-	if (parse_time("--stuck", value, &engine->watch.stuck_ns, err) != 0)
+	engine->query.settings.tracks_calls = true;
+	if (parse_time("--stuck", value, &engine->tracking.stuck_ns, err) != 0)
 		return -1;
-	return engine->watch.stuck_ns
+	return engine->tracking.stuck_ns
 		       ? 0
 		       : fail_usage_with(err, "give a time such as 5s", "--stuck is 0");
 }
@@ -173,7 +173,7 @@ const struct option_spec span_option_specs[] = {
 	{0},
 };
 
-const struct option_spec watch_option_specs[] = {
+const struct option_spec tracking_option_specs[] = {
 	{0, "slow", "TIME|p99", "explain the calls that take longer", .apply = set_slow},
 	{0, "slow-max", "N", "only the slowest N of an interval (default: 10)",
 	 .apply = set_slow_limit},
@@ -215,8 +215,8 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 				       "--start and --end go together");
 	if (options->engine.query.by.kind == SOURCE_SYMBOL && !target->functions)
 		return fail_usage_with(err, "add -f FUNCTION", "--by symbol applies to functions");
-	if (!options->engine.watch.slow_limit)
-		options->engine.watch.slow_limit = USUAL_SLOW_LIMIT;
+	if (!options->engine.tracking.slow_limit)
+		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
 	target->covers_children = target->kind != TARGET_PID;
 	target->launch.argv = line->after_dashes;
 	target->launch.user = invoking_user(options->stays_root);

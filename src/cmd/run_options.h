@@ -18,7 +18,7 @@ struct run_options {
 
 extern const struct option_spec target_option_specs[];
 extern const struct option_spec span_option_specs[];
-extern const struct option_spec watch_option_specs[];
+extern const struct option_spec tracking_option_specs[];
 extern const struct option_spec engine_option_specs[];
 
 /* -b, for a struct span_request. */

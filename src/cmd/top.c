@@ -38,10 +38,10 @@ static void choose_defaults(struct run_options *run)
 		*VEC_ADD(run->spans.patterns) = copy_string("*");
 	if (engine->query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&engine->query);
-	if (!engine->watch.finds_slow && kernel_engine_is_certain(&run->target, engine)) {
-		engine->query.settings.watches_calls = engine->watch.finds_slow = true;
-		engine->watch.slow_per_mille = SLOW_PER_MILLE;
-		engine->watch.slow_limit = SLOW_LIMIT;
+	if (!engine->tracking.finds_slow && kernel_engine_is_certain(&run->target, engine)) {
+		engine->query.settings.tracks_calls = engine->tracking.finds_slow = true;
+		engine->tracking.slow_per_mille = SLOW_PER_MILLE;
+		engine->tracking.slow_limit = SLOW_LIMIT;
 	}
 	run->target.launch.is_off_the_terminal = true;
 }
@@ -54,7 +54,7 @@ int cmd_top(int argc, char **argv, struct error *err)
 	const struct option_group groups[] = {
 		RUN_OPTION_GROUPS(&options),
 		{"Screen", specs, &run.interval_ns},
-		{NULL, watch_option_specs, &options},
+		{NULL, tracking_option_specs, &options},
 		{0},
 	};
 	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
@@ -73,12 +73,12 @@ int cmd_top(int argc, char **argv, struct error *err)
 	if (run_options_settle(&options, &line, err) != 0 || screen_check(err) != 0)
 		return -1;
 	choose_defaults(&options);
-	options.engine.watch.only_span = &chosen_span;
+	options.engine.tracking.only_span = &chosen_span;
 	if (interval_run_start(&run, err) != 0)
 		return -1;
 
 	char *title CLEANUP(free) = target_description(run.session.target);
-	struct top_options top = {title, options.engine.watch.finds_slow ? &chosen_span : NULL};
+	struct top_options top = {title, options.engine.tracking.finds_slow ? &chosen_span : NULL};
 
 	interval_run_add_view(&run, top_view_new(&top), &(struct view_options){0}, NULL);
 	return report_intervals(&run, err);

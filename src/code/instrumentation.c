@@ -145,8 +145,8 @@ static int compare_ranges(const void *left, const void *right)
 		       ((const struct code_range *)right)->start);
 }
 
-void find_odd_frames(const struct elf_file *file, const symbol_table *symbols,
-		     code_range_list *frames)
+void find_unusual_frames(const struct elf_file *file, const symbol_table *symbols,
+			 code_range_list *frames)
 {
 	struct scan scan = {.file = file, .symbols = symbols, .frames = frames};
 

@@ -13,5 +13,5 @@ bool is_instrumented(const struct elf_file *file);
  * Appends, in order, the calls of mcount at which the return address is not just above the saved
  * frame pointer. Those where it cannot be found at all get MARK_SKIP.
  */
-void find_odd_frames(const struct elf_file *file, const symbol_table *symbols,
-		     code_range_list *frames);
+void find_unusual_frames(const struct elf_file *file, const symbol_table *symbols,
+			 code_range_list *frames);

@@ -10,7 +10,7 @@
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
 
-struct watch_options {
+struct tracking_options {
 	bool finds_slow;
 	/* A call is slow above this time, or if the other is not 0, above that percentile. */
 	uint64_t slow_ns;
@@ -27,7 +27,7 @@ struct engine_options {
 	enum engine_choice choice;
 	enum attach_method attach_method;
 	struct query query;
-	struct watch_options watch;
+	struct tracking_options tracking;
 	/* If set, every event goes there too. */
 	struct recorder *recorder;
 	/* In process, under callgrind: spans turn its counting on and off, and are not timed. */

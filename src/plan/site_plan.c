@@ -143,7 +143,7 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
 	}
-	if (role == ROLE_START && query->settings.watches_calls)
+	if (role == ROLE_START && query->settings.tracks_calls)
 		plan_kept_arguments(arguments, &spec);
 	if (role_gives_label(role, query))
 		spec.label = plan_value(arguments, &query->by);

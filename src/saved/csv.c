@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "saved/record.h"
+#include "saved/object.h"
 #include "saved/spelling.h"
 
 struct header {
@@ -116,7 +116,7 @@ static json_t *cell_value(const char *name, const char *cell, char separator)
 static int read_row(struct saved_reader *reader, const struct header *header, const char *line)
 {
 	string_list cells CLEANUP_IN_PLACE(string_list_free) = {0};
-	json_t *record CLEANUP(json_decref) = checked(json_object());
+	json_t *object CLEANUP(json_decref) = checked(json_object());
 	bool is_closed = split_cells(line, header->separator, &cells);
 	size_t filled = 0;
 
@@ -126,16 +126,16 @@ static int read_row(struct saved_reader *reader, const struct header *header, co
 		filled += *cells.items[i] != '\0';
 		if (!name && *cells.items[i])
 			return reader_reject_line(reader, "it has more cells than the header");
-		if (name && *name && json_object_get(record, name))
+		if (name && *name && json_object_get(object, name))
 			return reader_reject_line(reader, "two columns are named %s", name);
 		if (name)
-			json_object_set_new(record, name,
+			json_object_set_new(object, name,
 					    cell_value(name, cells.items[i], header->separator));
 	}
 
 	/* Blank rows, notes and a row of totals have no span, and no time either. */
-	bool has_span = json_is_string(json_object_get(record, "span"));
-	const char *time = json_string_value(json_object_get(record, "time"));
+	bool has_span = json_is_string(json_object_get(object, "span"));
+	const char *time = json_string_value(json_object_get(object, "time"));
 
 	if (filled == 0 || (!has_span && !(time && isdigit((unsigned char)*time))))
 		return 0;
@@ -143,8 +143,8 @@ static int read_row(struct saved_reader *reader, const struct header *header, co
 		return reader_reject_line(reader, "a quote is not closed");
 	/* The last cell of an unended line may have lost digits. */
 	if (!reader->lines.is_unended || !reader_run(reader, false)->interval_ns)
-		read_saved_interval(reader, record);
-	return read_saved_record(reader, record);
+		read_saved_interval(reader, object);
+	return read_saved_object(reader, object);
 }
 
 int read_saved_csv(struct saved_reader *reader)

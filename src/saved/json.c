@@ -1,7 +1,7 @@
 /* Reads what --format json writes, also after a tool has indented it or made it one array. */
 #include <string.h>
 
-#include "saved/record.h"
+#include "saved/object.h"
 
 #define BETWEEN_OBJECTS " \t[],"
 
@@ -27,87 +27,87 @@ bool is_saved_json(const char *line)
 static int read_object(struct saved_reader *reader, const char *text, size_t length)
 {
 	json_error_t problem;
-	json_t *record CLEANUP(json_decref) =
+	json_t *object CLEANUP(json_decref) =
 		json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
-	const char *type = json_string_value(json_object_get(record, "type"));
+	const char *type = json_string_value(json_object_get(object, "type"));
 
-	if (!record)
+	if (!object)
 		return reader_reject_line(reader, "not valid JSON: %s", problem.text);
 	if (type && strcmp(type, "interval") == 0)
-		return read_saved_record(reader, record);
-	if (reader->options->take_record)
-		reader->options->take_record(reader->options->context, record, NULL);
+		return read_saved_object(reader, object);
+	if (reader->options->take_object)
+		reader->options->take_object(reader->options->context, object, NULL);
 	reader->has_gaps |= type && strcmp(type, "gap") == 0;
 	if (type && strcmp(type, "start") == 0) {
 		reader_run(reader, true);
-		read_saved_interval(reader, record);
+		read_saved_interval(reader, object);
 	}
 	return 0;
 }
 
-static void drop_trailing_comma(struct object_text *object)
+static void drop_trailing_comma(struct object_text *pending)
 {
-	size_t count = object->bytes.count;
+	size_t count = pending->bytes.count;
 
-	while (count > 0 && strchr(" \t", object->bytes.items[count - 1]))
+	while (count > 0 && strchr(" \t", pending->bytes.items[count - 1]))
 		count--;
-	if (count > 0 && object->bytes.items[count - 1] == ',')
-		object->bytes.count = count - 1;
+	if (count > 0 && pending->bytes.items[count - 1] == ',')
+		pending->bytes.count = count - 1;
 }
 
-static int read_line(struct saved_reader *reader, struct object_text *object, const char *line)
+static int read_line(struct saved_reader *reader, struct object_text *pending, const char *line)
 {
 	for (const char *at = line; *at; at++) {
-		if (object->depth == 0 && *at != '{')
+		if (pending->depth == 0 && *at != '{')
 			continue;
-		if (object->is_in_string && *at == '\\' && at[1])
-			*VEC_ADD(object->bytes) = *at++;
+		if (pending->is_in_string && *at == '\\' && at[1])
+			*VEC_ADD(pending->bytes) = *at++;
 		else if (*at == '"')
-			object->is_in_string = !object->is_in_string;
-		else if (!object->is_in_string)
-			object->depth += (*at == '{') - (*at == '}');
-		if (!object->is_in_string && (*at == '}' || *at == ']'))
-			drop_trailing_comma(object);
-		*VEC_ADD(object->bytes) = *at;
-		if (object->depth > 0)
+			pending->is_in_string = !pending->is_in_string;
+		else if (!pending->is_in_string)
+			pending->depth += (*at == '{') - (*at == '}');
+		if (!pending->is_in_string && (*at == '}' || *at == ']'))
+			drop_trailing_comma(pending);
+		*VEC_ADD(pending->bytes) = *at;
+		if (pending->depth > 0)
 			continue;
-		if (read_object(reader, object->bytes.items, object->bytes.count) != 0)
+		if (read_object(reader, pending->bytes.items, pending->bytes.count) != 0)
 			return -1;
-		object->bytes.count = 0;
+		pending->bytes.count = 0;
 	}
 	return 0;
 }
 
-static int read_lines(struct saved_reader *reader, struct object_text *object)
+static int read_lines(struct saved_reader *reader, struct object_text *pending)
 {
 	size_t first_line = 0;
 
 	for (const char *line = reader->lines.current; line; line = lines_next(&reader->lines)) {
-		if (object->depth > 0 && (object->is_in_string || starts_an_object(line)))
+		if (pending->depth > 0 && (pending->is_in_string || starts_an_object(line)))
 			return fail_with(reader->err, "mend or remove that line",
 					 "%s:%zu: the JSON object is not closed", reader->path,
 					 first_line);
-		if (object->depth == 0 && !starts_an_object(line)) {
+		if (pending->depth == 0 && !starts_an_object(line)) {
 			/* Titles, and messages that were saved along with the results. */
 			if (strstr(line, "\"count\":") &&
 			    reader_reject_line(reader, "the JSON object has no start") != 0)
 				return -1;
 			continue;
 		}
-		if (object->depth == 0)
+		if (pending->depth == 0)
 			first_line = reader->lines.number;
-		if (read_line(reader, object, line) != 0)
+		if (read_line(reader, pending, line) != 0)
 			return -1;
 	}
 	reader->lines.is_unended = true;
-	return object->depth > 0 ? reader_reject_line(reader, "the JSON object is not closed") : 0;
+	return pending->depth > 0 ? reader_reject_line(reader, "the JSON object is not closed") : 0;
 }
 
 int read_saved_json(struct saved_reader *reader)
 {
-	struct object_text object = {0};
-	int result = read_lines(reader, &object);
+	struct object_text pending = {0};
+	int result = read_lines(reader, &pending);
 
-	VEC_FREE(object.bytes);
+	VEC_FREE(pending.bytes);
 	return result;
 }

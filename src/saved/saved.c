@@ -141,7 +141,7 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 	       struct error *err)
 {
 	struct saved_reader reader = {path, options, {0}, runs, runs->count, err, 0, false};
-	int result = (options->take_record ? lines_stream_if_json : lines_read)(&reader.lines, path,
+	int result = (options->take_object ? lines_stream_if_json : lines_read)(&reader.lines, path,
 										err);
 	size_t row_count = 0;
 

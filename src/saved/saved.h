@@ -56,7 +56,7 @@ struct saved_options {
 	struct messages *messages;
 	/* If set, gets the rows of JSON and CSV instead of the runs, and other objects with no row.
 	 */
-	void (*take_record)(void *context, json_t *record, const struct saved_row *row);
+	void (*take_object)(void *context, json_t *object, const struct saved_row *row);
 	void *context;
 };
 

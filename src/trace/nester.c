@@ -80,17 +80,17 @@ static void close_calls(struct nester *nester, size_t keep, enum event_kind kind
 	}
 }
 
-/* How many calls lie outside the first of those that share this place, or SIZE_MAX. */
-static size_t find_place(const struct nester *nester, uint32_t place, size_t *last)
+/* How many calls lie outside the first of those that share this position, or SIZE_MAX. */
+static size_t find_position(const struct nester *nester, uint32_t position, size_t *last)
 {
 	*last = 0;
 	for (size_t i = nester->calls.count; i-- > 0;) {
 		const struct open_call *call = &nester->calls.items[i];
 
-		if (call->sort == CALL_PAIRED || call->place != place)
+		if (call->sort == CALL_PAIRED || call->position != position)
 			continue;
 		*last = MAX(*last, i);
-		if (call->sort == CALL_PLAIN || i == 0 || call[-1].place != place)
+		if (call->sort == CALL_PLAIN || i == 0 || call[-1].position != position)
 			return i;
 	}
 	return SIZE_MAX;
@@ -99,7 +99,8 @@ static size_t find_place(const struct nester *nester, uint32_t place, size_t *la
 void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call)
 {
 	size_t last;
-	size_t first = call.sort == CALL_PAIRED ? SIZE_MAX : find_place(nester, call.place, &last);
+	size_t first =
+		call.sort == CALL_PAIRED ? SIZE_MAX : find_position(nester, call.position, &last);
 
 	if (first != SIZE_MAX && call.sort == CALL_PLAIN)
 		close_calls(nester, first, EVENT_UNWOUND, time_ns);
@@ -114,10 +115,10 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 	nester_add(nester, EVENT_ENTER, time_ns, call.name, 0);
 }
 
-void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t place)
+void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t position)
 {
 	size_t last;
-	size_t first = find_place(nester, place, &last);
+	size_t first = find_position(nester, position, &last);
 
 	if (first == SIZE_MAX)
 		return;
@@ -137,11 +138,11 @@ void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name
 	}
 }
 
-void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t place)
+void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position)
 {
 	size_t keep = nester->calls.count;
 
-	while (keep > 0 && (int32_t)(nester->calls.items[keep - 1].place - place) < 0)
+	while (keep > 0 && (int32_t)(nester->calls.items[keep - 1].position - position) < 0)
 		keep--;
 	close_calls(nester, keep, EVENT_UNWOUND, time_ns);
 }

@@ -1,9 +1,10 @@
 /*
  * Turns what an engine saw on one thread into well-nested events.
  *
- * Calls pair by their place on the stack, so the frames that an unwinder skipped are found. A span
- * is entered like a call, but may end out of turn or on another thread. Its entry is therefore held
- * back for a while, so that it can be taken out, and the span told as one detached event instead.
+ * Calls pair by their position on the stack, so the frames that an unwinder skipped are found. A
+ * span is entered like a call, but may end out of turn or on another thread. Its entry is therefore
+ * held back for a while, so that it can be taken out, and the span told as one detached event
+ * instead.
  */
 #pragma once
 
@@ -14,7 +15,7 @@ enum { MAX_OPEN_SPANS = 1024 };
 enum call_sort { CALL_PLAIN, CALL_TAIL, CALL_PAIRED };
 
 struct open_call {
-	uint32_t place;
+	uint32_t position;
 	uint32_t name;
 	enum call_sort sort;
 };
@@ -44,7 +45,7 @@ static inline void nester_add(struct nester *nester, enum event_kind kind, uint6
 }
 
 void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call);
-void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t place);
+void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t position);
 
 /* A run of plain calls and returns, whose state stays in registers until nester_end_run. */
 struct nester_run {
@@ -65,19 +66,19 @@ static inline bool nester_begin_run(struct nester *nester, size_t most, struct n
 }
 
 /* These two return false for an event that needs the nester_any_ function. */
-static inline bool nester_run_call(struct nester_run *run, uint64_t time_ns, uint32_t place,
+static inline bool nester_run_call(struct nester_run *run, uint64_t time_ns, uint32_t position,
 				   uint32_t name)
 {
-	if (place >= run->top->place)
+	if (position >= run->top->position)
 		return false;
-	*++run->top = (struct open_call){place, name, CALL_PLAIN};
+	*++run->top = (struct open_call){position, name, CALL_PLAIN};
 	event_set(run->event++, EVENT_ENTER, time_ns, name, 0, 0);
 	return true;
 }
 
-static inline bool nester_run_return(struct nester_run *run, uint64_t time_ns, uint32_t place)
+static inline bool nester_run_return(struct nester_run *run, uint64_t time_ns, uint32_t position)
 {
-	if (run->top < run->floor || run->top->place != place || run->top->sort != CALL_PLAIN)
+	if (run->top < run->floor || run->top->position != position || run->top->sort != CALL_PLAIN)
 		return false;
 	run->top--;
 	event_set(run->event++, EVENT_EXIT, time_ns, 0, 0, 0);
@@ -93,8 +94,8 @@ static inline void nester_end_run(struct nester *nester, const struct nester_run
 }
 
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name);
-/* The calls below `place` are gone. */
-void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t place);
+/* The calls below `position` are gone. */
+void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);
 
 /* False if too many are open. It is then shown only if it ends. */
 bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name);

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/table.h"
 
 static const char *status_of(const struct compared_row *row)
@@ -28,7 +28,7 @@ static json_t *json_figure(double value, enum figure_unit unit)
 							    : json_integer((json_int_t)value);
 }
 
-json_t *compared_record_new(const struct compared_row *row, double fail_above_percent)
+json_t *compared_object_new(const struct compared_row *row, double fail_above_percent)
 {
 	return checked(json_pack(
 		"{ss ss ss so so so so ss sb sb}", "type", "cmp", "name", row->name, "metric",
@@ -80,7 +80,7 @@ struct printing {
 
 static json_t *object_of_row(void *context, const void *row)
 {
-	return compared_record_new(row, ((struct printing *)context)->style->fail_above_percent);
+	return compared_object_new(row, ((struct printing *)context)->style->fail_above_percent);
 }
 
 static void print_table_row(void *context, const void *source)

@@ -17,4 +17,4 @@ struct comparison_style {
 
 void print_comparison(FILE *out, const struct comparison *comparison,
 		      const struct comparison_style *style);
-json_t *compared_record_new(const struct compared_row *row, double fail_above_percent);
+json_t *compared_object_new(const struct compared_row *row, double fail_above_percent);

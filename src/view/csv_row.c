@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "view/record.h"
+#include "view/objects.h"
 
 static bool is_negative_number(const char *text)
 {

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "code/operand.h"
 #include "plan/span_set.h"
-#include "view/record.h"
+#include "view/objects.h"
 
 struct probe_sites {
 	const struct site *sites;

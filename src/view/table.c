@@ -1,7 +1,7 @@
 #include "view/table.h"
 
 #include "view/csv_row.h"
-#include "view/record.h"
+#include "view/objects.h"
 
 static json_t *flattened(const struct table_writer *table, json_t *row)
 {

@@ -9,16 +9,16 @@
 
 #include "core/agent_rings.h"
 
-enum { SPOILED_BYTES = 16 << 20, SPOILED_RECORDS = 100000 };
+enum { SPOILED_BYTES = 16 << 20, SPOILED_ITEMS = 100000 };
 
 static void spoil_ring(struct rings *rings, unsigned seed)
 {
-	for (size_t i = 0; i < SPOILED_RECORDS; i++)
-		rings->large[0][i] = (struct ring_record){
+	for (size_t i = 0; i < SPOILED_ITEMS; i++)
+		rings->large[0][i] = (struct ring_item){
 			(uint64_t)(rand_r(&seed) % 3) << 32 | (uint64_t)rand_r(&seed) % 4,
 			(uint64_t)rand_r(&seed) << STAMP_TIME_SHIFT | (uint64_t)rand_r(&seed) % 16,
 		};
-	__atomic_store_n(&rings->ends[0].head, SPOILED_RECORDS, __ATOMIC_RELEASE);
+	__atomic_store_n(&rings->ends[0].head, SPOILED_ITEMS, __ATOMIC_RELEASE);
 }
 
 int main(int argc, char **argv)

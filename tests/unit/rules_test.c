@@ -9,7 +9,7 @@ struct hit {
 	uint64_t now;
 	uint64_t key;
 	bool is_out_of_room;
-	struct lane lanes[SPANS];
+	struct span_stack span_stacks[SPANS];
 	struct deep_frames deep[SPANS];
 	struct key_bucket buckets[KEY_BUCKETS];
 	struct label_table labels;
@@ -26,8 +26,8 @@ SHARED uint32_t hit_pid(struct hit *hit) { return 1; }
 SHARED uint32_t hit_tid(struct hit *hit) { return 1; }
 SHARED uint32_t hit_thread(struct hit *hit) { return 0; }
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame, uint64_t now) {}
-SHARED void hit_watch_start(struct hit *hit, const struct site_spec *site, const struct frame *frame) {}
-SHARED void hit_watch_end(struct hit *hit, const struct site_spec *site, const struct frame *frame, uint32_t series, uint64_t elapsed) {}
+SHARED void hit_track_start(struct hit *hit, const struct site_spec *site, const struct frame *frame) {}
+SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame, uint32_t series, uint64_t elapsed) {}
 SHARED void hit_forget(struct hit *hit, const struct frame *frame) {}
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site) { return conditions_hold(hit, site); }
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site) { return labelled_series(hit, site); }
@@ -35,7 +35,7 @@ SHARED void hit_comm(struct hit *hit, char *to) { *to = '\0'; }
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number) { return hit->key; }
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared) { return false; }
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared) { *to = '\0'; return -1; }
-SHARED struct lane *hit_lane(struct hit *hit, uint32_t span, bool create) { return &hit->lanes[span]; }
+SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create) { return &hit->span_stacks[span]; }
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create) { return hit->is_out_of_room ? NULL : &hit->deep[span]; }
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index) { return &hit->buckets[index]; }
 SHARED void hit_uses_keys(struct hit *hit) {}
@@ -109,7 +109,7 @@ static void any_nesting_times_a_call_right_or_counts_it_as_dropped(void **state)
 	assert_int_equal(hit->counts[COUNT_UNMATCHED], unmatched);
 	assert_every_start_is_counted(hit, starts);
 	for (int span = 0; span < SPANS; span++) {
-		lane_abandon(hit, &hit->lanes[span], &hit->deep[span]);
+		span_stack_abandon(hit, &hit->span_stacks[span], &hit->deep[span]);
 		VEC_FREE(stacks[span]);
 	}
 	assert_int_equal(hit->counts[COUNT_IN_FLIGHT], 0);

@@ -11,7 +11,7 @@
 #include "code/instrumentation.h"
 
 /* A program that writes noise into its ring must not fill our memory with names. */
-enum { MAX_NAMED_CODES = 1 << 22 };
+enum { MAX_NAMED_IDS = 1 << 22 };
 
 struct call_file {
 	struct stat status;
@@ -68,17 +68,17 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 	size_t skipped = 0;
 
 	elf_each_code_section(elf, widen_plan, &file->plan);
-	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->codes_used) {
+	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->ids_used) {
 		report_gap(
 			calls->messages, (struct gap_place){.path = path},
 			"the calls of %s are not recorded: the limit is 4 GB of instrumented code",
 			path);
 		return;
 	}
-	calls->codes_used += file->plan.code_end - file->plan.code_start;
+	calls->ids_used += file->plan.code_end - file->plan.code_start;
 	symbol_table_read(&file->symbols, elf, path, -1);
 	mark_functions(file, calls->recorder->rules, &functions);
-	find_odd_frames(elf, &file->symbols, &frames);
+	find_unusual_frames(elf, &file->symbols, &frames);
 	VEC_FOR (frame, frames)
 		skipped += (frame->marks & MARK_SKIP) != 0;
 	if (skipped)
@@ -87,7 +87,7 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 			"%zu functions of %s are not recorded: they have no frame pointer and no unwind table; build with -fno-omit-frame-pointer",
 			skipped, path);
 	file->plan.function_count = (uint32_t)functions.count;
-	file->plan.odd_frame_count = frames.count;
+	file->plan.unusual_frame_count = frames.count;
 
 	bool is_written = write(fd, &file->plan, sizeof(file->plan)) == sizeof(file->plan);
 
@@ -113,7 +113,7 @@ static const struct call_file *read_file(struct agent_calls *calls, int fd, cons
 
 	file->status = status;
 	file->name = text_valid(path_basename(path), strlen(path_basename(path)));
-	file->plan.first_code = (uint32_t)calls->codes_used;
+	file->plan.first_id = (uint32_t)calls->ids_used;
 	file->plan_fd = -1;
 	if (elf && elf_is_native(elf) && is_instrumented(elf))
 		make_plan(calls, file, elf, path);
@@ -128,7 +128,7 @@ int agent_calls_plan(struct agent_calls *calls, int fd, const char *path)
 int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
 		      struct error *err)
 {
-	if (calls->codes_used > 0 || has_spans)
+	if (calls->ids_used > 0 || has_spans)
 		return 0;
 	return fail_with(
 		err,
@@ -144,7 +144,7 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 
 		read_file(calls, fd, (*binary)->path);
 	}
-	if (calls->codes_used > 0 || target->may_load_more)
+	if (calls->ids_used > 0 || target->may_load_more)
 		return 0;
 	calls->recorder->wants_calls = false;
 	return agent_calls_check(calls, target, has_spans, err);
@@ -152,14 +152,14 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 
 uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t code)
 {
-	size_t after = VEC_LOWER_BOUND(file, calls->files, file->plan.first_code <= code);
+	size_t after = VEC_LOWER_BOUND(file, calls->files, file->plan.first_id <= code);
 	struct name_table *names = &calls->recorder->names;
 
-	if (code >= calls->codes_used || calls->names.count >= MAX_NAMED_CODES)
+	if (code >= calls->ids_used || calls->names.count >= MAX_NAMED_IDS)
 		return name_table_add(names, "(unknown)");
 
 	const struct call_file *file = &calls->files.items[after - 1];
-	uint64_t address = file->plan.code_start + code - file->plan.first_code;
+	uint64_t address = file->plan.code_start + code - file->plan.first_id;
 	struct symbol *symbol = symbol_table_find(&file->symbols, address);
 	char *place CLEANUP(free) =
 		symbol ? NULL : format_string("%s+0x%" PRIx64, file->name, address);

@@ -9,7 +9,7 @@ struct agent_calls {
 	struct messages *messages;
 	/* In the order of their codes. */
 	VEC(struct call_file) files;
-	uint64_t codes_used;
+	uint64_t ids_used;
 	/* A code's name, plus one. */
 	struct int_map names;
 };

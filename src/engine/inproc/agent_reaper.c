@@ -22,8 +22,8 @@ static void abandon_series(void *context, uint32_t series, struct series_block *
 {
 	struct hit *hit = context;
 
-	lane_abandon(
-		hit, &block->lane,
+	span_stack_abandon(
+		hit, &block->span_stack,
 		agent_memory_block(hit->memory, &block->deep_frames, sizeof(struct deep_frames)));
 }
 

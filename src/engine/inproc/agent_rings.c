@@ -8,13 +8,13 @@
 /* A place that was taken this long ago, and that later ones have passed, will not be filled. */
 #define HOLE_PATIENCE_NS (100 * NS_PER_MS)
 
-enum { RECORDS_AT_ONCE = 2048 };
+enum { ITEMS_AT_ONCE = 2048 };
 
 struct ring_reader {
 	uint64_t tail;
 	uint64_t lost_seen;
 	uint64_t extra;
-	/* When the record at `tail` was first found unwritten, or 0. */
+	/* When the item at `tail` was first found unwritten, or 0. */
 	int64_t stalled_ns;
 };
 
@@ -67,66 +67,66 @@ static void count_losses(struct agent_rings *rings, struct recorded_thread *thre
 	*seen = now;
 }
 
-/* Returns the ring's thread, which the record may have changed. */
+/* Returns the ring's thread, which the item may have changed. */
 __attribute__((noinline)) static struct recorded_thread *
-take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
-		struct ring_record record)
+take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
+	      struct ring_item item)
 {
 	struct ring_reader *reader = &rings->readers[index];
-	enum record_kind kind = record.stamp & STAMP_KIND_MASK;
-	uint64_t time_ns = tick_scale_ns(&rings->scale, record.stamp >> STAMP_TIME_SHIFT);
-	uint32_t high = (uint32_t)(record.payload >> 32);
-	uint32_t low = (uint32_t)record.payload;
+	enum item_kind kind = item.stamp & STAMP_KIND_MASK;
+	uint64_t time_ns = tick_scale_ns(&rings->scale, item.stamp >> STAMP_TIME_SHIFT);
+	uint32_t high = (uint32_t)(item.payload >> 32);
+	uint32_t low = (uint32_t)item.payload;
 	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
 			      .series = (uint16_t)low,
 			      .thread = high};
 
-	if (kind == RECORD_THREAD)
+	if (kind == ITEM_THREAD)
 		thread = recorder_add_thread(rings->calls->recorder, index, high, low);
 	if (!thread)
 		return NULL;
 	switch (kind) {
-	case RECORD_CALL:
+	case ITEM_CALL:
 		nester_any_call(
 			&thread->nester, time_ns,
 			(struct open_call){low, agent_calls_name(rings->calls, high), CALL_PLAIN});
 		break;
-	case RECORD_RETURN:
+	case ITEM_RETURN:
 		nester_any_return(&thread->nester, time_ns, low);
 		break;
-	case RECORD_TAIL_CALL:
-	case RECORD_PAIRED_CALL:
+	case ITEM_TAIL_CALL:
+	case ITEM_PAIRED_CALL:
 		nester_any_call(
 			&thread->nester, time_ns,
 			(struct open_call){low, agent_calls_name(rings->calls, high),
-					   kind == RECORD_TAIL_CALL ? CALL_TAIL : CALL_PAIRED});
+					   kind == ITEM_TAIL_CALL ? CALL_TAIL : CALL_PAIRED});
 		break;
-	case RECORD_PAIRED_RETURN:
+	case ITEM_PAIRED_RETURN:
 		nester_paired_return(&thread->nester, time_ns,
 				     agent_calls_name(rings->calls, high));
 		break;
-	case RECORD_UNWIND:
+	case ITEM_UNWIND:
 		nester_unwind(&thread->nester, time_ns, low);
 		break;
-	case RECORD_SPAN_START:
+	case ITEM_SPAN_START:
 		span_events_add(&rings->spans, thread, ROLE_START, &start, time_ns);
 		break;
-	case RECORD_SPAN_END:
+	case ITEM_SPAN_END:
 		span_events_add(&rings->spans, thread, ROLE_END, &start, time_ns);
 		break;
-	case RECORD_INSTANT:
+	case ITEM_INSTANT:
 		span_events_add(&rings->spans, thread, ROLE_INSTANT, &start, time_ns);
 		break;
-	case RECORD_NAME:
+	case ITEM_NAME:
 		recorder_name_thread(thread,
-				     (const char *)(uint64_t[]){reader->extra, record.payload});
+				     (const char *)(uint64_t[]){reader->extra, item.payload});
 		break;
-	case RECORD_LOSS:
+	case ITEM_LOSS:
 		count_losses(rings, thread, LOSS_TO_SPEED,
 			     &rings_of(rings->shared)->ends[index].lost, &reader->lost_seen);
 		break;
-	case RECORD_EXTRA:
-		reader->extra = record.payload;
+	case ITEM_EXTRA:
+		reader->extra = item.payload;
 		break;
 	default:
 		break;
@@ -135,17 +135,17 @@ take_any_record(struct agent_rings *rings, uint32_t index, struct recorded_threa
 	return thread;
 }
 
-/* The kind of a record, or a number from STAMP_LAP up for one of the lap before. */
+/* The kind of a item, or a number from STAMP_LAP up for one of the lap before. */
 static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
 {
 	return (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
 }
 
-/* Returns the place of the first record that it left. */
+/* Returns the place of the first item that it left. */
 static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, struct nester *nester,
 				 uint64_t tail, uint64_t end)
 {
-	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
+	const struct ring_item *items = ring_items(rings_of(rings->shared), index);
 	const struct tick_scale scale = rings->scale;
 	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
 	const struct int_map names = rings->calls->names;
@@ -155,7 +155,7 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 	if (!nester_begin_run(nester, end - tail, &run))
 		return tail;
 	for (; tail != end; tail++) {
-		const struct ring_record *place = &records[tail & (capacity - 1)];
+		const struct ring_item *place = &items[tail & (capacity - 1)];
 		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
 		uint64_t payload = LOAD_ONCE(place->payload);
 		uint64_t tick = tick_scale_count(&scale, stamp >> STAMP_TIME_SHIFT);
@@ -165,13 +165,13 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 				: tick_scale_ns(&rings->scale, stamp >> STAMP_TIME_SHIFT);
 		unsigned kind = kind_at(stamp, tail, capacity);
 
-		__builtin_prefetch(place + 2 * RECORDS_AHEAD);
-		if (kind == RECORD_CALL) {
+		__builtin_prefetch(place + 2 * ITEMS_AHEAD);
+		if (kind == ITEM_CALL) {
 			uint32_t known = (uint32_t)int_map_get(&names, payload >> 32);
 
 			if (!known || !nester_run_call(&run, time_ns, (uint32_t)payload, known - 1))
 				break;
-		} else if (kind != RECORD_RETURN ||
+		} else if (kind != ITEM_RETURN ||
 			   !nester_run_return(&run, time_ns, (uint32_t)payload)) {
 			break;
 		}
@@ -181,9 +181,9 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 }
 
 /* Reads up to `end`, or to a place that is not filled yet. */
-static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end)
+static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 {
-	const struct ring_record *records = ring_records(rings_of(rings->shared), index);
+	const struct ring_item *items = ring_items(rings_of(rings->shared), index);
 	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
 	uint64_t capacity = ring_capacity(index);
 	uint64_t tail = rings->readers[index].tail;
@@ -193,14 +193,14 @@ static void take_records(struct agent_rings *rings, uint32_t index, uint64_t end
 		    (tail = take_plain_calls(rings, index, &thread->nester, tail, end)) == end)
 			break;
 
-		const struct ring_record *place = &records[tail & (capacity - 1)];
+		const struct ring_item *place = &items[tail & (capacity - 1)];
 		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
 		unsigned kind = kind_at(stamp, tail, capacity);
 
-		if (kind == RECORD_UNWRITTEN || kind >= STAMP_LAP)
+		if (kind == ITEM_UNWRITTEN || kind >= STAMP_LAP)
 			break;
-		thread = take_any_record(rings, index, thread,
-					 (struct ring_record){LOAD_ONCE(place->payload), stamp});
+		thread = take_any_item(rings, index, thread,
+				       (struct ring_item){LOAD_ONCE(place->payload), stamp});
 	}
 	rings->readers[index].tail = tail;
 	if (thread)
@@ -218,14 +218,14 @@ static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, 
 	if (!is_over &&
 	    (head - reader->tail <= 2 || monotonic_ns() - reader->stalled_ns < HOLE_PATIENCE_NS))
 		return false;
-	/* Else it would pass for a record in the next lap. */
-	ring_records(rings_of(rings->shared), index)[reader->tail & (capacity - 1)].stamp =
+	/* Else it would pass for a item in the next lap. */
+	ring_items(rings_of(rings->shared), index)[reader->tail & (capacity - 1)].stamp =
 		lap_bit(reader->tail, capacity);
 	reader->tail++;
 	return true;
 }
 
-/* Returns how many records it read. */
+/* Returns how many items it read. */
 static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_final)
 {
 	struct recorder *recorder = rings->calls->recorder;
@@ -244,7 +244,7 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	while (reader->tail != head) {
 		uint64_t before = reader->tail;
 
-		take_records(rings, index, before + MIN(head - before, RECORDS_AT_ONCE));
+		take_items(rings, index, before + MIN(head - before, ITEMS_AT_ONCE));
 		if (reader->tail != before)
 			reader->stalled_ns = 0;
 		else if (!skip_hole(rings, index, head, is_left || is_final))

@@ -110,7 +110,7 @@ int inproc_check(const struct target *target, const struct span_set *spans,
 
 	if (!agent_is_built())
 		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
-	if (spans->request->functions.patterns.count > 0 || options->query.settings.watches_calls)
+	if (spans->request->functions.patterns.count > 0 || options->query.settings.tracks_calls)
 		return fail_with(err, "use probes alone",
 				 "-f, --slow and --stuck need the kernel engine");
 	if (check_command(target, err) != 0)
@@ -187,7 +187,7 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 	struct target *target = engine->target;
 	struct error err = {.cause = "it was not chosen"};
 
-	if (engine->base.start_successor && !engine->has_patched && !engine->calls.codes_used) {
+	if (engine->base.start_successor && !engine->has_patched && !engine->calls.ids_used) {
 		if (call->request.is_executable)
 			target_await(target, binary, REACH_FOLLOWED);
 		else

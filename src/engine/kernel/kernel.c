@@ -8,9 +8,9 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "engine/kernel/coverage.h"
+#include "engine/kernel/attachments.h"
+#include "engine/kernel/call_tracker.h"
 #include "engine/kernel/questions.h"
-#include "engine/kernel/watcher.h"
 #include "engine/span_events.h"
 #include "process/follow.h"
 #include "process/target_files.h"
@@ -25,14 +25,14 @@ struct kernel_engine {
 	struct target *target;
 	struct span_set *spans;
 	struct programs *programs;
-	struct coverage *coverage;
+	struct attachments *attachments;
 	struct ring_buffer *events;
 	unsigned events_handled;
 	/* These two are NULL unless there is a recording. */
 	struct ring_buffer *span_ring;
 	struct span_events *recording;
-	/* NULL unless calls are watched. */
-	struct watcher *watcher;
+	/* NULL unless calls are tracked. */
+	struct call_tracker *call_tracker;
 };
 
 /* `sent` is NULL for a process that the kernel does not follow. */
@@ -100,7 +100,7 @@ static void drain_span_events(struct kernel_engine *engine)
 	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
 }
 
-static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, struct error *err)
+static int catch_up(struct kernel_engine *engine, enum attachments_phase phase, struct error *err)
 {
 	take_process_events(engine);
 	if (programs_take_lost_events(engine->programs))
@@ -108,15 +108,15 @@ static int catch_up(struct kernel_engine *engine, enum coverage_phase phase, str
 	engine->base.wake_ns = follow_look_again(engine->target);
 	if (engine->span_ring)
 		drain_span_events(engine);
-	if (engine->watcher) {
-		int64_t due_ns = watcher_serve(engine->watcher, &engine->base.stuck);
+	if (engine->call_tracker) {
+		int64_t due_ns = call_tracker_serve(engine->call_tracker, &engine->base.stuck);
 
 		engine->base.wake_ns = MIN(engine->base.wake_ns, due_ns);
 	}
 
-	int result = coverage_update(engine->coverage, phase, err);
+	int result = attachments_update(engine->attachments, phase, err);
 
-	if (coverage_has_retired_files(engine->coverage))
+	if (attachments_has_retired_files(engine->attachments))
 		engine->base.wake_ns = 0;
 	return result;
 }
@@ -132,7 +132,7 @@ static bool attach_while_held(void *context)
 	struct error ignored;
 
 	catch_up(engine, PHASE_HELD, &ignored);
-	return !coverage_is_waiting(engine->coverage);
+	return !attachments_is_waiting(engine->attachments);
 }
 
 static int stop(struct engine *base, struct error *err)
@@ -143,8 +143,8 @@ static int stop(struct engine *base, struct error *err)
 	for (int round = 0; round < LAST_ROUNDS_OF_EVENTS && take_process_events(engine); round++)
 		continue;
 	follow_look_last(engine->target);
-	coverage_conclude(engine->coverage);
-	coverage_free(TAKE(engine->coverage));
+	attachments_conclude(engine->attachments);
+	attachments_free(TAKE(engine->attachments));
 	if (engine->span_ring)
 		drain_span_events(engine);
 	return 0;
@@ -161,7 +161,7 @@ static size_t count_processes(struct engine *base)
 {
 	const struct kernel_engine *engine = (struct kernel_engine *)base;
 
-	return engine->coverage ? coverage_count_processes(engine->coverage) : 0;
+	return engine->attachments ? attachments_count_processes(engine->attachments) : 0;
 }
 
 static void take_slow(struct engine *base, const struct snapshot *interval,
@@ -169,8 +169,8 @@ static void take_slow(struct engine *base, const struct snapshot *interval,
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
-	if (engine->watcher)
-		watcher_take_slow(engine->watcher, interval, total, slow);
+	if (engine->call_tracker)
+		call_tracker_take_slow(engine->call_tracker, interval, total, slow);
 }
 
 static void free_engine(struct engine *base)
@@ -178,12 +178,12 @@ static void free_engine(struct engine *base)
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
 	ring_buffer__free(TAKE(engine->span_ring));
-	if (engine->coverage)
-		coverage_free(engine->coverage);
+	if (engine->attachments)
+		attachments_free(engine->attachments);
 	engine->target->inodes = (struct inode_finder){0};
 	free(engine->recording);
-	if (engine->watcher)
-		watcher_free(engine->watcher);
+	if (engine->call_tracker)
+		call_tracker_free(engine->call_tracker);
 	ring_buffer__free(engine->events);
 	if (engine->programs)
 		programs_free(engine->programs);
@@ -205,8 +205,9 @@ static int open_events(struct kernel_engine *engine, struct error *err)
 	engine->base.fd = epoll_create1(EPOLL_CLOEXEC);
 	engine->events = ring_buffer__new(events_fd, on_process_event, engine, NULL);
 	if (!engine->events || watch(engine->base.fd, events_fd) != 0 ||
-	    watch(engine->base.fd, coverage_fd(engine->coverage)) != 0 ||
-	    (engine->watcher && watch(engine->base.fd, watcher_fd(engine->watcher)) != 0))
+	    watch(engine->base.fd, attachments_fd(engine->attachments)) != 0 ||
+	    (engine->call_tracker &&
+	     watch(engine->base.fd, call_tracker_fd(engine->call_tracker)) != 0))
 		return fail_with(err, "raise the limit on open files (ulimit -n)",
 				 "cannot follow processes: %s", strerror(errno));
 	return 0;
@@ -241,22 +242,23 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	if (!engine->programs ||
 	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
 		return -1;
-	if (options->query.settings.watches_calls &&
-	    !(engine->watcher =
-		      watcher_new(engine->programs, target, engine->spans, &options->watch, err)))
+	if (options->query.settings.tracks_calls &&
+	    !(engine->call_tracker = call_tracker_new(engine->programs, target, engine->spans,
+						      &options->tracking, err)))
 		return -1;
 	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
 	target_refresh_files(target);
-	engine->coverage = coverage_new(engine->programs, target, engine->spans, &options->query);
+	engine->attachments =
+		attachments_new(engine->programs, target, engine->spans, &options->query);
 	if (open_events(engine, err) != 0 ||
-	    coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
+	    attachments_update(engine->attachments, PHASE_SETUP, err) != 0)
 		return -1;
 	/* What forked or started while the programs were loading sent no event. */
 	if (!target->launch || launch_is_released(target->launch))
 		follow_scan(target);
-	if (coverage_update(engine->coverage, PHASE_SETUP, err) != 0)
+	if (attachments_update(engine->attachments, PHASE_SETUP, err) != 0)
 		return -1;
-	if (target->interpreter && coverage_needs_start_up(engine->coverage))
+	if (target->interpreter && attachments_needs_start_up(engine->attachments))
 		target->launch->hold = (struct start_up_hold){attach_while_held, engine};
 	programs_set_live(engine->programs, true);
 	engine->base.live_since_ns = monotonic_ns();

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/watch_abi.h"
+#include "core/tracking_abi.h"
 #include "engine/collector.h"
 #include "engine/kernel/load_log.h"
 #include "engine/kernel/questions.h"
@@ -78,7 +78,7 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 		bpf_map__set_max_entries(skeleton->maps.counters, MAX_SPANS);
 	if (settings->hit.is_recording)
 		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
-	if (settings->hit.watches_calls) {
+	if (settings->hit.tracks_calls) {
 		bpf_map__set_max_entries(skeleton->maps.call_slots, CALL_SLOTS);
 		bpf_map__set_max_entries(skeleton->maps.spilled_calls, MAX_SPILLED_CALLS);
 	}
@@ -113,7 +113,7 @@ struct programs *programs_load(const struct target *target, const struct span_re
 
 	settings.has_probes = span_request_has_probes(request);
 	settings.has_functions = request->functions.patterns.count > 0;
-	settings.finds_slow_calls = options->watch.finds_slow;
+	settings.finds_slow_calls = options->tracking.finds_slow;
 	if (programs_check_support(err) != 0)
 		return NULL;
 	load_log_begin(target->messages->is_verbose);
@@ -142,7 +142,7 @@ int programs_check_all(struct error *err)
 		struct kernel_settings everything = {
 			.hit = {.is_labelled = true,
 				.is_recording = records,
-				.watches_calls = !records,
+				.tracks_calls = !records,
 				.condition_count = MAX_CONDITIONS},
 			.name = {'a'},
 			.follows_children = true,

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "view/record.h"
+#include "view/objects.h"
 
 static void print_safely(FILE *out, const char *before, const char *text, const char *after)
 {
@@ -128,22 +128,22 @@ static json_t *slow_fields(const struct call_report *call)
 			 stack, "is_stack_cut", call->is_stack_cut, "inner", inner);
 }
 
-json_t *call_record_new(const struct call_report *call)
+json_t *call_object_new(const struct call_report *call)
 {
 	json_t *arguments = checked(json_array());
 
 	VEC_FOR (argument, call->arguments)
 		json_array_append_new(arguments, argument_value(argument));
 
-	json_t *record = checked(json_pack(
+	json_t *object = checked(json_pack(
 		"{ss ss ss ss? so sI sI ss? so}", "type", call->is_stuck ? "stuck" : "slow", "time",
 		utc_time_text(call->wall_ns).text, "span", call->span, "label", call->label,
 		call->is_stuck ? "age_ns" : "duration_ns", json_count(call->duration_ns), "pid",
 		(json_int_t)call->pid, "tid", (json_int_t)call->tid, "comm", call->thread_name,
 		"args", arguments));
 
-	json_object_update_new(record, call->is_stuck ? json_pack("{ss? ss?}", "state", call->state,
+	json_object_update_new(object, call->is_stuck ? json_pack("{ss? ss?}", "state", call->state,
 								  "wchan", call->wait_channel)
 						      : slow_fields(call));
-	return record;
+	return object;
 }

@@ -8,4 +8,4 @@
 
 void print_call(FILE *out, const struct call_report *call);
 void print_calls(FILE *out, const struct call_reports *calls);
-json_t *call_record_new(const struct call_report *call);
+json_t *call_object_new(const struct call_report *call);

@@ -1,12 +1,12 @@
 /* RFC 4180, with one row for each span and interval, and the fields of the JSON form. */
 #include "view/csv_row.h"
 #include "view/latency/view.h"
-#include "view/record.h"
+#include "view/objects.h"
 
 static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 		       const struct tally *tally)
 {
-	json_t *row = record_new("interval", view->run.engine, snapshot, tally);
+	json_t *row = interval_object_new("interval", view->run.engine, snapshot, tally);
 	int64_t interval_ns = view->run.interval_ns;
 
 	json_object_del(row, "type");

@@ -3,9 +3,9 @@
 #include "version.h"
 #include "view/latency/calls.h"
 #include "view/latency/view.h"
-#include "view/record.h"
+#include "view/objects.h"
 
-json_t *start_record_new(const struct run_info *run, size_t top)
+json_t *start_object_new(const struct run_info *run, size_t top)
 {
 	json_t *spans = checked(json_array());
 	json_t *conditions = checked(json_array());
@@ -24,26 +24,27 @@ json_t *start_record_new(const struct run_info *run, size_t top)
 
 static void begin(struct view *view, const struct run_info *run)
 {
-	json_print_line(view->out, start_record_new(run, view->options->top));
+	json_print_line(view->out, start_object_new(run, view->options->top));
 }
 
-static int print_records(struct view *view, const char *type, const struct snapshot *snapshot)
+static int print_objects(struct view *view, const char *type, const struct snapshot *snapshot)
 {
 	VEC_FOR (tally, snapshot->tallies)
-		json_print_line(view->out, record_new(type, view->run.engine, snapshot, *tally));
+		json_print_line(view->out,
+				interval_object_new(type, view->run.engine, snapshot, *tally));
 	return 0;
 }
 
 static int show_interval(struct view *view, const struct snapshot *interval,
 			 const struct snapshot *total, struct error *err)
 {
-	return print_records(view, "interval", interval);
+	return print_objects(view, "interval", interval);
 }
 
 static void show_calls(struct view *view, const struct call_reports *calls)
 {
 	VEC_FOR (call, calls->list)
-		json_print_line(view->out, call_record_new(call));
+		json_print_line(view->out, call_object_new(call));
 	if (calls->more_count)
 		json_print_line(view->out, json_pack("{ss so}", "type", "slow_omitted", "count",
 						     json_count(calls->more_count)));
@@ -51,12 +52,12 @@ static void show_calls(struct view *view, const struct call_reports *calls)
 
 static void show_gap(struct view *view, const struct gap *gap)
 {
-	json_print_line(view->out, gap_record_new(gap));
+	json_print_line(view->out, gap_object_new(gap));
 }
 
 static int end(struct view *view, const struct snapshot *total, struct error *err)
 {
-	return print_records(view, "total", total);
+	return print_objects(view, "total", total);
 }
 
 struct view *json_view_new(void)

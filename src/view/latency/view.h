@@ -89,6 +89,6 @@ struct view *json_view_new(void);
 struct view *csv_view_new(void);
 struct view *matrix_view_new(void);
 /* `top` is 0 without --top. */
-json_t *start_record_new(const struct run_info *run, size_t top);
+json_t *start_object_new(const struct run_info *run, size_t top);
 /* Tracing function test1.add functions ... Hit Ctrl-C to end. */
 void print_tracing_line(FILE *out, const struct run_info *run);

@@ -8,8 +8,8 @@
 #include "base/embed.h"
 #include "version.h"
 #include "view/comparison_table.h"
+#include "view/objects.h"
 #include "view/profile/profile_views.h"
-#include "view/record.h"
 #include "view/trace/trace_views.h"
 
 EMBED_TEXT(page_template, "web/page.html");
@@ -114,7 +114,7 @@ void page_add_recording(struct page *page, const struct trace *trace, const func
 
 	for (size_t i = 0; i < MIN(table->count, MAX_TABLE_ROWS); i++)
 		json_array_append_new(rows,
-				      function_record_new(&table->items[i], trace->counts_ticks));
+				      function_object_new(&table->items[i], trace->counts_ticks));
 	if (filters)
 		page_add_caution(page, "The calls of %s are filtered by %s.", trace->path, filters);
 	if (trace_is_cut(trace))
@@ -134,14 +134,14 @@ void page_add_profile(struct page *page, const char *title, struct profile *prof
 
 	json_t *rows = add_table(page, "profile", title, functions.count,
 				 json_pack("{so ss}", "totals",
-					   events_record_new(profile, profile->totals), "mode",
+					   events_object_new(profile, profile->totals), "mode",
 					   dhat_mode_name(profile->dhat_mode)));
 
 	for (size_t i = 0; i < MIN(functions.count, MAX_TABLE_ROWS); i++)
 		json_array_append_new(
 			rows, json_pack("{ss ss so}", "name", functions.items[i].name, "file",
 					path_basename(functions.items[i].file), "events",
-					events_record_new(profile, functions.items[i].costs)));
+					events_object_new(profile, functions.items[i].costs)));
 	if (profile->tool != TOOL_CALLGRIND)
 		return;
 	call_tree_of_profile(&tree, profile);
@@ -155,7 +155,7 @@ void page_add_comparison(struct page *page, const struct comparison *comparison,
 				 json_object());
 
 	for (size_t i = 0; i < MIN(comparison->rows.count, MAX_TABLE_ROWS); i++) {
-		json_t *row = compared_record_new(&comparison->rows.items[i], fail_above_percent);
+		json_t *row = compared_object_new(&comparison->rows.items[i], fail_above_percent);
 
 		json_object_set_new(
 			row, "unit",

@@ -16,7 +16,7 @@ struct longest_calls {
 };
 
 /* A latency run, as a page shows it. All zeros is an empty one. */
-struct latency_story {
+struct latency_content {
 	struct timeline timeline;
 	struct longest_calls slow;
 	struct longest_calls stuck;
@@ -28,8 +28,8 @@ struct latency_story {
 };
 
 /* Takes the reference of any object of the JSON output, and keeps what a page shows of it. */
-void story_take_record(struct latency_story *story, json_t *record);
-void story_free(struct latency_story *story);
+void latency_content_take_object(struct latency_content *content, json_t *object);
+void latency_content_free(struct latency_content *content);
 
 struct page {
 	json_t *data;
@@ -52,7 +52,7 @@ void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count);
 void page_add_caution(struct page *page, const char *format, ...) PRINTF_LIKE(2);
 
 /* A second one is drawn over the first. */
-void page_add_latency(struct page *page, const char *title, const struct latency_story *story);
+void page_add_latency(struct page *page, const char *title, const struct latency_content *content);
 void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
 			const struct call_tree *tree);
 void page_add_profile(struct page *page, const char *title, struct profile *profile);

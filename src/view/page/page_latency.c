@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "view/latency/calls.h"
+#include "view/objects.h"
 #include "view/page/page.h"
-#include "view/record.h"
 
 /* web/charts.js has the same number of heat rows to a power of two. */
 enum { MAX_CALLS = 200, ROWS_IN_AN_OCTAVE = 4 };
@@ -39,7 +39,7 @@ static void add_call(struct longest_calls *calls, json_t *call)
 	}
 }
 
-static void add_filters(struct latency_story *story, const json_t *start)
+static void add_filters(struct latency_content *content, const json_t *start)
 {
 	json_int_t top = json_integer_value(json_object_get(start, "top"));
 	const json_t *condition;
@@ -49,33 +49,33 @@ static void add_filters(struct latency_story *story, const json_t *start)
 		char *text CLEANUP(free) =
 			format_string("--where '%s'", json_string_value(condition) ?: "");
 
-		name_table_add(&story->filters, text);
+		name_table_add(&content->filters, text);
 	}
 
 	char *text CLEANUP(free) = format_string("--top %" JSON_INTEGER_FORMAT, top);
 
 	if (top)
-		name_table_add(&story->filters, text);
+		name_table_add(&content->filters, text);
 }
 
-void story_take_record(struct latency_story *story, json_t *record)
+void latency_content_take_object(struct latency_content *content, json_t *object)
 {
-	const char *type = json_string_value(json_object_get(record, "type")) ?: "";
+	const char *type = json_string_value(json_object_get(object, "type")) ?: "";
 
 	if (strcmp(type, "slow") == 0) {
-		add_call(&story->slow, record);
+		add_call(&content->slow, object);
 	} else if (strcmp(type, "stuck") == 0) {
-		add_call(&story->stuck, record);
+		add_call(&content->stuck, object);
 	} else if (strcmp(type, "slow_omitted") == 0) {
-		story->slow.left_out +=
-			(uint64_t)MAX(json_integer_value(json_object_get(record, "count")), 0);
+		content->slow.left_out +=
+			(uint64_t)MAX(json_integer_value(json_object_get(object, "count")), 0);
 	} else if (strcmp(type, "start") == 0) {
-		add_filters(story, record);
-	} else if (strcmp(type, "gap") == 0 && story->gap_count++ < MAX_GAPS_ON_A_PAGE) {
-		story->gaps = story->gaps ?: checked(json_array());
-		json_array_append(story->gaps, record);
+		add_filters(content, object);
+	} else if (strcmp(type, "gap") == 0 && content->gap_count++ < MAX_GAPS_ON_A_PAGE) {
+		content->gaps = content->gaps ?: checked(json_array());
+		json_array_append(content->gaps, object);
 	}
-	json_decref(record);
+	json_decref(object);
 }
 
 static void longest_calls_free(struct longest_calls *calls)
@@ -85,13 +85,13 @@ static void longest_calls_free(struct longest_calls *calls)
 	VEC_FREE(calls->list);
 }
 
-void story_free(struct latency_story *story)
+void latency_content_free(struct latency_content *content)
 {
-	longest_calls_free(&story->slow);
-	longest_calls_free(&story->stuck);
-	json_decref(story->gaps);
-	name_table_free(&story->filters);
-	timeline_free(&story->timeline);
+	longest_calls_free(&content->slow);
+	longest_calls_free(&content->stuck);
+	json_decref(content->gaps);
+	name_table_free(&content->filters);
+	timeline_free(&content->timeline);
 }
 
 static json_t *figure_of(const struct histogram *durations, enum statistic statistic)
@@ -125,7 +125,7 @@ static json_t *rows_of(const struct histogram *durations)
 	return rows;
 }
 
-static json_t *bin_record_new(const struct timeline_bin *bin)
+static json_t *bin_object_new(const struct timeline_bin *bin)
 {
 	const struct period *period = &bin->period;
 	const struct histogram *durations = &period->durations;
@@ -137,7 +137,7 @@ static json_t *bin_record_new(const struct timeline_bin *bin)
 			 figure_of(durations, STAT_MAX), rows_of(durations));
 }
 
-static json_t *calls_record_new(const struct longest_calls *calls)
+static json_t *calls_object_new(const struct longest_calls *calls)
 {
 	json_t *list = checked(json_array());
 
@@ -146,28 +146,28 @@ static json_t *calls_record_new(const struct longest_calls *calls)
 	return json_pack("{so so}", "list", list, "left_out", json_count(calls->left_out));
 }
 
-static void add_cautions(struct page *page, const struct latency_story *story)
+static void add_cautions(struct page *page, const struct latency_content *content)
 {
 	uint64_t filtered = 0;
 
-	VEC_FOR (filter, story->filters.texts)
+	VEC_FOR (filter, content->filters.texts)
 		page_add_caution(page, "The calls are filtered by %s.", *filter);
-	VEC_FOR (series, story->timeline.series)
+	VEC_FOR (series, content->timeline.series)
 		filtered += series->counts[COUNT_FILTERED];
 	if (filtered)
 		page_add_caution(page, "Calls that --where filtered out: %s.",
 				 grouped_digits(filtered).text);
-	page_add_gaps(page, story->gaps, story->gap_count);
+	page_add_gaps(page, content->gaps, content->gap_count);
 }
 
-static json_t *series_record_new(const struct timeline_series *series, double seconds)
+static json_t *series_object_new(const struct timeline_series *series, double seconds)
 {
 	const struct histogram *durations = &series->whole.durations;
 	const uint64_t *counts = series->counts;
 	json_t *bins = checked(json_array());
 
 	VEC_FOR (bin, series->bins)
-		json_array_append_new(bins, bin_record_new(bin));
+		json_array_append_new(bins, bin_object_new(bin));
 	return json_pack(
 		"{ss so sf so so so so so so so so so so so so}", "name", series->name, "count",
 		json_count(series->whole.count), "rate", (double)series->whole.count / seconds,
@@ -181,39 +181,39 @@ static json_t *series_record_new(const struct timeline_series *series, double se
 		bins);
 }
 
-void page_add_latency(struct page *page, const char *title, const struct latency_story *story)
+void page_add_latency(struct page *page, const char *title, const struct latency_content *content)
 {
 	json_t *all_series = checked(json_array());
 	double seconds = 1e-9;
 
 	/* A label that came late has its rate over the whole run, as in JSON. */
-	VEC_FOR (series, story->timeline.series)
+	VEC_FOR (series, content->timeline.series)
 		seconds = fmax(seconds, series_seconds(series));
-	VEC_FOR (series, story->timeline.series)
-		json_array_append_new(all_series, series_record_new(series, seconds));
+	VEC_FOR (series, content->timeline.series)
+		json_array_append_new(all_series, series_object_new(series, seconds));
 	json_array_append_new(json_object_get(page->data, "runs"),
 			      json_pack("{so sf so so so}", "title", json_from_bytes(title),
 					"seconds", seconds, "series", all_series, "slow",
-					calls_record_new(&story->slow), "stuck",
-					calls_record_new(&story->stuck)));
-	add_cautions(page, story);
+					calls_object_new(&content->slow), "stuck",
+					calls_object_new(&content->stuck)));
+	add_cautions(page, content);
 }
 
 struct page_view {
 	struct view base;
 	char *title;
-	struct latency_story story;
+	struct latency_content content;
 };
 
 static void begin(struct view *view, const struct run_info *run)
 {
-	story_take_record(&((struct page_view *)view)->story, start_record_new(run, 0));
+	latency_content_take_object(&((struct page_view *)view)->content, start_object_new(run, 0));
 }
 
 static int add_interval(struct view *view, const struct snapshot *interval,
 			const struct snapshot *total, struct error *err)
 {
-	struct timeline *timeline = &((struct page_view *)view)->story.timeline;
+	struct timeline *timeline = &((struct page_view *)view)->content.timeline;
 
 	if (!timeline->bin_ns)
 		timeline_begin_run(timeline, interval->end_wall_ns,
@@ -224,16 +224,16 @@ static int add_interval(struct view *view, const struct snapshot *interval,
 
 static void add_calls(struct view *view, const struct call_reports *calls)
 {
-	struct latency_story *story = &((struct page_view *)view)->story;
+	struct latency_content *content = &((struct page_view *)view)->content;
 
 	VEC_FOR (call, calls->list)
-		story_take_record(story, call_record_new(call));
-	story->slow.left_out += calls->more_count;
+		latency_content_take_object(content, call_object_new(call));
+	content->slow.left_out += calls->more_count;
 }
 
 static void add_gap(struct view *view, const struct gap *gap)
 {
-	story_take_record(&((struct page_view *)view)->story, gap_record_new(gap));
+	latency_content_take_object(&((struct page_view *)view)->content, gap_object_new(gap));
 }
 
 static int end(struct view *base, const struct snapshot *total, struct error *err)
@@ -242,7 +242,7 @@ static int end(struct view *base, const struct snapshot *total, struct error *er
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
 
 	page_begin(&page, view->title);
-	page_add_latency(&page, view->title, &view->story);
+	page_add_latency(&page, view->title, &view->content);
 	page_add_warnings(&page, base->messages);
 	page_print(&page, base->out);
 	return 0;
@@ -250,7 +250,7 @@ static int end(struct view *base, const struct snapshot *total, struct error *er
 
 static void release(struct view *view)
 {
-	story_free(&((struct page_view *)view)->story);
+	latency_content_free(&((struct page_view *)view)->content);
 	free(((struct page_view *)view)->title);
 }
 

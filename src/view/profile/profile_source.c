@@ -3,8 +3,8 @@
 #include <sys/param.h>
 
 #include "base/lines.h"
+#include "view/objects.h"
 #include "view/profile/profile_views.h"
-#include "view/record.h"
 
 enum { CONTEXT_LINES = 2, MAX_GAP_LINES = 12 };
 
@@ -94,7 +94,7 @@ static void print_text_lines(struct listing *listing, const struct source_line *
 	fputc('\n', listing->out);
 }
 
-static void print_records(struct listing *listing, const struct source_line *lines, size_t count)
+static void print_objects(struct listing *listing, const struct source_line *lines, size_t count)
 {
 	const struct profile *profile = listing->profile;
 
@@ -107,8 +107,8 @@ static void print_records(struct listing *listing, const struct source_line *lin
 				"{ss ss sI so so so}", "type", "line", "file", listing->path,
 				"line", (json_int_t)line->number, "text",
 				text ? json_from_bytes(text) : json_null(), "events",
-				events_record_new(profile, line->costs), "call_events",
-				events_record_new(profile, line->costs + profile->events.count))));
+				events_object_new(profile, line->costs), "call_events",
+				events_object_new(profile, line->costs + profile->events.count))));
 	}
 }
 
@@ -140,7 +140,7 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 		begin_file_access_as(user);
 		lines_read_regular(&listing.source, listing.path, &ignored);
 		end_file_access_as(user);
-		(style->format == FORMAT_TEXT ? print_text_lines : print_records)(
+		(style->format == FORMAT_TEXT ? print_text_lines : print_objects)(
 			&listing, lines + first, last - first);
 		lines_free(&listing.source);
 	}

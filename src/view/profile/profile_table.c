@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "view/objects.h"
 #include "view/profile/profile_views.h"
-#include "view/record.h"
 
 #define RULE "-----------------------------------------------------------------------\n"
 
@@ -44,7 +44,7 @@ static double share_of(uint64_t part, uint64_t whole)
 	return whole ? (double)part / (double)whole : 0;
 }
 
-json_t *events_record_new(const struct profile *profile, const uint64_t *costs)
+json_t *events_object_new(const struct profile *profile, const uint64_t *costs)
 {
 	json_t *events = checked(json_object());
 
@@ -115,7 +115,7 @@ static void print_totals(const struct table *table)
 					  profile->tool == TOOL_DHAT
 						  ? dhat_mode_name(profile->dhat_mode)
 						  : NULL,
-					  "events", events_record_new(profile, profile->totals)));
+					  "events", events_object_new(profile, profile->totals)));
 		for (size_t i = 0; profile->processes.count > 1 && i < profile->processes.count;
 		     i++) {
 			const struct profiled_process *process = &profile->processes.items[i];
@@ -125,7 +125,7 @@ static void print_totals(const struct table *table)
 				json_pack("{ss so ss so}", "type", "process", "pid",
 					  process->pid ? json_integer(process->pid) : json_null(),
 					  "command", process->command, "events",
-					  events_record_new(profile, process->totals)));
+					  events_object_new(profile, process->totals)));
 		}
 	}
 	if (table->style->format != FORMAT_TEXT)
@@ -192,16 +192,16 @@ static json_t *object_of_row(void *context, const void *source)
 {
 	const struct table *table = context;
 	const struct profile_row *row = source;
-	json_t *record = checked(json_pack("{ss ss ss?}", "type", table->type, "name", row->name,
+	json_t *object = checked(json_pack("{ss ss ss?}", "type", table->type, "name", row->name,
 					   "file", row->file));
 
 	if (table->profile->tool >= TOOL_MASSIF)
-		json_object_set_new(record, "line",
+		json_object_set_new(object, "line",
 				    row->line ? json_integer(row->line) : json_null());
 	if (table->has_calls)
-		json_object_set_new(record, "calls", json_count(row->calls));
-	json_object_set_new(record, "events", events_record_new(table->profile, row->costs));
-	return record;
+		json_object_set_new(object, "calls", json_count(row->calls));
+	json_object_set_new(object, "events", events_object_new(table->profile, row->costs));
+	return object;
 }
 
 static void print_row(struct table *table, const struct profile_row *row, const char *type,

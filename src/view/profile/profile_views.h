@@ -28,6 +28,6 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 			    const struct profile_style *style, const struct invoking_user *user);
 
 /* {"Ir": 123, ...} */
-json_t *events_record_new(const struct profile *profile, const uint64_t *costs);
+json_t *events_object_new(const struct profile *profile, const uint64_t *costs);
 /* For CSV: gives each event a column. */
 void spread_events(json_t *row);

@@ -2,7 +2,7 @@
  * event. */
 #include <sys/param.h>
 
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 

@@ -1,7 +1,7 @@
 /* A row for each function of a trace, as text, JSON or CSV. */
 #include <string.h>
 
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 
@@ -35,23 +35,23 @@ void sort_function_table(function_table *table, enum report_column column)
 		qsort_r(table->items, table->count, sizeof(*table->items), compare_rows, &column);
 }
 
-json_t *function_record_new(const struct function_row *row, bool counts_ticks)
+json_t *function_object_new(const struct function_row *row, bool counts_ticks)
 {
 	static const char *const keys[] = {"total_ns", "self_ns", NULL,	   "mean_ns",
 					   "p50_ns",   "p99_ns",  "max_ns"};
-	json_t *record = checked(json_pack("{ss ss so}", "type", "function", "name", row->name,
+	json_t *object = checked(json_pack("{ss ss so}", "type", "function", "name", row->name,
 					   "calls", json_count(row->calls)));
 
 	for (enum report_column column = 0; column < BY_NAME; column++)
 		if (keys[column])
-			json_object_set_new(record, keys[column],
+			json_object_set_new(object, keys[column],
 					    column > BY_CALLS && !row->durations.count
 						    ? json_null()
 						    : json_count(figure_of(row, column)));
-	json_object_set_new(record, "unwound", json_count(row->unwound));
-	json_object_set_new(record, "unfinished", json_count(row->unfinished));
-	json_object_set_new(record, "unit", json_string(counts_ticks ? "ticks" : "ns"));
-	return record;
+	json_object_set_new(object, "unwound", json_count(row->unwound));
+	json_object_set_new(object, "unfinished", json_count(row->unfinished));
+	json_object_set_new(object, "unit", json_string(counts_ticks ? "ticks" : "ns"));
+	return object;
 }
 
 struct report {
@@ -61,7 +61,7 @@ struct report {
 
 static json_t *object_of_row(void *context, const void *row)
 {
-	return function_record_new(row, ((struct report *)context)->counts_ticks);
+	return function_object_new(row, ((struct report *)context)->counts_ticks);
 }
 
 static void drop_type(json_t *row)

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "view/record.h"
+#include "view/objects.h"
 #include "view/trace/trace_views.h"
 
 struct census {

@@ -30,4 +30,4 @@ enum report_column { BY_TOTAL, BY_SELF, BY_CALLS, BY_MEAN, BY_P50, BY_P99, BY_MA
 void sort_function_table(function_table *table, enum report_column column);
 void print_function_table(FILE *out, const function_table *table, enum format format,
 			  bool counts_ticks);
-json_t *function_record_new(const struct function_row *row, bool counts_ticks);
+json_t *function_object_new(const struct function_row *row, bool counts_ticks);

@@ -1,0 +1,36 @@
+/* The slow part of the hit path: takes slots and blocks in the shared memory. */
+#pragma once
+
+#include "agent/runtime/runtime.h"
+
+struct thread_state {
+	/* Valid while `generation` is the process's. NULL if there was no room. */
+	struct thread_block *block;
+	uint64_t generation;
+	struct thread_slot *slot;
+	/* 0 until it is asked for. */
+	uint32_t tid;
+	/* Under callgrind: how many of the spans are open. */
+	uint32_t open_spans;
+};
+
+/* Initial-exec: any other model calls into the dynamic linker, which may allocate. */
+extern __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
+SHARED bool has_own_slot(void)
+{
+	return this_thread.generation == runtime.identity->generation && this_thread.generation;
+}
+
+/* MAX_AGENT_THREADS if there was no room. */
+SHARED uint32_t thread_slot_index(void)
+{
+	return this_thread.slot ? (uint32_t)(this_thread.slot - runtime.shared->threads)
+				: MAX_AGENT_THREADS;
+}
+
+/* Gives `this_thread` a slot in this process, if there is room. */
+void take_thread_slot(void);
+
+/* Sets `*ref` to a zeroed block, unless a signal handler got there first. NULL if out of room. */
+void *allocate_block(block_ref *ref, size_t size);

@@ -1,0 +1,306 @@
+/* Keeps the details of each open call, and sends those of the slow ones. */
+#pragma once
+
+#include "bpf/functions.bpf.h"
+#include "core/tracking_abi.h"
+
+struct thread_account {
+	/* Its latest call that is still open. */
+	struct call_key innermost;
+	uint64_t off_cpu_ns;
+	/* 0 while it runs. */
+	uint64_t off_since_ns;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread_account);
+} thread_accounts SEC(".maps");
+
+/*
+ * A call is kept in the slot of its thread and series if that is free, and else in the hash, whose
+ * allocation costs several times as much. The loader makes these larger when calls are tracked.
+ */
+ARRAY_MAP(struct tracked_call, 1, 0) call_slots SEC(".maps");
+HASH_MAP(struct call_key, struct tracked_call, 1) spilled_calls SEC(".maps");
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 64 * 1024);
+} slow_events SEC(".maps");
+
+/* For each span, the duration above which a call is slow. */
+ARRAY_MAP(uint64_t, MAX_SPANS, 0) slow_thresholds SEC(".maps");
+
+/* Slow calls up to this long are only counted, since rust_perf has enough slower ones. */
+uint64_t slow_floor_ns;
+uint64_t slow_count;
+/* Those that found the table or the ring full. */
+uint64_t untracked_count;
+
+SHARED struct call_key key_of(const struct frame *frame)
+{
+	return (struct call_key){frame->start_time, frame->thread, frame->series};
+}
+
+SHARED struct tracked_call *slot_of(const struct call_key *key)
+{
+	uint32_t index =
+		slot_for_key((uint64_t)key->series << 32 | key->thread_or_position, CALL_SLOTS);
+
+	return bpf_map_lookup_elem(&call_slots, &index);
+}
+
+SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *key)
+{
+	return call && call->key.start_ns == key->start_ns &&
+	       call->key.thread_or_position == key->thread_or_position &&
+	       call->key.series == key->series;
+}
+
+SHARED struct tracked_call *find_call(const struct call_key *key)
+{
+	struct tracked_call *slot = slot_of(key);
+
+	return is_call_of(slot, key) ? slot : bpf_map_lookup_elem(&spilled_calls, key);
+}
+
+SHARED struct tracked_call *add_call(const struct call_key *key)
+{
+	struct tracked_call *call = slot_of(key);
+
+	if (!call || !compare_and_swap(&call->key.start_ns, 0, key->start_ns)) {
+		bpf_map_update_elem(&spilled_calls, key, &zeros, BPF_NOEXIST);
+		call = bpf_map_lookup_elem(&spilled_calls, key);
+	}
+	if (!call)
+		return NULL;
+	call->key = *key;
+	call->unread_arguments = 0;
+	call->has_label = false;
+	__builtin_memset(call->inner, 0, sizeof(call->inner));
+	return call;
+}
+
+SHARED void remove_call(const struct call_key *key)
+{
+	struct tracked_call *slot = slot_of(key);
+
+	if (is_call_of(slot, key))
+		publish(&slot->key.start_ns, 0);
+	else
+		bpf_map_delete_elem(&spilled_calls, key);
+}
+
+SHARED uint64_t waiting_ns_of(struct task_struct *task)
+{
+	return bpf_core_field_exists(task->sched_info) ? task->sched_info.run_delay : 0;
+}
+
+/* The functions that are not static are so to be verified once, and to have stacks of their own. */
+/* Older kernels verify them even where nothing calls them. */
+__noinline int keep_arguments(struct tracked_call *call)
+{
+	if (!config.hit.tracks_calls)
+		return 0;
+
+	uint32_t site_index = call ? call->site : 0;
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = hit_from_task();
+
+	for (uint32_t i = 0; call && site && i < MAX_ARGUMENTS && site->arguments[i].size_bytes;
+	     i++)
+		if (!read_argument(&hit, &site->arguments[i], &call->arguments[i]))
+			call->unread_arguments |= 1U << i;
+	return 0;
+}
+
+__noinline int keep_label(struct tracked_call *call)
+{
+	uint32_t site_index = call ? call->site : 0;
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = hit_from_task();
+	uint64_t address;
+
+	if (call && site && read_argument(&hit, &site->own_label.arg, &address))
+		call->has_label =
+			read_text(&hit, &site->own_label, address, &call->label) == READ_OK;
+	return 0;
+}
+
+SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread_account *account =
+		bpf_task_storage_get(&thread_accounts, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct call_key key = key_of(frame);
+
+	if (!account)
+		return;
+
+	struct tracked_call *call = add_call(&key);
+
+	if (!call)
+		return;
+	call->outer = account->innermost;
+	call->thread = hit->tid;
+	call->site = (uint16_t)hit->site;
+	call->off_cpu_ns = account->off_cpu_ns;
+	call->waiting_ns = waiting_ns_of(task);
+	call->pid = hit_pid(hit);
+	call->tid = hit_tid(hit);
+	account->innermost = key;
+	if (site->own_label.form != VALUE_NONE)
+		keep_label(call);
+	if (site->arguments[0].size_bytes)
+		keep_arguments(call);
+}
+
+__noinline int add_inner_calls(struct tracked_call *outer, uint32_t series, uint32_t count,
+			       uint64_t sum_ns)
+{
+	for (uint32_t i = 0; outer && i < INNER_SERIES; i++) {
+		struct inner_calls *inner = &outer->inner[i];
+
+		if (inner->count > 0 && inner->series != series && i < INNER_SERIES - 1)
+			continue;
+		inner->series = inner->count > 0 && inner->series != series ? MAX_SERIES : series;
+		inner->count += count;
+		inner->sum_ns += sum_ns;
+		break;
+	}
+	return 0;
+}
+
+SHARED void copy_stack(struct slow_event_with_stack *sent, struct task_struct *task)
+{
+	bpf_probe_read_kernel(sent->registers, (STACK_POINTER + 2) * sizeof(uint64_t),
+			      (const void *)bpf_task_pt_regs(task));
+	sent->stack_address = sent->registers[STACK_POINTER] & -(uint64_t)STACK_PAGE_BYTES;
+	sent->stack_bytes = 0;
+	for (uint32_t page = 0; page < STACK_PAGES; page++) {
+		if (bpf_probe_read_user(sent->stack[page], STACK_PAGE_BYTES,
+					(const void *)(sent->stack_address + sent->stack_bytes)) !=
+		    0)
+			break;
+		sent->stack_bytes += STACK_PAGE_BYTES;
+	}
+}
+
+SHARED void describe_call(struct slow_event *event, const struct tracked_call *call,
+			  struct task_struct *task)
+{
+	struct thread_account *account = bpf_task_storage_get(&thread_accounts, task, NULL, 0);
+
+	event->call = *call;
+	event->call.off_cpu_ns = account ? account->off_cpu_ns - call->off_cpu_ns : 0;
+	event->call.waiting_ns = waiting_ns_of(task) - call->waiting_ns;
+	event->has_changed_threads = call->thread != (uint32_t)task->pid;
+	event->knows_waiting = bpf_core_field_exists(task->sched_info);
+	bpf_get_current_comm(event->comm, sizeof(event->comm));
+}
+
+__noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
+			      uint64_t duration_ns, uint64_t end_ns)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct slow_event *event;
+
+	if (!call)
+		return 0;
+	if (bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) > SLOW_EVENT_BYTES / 2) {
+		event = bpf_ringbuf_reserve(&slow_events, sizeof(*event), 0);
+	} else {
+		event = bpf_ringbuf_reserve(&slow_events, sizeof(struct slow_event_with_stack), 0);
+		if (event)
+			copy_stack((struct slow_event_with_stack *)event, task);
+	}
+	if (!event) {
+		__sync_fetch_and_add(&untracked_count, 1);
+		return 0;
+	}
+	describe_call(event, call, task);
+	event->series = series;
+	event->duration_ns = duration_ns;
+	event->end_ns = end_ns;
+	bpf_ringbuf_submit(event, 0);
+	return 0;
+}
+
+__noinline int credit_outer_call(const struct tracked_call *call, uint32_t series,
+				 uint64_t duration_ns)
+{
+	struct thread_account *account =
+		bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL, 0);
+
+	if (!call || !account)
+		return 0;
+	account->innermost = call->outer;
+
+	struct tracked_call *outer =
+		account->innermost.start_ns ? find_call(&account->innermost) : NULL;
+
+	if (!outer)
+		return 0;
+	add_inner_calls(outer, series, 1, duration_ns);
+	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
+		add_inner_calls(outer, call->inner[i].series, call->inner[i].count,
+				call->inner[i].sum_ns);
+	return 0;
+}
+
+SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+			  uint32_t series, uint64_t elapsed)
+{
+	struct call_key key = key_of(frame);
+	const struct tracked_call *call = find_call(&key);
+	const uint64_t *threshold_ns = bpf_map_lookup_elem(&slow_thresholds, &site->span);
+
+	if (config.finds_slow_calls && threshold_ns && elapsed > *threshold_ns) {
+		__sync_fetch_and_add(&slow_count, 1);
+		if (!call)
+			__sync_fetch_and_add(&untracked_count, 1);
+		else if (elapsed > LOAD_ONCE(slow_floor_ns))
+			send_slow_call(call, series, elapsed, frame->start_time + elapsed);
+	}
+	if (config.finds_slow_calls && call && call->thread == hit->tid)
+		credit_outer_call(call, series, elapsed);
+	remove_call(&key);
+}
+
+/* The thread's next call is then inside the one that this was inside. */
+__noinline int forget_call(uint64_t start_ns, uint32_t thread_or_position, uint32_t series)
+{
+	struct call_key key = {start_ns, thread_or_position, series};
+	struct thread_account *account =
+		bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL, 0);
+	const struct tracked_call *call = find_call(&key);
+
+	if (account && call && account->innermost.start_ns == start_ns)
+		account->innermost = call->outer;
+	remove_call(&key);
+	return 0;
+}
+
+SHARED void hit_forget(struct hit *hit, const struct frame *frame)
+{
+	if (config.hit.tracks_calls)
+		forget_call(frame->start_time, frame->thread, frame->series);
+}
+
+SHARED void account_for_switch(struct task_struct *leaving, struct task_struct *coming)
+{
+	struct thread_account *left = bpf_task_storage_get(&thread_accounts, leaving, NULL, 0);
+
+	if (left)
+		left->off_since_ns = bpf_ktime_get_ns();
+
+	struct thread_account *come = bpf_task_storage_get(&thread_accounts, coming, NULL, 0);
+
+	if (come && come->off_since_ns) {
+		come->off_cpu_ns += bpf_ktime_get_ns() - come->off_since_ns;
+		come->off_since_ns = 0;
+	}
+}

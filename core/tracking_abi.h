@@ -1,0 +1,72 @@
+/* What the kernel keeps of single calls for --slow and --stuck, and what it sends of slow ones. */
+#pragma once
+
+#include "core/frames.h"
+#include "core/site.h"
+
+enum {
+	CALL_SLOTS = 4096,
+	MAX_SPILLED_CALLS = 131072,
+	/* The last one takes all further series. */
+	INNER_SERIES = 8,
+	STACK_PAGE_BYTES = 4096,
+	STACK_PAGES = 12,
+	/* Enough for either machine's `struct pt_regs`. */
+	SAVED_REGISTERS = 33,
+	SLOW_EVENT_BYTES = 16 * 1024 * 1024,
+};
+
+/* From the call's frame. */
+struct call_key {
+	uint64_t start_ns;
+	uint32_t thread_or_position;
+	uint32_t series;
+};
+
+struct inner_calls {
+	uint32_t series;
+	uint32_t count;
+	uint64_t sum_ns;
+};
+
+struct tracked_call {
+	/* Its start_ns is 0 in a free slot. */
+	struct call_key key;
+	/* The call that was open on the thread at the start. */
+	struct call_key outer;
+	uint32_t thread;
+	uint32_t pid;
+	uint32_t tid;
+	/* The index of the start's site_spec, and a bit for each argument that could not be read.
+	 */
+	uint16_t site;
+	uint16_t unread_arguments;
+	/* The thread's totals at the start. */
+	uint64_t off_cpu_ns;
+	uint64_t waiting_ns;
+	uint64_t arguments[MAX_ARGUMENTS];
+	struct inner_calls inner[INNER_SERIES];
+	/* The one that the program gave, if `has_label`. */
+	struct label label;
+	bool has_label;
+};
+
+struct slow_event {
+	/* With the thread's totals turned into those of the call. */
+	struct tracked_call call;
+	uint64_t end_ns;
+	uint64_t duration_ns;
+	uint32_t series;
+	bool has_changed_threads;
+	bool knows_waiting;
+	char comm[COMM_BYTES];
+};
+
+/* When the ring is half full, the plain event goes alone. */
+struct slow_event_with_stack {
+	struct slow_event event;
+	uint64_t registers[SAVED_REGISTERS];
+	uint64_t stack_address;
+	uint64_t stack_bytes;
+	char stack[STACK_PAGES][STACK_PAGE_BYTES];
+};
