@@ -26,13 +26,16 @@ EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 # The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
 # may add no calls of its own to libc. It takes no CFLAGS, which could bring in a sanitizer.
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
-AGENT_SOURCES := $(filter-out agent/machine/%,$(wildcard agent/*/*.c)) \
-	$(wildcard agent/machine/*_$(MACHINE).c)
-AGENT_OBJECTS := $(AGENT_SOURCES:%.c=$(BUILD)/objects/%.o)
+AGENT_CORE := $(wildcard agent/runtime/*.c agent/preload/*.c) agent/machine/sites_$(MACHINE).c
+AGENT_CALLS := $(filter-out %/no_calls.c,$(wildcard agent/calls/*.c)) agent/machine/calls_$(MACHINE).c
+AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_CALLS) agent/calls/no_calls.c \
+	$(AGENT_CALLS:%=many/%))
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
-AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
+# One only times, and two record calls too: of a small program, and of a large one.
+AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),\
+	$(addprefix $(BUILD)/librust_perf_,agent.so calls.so many_calls.so))
 
 .DELETE_ON_ERROR:
 .PHONY: all help clean check-tools demo
@@ -65,10 +68,17 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
 $(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT)
-$(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_LIBRARY='"$(AGENT)"')
+$(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_DIRECTORY='"$(BUILD)"')
 
-$(BUILD)/librust_perf_agent.so: $(AGENT_OBJECTS)
-	$(CC) -shared -nostartfiles -Wl,-z,now,-z,relro,-z,nodelete,-z,defs,--strip-debug -o $@ $^
+$(BUILD)/librust_perf_agent.so: $(BUILD)/objects/agent/calls/no_calls.o
+$(BUILD)/librust_perf_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/%.o)
+$(BUILD)/librust_perf_many_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/many/%.o)
+$(AGENT): $(AGENT_CORE:%.c=$(BUILD)/objects/%.o)
+	$(CC) -shared -nostdlib -Wl,-z,now,-z,relro,-z,nodelete,-z,initfirst,-z,defs,--strip-debug -o $@ $^ -lgcc
+
+$(BUILD)/objects/many/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(AGENT_FLAGS) -DEDGE_BITS=MANY_EDGE_BITS -MD -MP -c -o $@ $<
 
 $(BUILD)/objects/agent/%.o: agent/%.c
 	@mkdir -p $(@D)

@@ -5,6 +5,9 @@
  * instruction. Blocks come from an arena, and are never freed: a slot passes to a later thread with
  * its counts. Blocks refer to each other by their offset from the start of the memory; 0 is none.
  *
+ * The file is large and sparse. A process maps only its start, and a larger view as the arena
+ * fills.
+ *
  * The target can write anything here, so rust_perf checks whatever it reads.
  */
 #pragma once
@@ -18,8 +21,10 @@ enum {
 	MAX_AGENT_THREADS = 32768,
 	SERIES_IN_A_PAGE = 128,
 	BLOCK_ALIGNMENT = 64,
-	/* Pages that nothing touches take no memory. */
-	SHARED_BYTES = 512 * 1024 * 1024,
+	MAX_NOTICES = 64,
+	/* Views are whole numbers of these. */
+	VIEW_UNIT_BYTES = 1024 * 1024,
+	LARGEST_SHARED_BYTES = 2047 * VIEW_UNIT_BYTES,
 };
 
 typedef uint32_t block_ref;
@@ -44,6 +49,8 @@ struct thread_slot {
 	/* The number of the process that has it, or 0. */
 	uint32_t process;
 	block_ref block;
+	/* Only while recording. */
+	block_ref ring;
 };
 
 /* A process that rust_perf cannot look up, being in another PID namespace. */
@@ -64,6 +71,37 @@ struct recording_settings {
 	uint32_t needs_scope;
 };
 
+/* What an agent leaves untimed. It needs no system call to say so. */
+enum notice_kind {
+	NOTICE_NONE,
+	NOTICE_BEING_WRITTEN,
+	/* The text is a file's name. */
+	NOTICE_FILE_UNSEEN,
+	NOTICE_FILE_UNPATCHED,
+	NOTICE_CALLS_UNHOOKED,
+	NOTICE_EXEC_WITHOUT_AGENT,
+	NOTICE_EXEC_IN_SANDBOX,
+	/* The text says what could not be done. */
+	NOTICE_SANDBOX,
+	NOTICE_NO_MEMORY,
+	NOTICE_KINDS,
+};
+
+struct notice {
+	uint32_t kind;
+	uint32_t pid;
+	char text[248];
+};
+
+/* Losses of a recording that belong to no ring. */
+struct recording_losses {
+	/* Events of threads that have no ring, and of calls that found no room for a stub. */
+	uint64_t to_threads;
+	uint64_t to_call_sites;
+	/* Processes whose returns cannot be hooked. */
+	uint32_t shadow_stacks;
+};
+
 struct shared_memory {
 	/* rust_perf's thread id. The kernel clears it, as a robust futex, when rust_perf dies. */
 	uint32_t tracer;
@@ -72,7 +110,7 @@ struct shared_memory {
 	uint64_t ns_per_tick;
 	/* Of clock_gettime, from the start of the vDSO. */
 	uint64_t vdso_offset;
-	uint64_t pid_namespace;
+	uint64_t file_bytes;
 	struct hit_settings settings;
 	struct recording_settings recording;
 	uint32_t toggles_callgrind;
@@ -81,11 +119,22 @@ struct shared_memory {
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));
 	uint32_t processes_used;
 	uint32_t threads_used;
-	uint32_t sites_not_patched;
+	uint32_t notices_lost;
+	struct recording_losses losses;
+	struct notice notices[MAX_NOTICES];
 	struct process_slot processes[MAX_AGENT_PROCESSES];
 	struct thread_slot threads[MAX_AGENT_THREADS];
-	/* For threads that found no room for a block. Shared, so written atomically. */
+	block_ref key_buckets[KEY_BUCKETS];
+	/*
+	 * For threads that found no room for a block. Shared, so written atomically. In a run
+	 * without labels, the arena starts after the first MAX_SPANS of them.
+	 */
 	struct counters spare_counters[MAX_SERIES];
 	struct label_table labels;
-	struct key_bucket key_buckets[KEY_BUCKETS] __attribute__((aligned(BLOCK_ALIGNMENT)));
-};
+} __attribute__((aligned(BLOCK_ALIGNMENT)));
+
+SHARED size_t arena_start(bool is_labelled)
+{
+	return is_labelled ? sizeof(struct shared_memory)
+			   : offsetof(struct shared_memory, spare_counters[MAX_SPANS]);
+}

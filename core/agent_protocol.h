@@ -4,26 +4,38 @@
  */
 #pragma once
 
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "core/site.h"
 
-/* Holds the abstract socket's name and then the secret, each ID_LENGTH characters long. */
 #define AGENT_VARIABLE "RUST_PERF_AGENT"
+/* For processes in another network namespace, the socket also has this path, and then its name. */
+#define AGENT_SOCKET_PREFIX "/dev/shm/rust_perf-"
 
-enum { ID_LENGTH = 32 };
+enum { ID_LENGTH = 32, FILTER_COUNT_DIGITS = 3 };
+
+/* The value of AGENT_VARIABLE. */
+struct agent_address {
+	/* Of the abstract socket. */
+	char name[ID_LENGTH];
+	char secret[ID_LENGTH];
+	/* In decimal: how many seccomp filters are known to leave the agent's system calls alive.
+	 */
+	char harmless_filters[FILTER_COUNT_DIGITS];
+};
 
 enum request_kind {
 	/* From a program that has just begun. The reply carries the shared memory. */
 	REQUEST_JOIN,
-	/* Carries an executable or library. The reply carries a file of patches, or none. */
+	/* For an executable or library. The reply carries a file of patches, or none. */
 	REQUEST_PATCHES,
 	/* The same, for a reply that holds a `struct call_plan`. */
 	REQUEST_CALL_PLAN,
 	/* The program could not map the shared memory, and runs untraced. */
 	REQUEST_NO_MEMORY,
+	/* Carries a file that is about to be run. It gets no reply. */
+	REQUEST_EXEC,
 };
 
 struct request {
@@ -31,6 +43,20 @@ struct request {
 	char secret[ID_LENGTH];
 	uint32_t kind;
 	uint32_t is_executable;
+	/* Spans before this one have their patches already. */
+	uint32_t first_span;
+	/* Of the object's first byte, by which it is found if no file comes along. */
+	uint64_t address;
+};
+
+struct reply {
+	/* How much of the file that comes along to map. */
+	uint64_t size_bytes;
+	/* The caller's, as rust_perf sees it. */
+	uint32_t pid;
+	/* The spans that are known now. A later file can complete one that began in this. */
+	uint32_t span_count;
+	uint32_t has_sites;
 };
 
 /* Addresses are as the file is linked. Patches are sorted by address, which several may share. */
@@ -40,49 +66,57 @@ struct patch {
 	struct site_spec spec;
 };
 
-static inline socklen_t agent_socket_address(const char *name, struct sockaddr_un *address)
+static inline socklen_t agent_socket_address(const char *name, bool is_path,
+					     struct sockaddr_un *address)
 {
-	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
-	memcpy(address->sun_path + 1, name, ID_LENGTH);
-	return offsetof(struct sockaddr_un, sun_path) + 1 + ID_LENGTH;
+	size_t start = is_path ? sizeof(AGENT_SOCKET_PREFIX) - 1 : 1;
+
+	*address = (struct sockaddr_un){AF_UNIX, AGENT_SOCKET_PREFIX};
+	if (!is_path)
+		address->sun_path[0] = '\0';
+	__builtin_memcpy(address->sun_path + start, name, ID_LENGTH);
+	return offsetof(struct sockaddr_un, sun_path) + start + ID_LENGTH;
 }
 
-union file_control {
-	struct cmsghdr header;
-	char bytes[CMSG_LEN(sizeof(int))];
+/* One packet, and room for a descriptor. It points into itself, so it cannot be copied. */
+struct packet {
+	struct msghdr message;
+	struct iovec data;
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_LEN(sizeof(int))];
+	} control;
 };
 
 /* `file` may be -1. */
-static inline bool send_with_file(int connection, const void *body, size_t size, int file)
+static inline void packet_to_send(struct packet *packet, const void *body, size_t size, int file)
 {
-	union file_control control = {{sizeof(control.bytes), SOL_SOCKET, SCM_RIGHTS}};
-	struct iovec data = {(void *)body, size};
-	struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-
+	*packet = (struct packet){
+		{.msg_iov = &packet->data, .msg_iovlen = 1},
+		{(void *)body, size},
+		{{sizeof(packet->control.bytes), SOL_SOCKET, SCM_RIGHTS}},
+	};
+	__builtin_memcpy(CMSG_DATA(&packet->control.header), &file, sizeof(file));
 	if (file >= 0) {
-		memcpy(CMSG_DATA(&control.header), &file, sizeof(file));
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control.bytes);
+		packet->message.msg_control = &packet->control;
+		packet->message.msg_controllen = sizeof(packet->control.bytes);
 	}
-	return sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == (ssize_t)size;
 }
 
-/* Returns as recv does. `*file` becomes the file that came along, or -1. */
-static inline ssize_t receive_with_file(int connection, void *body, size_t size, int *file)
+static inline void packet_to_receive(struct packet *packet, void *body, size_t size)
 {
-	union file_control control = {0};
-	struct iovec data = {body, size};
-	struct msghdr message = {
-		.msg_iov = &data,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control.bytes),
-	};
-	ssize_t received = recvmsg(connection, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	packet_to_send(packet, body, size, 0);
+	packet->control.header.cmsg_len = 0;
+}
 
-	*file = -1;
-	if (received >= 0 && control.header.cmsg_len == sizeof(control.bytes) &&
-	    control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS)
-		memcpy(file, CMSG_DATA(&control.header), sizeof(*file));
-	return received;
+/* The descriptor that was received, or -1. */
+static inline int packet_file(const struct packet *packet)
+{
+	const struct cmsghdr *header = &packet->control.header;
+	int file = -1;
+
+	if (header->cmsg_len == sizeof(packet->control.bytes) && header->cmsg_level == SOL_SOCKET &&
+	    header->cmsg_type == SCM_RIGHTS)
+		__builtin_memcpy(&file, CMSG_DATA(header), sizeof(file));
+	return file;
 }

@@ -1,6 +1,6 @@
 /*
- * The rings through which the agents hand a recording's events to rust_perf. They follow the
- * counts in the shared memory, and exist only while recording.
+ * The rings through which the agents hand a recording's events to rust_perf. Each is a block of
+ * the shared memory.
  *
  * A ring belongs to a thread slot. The thread takes a place by raising `head`, which a signal
  * handler cannot come between, and then fills it. The stamp is written last, and carries the parity
@@ -58,37 +58,23 @@ struct ring_item {
 	uint64_t stamp;
 };
 
-struct ring_ends {
+struct ring {
 	uint64_t head;
 	uint64_t lost;
 	/* Written by rust_perf. */
 	uint64_t tail __attribute__((aligned(BLOCK_ALIGNMENT)));
+	struct ring_item items[] __attribute__((aligned(BLOCK_ALIGNMENT)));
 };
 
-struct rings {
-	/* Events of threads that have no ring, and of calls that found no room for a stub. */
-	uint64_t lost_to_threads;
-	uint64_t lost_to_call_sites;
-	/* Processes whose returns cannot be hooked. */
-	uint32_t shadow_stacks;
-	struct ring_ends ends[MAX_RINGS];
-	struct ring_item large[LARGE_RINGS][LARGE_RING_ITEMS];
-	struct ring_item small[MAX_RINGS - LARGE_RINGS][SMALL_RING_ITEMS];
-};
-
-SHARED struct rings *rings_of(struct shared_memory *shared)
-{
-	return (struct rings *)((char *)shared + SHARED_BYTES);
-}
-
+/* `index` is that of the thread's slot. */
 SHARED uint64_t ring_capacity(uint32_t index)
 {
 	return index < LARGE_RINGS ? LARGE_RING_ITEMS : SMALL_RING_ITEMS;
 }
 
-SHARED struct ring_item *ring_items(struct rings *rings, uint32_t index)
+SHARED size_t ring_bytes(uint32_t index)
 {
-	return index < LARGE_RINGS ? rings->large[index] : rings->small[index - LARGE_RINGS];
+	return sizeof(struct ring) + ring_capacity(index) * sizeof(struct ring_item);
 }
 
 SHARED uint64_t lap_bit(uint64_t position, uint64_t capacity)

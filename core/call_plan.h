@@ -3,6 +3,12 @@
 
 #include <stdint.h>
 
+/* The two libraries for recording have stubs for 2 to the power of these many edges. */
+#define FEW_EDGE_BITS 17
+#define MANY_EDGE_BITS 20
+/* A call takes at least 5 bytes, and few are ever run; a callback may make many edges. */
+#define CODE_BYTES_FOR_A_STUB 16
+
 enum call_mark {
 	/* Recording begins under it (-F), or pauses under it (-N). */
 	MARK_SCOPE = 1,

@@ -1,24 +1,33 @@
-/* Routes one loaded object's calls of mcount and its kin to the agent. */
+/*
+ * Routes a loaded object's calls of mcount and its kin to the agent. The library that only times
+ * has no_calls.c in its place.
+ */
 #pragma once
 
-#include <stdbool.h>
+#include <unwind.h>
 
 #include "agent/preload/imports.h"
 #include "core/call_plan.h"
 
-/* What was done to one object. All zeros if nothing. */
-struct hooking {
-	/* A mapping of its own. NULL for an object that is not instrumented. */
-	struct call_plan *plan;
-	struct rebinding rebinding;
-};
+/* The program's own functions, for the hooks to pass their calls on to. */
+#pragma GCC visibility push(hidden)
+extern struct unwinder {
+	void (*set_ip)(struct _Unwind_Context *context, _Unwind_Ptr address);
+	_Unwind_Reason_Code (*backtrace)(_Unwind_Trace_Fn visit, void *argument);
+	_Unwind_Ptr (*get_ip)(struct _Unwind_Context *context);
+	_Unwind_Word (*get_cfa)(struct _Unwind_Context *context);
+	_Unwind_Word (*get_register)(struct _Unwind_Context *context, int number);
+} unwinder;
+extern void *real_dlopen;
+extern void *real_dlsym;
+#pragma GCC visibility pop
 
-/* False if the processor would stop a program whose return addresses are replaced. */
-bool returns_can_be_hooked(void);
+/* False if calls cannot be recorded, as when the processor guards return addresses. */
+bool call_hooks_begin(void);
 
-/* Completes `hooking`. Any object may throw or take a backtrace, so each needs this. */
-void hook_object(const struct dl_phdr_info *object, struct hooking *hooking);
-/* False if `object` is not the one that was hooked, but a fresh copy at the same address. */
-bool hooking_is_in_place(const struct hooking *hooking, const struct dl_phdr_info *object);
-/* For an object that was unloaded. */
-void hooking_free(struct hooking *hooking);
+/* `plan` is a mapping that stays, and that of an instrumented object. */
+bool call_hooks_add_object(const struct call_plan *plan, const struct loaded_object *object);
+void call_hooks_remove_object(const struct call_plan *plan);
+/* Any object may throw or take a backtrace, so each needs this. The context is its plan, or NULL.
+ */
+import_chooser choose_call_hook;

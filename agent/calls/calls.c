@@ -38,7 +38,7 @@ static const struct edge *edge_to_record(uintptr_t callee, uintptr_t return_addr
 	const struct edge *edge = edge_find(callee, return_address, inherits_scope);
 
 	if (!edge && is_in_scope())
-		__sync_fetch_and_add(&rings_of(runtime.shared)->lost_to_call_sites, 2);
+		__sync_fetch_and_add(&runtime.shared->losses.to_call_sites, 2);
 	return edge && (is_in_scope() || (edge->marks & (MARK_SCOPE | MARK_MUTE))) ? edge : NULL;
 }
 
@@ -69,7 +69,7 @@ SLOW_PATH static void enter(uintptr_t callee, uintptr_t *slot)
 
 	/* A return address that the processor has signed cannot be replaced. */
 	if (IS_SIGNED(*slot)) {
-		rings_of(runtime.shared)->shadow_stacks = 1;
+		runtime.shared->losses.shadow_stacks = 1;
 		return;
 	}
 	if (tail_caller && this_filter.muted_below == POSITION_OF(slot))
@@ -165,7 +165,8 @@ KEEPS_REGISTERS void on_caller_check(RETURN_SLOT_PARAMETER)
 
 	if (edge) {
 		leave(slot);
-		*slot = edge->return_address;
+		/* The compiler takes a store above its own frame for one that nobody reads. */
+		*(volatile uintptr_t *)slot = edge->return_address;
 	}
 }
 

@@ -11,8 +11,6 @@ enum {
 	MAX_INSTRUMENTED_OBJECTS = 1024,
 	/* A whole number of pages of stubs. */
 	STUBS_AT_ONCE = 4096,
-	/* A call takes at least 5 bytes, and few are ever run; a callback may make many edges. */
-	CODE_BYTES_FOR_A_STUB = 16,
 	MAX_PROBES = 64,
 };
 
@@ -119,15 +117,16 @@ const struct edge *edge_find(uintptr_t callee, uintptr_t return_address, bool in
 }
 
 /* Stubs are written ahead of their edges, so that no page is ever writable and executable. */
-static bool prepare_stubs(uint64_t more)
+static bool prepare_stubs(uint64_t more, uint8_t frame_offset)
 {
 	uint32_t wanted = (uint32_t)MIN(roundup(stubs_ready + more, STUBS_AT_ONCE), MAX_EDGES);
 
 	for (uint32_t number = stubs_ready; number < wanted; number++)
-		return_stub_write(return_stubs[number], &edges[number].return_address);
-	if (raw_syscall(SYS_mprotect, (long)return_stubs + (long)stubs_ready * RETURN_STUB_BYTES,
-			(long)(wanted - stubs_ready) * RETURN_STUB_BYTES, PROT_READ | PROT_EXEC, 0,
-			0) != 0)
+		return_stub_write(return_stubs[number], &edges[number].return_address,
+				  frame_offset);
+	if (!safe_mprotect((uintptr_t)return_stubs + (size_t)stubs_ready * RETURN_STUB_BYTES,
+			   (size_t)(wanted - stubs_ready) * RETURN_STUB_BYTES,
+			   PROT_READ | PROT_EXEC))
 		return false;
 	__atomic_store_n(&stubs_ready, wanted, __ATOMIC_RELEASE);
 	return true;
@@ -145,7 +144,7 @@ static void hint_at_scopes(const struct call_plan *plan, uintptr_t load_bias)
 	}
 }
 
-bool edges_add_object(const struct call_plan *plan, uintptr_t load_bias)
+bool edges_add_object(const struct call_plan *plan, uintptr_t load_bias, uint8_t frame_offset)
 {
 	uint32_t index = 0;
 
@@ -153,7 +152,8 @@ bool edges_add_object(const struct call_plan *plan, uintptr_t load_bias)
 		index++;
 	if (index == MAX_INSTRUMENTED_OBJECTS ||
 	    !prepare_stubs((plan->code_end - plan->code_start) / CODE_BYTES_FOR_A_STUB +
-			   4 * STUBS_AT_ONCE))
+				   4 * STUBS_AT_ONCE,
+			   frame_offset))
 		return false;
 	hint_at_scopes(plan, load_bias);
 	objects[index].load_bias = load_bias;

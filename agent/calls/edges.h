@@ -11,11 +11,15 @@
 #include "core/call_plan.h"
 #include "core/portable.h"
 
-#define MAX_EDGES 1048576
+/* The stubs must lie in the library, under its unwind rule, so it is built in two sizes. */
+#ifndef EDGE_BITS
+#define EDGE_BITS FEW_EDGE_BITS
+#endif
+#define MAX_EDGES (1 << EDGE_BITS)
 #define RETURN_STUB_BYTES 16
 
 enum {
-	EDGE_INDEX_BITS = 21,
+	EDGE_INDEX_BITS = EDGE_BITS + 1,
 	SCOPE_HINTS = 1 << 16,
 	SCOPE_HINT_SHIFT = 4,
 	/* Beside the call marks: a function that began a scope made a tail call to this one. */
@@ -58,6 +62,6 @@ const struct edge *edge_find(uintptr_t callee, uintptr_t return_address, bool in
 /* The rule for a call of mcount whose frame is unusual, or NULL. */
 const struct code_range *unusual_frame_at(uintptr_t address);
 
-/* These two run under the dynamic linker's lock. `plan` must stay until it is removed. */
-bool edges_add_object(const struct call_plan *plan, uintptr_t load_bias);
+/* These two run under the patch lock. `plan` must stay until it is removed. */
+bool edges_add_object(const struct call_plan *plan, uintptr_t load_bias, uint8_t frame_offset);
 void edges_remove_object(const struct call_plan *plan);

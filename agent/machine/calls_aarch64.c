@@ -1,9 +1,8 @@
-/* The machine code around the hooks of function calls. stub_calls_x86_64.c explains the unwind
+/* The machine code around the hooks of function calls. calls_x86_64.c explains the unwind
  * rule. */
+#include "agent/calls/call_hooks.h"
 #include "agent/calls/calls.h"
 #include "agent/machine/stub.h"
-
-#pragma weak _Unwind_GetGR
 
 void return_trampoline(void);
 
@@ -14,7 +13,8 @@ __asm__(".section .bss.return_stubs, \"aw\", %nobits\n"
 	".globl return_stubs, edges\n"
 	".hidden return_stubs, edges\n"
 	"	.cfi_startproc simple\n"
-	"	.cfi_def_cfa sp, 4\n"
+	/* def_cfa_expression: breg30 12; deref_size 1; breg31 0; plus */
+	"	.cfi_escape 0x0f, 7, 0x8e, 12, 0x94, 1, 0x8f, 0, 0x22\n"
 	/* val_expression sp: breg31 0 */
 	"	.cfi_escape 0x16, 31, 2, 0x8f, 0\n"
 	/* expression x30: breg30 0; dup; plus_uconst 8; deref_size 4; plus */
@@ -36,20 +36,23 @@ __asm__(".section .bss.return_stubs, \"aw\", %nobits\n"
 	"	ldp x29, x30, [sp], 96\n" \
 	"	.cfi_def_cfa_offset 0\n	.cfi_restore x29\n	.cfi_restore x30\n"
 
+#define JUMP_THROUGH(pointer) "	adrp x16, " pointer "\n	ldr x16, [x16, :lo12:" pointer "]\n	br x16\n"
+
 ASSEMBLY_FUNCTION("return_trampoline", WITH_FRAME("on_return") "	ldr w16, [x30, 8]\n	ldr x30, [x30, x16]\n	ret\n");
 ASSEMBLY_FUNCTION("gate_to_mcount", "	b on_mcount\n");
-ASSEMBLY_FUNCTION("hooked_dlopen", WITH_FRAME("on_caller_check") "	b dlopen\n");
-ASSEMBLY_FUNCTION("hooked_dlsym", WITH_FRAME("on_caller_check") "	b dlsym\n");
+ASSEMBLY_FUNCTION("hooked_dlopen", WITH_FRAME("on_caller_check") JUMP_THROUGH("real_dlopen"));
+ASSEMBLY_FUNCTION("hooked_dlsym", WITH_FRAME("on_caller_check") JUMP_THROUGH("real_dlsym"));
 /* clang-format on */
 
 /* The kernel makes the instruction cache see these when their page turns executable. */
-void return_stub_write(unsigned char *stub, const uintptr_t *return_address)
+void return_stub_write(unsigned char *stub, const uintptr_t *return_address, uint8_t frame_offset)
 {
 	uint32_t *words = (uint32_t *)stub;
 
 	words[0] = 0x1000001e;
 	words[1] = branch_between(stub + 4, return_trampoline);
 	words[2] = (uint32_t)((uintptr_t)return_address - (uintptr_t)stub);
+	words[3] = frame_offset;
 }
 
 bool has_shadow_stack(void)
@@ -57,7 +60,7 @@ bool has_shadow_stack(void)
 	enum { GET_SHADOW_STACK_STATUS = 74, SHADOW_STACK_IS_ON = 1 };
 	uint64_t status = 0;
 
-	raw_syscall(SYS_prctl, GET_SHADOW_STACK_STATUS, (long)&status, 0, 0, 0);
+	safe_syscall(SYS_prctl, GET_SHADOW_STACK_STATUS, (long)&status, 0, 0, 0);
 	return status & SHADOW_STACK_IS_ON;
 }
 
@@ -71,5 +74,5 @@ uintptr_t position_after_jump(const void *jump_buffer)
 
 uintptr_t position_after_landing(struct _Unwind_Context *context)
 {
-	return _Unwind_GetGR(context, 29) + sizeof(uintptr_t);
+	return unwinder.get_register(context, 29) + sizeof(uintptr_t);
 }

@@ -1,10 +1,9 @@
 /* The machine code around the hooks of function calls. */
 #include <sys/syscall.h>
 
+#include "agent/calls/call_hooks.h"
 #include "agent/calls/calls.h"
 #include "agent/machine/stub.h"
-
-#pragma weak _Unwind_GetCFA
 
 _Static_assert(sizeof(struct edge) == 32, "the size of `edges` below");
 _Static_assert(offsetof(struct call_filter_state, scope_depth) == 0 && SCOPE_HINTS == 1 << 16 &&
@@ -16,8 +15,8 @@ _Static_assert(offsetof(struct call_filter_state, scope_depth) == 0 && SCOPE_HIN
  * lies where the jump of the current stub points.
  *
  * libgcc tells frames apart by their canonical frame address, and would take a stub, which has no
- * size, for the frame that catches. So that address is set off by 4, and the stack pointer gets a
- * rule of its own.
+ * size, for the frame that catches. So that address is set off by the stub's byte 12, and the stack
+ * pointer gets a rule of its own. For libunwind, which ignores that rule, the byte is 0.
  */
 /* clang-format off */
 __asm__(".section .bss.return_stubs, \"aw\", @nobits\n"
@@ -26,7 +25,8 @@ __asm__(".section .bss.return_stubs, \"aw\", @nobits\n"
 	".hidden return_stubs, edges\n"
 	"rust_perf_return_stub:\n"
 	"	.cfi_startproc simple\n"
-	"	.cfi_def_cfa %rsp, 4\n"
+	/* def_cfa_expression: breg16 0; const1s -16; and; plus_uconst 12; deref_size 1; breg7 0; plus */
+	"	.cfi_escape 0x0f, 12, 0x80, 0, 0x09, 0xf0, 0x1a, 0x23, 12, 0x94, 1, 0x77, 0, 0x22\n"
 	/* val_expression %rsp: breg7 0 */
 	"	.cfi_escape 0x16, 7, 2, 0x77, 0\n"
 	/* expression %rip: breg16 0; const1s -16; and; dup; plus_uconst 7; deref_size 4; plus;
@@ -58,11 +58,11 @@ ASSEMBLY_FUNCTION("gate_to_mcount",
 	 "	jmp on_mcount\n");
 
 /* These search from their caller's object, so they must be reached with its return address. */
-ASSEMBLY_FUNCTION("hooked_dlopen", "	call on_caller_check\n	jmp dlopen@PLT\n");
-ASSEMBLY_FUNCTION("hooked_dlsym", "	call on_caller_check\n	jmp dlsym@PLT\n");
+ASSEMBLY_FUNCTION("hooked_dlopen", "	call on_caller_check\n	jmp *real_dlopen(%rip)\n");
+ASSEMBLY_FUNCTION("hooked_dlsym", "	call on_caller_check\n	jmp *real_dlsym(%rip)\n");
 /* clang-format on */
 
-void return_stub_write(unsigned char *stub, const uintptr_t *return_address)
+void return_stub_write(unsigned char *stub, const uintptr_t *return_address, uint8_t frame_offset)
 {
 	int32_t to_hook = (int32_t)((uintptr_t)on_return - (uintptr_t)(stub + 5));
 	int32_t to_edge = (int32_t)((uintptr_t)return_address - (uintptr_t)(stub + 11));
@@ -73,6 +73,7 @@ void return_stub_write(unsigned char *stub, const uintptr_t *return_address)
 	stub[6] = 0x25;
 	__builtin_memcpy(stub + 7, &to_edge, sizeof(to_edge));
 	stub[11] = 0xcc;
+	stub[12] = frame_offset;
 }
 
 bool has_shadow_stack(void)
@@ -80,7 +81,7 @@ bool has_shadow_stack(void)
 	enum { ARCH_SHSTK_STATUS = 0x5005, ARCH_SHSTK_SHSTK = 1 };
 	uint64_t features = 0;
 
-	raw_syscall(SYS_arch_prctl, ARCH_SHSTK_STATUS, (long)&features, 0, 0, 0);
+	safe_syscall(SYS_arch_prctl, ARCH_SHSTK_STATUS, (long)&features, 0, 0, 0);
 	return features & ARCH_SHSTK_SHSTK;
 }
 
@@ -95,5 +96,5 @@ uintptr_t position_after_jump(const void *jump_buffer)
 
 uintptr_t position_after_landing(struct _Unwind_Context *context)
 {
-	return _Unwind_GetCFA(context) & -sizeof(uintptr_t);
+	return unwinder.get_cfa(context) & -sizeof(uintptr_t);
 }

@@ -4,7 +4,7 @@
  */
 #include "agent/machine/stub.h"
 
-#include <string.h>
+#include "agent/runtime/text.h"
 
 void site_trampoline(void);
 
@@ -31,7 +31,36 @@ ASSEMBLY_FUNCTION("site_trampoline",
 	"	.endr\n"
 	"	add sp, sp, 272\n"
 	"	ret\n");
+
+ASSEMBLY_FUNCTION("exec_thunks",
+	"	.irp number, " EXEC_THUNK_NUMBERS "\n"
+	"	.balign " TEXT_OF(EXEC_THUNK_BYTES) "\n"
+	"	mov x17, \\number\n"
+	"	b 1f\n"
+	"	.endr\n"
+	"1:	stp x17, x30, [sp, -80]!\n"
+	"	.cfi_def_cfa_offset 80\n	.cfi_offset x30, -72\n"
+	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7\n	str x\\n, [sp, 16 + 8 * \\n]\n	.endr\n"
+	"	mov x0, x17\n"
+	"	add x1, sp, 16\n"
+	"	bl before_exec\n"
+	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7\n	ldr x\\n, [sp, 16 + 8 * \\n]\n	.endr\n"
+	"	ldp x17, x30, [sp], 80\n"
+	"	.cfi_def_cfa_offset 0\n	.cfi_restore x30\n"
+	"	adrp x16, real_exec_functions\n"
+	"	add x16, x16, :lo12:real_exec_functions\n"
+	"	ldr x16, [x16, x17, lsl 3]\n"
+	"	br x16\n");
 /* clang-format on */
+
+uintptr_t saved_argument(const uintptr_t *saved, size_t index)
+{
+	return saved[index];
+}
+
+#define NOP 0xd503201fU
+#define RETURN 0xd65f03c0U
+#define BRANCH_TARGET 0xd503245fU
 
 enum { RETURN_AT = 20, SITE_AT = 32, TRAMPOLINE_AT = 40 };
 
@@ -42,11 +71,12 @@ static uint32_t load_literal(uint32_t number, uint32_t distance)
 
 bool site_is_unpatched(const unsigned char *site)
 {
-	return memcmp(site, "\x1f\x20\x03\xd5", PATCH_BYTES) == 0;
+	return *(const uint32_t *)site == NOP;
 }
 
-void stub_write(unsigned char *stub, const unsigned char *site, const struct patched_site *patched)
+void stub_write(unsigned char *stub, const struct patched_site *patched)
 {
+	const unsigned char *site = patched->address;
 	const uintptr_t addresses[] = {(uintptr_t)patched, (uintptr_t)site_trampoline};
 	const uint32_t code[] = {
 		0xa9bf7bf0, /* stp x16, x30, [sp, -16]! */
@@ -57,15 +87,31 @@ void stub_write(unsigned char *stub, const unsigned char *site, const struct pat
 		branch_between(stub + RETURN_AT, site + PATCH_BYTES),
 	};
 
-	memcpy(stub, code, sizeof(code));
-	memcpy(stub + SITE_AT, addresses, sizeof(addresses));
+	put_bytes(stub, code, sizeof(code));
+	put_bytes(stub + SITE_AT, addresses, sizeof(addresses));
 	__builtin___clear_cache((char *)stub, (char *)stub + sizeof(code));
 }
 
-void site_redirect(unsigned char *site, const unsigned char *stub)
+void site_write(unsigned char *site, const unsigned char *stub, int step)
 {
-	__atomic_store_n((uint32_t *)site, branch_between(site, stub), __ATOMIC_RELEASE);
+	__atomic_store_n((uint32_t *)site, stub ? branch_between(site, stub) : NOP,
+			 __ATOMIC_RELEASE);
 	__builtin___clear_cache((char *)site, (char *)site + PATCH_BYTES);
+}
+
+unsigned char *empty_function_body(unsigned char *function, const void *hook)
+{
+	unsigned char *body = function + (*(uint32_t *)function == BRANCH_TARGET ? PATCH_BYTES : 0);
+
+	return *(uint32_t *)body == RETURN &&
+			       __builtin_labs((const unsigned char *)hook - body) < JUMP_REACH_BYTES
+		       ? body
+		       : NULL;
+}
+
+void write_jump(unsigned char *at, const void *destination)
+{
+	site_write(at, destination, 0);
 }
 
 bool site_is_redirected(const unsigned char *site, const unsigned char *stub)

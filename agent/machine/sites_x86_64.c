@@ -6,7 +6,7 @@
  */
 #include "agent/machine/stub.h"
 
-#include <string.h>
+#include "agent/runtime/text.h"
 
 void site_trampoline(void);
 
@@ -45,48 +45,110 @@ __asm__(".text\n"
 	"	.cfi_endproc\n"
 	".size site_trampoline, . - site_trampoline\n");
 
-enum { RESUME_AT = 40, SITE_AT = 48, TRAMPOLINE_AT = 56 };
+/* clang-format off */
+ASSEMBLY_FUNCTION("exec_thunks",
+	"	.irp number, " EXEC_THUNK_NUMBERS "\n"
+	"	.balign " TEXT_OF(EXEC_THUNK_BYTES) "\n"
+	"	mov $\\number, %r11d\n"
+	"	jmp 1f\n"
+	"	.endr\n"
+	"1:	.irp register, r11, rax, r9, r8, rcx, rdx, rsi, rdi, rdi\n"
+	"	push %\\register\n"
+	"	.cfi_adjust_cfa_offset 8\n"
+	"	.endr\n"
+	"	mov %r11d, %edi\n"
+	"	lea 8(%rsp), %rsi\n"
+	"	call before_exec\n"
+	"	.irp register, rdi, rdi, rsi, rdx, rcx, r8, r9, rax, r11\n"
+	"	pop %\\register\n"
+	"	.cfi_adjust_cfa_offset -8\n"
+	"	.endr\n"
+	"	lea real_exec_functions(%rip), %r10\n"
+	"	jmp *(%r10, %r11, 8)\n");
+/* clang-format on */
+
+uintptr_t saved_argument(const uintptr_t *saved, size_t index)
+{
+	/* rax, r11 and the return address lie between those of registers and those of the stack. */
+	return saved[index < 6 ? index : index + 3];
+}
+
+enum { RESUME_AT = 40, SITE_AT = 48, TRAMPOLINE_AT = 56, FUNCTION_ALIGNMENT = 16 };
+
+static const unsigned char long_nop[PATCH_BYTES] = {0x0f, 0x1f, 0x44, 0x00, 0x00};
 
 bool site_is_unpatched(const unsigned char *site)
 {
-	return memcmp(site, "\x0f\x1f\x44\x00\x00", PATCH_BYTES) == 0;
+	return bytes_equal(site, long_nop, PATCH_BYTES);
 }
 
 /* Writes an instruction that ends in a 32-bit distance to `destination`, and returns its end. */
 static unsigned char *put_relative(unsigned char *at, const char *opcode,
 				   const unsigned char *destination)
 {
-	unsigned char *end = at + strlen(opcode) + sizeof(int32_t);
+	unsigned char *end = at + text_length(opcode) + sizeof(int32_t);
 	int32_t distance = (int32_t)(destination - end);
 
-	memcpy(mempcpy(at, opcode, strlen(opcode)), &distance, sizeof(distance));
-	return end;
+	return put_bytes(put_bytes(at, opcode, text_length(opcode)), &distance, sizeof(distance));
 }
 
-void stub_write(unsigned char *stub, const unsigned char *site, const struct patched_site *patched)
+void stub_write(unsigned char *stub, const struct patched_site *patched)
 {
+	const unsigned char *site = patched->address;
 	const uintptr_t addresses[] = {(uintptr_t)site + PATCH_BYTES, (uintptr_t)patched,
 				       (uintptr_t)site_trampoline};
 	unsigned char *at = stub;
 
-	at = mempcpy(at, "\x48\x8d\x64\x24\x80", 5);		 /* lea -128(%rsp), %rsp */
-	at = put_relative(at, "\xff\x35", stub + RESUME_AT);	 /* push */
-	at = put_relative(at, "\xff\x35", stub + SITE_AT);	 /* push */
-	at = put_relative(at, "\xff\x15", stub + TRAMPOLINE_AT); /* call */
-	at = mempcpy(at, "\x48\x8d\xa4\x24\x90\x00\x00\x00", 8); /* lea 144(%rsp), %rsp */
-	put_relative(at, "\xe9", site + PATCH_BYTES);		 /* jmp */
-	memcpy(stub + RESUME_AT, addresses, sizeof(addresses));
+	at = put_bytes(at, "\x48\x8d\x64\x24\x80", 5);		   /* lea -128(%rsp), %rsp */
+	at = put_relative(at, "\xff\x35", stub + RESUME_AT);	   /* push */
+	at = put_relative(at, "\xff\x35", stub + SITE_AT);	   /* push */
+	at = put_relative(at, "\xff\x15", stub + TRAMPOLINE_AT);   /* call */
+	at = put_bytes(at, "\x48\x8d\xa4\x24\x90\x00\x00\x00", 8); /* lea 144(%rsp), %rsp */
+	put_relative(at, "\xe9", site + PATCH_BYTES);		   /* jmp */
+	put_bytes(stub + RESUME_AT, addresses, sizeof(addresses));
 }
 
-void site_redirect(unsigned char *site, const unsigned char *stub)
+/* In between it is a `test`, which takes any four bytes and changes only the flags. */
+void site_write(unsigned char *site, const unsigned char *stub, int step)
 {
-	put_relative(site, "\xe9", stub);
+	enum { TEST = 0xa9, JUMP = 0xe9 };
+	int32_t distance = stub ? (int32_t)(stub - (site + PATCH_BYTES)) : 0;
+
+	if (step == 1)
+		put_bytes(site + 1, stub ? (const void *)&distance : long_nop + 1,
+			  sizeof(distance));
+	else
+		*site = step == 0 ? TEST : stub ? JUMP : *long_nop;
+}
+
+static bool is_padding(const unsigned char *at)
+{
+	while (*at == 0x66 || *at == 0x2e)
+		at++;
+	return *at == 0xcc || bytes_equal(at, long_nop, 2);
+}
+
+unsigned char *empty_function_body(unsigned char *function, const void *hook)
+{
+	unsigned char *body = function + (bytes_equal(function, "\xf3\x0f\x1e\xfa", 4) ? 4 : 0);
+	/* Code that is not aligned may have the next function right behind it. */
+	bool has_room = (uintptr_t)function % FUNCTION_ALIGNMENT == 0 && *body == 0xc3 &&
+			is_padding(body + 1);
+
+	return has_room && __builtin_labs((const unsigned char *)hook - body) < JUMP_REACH_BYTES
+		       ? body
+		       : NULL;
+}
+
+void write_jump(unsigned char *at, const void *destination)
+{
+	put_relative(at, "\xe9", destination);
 }
 
 bool site_is_redirected(const unsigned char *site, const unsigned char *stub)
 {
 	int32_t distance;
 
-	memcpy(&distance, site + 1, sizeof(distance));
+	put_bytes(&distance, site + 1, sizeof(distance));
 	return site[0] == 0xe9 && site + PATCH_BYTES + distance == stub;
 }

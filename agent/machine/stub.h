@@ -5,20 +5,40 @@
 
 #include "agent/runtime/runtime.h"
 
-enum { STUB_BYTES = 64 };
+#ifdef __x86_64__
+enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 3 };
+#else
+enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 1 };
+#endif
 
 /* Whether these are the untouched bytes that our macros leave for us. */
 bool site_is_unpatched(const unsigned char *site);
 
-/* Writes at `stub` the code that calls the handler of `patched site` and returns to after `site`.
+/* Writes at `stub` the code that calls the site's handler, and then goes on after the site. */
+void stub_write(unsigned char *stub, const struct patched_site *site);
+/*
+ * One step of making `site` jump to `stub`, or with NULL of putting it back. A thread may run it
+ * between any two.
  */
-void stub_write(unsigned char *stub, const unsigned char *site, const struct patched_site *patched);
-/* Makes `site`, which must be writable, jump to `stub`. */
-void site_redirect(unsigned char *site, const unsigned char *stub);
+void site_write(unsigned char *site, const unsigned char *stub, int step);
 bool site_is_redirected(const unsigned char *site, const unsigned char *stub);
 
+/* Where a jump to `hook` can replace the body of a function that only returns, or NULL. */
+unsigned char *empty_function_body(unsigned char *function, const void *hook);
+void write_jump(unsigned char *at, const void *destination);
+
+/*
+ * Each of these calls before_exec with its own number and its arguments, and then goes on to that
+ * one of `real_exec_functions`. They lie EXEC_THUNK_BYTES apart.
+ */
+#define EXEC_THUNK_BYTES 16
+#define EXEC_THUNK_NUMBERS "0, 1, 2, 3, 4, 5, 6, 7, 8"
+void exec_thunks(void);
+/* A variadic argument of such a call. */
+uintptr_t saved_argument(const uintptr_t *saved, size_t index);
+
 /* Writes a stub that calls on_return, and then jumps to `*return_address`. */
-void return_stub_write(unsigned char *stub, const uintptr_t *return_address);
+void return_stub_write(unsigned char *stub, const uintptr_t *return_address, uint8_t frame_offset);
 /* on_mcount behind a quick test for calls outside -F. */
 void gate_to_mcount(void);
 void hooked_dlopen(void);

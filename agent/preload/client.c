@@ -1,76 +1,190 @@
 #include "agent/preload/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/prctl.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <sys/mman.h>
+#include <time.h>
 
-enum { PATIENCE_SECONDS = 3 };
+#include "agent/preload/loader.h"
+#include "agent/runtime/sandbox.h"
+#include "agent/runtime/text.h"
 
-/* Not getenv: some programs define their own, which is not ready this early. */
-static const char *find_address(void)
+enum {
+	PATIENCE_SECONDS = 3,
+	SOCKET_KIND = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK,
+	SEND_FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT,
+	RECEIVE_FLAGS = MSG_CMSG_CLOEXEC | MSG_DONTWAIT,
+};
+
+/* A copy, since programs write their titles over the environment. */
+static struct agent_address address;
+static uint32_t inherited_filters;
+
+const struct agent_address *client_address_in(char *const *environment)
 {
-	static const char prefix[] = AGENT_VARIABLE "=";
+	for (; environment && *environment; environment++) {
+		const char *value = text_after(*environment, AGENT_VARIABLE "=");
 
-	for (char **setting = environ; *setting; setting++)
-		if (strncmp(*setting, prefix, strlen(prefix)) == 0)
-			return *setting + strlen(prefix);
+		if (value)
+			return text_length(value) == sizeof(address) ? (const void *)value : NULL;
+	}
 	return NULL;
 }
 
-bool client_init(struct client *client)
+uint32_t harmless_filters_of(const struct agent_address *of)
 {
-	const char *address = find_address();
+	uint32_t count = 0;
 
-	client->connection = -1;
-	if (!address || strlen(address) != sizeof(client->address))
+	for (size_t i = 0; i < FILTER_COUNT_DIGITS; i++)
+		count = 10 * count + (uint32_t)(of->harmless_filters[i] - '0');
+	return count;
+}
+
+/* With no system call but those that the dynamic linker has just made itself. */
+uint32_t count_filters(void)
+{
+	static const char key[] = "\nSeccomp_filters:\t";
+	long fd = safe_syscall(SYS_openat, AT_FDCWD, (long)"/proc/thread-self/status",
+			       O_RDONLY | O_CLOEXEC, 0, 0);
+	char text[512] = "";
+	const char *wanted = key;
+	uint32_t count = 0;
+	bool is_done = fd < 0;
+
+	for (long size;
+	     !is_done && (size = safe_syscall(SYS_read, fd, (long)text, sizeof(text), 0, 0)) > 0;) {
+		for (const char *at = text; !is_done && at < text + size; at++) {
+			if (*wanted)
+				wanted = *at == *wanted ? wanted + 1 : key + (*at == *key);
+			else if (!(is_done = *at == '\n'))
+				count = 10 * count + (uint32_t)(*at - '0');
+		}
+	}
+	safe_close(fd);
+	return count;
+}
+
+bool client_begin(void)
+{
+	const struct agent_address *given = client_address_in(initial_environment());
+
+	if (!given)
 		return false;
-	memcpy(client->address, address, sizeof(client->address));
-	return true;
+	address = *given;
+	inherited_filters = count_filters();
+	return inherited_filters <= harmless_filters_of(&address);
+}
+
+bool check_filters_are_known(void)
+{
+	if (count_filters() <= inherited_filters + sandbox_filter_count())
+		return true;
+	sandbox_forbid_all();
+	return false;
+}
+
+void vouch_for_filters(void)
+{
+	/* What an agent calls that the dynamic linker does not, with the arguments that are fixed.
+	 */
+	static const long calls[][4] = {
+		{SYS_socket, AF_UNIX, SOCKET_KIND, 0},
+		{SYS_connect},
+		{SYS_sendmsg, 0, 0, SEND_FLAGS},
+		{SYS_recvmsg, 0, 0, RECEIVE_FLAGS},
+		{SYS_ppoll},
+		{SYS_madvise, 0, 0, MADV_WIPEONFORK},
+		{SYS_madvise, 0, 0, MADV_DONTDUMP},
+		{SYS_mprotect, 0, 0, PROT_READ | PROT_WRITE | PROT_EXEC},
+		{SYS_mprotect, 0, 0, PROT_READ | PROT_EXEC},
+		{SYS_mmap, 0, 0, PROT_READ | PROT_WRITE},
+		{SYS_mremap},
+		{SYS_munmap},
+		{SYS_getpid},
+		{SYS_getppid},
+		{SYS_gettid},
+		{SYS_prctl, PR_GET_NAME},
+		{SYS_process_vm_readv},
+		{SYS_nanosleep},
+		{SYS_sched_yield},
+		{SYS_clock_gettime, CLOCK_MONOTONIC},
+	};
+	struct agent_address *given = (void *)client_address_in(initial_environment());
+	uint32_t count = inherited_filters + sandbox_filter_count();
+
+	for (size_t i = 0; i < sizeof(calls) / sizeof(*calls); i++)
+		if (!sandbox_spares(calls[i][0], calls[i][1], calls[i][2], calls[i][3], 0, 0))
+			return;
+	for (size_t i = FILTER_COUNT_DIGITS; given && i-- > 0; count /= 10)
+		given->harmless_filters[i] = (char)('0' + count % 10);
 }
 
 static bool connect_to_tracer(struct client *client)
 {
-	struct sockaddr_un address;
-	socklen_t length = agent_socket_address(client->address, &address);
+	struct sockaddr_un name;
 
-	client->connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	return client->connection >= 0 && connect(client->connection, &address, length) == 0;
+	client->connection = (int)safe_syscall(SYS_socket, AF_UNIX, SOCKET_KIND, 0, 0, 0);
+	for (int is_path = 0; client->connection >= 0 && is_path <= 1; is_path++) {
+		socklen_t length = agent_socket_address(address.name, is_path, &name);
+
+		if (safe_syscall(SYS_connect, client->connection, (long)&name, length, 0, 0) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool client_send(struct client *client, struct request *request, int file)
+{
+	struct packet packet;
+
+	put_bytes(request->secret, address.secret, ID_LENGTH);
+	packet_to_send(&packet, request, sizeof(*request), file);
+	client->has_given_up = client->has_given_up ||
+			       (client->connection < 0 && !connect_to_tracer(client)) ||
+			       safe_syscall(SYS_sendmsg, client->connection, (long)&packet.message,
+					    SEND_FLAGS, 0, 0) != sizeof(*request);
+	return !client->has_given_up;
 }
 
 static bool wait_for_reply(int connection)
 {
 	struct pollfd readable = {.fd = connection, .events = POLLIN};
 	struct timespec patience = {PATIENCE_SECONDS, 0};
-	int ready;
+	long ready;
 
-	/* The raw call counts the time down across signals; glibc's wrapper does not. */
+	/* The kernel counts the time down across signals. */
 	do
-		ready = (int)syscall(SYS_ppoll, &readable, 1, &patience, NULL, 0);
-	while (ready < 0 && errno == EINTR);
+		ready = safe_syscall(SYS_ppoll, (long)&readable, 1, (long)&patience, 0, 0);
+	while (ready == -EINTR);
 	return ready > 0;
 }
 
-int client_ask(struct client *client, struct request *request, int file)
+void *client_ask(struct client *client, struct request *request, int file, struct reply *reply)
 {
-	int reply_file = -1;
-	char reply;
+	bool is_shared = request->kind == REQUEST_JOIN;
+	struct packet packet;
 
-	if (client->has_given_up)
-		return -1;
-	memcpy(request->secret, client->address + ID_LENGTH, ID_LENGTH);
-	client->has_given_up =
-		(client->connection < 0 && !connect_to_tracer(client)) ||
-		!send_with_file(client->connection, request, sizeof(*request), file) ||
-		!wait_for_reply(client->connection) ||
-		receive_with_file(client->connection, &reply, 1, &reply_file) != 1;
-	return reply_file;
+	*reply = (struct reply){0};
+	packet_to_receive(&packet, reply, sizeof(*reply));
+	client->has_given_up = !client_send(client, request, file) ||
+			       !wait_for_reply(client->connection) ||
+			       safe_syscall(SYS_recvmsg, client->connection, (long)&packet.message,
+					    RECEIVE_FLAGS, 0, 0) != sizeof(*reply);
+
+	int fd = packet_file(&packet);
+	void *mapped =
+		fd < 0 ? NULL
+		       : safe_mmap(0, reply->size_bytes, PROT_READ | (is_shared ? PROT_WRITE : 0),
+				   is_shared ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE, fd);
+
+	safe_close(fd);
+	return mapped;
 }
 
 void client_disconnect(struct client *client)
 {
-	if (client->connection >= 0)
-		close(client->connection);
+	safe_close(client->connection);
 	client->connection = -1;
 }

@@ -1,10 +1,37 @@
-/* Changes what a loaded object's imported functions are bound to. */
+/* Finds what symbols are bound to, and changes that for a loaded object's imported functions. */
 #pragma once
 
-#include <link.h>
+#include "agent/preload/loader.h"
 
-/* Gives the function to put in place of an import, or NULL to leave it. */
-typedef void *import_chooser(const char *name, const void *context);
+struct definition {
+	/* NULL if there is none. */
+	void *address;
+	const char *file;
+	/* A hash of its version's name, or 0. */
+	uint32_t version;
+};
+
+/* Call it at the start: only the objects that are there then are searched, since they stay. */
+void imports_begin(void);
+/* The default version of a function. With `file`, only in objects whose paths have that text. */
+struct definition find_definition(const char *name, const char *file);
+
+struct import_hook {
+	/* NULL to leave the import alone. */
+	void *function;
+	/* If set, a pointer that gets the function which the hook must pass its calls on to. */
+	void *real;
+};
+
+struct named_hook {
+	const char *name;
+	struct import_hook hook;
+};
+
+/* The list ends with a NULL name. */
+struct import_hook find_hook(const struct named_hook *hooks, const char *name);
+
+typedef struct import_hook import_chooser(const char *name, const void *context);
 
 struct rebinding {
 	/* One of the slots that were changed, or NULL, and what it now holds. */
@@ -12,8 +39,9 @@ struct rebinding {
 	const void *function;
 };
 
-struct rebinding rebind_imports(const struct dl_phdr_info *object, import_chooser *choose,
-				const void *context);
+/* The object must be relocated. */
+struct rebinding rebind_imports(const struct link_map *map, const struct loaded_object *object,
+				import_chooser *choose, const void *context);
 
 /* Makes later look-ups pass over the object's own definition of a symbol. */
-void hide_export(const struct dl_phdr_info *object, const char *name);
+void hide_export(const struct link_map *map, const struct loaded_object *object, const char *name);

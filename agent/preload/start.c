@@ -1,45 +1,30 @@
 /*
- * The agent's start, and its watch over the objects that the program loads.
+ * The way in by LD_PRELOAD: joins rust_perf, and hears of the objects that the program loads.
  *
- * The start-up code of every executable and library calls __gmon_start__, if there is one, before
- * that object's constructors. Defining it tells us of each dlopen in time, without wrapping dlopen,
- * whose search path depends on its caller. It is the only symbol that the agent exports.
+ * The dynamic linker tells of each change through loader_call_on_changes, but before it relocates.
+ * So imports are hooked from __gmon_start__, which the start-up code of an executable or library
+ * calls before that object's constructors. Neither wraps dlopen, whose search depends on its
+ * caller.
  */
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "agent/calls/call_hooks.h"
-#include "agent/preload/client.h"
+#include "agent/preload/objects.h"
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/ring.h"
 
-enum {
-	MAX_OBJECTS = 8192,
-	/* glibc keeps this many keys in the thread itself; setting a later one may call malloc. */
-	KEYS_WITHOUT_MALLOC = 32,
-};
+#define EXPORTED_AS(name) __asm__(name) __attribute__((visibility("default")))
 
-struct known_object {
-	/* Together these tell one object from another. */
-	const void *segments;
-	uint64_t name_hash;
-	bool is_loaded;
-	struct patching patching;
-	struct hooking hooking;
-};
+/* glibc keeps this many keys in the thread itself; setting a later one may call malloc. */
+enum { KEYS_WITHOUT_MALLOC = 32 };
 
 static struct {
 	enum { NOT_STARTED, RUNNING, OFF } state;
-	struct client client;
-	pthread_key_t thread_key;
-	unsigned long long loads_seen;
-	size_t object_count;
-	struct known_object objects[MAX_OBJECTS];
+	bool hears_of_changes;
+	/* Of the thread whose dlopen has yet to reach __gmon_start__. */
+	const struct thread_state *loading_thread;
+	unsigned thread_key;
+	int (*set_thread_value)(unsigned key, const void *value);
 } agent;
 
 static void on_thread_end(void *unused)
@@ -47,190 +32,104 @@ static void on_thread_end(void *unused)
 	runtime_leave_thread();
 }
 
-static void watch_this_thread(void)
+static void on_new_thread(void)
 {
-	pthread_setspecific(agent.thread_key, &agent);
+	agent.set_thread_value(agent.thread_key, &agent);
 }
 
-static void *map_file(int fd, size_t size, int protection, int flags)
+/* From glibc's own table, past whatever else the program has under that name. */
+static void *thread_function(const char *name)
 {
-	void *mapped = mmap(NULL, size, protection, flags, fd, 0);
-
-	return mapped == MAP_FAILED ? NULL : mapped;
+	return find_definition(name, "/libc.so.").address
+		       ?: find_definition(name, "/libpthread.so.").address;
 }
 
-/* Takes `fd`, which may be -1. */
-static void *map_reply(int fd, int protection, int flags, size_t *size)
+/* Only glibc knows when a thread ends. These two functions make no system call, and take no lock.
+ */
+static void hear_of_thread_ends(void)
 {
-	struct stat status;
-	void *mapped = NULL;
+	int (*create_key)(unsigned *key, void (*end)(void *)) =
+		thread_function("pthread_key_create");
 
-	if (fd >= 0 && fstat(fd, &status) == 0) {
-		*size = (size_t)status.st_size;
-		mapped = map_file(fd, *size, protection, flags);
-	}
-	if (fd >= 0)
-		close(fd);
-	return mapped;
+	agent.set_thread_value = thread_function("pthread_setspecific");
+	if (create_key && agent.set_thread_value &&
+	    create_key(&agent.thread_key, on_thread_end) == 0 &&
+	    agent.thread_key < KEYS_WITHOUT_MALLOC)
+		runtime.on_new_thread = on_new_thread;
 }
 
-static bool join(void)
+static void take_settings(const struct shared_memory *shared)
 {
-	int fd = client_ask(&agent.client, &(struct request){.kind = REQUEST_JOIN}, -1);
-	size_t page_bytes = getauxval(AT_PAGESZ);
-	size_t shared_bytes = 0;
-	struct stat namespace;
+	uintptr_t vdso = auxiliary_value(AT_SYSINFO_EHDR);
 
-	if (fd < 0)
-		return false;
-	runtime.shared =
-		map_reply(fd, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, &shared_bytes);
-	runtime.identity =
-		map_file(-1, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
-	if (!runtime.shared || !runtime.identity ||
-	    madvise(runtime.identity, page_bytes, MADV_WIPEONFORK) != 0) {
-		client_ask(&agent.client, &(struct request){.kind = REQUEST_NO_MEMORY}, -1);
-		return false;
-	}
-	madvise(runtime.shared, shared_bytes, MADV_DONTDUMP);
-
-	const struct shared_memory *shared = runtime.shared;
-	uintptr_t vdso = getauxval(AT_SYSINFO_EHDR);
-
-	runtime.identity->pid = (uint32_t)getpid();
-	runtime.is_in_tracers_namespace = stat("/proc/self/ns/pid", &namespace) == 0 &&
-					  namespace.st_ino == shared->pid_namespace;
+	runtime.tracer = &shared->tracer;
+	runtime.file_bytes = shared->file_bytes;
 	runtime.settings = shared->settings;
 	runtime.toggles_callgrind = shared->toggles_callgrind;
 	runtime.recording = shared->recording;
-	runtime.recording.has_calls = shared->recording.has_calls && returns_can_be_hooked();
+	runtime.recording.has_calls = shared->recording.has_calls && call_hooks_begin();
 	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;
 	runtime.vdso_clock_gettime =
 		(int (*)(clockid_t, struct timespec *))(vdso + shared->vdso_offset);
-	if (pthread_key_create(&agent.thread_key, on_thread_end) == 0 &&
-	    agent.thread_key < KEYS_WITHOUT_MALLOC)
-		runtime.on_new_thread = watch_this_thread;
+}
+
+static bool join(struct client *client)
+{
+	struct reply reply;
+
+	runtime.page_bytes = auxiliary_value(AT_PAGESZ);
+	runtime.shared = client_ask(client, &(struct request){.kind = REQUEST_JOIN}, -1, &reply);
+	if (client->has_given_up)
+		return false;
+	runtime.identity = safe_mmap(0, runtime.page_bytes, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	if (!runtime.shared || !runtime.identity ||
+	    safe_syscall(SYS_madvise, (long)runtime.identity, (long)runtime.page_bytes,
+			 MADV_WIPEONFORK, 0, 0) != 0) {
+		client_ask(client, &(struct request){.kind = REQUEST_NO_MEMORY}, -1, &reply);
+		return false;
+	}
+	safe_syscall(SYS_madvise, (long)runtime.shared, (long)reply.size_bytes, MADV_DONTDUMP, 0,
+		     0);
+	runtime.view = (uintptr_t)runtime.shared | reply.size_bytes / VIEW_UNIT_BYTES;
+	runtime.identity->pid = (uint32_t)safe_syscall(SYS_getpid, 0, 0, 0, 0, 0);
+	runtime.is_in_tracers_namespace = runtime.identity->pid == reply.pid;
+	imports_begin();
+	take_settings(runtime.shared);
+	hear_of_thread_ends();
 	return true;
 }
 
-static void *ask_about(const struct dl_phdr_info *object, int file, enum request_kind kind,
-		       size_t *size)
+static void on_loader_change(void)
 {
-	struct request request = {.kind = kind, .is_executable = !*object->dlpi_name};
+	struct client client = {.connection = -1};
+	bool is_consistent = loader_is_consistent();
 
-	return map_reply(client_ask(&agent.client, &request, file), PROT_READ, MAP_PRIVATE, size);
-}
-
-static void prepare_object(const struct dl_phdr_info *object, struct known_object *known)
-{
-	bool is_executable = !*object->dlpi_name;
-	size_t size = 0;
-
-	/* The vDSO has a name, but is no file. */
-	if (!is_executable && !strchr(object->dlpi_name, '/'))
-		return;
-	/* A program built with -pg has one of its own, which later libraries would call instead. */
-	if (is_executable)
-		hide_export(object, "__gmon_start__");
-
-	int file = open(is_executable ? "/proc/self/exe" : object->dlpi_name,
-			O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-	if (file < 0)
-		return;
-
-	struct patch *patches = ask_about(object, file, REQUEST_PATCHES, &size);
-
-	if (patches) {
-		known->patching = patch_object(object, patches, size / sizeof(*patches));
-		munmap(patches, size);
+	patch_lock();
+	if (is_consistent) {
+		patch_new_objects(&client);
+		agent.loading_thread = &this_thread;
 	}
-	if (runtime.recording.has_calls) {
-		known->hooking.plan = ask_about(object, file, REQUEST_CALL_PLAN, &size);
-		hook_object(object, &known->hooking);
-	}
-	close(file);
-}
-
-static uint64_t hash_of_name(const char *name)
-{
-	uint64_t hash = 0;
-
-	for (; *name; name++)
-		hash = hash_mix(hash, (unsigned char)*name);
-	return hash;
-}
-
-static int visit_object(struct dl_phdr_info *object, size_t size, void *unused)
-{
-	struct known_object seen = {
-		.segments = object->dlpi_phdr,
-		.name_hash = hash_of_name(object->dlpi_name),
-		.is_loaded = true,
-	};
-
-	for (size_t i = 0; i < agent.object_count; i++) {
-		struct known_object *known = &agent.objects[i];
-
-		if (known->segments == seen.segments && known->name_hash == seen.name_hash &&
-		    patching_is_in_place(&known->patching, object) &&
-		    hooking_is_in_place(&known->hooking, object)) {
-			known->is_loaded = true;
-			return 0;
-		}
-	}
-	if (agent.object_count < MAX_OBJECTS) {
-		prepare_object(object, &seen);
-		agent.objects[agent.object_count++] = seen;
-	}
-	return 0;
-}
-
-static void forget_unloaded_objects(void)
-{
-	size_t kept = 0;
-
-	for (size_t i = 0; i < agent.object_count; i++) {
-		struct known_object *known = &agent.objects[i];
-
-		if (!known->is_loaded) {
-			patching_free(&known->patching);
-			hooking_free(&known->hooking);
-			continue;
-		}
-		known->is_loaded = false;
-		agent.objects[kept++] = *known;
-	}
-	agent.object_count = kept;
-}
-
-/* Runs as a callback only for the sake of the dynamic linker's lock, which is held meanwhile. */
-static int catch_up(struct dl_phdr_info *first, size_t size, void *unused)
-{
-	if (agent.state == NOT_STARTED)
-		agent.state = client_init(&agent.client) && join() ? RUNNING : OFF;
-	if (agent.state == RUNNING && first->dlpi_adds != agent.loads_seen) {
-		agent.loads_seen = first->dlpi_adds;
-		dl_iterate_phdr(visit_object, NULL);
-		forget_unloaded_objects();
-	}
-	client_disconnect(&agent.client);
-	return 1;
+	patch_unlock(!is_consistent);
+	client_disconnect(&client);
 }
 
 /* A constructor too, because a program built with -pg has a __gmon_start__ of its own. */
-__attribute__((constructor)) static void look_at_objects(void)
+__attribute__((constructor)) static void start(void)
 {
-	int saved_errno = errno;
-	int cancel_state;
+	struct client client = {.connection = -1};
 
-	/* With no environment yet, libc itself has not started. */
-	if (agent.state == OFF || (agent.state == NOT_STARTED && !environ))
+	if (agent.state != NOT_STARTED)
 		return;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	dl_iterate_phdr(catch_up, NULL);
-	pthread_setcancelstate(cancel_state, NULL);
-	errno = saved_errno;
+	agent.state = loader_begin() && client_begin() && join(&client) ? RUNNING : OFF;
+	if (agent.state == RUNNING) {
+		agent.hears_of_changes = loader_call_on_changes(on_loader_change);
+		patch_lock();
+		patch_new_objects(&client);
+		hook_new_objects();
+		patch_unlock(!agent.hears_of_changes);
+	}
+	client_disconnect(&client);
 }
 
 __attribute__((destructor)) static void on_process_end(void)
@@ -239,9 +138,31 @@ __attribute__((destructor)) static void on_process_end(void)
 		ring_tell_time();
 }
 
-__attribute__((visibility("default"))) void on_object_start(void) __asm__("__gmon_start__");
+void on_object_start(void) EXPORTED_AS("__gmon_start__");
 
 void on_object_start(void)
 {
-	look_at_objects();
+	struct client client = {.connection = -1};
+
+	start();
+	if (agent.state != RUNNING ||
+	    (agent.hears_of_changes && agent.loading_thread != &this_thread))
+		return;
+	patch_lock();
+	if (loader_is_consistent()) {
+		if (!agent.hears_of_changes)
+			patch_new_objects(&client);
+		hook_new_objects();
+	}
+	agent.loading_thread = NULL;
+	patch_unlock(!agent.hears_of_changes);
+	client_disconnect(&client);
+}
+
+const char *sanitizer_options(void) EXPORTED_AS("__asan_default_options");
+
+/* gcc's AddressSanitizer aborts if any library is loaded before its own. */
+const char *sanitizer_options(void)
+{
+	return "verify_asan_link_order=0";
 }

@@ -14,7 +14,6 @@ enum { SMALLEST_PAGE_BYTES = 4096 };
 /* A handler that sets the flags to constants gets only the code that it needs. */
 struct hit {
 	const uint64_t *registers;
-	char *base;
 	/* NULL if the thread has no slot. */
 	struct thread_block *thread;
 	bool has_query;
@@ -38,7 +37,7 @@ SHARED uint64_t hit_now(struct hit *hit)
 
 SHARED struct shared_memory *shared_of(struct hit *hit)
 {
-	return (struct shared_memory *)hit->base;
+	return runtime.shared;
 }
 
 SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed)
@@ -65,14 +64,15 @@ SHARED uint32_t hit_pid(struct hit *hit)
 
 SHARED uint32_t hit_tid(struct hit *hit)
 {
-	if (!this_thread.tid)
-		this_thread.tid = (uint32_t)raw_syscall(SYS_gettid, 0, 0, 0, 0, 0);
-	return this_thread.tid;
+	return thread_id();
 }
 
 SHARED void hit_comm(struct hit *hit, char *to)
 {
-	raw_syscall(SYS_prctl, PR_GET_NAME, (long)to, 0, 0, 0);
+	static bool was_refused;
+
+	if (safe_syscall(SYS_prctl, PR_GET_NAME, (long)to, 0, 0, 0) < 0)
+		post_notice_once(&was_refused, NOTICE_SANDBOX, "prctl, so threads have no names");
 }
 
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
@@ -91,7 +91,14 @@ static long read_untrusted(void *to, uint32_t size, uint64_t address)
 				 {(void *)(address + first), size - first}};
 
 	/* By thread id, which still works when the main thread has left. */
-	return raw_syscall(SYS_process_vm_readv, hit_tid(NULL), (long)&local, 1, (long)remote, 2);
+	long done =
+		safe_syscall(SYS_process_vm_readv, thread_id(), (long)&local, 1, (long)remote, 2);
+	static bool was_refused;
+
+	if (done == SANDBOX_REFUSAL)
+		post_notice_once(&was_refused, NOTICE_SANDBOX,
+				 "process_vm_readv, so strings cannot be read; use --by label");
+	return done;
 }
 
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
@@ -124,8 +131,10 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 
 SHARED void *follow_ref(struct hit *hit, block_ref *ref, size_t size, bool create)
 {
-	if (LIKELY(*ref))
-		return hit->base + *ref;
+	block_ref offset = LOAD_ONCE(*ref);
+
+	if (LIKELY(offset))
+		return view_start() + offset;
 	return create ? allocate_block(ref, size) : NULL;
 }
 
@@ -173,7 +182,9 @@ SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool 
 
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 {
-	return hit_process(hit) ? &shared_of(hit)->key_buckets[index] : NULL;
+	return hit_process(hit) ? find_or_allocate_block(&shared_of(hit)->key_buckets[index],
+							 sizeof(struct key_bucket))
+				: NULL;
 }
 
 SHARED void hit_uses_keys(struct hit *hit)

@@ -1,6 +1,5 @@
 #include "agent/runtime/patcher.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "agent/machine/stub.h"
@@ -9,21 +8,46 @@
 /* Where to look for room below an object, and the lowest address worth trying. */
 enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
 
+struct patch_area {
+	struct patch_area *next;
+	struct loaded_object object;
+	/* They lie before this, in the same mapping. */
+	unsigned char *stubs;
+	size_t mapped_bytes;
+	size_t count;
+	bool is_removed;
+	struct patched_site sites[];
+};
+
+static struct patch_area *areas;
+static bool may_hold_unloaded_objects;
+
+void patch_lock(void)
+{
+	while (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
+		safe_syscall(SYS_sched_yield, 0, 0, 0, 0, 0);
+}
+
+void patch_unlock(bool objects_may_go)
+{
+	may_hold_unloaded_objects = objects_may_go;
+	__atomic_store_n(&runtime.identity->patch_lock, 0, __ATOMIC_RELEASE);
+}
+
 static bool is_in_reach(const void *area, size_t size, struct range code)
 {
-	return labs((long)((uintptr_t)area + size - code.start)) < JUMP_REACH_BYTES &&
-	       labs((long)(code.end - (uintptr_t)area)) < JUMP_REACH_BYTES;
+	return __builtin_labs((long)((uintptr_t)area + size - code.start)) < JUMP_REACH_BYTES &&
+	       __builtin_labs((long)(code.end - (uintptr_t)area)) < JUMP_REACH_BYTES;
 }
 
 static void *map_at(uintptr_t wish, size_t size, struct range code)
 {
-	void *area = mmap((void *)wish, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			  -1, 0);
+	void *area = safe_mmap(wish, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 
-	if (area != MAP_FAILED && is_in_reach(area, size, code))
+	if (area && is_in_reach(area, size, code))
 		return area;
-	if (area != MAP_FAILED)
-		munmap(area, size);
+	if (area)
+		safe_munmap(area, size);
 	return NULL;
 }
 
@@ -40,17 +64,17 @@ static void *map_near(struct range code, size_t size)
 	return area ? area : map_at(page_end(code.end) + JUMP_REACH_BYTES / 2, size, code);
 }
 
-static unsigned char *site_of(const struct dl_phdr_info *object, const struct patch *patch)
+static unsigned char *site_of(const struct loaded_object *object, const struct patch *patch)
 {
-	return (unsigned char *)(object->dlpi_addr + patch->address);
+	return (unsigned char *)(object->bias + patch->address);
 }
 
 /* The file may have changed since it was loaded, so nothing is taken on trust. */
-static bool can_patch(const struct dl_phdr_info *object, const struct patch *patches, size_t count)
+static bool can_patch(const struct loaded_object *object, const struct patch *patches, size_t count)
 {
 	for (const struct patch *patch = patches; patch < patches + count; patch++) {
 		const unsigned char *site = site_of(object, patch);
-		uintptr_t semaphore = object->dlpi_addr + patch->semaphore_address;
+		uintptr_t semaphore = object->bias + patch->semaphore_address;
 
 		if (!is_mapped_as(object, (uintptr_t)site, PATCH_BYTES, PF_R | PF_X) ||
 		    !site_is_unpatched(site) ||
@@ -61,98 +85,123 @@ static bool can_patch(const struct dl_phdr_info *object, const struct patch *pat
 	return true;
 }
 
-static bool protect_code(const struct dl_phdr_info *object, int extra)
+bool protect_code(const struct loaded_object *object, bool is_writable)
 {
 	bool has_worked = true;
 
-	for (int i = 0; i < object->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+	for (size_t i = 0; i < object->segment_count; i++) {
+		const ElfW(Phdr) *segment = &object->segments[i];
 		struct range range = segment_range(object, segment);
-		int own = PROT_READ | PROT_EXEC | (segment->p_flags & PF_W ? PROT_WRITE : 0);
+		/* The code stays executable meanwhile, in case a thread is in it. */
+		int protection = PROT_READ | PROT_EXEC |
+				 (is_writable || (segment->p_flags & PF_W) ? PROT_WRITE : 0);
 
 		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
-			has_worked &= mprotect((void *)page_start(range.start),
-					       page_end(range.end) - page_start(range.start),
-					       own | extra) == 0;
+			has_worked &= safe_mprotect(page_start(range.start),
+						    page_end(range.end) - page_start(range.start),
+						    protection);
 	}
 	return has_worked;
 }
 
-static bool starts_a_site(const struct patch *patches, size_t index)
+static void write_stubs(struct patch_area *area, const struct patch *patches)
 {
-	return index == 0 || patches[index].address != patches[index - 1].address;
-}
+	for (size_t i = 0; i < area->count; i++) {
+		struct patched_site *site = &area->sites[i];
+		bool has_next = i + 1 < area->count && patches[i + 1].address == patches[i].address;
 
-static void write_stubs(const struct dl_phdr_info *object, const struct patch *patches,
-			size_t count, unsigned char *stubs, struct patched_site *patched)
-{
-	for (size_t i = 0; i < count; i++) {
-		bool has_next = i + 1 < count && !starts_a_site(patches, i + 1);
-
-		patched[i].spec = patches[i].spec;
-		patched[i].next = has_next ? &patched[i + 1] : NULL;
-		patched[i].handler = runtime_handler_for(&patched[i]);
-		stub_write(stubs + i * STUB_BYTES, site_of(object, &patches[i]), &patched[i]);
+		site->spec = patches[i].spec;
+		site->address = site_of(&area->object, &patches[i]);
+		site->area = area;
+		site->next = has_next ? site + 1 : NULL;
+		site->handler = runtime_handler_for(site);
+		stub_write(area->stubs + i * STUB_BYTES, site);
 	}
 }
 
-static void redirect_sites(const struct dl_phdr_info *object, const struct patch *patches,
-			   size_t count, const unsigned char *stubs, struct patched_site *patched)
+/* Each change of protection makes every processor drop what it has fetched of the code. */
+static bool rewrite_sites(const struct patch_area *area, bool redirects)
 {
-	for (size_t i = 0; i < count; i++) {
-		if (patches[i].semaphore_address) {
-			patched[i].semaphore =
-				(void *)(object->dlpi_addr + patches[i].semaphore_address);
-			__sync_fetch_and_add(patched[i].semaphore, 1);
-		}
-		if (starts_a_site(patches, i))
-			site_redirect(site_of(object, &patches[i]), stubs + i * STUB_BYTES);
+	bool is_writable = true;
+
+	for (int step = 0; is_writable && step < SITE_WRITING_STEPS; step++) {
+		is_writable = protect_code(&area->object, true);
+		for (size_t i = 0; is_writable && i < area->count; i++)
+			if (i == 0 || !area->sites[i - 1].next)
+				site_write(area->sites[i].address,
+					   redirects ? area->stubs + i * STUB_BYTES : NULL, step);
+		protect_code(&area->object, false);
 	}
+	return is_writable;
 }
 
-struct patching patch_object(const struct dl_phdr_info *object, const struct patch *patches,
-			     size_t count)
+bool patch_object(const struct loaded_object *object, const struct patch *patches, size_t count)
 {
 	struct range code = {(uintptr_t)site_of(object, &patches[0]),
 			     (uintptr_t)site_of(object, &patches[count - 1]) + PATCH_BYTES};
 	size_t stub_bytes = page_end(count * STUB_BYTES);
-	struct patching patching = {
-		.area_bytes = stub_bytes + page_end(count * sizeof(struct patched_site)),
-	};
+	size_t size = stub_bytes +
+		      page_end(sizeof(struct patch_area) + count * sizeof(struct patched_site));
+	unsigned char *stubs = can_patch(object, patches, count) ? map_near(code, size) : NULL;
 
-	if (can_patch(object, patches, count))
-		patching.area = map_near(code, patching.area_bytes);
-	if (patching.area) {
-		struct patched_site *patched = (void *)((char *)patching.area + stub_bytes);
+	if (!stubs)
+		return false;
 
-		write_stubs(object, patches, count, patching.area, patched);
-		if (mprotect(patching.area, stub_bytes, PROT_READ | PROT_EXEC) == 0) {
-			/* The code stays executable meanwhile, in case a thread is in it. */
-			if (protect_code(object, PROT_WRITE)) {
-				redirect_sites(object, patches, count, patching.area, patched);
-				patching.first_site = site_of(object, &patches[0]);
-			}
-			protect_code(object, 0);
+	struct patch_area *area = (void *)(stubs + stub_bytes);
+
+	*area = (struct patch_area){areas, *object, stubs, size, count, false};
+	write_stubs(area, patches);
+	if (!safe_mprotect((uintptr_t)stubs, stub_bytes, PROT_READ | PROT_EXEC) ||
+	    !rewrite_sites(area, true)) {
+		safe_munmap(stubs, size);
+		return false;
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (patches[i].semaphore_address) {
+			area->sites[i].semaphore =
+				(void *)(object->bias + patches[i].semaphore_address);
+			__sync_fetch_and_add(area->sites[i].semaphore, 1);
 		}
 	}
-	if (!patching.first_site) {
-		__sync_fetch_and_add(&runtime.shared->sites_not_patched, (uint32_t)count);
-		patching_free(&patching);
+	areas = area;
+	return true;
+}
+
+bool patches_are_in_place(const struct loaded_object *object)
+{
+	for (const struct patch_area *area = areas; area; area = area->next)
+		if (area->object.segments == object->segments && !area->is_removed)
+			return is_mapped_as(object, (uintptr_t)area->sites->address, PATCH_BYTES,
+					    PF_R | PF_X) &&
+			       site_is_redirected(area->sites->address, area->stubs);
+	return true;
+}
+
+void forget_patches(const struct loaded_object *object)
+{
+	for (struct patch_area **link = &areas, *area; (area = *link);) {
+		if (area->object.segments == object->segments) {
+			*link = area->next;
+			safe_munmap(area->stubs, area->mapped_bytes);
+		} else {
+			link = &area->next;
+		}
 	}
-	return patching;
 }
 
-bool patching_is_in_place(const struct patching *patching, const struct dl_phdr_info *object)
+void remove_patches(const struct patch_area *running)
 {
-	const unsigned char *site = patching->first_site;
-
-	return !site || (is_mapped_as(object, (uintptr_t)site, PATCH_BYTES, PF_R | PF_X) &&
-			 site_is_redirected(site, patching->area));
-}
-
-void patching_free(struct patching *patching)
-{
-	if (patching->area)
-		munmap(patching->area, patching->area_bytes);
-	*patching = (struct patching){0};
+	if ((running && LOAD_ONCE(running->is_removed)) ||
+	    !__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
+		return;
+	for (struct patch_area *area = areas; area; area = area->next) {
+		if (area->is_removed || (may_hold_unloaded_objects && area != running))
+			continue;
+		for (size_t i = 0; i < area->count; i++)
+			if (area->sites[i].semaphore)
+				__sync_fetch_and_sub(area->sites[i].semaphore, 1);
+		rewrite_sites(area, false);
+		area->is_removed = true;
+	}
+	patch_unlock(may_hold_unloaded_objects);
 }

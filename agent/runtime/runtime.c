@@ -1,43 +1,37 @@
 #include "agent/runtime/runtime.h"
 
 #include "agent/runtime/hooks.agent.h"
+#include "agent/runtime/patcher.h"
 #include "core/rules.h"
 
 struct runtime runtime;
 
-/* With no tracer left, lazy arguments need not be evaluated any more. */
-__attribute__((noinline, cold)) static void retire(struct patched_site *site)
+/* False if the hit does not count. It comes before the clock is read, which may be forbidden. */
+SHARED bool is_timing(const struct patched_site *site)
 {
-	for (; site; site = site->next) {
-		uint16_t *semaphore = LOAD_ONCE(site->semaphore);
-
-		if (semaphore && __sync_bool_compare_and_swap(&site->semaphore, semaphore, NULL))
-			__sync_fetch_and_sub(semaphore, 1);
-	}
+	if (tracer_is_there())
+		return true;
+	remove_patches(site->area);
+	return false;
 }
 
-/* False if the hit does not count. */
-SHARED bool begin_hit(struct hit *hit, struct patched_site *site)
+SHARED void begin_hit(struct hit *hit)
 {
-	if (!tracer_is_there()) {
-		retire(site);
-		return false;
-	}
 	if (!LIKELY(has_own_slot()))
 		take_thread_slot();
-	hit->base = (char *)runtime.shared;
 	hit->thread = this_thread.block;
-	return true;
 }
 
 static void handle_any(struct patched_site *site, const uint64_t *registers)
 {
+	if (!is_timing(site))
+		return;
+
 	struct hit hit = {registers, .has_query = true,
 			  .has_ticks = runtime.clock == CLOCK_BY_TICKS};
 	uint64_t now = site->spec.role == ROLE_END ? hit_now(&hit) : 0;
 
-	if (!begin_hit(&hit, site))
-		return;
+	begin_hit(&hit);
 	for (; site; site = site->next) {
 		const struct site_spec *spec = &site->spec;
 
@@ -65,21 +59,30 @@ static void handle_for_callgrind(struct patched_site *site, const uint64_t *regi
 		ask_valgrind(TOGGLE_COLLECT);
 }
 
+SHARED void handle_plain(struct patched_site *site, const uint64_t *registers, enum site_role role,
+			 enum pairing pairing)
+{
+	if (!is_timing(site))
+		return;
+
+	struct hit hit = {registers, .has_ticks = true};
+	uint64_t now = role == ROLE_END ? hit_now(&hit) : 0;
+
+	begin_hit(&hit);
+	if (role == ROLE_END)
+		on_end(&hit, &site->spec, pairing, now);
+	else
+		on_start(&hit, &site->spec, pairing);
+}
+
 #define DEFINE_PLAIN_HANDLERS(start_name, end_name, pairing)                         \
 	static void start_name(struct patched_site *site, const uint64_t *registers) \
 	{                                                                            \
-		struct hit hit = {registers, .has_ticks = true};                     \
-                                                                                     \
-		if (begin_hit(&hit, site))                                           \
-			on_start(&hit, &site->spec, pairing);                        \
+		handle_plain(site, registers, ROLE_START, pairing);                  \
 	}                                                                            \
 	static void end_name(struct patched_site *site, const uint64_t *registers)   \
 	{                                                                            \
-		struct hit hit = {registers, .has_ticks = true};                     \
-		uint64_t now = hit_now(&hit);                                        \
-                                                                                     \
-		if (begin_hit(&hit, site))                                           \
-			on_end(&hit, &site->spec, pairing, now);                     \
+		handle_plain(site, registers, ROLE_END, pairing);                    \
 	}
 
 DEFINE_PLAIN_HANDLERS(handle_plain_start, handle_plain_end, PAIR_BY_THREAD)
@@ -101,14 +104,23 @@ site_handler *runtime_handler_for(const struct patched_site *site)
 	return spec->role == ROLE_START ? handle_plain_start : handle_plain_end;
 }
 
+void runtime_withdraw(void)
+{
+	static const uint32_t nobody;
+
+	ring_close();
+	runtime.tracer = &nobody;
+	remove_patches(NULL);
+}
+
 void runtime_leave_thread(void)
 {
-	struct hit hit = {.base = (char *)runtime.shared, .thread = this_thread.block};
+	struct hit hit = {.thread = this_thread.block};
 	struct thread_slot *slot = this_thread.slot;
 
 	if (!has_own_slot() || !slot)
 		return;
-	ring_take_leave();
+	ring_close();
 	/* First, so that a signal handler from here on takes another slot. */
 	this_thread.generation = 0;
 	COMPILER_BARRIER();

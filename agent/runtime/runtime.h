@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <time.h>
 
+#include "agent/runtime/sandbox.h"
 #include "core/agent_memory.h"
 #include "core/machine.h"
 
@@ -18,10 +19,20 @@ struct process_identity {
 	uint32_t pid;
 	/* Differs from that of the process that this one was forked from. */
 	uint64_t generation;
+	/* Held while code is changed. A child must not inherit it held. */
+	uint32_t patch_lock;
 };
+
+enum { VIEW_SIZE_MASK = 0xfff };
 
 struct runtime {
 	struct shared_memory *shared;
+	/* The largest mapping of it: its address, and its size in VIEW_UNIT_BYTES. */
+	uintptr_t view;
+	uint64_t file_bytes;
+	/* 0 once rust_perf has gone, or this process may not be timed any more. */
+	const uint32_t *tracer;
+	size_t page_bytes;
 	struct process_identity *identity;
 	enum clock_kind clock;
 	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
@@ -39,7 +50,7 @@ extern struct runtime runtime __attribute__((visibility("hidden")));
 
 SHARED bool tracer_is_there(void)
 {
-	return LIKELY(LOAD_ONCE(runtime.shared->tracer) & FUTEX_TID_MASK);
+	return LIKELY(LOAD_ONCE(*runtime.tracer) & FUTEX_TID_MASK);
 }
 
 /* In the clock's own unit. */
@@ -52,7 +63,7 @@ SHARED uint64_t runtime_now(void)
 	if (runtime.clock == CLOCK_BY_VDSO)
 		runtime.vdso_clock_gettime(CLOCK_MONOTONIC, &now);
 	else
-		raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
+		safe_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
@@ -66,6 +77,8 @@ struct patched_site {
 	site_handler *handler;
 	/* The next one at the same address. */
 	struct patched_site *next;
+	unsigned char *address;
+	struct patch_area *area;
 	/* Raised by us, or NULL. */
 	uint16_t *semaphore;
 	struct site_spec spec;
@@ -74,5 +87,7 @@ struct patched_site {
 /* The handler for a site whose `spec` and `next` are set. */
 site_handler *runtime_handler_for(const struct patched_site *site);
 
+/* Ends the timing in this process for good, and takes the patches out. */
+void runtime_withdraw(void);
 /* Abandons the calling thread's open spans, and frees its slot. */
 void runtime_leave_thread(void);

@@ -1,21 +1,22 @@
 #include "agent/runtime/segments.h"
 
-#include <sys/auxv.h>
 #include <sys/mman.h>
+
+#include "agent/runtime/runtime.h"
 
 uintptr_t page_start(uintptr_t address)
 {
-	return address & ~(getauxval(AT_PAGESZ) - 1);
+	return address & ~(runtime.page_bytes - 1);
 }
 
 uintptr_t page_end(uintptr_t address)
 {
-	return page_start(address + getauxval(AT_PAGESZ) - 1);
+	return page_start(address + runtime.page_bytes - 1);
 }
 
-struct range segment_range(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
+struct range segment_range(const struct loaded_object *object, const ElfW(Phdr) * segment)
 {
-	uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+	uintptr_t start = object->bias + segment->p_vaddr;
 
 	return (struct range){start, start + segment->p_memsz};
 }
@@ -25,13 +26,13 @@ static bool range_holds(struct range range, uintptr_t address, size_t size)
 	return address >= range.start && address < range.end && size <= range.end - address;
 }
 
-bool is_mapped_as(const struct dl_phdr_info *object, uintptr_t address, size_t size,
+bool is_mapped_as(const struct loaded_object *object, uintptr_t address, size_t size,
 		  uint32_t permissions)
 {
 	bool is_mapped = false;
 
-	for (int i = 0; i < object->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+	for (size_t i = 0; i < object->segment_count; i++) {
+		const ElfW(Phdr) *segment = &object->segments[i];
 
 		if (!range_holds(segment_range(object, segment), address, size))
 			continue;
@@ -43,12 +44,12 @@ bool is_mapped_as(const struct dl_phdr_info *object, uintptr_t address, size_t s
 	return is_mapped;
 }
 
-int page_protection(const struct dl_phdr_info *object, uintptr_t address)
+int page_protection(const struct loaded_object *object, uintptr_t address)
 {
 	int protection = PROT_READ;
 
-	for (int i = 0; i < object->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+	for (size_t i = 0; i < object->segment_count; i++) {
+		const ElfW(Phdr) *segment = &object->segments[i];
 		struct range range = segment_range(object, segment);
 
 		/* Only its whole pages turn read-only. */
@@ -60,4 +61,17 @@ int page_protection(const struct dl_phdr_info *object, uintptr_t address)
 				      (segment->p_flags & PF_X ? PROT_EXEC : 0);
 	}
 	return protection;
+}
+
+bool write_word(const struct loaded_object *object, void *word, uintptr_t value)
+{
+	uintptr_t page = page_start((uintptr_t)word);
+	int protection = page_protection(object, (uintptr_t)word);
+
+	if (!(protection & PROT_WRITE) && !safe_mprotect(page, 1, protection | PROT_WRITE))
+		return false;
+	__atomic_store_n((uintptr_t *)word, value, __ATOMIC_RELEASE);
+	if (!(protection & PROT_WRITE))
+		safe_mprotect(page, 1, protection);
+	return true;
 }

@@ -1,8 +1,6 @@
 #include "agent/runtime/slots.h"
 
-#include <sys/syscall.h>
-
-#include "core/machine.h"
+#include "agent/runtime/sandbox.h"
 
 __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
 
@@ -18,30 +16,14 @@ static void mark_used(uint32_t *used, uint32_t index)
 		swap_32(used, seen, index + 1);
 }
 
-void *allocate_block(block_ref *ref, size_t size)
-{
-	struct shared_memory *shared = runtime.shared;
-	uint64_t padded = (size + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
-
-	if (LOAD_ONCE(shared->bytes_used) + padded > SHARED_BYTES)
-		return NULL;
-
-	uint64_t offset = __sync_fetch_and_add(&shared->bytes_used, padded);
-
-	if (offset + padded > SHARED_BYTES)
-		return NULL;
-	swap_32(ref, 0, (block_ref)offset);
-	return (char *)shared + *ref;
-}
-
 /* A child in a new PID namespace has a parent that it cannot see. */
 static uint32_t identify_forked_process(void)
 {
-	uint32_t pid = (uint32_t)raw_syscall(SYS_getpid, 0, 0, 0, 0, 0);
+	long pid = safe_syscall(SYS_getpid, 0, 0, 0, 0, 0);
 
-	if (raw_syscall(SYS_getppid, 0, 0, 0, 0, 0) == 0 || pid == 1)
+	if (safe_syscall(SYS_getppid, 0, 0, 0, 0, 0) == 0 || pid <= 1)
 		runtime.is_in_tracers_namespace = false;
-	return pid;
+	return pid > 0 ? (uint32_t)pid : UNKNOWN_PID;
 }
 
 static bool take_process_slot(void)
@@ -77,7 +59,9 @@ static struct thread_slot *claim_thread_slot(void)
 		if (!swap_32(&slot->process, 0, runtime.identity->number))
 			continue;
 		mark_used(&shared->threads_used, index);
-		if (slot->block || allocate_block(&slot->block, sizeof(struct thread_block)))
+		/* The blocks of its earlier owners may lie anywhere. */
+		if (slot->block ? view_reaches(LOAD_ONCE(shared->bytes_used))
+				: allocate_block(&slot->block, sizeof(struct thread_block)) != NULL)
 			return slot;
 		__atomic_store_n(&slot->process, 0, __ATOMIC_RELEASE);
 		break;
@@ -92,10 +76,26 @@ void take_thread_slot(void)
 
 	/* If a signal handler took a slot meanwhile, that one stays idle until the process ends. */
 	this_thread.slot = slot;
-	this_thread.block = slot ? (void *)((char *)runtime.shared + slot->block) : NULL;
+	this_thread.block =
+		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
 	this_thread.tid = 0;
 	COMPILER_BARRIER();
 	this_thread.generation = runtime.identity->generation;
 	if (slot && runtime.on_new_thread)
 		runtime.on_new_thread();
+}
+
+uint32_t thread_id(void)
+{
+	static bool was_refused;
+
+	if (this_thread.tid)
+		return this_thread.tid;
+
+	long tid = safe_syscall(SYS_gettid, 0, 0, 0, 0, 0);
+
+	if (tid < 0)
+		post_notice_once(&was_refused, NOTICE_SANDBOX,
+				 "gettid, so threads have made-up ids");
+	return this_thread.tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index();
 }

@@ -1,7 +1,10 @@
-/* The slow part of the hit path: takes slots and blocks in the shared memory. */
+/* The slow part of the hit path: takes slots in the shared memory. */
 #pragma once
 
-#include "agent/runtime/runtime.h"
+#include "agent/runtime/memory.h"
+
+/* Above every id that the kernel gives. */
+enum { MADE_UP_TIDS = 1 << 24 };
 
 struct thread_state {
 	/* Valid while `generation` is the process's. NULL if there was no room. */
@@ -32,5 +35,4 @@ SHARED uint32_t thread_slot_index(void)
 /* Gives `this_thread` a slot in this process, if there is room. */
 void take_thread_slot(void);
 
-/* Sets `*ref` to a zeroed block, unless a signal handler got there first. NULL if out of room. */
-void *allocate_block(block_ref *ref, size_t size);
+uint32_t thread_id(void);

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "core/agent_rings.h"
+#include "core/call_plan.h"
 
 static void warn_of_lost_events(const struct recorder *recorder, struct messages *messages)
 {
@@ -24,8 +25,8 @@ static void warn_of_lost_events(const struct recorder *recorder, struct messages
 		warn_user(
 			messages,
 			"%" PRIu64
-			" events were lost to the limit of a million pairs of call site and callee in a process",
-			lost[LOSS_TO_CALL_SITES]);
+			" events were lost to the limit on pairs of call site and callee in a process: a million if the command itself has over 1 MB of instrumented code, and else %d; launch the program directly, or record less with -F",
+			lost[LOSS_TO_CALL_SITES], 1 << FEW_EDGE_BITS);
 }
 
 uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *total,

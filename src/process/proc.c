@@ -189,3 +189,15 @@ void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char 
 	if (text_compare_optional(*wait_channel, "0") == 0)
 		free(TAKE(*wait_channel));
 }
+
+unsigned proc_count_filters(pid_t pid)
+{
+	static const char key[] = "\nSeccomp_filters:";
+	char status[16384];
+	const char *line =
+		read_small_file(proc_path(pid, "status").text, status, sizeof(status)) > 0
+			? strstr(status, key)
+			: NULL;
+
+	return line ? (unsigned)strtoul(line + strlen(key), NULL, 10) : 0;
+}

@@ -41,6 +41,9 @@ char *proc_executable_path(pid_t pid);
 char *proc_read_link(pid_t pid, const char *name);
 char *proc_argument(pid_t pid, unsigned index);
 
+/* Its seccomp filters. */
+unsigned proc_count_filters(pid_t pid);
+
 /* For open_regular_in_root. */
 int proc_open_root(pid_t pid);
 

@@ -1,6 +1,7 @@
 #include "session/engine_choice.h"
 
 #include "engine/inproc/inproc.h"
+#include "engine/inproc/support.h"
 #include "engine/kernel/kernel.h"
 #include "plan/site_plan.h"
 

@@ -9,16 +9,16 @@
 
 #include "core/agent_rings.h"
 
-enum { SPOILED_BYTES = 16 << 20, SPOILED_ITEMS = 100000 };
+enum { SPOILED_BYTES = 2 << 20, SPOILED_ITEMS = 100000 };
 
-static void spoil_ring(struct rings *rings, unsigned seed)
+static void spoil_ring(struct ring *ring, unsigned seed)
 {
 	for (size_t i = 0; i < SPOILED_ITEMS; i++)
-		rings->large[0][i] = (struct ring_item){
+		ring->items[i] = (struct ring_item){
 			(uint64_t)(rand_r(&seed) % 3) << 32 | (uint64_t)rand_r(&seed) % 4,
 			(uint64_t)rand_r(&seed) << STAMP_TIME_SHIFT | (uint64_t)rand_r(&seed) % 16,
 		};
-	__atomic_store_n(&rings->ends[0].head, SPOILED_ITEMS, __ATOMIC_RELEASE);
+	__atomic_store_n(&ring->head, SPOILED_ITEMS, __ATOMIC_RELEASE);
 }
 
 int main(int argc, char **argv)
@@ -37,7 +37,9 @@ int main(int argc, char **argv)
 	if (!words)
 		return 1;
 	if (argc > 2)
-		spoil_ring(rings_of((struct shared_memory *)words), seed);
+		spoil_ring(
+			(void *)((char *)words + ((struct shared_memory *)words)->threads[0].ring),
+			seed);
 	/* Small numbers and aligned offsets get further than pure noise does. */
 	for (size_t i = 0; i < SPOILED_BYTES / sizeof(*words); i++) {
 		uint32_t noise = (uint32_t)rand_r(&seed);

@@ -10,28 +10,41 @@
 #include "base/files.h"
 #include "core/portable.h"
 
-#define AGENT_NAME "librust_perf_agent.so"
-
-/* AGENT_LIBRARY is the path of the built library, if the build has one. */
-__asm__(".section .rodata\n"
-	"agent_start:\n"
-#ifdef AGENT_LIBRARY
-	".incbin \"" AGENT_LIBRARY "\"\n"
+/* AGENT_DIRECTORY holds the built libraries, if the build has them. */
+#ifdef AGENT_DIRECTORY
+#define CONTENT_OF(name) ".incbin \"" AGENT_DIRECTORY "/librust_perf_" #name ".so\"\n"
+#else
+#define CONTENT_OF(name) ""
 #endif
-	"agent_end:\n"
-	".previous\n");
 
-extern const char agent_start[] __attribute__((visibility("hidden")));
-extern const char agent_end[] __attribute__((visibility("hidden")));
+#define EMBED_LIBRARY(name)                                                     \
+	__asm__(".section .rodata\n" #name "_start:\n" CONTENT_OF(name) #name   \
+		"_end:\n.previous\n");                                          \
+	extern const char name##_start[] __attribute__((visibility("hidden"))); \
+	extern const char name##_end[] __attribute__((visibility("hidden")))
 
-static size_t agent_size(void)
+EMBED_LIBRARY(agent);
+EMBED_LIBRARY(calls);
+EMBED_LIBRARY(many_calls);
+
+static const struct library {
+	const char *name;
+	const char *start;
+	const char *end;
+} libraries[] = {
+	[AGENT_FOR_SPANS] = {"librust_perf_agent.so", agent_start, agent_end},
+	[AGENT_FOR_CALLS] = {"librust_perf_calls.so", calls_start, calls_end},
+	[AGENT_FOR_MANY_CALLS] = {"librust_perf_many_calls.so", many_calls_start, many_calls_end},
+};
+
+static size_t size_of(const struct library *library)
 {
-	return (uintptr_t)agent_end - (uintptr_t)agent_start;
+	return (uintptr_t)library->end - (uintptr_t)library->start;
 }
 
 bool agent_is_built(void)
 {
-	return agent_size() > 0;
+	return size_of(libraries) > 0;
 }
 
 /* LD_PRELOAD has no way to quote these. */
@@ -42,13 +55,13 @@ static bool can_be_preloaded(const char *path)
 	return !strpbrk(path, " :$") && statvfs(path, &system) == 0 && !(system.f_flag & ST_NOEXEC);
 }
 
-static bool is_our_agent(const char *path)
+static bool is_our_agent(const struct library *library, const char *path)
 {
-	char *content CLEANUP(free) = allocate(agent_size() + 1, 1);
+	char *content CLEANUP(free) = allocate(size_of(library) + 1, 1);
 	int fd CLEANUP(close) = open_regular(path);
 
-	return fd >= 0 && read(fd, content, agent_size() + 1) == (ssize_t)agent_size() &&
-	       memcmp(content, agent_start, agent_size()) == 0 && can_be_preloaded(path);
+	return fd >= 0 && read(fd, content, size_of(library) + 1) == (ssize_t)size_of(library) &&
+	       memcmp(content, library->start, size_of(library)) == 0 && can_be_preloaded(path);
 }
 
 /* The command, or a child of it, may run as another user. */
@@ -67,7 +80,7 @@ static bool is_open_to_all(const char *absolute_path)
 	return true;
 }
 
-static char *find_installed(void)
+static char *find_installed(const struct library *library)
 {
 	static const char *const places[] = {".", "../lib/rust_perf"};
 	char *directory CLEANUP(free) = realpath("/proc/self/exe", NULL);
@@ -77,10 +90,10 @@ static char *find_installed(void)
 	*strrchr(directory, '/') = '\0';
 	for (size_t i = 0; i < COUNT_OF(places); i++) {
 		char *guess CLEANUP(free) =
-			format_string("%s/%s/" AGENT_NAME, directory, places[i]);
+			format_string("%s/%s/%s", directory, places[i], library->name);
 		char *path CLEANUP(free) = realpath(guess, NULL);
 
-		if (path && is_open_to_all(path) && is_our_agent(path))
+		if (path && is_open_to_all(path) && is_our_agent(library, path))
 			return TAKE(path);
 	}
 	return NULL;
@@ -100,7 +113,7 @@ static bool make_own_directory(const char *parent, const char *path)
 	       !(status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-static char *unpack_in(const char *parent)
+static char *unpack_in(const struct library *library, const char *parent)
 {
 	if (!parent || *parent != '/' || !can_be_preloaded(parent))
 		return NULL;
@@ -110,18 +123,18 @@ static char *unpack_in(const char *parent)
 
 	if (!make_own_directory(parent, directory))
 		return NULL;
-	for (size_t i = 0; i < agent_size(); i++)
-		hash = hash_mix(hash, (unsigned char)agent_start[i]);
+	for (size_t i = 0; i < size_of(library); i++)
+		hash = hash_mix(hash, (unsigned char)library->start[i]);
 
 	char *path CLEANUP(free) = format_string("%s/agent-%016" PRIx64 ".so", directory, hash);
 	char *unfinished CLEANUP(free) = format_string("%s.XXXXXX", path);
 
-	if (is_our_agent(path))
+	if (is_our_agent(library, path))
 		return TAKE(path);
 
 	int fd CLEANUP(close) = mkostemp(unfinished, O_CLOEXEC);
 
-	if (fd >= 0 && write(fd, agent_start, agent_size()) == (ssize_t)agent_size() &&
+	if (fd >= 0 && write(fd, library->start, size_of(library)) == (ssize_t)size_of(library) &&
 	    fchmod(fd, 0644) == 0 && rename(unfinished, path) == 0)
 		return TAKE(path);
 	if (fd >= 0)
@@ -129,8 +142,9 @@ static char *unpack_in(const char *parent)
 	return NULL;
 }
 
-char *agent_file_path(struct error *err)
+char *agent_file_path(enum agent_kind kind, struct error *err)
 {
+	const struct library *library = &libraries[kind];
 	const char *parents[] = {
 		"/var/tmp",
 		"/tmp",
@@ -139,14 +153,14 @@ char *agent_file_path(struct error *err)
 		secure_getenv("XDG_RUNTIME_DIR"),
 		secure_getenv("HOME"),
 	};
-	char *path = find_installed();
+	char *path = find_installed(library);
 
 	for (size_t i = 0; !path && i < COUNT_OF(parents); i++)
-		path = unpack_in(parents[i]);
+		path = unpack_in(library, parents[i]);
 	if (!path)
-		fail_with(err,
-			  "put " AGENT_NAME
-			  " beside rust_perf, or set TMPDIR to a directory that allows execution",
-			  "there is nowhere to unpack the agent");
+		fail_with(
+			err,
+			"put the librust_perf_*.so files beside rust_perf, or set TMPDIR to a directory that allows execution",
+			"there is nowhere to unpack the agent");
 	return path;
 }

@@ -1,10 +1,12 @@
-/* The agent's library, which is built into rust_perf, as a file for LD_PRELOAD. */
+/* The agent's libraries, which are built into rust_perf, as files for LD_PRELOAD. */
 #pragma once
 
 #include "base/error.h"
+
+enum agent_kind { AGENT_FOR_SPANS, AGENT_FOR_CALLS, AGENT_FOR_MANY_CALLS };
 
 /* False on a machine that the agent is not ported to. */
 bool agent_is_built(void);
 
 /* A new string. The file stays: a process that outlives us may still exec with it preloaded. */
-char *agent_file_path(struct error *err);
+char *agent_file_path(enum agent_kind kind, struct error *err);

@@ -11,7 +11,12 @@
 
 #include "core/agent_rings.h"
 
-enum { MAX_REREADS = 4 };
+enum {
+	MAX_REREADS = 4,
+	/* A sandbox may keep a process from mapping more. This fits ten spans on twenty threads. */
+	FIRST_ARENA_BYTES = 768 * 1024,
+	LARGEST_COUNTS_BYTES = 512 * VIEW_UNIT_BYTES,
+};
 
 /* glibc's robust mutexes would keep their list pointers where the target can write them. */
 static void announce_tracer(struct agent_memory *memory)
@@ -24,35 +29,57 @@ static void announce_tracer(struct agent_memory *memory)
 	syscall(SYS_set_robust_list, &memory->robust_head, sizeof(memory->robust_head));
 }
 
+/* Sealed, or a target could shrink it under our mapping. Sets errno on failure. */
+static void *map_sparse_file(int fd, size_t *size, size_t least)
+{
+	/* Limits on address space and file size may allow only a part. */
+	for (; fd >= 0 && *size >= least; *size = *size / VIEW_UNIT_BYTES / 2 * VIEW_UNIT_BYTES) {
+		/* Twice the size, to leave room for all else. */
+		void *room = ftruncate(fd, (off_t)*size) == 0
+				     ? mmap(NULL, 2 * *size, PROT_READ | PROT_WRITE,
+					    MAP_SHARED | MAP_NORESERVE, fd, 0)
+				     : MAP_FAILED;
+
+		if (room == MAP_FAILED)
+			continue;
+		munmap((char *)room + *size, *size);
+		return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0
+			       ? room
+			       : NULL;
+	}
+	return NULL;
+}
+
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err)
 {
+	static struct label_table no_labels;
 	int fd CLEANUP(close) = memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	size_t size = SHARED_BYTES + (settings->is_recording ? sizeof(struct rings) : 0);
-	struct shared_memory *shared = MAP_FAILED;
-	struct stat namespace;
+	size_t start = arena_start(settings->is_labelled);
+	size_t first_view_bytes =
+		roundup(start + FIRST_ARENA_BYTES + (settings->is_recording ? ring_bytes(0) : 0),
+			VIEW_UNIT_BYTES);
+	size_t size = settings->is_recording ? LARGEST_SHARED_BYTES : LARGEST_COUNTS_BYTES;
+	struct shared_memory *shared = map_sparse_file(fd, &size, first_view_bytes);
 
-	/* Sealed, or a target could shrink it under our mapping. */
-	if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-		shared =
-			mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-	if (shared == MAP_FAILED) {
+	if (!shared) {
 		fail_with(err, "raise the limits on address space and file size (ulimit -v -f)",
-			  "cannot make %zu MB of sparse shared memory: %s", size >> 20,
+			  "cannot make %zu MB of shared memory: %s", first_view_bytes >> 20,
 			  strerror(errno));
 		return NULL;
 	}
 	madvise(shared, size, MADV_DONTDUMP);
 	shared->settings = *settings;
-	shared->bytes_used = sizeof(*shared);
-	if (stat("/proc/self/ns/pid", &namespace) == 0)
-		shared->pid_namespace = namespace.st_ino;
+	shared->file_bytes = size;
+	shared->bytes_used = start;
 
 	struct agent_memory *memory = NEW(struct agent_memory);
 
 	memory->fd = TAKE_FD(fd);
 	memory->size = size;
+	memory->arena_start = start;
+	memory->first_view_bytes = first_view_bytes;
 	memory->shared = shared;
+	memory->labels = settings->is_labelled ? &shared->labels : &no_labels;
 	memory->reaped =
 		checked(aligned_alloc(BLOCK_ALIGNMENT, MAX_SERIES * sizeof(struct counters)));
 	memset(memory->reaped, 0, MAX_SERIES * sizeof(struct counters));
@@ -79,8 +106,8 @@ void *agent_memory_block(const struct agent_memory *memory, const block_ref *ref
 {
 	size_t offset = LOAD_ONCE(*ref);
 
-	if (offset < sizeof(struct shared_memory) || offset % BLOCK_ALIGNMENT != 0 ||
-	    offset + size > SHARED_BYTES)
+	if (offset < memory->arena_start || offset % BLOCK_ALIGNMENT != 0 ||
+	    offset + size > memory->size)
 		return NULL;
 	return (char *)memory->shared + offset;
 }
@@ -89,7 +116,7 @@ size_t agent_memory_budget(const struct agent_memory *memory)
 {
 	/* Twice what is there now, for blocks that are made while we read. */
 	uint64_t used = LOAD_ONCE(memory->shared->bytes_used);
-	size_t blocks = MIN(used, SHARED_BYTES) / sizeof(struct series_block);
+	size_t blocks = MIN(used, LARGEST_COUNTS_BYTES) / sizeof(struct series_block);
 
 	return 2 * blocks + MAX_SERIES;
 }
@@ -171,10 +198,10 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 {
 	const struct shared_memory *shared = memory->shared;
 	struct collector *collector CLEANUP(collector_finish) =
-		collector_new(total, spans, &shared->labels);
+		collector_new(total, spans, memory->labels);
 	struct reading reading = {memory, collector, agent_memory_budget(memory)};
 	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
-	uint64_t label_count = LOAD_ONCE(shared->labels.count);
+	uint64_t label_count = LOAD_ONCE(memory->labels->count);
 
 	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
 		agent_memory_each_series(memory, &shared->threads[i], MAX_SERIES, &reading.budget,
@@ -182,7 +209,8 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 	for (uint32_t series = 0; series < SERIES_LABEL + MIN(label_count, MAX_LABELS); series++) {
 		if (series < SERIES_LABEL && series % MAX_SPANS >= spans->spans.count)
 			continue;
-		read_counters(&reading, series, &shared->spare_counters[series]);
+		if (series < MAX_SPANS || memory->labels == &shared->labels)
+			read_counters(&reading, series, &shared->spare_counters[series]);
 		read_counters(&reading, series, &memory->reaped[series]);
 	}
 }

@@ -8,9 +8,13 @@
 
 struct agent_memory {
 	int fd;
-	/* With the rings, if there is a recording. */
 	size_t size;
+	size_t arena_start;
+	/* How much of it a process maps at first. */
+	size_t first_view_bytes;
 	struct shared_memory *shared;
+	/* Those in `shared`, or none if the run has no labels. */
+	const struct label_table *labels;
 	/* What was abandoned by processes that we found gone. Private, and MAX_SERIES long. */
 	struct counters *reaped;
 	/* Private: the kernel follows these pointers when we die. */

@@ -30,9 +30,10 @@ static void abandon_series(void *context, uint32_t series, struct series_block *
 static void abandon_keys(struct hit *hit, const bool *is_gone)
 {
 	for (uint32_t index = 0; index < KEY_BUCKETS; index++) {
-		struct key_bucket *bucket = &hit->memory->shared->key_buckets[index];
+		struct key_bucket *bucket = agent_memory_block(
+			hit->memory, &hit->memory->shared->key_buckets[index], sizeof(*bucket));
 
-		for (uint32_t way = 0; way < KEY_WAYS; way++) {
+		for (uint32_t way = 0; bucket && way < KEY_WAYS; way++) {
 			if (LOAD_ONCE(bucket->tags[way]) == KEY_FREE)
 				continue;
 

@@ -11,6 +11,8 @@
 enum { ITEMS_AT_ONCE = 2048 };
 
 struct ring_reader {
+	/* NULL until its slot has one. */
+	struct ring *ring;
 	uint64_t tail;
 	uint64_t lost_seen;
 	uint64_t extra;
@@ -21,6 +23,7 @@ struct ring_reader {
 _Static_assert(TICK_MASK == UINT64_MAX >> STAMP_TIME_SHIFT, "the scale must wrap as stamps do");
 
 struct agent_rings {
+	const struct agent_memory *memory;
 	struct shared_memory *shared;
 	struct tick_scale scale;
 	bool counts_ticks;
@@ -30,13 +33,15 @@ struct agent_rings {
 	struct ring_reader readers[MAX_RINGS];
 };
 
-struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct agent_clock *clock,
-				    struct agent_calls *calls, const struct span_set *spans)
+struct agent_rings *agent_rings_new(const struct agent_memory *memory,
+				    const struct agent_clock *clock, struct agent_calls *calls,
+				    const struct span_set *spans)
 {
 	struct agent_rings *rings = NEW(struct agent_rings);
 	int64_t now_ns = monotonic_ns();
 
-	rings->shared = shared;
+	rings->memory = memory;
+	rings->shared = memory->shared;
 	rings->counts_ticks = clock->kind == CLOCK_BY_TICKS;
 	if (rings->counts_ticks)
 		tick_scale_begin(&rings->scale, clock->first, clock->ns_per_tick);
@@ -46,7 +51,7 @@ struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct a
 	rings->calls = calls;
 	rings->spans.recorder = calls->recorder;
 	rings->spans.spans = spans;
-	rings->spans.labels = &shared->labels;
+	rings->spans.labels = memory->labels;
 	return rings;
 }
 
@@ -122,8 +127,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 				     (const char *)(uint64_t[]){reader->extra, item.payload});
 		break;
 	case ITEM_LOSS:
-		count_losses(rings, thread, LOSS_TO_SPEED,
-			     &rings_of(rings->shared)->ends[index].lost, &reader->lost_seen);
+		count_losses(rings, thread, LOSS_TO_SPEED, &reader->ring->lost, &reader->lost_seen);
 		break;
 	case ITEM_EXTRA:
 		reader->extra = item.payload;
@@ -145,7 +149,7 @@ static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
 static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, struct nester *nester,
 				 uint64_t tail, uint64_t end)
 {
-	const struct ring_item *items = ring_items(rings_of(rings->shared), index);
+	const struct ring_item *items = rings->readers[index].ring->items;
 	const struct tick_scale scale = rings->scale;
 	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
 	const struct int_map names = rings->calls->names;
@@ -183,7 +187,7 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 /* Reads up to `end`, or to a place that is not filled yet. */
 static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 {
-	const struct ring_item *items = ring_items(rings_of(rings->shared), index);
+	const struct ring_item *items = rings->readers[index].ring->items;
 	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
 	uint64_t capacity = ring_capacity(index);
 	uint64_t tail = rings->readers[index].tail;
@@ -219,7 +223,7 @@ static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, 
 	    (head - reader->tail <= 2 || monotonic_ns() - reader->stalled_ns < HOLE_PATIENCE_NS))
 		return false;
 	/* Else it would pass for a item in the next lap. */
-	ring_items(rings_of(rings->shared), index)[reader->tail & (capacity - 1)].stamp =
+	rings->readers[index].ring->items[reader->tail & (capacity - 1)].stamp =
 		lap_bit(reader->tail, capacity);
 	reader->tail++;
 	return true;
@@ -229,14 +233,14 @@ static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, 
 static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_final)
 {
 	struct recorder *recorder = rings->calls->recorder;
-	struct ring_ends *ends = &rings_of(rings->shared)->ends[index];
 	struct ring_reader *reader = &rings->readers[index];
-	uint64_t written = __atomic_load_n(&ends->head, __ATOMIC_ACQUIRE);
+	struct ring *ring = reader->ring;
+	uint64_t written = __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE);
 	/* A thread may take the slot at any time. Only an unmoved head shows that none has written.
 	 */
 	bool is_left =
 		__atomic_load_n(&rings->shared->threads[index].process, __ATOMIC_ACQUIRE) == 0 &&
-		__atomic_load_n(&ends->head, __ATOMIC_ACQUIRE) == written;
+		__atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) == written;
 	uint64_t waiting = written - reader->tail;
 	uint64_t first = reader->tail;
 	uint64_t head = first + (waiting <= ring_capacity(index) ? waiting : 0);
@@ -249,13 +253,13 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 			reader->stalled_ns = 0;
 		else if (!skip_hole(rings, index, head, is_left || is_final))
 			break;
-		__atomic_store_n(&ends->tail, reader->tail, __ATOMIC_RELEASE);
+		__atomic_store_n(&ring->tail, reader->tail, __ATOMIC_RELEASE);
 	}
 
 	struct recorded_thread *thread = recorder_find_thread(recorder, index);
 
 	if (is_left || is_final)
-		count_losses(rings, thread, LOSS_TO_SPEED, &ends->lost, &reader->lost_seen);
+		count_losses(rings, thread, LOSS_TO_SPEED, &ring->lost, &reader->lost_seen);
 	if (is_left && thread)
 		recorder_end_thread(recorder, thread);
 	return reader->tail - first;
@@ -268,11 +272,19 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 
 	if (rings->counts_ticks && monotonic_ns() >= tick_scale_due_ns(&rings->scale))
 		tick_scale_adjust(&rings->scale, read_both_clocks());
-	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++)
-		is_busy |= drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
-	count_losses(rings, NULL, LOSS_TO_THREADS, &rings_of(rings->shared)->lost_to_threads,
+	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++) {
+		struct ring_reader *reader = &rings->readers[index];
+
+		if (!reader->ring)
+			reader->ring = agent_memory_block(rings->memory,
+							  &rings->shared->threads[index].ring,
+							  ring_bytes(index));
+		is_busy |= reader->ring &&
+			   drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
+	}
+	count_losses(rings, NULL, LOSS_TO_THREADS, &rings->shared->losses.to_threads,
 		     &rings->lost_seen[LOSS_TO_THREADS]);
-	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings_of(rings->shared)->lost_to_call_sites,
+	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings->shared->losses.to_call_sites,
 		     &rings->lost_seen[LOSS_TO_CALL_SITES]);
 	recorder_end_round(rings->calls->recorder);
 	return is_busy;

@@ -3,13 +3,15 @@
 
 #include "engine/inproc/agent_calls.h"
 #include "engine/inproc/agent_clock.h"
+#include "engine/inproc/agent_memory.h"
 #include "engine/span_events.h"
 
 struct agent_rings;
 
 /* All but `clock` must outlive it. */
-struct agent_rings *agent_rings_new(struct shared_memory *shared, const struct agent_clock *clock,
-				    struct agent_calls *calls, const struct span_set *spans);
+struct agent_rings *agent_rings_new(const struct agent_memory *memory,
+				    const struct agent_clock *clock, struct agent_calls *calls,
+				    const struct span_set *spans);
 void agent_rings_free(struct agent_rings *rings);
 
 /* Reads each ring once. Returns true if they are filling so fast that it should be called again

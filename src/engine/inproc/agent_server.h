@@ -9,9 +9,9 @@
 struct agent_server {
 	/* Readable when agent_server_serve has work. */
 	int epoll_fd;
-	int listener;
-	/* The value of AGENT_VARIABLE. */
-	char address[2 * ID_LENGTH + 1];
+	/* The abstract socket, and the one with a path, which may be -1. */
+	int listeners[2];
+	struct agent_address address;
 	VEC(int) connections;
 };
 
@@ -20,6 +20,8 @@ struct agent_call {
 	pid_t pid;
 	/* The file that came with it, or -1. The handler may take it. */
 	int file;
+	/* For the handler to fill. A size of 0 becomes that of the file. */
+	struct reply reply;
 };
 
 struct agent_handlers {
@@ -32,4 +34,5 @@ struct agent_handlers {
 
 struct agent_server *agent_server_new(struct error *err);
 void agent_server_free(struct agent_server *server);
-void agent_server_serve(struct agent_server *server, const struct agent_handlers *handlers);
+/* Returns whether there was anything to do. */
+bool agent_server_serve(struct agent_server *server, const struct agent_handlers *handlers);

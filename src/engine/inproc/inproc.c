@@ -5,20 +5,22 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/xattr.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "code/instrumentation.h"
 #include "core/agent_rings.h"
-#include "core/machine.h"
+#include "core/call_plan.h"
 #include "engine/inproc/agent_clock.h"
 #include "engine/inproc/agent_file.h"
+#include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
-#include "plan/site_plan.h"
+#include "engine/inproc/support.h"
 #include "process/target_files.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
@@ -26,6 +28,8 @@
 #define LAST_HITS_NS NS_PER_MS
 /* The busiest thread takes about four times as long to fill its ring. */
 #define DRAIN_PERIOD_NS NS_PER_MS
+
+enum { LAST_ROUNDS_OF_CALLS = 256 };
 
 struct inproc_engine {
 	struct engine base;
@@ -42,90 +46,6 @@ struct inproc_engine {
 	bool has_been_joined;
 	bool has_patched;
 };
-
-static bool is_in_a_register(const struct arg_spec *arg)
-{
-	return arg->kind != ARG_MEMORY &&
-	       (arg->kind != ARG_REGISTER || arg->base <= LAST_SAVED_REGISTER);
-}
-
-static bool value_is_in_registers(const struct value_spec *value)
-{
-	return is_in_a_register(&value->arg) && is_in_a_register(&value->length);
-}
-
-/* The first site that the agent cannot take, or NULL. Our macros make none such. */
-static const struct site *find_foreign_site(const site_plan *plan)
-{
-	VEC_FOR (planned, *plan) {
-		bool is_ours = planned->site->patch_distance &&
-			       is_in_a_register(&planned->spec.key) &&
-			       value_is_in_registers(&planned->spec.label);
-
-		for (int i = 0; i < MAX_CONDITIONS; i++)
-			is_ours &= value_is_in_registers(&planned->spec.tested[i]);
-		if (!is_ours)
-			return planned->site;
-	}
-	return NULL;
-}
-
-/* The dynamic linker ignores LD_PRELOAD for a program that gains privileges. */
-static bool gains_privileges(const struct launch *launch)
-{
-	const struct invoking_user *user = &launch->options.user;
-	uid_t uid = user->is_other ? user->uid : getuid();
-	gid_t gid = user->is_other ? user->gid : getgid();
-	struct stat status = {0};
-
-	stat(launch->path, &status);
-	return ((status.st_mode & S_ISUID) && status.st_uid != uid) ||
-	       ((status.st_mode & S_ISGID) && status.st_gid != gid) ||
-	       (uid != 0 && getxattr(launch->path, "security.capability", NULL, 0) > 0);
-}
-
-static int check_command(const struct target *target, struct error *err)
-{
-	const struct launch *launch = target->launch;
-
-	if (!launch)
-		return fail_with(err, "launch the program instead: rust_perf -b SPAN -- ./program",
-				 "it cannot attach to a running process");
-	if (target->main_binary && !target->interpreter)
-		return fail_with(err, "link the program dynamically", "%s is a static program",
-				 launch->path);
-	if (target->interpreter && !text_after(path_basename(target->interpreter), "ld-linux"))
-		return fail_with(err, "link the program with glibc", "%s does not use glibc",
-				 launch->path);
-	if (gains_privileges(launch))
-		return fail_with(err, "time a copy without the setuid bit or file capabilities",
-				 "%s is setuid, or gains privileges in another way", launch->path);
-	return 0;
-}
-
-int inproc_check(const struct target *target, const struct span_set *spans,
-		 const struct engine_options *options, struct error *err)
-{
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	if (!agent_is_built())
-		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
-	if (spans->request->functions.patterns.count > 0 || options->query.settings.tracks_calls)
-		return fail_with(err, "use probes alone",
-				 "-f, --slow and --stuck need the kernel engine");
-	if (check_command(target, err) != 0)
-		return -1;
-	VEC_FOR (binary, target->cache)
-		site_plan_add(&plan, *binary, spans, 0, &options->query, NULL);
-
-	const struct site *foreign = find_foreign_site(&plan);
-
-	if (foreign)
-		return fail_with(err, "make the probes with probe.h or the rust-perf-probe crate",
-				 "%s:%s is not one of our own probes, and has no room for a patch",
-				 foreign->provider, foreign->name);
-	return 0;
-}
 
 static int compare_patches(const void *left, const void *right)
 {
@@ -152,6 +72,21 @@ static int write_patches(const site_plan *plan)
 	}
 	qsort(patches, plan->count, sizeof(*patches), compare_patches);
 	return fd >= 0 && write(fd, patches, size) == (ssize_t)size ? TAKE_FD(fd) : -1;
+}
+
+/* For an agent that could not open the file itself. */
+static void find_file_by_address(struct agent_call *call)
+{
+	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
+	const struct mapped_file *nearest = NULL;
+
+	/* An object's code comes with its first byte, or is the first after it. */
+	proc_mapped_files(call->pid, &files);
+	VEC_FOR (file, files)
+		if (file->code.count && file->end > call->request.address &&
+		    (!nearest || file->start < nearest->start))
+			nearest = file;
+	call->file = nearest ? proc_open_mapped(call->pid, nearest) : -1;
 }
 
 static struct binary *read_offered_file(struct inproc_engine *engine, const struct agent_call *call)
@@ -206,7 +141,7 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 			binary->path, site->provider, site->name);
 }
 
-static int answer_with_patches(struct inproc_engine *engine, const struct agent_call *call)
+static int answer_with_patches(struct inproc_engine *engine, struct agent_call *call)
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 	struct binary *binary = read_offered_file(engine, call);
@@ -215,7 +150,11 @@ static int answer_with_patches(struct inproc_engine *engine, const struct agent_
 	if (!binary || !binary->file || engine->base.successor)
 		return -1;
 	target_update_spans(engine->target, engine->spans);
-	site_plan_add(&plan, binary, engine->spans, 0, &engine->options->query, messages);
+	call->reply.has_sites = true;
+	call->reply.span_count = (uint32_t)engine->spans->spans.count;
+	site_plan_add(&plan, binary, engine->spans,
+		      MIN(call->request.first_span, call->reply.span_count),
+		      &engine->options->query, messages);
 	if (plan.count == 0)
 		return -1;
 
@@ -240,14 +179,51 @@ static int answer_with_call_plan(struct inproc_engine *engine, const struct agen
 	return agent_calls_plan(&engine->calls, call->file, path);
 }
 
+/* Says so if the program will have no agent, and has something that we would time. */
+static void look_at_next_program(struct inproc_engine *engine, const struct agent_call *call)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	struct fd_path reachable = fd_path(call->file);
+	char path[PATH_MAX] = "";
+	struct error obstacle;
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(reopen_regular(call->file), "", &obstacle);
+	char *interpreter CLEANUP(free) = file ? elf_interpreter(file) : NULL;
+
+	if (!file || readlink(reachable.text, path, sizeof(path) - 1) < 0 ||
+	    text_after(path_basename(path), "ld-") ||
+	    check_takes_agent(&(struct program_file){path, reachable.text, true, interpreter},
+			      &engine->target->launch->options.user, &obstacle) == 0)
+		return;
+
+	struct binary *binary = read_offered_file(engine, call);
+
+	if (binary && binary->file) {
+		target_update_spans(engine->target, engine->spans);
+		site_plan_add(&plan, binary, engine->spans, 0, &engine->options->query, NULL);
+	}
+	/* A setuid one drops the agent for its libraries and children too. */
+	if (plan.count > 0 || interpreter || (engine->rings && is_instrumented(file)))
+		report_gap(engine->target->messages, (struct gap_place){.path = path},
+			   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
+			   obstacle.remedy);
+}
+
 static int answer(void *context, struct agent_call *call)
 {
 	struct inproc_engine *engine = context;
 
+	if (call->file < 0 &&
+	    (call->request.kind == REQUEST_PATCHES || call->request.kind == REQUEST_CALL_PLAN))
+		find_file_by_address(call);
 	switch (call->request.kind) {
+	case REQUEST_EXEC:
+		look_at_next_program(engine, call);
+		return -1;
 	case REQUEST_JOIN:
 		engine->has_been_joined = true;
 		reap_earlier_program(engine->memory, call->pid);
+		call->reply.size_bytes = engine->memory->first_view_bytes;
 		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
 	case REQUEST_PATCHES:
 		return answer_with_patches(engine, call);
@@ -271,12 +247,19 @@ static void tell_of_miss(void *context, const struct agent_call *call)
 		call->pid);
 }
 
+static bool serve_calls(struct inproc_engine *engine)
+{
+	return agent_server_serve(engine->server,
+				  &(struct agent_handlers){answer, tell_of_miss, engine});
+}
+
 static int serve(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	int64_t now_ns = monotonic_ns();
 
-	agent_server_serve(engine->server, &(struct agent_handlers){answer, tell_of_miss, engine});
+	serve_calls(engine);
+	report_notices(engine->memory, engine->target->messages);
 	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
 		agent_clock_refine(&engine->clock, engine->memory->shared);
@@ -294,7 +277,7 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 {
 	reap_ended_processes(engine->memory);
 	agent_rings_drain(engine->rings, true);
-	if (LOAD_ONCE(rings_of(engine->memory->shared)->shadow_stacks))
+	if (LOAD_ONCE(engine->memory->shared->losses.shadow_stacks))
 		return fail_with(
 			err,
 			"run it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off, or on arm64 build it with -mbranch-protection=none",
@@ -307,15 +290,15 @@ static int stop(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	struct messages *messages = engine->target->messages;
-	uint32_t unpatched = LOAD_ONCE(engine->memory->shared->sites_not_patched);
 
+	/* A program that was about to be run did not wait for us. */
+	for (int round = 0; round < LAST_ROUNDS_OF_CALLS && target_has_ended(engine->target) &&
+			    serve_calls(engine);
+	     round++)
+		continue;
 	agent_memory_stop(engine->memory);
 	sleep_ns(LAST_HITS_NS);
-	if (unpatched)
-		report_gap(
-			messages, (struct gap_place){0},
-			"%u probe sites could not be patched, and are not timed; try --engine kernel",
-			unpatched);
+	report_notices(engine->memory, messages);
 	if (!engine->has_been_joined && launch_has_ended(engine->target->launch))
 		report_gap(messages, (struct gap_place){.pid = engine->target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
@@ -370,8 +353,10 @@ static void prepare_environment(const struct inproc_engine *engine, const char *
 	bool may_use_asan = target->is_wrapper;
 
 	extend_list(environment, "LD_PRELOAD", agent_path);
-	*VEC_ADD(*environment) = format_string(AGENT_VARIABLE "=%s", engine->server->address);
-	/* gcc's AddressSanitizer aborts if any library is loaded before its own. */
+	*VEC_ADD(*environment) =
+		format_string(AGENT_VARIABLE "=%.*s", (int)sizeof(struct agent_address),
+			      (const char *)&engine->server->address);
+	/* For a program whose own __asan_default_options hides the agent's. */
 	VEC_FOR (binary, target->cache)
 		may_use_asan |= text_after(path_basename((*binary)->path), "libasan.so") != NULL;
 	if (may_use_asan)
@@ -393,8 +378,18 @@ static int prepare_recording(struct inproc_engine *engine, struct recorder *reco
 	/* -F may name a span, of which the hooks of calls know nothing. */
 	shared->recording.needs_scope = recorder->rules->only_under.count > 0 &&
 					!span_request_is_set(engine->spans->request);
-	engine->rings = agent_rings_new(shared, &engine->clock, &engine->calls, engine->spans);
+	engine->rings =
+		agent_rings_new(engine->memory, &engine->clock, &engine->calls, engine->spans);
 	return 0;
+}
+
+static enum agent_kind agent_kind_for(const struct inproc_engine *engine)
+{
+	if (!engine->options->recorder || !engine->options->recorder->wants_calls)
+		return AGENT_FOR_SPANS;
+	return engine->calls.ids_used / CODE_BYTES_FOR_A_STUB > (1 << FEW_EDGE_BITS) / 2
+		       ? AGENT_FOR_MANY_CALLS
+		       : AGENT_FOR_CALLS;
 }
 
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
@@ -404,14 +399,11 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 		"inproc", 20, 40, count_processes, serve, stop, read_total, free_engine, NULL};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
-	char *agent_path CLEANUP(free) = agent_file_path(err);
 
 	base->ops = &ops;
 	engine->target = target;
 	engine->spans = spans;
 	engine->options = options;
-	if (!agent_path)
-		return NULL;
 	engine->memory = agent_memory_new(&options->query.settings, err);
 	engine->server = engine->memory ? agent_server_new(err) : NULL;
 	if (!engine->server)
@@ -419,6 +411,11 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 	engine->memory->shared->toggles_callgrind = options->toggles_callgrind;
 	agent_clock_start(&engine->clock, engine->memory->shared);
 	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
+		return NULL;
+
+	char *agent_path CLEANUP(free) = agent_file_path(agent_kind_for(engine), err);
+
+	if (!agent_path)
 		return NULL;
 	prepare_environment(engine, agent_path);
 	if (target_fork_command(target, err) != 0)

@@ -4,10 +4,6 @@
 
 #include "engine/engine.h"
 
-/* Fails with the reason if this engine cannot time the target's spans. */
-int inproc_check(const struct target *target, const struct span_set *spans,
-		 const struct engine_options *options, struct error *err);
-
 /* An engine_starter. */
 struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err);

@@ -1,0 +1,207 @@
+#include "agent/preload/libc_hooks.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <linux/prctl.h>
+#include <linux/seccomp.h>
+
+#include "agent/machine/stub.h"
+#include "agent/preload/client.h"
+#include "agent/runtime/memory.h"
+#include "agent/runtime/text.h"
+
+extern char **program_environment __asm__("environ") __attribute__((weak, visibility("default")));
+
+enum restriction { RESTRICTS_NOTHING, ADDS_FILTER, FORBIDS_CLOCK };
+
+static int (*real_prctl)(int option, ...);
+static long (*real_syscall)(long number, ...);
+
+static enum restriction restriction_of_prctl(int option, long mode)
+{
+	if (option == PR_SET_SECCOMP)
+		return (int)mode == SECCOMP_MODE_STRICT ? FORBIDS_CLOCK : ADDS_FILTER;
+	return option == PR_SET_TSC && (int)mode == PR_TSC_SIGSEGV ? FORBIDS_CLOCK
+								   : RESTRICTS_NOTHING;
+}
+
+/* libseccomp tries strict mode with a flag, to see it refused. */
+static enum restriction restriction_of_seccomp(unsigned operation, unsigned flags)
+{
+	if (operation == SECCOMP_SET_MODE_FILTER)
+		return ADDS_FILTER;
+	return operation == SECCOMP_SET_MODE_STRICT && !flags ? FORBIDS_CLOCK : RESTRICTS_NOTHING;
+}
+
+static void begin_restriction(enum restriction restriction)
+{
+	if (restriction == FORBIDS_CLOCK) {
+		post_notice(NOTICE_SANDBOX, "reading the clock, so nothing more is timed");
+		runtime_withdraw();
+		sandbox_forbid_all();
+	}
+	sandbox_begin_change();
+}
+
+static void end_restriction(enum restriction restriction, bool has_worked, long filter)
+{
+	bool is_added = restriction == ADDS_FILTER && has_worked;
+
+	sandbox_end_change(is_added ? (const void *)filter : NULL);
+	if (is_added)
+		vouch_for_filters();
+}
+
+static int hooked_prctl(int option, long a, long b, long c, long d)
+{
+	enum restriction restriction = restriction_of_prctl(option, a);
+
+	if (!restriction)
+		return real_prctl(option, a, b, c, d);
+	begin_restriction(restriction);
+
+	int result = real_prctl(option, a, b, c, d);
+
+	end_restriction(restriction, result == 0, b);
+	return result;
+}
+
+/* Both system calls have the filter as their third argument. */
+__attribute__((noinline)) static long restricting_syscall(long number, long a, long b, long c,
+							  long d, long e)
+{
+	enum restriction restriction = number == SYS_prctl
+					       ? restriction_of_prctl((int)a, b)
+					       : restriction_of_seccomp((unsigned)a, (unsigned)b);
+
+	if (!restriction)
+		return real_syscall(number, a, b, c, d, e);
+	begin_restriction(restriction);
+
+	long result = real_syscall(number, a, b, c, d, e);
+
+	end_restriction(restriction, result >= 0, c);
+	return result;
+}
+
+static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+	if ((int)number == SYS_prctl || (int)number == SYS_seccomp)
+		return restricting_syscall((int)number, a, b, c, d, e);
+	return real_syscall(number, a, b, c, d, e, f);
+}
+
+enum { OF_THE_PROGRAM = -1, AFTER_THE_WORDS = -2 };
+
+/* In the order of EXEC_THUNK_NUMBERS. The numbers are those of arguments. */
+static const struct exec_function {
+	const char *name;
+	size_t path;
+	int environment;
+	bool searches;
+} exec_functions[] = {
+	{"execve", 0, 2, false},
+	{"execv", 0, OF_THE_PROGRAM, false},
+	{"execvp", 0, OF_THE_PROGRAM, true},
+	{"execvpe", 0, 2, true},
+	{"execl", 0, OF_THE_PROGRAM, false},
+	{"execlp", 0, OF_THE_PROGRAM, true},
+	{"execle", 0, AFTER_THE_WORDS, false},
+	{"posix_spawn", 1, 5, false},
+	{"posix_spawnp", 1, 5, true},
+};
+
+enum { EXEC_FUNCTIONS = sizeof(exec_functions) / sizeof(*exec_functions) };
+
+void *real_exec_functions[EXEC_FUNCTIONS];
+
+static char *const *environment_of(const struct exec_function *function, const uintptr_t *saved)
+{
+	size_t index = 1;
+
+	if (function->environment == OF_THE_PROGRAM)
+		return program_environment;
+	if (function->environment != AFTER_THE_WORDS)
+		return (char *const *)saved_argument(saved, (size_t)function->environment);
+	while (saved_argument(saved, index))
+		index++;
+	return (char *const *)saved_argument(saved, index + 1);
+}
+
+static const char *setting_in(char *const *environment, const char *prefix)
+{
+	const char *value = NULL;
+
+	for (; environment && *environment; environment++)
+		value = text_after(*environment, prefix) ?: value;
+	return value;
+}
+
+static long open_program(const char *path)
+{
+	return safe_syscall(SYS_openat, AT_FDCWD, (long)path,
+			    O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0, 0);
+}
+
+static long open_on_search_path(const char *name)
+{
+	const char *at = setting_in(program_environment, "PATH=") ?: "/bin:/usr/bin";
+	size_t size = text_length(name) + 1;
+	char path[PATH_MAX / 4];
+	long fd = -ENOENT;
+
+	for (size_t length; fd < 0 && fd != SANDBOX_REFUSAL && *at;
+	     at += length + (at[length] == ':')) {
+		for (length = 0; at[length] && at[length] != ':';)
+			length++;
+		if (length + 1 + size > sizeof(path))
+			continue;
+		put_bytes(put_bytes(put_bytes(path, at, length), "/", length > 0), name, size);
+		fd = open_program(path);
+	}
+	return fd;
+}
+
+/* A program that will have no agent cannot say so itself. */
+void before_exec(uint32_t number, const uintptr_t *saved)
+{
+	const struct exec_function *function = &exec_functions[number];
+	const char *path = (const char *)saved_argument(saved, function->path);
+	char *const *environment = environment_of(function, saved);
+
+	if (!path || !(LOAD_ONCE(runtime.shared->tracer) & FUTEX_TID_MASK))
+		return;
+
+	const struct agent_address *address = client_address_in(environment);
+	const char *preloaded = setting_in(environment, "LD_PRELOAD=");
+	long fd = function->searches && !text_contains(path, "/") ? open_on_search_path(path)
+								  : open_program(path);
+	struct client client = {.connection = -1};
+
+	if (fd == -ENOENT || fd == -ENOTDIR)
+		return;
+	if (!address || !preloaded || !text_contains(preloaded, "rust_perf"))
+		post_notice(NOTICE_EXEC_WITHOUT_AGENT, path);
+	else if (fd == SANDBOX_REFUSAL || count_filters() > harmless_filters_of(address) ||
+		 (fd >= 0 &&
+		  !client_send(&client, &(struct request){.kind = REQUEST_EXEC}, (int)fd)))
+		post_notice(NOTICE_EXEC_IN_SANDBOX, path);
+	client_disconnect(&client);
+	safe_close(fd);
+}
+
+struct import_hook choose_libc_hook(const char *name, const void *context)
+{
+	static const struct named_hook hooks[] = {
+		{"prctl", {hooked_prctl, &real_prctl}},
+		{"syscall", {hooked_syscall, &real_syscall}},
+		{0},
+	};
+
+	for (size_t i = 0; i < EXEC_FUNCTIONS; i++)
+		if (text_equals(name, exec_functions[i].name))
+			return (struct import_hook){(char *)exec_thunks + i * EXEC_THUNK_BYTES,
+						    &real_exec_functions[i]};
+	return find_hook(hooks, name);
+}

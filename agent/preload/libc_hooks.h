@@ -1,0 +1,10 @@
+/* Hooks on the two things that a program does which the agent must know of: seccomp and exec. */
+#pragma once
+
+#include "agent/preload/imports.h"
+
+import_chooser choose_libc_hook;
+
+/* For the thunks of stub.h. */
+extern void *real_exec_functions[] __attribute__((visibility("hidden")));
+void before_exec(uint32_t number, const uintptr_t *saved);

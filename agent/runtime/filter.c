@@ -1,0 +1,102 @@
+#include "agent/runtime/filter.h"
+
+struct filter_state {
+	uint32_t accumulator;
+	uint32_t index;
+	uint32_t memory[BPF_MEMWORDS];
+};
+
+static uint32_t load(const struct sock_filter *step, const struct filter_state *state,
+		     const struct seccomp_data *call)
+{
+	uint32_t word = step->k;
+
+	if (BPF_MODE(step->code) == BPF_ABS)
+		__builtin_memcpy(&word, (const char *)call + step->k, sizeof(word));
+	else if (BPF_MODE(step->code) == BPF_MEM)
+		word = state->memory[step->k];
+	else if (BPF_MODE(step->code) == BPF_LEN)
+		word = sizeof(*call);
+	return word;
+}
+
+static uint32_t compute(uint32_t operation, uint32_t left, uint32_t right)
+{
+	switch (operation) {
+	case BPF_ADD:
+		return left + right;
+	case BPF_SUB:
+		return left - right;
+	case BPF_MUL:
+		return left * right;
+	case BPF_DIV:
+		return right ? left / right : 0;
+	case BPF_AND:
+		return left & right;
+	case BPF_OR:
+		return left | right;
+	case BPF_XOR:
+		return left ^ right;
+	case BPF_LSH:
+		return left << (right & 31);
+	case BPF_RSH:
+		return left >> (right & 31);
+	default:
+		return -left;
+	}
+}
+
+static uint32_t jump_distance(const struct sock_filter *step, uint32_t left, uint32_t right)
+{
+	switch (BPF_OP(step->code)) {
+	case BPF_JA:
+		return step->k;
+	case BPF_JEQ:
+		return left == right ? step->jt : step->jf;
+	case BPF_JGT:
+		return left > right ? step->jt : step->jf;
+	case BPF_JGE:
+		return left >= right ? step->jt : step->jf;
+	default:
+		return left & right ? step->jt : step->jf;
+	}
+}
+
+uint32_t filter_verdict(const struct sock_filter *program, const struct seccomp_data *call)
+{
+	struct filter_state state = {0};
+
+	for (const struct sock_filter *step = program;; step++) {
+		uint32_t operand = BPF_SRC(step->code) == BPF_X ? state.index : step->k;
+
+		switch (BPF_CLASS(step->code)) {
+		case BPF_LD:
+			state.accumulator = load(step, &state, call);
+			break;
+		case BPF_LDX:
+			state.index = load(step, &state, call);
+			break;
+		case BPF_ST:
+			state.memory[step->k] = state.accumulator;
+			break;
+		case BPF_STX:
+			state.memory[step->k] = state.index;
+			break;
+		case BPF_ALU:
+			if (BPF_OP(step->code) == BPF_DIV && operand == 0)
+				return SECCOMP_RET_KILL_THREAD;
+			state.accumulator = compute(BPF_OP(step->code), state.accumulator, operand);
+			break;
+		case BPF_JMP:
+			step += jump_distance(step, state.accumulator, operand);
+			break;
+		case BPF_RET:
+			return BPF_RVAL(step->code) == BPF_A ? state.accumulator : step->k;
+		default:
+			if (BPF_MISCOP(step->code) == BPF_TAX)
+				state.index = state.accumulator;
+			else
+				state.accumulator = state.index;
+		}
+	}
+}

@@ -1,0 +1,95 @@
+#include "agent/runtime/memory.h"
+
+#include <linux/mman.h>
+
+#include "agent/runtime/sandbox.h"
+#include "agent/runtime/text.h"
+
+static uint64_t bytes_of(uintptr_t view)
+{
+	return (uint64_t)(view & VIEW_SIZE_MASK) * VIEW_UNIT_BYTES;
+}
+
+/* With an old size of 0, mremap maps the same file once more, and needs no descriptor. */
+static bool grow_view(uint64_t end)
+{
+	static bool has_failed;
+	uint64_t size = bytes_of(LOAD_ONCE(runtime.view));
+
+	while (size < end)
+		size *= 2;
+	size = size < runtime.file_bytes ? size : runtime.file_bytes;
+	if (LOAD_ONCE(has_failed) || size < end)
+		return false;
+
+	long start =
+		safe_syscall(SYS_mremap, (long)runtime.shared, 0, (long)size, MREMAP_MAYMOVE, 0);
+
+	if (!is_mapping(start)) {
+		post_notice_once(&has_failed,
+				 start == SANDBOX_REFUSAL ? NOTICE_SANDBOX : NOTICE_NO_MEMORY,
+				 "mremap, so calls that need more memory are dropped");
+		return false;
+	}
+	for (uintptr_t seen; bytes_of(seen = LOAD_ONCE(runtime.view)) < size;)
+		if (__sync_bool_compare_and_swap(&runtime.view, seen,
+						 (uintptr_t)start | size / VIEW_UNIT_BYTES))
+			return true;
+	safe_munmap((void *)start, size);
+	return true;
+}
+
+bool view_reaches(uint64_t end)
+{
+	return end <= bytes_of(LOAD_ONCE(runtime.view)) || grow_view(end);
+}
+
+void *allocate_block(block_ref *ref, size_t size)
+{
+	uint64_t *used = &runtime.shared->bytes_used;
+	uint64_t padded = (size + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
+	uint64_t offset;
+
+	do {
+		offset = LOAD_ONCE(*used);
+		if (!view_reaches(offset + padded))
+			return NULL;
+	} while (!compare_and_swap(used, offset, offset + padded));
+	__sync_bool_compare_and_swap(ref, 0, (block_ref)offset);
+	return find_or_allocate_block(ref, size);
+}
+
+void *find_or_allocate_block(block_ref *ref, size_t size)
+{
+	block_ref offset = LOAD_ONCE(*ref);
+
+	if (!offset)
+		return allocate_block(ref, size);
+	return view_reaches(offset + size) ? view_start() + offset : NULL;
+}
+
+void post_notice(enum notice_kind kind, const char *text)
+{
+	struct shared_memory *shared = runtime.shared;
+	size_t size = text_length(text) + 1;
+
+	for (struct notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
+	     notice++) {
+		if (!__sync_bool_compare_and_swap(&notice->kind, NOTICE_NONE, NOTICE_BEING_WRITTEN))
+			continue;
+
+		size_t cut = size > sizeof(notice->text) ? size - sizeof(notice->text) : 0;
+
+		put_bytes(notice->text, text + cut, size - cut);
+		notice->pid = runtime.is_in_tracers_namespace ? runtime.identity->pid : 0;
+		__atomic_store_n(&notice->kind, kind, __ATOMIC_RELEASE);
+		return;
+	}
+	__sync_fetch_and_add(&shared->notices_lost, 1);
+}
+
+void post_notice_once(bool *was_posted, enum notice_kind kind, const char *text)
+{
+	if (!LOAD_ONCE(*was_posted) && !__atomic_exchange_n(was_posted, true, __ATOMIC_RELAXED))
+		post_notice(kind, text);
+}

@@ -1,0 +1,66 @@
+#include "engine/inproc/agent_notices.h"
+
+#include "core/agent_protocol.h"
+
+static void report_notice(struct messages *messages, enum notice_kind kind, pid_t pid,
+			  const char *text)
+{
+	struct gap_place file = {.pid = pid, .path = text};
+
+	if (kind == NOTICE_FILE_UNSEEN)
+		report_gap(
+			messages, file,
+			"any probes in %s are not timed: a sandbox, a lack of descriptors or memory, or a stopped rust_perf kept the agent from asking for them; try --engine kernel",
+			text);
+	else if (kind == NOTICE_FILE_UNPATCHED)
+		report_gap(
+			messages, file,
+			"the probe sites of %s could not be patched, and are not timed; try --engine kernel",
+			text);
+	else if (kind == NOTICE_CALLS_UNHOOKED)
+		report_gap(
+			messages, file,
+			"the calls of %s are not recorded: it was loaded with dlmopen or in a sandbox, has no start files, or is over the limit on instrumented files",
+			text);
+	else if (kind == NOTICE_EXEC_WITHOUT_AGENT)
+		report_gap(
+			messages, (struct gap_place){.path = text},
+			"%s is not timed, nor what it starts: it was run without LD_PRELOAD or " AGENT_VARIABLE
+			"; keep both in its environment, or use --engine kernel",
+			text);
+	else if (kind == NOTICE_EXEC_IN_SANDBOX)
+		report_gap(
+			messages, (struct gap_place){.path = text},
+			"%s may not be timed, nor what it starts: it was run in a sandbox from which the agent cannot reach rust_perf; use --engine kernel",
+			text);
+	else if (kind == NOTICE_NO_MEMORY)
+		report_gap(
+			messages, (struct gap_place){.pid = pid},
+			"a process has no address space to spare (ulimit -v -l), so calls that need more memory are dropped");
+	else
+		report_gap(messages, (struct gap_place){.pid = pid},
+			   "a sandbox forbids the agent %s", text);
+}
+
+void report_notices(struct agent_memory *memory, struct messages *messages)
+{
+	struct shared_memory *shared = memory->shared;
+
+	for (struct notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
+	     notice++) {
+		uint32_t kind = __atomic_load_n(&notice->kind, __ATOMIC_ACQUIRE);
+
+		if (kind <= NOTICE_BEING_WRITTEN || kind >= NOTICE_KINDS)
+			continue;
+
+		struct notice copy = *notice;
+
+		__atomic_store_n(&notice->kind, NOTICE_NONE, __ATOMIC_RELEASE);
+		copy.text[sizeof(copy.text) - 1] = '\0';
+		report_notice(messages, kind, copy.pid <= INT32_MAX ? (pid_t)copy.pid : 0,
+			      copy.text);
+	}
+	if (LOAD_ONCE(shared->notices_lost))
+		report_gap(messages, (struct gap_place){0},
+			   "more files or processes are not timed than the agent could name");
+}
