@@ -32,6 +32,7 @@ typedef uint32_t block_ref;
 /* One thread's counts for one series. The span stack is used only in a span's unlabelled series. */
 struct series_block {
 	struct span_stack span_stack;
+	uint32_t series;
 	block_ref deep_frames;
 	block_ref octaves[OCTAVE_COUNT];
 	struct counters counters;
@@ -81,9 +82,12 @@ enum notice_kind {
 	NOTICE_CALLS_UNHOOKED,
 	NOTICE_EXEC_WITHOUT_AGENT,
 	NOTICE_EXEC_IN_SANDBOX,
-	/* The text says what could not be done. */
-	NOTICE_SANDBOX,
+	/* These have no text. */
 	NOTICE_NO_MEMORY,
+	NOTICE_NO_THREAD_ID,
+	NOTICE_NO_THREAD_NAME,
+	NOTICE_NO_STRINGS,
+	NOTICE_NO_CLOCK,
 	NOTICE_KINDS,
 };
 

@@ -14,6 +14,8 @@
 
 SHARED void raise_to(uint64_t *highest, uint64_t value)
 {
+	if (__builtin_expect(LOAD_ONCE(*highest) >= value, 1))
+		return;
 	/* BPF needs a bound. Each failed round means that another call set a new record. */
 	for (uint32_t round = 0; round < 16; round++) {
 		uint64_t seen = LOAD_ONCE(*highest);

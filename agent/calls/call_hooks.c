@@ -16,11 +16,35 @@ static jumper *real_longjmp;
 static jumper *real_checked_longjmp;
 static int (*real_backtrace)(void **frames, int most);
 static uint8_t stub_frame_offset;
+static bool unwinder_writes_in_place;
+
+/*
+ * The libunwind of libunwind.so.8 sets a register by writing where it was saved. After a stub that
+ * is the edge, which every later return needs. Its context starts with its cursor, which holds the
+ * address, and gets one of this thread's own instead.
+ */
+static void keep_edges_from(struct _Unwind_Context *context)
+{
+	enum { CURSOR_WORDS = 127 };
+	static __thread uintptr_t resume_address __attribute__((tls_model("initial-exec")));
+	uintptr_t *words = (uintptr_t *)context;
+
+	for (size_t i = 0; i < CURSOR_WORDS; i++) {
+		uintptr_t offset = words[i] - (uintptr_t)edges;
+
+		if (offset < sizeof(edges) && offset % sizeof(*edges) == 0) {
+			resume_address = edges[offset / sizeof(*edges)].return_address;
+			words[i] = (uintptr_t)&resume_address;
+		}
+	}
+}
 
 /* A personality routine calls this just before it resumes in a landing pad. */
 static void hooked_set_ip(struct _Unwind_Context *context, _Unwind_Ptr address)
 {
 	on_unwind(position_after_landing(context));
+	if (unwinder_writes_in_place)
+		keep_edges_from(context);
 	unwinder.set_ip(context, address);
 }
 
@@ -132,6 +156,7 @@ bool call_hooks_begin(void)
 	unwinder.get_cfa = find_definition("_Unwind_GetCFA", NULL).address;
 	unwinder.get_register = find_definition("_Unwind_GetGR", NULL).address;
 	stub_frame_offset = thrower.address && text_contains(thrower.file, "libunwind") ? 0 : 4;
+	unwinder_writes_in_place = thrower.address && text_contains(thrower.file, "libunwind.so.8");
 	return true;
 }
 

@@ -1,51 +1,34 @@
 /*
  * A site jumps to its stub: a call would push onto the red zone. The stub steps over that zone,
- * pushes the place to resume and its patched site, and calls the trampoline. The trampoline saves
- * the integer registers in the order of site.h. Handlers are compiled to use no others, and the
- * macros tell the compiler that a site changes the flags.
+ * stores the registers that the site names in the order of site.h, pushes the address to resume at
+ * and its patched site, and calls the trampoline. Handlers save what they use themselves, which is
+ * no vector register, and the macros tell the compiler that a site changes the flags.
  */
 #include "agent/machine/stub.h"
-
 #include "agent/runtime/text.h"
 
 void site_trampoline(void);
 
 /* The unwind rules skip the stub, so a backtrace from a signal handler reaches the program. */
-__asm__(".text\n"
-	".balign 64\n"
-	".hidden site_trampoline\n"
-	".globl site_trampoline\n"
-	".type site_trampoline, @function\n"
-	"site_trampoline:\n"
-	"	.cfi_startproc\n"
-	"	.cfi_def_cfa_offset 152\n"
-	"	.cfi_offset %rip, -136\n"
-	"	.irp register, rdi, rsi, rdx, rcx, rax, r8, r9, r10, r11, rbx, rbp, r12, r13, r14, r15\n"
+/* clang-format off */
+ASSEMBLY_FUNCTION("site_trampoline",
+	"	.cfi_def_cfa_offset 8 + 16 + 15 * 8 + 128\n"
+	"	.cfi_offset %rip, -(8 + 15 * 8 + 128)\n"
+	"	.irp register, rdi, rsi\n"
 	"	push %\\register\n"
 	"	.cfi_adjust_cfa_offset 8\n"
 	"	.cfi_rel_offset %\\register, 0\n"
 	"	.endr\n"
-	"	mov %rsp, %rbx\n"
-	"	.cfi_def_cfa_register %rbx\n"
-	"	mov 128(%rsp), %rdi\n"
-	"	mov %rsp, %rsi\n"
-	"	and $-16, %rsp\n"
+	"	mov 24(%rsp), %rdi\n"
+	"	lea 40(%rsp), %rsi\n"
 	"	call *(%rdi)\n"
-	"	lea 40(%rbx), %rsp\n"
-	"	.cfi_def_cfa %rsp, 232\n"
-	"	.irp register, rbp, r12, r13, r14, r15\n"
-	"	.cfi_restore %\\register\n"
-	"	.endr\n"
-	"	.irp register, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi\n"
+	"	.irp register, rsi, rdi\n"
 	"	pop %\\register\n"
 	"	.cfi_adjust_cfa_offset -8\n"
 	"	.cfi_restore %\\register\n"
 	"	.endr\n"
-	"	ret\n"
-	"	.cfi_endproc\n"
-	".size site_trampoline, . - site_trampoline\n");
+	"	ret\n");
 
-/* clang-format off */
 ASSEMBLY_FUNCTION("exec_thunks",
 	"	.irp number, " EXEC_THUNK_NUMBERS "\n"
 	"	.balign " TEXT_OF(EXEC_THUNK_BYTES) "\n"
@@ -73,7 +56,12 @@ uintptr_t saved_argument(const uintptr_t *saved, size_t index)
 	return saved[index < 6 ? index : index + 3];
 }
 
-enum { RESUME_AT = 40, SITE_AT = 48, TRAMPOLINE_AT = 56, FUNCTION_ALIGNMENT = 16 };
+enum {
+	RESUME_AT = STUB_BYTES - 24,
+	SITE_AT = STUB_BYTES - 16,
+	TRAMPOLINE_AT = STUB_BYTES - 8,
+	FUNCTION_ALIGNMENT = 16
+};
 
 static const unsigned char long_nop[PATCH_BYTES] = {0x0f, 0x1f, 0x44, 0x00, 0x00};
 
@@ -92,6 +80,43 @@ static unsigned char *put_relative(unsigned char *at, const char *opcode,
 	return put_bytes(put_bytes(at, opcode, text_length(opcode)), &distance, sizeof(distance));
 }
 
+static uint32_t register_bit(const struct arg_spec *arg)
+{
+	return arg->kind == ARG_REGISTER && arg->base <= LAST_SAVED_REGISTER ? 1U << arg->base : 0;
+}
+
+static uint32_t registers_named_by(const struct patched_site *site)
+{
+	uint32_t bits = 0;
+
+	for (; site; site = site->next) {
+		const struct site_spec *spec = &site->spec;
+
+		bits |= register_bit(&spec->key) | register_bit(&spec->label.arg) |
+			register_bit(&spec->label.length);
+		for (size_t i = 0; i < MAX_CONDITIONS; i++)
+			bits |= register_bit(&spec->tested[i].arg) |
+				register_bit(&spec->tested[i].length);
+	}
+	return bits;
+}
+
+/* mov %REGISTER, 8 * NUMBER(%rsp) */
+static unsigned char *put_stores(unsigned char *at, uint32_t registers)
+{
+	static const uint8_t encodings[] = {15, 14, 13, 12, 5, 3, 11, 10, 9, 8, 0, 1, 2, 6, 7};
+
+	for (size_t number = 0; number <= LAST_SAVED_REGISTER; number++) {
+		uint8_t encoding = encodings[number];
+		const uint8_t store[] = {encoding < 8 ? 0x48 : 0x4c, 0x89,
+					 0x44 | (encoding & 7) << 3, 0x24, 8 * number};
+
+		if (registers >> number & 1)
+			at = put_bytes(at, store, sizeof(store));
+	}
+	return at;
+}
+
 void stub_write(unsigned char *stub, const struct patched_site *patched)
 {
 	const unsigned char *site = patched->address;
@@ -99,11 +124,12 @@ void stub_write(unsigned char *stub, const struct patched_site *patched)
 				       (uintptr_t)site_trampoline};
 	unsigned char *at = stub;
 
-	at = put_bytes(at, "\x48\x8d\x64\x24\x80", 5);		   /* lea -128(%rsp), %rsp */
+	at = put_bytes(at, "\x48\x8d\xa4\x24\x08\xff\xff\xff", 8); /* lea -248(%rsp), %rsp */
+	at = put_stores(at, registers_named_by(patched));
 	at = put_relative(at, "\xff\x35", stub + RESUME_AT);	   /* push */
 	at = put_relative(at, "\xff\x35", stub + SITE_AT);	   /* push */
 	at = put_relative(at, "\xff\x15", stub + TRAMPOLINE_AT);   /* call */
-	at = put_bytes(at, "\x48\x8d\xa4\x24\x90\x00\x00\x00", 8); /* lea 144(%rsp), %rsp */
+	at = put_bytes(at, "\x48\x8d\xa4\x24\x08\x01\x00\x00", 8); /* lea 264(%rsp), %rsp */
 	put_relative(at, "\xe9", site + PATCH_BYTES);		   /* jmp */
 	put_bytes(stub + RESUME_AT, addresses, sizeof(addresses));
 }

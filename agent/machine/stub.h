@@ -6,7 +6,7 @@
 #include "agent/runtime/runtime.h"
 
 #ifdef __x86_64__
-enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 3 };
+enum { STUB_BYTES = 192, SITE_WRITING_STEPS = 3 };
 #else
 enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 1 };
 #endif

@@ -37,7 +37,7 @@ static enum restriction restriction_of_seccomp(unsigned operation, unsigned flag
 static void begin_restriction(enum restriction restriction)
 {
 	if (restriction == FORBIDS_CLOCK) {
-		post_notice(NOTICE_SANDBOX, "reading the clock, so nothing more is timed");
+		post_notice(NOTICE_NO_CLOCK, "");
 		runtime_withdraw();
 		sandbox_forbid_all();
 	}

@@ -9,15 +9,16 @@
 #include "core/hooks.h"
 #include "core/values.h"
 
-enum { SMALLEST_PAGE_BYTES = 4096 };
+enum { SMALLEST_PAGE_BYTES = 4096, LABEL_HINTS = 1024 };
 
 /* A handler that sets the flags to constants gets only the code that it needs. */
 struct hit {
 	const uint64_t *registers;
-	/* NULL if the thread has no slot. */
-	struct thread_block *thread;
 	bool has_query;
+	bool has_only_declared_label;
 	bool has_ticks;
+	/* The hit is of `block` alone, and its span is not nested. */
+	bool is_simple;
 	/* The last series looked up. */
 	uint32_t series;
 	struct series_block *block;
@@ -26,7 +27,10 @@ struct hit {
 SHARED const struct hit_settings *hit_settings(struct hit *hit)
 {
 	static const struct hit_settings none;
+	static const struct hit_settings only_labelled = {.is_labelled = true};
 
+	if (hit->has_only_declared_label)
+		return &only_labelled;
 	return hit->has_query ? &runtime.settings : &none;
 }
 
@@ -72,7 +76,7 @@ SHARED void hit_comm(struct hit *hit, char *to)
 	static bool was_refused;
 
 	if (safe_syscall(SYS_prctl, PR_GET_NAME, (long)to, 0, 0, 0) < 0)
-		post_notice_once(&was_refused, NOTICE_SANDBOX, "prctl, so threads have no names");
+		post_notice_once(&was_refused, NOTICE_NO_THREAD_NAME);
 }
 
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
@@ -91,13 +95,12 @@ static long read_untrusted(void *to, uint32_t size, uint64_t address)
 				 {(void *)(address + first), size - first}};
 
 	/* By thread id, which still works when the main thread has left. */
-	long done =
-		safe_syscall(SYS_process_vm_readv, thread_id(), (long)&local, 1, (long)remote, 2);
+	long own_id = thread_id() < MADE_UP_TIDS ? thread_id() : runtime.identity->pid;
+	long done = safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
 	static bool was_refused;
 
 	if (done == SANDBOX_REFUSAL)
-		post_notice_once(&was_refused, NOTICE_SANDBOX,
-				 "process_vm_readv, so strings cannot be read; use --by label");
+		post_notice_once(&was_refused, NOTICE_NO_STRINGS);
 	return done;
 }
 
@@ -135,23 +138,19 @@ SHARED void *follow_ref(struct hit *hit, block_ref *ref, size_t size, bool creat
 
 	if (LIKELY(offset))
 		return view_start() + offset;
-	return create ? allocate_block(ref, size) : NULL;
+	return create ? allocate_on_hit(ref, size) : NULL;
 }
 
 SHARED struct series_block *series_block(struct hit *hit, uint32_t series, bool create)
 {
-	if (hit->block && hit->series == series)
+	if (hit->is_simple || (hit->block && hit->series == series))
 		return hit->block;
-	if (!LIKELY(hit->thread))
-		return NULL;
 
-	struct series_page *page = follow_ref(hit, &hit->thread->pages[series / SERIES_IN_A_PAGE],
-					      sizeof(*page), create);
+	struct series_block *recent = LOAD_ONCE(this_thread.recent_blocks[series % CACHED_BLOCKS]);
 
 	hit->series = series;
-	hit->block = LIKELY(page) ? follow_ref(hit, &page->series[series % SERIES_IN_A_PAGE],
-					       sizeof(*hit->block), create)
-				  : NULL;
+	hit->block = LIKELY(recent && recent->series == series) ? recent
+								: look_up_series(series, create);
 	return hit->block;
 }
 
@@ -160,9 +159,59 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
 	return conditions_hold(hit, site);
 }
 
+SLOW_PATH static uint32_t find_series(const uint64_t *registers, const struct site_spec *site)
+{
+	return labelled_series(&(struct hit){registers, .has_query = true}, site);
+}
+
+SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
+			  uint64_t length)
+{
+	uint32_t known = label->length;
+	uint32_t at = 0;
+
+	if (label->span != site->span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES)
+		return false;
+	if (site->label.form == VALUE_C_STRING) {
+		while (at < known && text[at] == label->text[at] && text[at])
+			at++;
+		return at == known && !text[at];
+	}
+	for (uint64_t word; known == length && at + sizeof(word) <= known; at += sizeof(word)) {
+		__builtin_memcpy(&word, text + at, sizeof(word));
+		if (word != label->words[at / sizeof(word)])
+			return false;
+	}
+	while (known == length && at < known && text[at] == label->text[at])
+		at++;
+	return known == length && at == known;
+}
+
+/* A label's address only hints at its number: the text there may have changed. */
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
 {
-	return labelled_series(hit, site);
+	static uint16_t numbers_by_address[LABEL_HINTS];
+
+	if (!hit->has_only_declared_label)
+		return find_series(hit->registers, site);
+
+	const char *text = (const char *)hit->registers[site->label.arg.base];
+	uint64_t length = site->label.form == VALUE_SIZED_STRING
+				  ? hit->registers[site->label.length.base]
+				  : 0;
+	uint16_t *hint =
+		&numbers_by_address[slot_for_key((uintptr_t)text + site->span, LABEL_HINTS)];
+	uint32_t number = LOAD_ONCE(*hint);
+
+	if (LIKELY(text && number &&
+		   label_is_text(label_at(hit_labels(hit), number - 1), site, text, length)))
+		return SERIES_LABEL + number - 1;
+
+	uint32_t series = find_series(hit->registers, site);
+
+	if (series >= SERIES_LABEL)
+		*hint = (uint16_t)(series - SERIES_LABEL + 1);
+	return series;
 }
 
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create)
@@ -176,15 +225,24 @@ SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool 
 {
 	struct series_block *block = series_block(hit, span, create);
 
+	if (hit->is_simple)
+		__builtin_unreachable();
 	return block ? follow_ref(hit, &block->deep_frames, sizeof(struct deep_frames), create)
 		     : NULL;
 }
 
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 {
-	return hit_process(hit) ? find_or_allocate_block(&shared_of(hit)->key_buckets[index],
-							 sizeof(struct key_bucket))
-				: NULL;
+	block_ref *ref = &shared_of(hit)->key_buckets[index];
+	block_ref offset = LOAD_ONCE(*ref);
+
+	if (!LIKELY(hit_process(hit)))
+		return NULL;
+	/* Another process may have made it. */
+	if (LIKELY(offset &&
+		   offset + sizeof(struct key_bucket) <= view_bytes(LOAD_ONCE(runtime.view))))
+		return (void *)(view_start() + offset);
+	return allocate_on_hit(ref, sizeof(struct key_bucket));
 }
 
 SHARED void hit_uses_keys(struct hit *hit)

@@ -5,16 +5,11 @@
 #include "agent/runtime/sandbox.h"
 #include "agent/runtime/text.h"
 
-static uint64_t bytes_of(uintptr_t view)
-{
-	return (uint64_t)(view & VIEW_SIZE_MASK) * VIEW_UNIT_BYTES;
-}
-
 /* With an old size of 0, mremap maps the same file once more, and needs no descriptor. */
 static bool grow_view(uint64_t end)
 {
 	static bool has_failed;
-	uint64_t size = bytes_of(LOAD_ONCE(runtime.view));
+	uint64_t size = view_bytes(LOAD_ONCE(runtime.view));
 
 	while (size < end)
 		size *= 2;
@@ -26,12 +21,10 @@ static bool grow_view(uint64_t end)
 		safe_syscall(SYS_mremap, (long)runtime.shared, 0, (long)size, MREMAP_MAYMOVE, 0);
 
 	if (!is_mapping(start)) {
-		post_notice_once(&has_failed,
-				 start == SANDBOX_REFUSAL ? NOTICE_SANDBOX : NOTICE_NO_MEMORY,
-				 "mremap, so calls that need more memory are dropped");
+		post_notice_once(&has_failed, NOTICE_NO_MEMORY);
 		return false;
 	}
-	for (uintptr_t seen; bytes_of(seen = LOAD_ONCE(runtime.view)) < size;)
+	for (uintptr_t seen; view_bytes(seen = LOAD_ONCE(runtime.view)) < size;)
 		if (__sync_bool_compare_and_swap(&runtime.view, seen,
 						 (uintptr_t)start | size / VIEW_UNIT_BYTES))
 			return true;
@@ -41,7 +34,7 @@ static bool grow_view(uint64_t end)
 
 bool view_reaches(uint64_t end)
 {
-	return end <= bytes_of(LOAD_ONCE(runtime.view)) || grow_view(end);
+	return end <= view_bytes(LOAD_ONCE(runtime.view)) || grow_view(end);
 }
 
 void *allocate_block(block_ref *ref, size_t size)
@@ -88,8 +81,8 @@ void post_notice(enum notice_kind kind, const char *text)
 	__sync_fetch_and_add(&shared->notices_lost, 1);
 }
 
-void post_notice_once(bool *was_posted, enum notice_kind kind, const char *text)
+void post_notice_once(bool *was_posted, enum notice_kind kind)
 {
 	if (!LOAD_ONCE(*was_posted) && !__atomic_exchange_n(was_posted, true, __ATOMIC_RELAXED))
-		post_notice(kind, text);
+		post_notice(kind, "");
 }

@@ -115,8 +115,9 @@ static void write_stubs(struct patch_area *area, const struct patch *patches)
 		site->area = area;
 		site->next = has_next ? site + 1 : NULL;
 		site->handler = runtime_handler_for(site);
-		stub_write(area->stubs + i * STUB_BYTES, site);
 	}
+	for (size_t i = 0; i < area->count; i++)
+		stub_write(area->stubs + i * STUB_BYTES, &area->sites[i]);
 }
 
 /* Each change of protection makes every processor drop what it has fetched of the code. */

@@ -6,23 +6,21 @@
 
 struct runtime runtime;
 
+SLOW_PATH static void retire(const struct patched_site *site)
+{
+	remove_patches(site->area);
+}
+
 /* False if the hit does not count. It comes before the clock is read, which may be forbidden. */
 SHARED bool is_timing(const struct patched_site *site)
 {
 	if (tracer_is_there())
 		return true;
-	remove_patches(site->area);
+	retire(site);
 	return false;
 }
 
-SHARED void begin_hit(struct hit *hit)
-{
-	if (!LIKELY(has_own_slot()))
-		take_thread_slot();
-	hit->thread = this_thread.block;
-}
-
-static void handle_any(struct patched_site *site, const uint64_t *registers)
+SLOW_PATH static void handle_any(struct patched_site *site, const uint64_t *registers)
 {
 	if (!is_timing(site))
 		return;
@@ -31,7 +29,8 @@ static void handle_any(struct patched_site *site, const uint64_t *registers)
 			  .has_ticks = runtime.clock == CLOCK_BY_TICKS};
 	uint64_t now = site->spec.role == ROLE_END ? hit_now(&hit) : 0;
 
-	begin_hit(&hit);
+	if (!has_own_slot())
+		take_thread_slot();
 	for (; site; site = site->next) {
 		const struct site_spec *spec = &site->spec;
 
@@ -44,7 +43,8 @@ static void handle_any(struct patched_site *site, const uint64_t *registers)
 	}
 }
 
-static void handle_for_callgrind(struct patched_site *site, const uint64_t *registers)
+KEEPS_REGISTERS static void handle_for_callgrind(struct patched_site *site,
+						 const uint64_t *registers)
 {
 	enum { TOGGLE_COLLECT = ('C' << 24 | 'T' << 16) + 2 };
 	bool was_inside = this_thread.open_spans > 0;
@@ -59,49 +59,119 @@ static void handle_for_callgrind(struct patched_site *site, const uint64_t *regi
 		ask_valgrind(TOGGLE_COLLECT);
 }
 
-SHARED void handle_plain(struct patched_site *site, const uint64_t *registers, enum site_role role,
-			 enum pairing pairing)
+SHARED bool is_whole_register(const struct arg_spec *arg)
+{
+	return arg->kind == ARG_REGISTER && arg->size_bytes == sizeof(uint64_t) &&
+	       arg->shift == 0 && arg->base != NO_REGISTER;
+}
+
+SHARED void handle_quickly(struct patched_site *site, const uint64_t *registers,
+			   enum site_role role, enum pairing pairing, bool has_label)
 {
 	if (!is_timing(site))
 		return;
 
-	struct hit hit = {registers, .has_ticks = true};
+	struct hit hit = {registers, .has_only_declared_label = has_label, .has_ticks = true};
 	uint64_t now = role == ROLE_END ? hit_now(&hit) : 0;
 
-	begin_hit(&hit);
+	if (!has_own_slot())
+		take_thread_slot();
+	/* Tells the compiler what runtime_handler_for has checked. */
+	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
+		__builtin_unreachable();
 	if (role == ROLE_END)
 		on_end(&hit, &site->spec, pairing, now);
 	else
 		on_start(&hit, &site->spec, pairing);
 }
 
-#define DEFINE_PLAIN_HANDLERS(start_name, end_name, pairing)                         \
-	static void start_name(struct patched_site *site, const uint64_t *registers) \
-	{                                                                            \
-		handle_plain(site, registers, ROLE_START, pairing);                  \
-	}                                                                            \
-	static void end_name(struct patched_site *site, const uint64_t *registers)   \
-	{                                                                            \
-		handle_plain(site, registers, ROLE_END, pairing);                    \
+#define DEFINE_HANDLER(name, ...)                                                             \
+	KEEPS_REGISTERS __attribute__((noinline)) static void name(struct patched_site *site, \
+								   const uint64_t *registers) \
+	{                                                                                     \
+		handle_quickly(site, registers, __VA_ARGS__);                                 \
 	}
 
-DEFINE_PLAIN_HANDLERS(handle_plain_start, handle_plain_end, PAIR_BY_THREAD)
-DEFINE_PLAIN_HANDLERS(handle_guard_start, handle_guard_end, PAIR_BY_GUARD)
+DEFINE_HANDLER(handle_start, ROLE_START, PAIR_BY_THREAD, false)
+DEFINE_HANDLER(handle_labelled_start, ROLE_START, PAIR_BY_THREAD, true)
+DEFINE_HANDLER(handle_end, ROLE_END, PAIR_BY_THREAD, false)
+DEFINE_HANDLER(handle_guard_start, ROLE_START, PAIR_BY_GUARD, false)
+DEFINE_HANDLER(handle_labelled_guard_start, ROLE_START, PAIR_BY_GUARD, true)
+DEFINE_HANDLER(handle_guard_end, ROLE_END, PAIR_BY_GUARD, false)
+
+/*
+ * Most hits are of a span that has no label and is not nested, on a thread that has met it before.
+ * Told so, the compiler keeps little of the rules, and saves few registers. False for other hits.
+ */
+SHARED bool handle_if_simple(struct patched_site *site, const uint64_t *registers,
+			     enum site_role role, enum pairing pairing)
+{
+	uint32_t span = site->spec.span;
+	struct series_block *block = LOAD_ONCE(this_thread.recent_blocks[span % CACHED_BLOCKS]);
+
+	if (!LIKELY(tracer_is_there() && block &&
+		    this_thread.generation == runtime.identity->generation &&
+		    block->series == span))
+		return false;
+	if (pairing == PAIR_BY_THREAD && !LIKELY(block->span_stack.depth == (role == ROLE_END)))
+		return false;
+	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
+		__builtin_unreachable();
+
+	struct hit hit = {registers, .has_ticks = true, .is_simple = true, .block = block};
+
+	if (role == ROLE_END)
+		on_end(&hit, &site->spec, pairing, read_ticks());
+	else
+		on_start(&hit, &site->spec, pairing);
+	return true;
+}
+
+#define DEFINE_UNLABELLED_HANDLER(name, general, ...)                                          \
+	KEEPS_REGISTERS static void name(struct patched_site *site, const uint64_t *registers) \
+	{                                                                                      \
+		if (!handle_if_simple(site, registers, __VA_ARGS__))                           \
+			general(site, registers);                                              \
+	}
+
+DEFINE_UNLABELLED_HANDLER(handle_unlabelled_start, handle_start, ROLE_START, PAIR_BY_THREAD)
+DEFINE_UNLABELLED_HANDLER(handle_unlabelled_end, handle_end, ROLE_END, PAIR_BY_THREAD)
+DEFINE_UNLABELLED_HANDLER(handle_unlabelled_guard_end, handle_guard_end, ROLE_END, PAIR_BY_GUARD)
+
+static bool has_quick_label(const struct site_spec *spec)
+{
+	const struct value_spec *label = &spec->label;
+
+	return spec->role == ROLE_START && runtime.settings.is_labelled && label->is_declared &&
+	       is_whole_register(&label->arg) &&
+	       (label->form == VALUE_C_STRING ||
+		(label->form == VALUE_SIZED_STRING && is_whole_register(&label->length)));
+}
 
 site_handler *runtime_handler_for(const struct patched_site *site)
 {
 	const struct site_spec *spec = &site->spec;
-	bool has_query = spec->label.form != VALUE_NONE || runtime.settings.is_recording ||
+	bool is_guard = spec->pairing == PAIR_BY_GUARD;
+	bool has_label = spec->label.form != VALUE_NONE;
+	bool has_query = (has_label && !has_quick_label(spec)) || runtime.settings.is_recording ||
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
 	if (runtime.toggles_callgrind)
 		return handle_for_callgrind;
 	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS ||
-	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY)
+	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY ||
+	    (is_guard && !is_whole_register(&spec->key)))
 		return handle_any;
-	if (spec->pairing == PAIR_BY_GUARD)
-		return spec->role == ROLE_START ? handle_guard_start : handle_guard_end;
-	return spec->role == ROLE_START ? handle_plain_start : handle_plain_end;
+	/* A guard's start may evict the frame of any series. */
+	if (!runtime.settings.is_labelled && spec->role == ROLE_END)
+		return is_guard ? handle_unlabelled_guard_end : handle_unlabelled_end;
+	if (!runtime.settings.is_labelled && !is_guard)
+		return handle_unlabelled_start;
+	if (spec->role == ROLE_END)
+		return is_guard ? handle_guard_end : handle_end;
+	if (has_label)
+		return is_guard ? handle_labelled_guard_start : handle_labelled_start;
+	return is_guard ? handle_guard_start : handle_start;
 }
 
 void runtime_withdraw(void)
@@ -115,17 +185,14 @@ void runtime_withdraw(void)
 
 void runtime_leave_thread(void)
 {
-	struct hit hit = {.thread = this_thread.block};
+	struct hit hit = {0};
 	struct thread_slot *slot = this_thread.slot;
 
-	if (!has_own_slot() || !slot)
+	if (!has_own_slot() || !this_thread.block)
 		return;
 	ring_close();
-	/* First, so that a signal handler from here on takes another slot. */
-	this_thread.generation = 0;
-	COMPILER_BARRIER();
 	for (uint32_t page = 0; page < MAX_SPANS / SERIES_IN_A_PAGE; page++) {
-		for (uint32_t i = 0; hit.thread->pages[page] && i < SERIES_IN_A_PAGE; i++) {
+		for (uint32_t i = 0; this_thread.block->pages[page] && i < SERIES_IN_A_PAGE; i++) {
 			uint32_t span = page * SERIES_IN_A_PAGE + i;
 			struct span_stack *span_stack = hit_span_stack(&hit, span, false);
 
@@ -134,5 +201,8 @@ void runtime_leave_thread(void)
 						   hit_deep_frames(&hit, span, false));
 		}
 	}
+	/* A signal handler from here on takes another slot. */
+	this_thread.generation = UINT64_MAX;
+	COMPILER_BARRIER();
 	__atomic_store_n(&slot->process, 0, __ATOMIC_RELEASE);
 }

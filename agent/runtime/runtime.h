@@ -69,8 +69,8 @@ SHARED uint64_t runtime_now(void)
 
 struct patched_site;
 
-/* `registers` is indexed as site.h numbers them. */
-typedef void site_handler(struct patched_site *site, const uint64_t *registers);
+/* `registers` is indexed as site.h numbers them, and holds at least those that the site names. */
+typedef KEEPS_REGISTERS void site_handler(struct patched_site *site, const uint64_t *registers);
 
 struct patched_site {
 	/* First, because the trampoline calls through it. */

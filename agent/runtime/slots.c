@@ -69,7 +69,7 @@ static struct thread_slot *claim_thread_slot(void)
 	return NULL;
 }
 
-void take_thread_slot(void)
+SLOW_PATH void take_thread_slot(void)
 {
 	bool has_process = LOAD_ONCE(runtime.identity->number) || take_process_slot();
 	struct thread_slot *slot = has_process ? claim_thread_slot() : NULL;
@@ -79,6 +79,8 @@ void take_thread_slot(void)
 	this_thread.block =
 		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
 	this_thread.tid = 0;
+	for (size_t i = 0; i < CACHED_BLOCKS; i++)
+		this_thread.recent_blocks[i] = NULL;
 	COMPILER_BARRIER();
 	this_thread.generation = runtime.identity->generation;
 	if (slot && runtime.on_new_thread)
@@ -95,7 +97,34 @@ uint32_t thread_id(void)
 	long tid = safe_syscall(SYS_gettid, 0, 0, 0, 0, 0);
 
 	if (tid < 0)
-		post_notice_once(&was_refused, NOTICE_SANDBOX,
-				 "gettid, so threads have made-up ids");
+		post_notice_once(&was_refused, NOTICE_NO_THREAD_ID);
 	return this_thread.tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index();
+}
+
+SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size)
+{
+	return find_or_allocate_block(ref, size);
+}
+
+static void *block_at(block_ref *ref, size_t size, bool create)
+{
+	return create || LOAD_ONCE(*ref) ? find_or_allocate_block(ref, size) : NULL;
+}
+
+SLOW_PATH struct series_block *look_up_series(uint32_t series, bool create)
+{
+	struct thread_block *thread = this_thread.block;
+	struct series_page *page =
+		thread ? block_at(&thread->pages[series / SERIES_IN_A_PAGE], sizeof(*page), create)
+		       : NULL;
+	struct series_block *block =
+		page ? block_at(&page->series[series % SERIES_IN_A_PAGE], sizeof(*block), create)
+		     : NULL;
+
+	if (block) {
+		block->series = series;
+		COMPILER_BARRIER();
+		this_thread.recent_blocks[series % CACHED_BLOCKS] = block;
+	}
+	return block;
 }

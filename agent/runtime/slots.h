@@ -4,7 +4,7 @@
 #include "agent/runtime/memory.h"
 
 /* Above every id that the kernel gives. */
-enum { MADE_UP_TIDS = 1 << 24 };
+enum { MADE_UP_TIDS = 1 << 24, CACHED_BLOCKS = 64 };
 
 struct thread_state {
 	/* Valid while `generation` is the process's. NULL if there was no room. */
@@ -15,6 +15,9 @@ struct thread_state {
 	uint32_t tid;
 	/* Under callgrind: how many of the spans are open. */
 	uint32_t open_spans;
+	/* By series, modulo its length. One word each, so that a signal handler sees all or
+	 * nothing. */
+	struct series_block *recent_blocks[CACHED_BLOCKS];
 };
 
 /* Initial-exec: any other model calls into the dynamic linker, which may allocate. */
@@ -22,7 +25,8 @@ extern __thread struct thread_state this_thread __attribute__((tls_model("initia
 
 SHARED bool has_own_slot(void)
 {
-	return this_thread.generation == runtime.identity->generation && this_thread.generation;
+	return LIKELY(this_thread.generation == runtime.identity->generation &&
+		      this_thread.generation);
 }
 
 /* MAX_AGENT_THREADS if there was no room. */
@@ -33,6 +37,9 @@ SHARED uint32_t thread_slot_index(void)
 }
 
 /* Gives `this_thread` a slot in this process, if there is room. */
-void take_thread_slot(void);
+SLOW_PATH void take_thread_slot(void);
+/* NULL if the thread has none, and none is or can be made. */
+SLOW_PATH struct series_block *look_up_series(uint32_t series, bool create);
+SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size);
 
 uint32_t thread_id(void);

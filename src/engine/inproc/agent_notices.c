@@ -6,6 +6,7 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			  const char *text)
 {
 	struct gap_place file = {.pid = pid, .path = text};
+	struct gap_place process = {.pid = pid};
 
 	if (kind == NOTICE_FILE_UNSEEN)
 		report_gap(
@@ -35,11 +36,22 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			text);
 	else if (kind == NOTICE_NO_MEMORY)
 		report_gap(
-			messages, (struct gap_place){.pid = pid},
-			"a process has no address space to spare (ulimit -v -l), so calls that need more memory are dropped");
+			messages, process,
+			"the agent can map no more memory, so calls that need it are dropped; raise ulimit -v and -l, or let a sandbox allow mremap");
+	else if (kind == NOTICE_NO_THREAD_ID)
+		report_gap(messages, process,
+			   "a sandbox forbids the agent gettid, so threads have made-up ids");
+	else if (kind == NOTICE_NO_THREAD_NAME)
+		report_gap(messages, process,
+			   "a sandbox forbids the agent prctl, so threads have no names");
+	else if (kind == NOTICE_NO_STRINGS)
+		report_gap(
+			messages, process,
+			"a sandbox forbids the agent process_vm_readv, so strings cannot be read; use --by label");
 	else
-		report_gap(messages, (struct gap_place){.pid = pid},
-			   "a sandbox forbids the agent %s", text);
+		report_gap(
+			messages, process,
+			"a process has forbidden reading the clock, so nothing more of it is timed; use --engine kernel");
 }
 
 void report_notices(struct agent_memory *memory, struct messages *messages)

@@ -277,7 +277,8 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 {
 	reap_ended_processes(engine->memory);
 	agent_rings_drain(engine->rings, true);
-	if (LOAD_ONCE(engine->memory->shared->losses.shadow_stacks))
+	if (engine->options->recorder->wants_calls &&
+	    LOAD_ONCE(engine->memory->shared->losses.shadow_stacks))
 		return fail_with(
 			err,
 			"run it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off, or on arm64 build it with -mbranch-protection=none",
