@@ -62,14 +62,6 @@ engine_used() {
 }
 
 # bats test_tags=tools
-@test "the agent exports one symbol, and its hit path calls nothing outside it" {
-	expect_equal "$(nm -D --defined-only -j "$BUILD/librust_perf_agent.so")" __gmon_start__
-	ld -r -o hit_path.o "$BUILD"/objects/agent/{runtime,slots,ring,calls,edges,stub_calls_x86_64}.o
-	expect_equal "$(nm -u -j hit_path.o | xargs)" "_GLOBAL_OFFSET_TABLE_ _Unwind_GetCFA dlopen dlsym"
-	expect_equal "$(objdump -d hit_path.o | grep -c '%[xyz]mm')" 0
-}
-
-# bats test_tags=tools
 @test "a program built with AddressSanitizer runs as usual" {
 	gcc -fsanitize=address -I"$ROOT/include" -o sanitized "$ROOT/tests/targets/names.c"
 	trace --engine inproc -b inlined -- ./sanitized

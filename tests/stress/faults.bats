@@ -160,3 +160,64 @@ expect_balance() {
 	expect_equal "$status" 0
 	expect_no_harm
 }
+
+@test "in process: 1,000 runs, side by side, each count every call" {
+	for round in $(seq 250); do
+		tracers=()
+		for lane in 0 1 2 3; do
+			start "$lane.log" "$RUST_PERF" --engine inproc -b work --format json -o "$lane.json" -- "$WORKLOAD" threads 3 "$round"
+			tracers+=("$PID")
+		done
+		for lane in 0 1 2 3; do
+			wait "${tracers[lane]}"
+			expect_equal "$(totals '.[0].count' $lane.json)" $((3 * round))
+		done
+		STARTED=()
+	done
+}
+
+@test "in process: kill -9 at random moments" {
+	prepare
+	RANDOM=1
+	commands=("-b step" "-b step --by tid -i 0.01" "record -b step" "live -b step")
+	for round in $(seq 120); do
+		read -ra words <<<"${commands[round % 4]}"
+		rm -f stop verdict begun
+		start tracer.log "$RUST_PERF" "${words[@]}" --engine inproc -- sh -c ': >begun; "$0" "$1" stop >verdict; echo $? >>verdict' \
+			"./$NAME" "$([ $((round / 4 % 2)) = 0 ] && echo busy || echo storm)"
+		eventually test -e begun
+		sleep "0.$(printf %03d $((RANDOM % 200)))"
+		kill -KILL "$PID"
+		status=0
+		wait "$PID" || status=$?
+		expect_equal "$status" 137
+		sleep 0.05
+		touch stop
+		eventually grep -qx '[0-9]*' verdict
+		[[ $(xargs <verdict) == "right "*" 0" ]]
+	done
+}
+
+@test "in process: with few descriptors it counts exactly, or says so" {
+	for limit in $(seq 5 70); do
+		run prlimit --nofile="$limit" "$RUST_PERF" --engine inproc -b work --format json -o out.json -- "$WORKLOAD" calls 5 3>&-
+		[ "$status" = 0 ] || expect_contains "$status $output" "open files"
+		[ "$status" != 0 ] || expect_totals count=5
+	done
+	expect_equal "$status" 0
+}
+
+@test "in process: a full disk is an error, and the program runs on" {
+	prepare
+	for command in "-i 0.001 --format json" "record"; do
+		read -ra words <<<"$command"
+		rm -f stop
+		start log unshare --mount sh -c 'mount -t tmpfs -o size=16k none tmp && exec "$@"' - \
+			"$RUST_PERF" "${words[@]}" --engine inproc -b step -o tmp/out -- "./$NAME" busy stop
+		sleep 3
+		touch stop
+		status=0
+		wait "$PID" || status=$?
+		expect_equal "$status $(grep -c -e "No space left" -e '^right' log)" "1 2"
+	done
+}
