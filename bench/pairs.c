@@ -10,6 +10,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "core/machine.h"
+
 enum { MAX_THREADS = 64, MANY_SPANS = 500 };
 
 static double now_ns(void)
@@ -55,6 +57,17 @@ static void fire_many(long count)
 {
 	for (long i = 0; i < count; i += MANY_SPANS) {
 		HUNDRED(a) HUNDRED(b) HUNDRED(c) HUNDRED(d) HUNDRED(e)
+	}
+}
+
+static void read_counter(long count)
+{
+	while (count--) {
+		volatile uint64_t start = read_ticks();
+		volatile uint64_t end = read_ticks();
+
+		(void)start;
+		(void)end;
 	}
 }
 
@@ -114,7 +127,7 @@ int main(int argc, char **argv)
 		void (*fire)(long count);
 	} kinds[] = {
 		{"plain", fire_plain}, {"args", fire_with_arguments}, {"scope", fire_scopes},
-		{"many", fire_many},   {"clock", read_clock},
+		{"many", fire_many},   {"clock", read_clock},	      {"ticks", read_counter},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
@@ -127,7 +140,7 @@ int main(int argc, char **argv)
 		if (strcmp(argv[1], kinds[i].name) == 0)
 			fire = kinds[i].fire;
 	if (!fire || count < 1 || threads < 1 || threads > MAX_THREADS) {
-		fputs("usage: pairs plain|args|scope|many|clock PAIRS THREADS\n", stderr);
+		fputs("usage: pairs plain|args|scope|many|clock|ticks PAIRS THREADS\n", stderr);
 		return 2;
 	}
 	pthread_barrier_init(&start, NULL, (unsigned)threads);

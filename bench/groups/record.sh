@@ -30,7 +30,7 @@ compare_with_uftrace() {
 	program=$2 size=$3 rare=$4
 	rm -f "$scratch"/*.samples
 	measure recording peer_recording outside peer_outside file_mb peer_file_mb
-	compare "$1: recording overhead / uftrace" ms recording peer_recording 0.3333
+	compare "$1: recording overhead / uftrace" ms recording peer_recording 0.2
 	compare "$1: calls outside -F / uftrace" ms outside peer_outside 0.2
 	compare "$1: file size / uftrace" MB file_mb peer_file_mb 0.125
 	for case in report:0.1 graph:0.1 "dump --flame-graph:0.1" replay:0.3333 "dump --chrome:0.3333"; do

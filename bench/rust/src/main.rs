@@ -38,6 +38,10 @@ impl tracing::Subscriber for OnlyTimes {
 }
 
 fn report(count: u32, threads: u32, scope: impl Fn() + Sync) {
+    report_batches(count, 1, threads, scope);
+}
+
+fn report_batches(count: u32, scopes_in_one: u32, threads: u32, scope: impl Fn() + Sync) {
     let time_loop = || {
         (0..count / 20).for_each(|_| scope());
         let start = Instant::now();
@@ -54,7 +58,7 @@ fn report(count: u32, threads: u32, scope: impl Fn() + Sync) {
     });
     println!(
         "ns {:.2}",
-        total.as_secs_f64() * 1e9 / f64::from(count) / f64::from(threads)
+        total.as_secs_f64() * 1e9 / f64::from(count * scopes_in_one) / f64::from(threads)
     );
 }
 
@@ -70,8 +74,32 @@ fn report_measureme(count: u32, threads: u32) -> Result<(), Box<dyn Error + Send
     Ok(std::fs::remove_dir_all(directory)?)
 }
 
+#[hotpath::measure]
+#[inline(never)]
+fn measured() {}
+
+struct Discards;
+
+impl fastrace::collector::Reporter for Discards {
+    fn report(&mut self, _: Vec<fastrace::collector::SpanRecord>) {}
+}
+
+/// A local span counts only under a root, which holds a limited number of them.
+fn report_fastrace(count: u32, threads: u32) {
+    const UNDER_ONE_ROOT: u32 = 1000;
+    fastrace::set_reporter(Discards, fastrace::collector::Config::default());
+    report_batches(count / UNDER_ONE_ROOT, UNDER_ONE_ROOT, threads, || {
+        let root = fastrace::Span::root("root", fastrace::prelude::SpanContext::random());
+        let _parent = root.set_local_parent();
+        for _ in 0..UNDER_ONE_ROOT {
+            drop(fastrace::local::LocalSpan::enter_with_local_parent("scope"));
+        }
+    });
+}
+
 fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
-    let usage = "usage: scope-bench ours|labelled|measureme|tracing SCOPES THREADS";
+    let usage =
+        "usage: scope-bench ours|labelled|measureme|tracing|hotpath|fastrace SCOPES THREADS";
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [kind, count, threads] = arguments.as_slice() else {
         return Err(usage.into());
@@ -95,6 +123,11 @@ fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
                 drop(tracing::info_span!("scope").entered())
             });
         }
+        "hotpath" => {
+            let _guard = hotpath::HotpathGuardBuilder::new("bench").build();
+            report(count, threads, measured);
+        }
+        "fastrace" => report_fastrace(count, threads),
         _ => return Err(usage.into()),
     }
     Ok(())
