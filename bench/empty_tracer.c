@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "elf/binary.h"
 #include "engine/kernel/uprobe.h"
+#include "plan/functions.h"
 
 static int attach_everywhere(const struct binary *binary, const char *prefix, link_list *links)
 {
@@ -54,7 +55,9 @@ int main(int argc, char **argv)
 		function_request_add(&functions, function, &err);
 
 	const struct binary *binary =
-		argc > 2 ? binary_cache_open(&cache, argv[2], &functions, &err) : NULL;
+		argc > 2 ? binary_cache_open(&cache, argv[2], function ? &functions.finder : NULL,
+					     &err)
+			 : NULL;
 	link_list links = {0};
 	int status = 0;
 

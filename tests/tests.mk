@@ -63,7 +63,7 @@ $(BUILD)/targets/exceptions $(BUILD)/targets/exceptions_pg: tests/targets/except
 
 unit-tests: $(UNIT_TESTS)
 
-test-programs: all unit-tests $(C_TARGETS:%=$(BUILD)/targets/%)
+test-programs: all unit-tests $(BUILD)/bench/empty_tracer $(C_TARGETS:%=$(BUILD)/targets/%)
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='-O1 -g $(SANITIZERS)' \
 		HARDENING= unit-tests $(BUILD)/sanitized/rust_perf
 
