@@ -1,6 +1,7 @@
 #include "elf/binary.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -47,6 +48,54 @@ void binary_detach(struct binary *binary)
 	binary->is_attached = false;
 	close_if_finished(binary);
 	binary_release(binary);
+}
+
+bool binary_begin_reading(struct binary *binary, int fd, int root_fd)
+{
+	struct binary_code *code = &binary->code;
+	struct error ignored;
+
+	if (!code->file) {
+		code->file = elf_file_open(fcntl(fd, F_DUPFD_CLOEXEC, 0), binary->path, &ignored);
+		if (!code->file)
+			return false;
+		code->root_fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
+	}
+	code->readers++;
+	binary_hold(binary);
+	return true;
+}
+
+void binary_end_reading(struct binary *binary)
+{
+	struct binary_code *code = &binary->code;
+
+	if (--code->readers == 0) {
+		debug_info_free(&code->debug_info);
+		symbol_table_free(&code->symbols);
+		elf_file_free(code->file);
+		close_at_scope_end(&code->root_fd);
+		*code = (struct binary_code){0};
+	}
+	binary_release(binary);
+}
+
+symbol_table *binary_symbols(struct binary *binary)
+{
+	struct binary_code *code = &binary->code;
+
+	if (!TAKE_LEAVING(code->has_symbols, true))
+		symbol_table_read(&code->symbols, code->file, binary->path, code->root_fd);
+	return &code->symbols;
+}
+
+const struct debug_info *binary_debug_info(struct binary *binary)
+{
+	struct binary_code *code = &binary->code;
+
+	if (!TAKE_LEAVING(code->has_debug_info, true))
+		debug_info_open(&code->debug_info, code->file, binary->path, code->root_fd);
+	return &code->debug_info;
 }
 
 bool binary_list_add(binary_list *list, struct binary *binary)

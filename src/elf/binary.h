@@ -1,10 +1,11 @@
-/* Executables and libraries with their probe sites, each read once however many processes map it.
- */
+/* The one cache of executables and libraries. Each is read once, however many processes map it. */
 #pragma once
 
 #include <sys/stat.h>
 
 #include "base/messages.h"
+#include "elf/debug_info.h"
+#include "elf/symbols.h"
 #include "notes.h"
 
 /* Makes sites where a file has no notes for them: at the functions of -f. */
@@ -24,6 +25,19 @@ enum reach {
 	REACH_EVERYONE,	    /* attached file-wide; counted for all who run it */
 };
 
+/* What those who unwind or name a file's code need. It stays whole if the binary is retired. */
+struct binary_code {
+	struct elf_file *file;
+	/* Where its debug files are looked for, or -1. */
+	int root_fd;
+	unsigned readers;
+	/* These are read on first use. */
+	bool has_symbols;
+	bool has_debug_info;
+	symbol_table symbols;
+	struct debug_info debug_info;
+};
+
 struct binary {
 	/* As the user or the target's process names it. */
 	char *path;
@@ -36,6 +50,8 @@ struct binary {
 	struct site_list list;
 	/* Those of the functions that were asked for. */
 	struct site_list functions;
+	/* All zeros unless somebody reads it. */
+	struct binary_code code;
 	bool is_native;
 	enum reach reach;
 	/* Its sites were offered to the span set. */
@@ -90,6 +106,16 @@ struct binary *binary_attach(struct binary *binary);
 void binary_detach(struct binary *binary);
 /* Whether the open file was written to since it was read. */
 bool binary_has_changed(const struct binary *binary);
+
+/*
+ * Holds the binary, and makes its `code` valid until binary_end_reading. If it is not yet, the file
+ * is read through `fd`, and `root_fd` is kept; the caller still owns both. False if that fails.
+ */
+bool binary_begin_reading(struct binary *binary, int fd, int root_fd);
+void binary_end_reading(struct binary *binary);
+/* These two are for a reader. */
+symbol_table *binary_symbols(struct binary *binary);
+const struct debug_info *binary_debug_info(struct binary *binary);
 
 /* A list holds its members. Returns false if the binary was there already. */
 bool binary_list_add(binary_list *list, struct binary *binary);

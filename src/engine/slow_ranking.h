@@ -4,7 +4,7 @@
 #include "process/unwinder.h"
 #include "stats/call_report.h"
 
-/* Set `limit`, and the rest to zero. */
+/* Set `limit` and `unwinder.target`, and the rest to zero. */
 struct slow_ranking {
 	size_t limit;
 	struct unwinder unwinder;

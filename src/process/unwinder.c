@@ -1,6 +1,7 @@
 #include "process/unwinder.h"
 
 #include <elfutils/libdwfl.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,27 +9,14 @@
 #include "base/text.h"
 #include "code/code_map.h"
 #include "core/site.h"
-#include "elf/binary.h"
-#include "elf/debug_info.h"
 #include "process/maps.h"
 #include "process/proc.h"
+#include "process/target_files.h"
 
 enum { MAX_FRAMES = 128 };
 
-struct code_file {
-	struct stat status;
-	char *path;
-	struct elf_file *elf;
-	int root_fd;
-	unsigned holders;
-	/* These two are read when a frame is first named. */
-	bool is_read;
-	symbol_table symbols;
-	struct debug_info debug_info;
-};
-
 struct code_mapping {
-	struct code_file *file;
+	struct binary *file;
 	/* What to add to an address of the file. */
 	uint64_t bias;
 	uint64_t end;
@@ -40,37 +28,34 @@ struct mapped_process {
 	VEC(struct code_mapping) mappings;
 };
 
-static struct code_file *open_file(struct unwinder *unwinder, pid_t pid,
-				   const struct mapped_file *mapped)
+static void add_mapping(struct target *target, struct mapped_process *process, int root_fd,
+			const struct mapped_file *mapped)
 {
-	int fd CLEANUP(close) = proc_open_mapped(pid, mapped);
+	int fd CLEANUP(close) = proc_open_mapped(process->pid, mapped);
 	struct stat status;
 	struct error ignored;
+	uint64_t address;
 
 	if (fstat(fd, &status) != 0)
-		return NULL;
-	VEC_FOR (file, unwinder->files)
-		if (is_same_content(&(*file)->status, &status))
-			return *file;
+		return;
 
-	struct elf_file *elf = elf_file_open(TAKE_FD(fd), mapped->path, &ignored);
+	struct binary *file = binary_cache_find(&target->cache, &status)
+				      ?: target_read_file(target, fcntl(fd, F_DUPFD_CLOEXEC, 0),
+							  mapped->path, process->pid, &ignored);
 
-	if (!elf)
-		return NULL;
-
-	struct code_file *file = *VEC_ADD(unwinder->files) = NEW(struct code_file);
-
-	*file = (struct code_file){.status = status,
-				   .path = copy_string(mapped->path),
-				   .elf = elf,
-				   .root_fd = proc_open_root(pid)};
-	return file;
+	if (!file || !binary_begin_reading(file, fd, root_fd))
+		return;
+	if (elf_code_address(file->code.file, mapped->file_offset, &address))
+		*VEC_ADD(process->mappings) =
+			(struct code_mapping){file, mapped->start - address, mapped->end};
+	else
+		binary_end_reading(file);
 }
 
 static void drop_mappings(struct mapped_process *process)
 {
 	VEC_FOR (mapping, process->mappings)
-		mapping->file->holders--;
+		binary_end_reading(mapping->file);
 	VEC_FREE(process->mappings);
 }
 
@@ -90,21 +75,14 @@ void unwinder_look_at(struct unwinder *unwinder, pid_t pid)
 {
 	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
 	struct mapped_process now = {.pid = pid};
+	int root_fd CLEANUP(close) = proc_open_root(pid);
 
 	if (!unwinder_knows(unwinder, pid))
 		VEC_INSERT(unwinder->processes, index_of(unwinder, pid))->pid = pid;
 	proc_mapped_files(pid, &files);
-	VEC_FOR (mapped, files) {
-		struct code_file *file =
-			mapped->code.count ? open_file(unwinder, pid, mapped) : NULL;
-		uint64_t address;
-
-		if (!file || !elf_code_address(file->elf, mapped->file_offset, &address))
-			continue;
-		*VEC_ADD(now.mappings) =
-			(struct code_mapping){file, mapped->start - address, mapped->end};
-		file->holders++;
-	}
+	VEC_FOR (mapped, files)
+		if (mapped->code.count)
+			add_mapping(unwinder->target, &now, root_fd, mapped);
 
 	struct mapped_process *process = &unwinder->processes.items[index_of(unwinder, pid)];
 	/* A process that ended meanwhile has shown only a part, or nothing. */
@@ -126,7 +104,7 @@ struct walk {
 static int give_elf(Dwfl_Module *module, void **file, const char *name, Dwarf_Addr start,
 		    char **path, Elf **elf)
 {
-	const struct elf_file *own = ((struct code_file *)*file)->elf;
+	const struct elf_file *own = ((struct binary *)*file)->code.file;
 
 	/* This takes another reference to it. */
 	*elf = elf_begin(own->fd, ELF_C_READ, own->elf);
@@ -179,7 +157,7 @@ static bool give_registers(Dwfl_Thread *thread, void *context)
 
 static uint64_t start_of(const struct code_mapping *mapping)
 {
-	return mapping->bias + elf_lowest_address(mapping->file->elf);
+	return mapping->bias + elf_lowest_address(mapping->file->code.file);
 }
 
 static const struct code_mapping *mapping_at(const struct mapped_process *process, uint64_t address)
@@ -207,8 +185,8 @@ static void leave_end_of_scope(struct walk *walk)
 	if (!mapping)
 		return;
 
-	struct code_map map = {.file = mapping->file->elf,
-			       .unwind_rules = dwarf_getcfi_elf(mapping->file->elf->elf)};
+	struct code_map map = {.file = mapping->file->code.file,
+			       .unwind_rules = dwarf_getcfi_elf(mapping->file->code.file->elf)};
 	uint64_t offset;
 
 	bool is_end_of_scope =
@@ -247,7 +225,7 @@ static int take_frame(Dwfl_Frame *state, void *context)
 
 	if (mapping) {
 		*frame = (struct unwound_frame){mapping->file, frame->address - mapping->bias};
-		frame->file->holders++;
+		binary_begin_reading(frame->file, -1, -1);
 	}
 	return frame->file ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
@@ -282,7 +260,7 @@ void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_co
 	}
 	stack->is_cut =
 		dwfl_report_end(session, NULL, NULL) != 0 || walk.process->mappings.count == 0 ||
-		!dwfl_attach_state(session, walk.process->mappings.items->file->elf->elf, 1,
+		!dwfl_attach_state(session, walk.process->mappings.items->file->code.file->elf, 1,
 				   &thread_callbacks, &walk) ||
 		dwfl_getthread_frames(session, 1, take_frame, &walk) != 0 || walk.has_run_out;
 	dwfl_end(session);
@@ -291,20 +269,13 @@ void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_co
 void unwound_stack_describe(const struct unwound_stack *stack, string_list *texts)
 {
 	VEC_FOR (frame, stack->frames) {
-		struct code_file *file = frame->file;
-
-		if (file && !file->is_read) {
-			symbol_table_read(&file->symbols, file->elf, file->path, file->root_fd);
-			debug_info_open(&file->debug_info, file->elf, file->path, file->root_fd);
-			file->is_read = true;
-		}
-
+		struct binary *file = frame->file;
 		struct symbol *symbol =
-			file ? symbol_table_find(&file->symbols, frame->address) : NULL;
+			file ? symbol_table_find(binary_symbols(file), frame->address) : NULL;
 		char *place CLEANUP(free) = format_string(
 			"%s+0x%" PRIx64, file ? path_basename(file->path) : "???", frame->address);
 
-		debug_info_describe(file ? &file->debug_info : &(struct debug_info){0},
+		debug_info_describe(file ? binary_debug_info(file) : &(struct debug_info){0},
 				    frame->address, symbol ? symbol_name(symbol) : place, texts);
 	}
 }
@@ -313,25 +284,8 @@ void unwound_stack_free(struct unwound_stack *stack)
 {
 	VEC_FOR (frame, stack->frames)
 		if (frame->file)
-			frame->file->holders--;
+			binary_end_reading(frame->file);
 	VEC_FREE(stack->frames);
-}
-
-static void close_unheld_files(struct unwinder *unwinder)
-{
-	for (size_t i = unwinder->files.count; i-- > 0;) {
-		struct code_file *file = unwinder->files.items[i];
-
-		if (file->holders > 0)
-			continue;
-		debug_info_free(&file->debug_info);
-		symbol_table_free(&file->symbols);
-		elf_file_free(file->elf);
-		close_at_scope_end(&file->root_fd);
-		free(file->path);
-		free(file);
-		VEC_REMOVE(unwinder->files, i);
-	}
 }
 
 void unwinder_prune(struct unwinder *unwinder)
@@ -346,14 +300,11 @@ void unwinder_prune(struct unwinder *unwinder)
 			process->is_gone = !proc_is_alive(process->pid);
 		}
 	}
-	close_unheld_files(unwinder);
 }
 
 void unwinder_free(struct unwinder *unwinder)
 {
 	VEC_FOR (process, unwinder->processes)
 		drop_mappings(process);
-	close_unheld_files(unwinder);
 	VEC_FREE(unwinder->processes);
-	VEC_FREE(unwinder->files);
 }

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/memory.h"
+#include "process/target.h"
 
 struct stack_copy {
 	/* As `struct pt_regs` has them. */
@@ -18,15 +18,15 @@ struct stack_copy {
 struct unwound_stack {
 	VEC(struct unwound_frame {
 		/* NULL if no file is mapped there. Else the address is as the file is linked. */
-		struct code_file *file;
+		struct binary *file;
 		uint64_t address;
 	}) frames;
 	bool is_cut;
 };
 
-/* All zeros is a new one. */
+/* Set `target`, whose cache holds the files, and the rest to zero. */
 struct unwinder {
-	VEC(struct code_file *) files;
+	struct target *target;
 	VEC(struct mapped_process) processes;
 };
 

@@ -13,12 +13,11 @@
 /* A program that writes noise into its ring must not fill our memory with names. */
 enum { MAX_NAMED_IDS = 1 << 22 };
 
+/* An instrumented file, whose code is being read. */
 struct call_file {
-	struct stat status;
-	char *name;
-	/* -1 if it is not instrumented. */
+	struct binary *binary;
+	/* -1 if its calls cannot be recorded. */
 	int plan_fd;
-	symbol_table symbols;
 	/* Without its ranges. */
 	struct call_plan plan;
 };
@@ -31,14 +30,14 @@ static void widen_plan(void *context, const unsigned char *code, uint64_t addres
 	plan->code_end = MAX(plan->code_end, address + size);
 }
 
-static void mark_functions(struct call_file *file, struct filter_rules *rules,
+static void mark_functions(const symbol_table *symbols, struct filter_rules *rules,
 			   code_range_list *ranges)
 {
 	if (rules->only_under.count + rules->not_under.count == 0)
 		return;
-	VEC_FOR (symbol, file->symbols) {
+	VEC_FOR (symbol, *symbols) {
 		/* Events get the first name of an address, so only that one can be filtered by. */
-		if (symbol != file->symbols.items && symbol[-1].start == symbol->start)
+		if (symbol != symbols->items && symbol[-1].start == symbol->start)
 			continue;
 
 		unsigned marks = filter_rules_marks_of(rules, symbol_name(symbol));
@@ -59,9 +58,10 @@ static bool write_ranges(int fd, code_range_list *ranges)
 	return is_written;
 }
 
-static void make_plan(struct agent_calls *calls, struct call_file *file, const struct elf_file *elf,
-		      const char *path)
+static void make_plan(struct agent_calls *calls, struct call_file *file)
 {
+	const struct elf_file *elf = file->binary->code.file;
+	const char *path = file->binary->path;
 	int fd CLEANUP(close) = memfd_create("rust_perf-calls", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	code_range_list functions = {0};
 	code_range_list frames = {0};
@@ -76,9 +76,8 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 		return;
 	}
 	calls->ids_used += file->plan.code_end - file->plan.code_start;
-	symbol_table_read(&file->symbols, elf, path, -1);
-	mark_functions(file, calls->recorder->rules, &functions);
-	find_unusual_frames(elf, &file->symbols, &frames);
+	mark_functions(binary_symbols(file->binary), calls->recorder->rules, &functions);
+	find_unusual_frames(elf, binary_symbols(file->binary), &frames);
 	VEC_FOR (frame, frames)
 		skipped += (frame->marks & MARK_SKIP) != 0;
 	if (skipped)
@@ -97,32 +96,32 @@ static void make_plan(struct agent_calls *calls, struct call_file *file, const s
 		file->plan_fd = TAKE_FD(fd);
 }
 
-static const struct call_file *read_file(struct agent_calls *calls, int fd, const char *path)
+/* The descriptor of the file's plan, or -1. */
+static int plan_file(struct agent_calls *calls, struct binary *binary, int fd)
 {
-	struct stat status = {0};
-	struct error ignored;
-
-	fstat(fd, &status);
 	VEC_FOR (file, calls->files)
-		if (is_same_content(&file->status, &status))
-			return file;
+		if (file->binary == binary)
+			return file->plan_fd;
 
-	struct elf_file *elf CLEANUP(elf_file_free) =
-		elf_file_open(reopen_regular(fd), path, &ignored);
+	int own_fd CLEANUP(close) = reopen_regular(fd);
+
+	if (!binary->is_native || !binary_begin_reading(binary, own_fd, -1))
+		return -1;
+	if (!is_instrumented(binary->code.file)) {
+		binary_end_reading(binary);
+		return -1;
+	}
+
 	struct call_file *file = VEC_ADD(calls->files);
 
-	file->status = status;
-	file->name = text_valid(path_basename(path), strlen(path_basename(path)));
-	file->plan.first_id = (uint32_t)calls->ids_used;
-	file->plan_fd = -1;
-	if (elf && elf_is_native(elf) && is_instrumented(elf))
-		make_plan(calls, file, elf, path);
-	return file;
+	*file = (struct call_file){binary, -1, {.first_id = (uint32_t)calls->ids_used}};
+	make_plan(calls, file);
+	return file->plan_fd;
 }
 
-int agent_calls_plan(struct agent_calls *calls, int fd, const char *path)
+int agent_calls_plan(struct agent_calls *calls, struct binary *binary, int fd)
 {
-	return fcntl(read_file(calls, fd, path)->plan_fd, F_DUPFD_CLOEXEC, 0);
+	return fcntl(plan_file(calls, binary, fd), F_DUPFD_CLOEXEC, 0);
 }
 
 int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
@@ -142,7 +141,7 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 	VEC_FOR (binary, target->cache) {
 		int fd CLEANUP(close) = open_regular((*binary)->path);
 
-		read_file(calls, fd, (*binary)->path);
+		plan_file(calls, *binary, fd);
 	}
 	if (calls->ids_used > 0 || target->may_load_more)
 		return 0;
@@ -150,22 +149,23 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 	return agent_calls_check(calls, target, has_spans, err);
 }
 
-uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t code)
+uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id)
 {
-	size_t after = VEC_LOWER_BOUND(file, calls->files, file->plan.first_id <= code);
+	size_t after = VEC_LOWER_BOUND(file, calls->files, file->plan.first_id <= callee_id);
 	struct name_table *names = &calls->recorder->names;
 
-	if (code >= calls->ids_used || calls->names.count >= MAX_NAMED_IDS)
+	if (callee_id >= calls->ids_used || calls->names.count >= MAX_NAMED_IDS)
 		return name_table_add(names, "(unknown)");
 
 	const struct call_file *file = &calls->files.items[after - 1];
-	uint64_t address = file->plan.code_start + code - file->plan.first_id;
-	struct symbol *symbol = symbol_table_find(&file->symbols, address);
-	char *place CLEANUP(free) =
-		symbol ? NULL : format_string("%s+0x%" PRIx64, file->name, address);
+	uint64_t address = file->plan.code_start + callee_id - file->plan.first_id;
+	struct symbol *symbol = symbol_table_find(binary_symbols(file->binary), address);
+	const char *base = path_basename(file->binary->path);
+	char *file_name CLEANUP(free) = text_valid(base, strlen(base));
+	char *place CLEANUP(free) = format_string("%s+0x%" PRIx64, file_name, address);
 	uint32_t name = name_table_add(names, symbol ? symbol_name(symbol) : place);
 
-	*int_map_place(&calls->names, code) = (uint64_t)name + 1;
+	*int_map_place(&calls->names, callee_id) = (uint64_t)name + 1;
 	return name;
 }
 
@@ -173,8 +173,7 @@ void agent_calls_free(struct agent_calls *calls)
 {
 	VEC_FOR (file, calls->files) {
 		close_at_scope_end(&file->plan_fd);
-		symbol_table_free(&file->symbols);
-		free(file->name);
+		binary_end_reading(file->binary);
 	}
 	VEC_FREE(calls->files);
 	int_map_free(&calls->names);

@@ -7,15 +7,15 @@
 struct agent_calls {
 	struct recorder *recorder;
 	struct messages *messages;
-	/* In the order of their codes. */
+	/* In the order of their callee ids. */
 	VEC(struct call_file) files;
 	uint64_t ids_used;
-	/* A code's name, plus one. */
+	/* An id's name, plus one. */
 	struct int_map names;
 };
 
-/* Reads a file unless it is known. Returns a new descriptor of its `struct call_plan`, or -1. */
-int agent_calls_plan(struct agent_calls *calls, int fd, const char *path);
+/* `fd` leads to the binary. Returns a new descriptor of its `struct call_plan`, or -1. */
+int agent_calls_plan(struct agent_calls *calls, struct binary *binary, int fd);
 
 /*
  * Reads the launched command and its libraries ahead of time, and clears the recorder's
@@ -27,13 +27,13 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
 		      struct error *err);
 
-uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t code);
+uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id);
 
-static inline uint32_t agent_calls_name(struct agent_calls *calls, uint32_t code)
+static inline uint32_t agent_calls_name(struct agent_calls *calls, uint32_t callee_id)
 {
-	uint64_t known = int_map_get(&calls->names, code);
+	uint64_t known = int_map_get(&calls->names, callee_id);
 
-	return known ? (uint32_t)(known - 1) : agent_calls_add_name(calls, code);
+	return known ? (uint32_t)(known - 1) : agent_calls_add_name(calls, callee_id);
 }
 
 void agent_calls_free(struct agent_calls *calls);

@@ -104,8 +104,7 @@ static struct binary *read_offered_file(struct inproc_engine *engine, const stru
 	if (fd < 0)
 		fail(&err, "cannot open %s: %s", path, strerror(cause));
 	else
-		binary = binary_cache_get(&engine->target->cache, fd,
-					  &(struct binary_source){.path = path}, &err);
+		binary = target_read_file(engine->target, fd, path, call->pid, &err);
 	if (!binary)
 		report_gap(engine->target->messages, (struct gap_place){call->pid, path, NULL},
 			   "%s; any probes in it are not timed", err.cause);
@@ -172,11 +171,9 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 
 static int answer_with_call_plan(struct inproc_engine *engine, const struct agent_call *call)
 {
-	char path[PATH_MAX] = "";
+	struct binary *binary = engine->rings ? read_offered_file(engine, call) : NULL;
 
-	if (!engine->rings || readlink(fd_path(call->file).text, path, sizeof(path) - 1) < 0)
-		return -1;
-	return agent_calls_plan(&engine->calls, call->file, path);
+	return binary ? agent_calls_plan(&engine->calls, binary, call->file) : -1;
 }
 
 /* Says so if the program will have no agent, and has something that we would time. */

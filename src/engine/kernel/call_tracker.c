@@ -151,6 +151,7 @@ struct call_tracker *call_tracker_new(struct programs *programs, struct target *
 	call_tracker->spans = spans;
 	call_tracker->options = options;
 	call_tracker->ranking.limit = options->slow_limit;
+	call_tracker->ranking.unwinder.target = target;
 	call_tracker->began_ns = monotonic_ns();
 	call_tracker->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
 						on_slow_event, call_tracker, NULL);
