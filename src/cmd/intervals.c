@@ -57,14 +57,13 @@ static void begin_when_live(struct reporter *reporter)
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
 	struct run_info info = {
-		.engine = run->session.engine->ops->name,
+		.engine = run->session.engine->kind->facts.name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
 		.interval_ns = run->interval_ns,
 		.spans = names,
 		.span_count = count,
 		.conditions = run->options->conditions,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
-		.pair_cost_ns = run->session.engine->ops->usual_pair_ns,
 		.is_launched = run->session.target->launch != NULL,
 	};
 
@@ -77,11 +76,11 @@ static void begin_when_live(struct reporter *reporter)
 
 static void warn_of_floor(struct reporter *reporter)
 {
-	const struct engine_ops *engine = reporter->run->session.engine->ops;
 	struct messages *messages = reporter->run->session.target->messages;
 
 	VEC_FOR (entry, reporter->total.tallies) {
 		const struct tally *tally = *entry;
+		const struct engine_facts *engine = tally->engine;
 
 		if (!reporter->has_warned_of_floor && tally->durations.count > 0 &&
 		    reporter->run->warns_of_floor &&

@@ -54,8 +54,8 @@ static json_t *start_note(const struct recording_run *run)
 static json_t *end_note(const struct recording_run *run, const struct snapshot *total)
 {
 	const struct launch *launch = run->session.target->launch;
-	json_t *note =
-		json_pack("{ss ss}", "type", "end", "engine", run->session.engine->ops->name);
+	json_t *note = json_pack("{ss ss}", "type", "end", "engine",
+				 run->session.engine->kind->facts.name);
 	uint64_t dropped = warn_of_losses(run->recorder, total, run->messages);
 	uint64_t unmatched = 0;
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -114,6 +115,17 @@ void binary_list_free(binary_list *list)
 	VEC_FREE(*list);
 }
 
+bool is_our_agent(const char *path)
+{
+	static const char *const names[] = {"*/librust_perf_agent.so*", "*/librust_perf_*calls.so*",
+					    "*/rust_perf-*/agent-*.so*"};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		if (fnmatch(names[i], path, 0) == 0)
+			return true;
+	return false;
+}
+
 bool is_same_inode(const struct stat *a, const struct stat *b)
 {
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
@@ -203,7 +215,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->status = status;
 	binary->list = list;
 	binary->is_native = elf_is_native(file);
-	if (source->functions && binary->is_native)
+	if (source->functions && binary->is_native && !is_our_agent(path))
 		source->functions->find(source->functions, file, path, source->pid,
 					&binary->functions);
 	if (list.sites.count + binary->functions.sites.count > 0) {

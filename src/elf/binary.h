@@ -126,6 +126,9 @@ void binary_release(struct binary *binary);
 /* Fails with the likely reason why `binary`, which may be NULL, has no probes. */
 int fail_no_probes(const struct binary *binary, const char *name, struct error *err);
 
+/* By the names that it has when it is installed, and when it is unpacked. */
+bool is_our_agent(const char *path);
+
 bool is_same_inode(const struct stat *a, const struct stat *b);
 /* Whether both are of one file, which has not changed in between. */
 bool is_same_content(const struct stat *a, const struct stat *b);

@@ -10,17 +10,19 @@
 struct collector {
 	struct snapshot *snapshot;
 	const struct span_set *spans;
+	const struct engine_facts *engine;
 	const struct label_table *labels;
 	struct tally *tallies[MAX_SERIES];
 };
 
 struct collector *collector_new(struct snapshot *snapshot, const struct span_set *spans,
-				const struct label_table *labels)
+				const struct engine_facts *engine, const struct label_table *labels)
 {
 	struct collector *collector = NEW(struct collector);
 
 	collector->snapshot = snapshot;
 	collector->spans = spans;
+	collector->engine = engine;
 	collector->labels = labels;
 	return collector;
 }
@@ -82,13 +84,15 @@ char *label_text(const struct label *label)
 
 static struct tally *span_tally(struct collector *collector, uint32_t span_index, const char *label)
 {
-	if (span_index >= collector->spans->spans.count)
+	if (span_index >= collector->spans->spans.count ||
+	    !span_is_timed_by(collector->spans, span_index, collector->engine->name))
 		return NULL;
 
 	const struct span *span = &collector->spans->spans.items[span_index];
 	struct tally like = {
 		.span_index = span_index,
 		.span = span->id,
+		.engine = collector->engine,
 		.is_instant = span->is_instant,
 	};
 

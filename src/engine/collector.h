@@ -6,8 +6,12 @@
 
 struct collector;
 
-/* `labels` may be NULL, and may change meanwhile. Nothing that is added is trusted. */
+/*
+ * Takes only that engine's spans. `labels` may be NULL, and may change meanwhile.
+ * Nothing that is added is trusted.
+ */
 struct collector *collector_new(struct snapshot *snapshot, const struct span_set *spans,
+				const struct engine_facts *engine,
 				const struct label_table *labels);
 void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,
 			  const struct octave *octave);

@@ -1,11 +1,13 @@
 /* An engine turns a target's probe hits into counts. */
 #pragma once
 
-#include "plan/query.h"
-#include "plan/target_spans.h"
+#include "plan/site_plan.h"
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "trace/recorder.h"
+
+#define KERNEL_ENGINE "kernel"
+#define INPROC_ENGINE "inproc"
 
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
@@ -43,11 +45,18 @@ struct engine;
 typedef struct engine *engine_starter(struct target *target, struct span_set *spans,
 				      const struct engine_options *options, struct error *err);
 
+/* What is known of an engine before it runs. */
+struct engine_kind {
+	struct engine_facts facts;
+	/* NULL if it takes any. Fails with the reason if it can time nothing of such a run. */
+	int (*check_run)(const struct target *target, const struct engine_options *options,
+			 struct error *err);
+	/* NULL if it takes any. Fails with the reason if it cannot time the site's span. */
+	int (*check_site)(const struct planned_site *site, struct error *err);
+	engine_starter *start;
+};
+
 struct engine_ops {
-	const char *name;
-	/* The order of what an empty span reads. */
-	uint64_t usual_floor_ns;
-	uint64_t usual_pair_ns;
 	/* Those that have something to time. */
 	size_t (*count_processes)(struct engine *engine);
 	/* Follows the target's processes and files. Sets `wake_ns`. */
@@ -63,6 +72,7 @@ struct engine_ops {
 };
 
 struct engine {
+	const struct engine_kind *kind;
 	const struct engine_ops *ops;
 	/* Call `serve` when `fd` is readable, and at `wake_ns` at the latest. */
 	int fd;
@@ -71,10 +81,16 @@ struct engine {
 	int64_t live_since_ns;
 	/* Appended to by `serve`, for the caller to show and empty. */
 	struct call_reports stuck;
-	/* If set, `serve` may use it to hand over a run in which nothing was counted yet. */
-	engine_starter *start_successor;
+	/* A process is rewriting its code for this engine, and has it writable meanwhile. */
+	bool is_patching;
+	/* If set, `serve` may hand it a run in which nothing was counted yet. */
+	const struct engine_kind *successor_kind;
 	struct engine *successor;
 };
 
+/* Starts it on the spans that have no engine of their own. */
+struct engine *engine_start(const struct engine_kind *kind, struct target *target,
+			    struct span_set *spans, const struct engine_options *options,
+			    struct error *err);
 void engine_free(struct engine *engine);
 DEFINE_CLEANUP(struct engine, engine_free)

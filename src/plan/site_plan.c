@@ -194,15 +194,17 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 	}
 }
 
-void site_plan_add(site_plan *plan, const struct binary *binary, const struct span_set *spans,
-		   size_t first_span, const struct query *query, struct messages *messages)
+void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
+		   const struct query *query, struct messages *messages)
 {
 	struct arguments arguments = {.binary = binary, .messages = messages};
 
-	for (size_t index = first_span; binary->file && index < spans->spans.count; index++) {
-		const struct span *span = &spans->spans.items[index];
+	for (size_t index = spans.first; binary->file && index < spans.set->spans.count; index++) {
+		const struct span *span = &spans.set->spans.items[index];
 		size_t first = plan->count;
 
+		if (!span_is_timed_by(spans.set, index, spans.engine))
+			continue;
 		VEC_FOR (probe, span->probes) {
 			if (span->is_function)
 				plan_probe(plan, arguments, span, probe, ROLE_END, query);
@@ -211,6 +213,13 @@ void site_plan_add(site_plan *plan, const struct binary *binary, const struct sp
 		for (size_t i = first; i < plan->count; i++)
 			plan->items[i].spec.span = (uint32_t)index;
 	}
+}
+
+void site_plan_add_all(site_plan *plan, const struct target *target, const struct span_set *spans,
+		       const struct query *query)
+{
+	VEC_FOR (binary, target->cache)
+		site_plan_add(plan, *binary, (struct span_choice){.set = spans}, query, NULL);
 }
 
 void site_plan_free(site_plan *plan)
@@ -271,8 +280,7 @@ int site_plan_check(const struct target *target, const struct span_set *spans,
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 
-	VEC_FOR (binary, target->cache)
-		site_plan_add(&plan, *binary, spans, 0, query, NULL);
+	site_plan_add_all(&plan, target, spans, query);
 	VEC_FOR (planned, plan)
 		if (planned->spec.pairing == PAIR_BY_KEY &&
 		    argument_count(planned->site) < arguments_needed(&query->key))

@@ -11,12 +11,23 @@ struct planned_site {
 
 typedef VEC(struct planned_site) site_plan;
 
+/* Some of a run's spans. */
+struct span_choice {
+	const struct span_set *set;
+	size_t first;
+	/* The name of their engine, or NULL for any. */
+	const char *engine;
+};
+
 /*
- * Appends the file's sites of the spans from `first_span` on, each span's ends before its starts.
- * Warns of arguments that cannot be read, unless `messages` is NULL.
+ * Appends the file's sites of those spans, each span's ends before its starts. Warns of arguments
+ * that cannot be read, unless `messages` is NULL.
  */
-void site_plan_add(site_plan *plan, const struct binary *binary, const struct span_set *spans,
-		   size_t first_span, const struct query *query, struct messages *messages);
+void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
+		   const struct query *query, struct messages *messages);
+/* The same for all of the target's files and spans, without warnings. */
+void site_plan_add_all(site_plan *plan, const struct target *target, const struct span_set *spans,
+		       const struct query *query);
 void site_plan_free(site_plan *plan);
 
 /* Fails if the query asks for an argument that makes no sense for the probes known so far. */

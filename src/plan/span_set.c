@@ -413,3 +413,13 @@ bool site_list_has_pairs(const struct site_list *list)
 	find_pairs(set, &pairs);
 	return pairs.count > 0;
 }
+
+const char *span_engine(const struct span_set *set, size_t index)
+{
+	return set->spans.items[index].engine ?: set->engine;
+}
+
+bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine)
+{
+	return !engine || strcmp(span_engine(set, index) ?: engine, engine) == 0;
+}

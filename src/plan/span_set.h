@@ -29,6 +29,8 @@ struct span {
 	bool is_function;
 	/* It comes from --start and --end. */
 	bool pairs_any_probes;
+	/* The name of its engine, if that is not the set's. */
+	const char *engine;
 	/* Ends come first: attached in this order, no start can miss its end. */
 	VEC(struct span_probe) probes;
 };
@@ -44,6 +46,8 @@ struct span_set {
 	/* MAX_SPANS, unless it is changed. */
 	size_t limit;
 	bool has_overflowed;
+	/* The name of the engine that times the spans, from when one is chosen. */
+	const char *engine;
 };
 
 /* `request` must outlive the set. */
@@ -56,6 +60,11 @@ void span_set_catalogue(struct span_set *set, const struct site_list *list);
 void span_set_select(struct span_set *set);
 /* Appends a span for each function that has sites in the list. */
 void span_set_add_functions(struct span_set *set, const struct site_list *list);
+
+/* The name of the engine that times a span. */
+const char *span_engine(const struct span_set *set, size_t index);
+/* Any span is, if `engine` is NULL. */
+bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine);
 
 /* Fails on the first thing asked for that was not found in `place`, with the likely remedy. */
 int span_set_check(const struct span_set *set, const char *place, struct error *err);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "elf/binary.h"
 #include "profile/reader.h"
 
 enum name_sort { OBJECTS, FILES, FUNCTIONS, NAME_SORTS };
@@ -125,8 +126,7 @@ static uint32_t function_of(struct parser *parser, uint64_t name, uint32_t file,
 		.name = (uint32_t)name - 1, .file = file, .object = object};
 	const char *path = profile_text(profile, object);
 
-	function.is_ours = strstr(path, "/librust_perf_agent.so") ||
-			   (strstr(path, "/rust_perf-") && strstr(path, "/agent-"));
+	function.is_ours = is_our_agent(path);
 	/* Cachegrind does not tell inlined code from another function of the same name. */
 	return profile_add_function(profile, function,
 				    profile->tool == TOOL_CACHEGRIND ? parser->unknown : file);

@@ -1,4 +1,4 @@
-/* The one place that decides which engine times a run. */
+/* The one place that decides which engine times each span of a run. */
 #pragma once
 
 #include "engine/engine.h"

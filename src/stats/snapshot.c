@@ -55,6 +55,7 @@ struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like
 	tally = NEW(struct tally);
 	tally->span_index = like->span_index;
 	tally->span = like->span;
+	tally->engine = like->engine;
 	tally->is_instant = like->is_instant;
 	tally->label = label ? copy_string(label) : NULL;
 	*VEC_INSERT(snapshot->tallies, at) = tally;

@@ -7,10 +7,19 @@
 #define LABEL_OTHER "(other)"
 #define LABEL_UNREADABLE "(unreadable)"
 
+/* What a reader of the counts needs to know of the engine that made them. */
+struct engine_facts {
+	const char *name;
+	/* The order of what an empty span reads, and of what it costs. */
+	uint64_t usual_floor_ns;
+	uint64_t usual_pair_ns;
+};
+
 struct tally {
 	/* The span's place in the run's order, and its provider:name, which is borrowed. */
 	uint32_t span_index;
 	const char *span;
+	const struct engine_facts *engine;
 	bool is_instant;
 	/* Valid UTF-8, or NULL. */
 	char *label;

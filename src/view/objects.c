@@ -35,17 +35,17 @@ const char *counter_name(enum counter counter)
 	return counter < COUNT_OF(counter_names) ? counter_names[counter] : NULL;
 }
 
-json_t *interval_object_new(const char *type, const char *engine, const struct snapshot *snapshot,
+json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
 			    const struct tally *tally)
 {
 	const struct histogram *durations = &tally->durations;
-	json_t *object = checked(
-		json_pack("{ss ss sf ss ss? ss so sf so}", "type", type, "time",
-			  utc_time_text(snapshot->end_wall_ns).text, "seconds",
-			  (double)snapshot->length_ns / 1e9, "span", tally->span, "label",
-			  tally->label, "engine", engine, "count", json_count(tally_count(tally)),
-			  "rate", tally_rate(tally, snapshot), "sum_ns",
-			  tally->is_instant ? json_null() : json_count(durations->sum_ns)));
+	json_t *object = checked(json_pack(
+		"{ss ss sf ss ss? ss so sf so}", "type", type, "time",
+		utc_time_text(snapshot->end_wall_ns).text, "seconds",
+		(double)snapshot->length_ns / 1e9, "span", tally->span, "label", tally->label,
+		"engine", tally->engine ? tally->engine->name : "", "count",
+		json_count(tally_count(tally)), "rate", tally_rate(tally, snapshot), "sum_ns",
+		tally->is_instant ? json_null() : json_count(durations->sum_ns)));
 
 	for (enum statistic statistic = STAT_MIN; statistic < STATISTIC_COUNT; statistic++) {
 		char *key CLEANUP(free) = format_string("%s_ns", statistic_name(statistic));

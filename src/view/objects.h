@@ -8,7 +8,7 @@
 #include "stats/snapshot.h"
 
 /* The object's keys keep their order. */
-json_t *interval_object_new(const char *type, const char *engine, const struct snapshot *snapshot,
+json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
 			    const struct tally *tally);
 
 json_t *gap_object_new(const struct gap *gap);

@@ -24,6 +24,29 @@ engine_used() {
 	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 30"
 }
 
+engines_and_counts() {
+	totals 'map("\(.span)=\(.count) \(.engine)") | join(", ")'
+}
+
+@test "auto times our probes in process, and functions of the same run in the kernel" {
+	needs_root
+	expect_unharmed trace -b call -f library_work -- "$TARGETS/library_user" 7
+	expect_equal "$(engines_and_counts)" "fn:library_work=2 kernel, lib:call=8 inproc"
+	expect_totals count=10
+	# The second name is of the agent's own, which is no part of the program.
+	trace -b call -f 'library_work|patch_object' --by tid -- "$TARGETS/library_user" 7
+	expect_equal "$(totals 'map(.["label"] != null)')" "[true,true]"
+	expect_gaps ""
+}
+
+# bats test_tags=tools
+@test "a program with our probes and others' gets an engine for each" {
+	needs_root
+	gcc -O2 -fuse-ld=lld -o both "$ROOT/tests/targets/sdt_user.c" -Wl,--no-as-needed -L"$TARGETS" -ltarget -Wl,-rpath,"$TARGETS"
+	expect_unharmed trace -b 'sdt:call,lib:call' -- ./both
+	expect_equal "$(engines_and_counts)" "sdt:call=30 kernel, lib:call=1 inproc"
+}
+
 @test "auto takes the kernel engine for a setuid program" {
 	needs_root
 	cp "$WORKLOAD" setuid

@@ -21,6 +21,7 @@ static uint64_t count_of_row(size_t row)
 
 static void add_interval(struct snapshot *total, size_t interval)
 {
+	static const struct engine_facts engine = {.name = "kernel"};
 	static const char *const labels[LABELS] = {"-1", "=a, \"b\""};
 
 	total->length_ns += NS_PER_SECOND;
@@ -28,8 +29,8 @@ static void add_interval(struct snapshot *total, size_t interval)
 	for (size_t i = 0; i < LABELS; i++) {
 		uint64_t count = count_of_row(interval * LABELS + i);
 		struct octave octave = {count, count * 10000000, ~10000000ULL, 10000000, {0}};
-		struct tally *tally =
-			snapshot_tally(total, &(struct tally){.span = "t:x"}, labels[i]);
+		struct tally *tally = snapshot_tally(
+			total, &(struct tally){.span = "t:x", .engine = &engine}, labels[i]);
 
 		octave.slots[bucket_slot(10000000, bucket_octave(10000000))] = count;
 		histogram_add_octave(&tally->durations, bucket_octave(10000000), &octave);

@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "engine/inproc/inproc.h"
+
 #include "core/agent_rings.h"
 
 enum {
@@ -198,7 +200,7 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 {
 	const struct shared_memory *shared = memory->shared;
 	struct collector *collector CLEANUP(collector_finish) =
-		collector_new(total, spans, memory->labels);
+		collector_new(total, spans, &inproc_engine_kind.facts, memory->labels);
 	struct reading reading = {memory, collector, agent_memory_budget(memory)};
 	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
 	uint64_t label_count = LOAD_ONCE(memory->labels->count);

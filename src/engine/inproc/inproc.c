@@ -121,13 +121,13 @@ static void handle_foreign_site(struct inproc_engine *engine, const struct agent
 	struct target *target = engine->target;
 	struct error err = {.cause = "it was not chosen"};
 
-	if (engine->base.start_successor && !engine->has_patched && !engine->calls.ids_used) {
+	if (engine->base.successor_kind && !engine->has_patched && !engine->calls.ids_used) {
 		if (call->request.is_executable)
 			target_await(target, binary, REACH_FOLLOWED);
 		else
 			binary_list_add(&target->expected_libraries, binary);
-		engine->base.successor =
-			engine->base.start_successor(target, engine->spans, engine->options, &err);
+		engine->base.successor = engine_start(engine->base.successor_kind, target,
+						      engine->spans, engine->options, &err);
 	}
 	if (engine->base.successor)
 		explain(target->messages,
@@ -151,8 +151,10 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 	target_update_spans(engine->target, engine->spans);
 	call->reply.has_sites = true;
 	call->reply.span_count = (uint32_t)engine->spans->spans.count;
-	site_plan_add(&plan, binary, engine->spans,
-		      MIN(call->request.first_span, call->reply.span_count),
+	site_plan_add(&plan, binary,
+		      (struct span_choice){engine->spans,
+					   MIN(call->request.first_span, call->reply.span_count),
+					   INPROC_ENGINE},
 		      &engine->options->query, messages);
 	if (plan.count == 0)
 		return -1;
@@ -163,7 +165,7 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 		handle_foreign_site(engine, call, binary, foreign);
 		return -1;
 	}
-	engine->has_patched = true;
+	engine->has_patched = engine->base.is_patching = true;
 	explain(messages, "patching %zu sites of %s in process %d", plan.count, binary->path,
 		call->pid);
 	return write_patches(&plan);
@@ -197,7 +199,8 @@ static void look_at_next_program(struct inproc_engine *engine, const struct agen
 
 	if (binary && binary->file) {
 		target_update_spans(engine->target, engine->spans);
-		site_plan_add(&plan, binary, engine->spans, 0, &engine->options->query, NULL);
+		site_plan_add(&plan, binary, (struct span_choice){engine->spans, 0, INPROC_ENGINE},
+			      &engine->options->query, NULL);
 	}
 	/* A setuid one drops the agent for its libraries and children too. */
 	if (plan.count > 0 || interpreter || (engine->rings && is_instrumented(file)))
@@ -256,6 +259,7 @@ static int serve(struct engine *base, struct error *err)
 	int64_t now_ns = monotonic_ns();
 
 	serve_calls(engine);
+	base->is_patching &= engine->server->connections.count > 0;
 	report_notices(engine->memory, engine->target->messages);
 	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
@@ -390,14 +394,15 @@ static enum agent_kind agent_kind_for(const struct inproc_engine *engine)
 		       : AGENT_FOR_CALLS;
 }
 
-struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
+static struct engine *start_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {
-		"inproc", 20, 40, count_processes, serve, stop, read_total, free_engine, NULL};
+	static const struct engine_ops ops = {count_processes, serve,	    stop,
+					      read_total,      free_engine, NULL};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 
+	base->kind = &inproc_engine_kind;
 	base->ops = &ops;
 	engine->target = target;
 	engine->spans = spans;
@@ -424,3 +429,10 @@ struct engine *inproc_engine_start(struct target *target, struct span_set *spans
 	base->live_since_ns = monotonic_ns();
 	return TAKE(base);
 }
+
+const struct engine_kind inproc_engine_kind = {
+	.facts = {INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40},
+	.check_run = inproc_check_run,
+	.check_site = inproc_check_site,
+	.start = start_engine,
+};

@@ -1,9 +1,6 @@
-/* The in-process engine: an agent, preloaded into a launched command, patches our own probe sites.
- */
+/* The in-process engine: an agent, preloaded into a launched command, patches our own sites. */
 #pragma once
 
 #include "engine/engine.h"
 
-/* An engine_starter. */
-struct engine *inproc_engine_start(struct target *target, struct span_set *spans,
-				   const struct engine_options *options, struct error *err);
+extern const struct engine_kind inproc_engine_kind;

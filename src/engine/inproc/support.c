@@ -17,18 +17,35 @@ static bool value_is_in_registers(const struct value_spec *value)
 	return is_in_a_register(&value->arg) && is_in_a_register(&value->length);
 }
 
+static int fail_for_kernel_option(struct error *err)
+{
+	return fail_with(err, "use probes alone", "-f, --slow and --stuck need the kernel engine");
+}
+
+int inproc_check_site(const struct planned_site *planned, struct error *err)
+{
+	const struct site_spec *spec = &planned->spec;
+	bool is_ours = planned->site->patch_distance && is_in_a_register(&spec->key) &&
+		       value_is_in_registers(&spec->label);
+
+	for (int i = 0; i < MAX_CONDITIONS; i++)
+		is_ours &= value_is_in_registers(&spec->tested[i]);
+	if (spec->pairing == PAIR_BY_STACK)
+		return fail_for_kernel_option(err);
+	return is_ours ? 0
+		       : fail_with(
+				 err, "make the probes with probe.h or the rust-perf-probe crate",
+				 "%s:%s is not one of our own probes, and has no room for a patch",
+				 planned->site->provider, planned->site->name);
+}
+
 const struct site *find_foreign_site(const site_plan *plan)
 {
-	VEC_FOR (planned, *plan) {
-		bool is_ours = planned->site->patch_distance &&
-			       is_in_a_register(&planned->spec.key) &&
-			       value_is_in_registers(&planned->spec.label);
+	struct error ignored;
 
-		for (int i = 0; i < MAX_CONDITIONS; i++)
-			is_ours &= value_is_in_registers(&planned->spec.tested[i]);
-		if (!is_ours)
+	VEC_FOR (planned, *plan)
+		if (inproc_check_site(planned, &ignored) != 0)
 			return planned->site;
-	}
 	return NULL;
 }
 
@@ -72,26 +89,14 @@ static int check_command(const struct target *target, struct error *err)
 				 &launch->options.user, err);
 }
 
-int inproc_check(const struct target *target, const struct span_set *spans,
-		 const struct engine_options *options, struct error *err)
+int inproc_check_run(const struct target *target, const struct engine_options *options,
+		     struct error *err)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
 	if (!agent_is_built())
 		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
-	if (spans->request->functions.patterns.count > 0 || options->query.settings.tracks_calls)
-		return fail_with(err, "use probes alone",
-				 "-f, --slow and --stuck need the kernel engine");
-	if (check_command(target, err) != 0)
-		return -1;
-	VEC_FOR (binary, target->cache)
-		site_plan_add(&plan, *binary, spans, 0, &options->query, NULL);
-
-	const struct site *foreign = find_foreign_site(&plan);
-
-	if (foreign)
-		return fail_with(err, "make the probes with probe.h or the rust-perf-probe crate",
-				 "%s:%s is not one of our own probes, and has no room for a patch",
-				 foreign->provider, foreign->name);
-	return 0;
+	/* Under a script, the functions are yet to be found. */
+	if (options->query.settings.tracks_calls ||
+	    (target->options->functions && !target->main_binary))
+		return fail_for_kernel_option(err);
+	return check_command(target, err);
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "plan/site_plan.h"
 
-/* Fails with the reason if this engine cannot time the target's spans. */
-int inproc_check(const struct target *target, const struct span_set *spans,
-		 const struct engine_options *options, struct error *err);
+/* As `struct engine_kind` has them. */
+int inproc_check_run(const struct target *target, const struct engine_options *options,
+		     struct error *err);
+int inproc_check_site(const struct planned_site *planned, struct error *err);
 
 /* The first site that the agent cannot take, or NULL. Our macros make none such. */
 const struct site *find_foreign_site(const site_plan *plan);

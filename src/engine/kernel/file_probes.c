@@ -56,8 +56,9 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 
-	site_plan_add(&plan, binary, planner->spans, probes->spans_planned, planner->query,
-		      planner->messages);
+	site_plan_add(&plan, binary,
+		      (struct span_choice){planner->spans, probes->spans_planned, KERNEL_ENGINE},
+		      planner->query, planner->messages);
 	probes->spans_planned = planner->spans->spans.count;
 	VEC_FOR (planned, plan) {
 		const char *obstacle = uprobe_obstacle(planned->site, planner->nop_scheme);

@@ -265,17 +265,22 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	return 0;
 }
 
-struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
+static struct engine *start_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {"kernel",	       1000,	    2500,
-					      count_processes, serve,	    stop,
+	static const struct engine_ops ops = {count_processes, serve,	    stop,
 					      read_total,      free_engine, take_slow};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 
-	engine->base = (struct engine){.ops = &ops, .fd = -1};
+	engine->base = (struct engine){.kind = &kernel_engine_kind, .ops = &ops, .fd = -1};
 	engine->target = target;
 	engine->spans = spans;
 	return start(engine, options, err) == 0 ? TAKE(base) : NULL;
 }
+
+/* Only loading its programs tells whether the kernel will have them, so it checks nothing first. */
+const struct engine_kind kernel_engine_kind = {
+	.facts = {KERNEL_ENGINE, .usual_floor_ns = 1000, .usual_pair_ns = 2500},
+	.start = start_engine,
+};

@@ -3,6 +3,4 @@
 
 #include "engine/engine.h"
 
-/* As engine_start. */
-struct engine *kernel_engine_start(struct target *target, struct span_set *spans,
-				   const struct engine_options *options, struct error *err);
+extern const struct engine_kind kernel_engine_kind;

@@ -1,4 +1,5 @@
 #include "engine/kernel/programs.h"
+#include "engine/kernel/kernel.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -289,7 +290,7 @@ int programs_read(const struct programs *programs, const struct span_set *spans,
 		  struct snapshot *total, struct error *err)
 {
 	struct collector *collector CLEANUP(collector_finish) =
-		collector_new(total, spans, programs->labels);
+		collector_new(total, spans, &kernel_engine_kind.facts, programs->labels);
 	uint32_t last_base = programs->labels ? SERIES_LABEL : 0;
 	int result = read_octaves(programs->skeleton->maps.octave_slots, collector);
 

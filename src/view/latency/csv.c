@@ -6,7 +6,7 @@
 static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 		       const struct tally *tally)
 {
-	json_t *row = interval_object_new("interval", view->run.engine, snapshot, tally);
+	json_t *row = interval_object_new("interval", snapshot, tally);
 	int64_t interval_ns = view->run.interval_ns;
 
 	json_object_del(row, "type");

@@ -32,8 +32,6 @@ struct run_info {
 	/* Each --where; borrowed. */
 	string_list conditions;
 	bool is_labelled;
-	/* Roughly what a pair of probes costs the target. */
-	uint64_t pair_cost_ns;
 	/* The target is a command that we launched, which may write to our terminal. */
 	bool is_launched;
 };

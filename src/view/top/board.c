@@ -68,9 +68,11 @@ static void set_figures(struct board *board, struct board_row *row, const struct
 	double pairs = figures[COLUMN_RATE] + (double)sum->counts[COUNT_FILTERED] * 1e9 /
 						      (double)MAX(interval->length_ns, 1);
 
-	board->pair_rate +=
-		sum->is_instant ? pairs / 2
-				: pairs * (text_after(sum->span, "fn:") ? PAIRS_FOR_A_FUNCTION : 1);
+	if (sum->is_instant)
+		pairs /= 2;
+	else if (text_after(sum->span, "fn:"))
+		pairs *= PAIRS_FOR_A_FUNCTION;
+	board->cost_ns_per_second += pairs * (double)sum->engine->usual_pair_ns;
 }
 
 void board_add_interval(struct board *board, const struct snapshot *interval,
@@ -78,10 +80,11 @@ void board_add_interval(struct board *board, const struct snapshot *interval,
 {
 	struct tally *const *tallies = interval->tallies.items;
 
-	board->pair_rate = 0;
+	board->cost_ns_per_second = 0;
 	for (size_t at = 0; at < interval->tallies.count;) {
 		struct tally sum = {.span_index = tallies[at]->span_index,
 				    .span = tallies[at]->span,
+				    .engine = tallies[at]->engine,
 				    .is_instant = tallies[at]->is_instant};
 
 		board_add_span(board, sum.span_index, sum.span);

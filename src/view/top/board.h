@@ -51,8 +51,8 @@ struct board {
 	/* By span. */
 	VEC(struct board_row) rows;
 	size_t moment_count;
-	/* Probe pairs a second; a function's call counts as what it costs. */
-	double pair_rate;
+	/* An estimate of what the probes cost the target. */
+	double cost_ns_per_second;
 };
 
 void board_add_span(struct board *board, uint32_t span_index, const char *name);

@@ -79,8 +79,7 @@ static void draw_frame(const struct top *top)
 	char *state CLEANUP(free) = format_string(
 		" %s%zu spans, %s%s, cost ~%.2f%% of a core  %s", top->is_paused ? "PAUSED  " : "",
 		top->board.rows.count, gaps ? gaps : "", top->base.run.engine,
-		top->board.pair_rate * (double)top->base.run.pair_cost_ns / 1e7,
-		local_time_text(top->wall_ns, false).text);
+		top->board.cost_ns_per_second / 1e7, local_time_text(top->wall_ns, false).text);
 	char *footer CLEANUP(free) =
 		top->is_typing || *filter
 			? format_string("filter: %s%s", filter,

@@ -1,0 +1,86 @@
+#include "session/engine_pair.h"
+
+#include <sys/epoll.h>
+#include <sys/param.h>
+
+#include "base/files.h"
+#include "base/stop.h"
+
+#define PATCHING_PATIENCE_NS (100 * NS_PER_MS)
+
+struct engine_pair {
+	struct engine base;
+	struct engine *inproc;
+	struct engine *kernel;
+};
+
+static int serve(struct engine *base, struct error *err)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+	struct engine *inproc = pair->inproc;
+	int64_t deadline_ns = monotonic_ns() + PATCHING_PATIENCE_NS;
+	int result = inproc->ops->serve(inproc, err);
+
+	/* The kernel passes over writable code when it attaches, and does not say so. */
+	while (result == 0 && inproc->is_patching && monotonic_ns() < deadline_ns) {
+		wait_for_input(&inproc->fd, 1, deadline_ns);
+		result = inproc->ops->serve(inproc, err);
+	}
+	if (result == 0)
+		result = pair->kernel->ops->serve(pair->kernel, err);
+	base->wake_ns = MIN(inproc->wake_ns, pair->kernel->wake_ns);
+	return result;
+}
+
+static size_t count_processes(struct engine *base)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+	size_t with_agent = pair->inproc->ops->count_processes(pair->inproc);
+	size_t attached = pair->kernel->ops->count_processes(pair->kernel);
+
+	return MAX(with_agent, attached);
+}
+
+static int stop(struct engine *base, struct error *err)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+
+	return pair->inproc->ops->stop(pair->inproc, err)
+		       ?: pair->kernel->ops->stop(pair->kernel, err);
+}
+
+static int read_total(struct engine *base, struct snapshot *total, struct error *err)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+
+	return pair->inproc->ops->read(pair->inproc, total, err)
+		       ?: pair->kernel->ops->read(pair->kernel, total, err);
+}
+
+static void free_pair(struct engine *base)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+
+	engine_free(pair->inproc);
+	engine_free(pair->kernel);
+	close_at_scope_end(&base->fd);
+	free(pair);
+}
+
+struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel)
+{
+	static const struct engine_ops ops = {count_processes, serve,	  stop,
+					      read_total,      free_pair, NULL};
+	struct engine_pair *pair = NEW(struct engine_pair);
+	struct epoll_event readable = {.events = EPOLLIN};
+
+	*pair = (struct engine_pair){{.kind = kernel->kind,
+				      .ops = &ops,
+				      .fd = epoll_create1(EPOLL_CLOEXEC),
+				      .live_since_ns = kernel->live_since_ns},
+				     inproc,
+				     kernel};
+	epoll_ctl(pair->base.fd, EPOLL_CTL_ADD, inproc->fd, &readable);
+	epoll_ctl(pair->base.fd, EPOLL_CTL_ADD, kernel->fd, &readable);
+	return &pair->base;
+}
