@@ -14,6 +14,7 @@
 #include "code/operand.h"
 #include "core/agent_rings.h"
 #include "elf/binary.h"
+#include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "plan/query.h"
@@ -207,19 +208,18 @@ static void fuzz_valgrind(const struct input *input)
 /* Each 12 bytes put a word into one of the parts that rust_perf reads. */
 static void spoil_memory(struct shared_memory *shared, const struct input *input)
 {
-	struct rings *rings = rings_of(shared);
-	char *const parts[] = {(char *)&shared->bytes_used,
-			       (char *)shared->threads,
-			       (char *)&shared->labels,
-			       (char *)shared->labels.labels,
-			       (char *)shared->key_buckets,
-			       (char *)(shared + 1),
-			       (char *)rings,
-			       (char *)rings->large};
+	struct ring *ring = (struct ring *)((char *)(shared + 1) + VIEW_UNIT_BYTES);
+	char *const parts[] = {(char *)&shared->bytes_used, (char *)shared->threads,
+			       (char *)&shared->labels,	    (char *)shared->labels.labels,
+			       (char *)shared->key_buckets, (char *)(shared + 1),
+			       (char *)shared->notices,	    (char *)ring,
+			       (char *)ring->items};
 
 	shared->threads_used = 2;
 	shared->threads[0].block = sizeof(*shared);
-	rings->ends[0].head = 64;
+	shared->threads[0].ring = (block_ref)((char *)ring - (char *)shared);
+	shared->bytes_used = shared->threads[0].ring + ring_bytes(0);
+	ring->head = 64;
 	for (size_t at = 0; at + 12 <= input->size; at += 12) {
 		const unsigned char *bytes = (const unsigned char *)input->bytes + at;
 		/* References are of use only if they point near the first block. */
@@ -237,8 +237,8 @@ static void spoil_memory(struct shared_memory *shared, const struct input *input
 
 static void fuzz_agent(const struct input *input)
 {
-	struct agent_memory *memory =
-		checked(agent_memory_new(&(struct hit_settings){.is_recording = true}, &err));
+	struct agent_memory *memory = checked(agent_memory_new(
+		&(struct hit_settings){.is_recording = true, .is_labelled = true}, &err));
 	struct span_request request = {0};
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
 	struct filter_rules rules CLEANUP_IN_PLACE(filter_rules_free) = {.shortest_ns =
@@ -247,7 +247,7 @@ static void fuzz_agent(const struct input *input)
 	struct agent_calls calls CLEANUP_IN_PLACE(agent_calls_free) = {.recorder = recorder,
 								       .messages = &quiet};
 	struct agent_rings *rings = agent_rings_new(
-		memory->shared, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans);
+		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans);
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 	VEC_ADD(spans->spans)->id = copy_string("a:b");
@@ -256,6 +256,7 @@ static void fuzz_agent(const struct input *input)
 	agent_rings_drain(rings, true);
 	recorder_end_threads(recorder, 0);
 	recorder_finish(recorder, json_object());
+	report_notices(memory, &quiet);
 	reap_earlier_program(memory, 1);
 	agent_memory_read(memory, spans, &total);
 	agent_rings_free(rings);
