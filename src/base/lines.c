@@ -64,23 +64,18 @@ static int read_all(int fd, const char *path, struct bytes *bytes, struct error 
 	}
 }
 
-/* Windows tools write UTF-16, with a byte order mark or without. */
-static const char *wide_encoding(const struct bytes *bytes)
+/* As Windows tools write it. iconv takes the order of the bytes from the mark. */
+static bool is_utf16(const struct bytes *bytes)
 {
-	const unsigned char *start = (const unsigned char *)bytes->data;
-
-	if (bytes->size < 2)
-		return NULL;
-	if ((start[0] == 0xff && start[1] == 0xfe) || (start[0] && !start[1]))
-		return "UTF-16LE";
-	return (start[0] == 0xfe && start[1] == 0xff) || (!start[0] && start[1]) ? "UTF-16BE"
-										 : NULL;
+	return bytes->size >= 2 &&
+	       (memcmp(bytes->data, "\xff\xfe", 2) == 0 ||
+		memcmp(bytes->data, "\xfe\xff", 2) == 0 || (bytes->data[0] && !bytes->data[1]));
 }
 
 /* Keeps what comes before a broken character, as with any cut-off file. */
-static void convert_to_utf8(struct bytes *bytes, const char *encoding)
+static void convert_from_utf16(struct bytes *bytes)
 {
-	iconv_t converter = iconv_open("UTF-8", encoding);
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
 
 	if ((intptr_t)converter == -1)
 		return;
@@ -110,8 +105,8 @@ static int read_lines(struct lines *lines, int opened, const char *path, struct 
 		free(bytes.data);
 		return -1;
 	}
-	if (wide_encoding(&bytes))
-		convert_to_utf8(&bytes, wide_encoding(&bytes));
+	if (is_utf16(&bytes))
+		convert_from_utf16(&bytes);
 	/* A crash leaves zeros where the last block was to go, and DOS ends a file with Ctrl-Z. */
 	while (bytes.size > 0 &&
 	       (!bytes.data[bytes.size - 1] || bytes.data[bytes.size - 1] == 0x1a))

@@ -4,8 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #define DIGITS "0123456789"
@@ -47,7 +49,7 @@ bool parse_spelled_number(const char *text, bool is_whole, bool prefers_decimal_
 	while (*text) {
 		const char *rest = NULL;
 
-		for (size_t i = 0; !rest && i < sizeof(spacers) / sizeof(*spacers); i++)
+		for (size_t i = 0; !rest && i < COUNT_OF(spacers); i++)
 			rest = text_after(text, spacers[i]);
 		if (!rest && (length == MAX_NUMBER_LENGTH || !strchr(DIGITS ".,eE+-", *text)))
 			return false;
@@ -71,109 +73,70 @@ bool parse_spelled_number(const char *text, bool is_whole, bool prefers_decimal_
 	return end != plain && !*end && isfinite(*number);
 }
 
-/* Takes 1 to `most` digits, and returns how many. */
-static int take_digits(const char **at, int most, int *value)
-{
-	int count = 0;
-
-	for (*value = 0; count < most && isdigit((unsigned char)**at); count++)
-		*value = *value * 10 + *(*at)++ - '0';
-	return count;
-}
-
-static bool take_one_of(const char **at, const char *characters)
-{
-	bool is_there = **at && strchr(characters, **at);
-
-	*at += is_there;
-	return is_there;
-}
-
 bool take_time_of_day(const char **at, int64_t *time_ns)
 {
-	int hour;
-	int minute;
-	int second;
-	int fraction = 0;
+	struct tm time = {0};
+	const char *end = strptime(*at, "%T", &time);
+	int64_t fraction_ns = 0;
 
-	if (!take_digits(at, 2, &hour) || !take_one_of(at, ":") ||
-	    take_digits(at, 2, &minute) != 2 || !take_one_of(at, ":") ||
-	    take_digits(at, 2, &second) != 2)
+	if (!end)
 		return false;
-	if (**at && isdigit((unsigned char)(*at)[1]) && take_one_of(at, ".,"))
-		for (int digits = take_digits(at, 9, &fraction); digits < 9; digits++)
-			fraction *= 10;
-	if (hour <= 12 && (text_accept(at, "PM") || text_accept(at, "pm")))
-		hour = hour % 12 + 12;
-	else if (hour <= 12 && (text_accept(at, "AM") || text_accept(at, "am")))
-		hour %= 12;
-	*time_ns = ((hour * 60 + minute) * 60 + second) * NS_PER_SECOND + fraction;
-	return hour < 24 && minute < 60 && second < 60;
+	if ((*end == '.' || *end == ',') && isdigit((unsigned char)end[1]))
+		for (int64_t unit_ns = NS_PER_SECOND; isdigit((unsigned char)*++end);)
+			fraction_ns += (*end - '0') * (unit_ns /= 10);
+
+	const char *after_half = time.tm_hour <= 12 ? strptime(end, " %p", &(struct tm){0}) : NULL;
+
+	if (after_half)
+		time.tm_hour = time.tm_hour % 12 +
+			       (tolower((unsigned char)after_half[-2]) == 'p' ? 12 : 0);
+	*at = after_half ?: end;
+	*time_ns = ((time.tm_hour * 60 + time.tm_min) * 60 + time.tm_sec) * NS_PER_SECOND +
+		   fraction_ns;
+	return true;
 }
 
+/* False unless all the forms that fit give the same day. */
 static bool take_date(const char **at, int64_t *midnight_ns)
 {
-	int first;
-	int second;
-	int third;
-	int first_digits = take_digits(at, 4, &first);
-	char separator = **at;
+	static const char *const forms[] = {
+		"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%d/%m/%y",
+		"%m/%d/%Y", "%m/%d/%y", "%d-%m-%Y", "%d-%m-%y", "%m-%d-%Y", "%m-%d-%y",
+	};
+	const char *start = *at;
 
-	if (!first_digits || !take_one_of(at, "-/.") || !take_digits(at, 2, &second) ||
-	    !take_one_of(at, "-/.") || !take_digits(at, 4, &third))
-		return false;
+	for (size_t i = 0; i < COUNT_OF(forms); i++) {
+		struct tm date = {0};
+		const char *end = strptime(start, forms[i], &date);
+		int day = date.tm_mday;
 
-	struct tm date = {.tm_year = first - 1900, .tm_mon = second - 1, .tm_mday = third};
+		if (!end || isdigit((unsigned char)*end) || date.tm_year < 70 || date.tm_year > 300)
+			continue;
 
-	if (first_digits != 4) {
-		bool is_day_first = separator == '.' || first > 12;
+		int64_t found_ns = timegm(&date) * NS_PER_SECOND;
 
-		if (!is_day_first && second <= 12 && first != second)
+		if (date.tm_mday != day || (*at != start && found_ns != *midnight_ns))
 			return false;
-		date.tm_year = third < 100 ? third + 100 : third - 1900;
-		date.tm_mon = (is_day_first ? second : first) - 1;
-		date.tm_mday = is_day_first ? first : second;
+		*at = end;
+		*midnight_ns = found_ns;
 	}
-
-	struct tm given = date;
-
-	if (date.tm_year < 70 || date.tm_year > 300)
-		return false;
-	*midnight_ns = timegm(&date) * NS_PER_SECOND;
-	return date.tm_mon == given.tm_mon && date.tm_mday == given.tm_mday;
-}
-
-static bool parse_zone(const char *at, int64_t *offset_ns)
-{
-	int hours = 0;
-	int minutes = 0;
-
-	(void)(text_accept(&at, "Z") || text_accept(&at, "z") || text_accept(&at, "UTC"));
-
-	bool is_west = text_accept(&at, "-");
-
-	if (is_west || text_accept(&at, "+")) {
-		if (!take_digits(&at, 2, &hours))
-			return false;
-		take_one_of(&at, ":");
-		take_digits(&at, 2, &minutes);
-	}
-	*offset_ns = (is_west ? -60 : 60) * (hours * NS_PER_SECOND * 60 + minutes * NS_PER_SECOND);
-	return !at[strspn(at, " ")];
+	return *at != start;
 }
 
 bool parse_date_and_time(const char *text, int64_t *wall_ns)
 {
 	const char *at = text + strspn(text, " '");
-	int64_t midnight_ns;
+	struct tm zone = {0};
+	int64_t midnight_ns = 0;
 	int64_t time_ns;
-	int64_t offset_ns;
 
 	if (!take_date(&at, &midnight_ns))
 		return false;
 	at += strspn(at, "Tt ,");
-	if (!take_time_of_day(&at, &time_ns) || !parse_zone(at, &offset_ns))
+	if (!take_time_of_day(&at, &time_ns))
 		return false;
-	*wall_ns = midnight_ns + time_ns - offset_ns;
-	return true;
+	(void)(text_accept(&at, "z") || text_accept(&at, "UTC"));
+	at = strptime(at, "%z", &zone) ?: at;
+	*wall_ns = midnight_ns + time_ns - zone.tm_gmtoff * NS_PER_SECOND;
+	return !at[strspn(at, " ")];
 }

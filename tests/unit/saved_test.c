@@ -162,8 +162,9 @@ static void numbers_read_as_a_spreadsheet_meant_them(void **state)
 
 static void times_read_back_in_any_unambiguous_form(void **state)
 {
-	static const char *const same[] = {"2026-01-22 16:23:31", "2026-01-22T18:53:31+02:30",
-					   "22.01.2026 16:23:31,0", "1/22/26 4:23:31 PM"};
+	static const char *const same[] = {"2026-01-22 16:23:31",      "2026-01-22T18:53:31+02:30",
+					   "22.01.2026 16:23:31,0",    "1/22/26 4:23:31 PM",
+					   "22/01/2026, 16:23:31 UTC", "2026/01/22 11:23:31 -0500"};
 	uint64_t seed = 9;
 	int64_t wall_ns;
 
@@ -172,6 +173,7 @@ static void times_read_back_in_any_unambiguous_form(void **state)
 		assert_string_equal(utc_time_text(wall_ns).text, "2026-01-22T16:23:31.000Z");
 	}
 	assert_false(parse_date_and_time("2026-02-30T00:00:00Z", &wall_ns));
+	assert_false(parse_date_and_time("01/02/2026 00:00:00", &wall_ns));
 	assert_false(parse_date_and_time("2026-01-22 16:23", &wall_ns));
 	for (int i = 0; i < 1000; i++) {
 		int64_t written_ns = (int64_t)random_below(&seed, 4000000000000) * NS_PER_MS;
