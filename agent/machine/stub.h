@@ -15,7 +15,7 @@ enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 1 };
 bool site_is_unpatched(const unsigned char *site);
 
 /* Writes at `stub` the code that calls the site's handler, and then goes on after the site. */
-void stub_write(unsigned char *stub, const struct patched_site *site);
+void stub_write(unsigned char *stub, const struct patched_site *patched);
 /*
  * One step of making `site` jump to `stub`, or with NULL of putting it back. A thread may run it
  * between any two.

@@ -33,12 +33,12 @@ const struct agent_address *client_address_in(char *const *environment)
 	return NULL;
 }
 
-uint32_t harmless_filters_of(const struct agent_address *of)
+uint32_t harmless_filters_of(const struct agent_address *given)
 {
 	uint32_t count = 0;
 
 	for (size_t i = 0; i < FILTER_COUNT_DIGITS; i++)
-		count = 10 * count + (uint32_t)(of->harmless_filters[i] - '0');
+		count = 10 * count + (uint32_t)(given->harmless_filters[i] - '0');
 	return count;
 }
 

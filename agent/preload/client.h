@@ -18,7 +18,7 @@ struct client {
 bool client_begin(void);
 /* The address in an environment, or NULL. */
 const struct agent_address *client_address_in(char *const *environment);
-uint32_t harmless_filters_of(const struct agent_address *address);
+uint32_t harmless_filters_of(const struct agent_address *given);
 
 /* The seccomp filters of this thread; 0 if /proc does not tell. */
 uint32_t count_filters(void);

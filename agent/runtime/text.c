@@ -46,6 +46,10 @@ void *put_bytes(void *to, const void *from, size_t size)
 	return (char *)to + size;
 }
 
+/* The compiler calls these by itself. */
+void *memcpy(void *to, const void *from, size_t size);
+void *memset(void *to, int byte, size_t size);
+
 void *memcpy(void *to, const void *from, size_t size)
 {
 	put_bytes(to, from, size);

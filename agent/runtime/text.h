@@ -11,7 +11,3 @@ bool text_contains(const char *text, const char *part);
 bool bytes_equal(const void *bytes, const void *other, size_t size);
 /* Returns the end of what it wrote. */
 void *put_bytes(void *to, const void *from, size_t size);
-
-/* The compiler calls these by itself. */
-void *memcpy(void *to, const void *from, size_t size);
-void *memset(void *to, int byte, size_t size);
