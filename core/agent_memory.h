@@ -118,6 +118,8 @@ struct shared_memory {
 	struct hit_settings settings;
 	struct recording_settings recording;
 	uint32_t toggles_callgrind;
+	/* For tests: the way in lends the runtime nothing of glibc's. Never with `has_calls`. */
+	uint32_t forgoes_tls;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

@@ -14,9 +14,9 @@ SHARED uint64_t call_payload(uint32_t callee_id, uintptr_t position)
 
 static bool put_call(enum item_kind kind, uint32_t callee_id, uintptr_t position)
 {
-	if (!ring_has_room() && !ring_make_room())
+	if (!ring_has_room(thread_in_tls()) && !ring_make_room(thread_in_tls()))
 		return false;
-	ring_put(kind, runtime_now(), call_payload(callee_id, position));
+	ring_put(thread_in_tls(), kind, runtime_now(), call_payload(callee_id, position));
 	return true;
 }
 
@@ -122,9 +122,11 @@ KEEPS_REGISTERS void on_mcount(void)
 	const struct edge *edge = &edges[number];
 
 	if (LIKELY(edge->callee == callee && edge->return_address == *slot &&
-		   !(edge->marks | this_filter.muted_below) && is_in_scope() && ring_has_room())) {
+		   !(edge->marks | this_filter.muted_below) && is_in_scope() &&
+		   ring_has_room(thread_in_tls()))) {
 		*slot = (uintptr_t)return_stubs[number];
-		ring_put(ITEM_CALL, read_ticks(), call_payload(edge->callee_id, POSITION_OF(slot)));
+		ring_put(thread_in_tls(), ITEM_CALL, read_ticks(),
+			 call_payload(edge->callee_id, POSITION_OF(slot)));
 	} else {
 		enter(callee, slot);
 	}
@@ -150,8 +152,10 @@ KEEPS_REGISTERS void on_return(RETURN_SLOT_PARAMETER)
 #endif
 	const struct edge *edge = &edges[(*slot - (uintptr_t)return_stubs) / RETURN_STUB_BYTES];
 
-	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS && ring_has_room()))
-		ring_put(ITEM_RETURN, read_ticks(), call_payload(0, POSITION_OF(slot)));
+	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS &&
+		   ring_has_room(thread_in_tls())))
+		ring_put(thread_in_tls(), ITEM_RETURN, read_ticks(),
+			 call_payload(0, POSITION_OF(slot)));
 	else
 		leave(slot);
 }
@@ -197,6 +201,6 @@ void on_function_exit(void *function, void *caller)
 void on_unwind(uintptr_t position)
 {
 	is_muted(position - 1);
-	if (this_ring.generation)
+	if (thread_in_tls()->ring.generation)
 		put_call(ITEM_UNWIND, 0, position);
 }

@@ -27,9 +27,12 @@ static struct {
 	int (*set_thread_value)(unsigned key, const void *value);
 } agent;
 
+/* Initial-exec: any other model calls into the dynamic linker, which may allocate. */
+static __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
 static void on_thread_end(void *unused)
 {
-	runtime_leave_thread();
+	runtime_leave_thread(&this_thread);
 }
 
 static void on_new_thread(void)
@@ -96,7 +99,10 @@ static bool join(struct client *client)
 	runtime.is_in_tracers_namespace = runtime.identity->pid == reply.pid;
 	imports_begin();
 	take_settings(runtime.shared);
-	hear_of_thread_ends();
+	if (!runtime.shared->forgoes_tls) {
+		runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
+		hear_of_thread_ends();
+	}
 	return true;
 }
 
@@ -135,7 +141,7 @@ __attribute__((constructor)) static void start(void)
 __attribute__((destructor)) static void on_process_end(void)
 {
 	if (agent.state == RUNNING)
-		ring_tell_time();
+		ring_tell_time(own_thread());
 }
 
 void on_object_start(void) EXPORTED_AS("__gmon_start__");

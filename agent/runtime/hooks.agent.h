@@ -13,6 +13,7 @@ enum { SMALLEST_PAGE_BYTES = 4096, LABEL_HINTS = 1024 };
 
 /* A handler that sets the flags to constants gets only the code that it needs. */
 struct hit {
+	struct thread_state *thread;
 	const uint64_t *registers;
 	bool has_query;
 	bool has_only_declared_label;
@@ -58,7 +59,7 @@ SHARED uint32_t hit_process(struct hit *hit)
 
 SHARED uint32_t hit_thread(struct hit *hit)
 {
-	return hit_settings(hit)->is_recording ? thread_slot_index() : 0;
+	return hit_settings(hit)->is_recording ? thread_slot_index(hit->thread) : 0;
 }
 
 SHARED uint32_t hit_pid(struct hit *hit)
@@ -68,7 +69,7 @@ SHARED uint32_t hit_pid(struct hit *hit)
 
 SHARED uint32_t hit_tid(struct hit *hit)
 {
-	return thread_id();
+	return thread_id(hit->thread);
 }
 
 SHARED void hit_comm(struct hit *hit, char *to)
@@ -85,7 +86,7 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 }
 
 /* Through the kernel, so that a bad address is an error and not a crash. Returns the bytes read. */
-static long read_untrusted(void *to, uint32_t size, uint64_t address)
+static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t address)
 {
 	/* The kernel stops at a whole piece, so the piece on the first page is one of its own. */
 	uint64_t on_first_page = SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
@@ -95,7 +96,7 @@ static long read_untrusted(void *to, uint32_t size, uint64_t address)
 				 {(void *)(address + first), size - first}};
 
 	/* By thread id, which still works when the main thread has left. */
-	long own_id = thread_id() < MADE_UP_TIDS ? thread_id() : runtime.identity->pid;
+	long own_id = tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
 	long done = safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
 	static bool was_refused;
 
@@ -110,7 +111,7 @@ SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address,
 	uint32_t done = 0;
 
 	if (!is_declared)
-		return read_untrusted(to, size, address) == size;
+		return read_untrusted(hit_tid(hit), to, size, address) == size;
 	for (; done + 8 <= size; done += 8)
 		__builtin_memcpy((char *)to + done, from + done, 8);
 	for (; done < size; done++)
@@ -122,7 +123,7 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 {
 	const long most = MAX_LABEL_BYTES + 1;
 	const char *from = is_declared ? (const char *)address : to;
-	long readable = is_declared ? most : read_untrusted(to, most, address);
+	long readable = is_declared ? most : read_untrusted(hit_tid(hit), to, most, address);
 	long length = 0;
 
 	for (; length < readable && from[length]; length++)
@@ -146,11 +147,12 @@ SHARED struct series_block *series_block(struct hit *hit, uint32_t series, bool 
 	if (hit->is_simple || (hit->block && hit->series == series))
 		return hit->block;
 
-	struct series_block *recent = LOAD_ONCE(this_thread.recent_blocks[series % CACHED_BLOCKS]);
+	struct series_block *recent = LOAD_ONCE(hit->thread->recent_blocks[series % CACHED_BLOCKS]);
 
 	hit->series = series;
-	hit->block = LIKELY(recent && recent->series == series) ? recent
-								: look_up_series(series, create);
+	hit->block = LIKELY(recent && recent->series == series)
+			     ? recent
+			     : look_up_series(hit->thread, series, create);
 	return hit->block;
 }
 
@@ -159,9 +161,10 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
 	return conditions_hold(hit, site);
 }
 
-SLOW_PATH static uint32_t find_series(const uint64_t *registers, const struct site_spec *site)
+SLOW_PATH static uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
+				      const struct site_spec *site)
 {
-	return labelled_series(&(struct hit){registers, .has_query = true}, site);
+	return labelled_series(&(struct hit){thread, registers, .has_query = true}, site);
 }
 
 SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
@@ -193,7 +196,7 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
 	static uint16_t numbers_by_address[LABEL_HINTS];
 
 	if (!hit->has_only_declared_label)
-		return find_series(hit->registers, site);
+		return find_series(hit->thread, hit->registers, site);
 
 	const char *text = (const char *)hit->registers[site->label.arg.base];
 	uint64_t length = site->label.form == VALUE_SIZED_STRING
@@ -207,7 +210,7 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
 		   label_is_text(label_at(hit_labels(hit), number - 1), site, text, length)))
 		return SERIES_LABEL + number - 1;
 
-	uint32_t series = find_series(hit->registers, site);
+	uint32_t series = find_series(hit->thread, hit->registers, site);
 
 	if (series >= SERIES_LABEL)
 		*hint = (uint16_t)(series - SERIES_LABEL + 1);
@@ -286,12 +289,13 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 {
 	uint64_t payload = (uint64_t)frame->thread << 32 | frame->series;
 
-	if (!ring_has_room() && !ring_make_room())
+	if (!ring_has_room(hit->thread) && !ring_make_room(hit->thread))
 		return;
 	if (role == ROLE_END)
-		ring_put_long(ITEM_SPAN_END, now, frame->start_time, payload);
+		ring_put_long(hit->thread, ITEM_SPAN_END, now, frame->start_time, payload);
 	else
-		ring_put(role == ROLE_START ? ITEM_SPAN_START : ITEM_INSTANT, now, payload);
+		ring_put(hit->thread, role == ROLE_START ? ITEM_SPAN_START : ITEM_INSTANT, now,
+			 payload);
 }
 
 /* Only the kernel can tell where a call's time went, so the agent watches none. */

@@ -12,39 +12,37 @@ enum {
 	MAX_NAPS = 20000,
 };
 
-__thread struct thread_ring this_ring __attribute__((tls_model("initial-exec")));
-
-static void open_ring(void)
+static void open_ring(struct thread_state *thread)
 {
-	if (!has_own_slot())
-		take_thread_slot();
+	if (!has_slot(thread))
+		take_thread_slot(thread);
 
-	uint32_t index = thread_slot_index();
+	uint32_t index = thread_slot_index(thread);
 
-	this_ring.limit = 0;
+	thread->ring.limit = 0;
 	COMPILER_BARRIER();
-	this_ring.ring = index < MAX_RINGS ? find_or_allocate_block(&this_thread.slot->ring,
-								    ring_bytes(index))
-					   : NULL;
-	this_ring.capacity = ring_capacity(index);
-	this_ring.name[0] = this_ring.name[1] = 0;
-	this_ring.is_introduced = this_ring.is_dropping = false;
+	thread->ring.shared =
+		index < MAX_RINGS ? find_or_allocate_block(&thread->slot->ring, ring_bytes(index))
+				  : NULL;
+	thread->ring.capacity = ring_capacity(index);
+	thread->ring.name[0] = thread->ring.name[1] = 0;
+	thread->ring.is_introduced = thread->ring.is_dropping = false;
 	COMPILER_BARRIER();
-	this_ring.generation = this_thread.generation;
+	thread->ring.generation = thread->generation;
 }
 
-static uint64_t full_at(void)
+static uint64_t full_at(struct thread_state *thread)
 {
-	return __atomic_load_n(&this_ring.ring->tail, __ATOMIC_ACQUIRE) + this_ring.capacity -
-	       SPARE_ITEMS;
+	return __atomic_load_n(&thread->ring.shared->tail, __ATOMIC_ACQUIRE) +
+	       thread->ring.capacity - SPARE_ITEMS;
 }
 
-static bool wait_for_writer(void)
+static bool wait_for_writer(struct thread_state *thread)
 {
 	static const struct timespec nap = {0, NAP_NS};
 
-	for (int naps = 0; LOAD_ONCE(this_ring.ring->head) >= full_at(); naps++) {
-		if (this_ring.is_dropping || naps == MAX_NAPS || !tracer_is_there())
+	for (int naps = 0; LOAD_ONCE(thread->ring.shared->head) >= full_at(thread); naps++) {
+		if (thread->ring.is_dropping || naps == MAX_NAPS || !tracer_is_there())
 			return false;
 		if (safe_syscall(SYS_nanosleep, (long)&nap, 0, 0, 0, 0) < 0)
 			for (int spin = 0; spin < SPINS_IN_A_NAP; spin++)
@@ -53,67 +51,69 @@ static bool wait_for_writer(void)
 	return true;
 }
 
-static void tell_name(bool even_if_unchanged)
+static void tell_name(struct thread_state *thread, bool even_if_unchanged)
 {
 	uint64_t name[2] = {0};
 
 	safe_syscall(SYS_prctl, PR_GET_NAME, (long)name, 0, 0, 0);
-	if (!even_if_unchanged && name[0] == this_ring.name[0] && name[1] == this_ring.name[1])
+	if (!even_if_unchanged && name[0] == thread->ring.name[0] &&
+	    name[1] == thread->ring.name[1])
 		return;
-	this_ring.name[0] = name[0];
-	this_ring.name[1] = name[1];
-	ring_put_long(ITEM_NAME, runtime_now(), name[0], name[1]);
+	thread->ring.name[0] = name[0];
+	thread->ring.name[1] = name[1];
+	ring_put_long(thread, ITEM_NAME, runtime_now(), name[0], name[1]);
 }
 
-static void introduce_thread(void)
+static void introduce_thread(struct thread_state *thread)
 {
-	uint64_t tid = thread_id();
+	uint64_t tid = thread_id(thread);
 
-	this_ring.first_head = this_ring.ring->head;
-	ring_put(ITEM_THREAD, runtime_now(), (uint64_t)runtime.identity->pid << 32 | tid);
-	this_ring.is_introduced = true;
+	thread->ring.first_head = thread->ring.shared->head;
+	ring_put(thread, ITEM_THREAD, runtime_now(), (uint64_t)runtime.identity->pid << 32 | tid);
+	thread->ring.is_introduced = true;
 }
 
-bool ring_make_room(void)
+bool ring_make_room(struct thread_state *thread)
 {
 	if (!tracer_is_there())
 		return false;
-	if (!this_ring.generation || this_ring.generation != runtime.identity->generation)
-		open_ring();
-	if (!this_ring.ring) {
+	if (!thread->ring.generation || thread->ring.generation != runtime.identity->generation)
+		open_ring(thread);
+	if (!thread->ring.shared) {
 		__sync_fetch_and_add(&runtime.shared->losses.to_threads, 1);
 		return false;
 	}
-	if (!wait_for_writer()) {
-		this_ring.is_dropping = true;
-		add_on_this_thread(&this_ring.ring->lost, 1);
+	if (!wait_for_writer(thread)) {
+		thread->ring.is_dropping = true;
+		add_on_this_thread(&thread->ring.shared->lost, 1);
 		return false;
 	}
-	if (!this_ring.is_introduced)
-		introduce_thread();
-	if (this_ring.is_dropping)
-		ring_put(ITEM_LOSS, runtime_now(), 0);
-	this_ring.is_dropping = false;
-	tell_name(false);
+	if (!thread->ring.is_introduced)
+		introduce_thread(thread);
+	if (thread->ring.is_dropping)
+		ring_put(thread, ITEM_LOSS, runtime_now(), 0);
+	thread->ring.is_dropping = false;
+	tell_name(thread, false);
 
 	/* Threads name themselves early, so look again each time that the count has doubled. */
-	uint64_t next_look = 2 * this_ring.ring->head - this_ring.first_head;
+	uint64_t next_look = 2 * thread->ring.shared->head - thread->ring.first_head;
 
-	this_ring.limit = next_look < full_at() ? next_look : full_at();
+	thread->ring.limit = next_look < full_at(thread) ? next_look : full_at(thread);
 	return true;
 }
 
-void ring_tell_time(void)
+void ring_tell_time(struct thread_state *thread)
 {
-	if (this_ring.generation && this_ring.generation == runtime.identity->generation &&
-	    this_ring.ring && (ring_has_room() || (!this_ring.is_dropping && ring_make_room())))
-		tell_name(true);
+	if (thread->ring.generation && thread->ring.generation == runtime.identity->generation &&
+	    thread->ring.shared &&
+	    (ring_has_room(thread) || (!thread->ring.is_dropping && ring_make_room(thread))))
+		tell_name(thread, true);
 }
 
-void ring_close(void)
+void ring_close(struct thread_state *thread)
 {
-	ring_tell_time();
-	this_ring.limit = 0;
+	ring_tell_time(thread);
+	thread->ring.limit = 0;
 	COMPILER_BARRIER();
-	this_ring.generation = 0;
+	thread->ring.generation = 0;
 }

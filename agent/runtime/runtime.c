@@ -25,12 +25,12 @@ SLOW_PATH static void handle_any(struct patched_site *site, const uint64_t *regi
 	if (!is_timing(site))
 		return;
 
-	struct hit hit = {registers, .has_query = true,
+	struct hit hit = {own_thread(), registers, .has_query = true,
 			  .has_ticks = runtime.clock == CLOCK_BY_TICKS};
 	uint64_t now = site->spec.role == ROLE_END ? hit_now(&hit) : 0;
 
-	if (!has_own_slot())
-		take_thread_slot();
+	if (!has_slot(hit.thread))
+		take_thread_slot(hit.thread);
 	for (; site; site = site->next) {
 		const struct site_spec *spec = &site->spec;
 
@@ -47,15 +47,16 @@ KEEPS_REGISTERS static void handle_for_callgrind(struct patched_site *site,
 						 const uint64_t *registers)
 {
 	enum { TOGGLE_COLLECT = ('C' << 24 | 'T' << 16) + 2 };
-	bool was_inside = this_thread.open_spans > 0;
+	struct thread_state *thread = own_thread();
+	bool was_inside = thread->open_spans > 0;
 
 	for (; site; site = site->next) {
 		if (site->spec.role == ROLE_START)
-			this_thread.open_spans++;
-		else if (site->spec.role == ROLE_END && this_thread.open_spans > 0)
-			this_thread.open_spans--;
+			thread->open_spans++;
+		else if (site->spec.role == ROLE_END && thread->open_spans > 0)
+			thread->open_spans--;
 	}
-	if (was_inside != (this_thread.open_spans > 0))
+	if (was_inside != (thread->open_spans > 0))
 		ask_valgrind(TOGGLE_COLLECT);
 }
 
@@ -71,11 +72,12 @@ SHARED void handle_quickly(struct patched_site *site, const uint64_t *registers,
 	if (!is_timing(site))
 		return;
 
-	struct hit hit = {registers, .has_only_declared_label = has_label, .has_ticks = true};
+	struct hit hit = {thread_in_tls(), registers, .has_only_declared_label = has_label,
+			  .has_ticks = true};
 	uint64_t now = role == ROLE_END ? hit_now(&hit) : 0;
 
-	if (!has_own_slot())
-		take_thread_slot();
+	if (!has_slot(hit.thread))
+		take_thread_slot(hit.thread);
 	/* Tells the compiler what runtime_handler_for has checked. */
 	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
 		__builtin_unreachable();
@@ -106,19 +108,19 @@ DEFINE_HANDLER(handle_guard_end, ROLE_END, PAIR_BY_GUARD, false)
 SHARED bool handle_if_simple(struct patched_site *site, const uint64_t *registers,
 			     enum site_role role, enum pairing pairing)
 {
+	struct thread_state *thread = thread_in_tls();
 	uint32_t span = site->spec.span;
-	struct series_block *block = LOAD_ONCE(this_thread.recent_blocks[span % CACHED_BLOCKS]);
+	struct series_block *block = LOAD_ONCE(thread->recent_blocks[span % CACHED_BLOCKS]);
 
 	if (!LIKELY(tracer_is_there() && block &&
-		    this_thread.generation == runtime.identity->generation &&
-		    block->series == span))
+		    thread->generation == runtime.identity->generation && block->series == span))
 		return false;
 	if (pairing == PAIR_BY_THREAD && !LIKELY(block->span_stack.depth == (role == ROLE_END)))
 		return false;
 	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
 		__builtin_unreachable();
 
-	struct hit hit = {registers, .has_ticks = true, .is_simple = true, .block = block};
+	struct hit hit = {thread, registers, .has_ticks = true, .is_simple = true, .block = block};
 
 	if (role == ROLE_END)
 		on_end(&hit, &site->spec, pairing, read_ticks());
@@ -158,7 +160,7 @@ site_handler *runtime_handler_for(const struct patched_site *site)
 
 	if (runtime.toggles_callgrind)
 		return handle_for_callgrind;
-	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS ||
+	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS || !runtime.thread_offset ||
 	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY ||
 	    (is_guard && !is_whole_register(&spec->key)))
 		return handle_any;
@@ -178,21 +180,21 @@ void runtime_withdraw(void)
 {
 	static const uint32_t nobody;
 
-	ring_close();
+	ring_close(own_thread());
 	runtime.tracer = &nobody;
 	remove_patches(NULL);
 }
 
-void runtime_leave_thread(void)
+void runtime_leave_thread(struct thread_state *thread)
 {
-	struct hit hit = {0};
-	struct thread_slot *slot = this_thread.slot;
+	struct hit hit = {.thread = thread};
+	struct thread_slot *slot = thread->slot;
 
-	if (!has_own_slot() || !this_thread.block)
+	if (!has_slot(thread) || !thread->block)
 		return;
-	ring_close();
+	ring_close(thread);
 	for (uint32_t page = 0; page < MAX_SPANS / SERIES_IN_A_PAGE; page++) {
-		for (uint32_t i = 0; this_thread.block->pages[page] && i < SERIES_IN_A_PAGE; i++) {
+		for (uint32_t i = 0; thread->block->pages[page] && i < SERIES_IN_A_PAGE; i++) {
 			uint32_t span = page * SERIES_IN_A_PAGE + i;
 			struct span_stack *span_stack = hit_span_stack(&hit, span, false);
 
@@ -202,7 +204,7 @@ void runtime_leave_thread(void)
 		}
 	}
 	/* A signal handler from here on takes another slot. */
-	this_thread.generation = UINT64_MAX;
+	thread->generation = UINT64_MAX;
 	COMPILER_BARRIER();
 	__atomic_store_n(&slot->process, 0, __ATOMIC_RELEASE);
 }

@@ -33,6 +33,8 @@ struct runtime {
 	/* 0 once rust_perf has gone, or this process may not be timed any more. */
 	const uint32_t *tracer;
 	size_t page_bytes;
+	/* From the thread pointer to a `struct thread_state` in TLS, or 0 for none. */
+	uintptr_t thread_offset;
 	struct process_identity *identity;
 	enum clock_kind clock;
 	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
@@ -89,5 +91,7 @@ site_handler *runtime_handler_for(const struct patched_site *site);
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);
-/* Abandons the calling thread's open spans, and frees its slot. */
-void runtime_leave_thread(void);
+struct thread_state;
+
+/* Abandons the open spans of a thread that is ending or gone, and frees its slot. */
+void runtime_leave_thread(struct thread_state *thread);

@@ -2,8 +2,6 @@
 
 #include "agent/runtime/sandbox.h"
 
-__thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
-
 static bool swap_32(uint32_t *place, uint32_t expected, uint32_t wanted)
 {
 	return LOAD_ONCE(*place) == expected &&
@@ -69,36 +67,36 @@ static struct thread_slot *claim_thread_slot(void)
 	return NULL;
 }
 
-SLOW_PATH void take_thread_slot(void)
+SLOW_PATH void take_thread_slot(struct thread_state *thread)
 {
 	bool has_process = LOAD_ONCE(runtime.identity->number) || take_process_slot();
-	struct thread_slot *slot = has_process ? claim_thread_slot() : NULL;
+	struct thread_slot *slot = has_process && !thread->is_shared ? claim_thread_slot() : NULL;
 
 	/* If a signal handler took a slot meanwhile, that one stays idle until the process ends. */
-	this_thread.slot = slot;
-	this_thread.block =
+	thread->slot = slot;
+	thread->block =
 		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
-	this_thread.tid = 0;
+	thread->tid = 0;
 	for (size_t i = 0; i < CACHED_BLOCKS; i++)
-		this_thread.recent_blocks[i] = NULL;
+		thread->recent_blocks[i] = NULL;
 	COMPILER_BARRIER();
-	this_thread.generation = runtime.identity->generation;
+	thread->generation = runtime.identity->generation;
 	if (slot && runtime.on_new_thread)
 		runtime.on_new_thread();
 }
 
-uint32_t thread_id(void)
+uint32_t thread_id(struct thread_state *thread)
 {
 	static bool was_refused;
 
-	if (this_thread.tid)
-		return this_thread.tid;
+	if (thread->tid)
+		return thread->tid;
 
 	long tid = safe_syscall(SYS_gettid, 0, 0, 0, 0, 0);
 
 	if (tid < 0)
 		post_notice_once(&was_refused, NOTICE_NO_THREAD_ID);
-	return this_thread.tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index();
+	return thread->tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index(thread);
 }
 
 SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size)
@@ -111,12 +109,13 @@ static void *block_at(block_ref *ref, size_t size, bool create)
 	return create || LOAD_ONCE(*ref) ? find_or_allocate_block(ref, size) : NULL;
 }
 
-SLOW_PATH struct series_block *look_up_series(uint32_t series, bool create)
+SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint32_t series,
+					      bool create)
 {
-	struct thread_block *thread = this_thread.block;
+	struct thread_block *own = thread->block;
 	struct series_page *page =
-		thread ? block_at(&thread->pages[series / SERIES_IN_A_PAGE], sizeof(*page), create)
-		       : NULL;
+		own ? block_at(&own->pages[series / SERIES_IN_A_PAGE], sizeof(*page), create)
+		    : NULL;
 	struct series_block *block =
 		page ? block_at(&page->series[series % SERIES_IN_A_PAGE], sizeof(*block), create)
 		     : NULL;
@@ -124,7 +123,7 @@ SLOW_PATH struct series_block *look_up_series(uint32_t series, bool create)
 	if (block) {
 		block->series = series;
 		COMPILER_BARRIER();
-		this_thread.recent_blocks[series % CACHED_BLOCKS] = block;
+		thread->recent_blocks[series % CACHED_BLOCKS] = block;
 	}
 	return block;
 }

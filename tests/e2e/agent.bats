@@ -27,6 +27,18 @@ reasons() {
 	done
 }
 
+# bats test_tags=tools
+@test "the runtime has no TLS of its own, and tells threads apart without any" {
+	expect_equal "$(readelf -sW "$BUILD"/objects/agent/runtime/*.o | grep -c ' TLS ')" 0
+	export RUST_PERF_TEST_WITHOUT_TLS=1
+	trace -b work -- "$WORKLOAD" threads 8 10000
+	expect_totals count=80000
+	# Each of these threads gets the thread pointer of the one before, with its two open spans.
+	trace -b work --by tid -- "$WORKLOAD" churn 300
+	expect_totals "count=300 abandoned=600"
+	expect_equal "$(totals 'map(select(.count == 1)) | length')" 300
+}
+
 @test "timing adds at most 4 MB of address space, and recording 16 MB" {
 	plain_kb=$("$AWKWARD" measure)
 	[ $(($(trace -b work --by str:arg0 -- "$AWKWARD" measure) - plain_kb)) -le 4096 ]

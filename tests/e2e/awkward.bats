@@ -9,6 +9,7 @@ WAYS=(
 	"latency --engine inproc -b work --by str:arg0 awkward"
 	"latency --engine inproc -b work --by comm awkward"
 	"latency --engine inproc -b work --by tid awkward"
+	"without_tls --engine inproc -b work --by tid awkward"
 	"latency --engine kernel -b work awkward"
 	"latency --engine kernel -f step awkward"
 	"record --engine inproc -b work awkward"
@@ -28,6 +29,9 @@ each_way() {
 		if [ "${words[0]}" = record ]; then
 			expect_unharmed "$RUST_PERF" "${words[@]}" -- "$program" "$@"
 			count=$(figure awkward:work .calls)
+		elif [ "${words[0]}" = without_tls ]; then
+			RUST_PERF_TEST_WITHOUT_TLS=1 expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
+			count=$(totals 'map(.count) | add')
 		else
 			expect_unharmed "$RUST_PERF" "${words[@]}" --format json -o out.json -- "$program" "$@"
 			count=$(totals 'map(.count) | add')

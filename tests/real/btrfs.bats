@@ -18,7 +18,7 @@ load ../container_helpers
 			mkdir $replica $replica.upper $replica.work
 			mount -t overlay none -o "lowerdir=${replica%?},upperdir=$replica.upper,workdir=$replica.work" $replica
 		done
-		for replica in a b a1 a2 b1; do "$replica/$0" --gate ../gate calls 100 & done
+		for replica in a b a1 a2 b1; do setpriv --pdeathsig KILL "$replica/$0" --gate ../gate calls 100 & done
 		wait' "$NAME"
 	eventually sh -c '[ "$(grep -c ready replicas.log)" = 5 ]'
 	attach out.json -n "$NAME" -b work

@@ -416,6 +416,9 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
 		return NULL;
 
+	engine->memory->shared->forgoes_tls =
+		getenv("RUST_PERF_TEST_WITHOUT_TLS") && agent_kind_for(engine) == AGENT_FOR_SPANS;
+
 	char *agent_path CLEANUP(free) = agent_file_path(agent_kind_for(engine), err);
 
 	if (!agent_path)
