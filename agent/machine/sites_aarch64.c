@@ -5,13 +5,24 @@
 #include "agent/machine/stub.h"
 
 #include "agent/runtime/text.h"
+#include "agent/runtime/unwind_rules.h"
 
 void site_trampoline(void);
 
+/* The link register may be live at a site, so the return address has a column of its own. */
+#define RETURN_COLUMN 96
+
+_Static_assert(offsetof(struct patched_site, handler) == 0, "site_trampoline");
+
+/* The unwind rules skip the stub, which keeps the address to resume at behind its call. */
 /* clang-format off */
 ASSEMBLY_FUNCTION("site_trampoline",
-	"	.cfi_undefined x30\n"
+	"	.cfi_return_column " TEXT_OF(RETURN_COLUMN) "\n"
+	"	.cfi_def_cfa_offset 16\n	.cfi_offset x16, -16\n	.cfi_offset x30, -8\n"
+	/* expression: breg30 8 */
+	"	.cfi_escape 0x10, " TEXT_OF(RETURN_COLUMN) ", 2, 0x8e, 8\n"
 	"	sub sp, sp, 272\n"
+	"	.cfi_adjust_cfa_offset 272\n"
 	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29\n"
 	"	str x\\n, [sp, 8 * \\n]\n"
 	"	.endr\n"
@@ -20,16 +31,21 @@ ASSEMBLY_FUNCTION("site_trampoline",
 	"	str x1, [sp, 8 * 30]\n"
 	"	mrs x0, nzcv\n"
 	"	stp x0, x30, [sp, 256]\n"
+	"	.cfi_remember_state\n"
+	/* expression: breg31 264; deref; plus_uconst 8 */
+	"	.cfi_escape 0x10, " TEXT_OF(RETURN_COLUMN) ", 6, 0x8f, 0x88, 2, 0x06, 0x23, 8\n"
 	"	mov x0, x16\n"
 	"	mov x1, sp\n"
 	"	ldr x2, [x0]\n"
 	"	blr x2\n"
 	"	ldp x0, x30, [sp, 256]\n"
+	"	.cfi_restore_state\n"
 	"	msr nzcv, x0\n"
 	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 18\n"
 	"	ldr x\\n, [sp, 8 * \\n]\n"
 	"	.endr\n"
 	"	add sp, sp, 272\n"
+	"	.cfi_adjust_cfa_offset -272\n"
 	"	ret\n");
 
 ASSEMBLY_FUNCTION("exec_thunks",
@@ -62,7 +78,7 @@ uintptr_t saved_argument(const uintptr_t *saved, size_t index)
 #define RETURN 0xd65f03c0U
 #define BRANCH_TARGET 0xd503245fU
 
-enum { RETURN_AT = 20, SITE_AT = 32, TRAMPOLINE_AT = 40 };
+enum { RETURN_AT = 20, RESUME_AT = 24, SITE_AT = 32, TRAMPOLINE_AT = 40, DWARF_SP = 31 };
 
 static uint32_t load_literal(uint32_t number, uint32_t distance)
 {
@@ -74,10 +90,11 @@ bool site_is_unpatched(const unsigned char *site)
 	return *(const uint32_t *)site == NOP;
 }
 
-void stub_write(unsigned char *stub, const struct patched_site *patched)
+void stub_write(unsigned char *stub, struct patched_site *patched)
 {
 	const unsigned char *site = patched->address;
-	const uintptr_t addresses[] = {(uintptr_t)patched, (uintptr_t)site_trampoline};
+	const uintptr_t addresses[] = {(uintptr_t)site + PATCH_BYTES, (uintptr_t)patched,
+				       (uintptr_t)site_trampoline};
 	const uint32_t code[] = {
 		0xa9bf7bf0, /* stp x16, x30, [sp, -16]! */
 		load_literal(16, SITE_AT - 4),
@@ -86,9 +103,23 @@ void stub_write(unsigned char *stub, const struct patched_site *patched)
 		0xa8c17bf0, /* ldp x16, x30, [sp], 16 */
 		branch_between(stub + RETURN_AT, site + PATCH_BYTES),
 	};
+	static const uint8_t moves[] = {CFA_ADVANCE | 4,
+					CFA_OFFSET,
+					16,
+					CFA_SAVED_AT | 16,
+					2,
+					CFA_SAVED_AT | 30,
+					1,
+					CFA_ADVANCE | 16,
+					CFA_OFFSET,
+					0,
+					CFA_RESTORE | 16,
+					CFA_RESTORE | 30};
 
 	put_bytes(stub, code, sizeof(code));
-	put_bytes(stub + SITE_AT, addresses, sizeof(addresses));
+	put_bytes(stub + RESUME_AT, addresses, sizeof(addresses));
+	write_unwind_rules(patched, stub,
+			   &(struct stub_shape){DWARF_SP, RETURN_COLUMN, moves, sizeof(moves)});
 	__builtin___clear_cache((char *)stub, (char *)stub + sizeof(code));
 }
 

@@ -1,34 +1,14 @@
 /*
  * A site jumps to its stub: a call would push onto the red zone. The stub steps over that zone,
- * stores the registers that the site names in the order of site.h, pushes the address to resume at
- * and its patched site, and calls the trampoline. Handlers save what they use themselves, which is
- * no vector register, and the macros tell the compiler that a site changes the flags.
+ * stores the registers that the site names in the order of site.h, and calls the handler, which
+ * finds its site behind the return address. Handlers save what they use themselves, which is no
+ * vector register, and the macros tell the compiler that a site changes the flags.
  */
 #include "agent/machine/stub.h"
 #include "agent/runtime/text.h"
+#include "agent/runtime/unwind_rules.h"
 
-void site_trampoline(void);
-
-/* The unwind rules skip the stub, so a backtrace from a signal handler reaches the program. */
 /* clang-format off */
-ASSEMBLY_FUNCTION("site_trampoline",
-	"	.cfi_def_cfa_offset 8 + 16 + 15 * 8 + 128\n"
-	"	.cfi_offset %rip, -(8 + 15 * 8 + 128)\n"
-	"	.irp register, rdi, rsi\n"
-	"	push %\\register\n"
-	"	.cfi_adjust_cfa_offset 8\n"
-	"	.cfi_rel_offset %\\register, 0\n"
-	"	.endr\n"
-	"	mov 24(%rsp), %rdi\n"
-	"	lea 40(%rsp), %rsi\n"
-	"	call *(%rdi)\n"
-	"	.irp register, rsi, rdi\n"
-	"	pop %\\register\n"
-	"	.cfi_adjust_cfa_offset -8\n"
-	"	.cfi_restore %\\register\n"
-	"	.endr\n"
-	"	ret\n");
-
 ASSEMBLY_FUNCTION("exec_thunks",
 	"	.irp number, " EXEC_THUNK_NUMBERS "\n"
 	"	.balign " TEXT_OF(EXEC_THUNK_BYTES) "\n"
@@ -56,12 +36,12 @@ uintptr_t saved_argument(const uintptr_t *saved, size_t index)
 	return saved[index < 6 ? index : index + 3];
 }
 
-enum {
-	RESUME_AT = STUB_BYTES - 24,
-	SITE_AT = STUB_BYTES - 16,
-	TRAMPOLINE_AT = STUB_BYTES - 8,
-	FUNCTION_ALIGNMENT = 16
-};
+enum { FUNCTION_ALIGNMENT = 16, DWARF_RSP = 7, DWARF_RIP = 16, LEA_BYTES = 8, CALL_BYTES = 6 };
+
+_Static_assert(offsetof(struct stub_end, resume_address) == 21, "DEFINE_SITE_HANDLER");
+_Static_assert(LEA_BYTES + 5 * (LAST_SAVED_REGISTER + 1) + CALL_BYTES + sizeof(struct stub_end) <=
+		       STUB_BYTES,
+	       "a stub that stores every register");
 
 static const unsigned char long_nop[PATCH_BYTES] = {0x0f, 0x1f, 0x44, 0x00, 0x00};
 
@@ -117,21 +97,29 @@ static unsigned char *put_stores(unsigned char *at, uint32_t registers)
 	return at;
 }
 
-void stub_write(unsigned char *stub, const struct patched_site *patched)
+void stub_write(unsigned char *stub, struct patched_site *patched)
 {
-	const unsigned char *site = patched->address;
-	const uintptr_t addresses[] = {(uintptr_t)site + PATCH_BYTES, (uintptr_t)patched,
-				       (uintptr_t)site_trampoline};
-	unsigned char *at = stub;
+	const unsigned char *resume = patched->address + PATCH_BYTES;
+	unsigned char *at = put_bytes(stub, "\x48\x8d\xa4\x24\x08\xff\xff\xff",
+				      LEA_BYTES); /* lea -248(%rsp), %rsp */
 
-	at = put_bytes(at, "\x48\x8d\xa4\x24\x08\xff\xff\xff", 8); /* lea -248(%rsp), %rsp */
 	at = put_stores(at, registers_named_by(patched));
-	at = put_relative(at, "\xff\x35", stub + RESUME_AT);	   /* push */
-	at = put_relative(at, "\xff\x35", stub + SITE_AT);	   /* push */
-	at = put_relative(at, "\xff\x15", stub + TRAMPOLINE_AT);   /* call */
-	at = put_bytes(at, "\x48\x8d\xa4\x24\x08\x01\x00\x00", 8); /* lea 264(%rsp), %rsp */
-	put_relative(at, "\xe9", site + PATCH_BYTES);		   /* jmp */
-	put_bytes(stub + RESUME_AT, addresses, sizeof(addresses));
+
+	struct stub_end *end = (struct stub_end *)(at + CALL_BYTES);
+
+	*end = (struct stub_end){{0}, patched, (uintptr_t)resume, patched->handler};
+	at = put_relative(at, "\xff\x15",
+			  end->code + offsetof(struct stub_end, handler)); /* call */
+	at = put_bytes(at, "\x48\x8d\xa4\x24\xf8\x00\x00\x00", LEA_BYTES); /* lea 248(%rsp), %rsp */
+	put_relative(at, "\xe9", resume);				   /* jmp */
+
+	/* 248 takes two bytes as a LEB128. */
+	const uint8_t moves[] = {
+		CFA_ADVANCE | LEA_BYTES,	  CFA_OFFSET, 248, 1, CFA_ADVANCE_BY_BYTE,
+		(uint8_t)(at - stub - LEA_BYTES), CFA_OFFSET, 0};
+
+	write_unwind_rules(patched, stub,
+			   &(struct stub_shape){DWARF_RSP, DWARF_RIP, moves, sizeof(moves)});
 }
 
 /* In between it is a `test`, which takes any four bytes and changes only the flags. */

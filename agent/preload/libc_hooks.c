@@ -9,6 +9,7 @@
 #include "agent/machine/stub.h"
 #include "agent/preload/client.h"
 #include "agent/runtime/memory.h"
+#include "agent/runtime/patcher.h"
 #include "agent/runtime/text.h"
 
 extern char **program_environment __asm__("environ") __attribute__((weak, visibility("default")));
@@ -191,11 +192,37 @@ void before_exec(uint32_t number, const uintptr_t *saved)
 	safe_close(fd);
 }
 
+/* The start of glibc's `struct dl_find_object`, which its headers have only from 2.35. */
+struct found_object {
+	uint64_t flags;
+	const void *start;
+	const void *end;
+	const struct link_map *map;
+	const void *unwind_rules;
+};
+
+static int (*real_find_object)(const void *address, struct found_object *found);
+
+/* libgcc's unwinder asks this for the rules at an address, and a stub lies in no object. */
+static int hooked_find_object(const void *address, struct found_object *found)
+{
+	const unsigned char *stub;
+	int result = real_find_object(address, found);
+	const struct patched_site *site = result == 0 ? NULL : find_stub(address, &stub);
+
+	if (!site)
+		return result;
+	real_find_object(site->address, found);
+	*found = (struct found_object){0, stub, stub + STUB_BYTES, found->map, site->unwind_rules};
+	return 0;
+}
+
 struct import_hook choose_libc_hook(const char *name, const void *context)
 {
 	static const struct named_hook hooks[] = {
 		{"prctl", {hooked_prctl, &real_prctl}},
 		{"syscall", {hooked_syscall, &real_syscall}},
+		{"_dl_find_object", {hooked_find_object, &real_find_object}},
 		{0},
 	};
 

@@ -1,4 +1,5 @@
-/* Hooks on the two things that a program does which the agent must know of: seccomp and exec. */
+/* Hooks on what the agent must know of, seccomp and exec, and on the unwinder's search for rules.
+ */
 #pragma once
 
 #include "agent/preload/imports.h"

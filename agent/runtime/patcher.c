@@ -21,6 +21,8 @@ struct patch_area {
 
 static struct patch_area *areas;
 static bool may_hold_unloaded_objects;
+/* Those in find_stub, which cannot take the lock. */
+static uint32_t searchers;
 
 void patch_lock(void)
 {
@@ -164,7 +166,7 @@ bool patch_object(const struct loaded_object *object, const struct patch *patche
 			__sync_fetch_and_add(area->sites[i].semaphore, 1);
 		}
 	}
-	areas = area;
+	__atomic_store_n(&areas, area, __ATOMIC_RELEASE);
 	return true;
 }
 
@@ -178,12 +180,31 @@ bool patches_are_in_place(const struct loaded_object *object)
 	return true;
 }
 
+const struct patched_site *find_stub(const unsigned char *address, const unsigned char **stub)
+{
+	const struct patched_site *site = NULL;
+
+	__sync_fetch_and_add(&searchers, 1);
+	for (const struct patch_area *area = LOAD_ONCE(areas); area && !site;
+	     area = LOAD_ONCE(area->next)) {
+		size_t index = ((uintptr_t)address - (uintptr_t)area->stubs) / STUB_BYTES;
+
+		if (index < area->count) {
+			site = &area->sites[index];
+			*stub = area->stubs + index * STUB_BYTES;
+		}
+	}
+	__sync_fetch_and_sub(&searchers, 1);
+	return site;
+}
+
 void forget_patches(const struct loaded_object *object)
 {
 	for (struct patch_area **link = &areas, *area; (area = *link);) {
 		if (area->object.segments == object->segments) {
-			*link = area->next;
-			safe_munmap(area->stubs, area->mapped_bytes);
+			__atomic_store_n(link, area->next, __ATOMIC_SEQ_CST);
+			if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST))
+				safe_munmap(area->stubs, area->mapped_bytes);
 		} else {
 			link = &area->next;
 		}

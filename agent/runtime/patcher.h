@@ -18,6 +18,8 @@ void patch_unlock(bool objects_may_go);
 bool patch_object(const struct loaded_object *object, const struct patch *patches, size_t count);
 /* False if `object` is not the one that was patched, but a fresh copy at the same address. */
 bool patches_are_in_place(const struct loaded_object *object);
+/* The site whose stub holds the address, or NULL. It needs no lock. */
+const struct patched_site *find_stub(const unsigned char *address, const unsigned char **stub);
 /* For an object that was unloaded. */
 void forget_patches(const struct loaded_object *object);
 /* Lets the code be written, or not. */

@@ -1,5 +1,6 @@
 #include "agent/runtime/runtime.h"
 
+#include "agent/machine/stub.h"
 #include "agent/runtime/hooks.agent.h"
 #include "agent/runtime/patcher.h"
 #include "core/rules.h"
@@ -43,8 +44,7 @@ SLOW_PATH static void handle_any(struct patched_site *site, const uint64_t *regi
 	}
 }
 
-KEEPS_REGISTERS static void handle_for_callgrind(struct patched_site *site,
-						 const uint64_t *registers)
+SHARED void toggle_callgrind(const struct patched_site *site, const uint64_t *registers)
 {
 	enum { TOGGLE_COLLECT = ('C' << 24 | 'T' << 16) + 2 };
 	struct thread_state *thread = own_thread();
@@ -87,19 +87,17 @@ SHARED void handle_quickly(struct patched_site *site, const uint64_t *registers,
 		on_start(&hit, &site->spec, pairing);
 }
 
-#define DEFINE_HANDLER(name, ...)                                                             \
-	KEEPS_REGISTERS __attribute__((noinline)) static void name(struct patched_site *site, \
-								   const uint64_t *registers) \
-	{                                                                                     \
-		handle_quickly(site, registers, __VA_ARGS__);                                 \
-	}
+#define DEFINE_QUICK_HANDLER(name, ...) \
+	DEFINE_SITE_HANDLER(name, handle_quickly(site, registers, __VA_ARGS__))
 
-DEFINE_HANDLER(handle_start, ROLE_START, PAIR_BY_THREAD, false)
-DEFINE_HANDLER(handle_labelled_start, ROLE_START, PAIR_BY_THREAD, true)
-DEFINE_HANDLER(handle_end, ROLE_END, PAIR_BY_THREAD, false)
-DEFINE_HANDLER(handle_guard_start, ROLE_START, PAIR_BY_GUARD, false)
-DEFINE_HANDLER(handle_labelled_guard_start, ROLE_START, PAIR_BY_GUARD, true)
-DEFINE_HANDLER(handle_guard_end, ROLE_END, PAIR_BY_GUARD, false)
+DEFINE_SITE_HANDLER(on_any_site, handle_any(site, registers));
+DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(site, registers));
+DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
+DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);
+DEFINE_QUICK_HANDLER(on_guard_start, ROLE_START, PAIR_BY_GUARD, false);
+DEFINE_QUICK_HANDLER(on_guard_end, ROLE_END, PAIR_BY_GUARD, false);
+DEFINE_QUICK_HANDLER(on_labelled_start, ROLE_START, PAIR_BY_THREAD, true);
+DEFINE_QUICK_HANDLER(on_labelled_guard_start, ROLE_START, PAIR_BY_GUARD, true);
 
 /*
  * Most hits are of a span that has no label and is not nested, on a thread that has met it before.
@@ -129,16 +127,18 @@ SHARED bool handle_if_simple(struct patched_site *site, const uint64_t *register
 	return true;
 }
 
-#define DEFINE_UNLABELLED_HANDLER(name, general, ...)                                          \
-	KEEPS_REGISTERS static void name(struct patched_site *site, const uint64_t *registers) \
-	{                                                                                      \
-		if (!handle_if_simple(site, registers, __VA_ARGS__))                           \
-			general(site, registers);                                              \
-	}
+#define DEFINE_SIMPLE_HANDLER(name, role, pairing)                                       \
+	KEEPS_REGISTERS __attribute__((noinline)) static void name##_otherwise(          \
+		struct patched_site *site, const uint64_t *registers)                    \
+	{                                                                                \
+		handle_quickly(site, registers, role, pairing, false);                   \
+	}                                                                                \
+	DEFINE_SITE_HANDLER(name, if (!handle_if_simple(site, registers, role, pairing)) \
+					  name##_otherwise(site, registers))
 
-DEFINE_UNLABELLED_HANDLER(handle_unlabelled_start, handle_start, ROLE_START, PAIR_BY_THREAD)
-DEFINE_UNLABELLED_HANDLER(handle_unlabelled_end, handle_end, ROLE_END, PAIR_BY_THREAD)
-DEFINE_UNLABELLED_HANDLER(handle_unlabelled_guard_end, handle_guard_end, ROLE_END, PAIR_BY_GUARD)
+DEFINE_SIMPLE_HANDLER(on_simple_start, ROLE_START, PAIR_BY_THREAD);
+DEFINE_SIMPLE_HANDLER(on_simple_end, ROLE_END, PAIR_BY_THREAD);
+DEFINE_SIMPLE_HANDLER(on_simple_guard_end, ROLE_END, PAIR_BY_GUARD);
 
 static bool has_quick_label(const struct site_spec *spec)
 {
@@ -159,21 +159,21 @@ site_handler *runtime_handler_for(const struct patched_site *site)
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
 	if (runtime.toggles_callgrind)
-		return handle_for_callgrind;
+		return on_callgrind_site;
 	if (has_query || site->next || runtime.clock != CLOCK_BY_TICKS || !runtime.thread_offset ||
 	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY ||
 	    (is_guard && !is_whole_register(&spec->key)))
-		return handle_any;
+		return on_any_site;
 	/* A guard's start may evict the frame of any series. */
 	if (!runtime.settings.is_labelled && spec->role == ROLE_END)
-		return is_guard ? handle_unlabelled_guard_end : handle_unlabelled_end;
+		return is_guard ? on_simple_guard_end : on_simple_end;
 	if (!runtime.settings.is_labelled && !is_guard)
-		return handle_unlabelled_start;
+		return on_simple_start;
 	if (spec->role == ROLE_END)
-		return is_guard ? handle_guard_end : handle_end;
+		return is_guard ? on_guard_end : on_plain_end;
 	if (has_label)
-		return is_guard ? handle_labelled_guard_start : handle_labelled_start;
-	return is_guard ? handle_guard_start : handle_start;
+		return is_guard ? on_labelled_guard_start : on_labelled_start;
+	return is_guard ? on_guard_start : on_plain_start;
 }
 
 void runtime_withdraw(void)

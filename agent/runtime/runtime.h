@@ -23,7 +23,7 @@ struct process_identity {
 	uint32_t patch_lock;
 };
 
-enum { VIEW_SIZE_MASK = 0xfff };
+enum { VIEW_SIZE_MASK = 0xfff, UNWIND_RULE_WORDS = 24 };
 
 struct runtime {
 	struct shared_memory *shared;
@@ -69,13 +69,10 @@ SHARED uint64_t runtime_now(void)
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-struct patched_site;
-
-/* `registers` is indexed as site.h numbers them, and holds at least those that the site names. */
-typedef KEEPS_REGISTERS void site_handler(struct patched_site *site, const uint64_t *registers);
+/* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
+typedef void site_handler(void);
 
 struct patched_site {
-	/* First, because the trampoline calls through it. */
 	site_handler *handler;
 	/* The next one at the same address. */
 	struct patched_site *next;
@@ -84,6 +81,8 @@ struct patched_site {
 	/* Raised by us, or NULL. */
 	uint16_t *semaphore;
 	struct site_spec spec;
+	/* Those of its stub, as an unwinder finds them behind PT_GNU_EH_FRAME. */
+	uint32_t unwind_rules[UNWIND_RULE_WORDS];
 };
 
 /* The handler for a site whose `spec` and `next` are set. */

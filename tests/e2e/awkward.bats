@@ -101,6 +101,7 @@ each_way() {
 
 @test "a profiler's backtraces from a signal handler" {
 	each_way profiled
+	ONLY=inproc each_way profiled_probes
 }
 
 # bats test_tags=tools

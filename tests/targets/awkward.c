@@ -321,18 +321,38 @@ APART static int descend(volatile int depth)
 	return depth ? descend(depth - 1) + depth : 0;
 }
 
-/* Signals land in the hooks of calls, and each backtrace must still reach the start of the stack.
- */
-static void profiled(void)
+/* Each backtrace must reach the start of the stack, wherever in our code its signal lands. */
+static void profile(void (*body)(void))
 {
 	take_backtrace(0);
 	signal(SIGALRM, take_backtrace);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
-	while (samples < 200)
-		descend(5);
+	while (samples < 400)
+		body();
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	work(100);
 	printf("%d\n", lost_samples);
+}
+
+static void make_calls(void)
+{
+	descend(5);
+}
+
+static void fire_stray_ends(void)
+{
+	for (int i = 0; i < 10; i++)
+		PROBE(awkward, work__end);
+}
+
+static void profiled(void)
+{
+	profile(make_calls);
+}
+
+static void profiled_probes(void)
+{
+	profile(fire_stray_ends);
 }
 
 /* Makes a call once the file is there, and says whether its code and semaphore are as they were. */
@@ -372,7 +392,8 @@ int main(int argc, char **argv)
 		SCENE(hidden_sandbox),	SCENE(sandboxed_exec), SCENE(strict),
 		SCENE(plain),		SCENE(small_stacks),   SCENE(coroutines),
 		SCENE(daemon_child),	SCENE(vforked),	       SCENE(crowded_load),
-		SCENE(other_namespace), SCENE(profiled),       SCENE(outliving),
+		SCENE(other_namespace), SCENE(profiled),       SCENE(profiled_probes),
+		SCENE(outliving),
 	};
 
 	words = argv;
