@@ -95,22 +95,31 @@ static long hooked_syscall(long number, long a, long b, long c, long d, long e, 
 
 enum { OF_THE_PROGRAM = -1, AFTER_THE_WORDS = -2 };
 
+/* How a function names its program. A descriptor is the first argument. */
+enum naming { BY_PATH, BY_SEARCH, BY_DESCRIPTOR, BY_DESCRIPTOR_AND_PATH, ALWAYS_THE_SHELL };
+
 /* In the order of EXEC_THUNK_NUMBERS. The numbers are those of arguments. */
 static const struct exec_function {
 	const char *name;
 	size_t path;
 	int environment;
-	bool searches;
+	enum naming naming;
 } exec_functions[] = {
-	{"execve", 0, 2, false},
-	{"execv", 0, OF_THE_PROGRAM, false},
-	{"execvp", 0, OF_THE_PROGRAM, true},
-	{"execvpe", 0, 2, true},
-	{"execl", 0, OF_THE_PROGRAM, false},
-	{"execlp", 0, OF_THE_PROGRAM, true},
-	{"execle", 0, AFTER_THE_WORDS, false},
-	{"posix_spawn", 1, 5, false},
-	{"posix_spawnp", 1, 5, true},
+	{"execve", 0, 2, BY_PATH},
+	{"execv", 0, OF_THE_PROGRAM, BY_PATH},
+	{"execvp", 0, OF_THE_PROGRAM, BY_SEARCH},
+	{"execvpe", 0, 2, BY_SEARCH},
+	{"execl", 0, OF_THE_PROGRAM, BY_PATH},
+	{"execlp", 0, OF_THE_PROGRAM, BY_SEARCH},
+	{"execle", 0, AFTER_THE_WORDS, BY_PATH},
+	{"fexecve", 0, 2, BY_DESCRIPTOR},
+	{"execveat", 1, 3, BY_DESCRIPTOR_AND_PATH},
+	{"posix_spawn", 1, 5, BY_PATH},
+	{"posix_spawnp", 1, 5, BY_SEARCH},
+	{"pidfd_spawn", 1, 5, BY_PATH},
+	{"pidfd_spawnp", 1, 5, BY_SEARCH},
+	{"system", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL},
+	{"popen", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL},
 };
 
 enum { EXEC_FUNCTIONS = sizeof(exec_functions) / sizeof(*exec_functions) };
@@ -139,9 +148,9 @@ static const char *setting_in(char *const *environment, const char *prefix)
 	return value;
 }
 
-static long open_program(const char *path)
+static long open_program(int directory, const char *path)
 {
-	return safe_syscall(SYS_openat, AT_FDCWD, (long)path,
+	return safe_syscall(SYS_openat, directory, (long)path,
 			    O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0, 0);
 }
 
@@ -159,16 +168,35 @@ static long open_on_search_path(const char *name)
 		if (length + 1 + size > sizeof(path))
 			continue;
 		put_bytes(put_bytes(put_bytes(path, at, length), "/", length > 0), name, size);
-		fd = open_program(path);
+		fd = open_program(AT_FDCWD, path);
 	}
 	return fd;
+}
+
+static const char *path_of(const struct exec_function *function, const uintptr_t *saved)
+{
+	if (function->naming == ALWAYS_THE_SHELL)
+		return "/bin/sh";
+	return function->naming == BY_DESCRIPTOR
+		       ? ""
+		       : (const char *)saved_argument(saved, function->path);
+}
+
+static long open_as_named(enum naming naming, int descriptor, const char *path)
+{
+	if (naming == BY_SEARCH && !text_contains(path, "/"))
+		return open_on_search_path(path);
+	if (naming != BY_DESCRIPTOR && naming != BY_DESCRIPTOR_AND_PATH)
+		return open_program(AT_FDCWD, path);
+	return *path ? open_program(descriptor, path)
+		     : safe_syscall(SYS_fcntl, descriptor, F_DUPFD_CLOEXEC, 0, 0, 0);
 }
 
 /* A program that will have no agent cannot say so itself. */
 void before_exec(uint32_t number, const uintptr_t *saved)
 {
 	const struct exec_function *function = &exec_functions[number];
-	const char *path = (const char *)saved_argument(saved, function->path);
+	const char *path = path_of(function, saved);
 	char *const *environment = environment_of(function, saved);
 
 	if (!path || !(LOAD_ONCE(runtime.shared->tracer) & FUTEX_TID_MASK))
@@ -176,12 +204,13 @@ void before_exec(uint32_t number, const uintptr_t *saved)
 
 	const struct agent_address *address = client_address_in(environment);
 	const char *preloaded = setting_in(environment, "LD_PRELOAD=");
-	long fd = function->searches && !text_contains(path, "/") ? open_on_search_path(path)
-								  : open_program(path);
+	long fd = open_as_named(function->naming, (int)saved_argument(saved, 0), path);
 	struct client client = {.connection = -1};
 
 	if (fd == -ENOENT || fd == -ENOTDIR)
 		return;
+	if (!*path)
+		path = "a program that was run by descriptor";
 	if (!address || !preloaded || !text_contains(preloaded, "rust_perf"))
 		post_notice(NOTICE_EXEC_WITHOUT_AGENT, path);
 	else if (fd == SANDBOX_REFUSAL || count_filters() > harmless_filters_of(address) ||

@@ -39,6 +39,18 @@ reasons() {
 	expect_equal "$(totals 'map(select(.count == 1)) | length')" 300
 }
 
+# bats test_tags=tools
+@test "a child that loses the agent is a gap, by whichever function it is run" {
+	for call in 'fexecve(open(words[1], O_RDONLY), words + 1, (char *[]){0})' \
+		'execveat(AT_FDCWD, words[1], words + 1, (char *[]){0}, 0)' \
+		'clearenv(), system(words[1])' 'clearenv(), pclose(popen(words[1], "r"))'; do
+		compile parent -include fcntl.h -include stdio.h -include stdlib.h -include unistd.h \
+			<<<"int main(int count, char **words) { PROBE(w, a__start); PROBE(w, a__end); $call; }"
+		expect_unharmed trace -b a -- ./parent "$TARGETS/names"
+		expect_contains "$(reasons)" "run without LD_PRELOAD"
+	done
+}
+
 @test "timing adds at most 4 MB of address space, and recording 16 MB" {
 	plain_kb=$("$AWKWARD" measure)
 	[ $(($(trace -b work --by str:arg0 -- "$AWKWARD" measure) - plain_kb)) -le 4096 ]
