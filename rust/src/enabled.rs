@@ -1,7 +1,7 @@
 //! The macros' machinery. Sites, notes and semaphores have the same layout as those of `probe.h`,
 //! which `docs/probes.md` describes.
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A guard can move, so its address is no key: it carries a number that both its probes pass.
 pub struct Guard {
@@ -22,25 +22,63 @@ pub fn span(key: u64, fire_end: fn(u64)) -> crate::Span {
     crate::Span(Guard { key, fire_end })
 }
 
+/// Serial numbers for the code that runs on one page of stack, and for all that find it taken.
 #[repr(align(64))]
-struct Counter(AtomicU64);
+struct Counters {
+    page: AtomicU64,
+    of_the_page: AtomicU64,
+    of_others: AtomicU64,
+}
+
+impl Counters {
+    /// A serial number, and in the lowest bit which of the two counters gave it.
+    #[inline]
+    fn next(&self, page: u64) -> u64 {
+        if self.page.load(Relaxed) != page {
+            return self.next_of_others(page);
+        }
+        // A page of stack has one thread at a time, so this needs no locked instruction.
+        let serial = self.of_the_page.load(Relaxed);
+        self.of_the_page.store(serial.wrapping_add(1), Relaxed);
+        serial << 1
+    }
+
+    #[cold]
+    fn next_of_others(&self, page: u64) -> u64 {
+        if self.page.load(Relaxed) == 0 {
+            let _ = self.page.compare_exchange(0, page, Relaxed, Relaxed);
+        }
+        (self.of_others.fetch_add(1, Relaxed) << 1) | 1
+    }
+}
+
+#[inline]
+fn top_bits_of_hash(value: u64, count: u32) -> u64 {
+    value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - count)
+}
 
 /// A number that no other span of the process has.
 ///
-/// Its low byte picks the counter, and tells the tracer where to keep the span. It comes from the
-/// address of the stack, so that threads seldom share a cache line.
+/// Its low byte tells the tracer where to keep the span. Like the choice of the counters, it comes
+/// from the address of the stack, so that threads seldom share a cache line.
 #[inline]
 pub fn new_key() -> u64 {
+    const INDEX_BITS: u32 = 10;
     #[allow(clippy::declare_interior_mutable_const)]
-    const UNUSED: Counter = Counter(AtomicU64::new(0));
-    static COUNTERS: [Counter; 256] = [UNUSED; 256];
+    const UNUSED: Counters = Counters {
+        page: AtomicU64::new(0),
+        of_the_page: AtomicU64::new(0),
+        of_others: AtomicU64::new(0),
+    };
+    static COUNTERS: [Counters; 1 << INDEX_BITS] = [UNUSED; 1 << INDEX_BITS];
 
     let on_stack = core::mem::MaybeUninit::<u8>::uninit();
-    let home = (on_stack.as_ptr() as u64 >> 16).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
-    let serial = COUNTERS[home as usize].0.fetch_add(1, Ordering::Relaxed);
+    let page = on_stack.as_ptr() as u64 >> 12;
+    let index = top_bits_of_hash(page, INDEX_BITS);
+    let serial = (COUNTERS[index as usize].next(page) << INDEX_BITS) | index;
     // Each library in the process has counters of its own, and their address tells them apart.
-    let library = (COUNTERS.as_ptr() as u64 >> 6).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (library.wrapping_add(serial) << 8) | home | (1 << 63)
+    let library = top_bits_of_hash(COUNTERS.as_ptr() as u64 >> 6, 55);
+    (library.wrapping_add(serial) << 8) | top_bits_of_hash(page >> 4, 8) | (1 << 63)
 }
 
 #[cfg(target_arch = "x86_64")]
