@@ -194,6 +194,11 @@ SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 	return bpf_map_lookup_elem(&key_buckets, &index);
 }
 
+SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket)
+{
+	return key_claim_free(bucket, 0);
+}
+
 SHARED void hit_uses_keys(struct hit *hit)
 {
 	if (!find_span_stack(hit->pid, PROCESS_HAS_KEYS))

@@ -21,6 +21,7 @@ enum {
 	MAX_AGENT_THREADS = 32768,
 	SERIES_IN_A_PAGE = 128,
 	BLOCK_ALIGNMENT = 64,
+	OWNED_WAYS = KEY_WAYS / 2,
 	MAX_NOTICES = 64,
 	/* Views are whole numbers of these. */
 	VIEW_UNIT_BYTES = 1024 * 1024,
@@ -52,6 +53,15 @@ struct thread_slot {
 	block_ref block;
 	/* Only while recording. */
 	block_ref ring;
+	/* How many threads have had it. */
+	uint32_t tenancies;
+};
+
+/* The first ways of a home bucket are for one thread, which so needs no locked instruction. */
+struct owned_bucket {
+	struct key_bucket keys;
+	/* A thread's `tenancy`, or 0. */
+	uint64_t owner;
 };
 
 /* A process that rust_perf cannot look up, being in another PID namespace. */

@@ -33,6 +33,16 @@ struct frame {
 	};
 };
 
+/* Field by field: a wide load of narrow stores that are still under way would stall. */
+SHARED void frame_copy(struct frame *to, const struct frame *from)
+{
+	to->start_time = from->start_time;
+	to->series = from->series;
+	to->state = from->state;
+	to->is_looping = from->is_looping;
+	to->thread = from->thread;
+}
+
 struct span_stack {
 	uint64_t depth;
 	struct frame outermost;

@@ -36,6 +36,8 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site);
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
+/* As key_claim_free, for a home bucket. */
+SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket);
 /* Tells the engine that this process has keyed starts to abandon when it ends. */
 SHARED void hit_uses_keys(struct hit *hit);
 SHARED struct label_table *hit_labels(struct hit *hit);

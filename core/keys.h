@@ -6,7 +6,8 @@
  * never end cannot keep new ones out.
  *
  * Guards try a home bucket first, which the low byte of their key picks. That byte is the same for
- * all the guards that one thread makes, so short spans stay in that thread's cache.
+ * all the guards that one thread makes, so short spans stay in that thread's cache. Nothing is
+ * evicted from there, and a guard has one end, which so needs no swap.
  */
 #pragma once
 
@@ -42,6 +43,11 @@ SHARED uint64_t key_tag(const struct span_key *key)
 	return hash_mix(hash_mix(hash_mix(0, owner), key->value), 0) | 2;
 }
 
+SHARED uint64_t key_home_tag(const struct span_key *key)
+{
+	return key->value << 2 | 2;
+}
+
 SHARED uint32_t key_hashed_bucket(uint64_t tag)
 {
 	return (tag >> 32) % KEY_HASHED_BUCKETS;
@@ -53,11 +59,11 @@ SHARED uint32_t key_home_bucket(const struct span_key *key)
 }
 
 /* The functions that pick a way return KEY_WAYS for none. */
-SHARED uint32_t key_claim_free(struct key_bucket *bucket)
+SHARED uint32_t key_claim_free(struct key_bucket *bucket, uint32_t first_way)
 {
-	for (uint32_t way = 0; way < KEY_WAYS; way++)
-		if (LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
-		    compare_and_swap(&bucket->tags[way], KEY_FREE, KEY_BUSY))
+	for (uint32_t way = first_way; way < KEY_WAYS; way++)
+		if (LIKELY(LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
+			   compare_and_swap(&bucket->tags[way], KEY_FREE, KEY_BUSY)))
 			return way;
 	return KEY_WAYS;
 }
@@ -103,7 +109,8 @@ SHARED uint32_t key_find(const struct key_bucket *bucket, const struct span_key 
 	uint64_t latest = 0;
 
 	for (uint32_t way = 0; way < KEY_WAYS; way++) {
-		if (!key_is_at(bucket, way, key, tag))
+		if (is_unique ? !LIKELY(key_is_at(bucket, way, key, tag))
+			      : !key_is_at(bucket, way, key, tag))
 			continue;
 		if (is_unique)
 			return way;
@@ -120,17 +127,25 @@ SHARED void key_store(struct key_bucket *bucket, uint64_t way, const struct keye
 		      uint64_t tag)
 {
 	OPAQUE(way);
-	bucket->ways[way % KEY_WAYS] = *keyed;
+	bucket->ways[way % KEY_WAYS].key = keyed->key;
+	frame_copy(&bucket->ways[way % KEY_WAYS].frame, &keyed->frame);
 	publish(&bucket->tags[way % KEY_WAYS], tag);
 }
 
-/* Moves a way's frame to `frame`. False if another thread took it first. */
+/* Moves the frame of a way that nobody else can take to `frame`. */
+SHARED void key_release(struct key_bucket *bucket, uint64_t way, struct frame *frame)
+{
+	OPAQUE(way);
+	frame_copy(frame, &bucket->ways[way % KEY_WAYS].frame);
+	publish(&bucket->tags[way % KEY_WAYS], KEY_FREE);
+}
+
+/* The same for any way. False if another thread took it first. */
 SHARED bool key_take(struct key_bucket *bucket, uint64_t way, uint64_t tag, struct frame *frame)
 {
 	OPAQUE(way);
 	if (!compare_and_swap(&bucket->tags[way % KEY_WAYS], tag, KEY_BUSY))
 		return false;
-	*frame = bucket->ways[way % KEY_WAYS].frame;
-	publish(&bucket->tags[way % KEY_WAYS], KEY_FREE);
+	key_release(bucket, way, frame);
 	return true;
 }

@@ -3,8 +3,6 @@
 
 #include "core/portable.h"
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-
 #ifdef __x86_64__
 
 /* mcount is called with the stack in any alignment, and the vDSO wants the usual one. */
@@ -59,6 +57,17 @@ SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
 {
 	__asm__ volatile("xaddq %0, %1" : "+r"(amount), "+m"(*place) : : "cc");
 	return amount;
+}
+
+SHARED bool swap_on_this_thread(uint64_t *place, uint64_t expected, uint64_t wanted)
+{
+	bool is_swapped;
+
+	__asm__ volatile("cmpxchgq %3, %1"
+			 : "=@ccz"(is_swapped), "+m"(*place), "+a"(expected)
+			 : "r"(wanted)
+			 : "memory");
+	return is_swapped;
 }
 
 /* valgrind takes these instructions, which do nothing, for a request. */
@@ -131,6 +140,11 @@ SHARED uint64_t fetch_add_on_this_thread(uint64_t *place, uint64_t amount)
 SHARED void add_on_this_thread(uint64_t *place, uint64_t amount)
 {
 	__atomic_fetch_add(place, amount, __ATOMIC_RELEASE);
+}
+
+SHARED bool swap_on_this_thread(uint64_t *place, uint64_t expected, uint64_t wanted)
+{
+	return compare_and_swap(place, expected, wanted);
 }
 
 SHARED void ask_valgrind(uint64_t code)

@@ -7,6 +7,7 @@
 
 #define SHARED static inline __attribute__((always_inline, unused))
 
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define LOAD_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
 #define COMPILER_BARRIER() __asm__ volatile("" ::: "memory")
 

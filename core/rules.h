@@ -14,7 +14,7 @@
 
 SHARED void raise_to(uint64_t *highest, uint64_t value)
 {
-	if (__builtin_expect(LOAD_ONCE(*highest) >= value, 1))
+	if (LIKELY(LOAD_ONCE(*highest) >= value))
 		return;
 	/* BPF needs a bound. Each failed round means that another call set a new record. */
 	for (uint32_t round = 0; round < 16; round++) {
@@ -92,7 +92,7 @@ SHARED bool span_stack_pop(struct hit *hit, uint32_t span, struct frame *frame)
 	struct frame *slot = span_stack_frame(hit, span_stack, span, depth, false);
 
 	if (slot) {
-		*frame = *slot;
+		frame_copy(frame, slot);
 		slot->state = FRAME_EMPTY;
 	}
 	COMPILER_BARRIER();
@@ -100,19 +100,45 @@ SHARED bool span_stack_pop(struct hit *hit, uint32_t span, struct frame *frame)
 	return true;
 }
 
+/* False, with nothing changed, if the guard's home has no room. */
+SHARED bool guard_push_at_home(struct hit *hit, struct keyed_frame *keyed)
+{
+	struct key_bucket *bucket = hit_key_bucket(hit, key_home_bucket(&keyed->key));
+	uint64_t way = bucket ? hit_claim_at_home(hit, bucket) : KEY_WAYS;
+
+	if (way == KEY_WAYS)
+		return false;
+	keyed->frame.start_time = hit_now(hit);
+	key_store(bucket, way, keyed, key_home_tag(&keyed->key));
+	return true;
+}
+
+SHARED bool guard_pop_at_home(struct hit *hit, struct keyed_frame *keyed)
+{
+	struct key_bucket *bucket = hit_key_bucket(hit, key_home_bucket(&keyed->key));
+	uint32_t way =
+		bucket ? key_find(bucket, &keyed->key, key_home_tag(&keyed->key), true) : KEY_WAYS;
+
+	if (way == KEY_WAYS)
+		return false;
+	key_release(bucket, way, &keyed->frame);
+	return true;
+}
+
 SHARED bool keyed_push(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
 {
-	uint64_t tag = key_tag(&keyed->key);
-	struct key_bucket *bucket = NULL;
-	uint64_t way = KEY_WAYS;
-
 	hit_uses_keys(hit);
-	if (is_guard && (bucket = hit_key_bucket(hit, key_home_bucket(&keyed->key))))
-		way = key_claim_free(bucket);
-	if (way == KEY_WAYS && (bucket = hit_key_bucket(hit, key_hashed_bucket(tag))))
-		way = key_claim_free(bucket);
+	if (is_guard && guard_push_at_home(hit, keyed))
+		return true;
+
+	uint64_t tag = key_tag(&keyed->key);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+
 	if (!bucket)
 		return false;
+
+	uint64_t way = key_claim_free(bucket, 0);
+
 	if (way == KEY_WAYS) {
 		way = key_claim_oldest(bucket, tag);
 		OPAQUE(way);
@@ -125,11 +151,10 @@ SHARED bool keyed_push(struct hit *hit, bool is_guard, struct keyed_frame *keyed
 	return true;
 }
 
-SHARED bool keyed_pop_from(struct hit *hit, uint32_t bucket_index, bool is_guard,
-			   struct keyed_frame *keyed)
+SHARED bool keyed_pop_hashed(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
 {
-	struct key_bucket *bucket = hit_key_bucket(hit, bucket_index);
 	uint64_t tag = key_tag(&keyed->key);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
 	uint32_t way = bucket ? key_find(bucket, &keyed->key, tag, is_guard) : KEY_WAYS;
 
 	return way != KEY_WAYS && key_take(bucket, way, tag, &keyed->frame);
@@ -137,14 +162,11 @@ SHARED bool keyed_pop_from(struct hit *hit, uint32_t bucket_index, bool is_guard
 
 SHARED bool keyed_pop(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
 {
-	uint32_t hashed = key_hashed_bucket(key_tag(&keyed->key));
-
 	if (is_guard)
-		return keyed_pop_from(hit, key_home_bucket(&keyed->key), true, keyed) ||
-		       keyed_pop_from(hit, hashed, true, keyed);
+		return guard_pop_at_home(hit, keyed) || keyed_pop_hashed(hit, true, keyed);
 	/* Of two ends with one key that pick the same start, the loser looks again. */
 	for (uint32_t round = 0; round < 3; round++)
-		if (keyed_pop_from(hit, hashed, false, keyed))
+		if (keyed_pop_hashed(hit, false, keyed))
 			return true;
 	return false;
 }

@@ -190,30 +190,39 @@ SHARED bool label_is_text(const struct label *label, const struct site_spec *sit
 	return known == length && at == known;
 }
 
-/* A label's address only hints at its number: the text there may have changed. */
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+/* A label's number plus one, by its address. It is only a hint: the text there may have changed. */
+SHARED uint16_t *label_hint(struct hit *hit, const struct site_spec *site)
 {
-	static uint16_t numbers_by_address[LABEL_HINTS];
+	static uint16_t numbers[LABEL_HINTS];
 
-	if (!hit->has_only_declared_label)
-		return find_series(hit->thread, hit->registers, site);
+	return &numbers[slot_for_key(hit->registers[site->label.arg.base] + site->span,
+				     LABEL_HINTS)];
+}
 
+/* For a declared label in registers. MAX_SERIES if the hint is wrong. */
+SHARED uint32_t hinted_series(struct hit *hit, const struct site_spec *site)
+{
 	const char *text = (const char *)hit->registers[site->label.arg.base];
 	uint64_t length = site->label.form == VALUE_SIZED_STRING
 				  ? hit->registers[site->label.length.base]
 				  : 0;
-	uint16_t *hint =
-		&numbers_by_address[slot_for_key((uintptr_t)text + site->span, LABEL_HINTS)];
-	uint32_t number = LOAD_ONCE(*hint);
+	uint32_t number = LOAD_ONCE(*label_hint(hit, site));
 
-	if (LIKELY(text && number &&
-		   label_is_text(label_at(hit_labels(hit), number - 1), site, text, length)))
-		return SERIES_LABEL + number - 1;
+	return LIKELY(text && number &&
+		      label_is_text(label_at(hit_labels(hit), number - 1), site, text, length))
+		       ? SERIES_LABEL + number - 1
+		       : MAX_SERIES;
+}
 
-	uint32_t series = find_series(hit->thread, hit->registers, site);
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+{
+	uint32_t series = hit->has_only_declared_label ? hinted_series(hit, site) : MAX_SERIES;
 
-	if (series >= SERIES_LABEL)
-		*hint = (uint16_t)(series - SERIES_LABEL + 1);
+	if (LIKELY(series != MAX_SERIES))
+		return series;
+	series = find_series(hit->thread, hit->registers, site);
+	if (hit->has_only_declared_label && series >= SERIES_LABEL)
+		*label_hint(hit, site) = (uint16_t)(series - SERIES_LABEL + 1);
 	return series;
 }
 
@@ -239,20 +248,36 @@ SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 	block_ref *ref = &shared_of(hit)->key_buckets[index];
 	block_ref offset = LOAD_ONCE(*ref);
 
-	if (!LIKELY(hit_process(hit)))
+	/* A thread that has a block has a process. */
+	if (!hit->is_simple && !LIKELY(hit_process(hit)))
 		return NULL;
 	/* Another process may have made it. */
 	if (LIKELY(offset &&
-		   offset + sizeof(struct key_bucket) <= view_bytes(LOAD_ONCE(runtime.view))))
+		   offset + sizeof(struct owned_bucket) <= view_bytes(LOAD_ONCE(runtime.view))))
 		return (void *)(view_start() + offset);
-	return allocate_on_hit(ref, sizeof(struct key_bucket));
+	return hit->is_simple ? NULL : allocate_on_hit(ref, sizeof(struct owned_bucket));
+}
+
+SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket)
+{
+	struct owned_bucket *owned = (struct owned_bucket *)bucket;
+
+	if (LIKELY(LOAD_ONCE(owned->owner) == hit->thread->tenancy)) {
+		for (uint32_t way = 0; way < OWNED_WAYS; way++)
+			if (LIKELY(LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
+				   swap_on_this_thread(&bucket->tags[way], KEY_FREE, KEY_BUSY)))
+				return way;
+	} else {
+		adopt_if_ownerless(hit->thread, owned);
+	}
+	return key_claim_free(bucket, OWNED_WAYS);
 }
 
 SHARED void hit_uses_keys(struct hit *hit)
 {
 	uint32_t number = hit_process(hit);
 
-	if (number && !shared_of(hit)->processes[number - 1].uses_keys)
+	if (LIKELY(number) && !LIKELY(shared_of(hit)->processes[number - 1].uses_keys))
 		shared_of(hit)->processes[number - 1].uses_keys = true;
 }
 

@@ -78,67 +78,109 @@ SHARED void handle_quickly(struct patched_site *site, const uint64_t *registers,
 
 	if (!has_slot(hit.thread))
 		take_thread_slot(hit.thread);
-	/* Tells the compiler what runtime_handler_for has checked. */
-	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
-		__builtin_unreachable();
 	if (role == ROLE_END)
 		on_end(&hit, &site->spec, pairing, now);
 	else
 		on_start(&hit, &site->spec, pairing);
 }
 
+/* NULL unless the thread has met the series lately. */
+SHARED struct series_block *recent_block(const struct thread_state *thread, uint32_t series)
+{
+	struct series_block *block = LOAD_ONCE(thread->recent_blocks[series % CACHED_BLOCKS]);
+
+	return LIKELY(tracer_is_there() && block &&
+		      thread->generation == runtime.identity->generation && block->series == series)
+		       ? block
+		       : NULL;
+}
+
+/*
+ * Most hits are of a span that is not nested, or of a guard that stays at home, on a thread that
+ * has met it before. Told so, the compiler keeps little of the rules, and saves few registers.
+ * These functions return false for other hits, and have then changed nothing.
+ */
+SHARED bool handle_simple_probe(const struct site_spec *spec, const uint64_t *registers,
+				enum site_role role)
+{
+	struct hit hit = {thread_in_tls(), registers, .has_ticks = true, .is_simple = true};
+
+	hit.block = recent_block(hit.thread, spec->span);
+	if (!LIKELY(hit.block && hit.block->span_stack.depth == (role == ROLE_END)))
+		return false;
+	if (role == ROLE_END)
+		on_end(&hit, spec, PAIR_BY_THREAD, read_ticks());
+	else
+		on_start(&hit, spec, PAIR_BY_THREAD);
+	return true;
+}
+
+SHARED struct span_key guard_key(struct hit *hit, const struct site_spec *spec)
+{
+	return (struct span_key){hit->registers[spec->key.base], hit_process(hit), spec->span};
+}
+
+SHARED bool handle_simple_guard_start(const struct site_spec *spec, const uint64_t *registers,
+				      bool has_label)
+{
+	struct hit hit = {thread_in_tls(), registers, .has_ticks = true, .is_simple = true};
+	uint32_t series = has_label ? hinted_series(&hit, spec) : spec->span;
+	struct keyed_frame keyed = {guard_key(&hit, spec),
+				    {.series = (uint16_t)series, .state = FRAME_TIMED}};
+
+	hit.block = recent_block(hit.thread, series);
+	if (!hit.block)
+		return false;
+	hit_uses_keys(&hit);
+	if (!LIKELY(guard_push_at_home(&hit, &keyed)))
+		return false;
+	count_in_flight(&hit, &keyed.frame);
+	return true;
+}
+
+SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t *registers)
+{
+	struct hit hit = {thread_in_tls(), registers, .has_ticks = true};
+
+	if (!tracer_is_there() || !has_slot(hit.thread))
+		return false;
+
+	uint64_t now = read_ticks();
+	struct keyed_frame keyed = {.key = guard_key(&hit, spec)};
+
+	if (!LIKELY(guard_pop_at_home(&hit, &keyed)))
+		return false;
+	finish_call(&hit, spec, &keyed.frame, now);
+	return true;
+}
+
 #define DEFINE_QUICK_HANDLER(name, ...) \
 	DEFINE_SITE_HANDLER(name, handle_quickly(site, registers, __VA_ARGS__))
+
+#define DEFINE_SIMPLE_HANDLER(name, attempt, ...)                               \
+	KEEPS_REGISTERS __attribute__((noinline)) static void name##_otherwise( \
+		struct patched_site *site, const uint64_t *registers)           \
+	{                                                                       \
+		handle_quickly(site, registers, __VA_ARGS__);                   \
+	}                                                                       \
+	DEFINE_SITE_HANDLER(name, if (!LIKELY(attempt)) name##_otherwise(site, registers))
 
 DEFINE_SITE_HANDLER(on_any_site, handle_any(site, registers));
 DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(site, registers));
 DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);
-DEFINE_QUICK_HANDLER(on_guard_start, ROLE_START, PAIR_BY_GUARD, false);
-DEFINE_QUICK_HANDLER(on_guard_end, ROLE_END, PAIR_BY_GUARD, false);
 DEFINE_QUICK_HANDLER(on_labelled_start, ROLE_START, PAIR_BY_THREAD, true);
-DEFINE_QUICK_HANDLER(on_labelled_guard_start, ROLE_START, PAIR_BY_GUARD, true);
-
-/*
- * Most hits are of a span that has no label and is not nested, on a thread that has met it before.
- * Told so, the compiler keeps little of the rules, and saves few registers. False for other hits.
- */
-SHARED bool handle_if_simple(struct patched_site *site, const uint64_t *registers,
-			     enum site_role role, enum pairing pairing)
-{
-	struct thread_state *thread = thread_in_tls();
-	uint32_t span = site->spec.span;
-	struct series_block *block = LOAD_ONCE(thread->recent_blocks[span % CACHED_BLOCKS]);
-
-	if (!LIKELY(tracer_is_there() && block &&
-		    thread->generation == runtime.identity->generation && block->series == span))
-		return false;
-	if (pairing == PAIR_BY_THREAD && !LIKELY(block->span_stack.depth == (role == ROLE_END)))
-		return false;
-	if (pairing == PAIR_BY_GUARD && !is_whole_register(&site->spec.key))
-		__builtin_unreachable();
-
-	struct hit hit = {thread, registers, .has_ticks = true, .is_simple = true, .block = block};
-
-	if (role == ROLE_END)
-		on_end(&hit, &site->spec, pairing, read_ticks());
-	else
-		on_start(&hit, &site->spec, pairing);
-	return true;
-}
-
-#define DEFINE_SIMPLE_HANDLER(name, role, pairing)                                       \
-	KEEPS_REGISTERS __attribute__((noinline)) static void name##_otherwise(          \
-		struct patched_site *site, const uint64_t *registers)                    \
-	{                                                                                \
-		handle_quickly(site, registers, role, pairing, false);                   \
-	}                                                                                \
-	DEFINE_SITE_HANDLER(name, if (!handle_if_simple(site, registers, role, pairing)) \
-					  name##_otherwise(site, registers))
-
-DEFINE_SIMPLE_HANDLER(on_simple_start, ROLE_START, PAIR_BY_THREAD);
-DEFINE_SIMPLE_HANDLER(on_simple_end, ROLE_END, PAIR_BY_THREAD);
-DEFINE_SIMPLE_HANDLER(on_simple_guard_end, ROLE_END, PAIR_BY_GUARD);
+DEFINE_SIMPLE_HANDLER(on_simple_start, handle_simple_probe(&site->spec, registers, ROLE_START),
+		      ROLE_START, PAIR_BY_THREAD, false);
+DEFINE_SIMPLE_HANDLER(on_simple_end, handle_simple_probe(&site->spec, registers, ROLE_END),
+		      ROLE_END, PAIR_BY_THREAD, false);
+DEFINE_SIMPLE_HANDLER(on_guard_start, handle_simple_guard_start(&site->spec, registers, false),
+		      ROLE_START, PAIR_BY_GUARD, false);
+DEFINE_SIMPLE_HANDLER(on_labelled_guard_start,
+		      handle_simple_guard_start(&site->spec, registers, true), ROLE_START,
+		      PAIR_BY_GUARD, true);
+DEFINE_SIMPLE_HANDLER(on_guard_end, handle_simple_guard_end(&site->spec, registers), ROLE_END,
+		      PAIR_BY_GUARD, false);
 
 static bool has_quick_label(const struct site_spec *spec)
 {
@@ -164,16 +206,15 @@ site_handler *runtime_handler_for(const struct patched_site *site)
 	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY ||
 	    (is_guard && !is_whole_register(&spec->key)))
 		return on_any_site;
-	/* A guard's start may evict the frame of any series. */
-	if (!runtime.settings.is_labelled && spec->role == ROLE_END)
-		return is_guard ? on_simple_guard_end : on_simple_end;
-	if (!runtime.settings.is_labelled && !is_guard)
-		return on_simple_start;
+	if (is_guard && spec->role == ROLE_END)
+		return on_guard_end;
+	if (is_guard)
+		return has_label ? on_labelled_guard_start : on_guard_start;
+	if (!runtime.settings.is_labelled)
+		return spec->role == ROLE_END ? on_simple_end : on_simple_start;
 	if (spec->role == ROLE_END)
-		return is_guard ? on_guard_end : on_plain_end;
-	if (has_label)
-		return is_guard ? on_labelled_guard_start : on_labelled_start;
-	return is_guard ? on_guard_start : on_plain_start;
+		return on_plain_end;
+	return has_label ? on_labelled_start : on_plain_start;
 }
 
 void runtime_withdraw(void)

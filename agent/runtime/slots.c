@@ -76,6 +76,8 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	thread->slot = slot;
 	thread->block =
 		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
+	thread->tenancy = (uint64_t)(slot ? __sync_add_and_fetch(&slot->tenancies, 1) : 1) << 32 |
+			  thread_slot_index(thread);
 	thread->tid = 0;
 	for (size_t i = 0; i < CACHED_BLOCKS; i++)
 		thread->recent_blocks[i] = NULL;
@@ -83,6 +85,17 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	thread->generation = runtime.identity->generation;
 	if (slot && runtime.on_new_thread)
 		runtime.on_new_thread();
+}
+
+SLOW_PATH void adopt_if_ownerless(const struct thread_state *thread, struct owned_bucket *bucket)
+{
+	uint64_t owner = LOAD_ONCE(bucket->owner);
+	const struct thread_slot *slot =
+		&runtime.shared->threads[(uint32_t)owner % MAX_AGENT_THREADS];
+
+	if (thread->slot &&
+	    (!owner || !LOAD_ONCE(slot->process) || LOAD_ONCE(slot->tenancies) != owner >> 32))
+		compare_and_swap(&bucket->owner, owner, thread->tenancy);
 }
 
 uint32_t thread_id(struct thread_state *thread)

@@ -38,6 +38,7 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create) { return &hit->span_stacks[span]; }
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create) { return hit->is_out_of_room ? NULL : &hit->deep[span]; }
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index) { return &hit->buckets[index]; }
+SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket) { return key_claim_free(bucket, 0); }
 SHARED void hit_uses_keys(struct hit *hit) {}
 SHARED struct label_table *hit_labels(struct hit *hit) { return &hit->labels; }
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave) { return &hit->timed; }
