@@ -16,7 +16,7 @@
 enum {
 	MAX_REREADS = 4,
 	/* A sandbox may keep a process from mapping more. This fits ten spans on twenty threads. */
-	FIRST_ARENA_BYTES = 768 * 1024,
+	FIRST_ARENA_BYTES = 640 * 1024,
 	LARGEST_COUNTS_BYTES = 512 * VIEW_UNIT_BYTES,
 };
 
