@@ -26,6 +26,8 @@ void binary_release(struct binary *binary)
 		return;
 	if (binary->file)
 		elf_file_free(binary->file);
+	if (binary->patches)
+		close(binary->patches - 1);
 	site_list_free(&binary->list);
 	site_list_free(&binary->functions);
 	free(binary->path);

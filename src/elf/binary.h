@@ -50,6 +50,10 @@ struct binary {
 	struct site_list list;
 	/* Those of the functions that were asked for. */
 	struct site_list functions;
+	/* What the in-process engine last made of it: a descriptor plus one, and a hash of the
+	 * plan. */
+	int patches;
+	uint64_t patches_hash;
 	/* All zeros unless somebody reads it. */
 	struct binary_code code;
 	bool is_native;

@@ -1,9 +1,12 @@
 #include "elf/debug_info.h"
 
 #include <dwarf.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/int_map.h"
 #include "base/text.h"
 #include "elf/debug_file.h"
@@ -13,28 +16,56 @@
 
 enum { MAX_NESTING = 128 };
 
-/* libdw would open the file that such a link names, by a path that the target chose. */
-static bool has_usable_dwarf(const struct elf_file *file)
+static bool has_dwarf(const struct elf_file *file)
 {
 	GElf_Shdr header;
 
-	return elf_next_section_named(file, NULL, ".debug_info", &header) &&
-	       !elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header);
+	return elf_next_section_named(file, NULL, ".debug_info", &header);
+}
+
+/* libdw would else open it itself, by a path that the target chose. */
+static bool join_shared_file(struct debug_info *info, const struct elf_file *file)
+{
+	char path[PATH_MAX] = "";
+	GElf_Shdr header;
+
+	if (!elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header))
+		return true;
+	if (readlink(fd_path(file->fd).text, path, sizeof(path) - 1) > 0)
+		info->shared_file = shared_debug_file_open(info->dwarf, path, info->root_fd);
+	if (info->shared_file &&
+	    !elf_next_section_named(info->shared_file, NULL, ".gnu_debugaltlink", &header))
+		info->shared_dwarf = dwarf_begin_elf(info->shared_file->elf, DWARF_C_READ, NULL);
+	dwarf_setalt(info->dwarf, info->shared_dwarf);
+	return info->shared_dwarf;
 }
 
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
 		     int root_fd)
 {
-	*info = (struct debug_info){0};
-	if (!has_usable_dwarf(file))
+	Dwarf_CU *unit;
+
+	*info = (struct debug_info){.root_fd = root_fd};
+	if (!has_dwarf(file))
 		file = info->separate_file = debug_file_open(file, path, root_fd);
-	if (file && has_usable_dwarf(file))
-		info->dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+	if (!file || !has_dwarf(file))
+		return;
+	info->dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+	if (!info->dwarf || dwarf_get_units(info->dwarf, NULL, &unit, NULL, NULL, NULL, NULL) != 0)
+		info->obstacle =
+			"it is damaged, or compressed in a way that this elfutils cannot read (zstd needs 0.189)";
+	else if (!join_shared_file(info, file))
+		info->obstacle = "the file into which dwz moved part of it is missing";
+	if (info->obstacle)
+		dwarf_end(TAKE(info->dwarf));
 }
 
 void debug_info_free(struct debug_info *info)
 {
 	dwarf_end(info->dwarf);
+	dwarf_end(info->shared_dwarf);
+	if (info->shared_file)
+		elf_file_free(info->shared_file);
 	if (info->separate_file)
 		elf_file_free(info->separate_file);
 }
@@ -154,7 +185,7 @@ static void search_below(struct inlined_search *search, Dwarf_Die *parent, size_
 		if (tag == DW_TAG_inlined_subroutine &&
 		    dwarf_formref_die(dwarf_attr(&child, DW_AT_abstract_origin, &attribute),
 				      &origin) &&
-		    (*int_map_place(&search->origins_seen, dwarf_dieoffset(&origin)))++ == 0) {
+		    (*int_map_place(&search->origins_seen, (uintptr_t)origin.addr))++ == 0) {
 			char *name CLEANUP(free) = name_of(&origin);
 
 			search->visit(search->context, name);
@@ -165,14 +196,51 @@ static void search_below(struct inlined_search *search, Dwarf_Die *parent, size_
 	}
 }
 
-void debug_info_each_inlined(const struct debug_info *info,
-			     void (*visit)(void *context, const char *name), void *context)
+/* False if the unit has a file of its own, which cannot be read. Only its names are needed. */
+static bool search_split_unit(const struct debug_info *info, Dwarf_Die *skeleton,
+			      const struct inlined_search *search)
+{
+	Dwarf_Attribute attribute;
+	const char *name =
+		dwarf_formstring(dwarf_attr(skeleton, DW_AT_dwo_name, &attribute)
+					 ?: dwarf_attr(skeleton, DW_AT_GNU_dwo_name, &attribute));
+
+	if (!name)
+		return true;
+
+	const char *directory = dwarf_formstring(dwarf_attr(skeleton, DW_AT_comp_dir, &attribute));
+	char *path CLEANUP(free) = *name == '/' || !directory
+					   ? copy_string(name)
+					   : format_string("%s/%s", directory, name);
+	struct debug_info split CLEANUP_IN_PLACE(debug_info_free) = {
+		.separate_file = debug_file_open_at(path, info->root_fd)};
+	struct inlined_search own = {search->visit, search->context, {0}};
+	GElf_Shdr header;
+	Dwarf_Die unit;
+
+	if (split.separate_file &&
+	    !elf_next_section_named(split.separate_file, NULL, ".gnu_debugaltlink", &header))
+		split.dwarf = dwarf_begin_elf(split.separate_file->elf, DWARF_C_READ, NULL);
+	for (Dwarf_CU *at = NULL; next_unit(&split, &at, &unit);)
+		search_below(&own, &unit, 0);
+	int_map_free(&own.origins_seen);
+	return split.dwarf;
+}
+
+const char *debug_info_each_inlined(const struct debug_info *info,
+				    void (*visit)(void *context, const char *name), void *context)
 {
 	struct inlined_search search = {visit, context, {0}};
 	int64_t deadline_ns = monotonic_ns() + SEARCH_PATIENCE_NS;
+	const char *obstacle = info->obstacle;
 	Dwarf_Die unit;
 
-	for (Dwarf_CU *at = NULL; monotonic_ns() < deadline_ns && next_unit(info, &at, &unit);)
+	for (Dwarf_CU *at = NULL; monotonic_ns() < deadline_ns && next_unit(info, &at, &unit);) {
 		search_below(&search, &unit, 0);
+		if (!search_split_unit(info, &unit, &search))
+			obstacle =
+				"it is split off, and a .dwo file is missing; a .dwp package cannot be read";
+	}
 	int_map_free(&search.origins_seen);
+	return obstacle;
 }

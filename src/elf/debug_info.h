@@ -9,6 +9,12 @@
 struct debug_info {
 	struct elf_file *separate_file;
 	Dwarf *dwarf;
+	/* What dwz has moved out. */
+	struct elf_file *shared_file;
+	Dwarf *shared_dwarf;
+	int root_fd;
+	/* Why there is none, although the file has some. */
+	const char *obstacle;
 };
 
 /* `file` must outlive it. `root_fd` is as for debug_file_open. */
@@ -21,7 +27,9 @@ void debug_info_free(struct debug_info *info);
 void debug_info_describe(const struct debug_info *info, uint64_t address, const char *function,
 			 string_list *frames);
 
-/* Calls `visit` with the demangled name of each inlined function. It gives up after a few seconds.
+/*
+ * Calls `visit` with the demangled name of each inlined function. It gives up after a few seconds.
+ * Returns why some or all of the information could not be read, or NULL.
  */
-void debug_info_each_inlined(const struct debug_info *info,
-			     void (*visit)(void *context, const char *name), void *context);
+const char *debug_info_each_inlined(const struct debug_info *info,
+				    void (*visit)(void *context, const char *name), void *context);

@@ -27,17 +27,17 @@ static void add_piece(const char *piece, size_t length, void *context)
 }
 
 static char *demangle_with(int (*demangler)(const char *, int, demangle_callbackref, void *),
-			   const char *symbol)
+			   const char *symbol, int options)
 {
 	struct piece_list pieces;
 
 	pieces.length = 0;
-	if (__builtin_setjmp(pieces.escape) || !demangler(symbol, 0, add_piece, &pieces))
+	if (__builtin_setjmp(pieces.escape) || !demangler(symbol, options, add_piece, &pieces))
 		return NULL;
 	return copy_bytes(pieces.text, pieces.length);
 }
 
-char *demangle(const char *symbol)
+static char *demangle_as(const char *symbol, int options)
 {
 	char *bare CLEANUP(free) = copy_string(symbol);
 	char *suffix = strstr(bare, ".llvm.");
@@ -47,11 +47,21 @@ char *demangle(const char *symbol)
 	if (bare[0] != '_' || strlen(bare) > MAX_SYMBOL_BYTES)
 		return TAKE(bare);
 
-	char *name = demangle_with(rust_demangle_callback, bare);
+	char *name = demangle_with(rust_demangle_callback, bare, options);
 
 	if (!name && bare[1] == 'Z')
-		name = demangle_with(cplus_demangle_v3_callback, bare);
+		name = demangle_with(cplus_demangle_v3_callback, bare, options);
 	return name ? name : TAKE(bare);
+}
+
+char *demangle(const char *symbol)
+{
+	return demangle_as(symbol, 0);
+}
+
+char *demangle_with_parameters(const char *symbol)
+{
+	return demangle_as(symbol, DMGL_PARAMS | DMGL_ANSI);
 }
 
 char *plain_name(const char *name)

@@ -6,3 +6,5 @@ char *demangle(const char *symbol);
 
 /* A new string without generic arguments, in which `<T as Trait>::f` has become `T::f`. */
 char *plain_name(const char *name);
+/* As `nm -C` prints it. */
+char *demangle_with_parameters(const char *symbol);

@@ -193,6 +193,52 @@ void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *c
 	}
 }
 
+static const char *version_name(const struct elf_file *file, Elf_Data *definitions, size_t names,
+				unsigned number)
+{
+	GElf_Verdef definition;
+	GElf_Verdaux name;
+
+	for (int at = 0; gelf_getverdef(definitions, at, &definition);
+	     at += (int)definition.vd_next) {
+		if (definition.vd_ndx == number && !(definition.vd_flags & VER_FLG_BASE) &&
+		    gelf_getverdaux(definitions, at + (int)definition.vd_aux, &name))
+			return elf_strptr(file->elf, names, name.vda_name);
+		if ((int)definition.vd_next <= 0)
+			break;
+	}
+	return NULL;
+}
+
+void elf_each_versioned_symbol(const struct elf_file *file, symbol_visitor *visit, void *context)
+{
+	enum { HIDDEN = 0x8000 };
+	GElf_Shdr header;
+	Elf_Data *definitions =
+		elf_getdata(elf_next_section_named(file, NULL, ".gnu.version_d", &header), NULL);
+	Elf_Data *numbers =
+		elf_getdata(elf_next_section_named(file, NULL, ".gnu.version", &header), NULL);
+	Elf_Data *symbols =
+		elf_getdata(elf_next_section_named(file, NULL, ".dynsym", &header), NULL);
+	GElf_Versym number;
+	GElf_Sym symbol;
+
+	for (int i = 0;
+	     definitions && gelf_getsym(symbols, i, &symbol) && gelf_getversym(numbers, i, &number);
+	     i++) {
+		const char *name = elf_strptr(file->elf, header.sh_link, symbol.st_name);
+		const char *version =
+			version_name(file, definitions, header.sh_link, number & ~HIDDEN);
+		char *whole CLEANUP(free) =
+			name && version ? format_string("%s%s%s", name,
+							number & HIDDEN ? "@" : "@@", version)
+					: NULL;
+
+		if (whole && !visit(context, whole, &symbol))
+			return;
+	}
+}
+
 struct symbol_search {
 	const char *name;
 	uint64_t address;

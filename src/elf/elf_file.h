@@ -44,6 +44,9 @@ char *elf_interpreter(const struct elf_file *file);
 typedef bool symbol_visitor(void *context, const char *name, const GElf_Sym *symbol);
 void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context);
 
+/* Calls `visit` with each versioned entry of .dynsym that the file defines, named as nm does. */
+void elf_each_versioned_symbol(const struct elf_file *file, symbol_visitor *visit, void *context);
+
 /* False if no symbol has the name, or if several with different addresses do. */
 bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *address);
 

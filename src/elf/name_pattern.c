@@ -25,7 +25,10 @@ int pattern_list_add(pattern_list *patterns, const char *option, const char *tex
 			    ? regcomp(&pattern.regex, text, REG_EXTENDED | REG_NOSUB)
 			    : 0;
 
-	if (cause != 0) {
+	/* The name of one, such as operator|(V*), need not be a valid expression. */
+	if (cause != 0 && strstr(text, "operator")) {
+		pattern.kind = PATTERN_NAME;
+	} else if (cause != 0) {
 		char reason[128];
 
 		regerror(cause, &pattern.regex, reason, sizeof(reason));
@@ -51,6 +54,8 @@ static bool matches(const struct name_pattern *pattern, const char *name)
 {
 	if (strcmp(pattern->text, name) == 0)
 		return true;
+	if (pattern->is_literal)
+		return false;
 	if (pattern->kind == PATTERN_REGEX)
 		return regexec(&pattern->regex, name, 0, NULL, 0) == 0;
 	return pattern->kind == PATTERN_GLOB && fnmatch(pattern->text, name, 0) == 0;

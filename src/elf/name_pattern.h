@@ -12,6 +12,8 @@ struct name_pattern {
 	const char *text;
 	enum { PATTERN_NAME, PATTERN_GLOB, PATTERN_REGEX } kind;
 	regex_t regex;
+	/* Some function has this very name, so it is no glob and no expression. */
+	bool is_literal;
 	bool has_matched;
 	/* While nothing has matched, the likeliest names. */
 	string_list near_names;

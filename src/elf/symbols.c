@@ -9,6 +9,8 @@
 static bool add_function(void *context, const char *name, const GElf_Sym *symbol)
 {
 	symbol_table *table = context;
+	/* .symtab spells versions out: memcpy@@GLIBC_2.14. */
+	const char *version = strchrnul(name + 1, '@');
 
 	if ((GELF_ST_TYPE(symbol->st_info) == STT_FUNC ||
 	     GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) &&
@@ -17,9 +19,10 @@ static bool add_function(void *context, const char *name, const GElf_Sym *symbol
 			.start = symbol->st_value,
 			.has_size = symbol->st_size > 0,
 			.is_indirect = GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC,
+			.is_local = GELF_ST_BIND(symbol->st_info) == STB_LOCAL,
 			.end = symbol->st_size ? symbol->st_value + symbol->st_size : 0,
-			/* .symtab spells versions out: memcpy@@GLIBC_2.14. */
-			.raw = copy_bytes(name, strcspn(name + 1, "@") + 1),
+			.raw = copy_bytes(name, (size_t)(version - name)),
+			.version = *version ? copy_string(version) : NULL,
 			.rank = (uint32_t)(2 * strspn(name, "_") +
 					   (GELF_ST_BIND(symbol->st_info) == STB_LOCAL)),
 		};
@@ -33,8 +36,9 @@ void symbol_table_read(symbol_table *table, const struct elf_file *file, const c
 	struct elf_file *debug CLEANUP(elf_file_free) =
 		elf_next_section_named(file, NULL, ".symtab", &header)
 			? NULL
-			: debug_file_open(file, path, root_fd);
+			: debug_file_open(file, path, root_fd) ?: embedded_symbols_open(file);
 
+	elf_each_versioned_symbol(file, add_function, table);
 	elf_each_symbol(file, add_function, table);
 	if (debug)
 		elf_each_symbol(debug, add_function, table);
@@ -48,7 +52,23 @@ static int compare_symbols(const void *left, const void *right)
 
 	if (a->start != b->start)
 		return COMPARE(a->start, b->start);
-	return a->rank != b->rank ? COMPARE(a->rank, b->rank) : strcmp(a->raw, b->raw);
+	if (a->rank != b->rank)
+		return COMPARE(a->rank, b->rank);
+	return strcmp(a->raw, b->raw) ?: text_compare_optional(b->version, a->version);
+}
+
+/* One with a version sorts first, and stands for the one without. */
+static bool repeats(const struct symbol *symbol, const struct symbol *before)
+{
+	return symbol->start == before->start && strcmp(symbol->raw, before->raw) == 0 &&
+	       (!symbol->version || text_compare_optional(symbol->version, before->version) == 0);
+}
+
+static void symbol_free(struct symbol *symbol)
+{
+	free(symbol->raw);
+	free(symbol->version);
+	free(symbol->name);
 }
 
 void symbol_table_settle(symbol_table *table)
@@ -58,8 +78,8 @@ void symbol_table_settle(symbol_table *table)
 
 	VEC_SORT(*table, compare_symbols);
 	VEC_FOR (symbol, *table) {
-		if (kept > 0 && compare_symbols(symbol, &table->items[kept - 1]) == 0)
-			free(symbol->raw);
+		if (kept > 0 && repeats(symbol, &table->items[kept - 1]))
+			symbol_free(symbol);
 		else
 			table->items[kept++] = *symbol;
 	}
@@ -76,10 +96,8 @@ void symbol_table_settle(symbol_table *table)
 
 void symbol_table_free(symbol_table *table)
 {
-	VEC_FOR (symbol, *table) {
-		free(symbol->raw);
-		free(symbol->name);
-	}
+	VEC_FOR (symbol, *table)
+		symbol_free(symbol);
 	VEC_FREE(*table);
 }
 

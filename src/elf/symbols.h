@@ -8,6 +8,8 @@ struct symbol {
 	/* 0 while unknown. */
 	uint64_t end;
 	char *raw;
+	/* "@V1" or "@@V2", or NULL. */
+	char *version;
 	/* NULL until symbol_name is called. */
 	char *name;
 	/* Of several names for one address, the lowest is shown. */
@@ -16,12 +18,14 @@ struct symbol {
 	bool has_size;
 	/* It is a GNU indirect function's resolver. */
 	bool is_indirect;
+	bool is_local;
 };
 
 /* Sorted by address and rank. */
 typedef VEC(struct symbol) symbol_table;
 
-/* From .symtab and .dynsym, and from the debug file of a stripped program. `root_fd` may be -1. */
+/* From .symtab and .dynsym, and for a stripped program from its debug file or .gnu_debugdata.
+ * `root_fd` may be -1. */
 void symbol_table_read(symbol_table *table, const struct elf_file *file, const char *path,
 		       int root_fd);
 
