@@ -1,8 +1,49 @@
-/* The hook of core/function_rules.h, shaped so that the verifier checks its loop's body once. */
+/* The hooks of core/function_rules.h, shaped so that the verifier checks each of them once. */
 #pragma once
 
 #include "bpf/hooks.bpf.h"
 #include "core/function_rules.h"
+
+VERIFIED_ONCE int park_on_thread(uint32_t span, const struct frame *frame, bool is_handed_over)
+{
+	struct hit hit = current_hit(NULL);
+
+	return config.has_functions && frame && park_frame(&hit, span, frame, is_handed_over);
+}
+
+VERIFIED_ONCE int unpark_on_thread(uint32_t span, uint32_t position, struct frame *frame)
+{
+	struct hit hit = current_hit(NULL);
+
+	return config.has_functions && frame && unpark_frame(&hit, span, position, frame);
+}
+
+VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint32_t position, uint32_t way,
+				 uint32_t news, uint64_t now)
+{
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = current_hit(NULL);
+
+	hit.site = site_index;
+	return config.has_functions && site &&
+	       tell_tail_caller(&hit, site, position, way, news, now);
+}
+
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
+{
+	return park_on_thread(span, frame, is_handed_over);
+}
+
+SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
+{
+	return unpark_on_thread(span, position, frame);
+}
+
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
+				 uint32_t way, enum callee_news news, uint64_t now)
+{
+	return tell_on_thread(hit->site, position, way, news, now);
+}
 
 VERIFIED_ONCE int unwind_on_thread(uint32_t tid, uint32_t span, uint32_t position)
 {

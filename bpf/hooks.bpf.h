@@ -107,12 +107,12 @@ __noinline int test_conditions(uint32_t site_index)
 	return site && conditions_hold(&hit, site);
 }
 
-__noinline uint32_t find_series(uint32_t site_index)
+__noinline uint32_t find_series(uint32_t site_index, uint32_t span)
 {
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
 	struct hit hit = hit_from_task();
 
-	return site && config.hit.is_labelled ? labelled_series(&hit, site) : 0;
+	return site && config.hit.is_labelled ? labelled_series(&hit, site, span) : 0;
 }
 
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
@@ -120,9 +120,9 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
 	return test_conditions(hit->site);
 }
 
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	return find_series(hit->site);
+	return find_series(hit->site, span);
 }
 
 SHARED uint64_t span_stack_owner(uint32_t tid, uint32_t span)
@@ -236,7 +236,8 @@ SHARED void hit_add(uint64_t *field, uint64_t amount)
 
 SHARED void add_in_shard(uint32_t series, uint64_t counter, int64_t change)
 {
-	struct sharded_counters *sharded = bpf_map_lookup_elem(&counters, &series);
+	uint32_t place = config.hit.is_labelled ? series_place(series, config.span_room) : series;
+	struct sharded_counters *sharded = bpf_map_lookup_elem(&counters, &place);
 
 	if (sharded && counter < COUNTER_KINDS)
 		hit_add(&sharded->shards[bpf_get_smp_processor_id() % MAX_SHARDS].of[counter],

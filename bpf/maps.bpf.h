@@ -26,7 +26,7 @@
 		__type(value, value_type);            \
 	}
 
-/* Lanes with these span numbers only mark that there is something to clean up at exit. */
+/* Span stacks with these span numbers only mark that there is something to clean up at exit. */
 enum { THREAD_HAS_SPAN_STACKS = MAX_SPANS, PROCESS_HAS_KEYS };
 
 struct span_stack_key {
@@ -41,7 +41,8 @@ struct owned_span_stack {
 } __attribute__((aligned(64)));
 
 ARRAY_MAP(struct site_spec, MAX_SITE_SPECS, 0) site_specs SEC(".maps");
-ARRAY_MAP(struct sharded_counters, MAX_SERIES, 0) counters SEC(".maps");
+/* The loader gives it its size. */
+ARRAY_MAP(struct sharded_counters, 1, 0) counters SEC(".maps");
 ARRAY_MAP(struct key_bucket, KEY_BUCKETS, 0) key_buckets SEC(".maps");
 ARRAY_MAP(struct label_table, 1, BPF_F_MMAPABLE) labels SEC(".maps");
 /*

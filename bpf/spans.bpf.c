@@ -30,7 +30,7 @@ int on_site(void *registers)
 		return 0;
 	hit.site = index;
 	if (config.has_functions && site->pairing == PAIR_BY_STACK)
-		on_function_site(&hit, site);
+		on_function_site(&hit, site, site->span);
 	else if (!config.has_probes)
 		return 0;
 	else if (site->role == ROLE_END)

@@ -31,7 +31,7 @@ struct {
 } slow_events SEC(".maps");
 
 /* For each span, the duration above which a call is slow. */
-ARRAY_MAP(uint64_t, MAX_SPANS, 0) slow_thresholds SEC(".maps");
+ARRAY_MAP(uint64_t, MAX_KERNEL_SPANS, 0) slow_thresholds SEC(".maps");
 
 /* Slow calls up to this long are only counted, since rust_perf has enough slower ones. */
 uint64_t slow_floor_ns;
@@ -251,12 +251,12 @@ __noinline int credit_outer_call(const struct tracked_call *call, uint32_t serie
 	return 0;
 }
 
-SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed)
 {
 	struct call_key key = key_of(frame);
 	const struct tracked_call *call = find_call(&key);
-	const uint64_t *threshold_ns = bpf_map_lookup_elem(&slow_thresholds, &site->span);
+	const uint64_t *threshold_ns = bpf_map_lookup_elem(&slow_thresholds, &span);
 
 	if (config.finds_slow_calls && threshold_ns && elapsed > *threshold_ns) {
 		__sync_fetch_and_add(&slow_count, 1);

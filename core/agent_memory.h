@@ -19,7 +19,8 @@
 enum {
 	MAX_AGENT_PROCESSES = 16384,
 	MAX_AGENT_THREADS = 32768,
-	SERIES_IN_A_PAGE = 128,
+	SERIES_IN_A_PAGE = 512,
+	SPANS_WITH_SPARE_COUNTERS = 1024,
 	BLOCK_ALIGNMENT = 64,
 	OWNED_WAYS = KEY_WAYS / 2,
 	MAX_NOTICES = 64,
@@ -119,6 +120,8 @@ struct recording_losses {
 struct shared_memory {
 	/* rust_perf's thread id. The kernel clears it, as a robust futex, when rust_perf dies. */
 	uint32_t tracer;
+	/* Raised after bits of `shed_spans` are set. A hit reads it in one word with `tracer`. */
+	uint32_t sheddings;
 	uint32_t clock;
 	/* With 32 fractional bits. */
 	uint64_t ns_per_tick;
@@ -130,6 +133,9 @@ struct shared_memory {
 	uint32_t toggles_callgrind;
 	/* For tests: the way in lends the runtime nothing of glibc's. Never with `has_calls`. */
 	uint32_t forgoes_tls;
+
+	/* A bit for each span that is no longer timed. */
+	uint8_t shed_spans[MAX_SPANS / 8];
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));
@@ -143,14 +149,15 @@ struct shared_memory {
 	block_ref key_buckets[KEY_BUCKETS];
 	/*
 	 * For threads that found no room for a block. Shared, so written atomically. In a run
-	 * without labels, the arena starts after the first MAX_SPANS of them.
+	 * without labels, the arena starts after those of the spans. As series_place orders them.
 	 */
-	struct counters spare_counters[MAX_SERIES];
+	struct counters spare_counters[3 * SPANS_WITH_SPARE_COUNTERS + MAX_LABELS];
 	struct label_table labels;
 } __attribute__((aligned(BLOCK_ALIGNMENT)));
 
 SHARED size_t arena_start(bool is_labelled)
 {
-	return is_labelled ? sizeof(struct shared_memory)
-			   : offsetof(struct shared_memory, spare_counters[MAX_SPANS]);
+	return is_labelled
+		       ? sizeof(struct shared_memory)
+		       : offsetof(struct shared_memory, spare_counters[SPANS_WITH_SPARE_COUNTERS]);
 }

@@ -28,7 +28,7 @@ struct agent_address {
 enum request_kind {
 	/* From a program that has just begun. The reply carries the shared memory. */
 	REQUEST_JOIN,
-	/* For an executable or library. The reply carries a file of patches, or none. */
+	/* For an executable or library. The reply carries a `struct patch_file`, or nothing. */
 	REQUEST_PATCHES,
 	/* The same, for a reply that holds a `struct call_plan`. */
 	REQUEST_CALL_PLAN,
@@ -57,13 +57,6 @@ struct reply {
 	/* The spans that are known now. A later file can complete one that began in this. */
 	uint32_t span_count;
 	uint32_t has_sites;
-};
-
-/* Addresses are as the file is linked. Patches are sorted by address, which several may share. */
-struct patch {
-	uint64_t address;
-	uint64_t semaphore_address;
-	struct site_spec spec;
 };
 
 static inline socklen_t agent_socket_address(const char *name, bool is_path,

@@ -33,6 +33,10 @@ enum item_kind {
 	ITEM_RETURN,
 	/* A call that took over the position of the one before it. Both end together. */
 	ITEM_TAIL_CALL,
+	/* From a patched function: the next call at this position is a tail call. */
+	ITEM_TAIL_JUMP,
+	/* Likewise: a tail call to code that is not recorded, which counts as a return. */
+	ITEM_CUT_SHORT,
 	/* From -finstrument-functions, which tells of inlined calls too. These pair by id. */
 	ITEM_PAIRED_CALL,
 	ITEM_PAIRED_RETURN,

@@ -30,7 +30,7 @@ SHARED void span_stack_abandon(struct hit *hit, struct span_stack *span_stack,
 		frame_discard(hit, &deep->at[slot], COUNT_ABANDONED);
 		deep->at[slot].state = FRAME_EMPTY;
 	}
-	span_stack->depth = 0;
+	span_stack->depth = span_stack->parked = 0;
 }
 
 /* For a process that is gone. */

@@ -21,10 +21,10 @@ enum frame_state { FRAME_EMPTY, FRAME_TIMED, FRAME_FILTERED };
 struct frame {
 	/* In the engine's own clock. */
 	uint64_t start_time;
-	uint16_t series;
-	uint8_t state;
-	/* A function has jumped back to its entry. */
-	bool is_looping;
+	uint32_t series : 23;
+	/* A function has jumped to an entry, which is then no new call. */
+	uint32_t has_jumped : 1;
+	uint32_t state : 8;
 	union {
 		/* Where it started, as hit_thread numbers it. */
 		uint32_t thread;
@@ -39,13 +39,15 @@ SHARED void frame_copy(struct frame *to, const struct frame *from)
 	to->start_time = from->start_time;
 	to->series = from->series;
 	to->state = from->state;
-	to->is_looping = from->is_looping;
+	to->has_jumped = from->has_jumped;
 	to->thread = from->thread;
 }
 
 struct span_stack {
 	uint64_t depth;
 	struct frame outermost;
+	/* How many of a function's frames this thread has parked. */
+	uint64_t parked;
 };
 
 /* Allocated when a span stack first nests. Entry 0 is unused: that frame is in the span stack. */

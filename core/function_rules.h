@@ -1,19 +1,153 @@
 /*
- * The rules for functions, which pair by stack pointer: it is the same at the entry and at each
- * exit. A frame that lies deeper than the current one was unwound.
+ * The rules for functions, which pair by position: the stack pointer, which is the same at the
+ * entry and at each exit.
+ *
+ * An open call that lies a little below the current position was unwound. One that lies further off
+ * may be on another stack, so it is parked in the table of keys until it returns, its position is
+ * used again, or its process ends.
+ *
+ * A tail call keeps the position too. The caller hands its frame over to that table, and the exits
+ * of the callee end all that wait at their position.
  */
 #pragma once
 
+#include "core/function_exits.h"
 #include "core/rules.h"
 
-#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
-enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
-#else
-enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
-#endif
+/* No two stacks have frames this close. */
+enum { SAME_STACK_WORDS = 128 };
 
-/* The includer defines it: calls unwind_one until that is done, or `most` times. */
+/* What a callee does, as its tail callers see it. */
+enum callee_news { CALLEE_ENTERED, CALLEE_JUMPS_ON, CALLEE_RETURNS, CALLEE_IS_LOST };
+
+/* A hit at a function's entry or exit. */
+struct passage {
+	uint32_t span;
+	uint32_t position;
+	bool is_tail_callee;
+};
+
+/*
+ * The includer defines these, to keep the long parts out of line. The first calls unwind_one until
+ * that is done, or `most` times. The others are park_frame, unpark_frame and tell_tail_caller.
+ */
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most);
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame,
+		     bool is_handed_over);
+SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame);
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
+				 uint32_t way, enum callee_news news, uint64_t now);
+
+SHARED uint64_t tag_of_tail_callers(struct hit *hit, uint32_t position)
+{
+	return key_tag(&(struct span_key){position, hit_process(hit), NO_SPAN});
+}
+
+/* A frame that is handed over pushes no other out. */
+SHARED bool park_frame(struct hit *hit, uint32_t span, const struct frame *frame,
+		       bool is_handed_over)
+{
+	struct keyed_frame keyed = {.key = {frame->position, hit_process(hit), span}};
+	uint64_t tag =
+		is_handed_over ? tag_of_tail_callers(hit, frame->position) : key_tag(&keyed.key);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+
+	if (!bucket)
+		return false;
+	hit_uses_keys(hit);
+
+	uint64_t way = is_handed_over ? key_claim_free(bucket, 0) : claim_any_way(hit, bucket, tag);
+
+	if (way == KEY_WAYS)
+		return false;
+	frame_copy(&keyed.frame, frame);
+	key_store(bucket, way, &keyed, tag);
+	return true;
+}
+
+SHARED bool unpark_frame(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
+{
+	struct keyed_frame keyed = {.key = {position, hit_process(hit), span}};
+
+	if (!keyed_pop_hashed(hit, false, &keyed))
+		return false;
+	frame_copy(frame, &keyed.frame);
+	return true;
+}
+
+SHARED void park_or_drop(struct hit *hit, uint32_t span, const struct frame *frame)
+{
+	struct span_stack *span_stack = hit_span_stack(hit, span, true);
+
+	if (span_stack && hit_park(hit, span, frame, false))
+		span_stack->parked++;
+	else
+		frame_discard(hit, frame, COUNT_DROPPED);
+}
+
+/* The frame may be one that another thread parked. */
+SHARED bool take_parked(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
+{
+	if (!hit_unpark(hit, span, position, frame))
+		return false;
+
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+
+	if (span_stack && span_stack->parked > 0)
+		span_stack->parked--;
+	return true;
+}
+
+SHARED void finish_function(struct hit *hit, const struct site_spec *site, uint32_t span,
+			    const struct frame *frame, bool is_cut_short, uint64_t now)
+{
+	if (is_cut_short && frame->state == FRAME_TIMED)
+		hit_count(hit, frame->series, COUNT_CUT_SHORT, 1);
+	finish_call(hit, site, span, frame, now);
+}
+
+/* For one way of the bucket of the position's tail callers. Returns whether a call was timed. */
+SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
+			     uint64_t way, enum callee_news news, uint64_t now)
+{
+	uint64_t tag = tag_of_tail_callers(hit, position);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+	struct frame frame;
+
+	if (!bucket)
+		return false;
+	OPAQUE(way);
+
+	struct keyed_frame *waiting = &bucket->ways[way % KEY_WAYS];
+	uint32_t span = waiting->key.span;
+
+	if (news == CALLEE_JUMPS_ON || (news == CALLEE_ENTERED && waiting->frame.has_jumped)) {
+		waiting->frame.has_jumped = news == CALLEE_JUMPS_ON;
+		return false;
+	}
+	if (!key_take(bucket, way, tag, &frame))
+		return false;
+	/* The callee is entered by a new call, so its last one was unwound. */
+	if (news == CALLEE_ENTERED)
+		frame_discard(hit, &frame, COUNT_ABANDONED);
+	else
+		finish_function(hit, site, span, &frame, news == CALLEE_IS_LOST, now);
+	return news != CALLEE_ENTERED;
+}
+
+/* The latest first, as a rule. */
+SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uint32_t position,
+			      enum callee_news news, uint64_t now)
+{
+	uint64_t tag = tag_of_tail_callers(hit, position);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+	uint32_t timed = 0;
+
+	for (uint32_t way = KEY_WAYS; bucket && way-- > 0;)
+		if (!LIKELY(LOAD_ONCE(bucket->tags[way]) != tag))
+			timed |= hit_tell_tail_caller(hit, site, position, way, news, now);
+	return timed;
+}
 
 /* The innermost frame, or NULL. It is empty if that call was dropped. */
 SHARED struct frame *top_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span)
@@ -28,7 +162,7 @@ SHARED bool lies_below(const struct frame *frame, uint32_t position)
 	return (int32_t)(frame->position - position) < 0;
 }
 
-/* Abandons a frame, or returns true once the innermost frame, if there is one, is not below the
+/* Takes a frame off, or returns true once the innermost, if there is one, is not below the
  * position. */
 SHARED bool unwind_one(struct hit *hit, uint32_t span, uint32_t position)
 {
@@ -49,13 +183,16 @@ SHARED bool unwind_one(struct hit *hit, uint32_t span, uint32_t position)
 	}
 	if (!lies_below(frame, position))
 		return true;
-	frame_discard(hit, frame, COUNT_ABANDONED);
+	if (position - frame->position < SAME_STACK_WORDS)
+		frame_discard(hit, frame, COUNT_ABANDONED);
+	else
+		park_or_drop(hit, span, frame);
 	frame->state = FRAME_EMPTY;
 	span_stack->depth--;
 	return false;
 }
 
-/* Abandons the frames below the position, and returns the innermost one that is left. */
+/* Takes off the frames below the position, and returns the innermost one that is left. */
 SHARED struct frame *unwind_to(struct hit *hit, uint32_t span, uint32_t position)
 {
 	struct span_stack *span_stack = hit_span_stack(hit, span, false);
@@ -67,85 +204,101 @@ SHARED struct frame *unwind_to(struct hit *hit, uint32_t span, uint32_t position
 	return top_frame(hit, span_stack, span);
 }
 
-SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, uint32_t position)
+/* Abandons an earlier call at this position. Returns false if that has only looped to its entry. */
+SHARED bool make_way_for_call(struct hit *hit, uint32_t span, uint32_t position)
 {
-	struct frame *earlier = unwind_to(hit, site->span, position);
-	struct frame frame = {0};
+	struct frame *earlier = unwind_to(hit, span, position);
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	struct frame parked = {0};
 
 	if (earlier && earlier->state != FRAME_EMPTY && earlier->position == position) {
-		if (earlier->is_looping) {
-			earlier->is_looping = false;
-			return;
+		if (earlier->has_jumped) {
+			earlier->has_jumped = false;
+			return false;
 		}
-		hit_unwind(hit, site->span, position + 1, 1);
+		hit_unwind(hit, span, position + 1, 1);
+	} else if (span_stack && span_stack->parked && take_parked(hit, span, position, &parked)) {
+		if (parked.has_jumped) {
+			parked.has_jumped = false;
+			park_or_drop(hit, span, &parked);
+			return false;
+		}
+		frame_discard(hit, &parked, COUNT_ABANDONED);
 	}
-	classify(hit, site, &frame);
-	frame.position = position;
+	return true;
+}
+
+SHARED void start_function(struct hit *hit, const struct site_spec *site, struct passage passage)
+{
+	struct frame frame = {0};
+
+	classify(hit, site, passage.span, &frame);
+	frame.position = passage.position;
 	count_in_flight(hit, &frame);
-	announce_start(hit, site, &frame, span_stack_push(hit, site->span, &frame));
+	announce_start(hit, site, &frame, span_stack_push(hit, passage.span, &frame));
 }
 
-VERIFIED_ONCE int jump_is_taken(uint32_t condition, uint64_t flags)
+SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, struct passage passage)
 {
-	uint64_t carry = flags;
-	uint64_t zero = flags >> 6;
-	uint64_t less = flags >> 7 ^ flags >> 11;
-	/* A bit for each of O, B, E, BE, S, P, L and LE. An odd condition is the opposite of one.
-	 */
-	uint64_t truths = (flags >> 11 & 1) | (carry & 1) << 1 | (zero & 1) << 2 |
-			  ((carry | zero) & 1) << 3 | (flags >> 7 & 1) << 4 |
-			  (flags >> 2 & 1) << 5 | (less & 1) << 6 | ((less | zero) & 1) << 7;
-
-	return (int)((truths >> (condition >> 1 & 7) ^ condition) & 1);
+	if (passage.is_tail_callee)
+		tell_tail_callers(hit, site, passage.position, CALLEE_ENTERED, 0);
+	if (passage.span != NO_SPAN && make_way_for_call(hit, passage.span, passage.position))
+		start_function(hit, site, passage);
 }
 
-SHARED enum function_exit exit_taken(struct hit *hit, const struct function_step *step)
+/* False if the function has no open call at this position. */
+SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct passage passage,
+			   enum function_exit exit, uint64_t now)
 {
-	uint64_t destination = 0;
+	struct frame *top = unwind_to(hit, passage.span, passage.position);
+	bool is_on_top = top && (top->state == FRAME_EMPTY || top->position == passage.position);
+	struct frame frame = {0};
 
-	if (step->condition >= CONDITION_X86 &&
-	    !jump_is_taken(step->condition, hit_register(hit, X86_FLAGS)))
-		return EXIT_NONE;
-	if (step->exit != EXIT_COMPUTED)
-		return step->exit;
-	read_argument(hit, &step->destination, &destination);
-	destination -= hit_register(hit, PROGRAM_COUNTER);
-	if (destination == (uint64_t)step->part_distances[0])
-		return EXIT_LOOP;
-	for (int i = 0; i < FUNCTION_PARTS; i++)
-		if (destination - (uint64_t)step->part_distances[i] < step->part_bytes[i])
-			return EXIT_NONE;
-	return EXIT_TAIL_CALL;
+	if (exit == EXIT_LOOP && is_on_top) {
+		top->has_jumped = true;
+		return true;
+	}
+	if (is_on_top ? !span_stack_pop(hit, passage.span, &frame)
+		      : !take_parked(hit, passage.span, passage.position, &frame))
+		return exit == EXIT_LOOP;
+	frame.has_jumped = true;
+	if (exit == EXIT_LOOP)
+		park_or_drop(hit, passage.span, &frame);
+	else if (exit != EXIT_TAIL_CALL || frame.state != FRAME_TIMED ||
+		 !hit_park(hit, passage.span, &frame, true))
+		finish_function(hit, site, passage.span, &frame, exit != EXIT_RETURN, now);
+	return true;
 }
 
-SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, uint32_t position)
+SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, struct passage passage,
+			     enum function_exit exit, uint64_t now)
 {
-	uint64_t now = hit_now(hit);
-	enum function_exit exit = exit_taken(hit, &site->step);
+	enum callee_news news = exit == EXIT_RETURN	      ? CALLEE_RETURNS
+				: exit == EXIT_UNKNOWN_CALLEE ? CALLEE_IS_LOST
+							      : CALLEE_JUMPS_ON;
 
 	if (exit == EXIT_NONE)
 		return;
 
-	struct frame *top = unwind_to(hit, site->span, position);
-	bool is_its_own = top && (top->state == FRAME_EMPTY || top->position == position);
-	struct frame frame = {0};
+	bool is_matched = passage.span == NO_SPAN || leave_function(hit, site, passage, exit, now);
 
-	if (exit == EXIT_LOOP) {
-		if (top && is_its_own)
-			top->is_looping = true;
-	} else if (is_its_own && span_stack_pop(hit, site->span, &frame)) {
-		finish_call(hit, site, &frame, now);
-	} else {
-		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
-	}
+	if (passage.is_tail_callee)
+		is_matched |= tell_tail_callers(hit, site, passage.position, news, now);
+	if (!is_matched)
+		hit_count(hit, passage.span, COUNT_UNMATCHED, 1);
 }
 
-SHARED void on_function_site(struct hit *hit, const struct site_spec *site)
+SHARED void on_function_site(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	uint32_t position = (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t));
+	struct passage passage = {span,
+				  (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t)),
+				  site->step.is_tail_callee};
 
 	if (site->step.is_entry)
-		on_function_entry(hit, site, position);
-	if (site->step.exit != EXIT_NONE)
-		on_function_exit(hit, site, position);
+		on_function_entry(hit, site, passage);
+	if (site->step.exit != EXIT_NONE) {
+		uint64_t now = hit_now(hit);
+
+		on_function_exit(hit, site, passage, exit_taken(hit, &site->step), now);
+	}
 }

@@ -31,7 +31,7 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 
 /* conditions_hold and labelled_series of values.h. BPF wraps them, to be verified only once. */
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site);
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span);
 
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
@@ -53,5 +53,5 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 /* With `tracks_calls`: the start and the end of a timed call. */
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 			    const struct frame *frame);
-SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed);

@@ -8,6 +8,7 @@
 enum {
 	/* Counters and histograms have one copy for each CPU, up to this many. */
 	MAX_SHARDS = 8,
+	MAX_KERNEL_SPANS = 4096,
 	MAX_SITE_SPECS = 16384,
 	MAX_SPAN_STACKS = 262144,
 	MAX_NESTED_SPAN_STACKS = 16384,
@@ -29,6 +30,8 @@ struct kernel_settings {
 	struct hit_settings hit;
 	/* The inode of rust_perf's PID namespace; 0 for the initial one. */
 	uint32_t pid_namespace;
+	/* Beside the other engine, its spans may have numbers past MAX_KERNEL_SPANS. */
+	uint32_t span_room;
 	bool follows_children;
 	/* Report execs of processes that are not followed: they may be later matches. */
 	bool reports_every_exec;

@@ -20,6 +20,7 @@
 
 #define LAST_SAVED_REGISTER X86_RDI
 #define SECCOMP_ARCHITECTURE AUDIT_ARCH_X86_64
+#define IS_ARM64 false
 #define PATCH_BYTES 5
 #define JUMP_REACH_BYTES 0x7f000000L
 /* What tells a call from the others that are open, given where its return address is kept. */
@@ -101,6 +102,7 @@ SHARED void prefetch_for_writing(const void *place)
 #define RELOCATION_OF_ADDRESS R_AARCH64_GLOB_DAT
 #define LAST_SAVED_REGISTER ARM64_X30
 #define SECCOMP_ARCHITECTURE AUDIT_ARCH_AARCH64
+#define IS_ARM64 true
 #define PATCH_BYTES 4
 #define JUMP_REACH_BYTES 0x7f00000L
 /* The caller's frame pointer, which is saved beside the return address and is back at the return.

@@ -74,7 +74,7 @@ SHARED bool span_stack_push(struct hit *hit, uint32_t span, struct frame *frame)
 	frame_discard(hit, slot, COUNT_DROPPED);
 	slot->series = frame->series;
 	slot->state = frame->state;
-	slot->is_looping = false;
+	slot->has_jumped = false;
 	slot->thread = frame->thread;
 	slot->start_time = frame->start_time = hit_now(hit);
 	return true;
@@ -125,6 +125,21 @@ SHARED bool guard_pop_at_home(struct hit *hit, struct keyed_frame *keyed)
 	return true;
 }
 
+/* Drops the oldest start if it must. KEY_WAYS if even that fails. */
+SHARED uint64_t claim_any_way(struct hit *hit, struct key_bucket *bucket, uint64_t tag)
+{
+	uint64_t way = key_claim_free(bucket, 0);
+
+	if (way != KEY_WAYS)
+		return way;
+	way = key_claim_oldest(bucket, tag);
+	OPAQUE(way);
+	if (way >= KEY_WAYS)
+		return KEY_WAYS;
+	frame_discard(hit, &bucket->ways[way].frame, COUNT_DROPPED);
+	return way;
+}
+
 SHARED bool keyed_push(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
 {
 	hit_uses_keys(hit);
@@ -133,19 +148,10 @@ SHARED bool keyed_push(struct hit *hit, bool is_guard, struct keyed_frame *keyed
 
 	uint64_t tag = key_tag(&keyed->key);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+	uint64_t way = bucket ? claim_any_way(hit, bucket, tag) : KEY_WAYS;
 
-	if (!bucket)
+	if (way == KEY_WAYS)
 		return false;
-
-	uint64_t way = key_claim_free(bucket, 0);
-
-	if (way == KEY_WAYS) {
-		way = key_claim_oldest(bucket, tag);
-		OPAQUE(way);
-		if (way >= KEY_WAYS)
-			return false;
-		frame_discard(hit, &bucket->ways[way].frame, COUNT_DROPPED);
-	}
 	keyed->frame.start_time = hit_now(hit);
 	key_store(bucket, way, keyed, tag);
 	return true;
@@ -182,17 +188,18 @@ SHARED bool read_key(struct hit *hit, const struct site_spec *site, struct span_
 }
 
 /* Decides whether a start or an instant event counts, and in which series. */
-SHARED void classify(struct hit *hit, const struct site_spec *site, struct frame *frame)
+SHARED void classify(struct hit *hit, const struct site_spec *site, uint32_t span,
+		     struct frame *frame)
 {
 	bool passes = hit_settings(hit)->condition_count == 0 || hit_passes(hit, site);
 
-	frame->series = site->span;
+	frame->series = span;
 	frame->thread = hit_thread(hit);
 	frame->state = passes ? FRAME_TIMED : FRAME_FILTERED;
 	if (frame->state == FRAME_FILTERED)
-		hit_count(hit, site->span, COUNT_FILTERED, 1);
+		hit_count(hit, span, COUNT_FILTERED, 1);
 	else if (site_gives_label(hit, site))
-		frame->series = hit_series(hit, site);
+		frame->series = hit_series(hit, site, span);
 }
 
 SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
@@ -222,14 +229,15 @@ SHARED void announce_start(struct hit *hit, const struct site_spec *site, const 
 		hit_track_start(hit, site, frame);
 }
 
-SHARED void finish_call(struct hit *hit, const struct site_spec *site, const struct frame *frame,
-			uint64_t now)
+/* `span` is not the site's after a tail call. */
+SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t span,
+			const struct frame *frame, uint64_t now)
 {
 	if (frame->state != FRAME_TIMED)
 		return;
 
 	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
-	uint32_t series = is_labelled_here ? hit_series(hit, site) : frame->series;
+	uint32_t series = is_labelled_here ? hit_series(hit, site, span) : frame->series;
 	/* Clocks of different CPUs can disagree by a little. */
 	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
 
@@ -238,7 +246,7 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, const str
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_END, *frame, now);
 	if (hit_settings(hit)->tracks_calls)
-		hit_track_end(hit, site, frame, series, elapsed);
+		hit_track_end(hit, span, frame, series, elapsed);
 }
 
 /* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */
@@ -247,7 +255,7 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 	struct keyed_frame keyed = {0};
 	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, &keyed.key);
 
-	classify(hit, site, &keyed.frame);
+	classify(hit, site, site->span, &keyed.frame);
 	count_in_flight(hit, &keyed.frame);
 
 	bool is_stored = pairing == PAIR_BY_THREAD
@@ -268,14 +276,14 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 
 	if (!was_started)
 		hit_count(hit, site->span, COUNT_UNMATCHED, 1);
-	finish_call(hit, site, &keyed.frame, now);
+	finish_call(hit, site, site->span, &keyed.frame, now);
 }
 
 SHARED void on_instant(struct hit *hit, const struct site_spec *site)
 {
 	struct frame frame = {0};
 
-	classify(hit, site, &frame);
+	classify(hit, site, site->span, &frame);
 	if (frame.state != FRAME_TIMED)
 		return;
 	hit_count(hit, frame.series, COUNT_INSTANTS, 1);

@@ -4,7 +4,9 @@
 #include "core/labels.h"
 
 enum {
-	MAX_SPANS = 4096,
+	MAX_SPANS = 1 << 18,
+	/* Of a function that is only watched for the sake of those that tail-call it. */
+	NO_SPAN = MAX_SPANS,
 	MAX_CONDITIONS = 4,
 	MAX_ARGUMENTS = 12,
 	NO_REGISTER = 0xff,
@@ -81,14 +83,17 @@ enum pairing {
 	PAIR_BY_KEY,
 	/* By a key that is unique. A guard made while nobody traced has no start, and key 0. */
 	PAIR_BY_GUARD,
-	/* A function, in the kernel engine. */
+	/* A function. */
 	PAIR_BY_STACK,
 };
 
 enum function_exit {
 	EXIT_NONE,
 	EXIT_RETURN,
+	/* To a function that is watched, and whose return then ends the call. */
 	EXIT_TAIL_CALL,
+	/* To any other. The call can be timed only up to here. */
+	EXIT_UNKNOWN_CALLEE,
 	/* A jump back to the entry, which is then no new call. */
 	EXIT_LOOP,
 	/* Any of those jumps or none, as its destination turns out. */
@@ -105,8 +110,12 @@ enum {
 
 /* What an instruction is to its function. One can be both its entry and an exit. */
 struct function_step {
-	uint16_t is_entry;
-	uint16_t exit;
+	uint8_t is_entry;
+	/* The function is the callee of an EXIT_TAIL_CALL. */
+	uint8_t is_tail_callee;
+	uint8_t exit;
+	/* An EXIT_LOOP lands on the entry itself, and not on something before it. */
+	uint8_t lands_on_entry;
 	uint32_t condition;
 	/* For EXIT_COMPUTED. The distances are from the instruction. */
 	struct arg_spec destination;
@@ -155,6 +164,15 @@ enum {
 	MAX_SERIES = SERIES_LABEL + MAX_LABELS,
 };
 
+/* A series' place in an array that has room for `spans` spans, or UINT32_MAX if it has none. */
+SHARED uint32_t series_place(uint32_t series, uint32_t spans)
+{
+	if (series >= SERIES_LABEL)
+		return 3 * spans + series - SERIES_LABEL;
+	return series % MAX_SPANS < spans ? series / MAX_SPANS * spans + series % MAX_SPANS
+					  : UINT32_MAX;
+}
+
 enum counter {
 	COUNT_IN_FLIGHT, /* goes down too, and may be negative in one shard */
 	COUNT_UNMATCHED,
@@ -163,6 +181,8 @@ enum counter {
 	COUNT_DROPPED,
 	COUNT_UNREADABLE,
 	COUNT_INSTANTS,
+	/* Timed calls that ended at an EXIT_UNKNOWN_CALLEE. */
+	COUNT_CUT_SHORT,
 	COUNTER_KINDS,
 };
 

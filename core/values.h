@@ -5,7 +5,15 @@
 
 enum reading { READ_OK, READ_NOTHING, READ_FAILED };
 
-SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t *value)
+#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
+enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
+#else
+enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
+#endif
+
+/* `is_mapped` if any memory that it names is known to be. */
+SHARED bool read_operand(struct hit *hit, const struct arg_spec *arg, bool is_mapped,
+			 uint64_t *value)
 {
 	uint64_t size_bytes = arg->size_bytes;
 	uint64_t raw = (uint64_t)arg->offset;
@@ -22,7 +30,8 @@ SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t 
 
 		/* The verifier of Linux 6.1 forgets the bound of a value that was spilled. */
 		OPAQUE(read_bytes);
-		if (read_bytes > 8 || !hit_read(hit, &raw, (uint32_t)read_bytes, address, false))
+		if (read_bytes > 8 ||
+		    !hit_read(hit, &raw, (uint32_t)read_bytes, address, is_mapped))
 			return false;
 	}
 
@@ -31,6 +40,14 @@ SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t 
 	raw <<= spare_bits;
 	*value = arg->is_signed ? (uint64_t)((int64_t)raw >> spare_bits) : raw >> spare_bits;
 	return true;
+}
+
+SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t *value)
+{
+	return read_operand(hit, arg,
+			    arg->index == NO_REGISTER &&
+				    (arg->base == STACK_POINTER || arg->base == PROGRAM_COUNTER),
+			    value);
 }
 
 SHARED void label_set_number(struct label *label, enum label_kind kind, uint64_t number)
@@ -152,21 +169,21 @@ SHARED bool site_gives_label(struct hit *hit, const struct site_spec *site)
 	return hit_settings(hit)->is_labelled && site->label.form != VALUE_NONE;
 }
 
-SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site)
+SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
 	struct label label;
 	enum reading reading = read_value(hit, &site->label, &label);
 
 	if (reading == READ_NOTHING)
-		return site->span;
+		return span;
 	if (reading == READ_FAILED) {
-		hit_count(hit, site->span, COUNT_UNREADABLE, 1);
-		return SERIES_UNREADABLE + site->span;
+		hit_count(hit, span, COUNT_UNREADABLE, 1);
+		return SERIES_UNREADABLE + span;
 	}
-	label.span = site->span;
+	label.span = span;
 
 	struct label_table *table = hit_labels(hit);
 	uint32_t number = table ? label_intern(table, &label) : MAX_LABELS;
 
-	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + site->span;
+	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + span;
 }

@@ -327,8 +327,8 @@ static bool sites_are_same_probe(const struct site *a, const struct site *b)
 	return strcmp(a->name, b->name) == 0 && strcmp(a->provider, b->provider) == 0;
 }
 
-const struct site *site_list_find(const struct site_list *list, const char *provider,
-				  const char *name, size_t *count)
+struct site *site_list_find(const struct site_list *list, const char *provider, const char *name,
+			    size_t *count)
 {
 	struct site first = {.provider = (char *)provider, .name = (char *)name};
 	size_t at = VEC_LOWER_BOUND(site, list->sites, compare_sites(site, &first) < 0);

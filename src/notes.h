@@ -34,6 +34,16 @@ struct site {
 	/* For a site that is an instruction of a function, and has no note. */
 	struct function_step step;
 	uint32_t symbol;
+	/* As `struct function_point` has them. The second holds for the function as a whole. */
+	bool is_stepped;
+	bool is_unprobeable;
+	/* The in-process engine cannot take its function, and has left it to the other. */
+	bool is_left_over;
+	uint64_t function;
+	uint64_t callee;
+
+	/* Why the in-process engine cannot take it, once that has looked. */
+	const char *patch_obstacle;
 };
 
 struct site_list {
@@ -55,6 +65,6 @@ void site_list_sort(struct site_list *list);
 void site_list_free(struct site_list *list);
 
 /* The sites of one probe, which lie side by side. */
-const struct site *site_list_find(const struct site_list *list, const char *provider,
-				  const char *name, size_t *count);
+struct site *site_list_find(const struct site_list *list, const char *provider, const char *name,
+			    size_t *count);
 bool site_list_has_misplaced(const struct site_list *list, const char *provider, const char *name);

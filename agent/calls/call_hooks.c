@@ -148,10 +148,7 @@ bool call_hooks_begin(void)
 {
 	struct definition thrower = find_definition("_Unwind_RaiseException", NULL);
 
-	if (has_shadow_stack()) {
-		__sync_fetch_and_add(&runtime.shared->losses.shadow_stacks, 1);
-		return false;
-	}
+	runtime.handler_for_call = patched_call_handler_for;
 	unwinder.get_ip = find_definition("_Unwind_GetIP", NULL).address;
 	unwinder.get_cfa = find_definition("_Unwind_GetCFA", NULL).address;
 	unwinder.get_register = find_definition("_Unwind_GetGR", NULL).address;
@@ -162,6 +159,10 @@ bool call_hooks_begin(void)
 
 bool call_hooks_add_object(const struct call_plan *plan, const struct loaded_object *object)
 {
+	if (has_shadow_stack()) {
+		__sync_fetch_and_add(&runtime.shared->losses.shadow_stacks, 1);
+		return false;
+	}
 	return edges_add_object(plan, object->bias, stub_frame_offset);
 }
 

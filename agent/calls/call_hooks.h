@@ -22,10 +22,11 @@ extern void *real_dlopen;
 extern void *real_dlsym;
 #pragma GCC visibility pop
 
-/* False if calls cannot be recorded, as when the processor guards return addresses. */
+/* False in the library that only times. */
 bool call_hooks_begin(void);
 
-/* `plan` is a mapping that stays, and that of an instrumented object. */
+/* `plan` is a mapping that stays, and that of an instrumented object. It fails if the processor
+ * guards return addresses. */
 bool call_hooks_add_object(const struct call_plan *plan, const struct loaded_object *object);
 void call_hooks_remove_object(const struct call_plan *plan);
 /* Any object may throw or take a backtrace, so each needs this. The context is its plan, or NULL.

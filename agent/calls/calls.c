@@ -1,36 +1,9 @@
 #include "agent/calls/calls.h"
 
-#include "agent/runtime/ring.h"
-
 /* The hook's own frame: its caller's frame pointer, and then its return address. */
 #define OWN_FRAME() ((uintptr_t *)__builtin_frame_address(0))
 
 __thread struct call_filter_state this_filter __attribute__((tls_model("initial-exec")));
-
-SHARED uint64_t call_payload(uint32_t callee_id, uintptr_t position)
-{
-	return (uint64_t)callee_id << 32 | (uint32_t)(position / sizeof(position));
-}
-
-static bool put_call(enum item_kind kind, uint32_t callee_id, uintptr_t position)
-{
-	if (!ring_has_room(thread_in_tls()) && !ring_make_room(thread_in_tls()))
-		return false;
-	ring_put(thread_in_tls(), kind, runtime_now(), call_payload(callee_id, position));
-	return true;
-}
-
-SHARED bool is_in_scope(void)
-{
-	return this_filter.scope_depth >= runtime.recording.needs_scope;
-}
-
-static bool is_muted(uintptr_t position)
-{
-	if (position >= this_filter.muted_below)
-		this_filter.muted_below = 0;
-	return this_filter.muted_below != 0;
-}
 
 static const struct edge *edge_to_record(uintptr_t callee, uintptr_t return_address,
 					 bool inherits_scope)

@@ -1,26 +1,18 @@
-/*
- * A site branches to its stub, which frees two registers and calls the trampoline with its patched
- * site. The trampoline saves the integer registers in the order of site.h, and the flags.
- */
 #include "agent/machine/stub.h"
 
 #include "agent/runtime/text.h"
-#include "agent/runtime/unwind_rules.h"
 
-void site_trampoline(void);
-
-/* The link register may be live at a site, so the return address has a column of its own. */
-#define RETURN_COLUMN 96
-
-_Static_assert(offsetof(struct patched_site, handler) == 0, "site_trampoline");
-
-/* The unwind rules skip the stub, which keeps the address to resume at behind its call. */
+/*
+ * A stub calls this with its hook in x16. It saves the integer registers in the order of site.h,
+ * the hook and the flags. Its unwind rules skip the stub: the return address is the hook's, plus
+ * one.
+ */
 /* clang-format off */
 ASSEMBLY_FUNCTION("site_trampoline",
-	"	.cfi_return_column " TEXT_OF(RETURN_COLUMN) "\n"
+	"	.cfi_return_column " TEXT_OF(DWARF_RETURN_COLUMN) "\n"
 	"	.cfi_def_cfa_offset 16\n	.cfi_offset x16, -16\n	.cfi_offset x30, -8\n"
-	/* expression: breg30 8 */
-	"	.cfi_escape 0x10, " TEXT_OF(RETURN_COLUMN) ", 2, 0x8e, 8\n"
+	/* val_expression: breg16 8; deref; plus_uconst 1 */
+	"	.cfi_escape 0x16, " TEXT_OF(DWARF_RETURN_COLUMN) ", 5, 0x80, 8, 0x06, 0x23, 1\n"
 	"	sub sp, sp, 272\n"
 	"	.cfi_adjust_cfa_offset 272\n"
 	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29\n"
@@ -28,17 +20,18 @@ ASSEMBLY_FUNCTION("site_trampoline",
 	"	.endr\n"
 	"	ldp x0, x1, [sp, 272]\n"
 	"	str x0, [sp, 8 * 16]\n"
-	"	str x1, [sp, 8 * 30]\n"
+	"	stp x1, x16, [sp, 8 * 30]\n"
 	"	mrs x0, nzcv\n"
 	"	stp x0, x30, [sp, 256]\n"
 	"	.cfi_remember_state\n"
-	/* expression: breg31 264; deref; plus_uconst 8 */
-	"	.cfi_escape 0x10, " TEXT_OF(RETURN_COLUMN) ", 6, 0x8f, 0x88, 2, 0x06, 0x23, 8\n"
+	/* val_expression: breg31 248; deref; plus_uconst 8; deref; plus_uconst 1 */
+	"	.cfi_escape 0x16, " TEXT_OF(DWARF_RETURN_COLUMN) ", 9, 0x8f, 0xf8, 1, 0x06, 0x23, 8, 0x06, 0x23, 1\n"
 	"	mov x0, x16\n"
 	"	mov x1, sp\n"
 	"	ldr x2, [x0]\n"
 	"	blr x2\n"
 	"	ldp x0, x30, [sp, 256]\n"
+	"	ldr x16, [sp, 8 * 31]\n"
 	"	.cfi_restore_state\n"
 	"	msr nzcv, x0\n"
 	"	.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 18\n"
@@ -74,60 +67,32 @@ uintptr_t saved_argument(const uintptr_t *saved, size_t index)
 	return saved[index];
 }
 
-#define NOP 0xd503201fU
 #define RETURN 0xd65f03c0U
 #define BRANCH_TARGET 0xd503245fU
 
-enum { RETURN_AT = 20, RESUME_AT = 24, SITE_AT = 32, TRAMPOLINE_AT = 40, DWARF_SP = 31 };
-
-static uint32_t load_literal(uint32_t number, uint32_t distance)
+void publish_code(unsigned char *start, size_t size)
 {
-	return 0x58000000 | distance / 4 << 5 | number;
+	__builtin___clear_cache((char *)start, (char *)start + size);
 }
 
-bool site_is_unpatched(const unsigned char *site)
+/* The architecture allows that only between branches, no-ops and a few more. */
+bool can_write_at_once(const unsigned char *place, size_t size)
 {
-	return *(const uint32_t *)site == NOP;
+	return false;
 }
 
-void stub_write(unsigned char *stub, struct patched_site *patched)
+void write_code(unsigned char *place, const unsigned char *bytes, size_t size)
 {
-	const unsigned char *site = patched->address;
-	const uintptr_t addresses[] = {(uintptr_t)site + PATCH_BYTES, (uintptr_t)patched,
-				       (uintptr_t)site_trampoline};
-	const uint32_t code[] = {
-		0xa9bf7bf0, /* stp x16, x30, [sp, -16]! */
-		load_literal(16, SITE_AT - 4),
-		load_literal(30, TRAMPOLINE_AT - 8),
-		0xd63f03c0, /* blr x30 */
-		0xa8c17bf0, /* ldp x16, x30, [sp], 16 */
-		branch_between(stub + RETURN_AT, site + PATCH_BYTES),
-	};
-	static const uint8_t moves[] = {CFA_ADVANCE | 4,
-					CFA_OFFSET,
-					16,
-					CFA_SAVED_AT | 16,
-					2,
-					CFA_SAVED_AT | 30,
-					1,
-					CFA_ADVANCE | 16,
-					CFA_OFFSET,
-					0,
-					CFA_RESTORE | 16,
-					CFA_RESTORE | 30};
+	uint32_t word;
 
-	put_bytes(stub, code, sizeof(code));
-	put_bytes(stub + RESUME_AT, addresses, sizeof(addresses));
-	write_unwind_rules(patched, stub,
-			   &(struct stub_shape){DWARF_SP, RETURN_COLUMN, moves, sizeof(moves)});
-	__builtin___clear_cache((char *)stub, (char *)stub + sizeof(code));
+	put_bytes(&word, bytes, sizeof(word));
+	__atomic_store_n((uint32_t *)place, word, __ATOMIC_RELEASE);
+	publish_code(place, sizeof(word));
 }
 
-void site_write(unsigned char *site, const unsigned char *stub, int step)
+void write_no_op_step(unsigned char *site, const unsigned char *bytes, int step)
 {
-	__atomic_store_n((uint32_t *)site, stub ? branch_between(site, stub) : NOP,
-			 __ATOMIC_RELEASE);
-	__builtin___clear_cache((char *)site, (char *)site + PATCH_BYTES);
+	write_code(site, bytes, PATCH_BYTES);
 }
 
 unsigned char *empty_function_body(unsigned char *function, const void *hook)
@@ -142,10 +107,7 @@ unsigned char *empty_function_body(unsigned char *function, const void *hook)
 
 void write_jump(unsigned char *at, const void *destination)
 {
-	site_write(at, destination, 0);
-}
+	uint32_t branch = branch_between(at, destination);
 
-bool site_is_redirected(const unsigned char *site, const unsigned char *stub)
-{
-	return *(const uint32_t *)site == branch_between(site, stub);
+	write_code(at, (const unsigned char *)&branch, sizeof(branch));
 }

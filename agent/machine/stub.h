@@ -6,25 +6,43 @@
 #include "agent/runtime/runtime.h"
 
 #ifdef __x86_64__
-enum { STUB_BYTES = 128, SITE_WRITING_STEPS = 3 };
+enum { LAST_WRITING_STEP = 2, HOOK_FRAME_BYTES = X86_HOOK_FRAME_BYTES, DWARF_STACK_POINTER = 7 };
+#define DWARF_RETURN_COLUMN 16
+#define FIRST_HOOKS_HANDLER NULL
+/* From the stored registers to the program's stack pointer. */
+#define STORED_REGISTERS_DEPTH HOOK_FRAME_BYTES
 #else
-enum { STUB_BYTES = 64, SITE_WRITING_STEPS = 1 };
+enum { LAST_WRITING_STEP = 0, HOOK_FRAME_BYTES = ARM64_HOOK_FRAME_BYTES, DWARF_STACK_POINTER = 31 };
+/* The link register may be live at a site, so the return address has a column of its own. */
+#define DWARF_RETURN_COLUMN 96
+#define FIRST_HOOKS_HANDLER site_trampoline
+#define STORED_REGISTERS_DEPTH (272 + HOOK_FRAME_BYTES)
+void site_trampoline(void);
 #endif
 
-/* Whether these are the untouched bytes that our macros leave for us. */
-bool site_is_unpatched(const unsigned char *site);
+SHARED const struct patched_site *site_of(const struct hook *hook)
+{
+	return (const struct patched_site *)hook;
+}
 
-/*
- * Writes at `stub` the code that calls the site's handler, and then goes on after the site. Fills
- * in the site's `unwind_rules`.
- */
-void stub_write(unsigned char *stub, struct patched_site *patched);
-/*
- * One step of making `site` jump to `stub`, or with NULL of putting it back. A thread may run it
- * between any two.
- */
-void site_write(unsigned char *site, const unsigned char *stub, int step);
-bool site_is_redirected(const unsigned char *site, const unsigned char *stub);
+SHARED uintptr_t stack_pointer_at_hook(const uint64_t *registers)
+{
+	return (uintptr_t)registers + STORED_REGISTERS_DEPTH;
+}
+
+/* For the hook of a function's entry or exit. */
+SHARED uintptr_t entry_stack_pointer(const struct hook *hook, const uint64_t *registers)
+{
+	return stack_pointer_at_hook(registers) + hook->pushed_bytes;
+}
+
+/* One step of changing a no-op of ours to a jump, or back. A thread may run it between any two. */
+void write_no_op_step(unsigned char *site, const unsigned char *bytes, int step);
+/* Whether write_code would replace one instruction with another safely under running threads. */
+bool can_write_at_once(const unsigned char *place, size_t size);
+void write_code(unsigned char *place, const unsigned char *bytes, size_t size);
+/* Makes the processor see code that was written as data. */
+void publish_code(unsigned char *start, size_t size);
 
 /* Where a jump to `hook` can replace the body of a function that only returns, or NULL. */
 unsigned char *empty_function_body(unsigned char *function, const void *hook);
@@ -62,42 +80,51 @@ uintptr_t position_after_landing(struct _Unwind_Context *context);
 		", . - " name "\n")
 
 /*
- * Defines the site_handler `name`, which runs `statement` with `site` and `registers`. Those are
- * indexed as site.h numbers them, and hold at least the ones that the site names.
+ * Defines the site_handler `name`, which runs `statement` with `hook` and `registers`. Those are
+ * indexed as site.h numbers them, and hold at least the ones that the hook names.
  */
 #ifdef __x86_64__
-/* What lies behind the call in a stub. */
-struct stub_end {
-	unsigned char code[13];
-	struct patched_site *site;
-	uintptr_t resume_address;
-	site_handler *handler;
-} __attribute__((packed));
-
 /* It lies on the stack above the return address, and so passes for an argument. */
 struct stub_frame {
-	const struct stub_end *return_address;
+	/* The call before it ends in the distance to the hook. */
+	const char *return_address;
 	uint64_t registers[X86_RDI + 1];
 };
 
-/* Its unwind rule skips the stub, so that any unwinder reaches the program from the handler. */
+SHARED const struct hook *hook_of_call(const char *return_address)
+{
+	uint32_t distance;
+
+	__builtin_memcpy(&distance, return_address - sizeof(distance), sizeof(distance));
+	return (const struct hook *)(return_address + distance);
+}
+
+/*
+ * Its unwind rule skips the stub, so that any unwinder reaches the program from the handler. That
+ * of %rip is hook_of_call's `address`, plus one: breg7 0; deref; dup; lit4; minus; deref_size 4;
+ * plus; plus_uconst 8; deref; plus_uconst 1.
+ */
 #define DEFINE_SITE_HANDLER(name, statement)                                                   \
 	KEEPS_REGISTERS __attribute__((used)) static void name##_body(struct stub_frame frame) \
 	{                                                                                      \
-		struct patched_site *site = frame.return_address->site;                        \
+		const struct hook *hook = hook_of_call(frame.return_address);                  \
 		const uint64_t *registers = frame.registers;                                   \
+		(void)hook, (void)registers;                                                   \
 		statement;                                                                     \
 	}                                                                                      \
 	site_handler name;                                                                     \
-	/* expression %rip: breg7 0; deref; plus_uconst of resume_address */                   \
 	ASSEMBLY_FUNCTION(#name, ".cfi_def_cfa_offset 8 + 15 * 8 + 128\n"                      \
-				 ".cfi_escape 0x10, 16, 5, 0x77, 0, 0x06, 0x23, 21\n"          \
+				 ".cfi_escape 0x16, 16, 14, 0x77, 0, 0x06, 0x12, 0x34, 0x1c, " \
+				 "0x94, 4, 0x22, 0x23, 8, 0x06, 0x23, 1\n"                     \
 				 "call " #name "_body\nret\n")
 #else
-#define DEFINE_SITE_HANDLER(name, statement)                                          \
-	static void name##_body(struct patched_site *site, const uint64_t *registers) \
-	{                                                                             \
-		statement;                                                            \
-	}                                                                             \
+#define DEFINE_SITE_HANDLER(name, statement)                                        \
+	static void name##_body(const struct hook *hook, const uint64_t *registers) \
+	{                                                                           \
+		statement;                                                          \
+	}                                                                           \
 	static site_handler *const name = (site_handler *)name##_body
 #endif
+
+_Static_assert(offsetof(struct hook, handler) == 0 && offsetof(struct hook, address) == 8,
+	       "the stubs, and the handlers' unwind rules");

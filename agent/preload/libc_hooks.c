@@ -11,6 +11,7 @@
 #include "agent/runtime/memory.h"
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/text.h"
+#include "agent/runtime/unwind_rules.h"
 
 extern char **program_environment __asm__("environ") __attribute__((weak, visibility("default")));
 
@@ -235,14 +236,23 @@ static int (*real_find_object)(const void *address, struct found_object *found);
 /* libgcc's unwinder asks this for the rules at an address, and a stub lies in no object. */
 static int hooked_find_object(const void *address, struct found_object *found)
 {
-	const unsigned char *stub;
+	/* The unwinder reads them before it asks again, but a signal handler may come between. */
+	enum { NESTED_WALKS = 2 };
+	static __thread struct {
+		struct unwind_rules rules[NESTED_WALKS];
+		unsigned count;
+	} latest __attribute__((tls_model("initial-exec")));
+	struct stub_state state;
 	int result = real_find_object(address, found);
-	const struct patched_site *site = result == 0 ? NULL : find_stub(address, &stub);
 
-	if (!site)
+	if (result == 0 || !find_stub_state((uintptr_t)address, &state))
 		return result;
-	real_find_object(site->address, found);
-	*found = (struct found_object){0, stub, stub + STUB_BYTES, found->map, site->unwind_rules};
+
+	struct unwind_rules *rules = &latest.rules[latest.count++ % NESTED_WALKS];
+
+	write_unwind_rules(rules, (uintptr_t)address, state);
+	real_find_object((const void *)state.address, found);
+	*found = (struct found_object){0, address, (const char *)address + 1, found->map, rules};
 	return 0;
 }
 

@@ -21,7 +21,7 @@ struct known_object {
 	const struct call_plan *plan;
 	struct rebinding rebinding;
 	/* It has its patches for the spans before this one. */
-	uint16_t span_count;
+	uint32_t span_count;
 	bool has_sites;
 	bool is_in_first_namespace;
 	bool is_loaded;
@@ -125,14 +125,14 @@ static void *ask_about(struct client *client, const struct known_object *known, 
 static void fetch_patches(struct client *client, struct known_object *known, int file)
 {
 	struct reply reply;
-	struct patch *patches = ask_about(client, known, file, REQUEST_PATCHES, &reply);
+	struct patch_file *patches = ask_about(client, known, file, REQUEST_PATCHES, &reply);
 
 	known->has_sites = reply.has_sites;
-	known->span_count = (uint16_t)reply.span_count;
-	if (!patches)
+	known->span_count = reply.span_count;
+	if (!patches ||
+	    patch_object(&known->object, patches, reply.size_bytes, known < objects + first_new))
 		return;
-	if (!patch_object(&known->object, patches, reply.size_bytes / sizeof(*patches)))
-		post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
+	post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
 	safe_munmap(patches, reply.size_bytes);
 }
 
@@ -187,7 +187,7 @@ static void prepare_object(struct client *client, struct known_object *known)
 
 void patch_new_objects(struct client *client)
 {
-	uint16_t span_count = 0;
+	uint32_t span_count = 0;
 
 	forget_unloaded_objects();
 	if (!tracer_is_there())

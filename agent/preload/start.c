@@ -65,7 +65,7 @@ static void take_settings(const struct shared_memory *shared)
 {
 	uintptr_t vdso = auxiliary_value(AT_SYSINFO_EHDR);
 
-	runtime.tracer = &shared->tracer;
+	runtime.news = (const void *)&shared->tracer;
 	runtime.file_bytes = shared->file_bytes;
 	runtime.settings = shared->settings;
 	runtime.toggles_callgrind = shared->toggles_callgrind;

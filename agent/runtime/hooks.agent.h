@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "agent/machine/stub.h"
 #include "agent/runtime/ring.h"
 #include "core/hooks.h"
 #include "core/values.h"
@@ -15,6 +16,8 @@ enum { SMALLEST_PAGE_BYTES = 4096, LABEL_HINTS = 1024 };
 struct hit {
 	struct thread_state *thread;
 	const uint64_t *registers;
+	/* May be NULL if only stored registers are read. */
+	const struct hook *hook;
 	bool has_query;
 	bool has_only_declared_label;
 	bool has_ticks;
@@ -24,6 +27,23 @@ struct hit {
 	uint32_t series;
 	struct series_block *block;
 };
+
+SHARED struct hit full_hit(const struct hook *hook, const uint64_t *registers)
+{
+	return (struct hit){own_thread(), registers, hook, .has_query = true,
+			    .has_ticks = runtime.clock == CLOCK_BY_TICKS};
+}
+
+/* NULL unless the thread has met the series lately. */
+SHARED struct series_block *recent_block(const struct thread_state *thread, uint32_t series)
+{
+	struct series_block *block = LOAD_ONCE(thread->recent_blocks[series % CACHED_BLOCKS]);
+
+	return LIKELY(nothing_is_new() && block &&
+		      thread->generation == runtime.identity->generation && block->series == series)
+		       ? block
+		       : NULL;
+}
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit)
 {
@@ -82,7 +102,11 @@ SHARED void hit_comm(struct hit *hit, char *to)
 
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 {
-	return number == NO_REGISTER ? 0 : hit->registers[number];
+	if (LIKELY(number <= LAST_SAVED_REGISTER))
+		return hit->registers[number];
+	if (number == STACK_POINTER)
+		return stack_pointer_at_hook(hit->registers);
+	return number == PROGRAM_COUNTER && hit->hook ? site_of(hit->hook)->address : 0;
 }
 
 /* Through the kernel, so that a bad address is an error and not a crash. Returns the bytes read. */
@@ -110,7 +134,11 @@ SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address,
 	const char *from = (const char *)address;
 	uint32_t done = 0;
 
-	if (!is_declared)
+	/* Unoptimised code has its arguments by the frame pointer, in the page that is in use. */
+	if (!is_declared &&
+	    ((address | (SMALLEST_PAGE_BYTES - 1)) !=
+		     (stack_pointer_at_hook(hit->registers) | (SMALLEST_PAGE_BYTES - 1)) ||
+	     address % SMALLEST_PAGE_BYTES + size > SMALLEST_PAGE_BYTES))
 		return read_untrusted(hit_tid(hit), to, size, address) == size;
 	for (; done + 8 <= size; done += 8)
 		__builtin_memcpy((char *)to + done, from + done, 8);
@@ -162,9 +190,13 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
 }
 
 SLOW_PATH static uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
-				      const struct site_spec *site)
+				      const struct site_spec *site, uint32_t span)
 {
-	return labelled_series(&(struct hit){thread, registers, .has_query = true}, site);
+	const struct hook *hook =
+		(const void *)((const char *)site - offsetof(struct patched_site, spec));
+
+	return labelled_series(&(struct hit){thread, registers, hook, .has_query = true}, site,
+			       span);
 }
 
 SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
@@ -214,13 +246,13 @@ SHARED uint32_t hinted_series(struct hit *hit, const struct site_spec *site)
 		       : MAX_SERIES;
 }
 
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site)
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
 	uint32_t series = hit->has_only_declared_label ? hinted_series(hit, site) : MAX_SERIES;
 
 	if (LIKELY(series != MAX_SERIES))
 		return series;
-	series = find_series(hit->thread, hit->registers, site);
+	series = find_series(hit->thread, hit->registers, site, span);
 	if (hit->has_only_declared_label && series >= SERIES_LABEL)
 		*label_hint(hit, site) = (uint16_t)(series - SERIES_LABEL + 1);
 	return series;
@@ -305,8 +337,7 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 	if (LIKELY(block))
 		hit_add(&block->counters.of[counter], (uint64_t)change);
 	else
-		__sync_fetch_and_add(&shared_of(hit)->spare_counters[series].of[counter],
-				     (uint64_t)change);
+		count_without_block(series, counter, change);
 }
 
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
@@ -329,7 +360,7 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 {
 }
 
-SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame,
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed)
 {
 }

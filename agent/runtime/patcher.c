@@ -3,25 +3,33 @@
 #include <sys/mman.h>
 
 #include "agent/machine/stub.h"
-#include "agent/runtime/segments.h"
+#include "agent/runtime/text.h"
 
 /* Where to look for room below an object, and the lowest address worth trying. */
 enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
 
+/* It lies behind its stubs and hooks, in the same mapping. */
 struct patch_area {
 	struct patch_area *next;
 	struct loaded_object object;
-	/* They lie before this, in the same mapping. */
+	const struct patch_file *file;
+	size_t file_bytes;
 	unsigned char *stubs;
 	size_t mapped_bytes;
-	size_t count;
-	bool is_removed;
-	struct patched_site sites[];
+	/* The news that its hooks were last retired by. */
+	uint64_t known_news;
 };
+
+#define FOR_EACH_HOOK(hook, area, first, end)                                     \
+	for (struct hook *hook = hook_at(area, first); hook < hook_at(area, end); \
+	     hook = (void *)((char *)hook + hook_bytes(hook)))
+#define FOR_EACH_EDIT(edit, file)                                       \
+	for (const struct code_edit *edit = patch_parts_of(file).edits; \
+	     edit < patch_parts_of(file).edits + (file)->edit_count; edit++)
 
 static struct patch_area *areas;
 static bool may_hold_unloaded_objects;
-/* Those in find_stub, which cannot take the lock. */
+/* Those in find_stub_state, which cannot take the lock. */
 static uint32_t searchers;
 
 void patch_lock(void)
@@ -66,24 +74,26 @@ static void *map_near(struct range code, size_t size)
 	return area ? area : map_at(page_end(code.end) + JUMP_REACH_BYTES / 2, size, code);
 }
 
-static unsigned char *site_of(const struct loaded_object *object, const struct patch *patch)
+static struct hook *hook_at(const struct patch_area *area, uint32_t offset)
 {
-	return (unsigned char *)(object->bias + patch->address);
+	return (struct hook *)(area->stubs + area->file->hooks_offset + offset);
 }
 
-/* The file may have changed since it was loaded, so nothing is taken on trust. */
-static bool can_patch(const struct loaded_object *object, const struct patch *patches, size_t count)
+static unsigned char *place_of(const struct loaded_object *object, const struct code_edit *edit)
 {
-	for (const struct patch *patch = patches; patch < patches + count; patch++) {
-		const unsigned char *site = site_of(object, patch);
-		uintptr_t semaphore = object->bias + patch->semaphore_address;
+	return (unsigned char *)(object->bias + edit->address);
+}
 
-		if (!is_mapped_as(object, (uintptr_t)site, PATCH_BYTES, PF_R | PF_X) ||
-		    !site_is_unpatched(site) ||
-		    (patch->semaphore_address &&
-		     !is_mapped_as(object, semaphore, sizeof(uint16_t), PF_W)))
+/* The file may have changed since it was loaded, and another tracer may have changed the code. */
+static bool can_patch(const struct loaded_object *object, const struct patch_file *file,
+		      bool may_be_running)
+{
+	FOR_EACH_EDIT (edit, file)
+		if ((may_be_running && edit->kind != EDIT_NO_OP) ||
+		    !is_mapped_as(object, (uintptr_t)place_of(object, edit), edit->checked_bytes,
+				  PF_R | PF_X) ||
+		    checksum_of_code(place_of(object, edit), edit->checked_bytes) != edit->checksum)
 			return false;
-	}
 	return true;
 }
 
@@ -106,124 +116,250 @@ bool protect_code(const struct loaded_object *object, bool is_writable)
 	return has_worked;
 }
 
-static void write_stubs(struct patch_area *area, const struct patch *patches)
+static void link_stubs(const struct patch_area *area)
 {
-	for (size_t i = 0; i < area->count; i++) {
-		struct patched_site *site = &area->sites[i];
-		bool has_next = i + 1 < area->count && patches[i + 1].address == patches[i].address;
+	struct patch_parts parts = patch_parts_of(area->file);
+	uintptr_t bias = area->object.bias;
 
-		site->spec = patches[i].spec;
-		site->address = site_of(&area->object, &patches[i]);
-		site->area = area;
-		site->next = has_next ? site + 1 : NULL;
-		site->handler = runtime_handler_for(site);
+	put_bytes(area->stubs, parts.stubs, area->file->stub_bytes);
+	for (uint32_t i = 0; i < area->file->fixup_count; i++) {
+		unsigned char *place = area->stubs + (parts.fixups[i] & ~FIXUP_IS_ADDRESS);
+		uint64_t address;
+
+		if (!(parts.fixups[i] & FIXUP_IS_ADDRESS)) {
+			lengthen_jump(IS_ARM64, place, bias - (uintptr_t)area->stubs);
+			continue;
+		}
+		__builtin_memcpy(&address, place, sizeof(address));
+		address += bias;
+		__builtin_memcpy(place, &address, sizeof(address));
 	}
-	for (size_t i = 0; i < area->count; i++)
-		stub_write(area->stubs + i * STUB_BYTES, &area->sites[i]);
+	publish_code(area->stubs, area->file->stub_bytes);
+}
+
+static bool link_hooks(const struct patch_area *area)
+{
+	uintptr_t bias = area->object.bias;
+
+	put_bytes(hook_at(area, 0), patch_parts_of(area->file).hooks, area->file->hook_bytes);
+	hook_at(area, 0)->handler = FIRST_HOOKS_HANDLER;
+	FOR_EACH_HOOK (hook, area, sizeof(struct hook), area->file->hook_bytes) {
+		struct patched_site *site = hook_has_spec(hook) ? (void *)hook : NULL;
+
+		hook->address += bias;
+		hook->handler = runtime_handler_for(hook);
+		if (!site)
+			continue;
+		site->address += bias;
+		site->recorded_start += bias;
+		site->recorded_end += bias;
+		if (site->semaphore_address &&
+		    !is_mapped_as(&area->object, site->semaphore_address += bias, sizeof(uint16_t),
+				  PF_W))
+			return false;
+	}
+	return true;
+}
+
+static void change_semaphore(const struct hook *hook, int change)
+{
+	if (hook->kind == HOOK_PROBE && site_of(hook)->semaphore_address)
+		__sync_fetch_and_add((uint16_t *)site_of(hook)->semaphore_address, change);
+}
+
+static void patched_bytes(const struct patch_area *area, const struct code_edit *edit,
+			  unsigned char bytes[static MAX_EDIT_BYTES])
+{
+	size_t distance_at = edit->size - sizeof(uint32_t);
+
+	put_bytes(bytes, edit->after, MAX_EDIT_BYTES);
+	if (edit->stub != NO_STUB)
+		aim_jump(IS_ARM64, bytes + distance_at,
+			 (uintptr_t)place_of(&area->object, edit) + distance_at,
+			 (uintptr_t)area->stubs + edit->stub);
+}
+
+static bool is_unwanted(const struct patch_area *area, const struct code_edit *edit)
+{
+	unsigned char patched[MAX_EDIT_BYTES];
+	unsigned char *place = place_of(&area->object, edit);
+
+	FOR_EACH_HOOK (hook, area, edit->first_hook, edit->end_of_hooks)
+		if (!hook->is_idle)
+			return false;
+	if (edit->kind == EDIT_NO_OP)
+		return !bytes_equal(place, edit->before, edit->size);
+	patched_bytes(area, edit, patched);
+	return edit->kind == EDIT_ALONE && edit->first_hook < edit->end_of_hooks &&
+	       can_write_at_once(place, edit->size) && bytes_equal(place, patched, edit->size);
 }
 
 /* Each change of protection makes every processor drop what it has fetched of the code. */
-static bool rewrite_sites(const struct patch_area *area, bool redirects)
+static bool rewrite_code(const struct patch_area *area, bool patches, bool may_be_running)
 {
+	unsigned char patched[MAX_EDIT_BYTES];
 	bool is_writable = true;
 
-	for (int step = 0; is_writable && step < SITE_WRITING_STEPS; step++) {
+	for (int step = may_be_running ? 0 : LAST_WRITING_STEP;
+	     is_writable && step <= LAST_WRITING_STEP; step++) {
 		is_writable = protect_code(&area->object, true);
-		for (size_t i = 0; is_writable && i < area->count; i++)
-			if (i == 0 || !area->sites[i - 1].next)
-				site_write(area->sites[i].address,
-					   redirects ? area->stubs + i * STUB_BYTES : NULL, step);
+		FOR_EACH_EDIT (edit, area->file) {
+			unsigned char *place = place_of(&area->object, edit);
+
+			if (!is_writable || !edit->size || (!patches && !is_unwanted(area, edit)))
+				continue;
+			patched_bytes(area, edit, patched);
+			if (may_be_running && edit->kind == EDIT_NO_OP)
+				write_no_op_step(place, patches ? patched : edit->before, step);
+			else if (step == LAST_WRITING_STEP)
+				write_code(place, patches ? patched : edit->before, edit->size);
+		}
 		protect_code(&area->object, false);
 	}
 	return is_writable;
 }
 
-bool patch_object(const struct loaded_object *object, const struct patch *patches, size_t count)
+bool patch_object(const struct loaded_object *object, const struct patch_file *file,
+		  size_t file_bytes, bool may_be_running)
 {
-	struct range code = {(uintptr_t)site_of(object, &patches[0]),
-			     (uintptr_t)site_of(object, &patches[count - 1]) + PATCH_BYTES};
-	size_t stub_bytes = page_end(count * STUB_BYTES);
-	size_t size = stub_bytes +
-		      page_end(sizeof(struct patch_area) + count * sizeof(struct patched_site));
-	unsigned char *stubs = can_patch(object, patches, count) ? map_near(code, size) : NULL;
+	struct range reach = {object->bias + file->reach_start, object->bias + file->reach_end};
+	size_t used = file->hooks_offset + file->hook_bytes;
+	size_t size = page_end(used + sizeof(struct patch_area));
+	unsigned char *stubs =
+		can_patch(object, file, may_be_running) ? map_near(reach, size) : NULL;
 
 	if (!stubs)
 		return false;
 
-	struct patch_area *area = (void *)(stubs + stub_bytes);
+	struct patch_area *area = (void *)(stubs + used);
 
-	*area = (struct patch_area){areas, *object, stubs, size, count, false};
-	write_stubs(area, patches);
-	if (!safe_mprotect((uintptr_t)stubs, stub_bytes, PROT_READ | PROT_EXEC) ||
-	    !rewrite_sites(area, true)) {
+	*area = (struct patch_area){areas, *object, file, file_bytes, stubs, size, UINT64_MAX};
+	link_stubs(area);
+	if (!link_hooks(area) ||
+	    !safe_mprotect((uintptr_t)stubs, file->hooks_offset, PROT_READ | PROT_EXEC) ||
+	    !rewrite_code(area, true, may_be_running)) {
 		safe_munmap(stubs, size);
 		return false;
 	}
-	for (size_t i = 0; i < count; i++) {
-		if (patches[i].semaphore_address) {
-			area->sites[i].semaphore =
-				(void *)(object->bias + patches[i].semaphore_address);
-			__sync_fetch_and_add(area->sites[i].semaphore, 1);
-		}
-	}
+	FOR_EACH_HOOK (hook, area, 0, file->hook_bytes)
+		change_semaphore(hook, 1);
 	__atomic_store_n(&areas, area, __ATOMIC_RELEASE);
+	/* Some of its spans may have been shed. */
+	runtime.known_news = UINT64_MAX;
 	return true;
+}
+
+static bool has_idle_hook(const struct patch_area *area, const struct code_edit *edit)
+{
+	FOR_EACH_HOOK (hook, area, edit->first_hook, edit->end_of_hooks)
+		if (hook->is_idle)
+			return true;
+	return false;
 }
 
 bool patches_are_in_place(const struct loaded_object *object)
 {
-	for (const struct patch_area *area = areas; area; area = area->next)
-		if (area->object.segments == object->segments && !area->is_removed)
-			return is_mapped_as(object, (uintptr_t)area->sites->address, PATCH_BYTES,
-					    PF_R | PF_X) &&
-			       site_is_redirected(area->sites->address, area->stubs);
+	for (const struct patch_area *area = areas; area; area = area->next) {
+		if (area->object.segments != object->segments)
+			continue;
+		FOR_EACH_EDIT (edit, area->file)
+			if (edit->size && !has_idle_hook(area, edit))
+				return is_mapped_as(object, (uintptr_t)place_of(object, edit),
+						    edit->size, PF_R | PF_X) &&
+				       !bytes_equal(place_of(object, edit), edit->before,
+						    edit->size);
+	}
 	return true;
 }
 
-const struct patched_site *find_stub(const unsigned char *address, const unsigned char **stub)
+static struct stub_state state_at(const struct patch_area *area, uint32_t offset)
 {
-	const struct patched_site *site = NULL;
+	const struct stub_row *row = patch_parts_of(area->file).rows;
+
+	for (size_t count = area->file->row_count; count > 1; count -= count / 2)
+		if (row[count / 2].offset <= offset)
+			row += count / 2;
+	return (struct stub_state){area->object.bias + area->file->code_start + row->address +
+					   (row->kind == ROW_COPY ? offset - row->offset : 0),
+				   row->kind == ROW_HOOK && offset > row->offset, row->is_in_call};
+}
+
+bool find_stub_state(uintptr_t address, struct stub_state *state)
+{
+	const struct patch_area *area;
 
 	__sync_fetch_and_add(&searchers, 1);
-	for (const struct patch_area *area = LOAD_ONCE(areas); area && !site;
-	     area = LOAD_ONCE(area->next)) {
-		size_t index = ((uintptr_t)address - (uintptr_t)area->stubs) / STUB_BYTES;
-
-		if (index < area->count) {
-			site = &area->sites[index];
-			*stub = area->stubs + index * STUB_BYTES;
-		}
-	}
+	for (area = LOAD_ONCE(areas);
+	     area && address - (uintptr_t)area->stubs >= area->file->stub_bytes;)
+		area = LOAD_ONCE(area->next);
+	if (area)
+		*state = state_at(area, (uint32_t)(address - (uintptr_t)area->stubs));
 	__sync_fetch_and_sub(&searchers, 1);
-	return site;
+	return area;
 }
 
 void forget_patches(const struct loaded_object *object)
 {
 	for (struct patch_area **link = &areas, *area; (area = *link);) {
-		if (area->object.segments == object->segments) {
-			__atomic_store_n(link, area->next, __ATOMIC_SEQ_CST);
-			if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST))
-				safe_munmap(area->stubs, area->mapped_bytes);
-		} else {
+		if (area->object.segments != object->segments) {
 			link = &area->next;
+			continue;
+		}
+		__atomic_store_n(link, area->next, __ATOMIC_SEQ_CST);
+		if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST)) {
+			safe_munmap(area->file, area->file_bytes);
+			safe_munmap(area->stubs, area->mapped_bytes);
 		}
 	}
 }
 
-void remove_patches(const struct patch_area *running)
+static bool is_shed(const struct hook *hook)
 {
-	if ((running && LOAD_ONCE(running->is_removed)) ||
-	    !__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
+	return hook->kind < HOOK_CALL && hook->id < MAX_SPANS &&
+	       LOAD_ONCE(runtime.shared->shed_spans[hook->id / 8]) >> hook->id % 8 & 1;
+}
+
+static void retire_in(struct patch_area *area, uint64_t news)
+{
+	bool is_over = !(news & FUTEX_TID_MASK);
+	bool has_changed = false;
+
+	area->known_news = news;
+	if (!is_over && news >> 32 == 0)
 		return;
-	for (struct patch_area *area = areas; area; area = area->next) {
-		if (area->is_removed || (may_hold_unloaded_objects && area != running))
+	FOR_EACH_HOOK (hook, area, sizeof(struct hook), area->file->hook_bytes) {
+		if (hook->is_idle || !(is_over || is_shed(hook)))
 			continue;
-		for (size_t i = 0; i < area->count; i++)
-			if (area->sites[i].semaphore)
-				__sync_fetch_and_sub(area->sites[i].semaphore, 1);
-		rewrite_sites(area, false);
-		area->is_removed = true;
+		/* Its tail callers still need it. */
+		if (!is_over && hook->is_tail_callee) {
+			hook->id = NO_SPAN;
+			continue;
+		}
+		hook->is_idle = has_changed = true;
+		__atomic_store_n(&hook->handler, runtime_handler_for(hook), __ATOMIC_RELEASE);
+		change_semaphore(hook, -1);
+	}
+	if (has_changed)
+		rewrite_code(area, false, true);
+}
+
+bool retire_hooks(const struct hook *running)
+{
+	uint64_t news = LOAD_ONCE(*runtime.news);
+	bool is_whole = true;
+
+	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
+		return false;
+	for (struct patch_area *area = areas; area; area = area->next) {
+		bool is_loaded = !may_hold_unloaded_objects ||
+				 (uintptr_t)running - (uintptr_t)area->stubs < area->mapped_bytes;
+
+		if (area->known_news == news)
+			continue;
+		if (is_loaded)
+			retire_in(area, news);
+		is_whole &= is_loaded || (news >> 32 == 0 && (news & FUTEX_TID_MASK));
 	}
 	patch_unlock(may_hold_unloaded_objects);
+	return is_whole;
 }

@@ -1,32 +1,45 @@
-/* Patches the sites of loaded executables and libraries, and takes the patches out again. */
+/* Links rust_perf's patches into loaded executables and libraries, and takes them out again. */
 #pragma once
 
 #include "agent/runtime/segments.h"
-#include "core/agent_protocol.h"
-
-/* The stubs of one call of patch_object, and what they know of their sites. */
-struct patch_area;
+#include "core/patch_file.h"
 
 /*
- * Hold the lock for all but remove_patches. While `objects_may_go`, an object may be unloaded
- * before we hear of it.
+ * Hold the lock for all but retire_hooks. While `objects_may_go`, an object may be unloaded before
+ * we hear of it.
  */
 void patch_lock(void);
 void patch_unlock(bool objects_may_go);
 
-/* False if the sites were left alone. Threads may be running them meanwhile. */
-bool patch_object(const struct loaded_object *object, const struct patch *patches, size_t count);
+/*
+ * False if the code was left alone. Else it keeps the file's mapping, which is `file_bytes` long.
+ * If threads may be running the object, only no-ops can be patched.
+ */
+bool patch_object(const struct loaded_object *object, const struct patch_file *file,
+		  size_t file_bytes, bool may_be_running);
 /* False if `object` is not the one that was patched, but a fresh copy at the same address. */
 bool patches_are_in_place(const struct loaded_object *object);
-/* The site whose stub holds the address, or NULL. It needs no lock. */
-const struct patched_site *find_stub(const unsigned char *address, const unsigned char **stub);
 /* For an object that was unloaded. */
 void forget_patches(const struct loaded_object *object);
 /* Lets the code be written, or not. */
 bool protect_code(const struct loaded_object *object, bool is_writable);
 
+/* What a thread at some address of a stub is doing. */
+struct stub_state {
+	/* The instruction of the program that it is about to run. */
+	uintptr_t address;
+	/* It has lowered the stack pointer for a hook. */
+	bool is_in_hook;
+	bool is_in_call;
+};
+
+/* False if no stub holds the address. It needs no lock. */
+bool find_stub_state(uintptr_t address, struct stub_state *state);
+
 /*
- * Lowers the semaphores and puts the code back, unless the lock is held. The stubs stay, since a
- * thread may be in one. `running` is an area that is known to be loaded, or NULL.
+ * Idles the hooks of shed spans, or all once rust_perf has gone, lowers their semaphores, and puts
+ * back the code that can be changed under running threads. The stubs stay, since a thread may be in
+ * one. `running` is a hook whose object is known to be loaded, or NULL. False if it left some for
+ * later.
  */
-void remove_patches(const struct patch_area *running);
+bool retire_hooks(const struct hook *running);

@@ -11,6 +11,7 @@
 #include "agent/runtime/sandbox.h"
 #include "core/agent_memory.h"
 #include "core/machine.h"
+#include "core/patch_file.h"
 
 /* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
 struct process_identity {
@@ -23,15 +24,20 @@ struct process_identity {
 	uint32_t patch_lock;
 };
 
-enum { VIEW_SIZE_MASK = 0xfff, UNWIND_RULE_WORDS = 24 };
+enum { VIEW_SIZE_MASK = 0xfff };
+
+/* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
+typedef void site_handler(void);
 
 struct runtime {
 	struct shared_memory *shared;
 	/* The largest mapping of it: its address, and its size in VIEW_UNIT_BYTES. */
 	uintptr_t view;
 	uint64_t file_bytes;
-	/* 0 once rust_perf has gone, or this process may not be timed any more. */
-	const uint32_t *tracer;
+	/* The shared `tracer` and `sheddings`; or zeros, once this process may not be timed. */
+	const uint64_t *news;
+	/* What that was when it was last acted on. */
+	uint64_t known_news;
 	size_t page_bytes;
 	/* From the thread pointer to a `struct thread_state` in TLS, or 0 for none. */
 	uintptr_t thread_offset;
@@ -45,6 +51,8 @@ struct runtime {
 	uint64_t generations;
 	/* If set, called when a thread takes a slot, so that runtime_leave_thread will run. */
 	void (*on_new_thread)(void);
+	/* Set if calls are recorded. */
+	site_handler *(*handler_for_call)(const struct hook *hook);
 };
 
 /* There is one for each process, because a stub has no other place to find it. */
@@ -52,7 +60,21 @@ extern struct runtime runtime __attribute__((visibility("hidden")));
 
 SHARED bool tracer_is_there(void)
 {
-	return LIKELY(LOAD_ONCE(*runtime.tracer) & FUTEX_TID_MASK);
+	return LIKELY(LOAD_ONCE(*runtime.news) & FUTEX_TID_MASK);
+}
+
+SHARED bool nothing_is_new(void)
+{
+	return LIKELY(LOAD_ONCE(*runtime.news) == LOAD_ONCE(runtime.known_news));
+}
+
+/* Takes out the hooks that are no longer wanted. Returns whether this one is left. */
+SLOW_PATH bool take_news(const struct hook *hook);
+
+/* False if the hit does not count. It comes before the clock is read, which may be forbidden. */
+SHARED bool is_timing(const struct hook *hook)
+{
+	return nothing_is_new() || take_news(hook);
 }
 
 /* In the clock's own unit. */
@@ -69,24 +91,10 @@ SHARED uint64_t runtime_now(void)
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
-typedef void site_handler(void);
-
-struct patched_site {
-	site_handler *handler;
-	/* The next one at the same address. */
-	struct patched_site *next;
-	unsigned char *address;
-	struct patch_area *area;
-	/* Raised by us, or NULL. */
-	uint16_t *semaphore;
-	struct site_spec spec;
-	/* Those of its stub, as an unwinder finds them behind PT_GNU_EH_FRAME. */
-	uint32_t unwind_rules[UNWIND_RULE_WORDS];
-};
-
-/* The handler for a site whose `spec` and `next` are set. */
-site_handler *runtime_handler_for(const struct patched_site *site);
+site_handler *runtime_handler_for(const struct hook *hook);
+/* The same for those of probes, and of timed functions. */
+site_handler *probe_handler_for(const struct site_spec *spec);
+site_handler *function_handler_for(const struct hook *hook);
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);

@@ -112,6 +112,18 @@ uint32_t thread_id(struct thread_state *thread)
 	return thread->tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index(thread);
 }
 
+SLOW_PATH void count_without_block(uint32_t series, enum counter counter, int64_t change)
+{
+	static bool was_lost;
+	uint32_t place = series_place(series, SPANS_WITH_SPARE_COUNTERS);
+
+	if (place == UINT32_MAX)
+		post_notice_once(&was_lost, NOTICE_NO_MEMORY);
+	else
+		__sync_fetch_and_add(&runtime.shared->spare_counters[place].of[counter],
+				     (uint64_t)change);
+}
+
 SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size)
 {
 	return find_or_allocate_block(ref, size);

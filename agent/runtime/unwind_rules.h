@@ -1,26 +1,28 @@
-/* Unwind rules for a stub, which lies in no object that could have them. */
+/* Unwind rules for one address of a stub, which lies in no object that could have them. */
 #pragma once
 
-#include "agent/runtime/runtime.h"
+#include "agent/runtime/patcher.h"
 
-/* DWARF's call frame instructions. The first three take a number in their low six bits. */
-enum {
-	CFA_ADVANCE = 0x40,
-	CFA_SAVED_AT = 0x80,
-	CFA_RESTORE = 0xc0,
-	CFA_ADVANCE_BY_BYTE = 0x02,
-	CFA_OFFSET = 0x0e,
+/* An .eh_frame_hdr with no search table, and then the .eh_frame that it points to. */
+struct __attribute__((packed, aligned(4))) unwind_rules {
+	uint8_t header[4];
+	int32_t frames_distance;
+	struct __attribute__((packed)) {
+		uint32_t length;
+		uint32_t zero;
+		uint8_t fields[8];
+	} common;
+	struct __attribute__((packed)) {
+		uint32_t length;
+		uint32_t common_distance;
+		uint64_t start;
+		uint64_t size;
+		uint8_t return_rule[4];
+		uint64_t return_address;
+		uint8_t instructions[8];
+	} own;
+	uint32_t end;
 };
 
-struct stub_shape {
-	/* DWARF's numbers. */
-	uint8_t stack_pointer;
-	uint8_t return_column;
-	/* What the stub does to the stack, as call frame instructions: 16 bytes at most. */
-	const uint8_t *instructions;
-	size_t instruction_bytes;
-};
-
-/* Fills in the site's rules. By them, its stub returns to the end of the patch. */
-void write_unwind_rules(struct patched_site *site, const unsigned char *stub,
-			const struct stub_shape *shape);
+/* By them, the stub was called from the instruction that it stands for. */
+void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state);

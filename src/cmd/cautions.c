@@ -10,10 +10,19 @@ static bool has_started(const struct tally *tally)
 	       counts[COUNT_FILTERED] || counts[COUNT_DROPPED];
 }
 
+/* True the first time for each span. */
+static bool take_turn(uint8_t *was_warned, const struct tally *tally)
+{
+	uint8_t *byte = &was_warned[tally->span_index / 8];
+	uint8_t bit = (uint8_t)(1 << tally->span_index % 8);
+
+	return !(TAKE_LEAVING(*byte, *byte | bit) & bit);
+}
+
 void caution_about(struct cautions *cautions, const struct snapshot *total, uint64_t early_ends,
 		   struct messages *messages)
 {
-	bool is_started[MAX_SPANS] = {0};
+	bool *is_started CLEANUP(free) = allocate(snapshot_span_count(total) + 1, sizeof(bool));
 
 	VEC_FOR (tally, total->tallies)
 		is_started[(*tally)->span_index] |= has_started(*tally);
@@ -26,11 +35,17 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 			warn_user(messages, "more than %d labels; the rest are counted under %s",
 				  MAX_LABELS, LABEL_OTHER);
 		if (ends > early_ends && !is_started[tally->span_index] &&
-		    !TAKE_LEAVING(cautions->has_warned_of_start[tally->span_index], true))
+		    take_turn(cautions->has_warned_of_start, tally))
 			warn_user(
 				messages,
 				"the end of %s has fired %s %s, and its start never, so nothing is timed; the program may skip that start, or have passed it before the attach",
 				tally->span, grouped_digits(ends).text,
 				ends == 1 ? "time" : "times");
+		if (tally->counts[COUNT_CUT_SHORT] &&
+		    take_turn(cautions->has_warned_of_tail_calls, tally))
+			warn_user(
+				messages,
+				"%s calls of %s ended in a tail call to code that cannot be watched, such as through a pointer or to a library, and are timed only up to it; time the callee or the caller",
+				grouped_digits(tally->counts[COUNT_CUT_SHORT]).text, tally->span);
 	}
 }

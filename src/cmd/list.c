@@ -1,5 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/shared_options.h"
+#include "engine/inproc/inproc.h"
 #include "plan/target_spans.h"
 #include "view/probe_list.h"
 
@@ -45,7 +46,7 @@ static const struct option_spec specs[] = {
 	 .apply = raise_verbosity},
 	{0, "spans", NULL, "show the pairs that can be timed",
 	 SETS_FLAG(struct list_options, shows_spans)},
-	{0, "functions", NULL, "show the functions that -f can time",
+	{0, "functions", NULL, "show the functions that -f can time; -v: and how",
 	 SETS_FLAG(struct list_options, shows_functions)},
 	{0, "format", "FORM", "text or json", .apply = set_text_or_json},
 	{0},
@@ -70,6 +71,29 @@ static int take_words(struct list_options *options, struct command_line *line, s
 	return 0;
 }
 
+static void find_patch_obstacles(struct binary *binary)
+{
+	static const struct span_request nothing;
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&nothing);
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	span_set_add_functions(spans, &binary->functions);
+	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
+	inproc_engine_kind.examine_file(binary, &plan);
+}
+
+static void list_functions(const struct list_options *options, const binary_list *files)
+{
+	VEC_FOR (binary, *files) {
+		if (options->style.verbosity > 0)
+			find_patch_obstacles(*binary);
+		print_functions(stdout, *binary, &options->functions.symbols, &options->style);
+	}
+	VEC_FOR (refused, options->functions.refused)
+		if (options->style.verbosity > 0)
+			print_refused_function(stdout, refused, &options->style);
+}
+
 static int print_files(const struct list_options *options, const binary_list *files,
 		       const struct binary *main_binary, struct error *err)
 {
@@ -78,9 +102,7 @@ static int print_files(const struct list_options *options, const binary_list *fi
 	size_t printed = 0;
 
 	if (options->shows_functions) {
-		VEC_FOR (binary, *files)
-			print_functions(stdout, *binary, &options->functions.symbols,
-					&options->style);
+		list_functions(options, files);
 		return function_request_check(&options->functions, place, err);
 	}
 	VEC_FOR (binary, *files) {

@@ -136,7 +136,7 @@ static int start(struct recording_run *run, struct error *err)
 {
 	struct run_options *options = &run->options->run;
 
-	run->recorder->wants_calls = !run->options->skips_calls;
+	run->recorder->wants_calls = !run->options->skips_calls && !options->target.functions;
 	options->engine.recorder = run->recorder;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);

@@ -51,6 +51,12 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 		", and a recording shows at most %d open spans on a thread", MAX_OPEN_SPANS);
 
 	warn_of_lost_events(recorder, messages);
+	if (recorder->calls_cut_short)
+		warn_user(
+			messages,
+			"%" PRIu64
+			" calls ended in a tail call to code that is not recorded, such as a library's, and are timed only up to it",
+			recorder->calls_cut_short);
 	if (lost && dropped)
 		warn_user(
 			messages,

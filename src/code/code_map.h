@@ -1,20 +1,28 @@
-/* What a file's symbols and unwind tables say of the code at an address. */
+/* What a file's symbols and tables say of the code at an address. */
 #pragma once
 
 #include <elfutils/libdw.h>
 
+#include "base/int_map.h"
+#include "code/instruction.h"
+#include "code/unwind_table.h"
 #include "elf/symbols.h"
+
+enum { MAX_FUNCTION_BYTES = 16 << 20 };
 
 struct code_map {
 	const struct elf_file *file;
-	symbol_table symbols;
+	const symbol_table *symbols;
+	struct sections sections;
+	unwind_table unwind_entries;
 	/* NULL if there are none. */
 	Dwarf_CFI *unwind_rules;
-};
-
-struct code_part {
-	uint64_t start;
-	uint64_t end;
+	/* By the start of a part that was decoded: where its outlines begin, plus one. */
+	struct int_map outlined;
+	VEC(instruction_outline) outlines;
+	/* By the address of a slot of the GOT that the dynamic linker fills. */
+	struct int_map relocated_slots;
+	bool has_read_slots;
 };
 
 enum frame_shape {
@@ -24,12 +32,43 @@ enum frame_shape {
 	SHAPE_BUILT,
 };
 
-/* `file` must outlive the map. `root_fd` is as for symbol_table_read. */
-void code_map_read(struct code_map *map, const struct elf_file *file, const char *path,
-		   int root_fd);
+/* The instructions of a part. All zeros is an empty one, and its memory is used again. */
+struct listing {
+	struct code_part part;
+	VEC(unsigned char) bytes;
+	VEC(struct instruction) code;
+};
+
+/* `file` and `symbols` must outlive the map. */
+void code_map_open(struct code_map *map, const struct elf_file *file, const symbol_table *symbols);
 void code_map_free(struct code_map *map);
 
 enum frame_shape code_map_frame_at(const struct code_map *map, uint64_t address);
+/* Equal for places at which the stack may be alike, and 0 if nothing is known. */
+uint64_t code_map_frame_rule(const struct code_map *map, uint64_t address);
 
-/* The range of the unwind table's entry that covers the address. Stripping leaves these. */
-bool code_map_part_at(const struct code_map *map, uint64_t address, struct code_part *part);
+/* The address that a slot of the GOT, or of a like table, holds wherever the file is loaded, or 0.
+ */
+uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot);
+
+/* Fills in only the bytes. False if they do not lie in one section of code. */
+bool code_map_read(const struct code_map *map, struct code_part part, struct listing *listing);
+/* Returns why the part cannot be decoded from end to end, or NULL. */
+const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing);
+/* The same, with the padding that follows it, up to `end`. */
+const char *code_map_decode_padded(struct code_map *map, struct code_part part, uint64_t end,
+				   struct listing *listing);
+void listing_free(struct listing *listing);
+
+/* NULL unless an instruction begins at the address. */
+struct instruction *listing_find(const struct listing *listing, uint64_t address);
+
+static inline const unsigned char *listing_bytes(const struct listing *listing, uint64_t address)
+{
+	return listing->bytes.items + (address - listing->part.start);
+}
+
+static inline bool part_holds(struct code_part part, uint64_t address)
+{
+	return address >= part.start && address < part.end;
+}

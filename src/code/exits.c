@@ -2,28 +2,32 @@
 
 #include <string.h>
 
-#include "code/instruction.h"
-
-enum { MAX_FUNCTION_BYTES = 16 << 20 };
+enum { MAX_PARTS = 8, SWITCH_INSTRUCTIONS = 5 };
 
 struct body {
-	const struct code_map *map;
-	/* The function's own range, and then perhaps its cold part. */
-	struct code_part parts[FUNCTION_PARTS];
+	struct code_map *map;
+	/* The function's own range, and then cold parts, or code that it shares with others. */
+	struct listing parts[MAX_PARTS];
 	size_t part_count;
-	/* By address. */
-	VEC(struct instruction) code;
 	/* It has a way to reach code that no jump names: a jump table, or a landing pad. */
 	bool has_computed_jumps;
 	bool has_calls;
 	/* It takes the address of something inside itself. */
 	bool points_at_itself;
+	uint64_t start;
 	uint64_t entry;
+	/* Found when it is first needed. */
+	struct int_map reached;
 };
+
+#define FOR_EACH_PART(part, body) \
+	for (__auto_type part = (body)->parts; part < (body)->parts + (body)->part_count; part++)
 
 static void body_free(struct body *body)
 {
-	VEC_FREE(body->code);
+	FOR_EACH_PART (part, body)
+		listing_free(part);
+	int_map_free(&body->reached);
 }
 
 bool is_cold_part(const char *symbol)
@@ -33,216 +37,297 @@ bool is_cold_part(const char *symbol)
 	return mark && !mark[strlen(".cold") + strspn(mark + strlen(".cold"), ".0123456789")];
 }
 
-static bool holds(const struct body *body, uint64_t address)
+static const struct listing *part_at(const struct body *body, uint64_t address)
 {
-	for (size_t i = 0; i < body->part_count; i++)
-		if (address >= body->parts[i].start && address < body->parts[i].end)
-			return true;
-	return false;
+	FOR_EACH_PART (part, body)
+		if (part_holds(part->part, address))
+			return part;
+	return NULL;
 }
 
-static struct instruction *instruction_at(const struct body *body, uint64_t address)
+static const struct instruction *instruction_at(const struct body *body, uint64_t address)
 {
-	size_t at = VEC_LOWER_BOUND(instruction, body->code, instruction->address < address);
+	const struct listing *part = part_at(body, address);
 
-	return at < body->code.count && body->code.items[at].address == address
-		       ? &body->code.items[at]
-		       : NULL;
+	return part ? listing_find(part, address) : NULL;
+}
+
+static struct instruction_details details_of(const struct body *body,
+					     const struct instruction *instruction)
+{
+	return inspect_instruction(
+		body->map->file->header.e_machine,
+		listing_bytes(part_at(body, instruction->address), instruction->address),
+		instruction);
 }
 
 static const char *add_part(struct body *body, struct code_part part)
 {
-	const struct elf_file *file = body->map->file;
-	uint64_t size = part.end - part.start;
-
-	if (body->part_count == FUNCTION_PARTS)
-		return "it has more than one cold part";
-	if (size == 0 || size > MAX_FUNCTION_BYTES)
-		return "its size is unknown, or over 16 MB";
-
-	unsigned char *bytes CLEANUP(free) = allocate(size, 1);
-
-	if (!elf_read_code(file, part.start, bytes, size))
-		return "it lies outside the file's code";
-	body->parts[body->part_count++] = part;
-	for (uint64_t done = 0; done < size; done += VEC_LAST(body->code)->length)
-		if (!decode_instruction(file->header.e_machine, bytes + done, size - done,
-					part.start + done, VEC_ADD(body->code)))
-			return "it holds bytes that are no instruction";
-	return NULL;
+	if (body->part_count == MAX_PARTS)
+		return "it is spread over too many parts";
+	return code_map_decode(body->map, part, &body->parts[body->part_count++]);
 }
 
-/* A jump out with the frame still built is no tail call. */
-static const char *add_cold_part(struct body *body, uint64_t from, uint64_t to)
+/* Empty unless a symbol or the unwind table tells of a function that starts there. */
+static struct code_part function_starting_at(const struct code_map *map, uint64_t start)
 {
-	const struct symbol *symbol = symbol_table_find(&body->map->symbols, to);
-	struct code_part part;
+	const struct symbol *symbol = symbol_table_find(map->symbols, start);
+	const struct unwind_entry *listed = unwind_table_find(&map->unwind_entries, start);
+
+	if (symbol && symbol->start == start && symbol->has_size)
+		return (struct code_part){start, symbol->end};
+	return listed && listed->part.start == start ? listed->part
+						     : (struct code_part){start, start};
+}
+
+/* A jump out with the frame still built is no tail call, nor is one into another's middle. */
+static const char *follow_jump(struct body *body, uint64_t from, uint64_t to)
+{
+	const struct symbol *symbol = symbol_table_find(body->map->symbols, to);
+	const struct unwind_entry *listed = unwind_table_find(&body->map->unwind_entries, to);
 
 	if (symbol && symbol->has_size && is_cold_part(symbol->raw))
 		return add_part(body, (struct code_part){symbol->start, symbol->end});
-	if (code_map_frame_at(body->map, from) != SHAPE_BUILT || (symbol && symbol->start == to))
+	if ((symbol && symbol->start == to) || !is_own_code(&body->map->sections, to))
 		return NULL;
-	return code_map_part_at(body->map, to, &part)
-		       ? add_part(body, part)
-		       : "it jumps to code that has no symbol and no unwind table";
-}
-
-static int compare_instructions(const void *left, const void *right)
-{
-	return COMPARE(((const struct instruction *)left)->address,
-		       ((const struct instruction *)right)->address);
+	if (code_map_frame_at(body->map, from) != SHAPE_BUILT &&
+	    (!listed || listed->part.start == to || part_holds(listed->part, body->start)))
+		return NULL;
+	return listed ? add_part(body, listed->part)
+		      : "it jumps to code that has no symbol and no unwind table";
 }
 
 /* LLVM points the jumps of cases that cannot happen just past the end. */
 static bool leaves(const struct body *body, const struct instruction *jump)
 {
-	return !holds(body, jump->target) &&
-	       (jump->target != body->parts->end ||
+	return !part_at(body, jump->target) &&
+	       (jump->target != body->parts->part.end ||
 		code_map_frame_at(body->map, jump->address) != SHAPE_BUILT);
 }
 
-static const char *decode_body(struct body *body, const struct symbol *function)
+static const char *decode_body(struct body *body)
 {
-	struct code_part part = {function->start,
-				 function->has_size ? function->end : function->start};
-	struct code_part listed;
-	bool is_listed = code_map_part_at(body->map, function->start, &listed);
+	const char *obstacle = add_part(body, function_starting_at(body->map, body->start));
 
-	if (!function->has_size && is_listed && listed.start == function->start)
-		part = listed;
-
-	const char *obstacle = add_part(body, part);
-
-	for (size_t i = 0; !obstacle && i < body->code.count; i++)
-		if (body->code.items[i].flow == FLOW_JUMP && leaves(body, &body->code.items[i]))
-			obstacle = add_cold_part(body, body->code.items[i].address,
-						 body->code.items[i].target);
-	VEC_SORT(body->code, compare_instructions);
+	FOR_EACH_PART (part, body)
+		VEC_FOR (instruction, part->code)
+			if (!obstacle && instruction->flow == FLOW_JUMP &&
+			    leaves(body, instruction))
+				obstacle = follow_jump(body, instruction->address,
+						       instruction->target);
 	return obstacle;
 }
 
-static const char *check_references(struct body *body)
+static const char *check_references(struct body *body, const struct listing *part)
 {
-	VEC_FOR (instruction, body->code) {
+	VEC_FOR (instruction, part->code) {
 		body->has_computed_jumps |=
 			instruction->flow == FLOW_COMPUTED_JUMP || instruction->flow == FLOW_SWITCH;
 		body->has_calls |= instruction->flow == FLOW_CALL;
-		if (!instruction->target || !holds(body, instruction->target))
+		if (!instruction->target || !part_at(body, instruction->target))
 			continue;
-
-		struct instruction *target = instruction_at(body, instruction->target);
-
 		if (instruction->touches_target)
 			return "it has data among its code";
-		if (instruction->flow == FLOW_JUMP && !target)
+		if (instruction->flow == FLOW_JUMP && !instruction_at(body, instruction->target))
 			return "it jumps into the middle of an instruction";
-		if (instruction->flow == FLOW_CALL && instruction->target != body->parts->start)
+		if (instruction->flow == FLOW_CALL && instruction->target != body->start)
 			return "it calls into itself";
 		body->points_at_itself |=
-			instruction->flow != FLOW_JUMP && instruction->target != body->parts->start;
+			instruction->flow != FLOW_JUMP && instruction->target != body->start;
 	}
 	return NULL;
 }
 
-static void mark_reached(const struct body *body)
+static void mark_reached(struct body *body)
 {
-	VEC(uint64_t) waiting = {0};
+	address_list waiting = {0};
 
-	for (*VEC_ADD(waiting) = body->parts->start; waiting.count > 0;) {
-		struct instruction *instruction =
-			instruction_at(body, waiting.items[--waiting.count]);
+	for (*VEC_ADD(waiting) = body->start; waiting.count > 0;) {
+		uint64_t address = waiting.items[--waiting.count];
+		const struct instruction *instruction = instruction_at(body, address);
 
-		if (!instruction || instruction->is_reached)
+		if (!instruction || TAKE_LEAVING(*int_map_place(&body->reached, address), 1))
 			continue;
-		instruction->is_reached = true;
 		if (instruction->flow == FLOW_JUMP)
 			*VEC_ADD(waiting) = instruction->target;
-		if (instruction->flow <= FLOW_CALL || instruction->condition)
-			*VEC_ADD(waiting) = instruction->address + instruction->length;
+		if (falls_through(instruction))
+			*VEC_ADD(waiting) = address + instruction->length;
 	}
 	VEC_FREE(waiting);
 }
 
-/* Passes over what the kernel would refuse or have to step, as long as the arguments stay. */
-static const char *choose_entry(struct body *body)
+static bool is_reached(struct body *body, uint64_t address)
 {
-	const struct instruction *entry = instruction_at(body, body->parts->start);
+	if (body->reached.count == 0)
+		mark_reached(body);
+	return int_map_get(&body->reached, address);
+}
 
-	while (entry && (entry->is_marker || !entry->is_probeable) && entry->keeps_arguments &&
-	       entry->flow == FLOW_ONWARD)
-		entry = instruction_at(body, entry->address + entry->length);
-	if (!entry || !entry->is_probeable)
-		return "the kernel cannot probe its first instruction";
-	body->entry = entry->address;
+/* Passes over what the kernel would refuse or have to step, as long as the arguments stay. */
+static uint64_t choose_entry(const struct body *body)
+{
+	const struct instruction *entry = body->parts->code.items;
+
+	for (; entry < VEC_LAST(body->parts->code) && entry->flow == FLOW_ONWARD; entry++) {
+		struct instruction_details details = details_of(body, entry);
+
+		if ((details.is_probeable && !entry->is_marker) || !details.keeps_arguments)
+			break;
+	}
+	return entry->address;
+}
+
+/* movslq, add and jmp, where a table of distances leads into the function. */
+static bool is_x86_switch(const struct body *body, const struct instruction *jump)
+{
+	const struct listing *part = part_at(body, jump->address);
+	const char *wanted = "\x01\x63";
+
+	for (const struct instruction *at = jump;
+	     *wanted && at > part->code.items && jump - at < SWITCH_INSTRUCTIONS;)
+		if ((--at)->length > 2 && (*listing_bytes(part, at->address) & 0xf8) == 0x48)
+			wanted += listing_bytes(part, at->address)[1] == (unsigned char)*wanted;
+	VEC_FOR (instruction, part->code) {
+		if (*wanted || !instruction->target || instruction->flow != FLOW_ONWARD)
+			continue;
+
+		struct cursor table = data_at(&body->map->sections, instruction->target);
+
+		if (part_at(body, instruction->target + (uint64_t)cursor_signed(&table, 4)))
+			return true;
+	}
+	return false;
+}
+
+static void find_exit(struct body *body, const struct instruction *instruction,
+		      struct function_point *point)
+{
+	uint64_t callee = instruction->target;
+
+	if (instruction->flow == FLOW_RETURN) {
+		point->step.exit = EXIT_RETURN;
+		return;
+	}
+	if (instruction->flow == FLOW_JUMP && callee >= body->start && callee <= body->entry) {
+		point->step.exit = EXIT_LOOP;
+		point->step.lands_on_entry = callee == body->entry;
+		return;
+	}
+	if (instruction->flow == FLOW_JUMP
+		    ? !leaves(body, instruction)
+		    : code_map_frame_at(body->map, point->address) == SHAPE_BUILT)
+		return;
+	if (instruction->flow == FLOW_COMPUTED_JUMP && !callee) {
+		point->step.exit = is_x86_switch(body, instruction) ? EXIT_NONE : EXIT_COMPUTED;
+		return;
+	}
+	if (instruction->flow == FLOW_COMPUTED_JUMP)
+		callee = code_map_fixed_slot(body->map, callee);
+	point->callee = is_own_code(&body->map->sections, callee) ? callee : 0;
+	point->step.exit = point->callee ? EXIT_TAIL_CALL : EXIT_UNKNOWN_CALLEE;
+}
+
+static void add_details(const struct body *body, const struct instruction *instruction,
+			struct function_point *point)
+{
+	struct instruction_details details = details_of(body, instruction);
+
+	point->is_stepped = details.is_stepped;
+	point->is_probeable = details.is_probeable && (point->step.condition != CONDITION_UNKNOWN ||
+						       point->step.exit == EXIT_LOOP);
+	if (point->step.exit != EXIT_COMPUTED)
+		return;
+	point->step.destination = details.destination;
+	for (size_t i = 0; i < body->part_count && i < FUNCTION_PARTS; i++) {
+		struct code_part part = body->parts[i].part;
+
+		point->step.part_distances[i] = (int64_t)(part.start - instruction->address);
+		point->step.part_bytes[i] = (uint32_t)(part.end - part.start);
+	}
+}
+
+static const char *add_exits(struct body *body, const struct listing *part, function_points *points,
+			     struct function_point *entry)
+{
+	bool may_hide_code = body->has_computed_jumps || body->has_calls;
+
+	VEC_FOR (instruction, part->code) {
+		if (instruction->flow < FLOW_RETURN || instruction->flow > FLOW_COMPUTED_JUMP)
+			continue;
+
+		struct function_point point = {instruction->address, 0,
+					       .step.condition = instruction->condition};
+
+		find_exit(body, instruction, &point);
+		if (point.step.exit == EXIT_NONE ||
+		    (!may_hide_code && !is_reached(body, point.address)))
+			continue;
+		if ((!unwind_table_find(&body->map->unwind_entries, point.address) ||
+		     (body->points_at_itself && !body->has_computed_jumps)) &&
+		    !is_reached(body, point.address))
+			return "part of it cannot be proven to be code";
+		add_details(body, instruction, &point);
+		if (point.step.exit == EXIT_COMPUTED &&
+		    (point.step.destination.kind == ARG_UNREADABLE ||
+		     body->part_count > FUNCTION_PARTS))
+			return "one of its jumps cannot be followed";
+		*(point.address == body->entry ? entry : VEC_ADD(*points)) = point;
+	}
 	return NULL;
 }
 
-static enum function_exit exit_of(const struct body *body, const struct instruction *instruction)
+const char *find_function_points(struct code_map *map, uint64_t start, function_points *points)
 {
-	if (instruction->flow == FLOW_RETURN)
-		return EXIT_RETURN;
-	if (instruction->flow == FLOW_JUMP && instruction->target >= body->parts->start &&
-	    instruction->target <= body->entry)
-		return EXIT_LOOP;
-	if (instruction->flow == FLOW_JUMP)
-		return leaves(body, instruction) ? EXIT_TAIL_CALL : EXIT_NONE;
-	if (instruction->flow == FLOW_COMPUTED_JUMP &&
-	    code_map_frame_at(body->map, instruction->address) != SHAPE_BUILT)
-		return instruction->target ? EXIT_TAIL_CALL : EXIT_COMPUTED;
-	return EXIT_NONE;
-}
+	struct body body CLEANUP_IN_PLACE(body_free) = {.map = map, .start = start};
+	const char *obstacle = decode_body(&body);
+	size_t count_before = points->count;
 
-static struct function_point
-point_of(const struct body *body, const struct instruction *instruction, enum function_exit exit)
-{
-	struct function_point point = {instruction->address,
-				       {.exit = exit, .condition = instruction->condition}};
+	FOR_EACH_PART (part, &body)
+		obstacle = obstacle ?: check_references(&body, part);
+	if (obstacle)
+		return obstacle;
+	body.entry = choose_entry(&body);
 
-	if (exit != EXIT_COMPUTED)
-		return point;
-	point.step.destination = instruction->destination;
-	for (size_t i = 0; i < body->part_count; i++) {
-		point.step.part_distances[i] =
-			(int64_t)(body->parts[i].start - instruction->address);
-		point.step.part_bytes[i] = (uint32_t)(body->parts[i].end - body->parts[i].start);
-	}
-	return point;
-}
+	struct function_point entry = {.address = body.entry};
 
-static const char *add_points(const struct body *body, function_points *points)
-{
-	struct function_point entry = {.address = body->entry};
-
-	VEC_FOR (instruction, body->code) {
-		enum function_exit exit = exit_of(body, instruction);
-
-		if (exit == EXIT_NONE ||
-		    (!instruction->is_reached && !body->has_computed_jumps && !body->has_calls))
-			continue;
-		if (!instruction->is_reached &&
-		    (code_map_frame_at(body->map, instruction->address) == SHAPE_UNKNOWN ||
-		     (body->points_at_itself && !body->has_computed_jumps)))
-			return "part of it cannot be proven to be code";
-		if (!instruction->is_probeable ||
-		    (exit == EXIT_TAIL_CALL && instruction->condition == CONDITION_UNKNOWN) ||
-		    (exit == EXIT_COMPUTED && instruction->destination.kind == ARG_UNREADABLE))
-			return "one of its exits cannot be probed";
-		*(instruction->address == body->entry ? &entry : VEC_ADD(*points)) =
-			point_of(body, instruction, exit);
-	}
+	add_details(&body, instruction_at(&body, body.entry), &entry);
+	FOR_EACH_PART (part, &body)
+		obstacle = obstacle ?: add_exits(&body, part, points, &entry);
 	entry.step.is_entry = true;
 	*VEC_ADD(*points) = entry;
-	return NULL;
+	if (obstacle)
+		points->count = count_before;
+	return obstacle;
 }
 
-const char *find_function_points(const struct code_map *map, const struct symbol *function,
-				 function_points *points)
+/* On arm64 an address is made by adrp and add. */
+static uint64_t arm64_address_made_at(const struct listing *listing,
+				      const struct instruction *instruction,
+				      uint64_t pages[static 32])
 {
-	struct body body CLEANUP_IN_PLACE(body_free) = {.map = map};
-	const char *obstacle = decode_body(&body, function);
+	uint32_t word;
 
-	if (obstacle || (obstacle = check_references(&body)) || (obstacle = choose_entry(&body)))
-		return obstacle;
-	mark_reached(&body);
-	return add_points(&body, points);
+	memcpy(&word, listing_bytes(listing, instruction->address), sizeof(word));
+	if ((word & 0x9f000000) == 0x90000000)
+		pages[word & 31] = arm64_adr_target(word, instruction->address);
+	return (word & 0xffc00000) == 0x91000000 ? pages[word >> 5 & 31] + (word >> 10 & 0xfff) : 0;
+}
+
+void find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions)
+{
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+	uint64_t pages[32] = {0};
+
+	code_map_decode(map, function_starting_at(map, resolver), &listing);
+	VEC_FOR (instruction, listing.code) {
+		uint64_t start = map->file->header.e_machine == EM_X86_64
+					 ? instruction->target
+					 : arm64_address_made_at(&listing, instruction, pages);
+
+		if (instruction->flow == FLOW_ONWARD && is_own_code(&map->sections, start) &&
+		    function_starting_at(map, start).end > start &&
+		    !TAKE_LEAVING(*int_map_place(&seen, start), 1))
+			*VEC_ADD(*versions) = start;
+	}
 }

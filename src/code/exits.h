@@ -12,15 +12,25 @@
 
 struct function_point {
 	uint64_t address;
+	/* Where an EXIT_TAIL_CALL goes: the start of a function of this file. */
+	uint64_t callee;
 	struct function_step step;
+	/* As in `struct instruction_details`. */
+	bool is_probeable;
+	bool is_stepped;
 };
 
 typedef VEC(struct function_point) function_points;
+typedef VEC(uint64_t) address_list;
 
-/* Fills `points`, with the entry last. Returns why the function cannot be probed safely, or NULL.
+/*
+ * Appends the points of the function that starts there, with the entry last. Returns why it cannot
+ * be probed safely, or NULL.
  */
-const char *find_function_points(const struct code_map *map, const struct symbol *function,
-				 function_points *points);
+const char *find_function_points(struct code_map *map, uint64_t start, function_points *points);
+
+/* Appends the functions among which the resolver of a GNU indirect function picks. */
+void find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions);
 
 /* Whether it is a piece that the compiler moved out of a function, and that is never called. */
 bool is_cold_part(const char *symbol);

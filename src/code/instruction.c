@@ -4,6 +4,20 @@
 #include <elf.h>
 #include <string.h>
 
+union x86_outline {
+	struct {
+		uint16_t length : 4;
+		uint16_t distance_at : 4;
+		uint16_t flow : 3;
+		uint16_t is_conditional : 1;
+		uint16_t touches_target : 1;
+		uint16_t is_movable : 1;
+		uint16_t is_padding : 1;
+		uint16_t is_marker : 1;
+	};
+	instruction_outline word;
+};
+
 static uint8_t x86_register_of(ZydisRegister part)
 {
 	/* In the processor's order. */
@@ -34,29 +48,19 @@ static bool x86_is_probeable(const ZydisDecodedInstruction *decoded)
 	       decoded->meta.branch_type != ZYDIS_BRANCH_TYPE_FAR;
 }
 
-static void x86_read_operands(const ZydisDecodedInstruction *decoded,
-			      const ZydisDecodedOperand *operands, struct instruction *instruction)
+static bool x86_keeps_arguments(const ZydisDecodedInstruction *decoded,
+				const ZydisDecodedOperand *operands)
 {
 	static const uint8_t precious[] = {X86_RDI, X86_RSI, X86_RDX, X86_RCX,
 					   X86_R8,  X86_R9,  X86_RSP};
 
-	instruction->keeps_arguments = true;
 	for (const ZydisDecodedOperand *operand = operands;
-	     operand < operands + decoded->operand_count; operand++) {
-		bool is_memory = operand->type == ZYDIS_OPERAND_TYPE_MEMORY;
-
+	     operand < operands + decoded->operand_count; operand++)
 		if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
 		    (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) &&
 		    memchr(precious, x86_register_of(operand->reg.value), sizeof(precious)))
-			instruction->keeps_arguments = false;
-		if ((is_memory && operand->mem.base == ZYDIS_REGISTER_RIP) ||
-		    (operand->type == ZYDIS_OPERAND_TYPE_IMMEDIATE && operand->imm.is_relative)) {
-			ZydisCalcAbsoluteAddress(decoded, operand, instruction->address,
-						 &instruction->target);
-			instruction->touches_target =
-				is_memory && decoded->mnemonic != ZYDIS_MNEMONIC_LEA;
-		}
-	}
+			return false;
+	return true;
 }
 
 static struct arg_spec x86_destination(const ZydisDecodedInstruction *decoded,
@@ -81,50 +85,124 @@ static struct arg_spec x86_destination(const ZydisDecodedInstruction *decoded,
 	return arg;
 }
 
-static void x86_read_flow(const ZydisDecodedInstruction *decoded,
-			  const ZydisDecodedOperand *operands, struct instruction *instruction)
-{
-	bool is_plain_condition = (decoded->opcode & 0xf0) ==
-				  (decoded->opcode_map == ZYDIS_OPCODE_MAP_0F ? 0x80 : 0x70);
-	ZydisMnemonic mnemonic = decoded->mnemonic;
-
-	if (decoded->meta.category == ZYDIS_CATEGORY_RET) {
-		instruction->flow = FLOW_RETURN;
-	} else if (decoded->meta.category == ZYDIS_CATEGORY_CALL) {
-		instruction->flow = FLOW_CALL;
-	} else if (decoded->meta.category == ZYDIS_CATEGORY_COND_BR && instruction->target) {
-		instruction->flow = FLOW_JUMP;
-		instruction->condition = is_plain_condition ? CONDITION_X86 + (decoded->opcode & 15)
-							    : CONDITION_UNKNOWN;
-	} else if (mnemonic == ZYDIS_MNEMONIC_JMP &&
-		   operands->type == ZYDIS_OPERAND_TYPE_IMMEDIATE) {
-		instruction->flow = FLOW_JUMP;
-	} else if (mnemonic == ZYDIS_MNEMONIC_JMP) {
-		instruction->flow = decoded->attributes & ZYDIS_ATTRIB_HAS_NOTRACK
-					    ? FLOW_SWITCH
-					    : FLOW_COMPUTED_JUMP;
-		instruction->destination = x86_destination(decoded, operands);
-	} else if (mnemonic == ZYDIS_MNEMONIC_UD2 || mnemonic == ZYDIS_MNEMONIC_INT3 ||
-		   mnemonic == ZYDIS_MNEMONIC_HLT) {
-		instruction->flow = FLOW_TRAP;
-	}
-}
-
-static bool decode_x86(const unsigned char *bytes, size_t size, struct instruction *instruction)
+static struct instruction_details inspect_x86(const unsigned char *bytes,
+					      const struct instruction *instruction)
 {
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+	struct instruction_details details = {0};
 	ZydisDecodedInstruction decoded;
 	ZydisDecoder decoder;
 
 	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, size, &decoded, operands)))
-		return false;
-	instruction->length = decoded.length;
-	instruction->is_probeable = x86_is_probeable(&decoded);
-	instruction->is_marker = decoded.mnemonic == ZYDIS_MNEMONIC_ENDBR64;
-	x86_read_operands(&decoded, operands, instruction);
-	x86_read_flow(&decoded, operands, instruction);
-	return true;
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, instruction->length, &decoded,
+						 operands)))
+		return details;
+	details.is_probeable = x86_is_probeable(&decoded);
+	details.keeps_arguments = x86_keeps_arguments(&decoded, operands);
+	details.is_stepped = !(decoded.mnemonic == ZYDIS_MNEMONIC_PUSH &&
+			       operands->type == ZYDIS_OPERAND_TYPE_REGISTER) &&
+			     decoded.mnemonic != ZYDIS_MNEMONIC_NOP &&
+			     !decoded.raw.imm->is_relative;
+	if (instruction->flow == FLOW_COMPUTED_JUMP)
+		details.destination = x86_destination(&decoded, operands);
+	return details;
+}
+
+static enum flow x86_flow(const ZydisDecodedInstruction *decoded)
+{
+	bool is_direct = decoded->raw.imm->is_relative;
+
+	switch (decoded->mnemonic) {
+	case ZYDIS_MNEMONIC_CALL:
+		return FLOW_CALL;
+	case ZYDIS_MNEMONIC_JMP:
+		if (is_direct)
+			return FLOW_JUMP;
+		/* notrack */
+		return decoded->raw.prefix_count > 0 && decoded->raw.prefixes->value == 0x3e
+			       ? FLOW_SWITCH
+			       : FLOW_COMPUTED_JUMP;
+	case ZYDIS_MNEMONIC_UD1:
+	case ZYDIS_MNEMONIC_UD2:
+	case ZYDIS_MNEMONIC_INT3:
+	case ZYDIS_MNEMONIC_HLT:
+		return FLOW_TRAP;
+	default:
+		if (decoded->meta.category == ZYDIS_CATEGORY_RET)
+			return FLOW_RETURN;
+		return is_direct ? FLOW_JUMP : FLOW_ONWARD;
+	}
+}
+
+/* As opposed to loop, jrcxz and xbegin. */
+static bool is_plain_condition(const unsigned char *bytes, size_t distance_at, size_t length)
+{
+	return (bytes[distance_at - 1] & 0xf0) == (length - distance_at == 1 ? 0x70 : 0x80);
+}
+
+static instruction_outline outline_x86(const unsigned char *bytes, size_t size)
+{
+	static ZydisDecoder decoder;
+	ZydisDecodedInstruction decoded;
+
+	if (!decoder.stack_width) {
+		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+		ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, true);
+	}
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, size, &decoded)))
+		return 0;
+
+	ZydisInstructionCategory category = decoded.meta.category;
+	bool is_direct = decoded.raw.imm->is_relative;
+	bool is_relative = !is_direct && (decoded.attributes & ZYDIS_ATTRIB_IS_RELATIVE);
+	union x86_outline outline = {{
+		.length = decoded.length,
+		.flow = x86_flow(&decoded),
+		.is_padding = decoded.mnemonic == ZYDIS_MNEMONIC_NOP ||
+			      decoded.mnemonic == ZYDIS_MNEMONIC_INT3,
+		.is_marker = decoded.mnemonic == ZYDIS_MNEMONIC_ENDBR64,
+		.touches_target = is_relative && decoded.mnemonic != ZYDIS_MNEMONIC_LEA,
+	}};
+
+	if (is_direct || is_relative)
+		outline.distance_at = is_direct ? decoded.raw.imm->offset : decoded.raw.disp.offset;
+	outline.is_conditional =
+		outline.flow == FLOW_JUMP && decoded.mnemonic != ZYDIS_MNEMONIC_JMP;
+	outline.is_movable = outline.flow != FLOW_CALL && outline.flow != FLOW_TRAP &&
+			     !outline.is_marker && category != ZYDIS_CATEGORY_SYSCALL &&
+			     category != ZYDIS_CATEGORY_INTERRUPT &&
+			     !(is_relative && decoded.address_width != 64) &&
+			     (!outline.is_conditional ||
+			      is_plain_condition(bytes, outline.distance_at, outline.length));
+	return outline.word;
+}
+
+static void decode_x86(union x86_outline outline, const unsigned char *bytes, uint64_t address,
+		       struct instruction *instruction)
+{
+	int32_t distance;
+
+	*instruction = (struct instruction){address,
+					    0,
+					    outline.length,
+					    outline.flow,
+					    0,
+					    outline.distance_at,
+					    outline.touches_target,
+					    outline.is_movable,
+					    outline.is_padding,
+					    outline.is_marker};
+	if (!outline.distance_at)
+		return;
+	if (outline.length - outline.distance_at < (int)sizeof(distance))
+		distance = (int32_t)(int8_t)bytes[outline.distance_at];
+	else
+		memcpy(&distance, bytes + outline.distance_at, sizeof(distance));
+	instruction->target = address + outline.length + (uint64_t)(int64_t)distance;
+	if (outline.is_conditional)
+		instruction->condition =
+			outline.is_movable ? CONDITION_X86 + (bytes[outline.distance_at - 1] & 15)
+					   : CONDITION_UNKNOWN;
 }
 
 /* A signed number of words, in `width` bits from bit `low` up. */
@@ -133,51 +211,96 @@ static uint64_t arm64_distance(uint32_t word, int low, int width)
 	return (uint64_t)((int64_t)((uint64_t)word << (64 - low - width)) >> (64 - width)) * 4;
 }
 
-/* Every instruction is one word, and only the branches need a look. */
-static bool decode_arm64(const unsigned char *bytes, size_t size, struct instruction *instruction)
+uint64_t arm64_adr_target(uint32_t word, uint64_t address)
+{
+	uint64_t distance = arm64_distance(word, 5, 19) | (word >> 29 & 3);
+
+	return word >> 31 ? (address & ~0xfffULL) + (distance << 12) : address + distance;
+}
+
+static uint32_t arm64_word(const unsigned char *bytes)
 {
 	uint32_t word;
 
-	if (size < sizeof(word) || instruction->address % sizeof(word) != 0)
-		return false;
 	memcpy(&word, bytes, sizeof(word));
+	return word;
+}
 
-	bool is_hint = (word & 0xfffff01f) == 0xd503201f;
-	bool is_system = (word & 0xfe000000) == 0xd4000000;
-	bool is_exclusive = (word & 0x3f800000) == 0x08000000;
-	bool is_authenticating = (word & 0xfe000800) == 0xd6000800;
+static bool arm64_is_hint(uint32_t word)
+{
+	return (word & 0xfffff01f) == 0xd503201f;
+}
 
-	instruction->length = sizeof(word);
-	instruction->is_probeable = !is_system && !is_exclusive && !is_authenticating && word >> 16;
-	instruction->keeps_arguments = instruction->is_marker = is_hint;
+static bool arm64_is_exclusive(uint32_t word)
+{
+	return (word & 0x3f800000) == 0x08000000;
+}
+
+/* Every instruction is one word, and only those that name an address need a look. */
+static void decode_arm64(uint32_t word, uint64_t address, struct instruction *instruction)
+{
+	*instruction = (struct instruction){
+		.address = address, .length = sizeof(word), .is_marker = arm64_is_hint(word)};
 	if ((word & 0x7c000000) == 0x14000000) {
 		instruction->flow = word >> 31 ? FLOW_CALL : FLOW_JUMP;
-		instruction->target = instruction->address + arm64_distance(word, 0, 26);
+		instruction->target = address + arm64_distance(word, 0, 26);
 	} else if (word >> 24 == 0x54 || (word & 0x7c000000) == 0x34000000) {
 		instruction->flow = FLOW_JUMP;
 		instruction->condition = CONDITION_UNKNOWN;
 		instruction->target =
-			instruction->address +
+			address +
 			arm64_distance(word, 5, (word & 0x7e000000) == 0x36000000 ? 14 : 19);
 	} else if ((word & 0xfe000000) == 0xd6000000) {
 		instruction->flow = (const uint8_t[]){FLOW_COMPUTED_JUMP, FLOW_CALL, FLOW_RETURN,
 						      FLOW_TRAP}[word >> 21 & 3];
-		instruction->destination = (struct arg_spec){.kind = ARG_REGISTER,
-							     .base = word >> 5 & 31,
-							     .index = NO_REGISTER,
-							     .size_bytes = 8};
 	} else if ((word & 0x3b000000) == 0x18000000) {
-		instruction->target = instruction->address + arm64_distance(word, 5, 19);
+		instruction->target = address + arm64_distance(word, 5, 19);
 		instruction->touches_target = true;
 	} else if ((word & 0xffe0001f) == 0xd4200000 || !(word >> 16)) {
 		instruction->flow = FLOW_TRAP;
 	}
-	return true;
+	instruction->is_movable = instruction->flow != FLOW_CALL &&
+				  instruction->flow != FLOW_TRAP && word >> 24 != 0xd4 &&
+				  !arm64_is_exclusive(word) && !instruction->touches_target;
 }
 
-bool decode_instruction(int machine, const unsigned char *bytes, size_t size, uint64_t address,
-			struct instruction *instruction)
+static struct instruction_details inspect_arm64(uint32_t word,
+						const struct instruction *instruction)
 {
-	*instruction = (struct instruction){.address = address};
-	return (machine == EM_X86_64 ? decode_x86 : decode_arm64)(bytes, size, instruction);
+	bool is_system = (word & 0xfe000000) == 0xd4000000;
+	bool is_authenticating = (word & 0xfe000800) == 0xd6000800;
+
+	return (struct instruction_details){
+		.destination = {.kind = ARG_REGISTER,
+				.base = word >> 5 & 31,
+				.index = NO_REGISTER,
+				.size_bytes = 8},
+		.is_probeable =
+			!is_system && !arm64_is_exclusive(word) && !is_authenticating && word >> 16,
+		.is_stepped = instruction->flow == FLOW_ONWARD,
+		.keeps_arguments = arm64_is_hint(word),
+	};
+}
+
+instruction_outline outline_instruction(int machine, const unsigned char *bytes, size_t size)
+{
+	if (machine == EM_X86_64)
+		return outline_x86(bytes, size);
+	return size >= sizeof(uint32_t) ? sizeof(uint32_t) : 0;
+}
+
+void decode_instruction(int machine, instruction_outline outline, const unsigned char *bytes,
+			uint64_t address, struct instruction *instruction)
+{
+	if (machine == EM_X86_64)
+		decode_x86((union x86_outline){.word = outline}, bytes, address, instruction);
+	else
+		decode_arm64(arm64_word(bytes), address, instruction);
+}
+
+struct instruction_details inspect_instruction(int machine, const unsigned char *bytes,
+					       const struct instruction *instruction)
+{
+	return machine == EM_X86_64 ? inspect_x86(bytes, instruction)
+				    : inspect_arm64(arm64_word(bytes), instruction);
 }

@@ -20,24 +20,54 @@ struct instruction {
 	uint64_t address;
 	/* Of a jump, or of an operand that is relative to the instruction; else 0. */
 	uint64_t target;
-	/* Of a computed jump. */
-	struct arg_spec destination;
 	uint8_t length;
 	uint8_t flow;
 	/* As in `struct function_step`. */
 	uint8_t condition;
+	/* On x86-64: where in it the distance to `target` lies. */
+	uint8_t distance_at;
 	/* It reads or writes at `target`. */
 	bool touches_target;
-	/* The kernel takes a probe here. */
-	bool is_probeable;
-	/* It marks a landing place for the processor, and would have to be single-stepped. */
+	/* A copy at another address can do the same, and no thread can wait inside it. */
+	bool is_movable;
+	/* Compilers fill gaps with it. */
+	bool is_padding;
+	/* It marks a landing place for the processor. */
 	bool is_marker;
-	/* It leaves the stack pointer and the arguments' registers alone. */
-	bool keeps_arguments;
-	/* For the caller's own use. */
-	bool is_reached;
 };
 
-/* False if the bytes are no instruction of the machine, which is EM_X86_64 or EM_AARCH64. */
-bool decode_instruction(int machine, const unsigned char *bytes, size_t size, uint64_t address,
-			struct instruction *instruction);
+/* What takes a closer look. */
+struct instruction_details {
+	/* Of a computed jump. */
+	struct arg_spec destination;
+	/* The kernel takes a probe here. */
+	bool is_probeable;
+	/* The kernel runs a probed one by single-stepping, which costs several times as much. */
+	bool is_stepped;
+	/* It leaves the stack pointer and the arguments' registers alone. */
+	bool keeps_arguments;
+};
+
+/* With an instruction's bytes, enough to decode it again at once. */
+typedef uint16_t instruction_outline;
+
+/* 0 if the bytes are no instruction of the machine, which is EM_X86_64 or EM_AARCH64. */
+instruction_outline outline_instruction(int machine, const unsigned char *bytes, size_t size);
+void decode_instruction(int machine, instruction_outline outline, const unsigned char *bytes,
+			uint64_t address, struct instruction *instruction);
+struct instruction_details inspect_instruction(int machine, const unsigned char *bytes,
+					       const struct instruction *instruction);
+
+/* What an adr or adrp at that address gives. */
+uint64_t arm64_adr_target(uint32_t word, uint64_t address);
+
+static inline size_t outline_length(instruction_outline outline)
+{
+	return outline & 15;
+}
+
+/* Whether the next instruction may run after it. */
+static inline bool falls_through(const struct instruction *instruction)
+{
+	return instruction->flow <= FLOW_CALL || instruction->condition;
+}

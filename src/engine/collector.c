@@ -12,7 +12,8 @@ struct collector {
 	const struct span_set *spans;
 	const struct engine_facts *engine;
 	const struct label_table *labels;
-	struct tally *tallies[MAX_SERIES];
+	/* By series. */
+	struct int_map tallies;
 };
 
 struct collector *collector_new(struct snapshot *snapshot, const struct span_set *spans,
@@ -147,14 +148,19 @@ static struct tally *series_tally(struct collector *collector, uint32_t series)
 {
 	if (series >= MAX_SERIES)
 		return NULL;
-	if (!collector->tallies[series]) {
+
+	struct tally *tally = (struct tally *)int_map_get(&collector->tallies, series);
+
+	if (!tally) {
 		char *label CLEANUP(free) = NULL;
 		uint32_t span =
 			series_identify(series, collector->spans, collector->labels, &label);
 
-		collector->tallies[series] = span_tally(collector, span, label);
+		tally = span_tally(collector, span, label);
+		if (tally)
+			*int_map_place(&collector->tallies, series) = (uintptr_t)tally;
 	}
-	return collector->tallies[series];
+	return tally;
 }
 
 void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,
@@ -192,5 +198,6 @@ void collector_finish(struct collector *collector)
 	for (uint32_t index = 0; index < collector->spans->spans.count; index++)
 		if (!has_tally[index])
 			span_tally(collector, index, NULL);
+	int_map_free(&collector->tallies);
 	free(collector);
 }

@@ -48,11 +48,11 @@ typedef struct engine *engine_starter(struct target *target, struct span_set *sp
 /* What is known of an engine before it runs. */
 struct engine_kind {
 	struct engine_facts facts;
-	/* NULL if it takes any. Fails with the reason if it can time nothing of such a run. */
+	/* Fails with the reason if it can time nothing of such a run. */
 	int (*check_run)(const struct target *target, const struct engine_options *options,
 			 struct error *err);
-	/* NULL if it takes any. Fails with the reason if it cannot time the site's span. */
-	int (*check_site)(const struct planned_site *site, struct error *err);
+	/* NULL if it takes any site. Sets the `patch_obstacle` of those that it cannot. */
+	void (*examine_file)(struct binary *binary, const site_plan *plan);
 	engine_starter *start;
 };
 

@@ -6,14 +6,20 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 {
 	if (series >= MAX_SERIES)
 		return NO_NAME;
-	if (!events->names[series]) {
+	if (!int_map_get(&events->names, series)) {
 		char *name CLEANUP(free) = series_title(series, events->spans, events->labels);
 
 		if (!name)
 			return NO_NAME;
-		events->names[series] = name_table_add(&events->recorder->names, name) + 1;
+		*int_map_place(&events->names, series) =
+			name_table_add(&events->recorder->names, name) + 1;
 	}
-	return events->names[series] - 1;
+	return (uint32_t)int_map_get(&events->names, series) - 1;
+}
+
+void span_events_free(struct span_events *events)
+{
+	int_map_free(&events->names);
 }
 
 void span_events_add(struct span_events *events, struct recorded_thread *thread,

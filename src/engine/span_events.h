@@ -11,8 +11,10 @@ struct span_events {
 	/* May be NULL. */
 	const struct label_table *labels;
 	/* A series' name, plus one. */
-	uint32_t names[MAX_SERIES];
+	struct int_map names;
 };
+
+void span_events_free(struct span_events *events);
 
 /* `start` is in nanoseconds, and its thread is a key of the recorder's. Nothing in it is trusted.
  */

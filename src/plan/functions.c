@@ -6,6 +6,7 @@
 #include "code/exits.h"
 #include "elf/debug_info.h"
 #include "elf/demangle.h"
+#include "plan/function_names.h"
 #include "process/proc.h"
 
 struct search {
@@ -13,17 +14,28 @@ struct search {
 	const struct elf_file *file;
 	const char *path;
 	bool is_executable;
+	symbol_table symbols;
+	/* Opened at the first match. */
 	struct code_map map;
 	struct site_list *list;
 	/* The spans that have sites here. */
 	struct name_table timed;
+	/* By the start of each function that was looked at: one of these. */
+	struct int_map verdicts;
 };
+
+enum { WAS_REFUSED = 1, HAS_SITES, IS_TAIL_CALLEE };
 
 void function_request_free(struct function_request *request)
 {
 	pattern_list_free(&request->patterns);
 	VEC_FREE(request->findings);
 	name_table_free(&request->symbols);
+	VEC_FOR (refused, request->refused) {
+		free(refused->path);
+		free(refused->name);
+	}
+	VEC_FREE(request->refused);
 }
 
 int function_request_check(const struct function_request *request, const char *place,
@@ -53,41 +65,6 @@ int function_request_check(const struct function_request *request, const char *p
 	return 0;
 }
 
-/* gcc's specialised copies are instances of the function, as those of a generic one are. */
-static char *name_without_clone(const char *symbol)
-{
-	static const char *const marks[] = {".constprop.", ".isra.", ".lto_priv."};
-	char *bare CLEANUP(free) = copy_string(symbol);
-
-	for (size_t i = 0; i < COUNT_OF(marks) && !strstr(symbol, ".part."); i++) {
-		char *mark = strstr(bare, marks[i]);
-
-		if (mark && mark != bare)
-			*mark = '\0';
-	}
-
-	char *name CLEANUP(free) = demangle(bare);
-
-	return text_valid(name, strlen(name));
-}
-
-/* Instances that demangle alike are told apart by their hashes. */
-static uint32_t label_of(struct function_request *request, struct symbol *symbol)
-{
-	enum { HASH_DIGITS = 16 };
-	const char *hash = NULL;
-
-	for (const char *at = symbol->raw;
-	     text_after(symbol->raw, "_ZN") && (at = strstr(at, "17h")); at++)
-		if (strspn(at + 3, "0123456789abcdef") == HASH_DIGITS)
-			hash = at + 2;
-
-	char *label CLEANUP(free) =
-		format_string("%s%s%.17s", symbol_name(symbol), hash ? "::" : "", hash ? hash : "");
-
-	return name_table_add(&request->symbols, label);
-}
-
 static const char *arguments_of(const struct search *search, const struct function_step *step)
 {
 	bool is_x86 = search->file->header.e_machine == EM_X86_64;
@@ -105,23 +82,29 @@ static void report_refusal(const struct search *search, struct symbol *symbol, c
 {
 	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", span);
 
+	if (search->request->finder.is_only_listed)
+		*VEC_ADD(search->request->refused) = (struct refused_function){
+			copy_string(search->path), copy_string(span), symbol->start, obstacle};
 	report_gap(search->request->finder.messages,
 		   (struct gap_place){.path = search->path, .span = id}, "%s is not timed: %s",
 		   symbol_name(symbol), obstacle);
 }
 
-static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
+static const char *add_sites(struct search *search, uint64_t start, const char *span,
+			     uint32_t label)
 {
 	function_points points = {0};
-	const char *obstacle =
-		symbol->is_indirect
-			? "it only picks one of several versions of itself at start-up; time that one by its own name"
-			: find_function_points(&search->map, symbol, &points);
+	const char *obstacle = find_function_points(&search->map, start, &points);
+	bool is_probeable = true;
 	uint64_t offset;
 
-	VEC_FOR (point, points)
-		if (!obstacle && !elf_file_offset(search->file, point->address, PF_X, &offset))
+	VEC_FOR (point, points) {
+		if (!elf_file_offset(search->file, point->address, PF_X, &offset))
 			obstacle = "it lies outside the file's code";
+		is_probeable &= point->is_probeable;
+	}
+	if (!*span && !is_probeable)
+		obstacle = "not every engine can watch it";
 	for (size_t i = 0; !obstacle && i < points.count; i++) {
 		struct site *site = VEC_ADD(search->list->sites);
 
@@ -131,44 +114,176 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 			.arguments = copy_string(arguments_of(search, &points.items[i].step)),
 			.address = points.items[i].address,
 			.step = points.items[i].step,
-			.symbol = label_of(search->request, symbol),
+			.symbol = label,
+			.is_stepped = points.items[i].is_stepped,
+			.is_unprobeable = !is_probeable,
+			.function = start,
+			.callee = points.items[i].callee,
 		};
 		elf_file_offset(search->file, site->address, PF_X, &site->file_offset);
 	}
 	VEC_FREE(points);
-	if (!obstacle)
-		name_table_add(&search->timed, span);
-	else
-		report_refusal(search, symbol, span, obstacle);
+	*int_map_place(&search->verdicts, start) = obstacle ? WAS_REFUSED : HAS_SITES;
 	return obstacle;
 }
 
-/* Returns whether a pattern matched. */
-static bool try_symbol(struct search *search, struct symbol *symbol)
+/* An indirect function has all the versions among which it picks at start-up as its instances. */
+static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
+{
+	char *instance CLEANUP(free) = instance_name(symbol);
+	uint32_t label = name_table_add(&search->request->symbols, instance);
+	const char *obstacle =
+		"it only picks one of several versions of itself at start-up; time that one by its own name";
+	address_list starts = {0};
+	bool is_timed = false;
+
+	if (!search->map.file)
+		code_map_open(&search->map, search->file, &search->symbols);
+	if (symbol->is_indirect)
+		find_indirect_versions(&search->map, symbol->start, &starts);
+	else
+		*VEC_ADD(starts) = symbol->start;
+	if (starts.count == 0)
+		report_refusal(search, symbol, span, obstacle);
+	VEC_FOR (start, starts) {
+		obstacle = int_map_get(&search->verdicts, *start) == HAS_SITES
+				   ? NULL
+				   : add_sites(search, *start, span, label);
+		is_timed |= !obstacle;
+		if (obstacle)
+			report_refusal(search, symbol, span, obstacle);
+	}
+	VEC_FREE(starts);
+	if (is_timed)
+		name_table_add(&search->timed, span);
+	return is_timed ? NULL : obstacle;
+}
+
+static bool is_searched(const struct search *search, size_t pattern)
+{
+	return search->is_executable || !search->request->findings.items[pattern].is_in_executable;
+}
+
+static void prefer_literal_names(const struct search *search)
+{
+	VEC_FOR (pattern, search->request->patterns) {
+		/* No function has such a name. */
+		if (pattern->kind == PATTERN_NAME || *pattern->text == '^' ||
+		    *pattern->text == '*' || text_ends_with(pattern->text, "::*"))
+			continue;
+		VEC_FOR (symbol, search->symbols) {
+			char *name CLEANUP(free) = function_name(symbol->raw);
+			char *plain CLEANUP(free) = plain_name(name);
+
+			pattern->is_literal |= strcmp(pattern->text, name) == 0 ||
+					       strcmp(pattern->text, plain) == 0 ||
+					       is_spelt_as(symbol, pattern->text);
+		}
+	}
+}
+
+/* A new string: the span's name if the pattern matches, or NULL. */
+static char *match(struct name_pattern *pattern, struct symbol *symbol, const char *name)
+{
+	if (pattern_try(pattern, name))
+		return plain_name(name);
+	if (!is_spelt_as(symbol, pattern->text))
+		return NULL;
+	pattern->has_matched = true;
+	/* An overload or a version that is asked for alone has a span of its own. */
+	return strpbrk(pattern->text, "(@") ? text_valid(pattern->text, strlen(pattern->text))
+					    : plain_name(name);
+}
+
+static void warn_of_twins(const struct search *search, struct symbol *first, struct symbol *end,
+			  const char *span, const struct symbol *chosen)
+{
+	char *own_name CLEANUP(free) = function_name(chosen->raw);
+	char *own CLEANUP(free) = plain_name(own_name);
+
+	for (struct symbol *symbol = first; search->request->finder.messages && symbol < end;
+	     symbol++) {
+		char *name CLEANUP(free) = function_name(symbol->raw);
+		char *plain CLEANUP(free) = plain_name(name);
+
+		if (is_alias(plain, own))
+			continue;
+		warn_user(
+			search->request->finder.messages,
+			"%s shares its code with %s%s, whose calls are counted as its own; the compiler or linker folded them (--icf=none and -Zmerge-functions=disabled prevent that)",
+			span, plain, end - first > 2 ? " and others" : "");
+		return;
+	}
+}
+
+/* Of several names for one address, the first that matches is used. */
+static void try_symbols(struct search *search, struct symbol *first, struct symbol *end)
 {
 	struct function_request *request = search->request;
-	char *name CLEANUP(free) = name_without_clone(symbol->raw);
 	const char *obstacle = NULL;
-	bool is_match = false;
+	bool is_added = false;
 
-	for (size_t i = 0; i < request->patterns.count && !is_cold_part(symbol->raw); i++) {
-		struct pattern_findings *findings = &request->findings.items[i];
-		struct name_pattern *pattern = &request->patterns.items[i];
+	for (struct symbol *symbol = first; symbol < end; symbol++) {
+		char *name CLEANUP(free) =
+			is_cold_part(symbol->raw) ? NULL : function_name(symbol->raw);
 
-		if ((findings->is_in_executable && !search->is_executable) ||
-		    (!pattern_try(pattern, name) && strcmp(pattern->text, symbol->raw) != 0))
+		for (size_t i = 0; name && i < request->patterns.count; i++) {
+			struct pattern_findings *findings = &request->findings.items[i];
+			char *span CLEANUP(free) =
+				is_searched(search, i)
+					? match(&request->patterns.items[i], symbol, name)
+					: NULL;
+
+			if (!span)
+				continue;
+			if (!TAKE_LEAVING(is_added, true) &&
+			    !(obstacle = add_function(search, symbol, span)) && end - first > 1)
+				warn_of_twins(search, first, end, span, symbol);
+			findings->is_in_executable |= search->is_executable;
+			findings->is_timed |= !obstacle;
+			findings->obstacle = obstacle;
+		}
+	}
+}
+
+/* Gives sites to the functions that are reached by tail calls, and to those that they reach. */
+static void watch_tail_callees(struct search *search)
+{
+	for (size_t i = 0; i < search->list->sites.count; i++) {
+		uint64_t callee = search->list->sites.items[i].callee;
+
+		if (!callee)
+			continue;
+		if (!int_map_get(&search->verdicts, callee))
+			add_sites(search, callee, TAIL_CALLEE, 0);
+		if (int_map_get(&search->verdicts, callee) != WAS_REFUSED)
+			*int_map_place(&search->verdicts, callee) = IS_TAIL_CALLEE;
+		else
+			search->list->sites.items[i].step.exit = EXIT_UNKNOWN_CALLEE;
+	}
+	VEC_FOR (site, search->list->sites)
+		site->step.is_tail_callee =
+			int_map_get(&search->verdicts, site->function) == IS_TAIL_CALLEE;
+}
+
+static void warn_of_parts(const struct search *search)
+{
+	VEC_FOR (symbol, search->symbols) {
+		char *whole CLEANUP(free) =
+			is_cold_part(symbol->raw) ? NULL : function_of_part(symbol->raw);
+		char *span CLEANUP(free) = whole ? plain_name(whole) : NULL;
+
+		if (!span || name_table_find(&search->timed, span) == NO_NAME)
 			continue;
 
-		char *span CLEANUP(free) = plain_name(name);
+		char *part CLEANUP(free) = function_name(symbol->raw);
 
-		if (!is_match)
-			obstacle = add_function(search, symbol, span);
-		is_match = true;
-		findings->is_in_executable |= search->is_executable;
-		findings->is_timed |= !obstacle;
-		findings->obstacle = obstacle;
+		if (name_table_find(&search->timed, part) == NO_NAME)
+			warn_user(
+				search->request->finder.messages,
+				"gcc split %s off %s, and calls that go straight there are not seen; time it too, or build with -fno-partial-inlining",
+				part, span);
 	}
-	return is_match;
 }
 
 static void note_inlined(void *context, const char *name)
@@ -192,6 +307,29 @@ static void note_inlined(void *context, const char *name)
 	}
 }
 
+static void warn_of_inlined(struct search *search, int root_fd)
+{
+	struct debug_info info CLEANUP_IN_PLACE(debug_info_free);
+
+	debug_info_open(&info, search->file, search->path, root_fd);
+
+	const char *obstacle = debug_info_each_inlined(&info, note_inlined, search);
+
+	if (obstacle && search->list->sites.count > 0)
+		warn_user(
+			search->request->finder.messages,
+			"calls that were inlined may be missed with no warning: the debug information of %s cannot be used, as %s",
+			search->path, obstacle);
+}
+
+static bool wants_file(const struct search *search)
+{
+	for (size_t i = 0; i < search->request->patterns.count; i++)
+		if (is_searched(search, i))
+			return true;
+	return false;
+}
+
 static void find_function_sites(struct site_finder *finder, const struct elf_file *file,
 				const char *path, pid_t pid, struct site_list *list)
 {
@@ -201,22 +339,30 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 				.path = path,
 				.is_executable = elf_is_executable(file),
 				.list = list};
+
+	if (!wants_file(&search))
+		return;
+
 	int root_fd CLEANUP(close) = pid ? proc_open_root(pid) : -1;
-	uint64_t taken = 0;
 
-	code_map_read(&search.map, file, path, root_fd);
-	/* Of several names for one address, the first that matches is used. */
-	VEC_FOR (symbol, search.map.symbols)
-		if (symbol->start != taken && try_symbol(&search, symbol))
-			taken = symbol->start;
-	if (request->finder.messages && (search.is_executable || list->sites.count > 0)) {
-		struct debug_info info CLEANUP_IN_PLACE(debug_info_free);
-
-		debug_info_open(&info, file, path, root_fd);
-		debug_info_each_inlined(&info, note_inlined, &search);
+	symbol_table_read(&search.symbols, file, path, root_fd);
+	prefer_literal_names(&search);
+	for (size_t first = 0, end = 0; first < search.symbols.count; first = end) {
+		while (end < search.symbols.count &&
+		       search.symbols.items[end].start == search.symbols.items[first].start)
+			end++;
+		try_symbols(&search, search.symbols.items + first, search.symbols.items + end);
 	}
+	if (!finder->is_only_listed)
+		watch_tail_callees(&search);
 	code_map_free(&search.map);
+	if (finder->messages && (search.is_executable || list->sites.count > 0)) {
+		warn_of_parts(&search);
+		warn_of_inlined(&search, root_fd);
+	}
+	symbol_table_free(&search.symbols);
 	name_table_free(&search.timed);
+	int_map_free(&search.verdicts);
 	site_list_sort(list);
 }
 

@@ -9,6 +9,9 @@
 /* The provider of every function's span. */
 #define FUNCTION_PROVIDER "fn"
 
+/* The name of sites in functions that are watched only for those that tail-call them. */
+#define TAIL_CALLEE ""
+
 struct function_request {
 	struct site_finder finder;
 	pattern_list patterns;
@@ -23,6 +26,13 @@ struct function_request {
 	}) findings;
 	/* The labels of --by symbol. */
 	struct name_table symbols;
+	/* If only listed: the functions that no engine can time. */
+	VEC(struct refused_function {
+		char *path;
+		char *name;
+		uint64_t address;
+		const char *obstacle;
+	}) refused;
 };
 
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);

@@ -10,6 +10,9 @@ struct arguments {
 	const struct site *site;
 	string_list operands;
 	struct messages *messages;
+	uint32_t span_index;
+	/* It is for the engine that takes what the other has left over. */
+	bool takes_leftovers;
 };
 
 static bool find_symbol(const void *file, const char *name, uint64_t *address)
@@ -131,7 +134,7 @@ static void plan_kept_arguments(const struct arguments *arguments, struct site_s
 static struct site_spec plan_site(const struct arguments *arguments, const struct span *span,
 				  enum site_role role, const struct query *query)
 {
-	struct site_spec spec = {.role = role, .step = arguments->site->step};
+	struct site_spec spec = {.role = role};
 
 	if (span->is_function) {
 		spec.pairing = PAIR_BY_STACK;
@@ -161,6 +164,28 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 	return spec;
 }
 
+static const struct site_spec *share_spec(site_plan *plan, const struct site_spec *spec)
+{
+	enum { LOOK_BACK = 4 };
+
+	for (size_t i = plan->specs.count; i-- > 0 && plan->specs.count - i <= LOOK_BACK;)
+		if (memcmp(plan->specs.items[i], spec, sizeof(*spec)) == 0)
+			return plan->specs.items[i];
+	return *VEC_ADD(plan->specs) = memcpy(NEW(struct site_spec), spec, sizeof(*spec));
+}
+
+struct site_spec planned_spec(const struct planned_site *planned)
+{
+	struct site_spec spec = *planned->shared;
+
+	spec.span = planned->span;
+	spec.step = planned->site->step;
+	if (planned->is_alone && spec.step.exit == EXIT_TAIL_CALL)
+		spec.step.exit = EXIT_UNKNOWN_CALLEE;
+	spec.step.is_tail_callee &= !planned->is_alone;
+	return spec;
+}
+
 /* Appends those sites of the probe that have the role. */
 static void plan_probe(site_plan *plan, struct arguments arguments, const struct span *span,
 		       const struct span_probe *probe, enum site_role role,
@@ -169,7 +194,7 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 	const struct site_list *list =
 		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
 	size_t count;
-	const struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
+	struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
 	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
 
 	if (site_list_has_misplaced(list, probe->provider, probe->name))
@@ -184,34 +209,56 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 		return;
 	}
 	for (size_t i = 0; i < count; i++) {
-		if (span->is_function && sites[i].step.is_entry != (role == ROLE_START))
+		if (span->is_function && (sites[i].step.is_entry != (role == ROLE_START) ||
+					  sites[i].is_left_over != arguments.takes_leftovers))
 			continue;
 		arguments.site = &sites[i];
-		operands_split(sites[i].arguments, &arguments.operands);
-		*VEC_ADD(*plan) =
-			(struct planned_site){&sites[i], plan_site(&arguments, span, role, query)};
+		if (!span->is_function || query->settings.is_labelled ||
+		    query->settings.condition_count || query->settings.tracks_calls)
+			operands_split(sites[i].arguments, &arguments.operands);
+
+		struct site_spec spec = plan_site(&arguments, span, role, query);
+
+		*VEC_ADD(plan->sites) =
+			(struct planned_site){&sites[i], arguments.span_index,
+					      arguments.takes_leftovers, share_spec(plan, &spec)};
 		string_list_free(&arguments.operands);
+	}
+}
+
+static void plan_span(site_plan *plan, struct arguments arguments, const struct span *span,
+		      const struct query *query)
+{
+	VEC_FOR (probe, span->probes) {
+		if (span->is_function)
+			plan_probe(plan, arguments, span, probe, ROLE_END, query);
+		plan_probe(plan, arguments, span, probe, probe->role, query);
 	}
 }
 
 void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
 		   const struct query *query, struct messages *messages)
 {
-	struct arguments arguments = {.binary = binary, .messages = messages};
+	struct span_probe callee = {FUNCTION_PROVIDER, TAIL_CALLEE, ROLE_START};
+	const char *function_engine = spans.set->function_engine;
+	struct arguments arguments = {
+		.binary = binary,
+		.span_index = NO_SPAN,
+		.takes_leftovers = spans.engine && function_engine &&
+				   strcmp(spans.engine, function_engine) != 0,
+	};
 
-	for (size_t index = spans.first; binary->file && index < spans.set->spans.count; index++) {
-		const struct span *span = &spans.set->spans.items[index];
-		size_t first = plan->count;
-
-		if (!span_is_timed_by(spans.set, index, spans.engine))
-			continue;
-		VEC_FOR (probe, span->probes) {
-			if (span->is_function)
-				plan_probe(plan, arguments, span, probe, ROLE_END, query);
-			plan_probe(plan, arguments, span, probe, probe->role, query);
-		}
-		for (size_t i = first; i < plan->count; i++)
-			plan->items[i].spec.span = (uint32_t)index;
+	if (!binary->file)
+		return;
+	/* A file's functions are known before it is first planned. */
+	if (spans.first == 0 && !arguments.takes_leftovers)
+		plan_span(plan, arguments,
+			  &(struct span){.is_function = true, .probes = {&callee, 1, 1}}, query);
+	arguments.messages = messages;
+	for (size_t index = spans.first; index < spans.set->spans.count; index++) {
+		arguments.span_index = (uint32_t)index;
+		if (span_is_timed_by(spans.set, index, spans.engine))
+			plan_span(plan, arguments, &spans.set->spans.items[index], query);
 	}
 }
 
@@ -224,7 +271,10 @@ void site_plan_add_all(site_plan *plan, const struct target *target, const struc
 
 void site_plan_free(site_plan *plan)
 {
-	VEC_FREE(*plan);
+	VEC_FOR (spec, plan->specs)
+		free(*spec);
+	VEC_FREE(plan->specs);
+	VEC_FREE(plan->sites);
 }
 
 static size_t argument_count(const struct site *site)
@@ -253,13 +303,13 @@ static int check_source(const site_plan *plan, const char *option, const struct 
 {
 	const struct site *lacking = NULL;
 
-	VEC_FOR (planned, *plan) {
+	VEC_FOR (planned, plan->sites) {
 		const struct site *site = planned->site;
 		bool is_labelled = strchr(site->hidden, HIDDEN_LABEL) ||
 				   strchr(site->hidden, HIDDEN_SIZED_LABEL);
 
-		if (planned->spec.role != ROLE_INSTANT &&
-		    (planned->spec.role == ROLE_END) != is_at_end)
+		if (planned->shared->role != ROLE_INSTANT &&
+		    (planned->shared->role == ROLE_END) != is_at_end)
 			continue;
 		if (source->kind == SOURCE_LABEL ? is_labelled
 						 : argument_count(site) >= arguments_needed(source))
@@ -281,8 +331,8 @@ int site_plan_check(const struct target *target, const struct span_set *spans,
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 
 	site_plan_add_all(&plan, target, spans, query);
-	VEC_FOR (planned, plan)
-		if (planned->spec.pairing == PAIR_BY_KEY &&
+	VEC_FOR (planned, plan.sites)
+		if (planned->shared->pairing == PAIR_BY_KEY &&
 		    argument_count(planned->site) < arguments_needed(&query->key))
 			return fail_no_argument("--key", arguments_needed(&query->key),
 						planned->site, err);

@@ -5,11 +5,21 @@
 #include "plan/target_spans.h"
 
 struct planned_site {
-	const struct site *site;
-	struct site_spec spec;
+	struct site *site;
+	uint32_t span;
+	/* Its function's tail calls are not followed. */
+	bool is_alone;
+	/* Without the span and the step, so that many sites can share one. */
+	const struct site_spec *shared;
 };
 
-typedef VEC(struct planned_site) site_plan;
+/* All zeros is an empty one. */
+typedef struct {
+	VEC(struct planned_site) sites;
+	VEC(struct site_spec *) specs;
+} site_plan;
+
+struct site_spec planned_spec(const struct planned_site *planned);
 
 /* Some of a run's spans. */
 struct span_choice {

@@ -69,6 +69,7 @@ void span_set_free(struct span_set *set)
 		probe_free(probe);
 	VEC_FREE(set->spans);
 	VEC_FREE(set->catalogue);
+	name_table_free(&set->ids);
 	free(set->was_found);
 	free(set);
 }
@@ -179,9 +180,8 @@ static struct span *add_span(struct span_set *set, const char *provider, const c
 	char *raw CLEANUP(free) = format_string("%s:%s", provider, name);
 	char *id CLEANUP(free) = text_valid(raw, strlen(raw));
 
-	VEC_FOR (span, set->spans)
-		if (strcmp(span->id, id) == 0)
-			return NULL;
+	if (name_table_find(&set->ids, id) != NO_NAME)
+		return NULL;
 	if (set->spans.count == set->limit) {
 		set->has_overflowed = true;
 		return NULL;
@@ -189,6 +189,7 @@ static struct span *add_span(struct span_set *set, const char *provider, const c
 
 	struct span *span = VEC_ADD(set->spans);
 
+	name_table_add(&set->ids, id);
 	span->id = TAKE(id);
 	return span;
 }
@@ -203,7 +204,7 @@ static void add_probe(struct span *span, const char *provider, const char *name,
 void span_set_add_functions(struct span_set *set, const struct site_list *list)
 {
 	VEC_FOR (site, list->sites) {
-		struct span *span = site->step.is_entry && !set->has_overflowed
+		struct span *span = site->step.is_entry && *site->name && !set->has_overflowed
 					    ? add_span(set, site->provider, site->name)
 					    : NULL;
 
@@ -390,7 +391,7 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 	if (set->has_overflowed)
 		return fail_with(err,
 				 "narrow -b or -f, and run several instances if you need them all",
-				 "too many spans in %s: the limit is %d", place, MAX_SPANS);
+				 "too many spans in %s: the limit is %zu", place, set->limit);
 	for (size_t i = 0; i < request->patterns.count; i++)
 		if (!set->was_found[i])
 			return fail_unknown_span(set, request->patterns.items[i], place, err);
@@ -416,10 +417,13 @@ bool site_list_has_pairs(const struct site_list *list)
 
 const char *span_engine(const struct span_set *set, size_t index)
 {
-	return set->spans.items[index].engine ?: set->engine;
+	const struct span *span = &set->spans.items[index];
+
+	return (span->is_function ? set->function_engine : span->engine) ?: set->engine;
 }
 
 bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine)
 {
-	return !engine || strcmp(span_engine(set, index) ?: engine, engine) == 0;
+	return !engine || set->spans.items[index].has_leftovers ||
+	       strcmp(span_engine(set, index) ?: engine, engine) == 0;
 }

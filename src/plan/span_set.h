@@ -29,8 +29,10 @@ struct span {
 	bool is_function;
 	/* It comes from --start and --end. */
 	bool pairs_any_probes;
-	/* The name of its engine, if that is not the set's. */
+	/* Of probes: the name of its engine, if that is not the set's. */
 	const char *engine;
+	/* Some of its functions are left over for the set's engine. */
+	bool has_leftovers;
 	/* Ends come first: attached in this order, no start can miss its end. */
 	VEC(struct span_probe) probes;
 };
@@ -41,6 +43,8 @@ struct span_set {
 	VEC(struct span_probe) catalogue;
 	/* In the order asked for. An index, once given, stays. */
 	VEC(struct span) spans;
+	/* Their ids, by the same numbers. */
+	struct name_table ids;
 	/* For each pattern, and then for --start with --end. */
 	bool *was_found;
 	/* MAX_SPANS, unless it is changed. */
@@ -48,6 +52,8 @@ struct span_set {
 	bool has_overflowed;
 	/* The name of the engine that times the spans, from when one is chosen. */
 	const char *engine;
+	/* That of the functions, if it is another. */
+	const char *function_engine;
 };
 
 /* `request` must outlive the set. */
@@ -63,7 +69,7 @@ void span_set_add_functions(struct span_set *set, const struct site_list *list);
 
 /* The name of the engine that times a span. */
 const char *span_engine(const struct span_set *set, size_t index);
-/* Any span is, if `engine` is NULL. */
+/* Wholly or in part. Any span is, if `engine` is NULL. */
 bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine);
 
 /* Fails on the first thing asked for that was not found in `place`, with the likely remedy. */

@@ -20,7 +20,8 @@ void target_update_spans(struct target *target, struct span_set *spans)
 	/* At the start that is an error. */
 	if (has_news && spans->has_overflowed && target->is_being_timed)
 		report_gap(target->messages, (struct gap_place){0},
-			   "some spans are not timed: the limit is %d; narrow -b or -f", MAX_SPANS);
+			   "some spans are not timed: the limit is %zu; narrow -b or -f",
+			   spans->limit);
 }
 
 int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)

@@ -195,7 +195,7 @@ static void leave_end_of_scope(struct walk *walk)
 		pread(map.file->fd, code, sizeof(code), (off_t)offset) == sizeof(code) &&
 		memmem(code, sizeof(code), ending, sizeof(ending) - 1);
 
-	code_map_free(&map);
+	dwarf_cfi_end(map.unwind_rules);
 	if (!is_end_of_scope)
 		return;
 #ifdef __aarch64__

@@ -1,7 +1,5 @@
 #include "session/engine_choice.h"
 
-#include <string.h>
-
 #include "engine/inproc/inproc.h"
 #include "engine/kernel/kernel.h"
 #include "session/engine_pair.h"
@@ -11,34 +9,45 @@ struct choice {
 	struct target *target;
 	struct span_set *spans;
 	const struct engine_options *options;
-	/* For each span; NULL if it can do nothing of the run. */
-	bool *is_supported;
-	size_t supported_count;
+	/* Those of the files that are known. */
+	site_plan plan;
+	bool takes_some;
 	/* Why it cannot do everything; empty if it can. */
 	struct error obstacle;
 };
 
 static void choice_free(struct choice *choice)
 {
-	free(choice->is_supported);
+	site_plan_free(&choice->plan);
 }
 
 static void find_support(struct choice *choice, const struct engine_kind *kind)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-	struct error later;
+	const struct query *query = &choice->options->query;
 
 	if (kind->check_run(choice->target, choice->options, &choice->obstacle) != 0)
 		return;
-	choice->supported_count = choice->spans->spans.count;
-	choice->is_supported = allocate(choice->supported_count + 1, sizeof(bool));
-	memset(choice->is_supported, true, choice->supported_count);
-	site_plan_add_all(&plan, choice->target, choice->spans, &choice->options->query);
-	VEC_FOR (site, plan)
-		if (kind->check_site(site, *choice->obstacle.cause ? &later : &choice->obstacle) !=
-		    0)
-			choice->supported_count -=
-				TAKE_LEAVING(choice->is_supported[site->spec.span], false);
+	VEC_FOR (binary, choice->target->cache) {
+		site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+		site_plan_add(&plan, *binary, (struct span_choice){.set = choice->spans}, query,
+			      NULL);
+		kind->examine_file(*binary, &plan);
+	}
+	site_plan_add_all(&choice->plan, choice->target, choice->spans, query);
+	VEC_FOR (planned, choice->plan.sites) {
+		const struct site *site = planned->site;
+
+		choice->takes_some |= planned->span != NO_SPAN && !site->patch_obstacle;
+		if (planned->span != NO_SPAN && site->patch_obstacle && !*choice->obstacle.cause)
+			fail_with(
+				&choice->obstacle,
+				site->function
+					? "time its caller, or put a scope in it"
+					: "make the probes with probe.h or the rust-perf-probe crate",
+				"%s:%s cannot be patched: %s", site->provider, site->name,
+				site->patch_obstacle);
+	}
 }
 
 static struct engine *start(const struct choice *choice, const struct engine_kind *kind,
@@ -47,52 +56,26 @@ static struct engine *start(const struct choice *choice, const struct engine_kin
 	return engine_start(kind, choice->target, choice->spans, choice->options, err);
 }
 
-static struct engine *start_inproc_alone(struct choice *choice)
+/* A span of probes goes to one engine as a whole, and so do those that are found later. */
+static void share_out(struct choice *choice)
 {
-	return *choice->obstacle.cause ? NULL
-				       : start(choice, &inproc_engine_kind, &choice->obstacle);
-}
+	VEC_FOR (span, choice->spans->spans)
+		span->engine = INPROC_ENGINE;
+	choice->spans->function_engine = INPROC_ENGINE;
+	VEC_FOR (planned, choice->plan.sites) {
+		if (planned->span == NO_SPAN || !planned->site->patch_obstacle)
+			continue;
 
-/* NULL if it would have no span, or fails. Spans that are found later go to the kernel engine. */
-static struct engine *start_inproc_for_some(struct choice *choice)
-{
-	size_t count = choice->spans->spans.count;
-	struct error ignored;
+		struct span *span = &choice->spans->spans.items[planned->span];
 
-	/* A recording has one clock. */
-	if (choice->supported_count == 0 || choice->supported_count == count ||
-	    choice->options->recorder)
-		return NULL;
-
-	struct engine *engine = start(choice, &inproc_engine_kind, &ignored);
-
-	for (size_t i = 0; engine && i < count; i++)
-		if (choice->is_supported[i])
-			choice->spans->spans.items[i].engine = INPROC_ENGINE;
-	return engine;
-}
-
-static struct engine *start_best(struct choice *choice, struct error *err)
-{
-	struct messages *messages = choice->target->messages;
-	const struct error *obstacle = &choice->obstacle;
-	struct engine *inproc CLEANUP(engine_free) = start_inproc_alone(choice);
-
-	if (inproc) {
-		inproc->successor_kind = &kernel_engine_kind;
-		explain(messages,
-			"using the in-process engine: the command is launched, and its sites allow it");
-		return TAKE(inproc);
+		span->engine = NULL;
+		span->has_leftovers = planned->site->is_left_over = span->is_function;
 	}
-	inproc = start_inproc_for_some(choice);
-	if (inproc)
-		explain(messages,
-			"using the in-process engine for %zu of %zu spans, and the kernel engine for the rest: %s",
-			choice->supported_count, choice->spans->spans.count, obstacle->cause);
-	else
-		explain(messages, "using the kernel engine, not the in-process one: %s",
-			obstacle->cause);
+}
 
+static struct engine *start_kernel(struct choice *choice, struct error *err)
+{
+	const struct error *obstacle = &choice->obstacle;
 	struct engine *kernel = start(choice, &kernel_engine_kind, err);
 
 	if (!kernel && obstacle->remedy[0]) {
@@ -102,7 +85,42 @@ static struct engine *start_best(struct choice *choice, struct error *err)
 		       "%s. The in-process engine needs no privileges, but %s; for that one, %s",
 		       own.remedy, obstacle->cause, obstacle->remedy);
 	}
-	return kernel && inproc ? engine_pair_new(TAKE(inproc), kernel) : kernel;
+	return kernel;
+}
+
+static struct engine *start_best(struct choice *choice, struct error *err)
+{
+	struct messages *messages = choice->target->messages;
+	struct error ignored;
+	bool takes_all = !*choice->obstacle.cause;
+	bool has_kernel =
+		kernel_engine_kind.check_run(choice->target, choice->options, &ignored) == 0;
+	/* A recording has one clock. */
+	bool takes_part = choice->takes_some && !(has_kernel && choice->options->recorder);
+	struct engine *inproc CLEANUP(engine_free) =
+		takes_all || takes_part ? start(choice, &inproc_engine_kind,
+						takes_all ? &choice->obstacle : &ignored)
+					: NULL;
+
+	if (inproc && (takes_all || !has_kernel)) {
+		inproc->successor_kind = has_kernel ? &kernel_engine_kind : NULL;
+		explain(messages,
+			"using the in-process engine: the command is launched, and its sites allow it");
+		return TAKE(inproc);
+	}
+	if (!inproc) {
+		explain(messages, "using the kernel engine, not the in-process one: %s",
+			choice->obstacle.cause);
+		return start_kernel(choice, err);
+	}
+	explain(messages,
+		"using the in-process engine where it can, and the kernel engine for the rest: %s",
+		choice->obstacle.cause);
+	share_out(choice);
+
+	struct engine *kernel = start_kernel(choice, err);
+
+	return kernel ? engine_pair_new(TAKE(inproc), kernel) : NULL;
 }
 
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
@@ -123,7 +141,7 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 		find_support(&choice, &inproc_engine_kind);
 	if (!is_for_calls && options->choice == ENGINE_AUTO)
 		return start_best(&choice, err);
-	if (!*choice.obstacle.cause)
+	if (!*choice.obstacle.cause || choice.takes_some)
 		return start(&choice, &inproc_engine_kind, err);
 	if (is_for_calls) {
 		fail_with(err, choice.obstacle.remedy,
@@ -139,6 +157,5 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 bool kernel_engine_is_certain(const struct target_options *target,
 			      const struct engine_options *options)
 {
-	return target->kind != TARGET_COMMAND || target->functions ||
-	       options->choice == ENGINE_KERNEL;
+	return target->kind != TARGET_COMMAND || options->choice == ENGINE_KERNEL;
 }

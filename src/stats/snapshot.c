@@ -91,10 +91,15 @@ static int compare_busiest_first(const void *left, const void *right)
 	return order ? order : compare_place(a, b->span_index, b->label);
 }
 
+size_t snapshot_span_count(const struct snapshot *snapshot)
+{
+	return snapshot->tallies.count ? (*VEC_LAST(snapshot->tallies))->span_index + 1 : 0;
+}
+
 struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled)
 {
 	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, {0}};
-	size_t *kept CLEANUP(free) = allocate(MAX_SPANS, sizeof(*kept));
+	size_t *kept CLEANUP(free) = allocate(snapshot_span_count(snapshot) + 1, sizeof(*kept));
 	VEC(const struct tally *) ranked = {0};
 
 	VEC_FOR (tally, snapshot->tallies)

@@ -41,6 +41,8 @@ struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like
 			     const char *label);
 const struct tally *snapshot_find(const struct snapshot *snapshot, uint32_t span_index,
 				  const char *label);
+/* One more than its highest span_index. */
+size_t snapshot_span_count(const struct snapshot *snapshot);
 /* What `now` has gained since `before`, where both count from the start of the run. */
 struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot *before);
 /*

@@ -102,6 +102,8 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 	size_t first =
 		call.sort == CALL_PAIRED ? SIZE_MAX : find_position(nester, call.position, &last);
 
+	if (first != SIZE_MAX && TAKE_LEAVING(nester->calls.items[last].has_jumped, false))
+		call.sort = CALL_TAIL;
 	if (first != SIZE_MAX && call.sort == CALL_PLAIN)
 		close_calls(nester, first, EVENT_UNWOUND, time_ns);
 	if (first != SIZE_MAX && call.sort == CALL_TAIL) {
@@ -124,6 +126,14 @@ void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t positio
 		return;
 	close_calls(nester, last + 1, EVENT_UNWOUND, time_ns);
 	close_calls(nester, first, EVENT_EXIT, time_ns);
+}
+
+void nester_tail_jump(struct nester *nester, uint32_t position)
+{
+	size_t last;
+
+	if (find_position(nester, position, &last) != SIZE_MAX)
+		nester->calls.items[last].has_jumped = true;
 }
 
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name)

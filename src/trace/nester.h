@@ -17,7 +17,9 @@ enum call_sort { CALL_PLAIN, CALL_TAIL, CALL_PAIRED };
 struct open_call {
 	uint32_t position;
 	uint32_t name;
-	enum call_sort sort;
+	uint8_t sort;
+	/* It has made a tail call, whose entry is yet to come. */
+	bool has_jumped;
 };
 
 /* All zeros is a thread that has done nothing. */
@@ -71,7 +73,7 @@ static inline bool nester_run_call(struct nester_run *run, uint64_t time_ns, uin
 {
 	if (position >= run->top->position)
 		return false;
-	*++run->top = (struct open_call){position, name, CALL_PLAIN};
+	*++run->top = (struct open_call){position, name, CALL_PLAIN, false};
 	event_set(run->event++, EVENT_ENTER, time_ns, name, 0, 0);
 	return true;
 }
@@ -93,6 +95,8 @@ static inline void nester_end_run(struct nester *nester, const struct nester_run
 	nester->calls.count = (size_t)(run->top + 1 - nester->calls.items);
 }
 
+/* The next call at this position is a tail call. */
+void nester_tail_jump(struct nester *nester, uint32_t position);
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name);
 /* The calls below `position` are gone. */
 void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);

@@ -49,6 +49,8 @@ struct recorder {
 	uint64_t spans_started;
 	uint64_t spans_shown;
 	bool had_too_many_open;
+	/* By a tail call to code that is not recorded. */
+	uint64_t calls_cut_short;
 	uint64_t written_events;
 };
 

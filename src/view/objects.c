@@ -59,6 +59,7 @@ json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
 		json_object_set_new(object, counter_name(counter),
 				    json_count(tally->counts[counter]));
 	json_object_set_new(object, "buckets", buckets_of(durations));
+	json_object_set_new(object, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
 	return object;
 }
 

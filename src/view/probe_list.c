@@ -169,15 +169,33 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	return printed;
 }
 
+static json_t *instance_json(const char *symbol, const struct site *entry, bool knows_obstacles)
+{
+	json_t *instance = checked(
+		json_pack("{ss sI}", "symbol", symbol, "address", (json_int_t)entry->address));
+
+	if (knows_obstacles)
+		json_object_set_new(instance, "needs_kernel",
+				    entry->patch_obstacle ? json_string(entry->patch_obstacle)
+							  : json_null());
+	return instance;
+}
+
+static void print_function_name(FILE *out, const char *path, const char *name)
+{
+	char *raw CLEANUP(free) = format_string("%s %s", path, name);
+	char *line CLEANUP(free) = text_printable(raw);
+
+	fprintf(out, "%s\n", line);
+}
+
 static void print_function(FILE *out, const struct binary *binary, struct probe_sites function,
 			   const struct name_table *symbols, const struct list_style *style)
 {
 	json_t *instances CLEANUP(json_decref) = checked(json_array());
-	char *raw CLEANUP(free) = format_string("%s %s", binary->path, function.sites->name);
-	char *line CLEANUP(free) = text_printable(raw);
 
 	if (style->format == FORMAT_TEXT)
-		fprintf(out, "%s\n", line);
+		print_function_name(out, binary->path, function.sites->name);
 	for (const struct site *site = function.sites; site < function.sites + function.count;
 	     site++) {
 		const char *symbol = name_text(symbols, site->symbol);
@@ -185,9 +203,10 @@ static void print_function(FILE *out, const struct binary *binary, struct probe_
 			site->step.is_entry && style->verbosity > 0 ? text_printable(symbol) : NULL;
 
 		if (site->step.is_entry && style->format == FORMAT_JSON)
-			json_array_append_new(instances,
-					      json_pack("{ss sI}", "symbol", symbol, "address",
-							(json_int_t)site->address));
+			json_array_append_new(instances, instance_json(symbol, site, printable));
+		else if (printable && site->patch_obstacle)
+			fprintf(out, "  0x%" PRIx64 " %s [needs the kernel engine: %s]\n",
+				site->address, printable, site->patch_obstacle);
 		else if (printable)
 			fprintf(out, "  0x%" PRIx64 " %s\n", site->address, printable);
 	}
@@ -195,6 +214,22 @@ static void print_function(FILE *out, const struct binary *binary, struct probe_
 		json_print_line(out, json_pack("{ss so ss sO}", "type", "function", "path",
 					       json_from_bytes(binary->path), "name",
 					       function.sites->name, "instances", instances));
+}
+
+void print_refused_function(FILE *out, const struct refused_function *function,
+			    const struct list_style *style)
+{
+	if (style->format == FORMAT_JSON) {
+		json_print_line(out,
+				json_pack("{ss so ss sI ss}", "type", "refused_function", "path",
+					  json_from_bytes(function->path), "name", function->name,
+					  "address", (json_int_t)function->address, "reason",
+					  function->obstacle));
+		return;
+	}
+	print_function_name(out, function->path, function->name);
+	fprintf(out, "  0x%" PRIx64 " [cannot be timed: %s]\n", function->address,
+		function->obstacle);
 }
 
 void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,

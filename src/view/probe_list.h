@@ -18,3 +18,5 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 /* Prints all of the file's `functions`, which are filtered already. */
 void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,
 		     const struct list_style *style);
+void print_refused_function(FILE *out, const struct refused_function *function,
+			    const struct list_style *style);

@@ -27,10 +27,10 @@ SHARED uint32_t hit_tid(struct hit *hit) { return 1; }
 SHARED uint32_t hit_thread(struct hit *hit) { return 0; }
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame, uint64_t now) {}
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site, const struct frame *frame) {}
-SHARED void hit_track_end(struct hit *hit, const struct site_spec *site, const struct frame *frame, uint32_t series, uint64_t elapsed) {}
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame, uint32_t series, uint64_t elapsed) {}
 SHARED void hit_forget(struct hit *hit, const struct frame *frame) {}
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site) { return conditions_hold(hit, site); }
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site) { return labelled_series(hit, site); }
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span) { return labelled_series(hit, site, span); }
 SHARED void hit_comm(struct hit *hit, char *to) { *to = '\0'; }
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number) { return hit->key; }
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared) { return false; }

@@ -9,25 +9,33 @@
 
 #include "base/files.h"
 #include "code/instrumentation.h"
+#include "code/sections.h"
+#include "engine/inproc/call_patches.h"
 
 /* A program that writes noise into its ring must not fill our memory with names. */
 enum { MAX_NAMED_IDS = 1 << 22 };
 
-/* An instrumented file, whose code is being read. */
+/* A file that is instrumented or patched, and whose code is being read. */
 struct call_file {
 	struct binary *binary;
-	/* -1 if its calls cannot be recorded. */
+	/* Of its call plan or its patches; -1 if its calls cannot be recorded. */
 	int plan_fd;
+	bool is_patched;
 	/* Without its ranges. */
 	struct call_plan plan;
 };
 
-static void widen_plan(void *context, const unsigned char *code, uint64_t address, size_t size)
+static void find_code(const struct elf_file *file, struct call_plan *plan)
 {
-	struct call_plan *plan = context;
+	struct sections sections CLEANUP_IN_PLACE(sections_free);
 
-	plan->code_start = plan->code_end ? MIN(plan->code_start, address) : address;
-	plan->code_end = MAX(plan->code_end, address + size);
+	sections_read(&sections, file);
+	VEC_FOR (section, sections.list) {
+		if (!section->is_code)
+			continue;
+		plan->code_start = plan->code_end ? plan->code_start : section->start;
+		plan->code_end = MAX(plan->code_end, section->end);
+	}
 }
 
 static void mark_functions(const symbol_table *symbols, struct filter_rules *rules,
@@ -58,6 +66,20 @@ static bool write_ranges(int fd, code_range_list *ranges)
 	return is_written;
 }
 
+static bool take_ids(struct agent_calls *calls, struct call_file *file)
+{
+	const char *path = file->binary->path;
+
+	find_code(file->binary->code.file, &file->plan);
+	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->ids_used) {
+		report_gap(calls->messages, (struct gap_place){.path = path},
+			   "the calls of %s are not recorded: the limit is 4 GB of code", path);
+		return false;
+	}
+	calls->ids_used += file->plan.code_end - file->plan.code_start;
+	return true;
+}
+
 static void make_plan(struct agent_calls *calls, struct call_file *file)
 {
 	const struct elf_file *elf = file->binary->code.file;
@@ -67,15 +89,7 @@ static void make_plan(struct agent_calls *calls, struct call_file *file)
 	code_range_list frames = {0};
 	size_t skipped = 0;
 
-	elf_each_code_section(elf, widen_plan, &file->plan);
-	if (file->plan.code_end - file->plan.code_start > UINT32_MAX - calls->ids_used) {
-		report_gap(
-			calls->messages, (struct gap_place){.path = path},
-			"the calls of %s are not recorded: the limit is 4 GB of instrumented code",
-			path);
-		return;
-	}
-	calls->ids_used += file->plan.code_end - file->plan.code_start;
+	calls->instrumented_bytes += file->plan.code_end - file->plan.code_start;
 	mark_functions(binary_symbols(file->binary), calls->recorder->rules, &functions);
 	find_unusual_frames(elf, binary_symbols(file->binary), &frames);
 	VEC_FOR (frame, frames)
@@ -96,43 +110,80 @@ static void make_plan(struct agent_calls *calls, struct call_file *file)
 		file->plan_fd = TAKE_FD(fd);
 }
 
-/* The descriptor of the file's plan, or -1. */
-static int plan_file(struct agent_calls *calls, struct binary *binary, int fd)
+/* What a program only exports are its functions if it is the command, unless that is a shell. */
+static bool has_function_names(struct binary *binary, bool is_command)
 {
+	static const char *const shells[] = {"sh", "bash", "dash", "zsh", "ksh"};
+	GElf_Shdr header;
+
+	for (size_t i = 0; i < COUNT_OF(shells); i++)
+		is_command &= strcmp(path_basename(binary->path), shells[i]) != 0;
+	if (elf_next_section_named(binary->code.file, NULL, ".symtab", &header))
+		return true;
+	VEC_FOR (symbol, *binary_symbols(binary))
+		if (is_command || symbol->is_local)
+			return true;
+	return false;
+}
+
+enum recording_way { BY_ITS_OWN_HOOKS, BY_PATCHES, BY_PATCHES_AS_COMMAND };
+
+/* The descriptor of the file's plan or patches, or -1. */
+static int plan_file(struct agent_calls *calls, struct binary *binary, int fd,
+		     enum recording_way way)
+{
+	bool is_patched = way != BY_ITS_OWN_HOOKS;
+
 	VEC_FOR (file, calls->files)
 		if (file->binary == binary)
-			return file->plan_fd;
+			return file->is_patched == is_patched ? file->plan_fd : -1;
 
 	int own_fd CLEANUP(close) = reopen_regular(fd);
 
 	if (!binary->is_native || !binary_begin_reading(binary, own_fd, -1))
 		return -1;
-	if (!is_instrumented(binary->code.file)) {
+	if (is_instrumented(binary->code.file) == is_patched ||
+	    (is_patched && !has_function_names(binary, way == BY_PATCHES_AS_COMMAND))) {
 		binary_end_reading(binary);
 		return -1;
 	}
 
 	struct call_file *file = VEC_ADD(calls->files);
 
-	*file = (struct call_file){binary, -1, {.first_id = (uint32_t)calls->ids_used}};
-	make_plan(calls, file);
+	*file = (struct call_file){binary, -1, is_patched, {.first_id = (uint32_t)calls->ids_used}};
+	if (!take_ids(calls, file))
+		return -1;
+	if (is_patched)
+		file->plan_fd = call_patches_new(binary, &file->plan, calls->recorder->rules,
+						 calls->messages);
+	else
+		make_plan(calls, file);
 	return file->plan_fd;
 }
 
 int agent_calls_plan(struct agent_calls *calls, struct binary *binary, int fd)
 {
-	return fcntl(plan_file(calls, binary, fd), F_DUPFD_CLOEXEC, 0);
+	return fcntl(plan_file(calls, binary, fd, BY_ITS_OWN_HOOKS), F_DUPFD_CLOEXEC, 0);
+}
+
+int agent_calls_patches(struct agent_calls *calls, struct binary *binary, int fd)
+{
+	return fcntl(plan_file(calls, binary, fd, BY_PATCHES), F_DUPFD_CLOEXEC, 0);
 }
 
 int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
 		      struct error *err)
 {
-	if (calls->ids_used > 0 || has_spans)
+	VEC_FOR (file, calls->files)
+		if (file->plan_fd >= 0)
+			return 0;
+	if (has_spans)
 		return 0;
 	return fail_with(
 		err,
-		"build it with RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Z instrument-mcount' cargo build (or use --cargo), or with -pg for C and C++; or record its probes with -b '*'",
-		"nothing to record: %s is not instrumented", target->launch->path);
+		"build it without strip, or put its debug file beside it; or record its probes with -b '*'",
+		"nothing to record: %s is not instrumented, and has no symbols of functions that can be patched",
+		target->launch->path);
 }
 
 int agent_calls_prepare(struct agent_calls *calls, const struct target *target, bool has_spans,
@@ -141,11 +192,17 @@ int agent_calls_prepare(struct agent_calls *calls, const struct target *target, 
 	VEC_FOR (binary, target->cache) {
 		int fd CLEANUP(close) = open_regular((*binary)->path);
 
-		plan_file(calls, *binary, fd);
+		plan_file(calls, *binary, fd, BY_ITS_OWN_HOOKS);
 	}
-	if (calls->ids_used > 0 || target->may_load_more)
+	calls->patches_functions = calls->ids_used == 0 && !has_spans;
+	if (calls->patches_functions && target->main_binary) {
+		int fd CLEANUP(close) = open_regular(target->main_binary->path);
+
+		plan_file(calls, target->main_binary, fd, BY_PATCHES_AS_COMMAND);
+	}
+	if (target->may_load_more)
 		return 0;
-	calls->recorder->wants_calls = false;
+	calls->recorder->wants_calls = calls->ids_used > 0;
 	return agent_calls_check(calls, target, has_spans, err);
 }
 

@@ -10,12 +10,17 @@ struct agent_calls {
 	/* In the order of their callee ids. */
 	VEC(struct call_file) files;
 	uint64_t ids_used;
+	uint64_t instrumented_bytes;
+	/* The command is not instrumented, so the functions of executables are patched. */
+	bool patches_functions;
 	/* An id's name, plus one. */
 	struct int_map names;
 };
 
 /* `fd` leads to the binary. Returns a new descriptor of its `struct call_plan`, or -1. */
 int agent_calls_plan(struct agent_calls *calls, struct binary *binary, int fd);
+/* The same for the `struct patch_file` of an executable. */
+int agent_calls_patches(struct agent_calls *calls, struct binary *binary, int fd);
 
 /*
  * Reads the launched command and its libraries ahead of time, and clears the recorder's

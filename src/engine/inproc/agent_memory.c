@@ -82,11 +82,14 @@ struct agent_memory *agent_memory_new(const struct hit_settings *settings, struc
 	memory->first_view_bytes = first_view_bytes;
 	memory->shared = shared;
 	memory->labels = settings->is_labelled ? &shared->labels : &no_labels;
-	memory->reaped =
-		checked(aligned_alloc(BLOCK_ALIGNMENT, MAX_SERIES * sizeof(struct counters)));
-	memset(memory->reaped, 0, MAX_SERIES * sizeof(struct counters));
 	announce_tracer(memory);
 	return memory;
+}
+
+void agent_memory_shed(struct agent_memory *memory, uint32_t span)
+{
+	memory->shared->shed_spans[span / 8] |= (uint8_t)(1 << span % 8);
+	__atomic_add_fetch(&memory->shared->sheddings, 1, __ATOMIC_SEQ_CST);
 }
 
 void agent_memory_stop(struct agent_memory *memory)
@@ -100,7 +103,7 @@ void agent_memory_free(struct agent_memory *memory)
 	syscall(SYS_set_robust_list, NULL, sizeof(memory->robust_head));
 	munmap(memory->shared, memory->size);
 	close(memory->fd);
-	free(memory->reaped);
+	int_map_free(&memory->reaped);
 	free(memory);
 }
 
@@ -120,7 +123,7 @@ size_t agent_memory_budget(const struct agent_memory *memory)
 	uint64_t used = LOAD_ONCE(memory->shared->bytes_used);
 	size_t blocks = MIN(used, LARGEST_COUNTS_BYTES) / sizeof(struct series_block);
 
-	return 2 * blocks + MAX_SERIES;
+	return 2 * blocks + MAX_AGENT_THREADS;
 }
 
 static bool spend(size_t *budget)
@@ -208,11 +211,19 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
 		agent_memory_each_series(memory, &shared->threads[i], MAX_SERIES, &reading.budget,
 					 read_series, &reading);
-	for (uint32_t series = 0; series < SERIES_LABEL + MIN(label_count, MAX_LABELS); series++) {
-		if (series < SERIES_LABEL && series % MAX_SPANS >= spans->spans.count)
-			continue;
-		if (series < MAX_SPANS || memory->labels == &shared->labels)
-			read_counters(&reading, series, &shared->spare_counters[series]);
-		read_counters(&reading, series, &memory->reaped[series]);
+	for (uint32_t base = 0; base <= (memory->labels == &shared->labels ? SERIES_LABEL : 0);
+	     base += MAX_SPANS) {
+		size_t count = base == SERIES_LABEL
+				       ? MIN(label_count, MAX_LABELS)
+				       : MIN(spans->spans.count, SPANS_WITH_SPARE_COUNTERS);
+
+		for (uint32_t series = base; series < base + count; series++)
+			read_counters(&reading, series,
+				      &shared->spare_counters[series_place(
+					      series, SPANS_WITH_SPARE_COUNTERS)]);
 	}
+	INT_MAP_FOR (reaped, memory->reaped)
+		collector_add_counters(collector, (uint32_t)reaped->key,
+				       &(struct counters){{[COUNT_IN_FLIGHT] = -reaped->value,
+							   [COUNT_ABANDONED] = reaped->value}});
 }

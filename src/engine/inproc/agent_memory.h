@@ -15,8 +15,8 @@ struct agent_memory {
 	struct shared_memory *shared;
 	/* Those in `shared`, or none if the run has no labels. */
 	const struct label_table *labels;
-	/* What was abandoned by processes that we found gone. Private, and MAX_SERIES long. */
-	struct counters *reaped;
+	/* By series: how many starts were abandoned by processes that we found gone. */
+	struct int_map reaped;
 	/* Private: the kernel follows these pointers when we die. */
 	struct robust_list_head robust_head;
 	struct robust_list robust_entry;
@@ -25,6 +25,8 @@ struct agent_memory {
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err);
 void agent_memory_free(struct agent_memory *memory);
 
+/* Has the agents take a span's hooks out. */
+void agent_memory_shed(struct agent_memory *memory, uint32_t span);
 /* Tells the agents to stop counting. */
 void agent_memory_stop(struct agent_memory *memory);
 void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,

@@ -11,7 +11,8 @@ struct hit {
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
-	hit->memory->reaped[series % MAX_SERIES].of[counter] += (uint64_t)change;
+	if (counter == COUNT_ABANDONED)
+		++*int_map_place(&hit->memory->reaped, series % MAX_SERIES);
 }
 
 SHARED void hit_forget(struct hit *hit, const struct frame *frame)

@@ -57,8 +57,10 @@ struct agent_rings *agent_rings_new(const struct agent_memory *memory,
 
 void agent_rings_free(struct agent_rings *rings)
 {
-	if (rings)
-		tick_scale_free(&rings->scale);
+	if (!rings)
+		return;
+	tick_scale_free(&rings->scale);
+	span_events_free(&rings->spans);
 	free(rings);
 }
 
@@ -83,7 +85,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	uint32_t high = (uint32_t)(item.payload >> 32);
 	uint32_t low = (uint32_t)item.payload;
 	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
-			      .series = (uint16_t)low,
+			      .series = MIN(low, MAX_SERIES),
 			      .thread = high};
 
 	if (kind == ITEM_THREAD)
@@ -92,19 +94,24 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 		return NULL;
 	switch (kind) {
 	case ITEM_CALL:
-		nester_any_call(
-			&thread->nester, time_ns,
-			(struct open_call){low, agent_calls_name(rings->calls, high), CALL_PLAIN});
+		nester_any_call(&thread->nester, time_ns,
+				(struct open_call){low, agent_calls_name(rings->calls, high),
+						   CALL_PLAIN, false});
 		break;
+	case ITEM_TAIL_JUMP:
+		nester_tail_jump(&thread->nester, low);
+		break;
+	case ITEM_CUT_SHORT:
 	case ITEM_RETURN:
+		rings->calls->recorder->calls_cut_short += kind == ITEM_CUT_SHORT;
 		nester_any_return(&thread->nester, time_ns, low);
 		break;
 	case ITEM_TAIL_CALL:
 	case ITEM_PAIRED_CALL:
-		nester_any_call(
-			&thread->nester, time_ns,
-			(struct open_call){low, agent_calls_name(rings->calls, high),
-					   kind == ITEM_TAIL_CALL ? CALL_TAIL : CALL_PAIRED});
+		nester_any_call(&thread->nester, time_ns,
+				(struct open_call){low, agent_calls_name(rings->calls, high),
+						   kind == ITEM_TAIL_CALL ? CALL_TAIL : CALL_PAIRED,
+						   false});
 		break;
 	case ITEM_PAIRED_RETURN:
 		nester_paired_return(&thread->nester, time_ns,
@@ -139,7 +146,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	return thread;
 }
 
-/* The kind of a item, or a number from STAMP_LAP up for one of the lap before. */
+/* The kind of an item, or a number from STAMP_LAP up for one of the lap before. */
 static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
 {
 	return (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
@@ -222,7 +229,7 @@ static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, 
 	if (!is_over &&
 	    (head - reader->tail <= 2 || monotonic_ns() - reader->stalled_ns < HOLE_PATIENCE_NS))
 		return false;
-	/* Else it would pass for a item in the next lap. */
+	/* Else it would pass for an item in the next lap. */
 	rings->readers[index].ring->items[reader->tail & (capacity - 1)].stamp =
 		lap_bit(reader->tail, capacity);
 	reader->tail++;

@@ -20,6 +20,7 @@
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
+#include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
 #include "process/target_files.h"
 
@@ -46,33 +47,6 @@ struct inproc_engine {
 	bool has_been_joined;
 	bool has_patched;
 };
-
-static int compare_patches(const void *left, const void *right)
-{
-	const struct patch *a = left;
-	const struct patch *b = right;
-
-	/* At one site, an end comes before a start. */
-	return a->address != b->address
-		       ? COMPARE(a->address, b->address)
-		       : COMPARE(b->spec.role == ROLE_END, a->spec.role == ROLE_END);
-}
-
-static int write_patches(const site_plan *plan)
-{
-	struct patch *patches CLEANUP(free) = allocate(plan->count, sizeof(*patches));
-	int fd CLEANUP(close) = memfd_create("rust_perf-patches", MFD_CLOEXEC);
-	size_t size = plan->count * sizeof(*patches);
-
-	for (size_t i = 0; i < plan->count; i++) {
-		const struct site *site = plan->items[i].site;
-
-		patches[i] = (struct patch){site->address + site->patch_distance,
-					    site->semaphore_address, plan->items[i].spec};
-	}
-	qsort(patches, plan->count, sizeof(*patches), compare_patches);
-	return fd >= 0 && write(fd, patches, size) == (ssize_t)size ? TAKE_FD(fd) : -1;
-}
 
 /* For an agent that could not open the file itself. */
 static void find_file_by_address(struct agent_call *call)
@@ -112,32 +86,57 @@ static struct binary *read_offered_file(struct inproc_engine *engine, const stru
 }
 
 /*
- * A command that only starts another program did not show us its probes beforehand. If they are
- * not ours, the kernel engine takes over while the program waits for our reply.
+ * A command that only starts another program did not show us its sites beforehand. If we cannot
+ * take a probe, or any function, the kernel engine takes over while the program waits for our
+ * reply.
  */
-static void handle_foreign_site(struct inproc_engine *engine, const struct agent_call *call,
-				struct binary *binary, const struct site *site)
+static bool hand_over(struct inproc_engine *engine, const struct agent_call *call,
+		      struct binary *binary, const site_plan *plan)
 {
 	struct target *target = engine->target;
-	struct error err = {.cause = "it was not chosen"};
+	const struct site *refused = NULL;
+	struct error ignored;
 
-	if (engine->base.successor_kind && !engine->has_patched && !engine->calls.ids_used) {
-		if (call->request.is_executable)
-			target_await(target, binary, REACH_FOLLOWED);
-		else
-			binary_list_add(&target->expected_libraries, binary);
-		engine->base.successor = engine_start(engine->base.successor_kind, target,
-						      engine->spans, engine->options, &err);
-	}
+	VEC_FOR (planned, plan->sites)
+		if (planned->site->patch_obstacle && (!planned->site->function || !binary->patches))
+			refused = planned->site;
+	if (!refused || !engine->base.successor_kind || engine->has_patched ||
+	    engine->calls.ids_used)
+		return false;
+	if (call->request.is_executable)
+		target_await(target, binary, REACH_FOLLOWED);
+	else
+		binary_list_add(&target->expected_libraries, binary);
+	engine->base.successor = engine_start(engine->base.successor_kind, target, engine->spans,
+					      engine->options, &ignored);
 	if (engine->base.successor)
 		explain(target->messages,
-			"switching to the kernel engine: %s:%s is not one of our own",
-			site->provider, site->name);
-	else
+			"switching to the kernel engine: %s:%s cannot be patched: %s",
+			refused->provider, refused->name, refused->patch_obstacle);
+	return engine->base.successor;
+}
+
+static void report_refusals(const struct inproc_engine *engine, const struct binary *binary,
+			    const site_plan *plan)
+{
+	VEC_FOR (planned, plan->sites) {
+		const struct site *site = planned->site;
+
+		if (!site->patch_obstacle || planned->span == NO_SPAN ||
+		    planned->shared->role == ROLE_END)
+			continue;
+
+		const char *span = engine->spans->spans.items[planned->span].id;
+
 		report_gap(
-			target->messages, (struct gap_place){call->pid, binary->path, NULL},
-			"%s is not timed: %s:%s is not one of our own probes, and needs --engine kernel, as root",
-			binary->path, site->provider, site->name);
+			engine->target->messages,
+			(struct gap_place){.path = binary->path, .span = span},
+			"%s is not timed in %s, as it cannot be patched: %s; --engine kernel can time it, as root",
+			site->function ? name_text(&engine->spans->request->functions.symbols,
+						   site->symbol)
+				       : span,
+			binary->path, site->patch_obstacle);
+	}
 }
 
 static int answer_with_patches(struct inproc_engine *engine, struct agent_call *call)
@@ -146,6 +145,10 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 	struct binary *binary = read_offered_file(engine, call);
 	struct messages *messages = engine->target->messages;
 
+	if (binary && engine->calls.patches_functions)
+		return call->request.is_executable
+			       ? agent_calls_patches(&engine->calls, binary, call->file)
+			       : -1;
 	if (!binary || !binary->file || engine->base.successor)
 		return -1;
 	target_update_spans(engine->target, engine->spans);
@@ -156,19 +159,18 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 					   MIN(call->request.first_span, call->reply.span_count),
 					   INPROC_ENGINE},
 		      &engine->options->query, messages);
-	if (plan.count == 0)
-		return -1;
 
-	const struct site *foreign = find_foreign_site(&plan);
+	int patches = span_patches_of(binary, &plan);
 
-	if (foreign) {
-		handle_foreign_site(engine, call, binary, foreign);
+	if (hand_over(engine, call, binary, &plan))
 		return -1;
-	}
+	report_refusals(engine, binary, &plan);
+	if (patches < 0)
+		return -1;
 	engine->has_patched = engine->base.is_patching = true;
-	explain(messages, "patching %zu sites of %s in process %d", plan.count, binary->path,
+	explain(messages, "patching %zu sites of %s in process %d", plan.sites.count, binary->path,
 		call->pid);
-	return write_patches(&plan);
+	return fcntl(patches, F_DUPFD_CLOEXEC, 0);
 }
 
 static int answer_with_call_plan(struct inproc_engine *engine, const struct agent_call *call)
@@ -203,7 +205,7 @@ static void look_at_next_program(struct inproc_engine *engine, const struct agen
 			      &engine->options->query, NULL);
 	}
 	/* A setuid one drops the agent for its libraries and children too. */
-	if (plan.count > 0 || interpreter || (engine->rings && is_instrumented(file)))
+	if (plan.sites.count > 0 || interpreter || (engine->rings && is_instrumented(file)))
 		report_gap(engine->target->messages, (struct gap_place){.path = path},
 			   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
 			   obstacle.remedy);
@@ -389,7 +391,7 @@ static enum agent_kind agent_kind_for(const struct inproc_engine *engine)
 {
 	if (!engine->options->recorder || !engine->options->recorder->wants_calls)
 		return AGENT_FOR_SPANS;
-	return engine->calls.ids_used / CODE_BYTES_FOR_A_STUB > (1 << FEW_EDGE_BITS) / 2
+	return engine->calls.instrumented_bytes / CODE_BYTES_FOR_A_STUB > (1 << FEW_EDGE_BITS) / 2
 		       ? AGENT_FOR_MANY_CALLS
 		       : AGENT_FOR_CALLS;
 }
@@ -433,9 +435,14 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	return TAKE(base);
 }
 
+static void examine_file(struct binary *binary, const site_plan *plan)
+{
+	span_patches_of(binary, plan);
+}
+
 const struct engine_kind inproc_engine_kind = {
 	.facts = {INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40},
 	.check_run = inproc_check_run,
-	.check_site = inproc_check_site,
+	.examine_file = examine_file,
 	.start = start_engine,
 };

@@ -3,51 +3,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "core/machine.h"
 #include "engine/inproc/agent_file.h"
-
-static bool is_in_a_register(const struct arg_spec *arg)
-{
-	return arg->kind != ARG_MEMORY &&
-	       (arg->kind != ARG_REGISTER || arg->base <= LAST_SAVED_REGISTER);
-}
-
-static bool value_is_in_registers(const struct value_spec *value)
-{
-	return is_in_a_register(&value->arg) && is_in_a_register(&value->length);
-}
-
-static int fail_for_kernel_option(struct error *err)
-{
-	return fail_with(err, "use probes alone", "-f, --slow and --stuck need the kernel engine");
-}
-
-int inproc_check_site(const struct planned_site *planned, struct error *err)
-{
-	const struct site_spec *spec = &planned->spec;
-	bool is_ours = planned->site->patch_distance && is_in_a_register(&spec->key) &&
-		       value_is_in_registers(&spec->label);
-
-	for (int i = 0; i < MAX_CONDITIONS; i++)
-		is_ours &= value_is_in_registers(&spec->tested[i]);
-	if (spec->pairing == PAIR_BY_STACK)
-		return fail_for_kernel_option(err);
-	return is_ours ? 0
-		       : fail_with(
-				 err, "make the probes with probe.h or the rust-perf-probe crate",
-				 "%s:%s is not one of our own probes, and has no room for a patch",
-				 planned->site->provider, planned->site->name);
-}
-
-const struct site *find_foreign_site(const site_plan *plan)
-{
-	struct error ignored;
-
-	VEC_FOR (planned, *plan)
-		if (inproc_check_site(planned, &ignored) != 0)
-			return planned->site;
-	return NULL;
-}
 
 /* The dynamic linker ignores LD_PRELOAD for a program that gains privileges. */
 static bool gains_privileges(const char *path, const struct invoking_user *user)
@@ -94,9 +50,8 @@ int inproc_check_run(const struct target *target, const struct engine_options *o
 {
 	if (!agent_is_built())
 		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
-	/* Under a script, the functions are yet to be found. */
-	if (options->query.settings.tracks_calls ||
-	    (target->options->functions && !target->main_binary))
-		return fail_for_kernel_option(err);
+	if (options->query.settings.tracks_calls)
+		return fail_with(err, "leave them out",
+				 "--slow and --stuck need the kernel engine");
 	return check_command(target, err);
 }

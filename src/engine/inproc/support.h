@@ -3,13 +3,9 @@
 
 #include "engine/engine.h"
 
-/* As `struct engine_kind` has them. */
+/* As `struct engine_kind` has it. */
 int inproc_check_run(const struct target *target, const struct engine_options *options,
 		     struct error *err);
-int inproc_check_site(const struct planned_site *planned, struct error *err);
-
-/* The first site that the agent cannot take, or NULL. Our macros make none such. */
-const struct site *find_foreign_site(const site_plan *plan);
 
 struct program_file {
 	const char *name;

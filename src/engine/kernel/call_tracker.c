@@ -26,7 +26,7 @@ struct call_tracker {
 	struct ring_buffer *events;
 	unsigned events_handled;
 	struct slow_ranking ranking;
-	uint64_t thresholds_ns[MAX_SPANS];
+	uint64_t thresholds_ns[MAX_KERNEL_SPANS];
 	uint32_t only_span;
 	uint64_t listed_ahead;
 	int64_t began_ns;
@@ -155,7 +155,7 @@ struct call_tracker *call_tracker_new(struct programs *programs, struct target *
 	call_tracker->began_ns = monotonic_ns();
 	call_tracker->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
 						on_slow_event, call_tracker, NULL);
-	for (uint32_t span = 0; span < MAX_SPANS && options->finds_slow; span++)
+	for (uint32_t span = 0; span < MAX_KERNEL_SPANS && options->finds_slow; span++)
 		set_threshold(call_tracker, span,
 			      options->only_span && span > 0 ? UINT64_MAX : options->slow_ns);
 	if (call_tracker->events)

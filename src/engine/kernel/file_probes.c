@@ -17,6 +17,8 @@ static bool has_usable_long_nop(const struct site *site)
 
 const char *uprobe_obstacle(const struct site *site, enum nop_scheme scheme)
 {
+	if (site->is_unprobeable)
+		return "the kernel cannot probe its first instruction, or one of its exits";
 	if (scheme == NOPS_OF_5_CALL && site->nop_bytes == SHORT_CALL_BYTES)
 		return "this kernel would turn its 5-byte no-op into a call, which overwrites the red zone; use another kernel, or probes with a 1-byte no-op";
 	if (scheme == NOPS_OF_10_CALL && site->nop_bytes == LONG_NOP_BYTES &&
@@ -60,13 +62,14 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		      (struct span_choice){planner->spans, probes->spans_planned, KERNEL_ENGINE},
 		      planner->query, planner->messages);
 	probes->spans_planned = planner->spans->spans.count;
-	VEC_FOR (planned, plan) {
+	VEC_FOR (planned, plan.sites) {
+		struct site_spec spec = planned_spec(planned);
 		const char *obstacle = uprobe_obstacle(planned->site, planner->nop_scheme);
 		bool is_moved = planner->nop_scheme == NOPS_OF_10_CALL &&
 				has_usable_long_nop(planned->site);
 
 		if (obstacle) {
-			const char *span = planner->spans->spans.items[planned->spec.span].id;
+			const char *span = planner->spans->spans.items[spec.span].id;
 
 			report_gap(planner->messages,
 				   (struct gap_place){.path = binary->path, .span = span},
@@ -77,9 +80,9 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		if (has_shadowed_semaphore(binary, planned->site))
 			probes->shadowed = planned->site;
 		if (is_moved)
-			move_with_probe(&planned->spec);
+			move_with_probe(&spec);
 
-		int index = programs_add_site_spec(planner->programs, &planned->spec);
+		int index = programs_add_site_spec(planner->programs, &spec);
 
 		if (index < 0)
 			return fail_with(err, "ask for fewer spans",
@@ -96,6 +99,7 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 
 const char *probe_span(const struct uprobe *probe, const struct probe_planner *planner)
 {
-	return planner->spans->spans.items[planner->programs->site_specs.items[probe->cookie].span]
-		.id;
+	uint32_t span = planner->programs->site_specs.items[probe->cookie].span;
+
+	return span == NO_SPAN ? "the callee of a tail call" : planner->spans->spans.items[span].id;
 }

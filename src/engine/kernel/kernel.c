@@ -181,6 +181,8 @@ static void free_engine(struct engine *base)
 	if (engine->attachments)
 		attachments_free(engine->attachments);
 	engine->target->inodes = (struct inode_finder){0};
+	if (engine->recording)
+		span_events_free(engine->recording);
 	free(engine->recording);
 	if (engine->call_tracker)
 		call_tracker_free(engine->call_tracker);
@@ -229,16 +231,35 @@ static int open_recording(struct kernel_engine *engine, struct recorder *recorde
 	return 0;
 }
 
+/* The maps are sized once, so later spans are limited too. */
+static int take_room_for_spans(struct span_set *spans, const struct target *target,
+			       struct error *err)
+{
+	size_t own = 0;
+
+	for (size_t i = 0; i < spans->spans.count; i++)
+		own += span_is_timed_by(spans, i, KERNEL_ENGINE);
+	if (own > MAX_KERNEL_SPANS)
+		return fail_with(err,
+				 "narrow -b or -f, or launch the program and time it in process",
+				 "too many spans in %s: the limit is %d for the kernel engine",
+				 target_name(target), MAX_KERNEL_SPANS);
+	spans->limit = MIN(spans->spans.count - own + MAX_KERNEL_SPANS, MAX_SPANS);
+	return 0;
+}
+
 static int start(struct kernel_engine *engine, const struct engine_options *options,
 		 struct error *err)
 {
 	struct target *target = engine->target;
 
+	if (take_room_for_spans(engine->spans, target, err) != 0)
+		return -1;
 	/* First, so that the command inherits none of the limits and signal masks set below. */
 	if (target->launch && target_fork_command(target, err) != 0)
 		return -1;
 	raise_descriptor_limit();
-	engine->programs = programs_load(target, engine->spans->request, options, err);
+	engine->programs = programs_load(target, engine->spans, options, err);
 	if (!engine->programs ||
 	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
 		return -1;
@@ -279,8 +300,15 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	return start(engine, options, err) == 0 ? TAKE(base) : NULL;
 }
 
-/* Only loading its programs tells whether the kernel will have them, so it checks nothing first. */
+/* Only loading its programs tells whether the kernel will have them. */
+static int check_run(const struct target *target, const struct engine_options *options,
+		     struct error *err)
+{
+	return programs_check_support(err);
+}
+
 const struct engine_kind kernel_engine_kind = {
 	.facts = {KERNEL_ENGINE, .usual_floor_ns = 1000, .usual_pair_ns = 2500},
+	.check_run = check_run,
 	.start = start_engine,
 };

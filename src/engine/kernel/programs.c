@@ -75,8 +75,9 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	if (!skeleton)
 		return -errno;
 	skeleton->rodata->config = *settings;
-	if (!settings->hit.is_labelled)
-		bpf_map__set_max_entries(skeleton->maps.counters, MAX_SPANS);
+	bpf_map__set_max_entries(skeleton->maps.counters,
+				 settings->hit.is_labelled ? 3 * settings->span_room + MAX_LABELS
+							   : settings->span_room);
 	if (settings->hit.is_recording)
 		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
 	if (settings->hit.tracks_calls) {
@@ -107,13 +108,14 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	return spans_bpf__attach(skeleton);
 }
 
-struct programs *programs_load(const struct target *target, const struct span_request *request,
+struct programs *programs_load(const struct target *target, const struct span_set *spans,
 			       const struct engine_options *options, struct error *err)
 {
 	struct kernel_settings settings = settings_for(target, &options->query);
 
-	settings.has_probes = span_request_has_probes(request);
-	settings.has_functions = request->functions.patterns.count > 0;
+	settings.span_room = (uint32_t)spans->limit;
+	settings.has_probes = span_request_has_probes(spans->request);
+	settings.has_functions = spans->request->functions.patterns.count > 0;
 	settings.finds_slow_calls = options->tracking.finds_slow;
 	if (programs_check_support(err) != 0)
 		return NULL;
@@ -146,6 +148,7 @@ int programs_check_all(struct error *err)
 				.tracks_calls = !records,
 				.condition_count = MAX_CONDITIONS},
 			.name = {'a'},
+			.span_room = 1,
 			.follows_children = true,
 			.has_probes = true,
 			.has_functions = true,
@@ -274,7 +277,8 @@ static int read_counters(const struct programs *programs, struct collector *coll
 
 	for (uint32_t series = first_series; series < first_series + count; series++) {
 		struct counters sum = {0};
-		int result = bpf_map_lookup_elem(fd, &series, &sharded);
+		uint32_t place = series_place(series, programs->skeleton->rodata->config.span_room);
+		int result = bpf_map_lookup_elem(fd, &place, &sharded);
 
 		if (result != 0)
 			return result;

@@ -20,7 +20,7 @@ int programs_check_support(struct error *err);
 int programs_check_all(struct error *err);
 
 /* Loads the programs, and attaches those that follow processes. */
-struct programs *programs_load(const struct target *target, const struct span_request *request,
+struct programs *programs_load(const struct target *target, const struct span_set *spans,
 			       const struct engine_options *options, struct error *err);
 void programs_free(struct programs *programs);
 

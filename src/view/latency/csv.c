@@ -12,6 +12,9 @@ static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 	json_object_del(row, "type");
 	json_object_set_new(row, "interval",
 			    interval_ns ? json_real((double)interval_ns / 1e9) : json_null());
+	/* Columns that came later follow it. */
+	json_object_del(row, "cut_short");
+	json_object_set_new(row, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
 	return row;
 }
 

@@ -123,6 +123,9 @@ void print_metrics(FILE *out, const struct snapshot *total, const struct metric_
 				    "Calls that --where turned away."},
 		[COUNT_DROPPED] = {"rust_perf_span_dropped_total",
 				   "Calls that were lost to a limit."},
+		[COUNT_CUT_SHORT] =
+			{"rust_perf_span_cut_short_total",
+			 "Calls that were timed only up to a tail call to unknown code."},
 		[COUNT_INSTANTS] = {"rust_perf_span_events_total",
 				    "Hits of a probe that has no pair."},
 	};

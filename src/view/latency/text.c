@@ -13,7 +13,7 @@ enum { BAR_WIDTH = 40, ROW_COUNT = 64 };
 struct text_view {
 	struct view base;
 	/* Each span's unit is chosen by its first calls, and then stays. */
-	enum time_unit units[MAX_SPANS];
+	VEC(enum time_unit) units;
 	bool has_shown_an_interval;
 };
 
@@ -24,7 +24,7 @@ static void begin(struct view *view, const struct run_info *run)
 
 static const struct unit *unit_for(struct text_view *view, const struct tally *tally)
 {
-	enum time_unit *unit = &view->units[tally->span_index];
+	enum time_unit *unit = VEC_REACH(view->units, tally->span_index);
 
 	if (view->base.options->unit != UNIT_AUTO)
 		return unit_of(view->base.options->unit);
@@ -109,11 +109,12 @@ static void print_accounting(const struct text_view *view, const struct tally *t
 		[COUNT_FILTERED] = "filtered (by --where)",
 		[COUNT_DROPPED] = "dropped (lost to a limit)",
 		[COUNT_UNREADABLE] = "with an unreadable argument",
+		[COUNT_CUT_SHORT] = "cut short (timed up to a tail call)",
 	};
 	bool has_printed = false;
 
 	for (enum counter counter = 0; counter < COUNT_OF(meanings); counter++) {
-		if (!matters(view, tally, counter))
+		if (!meanings[counter] || !matters(view, tally, counter))
 			continue;
 		fprintf(view->base.out, "%s%" PRIu64 " %s",
 			has_printed ? ", " : "also: ", tally->counts[counter], meanings[counter]);
@@ -187,10 +188,15 @@ static void show_calls(struct view *view, const struct call_reports *calls)
 	print_calls(view->out, calls);
 }
 
+static void release(struct view *view)
+{
+	VEC_FREE(((struct text_view *)view)->units);
+}
+
 struct view *text_view_new(void)
 {
 	static const struct view_ops ops = {
-		.begin = begin, .interval = show_interval, .calls = show_calls};
+		.begin = begin, .interval = show_interval, .calls = show_calls, .release = release};
 	struct text_view *view = NEW(struct text_view);
 
 	view->base.ops = &ops;

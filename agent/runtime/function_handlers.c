@@ -1,0 +1,167 @@
+/* What runs at the entry and the exits of a timed function. */
+#include "agent/machine/stub.h"
+#include "agent/runtime/hooks.agent.h"
+#include "core/function_rules.h"
+
+/* Stands in for the spec of a hook that reads no argument. */
+static const struct site_spec plain_site = {.pairing = PAIR_BY_STACK};
+
+SLOW_PATH static void unwind_on(struct thread_state *thread, uint32_t span, uint32_t position,
+				uint32_t most)
+{
+	while (most-- > 0 && !unwind_one(&(struct hit){.thread = thread}, span, position))
+		continue;
+}
+
+SLOW_PATH static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame,
+			      bool is_handed_over)
+{
+	return park_frame(&(struct hit){.thread = thread}, span, &frame, is_handed_over);
+}
+
+SLOW_PATH static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
+				struct frame *frame)
+{
+	return unpark_frame(&(struct hit){.thread = thread}, span, position, frame);
+}
+
+SLOW_PATH static bool tell_on(const struct hook *hook, const uint64_t *registers, uint32_t position,
+			      uint32_t way, enum callee_news news, uint64_t now)
+{
+	struct hit hit = full_hit(hook, registers);
+
+	return tell_tail_caller(&hit, hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site,
+				position, way, news, now);
+}
+
+SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most)
+{
+	unwind_on(hit->thread, span, position, most);
+}
+
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
+{
+	return park_on(hit->thread, span, *frame, is_handed_over);
+}
+
+SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
+{
+	struct frame found;
+
+	/* A copy, so that the caller's can stay in registers. */
+	if (!unpark_on(hit->thread, span, position, &found))
+		return false;
+	frame_copy(frame, &found);
+	return true;
+}
+
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
+				 uint32_t way, enum callee_news news, uint64_t now)
+{
+	return tell_on(hit->hook, hit->registers, position, way, news, now);
+}
+
+SHARED struct passage passage_of(const struct hook *hook, const uint64_t *registers)
+{
+	return (struct passage){LOAD_ONCE(hook->id),
+				(uint32_t)(entry_stack_pointer(hook, registers) / sizeof(uint64_t)),
+				hook->is_tail_callee};
+}
+
+SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
+{
+	const struct hook *hook = hit->hook;
+
+	if (!is_timing(hook))
+		return;
+
+	uint64_t now = is_entry ? 0 : hit_now(hit);
+	struct passage passage = passage_of(hook, hit->registers);
+
+	if (!has_slot(hit->thread))
+		take_thread_slot(hit->thread);
+	if (is_entry)
+		on_function_entry(hit, site, passage);
+	else
+		on_function_exit(hit, site, passage,
+				 site->step.exit == EXIT_COMPUTED ? exit_taken(hit, &site->step)
+								  : hook->exit,
+				 now);
+}
+
+SLOW_PATH static void pass_any(const struct hook *hook, const uint64_t *registers)
+{
+	struct hit hit = full_hit(hook, registers);
+
+	pass(&hit, hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site, hook->is_entry);
+}
+
+SHARED struct hit plain_hit(const struct hook *hook, const uint64_t *registers)
+{
+	return (struct hit){thread_in_tls(), registers, hook, .has_ticks = true};
+}
+
+KEEPS_REGISTERS __attribute__((noinline)) static void enter_plainly(const struct hook *hook,
+								    const uint64_t *registers)
+{
+	struct hit hit = plain_hit(hook, registers);
+
+	pass(&hit, &plain_site, true);
+}
+
+KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct hook *hook,
+								    const uint64_t *registers)
+{
+	struct hit hit = plain_hit(hook, registers);
+
+	pass(&hit, &plain_site, false);
+}
+
+/* As the simple handlers of probes: for a call that is the only open one of its function. */
+SHARED bool pass_simply(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	struct hit hit = plain_hit(hook, registers);
+	struct passage passage = passage_of(hook, registers);
+	struct frame frame = {0};
+
+	hit.is_simple = true;
+	hit.block = recent_block(hit.thread, passage.span);
+	if (!LIKELY(hit.block && hit.block->span_stack.depth == !is_entry))
+		return false;
+
+	const struct span_stack *span_stack = &hit.block->span_stack;
+
+	if (!LIKELY(is_entry ? !span_stack->parked
+			     : span_stack->outermost.position == passage.position))
+		return false;
+	if (is_entry) {
+		start_function(&hit, &plain_site, passage);
+		return true;
+	}
+
+	uint64_t now = read_ticks();
+
+	span_stack_pop(&hit, passage.span, &frame);
+	finish_call(&hit, &plain_site, passage.span, &frame, now);
+	return true;
+}
+
+DEFINE_SITE_HANDLER(on_any_function, pass_any(hook, registers));
+DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
+DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
+DEFINE_SITE_HANDLER(on_simple_entry, if (!LIKELY(pass_simply(hook, registers, true)))
+					     enter_plainly(hook, registers));
+DEFINE_SITE_HANDLER(on_simple_return, if (!LIKELY(pass_simply(hook, registers, false)))
+					      leave_plainly(hook, registers));
+
+site_handler *function_handler_for(const struct hook *hook)
+{
+	if (hook_has_spec(hook) || runtime.settings.is_recording ||
+	    runtime.clock != CLOCK_BY_TICKS || !runtime.thread_offset)
+		return on_any_function;
+	if (hook->is_tail_callee || runtime.settings.is_labelled)
+		return hook->is_entry ? on_plain_entry : on_plain_exit;
+	if (hook->is_entry)
+		return on_simple_entry;
+	return hook->exit == EXIT_RETURN ? on_simple_return : on_plain_exit;
+}

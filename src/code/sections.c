@@ -1,0 +1,107 @@
+#include "code/sections.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static int compare_sections(const void *left, const void *right)
+{
+	return COMPARE(((const struct section *)left)->start,
+		       ((const struct section *)right)->start);
+}
+
+void sections_read(struct sections *sections, const struct elf_file *file)
+{
+	GElf_Shdr header;
+	size_t names = 0;
+
+	*sections = (struct sections){.file = file};
+	elf_getshdrstrndx(file->elf, &names);
+	for (Elf_Scn *section = NULL;
+	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);) {
+		if (!(header.sh_flags & SHF_ALLOC) || header.sh_type == SHT_NOBITS ||
+		    header.sh_addr + header.sh_size <= header.sh_addr)
+			continue;
+		*VEC_ADD(sections->list) = (struct section){
+			.name = elf_strptr(file->elf, names, header.sh_name) ?: "",
+			.start = header.sh_addr,
+			.end = header.sh_addr + header.sh_size,
+			.file_offset = header.sh_offset,
+			.type = header.sh_type,
+			.is_code = header.sh_flags & SHF_EXECINSTR,
+		};
+	}
+	VEC_SORT(sections->list, compare_sections);
+}
+
+void sections_free(struct sections *sections)
+{
+	VEC_FOR (section, sections->list)
+		free(section->bytes);
+	VEC_FREE(sections->list);
+}
+
+struct section *section_at(const struct sections *sections, uint64_t address)
+{
+	size_t after = VEC_LOWER_BOUND(section, sections->list, section->start <= address);
+
+	return after > 0 && address < sections->list.items[after - 1].end
+		       ? &sections->list.items[after - 1]
+		       : NULL;
+}
+
+struct section *section_named(const struct sections *sections, const char *name)
+{
+	VEC_FOR (section, sections->list)
+		if (strcmp(section->name, name) == 0)
+			return section;
+	return NULL;
+}
+
+bool is_own_code(const struct sections *sections, uint64_t address)
+{
+	const struct section *section = section_at(sections, address);
+
+	return section && section->is_code && !text_after(section->name, ".plt") &&
+	       !text_after(section->name, ".iplt");
+}
+
+struct cursor data_at(const struct sections *sections, uint64_t address)
+{
+	struct section *section = section_at(sections, address);
+
+	if (!section || section->is_code)
+		return (struct cursor){.has_failed = true};
+
+	size_t size = section->end - section->start;
+
+	if (!section->bytes) {
+		section->bytes = allocate(size, 1);
+		if (pread(sections->file->fd, section->bytes, size, (off_t)section->file_offset) <
+		    0)
+			return (struct cursor){.has_failed = true};
+	}
+	return (struct cursor){section->bytes + (address - section->start), section->bytes + size,
+			       address, false};
+}
+
+uint64_t cursor_unsigned(struct cursor *cursor, size_t size_bytes)
+{
+	uint64_t value = 0;
+
+	cursor->has_failed = cursor->has_failed || size_bytes > (size_t)(cursor->end - cursor->at);
+	if (cursor->has_failed)
+		return 0;
+	memcpy(&value, cursor->at, size_bytes);
+	cursor->at += size_bytes;
+	cursor->address += size_bytes;
+	return value;
+}
+
+int64_t cursor_signed(struct cursor *cursor, size_t size_bytes)
+{
+	unsigned spare_bits = 64 - 8 * (unsigned)size_bytes;
+
+	return (int64_t)(cursor_unsigned(cursor, size_bytes) << spare_bits) >> spare_bits;
+}

@@ -1,0 +1,209 @@
+#include "engine/inproc/span_patches.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "core/machine.h"
+
+/* Hooks at one place run in this order. It leads their requests' numbers. */
+enum { TURN_OF_ENTRY, TURN_OF_END, TURN_OF_OTHER, TURN_SHIFT = 30 };
+
+struct patching {
+	const site_plan *plan;
+	/* By the start of a function, or a span's inverted index: the group, plus one. */
+	struct int_map groups;
+	/* The hooks of tail calls, which are followed only if their callees get hooks. */
+	VEC(struct tail_call {
+		size_t hook_offset;
+		uint64_t callee;
+	}) tail_calls;
+};
+
+static uint32_t register_bits(const struct arg_spec *arg)
+{
+	uint32_t bits = 0;
+
+	if (arg->kind >= ARG_REGISTER && arg->base <= LAST_SAVED_REGISTER)
+		bits |= 1U << arg->base;
+	if (arg->kind == ARG_MEMORY && arg->index <= LAST_SAVED_REGISTER)
+		bits |= 1U << arg->index;
+	return bits;
+}
+
+uint32_t registers_named_by(const struct site_spec *spec)
+{
+	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->step.destination) |
+			register_bits(&spec->label.arg) | register_bits(&spec->label.length);
+
+	for (size_t i = 0; i < MAX_CONDITIONS; i++)
+		bits |= register_bits(&spec->tested[i].arg) |
+			register_bits(&spec->tested[i].length);
+	return bits;
+}
+
+void request_function_hooks(struct patch_builder *builder, struct hook_request request,
+			    const struct function_step *step)
+{
+	request.place = PLACE_ENTRY;
+	if (step->is_entry)
+		*VEC_PUSH(builder->requests) = request;
+	request.place = step->lands_on_entry ? PLACE_LOOP : PLACE_EXIT;
+	if (step->exit != EXIT_NONE)
+		*VEC_PUSH(builder->requests) = request;
+}
+
+void note_no_ops(struct patch_builder *builder, const struct binary *binary)
+{
+	VEC_FOR (site, binary->list.sites) {
+		*int_map_place(&builder->noted, site->address) = 1;
+		if (site->has_long_nop)
+			*int_map_place(&builder->noted, site->address + 1) = 1;
+	}
+}
+
+static uint64_t group_key(const struct planned_site *planned)
+{
+	return planned->shared->pairing == PAIR_BY_STACK ? planned->site->function
+							 : ~(uint64_t)planned->span;
+}
+
+static uint32_t group_of(const struct patching *patching, uint64_t key)
+{
+	return (uint32_t)int_map_get(&patching->groups, key) - 1;
+}
+
+static bool needs_spec(const struct site_spec *spec)
+{
+	return spec->pairing != PAIR_BY_STACK || spec->step.exit == EXIT_COMPUTED ||
+	       spec->label.form != VALUE_NONE || spec->tested->form != VALUE_NONE;
+}
+
+static struct hook *add_hook(struct patch_builder *builder, const struct hook_request *request)
+{
+	struct patching *patching = builder->context;
+	const struct planned_site *planned =
+		&patching->plan->sites.items[request->number % (1U << TURN_SHIFT)];
+	struct site_spec spec = planned_spec(planned);
+	struct hook hook = {.id = spec.span,
+			    .kind = needs_spec(&spec) ? HOOK_FUNCTION_WITH_SPEC : HOOK_FUNCTION,
+			    .is_entry = request->place == PLACE_ENTRY,
+			    .exit = request->place == PLACE_EXIT ? spec.step.exit : EXIT_NONE,
+			    .is_tail_callee = spec.step.is_tail_callee};
+
+	if (spec.pairing != PAIR_BY_STACK)
+		hook.kind = HOOK_PROBE;
+	if (builder->hooks.count == sizeof(hook))
+		patching->tail_calls.count = 0;
+	if (hook.exit == EXIT_TAIL_CALL)
+		*VEC_ADD(patching->tail_calls) =
+			(struct tail_call){builder->hooks.count, planned->site->callee};
+	/* The stub tests the condition itself. */
+	spec.step.condition = 0;
+
+	struct patched_site *site = patch_builder_hook_room(builder, hook_bytes(&hook));
+
+	if (hook_has_spec(&hook))
+		*site = (struct patched_site){.address = planned->site->address,
+					      .semaphore_address = planned->site->semaphore_address,
+					      .spec = spec};
+	return memcpy(site, &hook, sizeof(hook));
+}
+
+static void request_hooks(struct patch_builder *builder, struct patching *patching)
+{
+	struct int_map entries CLEANUP_IN_PLACE(int_map_free) = {0};
+
+	VEC_FOR (planned, patching->plan->sites) {
+		uint64_t *group = int_map_place(&patching->groups, group_key(planned));
+
+		if (!*group) {
+			*VEC_ADD(builder->obstacles) = planned->site->patch_obstacle;
+			*group = builder->obstacles.count;
+		}
+		if (planned->site->step.is_entry)
+			*int_map_place(&entries, planned->site->function) = planned->site->address;
+	}
+	VEC_FOR (planned, patching->plan->sites) {
+		const struct site *site = planned->site;
+		struct site_spec spec = planned_spec(planned);
+		struct hook_request request = {
+			.address = site->address + site->patch_distance,
+			.entry = int_map_get(&entries, site->function),
+			.group = group_of(patching, group_key(planned)),
+			.registers = registers_named_by(&spec),
+			.number = (uint32_t)(planned - patching->plan->sites.items),
+			.place = site->patch_distance ? PLACE_OWN_NO_OP : PLACE_NOTED_NO_OP,
+		};
+
+		if (spec.pairing == PAIR_BY_STACK) {
+			request_function_hooks(builder, request, &spec.step);
+			continue;
+		}
+		request.number |= (uint32_t)(spec.role == ROLE_END ? TURN_OF_END : TURN_OF_OTHER)
+				  << TURN_SHIFT;
+		*VEC_PUSH(builder->requests) = request;
+	}
+}
+
+static void cut_unwatched_tail_calls(struct patch_builder *builder, const struct patching *patching)
+{
+	VEC_FOR (call, patching->tail_calls) {
+		uint32_t group = group_of(patching, call->callee);
+
+		if (call->hook_offset < builder->hooks.count &&
+		    (group >= builder->obstacles.count || builder->obstacles.items[group]))
+			((struct hook *)(builder->hooks.items + call->hook_offset))->exit =
+				EXIT_UNKNOWN_CALLEE;
+	}
+}
+
+static int build(struct binary *binary, const site_plan *plan)
+{
+	struct patching patching = {.plan = plan};
+	struct patch_builder builder CLEANUP_IN_PLACE(patch_builder_free) = {
+		.file = binary->file, .add_hook = add_hook, .context = &patching};
+	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
+	struct code_map map CLEANUP_IN_PLACE(code_map_free) = {0};
+
+	request_hooks(&builder, &patching);
+	VEC_FOR (request, builder.requests)
+		if (request->place != PLACE_OWN_NO_OP)
+			builder.map = &map;
+	if (builder.map) {
+		symbol_table_read(&symbols, binary->file, binary->path, -1);
+		code_map_open(&map, binary->file, &symbols);
+	}
+	note_no_ops(&builder, binary);
+	patch_builder_build(&builder);
+	cut_unwatched_tail_calls(&builder, &patching);
+	VEC_FOR (planned, plan->sites)
+		planned->site->patch_obstacle =
+			builder.obstacles.items[group_of(&patching, group_key(planned))];
+	int_map_free(&patching.groups);
+	VEC_FREE(patching.tail_calls);
+	return patch_builder_save(&builder);
+}
+
+/* Of the sites that have no obstacle. */
+static uint64_t hash_of(const site_plan *plan)
+{
+	uint64_t hash = 1;
+
+	VEC_FOR (planned, plan->sites)
+		if (!planned->site->patch_obstacle)
+			hash = hash_mix(hash_mix(hash, (uintptr_t)planned->site), planned->span);
+	return hash;
+}
+
+int span_patches_of(struct binary *binary, const site_plan *plan)
+{
+	if (plan->sites.count == 0)
+		return -1;
+	if (binary->patches_hash != hash_of(plan)) {
+		if (binary->patches)
+			close(binary->patches - 1);
+		binary->patches = build(binary, plan) + 1;
+		binary->patches_hash = hash_of(plan);
+	}
+	return binary->patches - 1;
+}

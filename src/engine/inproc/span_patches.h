@@ -1,0 +1,17 @@
+/* Makes the patches of a file's planned sites. */
+#pragma once
+
+#include "code/patch_builder.h"
+#include "plan/site_plan.h"
+
+/*
+ * Returns a descriptor of a `struct patch_file`, which stays the binary's, or -1. Sets the obstacle
+ * of each site that it cannot take: all of a function's, or all of a span's probes in the file.
+ */
+int span_patches_of(struct binary *binary, const site_plan *plan);
+
+/* These serve recorded functions too. `number` is as in `struct hook_request`. */
+void request_function_hooks(struct patch_builder *builder, struct hook_request request,
+			    const struct function_step *step);
+uint32_t registers_named_by(const struct site_spec *spec);
+void note_no_ops(struct patch_builder *builder, const struct binary *binary);
