@@ -131,7 +131,11 @@ static bool has_header_at(const struct link_map *map, uintptr_t address,
 		return false;
 	*object = (struct loaded_object){map->l_addr, (const void *)(address + header->e_phoff),
 					 header->e_phnum};
-	if (header->e_phoff >= runtime.page_bytes)
+	/* BOLT and patchelf move them to a later segment, which lies as far in as it does in the
+	 * file. */
+	if (header->e_phoff >= runtime.page_bytes &&
+	    (!is_readable((uintptr_t)object->segments) ||
+	     !is_readable((uintptr_t)(object->segments + object->segment_count) - 1)))
 		return false;
 	for (size_t i = 0; i < object->segment_count; i++)
 		if (object->segments[i].p_type == PT_DYNAMIC)
