@@ -63,7 +63,7 @@ SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, 
 
 SHARED struct passage passage_of(const struct hook *hook, const uint64_t *registers)
 {
-	return (struct passage){LOAD_ONCE(hook->id),
+	return (struct passage){hook->id,
 				(uint32_t)(entry_stack_pointer(hook, registers) / sizeof(uint64_t)),
 				hook->is_tail_callee};
 }

@@ -330,11 +330,6 @@ static void retire_in(struct patch_area *area, uint64_t news)
 	FOR_EACH_HOOK (hook, area, sizeof(struct hook), area->file->hook_bytes) {
 		if (hook->is_idle || !(is_over || is_shed(hook)))
 			continue;
-		/* Its tail callers still need it. */
-		if (!is_over && hook->is_tail_callee) {
-			hook->id = NO_SPAN;
-			continue;
-		}
 		hook->is_idle = has_changed = true;
 		__atomic_store_n(&hook->handler, runtime_handler_for(hook), __ATOMIC_RELEASE);
 		change_semaphore(hook, -1);

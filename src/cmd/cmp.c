@@ -41,14 +41,8 @@ static const char examples[] =
 
 static int set_threshold(void *settings, const char *value, struct error *err)
 {
-	char *end;
-	double percent = strtod(value, &end);
-
-	if (end == value || (*end && strcmp(end, "%") != 0) || !(percent >= 0) || isinf(percent))
-		return fail_usage_with(err, "give a percentage, such as 5%",
-				       "--fail-above \"%s\" is not a percentage", value);
-	((struct cmp_run *)settings)->style.fail_above_percent = percent;
-	return 0;
+	return parse_percentage("--fail-above", value,
+				&((struct cmp_run *)settings)->style.fail_above_percent, err);
 }
 
 static int set_table_format(void *settings, const char *value, struct error *err)

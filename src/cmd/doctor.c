@@ -84,7 +84,7 @@ static int measure(enum engine_choice choice, struct measurement *measurement, s
 
 	if (session_start(&session, target_open(&target_options, &messages, err), &request,
 			  &engine_options, err) != 0 ||
-	    session_run(&session, &(struct session_client){0}, err) != 0)
+	    session_run(&session, &(struct session_client){.knows_cost = true}, err) != 0)
 		return -1;
 	return read_measurement(session.engine, measurement, err);
 }
@@ -134,9 +134,9 @@ int cmd_doctor(int argc, char **argv, struct error *err)
 	printf("rust_perf " RUST_PERF_VERSION " on Linux %s, %s\n", system.release, system.machine);
 
 	bool has_inproc = examine(ENGINE_INPROC, "in-process engine (inproc)",
-				  "launched commands with our own probes; needs no privileges");
+				  "probes and functions of launched commands; needs no privileges");
 	bool has_kernel = examine(ENGINE_KERNEL, "kernel engine (kernel)",
-				  "running processes, and any USDT probe");
+				  "running processes, static programs, --slow and --stuck");
 
 	if (has_kernel)
 		printf("  links:  %s\n",

@@ -14,6 +14,9 @@
 
 /* While a run goes on, this many may be of calls that were under way at the attach. */
 enum { EARLY_ENDS = 20 };
+/* The first calls are slowed by cold caches, and say little of the floor. */
+enum { CALLS_FOR_A_FLOOR = 5, NEAR_IN_FLOORS = 4, HIGHEST_IN_USUAL_FLOORS = 100 };
+enum { MOST_SPANS_AS_HISTOGRAMS = 20 };
 
 struct reporter {
 	struct interval_run *run;
@@ -70,28 +73,40 @@ static void begin_when_live(struct reporter *reporter)
 	for (size_t i = 0; i < count; i++)
 		names[i] = run->session.spans->spans.items[i].id;
 	reporter->has_begun = true;
+	if (run->suggests_summary && count > MOST_SPANS_AS_HISTOGRAMS)
+		warn_user(&run->messages,
+			  "%zu spans get a histogram each; --summary prints a row for each instead",
+			  count);
 	sinks_begin(&run->sinks, &info);
 	reporter->fds[1] = run->sinks.list.items->view->input_fd;
 }
 
 static void warn_of_floor(struct reporter *reporter)
 {
-	struct messages *messages = reporter->run->session.target->messages;
+	struct session *session = &reporter->run->session;
 
 	VEC_FOR (entry, reporter->total.tallies) {
 		const struct tally *tally = *entry;
-		const struct engine_facts *engine = tally->engine;
 
-		if (!reporter->has_warned_of_floor && tally->durations.count > 0 &&
-		    reporter->run->warns_of_floor &&
-		    histogram_percentile_ns(&tally->durations, 500) < 4 * engine->usual_floor_ns) {
+		if (reporter->has_warned_of_floor || !reporter->run->warns_of_floor ||
+		    tally->durations.count < CALLS_FOR_A_FLOOR)
+			continue;
+
+		double median_ns = (double)histogram_percentile_ns(&tally->durations, 500);
+
+		/* Measuring takes time, so only where it can matter. */
+		if (median_ns > HIGHEST_IN_USUAL_FLOORS * (double)tally->engine->usual_floor_ns)
+			continue;
+
+		double floor_ns =
+			overhead_floor_ns(&session->overhead, session->engine, tally->span_index);
+
+		reporter->has_warned_of_floor = median_ns < NEAR_IN_FLOORS * floor_ns;
+		if (reporter->has_warned_of_floor)
 			warn_user(
-				messages,
-				"%s is near the %s engine's floor: an empty span reads roughly %" PRIu64
-				" ns; `rust_perf doctor` measures it",
-				tally->span, engine->name, engine->usual_floor_ns);
-			reporter->has_warned_of_floor = true;
-		}
+				session->target->messages,
+				"%s is near its floor in the %s engine: with nothing in it, it would read roughly %s",
+				tally->span, tally->engine->name, duration_text(floor_ns).text);
 	}
 }
 
@@ -154,6 +169,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	if (reporter->has_begun)
 		sinks_end(&run->sinks, &reporter->total);
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
+	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
 }
 
@@ -278,6 +294,7 @@ int report_intervals(struct interval_run *run, struct error *err)
 		.fd_count = COUNT_OF(reporter.fds),
 		.duration_ns = run->options->duration_ns,
 		.wake_ns = reporter.due_ns,
+		.knows_cost = run->shows_cost,
 	};
 
 	reporter.end_ns = session_end_ns(&run->session, &client);

@@ -21,6 +21,9 @@ struct interval_run {
 	struct session session;
 	struct sinks sinks;
 	bool warns_of_floor;
+	bool suggests_summary;
+	/* Its view shows what the timing costs. */
+	bool shows_cost;
 };
 
 /* Finds the target and its spans, and makes the probes live. */

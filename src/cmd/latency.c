@@ -18,6 +18,9 @@ static int time_spans(const struct latency_options *options, struct error *err)
 		.listen_address = options->listen_address,
 		.buckets = &options->buckets,
 		.warns_of_floor = options->view.format == FORMAT_TEXT,
+		.suggests_summary = options->view.format == FORMAT_TEXT &&
+				    !options->view.is_matrix && !options->view.is_summary &&
+				    !options->view.top && !options->listen_address,
 	};
 	const struct view_options everything = {0};
 

@@ -25,6 +25,7 @@ static const char examples[] =
 	"  rust_perf -n test1 -b add -i 1 -d 5           a histogram every second\n"
 	"  rust_perf -b add -- ./test1                   launch it; sum up when it ends\n"
 	"  rust_perf -p 1234 -b '*' -i 1 --matrix        every span, side by side\n"
+	"  rust_perf -f 'app::*' --summary -- ./app      functions, by their total time\n"
 	"  rust_perf -n server -f 'db::*' --slow 20ms    functions, and why some were slow\n"
 	"  rust_perf -n postgres -b query --by str:arg0  a histogram for each statement\n"
 	"  rust_perf -n server -b request --key arg0     requests that change threads\n"
@@ -77,6 +78,8 @@ static const struct option_spec output_specs[] = {
 	 SETS_TEXT(struct latency_options, output_path)},
 	{0, "matrix", NULL, "throughput and latency tables, a column a span",
 	 SETS_FLAG(struct latency_options, view.is_matrix)},
+	{0, "summary", NULL, "a row a span, by total time",
+	 SETS_FLAG(struct latency_options, view.is_summary)},
 	{0},
 };
 
@@ -93,6 +96,9 @@ static int check_combinations(const struct latency_options *options, struct erro
 		return fail_usage_with(
 			err, "leave one out; `rust_perf matrix FILE` reads saved JSON and CSV",
 			"--matrix is text, and cannot go with another --format");
+	if (view->is_matrix && view->is_summary)
+		return fail_usage_with(err, "leave one out",
+				       "--matrix and --summary are two views of the results");
 	if (options->buckets.count && !options->listen_address)
 		return fail_usage_with(err, "add --listen", "--buckets applies to the metrics");
 	if (options->page_path && names_standard_output(options->page_path) &&

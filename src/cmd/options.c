@@ -183,6 +183,17 @@ int parse_time(const char *option, const char *text, uint64_t *duration_ns, stru
 	return 0;
 }
 
+int parse_percentage(const char *option, const char *text, double *percent, struct error *err)
+{
+	char *end;
+
+	*percent = strtod(text, &end);
+	if (end == text || (*end && strcmp(end, "%") != 0) || !(*percent >= 0) || isinf(*percent))
+		return fail_usage_with(err, "give a percentage, such as 5%",
+				       "%s \"%s\" is not a percentage", option, text);
+	return 0;
+}
+
 int parse_positive(const char *option, const char *text, long *number, struct error *err)
 {
 	char *end;

@@ -64,6 +64,8 @@ void command_line_free(struct command_line *line);
 int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err);
 /* A number with a unit, such as 500ns or 1.5s. */
 int parse_time(const char *option, const char *text, uint64_t *duration_ns, struct error *err);
+/* With or without its sign, and not negative. */
+int parse_percentage(const char *option, const char *text, double *percent, struct error *err);
 int parse_positive(const char *option, const char *text, long *number, struct error *err);
 /* `choices` is like "text|json|csv". Returns the index, or -1. */
 int parse_choice(const char *option, const char *text, const char *choices, struct error *err);

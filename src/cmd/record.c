@@ -121,6 +121,7 @@ static int finish(struct recording_run *run, struct error *err)
 	if (result == 0)
 		result = run->session.engine->ops->read(run->session.engine, &total, err);
 	caution_about(&(struct cautions){0}, &total, !run->session.target->launch, run->messages);
+	overhead_conclude(&run->session.overhead, run->session.engine, &total);
 	note_gaps(run);
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
 	recorder_finish(recorder, end_note(run, &total));
@@ -188,7 +189,8 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 
 	struct session_client client = {.context = &run,
 					.on_engine_served = follow_writer,
-					.duration_ns = options->run.duration_ns};
+					.duration_ns = options->run.duration_ns,
+					.knows_cost = !span_request_is_set(&options->run.spans)};
 
 	if (session_run(&run.session, &client, err) != 0 || finish(&run, err) != 0)
 		return -1;

@@ -7,11 +7,13 @@ static const char usage[] =
 	"       rust_perf record|live [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
 	"       rust_perf record|live [OPTIONS] -b SPANS (-n NAME | -p PID)\n"
 	"\n"
-	"Records every call of a program built with -Z instrument-mcount, -pg or\n"
-	"-finstrument-functions, and the spans of -b. `record` writes rust_perf.data,\n"
-	"for replay, graph, report, dump and info. `live` replays at once, and keeps nothing.\n";
+	"Records every call of the executable's functions, or with -b and -f only those spans.\n"
+	"A program built with -Z instrument-mcount, -pg or -finstrument-functions is recorded\n"
+	"through those hooks, beside any spans of -b. `record` writes rust_perf.data, for\n"
+	"replay, graph, report, dump and info. `live` replays at once, and keeps nothing.\n";
 
 static const char examples[] =
+	"  rust_perf record ./program input.txt               every call of a release binary\n"
 	"  rust_perf record --cargo --release -- input.txt    build, and record every call\n"
 	"  rust_perf live -F 'vm::Range::getitem' -D 2 ./vm   show two levels under a function\n"
 	"  rust_perf record -b '*' -n server -d 10            the spans of a running program\n";
@@ -52,6 +54,10 @@ static int check_combinations(const struct record_options *options, struct error
 			err,
 			"add -b '*' for the spans; every call can be recorded only in a launched command, in process",
 			"nothing to record");
+	if (run->engine.max_overhead && !span_request_is_set(&run->spans))
+		return fail_usage_with(err,
+				       "name them with -b or -f, or record less with -F and -N",
+				       "--max-overhead applies to spans");
 	if (run->engine.query.labels_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
 				       "a recording cannot use --by end:");

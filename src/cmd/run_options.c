@@ -138,6 +138,20 @@ static int set_engine(void *settings, const char *value, struct error *err)
 	return choice < 0 ? -1 : 0;
 }
 
+static int set_max_overhead(void *settings, const char *value, struct error *err)
+{
+	struct run_options *options = settings;
+	double percent;
+
+	if (parse_percentage("--max-overhead", value, &percent, err) != 0)
+		return -1;
+	options->engine.max_overhead = percent / 100;
+	return percent > 0 && percent < 100
+		       ? 0
+		       : fail_usage_with(err, "give a share of the target's time, such as 2%",
+					 "--max-overhead must lie between 0 and 100%%");
+}
+
 static int set_attach(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
@@ -182,6 +196,8 @@ const struct option_spec tracking_option_specs[] = {
 };
 
 const struct option_spec engine_option_specs[] = {
+	{0, "max-overhead", "PERCENT", "stop timing the dearest spans above this cost",
+	 .apply = set_max_overhead},
 	{0, "engine", "WHICH", "auto, kernel (needs root) or inproc (needs -- COMMAND)",
 	 .apply = set_engine},
 	{0, "attach", "HOW", "kernel links: auto, multi (uprobe_multi) or perf",

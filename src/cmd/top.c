@@ -50,7 +50,7 @@ int cmd_top(int argc, char **argv, struct error *err)
 {
 	struct run_options options CLEANUP_IN_PLACE(run_options_free) = {0};
 	struct interval_run run CLEANUP_IN_PLACE(interval_run_free) = {
-		.options = &options, .interval_ns = NS_PER_SECOND};
+		.options = &options, .interval_ns = NS_PER_SECOND, .shows_cost = true};
 	const struct option_group groups[] = {
 		RUN_OPTION_GROUPS(&options),
 		{"Screen", specs, &run.interval_ns},

@@ -34,9 +34,13 @@ struct engine_options {
 	struct recorder *recorder;
 	/* In process, under callgrind: spans turn its counting on and off, and are not timed. */
 	bool toggles_callgrind;
+	/* Spans are taken out to keep their cost below this share of the time. 0 for no limit. */
+	double max_overhead;
 };
 
 struct engine;
+
+typedef VEC(pid_t) process_ids;
 
 /*
  * Makes the probes live. A launched command is forked, and then waits for launch_release. The
@@ -56,6 +60,13 @@ struct engine_kind {
 	engine_starter *start;
 };
 
+struct hit_cost {
+	/* What the program loses at one hit of a site. */
+	double cost_ns;
+	/* If it is a start: what an empty span then reads. */
+	double floor_ns;
+};
+
 struct engine_ops {
 	/* Those that have something to time. */
 	size_t (*count_processes)(struct engine *engine);
@@ -69,6 +80,12 @@ struct engine_ops {
 	/* May be NULL. Appends the slow calls of the interval that was just read. */
 	void (*take_slow)(struct engine *engine, const struct snapshot *interval,
 			  const struct snapshot *total, struct call_reports *slow);
+	/* The first call measures, and takes some milliseconds. */
+	struct hit_cost (*cost_of_hit)(struct engine *engine, const struct planned_site *site);
+	/* Takes out a span that has `is_shed` set. */
+	void (*shed)(struct engine *engine, uint32_t span);
+	/* Appends the processes that are being timed. */
+	void (*list_processes)(struct engine *engine, process_ids *pids);
 };
 
 struct engine {

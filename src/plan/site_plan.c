@@ -13,6 +13,7 @@ struct arguments {
 	uint32_t span_index;
 	/* It is for the engine that takes what the other has left over. */
 	bool takes_leftovers;
+	bool takes_any;
 };
 
 static bool find_symbol(const void *file, const char *name, uint64_t *address)
@@ -209,8 +210,9 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 		return;
 	}
 	for (size_t i = 0; i < count; i++) {
-		if (span->is_function && (sites[i].step.is_entry != (role == ROLE_START) ||
-					  sites[i].is_left_over != arguments.takes_leftovers))
+		if (span->is_function &&
+		    (sites[i].step.is_entry != (role == ROLE_START) ||
+		     (sites[i].is_left_over != arguments.takes_leftovers && !arguments.takes_any)))
 			continue;
 		arguments.site = &sites[i];
 		if (!span->is_function || query->settings.is_labelled ||
@@ -244,6 +246,7 @@ void site_plan_add(site_plan *plan, const struct binary *binary, struct span_cho
 	struct arguments arguments = {
 		.binary = binary,
 		.span_index = NO_SPAN,
+		.takes_any = !spans.engine,
 		.takes_leftovers = spans.engine && function_engine &&
 				   strcmp(spans.engine, function_engine) != 0,
 	};

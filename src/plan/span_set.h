@@ -33,6 +33,8 @@ struct span {
 	const char *engine;
 	/* Some of its functions are left over for the set's engine. */
 	bool has_leftovers;
+	/* It was taken out, for --max-overhead. */
+	bool is_shed;
 	/* Ends come first: attached in this order, no start can miss its end. */
 	VEC(struct span_probe) probes;
 };

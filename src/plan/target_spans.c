@@ -66,3 +66,46 @@ struct span_set *target_resolve_spans(struct target *target, const struct span_r
 		follow_scan(target);
 	}
 }
+
+static uint32_t span_of(const struct span_set *spans, const struct site *site)
+{
+	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", site->name);
+
+	return name_table_find(&spans->ids, id);
+}
+
+static void add_tail_callers_in(const struct site_list *list, const struct span_set *spans,
+				const struct span *span, span_indexes *indexes)
+{
+	struct int_map reached CLEANUP_IN_PLACE(int_map_free) = {0};
+	size_t count;
+	const struct site *own =
+		site_list_find(list, FUNCTION_PROVIDER, span->probes.items->name, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (own[i].step.is_tail_callee)
+			*int_map_place(&reached, own[i].function) = 1;
+	for (size_t known = 0; known < reached.count;) {
+		known = reached.count;
+		VEC_FOR (site, list->sites)
+			if (site->callee && int_map_get(&reached, site->callee) &&
+			    !TAKE_LEAVING(*int_map_place(&reached, site->function), 1) &&
+			    span_of(spans, site) != NO_NAME)
+				*VEC_ADD(*indexes) = span_of(spans, site);
+	}
+}
+
+void add_tail_callers(const struct target *target, const struct span_set *spans,
+		      span_indexes *indexes)
+{
+	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+
+	for (size_t i = 0; i < indexes->count; i++) {
+		const struct span *span = &spans->spans.items[indexes->items[i]];
+
+		if (!span->is_function || TAKE_LEAVING(*int_map_place(&seen, indexes->items[i]), 1))
+			continue;
+		VEC_FOR (binary, target->cache)
+			add_tail_callers_in(&(*binary)->functions, spans, span, indexes);
+	}
+}

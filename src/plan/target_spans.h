@@ -12,3 +12,9 @@ void target_update_spans(struct target *target, struct span_set *spans);
 /* Fails unless all that was asked for has been found. */
 int target_check_spans(const struct target *target, const struct span_set *spans,
 		       struct error *err);
+
+typedef VEC(uint32_t) span_indexes;
+
+/* Appends the spans of the functions that reach those of `indexes` by tail calls. */
+void add_tail_callers(const struct target *target, const struct span_set *spans,
+		      span_indexes *indexes);

@@ -120,7 +120,7 @@ static struct engine *start_best(struct choice *choice, struct error *err)
 
 	struct engine *kernel = start_kernel(choice, err);
 
-	return kernel ? engine_pair_new(TAKE(inproc), kernel) : NULL;
+	return kernel ? engine_pair_new(TAKE(inproc), kernel, choice->spans) : NULL;
 }
 
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,

@@ -12,6 +12,7 @@ struct engine_pair {
 	struct engine base;
 	struct engine *inproc;
 	struct engine *kernel;
+	const struct span_set *spans;
 };
 
 static int serve(struct engine *base, struct error *err)
@@ -57,6 +58,32 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 		       ?: pair->kernel->ops->read(pair->kernel, total, err);
 }
 
+static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *site)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+	struct engine *own = site->site->is_left_over || !span_is_timed_by(pair->spans, site->span,
+									   INPROC_ENGINE)
+				     ? pair->kernel
+				     : pair->inproc;
+
+	return own->ops->cost_of_hit(own, site);
+}
+
+static void shed(struct engine *base, uint32_t span)
+{
+	struct engine_pair *pair = (struct engine_pair *)base;
+
+	pair->inproc->ops->shed(pair->inproc, span);
+	pair->kernel->ops->shed(pair->kernel, span);
+}
+
+static void list_processes(struct engine *base, process_ids *pids)
+{
+	struct engine *kernel = ((struct engine_pair *)base)->kernel;
+
+	kernel->ops->list_processes(kernel, pids);
+}
+
 static void free_pair(struct engine *base)
 {
 	struct engine_pair *pair = (struct engine_pair *)base;
@@ -67,10 +94,12 @@ static void free_pair(struct engine *base)
 	free(pair);
 }
 
-struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel)
+struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel,
+			       const struct span_set *spans)
 {
 	static const struct engine_ops ops = {count_processes, serve,	  stop,
-					      read_total,      free_pair, NULL};
+					      read_total,      free_pair, NULL,
+					      cost_of_hit,     shed,	  list_processes};
 	struct engine_pair *pair = NEW(struct engine_pair);
 	struct epoll_event readable = {.events = EPOLLIN};
 
@@ -79,7 +108,8 @@ struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel)
 				      .fd = epoll_create1(EPOLL_CLOEXEC),
 				      .live_since_ns = kernel->live_since_ns},
 				     inproc,
-				     kernel};
+				     kernel,
+				     spans};
 	epoll_ctl(pair->base.fd, EPOLL_CTL_ADD, inproc->fd, &readable);
 	epoll_ctl(pair->base.fd, EPOLL_CTL_ADD, kernel->fd, &readable);
 	return &pair->base;

@@ -4,4 +4,5 @@
 #include "engine/engine.h"
 
 /* Takes both, which must be running. The pair goes by the kernel engine's name. */
-struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel);
+struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel,
+			       const struct span_set *spans);

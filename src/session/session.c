@@ -12,6 +12,8 @@ int session_start(struct session *session, struct target *target,
 	*session = (struct session){.target = target};
 	if (!target || !(session->spans = target_resolve_spans(target, request, err)))
 		return -1;
+	session->overhead = (struct overhead_watch){
+		.target = target, .spans = session->spans, .options = options};
 	session->engine = start_chosen_engine(target, session->spans, options, err);
 	target->is_being_timed = session->engine != NULL;
 	return session->engine ? 0 : -1;
@@ -38,7 +40,8 @@ static void wait_for_work(const struct session *session, const struct session_cl
 	for (size_t i = 0; i < client->fd_count; i++)
 		*VEC_ADD(fds) = client->fds[i];
 	wait_for_input(fds.items, fds.count,
-		       MIN(MIN(end_ns, session->engine->wake_ns), client->wake_ns ?: NEVER));
+		       MIN(MIN(end_ns, session->engine->wake_ns),
+			   MIN(client->wake_ns ?: NEVER, session->overhead.due_ns)));
 	VEC_FREE(fds);
 }
 
@@ -51,6 +54,8 @@ int session_run(struct session *session, struct session_client *client, struct e
 {
 	int64_t end_ns = session_end_ns(session, client);
 
+	if (client->knows_cost && !session->overhead.options->max_overhead)
+		session->overhead.due_ns = NEVER;
 	if (session->target->launch && launch_release(session->target->launch, err) != 0)
 		return -1;
 	do {
@@ -62,6 +67,7 @@ int session_run(struct session *session, struct session_client *client, struct e
 		    (monotonic_ns() >= end_ns && (client->wake_ns ?: NEVER) >= end_ns))
 			break;
 		if (serve_engine(session, err) != 0 ||
+		    overhead_look(&session->overhead, session->engine, err) != 0 ||
 		    (client->on_engine_served && client->on_engine_served(client, err) != 0))
 			return -1;
 	} while (!client->is_done && !stop_is_requested() && !target_has_ended(session->target));
@@ -80,6 +86,7 @@ void session_free(struct session *session)
 {
 	if (session->engine)
 		engine_free(session->engine);
+	overhead_watch_free(&session->overhead);
 	if (session->spans)
 		span_set_free(session->spans);
 	if (session->target)

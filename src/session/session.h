@@ -1,13 +1,14 @@
 /* A live run: a target, its spans, the engine that times them, and the one loop that serves it. */
 #pragma once
 
-#include "engine/engine.h"
+#include "session/overhead.h"
 
 struct session {
 	struct target *target;
 	struct span_set *spans;
 	/* It may be replaced during the run. */
 	struct engine *engine;
+	struct overhead_watch overhead;
 };
 
 /* What a command adds to the loop. Each function may be NULL, returns 0 or -1, and must not wait.
@@ -25,6 +26,8 @@ struct session_client {
 	/* The functions may change these two. 0 for no such time. */
 	int64_t wake_ns;
 	bool is_done;
+	/* It needs no warning of what the timing costs. */
+	bool knows_cost;
 };
 
 /*

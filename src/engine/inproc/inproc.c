@@ -20,6 +20,7 @@
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
+#include "engine/inproc/hook_cost.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
 #include "process/target_files.h"
@@ -40,6 +41,7 @@ struct inproc_engine {
 	struct agent_memory *memory;
 	struct agent_server *server;
 	struct agent_clock clock;
+	struct hook_cost hook_cost;
 	struct agent_calls calls;
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
@@ -328,6 +330,31 @@ static size_t count_processes(struct engine *base)
 	return count;
 }
 
+static void list_processes(struct engine *base, process_ids *pids)
+{
+	const struct shared_memory *shared = ((struct inproc_engine *)base)->memory->shared;
+	uint32_t used = LOAD_ONCE(shared->processes_used);
+
+	for (size_t i = 0; i < MIN(used, MAX_AGENT_PROCESSES); i++) {
+		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[i].pid);
+
+		if (pid > 0)
+			*VEC_ADD(*pids) = pid;
+	}
+}
+
+static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *site)
+{
+	struct inproc_engine *engine = (struct inproc_engine *)base;
+
+	return cost_of_hook(&engine->hook_cost, &engine->clock, site->shared);
+}
+
+static void shed(struct engine *base, uint32_t span)
+{
+	agent_memory_shed(((struct inproc_engine *)base)->memory, span);
+}
+
 static void free_engine(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
@@ -400,7 +427,8 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 				   const struct engine_options *options, struct error *err)
 {
 	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, NULL};
+					      read_total,      free_engine, NULL,
+					      cost_of_hit,     shed,	    list_processes};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

@@ -18,6 +18,8 @@ struct link_set {
 	/* How many of the file's probes were tried. */
 	size_t probe_count;
 	link_list links;
+	/* If spans may be shed: the span of each link. */
+	VEC(uint32_t) spans;
 };
 
 struct attachment {
@@ -36,6 +38,7 @@ static void close_links(struct attacher *attacher, struct link_set *set)
 	VEC_FOR (link, set->links)
 		lease_reclaim(attacher->leases, *link);
 	link_closer_close(&attacher->closer, &set->links);
+	VEC_FREE(set->spans);
 	set->probe_count = 0;
 }
 
@@ -205,6 +208,51 @@ static int fail_to_attach(const struct attached_file *file, int cause, struct er
 			 strerror(cause));
 }
 
+/* A link can only be closed as a whole. */
+static int attach_by_span(const struct attacher *attacher, struct link_set *set,
+			  struct uprobe_request request)
+{
+	for (const struct uprobe *end = request.probes + request.count; request.probes < end;
+	     request.probes += request.count) {
+		uint32_t span = request.probes->span;
+
+		for (request.count = 0; request.probes + request.count < end &&
+					request.probes[request.count].span == span;)
+			request.count++;
+		if (span != NO_SPAN && attacher->planner.spans->spans.items[span].is_shed)
+			continue;
+		if (uprobe_attach(&request, &set->links) != 0)
+			return -1;
+		while (set->spans.count < set->links.count)
+			*VEC_ADD(set->spans) = span;
+	}
+	return 0;
+}
+
+static void shed_links(struct attacher *attacher, struct link_set *set, uint32_t span)
+{
+	link_list shed = {0};
+
+	for (size_t i = 0; i < set->spans.count;) {
+		if (set->spans.items[i] != span) {
+			i++;
+			continue;
+		}
+		lease_reclaim(attacher->leases, *VEC_ADD(shed) = set->links.items[i]);
+		VEC_REMOVE(set->links, i);
+		VEC_REMOVE(set->spans, i);
+	}
+	link_closer_close(&attacher->closer, &shed);
+}
+
+void attached_file_shed(struct attacher *attacher, struct attached_file *file, uint32_t span)
+{
+	VEC_FOR (attachment, file->attachments) {
+		shed_links(attacher, &attachment->own, span);
+		shed_links(attacher, &attachment->deputy, span);
+	}
+}
+
 /* Attaches the probes that the set lacks. `request` says how. Sets errno on failure. */
 static int extend(struct attacher *attacher, const struct attached_file *file, struct link_set *set,
 		  struct uprobe_request request)
@@ -214,7 +262,8 @@ static int extend(struct attacher *attacher, const struct attached_file *file, s
 	request.count = file->probes.list.count - set->probe_count;
 	request.cookie_flags |= file->reach == REACH_EVERYONE ? 0 : COOKIE_FOLLOWED_ONLY;
 	set->probe_count = file->probes.list.count;
-	if (uprobe_attach(&request, &set->links) != 0)
+	if (attacher->may_shed ? attach_by_span(attacher, set, request)
+			       : uprobe_attach(&request, &set->links))
 		return -1;
 	if (file->has_lease)
 		lease_entrust_links(attacher->leases, request.file_fd, &set->links);

@@ -26,6 +26,7 @@ struct attacher {
 	enum attachments_phase phase;
 	/* In this update, a file that a process has mapped was not ready to attach. */
 	bool is_waiting;
+	bool may_shed;
 };
 
 struct attached_file {
@@ -50,6 +51,7 @@ bool attached_file_reaches(const struct attached_file *file, pid_t pid);
 void attached_file_report_refusal(const struct attacher *attacher,
 				  const struct attached_file *file);
 
+void attached_file_shed(struct attacher *attacher, struct attached_file *file, uint32_t span);
 /* Detaches from the processes that ended, or started over. */
 void attached_file_follow(struct attacher *attacher, struct attached_file *file);
 /* Closing is slow, so begin it for all files before the first is freed. */

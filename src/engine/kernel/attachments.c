@@ -21,17 +21,25 @@ struct attachments {
 };
 
 struct attachments *attachments_new(struct programs *programs, struct target *target,
-				    struct span_set *spans, const struct query *query)
+				    struct span_set *spans, const struct engine_options *options)
 {
 	struct attachments *attachments = NEW(struct attachments);
 
 	attachments->spans = spans;
 	attachments->attacher = (struct attacher){
 		.target = target,
-		.planner = {programs, spans, query, target->messages, kernel_nop_scheme()},
+		.planner = {programs, spans, &options->query, target->messages,
+			    kernel_nop_scheme()},
 		.leases = leases_new(),
+		.may_shed = options->max_overhead > 0,
 	};
 	return attachments;
+}
+
+void attachments_shed(struct attachments *attachments, uint32_t span)
+{
+	VEC_FOR (file, attachments->files)
+		attached_file_shed(&attachments->attacher, file, span);
 }
 
 int attachments_fd(const struct attachments *attachments)

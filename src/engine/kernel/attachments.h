@@ -1,22 +1,25 @@
 /* Keeps uprobes attached to exactly the files and processes that the target has now. */
 #pragma once
 
+#include "engine/engine.h"
 #include "engine/kernel/attached_file.h"
 
 struct attachments;
 
 /* The arguments must outlive it. Blocks SIGIO, by which the kernel warns of a file's writer. */
 struct attachments *attachments_new(struct programs *programs, struct target *target,
-				    struct span_set *spans, const struct query *query);
+				    struct span_set *spans, const struct engine_options *options);
 /* Detaches everything, and waits until that is done. */
 void attachments_free(struct attachments *attachments);
 
-/* Readable when coverage_update is urgent. */
+/* Readable when attachments_update is urgent. */
 int attachments_fd(const struct attachments *attachments);
 
 /* Attaches what is new, and detaches what is gone. */
 int attachments_update(struct attachments *attachments, enum attachments_phase phase,
 		       struct error *err);
+
+void attachments_shed(struct attachments *attachments, uint32_t span);
 
 /* Whether the last update retired files, whose processes want another look. */
 bool attachments_has_retired_files(const struct attachments *attachments);

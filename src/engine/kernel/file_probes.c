@@ -92,6 +92,7 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 			.file_offset = planned->site->file_offset + is_moved,
 			.semaphore_file_offset = planned->site->semaphore_file_offset,
 			.cookie = (uint64_t)index,
+			.span = spec.span,
 		};
 	}
 	return 0;
@@ -99,7 +100,6 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 
 const char *probe_span(const struct uprobe *probe, const struct probe_planner *planner)
 {
-	uint32_t span = planner->programs->site_specs.items[probe->cookie].span;
-
-	return span == NO_SPAN ? "the callee of a tail call" : planner->spans->spans.items[span].id;
+	return probe->span == NO_SPAN ? "the callee of a tail call"
+				      : planner->spans->spans.items[probe->span].id;
 }

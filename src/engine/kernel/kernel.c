@@ -11,6 +11,7 @@
 #include "engine/kernel/attachments.h"
 #include "engine/kernel/call_tracker.h"
 #include "engine/kernel/questions.h"
+#include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"
 #include "process/follow.h"
 #include "process/target_files.h"
@@ -33,6 +34,8 @@ struct kernel_engine {
 	struct span_events *recording;
 	/* NULL unless calls are tracked. */
 	struct call_tracker *call_tracker;
+	struct trap_cost trap_cost;
+	struct link_closer trap_cost_closer;
 };
 
 /* `sent` is NULL for a process that the kernel does not follow. */
@@ -173,6 +176,34 @@ static void take_slow(struct engine *base, const struct snapshot *interval,
 		call_tracker_take_slow(engine->call_tracker, interval, total, slow);
 }
 
+static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *planned)
+{
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+	const struct trap_cost *traps = &engine->trap_cost;
+	const struct site *site = planned->site;
+
+	if (!traps->emulated_ns)
+		engine->trap_cost = measure_traps(engine->programs, &engine->trap_cost_closer);
+
+	double cost_ns = site->is_stepped ? traps->stepped_ns : traps->emulated_ns;
+
+	if (site->has_long_nop && traps->long_no_op_ns < cost_ns)
+		cost_ns = traps->long_no_op_ns;
+	/* The rest of the start's trap and the first part of the end's make one. */
+	return (struct hit_cost){cost_ns, cost_ns};
+}
+
+static void shed(struct engine *base, uint32_t span)
+{
+	attachments_shed(((struct kernel_engine *)base)->attachments, span);
+}
+
+static void list_processes(struct engine *base, process_ids *pids)
+{
+	VEC_FOR (process, ((struct kernel_engine *)base)->target->processes)
+		*VEC_ADD(*pids) = process->pid;
+}
+
 static void free_engine(struct engine *base)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
@@ -180,6 +211,7 @@ static void free_engine(struct engine *base)
 	ring_buffer__free(TAKE(engine->span_ring));
 	if (engine->attachments)
 		attachments_free(engine->attachments);
+	link_closer_wait(&engine->trap_cost_closer);
 	engine->target->inodes = (struct inode_finder){0};
 	if (engine->recording)
 		span_events_free(engine->recording);
@@ -269,8 +301,7 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 		return -1;
 	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
 	target_refresh_files(target);
-	engine->attachments =
-		attachments_new(engine->programs, target, engine->spans, &options->query);
+	engine->attachments = attachments_new(engine->programs, target, engine->spans, options);
 	if (open_events(engine, err) != 0 ||
 	    attachments_update(engine->attachments, PHASE_SETUP, err) != 0)
 		return -1;
@@ -290,7 +321,8 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 				   const struct engine_options *options, struct error *err)
 {
 	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, take_slow};
+					      read_total,      free_engine, take_slow,
+					      cost_of_hit,     shed,	    list_processes};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

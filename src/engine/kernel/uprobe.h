@@ -14,6 +14,7 @@ struct uprobe {
 	/* The kernel keeps the semaphore: it counts tracers, and undoes ours when we die. */
 	uint64_t semaphore_file_offset;
 	uint64_t cookie;
+	uint32_t span;
 };
 
 struct uprobe_request {

@@ -15,6 +15,8 @@ struct view *view_new(const struct view_options *options)
 		[FORMAT_CSV] = csv_view_new,
 	};
 
+	if (options->is_summary)
+		return summary_view_new();
 	return options->is_matrix ? matrix_view_new() : constructors[options->format]();
 }
 
@@ -32,11 +34,12 @@ void view_begin(struct view *view, const struct run_info *run)
 	view->ops->begin(view, run);
 }
 
-/* A matrix needs the same columns in every row, so it applies --top by itself. */
+/* A matrix needs the same columns in every row, and a summary ranks by time, so they apply --top by
+ * themselves. */
 static const struct snapshot *limited(const struct view *view, const struct snapshot *snapshot,
 				      struct snapshot *storage)
 {
-	if (!view->options->top || view->options->is_matrix)
+	if (!view->options->top || view->options->is_matrix || view->options->is_summary)
 		return snapshot;
 	*storage = snapshot_top(snapshot, view->options->top, view->run.is_labelled);
 	return storage;

@@ -13,6 +13,7 @@ struct view_options {
 	enum format format;
 	enum time_unit unit;
 	bool is_matrix;
+	bool is_summary;
 	/* For a matrix: its latency figure, and whether its rate is per second inside the span. */
 	enum statistic statistic;
 	bool rate_is_busy;
@@ -86,6 +87,7 @@ struct view *text_view_new(void);
 struct view *json_view_new(void);
 struct view *csv_view_new(void);
 struct view *matrix_view_new(void);
+struct view *summary_view_new(void);
 /* `top` is 0 without --top. */
 json_t *start_object_new(const struct run_info *run, size_t top);
 /* Tracing function test1.add functions ... Hit Ctrl-C to end. */

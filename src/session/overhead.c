@@ -1,0 +1,259 @@
+#include "session/overhead.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#define WARNING_SHARE 0.05
+#define FIRST_PERIOD_NS (100 * NS_PER_MS)
+#define LONGEST_PERIOD_NS NS_PER_SECOND
+/* Less than this is no burden, however short the run. */
+#define LEAST_COST_NS (20.0 * NS_PER_MS)
+/* No call costs more than this many of an engine's usual pairs. */
+#define DEAREST_IN_USUAL_PAIRS 50
+
+/* Looks take at most this part of our own time. */
+enum { LOOKS_IN_ALL = 200, SPANS_BLAMED = 3 };
+
+struct blame {
+	uint32_t span;
+	uint64_t calls;
+	double cost_ns;
+	const struct engine_facts *engine;
+};
+
+typedef VEC(struct blame) blame_list;
+
+void overhead_watch_free(struct overhead_watch *watch)
+{
+	VEC_FREE(watch->costs);
+	int_map_free(&watch->cpu_ns);
+}
+
+static void measure_new_spans(struct overhead_watch *watch, struct engine *engine)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	struct span_choice fresh = {watch->spans, watch->spans_measured, NULL};
+
+	if (fresh.first == watch->spans->spans.count)
+		return;
+	watch->spans_measured = watch->spans->spans.count;
+	(void)VEC_REACH(watch->costs, watch->spans_measured - 1);
+	VEC_FOR (binary, watch->target->cache)
+		site_plan_add(&plan, *binary, fresh, &watch->options->query, NULL);
+	VEC_FOR (planned, plan.sites) {
+		if (planned->span == NO_SPAN)
+			continue;
+
+		struct span_cost *cost = &watch->costs.items[planned->span];
+		struct hit_cost hit = engine->ops->cost_of_hit(engine, planned);
+		bool is_end = planned->shared->role == ROLE_END;
+
+		cost->sums[is_end].cost_ns += hit.cost_ns;
+		cost->sums[is_end].floor_ns += hit.floor_ns;
+		cost->site_counts[is_end]++;
+	}
+}
+
+double overhead_floor_ns(struct overhead_watch *watch, struct engine *engine, uint32_t span)
+{
+	measure_new_spans(watch, engine);
+
+	const struct span_cost *cost = &watch->costs.items[span];
+
+	return cost->sums->floor_ns / MAX(*cost->site_counts, 1);
+}
+
+static double cost_of_call(const struct span_cost *cost)
+{
+	return cost->sums[0].cost_ns / MAX(cost->site_counts[0], 1) +
+	       cost->sums[1].cost_ns / MAX(cost->site_counts[1], 1);
+}
+
+/* Returns the most that the calls since the last look can have cost. */
+static double count_new_calls(struct overhead_watch *watch, const struct snapshot *total,
+			      blame_list *blames)
+{
+	double most_ns = 0;
+
+	VEC_FOR (entry, total->tallies) {
+		const struct tally *tally = *entry;
+
+		if (!blames->count || VEC_LAST(*blames)->span != tally->span_index)
+			*VEC_ADD(*blames) =
+				(struct blame){tally->span_index, .engine = tally->engine};
+		VEC_LAST(*blames)->calls += tally_count(tally) + tally->counts[COUNT_FILTERED] +
+					    tally->counts[COUNT_ABANDONED] +
+					    tally->counts[COUNT_DROPPED];
+	}
+	VEC_FOR (blame, *blames) {
+		uint64_t before =
+			TAKE_LEAVING(VEC_REACH(watch->costs, blame->span)->calls, blame->calls);
+
+		blame->calls = watch->spans->spans.items[blame->span].is_shed
+				       ? 0
+				       : blame->calls - MIN(before, blame->calls);
+		most_ns += (double)(blame->calls * blame->engine->usual_pair_ns) *
+			   DEAREST_IN_USUAL_PAIRS;
+	}
+	return most_ns;
+}
+
+/* A target that keeps several processors busy has that much more time. */
+static int64_t take_cpu_ns(struct overhead_watch *watch, struct engine *engine)
+{
+	struct int_map before CLEANUP_IN_PLACE(int_map_free) =
+		TAKE_LEAVING(watch->cpu_ns, (struct int_map){0});
+	process_ids pids = {0};
+	int64_t used_ns = 0;
+
+	engine->ops->list_processes(engine, &pids);
+	VEC_FOR (pid, pids) {
+		struct timespec spent;
+		clockid_t clock;
+
+		if (clock_getcpuclockid(*pid, &clock) != 0 || clock_gettime(clock, &spent) != 0)
+			continue;
+
+		int64_t spent_ns = spent.tv_sec * NS_PER_SECOND + spent.tv_nsec + 1;
+		int64_t known_ns = (int64_t)int_map_get(&before, (uint64_t)*pid);
+
+		*int_map_place(&watch->cpu_ns, (uint64_t)*pid) = (uint64_t)spent_ns;
+		if (known_ns || watch->target->launch)
+			used_ns += MAX(spent_ns - known_ns, 0);
+	}
+	VEC_FREE(pids);
+	return used_ns;
+}
+
+static int compare_dearest_first(const void *left, const void *right)
+{
+	return COMPARE(((const struct blame *)right)->cost_ns,
+		       ((const struct blame *)left)->cost_ns);
+}
+
+static const char *cheaper_way(const struct overhead_watch *watch, const struct blame *dearest)
+{
+	if (strcmp(dearest->engine->name, KERNEL_ENGINE) != 0)
+		return "time fewer or longer spans, or set --max-overhead";
+	if (!watch->target->launch)
+		return "launch the program (-- ./program) for the far cheaper in-process engine, time fewer spans, or set --max-overhead";
+	return "use the far cheaper in-process engine (--verbose says why not), time fewer spans, or set --max-overhead";
+}
+
+static void warn(struct overhead_watch *watch, const blame_list *blames, double cost_ns,
+		 double time_ns)
+{
+	char *names CLEANUP(free) = copy_string("");
+
+	for (size_t i = 0; i < MIN(blames->count, SPANS_BLAMED); i++) {
+		const struct blame *blame = &blames->items[i];
+		char *before CLEANUP(free) = blame->cost_ns < cost_ns / 20 && i > 0 ? NULL : names;
+
+		if (before)
+			names = format_string(
+				"%s%s%s (%s calls at %s)", before, i ? ", " : "",
+				watch->spans->spans.items[blame->span].id,
+				grouped_digits(blame->calls).text,
+				duration_text(blame->cost_ns / (double)blame->calls).text);
+	}
+	watch->has_warned = true;
+	warn_user(watch->target->messages,
+		  "the timing costs the target about %.0f%% of its time, above all in %s; %s",
+		  MIN(100 * cost_ns / time_ns, 100), names, cheaper_way(watch, blames->items));
+}
+
+/* A span that tail-calls a shed one would never see its calls end. */
+static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t dearest,
+		 double share)
+{
+	span_indexes shed = {0};
+
+	*VEC_ADD(shed) = dearest;
+	add_tail_callers(watch->target, watch->spans, &shed);
+	VEC_FOR (index, shed) {
+		struct span *span = &watch->spans->spans.items[*index];
+		struct gap_place place = {.span = span->id};
+
+		if (TAKE_LEAVING(span->is_shed, true))
+			continue;
+		engine->ops->shed(engine, *index);
+		if (*index == dearest)
+			report_gap(
+				watch->target->messages, place,
+				"%s is no longer timed: it cost the target about %.1f%% of its time, and --max-overhead is %g%%",
+				span->id, MIN(100 * share, 100),
+				100 * watch->options->max_overhead);
+		else
+			report_gap(
+				watch->target->messages, place,
+				"%s is no longer timed: it ends in a tail call to %s, which cost too much",
+				span->id, watch->spans->spans.items[dearest].id);
+	}
+	VEC_FREE(shed);
+}
+
+static void judge(struct overhead_watch *watch, struct engine *engine, const struct snapshot *total,
+		  double limit)
+{
+	int64_t now_ns = monotonic_ns();
+	int64_t wall_ns =
+		now_ns - (TAKE_LEAVING(watch->looked_ns, now_ns) ?: engine->live_since_ns);
+	int64_t cpu_ns = take_cpu_ns(watch, engine);
+	double time_ns = (double)MAX(wall_ns, cpu_ns);
+	double least_ns = limit ? limit * time_ns : MAX(WARNING_SHARE * time_ns, LEAST_COST_NS);
+	blame_list blames = {0};
+	double cost_ns = 0;
+
+	if (count_new_calls(watch, total, &blames) > least_ns) {
+		measure_new_spans(watch, engine);
+		VEC_FOR (blame, blames)
+			cost_ns += blame->cost_ns = (double)blame->calls *
+						    cost_of_call(&watch->costs.items[blame->span]);
+		VEC_SORT(blames, compare_dearest_first);
+	}
+	if (!limit && cost_ns > least_ns)
+		warn(watch, &blames, cost_ns, time_ns);
+	/* The time shrinks with the cost, so what is left weighs more. */
+	for (size_t i = 0;
+	     limit && i < blames.count && cost_ns > limit * time_ns && blames.items[i].calls; i++) {
+		shed(watch, engine, blames.items[i].span, blames.items[i].cost_ns / time_ns);
+		cost_ns -= blames.items[i].cost_ns;
+		time_ns = MAX(time_ns - blames.items[i].cost_ns, time_ns / 10);
+	}
+	VEC_FREE(blames);
+}
+
+int overhead_look(struct overhead_watch *watch, struct engine *engine, struct error *err)
+{
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+	int64_t start_ns = monotonic_ns();
+
+	if (!watch->due_ns)
+		watch->due_ns = start_ns + FIRST_PERIOD_NS;
+	if (start_ns < watch->due_ns)
+		return 0;
+	if (engine->ops->read(engine, &total, err) != 0)
+		return -1;
+
+	int64_t read_ns = monotonic_ns() - start_ns;
+	int64_t period_ns = MIN(MAX((start_ns - engine->live_since_ns) / 2, FIRST_PERIOD_NS),
+				LONGEST_PERIOD_NS);
+
+	judge(watch, engine, &total, watch->options->max_overhead);
+	watch->due_ns = watch->has_warned
+				? NEVER
+				: monotonic_ns() + MAX(period_ns,
+						       MIN(LOOKS_IN_ALL * read_ns, 5 * period_ns));
+	return 0;
+}
+
+void overhead_conclude(struct overhead_watch *watch, struct engine *engine,
+		       const struct snapshot *total)
+{
+	if (watch->due_ns != NEVER && !watch->options->max_overhead)
+		judge(watch, engine, total, 0);
+}

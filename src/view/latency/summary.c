@@ -1,0 +1,179 @@
+/* One row a span, the one with the most time first. */
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "view/latency/calls.h"
+#include "view/latency/view.h"
+#include "view/objects.h"
+
+#define ROW_FORMAT "%13s %10s %7s %10s %10s %10s %10s  %s"
+
+struct summary_view {
+	struct view base;
+	struct table_writer table;
+	/* Of the rows at hand. */
+	const struct snapshot *snapshot;
+	const char *type;
+};
+
+static double share_of(const struct summary_view *view, const struct tally *tally)
+{
+	return (double)tally->durations.sum_ns / (double)MAX(view->snapshot->length_ns, 1);
+}
+
+static void print_figure(FILE *out, const struct tally *tally, enum statistic statistic)
+{
+	fprintf(out, " %10s",
+		tally->durations.count
+			? duration_text(statistic_ns(statistic, &tally->durations)).text
+			: "-");
+}
+
+static void print_row(void *context, const void *source)
+{
+	static const enum statistic shown[] = {STAT_MEAN, STAT_P50, STAT_P99, STAT_MAX};
+	const struct summary_view *view = context;
+	const struct tally *tally = source;
+	char *title CLEANUP(free) = span_title(tally->span, tally->label);
+	char *printable CLEANUP(free) = text_printable(title);
+	FILE *out = view->base.out;
+	const char *separator = "  (";
+
+	fprintf(out, "%13s %10s %6.1f%%", grouped_digits(tally_count(tally)).text,
+		tally->durations.count ? duration_text((double)tally->durations.sum_ns).text : "-",
+		100 * share_of(view, tally));
+	for (size_t i = 0; i < COUNT_OF(shown); i++)
+		print_figure(out, tally, shown[i]);
+	fprintf(out, "  %s", printable);
+	for (enum counter counter = 0; counter < COUNTER_KINDS; counter++) {
+		const char *name = counter == COUNT_CUT_SHORT ? "cut_short" : counter_name(counter);
+
+		if (name && tally->counts[counter])
+			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), name,
+				tally->counts[counter]);
+	}
+	fputs(*separator == ',' ? ")\n" : "\n", out);
+}
+
+static json_t *row_object_new(void *context, const void *source)
+{
+	const struct summary_view *view = context;
+	json_t *row = interval_object_new(view->type, view->snapshot, source);
+
+	json_object_set_new(row, "share", json_real(share_of(view, source)));
+	return row;
+}
+
+static int compare_longest_first(const void *left, const void *right)
+{
+	const struct tally *a = *(const struct tally *const *)left;
+	const struct tally *b = *(const struct tally *const *)right;
+
+	return COMPARE(b->durations.sum_ns, a->durations.sum_ns)
+		       ?: COMPARE(a->span_index, b->span_index) ?: compare_labels(a->label, b->label);
+}
+
+static void print_table(struct summary_view *view, const char *type,
+			const struct snapshot *snapshot)
+{
+	bool is_text = view->table.format == FORMAT_TEXT;
+	VEC(const struct tally *) rows = {0};
+	FILE *out = view->base.out;
+
+	view->type = type;
+	view->snapshot = snapshot;
+	VEC_FOR (tally, snapshot->tallies)
+		if (!tally_is_idle(*tally))
+			*VEC_ADD(rows) = *tally;
+	VEC_SORT(rows, compare_longest_first);
+
+	size_t shown = MIN(rows.count, view->base.options->top ?: SIZE_MAX);
+
+	if (is_text)
+		fprintf(out, ROW_FORMAT "\n", "calls", "total", "share", "mean", "p50", "p99",
+			"max", "span");
+	for (size_t i = 0; i < shown; i++)
+		table_write_row(&view->table, rows.items[i]);
+	if (is_text && shown < rows.count)
+		fprintf(out, "and %zu more with less time\n", rows.count - shown);
+	if (is_text && rows.count < snapshot->tallies.count && !view->base.run.is_labelled)
+		fprintf(out, "and %zu with no calls\n", snapshot->tallies.count - rows.count);
+	VEC_FREE(rows);
+}
+
+static void begin(struct view *base, const struct run_info *run)
+{
+	struct summary_view *view = (struct summary_view *)base;
+
+	view->table = (struct table_writer){
+		base->out, base->options->format, print_row, NULL, row_object_new, view, false};
+	view->type = "total";
+	view->snapshot = &(struct snapshot){0};
+	if (view->table.format == FORMAT_TEXT)
+		print_tracing_line(base->out, run);
+	else if (view->table.format == FORMAT_JSON)
+		table_write_object(&view->table, start_object_new(run, base->options->top));
+	else
+		table_write_header(&view->table, &(struct tally){.span = ""});
+	view->snapshot = NULL;
+}
+
+static int show_interval(struct view *base, const struct snapshot *interval,
+			 const struct snapshot *total, struct error *err)
+{
+	struct summary_view *view = (struct summary_view *)base;
+
+	if (!base->run.interval_ns)
+		return 0;
+	if (view->table.format == FORMAT_TEXT)
+		fprintf(base->out, "\n%s\n",
+			local_time_text(interval->end_wall_ns,
+					base->run.interval_ns % NS_PER_SECOND != 0)
+				.text);
+	print_table(view, "interval", interval);
+	return 0;
+}
+
+static void show_calls(struct view *view, const struct call_reports *calls)
+{
+	if (view->options->format != FORMAT_JSON) {
+		print_calls(view->options->format == FORMAT_TEXT ? view->out : stderr, calls);
+		return;
+	}
+	VEC_FOR (call, calls->list)
+		json_print_line(view->out, call_object_new(call));
+}
+
+static void show_gap(struct view *view, const struct gap *gap)
+{
+	if (view->options->format == FORMAT_JSON)
+		json_print_line(view->out, gap_object_new(gap));
+}
+
+/* In CSV, as without --summary, the intervals add up to the whole. */
+static int end(struct view *base, const struct snapshot *total, struct error *err)
+{
+	struct summary_view *view = (struct summary_view *)base;
+
+	if (view->table.format == FORMAT_TEXT)
+		fprintf(base->out, "\nthe whole run, %s\n",
+			duration_text((double)total->length_ns).text);
+	if (view->table.format != FORMAT_CSV || !base->run.interval_ns)
+		print_table(view, "total", total);
+	return 0;
+}
+
+struct view *summary_view_new(void)
+{
+	static const struct view_ops ops = {.begin = begin,
+					    .interval = show_interval,
+					    .calls = show_calls,
+					    .gap = show_gap,
+					    .end = end};
+	struct summary_view *view = NEW(struct summary_view);
+
+	view->base.ops = &ops;
+	return &view->base;
+}
