@@ -103,16 +103,21 @@ static void mark(void *context, uint64_t address)
 }
 
 /* Marks all that its instructions name, except where its own jumps land in it. */
+static bool scan_instructions(struct search *search, struct code_part part)
+{
+	bool is_decoded = !code_map_decode(search->entrances->map, part, &search->listing);
+
+	VEC_FOR (instruction, search->listing.code)
+		if (instruction->target &&
+		    (instruction->flow != FLOW_JUMP || !part_holds(part, instruction->target)))
+			mark(search->entrances, instruction->target);
+	return is_decoded;
+}
+
 static void scan_region(struct search *search, struct code_region *region)
 {
-	if (TAKE_LEAVING(region->is_scanned, true))
-		return;
-	if (code_map_decode(search->entrances->map, region->part, &search->listing))
-		region->is_scanned = false;
-	VEC_FOR (instruction, search->listing.code)
-		if (instruction->target && (instruction->flow != FLOW_JUMP ||
-					    !part_holds(region->part, instruction->target)))
-			mark(search->entrances, instruction->target);
+	region->is_scanned = scan_instructions(search, region->part);
+	region->is_closed = region->is_scanned && !falls_through(VEC_LAST(search->listing.code));
 }
 
 static bool is_news(const struct entrances *entrances, uint64_t address)
@@ -120,7 +125,8 @@ static bool is_news(const struct entrances *entrances, uint64_t address)
 	const struct code_region *region;
 
 	return address - entrances->start < entrances->size && !is_entrance(entrances, address) &&
-	       (region = region_before(entrances, address)) && region->is_wanted;
+	       (region = region_before(entrances, address)) &&
+	       (region->is_wanted || address >= region->part.end);
 }
 
 static void note_table(struct search *search, uint64_t table, struct code_region *user)
@@ -154,9 +160,6 @@ static bool scan_bytes(struct search *search, const struct listing *chunk, struc
 
 		if (!is_lea && !needs_jumps)
 			continue;
-		if (trusts_bytes && i + 1 < chunk->bytes.count &&
-		    (bytes[i] == 0xeb || (bytes[i] & 0xf0) == 0x70 || (bytes[i] & 0xfc) == 0xe0))
-			mark(search->entrances, end + 1 + (uint64_t)(int8_t)bytes[i + 1]);
 		if (i + is_lea + 1 + sizeof(distance) > chunk->bytes.count ||
 		    !(is_lea || (bytes[i] & 0xfe) == 0xe8 ||
 		      (i > 0 && bytes[i - 1] == 0x0f && (bytes[i] & 0xf0) == 0x80)))
@@ -175,15 +178,32 @@ static bool scan_bytes(struct search *search, const struct listing *chunk, struc
 	return has_news;
 }
 
+static void mark_possible_short_jumps(struct search *search, const struct listing *chunk)
+{
+	const unsigned char *bytes = chunk->bytes.items;
+
+	for (size_t i = 0; i + 1 < chunk->bytes.count; i++)
+		if (bytes[i] == 0xeb || (bytes[i] & 0xf0) == 0x70 || (bytes[i] & 0xfc) == 0xe0)
+			mark(search->entrances,
+			     chunk->part.start + i + 2 + (uint64_t)(int8_t)bytes[i + 1]);
+}
+
+/* Short jumps are too easily imagined, so they are taken from a decoding if there is a clean one.
+ */
 static void scan_unknown_code(struct search *search, struct code_part part,
 			      struct code_region *user)
 {
-	for (uint64_t at = part.start; at < part.end; at += CHUNK_BYTES)
-		if (code_map_read(search->entrances->map,
-				  (struct code_part){
-					  at, MIN(part.end, at + CHUNK_BYTES + REFERENCE_BYTES)},
-				  &search->listing))
-			scan_bytes(search, &search->listing, user, true);
+	bool is_decoded = scan_instructions(search, part);
+
+	for (uint64_t at = part.start; at < part.end; at += CHUNK_BYTES) {
+		struct code_part chunk = {at, MIN(part.end, at + CHUNK_BYTES + REFERENCE_BYTES)};
+
+		if (!code_map_read(search->entrances->map, chunk, &search->listing))
+			continue;
+		scan_bytes(search, &search->listing, user, true);
+		if (!is_decoded)
+			mark_possible_short_jumps(search, &search->listing);
+	}
 }
 
 static bool is_near_a_wanted_one(const struct entrances *entrances,
@@ -245,7 +265,7 @@ static void search_gap(struct search *search, struct code_part gap, struct code_
 {
 	uint64_t padded_end = gap.start;
 
-	if (before && before->is_wanted && gap.start < gap.end) {
+	if (before && before->is_scanned && gap.start < gap.end) {
 		code_map_decode(
 			search->entrances->map,
 			(struct code_part){gap.start, MIN(gap.end, gap.start + MAX_PADDING_BYTES)},

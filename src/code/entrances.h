@@ -11,11 +11,13 @@
 /* An entry of the unwind table, or a symbol that has none. */
 struct code_region {
 	struct code_part part;
-	/* The end of the padding that follows it. Known for those that are wanted. */
+	/* The end of the padding that follows it. Known for those near a wanted one. */
 	uint64_t padded_end;
 	uint64_t exception_table;
 	bool is_wanted;
 	bool is_scanned;
+	/* Its last instruction does not run on into the padding. Known if it is scanned. */
+	bool is_closed;
 	/* A table of jumps leads into it. */
 	bool has_jump_table;
 	bool has_unknown_landing_pads;

@@ -125,16 +125,21 @@ static struct hook_request *put_instruction(struct emission *emission, uint32_t 
 static struct code_edit *add_edit(struct emission *emission, uint64_t address, const void *after,
 				  uint8_t size, uint32_t checked_bytes)
 {
-	const unsigned char *bytes = listing_bytes(&emission->layout->listing, address);
+	const struct listing *listing = &emission->layout->listing;
 	struct code_edit *edit = VEC_ADD(emission->builder->edits);
+	const unsigned char *bytes = edit->before;
 
+	if (part_holds(listing->part, address))
+		bytes = listing_bytes(listing, address);
+	else
+		elf_read_code(emission->builder->file, address, edit->before, size);
 	edit->address = address;
 	edit->checked_bytes = MAX(checked_bytes, size);
 	edit->checksum = checksum_of_code(bytes, edit->checked_bytes);
 	edit->stub = NO_STUB;
 	edit->kind = EDIT_SHARED;
 	edit->size = size;
-	memcpy(edit->before, bytes, size);
+	memmove(edit->before, bytes, size);
 	memcpy(edit->after, after, size);
 	return edit;
 }
@@ -340,6 +345,7 @@ static size_t build_region(struct build *build, size_t first)
 			continue;
 		VEC_FOR (hook, build->hooks)
 			build->has_stubs[hook->group] = true;
+		layout_claim_padding(&build->layout);
 		if (!build->is_spoilt)
 			emit(build->builder, &build->layout, &build->hooks);
 		return count;
@@ -423,6 +429,7 @@ void patch_builder_build(struct patch_builder *builder)
 	find_regions(&build);
 	do {
 		discard_output(builder);
+		int_map_free(&build.layout.used_padding);
 		memset(build.has_stubs, false, builder->obstacles.count);
 		build.is_spoilt = false;
 		/* The first hook is for the agent's own use. */

@@ -18,10 +18,19 @@ struct liberty {
 	bool covers_noted;
 };
 
-static const struct liberty liberties[] = {
+enum { LIBERTY_COUNT = 8 };
+
+static const struct liberty liberties[LIBERTY_COUNT] = {
 	{LONG_DOOR, false, false}, {SHORT_DOOR, false, false}, {LONG_DOOR, true, false},
 	{SHORT_DOOR, true, false}, {LONG_DOOR, false, true},   {SHORT_DOOR, false, true},
 	{LONG_DOOR, true, true},   {SHORT_DOOR, true, true},
+};
+
+/* For a second try, where a short door found no island. */
+static const struct liberty long_doors_first[LIBERTY_COUNT] = {
+	{LONG_DOOR, false, false}, {LONG_DOOR, true, false},   {LONG_DOOR, false, true},
+	{LONG_DOOR, true, true},   {SHORT_DOOR, false, false}, {SHORT_DOOR, true, false},
+	{SHORT_DOOR, false, true}, {SHORT_DOOR, true, true},
 };
 
 void layout_free(struct layout *layout)
@@ -30,6 +39,7 @@ void layout_free(struct layout *layout)
 	VEC_FREE(layout->slots);
 	VEC_FREE(layout->windows);
 	VEC_FREE(layout->is_written);
+	int_map_free(&layout->used_padding);
 }
 
 static struct instruction *code_of(const struct layout *layout)
@@ -157,6 +167,9 @@ static void reset(struct layout *layout)
 	memset(VEC_RESERVE(layout->is_written, size), 0, size);
 	layout->slots.count = count;
 	layout->is_written.count = size;
+	for (uint64_t at = layout->region ? layout->region->part.end : UINT64_MAX;
+	     at < layout->listing.part.end; at++)
+		*written_at(layout, at) = int_map_get(&layout->used_padding, at);
 }
 
 static bool can_move(const struct layout *layout, uint32_t index, struct liberty liberty)
@@ -245,18 +258,32 @@ static bool is_spare(const struct layout *layout, uint64_t address)
 	       (window_of(layout, index) || has_flag(layout, index, SLOT_DEAD));
 }
 
-static uint64_t take_spare_bytes(struct layout *layout, struct code_part reach)
+/* Where a short door's island may begin. */
+struct island_wish {
+	struct code_part reach;
+	uint64_t frame_rule;
+};
+
+/* A signal handler that unwinds from an island must find the door's stack there, or no rule. */
+static bool suits(const struct layout *layout, struct island_wish wish, uint64_t island)
 {
+	return part_holds(wish.reach, island) &&
+	       (code_map_frame_rule(layout->entrances->map, island) ?: wish.frame_rule) ==
+		       wish.frame_rule;
+}
+
+static uint64_t take_spare_bytes(struct layout *layout, struct island_wish wish)
+{
+	struct code_part whole = layout->listing.part;
 	size_t run = 0;
 
-	for (uint64_t at = reach.start;
-	     at < MIN(reach.end + LONG_DOOR - 1, layout->listing.part.end); at++) {
-		run = is_spare(layout, at) ? run + 1 : 0;
-		if (run < LONG_DOOR)
-			continue;
-
+	for (uint64_t at = MAX(wish.reach.start, whole.start);
+	     at < MIN(wish.reach.end + LONG_DOOR - 1, whole.end); at++) {
 		uint64_t island = at + 1 - LONG_DOOR;
 
+		run = is_spare(layout, at) ? run + 1 : 0;
+		if (run < LONG_DOOR || !suits(layout, wish, island))
+			continue;
 		memset(written_at(layout, island), true, LONG_DOOR);
 		for (uint32_t i = index_around(layout, island); i <= index_around(layout, at); i++)
 			if (window_of(layout, i))
@@ -266,23 +293,70 @@ static uint64_t take_spare_bytes(struct layout *layout, struct code_part reach)
 	return 0;
 }
 
+static bool is_borrowed(const struct layout *layout, uint64_t address)
+{
+	VEC_FOR (window, layout->windows)
+		if (window->island && address - window->island < LONG_DOOR)
+			return true;
+	return int_map_get(&layout->used_padding, address);
+}
+
+/* It takes from the far end, and leaves a region that is still to come room for its last door. */
+static uint64_t borrow_from(const struct layout *layout, const struct code_region *lender,
+			    struct island_wish wish)
+{
+	uint64_t lowest = lender->part.end +
+			  (lender > layout->region && lender->is_wanted ? LONG_DOOR - 1 : 0);
+	size_t run = 0;
+
+	for (uint64_t at = lender->part.end; at < lender->padded_end; at++)
+		if (is_entrance(layout->entrances, at))
+			return 0;
+	for (uint64_t at = lender->padded_end; at-- > lowest;) {
+		run = is_borrowed(layout, at) ? 0 : run + 1;
+		if (run >= LONG_DOOR && suits(layout, wish, at))
+			return at;
+	}
+	return 0;
+}
+
+static uint64_t borrow_padding(const struct layout *layout, struct island_wish wish)
+{
+	const struct entrances *entrances = layout->entrances;
+	uint64_t island = 0;
+	size_t at = (size_t)(layout->region - entrances->regions.items);
+
+	while (at > 0 && entrances->regions.items[at].part.start > wish.reach.start)
+		at--;
+	for (; !island && at < entrances->regions.count; at++) {
+		const struct code_region *lender = &entrances->regions.items[at];
+
+		if (lender->part.end >= wish.reach.end)
+			break;
+		if (lender != layout->region && lender->is_closed && lender->padded_end)
+			island = borrow_from(layout, lender, wish);
+	}
+	return island;
+}
+
 /* Moves instructions for no other reason than to free their bytes. */
-static bool carve(struct layout *layout, struct code_part reach)
+static bool carve(struct layout *layout, struct island_wish wish)
 {
 	const struct liberty liberty = liberties[0];
 
-	for (uint32_t i = index_around(layout, reach.start);
-	     i < layout->slots.count && code_of(layout)[i].address + LONG_DOOR < reach.end; i++) {
-		if (code_of(layout)[i].address + LONG_DOOR < reach.start)
+	for (uint32_t i = 0; i < layout->slots.count; i++) {
+		uint64_t address = code_of(layout)[i].address;
+
+		if (address + LONG_DOOR < wish.reach.start || address >= wish.reach.end ||
+		    !can_move(layout, i, liberty))
 			continue;
-		if (code_of(layout)[i].address >= reach.start && grow_to(layout, i, 1, liberty))
+		if (i > 0 && window_of(layout, i - 1) && suits(layout, wish, address) &&
+		    grow_to(layout, i, 1, liberty))
 			return true;
 
-		uint32_t last = can_move(layout, i, liberty)
-					? find_last(layout, i, i, 2 * LONG_DOOR, liberty)
-					: NO_INDEX;
+		uint32_t last = find_last(layout, i, i, 2 * LONG_DOOR, liberty);
 
-		if (last != NO_INDEX)
+		if (last != NO_INDEX && suits(layout, wish, address + LONG_DOOR))
 			return add_window(layout, i, last, LONG_DOOR);
 	}
 	return false;
@@ -290,17 +364,28 @@ static bool carve(struct layout *layout, struct code_part reach)
 
 static bool find_island(struct layout *layout, size_t number)
 {
-	uint64_t from = code_of(layout)[layout->windows.items[number].first].address + SHORT_DOOR;
-	struct code_part whole = layout->listing.part;
-	struct code_part reach = {from - MIN(from - whole.start, -INT8_MIN),
-				  MIN(from + INT8_MAX + 1, whole.end)};
-	uint64_t island;
+	uint64_t door = code_of(layout)[layout->windows.items[number].first].address;
+	struct island_wish wish = {{door + SHORT_DOOR + INT8_MIN, door + SHORT_DOOR + INT8_MAX + 1},
+				   code_map_frame_rule(layout->entrances->map, door)};
+	uint64_t island = take_spare_bytes(layout, wish) ?: borrow_padding(layout, wish);
 
-	while (!(island = take_spare_bytes(layout, reach)))
-		if (!carve(layout, reach))
-			return false;
+	while (!island && carve(layout, wish))
+		island = take_spare_bytes(layout, wish);
 	layout->windows.items[number].island = island;
-	return true;
+	return island;
+}
+
+void layout_claim_padding(struct layout *layout)
+{
+	if (!layout->region)
+		return;
+	for (uint64_t at = layout->region->part.end; at < layout->listing.part.end; at++)
+		if (*written_at(layout, at))
+			*int_map_place(&layout->used_padding, at) = 1;
+	VEC_FOR (window, layout->windows)
+		if (window->island && !part_holds(layout->listing.part, window->island))
+			for (uint64_t at = window->island; at < window->island + LONG_DOOR; at++)
+				*int_map_place(&layout->used_padding, at) = 1;
 }
 
 static bool is_long_jump(const struct instruction *jump)
@@ -339,13 +424,19 @@ static bool is_target(const struct layout *layout, uint32_t index)
 	return has_flag(layout, index, SLOT_ENTRANCE | SLOT_JUMPED_TO);
 }
 
-static bool is_push(const struct layout *layout, uint32_t index)
+/* How far a push, or a sub of a small number, lowers the stack pointer. 0 for any other. */
+static unsigned bytes_pushed_by(const struct layout *layout, uint32_t index)
 {
 	const struct instruction *instruction = &code_of(layout)[index];
 	const unsigned char *bytes = listing_bytes(&layout->listing, instruction->address);
+	unsigned last = bytes[instruction->length - 1];
 
-	return instruction->length <= 2 && (bytes[instruction->length - 1] & 0xf8) == 0x50 &&
-	       (instruction->length == 1 || bytes[0] == 0x41);
+	if (instruction->length == 4 && memcmp(bytes, "\x48\x83\xec", 3) == 0)
+		return last <= INT8_MAX ? last : 0;
+	return (last & 0xf8) == 0x50 && (instruction->length == 1 ||
+					 (instruction->length == 2 && bytes[0] == 0x41))
+		       ? sizeof(uint64_t)
+		       : 0;
 }
 
 static bool can_aim_call(const struct layout *layout, uint32_t index)
@@ -370,9 +461,9 @@ static bool settle(struct hook_request *hook, uint32_t index, enum hook_timing t
 static bool try_later(struct layout *layout, struct hook_request *hook, uint32_t index,
 		      struct liberty liberty)
 {
-	for (unsigned pushed_bytes = 0; pushed_bytes < 64;) {
-		if (hook->place == PLACE_ENTRY && is_push(layout, index))
-			pushed_bytes += sizeof(uint64_t);
+	for (unsigned pushed_bytes = 0; pushed_bytes <= INT8_MAX;) {
+		if (hook->place == PLACE_ENTRY && bytes_pushed_by(layout, index))
+			pushed_bytes += bytes_pushed_by(layout, index);
 		else if (!code_of(layout)[index].is_padding ||
 			 !falls_through(&code_of(layout)[index]))
 			return false;
@@ -448,23 +539,30 @@ static struct hook_request *hook_nearest(struct hook_request *hooks, size_t coun
 	return nearest;
 }
 
-static const char *lay_out_x86(struct layout *layout, struct hook_request *hooks, size_t count,
-			       struct hook_request **failed)
+static const char *lay_out_x86(struct layout *layout, const noted_no_ops *noted,
+			       const struct liberty *order, struct hook_request *hooks,
+			       size_t count, struct hook_request **failed)
 {
 	bool has_loops = false;
 	bool hides_targets = false;
 	uint32_t failed_index = 0;
 
-	for (struct hook_request *hook = hooks; hook < hooks + count; hook++)
+	reset(layout);
+	mark_entrances(layout, noted);
+	mark_computed_targets(layout);
+	mark_unreached(layout);
+	for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {
+		hook->index = NO_INDEX;
 		has_loops |= hook->place == PLACE_LOOP;
-	for (size_t round = 0; round < COUNT_OF(liberties); round++) {
+	}
+	for (size_t round = 0; round < LIBERTY_COUNT; round++) {
 		for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {
 			if (hook->index != NO_INDEX)
 				continue;
-			hides_targets |= liberties[round].hides_targets;
+			hides_targets |= order[round].hides_targets;
 			*failed = hook;
-			if (!try_to_place(layout, hook, liberties[round], has_loops) &&
-			    round == COUNT_OF(liberties) - 1)
+			if (!try_to_place(layout, hook, order[round], has_loops) &&
+			    round == LIBERTY_COUNT - 1)
 				return "there is no room for a jump between its calls and the places that jumps land on";
 		}
 	}
@@ -484,6 +582,7 @@ static const char *lay_out_x86(struct layout *layout, struct hook_request *hooks
 static const char *lay_out_arm64(struct layout *layout, struct hook_request *hooks, size_t count,
 				 struct hook_request **failed)
 {
+	reset(layout);
 	for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {
 		uint32_t index = index_at(layout, hook->address);
 
@@ -511,10 +610,8 @@ const char *lay_out_region(struct layout *layout, const struct entrances *entran
 		return obstacle;
 	if (region->has_unknown_landing_pads)
 		return "its table of exception handlers cannot be read";
-	reset(layout);
 	for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {
 		*failed = hook;
-		hook->index = NO_INDEX;
 		if (index_at(layout, hook->address) == NO_INDEX)
 			return "it overlaps other code that decodes differently";
 	}
@@ -524,10 +621,9 @@ const char *lay_out_region(struct layout *layout, const struct entrances *entran
 		if (instruction->touches_target &&
 		    part_holds(layout->listing.part, instruction->target))
 			return "it has data among its code";
-	mark_entrances(layout, noted);
-	mark_computed_targets(layout);
-	mark_unreached(layout);
-	return lay_out_x86(layout, hooks, count, failed);
+	if (!lay_out_x86(layout, noted, liberties, hooks, count, failed))
+		return NULL;
+	return lay_out_x86(layout, noted, long_doors_first, hooks, count, failed);
 }
 
 bool lay_out_no_op(struct layout *layout, const struct elf_file *file, struct hook_request *hooks,

@@ -5,8 +5,9 @@
  * may enter it anywhere else. Calls and system calls never move, so no thread returns into one.
  *
  * On x86-64 a door takes five bytes. Where there are only two, a short jump leads to an island:
- * five spare bytes nearby, in padding or in another window. Where even that fails, the jumps that
- * lead into the window are sent to its stub too. On arm64 every window is one instruction.
+ * five spare bytes nearby, in another window or in padding, a neighbour's too. Where even that
+ * fails, the jumps that lead into the window are sent to its stub too. On arm64 every window is one
+ * instruction.
  */
 #pragma once
 
@@ -86,6 +87,8 @@ struct layout {
 		uint32_t window;
 		uint8_t flags;
 	}) slots;
+	/* The bytes of padding between regions that hold doors and islands of earlier layouts. */
+	struct int_map used_padding;
 	VEC(struct window) windows;
 	/* One for each byte: a door or an island lies there. */
 	VEC(bool) is_written;
@@ -101,6 +104,8 @@ typedef struct int_map noted_no_ops;
 const char *lay_out_region(struct layout *layout, const struct entrances *entrances,
 			   const struct code_region *region, const noted_no_ops *noted,
 			   struct hook_request *hooks, size_t count, struct hook_request **failed);
+/* Keeps later layouts off the padding that this one uses. */
+void layout_claim_padding(struct layout *layout);
 /* For a no-op of ours with no other hook in its region, which so needs no look at the region. */
 bool lay_out_no_op(struct layout *layout, const struct elf_file *file, struct hook_request *hooks,
 		   size_t count);
