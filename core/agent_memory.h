@@ -56,6 +56,8 @@ struct thread_slot {
 	block_ref ring;
 	/* How many threads have had it. */
 	uint32_t tenancies;
+	/* If its thread took it while ending, and so cannot give it back: a mark of its stack. */
+	uint32_t left_by;
 };
 
 /* The first ways of a home bucket are for one thread, which so needs no locked instruction. */

@@ -56,7 +56,8 @@ void runtime_leave_thread(struct thread_state *thread)
 		}
 	}
 	/* A signal handler from here on takes another slot. */
-	thread->generation = UINT64_MAX;
+	thread->generation = THREAD_HAS_LEFT;
 	COMPILER_BARRIER();
+	slot->left_by = 0;
 	__atomic_store_n(&slot->process, 0, __ATOMIC_RELEASE);
 }

@@ -47,6 +47,23 @@ static bool take_process_slot(void)
 	return false;
 }
 
+/* libc gives a stack to another thread only when the last one is gone. */
+static uint32_t mark_of_stack(void)
+{
+	return (uint32_t)(thread_pointer() >> 11) | 1;
+}
+
+static bool claim(struct thread_slot *slot)
+{
+	uint32_t process = runtime.identity->number;
+
+	if (!swap_32(&slot->process, 0, process))
+		return LOAD_ONCE(slot->process) == process &&
+		       swap_32(&slot->left_by, mark_of_stack(), 0);
+	slot->left_by = 0;
+	return true;
+}
+
 static struct thread_slot *claim_thread_slot(void)
 {
 	struct shared_memory *shared = runtime.shared;
@@ -54,7 +71,7 @@ static struct thread_slot *claim_thread_slot(void)
 	for (uint32_t index = 0; index < MAX_AGENT_THREADS; index++) {
 		struct thread_slot *slot = &shared->threads[index];
 
-		if (!swap_32(&slot->process, 0, runtime.identity->number))
+		if (!claim(slot))
 			continue;
 		mark_used(&shared->threads_used, index);
 		/* The blocks of its earlier owners may lie anywhere. */
@@ -79,6 +96,9 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	thread->tenancy = (uint64_t)(slot ? __sync_add_and_fetch(&slot->tenancies, 1) : 1) << 32 |
 			  thread_slot_index(thread);
 	thread->tid = 0;
+	/* libc calls functions such as free after it has told us of a thread's end. */
+	if (slot && thread->generation == THREAD_HAS_LEFT)
+		slot->left_by = mark_of_stack();
 	for (size_t i = 0; i < CACHED_BLOCKS; i++)
 		thread->recent_blocks[i] = NULL;
 	COMPILER_BARRIER();

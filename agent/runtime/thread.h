@@ -8,6 +8,9 @@
 
 enum { CACHED_BLOCKS = 64 };
 
+/* A generation that no process has. */
+#define THREAD_HAS_LEFT UINT64_MAX
+
 struct thread_ring {
 	/* As the thread's own: the rest is valid while this is the process's. */
 	uint64_t generation;
