@@ -45,7 +45,8 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 		    take_turn(cautions->has_warned_of_tail_calls, tally))
 			warn_user(
 				messages,
-				"%s calls of %s ended in a tail call to code that cannot be watched, such as through a pointer or to a library, and are timed only up to it; time the callee or the caller",
-				grouped_digits(tally->counts[COUNT_CUT_SHORT]).text, tally->span);
+				"%s call%s of %s ended in a tail call that cannot be followed (through a pointer, to a library, or in a chain of more than 16), so the time after it is left out; time the callee or the caller",
+				grouped_digits(tally->counts[COUNT_CUT_SHORT]).text,
+				tally->counts[COUNT_CUT_SHORT] == 1 ? "" : "s", tally->span);
 	}
 }

@@ -55,8 +55,8 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 		warn_user(
 			messages,
 			"%" PRIu64
-			" calls ended in a tail call to code that is not recorded, such as a library's, and are timed only up to it",
-			recorder->calls_cut_short);
+			" call%s ended in a tail call to code that is not recorded, such as a library's, so the time after it is left out",
+			recorder->calls_cut_short, recorder->calls_cut_short == 1 ? "" : "s");
 	if (lost && dropped)
 		warn_user(
 			messages,

@@ -81,6 +81,9 @@ bool is_spelt_as(struct symbol *symbol, const char *text)
 
 bool is_alias(const char *name, const char *other)
 {
+	/* As in __new_memcpy_ifunc. */
+	if (text_after(name, "__") && strstr(name, other))
+		return true;
 	name += strspn(name, "_");
 	other += strspn(other, "_");
 	return text_ends_with(name, other) || text_ends_with(other, name) ||

@@ -54,8 +54,9 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 {
 	struct engine_pair *pair = (struct engine_pair *)base;
 
-	return pair->inproc->ops->read(pair->inproc, total, err)
-		       ?: pair->kernel->ops->read(pair->kernel, total, err);
+	/* The kernel engine comes first, and so names a span that both have a part of. */
+	return pair->kernel->ops->read(pair->kernel, total, err)
+		       ?: pair->inproc->ops->read(pair->inproc, total, err);
 }
 
 static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *site)

@@ -121,6 +121,12 @@ static bool hand_over(struct inproc_engine *engine, const struct agent_call *cal
 static void report_refusals(const struct inproc_engine *engine, const struct binary *binary,
 			    const site_plan *plan)
 {
+	bool *is_partly_timed CLEANUP(free) =
+		allocate(engine->spans->spans.count + 1, sizeof(bool));
+
+	VEC_FOR (planned, plan->sites)
+		if (planned->span != NO_SPAN && !planned->site->patch_obstacle)
+			is_partly_timed[planned->span] = true;
 	VEC_FOR (planned, plan->sites) {
 		const struct site *site = planned->site;
 
@@ -133,7 +139,8 @@ static void report_refusals(const struct inproc_engine *engine, const struct bin
 		report_gap(
 			engine->target->messages,
 			(struct gap_place){.path = binary->path, .span = span},
-			"%s is not timed in %s, as it cannot be patched: %s; --engine kernel can time it, as root",
+			"%s%s is not timed in %s, as it cannot be patched: %s; --engine kernel can time it, as root",
+			is_partly_timed[planned->span] ? "one version of " : "",
 			site->function ? name_text(&engine->spans->request->functions.symbols,
 						   site->symbol)
 				       : span,
