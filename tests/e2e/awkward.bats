@@ -10,6 +10,10 @@ WAYS=(
 	"latency --engine inproc -b work --by comm awkward"
 	"latency --engine inproc -b work --by tid awkward"
 	"without_tls --engine inproc -b work --by tid awkward"
+	"latency --engine inproc -f step awkward"
+	"without_tls --engine inproc -f step --by tid awkward"
+	"all_functions --engine inproc -f * awkward"
+	"record --engine inproc awkward"
 	"latency --engine kernel -b work awkward"
 	"latency --engine kernel -f step awkward"
 	"record --engine inproc -b work awkward"
@@ -28,7 +32,10 @@ each_way() {
 		program=${PROGRAMS:-$TARGETS}/${way##* }
 		if [ "${words[0]}" = record ]; then
 			expect_unharmed "$RUST_PERF" "${words[@]}" -- "$program" "$@"
-			count=$(figure awkward:work .calls)
+			count=$(figure "$([[ $way == *-b* ]] && echo awkward:work || echo step)" .calls)
+		elif [ "${words[0]}" = all_functions ]; then
+			expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
+			count=$(totals 'map(select(.span == "fn:step"))[0].count')
 		elif [ "${words[0]}" = without_tls ]; then
 			RUST_PERF_TEST_WITHOUT_TLS=1 expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
 			count=$(totals 'map(.count) | add')

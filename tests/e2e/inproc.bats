@@ -14,37 +14,18 @@ engine_used() {
 	expect_equal "$(engine_used)" inproc
 }
 
-@test "auto takes the kernel engine for static programs and others' probes, and says why" {
+@test "auto takes the kernel engine for a static program, and says why" {
 	needs_root
 	run trace -v -b a -- "$TARGETS/names_static"
 	expect_contains "$output" "is a static program"
 	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 1"
-	run trace -v -b call -- "$TARGETS/sdt_user"
-	expect_contains "$output" "not one of our own probes"
-	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 30"
 }
 
-engines_and_counts() {
-	totals 'map("\(.span)=\(.count) \(.engine)") | join(", ")'
-}
-
-@test "auto times our probes in process, and functions of the same run in the kernel" {
-	needs_root
-	expect_unharmed trace -b call -f library_work -- "$TARGETS/library_user" 7
-	expect_equal "$(engines_and_counts)" "fn:library_work=2 kernel, lib:call=8 inproc"
-	expect_totals count=10
-	# The second name is of the agent's own, which is no part of the program.
-	trace -b call -f 'library_work|patch_object' --by tid -- "$TARGETS/library_user" 7
-	expect_equal "$(totals 'map(.["label"] != null)')" "[true,true]"
+@test "probes and functions of a library are timed, and never the agent's own" {
+	expect_unharmed trace -b call -f 'library_work|patch_object' -- "$TARGETS/library_user" 7
+	expect_counts "fn:library_work=2 lib:call=8"
+	expect_equal "$(totals length) $(engine_used)" "2 inproc"
 	expect_gaps ""
-}
-
-# bats test_tags=tools
-@test "a program with our probes and others' gets an engine for each" {
-	needs_root
-	gcc -O2 -fuse-ld=lld -o both "$ROOT/tests/targets/sdt_user.c" -Wl,--no-as-needed -L"$TARGETS" -ltarget -Wl,-rpath,"$TARGETS"
-	expect_unharmed trace -b 'sdt:call,lib:call' -- ./both
-	expect_equal "$(engines_and_counts)" "sdt:call=30 kernel, lib:call=1 inproc"
 }
 
 @test "auto takes the kernel engine for a setuid program" {
@@ -58,11 +39,10 @@ engines_and_counts() {
 }
 
 @test "a program that a script starts is counted from its first call, whoever made its probes" {
-	needs_root
 	trace -b work -- sh -c '"$0" calls 5; "$0" calls 6' "$WORKLOAD"
 	expect_equal "$(engine_used) $(totals '.[0].count')" "inproc 11"
 	trace -b call -- sh -c '"$0"; "$0"' "$TARGETS/sdt_user"
-	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 60"
+	expect_equal "$(engine_used) $(totals '.[0].count')" "inproc 60"
 }
 
 @test "when neither engine can work, the error says what would" {

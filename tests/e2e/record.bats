@@ -133,9 +133,9 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_error 2 "with a unit" report -t 5
 }
 
-@test "a program that is not instrumented gets the build command, and the old recording stays" {
+@test "a program with no symbols is refused, and the old recording stays" {
 	echo earlier >rust_perf.data
-	expect_error 1 "instrument-mcount" record "$TARGETS/names"
+	expect_error 1 "has no symbols" record "$TARGETS/names_stripped"
 	expect_error 1 "static program" record "$TARGETS/names_static"
 	expect_error 2 "add -b" record -p $$
 	expect_equal "$(cat rust_perf.data)" earlier

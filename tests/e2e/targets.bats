@@ -372,3 +372,12 @@ code_of() {
 	expect_counts "fn:request=12 s:request=12"
 	expect_equal "$(jq -sc 'map(select(.type == "slow") | .args[0])' out.json)" "[200,200]"
 }
+
+@test "a function of a running process is timed on all its threads" {
+	private_copy "$TARGETS/slow"
+	attach out.json -n "./$NAME" -f request
+	"./$NAME" many
+	interrupt "$TRACER"
+	expect_totals count=12
+	expect_equal "$(totals '.[0].min_ns >= 20e6')" true
+}

@@ -17,6 +17,7 @@
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
+#include "engine/inproc/span_patches.h"
 #include "plan/query.h"
 #include "saved/join.h"
 #include "trace/format.h"
@@ -39,6 +40,17 @@ static struct messages quiet = {.is_quiet = true};
 static struct error err;
 static FILE *nowhere;
 
+static void plan_patches(struct binary *binary)
+{
+	static const struct span_request nothing;
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&nothing);
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	span_set_add_functions(spans, &binary->functions);
+	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
+	span_patches_of(binary, &plan);
+}
+
 static void fuzz_elf(const struct input *input)
 {
 	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
@@ -48,8 +60,11 @@ static void fuzz_elf(const struct input *input)
 
 	function_request_add(&functions, "*", &err);
 
-	const struct binary *binary = binary_cache_open(&cache, input->path.text, &functions, &err);
+	struct binary *binary =
+		binary_cache_open(&cache, input->path.text, &functions.finder, &err);
 
+	if (binary && binary->file)
+		plan_patches(binary);
 	if (binary && binary->file && site_list_has_pairs(&binary->list) &&
 	    is_instrumented(binary->file))
 		find_odd_frames(binary->file, &symbols, &frames);

@@ -7,6 +7,7 @@ load ../helpers
 RELEASE=$BUILD/cargo/release
 PG=/usr/lib/postgresql/15
 
+# start_postgres [LAUNCHER...]
 start_postgres() {
 	# The server finds its libraries and shared files relative to its executable.
 	mkdir -p usr/lib/postgresql/15/bin
@@ -15,7 +16,7 @@ start_postgres() {
 	NAME=postgres$RANDOM
 	cp $PG/bin/postgres "usr/lib/postgresql/15/bin/$NAME"
 	"${NOBODY[@]}" $PG/bin/initdb --no-sync --auth=trust --username=tester --locale=C data >/dev/null
-	start server.log "${NOBODY[@]}" "$SCRATCH/usr/lib/postgresql/15/bin/$NAME" -D data -k "$SCRATCH" \
+	start server.log "${NOBODY[@]}" "$@" "$SCRATCH/usr/lib/postgresql/15/bin/$NAME" -D data -k "$SCRATCH" \
 		-c listen_addresses= -c fsync=off
 	SERVER=$PID
 	eventually grep -q "ready to accept" server.log
@@ -45,14 +46,29 @@ send_statements() {
 	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800" split.json
 }
 
-@test "CPython's function calls recurse, and are each timed" {
+@test "a launched PostgreSQL is timed without privileges" {
+	cp "$RUST_PERF" .
+	start_postgres ./rust_perf -b query --by str:arg0 --format json -o out.json --
+	send_statements
+	kill -TERM "$(head -n 1 data/postmaster.pid)"
+	wait "$SERVER"
+	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800"
+	expect_gaps ""
+}
+
+@test "CPython's function calls recurse, and are each timed, also without privileges" {
 	private_copy /usr/bin/python3.11
-	PYTHONHOME=/usr trace -b function --where 'str:arg1 == fib' -- "./$NAME" -S -c '
+	cp "$RUST_PERF" .
+	for ENGINE in kernel inproc; do
+		RUST_PERF=./rust_perf PYTHONHOME=/usr trace -b function --where 'str:arg1 == fib' -- "./$NAME" -S -c '
 import sys
 sys.setprofile(lambda *event: None)  # 3.11 reaches these probes only on its tracing path
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 fib(15)'
-	expect_equal "$(totals '.[0] | [.count, .dropped, .in_flight]')" "[1973,0,0]"
+		expect_equal "$(totals '.[0] | [.count, .dropped, .in_flight]')" "[1973,0,0]"
+		rm out.json
+		RUN_AS=("${NOBODY[@]}")
+	done
 }
 
 @test "the Rust example on the probe crate is counted when attached while it runs" {

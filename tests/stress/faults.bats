@@ -78,9 +78,10 @@ expect_balance() {
 
 @test "a storm of forks, execs and threads is counted exactly, by either engine" {
 	prepare
-	for ENGINE in kernel inproc; do
-		rm -f stop
-		attach out.json --engine $ENGINE -i 0.05 -b step -- "./$NAME" storm stop
+	for way in "kernel -b step" "inproc -b step" "inproc -f churn"; do
+		read -ra words <<<"$way"
+		rm -f stop out.json
+		attach out.json -i 0.05 --engine "${words[@]}" -- "./$NAME" storm stop
 		sleep 10
 		touch stop
 		wait "$TRACER"
@@ -179,12 +180,12 @@ expect_balance() {
 @test "in process: kill -9 at random moments" {
 	prepare
 	RANDOM=1
-	commands=("-b step" "-b step --by tid -i 0.01" "record -b step" "live -b step")
-	for round in $(seq 120); do
-		read -ra words <<<"${commands[round % 4]}"
+	commands=("-b step" "-b step --by tid -i 0.01" "record -b step" "live -b step" "-f churn -f run_batch" "record -f churn")
+	for round in $(seq 180); do
+		read -ra words <<<"${commands[round % 6]}"
 		rm -f stop verdict begun
 		start tracer.log "$RUST_PERF" "${words[@]}" --engine inproc -- sh -c ': >begun; "$0" "$1" stop >verdict; echo $? >>verdict' \
-			"./$NAME" "$([ $((round / 4 % 2)) = 0 ] && echo busy || echo storm)"
+			"./$NAME" "$([ $((round / 6 % 2)) = 0 ] && echo busy || echo storm)"
 		eventually test -e begun
 		sleep "0.$(printf %03d $((RANDOM % 200)))"
 		kill -KILL "$PID"

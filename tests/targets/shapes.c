@@ -11,6 +11,7 @@
 		":\n.cfi_startproc\n" body "\n.cfi_endproc\n.size " #name ", . - " #name)
 
 FUNCTION(only_return, "ret");
+__asm__(".fill 15, 1, 0xcc");
 FUNCTION(helper, "lea 1(%rdi), %rax; ret");
 FUNCTION(two_returns, "test $1, %dil; jz 1f; mov $1, %eax; ret; 1: mov $2, %eax; rep ret");
 FUNCTION(tail_call, "jmp helper");

@@ -1,8 +1,7 @@
 #!/usr/bin/env bats
 # Timing functions that have no probes.
 
-ENGINE=kernel
-load ../trace_helpers
+load ../../trace_helpers
 
 SHAPES=$TARGETS/shapes
 
@@ -21,8 +20,8 @@ time_unharmed() {
 	for name in two_returns tail_call sometimes_tail tail_by_register loops_to_entry marked_loop locked_first jump_table has_cold_part; do
 		patterns+=(-f "$name")
 	done
-	for method in auto perf; do
-		time_unharmed "$SHAPES" "${patterns[@]}" -f only_return -f helper --attach $method
+	for method in auto $([ "$ENGINE" = inproc ] || echo perf); do
+		time_unharmed "$SHAPES" "${patterns[@]}" -f only_return -f helper --attach "$method"
 		expect_equal "$(totals 'map(select(.count != 100) | "\(.span)=\(.count)") | join(" ")')" "fn:helper=260 fn:only_return=90"
 		expect_totals count=1250
 	done
@@ -73,19 +72,10 @@ time_unharmed() {
 }
 
 @test "functions and probes mix, in a matrix and in a recording" {
-	run -0 --separate-stderr "$RUST_PERF" -b step -f other --matrix -- "$CALLS" spans
+	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -b step -f other --matrix -- "$CALLS" spans
 	expect_equal "$(xargs <<<"${lines[1]}")" "fn_other fn_step"
-	"$RUST_PERF" record -b step -f other -f leaf -- "$CALLS" spans
+	"$RUST_PERF" record --engine "$ENGINE" -b step -f other -f leaf -- "$CALLS" spans
 	expect_equal "$(replayed)" "demo:step[first]{other{leaf;}}demo:step[second]{other{leaf;}}"
-}
-
-@test "a function of a running process is timed on all its threads" {
-	private_copy "$TARGETS/slow"
-	attach out.json -n "./$NAME" -f request
-	"./$NAME" many
-	interrupt "$TRACER"
-	expect_totals count=12
-	expect_equal "$(totals '.[0].min_ns >= 20e6')" true
 }
 
 @test "C++ exceptions pass through timed functions, whose instances form one span" {
@@ -114,7 +104,6 @@ time_unharmed() {
 	expect_error 1 "was inlined everywhere" -f always_inlined -- "$SHAPES"
 	expect_contains "$stderr" "#[inline(never)]"
 	expect_error 1 'did you mean "jump_table"' -f jump_tabel -- "$SHAPES"
-	expect_error 1 "need the kernel engine" -f helper --engine inproc -- "$SHAPES"
 	echo 'volatile int v; int both(void) { return v; } int (*volatile p)(void) = both; int main(void) { return both() + p(); }' |
 		gcc -xc -O2 -g -o mixed -
 	run -0 trace -f both -- ./mixed
@@ -127,4 +116,136 @@ time_unharmed() {
 	needs_x86
 	expect_equal "$("$RUST_PERF" list --functions "$SHAPES" '^(bad|tail)_' | xargs)" "$SHAPES tail_by_register $SHAPES tail_call"
 	expect_equal "$("$RUST_PERF" list --functions --format json "$SHAPES" | jq -s 'map(.name) | index("main") != null')" true
+}
+
+FLOWS=$TARGETS/flows
+
+@test "a tail call is timed until its callee returns, through a chain of them" {
+	time_unharmed "$FLOWS" -f outer_wrapper
+	expect_totals count=5
+	expect_equal "$(totals '.[0] | [.min_ns >= 10e6, .cut_short]')" "[true,0]"
+	trace -f outer_wrapper -f inner_wrapper -f nap --by end:arg0 -- "$FLOWS"
+	expect_counts "fn:inner_wrapper[10]=5 fn:nap[0]=3 fn:nap[10]=5 fn:outer_wrapper[10]=5"
+	"$RUST_PERF" record --engine "$ENGINE" -f outer_wrapper -f inner_wrapper -- "$FLOWS"
+	expect_equal "$(replayed | cut -d '}' -f 1)" "outer_wrapper{inner_wrapper;"
+}
+
+@test "a tail call whose callee cannot be known is counted, and warned of" {
+	run -0 trace -f by_pointer -f to_library -- "$FLOWS"
+	expect_equal "$(totals 'map([.span, .count, .cut_short])')" '[["fn:by_pointer",3,3],["fn:to_library",2,2]]'
+	expect_contains "$output" "3 calls of fn:by_pointer ended in a tail call"
+}
+
+@test "a callee that is unwound does not end its tail caller's call later" {
+	time_unharmed "$FLOWS" -f calls_leaver
+	expect_totals "count=4 abandoned=6"
+}
+
+@test "every call in a long loop of tail calls is counted" {
+	time_unharmed "$FLOWS" -f is_even -f is_odd
+	expect_counts "fn:is_even=501 fn:is_odd=500"
+	expect_totals count=1001
+	expect_equal "$(totals 'map(.cut_short) | add')" 984
+}
+
+@test "calls on several stacks of one thread pair correctly" {
+	for stacks in heap local; do
+		expect_unharmed trace -f switch_away -f descend -- "$FLOWS" $stacks
+		expect_counts "fn:descend=120 fn:switch_away=40"
+		expect_totals count=160
+		# The other coroutines run in between, and the last one sleeps.
+		expect_equal "$(totals 'map(select(.span == "fn:switch_away"))[0].min_ns >= 1e6')" true
+	done
+	expect_unharmed trace -f interrupted -- "$FLOWS" signals
+	expect_totals count=40
+}
+
+# bats test_tags=tools
+@test "a name matches literally first, as list or nm -C prints it" {
+	cat >names.cpp <<-'END'
+		static volatile int sink;
+		struct V { V operator|(V) { sink++; return *this; } int operator*() { return sink; } int operator[](const V *) { return 1; } };
+		void note(int, const char *) { sink += 1; }
+		void note(double) { sink += 2; }
+		int main() { V v; v | v; *v; *v; v[&v]; for (int i = 0; i < 5; i++) note(1.0); note(1, ""); }
+	END
+	g++ -o names names.cpp
+	trace -f 'V::operator|' -f 'V::operator*' -f 'V::operator[](V const*)' -- ./names
+	expect_counts "fn:V::operator*=2 fn:V::operator[](V const*)=1 fn:V::operator|=1"
+	trace -f 'note(double)' -f 'note(int, char const*)' -- ./names
+	expect_counts "fn:note(double)=5 fn:note(int, char const*)=1"
+	trace -f note -- ./names
+	expect_counts "fn:note=6"
+}
+
+# bats test_tags=tools
+@test "each version of a symbol can be named, in a stripped library too" {
+	echo '__asm__(".symver old, fetch@V1; .symver new, fetch@@V2"); int old(void) { return 1; } int new(void) { return 2; }' >lib.c
+	echo 'V1 { global: fetch; local: *; }; V2 { global: fetch; } V1;' >versions
+	gcc -O2 -s -shared -fPIC -Wl,--version-script=versions -o libfetch.so lib.c
+	echo '__asm__(".symver old, fetch@V1"); int old(void), fetch(void); int main(void) { return old() + fetch() + fetch() - 5; }' |
+		gcc -xc -o user - -L. -lfetch -Wl,-rpath,"$PWD"
+	trace -f fetch@V1 -f fetch@@V2 -- ./user
+	expect_counts "fn:fetch@@V2=2 fn:fetch@V1=1"
+	trace -f fetch -- ./user
+	expect_counts "fn:fetch=3"
+}
+
+# bats test_tags=tools
+@test "folded code and gcc's .part copies are warned of by name" {
+	echo 'volatile int s; void left(void) { s++; } void right(void) { s++; } int main(void) { left(); right(); right(); }' |
+		gcc -xc -O1 -fno-inline -ffunction-sections -fuse-ld=lld -Wl,--icf=all -o folded -
+	run -0 trace -f left -f right -- ./folded
+	expect_contains "$output" "left shares its code with right"
+	expect_totals count=3
+	cat >split.c <<-'END'
+		volatile int s;
+		#define WORK s += *p; s ^= *p; s *= 3; s -= p[1]; s |= 4; s += s;
+		int look(int *p) { if (__builtin_expect(!p, 1)) return 0; WORK WORK WORK WORK return s; }
+		int (*volatile by_pointer)(int *) = look;
+		__attribute__((noipa)) int user(int *p) { return look(p) + 1; }
+		int main(void) { int n[2] = {0}; user(n); user(n); by_pointer(0); }
+	END
+	gcc -O2 -o split split.c
+	run -0 trace -f look -- ./split
+	expect_contains "$output" "gcc split look.part.0 off look"
+	trace -f 'look*' -- ./split
+	expect_counts "fn:look=1 fn:look.part.0=2"
+}
+
+# bats test_tags=tools
+@test "embedded symbols, and split and shared debug information, are read, or said not to be" {
+	echo 'volatile int v; static inline int both(void) { return v; } int (*volatile p)(void) = both; int main(void) { return both() + p(); }' >mixed.c
+	gcc -O2 -g -include stdio.h -fno-eliminate-unused-debug-types -o plain mixed.c
+	objcopy --only-keep-debug plain debug && objcopy -S -K both debug symbols && xz symbols
+	objcopy --strip-all --add-section .gnu_debugdata=symbols.xz plain mini
+	trace -f both -- ./mini
+	expect_totals count=1
+	gcc -O2 -g -gsplit-dwarf -o split mixed.c
+	cp plain shared && cp plain twin && dwz -m common.debug shared twin
+	for program in split shared; do
+		run -0 trace -f both -- ./$program
+		expect_contains "$output" "inlined in places"
+	done
+	rm ./*.dwo common.debug
+	run -0 trace -f both -- ./split
+	expect_contains "$output" "a .dwo file is missing"
+	run -0 trace -f both -- ./shared
+	expect_contains "$output" "dwz moved part of it is missing"
+	objcopy --compress-debug-sections=zstd plain packed
+	run -0 trace -f both -- ./packed
+	[[ $output == *"inlined in places"* || $output == *"zstd needs"* ]]
+}
+
+# bats test_tags=tools
+@test "malloc and memcpy are timed, whichever version of memcpy the processor gets" {
+	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib
+	echo '#include <stdlib.h>
+		#include <string.h>
+		int main(void) { static char from[70001]; for (int i = 0; i < 100; i++) free(memcpy(malloc(70001), from, 70001)); }' |
+		gcc -xc -fno-builtin -o copier - -Wl,-rpath,"$PWD/lib"
+	trace -f malloc --where 'arg0 == 70001' -- ./copier
+	expect_counts fn:malloc=100
+	trace -f memcpy --where 'arg2 == 70001' -- ./copier
+	expect_counts fn:memcpy=100
 }

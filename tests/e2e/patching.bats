@@ -1,0 +1,155 @@
+#!/usr/bin/env bats
+# Functions and other people's probes, patched in process.
+
+ENGINE=inproc
+load ../trace_helpers
+
+TIGHT=$TARGETS/tight
+PLAIN=$TARGETS/calls
+
+engines_and_counts() {
+	totals 'map("\(.span)=\(.count) \(.engine)") | join(", ")'
+}
+
+@test "a function is timed in process by default, with no privileges" {
+	cp "$RUST_PERF" "$PLAIN" .
+	unprivileged ./rust_perf -f fib --format json -o out.json -- ./calls numbers 10
+	expect_equal "$(engines_and_counts)" "fn:fib=177 inproc"
+}
+
+@test "functions with little room are patched, and keep their flags and red zone" {
+	expect_unharmed trace -f 'fits_*' -- "$TIGHT"
+	expect_equal "$(totals '[length >= 6, (map(.count) | unique), (map(.abandoned + .in_flight) | add)]')" "[true,[100],0]"
+	expect_gaps ""
+	expect_unharmed "$RUST_PERF" record -- "$TIGHT"
+	expect_equal "$(calls | tr ' ' '\n' | sed -n 's/^fits_.*=//p' | sort -u)" 100
+}
+
+# bats test_tags=x86
+@test "what has no room goes to the kernel engine, and without privileges is a gap" {
+	needs_root
+	ENGINE=auto expect_unharmed trace -f no_room -f calls_no_room -f twice -- "$TIGHT"
+	expect_equal "$(engines_and_counts)" "fn:calls_no_room=100 inproc, fn:no_room=100 kernel, fn:twice=900 inproc"
+	expect_equal "$(totals 'map(.cut_short)')" "[100,0,0]"
+	cp "$RUST_PERF" "$TIGHT" .
+	rm out.json
+	run -0 unprivileged ./rust_perf -f no_room -f twice --format json -o out.json -- ./tight
+	expect_contains "$output" "no_room is not timed"
+	expect_counts fn:twice=900
+	expect_gaps "tight fn:no_room"
+	expect_error 1 "fn:no_room cannot be patched" --engine inproc -f no_room -- "$TIGHT"
+}
+
+# bats test_tags=x86
+@test "list --functions -v says which need the kernel, and which no engine can time" {
+	run -0 "$RUST_PERF" list --functions -v "$TIGHT"
+	expect_equal "$(grep -o '[a-z_]* \[needs the kernel engine: there is no room' <<<"$output" | cut -d ' ' -f 1)" no_room
+	run -0 "$RUST_PERF" list --functions -v --format json "$TARGETS/shapes" '^(bad_data|helper)'
+	expect_equal "$(jq -sc 'map([.name, .reason // .instances[0].needs_kernel])' <<<"$output")" \
+		'[["helper",null],["bad_data","it has data among its code"]]'
+}
+
+# bats test_tags=x86
+@test "a probe between calls is patched, with arguments in registers, on the stack and in data" {
+	for argument in arg0 arg1; do
+		expect_unharmed trace -b between_calls --where "$argument >= 98" --where 'arg2 != 0' --by $argument -- "$TIGHT"
+		expect_counts "tight:between_calls[98]=1 tight:between_calls[99]=1"
+	done
+	expect_unharmed trace -b between_calls -f has_probes -- "$TIGHT"
+	expect_counts "fn:has_probes=100 tight:between_calls=100"
+	expect_unharmed trace -b five,ten,order,five_on_edge -- "$TARGETS/foreign_notes"
+	expect_counts "other:five=100 other:ten=100 other:order=100 other:five_on_edge=100"
+}
+
+# bats test_tags=x86
+@test "a probe with no room goes to the kernel engine, also under a script" {
+	needs_root
+	ENGINE=auto expect_unharmed trace -b between_calls,trapped -- "$TIGHT"
+	expect_equal "$(engines_and_counts)" "tight:between_calls=100 inproc, tight:trapped=100 kernel"
+	ENGINE=auto trace -b trapped -- sh -c '"$0"; "$0"' "$TIGHT"
+	expect_equal "$(engines_and_counts)" "tight:trapped=200 kernel"
+}
+
+@test "others' probes get their semaphores, and a kernel tracer can work beside the patches" {
+	needs_root
+	private_copy "$TARGETS/sdt_user"
+	trace -b call --by arg0 -- "./$NAME"
+	expect_counts "sdt:call[0]=10 sdt:call[1]=10 sdt:call[2]=10"
+	[ "$(uname -m)" = x86_64 ] || return 0
+	attach kernel.json -n "./$NAME" -b call
+	trace -b call -- "./$NAME"
+	interrupt "$TRACER"
+	expect_totals count=30
+	expect_totals count=30 kernel.json
+}
+
+@test "record takes every function of a plain binary, as it would an instrumented one" {
+	for scene in tree "numbers 8"; do
+		read -ra words <<<"$scene"
+		for filter in "" "-F inner" "-N inner" "-D 2"; do
+			[[ $filter != *inner || $scene == tree ]] || continue
+			read -ra options <<<"$filter"
+			"$RUST_PERF" record "${options[@]}" "$CALLS" "${words[@]}"
+			wanted=$(replayed)
+			expect_contains "$wanted" "{"
+			expect_unharmed "$RUST_PERF" record "${options[@]}" -- "$PLAIN" "${words[@]}"
+			expect_equal "$(replayed)" "$wanted"
+		done
+	done
+	"$RUST_PERF" record -f 'l*f' "$PLAIN" tree
+	expect_equal "$(calls)" leaf=6
+}
+
+@test "a recording nests tail calls, follows -F through them, and counts those that leave it" {
+	run -0 "$RUST_PERF" record "$TARGETS/flows"
+	expect_contains "$output" "2 calls ended in a tail call to code that is not recorded"
+	expect_contains "$(replayed)" "outer_wrapper{inner_wrapper{nap;}}by_pointer{nap;}"
+	expect_equal "$(figure is_even .calls) $(figure calls_leaver .calls)" "501 10"
+	"$RUST_PERF" record -F inner_wrapper "$TARGETS/flows"
+	expect_equal "$(calls)" "inner_wrapper=5 nap=5"
+}
+
+@test "exceptions pass through a program whose functions are all patched" {
+	record_unharmed "$TARGETS/exceptions"
+	expect_equal "$(figure 'demo::fall<int>' .calls) $(figure 'demo::Guard::~Guard' .calls)" "30 30"
+	expect_unharmed trace -f '*' -- "$TARGETS/exceptions"
+	expect_counts "fn:demo::Guard::~Guard=30 fn:demo::fall=15 fn:main=1"
+}
+
+# bats test_tags=tools,x86
+@test "an exception from a fault in a moved instruction is caught" {
+	cat >fault.cpp <<-'END'
+		#include <csignal>
+		#include <cstdio>
+		__attribute__((noipa)) int load(int *p) { return *p + 1; }
+		int main() { signal(SIGSEGV, [](int) { throw 1; }); try { load(nullptr); } catch (int) { puts("caught"); } }
+	END
+	g++ -O2 -fnon-call-exceptions -o fault fault.cpp
+	expect_equal "$(trace -f load -- ./fault)" caught
+	expect_totals abandoned=1
+}
+
+# bats test_tags=tools
+@test "a program of 250,000 functions is recorded and timed" {
+	awk -v code="$([ "$(uname -m)" = x86_64 ] && echo 'lea 1000(%rdi), %rax' || echo 'add x0, x0, 1')" 'BEGIN {
+		for (i = 0; i < 250000; i++) printf ".globl f%d\n.type f%d, @function\nf%d: %s\nret\n.size f%d, . - f%d\n", i, i, i, code, i, i
+		print ".section .note.GNU-stack, \"\", @progbits" }' >many.s
+	echo 'long f0(long), f249999(long); int main(void) { f0(1); f249999(1); f249999(2); }' | gcc -o many many.s -xc -
+	"$RUST_PERF" record ./many
+	expect_equal "$(calls)" "f0=1 f249999=2 main=1"
+	trace -f 'f*' --by arg0 --top 1 --summary -- ./many
+	expect_equal "$(of start '.[0].spans | length') $(totals length)" "250000 1"
+	"$RUST_PERF" -f 'f*' --summary -- ./many | grep -q ' 2 .* fn:f249999$'
+}
+
+# bats test_tags=tools
+@test "threads that free memory as they end do not use up the room for threads" {
+	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib
+	echo '#include <pthread.h>
+		#include <stdlib.h>
+		void *work(void *p) { free(malloc(9)); return p; }
+		int main(void) { for (int i = 0; i < 34000; i++) { pthread_t t; pthread_create(&t, 0, work, 0); pthread_join(t, 0); } }' |
+		gcc -xc -fno-builtin -o churner - -Wl,-rpath,"$PWD/lib"
+	trace -f free -f work -- ./churner
+	expect_equal "$(totals '[(.[] | select(.span == "fn:work").count), (map(.dropped) | add)]')" "[34000,0]"
+}
