@@ -7,6 +7,7 @@
 
 #define UNKNOWN_SLOT UINT64_MAX
 
+enum { READ_AHEAD_BYTES = 8192, LEAST_KEPT_BYTES = 64 };
 enum { X86_DWARF_STACK_POINTER = 7, ARM64_DWARF_STACK_POINTER = 31 };
 
 void code_map_open(struct code_map *map, const struct elf_file *file, const symbol_table *symbols)
@@ -24,6 +25,7 @@ void code_map_free(struct code_map *map)
 	dwarf_cfi_end(TAKE(map->unwind_rules));
 	int_map_free(&map->outlined);
 	VEC_FREE(map->outlines);
+	VEC_FREE(map->recent_bytes);
 	int_map_free(&map->relocated_slots);
 }
 
@@ -94,54 +96,90 @@ uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot)
 	return value == UNKNOWN_SLOT ? 0 : value;
 }
 
-bool code_map_read(const struct code_map *map, struct code_part part, struct listing *listing)
+static bool read_ahead(struct code_map *map, struct code_part part)
 {
 	const struct section *section = section_at(&map->sections, part.start);
+
+	map->recent.end = map->recent.start;
+	if (!section || !section->is_code || part.end > section->end)
+		return false;
+
+	size_t size = MIN(part.end - part.start + READ_AHEAD_BYTES, section->end - part.start);
+	ssize_t got = pread(map->file->fd, VEC_RESERVE(map->recent_bytes, size), size,
+			    (off_t)(section->file_offset + part.start - section->start));
+
+	map->recent = (struct code_part){part.start, part.start + (size_t)MAX(got, 0)};
+	return part.end <= map->recent.end;
+}
+
+bool code_map_read(struct code_map *map, struct code_part part, struct listing *listing)
+{
 	size_t size = part.end - part.start;
 
 	listing->part = part;
 	listing->bytes.count = listing->code.count = 0;
-	if (!section || !section->is_code || size == 0 || size > section->end - part.start ||
-	    pread(map->file->fd, VEC_RESERVE(listing->bytes, size), size,
-		  (off_t)(section->file_offset + part.start - section->start)) != (ssize_t)size)
+	if (part.end <= part.start ||
+	    ((part.start < map->recent.start || part.end > map->recent.end) &&
+	     !read_ahead(map, part)))
 		return false;
+	memcpy(VEC_RESERVE(listing->bytes, size + DECODING_SLACK),
+	       map->recent_bytes.items + (part.start - map->recent.start), size);
 	listing->bytes.count = size;
 	return true;
 }
 
-/* Decoding is most of the cost of planning, so it is done once. The outlines end with a 0. */
-static const instruction_outline *outlines_of(struct code_map *map, struct code_part part,
-					      const unsigned char *bytes)
+union outlined_part {
+	struct {
+		uint64_t first : 36;
+		uint64_t count : 26;
+		uint64_t is_whole : 1;
+		uint64_t is_known : 1;
+	};
+	uint64_t word;
+};
+
+/* A part is looked at several times, and outlined once unless it is small. */
+static union outlined_part outline_part(struct code_map *map, struct code_part part,
+					const unsigned char *bytes)
 {
 	size_t size = part.end - part.start;
-	uint64_t *first = int_map_place(&map->outlined, part.start * MAX_FUNCTION_BYTES + size);
+	uint64_t key = part.start * MAX_FUNCTION_BYTES + size;
+	bool is_kept = size >= LEAST_KEPT_BYTES;
+	uint64_t known = is_kept ? int_map_get(&map->outlined, key) : 0;
 
-	if (!*first) {
-		instruction_outline outline = 1;
+	if (known)
+		return (union outlined_part){.word = known};
 
-		*first = map->outlines.count + 1;
-		for (size_t done = 0; done < size && outline; done += outline_length(outline))
-			*VEC_PUSH(map->outlines) = outline = outline_instruction(
-				map->file->header.e_machine, bytes + done, size - done);
-		*VEC_PUSH(map->outlines) = 0;
+	instruction_outline *outlines = VEC_RESERVE(map->outlines, size + 1);
+	size_t count = 0;
+	size_t covered = 0;
+
+	outline_code(map->file->header.e_machine, bytes, size, outlines);
+	while (outlines[count])
+		covered += outline_length(outlines[count++]);
+
+	union outlined_part outlined = {{map->outlines.count, count, covered == size, true}};
+
+	if (is_kept) {
+		map->outlines.count += count + 1;
+		*int_map_place(&map->outlined, key) = outlined.word;
 	}
-	return &map->outlines.items[*first - 1];
+	return outlined;
 }
 
 static bool append_instructions(struct code_map *map, struct code_part part,
 				struct listing *listing)
 {
-	uint64_t at = part.start;
-
 	if (part.start == part.end)
 		return true;
-	for (const instruction_outline *outline =
-		     outlines_of(map, part, listing_bytes(listing, at));
-	     *outline && at + outline_length(*outline) <= part.end;
-	     at += outline_length(*outline++))
-		decode_instruction(map->file->header.e_machine, *outline,
-				   listing_bytes(listing, at), at, VEC_PUSH(listing->code));
-	return at == part.end;
+
+	const unsigned char *bytes = listing_bytes(listing, part.start);
+	union outlined_part outlined = outline_part(map, part, bytes);
+
+	decode_code(map->file->header.e_machine, &map->outlines.items[outlined.first], bytes,
+		    part.start, VEC_RESERVE(listing->code, outlined.count));
+	listing->code.count += outlined.count;
+	return outlined.is_whole;
 }
 
 const char *code_map_decode_padded(struct code_map *map, struct code_part part, uint64_t end,

@@ -17,9 +17,12 @@ struct code_map {
 	unwind_table unwind_entries;
 	/* NULL if there are none. */
 	Dwarf_CFI *unwind_rules;
-	/* By the start of a part that was decoded: where its outlines begin, plus one. */
+	/* By the start and size of a part that was decoded: a `union outlined_part`. */
 	struct int_map outlined;
 	VEC(instruction_outline) outlines;
+	/* What was last read of the file, since neighbours are mostly read in turn. */
+	struct code_part recent;
+	VEC(unsigned char) recent_bytes;
 	/* By the address of a slot of the GOT that the dynamic linker fills. */
 	struct int_map relocated_slots;
 	bool has_read_slots;
@@ -52,7 +55,7 @@ uint64_t code_map_frame_rule(const struct code_map *map, uint64_t address);
 uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot);
 
 /* Fills in only the bytes. False if they do not lie in one section of code. */
-bool code_map_read(const struct code_map *map, struct code_part part, struct listing *listing);
+bool code_map_read(struct code_map *map, struct code_part part, struct listing *listing);
 /* Returns why the part cannot be decoded from end to end, or NULL. */
 const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing);
 /* The same, with the padding that follows it, up to `end`. */

@@ -93,6 +93,18 @@ struct code_region *region_at(const struct entrances *entrances, uint64_t addres
 	return region && address < region->part.end ? region : NULL;
 }
 
+uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end)
+{
+	for (uint64_t bit = from - entrances->start;
+	     bit < MIN(end - entrances->start, entrances->size); bit = (bit | 7) + 1) {
+		unsigned bits = entrances->bits[bit / 8] >> bit % 8;
+
+		if (bits)
+			return MIN(end, entrances->start + bit + (unsigned)__builtin_ctz(bits));
+	}
+	return end;
+}
+
 static void mark(void *context, uint64_t address)
 {
 	struct entrances *entrances = context;
@@ -153,6 +165,14 @@ static bool scan_bytes(struct search *search, const struct listing *chunk, struc
 	bool has_news = false;
 
 	for (size_t i = 0; i < chunk->bytes.count; i++) {
+		if (!needs_jumps) {
+			const unsigned char *lea = memchr(bytes + i, 0x8d, chunk->bytes.count - i);
+
+			if (!lea)
+				break;
+			i = (size_t)(lea - bytes);
+		}
+
 		bool is_lea = bytes[i] == 0x8d && i + 1 < chunk->bytes.count &&
 			      (bytes[i + 1] & 0xc7) == 0x05;
 		uint64_t end = chunk->part.start + i + 1;

@@ -42,6 +42,9 @@ struct code_region *region_at(const struct entrances *entrances, uint64_t addres
 /* Searches the whole file for the entrances of the wanted regions. For x86-64. */
 void entrances_find(struct entrances *entrances);
 
+/* The first at or after `from`, or `end` if there is none before that. */
+uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end);
+
 static inline bool is_entrance(const struct entrances *entrances, uint64_t address)
 {
 	uint64_t bit = address - entrances->start;

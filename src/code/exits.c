@@ -138,6 +138,7 @@ static const char *check_references(struct body *body, const struct listing *par
 	return NULL;
 }
 
+/* Only the last instruction of each straight run is marked, and every exit is such a one. */
 static void mark_reached(struct body *body)
 {
 	address_list waiting = {0};
@@ -145,13 +146,18 @@ static void mark_reached(struct body *body)
 	for (*VEC_ADD(waiting) = body->start; waiting.count > 0;) {
 		uint64_t address = waiting.items[--waiting.count];
 		const struct instruction *instruction = instruction_at(body, address);
+		const struct listing *part = part_at(body, address);
 
-		if (!instruction || TAKE_LEAVING(*int_map_place(&body->reached, address), 1))
+		while (instruction && instruction->flow <= FLOW_CALL &&
+		       instruction < VEC_LAST(part->code))
+			instruction++;
+		if (!instruction ||
+		    TAKE_LEAVING(*int_map_place(&body->reached, instruction->address), 1))
 			continue;
 		if (instruction->flow == FLOW_JUMP)
 			*VEC_ADD(waiting) = instruction->target;
 		if (falls_through(instruction))
-			*VEC_ADD(waiting) = address + instruction->length;
+			*VEC_ADD(waiting) = instruction->address + instruction->length;
 	}
 	VEC_FREE(waiting);
 }

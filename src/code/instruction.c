@@ -140,17 +140,23 @@ static bool is_plain_condition(const unsigned char *bytes, size_t distance_at, s
 	return (bytes[distance_at - 1] & 0xf0) == (length - distance_at == 1 ? 0x70 : 0x80);
 }
 
-static instruction_outline outline_x86(const unsigned char *bytes, size_t size)
+/* `*telling_bytes` is how many of the first bytes decide the outline: all but the numbers. */
+static instruction_outline outline_x86(const unsigned char *bytes, size_t size,
+				       size_t *telling_bytes)
 {
-	static ZydisDecoder decoder;
 	ZydisDecodedInstruction decoded;
+	ZydisDecoder decoder;
 
-	if (!decoder.stack_width) {
-		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-		ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, true);
-	}
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, true);
 	if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, size, &decoded)))
 		return 0;
+	*telling_bytes = decoded.length;
+	/* The opcode of a 3DNow! instruction comes last. */
+	if (decoded.encoding != ZYDIS_INSTRUCTION_ENCODING_3DNOW)
+		*telling_bytes = decoded.raw.disp.size	 ? decoded.raw.disp.offset
+				 : decoded.raw.imm->size ? decoded.raw.imm->offset
+							 : decoded.length;
 
 	ZydisInstructionCategory category = decoded.meta.category;
 	bool is_direct = decoded.raw.imm->is_relative;
@@ -177,32 +183,59 @@ static instruction_outline outline_x86(const unsigned char *bytes, size_t size)
 	return outline.word;
 }
 
-static void decode_x86(union x86_outline outline, const unsigned char *bytes, uint64_t address,
-		       struct instruction *instruction)
+/*
+ * Zydis takes most of the time of planning, and code repeats itself, so its answers are kept in a
+ * tree with a level for each byte. An entry is an outline, or has no length and numbers a node.
+ */
+static instruction_outline recall_x86_outline(const unsigned char *bytes, size_t size)
+{
+	enum { LENGTH_BITS = 4, NODES = 1 << (16 - LENGTH_BITS) };
+	static instruction_outline nodes[NODES][256];
+	static size_t last_node;
+	instruction_outline *entry = &nodes[0][bytes[0]];
+	size_t depth = 1;
+	size_t telling_bytes = 0;
+
+	while (*entry && !outline_length(*entry) && depth < size)
+		entry = &nodes[*entry >> LENGTH_BITS][bytes[depth++]];
+	if (outline_length(*entry))
+		return outline_length(*entry) <= size ? *entry : 0;
+
+	instruction_outline outline = outline_x86(bytes, size, &telling_bytes);
+
+	for (; depth < telling_bytes && last_node < NODES - 1; depth++) {
+		*entry = (instruction_outline)(++last_node << LENGTH_BITS);
+		entry = &nodes[last_node][bytes[depth]];
+	}
+	if (depth == telling_bytes)
+		*entry = outline;
+	return outline;
+}
+
+static inline void decode_x86(union x86_outline outline, const unsigned char *bytes,
+			      uint64_t address, struct instruction *instruction)
 {
 	int32_t distance;
 
-	*instruction = (struct instruction){address,
-					    0,
-					    outline.length,
-					    outline.flow,
-					    0,
-					    outline.distance_at,
-					    outline.touches_target,
-					    outline.is_movable,
-					    outline.is_padding,
-					    outline.is_marker};
-	if (!outline.distance_at)
-		return;
-	if (outline.length - outline.distance_at < (int)sizeof(distance))
-		distance = (int32_t)(int8_t)bytes[outline.distance_at];
-	else
-		memcpy(&distance, bytes + outline.distance_at, sizeof(distance));
-	instruction->target = address + outline.length + (uint64_t)(int64_t)distance;
-	if (outline.is_conditional)
-		instruction->condition =
-			outline.is_movable ? CONDITION_X86 + (bytes[outline.distance_at - 1] & 15)
-					   : CONDITION_UNKNOWN;
+	instruction->address = address;
+	instruction->length = outline.length;
+	instruction->flow = outline.flow;
+	instruction->distance_at = outline.distance_at;
+	instruction->touches_target = outline.touches_target;
+	instruction->is_movable = outline.is_movable;
+	instruction->is_padding = outline.is_padding;
+	instruction->is_marker = outline.is_marker;
+	/* With no branch, since the processor could not foresee one. */
+	memcpy(&distance, bytes + outline.distance_at, sizeof(distance));
+
+	int unused_bits = 24 * (outline.length - outline.distance_at < (int)sizeof(distance));
+	uint8_t opcode = bytes[outline.distance_at - outline.is_conditional];
+	uint8_t condition = outline.is_movable ? CONDITION_X86 + (opcode & 15) : CONDITION_UNKNOWN;
+
+	distance = (int32_t)((uint32_t)distance << unused_bits) >> unused_bits;
+	instruction->target = (address + outline.length + (uint64_t)(int64_t)distance) &
+			      -(uint64_t)(outline.distance_at != 0);
+	instruction->condition = (uint8_t)(condition & -outline.is_conditional);
 }
 
 /* A signed number of words, in `width` bits from bit `low` up. */
@@ -282,25 +315,43 @@ static struct instruction_details inspect_arm64(uint32_t word,
 	};
 }
 
-instruction_outline outline_instruction(int machine, const unsigned char *bytes, size_t size)
+void outline_code(int machine, const unsigned char *bytes, size_t size,
+		  instruction_outline *outlines)
 {
-	if (machine == EM_X86_64)
-		return outline_x86(bytes, size);
-	return size >= sizeof(uint32_t) ? sizeof(uint32_t) : 0;
+	for (size_t done = 0; done < size; done += outline_length(*outlines++)) {
+		*outlines = machine == EM_X86_64 ? recall_x86_outline(bytes + done, size - done)
+			    : size - done >= sizeof(uint32_t) ? sizeof(uint32_t)
+							      : 0;
+		if (!*outlines)
+			return;
+	}
+	*outlines = 0;
 }
 
-void decode_instruction(int machine, instruction_outline outline, const unsigned char *bytes,
-			uint64_t address, struct instruction *instruction)
+void decode_code(int machine, const instruction_outline *outlines, const unsigned char *bytes,
+		 uint64_t address, struct instruction *code)
 {
-	if (machine == EM_X86_64)
-		decode_x86((union x86_outline){.word = outline}, bytes, address, instruction);
-	else
-		decode_arm64(arm64_word(bytes), address, instruction);
+	for (size_t done = 0; *outlines; done += outline_length(*outlines++)) {
+		if (machine == EM_X86_64)
+			decode_x86((union x86_outline){.word = *outlines}, bytes + done,
+				   address + done, code++);
+		else
+			decode_arm64(arm64_word(bytes + done), address + done, code++);
+	}
 }
 
 struct instruction_details inspect_instruction(int machine, const unsigned char *bytes,
 					       const struct instruction *instruction)
 {
-	return machine == EM_X86_64 ? inspect_x86(bytes, instruction)
-				    : inspect_arm64(arm64_word(bytes), instruction);
+	/* Most entries and exits are a push, a ret or a plain jump, whose first byte tells all. */
+	static struct instruction_details by_opcode[256];
+
+	if (machine != EM_X86_64)
+		return inspect_arm64(arm64_word(bytes), instruction);
+	if (instruction->length > 1 &&
+	    (instruction->flow != FLOW_JUMP || instruction->distance_at > 1))
+		return inspect_x86(bytes, instruction);
+	if (!by_opcode[*bytes].is_probeable)
+		by_opcode[*bytes] = inspect_x86(bytes, instruction);
+	return by_opcode[*bytes];
 }

@@ -51,10 +51,17 @@ struct instruction_details {
 /* With an instruction's bytes, enough to decode it again at once. */
 typedef uint16_t instruction_outline;
 
-/* 0 if the bytes are no instruction of the machine, which is EM_X86_64 or EM_AARCH64. */
-instruction_outline outline_instruction(int machine, const unsigned char *bytes, size_t size);
-void decode_instruction(int machine, instruction_outline outline, const unsigned char *bytes,
-			uint64_t address, struct instruction *instruction);
+enum { DECODING_SLACK = 3 };
+
+/*
+ * Ends the outlines with a 0, early if it meets bytes that are no instruction of the machine, which
+ * is EM_X86_64 or EM_AARCH64. They need room for `size` and one.
+ */
+void outline_code(int machine, const unsigned char *bytes, size_t size,
+		  instruction_outline *outlines);
+/* Makes an instruction of each outline. It reads up to DECODING_SLACK bytes past the last. */
+void decode_code(int machine, const instruction_outline *outlines, const unsigned char *bytes,
+		 uint64_t address, struct instruction *code);
 struct instruction_details inspect_instruction(int machine, const unsigned char *bytes,
 					       const struct instruction *instruction);
 

@@ -81,10 +81,8 @@ static void mark_entrances(struct layout *layout, const noted_no_ops *noted)
 {
 	struct code_part part = layout->listing.part;
 
-	for (uint64_t at = part.start; at < part.end; at++) {
-		if (!is_entrance(layout->entrances, at))
-			continue;
-
+	for (uint64_t at = next_entrance(layout->entrances, part.start, part.end); at < part.end;
+	     at = next_entrance(layout->entrances, at + 1, part.end)) {
 		uint32_t index = index_around(layout, at);
 		bool is_inside = code_of(layout)[index].address != at;
 
@@ -95,8 +93,7 @@ static void mark_entrances(struct layout *layout, const noted_no_ops *noted)
 	for (uint32_t i = 0; i < layout->slots.count; i++) {
 		const struct instruction *instruction = &code_of(layout)[i];
 
-		if (!instruction->is_movable)
-			layout->slots.items[i].flags |= SLOT_FIXED;
+		layout->slots.items[i].flags |= instruction->is_movable ? 0 : SLOT_FIXED;
 		if (instruction->is_padding && int_map_get(noted, instruction->address))
 			layout->slots.items[i].flags |= SLOT_NOTED;
 		if (instruction->flow != FLOW_JUMP || !part_holds(part, instruction->target))
@@ -309,9 +306,9 @@ static uint64_t borrow_from(const struct layout *layout, const struct code_regio
 			  (lender > layout->region && lender->is_wanted ? LONG_DOOR - 1 : 0);
 	size_t run = 0;
 
-	for (uint64_t at = lender->part.end; at < lender->padded_end; at++)
-		if (is_entrance(layout->entrances, at))
-			return 0;
+	if (next_entrance(layout->entrances, lender->part.end, lender->padded_end) <
+	    lender->padded_end)
+		return 0;
 	for (uint64_t at = lender->padded_end; at-- > lowest;) {
 		run = is_borrowed(layout, at) ? 0 : run + 1;
 		if (run >= LONG_DOOR && suits(layout, wish, at))

@@ -73,6 +73,15 @@ char *plain_name(const char *name)
 	size_t depth = 0;
 
 	for (const char *at = name; *at; at++) {
+		if (!strchr("<>: o", *at)) {
+			size_t length = strcspn(at, "<>: o");
+
+			if (!hidden_from)
+				to = mempcpy(to, at, length);
+			at += length - 1;
+			continue;
+		}
+
 		bool follows_word = at > name && (isalnum((unsigned char)at[-1]) || at[-1] == '_' ||
 						  at[-1] == '}');
 		const char *trait_impl = text_after(at, "<impl ");

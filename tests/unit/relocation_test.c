@@ -4,6 +4,7 @@
  */
 #include "unit.h"
 
+#include <Zydis/Zydis.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -377,7 +378,29 @@ static void moved_instructions_do_what_the_original_ones_did(void **state)
 	assert_true(tally.short_doors > 50 && tally.aimed_calls > 50 && tally.aimed_jumps > 10);
 }
 
-RUN_TESTS(TEST(moved_instructions_do_what_the_original_ones_did))
+/* Each is asked for twice, so that the second answer is a remembered one. */
+static void random_instructions_have_the_lengths_that_zydis_gives(void **state)
+{
+	ZydisDecoder decoder;
+
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	for (uint64_t i = 0; i < 200000; i++) {
+		uint64_t seed = i / 2;
+		uint64_t bytes[] = {random_next(&seed), random_next(&seed)};
+		size_t size = 1 + random_below(&seed, sizeof(bytes));
+		instruction_outline outlines[sizeof(bytes) + 1];
+		ZydisDecodedInstruction decoded;
+
+		outline_code(EM_X86_64, (const unsigned char *)bytes, size, outlines);
+		if (!ZYAN_SUCCESS(
+			    ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, size, &decoded)))
+			decoded.length = 0;
+		assert_int_equal(outline_length(*outlines), decoded.length);
+	}
+}
+
+RUN_TESTS(TEST(moved_instructions_do_what_the_original_ones_did),
+	  TEST(random_instructions_have_the_lengths_that_zydis_gives))
 
 #else
 
