@@ -28,7 +28,7 @@ static int attach_everywhere(const struct binary *binary, const char *prefix, li
 		if (text_after(name, prefix))
 			*VEC_ADD(probes) = (struct uprobe){
 				site->file_offset + (moves_to_long_nops && site->has_long_nop),
-				site->semaphore_file_offset, 0};
+				.semaphore_file_offset = site->semaphore_file_offset};
 	}
 
 	struct uprobe_request request = {load_empty_program(uses_multi),

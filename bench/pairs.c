@@ -45,6 +45,18 @@ static void fire_scopes(long count)
 	}
 }
 
+__attribute__((noinline)) static long called(long number)
+{
+	__asm__ volatile("" : "+r"(number));
+	return number * 12345 + 678;
+}
+
+static void call_function(long count)
+{
+	for (long i = 0; i < count; i++)
+		__asm__ volatile("" : : "r"(called(i)));
+}
+
 #define ONE(name)                   \
 	PROBE(many, name##__start); \
 	PROBE(many, name##__end);
@@ -126,8 +138,9 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*fire)(long count);
 	} kinds[] = {
-		{"plain", fire_plain}, {"args", fire_with_arguments}, {"scope", fire_scopes},
-		{"many", fire_many},   {"clock", read_clock},	      {"ticks", read_counter},
+		{"plain", fire_plain},	     {"args", fire_with_arguments}, {"scope", fire_scopes},
+		{"many", fire_many},	     {"clock", read_clock},	    {"ticks", read_counter},
+		{"function", call_function},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
@@ -140,7 +153,8 @@ int main(int argc, char **argv)
 		if (strcmp(argv[1], kinds[i].name) == 0)
 			fire = kinds[i].fire;
 	if (!fire || count < 1 || threads < 1 || threads > MAX_THREADS) {
-		fputs("usage: pairs plain|args|scope|many|clock|ticks PAIRS THREADS\n", stderr);
+		fputs("usage: pairs plain|args|scope|many|clock|ticks|function PAIRS THREADS\n",
+		      stderr);
 		return 2;
 	}
 	pthread_barrier_init(&start, NULL, (unsigned)threads);

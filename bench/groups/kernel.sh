@@ -53,7 +53,7 @@ compare "peak RSS / bpftrace" MB memory peer_memory 0.25
 # fib(24) makes 150,049 calls.
 fib=$build/bench/fib_plain
 a_call() { work_ms 1 24 "$1" | awk '{ print $1 * 1e6 / 150048 }'; }
-run_ours() { "$rust_perf" -f fib -- "$fib" "$1"; }
+run_ours() { "$rust_perf" --engine kernel -f fib -- "$fib" "$1"; }
 run_empty() { "$build/bench/empty_tracer" fn:fib "$fib" "$1"; }
 run_peer() {
 	bpftrace -c "$fib $1" -e "uprobe:$fib:fib { @d[tid]++; @s[tid, @d[tid]] = nsecs; }

@@ -52,3 +52,18 @@ rounds=$((3 * rounds)) measure traced peer_traced
 kill "$server_pid" && wait "$server_pid"
 compare "pgbench under rust_perf -b query / untraced" tps traced our_untraced
 compare "pgbench under bpftrace / untraced" tps peer_traced peer_untraced
+
+# Two servers take turns, of which one was launched by rust_perf, without privileges.
+cp -a data traced_data
+cp "$rust_perf" .
+"${nobody[@]}" taskset -c 0 "$server" -D data -k "$home" -c listen_addresses= -c fsync=off 2>server.log &
+server_pid=$!
+"${nobody[@]}" ./rust_perf -b query -o launched.txt -- \
+	taskset -c 0 "$server" -D traced_data -k "$home" -p 5433 -c listen_addresses= -c fsync=off 2>launched.log &
+tracer=$!
+until grep -q 'ready to accept' server.log && grep -q 'ready to accept' launched.log; do sleep 0.1; done
+launched() { PGPORT=5433 throughput; }
+rounds=$((9 * rounds)) measure throughput launched
+kill "$server_pid" "$(head -n 1 traced_data/postmaster.pid)" && wait "$server_pid" "$tracer"
+grep -q 'count: [1-9]' launched.txt
+compare "untraced / pgbench under a launching rust_perf" tps throughput launched 1.0101

@@ -1,0 +1,50 @@
+# Functions of unmodified binaries, patched in process, beside uftrace's dynamic patching.
+# shellcheck shell=bash
+
+n=5000000
+with_warm_up=$((n + n / 20))
+peer_record=(uftrace record --no-libcall --no-event -d "$scratch/theirs.data")
+cd "$scratch" || exit
+
+call() { traced_ns $with_warm_up -f called -- "$pairs" function $n 1; }
+pair() { traced_ns $with_warm_up -b plain -- "$pairs" plain $n 1; }
+peer_call() { reported_ns "${peer_record[@]}" -P called "$pairs" function $n 1; }
+
+measure call pair peer_call
+uftrace report -d theirs.data | grep -q " $with_warm_up  *called"
+compare "a call with -f / uftrace -P" ns call peer_call 0.3333
+compare "a call with -f / a pair of probes" ns call pair 1.3
+
+# The plain program runs just before, since the machine's speed drifts.
+overhead_ms() {
+	local untraced traced
+	untraced=$(work_ms 0 "$size" "$program")
+	traced=$(work_ms 0 "$size" "$@" "$program")
+	awk -v traced="$traced" -v untraced="$untraced" 'BEGIN { print traced - untraced }'
+}
+recording() { overhead_ms "$rust_perf" record -o ours.data; }
+peer_recording() { overhead_ms "${peer_record[@]}" -P .; }
+
+for case in fib:32 parser:2000; do
+	program=$build/bench/${case%:*}_plain size=${case#*:}
+	rm -f ./*recording.samples
+	measure recording peer_recording
+	compare "${case%:*}: recording overhead / uftrace -P ." ms recording peer_recording 0.3333
+done
+
+# Printing its version is little more than starting.
+cp "$(rustup which cargo 2>/dev/null || realpath "$(command -v cargo)")" cargo
+start_up() { wall_ms "$rust_perf" record -o ours.data ./cargo --version; }
+timed_start_up() { wall_ms "$rust_perf" -f '*' --summary -- ./cargo --version; }
+peer_start_up() { wall_ms "${peer_record[@]}" -P . ./cargo --version; }
+memory() { peak_rss_mb "$rust_perf" record -o ours.data ./cargo --version; }
+timed_memory() { peak_rss_mb "$rust_perf" -f '*' --summary -- ./cargo --version; }
+
+measure start_up timed_start_up peer_start_up memory timed_memory
+constant a_second 1000
+constant hundred 100
+compare "record cargo --version / a second" ms start_up a_second 1
+compare "the same / uftrace -P ." ms start_up peer_start_up 1
+compare "its peak RSS / 100 MB" MB memory hundred 1
+compare "-f '*' on cargo --version / a second" ms timed_start_up a_second 1
+compare "its peak RSS / 100 MB" MB timed_memory hundred 1
