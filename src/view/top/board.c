@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* The kernel single-steps a return. */
+/* For an engine that traps, since the kernel single-steps a return. */
 enum { PAIRS_FOR_A_FUNCTION = 3 };
 
 void board_add_span(struct board *board, uint32_t span_index, const char *name)
@@ -70,7 +70,7 @@ static void set_figures(struct board *board, struct board_row *row, const struct
 
 	if (sum->is_instant)
 		pairs /= 2;
-	else if (text_after(sum->span, "fn:"))
+	else if (text_after(sum->span, "fn:") && sum->engine->usual_pair_ns >= NS_PER_US)
 		pairs *= PAIRS_FOR_A_FUNCTION;
 	board->cost_ns_per_second += pairs * (double)sum->engine->usual_pair_ns;
 }
