@@ -64,6 +64,11 @@ char *demangle_with_parameters(const char *symbol)
 	return demangle_as(symbol, DMGL_PARAMS | DMGL_ANSI);
 }
 
+static bool ends_a_word(char letter)
+{
+	return isalnum((unsigned char)letter) || letter == '_' || letter == '}';
+}
+
 char *plain_name(const char *name)
 {
 	char *plain = copy_string(name);
@@ -73,17 +78,15 @@ char *plain_name(const char *name)
 	size_t depth = 0;
 
 	for (const char *at = name; *at; at++) {
-		if (!strchr("<>: o", *at)) {
-			size_t length = strcspn(at, "<>: o");
+		size_t ordinary = strcspn(at, "<>: o");
 
-			if (!hidden_from)
-				to = mempcpy(to, at, length);
-			at += length - 1;
+		if (ordinary) {
+			to = mempcpy(to, at, hidden_from ? 0 : ordinary);
+			at += ordinary - 1;
 			continue;
 		}
 
-		bool follows_word = at > name && (isalnum((unsigned char)at[-1]) || at[-1] == '_' ||
-						  at[-1] == '}');
+		bool follows_word = at > name && ends_a_word(at[-1]);
 		const char *trait_impl = text_after(at, "<impl ");
 
 		if (depth == 0 && text_after(at, "operator") && !follows_word &&

@@ -215,7 +215,7 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 						    cost_of_call(&watch->costs.items[blame->span]);
 		VEC_SORT(blames, compare_dearest_first);
 	}
-	if (!limit && cost_ns > least_ns)
+	if (!limit && cost_ns > least_ns && blames.count > 0)
 		warn(watch, &blames, cost_ns, time_ns);
 	/* The time shrinks with the cost, so what is left weighs more. */
 	for (size_t i = 0;
