@@ -97,6 +97,20 @@ static const char *const loaders[] = {
 	"posix_spawnp", "system", "popen",   "dlopen",	NULL,
 };
 
+/* Others may start programs too, but a mistyped -f should be refused before they run. */
+static bool is_launcher(const char *path)
+{
+	static const char *const names[] = {"bash",    "cargo", "chrt",	  "dash",    "env",
+					    "ionice",  "nice",	"nohup",  "numactl", "setpriv",
+					    "setsid",  "sh",	"stdbuf", "taskset", "time",
+					    "timeout", "xargs", "zsh"};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		if (strcmp(path_basename(path), names[i]) == 0)
+			return true;
+	return false;
+}
+
 static bool is_script(const char *path)
 {
 	char start[SELFMAG + 1];
@@ -129,8 +143,8 @@ static int open_command(struct target *target, struct error *err)
 	target_await(target, binary, REACH_FOLLOWED);
 	target->main_binary = binary_hold(binary);
 	target->may_load_more = elf_imports_any(file, loaders);
-	/* A function that is found late would lose its first calls, so it must be there now. */
-	target->is_wrapper = !binary->file && target->may_load_more && !target->options->functions;
+	target->is_wrapper = !binary->file && target->may_load_more &&
+			     (!target->options->functions || is_launcher(path));
 	target->interpreter = elf_interpreter(file);
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
@@ -253,6 +267,15 @@ bool target_has_ended(struct target *target)
 		if (process->is_match)
 			return false;
 	return true;
+}
+
+void report_survivor(const struct target *target, pid_t pid)
+{
+	if (target->launch && !stop_is_requested() && launch_has_ended(target->launch))
+		report_gap(
+			target->messages, (struct gap_place){.pid = pid},
+			"process %d outlives the command, and is no longer timed; have the command wait for it, or stay in the foreground",
+			pid);
 }
 
 int target_fork_command(struct target *target, struct error *err)

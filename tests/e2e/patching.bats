@@ -153,3 +153,15 @@ engines_and_counts() {
 	trace -f free -f work -- ./churner
 	expect_equal "$(totals '[(.[] | select(.span == "fn:work").count), (map(.dropped) | add)]')" "[34000,0]"
 }
+
+@test "a function is found behind a launcher, and a glob passes over the start files" {
+	expect_unharmed trace -f fib -- timeout 60 env sh -c '"$0" numbers 10' "$PLAIN"
+	expect_counts fn:fib=177
+	trace -f '*' -- "$PLAIN" numbers 3
+	expect_gaps ""
+}
+
+@test "a static child of a recorded command is a gap" {
+	"$RUST_PERF" record -- sh -c '"$0" tree; "$1"' "$PLAIN" "$TARGETS/names_static"
+	expect_contains "$("$RUST_PERF" info)" "names_static is a static program"
+}

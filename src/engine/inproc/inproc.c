@@ -23,6 +23,7 @@
 #include "engine/inproc/hook_cost.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
+#include "process/proc.h"
 #include "process/target_files.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
@@ -46,7 +47,9 @@ struct inproc_engine {
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	int64_t upkeep_ns;
-	bool has_been_joined;
+	/* The ids of those that have joined. A child of a fork shows itself only at its first hit.
+	 */
+	struct int_map joined;
 	bool has_patched;
 };
 
@@ -213,8 +216,15 @@ static void look_at_next_program(struct inproc_engine *engine, const struct agen
 		site_plan_add(&plan, binary, (struct span_choice){engine->spans, 0, INPROC_ENGINE},
 			      &engine->options->query, NULL);
 	}
+
+	GElf_Shdr header;
+	bool has_calls =
+		engine->rings &&
+		(is_instrumented(file) || (engine->calls.patches_functions &&
+					   elf_next_section_named(file, NULL, ".symtab", &header)));
+
 	/* A setuid one drops the agent for its libraries and children too. */
-	if (plan.sites.count > 0 || interpreter || (engine->rings && is_instrumented(file)))
+	if (plan.sites.count > 0 || interpreter || has_calls)
 		report_gap(engine->target->messages, (struct gap_place){.path = path},
 			   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
 			   obstacle.remedy);
@@ -232,7 +242,7 @@ static int answer(void *context, struct agent_call *call)
 		look_at_next_program(engine, call);
 		return -1;
 	case REQUEST_JOIN:
-		engine->has_been_joined = true;
+		*int_map_place(&engine->joined, (uint64_t)call->pid) = true;
 		reap_earlier_program(engine->memory, call->pid);
 		call->reply.size_bytes = engine->memory->first_view_bytes;
 		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
@@ -299,6 +309,22 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 				 span_request_is_set(engine->spans->request), err);
 }
 
+static void report_if_running(const struct inproc_engine *engine, pid_t pid)
+{
+	if (pid > 0 && proc_is_alive(pid))
+		report_survivor(engine->target, pid);
+}
+
+static void report_survivors(const struct inproc_engine *engine)
+{
+	const struct shared_memory *shared = engine->memory->shared;
+
+	INT_MAP_FOR (entry, engine->joined)
+		report_if_running(engine, (pid_t)entry->key);
+	for (size_t i = 0; i < MAX_AGENT_PROCESSES; i++)
+		report_if_running(engine, (pid_t)LOAD_ONCE(shared->processes[i].pid));
+}
+
 static int stop(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
@@ -312,7 +338,8 @@ static int stop(struct engine *base, struct error *err)
 	agent_memory_stop(engine->memory);
 	sleep_ns(LAST_HITS_NS);
 	report_notices(engine->memory, messages);
-	if (!engine->has_been_joined && launch_has_ended(engine->target->launch))
+	report_survivors(engine);
+	if (engine->joined.count == 0 && launch_has_ended(engine->target->launch))
 		report_gap(messages, (struct gap_place){.pid = engine->target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
 	return engine->rings ? finish_recording(engine, err) : 0;
@@ -368,6 +395,7 @@ static void free_engine(struct engine *base)
 
 	agent_rings_free(engine->rings);
 	agent_calls_free(&engine->calls);
+	int_map_free(&engine->joined);
 	if (engine->server)
 		agent_server_free(engine->server);
 	if (engine->memory)

@@ -14,6 +14,7 @@
 #include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"
 #include "process/follow.h"
+#include "process/proc.h"
 #include "process/target_files.h"
 
 #define DRAIN_PERIOD_NS (10 * NS_PER_MS)
@@ -146,6 +147,9 @@ static int stop(struct engine *base, struct error *err)
 	for (int round = 0; round < LAST_ROUNDS_OF_EVENTS && take_process_events(engine); round++)
 		continue;
 	follow_look_last(engine->target);
+	VEC_FOR (process, engine->target->processes)
+		if (process->binaries.count > 0 && proc_is_alive(process->pid))
+			report_survivor(engine->target, process->pid);
 	attachments_conclude(engine->attachments);
 	attachments_free(TAKE(engine->attachments));
 	if (engine->span_ring)

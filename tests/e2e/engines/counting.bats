@@ -178,3 +178,11 @@ load ../../helpers
 	trace -b edge -- "$TARGETS/page_edge"
 	expect_totals count=18
 }
+
+@test "a child that outlives the command is a gap" {
+	private_copy "$WORKLOAD"
+	run -0 trace -b work --lib "./$NAME" -- sh -c '"$0" --gate "$1" calls 3 >log 2>&1 3>&- & until grep -q ready log; do sleep 0.01; done' "./$NAME" "$SCRATCH/gate"
+	touch gate
+	expect_contains "$output" "outlives the command"
+	expect_equal "$(of gap 'map(select(.reason | test("outlives"))) | length')" 1
+}

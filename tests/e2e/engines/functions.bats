@@ -124,7 +124,8 @@ FLOWS=$TARGETS/flows
 	time_unharmed "$FLOWS" -f outer_wrapper
 	expect_totals count=5
 	expect_equal "$(totals '.[0] | [.min_ns >= 10e6, .cut_short]')" "[true,0]"
-	trace -f outer_wrapper -f inner_wrapper -f nap --by end:arg0 -- "$FLOWS"
+	run -0 trace -f outer_wrapper -f inner_wrapper -f nap --by end:arg0 -- "$FLOWS"
+	[[ $output != *unreadable* ]]
 	expect_counts "fn:inner_wrapper[10]=5 fn:nap[0]=3 fn:nap[10]=5 fn:outer_wrapper[10]=5"
 	"$RUST_PERF" record --engine "$ENGINE" -f outer_wrapper -f inner_wrapper -- "$FLOWS"
 	expect_equal "$(replayed | cut -d '}' -f 1)" "outer_wrapper{inner_wrapper;"
