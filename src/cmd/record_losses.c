@@ -19,7 +19,7 @@ static void warn_of_lost_events(const struct recorder *recorder, struct messages
 		warn_user(
 			messages,
 			"%" PRIu64
-			" events were lost to the limit of %d threads that are recorded at once; --engine kernel records the spans of more",
+			" events were lost to the limit of %d threads that are recorded at once, or to a lack of memory for their events; --engine kernel records the spans of more",
 			lost[LOSS_TO_THREADS], MAX_RINGS);
 	if (lost[LOSS_TO_CALL_SITES])
 		warn_user(

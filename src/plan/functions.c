@@ -59,7 +59,7 @@ int function_request_check(const struct function_request *request, const char *p
 				pattern->text, place);
 		return pattern_check(
 			pattern, place,
-			"`rust_perf list --functions` shows all; one that was inlined everywhere needs #[inline(never)] or a scope, and a stripped file its debug file",
+			"`rust_perf list --functions` shows all; one that was inlined everywhere needs #[inline(never)] or a scope, a stripped file its debug file, and a file that is loaded or run later --lib PATH",
 			err);
 	}
 	return 0;
@@ -216,6 +216,22 @@ static void warn_of_twins(const struct search *search, struct symbol *first, str
 	}
 }
 
+/* The compiler puts these in every file, with no size, and a glob does not mean them. */
+static bool is_of_start_files(const struct symbol *symbol)
+{
+	static const char *const names[] = {"_init",
+					    "_fini",
+					    "deregister_tm_clones",
+					    "register_tm_clones",
+					    "__do_global_dtors_aux",
+					    "frame_dummy"};
+
+	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
+		if (strcmp(symbol->raw, names[i]) == 0)
+			return true;
+	return false;
+}
+
 /* Of several names for one address, the first that matches is used. */
 static void try_symbols(struct search *search, struct symbol *first, struct symbol *end)
 {
@@ -224,8 +240,9 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 	bool is_added = false;
 
 	for (struct symbol *symbol = first; symbol < end; symbol++) {
-		char *name CLEANUP(free) =
-			is_cold_part(symbol->raw) ? NULL : function_name(symbol->raw);
+		char *name CLEANUP(free) = is_cold_part(symbol->raw) || is_of_start_files(symbol)
+						   ? NULL
+						   : function_name(symbol->raw);
 
 		for (size_t i = 0; name && i < request->patterns.count; i++) {
 			struct pattern_findings *findings = &request->findings.items[i];
@@ -237,7 +254,8 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 			if (!span)
 				continue;
 			if (!TAKE_LEAVING(is_added, true) &&
-			    !(obstacle = add_function(search, symbol, span)) && end - first > 1)
+			    !(obstacle = add_function(search, symbol, span)) && end - first > 1 &&
+			    !symbol->is_indirect)
 				warn_of_twins(search, first, end, span, symbol);
 			findings->is_in_executable |= search->is_executable;
 			findings->is_timed |= !obstacle;

@@ -50,7 +50,9 @@ static struct arg_spec visible_argument(const struct arguments *arguments, unsig
 {
 	if (index < visible_count(arguments))
 		return parse_operand(arguments, index);
-	if (arguments->messages)
+	/* The result of a tail call is read where its callee returns. */
+	if (arguments->messages && arguments->site->step.exit != EXIT_TAIL_CALL &&
+	    arguments->site->step.exit != EXIT_LOOP)
 		warn_user(arguments->messages, "arg%u of %s:%s is unreadable: there are only %zu",
 			  index, arguments->site->provider, arguments->site->name,
 			  visible_count(arguments));

@@ -16,7 +16,7 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 	else if (kind == NOTICE_FILE_UNPATCHED)
 		report_gap(
 			messages, file,
-			"the probe sites of %s could not be patched, and are not timed; try --engine kernel",
+			"%s could not be patched, and is not timed: the system forbids changing its code, or another tool has changed it; try --engine kernel",
 			text);
 	else if (kind == NOTICE_CALLS_UNHOOKED)
 		report_gap(
