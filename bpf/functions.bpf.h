@@ -18,15 +18,29 @@ VERIFIED_ONCE int unpark_on_thread(uint32_t span, uint32_t position, struct fram
 	return config.has_functions && frame && unpark_frame(&hit, span, position, frame);
 }
 
-VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint32_t position, uint32_t way,
-				 uint32_t news, uint64_t now)
+VERIFIED_ONCE uint32_t span_of_tail_caller(uint32_t position, uint64_t way)
+{
+	struct hit hit = current_hit(NULL);
+	const struct key_bucket *bucket =
+		hit_key_bucket(&hit, key_hashed_bucket(tag_of_tail_callers(&hit, position)));
+
+	OPAQUE(way);
+	return bucket ? bucket->ways[way % KEY_WAYS].key.span : 0;
+}
+
+/* A function can take five arguments, so the news comes as a multiple of KEY_WAYS. */
+VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint32_t position, uint32_t way_and_news,
+				 uint32_t series, uint64_t now)
 {
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
 	struct hit hit = current_hit(NULL);
 
 	hit.site = site_index;
+	hit.knows_series = true;
+	hit.series = series;
 	return config.has_functions && site &&
-	       tell_tail_caller(&hit, site, position, way, news, now);
+	       tell_tail_caller(&hit, site, position, way_and_news % KEY_WAYS,
+				way_and_news / KEY_WAYS, now);
 }
 
 SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
@@ -42,7 +56,12 @@ SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct
 SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
 				 uint32_t way, enum callee_news news, uint64_t now)
 {
-	return tell_on_thread(hit->site, position, way, news, now);
+	/* Linux 6.1 has no room on the stack to read a label from further down. */
+	uint32_t series = news >= CALLEE_RETURNS && site_gives_label(hit, site)
+				  ? find_series(hit->site, span_of_tail_caller(position, way))
+				  : 0;
+
+	return tell_on_thread(hit->site, position, way + KEY_WAYS * news, series, now);
 }
 
 VERIFIED_ONCE int unwind_on_thread(uint32_t tid, uint32_t span, uint32_t position)

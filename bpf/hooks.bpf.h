@@ -11,6 +11,9 @@ struct hit {
 	uint32_t pid;
 	/* The index of its site_spec. */
 	uint32_t site;
+	/* The series of its label was found beforehand. */
+	uint32_t series;
+	bool knows_series;
 };
 
 SHARED struct hit current_hit(const void *registers)
@@ -122,7 +125,7 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
 
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	return find_series(hit->site, span);
+	return hit->knows_series ? hit->series : find_series(hit->site, span);
 }
 
 SHARED uint64_t span_stack_owner(uint32_t tid, uint32_t span)
