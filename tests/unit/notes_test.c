@@ -127,6 +127,8 @@ static void any_damage_gives_sites_or_an_error(void **state)
 static void a_5_byte_site_is_left_alone_where_a_probe_would_overwrite_the_red_zone(void **state)
 {
 	assert_non_null(uprobe_obstacle(&(struct site){.nop_bytes = 5}, NOPS_OF_5_CALL));
+	assert_non_null(uprobe_obstacle(&(struct site){.nop_bytes = 10}, NOPS_TRAP));
+	assert_null(uprobe_obstacle(&(struct site){.nop_bytes = 10}, NOPS_OF_10_CALL));
 	assert_null(uprobe_obstacle(&(struct site){.nop_bytes = 1}, NOPS_OF_5_CALL));
 	assert_null(uprobe_obstacle(&(struct site){.nop_bytes = 5}, NOPS_TRAP));
 }

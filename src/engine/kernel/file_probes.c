@@ -21,6 +21,9 @@ const char *uprobe_obstacle(const struct site *site, enum nop_scheme scheme)
 		return "the kernel cannot probe its first instruction, or one of its exits";
 	if (scheme == NOPS_OF_5_CALL && site->nop_bytes == SHORT_CALL_BYTES)
 		return "this kernel would turn its 5-byte no-op into a call, which overwrites the red zone; use another kernel, or probes with a 1-byte no-op";
+	if (site->nop_bytes > LONG_NOP_BYTES ||
+	    (site->nop_bytes == LONG_NOP_BYTES && scheme != NOPS_OF_10_CALL))
+		return "this kernel refuses the prefix of its long no-op; launch the program, or use probes with a 1-byte no-op";
 	if (scheme == NOPS_OF_10_CALL && site->nop_bytes == LONG_NOP_BYTES &&
 	    crosses_a_page(site->file_offset, LONG_NOP_BYTES))
 		return "the kernel refuses a 10-byte no-op that crosses a page; a new build will move it";

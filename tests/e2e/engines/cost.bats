@@ -33,6 +33,8 @@ HOT=$TARGETS/hot
 	expect_error 2 "between 0 and 100" --max-overhead 0 -f tiny -- "$HOT"
 }
 
+# Emulation makes every span too slow to be looked at.
+# bats test_tags=tools
 @test "the warning of a floor gives the span's own" {
 	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -f fib --where 'arg0 < 2' -- "$TARGETS/calls" numbers 15
 	expect_contains "$stderr" "fn:fib is near its floor in the $ENGINE engine"
@@ -46,6 +48,6 @@ HOT=$TARGETS/hot
 	expect_contains "$output" "and 1 with no calls"
 	trace --summary --top 2 -f to_library -f '*_wrapper' -- "$TARGETS/flows"
 	expect_equal "$(totals 'map([.span, (.share - .sum_ns / .seconds / 1e9 | fabs < 1e-6)])')" '[["fn:outer_wrapper",true],["fn:inner_wrapper",true]]'
-	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -b 'many:*' -- "$TARGETS/many_spans" many 1 1
-	expect_contains "$stderr" "500 spans get a histogram each; --summary"
+	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -b 'many:a0*,many:a10*' -- "$TARGETS/many_spans" many 1 1
+	expect_contains "$stderr" "25 spans get a histogram each; --summary"
 }
