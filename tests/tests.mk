@@ -81,8 +81,6 @@ $(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(HOST_LIBS) -lcmocka
 
-$(BUILD)/unit/filter_test: $(BUILD)/objects/agent/runtime/filter.o
-
 $(BUILD)/targets/%: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -o $@ $<

@@ -2,9 +2,9 @@
 
 #include <linux/audit.h>
 
-#include "agent/runtime/filter.h"
 #include "agent/runtime/text.h"
 #include "core/machine.h"
+#include "core/seccomp_filter.h"
 
 enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS };
 
@@ -18,15 +18,6 @@ static struct {
 	const struct sock_filter *filters[MAX_FILTERS];
 	struct sock_filter steps[MAX_FILTER_STEPS];
 } sandbox;
-
-static bool is_harmless(uint32_t verdict)
-{
-	uint32_t action = verdict & SECCOMP_RET_ACTION_FULL;
-
-	/* An errno of 0 would pass for a success. */
-	return action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
-	       (action == SECCOMP_RET_ERRNO && (verdict & SECCOMP_RET_DATA));
-}
 
 bool sandbox_spares(long number, long a, long b, long c, long d, long e)
 {
@@ -43,7 +34,7 @@ bool sandbox_spares(long number, long a, long b, long c, long d, long e)
 		const struct sock_filter *filter =
 			__atomic_load_n(&sandbox.filters[i], __ATOMIC_ACQUIRE);
 
-		if (!filter || !is_harmless(filter_verdict(filter, &call)))
+		if (!filter || !verdict_is_harmless(filter_verdict(filter, &call)))
 			return false;
 	}
 	return true;

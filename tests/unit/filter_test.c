@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/runtime/filter.h"
 #include "core/machine.h"
+#include "core/seccomp_filter.h"
 
 enum { MOST_STEPS = 40, FIRST_WORDS = 4 };
 

@@ -1,4 +1,10 @@
-#include "agent/runtime/filter.h"
+/* Runs a seccomp filter, which is classic BPF, as the kernel would. */
+#pragma once
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+
+#include "core/portable.h"
 
 struct filter_state {
 	uint32_t accumulator;
@@ -6,8 +12,8 @@ struct filter_state {
 	uint32_t memory[BPF_MEMWORDS];
 };
 
-static uint32_t load(const struct sock_filter *step, const struct filter_state *state,
-		     const struct seccomp_data *call)
+static inline uint32_t filter_load(const struct sock_filter *step, const struct filter_state *state,
+				   const struct seccomp_data *call)
 {
 	uint32_t word = step->k;
 
@@ -20,7 +26,7 @@ static uint32_t load(const struct sock_filter *step, const struct filter_state *
 	return word;
 }
 
-static uint32_t compute(uint32_t operation, uint32_t left, uint32_t right)
+static inline uint32_t filter_compute(uint32_t operation, uint32_t left, uint32_t right)
 {
 	switch (operation) {
 	case BPF_ADD:
@@ -46,7 +52,8 @@ static uint32_t compute(uint32_t operation, uint32_t left, uint32_t right)
 	}
 }
 
-static uint32_t jump_distance(const struct sock_filter *step, uint32_t left, uint32_t right)
+static inline uint32_t filter_jump_distance(const struct sock_filter *step, uint32_t left,
+					    uint32_t right)
 {
 	switch (BPF_OP(step->code)) {
 	case BPF_JA:
@@ -62,7 +69,9 @@ static uint32_t jump_distance(const struct sock_filter *step, uint32_t left, uin
 	}
 }
 
-uint32_t filter_verdict(const struct sock_filter *program, const struct seccomp_data *call)
+/* The kernel must have accepted the program, so that it ends and its operands are in range. */
+static inline uint32_t filter_verdict(const struct sock_filter *program,
+				      const struct seccomp_data *call)
 {
 	struct filter_state state = {0};
 
@@ -71,10 +80,10 @@ uint32_t filter_verdict(const struct sock_filter *program, const struct seccomp_
 
 		switch (BPF_CLASS(step->code)) {
 		case BPF_LD:
-			state.accumulator = load(step, &state, call);
+			state.accumulator = filter_load(step, &state, call);
 			break;
 		case BPF_LDX:
-			state.index = load(step, &state, call);
+			state.index = filter_load(step, &state, call);
 			break;
 		case BPF_ST:
 			state.memory[step->k] = state.accumulator;
@@ -85,10 +94,11 @@ uint32_t filter_verdict(const struct sock_filter *program, const struct seccomp_
 		case BPF_ALU:
 			if (BPF_OP(step->code) == BPF_DIV && operand == 0)
 				return SECCOMP_RET_KILL_THREAD;
-			state.accumulator = compute(BPF_OP(step->code), state.accumulator, operand);
+			state.accumulator =
+				filter_compute(BPF_OP(step->code), state.accumulator, operand);
 			break;
 		case BPF_JMP:
-			step += jump_distance(step, state.accumulator, operand);
+			step += filter_jump_distance(step, state.accumulator, operand);
 			break;
 		case BPF_RET:
 			return BPF_RVAL(step->code) == BPF_A ? state.accumulator : step->k;
@@ -99,4 +109,14 @@ uint32_t filter_verdict(const struct sock_filter *program, const struct seccomp_
 				state.accumulator = state.index;
 		}
 	}
+}
+
+/* Whether the process lives on after that verdict, and knows what became of the call. */
+static inline bool verdict_is_harmless(uint32_t verdict)
+{
+	uint32_t action = verdict & SECCOMP_RET_ACTION_FULL;
+
+	/* An errno of 0 would pass for a success. */
+	return action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
+	       (action == SECCOMP_RET_ERRNO && (verdict & SECCOMP_RET_DATA));
 }
