@@ -30,6 +30,22 @@ static void body_free(struct body *body)
 	int_map_free(&body->reached);
 }
 
+bool is_of_start_files(const struct symbol *symbol)
+{
+	static const char *const names[] = {"_init",
+					    "_fini",
+					    "deregister_tm_clones",
+					    "register_tm_clones",
+					    "__do_global_dtors_aux",
+					    "frame_dummy"};
+
+	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
+		if (strcmp(symbol->raw, names[i]) == 0)
+			return true;
+	/* Only arm64 has this one, with a size. */
+	return strcmp(symbol->raw, "call_weak_fn") == 0;
+}
+
 bool is_cold_part(const char *symbol)
 {
 	const char *mark = strstr(symbol, ".cold");

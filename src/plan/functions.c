@@ -216,22 +216,6 @@ static void warn_of_twins(const struct search *search, struct symbol *first, str
 	}
 }
 
-/* The compiler puts these in every file, with no size, and a glob does not mean them. */
-static bool is_of_start_files(const struct symbol *symbol)
-{
-	static const char *const names[] = {"_init",
-					    "_fini",
-					    "deregister_tm_clones",
-					    "register_tm_clones",
-					    "__do_global_dtors_aux",
-					    "frame_dummy"};
-
-	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
-		if (strcmp(symbol->raw, names[i]) == 0)
-			return true;
-	return false;
-}
-
 /* Of several names for one address, the first that matches is used. */
 static void try_symbols(struct search *search, struct symbol *first, struct symbol *end)
 {
