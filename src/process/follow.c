@@ -80,23 +80,14 @@ static enum match match_name(const char *name, pid_t pid, const struct proc_stat
 	return MATCH_NONE;
 }
 
-static bool shares_our_mounts(pid_t pid)
-{
-	struct stat ours;
-	struct stat theirs;
-
-	return stat("/proc/self/ns/mnt", &ours) == 0 &&
-	       stat(proc_live_path(pid, "ns/mnt").text, &theirs) == 0 &&
-	       ours.st_ino == theirs.st_ino;
-}
-
 static enum match match_path(const struct target *target, pid_t pid)
 {
 	char *path CLEANUP(free) = proc_executable_path(pid);
 
 	/* By name too: the file at that path may have been replaced since the process began. */
 	if (target_runs_named_file(target, pid) ||
-	    (path && strcmp(path, target->resolved_path) == 0 && shares_our_mounts(pid)))
+	    (path && strcmp(path, target->resolved_path) == 0 &&
+	     proc_shares_namespace(pid, "ns/mnt")))
 		return MATCH_FILE;
 	return MATCH_NONE;
 }
@@ -183,7 +174,7 @@ static void forget_the_dead(struct target *target)
 	}
 }
 
-void follow_scan(struct target *target)
+static void scan(struct target *target, bool looks_at_known)
 {
 	VEC(struct sighting) others = {0};
 	pid_list pids = {0};
@@ -194,13 +185,15 @@ void follow_scan(struct target *target)
 		proc_list(&pids);
 	VEC_FOR (pid, pids) {
 		struct sighting seen = {.pid = *pid};
+		const struct process *known = follow_find(target, *pid);
 
-		if (*pid == getpid() || !proc_read_status(*pid, &seen.status))
+		if (*pid == getpid() || (known && !looks_at_known) ||
+		    !proc_read_status(*pid, &seen.status))
 			continue;
 
 		enum match match = match_process(target, *pid, &seen.status);
 
-		if (match != MATCH_NONE || follow_find(target, *pid))
+		if (match != MATCH_NONE || known)
 			admit(target, &seen, match);
 		else if (target->options->covers_children)
 			*VEC_ADD(others) = seen;
@@ -216,6 +209,16 @@ void follow_scan(struct target *target)
 	forget_the_dead(target);
 	VEC_FREE(others);
 	VEC_FREE(pids);
+}
+
+void follow_scan(struct target *target)
+{
+	scan(target, true);
+}
+
+void follow_scan_for_news(struct target *target)
+{
+	scan(target, false);
 }
 
 void follow_fork(struct target *target, pid_t pid, pid_t parent_pid)

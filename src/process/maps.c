@@ -9,17 +9,6 @@
 #include "base/text.h"
 #include "process/proc.h"
 
-/* One line of /proc/PID/maps. */
-struct mapping {
-	uint64_t start;
-	uint64_t end;
-	uint64_t file_offset;
-	ino_t inode;
-	bool is_writable;
-	bool is_code;
-	const char *path;
-};
-
 struct maps_reader {
 	FILE *file;
 	char *line;
@@ -51,6 +40,31 @@ static bool next_mapping(struct maps_reader *reader, struct mapping *mapping)
 	mapping->inode = strtoull(skip_fields(line, 4), NULL, 10);
 	mapping->path = skip_fields(line, 5);
 	return true;
+}
+
+void mapping_list_free(mapping_list *mappings)
+{
+	VEC_FOR (mapping, *mappings)
+		free((char *)mapping->path);
+	VEC_FREE(*mappings);
+}
+
+void proc_mappings(pid_t pid, mapping_list *mappings)
+{
+	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
+		.file = fopen(proc_live_path(pid, "maps").text, "re")};
+
+	mapping_list_free(mappings);
+	for (struct mapping mapping; next_mapping(&maps, &mapping); *VEC_ADD(*mappings) = mapping)
+		mapping.path = copy_string(mapping.path);
+}
+
+const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address)
+{
+	size_t at = VEC_LOWER_BOUND(mapping, *mappings, mapping->end <= address);
+
+	return at < mappings->count && mappings->items[at].start <= address ? &mappings->items[at]
+									    : NULL;
 }
 
 static struct mapped_file *find_file(mapped_file_list *files, const struct mapping *mapping)

@@ -13,6 +13,20 @@ struct file_range {
 
 typedef VEC(struct file_range) file_range_list;
 
+/* One line of /proc/PID/maps. */
+struct mapping {
+	uint64_t start;
+	uint64_t end;
+	uint64_t file_offset;
+	ino_t inode;
+	bool is_writable;
+	bool is_code;
+	const char *path;
+};
+
+/* It owns the paths. */
+typedef VEC(struct mapping) mapping_list;
+
 struct mapped_file {
 	/* Of one of its mappings: the first of code, if there is any. */
 	uint64_t start;
@@ -29,6 +43,12 @@ struct mapped_file {
 typedef VEC(struct mapped_file) mapped_file_list;
 
 bool file_ranges_hold(const file_range_list *ranges, uint64_t offset);
+
+/* Replaces what the list holds. */
+void proc_mappings(pid_t pid, mapping_list *mappings);
+void mapping_list_free(mapping_list *mappings);
+/* NULL if none holds the address. */
+const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address);
 
 /* The files that are mapped as code or border on loose code, each once. */
 void proc_mapped_files(pid_t pid, mapped_file_list *files);

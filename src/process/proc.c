@@ -1,5 +1,6 @@
 #include "process/proc.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +9,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -41,6 +43,11 @@ void proc_list(pid_list *pids)
 	list_ids("/proc", pids);
 }
 
+void proc_list_threads(pid_t pid, pid_list *tids)
+{
+	list_ids(proc_path(pid, "task").text, tids);
+}
+
 bool proc_thread_has_left(pid_t tid)
 {
 	char start;
@@ -54,7 +61,7 @@ pid_t proc_other_thread(pid_t pid, pid_t except)
 	pid_list tids = {0};
 	pid_t found = 0;
 
-	list_ids(proc_path(pid, "task").text, &tids);
+	proc_list_threads(pid, &tids);
 	VEC_FOR (tid, tids)
 		if (!found && *tid != pid && *tid != except && !proc_thread_has_left(*tid))
 			found = *tid;
@@ -97,7 +104,13 @@ bool proc_read_status(pid_t pid, struct proc_status *status)
 	if (!open || close < open)
 		return false;
 	snprintf(status->comm, sizeof(status->comm), "%.*s", (int)(close - open - 1), open + 1);
+	status->state = *skip_fields(close, 1);
+	status->processor = (int)strtol(skip_fields(close, 37), NULL, 10);
 	status->parent = (pid_t)strtol(skip_fields(close, 2), NULL, 10);
+	status->has_reaped_children = *skip_fields(close, 9) != '0';
+	status->minds_children = (strtoul(skip_fields(close, 31), NULL, 10) |
+				  strtoul(skip_fields(close, 32), NULL, 10)) &
+				 1U << (SIGCHLD - 1);
 	clock_gettime(CLOCK_BOOTTIME, &since_boot);
 	status->age_ns =
 		since_boot.tv_sec * NS_PER_SECOND + since_boot.tv_nsec -
@@ -105,15 +118,41 @@ bool proc_read_status(pid_t pid, struct proc_status *status)
 	return true;
 }
 
+long proc_status_number(pid_t pid, const char *field)
+{
+	char text[16384];
+	char key[32];
+	long last = 0;
+
+	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
+	snprintf(key, sizeof(key), "\n%s:", field);
+
+	char *at = strstr(text, key);
+
+	for (at = at ? at + strlen(key) : NULL;
+	     at && at[0] == '\t' && isdigit((unsigned char)at[1]);)
+		last = strtol(at, &at, 10);
+	return last;
+}
+
+bool proc_thread_has_children(pid_t tid)
+{
+	char name[32];
+	char text[8];
+
+	snprintf(name, sizeof(name), "task/%d/children", tid);
+	read_small_file(proc_path(tid, name).text, text, sizeof(text));
+	return *text;
+}
+
 pid_t proc_of_thread(pid_t tid)
 {
-	char text[1024];
+	return (pid_t)proc_status_number(tid, "Tgid");
+}
 
-	read_small_file(proc_path(tid, "status").text, text, sizeof(text));
-
-	const char *line = strstr(text, "\nTgid:");
-
-	return line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+pid_t proc_own_id(pid_t tid)
+{
+	return (pid_t)proc_status_number(tid, "NSpid") ?: tid;
 }
 
 bool proc_is_alive(pid_t pid)
@@ -192,12 +231,14 @@ void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char 
 
 unsigned proc_count_filters(pid_t pid)
 {
-	static const char key[] = "\nSeccomp_filters:";
-	char status[16384];
-	const char *line =
-		read_small_file(proc_path(pid, "status").text, status, sizeof(status)) > 0
-			? strstr(status, key)
-			: NULL;
+	return (unsigned)proc_status_number(pid, "Seccomp_filters");
+}
 
-	return line ? (unsigned)strtoul(line + strlen(key), NULL, 10) : 0;
+bool proc_shares_namespace(pid_t pid, const char *link)
+{
+	struct stat ours;
+	struct stat theirs;
+
+	return stat(proc_path(getpid(), link).text, &ours) == 0 &&
+	       stat(proc_live_path(pid, link).text, &theirs) == 0 && ours.st_ino == theirs.st_ino;
 }

@@ -10,8 +10,14 @@ typedef VEC(pid_t) pid_list;
 
 struct proc_status {
 	char comm[16];
+	/* R, S, D and so on, and where it last ran. */
+	char state;
+	int processor;
 	pid_t parent;
 	int64_t age_ns;
+	bool has_reaped_children;
+	/* It has a handler for SIGCHLD, or has set that to be ignored. */
+	bool minds_children;
 };
 
 struct proc_path {
@@ -30,6 +36,14 @@ pid_t proc_other_thread(pid_t pid, pid_t except);
 pid_t proc_live_thread(pid_t pid);
 
 void proc_list(pid_list *pids);
+void proc_list_threads(pid_t pid, pid_list *tids);
+/* The last number on a line of its "status", or 0. */
+long proc_status_number(pid_t pid, const char *field);
+/* The id that a process or thread has in its own PID namespace. */
+pid_t proc_own_id(pid_t tid);
+bool proc_thread_has_children(pid_t tid);
+/* `link` is such as "ns/mnt". */
+bool proc_shares_namespace(pid_t pid, const char *link);
 bool proc_read_status(pid_t pid, struct proc_status *status);
 /* The process that a process or thread id belongs to, or 0. */
 pid_t proc_of_thread(pid_t tid);

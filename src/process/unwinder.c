@@ -160,7 +160,8 @@ static uint64_t start_of(const struct code_mapping *mapping)
 	return mapping->bias + elf_lowest_address(mapping->file->code.file);
 }
 
-static const struct code_mapping *mapping_at(const struct mapped_process *process, uint64_t address)
+static const struct code_mapping *code_mapping_at(const struct mapped_process *process,
+						  uint64_t address)
 {
 	VEC_FOR (mapping, process->mappings)
 		if (address >= start_of(mapping) && address < mapping->end)
@@ -180,7 +181,7 @@ static void leave_end_of_scope(struct walk *walk)
 	uint64_t *counter = &walk->registers[X86_RIP];
 	unsigned char code[17];
 #endif
-	const struct code_mapping *mapping = mapping_at(walk->process, *counter);
+	const struct code_mapping *mapping = code_mapping_at(walk->process, *counter);
 
 	if (!mapping)
 		return;
@@ -221,7 +222,7 @@ static int take_frame(Dwfl_Frame *state, void *context)
 	/* A return address may lie in the next line, or the next function. */
 	frame->address = address - !is_exact;
 
-	const struct code_mapping *mapping = mapping_at(walk->process, frame->address);
+	const struct code_mapping *mapping = code_mapping_at(walk->process, frame->address);
 
 	if (mapping) {
 		*frame = (struct unwound_frame){mapping->file, frame->address - mapping->bias};
