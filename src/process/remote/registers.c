@@ -1,0 +1,293 @@
+#include "process/remote/registers.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "core/machine.h"
+#include "process/proc.h"
+#include "process/remote/signal_frames.h"
+
+static bool transfer(enum __ptrace_request request, pid_t tid, long set, const void *bytes,
+		     size_t size)
+{
+	struct iovec piece = {(void *)bytes, size};
+
+	return ptrace(request, tid, set, &piece) == 0 && piece.iov_len == size;
+}
+
+bool registers_read(pid_t tid, registers *values)
+{
+	return transfer(PTRACE_GETREGSET, tid, NT_PRSTATUS, values, sizeof(*values));
+}
+
+bool registers_write(pid_t tid, const registers *values)
+{
+	return transfer(PTRACE_SETREGSET, tid, NT_PRSTATUS, values, sizeof(*values));
+}
+
+#ifdef __x86_64__
+
+/* The kernel's own results, which it turns into a new start of the call. */
+enum { RESTART_SYS = -512, RESTART_NO_HANDLER = -514, RESTART_BLOCK = -516 };
+
+uint64_t thread_pointer_of(pid_t tid, const registers *values)
+{
+	return values->fs_base;
+}
+
+struct call_memo note_call(pid_t tid)
+{
+	return (struct call_memo){0};
+}
+
+bool mend_interrupted_call(struct remote *remote, pid_t tid, registers *values,
+			   const struct call_memo *memo, bool may_resume_sleep)
+{
+	long call = (long)values->orig_rax;
+	long result = (long)values->rax;
+
+	if (call < 0 || call == SYS_close ||
+	    (result != -EINTR && (result != RESTART_BLOCK || may_resume_sleep)))
+		return false;
+	values->rax = (uint64_t)RESTART_NO_HANDLER;
+	return true;
+}
+
+void keep_sleep_resumable(const struct thread_sample *before, registers *values)
+{
+}
+
+void prepare_call(registers *values, uint64_t address, long number,
+		  const uint64_t arguments[static 6])
+{
+	values->rip = address;
+	values->orig_rax = UINT64_MAX;
+	values->rax = (uint64_t)number;
+	values->rdi = arguments[0];
+	values->rsi = arguments[1];
+	values->rdx = arguments[2];
+	values->r10 = arguments[3];
+	values->r8 = arguments[4];
+	values->r9 = arguments[5];
+}
+
+void write_recovery_code(unsigned char code[static RECOVERY_CODE_BYTES], uint64_t address,
+			 const registers *original)
+{
+	long result = (long)original->rax;
+	bool restarts =
+		(long)original->orig_rax >= 0 && result <= RESTART_SYS && result >= RESTART_BLOCK;
+	uint64_t next = original->rip - (restarts ? SYSTEM_CALL_BYTES : 0);
+	uint64_t call = result == RESTART_BLOCK ? SYS_restart_syscall : original->orig_rax;
+	/* Each by its number in an instruction. */
+	const uint64_t loads[][2] = {{0, restarts ? call : original->rax},
+				     {1, original->rcx},
+				     {2, original->rdx},
+				     {6, original->rsi},
+				     {7, original->rdi},
+				     {8, original->r8},
+				     {9, original->r9},
+				     {10, original->r10},
+				     {11, original->r11}};
+	unsigned char *at = mempcpy(code, "\x0f\x05", SYSTEM_CALL_BYTES);
+
+	for (size_t i = 0; i < COUNT_OF(loads); i++) {
+		*at++ = (unsigned char)(0x48 | loads[i][0] >> 3);
+		*at++ = (unsigned char)(0xb8 | (loads[i][0] & 7));
+		at = mempcpy(at, &loads[i][1], sizeof(uint64_t));
+	}
+	memcpy(mempcpy(at, "\xff\x25\0\0\0\0", 6), &next, sizeof(next));
+}
+
+bool recovery_reaches(uint64_t address, const registers *original)
+{
+	return true;
+}
+
+bool vector_state_save(pid_t tid, struct vector_state *state)
+{
+	return true;
+}
+
+void vector_state_restore(pid_t tid, struct vector_state *state)
+{
+}
+
+#else
+
+#define SYSTEM_CALL 0xd4000001U
+#define BRANCH_TYPE_BITS 0xc00U
+
+enum {
+	SET_SVE = 0x405,
+	SET_STREAMING_SVE = 0x40b,
+	HAS_SVE_REGISTERS = 1,
+	SIGNAL_FRAME_REACH_BYTES = 16384
+};
+
+uint64_t thread_pointer_of(pid_t tid, const registers *values)
+{
+	uint64_t pointer = 0;
+
+	transfer(PTRACE_GETREGSET, tid, NT_ARM_TLS, &pointer, sizeof(pointer));
+	return pointer;
+}
+
+/* Its EINTR is then the work of that signal. */
+static bool has_just_left_handler(pid_t tid, const registers *values)
+{
+	struct signal_frames frames;
+
+	find_signal_frames(tid, values->sp - SIGNAL_FRAME_REACH_BYTES / 2, &frames);
+	for (size_t i = 0; i < frames.count; i++)
+		if (frames.items[i].kept_at < values->sp && frames.items[i].address == values->pc &&
+		    frames.items[i].result == values->regs[0])
+			return true;
+	return false;
+}
+
+static long waits_of(pid_t tid)
+{
+	return proc_status_number(tid, "voluntary_ctxt_switches");
+}
+
+/* A loop may make these calls on one socket after another, with all else the same. */
+struct call_memo note_call(pid_t tid)
+{
+	struct call_memo memo = {sample_call(tid), -1};
+	long call = memo.sample.call;
+
+	if (call == SYS_read || call == SYS_readv || call == SYS_recvfrom || call == SYS_recvmsg ||
+	    call == SYS_accept || call == SYS_accept4 || call == SYS_connect) {
+		memo.waits = waits_of(tid);
+		memo.sample = sample_call(tid);
+	}
+	return memo;
+}
+
+static bool is_noted_call(pid_t tid, const registers *values, const struct call_memo *memo)
+{
+	const struct thread_sample *sample = &memo->sample;
+
+	return sample->call == (long)values->regs[8] && sample->address == values->pc &&
+	       sample->stack_pointer == values->sp &&
+	       memcmp(sample->arguments + 1, values->regs + 1, 5 * sizeof(uint64_t)) == 0 &&
+	       (memo->waits < 0 || waits_of(tid) == memo->waits + 1);
+}
+
+/*
+ * The result has replaced it. /proc shows it again if the thread is said to be in a call, but newer
+ * kernels overwrite it at that moment.
+ */
+static uint64_t first_argument_of(pid_t tid, const registers *values, const struct call_memo *memo)
+{
+	int call = (int)values->regs[8];
+
+	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &call, sizeof(call));
+
+	struct thread_sample sample = sample_call(tid);
+
+	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){-1}, sizeof(int));
+	if (sample.call == call && sample.arguments[0] != values->regs[0])
+		return sample.arguments[0];
+	return is_noted_call(tid, values, memo) ? memo->sample.arguments[0] : values->regs[0];
+}
+
+bool mend_interrupted_call(struct remote *remote, pid_t tid, registers *values,
+			   const struct call_memo *memo, bool may_resume_sleep)
+{
+	uint32_t instruction = 0;
+
+	if ((long)values->regs[0] != -EINTR || values->regs[8] == SYS_close ||
+	    !remote_read(remote, values->pc - SYSTEM_CALL_BYTES, &instruction,
+			 sizeof(instruction)) ||
+	    instruction != SYSTEM_CALL || has_just_left_handler(tid, values))
+		return false;
+	values->regs[0] = first_argument_of(tid, values, memo);
+	if ((long)values->regs[0] == -EINTR) {
+		remote->interrupted_calls++;
+		return false;
+	}
+	values->pc -= SYSTEM_CALL_BYTES;
+	return true;
+}
+
+void keep_sleep_resumable(const struct thread_sample *before, registers *values)
+{
+	if (!before->is_running && is_timed_sleep(before) &&
+	    values->pc + SYSTEM_CALL_BYTES == before->address &&
+	    (long)values->regs[8] == before->call &&
+	    memcmp(values->regs, before->arguments, 4 * sizeof(uint64_t)) == 0)
+		values->regs[8] = SYS_restart_syscall;
+}
+
+void prepare_call(registers *values, uint64_t address, long number,
+		  const uint64_t arguments[static 6])
+{
+	values->pc = address;
+	values->pstate &= ~(uint64_t)BRANCH_TYPE_BITS;
+	values->regs[8] = (uint64_t)number;
+	memcpy(values->regs, arguments, 6 * sizeof(uint64_t));
+}
+
+bool recovery_reaches(uint64_t address, const registers *original)
+{
+	return labs((long)(original->pc - address)) < JUMP_REACH_BYTES;
+}
+
+/* From afar it goes through x17, which is free except between a few instructions. */
+void write_recovery_code(unsigned char code[static RECOVERY_CODE_BYTES], uint64_t address,
+			 const registers *original)
+{
+	enum { LOADS = 8, WORDS = LOADS + 2, SCRATCH = 17 };
+	static const uint32_t numbers[LOADS] = {0, 1, 2, 3, 4, 5, 8, SCRATCH};
+	bool is_near = recovery_reaches(address, original);
+	struct {
+		uint32_t words[WORDS];
+		uint64_t values[LOADS];
+	} made = {.words = {SYSTEM_CALL}};
+
+	for (uint32_t i = 0; i < LOADS; i++) {
+		made.words[1 + i] = 0x58000000 | (WORDS - 1 + i) << 5 | numbers[i];
+		made.values[i] = numbers[i] == SCRATCH && !is_near ? original->pc
+								   : original->regs[numbers[i]];
+	}
+	made.words[WORDS - 1] =
+		is_near ? branch_between((void *)(address + sizeof(made.words) - sizeof(uint32_t)),
+					 (void *)original->pc)
+			: 0xd65f0000 | SCRATCH << 5;
+	memcpy(code, &made, sizeof(made));
+}
+
+/* Returns how many bytes it read, or 0 unless the set is in use. */
+static size_t read_scalable(pid_t tid, long set, struct vector_state *state)
+{
+	enum { FLAGS_AT = 12 };
+	struct iovec piece = {state->bytes, sizeof(state->bytes)};
+
+	return ptrace(PTRACE_GETREGSET, tid, set, &piece) == 0 &&
+			       (state->bytes[FLAGS_AT] & HAS_SVE_REGISTERS)
+		       ? piece.iov_len
+		       : 0;
+}
+
+/* A system call drops the scalable part of the vectors, and ends streaming mode. */
+bool vector_state_save(pid_t tid, struct vector_state *state)
+{
+	if (read_scalable(tid, SET_STREAMING_SVE, state))
+		return false;
+	state->size = read_scalable(tid, SET_SVE, state);
+	return true;
+}
+
+void vector_state_restore(pid_t tid, struct vector_state *state)
+{
+	if (state->size)
+		transfer(PTRACE_SETREGSET, tid, SET_SVE, state->bytes, state->size);
+}
+
+#endif
