@@ -26,10 +26,14 @@ EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 # The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
 # may add no calls of its own to libc. It takes no CFLAGS, which could bring in a sanitizer.
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
-AGENT_CORE := $(wildcard agent/runtime/*.c agent/preload/*.c) agent/machine/sites_$(MACHINE).c
+AGENT_CORE := $(wildcard agent/runtime/*.c agent/preload/*.c agent/machine/trampoline_$(MACHINE).c) \
+	agent/machine/sites_$(MACHINE).c
+# For a running process, which rust_perf patches from outside.
+AGENT_INJECTED := $(filter-out $(addprefix agent/runtime/,patcher.c segments.c unwind_rules.c),\
+	$(wildcard agent/runtime/*.c agent/injected/*.c agent/machine/trampoline_$(MACHINE).c))
 AGENT_CALLS := $(filter-out %/no_calls.c,$(wildcard agent/calls/*.c)) agent/machine/calls_$(MACHINE).c
 AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_CALLS) agent/calls/no_calls.c \
-	$(AGENT_CALLS:%=many/%))
+	$(AGENT_CALLS:%=many/%) $(AGENT_INJECTED:%=injected/%))
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
@@ -67,7 +71,7 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
-$(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT)
+$(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT) $(if $(AGENT),$(BUILD)/librust_perf_injected.so)
 $(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_DIRECTORY='"$(BUILD)"')
 
 $(BUILD)/librust_perf_agent.so: $(BUILD)/objects/agent/calls/no_calls.o
@@ -75,6 +79,13 @@ $(BUILD)/librust_perf_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/%.o)
 $(BUILD)/librust_perf_many_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/many/%.o)
 $(AGENT): $(AGENT_CORE:%.c=$(BUILD)/objects/%.o)
 	$(CC) -shared -nostdlib -Wl,-z,now,-z,relro,-z,nodelete,-z,initfirst,-z,defs,--strip-debug -o $@ $^ -lgcc
+
+$(BUILD)/librust_perf_injected.so: $(AGENT_INJECTED:%.c=$(BUILD)/objects/injected/%.o)
+	$(CC) -shared -nostdlib -Wl,-e,boot,-z,norelro,-z,defs,--strip-debug -o $@ $^ -lgcc
+
+$(BUILD)/objects/injected/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(AGENT_FLAGS) -DINJECTED -MD -MP -c -o $@ $<
 
 $(BUILD)/objects/many/%.o: %.c
 	@mkdir -p $(@D)

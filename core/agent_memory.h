@@ -1,5 +1,6 @@
 /*
- * The memory that rust_perf shares with the agent in every process of a launched command.
+ * The memory that rust_perf shares with the agent in every process of a launched command, or
+ * with a running process and its children.
  *
  * Each thread owns a slot, and counts in blocks of its own, so a hit needs no lock and no atomic
  * instruction. Blocks come from an arena, and are never freed: a slot passes to a later thread with
@@ -56,8 +57,13 @@ struct thread_slot {
 	block_ref ring;
 	/* How many threads have had it. */
 	uint32_t tenancies;
-	/* If its thread took it while ending, and so cannot give it back: a mark of its stack. */
-	uint32_t left_by;
+	union {
+		/* If its thread took it while ending, and so cannot give it back: a mark of its
+		 * stack. */
+		uint32_t left_by;
+		/* In a running process: its thread's id. Whoever clears that frees the slot. */
+		uint32_t tid;
+	};
 };
 
 /* The first ways of a home bucket are for one thread, which so needs no locked instruction. */
@@ -75,6 +81,20 @@ struct process_slot {
 	/* 0 while the slot is free. */
 	uint32_t pid;
 	uint32_t uses_keys;
+};
+
+/* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
+struct process_identity {
+	/* Its slot's number; 0 until the first hit. */
+	uint32_t number;
+	uint32_t pid;
+	/* Differs from that of the process that this one was forked from. */
+	uint64_t generation;
+	/* Held while code is changed. A child must not inherit it held. */
+	uint32_t patch_lock;
+	/* In place of the runtime's own, in a running process: a child must first ask if it counts.
+	 */
+	uint64_t known_news;
 };
 
 enum clock_kind { CLOCK_BY_TICKS, CLOCK_BY_VDSO, CLOCK_BY_SYSCALL };
@@ -133,8 +153,9 @@ struct shared_memory {
 	struct hit_settings settings;
 	struct recording_settings recording;
 	uint32_t toggles_callgrind;
-	/* For tests: the way in lends the runtime nothing of glibc's. Never with `has_calls`. */
-	uint32_t forgoes_tls;
+	/* For running processes, which are patched one after another, and counted from one moment.
+	 */
+	uint32_t has_begun;
 
 	/* A bit for each span that is no longer timed. */
 	uint8_t shed_spans[MAX_SPANS / 8];

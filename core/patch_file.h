@@ -84,6 +84,8 @@ struct code_edit {
 	/* The hooks that its stub calls, as offsets among the hooks. */
 	uint32_t first_hook;
 	uint32_t end_of_hooks;
+	/* Edits of one unit are made together, or not at all. */
+	uint32_t unit;
 	uint8_t kind;
 	uint8_t size;
 	uint8_t before[MAX_EDIT_BYTES];
@@ -166,6 +168,50 @@ SHARED void lengthen_jump(bool is_arm64, unsigned char *place, uint64_t more)
 SHARED void aim_jump(bool is_arm64, unsigned char *place, uint64_t from, uint64_t to)
 {
 	lengthen_jump(is_arm64, place, to - from - (is_arm64 ? 0 : sizeof(uint32_t)));
+}
+
+/* For a copy of the stubs that will lie at `address`, and an object that was moved by `bias`. */
+SHARED void link_stubs(bool is_arm64, const struct patch_file *file, unsigned char *stubs,
+		       uint64_t address, uint64_t bias)
+{
+	const uint32_t *fixups = patch_parts_of(file).fixups;
+
+	for (uint32_t i = 0; i < file->fixup_count; i++) {
+		unsigned char *place = stubs + (fixups[i] & ~FIXUP_IS_ADDRESS);
+		uint64_t word;
+
+		if (!(fixups[i] & FIXUP_IS_ADDRESS)) {
+			lengthen_jump(is_arm64, place, bias - address);
+			continue;
+		}
+		__builtin_memcpy(&word, place, sizeof(word));
+		word += bias;
+		__builtin_memcpy(place, &word, sizeof(word));
+	}
+}
+
+SHARED void move_hook(struct hook *hook, uint64_t bias)
+{
+	struct patched_site *site = (struct patched_site *)hook;
+
+	hook->address += bias;
+	if (!hook_has_spec(hook))
+		return;
+	site->address += bias;
+	site->recorded_start += bias;
+	site->recorded_end += bias;
+	site->semaphore_address += site->semaphore_address ? bias : 0;
+}
+
+SHARED void link_edit(bool is_arm64, const struct code_edit *edit, uint64_t stubs, uint64_t bias,
+		      unsigned char bytes[static MAX_EDIT_BYTES])
+{
+	size_t distance_at = edit->size - sizeof(uint32_t);
+
+	__builtin_memcpy(bytes, edit->after, MAX_EDIT_BYTES);
+	if (edit->stub != NO_STUB)
+		aim_jump(is_arm64, bytes + distance_at, bias + edit->address + distance_at,
+			 stubs + edit->stub);
 }
 
 /* How far a hook's stub lowers the stack pointer. */

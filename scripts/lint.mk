@@ -2,16 +2,17 @@
 
 find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf core examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
-SHELL_FILES := .ci/run bench/run tests/run tests/can-fail $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
+SHELL_FILES := .ci/run bench/run tests/run tests/attached tests/can-fail $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
 	tests/fuzz/run $(addprefix packaging/,complete make-deb manual-page rust_perf.bash) \
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
-	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml \
+	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml tests/real/echo/Cargo.toml \
 	tests/real/measureme_oracle/Cargo.toml tests/real/usdt_user/Cargo.toml bench/parser/Cargo.toml
 TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
 
 flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS),\
 	$(if $(filter %.cpp,$(1)),-std=c++17 -Iinclude,$(HOST_FLAGS)))\
+	$(if $(filter agent/injected/%,$(1)),-DINJECTED)\
 	$(if $(filter %aarch64.c,$(1)),--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include)
 
 format: ## format all C and Rust code

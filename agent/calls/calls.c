@@ -96,9 +96,9 @@ KEEPS_REGISTERS void on_mcount(void)
 
 	if (LIKELY(edge->callee == callee && edge->return_address == *slot &&
 		   !(edge->marks | this_filter.muted_below) && is_in_scope() &&
-		   ring_has_room(thread_in_tls()))) {
+		   ring_has_room(own_thread()))) {
 		*slot = (uintptr_t)return_stubs[number];
-		ring_put(thread_in_tls(), ITEM_CALL, read_ticks(),
+		ring_put(own_thread(), ITEM_CALL, read_ticks(),
 			 call_payload(edge->callee_id, POSITION_OF(slot)));
 	} else {
 		enter(callee, slot);
@@ -125,9 +125,8 @@ KEEPS_REGISTERS void on_return(RETURN_SLOT_PARAMETER)
 #endif
 	const struct edge *edge = &edges[(*slot - (uintptr_t)return_stubs) / RETURN_STUB_BYTES];
 
-	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS &&
-		   ring_has_room(thread_in_tls())))
-		ring_put(thread_in_tls(), ITEM_RETURN, read_ticks(),
+	if (LIKELY(!edge->marks && runtime.clock == CLOCK_BY_TICKS && ring_has_room(own_thread())))
+		ring_put(own_thread(), ITEM_RETURN, read_ticks(),
 			 call_payload(0, POSITION_OF(slot)));
 	else
 		leave(slot);
@@ -174,6 +173,6 @@ void on_function_exit(void *function, void *caller)
 void on_unwind(uintptr_t position)
 {
 	is_muted(position - 1);
-	if (thread_in_tls()->ring.generation)
+	if (own_thread()->ring.generation)
 		put_call(ITEM_UNWIND, 0, position);
 }

@@ -25,9 +25,9 @@ SHARED uint64_t call_payload(uint32_t callee_id, uintptr_t position)
 
 static inline bool put_call(enum item_kind kind, uint32_t callee_id, uintptr_t position)
 {
-	if (!ring_has_room(thread_in_tls()) && !ring_make_room(thread_in_tls()))
+	if (!ring_has_room(own_thread()) && !ring_make_room(own_thread()))
 		return false;
-	ring_put(thread_in_tls(), kind, runtime_now(), call_payload(callee_id, position));
+	ring_put(own_thread(), kind, runtime_now(), call_payload(callee_id, position));
 	return true;
 }
 

@@ -62,9 +62,9 @@ SHARED bool pass_quickly(const struct hook *hook, uintptr_t position, enum item_
 	if (!is_in_scope() || position < this_filter.muted_below)
 		return nothing_is_new();
 	if (!LIKELY(!(this_filter.muted_below | this_filter.scope_ends_at) &&
-		    ring_has_room(thread_in_tls())))
+		    ring_has_room(own_thread())))
 		return false;
-	ring_put(thread_in_tls(), kind, read_ticks(), call_payload(hook->id, position));
+	ring_put(own_thread(), kind, read_ticks(), call_payload(hook->id, position));
 	return true;
 }
 

@@ -61,21 +61,6 @@ static void hear_of_thread_ends(void)
 		runtime.on_new_thread = on_new_thread;
 }
 
-static void take_settings(const struct shared_memory *shared)
-{
-	uintptr_t vdso = auxiliary_value(AT_SYSINFO_EHDR);
-
-	runtime.news = (const void *)&shared->tracer;
-	runtime.file_bytes = shared->file_bytes;
-	runtime.settings = shared->settings;
-	runtime.toggles_callgrind = shared->toggles_callgrind;
-	runtime.recording = shared->recording;
-	runtime.recording.has_calls = shared->recording.has_calls && call_hooks_begin();
-	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;
-	runtime.vdso_clock_gettime =
-		(int (*)(clockid_t, struct timespec *))(vdso + shared->vdso_offset);
-}
-
 static bool join(struct client *client)
 {
 	struct reply reply;
@@ -98,11 +83,10 @@ static bool join(struct client *client)
 	runtime.identity->pid = (uint32_t)safe_syscall(SYS_getpid, 0, 0, 0, 0, 0);
 	runtime.is_in_tracers_namespace = runtime.identity->pid == reply.pid;
 	imports_begin();
-	take_settings(runtime.shared);
-	if (!runtime.shared->forgoes_tls) {
-		runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
-		hear_of_thread_ends();
-	}
+	runtime_take_settings(runtime.shared, auxiliary_value(AT_SYSINFO_EHDR));
+	runtime.recording.has_calls = runtime.recording.has_calls && call_hooks_begin();
+	runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
+	hear_of_thread_ends();
 	return true;
 }
 

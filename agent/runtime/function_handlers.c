@@ -89,7 +89,7 @@ SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 				 now);
 }
 
-SLOW_PATH static void pass_any(const struct hook *hook, const uint64_t *registers)
+SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers)
 {
 	struct hit hit = full_hit(hook, registers);
 
@@ -98,7 +98,7 @@ SLOW_PATH static void pass_any(const struct hook *hook, const uint64_t *register
 
 SHARED struct hit plain_hit(const struct hook *hook, const uint64_t *registers)
 {
-	return (struct hit){thread_in_tls(), registers, hook, .has_ticks = true};
+	return (struct hit){own_thread(), registers, hook, .has_ticks = true};
 }
 
 KEEPS_REGISTERS __attribute__((noinline)) static void enter_plainly(const struct hook *hook,
@@ -146,7 +146,7 @@ SHARED bool pass_simply(const struct hook *hook, const uint64_t *registers, bool
 	return true;
 }
 
-DEFINE_SITE_HANDLER(on_any_function, pass_any(hook, registers));
+DEFINE_SITE_HANDLER(on_any_function, pass_any_function(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_simple_entry, if (!LIKELY(pass_simply(hook, registers, true)))
@@ -156,8 +156,7 @@ DEFINE_SITE_HANDLER(on_simple_return, if (!LIKELY(pass_simply(hook, registers, f
 
 site_handler *function_handler_for(const struct hook *hook)
 {
-	if (hook_has_spec(hook) || runtime.settings.is_recording ||
-	    runtime.clock != CLOCK_BY_TICKS || !runtime.thread_offset)
+	if (hook_has_spec(hook) || runtime.settings.is_recording || runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
 	if (hook->is_tail_callee || runtime.settings.is_labelled)
 		return hook->is_entry ? on_plain_entry : on_plain_exit;

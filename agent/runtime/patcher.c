@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "agent/machine/stub.h"
+#include "agent/runtime/ring.h"
 #include "agent/runtime/text.h"
 
 /* Where to look for room below an object, and the lowest address worth trying. */
@@ -116,45 +117,22 @@ bool protect_code(const struct loaded_object *object, bool is_writable)
 	return has_worked;
 }
 
-static void link_stubs(const struct patch_area *area)
+static void copy_stubs(const struct patch_area *area)
 {
-	struct patch_parts parts = patch_parts_of(area->file);
-	uintptr_t bias = area->object.bias;
-
-	put_bytes(area->stubs, parts.stubs, area->file->stub_bytes);
-	for (uint32_t i = 0; i < area->file->fixup_count; i++) {
-		unsigned char *place = area->stubs + (parts.fixups[i] & ~FIXUP_IS_ADDRESS);
-		uint64_t address;
-
-		if (!(parts.fixups[i] & FIXUP_IS_ADDRESS)) {
-			lengthen_jump(IS_ARM64, place, bias - (uintptr_t)area->stubs);
-			continue;
-		}
-		__builtin_memcpy(&address, place, sizeof(address));
-		address += bias;
-		__builtin_memcpy(place, &address, sizeof(address));
-	}
+	put_bytes(area->stubs, patch_parts_of(area->file).stubs, area->file->stub_bytes);
+	link_stubs(IS_ARM64, area->file, area->stubs, (uintptr_t)area->stubs, area->object.bias);
 	publish_code(area->stubs, area->file->stub_bytes);
 }
 
 static bool link_hooks(const struct patch_area *area)
 {
-	uintptr_t bias = area->object.bias;
-
 	put_bytes(hook_at(area, 0), patch_parts_of(area->file).hooks, area->file->hook_bytes);
 	hook_at(area, 0)->handler = FIRST_HOOKS_HANDLER;
 	FOR_EACH_HOOK (hook, area, sizeof(struct hook), area->file->hook_bytes) {
-		struct patched_site *site = hook_has_spec(hook) ? (void *)hook : NULL;
-
-		hook->address += bias;
+		move_hook(hook, area->object.bias);
 		hook->handler = runtime_handler_for(hook);
-		if (!site)
-			continue;
-		site->address += bias;
-		site->recorded_start += bias;
-		site->recorded_end += bias;
-		if (site->semaphore_address &&
-		    !is_mapped_as(&area->object, site->semaphore_address += bias, sizeof(uint16_t),
+		if (hook_has_spec(hook) && site_of(hook)->semaphore_address &&
+		    !is_mapped_as(&area->object, site_of(hook)->semaphore_address, sizeof(uint16_t),
 				  PF_W))
 			return false;
 	}
@@ -170,13 +148,7 @@ static void change_semaphore(const struct hook *hook, int change)
 static void patched_bytes(const struct patch_area *area, const struct code_edit *edit,
 			  unsigned char bytes[static MAX_EDIT_BYTES])
 {
-	size_t distance_at = edit->size - sizeof(uint32_t);
-
-	put_bytes(bytes, edit->after, MAX_EDIT_BYTES);
-	if (edit->stub != NO_STUB)
-		aim_jump(IS_ARM64, bytes + distance_at,
-			 (uintptr_t)place_of(&area->object, edit) + distance_at,
-			 (uintptr_t)area->stubs + edit->stub);
+	link_edit(IS_ARM64, edit, (uintptr_t)area->stubs, area->object.bias, bytes);
 }
 
 static bool is_unwanted(const struct patch_area *area, const struct code_edit *edit)
@@ -234,7 +206,7 @@ bool patch_object(const struct loaded_object *object, const struct patch_file *f
 	struct patch_area *area = (void *)(stubs + used);
 
 	*area = (struct patch_area){areas, *object, file, file_bytes, stubs, size, UINT64_MAX};
-	link_stubs(area);
+	copy_stubs(area);
 	if (!link_hooks(area) ||
 	    !safe_mprotect((uintptr_t)stubs, file->hooks_offset, PROT_READ | PROT_EXEC) ||
 	    !rewrite_code(area, true, may_be_running)) {
@@ -357,4 +329,22 @@ bool retire_hooks(const struct hook *running)
 	}
 	patch_unlock(may_hold_unloaded_objects);
 	return is_whole;
+}
+
+SLOW_PATH bool take_news(const struct hook *hook)
+{
+	uint64_t news = __atomic_load_n(runtime.news, __ATOMIC_ACQUIRE);
+
+	if (retire_hooks(hook) && (news & FUTEX_TID_MASK))
+		runtime.known_news = news;
+	return tracer_is_there() && !hook->is_idle;
+}
+
+void runtime_withdraw(void)
+{
+	static const uint64_t nobody;
+
+	ring_close(own_thread());
+	runtime.news = &nobody;
+	retire_hooks(NULL);
 }

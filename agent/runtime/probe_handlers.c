@@ -3,7 +3,7 @@
 #include "agent/runtime/hooks.agent.h"
 #include "core/rules.h"
 
-SLOW_PATH static void handle_any(const struct patched_site *site, const uint64_t *registers)
+SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers)
 {
 	const struct site_spec *spec = &site->spec;
 
@@ -49,7 +49,7 @@ SHARED void handle_quickly(const struct patched_site *site, const uint64_t *regi
 	if (!is_timing(&site->hook))
 		return;
 
-	struct hit hit = {thread_in_tls(), registers, .has_only_declared_label = has_label,
+	struct hit hit = {own_thread(), registers, .has_only_declared_label = has_label,
 			  .has_ticks = true};
 	uint64_t now = role == ROLE_END ? hit_now(&hit) : 0;
 
@@ -69,7 +69,7 @@ SHARED void handle_quickly(const struct patched_site *site, const uint64_t *regi
 SHARED bool handle_simple_probe(const struct site_spec *spec, const uint64_t *registers,
 				enum site_role role)
 {
-	struct hit hit = {thread_in_tls(), registers, .has_ticks = true, .is_simple = true};
+	struct hit hit = {own_thread(), registers, .has_ticks = true, .is_simple = true};
 
 	hit.block = recent_block(hit.thread, spec->span);
 	if (!LIKELY(hit.block && hit.block->span_stack.depth == (role == ROLE_END)))
@@ -89,7 +89,7 @@ SHARED struct span_key guard_key(struct hit *hit, const struct site_spec *spec)
 SHARED bool handle_simple_guard_start(const struct site_spec *spec, const uint64_t *registers,
 				      bool has_label)
 {
-	struct hit hit = {thread_in_tls(), registers, .has_ticks = true, .is_simple = true};
+	struct hit hit = {own_thread(), registers, .has_ticks = true, .is_simple = true};
 	uint32_t series = has_label ? hinted_series(&hit, spec) : spec->span;
 	struct keyed_frame keyed = {guard_key(&hit, spec),
 				    {.series = series, .state = FRAME_TIMED}};
@@ -106,7 +106,7 @@ SHARED bool handle_simple_guard_start(const struct site_spec *spec, const uint64
 
 SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t *registers)
 {
-	struct hit hit = {thread_in_tls(), registers, .has_ticks = true};
+	struct hit hit = {own_thread(), registers, .has_ticks = true};
 
 	if (!nothing_is_new() || !has_slot(hit.thread))
 		return false;
@@ -131,7 +131,7 @@ SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t
 	}                                                                       \
 	DEFINE_SITE_HANDLER(name, if (!LIKELY(attempt)) name##_otherwise(site_of(hook), registers))
 
-DEFINE_SITE_HANDLER(on_any_site, handle_any(site_of(hook), registers));
+DEFINE_SITE_HANDLER(on_any_site, handle_any_probe(site_of(hook), registers));
 DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(&site_of(hook)->spec));
 DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);
@@ -169,9 +169,8 @@ site_handler *probe_handler_for(const struct site_spec *spec)
 
 	if (runtime.toggles_callgrind)
 		return on_callgrind_site;
-	if (has_query || runtime.clock != CLOCK_BY_TICKS || !runtime.thread_offset ||
-	    spec->role == ROLE_INSTANT || spec->pairing == PAIR_BY_KEY ||
-	    (is_guard && !is_whole_register(&spec->key)))
+	if (has_query || runtime.clock != CLOCK_BY_TICKS || spec->role == ROLE_INSTANT ||
+	    spec->pairing == PAIR_BY_KEY || (is_guard && !is_whole_register(&spec->key)))
 		return on_any_site;
 	if (is_guard && spec->role == ROLE_END)
 		return on_guard_end;

@@ -2,11 +2,22 @@
 
 #include "agent/machine/stub.h"
 #include "agent/runtime/hooks.agent.h"
-#include "agent/runtime/patcher.h"
 
 struct runtime runtime = {.known_news = UINT64_MAX};
 
 DEFINE_SITE_HANDLER(on_idle_site, (void)0);
+
+void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso)
+{
+	runtime.news = (const void *)&shared->tracer;
+	runtime.file_bytes = shared->file_bytes;
+	runtime.settings = shared->settings;
+	runtime.toggles_callgrind = shared->toggles_callgrind;
+	runtime.recording = shared->recording;
+	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;
+	runtime.vdso_clock_gettime =
+		(int (*)(clockid_t, struct timespec *))(vdso + shared->vdso_offset);
+}
 
 site_handler *runtime_handler_for(const struct hook *hook)
 {
@@ -17,24 +28,6 @@ site_handler *runtime_handler_for(const struct hook *hook)
 	if (hook->kind == HOOK_FUNCTION || hook->kind == HOOK_FUNCTION_WITH_SPEC)
 		return function_handler_for(hook);
 	return runtime.handler_for_call ? runtime.handler_for_call(hook) : on_idle_site;
-}
-
-SLOW_PATH bool take_news(const struct hook *hook)
-{
-	uint64_t news = __atomic_load_n(runtime.news, __ATOMIC_ACQUIRE);
-
-	if (retire_hooks(hook) && (news & FUTEX_TID_MASK))
-		runtime.known_news = news;
-	return tracer_is_there() && !hook->is_idle;
-}
-
-void runtime_withdraw(void)
-{
-	static const uint64_t nobody;
-
-	ring_close(own_thread());
-	runtime.news = &nobody;
-	retire_hooks(NULL);
 }
 
 void runtime_leave_thread(struct thread_state *thread)

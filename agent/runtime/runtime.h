@@ -13,17 +13,6 @@
 #include "core/machine.h"
 #include "core/patch_file.h"
 
-/* Lies in a page that the kernel wipes in the child of a fork, however the fork is made. */
-struct process_identity {
-	/* Its slot's number; 0 until the first hit. */
-	uint32_t number;
-	uint32_t pid;
-	/* Differs from that of the process that this one was forked from. */
-	uint64_t generation;
-	/* Held while code is changed. A child must not inherit it held. */
-	uint32_t patch_lock;
-};
-
 enum { VIEW_SIZE_MASK = 0xfff };
 
 /* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
@@ -39,7 +28,7 @@ struct runtime {
 	/* What that was when it was last acted on. */
 	uint64_t known_news;
 	size_t page_bytes;
-	/* From the thread pointer to a `struct thread_state` in TLS, or 0 for none. */
+	/* From the thread pointer to a `struct thread_state` in TLS; without TLS, to libc's id. */
 	uintptr_t thread_offset;
 	struct process_identity *identity;
 	enum clock_kind clock;
@@ -65,7 +54,11 @@ SHARED bool tracer_is_there(void)
 
 SHARED bool nothing_is_new(void)
 {
+#ifdef INJECTED
+	return LIKELY(LOAD_ONCE(*runtime.news) == LOAD_ONCE(runtime.identity->known_news));
+#else
 	return LIKELY(LOAD_ONCE(*runtime.news) == LOAD_ONCE(runtime.known_news));
+#endif
 }
 
 /* Takes out the hooks that are no longer wanted. Returns whether this one is left. */
@@ -91,10 +84,16 @@ SHARED uint64_t runtime_now(void)
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+/* `vdso` is its address, or 0. */
+void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso);
+
 site_handler *runtime_handler_for(const struct hook *hook);
 /* The same for those of probes, and of timed functions. */
 site_handler *probe_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
+/* What those handlers do, for any hook of their kind. */
+SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers);
+SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers);
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);

@@ -69,6 +69,13 @@ void sandbox_end_change(const struct sock_fprog *installed)
 	__sync_fetch_and_sub(&sandbox.changes_under_way, 1);
 }
 
+void sandbox_adopt(const struct sock_filter *steps, const uint32_t *starts, uint32_t count)
+{
+	for (uint32_t i = 0; i < count && i < MAX_FILTERS; i++)
+		sandbox.filters[i] = &steps[starts[i]];
+	sandbox.filter_count = count;
+}
+
 void sandbox_forbid_all(void)
 {
 	sandbox.forbids_all = true;

@@ -19,6 +19,8 @@ bool sandbox_spares(long number, long a, long b, long c, long d, long e);
 /* No call is made between these two. `installed` is NULL if nothing was. */
 void sandbox_begin_change(void);
 void sandbox_end_change(const struct sock_fprog *installed);
+/* For filters that were there before us, in memory that stays. It may be repeated. */
+void sandbox_adopt(const struct sock_filter *steps, const uint32_t *starts, uint32_t count);
 /* For filters that we have no copy of. */
 void sandbox_forbid_all(void);
 /* How many were installed since this program began. */

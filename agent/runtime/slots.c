@@ -50,7 +50,8 @@ static bool take_process_slot(void)
 /* libc gives a stack to another thread only when the last one is gone. */
 static uint32_t mark_of_stack(void)
 {
-	return (uint32_t)(thread_pointer() >> 11) | 1;
+	/* No thread id has the top bit. */
+	return (uint32_t)(thread_pointer() >> 12) | 1U << 31;
 }
 
 static bool claim(struct thread_slot *slot)

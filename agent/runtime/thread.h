@@ -1,6 +1,6 @@
 /*
- * What the runtime keeps for each thread, and how a hit finds it. A way in that has TLS lends some.
- * Else the thread pointer is the key of a table.
+ * What the runtime keeps for each thread, and how a hit finds it. A preloaded one has TLS. For an
+ * injected one, the thread pointer is the key of a table.
  */
 #pragma once
 
@@ -48,15 +48,53 @@ SHARED uintptr_t thread_pointer(void)
 	return (uintptr_t)__builtin_thread_pointer();
 }
 
-SLOW_PATH struct thread_state *find_thread_in_table(void);
+#ifdef INJECTED
 
-/* Only if `runtime.thread_offset` is set. */
-SHARED struct thread_state *thread_in_tls(void)
+enum { THREAD_CHAINS = 4096 };
+
+/* Never freed: libc gives a thread pointer to one thread after another. */
+struct table_entry {
+	uintptr_t thread_pointer;
+	/* The id that libc had there. */
+	uint32_t id;
+	/* What it has put in its slot. */
+	uint32_t slot_tid;
+	struct table_entry *next;
+	struct thread_state state;
+};
+
+extern struct table_entry *thread_chains[THREAD_CHAINS] __attribute__((visibility("hidden")));
+
+SLOW_PATH struct thread_state *find_thread_in_table(void);
+/* For `runtime.on_new_thread`: lets rust_perf see when the thread has ended. */
+void put_id_in_slot(void);
+
+SHARED struct table_entry **chain_of(uintptr_t pointer)
 {
-	return (struct thread_state *)(thread_pointer() + runtime.thread_offset);
+	return &thread_chains[(uint32_t)(pointer >> 12) * 0x9e3779b1U /
+			      (UINT32_MAX / THREAD_CHAINS + 1)];
+}
+
+SHARED uint32_t id_in_libc(uintptr_t pointer)
+{
+	return LOAD_ONCE(*(const uint32_t *)(pointer + runtime.thread_offset));
 }
 
 SHARED struct thread_state *own_thread(void)
 {
-	return LIKELY(runtime.thread_offset) ? thread_in_tls() : find_thread_in_table();
+	uintptr_t pointer = thread_pointer();
+	struct table_entry *entry = LOAD_ONCE(*chain_of(pointer));
+
+	return LIKELY(entry && entry->thread_pointer == pointer && entry->id == id_in_libc(pointer))
+		       ? &entry->state
+		       : find_thread_in_table();
 }
+
+#else
+
+SHARED struct thread_state *own_thread(void)
+{
+	return (struct thread_state *)(thread_pointer() + runtime.thread_offset);
+}
+
+#endif

@@ -137,11 +137,25 @@ static struct code_edit *add_edit(struct emission *emission, uint64_t address, c
 	edit->checked_bytes = MAX(checked_bytes, size);
 	edit->checksum = checksum_of_code(bytes, edit->checked_bytes);
 	edit->stub = NO_STUB;
+	edit->unit = emission->builder->unit;
 	edit->kind = EDIT_SHARED;
 	edit->size = size;
 	memmove(edit->before, bytes, size);
 	memcpy(edit->after, after, size);
 	return edit;
+}
+
+static bool is_own_no_op(const struct emission *emission, const struct window *window)
+{
+	const struct hook_request *hook = first_hook_at(emission, window->first);
+	const struct hook_request *end = first_hook_at(emission, window->first + 1);
+
+	if (window->is_shared || window->first != window->last || hook == end ||
+	    window->door_bytes != emission->machine->jump_bytes)
+		return false;
+	while (hook < end && hook->place == PLACE_OWN_NO_OP)
+		hook++;
+	return hook == end;
 }
 
 static void add_door(struct emission *emission, const struct window *window, uint32_t stub,
@@ -165,7 +179,7 @@ static void add_door(struct emission *emission, const struct window *window, uin
 	door->first_hook = first_hook;
 	door->end_of_hooks = (uint32_t)emission->builder->hooks.count;
 	if (!window->is_shared)
-		door->kind = !emission->layout->region ? EDIT_NO_OP : EDIT_ALONE;
+		door->kind = is_own_no_op(emission, window) ? EDIT_NO_OP : EDIT_ALONE;
 }
 
 static void put_window(struct emission *emission, const struct window *window)
@@ -259,13 +273,17 @@ static void emit(struct patch_builder *builder, const struct layout *layout, hoo
 {
 	struct emission emission = {builder, machine_of(builder), layout, hooks->items,
 				    hooks->items + hooks->count};
+	/* Stubs are longer than a byte, so no two units have one number. */
+	uint32_t unit = next_offset(builder);
 	bool hides_targets = false;
 
 	VEC_SORT(*hooks, compare_by_turn);
 	VEC_FOR (window, layout->windows) {
+		builder->unit = is_own_no_op(&emission, window) ? next_offset(builder) + 1 : unit;
 		put_window(&emission, window);
 		hides_targets |= window->is_shared;
 	}
+	builder->unit = unit;
 	for (struct hook_request *hook = emission.hooks; hook < emission.end_of_hooks;)
 		hook = hook->timing == RUN_IN_CALL ? aim_call(&emission, hook) : hook + 1;
 	if (hides_targets)
@@ -358,7 +376,7 @@ static void reach(struct patch_file *header, uint64_t address)
 	header->reach_end = MAX(header->reach_end, address);
 }
 
-static void link_stubs(struct patch_builder *builder)
+static void resolve_links(struct patch_builder *builder)
 {
 	const struct stub_machine *machine = machine_of(builder);
 	struct stub_writer *writer = &builder->writer;
@@ -438,7 +456,7 @@ void patch_builder_build(struct patch_builder *builder)
 		for (size_t at = 0; at < builder->requests.count;)
 			at += build_region(&build, at);
 	} while (build.is_spoilt);
-	link_stubs(builder);
+	resolve_links(builder);
 	entrances_free(&build.entrances);
 	layout_free(&build.layout);
 	VEC_FREE(build.hooks);

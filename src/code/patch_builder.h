@@ -21,6 +21,9 @@ struct patch_builder {
 	struct hook *(*add_hook)(struct patch_builder *builder, const struct hook_request *request);
 	void *context;
 
+	/* For add_hook: that of the edits which lead to the hook. */
+	uint32_t unit;
+
 	VEC(unsigned char) hooks;
 	struct patch_file header;
 	struct stub_writer writer;

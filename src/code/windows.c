@@ -227,7 +227,8 @@ static bool grow_to(struct layout *layout, uint32_t index, uint32_t most, struct
 	while (first > 1 && index + 1 - first < most && can_move(layout, first - 1, liberty) &&
 	       can_hide(layout, first - 1, liberty))
 		first--;
-	if (first > index || !window_of(layout, first - 1))
+	if (first > index || !window_of(layout, first - 1) ||
+	    (has_flag(layout, first - 1, SLOT_NOTED) && !liberty.covers_noted))
 		return false;
 	claim(layout, window_of(layout, first - 1), first, index);
 	return true;
@@ -536,6 +537,19 @@ static struct hook_request *hook_nearest(struct hook_request *hooks, size_t coun
 	return nearest;
 }
 
+/* A window that is only our no-op can be patched under running threads, and shared with others. */
+static void keep_apart(struct layout *layout, struct hook_request *hook)
+{
+	uint32_t index = index_at(layout, hook->address);
+
+	if (!code_of(layout)[index].is_padding || code_of(layout)[index].length != LONG_DOOR ||
+	    has_flag(layout, index, SLOT_FIXED))
+		return;
+	if (!window_of(layout, index))
+		add_window(layout, index, index, LONG_DOOR);
+	settle(hook, index, RUN_BEFORE, 0);
+}
+
 static const char *lay_out_x86(struct layout *layout, const noted_no_ops *noted,
 			       const struct liberty *order, struct hook_request *hooks,
 			       size_t count, struct hook_request **failed)
@@ -551,6 +565,8 @@ static const char *lay_out_x86(struct layout *layout, const noted_no_ops *noted,
 	for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {
 		hook->index = NO_INDEX;
 		has_loops |= hook->place == PLACE_LOOP;
+		if (hook->place == PLACE_OWN_NO_OP && order == liberties)
+			keep_apart(layout, hook);
 	}
 	for (size_t round = 0; round < LIBERTY_COUNT; round++) {
 		for (struct hook_request *hook = hooks; hook < hooks + count; hook++) {

@@ -29,8 +29,9 @@ reasons() {
 
 # bats test_tags=tools
 @test "the runtime has no TLS of its own, and tells threads apart without any" {
-	expect_equal "$(readelf -sW "$BUILD"/objects/agent/runtime/*.o | grep -c ' TLS ')" 0
-	export RUST_PERF_TEST_WITHOUT_TLS=1
+	expect_equal "$(readelf -sW "$BUILD"/librust_perf_injected.so | grep -c ' TLS ')" 0
+	needs_root
+	RUST_PERF=$ROOT/tests/attached
 	trace -b work -- "$WORKLOAD" threads 8 10000
 	expect_totals count=80000
 	# Each of these threads gets the thread pointer of the one before, with its two open spans.

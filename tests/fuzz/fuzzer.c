@@ -48,7 +48,7 @@ static void plan_patches(struct binary *binary)
 
 	span_set_add_functions(spans, &binary->functions);
 	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
-	span_patches_of(binary, &plan);
+	span_patches_of(binary, &plan, WAY_INJECTED);
 }
 
 static void fuzz_elf(const struct input *input)
@@ -262,7 +262,7 @@ static void fuzz_agent(const struct input *input)
 	struct agent_calls calls CLEANUP_IN_PLACE(agent_calls_free) = {.recorder = recorder,
 								       .messages = &quiet};
 	struct agent_rings *rings = agent_rings_new(
-		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans);
+		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans, 0);
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 	VEC_ADD(spans->spans)->id = copy_string("a:b");

@@ -53,24 +53,28 @@ static uint64_t vdso_clock_offset(void)
 	return function ? (uintptr_t)function - getauxval(AT_SYSINFO_EHDR) : 0;
 }
 
-void agent_clock_start(struct agent_clock *clock, struct shared_memory *shared)
+void agent_clock_start(struct agent_clock *clock)
 {
 	if (kernel_uses_ticks()) {
 		clock->kind = CLOCK_BY_TICKS;
 		clock->first = read_both_clocks();
 		while (monotonic_ns() - clock->first.ns < FIRST_BASELINE_NS)
 			sleep_ns(FIRST_BASELINE_NS);
-		agent_clock_refine(clock, shared);
+		agent_clock_refine(clock);
 	} else {
-		uint64_t offset = vdso_clock_offset();
-
-		clock->kind = offset ? CLOCK_BY_VDSO : CLOCK_BY_SYSCALL;
-		shared->vdso_offset = offset;
+		clock->vdso_offset = vdso_clock_offset();
+		clock->kind = clock->vdso_offset ? CLOCK_BY_VDSO : CLOCK_BY_SYSCALL;
 	}
-	shared->clock = clock->kind;
 }
 
-void agent_clock_refine(struct agent_clock *clock, struct shared_memory *shared)
+void agent_clock_share(const struct agent_clock *clock, struct shared_memory *shared)
+{
+	shared->clock = clock->kind;
+	shared->vdso_offset = clock->vdso_offset;
+	shared->ns_per_tick = (uint64_t)(clock->ns_per_tick * 0x1p32);
+}
+
+void agent_clock_refine(struct agent_clock *clock)
 {
 	if (clock->kind != CLOCK_BY_TICKS)
 		return;
@@ -81,12 +85,10 @@ void agent_clock_refine(struct agent_clock *clock, struct shared_memory *shared)
 
 	/* Across a suspend the two clocks part, and the measurement starts over. */
 	if (ticks > 0 &&
-	    (clock->ns_per_tick == 0 || fabs(ns_per_tick / clock->ns_per_tick - 1) < 0.001)) {
+	    (clock->ns_per_tick == 0 || fabs(ns_per_tick / clock->ns_per_tick - 1) < 0.001))
 		clock->ns_per_tick = ns_per_tick;
-		shared->ns_per_tick = (uint64_t)(ns_per_tick * 0x1p32);
-	} else {
+	else
 		clock->first = now;
-	}
 }
 
 const char *agent_clock_name(const struct agent_clock *clock)

@@ -17,15 +17,16 @@
 #define CONTENT_OF(name) ""
 #endif
 
-#define EMBED_LIBRARY(name)                                                     \
-	__asm__(".section .rodata\n" #name "_start:\n" CONTENT_OF(name) #name   \
-		"_end:\n.previous\n");                                          \
-	extern const char name##_start[] __attribute__((visibility("hidden"))); \
+#define EMBED_LIBRARY(name)                                                               \
+	__asm__(".section .rodata\n.balign 16\n" #name "_start:\n" CONTENT_OF(name) #name \
+		"_end:\n.previous\n");                                                    \
+	extern const char name##_start[] __attribute__((visibility("hidden")));           \
 	extern const char name##_end[] __attribute__((visibility("hidden")))
 
 EMBED_LIBRARY(agent);
 EMBED_LIBRARY(calls);
 EMBED_LIBRARY(many_calls);
+EMBED_LIBRARY(injected);
 
 static const struct library {
 	const char *name;
@@ -45,6 +46,12 @@ static size_t size_of(const struct library *library)
 bool agent_is_built(void)
 {
 	return size_of(libraries) > 0;
+}
+
+const char *injected_runtime_file(size_t *size)
+{
+	*size = (uintptr_t)injected_end - (uintptr_t)injected_start;
+	return injected_start;
 }
 
 /* LD_PRELOAD has no way to quote these. */

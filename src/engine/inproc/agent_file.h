@@ -10,3 +10,6 @@ bool agent_is_built(void);
 
 /* A new string. The file stays: a process that outlives us may still exec with it preloaded. */
 char *agent_file_path(enum agent_kind kind, struct error *err);
+
+/* The runtime for a running process, which needs no file. */
+const char *injected_runtime_file(size_t *size);

@@ -20,46 +20,75 @@ enum {
 	LARGEST_COUNTS_BYTES = 512 * VIEW_UNIT_BYTES,
 };
 
-/* glibc's robust mutexes would keep their list pointers where the target can write them. */
+/* The kernel has one list for us. glibc's robust mutexes would keep its links where a target can
+ * write them. */
+static struct robust_list_head robust_head = {.list = {&robust_head.list}};
+
+/* It lies in a private page before the shared memory. */
+static struct robust_list *robust_entry_of(const struct agent_memory *memory)
+{
+	return (struct robust_list *)memory->shared - 1;
+}
+
 static void announce_tracer(struct agent_memory *memory)
 {
-	memory->robust_head.list.next = &memory->robust_entry;
-	memory->robust_entry.next = &memory->robust_head.list;
-	memory->robust_head.futex_offset =
-		(long)((uintptr_t)&memory->shared->tracer - (uintptr_t)&memory->robust_entry);
+	robust_head.futex_offset =
+		sizeof(struct robust_list) + offsetof(struct shared_memory, tracer);
+	robust_entry_of(memory)->next = robust_head.list.next;
+	__atomic_store_n(&robust_head.list.next, robust_entry_of(memory), __ATOMIC_RELEASE);
+	syscall(SYS_set_robust_list, &robust_head, sizeof(robust_head));
 	memory->shared->tracer = (uint32_t)gettid();
-	syscall(SYS_set_robust_list, &memory->robust_head, sizeof(memory->robust_head));
 }
 
 /* Sealed, or a target could shrink it under our mapping. Sets errno on failure. */
 static void *map_sparse_file(int fd, size_t *size, size_t least)
 {
+	size_t page_bytes = (size_t)getpagesize();
+
 	/* Limits on address space and file size may allow only a part. */
 	for (; fd >= 0 && *size >= least; *size = *size / VIEW_UNIT_BYTES / 2 * VIEW_UNIT_BYTES) {
 		/* Twice the size, to leave room for all else. */
-		void *room = ftruncate(fd, (off_t)*size) == 0
-				     ? mmap(NULL, 2 * *size, PROT_READ | PROT_WRITE,
-					    MAP_SHARED | MAP_NORESERVE, fd, 0)
+		char *room = ftruncate(fd, (off_t)*size) == 0
+				     ? mmap(NULL, 2 * *size, PROT_NONE,
+					    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
 				     : MAP_FAILED;
+		struct stat status;
 
 		if (room == MAP_FAILED)
 			continue;
-		munmap((char *)room + *size, *size);
-		return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0
-			       ? room
-			       : NULL;
+		munmap(room + page_bytes + *size, *size - page_bytes);
+		if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
+		    fstat(fd, &status) == 0 && (size_t)status.st_size == *size &&
+		    mprotect(room, page_bytes, PROT_READ | PROT_WRITE) == 0 &&
+		    mmap(room + page_bytes, *size, PROT_READ | PROT_WRITE,
+			 MAP_SHARED | MAP_NORESERVE | MAP_FIXED, fd, 0) != MAP_FAILED)
+			return room + page_bytes;
+		munmap(room, page_bytes + *size);
+		break;
 	}
 	return NULL;
 }
 
+size_t agent_memory_first_view(const struct hit_settings *settings)
+{
+	return roundup(arena_start(settings->is_labelled) + FIRST_ARENA_BYTES +
+			       (settings->is_recording ? ring_bytes(0) : 0),
+		       VIEW_UNIT_BYTES);
+}
+
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err)
 {
+	return agent_memory_adopt(memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING),
+				  settings, err);
+}
+
+struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings *settings,
+					struct error *err)
+{
 	static struct label_table no_labels;
-	int fd CLEANUP(close) = memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd CLEANUP(close) = empty_fd;
 	size_t start = arena_start(settings->is_labelled);
-	size_t first_view_bytes =
-		roundup(start + FIRST_ARENA_BYTES + (settings->is_recording ? ring_bytes(0) : 0),
-			VIEW_UNIT_BYTES);
+	size_t first_view_bytes = agent_memory_first_view(settings);
 	size_t size = settings->is_recording ? LARGEST_SHARED_BYTES : LARGEST_COUNTS_BYTES;
 	struct shared_memory *shared = map_sparse_file(fd, &size, first_view_bytes);
 
@@ -97,11 +126,22 @@ void agent_memory_stop(struct agent_memory *memory)
 	__atomic_store_n(&memory->shared->tracer, 0, __ATOMIC_SEQ_CST);
 }
 
+void agent_memory_empty(struct agent_memory *memory)
+{
+	/* The first page tells a hit that it does not count. */
+	fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, getpagesize(),
+		  (off_t)memory->size);
+}
+
 void agent_memory_free(struct agent_memory *memory)
 {
+	struct robust_list *before = &robust_head.list;
+
 	agent_memory_stop(memory);
-	syscall(SYS_set_robust_list, NULL, sizeof(memory->robust_head));
-	munmap(memory->shared, memory->size);
+	while (before->next != robust_entry_of(memory))
+		before = before->next;
+	__atomic_store_n(&before->next, before->next->next, __ATOMIC_RELEASE);
+	munmap((char *)memory->shared - getpagesize(), (size_t)getpagesize() + memory->size);
 	close(memory->fd);
 	int_map_free(&memory->reaped);
 	free(memory);

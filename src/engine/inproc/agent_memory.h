@@ -17,12 +17,15 @@ struct agent_memory {
 	const struct label_table *labels;
 	/* By series: how many starts were abandoned by processes that we found gone. */
 	struct int_map reaped;
-	/* Private: the kernel follows these pointers when we die. */
-	struct robust_list_head robust_head;
-	struct robust_list robust_entry;
 };
 
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err);
+/* The same in a memfd that a target has made. Takes `empty_fd`. */
+struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings *settings,
+					struct error *err);
+size_t agent_memory_first_view(const struct hit_settings *settings);
+/* Gives its pages back, though processes still map it. No hit may be under way. */
+void agent_memory_empty(struct agent_memory *memory);
 void agent_memory_free(struct agent_memory *memory);
 
 /* Has the agents take a span's hooks out. */

@@ -73,8 +73,7 @@ static void reap(struct agent_memory *memory, const bool *is_gone, bool has_keys
 	}
 }
 
-/* Reaps the process with `execed_pid`, or with 0 all that have ended. */
-static void reap_matching(struct agent_memory *memory, pid_t execed_pid)
+void reap_processes(struct agent_memory *memory, process_test *has_ended, void *context)
 {
 	const struct shared_memory *shared = memory->shared;
 	bool *is_gone CLEANUP(free) = allocate(MAX_AGENT_PROCESSES + 1, sizeof(bool));
@@ -85,7 +84,7 @@ static void reap_matching(struct agent_memory *memory, pid_t execed_pid)
 	for (uint32_t index = 0; index < MIN(count, MAX_AGENT_PROCESSES); index++) {
 		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[index].pid);
 
-		if (pid <= 0 || (execed_pid ? pid != execed_pid : proc_is_alive(pid)))
+		if (pid <= 0 || !has_ended(context, pid))
 			continue;
 		is_gone[index + 1] = has_any = true;
 		has_keys |= LOAD_ONCE(shared->processes[index].uses_keys) != 0;
@@ -94,13 +93,44 @@ static void reap_matching(struct agent_memory *memory, pid_t execed_pid)
 		reap(memory, is_gone, has_keys);
 }
 
+static bool is_dead(void *unused, pid_t pid)
+{
+	return !proc_is_alive(pid);
+}
+
 void reap_ended_processes(struct agent_memory *memory)
 {
-	reap_matching(memory, 0);
+	reap_processes(memory, is_dead, NULL);
+}
+
+static bool is_that_one(void *wanted, pid_t pid)
+{
+	return pid == *(pid_t *)wanted;
 }
 
 void reap_earlier_program(struct agent_memory *memory, pid_t pid)
 {
-	if (pid > 0)
-		reap_matching(memory, pid);
+	reap_processes(memory, is_that_one, &pid);
+}
+
+void reap_threads(struct agent_memory *memory, thread_test *has_ended, void *context)
+{
+	struct shared_memory *shared = memory->shared;
+	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
+	size_t budget = agent_memory_budget(memory);
+
+	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++) {
+		struct thread_slot *thread = &shared->threads[i];
+		uint32_t tid = __atomic_load_n(&thread->tid, __ATOMIC_ACQUIRE);
+		uint32_t process = LOAD_ONCE(thread->process);
+
+		if (!tid || !process || process > MAX_AGENT_PROCESSES ||
+		    !has_ended(context, (pid_t)LOAD_ONCE(shared->processes[process - 1].pid),
+			       (pid_t)tid) ||
+		    !__sync_bool_compare_and_swap(&thread->tid, tid, 0))
+			continue;
+		agent_memory_each_series(memory, thread, MAX_SPANS, &budget, abandon_series,
+					 &(struct hit){memory});
+		__atomic_store_n(&thread->process, 0, __ATOMIC_RELEASE);
+	}
 }

@@ -9,3 +9,9 @@
 void reap_ended_processes(struct agent_memory *memory);
 /* For a process whose new program is waiting for our reply. */
 void reap_earlier_program(struct agent_memory *memory, pid_t pid);
+
+/* For injected runtimes, whose ids are those of their own PID namespaces. */
+typedef bool process_test(void *context, pid_t pid);
+typedef bool thread_test(void *context, pid_t pid, pid_t tid);
+void reap_processes(struct agent_memory *memory, process_test *has_ended, void *context);
+void reap_threads(struct agent_memory *memory, thread_test *has_ended, void *context);

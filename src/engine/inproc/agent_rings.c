@@ -28,6 +28,7 @@ struct agent_rings {
 	struct tick_scale scale;
 	bool counts_ticks;
 	struct agent_calls *calls;
+	uint32_t first_key;
 	struct span_events spans;
 	uint64_t lost_seen[LOSS_KINDS];
 	struct ring_reader readers[MAX_RINGS];
@@ -35,7 +36,7 @@ struct agent_rings {
 
 struct agent_rings *agent_rings_new(const struct agent_memory *memory,
 				    const struct agent_clock *clock, struct agent_calls *calls,
-				    const struct span_set *spans)
+				    const struct span_set *spans, uint32_t first_key)
 {
 	struct agent_rings *rings = NEW(struct agent_rings);
 	int64_t now_ns = monotonic_ns();
@@ -49,6 +50,7 @@ struct agent_rings *agent_rings_new(const struct agent_memory *memory,
 		tick_scale_begin(&rings->scale, (struct clock_reading){(uint64_t)now_ns, now_ns},
 				 1);
 	rings->calls = calls;
+	rings->first_key = first_key;
 	rings->spans.recorder = calls->recorder;
 	rings->spans.spans = spans;
 	rings->spans.labels = memory->labels;
@@ -86,10 +88,11 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	uint32_t low = (uint32_t)item.payload;
 	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
 			      .series = MIN(low, MAX_SERIES),
-			      .thread = high};
+			      .thread = rings->first_key + high};
 
 	if (kind == ITEM_THREAD)
-		thread = recorder_add_thread(rings->calls->recorder, index, high, low);
+		thread = recorder_add_thread(rings->calls->recorder, rings->first_key + index, high,
+					     low);
 	if (!thread)
 		return NULL;
 	switch (kind) {
@@ -195,7 +198,8 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 {
 	const struct ring_item *items = rings->readers[index].ring->items;
-	struct recorded_thread *thread = recorder_find_thread(rings->calls->recorder, index);
+	struct recorded_thread *thread =
+		recorder_find_thread(rings->calls->recorder, rings->first_key + index);
 	uint64_t capacity = ring_capacity(index);
 	uint64_t tail = rings->readers[index].tail;
 
@@ -263,7 +267,7 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 		__atomic_store_n(&ring->tail, reader->tail, __ATOMIC_RELEASE);
 	}
 
-	struct recorded_thread *thread = recorder_find_thread(recorder, index);
+	struct recorded_thread *thread = recorder_find_thread(recorder, rings->first_key + index);
 
 	if (is_left || is_final)
 		count_losses(rings, thread, LOSS_TO_SPEED, &ring->lost, &reader->lost_seen);
@@ -293,6 +297,5 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 		     &rings->lost_seen[LOSS_TO_THREADS]);
 	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings->shared->losses.to_call_sites,
 		     &rings->lost_seen[LOSS_TO_CALL_SITES]);
-	recorder_end_round(rings->calls->recorder);
 	return is_busy;
 }

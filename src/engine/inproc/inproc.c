@@ -29,8 +29,6 @@
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
 /* Ample for a hit that began before the stop to finish, unless its thread is descheduled. */
 #define LAST_HITS_NS NS_PER_MS
-/* The busiest thread takes about four times as long to fill its ring. */
-#define DRAIN_PERIOD_NS NS_PER_MS
 
 enum { LAST_ROUNDS_OF_CALLS = 256 };
 
@@ -121,36 +119,6 @@ static bool hand_over(struct inproc_engine *engine, const struct agent_call *cal
 	return engine->base.successor;
 }
 
-static void report_refusals(const struct inproc_engine *engine, const struct binary *binary,
-			    const site_plan *plan)
-{
-	bool *is_partly_timed CLEANUP(free) =
-		allocate(engine->spans->spans.count + 1, sizeof(bool));
-
-	VEC_FOR (planned, plan->sites)
-		if (planned->span != NO_SPAN && !planned->site->patch_obstacle)
-			is_partly_timed[planned->span] = true;
-	VEC_FOR (planned, plan->sites) {
-		const struct site *site = planned->site;
-
-		if (!site->patch_obstacle || planned->span == NO_SPAN ||
-		    planned->shared->role == ROLE_END)
-			continue;
-
-		const char *span = engine->spans->spans.items[planned->span].id;
-
-		report_gap(
-			engine->target->messages,
-			(struct gap_place){.path = binary->path, .span = span},
-			"%s%s is not timed in %s, as it cannot be patched: %s; --engine kernel can time it, as root",
-			is_partly_timed[planned->span] ? "one version of " : "",
-			site->function ? name_text(&engine->spans->request->functions.symbols,
-						   site->symbol)
-				       : span,
-			binary->path, site->patch_obstacle);
-	}
-}
-
 static int answer_with_patches(struct inproc_engine *engine, struct agent_call *call)
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
@@ -172,11 +140,11 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 					   INPROC_ENGINE},
 		      &engine->options->query, messages);
 
-	int patches = span_patches_of(binary, &plan);
+	int patches = span_patches_of(binary, &plan, WAY_PRELOADED);
 
 	if (hand_over(engine, call, binary, &plan))
 		return -1;
-	report_refusals(engine, binary, &plan);
+	report_unpatched_sites(messages, engine->spans, binary, &plan);
 	if (patches < 0)
 		return -1;
 	engine->has_patched = engine->base.is_patching = true;
@@ -284,14 +252,16 @@ static int serve(struct engine *base, struct error *err)
 	report_notices(engine->memory, engine->target->messages);
 	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
-		agent_clock_refine(&engine->clock, engine->memory->shared);
+		agent_clock_refine(&engine->clock);
+		agent_clock_share(&engine->clock, engine->memory->shared);
 		binary_cache_prune(&engine->target->cache, NULL);
 		engine->upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
 	}
 	base->wake_ns = engine->upkeep_ns;
-	if (engine->rings)
-		base->wake_ns =
-			now_ns + (agent_rings_drain(engine->rings, false) ? 0 : DRAIN_PERIOD_NS);
+	if (!engine->rings)
+		return 0;
+	base->wake_ns = now_ns + (agent_rings_drain(engine->rings, false) ? 0 : DRAIN_PERIOD_NS);
+	recorder_end_round(engine->options->recorder);
 	return 0;
 }
 
@@ -299,6 +269,7 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 {
 	reap_ended_processes(engine->memory);
 	agent_rings_drain(engine->rings, true);
+	recorder_end_round(engine->options->recorder);
 	if (engine->options->recorder->wants_calls &&
 	    LOAD_ONCE(engine->memory->shared->losses.shadow_stacks))
 		return fail_with(
@@ -445,7 +416,7 @@ static int prepare_recording(struct inproc_engine *engine, struct recorder *reco
 	shared->recording.needs_scope = recorder->rules->only_under.count > 0 &&
 					!span_request_is_set(engine->spans->request);
 	engine->rings =
-		agent_rings_new(engine->memory, &engine->clock, &engine->calls, engine->spans);
+		agent_rings_new(engine->memory, &engine->clock, &engine->calls, engine->spans, 0);
 	return 0;
 }
 
@@ -477,12 +448,10 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	if (!engine->server)
 		return NULL;
 	engine->memory->shared->toggles_callgrind = options->toggles_callgrind;
-	agent_clock_start(&engine->clock, engine->memory->shared);
+	agent_clock_start(&engine->clock);
+	agent_clock_share(&engine->clock, engine->memory->shared);
 	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
 		return NULL;
-
-	engine->memory->shared->forgoes_tls =
-		getenv("RUST_PERF_TEST_WITHOUT_TLS") && agent_kind_for(engine) == AGENT_FOR_SPANS;
 
 	char *agent_path CLEANUP(free) = agent_file_path(agent_kind_for(engine), err);
 
@@ -500,7 +469,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 
 static void examine_file(struct binary *binary, const site_plan *plan)
 {
-	span_patches_of(binary, plan);
+	span_patches_of(binary, plan, WAY_PRELOADED);
 }
 
 const struct engine_kind inproc_engine_kind = {

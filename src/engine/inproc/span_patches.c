@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include "core/machine.h"
+#include "core/seat.h"
 
 /* Hooks at one place run in this order. It leads their requests' numbers. */
 enum { TURN_OF_ENTRY, TURN_OF_END, TURN_OF_OTHER, TURN_SHIFT = 30 };
 
 struct patching {
 	const site_plan *plan;
+	bool has_slots;
 	/* By the start of a function, or a span's inverted index: the group, plus one. */
 	struct int_map groups;
 	/* The hooks of tail calls, which are followed only if their callees get hooks. */
@@ -58,6 +60,7 @@ void note_no_ops(struct patch_builder *builder, const struct binary *binary)
 		*int_map_place(&builder->noted, site->address) = 1;
 		if (site->has_long_nop)
 			*int_map_place(&builder->noted, site->address + 1) = 1;
+		*int_map_place(&builder->noted, site->address + site->patch_distance) = 1;
 	}
 }
 
@@ -100,13 +103,19 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 	/* The stub tests the condition itself. */
 	spec.step.condition = 0;
 
-	struct patched_site *site = patch_builder_hook_room(builder, hook_bytes(&hook));
+	struct patched_site *site = patch_builder_hook_room(
+		builder, hook_bytes(&hook) + patching->has_slots * sizeof(struct hook_slot));
 
 	if (hook_has_spec(&hook))
 		*site = (struct patched_site){.address = planned->site->address,
 					      .semaphore_address = planned->site->semaphore_address,
 					      .spec = spec};
-	return memcpy(site, &hook, sizeof(hook));
+	site->hook = hook;
+	if (patching->has_slots)
+		*slot_of_hook(&site->hook) = (struct hook_slot){.wanted_address = request->address,
+								.unit = builder->unit,
+								.place = request->place};
+	return &site->hook;
 }
 
 static void request_hooks(struct patch_builder *builder, struct patching *patching)
@@ -157,9 +166,9 @@ static void cut_unwatched_tail_calls(struct patch_builder *builder, const struct
 	}
 }
 
-static int build(struct binary *binary, const site_plan *plan)
+static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 {
-	struct patching patching = {.plan = plan};
+	struct patching patching = {.plan = plan, .has_slots = way == WAY_INJECTED};
 	struct patch_builder builder CLEANUP_IN_PLACE(patch_builder_free) = {
 		.file = binary->file, .add_hook = add_hook, .context = &patching};
 	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
@@ -185,9 +194,9 @@ static int build(struct binary *binary, const site_plan *plan)
 }
 
 /* Of the sites that have no obstacle. */
-static uint64_t hash_of(const site_plan *plan)
+static uint64_t hash_of(const site_plan *plan, enum way_in way)
 {
-	uint64_t hash = 1;
+	uint64_t hash = 1 + way;
 
 	VEC_FOR (planned, plan->sites)
 		if (!planned->site->patch_obstacle)
@@ -195,15 +204,42 @@ static uint64_t hash_of(const site_plan *plan)
 	return hash;
 }
 
-int span_patches_of(struct binary *binary, const site_plan *plan)
+int span_patches_of(struct binary *binary, const site_plan *plan, enum way_in way)
 {
 	if (plan->sites.count == 0)
 		return -1;
-	if (binary->patches_hash != hash_of(plan)) {
+	if (binary->patches_hash != hash_of(plan, way)) {
 		if (binary->patches)
 			close(binary->patches - 1);
-		binary->patches = build(binary, plan) + 1;
-		binary->patches_hash = hash_of(plan);
+		binary->patches = build(binary, plan, way) + 1;
+		binary->patches_hash = hash_of(plan, way);
 	}
 	return binary->patches - 1;
+}
+
+void report_unpatched_sites(struct messages *messages, const struct span_set *spans,
+			    const struct binary *binary, const site_plan *plan)
+{
+	bool *is_partly_timed CLEANUP(free) = allocate(spans->spans.count + 1, sizeof(bool));
+
+	VEC_FOR (planned, plan->sites)
+		if (planned->span != NO_SPAN && !planned->site->patch_obstacle)
+			is_partly_timed[planned->span] = true;
+	VEC_FOR (planned, plan->sites) {
+		const struct site *site = planned->site;
+
+		if (!site->patch_obstacle || planned->span == NO_SPAN ||
+		    planned->shared->role == ROLE_END)
+			continue;
+
+		const char *span = spans->spans.items[planned->span].id;
+
+		report_gap(
+			messages, (struct gap_place){.path = binary->path, .span = span},
+			"%s%s is not timed in %s, as it cannot be patched: %s; --engine kernel can time it, as root",
+			is_partly_timed[planned->span] ? "one version of " : "",
+			site->function ? name_text(&spans->request->functions.symbols, site->symbol)
+				       : span,
+			binary->path, site->patch_obstacle);
+	}
 }

@@ -4,11 +4,17 @@
 #include "code/patch_builder.h"
 #include "plan/site_plan.h"
 
+/* An injected runtime has a `struct hook_slot` behind each hook. */
+enum way_in { WAY_PRELOADED, WAY_INJECTED };
+
 /*
  * Returns a descriptor of a `struct patch_file`, which stays the binary's, or -1. Sets the obstacle
  * of each site that it cannot take: all of a function's, or all of a span's probes in the file.
  */
-int span_patches_of(struct binary *binary, const site_plan *plan);
+int span_patches_of(struct binary *binary, const site_plan *plan, enum way_in way);
+/* Those are gaps. */
+void report_unpatched_sites(struct messages *messages, const struct span_set *spans,
+			    const struct binary *binary, const site_plan *plan);
 
 /* These serve recorded functions too. `number` is as in `struct hook_request`. */
 void request_function_hooks(struct patch_builder *builder, struct hook_request request,

@@ -38,8 +38,7 @@ static int check_command(const struct target *target, struct error *err)
 	const struct launch *launch = target->launch;
 
 	if (!launch)
-		return fail_with(err, "launch the program instead: rust_perf -b SPAN -- ./program",
-				 "it cannot attach to a running process");
+		return 0;
 	return check_takes_agent(&(struct program_file){launch->path, launch->path,
 							target->main_binary, target->interpreter},
 				 &launch->options.user, err);
