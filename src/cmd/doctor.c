@@ -3,7 +3,9 @@
 #include <probe.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -65,7 +67,33 @@ static int read_measurement(struct engine *engine, struct measurement *measureme
 	return 0;
 }
 
-static int measure(enum engine_choice choice, struct measurement *measurement, struct error *err)
+/* Runs the workload when it reads a byte. It is no child of ours, just as a real target is none. */
+static pid_t start_waiting_workload(int *go_fd)
+{
+	int ends[2];
+	pid_t pid = -1;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return -1;
+
+	pid_t parent = fork();
+
+	if (parent == 0) {
+		close(ends[1]);
+		if (fork() == 0 && write(ends[0], &(pid_t){getpid()}, sizeof(pid)) > 0 &&
+		    read(ends[0], &(char){0}, 1) == 1)
+			run_workload();
+		_exit(0);
+	}
+	close(ends[0]);
+	*go_fd = ends[1];
+	return parent > 0 && waitpid(parent, NULL, 0) > 0 && read(ends[1], &pid, sizeof(pid)) > 0
+		       ? pid
+		       : -1;
+}
+
+static int measure(enum engine_choice choice, bool attaches, struct measurement *measurement,
+		   struct error *err)
 {
 	char self[PATH_MAX] = "";
 	char *names[] = {"rust_perf_doctor:batch", "rust_perf_doctor:empty"};
@@ -81,10 +109,17 @@ static int measure(enum engine_choice choice, struct measurement *measurement, s
 		return fail_with(err, "mount /proc", "cannot find rust_perf's own file");
 
 	struct session session CLEANUP_IN_PLACE(session_free) = {0};
+	int go_fd CLEANUP(close) = -1;
 
+	if (attaches)
+		target_options =
+			(struct target_options){TARGET_PID, .pid = start_waiting_workload(&go_fd)};
 	if (session_start(&session, target_open(&target_options, &messages, err), &request,
-			  &engine_options, err) != 0 ||
-	    session_run(&session, &(struct session_client){.knows_cost = true}, err) != 0)
+			  &engine_options, err) != 0)
+		return -1;
+	if (attaches && write(go_fd, "", 1) != 1)
+		return fail_with(err, "try again", "its test program ended early");
+	if (session_run(&session, &(struct session_client){.knows_cost = true}, err) != 0)
 		return -1;
 	return read_measurement(session.engine, measurement, err);
 }
@@ -94,7 +129,7 @@ static bool examine(enum engine_choice choice, const char *title, const char *sc
 	struct measurement measurement;
 	struct error err;
 
-	if (measure(choice, &measurement, &err) != 0 ||
+	if (measure(choice, false, &measurement, &err) != 0 ||
 	    (choice == ENGINE_KERNEL && programs_check_all(&err) != 0)) {
 		char *cause CLEANUP(free) = text_printable(err.cause);
 
@@ -107,6 +142,19 @@ static bool examine(enum engine_choice choice, const char *title, const char *sc
 	printf("  floor:  %s, the duration of an empty span\n",
 	       duration_text(measurement.floor_ns).text);
 	return true;
+}
+
+static bool examine_attaching(void)
+{
+	struct error err;
+	bool works = measure(ENGINE_INPROC, true, &(struct measurement){0}, &err) == 0;
+	char *cause CLEANUP(free) = works ? NULL : text_printable(err.cause);
+
+	if (works)
+		puts("  attach: yes, to running processes that you may ptrace");
+	else
+		printf("  attach: no: %s\n          %s\n", cause, err.remedy);
+	return works;
 }
 
 int cmd_doctor(int argc, char **argv, struct error *err)
@@ -134,12 +182,13 @@ int cmd_doctor(int argc, char **argv, struct error *err)
 	printf("rust_perf " RUST_PERF_VERSION " on Linux %s, %s\n", system.release, system.machine);
 
 	bool has_inproc = examine(ENGINE_INPROC, "in-process engine (inproc)",
-				  "probes and functions of launched commands; needs no privileges");
+				  "probes and functions; needs no privileges");
+	bool can_attach = examine_attaching();
 	bool has_kernel = examine(ENGINE_KERNEL, "kernel engine (kernel)",
-				  "running processes, static programs, --slow and --stuck");
+				  "any process, without entering it; --slow and --stuck");
 
 	if (has_kernel)
 		printf("  links:  %s\n",
 		       kernel_has_uprobe_multi() ? "uprobe_multi" : "perf events");
-	return has_inproc || has_kernel ? STATUS_OK : STATUS_FAILURE;
+	return has_inproc || can_attach || has_kernel ? STATUS_OK : STATUS_FAILURE;
 }

@@ -52,7 +52,7 @@ static int check_combinations(const struct record_options *options, struct error
 	     run->engine.attach_method || options->skips_calls))
 		return fail_usage_with(
 			err,
-			"add -b '*' for the spans; every call can be recorded only in a launched command, in process",
+			"add -b '*' for the spans, or -f GLOB for functions; every call can be recorded only in a launched command, in process",
 			"nothing to record");
 	if (run->engine.max_overhead && !span_request_is_set(&run->spans))
 		return fail_usage_with(err,

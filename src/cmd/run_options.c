@@ -198,7 +198,7 @@ const struct option_spec tracking_option_specs[] = {
 const struct option_spec engine_option_specs[] = {
 	{0, "max-overhead", "PERCENT", "stop timing the dearest spans above this cost",
 	 .apply = set_max_overhead},
-	{0, "engine", "WHICH", "auto, kernel (needs root) or inproc (needs -- COMMAND)",
+	{0, "engine", "WHICH", "auto, kernel (needs root) or inproc (cheaper)",
 	 .apply = set_engine},
 	{0, "attach", "HOW", "kernel links: auto, multi (uprobe_multi) or perf",
 	 .apply = set_attach},

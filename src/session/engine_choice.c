@@ -1,7 +1,9 @@
 #include "session/engine_choice.h"
 
+#include "engine/injected/injected.h"
 #include "engine/inproc/inproc.h"
 #include "engine/kernel/kernel.h"
+#include "engine/kernel/programs.h"
 #include "session/engine_pair.h"
 
 /* What is to be started, and what of it the in-process engine can do. */
@@ -123,26 +125,54 @@ static struct engine *start_best(struct choice *choice, struct error *err)
 	return kernel ? engine_pair_new(TAKE(inproc), kernel, choice->spans) : NULL;
 }
 
+/* The kernel engine touches it less, and misses no new process, so that comes first. */
+static struct engine *start_for_running(struct choice *choice, struct error *err)
+{
+	struct messages *messages = choice->target->messages;
+	struct engine *engine = start(choice, &kernel_engine_kind, err);
+	struct error own = *err;
+
+	if (engine || choice->options->attach_method != ATTACH_AUTO ||
+	    (programs_check_support(&own) == 0 && programs_check_all(&own) == 0))
+		return engine;
+	find_support(choice, &injected_engine_kind);
+	explain(messages, "not using the kernel engine: %s", own.cause);
+	if (*choice->obstacle.cause && !choice->takes_some) {
+		remedy(err,
+		       "%s. The in-process engine needs no privileges, but %s; for that one, %s",
+		       own.remedy, choice->obstacle.cause, choice->obstacle.remedy);
+		return NULL;
+	}
+	engine = start(choice, &injected_engine_kind, &choice->obstacle);
+	fail(err, "%s", choice->obstacle.cause);
+	remedy(err, "%s. For the kernel engine, %s", choice->obstacle.remedy, own.remedy);
+	return engine;
+}
+
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
 	struct choice choice CLEANUP_IN_PLACE(choice_free) = {
 		.target = target, .spans = spans, .options = options};
+	const struct engine_kind *inproc =
+		target->launch ? &inproc_engine_kind : &injected_engine_kind;
 	bool is_for_calls = options->recorder && !span_request_is_set(spans->request);
 
 	if (site_plan_check(target, spans, &options->query, err) != 0)
 		return NULL;
 	if (!is_for_calls && options->choice == ENGINE_KERNEL)
 		return start(&choice, &kernel_engine_kind, err);
+	if (!target->launch && options->choice == ENGINE_AUTO)
+		return start_for_running(&choice, err);
 	if (!is_for_calls && options->choice == ENGINE_AUTO &&
 	    options->attach_method != ATTACH_AUTO)
 		fail(&choice.obstacle, "--attach is an option of the kernel engine");
 	else
-		find_support(&choice, &inproc_engine_kind);
+		find_support(&choice, inproc);
 	if (!is_for_calls && options->choice == ENGINE_AUTO)
 		return start_best(&choice, err);
 	if (!*choice.obstacle.cause || choice.takes_some)
-		return start(&choice, &inproc_engine_kind, err);
+		return start(&choice, inproc, err);
 	if (is_for_calls) {
 		fail_with(err, choice.obstacle.remedy,
 			  "cannot record calls with the in-process engine: %s",
@@ -157,5 +187,7 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 bool kernel_engine_is_certain(const struct target_options *target,
 			      const struct engine_options *options)
 {
-	return target->kind != TARGET_COMMAND || options->choice == ENGINE_KERNEL;
+	return options->choice == ENGINE_KERNEL ||
+	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO &&
+		kernel_engine_kind.check_run(NULL, options, &(struct error){0}) == 0);
 }

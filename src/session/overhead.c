@@ -8,6 +8,8 @@
 #include "base/text.h"
 
 #define WARNING_SHARE 0.05
+/* For the kernel engine on a running process, since one option takes that cost away. */
+#define AVOIDABLE_SHARE 0.01
 #define FIRST_PERIOD_NS (100 * NS_PER_MS)
 #define LONGEST_PERIOD_NS NS_PER_SECOND
 /* Less than this is no burden, however short the run. */
@@ -140,7 +142,7 @@ static const char *cheaper_way(const struct overhead_watch *watch, const struct 
 	if (strcmp(dearest->engine->name, KERNEL_ENGINE) != 0)
 		return "time fewer or longer spans, or set --max-overhead";
 	if (!watch->target->launch)
-		return "launch the program (-- ./program) for the far cheaper in-process engine, time fewer spans, or set --max-overhead";
+		return "use --engine inproc, which is far cheaper, time fewer spans, or set --max-overhead";
 	return "use the far cheaper in-process engine (--verbose says why not), time fewer spans, or set --max-overhead";
 }
 
@@ -196,6 +198,14 @@ static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t d
 	VEC_FREE(shed);
 }
 
+static double warning_share(const struct overhead_watch *watch, const struct engine *engine)
+{
+	return !watch->target->launch && !watch->options->query.settings.tracks_calls &&
+			       strcmp(engine->kind->facts.name, KERNEL_ENGINE) == 0
+		       ? AVOIDABLE_SHARE
+		       : WARNING_SHARE;
+}
+
 static void judge(struct overhead_watch *watch, struct engine *engine, const struct snapshot *total,
 		  double limit)
 {
@@ -204,7 +214,8 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 		now_ns - (TAKE_LEAVING(watch->looked_ns, now_ns) ?: engine->live_since_ns);
 	int64_t cpu_ns = take_cpu_ns(watch, engine);
 	double time_ns = (double)MAX(wall_ns, cpu_ns);
-	double least_ns = limit ? limit * time_ns : MAX(WARNING_SHARE * time_ns, LEAST_COST_NS);
+	double least_ns = limit ? limit * time_ns
+				: MAX(warning_share(watch, engine) * time_ns, LEAST_COST_NS);
 	blame_list blames = {0};
 	double cost_ns = 0;
 

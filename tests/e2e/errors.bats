@@ -79,7 +79,7 @@ load ../helpers
 @test "the kernel engine says which privileges it needs" {
 	cp "$RUST_PERF" "$WORKLOAD" .
 	RUN_AS=(unprivileged)
-	RUST_PERF=./rust_perf expect_error 1 "CAP_BPF and CAP_PERFMON" -n ./workload -b work
+	RUST_PERF=./rust_perf expect_error 1 "CAP_BPF and CAP_PERFMON" --engine kernel -n ./workload -b work
 }
 
 @test "a kernel without BTF is named as the cause" {

@@ -50,7 +50,7 @@ engine_used() {
 	RUN_AS=(unprivileged)
 	RUST_PERF=./rust_perf expect_error 1 "link the program dynamically" -b a -- ./names_static
 	expect_contains "$stderr" CAP_BPF
-	RUST_PERF=./rust_perf expect_error 1 "running process" --engine inproc -n ./names_static -b a
+	RUST_PERF=./rust_perf expect_error 1 "--slow and --stuck need the kernel engine" -n ./names_static -b a --slow 1s -d 0.1
 }
 
 @test "a library that is loaded later needs no --lib" {
@@ -120,6 +120,7 @@ engine_used() {
 	run -0 "$RUST_PERF" doctor
 	expect_equal "$(grep -cE ': works$' <<<"$output")" 2
 	expect_equal "$(grep -cE '^  (cost|floor): +[0-9.]+ [num]s' <<<"$output")" 4
+	expect_contains "$output" "attach: yes"
 }
 
 @test "doctor says why the kernel engine does not work without privileges" {

@@ -1,0 +1,102 @@
+#include "engine/injected/families.h"
+
+#include "engine/injected/residence.h"
+#include "engine/inproc/agent_notices.h"
+#include "engine/inproc/agent_reaper.h"
+#include "engine/inproc/inproc.h"
+
+struct family *family_new(struct families *families, unsigned seat, int memory_fd,
+			  struct error *err)
+{
+	struct agent_memory *memory =
+		agent_memory_adopt(memory_fd, &families->options->query.settings, err);
+	struct stat status = {0};
+
+	if (!memory)
+		return NULL;
+	fstat(memory->fd, &status);
+	agent_clock_share(&families->clock, memory->shared);
+	/* The news is then never 0, which is what a child of a fork begins by knowing. */
+	memory->shared->sheddings = 1;
+
+	struct family *family = *VEC_ADD(families->list) = NEW(struct family);
+
+	*family = (struct family){memory, status.st_ino, .seat = seat};
+	if (families->calls.recorder)
+		family->rings =
+			agent_rings_new(memory, &families->clock, &families->calls, families->spans,
+					families->founded++ * (MAX_AGENT_THREADS + 1));
+	return family;
+}
+
+struct family *family_of(const struct families *families, const mapping_list *mappings)
+{
+	VEC_FOR (mapping, *mappings)
+		for (size_t i = 0;
+		     mapping->is_writable && mapping->inode && i < families->list.count; i++)
+			if (families->list.items[i]->inode == mapping->inode &&
+			    is_mapping_of(mapping, name_of_counts(families->list.items[i]->seat)))
+				return families->list.items[i];
+	return NULL;
+}
+
+static void family_free(struct family *family)
+{
+	agent_rings_free(family->rings);
+	agent_memory_free(family->memory);
+	free(family);
+}
+
+static bool is_any(void *unused, pid_t pid)
+{
+	return true;
+}
+
+void families_keep_up(struct families *families)
+{
+	agent_clock_refine(&families->clock);
+	for (size_t i = families->list.count; i-- > 0;) {
+		struct family *family = families->list.items[i];
+
+		agent_clock_share(&families->clock, family->memory->shared);
+		report_notices(family->memory, families->messages);
+		if (family->member_count > 0)
+			continue;
+		agent_memory_stop(family->memory);
+		reap_processes(family->memory, is_any, NULL);
+		if (family->rings)
+			agent_rings_drain(family->rings, true);
+		agent_memory_read(family->memory, families->spans, &families->departed);
+		family_free(family);
+		VEC_REMOVE(families->list, i);
+	}
+}
+
+bool families_drain(struct families *families, bool is_final)
+{
+	bool is_busy = false;
+
+	VEC_FOR (family, families->list)
+		is_busy |= agent_rings_drain((*family)->rings, is_final);
+	recorder_end_round(families->calls.recorder);
+	return is_busy;
+}
+
+void families_read(const struct families *families, struct snapshot *total)
+{
+	VEC_FOR (tally, families->departed.tallies)
+		tally_merge(snapshot_tally(total, *tally, (*tally)->label), *tally);
+	VEC_FOR (family, families->list)
+		agent_memory_read((*family)->memory, families->spans, total);
+	/* Each span has a row, even while there is no process. */
+	collector_finish(collector_new(total, families->spans, &inproc_engine_kind.facts, NULL));
+}
+
+void families_free(struct families *families)
+{
+	VEC_FOR (family, families->list)
+		family_free(*family);
+	VEC_FREE(families->list);
+	agent_calls_free(&families->calls);
+	snapshot_free(&families->departed);
+}

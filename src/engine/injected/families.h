@@ -1,0 +1,48 @@
+/* A process that was given a seat, and its children by fork, count in one memory: a family's. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/inproc/agent_clock.h"
+#include "engine/inproc/agent_rings.h"
+#include "process/maps.h"
+
+struct family {
+	struct agent_memory *memory;
+	ino_t inode;
+	unsigned seat;
+	/* NULL unless there is a recording. */
+	struct agent_rings *rings;
+	size_t member_count;
+	/* A thread of one that was left may still touch the memory. */
+	bool is_restless;
+};
+
+/* Set the first three fields. */
+struct families {
+	struct span_set *spans;
+	const struct engine_options *options;
+	struct messages *messages;
+
+	struct agent_clock clock;
+	struct agent_calls calls;
+	VEC(struct family *) list;
+	uint32_t founded;
+	/* What those that have ended counted. */
+	struct snapshot departed;
+};
+
+/* The kernel tells no more of them of our death. */
+enum { MAX_FAMILIES = 2000 };
+
+/* Takes the descriptor of its empty memory. */
+struct family *family_new(struct families *families, unsigned seat, int memory_fd,
+			  struct error *err);
+/* The one whose memory is among the mappings, or NULL. */
+struct family *family_of(const struct families *families, const mapping_list *mappings);
+
+/* Refines the clock, reports notices, and folds those with no member left into `departed`. */
+void families_keep_up(struct families *families);
+/* For a recording. Returns whether it should be called again at once. */
+bool families_drain(struct families *families, bool is_final);
+void families_read(const struct families *families, struct snapshot *total);
+void families_free(struct families *families);

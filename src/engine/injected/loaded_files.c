@@ -1,0 +1,149 @@
+#include "engine/injected/loaded_files.h"
+
+#include <string.h>
+
+void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
+	       struct messages *messages)
+{
+	const struct families *families = attendance->families;
+
+	site_plan_add(plan, file.binary,
+		      (struct span_choice){families->spans, file.first_span, INPROC_ENGINE},
+		      &families->options->query, messages);
+}
+
+static bool has_sites(const struct attendance *attendance, struct loaded_file file)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	if (file.first_span < attendance->families->spans->spans.count)
+		plan_file(&plan, attendance, file, NULL);
+	return plan.sites.count > 0;
+}
+
+void note_witness(struct member *member, const struct area_entry *entry, const char *path)
+{
+	VEC_FOR (witness, member->witnesses)
+		if (witness->address == entry->witness)
+			return;
+
+	struct witness *witness = VEC_ADD(member->witnesses);
+
+	*witness = (struct witness){entry->witness,
+				    .size = entry->witness_bytes % (MAX_EDIT_BYTES + 1),
+				    .path = copy_string(path)};
+	memcpy(witness->bytes, entry->witness_after, sizeof(witness->bytes));
+}
+
+bool check_witnesses(struct member *member, struct messages *messages)
+{
+	size_t before = member->witnesses.count;
+
+	for (size_t i = before; i-- > 0;) {
+		struct witness *witness = &member->witnesses.items[i];
+		uint8_t now[MAX_EDIT_BYTES];
+
+		if ((remote_read(&member->remote, witness->address, now, witness->size) &&
+		     memcmp(now, witness->bytes, witness->size) == 0) ||
+		    !remote_is_current(&member->remote))
+			continue;
+		report_gap(
+			messages, (struct gap_place){member->pid, witness->path, NULL},
+			"process %d has unloaded %s; if it loads that again, calls are missed until it is seen",
+			member->pid, witness->path);
+		free(witness->path);
+		VEC_REMOVE(member->witnesses, i);
+	}
+	return member->witnesses.count < before;
+}
+
+static uint32_t spans_patched(struct member *member, const struct residence *residence,
+			      struct loaded_file file)
+{
+	uint32_t count = 0;
+
+	FOR_EACH_ENTRY (entry, residence->directory.areas) {
+		if (!member->family || entry->state != AREA_PATCHED ||
+		    entry->owner != member->family->seat || entry->bias != file.bias ||
+		    entry->span_count <= count || !area_is_in_place(residence, entry))
+			continue;
+		count = entry->span_count;
+		note_witness(member, entry, file.binary->path);
+	}
+	member->is_patched |= count > 0;
+	return count;
+}
+
+static uint64_t key_of(struct loaded_file file)
+{
+	return hash_mix(file.bias, file.binary->status.st_ino);
+}
+
+void give_up_file(struct member *member, struct loaded_file file)
+{
+	*int_map_place(&member->refused_objects, key_of(file)) = true;
+}
+
+static bool has_site_in(const struct attendance *attendance, struct loaded_file file,
+			const struct mapping *code)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+
+	plan_file(&plan, attendance, file, NULL);
+	VEC_FOR (planned, plan.sites)
+		if (planned->site->file_offset - code->file_offset < code->end - code->start)
+			return true;
+	return false;
+}
+
+/* V8, for one, maps a part of its code a second time, where nothing else of the file is near. */
+static bool is_whole_load(struct member *member, const struct attendance *attendance,
+			  struct loaded_file file, const struct mapping *code)
+{
+	const struct mapping *head = mapping_at(&member->remote.mappings,
+						file.bias + elf_lowest_address(file.binary->file));
+
+	if (head && head->inode == code->inode && head->file_offset == 0)
+		return true;
+	give_up_file(member, file);
+	if (has_site_in(attendance, file, code))
+		report_gap(
+			attendance->target->messages,
+			(struct gap_place){member->pid, file.binary->path, NULL},
+			"process %d runs a second copy of part of %s, whose calls are not timed; use --engine kernel",
+			member->pid, file.binary->path);
+	return false;
+}
+
+void find_unpatched(struct member *member, const struct process *process,
+		    const struct attendance *attendance, loaded_files *files)
+{
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+
+	VEC_FOR (mapping, member->remote.mappings) {
+		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
+			struct loaded_file file = {.binary = process->binaries.items[i]};
+			uint64_t linked_at;
+
+			if (file.binary->status.st_ino != mapping->inode || !file.binary->file ||
+			    !elf_code_address(file.binary->file, mapping->file_offset, &linked_at))
+				continue;
+			file.bias = mapping->start - linked_at;
+			file.first_span = spans_patched(member, residence, file);
+			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
+			    !int_map_get(&member->refused_objects, key_of(file)) &&
+			    has_sites(attendance, file) &&
+			    is_whole_load(member, attendance, file, mapping))
+				*VEC_ADD(*files) = file;
+		}
+	}
+}
+
+bool has_any_sites(const struct process *process, const struct attendance *attendance)
+{
+	VEC_FOR (binary, process->binaries)
+		if (has_sites(attendance, (struct loaded_file){.binary = *binary}))
+			return true;
+	return false;
+}

@@ -1,0 +1,28 @@
+/* Which of the files that a member has loaded are still to be patched. */
+#pragma once
+
+#include "engine/injected/members.h"
+#include "engine/injected/residence.h"
+#include "plan/site_plan.h"
+
+/* A loaded copy of a file with sites, of which some spans are not patched. */
+struct loaded_file {
+	struct binary *binary;
+	uint64_t bias;
+	uint32_t first_span;
+};
+
+typedef VEC(struct loaded_file) loaded_files;
+
+/* `messages` may be NULL. */
+void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
+	       struct messages *messages);
+bool has_any_sites(const struct process *process, const struct attendance *attendance);
+void find_unpatched(struct member *member, const struct process *process,
+		    const struct attendance *attendance, loaded_files *files);
+/* It is not found again. */
+void give_up_file(struct member *member, struct loaded_file file);
+
+void note_witness(struct member *member, const struct area_entry *entry, const char *path);
+/* Returns whether a file has lost its patches since the last call, which is a gap. */
+bool check_witnesses(struct member *member, struct messages *messages);

@@ -1,0 +1,287 @@
+#include "engine/injected/members.h"
+
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <unistd.h>
+
+#include "engine/injected/install.h"
+#include "engine/injected/loaded_files.h"
+#include "engine/injected/seating.h"
+#include "engine/injected/tidy.h"
+#include "engine/inproc/span_patches.h"
+#include "process/proc.h"
+#include "process/remote/helper.h"
+
+struct member *member_new(pid_t pid)
+{
+	struct member *member = NEW(struct member);
+
+	*member = (struct member){pid, proc_own_id(pid), pidfd_open(pid, 0),
+				  .remote = {pid, .memory_fd = -1}};
+	return member;
+}
+
+void member_free(struct member *member)
+{
+	if (member->family)
+		member->family->member_count--;
+	remote_close(&member->remote);
+	close_at_scope_end(&member->pidfd);
+	int_map_free(&member->refused_objects);
+	VEC_FOR (witness, member->witnesses)
+		free(witness->path);
+	VEC_FREE(member->witnesses);
+	free(member);
+}
+
+static void join(struct member *member, struct family *family)
+{
+	member->family = family;
+	if (family)
+		family->member_count++;
+}
+
+bool member_find_family(struct member *member, const struct families *families)
+{
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+	proc_mappings(member->pid, &mappings);
+
+	struct family *family = family_of(families, &mappings);
+
+	if (family && (member->remote.memory_fd >= 0 ||
+		       remote_open(&member->remote, member->pid, &(struct error){0}) == 0))
+		join(member, family);
+	return member->family;
+}
+
+static void refuse(struct attendance *attendance, pid_t pid, const char *path,
+		   const struct error *err)
+{
+	if (attendance->phase == PHASE_IS_SET_UP)
+		*VEC_ADD(attendance->refusals) =
+			(struct refusal){pid, path ? copy_string(path) : NULL, *err};
+	else
+		report_gap(attendance->target->messages, (struct gap_place){pid, path, NULL},
+			   "%s, so %s is not timed there; %s", err->cause, path ?: "the program",
+			   err->remedy);
+}
+
+int attendance_begin(struct attendance *attendance, bool has_patches, struct error *err)
+{
+	if (attendance->refusals.count > 0 && !has_patches) {
+		*err = attendance->refusals.items->error;
+		return -1;
+	}
+	attendance->phase = PHASE_IS_COUNTING;
+	/* One that has ended before the counting begins has no calls to miss. */
+	VEC_FOR (refusal, attendance->refusals)
+		if (proc_has_memory(refusal->pid))
+			refuse(attendance, refusal->pid, refusal->path, &refusal->error);
+	VEC_FOR (family, attendance->families->list)
+		(*family)->memory->shared->has_begun = true;
+	return 0;
+}
+
+void attendance_free(struct attendance *attendance)
+{
+	VEC_FOR (refusal, attendance->refusals)
+		free(refusal->path);
+	VEC_FREE(attendance->refusals);
+}
+
+static bool is_starting(const struct process *process)
+{
+	return monotonic_ns() - process->started_ns < STARTING_TIME_NS;
+}
+
+static int enter(struct member *member, const struct process *process,
+		 struct attendance *attendance, struct error *err)
+{
+	struct families *families = attendance->families;
+	struct seating seating = {
+		&member->remote, agent_memory_first_view(&families->options->query.settings),
+		.follows_children = attendance->target->options->kind != TARGET_PID};
+
+	if (families->list.count >= MAX_FAMILIES)
+		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
+				 member->pid, MAX_FAMILIES);
+	if (run_in_helper(take_seat, &seating, err) != 0) {
+		attendance->is_waiting |= seating.is_too_early && is_starting(process);
+		return seating.is_too_early && is_starting(process) ? 0 : -1;
+	}
+	join(member, family_new(families, seating.seat, seating.memory_fd, err));
+	if (!member->family)
+		return -1;
+	member->family->memory->shared->has_begun = attendance->phase != PHASE_IS_SET_UP;
+	return 0;
+}
+
+/* The patches of a file, mapped for reading. */
+struct patches {
+	const struct patch_file *file;
+	size_t size;
+	size_t site_count;
+};
+
+static struct patches make_patches(const struct attendance *attendance, struct loaded_file file)
+{
+	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	struct messages *messages = attendance->target->messages;
+	struct stat status;
+
+	plan_file(&plan, attendance, file, messages);
+
+	int fd = span_patches_of(file.binary, &plan, WAY_INJECTED);
+	void *mapped = fstat(fd, &status) == 0
+			       ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
+			       : MAP_FAILED;
+
+	report_unpatched_sites(messages, attendance->families->spans, file.binary, &plan);
+	return mapped == MAP_FAILED
+		       ? (struct patches){0}
+		       : (struct patches){mapped, (size_t)status.st_size, plan.sites.count};
+}
+
+static void patch_file(struct member *member, struct attendance *attendance,
+		       struct loaded_file file, struct patches patches)
+{
+	struct messages *messages = attendance->target->messages;
+	const char *path = file.binary->path;
+	struct installation order = {&member->remote, member->family->seat,
+				     patches.file,    file.bias,
+				     file.binary,     .spans = attendance->families->spans};
+	struct error err;
+
+	if (!is_ready_for_patches(&order)) {
+		attendance->is_waiting = true;
+	} else if (run_in_helper(install_patches, &order, &err) != 0) {
+		if (!order.was_unloaded)
+			give_up_file(member, file);
+		refuse(attendance, member->pid, path, &err);
+	} else {
+		note_witness(member, &order.made, path);
+		member->is_patched = true;
+		attendance->newly_patched_files += attendance->phase != PHASE_IS_SET_UP;
+		explain(messages, "patched %zu sites of %s in process %d", patches.site_count, path,
+			member->pid);
+		if (attendance->phase != PHASE_IS_SET_UP)
+			report_gap(messages, (struct gap_place){member->pid, path, NULL},
+				   "now tracing %s in process %d; its first calls may be missed",
+				   path, member->pid);
+	}
+}
+
+static void unlock(struct member *member, struct messages *messages)
+{
+	struct remote *remote = &member->remote;
+
+	remote_unlock(remote);
+	if (remote->longest_pause_ns)
+		explain(messages, "paused %zu of the threads of process %d, for at most %s",
+			remote->most_threads_paused, member->pid,
+			duration_text((double)remote->longest_pause_ns).text);
+	if (TAKE_LEAVING(remote->interrupted_calls, 0))
+		warn_user(
+			messages,
+			"a system call of process %d began just as its thread was stopped, and returned EINTR",
+			member->pid);
+	remote->longest_pause_ns = 0;
+	remote->most_threads_paused = 0;
+}
+
+static int attend_to_file(struct member *member, const struct process *process,
+			  struct attendance *attendance, struct loaded_file file, struct error *err)
+{
+	if (attendance->phase == PHASE_IS_OVER) {
+		report_gap(
+			attendance->target->messages,
+			(struct gap_place){member->pid, file.binary->path, NULL},
+			"%s was not timed in process %d: the run ended before it could be attached",
+			file.binary->path, member->pid);
+		return 0;
+	}
+
+	struct patches patches = make_patches(attendance, file);
+	int result = 0;
+
+	if (!patches.file) {
+		give_up_file(member, file);
+		return 0;
+	}
+	if (remote_lock(&member->remote, err) != 0 ||
+	    (!member->family && enter(member, process, attendance, err) != 0))
+		result = -1;
+	else if (member->family)
+		patch_file(member, attendance, file, patches);
+	unlock(member, attendance->target->messages);
+	munmap((void *)patches.file, patches.size);
+	return result;
+}
+
+void member_attend(struct member *member, const struct process *process,
+		   struct attendance *attendance)
+{
+	loaded_files files = {0};
+	struct error err;
+	int result = 0;
+
+	if (member->is_refused || (!member->family && !has_any_sites(process, attendance)))
+		return;
+	if (member->remote.memory_fd < 0)
+		result = remote_open(&member->remote, member->pid, &err);
+	if (result == 0 && !member->family)
+		member_find_family(member, attendance->families);
+	if (result == 0)
+		find_unpatched(member, process, attendance, &files);
+	VEC_FOR (file, files)
+		result = result ?: attend_to_file(member, process, attendance, *file, &err);
+	VEC_FREE(files);
+	mapping_list_free(&member->remote.mappings);
+	if (result == 0)
+		return;
+	member->is_refused = true;
+	refuse(attendance, member->pid, NULL, &err);
+}
+
+void member_shed(struct member *member, uint32_t span)
+{
+	if (!member->family || remote_lock(&member->remote, &(struct error){0}) != 0)
+		return;
+
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+
+	idle_span(residence, member->family->seat, span);
+	remote_unlock(&member->remote);
+}
+
+static int leave(void *context, struct error *err)
+{
+	struct member *member = context;
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+
+	/* Memory is not worth a time-out: ours can be emptied from outside. */
+	residence->borrowed.worst_effect = STOP_DELAYS_WORK;
+
+	struct tidiness tidiness = tidy(residence);
+
+	member->family->is_restless |= !tidiness.is_quiet;
+	*err = tidiness.leftovers;
+	return *err->cause ? -1 : 0;
+}
+
+void member_leave(struct member *member, struct messages *messages)
+{
+	struct error err;
+
+	if (!member->family || !remote_is_current(&member->remote))
+		return;
+	if ((remote_lock(&member->remote, &err) != 0 || run_in_helper(leave, member, &err) != 0) &&
+	    remote_is_current(&member->remote)) {
+		member->family->is_restless = true;
+		warn_user(messages,
+			  "idle patches stay in process %d until the next attach, since %s",
+			  member->pid, err.cause);
+	}
+	unlock(member, messages);
+}

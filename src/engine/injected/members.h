@@ -1,0 +1,63 @@
+/* One of the target's processes, and what is done to it: it is entered, patched, and left. */
+#pragma once
+
+#include "core/patch_file.h"
+#include "engine/injected/families.h"
+#include "process/remote/remote.h"
+
+struct member {
+	pid_t pid;
+	/* As it knows itself. */
+	pid_t own_pid;
+	int pidfd;
+	/* Its descriptor is -1 until there is something to time. */
+	struct remote remote;
+	/* NULL until it has a seat. */
+	struct family *family;
+	bool is_patched;
+	/* It is not tried again. */
+	bool is_refused;
+	/* The same for its objects, by their biases and inodes. */
+	struct int_map refused_objects;
+	/* One patch of each file. A file that is loaded anew may come to lie at the same place. */
+	VEC(struct witness {
+		uint64_t address;
+		uint8_t bytes[MAX_EDIT_BYTES];
+		size_t size;
+		char *path;
+	}) witnesses;
+};
+
+struct attendance {
+	struct target *target;
+	struct families *families;
+	enum { PHASE_IS_SET_UP, PHASE_IS_COUNTING, PHASE_IS_OVER } phase;
+	/* Those of the set-up, which become its error if nothing could be patched. */
+	VEC(struct refusal {
+		pid_t pid;
+		/* NULL for the whole process. */
+		char *path;
+		struct error error;
+	}) refusals;
+	/* A process was not yet far enough in its start. */
+	bool is_waiting;
+	/* After the set-up, and since this was cleared. */
+	size_t newly_patched_files;
+};
+
+/* Ends the set-up. */
+int attendance_begin(struct attendance *attendance, bool has_patches, struct error *err);
+void attendance_free(struct attendance *attendance);
+
+struct member *member_new(pid_t pid);
+/* It stays as it is. */
+void member_free(struct member *member);
+
+/* Patches what it has loaded and is not patched yet. What cannot be is a gap. */
+void member_attend(struct member *member, const struct process *process,
+		   struct attendance *attendance);
+/* For a child that is not timed and has our patches: returns whether it belongs to a family. */
+bool member_find_family(struct member *member, const struct families *families);
+void member_shed(struct member *member, uint32_t span);
+/* Its family's counting must have stopped. */
+void member_leave(struct member *member, struct messages *messages);

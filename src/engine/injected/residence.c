@@ -1,0 +1,207 @@
+#include "engine/injected/residence.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "engine/injected/runtime_image.h"
+#include "process/proc.h"
+
+enum { LARGEST_AREA_BYTES = 256 << 20, SEAL_EXEC = 0x20 };
+
+static struct memfd_name name_of_directory(void)
+{
+	struct memfd_name name;
+
+	snprintf(name.text, sizeof(name.text), "rust_perf-%08x", runtime_image()->hash);
+	return name;
+}
+
+struct memfd_name name_of_counts(unsigned seat)
+{
+	struct memfd_name name;
+
+	snprintf(name.text, sizeof(name.text), "rust_perf-%08x-counts-%u", runtime_image()->hash,
+		 seat % MAX_SEATS);
+	return name;
+}
+
+bool is_mapping_of(const struct mapping *mapping, struct memfd_name name)
+{
+	const char *rest = text_after(mapping->path, "/memfd:");
+
+	rest = rest ? text_after(rest, name.text) : NULL;
+	return rest && strcmp(rest, " (deleted)") == 0;
+}
+
+struct residence *residence_read(struct remote *remote)
+{
+	struct residence *residence =
+		checked(aligned_alloc(_Alignof(struct residence), sizeof(*residence)));
+	struct memfd_name name = name_of_directory();
+
+	*residence = (struct residence){remote,
+					.borrowed = {remote, .worst_effect = STOP_MAY_WAKE_OTHERS}};
+	proc_mappings(remote->pid, &remote->mappings);
+	VEC_FOR (mapping, remote->mappings)
+		if (!residence->address && is_mapping_of(mapping, name) &&
+		    remote_read(remote, mapping->start, &residence->directory,
+				sizeof(residence->directory)))
+			residence->address = mapping->start;
+	if (!residence->address)
+		memset(&residence->directory, 0, sizeof(residence->directory));
+	return residence;
+}
+
+void residence_free(struct residence *residence)
+{
+	return_thread(&residence->borrowed);
+	FOR_EACH_ENTRY (area, residence->areas)
+		free(area->hooks);
+	free(residence);
+}
+
+bool residence_save(const struct residence *residence, const void *entry, size_t size)
+{
+	return remote_write(residence->remote,
+			    residence->address + (uint64_t)((const char *)entry -
+							    (const char *)&residence->directory),
+			    entry, size);
+}
+
+/* The process may have put any other file in its place, and we may be root. */
+static int open_empty_memfd(pid_t tid, long number)
+{
+	char *path CLEANUP(free) = format_string("/proc/%d/fd/%ld", tid, number);
+	int place CLEANUP(close) = open(path, O_PATH | O_CLOEXEC);
+	char link[16] = "";
+	struct stat status;
+
+	if (readlink(fd_path(place).text, link, sizeof(link) - 1) < 0 ||
+	    !text_after(link, "/memfd:") || fstat(place, &status) != 0 ||
+	    !S_ISREG(status.st_mode) || status.st_nlink || status.st_size)
+		return -1;
+
+	int fd CLEANUP(close) = open(fd_path(place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+
+	return (fcntl(fd, F_GET_SEALS) & ~SEAL_EXEC) == 0 ? TAKE_FD(fd) : -1;
+}
+
+int map_new_memfd(struct residence *residence, struct memfd_name name, size_t size, int flags,
+		  uint64_t *address, struct error *err)
+{
+	struct borrowed_thread *borrowed = &residence->borrowed;
+	long number = remote_call(borrowed, SYS_memfd_create, name.text,
+				  (uint64_t[6]){0, MFD_CLOEXEC | MFD_ALLOW_SEALING}, err);
+
+	if (number < 0)
+		return -1;
+
+	int fd CLEANUP(close) = open_empty_memfd(borrowed->thread.tid, number);
+	long mapped =
+		fd < 0 || ftruncate(fd, (off_t)size) != 0
+			? fail_with(err,
+				    "raise the limits on open files and file size (ulimit -n -f)",
+				    "cannot share memory with process %d: %s",
+				    residence->remote->pid, strerror(errno))
+			: remote_call(borrowed, SYS_mmap, NULL,
+				      (uint64_t[6]){0, size, PROT_READ | PROT_WRITE,
+						    (uint64_t)flags, (uint64_t)number},
+				      err);
+
+	remote_call(borrowed, SYS_close, NULL, (uint64_t[6]){(uint64_t)number}, &(struct error){0});
+	*address = (uint64_t)mapped;
+	return mapped < 0 ? -1 : TAKE_FD(fd);
+}
+
+long map_in_process(struct residence *residence, uint64_t wish, size_t size, int protection,
+		    int flags, struct error *err)
+{
+	flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE |
+		 (wish && !flags ? MAP_FIXED_NOREPLACE : 0);
+	return remote_call(
+		&residence->borrowed, SYS_mmap, NULL,
+		(uint64_t[6]){wish, size, (uint64_t)protection, (uint64_t)flags, UINT64_MAX}, err);
+}
+
+int residence_found(struct residence *residence, struct error *err)
+{
+	if (residence->address)
+		return 0;
+
+	uint64_t address;
+	int fd CLEANUP(close) = map_new_memfd(residence, name_of_directory(),
+					      sizeof(struct directory), MAP_PRIVATE, &address, err);
+
+	residence->address = fd < 0 ? 0 : address;
+	return fd < 0 ? -1 : 0;
+}
+
+struct area *area_at(struct residence *residence, size_t index)
+{
+	struct area_entry *entry = &residence->directory.areas[index];
+	struct area *area = &residence->areas[index];
+	size_t size = entry->hook_bytes + (size_t)entry->edit_count * sizeof(struct code_edit);
+
+	if (entry->state != AREA_PATCHED)
+		return NULL;
+	if (area->hooks)
+		return area;
+	if (size > LARGEST_AREA_BYTES || entry->hook_bytes % sizeof(uint64_t) != 0 ||
+	    entry->owner >= MAX_SEATS)
+		return NULL;
+
+	unsigned char *copy CLEANUP(free) = allocate(size + 1, 1);
+
+	if (!remote_read(residence->remote, entry->start + entry->stub_bytes, copy, size))
+		return NULL;
+	area->entry = entry;
+	area->edits = (struct code_edit *)(copy + entry->hook_bytes);
+	area->hooks = TAKE(copy);
+	FOR_EACH_EDIT (edit, area)
+		if (edit->size > MAX_EDIT_BYTES || edit->checked_bytes > UINT16_MAX)
+			edit->size = edit->checked_bytes = 0;
+	return area;
+}
+
+bool area_is_in_place(const struct residence *residence, const struct area_entry *entry)
+{
+	uint8_t now[MAX_EDIT_BYTES];
+	size_t size = entry->witness_bytes % (MAX_EDIT_BYTES + 1);
+	const struct mapping *home = mapping_at(&residence->remote->mappings, entry->witness);
+
+	return home && home->is_code && remote_read(residence->remote, entry->witness, now, size) &&
+	       memcmp(now, entry->witness_after, size) == 0;
+}
+
+uint64_t address_in_area(const struct area *area, const void *place)
+{
+	return area->entry->start + area->entry->stub_bytes +
+	       (uint64_t)((const unsigned char *)place - area->hooks);
+}
+
+bool area_save(const struct residence *residence, const struct area *area, const void *place,
+	       size_t size)
+{
+	return remote_write(residence->remote, address_in_area(area, place), place, size);
+}
+
+struct hook *next_hook(const struct area *area, const struct hook *hook)
+{
+	/* The first is for the machine's own use, and has no slot. */
+	size_t at = hook ? (size_t)((unsigned char *)(slot_of_hook(hook) + 1) - area->hooks)
+			 : sizeof(*hook);
+	struct hook *next = (struct hook *)(area->hooks + at);
+
+	return at + sizeof(*hook) <= area->entry->hook_bytes &&
+			       at + hook_bytes(next) + sizeof(struct hook_slot) <=
+				       area->entry->hook_bytes
+		       ? next
+		       : NULL;
+}

@@ -1,0 +1,114 @@
+/*
+ * What all instances of rust_perf have placed in one process, as its directory lists it. A fork
+ * copies that with the rest. Each step is noted there before it is taken, so that whoever comes
+ * next can undo it.
+ *
+ * The process can write anything there. That can make us write elsewhere in it, and do no more.
+ */
+#pragma once
+
+#include "core/seat.h"
+#include "process/remote/borrowed_thread.h"
+
+enum { MAX_AREAS = 252 };
+
+struct seat_entry {
+	/* Where its runtime lies, or 0. */
+	uint64_t image;
+	/* It has counts, or had them until its rust_perf died. */
+	uint64_t is_taken;
+};
+
+enum area_state {
+	AREA_NONE,
+	AREA_FREE,
+	AREA_PATCHED,
+	/* The code no longer leads to it, but a thread may be inside. */
+	AREA_DRAINING,
+};
+
+/* An area holds the stubs of one object; then their hooks, each with a slot; then its edits. */
+struct area_entry {
+	uint64_t start;
+	uint64_t bias;
+	/* Code that has these bytes for as long as the patches are in. */
+	uint64_t witness;
+	uint8_t witness_after[MAX_EDIT_BYTES];
+	uint8_t witness_bytes;
+	uint8_t state;
+	uint32_t stub_bytes;
+	uint32_t whole_bytes;
+	uint32_t hook_bytes;
+	uint32_t edit_count;
+	/* Its owner has planned for that many spans. 0 once that has left. */
+	uint32_t span_count;
+	uint8_t owner;
+	/* A bit for each seat that has hooks in it. */
+	uint8_t users;
+} __attribute__((aligned(64)));
+
+struct directory {
+	struct seat_entry seats[MAX_SEATS];
+	struct area_entry areas[MAX_AREAS];
+};
+
+/* Our copy of a patched area. Its edits are linked, and those that were not made have no bytes. */
+struct area {
+	struct area_entry *entry;
+	unsigned char *hooks;
+	struct code_edit *edits;
+};
+
+struct residence {
+	struct remote *remote;
+	/* 0 if the process has none. */
+	uint64_t address;
+	struct directory directory;
+	struct area areas[MAX_AREAS];
+	struct borrowed_thread borrowed;
+};
+
+/* From the remote's mappings. It reads only the directory. */
+struct residence *residence_read(struct remote *remote);
+/* Returns the thread that was borrowed. */
+void residence_free(struct residence *residence);
+DEFINE_CLEANUP(struct residence, residence_free)
+
+/* Makes the directory, unless there is one. */
+int residence_found(struct residence *residence, struct error *err);
+/* `entry` is one of its seats or areas. */
+#define SAVE_ENTRY(residence, entry) residence_save(residence, entry, sizeof(*(entry)))
+bool residence_save(const struct residence *residence, const void *entry, size_t size);
+
+struct memfd_name {
+	char text[CAVE_NAME_BYTES];
+};
+
+struct memfd_name name_of_counts(unsigned seat);
+bool is_mapping_of(const struct mapping *mapping, struct memfd_name name);
+/* Has the process map a new memfd. Returns our descriptor of it, or -1. */
+int map_new_memfd(struct residence *residence, struct memfd_name name, size_t size, int flags,
+		  uint64_t *address, struct error *err);
+/* Anonymous memory. With a wish that is not MAP_FIXED, it fails if that place is in use. */
+long map_in_process(struct residence *residence, uint64_t wish, size_t size, int protection,
+		    int flags, struct error *err);
+
+/* Reads it on first use. NULL unless it is patched. */
+struct area *area_at(struct residence *residence, size_t index);
+bool area_is_in_place(const struct residence *residence, const struct area_entry *entry);
+/* Where a part of our copy of the hooks lies in the process. */
+uint64_t address_in_area(const struct area *area, const void *place);
+bool area_save(const struct residence *residence, const struct area *area, const void *place,
+	       size_t size);
+#define SAVE_FIELD(residence, area, field) area_save(residence, area, &(field), sizeof(field))
+
+/* The one after `hook`, or with NULL the first. NULL at the end. */
+struct hook *next_hook(const struct area *area, const struct hook *hook);
+
+#define FOR_EACH_HOOK(hook, area) \
+	for (struct hook *hook = next_hook(area, NULL); hook; hook = next_hook(area, hook))
+#define FOR_EACH_EDIT(edit, area)                    \
+	for (struct code_edit *edit = (area)->edits; \
+	     edit < (area)->edits + (area)->entry->edit_count; edit++)
+#define FOR_EACH_ENTRY(entry, array) \
+	for (__auto_type entry = &(array)[0]; entry < (array) + COUNT_OF(array); entry++)

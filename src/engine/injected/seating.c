@@ -1,0 +1,173 @@
+#include "engine/injected/seating.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/machine.h"
+#include "engine/injected/runtime_image.h"
+#include "engine/injected/tidy.h"
+#include "process/proc.h"
+
+enum { GLIBC_ID_BEFORE_ROBUST_LIST = 16, LARGEST_DESCRIPTOR_BYTES = 4096 };
+
+/* Where glibc and musl keep it is no secret, and is confirmed by the thread's real id. */
+static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offset)
+{
+	pid_t tid = borrowed->thread.tid;
+	uint64_t pointer = thread_pointer_of(tid, &borrowed->thread.registers);
+	uint64_t robust_list = 0;
+	uint32_t own_id = (uint32_t)proc_own_id(tid);
+	uint32_t found;
+
+	syscall(SYS_get_robust_list, tid, &robust_list, &(size_t){0});
+
+	const int64_t places[] = {(int64_t)(robust_list - GLIBC_ID_BEFORE_ROBUST_LIST - pointer),
+				  IS_ARM64 ? -0xa8 : 0x2d0, IS_ARM64 ? -0xb0 : 0x30,
+				  IS_ARM64 ? -0xa0 : 0x38};
+
+	for (size_t i = 0; pointer && i < COUNT_OF(places); i++) {
+		*offset = places[i];
+		if (labs(*offset) < LARGEST_DESCRIPTOR_BYTES &&
+		    remote_read(borrowed->remote, pointer + (uint64_t)*offset, &found,
+				sizeof(found)) &&
+		    found == own_id)
+			return true;
+	}
+	return false;
+}
+
+static struct seat_entry *find_free_seat(struct residence *residence)
+{
+	FOR_EACH_ENTRY (seat, residence->directory.seats)
+		if (!seat->is_taken)
+			return seat;
+	return NULL;
+}
+
+/* The code stays from one tenant to the next. */
+static int map_runtime(struct residence *residence, struct seat_entry *seat, struct error *err)
+{
+	const struct runtime_image *image = runtime_image();
+	size_t page_bytes = (size_t)getpagesize();
+	long start = seat->image
+			     ? (long)seat->image
+			     : map_in_process(residence, 0,
+					      image->code_bytes + image->data_bytes + page_bytes,
+					      PROT_READ | PROT_EXEC, 0, err);
+
+	if (start < 0)
+		return -1;
+	*seat = (struct seat_entry){(uint64_t)start, true};
+	if (!SAVE_ENTRY(residence, seat))
+		return fail_to_write_remote(residence->remote, err);
+
+	uint64_t data = seat->image + image->code_bytes;
+
+	return map_in_process(residence, data, image->data_bytes + page_bytes,
+			      PROT_READ | PROT_WRITE, MAP_FIXED, err) < 0 ||
+			       remote_call(&residence->borrowed, SYS_madvise, NULL,
+					   (uint64_t[6]){data + image->data_bytes, page_bytes,
+							 MADV_WIPEONFORK},
+					   err) < 0
+		       ? -1
+		       : 0;
+}
+
+/* `scratch` is writable memory of the process. A filter that keeps us from asking keeps it from
+ * saying. */
+static bool forbids_clock(struct residence *residence, uint64_t scratch)
+{
+	int mode = 0;
+
+	return !IS_ARM64 &&
+	       remote_call(&residence->borrowed, SYS_prctl, NULL,
+			   (uint64_t[6]){PR_GET_TSC, scratch}, &(struct error){0}) == 0 &&
+	       remote_read(residence->remote, scratch, &mode, sizeof(mode)) &&
+	       mode == PR_TSC_SIGSEGV;
+}
+
+static void copy_filters(struct remote *remote, struct boot_record *boot)
+{
+	struct filters filters CLEANUP_IN_PLACE(filters_free) = {0};
+
+	boot->has_unknown_filters = !threads_read_filters(remote, &filters) ||
+				    filters.starts.count > MAX_SEAT_FILTERS ||
+				    filters.steps.count > MAX_SEAT_FILTER_STEPS;
+	if (boot->has_unknown_filters || filters.starts.count == 0)
+		return;
+	boot->filter_count = (uint32_t)filters.starts.count;
+	memcpy(boot->filter_starts, filters.starts.items,
+	       filters.starts.count * sizeof(*boot->filter_starts));
+	memcpy(boot->filter_steps, filters.steps.items,
+	       filters.steps.count * sizeof(*boot->filter_steps));
+}
+
+static bool write_runtime(const struct seating *seating, uint64_t address, uint64_t counts,
+			  int64_t thread_id_offset)
+{
+	const struct runtime_image *image = runtime_image();
+	struct remote *remote = seating->remote;
+	unsigned char *linked CLEANUP(free) = runtime_image_link(address);
+	struct boot_record *boot = (struct boot_record *)(linked + image->boot_offset);
+
+	boot->shared = counts;
+	boot->view_bytes = seating->view_bytes;
+	boot->identity = address + image->code_bytes + image->data_bytes;
+	boot->page_bytes = (uint64_t)getpagesize();
+	boot->thread_id_offset = thread_id_offset;
+	boot->pid = (uint32_t)proc_own_id(remote->pid);
+	boot->follows_children = seating->follows_children;
+	VEC_FOR (mapping, remote->mappings)
+		if (strcmp(mapping->path, "[vdso]") == 0)
+			boot->vdso = mapping->start;
+	copy_filters(remote, boot);
+	return remote_write(remote, address, linked, image->filled_bytes) &&
+	       remote_write(remote, boot->identity, &(struct process_identity){.pid = boot->pid},
+			    sizeof(struct process_identity));
+}
+
+int take_seat(void *context, struct error *err)
+{
+	struct seating *seating = context;
+	struct residence *residence CLEANUP(residence_free) = residence_read(seating->remote);
+	pid_t pid = seating->remote->pid;
+	int64_t thread_id_offset = 0;
+	uint64_t counts;
+
+	tidy(residence);
+
+	struct seat_entry *seat = find_free_seat(residence);
+
+	if (!seat)
+		return fail_with(err, "end one of them, or use --engine kernel",
+				 "%d instances of rust_perf are in process %d already", MAX_SEATS,
+				 pid);
+	if (borrow_thread(&residence->borrowed, err) != 0)
+		return -1;
+	seating->is_too_early = !find_thread_id(&residence->borrowed, &thread_id_offset);
+	if (seating->is_too_early)
+		return fail_with(err, "use --engine kernel, as root",
+				 "the threads of process %d are not glibc's or musl's", pid);
+	seating->seat = (unsigned)(seat - residence->directory.seats);
+	if (residence_found(residence, err) != 0 || map_runtime(residence, seat, err) != 0)
+		return -1;
+	if (forbids_clock(residence, seat->image + runtime_image()->code_bytes))
+		return fail_with(err, "use --engine kernel, as root",
+				 "process %d has forbidden reading the clock", pid);
+
+	int fd CLEANUP(close) = map_new_memfd(residence, name_of_counts(seating->seat),
+					      seating->view_bytes, MAP_SHARED, &counts, err);
+
+	if (fd < 0)
+		return -1;
+	remote_call(&residence->borrowed, SYS_madvise, NULL,
+		    (uint64_t[6]){counts, seating->view_bytes, MADV_DONTDUMP}, &(struct error){0});
+	return_thread(&residence->borrowed);
+	if (!write_runtime(seating, seat->image, counts, thread_id_offset))
+		return fail_to_write_remote(seating->remote, err);
+	seating->memory_fd = TAKE_FD(fd);
+	return 0;
+}

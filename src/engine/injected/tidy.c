@@ -1,0 +1,258 @@
+#include "engine/injected/tidy.h"
+
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "core/machine.h"
+#include "engine/injected/live_edits.h"
+#include "engine/injected/runtime_image.h"
+
+/* A smaller one stays mapped, as a last defence for a thread that we could not see. */
+enum { LARGEST_KEPT_AREA_BYTES = 256 * 1024 };
+
+static const struct mapping *counts_of(const struct residence *residence, unsigned seat)
+{
+	struct memfd_name name = name_of_counts(seat);
+
+	VEC_FOR (mapping, residence->remote->mappings)
+		if (mapping->file_offset == 0 && is_mapping_of(mapping, name))
+			return mapping;
+	return NULL;
+}
+
+/* Sets `*calls_vdso` if its hits may be found in there. */
+static bool is_alive(const struct residence *residence, unsigned seat, bool *calls_vdso)
+{
+	const struct mapping *counts = counts_of(residence, seat);
+	uint32_t words[3] = {0};
+
+	_Static_assert(offsetof(struct shared_memory, clock) == 2 * sizeof(uint32_t), "the words");
+	if (counts)
+		remote_read(residence->remote, counts->start, words, sizeof(words));
+	*calls_vdso |= words[2] == CLOCK_BY_VDSO;
+	return words[0] & FUTEX_TID_MASK;
+}
+
+static void idle_hook(const struct residence *residence, const struct area *area, struct hook *hook)
+{
+	hook->is_idle = true;
+	if (!slot_of_hook(hook)->is_shared)
+		set_handler(hook, HANDLER_AT(residence->directory.seats[area->entry->owner].image,
+					     on_idle_site));
+}
+
+void idle_span(struct residence *residence, unsigned seat, uint32_t span)
+{
+	for (size_t index = 0; index < MAX_AREAS; index++) {
+		const struct area_entry *entry = &residence->directory.areas[index];
+		const struct area *area = entry->owner == seat && entry->span_count
+						  ? area_at(residence, index)
+						  : NULL;
+
+		for (struct hook *hook = NULL; area && (hook = next_hook(area, hook));) {
+			if (hook->id != span)
+				continue;
+			idle_hook(residence, area, hook);
+			area_save(residence, area, hook, sizeof(*hook));
+		}
+	}
+}
+
+static void evict(const struct residence *residence, struct area *area, unsigned seats)
+{
+	FOR_EACH_HOOK (hook, area) {
+		for (unsigned seat = 0; seat < MAX_SEATS; seat++)
+			if (seats >> seat & 1)
+				slot_of_hook(hook)->hooks[seat] = 0;
+		if ((seats >> area->entry->owner & 1) && area->entry->span_count)
+			idle_hook(residence, area, hook);
+	}
+	area_save(residence, area, area->hooks, area->entry->hook_bytes);
+	/* A later tenant of that seat is only a guest here. */
+	if (seats >> area->entry->owner & 1)
+		area->entry->span_count = 0;
+	area->entry->users &= (uint8_t)~seats;
+	SAVE_ENTRY(residence, area->entry);
+}
+
+/* Also in the middle of a change, and with a uprobe on its first byte. */
+static bool is_applied(const struct remote *remote, const struct code_edit *edit)
+{
+	const struct mapping *home = mapping_at(&remote->mappings, edit->address);
+	uint8_t now[MAX_EDIT_BYTES];
+
+	if (!edit->size || !home || !home->is_code ||
+	    !remote_read(remote, edit->address, now, edit->size))
+		return false;
+	if (IS_ARM64 || edit->size < PATCH_BYTES)
+		return memcmp(now, edit->after, edit->size) == 0;
+	return memcmp(now + 1, edit->after + 1, edit->size - 1U) == 0 ||
+	       (edit->kind == EDIT_NO_OP && *now != *edit->before &&
+		memcmp(now + 1, edit->before + 1, edit->size - 1U) == 0);
+}
+
+/* An island's bytes are about to mean something else. */
+static uint64_t move_off_islands(const void *context, uint64_t address)
+{
+	VEC_FOR (edit, *(const edit_list *)context) {
+		int32_t distance;
+
+		if ((*edit)->address != address || (*edit)->size != PATCH_BYTES ||
+		    *(*edit)->after != 0xe9)
+			continue;
+		memcpy(&distance, (*edit)->after + 1, sizeof(distance));
+		return address + PATCH_BYTES + (uint64_t)(int64_t)distance;
+	}
+	return address;
+}
+
+static int unpatch(const struct residence *residence, const struct area *area, struct error *err)
+{
+	struct remote *remote = residence->remote;
+	stopped_threads threads = {0};
+	edit_list no_ops = {0};
+	edit_list others = {0};
+	int result = 0;
+
+	if (area_is_in_place(residence, area->entry))
+		lower_semaphores(residence, area);
+	FOR_EACH_EDIT (edit, area) {
+		if (!is_applied(remote, edit))
+			continue;
+		if (edit->kind == EDIT_NO_OP)
+			*VEC_ADD(no_ops) = edit;
+		else
+			*VEC_ADD(others) = edit;
+	}
+	if (!change_no_ops(remote, &no_ops, UNDO_EDITS))
+		result = fail_to_write_remote(remote, err);
+	if (others.count > 0 &&
+	    stop_and_move_threads(remote, move_off_islands, &others, &threads, err) != 0) {
+		result = -1;
+	} else if (others.count > 0) {
+		if (!change_code(remote, &others, UNDO_EDITS))
+			result = fail_to_write_remote(remote, err);
+		threads_release_all(remote, &threads);
+	}
+	VEC_FREE(no_ops);
+	VEC_FREE(others);
+	return result;
+}
+
+static bool has_guests_elsewhere(const struct area *area)
+{
+	FOR_EACH_HOOK (hook, area)
+		if (!slot_of_hook(hook)->is_wired)
+			return true;
+	return false;
+}
+
+static void retire_areas(struct residence *residence, unsigned dead_seats, struct error *err)
+{
+	for (size_t index = 0; index < MAX_AREAS; index++) {
+		struct area_entry *entry = &residence->directory.areas[index];
+		bool is_gone = entry->state == AREA_PATCHED && !area_is_in_place(residence, entry);
+		struct area *area = is_gone || !entry->users || (entry->users & dead_seats)
+					    ? area_at(residence, index)
+					    : NULL;
+
+		if (!area)
+			continue;
+		evict(residence, area,
+		      is_gone && !has_guests_elsewhere(area) ? UINT8_MAX : dead_seats);
+		if (entry->users || unpatch(residence, area, err) != 0)
+			continue;
+		entry->state = AREA_DRAINING;
+		SAVE_ENTRY(residence, entry);
+	}
+}
+
+/* From any seat's runtime, a thread may go on to a dead one's, or return to a stub. */
+static bool await_quiet(struct residence *residence, bool calls_vdso)
+{
+	address_ranges ranges = {0};
+
+	FOR_EACH_ENTRY (seat, residence->directory.seats)
+		if (seat->image)
+			*VEC_ADD(ranges) = (struct address_range){
+				seat->image, seat->image + runtime_image()->code_bytes};
+	FOR_EACH_ENTRY (entry, residence->directory.areas)
+		if (entry->state == AREA_DRAINING)
+			*VEC_ADD(ranges) = (struct address_range){entry->start,
+								  entry->start + entry->stub_bytes};
+	VEC_FOR (mapping, residence->remote->mappings)
+		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
+			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
+
+	bool is_quiet = threads_have_left(residence->remote, &ranges);
+
+	VEC_FREE(ranges);
+	return is_quiet;
+}
+
+static bool unmap(struct residence *residence, uint64_t start, uint64_t size)
+{
+	return remote_call(&residence->borrowed, SYS_munmap, NULL, (uint64_t[6]){start, size},
+			   &(struct error){0}) == 0;
+}
+
+static void free_seat(struct residence *residence, unsigned number)
+{
+	struct seat_entry *seat = &residence->directory.seats[number];
+	struct memfd_name name = name_of_counts(number);
+	const struct runtime_image *image = runtime_image();
+
+	VEC_FOR (mapping, residence->remote->mappings)
+		if (is_mapping_of(mapping, name) &&
+		    !unmap(residence, mapping->start, mapping->end - mapping->start))
+			return;
+	if (map_in_process(residence, seat->image + image->code_bytes, image->data_bytes,
+			   PROT_READ | PROT_WRITE, MAP_FIXED, &(struct error){0}) < 0)
+		return;
+	seat->is_taken = false;
+	SAVE_ENTRY(residence, seat);
+}
+
+static void free_area(struct residence *residence, struct area_entry *entry)
+{
+	bool is_large = entry->whole_bytes > LARGEST_KEPT_AREA_BYTES &&
+			borrow_thread(&residence->borrowed, &(struct error){0}) == 0;
+
+	entry->state = is_large ? AREA_NONE : AREA_FREE;
+	if (SAVE_ENTRY(residence, entry) && is_large)
+		unmap(residence, entry->start, entry->whole_bytes);
+}
+
+struct tidiness tidy(struct residence *residence)
+{
+	struct tidiness result = {.is_quiet = true};
+	unsigned dead_seats = 0;
+	bool calls_vdso = false;
+	bool has_draining = false;
+
+	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
+		if (residence->directory.seats[seat].is_taken &&
+		    !is_alive(residence, seat, &calls_vdso))
+			dead_seats |= 1U << seat;
+	retire_areas(residence, dead_seats, &result.leftovers);
+	FOR_EACH_ENTRY (entry, residence->directory.areas)
+		has_draining |= entry->state == AREA_DRAINING;
+	if (!dead_seats && !has_draining)
+		return result;
+	result.is_quiet = await_quiet(residence, calls_vdso);
+	if (!result.is_quiet)
+		return result;
+	/* A hit may have mapped more of the counts meanwhile. */
+	proc_mappings(residence->remote->pid, &residence->remote->mappings);
+	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
+		if (dead_seats >> seat & 1)
+			free_seat(residence, seat);
+	FOR_EACH_ENTRY (entry, residence->directory.areas)
+		if (entry->state == AREA_DRAINING)
+			free_area(residence, entry);
+	return_thread(&residence->borrowed);
+	proc_mappings(residence->remote->pid, &residence->remote->mappings);
+	return result;
+}
