@@ -62,10 +62,10 @@ end() {
 	for method in $ATTACH_METHODS; do
 		begin chain -p "$method"
 		end
-		if [ "$method" = multi ]; then
-			expect_counts "leaver:work=1000 lib:call=1000"
-		else
+		if [ "$method" != multi ]; then
 			grep -q "another thread" out.json
+		elif ! grep -q "another thread" out.json; then
+			expect_counts "leaver:work=1000 lib:call=1000"
 		fi
 	done
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/kernel/foreign_patches.h"
 #include "process/follow.h"
 #include "process/proc.h"
 #include "process/target_files.h"
@@ -351,16 +352,33 @@ static int add_links(struct attacher *attacher, struct attached_file *file,
 
 	if (is_new && extend(attacher, file, &attachment->own, own) != 0 && errno != ESRCH)
 		return fail_to_attach(file, errno, err);
-	if (attachment->deputy_tid && attachment->deputy.probe_count < wanted &&
-	    attach_deputy(attacher, file, attachment) != 0 && rests_on_deputy && errno != ESRCH)
+
+	bool has_failed = attachment->deputy_tid && attachment->deputy.probe_count < wanted &&
+			  attach_deputy(attacher, file, attachment) != 0;
+
+	if (has_failed && rests_on_deputy && errno != ESRCH)
 		return fail_with(
 			err, "run it as root (sudo), or name the program with -n",
 			"cannot attach to %s in process %d, whose main thread has left: %s",
 			file->binary->path, attachment->pid, strerror(errno));
+	/* The kernel undoes a failed attach by taking out the breakpoints that no live thread has.
+	 */
+	rests_on_deputy |= has_failed && is_leaderless;
 	if (is_new && attached_file_reaches(file, attachment->pid))
 		tell_of_attach(attacher, file, attachment->pid);
 	else if (!is_new && rests_on_deputy && attacher->phase == PHASE_RUNNING)
 		report_move(attacher, file, attachment->pid);
+	return 0;
+}
+
+/* `process` is NULL for all that map the file. */
+static int check_unpatched(const struct attacher *attacher, const struct attached_file *file,
+			   const struct process *process, struct error *err)
+{
+	VEC_FOR (other, attacher->target->processes)
+		if ((process ? other == process : maps_file(other, file)) &&
+		    check_for_foreign_patches(&file->probes, file->binary, other->pid, err) != 0)
+			return -1;
 	return 0;
 }
 
@@ -389,6 +407,10 @@ int attached_file_attach(struct attacher *attacher, struct attached_file *file,
 	}
 	if (!secure_against_writers(attacher, file, process))
 		return 0;
+	if (check_unpatched(attacher, file, is_per_process ? process : NULL, err) != 0) {
+		attachment->own.probe_count = wanted;
+		return -1;
+	}
 	if (!target_file_is_stale(attacher->target, file->binary))
 		return add_links(attacher, file, attachment,
 				 is_per_process && process->is_leaderless, err);
