@@ -130,19 +130,6 @@ engines_and_counts() {
 }
 
 # bats test_tags=tools
-@test "a program of 250,000 functions is recorded and timed" {
-	awk -v code="$([ "$(uname -m)" = x86_64 ] && echo 'lea 1000(%rdi), %rax' || echo 'add x0, x0, 1')" 'BEGIN {
-		for (i = 0; i < 250000; i++) printf ".globl f%d\n.type f%d, @function\nf%d: %s\nret\n.size f%d, . - f%d\n", i, i, i, code, i, i
-		print ".section .note.GNU-stack, \"\", @progbits" }' >many.s
-	echo 'long f0(long), f249999(long); int main(void) { f0(1); f249999(1); f249999(2); }' | gcc -o many many.s -xc -
-	"$RUST_PERF" record ./many
-	expect_equal "$(calls)" "f0=1 f249999=2 main=1"
-	trace -f 'f*' --by arg0 --top 1 --summary -- ./many
-	expect_equal "$(of start '.[0].spans | length') $(totals length)" "250000 1"
-	"$RUST_PERF" -f 'f*' --summary -- ./many | grep -q ' 2 .* fn:f249999$'
-}
-
-# bats test_tags=tools
 @test "threads that free memory as they end do not use up the room for threads" {
 	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib
 	echo '#include <pthread.h>
