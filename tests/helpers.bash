@@ -2,7 +2,7 @@
 
 bats_require_minimum_version 1.5.0
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-BUILD=${BUILD:-$ROOT/build}
+export BUILD=${BUILD:-$ROOT/build}
 RUST_PERF=${RUST_PERF:-$BUILD/rust_perf}
 TARGETS=$BUILD/targets
 WORKLOAD=$TARGETS/workload

@@ -3,7 +3,7 @@
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
-	names_static names_stripped flows hot tight calls many_spans calls_pg costs slow service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
+	names_static names_stripped flows hot tight patient restless libhold.so libdie.so calls many_spans calls_pg costs slow service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -50,9 +50,13 @@ test-packages: ## test the Debian package, the crate's, and a bare Debian tree (
 	@$(MAKE) $(PARALLEL) all
 	@tests/run $(BUILD) packages
 
+# Only rustup has Rust's library for musl. Without it, one test is skipped.
+MUSL_TARGET = $(MACHINE)-unknown-linux-musl
 stress: ## storms, kills and a ten-minute soak (root; slow)
-	@scripts/install-packages build test
+	@scripts/install-packages build test rust
 	@$(MAKE) $(PARALLEL) vm-programs
+	@-rustup target add $(MUSL_TARGET) && cargo build --quiet --release --locked --target $(MUSL_TARGET) \
+		--target-dir $(BUILD)/cargo --manifest-path tests/real/echo/Cargo.toml
 	@tests/run $(BUILD) stress
 
 vm-programs: all $(C_TARGETS:%=$(BUILD)/targets/%)
@@ -76,6 +80,8 @@ test-real-programs: all $(C_TARGETS:%=$(BUILD)/targets/%) $(BUILD)/targets/libbp
 		--manifest-path tests/real/measureme_oracle/Cargo.toml
 	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
 		--manifest-path tests/real/usdt_user/Cargo.toml
+	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
+		--manifest-path tests/real/echo/Cargo.toml
 
 $(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
@@ -84,6 +90,10 @@ $(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
 $(BUILD)/targets/%: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -o $@ $<
+
+$(BUILD)/targets/libhold.so $(BUILD)/targets/libdie.so: $(BUILD)/targets/lib%.so: tests/targets/%.c
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
 
 $(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)

@@ -9,9 +9,9 @@ WAYS=(
 	"latency --engine inproc -b work --by str:arg0 awkward"
 	"latency --engine inproc -b work --by comm awkward"
 	"latency --engine inproc -b work --by tid awkward"
-	"without_tls --engine inproc -b work --by tid awkward"
+	"attached --engine inproc -b work --by tid awkward"
 	"latency --engine inproc -f step awkward"
-	"without_tls --engine inproc -f step --by tid awkward"
+	"attached --engine inproc -f step awkward"
 	"all_functions --engine inproc -f * awkward"
 	"record --engine inproc awkward"
 	"latency --engine kernel -b work awkward"
@@ -22,6 +22,7 @@ WAYS=(
 )
 
 # each_way SCENE [ARGUMENT]: PROGRAMS may name another directory, and ONLY a part of each way.
+# NOT_ATTACHED says why attaching in process cannot pass: docs/hazards.md has those cases.
 each_way() {
 	needs_root
 	local way words program count
@@ -36,8 +37,9 @@ each_way() {
 		elif [ "${words[0]}" = all_functions ]; then
 			expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
 			count=$(totals 'map(select(.span == "fn:step"))[0].count')
-		elif [ "${words[0]}" = without_tls ]; then
-			RUST_PERF_TEST_WITHOUT_TLS=1 expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
+		elif [ "${words[0]}" = attached ]; then
+			[ -z "${NOT_ATTACHED:-}" ] || continue
+			RUST_PERF=$ROOT/tests/attached expect_unharmed trace "${words[@]:1}" -- "$program" "$@"
 			count=$(totals 'map(.count) | add')
 		else
 			expect_unharmed "$RUST_PERF" "${words[@]}" --format json -o out.json -- "$program" "$@"
@@ -60,7 +62,7 @@ each_way() {
 }
 
 @test "a program that forks in its sandbox" {
-	each_way sandboxed_fork
+	NOT_ATTACHED="a later filter" each_way sandboxed_fork
 }
 
 @test "a program that loads a library in its sandbox" {
@@ -77,7 +79,7 @@ each_way() {
 }
 
 @test "a program in seccomp's strict mode" {
-	ONLY=inproc each_way strict
+	NOT_ATTACHED="a later filter" ONLY=inproc each_way strict
 	ONLY=_pg each_way strict
 	ONLY=kernel COUNT=105 each_way strict
 }
@@ -95,7 +97,7 @@ each_way() {
 }
 
 @test "vfork" {
-	each_way vforked
+	NOT_ATTACHED="the child ends before it is seen" each_way vforked
 }
 
 @test "a load with no descriptor to spare" {
@@ -107,6 +109,7 @@ each_way() {
 }
 
 @test "a profiler's backtraces from a signal handler" {
+	NOT_ATTACHED="a backtrace ends in a stub"
 	each_way profiled
 	ONLY=inproc each_way profiled_probes
 }
@@ -116,6 +119,7 @@ each_way() {
 	for sanitizer in address thread undefined; do
 		gcc -O1 -D_GNU_SOURCE -fsanitize=$sanitizer -I"$ROOT/include" -iquote "$ROOT" -o awkward "$ROOT/tests/targets/awkward.c"
 		cp awkward awkward_pg
-		PROGRAMS=. each_way vforked
+		NOT_ATTACHED="the child ends before it is seen" PROGRAMS=. each_way vforked
+		PROGRAMS=. ONLY=attached each_way plain
 	done
 }

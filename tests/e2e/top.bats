@@ -64,6 +64,17 @@ expect_restored() {
 	expect_restored 0
 }
 
+@test "a running process is shown through the in-process engine" {
+	needs_root
+	private_copy "$BUILD/examples/test1"
+	start test1.log "./$NAME"
+	open LC_ALL=C.UTF-8 "--engine inproc -p $PID"
+	expect_shown '^test1:add +[0-9.]+ +[0-9.]+ms'
+	expect_shown 'inproc, cost'
+	terminal send-keys q
+	expect_restored 0
+}
+
 @test "labels and slow calls are shown as plain ASCII, where there is no UTF-8 or colour" {
 	needs_root
 	private_copy "$TARGETS/service"

@@ -1,5 +1,5 @@
 /*
- * Usage: deny openat2|lease COMMAND [ARGS]
+ * Usage: deny openat2|lease|memfd_create|prctl COMMAND [ARGS]
  * Runs a command under a seccomp filter that fails one system call as another machine would.
  */
 #include <errno.h>
@@ -19,12 +19,16 @@ static const struct denial {
 	unsigned call;
 	/* 0 for any. */
 	unsigned second_argument;
+	/* 0 to kill the process. */
 	unsigned error;
 } denials[] = {
 	/* systemd's DynamicUser */
 	{"openat2", SYS_openat2, 0, ENOSYS},
 	/* NFS */
 	{"lease", SYS_fcntl, F_SETLEASE, EAGAIN},
+	/* sandboxes */
+	{"memfd_create", SYS_memfd_create, 0, 0},
+	{"prctl", SYS_prctl, 0, 0},
 };
 
 int main(int argc, char **argv)
@@ -39,7 +43,8 @@ int main(int argc, char **argv)
 		BPF_JUMP(BPF_JMP | BPF_JEQ, denial->call, denial->second_argument ? 0 : 2, 3),
 		LOAD(args[1]),
 		BPF_JUMP(BPF_JMP | BPF_JEQ, denial->second_argument, 0, 1),
-		BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | denial->error),
+		BPF_STMT(BPF_RET, denial->error ? SECCOMP_RET_ERRNO | denial->error
+						: SECCOMP_RET_KILL_PROCESS),
 		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog filter = {sizeof(rules) / sizeof(*rules), rules};

@@ -29,6 +29,10 @@ labels() {
 	expect_equal "$(totals 'map(.count)')" "[10,10,10]"
 	trace -b work --by pid -- "$WORKLOAD" forks 3 10
 	expect_equal "$(totals 'map(.count) | sort')" "[0,1,10,10,10]"
+}
+
+# bats test_tags=launched
+@test "--by pid gives the id of a program that a script has started" {
 	trace -b work --by pid --lib "$WORKLOAD" -- sh -c 'echo $$ >pid; exec "$0" calls 1' "$WORKLOAD"
 	expect_equal "$(labels)" "$(cat pid)"
 }

@@ -8,7 +8,8 @@ HOT=$TARGETS/hot
 @test "a cost above 5% is warned of at once, with the spans to blame" {
 	start hot.log "$RUST_PERF" --engine "$ENGINE" -f tiny -f rare -o out.txt -- "$HOT" "$SCRATCH/gate"
 	eventually grep -q "costs the target about" hot.log
-	interrupt "$PID"
+	kill "$PID"
+	wait "$PID"
 	touch gate
 	expect_equal "$(grep -c 'above all in fn:tiny ([0-9,]* calls at [0-9.]* .s); .*--max-overhead' hot.log)" 1
 	run -0 --separate-stderr trace -f rare -- "$HOT" "$SCRATCH/gate"

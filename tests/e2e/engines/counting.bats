@@ -50,6 +50,7 @@ load ../../helpers
 	expect_totals "count=2001 unmatched=20"
 }
 
+# bats test_tags=launched
 @test "an exec abandons open spans, and the new program is counted" {
 	trace -b work -- "$WORKLOAD" execs 10 "$WORKLOAD" stray-ends 1 5
 	expect_totals "count=15 unmatched=1 abandoned=1"
@@ -65,6 +66,7 @@ load ../../helpers
 	expect_totals "count=3 unmatched=7"
 }
 
+# bats test_tags=launched
 @test "a span that is open when the run ends is in flight" {
 	attach out.json --engine "${ENGINE:-auto}" -b work -i 0.05 -- "$WORKLOAD" execs 1 "$WORKLOAD" pause
 	eventually jq -es '(map(.abandoned) | add) == 1 and last.in_flight == 1' out.json
@@ -135,11 +137,13 @@ load ../../helpers
 	expect_equal "$(totals '[length, (map(.count) | unique)]')" "[500,[21]]"
 }
 
+# bats test_tags=launched
 @test "a linked library is counted from its constructor on" {
 	trace -b call -- "$TARGETS/library_user" 40
 	expect_totals count=41
 }
 
+# bats test_tags=launched
 @test "a library named by --lib is counted each time that it is loaded" {
 	trace -b call --lib "$TARGETS/libtarget.so" -- "$WORKLOAD" load 25 3 "$TARGETS/libtarget.so"
 	expect_totals count=100
@@ -165,6 +169,7 @@ load ../../helpers
 	expect_equal "$(trace -b labelled -- "$TARGETS/scopes")" "labels made: 9"
 }
 
+# bats test_tags=launched
 @test "after kill -9 of rust_perf the command runs on, with no semaphore left set" {
 	attach out.json --engine "$ENGINE" -b lazy -- sh -c 'echo $$ >pid; exec "$0" forever' "$WORKLOAD"
 	eventually grep -qx traced out.json.log
@@ -179,6 +184,7 @@ load ../../helpers
 	expect_totals count=18
 }
 
+# bats test_tags=launched
 @test "a child that outlives the command is a gap" {
 	private_copy "$WORKLOAD"
 	run -0 trace -b work --lib "./$NAME" -- sh -c '"$0" --gate "$1" calls 3 >log 2>&1 3>&- & until grep -q ready log; do sleep 0.01; done' "./$NAME" "$SCRATCH/gate"

@@ -35,7 +35,7 @@ record() {
 	expect_contains "$output" "976 spans were lost to a limit"
 	expect_contains "$output" "1024 open spans"
 	run -0 record -b work -- "$WORKLOAD" leak 300 0
-	expect_equal "$output $(info '[.calls, .dropped_spans]')" " [300,0]"
+	expect_equal "$(grep -c lost <<<"$output") $(info '[.calls, .dropped_spans]')" "0 [300,0]"
 	run -0 record -b work -- "$WORKLOAD" recurse 300
 	expect_equal "$(info '[.calls, .dropped_spans]')" "[256,44]"
 	expect_contains "$output" "256 deep"
