@@ -2,7 +2,7 @@
 # Real programs, each a private copy, so that no other process is probed.
 
 ENGINE=kernel
-load ../helpers
+load ../attach_helpers
 
 RELEASE=$BUILD/cargo/release
 PG=/usr/lib/postgresql/15
@@ -17,7 +17,7 @@ start_postgres() {
 	cp $PG/bin/postgres "usr/lib/postgresql/15/bin/$NAME"
 	"${NOBODY[@]}" $PG/bin/initdb --no-sync --auth=trust --username=tester --locale=C data >/dev/null
 	start server.log "${NOBODY[@]}" "$@" "$SCRATCH/usr/lib/postgresql/15/bin/$NAME" -D data -k "$SCRATCH" \
-		-c listen_addresses= -c fsync=off
+		-c listen_addresses= -c fsync=off -c autovacuum=off
 	SERVER=$PID
 	eventually grep -q "ready to accept" server.log
 }
@@ -54,6 +54,36 @@ send_statements() {
 	wait "$SERVER"
 	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800"
 	expect_gaps ""
+}
+
+@test "a PostgreSQL under load is attached in process by its own user, with exact counts and no failed transaction" {
+	start_postgres
+	bench=("$PG/bin/pgbench" -h "$SCRATCH" -U tester postgres)
+	"${bench[@]}" -i -q
+	start load.log "${bench[@]}" -n -c 3 -T 12 -P 1
+	load=$PID
+	eventually grep -q progress load.log
+	cp "$RUST_PERF" . && RUST_PERF=./rust_perf RUN_AS=("${NOBODY[@]}")
+	yes 'select pg_backend_pid();' | head -n 250 >statements.sql
+	for way in probes function probes; do
+		spans=(-b query --where 'str:arg0 == "select pg_backend_pid();"')
+		[ $way = probes ] || spans=(-f pg_backend_pid)
+		rm -f out.json
+		attach out.json -n "$NAME" "${spans[@]}"
+		for _ in 1 2 3 4; do $PG/bin/psql -X -q -h "$SCRATCH" -U tester -d postgres -f statements.sql >/dev/null; done
+		interrupt "$TRACER"
+		expect_equal "$(totals '.[0] | [.count, .dropped, .engine]')" '[1000,0,"inproc"]'
+		expect_equal "$(of gap 'map(.reason)')" "[]"
+	done
+	kill -0 "$load"
+	wait "$load"
+	expect_contains "$(cat load.log)" "number of failed transactions: 0"
+	kill -TERM "$SERVER"
+	wait "$SERVER"
+}
+
+@test "a tokio service under load is attached in process, with exact counts and no failed request" {
+	expect_exact_under_load "$RELEASE/echo"
 }
 
 @test "CPython's function calls recurse, and are each timed, also without privileges" {
