@@ -6,7 +6,7 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@bench/run $(BUILD) $(ONLY)
 
 bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
-		$(BUILD)/bench/parser
+		$(BUILD)/bench/parser $(BUILD)/targets/patient
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 

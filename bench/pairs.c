@@ -1,6 +1,7 @@
 /*
  * Usage: pairs KIND PAIRS THREADS
  * Fires empty spans in a tight loop, and prints "ns NUMBER": the time of one pair on one thread.
+ * If GATE names a file, it first waits for that.
  */
 #include <probe.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "core/machine.h"
 
@@ -132,6 +134,14 @@ static void *work(void *argument)
 	return NULL;
 }
 
+static void wait_at_gate(const char *gate)
+{
+	puts("ready");
+	fflush(stdout);
+	while (access(gate, F_OK) != 0)
+		usleep(1000);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -157,6 +167,8 @@ int main(int argc, char **argv)
 		      stderr);
 		return 2;
 	}
+	if (getenv("GATE"))
+		wait_at_gate(getenv("GATE"));
 	pthread_barrier_init(&start, NULL, (unsigned)threads);
 	for (int i = 0; i < threads; i++) {
 		workers[i] =

@@ -40,6 +40,7 @@ under() {
 	grep -q 'count: [1-9]\|@@@' tracer.log
 }
 traced() { under our "$rust_perf" -n "$server" -b query; }
+entered() { under entered "$rust_perf" -n "$server" -b query --engine inproc; }
 
 # bpftrace raises semaphores only in the processes that it is given, unless the kernel does it.
 peer_traced() {
@@ -48,9 +49,10 @@ peer_traced() {
 		interval:ms:200 { printf(\"live\n\"); }"
 }
 
-rounds=$((3 * rounds)) measure traced peer_traced
+rounds=$((3 * rounds)) measure traced entered peer_traced
 kill "$server_pid" && wait "$server_pid"
 compare "pgbench under rust_perf -b query / untraced" tps traced our_untraced
+compare "untraced / pgbench under --engine inproc" tps entered_untraced entered 1.0101
 compare "pgbench under bpftrace / untraced" tps peer_traced peer_untraced
 
 # Two servers take turns, of which one was launched by rust_perf, without privileges.
