@@ -69,6 +69,14 @@ static bool ends_a_word(char letter)
 	return isalnum((unsigned char)letter) || letter == '_' || letter == '}';
 }
 
+/* `block` begins with "<impl ". */
+static const char *type_of_impl(const char *block)
+{
+	const char *type = strstr(block, " for ");
+
+	return type ? type + strlen(" for ") : block + strlen("<impl ");
+}
+
 char *plain_name(const char *name)
 {
 	char *plain = copy_string(name);
@@ -87,7 +95,6 @@ char *plain_name(const char *name)
 		}
 
 		bool follows_word = at > name && ends_a_word(at[-1]);
-		const char *trait_impl = text_after(at, "<impl ");
 
 		if (depth == 0 && text_after(at, "operator") && !follows_word &&
 		    ispunct((unsigned char)at[8]) && at[8] != '_') {
@@ -101,11 +108,9 @@ char *plain_name(const char *name)
 			depth++;
 			if (!hidden_from && follows_word)
 				hidden_from = depth;
-			else if (!hidden_from && trait_impl) {
-				const char *type = strstr(at, " for ");
-
+			else if (!hidden_from && text_after(at, "<impl ")) {
 				to = plain;
-				at = (type ? type + strlen(" for ") : trait_impl) - 1;
+				at = type_of_impl(at) - 1;
 			}
 		} else if (*at == '>' && depth > 0 && at[-1] != '-') {
 			if (hidden_from == depth--)

@@ -47,6 +47,7 @@ long ptrace(enum __ptrace_request request, ...)
 	return syscall(SYS_ptrace, request, tid, address, data);
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved. */
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
 {
 	take_step();
@@ -58,3 +59,4 @@ int setitimer(__itimer_which_t which, const struct itimerval *timer, struct itim
 	take_step();
 	return (int)syscall(SYS_setitimer, which, timer, old);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -174,7 +174,8 @@ static void signalled(void)
 	volatile int is_done = 0;
 	pthread_t taker;
 
-	signal(SIGRTMIN, on_signal);
+	sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART},
+		  NULL);
 	pthread_create(&taker, NULL, take_signals, (void *)&is_done);
 	for (int i = 0; i < 200; i++) {
 		__sync_fetch_and_add(&signals_sent, pthread_kill(taker, SIGRTMIN) == 0);

@@ -15,4 +15,4 @@ struct seating {
 	bool is_too_early;
 };
 
-int take_seat(void *seating, struct error *err);
+int take_seat(void *context, struct error *err);
