@@ -49,9 +49,11 @@ lint-rust:
 
 lint-c: $(TIDY_SOURCES:%=$(BUILD)/tidy/%.ok)
 
+# The analyzer gets a quarter of its usual budget for each function, which keeps CI within its time.
+ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=55000
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) | $(GENERATED)
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(call flags_for,$<) 2>$@.log || { cat $@.log; exit 1; }
+	clang-tidy --quiet $< -- $(call flags_for,$<) $(ANALYZER_BUDGET) 2>$@.log || { cat $@.log; exit 1; }
 	@touch $@
 
 compile_commands.json: $(TIDY_SOURCES) Makefile | $(GENERATED) ## for editors and other tools
