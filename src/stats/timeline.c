@@ -102,7 +102,8 @@ void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t
 }
 
 /* An interval that was read late has its real length, and still its scheduled end. */
-static struct period place_of(const struct timeline *timeline, const struct period *interval)
+static struct period place_of(const struct timeline *timeline, const struct timeline_series *series,
+			      const struct period *interval)
 {
 	int64_t step_ns = timeline->interval_ns;
 	int64_t length_ns = MAX(interval->end_ns - interval->start_ns, 1);
@@ -114,6 +115,9 @@ static struct period place_of(const struct timeline *timeline, const struct peri
 		length_ns = MAX((length_ns + step_ns / 2) / step_ns, 1) * step_ns;
 	}
 	end_ns += timeline->shift_ns;
+	if (llabs(end_ns - series->last_end_ns - step_ns) <= NS_PER_MS)
+		return (struct period){.start_ns = series->last_end_ns,
+				       .end_ns = series->last_end_ns + step_ns};
 	return (struct period){.start_ns = end_ns - length_ns, .end_ns = end_ns};
 }
 
@@ -132,10 +136,11 @@ static struct timeline_bin *bin_at(const struct timeline *timeline, struct timel
 static void spread(struct timeline *timeline, struct timeline_series *series,
 		   const struct period *interval)
 {
-	struct period place = place_of(timeline, interval);
+	struct period place = place_of(timeline, series, interval);
 	int64_t middle_ns = place.start_ns + (place.end_ns - place.start_ns) / 2;
 	double rate = (double)interval->count / fmax(interval->summed_seconds, 1e-9);
 
+	series->last_end_ns = place.end_ns;
 	while ((place.end_ns - place.start_ns) / timeline->bin_ns > MOST_BINS)
 		widen_bins(timeline);
 	for (struct period part = {.end_ns = place.start_ns}; part.end_ns < place.end_ns;) {

@@ -26,6 +26,8 @@ struct timeline_bin {
 };
 
 struct timeline_series {
+	/* Where the interval that was added last was placed. */
+	int64_t last_end_ns;
 	const char *name;
 	struct period whole;
 	uint64_t counts[COUNTER_KINDS];

@@ -96,6 +96,13 @@ CAUTIONS='[...document.querySelectorAll("#cautions p")].map((line) => line.textC
 	expect_equal "$(in_page page.html "$COURSE")" "[true,[150,200,100],190]"
 }
 
+@test "an interval that was read late changes no rate" {
+	host 1000 1000 5 | jq -c --slurp '(.[2] | .seconds, .count, .buckets[][2], .sum_ns) |= . * 1.8 |
+		(.[3] | .seconds, .count, .buckets[][2], .sum_ns) |= . / 5 | .[]' >late.json
+	"$RUST_PERF" html late.json -o page.html
+	expect_equal "$(in_page page.html "$COURSE")" "[true,[100],100]"
+}
+
 @test "stuck calls are listed apart from slow ones, and arguments keep every digit" {
 	{
 		host 1000 1000 1

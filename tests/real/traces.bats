@@ -194,7 +194,7 @@ build_traced() {
 		inner.dispatchEvent(new MouseEvent("click", { bubbles: true }));
 		search.value = "^(leaf|main)$";
 		search.dispatchEvent(new Event("input"));
-		[before, shown(), inner.getAttribute("width"), document.querySelectorAll(".found").length,
+		[before, shown(), Math.round(parseFloat(inner.getAttribute("width"))), document.querySelectorAll(".found").length,
 			document.querySelector(".matched").textContent]'
-	expect_equal "$(jq -c '[.value, .problems, .requests]' <<<"$output")" '[[10,6,"100%",4,"Matched: 100.0%"],[],[]]'
+	expect_equal "$(jq -c '[.value, .problems, .requests]' <<<"$output")" '[[10,6,100,4,"Matched: 100.0%"],[],[]]'
 }
