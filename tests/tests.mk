@@ -26,8 +26,8 @@ test-can-fail: ## check that each test which runs rust_perf fails with /bin/true
 test-compilers: ## the kernel engine's and the agent's tests, on builds by clang 19 and a fortifying gcc
 	@scripts/install-packages build test compilers
 	@$(MAKE) $(PARALLEL) test-programs
-	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/clang-19 CC=clang-19 CLANG=clang-19 all
-	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/clang-19 CFLAGS=-O2 CC=clang-19 CLANG=clang-19 all
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CFLAGS=-O2 CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
 	@tests/run $(BUILD) compilers
 
 test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under QEMU
