@@ -52,6 +52,7 @@ needs_ptrace() {
 		admit "${words[@]}"
 		visit -b step
 		visit -f mix_twice
+		expect_equal "$(totals 'map([.span, .engine])')" '[["fn:mix_twice","inproc"]]'
 		expect_healthy
 	done
 }
@@ -95,7 +96,7 @@ needs_ptrace() {
 	visit -b step -f mix_twice
 	once=$(footprint)
 	for _ in 1 2 3 4 5 6 7 8 9 10; do visit -b step -f mix_twice; done
-	expect_equal "$(footprint)" "$once"
+	expect_equal "$(footprint) $(grep -c memfd:rust_perf "/proc/$TARGET/maps")" "$once 1"
 	expect_equal "${once##* } $(find "/proc/$TARGET/fd" -lname '*memfd*' | wc -l)" "0 0"
 	expect_healthy
 }
