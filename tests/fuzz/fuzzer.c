@@ -67,7 +67,7 @@ static void fuzz_elf(const struct input *input)
 		plan_patches(binary);
 	if (binary && binary->file && site_list_has_pairs(&binary->list) &&
 	    is_instrumented(binary->file))
-		find_odd_frames(binary->file, &symbols, &frames);
+		find_unusual_frames(binary->file, &symbols, &frames);
 	VEC_FREE(frames);
 }
 
