@@ -23,7 +23,7 @@ fn answer_counted(number: u64) -> u64 {
 async fn converse(mut stream: TcpStream) -> Result<()> {
     loop {
         let is_counted = stream.read_u8().await? == COUNTED;
-        let _timer = span!(
+        let timer = span!(
             echo,
             request,
             label = if is_counted { "counted" } else { "load" }
@@ -35,6 +35,8 @@ async fn converse(mut stream: TcpStream) -> Result<()> {
             answer(number)
         };
         tokio::task::yield_now().await;
+        // Before the reply, so that a client which has all its answers has been counted.
+        drop(timer);
         stream.write_u64(reply).await?;
     }
 }
