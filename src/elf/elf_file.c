@@ -134,6 +134,17 @@ uint64_t elf_lowest_address(const struct elf_file *file)
 	return find_segment(file, PT_LOAD, &first) ? page_start(first.p_vaddr) : 0;
 }
 
+uint64_t elf_last_segment_address(const struct elf_file *file)
+{
+	GElf_Phdr segment;
+	uint64_t address = 0;
+
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD && segment.p_filesz > 0)
+			address = segment.p_vaddr;
+	return address;
+}
+
 bool elf_page_is_in_relro(const struct elf_file *file, uint64_t offset)
 {
 	GElf_Phdr relro;

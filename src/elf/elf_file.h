@@ -30,6 +30,8 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t per
 
 /* The address of the page at which the file's first segment is linked. */
 uint64_t elf_lowest_address(const struct elf_file *file);
+/* Where the last one that has contents is linked, which as a rule is data. */
+uint64_t elf_last_segment_address(const struct elf_file *file);
 
 /* Whether the page at `offset` is also mapped for data that turns read-only after start-up. */
 bool elf_page_is_in_relro(const struct elf_file *file, uint64_t offset);

@@ -102,8 +102,12 @@ static bool is_whole_load(struct member *member, const struct attendance *attend
 {
 	const struct mapping *head = mapping_at(&member->remote.mappings,
 						file.bias + elf_lowest_address(file.binary->file));
+	const struct mapping *tail = mapping_at(
+		&member->remote.mappings, file.bias + elf_last_segment_address(file.binary->file));
 
-	if (head && head->inode == code->inode && head->file_offset == 0)
+	/* The head alone proves nothing where the code begins with it, as on arm64. */
+	if (head && head->inode == code->inode && head->file_offset == 0 &&
+	    (head != code || (tail && tail->inode == code->inode)))
 		return true;
 	give_up_file(member, file);
 	if (has_site_in(attendance, file, code))
