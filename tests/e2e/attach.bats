@@ -68,6 +68,16 @@ needs_ptrace() {
 	expect_healthy
 }
 
+@test "a parent that never waits is stopped only together with the other threads" {
+	needs_ptrace
+	admit busy-parent epoll
+	before=$(code_sum)
+	for _ in 1 2 3; do visit -v -b step 2>>log; done
+	expect_contains "$(cat log)" "paused 2 of the threads of process $TARGET,"
+	expect_equal "$(code_sum)" "$before"
+	expect_healthy
+}
+
 @test "a long write is never cut short: probes go in beside it, and functions are refused" {
 	needs_ptrace
 	admit busy write

@@ -211,13 +211,23 @@ static void parenting(void)
 		continue;
 }
 
+/* The same by a thread that never waits. */
+static void parenting_busily(void)
+{
+	for (int i = 0; i < 100; i++)
+		if (fork() == 0)
+			_exit(usleep(200 * (unsigned)i));
+	while (waitpid(-1, NULL, WNOHANG) >= 0)
+		work(1000);
+}
+
 static const struct scene {
 	const char *name;
 	void (*play)(void);
-} scenes[] = {{"busy", busy},	     {"gated", gated},	   {"epoll", in_epoll},
-	      {"sleep", in_sleep},   {"futex", in_futex},  {"read", in_read},
-	      {"socket", in_socket}, {"write", in_write},  {"signals", signalled},
-	      {"forks", forking},    {"parent", parenting}};
+} scenes[] = {{"busy", busy},	     {"gated", gated},	    {"epoll", in_epoll},
+	      {"sleep", in_sleep},   {"futex", in_futex},   {"read", in_read},
+	      {"socket", in_socket}, {"write", in_write},   {"signals", signalled},
+	      {"forks", forking},    {"parent", parenting}, {"busy-parent", parenting_busily}};
 
 static void *play(void *scene)
 {

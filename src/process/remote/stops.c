@@ -240,12 +240,6 @@ int threads_stop_all(struct remote *remote, stopped_threads *threads, struct err
 
 	pid_t unsafe = find_unsafe(&samples) ? find_unsafe(&samples)->tid : 0;
 
-	bool has_parents = false;
-
-	VEC_FOR (sample, samples)
-		has_parents |= sample->is_among_parents;
-	VEC_FOR (sample, samples)
-		sample->is_among_parents = has_parents;
 	VEC_SORT(samples, compare_urgency);
 	VEC_FOR (sample, samples)
 		*VEC_ADD(tids) = sample->tid;
@@ -292,6 +286,36 @@ static bool is_outside(const address_ranges *ranges, pid_t tid, uint64_t address
 	return true;
 }
 
+static bool is_stopped_outside(const address_ranges *ranges, const struct stopped_thread *thread)
+{
+	return is_outside(ranges, thread->tid, ADDRESS_OF(thread->registers),
+			  STACK_POINTER_OF(thread->registers));
+}
+
+/* A parent must not be stopped alone: see STOP_MAY_WAKE_OTHERS. */
+static void look_at_all_stopped(struct remote *remote, const address_ranges *ranges,
+				thread_samples *inside)
+{
+	stopped_threads threads = {0};
+
+	if (threads_stop_all(remote, &threads, &(struct error){0}) != 0)
+		return;
+	VEC_FOR (thread, threads)
+		for (size_t i = inside->count; i-- > 0;)
+			if (inside->items[i].tid == thread->tid &&
+			    is_stopped_outside(ranges, thread))
+				VEC_REMOVE(*inside, i);
+	threads_release_all(remote, &threads);
+}
+
+static bool has_parent(const thread_samples *samples)
+{
+	VEC_FOR (sample, *samples)
+		if (sample->is_parent)
+			return true;
+	return false;
+}
+
 static bool has_left(struct remote *remote, const address_ranges *ranges,
 		     struct thread_sample sample, bool spares_parents)
 {
@@ -304,8 +328,7 @@ static bool has_left(struct remote *remote, const address_ranges *ranges,
 	if ((sample.is_parent && spares_parents) || !thread_stop(remote, sample.tid, &thread))
 		return false;
 
-	bool result = is_outside(ranges, thread.tid, ADDRESS_OF(thread.registers),
-				 STACK_POINTER_OF(thread.registers));
+	bool result = is_stopped_outside(ranges, &thread);
 
 	thread_release(remote, &thread);
 	return result;
@@ -327,12 +350,13 @@ bool threads_have_left(struct remote *remote, const address_ranges *ranges)
 			/* It may have begun to wait since. */
 			if (sample->is_running)
 				*sample = sample_thread(remote, sample->tid);
-			if (has_left(remote, ranges, *sample,
-				     has_several && monotonic_ns() - start_ns < PARENT_PATIENCE_NS))
+			if (has_left(remote, ranges, *sample, has_several))
 				VEC_REMOVE(samples, i);
 			else
 				sample->is_running = true;
 		}
+		if (has_parent(&samples) && monotonic_ns() - start_ns > PARENT_PATIENCE_NS)
+			look_at_all_stopped(remote, ranges, &samples);
 		if (samples.count > 0)
 			sleep_ns(RETRY_PAUSE_NS);
 	}

@@ -150,10 +150,16 @@ struct thread_sample sample_thread(const struct remote *remote, pid_t tid)
 
 static void mark_parents(thread_samples *samples)
 {
+	bool has_parents = false;
+
 	VEC_FOR (sample, *samples)
+		has_parents |= sample->is_among_parents;
+	VEC_FOR (sample, *samples) {
+		sample->is_among_parents = has_parents;
 		if (sample->is_parent && samples->count > 1 &&
 		    sample->effect < STOP_MAY_WAKE_OTHERS)
 			sample->effect = STOP_MAY_WAKE_OTHERS;
+	}
 }
 
 void sample_threads(const struct remote *remote, thread_samples *samples)
