@@ -289,7 +289,6 @@ static void report_last_news(struct injected_engine *engine)
 		file_watch_listen(watch, target);
 	follow_scan_for_news(target);
 	follow_look_last(target);
-	target_update_spans(target, engine->families.spans);
 	engine->attendance.phase = PHASE_IS_OVER;
 	settle_watches(engine, attend_to_all(engine), NEVER);
 }
@@ -414,7 +413,7 @@ static void examine_file(struct binary *binary, const site_plan *plan)
 }
 
 const struct engine_kind injected_engine_kind = {
-	.facts = {INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40},
+	.facts = INPROC_FACTS,
 	.check_run = inproc_check_run,
 	.examine_file = examine_file,
 	.start = start_engine,

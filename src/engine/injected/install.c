@@ -320,18 +320,11 @@ static void link_edits(struct work *work)
 			*VEC_ADD(work->others) = edit;
 		else
 			*VEC_ADD(work->no_ops) = edit;
-		draft->witness = edit->address;
-		draft->witness_bytes = edit->size;
-		memcpy(draft->witness_after, edit->after, sizeof(edit->after));
+		draft->witness = (struct witness){edit->address, .size = edit->size};
+		memcpy(draft->witness.bytes, edit->after, sizeof(edit->after));
 	}
-	if (draft->witness || work->guests.count == 0)
-		return;
-
-	const struct area_entry *host = work->guests.items->host_area->entry;
-
-	draft->witness = host->witness;
-	draft->witness_bytes = host->witness_bytes;
-	memcpy(draft->witness_after, host->witness_after, sizeof(host->witness_after));
+	if (!draft->witness.address && work->guests.count > 0)
+		draft->witness = work->guests.items->host_area->entry->witness;
 }
 
 static bool write_area(const struct work *work)

@@ -1,7 +1,5 @@
 #include "engine/injected/loaded_files.h"
 
-#include <string.h>
-
 void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
 	       struct messages *messages)
 {
@@ -23,38 +21,30 @@ static bool has_sites(const struct attendance *attendance, struct loaded_file fi
 
 void note_witness(struct member *member, const struct area_entry *entry, const char *path)
 {
-	VEC_FOR (witness, member->witnesses)
-		if (witness->address == entry->witness)
+	VEC_FOR (file, member->patched_files)
+		if (file->witness.address == entry->witness.address)
 			return;
-
-	struct witness *witness = VEC_ADD(member->witnesses);
-
-	*witness = (struct witness){entry->witness,
-				    .size = entry->witness_bytes % (MAX_EDIT_BYTES + 1),
-				    .path = copy_string(path)};
-	memcpy(witness->bytes, entry->witness_after, sizeof(witness->bytes));
+	*VEC_ADD(member->patched_files) = (struct patched_file){entry->witness, copy_string(path)};
 }
 
 bool check_witnesses(struct member *member, struct messages *messages)
 {
-	size_t before = member->witnesses.count;
+	size_t before = member->patched_files.count;
 
 	for (size_t i = before; i-- > 0;) {
-		struct witness *witness = &member->witnesses.items[i];
-		uint8_t now[MAX_EDIT_BYTES];
+		struct patched_file *file = &member->patched_files.items[i];
 
-		if ((remote_read(&member->remote, witness->address, now, witness->size) &&
-		     memcmp(now, witness->bytes, witness->size) == 0) ||
+		if (witness_holds(&member->remote, &file->witness) ||
 		    !remote_is_current(&member->remote))
 			continue;
 		report_gap(
-			messages, (struct gap_place){member->pid, witness->path, NULL},
+			messages, (struct gap_place){member->pid, file->path, NULL},
 			"process %d has unloaded %s; if it loads that again, calls are missed until it is seen",
-			member->pid, witness->path);
-		free(witness->path);
-		VEC_REMOVE(member->witnesses, i);
+			member->pid, file->path);
+		free(file->path);
+		VEC_REMOVE(member->patched_files, i);
 	}
-	return member->witnesses.count < before;
+	return member->patched_files.count < before;
 }
 
 static uint32_t spans_patched(struct member *member, const struct residence *residence,
@@ -134,9 +124,10 @@ void find_unpatched(struct member *member, const struct process *process,
 			    !elf_code_address(file.binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
+			if (TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true))
+				continue;
 			file.first_span = spans_patched(member, residence, file);
-			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
-			    !int_map_get(&member->refused_objects, key_of(file)) &&
+			if (!int_map_get(&member->refused_objects, key_of(file)) &&
 			    has_sites(attendance, file) &&
 			    is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;

@@ -28,9 +28,9 @@ void member_free(struct member *member)
 	remote_close(&member->remote);
 	close_at_scope_end(&member->pidfd);
 	int_map_free(&member->refused_objects);
-	VEC_FOR (witness, member->witnesses)
-		free(witness->path);
-	VEC_FREE(member->witnesses);
+	VEC_FOR (file, member->patched_files)
+		free(file->path);
+	VEC_FREE(member->patched_files);
 	free(member);
 }
 

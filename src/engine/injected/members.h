@@ -1,9 +1,8 @@
 /* One of the target's processes, and what is done to it: it is entered, patched, and left. */
 #pragma once
 
-#include "core/patch_file.h"
 #include "engine/injected/families.h"
-#include "process/remote/remote.h"
+#include "engine/injected/residence.h"
 
 struct member {
 	pid_t pid;
@@ -20,12 +19,10 @@ struct member {
 	/* The same for its objects, by their biases and inodes. */
 	struct int_map refused_objects;
 	/* One patch of each file. A file that is loaded anew may come to lie at the same place. */
-	VEC(struct witness {
-		uint64_t address;
-		uint8_t bytes[MAX_EDIT_BYTES];
-		size_t size;
+	VEC(struct patched_file {
+		struct witness witness;
 		char *path;
-	}) witnesses;
+	}) patched_files;
 };
 
 struct attendance {

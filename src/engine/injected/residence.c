@@ -170,14 +170,21 @@ struct area *area_at(struct residence *residence, size_t index)
 	return area;
 }
 
-bool area_is_in_place(const struct residence *residence, const struct area_entry *entry)
+bool witness_holds(const struct remote *remote, const struct witness *witness)
 {
 	uint8_t now[MAX_EDIT_BYTES];
-	size_t size = entry->witness_bytes % (MAX_EDIT_BYTES + 1);
-	const struct mapping *home = mapping_at(&residence->remote->mappings, entry->witness);
+	size_t size = witness->size % (MAX_EDIT_BYTES + 1);
 
-	return home && home->is_code && remote_read(residence->remote, entry->witness, now, size) &&
-	       memcmp(now, entry->witness_after, size) == 0;
+	return remote_read(remote, witness->address, now, size) &&
+	       memcmp(now, witness->bytes, size) == 0;
+}
+
+bool area_is_in_place(const struct residence *residence, const struct area_entry *entry)
+{
+	const struct mapping *home =
+		mapping_at(&residence->remote->mappings, entry->witness.address);
+
+	return home && home->is_code && witness_holds(residence->remote, &entry->witness);
 }
 
 uint64_t address_in_area(const struct area *area, const void *place)

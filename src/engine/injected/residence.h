@@ -27,14 +27,18 @@ enum area_state {
 	AREA_DRAINING,
 };
 
+/* Code that has these bytes for as long as a file's patches are in. */
+struct witness {
+	uint64_t address;
+	uint8_t bytes[MAX_EDIT_BYTES];
+	uint8_t size;
+} __attribute__((packed));
+
 /* An area holds the stubs of one object; then their hooks, each with a slot; then its edits. */
 struct area_entry {
 	uint64_t start;
 	uint64_t bias;
-	/* Code that has these bytes for as long as the patches are in. */
-	uint64_t witness;
-	uint8_t witness_after[MAX_EDIT_BYTES];
-	uint8_t witness_bytes;
+	struct witness witness;
 	uint8_t state;
 	uint32_t stub_bytes;
 	uint32_t whole_bytes;
@@ -95,6 +99,7 @@ long map_in_process(struct residence *residence, uint64_t wish, size_t size, int
 
 /* Reads it on first use. NULL unless it is patched. */
 struct area *area_at(struct residence *residence, size_t index);
+bool witness_holds(const struct remote *remote, const struct witness *witness);
 bool area_is_in_place(const struct residence *residence, const struct area_entry *entry);
 /* Where a part of our copy of the hooks lies in the process. */
 uint64_t address_in_area(const struct area *area, const void *place);

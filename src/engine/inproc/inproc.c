@@ -473,7 +473,7 @@ static void examine_file(struct binary *binary, const site_plan *plan)
 }
 
 const struct engine_kind inproc_engine_kind = {
-	.facts = {INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40},
+	.facts = INPROC_FACTS,
 	.check_run = inproc_check_run,
 	.examine_file = examine_file,
 	.start = start_engine,

@@ -3,6 +3,11 @@
 
 #include "engine/engine.h"
 
+#define INPROC_FACTS                                                     \
+	{                                                                \
+		INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40 \
+	}
+
 /* As `struct engine_kind` has it. */
 int inproc_check_run(const struct target *target, const struct engine_options *options,
 		     struct error *err);
