@@ -292,7 +292,8 @@ static bool is_stopped_outside(const address_ranges *ranges, const struct stoppe
 			  STACK_POINTER_OF(thread->registers));
 }
 
-/* A parent must not be stopped alone: see STOP_MAY_WAKE_OTHERS. */
+/* A thread that has children, or may be making one, must not be stopped alone: see
+ * STOP_MAY_WAKE_OTHERS. */
 static void look_at_all_stopped(struct remote *remote, const address_ranges *ranges,
 				thread_samples *inside)
 {
@@ -311,7 +312,7 @@ static void look_at_all_stopped(struct remote *remote, const address_ranges *ran
 static bool has_parent(const thread_samples *samples)
 {
 	VEC_FOR (sample, *samples)
-		if (sample->is_parent)
+		if (sample->is_among_parents)
 			return true;
 	return false;
 }
@@ -325,7 +326,8 @@ static bool has_left(struct remote *remote, const address_ranges *ranges,
 		return true;
 	if (!sample.is_running)
 		return is_outside(ranges, sample.tid, sample.address, sample.stack_pointer);
-	if ((sample.is_parent && spares_parents) || !thread_stop(remote, sample.tid, &thread))
+	if ((sample.is_among_parents && spares_parents) ||
+	    !thread_stop(remote, sample.tid, &thread))
 		return false;
 
 	bool result = is_stopped_outside(ranges, &thread);
