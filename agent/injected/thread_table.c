@@ -11,10 +11,13 @@ static struct thread_state *add_thread(uintptr_t pointer)
 	static struct thread_state of_all_others = {.is_shared = true};
 	static struct table_entry entries[MAX_SEAT_THREADS];
 	static uint64_t count;
+	static bool was_full;
 	uint64_t index = __sync_fetch_and_add(&count, 1);
 
-	if (index >= MAX_SEAT_THREADS)
+	if (index >= MAX_SEAT_THREADS) {
+		post_notice_once(&was_full, NOTICE_TOO_MANY_THREADS);
 		return &of_all_others;
+	}
 
 	struct table_entry *entry = &entries[index];
 

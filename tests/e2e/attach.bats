@@ -259,6 +259,16 @@ needs_ptrace() {
 	expect_equal "$(of gap 'map(.reason | test("a second copy"))')" "[true]"
 }
 
+@test "threads past the limit have their calls dropped, and the limit is named" {
+	needs_ptrace
+	unsettle crowd
+	attach out.json --engine inproc -p "$TARGET" -b work
+	touch gate
+	wait "$TRACER"
+	expect_totals "count=4105 unmatched=5 dropped=5"
+	expect_equal "$(of gap 'map(.reason | test("more than 4096 threads"))')" "[true]"
+}
+
 @test "the child that outlives the process of -p is unpatched" {
 	needs_ptrace
 	unsettle daemon

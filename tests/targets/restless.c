@@ -6,11 +6,14 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <probe.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+enum { CROWD_THREADS = 4100 };
 
 static volatile long has_worked;
 
@@ -56,6 +59,27 @@ static void *map_own_code_again(const char *path)
 		    ((char *)work - (char *)own.dli_fbase) & -(long)getpagesize());
 }
 
+static void *work_once(void *unused)
+{
+	work();
+	return NULL;
+}
+
+/* None is joined, so each has a stack of its own. */
+static void work_in_crowd(void)
+{
+	pthread_attr_t small;
+
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 1 << 17);
+	for (int i = 0; i < CROWD_THREADS; i++) {
+		has_worked = 0;
+		pthread_create(&(pthread_t){0}, &small, work_once, NULL);
+		while (!has_worked)
+			sched_yield();
+	}
+}
+
 int main(int argc, char **argv)
 {
 	if (strcmp(argv[1], "reload") == 0)
@@ -73,5 +97,7 @@ int main(int argc, char **argv)
 	}
 	for (int i = 0; i < 10; i++)
 		work();
+	if (strcmp(argv[1], "crowd") == 0)
+		work_in_crowd();
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "engine/inproc/agent_notices.h"
 
 #include "core/agent_protocol.h"
+#include "core/seat.h"
 
 static void report_notice(struct messages *messages, enum notice_kind kind, pid_t pid,
 			  const char *text)
@@ -48,6 +49,11 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 		report_gap(
 			messages, process,
 			"a sandbox forbids the agent process_vm_readv, so strings cannot be read; use --by label");
+	else if (kind == NOTICE_TOO_MANY_THREADS)
+		report_gap(
+			messages, process,
+			"a process has more than %d threads with hits, and the calls of the rest are dropped; launch it (-- ./program), or use --engine kernel",
+			MAX_SEAT_THREADS);
 	else
 		report_gap(
 			messages, process,
