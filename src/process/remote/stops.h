@@ -40,8 +40,8 @@ typedef VEC(struct address_range) address_ranges;
 
 /*
  * Waits until each thread has been seen outside the ranges, with no signal handler that returns
- * into them. It stops only threads that never wait: one at a time, or all at once if one of them
- * has children. False if that takes too long.
+ * into them. It stops only threads that never wait: one at a time, or all at once if the process
+ * makes children. False if that takes too long.
  */
 bool threads_have_left(struct remote *remote, const address_ranges *ranges);
 
