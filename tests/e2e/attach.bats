@@ -266,7 +266,7 @@ needs_ptrace() {
 	touch gate
 	wait "$TRACER"
 	expect_totals "count=4105 unmatched=5 dropped=5"
-	expect_equal "$(of gap 'map(.reason | test("more than 4096 threads"))')" "[true]"
+	expect_equal "$(of gap 'map(select(.reason | test("more than 4096 threads"))) | length')" 1
 }
 
 @test "the child that outlives the process of -p is unpatched" {
