@@ -85,6 +85,43 @@ static struct arg_spec x86_destination(const ZydisDecodedInstruction *decoded,
 	return arg;
 }
 
+static bool is_register(const ZydisDecodedOperand *operand, ZydisRegister name)
+{
+	return operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->reg.value == name;
+}
+
+bool x86_bytes_below_frame_pointer(const unsigned char *bytes, size_t size, uint64_t *distance)
+{
+	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+	ZydisDecodedInstruction decoded;
+	ZydisDecoder decoder;
+	bool is_set = false;
+
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	*distance = 0;
+	for (size_t at = 0; ZYAN_SUCCESS(
+		     ZydisDecoderDecodeFull(&decoder, bytes + at, size - at, &decoded, operands));
+	     at += decoded.length) {
+		bool sets_stack_pointer =
+			decoded.operand_count > 0 && is_register(operands, ZYDIS_REGISTER_RSP);
+
+		if (!is_set)
+			is_set = decoded.mnemonic == ZYDIS_MNEMONIC_MOV &&
+				 is_register(&operands[0], ZYDIS_REGISTER_RBP) &&
+				 is_register(&operands[1], ZYDIS_REGISTER_RSP);
+		else if (decoded.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE)
+			break;
+		else if (decoded.mnemonic == ZYDIS_MNEMONIC_PUSH)
+			*distance += sizeof(uint64_t);
+		else if (sets_stack_pointer && decoded.mnemonic == ZYDIS_MNEMONIC_SUB &&
+			 operands[1].type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+			*distance += operands[1].imm.value.u;
+		else if (sets_stack_pointer)
+			return false;
+	}
+	return is_set;
+}
+
 static struct instruction_details inspect_x86(const unsigned char *bytes,
 					      const struct instruction *instruction)
 {

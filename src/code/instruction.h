@@ -65,6 +65,12 @@ void decode_code(int machine, const instruction_outline *outlines, const unsigne
 struct instruction_details inspect_instruction(int machine, const unsigned char *bytes,
 					       const struct instruction *instruction);
 
+/*
+ * How much stack the prologue at `bytes` takes after it has set the frame pointer. False if it sets
+ * none, or aligns the stack.
+ */
+bool x86_bytes_below_frame_pointer(const unsigned char *bytes, size_t size, uint64_t *distance);
+
 /* What an adr or adrp at that address gives. */
 uint64_t arm64_adr_target(uint32_t word, uint64_t address);
 

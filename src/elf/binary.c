@@ -92,7 +92,7 @@ symbol_table *binary_symbols(struct binary *binary)
 	return &code->symbols;
 }
 
-const struct debug_info *binary_debug_info(struct binary *binary)
+struct debug_info *binary_debug_info(struct binary *binary)
 {
 	struct binary_code *code = &binary->code;
 

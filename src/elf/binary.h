@@ -119,7 +119,7 @@ bool binary_begin_reading(struct binary *binary, int fd, int root_fd);
 void binary_end_reading(struct binary *binary);
 /* These two are for a reader. */
 symbol_table *binary_symbols(struct binary *binary);
-const struct debug_info *binary_debug_info(struct binary *binary);
+struct debug_info *binary_debug_info(struct binary *binary);
 
 /* A list holds its members. Returns false if the binary was there already. */
 bool binary_list_add(binary_list *list, struct binary *binary);

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/int_map.h"
 #include "base/text.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
@@ -62,6 +61,14 @@ void debug_info_open(struct debug_info *info, const struct elf_file *file, const
 
 void debug_info_free(struct debug_info *info)
 {
+	INT_MAP_FOR (unit, info->functions_of_units) {
+		entry_ranges *functions = (entry_ranges *)(uintptr_t)unit->value;
+
+		VEC_FREE(*functions);
+		free(functions);
+	}
+	int_map_free(&info->functions_of_units);
+	VEC_FREE(info->units);
 	dwarf_end(info->dwarf);
 	dwarf_end(info->shared_dwarf);
 	if (info->shared_file)
@@ -92,8 +99,75 @@ struct inlined_chain {
 	size_t count;
 };
 
+static int compare_ranges(const void *left, const void *right)
+{
+	return COMPARE(((const struct entry_range *)left)->start,
+		       ((const struct entry_range *)right)->start);
+}
+
+static void add_ranges(entry_ranges *ranges, Dwarf_Die *entry)
+{
+	Dwarf_Addr base;
+	Dwarf_Addr start;
+	Dwarf_Addr end;
+
+	/* Linkers put the code that they dropped at 0 or 1. */
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;)
+		if (start > 1 && start < end)
+			*VEC_ADD(*ranges) = (struct entry_range){start, end, *entry};
+}
+
+static Dwarf_Die *entry_at(const entry_ranges *ranges, uint64_t address)
+{
+	size_t after = VEC_LOWER_BOUND(range, *ranges, range->start <= address);
+
+	return after > 0 && address < ranges->items[after - 1].end ? &ranges->items[after - 1].entry
+								   : NULL;
+}
+
+/* clang leaves the index of addresses out. */
+static Dwarf_Die *unit_at(struct debug_info *info, uint64_t address)
+{
+	Dwarf_Die unit;
+
+	if (!info->units.items) {
+		(void)VEC_RESERVE(info->units, 1);
+		for (Dwarf_CU *at = NULL; next_unit(info, &at, &unit);)
+			add_ranges(&info->units, &unit);
+		VEC_SORT(info->units, compare_ranges);
+	}
+	return entry_at(&info->units, address);
+}
+
 /* libdw's own search does not look inside the namespaces in which Rust's functions lie. */
-static bool find_inlined(Dwarf_Die *parent, uint64_t address, struct inlined_chain *chain,
+static void add_functions(entry_ranges *functions, Dwarf_Die *parent, size_t depth)
+{
+	Dwarf_Die child;
+
+	for (int ended = depth == MAX_NESTING || dwarf_child(parent, &child); !ended;
+	     ended = dwarf_siblingof(&child, &child)) {
+		if (dwarf_tag(&child) == DW_TAG_namespace)
+			add_functions(functions, &child, depth + 1);
+		else if (dwarf_tag(&child) == DW_TAG_subprogram)
+			add_ranges(functions, &child);
+	}
+}
+
+static Dwarf_Die *function_at(struct debug_info *info, Dwarf_Die *unit, uint64_t address)
+{
+	uint64_t *place = int_map_place(&info->functions_of_units, (uintptr_t)unit->addr);
+
+	if (!*place) {
+		entry_ranges *functions = NEW(entry_ranges);
+
+		add_functions(functions, unit, 0);
+		VEC_SORT(*functions, compare_ranges);
+		*place = (uintptr_t)functions;
+	}
+	return entry_at((entry_ranges *)(uintptr_t)*place, address);
+}
+
+static void find_inlined(Dwarf_Die *parent, uint64_t address, struct inlined_chain *chain,
 			 size_t depth)
 {
 	Dwarf_Die child;
@@ -102,18 +176,14 @@ static bool find_inlined(Dwarf_Die *parent, uint64_t address, struct inlined_cha
 	     ended = dwarf_siblingof(&child, &child)) {
 		int tag = dwarf_tag(&child);
 
-		if (tag == DW_TAG_namespace && find_inlined(&child, address, chain, depth + 1))
-			return true;
-		if ((tag != DW_TAG_subprogram && tag != DW_TAG_inlined_subroutine &&
-		     tag != DW_TAG_lexical_block) ||
+		if ((tag != DW_TAG_inlined_subroutine && tag != DW_TAG_lexical_block) ||
 		    dwarf_haspc(&child, address) != 1)
 			continue;
 		if (tag == DW_TAG_inlined_subroutine)
 			chain->calls[chain->count++] = child;
 		find_inlined(&child, address, chain, depth + 1);
-		return true;
+		return;
 	}
-	return false;
 }
 
 static void add_frame(string_list *frames, const char *name, const char *file, uint64_t line)
@@ -134,27 +204,25 @@ static uint64_t number_of(Dwarf_Die *entry, unsigned name)
 	return number;
 }
 
-void debug_info_describe(const struct debug_info *info, uint64_t address, const char *function,
-			 string_list *frames)
+void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
+			 const char *function, string_list *frames)
 {
+	Dwarf_Die *unit = unit_at(info, address);
+	Dwarf_Die *outermost = unit ? function_at(info, unit, address) : NULL;
 	struct inlined_chain chain = {0};
 	Dwarf_Files *files = NULL;
 	const char *file = NULL;
-	Dwarf_Die unit;
 	int line = 0;
-	bool is_found = info->dwarf && dwarf_addrdie(info->dwarf, address, &unit);
 
-	/* clang leaves the index of addresses out. */
-	for (Dwarf_CU *at = NULL; !is_found && next_unit(info, &at, &unit);)
-		is_found = dwarf_haspc(&unit, address) == 1;
-	if (is_found) {
-		Dwarf_Line *place = dwarf_getsrc_die(&unit, address);
+	if (unit && with_lines) {
+		Dwarf_Line *place = dwarf_getsrc_die(unit, address);
 
 		file = dwarf_linesrc(place, NULL, NULL);
 		dwarf_lineno(place, &line);
-		dwarf_getsrcfiles(&unit, &files, NULL);
-		find_inlined(&unit, address, &chain, 0);
+		dwarf_getsrcfiles(unit, &files, NULL);
 	}
+	if (outermost)
+		find_inlined(outermost, address, &chain, 0);
 	while (chain.count-- > 0) {
 		Dwarf_Die *call = &chain.calls[chain.count];
 		char *name CLEANUP(free) = name_of(call);

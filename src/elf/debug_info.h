@@ -3,7 +3,15 @@
 
 #include <elfutils/libdw.h>
 
+#include "base/int_map.h"
 #include "elf/elf_file.h"
+
+/* Sorted by address. */
+typedef VEC(struct entry_range {
+	uint64_t start;
+	uint64_t end;
+	Dwarf_Die entry;
+}) entry_ranges;
 
 /* All zeros is one with no information. */
 struct debug_info {
@@ -15,6 +23,9 @@ struct debug_info {
 	int root_fd;
 	/* Why there is none, although the file has some. */
 	const char *obstacle;
+	/* Made on first use: the units, and for a unit's entry its functions, as a pointer. */
+	entry_ranges units;
+	struct int_map functions_of_units;
 };
 
 /* `file` must outlive it. `root_fd` is as for debug_file_open. */
@@ -22,10 +33,12 @@ void debug_info_open(struct debug_info *info, const struct elf_file *file, const
 		     int root_fd);
 void debug_info_free(struct debug_info *info);
 
-/* Appends "name (file:line)" for each call that is inlined at the address, and last for `function`.
+/*
+ * Appends "name (file:line)", or only the name, for each call that is inlined at the address, and
+ * last for `function`.
  */
-void debug_info_describe(const struct debug_info *info, uint64_t address, const char *function,
-			 string_list *frames);
+void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
+			 const char *function, string_list *frames);
 
 /*
  * Calls `visit` with the demangled name of each inlined function. It gives up after a few seconds.

@@ -44,8 +44,9 @@ void slow_ranking_unwind(struct slow_ranking *ranking)
 /* A scope ends inside a function of our own macros, which tells the user nothing. */
 static void drop_own_frames(string_list *stack)
 {
-	static const char *const marks[] = {"probe_leave_", "/probe.h:", "rust_perf_probe::",
-					    "core::ops::function::FnOnce::call_once"};
+	static const char *const marks[] = {
+		"_.probe_end.", "probe_leave_",
+		"/probe.h:", "rust_perf_probe::", "core::ops::function::FnOnce::call_once"};
 
 	for (size_t i = 0; stack->count > 1 && i < COUNT_OF(marks); i++) {
 		if (strstr(stack->items[0], marks[i])) {

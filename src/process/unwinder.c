@@ -1,13 +1,12 @@
 #include "process/unwinder.h"
 
-#include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
-#include "code/code_map.h"
+#include "code/stack_walk.h"
 #include "core/site.h"
 #include "process/maps.h"
 #include "process/proc.h"
@@ -93,199 +92,74 @@ void unwinder_look_at(struct unwinder *unwinder, pid_t pid)
 		*process = now;
 }
 
-struct walk {
-	const struct mapped_process *process;
-	const struct stack_copy *copy;
-	struct unwound_stack *stack;
-	bool has_run_out;
-	uint64_t registers[ARM64_PC + 1];
-};
-
-static int give_elf(Dwfl_Module *module, void **file, const char *name, Dwarf_Addr start,
-		    char **path, Elf **elf)
+static struct frame_state state_of(const uint64_t *registers)
 {
-	const struct elf_file *own = ((struct binary *)*file)->code.file;
-
-	/* This takes another reference to it. */
-	*elf = elf_begin(own->fd, ELF_C_READ, own->elf);
-	return -1;
-}
-
-static int give_no_debug_file(Dwfl_Module *module, void **file, const char *name, Dwarf_Addr start,
-			      const char *path, const char *link, GElf_Word checksum,
-			      char **debug_path)
-{
-	return -1;
-}
-
-static pid_t give_thread(Dwfl *session, void *walk, void **thread)
-{
-	return TAKE_LEAVING(*thread, walk) ? 0 : 1;
-}
-
-static bool give_word(Dwfl *session, Dwarf_Addr address, Dwarf_Word *word, void *context)
-{
-	struct walk *walk = context;
-	uint64_t offset = address - walk->copy->address;
-
-	if (offset >= walk->copy->size || offset + sizeof(*word) > walk->copy->size) {
-		walk->has_run_out = true;
-		return false;
-	}
-	memcpy(word, walk->copy->bytes + offset, sizeof(*word));
-	return true;
-}
-
-static bool give_registers(Dwfl_Thread *thread, void *context)
-{
-	const uint64_t *registers = ((const struct walk *)context)->registers;
-
+	struct frame_state state = {.known = ALL_FRAME_REGISTERS};
 #ifdef __aarch64__
-	dwfl_thread_state_register_pc(thread, registers[ARM64_PC]);
-	return dwfl_thread_state_registers(thread, 0, ARM64_SP + 1, registers);
+	memcpy(state.registers, registers, sizeof(state.registers));
 #else
 	static const uint8_t in_dwarf_order[] = {
 		X86_RAX, X86_RDX, X86_RCX, X86_RBX, X86_RSI, X86_RDI, X86_RBP, X86_RSP, X86_R8,
 		X86_R9,	 X86_R10, X86_R11, X86_R12, X86_R13, X86_R14, X86_R15, X86_RIP};
-	Dwarf_Word words[COUNT_OF(in_dwarf_order)];
 
-	for (size_t i = 0; i < COUNT_OF(words); i++)
-		words[i] = registers[in_dwarf_order[i]];
-	return dwfl_thread_state_registers(thread, 0, COUNT_OF(words), words);
+	for (size_t i = 0; i < FRAME_REGISTERS; i++)
+		state.registers[i] = registers[in_dwarf_order[i]];
 #endif
-}
-
-static uint64_t start_of(const struct code_mapping *mapping)
-{
-	return mapping->bias + elf_lowest_address(mapping->file->code.file);
-}
-
-static const struct code_mapping *code_mapping_at(const struct mapped_process *process,
-						  uint64_t address)
-{
-	VEC_FOR (mapping, process->mappings)
-		if (address >= start_of(mapping) && address < mapping->end)
-			return mapping;
-	return NULL;
-}
-
-/* A scope in C ends in a function of no-ops and a return, which has no unwind table. */
-static void leave_end_of_scope(struct walk *walk)
-{
-#ifdef __aarch64__
-	static const char ending[] = "\x1f\x20\x03\xd5\xc0\x03\x5f\xd6";
-	uint64_t *counter = &walk->registers[ARM64_PC];
-	unsigned char code[12];
-#else
-	static const char ending[] = "\x0f\x1f\x44\x00\x00\xc3";
-	uint64_t *counter = &walk->registers[X86_RIP];
-	unsigned char code[17];
-#endif
-	const struct code_mapping *mapping = code_mapping_at(walk->process, *counter);
-
-	if (!mapping)
-		return;
-
-	struct code_map map = {.file = mapping->file->code.file,
-			       .unwind_rules = dwarf_getcfi_elf(mapping->file->code.file->elf)};
-	uint64_t offset;
-
-	bool is_end_of_scope =
-		code_map_frame_at(&map, *counter - mapping->bias) == SHAPE_UNKNOWN &&
-		elf_file_offset(map.file, *counter - mapping->bias, PF_X, &offset) &&
-		pread(map.file->fd, code, sizeof(code), (off_t)offset) == sizeof(code) &&
-		memmem(code, sizeof(code), ending, sizeof(ending) - 1);
-
-	dwarf_cfi_end(map.unwind_rules);
-	if (!is_end_of_scope)
-		return;
-#ifdef __aarch64__
-	*counter = walk->registers[ARM64_X30];
-#else
-	give_word(NULL, walk->registers[X86_RSP], counter, walk);
-	walk->registers[X86_RSP] += sizeof(*counter);
-#endif
-	--*counter;
-}
-
-static int take_frame(Dwfl_Frame *state, void *context)
-{
-	struct walk *walk = context;
-	Dwarf_Addr address;
-	bool is_exact;
-
-	if (!dwfl_frame_pc(state, &address, &is_exact) || walk->stack->frames.count == MAX_FRAMES)
-		return DWARF_CB_ABORT;
-
-	struct unwound_frame *frame = VEC_ADD(walk->stack->frames);
-
-	/* A return address may lie in the next line, or the next function. */
-	frame->address = address - !is_exact;
-
-	const struct code_mapping *mapping = code_mapping_at(walk->process, frame->address);
-
-	if (mapping) {
-		*frame = (struct unwound_frame){mapping->file, frame->address - mapping->bias};
-		binary_begin_reading(frame->file, -1, -1);
-	}
-	return frame->file ? DWARF_CB_OK : DWARF_CB_ABORT;
+	return state;
 }
 
 void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_copy *copy,
 		     struct unwound_stack *stack)
 {
-	static const Dwfl_Callbacks file_callbacks = {.find_elf = give_elf,
-						      .find_debuginfo = give_no_debug_file};
-	static const Dwfl_Thread_Callbacks thread_callbacks = {
-		.next_thread = give_thread,
-		.memory_read = give_word,
-		.set_initial_registers = give_registers,
-	};
-
 	unwinder_look_at(unwinder, pid);
 
-	struct walk walk = {.process = &unwinder->processes.items[index_of(unwinder, pid)],
-			    .copy = copy,
-			    .stack = stack};
-	Dwfl *session = checked(dwfl_begin(&file_callbacks));
+	const struct mapped_process *process = &unwinder->processes.items[index_of(unwinder, pid)];
+	struct frame_rules *rules CLEANUP(free) = allocate(process->mappings.count, sizeof(*rules));
+	code_ranges ranges = {0};
+	packed_frames frames = {0};
 
-	memcpy(walk.registers, copy->registers, sizeof(walk.registers));
-	leave_end_of_scope(&walk);
-	VEC_FOR (mapping, walk.process->mappings) {
-		Dwfl_Module *module = dwfl_report_module(session, mapping->file->path,
-							 start_of(mapping), mapping->end);
-		void **file;
+	for (uint32_t i = 0; i < process->mappings.count; i++) {
+		const struct code_mapping *mapping = &process->mappings.items[i];
 
-		if (module && dwfl_module_info(module, &file, NULL, NULL, NULL, NULL, NULL, NULL))
-			*file = mapping->file;
+		rules[i].file = mapping->file->code.file;
+		code_ranges_add(&ranges, (struct code_range){
+						 mapping->bias + elf_lowest_address(rules[i].file),
+						 mapping->end, mapping->bias, i + 1, &rules[i]});
 	}
-	stack->is_cut =
-		dwfl_report_end(session, NULL, NULL) != 0 || walk.process->mappings.count == 0 ||
-		!dwfl_attach_state(session, walk.process->mappings.items->file->code.file->elf, 1,
-				   &thread_callbacks, &walk) ||
-		dwfl_getthread_frames(session, 1, take_frame, &walk) != 0 || walk.has_run_out;
-	dwfl_end(session);
+	stack->is_cut = !walk_stack(&ranges, state_of(copy->registers),
+				    &(struct stack_memory){copy->address, copy->bytes, copy->size},
+				    &frames) ||
+			frames.count > MAX_FRAMES;
+	for (size_t i = 0; i < frames.count && i < MAX_FRAMES; i++) {
+		struct binary *file = process->mappings.items[frame_file(frames.items[i]) - 1].file;
+
+		binary_begin_reading(file, -1, -1);
+		*VEC_ADD(stack->frames) =
+			(struct unwound_frame){file, frame_address(frames.items[i])};
+	}
+	for (size_t i = 0; i < process->mappings.count; i++)
+		frame_rules_free(&rules[i]);
+	VEC_FREE(ranges);
+	VEC_FREE(frames);
 }
 
 void unwound_stack_describe(const struct unwound_stack *stack, string_list *texts)
 {
 	VEC_FOR (frame, stack->frames) {
 		struct binary *file = frame->file;
-		struct symbol *symbol =
-			file ? symbol_table_find(binary_symbols(file), frame->address) : NULL;
-		char *place CLEANUP(free) = format_string(
-			"%s+0x%" PRIx64, file ? path_basename(file->path) : "???", frame->address);
+		struct symbol *symbol = symbol_table_find(binary_symbols(file), frame->address);
+		char *place CLEANUP(free) =
+			format_string("%s+0x%" PRIx64, path_basename(file->path), frame->address);
 
-		debug_info_describe(file ? binary_debug_info(file) : &(struct debug_info){0},
-				    frame->address, symbol ? symbol_name(symbol) : place, texts);
+		debug_info_describe(binary_debug_info(file), frame->address, true,
+				    symbol ? symbol_name(symbol) : place, texts);
 	}
 }
 
 void unwound_stack_free(struct unwound_stack *stack)
 {
 	VEC_FOR (frame, stack->frames)
-		if (frame->file)
-			binary_end_reading(frame->file);
+		binary_end_reading(frame->file);
 	VEC_FREE(stack->frames);
 }
 

@@ -17,8 +17,8 @@ struct stack_copy {
 /* Frames are named later, and only if they are shown, since that takes much longer. */
 struct unwound_stack {
 	VEC(struct unwound_frame {
-		/* NULL if no file is mapped there. Else the address is as the file is linked. */
 		struct binary *file;
+		/* As the file is linked. */
 		uint64_t address;
 	}) frames;
 	bool is_cut;

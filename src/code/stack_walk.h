@@ -1,0 +1,44 @@
+/* Turns a copy of a thread's registers and stack into frames. It needs no frame pointers. */
+#pragma once
+
+#include "code/frame_rules.h"
+
+enum { MAX_WALKED_FRAMES = 1024, FRAME_FILE_SHIFT = 44 };
+
+/* A file's number, and below that an address as the file is linked. */
+typedef uint64_t packed_frame;
+typedef VEC(packed_frame) packed_frames;
+
+/* The frames of file 0. */
+enum { FRAME_OF_NO_FILE, FRAME_IN_KERNEL, FRAME_IN_AGENT, FRAME_CUT_SHORT, FRAME_UNSEEN };
+
+static inline uint32_t frame_file(packed_frame frame)
+{
+	return (uint32_t)(frame >> FRAME_FILE_SHIFT);
+}
+
+static inline uint64_t frame_address(packed_frame frame)
+{
+	return frame & ((UINT64_C(1) << FRAME_FILE_SHIFT) - 1);
+}
+
+struct code_range {
+	uint64_t start;
+	uint64_t end;
+	/* What to add to an address of the file. */
+	uint64_t bias;
+	/* 0 for code that belongs to no file. */
+	uint32_t file;
+	/* NULL if there is no file to read. */
+	struct frame_rules *rules;
+};
+
+/* A process's code. Sorted, and without overlaps. */
+typedef VEC(struct code_range) code_ranges;
+
+/* It takes the place of whatever it overlaps. */
+void code_ranges_add(code_ranges *ranges, struct code_range range);
+
+/* Appends the frames, innermost first. False unless the last is the thread's first. */
+bool walk_stack(const code_ranges *ranges, struct frame_state state,
+		const struct stack_memory *stack, packed_frames *frames);
