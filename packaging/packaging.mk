@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/.*RUST_PERF_VERSION "\(.*\)"/\1/p' src/version.h)
-SUBCOMMANDS := latency list matrix top record replay graph report dump info callgrind cmp html doctor
+SUBCOMMANDS := latency list matrix top sample record replay graph report dump info callgrind cmp html doctor
 STAGE := $(BUILD)/stage
 
 # Lays out what goes under PREFIX. It is made afresh each time, because some files name PREFIX.

@@ -21,6 +21,7 @@ static const struct {
 	{"info", cmd_info},	  {"callgrind", cmd_profile}, {"cachegrind", cmd_profile},
 	{"massif", cmd_profile},  {"dhat", cmd_profile},      {"cmp", cmd_cmp},
 	{"top", cmd_top},	  {"html", cmd_html},	      {"doctor", cmd_doctor},
+	{"sample", cmd_sample},
 };
 
 static bool asks_for_version(const char *word)
@@ -53,9 +54,10 @@ static int run(int argc, char **argv, struct error *err)
 	if (suggestion.nearest)
 		return remedy(err, "did you mean \"%s\"? `rust_perf --help` lists the commands",
 			      suggestion.nearest);
-	return remedy(err,
-		      "to launch a program, write rust_perf -b SPAN -- %s; see `rust_perf --help`",
-		      first);
+	return remedy(
+		err,
+		"to launch a program, write rust_perf -b SPAN -- %s, or rust_perf sample %s; see `rust_perf --help`",
+		first, first);
 }
 
 /* Cargo runs `cargo profiler ARGS` as `cargo-profiler profiler ARGS`. */

@@ -37,7 +37,7 @@ for (const graph of document.querySelectorAll('svg.flames')) {
       element.classList.toggle('outside', !isInside);
       element.setAttribute('x', `${width < 100 ? 100 * (frame.start - focus.start) / focus.width : 0}%`);
       element.setAttribute('width', `${width}%`);
-      element.lastChild.textContent = width * pixels / 100 < NARROWEST_LABEL_PIXELS ? '' : frame.name;
+      element.lastChild.textContent = width * pixels / 100 < NARROWEST_LABEL_PIXELS ? '' : element.dataset.label ?? frame.name;
     }
   };
 

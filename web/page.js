@@ -8,6 +8,7 @@ const SIDE_TITLES = ['before', 'after'];
 
 const field = (title, format, key) => [title, format, (row) => row[key]];
 const nameColumn = (title) => field(title, 'text', 'name');
+const functionColumn = [...nameColumn('Function'), (row) => html('span', { title: formats.text(row.name) }, formats.text(row.label ?? row.name))];
 
 function binsOf(series, run) {
   const origin = isPair ? run.series.reduce((first, other) => Math.min(first, other.bins[0][0]), Infinity) : 0;
@@ -96,7 +97,9 @@ const EVENT_TITLES = { copy: { Bytes: 'Bytes copied', Blocks: 'Copies' }, 'ad-ho
 const eventTitle = (facts, event) => EVENT_TITLES[facts.mode]?.[event] ?? event;
 
 const columnsOf = {
-  recording: () => [nameColumn('Function'), field('Calls', 'count', 'calls'),
+  samples: () => [functionColumn, ...['self', 'total'].flatMap((key) =>
+    [field(key, 'ns', `${key}_ns`), field(`${key} share`, 'share', `${key}_percent`)])],
+  recording: () => [functionColumn, field('Calls', 'count', 'calls'),
     ...['total', 'self', 'mean', 'p50', 'p99', 'max'].map((key) => field(key, (row) => row.unit, `${key}_ns`))],
   profile: ({ facts }) => [nameColumn('Function'), field('File', 'text', 'file'),
     ...Object.keys(facts.totals).map((event) => [eventTitle(facts, event), 'count', (row) => row.events[event]])],
@@ -110,6 +113,9 @@ function tableParts(table) {
   const { facts } = table;
   const notes = [
     facts.totals && `In all: ${Object.entries(facts.totals).map(([event, count]) => `${formats.count(count)} ${eventTitle(facts, event)}`).join(', ')}.`,
+    Number.isInteger(facts.samples) && `${formats.count(facts.samples)} samples of ${facts.is_wall ? 'wall' : 'CPU'} time at ${facts.hz} Hz; ${
+      facts.lost_samples} lost, and ${facts.cut_stacks} with a stack that is cut short.`,
+    facts.has_kernel_time === false && 'Time in the kernel is left out, since that takes privileges.',
     table.row_count > table.rows.length && `The page holds ${formats.count(table.rows.length)} of ${formats.count(table.row_count)} rows.`,
   ];
   return [html('h2', {}, table.title), ...notes.filter(Boolean).map((note) => html('p', { class: 'note' }, note)),

@@ -26,6 +26,7 @@ const formats = {
   rate: (value) => `${value.toLocaleString('en-US', Math.abs(value) < 1 ?
     { maximumSignificantDigits: 3 } : { maximumFractionDigits: 1 })}/s`,
   percent: (value) => `${value > 0 ? '+' : ''}${value.toFixed(1)}%`,
+  share: (value) => `${value.toFixed(1)}%`,
   ticks: (value) => `${formats.count(value)} ticks`,
   ns: (value) => {
     const unit = [999.95, 999.95e3, 999.95e6].filter((limit) => Math.abs(value) >= limit).length;
@@ -44,7 +45,7 @@ function sortableTable(columns, rows, onChoose) {
 
   const cellOf = (row, [, format, valueOf, draw]) => {
     const value = valueOf(row);
-    if (draw) return html('td', {}, draw(row));
+    if (draw) return html('td', format === 'text' ? { class: 'name' } : {}, draw(row));
     if (value === null || value === undefined) return html('td', {}, '–');
     const text = formats[typeof format === 'function' ? format(row) : format](value);
     return html('td', format === 'text' ? { class: 'name' } : { title: value }, text);

@@ -27,3 +27,32 @@ bool cargo_request_is_empty(const struct cargo_request *request)
 	       !request->has_all_features && !request->has_no_default_features &&
 	       !request->is_release;
 }
+
+int built_command_settle(struct built_command *command, enum cargo_purpose purpose,
+			 struct run_options *run, struct command_line *line, struct error *err)
+{
+	struct invoking_user user = invoking_user(run->stays_root);
+
+	if (!command->is_wanted && cargo_request_is_empty(&command->request))
+		return 0;
+	if (!command->is_wanted)
+		return fail_usage_with(
+			err, "add --cargo",
+			"Cargo's options apply only to a program that is built here");
+	if (run->target.kind != TARGET_NONE)
+		return choose_target(&run->target, TARGET_COMMAND, err);
+
+	char *path CLEANUP(free) = cargo_build(&command->request, purpose, &user, err);
+
+	if (!path)
+		return -1;
+	launch_command_of(&command->words, path, line->after_dashes);
+	line->after_dashes = command->words.items;
+	return 0;
+}
+
+void built_command_free(struct built_command *command)
+{
+	string_list_free(&command->request.features);
+	string_list_free(&command->words);
+}

@@ -17,6 +17,7 @@ struct cmp_run {
 	const char *page_path;
 	enum valgrind_tool tool;
 	struct messages messages;
+	struct trace_options trace_options;
 	char **paths;
 	/* For two executables. */
 	char **arguments;
@@ -86,6 +87,7 @@ static void cmp_run_free(struct cmp_run *run)
 		if (run->traces[side])
 			trace_free(run->traces[side]);
 	}
+	string_list_free(&run->trace_options.crates);
 	messages_free(&run->messages);
 }
 
@@ -128,8 +130,8 @@ static int read_side(struct cmp_run *run, int side, struct error *err)
 			path,
 			&(struct saved_options){.keeps_buckets = true, .messages = &run->messages},
 			&run->saved[side], err);
-	run->traces[side] =
-		trace_open(path, &(struct trace_options){.messages = &run->messages}, err);
+	run->trace_options.messages = &run->messages;
+	run->traces[side] = trace_open(path, &run->trace_options, err);
 	return run->traces[side]
 		       ? function_table_of_trace(&run->tables[side], run->traces[side], err)
 		       : -1;
@@ -161,6 +163,13 @@ static int compare_valgrind(struct cmp_run *run, struct error *err)
 	return 0;
 }
 
+static const char *content_of(const struct trace *trace)
+{
+	if (!trace->is_sampled)
+		return "calls";
+	return trace_is_wall(trace) ? "samples of wall time" : "samples of CPU time";
+}
+
 static int compare(struct cmp_run *run, struct error *err)
 {
 	if (inputs_check_alike(run->paths[0], run->paths[1], err) != 0)
@@ -181,6 +190,11 @@ static int compare(struct cmp_run *run, struct error *err)
 		return fail_with(
 			err, "compare two recordings of one tool",
 			"the files are of different kinds: one counts ticks, and the other time");
+	else if (strcmp(content_of(run->traces[0]), content_of(run->traces[1])) != 0)
+		return fail_with(err, "make both in the same way",
+				 "the files are of different kinds: %s has %s, and %s has %s",
+				 run->paths[0], content_of(run->traces[0]), run->paths[1],
+				 content_of(run->traces[1]));
 	else
 		compare_recordings(&run->comparison, run->tables, run->traces[0]->counts_ticks);
 	return 0;
@@ -245,7 +259,11 @@ int cmd_cmp(int argc, char **argv, struct error *err)
 {
 	struct cmp_run run CLEANUP_IN_PLACE(cmp_run_free) = {.style.fail_above_percent = NAN};
 	const struct option_group groups[] = {
-		{"Options", specs, &run}, {NULL, paging_option_specs, &run.paging}, {0}};
+		{"Options", specs, &run},
+		{NULL, paging_option_specs, &run.paging},
+		{"For recordings", name_option_specs, &run.trace_options},
+		{0},
+	};
 	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
 		.command = "rust_perf cmp",
 		.usage = usage,

@@ -8,6 +8,7 @@ int cmd_matrix(int argc, char **argv, struct error *err);
 int cmd_doctor(int argc, char **argv, struct error *err);
 int cmd_list(int argc, char **argv, struct error *err);
 int cmd_record(int argc, char **argv, struct error *err);
+int cmd_sample(int argc, char **argv, struct error *err);
 int cmd_live(int argc, char **argv, struct error *err);
 int cmd_replay(int argc, char **argv, struct error *err);
 int cmd_graph(int argc, char **argv, struct error *err);

@@ -1,3 +1,7 @@
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/clock.h"
 #include "cmd/commands.h"
 #include "cmd/same_files.h"
 #include "cmd/trace_options.h"
@@ -8,6 +12,7 @@ struct dump_options {
 	bool is_chrome;
 	bool is_folded;
 	bool is_svg;
+	bool is_pprof;
 	const char *uftrace_directory;
 };
 
@@ -18,20 +23,37 @@ static const struct option_spec specs[] = {
 	 SETS_FLAG(struct dump_options, is_folded)},
 	{0, "svg", NULL, "a flame graph with zoom and search",
 	 SETS_FLAG(struct dump_options, is_svg)},
+	{0, "pprof", NULL, "a profile for go tool pprof and Pyroscope",
+	 SETS_FLAG(struct dump_options, is_pprof)},
 	{0, "uftrace", "DIR", "a new directory for uftrace",
 	 SETS_TEXT(struct dump_options, uftrace_directory)},
 	{0},
 };
 
+static struct pprof_facts facts_of(const struct trace *trace, const char *title)
+{
+	if (!trace || !trace->is_sampled)
+		return (struct pprof_facts){title, .is_wall = true};
+
+	json_int_t hz = json_integer_value(json_object_get(trace->facts, "hz"));
+
+	return (struct pprof_facts){
+		title, trace_is_wall(trace), (uint64_t)(NS_PER_SECOND / MAX(hz, 1)),
+		(uint64_t)json_integer_value(json_object_get(trace->facts, "sampled_for_ns"))};
+}
+
 static int print_tree(struct viewing *viewing, const struct call_tree *tree, const char *title,
-		      bool is_svg, struct error *err)
+		      const struct dump_options *options, struct error *err)
 {
 	FILE *out = viewing_begin_output(viewing, err);
+	struct pprof_facts facts = facts_of(viewing->trace, title);
 
 	if (!out)
 		return -1;
-	if (is_svg)
+	if (options->is_svg)
 		print_flame_graph(out, tree, title, false);
+	else if (options->is_pprof)
+		print_pprof(out, tree, &facts);
 	else
 		print_folded_stacks(out, tree);
 	return paged_output_finish(&viewing->output, err);
@@ -43,8 +65,12 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
 	struct invoking_user user = invoking_user(false);
 
+	if (options->is_svg)
+		shorten_only_labels(&viewing->options);
 	if (viewing_open(viewing, 0, err) != 0)
 		return -1;
+	if (options->uftrace_directory || options->is_chrome)
+		warn_if_sampled(viewing->trace);
 	if (options->uftrace_directory)
 		return write_uftrace_directory(options->uftrace_directory, viewing->trace, &user,
 					       err);
@@ -54,9 +80,9 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 
 		char *heading CLEANUP(free) = trace_heading(viewing->trace);
 
-		return print_tree(viewing, &tree, heading, options->is_svg, err);
+		return print_tree(viewing, &tree, heading, options, err);
 	}
-	if (!viewing_begin_output(viewing, err) ||
+	if (weigh_chrome_trace(viewing->trace, err) != 0 || !viewing_begin_output(viewing, err) ||
 	    print_chrome_trace(viewing->output.file, viewing->trace, err) != 0)
 		return -1;
 	return paged_output_finish(&viewing->output, err);
@@ -69,8 +95,9 @@ static int dump_profile(struct viewing *viewing, const struct dump_options *opti
 	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
 	const char *path = viewing->line.words.items[0];
 
-	if ((!options->is_svg && !options->is_folded) || !filter_rules_are_empty(&viewing->rules))
-		return fail_usage_with(err, "use --svg or --flame-graph, with no filter",
+	if (options->is_chrome || options->uftrace_directory || viewing->options.crates.count ||
+	    !filter_rules_are_empty(&viewing->rules))
+		return fail_usage_with(err, "use --svg, --flame-graph or --pprof, with no filter",
 				       "%s is valgrind's output, which has no times", path);
 	if (check_not_input(viewing->paging.output_path, path, err) != 0 ||
 	    profile_read(&profile, path, err) != 0)
@@ -79,7 +106,8 @@ static int dump_profile(struct viewing *viewing, const struct dump_options *opti
 		return fail_with(err, "profile with callgrind", "%s has no calls to make stacks of",
 				 path);
 	call_tree_of_profile(&tree, &profile);
-	return print_tree(viewing, &tree, profile.processes.items->command, options->is_svg, err);
+	tree.has_short_labels = viewing->options.shortening;
+	return print_tree(viewing, &tree, profile.processes.items->command, options, err);
 }
 
 int cmd_dump(int argc, char **argv, struct error *err)
@@ -88,9 +116,9 @@ int cmd_dump(int argc, char **argv, struct error *err)
 	struct viewing viewing CLEANUP_IN_PLACE(viewing_free) = {
 		.line.command = "rust_perf dump",
 		.line.usage =
-			"Usage: rust_perf dump (--chrome | --flame-graph | --svg | --uftrace DIR) [OPTIONS] [FILE|DIRECTORY]\n\n"
+			"Usage: rust_perf dump (--chrome | --flame-graph | --svg | --pprof | --uftrace DIR) [OPTIONS] [FILE|DIRECTORY]\n\n"
 			"Converts a recording (default: rust_perf.data) for another viewer.\n"
-			"--svg and --flame-graph also take callgrind's output.\n",
+			"--svg, --flame-graph and --pprof also take callgrind's output.\n",
 		.line.examples =
 			"  rust_perf dump --svg -o flames.svg\n  rust_perf dump --chrome -t 5ms -o timeline.json\n",
 		.own_options = {NULL, specs, &options},
@@ -99,11 +127,17 @@ int cmd_dump(int argc, char **argv, struct error *err)
 
 	if (parsed != 0)
 		return parsed < 0 ? -1 : STATUS_OK;
-	if (options.is_chrome + options.is_folded + options.is_svg + !!options.uftrace_directory !=
+	if (options.is_chrome + options.is_folded + options.is_svg + options.is_pprof +
+		    !!options.uftrace_directory !=
 	    1)
 		return fail_usage_with(
-			err, "give one of --chrome, --flame-graph, --svg and --uftrace DIR",
+			err,
+			"give one of --chrome, --flame-graph, --svg, --pprof and --uftrace DIR",
 			"dump needs exactly one form");
+	if (options.is_pprof && names_standard_output(viewing.paging.output_path) &&
+	    isatty(STDOUT_FILENO))
+		return fail_usage_with(err, "add -o profile.pb.gz",
+				       "a pprof profile is not text for a terminal");
 	if (viewing.line.words.count == 1 && is_profile(viewing.line.words.items[0]) &&
 	    !is_trace(viewing.line.words.items[0]))
 		return dump_profile(&viewing, &options, err);

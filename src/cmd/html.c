@@ -16,6 +16,7 @@ static int add_file(struct page *page, struct viewing *viewing, const char *path
 		page_add_profile(page, path, &profile);
 		return 0;
 	}
+	shorten_only_labels(&viewing->options);
 	viewing->options.rules = &viewing->rules;
 	viewing->options.messages = &viewing->messages;
 
@@ -40,9 +41,11 @@ static int fill_page(struct page *page, struct viewing *viewing, struct error *e
 	if (kind == INPUT_EXECUTABLE)
 		return fail_with(err, "name saved output, a recording or valgrind's output",
 				 "%s is an executable", *paths);
-	if (kind != INPUT_RECORDING && !filter_rules_are_empty(&viewing->rules))
+	if (kind != INPUT_RECORDING &&
+	    (!filter_rules_are_empty(&viewing->rules) || viewing->options.shortening ||
+	     viewing->options.crates.count))
 		return fail_usage_with(err, "leave them out",
-				       "-F, -N, -D and -t apply to recordings");
+				       "--short, --crates, -F, -N, -D and -t apply to recordings");
 	page_begin(page, title);
 	if (kind == INPUT_LATENCY)
 		return page_add_saved_files(page, title, paths, count, &viewing->messages, err);

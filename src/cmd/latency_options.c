@@ -6,6 +6,7 @@
 
 static const char usage[] =
 	"Usage: rust_perf [latency] TARGET (-b SPANS | -f FUNCTION) [OPTIONS]\n"
+	"       rust_perf sample TARGET      find where the time goes, with no span in mind\n"
 	"       rust_perf top TARGET         watch every span on a full screen\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"
@@ -90,7 +91,7 @@ static int check_combinations(const struct latency_options *options, struct erro
 	if (!span_request_is_set(&options->run.spans))
 		return fail_usage_with(
 			err,
-			"add -b NAME, -b '*' or -f FUNCTION; `rust_perf list --spans PATH` shows the names",
+			"add -b NAME, -b '*' or -f FUNCTION; `rust_perf list --spans PATH` shows the names, and `rust_perf sample` finds where the time goes",
 			"no span to time");
 	if (view->is_matrix && view->format != FORMAT_TEXT)
 		return fail_usage_with(

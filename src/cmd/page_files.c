@@ -122,7 +122,7 @@ int page_add_trace(struct page *page, struct trace *trace, struct error *err)
 	if (function_table_of_trace(&table, trace, err) != 0 ||
 	    call_tree_of_trace(&tree, trace, err) != 0)
 		return -1;
-	sort_function_table(&table, BY_TOTAL);
+	sort_function_table(&table, trace->is_sampled ? BY_SELF : BY_TOTAL);
 	page_add_recording(page, trace, &table, &tree);
 	return 0;
 }

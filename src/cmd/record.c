@@ -1,9 +1,5 @@
 /* `record`, and `live`, which records into a file with no name and replays it. */
-#include <errno.h>
 #include <inttypes.h>
-#include <string.h>
-#include <sys/param.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,10 +9,8 @@
 #include "cmd/commands.h"
 #include "cmd/record_losses.h"
 #include "cmd/record_options.h"
+#include "cmd/recording_file.h"
 #include "cmd/same_files.h"
-#include "session/session.h"
-#include "trace/format.h"
-#include "version.h"
 #include "view/objects.h"
 #include "view/trace/trace_views.h"
 
@@ -25,44 +19,24 @@ struct recording_run {
 	struct messages *messages;
 	struct recorder *recorder;
 	struct session session;
-	struct output *output;
-	struct spools spools;
+	struct recording_file file;
 };
 
 static void recording_run_free(struct recording_run *run)
 {
 	session_free(&run->session);
-	spools_free(&run->spools);
-	if (run->output)
-		output_free(run->output);
+	recording_file_free(&run->file);
 	recorder_free(run->recorder);
-}
-
-static json_t *start_note(const struct recording_run *run)
-{
-	char *command CLEANUP(free) = target_description(run->session.target);
-	struct utsname system;
-
-	uname(&system);
-	return json_pack("{ss ss ss sI so so so}", "type", "start", "version", RUST_PERF_VERSION,
-			 "time", utc_time_text(wall_clock_ns()).text, "start_ns",
-			 (json_int_t)run->session.engine->live_since_ns, "command",
-			 json_from_bytes(command), "host", json_from_bytes(system.nodename),
-			 "options", json_from_bytes(run->options->filter_text));
 }
 
 static json_t *end_note(const struct recording_run *run, const struct snapshot *total)
 {
-	const struct launch *launch = run->session.target->launch;
-	json_t *note = json_pack("{ss ss}", "type", "end", "engine",
-				 run->session.engine->kind->facts.name);
+	json_t *note = end_note_new(&run->session);
 	uint64_t dropped = warn_of_losses(run->recorder, total, run->messages);
 	uint64_t unmatched = 0;
 
 	VEC_FOR (tally, total->tallies)
 		unmatched += (*tally)->counts[COUNT_UNMATCHED];
-	if (launch && launch->has_ended)
-		json_object_set_new(note, "exit_status", json_integer(launch->exit_status));
 	if (total->tallies.count > 0) {
 		json_object_set_new(note, "dropped_spans", json_count(dropped));
 		json_object_set_new(note, "unmatched_ends", json_count(unmatched));
@@ -70,19 +44,12 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 	return note;
 }
 
-static void note_gaps(struct recording_run *run)
-{
-	VEC_FOR (gap, run->messages->new_gaps)
-		trace_writer_note(&run->recorder->writer, gap_object_new(gap));
-	gap_list_free(&run->messages->new_gaps);
-}
-
 /* After a failed write, a launched command runs on to its end, untraced. */
 static int follow_writer(struct session_client *client, struct error *err)
 {
 	struct recording_run *run = client->context;
 
-	note_gaps(run);
+	note_gaps(&run->recorder->writer, run->messages);
 	client->is_done = run->recorder->writer.failure && !run->session.target->launch;
 	return 0;
 }
@@ -98,20 +65,6 @@ static int check_filters(const struct recording_run *run, struct error *err)
 		err);
 }
 
-static int fail_to_write(int cause, struct error *err)
-{
-	if (cause == ENOBUFS)
-		return fail_with(err, "what was written before opens; record to a file",
-				 "cannot write the recording: its reader is over %d MB behind",
-				 MAX_BACKLOG_MB);
-	return fail_with(
-		err,
-		cause == EPIPE
-			? "the reader has gone; record to a file"
-			: "what was written before opens; free some space, or record less with -F, -D or -t",
-		"cannot write the recording: %s", strerror(cause));
-}
-
 static int finish(struct recording_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
@@ -122,11 +75,11 @@ static int finish(struct recording_run *run, struct error *err)
 		result = run->session.engine->ops->read(run->session.engine, &total, err);
 	caution_about(&(struct cautions){0}, &total, !run->session.target->launch, run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &total);
-	note_gaps(run);
+	note_gaps(&run->recorder->writer, run->messages);
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
 	recorder_finish(recorder, end_note(run, &total));
 	if (recorder->writer.failure)
-		return fail_to_write(recorder->writer.failure, err);
+		return fail_to_write_recording(recorder->writer.failure, err);
 	if (result != 0 || (run->session.target->is_wrapper &&
 			    target_check_spans(run->session.target, run->session.spans, err) != 0))
 		return -1;
@@ -161,28 +114,20 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 		.messages = messages,
 		.recorder = recorder_new(&options->rules),
 	};
-	const char *path =
-		options->paging.output_path ? options->paging.output_path : DEFAULT_RECORDING;
+	const char *path = options->paging.output_path;
 
 	messages->can_be_verbose = true;
 	messages->is_verbose = options->run.is_verbose;
 	catch_stop_signals();
-	if (start(&run, err) != 0 || check_not_target(scratch ? options->paging.output_path : path,
-						      run.session.target, err) != 0)
+	if (start(&run, err) != 0 || check_not_target(path, run.session.target, err) != 0)
 		return -1;
-	if (!scratch) {
-		char *old_path CLEANUP(free) = format_string("%s.old", path);
+	spools_wrap_stderr(&run.file.spools);
 
-		if (check_not_target(old_path, run.session.target, err) != 0 ||
-		    !(run.output =
-			      output_open_keeping_old(path, &options->run.target.launch.user, err)))
-			return -1;
-		output_begin(run.output);
-	}
-	spools_wrap_stderr(&run.spools);
-	recorder_begin(run.recorder,
-		       scratch ? scratch : spools_wrap(&run.spools, run.output->file, false),
-		       start_note(&run));
+	FILE *out = scratch ?: recording_file_open(&run.file, path, run.session.target, err);
+
+	if (!out)
+		return -1;
+	recorder_begin(run.recorder, out, start_note_new(&run.session, options->filter_text));
 	if (!run.session.target->launch)
 		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
 			  run.session.spans->spans.count);
@@ -200,10 +145,7 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	int status = session_exit_status(&run.session);
 
 	session_free(&run.session);
-
-	int failure = scratch ? 0 : spools_drain(&run.spools, run.output->file);
-
-	return failure ? fail_to_write(failure, err) : status;
+	return recording_file_drain(&run.file, err) ?: status;
 }
 
 int cmd_record(int argc, char **argv, struct error *err)

@@ -22,26 +22,9 @@ static const struct option_spec specs[] = {
 	{0, "no-calls", NULL, "record only the spans of an instrumented program",
 	 SETS_FLAG(struct record_options, skips_calls)},
 	{0, "cargo", NULL, "build the Cargo project here with mcount, and run it",
-	 SETS_FLAG(struct record_options, uses_cargo)},
+	 SETS_FLAG(struct record_options, cargo.is_wanted)},
 	{0},
 };
-
-static int build_command(struct record_options *options, struct command_line *line,
-			 struct error *err)
-{
-	struct invoking_user user = invoking_user(options->run.stays_root);
-
-	if (options->run.target.kind != TARGET_NONE)
-		return choose_target(&options->run.target, TARGET_COMMAND, err);
-
-	char *path CLEANUP(free) = cargo_build(&options->cargo, CARGO_FOR_CALLS, &user, err);
-
-	if (!path)
-		return -1;
-	launch_command_of(&options->command, path, line->after_dashes);
-	line->after_dashes = options->command.items;
-	return 0;
-}
 
 static int check_combinations(const struct record_options *options, struct error *err)
 {
@@ -75,7 +58,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 		{"Filters", filter_option_specs, &options->rules},
 		{"Recording", paging_option_specs, &options->paging},
 		{NULL, specs, options},
-		{"With --cargo", cargo_option_specs, &options->cargo},
+		{"With --cargo", cargo_option_specs, &options->cargo.request},
 		{0},
 	};
 	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
@@ -91,11 +74,8 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 		return -1;
 	if (line.has_shown_help)
 		return 1;
-	if (!options->uses_cargo && !cargo_request_is_empty(&options->cargo))
-		return fail_usage_with(
-			err, "add --cargo",
-			"Cargo's options apply only to a program that is built here");
-	if ((options->uses_cargo && build_command(options, &line, err) != 0) ||
+	if (built_command_settle(&options->cargo, CARGO_FOR_CALLS, &options->run, &line, err) !=
+		    0 ||
 	    run_options_settle(&options->run, &line, err) != 0)
 		return -1;
 	options->filter_text = filter_rules_text(&options->rules);
@@ -110,7 +90,6 @@ void record_options_free(struct record_options *options)
 {
 	run_options_free(&options->run);
 	filter_rules_free(&options->rules);
-	string_list_free(&options->cargo.features);
-	string_list_free(&options->command);
+	built_command_free(&options->cargo);
 	free(options->filter_text);
 }

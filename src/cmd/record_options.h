@@ -12,10 +12,7 @@ struct record_options {
 	char *filter_text;
 	struct paging paging;
 	bool skips_calls;
-	bool uses_cargo;
-	struct cargo_request cargo;
-	/* With --cargo: the built program and its arguments, ending with NULL. */
-	string_list command;
+	struct built_command cargo;
 };
 
 /* Builds the program if --cargo asks for it. Returns 1 after showing the help, 0 otherwise, or -1.

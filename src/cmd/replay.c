@@ -16,9 +16,11 @@ int cmd_replay(int argc, char **argv, struct error *err)
 
 	if (parsed != 0)
 		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_open(&viewing, 0, err) != 0)
+		return -1;
+	warn_if_sampled(viewing.trace);
 
-	FILE *out =
-		viewing_open(&viewing, 0, err) == 0 ? viewing_begin_output(&viewing, err) : NULL;
+	FILE *out = viewing_begin_output(&viewing, err);
 
 	if (!out || print_replay(out, viewing.trace, err) != 0)
 		return -1;

@@ -84,10 +84,45 @@ const struct option_spec foreign_option_specs[] = {
 	{0},
 };
 
+static int add_crates(void *crates, const char *value, struct error *err)
+{
+	string_list typed CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	string_list_split(&typed, value, ',');
+	VEC_FOR (name, typed) {
+		/* As Cargo turns a package's name into its crate's. */
+		for (char *at = *name; (at = strchr(at, '-'));)
+			*at = '_';
+		*VEC_ADD(*(string_list *)crates) = copy_string(text_trim(*name));
+	}
+	return 0;
+}
+
+static int shorten(void *shortening, const char *value, struct error *err)
+{
+	*(enum shortening *)shortening = SHORT_NAMES;
+	return 0;
+}
+
+const struct option_spec name_option_specs[] = {
+	{0, "short", NULL, "names without generic arguments", .apply = shorten,
+	 .offset = offsetof(struct trace_options, shortening)},
+	{0, "crates", "LIST", "fold all other code into its caller", .apply = add_crates,
+	 .offset = offsetof(struct trace_options, crates)},
+	{0},
+};
+
+void shorten_only_labels(struct trace_options *options)
+{
+	if (options->shortening)
+		options->shortening = SHORT_LABELS;
+}
+
 int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *err)
 {
 	const struct option_group groups[] = {
 		{"Filters", filter_option_specs, &viewing->rules},
+		{"Names", name_option_specs, &viewing->options},
 		{"For a uftrace or rftrace directory", foreign_option_specs, &viewing->options},
 		{"Output", paging_option_specs, &viewing->paging},
 		viewing->own_options,
@@ -139,6 +174,7 @@ void viewing_free(struct viewing *viewing)
 	paged_output_free(&viewing->output);
 	if (viewing->trace)
 		trace_free(viewing->trace);
+	string_list_free(&viewing->options.crates);
 	filter_rules_free(&viewing->rules);
 	messages_free(&viewing->messages);
 	command_line_free(&viewing->line);

@@ -11,6 +11,11 @@ extern const struct option_spec filter_option_specs[];
 extern const struct option_spec paging_option_specs[];
 /* --exe, --load-address and --tsc-hz, for a struct trace_options. */
 extern const struct option_spec foreign_option_specs[];
+/* --short and --crates, for the same. */
+extern const struct option_spec name_option_specs[];
+
+/* For a view that has the full name on hover. */
+void shorten_only_labels(struct trace_options *options);
 
 /* One run of a subcommand that views a trace. All zeros is a new one. */
 struct viewing {

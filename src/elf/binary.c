@@ -298,6 +298,6 @@ int fail_no_probes(const struct binary *binary, const char *name, struct error *
 			"no probes in %s", name);
 	return fail_with(
 		err,
-		"add PROBE(provider, fn__start) and PROBE(provider, fn__end) from probe.h and rebuild, or name the library that has them with --lib",
+		"add PROBE(provider, fn__start) and PROBE(provider, fn__end) from probe.h and rebuild, or name the library that has them with --lib; with no probes, `rust_perf sample` finds where the time goes, and -f times a function",
 		"no probes in %s", name);
 }

@@ -207,7 +207,7 @@ static uint64_t number_of(Dwarf_Die *entry, unsigned name)
 void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
 			 const char *function, string_list *frames)
 {
-	Dwarf_Die *unit = unit_at(info, address);
+	Dwarf_Die *unit = info ? unit_at(info, address) : NULL;
 	Dwarf_Die *outermost = unit ? function_at(info, unit, address) : NULL;
 	struct inlined_chain chain = {0};
 	Dwarf_Files *files = NULL;

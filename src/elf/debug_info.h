@@ -35,7 +35,7 @@ void debug_info_free(struct debug_info *info);
 
 /*
  * Appends "name (file:line)", or only the name, for each call that is inlined at the address, and
- * last for `function`.
+ * last for `function`. `info` may be NULL.
  */
 void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
 			 const char *function, string_list *frames);

@@ -124,3 +124,8 @@ char *plain_name(const char *name)
 	*to = '\0';
 	return plain;
 }
+
+char *short_name(const char *name)
+{
+	return text_ends_with(name, "]") ? copy_string(name) : plain_name(name);
+}

@@ -6,5 +6,7 @@ char *demangle(const char *symbol);
 
 /* A new string without generic arguments, in which `<T as Trait>::f` has become `T::f`. */
 char *plain_name(const char *name);
+/* The same for a name in a recording, which keeps a label or a mark in brackets as it is. */
+char *short_name(const char *name);
 /* As `nm -C` prints it. */
 char *demangle_with_parameters(const char *symbol);

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/stop.h"
+#include "engine/sampler/follower.h"
 #include "session/engine_choice.h"
 
 int session_start(struct session *session, struct target *target,
@@ -16,6 +17,15 @@ int session_start(struct session *session, struct target *target,
 		.target = target, .spans = session->spans, .options = options};
 	session->engine = start_chosen_engine(target, session->spans, options, err);
 	target->is_being_timed = session->engine != NULL;
+	return session->engine ? 0 : -1;
+}
+
+int session_follow(struct session *session, struct target *target,
+		   const struct engine_options *options, struct error *err)
+{
+	*session = (struct session){.target = target,
+				    .overhead = {.options = options, .due_ns = NEVER}};
+	session->engine = target ? follower_engine_kind.start(target, NULL, options, err) : NULL;
 	return session->engine ? 0 : -1;
 }
 

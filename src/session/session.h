@@ -37,6 +37,9 @@ struct session_client {
 int session_start(struct session *session, struct target *target,
 		  const struct span_request *request, const struct engine_options *options,
 		  struct error *err);
+/* The same for a run that times no span, and only follows the target's processes. */
+int session_follow(struct session *session, struct target *target,
+		   const struct engine_options *options, struct error *err);
 /*
  * Releases a launched command, and serves until the target ends, the time is up, a stop is
  * requested or the client is done. The engine is still counting then.

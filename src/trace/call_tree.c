@@ -126,6 +126,8 @@ int call_tree_of_trace(struct call_tree *tree, struct trace *trace, struct error
 	struct builder builder = {.tree = tree};
 
 	call_tree_begin(tree, &trace->names, trace->counts_ticks ? COST_TICKS : COST_NS);
+	tree->is_sampled = trace->is_sampled;
+	tree->has_short_labels = trace->options.shortening == SHORT_LABELS;
 	if (trace_each_event(trace, add_events, &builder, err) != 0)
 		return -1;
 	if (builder.has_hidden)

@@ -28,6 +28,10 @@ struct call_tree {
 	/* Borrowed. */
 	const struct name_table *names;
 	enum cost_unit unit;
+	/* Its counts of calls then mean nothing. */
+	bool is_sampled;
+	/* A flame graph shows the full name only on hover. */
+	bool has_short_labels;
 	/* A child comes after its parent. */
 	VEC(struct call_node) nodes;
 	struct int_map children;

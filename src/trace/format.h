@@ -8,7 +8,9 @@
 #define DEFAULT_RECORDING "rust_perf.data"
 
 enum {
-	RECORDING_VERSION = 1,
+	VERSION_OF_CALLS = 1,
+	/* The same layout, whose events are no calls. */
+	VERSION_OF_SAMPLES = 2,
 	MAX_CHUNK_BYTES = 16 * 1024 * 1024,
 	EVENT_KIND_BITS = 3,
 	MAX_VARINT_BYTES = 10,

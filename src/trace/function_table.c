@@ -108,6 +108,20 @@ static struct function_row row_of(const struct builder *builder, uint32_t name)
 	return row;
 }
 
+static void mark_as_sampled(function_table *table)
+{
+	uint64_t whole_ns = 0;
+
+	VEC_FOR (row, *table)
+		whole_ns += row->self_ns;
+	VEC_FOR (row, *table) {
+		histogram_free(&row->durations);
+		*row = (struct function_row){row->name, .total_ns = row->total_ns,
+					     .self_ns = row->self_ns,
+					     .sampled_ns = MAX(whole_ns, 1)};
+	}
+}
+
 int function_table_of_trace(function_table *table, struct trace *trace, struct error *err)
 {
 	struct builder builder = {.trace = trace};
@@ -123,6 +137,8 @@ int function_table_of_trace(function_table *table, struct trace *trace, struct e
 		if (row.calls > 0)
 			*VEC_ADD(*table) = row;
 	}
+	if (trace->is_sampled)
+		mark_as_sampled(table);
 	VEC_FREE(builder.functions);
 	VEC_FREE(builder.slots);
 	VEC_FREE(builder.callee_ns);

@@ -16,6 +16,8 @@ struct function_row {
 	uint64_t unfinished;
 	/* Empty for an instant event. */
 	struct histogram durations;
+	/* For samples, which tell nothing of calls: the time of all rows. Else 0. */
+	uint64_t sampled_ns;
 };
 
 typedef VEC(struct function_row) function_table;

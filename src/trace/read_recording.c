@@ -113,10 +113,12 @@ static int open_recording(struct trace *trace, int fd, struct error *err)
 
 	chunk_file_begin(&recording->file, fd);
 	if (pread(fd, &start, sizeof(start), 0) == sizeof(start) &&
-	    start.version != RECORDING_VERSION)
-		return fail_with(err, "open it with a newer rust_perf",
-				 "cannot read %s: its format is version %u, and this one reads %d",
-				 trace->path, start.version, RECORDING_VERSION);
+	    start.version != VERSION_OF_CALLS && start.version != VERSION_OF_SAMPLES)
+		return fail_with(
+			err, "open it with a newer rust_perf",
+			"cannot read %s: its format is version %u, and this one reads up to %d",
+			trace->path, start.version, VERSION_OF_SAMPLES);
+	trace->is_sampled = start.version == VERSION_OF_SAMPLES;
 	while (chunk_file_header(&recording->file, at, &header) &&
 	       take_chunk(recording, at, &header))
 		at += (off_t)sizeof(header) + header.stored_bytes;

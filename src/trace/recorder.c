@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "trace/format.h"
 
 /* What a killed rust_perf loses, apart from spans that are held back. */
 #define FLUSH_PERIOD_NS ((uint64_t)(250 * NS_PER_MS))
@@ -55,7 +55,7 @@ void recorder_free(struct recorder *recorder)
 
 void recorder_begin(struct recorder *recorder, FILE *file, json_t *note)
 {
-	trace_writer_begin(&recorder->writer, file, &recorder->names);
+	trace_writer_begin(&recorder->writer, file, &recorder->names, VERSION_OF_CALLS);
 	trace_writer_note(&recorder->writer, note);
 }
 
@@ -91,16 +91,12 @@ void recorder_name_thread(struct recorded_thread *thread, const char name[16])
 
 static void describe_thread(struct recorder *recorder, struct recorded_thread *thread)
 {
-	char *name CLEANUP(free) = text_valid(thread->name, strlen(thread->name));
-
 	if (!thread->is_in_file)
 		thread->number = recorder->threads_in_file++;
 	thread->is_in_file = true;
 	thread->has_new_name = false;
-	trace_writer_note(&recorder->writer,
-			  json_pack("{ss sI sI sI ss}", "type", "thread", "number",
-				    (json_int_t)thread->number, "pid", (json_int_t)thread->pid,
-				    "tid", (json_int_t)thread->tid, "name", name));
+	trace_writer_thread(&recorder->writer, thread->number, thread->pid, thread->tid,
+			    thread->name);
 }
 
 void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *thread)
@@ -109,6 +105,8 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 	size_t count = nester_settle(&thread->nester, (uint64_t)monotonic_ns(), &held_from);
 	const struct event *events = thread->nester.events.items;
 
+	if (recorder->open_spans)
+		count = 0;
 	if (count > 0 && !filter_rules_are_empty(recorder->rules)) {
 		recorder->passed.count = 0;
 		filter_rules_learn(recorder->rules, &recorder->names);
@@ -184,13 +182,23 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 			 uint64_t time_ns, uint32_t name)
 {
 	recorder->spans_started++;
-	recorder->had_too_many_open |= !nester_span_start(&thread->nester, time_ns, name);
+	if (recorder->open_spans)
+		open_spans_add(recorder->open_spans, thread->tid,
+			       (struct span_edge){time_ns, time_ns, name, false});
+	else
+		recorder->had_too_many_open |= !nester_span_start(&thread->nester, time_ns, name);
 }
 
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span)
 {
 	recorder->spans_shown++;
+	if (recorder->open_spans) {
+		open_spans_add(recorder->open_spans,
+			       (recorder_find_thread(recorder, span.thread_key) ?: thread)->tid,
+			       (struct span_edge){time_ns, span.start_ns, span.name, true});
+		return;
+	}
 	/* The key may have been that of an earlier thread. */
 	if (span.thread_key == thread->key &&
 	    nester_span_end(&thread->nester, time_ns, span.name, span.start_ns))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trace/nester.h"
+#include "trace/open_spans.h"
 #include "trace/writer.h"
 
 struct recorded_thread {
@@ -35,6 +36,8 @@ struct recorder {
 	struct filter_rules *rules;
 	/* Whether the engine is to record function calls too. */
 	bool wants_calls;
+	/* If set, spans go there, and nothing is written. */
+	struct open_spans *open_spans;
 	/* Live threads by key. */
 	struct int_map threads;
 	/* Those that ended with spans open, which another thread may yet end. Oldest first. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "elf/demangle.h"
 #include "trace/readers.h"
 
 #define RECORD_ADVICE \
@@ -63,6 +64,7 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 	*trace = (struct trace){.ops = reader->ops,
 				.path = path,
 				.options = *options,
+				.folding.crates = options->crates,
 				.facts = checked(json_object()),
 				.gaps = checked(json_array())};
 	if (!options->rules)
@@ -73,6 +75,9 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 		warn_user(options->messages,
 			  "%s lacks %" PRIu64 " events that were lost while recording", path,
 			  trace->lost_events);
+	if (json_integer_value(json_object_get(trace->facts, "lost_samples")) > 0)
+		warn_user(options->messages, "%s lacks %lld samples that were lost", path,
+			  json_integer_value(json_object_get(trace->facts, "lost_samples")));
 	if (trace->gap_count)
 		warn_user(
 			options->messages,
@@ -80,7 +85,8 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 			path);
 	filter_rules_learn(trace->options.rules, &trace->names);
 	if (filter_rules_check(trace->options.rules, path,
-			       "`rust_perf report` lists the recorded functions", err) != 0)
+			       "`rust_perf report` lists the recorded functions", err) != 0 ||
+	    crate_folding_check(&trace->folding, &trace->names, path, err) != 0)
 		return NULL;
 	return TAKE(trace);
 }
@@ -93,6 +99,7 @@ void trace_free(struct trace *trace)
 		free(thread->name);
 	VEC_FREE(trace->threads);
 	VEC_FREE(trace->options.rules->marks);
+	VEC_FREE(trace->folding.is_kept);
 	name_table_free(&trace->names);
 	json_decref(trace->facts);
 	json_decref(trace->gaps);
@@ -123,18 +130,35 @@ bool trace_is_cut(const struct trace *trace)
 	return json_is_false(json_object_get(trace->facts, "is_complete"));
 }
 
+bool trace_is_wall(const struct trace *trace)
+{
+	return !json_is_false(json_object_get(trace->facts, "is_wall"));
+}
+
+void warn_if_sampled(const struct trace *trace)
+{
+	if (trace->is_sampled)
+		warn_user(
+			trace->options.messages,
+			"%s has samples: what shows as one call is a run of samples in that function",
+			trace->path);
+}
+
 char *trace_heading(const struct trace *trace)
 {
 	char *filters CLEANUP(free) = trace_filters(trace);
 
-	return format_string("%s%s%s%s%s", trace_title(trace), filters ? " (filtered by " : "",
+	return format_string("%s%s%s%s%s%s", trace_title(trace), filters ? " (filtered by " : "",
 			     filters ?: "", filters ? ")" : "",
+			     trace->folding.crates.count ? " (other crates folded)" : "",
 			     trace_is_cut(trace) ? " (cut off)" : "");
 }
 
 uint32_t trace_add_name(struct trace *trace, const char *name)
 {
-	char *valid CLEANUP(free) = text_valid(name, strlen(name));
+	char *brief CLEANUP(free) =
+		trace->options.shortening == SHORT_NAMES ? short_name(name) : NULL;
+	char *valid CLEANUP(free) = text_valid(brief ?: name, strlen(brief ?: name));
 	size_t count = trace->names.texts.count;
 	bool is_full = count >= MAX_TRACE_NAMES || trace->name_bytes >> 20 >= MAX_NAME_MB;
 	uint32_t number = name_table_add(&trace->names, is_full ? "(other)" : valid);

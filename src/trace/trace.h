@@ -5,10 +5,17 @@
 #include "base/messages.h"
 #include "base/progress.h"
 #include "trace/call_filter.h"
+#include "trace/crate_folding.h"
 
 enum { MAX_TRACE_THREADS = 1 << 20, MAX_TRACE_NAMES = 1 << 24, MAX_NAME_MB = 1024 };
 
+/* Short names merge a generic function's instances. Short labels only show them alike. */
+enum shortening { FULL_NAMES, SHORT_NAMES, SHORT_LABELS };
+
 struct trace_options {
+	enum shortening shortening;
+	/* If there are any, all else is folded into its caller. Borrowed. */
+	string_list crates;
 	/* For a uftrace directory: where its symbols are, and how its times count. */
 	const char *executable;
 	bool has_load_address;
@@ -54,12 +61,15 @@ struct trace {
 	json_t *facts;
 	/* The times are in ticks of an unknown length. */
 	bool counts_ticks;
+	/* Its calls are only stretches of time in which samples had that frame. */
+	bool is_sampled;
 	uint64_t lost_events;
 	/* An array of the first gaps' objects, and the number of all. */
 	json_t *gaps;
 	uint64_t gap_count;
 	struct progress progress;
 	struct filter_rules no_rules;
+	struct crate_folding folding;
 };
 
 /* Tells the format by content. `path` must outlive the trace. */
@@ -76,6 +86,10 @@ char *trace_heading(const struct trace *trace);
 /* Those of the recording and of this reading, as options. NULL if there are none. */
 char *trace_filters(const struct trace *trace);
 bool trace_is_cut(const struct trace *trace);
+/* False for samples of CPU time alone. */
+bool trace_is_wall(const struct trace *trace);
+/* For a view that shows calls one by one. */
+void warn_if_sampled(const struct trace *trace);
 
 /* For the readers. The name may hold any bytes. Past the limits, all names are one. */
 uint32_t trace_add_name(struct trace *trace, const char *name);
@@ -85,6 +99,7 @@ void trace_add_fact(struct trace *trace, const char *key, const char *text);
 struct thread_walk {
 	struct trace *trace;
 	void *state;
+	folded_calls folded;
 	struct call_filter filter;
 	event_list raw;
 	/* What thread_walk_next gave last. */

@@ -26,6 +26,9 @@ static int read_on(struct thread_walk *walk, struct error *err)
 		if (result < 0)
 			return -1;
 		filter_rules_learn(trace->options.rules, &trace->names);
+		if (trace->folding.crates.count > 0)
+			crate_folding_run(&trace->folding, &trace->names, &walk->folded,
+					  &walk->raw);
 		if (walk->raw.count > 0)
 			call_filter_run(&walk->filter, walk->raw.items, walk->raw.count,
 					&walk->events);
@@ -48,6 +51,7 @@ void thread_walk_free(struct thread_walk *walk)
 	if (walk->state)
 		walk->trace->ops->close_thread(TAKE(walk->state));
 	call_filter_free(&walk->filter);
+	VEC_FREE(walk->folded);
 	VEC_FREE(walk->raw);
 	VEC_FREE(walk->events);
 }

@@ -6,6 +6,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/text.h"
 #include "trace/format.h"
 
 enum {
@@ -23,9 +24,10 @@ static void write_all(struct trace_writer *writer, const void *bytes, size_t siz
 	writer->bytes_written += size;
 }
 
-void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names)
+void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names,
+			uint32_t version)
 {
-	struct recording_header header = {.version = RECORDING_VERSION};
+	struct recording_header header = {.version = version};
 
 	*writer = (struct trace_writer){
 		.file = file,
@@ -84,6 +86,16 @@ void trace_writer_note(struct trace_writer *writer, json_t *note)
 
 	write_text(writer, CHUNK_NOTE, text, strlen(text));
 	json_decref(note);
+}
+
+void trace_writer_thread(struct trace_writer *writer, uint32_t number, uint32_t pid, uint32_t tid,
+			 const char *name)
+{
+	char *valid CLEANUP(free) = text_valid(name, strlen(name));
+
+	trace_writer_note(writer, json_pack("{ss sI sI sI ss}", "type", "thread", "number",
+					    (json_int_t)number, "pid", (json_int_t)pid, "tid",
+					    (json_int_t)tid, "name", valid));
 }
 
 static void write_new_names(struct trace_writer *writer)

@@ -19,11 +19,16 @@ struct trace_writer {
 };
 
 /* Writes the file's header. `names` must outlive the writer, and may grow. */
-void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names);
+void trace_writer_begin(struct trace_writer *writer, FILE *file, const struct name_table *names,
+			uint32_t version);
 void trace_writer_free(struct trace_writer *writer);
 
 /* Takes the reference. */
 void trace_writer_note(struct trace_writer *writer, json_t *note);
+
+/* It must come before the thread's events. The name may hold any bytes. */
+void trace_writer_thread(struct trace_writer *writer, uint32_t number, uint32_t pid, uint32_t tid,
+			 const char *name);
 
 /* A time that goes back is written as the one before it. */
 void trace_writer_events(struct trace_writer *writer, uint32_t thread, const struct event *events,

@@ -152,7 +152,7 @@ static void fuzz_events(const struct input *input)
 	FILE *file CLEANUP(fclose) = checked(fdopen(dup(input->fd), "w"));
 
 	setbuf(file, NULL);
-	trace_writer_begin(&writer, file, &names);
+	trace_writer_begin(&writer, file, &names, VERSION_OF_CALLS);
 	trace_writer_note(&writer, json_pack("{ss si}", "type", "thread", "number", 0));
 	trace_writer_events(&writer, 0, NULL, 0);
 

@@ -37,8 +37,12 @@ void member_free(struct member *member)
 static void join(struct member *member, struct family *family)
 {
 	member->family = family;
-	if (family)
-		family->member_count++;
+	if (!family)
+		return;
+	family->member_count++;
+	if (member->own_pid != member->pid)
+		*int_map_place(&family->memory->our_pids, (uint64_t)member->own_pid) =
+			(uint64_t)member->pid;
 }
 
 bool member_find_family(struct member *member, const struct families *families)

@@ -9,9 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engine/inproc/inproc.h"
-
 #include "core/agent_rings.h"
+#include "engine/inproc/inproc.h"
+#include "process/proc.h"
 
 enum {
 	MAX_REREADS = 4,
@@ -144,7 +144,25 @@ void agent_memory_free(struct agent_memory *memory)
 	munmap((char *)memory->shared - getpagesize(), (size_t)getpagesize() + memory->size);
 	close(memory->fd);
 	int_map_free(&memory->reaped);
+	int_map_free(&memory->our_pids);
 	free(memory);
+}
+
+void agent_memory_translate_ids(const struct agent_memory *memory, uint32_t *pid, uint32_t *tid)
+{
+	pid_t our_pid = (pid_t)int_map_get(&memory->our_pids, *pid);
+	pid_list tids = {0};
+
+	if (!our_pid)
+		return;
+	*pid = (uint32_t)our_pid;
+	proc_list_threads(our_pid, &tids);
+	/* It is most often a new one. */
+	while (tids.count > 0 && proc_own_id(*VEC_LAST(tids)) != (pid_t)*tid)
+		tids.count--;
+	if (tids.count > 0)
+		*tid = (uint32_t)*VEC_LAST(tids);
+	VEC_FREE(tids);
 }
 
 void *agent_memory_block(const struct agent_memory *memory, const block_ref *ref, size_t size)

@@ -17,6 +17,8 @@ struct agent_memory {
 	const struct label_table *labels;
 	/* By series: how many starts were abandoned by processes that we found gone. */
 	struct int_map reaped;
+	/* For processes in another PID namespace: our id by their own. */
+	struct int_map our_pids;
 };
 
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err);
@@ -34,6 +36,9 @@ void agent_memory_shed(struct agent_memory *memory, uint32_t span);
 void agent_memory_stop(struct agent_memory *memory);
 void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,
 		       struct snapshot *total);
+
+/* Turns the ids that a thread knows into ours, while it lives. */
+void agent_memory_translate_ids(const struct agent_memory *memory, uint32_t *pid, uint32_t *tid);
 
 /* A block of `size` bytes, or NULL if `ref` is none or points outside the arena. */
 void *agent_memory_block(const struct agent_memory *memory, const block_ref *ref, size_t size);

@@ -90,9 +90,11 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 			      .series = MIN(low, MAX_SERIES),
 			      .thread = rings->first_key + high};
 
-	if (kind == ITEM_THREAD)
+	if (kind == ITEM_THREAD) {
+		agent_memory_translate_ids(rings->memory, &high, &low);
 		thread = recorder_add_thread(rings->calls->recorder, rings->first_key + index, high,
 					     low);
+	}
 	if (!thread)
 		return NULL;
 	switch (kind) {

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "base/embed.h"
+#include "elf/demangle.h"
 #include "version.h"
 #include "view/comparison_table.h"
 #include "view/objects.h"
@@ -108,13 +109,21 @@ static json_t *add_table(struct page *page, const char *kind, const char *title,
 void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
 			const struct call_tree *tree)
 {
-	json_t *rows = add_table(page, "recording", trace->path, table->count, json_object());
+	json_t *rows = add_table(page, trace->is_sampled ? "samples" : "recording", trace->path,
+				 table->count,
+				 trace->is_sampled ? json_copy(trace->facts) : json_object());
 	char *filters CLEANUP(free) = trace_filters(trace);
 	char *heading CLEANUP(free) = trace_heading(trace);
 
-	for (size_t i = 0; i < MIN(table->count, MAX_TABLE_ROWS); i++)
-		json_array_append_new(rows,
-				      function_object_new(&table->items[i], trace->counts_ticks));
+	for (size_t i = 0; i < MIN(table->count, MAX_TABLE_ROWS); i++) {
+		json_t *row = function_object_new(&table->items[i], trace->counts_ticks);
+		char *label CLEANUP(free) =
+			tree->has_short_labels ? short_name(table->items[i].name) : NULL;
+
+		if (label)
+			json_object_set_new(row, "label", json_from_bytes(label));
+		json_array_append_new(rows, row);
+	}
 	if (filters)
 		page_add_caution(page, "The calls of %s are filtered by %s.", trace->path, filters);
 	if (trace_is_cut(trace))

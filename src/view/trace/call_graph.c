@@ -1,6 +1,4 @@
 /* The merged call tree, in the layout of uftrace's graph. */
-#include <inttypes.h>
-
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 
@@ -10,6 +8,8 @@ struct graph {
 	struct printer printer;
 	const struct call_tree *tree;
 	struct escaped_names names;
+	/* For samples: what the shares are of. Else 0. */
+	uint64_t whole;
 	char indent[INDENT_BYTES * (MAX_TREE_DEPTH + 2)];
 };
 
@@ -20,6 +20,7 @@ static struct graph *graph_new(FILE *out, const struct call_tree *tree, const ch
 
 	graph->printer.out = out;
 	graph->tree = tree;
+	graph->whole = tree->is_sampled ? tree->nodes.items->total ?: 1 : 0;
 	graph->names = (struct escaped_names){.names = tree->names, .escape = text_printable};
 	fprintf(out, "# Function Call Graph for '%s'\n", printable);
 	return graph;
@@ -33,6 +34,18 @@ static void graph_finish(struct graph *graph)
 	free(graph);
 }
 
+static void print_weight(struct graph *graph, uint64_t total, uint64_t calls)
+{
+	char share[32];
+
+	if (!graph->whole) {
+		print_number(&graph->printer, calls, 0, ' ');
+		return;
+	}
+	snprintf(share, sizeof(share), "%.1f%%", 100 * (double)total / (double)graph->whole);
+	print_text(&graph->printer, share);
+}
+
 static void begin_line(struct graph *graph, uint64_t total, size_t indent, const char *branch,
 		       uint64_t calls)
 {
@@ -42,7 +55,7 @@ static void begin_line(struct graph *graph, uint64_t total, size_t indent, const
 	print_bytes(&graph->printer, graph->indent, indent);
 	print_text(&graph->printer, branch);
 	print_text(&graph->printer, "(");
-	print_number(&graph->printer, calls, 0, ' ');
+	print_weight(graph, total, calls);
 	print_text(&graph->printer, ") ");
 }
 
@@ -110,15 +123,16 @@ static void gather(struct graph *graph, uint32_t parent, uint32_t name, struct c
 {
 	CHILDREN_FOR (child, graph->tree, parent) {
 		const struct call_node *node = &graph->tree->nodes.items[child];
-		char start[80];
 
 		if (node->name != name) {
 			gather(graph, child, name, merged, found);
 			continue;
 		}
-		snprintf(start, sizeof(start), " backtrace #%" PRIu64 ": hit %" PRIu64 ", time ",
-			 (*found)++, node->calls);
-		print_text(&graph->printer, start);
+		print_text(&graph->printer, " backtrace #");
+		print_number(&graph->printer, (*found)++, 0, ' ');
+		print_text(&graph->printer, graph->whole ? ": share " : ": hit ");
+		print_weight(graph, node->total, node->calls);
+		print_text(&graph->printer, ", time ");
 		print_duration(&graph->printer, node->total, graph->tree->unit == COST_TICKS);
 		print_text(&graph->printer, "\n");
 		print_path(graph, child);

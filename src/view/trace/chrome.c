@@ -1,5 +1,6 @@
 /* The Trace Event JSON of chrome://tracing and Perfetto. Times are in microseconds from the first
  * event. */
+#include <inttypes.h>
 #include <sys/param.h>
 
 #include "view/objects.h"
@@ -121,5 +122,63 @@ int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
 	print_text(&timeline.printer, "\n]}\n");
 	printer_flush(&timeline.printer);
 	escaped_names_free(&timeline.names);
+	return result;
+}
+
+/* Perfetto reads a trace in a browser's tab, which has 2 GB for the text and its tables. */
+enum { MOST_MB_TO_OPEN = 500, USUAL_EVENT_BYTES = 68, DECADES = 12 };
+
+struct scales {
+	const struct name_table *names;
+	VEC(size_t) name_bytes;
+	/* Of the events that last at least 1 ns, 10 ns and so on, but not ten times that. */
+	uint64_t bytes[DECADES];
+};
+
+static bool weigh_events(void *context, uint32_t thread, const struct event *events, size_t count)
+{
+	struct scales *scales = context;
+
+	for (size_t i = scales->name_bytes.count; i < scales->names->texts.count; i++)
+		*VEC_ADD(scales->name_bytes) = strlen(scales->names->texts.items[i]);
+	for (const struct event *event = events; event < events + count; event++) {
+		size_t decade = 0;
+
+		if (event->kind == EVENT_ENTER || event->kind == EVENT_LOST)
+			continue;
+		for (uint64_t ns = 10; ns <= event->duration_ns && decade < DECADES - 1; ns *= 10)
+			decade++;
+		scales->bytes[decade] += USUAL_EVENT_BYTES + scales->name_bytes.items[event->name];
+	}
+	return true;
+}
+
+int weigh_chrome_trace(struct trace *trace, struct error *err)
+{
+	struct messages *messages = trace->options.messages;
+	struct scales scales = {.names = &trace->names};
+	size_t fitting = 0;
+
+	/* The second reading has the same warnings. */
+	messages->is_quiet = true;
+
+	int result = trace_each_event(trace, weigh_events, &scales, err);
+
+	messages->is_quiet = false;
+	VEC_FREE(scales.name_bytes);
+	for (size_t decade = DECADES - 1; decade-- > 0;) {
+		scales.bytes[decade] += scales.bytes[decade + 1];
+		if (!fitting && scales.bytes[decade] / 1000000 >= MOST_MB_TO_OPEN)
+			fitting = decade + 1;
+	}
+	if (result == 0 && fitting)
+		warn_user(
+			messages,
+			"the timeline will take about %" PRIu64
+			" MB, which is more than Perfetto is sure to open; -t %.*s%s leaves about %" PRIu64
+			" MB",
+			*scales.bytes / 1000000, (int)(fitting % 3 + 1), "100",
+			(const char *[]){"ns", "us", "ms", "s"}[fitting / 3],
+			scales.bytes[fitting] / 1000000 + 1);
 	return result;
 }

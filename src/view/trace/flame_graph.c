@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/embed.h"
 #include "core/portable.h"
+#include "elf/demangle.h"
+#include "stats/stretch.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 
@@ -43,15 +45,20 @@ static void measure(struct flames *flames, uint32_t node, size_t depth)
 			measure(flames, child, depth + 1);
 }
 
-/* Warm colours. The same name gets the same one in every graph. */
+/* Warm colours, except off the CPU. The same name gets the same one in every graph. */
 static void print_colour(FILE *out, const char *name)
 {
 	uint64_t hash = 0;
 
-	for (; *name; name++)
-		hash = hash_mix(hash, (unsigned char)*name);
-	fprintf(out, "hsl(%d,85%%,%d%%)", (int)(8 + (hash >> 32) % 42),
-		(int)(62 + (hash >> 16) % 12));
+	for (const char *at = name; *at; at++)
+		hash = hash_mix(hash, (unsigned char)*at);
+	if (strcmp(name, state_frame_name(STATE_BLOCKED)) == 0)
+		fputs("hsl(215,80%,72%)", out);
+	else if (strcmp(name, state_frame_name(STATE_WAITING)) == 0)
+		fputs("hsl(275,60%,76%)", out);
+	else
+		fprintf(out, "hsl(%d,85%%,%d%%)", (int)(8 + (hash >> 32) % 42),
+			(int)(62 + (hash >> 16) % 12));
 }
 
 /* A graph that is too deep for a screen hangs from its root, so that it opens there. */
@@ -73,23 +80,30 @@ static void print_frame(const struct flames *flames, const struct call_node *nod
 		node->name == NO_NAME ? "all" : name_text(flames->tree->names, node->name);
 	double share = (double)node->total / flames->whole;
 	size_t letters = (size_t)(share * USUAL_WIDTH_PIXELS / LETTER_PIXELS);
+	char *shown CLEANUP(free) =
+		flames->tree->has_short_labels ? short_name(name) : copy_string(name);
 	char *start_of_name CLEANUP(free) =
-		copy_bytes(name, letters < 3 ? 0 : text_fitting_length(name, letters - 1));
+		copy_bytes(shown, letters < 3 ? 0 : text_fitting_length(shown, letters - 1));
 	char *label CLEANUP(free) = markup_escaped(start_of_name);
 	char *escaped CLEANUP(free) = markup_escaped(name);
 	FILE *out = flames->out;
 
-	fprintf(out,
-		"<svg class=\"frame\" x=\"%.5f%%\" y=\"%zu\" width=\"%.5f%%\" height=\"%d\"><title>%s\n",
-		100 * start / flames->whole, top_of_row(flames, depth), 100 * share, ROW_PIXELS - 1,
-		escaped);
+	fprintf(out, "<svg class=\"frame\" x=\"%.5f%%\" y=\"%zu\" width=\"%.5f%%\" height=\"%d\"",
+		100 * start / flames->whole, top_of_row(flames, depth), 100 * share,
+		ROW_PIXELS - 1);
+	if (strcmp(shown, name) != 0) {
+		char *whole_label CLEANUP(free) = markup_escaped(shown);
+
+		fprintf(out, " data-label=\"%s\"", whole_label);
+	}
+	fprintf(out, "><title>%s\n", escaped);
 	if (flames->tree->unit == COST_NS)
 		fputs(duration_text((double)node->total).text, out);
 	else
 		fprintf(out, "%" PRIu64 " %s", node->total,
 			flames->tree->unit == COST_TICKS ? "ticks" : "instructions");
 	fprintf(out, ", %.2f%%", 100 * share);
-	if (node->calls && depth > 0)
+	if (node->calls && depth > 0 && !flames->tree->is_sampled)
 		fprintf(out, ", %" PRIu64 " %s", node->calls, node->calls == 1 ? "call" : "calls");
 	fputs("</title><rect width=\"100%\" height=\"100%\" fill=\"", out);
 	print_colour(out, name);

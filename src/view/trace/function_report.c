@@ -1,4 +1,5 @@
 /* A row for each function of a trace, as text, JSON or CSV. */
+#include <math.h>
 #include <string.h>
 
 #include "view/objects.h"
@@ -35,12 +36,18 @@ void sort_function_table(function_table *table, enum report_column column)
 		qsort_r(table->items, table->count, sizeof(*table->items), compare_rows, &column);
 }
 
+static double percent_of(const struct function_row *row, uint64_t ns)
+{
+	return round(1e4 * (double)ns / (double)row->sampled_ns) / 100;
+}
+
 json_t *function_object_new(const struct function_row *row, bool counts_ticks)
 {
 	static const char *const keys[] = {"total_ns", "self_ns", NULL,	   "mean_ns",
 					   "p50_ns",   "p99_ns",  "max_ns"};
-	json_t *object = checked(json_pack("{ss ss so}", "type", "function", "name", row->name,
-					   "calls", json_count(row->calls)));
+	json_t *object =
+		checked(json_pack("{ss ss so}", "type", "function", "name", row->name, "calls",
+				  row->sampled_ns ? json_null() : json_count(row->calls)));
 
 	for (enum report_column column = 0; column < BY_NAME; column++)
 		if (keys[column])
@@ -51,6 +58,11 @@ json_t *function_object_new(const struct function_row *row, bool counts_ticks)
 	json_object_set_new(object, "unwound", json_count(row->unwound));
 	json_object_set_new(object, "unfinished", json_count(row->unfinished));
 	json_object_set_new(object, "unit", json_string(counts_ticks ? "ticks" : "ns"));
+	if (row->sampled_ns)
+		json_object_update_new(object,
+				       json_pack("{sf sf}", "total_percent",
+						 percent_of(row, row->total_ns), "self_percent",
+						 percent_of(row, row->self_ns)));
 	return object;
 }
 
@@ -69,6 +81,15 @@ static void drop_type(json_t *row)
 	json_object_del(row, "type");
 }
 
+static void print_share(struct printer *printer, const struct function_row *row, uint64_t ns)
+{
+	char percent[32];
+
+	snprintf(percent, sizeof(percent), "%7.1f%%", percent_of(row, ns));
+	print_duration(printer, ns, false);
+	print_text(printer, percent);
+}
+
 static void print_text_row(void *context, const void *source)
 {
 	const struct function_row *row = source;
@@ -76,9 +97,12 @@ static void print_text_row(void *context, const void *source)
 	struct printer *printer = &report->printer;
 	char *name CLEANUP(free) = text_printable(row->name);
 
-	for (enum report_column column = 0; column < BY_NAME; column++) {
+	for (enum report_column column = 0; column < (row->sampled_ns ? BY_CALLS : BY_NAME);
+	     column++) {
 		print_text(printer, "  ");
-		if (column == BY_CALLS)
+		if (row->sampled_ns)
+			print_share(printer, row, figure_of(row, column));
+		else if (column == BY_CALLS)
 			print_number(printer, row->calls, DURATION_COLUMNS, ' ');
 		else if (row->durations.count == 0)
 			print_text(printer, "         -");
@@ -96,9 +120,14 @@ void print_function_table(FILE *out, const function_table *table, enum format fo
 	struct report report = {{.out = out}, counts_ticks};
 	struct table_writer writer = {out,	     format,  print_text_row, drop_type,
 				      object_of_row, &report, false};
+	bool is_sampled = table->count > 0 && table->items->sampled_ns;
 
-	table_write_header(&writer, &(struct function_row){.name = ""});
-	if (format == FORMAT_TEXT)
+	table_write_header(&writer, &(struct function_row){.name = "", .sampled_ns = is_sampled});
+	if (format == FORMAT_TEXT && is_sampled)
+		fputs("          Total time           Self time  Function\n"
+		      "  ==================  ==================  ====================\n",
+		      out);
+	else if (format == FORMAT_TEXT)
 		fputs("  Total time   Self time       Calls        Mean         p50         p99         Max  Function\n"
 		      "  ==========  ==========  ==========  ==========  ==========  ==========  ==========  ====================\n",
 		      out);

@@ -49,6 +49,8 @@ static uint64_t count_processes(const struct trace *trace)
 
 static json_t *info_new(const struct trace *trace, const struct census *census)
 {
+	static const char *const of_calls[] = {"calls", "unwound", "unfinished", "detached",
+					       "instants"};
 	const uint64_t *of_kind = census->of_kind;
 	const struct {
 		const char *key;
@@ -76,6 +78,8 @@ static json_t *info_new(const struct trace *trace, const struct census *census)
 	json_object_del(info, "lost_events");
 	for (size_t i = 0; i < COUNT_OF(figures); i++)
 		json_object_set_new(info, figures[i].key, json_count(figures[i].value));
+	for (size_t i = 0; trace->is_sampled && i < COUNT_OF(of_calls); i++)
+		json_object_del(info, of_calls[i]);
 	return info;
 }
 

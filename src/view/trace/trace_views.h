@@ -9,6 +9,8 @@
 
 int print_replay(FILE *out, struct trace *trace, struct error *err);
 int print_chrome_trace(FILE *out, struct trace *trace, struct error *err);
+/* Reads the trace once, and warns if its timeline would be too large to open. */
+int weigh_chrome_trace(struct trace *trace, struct error *err);
 int print_trace_info(FILE *out, struct trace *trace, enum format format, struct error *err);
 int write_uftrace_directory(const char *path, struct trace *trace, const struct invoking_user *user,
 			    struct error *err);
@@ -23,6 +25,16 @@ void print_folded_stacks(FILE *out, const struct call_tree *tree);
 void print_flame_index(FILE *out, const struct call_tree *tree);
 /* With `is_inline`, for a page that brings the script and the style itself. */
 void print_flame_graph(FILE *out, const struct call_tree *tree, const char *title, bool is_inline);
+
+struct pprof_facts {
+	const char *title;
+	bool is_wall;
+	/* Each is 0 unless the tree is of samples. */
+	uint64_t period_ns;
+	uint64_t duration_ns;
+};
+
+void print_pprof(FILE *out, const struct call_tree *tree, const struct pprof_facts *facts);
 
 #define REPORT_COLUMNS "total|self|calls|mean|p50|p99|max|name"
 enum report_column { BY_TOTAL, BY_SELF, BY_CALLS, BY_MEAN, BY_P50, BY_P99, BY_MAX, BY_NAME };

@@ -1,0 +1,107 @@
+#include "cmd/sample_options.h"
+
+#include <unistd.h>
+
+#include "base/output.h"
+
+enum { USUAL_ROWS = 20 };
+
+static const char usage[] =
+	"Usage: rust_perf sample [OPTIONS] [--] COMMAND [ARGS]\n"
+	"       rust_perf sample [OPTIONS] (-n NAME | -p PID)\n"
+	"       rust_perf sample [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
+	"\n"
+	"Finds where the time goes in an unmodified program, with its threads and children. It\n"
+	"prints the top functions, and writes rust_perf.data for report, graph, dump, html and\n"
+	"cmp. With -b or -f, only time inside those spans counts.\n";
+
+static const char examples[] =
+	"  rust_perf sample ./program input.txt               where the CPU time goes\n"
+	"  rust_perf sample -n server -d 10 --wall            and where threads wait\n"
+	"  rust_perf sample -n server -b request --wall       only inside requests\n"
+	"  rust_perf dump --svg --short -o flames.svg         then, a flame graph\n";
+
+static int set_hz(void *settings, const char *value, struct error *err)
+{
+	long *hz = &((struct sample_options *)settings)->sampling.hz;
+
+	if (parse_positive("--hz", value, hz, err) != 0)
+		return -1;
+	return *hz <= MAX_SAMPLING_HZ ? 0
+				      : fail_usage_with(err, "sample for longer instead",
+							"--hz can be at most %d", MAX_SAMPLING_HZ);
+}
+
+static const struct option_spec specs[] = {
+	{0, "hz", "N", "samples in a second of a thread's CPU time (default: 999)",
+	 .apply = set_hz},
+	{0, "wall", NULL, "also the time off the CPU, blocked or preempted",
+	 SETS_FLAG(struct sample_options, sampling.is_wall)},
+	{'o', "output", "FILE", "write the recording there",
+	 SETS_TEXT(struct sample_options, output_path)},
+	{0, "top", "N", "print that many functions (default: 20)",
+	 SETS_ROW_LIMIT(struct sample_options, row_limit)},
+	{0, "cargo", NULL, "build the Cargo project here with line tables, and run it",
+	 SETS_FLAG(struct sample_options, cargo.is_wanted)},
+	{0},
+};
+
+static int check_combinations(const struct run_options *run, struct error *err)
+{
+	const struct engine_options *engine = &run->engine;
+
+	if (!span_request_is_set(&run->spans) &&
+	    (engine->choice || engine->attach_method || engine->max_overhead ||
+	     engine->query.by.kind != SOURCE_NONE || run->conditions.count))
+		return fail_usage_with(
+			err, "name them with -b or -f",
+			"--engine, --attach, --max-overhead, --by and --where apply to spans");
+	if (engine->query.labels_at_end)
+		return fail_usage_with(err, "label by an argument of the start",
+				       "a recording cannot use --by end:");
+	if (run->target.launch.sends_output_to_stderr && isatty(STDOUT_FILENO))
+		return fail_usage_with(err, "give -o a file",
+				       "a recording is not text for a terminal");
+	return 0;
+}
+
+int sample_options_parse(struct sample_options *options, int argc, char **argv, struct error *err)
+{
+	const struct option_group groups[] = {
+		{"Sampling", specs, options},
+		RUN_OPTION_GROUPS(&options->run),
+		{"With --cargo", cargo_option_specs, &options->cargo.request},
+		{0},
+	};
+	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
+		.command = "rust_perf sample",
+		.usage = usage,
+		.examples = examples,
+		.groups = groups,
+		.takes_command = true,
+		.may_omit_dashes = true,
+	};
+	struct run_options *run = &options->run;
+
+	options->sampling.hz = USUAL_SAMPLING_HZ;
+	options->row_limit = USUAL_ROWS;
+	if (command_line_parse(&line, argc, argv, err) != 0)
+		return -1;
+	if (line.has_shown_help)
+		return 1;
+	if (built_command_settle(&options->cargo, CARGO_FOR_LINES, run, &line, err) != 0 ||
+	    run_options_settle(run, &line, err) != 0)
+		return -1;
+	options->sampling.look_period_ns = NS_PER_SECOND / options->sampling.hz;
+	run->engine.query.settings.is_recording = true;
+	run->target.covers_children |= !span_request_is_set(&run->spans);
+	run->target.launch.sends_output_to_stderr =
+		options->output_path && names_standard_output(options->output_path);
+	return check_combinations(run, err);
+}
+
+void sample_options_free(struct sample_options *options)
+{
+	run_options_free(&options->run);
+	built_command_free(&options->cargo);
+}

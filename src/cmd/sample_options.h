@@ -1,0 +1,17 @@
+/* The command line of `rust_perf sample`. */
+#pragma once
+
+#include "cmd/cargo_options.h"
+#include "engine/sampler/sampler.h"
+
+struct sample_options {
+	struct run_options run;
+	struct sampling_options sampling;
+	const char *output_path;
+	size_t row_limit;
+	struct built_command cargo;
+};
+
+/* Builds the program if --cargo asks for it. Returns 1 after the help, 0 otherwise, or -1. */
+int sample_options_parse(struct sample_options *options, int argc, char **argv, struct error *err);
+void sample_options_free(struct sample_options *options);

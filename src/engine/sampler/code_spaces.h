@@ -1,0 +1,38 @@
+/* The code that each sampled process has mapped, and the files that it comes from. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "process/maps.h"
+#include "stats/stretch.h"
+
+/* All zeros is an empty one. */
+struct code_spaces {
+	/* Sorted by pid. */
+	VEC(struct code_space {
+		pid_t pid;
+		code_ranges ranges;
+	}) processes;
+	/* By number, less one. NULL once it is retired. */
+	VEC(struct sampled_file *) files;
+	/* A number by a hash of the file's identity. */
+	struct int_map numbers;
+};
+
+void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping *mapping);
+/* For a process that runs already. */
+void code_spaces_read(struct code_spaces *spaces, pid_t pid);
+void code_spaces_fork(struct code_spaces *spaces, pid_t parent, pid_t child);
+/* At its exec or its end. */
+void code_spaces_forget(struct code_spaces *spaces, pid_t pid);
+
+/* Appends the frames, which end in FRAME_CUT_SHORT if it returns false. */
+bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct frame_state *state,
+		      const struct stack_memory *stack, packed_frames *frames);
+/* Adds frames to the batch, and news of the files that none has had before. */
+void code_spaces_publish(struct code_spaces *spaces, const packed_frames *frames,
+			 struct sample_batch *batch);
+
+/* Retires the files that no process has had mapped at this call and the two before. */
+void code_spaces_prune(struct code_spaces *spaces, struct sample_batch *batch);
+void code_spaces_free(struct code_spaces *spaces);

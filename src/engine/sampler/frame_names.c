@@ -1,0 +1,151 @@
+#include "engine/sampler/frame_names.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "elf/demangle.h"
+
+struct named_file {
+	char *path;
+	/* NULL if it cannot be read, and once it is retired. */
+	struct binary *binary;
+	struct frame_rules rules;
+};
+
+void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
+{
+	VEC_FOR (news, batch->files) {
+		if (!news->path)
+			continue;
+
+		struct named_file *file = VEC_REACH(naming->files, news->number);
+		struct error ignored;
+
+		file->path = copy_string(news->path);
+		file->binary =
+			binary_cache_get(&naming->cache, fcntl(news->fd, F_DUPFD_CLOEXEC, 0),
+					 &(struct binary_source){.path = news->path}, &ignored);
+		if (file->binary && !binary_begin_reading(file->binary, news->fd, news->root_fd))
+			file->binary = NULL;
+		if (file->binary)
+			file->rules.file = file->binary->code.file;
+		else if (!text_after(news->path, "/memfd:"))
+			report_gap(
+				naming->messages, (struct gap_place){.path = news->path},
+				"samples in %s have no names: the file is gone, may not be read, or is no 64-bit ELF file",
+				news->path);
+	}
+}
+
+static void close_file(struct frame_names *naming, struct named_file *file)
+{
+	if (!file->binary)
+		return;
+	frame_rules_free(&file->rules);
+	if (file->binary->code.readers == 1 && !file->binary->is_retired)
+		binary_cache_retire(&naming->cache, file->binary);
+	binary_end_reading(TAKE(file->binary));
+}
+
+void frame_names_retire_files(struct frame_names *naming, const struct sample_batch *batch)
+{
+	VEC_FOR (news, batch->files)
+		if (!news->path)
+			close_file(naming, VEC_REACH(naming->files, news->number));
+}
+
+static bool begins_with_any(const char *text, const char *const *prefixes)
+{
+	while (*prefixes && !text_after(text, *prefixes))
+		prefixes++;
+	return *prefixes;
+}
+
+static bool is_of_runtime(const char *path, const char *name)
+{
+	static const char *const files[] = {"libc.so",	   "libc-",	  "ld-",      "libm.so",
+					    "libstdc++",   "libstd-",	  "libgcc_s", "libpthread",
+					    "libjemalloc", "libmimalloc", "[vdso]",   NULL};
+	static const char *const crates[] = {
+		"std::",       "core::",      "alloc::",    "hashbrown::",  "tokio::",
+		"mio::",       "parking_lot", "lock_api::", "futures_",	    "rust_perf_probe::",
+		"__gnu_cxx::", "__rust",      "__rdl_",	    "_.probe_end.", NULL};
+	char *plain CLEANUP(free) = plain_name(name);
+
+	return begins_with_any(path_basename(path), files) || begins_with_any(plain, crates) ||
+	       strstr(name, " (/rustc/") || strstr(name, " (/rust/deps/") ||
+	       strstr(name, " (library/") || strstr(name, " (/usr/include/") ||
+	       strstr(name, "/probe.h:") || strstr(name, "/rustlib/src/");
+}
+
+/* Code with no symbol goes by where its function begins, so that its samples add up. */
+static void describe(struct frame_names *naming, struct named_file *file, uint64_t address,
+		     string_list *texts)
+{
+	const char *base = path_basename(file->path);
+	struct symbol *symbol =
+		file->binary ? symbol_table_find(binary_symbols(file->binary), address) : NULL;
+	uint64_t start =
+		file->binary && !symbol ? frame_rules_function_at(&file->rules, address) : 0;
+	char *place CLEANUP(free) =
+		start ? format_string("%s+0x%" PRIx64, base, start) : copy_string(base);
+
+	debug_info_describe(file->binary ? binary_debug_info(file->binary) : NULL, address,
+			    naming->has_lines, symbol ? symbol_name(symbol) : place, texts);
+}
+
+static void look_up(struct frame_names *naming, packed_frame frame)
+{
+	static const char *const special[] = {
+		[FRAME_OF_NO_FILE] = "[unknown]",    [FRAME_IN_KERNEL] = "[kernel]",
+		[FRAME_IN_AGENT] = "[rust_perf]",    [FRAME_CUT_SHORT] = "[cut short]",
+		[FRAME_UNSEEN] = "[stack not seen]",
+	};
+	struct named_file *file = VEC_REACH(naming->files, frame_file(frame));
+	string_list texts CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	if (file->path)
+		describe(naming, file, frame_address(frame), &texts);
+	else
+		*VEC_ADD(texts) = copy_string(special[frame < COUNT_OF(special) ? frame : 0]);
+	*VEC_ADD(naming->numbers) = (uint32_t)texts.count;
+	for (size_t i = texts.count; i-- > 0;) {
+		uint32_t name = *VEC_ADD(naming->numbers) =
+			name_table_add(naming->names, texts.items[i]);
+
+		if (!file->path || is_of_runtime(file->path, texts.items[i]))
+			*int_map_place(&naming->runtime_names, name) = true;
+	}
+}
+
+void frame_names_append(struct frame_names *naming, packed_frame frame, name_numbers *numbers)
+{
+	uint64_t at = int_map_get(&naming->known, frame);
+
+	if (!at) {
+		at = *int_map_place(&naming->known, frame) = naming->numbers.count + 1;
+		look_up(naming, frame);
+	}
+	for (uint32_t i = 0; i < naming->numbers.items[at - 1]; i++)
+		*VEC_PUSH(*numbers) = naming->numbers.items[at + i];
+}
+
+bool frame_names_is_runtime(const struct frame_names *naming, uint32_t name)
+{
+	return int_map_get(&naming->runtime_names, name);
+}
+
+void frame_names_free(struct frame_names *naming)
+{
+	VEC_FOR (file, naming->files) {
+		close_file(naming, file);
+		free(file->path);
+	}
+	VEC_FREE(naming->files);
+	binary_list_free(&naming->cache);
+	int_map_free(&naming->known);
+	int_map_free(&naming->runtime_names);
+	VEC_FREE(naming->numbers);
+}

@@ -1,0 +1,32 @@
+/* Follows each thread through the kernel's records, and makes stretches of them. */
+#pragma once
+
+#include "engine/sampler/blocked_stack.h"
+#include "engine/sampler/code_spaces.h"
+#include "engine/sampler/perf_sources.h"
+
+/* Set `sources`, and the rest to zero. */
+struct sampled_threads {
+	const struct perf_sources *sources;
+	struct code_spaces spaces;
+	/* Sorted by tid. */
+	VEC(struct sampled_thread) list;
+	/* What was made since it was last taken. */
+	struct sample_batch batch;
+	struct sample_counts counts;
+	/* We may not read the stack of some blocked thread. */
+	bool was_refused;
+	size_t next_to_read;
+	char stack_room[BLOCKED_STACK_BYTES];
+};
+
+bool sampled_threads_has(const struct sampled_threads *threads, pid_t tid);
+/* For a thread on which the latest source was opened. */
+void sampled_threads_add(struct sampled_threads *threads, pid_t pid, pid_t tid, bool is_held);
+/* The visitor for perf_rings_read. */
+void sampled_threads_take(void *threads, const struct perf_record *record);
+/* Looks at some of the blocked threads whose stacks the kernel has not given us. */
+void sampled_threads_read_blocked(struct sampled_threads *threads);
+/* Ends all threads, as if at that time. */
+void sampled_threads_end(struct sampled_threads *threads, uint64_t time_ns);
+void sampled_threads_free(struct sampled_threads *threads);

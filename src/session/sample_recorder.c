@@ -1,0 +1,147 @@
+#include "session/sample_recorder.h"
+
+#include "base/clock.h"
+#include "core/portable.h"
+
+/* What a killed rust_perf loses. */
+#define FLUSH_PERIOD_NS ((uint64_t)(500 * NS_PER_MS))
+
+void sample_recorder_begin(struct sample_recorder *samples, struct recorder *recorder,
+			   bool has_spans, long hz, struct messages *messages)
+{
+	*samples = (struct sample_recorder){
+		recorder,
+		.naming = {&recorder->names, messages},
+		.writer = {&recorder->writer, (uint64_t)(NS_PER_SECOND / hz)},
+	};
+	recorder->open_spans = has_spans ? &samples->spans : NULL;
+}
+
+static void count_running(struct sample_recorder *samples, uint64_t ns)
+{
+	samples->stretch_count++;
+	VEC_FOR (name, samples->stack) {
+		struct sampled_function *function = VEC_REACH(samples->functions, *name);
+
+		if (TAKE_LEAVING(function->last_stretch, samples->stretch_count) !=
+		    samples->stretch_count)
+			function->total_ns += ns;
+		if (name == VEC_LAST(samples->stack))
+			function->self_ns += ns;
+	}
+}
+
+static void count_off(struct sample_recorder *samples, enum thread_state state, uint64_t ns)
+{
+	const name_numbers *stack = &samples->stack;
+	size_t own = stack->count;
+
+	while (own > 0 && frame_names_is_runtime(&samples->naming, stack->items[own - 1]))
+		own--;
+	own = own ?: stack->count;
+
+	struct off_place place = {
+		state, stack->items[own - 1],
+		own < stack->count && state == STATE_BLOCKED ? stack->items[own] : NO_NAME, 0};
+	uint64_t *index =
+		int_map_place(&samples->off_indexes,
+			      hash_mix((uint64_t)place.caller << 32 | place.callee, state));
+
+	if (!*index) {
+		*VEC_ADD(samples->off_places) = place;
+		*index = samples->off_places.count;
+	}
+	samples->off_places.items[*index - 1].ns += ns;
+}
+
+static void add_stretch(struct sample_recorder *samples, const struct stretch *stretch,
+			const packed_frame *frames)
+{
+	uint64_t ns = stretch->end_ns - stretch->start_ns;
+
+	samples->stack.count = 0;
+	if (samples->recorder->open_spans &&
+	    (*VEC_PUSH(samples->stack) =
+		     open_spans_at(&samples->spans, stretch->tid, stretch->end_ns)) == NO_NAME)
+		return;
+	for (size_t i = stretch->frame_count; i-- > 0;)
+		frame_names_append(&samples->naming, frames[i], &samples->stack);
+	samples->state_ns[stretch->state] += ns;
+	if (stretch->state == STATE_RUNNING) {
+		count_running(samples, ns);
+	} else {
+		count_off(samples, stretch->state, ns);
+		*VEC_PUSH(samples->stack) =
+			name_table_add(&samples->recorder->names, state_frame_name(stretch->state));
+	}
+	sample_writer_add(&samples->writer, stretch, samples->stack.items, samples->stack.count);
+}
+
+static void write_held(struct sample_recorder *samples)
+{
+	struct sample_batch *batch = &samples->held;
+
+	frame_names_add_files(&samples->naming, batch);
+	VEC_FOR (stretch, batch->stretches) {
+		if (stretch->state != STATE_GONE) {
+			add_stretch(samples, stretch, batch->frames.items + stretch->first_frame);
+			continue;
+		}
+		sample_writer_end_thread(&samples->writer, stretch->tid);
+		open_spans_end_thread(&samples->spans, stretch->tid);
+	}
+	frame_names_retire_files(&samples->naming, batch);
+	sample_batch_free(batch);
+	open_spans_pass(&samples->spans, samples->held_until_ns);
+}
+
+void sample_recorder_add(struct sample_recorder *samples, struct sample_batch batch,
+			 uint64_t until_ns)
+{
+	write_held(samples);
+	samples->held = batch;
+	samples->held_until_ns = until_ns;
+	if (!samples->recorder->open_spans)
+		write_held(samples);
+	if (until_ns - samples->flushed_ns >= FLUSH_PERIOD_NS) {
+		samples->flushed_ns = until_ns;
+		sample_writer_flush(&samples->writer);
+	}
+}
+
+static int compare_longest_first(const void *left, const void *right)
+{
+	return COMPARE(((const struct off_place *)right)->ns, ((const struct off_place *)left)->ns);
+}
+
+void sample_recorder_finish(struct sample_recorder *samples)
+{
+	write_held(samples);
+	sample_writer_finish(&samples->writer);
+	VEC_SORT(samples->off_places, compare_longest_first);
+}
+
+void sample_recorder_table(const struct sample_recorder *samples, function_table *table)
+{
+	for (uint32_t name = 0; name < samples->functions.count; name++) {
+		const struct sampled_function *function = &samples->functions.items[name];
+
+		if (function->self_ns)
+			*VEC_ADD(*table) = (struct function_row){
+				name_text(&samples->recorder->names, name),
+				.total_ns = function->total_ns, .self_ns = function->self_ns,
+				.sampled_ns = samples->state_ns[STATE_RUNNING]};
+	}
+}
+
+void sample_recorder_free(struct sample_recorder *samples)
+{
+	sample_writer_free(&samples->writer);
+	sample_batch_free(&samples->held);
+	frame_names_free(&samples->naming);
+	open_spans_free(&samples->spans);
+	VEC_FREE(samples->stack);
+	VEC_FREE(samples->functions);
+	VEC_FREE(samples->off_places);
+	int_map_free(&samples->off_indexes);
+}

@@ -1,0 +1,23 @@
+#include "stats/stretch.h"
+
+const char *state_name(enum thread_state state)
+{
+	return (const char *const[]){"running", "waiting", "blocked"}[state];
+}
+
+const char *state_frame_name(enum thread_state state)
+{
+	return state == STATE_WAITING ? "[preempted]" : "[blocked]";
+}
+
+void sample_batch_free(struct sample_batch *batch)
+{
+	VEC_FOR (file, batch->files) {
+		free(file->path);
+		close_at_scope_end(&file->fd);
+		close_at_scope_end(&file->root_fd);
+	}
+	VEC_FREE(batch->files);
+	VEC_FREE(batch->stretches);
+	VEC_FREE(batch->frames);
+}

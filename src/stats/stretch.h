@@ -1,0 +1,61 @@
+/* What the sampler finds: stretches of time, each of which one thread spent in one stack. */
+#pragma once
+
+#include "code/stack_walk.h"
+
+enum thread_state {
+	STATE_RUNNING,
+	/* It was preempted. */
+	STATE_WAITING,
+	STATE_BLOCKED,
+	/* No stretch, but word that the thread has ended. */
+	STATE_GONE,
+};
+
+/* "running", "waiting" or "blocked". */
+const char *state_name(enum thread_state state);
+/* The frame that stands for the time of a state off the CPU: "[preempted]" or "[blocked]". */
+const char *state_frame_name(enum thread_state state);
+
+/* A running one stands for a sample, and is as long as the time between two. */
+struct stretch {
+	uint64_t start_ns;
+	uint64_t end_ns;
+	uint32_t pid;
+	uint32_t tid;
+	/* Its part of the batch's frames, innermost first. */
+	uint32_t first_frame;
+	uint16_t frame_count;
+	uint8_t state;
+	char thread_name[17];
+};
+
+/* A file that frames refer to from now on, or no longer. */
+struct file_news {
+	uint32_t number;
+	/* NULL if it is retired. */
+	char *path;
+	/* Each may be -1. */
+	int fd;
+	int root_fd;
+};
+
+struct sample_batch {
+	/* Each thread's are in the order of time. */
+	VEC(struct stretch) stretches;
+	packed_frames frames;
+	VEC(struct file_news) files;
+};
+
+/* Since the start. */
+struct sample_counts {
+	uint64_t taken;
+	/* Of those. */
+	uint64_t cut_short;
+	uint64_t lost;
+	/* The kernel's notes of switches, threads and files. */
+	uint64_t lost_notes;
+	uint64_t throttlings;
+};
+
+void sample_batch_free(struct sample_batch *batch);

@@ -1,0 +1,119 @@
+#include "trace/open_spans.h"
+
+#include <string.h>
+
+/* Past this many, the outermost is taken for one that will never end. */
+enum { MOST_NESTED_SPANS = 1024 };
+
+struct thread_spans {
+	uint32_t tid;
+	/* Those from `applied` on are still to come. */
+	VEC(struct span_edge) edges;
+	size_t applied;
+	/* An end on another thread comes out of turn. */
+	bool is_out_of_order;
+	VEC(struct span_edge) open;
+};
+
+static size_t index_of(const struct open_spans *spans, uint32_t tid)
+{
+	return VEC_LOWER_BOUND(thread, spans->threads, thread->tid < tid);
+}
+
+static struct thread_spans *find_thread(const struct open_spans *spans, uint32_t tid)
+{
+	size_t at = index_of(spans, tid);
+
+	return at < spans->threads.count && spans->threads.items[at].tid == tid
+		       ? &spans->threads.items[at]
+		       : NULL;
+}
+
+void open_spans_add(struct open_spans *spans, uint32_t tid, struct span_edge edge)
+{
+	struct thread_spans *thread =
+		find_thread(spans, tid) ?: VEC_INSERT(spans->threads, index_of(spans, tid));
+
+	thread->tid = tid;
+	thread->is_out_of_order |=
+		thread->edges.count > 0 && VEC_LAST(thread->edges)->time_ns > edge.time_ns;
+	*VEC_PUSH(thread->edges) = edge;
+}
+
+static int compare_edges(const void *left, const void *right)
+{
+	const struct span_edge *a = left;
+	const struct span_edge *b = right;
+
+	return COMPARE(a->time_ns, b->time_ns) ?: a->is_end - b->is_end;
+}
+
+static void apply(struct thread_spans *thread, const struct span_edge *edge)
+{
+	size_t at = thread->open.count;
+
+	if (!edge->is_end) {
+		if (at == MOST_NESTED_SPANS)
+			VEC_REMOVE(thread->open, 0);
+		*VEC_PUSH(thread->open) = *edge;
+		return;
+	}
+	while (at > 0 && (thread->open.items[at - 1].start_ns != edge->start_ns ||
+			  thread->open.items[at - 1].name != edge->name))
+		at--;
+	if (at > 0)
+		VEC_REMOVE(thread->open, at - 1);
+}
+
+static void advance(struct thread_spans *thread, uint64_t time_ns)
+{
+	if (TAKE_LEAVING(thread->is_out_of_order, false))
+		qsort(thread->edges.items + thread->applied, thread->edges.count - thread->applied,
+		      sizeof(struct span_edge), compare_edges);
+	while (thread->applied < thread->edges.count &&
+	       thread->edges.items[thread->applied].time_ns <= time_ns)
+		apply(thread, &thread->edges.items[thread->applied++]);
+}
+
+uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns)
+{
+	struct thread_spans *thread = find_thread(spans, tid);
+
+	if (thread)
+		advance(thread, time_ns);
+	return thread && thread->open.count > 0 ? VEC_LAST(thread->open)->name : NO_NAME;
+}
+
+void open_spans_pass(struct open_spans *spans, uint64_t time_ns)
+{
+	VEC_FOR (thread, spans->threads) {
+		advance(thread, time_ns);
+		thread->edges.count -= thread->applied;
+		memmove(thread->edges.items, thread->edges.items + thread->applied,
+			thread->edges.count * sizeof(struct span_edge));
+		thread->applied = 0;
+	}
+}
+
+static void thread_free(struct thread_spans *thread)
+{
+	VEC_FREE(thread->edges);
+	VEC_FREE(thread->open);
+}
+
+void open_spans_end_thread(struct open_spans *spans, uint32_t tid)
+{
+	struct thread_spans *thread = find_thread(spans, tid);
+
+	if (thread) {
+		thread_free(thread);
+		VEC_REMOVE(spans->threads, index_of(spans, tid));
+	}
+}
+
+void open_spans_free(struct open_spans *spans)
+{
+	VEC_FOR (thread, spans->threads)
+		thread_free(thread);
+	VEC_FREE(spans->threads);
+}

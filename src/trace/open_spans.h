@@ -1,0 +1,27 @@
+/* Which span each thread was in at a time, from the starts and ends that an engine reports. */
+#pragma once
+
+#include "base/name_table.h"
+
+/* All zeros is an empty one. */
+struct open_spans {
+	/* Sorted by tid. */
+	VEC(struct thread_spans) threads;
+};
+
+struct span_edge {
+	uint64_t time_ns;
+	/* With the name, it tells an end's span. */
+	uint64_t start_ns;
+	uint32_t name;
+	bool is_end;
+};
+
+/* `tid` is the thread that started the span. */
+void open_spans_add(struct open_spans *spans, uint32_t tid, struct span_edge edge);
+/* The innermost one's name, or NO_NAME. A thread's times must not go back. */
+uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns);
+/* No earlier time will be asked about. */
+void open_spans_pass(struct open_spans *spans, uint64_t time_ns);
+void open_spans_end_thread(struct open_spans *spans, uint32_t tid);
+void open_spans_free(struct open_spans *spans);
