@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "engine/kernel/attachments.h"
-#include "engine/kernel/call_tracker.h"
+#include "engine/call_tracker.h"
 #include "engine/kernel/questions.h"
 #include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"

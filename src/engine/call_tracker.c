@@ -1,4 +1,4 @@
-#include "engine/kernel/call_tracker.h"
+#include "engine/call_tracker.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
