@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bpf/functions.bpf.h"
-#include "core/tracking_abi.h"
+#include "core/tracking_rules.h"
 
 struct thread_account {
 	/* Its latest call that is still open. */
@@ -30,8 +30,7 @@ struct {
 	__uint(max_entries, 64 * 1024);
 } slow_events SEC(".maps");
 
-/* For each span, the duration above which a call is slow. */
-ARRAY_MAP(uint64_t, MAX_KERNEL_SPANS, 0) slow_thresholds SEC(".maps");
+ARRAY_MAP(struct slow_rule, MAX_RULED_SPANS, 0) slow_rules SEC(".maps");
 
 /* Slow calls up to this long are only counted, since rust_perf has enough slower ones. */
 uint64_t slow_floor_ns;
@@ -39,24 +38,12 @@ uint64_t slow_count;
 /* Those that found the table or the ring full. */
 uint64_t untracked_count;
 
-SHARED struct call_key key_of(const struct frame *frame)
-{
-	return (struct call_key){frame->start_time, frame->thread, frame->series};
-}
-
 SHARED struct tracked_call *slot_of(const struct call_key *key)
 {
 	uint32_t index =
 		slot_for_key((uint64_t)key->series << 32 | key->thread_or_position, CALL_SLOTS);
 
 	return bpf_map_lookup_elem(&call_slots, &index);
-}
-
-SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *key)
-{
-	return call && call->key.start_ns == key->start_ns &&
-	       call->key.thread_or_position == key->thread_or_position &&
-	       call->key.series == key->series;
 }
 
 SHARED struct tracked_call *find_call(const struct call_key *key)
@@ -135,7 +122,7 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread_account *account =
 		bpf_task_storage_get(&thread_accounts, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-	struct call_key key = key_of(frame);
+	struct call_key key = key_of_frame(frame);
 
 	if (!account)
 		return;
@@ -161,16 +148,7 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 __noinline int add_inner_calls(struct tracked_call *outer, uint32_t series, uint32_t count,
 			       uint64_t sum_ns)
 {
-	for (uint32_t i = 0; outer && i < INNER_SERIES; i++) {
-		struct inner_calls *inner = &outer->inner[i];
-
-		if (inner->count > 0 && inner->series != series && i < INNER_SERIES - 1)
-			continue;
-		inner->series = inner->count > 0 && inner->series != series ? MAX_SERIES : series;
-		inner->count += count;
-		inner->sum_ns += sum_ns;
-		break;
-	}
+	add_to_inner(outer, series, count, sum_ns);
 	return 0;
 }
 
@@ -251,22 +229,45 @@ __noinline int credit_outer_call(const struct tracked_call *call, uint32_t serie
 	return 0;
 }
 
+__noinline int pick_call(const struct tracked_call *call, const struct slow_rule *rule,
+			 uint32_t span, uint64_t duration_ns)
+{
+	if (!call || !rule)
+		return 0;
+
+	bool is_slow = duration_ns > rule->threshold_ns;
+	struct picked_call picked = {call->key.start_ns + duration_ns,
+				     duration_ns,
+				     call->pid,
+				     call->tid,
+				     span,
+				     pick_weight(rule, is_slow, call->key.start_ns),
+				     is_slow};
+
+	if (picked.weight &&
+	    bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) < SLOW_EVENT_BYTES / 2)
+		bpf_ringbuf_output(&slow_events, &picked, sizeof(picked), BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
 SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed)
 {
-	struct call_key key = key_of(frame);
+	struct call_key key = key_of_frame(frame);
 	const struct tracked_call *call = find_call(&key);
-	const uint64_t *threshold_ns = bpf_map_lookup_elem(&slow_thresholds, &span);
+	const struct slow_rule *rule = bpf_map_lookup_elem(&slow_rules, &span);
 
-	if (config.finds_slow_calls && threshold_ns && elapsed > *threshold_ns) {
+	if (config.finds_slow_calls && rule && elapsed > rule->threshold_ns) {
 		__sync_fetch_and_add(&slow_count, 1);
 		if (!call)
 			__sync_fetch_and_add(&untracked_count, 1);
 		else if (elapsed > LOAD_ONCE(slow_floor_ns))
 			send_slow_call(call, series, elapsed, frame->start_time + elapsed);
 	}
-	if (config.finds_slow_calls && call && call->thread == hit->tid)
+	if (config.finds_slow_calls && call && call->thread == hit->tid) {
 		credit_outer_call(call, series, elapsed);
+		pick_call(call, rule, span, elapsed);
+	}
 	remove_call(&key);
 }
 

@@ -32,12 +32,18 @@ enum {
 
 typedef uint32_t block_ref;
 
+struct allocation_counts {
+	uint64_t count;
+	uint64_t bytes;
+};
+
 /* One thread's counts for one series. The span stack is used only in a span's unlabelled series. */
 struct series_block {
 	struct span_stack span_stack;
 	uint32_t series;
 	block_ref deep_frames;
 	block_ref octaves[OCTAVE_COUNT];
+	struct allocation_counts allocated;
 	struct counters counters;
 };
 
@@ -157,6 +163,8 @@ struct shared_memory {
 	/* For running processes, which are patched one after another, and counted from one moment.
 	 */
 	uint32_t has_begun;
+	/* A `struct call_tracking`, if calls are tracked. */
+	block_ref tracking;
 
 	/* A bit for each span that is no longer timed. */
 	uint8_t shed_spans[MAX_SPANS / 8];

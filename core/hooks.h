@@ -16,7 +16,7 @@ SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed);
 
 /* A number that no other live process shares. */
 SHARED uint32_t hit_process(struct hit *hit);
-/* The same for a thread. It may be 0 unless the run is recorded. */
+/* The same for a thread. It may be 0 unless the run is recorded, or tracks calls. */
 SHARED uint32_t hit_thread(struct hit *hit);
 SHARED uint32_t hit_pid(struct hit *hit);
 SHARED uint32_t hit_tid(struct hit *hit);

@@ -134,6 +134,8 @@ struct site_spec {
 	/* Of a start, when calls are tracked. The list ends at one with no size. */
 	struct arg_spec arguments[MAX_ARGUMENTS];
 	struct value_spec own_label;
+	/* For those arguments, and to unwind a slow call from its end. */
+	uint64_t keeps_registers;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
@@ -144,10 +146,13 @@ struct condition {
 	struct label wanted;
 };
 
+/* The first is for --slow and --stuck. */
+enum tracking { TRACKS_DETAILS = 1, TRACKS_ALLOCATIONS = 2 };
+
 struct hit_settings {
 	uint16_t is_labelled;
 	uint8_t is_recording;
-	/* For --slow and --stuck. */
+	/* The sum of some `enum tracking`. */
 	uint8_t tracks_calls;
 	uint32_t condition_count;
 	struct condition conditions[MAX_CONDITIONS];

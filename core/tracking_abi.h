@@ -1,4 +1,4 @@
-/* What the kernel keeps of single calls for --slow and --stuck, and what it sends of slow ones. */
+/* What an engine keeps of single calls for --slow and --stuck, and what it sends of slow ones. */
 #pragma once
 
 #include "core/frames.h"
@@ -14,6 +14,27 @@ enum {
 	/* Enough for either machine's `struct pt_regs`. */
 	SAVED_REGISTERS = 33,
 	SLOW_EVENT_BYTES = 16 * 1024 * 1024,
+	MAX_RULED_SPANS = 4096,
+};
+
+/* One span's. */
+struct slow_rule {
+	/* A call is slow above this. */
+	uint64_t threshold_ns;
+	/* Of usual calls, and of slow ones: one in this power of two is picked. 0 for none. */
+	uint32_t pick_one_in[2];
+};
+
+/* Sent so that the samples in it can be told from those of other calls. */
+struct picked_call {
+	uint64_t end_ns;
+	uint64_t duration_ns;
+	uint32_t pid;
+	uint32_t tid;
+	uint32_t span;
+	/* How many calls it stands for. */
+	uint32_t weight : 31;
+	uint32_t is_slow : 1;
 };
 
 /* From the call's frame. */

@@ -9,20 +9,20 @@ static const struct site_spec plain_site = {.pairing = PAIR_BY_STACK};
 SLOW_PATH static void unwind_on(struct thread_state *thread, uint32_t span, uint32_t position,
 				uint32_t most)
 {
-	while (most-- > 0 && !unwind_one(&(struct hit){.thread = thread}, span, position))
+	while (most-- > 0 && !unwind_one(&(struct hit){thread, .has_query = true}, span, position))
 		continue;
 }
 
 SLOW_PATH static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame,
 			      bool is_handed_over)
 {
-	return park_frame(&(struct hit){.thread = thread}, span, &frame, is_handed_over);
+	return park_frame(&(struct hit){thread, .has_query = true}, span, &frame, is_handed_over);
 }
 
 SLOW_PATH static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
 				struct frame *frame)
 {
-	return unpark_frame(&(struct hit){.thread = thread}, span, position, frame);
+	return unpark_frame(&(struct hit){thread, .has_query = true}, span, position, frame);
 }
 
 SLOW_PATH static bool tell_on(const struct hook *hook, const uint64_t *registers, uint32_t position,
@@ -156,7 +156,8 @@ DEFINE_SITE_HANDLER(on_simple_return, if (!LIKELY(pass_simply(hook, registers, f
 
 site_handler *function_handler_for(const struct hook *hook)
 {
-	if (hook_has_spec(hook) || runtime.settings.is_recording || runtime.clock != CLOCK_BY_TICKS)
+	if (hook_has_spec(hook) || runtime.settings.is_recording || runtime.settings.tracks_calls ||
+	    runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
 	if (hook->is_tail_callee || runtime.settings.is_labelled)
 		return hook->is_entry ? on_plain_entry : on_plain_exit;

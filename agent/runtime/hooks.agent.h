@@ -7,6 +7,7 @@
 
 #include "agent/machine/stub.h"
 #include "agent/runtime/ring.h"
+#include "agent/runtime/tracking.h"
 #include "core/hooks.h"
 #include "core/values.h"
 
@@ -79,7 +80,9 @@ SHARED uint32_t hit_process(struct hit *hit)
 
 SHARED uint32_t hit_thread(struct hit *hit)
 {
-	return hit_settings(hit)->is_recording ? thread_slot_index(hit->thread) : 0;
+	return hit_settings(hit)->is_recording || hit_settings(hit)->tracks_calls
+		       ? thread_slot_index(hit->thread)
+		       : 0;
 }
 
 SHARED uint32_t hit_pid(struct hit *hit)
@@ -110,7 +113,7 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 }
 
 /* Through the kernel, so that a bad address is an error and not a crash. Returns the bytes read. */
-static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t address)
+SHARED long read_own_memory(uint32_t tid, void *to, uint32_t size, uint64_t address)
 {
 	/* The kernel stops at a whole piece, so the piece on the first page is one of its own. */
 	uint64_t on_first_page = SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
@@ -121,7 +124,14 @@ static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t addre
 
 	/* By thread id, which still works when the main thread has left. */
 	long own_id = tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
-	long done = safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
+
+	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
+}
+
+/* The same for an argument, whose loss is a gap. */
+static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t address)
+{
+	long done = read_own_memory(tid, to, size, address);
 	static bool was_refused;
 
 	if (done == SANDBOX_REFUSAL)
@@ -354,17 +364,21 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 			 payload);
 }
 
-/* Only the kernel can tell where a call's time went, so the agent watches none. */
+/* These pass copies, so that the caller's frame can stay in registers. */
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 			    const struct frame *frame)
 {
+	track_start(hit->hook, hit->registers, site, (struct frame[]){*frame});
 }
 
 SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint32_t series, uint64_t elapsed)
 {
+	track_end(hit->hook, hit->registers, span, (struct frame[]){*frame}, series, elapsed);
 }
 
 SHARED void hit_forget(struct hit *hit, const struct frame *frame)
 {
+	if (hit_settings(hit)->tracks_calls)
+		forget_call(hit->thread, (struct frame[]){*frame});
 }

@@ -165,6 +165,7 @@ site_handler *probe_handler_for(const struct site_spec *spec)
 	bool is_guard = spec->pairing == PAIR_BY_GUARD;
 	bool has_label = spec->label.form != VALUE_NONE;
 	bool has_query = (has_label && !has_quick_label(spec)) || runtime.settings.is_recording ||
+			 runtime.settings.tracks_calls ||
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
 	if (runtime.toggles_callgrind)

@@ -32,7 +32,7 @@ site_handler *runtime_handler_for(const struct hook *hook)
 
 void runtime_leave_thread(struct thread_state *thread)
 {
-	struct hit hit = {.thread = thread};
+	struct hit hit = {thread, .has_query = true};
 	struct thread_slot *slot = thread->slot;
 
 	if (!has_slot(thread) || !thread->block)

@@ -97,6 +97,7 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	thread->tenancy = (uint64_t)(slot ? __sync_add_and_fetch(&slot->tenancies, 1) : 1) << 32 |
 			  thread_slot_index(thread);
 	thread->tid = 0;
+	thread->innermost.start_ns = 0;
 	/* libc calls functions such as free after it has told us of a thread's end. */
 	if (slot && thread->generation == THREAD_HAS_LEFT)
 		slot->left_by = mark_of_stack();

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/runtime/runtime.h"
+#include "core/agent_tracking.h"
 
 enum { CACHED_BLOCKS = 64 };
 
@@ -38,6 +39,9 @@ struct thread_state {
 	uint32_t open_spans;
 	/* It stands for all threads that found no memory for their own, and so gets no slot. */
 	bool is_shared;
+	/* Its latest tracked call that is still open. */
+	struct call_key innermost;
+	struct allocation_counts allocated;
 	struct thread_ring ring;
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];

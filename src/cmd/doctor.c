@@ -185,7 +185,7 @@ int cmd_doctor(int argc, char **argv, struct error *err)
 				  "probes and functions; needs no privileges");
 	bool can_attach = examine_attaching();
 	bool has_kernel = examine(ENGINE_KERNEL, "kernel engine (kernel)",
-				  "any process, without entering it; --slow and --stuck");
+				  "any process, without entering it");
 
 	if (has_kernel)
 		printf("  links:  %s\n",

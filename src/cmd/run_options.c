@@ -39,7 +39,8 @@ static int set_slow(void *settings, const char *value, struct error *err)
 	static const unsigned per_milles[] = {500, 900, 990, 999};
 	struct engine_options *engine = &((struct run_options *)settings)->engine;
 
-	engine->query.settings.tracks_calls = engine->tracking.finds_slow = true;
+	engine->query.settings.tracks_calls |= TRACKS_DETAILS;
+	engine->tracking.finds_slow = true;
 	engine->tracking.slow_per_mille = 0;
 	engine->tracking.slow_ns = 0;
 	for (size_t i = 0; i < COUNT_OF(percentiles); i++)
@@ -69,7 +70,7 @@ static int set_stuck(void *settings, const char *value, struct error *err)
 {
 	struct engine_options *engine = &((struct run_options *)settings)->engine;
 
-	engine->query.settings.tracks_calls = true;
+	engine->query.settings.tracks_calls |= TRACKS_DETAILS;
 	if (parse_time("--stuck", value, &engine->tracking.stuck_ns, err) != 0)
 		return -1;
 	return engine->tracking.stuck_ns

@@ -39,7 +39,8 @@ static void choose_defaults(struct run_options *run)
 	if (engine->query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&engine->query);
 	if (!engine->tracking.finds_slow && kernel_engine_is_certain(&run->target, engine)) {
-		engine->query.settings.tracks_calls = engine->tracking.finds_slow = true;
+		engine->query.settings.tracks_calls |= TRACKS_DETAILS;
+		engine->tracking.finds_slow = true;
 		engine->tracking.slow_per_mille = SLOW_PER_MILLE;
 		engine->tracking.slow_limit = SLOW_LIMIT;
 	}

@@ -136,7 +136,7 @@ uint64_t frame_rules_function_at(struct frame_rules *rules, uint64_t address)
 /* Of a blocked thread /proc tells only the stack pointer. The prologue says how far apart they are.
  */
 static bool infer_frame_pointer(struct frame_rules *rules, uint64_t address,
-				struct frame_state *state)
+				struct unwind_state *state)
 {
 	uint64_t start = frame_rules_function_at(rules, address);
 	unsigned char code[LONGEST_PROLOGUE_BYTES];
@@ -171,18 +171,18 @@ static bool combine(uint8_t op, uint64_t *left, uint64_t right)
 	return true;
 }
 
-static bool is_known(const struct frame_state *state, unsigned reg)
+static bool is_known(const struct unwind_state *state, unsigned reg)
 {
 	return state->known >> reg & 1;
 }
 
-static void set_register(struct frame_state *state, unsigned reg, uint64_t value)
+static void set_register(struct unwind_state *state, unsigned reg, uint64_t value)
 {
 	state->registers[reg] = value;
 	state->known |= UINT64_C(1) << reg;
 }
 
-static void load_register(struct frame_state *state, unsigned reg, uint64_t address,
+static void load_register(struct unwind_state *state, unsigned reg, uint64_t address,
 			  const struct stack_memory *stack)
 {
 	uint64_t value;
@@ -194,8 +194,8 @@ static void load_register(struct frame_state *state, unsigned reg, uint64_t addr
 		state->known &= ~(UINT64_C(1) << reg);
 }
 
-static enum frame_step end_program(const struct rule_step *step, struct frame_state *caller,
-				   struct frame_state *state)
+static enum frame_step end_program(const struct rule_step *step, struct unwind_state *caller,
+				   struct unwind_state *state)
 {
 	if (step->op == OP_ROOT || step->op == OP_NO_RULE)
 		return step->op == OP_ROOT ? STEP_IS_AT_ROOT : STEP_HAS_NO_RULE;
@@ -208,13 +208,13 @@ static enum frame_step end_program(const struct rule_step *step, struct frame_st
 }
 
 enum frame_step frame_rules_step(struct frame_rules *rules, uint64_t address,
-				 const struct stack_memory *stack, struct frame_state *state)
+				 const struct stack_memory *stack, struct unwind_state *state)
 {
 	/* The first two places are for a damaged rule to take from. */
 	uint64_t values[2 + MAX_EXPRESSION_STEPS];
 	uint64_t *const bottom = values + 1;
 	uint64_t *top = bottom;
-	struct frame_state caller = *state;
+	struct unwind_state caller = *state;
 	uint64_t cfa = 0;
 
 	values[0] = values[1] = 0;

@@ -18,7 +18,7 @@ enum { FRAME_FP = 6, FRAME_SP, FRAME_RETURN = 16, FRAME_PC = 16, FRAME_REGISTERS
 
 #define ALL_FRAME_REGISTERS ((UINT64_C(1) << FRAME_REGISTERS) - 1)
 
-struct frame_state {
+struct unwind_state {
 	uint64_t registers[FRAME_REGISTERS];
 	/* A bit for each. */
 	uint64_t known;
@@ -49,7 +49,7 @@ enum frame_step { STEPPED_TO_CALLER, STEP_IS_AT_ROOT, STEP_HAS_NO_RULE, STEP_HAS
 
 /* `address` is the frame's, as the file is linked. `state` changes only with a step. */
 enum frame_step frame_rules_step(struct frame_rules *rules, uint64_t address,
-				 const struct stack_memory *stack, struct frame_state *state);
+				 const struct stack_memory *stack, struct unwind_state *state);
 /* Where the function that holds the address begins, or 0. It needs no symbol. */
 uint64_t frame_rules_function_at(struct frame_rules *rules, uint64_t address);
 void frame_rules_free(struct frame_rules *rules);

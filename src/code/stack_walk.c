@@ -37,7 +37,7 @@ static const struct code_range *range_at(const code_ranges *ranges, uint64_t add
 
 /* A linker's stub, or the function that ends a scope in C, has made no frame. */
 static bool leave_leaf(const code_ranges *ranges, const struct stack_memory *stack,
-		       struct frame_state *state)
+		       struct unwind_state *state)
 {
 	uint64_t *registers = state->registers;
 	uint64_t target = registers[FRAME_RETURN];
@@ -54,7 +54,7 @@ static bool leave_leaf(const code_ranges *ranges, const struct stack_memory *sta
 /* For code with no unwind table, such as Go's, musl's or a JIT's. */
 static enum frame_step step_without_rule(const code_ranges *ranges,
 					 const struct stack_memory *stack,
-					 struct frame_state *state)
+					 struct unwind_state *state)
 {
 	uint64_t *registers = state->registers;
 	uint64_t frame = registers[FRAME_FP];
@@ -73,7 +73,7 @@ static enum frame_step step_without_rule(const code_ranges *ranges,
 	return STEPPED_TO_CALLER;
 }
 
-bool walk_stack(const code_ranges *ranges, struct frame_state state,
+bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		const struct stack_memory *stack, packed_frames *frames)
 {
 	const struct code_range *range = NULL;

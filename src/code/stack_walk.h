@@ -40,5 +40,5 @@ typedef VEC(struct code_range) code_ranges;
 void code_ranges_add(code_ranges *ranges, struct code_range range);
 
 /* Appends the frames, innermost first. False unless the last is the thread's first. */
-bool walk_stack(const code_ranges *ranges, struct frame_state state,
+bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		const struct stack_memory *stack, packed_frames *frames);

@@ -1,38 +1,48 @@
 #include "engine/call_tracker.h"
 
-#include <bpf/bpf.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "core/tracking_abi.h"
 #include "engine/collector.h"
 #include "engine/slow_ranking.h"
 #include "process/proc.h"
-#include "spans.skel.h"
 
 #define SHORTEST_UPKEEP_NS (20 * NS_PER_MS)
 #define LONGEST_UPKEEP_NS NS_PER_SECOND
+#define PICKING_PERIOD_NS (50 * NS_PER_MS)
 
-enum { MAX_EVENTS_AT_ONCE = 4096, MAX_STUCK_AT_ONCE = 100, CALLS_IN_A_BATCH = 1024 };
+/* The picks are those of one period, of each kind: of all spans, and the fewest of one. */
+enum {
+	MAX_STUCK_AT_ONCE = 100,
+	WANTED_PICKS = 200,
+	FEWEST_WANTED_PICKS = 4,
+	RAREST_PICK = 1 << 24
+};
+
+struct watched_span {
+	struct slow_rule rule;
+	/* What the picks of this period stand for. */
+	uint64_t calls_seen[2];
+};
 
 struct call_tracker {
-	struct programs *programs;
+	struct call_source *source;
 	struct target *target;
 	const struct span_set *spans;
 	const struct tracking_options *options;
-	struct ring_buffer *events;
-	unsigned events_handled;
 	struct slow_ranking ranking;
-	uint64_t thresholds_ns[MAX_KERNEL_SPANS];
+	VEC(struct watched_span) watched;
 	uint32_t only_span;
 	uint64_t listed_ahead;
 	int64_t began_ns;
 	int64_t upkeep_ns;
-	/* The calls that are known to be stuck, by a hash of their keys. */
+	int64_t picked_since_ns;
+	/* The calls that were stuck at the last look, and at this one, by their identities. */
+	struct int_map known_stuck;
 	struct int_map stuck;
+	struct call_reports *new_stuck;
 };
 
 static struct call_argument argument_of(const struct arg_spec *spec, uint64_t bits, bool is_read)
@@ -54,134 +64,192 @@ static struct call_argument argument_of(const struct arg_spec *spec, uint64_t bi
 }
 
 /* False for a call whose start is still being written. */
-static bool begin_report(const struct call_tracker *call_tracker, const struct tracked_call *call,
-			 uint32_t series, struct call_report *report)
+static bool begin_report(const struct call_tracker *tracker, const struct tracked_call *call,
+			 uint32_t series, struct call_context context, struct call_report *report)
 {
-	const struct programs *programs = call_tracker->programs;
+	char *label CLEANUP(free) = NULL;
+	uint32_t span = series < MAX_SERIES
+				? series_identify(series, tracker->spans, context.labels, &label)
+				: MAX_SPANS;
 
-	if (!call->tid || call->site >= programs->site_specs.count || series >= MAX_SERIES)
+	if (!call->tid || span >= tracker->spans->spans.count)
 		return false;
-
-	const struct site_spec *site = &programs->site_specs.items[call->site];
-
-	*report = (struct call_report){.span = call_tracker->spans->spans.items[site->span].id,
-				       .span_index = site->span,
+	*report = (struct call_report){.span = tracker->spans->spans.items[span].id,
+				       .span_index = span,
+				       .label = !label && call->has_label ? label_text(&call->label)
+									  : TAKE(label),
 				       .pid = call->pid,
 				       .tid = call->tid};
-	series_identify(series, call_tracker->spans, programs->labels, &report->label);
-	if (!report->label && call->has_label)
-		report->label = label_text(&call->label);
-	for (int i = 0; i < MAX_ARGUMENTS && site->arguments[i].size_bytes; i++)
-		*VEC_ADD(report->arguments) = argument_of(&site->arguments[i], call->arguments[i],
+	for (int i = 0; i < MAX_ARGUMENTS && context.arguments[i].size_bytes; i++)
+		*VEC_ADD(report->arguments) = argument_of(&context.arguments[i], call->arguments[i],
 							  !(call->unread_arguments >> i & 1));
 	return true;
 }
 
-static void set_floor(struct call_tracker *call_tracker)
+static void set_floor(struct call_tracker *tracker)
 {
-	call_tracker->programs->skeleton->bss->slow_floor_ns =
-		slow_ranking_floor_ns(&call_tracker->ranking);
+	tracker->source->ops->set_floor(tracker->source, slow_ranking_floor_ns(&tracker->ranking));
 }
 
-static void complete_slow_report(const struct call_tracker *call_tracker,
-				 const struct slow_event *event, struct call_report *report)
+static void complete_slow_report(const struct call_tracker *tracker, const struct slow_event *event,
+				 struct call_context context, struct call_report *report)
 {
 	uint64_t off_cpu_ns = MIN(event->call.off_cpu_ns, event->duration_ns);
 
-	report->wall_ns = (int64_t)event->end_ns + wall_clock_ns() - monotonic_ns();
+	report->end_ns = event->end_ns;
+	report->wall_ns = (int64_t)(event->end_ns + (uint64_t)(wall_clock_ns() - monotonic_ns()));
 	report->duration_ns = event->duration_ns;
-	report->thread_name =
-		event->has_changed_threads
-			? NULL
-			: text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
-	report->off_cpu_ns = event->has_changed_threads ? UNKNOWN_NS : (int64_t)off_cpu_ns;
-	report->waiting_ns = event->has_changed_threads || !event->knows_waiting
-				     ? UNKNOWN_NS
-				     : (int64_t)MIN(event->call.waiting_ns, off_cpu_ns);
+	report->has_changed_threads = event->has_changed_threads;
+	report->off_cpu_ns = report->waiting_ns = UNKNOWN_NS;
 	/* Once it has left its thread, what ran there is no part of it. */
-	for (int i = 0;
-	     i < INNER_SERIES && event->call.inner[i].count > 0 && !event->has_changed_threads;
-	     i++) {
+	if (report->has_changed_threads)
+		return;
+	report->thread_name = text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
+	if (context.knows_split)
+		report->off_cpu_ns = (int64_t)off_cpu_ns;
+	if (context.knows_split && event->knows_waiting)
+		report->waiting_ns = (int64_t)MIN(event->call.waiting_ns, off_cpu_ns);
+	for (int i = 0; i < INNER_SERIES && event->call.inner[i].count > 0; i++) {
 		const struct inner_calls *inner = &event->call.inner[i];
-		char *name = series_title(inner->series, call_tracker->spans,
-					  call_tracker->programs->labels);
+		char *name = series_title(inner->series, tracker->spans, context.labels);
 
 		*VEC_ADD(report->inner) = (struct inner_span){
 			name ? name : copy_string(LABEL_OTHER), inner->count, inner->sum_ns};
 	}
 }
 
-static int on_slow_event(void *context, void *data, size_t size)
+void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,
+			   const struct slow_event_with_stack *whole, struct call_context context)
 {
-	struct call_tracker *call_tracker = context;
-	const struct slow_event *event = data;
-	struct slow_event_with_stack *whole = NULL;
+	struct slow_event_with_stack *copy = NULL;
 	struct stack_copy stack = {0};
 	struct call_report report;
 
-	if (event->duration_ns > slow_ranking_floor_ns(&call_tracker->ranking) &&
-	    begin_report(call_tracker, &event->call, event->series, &report)) {
-		complete_slow_report(call_tracker, event, &report);
-		if (size >= sizeof(*whole)) {
-			whole = memcpy(checked(malloc(sizeof(*whole))), data, sizeof(*whole));
-			stack = (struct stack_copy){whole->registers, whole->stack_address,
-						    *whole->stack, whole->stack_bytes};
-		}
-		slow_ranking_add(&call_tracker->ranking, report, stack, whole);
-		set_floor(call_tracker);
+	if (event->duration_ns <= slow_ranking_floor_ns(&tracker->ranking) ||
+	    !begin_report(tracker, &event->call, event->series, context, &report))
+		return;
+	complete_slow_report(tracker, event, context, &report);
+	if (whole) {
+		copy = memcpy(checked(malloc(sizeof(*copy))), whole, sizeof(*copy));
+		stack = (struct stack_copy){copy->registers, copy->stack_address, *copy->stack,
+					    MIN(copy->stack_bytes, sizeof(copy->stack))};
 	}
-	return ++call_tracker->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
+	slow_ranking_add(&tracker->ranking, report, stack, copy);
+	set_floor(tracker);
 }
 
-static void set_threshold(struct call_tracker *call_tracker, uint32_t span, uint64_t threshold_ns)
+/* With a percentile, calls are picked once there is a threshold. */
+struct slow_rule call_tracker_first_rule(const struct tracking_options *options)
 {
-	call_tracker->thresholds_ns[span] = threshold_ns;
-	bpf_map_update_elem(bpf_map__fd(call_tracker->programs->skeleton->maps.slow_thresholds),
-			    &span, &threshold_ns, 0);
+	uint32_t one_in = options->witness && !options->slow_per_mille;
+
+	return (struct slow_rule){options->only_span ? UINT64_MAX : options->slow_ns,
+				  {one_in, one_in}};
 }
 
-struct call_tracker *call_tracker_new(struct programs *programs, struct target *target,
-				      const struct span_set *spans,
-				      const struct tracking_options *options, struct error *err)
+static struct watched_span *watched_at(struct call_tracker *tracker, uint32_t span)
 {
-	struct call_tracker *call_tracker = NEW(struct call_tracker);
-
-	call_tracker->programs = programs;
-	call_tracker->target = target;
-	call_tracker->spans = spans;
-	call_tracker->options = options;
-	call_tracker->ranking.limit = options->slow_limit;
-	call_tracker->ranking.unwinder.target = target;
-	call_tracker->began_ns = monotonic_ns();
-	call_tracker->events = ring_buffer__new(bpf_map__fd(programs->skeleton->maps.slow_events),
-						on_slow_event, call_tracker, NULL);
-	for (uint32_t span = 0; span < MAX_KERNEL_SPANS && options->finds_slow; span++)
-		set_threshold(call_tracker, span,
-			      options->only_span && span > 0 ? UINT64_MAX : options->slow_ns);
-	if (call_tracker->events)
-		return call_tracker;
-	fail_with(err, "raise the limits on memory and open files",
-		  "cannot read the kernel's slow calls: %s", strerror(errno));
-	call_tracker_free(call_tracker);
-	return NULL;
+	while (tracker->watched.count <= span)
+		VEC_ADD(tracker->watched)->rule = call_tracker_first_rule(tracker->options);
+	return &tracker->watched.items[span];
 }
 
-void call_tracker_free(struct call_tracker *call_tracker)
+static void publish_rule(struct call_tracker *tracker, uint32_t span)
 {
-	slow_ranking_free(&call_tracker->ranking);
-	ring_buffer__free(call_tracker->events);
-	int_map_free(&call_tracker->stuck);
-	free(call_tracker);
+	if (span < MAX_RULED_SPANS)
+		tracker->source->ops->set_rule(tracker->source, span,
+					       watched_at(tracker, span)->rule);
 }
 
-int call_tracker_fd(const struct call_tracker *call_tracker)
+void call_tracker_repeat_rules(struct call_tracker *tracker)
 {
-	return bpf_map__fd(call_tracker->programs->skeleton->maps.slow_events);
+	for (uint32_t span = 0; span < tracker->watched.count; span++)
+		publish_rule(tracker, span);
+}
+
+static uint64_t threshold_of(struct call_tracker *tracker, uint32_t span)
+{
+	return watched_at(tracker, span)->rule.threshold_ns;
+}
+
+static void set_threshold(struct call_tracker *tracker, uint32_t span, uint64_t threshold_ns)
+{
+	struct slow_rule *rule = &watched_at(tracker, span)->rule;
+
+	rule->threshold_ns = threshold_ns;
+	if (tracker->options->witness && !*rule->pick_one_in)
+		rule->pick_one_in[0] = rule->pick_one_in[1] = 1;
+	publish_rule(tracker, span);
+}
+
+void call_tracker_add_picked(struct call_tracker *tracker, const struct picked_call *call)
+{
+	struct call_witness *witness = tracker->options->witness;
+
+	if (!witness || call->span >= tracker->spans->spans.count)
+		return;
+	watched_at(tracker, call->span)->calls_seen[call->is_slow] += call->weight;
+	witness->take_picked(witness, call);
+}
+
+/* Picks become rare at once when calls are many, and frequent again step by step. */
+static void adjust_picking(struct call_tracker *tracker, int64_t elapsed_ns)
+{
+	size_t busy_spans = 0;
+
+	VEC_FOR (span, tracker->watched)
+		busy_spans += span->calls_seen[0] + span->calls_seen[1] > 0;
+
+	uint64_t wanted = MAX(WANTED_PICKS / MAX(busy_spans, 1), FEWEST_WANTED_PICKS) *
+			  (uint64_t)(elapsed_ns / PICKING_PERIOD_NS);
+
+	VEC_FOR (span, tracker->watched) {
+		for (int is_slow = 0; is_slow < 2; is_slow++) {
+			uint64_t seen = TAKE_LEAVING(span->calls_seen[is_slow], 0);
+			uint32_t before = span->rule.pick_one_in[is_slow];
+			uint32_t one_in = MAX(before / 2, 1);
+
+			while (seen / one_in > wanted && one_in < RAREST_PICK)
+				one_in *= 2;
+			if (!before || one_in == before)
+				continue;
+			span->rule.pick_one_in[is_slow] = one_in;
+			publish_rule(tracker, (uint32_t)(span - tracker->watched.items));
+		}
+	}
+}
+
+void call_tracker_begin(struct call_source *source, struct target *target,
+			const struct span_set *spans, const struct tracking_options *options)
+{
+	struct call_tracker *tracker = source->tracker = NEW(struct call_tracker);
+
+	*tracker = (struct call_tracker){
+		source,
+		target,
+		spans,
+		options,
+		.ranking = {options->slow_limit, options->witness, .unwinder.target = target},
+		.began_ns = monotonic_ns(),
+		.picked_since_ns = monotonic_ns(),
+	};
+	if (options->only_span && options->finds_slow)
+		set_threshold(tracker, 0, options->slow_ns);
+}
+
+void call_tracker_free(struct call_tracker *tracker)
+{
+	slow_ranking_free(&tracker->ranking);
+	VEC_FREE(tracker->watched);
+	int_map_free(&tracker->known_stuck);
+	free(tracker);
 }
 
 /* Each span's threshold becomes the percentile of all its calls so far. */
-static void follow_percentile(struct call_tracker *call_tracker, const struct snapshot *total)
+static void follow_percentile(struct call_tracker *tracker, const struct snapshot *total)
 {
+	unsigned per_mille = tracker->options->slow_per_mille;
+
 	for (size_t first = 0, last = 0; first < total->tallies.count; first = last) {
 		struct histogram merged CLEANUP_IN_PLACE(histogram_free) = {0};
 		uint32_t span = total->tallies.items[first]->span_index;
@@ -191,171 +259,154 @@ static void follow_percentile(struct call_tracker *call_tracker, const struct sn
 		     last++)
 			histogram_merge(&merged, &total->tallies.items[last]->durations);
 		/* With fewer calls the percentile is the maximum, which nothing exceeds. */
-		if ((!call_tracker->options->only_span || span == call_tracker->only_span) &&
-		    merged.count * (1000 - call_tracker->options->slow_per_mille) >= 1000)
-			set_threshold(call_tracker, span,
-				      histogram_percentile_ns(
-					      &merged, call_tracker->options->slow_per_mille));
+		if ((!tracker->options->only_span || span == tracker->only_span) &&
+		    merged.count * (1000 - per_mille) >= 1000)
+			set_threshold(tracker, span, histogram_percentile_ns(&merged, per_mille));
 	}
-	for (size_t i = call_tracker->ranking.calls.count; i-- > 0;)
-		if (call_tracker->ranking.calls.items[i].report.duration_ns <=
-		    call_tracker
-			    ->thresholds_ns[call_tracker->ranking.calls.items[i].report.span_index])
-			slow_ranking_drop(&call_tracker->ranking, i);
-	set_floor(call_tracker);
+	for (size_t i = tracker->ranking.calls.count; i-- > 0;) {
+		const struct call_report *report = &tracker->ranking.calls.items[i].report;
+
+		if (report->duration_ns <= threshold_of(tracker, report->span_index))
+			slow_ranking_drop(&tracker->ranking, i);
+	}
+	set_floor(tracker);
 }
 
-static void report_stuck(struct call_tracker *call_tracker, const struct tracked_call *call,
-			 int64_t now_ns, struct call_reports *stuck)
+bool call_tracker_look_at_open(struct call_tracker *tracker, int64_t age_ns, uint64_t identity)
+{
+	bool is_new = !int_map_get(&tracker->known_stuck, identity);
+
+	if (age_ns < (int64_t)tracker->options->stuck_ns ||
+	    (is_new && tracker->new_stuck->list.count >= MAX_STUCK_AT_ONCE))
+		return false;
+	*int_map_place(&tracker->stuck, identity) = true;
+	return is_new;
+}
+
+void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_call *call,
+			    struct call_context context)
 {
 	struct call_report report;
 
-	if (!begin_report(call_tracker, call, call->key.series, &report))
+	if (!begin_report(tracker, call, call->key.series, context, &report))
 		return;
 	report.is_stuck = true;
 	report.wall_ns = wall_clock_ns();
-	report.duration_ns = (uint64_t)now_ns - call->key.start_ns;
+	report.duration_ns = (uint64_t)monotonic_ns() - call->key.start_ns;
 	proc_describe_thread((pid_t)call->pid, (pid_t)call->tid, &report.thread_name, &report.state,
 			     &report.wait_channel);
-	*VEC_ADD(stuck->list) = report;
+	*VEC_ADD(tracker->new_stuck->list) = report;
 }
 
-/* `known` has the calls that were stuck at the last look. */
-static void find_stuck_in(struct call_tracker *call_tracker, const struct bpf_map *map,
-			  const struct int_map *known, struct call_reports *stuck)
+static void find_stuck(struct call_tracker *tracker, struct call_reports *stuck)
 {
-	void *keys CLEANUP(free) = allocate(CALLS_IN_A_BATCH, bpf_map__key_size(map));
-	struct tracked_call *calls CLEANUP(free) = allocate(CALLS_IN_A_BATCH, sizeof(*calls));
-	int64_t now_ns = monotonic_ns();
-	uint64_t position = 0;
-	int result = 0;
+	tracker->new_stuck = stuck;
+	tracker->source->ops->list_open(tracker->source);
+	int_map_free(&tracker->known_stuck);
+	tracker->known_stuck = TAKE_LEAVING(tracker->stuck, (struct int_map){0});
+}
 
-	for (void *from = NULL; result == 0; from = &position) {
-		uint32_t count = CALLS_IN_A_BATCH;
+/* A process may end right after its slow call, before that can be unwound. */
+void call_tracker_look_at_process(struct call_tracker *tracker, pid_t pid)
+{
+	if (tracker->options->finds_slow)
+		unwinder_look_at(&tracker->ranking.unwinder, pid);
+}
 
-		result = bpf_map_lookup_batch(bpf_map__fd(map), from, &position, keys, calls,
-					      &count, NULL);
-		for (uint32_t i = 0; i < count && (result == 0 || result == -ENOENT); i++) {
-			uint64_t start_ns = calls[i].key.start_ns;
-			uint64_t identity = hash_mix(start_ns, (uint64_t)calls[i].thread << 32);
-			bool is_new = !int_map_get(known, identity);
-
-			if (!start_ns ||
-			    now_ns - (int64_t)start_ns < (int64_t)call_tracker->options->stuck_ns ||
-			    (is_new && stuck->list.count >= MAX_STUCK_AT_ONCE))
-				continue;
-			*int_map_place(&call_tracker->stuck, identity) = true;
-			if (is_new)
-				report_stuck(call_tracker, &calls[i], now_ns, stuck);
-		}
+static void look_at_processes(struct call_tracker *tracker)
+{
+	VEC_FOR (process, tracker->target->processes) {
+		if (!TAKE_LEAVING(process->was_inspected, false) &&
+		    unwinder_knows(&tracker->ranking.unwinder, process->pid))
+			continue;
+		if (process->exec_count > 0)
+			slow_ranking_study(&tracker->ranking);
+		call_tracker_look_at_process(tracker, process->pid);
 	}
 }
 
-static void find_stuck(struct call_tracker *call_tracker, struct call_reports *stuck)
+static void keep_up(struct call_tracker *tracker, struct call_reports *stuck, int64_t now_ns)
 {
-	struct int_map known CLEANUP_IN_PLACE(int_map_free) =
-		TAKE_LEAVING(call_tracker->stuck, (struct int_map){0});
-
-	find_stuck_in(call_tracker, call_tracker->programs->skeleton->maps.call_slots, &known,
-		      stuck);
-	find_stuck_in(call_tracker, call_tracker->programs->skeleton->maps.spilled_calls, &known,
-		      stuck);
-}
-
-static void take_events(struct call_tracker *call_tracker)
-{
-	call_tracker->events_handled = 0;
-	ring_buffer__consume(call_tracker->events);
-}
-
-int64_t call_tracker_serve(struct call_tracker *call_tracker, struct call_reports *stuck)
-{
-	const struct tracking_options *options = call_tracker->options;
-	int64_t now_ns = monotonic_ns();
-	struct error ignored;
-
-	take_events(call_tracker);
-	/* A process may end right after its slow call, before that can be unwound. */
-	VEC_FOR (process, call_tracker->target->processes) {
-		if (options->finds_slow &&
-		    (TAKE_LEAVING(process->was_inspected, false) ||
-		     !unwinder_knows(&call_tracker->ranking.unwinder, process->pid))) {
-			if (process->exec_count > 0)
-				slow_ranking_unwind(&call_tracker->ranking);
-			unwinder_look_at(&call_tracker->ranking.unwinder, process->pid);
-		}
-	}
-	if (options->only_span && *options->only_span != call_tracker->only_span) {
-		set_threshold(call_tracker, call_tracker->only_span, UINT64_MAX);
-		call_tracker->only_span = *options->only_span;
-		set_threshold(call_tracker, call_tracker->only_span, options->slow_ns);
-	}
-	if (now_ns < call_tracker->upkeep_ns)
-		return call_tracker->upkeep_ns;
-	/* With one span to watch, the threshold of each interval's end will do. */
-	if (options->slow_per_mille && !options->only_span) {
-		struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
-
-		if (programs_read(call_tracker->programs, call_tracker->spans, &total, &ignored) ==
-		    0)
-			follow_percentile(call_tracker, &total);
-	}
-	if (options->stuck_ns)
-		find_stuck(call_tracker, stuck);
-	slow_ranking_unwind(&call_tracker->ranking);
-	unwinder_prune(&call_tracker->ranking.unwinder);
-
-	int64_t period_ns = MIN(now_ns - call_tracker->began_ns,
+	const struct tracking_options *options = tracker->options;
+	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
+	int64_t period_ns = MIN(now_ns - tracker->began_ns,
 				options->stuck_ns ? (int64_t)options->stuck_ns / 4 : NEVER);
 
-	return call_tracker->upkeep_ns =
-		       now_ns + MIN(MAX(period_ns, SHORTEST_UPKEEP_NS), LONGEST_UPKEEP_NS);
+	/* With one span to watch, the threshold of each interval's end will do. */
+	if (options->slow_per_mille && !options->only_span &&
+	    tracker->source->ops->read(tracker->source, &total) == 0)
+		follow_percentile(tracker, &total);
+	if (options->stuck_ns)
+		find_stuck(tracker, stuck);
+	slow_ranking_study(&tracker->ranking);
+	unwinder_prune(&tracker->ranking.unwinder);
+	tracker->upkeep_ns = now_ns + MIN(MAX(period_ns, SHORTEST_UPKEEP_NS), LONGEST_UPKEEP_NS);
 }
 
-/* The kernel's count was made against thresholds that have moved since. */
-static uint64_t count_above_thresholds(const struct call_tracker *call_tracker,
+int64_t call_tracker_serve(struct call_tracker *tracker, struct call_reports *stuck)
+{
+	const struct tracking_options *options = tracker->options;
+	int64_t now_ns = monotonic_ns();
+
+	tracker->source->ops->take_events(tracker->source);
+	if (options->finds_slow)
+		look_at_processes(tracker);
+	if (options->only_span && *options->only_span != tracker->only_span) {
+		set_threshold(tracker, tracker->only_span, UINT64_MAX);
+		tracker->only_span = *options->only_span;
+		set_threshold(tracker, tracker->only_span, options->slow_ns);
+	}
+	if (now_ns - tracker->picked_since_ns >= PICKING_PERIOD_NS)
+		adjust_picking(tracker, now_ns - TAKE_LEAVING(tracker->picked_since_ns, now_ns));
+	if (now_ns >= tracker->upkeep_ns)
+		keep_up(tracker, stuck, now_ns);
+	return MIN(tracker->upkeep_ns,
+		   options->witness ? tracker->picked_since_ns + PICKING_PERIOD_NS : NEVER);
+}
+
+/* The engine's count was made against thresholds that have moved since. */
+static uint64_t count_above_thresholds(struct call_tracker *tracker,
 				       const struct snapshot *interval)
 {
 	uint64_t count = 0;
 
-	VEC_FOR (tally, interval->tallies)
+	VEC_FOR (tally, interval->tallies) {
+		uint64_t threshold_ns = threshold_of(tracker, (*tally)->span_index);
+
 		VEC_FOR (bucket, (*tally)->durations.buckets)
-			if (call_tracker->thresholds_ns[(*tally)->span_index] &&
-			    bucket_lowest_ns(bucket->index) >
-				    call_tracker->thresholds_ns[(*tally)->span_index])
+			if (threshold_ns && bucket_lowest_ns(bucket->index) > threshold_ns)
 				count += bucket->count;
+	}
 	return count;
 }
 
-void call_tracker_take_slow(struct call_tracker *call_tracker, const struct snapshot *interval,
+void call_tracker_take_slow(struct call_tracker *tracker, const struct snapshot *interval,
 			    const struct snapshot *total, struct call_reports *slow)
 {
-	struct spans_bpf__bss *shared = call_tracker->programs->skeleton->bss;
-	uint64_t count = __atomic_exchange_n(&shared->slow_count, 0, __ATOMIC_SEQ_CST);
-	uint64_t untracked = __atomic_exchange_n(&shared->untracked_count, 0, __ATOMIC_SEQ_CST);
+	struct call_source *source = tracker->source;
+	bool has_percentile = tracker->options->slow_per_mille;
+	uint64_t count = 0;
+	uint64_t untracked = 0;
 
-	take_events(call_tracker);
-	if (call_tracker->options->slow_per_mille) {
-		follow_percentile(call_tracker, total);
-		count = count_above_thresholds(call_tracker, interval);
+	source->ops->take_counts(source, &count, &untracked);
+	source->ops->take_events(source);
+	if (has_percentile) {
+		follow_percentile(tracker, total);
+		count = count_above_thresholds(tracker, interval);
 	}
-	shared->slow_floor_ns = 0;
+	source->ops->set_floor(source, 0);
 	/* A span with too few calls has no percentile yet. */
-	for (size_t i = call_tracker->ranking.calls.count;
-	     call_tracker->options->slow_per_mille && i-- > 0;)
-		if (!call_tracker->thresholds_ns[call_tracker->ranking.calls.items[i]
-							 .report.span_index])
-			slow_ranking_drop(&call_tracker->ranking, i);
-	slow_ranking_take(&call_tracker->ranking, slow);
+	for (size_t i = tracker->ranking.calls.count; has_percentile && i-- > 0;)
+		if (!threshold_of(tracker, tracker->ranking.calls.items[i].report.span_index))
+			slow_ranking_drop(&tracker->ranking, i);
+	slow_ranking_take(&tracker->ranking, slow);
 	/* A call that ended just now is listed here, and counted in the next interval. */
-	call_tracker->listed_ahead += slow->list.count;
-	slow->more_count = count - MIN(count, call_tracker->listed_ahead);
-	call_tracker->listed_ahead -= call_tracker->options->slow_per_mille
-					      ? call_tracker->listed_ahead
-					      : count - slow->more_count;
-	if (untracked && !call_tracker->options->slow_per_mille)
+	tracker->listed_ahead += slow->list.count;
+	slow->more_count = count - MIN(count, tracker->listed_ahead);
+	tracker->listed_ahead -= has_percentile ? tracker->listed_ahead : count - slow->more_count;
+	if (untracked && !has_percentile)
 		warn_user(
-			call_tracker->target->messages,
+			tracker->target->messages,
 			"%" PRIu64
 			" slow calls were counted but not kept, so the list may lack some; raise --slow",
 			untracked);

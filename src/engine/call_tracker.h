@@ -1,22 +1,61 @@
-/* The kernel engine's side of --slow and --stuck. */
+/* --slow and --stuck, for any engine: sets the thresholds, and makes reports of calls. */
 #pragma once
 
-#include "engine/kernel/programs.h"
+#include "engine/engine.h"
 
 struct call_tracker;
+struct call_source;
 
-/* The arguments must outlive it. */
-struct call_tracker *call_tracker_new(struct programs *programs, struct target *target,
-				      const struct span_set *spans,
-				      const struct tracking_options *options, struct error *err);
-void call_tracker_free(struct call_tracker *call_tracker);
+/* What an engine does for it. */
+struct call_source_ops {
+	/* For a span below MAX_RULED_SPANS. Until then its rule is call_tracker_first_rule. */
+	void (*set_rule)(struct call_source *source, uint32_t span, struct slow_rule rule);
+	void (*set_floor)(struct call_source *source, uint64_t floor_ns);
+	/* Calls call_tracker_add_slow and call_tracker_add_picked. */
+	void (*take_events)(struct call_source *source);
+	/* Calls call_tracker_look_at_open for each open call. */
+	void (*list_open)(struct call_source *source);
+	/* Adds those since the last time. */
+	void (*take_counts)(struct call_source *source, uint64_t *slow, uint64_t *untracked);
+	int (*read)(struct call_source *source, struct snapshot *total);
+};
 
-/* Readable when a slow call has come. */
-int call_tracker_fd(const struct call_tracker *call_tracker);
+struct call_source {
+	const struct call_source_ops *ops;
+	struct call_tracker *tracker;
+};
+
+/* What it takes to read one tracked call, whose ids and times are ours. */
+struct call_context {
+	/* The list ends at one with no size. */
+	const struct arg_spec *arguments;
+	const struct label_table *labels;
+	/* The call has its thread's time off the CPU. */
+	bool knows_split;
+};
+
+/* Sets the source's `tracker`. The arguments must outlive it. */
+void call_tracker_begin(struct call_source *source, struct target *target,
+			const struct span_set *spans, const struct tracking_options *options);
+void call_tracker_free(struct call_tracker *tracker);
+
+struct slow_rule call_tracker_first_rule(const struct tracking_options *options);
+/* For a part of the source that comes late: calls set_rule again. */
+void call_tracker_repeat_rules(struct call_tracker *tracker);
+
+/* `whole` has the stack, and may be NULL. */
+void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,
+			   const struct slow_event_with_stack *whole, struct call_context context);
+void call_tracker_add_picked(struct call_tracker *tracker, const struct picked_call *call);
+/* Asks for call_tracker_add_stuck if the call is stuck, and not yet reported. */
+bool call_tracker_look_at_open(struct call_tracker *tracker, int64_t age_ns, uint64_t identity);
+void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_call *call,
+			    struct call_context context);
+/* For a process that has just loaded a program or a library. */
+void call_tracker_look_at_process(struct call_tracker *tracker, pid_t pid);
 
 /* Takes in slow calls, and appends those that are newly stuck. Returns when to call it next. */
-int64_t call_tracker_serve(struct call_tracker *call_tracker, struct call_reports *stuck);
-
+int64_t call_tracker_serve(struct call_tracker *tracker, struct call_reports *stuck);
 /* Appends the slowest calls of the interval that has just been read, slowest first. */
-void call_tracker_take_slow(struct call_tracker *call_tracker, const struct snapshot *interval,
+void call_tracker_take_slow(struct call_tracker *tracker, const struct snapshot *interval,
 			    const struct snapshot *total, struct call_reports *slow);

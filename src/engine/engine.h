@@ -1,6 +1,7 @@
 /* An engine turns a target's probe hits into counts. */
 #pragma once
 
+#include "core/tracking_abi.h"
 #include "plan/site_plan.h"
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
@@ -11,6 +12,13 @@
 
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
+
+/* Knows where threads spent their time. */
+struct call_witness {
+	/* Fills in `where`, and the split of the time if that is unknown. */
+	void (*explain)(struct call_witness *witness, struct call_report *call);
+	void (*take_picked)(struct call_witness *witness, const struct picked_call *call);
+};
 
 struct tracking_options {
 	bool finds_slow;
@@ -23,6 +31,8 @@ struct tracking_options {
 	uint64_t stuck_ns;
 	/* If set, only that span's calls can be slow. It may change. */
 	const uint32_t *only_span;
+	/* May be NULL. */
+	struct call_witness *witness;
 };
 
 struct engine_options {

@@ -26,18 +26,20 @@ void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
 	if (!unwinder_knows(&ranking->unwinder, (pid_t)report.pid))
 		unwinder_look_at(&ranking->unwinder, (pid_t)report.pid);
 	*VEC_INSERT(ranking->calls, at) =
-		(struct ranked_call){report, copy, copy_memory, {.is_cut = true}};
+		(struct ranked_call){report, copy, copy_memory, {.is_cut = true}, false};
 	if (ranking->calls.count > ranking->limit)
 		slow_ranking_drop(ranking, ranking->calls.count - 1);
 }
 
-void slow_ranking_unwind(struct slow_ranking *ranking)
+void slow_ranking_study(struct slow_ranking *ranking)
 {
 	VEC_FOR (call, ranking->calls) {
 		if (call->copy_memory)
 			unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
 					&call->stack);
 		free(TAKE(call->copy_memory));
+		if (ranking->witness && !TAKE_LEAVING(call->is_explained, true))
+			ranking->witness->explain(ranking->witness, &call->report);
 	}
 }
 
@@ -66,7 +68,7 @@ static void drop_all(struct slow_ranking *ranking)
 
 void slow_ranking_take(struct slow_ranking *ranking, struct call_reports *slow)
 {
-	slow_ranking_unwind(ranking);
+	slow_ranking_study(ranking);
 	VEC_FOR (call, ranking->calls) {
 		unwound_stack_describe(&call->stack, &call->report.stack);
 		drop_own_frames(&call->report.stack);

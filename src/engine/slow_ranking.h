@@ -1,12 +1,14 @@
 /* Keeps an interval's slowest calls, and unwinds the stacks of only those that stay. */
 #pragma once
 
+#include "engine/engine.h"
 #include "process/unwinder.h"
-#include "stats/call_report.h"
 
-/* Set `limit` and `unwinder.target`, and the rest to zero. */
+/* Set the first two and `unwinder.target`, and the rest to zero. */
 struct slow_ranking {
 	size_t limit;
+	/* May be NULL. */
+	struct call_witness *witness;
 	struct unwinder unwinder;
 	/* Slowest first. */
 	VEC(struct ranked_call {
@@ -15,6 +17,7 @@ struct slow_ranking {
 		struct stack_copy copy;
 		void *copy_memory;
 		struct unwound_stack stack;
+		bool is_explained;
 	}) calls;
 };
 
@@ -24,8 +27,8 @@ uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking);
 void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
 		      struct stack_copy copy, void *copy_memory);
 void slow_ranking_drop(struct slow_ranking *ranking, size_t index);
-/* For the moments before a process's mappings change. */
-void slow_ranking_unwind(struct slow_ranking *ranking);
+/* Unwinds and explains the new calls, before a process's mappings change or its past is gone. */
+void slow_ranking_study(struct slow_ranking *ranking);
 /* Moves all calls to the end of `slow`, with their stacks named. */
 void slow_ranking_take(struct slow_ranking *ranking, struct call_reports *slow);
 void slow_ranking_free(struct slow_ranking *ranking);

@@ -149,8 +149,10 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
 	}
-	if (role == ROLE_START && query->settings.tracks_calls)
+	if (role == ROLE_START && (query->settings.tracks_calls & TRACKS_DETAILS))
 		plan_kept_arguments(arguments, &spec);
+	spec.keeps_registers =
+		role != ROLE_INSTANT && (query->settings.tracks_calls & TRACKS_DETAILS);
 	if (role_gives_label(role, query))
 		spec.label = plan_value(arguments, &query->by);
 	for (uint32_t i = 0; role != ROLE_END && i < query->settings.condition_count; i++) {

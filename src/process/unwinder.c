@@ -92,9 +92,9 @@ void unwinder_look_at(struct unwinder *unwinder, pid_t pid)
 		*process = now;
 }
 
-static struct frame_state state_of(const uint64_t *registers)
+static struct unwind_state state_of(const uint64_t *registers)
 {
-	struct frame_state state = {.known = ALL_FRAME_REGISTERS};
+	struct unwind_state state = {.known = ALL_FRAME_REGISTERS};
 #ifdef __aarch64__
 	memcpy(state.registers, registers, sizeof(state.registers));
 #else

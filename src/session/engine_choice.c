@@ -167,6 +167,9 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 	if (!is_for_calls && options->choice == ENGINE_AUTO &&
 	    options->attach_method != ATTACH_AUTO)
 		fail(&choice.obstacle, "--attach is an option of the kernel engine");
+	else if (options->choice == ENGINE_AUTO && options->query.settings.tracks_calls &&
+		 kernel_engine_kind.check_run(target, options, &(struct error){0}) == 0)
+		fail(&choice.obstacle, "the scheduler tells it more of single calls");
 	else
 		find_support(&choice, inproc);
 	if (!is_for_calls && options->choice == ENGINE_AUTO)

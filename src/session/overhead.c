@@ -200,8 +200,7 @@ static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t d
 
 static double warning_share(const struct overhead_watch *watch, const struct engine *engine)
 {
-	return !watch->target->launch && !watch->options->query.settings.tracks_calls &&
-			       strcmp(engine->kind->facts.name, KERNEL_ENGINE) == 0
+	return !watch->target->launch && strcmp(engine->kind->facts.name, KERNEL_ENGINE) == 0
 		       ? AVOIDABLE_SHARE
 		       : WARNING_SHARE;
 }

@@ -36,7 +36,9 @@ struct call_report {
 	char *thread_name;
 	VEC(struct call_argument) arguments;
 
-	/* Of a slow call. The first is not known for one that changed threads. */
+	/* Of a slow call. */
+	uint64_t end_ns;
+	bool has_changed_threads;
 	int64_t off_cpu_ns;
 	int64_t waiting_ns;
 	VEC(struct inner_span) inner;

@@ -16,6 +16,7 @@ struct family *family_new(struct families *families, unsigned seat, int memory_f
 		return NULL;
 	fstat(memory->fd, &status);
 	agent_clock_share(&families->clock, memory->shared);
+	agent_tracking_add(&families->tracking, memory);
 	/* The news is then never 0, which is what a child of a fork begins by knowing. */
 	memory->shared->sheddings = 1;
 
@@ -67,6 +68,7 @@ void families_keep_up(struct families *families)
 		if (family->rings)
 			agent_rings_drain(family->rings, true);
 		agent_memory_read(family->memory, families->spans, &families->departed);
+		agent_tracking_remove(&families->tracking, family->memory);
 		family_free(family);
 		VEC_REMOVE(families->list, i);
 	}
@@ -97,6 +99,7 @@ void families_free(struct families *families)
 	VEC_FOR (family, families->list)
 		family_free(*family);
 	VEC_FREE(families->list);
+	agent_tracking_free(&families->tracking);
 	agent_calls_free(&families->calls);
 	snapshot_free(&families->departed);
 }

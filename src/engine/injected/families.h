@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "engine/inproc/agent_clock.h"
 #include "engine/inproc/agent_rings.h"
+#include "engine/inproc/agent_tracking.h"
 #include "process/maps.h"
 
 struct family {
@@ -25,6 +26,7 @@ struct families {
 
 	struct agent_clock clock;
 	struct agent_calls calls;
+	struct agent_tracking tracking;
 	VEC(struct family *) list;
 	uint32_t founded;
 	/* What those that have ended counted. */

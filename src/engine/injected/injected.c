@@ -237,7 +237,8 @@ static int serve(struct engine *base, struct error *err)
 		engine->look_ns = follow_look_again(engine->target);
 		scan(engine);
 	}
-	base->wake_ns = MIN(engine->scan_ns, engine->look_ns);
+	base->wake_ns = agent_tracking_serve(&engine->families.tracking, &base->stuck);
+	base->wake_ns = MIN(base->wake_ns, MIN(engine->scan_ns, engine->look_ns));
 	if (engine->families.calls.recorder)
 		base->wake_ns = families_drain(&engine->families, false)
 					? 0
@@ -303,6 +304,7 @@ static int stop(struct engine *base, struct error *err)
 	reap(engine);
 	leave_all(engine);
 	families_keep_up(&engine->families);
+	agent_tracking_conclude(&engine->families.tracking);
 	if (engine->families.calls.recorder)
 		families_drain(&engine->families, true);
 	return 0;
@@ -316,6 +318,13 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 		reap(engine);
 	families_read(&engine->families, total);
 	return 0;
+}
+
+static void take_slow(struct engine *base, const struct snapshot *interval,
+		      const struct snapshot *total, struct call_reports *slow)
+{
+	agent_tracking_take_slow(&((struct injected_engine *)base)->families.tracking, interval,
+				 total, slow);
 }
 
 static void list_processes(struct engine *base, process_ids *pids)
@@ -380,7 +389,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 				   const struct engine_options *options, struct error *err)
 {
 	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, NULL,
+					      read_total,      free_engine, take_slow,
 					      cost_of_hit,     shed,	    list_processes};
 	struct injected_engine *engine = NEW(struct injected_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
@@ -397,6 +406,8 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 		options->recorder->wants_calls = false;
 	start_watches(engine);
 	agent_clock_start(&engine->families.clock);
+	agent_tracking_begin(&engine->families.tracking, target, spans, options,
+			     &engine->families.clock);
 	for (attend_to_all(engine); engine->attendance.is_waiting &&
 				    monotonic_ns() - engine->started_ns < STARTING_TIME_NS;
 	     attend_to_all(engine))

@@ -69,10 +69,19 @@ static void *map_sparse_file(int fd, size_t *size, size_t least)
 	return NULL;
 }
 
+static size_t tracking_bytes(const struct hit_settings *settings)
+{
+	return (settings->tracks_calls ? sizeof(struct call_tracking) : 0) +
+	       (settings->tracks_calls & TRACKS_DETAILS
+			? SLOW_SLOTS_WITH_STACKS * sizeof(struct slow_slot)
+			: 0);
+}
+
 size_t agent_memory_first_view(const struct hit_settings *settings)
 {
 	return roundup(arena_start(settings->is_labelled) + FIRST_ARENA_BYTES +
-			       (settings->is_recording ? ring_bytes(0) : 0),
+			       (settings->is_recording ? ring_bytes(0) : 0) +
+			       tracking_bytes(settings),
 		       VIEW_UNIT_BYTES);
 }
 
@@ -111,6 +120,11 @@ struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings 
 	memory->first_view_bytes = first_view_bytes;
 	memory->shared = shared;
 	memory->labels = settings->is_labelled ? &shared->labels : &no_labels;
+	if (settings->tracks_calls) {
+		memory->tracking = (struct call_tracking *)((char *)shared + start);
+		shared->tracking = (block_ref)start;
+		shared->bytes_used += sizeof(struct call_tracking);
+	}
 	announce_tracer(memory);
 	return memory;
 }

@@ -3,7 +3,7 @@
 
 #include <linux/futex.h>
 
-#include "core/agent_memory.h"
+#include "core/agent_tracking.h"
 #include "engine/collector.h"
 
 struct agent_memory {
@@ -15,6 +15,9 @@ struct agent_memory {
 	struct shared_memory *shared;
 	/* Those in `shared`, or none if the run has no labels. */
 	const struct label_table *labels;
+	/* In `shared`, if calls are tracked; and how many of its picked calls were read. */
+	struct call_tracking *tracking;
+	uint64_t picked_count;
 	/* By series: how many starts were abandoned by processes that we found gone. */
 	struct int_map reaped;
 	/* For processes in another PID namespace: our id by their own. */

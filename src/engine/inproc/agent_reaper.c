@@ -15,8 +15,20 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 		++*int_map_place(&hit->memory->reaped, series % MAX_SERIES);
 }
 
+static void *find_block(void *memory, block_ref *ref, size_t size, bool create)
+{
+	return agent_memory_block(memory, ref, size);
+}
+
 SHARED void hit_forget(struct hit *hit, const struct frame *frame)
 {
+	struct call_tracking *tracking = hit->memory->tracking;
+	struct call_key key = key_of_frame(frame);
+	struct kept_call *kept =
+		tracking ? find_kept_call(tracking, &key, false, find_block, hit->memory) : NULL;
+
+	if (kept)
+		release_kept_call(kept);
 }
 
 static void abandon_series(void *context, uint32_t series, struct series_block *block)

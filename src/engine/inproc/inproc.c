@@ -20,6 +20,7 @@
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
+#include "engine/inproc/agent_tracking.h"
 #include "engine/inproc/hook_cost.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
@@ -42,6 +43,7 @@ struct inproc_engine {
 	struct agent_clock clock;
 	struct hook_cost hook_cost;
 	struct agent_calls calls;
+	struct agent_tracking tracking;
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	int64_t upkeep_ns;
@@ -212,6 +214,8 @@ static int answer(void *context, struct agent_call *call)
 	case REQUEST_JOIN:
 		*int_map_place(&engine->joined, (uint64_t)call->pid) = true;
 		reap_earlier_program(engine->memory, call->pid);
+		if (engine->tracking.source.tracker)
+			call_tracker_look_at_process(engine->tracking.source.tracker, call->pid);
 		call->reply.size_bytes = engine->memory->first_view_bytes;
 		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
 	case REQUEST_PATCHES:
@@ -257,7 +261,8 @@ static int serve(struct engine *base, struct error *err)
 		binary_cache_prune(&engine->target->cache, NULL);
 		engine->upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
 	}
-	base->wake_ns = engine->upkeep_ns;
+	base->wake_ns = agent_tracking_serve(&engine->tracking, &base->stuck);
+	base->wake_ns = MIN(base->wake_ns, engine->upkeep_ns);
 	if (!engine->rings)
 		return 0;
 	base->wake_ns = now_ns + (agent_rings_drain(engine->rings, false) ? 0 : DRAIN_PERIOD_NS);
@@ -310,6 +315,7 @@ static int stop(struct engine *base, struct error *err)
 	sleep_ns(LAST_HITS_NS);
 	report_notices(engine->memory, messages);
 	report_survivors(engine);
+	agent_tracking_conclude(&engine->tracking);
 	if (engine->joined.count == 0 && launch_has_ended(engine->target->launch))
 		report_gap(messages, (struct gap_place){.pid = engine->target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
@@ -323,6 +329,12 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 	reap_ended_processes(engine->memory);
 	agent_memory_read(engine->memory, engine->spans, total);
 	return 0;
+}
+
+static void take_slow(struct engine *base, const struct snapshot *interval,
+		      const struct snapshot *total, struct call_reports *slow)
+{
+	agent_tracking_take_slow(&((struct inproc_engine *)base)->tracking, interval, total, slow);
 }
 
 static size_t count_processes(struct engine *base)
@@ -364,6 +376,7 @@ static void free_engine(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 
+	agent_tracking_free(&engine->tracking);
 	agent_rings_free(engine->rings);
 	agent_calls_free(&engine->calls);
 	int_map_free(&engine->joined);
@@ -433,7 +446,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 				   const struct engine_options *options, struct error *err)
 {
 	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, NULL,
+					      read_total,      free_engine, take_slow,
 					      cost_of_hit,     shed,	    list_processes};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
@@ -450,6 +463,8 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	engine->memory->shared->toggles_callgrind = options->toggles_callgrind;
 	agent_clock_start(&engine->clock);
 	agent_clock_share(&engine->clock, engine->memory->shared);
+	agent_tracking_begin(&engine->tracking, target, spans, options, &engine->clock);
+	agent_tracking_add(&engine->tracking, engine->memory);
 	if (options->recorder && prepare_recording(engine, options->recorder, err) != 0)
 		return NULL;
 

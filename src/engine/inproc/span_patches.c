@@ -40,7 +40,7 @@ uint32_t registers_named_by(const struct site_spec *spec)
 	for (size_t i = 0; i < MAX_CONDITIONS; i++)
 		bits |= register_bits(&spec->tested[i].arg) |
 			register_bits(&spec->tested[i].length);
-	return bits;
+	return spec->keeps_registers ? (2U << LAST_SAVED_REGISTER) - 1 : bits;
 }
 
 void request_function_hooks(struct patch_builder *builder, struct hook_request request,
@@ -78,7 +78,8 @@ static uint32_t group_of(const struct patching *patching, uint64_t key)
 static bool needs_spec(const struct site_spec *spec)
 {
 	return spec->pairing != PAIR_BY_STACK || spec->step.exit == EXIT_COMPUTED ||
-	       spec->label.form != VALUE_NONE || spec->tested->form != VALUE_NONE;
+	       spec->label.form != VALUE_NONE || spec->tested->form != VALUE_NONE ||
+	       spec->arguments->size_bytes;
 }
 
 static struct hook *add_hook(struct patch_builder *builder, const struct hook_request *request)

@@ -49,8 +49,5 @@ int inproc_check_run(const struct target *target, const struct engine_options *o
 {
 	if (!agent_is_built())
 		return fail_with(err, "run on x86-64 or arm64", "it is not ported to this machine");
-	if (options->query.settings.tracks_calls)
-		return fail_with(err, "leave them out",
-				 "--slow and --stuck need the kernel engine");
 	return check_command(target, err);
 }

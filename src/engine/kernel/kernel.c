@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "engine/kernel/attachments.h"
-#include "engine/call_tracker.h"
+#include "engine/kernel/kernel_tracking.h"
 #include "engine/kernel/questions.h"
 #include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"
@@ -34,7 +34,7 @@ struct kernel_engine {
 	struct ring_buffer *span_ring;
 	struct span_events *recording;
 	/* NULL unless calls are tracked. */
-	struct call_tracker *call_tracker;
+	struct call_source *tracking;
 	struct trap_cost trap_cost;
 	struct link_closer trap_cost_closer;
 };
@@ -112,8 +112,8 @@ static int catch_up(struct kernel_engine *engine, enum attachments_phase phase, 
 	engine->base.wake_ns = follow_look_again(engine->target);
 	if (engine->span_ring)
 		drain_span_events(engine);
-	if (engine->call_tracker) {
-		int64_t due_ns = call_tracker_serve(engine->call_tracker, &engine->base.stuck);
+	if (engine->tracking) {
+		int64_t due_ns = call_tracker_serve(engine->tracking->tracker, &engine->base.stuck);
 
 		engine->base.wake_ns = MIN(engine->base.wake_ns, due_ns);
 	}
@@ -176,8 +176,8 @@ static void take_slow(struct engine *base, const struct snapshot *interval,
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 
-	if (engine->call_tracker)
-		call_tracker_take_slow(engine->call_tracker, interval, total, slow);
+	if (engine->tracking)
+		call_tracker_take_slow(engine->tracking->tracker, interval, total, slow);
 }
 
 static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *planned)
@@ -220,8 +220,8 @@ static void free_engine(struct engine *base)
 	if (engine->recording)
 		span_events_free(engine->recording);
 	free(engine->recording);
-	if (engine->call_tracker)
-		call_tracker_free(engine->call_tracker);
+	if (engine->tracking)
+		kernel_tracking_free(engine->tracking);
 	ring_buffer__free(engine->events);
 	if (engine->programs)
 		programs_free(engine->programs);
@@ -244,8 +244,7 @@ static int open_events(struct kernel_engine *engine, struct error *err)
 	engine->events = ring_buffer__new(events_fd, on_process_event, engine, NULL);
 	if (!engine->events || watch(engine->base.fd, events_fd) != 0 ||
 	    watch(engine->base.fd, attachments_fd(engine->attachments)) != 0 ||
-	    (engine->call_tracker &&
-	     watch(engine->base.fd, call_tracker_fd(engine->call_tracker)) != 0))
+	    (engine->tracking && watch(engine->base.fd, kernel_tracking_fd(engine->tracking)) != 0))
 		return fail_with(err, "raise the limit on open files (ulimit -n)",
 				 "cannot follow processes: %s", strerror(errno));
 	return 0;
@@ -300,8 +299,8 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	    (options->recorder && open_recording(engine, options->recorder, err) != 0))
 		return -1;
 	if (options->query.settings.tracks_calls &&
-	    !(engine->call_tracker = call_tracker_new(engine->programs, target, engine->spans,
-						      &options->tracking, err)))
+	    !(engine->tracking = kernel_tracking_new(engine->programs, target, engine->spans,
+						     &options->tracking, err)))
 		return -1;
 	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
 	target_refresh_files(target);

@@ -23,7 +23,7 @@ ssize_t read_stack_memory(pid_t tid, uint64_t address, char room[BLOCKED_STACK_B
 				&(struct iovec){(void *)address, BLOCKED_STACK_BYTES}, 1, 0);
 }
 
-int read_blocked_stack(pid_t tid, char room[BLOCKED_STACK_BYTES], struct frame_state *state,
+int read_blocked_stack(pid_t tid, char room[BLOCKED_STACK_BYTES], struct unwind_state *state,
 		       struct stack_memory *stack)
 {
 	/* "running", or a line that ends in the stack pointer and the program counter. */
@@ -31,7 +31,7 @@ int read_blocked_stack(pid_t tid, char room[BLOCKED_STACK_BYTES], struct frame_s
 
 	if (read_small_file(proc_path(tid, "syscall").text, line, sizeof(line)) < 0)
 		return errno;
-	*state = (struct frame_state){.known = UINT64_C(1) << FRAME_SP | UINT64_C(1) << FRAME_PC};
+	*state = (struct unwind_state){.known = UINT64_C(1) << FRAME_SP | UINT64_C(1) << FRAME_PC};
 	state->registers[FRAME_PC] = cut_last_number(line);
 	state->registers[FRAME_SP] = cut_last_number(line);
 	if (!state->registers[FRAME_SP])

@@ -10,5 +10,5 @@ enum { BLOCKED_STACK_BYTES = 64 * 1024 };
 /* Returns how many bytes it has read, or -1. */
 ssize_t read_stack_memory(pid_t tid, uint64_t address, char room[BLOCKED_STACK_BYTES]);
 /* Returns 0, EAGAIN if the thread can run, or another errno. `stack` will point into `room`. */
-int read_blocked_stack(pid_t tid, char room[BLOCKED_STACK_BYTES], struct frame_state *state,
+int read_blocked_stack(pid_t tid, char room[BLOCKED_STACK_BYTES], struct unwind_state *state,
 		       struct stack_memory *stack);

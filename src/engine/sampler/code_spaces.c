@@ -144,7 +144,7 @@ void code_spaces_forget(struct code_spaces *spaces, pid_t pid)
 	VEC_REMOVE(spaces->processes, index_of(spaces, pid));
 }
 
-bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct frame_state *state,
+bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct unwind_state *state,
 		      const struct stack_memory *stack, packed_frames *frames)
 {
 	size_t first = frames->count;

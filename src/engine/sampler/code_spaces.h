@@ -27,7 +27,7 @@ void code_spaces_fork(struct code_spaces *spaces, pid_t parent, pid_t child);
 void code_spaces_forget(struct code_spaces *spaces, pid_t pid);
 
 /* Appends the frames, which end in FRAME_CUT_SHORT if it returns false. */
-bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct frame_state *state,
+bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct unwind_state *state,
 		      const struct stack_memory *stack, packed_frames *frames);
 /* Adds frames to the batch, and news of the files that none has had before. */
 void code_spaces_publish(struct code_spaces *spaces, const packed_frames *frames,

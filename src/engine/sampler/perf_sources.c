@@ -113,7 +113,7 @@ void perf_sources_free(struct perf_sources *sources)
 	int_map_free(&sources->origins);
 }
 
-bool read_sample(const struct perf_record *record, struct frame_state *state,
+bool read_sample(const struct perf_record *record, struct unwind_state *state,
 		 struct stack_memory *stack)
 {
 	const struct {
@@ -126,7 +126,7 @@ bool read_sample(const struct perf_record *record, struct frame_state *state,
 
 	if (sample->abi != PERF_SAMPLE_REGS_ABI_64)
 		return false;
-	*state = (struct frame_state){.known = ALL_FRAME_REGISTERS};
+	*state = (struct unwind_state){.known = ALL_FRAME_REGISTERS};
 #ifdef __aarch64__
 	memcpy(state->registers, sample->registers, sizeof(state->registers));
 #else

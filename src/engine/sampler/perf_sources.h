@@ -31,5 +31,5 @@ void perf_sources_prune(struct perf_sources *sources);
 void perf_sources_free(struct perf_sources *sources);
 
 /* False if the sample has no registers of a 64-bit program. `stack` points into the record. */
-bool read_sample(const struct perf_record *record, struct frame_state *state,
+bool read_sample(const struct perf_record *record, struct unwind_state *state,
 		 struct stack_memory *stack);

@@ -138,7 +138,7 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	uint64_t time_ns = record->identity.time_ns;
 	bool is_in_kernel =
 		(record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-	struct frame_state state;
+	struct unwind_state state;
 	struct stack_memory stack;
 	bool is_whole = false;
 
@@ -276,7 +276,7 @@ void sampled_threads_take(void *context, const struct perf_record *record)
 
 static void read_blocked(struct sampled_threads *threads, struct sampled_thread *thread)
 {
-	struct frame_state state;
+	struct unwind_state state;
 	struct stack_memory stack;
 	int cause = read_blocked_stack((pid_t)thread->tid, threads->stack_room, &state, &stack);
 

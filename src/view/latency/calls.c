@@ -33,7 +33,9 @@ static void print_argument(FILE *out, const struct call_argument *argument)
 static void print_split(FILE *out, const struct call_report *call)
 {
 	if (call->off_cpu_ns == UNKNOWN_NS) {
-		fputs("  time:   unknown, since the span changed threads\n", out);
+		fprintf(out, "  time:   unknown, since %s\n",
+			call->has_changed_threads ? "the span changed threads"
+						  : "its thread was not sampled");
 		return;
 	}
 	fprintf(out, "  time:   %s on CPU, %s off",

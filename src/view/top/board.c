@@ -112,7 +112,9 @@ static char *line_of(const struct call_report *call)
 	const char *caller = call->stack.count > 1 ? call->stack.items[1] : "";
 	char *split CLEANUP(free) =
 		call->is_stuck || call->off_cpu_ns == UNKNOWN_NS
-			? copy_string(call->is_stuck ? "stuck" : "changed threads")
+			? copy_string(call->is_stuck		  ? "stuck"
+				      : call->has_changed_threads ? "changed threads"
+								  : "slow")
 			: format_string("%.0f%% on CPU",
 					100 - 100 * (double)call->off_cpu_ns /
 							(double)MAX(call->duration_ns, 1));

@@ -125,9 +125,8 @@ static void draw(struct top *top)
 	if (!top->shows_help && top->shown.count > 0 && screen_rows() >= FEWEST_LINES_FOR_DETAILS)
 		draw_span_details(2 + (int)lines, MIN(screen_rows() - FRAME_LINES - (int)lines, 28),
 				  &top->board, top->shown.items[chosen],
-				  top->options->chosen_span
-					  ? "none since this span was chosen"
-					  : "these need the kernel engine: add --slow p99");
+				  top->options->chosen_span ? "none since this span was chosen"
+							    : "to see them, add --slow p99");
 	draw_frame(top);
 	screen_show();
 }

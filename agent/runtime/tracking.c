@@ -1,0 +1,229 @@
+#include "agent/runtime/hooks.agent.h"
+#include "agent/runtime/text.h"
+
+SHARED void *find_block(void *unused, block_ref *ref, size_t size, bool create)
+{
+	block_ref offset = LOAD_ONCE(*ref);
+
+	/* Another process may have made it. */
+	if (LIKELY(offset && offset + size <= view_bytes(LOAD_ONCE(runtime.view))))
+		return view_start() + offset;
+	return offset || create ? find_or_allocate_block(ref, size) : NULL;
+}
+
+SHARED struct call_tracking *own_tracking(void)
+{
+	return (struct call_tracking *)(view_start() + runtime.shared->tracking);
+}
+
+SHARED struct kept_call *find_call(const struct call_key *key)
+{
+	return find_kept_call(own_tracking(), key, false, find_block, NULL);
+}
+
+static void keep_details(struct hit *hit, const struct site_spec *site, struct kept_call *kept)
+{
+	struct tracked_call *call = &kept->call;
+	uint64_t address;
+
+	call->outer = hit->thread->innermost;
+	call->unread_arguments = 0;
+	for (uint32_t i = 0; i < INNER_SERIES; i++)
+		call->inner[i] = (struct inner_calls){0};
+	for (uint32_t i = 0; i < MAX_ARGUMENTS; i++) {
+		const struct arg_spec *arg = &site->arguments[i];
+
+		kept->forms[i] =
+			(struct argument_form){arg->size_bytes, arg->is_signed, arg->is_float};
+		if (!arg->size_bytes)
+			break;
+		if (!read_argument(hit, arg, &call->arguments[i]))
+			call->unread_arguments |= 1U << i;
+	}
+	call->has_label = site->own_label.form != VALUE_NONE &&
+			  read_argument(hit, &site->own_label.arg, &address) &&
+			  read_text(hit, &site->own_label, address, &call->label) == READ_OK;
+	call->pid = hit_pid(hit);
+	__atomic_store_n(&call->tid, hit_tid(hit), __ATOMIC_RELEASE);
+	hit->thread->innermost = call->key;
+}
+
+SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
+			   const struct site_spec *site, const struct frame *frame)
+{
+	struct hit hit = full_hit(hook, registers);
+	struct call_key key = key_of_frame(frame);
+	struct kept_call *kept = find_kept_call(own_tracking(), &key, true, find_block, NULL);
+
+	if (!kept)
+		return;
+	kept->call.key = key;
+	kept->tenancy = hit.thread->tenancy;
+	kept->allocated_before = hit.thread->allocated;
+	if (runtime.settings.tracks_calls & TRACKS_DETAILS)
+		keep_details(&hit, site, kept);
+}
+
+/* The index of a slot that is now the caller's to fill, or MAX_SLOW_SLOTS. */
+static uint32_t claim_slow_slot(struct call_tracking *tracking, uint64_t duration_ns)
+{
+	uint32_t count = LOAD_ONCE(tracking->slow_slot_count) % (MAX_SLOW_SLOTS + 1);
+
+	for (uint32_t round = 0; round < count; round++) {
+		uint64_t least = duration_ns + SLOT_IS_FULL;
+		uint32_t chosen = MAX_SLOW_SLOTS;
+
+		for (uint32_t i = 0; i < count && least != SLOT_IS_FREE; i++) {
+			uint64_t state = LOAD_ONCE(tracking->slot_states[i]);
+
+			if (state < least && state != SLOT_IS_BUSY) {
+				least = state;
+				chosen = i;
+			}
+		}
+		if (least != SLOT_IS_FREE && count == MAX_SLOW_SLOTS)
+			__sync_fetch_and_add(&tracking->untracked_count, 1);
+		if (chosen == MAX_SLOW_SLOTS ||
+		    compare_and_swap(&tracking->slot_states[chosen], least, SLOT_IS_BUSY))
+			return chosen;
+	}
+	return MAX_SLOW_SLOTS;
+}
+
+static void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
+{
+	uint64_t address = stack_pointer_at_hook(hit->registers);
+	long size = read_own_memory(hit_tid(hit), sent->stack, sizeof(sent->stack), address);
+
+	put_bytes(sent->registers, hit->registers, (LAST_SAVED_REGISTER + 1) * sizeof(uint64_t));
+	sent->registers[STACK_POINTER] = sent->stack_address = address;
+	sent->registers[PROGRAM_COUNTER] = hit->hook->address;
+	sent->stack_bytes = size > 0 ? (uint64_t)size : 0;
+}
+
+static void send_slow_call(struct hit *hit, const struct kept_call *kept, uint32_t series,
+			   uint64_t elapsed)
+{
+	struct call_tracking *tracking = own_tracking();
+	uint64_t duration_ns = hit_to_ns(hit, elapsed);
+	uint32_t index = claim_slow_slot(tracking, duration_ns);
+
+	if (index == MAX_SLOW_SLOTS)
+		return;
+
+	struct slow_slot *slot =
+		find_block(NULL, &tracking->slow_slots[index], slow_slot_bytes(index), true);
+
+	if (slot) {
+		struct slow_event *event = &slot->sent.event;
+
+		put_bytes(slot->forms, kept->forms, sizeof(slot->forms));
+		put_bytes(&event->call, &kept->call, sizeof(event->call));
+		event->end_ns = kept->call.key.start_ns + elapsed;
+		event->duration_ns = duration_ns;
+		event->series = series;
+		event->has_changed_threads = kept->tenancy != hit->thread->tenancy;
+		*event->comm = '\0';
+		safe_syscall(SYS_prctl, PR_GET_NAME, (long)event->comm, 0, 0, 0);
+		slot->sent.stack_bytes = 0;
+		if (index < SLOW_SLOTS_WITH_STACKS)
+			copy_stack(hit, &slot->sent);
+	} else {
+		__sync_fetch_and_add(&tracking->untracked_count, 1);
+	}
+	__atomic_store_n(&tracking->slot_states[index],
+			 slot ? duration_ns + SLOT_IS_FULL : SLOT_IS_FREE, __ATOMIC_RELEASE);
+}
+
+static void send_picked_call(struct call_tracking *tracking, struct picked_call call)
+{
+	uint64_t number = __sync_add_and_fetch(&tracking->picked_count, 1);
+	__auto_type place = &tracking->picked[number % PICKED_CALLS];
+
+	__atomic_store_n(&place->number, 0, __ATOMIC_SEQ_CST);
+	place->call = call;
+	__atomic_store_n(&place->number, number, __ATOMIC_RELEASE);
+}
+
+static void credit_outer_call(struct thread_state *thread, const struct tracked_call *call,
+			      uint32_t series, uint64_t duration_ns)
+{
+	struct kept_call *outer = call->outer.start_ns ? find_call(&call->outer) : NULL;
+
+	thread->innermost = call->outer;
+	if (!outer)
+		return;
+	add_to_inner(&outer->call, series, 1, duration_ns);
+	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
+		add_to_inner(&outer->call, call->inner[i].series, call->inner[i].count,
+			     call->inner[i].sum_ns);
+}
+
+static void judge_call(struct hit *hit, const struct kept_call *kept, uint32_t span,
+		       uint32_t series, uint64_t elapsed)
+{
+	struct call_tracking *tracking = own_tracking();
+	const struct slow_rule *rule =
+		&tracking->rules[span < MAX_RULED_SPANS ? span : MAX_RULED_SPANS];
+	uint64_t duration_ns = hit_to_ns(hit, elapsed);
+	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns);
+
+	if (is_slow)
+		__sync_fetch_and_add(&tracking->slow_count, 1);
+	if (is_slow && !kept)
+		__sync_fetch_and_add(&tracking->untracked_count, 1);
+	else if (is_slow && duration_ns > LOAD_ONCE(tracking->floor_ns))
+		send_slow_call(hit, kept, series, elapsed);
+	if (!kept || kept->tenancy != hit->thread->tenancy)
+		return;
+
+	const struct tracked_call *call = &kept->call;
+	uint32_t weight = pick_weight(rule, is_slow, call->key.start_ns);
+
+	credit_outer_call(hit->thread, call, series, duration_ns);
+	if (weight)
+		send_picked_call(tracking,
+				 (struct picked_call){call->key.start_ns + elapsed, duration_ns,
+						      call->pid, call->tid, span, weight, is_slow});
+}
+
+static void count_allocations(struct hit *hit, const struct kept_call *kept, uint32_t series)
+{
+	struct series_block *block = series_block(hit, series, true);
+	const struct thread_state *thread = hit->thread;
+
+	if (!kept || !block || kept->tenancy != thread->tenancy) {
+		__sync_fetch_and_add(&own_tracking()->unweighed_count, 1);
+		return;
+	}
+	hit_add(&block->allocated.count, thread->allocated.count - kept->allocated_before.count);
+	hit_add(&block->allocated.bytes, thread->allocated.bytes - kept->allocated_before.bytes);
+}
+
+SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers, uint32_t span,
+			 const struct frame *frame, uint32_t series, uint64_t elapsed)
+{
+	struct hit hit = full_hit(hook, registers);
+	struct call_key key = key_of_frame(frame);
+	struct kept_call *kept = find_call(&key);
+
+	if (runtime.settings.tracks_calls & TRACKS_ALLOCATIONS)
+		count_allocations(&hit, kept, series);
+	if (own_tracking()->slow_slot_count)
+		judge_call(&hit, kept, span, series, elapsed);
+	if (kept)
+		release_kept_call(kept);
+}
+
+/* The thread's next call is then inside the one that this was inside. */
+SLOW_PATH void forget_call(struct thread_state *thread, const struct frame *frame)
+{
+	struct call_key key = key_of_frame(frame);
+	struct kept_call *kept = find_call(&key);
+
+	if (!kept)
+		return;
+	if (is_call_of(&kept->call, &thread->innermost))
+		thread->innermost = kept->call.outer;
+	release_kept_call(kept);
+}

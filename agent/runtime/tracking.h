@@ -1,0 +1,11 @@
+/* The agent's side of --slow, --stuck and --allocations. `hook` and `registers` are the hit's. */
+#pragma once
+
+#include "agent/runtime/thread.h"
+
+SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
+			   const struct site_spec *site, const struct frame *frame);
+SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers, uint32_t span,
+			 const struct frame *frame, uint32_t series, uint64_t elapsed);
+/* `thread` may be one that has ended. */
+SLOW_PATH void forget_call(struct thread_state *thread, const struct frame *frame);

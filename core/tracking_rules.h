@@ -1,0 +1,40 @@
+/* What both engines do with a tracked call. */
+#pragma once
+
+#include "core/tracking_abi.h"
+
+SHARED struct call_key key_of_frame(const struct frame *frame)
+{
+	return (struct call_key){frame->start_time, frame->thread, frame->series};
+}
+
+SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *key)
+{
+	return call && call->key.start_ns == key->start_ns &&
+	       call->key.thread_or_position == key->thread_or_position &&
+	       call->key.series == key->series;
+}
+
+SHARED void add_to_inner(struct tracked_call *outer, uint32_t series, uint32_t count,
+			 uint64_t sum_ns)
+{
+	for (uint32_t i = 0; outer && i < INNER_SERIES; i++) {
+		struct inner_calls *inner = &outer->inner[i];
+
+		if (inner->count > 0 && inner->series != series && i < INNER_SERIES - 1)
+			continue;
+		inner->series = inner->count > 0 && inner->series != series ? MAX_SERIES : series;
+		inner->count += count;
+		inner->sum_ns += sum_ns;
+		break;
+	}
+}
+
+/* 0 unless the call is picked. The choice is by its start, and so blind to what it did. */
+SHARED uint32_t pick_weight(const struct slow_rule *rule, bool is_slow, uint64_t start_time)
+{
+	uint32_t one_in =
+		is_slow ? LOAD_ONCE(rule->pick_one_in[1]) : LOAD_ONCE(rule->pick_one_in[0]);
+
+	return hash_mix(0, start_time) >> 32 & (one_in - 1) ? 0 : one_in;
+}
