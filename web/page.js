@@ -37,8 +37,12 @@ function callOf(call) {
   const lines = [
     `pid ${call.pid}, tid ${call.tid}${call.comm ? ` (${call.comm})` : ''}`,
     `arguments: ${list('args').map((value) => value ?? '?').join(', ') || 'none'}`,
-    call.type === 'stuck' ? `thread: ${call.state} ${call.wchan || ''}` : `time: ${split.join(', ') || 'unknown, since the span changed threads'}`,
+    call.type === 'stuck' ? `thread: ${call.state} ${call.wchan || ''}` : `time: ${split.join(', ') || 'unknown, since the span changed threads or was not sampled'}`,
     ...list('inner').map((inner) => `inside: ${inner.span}, ${formats.ns(inner.sum_ns)} in ${inner.count} calls`),
+    ...list('where').slice(0, 5).filter((share) => share?.ns >= call.duration_ns / 50).flatMap((share) => [
+      `where: ${formats.ns(share.ns)} ${share.state}${share.callee ? ` in ${share.callee}` : ''}`,
+      ...[share.own_frames ?? []].flat().map((frame, at) => `  ${at ? 'by' : 'at'} ${frame}`)]),
+    ...list('stack').length > 0 ? ['stack at its end:'] : [],
     ...list('stack').map((frame) => `  at ${frame}`),
     ...call.is_stack_cut ? ['  (cut short)'] : [],
   ];

@@ -158,6 +158,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 {
 	struct interval_run *run = reporter->run;
 	const struct target *target = run->session.target;
+	struct call_reports contrasts CLEANUP_IN_PLACE(call_reports_free) = {0};
 	int64_t now_ns = monotonic_ns();
 
 	run->sinks.has_command = false;
@@ -166,8 +167,11 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	show_news(reporter);
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
-	if (reporter->has_begun)
+	call_explainer_finish(&run->explainer, run->session.spans, &contrasts);
+	if (reporter->has_begun) {
+		sinks_calls(&run->sinks, &contrasts);
 		sinks_end(&run->sinks, &reporter->total);
+	}
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
@@ -230,6 +234,7 @@ static void warn_of_missing_spans(struct reporter *reporter)
 int interval_run_start(struct interval_run *run, struct error *err)
 {
 	const struct run_options *options = run->options;
+	struct tracking_options *tracking = &run->engine_options.tracking;
 
 	run->messages.can_be_verbose = true;
 	run->messages.is_verbose = options->is_verbose;
@@ -237,8 +242,16 @@ int interval_run_start(struct interval_run *run, struct error *err)
 	if (run->listen_address &&
 	    !(run->server = http_server_new(run->listen_address, &run->messages, err)))
 		return -1;
-	return session_start(&run->session, target_open(&options->target, &run->messages, err),
-			     &options->spans, &options->engine, err);
+	run->engine_options = options->engine;
+	call_explainer_begin(&run->explainer);
+	if (tracking->finds_slow && !tracking->only_span && !options->skips_samples)
+		tracking->witness = &run->explainer.witness;
+	if (session_start(&run->session, target_open(&options->target, &run->messages, err),
+			  &options->spans, &run->engine_options, err) != 0)
+		return -1;
+	if (tracking->witness)
+		call_explainer_start(&run->explainer, run->session.target);
+	return 0;
 }
 
 void interval_run_add_view(struct interval_run *run, struct view *view,
@@ -254,7 +267,8 @@ void interval_run_free(struct interval_run *run)
 {
 	if (run->server)
 		http_server_free(run->server);
-	/* First, so that no target waits for us while we wait for a reader. */
+	call_explainer_free(&run->explainer);
+	/* Before the sinks, so that no target waits for us while we wait for a reader. */
 	session_free(&run->session);
 	sinks_free(&run->sinks);
 	messages_free(&run->messages);
@@ -265,6 +279,7 @@ static int on_engine_served(struct session_client *client, struct error *err)
 	struct reporter *reporter = client->context;
 	struct interval_run *run = reporter->run;
 
+	call_explainer_serve(&run->explainer);
 	show_news(reporter);
 	warn_of_missing_spans(reporter);
 	/* A launched command is never ended for the sake of an output. */

@@ -3,6 +3,7 @@
 
 #include "cmd/run_options.h"
 #include "cmd/sinks.h"
+#include "session/call_explainer.h"
 #include "session/session.h"
 #include "view/latency/http_server.h"
 #include "view/latency/metrics.h"
@@ -18,6 +19,8 @@ struct interval_run {
 
 	struct messages messages;
 	struct http_server *server;
+	struct engine_options engine_options;
+	struct call_explainer explainer;
 	struct session session;
 	struct sinks sinks;
 	bool warns_of_floor;

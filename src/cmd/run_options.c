@@ -192,6 +192,8 @@ const struct option_spec tracking_option_specs[] = {
 	{0, "slow", "TIME|p99", "explain the calls that take longer", .apply = set_slow},
 	{0, "slow-max", "N", "only the slowest N of an interval (default: 10)",
 	 .apply = set_slow_limit},
+	{0, "no-samples", NULL, "do not sample the target to see where their time went",
+	 SETS_FLAG(struct run_options, skips_samples)},
 	{0, "stuck", "TIME", "report the calls that are in flight for longer", .apply = set_stuck},
 	{0},
 };

@@ -12,6 +12,7 @@ struct run_options {
 	string_list conditions;
 	/* 0 for no limit. */
 	int64_t duration_ns;
+	bool skips_samples;
 	bool stays_root;
 	bool is_verbose;
 };

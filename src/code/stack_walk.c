@@ -11,12 +11,12 @@ static size_t first_ending_after(const code_ranges *ranges, uint64_t address)
 	return VEC_LOWER_BOUND(range, *ranges, range->end <= address);
 }
 
-void code_ranges_add(code_ranges *ranges, struct code_range range)
+void code_ranges_add(code_ranges *ranges, struct mapped_code range)
 {
 	size_t at = first_ending_after(ranges, range.start);
 
 	if (at < ranges->count && ranges->items[at].start < range.start) {
-		struct code_range head = ranges->items[at];
+		struct mapped_code head = ranges->items[at];
 
 		head.end = range.start;
 		*VEC_INSERT(*ranges, at++) = head;
@@ -28,7 +28,7 @@ void code_ranges_add(code_ranges *ranges, struct code_range range)
 	*VEC_INSERT(*ranges, at) = range;
 }
 
-static const struct code_range *range_at(const code_ranges *ranges, uint64_t address)
+static const struct mapped_code *range_at(const code_ranges *ranges, uint64_t address)
 {
 	size_t at = first_ending_after(ranges, address);
 
@@ -76,7 +76,7 @@ static enum frame_step step_without_rule(const code_ranges *ranges,
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		const struct stack_memory *stack, packed_frames *frames)
 {
-	const struct code_range *range = NULL;
+	const struct mapped_code *range = NULL;
 
 	for (size_t depth = 0; depth < MAX_WALKED_FRAMES; depth++) {
 		uint64_t counter = state.registers[FRAME_PC] & ADDRESS_MASK;

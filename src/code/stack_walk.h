@@ -22,7 +22,7 @@ static inline uint64_t frame_address(packed_frame frame)
 	return frame & ((UINT64_C(1) << FRAME_FILE_SHIFT) - 1);
 }
 
-struct code_range {
+struct mapped_code {
 	uint64_t start;
 	uint64_t end;
 	/* What to add to an address of the file. */
@@ -34,10 +34,10 @@ struct code_range {
 };
 
 /* A process's code. Sorted, and without overlaps. */
-typedef VEC(struct code_range) code_ranges;
+typedef VEC(struct mapped_code) code_ranges;
 
 /* It takes the place of whatever it overlaps. */
-void code_ranges_add(code_ranges *ranges, struct code_range range);
+void code_ranges_add(code_ranges *ranges, struct mapped_code range);
 
 /* Appends the frames, innermost first. False unless the last is the thread's first. */
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
+#include "elf/frame_text.h"
 
 #define SEARCH_PATIENCE_NS (2 * NS_PER_SECOND)
 
@@ -214,7 +215,7 @@ void debug_info_describe(struct debug_info *info, uint64_t address, bool with_li
 	const char *file = NULL;
 	int line = 0;
 
-	if (unit && with_lines) {
+	if (unit) {
 		Dwarf_Line *place = dwarf_getsrc_die(unit, address);
 
 		file = dwarf_linesrc(place, NULL, NULL);
@@ -227,11 +228,15 @@ void debug_info_describe(struct debug_info *info, uint64_t address, bool with_li
 		Dwarf_Die *call = &chain.calls[chain.count];
 		char *name CLEANUP(free) = name_of(call);
 
-		add_frame(frames, name, file, (unsigned)line);
+		if (file && dwarf_srclang(unit) == DW_LANG_Rust &&
+		    !dwarf_hasattr_integrate(call, DW_AT_linkage_name))
+			free(TAKE_LEAVING(
+				name, rust_path_by_file(name, file, dwarf_diename(unit) ?: "")));
+		add_frame(frames, name, with_lines ? file : NULL, (unsigned)line);
 		file = dwarf_filesrc(files, number_of(call, DW_AT_call_file), NULL, NULL);
 		line = (int)number_of(call, DW_AT_call_line);
 	}
-	add_frame(frames, function, file, (unsigned)line);
+	add_frame(frames, function, with_lines ? file : NULL, (unsigned)line);
 }
 
 struct inlined_search {

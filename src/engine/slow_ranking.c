@@ -1,6 +1,9 @@
 #include "engine/slow_ranking.h"
 
 #include <string.h>
+#include <sys/param.h>
+
+enum { MOST_OWN_FRAMES = 6 };
 
 uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking)
 {
@@ -50,13 +53,17 @@ static void drop_own_frames(string_list *stack)
 		"_.probe_end.", "probe_leave_",
 		"/probe.h:", "rust_perf_probe::", "core::ops::function::FnOnce::call_once"};
 
-	for (size_t i = 0; stack->count > 1 && i < COUNT_OF(marks); i++) {
-		if (strstr(stack->items[0], marks[i])) {
-			free(stack->items[0]);
-			VEC_REMOVE(*stack, 0);
-			drop_own_frames(stack);
-			return;
-		}
+	size_t own = 0;
+
+	for (size_t at = 0; at + 1 < stack->count && at < MAX(own + 1, MOST_OWN_FRAMES); at++)
+		for (size_t i = 0; i < COUNT_OF(marks); i++)
+			if (strstr(stack->items[at], marks[i]) &&
+			    (at == own ||
+			     strstr(stack->items[at], "drop_in_place<rust_perf_probe::")))
+				own = at + 1;
+	for (; own > 0; own--) {
+		free(stack->items[0]);
+		VEC_REMOVE(*stack, 0);
 	}
 }
 

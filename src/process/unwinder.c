@@ -122,7 +122,7 @@ void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_co
 		const struct code_mapping *mapping = &process->mappings.items[i];
 
 		rules[i].file = mapping->file->code.file;
-		code_ranges_add(&ranges, (struct code_range){
+		code_ranges_add(&ranges, (struct mapped_code){
 						 mapping->bias + elf_lowest_address(rules[i].file),
 						 mapping->end, mapping->bias, i + 1, &rules[i]});
 	}

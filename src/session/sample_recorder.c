@@ -34,12 +34,7 @@ static void count_running(struct sample_recorder *samples, uint64_t ns)
 static void count_off(struct sample_recorder *samples, enum thread_state state, uint64_t ns)
 {
 	const name_numbers *stack = &samples->stack;
-	size_t own = stack->count;
-
-	while (own > 0 && frame_names_is_runtime(&samples->naming, stack->items[own - 1]))
-		own--;
-	own = own ?: stack->count;
-
+	size_t own = frame_names_own_depth(&samples->naming, stack);
 	struct off_place place = {
 		state, stack->items[own - 1],
 		own < stack->count && state == STATE_BLOCKED ? stack->items[own] : NO_NAME, 0};

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "base/memory.h"
+#include "stats/stretch.h"
 
 struct call_argument {
 	enum { ARGUMENT_SIGNED, ARGUMENT_UNSIGNED, ARGUMENT_FLOAT, ARGUMENT_UNREAD } kind;
@@ -16,6 +16,32 @@ struct inner_span {
 	char *name;
 	uint64_t count;
 	uint64_t sum_ns;
+};
+
+/* The part of a call's time that went in one place of the program's own code. */
+struct stack_share {
+	enum thread_state state;
+	uint64_t ns;
+	/* In a contrast: what a usual call spends there. */
+	uint64_t usual_ns;
+	/* Innermost first. */
+	string_list stack;
+	/* For people: what that code had called, or NULL, and its own few innermost frames. */
+	char *callee;
+	string_list own_frames;
+};
+
+typedef VEC(struct stack_share) stack_shares;
+
+/* One span's slow calls against its usual ones. The times are means. */
+struct slow_contrast {
+	/* Borrowed. */
+	const char *span;
+	/* Of the usual ones, and of the slow ones. The counts are estimates. */
+	uint64_t calls[2];
+	uint64_t mean_ns[2];
+	/* The largest rise first. */
+	stack_shares shares;
 };
 
 /* A time that is not known. */
@@ -45,6 +71,8 @@ struct call_report {
 	/* At its end, innermost first. */
 	string_list stack;
 	bool is_stack_cut;
+	/* Largest first. */
+	stack_shares where;
 
 	/* Of a stuck call's thread, or NULL. */
 	char *state;
@@ -55,7 +83,10 @@ struct call_reports {
 	VEC(struct call_report) list;
 	/* Slow calls beyond those listed. */
 	uint64_t more_count;
+	/* At the end of a run. */
+	VEC(struct slow_contrast) contrasts;
 };
 
+void stack_shares_free(stack_shares *shares);
 void call_report_free(struct call_report *report);
 void call_reports_free(struct call_reports *reports);

@@ -32,6 +32,8 @@ struct call_tree {
 	bool is_sampled;
 	/* A flame graph shows the full name only on hover. */
 	bool has_short_labels;
+	/* If set, by node: the total that a flame graph colours each against. Borrowed. */
+	const uint64_t *usual;
 	/* A child comes after its parent. */
 	VEC(struct call_node) nodes;
 	struct int_map children;

@@ -102,7 +102,7 @@ static uint32_t number_of_file(struct code_spaces *spaces, pid_t pid, const stru
 
 void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping *mapping)
 {
-	struct code_range range = {.start = mapping->start, .end = mapping->end};
+	struct mapped_code range = {.start = mapping->start, .end = mapping->end};
 	uint64_t address = mapping->file_offset;
 
 	if (mapping->inode || strcmp(mapping->path, VDSO_NAME) == 0)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "elf/demangle.h"
+#include "elf/frame_text.h"
 
 struct named_file {
 	char *path;
@@ -56,28 +56,16 @@ void frame_names_retire_files(struct frame_names *naming, const struct sample_ba
 			close_file(naming, VEC_REACH(naming->files, news->number));
 }
 
-static bool begins_with_any(const char *text, const char *const *prefixes)
-{
-	while (*prefixes && !text_after(text, *prefixes))
-		prefixes++;
-	return *prefixes;
-}
-
-static bool is_of_runtime(const char *path, const char *name)
+static bool is_system_library(const char *path)
 {
 	static const char *const files[] = {"libc.so",	   "libc-",	  "ld-",      "libm.so",
 					    "libstdc++",   "libstd-",	  "libgcc_s", "libpthread",
-					    "libjemalloc", "libmimalloc", "[vdso]",   NULL};
-	static const char *const crates[] = {
-		"std::",       "core::",      "alloc::",    "hashbrown::",  "tokio::",
-		"mio::",       "parking_lot", "lock_api::", "futures_",	    "rust_perf_probe::",
-		"__gnu_cxx::", "__rust",      "__rdl_",	    "_.probe_end.", NULL};
-	char *plain CLEANUP(free) = plain_name(name);
+					    "libjemalloc", "libmimalloc", "[vdso]"};
 
-	return begins_with_any(path_basename(path), files) || begins_with_any(plain, crates) ||
-	       strstr(name, " (/rustc/") || strstr(name, " (/rust/deps/") ||
-	       strstr(name, " (library/") || strstr(name, " (/usr/include/") ||
-	       strstr(name, "/probe.h:") || strstr(name, "/rustlib/src/");
+	for (size_t i = 0; i < COUNT_OF(files); i++)
+		if (text_after(path_basename(path), files[i]))
+			return true;
+	return false;
 }
 
 /* Code with no symbol goes by where its function begins, so that its samples add up. */
@@ -114,9 +102,12 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 	for (size_t i = texts.count; i-- > 0;) {
 		uint32_t name = *VEC_ADD(naming->numbers) =
 			name_table_add(naming->names, texts.items[i]);
+		char *function CLEANUP(free) = frame_without_line(texts.items[i]);
 
-		if (!file->path || is_of_runtime(file->path, texts.items[i]))
-			*int_map_place(&naming->runtime_names, name) = true;
+		*VEC_REACH(naming->facts, name) =
+			(struct name_facts){!file->path || is_system_library(file->path) ||
+						    frame_is_foreign(texts.items[i]),
+					    name_hash(function)};
 	}
 }
 
@@ -132,9 +123,18 @@ void frame_names_append(struct frame_names *naming, packed_frame frame, name_num
 		*VEC_PUSH(*numbers) = naming->numbers.items[at + i];
 }
 
-bool frame_names_is_runtime(const struct frame_names *naming, uint32_t name)
+struct name_facts frame_names_facts(const struct frame_names *naming, uint32_t name)
 {
-	return int_map_get(&naming->runtime_names, name);
+	return name < naming->facts.count ? naming->facts.items[name] : (struct name_facts){0};
+}
+
+size_t frame_names_own_depth(const struct frame_names *naming, const name_numbers *stack)
+{
+	size_t depth = stack->count;
+
+	while (depth > 0 && frame_names_facts(naming, stack->items[depth - 1]).is_foreign)
+		depth--;
+	return depth ?: stack->count;
 }
 
 void frame_names_free(struct frame_names *naming)
@@ -146,6 +146,6 @@ void frame_names_free(struct frame_names *naming)
 	VEC_FREE(naming->files);
 	binary_list_free(&naming->cache);
 	int_map_free(&naming->known);
-	int_map_free(&naming->runtime_names);
+	VEC_FREE(naming->facts);
 	VEC_FREE(naming->numbers);
 }

@@ -17,8 +17,13 @@ struct frame_names {
 	/* For each frame, where in `numbers` its count and then its names lie, plus one. */
 	struct int_map known;
 	VEC(uint32_t) numbers;
-	/* The names that are of the language's runtime or the system's libraries. */
-	struct int_map runtime_names;
+	/* By name. */
+	VEC(struct name_facts {
+		/* Of the language's runtime, the system's libraries or a crate from a registry. */
+		bool is_foreign;
+		/* A hash of it without its line. */
+		uint64_t function;
+	}) facts;
 };
 
 typedef VEC(uint32_t) name_numbers;
@@ -29,5 +34,8 @@ void frame_names_retire_files(struct frame_names *naming, const struct sample_ba
 
 /* Appends its names, outermost first. */
 void frame_names_append(struct frame_names *naming, packed_frame frame, name_numbers *numbers);
-bool frame_names_is_runtime(const struct frame_names *naming, uint32_t name);
+/* All zeros for a name that is no frame's. */
+struct name_facts frame_names_facts(const struct frame_names *naming, uint32_t name);
+/* How many of a stack's names lead to its innermost that is not foreign. All, if it has none. */
+size_t frame_names_own_depth(const struct frame_names *naming, const name_numbers *stack);
 void frame_names_free(struct frame_names *naming);

@@ -5,6 +5,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "elf/frame_text.h"
+#include "view/latency/shares.h"
 #include "view/objects.h"
 
 static void print_safely(FILE *out, const char *before, const char *text, const char *after)
@@ -48,6 +50,26 @@ static void print_split(FILE *out, const struct call_report *call)
 	fputc('\n', out);
 }
 
+static void print_stack(FILE *out, const string_list *stack)
+{
+	enum { FEWEST_TO_FOLD = 3 };
+
+	for (size_t at = 0; at < stack->count; at++) {
+		size_t foreign = 0;
+
+		while (at > 0 && at + foreign < stack->count &&
+		       frame_is_foreign(stack->items[at + foreign]))
+			foreign++;
+		fputs(at ? "          " : "  stack:  ", out);
+		if (foreign < FEWEST_TO_FOLD) {
+			print_safely(out, "", stack->items[at], "\n");
+			continue;
+		}
+		fprintf(out, "(%zu frames of the runtime and libraries)\n", foreign);
+		at += foreign - 1;
+	}
+}
+
 void print_call(FILE *out, const struct call_report *call)
 {
 	print_safely(out, call->is_stuck ? "stuck: " : "slow: ", call->span, "");
@@ -74,9 +96,8 @@ void print_call(FILE *out, const struct call_report *call)
 		fprintf(out, ", %s in %" PRIu64 " %s\n", duration_text((double)inner->sum_ns).text,
 			inner->count, inner->count == 1 ? "call" : "calls");
 	}
-	VEC_FOR (frame, call->stack)
-		print_safely(out, frame == call->stack.items ? "  stack:  " : "          ", *frame,
-			     "\n");
+	print_where(out, call);
+	print_stack(out, &call->stack);
 	if (call->is_stack_cut)
 		fprintf(out, "%s(cut short)\n", call->stack.count ? "          " : "  stack:  ");
 	fputc('\n', out);
@@ -89,6 +110,7 @@ void print_calls(FILE *out, const struct call_reports *calls)
 	if (calls->more_count)
 		fprintf(out, "slow: %" PRIu64 " more, not shown (--slow-max)\n\n",
 			calls->more_count);
+	print_contrasts(out, calls);
 }
 
 /* Jansson has no unsigned integers, so one past 2^63 becomes a string. */
@@ -122,12 +144,13 @@ static json_t *slow_fields(const struct call_report *call)
 		json_array_append_new(inner, json_pack("{ss so so}", "span", span->name, "count",
 						       json_count(span->count), "sum_ns",
 						       json_count(span->sum_ns)));
-	return json_pack("{so so so so so sb so}", "on_cpu_ns",
+	return json_pack("{so so so so so sb so so}", "on_cpu_ns",
 			 known_ns(knows_off, (int64_t)call->duration_ns - call->off_cpu_ns),
 			 "off_cpu_ns", known_ns(knows_off, call->off_cpu_ns), "waiting_ns",
 			 known_ns(knows_waiting, call->waiting_ns), "blocked_ns",
 			 known_ns(knows_waiting, call->off_cpu_ns - call->waiting_ns), "stack",
-			 stack, "is_stack_cut", call->is_stack_cut, "inner", inner);
+			 stack, "is_stack_cut", call->is_stack_cut, "inner", inner, "where",
+			 where_array_new(&call->where));
 }
 
 json_t *call_object_new(const struct call_report *call)
@@ -148,4 +171,15 @@ json_t *call_object_new(const struct call_report *call)
 								  "wchan", call->wait_channel)
 						      : slow_fields(call));
 	return object;
+}
+
+void print_call_objects(FILE *out, const struct call_reports *calls)
+{
+	VEC_FOR (call, calls->list)
+		json_print_line(out, call_object_new(call));
+	if (calls->more_count)
+		json_print_line(out, json_pack("{ss so}", "type", "slow_omitted", "count",
+					       json_count(calls->more_count)));
+	VEC_FOR (contrast, calls->contrasts)
+		json_print_line(out, contrast_object_new(contrast));
 }

@@ -9,3 +9,4 @@
 void print_call(FILE *out, const struct call_report *call);
 void print_calls(FILE *out, const struct call_reports *calls);
 json_t *call_object_new(const struct call_report *call);
+void print_call_objects(FILE *out, const struct call_reports *calls);

@@ -42,11 +42,7 @@ static int show_interval(struct view *view, const struct snapshot *interval,
 
 static void show_calls(struct view *view, const struct call_reports *calls)
 {
-	VEC_FOR (call, calls->list)
-		json_print_line(view->out, call_object_new(call));
-	if (calls->more_count)
-		json_print_line(view->out, json_pack("{ss so}", "type", "slow_omitted", "count",
-						     json_count(calls->more_count)));
+	print_call_objects(view->out, calls);
 }
 
 static void show_gap(struct view *view, const struct gap *gap)

@@ -138,12 +138,10 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 
 static void show_calls(struct view *view, const struct call_reports *calls)
 {
-	if (view->options->format != FORMAT_JSON) {
+	if (view->options->format == FORMAT_JSON)
+		print_call_objects(view->out, calls);
+	else
 		print_calls(view->options->format == FORMAT_TEXT ? view->out : stderr, calls);
-		return;
-	}
-	VEC_FOR (call, calls->list)
-		json_print_line(view->out, call_object_new(call));
 }
 
 static void show_gap(struct view *view, const struct gap *gap)

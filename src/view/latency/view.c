@@ -62,7 +62,7 @@ int view_end(struct view *view, const struct snapshot *total, struct error *err)
 
 void view_calls(struct view *view, const struct call_reports *calls)
 {
-	if (calls->list.count + calls->more_count == 0)
+	if (calls->list.count + calls->more_count + calls->contrasts.count == 0)
 		return;
 	if (view->ops->calls) {
 		view->ops->calls(view, calls);

@@ -83,7 +83,7 @@ void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count)
 		page_add_caution(page, "%" PRIu64 " more gaps are not listed.", count - listed);
 }
 
-static void add_flame_graph(struct page *page, const struct call_tree *tree, const char *title)
+void page_add_flame_graph(struct page *page, const struct call_tree *tree, const char *title)
 {
 	char *heading CLEANUP(free) = sided(page, title);
 
@@ -129,7 +129,7 @@ void page_add_recording(struct page *page, const struct trace *trace, const func
 	if (trace_is_cut(trace))
 		page_add_caution(page, "%s is cut off.", trace->path);
 	page_add_gaps(page, trace->gaps, trace->gap_count);
-	add_flame_graph(page, tree, heading);
+	page_add_flame_graph(page, tree, heading);
 }
 
 void page_add_profile(struct page *page, const char *title, struct profile *profile)
@@ -154,7 +154,7 @@ void page_add_profile(struct page *page, const char *title, struct profile *prof
 	if (profile->tool != TOOL_CALLGRIND)
 		return;
 	call_tree_of_profile(&tree, profile);
-	add_flame_graph(page, &tree, heading);
+	page_add_flame_graph(page, &tree, heading);
 }
 
 void page_add_comparison(struct page *page, const struct comparison *comparison,

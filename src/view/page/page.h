@@ -20,6 +20,7 @@ struct latency_content {
 	struct timeline timeline;
 	struct longest_calls slow;
 	struct longest_calls stuck;
+	VEC(json_t *) contrasts;
 	/* The first gaps' objects, and the number of all. */
 	json_t *gaps;
 	uint64_t gap_count;
@@ -55,6 +56,9 @@ void page_add_caution(struct page *page, const char *format, ...) PRINTF_LIKE(2)
 void page_add_latency(struct page *page, const char *title, const struct latency_content *content);
 void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
 			const struct call_tree *tree);
+void page_add_flame_graph(struct page *page, const struct call_tree *tree, const char *title);
+/* From a "slow_against_usual" object. */
+void page_add_contrast(struct page *page, const json_t *object);
 void page_add_profile(struct page *page, const char *title, struct profile *profile);
 void page_add_comparison(struct page *page, const struct comparison *comparison,
 			 double fail_above_percent);

@@ -6,11 +6,12 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "view/latency/calls.h"
+#include "view/latency/shares.h"
 #include "view/objects.h"
 #include "view/page/page.h"
 
 /* web/charts.js has the same number of heat rows to a power of two. */
-enum { MAX_CALLS = 200, ROWS_IN_AN_OCTAVE = 4 };
+enum { MAX_CALLS = 200, MAX_CONTRASTS = 20, ROWS_IN_AN_OCTAVE = 4 };
 
 static double length_of(const json_t *call)
 {
@@ -22,8 +23,12 @@ static void add_call(struct longest_calls *calls, json_t *call)
 {
 	json_t *arguments = json_object_get(call, "args");
 	const json_t *argument;
+	json_t *share;
 	size_t index;
 
+	/* A page shows only their `own_frames`. */
+	json_array_foreach (json_object_get(call, "where"), index, share)
+		json_object_del(share, "stack");
 	/* JavaScript's numbers end at 2^53. */
 	json_array_foreach (arguments, index, argument)
 		if (json_is_integer(argument))
@@ -69,6 +74,9 @@ void latency_content_take_object(struct latency_content *content, json_t *object
 	} else if (strcmp(type, "slow_omitted") == 0) {
 		content->slow.left_out +=
 			(uint64_t)MAX(json_integer_value(json_object_get(object, "count")), 0);
+	} else if (strcmp(type, "slow_against_usual") == 0 &&
+		   content->contrasts.count < MAX_CONTRASTS) {
+		*VEC_ADD(content->contrasts) = json_incref(object);
 	} else if (strcmp(type, "start") == 0) {
 		add_filters(content, object);
 	} else if (strcmp(type, "gap") == 0 && content->gap_count++ < MAX_GAPS_ON_A_PAGE) {
@@ -89,6 +97,9 @@ void latency_content_free(struct latency_content *content)
 {
 	longest_calls_free(&content->slow);
 	longest_calls_free(&content->stuck);
+	VEC_FOR (contrast, content->contrasts)
+		json_decref(*contrast);
+	VEC_FREE(content->contrasts);
 	json_decref(content->gaps);
 	name_table_free(&content->filters);
 	timeline_free(&content->timeline);
@@ -196,6 +207,8 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 					"seconds", seconds, "series", all_series, "slow",
 					calls_object_new(&content->slow), "stuck",
 					calls_object_new(&content->stuck)));
+	VEC_FOR (contrast, content->contrasts)
+		page_add_contrast(page, *contrast);
 	add_cautions(page, content);
 }
 
@@ -228,6 +241,8 @@ static void add_calls(struct view *view, const struct call_reports *calls)
 
 	VEC_FOR (call, calls->list)
 		latency_content_take_object(content, call_object_new(call));
+	VEC_FOR (contrast, calls->contrasts)
+		latency_content_take_object(content, contrast_object_new(contrast));
 	content->slow.left_out += calls->more_count;
 }
 

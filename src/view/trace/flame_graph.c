@@ -1,5 +1,6 @@
 /* A flame graph in SVG. It reads as it is, and web/flame.js adds zoom and search. */
 #include <inttypes.h>
+#include <math.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -61,6 +62,13 @@ static void print_colour(FILE *out, const char *name)
 			(int)(62 + (hash >> 16) % 12));
 }
 
+/* From near white, for none. The square root lets a small difference show. */
+static void print_difference_colour(FILE *out, double difference, double whole)
+{
+	fprintf(out, "hsl(%d,90%%,%d%%)", difference > 0 ? 4 : 215,
+		(int)(94 - 34 * sqrt(fmin(fabs(difference) / whole, 1))));
+}
+
 /* A graph that is too deep for a screen hangs from its root, so that it opens there. */
 static bool hangs(const struct flames *flames)
 {
@@ -86,6 +94,8 @@ static void print_frame(const struct flames *flames, const struct call_node *nod
 		copy_bytes(shown, letters < 3 ? 0 : text_fitting_length(shown, letters - 1));
 	char *label CLEANUP(free) = markup_escaped(start_of_name);
 	char *escaped CLEANUP(free) = markup_escaped(name);
+	const uint64_t *usual =
+		flames->tree->usual ? &flames->tree->usual[node - flames->tree->nodes.items] : NULL;
 	FILE *out = flames->out;
 
 	fprintf(out, "<svg class=\"frame\" x=\"%.5f%%\" y=\"%zu\" width=\"%.5f%%\" height=\"%d\"",
@@ -105,8 +115,13 @@ static void print_frame(const struct flames *flames, const struct call_node *nod
 	fprintf(out, ", %.2f%%", 100 * share);
 	if (node->calls && depth > 0 && !flames->tree->is_sampled)
 		fprintf(out, ", %" PRIu64 " %s", node->calls, node->calls == 1 ? "call" : "calls");
+	if (usual)
+		fprintf(out, ", usually %s", duration_text((double)*usual).text);
 	fputs("</title><rect width=\"100%\" height=\"100%\" fill=\"", out);
-	print_colour(out, name);
+	if (usual)
+		print_difference_colour(out, (double)node->total - (double)*usual, flames->whole);
+	else
+		print_colour(out, name);
 	fprintf(out, "\"/><text x=\"3\" y=\"12\">%s</text></svg>\n", label);
 }
 

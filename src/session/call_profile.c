@@ -1,0 +1,179 @@
+#include "session/call_profile.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#include "core/portable.h"
+#include "elf/demangle.h"
+#include "elf/frame_text.h"
+
+/* Past these, new places and stacks are left out. */
+enum { MOST_PLACES = 20000, MOST_NODES = 1 << 20, OWN_FRAMES_TO_SHOW = 3 };
+
+/* One function of the program's own, on one path of calls, in one state. */
+struct profile_place {
+	enum thread_state state;
+	uint32_t node;
+	size_t own_depth;
+	double ns[2];
+};
+
+struct addition {
+	struct call_profile *profile;
+	struct frame_names *naming;
+	bool is_slow;
+	double weight;
+	name_numbers stack;
+};
+
+static struct profile_place *place_of(struct addition *addition, enum thread_state state)
+{
+	struct call_profile *profile = addition->profile;
+	const uint32_t *names = addition->stack.items;
+	size_t depth = frame_names_own_depth(addition->naming, &addition->stack);
+	/* A loop has several lines, and a wait has one. */
+	uint64_t key = hash_mix(
+		state, state == STATE_BLOCKED
+			       ? names[depth - 1]
+			       : frame_names_facts(addition->naming, names[depth - 1]).function);
+
+	for (size_t i = 0; i + 1 < depth; i++)
+		key = hash_mix(key, names[i]);
+
+	uint64_t index = int_map_get(&profile->indexes, key);
+
+	if (!index && profile->places.count < MOST_PLACES &&
+	    profile->stacks.nodes.count < MOST_NODES) {
+		uint32_t node =
+			call_tree_child(&profile->stacks, 0, (uint32_t)profile->places.count);
+
+		*VEC_ADD(profile->places) = (struct profile_place){state, node, depth, {0}};
+		index = *int_map_place(&profile->indexes, key) = profile->places.count;
+	}
+	return index ? &profile->places.items[index - 1] : NULL;
+}
+
+static void add_stretch(void *context, enum thread_state state, uint64_t ns,
+			const packed_frame *frames, size_t frame_count)
+{
+	struct addition *addition = context;
+	struct call_tree *stacks = &addition->profile->stacks;
+
+	addition->stack.count = 0;
+	while (frame_count > 0)
+		frame_names_append(addition->naming, frames[--frame_count], &addition->stack);
+	addition->profile->state_ns[addition->is_slow][state] += (double)ns * addition->weight;
+
+	struct profile_place *place = place_of(addition, state);
+
+	if (!place)
+		return;
+	place->ns[addition->is_slow] += (double)ns * addition->weight;
+	stacks->nodes.items[place->node].total += ns;
+	for (uint32_t i = 0, node = place->node;
+	     i < addition->stack.count && stacks->nodes.count < 2 * MOST_NODES; i++) {
+		node = call_tree_child(stacks, node, addition->stack.items[i]);
+		stacks->nodes.items[node].total += ns;
+	}
+}
+
+void call_profile_add(struct call_profile *profile, struct frame_names *naming,
+		      const struct thread_history *history, struct thread_period call, bool is_slow,
+		      double weight)
+{
+	struct addition addition = {profile, naming, is_slow, weight, {0}};
+
+	if (!profile->stacks.names)
+		call_tree_begin(&profile->stacks, naming->names, COST_NS);
+	profile->calls[is_slow] += weight;
+	profile->duration_ns[is_slow] += (double)(call.end_ns - call.start_ns) * weight;
+	thread_history_visit(history, call, add_stretch, &addition);
+	VEC_FREE(addition.stack);
+}
+
+static uint32_t heaviest_child(const struct call_tree *tree, uint32_t node)
+{
+	uint32_t heaviest = tree->nodes.items[node].first_child;
+
+	CHILDREN_FOR (child, tree, node)
+		if (tree->nodes.items[child].total > tree->nodes.items[heaviest].total)
+			heaviest = child;
+	return heaviest;
+}
+
+/* Past the program's own code, it goes as deep as most of the place's time does. */
+static void describe(const struct call_profile *profile, const struct frame_names *naming,
+		     const struct profile_place *place, struct stack_share *share)
+{
+	const struct call_tree *tree = &profile->stacks;
+	uint64_t half = tree->nodes.items[place->node].total / 2;
+
+	for (uint32_t node = heaviest_child(tree, place->node);
+	     node &&
+	     (share->stack.count < place->own_depth || tree->nodes.items[node].total > half);
+	     node = heaviest_child(tree, node)) {
+		uint32_t name = tree->nodes.items[node].name;
+		const char *text = name_text(naming->names, name);
+		char *function CLEANUP(free) = frame_without_line(text);
+
+		if (share->stack.count == place->own_depth)
+			share->callee = short_name(function);
+		*VEC_INSERT(share->stack, 0) = copy_string(text);
+		if (share->stack.count == place->own_depth ||
+		    !frame_names_facts(naming, name).is_foreign)
+			*VEC_INSERT(share->own_frames, 0) = short_name(text);
+	}
+	while (share->own_frames.count > OWN_FRAMES_TO_SHOW)
+		free(share->own_frames.items[--share->own_frames.count]);
+}
+
+/* The time on the CPU is known exactly, and the samples only share it out. */
+static void settle_side(struct call_profile *profile, struct frame_names *naming, bool is_slow)
+{
+	const double *state_ns = profile->state_ns[is_slow];
+	double on_cpu_ns = fmax(profile->duration_ns[is_slow] - state_ns[STATE_WAITING] -
+					state_ns[STATE_BLOCKED],
+				0);
+	struct addition unseen = {profile, naming, is_slow, 1, {0}};
+
+	if (state_ns[STATE_RUNNING] == 0 && on_cpu_ns > 0)
+		add_stretch(&unseen, STATE_RUNNING, 1, &(packed_frame){FRAME_UNSEEN}, 1);
+	VEC_FREE(unseen.stack);
+	VEC_FOR (place, profile->places)
+		if (place->ns[is_slow] > 0)
+			place->ns[is_slow] *=
+				(place->state == STATE_RUNNING ? on_cpu_ns / state_ns[STATE_RUNNING]
+							       : 1) /
+				profile->calls[is_slow];
+}
+
+static int compare_rises(const void *left, const void *right)
+{
+	const struct profile_place *a = left;
+	const struct profile_place *b = right;
+
+	return COMPARE(b->ns[1] - b->ns[0], a->ns[1] - a->ns[0]);
+}
+
+void call_profile_shares(struct call_profile *profile, struct frame_names *naming, size_t limit,
+			 stack_shares *shares)
+{
+	settle_side(profile, naming, false);
+	settle_side(profile, naming, true);
+	VEC_SORT(profile->places, compare_rises);
+	for (size_t i = 0; i < MIN(profile->places.count, limit); i++) {
+		const struct profile_place *place = &profile->places.items[i];
+		struct stack_share *share = VEC_ADD(*shares);
+
+		*share = (struct stack_share){place->state, (uint64_t)fmin(place->ns[1], 0x1p62),
+					      .usual_ns = (uint64_t)fmin(place->ns[0], 0x1p62)};
+		describe(profile, naming, place, share);
+	}
+}
+
+void call_profile_free(struct call_profile *profile)
+{
+	VEC_FREE(profile->places);
+	int_map_free(&profile->indexes);
+	call_tree_free(&profile->stacks);
+}
