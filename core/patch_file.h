@@ -19,6 +19,8 @@ enum hook_kind {
 	 */
 	HOOK_CALL,
 	HOOK_CALL_WITH_SPEC,
+	/* A `struct patched_site` too. */
+	HOOK_ALLOCATOR,
 };
 
 struct hook {
@@ -45,7 +47,8 @@ struct patched_site {
 	/* What the spec's operands are relative to. */
 	uint64_t address;
 	uint64_t semaphore_address;
-	/* For a recorded function: a jump into this range leads to another that is recorded. */
+	/* For a recorded function: a jump into this range leads to another that is recorded.
+	 * For an allocator: its own code. */
 	uint64_t recorded_start;
 	uint64_t recorded_end;
 	struct site_spec spec;

@@ -123,6 +123,22 @@ struct function_step {
 	uint32_t part_bytes[FUNCTION_PARTS];
 };
 
+enum allocator_kind {
+	NO_ALLOCATOR,
+	ALLOCATES,
+	ALLOCATES_ZEROED,
+	/* These two may jump on to one of another kind: for a small alignment, or no old block. */
+	ALLOCATES_ALIGNED,
+	REALLOCATES,
+};
+
+/* An entry of an allocator. The size is the product of two of its arguments, or one alone. */
+struct allocator_entry {
+	uint8_t kind;
+	uint8_t size_argument;
+	bool has_count_before;
+};
+
 struct site_spec {
 	uint32_t span;
 	uint16_t role;
@@ -135,7 +151,9 @@ struct site_spec {
 	struct arg_spec arguments[MAX_ARGUMENTS];
 	struct value_spec own_label;
 	/* For those arguments, and to unwind a slow call from its end. */
-	uint64_t keeps_registers;
+	uint32_t keeps_registers;
+	struct allocator_entry allocator;
+	uint8_t unused;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };

@@ -41,6 +41,9 @@ struct site {
 	bool is_left_over;
 	uint64_t function;
 	uint64_t callee;
+	/* For an entry of an allocator, with the end of that function. */
+	struct allocator_entry allocator;
+	uint64_t allocator_end;
 
 	/* Why the in-process engine cannot take it, once that has looked. */
 	const char *patch_obstacle;

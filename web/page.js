@@ -80,8 +80,10 @@ function latencyParts() {
   const gone = data.runs[0].series.filter((series) => !latest.series.some((other) => other.name === series.name));
   const called = latest.series.filter((series) => series.count > 0);
   const rows = [...called, ...latest.series.filter((series) => series.count === 0), ...gone.map(({ name }) => ({ name }))];
+  const allocated = rows.some((row) => typeof row.allocations === 'number') ?
+    [field('Allocations', 'count', 'allocations'), field('Bytes', 'count', 'allocated_bytes')] : [];
   const table = sortableTable([nameColumn('Span'), field('Calls', 'count', 'count'), field('Rate', 'rate', 'rate'),
-    ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`))], rows, ({ name }) => {
+    ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`)), ...allocated], rows, ({ name }) => {
     heading.textContent = formats.text(name);
     charts.replaceChildren(...chartsOf(name));
   });

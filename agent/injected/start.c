@@ -60,6 +60,8 @@ SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
 	start();
 	if (hook->kind == HOOK_PROBE)
 		handle_any_probe(site_of(hook), registers);
+	else if (hook->kind == HOOK_ALLOCATOR)
+		handle_allocator(hook, registers);
 	else
 		pass_any_function(hook, registers);
 }

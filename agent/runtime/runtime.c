@@ -27,6 +27,8 @@ site_handler *runtime_handler_for(const struct hook *hook)
 		return probe_handler_for(&site_of(hook)->spec);
 	if (hook->kind == HOOK_FUNCTION || hook->kind == HOOK_FUNCTION_WITH_SPEC)
 		return function_handler_for(hook);
+	if (hook->kind == HOOK_ALLOCATOR)
+		return allocator_handler();
 	return runtime.handler_for_call ? runtime.handler_for_call(hook) : on_idle_site;
 }
 

@@ -91,9 +91,11 @@ site_handler *runtime_handler_for(const struct hook *hook);
 /* The same for those of probes, and of timed functions. */
 site_handler *probe_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
+site_handler *allocator_handler(void);
 /* What those handlers do, for any hook of their kind. */
 SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers);
 SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers);
+SLOW_PATH void handle_allocator(const struct hook *hook, const uint64_t *registers);
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);

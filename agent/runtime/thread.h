@@ -26,6 +26,20 @@ struct thread_ring {
 	bool is_dropping;
 };
 
+/* One pass through an allocator's entry. */
+struct allocator_visit {
+	/* Never followed: its library may have been unloaded. */
+	const struct hook *hook;
+	uintptr_t code_start;
+	uintptr_t code_end;
+	uint64_t size;
+	uintptr_t stack_pointer;
+	uintptr_t return_address;
+	/* A bit for each `enum allocator_kind`: its own, and those that it may jump on to. */
+	uint32_t kind;
+	uint32_t onward_kinds;
+};
+
 struct thread_state {
 	/* Valid while `generation` is the process's. NULL if there was no room. */
 	struct thread_block *block;
@@ -42,6 +56,7 @@ struct thread_state {
 	/* Its latest tracked call that is still open. */
 	struct call_key innermost;
 	struct allocation_counts allocated;
+	struct allocator_visit last_allocation;
 	struct thread_ring ring;
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];

@@ -63,7 +63,9 @@ static int set_tool(void *settings, const char *value, struct error *err)
 }
 
 static const struct option_spec specs[] = {
-	{0, "fail-above", "PERCENT", "exit with status 3 if the total, a p50 or a p99 rose by more",
+	{0, "fail-above", "PERCENT",
+	 "exit with status 3 if the total, a p50, a p99 or allocations\n"
+	 "                           rose by more",
 	 .apply = set_threshold},
 	{0, "sort", "COLUMN", "the column of valgrind's to compare (default: the first)",
 	 SETS_TEXT(struct cmp_run, event)},

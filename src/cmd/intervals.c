@@ -67,6 +67,7 @@ static void begin_when_live(struct reporter *reporter)
 		.span_count = count,
 		.conditions = run->options->conditions,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
+		.counts_allocations = run->options->spans.functions.allocators != NULL,
 		.is_launched = run->session.target->launch != NULL,
 	};
 

@@ -78,6 +78,16 @@ static int set_stuck(void *settings, const char *value, struct error *err)
 		       : fail_usage_with(err, "give a time such as 5s", "--stuck is 0");
 }
 
+static int count_allocations(void *settings, const char *value, struct error *err)
+{
+	struct run_options *options = settings;
+
+	options->engine.query.settings.tracks_calls |= TRACKS_ALLOCATIONS;
+	options->target.functions = &options->spans.functions.finder;
+	function_request_add_allocators(&options->spans.functions);
+	return 0;
+}
+
 static int set_probe(const char **probe, const char *value, struct error *err)
 {
 	if (*probe)
@@ -195,6 +205,8 @@ const struct option_spec tracking_option_specs[] = {
 	{0, "no-samples", NULL, "do not sample the target to see where their time went",
 	 SETS_FLAG(struct run_options, skips_samples)},
 	{0, "stuck", "TIME", "report the calls that are in flight for longer", .apply = set_stuck},
+	{0, "allocations", NULL, "count the allocations inside each span, and their bytes",
+	 .apply = count_allocations},
 	{0},
 };
 
@@ -232,8 +244,15 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	if (!options->spans.start_probe != !options->spans.end_probe)
 		return fail_usage_with(err, "give both: --start PROBE --end PROBE",
 				       "--start and --end go together");
-	if (options->engine.query.by.kind == SOURCE_SYMBOL && !target->functions)
+	if (options->engine.query.by.kind == SOURCE_SYMBOL &&
+	    !options->spans.functions.patterns.count)
 		return fail_usage_with(err, "add -f FUNCTION", "--by symbol applies to functions");
+	if (options->spans.functions.allocators &&
+	    (options->engine.choice == ENGINE_KERNEL || options->engine.attach_method))
+		return fail_usage_with(err, "leave out --engine and --attach",
+				       "--allocations needs the in-process engine");
+	if (options->spans.functions.allocators)
+		options->engine.choice = ENGINE_INPROC;
 	if (!options->engine.tracking.slow_limit)
 		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
 	target->covers_children = target->kind != TARGET_PID;

@@ -6,7 +6,7 @@
 #include "saved/saved.h"
 #include "trace/function_table.h"
 
-enum figure_unit { FIGURE_COUNT, FIGURE_NS, FIGURE_RATE };
+enum figure_unit { FIGURE_COUNT, FIGURE_NS, FIGURE_RATE, FIGURE_MEAN };
 
 enum certainty { IS_CLEAR, TOO_FEW_CALLS, TOO_FEW_INTERVALS, WITHIN_NOISE };
 

@@ -9,7 +9,7 @@
 #include "compare/comparison.h"
 #include "stats/snapshot.h"
 
-enum { METRICS = 3, FEWEST_INTERVALS = 3 };
+enum { METRICS = 3, ALLOCATION_METRICS = 2, FEWEST_INTERVALS = 3 };
 
 static const struct metric {
 	const char *name;
@@ -29,6 +29,9 @@ struct series {
 	double longest_seconds;
 	bool lacks_buckets;
 	struct histogram durations;
+	/* Of the rows that know them, with their calls. */
+	struct allocations allocations;
+	uint64_t allocating_calls;
 	VEC(const struct saved_row *) rows;
 };
 
@@ -41,7 +44,7 @@ struct figure {
 
 struct span_change {
 	struct series sides[2];
-	struct compared_row rows[METRICS];
+	struct compared_row rows[METRICS + ALLOCATION_METRICS];
 	double size;
 };
 
@@ -123,10 +126,35 @@ static void judge(struct span_change *change, const char *name)
 	}
 }
 
+/* They are exact, so any change is clear. A side that lacks them gives nothing to compare. */
+static void judge_allocations(struct span_change *change, const char *name)
+{
+	bool are_known = change->sides[0].allocating_calls && change->sides[1].allocating_calls;
+
+	for (int of_bytes = 0; of_bytes < ALLOCATION_METRICS; of_bytes++) {
+		struct compared_row *row = &change->rows[METRICS + of_bytes];
+
+		*row = (struct compared_row){name,
+					     of_bytes ? "bytes/call" : "allocations/call",
+					     FIGURE_MEAN,
+					     {NAN, NAN},
+					     .is_gate = true};
+		for (int side = 0; are_known && side < 2; side++) {
+			const struct series *series = &change->sides[side];
+
+			row->values[side] = (double)(of_bytes ? series->allocations.bytes
+							      : series->allocations.count) /
+					    (double)series->allocating_calls;
+		}
+	}
+}
+
 static void add_row(struct series *series, const struct saved_row *row)
 {
 	*VEC_ADD(series->rows) = row;
 	series->count += row->count;
+	allocations_add(&series->allocations, row->allocations);
+	series->allocating_calls += row->allocations.is_known ? row->count : 0;
 	series->seconds += row->seconds;
 	series->longest_seconds = fmax(series->longest_seconds, row->seconds);
 	series->lacks_buckets |= row->count > 0 && row->detail != BUCKETS_FINE;
@@ -156,12 +184,15 @@ void compare_saved_runs(struct comparison *comparison, const saved_run_list *run
 			}
 		}
 	}
-	for (uint32_t index = 0; index < changes.count; index++)
+	for (uint32_t index = 0; index < changes.count; index++) {
 		judge(&changes.items[index], name_text(&comparison->names, index));
+		judge_allocations(&changes.items[index], name_text(&comparison->names, index));
+	}
 	VEC_SORT(changes, compare_sizes);
 	VEC_FOR (change, changes) {
-		for (size_t i = 0;
-		     i < METRICS && change->sides[0].count + change->sides[1].count > 0; i++)
+		for (size_t i = 0; i < COUNT_OF(change->rows) &&
+				   change->sides[0].count + change->sides[1].count > 0;
+		     i++)
 			if (!isnan(change->rows[i].values[0]) || !isnan(change->rows[i].values[1]))
 				*VEC_ADD(comparison->rows) = change->rows[i];
 		for (int side = 0; side < 2; side++) {

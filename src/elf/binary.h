@@ -13,6 +13,8 @@ struct site_finder {
 	/* Fills `list`, sorted as that of notes is. `pid` is a process that maps the file, or 0. */
 	void (*find)(struct site_finder *finder, const struct elf_file *file, const char *path,
 		     pid_t pid, struct site_list *list);
+	/* Else it only looks for allocators. */
+	bool has_patterns;
 	bool is_only_listed;
 	/* NULL to say nothing of what is left out. */
 	struct messages *messages;

@@ -129,3 +129,9 @@ char *short_name(const char *name)
 {
 	return text_ends_with(name, "]") ? copy_string(name) : plain_name(name);
 }
+
+const char *without_reference(const char *plain)
+{
+	plain += strspn(plain, "&*");
+	return text_after(plain, "mut ") ?: text_after(plain, "const ") ?: text_after(plain, "dyn ") ?: plain;
+}

@@ -8,5 +8,7 @@ char *demangle(const char *symbol);
 char *plain_name(const char *name);
 /* The same for a name in a recording, which keeps a label or a mark in brackets as it is. */
 char *short_name(const char *name);
+/* Of a plain name: what follows a leading `&`, `&mut`, `*const` or `dyn`. */
+const char *without_reference(const char *plain);
 /* As `nm -C` prints it. */
 char *demangle_with_parameters(const char *symbol);

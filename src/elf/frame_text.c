@@ -35,7 +35,7 @@ bool frame_is_foreign(const char *frame)
 	char *plain CLEANUP(free) = plain_name(frame);
 
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-		if (text_after(plain, prefixes[i]))
+		if (text_after(without_reference(plain), prefixes[i]))
 			return true;
 	for (size_t i = 0; i < COUNT_OF(places); i++)
 		if (strstr(frame, places[i]))

@@ -183,8 +183,19 @@ void collector_add_counters(struct collector *collector, uint32_t series,
 	}
 }
 
+void collector_add_allocations(struct collector *collector, uint32_t series,
+			       struct allocations allocations)
+{
+	struct tally *tally = allocations.count ? series_tally(collector, series) : NULL;
+
+	if (tally)
+		allocations_add(&tally->allocations, allocations);
+}
+
 void collector_finish(struct collector *collector)
 {
+	const struct allocator_findings *allocators =
+		collector->spans->request->functions.allocators;
 	bool *has_tally CLEANUP(free) = allocate(collector->spans->spans.count, sizeof(bool));
 
 	VEC_FOR (entry, collector->snapshot->tallies) {
@@ -198,6 +209,10 @@ void collector_finish(struct collector *collector)
 	for (uint32_t index = 0; index < collector->spans->spans.count; index++)
 		if (!has_tally[index])
 			span_tally(collector, index, NULL);
+	VEC_FOR (tally, collector->snapshot->tallies)
+		(*tally)->allocations.is_known =
+			allocators && !(*tally)->is_instant &&
+			((*tally)->allocations.count || !allocators->is_any_hidden);
 	int_map_free(&collector->tallies);
 	free(collector);
 }

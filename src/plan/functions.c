@@ -30,6 +30,7 @@ void function_request_free(struct function_request *request)
 {
 	pattern_list_free(&request->patterns);
 	VEC_FREE(request->findings);
+	free(request->allocators);
 	name_table_free(&request->symbols);
 	VEC_FOR (refused, request->refused) {
 		free(refused->path);
@@ -332,6 +333,20 @@ static bool wants_file(const struct search *search)
 	return false;
 }
 
+static void search_for_allocators(struct search *search)
+{
+	GElf_Shdr header;
+	bool has_sites = search->list->sites.count > 0 ||
+			 elf_next_section_named(search->file, NULL, ".note.stapsdt", &header);
+
+	add_allocator_sites(&(struct allocator_search){search->request->allocators,
+						       search->request->finder.messages,
+						       search->file, search->path, &search->symbols,
+						       &search->map,
+						       search->is_executable && has_sites},
+			    search->list);
+}
+
 static void find_function_sites(struct site_finder *finder, const struct elf_file *file,
 				const char *path, pid_t pid, struct site_list *list)
 {
@@ -341,15 +356,16 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 				.path = path,
 				.is_executable = elf_is_executable(file),
 				.list = list};
+	bool wants_any = wants_file(&search);
 
-	if (!wants_file(&search))
+	if (!wants_any && !request->allocators)
 		return;
 
 	int root_fd CLEANUP(close) = pid ? proc_open_root(pid) : -1;
 
 	symbol_table_read(&search.symbols, file, path, root_fd);
 	prefer_literal_names(&search);
-	for (size_t first = 0, end = 0; first < search.symbols.count; first = end) {
+	for (size_t first = 0, end = 0; first < search.symbols.count && wants_any; first = end) {
 		while (end < search.symbols.count &&
 		       search.symbols.items[end].start == search.symbols.items[first].start)
 			end++;
@@ -357,11 +373,13 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 	}
 	if (!finder->is_only_listed)
 		watch_tail_callees(&search);
-	code_map_free(&search.map);
-	if (finder->messages && (search.is_executable || list->sites.count > 0)) {
+	if (finder->messages && wants_any && (search.is_executable || list->sites.count > 0)) {
 		warn_of_parts(&search);
 		warn_of_inlined(&search, root_fd);
 	}
+	if (request->allocators)
+		search_for_allocators(&search);
+	code_map_free(&search.map);
 	symbol_table_free(&search.symbols);
 	name_table_free(&search.timed);
 	int_map_free(&search.verdicts);
@@ -373,6 +391,13 @@ int function_request_add(struct function_request *request, const char *pattern, 
 	if (pattern_list_add(&request->patterns, "-f", pattern, err) != 0)
 		return -1;
 	request->finder.find = find_function_sites;
+	request->finder.has_patterns = true;
 	(void)VEC_ADD(request->findings);
 	return 0;
+}
+
+void function_request_add_allocators(struct function_request *request)
+{
+	request->finder.find = find_function_sites;
+	request->allocators = request->allocators ?: NEW(struct allocator_findings);
 }

@@ -5,6 +5,7 @@
 #include "base/name_table.h"
 #include "elf/binary.h"
 #include "elf/name_pattern.h"
+#include "plan/allocators.h"
 
 /* The provider of every function's span. */
 #define FUNCTION_PROVIDER "fn"
@@ -24,6 +25,8 @@ struct function_request {
 		/* Why the last match was refused. */
 		const char *obstacle;
 	}) findings;
+	/* NULL unless allocators are wanted too. */
+	struct allocator_findings *allocators;
 	/* The labels of --by symbol. */
 	struct name_table symbols;
 	/* If only listed: the functions that no engine can time. */
@@ -36,6 +39,7 @@ struct function_request {
 };
 
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);
+void function_request_add_allocators(struct function_request *request);
 void function_request_free(struct function_request *request);
 
 /* Fails on the first pattern that has given nothing to time. */

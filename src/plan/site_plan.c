@@ -242,6 +242,19 @@ static void plan_span(site_plan *plan, struct arguments arguments, const struct 
 	}
 }
 
+static void plan_allocators(site_plan *plan, const struct binary *binary)
+{
+	size_t count;
+	struct site *sites = site_list_find(&binary->functions, ALLOCATOR_PROVIDER, "", &count);
+
+	for (size_t i = 0; i < count; i++) {
+		struct site_spec spec = {.pairing = PAIR_BY_STACK, .allocator = sites[i].allocator};
+
+		*VEC_ADD(plan->sites) =
+			(struct planned_site){&sites[i], NO_SPAN, false, share_spec(plan, &spec)};
+	}
+}
+
 void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
 		   const struct query *query, struct messages *messages)
 {
@@ -261,6 +274,8 @@ void site_plan_add(site_plan *plan, const struct binary *binary, struct span_cho
 	if (spans.first == 0 && !arguments.takes_leftovers)
 		plan_span(plan, arguments,
 			  &(struct span){.is_function = true, .probes = {&callee, 1, 1}}, query);
+	if (spans.first == 0)
+		plan_allocators(plan, binary);
 	arguments.messages = messages;
 	for (size_t index = spans.first; index < spans.set->spans.count; index++) {
 		arguments.span_index = (uint32_t)index;
@@ -315,8 +330,8 @@ static int check_source(const site_plan *plan, const char *option, const struct 
 		bool is_labelled = strchr(site->hidden, HIDDEN_LABEL) ||
 				   strchr(site->hidden, HIDDEN_SIZED_LABEL);
 
-		if (planned->shared->role != ROLE_INSTANT &&
-		    (planned->shared->role == ROLE_END) != is_at_end)
+		if (site->allocator.kind || (planned->shared->role != ROLE_INSTANT &&
+					     (planned->shared->role == ROLE_END) != is_at_end))
 			continue;
 		if (source->kind == SOURCE_LABEL ? is_labelled
 						 : argument_count(site) >= arguments_needed(source))

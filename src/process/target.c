@@ -144,7 +144,8 @@ static int open_command(struct target *target, struct error *err)
 	target->main_binary = binary_hold(binary);
 	target->may_load_more = elf_imports_any(file, loaders);
 	target->is_wrapper = !binary->file && target->may_load_more &&
-			     (!target->options->functions || is_launcher(path));
+			     (!target->options->functions ||
+			      !target->options->functions->has_patterns || is_launcher(path));
 	target->interpreter = elf_interpreter(file);
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);

@@ -75,6 +75,8 @@ static const char *read_fields(const json_t *object, struct saved_row *row)
 	const json_t *buckets = json_object_get(object, "buckets");
 	const json_t *label = json_object_get(object, "label");
 	double count;
+	double allocations;
+	double bytes;
 
 	if (!time || !parse_date_and_time(time, &row->time_ns))
 		return "time";
@@ -92,6 +94,13 @@ static const char *read_fields(const json_t *object, struct saved_row *row)
 	for (int i = STAT_MIN; i < STATISTIC_COUNT; i++)
 		if (!read_number(object, figure_keys[i], &row->figures_ns[i]))
 			return figure_keys[i];
+	if (!read_number(object, "allocations", &allocations))
+		return "allocations";
+	if (!read_number(object, "allocated_bytes", &bytes))
+		return "allocated_bytes";
+	if (!isnan(allocations + bytes))
+		row->allocations =
+			(struct allocations){true, (uint64_t)allocations, (uint64_t)bytes};
 	if (buckets && !json_is_null(buckets) && !read_buckets(buckets, row))
 		return "buckets";
 	return row->detail == BUCKETS_FINE && row->durations.count != row->count ? "count" : NULL;

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/messages.h"
+#include "stats/allocations.h"
 #include "stats/statistic.h"
 
 enum bucket_detail {
@@ -32,6 +33,7 @@ struct saved_row {
 	double figures_ns[STATISTIC_COUNT];
 	enum bucket_detail detail;
 	struct histogram durations;
+	struct allocations allocations;
 };
 
 struct saved_run {

@@ -428,6 +428,19 @@ static int read_interval_line(struct text_reader *reader, const char *at)
 	return 0;
 }
 
+/* allocations: 66 of 2112 bytes; ... */
+static int read_allocations_line(struct text_reader *reader, const char *at)
+{
+	double count;
+	double bytes;
+
+	if (reader->is_complete && take_number(&at, &count) && accept_word(&at, "of") &&
+	    take_number(&at, &bytes) && accept_word(&at, "bytes"))
+		reader->row.allocations =
+			(struct allocations){true, (uint64_t)count, (uint64_t)bytes};
+	return 0;
+}
+
 /* With --top, a cumulative count can fall; the interval line after it then settles the block. */
 static int check_count_rose(struct text_reader *reader)
 {
@@ -455,6 +468,8 @@ static int read_line(struct text_reader *reader, const char *line)
 
 	if (accept_word(&at, "interval: count"))
 		return read_interval_line(reader, at);
+	if (accept_word(&at, "allocations:"))
+		return read_allocations_line(reader, at);
 	if (check_count_rose(reader) != 0)
 		return -1;
 	if (parse_time_line(line, &time_ns))

@@ -78,6 +78,11 @@ struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot
 			tally->counts[kind] = later->counts[kind] -
 					      MIN(earlier->counts[kind], later->counts[kind]);
 		tally->counts[COUNT_IN_FLIGHT] = later->counts[COUNT_IN_FLIGHT];
+		tally->allocations = later->allocations;
+		tally->allocations.count -=
+			MIN(earlier->allocations.count, later->allocations.count);
+		tally->allocations.bytes -=
+			MIN(earlier->allocations.bytes, later->allocations.bytes);
 	}
 	return gained;
 }
@@ -149,6 +154,7 @@ bool tally_is_idle(const struct tally *tally)
 void tally_merge(struct tally *tally, const struct tally *other)
 {
 	histogram_merge(&tally->durations, &other->durations);
+	allocations_add(&tally->allocations, other->allocations);
 	for (int kind = 0; kind < COUNTER_KINDS; kind++)
 		tally->counts[kind] += other->counts[kind];
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/site.h"
+#include "stats/allocations.h"
 #include "stats/histogram.h"
 
 #define LABEL_OTHER "(other)"
@@ -26,6 +27,7 @@ struct tally {
 	struct histogram durations;
 	/* COUNT_IN_FLIGHT is as of the snapshot's end; the others cover its length. */
 	uint64_t counts[COUNTER_KINDS];
+	struct allocations allocations;
 };
 
 /* All zeros is an empty one. */

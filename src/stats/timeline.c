@@ -166,6 +166,7 @@ void timeline_add(struct timeline *timeline, const char *name, const struct peri
 
 	series->name = name_text(&timeline->names, (uint32_t)index);
 	period_merge(&series->whole, interval);
+	allocations_add(&series->whole.allocations, interval->allocations);
 	for (int kind = 0; counts && kind < COUNTER_KINDS; kind++)
 		series->counts[kind] =
 			counts[kind] + (kind == COUNT_IN_FLIGHT ? 0 : series->counts[kind]);
@@ -185,7 +186,7 @@ void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *int
 			     &(struct period){interval->end_wall_ns - interval->length_ns,
 					      interval->end_wall_ns,
 					      (double)interval->length_ns / 1e9, tally_count(tally),
-					      tally->durations},
+					      tally->durations, tally->allocations},
 			     tally->counts);
 	}
 }

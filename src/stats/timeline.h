@@ -16,6 +16,7 @@ struct period {
 	/* With instant events, and calls whose buckets are unknown. */
 	uint64_t count;
 	struct histogram durations;
+	struct allocations allocations;
 };
 
 struct timeline_bin {

@@ -19,7 +19,7 @@ static bool is_of_crate(const char *name, const char *crate)
 	const char *trait = *name == '<' ? strstr(name, " as ") : NULL;
 
 	return begins_with_crate(name, crate) ||
-	       begins_with_crate(plain + strspn(plain, "&*"), crate) ||
+	       begins_with_crate(without_reference(plain), crate) ||
 	       (trait && begins_with_crate(trait + strlen(" as "), crate));
 }
 

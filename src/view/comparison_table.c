@@ -24,7 +24,7 @@ static json_t *json_figure(double value, enum figure_unit unit)
 {
 	if (!isfinite(value))
 		return json_null();
-	return unit == FIGURE_RATE || fabs(value) >= 0x1p63 ? json_real(value)
+	return unit >= FIGURE_RATE || fabs(value) >= 0x1p63 ? json_real(value)
 							    : json_integer((json_int_t)value);
 }
 
@@ -48,6 +48,8 @@ static struct time_text figure_text(double value, enum figure_unit unit, bool ha
 		return figure;
 	if (unit == FIGURE_RATE)
 		snprintf(figure.text, sizeof(figure.text), "%s%.1f/s", sign, fabs(value));
+	else if (unit == FIGURE_MEAN)
+		snprintf(figure.text, sizeof(figure.text), "%s%.2f", sign, fabs(value));
 	else
 		snprintf(figure.text, sizeof(figure.text), "%s%.40s", sign,
 			 unit == FIGURE_NS

@@ -60,7 +60,18 @@ json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
 				    json_count(tally->counts[counter]));
 	json_object_set_new(object, "buckets", buckets_of(durations));
 	json_object_set_new(object, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
+	set_allocations(object, tally->allocations);
 	return object;
+}
+
+void set_allocations(json_t *object, struct allocations allocations)
+{
+	json_object_del(object, "allocations");
+	json_object_del(object, "allocated_bytes");
+	json_object_set_new(object, "allocations",
+			    allocations.is_known ? json_count(allocations.count) : json_null());
+	json_object_set_new(object, "allocated_bytes",
+			    allocations.is_known ? json_count(allocations.bytes) : json_null());
 }
 
 json_t *gap_object_new(const struct gap *gap)

@@ -25,3 +25,5 @@ json_t *json_count(uint64_t value);
 
 /* Its field. NULL past the last counter that has one. */
 const char *counter_name(enum counter counter);
+/* They become its last fields. */
+void set_allocations(json_t *object, struct allocations allocations);

@@ -268,6 +268,9 @@ static void read_series(void *context, uint32_t series, struct series_block *blo
 		collector_add_octave(reading->collector, series, number, &copy);
 	}
 	read_counters(reading, series, &block->counters);
+	collector_add_allocations(reading->collector, series,
+				  (struct allocations){true, LOAD_ONCE(block->allocated.count),
+						       LOAD_ONCE(block->allocated.bytes)});
 }
 
 void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,

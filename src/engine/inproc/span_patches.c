@@ -19,6 +19,9 @@ struct patching {
 		size_t hook_offset;
 		uint64_t callee;
 	}) tail_calls;
+	/* From the first entry of an allocator to the end of the last. */
+	uint64_t allocator_start;
+	uint64_t allocator_end;
 };
 
 static uint32_t register_bits(const struct arg_spec *arg)
@@ -37,6 +40,8 @@ uint32_t registers_named_by(const struct site_spec *spec)
 	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->step.destination) |
 			register_bits(&spec->label.arg) | register_bits(&spec->label.length);
 
+	for (size_t i = 0; spec->allocator.kind && i <= spec->allocator.size_argument; i++)
+		bits |= 1U << (const uint8_t[]){FIRST_ARGUMENTS}[i];
 	for (size_t i = 0; i < MAX_CONDITIONS; i++)
 		bits |= register_bits(&spec->tested[i].arg) |
 			register_bits(&spec->tested[i].length);
@@ -96,6 +101,8 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 
 	if (spec.pairing != PAIR_BY_STACK)
 		hook.kind = HOOK_PROBE;
+	if (spec.allocator.kind)
+		hook.kind = HOOK_ALLOCATOR;
 	if (builder->hooks.count == sizeof(hook))
 		patching->tail_calls.count = 0;
 	if (hook.exit == EXIT_TAIL_CALL)
@@ -110,6 +117,8 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 	if (hook_has_spec(&hook))
 		*site = (struct patched_site){.address = planned->site->address,
 					      .semaphore_address = planned->site->semaphore_address,
+					      .recorded_start = patching->allocator_start,
+					      .recorded_end = patching->allocator_end,
 					      .spec = spec};
 	site->hook = hook;
 	if (patching->has_slots)
@@ -129,6 +138,11 @@ static void request_hooks(struct patch_builder *builder, struct patching *patchi
 		if (!*group) {
 			*VEC_ADD(builder->obstacles) = planned->site->patch_obstacle;
 			*group = builder->obstacles.count;
+		}
+		if (planned->site->allocator.kind) {
+			patching->allocator_start =
+				patching->allocator_start ?: planned->site->function;
+			patching->allocator_end = planned->site->allocator_end;
 		}
 		if (planned->site->step.is_entry)
 			*int_map_place(&entries, planned->site->function) = planned->site->address;
@@ -229,6 +243,9 @@ void report_unpatched_sites(struct messages *messages, const struct span_set *sp
 	VEC_FOR (planned, plan->sites) {
 		const struct site *site = planned->site;
 
+		if (site->patch_obstacle && site->allocator.kind)
+			report_hidden_allocator(spans->request->functions.allocators, messages,
+						binary->path, site->patch_obstacle);
 		if (!site->patch_obstacle || planned->span == NO_SPAN ||
 		    planned->shared->role == ROLE_END)
 			continue;

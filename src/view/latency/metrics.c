@@ -110,6 +110,27 @@ static void print_histogram(struct printer *printer, const struct histogram *dur
 	print_sample(printer, DURATION "_count", labels, "", durations->count);
 }
 
+static void print_allocations(struct printer *printer, const struct snapshot *total,
+			      const string_list *labels, bool of_bytes)
+{
+	const char *name = of_bytes ? "rust_perf_span_allocated_bytes_total"
+				    : "rust_perf_span_allocations_total";
+	bool has_heading = false;
+
+	for (size_t i = 0; i < labels->count; i++) {
+		struct allocations allocations = total->tallies.items[i]->allocations;
+
+		if (!allocations.is_known)
+			continue;
+		if (!TAKE_LEAVING(has_heading, true))
+			print_heading(printer, name, "counter",
+				      of_bytes ? "The bytes that those allocations asked for."
+					       : "Allocations inside the spans that have ended.");
+		print_sample(printer, name, labels->items[i], "",
+			     of_bytes ? allocations.bytes : allocations.count);
+	}
+}
+
 void print_metrics(FILE *out, const struct snapshot *total, const struct metric_buckets *buckets,
 		   size_t process_count, uint64_t gap_count)
 {
@@ -162,5 +183,7 @@ void print_metrics(FILE *out, const struct snapshot *total, const struct metric_
 				print_sample(&printer, counters[counter][0], labels.items[i], "",
 					     total->tallies.items[i]->counts[counter]);
 	}
+	print_allocations(&printer, total, &labels, false);
+	print_allocations(&printer, total, &labels, true);
 	printer_flush(&printer);
 }

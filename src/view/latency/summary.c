@@ -8,7 +8,7 @@
 #include "view/latency/view.h"
 #include "view/objects.h"
 
-#define ROW_FORMAT "%13s %10s %7s %10s %10s %10s %10s  %s"
+#define ROW_FORMAT "%13s %10s %7s %10s %10s %10s %10s%s  %s"
 
 struct summary_view {
 	struct view base;
@@ -46,6 +46,12 @@ static void print_row(void *context, const void *source)
 		100 * share_of(view, tally));
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
 		print_figure(out, tally, shown[i]);
+	if (view->base.run.counts_allocations)
+		fprintf(out, " %13s %15s",
+			tally->allocations.is_known ? grouped_digits(tally->allocations.count).text
+						    : "-",
+			tally->allocations.is_known ? grouped_digits(tally->allocations.bytes).text
+						    : "-");
 	fprintf(out, "  %s", printable);
 	for (enum counter counter = 0; counter < COUNTER_KINDS; counter++) {
 		const char *name = counter == COUNT_CUT_SHORT ? "cut_short" : counter_name(counter);
@@ -63,6 +69,7 @@ static json_t *row_object_new(void *context, const void *source)
 	json_t *row = interval_object_new(view->type, view->snapshot, source);
 
 	json_object_set_new(row, "share", json_real(share_of(view, source)));
+	set_allocations(row, ((const struct tally *)source)->allocations);
 	return row;
 }
 
@@ -93,7 +100,9 @@ static void print_table(struct summary_view *view, const char *type,
 
 	if (is_text)
 		fprintf(out, ROW_FORMAT "\n", "calls", "total", "share", "mean", "p50", "p99",
-			"max", "span");
+			"max",
+			view->base.run.counts_allocations ? "   allocations           bytes" : "",
+			"span");
 	for (size_t i = 0; i < shown; i++)
 		table_write_row(&view->table, rows.items[i]);
 	if (is_text && shown < rows.count)

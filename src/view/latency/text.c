@@ -89,6 +89,21 @@ static void print_interval_line(FILE *out, const struct tally *tally, double rat
 	fputc('\n', out);
 }
 
+static void print_allocations(FILE *out, const struct tally *tally)
+{
+	struct allocations allocations = tally->allocations;
+	double calls = (double)tally->durations.count;
+
+	if (allocations.is_known)
+		fprintf(out,
+			"allocations: %" PRIu64 " of %" PRIu64
+			" bytes; a call makes %.2f of %.1f bytes\n",
+			allocations.count, allocations.bytes, (double)allocations.count / calls,
+			(double)allocations.bytes / calls);
+	else
+		fputs("allocations: unknown\n", out);
+}
+
 /* One call that is under way at the attach, or as the interval ends, is no news. */
 static bool matters(const struct text_view *view, const struct tally *tally, enum counter counter)
 {
@@ -174,6 +189,8 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 		if (tally->durations.count > 0)
 			print_rows(base->out, &tally->durations, unit);
 		print_cumulative(base->out, &so_far, unit);
+		if (base->run.counts_allocations && tally->durations.count > 0)
+			print_allocations(base->out, tally);
 		print_interval_line(base->out, tally, tally_rate(tally, interval));
 		print_accounting(view, tally);
 		fputc('\n', base->out);

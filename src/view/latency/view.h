@@ -33,6 +33,7 @@ struct run_info {
 	/* Each --where; borrowed. */
 	string_list conditions;
 	bool is_labelled;
+	bool counts_allocations;
 	/* The target is a command that we launched, which may write to our terminal. */
 	bool is_launched;
 };

@@ -168,8 +168,8 @@ void page_add_comparison(struct page *page, const struct comparison *comparison,
 
 		json_object_set_new(
 			row, "unit",
-			json_string((const char *[]){"count", "ns",
-						     "rate"}[comparison->rows.items[i].unit]));
+			json_string((const char *[]){"count", "ns", "rate",
+						     "count"}[comparison->rows.items[i].unit]));
 		json_array_append_new(rows, row);
 	}
 }

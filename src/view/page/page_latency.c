@@ -200,8 +200,12 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 	/* A label that came late has its rate over the whole run, as in JSON. */
 	VEC_FOR (series, content->timeline.series)
 		seconds = fmax(seconds, series_seconds(series));
-	VEC_FOR (series, content->timeline.series)
-		json_array_append_new(all_series, series_object_new(series, seconds));
+	VEC_FOR (series, content->timeline.series) {
+		json_t *object = series_object_new(series, seconds);
+
+		set_allocations(object, series->whole.allocations);
+		json_array_append_new(all_series, object);
+	}
 	json_array_append_new(json_object_get(page->data, "runs"),
 			      json_pack("{so sf so so so}", "title", json_from_bytes(title),
 					"seconds", seconds, "series", all_series, "slow",

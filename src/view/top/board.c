@@ -50,6 +50,8 @@ static void set_figures(struct board *board, struct board_row *row, const struct
 	const struct histogram *durations = &sum->durations;
 	struct moment *moment = &row->history[board->moment_count % HISTORY];
 	bool has_calls = durations->count > 0;
+	double allocating_calls =
+		has_calls && sum->allocations.is_known ? (double)durations->count : NAN;
 	double *figures = row->figures;
 
 	figures[COLUMN_RATE] = tally_rate(sum, interval);
@@ -60,6 +62,8 @@ static void set_figures(struct board *board, struct board_row *row, const struct
 	figures[COLUMN_IN_FLIGHT] = (double)sum->counts[COUNT_IN_FLIGHT];
 	figures[COLUMN_SHARE] =
 		100 * (double)durations->sum_ns / (double)MAX(interval->length_ns, 1);
+	figures[COLUMN_ALLOCATIONS] = (double)sum->allocations.count / allocating_calls;
+	figures[COLUMN_BYTES] = (double)sum->allocations.bytes / allocating_calls;
 	*moment = (struct moment){.p99_ns = has_calls ? figures[COLUMN_P99] : 0};
 	VEC_FOR (bucket, durations->buckets)
 		moment->counts[MIN(floor_log2(bucket_lowest_ns(bucket->index)), POWERS - 1)] +=

@@ -15,6 +15,9 @@ enum board_column {
 	COLUMN_MAX,
 	COLUMN_IN_FLIGHT,
 	COLUMN_SHARE,
+	/* Of a mean call. */
+	COLUMN_ALLOCATIONS,
+	COLUMN_BYTES,
 	COLUMN_COUNT
 };
 
@@ -51,9 +54,15 @@ struct board {
 	/* By span. */
 	VEC(struct board_row) rows;
 	size_t moment_count;
+	bool has_allocations;
 	/* An estimate of what the probes cost the target. */
 	double cost_ns_per_second;
 };
+
+static inline enum board_column board_column_count(const struct board *board)
+{
+	return board->has_allocations ? COLUMN_COUNT : COLUMN_ALLOCATIONS;
+}
 
 void board_add_span(struct board *board, uint32_t span_index, const char *name);
 void board_add_interval(struct board *board, const struct snapshot *interval,

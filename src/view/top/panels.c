@@ -45,49 +45,54 @@ static struct cell short_count(double count)
 	return short_figure(count, (const char *const[]){"", "k", "M", "G"}, 4);
 }
 
-static int spark_width(void)
+static int spark_width(const struct board *board)
 {
-	return MIN(MAX((screen_columns() - 56) / 3, 0), HISTORY / 4);
+	return MIN(MAX((screen_columns() - FIGURE_WIDTH * (int)board_column_count(board)) / 3, 0),
+		   HISTORY / 4);
 }
 
-static int name_width(void)
+static int name_width(const struct board *board)
 {
-	return MAX(screen_columns() - spark_width() - 1 - FIGURE_WIDTH * (COLUMN_COUNT - 1), 10);
+	return MAX(screen_columns() - spark_width(board) - 1 -
+			   FIGURE_WIDTH * ((int)board_column_count(board) - 1),
+		   10);
 }
 
-static int column_of(enum board_column column)
+static int column_of(const struct board *board, enum board_column column)
 {
-	return name_width() + FIGURE_WIDTH * ((int)column - 1);
+	return name_width(board) + FIGURE_WIDTH * ((int)column - 1);
 }
 
-void draw_column_heads(int line, enum board_column sorted_by, bool is_reversed)
+void draw_column_heads(int line, const struct board *board, enum board_column sorted_by,
+		       bool is_reversed)
 {
-	static const char *const heads[] = {"SPAN", "RATE", "MEAN", "P50",
-					    "P99",  "MAX",  "OPEN", "TIME"};
+	static const char *const heads[] = {"SPAN", "RATE", "MEAN", "P50",   "P99",
+					    "MAX",  "OPEN", "TIME", "ALLOC", "BYTES"};
 
-	for (enum board_column column = 0; column < COLUMN_COUNT; column++) {
+	for (enum board_column column = 0; column < board_column_count(board); column++) {
 		char head[16];
 
 		snprintf(head, sizeof(head), "%s%s",
 			 column != sorted_by ? "" : &"v\0^"[2 * (is_reversed != !column)],
 			 heads[column]);
-		screen_put(line, column ? column_of(column) : 0,
-			   column ? -FIGURE_WIDTH : name_width(), INK_HEADING, head);
+		screen_put(line, column ? column_of(board, column) : 0,
+			   column ? -FIGURE_WIDTH : name_width(board), INK_HEADING, head);
 	}
-	screen_put(line, column_of(COLUMN_COUNT) + 1, -spark_width(), INK_HEADING, "P99 PAST");
+	screen_put(line, column_of(board, board_column_count(board)) + 1, -spark_width(board),
+		   INK_HEADING, "P99 PAST");
 }
 
 static void draw_sparkline(int line, const struct board *board, const struct board_row *row)
 {
-	int width = spark_width();
+	int width = spark_width(board);
 	const struct moment *moment;
 	double highest = 0;
 
 	for (int age = 0; age < width && (moment = board_moment(board, row, (size_t)age)); age++)
 		highest = fmax(highest, moment->p99_ns);
 	for (int age = 0; age < width && (moment = board_moment(board, row, (size_t)age)); age++)
-		screen_put(line, column_of(COLUMN_COUNT) + width - age, 1, INK_CHART,
-			   screen_bar(moment->p99_ns / highest));
+		screen_put(line, column_of(board, board_column_count(board)) + width - age, 1,
+			   INK_CHART, screen_bar(moment->p99_ns / highest));
 }
 
 /* The end of a long name says the most. */
@@ -102,12 +107,12 @@ static const char *ending_that_fits(const char *name, int width)
 void draw_span_row(int line, const struct board *board, const struct board_row *row, bool is_chosen)
 {
 	enum ink ink = is_chosen ? INK_CHOSEN : INK_PLAIN;
-	bool is_cut = text_columns(row->name) > (size_t)name_width();
+	bool is_cut = text_columns(row->name) > (size_t)name_width(board);
 
 	screen_put(line, 0, 1, ink, "<");
-	screen_put(line, is_cut, name_width() - is_cut, ink,
-		   ending_that_fits(row->name, name_width() - is_cut));
-	for (enum board_column column = COLUMN_RATE; column < COLUMN_COUNT; column++) {
+	screen_put(line, is_cut, name_width(board) - is_cut, ink,
+		   ending_that_fits(row->name, name_width(board) - is_cut));
+	for (enum board_column column = COLUMN_RATE; column < board_column_count(board); column++) {
 		double figure = row->figures[column];
 		struct cell cell = column >= COLUMN_MEAN && column <= COLUMN_MAX
 					   ? short_time(figure)
@@ -116,7 +121,7 @@ void draw_span_row(int line, const struct board *board, const struct board_row *
 		if (column == COLUMN_SHARE && !isnan(figure))
 			snprintf(cell.text, sizeof(cell.text), figure < 99.95 ? "%.1f%%" : "%.0f%%",
 				 figure);
-		screen_put(line, column_of(column), -FIGURE_WIDTH, ink, cell.text);
+		screen_put(line, column_of(board, column), -FIGURE_WIDTH, ink, cell.text);
 	}
 	draw_sparkline(line, board, row);
 }
@@ -252,6 +257,7 @@ void draw_help(int line)
 		"  MEAN P50 P99 MAX    how long they took",
 		"  OPEN                calls in flight at its end",
 		"  TIME                time in the span, as a share of one thread's",
+		"  ALLOC BYTES         with --allocations: those of a mean call",
 		"  P99 PAST            the P99 of the intervals before, up to now",
 		"",
 		"The cost is an estimate from the rates. `rust_perf doctor` measures a pair.",

@@ -3,7 +3,8 @@
 
 #include "view/top/board.h"
 
-void draw_column_heads(int line, enum board_column sorted_by, bool is_reversed);
+void draw_column_heads(int line, const struct board *board, enum board_column sorted_by,
+		       bool is_reversed);
 void draw_span_row(int line, const struct board *board, const struct board_row *row,
 		   bool is_chosen);
 

@@ -116,7 +116,7 @@ static void draw(struct top *top)
 	if (top->shows_help) {
 		draw_help(2);
 	} else {
-		draw_column_heads(1, top->sorted_by, top->is_reversed);
+		draw_column_heads(1, &top->board, top->sorted_by, top->is_reversed);
 		for (size_t i = top->first_visible;
 		     i < MIN(top->first_visible + lines, top->shown.count); i++)
 			draw_span_row(2 + (int)(i - top->first_visible), &top->board,
@@ -169,8 +169,9 @@ static void obey_key(struct top *top, int key)
 		if (key == moves[i][0])
 			move_choice(top, moves[i][1]);
 	if (key == 's' || key == SCREEN_RIGHT || key == SCREEN_LEFT)
-		top->sorted_by = (top->sorted_by + (key == SCREEN_LEFT ? COLUMN_COUNT - 1 : 1)) %
-				 COLUMN_COUNT;
+		top->sorted_by = (top->sorted_by +
+				  (key == SCREEN_LEFT ? board_column_count(&top->board) - 1 : 1)) %
+				 board_column_count(&top->board);
 	top->is_reversed ^= key == 'r';
 	top->is_paused ^= key == 'p' || key == ' ';
 	top->is_typing = key == '/';
@@ -206,6 +207,7 @@ static void begin(struct view *base, const struct run_info *run)
 
 	for (uint32_t i = 0; i < run->span_count; i++)
 		board_add_span(&top->board, i, run->spans[i]);
+	top->board.has_allocations = run->counts_allocations;
 	top->wall_ns = run->start_wall_ns;
 	base->messages->is_quiet = true;
 	base->input_fd = STDIN_FILENO;

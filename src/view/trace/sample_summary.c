@@ -48,10 +48,13 @@ void print_sample_summary(FILE *out, const struct sample_recorder *samples,
 			  struct sample_counts counts, size_t row_limit)
 {
 	function_table table CLEANUP_IN_PLACE(function_table_free) = {0};
+	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
 
 	sample_recorder_table(samples, &table);
 	sort_function_table(&table, BY_SELF);
 	table.count = MIN(table.count, row_limit);
+	VEC_FOR (row, table)
+		row->name = *VEC_ADD(names) = short_name(row->name);
 	fprintf(out, "%s samples taken, %s lost, %s with a stack that is cut short\n",
 		grouped_digits(counts.taken).text, grouped_digits(counts.lost).text,
 		grouped_digits(counts.cut_short).text);

@@ -12,16 +12,15 @@ use std::time::Duration;
 static STOCK: Mutex<u64> = Mutex::new(1_000_000);
 
 #[inline(never)]
-fn refresh_rates() {
+fn refresh_rates() -> u64 {
     thread::sleep(Duration::from_millis(30));
+    black_box(7)
 }
 
 #[inline(never)]
 fn price(id: u64) -> u64 {
-    if id % 250 == 100 {
-        refresh_rates();
-    }
-    (0..50_000).fold(id, |sum, step| black_box(sum ^ step)) % 1000
+    let rate = if id % 250 == 100 { refresh_rates() } else { 7 };
+    (0..50_000).fold(rate, |sum, step| black_box(sum ^ step)) % 1000
 }
 
 #[inline(never)]
