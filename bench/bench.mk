@@ -6,7 +6,7 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@bench/run $(BUILD) $(ONLY)
 
 bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
-		$(BUILD)/bench/parser $(BUILD)/targets/patient
+		$(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(BUILD)/targets/patient
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 
@@ -23,12 +23,15 @@ $(BUILD)/bench/fib: bench/fib.c
 	$(CC) -O1 -o $@_plain $<
 	$(CC) -O1 -pg -o $@ $<
 
-# uftrace reads only the legacy mangling.
 PARSER_BUILD := cargo build --quiet --release --locked --manifest-path bench/parser/Cargo.toml
-$(BUILD)/bench/parser: bench/parser/src/main.rs bench/parser/Cargo.lock
+$(BUILD)/bench/parser_plain: bench/parser/src/main.rs bench/parser/Cargo.lock
 	@mkdir -p $(@D)
 	CARGO_PROFILE_RELEASE_DEBUG=1 $(PARSER_BUILD) --target-dir $(BUILD)/cargo-plain
+	cp $(BUILD)/cargo-plain/release/parser-bench $@
+
+# uftrace reads only the legacy mangling.
+$(BUILD)/bench/parser: bench/parser/src/main.rs bench/parser/Cargo.lock
+	@mkdir -p $(@D)
 	RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zinstrument-mcount -Zunstable-options -Csymbol-mangling-version=legacy' \
 		$(PARSER_BUILD) --target-dir $(BUILD)/cargo-mcount
-	cp $(BUILD)/cargo-plain/release/parser-bench $@_plain
 	cp $(BUILD)/cargo-mcount/release/parser-bench $@

@@ -1,6 +1,5 @@
 #include "elf/frame_text.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -49,7 +48,7 @@ static char *crate_of_directory(const char *directory)
 	char *crate = copy_string(path_basename(directory));
 
 	for (char *at = crate; (at = strchr(at, '-'));)
-		*at = isdigit((unsigned char)at[1]) && strchr(at, '.') ? '\0' : '_';
+		*at = at[1 + strspn(at + 1, "0123456789")] == '.' ? '\0' : '_';
 	return crate;
 }
 

@@ -114,9 +114,12 @@ static struct slow_contrast contrast_of(struct call_explainer *explainer,
 void call_explainer_finish(struct call_explainer *explainer, const struct span_set *spans,
 			   struct call_reports *reports)
 {
+	struct sample_batch rest CLEANUP_IN_PLACE(sample_batch_free) = {0};
+
 	if (!explainer->sampler)
 		return;
 	catch_up(explainer);
+	sampler_stop(explainer->sampler, &rest);
 	sampler_warn(explainer->sampler);
 	sampler_free(TAKE(explainer->sampler));
 	for (size_t i = 0; i < explainer->profiles.count; i++)

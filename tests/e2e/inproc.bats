@@ -50,7 +50,6 @@ engine_used() {
 	RUN_AS=(unprivileged)
 	RUST_PERF=./rust_perf expect_error 1 "link the program dynamically" -b a -- ./names_static
 	expect_contains "$stderr" CAP_BPF
-	RUST_PERF=./rust_perf expect_error 1 "--slow and --stuck need the kernel engine" -n ./names_static -b a --slow 1s -d 0.1
 }
 
 @test "a library that is loaded later needs no --lib" {

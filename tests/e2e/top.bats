@@ -113,3 +113,11 @@ expect_restored() {
 @test "with no terminal it says what to use" {
 	expect_error 1 "needs a terminal" top -- "$BUILD/examples/test1"
 }
+
+@test "--allocations adds those of a mean call" {
+	open LC_ALL=C.UTF-8 "-b kinds --allocations -- $TARGETS/allocating 10000000000"
+	expect_shown 'TIME +ALLOC +BYTES'
+	expect_shown '^a:kinds .*% +9 +1.9k'
+	terminal send-keys q
+	expect_restored 0
+}

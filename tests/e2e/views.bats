@@ -87,3 +87,14 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 	PAGER="wc -l >paged" script -qec "$RUST_PERF report" /dev/null
 	expect_equal "$(cat paged)" 5
 }
+
+@test "dump --chrome warns of a timeline that is too large, with a -t that fits" {
+	name=$(printf 'f%.0s' {1..4000})
+	echo "__attribute__((noipa)) int $name(int n) { return n < 2 ? n : $name(n - 1) + $name(n - 2); } int main(void) { return !$name(25); }" |
+		gcc -O1 -x c -o long -
+	"$RUST_PERF" record ./long
+	"$RUST_PERF" dump --chrome 2>messages | head -c 1 >/dev/null
+	[[ $(head -n 1 messages) =~ about\ 9[0-9][0-9]\ MB,\ which\ is\ more\ than\ Perfetto.*\ -t\ (10*[nu]s)\ leaves ]]
+	"$RUST_PERF" dump --chrome -t "${BASH_REMATCH[1]}" 2>messages | head -c 1 >/dev/null
+	expect_equal "$(grep -c Perfetto messages)" 0
+}

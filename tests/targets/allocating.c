@@ -49,8 +49,10 @@ static void *work(void *calls)
 		}
 		{
 			PROBE_SCOPE_LABEL(a, alike, "64");
-			for (volatile int step = 0; step < 4; step++)
+			for (volatile int step = 0; step < 4; step++) {
 				kept = resize(step % 2 ? kept : nothing, 64);
+				free(step % 2 ? kept : nothing);
+			}
 		}
 		PROBE_SCOPE(a, none);
 	}

@@ -1,5 +1,5 @@
 /*
- * Usage: deny openat2|lease|memfd_create|prctl COMMAND [ARGS]
+ * Usage: deny openat2|lease|perf_event_open|memfd_create|prctl COMMAND [ARGS]
  * Runs a command under a seccomp filter that fails one system call as another machine would.
  */
 #include <errno.h>
@@ -26,6 +26,8 @@ static const struct denial {
 	{"openat2", SYS_openat2, 0, ENOSYS},
 	/* NFS */
 	{"lease", SYS_fcntl, F_SETLEASE, EAGAIN},
+	/* Docker */
+	{"perf_event_open", SYS_perf_event_open, 0, EPERM},
 	/* sandboxes */
 	{"memfd_create", SYS_memfd_create, 0, 0},
 	{"prctl", SYS_prctl, 0, 0},

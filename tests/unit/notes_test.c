@@ -30,7 +30,7 @@ static int read_sites(int fd, struct site_list *list)
 	return result;
 }
 
-static GElf_Shdr section_named(int fd, const char *name)
+static GElf_Shdr header_of_section(int fd, const char *name)
 {
 	struct error err;
 	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(dup(fd), "copy", &err);
@@ -61,7 +61,7 @@ static void the_side_note_tells_of_floats_and_labels(void **state)
 /* Adds to the addresses of the site, the base and the semaphore in every note. */
 static void shift_notes(int fd, const uint64_t *changes)
 {
-	GElf_Shdr notes = section_named(fd, ".note.stapsdt");
+	GElf_Shdr notes = header_of_section(fd, ".note.stapsdt");
 	GElf_Nhdr note;
 	uint64_t addresses[3];
 
@@ -80,7 +80,7 @@ static void a_moved_file_and_a_zero_base_both_give_the_right_addresses(void **st
 	for (int is_moved = 0; is_moved < 2; is_moved++) {
 		int fd CLEANUP(close) = copy_of_self();
 		struct site before = first_site(fd);
-		uint64_t zero_base[] = {0, -section_named(fd, ".stapsdt.base").sh_addr, 0};
+		uint64_t zero_base[] = {0, -header_of_section(fd, ".stapsdt.base").sh_addr, 0};
 
 		shift_notes(fd, is_moved ? (uint64_t[]){4096, 4096, 4096} : zero_base);
 		assert_int_equal(first_site(fd).file_offset, before.file_offset);
@@ -101,8 +101,8 @@ static void any_damage_gives_sites_or_an_error(void **state)
 {
 	int fd CLEANUP(close) = copy_of_self();
 	off_t size = lseek(fd, 0, SEEK_END);
-	GElf_Shdr notes = section_named(fd, ".note.stapsdt");
-	GElf_Shdr side_notes = section_named(fd, ".note.rust_perf");
+	GElf_Shdr notes = header_of_section(fd, ".note.stapsdt");
+	GElf_Shdr side_notes = header_of_section(fd, ".note.rust_perf");
 	const uint64_t regions[][2] = {{0, 900},
 				       {(uint64_t)size - 2500, 2500},
 				       {notes.sh_offset, notes.sh_size},

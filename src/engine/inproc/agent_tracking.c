@@ -80,8 +80,9 @@ static void take_picked_calls(const struct visit *visit)
 {
 	struct agent_memory *memory = visit->memory;
 	uint64_t last = LOAD_ONCE(memory->tracking->picked_count);
-	uint64_t fresh = MIN(last - TAKE_LEAVING(memory->picked_count, last), PICKED_CALLS);
+	uint64_t fresh = MIN(last - memory->picked_count, PICKED_CALLS);
 
+	memory->picked_count = last;
 	for (uint64_t number = last - fresh + 1; fresh-- > 0; number++) {
 		const __auto_type place = &memory->tracking->picked[number % PICKED_CALLS];
 		bool is_whole = __atomic_load_n(&place->number, __ATOMIC_ACQUIRE) == number;

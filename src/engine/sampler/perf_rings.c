@@ -131,17 +131,24 @@ static void measure_clock_offset(struct perf_rings *rings)
 		rings->clock_offset_ns = after_ns - stamp_ns;
 }
 
+static bool can_open(const struct perf_event_attr *event)
+{
+	int fd CLEANUP(close) = open_perf_event(event, 0, -1);
+
+	return fd >= 0;
+}
+
 int perf_rings_open(struct perf_rings *rings, struct error *err)
 {
-	struct perf_event_attr event = perf_rings_plain_event();
+	struct perf_event_attr in_kernel = perf_rings_plain_event();
+	struct perf_event_attr with_losses = in_kernel;
 	size_t size_bytes = LARGEST_RING_BYTES;
 	int cause;
 
-	event.exclude_kernel = false;
-
-	int trial CLEANUP(close) = open_perf_event(&event, 0, -1);
-
-	rings->sees_kernel = trial >= 0;
+	in_kernel.exclude_kernel = false;
+	with_losses.read_format = FORMAT_LOST;
+	rings->sees_kernel = can_open(&in_kernel);
+	rings->counts_losses = can_open(&with_losses);
 	measure_clock_offset(rings);
 	while (size_bytes > SMALLEST_RING_BYTES &&
 	       size_bytes * (size_t)get_nprocs_conf() > MOST_BYTES_OF_ALL)

@@ -10,6 +10,9 @@
 /* Stacks have their own, so that a flood of them loses no note of a switch or a file. */
 enum ring_kind { RING_OF_NOTES, RING_OF_STACKS };
 
+/* PERF_FORMAT_LOST, which came with Linux 6.0. */
+enum { FORMAT_LOST = 1 << 4 };
+
 struct perf_ring {
 	int fd;
 	int processor;
@@ -28,6 +31,7 @@ struct perf_rings {
 	int64_t clock_offset_ns;
 	/* Whether we may have samples that are taken in the kernel. */
 	bool sees_kernel;
+	bool counts_losses;
 	/* For a record that goes round the end of its ring. */
 	uint64_t joined[(UINT16_MAX + 1) / sizeof(uint64_t)];
 };

@@ -17,11 +17,17 @@ enum { MOST_STACK_BYTES = 63 * 1024, FEWEST_SAMPLES_IN_A_RING = 16 };
 #define SAMPLED_REGISTERS 0xff01ff
 #endif
 
-static void source_free(struct perf_source *source)
+/* A ring tells of a loss only with its next record, which may never come. */
+static void source_free(struct perf_sources *sources, struct perf_source *source)
 {
-	VEC_FOR (fd, source->fds)
-		close(*fd);
-	VEC_FREE(source->fds);
+	VEC_FOR (event, source->events) {
+		uint64_t value_and_lost[2] = {0};
+
+		if (read(event->fd, value_and_lost, sizeof(value_and_lost)) > 0)
+			sources->lost[event->ring] += value_and_lost[1];
+		close(event->fd);
+	}
+	VEC_FREE(source->events);
 }
 
 static int add_event(struct perf_sources *sources, const struct perf_event_attr *event, pid_t tid,
@@ -32,7 +38,7 @@ static int add_event(struct perf_sources *sources, const struct perf_event_attr 
 
 	if (fd < 0)
 		return errno;
-	*VEC_ADD(VEC_LAST(sources->list)->fds) = fd;
+	*VEC_ADD(VEC_LAST(sources->list)->events) = (struct source_event){fd, ring->kind};
 	if (ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
 		return errno;
@@ -72,6 +78,7 @@ int perf_sources_add(struct perf_sources *sources, pid_t tid, bool awaits_exec)
 	struct perf_event_attr event = perf_rings_plain_event();
 
 	event.inherit = true;
+	event.read_format = sources->rings->counts_losses ? FORMAT_LOST : 0;
 	event.disabled = event.enable_on_exec = awaits_exec;
 	sources->count++;
 	(void)VEC_ADD(sources->list);
@@ -79,7 +86,7 @@ int perf_sources_add(struct perf_sources *sources, pid_t tid, bool awaits_exec)
 		int cause = add_events(sources, event, tid, ring);
 
 		if (cause) {
-			source_free(&sources->list.items[--sources->list.count]);
+			source_free(sources, &sources->list.items[--sources->list.count]);
 			return cause;
 		}
 	}
@@ -96,10 +103,10 @@ struct record_origin perf_sources_origin(const struct perf_sources *sources, uin
 void perf_sources_prune(struct perf_sources *sources)
 {
 	for (size_t i = sources->list.count; i-- > 0;) {
-		struct pollfd first = {.fd = *sources->list.items[i].fds.items};
+		struct pollfd first = {.fd = sources->list.items[i].events.items->fd};
 
 		if (poll(&first, 1, 0) == 1 && (first.revents & POLLHUP)) {
-			source_free(&sources->list.items[i]);
+			source_free(sources, &sources->list.items[i]);
 			VEC_REMOVE(sources->list, i);
 		}
 	}
@@ -108,7 +115,7 @@ void perf_sources_prune(struct perf_sources *sources)
 void perf_sources_free(struct perf_sources *sources)
 {
 	VEC_FOR (source, sources->list)
-		source_free(source);
+		source_free(sources, source);
 	VEC_FREE(sources->list);
 	int_map_free(&sources->origins);
 }

@@ -11,8 +11,15 @@ struct perf_sources {
 	const struct perf_rings *rings;
 	uint64_t period_ns;
 	bool follows_switches;
-	VEC(struct perf_source { VEC(int) fds; }) list;
+	VEC(struct perf_source {
+		VEC(struct source_event {
+			int fd;
+			enum ring_kind ring;
+		}) events;
+	}) list;
 	uint32_t count;
+	/* By ring kind: the records that were lost to the events that are now closed. */
+	uint64_t lost[2];
 	/* By an event's id: its source's number, times two, plus one if it samples switches. */
 	struct int_map origins;
 };

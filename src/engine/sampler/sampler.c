@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -235,6 +236,8 @@ struct sample_counts sampler_counts(struct sampler *sampler)
 
 	struct sample_counts counts = sampler->threads.counts;
 
+	counts.lost = MAX(counts.lost, sampler->sources.lost[RING_OF_STACKS]);
+	counts.lost_notes = MAX(counts.lost_notes, sampler->sources.lost[RING_OF_NOTES]);
 	pthread_mutex_unlock(&sampler->lock);
 	return counts;
 }

@@ -1,13 +1,9 @@
 #!/usr/bin/env bats
 # Slow calls, and calls that never end.
 
-load ../helpers
+load ../../helpers
 
 SLOW=$TARGETS/slow
-
-setup_file() {
-	needs_root
-}
 
 @test "three slow calls among 100,000 are found, with their arguments, callers and time" {
 	trace -b request,query --slow 200ms -- "$SLOW" planted
@@ -17,9 +13,15 @@ setup_file() {
 	expect_equal "$(of slow 'map(.on_cpu_ns + .waiting_ns + .blocked_ns == .duration_ns and
 		if .["label"] == "spin" then .on_cpu_ns > 290e6 and .blocked_ns < 50e6 else .blocked_ns > 200e6 and .on_cpu_ns < 50e6 end)')" \
 		"[true,true,true]"
+	expect_equal "$(of slow 'sort_by(-.args[0]) | map(.where | map(select(.state != "waiting"))[0] | [.state, .ns > 250e6, (.own_frames[0] | sub("(\\.constprop.0)? .*slow.c:[0-9]+.$"; "")), .callee])')" \
+		'[["blocked",true,"request","usleep"],["running",true,"spin_ms","clock_gettime"],["blocked",true,"request","pthread_mutex_lock"]]'
+	expect_equal "$(of slow 'map(([.where[].ns] | add) / .duration_ns | . > 0.99 and . < 1.01)')" "[true,true,true]"
+	expect_equal "$(of slow_against_usual 'map(select(.span == "s:request") | [.slow_calls, .usual_mean_ns < 1e6, (.where | map(select(.state != "waiting"))[:3] | map(.ns - .usual_ns > 70e6))])')" \
+		"[[3,true,[true,true,true]]]"
 	expect_equal "$(of slow 'map(.inner[] | [.span, .count, .sum_ns >= 300e6])')" '[["s:query",3,true]]'
 }
 
+# bats test_tags=launched
 @test "time spent waiting for a CPU is told apart" {
 	start rival.log taskset -c 0 sh -c 'while :; do :; done'
 	trace -b request --where 'arg0 == -2' --slow 200ms -- taskset -c 0 "$SLOW" planted
@@ -29,9 +31,11 @@ setup_file() {
 @test "only the slowest are listed, and the rest counted" {
 	trace -f request --slow 10ms --slow-max 2 -- "$SLOW" many
 	expect_equal "$(of slow '[length, .[0].args[0]]') $(of slow_omitted 'map(.count)')" "[2,200] [10]"
-	"$RUST_PERF" -b request --slow 10ms --slow-max 2 -i 1 -o out.txt -- "$SLOW" many
+	"$RUST_PERF" --engine "${ENGINE:-auto}" -b request --slow 10ms --slow-max 2 -i 1 -o out.txt -- "$SLOW" many
 	expect_contains "$(cat out.txt)" "slow: 10 more"
 	grep -qE '^slow: s:request\[nap\] took 2[0-9.]+ ms at .*, pid [0-9]+, tid [0-9]+ \(slow\)$' out.txt
+	grep -qE '^  where:  2[0-9.]+ ms blocked in usleep$' out.txt
+	tail -n 13 out.txt | grep -q '^slow against usual: a slow call of s:request'
 	"$RUST_PERF" matrix out.txt | grep -q fn_request
 }
 
@@ -47,8 +51,9 @@ setup_file() {
 	expect_equal "$(of slow 'map([.is_stack_cut, (.stack | length > 30)])')" "[[true,true]]"
 }
 
+# bats test_tags=launched
 @test "a deadlock is reported as stuck, once for each thread" {
-	start log "$RUST_PERF" --format json -o out.json -b transfer --stuck 100ms -- "$SLOW" deadlock
+	start log "$RUST_PERF" --engine "${ENGINE:-auto}" --format json -o out.json -b transfer --stuck 100ms -- "$SLOW" deadlock
 	eventually sh -c '[ "$(grep -c stuck out.json)" -ge 2 ]'
 	sleep 0.2
 	interrupt "$PID"
@@ -57,12 +62,23 @@ setup_file() {
 	expect_totals in_flight=2
 }
 
+# bats test_tags=launched
 @test "bad thresholds are refused" {
 	expect_error 2 "not a time" -b request --slow 20 -- "$SLOW" many
 	expect_error 2 "--stuck is 0" -b request --stuck 0 -- "$SLOW" many
 }
 
+# bats test_tags=launched
+@test "where nothing may be sampled, a slow call still has its arguments, inner spans and stack" {
+	RUN_AS=("$TARGETS/deny" perf_event_open)
+	ENGINE=inproc trace -b request --slow 100ms -- "$SLOW" many 2>messages
+	expect_contains "$(cat messages)" "slow calls will not say where their time went"
+	expect_equal "$(of slow '.[0] | [.args, .on_cpu_ns, .where, (.stack | any(startswith("main ")))]')" "[[200,-2.5],null,[],true]"
+}
+
+# bats test_tags=launched
 @test "in a time namespace, only stuck calls are stuck, and slow ones have the right time" {
+	needs_root
 	for offset in 100000 -10; do
 		RUN_AS=(unshare --time --fork --monotonic "$offset")
 		began=$(date +%s)
@@ -70,6 +86,7 @@ setup_file() {
 		expect_totals count=100
 		expect_equal "$(of stuck length)" 0
 		expect_equal "$(of slow "map(.time[:19] + \"Z\" | fromdate | . >= $began and . <= now) | unique")" "[true]"
+		expect_equal "$(of slow 'map(.where | length > 0) | unique')" "[true]"
 		trace -b work --stuck 50ms -d 1 -- "$WORKLOAD" pause
 		expect_equal "$(of stuck 'map(.age_ns < 2e9)')" "[true]"
 	done
