@@ -74,6 +74,17 @@ static void fire_many(long count)
 	}
 }
 
+static void allocate_and_free(long count)
+{
+	PROBE(bench, plain__start);
+	for (long i = 0; i < count; i++) {
+		void *volatile block = malloc(32);
+
+		free(block);
+	}
+	PROBE(bench, plain__end);
+}
+
 static void read_counter(long count)
 {
 	while (count--) {
@@ -148,9 +159,10 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*fire)(long count);
 	} kinds[] = {
-		{"plain", fire_plain},	     {"args", fire_with_arguments}, {"scope", fire_scopes},
-		{"many", fire_many},	     {"clock", read_clock},	    {"ticks", read_counter},
-		{"function", call_function},
+		{"plain", fire_plain},	     {"args", fire_with_arguments},
+		{"scope", fire_scopes},	     {"many", fire_many},
+		{"clock", read_clock},	     {"ticks", read_counter},
+		{"function", call_function}, {"allocation", allocate_and_free},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
