@@ -18,6 +18,9 @@ SHARED bool hit_counts(struct hit *hit, uint64_t cookie)
 	return pid != 0 && (!(cookie & COOKIE_FOLLOWED_ONLY) || is_followed(pid));
 }
 
+/* Those of functions that are only watched, which are in no span's counts. */
+uint64_t tail_callee_hits;
+
 SEC("uprobe.s")
 int on_site(void *registers)
 {
@@ -29,6 +32,8 @@ int on_site(void *registers)
 	if (!site || !LOAD_ONCE(is_live) || !hit_counts(&hit, cookie))
 		return 0;
 	hit.site = index;
+	if (config.has_functions && site->span == NO_SPAN)
+		__sync_fetch_and_add(&tail_callee_hits, 1);
 	if (config.has_functions && site->pairing == PAIR_BY_STACK)
 		on_function_site(&hit, site, site->span);
 	else if (!config.has_probes)

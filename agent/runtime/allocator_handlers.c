@@ -5,6 +5,9 @@
 #include "agent/machine/stub.h"
 #include "agent/runtime/thread.h"
 
+/* More than any address space. Such requests would soon make a sum wrap round. */
+#define IMPOSSIBLE_BYTES (UINT64_C(1) << 47)
+
 SHARED uint64_t argument_at(const uint64_t *registers, size_t index)
 {
 	static const uint8_t numbers[] = {FIRST_ARGUMENTS};
@@ -55,7 +58,7 @@ SHARED void count_allocation(const struct hook *hook, const uint64_t *registers)
 	};
 
 	/* To reallocate to no size is to free. */
-	if (LIKELY(!is_passed_on(&thread->last_allocation, &now) &&
+	if (LIKELY(!is_passed_on(&thread->last_allocation, &now) && now.size < IMPOSSIBLE_BYTES &&
 		   (now.size || entry.kind != REALLOCATES || !first))) {
 		add_on_this_thread(&thread->allocated.count, 1);
 		add_on_this_thread(&thread->allocated.bytes, now.size);

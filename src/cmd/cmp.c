@@ -167,9 +167,19 @@ static int compare_valgrind(struct cmp_run *run, struct error *err)
 
 static const char *content_of(const struct trace *trace)
 {
+	static const char *const contents[2][2] = {
+		{"samples of CPU time", "samples of CPU time inside spans"},
+		{"samples of wall time", "samples of wall time inside spans"}};
+	bool is_of_spans = json_is_true(json_object_get(trace->facts, "has_spans"));
+
 	if (!trace->is_sampled)
 		return "calls";
-	return trace_is_wall(trace) ? "samples of wall time" : "samples of CPU time";
+	return contents[trace_is_wall(trace)][is_of_spans];
+}
+
+static bool has_kernel_time(const struct trace *trace)
+{
+	return json_is_true(json_object_get(trace->facts, "has_kernel_time"));
 }
 
 static int compare(struct cmp_run *run, struct error *err)
@@ -199,6 +209,11 @@ static int compare(struct cmp_run *run, struct error *err)
 				 content_of(run->traces[1]));
 	else
 		compare_recordings(&run->comparison, run->tables, run->traces[0]->counts_ticks);
+	if (run->kind == INPUT_RECORDING &&
+	    has_kernel_time(run->traces[0]) != has_kernel_time(run->traces[1]))
+		warn_user(
+			&run->messages,
+			"only one of the two was sampled with privileges, and so has the time in the kernel");
 	return 0;
 }
 

@@ -118,7 +118,8 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	int64_t nominal_ns = due_ns - reporter->start_ns - reporter->total.length_ns;
 	/* Rates use the scheduled length, unless that would put them off by more than 1%. */
 	int64_t end_ns = cut_ns - due_ns <= nominal_ns / 100 ? due_ns : cut_ns;
-	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns, {0}};
+	struct snapshot total = {wall_time_of(reporter, due_ns), end_ns - reporter->start_ns,
+				 .tallies = {0}};
 	int result = run->session.engine->ops->read(run->session.engine, &total, err);
 	struct snapshot interval CLEANUP_IN_PLACE(snapshot_free) =
 		snapshot_since(&total, &reporter->total);

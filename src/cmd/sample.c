@@ -8,6 +8,7 @@
 #include "view/trace/sample_summary.h"
 
 #define BATCH_PERIOD_NS (50 * NS_PER_MS)
+#define NOTABLE_CPU_NS ((uint64_t)(50 * NS_PER_MS))
 
 struct sampling_run {
 	struct sample_options options;
@@ -64,6 +65,7 @@ static int start(struct sampling_run *run, struct error *err)
 	if (start_session(run, err) != 0 ||
 	    !(run->sampler = sampler_start(run->session.target, sampling, err)))
 		return -1;
+	run->session.engine->live_since_ns = monotonic_ns();
 	spools_wrap_stderr(&run->file.spools);
 
 	FILE *out =
@@ -74,9 +76,10 @@ static int start(struct sampling_run *run, struct error *err)
 
 	json_t *note = start_note_new(&run->session, "none");
 
-	json_object_update_new(note, json_pack("{sI sb sb}", "hz", (json_int_t)sampling->hz,
-					       "is_wall", sampling->is_wall, "has_kernel_time",
-					       sampler_sees_kernel(run->sampler)));
+	json_object_update_new(note,
+			       json_pack("{sI sb sb sb}", "hz", (json_int_t)sampling->hz, "is_wall",
+					 sampling->is_wall, "has_spans", run->has_spans,
+					 "has_kernel_time", sampler_sees_kernel(run->sampler)));
 	trace_writer_begin(&run->recorder->writer, out, &run->recorder->names, VERSION_OF_SAMPLES);
 	trace_writer_note(&run->recorder->writer, note);
 	if (!run->session.target->launch)
@@ -112,6 +115,13 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 		return -1;
 	caution_about(&(struct cautions){0}, &total, !session->target->launch, &run->messages);
 	overhead_conclude(&session->overhead, session->engine, &total);
+	VEC_FOR (tally, total.tallies)
+		if (session->spans->spans.items[(*tally)->span_index].is_function &&
+		    (*tally)->counts[COUNT_ABANDONED])
+			report_gap(
+				&run->messages, (struct gap_place){.span = (*tally)->span},
+				"a call of %s never returned; if a panic or an exception left it, its thread's later time is wrongly counted inside it, so use a scope and -b",
+				(*tally)->span);
 	if (recorder_lost_events(run->recorder))
 		warn_user(
 			&run->messages,
@@ -148,7 +158,8 @@ static int finish(struct sampling_run *run, struct error *err)
 		       : result;
 }
 
-static void tell_what_follows(struct sampling_run *run, bool has_kernel_time)
+static void tell_what_follows(struct sampling_run *run, struct sample_counts counts,
+			      bool has_kernel_time)
 {
 	const char *path = run->options.output_path;
 
@@ -159,6 +170,13 @@ static void tell_what_follows(struct sampling_run *run, bool has_kernel_time)
 			run->options.sampling.is_wall
 				? ", and the stack of a wait that is over within a millisecond,"
 				: "");
+	if (!counts.lost && counts.cpu_ns > counts.sampled_ns * 3 / 2 + NOTABLE_CPU_NS)
+		warn_user(
+			&run->messages,
+			"the samples stand for only %s of %s on the CPU; %sa thread or process that runs for less than their period gets none, so raise --hz",
+			duration_text((double)counts.sampled_ns).text,
+			duration_text((double)counts.cpu_ns).text,
+			has_kernel_time ? "" : "the rest may be the kernel's, or else: ");
 	if (!run->options.run.target.launch.sends_output_to_stderr)
 		warn_user(&run->messages,
 			  "for a flame graph: rust_perf dump --svg --short -o flames.svg%s%s",
@@ -193,6 +211,6 @@ int cmd_sample(int argc, char **argv, struct error *err)
 		return -1;
 	print_sample_summary(out, &run.samples, counts, run.options.row_limit);
 	fflush(out);
-	tell_what_follows(&run, has_kernel_time);
+	tell_what_follows(&run, counts, has_kernel_time);
 	return status;
 }

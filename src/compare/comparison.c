@@ -89,6 +89,8 @@ void compare_recordings(struct comparison *comparison, const function_table *tab
 		  counts_ticks ? FIGURE_COUNT : FIGURE_NS);
 	for (int side = 0; side < 2; side++) {
 		VEC_FOR (row, tables[side]) {
+			if (row->sampled_ns && !row->self_ns)
+				continue;
 			comparison->rows.items->values[side] += (double)row->self_ns;
 			add_cost(comparison, row->name, side, row->self_ns);
 		}

@@ -24,10 +24,24 @@ char *frame_without_line(const char *frame)
 
 bool frame_is_foreign(const char *frame)
 {
-	static const char *const prefixes[] = {
-		"std::",       "core::",      "alloc::",    "hashbrown::", "tokio::",
-		"mio::",       "parking_lot", "lock_api::", "futures_",	   "rust_perf_probe::",
-		"__gnu_cxx::", "__rust",      "__rdl_",	    "_.probe_end."};
+	static const char *const prefixes[] = {"std::",
+					       "core::",
+					       "alloc::",
+					       "hashbrown::",
+					       "tokio::",
+					       "mio::",
+					       "parking_lot",
+					       "lock_api::",
+					       "futures_",
+					       "rust_perf_probe::",
+					       "__gnu_cxx::",
+					       "__rust",
+					       "__rdl_",
+					       "gimli::",
+					       "addr2line::",
+					       "miniz_oxide::",
+					       "rustc_demangle::",
+					       "_.probe_end."};
 	static const char *const places[] = {" (/rustc/",	" (/rust/deps/", " (library/",
 					     " (/usr/include/", "/probe.h:",	 "/rustlib/src/",
 					     "/registry/src/"};

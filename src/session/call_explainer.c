@@ -49,7 +49,8 @@ static void explain_call(struct call_witness *witness, struct call_report *call)
 		call->waiting_ns = (int64_t)profile.state_ns[1][STATE_WAITING];
 		call->off_cpu_ns = call->waiting_ns + (int64_t)profile.state_ns[1][STATE_BLOCKED];
 	}
-	call_profile_shares(&profile, &explainer->naming, MOST_SHARES_OF_A_CALL, &call->where);
+	call_profile_shares(&profile, &explainer->naming, explainer->sees_kernel,
+			    MOST_SHARES_OF_A_CALL, &call->where);
 }
 
 static void take_picked(struct call_witness *witness, const struct picked_call *call)
@@ -75,6 +76,7 @@ void call_explainer_start(struct call_explainer *explainer, struct target *targe
 	struct error err;
 
 	explainer->sampler = sampler_start(target, &options, &err);
+	explainer->sees_kernel = explainer->sampler && sampler_sees_kernel(explainer->sampler);
 	explainer->history.since_ns = (uint64_t)monotonic_ns();
 	if (!explainer->sampler)
 		warn_user(target->messages, "slow calls will not say where their time went: %s; %s",
@@ -107,7 +109,8 @@ static struct slow_contrast contrast_of(struct call_explainer *explainer,
 		contrast.mean_ns[is_slow] =
 			(uint64_t)(profile->duration_ns[is_slow] / MAX(profile->calls[is_slow], 1));
 	}
-	call_profile_shares(profile, &explainer->naming, MOST_SHARES_OF_A_SPAN, &contrast.shares);
+	call_profile_shares(profile, &explainer->naming, explainer->sees_kernel,
+			    MOST_SHARES_OF_A_SPAN, &contrast.shares);
 	return contrast;
 }
 

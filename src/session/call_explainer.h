@@ -10,6 +10,7 @@ struct call_explainer {
 	struct call_witness witness;
 	/* NULL if the kernel allows none. */
 	struct sampler *sampler;
+	bool sees_kernel;
 	struct name_table names;
 	struct frame_names naming;
 	struct thread_history history;

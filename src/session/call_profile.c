@@ -1,11 +1,14 @@
 #include "session/call_profile.h"
 
 #include <math.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "core/portable.h"
 #include "elf/demangle.h"
 #include "elf/frame_text.h"
+
+#define SAMPLING_SLACK_NS 3e6
 
 /* Past these, new places and stacks are left out. */
 enum { MOST_PLACES = 20000, MOST_NODES = 1 << 20, OWN_FRAMES_TO_SHOW = 3 };
@@ -86,6 +89,7 @@ void call_profile_add(struct call_profile *profile, struct frame_names *naming,
 	if (!profile->stacks.names)
 		call_tree_begin(&profile->stacks, naming->names, COST_NS);
 	profile->calls[is_slow] += weight;
+	profile->largest_weight = fmax(profile->largest_weight, weight);
 	profile->duration_ns[is_slow] += (double)(call.end_ns - call.start_ns) * weight;
 	thread_history_visit(history, call, add_stretch, &addition);
 	VEC_FREE(addition.stack);
@@ -99,6 +103,15 @@ static uint32_t heaviest_child(const struct call_tree *tree, uint32_t node)
 		if (tree->nodes.items[child].total > tree->nodes.items[heaviest].total)
 			heaviest = child;
 	return heaviest;
+}
+
+/* Recursion shows once. */
+static void add_own_frame(string_list *frames, char *inner)
+{
+	if (frames->count > 0 && strcmp(*frames->items, inner) == 0)
+		free(inner);
+	else
+		*VEC_INSERT(*frames, 0) = inner;
 }
 
 /* Past the program's own code, it goes as deep as most of the place's time does. */
@@ -121,14 +134,18 @@ static void describe(const struct call_profile *profile, const struct frame_name
 		*VEC_INSERT(share->stack, 0) = copy_string(text);
 		if (share->stack.count == place->own_depth ||
 		    !frame_names_facts(naming, name).is_foreign)
-			*VEC_INSERT(share->own_frames, 0) = short_name(text);
+			add_own_frame(&share->own_frames, short_name(text));
 	}
 	while (share->own_frames.count > OWN_FRAMES_TO_SHOW)
 		free(share->own_frames.items[--share->own_frames.count]);
 }
 
-/* The time on the CPU is known exactly, and the samples only share it out. */
-static void settle_side(struct call_profile *profile, struct frame_names *naming, bool is_slow)
+/*
+ * The time on the CPU is known exactly, and the samples only share it out. Without privileges, what
+ * they fall far short of was spent in the kernel.
+ */
+static void settle_side(struct call_profile *profile, struct frame_names *naming, bool sees_kernel,
+			bool is_slow)
 {
 	const double *state_ns = profile->state_ns[is_slow];
 	double on_cpu_ns = fmax(profile->duration_ns[is_slow] - state_ns[STATE_WAITING] -
@@ -136,6 +153,11 @@ static void settle_side(struct call_profile *profile, struct frame_names *naming
 				0);
 	struct addition unseen = {profile, naming, is_slow, 1, {0}};
 
+	if (!sees_kernel && on_cpu_ns > 1.25 * state_ns[STATE_RUNNING] +
+						SAMPLING_SLACK_NS * profile->largest_weight)
+		add_stretch(&unseen, STATE_RUNNING,
+			    (uint64_t)fmin(on_cpu_ns - state_ns[STATE_RUNNING], 0x1p62),
+			    &(packed_frame){FRAME_IN_KERNEL}, 1);
 	if (state_ns[STATE_RUNNING] == 0 && on_cpu_ns > 0)
 		add_stretch(&unseen, STATE_RUNNING, 1, &(packed_frame){FRAME_UNSEEN}, 1);
 	VEC_FREE(unseen.stack);
@@ -155,11 +177,11 @@ static int compare_rises(const void *left, const void *right)
 	return COMPARE(b->ns[1] - b->ns[0], a->ns[1] - a->ns[0]);
 }
 
-void call_profile_shares(struct call_profile *profile, struct frame_names *naming, size_t limit,
-			 stack_shares *shares)
+void call_profile_shares(struct call_profile *profile, struct frame_names *naming, bool sees_kernel,
+			 size_t limit, stack_shares *shares)
 {
-	settle_side(profile, naming, false);
-	settle_side(profile, naming, true);
+	settle_side(profile, naming, sees_kernel, false);
+	settle_side(profile, naming, sees_kernel, true);
 	VEC_SORT(profile->places, compare_rises);
 	for (size_t i = 0; i < MIN(profile->places.count, limit); i++) {
 		const struct profile_place *place = &profile->places.items[i];

@@ -9,6 +9,7 @@
 /* All zeros is an empty one. Each pair is of the usual calls, and of the slow ones. */
 struct call_profile {
 	double calls[2];
+	double largest_weight;
 	double duration_ns[2];
 	/* That of the running state is what the samples stand for. */
 	double state_ns[2][STATE_GONE];
@@ -23,6 +24,6 @@ void call_profile_add(struct call_profile *profile, struct frame_names *naming,
 		      const struct thread_history *history, struct thread_period call, bool is_slow,
 		      double weight);
 /* Appends at most `limit`, for a mean call, the largest rise first. Nothing can be added after. */
-void call_profile_shares(struct call_profile *profile, struct frame_names *naming, size_t limit,
-			 stack_shares *shares);
+void call_profile_shares(struct call_profile *profile, struct frame_names *naming, bool sees_kernel,
+			 size_t limit, stack_shares *shares);
 void call_profile_free(struct call_profile *profile);

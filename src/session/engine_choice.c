@@ -97,8 +97,9 @@ static struct engine *start_best(struct choice *choice, struct error *err)
 	bool takes_all = !*choice->obstacle.cause;
 	bool has_kernel =
 		kernel_engine_kind.check_run(choice->target, choice->options, &ignored) == 0;
-	/* A recording has one clock. */
-	bool takes_part = choice->takes_some && !(has_kernel && choice->options->recorder);
+	/* A recording has one clock, and a tracked call the spans inside it. */
+	bool needs_one = choice->options->recorder || choice->options->query.settings.tracks_calls;
+	bool takes_part = choice->takes_some && !(has_kernel && needs_one);
 	struct engine *inproc CLEANUP(engine_free) =
 		takes_all || takes_part ? start(choice, &inproc_engine_kind,
 						takes_all ? &choice->obstacle : &ignored)
@@ -168,6 +169,7 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 	    options->attach_method != ATTACH_AUTO)
 		fail(&choice.obstacle, "--attach is an option of the kernel engine");
 	else if (options->choice == ENGINE_AUTO && options->query.settings.tracks_calls &&
+		 spans->request->functions.patterns.count == 0 &&
 		 kernel_engine_kind.check_run(target, options, &(struct error){0}) == 0)
 		fail(&choice.obstacle, "the scheduler tells it more of single calls");
 	else
@@ -182,7 +184,9 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 			  choice.obstacle.cause);
 	} else {
 		fail(err, "cannot use the in-process engine: %s", choice.obstacle.cause);
-		remedy(err, "%s; or use --engine kernel, as root", choice.obstacle.remedy);
+		remedy(err, "%s; or %s", choice.obstacle.remedy,
+		       spans->request->functions.allocators ? "start it, and attach with -p"
+							    : "use --engine kernel, as root");
 	}
 	return NULL;
 }

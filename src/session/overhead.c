@@ -16,6 +16,7 @@
 #define LEAST_COST_NS (20.0 * NS_PER_MS)
 /* No call costs more than this many of an engine's usual pairs. */
 #define DEAREST_IN_USUAL_PAIRS 50
+#define USUAL_FUNCTION_TRAP_NS 5000
 
 /* Looks take at most this part of our own time. */
 enum { LOOKS_IN_ALL = 200, SPANS_BLAMED = 3 };
@@ -205,6 +206,21 @@ static double warning_share(const struct overhead_watch *watch, const struct eng
 		       : WARNING_SHARE;
 }
 
+/* Such as a last `free`, all of whose other calls are then trapped too. */
+static void judge_tail_callees(struct overhead_watch *watch, const struct snapshot *total,
+			       double least_ns)
+{
+	uint64_t traps = total->tail_callee_traps -
+			 TAKE_LEAVING(watch->tail_callee_traps, total->tail_callee_traps);
+
+	if ((double)traps * USUAL_FUNCTION_TRAP_NS > least_ns &&
+	    !TAKE_LEAVING(watch->has_warned_of_tail_callees, true))
+		warn_user(
+			watch->target->messages,
+			"the timing slows the target: a timed function ends by a jump to a busy one, whose other calls were trapped %s times, and --max-overhead cannot stop that; use --engine inproc",
+			grouped_digits(traps).text);
+}
+
 static void judge(struct overhead_watch *watch, struct engine *engine, const struct snapshot *total,
 		  double limit)
 {
@@ -218,6 +234,7 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 	blame_list blames = {0};
 	double cost_ns = 0;
 
+	judge_tail_callees(watch, total, MAX(least_ns, LEAST_COST_NS));
 	if (count_new_calls(watch, total, &blames) > least_ns) {
 		measure_new_spans(watch, engine);
 		VEC_FOR (blame, blames)

@@ -24,6 +24,8 @@ struct overhead_watch {
 	/* By pid, plus one. */
 	struct int_map cpu_ns;
 	bool has_warned;
+	uint64_t tail_callee_traps;
+	bool has_warned_of_tail_callees;
 };
 
 void overhead_watch_free(struct overhead_watch *watch);

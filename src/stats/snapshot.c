@@ -65,7 +65,8 @@ struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like
 struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot *before)
 {
 	static const struct tally nothing;
-	struct snapshot gained = {now->end_wall_ns, now->length_ns - before->length_ns, {0}};
+	struct snapshot gained = {now->end_wall_ns, now->length_ns - before->length_ns,
+				  .tallies = {0}};
 
 	VEC_FOR (entry, now->tallies) {
 		const struct tally *later = *entry;
@@ -103,7 +104,7 @@ size_t snapshot_span_count(const struct snapshot *snapshot)
 
 struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled)
 {
-	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, {0}};
+	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, .tallies = {0}};
 	size_t *kept CLEANUP(free) = allocate(snapshot_span_count(snapshot) + 1, sizeof(*kept));
 	VEC(const struct tally *) ranked = {0};
 

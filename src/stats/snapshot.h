@@ -36,6 +36,9 @@ struct snapshot {
 	int64_t length_ns;
 	/* Sorted by span, then by label. Each tally keeps its address. */
 	VEC(struct tally *) tallies;
+	/* Of an engine's total: the kernel's traps in functions that timed ones end by jumping to.
+	 */
+	uint64_t tail_callee_traps;
 };
 
 /* Finds or adds the tally with the span of `like` and this label. */

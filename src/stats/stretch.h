@@ -53,6 +53,9 @@ struct sample_counts {
 	/* Of those. */
 	uint64_t cut_short;
 	uint64_t lost;
+	/* The time that they stand for, and once it has stopped, the CPU time that was used. */
+	uint64_t sampled_ns;
+	uint64_t cpu_ns;
 	/* The kernel's notes of switches, threads and files. */
 	uint64_t lost_notes;
 	uint64_t throttlings;

@@ -45,7 +45,7 @@ static bool is_kept(const struct crate_folding *folding, const char *name)
 	VEC_FOR (crate, folding->crates)
 		if (is_of_crate(name, *crate))
 			return true;
-	return *name == '[' || (colon && colon[1] != ':');
+	return (*name == '[' && text_ends_with(name, "]")) || (colon && colon[1] != ':');
 }
 
 void crate_folding_run(struct crate_folding *folding, const struct name_table *names,

@@ -152,3 +152,14 @@ engines_and_counts() {
 	"$RUST_PERF" record -- sh -c '"$0" tree; "$1"' "$PLAIN" "$TARGETS/names_static"
 	expect_contains "$("$RUST_PERF" info)" "names_static is a static program"
 }
+
+# bats test_tags=tools
+@test "a busy function that a timed one jumps to is warned of in the kernel engine, which --slow then avoids" {
+	needs_root
+	echo '__attribute__((noipa)) void busy(void) { __asm__ volatile(""); } __attribute__((noipa)) void timed(void) { busy(); }
+		int main(void) { timed(); for (int i = 0; i < 30000; i++) busy(); }' | gcc -O2 -x c -o jumper -
+	ENGINE=kernel trace -f timed -- ./jumper 2>messages
+	grep -q 'ends by a jump to a busy one' messages
+	trace -f timed --slow 1s -- ./jumper
+	expect_equal "$(totals '.[0] | [.engine, .count]')" '["inproc",1]'
+}

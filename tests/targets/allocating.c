@@ -55,6 +55,7 @@ static void *work(void *calls)
 			}
 		}
 		PROBE_SCOPE(a, none);
+		kept = malloc((size_t)nothing - 1);
 	}
 	return NULL;
 }

@@ -1,8 +1,9 @@
-/* Usage: slow planted|moved|deep|deadlock|many */
+/* Usage: slow planted|moved|deep|deadlock|many|reads */
 #include <probe.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 static pthread_barrier_t barrier;
 static volatile long sink;
+static char random_bytes[100000];
 
 /* By the thread's own clock, so that a busy machine cannot shorten it. */
 static void spin_ms(long ms)
@@ -42,6 +44,8 @@ KEPT void request(long id, const char *kind)
 	}
 	if (strcmp(kind, "spin") == 0)
 		spin_ms(300);
+	for (int i = 0; strcmp(kind, "read") == 0 && i < 300; i++)
+		sink += getrandom(random_bytes, sizeof(random_bytes), 0);
 	if (strcmp(kind, "nap") == 0)
 		usleep((useconds_t)id * 1000);
 	pthread_mutex_lock(&locks[0]);
@@ -111,6 +115,8 @@ int main(int argc, char **argv)
 	} else if (strcmp(argv[1], "many") == 0) {
 		for (long ms = 20; ms < 32; ms++)
 			request(ms == 25 ? 200 : ms, "nap");
+	} else if (strcmp(argv[1], "reads") == 0) {
+		request(1, "read");
 	} else if (strcmp(argv[1], "deep") == 0) {
 		descend(100);
 	} else if (strcmp(argv[1], "moved") == 0) {

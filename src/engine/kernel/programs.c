@@ -298,6 +298,7 @@ int programs_read(const struct programs *programs, const struct span_set *spans,
 	uint32_t last_base = programs->labels ? SERIES_LABEL : 0;
 	int result = read_octaves(programs->skeleton->maps.octave_slots, collector);
 
+	total->tail_callee_traps = LOAD_ONCE(programs->skeleton->bss->tail_callee_hits);
 	if (result == 0)
 		result = read_octaves(programs->skeleton->maps.octaves, collector);
 	for (uint32_t base = 0; result == 0 && base <= last_base; base += MAX_SPANS)

@@ -25,6 +25,7 @@ static void source_free(struct perf_sources *sources, struct perf_source *source
 
 		if (read(event->fd, value_and_lost, sizeof(value_and_lost)) > 0)
 			sources->lost[event->ring] += value_and_lost[1];
+		sources->cpu_ns += event->is_clock ? *value_and_lost : 0;
 		close(event->fd);
 	}
 	VEC_FREE(source->events);
@@ -38,7 +39,8 @@ static int add_event(struct perf_sources *sources, const struct perf_event_attr 
 
 	if (fd < 0)
 		return errno;
-	*VEC_ADD(VEC_LAST(sources->list)->events) = (struct source_event){fd, ring->kind};
+	*VEC_ADD(VEC_LAST(sources->list)->events) =
+		(struct source_event){fd, ring->kind, event->config == PERF_COUNT_SW_CPU_CLOCK};
 	if (ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
 		return errno;

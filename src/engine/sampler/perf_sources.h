@@ -15,11 +15,14 @@ struct perf_sources {
 		VEC(struct source_event {
 			int fd;
 			enum ring_kind ring;
+			bool is_clock;
 		}) events;
 	}) list;
 	uint32_t count;
 	/* By ring kind: the records that were lost to the events that are now closed. */
 	uint64_t lost[2];
+	/* And the CPU time that those saw. */
+	uint64_t cpu_ns;
 	/* By an event's id: its source's number, times two, plus one if it samples switches. */
 	struct int_map origins;
 };

@@ -159,6 +159,7 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	thread->has_off_stack = is_at_switch;
 	thread->read_ns = 0;
 	threads->counts.taken++;
+	threads->counts.sampled_ns += is_at_switch ? 0 : threads->sources->period_ns;
 	threads->counts.cut_short += !is_whole;
 	if (!is_at_switch)
 		add_stretch(threads, thread, STATE_RUNNING, time_ns - threads->sources->period_ns,

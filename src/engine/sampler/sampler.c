@@ -236,6 +236,7 @@ struct sample_counts sampler_counts(struct sampler *sampler)
 
 	struct sample_counts counts = sampler->threads.counts;
 
+	counts.cpu_ns = sampler->sources.cpu_ns;
 	counts.lost = MAX(counts.lost, sampler->sources.lost[RING_OF_STACKS]);
 	counts.lost_notes = MAX(counts.lost_notes, sampler->sources.lost[RING_OF_NOTES]);
 	pthread_mutex_unlock(&sampler->lock);
