@@ -8,7 +8,7 @@ ALLOCATING=$TARGETS/allocating
 EXACT='a:alike=80/5120 a:kinds=180/38000 a:none=0/0 a:outer=280/43260'
 
 allocations() {
-	totals 'map(select(.count > 0) | "\(.span)=\(.allocations)/\(.allocated_bytes)") | sort | join(" ")' "$@"
+	totals 'map(select(.count > 0) | "\(.span)=\(.allocations)/\(.allocated_bytes)") | sort | join(" ")'
 }
 
 build_with() {

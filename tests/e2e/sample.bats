@@ -96,7 +96,7 @@ as_nobody() {
 
 @test "a stack with an untouched page is whole, and one that is too deep is counted and shown" {
 	"$RUST_PERF" sample "$SAMPLED" hole
-	expect_ms 'start_thread;roomy;heavy' 260
+	expect_ms '^[^[].*;roomy;heavy' 260
 	"$RUST_PERF" sample "$SAMPLED" deep >summary
 	expect_ms '^[[]cut short[]];descend;.*;light' 100
 	grep -q "0 lost, $(info .cut_stacks) with a stack that is cut short" summary

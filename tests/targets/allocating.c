@@ -13,6 +13,7 @@ static void use(void *block)
 {
 	kept = block;
 	free(kept);
+	kept = NULL;
 }
 
 /* 9 allocations of 1,900 bytes. In glibc several of these go on to malloc. */
@@ -50,12 +51,13 @@ static void *work(void *calls)
 		{
 			PROBE_SCOPE_LABEL(a, alike, "64");
 			for (volatile int step = 0; step < 4; step++) {
-				kept = resize(step % 2 ? kept : nothing, 64);
-				free(step % 2 ? kept : nothing);
+				kept = resize(kept, 64);
+				if (step % 2)
+					use(kept);
 			}
 		}
 		PROBE_SCOPE(a, none);
-		kept = malloc((size_t)nothing - 1);
+		use(malloc((size_t)nothing - 1));
 	}
 	return NULL;
 }

@@ -23,8 +23,8 @@ struct sampled_threads {
 bool sampled_threads_has(const struct sampled_threads *threads, pid_t tid);
 /* For a thread on which the latest source was opened. */
 void sampled_threads_add(struct sampled_threads *threads, pid_t pid, pid_t tid, bool is_held);
-/* The visitor for perf_rings_read. */
-void sampled_threads_take(void *threads, const struct perf_record *record);
+/* The visitor for perf_rings_read, whose context is the threads. */
+void sampled_threads_take(void *context, const struct perf_record *record);
 /* Looks at some of the blocked threads whose stacks the kernel has not given us. */
 void sampled_threads_read_blocked(struct sampled_threads *threads);
 /* Ends all threads, as if at that time. */
