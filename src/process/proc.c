@@ -202,6 +202,14 @@ int proc_open_root(pid_t pid)
 	return open(proc_live_path(pid, "root").text, O_PATH | O_CLOEXEC);
 }
 
+bool proc_has_ended(pid_t pid)
+{
+	char pages[2];
+
+	return read_small_file(proc_live_path(pid, "statm").text, pages, sizeof(pages)) <= 0 ||
+	       *pages == '0';
+}
+
 bool proc_has_memory(pid_t pid)
 {
 	char start[2];

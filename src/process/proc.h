@@ -49,6 +49,8 @@ bool proc_read_status(pid_t pid, struct proc_status *status);
 pid_t proc_of_thread(pid_t tid);
 /* False once its last thread has ended, even while it is a zombie. */
 bool proc_is_alive(pid_t pid);
+/* Also while it is on its way out. Anybody may ask. */
+bool proc_has_ended(pid_t pid);
 
 /* New strings, or NULL with errno set. The path has no " (deleted)". */
 char *proc_executable_path(pid_t pid);

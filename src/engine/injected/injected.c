@@ -100,11 +100,13 @@ static size_t attend_to_all(struct injected_engine *engine)
 		process->has_news |= member && check_witnesses(member, target->messages);
 		if (!TAKE_LEAVING(process->has_news, false) && !is_for_all && member)
 			continue;
-		if (!member) {
-			member = add_member(engine, process->pid);
-			found += !member_find_family(member, &engine->families);
-		}
+
+		bool is_new =
+			!member && !member_find_family(member = add_member(engine, process->pid),
+						       &engine->families);
+
 		member_attend(member, process, &engine->attendance);
+		found += is_new && (member->family || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
 		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID)

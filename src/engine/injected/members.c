@@ -245,7 +245,9 @@ void member_attend(struct member *member, const struct process *process,
 	if (result == 0)
 		return;
 	member->is_refused = true;
-	refuse(attendance, member->pid, NULL, &err);
+	/* A fork has counted by itself, and the watch on the program tells of any other. */
+	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(member->pid))
+		refuse(attendance, member->pid, NULL, &err);
 }
 
 void member_shed(struct member *member, uint32_t span)
