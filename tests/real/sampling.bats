@@ -10,7 +10,7 @@ SHOP=$BUILD/cargo/release/shop
 	objcopy --strip-debug "$PARSER" parser
 	"$RUST_PERF" sample --hz 4999 -- perf record -qe cpu-clock:u -F 5003 -o perf.data ./parser 30000
 	perf report --stdio --no-demangle --sort sym -t $'\t' -F overhead,sym 2>/dev/null | grep '%' | grep -v '^#' | c++filt -i |
-		sed 's/%\s*\[.\] /\t/; s/ *$//; s/\.llvm\.[0-9]*$//' >theirs
+		sed 's/%\s*\[.\] /\t/; s/ *$//; s/\.llvm\.[0-9]*$//' | sort -gr >theirs
 	"$RUST_PERF" dump --flame-graph -F parser_bench::main | grep -v '\[kernel\]' | sed -E 's/.*;//; s/ ([0-9]+)$/\t\1/' >ours
 	run awk -F '\t' 'FILENAME == "ours" { ns[$1] += $2; whole += $2; next }
 		{ if (!($2 in share)) order[++count] = $2; share[$2] += $1 }
