@@ -11,8 +11,8 @@ void sample_recorder_begin(struct sample_recorder *samples, struct recorder *rec
 {
 	*samples = (struct sample_recorder){
 		recorder,
-		.naming = {&recorder->names, messages},
-		.writer = {&recorder->writer, (uint64_t)(NS_PER_SECOND / hz)},
+		.naming = {&recorder->names, .messages = messages},
+		.writer = {&recorder->writer, .period_ns = (uint64_t)(NS_PER_SECOND / hz)},
 	};
 	recorder->open_spans = has_spans ? &samples->spans : NULL;
 }
