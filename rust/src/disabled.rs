@@ -39,3 +39,24 @@ macro_rules! __span {
         $crate::__private::span()
     }};
 }
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __future {
+    ([$provider:ident $name:ident $future:expr] $values:tt $label:tt) => {{
+        $crate::__probe!([] $values $label);
+        $future
+    }};
+}
+
+#[cfg(feature = "tracing")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    ($provider:ident, $name:ident, $suffix:literal, $roles:literal $(, $size:literal $value:expr)*) => {{
+        $(let _ = $value;)*
+    }};
+}
+
+#[cfg(feature = "tracing")]
+pub(crate) const HAS_PROBES: bool = false;

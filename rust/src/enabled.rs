@@ -1,7 +1,13 @@
 //! The macros' machinery. Sites, notes and semaphores have the same layout as those of `probe.h`,
 //! which `docs/probes.md` describes.
 
+use core::future::Future;
+use core::pin::Pin;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::task::{Context, Poll};
+
+#[cfg(feature = "tracing")]
+pub(crate) const HAS_PROBES: bool = true;
 
 /// A guard can move, so its address is no key: it carries a number that both its probes pass.
 pub struct Guard {
@@ -20,6 +26,93 @@ impl Guard {
 #[inline(always)]
 pub fn span(key: u64, fire_end: fn(u64)) -> crate::Span {
     crate::Span(Guard { key, fire_end })
+}
+
+/// Runs the function when it is dropped, and so also in a panic.
+struct Finally<F: Fn()>(F);
+
+impl<F: Fn()> Drop for Finally<F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// The probes are closures with no size, so that each is inlined into `poll`.
+pub struct Life<Before, After, End: Fn(u64, usize)> {
+    /// As a guard's, or `ENDED`.
+    key: u64,
+    before_poll: Before,
+    after_poll: After,
+    end: End,
+}
+
+/// Every key has its highest bit set.
+const ENDED: u64 = 1;
+
+impl<Before, After, End: Fn(u64, usize)> Life<Before, After, End> {
+    #[inline(always)]
+    pub fn new(key: u64, before_poll: Before, after_poll: After, end: End) -> Self {
+        Life {
+            key,
+            before_poll,
+            after_poll,
+            end,
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, is_cancelled: bool) {
+        if self.key != ENDED {
+            (self.end)(self.key, usize::from(is_cancelled));
+        }
+        self.key = ENDED;
+    }
+}
+
+impl<Before, After, End: Fn(u64, usize)> Drop for Life<Before, After, End> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.finish(true);
+    }
+}
+
+/// The future comes first, so that one that is cancelled ends after those inside it.
+struct Measured<F, L> {
+    future: F,
+    life: L,
+}
+
+impl<F: Future, Before: Fn(u64), After: Fn(u64), End: Fn(u64, usize)> Future
+    for Measured<F, Life<Before, After, End>>
+{
+    type Output = F::Output;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        // SAFETY: `future` is never moved: `Measured` has no `Drop`, and is `Unpin` only if `F` is.
+        let (future, life) = unsafe {
+            let this = self.get_unchecked_mut();
+            (Pin::new_unchecked(&mut this.future), &mut this.life)
+        };
+        let result = {
+            (life.before_poll)(life.key);
+            let _after = Finally(|| (life.after_poll)(life.key));
+            future.poll(context)
+        };
+        if result.is_ready() {
+            life.finish(false);
+        }
+        result
+    }
+}
+
+#[inline(always)]
+pub fn measured<F: Future, Before: Fn(u64), After: Fn(u64), End: Fn(u64, usize)>(
+    life: Life<Before, After, End>,
+    future: F,
+) -> impl Future<Output = F::Output> {
+    Measured { future, life }
 }
 
 /// Serial numbers for the code that runs on one page of stack, and for all that find it taken.
@@ -169,7 +262,7 @@ macro_rules! __is_traced {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($provider:ident, $name:ident, $suffix:literal, $roles:literal $(, $size:literal $value:expr)*) => {
+    ($provider:ident, $name:ident, $suffix:literal, $($roles:literal)* $(, $size:literal $value:expr)*) => {
         // SAFETY: it is made of no-ops. A tracer that patches it keeps everything but the flags.
         unsafe {
             $crate::__machine!(asm
@@ -190,7 +283,9 @@ macro_rules! __site {
                         "\"\n.asciz \"", ::core::stringify!($name), $suffix,
                         "\"\n.asciz \"", $crate::__text!(operands $($size)*), "\""),
                     $crate::__text!(note ".note.rust_perf", "rust_perf", "0x52500001",
-                        ".8byte 990b\n.2byte 995b - 990b, 0\n.asciz \"", $roles, "\"")
+                        ".8byte 990b\n.2byte 995b - 990b, 0\n.asciz \"", $($roles,)* "\""),
+                    $crate::__text!(note ".note.rust_perf", "rust_perf", "0x52500002",
+                        ".8byte 990b\n.asciz \"", ::core::module_path!(), ":", ::core::line!(), "\"")
                 ),
                 $(in(reg) $value,)*
                 options(nostack)
@@ -220,28 +315,58 @@ macro_rules! __probe {
 macro_rules! __span {
     ([$provider:ident $name:ident] $values:tt $label:tt) => {
         $crate::__private::span(
-            if $crate::__is_traced!($provider, $name, "__start") {
-                $crate::__span!(start $provider $name $values $label)
-            } else {
-                0
-            },
+            $crate::__start!($provider $name $values $label),
             // It fires without a key too, so that a tracer that came late can count it.
             |key| $crate::__site!($provider, $name, "__end", "k", "8" key),
         )
     };
-    (start $provider:ident $name:ident [$($value:ident)*] []) => {{
-        let key = $crate::__private::new_key();
-        $crate::__site!($provider, $name, "__start", "k" $(, "-8" $value)*, "8" key);
-        key
-    }};
-    (start $provider:ident $name:ident [$($value:ident)*] [$label:expr]) => {
-        match ::core::convert::AsRef::<str>::as_ref(&$label) {
-            label => {
-                let key = $crate::__private::new_key();
-                $crate::__site!($provider, $name, "__start", "pnk" $(, "-8" $value)*,
-                    "8" label.as_ptr(), "8" label.len(), "8" key);
-                key
+}
+
+/// The span starts first, so that its label may borrow what the future then takes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __future {
+    ([$provider:ident $name:ident $future:expr] $values:tt $label:tt) => {
+        $crate::__private::measured(
+            $crate::__private::Life::new(
+                $crate::__start!($provider $name $values $label "f" 0usize),
+                |key: u64| $crate::__site!($provider, $name, "__poll", "q", "8" key),
+                |key: u64| $crate::__site!($provider, $name, "__polled", "q", "8" key),
+                |key: u64, is_cancelled: usize| {
+                    $crate::__site!($provider, $name, "__end", "kc", "8" key, "8" is_cancelled)
+                },
+            ),
+            $future,
+        )
+    };
+}
+
+/// Gives the key. A future's start has one more hidden operand, which marks it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __start {
+    ($provider:ident $name:ident [$($value:ident)*] [] $($role:literal $mark:literal)?) => {
+        if $crate::__is_traced!($provider, $name, "__start") {
+            let key = $crate::__private::new_key();
+            $crate::__site!($provider, $name, "__start", "k" $($role)? $(, "-8" $value)*, "8" key
+                $(, "8" $mark)?);
+            key
+        } else {
+            0
+        }
+    };
+    ($provider:ident $name:ident [$($value:ident)*] [$label:expr] $($role:literal $mark:literal)?) => {
+        if $crate::__is_traced!($provider, $name, "__start") {
+            match ::core::convert::AsRef::<str>::as_ref(&$label) {
+                label => {
+                    let key = $crate::__private::new_key();
+                    $crate::__site!($provider, $name, "__start", "pnk" $($role)? $(, "-8" $value)*,
+                        "8" label.as_ptr(), "8" label.len(), "8" key $(, "8" $mark)?);
+                    key
+                }
             }
+        } else {
+            0
         }
     };
 }

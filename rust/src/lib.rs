@@ -17,6 +17,7 @@
 //! |---|---|---|
 //! | `enabled` | on | Without it, the macros leave nothing in the binary. |
 //! | `macros` | off | The `#[measure]` attribute. |
+//! | `tracing` | off | `layer()`, which makes a span of each `tracing` span. It needs `std`. |
 //!
 //! Probes exist on 64-bit x86 and arm Linux. Anywhere else the crate behaves as without `enabled`.
 
@@ -44,12 +45,20 @@
     path = "disabled.rs"
 )]
 #[doc(hidden)]
+#[macro_use]
 pub mod __private;
+
+#[cfg(feature = "tracing")]
+extern crate std;
+#[cfg(feature = "tracing")]
+mod layer;
+#[cfg(feature = "tracing")]
+pub use layer::{layer, Layer};
 
 /// Times every call of a function, method or `async fn`, as a span with the function's name.
 ///
 /// The provider is the crate's name. An `async fn` is timed from its first poll until it completes
-/// or is dropped.
+/// or is dropped, and reports its polls as [`future!`] does.
 ///
 /// ```
 /// use rust_perf_probe::measure;
@@ -154,6 +163,32 @@ macro_rules! probe_lazy {
 macro_rules! span {
     ($provider:ident, $name:ident $(, $($arguments:tt)*)?) => {
         $crate::__parse!(__span [$provider $name] [] [] $($($arguments)*)?)
+    };
+}
+
+/// Wraps a future in the span `provider:name`, which starts now and ends when the future does.
+///
+/// The span also has a count of polls, the time inside them, and the longest one. Spans that begin
+/// in a poll lie inside it, on whichever thread. It works with any executor.
+///
+/// Up to 8 arguments and a label may follow, as in [`span!`]. They are evaluated before the future.
+///
+/// ```
+/// use rust_perf_probe::future;
+///
+/// async fn fetch(url: String) -> usize {
+///     url.len()
+/// }
+///
+/// async fn fetch_twice(url: String) -> usize {
+///     let first = future!(client, fetch, fetch(url.clone())).await;
+///     first + future!(client, retry, fetch(url), first, label = url).await
+/// }
+/// ```
+#[macro_export]
+macro_rules! future {
+    ($provider:ident, $name:ident, $future:expr $(, $($arguments:tt)*)?) => {
+        $crate::__parse!(__future [$provider $name $future] [] [] $($($arguments)*)?)
     };
 }
 

@@ -66,31 +66,107 @@ fn bare_name(name: &str) -> TokenStream {
     TokenTree::from(Ident::new(name.trim_start_matches("r#"), Span::call_site())).into()
 }
 
-fn timer_statement(options: Options, function_name: &str) -> TokenStream {
-    let crate_name = std::env::var("CARGO_CRATE_NAME").unwrap_or_else(|_| "rust".into());
-    let mut arguments = options.provider.unwrap_or_else(|| bare_name(&crate_name));
-    arguments.extend(code(","));
-    arguments.extend(options.name.unwrap_or_else(|| bare_name(function_name)));
-    if let Some(label) = options.label {
-        arguments.extend(code(", label ="));
-        arguments.extend(label);
-    }
+fn group(delimiter: Delimiter, inside: impl IntoIterator<Item = TokenTree>) -> TokenStream {
+    TokenTree::from(Group::new(delimiter, inside.into_iter().collect())).into()
+}
 
-    let mut statement = code("let");
-    statement.extend([TokenTree::from(Ident::new("_timer", Span::mixed_site()))]);
-    statement.extend(code("="));
-    statement.extend(
+fn joined<const N: usize>(parts: [TokenStream; N]) -> TokenStream {
+    parts.into_iter().collect()
+}
+
+/// A call of `future!` if there is a future, and else of `span!`.
+fn macro_call(options: Options, function_name: &str, future: Option<TokenStream>) -> TokenStream {
+    let crate_name = std::env::var("CARGO_CRATE_NAME").unwrap_or_else(|_| "rust".into());
+    let name = code(if future.is_some() {
+        "::future!"
+    } else {
+        "::span!"
+    });
+    let arguments = joined([
+        options.provider.unwrap_or_else(|| bare_name(&crate_name)),
+        code(","),
+        options.name.unwrap_or_else(|| bare_name(function_name)),
+        future
+            .map(|future| joined([code(","), future]))
+            .unwrap_or_default(),
+        options
+            .label
+            .map(|label| joined([code(", label ="), label]))
+            .unwrap_or_default(),
+    ]);
+    joined([
         options
             .crate_path
             .unwrap_or_else(|| code("::rust_perf_probe")),
+        name,
+        group(Delimiter::Parenthesis, arguments),
+    ])
+}
+
+fn is_word(token: &TokenTree, wanted: &str) -> bool {
+    matches!(token, TokenTree::Ident(word) if word.to_string() == wanted)
+}
+
+fn can_be_a_variables_type(tokens: impl IntoIterator<Item = TokenTree>) -> bool {
+    tokens.into_iter().all(|token| match token {
+        TokenTree::Group(group) => can_be_a_variables_type(group.stream()),
+        _ => !is_word(&token, "impl") && !is_punct(&token, '!'),
+    })
+}
+
+/// `signature` begins at the function's name. An arrow in its generics is not that of its result.
+fn return_type(signature: &[TokenTree]) -> Option<TokenStream> {
+    let mut depth = 0;
+    for (at, pair) in signature.windows(2).enumerate() {
+        if is_word(&pair[1], "where") {
+            break;
+        } else if is_punct(&pair[1], '<') {
+            depth += 1;
+        } else if is_punct(&pair[1], '>') && !is_punct(&pair[0], '-') {
+            depth -= 1;
+        } else if is_punct(&pair[1], '>') && depth == 0 {
+            let rest = signature[at + 2..].iter();
+            return Some(
+                rest.take_while(|token| !is_word(token, "where"))
+                    .cloned()
+                    .collect(),
+            );
+        }
+    }
+    None
+}
+
+/// A block has no declared type to convert its results to, so a `return` that never runs gives it one.
+fn async_block(signature: &[TokenTree], body: &Group, statements: Vec<TokenTree>) -> TokenStream {
+    let first_return = return_type(signature)
+        .filter(|tokens| can_be_a_variables_type(tokens.clone()))
+        .map(|tokens| {
+            let inside = joined([code("let never:"), tokens, code("= loop {}; return never;")]);
+            joined([
+                code("#[allow(unreachable_code, unused_variables, clippy::all, clippy::pedantic)] if false"),
+                group(Delimiter::Brace, inside),
+            ])
+        });
+    let mut block = Group::new(
+        Delimiter::Brace,
+        first_return
+            .into_iter()
+            .flatten()
+            .chain(statements)
+            .collect(),
     );
-    statement.extend(code("::span!"));
-    statement.extend([TokenTree::from(Group::new(
-        Delimiter::Parenthesis,
-        arguments,
-    ))]);
-    statement.extend(code(";"));
-    statement
+    block.set_span(body.span());
+    joined([code("async move"), TokenTree::from(block).into()])
+}
+
+/// `#[async_trait]` has run before us, and has left only `Box::pin(async move { ... })`.
+fn boxed_future(statements: &[TokenTree]) -> Option<TokenStream> {
+    let [path @ .., TokenTree::Group(argument)] = statements else {
+        return None;
+    };
+    let path: String = path.iter().map(TokenTree::to_string).collect();
+    let is_async = is_word(&argument.stream().into_iter().next()?, "async");
+    (path == "Box::pin" && is_async).then(|| argument.stream())
 }
 
 /// A body that came through a `macro_rules!` fragment is wrapped in an invisible group.
@@ -134,8 +210,33 @@ fn add_timer(options: Options, item: TokenStream) -> Result<TokenStream, Failure
         .chunks_exact(3)
         .take_while(|chunk| is_punct(&chunk[0], '#') && is_punct(&chunk[1], '!'))
         .count();
-    let start = 3 * attribute_count;
-    inside.splice(start..start, timer_statement(options, name));
+    let mut statements = inside.split_off(3 * attribute_count);
+
+    if words[..keyword].iter().any(|word| word == "async") {
+        let block = async_block(&tokens[keyword + 1..], &body, statements);
+        inside.extend(joined([
+            macro_call(options, name, Some(block)),
+            code(".await"),
+        ]));
+    } else if let Some(future) = boxed_future(&statements) {
+        statements.pop();
+        inside.extend(statements);
+        inside.extend(group(
+            Delimiter::Parenthesis,
+            macro_call(options, name, Some(future)),
+        ));
+    } else {
+        let timer = TokenTree::from(Ident::new("_timer", Span::mixed_site()));
+        let call = macro_call(options, name, None);
+        inside.extend(joined([
+            code("let"),
+            timer.into(),
+            code("="),
+            call,
+            code(";"),
+        ]));
+        inside.extend(statements);
+    }
 
     let mut timed = Group::new(Delimiter::Brace, inside.into_iter().collect());
     timed.set_span(body.span());
