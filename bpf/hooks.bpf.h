@@ -192,6 +192,17 @@ SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool 
 	return map_entry(&nested_span_stacks, &key, create);
 }
 
+SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
+{
+	return bpf_task_storage_get(&poll_stacks, bpf_get_current_task_btf(), NULL,
+				    create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+}
+
+SHARED const struct span_names *hit_names(struct hit *hit)
+{
+	return &span_names;
+}
+
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 {
 	return bpf_map_lookup_elem(&key_buckets, &index);
@@ -229,6 +240,11 @@ SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octa
 		return NULL;
 	owned->key = key;
 	return &owned->octave;
+}
+
+SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave)
+{
+	return hit_octave(hit, series, FIRST_POLL_OCTAVE + octave);
 }
 
 /* A uprobe program can be preempted, so even a shard that one CPU owns needs atomic adds. */

@@ -57,6 +57,16 @@ HASH_MAP(struct span_stack_key, struct deep_frames, MAX_NESTED_SPAN_STACKS)
 nested_span_stacks SEC(".maps");
 HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps");
 
+#define TASK_MAP(value_type)                             \
+	struct {                                         \
+		__uint(type, BPF_MAP_TYPE_TASK_STORAGE); \
+		__uint(map_flags, BPF_F_NO_PREALLOC);    \
+		__type(key, int);                        \
+		__type(value, value_type);               \
+	}
+
+TASK_MAP(struct poll_stack) poll_stacks SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 1024 * 1024);
@@ -76,6 +86,7 @@ bool is_live;
 /* What a time namespace adds to the kernel's clock for rust_perf. */
 int64_t clock_offset_ns;
 uint32_t span_count;
+struct span_names span_names;
 uint32_t lost_process_events;
 uint64_t lost_span_events;
 /* A bit for each process id, as rust_perf sees them. */

@@ -2,8 +2,8 @@
 /* The kernel engine's programs: one for every probe site, and those that follow processes and
  * threads. */
 
+#include "bpf/futures.bpf.h"
 #include "bpf/questions.bpf.h"
-#include "bpf/tracking.bpf.h"
 
 #include <bpf/bpf_tracing.h>
 
@@ -38,6 +38,8 @@ int on_site(void *registers)
 		on_function_site(&hit, site, site->span);
 	else if (!config.has_probes)
 		return 0;
+	else if (config.has_futures && site->sort != SORT_PLAIN)
+		on_future_site(&hit, site);
 	else if (site->role == ROLE_END)
 		on_end(&hit, site, site->pairing, hit_now(&hit));
 	else if (site->role == ROLE_START)

@@ -12,12 +12,7 @@ struct thread_account {
 	uint64_t off_since_ns;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
-	__type(value, struct thread_account);
-} thread_accounts SEC(".maps");
+TASK_MAP(struct thread_account) thread_accounts SEC(".maps");
 
 /*
  * A call is kept in the slot of its thread and series if that is free, and else in the hash, whose
@@ -66,6 +61,7 @@ SHARED struct tracked_call *add_call(const struct call_key *key)
 	call->key = *key;
 	call->unread_arguments = 0;
 	call->has_label = false;
+	call->polls = (struct tracked_polls){0};
 	__builtin_memset(call->inner, 0, sizeof(call->inner));
 	return call;
 }
@@ -116,32 +112,42 @@ __noinline int keep_label(struct tracked_call *call)
 	return 0;
 }
 
-SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
-			    const struct frame *frame)
+SHARED struct thread_account *own_account(bool create)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct thread_account *account =
-		bpf_task_storage_get(&thread_accounts, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	return bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL,
+				    create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+}
+
+/* A future is around what its thread does only while it is polled. */
+SHARED struct tracked_call *track_call(struct hit *hit, const struct frame *frame, bool is_future)
+{
+	struct thread_account *account = own_account(true);
 	struct call_key key = key_of_frame(frame);
-
-	if (!account)
-		return;
-
-	struct tracked_call *call = add_call(&key);
+	struct tracked_call *call = account ? add_call(&key) : NULL;
 
 	if (!call)
-		return;
+		return NULL;
 	call->outer = account->innermost;
 	call->thread = hit->tid;
 	call->site = (uint16_t)hit->site;
 	call->off_cpu_ns = account->off_cpu_ns;
-	call->waiting_ns = waiting_ns_of(task);
+	call->waiting_ns = waiting_ns_of(bpf_get_current_task_btf());
+	call->poll_time = latest_poll_time(hit_polls(hit, false));
 	call->pid = hit_pid(hit);
 	call->tid = hit_tid(hit);
-	account->innermost = key;
-	if (site->own_label.form != VALUE_NONE)
+	if (!is_future)
+		account->innermost = key;
+	return call;
+}
+
+SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
+			    const struct frame *frame)
+{
+	struct tracked_call *call = track_call(hit, frame, site->sort != SORT_PLAIN);
+
+	if (call && site->own_label.form != VALUE_NONE)
 		keep_label(call);
-	if (site->arguments[0].size_bytes)
+	if (call && site->arguments[0].size_bytes)
 		keep_arguments(call);
 }
 
@@ -170,7 +176,7 @@ SHARED void copy_stack(struct slow_event_with_stack *sent, struct task_struct *t
 SHARED void describe_call(struct slow_event *event, const struct tracked_call *call,
 			  struct task_struct *task)
 {
-	struct thread_account *account = bpf_task_storage_get(&thread_accounts, task, NULL, 0);
+	struct thread_account *account = own_account(false);
 
 	event->call = *call;
 	event->call.off_cpu_ns = account ? account->off_cpu_ns - call->off_cpu_ns : 0;
@@ -181,7 +187,7 @@ SHARED void describe_call(struct slow_event *event, const struct tracked_call *c
 }
 
 __noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
-			      uint64_t duration_ns, uint64_t end_ns)
+			      uint64_t duration_ns, enum ending ending)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct slow_event *event;
@@ -202,27 +208,32 @@ __noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
 	describe_call(event, call, task);
 	event->series = series;
 	event->duration_ns = duration_ns;
-	event->end_ns = end_ns;
+	event->end_ns = ending == ENDS_FUTURE ? hit_now(NULL) : call->key.start_ns + duration_ns;
+	event->ending = ending;
+	event->was_suspended = was_suspended(call, hit_polls(NULL, false), ending);
+	describe_task(event, hit_polls(NULL, false));
 	bpf_ringbuf_submit(event, 0);
 	return 0;
 }
 
 __noinline int credit_outer_call(const struct tracked_call *call, uint32_t series,
-				 uint64_t duration_ns)
+				 uint64_t duration_ns, bool is_suspended, bool is_future)
 {
-	struct thread_account *account =
-		bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL, 0);
+	struct thread_account *account = own_account(false);
 
 	if (!call || !account)
 		return 0;
-	account->innermost = call->outer;
+	if (!is_suspended || (!is_future && is_call_of(call, &account->innermost)))
+		account->innermost = call->outer;
 
-	struct tracked_call *outer =
-		account->innermost.start_ns ? find_call(&account->innermost) : NULL;
+	struct call_key key = call->outer;
+	struct tracked_call *outer = key.start_ns ? find_call(&key) : NULL;
 
 	if (!outer)
 		return 0;
 	add_inner_calls(outer, series, 1, duration_ns);
+	if (is_suspended && !is_future)
+		return 0;
 	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
 		add_inner_calls(outer, call->inner[i].series, call->inner[i].count,
 				call->inner[i].sum_ns);
@@ -250,33 +261,81 @@ __noinline int pick_call(const struct tracked_call *call, const struct slow_rule
 	return 0;
 }
 
-SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
-			  uint32_t series, uint64_t elapsed)
+__noinline int judge_call(const struct tracked_call *call, uint32_t span, uint32_t series,
+			  uint64_t elapsed, enum ending ending)
 {
-	struct call_key key = key_of_frame(frame);
-	const struct tracked_call *call = find_call(&key);
-	const struct slow_rule *rule = bpf_map_lookup_elem(&slow_rules, &span);
+	if (!config.finds_slow_calls)
+		return 0;
 
-	if (config.finds_slow_calls && rule && elapsed > rule->threshold_ns) {
+	const struct slow_rule *rule = bpf_map_lookup_elem(&slow_rules, &span);
+	bool is_suspended = call && was_suspended(call, hit_polls(NULL, false), ending);
+
+	if (rule && elapsed > rule->threshold_ns &&
+	    can_be_slow(config.hit.timed, ending, is_suspended)) {
 		__sync_fetch_and_add(&slow_count, 1);
 		if (!call)
 			__sync_fetch_and_add(&untracked_count, 1);
 		else if (elapsed > LOAD_ONCE(slow_floor_ns))
-			send_slow_call(call, series, elapsed, frame->start_time + elapsed);
+			send_slow_call(call, series, elapsed, ending);
 	}
-	if (config.finds_slow_calls && call && call->thread == hit->tid) {
-		credit_outer_call(call, series, elapsed);
+	if (!call || (call->thread != (uint32_t)bpf_get_current_task_btf()->pid && !is_suspended))
+		return 0;
+	credit_outer_call(call, series, elapsed, is_suspended, ending == ENDS_FUTURE);
+	if (!is_suspended)
 		pick_call(call, rule, span, elapsed);
-	}
+	return 0;
+}
+
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
+			  uint32_t series, uint64_t elapsed, enum ending ending)
+{
+	struct call_key key = key_of_frame(frame);
+
+	judge_call(find_call(&key), span, series, elapsed, ending);
 	remove_call(&key);
+}
+
+SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll)
+{
+	struct thread_account *account = own_account(true);
+	struct frame own = frame_of_poll(poll, hit->tid);
+
+	if (!account)
+		return;
+	poll->outer = account->innermost;
+	if (config.hit.timed == TIMED_POLLS)
+		track_call(hit, &own, false);
+	else
+		account->innermost = key_of_frame(&poll->future);
+}
+
+SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
+{
+	struct frame frame =
+		config.hit.timed == TIMED_POLLS ? frame_of_poll(poll, hit->tid) : poll->future;
+	struct call_key key = key_of_frame(&frame);
+
+	if (config.hit.timed == TIMED_POLLS) {
+		hit_track_end(hit, span_of_series(hit, frame.series), &frame, frame.series, elapsed,
+			      ENDS_POLL);
+	} else if (key.start_ns) {
+		struct tracked_call *future = find_call(&key);
+
+		if (future)
+			add_to_polls(&future->polls, poll->start_time, elapsed, hit_tid(hit));
+	}
+
+	struct thread_account *account = own_account(false);
+
+	if (account)
+		account->innermost = poll->outer;
 }
 
 /* The thread's next call is then inside the one that this was inside. */
 __noinline int forget_call(uint64_t start_ns, uint32_t thread_or_position, uint32_t series)
 {
 	struct call_key key = {start_ns, thread_or_position, series};
-	struct thread_account *account =
-		bpf_task_storage_get(&thread_accounts, bpf_get_current_task_btf(), NULL, 0);
+	struct thread_account *account = own_account(false);
 	const struct tracked_call *call = find_call(&key);
 
 	if (account && call && account->innermost.start_ns == start_ns)

@@ -15,7 +15,8 @@
 
 #include "core/bucket.h"
 #include "core/keys.h"
-#include "core/site.h"
+#include "core/polls.h"
+#include "core/span_names.h"
 
 enum {
 	MAX_AGENT_PROCESSES = 16384,
@@ -32,17 +33,14 @@ enum {
 
 typedef uint32_t block_ref;
 
-struct allocation_counts {
-	uint64_t count;
-	uint64_t bytes;
-};
-
 /* One thread's counts for one series. The span stack is used only in a span's unlabelled series. */
 struct series_block {
 	struct span_stack span_stack;
 	uint32_t series;
 	block_ref deep_frames;
 	block_ref octaves[OCTAVE_COUNT];
+	/* An array like that one. */
+	block_ref poll_octaves;
 	struct allocation_counts allocated;
 	struct counters counters;
 };
@@ -52,6 +50,7 @@ struct series_page {
 };
 
 struct thread_block {
+	block_ref polls;
 	block_ref pages[MAX_SERIES / SERIES_IN_A_PAGE];
 };
 
@@ -168,6 +167,8 @@ struct shared_memory {
 
 	/* A bit for each span that is no longer timed. */
 	uint8_t shed_spans[MAX_SPANS / 8];
+
+	struct span_names names;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

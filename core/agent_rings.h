@@ -42,11 +42,6 @@ enum item_kind {
 	ITEM_PAIRED_RETURN,
 	/* An exception or longjmp has left every call below the position. */
 	ITEM_UNWIND,
-	/* Payload: the starting thread's slot, then the series. An end's extra is its start time.
-	 */
-	ITEM_SPAN_START,
-	ITEM_SPAN_END,
-	ITEM_INSTANT,
 	/* The ring has a new owner. Payload: its pid, then its tid. */
 	ITEM_THREAD,
 	/* The extra and the payload are the 16 bytes of the thread's name. */
@@ -55,6 +50,11 @@ enum item_kind {
 	ITEM_LOSS,
 	/* More payload for the next item. */
 	ITEM_EXTRA,
+	/*
+	 * Plus an `enum site_role`. Payload: the starting thread's slot, then the series. The extra
+	 * is the start time, unless that is now.
+	 */
+	ITEM_SPAN,
 };
 
 struct ring_item {
@@ -69,6 +69,11 @@ struct ring {
 	uint64_t tail __attribute__((aligned(BLOCK_ALIGNMENT)));
 	struct ring_item items[] __attribute__((aligned(BLOCK_ALIGNMENT)));
 };
+
+SHARED bool role_needs_extra(enum site_role role)
+{
+	return role != ROLE_START && role != ROLE_FUTURE_START && role != ROLE_INSTANT;
+}
 
 /* `index` is that of the thread's slot. */
 SHARED uint64_t ring_capacity(uint32_t index)

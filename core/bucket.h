@@ -15,6 +15,8 @@ enum {
 	OCTAVE_BITS = 6,
 	OCTAVE_SLOTS = (1 << OCTAVE_BITS) + 1,
 	OCTAVE_COUNT = 64 - OCTAVE_BITS + 1,
+	/* A series' polls are in further octaves, numbered from this one. */
+	FIRST_POLL_OCTAVE = OCTAVE_COUNT,
 	/* The octave that holds one millisecond. */
 	MILLISECOND_OCTAVE = 19 - OCTAVE_BITS + 1,
 };

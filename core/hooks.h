@@ -7,6 +7,8 @@
 
 #include "core/bucket.h"
 #include "core/discard.h"
+#include "core/polls.h"
+#include "core/span_names.h"
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit);
 
@@ -35,6 +37,8 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32
 
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
+SHARED struct poll_stack *hit_polls(struct hit *hit, bool create);
+SHARED const struct span_names *hit_names(struct hit *hit);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
 /* As key_claim_free, for a home bucket. */
 SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket);
@@ -42,11 +46,12 @@ SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket);
 SHARED void hit_uses_keys(struct hit *hit);
 SHARED struct label_table *hit_labels(struct hit *hit);
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave);
+SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave);
 
 /* Adds to a field of an octave, safely against whatever else may write that octave. */
 SHARED void hit_add(uint64_t *field, uint64_t amount);
 
-/* Adds a start, the end of a timed call or an instant event to the recording. */
+/* Adds an event of a timed call, or an instant one, to the recording. */
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
 		       uint64_t now);
 
@@ -54,4 +59,7 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 			    const struct frame *frame);
 SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
-			  uint32_t series, uint64_t elapsed);
+			  uint32_t series, uint64_t elapsed, enum ending ending);
+/* The same for a poll of a timed future. */
+SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll);
+SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed);

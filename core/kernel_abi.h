@@ -3,7 +3,7 @@
 
 #include "core/bucket.h"
 #include "core/frames.h"
-#include "core/site.h"
+#include "core/span_names.h"
 
 enum {
 	/* Counters and histograms have one copy for each CPU, up to this many. */
@@ -36,6 +36,7 @@ struct kernel_settings {
 	/* Report execs of processes that are not followed: they may be later matches. */
 	bool reports_every_exec;
 	bool has_probes;
+	bool has_futures;
 	bool has_functions;
 	bool finds_slow_calls;
 	/* For -n NAME, padded with zeros. Such a program is followed from its first instruction. */
@@ -90,7 +91,7 @@ struct exec_event {
 };
 
 /* Beside the roles of sites. */
-enum { THREAD_ENDED = ROLE_INSTANT + 1 };
+enum { THREAD_ENDED = ROLE_COUNT };
 
 struct span_event {
 	struct frame frame;

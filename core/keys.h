@@ -34,6 +34,8 @@ struct key_bucket {
 		struct span_key key;
 		struct frame frame;
 	} ways[KEY_WAYS];
+	/* With TIMED_BUSY: the time in the polls of each way's future. */
+	uint64_t busy[KEY_WAYS];
 };
 
 SHARED uint64_t key_tag(const struct span_key *key)

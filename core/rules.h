@@ -25,10 +25,11 @@ SHARED void raise_to(uint64_t *highest, uint64_t value)
 	}
 }
 
-SHARED void add_duration(struct hit *hit, uint32_t series, uint64_t duration_ns)
+SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
 {
 	uint32_t octave_number = bucket_octave(duration_ns);
-	struct octave *octave = hit_octave(hit, series, octave_number);
+	struct octave *octave = is_poll ? hit_poll_octave(hit, series, octave_number)
+					: hit_octave(hit, series, octave_number);
 	uint64_t slot = bucket_slot(duration_ns, octave_number);
 
 	OPAQUE(slot);
@@ -229,6 +230,12 @@ SHARED void announce_start(struct hit *hit, const struct site_spec *site, const 
 		hit_track_start(hit, site, frame);
 }
 
+SHARED uint64_t time_between(uint64_t start_time, uint64_t now)
+{
+	/* Clocks of different CPUs can disagree by a little. */
+	return now > start_time ? now - start_time : 0;
+}
+
 /* `span` is not the site's after a tail call. */
 SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t span,
 			const struct frame *frame, uint64_t now)
@@ -238,15 +245,15 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t 
 
 	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
 	uint32_t series = is_labelled_here ? hit_series(hit, site, span) : frame->series;
-	/* Clocks of different CPUs can disagree by a little. */
-	uint64_t elapsed = now > frame->start_time ? now - frame->start_time : 0;
+	uint64_t elapsed = time_between(frame->start_time, now);
 
 	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
-	add_duration(hit, series, hit_to_ns(hit, elapsed));
+	add_duration(hit, series, false, hit_to_ns(hit, elapsed));
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_END, *frame, now);
 	if (hit_settings(hit)->tracks_calls)
-		hit_track_end(hit, span, frame, series, elapsed);
+		hit_track_end(hit, span, frame, series, elapsed,
+			      site->is_held ? ENDS_HELD : ENDS_PLAINLY);
 }
 
 /* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */

@@ -76,7 +76,28 @@ struct value_spec {
 	uint32_t is_declared;
 };
 
-enum site_role { ROLE_START, ROLE_END, ROLE_INSTANT };
+enum site_role {
+	ROLE_START,
+	ROLE_END,
+	ROLE_INSTANT,
+	/* Before and after each poll of a future. */
+	ROLE_POLL,
+	ROLE_POLLED,
+	/* These are the roles of recorded events only. */
+	ROLE_FUTURE_START,
+	ROLE_FUTURE_END,
+	ROLE_COUNT,
+};
+
+enum span_sort {
+	SORT_PLAIN,
+	SORT_FUTURE,
+	/* The same, for the `tracing` layer, whose one start site names the span at each hit. */
+	SORT_NAMED,
+};
+
+/* What goes into the histogram of a future's span. */
+enum timed { TIMED_WALL, TIMED_BUSY, TIMED_POLLS };
 
 enum pairing {
 	PAIR_BY_THREAD,
@@ -144,6 +165,8 @@ struct site_spec {
 	uint16_t role;
 	uint16_t pairing;
 	struct arg_spec key;
+	/* The hash of a named start, or whether a future was cancelled. */
+	struct arg_spec detail;
 	struct value_spec label;
 	struct value_spec tested[MAX_CONDITIONS];
 	struct function_step step;
@@ -151,9 +174,11 @@ struct site_spec {
 	struct arg_spec arguments[MAX_ARGUMENTS];
 	struct value_spec own_label;
 	/* For those arguments, and to unwind a slow call from its end. */
-	uint32_t keeps_registers;
+	uint16_t keeps_registers;
+	/* Its guard may be held across `.await`. */
+	uint16_t is_held;
 	struct allocator_entry allocator;
-	uint8_t unused;
+	uint8_t sort;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
@@ -168,7 +193,8 @@ struct condition {
 enum tracking { TRACKS_DETAILS = 1, TRACKS_ALLOCATIONS = 2 };
 
 struct hit_settings {
-	uint16_t is_labelled;
+	uint8_t is_labelled;
+	uint8_t timed;
 	uint8_t is_recording;
 	/* The sum of some `enum tracking`. */
 	uint8_t tracks_calls;
@@ -204,7 +230,7 @@ enum counter {
 	COUNT_DROPPED,
 	COUNT_UNREADABLE,
 	COUNT_INSTANTS,
-	/* Timed calls that ended at an EXIT_UNKNOWN_CALLEE. */
+	/* Timed calls that ended at an EXIT_UNKNOWN_CALLEE, or futures that were cancelled. */
 	COUNT_CUT_SHORT,
 	COUNTER_KINDS,
 };

@@ -1,7 +1,7 @@
 /* What an engine keeps of single calls for --slow and --stuck, and what it sends of slow ones. */
 #pragma once
 
-#include "core/frames.h"
+#include "core/polls.h"
 #include "core/site.h"
 
 enum {
@@ -9,6 +9,7 @@ enum {
 	MAX_SPILLED_CALLS = 131072,
 	/* The last one takes all further series. */
 	INNER_SERIES = 8,
+	TASK_SPANS = 8,
 	STACK_PAGE_BYTES = 4096,
 	STACK_PAGES = 12,
 	/* Enough for either machine's `struct pt_regs`. */
@@ -37,17 +38,19 @@ struct picked_call {
 	uint32_t is_slow : 1;
 };
 
-/* From the call's frame. */
-struct call_key {
-	uint64_t start_ns;
-	uint32_t thread_or_position;
-	uint32_t series;
-};
-
 struct inner_calls {
 	uint32_t series;
 	uint32_t count;
 	uint64_t sum_ns;
+};
+
+/* Those of one future. */
+struct tracked_polls {
+	uint32_t count;
+	uint32_t longest_tid;
+	uint64_t busy_ns;
+	uint64_t longest_ns;
+	uint64_t longest_start;
 };
 
 struct tracked_call {
@@ -65,6 +68,9 @@ struct tracked_call {
 	/* The thread's totals at the start. */
 	uint64_t off_cpu_ns;
 	uint64_t waiting_ns;
+	/* As latest_poll_time gave it at the start. */
+	uint64_t poll_time;
+	struct tracked_polls polls;
 	uint64_t arguments[MAX_ARGUMENTS];
 	struct inner_calls inner[INNER_SERIES];
 	/* The one that the program gave, if `has_label`. */
@@ -78,6 +84,11 @@ struct slow_event {
 	uint64_t end_ns;
 	uint64_t duration_ns;
 	uint32_t series;
+	/* The series of the polls around its end, innermost first. MAX_SERIES past the last. */
+	uint32_t task[TASK_SPANS];
+	uint8_t ending;
+	/* Its thread may have run other tasks meanwhile. */
+	bool was_suspended;
 	bool has_changed_threads;
 	bool knows_waiting;
 	char comm[COMM_BYTES];

@@ -30,6 +30,41 @@ SHARED void add_to_inner(struct tracked_call *outer, uint32_t series, uint32_t c
 	}
 }
 
+SHARED bool was_suspended(const struct tracked_call *call, struct poll_stack *polls,
+			  enum ending ending)
+{
+	uint64_t poll_time = latest_poll_time(polls);
+
+	return ending != ENDS_POLL && (ending == ENDS_FUTURE || call->poll_time != poll_time ||
+				       (ending == ENDS_HELD && !poll_time));
+}
+
+/* A guard that has waited is neither a long poll nor busy for long. */
+SHARED bool can_be_slow(enum timed timed, enum ending ending, bool is_suspended)
+{
+	return timed == TIMED_WALL || ending == ENDS_FUTURE || !is_suspended;
+}
+
+SHARED void add_to_polls(struct tracked_polls *polls, uint64_t start, uint64_t duration_ns,
+			 uint32_t tid)
+{
+	polls->count++;
+	polls->busy_ns += duration_ns;
+	if (duration_ns < polls->longest_ns)
+		return;
+	polls->longest_tid = tid;
+	polls->longest_ns = duration_ns;
+	polls->longest_start = start;
+}
+
+SHARED void describe_task(struct slow_event *event, struct poll_stack *polls)
+{
+	for (uint32_t i = 0; i < TASK_SPANS; i++)
+		event->task[i] = polls && i < polls->depth
+					 ? open_poll_at(polls, polls->depth - 1 - i)->future.series
+					 : MAX_SERIES;
+}
+
 /* 0 unless the call is picked. The choice is by its start, and so blind to what it did. */
 SHARED uint32_t pick_weight(const struct slow_rule *rule, bool is_slow, uint64_t start_time)
 {

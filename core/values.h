@@ -187,3 +187,10 @@ SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site, u
 
 	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + span;
 }
+
+SHARED uint32_t span_of_series(struct hit *hit, uint32_t series)
+{
+	struct label_table *table = series >= SERIES_LABEL ? hit_labels(hit) : NULL;
+
+	return (table ? label_at(table, series - SERIES_LABEL)->span : series) % MAX_SPANS;
+}

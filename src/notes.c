@@ -12,7 +12,7 @@
 #include <gelf.h>
 #include <string.h>
 
-enum { NT_STAPSDT = 3, NT_RUST_PERF_SITE = 0x52500001 };
+enum { NT_STAPSDT = 3, NT_RUST_PERF_SITE = 0x52500001, NT_RUST_PERF_PLACE = 0x52500002 };
 
 struct side_note {
 	uint64_t address;
@@ -21,10 +21,16 @@ struct side_note {
 	char hidden[8];
 };
 
+struct place_note {
+	uint64_t address;
+	const char *text;
+};
+
 struct reader {
 	const struct elf_file *file;
 	uint64_t base_address;
 	VEC(struct side_note) side_notes;
+	VEC(struct place_note) places;
 	struct site_list *list;
 };
 
@@ -135,6 +141,28 @@ static bool read_side_note(struct reader *reader, struct cursor cursor)
 	return true;
 }
 
+static int compare_place_notes(const void *a, const void *b)
+{
+	return COMPARE(((const struct place_note *)a)->address,
+		       ((const struct place_note *)b)->address);
+}
+
+static bool read_place_note(struct reader *reader, struct cursor cursor)
+{
+	struct place_note *note = VEC_ADD(reader->places);
+
+	return take_bytes(&cursor, &note->address, 8) && (note->text = take_string(&cursor));
+}
+
+static char *place_of(const struct reader *reader, uint64_t noted_address)
+{
+	size_t at = VEC_LOWER_BOUND(note, reader->places, note->address < noted_address);
+
+	return at < reader->places.count && reader->places.items[at].address == noted_address
+		       ? copy_string(reader->places.items[at].text)
+		       : NULL;
+}
+
 static void apply_side_note(const struct reader *reader, uint64_t noted_address, struct site *site)
 {
 	size_t at = VEC_LOWER_BOUND(note, reader->side_notes, note->address < noted_address);
@@ -188,6 +216,7 @@ static bool read_site_note(struct reader *reader, struct cursor cursor)
 	site.provider = copy_string(provider);
 	site.name = copy_string(name);
 	site.arguments = copy_string(arguments ? arguments : "");
+	site.place = place_of(reader, address);
 	apply_side_note(reader, address, &site);
 	*VEC_ADD(reader->list->sites) = site;
 	return true;
@@ -259,6 +288,7 @@ static void site_free(struct site *site)
 	free(site->provider);
 	free(site->name);
 	free(site->arguments);
+	free(site->place);
 }
 
 /* Folding identical functions leaves several notes on one site. */
@@ -280,6 +310,8 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 {
 	static const struct note_kind side = {".note.rust_perf", "rust_perf", NT_RUST_PERF_SITE,
 					      read_side_note};
+	static const struct note_kind place = {".note.rust_perf", "rust_perf", NT_RUST_PERF_PLACE,
+					       read_place_note};
 	static const struct note_kind standard = {".note.stapsdt", "stapsdt", NT_STAPSDT,
 						  read_site_note};
 	struct reader reader = {.file = file, .list = list};
@@ -289,11 +321,13 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 	if (elf_next_section_named(file, NULL, ".stapsdt.base", &section))
 		reader.base_address = section.sh_addr;
 
-	bool is_whole = read_notes(&reader, &side);
+	bool is_whole = read_notes(&reader, &side) && read_notes(&reader, &place);
 
+	VEC_SORT(reader.places, compare_place_notes);
 	VEC_SORT(reader.side_notes, compare_side_notes);
 	is_whole = is_whole && read_notes(&reader, &standard);
 	VEC_FREE(reader.side_notes);
+	VEC_FREE(reader.places);
 	if (!is_whole) {
 		bool is_too_large = list->sites.count + list->misplaced.count > MAX_SITES_IN_FILE;
 

@@ -9,7 +9,24 @@
 enum { MAX_SITES_IN_FILE = 1000000 };
 
 /* What the side note says an argument is. */
-enum { HIDDEN_KEY = 'k', HIDDEN_LABEL = 's', HIDDEN_SIZED_LABEL = 'p', HIDDEN_LENGTH = 'n' };
+enum {
+	HIDDEN_KEY = 'k',
+	HIDDEN_LABEL = 's',
+	HIDDEN_SIZED_LABEL = 'p',
+	HIDDEN_LENGTH = 'n',
+	/* Of a future. The key of a poll has a letter of its own. */
+	HIDDEN_IS_CANCELLED = 'c',
+	HIDDEN_MARK_OF_FUTURE = 'f',
+	HIDDEN_POLLED_KEY = 'q',
+	/* Of the `tracing` layer. */
+	HIDDEN_NAME_HASH = 'h',
+	HIDDEN_MODULE = 'm',
+	HIDDEN_MODULE_LENGTH = 'l',
+};
+
+/* The probes of the `tracing` layer are those of one future, with this provider and name. */
+#define LAYER_PROVIDER "rust_perf_layer"
+#define LAYER_SPAN "span"
 
 struct site {
 	char *provider;
@@ -31,12 +48,17 @@ struct site {
 	uint16_t float_arguments;
 	/* A letter for each hidden argument at the end of the list. */
 	char hidden[8];
+	/* Of a start: where it is in the source, or NULL. The span set numbers it, from 1 up. */
+	char *place;
+	uint32_t place_number;
 	/* For a site that is an instruction of a function, and has no note. */
 	struct function_step step;
 	uint32_t symbol;
 	/* As `struct function_point` has them. The second holds for the function as a whole. */
 	bool is_stepped;
 	bool is_unprobeable;
+	/* Its function is the body of an `async fn`. */
+	bool is_poll;
 	/* The in-process engine cannot take its function, and has left it to the other. */
 	bool is_left_over;
 	uint64_t function;

@@ -82,8 +82,11 @@ function latencyParts() {
   const rows = [...called, ...latest.series.filter((series) => series.count === 0), ...gone.map(({ name }) => ({ name }))];
   const allocated = rows.some((row) => typeof row.allocations === 'number') ?
     [field('Allocations', 'count', 'allocations'), field('Bytes', 'count', 'allocated_bytes')] : [];
+  const polled = rows.some((row) => typeof row.polls === 'number') ?
+    [field('Busy', 'ns', 'busy_ns'), field('Polls', 'count', 'polls'), field('Max poll', 'ns', 'max_poll_ns'),
+      field('Cancelled', 'count', 'cancelled')] : [];
   const table = sortableTable([nameColumn('Span'), field('Calls', 'count', 'count'), field('Rate', 'rate', 'rate'),
-    ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`)), ...allocated], rows, ({ name }) => {
+    ...['mean', 'p50', 'p90', 'p99', 'max'].map((key) => field(key, 'ns', `${key}_ns`)), ...polled, ...allocated], rows, ({ name }) => {
     heading.textContent = formats.text(name);
     charts.replaceChildren(...chartsOf(name));
   });

@@ -58,7 +58,9 @@ SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
 	if (hook->is_idle || !is_open(hook))
 		return;
 	start();
-	if (hook->kind == HOOK_PROBE)
+	if (hook->kind == HOOK_PROBE && site_of(hook)->spec.sort != SORT_PLAIN)
+		handle_any_future(hook, registers);
+	else if (hook->kind == HOOK_PROBE)
 		handle_any_probe(site_of(hook), registers);
 	else if (hook->kind == HOOK_ALLOCATOR)
 		handle_allocator(hook, registers);

@@ -285,6 +285,25 @@ SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool 
 		     : NULL;
 }
 
+SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
+{
+	struct thread_state *thread = hit->thread;
+	struct poll_stack *polls =
+		thread->block ? follow_ref(hit, &thread->block->polls, sizeof(*polls), create)
+			      : NULL;
+
+	if (polls && !LIKELY(polls->owner == thread->tenancy)) {
+		polls->depth = 0;
+		polls->owner = thread->tenancy;
+	}
+	return polls;
+}
+
+SHARED const struct span_names *hit_names(struct hit *hit)
+{
+	return &shared_of(hit)->names;
+}
+
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index)
 {
 	block_ref *ref = &shared_of(hit)->key_buckets[index];
@@ -335,6 +354,15 @@ SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octa
 	return block ? follow_ref(hit, &block->octaves[octave], sizeof(struct octave), true) : NULL;
 }
 
+SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave)
+{
+	struct series_block *block = series_block(hit, series, true);
+	block_ref *octaves =
+		block ? follow_ref(hit, &block->poll_octaves, sizeof(block->octaves), true) : NULL;
+
+	return octaves ? follow_ref(hit, &octaves[octave], sizeof(struct octave), true) : NULL;
+}
+
 SHARED void hit_add(uint64_t *field, uint64_t amount)
 {
 	add_on_this_thread(field, amount);
@@ -357,11 +385,10 @@ SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame 
 
 	if (!ring_has_room(hit->thread) && !ring_make_room(hit->thread))
 		return;
-	if (role == ROLE_END)
-		ring_put_long(hit->thread, ITEM_SPAN_END, now, frame->start_time, payload);
+	if (role_needs_extra(role))
+		ring_put_long(hit->thread, ITEM_SPAN + role, now, frame->start_time, payload);
 	else
-		ring_put(hit->thread, role == ROLE_START ? ITEM_SPAN_START : ITEM_INSTANT, now,
-			 payload);
+		ring_put(hit->thread, ITEM_SPAN + role, now, payload);
 }
 
 /* These pass copies, so that the caller's frame can stay in registers. */
@@ -372,9 +399,20 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 }
 
 SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame,
-			  uint32_t series, uint64_t elapsed)
+			  uint32_t series, uint64_t elapsed, enum ending ending)
 {
-	track_end(hit->hook, hit->registers, span, (struct frame[]){*frame}, series, elapsed);
+	track_end(hit->hook, hit->registers,
+		  (struct ended_call[]){{*frame, span, series, elapsed, ending}});
+}
+
+SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll)
+{
+	track_poll(hit->hook, hit->registers, poll);
+}
+
+SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
+{
+	track_polled(hit->hook, hit->registers, poll, elapsed);
 }
 
 SHARED void hit_forget(struct hit *hit, const struct frame *frame)

@@ -29,9 +29,10 @@ SHARED void toggle_callgrind(const struct site_spec *spec)
 	struct thread_state *thread = own_thread();
 	bool was_inside = thread->open_spans > 0;
 
-	if (spec->role == ROLE_START)
+	if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_START : ROLE_POLL))
 		thread->open_spans++;
-	else if (spec->role == ROLE_END && thread->open_spans > 0)
+	else if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_END : ROLE_POLLED) &&
+		 thread->open_spans > 0)
 		thread->open_spans--;
 	if (was_inside != (thread->open_spans > 0))
 		ask_valgrind(TOGGLE_COLLECT);
@@ -170,6 +171,8 @@ site_handler *probe_handler_for(const struct site_spec *spec)
 
 	if (runtime.toggles_callgrind)
 		return on_callgrind_site;
+	if (spec->sort != SORT_PLAIN)
+		return future_handler_for(spec);
 	if (has_query || runtime.clock != CLOCK_BY_TICKS || spec->role == ROLE_INSTANT ||
 	    spec->pairing == PAIR_BY_KEY || (is_guard && !is_whole_register(&spec->key)))
 		return on_any_site;

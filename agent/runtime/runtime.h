@@ -90,10 +90,12 @@ void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso);
 site_handler *runtime_handler_for(const struct hook *hook);
 /* The same for those of probes, and of timed functions. */
 site_handler *probe_handler_for(const struct site_spec *spec);
+site_handler *future_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
 site_handler *allocator_handler(void);
 /* What those handlers do, for any hook of their kind. */
 SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers);
+SLOW_PATH void handle_any_future(const struct hook *hook, const uint64_t *registers);
 SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers);
 SLOW_PATH void handle_allocator(const struct hook *hook, const uint64_t *registers);
 

@@ -28,6 +28,7 @@ static void keep_details(struct hit *hit, const struct site_spec *site, struct k
 
 	call->outer = hit->thread->innermost;
 	call->unread_arguments = 0;
+	call->polls = (struct tracked_polls){0};
 	for (uint32_t i = 0; i < INNER_SERIES; i++)
 		call->inner[i] = (struct inner_calls){0};
 	for (uint32_t i = 0; i < MAX_ARGUMENTS; i++) {
@@ -45,7 +46,9 @@ static void keep_details(struct hit *hit, const struct site_spec *site, struct k
 			  read_text(hit, &site->own_label, address, &call->label) == READ_OK;
 	call->pid = hit_pid(hit);
 	__atomic_store_n(&call->tid, hit_tid(hit), __ATOMIC_RELEASE);
-	hit->thread->innermost = call->key;
+	/* A future is around what its thread does only while it is polled. */
+	if (site->sort == SORT_PLAIN || site->role == ROLE_POLL)
+		hit->thread->innermost = call->key;
 }
 
 SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
@@ -58,6 +61,7 @@ SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
 	if (!kept)
 		return;
 	kept->call.key = key;
+	kept->call.poll_time = latest_poll_time(hit_polls(&hit, false));
 	kept->tenancy = hit.thread->tenancy;
 	kept->allocated_before = hit.thread->allocated;
 	if (runtime.settings.tracks_calls & TRACKS_DETAILS)
@@ -101,11 +105,11 @@ static void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 	sent->stack_bytes = size > 0 ? (uint64_t)size : 0;
 }
 
-static void send_slow_call(struct hit *hit, const struct kept_call *kept, uint32_t series,
-			   uint64_t elapsed)
+static void send_slow_call(struct hit *hit, const struct kept_call *kept,
+			   const struct ended_call *ended, bool is_suspended)
 {
 	struct call_tracking *tracking = own_tracking();
-	uint64_t duration_ns = hit_to_ns(hit, elapsed);
+	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
 	uint32_t index = claim_slow_slot(tracking, duration_ns);
 
 	if (index == MAX_SLOW_SLOTS)
@@ -119,9 +123,14 @@ static void send_slow_call(struct hit *hit, const struct kept_call *kept, uint32
 
 		put_bytes(slot->forms, kept->forms, sizeof(slot->forms));
 		put_bytes(&event->call, &kept->call, sizeof(event->call));
-		event->end_ns = kept->call.key.start_ns + elapsed;
+		event->end_ns = ended->ending == ENDS_FUTURE
+					? hit_now(hit)
+					: kept->call.key.start_ns + ended->elapsed;
 		event->duration_ns = duration_ns;
-		event->series = series;
+		event->series = ended->series;
+		event->ending = ended->ending;
+		event->was_suspended = is_suspended;
+		describe_task(event, hit_polls(hit, false));
 		event->has_changed_threads = kept->tenancy != hit->thread->tenancy;
 		*event->comm = '\0';
 		safe_syscall(SYS_prctl, PR_GET_NAME, (long)event->comm, 0, 0, 0);
@@ -145,74 +154,118 @@ static void send_picked_call(struct call_tracking *tracking, struct picked_call 
 	__atomic_store_n(&place->number, number, __ATOMIC_RELEASE);
 }
 
-static void credit_outer_call(struct thread_state *thread, const struct tracked_call *call,
-			      uint32_t series, uint64_t duration_ns)
+static void credit_outer_call(const struct tracked_call *call, uint32_t series,
+			      uint64_t duration_ns, bool owns_inner)
 {
 	struct kept_call *outer = call->outer.start_ns ? find_call(&call->outer) : NULL;
 
-	thread->innermost = call->outer;
 	if (!outer)
 		return;
 	add_to_inner(&outer->call, series, 1, duration_ns);
-	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
+	for (uint32_t i = 0; owns_inner && i < INNER_SERIES && call->inner[i].count > 0; i++)
 		add_to_inner(&outer->call, call->inner[i].series, call->inner[i].count,
 			     call->inner[i].sum_ns);
 }
 
-static void judge_call(struct hit *hit, const struct kept_call *kept, uint32_t span,
-		       uint32_t series, uint64_t elapsed)
+static void judge_call(struct hit *hit, const struct kept_call *kept,
+		       const struct ended_call *ended, bool is_suspended)
 {
 	struct call_tracking *tracking = own_tracking();
 	const struct slow_rule *rule =
-		&tracking->rules[span < MAX_RULED_SPANS ? span : MAX_RULED_SPANS];
-	uint64_t duration_ns = hit_to_ns(hit, elapsed);
-	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns);
+		&tracking->rules[ended->span < MAX_RULED_SPANS ? ended->span : MAX_RULED_SPANS];
+	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
+	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns) &&
+		       can_be_slow(runtime.settings.timed, ended->ending, is_suspended);
 
 	if (is_slow)
 		__sync_fetch_and_add(&tracking->slow_count, 1);
 	if (is_slow && !kept)
 		__sync_fetch_and_add(&tracking->untracked_count, 1);
 	else if (is_slow && duration_ns > LOAD_ONCE(tracking->floor_ns))
-		send_slow_call(hit, kept, series, elapsed);
-	if (!kept || kept->tenancy != hit->thread->tenancy)
+		send_slow_call(hit, kept, ended, is_suspended);
+	if (!kept || (kept->tenancy != hit->thread->tenancy && !is_suspended))
 		return;
 
 	const struct tracked_call *call = &kept->call;
-	uint32_t weight = pick_weight(rule, is_slow, call->key.start_ns);
+	uint32_t weight = is_suspended ? 0 : pick_weight(rule, is_slow, call->key.start_ns);
 
-	credit_outer_call(hit->thread, call, series, duration_ns);
+	if (!is_suspended ||
+	    (ended->ending != ENDS_FUTURE && is_call_of(call, &hit->thread->innermost)))
+		hit->thread->innermost = call->outer;
+	credit_outer_call(call, ended->series, duration_ns,
+			  !is_suspended || ended->ending == ENDS_FUTURE);
 	if (weight)
-		send_picked_call(tracking,
-				 (struct picked_call){call->key.start_ns + elapsed, duration_ns,
-						      call->pid, call->tid, span, weight, is_slow});
+		send_picked_call(tracking, (struct picked_call){call->key.start_ns + ended->elapsed,
+								duration_ns, call->pid, call->tid,
+								ended->span, weight, is_slow});
 }
 
-static void count_allocations(struct hit *hit, const struct kept_call *kept, uint32_t series)
+/* `before` is NULL if it is unknown. */
+static void count_allocations(struct hit *hit, const struct allocation_counts *before,
+			      uint32_t series)
 {
 	struct series_block *block = series_block(hit, series, true);
-	const struct thread_state *thread = hit->thread;
 
-	if (!kept || !block || kept->tenancy != thread->tenancy) {
+	if (!before || !block) {
 		__sync_fetch_and_add(&own_tracking()->unweighed_count, 1);
 		return;
 	}
-	hit_add(&block->allocated.count, thread->allocated.count - kept->allocated_before.count);
-	hit_add(&block->allocated.bytes, thread->allocated.bytes - kept->allocated_before.bytes);
+	hit_add(&block->allocated.count, hit->thread->allocated.count - before->count);
+	hit_add(&block->allocated.bytes, hit->thread->allocated.bytes - before->bytes);
 }
 
-SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers, uint32_t span,
-			 const struct frame *frame, uint32_t series, uint64_t elapsed)
+SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,
+			 const struct ended_call *ended)
 {
 	struct hit hit = full_hit(hook, registers);
-	struct call_key key = key_of_frame(frame);
+	struct call_key key = key_of_frame(&ended->frame);
 	struct kept_call *kept = find_call(&key);
+	bool is_suspended =
+		kept && was_suspended(&kept->call, hit_polls(&hit, false), ended->ending);
+	bool has_stayed = kept && !is_suspended && kept->tenancy == hit.thread->tenancy;
 
-	if (runtime.settings.tracks_calls & TRACKS_ALLOCATIONS)
-		count_allocations(&hit, kept, series);
+	if ((runtime.settings.tracks_calls & TRACKS_ALLOCATIONS) && ended->ending < ENDS_FUTURE)
+		count_allocations(&hit, has_stayed ? &kept->allocated_before : NULL, ended->series);
 	if (own_tracking()->slow_slot_count)
-		judge_call(&hit, kept, span, series, elapsed);
+		judge_call(&hit, kept, ended, is_suspended);
 	if (kept)
 		release_kept_call(kept);
+}
+
+SLOW_PATH void track_poll(const struct hook *hook, const uint64_t *registers,
+			  struct open_poll *poll)
+{
+	struct hit hit = full_hit(hook, registers);
+	struct frame own = frame_of_poll(poll, hit_thread(&hit));
+
+	poll->outer = hit.thread->innermost;
+	poll->allocated_before = hit.thread->allocated;
+	if (runtime.settings.timed == TIMED_POLLS)
+		track_start(hook, registers, &site_of(hook)->spec, &own);
+	else
+		hit.thread->innermost = key_of_frame(&poll->future);
+}
+
+SLOW_PATH void track_polled(const struct hook *hook, const uint64_t *registers,
+			    const struct open_poll *poll, uint64_t elapsed)
+{
+	struct hit hit = full_hit(hook, registers);
+	uint32_t series = poll->future.series;
+	struct call_key key = key_of_frame(&poll->future);
+	struct kept_call *future =
+		runtime.settings.timed != TIMED_POLLS && key.start_ns ? find_call(&key) : NULL;
+
+	if (runtime.settings.tracks_calls & TRACKS_ALLOCATIONS)
+		count_allocations(&hit, &poll->allocated_before, series);
+	if (future)
+		add_to_polls(&future->call.polls, poll->start_time, hit_to_ns(&hit, elapsed),
+			     hit_tid(&hit));
+	if (runtime.settings.timed == TIMED_POLLS)
+		track_end(hook, registers,
+			  &(struct ended_call){frame_of_poll(poll, hit_thread(&hit)),
+					       span_of_series(&hit, series), series, elapsed,
+					       ENDS_POLL});
+	hit.thread->innermost = poll->outer;
 }
 
 /* The thread's next call is then inside the one that this was inside. */

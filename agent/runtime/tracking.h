@@ -3,9 +3,21 @@
 
 #include "agent/runtime/thread.h"
 
+struct ended_call {
+	struct frame frame;
+	uint32_t span;
+	uint32_t series;
+	uint64_t elapsed;
+	enum ending ending;
+};
+
 SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
 			   const struct site_spec *site, const struct frame *frame);
-SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers, uint32_t span,
-			 const struct frame *frame, uint32_t series, uint64_t elapsed);
+SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,
+			 const struct ended_call *ended);
+SLOW_PATH void track_poll(const struct hook *hook, const uint64_t *registers,
+			  struct open_poll *poll);
+SLOW_PATH void track_polled(const struct hook *hook, const uint64_t *registers,
+			    const struct open_poll *poll, uint64_t elapsed);
 /* `thread` may be one that has ended. */
 SLOW_PATH void forget_call(struct thread_state *thread, const struct frame *frame);

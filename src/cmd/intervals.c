@@ -59,25 +59,33 @@ static void begin_when_live(struct reporter *reporter)
 		return;
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
+	uint32_t *indexes CLEANUP(free) = allocate(count, sizeof(*indexes));
 	struct run_info info = {
 		.engine = run->session.engine->kind->facts.name,
 		.start_wall_ns = wall_time_of(reporter, reporter->start_ns),
 		.interval_ns = run->interval_ns,
 		.spans = names,
-		.span_count = count,
+		.span_indexes = indexes,
 		.conditions = run->options->conditions,
 		.is_labelled = run->options->engine.query.settings.is_labelled,
 		.counts_allocations = run->options->spans.functions.allocators != NULL,
+		.timed = run->options->engine.query.settings.timed,
 		.is_launched = run->session.target->launch != NULL,
 	};
 
-	for (size_t i = 0; i < count; i++)
-		names[i] = run->session.spans->spans.items[i].id;
+	for (uint32_t i = 0; i < count; i++) {
+		const struct span *span = &run->session.spans->spans.items[i];
+
+		names[info.span_count] = span->id;
+		indexes[info.span_count] = i;
+		info.span_count += span_is_listed(run->session.spans, i);
+		info.has_futures |= span->is_polled;
+	}
 	reporter->has_begun = true;
-	if (run->suggests_summary && count > MOST_SPANS_AS_HISTOGRAMS)
+	if (run->suggests_summary && info.span_count > MOST_SPANS_AS_HISTOGRAMS)
 		warn_user(&run->messages,
 			  "%zu spans get a histogram each; --summary prints a row for each instead",
-			  count);
+			  info.span_count);
 	sinks_begin(&run->sinks, &info);
 	reporter->fds[1] = run->sinks.list.items->view->input_fd;
 }

@@ -36,8 +36,8 @@ static void add_row(struct gatherer *gatherer, const struct saved_row *row, doub
 	struct timeline *timeline = &gatherer->content.timeline;
 	char *name CLEANUP(free) = span_title(row->span, row->label);
 	int64_t length_ns = (int64_t)(seconds * 1e9);
-	struct period interval = {row->time_ns - length_ns, row->time_ns,    seconds, row->count,
-				  row->durations,	    row->allocations};
+	struct period interval = {row->time_ns - length_ns, row->time_ns,     seconds,	 row->count,
+				  row->durations,	    row->allocations, row->polls};
 
 	if (!gatherer->has_rows)
 		timeline_begin_run(timeline, row->time_ns, row->interval_ns ?: length_ns);

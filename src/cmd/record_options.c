@@ -79,7 +79,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 	    run_options_settle(&options->run, &line, err) != 0)
 		return -1;
 	options->filter_text = filter_rules_text(&options->rules);
-	options->run.engine.query.settings.is_recording = true;
+	options->run.engine.query.settings.is_recording = options->run.spans.minds_nesting = true;
 	options->run.target.launch.sends_output_to_stderr =
 		!is_live && options->paging.output_path &&
 		names_standard_output(options->paging.output_path);

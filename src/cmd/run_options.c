@@ -88,6 +88,14 @@ static int count_allocations(void *settings, const char *value, struct error *er
 	return 0;
 }
 
+static int set_timed(void *settings, const char *value, struct error *err)
+{
+	int choice = parse_choice("--time", value, "wall|busy|poll", err);
+
+	((struct run_options *)settings)->engine.query.settings.timed = (uint8_t)choice;
+	return choice < 0 ? -1 : 0;
+}
+
 static int set_probe(const char **probe, const char *value, struct error *err)
 {
 	if (*probe)
@@ -192,13 +200,14 @@ const struct option_spec span_option_specs[] = {
 	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},
 	{0, "by", "WHAT",
 	 "split by arg0, end:arg0, str:arg0, str:arg0:arg1,\n"
-	 "                           label, symbol, pid, tid or comm",
+	 "                           label, site, symbol, pid, tid or comm",
 	 .apply = set_by},
 	{0, "where", "TEST", "time only the calls whose start passes TEST", .apply = add_where},
 	{0},
 };
 
 const struct option_spec tracking_option_specs[] = {
+	{0, "time", "WHICH", "of a future: wall (default), busy, or each poll", .apply = set_timed},
 	{0, "slow", "TIME|p99", "explain the calls that take longer", .apply = set_slow},
 	{0, "slow-max", "N", "only the slowest N of an interval (default: 10)",
 	 .apply = set_slow_limit},
@@ -255,6 +264,8 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 		options->engine.choice = ENGINE_INPROC;
 	if (!options->engine.tracking.slow_limit)
 		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
+	options->spans.wants_places = options->engine.query.by.kind == SOURCE_SITE;
+	options->spans.minds_nesting = options->engine.query.settings.tracks_calls;
 	target->covers_children = target->kind != TARGET_PID;
 	target->launch.argv = line->after_dashes;
 	target->launch.user = invoking_user(options->stays_root);

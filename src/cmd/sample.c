@@ -47,6 +47,7 @@ static int start_session(struct sampling_run *run, struct error *err)
 	if (!run->has_spans)
 		return session_follow(&run->session, target, &options->engine, err);
 	options->engine.recorder = run->recorder;
+	options->spans.minds_nesting = true;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
 	return session_start(&run->session, target, &options->spans, &options->engine, err);
@@ -122,6 +123,11 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 				&run->messages, (struct gap_place){.span = (*tally)->span},
 				"a call of %s never returned; if a panic or an exception left it, its thread's later time is wrongly counted inside it, so use a scope and -b",
 				(*tally)->span);
+	INT_MAP_FOR (held, run->recorder->held_names)
+		warn_user(
+			&run->messages,
+			"a guard of %s is held across .await, so what its thread does meanwhile is not counted as its own; use #[measure] or future! for a future",
+			name_text(&run->recorder->names, (uint32_t)held->key));
 	if (recorder_lost_events(run->recorder))
 		warn_user(
 			&run->messages,

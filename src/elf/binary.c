@@ -217,6 +217,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->status = status;
 	binary->list = list;
 	binary->is_native = elf_is_native(file);
+	binary->is_rust = elf_is_by_rustc(file);
 	if (source->functions && binary->is_native && !is_our_agent(path))
 		source->functions->find(source->functions, file, path, source->pid,
 					&binary->functions);
@@ -295,6 +296,11 @@ int fail_no_probes(const struct binary *binary, const char *name, struct error *
 		return fail_with(
 			err,
 			"it has semaphores but no notes: the linker (--gc-sections) or strip dropped .note.stapsdt; keep that section, or try another linker",
+			"no probes in %s", name);
+	if (binary && binary->is_rust)
+		return fail_with(
+			err,
+			"add #[measure], span!(provider, name) or the `tracing` layer of the crate rust-perf-probe and rebuild, or name the library that has them with --lib; with no probes, `rust_perf sample` finds where the time goes, and -f times a function",
 			"no probes in %s", name);
 	return fail_with(
 		err,

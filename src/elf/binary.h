@@ -59,6 +59,7 @@ struct binary {
 	/* All zeros unless somebody reads it. */
 	struct binary_code code;
 	bool is_native;
+	bool is_rust;
 	enum reach reach;
 	/* Its sites were offered to the span set. */
 	bool is_catalogued;

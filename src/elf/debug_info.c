@@ -240,7 +240,7 @@ void debug_info_describe(struct debug_info *info, uint64_t address, bool with_li
 }
 
 struct inlined_search {
-	void (*visit)(void *context, const char *name);
+	inlined_visitor *visit;
 	void *context;
 	struct int_map origins_seen;
 };
@@ -260,8 +260,12 @@ static void search_below(struct inlined_search *search, Dwarf_Die *parent, size_
 				      &origin) &&
 		    (*int_map_place(&search->origins_seen, (uintptr_t)origin.addr))++ == 0) {
 			char *name CLEANUP(free) = name_of(&origin);
+			char *owner CLEANUP(free) =
+				text_after(dwarf_diename(&origin) ?: "", "{async_fn#")
+					? closure_owner(name)
+					: NULL;
 
-			search->visit(search->context, name);
+			search->visit(search->context, owner ?: name, owner);
 		}
 		if (tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
 		    tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block)
@@ -300,8 +304,8 @@ static bool search_split_unit(const struct debug_info *info, Dwarf_Die *skeleton
 	return split.dwarf;
 }
 
-const char *debug_info_each_inlined(const struct debug_info *info,
-				    void (*visit)(void *context, const char *name), void *context)
+const char *debug_info_each_inlined(const struct debug_info *info, inlined_visitor *visit,
+				    void *context)
 {
 	struct inlined_search search = {visit, context, {0}};
 	int64_t deadline_ns = monotonic_ns() + SEARCH_PATIENCE_NS;

@@ -40,9 +40,12 @@ void debug_info_free(struct debug_info *info);
 void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
 			 const char *function, string_list *frames);
 
+typedef void inlined_visitor(void *context, const char *name, bool is_async_body);
+
 /*
- * Calls `visit` with the demangled name of each inlined function. It gives up after a few seconds.
- * Returns why some or all of the information could not be read, or NULL.
+ * Calls `visit` with the demangled name of each inlined function, and for the body of an `async fn`
+ * with that function's. It gives up after a few seconds. Returns why some or all of the information
+ * could not be read, or NULL.
  */
-const char *debug_info_each_inlined(const struct debug_info *info,
-				    void (*visit)(void *context, const char *name), void *context);
+const char *debug_info_each_inlined(const struct debug_info *info, inlined_visitor *visit,
+				    void *context);

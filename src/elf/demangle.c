@@ -135,3 +135,13 @@ const char *without_reference(const char *plain)
 	plain += strspn(plain, "&*");
 	return text_after(plain, "mut ") ?: text_after(plain, "const ") ?: text_after(plain, "dyn ") ?: plain;
 }
+
+char *closure_owner(const char *name)
+{
+	const char *last = strrchr(name, ':');
+
+	if (!last || last == name || !text_ends_with(last, "}") ||
+	    (!text_after(last - 1, "::{{closure}}") && !text_after(last - 1, "::{closure#")))
+		return NULL;
+	return copy_bytes(name, (size_t)(last - 1 - name));
+}

@@ -12,3 +12,6 @@ char *short_name(const char *name);
 const char *without_reference(const char *plain);
 /* As `nm -C` prints it. */
 char *demangle_with_parameters(const char *symbol);
+/* The function that has a Rust closure or `async` body, as a new string; NULL for any other name.
+ */
+char *closure_owner(const char *name);

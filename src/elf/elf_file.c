@@ -339,3 +339,11 @@ bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 	}
 	return false;
 }
+
+bool elf_is_by_rustc(const struct elf_file *file)
+{
+	GElf_Shdr header;
+	Elf_Data *data = elf_getdata(elf_next_section_named(file, NULL, ".comment", &header), NULL);
+
+	return data && data->d_buf && memmem(data->d_buf, data->d_size, "rustc", strlen("rustc"));
+}

@@ -91,31 +91,53 @@ static void set_floor(struct call_tracker *tracker)
 	tracker->source->ops->set_floor(tracker->source, slow_ranking_floor_ns(&tracker->ranking));
 }
 
+static char *title_of(const struct call_tracker *tracker, uint32_t series,
+		      struct call_context context)
+{
+	return series_title(series, tracker->spans, context.labels) ?: copy_string(LABEL_OTHER);
+}
+
+static void add_spans_around(const struct call_tracker *tracker, const struct slow_event *event,
+			     struct call_context context, struct call_report *report)
+{
+	bool owns_inner = event->ending == ENDS_FUTURE ||
+			  !(event->has_changed_threads || event->was_suspended);
+
+	for (int i = 0; owns_inner && i < INNER_SERIES && event->call.inner[i].count > 0; i++) {
+		const struct inner_calls *inner = &event->call.inner[i];
+
+		*VEC_ADD(report->inner) = (struct inner_span){
+			title_of(tracker, inner->series, context), inner->count, inner->sum_ns};
+	}
+	for (int i = 0; i < TASK_SPANS && event->task[i] < MAX_SERIES; i++)
+		*VEC_ADD(report->task) = title_of(tracker, event->task[i], context);
+}
+
 static void complete_slow_report(const struct call_tracker *tracker, const struct slow_event *event,
 				 struct call_context context, struct call_report *report)
 {
+	const struct tracked_polls *polls = &event->call.polls;
 	uint64_t off_cpu_ns = MIN(event->call.off_cpu_ns, event->duration_ns);
 
 	report->end_ns = event->end_ns;
 	report->wall_ns = (int64_t)(event->end_ns + (uint64_t)(wall_clock_ns() - monotonic_ns()));
 	report->duration_ns = event->duration_ns;
 	report->has_changed_threads = event->has_changed_threads;
+	report->was_suspended = event->was_suspended;
+	report->is_poll = event->ending == ENDS_POLL;
 	report->off_cpu_ns = report->waiting_ns = UNKNOWN_NS;
+	report->polls = (__typeof__(report->polls)){polls->count, polls->busy_ns, polls->longest_ns,
+						    polls->longest_start, polls->longest_tid};
+	add_spans_around(tracker, event, context, report);
+	if (!report->has_changed_threads)
+		report->thread_name =
+			text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
 	/* Once it has left its thread, what ran there is no part of it. */
-	if (report->has_changed_threads)
+	if (report->has_changed_threads || report->was_suspended || !context.knows_split)
 		return;
-	report->thread_name = text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
-	if (context.knows_split)
-		report->off_cpu_ns = (int64_t)off_cpu_ns;
-	if (context.knows_split && event->knows_waiting)
+	report->off_cpu_ns = (int64_t)off_cpu_ns;
+	if (event->knows_waiting)
 		report->waiting_ns = (int64_t)MIN(event->call.waiting_ns, off_cpu_ns);
-	for (int i = 0; i < INNER_SERIES && event->call.inner[i].count > 0; i++) {
-		const struct inner_calls *inner = &event->call.inner[i];
-		char *name = series_title(inner->series, tracker->spans, context.labels);
-
-		*VEC_ADD(report->inner) = (struct inner_span){
-			name ? name : copy_string(LABEL_OTHER), inner->count, inner->sum_ns};
-	}
 }
 
 void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,

@@ -95,6 +95,7 @@ static struct tally *span_tally(struct collector *collector, uint32_t span_index
 		.span = span->id,
 		.engine = collector->engine,
 		.is_instant = span->is_instant,
+		.is_polled = span->is_polled,
 	};
 
 	return snapshot_tally(collector->snapshot, &like, label);
@@ -118,7 +119,8 @@ uint32_t series_identify(uint32_t series, const struct span_set *spans,
 	/* The copy must not be read from shared memory a second time. */
 	COMPILER_BARRIER();
 
-	const struct name_table *symbols = &spans->request->functions.symbols;
+	const struct name_table *symbols =
+		spans->request->wants_places ? &spans->places : &spans->request->functions.symbols;
 
 	if (label.kind == LABEL_SYMBOL)
 		*text = copy_string(label.words[0] < symbols->texts.count
@@ -163,13 +165,23 @@ static struct tally *series_tally(struct collector *collector, uint32_t series)
 	return tally;
 }
 
+static bool is_function(const struct collector *collector, const struct tally *tally)
+{
+	return collector->spans->spans.items[tally->span_index].is_function;
+}
+
 void collector_add_octave(struct collector *collector, uint32_t series, uint32_t number,
 			  const struct octave *octave)
 {
 	struct tally *tally = series_tally(collector, series);
 
-	if (tally && number < OCTAVE_COUNT)
+	if (!tally || number >= FIRST_POLL_OCTAVE + OCTAVE_COUNT)
+		return;
+	if (number < FIRST_POLL_OCTAVE)
 		histogram_add_octave(&tally->durations, number, octave);
+	/* Each call of a polled function is a poll. */
+	if (number >= FIRST_POLL_OCTAVE || (tally->is_polled && is_function(collector, tally)))
+		histogram_add_octave(&tally->polls, number % FIRST_POLL_OCTAVE, octave);
 }
 
 void collector_add_counters(struct collector *collector, uint32_t series,
@@ -178,7 +190,10 @@ void collector_add_counters(struct collector *collector, uint32_t series,
 	for (int kind = 0; kind < COUNTER_KINDS; kind++) {
 		struct tally *tally = counters->of[kind] ? series_tally(collector, series) : NULL;
 
-		if (tally)
+		if (tally && kind == COUNT_CUT_SHORT && tally->is_polled &&
+		    !is_function(collector, tally))
+			tally->cancelled += counters->of[kind];
+		else if (tally)
 			tally->counts[kind] += counters->of[kind];
 	}
 }
@@ -207,7 +222,7 @@ void collector_finish(struct collector *collector)
 		has_tally[(*entry)->span_index] = true;
 	}
 	for (uint32_t index = 0; index < collector->spans->spans.count; index++)
-		if (!has_tally[index])
+		if (!has_tally[index] && span_is_listed(collector->spans, index))
 			span_tally(collector, index, NULL);
 	VEC_FOR (tally, collector->snapshot->tallies)
 		(*tally)->allocations.is_known =

@@ -11,8 +11,14 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 
 		if (!name)
 			return NO_NAME;
-		*int_map_place(&events->names, series) =
-			name_table_add(&events->recorder->names, name) + 1;
+
+		uint32_t number = name_table_add(&events->recorder->names, name);
+		char *label CLEANUP(free) = NULL;
+		uint32_t span = series_identify(series, events->spans, events->labels, &label);
+
+		*int_map_place(&events->names, series) = number + 1;
+		if (span < events->spans->spans.count && events->spans->spans.items[span].is_held)
+			*int_map_place(&events->recorder->held_names, number) = true;
 	}
 	return (uint32_t)int_map_get(&events->names, series) - 1;
 }
@@ -26,14 +32,17 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 		     enum site_role role, const struct frame *start, uint64_t time_ns)
 {
 	uint32_t name = name_of(events, start->series);
+	struct span_identity span = {start->thread, name, start->start_time};
 
 	if (name == NO_NAME)
 		recorder_count_loss(events->recorder, thread, LOSS_TO_SPEED, 1);
-	else if (role == ROLE_START)
-		recorder_start_span(events->recorder, thread, time_ns, name);
-	else if (role == ROLE_END)
-		recorder_end_span(events->recorder, thread, time_ns,
-				  (struct span_identity){start->thread, name, start->start_time});
+	else if (role == ROLE_START || role == ROLE_FUTURE_START)
+		recorder_start_span(events->recorder, thread, time_ns, name,
+				    role == ROLE_FUTURE_START);
+	else if (role == ROLE_POLL || role == ROLE_POLLED)
+		recorder_mark_poll(events->recorder, thread, time_ns, span, role == ROLE_POLLED);
+	else if (role == ROLE_INSTANT)
+		recorder_add_instant(events->recorder, thread, time_ns, name);
 	else
-		nester_add(&thread->nester, EVENT_INSTANT, time_ns, name, 0);
+		recorder_end_span(events->recorder, thread, time_ns, span, role == ROLE_FUTURE_END);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "code/async_bodies.h"
 #include "code/exits.h"
 #include "elf/debug_info.h"
 #include "elf/demangle.h"
@@ -22,6 +23,10 @@ struct search {
 	struct name_table timed;
 	/* By the start of each function that was looked at: one of these. */
 	struct int_map verdicts;
+	/* The `async fn`s that were asked for by name, and by their bodies' starts those plus one.
+	 */
+	struct name_table async_functions;
+	struct int_map async_bodies;
 };
 
 enum { WAS_REFUSED = 1, HAS_SITES, IS_TAIL_CALLEE };
@@ -46,6 +51,12 @@ int function_request_check(const struct function_request *request, const char *p
 		const struct pattern_findings *findings = &request->findings.items[i];
 		const struct name_pattern *pattern = &request->patterns.items[i];
 
+		if (findings->has_lost_body)
+			return fail_with(
+				err,
+				"put #[measure] on it and use -b, or time the function that awaits it",
+				"\"%s\" is an async fn, whose body was inlined into what awaits it in %s",
+				pattern->text, place);
 		if (findings->is_timed)
 			continue;
 		if (findings->obstacle)
@@ -116,6 +127,7 @@ static const char *add_sites(struct search *search, uint64_t start, const char *
 			.address = points.items[i].address,
 			.step = points.items[i].step,
 			.symbol = label,
+			.is_poll = int_map_get(&search->async_bodies, start),
 			.is_stepped = points.items[i].is_stepped,
 			.is_unprobeable = !is_probeable,
 			.function = start,
@@ -128,6 +140,13 @@ static const char *add_sites(struct search *search, uint64_t start, const char *
 	return obstacle;
 }
 
+static struct code_map *map_of(struct search *search)
+{
+	if (!search->map.file)
+		code_map_open(&search->map, search->file, &search->symbols);
+	return &search->map;
+}
+
 /* An indirect function has all the versions among which it picks at start-up as its instances. */
 static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
 {
@@ -138,8 +157,7 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 	address_list starts = {0};
 	bool is_timed = false;
 
-	if (!search->map.file)
-		code_map_open(&search->map, search->file, &search->symbols);
+	map_of(search);
 	if (symbol->is_indirect)
 		find_indirect_versions(&search->map, symbol->start, &starts);
 	else
@@ -181,6 +199,72 @@ static void prefer_literal_names(const struct search *search)
 					       is_spelt_as(symbol, pattern->text);
 		}
 	}
+}
+
+static bool is_asked_for_by_name(const struct search *search, const char *name)
+{
+	VEC_FOR (pattern, search->request->patterns)
+		if ((pattern->kind == PATTERN_NAME || pattern->is_literal) &&
+		    pattern_accepts(pattern, name))
+			return true;
+	return false;
+}
+
+/* A function that works, and also has an `async` block, is timed as any other. */
+static bool does_work(struct search *search, const char *plain)
+{
+	const char *own_name = (strrchr(plain, ':') ?: plain - 1) + 1;
+
+	VEC_FOR (symbol, search->symbols) {
+		char *name CLEANUP(free) =
+			strstr(symbol->raw, own_name) ? plain_name(symbol_name(symbol)) : NULL;
+
+		if (name && strcmp(name, plain) == 0 &&
+		    !may_only_make_future(map_of(search), symbol))
+			return true;
+	}
+	return false;
+}
+
+static void find_async_bodies(struct search *search)
+{
+	bool has_names = false;
+
+	VEC_FOR (pattern, search->request->patterns)
+		has_names |= pattern->kind == PATTERN_NAME || pattern->is_literal;
+	for (size_t i = 0; has_names && i < search->symbols.count; i++) {
+		struct symbol *symbol = &search->symbols.items[i];
+		char *name CLEANUP(free) = function_name(symbol->raw);
+		char *owner CLEANUP(free) = closure_owner(name);
+		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
+
+		if (!owner || !is_asked_for_by_name(search, owner) ||
+		    !is_async_body(map_of(search), symbol) || does_work(search, plain))
+			continue;
+		if (search->request->finder.messages &&
+		    name_table_find(&search->async_functions, plain) == NO_NAME)
+			warn_user(
+				search->request->finder.messages,
+				"%s is an async fn, so its polls are timed: each counts as a call, and the waits between them are left out; #[measure] gives its whole time",
+				plain);
+		*int_map_place(&search->async_bodies, symbol->start) =
+			name_table_add(&search->async_functions, plain) + 1;
+	}
+}
+
+/* A new string; NULL if it is never timed. The body of an `async fn` takes that one's place. */
+static char *name_to_match(const struct search *search, const struct symbol *symbol)
+{
+	if (is_cold_part(symbol->raw) || is_of_start_files(symbol))
+		return NULL;
+
+	char *name CLEANUP(free) = function_name(symbol->raw);
+	char *plain CLEANUP(free) = search->async_bodies.count ? plain_name(name) : NULL;
+
+	if (int_map_get(&search->async_bodies, symbol->start))
+		return closure_owner(name);
+	return plain && name_table_find(&search->async_functions, plain) != NO_NAME ? NULL
+										    : TAKE(name);
 }
 
 /* A new string: the span's name if the pattern matches, or NULL. */
@@ -225,9 +309,7 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 	bool is_added = false;
 
 	for (struct symbol *symbol = first; symbol < end; symbol++) {
-		char *name CLEANUP(free) = is_cold_part(symbol->raw) || is_of_start_files(symbol)
-						   ? NULL
-						   : function_name(symbol->raw);
+		char *name CLEANUP(free) = name_to_match(search, symbol);
 
 		for (size_t i = 0; name && i < request->patterns.count; i++) {
 			struct pattern_findings *findings = &request->findings.items[i];
@@ -289,15 +371,22 @@ static void warn_of_parts(const struct search *search)
 	}
 }
 
-static void note_inlined(void *context, const char *name)
+static void note_inlined(void *context, const char *name, bool is_async_body)
 {
 	struct search *search = context;
 	struct function_request *request = search->request;
 	char *span CLEANUP(free) = plain_name(name);
+	bool has_body = name_table_find(&search->async_functions, span) != NO_NAME;
 
 	for (size_t i = 0; i < request->patterns.count; i++) {
-		if (!pattern_accepts(&request->patterns.items[i], name))
+		const struct name_pattern *pattern = &request->patterns.items[i];
+
+		if (!pattern_accepts(pattern, name) || (has_body && !is_async_body))
 			continue;
+		if (is_async_body && !has_body) {
+			request->findings.items[i].has_lost_body |= pattern->kind == PATTERN_NAME;
+			continue;
+		}
 		if (!request->findings.items[i].is_inlined &&
 		    name_table_find(&search->timed, span) != NO_NAME)
 			warn_user(
@@ -310,6 +399,30 @@ static void note_inlined(void *context, const char *name)
 	}
 }
 
+/* With no debug information, only the function that drops its future is left of such a body. */
+static void find_lost_bodies(struct search *search)
+{
+	VEC_FOR (symbol, search->symbols) {
+		const char *type =
+			strstr(symbol->raw, "drop_in_place") && strstr(symbol->raw, "closure")
+				? text_after(symbol_name(symbol), "core::ptr::drop_in_place<")
+				: NULL;
+		char *bare CLEANUP(free) =
+			type && *type ? copy_bytes(type, strlen(type) - 1) : NULL;
+		char *owner CLEANUP(free) = bare ? closure_owner(bare) : NULL;
+		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
+
+		if (!owner || !is_asked_for_by_name(search, owner) ||
+		    name_table_find(&search->async_functions, plain) != NO_NAME ||
+		    does_work(search, plain))
+			continue;
+		warn_user(
+			search->request->finder.messages,
+			"%s seems to be an async fn whose body was inlined into what awaits it, so at most the making of its future is timed; put #[measure] on it and use -b",
+			plain);
+	}
+}
+
 static void warn_of_inlined(struct search *search, int root_fd)
 {
 	struct debug_info info CLEANUP_IN_PLACE(debug_info_free);
@@ -318,6 +431,8 @@ static void warn_of_inlined(struct search *search, int root_fd)
 
 	const char *obstacle = debug_info_each_inlined(&info, note_inlined, search);
 
+	if (!info.dwarf)
+		find_lost_bodies(search);
 	if (obstacle && search->list->sites.count > 0)
 		warn_user(
 			search->request->finder.messages,
@@ -365,6 +480,8 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 
 	symbol_table_read(&search.symbols, file, path, root_fd);
 	prefer_literal_names(&search);
+	if (wants_any && elf_is_by_rustc(file))
+		find_async_bodies(&search);
 	for (size_t first = 0, end = 0; first < search.symbols.count && wants_any; first = end) {
 		while (end < search.symbols.count &&
 		       search.symbols.items[end].start == search.symbols.items[first].start)
@@ -383,6 +500,8 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 	symbol_table_free(&search.symbols);
 	name_table_free(&search.timed);
 	int_map_free(&search.verdicts);
+	name_table_free(&search.async_functions);
+	int_map_free(&search.async_bodies);
 	site_list_sort(list);
 }
 

@@ -21,6 +21,8 @@ struct function_request {
 		/* Then libraries are not searched for it, apart from those that the user named. */
 		bool is_in_executable;
 		bool is_inlined;
+		/* It names an `async fn` whose body is no function of its own. */
+		bool has_lost_body;
 		bool is_timed;
 		/* Why the last match was refused. */
 		const char *obstacle;

@@ -76,10 +76,12 @@ int query_parse_by(struct query *query, const char *text, struct error *err)
 	query->labels_at_end = text_accept(&at, "end:");
 	if (!query->labels_at_end && text_accept(&at, "symbol"))
 		query->by.kind = SOURCE_SYMBOL;
-	if ((query->by.kind != SOURCE_SYMBOL && !take_source(&at, &query->by)) || !is_at_end(at))
+	else if (!query->labels_at_end && text_accept(&at, "site"))
+		query->by.kind = SOURCE_SITE;
+	if ((query->by.kind == SOURCE_NONE && !take_source(&at, &query->by)) || !is_at_end(at))
 		return fail_usage_with(
 			err,
-			"use arg0 to arg11, end:arg0, str:arg0, str:arg0:arg1, label, symbol, pid, tid or comm",
+			"use arg0 to arg11, end:arg0, str:arg0, str:arg0:arg1, label, site, symbol, pid, tid or comm",
 			"cannot split by \"%s\"", text);
 	query->settings.is_labelled = true;
 	return 0;

@@ -14,6 +14,7 @@ enum source_kind {
 	SOURCE_TID,
 	SOURCE_COMM,
 	SOURCE_SYMBOL,
+	SOURCE_SITE,
 };
 
 struct source {

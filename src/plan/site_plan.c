@@ -83,6 +83,24 @@ static struct value_spec declared_label(const struct arguments *arguments)
 	return spec;
 }
 
+static struct value_spec symbol_value(uint32_t number)
+{
+	return (struct value_spec){
+		.form = VALUE_SYMBOL,
+		.arg = {.offset = number, .kind = ARG_CONSTANT, .size_bytes = 8}};
+}
+
+static struct value_spec place_value(const struct arguments *arguments)
+{
+	struct value_spec module = {.form = VALUE_SIZED_STRING, .is_declared = true};
+	uint32_t number = arguments->site->place_number;
+
+	if (hidden_argument(arguments, HIDDEN_MODULE, &module.arg) &&
+	    hidden_argument(arguments, HIDDEN_MODULE_LENGTH, &module.length))
+		return module;
+	return number ? symbol_value(number - 1) : (struct value_spec){0};
+}
+
 static unsigned arguments_needed(const struct source *source)
 {
 	if (source->kind == SOURCE_SIZED_STRING && source->length_argument > source->argument)
@@ -102,16 +120,16 @@ static struct value_spec plan_value(const struct arguments *arguments, const str
 		[SOURCE_TID] = VALUE_TID,
 		[SOURCE_COMM] = VALUE_COMM,
 		[SOURCE_SYMBOL] = VALUE_NONE,
+		[SOURCE_SITE] = VALUE_NONE,
 	};
 	struct value_spec spec = {.form = forms[source->kind]};
 
 	if (source->kind == SOURCE_LABEL)
 		return declared_label(arguments);
 	if (source->kind == SOURCE_SYMBOL && arguments->site->step.is_entry)
-		return (struct value_spec){.form = VALUE_SYMBOL,
-					   .arg = {.offset = arguments->site->symbol,
-						   .kind = ARG_CONSTANT,
-						   .size_bytes = 8}};
+		return symbol_value(arguments->site->symbol);
+	if (source->kind == SOURCE_SITE)
+		return place_value(arguments);
 	if (arguments_needed(source))
 		spec.arg = visible_argument(arguments, source->argument);
 	if (source->kind == SOURCE_SIZED_STRING)
@@ -134,17 +152,46 @@ static void plan_kept_arguments(const struct arguments *arguments, struct site_s
 	}
 }
 
+/* Gives the sort of a guard's site, and fills in what it has beside its key. */
+static enum span_sort plan_detail(const struct arguments *arguments, struct arg_spec *detail)
+{
+	const char *hidden = arguments->site->hidden;
+
+	if (!hidden_argument(arguments, HIDDEN_NAME_HASH, detail))
+		hidden_argument(arguments, HIDDEN_IS_CANCELLED, detail);
+	if (is_of_layer(arguments->site))
+		return SORT_NAMED;
+	return strchr(hidden, HIDDEN_MARK_OF_FUTURE) || strchr(hidden, HIDDEN_IS_CANCELLED) ||
+			       strchr(hidden, HIDDEN_POLLED_KEY)
+		       ? SORT_FUTURE
+		       : SORT_PLAIN;
+}
+
+static bool is_role_of_poll(enum site_role role)
+{
+	return role == ROLE_POLL || role == ROLE_POLLED;
+}
+
 static struct site_spec plan_site(const struct arguments *arguments, const struct span *span,
 				  enum site_role role, const struct query *query)
 {
 	struct site_spec spec = {.role = role};
 
+	if (is_role_of_poll(role)) {
+		hidden_argument(arguments, HIDDEN_POLLED_KEY, &spec.key);
+		spec.pairing = PAIR_BY_GUARD;
+		spec.sort = plan_detail(arguments, &spec.detail);
+		spec.keeps_registers = query->settings.tracks_calls & TRACKS_DETAILS;
+		return spec;
+	}
 	if (span->is_function) {
 		spec.pairing = PAIR_BY_STACK;
 	} else if (role != ROLE_INSTANT && !span->pairs_any_probes &&
 		   hidden_argument(arguments, HIDDEN_KEY, &spec.key)) {
 		/* A guard's key is known only to that guard's own end. */
 		spec.pairing = PAIR_BY_GUARD;
+		spec.sort = plan_detail(arguments, &spec.detail);
+		spec.is_held = span->is_held;
 	} else if (role != ROLE_INSTANT && query->key.kind != SOURCE_NONE) {
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
@@ -214,6 +261,8 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 		return;
 	}
 	for (size_t i = 0; i < count; i++) {
+		if (is_role_of_poll(role) && *sites[i].hidden != HIDDEN_POLLED_KEY)
+			continue;
 		if (span->is_function &&
 		    (sites[i].step.is_entry != (role == ROLE_START) ||
 		     (sites[i].is_left_over != arguments.takes_leftovers && !arguments.takes_any)))
@@ -258,7 +307,7 @@ static void plan_allocators(site_plan *plan, const struct binary *binary)
 void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
 		   const struct query *query, struct messages *messages)
 {
-	struct span_probe callee = {FUNCTION_PROVIDER, TAIL_CALLEE, ROLE_START};
+	struct span_probe callee = {FUNCTION_PROVIDER, TAIL_CALLEE, ROLE_START, false};
 	const char *function_engine = spans.set->function_engine;
 	struct arguments arguments = {
 		.binary = binary,
@@ -330,8 +379,9 @@ static int check_source(const site_plan *plan, const char *option, const struct 
 		bool is_labelled = strchr(site->hidden, HIDDEN_LABEL) ||
 				   strchr(site->hidden, HIDDEN_SIZED_LABEL);
 
-		if (site->allocator.kind || (planned->shared->role != ROLE_INSTANT &&
-					     (planned->shared->role == ROLE_END) != is_at_end))
+		if (site->allocator.kind || is_role_of_poll(planned->shared->role) ||
+		    (planned->shared->role != ROLE_INSTANT &&
+		     (planned->shared->role == ROLE_END) != is_at_end))
 			continue;
 		if (source->kind == SOURCE_LABEL ? is_labelled
 						 : argument_count(site) >= arguments_needed(source))

@@ -22,7 +22,9 @@ static const struct family {
 	{"-entry", {"-return", "-exit"}},
 };
 
-/* A span that the catalogue could give. */
+#define OTHER_NAMES "(other)"
+
+/* A span that the catalogue could give. That of `tracing` has no family. */
 struct pair {
 	const char *provider;
 	char *name;
@@ -69,6 +71,8 @@ void span_set_free(struct span_set *set)
 		probe_free(probe);
 	VEC_FREE(set->spans);
 	VEC_FREE(set->catalogue);
+	tracing_spans_free(&set->tracing_catalogue);
+	name_table_free(&set->places);
 	name_table_free(&set->ids);
 	free(set->was_found);
 	free(set);
@@ -92,16 +96,20 @@ static bool find_probe(const struct span_set *set, const char *provider, const c
 			     provider, name) == 0;
 }
 
-void span_set_catalogue(struct span_set *set, const struct site_list *list)
+void span_set_catalogue(struct span_set *set, const struct binary *binary)
 {
 	size_t at;
 
-	VEC_FOR (site, list->sites)
-		if (!find_probe(set, site->provider, site->name, &at))
+	VEC_FOR (site, binary->list.sites)
+		if (!is_of_layer(site) && !find_probe(set, site->provider, site->name, &at))
 			*VEC_INSERT(set->catalogue, at) = (struct span_probe){
 				.provider = copy_string(site->provider),
 				.name = copy_string(site->name),
+				.is_of_poll = *site->hidden == HIDDEN_POLLED_KEY,
 			};
+	find_tracing_spans(binary, &set->tracing_catalogue);
+	set->has_layer |= has_layer(binary);
+	set->has_rust |= binary->is_rust && binary->list.sites.count > 0;
 }
 
 bool pattern_matches(const char *pattern, const char *provider, const char *name)
@@ -171,6 +179,10 @@ static void find_pairs(const struct span_set *set, pair_list *pairs)
 			}
 		}
 	}
+	VEC_FOR (span, set->tracing_catalogue)
+		if (span == set->tracing_catalogue.items || strcmp(span[-1].name, span->name) != 0)
+			*VEC_ADD(*pairs) =
+				(struct pair){TRACING_PROVIDER, copy_string(span->name), NULL};
 	VEC_SORT(*pairs, compare_pairs);
 }
 
@@ -197,8 +209,8 @@ static struct span *add_span(struct span_set *set, const char *provider, const c
 static void add_probe(struct span *span, const char *provider, const char *name, const char *suffix,
 		      enum site_role role)
 {
-	*VEC_ADD(span->probes) = (struct span_probe){copy_string(provider),
-						     format_string("%s%s", name, suffix), role};
+	*VEC_ADD(span->probes) = (struct span_probe){
+		copy_string(provider), format_string("%s%s", name, suffix), role, false};
 }
 
 void span_set_add_functions(struct span_set *set, const struct site_list *list)
@@ -210,9 +222,42 @@ void span_set_add_functions(struct span_set *set, const struct site_list *list)
 
 		if (span) {
 			span->is_function = true;
+			span->is_polled = site->is_poll;
 			add_probe(span, site->provider, site->name, "", ROLE_START);
 		}
 	}
+}
+
+static void add_poll_probes(struct span *span, const char *provider, const char *name)
+{
+	span->is_polled = true;
+	add_probe(span, provider, name, "__polled", ROLE_POLLED);
+	add_probe(span, provider, name, "__poll", ROLE_POLL);
+}
+
+static void add_probes_of_pair(const struct span_set *set, struct span *span,
+			       const struct pair *pair)
+{
+	char *poll CLEANUP(free) = format_string("%s__poll", pair->name);
+	size_t at;
+
+	for (const char *const *suffix = pair->family->ends; *suffix; suffix++)
+		add_probe(span, pair->provider, pair->name, *suffix, ROLE_END);
+	if (find_probe(set, pair->provider, poll, &at) && set->catalogue.items[at].is_of_poll)
+		add_poll_probes(span, pair->provider, pair->name);
+	add_probe(span, pair->provider, pair->name, pair->family->start, ROLE_START);
+}
+
+static void add_layer_span(struct span_set *set)
+{
+	struct span *span = add_span(set, TRACING_PROVIDER, OTHER_NAMES);
+
+	if (!span)
+		return;
+	set->layer_span = (uint32_t)set->spans.count;
+	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__end", ROLE_END);
+	add_poll_probes(span, LAYER_PROVIDER, LAYER_SPAN);
+	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__start", ROLE_START);
 }
 
 static bool select_pairs(struct span_set *set, const pair_list *pairs, const char *pattern)
@@ -226,13 +271,16 @@ static bool select_pairs(struct span_set *set, const pair_list *pairs, const cha
 		struct span *span = add_span(set, pair->provider, pair->name);
 
 		was_found = true;
-		if (!span)
-			continue;
-		for (const char *const *suffix = pair->family->ends; *suffix; suffix++)
-			add_probe(span, pair->provider, pair->name, *suffix, ROLE_END);
-		add_probe(span, pair->provider, pair->name, pair->family->start, ROLE_START);
+		if (span && pair->family) {
+			add_probes_of_pair(set, span, pair);
+		} else if (span) {
+			span->is_named = span->is_polled = true;
+			set->has_overflowed |= ++set->named_count > MAX_NAMED_SPANS;
+		}
 	}
-	return was_found;
+	if (!set->has_layer || !pattern_matches(pattern, TRACING_PROVIDER, OTHER_NAMES))
+		return was_found;
+	return set->wants_other_names = true;
 }
 
 static bool select_instants(struct span_set *set, const char *pattern)
@@ -308,11 +356,37 @@ void span_set_select(struct span_set *set)
 				    select_instants(set, patterns->items[i]);
 	if (set->request->start_probe)
 		set->was_found[patterns->count] = select_named_pair(set);
+	if (set->named_count || set->wants_other_names)
+		add_layer_span(set);
+}
+
+void span_set_publish_names(const struct span_set *set, struct span_names *names)
+{
+	for (size_t index = 0; set->layer_span && index < set->spans.count; index++) {
+		const struct span *span = &set->spans.items[index];
+		uint64_t hash = span->is_named ? tracing_name_hash(strchr(span->id, ':') + 1) : 0;
+		uint64_t slot = span->is_named ? slot_of_name(names, hash) : NAME_SLOTS;
+
+		if (slot < NAME_SLOTS)
+			publish(&names->slots[slot], hash >> SPAN_BITS << SPAN_BITS | (index + 1));
+	}
+	if (set->wants_other_names)
+		publish(&names->other_span, set->layer_span);
+}
+
+size_t span_with_probes(const struct span_set *set, size_t index)
+{
+	return set->spans.items[index].is_named && set->layer_span ? set->layer_span - 1 : index;
+}
+
+bool span_is_listed(const struct span_set *set, size_t index)
+{
+	return index + 1 != set->layer_span || set->spans.count == 1;
 }
 
 /* Fails if `pattern` names a span of which `probe` is the only half. */
-static int check_half(const struct span_probe *probe, const char *pattern, const char *place,
-		      struct error *err)
+static int check_half(const struct span_set *set, const struct span_probe *probe,
+		      const char *pattern, const char *place, struct error *err)
 {
 	for (const struct family *family = families; family < families + COUNT_OF(families);
 	     family++) {
@@ -327,9 +401,9 @@ static int check_half(const struct span_probe *probe, const char *pattern, const
 			     probe->provider, probe->name, is_start ? "end" : "start");
 			return remedy(
 				err,
-				"add PROBE(%s, %s%s), pair it with another probe by --start and --end, or count it with -b %s",
-				probe->provider, name, is_start ? family->ends[0] : family->start,
-				probe->name);
+				"add %s(%s, %s%s), pair it with another probe by --start and --end, or count it with -b %s",
+				set->has_rust ? "probe!" : "PROBE", probe->provider, name,
+				is_start ? family->ends[0] : family->start, probe->name);
 		}
 	}
 	return 0;
@@ -344,7 +418,7 @@ static int fail_unknown_span(const struct span_set *set, const char *pattern, co
 	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
 
 	VEC_FOR (probe, set->catalogue)
-		if (check_half(probe, pattern, place, err) != 0)
+		if (check_half(set, probe, pattern, place, err) != 0)
 			return -1;
 	find_pairs(set, &pairs);
 	VEC_FOR (pair, pairs) {
@@ -357,6 +431,10 @@ static int fail_unknown_span(const struct span_set *set, const char *pattern, co
 			suggestion = (struct suggestion){pattern, name, 0};
 	}
 	fail(err, "no span \"%s\" in %s: no such probe", pattern, place);
+	if (text_after(pattern, TRACING_PROVIDER ":") && !set->has_layer)
+		return remedy(
+			err,
+			"add .with(rust_perf_probe::layer()) to its subscriber, with the feature `tracing` of the crate rust-perf-probe");
 	if (pairs.count == 0)
 		return remedy(err, "no two of its probes pair; `rust_perf list %s` shows them",
 			      place);
@@ -391,7 +469,8 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 	if (set->has_overflowed)
 		return fail_with(err,
 				 "narrow -b or -f, and run several instances if you need them all",
-				 "too many spans in %s: the limit is %zu", place, set->limit);
+				 "too many spans in %s: the limit is %zu", place,
+				 set->named_count > MAX_NAMED_SPANS ? MAX_NAMED_SPANS : set->limit);
 	for (size_t i = 0; i < request->patterns.count; i++)
 		if (!set->was_found[i])
 			return fail_unknown_span(set, request->patterns.items[i], place, err);
@@ -404,20 +483,20 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 			       "--start and --end name the same probe");
 }
 
-bool site_list_has_pairs(const struct site_list *list)
+bool binary_has_pairs(const struct binary *binary)
 {
 	static const struct span_request nothing;
 	struct span_set *set CLEANUP(span_set_free) = span_set_new(&nothing);
 	pair_list pairs CLEANUP_IN_PLACE(pair_list_free) = {0};
 
-	span_set_catalogue(set, list);
+	span_set_catalogue(set, binary);
 	find_pairs(set, &pairs);
 	return pairs.count > 0;
 }
 
 const char *span_engine(const struct span_set *set, size_t index)
 {
-	const struct span *span = &set->spans.items[index];
+	const struct span *span = &set->spans.items[span_with_probes(set, index)];
 
 	return (span->is_function ? set->function_engine : span->engine) ?: set->engine;
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "base/messages.h"
+#include "core/span_names.h"
 #include "plan/functions.h"
+#include "plan/tracing_spans.h"
 
 struct span_request {
 	/* [PROVIDER:]NAME, perhaps with globs. */
@@ -11,6 +13,10 @@ struct span_request {
 	const char *start_probe;
 	const char *end_probe;
 	struct function_request functions;
+	/* For --by site. */
+	bool wants_places;
+	/* The run tells what lies inside a span. */
+	bool minds_nesting;
 };
 
 bool span_request_has_probes(const struct span_request *request);
@@ -20,6 +26,8 @@ struct span_probe {
 	char *provider;
 	char *name;
 	enum site_role role;
+	/* In the catalogue: it is one of the two around a poll. */
+	bool is_of_poll;
 };
 
 struct span {
@@ -27,6 +35,13 @@ struct span {
 	char *id;
 	bool is_instant;
 	bool is_function;
+	/* It is a future's, or a function that is polled. */
+	bool is_polled;
+	/* It is a `tracing` span, and so has no probes but those of the layer's span. */
+	bool is_named;
+	/* A guard of it may be held across `.await`. Known only with `minds_nesting`. */
+	bool is_held;
+	bool was_warned_of_places;
 	/* It comes from --start and --end. */
 	bool pairs_any_probes;
 	/* Of probes: the name of its engine, if that is not the set's. */
@@ -41,8 +56,21 @@ struct span {
 
 struct span_set {
 	const struct span_request *request;
-	/* Every probe seen so far, sorted. Only `provider` and `name` are set. */
+	/* Every probe seen so far, sorted, and with no `role`. */
 	VEC(struct span_probe) catalogue;
+	tracing_spans tracing_catalogue;
+	bool has_layer;
+	/* Some of the probes are in a Rust program. */
+	bool has_rust;
+	/*
+	 * The span that has the probes of the `tracing` layer, plus one. It counts the spans whose
+	 * names are not in the catalogue, if the patterns want those, and is else not shown.
+	 */
+	uint32_t layer_span;
+	bool wants_other_names;
+	size_t named_count;
+	/* The labels of --by site. */
+	struct name_table places;
 	/* In the order asked for. An index, once given, stays. */
 	VEC(struct span) spans;
 	/* Their ids, by the same numbers. */
@@ -64,10 +92,17 @@ void span_set_free(struct span_set *set);
 DEFINE_CLEANUP(struct span_set, span_set_free)
 
 /* Adds a file's probes. span_set_select then appends the spans that they complete. */
-void span_set_catalogue(struct span_set *set, const struct site_list *list);
+void span_set_catalogue(struct span_set *set, const struct binary *binary);
 void span_set_select(struct span_set *set);
 /* Appends a span for each function that has sites in the list. */
 void span_set_add_functions(struct span_set *set, const struct site_list *list);
+
+/* Brings an engine's table up to date. */
+void span_set_publish_names(const struct span_set *set, struct span_names *names);
+/* The span whose probes time this one. */
+size_t span_with_probes(const struct span_set *set, size_t index);
+/* Whether it is shown before it has calls. */
+bool span_is_listed(const struct span_set *set, size_t index);
 
 /* The name of the engine that times a span. */
 const char *span_engine(const struct span_set *set, size_t index);
@@ -81,4 +116,4 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 bool pattern_matches(const char *pattern, const char *provider, const char *name);
 
 /* Whether two of a file's own probes pair. */
-bool site_list_has_pairs(const struct site_list *list);
+bool binary_has_pairs(const struct binary *binary);

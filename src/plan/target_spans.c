@@ -1,5 +1,7 @@
 #include "plan/target_spans.h"
 
+#include "plan/held_guards.h"
+#include "plan/start_places.h"
 #include "process/follow.h"
 
 void target_update_spans(struct target *target, struct span_set *spans)
@@ -10,15 +12,19 @@ void target_update_spans(struct target *target, struct span_set *spans)
 		struct binary *binary = *entry;
 
 		if (binary->file && binary->is_native && !binary->is_catalogued) {
-			span_set_catalogue(spans, &binary->list);
+			span_set_catalogue(spans, binary);
 			span_set_add_functions(spans, &binary->functions);
 			binary->is_catalogued = has_news = true;
 		}
 	}
-	if (has_news)
-		span_set_select(spans);
+	if (!has_news)
+		return;
+	span_set_select(spans);
+	if (spans->request->minds_nesting)
+		find_held_guards(&target->cache, spans);
+	place_starts(&target->cache, spans, target->messages);
 	/* At the start that is an error. */
-	if (has_news && spans->has_overflowed && target->is_being_timed)
+	if (spans->has_overflowed && target->is_being_timed)
 		report_gap(target->messages, (struct gap_place){0},
 			   "some spans are not timed: the limit is %zu; narrow -b or -f",
 			   spans->limit);
@@ -39,7 +45,7 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 
 	/* Point at the last file that has pairs: system libraries have a few lone probes. */
 	for (size_t i = target->cache.count; i-- > 0;)
-		if (site_list_has_pairs(&target->cache.items[i]->list))
+		if (binary_has_pairs(target->cache.items[i]))
 			return span_set_check(spans, target->cache.items[i]->path, err);
 	return span_set_check(spans, place, err) == 0 ? 0 : fail_no_probes(binary, place, err);
 }

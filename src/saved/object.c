@@ -64,6 +64,23 @@ static bool read_buckets(const json_t *buckets, struct saved_row *row)
 	return true;
 }
 
+static const char *read_polls(const json_t *object, struct poll_figures *polls)
+{
+	static const char *const keys[] = {"polls", "busy_ns", "max_poll_ns", "cancelled"};
+	uint64_t *figures[] = {&polls->count, &polls->busy_ns, &polls->longest_ns,
+			       &polls->cancelled};
+
+	for (size_t i = 0; i < COUNT_OF(keys); i++) {
+		double number;
+
+		if (!read_number(object, keys[i], &number))
+			return keys[i];
+		polls->is_known |= !isnan(number);
+		*figures[i] = isnan(number) ? 0 : (uint64_t)number;
+	}
+	return NULL;
+}
+
 /* Returns the name of the first field that is wrong, or NULL. */
 static const char *read_fields(const json_t *object, struct saved_row *row)
 {
@@ -103,7 +120,9 @@ static const char *read_fields(const json_t *object, struct saved_row *row)
 			(struct allocations){true, (uint64_t)allocations, (uint64_t)bytes};
 	if (buckets && !json_is_null(buckets) && !read_buckets(buckets, row))
 		return "buckets";
-	return row->detail == BUCKETS_FINE && row->durations.count != row->count ? "count" : NULL;
+	return row->detail == BUCKETS_FINE && row->durations.count != row->count
+		       ? "count"
+		       : read_polls(object, &row->polls);
 }
 
 int read_saved_object(struct saved_reader *reader, json_t *object)

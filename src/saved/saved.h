@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/messages.h"
 #include "stats/allocations.h"
+#include "stats/poll_figures.h"
 #include "stats/statistic.h"
 
 enum bucket_detail {
@@ -34,6 +35,7 @@ struct saved_row {
 	enum bucket_detail detail;
 	struct histogram durations;
 	struct allocations allocations;
+	struct poll_figures polls;
 };
 
 struct saved_run {

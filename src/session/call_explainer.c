@@ -34,7 +34,12 @@ static void explain_call(struct call_witness *witness, struct call_report *call)
 	struct call_profile profile CLEANUP_IN_PLACE(call_profile_free) = {0};
 	struct thread_period period = {call->tid, call->end_ns - call->duration_ns, call->end_ns};
 
-	if (!explainer->sampler || call->has_changed_threads)
+	if (call->polls.count)
+		period = (struct thread_period){
+			call->polls.longest_tid, call->polls.longest_start_ns,
+			call->polls.longest_start_ns + call->polls.longest_ns};
+	if (!explainer->sampler ||
+	    (!call->polls.count && (call->has_changed_threads || call->was_suspended)))
 		return;
 	if (period.end_ns > explainer->history.until_ns)
 		catch_up(explainer);
@@ -45,7 +50,7 @@ static void explain_call(struct call_witness *witness, struct call_report *call)
 	if (period.start_ns >= period.end_ns)
 		return;
 	call_profile_add(&profile, &explainer->naming, &explainer->history, period, true, 1);
-	if (call->off_cpu_ns == UNKNOWN_NS && is_whole) {
+	if (call->off_cpu_ns == UNKNOWN_NS && is_whole && !call->polls.count) {
 		call->waiting_ns = (int64_t)profile.state_ns[1][STATE_WAITING];
 		call->off_cpu_ns = call->waiting_ns + (int64_t)profile.state_ns[1][STATE_BLOCKED];
 	}

@@ -53,7 +53,8 @@ static void measure_new_spans(struct overhead_watch *watch, struct engine *engin
 
 		struct span_cost *cost = &watch->costs.items[planned->span];
 		struct hit_cost hit = engine->ops->cost_of_hit(engine, planned);
-		bool is_end = planned->shared->role == ROLE_END;
+		bool is_end =
+			planned->shared->role == ROLE_END || planned->shared->role == ROLE_POLLED;
 
 		cost->sums[is_end].cost_ns += hit.cost_ns;
 		cost->sums[is_end].floor_ns += hit.floor_ns;
@@ -65,7 +66,7 @@ double overhead_floor_ns(struct overhead_watch *watch, struct engine *engine, ui
 {
 	measure_new_spans(watch, engine);
 
-	const struct span_cost *cost = &watch->costs.items[span];
+	const struct span_cost *cost = &watch->costs.items[span_with_probes(watch->spans, span)];
 
 	return cost->sums->floor_ns / MAX(*cost->site_counts, 1);
 }
@@ -91,6 +92,8 @@ static double count_new_calls(struct overhead_watch *watch, const struct snapsho
 		VEC_LAST(*blames)->calls += tally_count(tally) + tally->counts[COUNT_FILTERED] +
 					    tally->counts[COUNT_ABANDONED] +
 					    tally->counts[COUNT_DROPPED];
+		if (!watch->spans->spans.items[tally->span_index].is_function)
+			VEC_LAST(*blames)->calls += tally->polls.count;
 	}
 	VEC_FOR (blame, *blames) {
 		uint64_t before =
@@ -173,10 +176,15 @@ static void warn(struct overhead_watch *watch, const blame_list *blames, double 
 static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t dearest,
 		 double share)
 {
+	bool is_of_tracing =
+		span_with_probes(watch->spans, dearest) + 1 == watch->spans->layer_span;
 	span_indexes shed = {0};
 
 	*VEC_ADD(shed) = dearest;
 	add_tail_callers(watch->target, watch->spans, &shed);
+	for (uint32_t index = 0; is_of_tracing && index < watch->spans->spans.count; index++)
+		if (span_with_probes(watch->spans, index) + 1 == watch->spans->layer_span)
+			*VEC_ADD(shed) = index;
 	VEC_FOR (index, shed) {
 		struct span *span = &watch->spans->spans.items[*index];
 		struct gap_place place = {.span = span->id};
@@ -190,11 +198,12 @@ static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t d
 				"%s is no longer timed: it cost the target about %.1f%% of its time, and --max-overhead is %g%%",
 				span->id, MIN(100 * share, 100),
 				100 * watch->options->max_overhead);
-		else
-			report_gap(
-				watch->target->messages, place,
-				"%s is no longer timed: it ends in a tail call to %s, which cost too much",
-				span->id, watch->spans->spans.items[dearest].id);
+		else if (span_is_listed(watch->spans, *index))
+			report_gap(watch->target->messages, place,
+				   "%s is no longer timed: it %s %s, which cost too much", span->id,
+				   is_of_tracing ? "shares its probes with"
+						 : "ends in a tail call to",
+				   watch->spans->spans.items[dearest].id);
 	}
 	VEC_FREE(shed);
 }
@@ -238,8 +247,10 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 	if (count_new_calls(watch, total, &blames) > least_ns) {
 		measure_new_spans(watch, engine);
 		VEC_FOR (blame, blames)
-			cost_ns += blame->cost_ns = (double)blame->calls *
-						    cost_of_call(&watch->costs.items[blame->span]);
+			cost_ns += blame->cost_ns =
+				(double)blame->calls *
+				cost_of_call(&watch->costs.items[span_with_probes(watch->spans,
+										  blame->span)]);
 		VEC_SORT(blames, compare_dearest_first);
 	}
 	if (!limit && cost_ns > least_ns && blames.count > 0)

@@ -57,7 +57,8 @@ static void add_stretch(struct sample_recorder *samples, const struct stretch *s
 	samples->stack.count = 0;
 	if (samples->recorder->open_spans &&
 	    (*VEC_PUSH(samples->stack) =
-		     open_spans_at(&samples->spans, stretch->tid, stretch->end_ns)) == NO_NAME)
+		     open_spans_at(&samples->spans, stretch->tid, stretch->end_ns,
+				   &samples->recorder->held_names)) == NO_NAME)
 		return;
 	for (size_t i = stretch->frame_count; i-- > 0;)
 		frame_names_append(&samples->naming, frames[i], &samples->stack);

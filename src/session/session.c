@@ -2,21 +2,50 @@
 
 #include <sys/param.h>
 
+#include "base/clock.h"
 #include "base/stop.h"
 #include "engine/sampler/follower.h"
 #include "session/engine_choice.h"
+
+/* The `tracing` layer looks for a tracer every 50 ms, and only then enables the spans. */
+#define LAYER_AWAKENING_NS (120 * NS_PER_MS)
+
+static int check_timed(const struct session *session, enum timed timed, struct error *err)
+{
+	const struct span *plain = NULL;
+	bool has_futures = false;
+
+	VEC_FOR (span, session->spans->spans) {
+		has_futures |= span->is_polled;
+		if (!plain && !span->is_polled && !span->is_instant && !span->is_function)
+			plain = span;
+	}
+	if (timed == TIMED_WALL || !plain)
+		return 0;
+	if (!has_futures)
+		return fail_with(
+			err,
+			"put #[measure] on an async fn, wrap a future in future!, or use the `tracing` layer",
+			"cannot use --time: %s is no future's span, so it has no polls", plain->id);
+	warn_user(session->target->messages,
+		  "spans that are no future's, such as %s, keep their wall time", plain->id);
+	return 0;
+}
 
 int session_start(struct session *session, struct target *target,
 		  const struct span_request *request, const struct engine_options *options,
 		  struct error *err)
 {
 	*session = (struct session){.target = target};
-	if (!target || !(session->spans = target_resolve_spans(target, request, err)))
+	if (!target || !(session->spans = target_resolve_spans(target, request, err)) ||
+	    check_timed(session, options->query.settings.timed, err) != 0)
 		return -1;
 	session->overhead = (struct overhead_watch){
 		.target = target, .spans = session->spans, .options = options};
 	session->engine = start_chosen_engine(target, session->spans, options, err);
 	target->is_being_timed = session->engine != NULL;
+	if (session->engine && session->spans->layer_span && !target->launch)
+		sleep_ns(LAYER_AWAKENING_NS);
 	return session->engine ? 0 : -1;
 }
 

@@ -18,6 +18,7 @@ void call_report_free(struct call_report *report)
 	VEC_FREE(report->inner);
 	VEC_FREE(report->arguments);
 	string_list_free(&report->stack);
+	string_list_free(&report->task);
 	free(report->label);
 	free(report->thread_name);
 	free(report->state);

@@ -65,6 +65,19 @@ struct call_report {
 	/* Of a slow call. */
 	uint64_t end_ns;
 	bool has_changed_threads;
+	/* Its thread may have run other tasks meanwhile. */
+	bool was_suspended;
+	bool is_poll;
+	/* Of a future. `where` is then that of its longest poll. */
+	struct {
+		uint64_t count;
+		uint64_t busy_ns;
+		uint64_t longest_ns;
+		uint64_t longest_start_ns;
+		uint32_t longest_tid;
+	} polls;
+	/* The spans in whose polls it ended, innermost first. */
+	string_list task;
 	int64_t off_cpu_ns;
 	int64_t waiting_ns;
 	VEC(struct inner_span) inner;

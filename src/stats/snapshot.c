@@ -57,6 +57,7 @@ struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like
 	tally->span = like->span;
 	tally->engine = like->engine;
 	tally->is_instant = like->is_instant;
+	tally->is_polled = like->is_polled;
 	tally->label = label ? copy_string(label) : NULL;
 	*VEC_INSERT(snapshot->tallies, at) = tally;
 	return tally;
@@ -79,6 +80,8 @@ struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot
 			tally->counts[kind] = later->counts[kind] -
 					      MIN(earlier->counts[kind], later->counts[kind]);
 		tally->counts[COUNT_IN_FLIGHT] = later->counts[COUNT_IN_FLIGHT];
+		tally->polls = histogram_since(&later->polls, &earlier->polls);
+		tally->cancelled = later->cancelled - MIN(earlier->cancelled, later->cancelled);
 		tally->allocations = later->allocations;
 		tally->allocations.count -=
 			MIN(earlier->allocations.count, later->allocations.count);
@@ -127,8 +130,7 @@ struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool
 void snapshot_free(struct snapshot *snapshot)
 {
 	VEC_FOR (tally, snapshot->tallies) {
-		histogram_free(&(*tally)->durations);
-		free((*tally)->label);
+		tally_free(*tally);
 		free(*tally);
 	}
 	VEC_FREE(snapshot->tallies);
@@ -144,20 +146,37 @@ double tally_rate(const struct tally *tally, const struct snapshot *snapshot)
 	return (double)tally_count(tally) * 1e9 / (double)MAX(snapshot->length_ns, 1);
 }
 
+struct poll_figures tally_polls(const struct tally *tally)
+{
+	const struct histogram *polls = &tally->polls;
+
+	return (struct poll_figures){tally->is_polled, polls->count, polls->sum_ns,
+				     polls->count ? polls->max_ns : 0, tally->cancelled};
+}
+
 bool tally_is_idle(const struct tally *tally)
 {
 	for (int kind = 0; kind < COUNTER_KINDS; kind++)
 		if (tally->counts[kind])
 			return false;
-	return tally->durations.count == 0;
+	return tally->durations.count + tally->polls.count + tally->cancelled == 0;
 }
 
 void tally_merge(struct tally *tally, const struct tally *other)
 {
 	histogram_merge(&tally->durations, &other->durations);
+	histogram_merge(&tally->polls, &other->polls);
+	tally->cancelled += other->cancelled;
 	allocations_add(&tally->allocations, other->allocations);
 	for (int kind = 0; kind < COUNTER_KINDS; kind++)
 		tally->counts[kind] += other->counts[kind];
+}
+
+void tally_free(struct tally *tally)
+{
+	histogram_free(&tally->durations);
+	histogram_free(&tally->polls);
+	free(tally->label);
 }
 
 char *span_title(const char *span, const char *label)

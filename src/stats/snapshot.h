@@ -4,6 +4,7 @@
 #include "core/site.h"
 #include "stats/allocations.h"
 #include "stats/histogram.h"
+#include "stats/poll_figures.h"
 
 #define LABEL_OTHER "(other)"
 #define LABEL_UNREADABLE "(unreadable)"
@@ -28,6 +29,11 @@ struct tally {
 	/* COUNT_IN_FLIGHT is as of the snapshot's end; the others cover its length. */
 	uint64_t counts[COUNTER_KINDS];
 	struct allocations allocations;
+	/* The rest is known only for a future. */
+	bool is_polled;
+	struct histogram polls;
+	/* Of those that have ended. */
+	uint64_t cancelled;
 };
 
 /* All zeros is an empty one. */
@@ -60,8 +66,11 @@ void snapshot_free(struct snapshot *snapshot);
 /* Timed calls, or instant events. */
 uint64_t tally_count(const struct tally *tally);
 double tally_rate(const struct tally *tally, const struct snapshot *snapshot);
+struct poll_figures tally_polls(const struct tally *tally);
 bool tally_is_idle(const struct tally *tally);
 void tally_merge(struct tally *tally, const struct tally *other);
+/* Frees what it holds. */
+void tally_free(struct tally *tally);
 /* No label, then labels with their numbers in order, then (other). */
 int compare_labels(const char *a, const char *b);
 

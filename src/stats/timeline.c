@@ -167,6 +167,7 @@ void timeline_add(struct timeline *timeline, const char *name, const struct peri
 	series->name = name_text(&timeline->names, (uint32_t)index);
 	period_merge(&series->whole, interval);
 	allocations_add(&series->whole.allocations, interval->allocations);
+	poll_figures_add(&series->whole.polls, interval->polls);
 	for (int kind = 0; counts && kind < COUNTER_KINDS; kind++)
 		series->counts[kind] =
 			counts[kind] + (kind == COUNT_IN_FLIGHT ? 0 : series->counts[kind]);
@@ -186,7 +187,8 @@ void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *int
 			     &(struct period){interval->end_wall_ns - interval->length_ns,
 					      interval->end_wall_ns,
 					      (double)interval->length_ns / 1e9, tally_count(tally),
-					      tally->durations, tally->allocations},
+					      tally->durations, tally->allocations,
+					      tally_polls(tally)},
 			     tally->counts);
 	}
 }

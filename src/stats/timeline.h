@@ -17,6 +17,7 @@ struct period {
 	uint64_t count;
 	struct histogram durations;
 	struct allocations allocations;
+	struct poll_figures polls;
 };
 
 struct timeline_bin {

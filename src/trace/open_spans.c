@@ -61,7 +61,10 @@ static void apply(struct thread_spans *thread, const struct span_edge *edge)
 	while (at > 0 && (thread->open.items[at - 1].start_ns != edge->start_ns ||
 			  thread->open.items[at - 1].name != edge->name))
 		at--;
-	if (at > 0)
+	/* What a poll leaves open is suspended with it. */
+	if (at > 0 && edge->is_poll)
+		thread->open.count = at - 1;
+	else if (at > 0)
 		VEC_REMOVE(thread->open, at - 1);
 }
 
@@ -75,13 +78,22 @@ static void advance(struct thread_spans *thread, uint64_t time_ns)
 		apply(thread, &thread->edges.items[thread->applied++]);
 }
 
-uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns)
+uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
+		       const struct int_map *held_names)
 {
 	struct thread_spans *thread = find_thread(spans, tid);
+	uint32_t innermost = NO_NAME;
+	bool is_in_poll = false;
 
-	if (thread)
-		advance(thread, time_ns);
-	return thread && thread->open.count > 0 ? VEC_LAST(thread->open)->name : NO_NAME;
+	if (!thread)
+		return NO_NAME;
+	advance(thread, time_ns);
+	VEC_FOR (span, thread->open) {
+		is_in_poll |= span->is_poll;
+		if (is_in_poll || !int_map_get(held_names, span->name))
+			innermost = span->name;
+	}
+	return innermost;
 }
 
 void open_spans_pass(struct open_spans *spans, uint64_t time_ns)

@@ -15,12 +15,17 @@ struct span_edge {
 	uint64_t start_ns;
 	uint32_t name;
 	bool is_end;
+	bool is_poll;
 };
 
 /* `tid` is the thread that started the span. */
 void open_spans_add(struct open_spans *spans, uint32_t tid, struct span_edge edge);
-/* The innermost one's name, or NO_NAME. A thread's times must not go back. */
-uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns);
+/*
+ * The innermost one's name, or NO_NAME. Outside a poll, those with `held_names` are passed over.
+ * A thread's times must not go back.
+ */
+uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
+		       const struct int_map *held_names);
 /* No earlier time will be asked about. */
 void open_spans_pass(struct open_spans *spans, uint64_t time_ns);
 void open_spans_end_thread(struct open_spans *spans, uint32_t tid);

@@ -32,6 +32,7 @@ struct recorder *recorder_new(struct filter_rules *rules)
 static void thread_free(struct recorded_thread *thread)
 {
 	nester_free(&thread->nester);
+	task_scopes_free(&thread->scopes);
 	call_filter_free(&thread->filter);
 	free(thread);
 }
@@ -42,6 +43,7 @@ void recorder_free(struct recorder *recorder)
 		if (thread_at(entry->value))
 			thread_free(thread_at(entry->value));
 	int_map_free(&recorder->threads);
+	int_map_free(&recorder->held_names);
 	VEC_FOR (thread, recorder->lingering)
 		thread_free(*thread);
 	VEC_FREE(recorder->lingering);
@@ -142,7 +144,8 @@ static void withdraw_stray(struct recorder *recorder, const struct span_identity
 {
 	struct recorded_thread *thread = recorder_find_thread(recorder, span->thread_key);
 
-	if (thread && nester_withdraw_span(&thread->nester, span->name, span->start_ns))
+	if (tasks_withdraw(&recorder->tasks, *span) ||
+	    (thread && nester_withdraw_span(&thread->nester, span->name, span->start_ns)))
 		return;
 	for (size_t i = recorder->lingering.count; i-- > 0;) {
 		thread = recorder->lingering.items[i];
@@ -179,33 +182,70 @@ void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thre
 }
 
 void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns, uint32_t name)
+			 uint64_t time_ns, uint32_t name, bool is_future)
 {
+	bool is_in_poll = thread->scopes.count > 0;
+
 	recorder->spans_started++;
+	if (recorder->open_spans && is_future)
+		return;
 	if (recorder->open_spans)
 		open_spans_add(recorder->open_spans, thread->tid,
-			       (struct span_edge){time_ns, time_ns, name, false});
+			       (struct span_edge){time_ns, time_ns, name, false, false});
+	else if (is_future || is_in_poll || int_map_get(&recorder->held_names, name))
+		tasks_start(recorder, thread, (struct span_identity){thread->key, name, time_ns},
+			    is_in_poll && !is_future);
 	else
 		recorder->had_too_many_open |= !nester_span_start(&thread->nester, time_ns, name);
 }
 
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
-		       struct span_identity span)
+		       struct span_identity span, bool is_future)
 {
+	/* The key may have been that of an earlier thread. */
+	bool is_own = span.thread_key == thread->key;
+
 	recorder->spans_shown++;
 	if (recorder->open_spans) {
-		open_spans_add(recorder->open_spans,
-			       (recorder_find_thread(recorder, span.thread_key) ?: thread)->tid,
-			       (struct span_edge){time_ns, span.start_ns, span.name, true});
+		if (!is_future)
+			open_spans_add(
+				recorder->open_spans,
+				(recorder_find_thread(recorder, span.thread_key) ?: thread)->tid,
+				(struct span_edge){time_ns, span.start_ns, span.name, true, false});
 		return;
 	}
-	/* The key may have been that of an earlier thread. */
-	if (span.thread_key == thread->key &&
+	if (is_own && !is_future &&
 	    nester_span_end(&thread->nester, time_ns, span.name, span.start_ns))
 		return;
+	if (is_future || int_map_get(&recorder->held_names, span.name) ||
+	    tasks_have(&recorder->tasks, span)) {
+		tasks_end(recorder, thread, span, time_ns);
+		return;
+	}
 	nester_detached_span(&thread->nester, time_ns, span.name, span.start_ns);
 	/* The other thread's events may not have been read as far as the start. */
 	*VEC_ADD(recorder->strays[0]) = span;
+}
+
+void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
+			struct span_identity span, bool is_end)
+{
+	if (recorder->open_spans)
+		open_spans_add(recorder->open_spans, thread->tid,
+			       (struct span_edge){time_ns, span.start_ns, span.name, is_end, true});
+	else if (is_end)
+		tasks_end_poll(recorder, thread);
+	else
+		tasks_begin_poll(recorder, thread, span);
+}
+
+void recorder_add_instant(struct recorder *recorder, struct recorded_thread *thread,
+			  uint64_t time_ns, uint32_t name)
+{
+	if (thread->scopes.count > 0)
+		tasks_add_instant(recorder, thread, name, time_ns);
+	else
+		nester_add(&thread->nester, EVENT_INSTANT, time_ns, name, 0);
 }
 
 void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, enum loss cause,
@@ -229,6 +269,7 @@ void recorder_end_round(struct recorder *recorder)
 {
 	uint64_t now_ns = (uint64_t)monotonic_ns();
 
+	tasks_end_round(recorder);
 	withdraw_strays(recorder, 1);
 	recorder->strays[0] = TAKE_LEAVING(recorder->strays[1], recorder->strays[0]);
 	if (now_ns - recorder->flushed_ns < FLUSH_PERIOD_NS)
@@ -248,6 +289,7 @@ void recorder_end_threads(struct recorder *recorder, uint64_t time_ns)
 {
 	withdraw_strays(recorder, 0);
 	withdraw_strays(recorder, 1);
+	tasks_finish(recorder, time_ns);
 	while (recorder->lingering.count > 0)
 		finish_lingering(recorder, 0);
 	INT_MAP_FOR (entry, recorder->threads)

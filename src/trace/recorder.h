@@ -3,10 +3,12 @@
 
 #include "trace/nester.h"
 #include "trace/open_spans.h"
+#include "trace/tasks.h"
 #include "trace/writer.h"
 
 struct recorded_thread {
 	struct nester nester;
+	task_scopes scopes;
 	struct call_filter filter;
 	/* The engine's number for it, which a later thread may get too. */
 	uint32_t key;
@@ -21,12 +23,6 @@ struct recorded_thread {
 	size_t flush_at;
 };
 
-struct span_identity {
-	uint32_t thread_key;
-	uint32_t name;
-	uint64_t start_ns;
-};
-
 /* Why events were lost. */
 enum loss { LOSS_TO_SPEED, LOSS_TO_THREADS, LOSS_TO_CALL_SITES, LOSS_KINDS };
 
@@ -38,6 +34,9 @@ struct recorder {
 	bool wants_calls;
 	/* If set, spans go there, and nothing is written. */
 	struct open_spans *open_spans;
+	struct tasks tasks;
+	/* The names of guards that may be held across `.await`. */
+	struct int_map held_names;
 	/* Live threads by key. */
 	struct int_map threads;
 	/* Those that ended with spans open, which another thread may yet end. Oldest first. */
@@ -74,9 +73,13 @@ void recorder_name_thread(struct recorded_thread *thread, const char name[16]);
 void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread);
 
 void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns, uint32_t name);
+			 uint64_t time_ns, uint32_t name, bool is_future);
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
-		       struct span_identity span);
+		       struct span_identity span, bool is_future);
+void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
+			struct span_identity span, bool is_end);
+void recorder_add_instant(struct recorder *recorder, struct recorded_thread *thread,
+			  uint64_t time_ns, uint32_t name);
 /* `thread` may be NULL. */
 void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, enum loss cause,
 			 uint64_t count);

@@ -60,18 +60,34 @@ json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
 				    json_count(tally->counts[counter]));
 	json_object_set_new(object, "buckets", buckets_of(durations));
 	json_object_set_new(object, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
-	set_allocations(object, tally->allocations);
+	set_late_fields(object, tally);
 	return object;
+}
+
+static void set_last(json_t *object, const char *key, bool is_known, uint64_t value)
+{
+	json_object_del(object, key);
+	json_object_set_new(object, key, is_known ? json_count(value) : json_null());
 }
 
 void set_allocations(json_t *object, struct allocations allocations)
 {
-	json_object_del(object, "allocations");
-	json_object_del(object, "allocated_bytes");
-	json_object_set_new(object, "allocations",
-			    allocations.is_known ? json_count(allocations.count) : json_null());
-	json_object_set_new(object, "allocated_bytes",
-			    allocations.is_known ? json_count(allocations.bytes) : json_null());
+	set_last(object, "allocations", allocations.is_known, allocations.count);
+	set_last(object, "allocated_bytes", allocations.is_known, allocations.bytes);
+}
+
+void set_polls(json_t *object, struct poll_figures polls)
+{
+	set_last(object, "busy_ns", polls.is_known, polls.busy_ns);
+	set_last(object, "polls", polls.is_known, polls.count);
+	set_last(object, "max_poll_ns", polls.count > 0, polls.longest_ns);
+	set_last(object, "cancelled", polls.is_known, polls.cancelled);
+}
+
+void set_late_fields(json_t *object, const struct tally *tally)
+{
+	set_allocations(object, tally->allocations);
+	set_polls(object, tally_polls(tally));
 }
 
 json_t *gap_object_new(const struct gap *gap)

@@ -27,3 +27,6 @@ json_t *json_count(uint64_t value);
 const char *counter_name(enum counter counter);
 /* They become its last fields. */
 void set_allocations(json_t *object, struct allocations allocations);
+void set_polls(json_t *object, struct poll_figures polls);
+/* Both of those. */
+void set_late_fields(json_t *object, const struct tally *tally);

@@ -99,6 +99,42 @@ static bool passes(const struct list_style *style, const char *provider, const c
 	       (!strchr(style->filter, ':') && pattern_matches(style->filter, "", whole));
 }
 
+/* They have no probes of their own, so both lists show them alike. */
+static size_t print_tracing_spans(FILE *out, const struct binary *binary,
+				  const struct list_style *style)
+{
+	tracing_spans spans CLEANUP_IN_PLACE(tracing_spans_free) = {0};
+	size_t printed = 0;
+
+	find_tracing_spans(binary, &spans);
+	for (size_t at = 0; at < spans.count;) {
+		const char *name = spans.items[at].name;
+		json_t *entry CLEANUP(json_decref) =
+			entry_json("tracing_span", binary, TRACING_PROVIDER, name);
+		json_t *modules = checked(json_array());
+
+		json_object_set_new(entry, "modules", modules);
+		for (; at < spans.count && strcmp(spans.items[at].name, name) == 0; at++)
+			json_array_append_new(modules, json_string(spans.items[at].module));
+		if (!passes(style, TRACING_PROVIDER, name))
+			continue;
+		printed++;
+		if (style->format == FORMAT_JSON) {
+			json_print_line(out, TAKE(entry));
+			continue;
+		}
+		print_entry(out, binary, TRACING_PROVIDER, name);
+		fputc('\n', out);
+		for (size_t i = 0; style->verbosity > 0 && i < json_array_size(modules); i++) {
+			char *module CLEANUP(free) =
+				text_printable(json_string_value(json_array_get(modules, i)));
+
+			fprintf(out, "  in %s\n", module);
+		}
+	}
+	return printed;
+}
+
 size_t print_probes(FILE *out, const struct binary *binary, const struct list_style *style)
 {
 	struct probe_sites probe;
@@ -109,12 +145,12 @@ size_t print_probes(FILE *out, const struct binary *binary, const struct list_st
 
 		probe.sites =
 			site_list_find(&binary->list, first->provider, first->name, &probe.count);
-		if (passes(style, first->provider, first->name)) {
+		if (!is_of_layer(first) && passes(style, first->provider, first->name)) {
 			print_probe(out, binary, probe, style);
 			printed++;
 		}
 	}
-	return printed;
+	return printed + print_tracing_spans(out, binary, style);
 }
 
 static void print_span(FILE *out, const struct binary *binary, const struct span *span,
@@ -138,7 +174,7 @@ static void print_span(FILE *out, const struct binary *binary, const struct span
 
 		if (!site_list_find(&binary->list, probe->provider, probe->name, &count))
 			continue;
-		if (probe != start)
+		if (probe->role == ROLE_END)
 			json_array_append_new(ends, json_from_bytes(probe->name));
 		if (style->format == FORMAT_TEXT && style->verbosity > 0)
 			fprintf(out, "  %s [%zu site%s]\n", printable, count,
@@ -156,7 +192,9 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	size_t printed = 0;
 
 	set->limit = SIZE_MAX;
-	span_set_catalogue(set, &binary->list);
+	span_set_catalogue(set, binary);
+	tracing_spans_free(&set->tracing_catalogue);
+	set->has_layer = false;
 	span_set_select(set);
 	VEC_FOR (span, set->spans) {
 		const char *name = strchr(span->id, ':') + 1;
@@ -166,7 +204,7 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 			printed++;
 		}
 	}
-	return printed;
+	return printed + print_tracing_spans(out, binary, style);
 }
 
 static json_t *instance_json(const char *symbol, const struct site *entry, bool knows_obstacles)

@@ -65,8 +65,7 @@ static void fuzz_elf(const struct input *input)
 
 	if (binary && binary->file)
 		plan_patches(binary);
-	if (binary && binary->file && site_list_has_pairs(&binary->list) &&
-	    is_instrumented(binary->file))
+	if (binary && binary->file && binary_has_pairs(binary) && is_instrumented(binary->file))
 		find_unusual_frames(binary->file, &symbols, &frames);
 	VEC_FREE(frames);
 }

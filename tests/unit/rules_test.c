@@ -1,7 +1,7 @@
 /* The shared rules on plain memory, with a clock that the test sets. */
 #include "unit.h"
 
-#include "core/rules.h"
+#include "core/poll_rules.h"
 
 enum { SPANS = 3 };
 
@@ -14,6 +14,8 @@ struct hit {
 	struct key_bucket buckets[KEY_BUCKETS];
 	struct label_table labels;
 	struct octave timed;
+	struct octave polled;
+	struct poll_stack polls;
 	uint64_t counts[COUNTER_KINDS];
 };
 
@@ -27,7 +29,13 @@ SHARED uint32_t hit_tid(struct hit *hit) { return 1; }
 SHARED uint32_t hit_thread(struct hit *hit) { return 0; }
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame, uint64_t now) {}
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site, const struct frame *frame) {}
-SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame, uint32_t series, uint64_t elapsed) {}
+SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame, uint32_t series, uint64_t elapsed, enum ending ending) {}
+SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll) {}
+SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed) {}
+SHARED void hit_end_polls(struct hit *hit, struct poll_stack *polls, uint64_t count, uint64_t now) { while (count-- > 0) end_latest_poll(hit, polls, now); }
+SHARED struct poll_stack *hit_polls(struct hit *hit, bool create) { return &hit->polls; }
+SHARED const struct span_names *hit_names(struct hit *hit) { return NULL; }
+SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave) { return &hit->polled; }
 SHARED void hit_forget(struct hit *hit, const struct frame *frame) {}
 SHARED bool hit_passes(struct hit *hit, const struct site_spec *site) { return conditions_hold(hit, site); }
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span) { return labelled_series(hit, site, span); }
@@ -174,6 +182,53 @@ static void starts_with_one_key_nest(void **state)
 	assert_int_equal(end(hit, 0, PAIR_BY_KEY), -1);
 }
 
+static void at_future(struct hit *hit, enum site_role role, uint64_t key, uint64_t now)
+{
+	struct site_spec site = site_of(0);
+
+	site.sort = SORT_FUTURE;
+	hit->key = key;
+	hit->now = now;
+	if (role == ROLE_START)
+		on_future_start(hit, &site);
+	else if (role == ROLE_POLL)
+		on_poll(hit, &site);
+	else if (role == ROLE_POLLED)
+		on_polled(hit, &site, now);
+	else
+		on_future_end(hit, &site, now);
+}
+
+static void a_poll_that_is_not_left_in_turn_ends_with_the_one_around_it(void **state)
+{
+	struct hit *hit CLEANUP(free) = NEW(struct hit);
+
+	at_future(hit, ROLE_POLL, 1, 10);
+	at_future(hit, ROLE_POLL, 2, 20);
+	at_future(hit, ROLE_POLLED, 1, 50);
+	at_future(hit, ROLE_POLLED, 2, 900);
+	assert_int_equal(hit->polled.count, 2);
+	assert_int_equal(hit->polled.sum_ns, 40 + 30);
+	assert_int_equal(hit->polls.depth, 0);
+}
+
+static void polls_that_were_left_elsewhere_do_not_fill_a_thread_for_good(void **state)
+{
+	struct hit *hit CLEANUP(free) = NEW(struct hit);
+
+	for (uint64_t key = 1; key <= 3 * MAX_OPEN_POLLS; key++) {
+		at_future(hit, ROLE_START, key, key);
+		at_future(hit, ROLE_POLL, key, key);
+		at_future(hit, ROLE_END, key, key);
+	}
+	assert_int_equal(hit->timed.count, 3 * MAX_OPEN_POLLS);
+	assert_int_equal(hit->counts[COUNT_DROPPED], 0);
+	at_future(hit, ROLE_START, 1, 1000);
+	for (uint64_t depth = 0; depth <= MAX_OPEN_POLLS; depth++)
+		at_future(hit, ROLE_POLL, 1, 1000);
+	assert_int_equal(hit->counts[COUNT_DROPPED], 1);
+}
+
 static void a_label_keeps_its_number_until_the_table_is_full(void **state)
 {
 	struct label_table *table CLEANUP(free) = NEW(struct label_table);
@@ -208,5 +263,7 @@ RUN_TESTS(TEST(any_nesting_times_a_call_right_or_counts_it_as_dropped),
 	  TEST(an_end_before_its_start_takes_no_time),
 	  TEST(a_nested_call_with_no_room_does_not_spoil_the_outer_one),
 	  TEST(thirty_thousand_open_keys_all_find_their_start), TEST(starts_with_one_key_nest),
+	  TEST(a_poll_that_is_not_left_in_turn_ends_with_the_one_around_it),
+	  TEST(polls_that_were_left_elsewhere_do_not_fill_a_thread_for_good),
 	  TEST(a_label_keeps_its_number_until_the_table_is_full),
 	  TEST(keys_one_bit_apart_have_different_slots))

@@ -71,7 +71,7 @@ static void end_some_span(struct play *play, struct recorded_thread *thread)
 	size_t index = random_below(&play->seed, 2) ? play->spans.count - 1
 						    : random_below(&play->seed, play->spans.count);
 
-	recorder_end_span(play->recorder, thread, play->now_ns, play->spans.items[index]);
+	recorder_end_span(play->recorder, thread, play->now_ns, play->spans.items[index], false);
 	VEC_REMOVE(play->spans, index);
 }
 

@@ -17,6 +17,7 @@ struct family *family_new(struct families *families, unsigned seat, int memory_f
 	fstat(memory->fd, &status);
 	agent_clock_share(&families->clock, memory->shared);
 	agent_tracking_add(&families->tracking, memory);
+	span_set_publish_names(families->spans, &memory->shared->names);
 	/* The news is then never 0, which is what a child of a fork begins by knowing. */
 	memory->shared->sheddings = 1;
 

@@ -93,6 +93,9 @@ static size_t attend_to_all(struct injected_engine *engine)
 	bool is_for_all =
 		TAKE_LEAVING(engine->spans_seen, spans->spans.count) != spans->spans.count;
 
+	for (size_t i = 0; is_for_all && i < engine->families.list.count; i++)
+		span_set_publish_names(spans,
+				       &engine->families.list.items[i]->memory->shared->names);
 	is_for_all |= TAKE_LEAVING(engine->attendance.is_waiting, false);
 	VEC_FOR (process, target->processes) {
 		struct member *member = find_member(engine, process->pid);

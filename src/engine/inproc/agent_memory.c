@@ -250,14 +250,15 @@ static void read_counters(const struct reading *reading, uint32_t series,
 	collector_add_counters(reading->collector, series, &counters);
 }
 
-static void read_series(void *context, uint32_t series, struct series_block *block)
+/* `refs` may be NULL. */
+static void read_octaves(struct reading *reading, uint32_t series, const block_ref *refs,
+			 uint32_t first_number)
 {
-	struct reading *reading = context;
 	struct octave copy;
 
-	for (uint32_t number = 0; number < OCTAVE_COUNT; number++) {
-		const struct octave *octave = agent_memory_block(
-			reading->memory, &block->octaves[number], sizeof(*octave));
+	for (uint32_t number = 0; refs && number < OCTAVE_COUNT; number++) {
+		const struct octave *octave =
+			agent_memory_block(reading->memory, &refs[number], sizeof(*octave));
 		int reads = 0;
 
 		if (!octave || !spend(&reading->budget))
@@ -265,8 +266,19 @@ static void read_series(void *context, uint32_t series, struct series_block *blo
 		do
 			copy_words(&copy, octave, sizeof(copy));
 		while (!octave_is_consistent(&copy) && reads++ < MAX_REREADS);
-		collector_add_octave(reading->collector, series, number, &copy);
+		collector_add_octave(reading->collector, series, first_number + number, &copy);
 	}
+}
+
+static void read_series(void *context, uint32_t series, struct series_block *block)
+{
+	struct reading *reading = context;
+
+	read_octaves(reading, series, block->octaves, 0);
+	read_octaves(
+		reading, series,
+		agent_memory_block(reading->memory, &block->poll_octaves, sizeof(block->octaves)),
+		FIRST_POLL_OCTAVE);
 	read_counters(reading, series, &block->counters);
 	collector_add_allocations(reading->collector, series,
 				  (struct allocations){true, LOAD_ONCE(block->allocated.count),

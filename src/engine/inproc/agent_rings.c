@@ -86,9 +86,10 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	uint64_t time_ns = tick_scale_ns(&rings->scale, item.stamp >> STAMP_TIME_SHIFT);
 	uint32_t high = (uint32_t)(item.payload >> 32);
 	uint32_t low = (uint32_t)item.payload;
-	struct frame start = {.start_time = tick_scale_ns(&rings->scale, reader->extra),
-			      .series = MIN(low, MAX_SERIES),
-			      .thread = rings->first_key + high};
+	struct frame start = {
+		.start_time = reader->extra ? tick_scale_ns(&rings->scale, reader->extra) : 0,
+		.series = MIN(low, MAX_SERIES),
+		.thread = rings->first_key + high};
 
 	if (kind == ITEM_THREAD) {
 		agent_memory_translate_ids(rings->memory, &high, &low);
@@ -125,15 +126,6 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	case ITEM_UNWIND:
 		nester_unwind(&thread->nester, time_ns, low);
 		break;
-	case ITEM_SPAN_START:
-		span_events_add(&rings->spans, thread, ROLE_START, &start, time_ns);
-		break;
-	case ITEM_SPAN_END:
-		span_events_add(&rings->spans, thread, ROLE_END, &start, time_ns);
-		break;
-	case ITEM_INSTANT:
-		span_events_add(&rings->spans, thread, ROLE_INSTANT, &start, time_ns);
-		break;
 	case ITEM_NAME:
 		recorder_name_thread(thread,
 				     (const char *)(uint64_t[]){reader->extra, item.payload});
@@ -145,7 +137,8 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 		reader->extra = item.payload;
 		break;
 	default:
-		break;
+		if (kind >= ITEM_SPAN && kind < ITEM_SPAN + ROLE_COUNT)
+			span_events_add(&rings->spans, thread, kind - ITEM_SPAN, &start, time_ns);
 	}
 	thread->nester.latest_ns = MAX(thread->nester.latest_ns, time_ns);
 	return thread;

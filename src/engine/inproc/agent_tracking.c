@@ -65,8 +65,13 @@ static void take_slow_slot(const struct visit *visit, uint32_t index)
 
 	COMPILER_BARRIER();
 
+	agent_memory_translate_ids(visit->memory, &(uint32_t){event.call.pid},
+				   &event.call.polls.longest_tid);
+
 	struct call_context context = make_ours(visit, &event.call, slot->forms, arguments);
 
+	event.call.polls.longest_start = our_time_ns(visit, event.call.polls.longest_start);
+	event.was_suspended = *(const unsigned char *)&event.was_suspended != 0;
 	event.has_changed_threads = *(const unsigned char *)&event.has_changed_threads != 0;
 	event.end_ns = our_time_ns(visit, event.end_ns);
 	call_tracker_add_slow(visit->tracker, &event,
@@ -274,7 +279,7 @@ void agent_tracking_conclude(const struct agent_tracking *tracking)
 	if (count)
 		report_gap(
 			tracking->messages, (struct gap_place){0},
-			"the allocations of %s call%s are left out: a call must end on the thread where it began",
+			"the allocations of %s call%s are left out: a call must end on the thread where it began, and only a measured future may wait across .await",
 			grouped_digits(count).text, count == 1 ? "" : "s");
 }
 

@@ -134,6 +134,7 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 	if (!binary || !binary->file || engine->base.successor)
 		return -1;
 	target_update_spans(engine->target, engine->spans);
+	span_set_publish_names(engine->spans, &engine->memory->shared->names);
 	call->reply.has_sites = true;
 	call->reply.span_count = (uint32_t)engine->spans->spans.count;
 	site_plan_add(&plan, binary,

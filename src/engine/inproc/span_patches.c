@@ -38,8 +38,9 @@ static uint32_t register_bits(const struct arg_spec *arg)
 uint32_t registers_named_by(const struct site_spec *spec)
 {
 	static const uint8_t arguments[] = {FIRST_ARGUMENTS};
-	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->step.destination) |
-			register_bits(&spec->label.arg) | register_bits(&spec->label.length);
+	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->detail) |
+			register_bits(&spec->step.destination) | register_bits(&spec->label.arg) |
+			register_bits(&spec->label.length);
 
 	if (spec->allocator.kind)
 		bits |= 1U << arguments[0] |
@@ -249,7 +250,7 @@ void report_unpatched_sites(struct messages *messages, const struct span_set *sp
 			report_hidden_allocator(spans->request->functions.allocators, messages,
 						binary->path, site->patch_obstacle);
 		if (!site->patch_obstacle || planned->span == NO_SPAN ||
-		    planned->shared->role == ROLE_END)
+		    (planned->shared->role != ROLE_START && planned->shared->role != ROLE_INSTANT))
 			continue;
 
 		const char *span = spans->spans.items[planned->span].id;

@@ -291,7 +291,8 @@ int attachments_update(struct attachments *attachments, enum attachments_phase p
 	bool has_new_spans = attachments->spans_seen != attachments->spans->spans.count;
 
 	attachments->spans_seen = attachments->spans->spans.count;
-	programs_set_span_count(attachments->attacher.planner.programs, attachments->spans_seen);
+	if (has_new_spans)
+		programs_set_spans(attachments->attacher.planner.programs, attachments->spans);
 	/* Backwards, since a file may leave the cache. */
 	for (size_t i = target->cache.count; i-- > 0;)
 		if (target->cache.items[i]->reach != REACH_EACH_PROCESS &&

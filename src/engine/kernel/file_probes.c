@@ -71,6 +71,11 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		bool is_moved = planner->nop_scheme == NOPS_OF_10_CALL &&
 				has_usable_long_nop(planned->site);
 
+		/* A future's start and end then pair as a guard's. */
+		if (!obstacle && !programs_have_futures(planner->programs) &&
+		    (spec.sort == SORT_NAMED || spec.role == ROLE_POLL || spec.role == ROLE_POLLED))
+			obstacle =
+				"polls are counted only if a Rust file with probes is known at the start; name it with --lib";
 		if (obstacle) {
 			const char *span = planner->spans->spans.items[spec.span].id;
 

@@ -115,6 +115,10 @@ struct programs *programs_load(const struct target *target, const struct span_se
 
 	settings.span_room = (uint32_t)spans->limit;
 	settings.has_probes = span_request_has_probes(spans->request);
+	/* Their rules take a quarter of the time that the programs need to load. */
+	settings.has_futures = settings.has_probes && (spans->has_rust || spans->spans.count == 0);
+	VEC_FOR (span, spans->spans)
+		settings.has_futures |= span->is_polled && !span->is_function;
 	settings.has_functions = spans->request->functions.patterns.count > 0;
 	settings.finds_slow_calls = options->tracking.finds_slow;
 	if (programs_check_support(err) != 0)
@@ -151,6 +155,7 @@ int programs_check_all(struct error *err)
 			.span_room = 1,
 			.follows_children = true,
 			.has_probes = true,
+			.has_futures = true,
 			.has_functions = true,
 			.finds_slow_calls = !records,
 		};
@@ -174,6 +179,11 @@ void programs_free(struct programs *programs)
 	spans_bpf__destroy(programs->skeleton);
 	VEC_FREE(programs->site_specs);
 	free(programs);
+}
+
+bool programs_have_futures(const struct programs *programs)
+{
+	return programs->skeleton->rodata->config.has_futures;
 }
 
 int programs_site_program_fd(const struct programs *programs)
@@ -212,9 +222,11 @@ int programs_add_site_spec(struct programs *programs, const struct site_spec *sp
 	return (int)index;
 }
 
-void programs_set_span_count(struct programs *programs, size_t count)
+void programs_set_spans(struct programs *programs, const struct span_set *spans)
 {
-	__atomic_store_n(&programs->skeleton->bss->span_count, (uint32_t)count, __ATOMIC_SEQ_CST);
+	span_set_publish_names(spans, &programs->skeleton->bss->span_names);
+	__atomic_store_n(&programs->skeleton->bss->span_count, (uint32_t)spans->spans.count,
+			 __ATOMIC_SEQ_CST);
 }
 
 void programs_set_live(struct programs *programs, bool is_live)

@@ -24,13 +24,14 @@ struct programs *programs_load(const struct target *target, const struct span_se
 			       const struct engine_options *options, struct error *err);
 void programs_free(struct programs *programs);
 
+bool programs_have_futures(const struct programs *programs);
 int programs_site_program_fd(const struct programs *programs);
 int programs_events_fd(const struct programs *programs);
 int programs_span_events_fd(const struct programs *programs);
 uint64_t programs_take_lost_span_events(struct programs *programs);
 /* Returns the spec's index, or -1 when the map is full. */
 int programs_add_site_spec(struct programs *programs, const struct site_spec *spec);
-void programs_set_span_count(struct programs *programs, size_t count);
+void programs_set_spans(struct programs *programs, const struct span_set *spans);
 void programs_set_live(struct programs *programs, bool is_live);
 void programs_follow(struct programs *programs, pid_t pid, bool is_followed);
 /* Whether process events were lost since the last call. */

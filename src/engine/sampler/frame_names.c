@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "code/async_bodies.h"
 #include "elf/frame_text.h"
 
 struct named_file {
@@ -12,6 +13,9 @@ struct named_file {
 	/* NULL if it cannot be read, and once it is retired. */
 	struct binary *binary;
 	struct frame_rules rules;
+	/* Read when a task has to be named without debug information. */
+	struct code_map map;
+	struct statics statics;
 };
 
 void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
@@ -44,6 +48,8 @@ static void close_file(struct frame_names *naming, struct named_file *file)
 	if (!file->binary)
 		return;
 	frame_rules_free(&file->rules);
+	code_map_free(&file->map);
+	statics_free(&file->statics);
 	if (file->binary->code.readers == 1 && !file->binary->is_retired)
 		binary_cache_retire(&naming->cache, file->binary);
 	binary_end_reading(TAKE(file->binary));
@@ -68,6 +74,23 @@ static bool is_system_library(const char *path)
 	return false;
 }
 
+/* A task's future is often inlined into tokio's own function, whose symbol does not name it. */
+static void name_task(struct named_file *file, struct symbol *symbol, string_list *texts)
+{
+	if (!text_after(symbol_name(symbol), "tokio::runtime::task::") ||
+	    binary_debug_info(file->binary)->dwarf)
+		return;
+	if (!file->map.file) {
+		code_map_open(&file->map, file->binary->code.file, binary_symbols(file->binary));
+		statics_read(&file->statics, file->binary->code.file);
+	}
+
+	char *frame = inlined_async_frame(&file->map, &file->statics, symbol);
+
+	if (frame)
+		*VEC_ADD(*texts) = frame;
+}
+
 /* Code with no symbol goes by where its function begins, so that its samples add up. */
 static void describe(struct frame_names *naming, struct named_file *file, uint64_t address,
 		     string_list *texts)
@@ -80,6 +103,8 @@ static void describe(struct frame_names *naming, struct named_file *file, uint64
 	char *place CLEANUP(free) =
 		start ? format_string("%s+0x%" PRIx64, base, start) : copy_string(base);
 
+	if (symbol)
+		name_task(file, symbol, texts);
 	debug_info_describe(file->binary ? binary_debug_info(file->binary) : NULL, address,
 			    naming->has_lines, symbol ? symbol_name(symbol) : place, texts);
 }

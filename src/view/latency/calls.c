@@ -34,6 +34,18 @@ static void print_argument(FILE *out, const struct call_argument *argument)
 
 static void print_split(FILE *out, const struct call_report *call)
 {
+	if (call->polls.count) {
+		fprintf(out,
+			"  time:   %s busy in %" PRIu64 " poll%s, of which the longest took %s\n",
+			duration_text((double)call->polls.busy_ns).text, call->polls.count,
+			call->polls.count == 1 ? "" : "s",
+			duration_text((double)call->polls.longest_ns).text);
+		return;
+	}
+	if (call->was_suspended && !call->has_changed_threads) {
+		fputs("  time:   unknown, since the span was held across .await\n", out);
+		return;
+	}
 	if (call->off_cpu_ns == UNKNOWN_NS) {
 		fprintf(out, "  time:   unknown, since %s\n",
 			call->has_changed_threads ? "the span changed threads"
@@ -72,7 +84,8 @@ static void print_stack(FILE *out, const string_list *stack)
 
 void print_call(FILE *out, const struct call_report *call)
 {
-	print_safely(out, call->is_stuck ? "stuck: " : "slow: ", call->span, "");
+	fputs(call->is_stuck ? "stuck: " : "slow: ", out);
+	print_safely(out, call->is_poll ? "a poll of " : "", call->span, "");
 	print_safely(out, "[", call->label, "]");
 	fprintf(out, " %s %s at %s, pid %u, tid %u", call->is_stuck ? "in flight for" : "took",
 		duration_text((double)call->duration_ns).text,
@@ -89,6 +102,9 @@ void print_call(FILE *out, const struct call_report *call)
 		fputs("\n\n", out);
 		return;
 	}
+	for (size_t i = call->task.count; i-- > 0;)
+		print_safely(out, i + 1 == call->task.count ? "  task:   " : " > ",
+			     call->task.items[i], i ? "" : "\n");
 	print_split(out, call);
 	VEC_FOR (inner, call->inner) {
 		print_safely(out, inner == call->inner.items ? "  inside: " : "          ",
@@ -131,6 +147,19 @@ static json_t *known_ns(bool is_known, int64_t time_ns)
 	return is_known ? json_integer(time_ns) : json_null();
 }
 
+static json_t *task_fields(const struct call_report *call)
+{
+	json_t *task = checked(json_array());
+	bool is_future = call->polls.count > 0;
+
+	for (size_t i = call->task.count; i-- > 0;)
+		json_array_append_new(task, json_string(call->task.items[i]));
+	return json_pack("{so so so so}", "task", task, "busy_ns",
+			 known_ns(is_future, (int64_t)call->polls.busy_ns), "polls",
+			 known_ns(is_future, (int64_t)call->polls.count), "max_poll_ns",
+			 known_ns(is_future, (int64_t)call->polls.longest_ns));
+}
+
 static json_t *slow_fields(const struct call_report *call)
 {
 	json_t *stack = checked(json_array());
@@ -170,6 +199,8 @@ json_t *call_object_new(const struct call_report *call)
 	json_object_update_new(object, call->is_stuck ? json_pack("{ss? ss?}", "state", call->state,
 								  "wchan", call->wait_channel)
 						      : slow_fields(call));
+	if (!call->is_stuck)
+		json_object_update_new(object, task_fields(call));
 	return object;
 }
 

@@ -15,7 +15,7 @@ static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 	/* Columns that came later follow it. */
 	json_object_del(row, "cut_short");
 	json_object_set_new(row, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
-	set_allocations(row, tally->allocations);
+	set_late_fields(row, tally);
 	return row;
 }
 

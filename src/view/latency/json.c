@@ -7,6 +7,7 @@
 
 json_t *start_object_new(const struct run_info *run, size_t top)
 {
+	static const char *const timed_names[] = {"wall", "busy", "poll"};
 	json_t *spans = checked(json_array());
 	json_t *conditions = checked(json_array());
 
@@ -15,11 +16,12 @@ json_t *start_object_new(const struct run_info *run, size_t top)
 	VEC_FOR (condition, run->conditions)
 		json_array_append_new(conditions, json_from_bytes(*condition));
 	return checked(json_pack(
-		"{ss ss ss ss so so so so}", "type", "start", "time",
+		"{ss ss ss ss so so so so ss}", "type", "start", "time",
 		utc_time_text(run->start_wall_ns).text, "version", RUST_PERF_VERSION, "engine",
 		run->engine, "interval",
 		run->interval_ns ? json_real((double)run->interval_ns / 1e9) : json_null(), "spans",
-		spans, "where", conditions, "top", top ? json_count(top) : json_null()));
+		spans, "where", conditions, "top", top ? json_count(top) : json_null(), "timed",
+		timed_names[run->timed]));
 }
 
 static void begin(struct view *view, const struct run_info *run)

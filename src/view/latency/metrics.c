@@ -79,6 +79,16 @@ static void print_sample(struct printer *printer, const char *name, const char *
 	print_text(printer, "\n");
 }
 
+static void print_seconds(struct printer *printer, const char *name, const char *labels,
+			  uint64_t ns)
+{
+	print_text(printer, name);
+	print_text(printer, labels);
+	print_text(printer, "} ");
+	print_text(printer, seconds_text(ns).text);
+	print_text(printer, "\n");
+}
+
 static void print_heading(struct printer *printer, const char *name, const char *type,
 			  const char *help)
 {
@@ -102,11 +112,7 @@ static void print_histogram(struct printer *printer, const struct histogram *dur
 		print_sample(printer, DURATION "_bucket", labels, limits->items[i], count);
 	}
 	print_sample(printer, DURATION "_bucket", labels, ",le=\"+Inf\"", durations->count);
-	print_text(printer, DURATION "_sum");
-	print_text(printer, labels);
-	print_text(printer, "} ");
-	print_text(printer, seconds_text(durations->sum_ns).text);
-	print_text(printer, "\n");
+	print_seconds(printer, DURATION "_sum", labels, durations->sum_ns);
 	print_sample(printer, DURATION "_count", labels, "", durations->count);
 }
 
@@ -128,6 +134,43 @@ static void print_allocations(struct printer *printer, const struct snapshot *to
 					       : "Allocations inside the spans that have ended.");
 		print_sample(printer, name, labels->items[i], "",
 			     of_bytes ? allocations.bytes : allocations.count);
+	}
+}
+
+static void print_polls(struct printer *printer, const struct snapshot *total,
+			const string_list *labels)
+{
+	static const struct {
+		const char *name;
+		const char *type;
+		const char *help;
+	} metrics[] = {
+		{"rust_perf_span_polls_total", "counter", "Polls of the futures."},
+		{"rust_perf_span_cancelled_total", "counter",
+		 "Futures that were dropped unfinished."},
+		{"rust_perf_span_busy_seconds_total", "counter", "The time inside those polls."},
+		{"rust_perf_span_max_poll_seconds", "gauge", "The longest poll so far."},
+	};
+
+	for (size_t metric = 0; metric < COUNT_OF(metrics); metric++) {
+		const char *name = metrics[metric].name;
+		bool has_heading = false;
+
+		for (size_t i = 0; i < labels->count; i++) {
+			struct poll_figures polls = tally_polls(total->tallies.items[i]);
+			uint64_t values[] = {polls.count, polls.cancelled, polls.busy_ns,
+					     polls.longest_ns};
+
+			if (!polls.is_known)
+				continue;
+			if (!TAKE_LEAVING(has_heading, true))
+				print_heading(printer, name, metrics[metric].type,
+					      metrics[metric].help);
+			if (strstr(name, "_seconds"))
+				print_seconds(printer, name, labels->items[i], values[metric]);
+			else
+				print_sample(printer, name, labels->items[i], "", values[metric]);
+		}
 	}
 }
 
@@ -185,5 +228,6 @@ void print_metrics(FILE *out, const struct snapshot *total, const struct metric_
 	}
 	print_allocations(&printer, total, &labels, false);
 	print_allocations(&printer, total, &labels, true);
+	print_polls(&printer, total, &labels);
 	printer_flush(&printer);
 }

@@ -31,7 +31,8 @@ void print_where(FILE *out, const struct call_report *call)
 	for (size_t i = 0; i < MIN(call->where.count, SHARES_SHOWN); i++) {
 		const struct stack_share *share = &call->where.items[i];
 
-		if (i > 0 && share->ns < call->duration_ns / PART_OF_A_CALL)
+		if (i > 0 &&
+		    share->ns < (call->polls.longest_ns ?: call->duration_ns) / PART_OF_A_CALL)
 			return;
 		fputs(i ? "          " : "  where:  ", out);
 		print_share(out, share, "", share->ns);

@@ -8,7 +8,7 @@
 #include "view/latency/view.h"
 #include "view/objects.h"
 
-#define ROW_FORMAT "%13s %10s %7s %10s %10s %10s %10s%s  %s"
+#define ROW_FORMAT "%13s %10s %7s %10s %10s %10s %10s%s%s  %s"
 
 struct summary_view {
 	struct view base;
@@ -31,6 +31,14 @@ static void print_figure(FILE *out, const struct tally *tally, enum statistic st
 			: "-");
 }
 
+static void print_polls(FILE *out, struct poll_figures polls)
+{
+	fprintf(out, " %10s %13s %10s",
+		polls.count ? duration_text((double)polls.busy_ns).text : "-",
+		polls.is_known ? grouped_digits(polls.count).text : "-",
+		polls.count ? duration_text((double)polls.longest_ns).text : "-");
+}
+
 static void print_row(void *context, const void *source)
 {
 	static const enum statistic shown[] = {STAT_MEAN, STAT_P50, STAT_P99, STAT_MAX};
@@ -46,6 +54,8 @@ static void print_row(void *context, const void *source)
 		100 * share_of(view, tally));
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
 		print_figure(out, tally, shown[i]);
+	if (view->base.run.has_futures)
+		print_polls(out, tally_polls(tally));
 	if (view->base.run.counts_allocations)
 		fprintf(out, " %13s %15s",
 			tally->allocations.is_known ? grouped_digits(tally->allocations.count).text
@@ -60,6 +70,9 @@ static void print_row(void *context, const void *source)
 			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), name,
 				tally->counts[counter]);
 	}
+	if (tally->cancelled)
+		fprintf(out, "%scancelled %" PRIu64, TAKE_LEAVING(separator, ", "),
+			tally->cancelled);
 	fputs(*separator == ',' ? ")\n" : "\n", out);
 }
 
@@ -69,7 +82,7 @@ static json_t *row_object_new(void *context, const void *source)
 	json_t *row = interval_object_new(view->type, view->snapshot, source);
 
 	json_object_set_new(row, "share", json_real(share_of(view, source)));
-	set_allocations(row, ((const struct tally *)source)->allocations);
+	set_late_fields(row, source);
 	return row;
 }
 
@@ -101,6 +114,7 @@ static void print_table(struct summary_view *view, const char *type,
 	if (is_text)
 		fprintf(out, ROW_FORMAT "\n", "calls", "total", "share", "mean", "p50", "p99",
 			"max",
+			view->base.run.has_futures ? "       busy         polls   max poll" : "",
 			view->base.run.counts_allocations ? "   allocations           bytes" : "",
 			"span");
 	for (size_t i = 0; i < shown; i++)

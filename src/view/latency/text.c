@@ -104,6 +104,18 @@ static void print_allocations(FILE *out, const struct tally *tally)
 		fputs("allocations: unknown\n", out);
 }
 
+static void print_polls(FILE *out, struct poll_figures polls)
+{
+	if (!polls.count && !polls.cancelled)
+		return;
+	fprintf(out, "polls: %" PRIu64 ", busy %s, longest %s", polls.count,
+		duration_text((double)polls.busy_ns).text,
+		duration_text((double)polls.longest_ns).text);
+	if (polls.cancelled)
+		fprintf(out, "; %" PRIu64 " cancelled (dropped unfinished)", polls.cancelled);
+	fputc('\n', out);
+}
+
 /* One call that is under way at the attach, or as the interval ends, is no news. */
 static bool matters(const struct text_view *view, const struct tally *tally, enum counter counter)
 {
@@ -192,9 +204,10 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 		if (base->run.counts_allocations && tally->durations.count > 0)
 			print_allocations(base->out, tally);
 		print_interval_line(base->out, tally, tally_rate(tally, interval));
+		print_polls(base->out, tally_polls(tally));
 		print_accounting(view, tally);
 		fputc('\n', base->out);
-		histogram_free(&so_far.durations);
+		tally_free(&so_far);
 	}
 	view->has_shown_an_interval = true;
 	return 0;

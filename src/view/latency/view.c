@@ -31,6 +31,7 @@ void view_begin(struct view *view, const struct run_info *run)
 {
 	view->run = *run;
 	view->run.spans = NULL;
+	view->run.span_indexes = NULL;
 	view->ops->begin(view, run);
 }
 
@@ -86,4 +87,8 @@ void print_tracing_line(FILE *out, const struct run_info *run)
 	if (run->span_count > MAX_SPANS_NAMED)
 		fprintf(out, " and %zu more", run->span_count - MAX_SPANS_NAMED);
 	fputs(" functions ... Hit Ctrl-C to end.\n", out);
+	if (run->timed != TIMED_WALL)
+		fputs(run->timed == TIMED_BUSY ? "A future's time is that inside its polls.\n"
+					       : "Each poll of a future counts as a call.\n",
+		      out);
 }

@@ -29,11 +29,14 @@ struct run_info {
 	int64_t interval_ns;
 	/* provider:name of each span. */
 	const char *const *spans;
+	const uint32_t *span_indexes;
 	size_t span_count;
 	/* Each --where; borrowed. */
 	string_list conditions;
 	bool is_labelled;
 	bool counts_allocations;
+	bool has_futures;
+	enum timed timed;
 	/* The target is a command that we launched, which may write to our terminal. */
 	bool is_launched;
 };

@@ -204,6 +204,7 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 		json_t *object = series_object_new(series, seconds);
 
 		set_allocations(object, series->whole.allocations);
+		set_polls(object, series->whole.polls);
 		json_array_append_new(all_series, object);
 	}
 	json_array_append_new(json_object_get(page->data, "runs"),

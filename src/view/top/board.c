@@ -103,7 +103,7 @@ void board_add_interval(struct board *board, const struct snapshot *interval,
 			add_label(row, tallies[at], tally_rate(tallies[at], interval));
 		}
 		set_figures(board, row, &sum, interval);
-		histogram_free(&sum.durations);
+		tally_free(&sum);
 	}
 	VEC_FOR (tally, total->tallies)
 		VEC_REACH(board->rows, (*tally)->span_index)->lost +=

@@ -206,7 +206,7 @@ static void begin(struct view *base, const struct run_info *run)
 	struct top *top = (struct top *)base;
 
 	for (uint32_t i = 0; i < run->span_count; i++)
-		board_add_span(&top->board, i, run->spans[i]);
+		board_add_span(&top->board, run->span_indexes[i], run->spans[i]);
 	top->board.has_allocations = run->counts_allocations;
 	top->wall_ns = run->start_wall_ns;
 	base->messages->is_quiet = true;

@@ -1,0 +1,22 @@
+/* Finds the `tracing` spans of a file that has our layer, whether or not they have run. */
+#pragma once
+
+#include "elf/binary.h"
+
+#define TRACING_PROVIDER "tracing"
+
+/* Sorted by name and module, with no repeats. */
+typedef VEC(struct tracing_span {
+	char *name;
+	char *module;
+}) tracing_spans;
+
+bool is_of_layer(const struct site *site);
+bool has_layer(const struct binary *binary);
+
+/* Adds to `spans`. */
+void find_tracing_spans(const struct binary *binary, tracing_spans *spans);
+void tracing_spans_free(tracing_spans *spans);
+
+/* As the layer computes it. */
+uint64_t tracing_name_hash(const char *name);
