@@ -30,6 +30,8 @@ struct task_span {
 	/* It is a guard that outlasted its poll, so what seemed to be inside it may not be. */
 	bool claims_nothing;
 	struct task_span *parent;
+	/* Until it settles: one of its identity, whose parent may not be known yet. */
+	struct task_span *sibling;
 	/* Ended children that wait for it. */
 	VEC(struct task_span *) inner;
 };
@@ -58,6 +60,16 @@ static struct task_span *span_new(struct span_identity id, uint32_t pid)
 
 	*span = (struct task_span){id, .pid = pid, .holders = 1};
 	return span;
+}
+
+static struct task_span *successor_of(const struct task_span *span)
+{
+	struct task_span *twin = span_new(span->id, span->pid);
+
+	twin->open_count = span->open_count;
+	twin->depth = span->depth;
+	twin->parent = hold(span->parent);
+	return twin;
 }
 
 static int compare_identities(const void *left, const void *right)
@@ -245,7 +257,7 @@ void tasks_end(struct recorder *recorder, struct recorded_thread *thread, struct
 	if (--span->open_count > 0 || span->ending != EVENT_ENTER) {
 		struct task_span *twin = span_new(id, span->pid);
 
-		twin->parent = hold(span->parent);
+		twin->sibling = hold(span);
 		span = twin;
 	}
 	close_span(&recorder->tasks, span, EVENT_EXIT, time_ns);
@@ -300,9 +312,18 @@ void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread)
 static void settle(struct recorder *recorder, struct task_span *span)
 {
 	void **indexed = tfind(span, &recorder->tasks.index, compare_identities);
+
+	if (span->sibling) {
+		span->parent = hold(span->sibling->parent);
+		release(TAKE(span->sibling));
+	}
+
 	struct task_span *parent = true_parent(span);
 
-	if (indexed && *indexed == span)
+	/* The end was read before the starts of two that share its identity. */
+	if (indexed && *indexed == span && span->ending == EVENT_EXIT && span->open_count > 0)
+		*indexed = successor_of(span);
+	else if (indexed && *indexed == span)
 		tdelete(span, &recorder->tasks.index, compare_identities);
 	span->is_settled = true;
 	if (!parent || parent->is_settled || span->height == MAX_TASK_DEPTH ||
