@@ -58,7 +58,8 @@ pub use layer::{layer, Layer};
 /// Times every call of a function, method or `async fn`, as a span with the function's name.
 ///
 /// The provider is the crate's name. An `async fn` is timed from its first poll until it completes
-/// or is dropped, and reports its polls as [`future!`] does.
+/// or is dropped, and reports its polls as [`future!`] does. So does a function whose body ends in
+/// an `async` block, or in `Box::pin` of one.
 ///
 /// ```
 /// use rust_perf_probe::measure;
@@ -78,6 +79,20 @@ pub use layer::{layer, Layer};
 /// If this crate is a dependency under another name, add `crate = that_name`.
 #[cfg(feature = "macros")]
 pub use rust_perf_probe_macros::measure;
+
+/// Stands for a function's result, whose type `#[measure]` cannot always name.
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub struct __Returns<T>(core::marker::PhantomData<fn(T) -> T>);
+
+#[cfg(feature = "macros")]
+impl<T> __Returns<T> {
+    pub const NEW: Self = __Returns(core::marker::PhantomData);
+
+    pub fn value(&self) -> T {
+        unreachable!()
+    }
+}
 
 /// An open span, made by [`span!`]. Dropping it ends the span, on whichever thread that happens.
 #[must_use = "the span ends at once unless it is bound: let _timer = span!(...)"]

@@ -2,6 +2,8 @@
 
 use proc_macro::{Delimiter, Group, Ident, Literal, Span, TokenStream, TokenTree};
 
+mod futures;
+
 type Failure = (Span, &'static str);
 
 const USAGE: &str = "expected `provider = NAME`, `name = NAME`, `label = TEXT` or `crate = PATH`";
@@ -76,6 +78,7 @@ fn joined<const N: usize>(parts: [TokenStream; N]) -> TokenStream {
 
 /// A call of `future!` if there is a future, and else of `span!`.
 fn macro_call(options: Options, function_name: &str, future: Option<TokenStream>) -> TokenStream {
+    let path = crate_path(&options);
     let crate_name = std::env::var("CARGO_CRATE_NAME").unwrap_or_else(|_| "rust".into());
     let name = code(if future.is_some() {
         "::future!"
@@ -94,79 +97,23 @@ fn macro_call(options: Options, function_name: &str, future: Option<TokenStream>
             .map(|label| joined([code(", label ="), label]))
             .unwrap_or_default(),
     ]);
-    joined([
-        options
-            .crate_path
-            .unwrap_or_else(|| code("::rust_perf_probe")),
-        name,
-        group(Delimiter::Parenthesis, arguments),
-    ])
+    joined([path, name, group(Delimiter::Parenthesis, arguments)])
+}
+
+/// The function's own code cannot see it.
+fn hidden_name(name: &str) -> TokenStream {
+    TokenTree::from(Ident::new(name, Span::mixed_site())).into()
 }
 
 fn is_word(token: &TokenTree, wanted: &str) -> bool {
     matches!(token, TokenTree::Ident(word) if word.to_string() == wanted)
 }
 
-fn can_be_a_variables_type(tokens: impl IntoIterator<Item = TokenTree>) -> bool {
-    tokens.into_iter().all(|token| match token {
-        TokenTree::Group(group) => can_be_a_variables_type(group.stream()),
-        _ => !is_word(&token, "impl") && !is_punct(&token, '!'),
-    })
-}
-
-/// `signature` begins at the function's name. An arrow in its generics is not that of its result.
-fn return_type(signature: &[TokenTree]) -> Option<TokenStream> {
-    let mut depth = 0;
-    for (at, pair) in signature.windows(2).enumerate() {
-        if is_word(&pair[1], "where") {
-            break;
-        } else if is_punct(&pair[1], '<') {
-            depth += 1;
-        } else if is_punct(&pair[1], '>') && !is_punct(&pair[0], '-') {
-            depth -= 1;
-        } else if is_punct(&pair[1], '>') && depth == 0 {
-            let rest = signature[at + 2..].iter();
-            return Some(
-                rest.take_while(|token| !is_word(token, "where"))
-                    .cloned()
-                    .collect(),
-            );
-        }
-    }
-    None
-}
-
-/// A block has no declared type to convert its results to, so a `return` that never runs gives it one.
-fn async_block(signature: &[TokenTree], body: &Group, statements: Vec<TokenTree>) -> TokenStream {
-    let first_return = return_type(signature)
-        .filter(|tokens| can_be_a_variables_type(tokens.clone()))
-        .map(|tokens| {
-            let inside = joined([code("let never:"), tokens, code("= loop {}; return never;")]);
-            joined([
-                code("#[allow(unreachable_code, unused_variables, clippy::all, clippy::pedantic)] if false"),
-                group(Delimiter::Brace, inside),
-            ])
-        });
-    let mut block = Group::new(
-        Delimiter::Brace,
-        first_return
-            .into_iter()
-            .flatten()
-            .chain(statements)
-            .collect(),
-    );
-    block.set_span(body.span());
-    joined([code("async move"), TokenTree::from(block).into()])
-}
-
-/// `#[async_trait]` has run before us, and has left only `Box::pin(async move { ... })`.
-fn boxed_future(statements: &[TokenTree]) -> Option<TokenStream> {
-    let [path @ .., TokenTree::Group(argument)] = statements else {
-        return None;
-    };
-    let path: String = path.iter().map(TokenTree::to_string).collect();
-    let is_async = is_word(&argument.stream().into_iter().next()?, "async");
-    (path == "Box::pin" && is_async).then(|| argument.stream())
+fn crate_path(options: &Options) -> TokenStream {
+    options
+        .crate_path
+        .clone()
+        .unwrap_or_else(|| code("::rust_perf_probe"))
 }
 
 /// A body that came through a `macro_rules!` fragment is wrapped in an invisible group.
@@ -210,27 +157,42 @@ fn add_timer(options: Options, item: TokenStream) -> Result<TokenStream, Failure
         .chunks_exact(3)
         .take_while(|chunk| is_punct(&chunk[0], '#') && is_punct(&chunk[1], '!'))
         .count();
-    let mut statements = inside.split_off(3 * attribute_count);
+    let statements = inside.split_off(3 * attribute_count);
 
-    if words[..keyword].iter().any(|word| word == "async") {
-        let block = async_block(&tokens[keyword + 1..], &body, statements);
+    // Only the function's own body tells a closure what signature it must have.
+    let returns_closure = words
+        .windows(4)
+        .any(|run| run[..3] == ["-", ">", "impl"] && run[3].starts_with("Fn"));
+
+    if words[..keyword].iter().any(|word| word == "async") && !returns_closure {
+        let rebindings =
+            futures::take_parameters(&mut tokens[keyword + 1..], options.label.is_some());
+        let (before, block) =
+            futures::async_block(crate_path(&options), rebindings, &body, statements);
         inside.extend(joined([
+            before,
             macro_call(options, name, Some(block)),
             code(".await"),
         ]));
-    } else if let Some(future) = boxed_future(&statements) {
-        statements.pop();
-        inside.extend(statements);
-        inside.extend(group(
-            Delimiter::Parenthesis,
-            macro_call(options, name, Some(future)),
-        ));
+    } else if let Some((boxing, block)) = futures::returned_block(&statements) {
+        let mut call = macro_call(options, name, Some(block));
+        // #[instrument] is yet to run, and knows a returned future only as an `async` block.
+        if words[..keyword]
+            .iter()
+            .any(|word| word.contains("instrument"))
+        {
+            let awaited = group(Delimiter::Brace, joined([call, code(".await")]));
+            call = joined([code("async move"), awaited]);
+        }
+        inside.extend(match boxing {
+            Some(path) => joined([path, group(Delimiter::Parenthesis, call)]),
+            None => call,
+        });
     } else {
-        let timer = TokenTree::from(Ident::new("_timer", Span::mixed_site()));
         let call = macro_call(options, name, None);
         inside.extend(joined([
             code("let"),
-            timer.into(),
+            hidden_name("_timer"),
             code("="),
             call,
             code(";"),

@@ -38,9 +38,9 @@ async fn query(table: &str, text: String) -> Result<u32, Box<dyn Error + Send + 
 }
 
 #[measure]
-async fn request<F: Fn(u32) -> u32>(number: u32, then: F) -> u32
+async fn request<F>(number: u32, then: F) -> u32
 where
-    F: Send,
+    F: Fn(u32) -> u32,
 {
     let held = span!(futures, held);
     pause().await;
