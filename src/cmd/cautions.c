@@ -50,3 +50,16 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 				tally->counts[COUNT_CUT_SHORT] == 1 ? "" : "s", tally->span);
 	}
 }
+
+void caution_about_layer(const struct span_set *spans, const struct snapshot *total,
+			 struct messages *messages)
+{
+	VEC_FOR (tally, total->tallies)
+		if (span_with_probes(spans, (*tally)->span_index) + 1 == spans->layer_span &&
+		    has_started(*tally))
+			return;
+	if (spans->layer_span)
+		warn_user(
+			messages,
+			"none of those tracing spans was created; if some ran, the layer is not installed, or a global filter hides them: give that to the layer that logs, with .with_filter(...)");
+}

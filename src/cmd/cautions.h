@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/messages.h"
+#include "plan/span_set.h"
 #include "stats/snapshot.h"
 
 /* What was said so far. All zeros is a new one. */
@@ -16,3 +17,6 @@ struct cautions {
  */
 void caution_about(struct cautions *cautions, const struct snapshot *total, uint64_t early_ends,
 		   struct messages *messages);
+/* At the end of a run. */
+void caution_about_layer(const struct span_set *spans, const struct snapshot *total,
+			 struct messages *messages);

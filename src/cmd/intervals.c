@@ -183,6 +183,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 		sinks_end(&run->sinks, &reporter->total);
 	}
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
+	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
 }

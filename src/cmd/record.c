@@ -74,6 +74,7 @@ static int finish(struct recording_run *run, struct error *err)
 	if (result == 0)
 		result = run->session.engine->ops->read(run->session.engine, &total, err);
 	caution_about(&(struct cautions){0}, &total, !run->session.target->launch, run->messages);
+	caution_about_layer(run->session.spans, &total, run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &total);
 	note_gaps(&run->recorder->writer, run->messages);
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());

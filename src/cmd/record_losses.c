@@ -34,14 +34,17 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 {
 	uint64_t started = 0;
 	uint64_t dropped = 0;
+	uint64_t of_futures = 0;
 
 	VEC_FOR (entry, total->tallies) {
 		const uint64_t *counts = (*entry)->counts;
 
-		dropped += counts[COUNT_DROPPED];
+		/* Those of a future are polls too. */
+		*((*entry)->is_polled ? &of_futures : &dropped) += counts[COUNT_DROPPED];
 		started += (*entry)->durations.count + counts[COUNT_IN_FLIGHT] +
-			   counts[COUNT_ABANDONED] + counts[COUNT_DROPPED];
+			   counts[COUNT_ABANDONED];
 	}
+	started += dropped;
 	/* A start whose event was lost has been counted as that. */
 	if (recorder_lost_events(recorder))
 		started = recorder->spans_started;
@@ -57,6 +60,12 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 			"%" PRIu64
 			" call%s ended in a tail call to code that is not recorded, such as a library's, so the time after it is left out",
 			recorder->calls_cut_short, recorder->calls_cut_short == 1 ? "" : "s");
+	if (of_futures)
+		warn_user(
+			messages,
+			"%" PRIu64
+			" polls or futures were dropped, so some spans have the wrong parent: polls nest at most %d deep, and %d futures can be open",
+			of_futures, MAX_OPEN_POLLS, KEY_HASHED_BUCKETS * KEY_WAYS);
 	if (lost && dropped)
 		warn_user(
 			messages,

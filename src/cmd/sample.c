@@ -115,6 +115,7 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 	    session->engine->ops->read(session->engine, &total, err) != 0)
 		return -1;
 	caution_about(&(struct cautions){0}, &total, !session->target->launch, &run->messages);
+	caution_about_layer(session->spans, &total, &run->messages);
 	overhead_conclude(&session->overhead, session->engine, &total);
 	VEC_FOR (tally, total.tallies)
 		if (session->spans->spans.items[(*tally)->span_index].is_function &&

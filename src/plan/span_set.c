@@ -100,13 +100,17 @@ void span_set_catalogue(struct span_set *set, const struct binary *binary)
 {
 	size_t at;
 
-	VEC_FOR (site, binary->list.sites)
-		if (!is_of_layer(site) && !find_probe(set, site->provider, site->name, &at))
+	VEC_FOR (site, binary->list.sites) {
+		if (is_of_layer(site))
+			continue;
+		if (!find_probe(set, site->provider, site->name, &at))
 			*VEC_INSERT(set->catalogue, at) = (struct span_probe){
 				.provider = copy_string(site->provider),
 				.name = copy_string(site->name),
-				.is_of_poll = *site->hidden == HIDDEN_POLLED_KEY,
 			};
+		set->catalogue.items[at].starts_future |=
+			strchr(site->hidden, HIDDEN_MARK_OF_FUTURE) != NULL;
+	}
 	find_tracing_spans(binary, &set->tracing_catalogue);
 	set->has_layer |= has_layer(binary);
 	set->has_rust |= binary->is_rust && binary->list.sites.count > 0;
@@ -238,12 +242,12 @@ static void add_poll_probes(struct span *span, const char *provider, const char 
 static void add_probes_of_pair(const struct span_set *set, struct span *span,
 			       const struct pair *pair)
 {
-	char *poll CLEANUP(free) = format_string("%s__poll", pair->name);
+	char *start CLEANUP(free) = format_string("%s%s", pair->name, pair->family->start);
 	size_t at;
 
 	for (const char *const *suffix = pair->family->ends; *suffix; suffix++)
 		add_probe(span, pair->provider, pair->name, *suffix, ROLE_END);
-	if (find_probe(set, pair->provider, poll, &at) && set->catalogue.items[at].is_of_poll)
+	if (find_probe(set, pair->provider, start, &at) && set->catalogue.items[at].starts_future)
 		add_poll_probes(span, pair->provider, pair->name);
 	add_probe(span, pair->provider, pair->name, pair->family->start, ROLE_START);
 }

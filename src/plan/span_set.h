@@ -26,8 +26,8 @@ struct span_probe {
 	char *provider;
 	char *name;
 	enum site_role role;
-	/* In the catalogue: it is one of the two around a poll. */
-	bool is_of_poll;
+	/* In the catalogue: some site of it starts a future. */
+	bool starts_future;
 };
 
 struct span {

@@ -145,7 +145,7 @@ static const char *cheaper_way(const struct overhead_watch *watch, const struct 
 {
 	if (strcmp(dearest->engine->name, KERNEL_ENGINE) != 0)
 		return "time fewer or longer spans, or set --max-overhead";
-	if (!watch->target->launch)
+	if (!watch->target->launch || watch->options->choice == ENGINE_KERNEL)
 		return "use --engine inproc, which is far cheaper, time fewer spans, or set --max-overhead";
 	return "use the far cheaper in-process engine (--verbose says why not), time fewer spans, or set --max-overhead";
 }

@@ -33,6 +33,12 @@ paths() {
 	done
 }
 
+@test "#[measure] keeps the meaning of an awkward async fn, and times a block that is returned" {
+	run -0 --separate-stderr trace -b pinned,opaque,unpolled -- "$BUILD/cargo/release/signatures"
+	expect_equal "${lines[1]}" "${lines[0]}"
+	expect_equal "$(totals 'map([.count, .polls, .cancelled, .cut_short])')" "[[1,2,0,0],[1,2,0,0],[1,0,1,0]]"
+}
+
 @test "--time puts busy time or each poll in the histogram" {
 	for ENGINE in inproc kernel; do
 		trace -b request,waiter --time busy -- "$FUTURES"
@@ -176,6 +182,8 @@ $("$SERVICE" per-layer 20)"
 		expect_unharmed trace -b '*' -- "$SERVICE" $subscriber 10
 		expect_counts "tracing:get_item=10"
 	done
+	run -0 trace -b render -- "$SERVICE" global 1
+	expect_contains "$output" "a global filter"
 }
 
 @test "a tracing span is chosen by name, labelled by a field, and found in a stripped file" {
