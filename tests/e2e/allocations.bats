@@ -55,13 +55,13 @@ build_with() {
 @test "they are in text, summaries, CSV and pages, and cmp gates on them in each saved form" {
 	for format in text csv json; do
 		"$RUST_PERF" -f every_kind --allocations --format $format -o "old.$format" -- "$ALLOCATING" 1
-		sed -E 's/(of |,|:)3800( bytes|\r|})/\14800\2/' "old.$format" >"new.$format"
+		sed -E 's/(of |,|:)3800( bytes|,)/\14800\2/' "old.$format" >"new.$format"
 		run "$RUST_PERF" cmp --fail-above 5% "old.$format" "new.$format"
 		expect_equal "$status" 3
 		expect_contains "$(tr -s ' ' <<<"$output")" "1900.00 2400.00 +500.00 +26.3% fn:every_kind bytes/call (REGRESSION)"
 	done
 	grep -qx 'allocations: 18 of 3800 bytes; a call makes 9.00 of 1900.0 bytes' old.text
-	expect_equal "$(tr -d '\r' <old.csv | rev | cut -d , -f 1,2 | rev | xargs)" "allocations,allocated_bytes 18,3800"
+	expect_equal "$(tr -d '\r' <old.csv | rev | cut -d , -f 5,6 | rev | xargs)" "allocations,allocated_bytes 18,3800"
 	expect_contains "$("$RUST_PERF" html old.json)" '"allocations":18,"allocated_bytes":3800'
 	"$RUST_PERF" -b kinds --allocations --summary -- "$ALLOCATING" 1 | grep -qE ' 18 +3,800  a:kinds$'
 }
