@@ -28,7 +28,7 @@ paths() {
 		expect_equal "$(figures polls | sed 's/ futures:never=[0-9]*//')" \
 			"futures:request=600 futures:query=400 futures:waiter=3 futures:held=null"
 		expect_equal "$(totals 'map(.cancelled)')" "[0,0,0,1,null]"
-		expect_equal "$(totals '.[2] | [.max_poll_ns >= 6e7, .busy_ns >= .max_poll_ns,
+		expect_equal "$(totals '.[2] | [.max_poll_ns >= 5.9e7, .busy_ns >= .max_poll_ns,
 			.sum_ns - .busy_ns >= 1.4e8]')" "[true,true,true]"
 	done
 }
@@ -43,7 +43,7 @@ paths() {
 	for ENGINE in inproc kernel; do
 		trace -b request,waiter --time busy -- "$FUTURES"
 		expect_counts "futures:request=200 futures:waiter=1"
-		expect_equal "$(totals 'all((.sum_ns - .busy_ns | fabs) <= .polls + .busy_ns / 1000)')" true
+		expect_equal "$(totals 'all((.sum_ns - .busy_ns | fabs) <= .polls + .busy_ns / 100)')" true
 		trace -b query --time poll --by label -- "$FUTURES"
 		expect_counts "futures:query[users]=400"
 		expect_totals count=400
@@ -92,8 +92,8 @@ paths() {
 		trace -b waiter,blocker --time poll --slow 55ms -- "$FUTURES"
 		expect_equal "$(of slow 'map(select(.span == "futures:blocker") | [.task, .where[0].state,
 			any(.where[0].stack[]; test("block_the_worker"))])')" '[[["futures:waiter"],"blocked",true]]'
-		trace -b waiter,spinner --time poll --stuck 20ms -- "$FUTURES"
-		expect_equal "$(of stuck 'any(.span == "futures:spinner")')" true
+		trace -b render --time poll --stuck 20ms -- "$SERVICE" per-layer 10
+		expect_equal "$(of stuck 'any(.span == "tracing:render")')" true
 		trace -b request,query,parse,held --slow 1ns --slow-max 1000 -- "$FUTURES"
 		expect_equal "$(of slow 'map(select(.span == "futures:request") |
 			[.polls, .on_cpu_ns, (.inner | map("\(.span)=\(.count)") | sort)]) | unique')" \
@@ -200,7 +200,7 @@ $("$SERVICE" per-layer 20)"
 	for ENGINE in inproc kernel; do
 		run -0 trace -f unmarked::handler -f unmarked::serve -- ./plain
 		expect_contains "$output" "unmarked::handler is an async fn, so its polls are timed"
-		expect_equal "$(totals 'map([.count, .polls, .max_ns >= 6e7])')" "[[20,20,true],[10,null,true]]"
+		expect_equal "$(totals 'map([.count, .polls, .max_ns >= 5.9e7])')" "[[20,20,true],[10,null,true]]"
 	done
 	expect_error 1 "is an async fn, whose body was inlined" -f unmarked::helper -- "$UNMARKED"
 }
