@@ -81,9 +81,9 @@ static int compare_identities(const void *left, const void *right)
 		       ?: COMPARE(a->thread_key, b->thread_key) ?: COMPARE(a->name, b->name);
 }
 
-bool tasks_have(const struct tasks *tasks, struct span_identity span)
+bool tasks_have(const struct tasks *tasks, struct span_identity id)
 {
-	return tfind(&span, &tasks->index, compare_identities);
+	return tfind(&id, &tasks->index, compare_identities);
 }
 
 /* Threads are read one after another, so any of a span's events may be the first. */

@@ -38,17 +38,17 @@ struct tasks {
 };
 
 /* With `is_scope`, what the thread begins next is inside it. */
-void tasks_start(struct recorder *recorder, struct recorded_thread *thread,
-		 struct span_identity span, bool is_scope);
-bool tasks_have(const struct tasks *tasks, struct span_identity span);
+void tasks_start(struct recorder *recorder, struct recorded_thread *thread, struct span_identity id,
+		 bool is_scope);
+bool tasks_have(const struct tasks *tasks, struct span_identity id);
 /* For a guard that was shown as detached. False if it is not here. */
-bool tasks_withdraw(struct tasks *tasks, struct span_identity span);
-void tasks_end(struct recorder *recorder, struct recorded_thread *thread, struct span_identity span,
+bool tasks_withdraw(struct tasks *tasks, struct span_identity id);
+void tasks_end(struct recorder *recorder, struct recorded_thread *thread, struct span_identity id,
 	       uint64_t time_ns);
 void tasks_add_instant(struct recorder *recorder, struct recorded_thread *thread, uint32_t name,
 		       uint64_t time_ns);
 void tasks_begin_poll(struct recorder *recorder, struct recorded_thread *thread,
-		      struct span_identity span);
+		      struct span_identity id);
 void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread);
 void task_scopes_free(task_scopes *scopes);
 

@@ -18,7 +18,7 @@ has_polls() {
 }
 
 paths() {
-	"$RUST_PERF" dump --flame-graph "$@" | sed -E 's/ [0-9]+$//; s/(futures|tracing)://g' | sort | paste -sd ' '
+	"$RUST_PERF" dump --flame-graph | sed -E 's/ [0-9]+$//; s/(futures|tracing)://g' | sort | paste -sd ' '
 }
 
 @test "a future has exact polls, its busy time and its longest poll, and one that is dropped is cancelled" {
@@ -166,11 +166,11 @@ paths() {
 		start $ENGINE.log "$SERVICE" per-layer 20 gate
 		service=$PID
 		eventually grep -q ready $ENGINE.log
-		expect_equal "$("$RUST_PERF" list -p $service 'tracing:*' | cut -d ' ' -f 2 | xargs)" \
+		expect_equal "$("$RUST_PERF" list -p "$service" 'tracing:*' | cut -d ' ' -f 2 | xargs)" \
 			"tracing:get_item tracing:get_nothing tracing:load tracing:render tracing:trial"
-		attach $ENGINE.json --engine $ENGINE -p $service -b 'tracing:get_*,load' --by site
+		attach $ENGINE.json --engine $ENGINE -p "$service" -b 'tracing:get_*,load' --by site
 		touch gate
-		wait "$TRACER" $service
+		wait "$TRACER" "$service"
 		expect_counts "tracing:get_item[shop_service]=20 tracing:load[shop_service::orders]=20 tracing:load[shop_service::users]=20" $ENGINE.json
 		expect_equal "$(cat $ENGINE.log)" "ready, info and true
 $("$SERVICE" per-layer 20)"
