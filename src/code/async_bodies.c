@@ -99,20 +99,15 @@ static struct code_part body_around(struct code_map *map, uint64_t address)
 {
 	static const char message[] = "`async fn` resumed after completion";
 	const struct symbol *symbol = symbol_table_find(map->symbols, address);
-	const struct section *texts = section_named(&map->sections, ".rodata");
 
 	if (symbol)
 		return is_async_body(map, symbol) ? (struct code_part){symbol->start, symbol->end}
 						  : (struct code_part){0};
 
-	struct cursor data = data_at(&map->sections, texts ? texts->start : 0);
 	const struct unwind_entry *entry = unwind_table_find(&map->unwind_entries, address);
 
-	return entry && !data.has_failed &&
-			       memmem(data.at, (size_t)(data.end - data.at), message,
-				      strlen(message))
-		       ? entry->part
-		       : (struct code_part){0};
+	return entry && elf_section_has_text(map->file, ".rodata", message) ? entry->part
+									    : (struct code_part){0};
 }
 
 /* It follows no computed jump, and no unwinding. */

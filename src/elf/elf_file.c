@@ -340,10 +340,16 @@ bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 	return false;
 }
 
-bool elf_is_by_rustc(const struct elf_file *file)
+bool elf_section_has_text(const struct elf_file *file, const char *section, const char *text)
 {
 	GElf_Shdr header;
-	Elf_Data *data = elf_getdata(elf_next_section_named(file, NULL, ".comment", &header), NULL);
+	const Elf_Data *data =
+		elf_getdata(elf_next_section_named(file, NULL, section, &header), NULL);
 
-	return data && data->d_buf && memmem(data->d_buf, data->d_size, "rustc", strlen("rustc"));
+	return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
+}
+
+bool elf_is_by_rustc(const struct elf_file *file)
+{
+	return elf_section_has_text(file, ".comment", "rustc");
 }

@@ -82,15 +82,6 @@ static bool has_symbol(const struct allocator_search *search, const char *part)
 	return false;
 }
 
-static bool has_text(const struct elf_file *file, const char *section, const char *text)
-{
-	GElf_Shdr header;
-	const Elf_Data *data =
-		elf_getdata(elf_next_section_named(file, NULL, section, &header), NULL);
-
-	return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
-}
-
 /* For a program that has no entries itself. NULL if it seems to use a library's. */
 static const char *why_hidden(const struct allocator_search *search)
 {
@@ -100,13 +91,13 @@ static const char *why_hidden(const struct allocator_search *search)
 
 	if (elf_next_section_named(file, NULL, ".go.buildinfo", &header))
 		return "Go has an allocator of its own";
-	if (!interpreter || has_text(file, ".rodata", "<jemalloc>: ") ||
-	    has_text(file, ".rodata", "mimalloc: warning"))
+	if (!interpreter || elf_section_has_text(file, ".rodata", "<jemalloc>: ") ||
+	    elf_section_has_text(file, ".rodata", "mimalloc: warning"))
 		return "its allocator is linked in, and has no symbols; use a build that is not stripped";
 	/* Rust's own allocator is __rdl_alloc, unless that is inlined, and calls realloc. */
 	if (has_symbol(search, "__rust_alloc_zeroed") || has_symbol(search, "__rust_realloc")
 		    ? !has_symbol(search, "__rdl_alloc")
-		    : has_text(file, ".rodata", "/rustc/") &&
+		    : elf_section_has_text(file, ".rodata", "/rustc/") &&
 			      !elf_imports_any(file, (const char *const[]){"realloc", NULL}))
 		return "it has a global allocator of its own, of which only what reaches malloc is counted";
 	return NULL;
