@@ -66,17 +66,12 @@ static bool is_table_of_addresses(const struct section *section)
 
 static void read_relocations(struct code_map *map, const struct section *section)
 {
-	uint64_t relative =
-		map->file->header.e_machine == EM_X86_64 ? R_X86_64_RELATIVE : R_AARCH64_RELATIVE;
-
 	for (struct cursor at = data_at(&map->sections, section->start); !at.has_failed;) {
-		uint64_t slot = cursor_unsigned(&at, 8);
-		uint64_t kind = cursor_unsigned(&at, 8);
-		uint64_t addend = cursor_unsigned(&at, 8);
+		struct relocation next = cursor_relocation(&at, map->file);
 
-		if (is_table_of_addresses(section_at(&map->sections, slot)))
-			*int_map_place(&map->relocated_slots, slot) =
-				kind == relative && addend ? addend : UNKNOWN_SLOT;
+		if (is_table_of_addresses(section_at(&map->sections, next.address)))
+			*int_map_place(&map->relocated_slots, next.address) =
+				next.own_target ?: UNKNOWN_SLOT;
 	}
 }
 

@@ -105,3 +105,14 @@ int64_t cursor_signed(struct cursor *cursor, size_t size_bytes)
 
 	return (int64_t)(cursor_unsigned(cursor, size_bytes) << spare_bits) >> spare_bits;
 }
+
+struct relocation cursor_relocation(struct cursor *cursor, const struct elf_file *file)
+{
+	uint64_t relative =
+		file->header.e_machine == EM_X86_64 ? R_X86_64_RELATIVE : R_AARCH64_RELATIVE;
+	uint64_t address = cursor_unsigned(cursor, 8);
+	uint64_t kind = cursor_unsigned(cursor, 8);
+	uint64_t addend = cursor_unsigned(cursor, 8);
+
+	return (struct relocation){address, kind == relative ? addend : 0};
+}

@@ -39,3 +39,13 @@ bool is_own_code(const struct sections *sections, uint64_t address);
 struct cursor data_at(const struct sections *sections, uint64_t address);
 uint64_t cursor_unsigned(struct cursor *cursor, size_t size_bytes);
 int64_t cursor_signed(struct cursor *cursor, size_t size_bytes);
+
+struct relocation {
+	uint64_t address;
+	/* Where it points if the file is loaded as it was linked; 0 if another file decides that.
+	 */
+	uint64_t own_target;
+};
+
+/* From a section of the type SHT_RELA. */
+struct relocation cursor_relocation(struct cursor *cursor, const struct elf_file *file);

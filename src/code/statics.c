@@ -8,17 +8,11 @@ enum { MAX_TEXT_BYTES = 1024 };
 
 static void read_relocations(struct statics *statics, const struct section *section)
 {
-	uint64_t relative = statics->sections.file->header.e_machine == EM_X86_64
-				    ? R_X86_64_RELATIVE
-				    : R_AARCH64_RELATIVE;
-
 	for (struct cursor at = data_at(&statics->sections, section->start); !at.has_failed;) {
-		uint64_t address = cursor_unsigned(&at, 8);
-		uint64_t kind = cursor_unsigned(&at, 8);
-		uint64_t addend = cursor_unsigned(&at, 8);
+		struct relocation next = cursor_relocation(&at, statics->sections.file);
 
-		if (kind == relative && addend)
-			*int_map_place(&statics->relocated, address) = addend;
+		if (next.own_target)
+			*int_map_place(&statics->relocated, next.address) = next.own_target;
 	}
 }
 
