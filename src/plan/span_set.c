@@ -96,11 +96,11 @@ static bool find_probe(const struct span_set *set, const char *provider, const c
 			     provider, name) == 0;
 }
 
-void span_set_catalogue(struct span_set *set, const struct binary *binary)
+void span_set_catalogue_probes(struct span_set *set, const struct site_list *list)
 {
 	size_t at;
 
-	VEC_FOR (site, binary->list.sites) {
+	VEC_FOR (site, list->sites) {
 		if (is_of_layer(site))
 			continue;
 		if (!find_probe(set, site->provider, site->name, &at))
@@ -111,6 +111,11 @@ void span_set_catalogue(struct span_set *set, const struct binary *binary)
 		set->catalogue.items[at].starts_future |=
 			strchr(site->hidden, HIDDEN_MARK_OF_FUTURE) != NULL;
 	}
+}
+
+void span_set_catalogue(struct span_set *set, const struct binary *binary)
+{
+	span_set_catalogue_probes(set, &binary->list);
 	find_tracing_spans(binary, &set->tracing_catalogue);
 	set->has_layer |= has_layer(binary);
 	set->has_rust |= binary->is_rust && binary->list.sites.count > 0;

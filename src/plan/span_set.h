@@ -93,6 +93,8 @@ DEFINE_CLEANUP(struct span_set, span_set_free)
 
 /* Adds a file's probes. span_set_select then appends the spans that they complete. */
 void span_set_catalogue(struct span_set *set, const struct binary *binary);
+/* The same without its `tracing` spans. */
+void span_set_catalogue_probes(struct span_set *set, const struct site_list *list);
 void span_set_select(struct span_set *set);
 /* Appends a span for each function that has sites in the list. */
 void span_set_add_functions(struct span_set *set, const struct site_list *list);

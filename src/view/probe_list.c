@@ -192,9 +192,7 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	size_t printed = 0;
 
 	set->limit = SIZE_MAX;
-	span_set_catalogue(set, binary);
-	tracing_spans_free(&set->tracing_catalogue);
-	set->has_layer = false;
+	span_set_catalogue_probes(set, &binary->list);
 	span_set_select(set);
 	VEC_FOR (span, set->spans) {
 		const char *name = strchr(span->id, ':') + 1;
