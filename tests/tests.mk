@@ -38,7 +38,7 @@ test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under 
 SYSROOT = $(abspath $(BUILD))/arm64/sysroot
 test-arm64: ## cross-build, and test both engines on Debian's arm64 kernel, under QEMU
 	@scripts/install-packages build test arm64 rust
-	@tests/vm/unpack arm64 $(SYSROOT) $$(scripts/install-packages --list build | grep -e '-dev$$') systemtap-sdt-dev
+	@scripts/unpack-packages arm64 $(SYSROOT) $$(scripts/install-packages --list build | grep -e '-dev$$') systemtap-sdt-dev
 	@PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
 		$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm64 CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
 		CXX=aarch64-linux-gnu-g++ vm-programs
