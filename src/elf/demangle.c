@@ -1,8 +1,14 @@
 #include "elf/demangle.h"
 
 #include <ctype.h>
-#include <libiberty/demangle.h>
 #include <string.h>
+
+/* Debian has it in a directory of its own, and Fedora does not. */
+#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif
 
 #include "base/memory.h"
 #include "base/text.h"

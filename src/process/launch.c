@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -15,6 +14,7 @@
 #include "base/files.h"
 #include "base/stop.h"
 #include "base/text.h"
+#include "process/proc.h"
 
 enum { TERMINATE_WAIT_MS = 2000, CANNOT_EXEC = 127 };
 
@@ -161,7 +161,7 @@ int launch_fork(struct launch *launch, struct error *err)
 		launch->pid = pid > 0 ? pid : 0;
 	}
 	if (launch->pid)
-		launch->pidfd = pidfd_open(launch->pid, 0);
+		launch->pidfd = proc_open_pidfd(launch->pid);
 	if (launch->pidfd < 0)
 		return fail_with(err, "check the limits on processes and open files (ulimit -u -n)",
 				 "cannot start %s: %s", launch->path, strerror(errno));

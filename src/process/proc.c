@@ -8,8 +8,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -155,9 +155,15 @@ pid_t proc_own_id(pid_t tid)
 	return (pid_t)proc_status_number(tid, "NSpid") ?: tid;
 }
 
+int proc_open_pidfd(pid_t pid)
+{
+	/* glibc has a function for it only from 2.36. */
+	return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
 bool proc_is_alive(pid_t pid)
 {
-	int fd CLEANUP(close) = pidfd_open(pid, 0);
+	int fd CLEANUP(close) = proc_open_pidfd(pid);
 	struct pollfd ended = {.fd = fd, .events = POLLIN};
 
 	if (fd < 0)

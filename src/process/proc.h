@@ -47,6 +47,8 @@ bool proc_shares_namespace(pid_t pid, const char *link);
 bool proc_read_status(pid_t pid, struct proc_status *status);
 /* The process that a process or thread id belongs to, or 0. */
 pid_t proc_of_thread(pid_t tid);
+/* A descriptor that becomes readable when the process ends, or -1. */
+int proc_open_pidfd(pid_t pid);
 /* False once its last thread has ended, even while it is a zombie. */
 bool proc_is_alive(pid_t pid);
 /* Also while it is on its way out. Anybody may ask. */

@@ -1,7 +1,6 @@
 #include "engine/injected/members.h"
 
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <unistd.h>
 
 #include "engine/injected/install.h"
@@ -16,7 +15,7 @@ struct member *member_new(pid_t pid)
 {
 	struct member *member = NEW(struct member);
 
-	*member = (struct member){pid, proc_own_id(pid), pidfd_open(pid, 0),
+	*member = (struct member){pid, proc_own_id(pid), proc_open_pidfd(pid),
 				  .remote = {pid, .memory_fd = -1}};
 	return member;
 }
