@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <unistr.h>
 
 #include "base/files.h"
 
@@ -64,7 +64,7 @@ static int read_all(int fd, const char *path, struct bytes *bytes, struct error 
 	}
 }
 
-/* As Windows tools write it. iconv takes the order of the bytes from the mark. */
+/* As Windows tools write it. */
 static bool is_utf16(const struct bytes *bytes)
 {
 	return bytes->size >= 2 &&
@@ -72,23 +72,23 @@ static bool is_utf16(const struct bytes *bytes)
 		memcmp(bytes->data, "\xfe\xff", 2) == 0 || (bytes->data[0] && !bytes->data[1]));
 }
 
-/* Keeps what comes before a broken character, as with any cut-off file. */
+/* Keeps what comes before a broken character, as with any cut-off file. iconv would need modules.
+ */
 static void convert_from_utf16(struct bytes *bytes)
 {
-	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+	uint16_t *units CLEANUP(free) = (uint16_t *)bytes->data;
+	size_t count = bytes->size / sizeof(*units);
+	bool is_swapped = *units == 0xfffe;
 
-	if ((intptr_t)converter == -1)
-		return;
+	for (size_t i = 0; is_swapped && i < count; i++)
+		units[i] = __builtin_bswap16(units[i]);
 
-	size_t room = 2 * bytes->size;
-	char *converted = allocate(room + 1, 1);
-	char *wide CLEANUP(free) = bytes->data;
-	char *from = wide;
-	char *to = converted;
+	const uint16_t *first = units + (*units == 0xfeff);
+	const uint16_t *end = u16_check(units, count) ?: units + count;
 
-	iconv(converter, &from, &bytes->size, &to, &room);
-	iconv_close(converter);
-	*bytes = (struct bytes){converted, (size_t)(to - converted)};
+	bytes->size = 3 * count;
+	bytes->data = checked(u16_to_u8(first, (size_t)(end - first), allocate(bytes->size + 1, 1),
+					&bytes->size));
 }
 
 /* Takes `fd`, which is -1 if the file did not open. */
