@@ -1,13 +1,19 @@
 #include "view/latency/http_server.h"
 
 #include <errno.h>
-#include <microhttpd.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <event2/keyvalq_struct.h>
+#include <event2/listener.h>
 #include <netdb.h>
 #include <string.h>
-#include <sys/param.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 /* From the connect to the last byte of the reply, however busy the client keeps it. */
 #define CONNECTION_LIFE_NS (15 * NS_PER_SECOND)
@@ -15,35 +21,33 @@
 enum {
 	MAX_CONNECTIONS = 64,
 	MAX_REQUEST_BYTES = 16384,
+	/* Up to here a request is read, so that the refusal can name the cause. */
+	MAX_READ_BYTES = 4 * MAX_REQUEST_BYTES,
+	HTTP_HEADERS_TOO_LARGE = 431,
 	/* A reply is reused for this many times as long as it took, which bounds what a flood
 	   costs. */
 	REUSE_FACTOR = 4,
 };
 
 struct client {
-	int fd;
+	/* We hold a reference, so its descriptor stays open until we let go. */
+	struct bufferevent *stream;
 	int64_t deadline_ns;
 };
 
 struct http_server {
-	struct MHD_Daemon *daemon;
+	struct event_base *base;
+	struct evhttp *http;
+	struct evconnlistener *listener;
+	/* Watches the same sockets as `base`, which has no descriptor to wait on. */
+	int epoll_fd;
 	/* Oldest first. */
 	VEC(struct client) clients;
-	struct MHD_Response *latest;
+	struct evbuffer *latest;
 	int64_t fresh_until_ns;
 	metrics_source *source;
 	void *context;
 };
-
-static struct MHD_Response *response_of(char *body, size_t size, enum MHD_ResponseMemoryMode mode)
-{
-	struct MHD_Response *response = checked(MHD_create_response_from_buffer(size, body, mode));
-
-	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-				"text/plain; version=0.0.4; charset=utf-8");
-	MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
-	return response;
-}
 
 static bool refresh(struct http_server *server)
 {
@@ -59,51 +63,97 @@ static bool refresh(struct http_server *server)
 
 	if (fclose(out) != 0 || !is_printed)
 		return false;
-	if (server->latest)
-		MHD_destroy_response(server->latest);
-	server->latest = response_of(TAKE(body), size, MHD_RESPMEM_MUST_FREE);
+	evbuffer_free(TAKE_LEAVING(server->latest, checked(evbuffer_new())));
+	evbuffer_add(server->latest, body, size);
 	server->fresh_until_ns = start_ns + (1 + REUSE_FACTOR) * (monotonic_ns() - start_ns);
 	return true;
 }
 
-static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status, char *reason)
+static size_t request_bytes(struct evhttp_request *request)
 {
-	struct MHD_Response *response = response_of(reason, strlen(reason), MHD_RESPMEM_PERSISTENT);
-	enum MHD_Result result = MHD_queue_response(connection, status, response);
+	size_t size = strlen(evhttp_request_get_uri(request));
 
-	MHD_destroy_response(response);
-	return result;
+	for (struct evkeyval *header = evhttp_request_get_input_headers(request)->tqh_first; header;
+	     header = header->next.tqe_next)
+		size += strlen(header->key) + strlen(header->value);
+	return size;
 }
 
-/* Answering at the first call means that no request's body is ever read. */
-static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
-				  const char *path, const char *method, const char *version,
-				  const char *body, size_t *body_size, void **state)
+/* Returns the status. */
+static int write_body(struct http_server *server, struct evhttp_request *request,
+		      struct evbuffer *body)
 {
-	struct http_server *server = context;
+	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+	const char *refusal = "Cannot read the counts.";
+	int status = HTTP_INTERNAL;
 
-	if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
-		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
-	if (strcmp(path, "/metrics") != 0)
-		return refuse(connection, MHD_HTTP_NOT_FOUND, "This is rust_perf. See /metrics.\n");
-	if (!refresh(server))
-		return refuse(connection, MHD_HTTP_INTERNAL_SERVER_ERROR,
-			      "Cannot read the counts.\n");
-	return MHD_queue_response(connection, MHD_HTTP_OK, server->latest);
+	if (request_bytes(request) > MAX_REQUEST_BYTES) {
+		refusal = "The request is too large.";
+		status = HTTP_HEADERS_TOO_LARGE;
+	} else if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
+		refusal = "Use GET.";
+		status = HTTP_BADMETHOD;
+	} else if (text_compare_optional(path, "/metrics") != 0) {
+		refusal = "This is rust_perf. See /metrics.";
+		status = HTTP_NOTFOUND;
+	} else if (refresh(server) && evbuffer_add_buffer_reference(body, server->latest) == 0) {
+		return HTTP_OK;
+	}
+	evbuffer_add_printf(body, "%s\n", refusal);
+	return status;
 }
 
-static void on_connection(void *context, struct MHD_Connection *connection, void **state,
-			  enum MHD_ConnectionNotificationCode change)
+static void on_request(struct evhttp_request *request, void *server)
+{
+	struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+	struct evbuffer *body = evhttp_request_get_output_buffer(request);
+	int status = write_body(server, request, body);
+	char *length CLEANUP(free) = format_string("%zu", evbuffer_get_length(body));
+
+	evhttp_add_header(headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+	evhttp_add_header(headers, "Content-Length", length);
+	evhttp_add_header(headers, "Connection", "close");
+	if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+		evbuffer_drain(body, evbuffer_get_length(body));
+	evhttp_send_reply(request, status, NULL, NULL);
+}
+
+static struct bufferevent *on_connection(struct event_base *base, void *context)
 {
 	struct http_server *server = context;
-	int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	struct bufferevent *stream =
+		checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
 
-	for (size_t i = server->clients.count; i-- > 0;)
-		if (server->clients.items[i].fd == fd)
-			VEC_REMOVE(server->clients, i);
-	if (change == MHD_CONNECTION_NOTIFY_STARTED)
-		*VEC_ADD(server->clients) =
-			(struct client){fd, monotonic_ns() + CONNECTION_LIFE_NS};
+	bufferevent_incref(stream);
+	*VEC_ADD(server->clients) = (struct client){stream, monotonic_ns() + CONNECTION_LIFE_NS};
+	/* A flood must not keep the caller waiting, or use up its descriptors. */
+	if (server->clients.count >= (size_t)2 * MAX_CONNECTIONS)
+		evconnlistener_disable(server->listener);
+	return stream;
+}
+
+static void on_accept_error(struct evconnlistener *listener, void *http)
+{
+	evconnlistener_disable(listener);
+}
+
+static void drop_client(struct http_server *server, size_t index)
+{
+	struct bufferevent *stream = server->clients.items[index].stream;
+
+	epoll_ctl(server->epoll_fd, EPOLL_CTL_DEL, bufferevent_getfd(stream), NULL);
+	shutdown(bufferevent_getfd(stream), SHUT_RDWR);
+	bufferevent_decref(stream);
+	VEC_REMOVE(server->clients, index);
+}
+
+/* libevent takes its callbacks off a stream that it is done with. */
+static bool is_finished(const struct client *client)
+{
+	bufferevent_event_cb on_event;
+
+	bufferevent_getcb(client->stream, NULL, NULL, &on_event, NULL);
+	return !on_event;
 }
 
 static int listen_at(const struct addrinfo *place)
@@ -175,54 +225,88 @@ struct http_server *http_server_new(const char *address, struct messages *messag
 	if (fd < 0)
 		return NULL;
 
+	int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	struct event_base *base = epoll_fd < 0 ? NULL : event_base_new();
+
+	if (!base) {
+		fail_with(err, "raise the limit on open files (ulimit -n)",
+			  "cannot serve on %s: %s", address, strerror(errno));
+		close_at_scope_end(&epoll_fd);
+		close(fd);
+		return NULL;
+	}
+
 	struct http_server *server = NEW(struct http_server);
 
-	server->daemon = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, server,
-					  MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
-					  2U * MAX_CONNECTIONS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-					  (size_t)MAX_REQUEST_BYTES, MHD_OPTION_NOTIFY_CONNECTION,
-					  on_connection, server, MHD_OPTION_END);
-	if (server->daemon) {
-		tell_address(fd, messages);
-		return server;
-	}
-	fail_with(err, "raise the limit on open files (ulimit -n)", "cannot serve on %s: %s",
-		  address, strerror(errno));
-	free(server);
-	return NULL;
+	*server = (struct http_server){
+		.base = base,
+		.http = checked(evhttp_new(base)),
+		.listener = checked(evconnlistener_new(
+			base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd)),
+		.epoll_fd = epoll_fd,
+		.latest = checked(evbuffer_new()),
+	};
+	evhttp_set_allowed_methods(server->http, UINT16_MAX);
+	evhttp_set_max_headers_size(server->http, MAX_READ_BYTES);
+	evhttp_set_max_body_size(server->http, MAX_REQUEST_BYTES);
+	evhttp_set_gencb(server->http, on_request, server);
+	evhttp_set_bevcb(server->http, on_connection, server);
+	checked(evhttp_bind_listener(server->http, server->listener));
+	evconnlistener_set_error_cb(server->listener, on_accept_error);
+	epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+	tell_address(fd, messages);
+	return server;
 }
 
 void http_server_free(struct http_server *server)
 {
-	MHD_stop_daemon(server->daemon);
-	if (server->latest)
-		MHD_destroy_response(server->latest);
+	while (server->clients.count > 0)
+		drop_client(server, 0);
+	evhttp_free(server->http);
+	event_base_free(server->base);
+	evbuffer_free(server->latest);
+	close(server->epoll_fd);
 	VEC_FREE(server->clients);
 	free(server);
 }
 
 int http_server_fd(const struct http_server *server)
 {
-	return MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	return server->epoll_fd;
 }
 
 int64_t http_server_serve(struct http_server *server, metrics_source *source, void *context)
 {
-	MHD_UNSIGNED_LONG_LONG timeout_ms;
+	struct epoll_event edges[2 * MAX_CONNECTIONS + 1];
+	size_t known = server->clients.count;
 
 	server->source = source;
 	server->context = context;
-	MHD_run(server->daemon);
+	if (epoll_wait(server->epoll_fd, edges, COUNT_OF(edges), 0) > 0) {
+		evconnlistener_enable(server->listener);
+		event_base_loop(server->base, EVLOOP_NONBLOCK);
+	}
 
 	int64_t now_ns = monotonic_ns();
+	size_t kept = 0;
+	size_t before = server->clients.count;
 
 	/* The oldest make way, so that idle clients cannot keep a scrape out. */
-	while (server->clients.count > MAX_CONNECTIONS ||
-	       (server->clients.count > 0 && server->clients.items->deadline_ns <= now_ns)) {
-		shutdown(server->clients.items->fd, SHUT_RDWR);
-		VEC_REMOVE(server->clients, 0);
+	for (size_t i = before; i-- > 0;) {
+		const struct client *client = &server->clients.items[i];
+
+		if (is_finished(client) || client->deadline_ns <= now_ns ||
+		    kept++ >= MAX_CONNECTIONS)
+			drop_client(server, i);
+		else if (i >= known)
+			epoll_ctl(server->epoll_fd, EPOLL_CTL_ADD,
+				  bufferevent_getfd(client->stream),
+				  &(struct epoll_event){.events = EPOLLIN | EPOLLOUT | EPOLLET});
 	}
-	if (MHD_get_timeout(server->daemon, &timeout_ms) == MHD_YES)
-		return now_ns + (int64_t)MIN(timeout_ms, 1000) * NS_PER_MS;
+	/* Only its loop closes the dropped ones. It must take no new ones meanwhile. */
+	if (server->clients.count < before) {
+		evconnlistener_disable(server->listener);
+		event_base_loop(server->base, EVLOOP_NONBLOCK);
+	}
 	return server->clients.count > 0 ? server->clients.items->deadline_ns : NEVER;
 }
