@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -71,6 +73,17 @@ void elf_file_free(struct elf_file *file)
 	elf_end(file->elf);
 	close(file->fd);
 	free(file);
+}
+
+int open_own_vdso(void)
+{
+	const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
+	int fd CLEANUP(close) = memfd_create("vdso", MFD_CLOEXEC);
+
+	return header && write(fd, header,
+			       header->e_shoff + (size_t)header->e_shnum * header->e_shentsize) > 0
+		       ? TAKE_FD(fd)
+		       : -1;
 }
 
 bool elf_is_native(const struct elf_file *file)

@@ -17,6 +17,9 @@ struct elf_file *elf_file_open(int fd, const char *path, struct error *err);
 void elf_file_free(struct elf_file *file);
 DEFINE_CLEANUP(struct elf_file, elf_file_free)
 
+/* A copy of the vDSO, which is the same in every process, or -1. */
+int open_own_vdso(void);
+
 /* Whether this machine's kernel can trace it. */
 bool elf_is_native(const struct elf_file *file);
 

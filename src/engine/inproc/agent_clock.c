@@ -1,13 +1,12 @@
 #include "engine/inproc/agent_clock.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
-#include <sys/auxv.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "core/machine.h"
+#include "elf/elf_file.h"
 
 #define CLOCK_SOURCE_PATH "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
@@ -47,10 +46,13 @@ static bool kernel_uses_ticks(void)
 /* Every process has the same vDSO. The agent cannot look the symbol up, as that calls malloc. */
 static uint64_t vdso_clock_offset(void)
 {
-	void *vdso = dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	void *function = vdso ? dlsym(vdso, VDSO_CLOCK_SYMBOL) : NULL;
+	struct elf_file *vdso CLEANUP(elf_file_free) =
+		elf_file_open(open_own_vdso(), "the vDSO", &(struct error){0});
+	uint64_t address;
 
-	return function ? (uintptr_t)function - getauxval(AT_SYSINFO_EHDR) : 0;
+	return vdso && elf_unique_symbol(vdso, VDSO_CLOCK_SYMBOL, &address)
+		       ? address - elf_lowest_address(vdso)
+		       : 0;
 }
 
 void agent_clock_start(struct agent_clock *clock)

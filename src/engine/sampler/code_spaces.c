@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -42,18 +40,6 @@ static code_ranges *ranges_of(struct code_spaces *spaces, pid_t pid)
 	return &spaces->processes.items[at].ranges;
 }
 
-/* Every process has the same one. */
-static int copy_own_vdso(void)
-{
-	const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-	int fd CLEANUP(close) = memfd_create("vdso", MFD_CLOEXEC);
-
-	return header && write(fd, header,
-			       header->e_shoff + (size_t)header->e_shnum * header->e_shentsize) > 0
-		       ? TAKE_FD(fd)
-		       : -1;
-}
-
 static int open_mapped(pid_t pid, const struct mapping *mapping, char *path, struct stat *status)
 {
 	int fd CLEANUP(close) =
@@ -90,7 +76,7 @@ static uint32_t number_of_file(struct code_spaces *spaces, pid_t pid, const stru
 
 	struct sampled_file *file = *VEC_ADD(spaces->files) = NEW(struct sampled_file);
 
-	file->elf = elf_file_open(is_vdso ? copy_own_vdso() : TAKE_FD(fd), path, &ignored);
+	file->elf = elf_file_open(is_vdso ? open_own_vdso() : TAKE_FD(fd), path, &ignored);
 	if (file->elf && !elf_is_native(file->elf))
 		elf_file_free(TAKE(file->elf));
 	file->rules.file = file->elf;
