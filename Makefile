@@ -68,9 +68,10 @@ $(BUILD)/cargo-profiler: $(BUILD)/rust_perf
 
 $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	$(CC) $(HOST_FLAGS) -Wa,-I$(BUILD)/generated $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
+$(BUILD)/objects/src/view/top/screen.o: $(BUILD)/generated/xterm-256color
 $(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT) $(if $(AGENT),$(BUILD)/librust_perf_injected.so)
 $(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_DIRECTORY='"$(BUILD)"')
 
@@ -102,6 +103,11 @@ $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | check-too
 
 $(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
 	{ echo '// NOLINTBEGIN' && $(BPFTOOL) gen skeleton $< name $*_bpf && echo '// NOLINTEND'; } >$@
+
+# In the form that ncurses reads from $TERMINFO.
+$(BUILD)/generated/xterm-256color: | check-tools
+	@mkdir -p $(@D)
+	printf %s "$$(infocmp -0 -Q2 -q $(@F))" >$@ && test -s $@
 
 $(BUILD)/examples/%: examples/%.c include/probe.h
 	@mkdir -p $(@D)

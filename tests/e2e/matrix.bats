@@ -175,6 +175,8 @@ rates() {
 		expect_contains "$(rows "$sample")" "fn_add fn_sub|11:51:36 3"
 		expect_equal "$(rows messy)" "$(rows "$sample")"
 		expect_equal "$(rows - <wide)" "$(rows "$sample")"
+		{ printf '\xfe\xff' && sed '1i 🦀' "$sample" | iconv -f UTF-8 -t UTF-16BE && printf '\xd8'; } >wide
+		expect_equal "$(rows wide)" "$(rows "$sample")"
 	done
 	jq -s . "$SAMPLES/latency-1.json" >indented
 	expect_equal "$(rows indented)" "$(rows "$SAMPLES/latency-1.json")"

@@ -110,6 +110,16 @@ expect_restored() {
 	expect_restored 138
 }
 
+@test "a terminal that the system does not know is taken for an xterm, and the command keeps its name" {
+	printf '#!/bin/sh\necho "$TERM ${TERMINFO:-none}" >seen\nexec %s\n' "$BUILD/examples/test1" >program
+	chmod +x program
+	open TERM=brand-new "--lib $BUILD/examples/test1 -- ./program"
+	expect_shown "^test1:loop "
+	terminal send-keys q
+	expect_restored 0
+	expect_equal "$(cat seen)" "brand-new none"
+}
+
 @test "with no terminal it says what to use" {
 	expect_error 1 "needs a terminal" top -- "$BUILD/examples/test1"
 }

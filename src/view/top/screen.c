@@ -10,29 +10,43 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/embed.h"
 #include "base/stop.h"
 #include "base/text.h"
 
 /* Last, because it makes macros of common words. */
 #include <term.h>
 
+EMBED_TEXT(xterm_description, "xterm-256color");
+
 /* ncurses has one screen, and a signal handler can reach nothing else. */
 static struct {
 	bool is_open;
+	bool is_unknown;
 	bool is_unicode;
 	bool has_colour;
 	struct termios modes;
 	char leaving[256];
 } terminal;
 
-int screen_check(struct error *err)
+/* Servers often know no newer terminal, and containers none at all. Most are like xterm. */
+static bool can_fill_screen(void)
 {
+	const char *type = getenv("TERM");
 	int found;
 
+	if (setupterm(NULL, STDOUT_FILENO, &found) == OK)
+		return cursor_address;
+	terminal.is_unknown = found <= 0 && type && *type && strcmp(type, "dumb") != 0;
+	return terminal.is_unknown;
+}
+
+int screen_check(struct error *err)
+{
 	if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
 		return fail_with(err, "run it in a terminal, or use --matrix -i 1 for plain text",
 				 "top needs a terminal");
-	if (setupterm(NULL, STDOUT_FILENO, &found) != OK || !cursor_address)
+	if (!can_fill_screen())
 		return fail_with(
 			err, "set TERM to the terminal's type, such as xterm, or use --matrix -i 1",
 			"this terminal cannot show a full screen");
@@ -50,6 +64,11 @@ void screen_open(void)
 {
 	const char *no_colour = getenv("NO_COLOR");
 
+	/* A launched command has its environment by now. */
+	if (terminal.is_unknown) {
+		setenv("TERM", "xterm-256color", true);
+		setenv("TERMINFO", xterm_description, true);
+	}
 	setlocale(LC_CTYPE, "");
 	terminal.is_unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	tcgetattr(STDIN_FILENO, &terminal.modes);
