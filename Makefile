@@ -72,7 +72,7 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
 $(BUILD)/objects/src/view/top/screen.o: $(BUILD)/generated/xterm-256color
-$(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT) $(if $(AGENT),$(BUILD)/librust_perf_injected.so)
+$(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT) $(if $(AGENT),$(addprefix $(BUILD)/librust_perf_,injected.so workload.so))
 $(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_DIRECTORY='"$(BUILD)"')
 
 $(BUILD)/librust_perf_agent.so: $(BUILD)/objects/agent/calls/no_calls.o
@@ -83,6 +83,10 @@ $(AGENT): $(AGENT_CORE:%.c=$(BUILD)/objects/%.o)
 
 $(BUILD)/librust_perf_injected.so: $(AGENT_INJECTED:%.c=$(BUILD)/objects/injected/%.o)
 	$(CC) -shared -nostdlib -Wl,-e,boot,-z,norelro,-z,defs,--strip-debug -o $@ $^ -lgcc
+
+$(BUILD)/librust_perf_workload.so: agent/doctor/workload.c core/doctor_workload.h include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(AGENT_FLAGS) -Iinclude -pie -nostartfiles -Wl,-e,workload_main,--strip-debug -o $@ $<
 
 $(BUILD)/objects/injected/%.o: %.c
 	@mkdir -p $(@D)

@@ -1,6 +1,4 @@
-/* Tries each engine on rust_perf itself, which has probes for the purpose. */
-#include <limits.h>
-#include <probe.h>
+/* Tries each engine on a workload that is built in. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -13,6 +11,8 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/options.h"
+#include "core/doctor_workload.h"
+#include "engine/inproc/agent_file.h"
 #include "engine/kernel/programs.h"
 #include "engine/kernel/uprobe.h"
 #include "session/session.h"
@@ -20,26 +20,12 @@
 
 #define WORKLOAD_WORD "--run-workload"
 
-enum { BATCHES = 40, PAIRS_IN_A_BATCH = 1000 };
-
 static const char usage[] = "Usage: rust_perf doctor\n"
 			    "\n"
 			    "Says which engines work here, and why not, and measures for each:\n"
 			    "  cost    what one start/end pair adds to the program's run time\n"
 			    "  floor   the duration that an empty span reads\n"
 			    "The exit status is 1 if no engine works.\n";
-
-static void run_workload(void)
-{
-	for (int batch = 0; batch < BATCHES; batch++) {
-		PROBE(rust_perf_doctor, batch__start);
-		for (int pair = 0; pair < PAIRS_IN_A_BATCH; pair++) {
-			PROBE(rust_perf_doctor, empty__start);
-			PROBE(rust_perf_doctor, empty__end);
-		}
-		PROBE(rust_perf_doctor, batch__end);
-	}
-}
 
 struct measurement {
 	double cost_ns;
@@ -95,18 +81,22 @@ static pid_t start_waiting_workload(int *go_fd)
 static int measure(enum engine_choice choice, bool attaches, struct measurement *measurement,
 		   struct error *err)
 {
-	char self[PATH_MAX] = "";
+	char *program CLEANUP(free) = choice == ENGINE_INPROC && !attaches
+					      ? agent_file_path(AGENT_WORKLOAD, err)
+					      : realpath("/proc/self/exe", NULL);
 	char *names[] = {"rust_perf_doctor:batch", "rust_perf_doctor:empty"};
 	struct span_request request = {.patterns = {names, COUNT_OF(names), COUNT_OF(names)}};
 	struct engine_options engine_options = {.choice = choice};
 	struct target_options target_options = {
 		.kind = TARGET_COMMAND,
-		.launch.argv = (char *[]){self, "doctor", WORKLOAD_WORD, NULL},
+		.launch.argv = (char *[]){program, "doctor", WORKLOAD_WORD, NULL},
 	};
 	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
 
-	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
-		return fail_with(err, "mount /proc", "cannot find rust_perf's own file");
+	if (!program)
+		return choice == ENGINE_INPROC && !attaches
+			       ? -1
+			       : fail_with(err, "mount /proc", "cannot find rust_perf's own file");
 
 	struct session session CLEANUP_IN_PLACE(session_free) = {0};
 	int go_fd CLEANUP(close) = -1;
@@ -124,36 +114,59 @@ static int measure(enum engine_choice choice, bool attaches, struct measurement 
 	return read_measurement(session.engine, measurement, err);
 }
 
-static bool examine(enum engine_choice choice, const char *title, const char *scope)
+static void print_obstacle(const char *cause_head, const char *remedy_head, const struct error *err)
+{
+	char *cause CLEANUP(free) = text_printable(err->cause);
+
+	printf("%s%s\n%s%s\n", cause_head, cause, remedy_head, err->remedy);
+}
+
+/* `measurement` is NULL for an engine that does not work. */
+static void print_engine(const char *title, const char *scope,
+			 const struct measurement *measurement, const struct error *err)
+{
+	if (!measurement) {
+		printf("\n%s: does not work here\n", title);
+		print_obstacle("  why:    ", "  remedy: ", err);
+		return;
+	}
+	printf("\n%s: works\n  for:    %s\n", title, scope);
+	printf("  cost:   %s a pair\n", duration_text(measurement->cost_ns).text);
+	printf("  floor:  %s, the duration of an empty span\n",
+	       duration_text(measurement->floor_ns).text);
+}
+
+static bool examine_inproc(void)
+{
+	struct measurement measurement;
+	struct error of_attaching;
+	struct error of_launching;
+	bool attaches = measure(ENGINE_INPROC, true, &measurement, &of_attaching) == 0;
+	bool launches = measure(ENGINE_INPROC, false, &measurement, &of_launching) == 0;
+
+	print_engine("in-process engine (inproc)", "probes and functions; needs no privileges",
+		     attaches || launches ? &measurement : NULL, &of_launching);
+	if (attaches && !launches)
+		print_obstacle("  launch: no: ", "          ", &of_launching);
+	if (attaches)
+		puts("  attach: yes, to running processes that you may ptrace");
+	else
+		print_obstacle("  attach: no: ", "          ", &of_attaching);
+	return attaches || launches;
+}
+
+static bool examine_kernel(void)
 {
 	struct measurement measurement;
 	struct error err;
+	bool works = measure(ENGINE_KERNEL, false, &measurement, &err) == 0 &&
+		     programs_check_all(&err) == 0;
 
-	if (measure(choice, false, &measurement, &err) != 0 ||
-	    (choice == ENGINE_KERNEL && programs_check_all(&err) != 0)) {
-		char *cause CLEANUP(free) = text_printable(err.cause);
-
-		printf("\n%s: does not work here\n  why:    %s\n  remedy: %s\n", title, cause,
-		       err.remedy);
-		return false;
-	}
-	printf("\n%s: works\n  for:    %s\n", title, scope);
-	printf("  cost:   %s a pair\n", duration_text(measurement.cost_ns).text);
-	printf("  floor:  %s, the duration of an empty span\n",
-	       duration_text(measurement.floor_ns).text);
-	return true;
-}
-
-static bool examine_attaching(void)
-{
-	struct error err;
-	bool works = measure(ENGINE_INPROC, true, &(struct measurement){0}, &err) == 0;
-	char *cause CLEANUP(free) = works ? NULL : text_printable(err.cause);
-
+	print_engine("kernel engine (kernel)", "any process, without entering it",
+		     works ? &measurement : NULL, &err);
 	if (works)
-		puts("  attach: yes, to running processes that you may ptrace");
-	else
-		printf("  attach: no: %s\n          %s\n", cause, err.remedy);
+		printf("  links:  %s\n",
+		       kernel_has_uprobe_multi() ? "uprobe_multi" : "perf events");
 	return works;
 }
 
@@ -181,14 +194,8 @@ int cmd_doctor(int argc, char **argv, struct error *err)
 	uname(&system);
 	printf("rust_perf " RUST_PERF_VERSION " on Linux %s, %s\n", system.release, system.machine);
 
-	bool has_inproc = examine(ENGINE_INPROC, "in-process engine (inproc)",
-				  "probes and functions; needs no privileges");
-	bool can_attach = examine_attaching();
-	bool has_kernel = examine(ENGINE_KERNEL, "kernel engine (kernel)",
-				  "any process, without entering it");
+	bool has_inproc = examine_inproc();
+	bool has_kernel = examine_kernel();
 
-	if (has_kernel)
-		printf("  links:  %s\n",
-		       kernel_has_uprobe_multi() ? "uprobe_multi" : "perf events");
-	return has_inproc || can_attach || has_kernel ? STATUS_OK : STATUS_FAILURE;
+	return has_inproc || has_kernel ? STATUS_OK : STATUS_FAILURE;
 }

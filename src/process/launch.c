@@ -20,6 +20,11 @@ enum { TERMINATE_WAIT_MS = 2000, CANNOT_EXEC = 127 };
 
 static int fail_to_run(const char *command, int cause, struct error *err)
 {
+	if (cause == ENOENT && strchr(command, '/') && access(command, F_OK) == 0)
+		return fail_with(
+			err,
+			"run it where its dynamic linker, or the program after its #!, is installed",
+			"cannot run %s: its interpreter is missing", command);
 	return fail_with(
 		err,
 		cause == EACCES

@@ -27,6 +27,7 @@ EMBED_LIBRARY(agent);
 EMBED_LIBRARY(calls);
 EMBED_LIBRARY(many_calls);
 EMBED_LIBRARY(injected);
+EMBED_LIBRARY(workload);
 
 static const struct library {
 	const char *name;
@@ -36,6 +37,7 @@ static const struct library {
 	[AGENT_FOR_SPANS] = {"librust_perf_agent.so", agent_start, agent_end},
 	[AGENT_FOR_CALLS] = {"librust_perf_calls.so", calls_start, calls_end},
 	[AGENT_FOR_MANY_CALLS] = {"librust_perf_many_calls.so", many_calls_start, many_calls_end},
+	[AGENT_WORKLOAD] = {"librust_perf_workload.so", workload_start, workload_end},
 };
 
 static size_t size_of(const struct library *library)
@@ -142,7 +144,7 @@ static char *unpack_in(const struct library *library, const char *parent)
 	int fd CLEANUP(close) = mkostemp(unfinished, O_CLOEXEC);
 
 	if (fd >= 0 && write(fd, library->start, size_of(library)) == (ssize_t)size_of(library) &&
-	    fchmod(fd, 0644) == 0 && rename(unfinished, path) == 0)
+	    fchmod(fd, 0755) == 0 && rename(unfinished, path) == 0)
 		return TAKE(path);
 	if (fd >= 0)
 		unlink(unfinished);

@@ -3,7 +3,13 @@
 
 #include "base/error.h"
 
-enum agent_kind { AGENT_FOR_SPANS, AGENT_FOR_CALLS, AGENT_FOR_MANY_CALLS };
+enum agent_kind {
+	AGENT_FOR_SPANS,
+	AGENT_FOR_CALLS,
+	AGENT_FOR_MANY_CALLS,
+	/* No agent, but a program for `doctor` to preload one into. */
+	AGENT_WORKLOAD,
+};
 
 /* False on a machine that the agent is not ported to. */
 bool agent_is_built(void);
