@@ -43,16 +43,23 @@ static bool kernel_uses_ticks(void)
 	return strcmp(source, TICK_CLOCK_SOURCE "\n") == 0;
 }
 
-/* Every process has the same vDSO. The agent cannot look the symbol up, as that calls malloc. */
+static bool note_clock(void *address, const char *name, const GElf_Sym *symbol)
+{
+	if (strcmp(name, VDSO_CLOCK_SYMBOL) == 0)
+		*(uint64_t *)address = symbol->st_value;
+	return true;
+}
+
+/* The agent cannot look the symbol up, as that calls malloc. */
 static uint64_t vdso_clock_offset(void)
 {
 	struct elf_file *vdso CLEANUP(elf_file_free) =
 		elf_file_open(open_own_vdso(), "the vDSO", &(struct error){0});
-	uint64_t address;
+	uint64_t address = 0;
 
-	return vdso && elf_unique_symbol(vdso, VDSO_CLOCK_SYMBOL, &address)
-		       ? address - elf_lowest_address(vdso)
-		       : 0;
+	if (vdso)
+		elf_each_symbol(vdso, note_clock, &address);
+	return address ? address - elf_lowest_address(vdso) : 0;
 }
 
 void agent_clock_start(struct agent_clock *clock)
