@@ -2,7 +2,7 @@
 
 BUILD ?= build
 CLANG ?= clang
-BPFTOOL ?= $(firstword $(shell PATH="$$PATH:/usr/sbin:/sbin"; command -v bpftool) bpftool)
+BPFTOOL ?= $(shell scripts/find-bpftool)
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
 
@@ -57,8 +57,13 @@ demo: ## install what is missing, build, and show an example's histograms
 clean: ## remove all that was built
 	rm -rf $(BUILD) compile_commands.json
 
-check-tools:
-	@scripts/check-tools "$(CLANG)" "$(BPFTOOL)" "$(PKG_CONFIG)" $(LIBRARIES)
+CHECK_TOOLS = scripts/check-tools "$(CC) $(CPPFLAGS) $(LDFLAGS)" "$(CLANG)" "$(BPFTOOL)" "$(PKG_CONFIG)"
+check-tools: ## try each tool and library that the build needs
+	@$(CHECK_TOOLS)
+
+$(BUILD)/generated/tools.ok: scripts/check-tools
+	@$(CHECK_TOOLS)
+	@mkdir -p $(@D) && touch $@
 
 $(BUILD)/rust_perf: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,-z,relro,-z,now -o $@ $^ $(HOST_LIBS)
@@ -100,8 +105,7 @@ $(BUILD)/objects/agent/%.o: agent/%.c
 	@mkdir -p $(@D)
 	$(CC) $(AGENT_FLAGS) -MD -MP -c -o $@ $<
 
-$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | check-tools
-	@mkdir -p $(@D)
+$(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | $(BUILD)/generated/tools.ok
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
 	$(BPFTOOL) gen object $@ $@.full
 
@@ -109,8 +113,7 @@ $(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
 	{ echo '// NOLINTBEGIN' && $(BPFTOOL) gen skeleton $< name $*_bpf && echo '// NOLINTEND'; } >$@
 
 # In the form that ncurses reads from $TERMINFO.
-$(BUILD)/generated/xterm-256color: | check-tools
-	@mkdir -p $(@D)
+$(BUILD)/generated/xterm-256color: | $(BUILD)/generated/tools.ok
 	printf %s "$$(infocmp -0 -Q2 -q $(@F))" >$@ && test -s $@
 
 $(BUILD)/examples/%: examples/%.c include/probe.h

@@ -113,6 +113,18 @@ damaged_copy() {
 	expect_contains "$output" on_switch
 }
 
+# bats test_tags=tools
+@test "check-tools names each tool that fails and each library that is too old, and no other" {
+	printf '#!/bin/sh\necho "WARNING: bpftool not found for kernel 5.15" >&2\nexit 2\n' >bpftool
+	chmod +x bpftool
+	sed 's/^Version:.*/Version: 0.5.0/' "$(pkg-config --variable pcfiledir libbpf)/libbpf.pc" >libbpf.pc
+	PKG_CONFIG_PATH=$SCRATCH run -2 make -s -C "$ROOT" check-tools BPFTOOL="$SCRATCH/bpftool"
+	expect_equal "$(grep -c '^  ' <<<"$output")" 2
+	expect_contains "$output" "bpftool not found for kernel 5.15"
+	expect_contains "$output" "libbpf 1.1 or later"
+	PATH=$SCRATCH:$PATH make -s -C "$ROOT" check-tools
+}
+
 @test "a full disk and a closed pipe are failures, not signals" {
 	expect_error 1 "No space left" -b work -o /dev/full -- "$WORKLOAD" calls 1
 	run bash -c '"$0" -b work -i 0.01 -d 1 -- "$1" pause | head -n 1; echo "status ${PIPESTATUS[0]}"' \
