@@ -1,3 +1,3 @@
 #pragma once
 
-#define RUST_PERF_VERSION "0.1.0"
+#define RUST_PERF_VERSION "0.2.0"
