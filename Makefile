@@ -66,7 +66,7 @@ $(BUILD)/generated/tools.ok: scripts/check-tools
 	@mkdir -p $(@D) && touch $@
 
 $(BUILD)/rust_perf: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,-z,relro,-z,now -o $@ $^ $(HOST_LIBS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,-z,relro,-z,now -o $@ $^ $(HOST_LIBS) $(LINK_FILTER)
 
 $(BUILD)/cargo-profiler: $(BUILD)/rust_perf
 	ln -f $< $@

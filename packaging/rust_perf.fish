@@ -1,1 +1,6 @@
-complete -c rust_perf -a '("@PREFIX@/lib/rust_perf/complete" (commandline -ct | string collect --allow-empty) (commandline -opc))'
+function __rust_perf_complete
+    set -l words (commandline -opc)
+    set -l helper (dirname (realpath (command -v $words[1])))/../lib/rust_perf/complete
+    test -x "$helper"; and $helper (commandline -ct | string collect --allow-empty) $words
+end
+complete -c rust_perf -a '(__rust_perf_complete)'

@@ -1,9 +1,9 @@
 .PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-c
 
 find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
-C_FILES := $(call find_files,agent bench bpf core examples include src tests,-name '*.[ch]' -o -name '*.[ch]pp')
+C_FILES := $(call find_files,agent bench bpf core examples include packaging src tests,-name '*.[ch]' -o -name '*.[ch]pp')
 SHELL_FILES := .ci/run bench/run tests/run tests/attached tests/can-fail $(filter-out %.mk,$(wildcard scripts/* tests/vm/*)) \
-	tests/fuzz/run $(addprefix packaging/,complete make-deb manual-page rust_perf.bash) \
+	tests/fuzz/run $(addprefix packaging/,complete licences make-deb manual-page rust_perf.bash) \
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
 	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml tests/real/echo/Cargo.toml tests/real/async/Cargo.toml \
