@@ -30,10 +30,10 @@ test-compilers: ## the kernel engine's and the agent's tests, on builds by clang
 	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CFLAGS=-O2 CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
 	@tests/run $(BUILD) compilers
 
-test-kernels: ## the kernel engine's tests on Debian 12's own 6.1 kernel, under QEMU
+test-kernels: ## the engines' tests on Debian 12's 6.1 kernel and Debian 11's 5.10, under QEMU
 	@scripts/install-packages build test vm
 	@$(MAKE) $(PARALLEL) vm-programs
-	@tests/run $(BUILD) kernel_6_1
+	@tests/run $(BUILD) kernel_5_10 kernel_6_1
 
 SYSROOT = $(abspath $(BUILD))/arm64/sysroot
 test-arm64: ## cross-build, and test both engines on Debian's arm64 kernel, under QEMU

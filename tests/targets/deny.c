@@ -1,5 +1,5 @@
 /*
- * Usage: deny openat2|lease|perf_event_open|memfd_create|prctl COMMAND [ARGS]
+ * Usage: deny openat2|bpf|lease|perf_event_open|memfd_create|prctl COMMAND [ARGS]
  * Runs a command under a seccomp filter that fails one system call as another machine would.
  */
 #include <errno.h>
@@ -24,6 +24,8 @@ static const struct denial {
 } denials[] = {
 	/* systemd's DynamicUser */
 	{"openat2", SYS_openat2, 0, ENOSYS},
+	/* a kernel that is too old for the programs */
+	{"bpf", SYS_bpf, 0, EINVAL},
 	/* NFS */
 	{"lease", SYS_fcntl, F_SETLEASE, EAGAIN},
 	/* Docker */

@@ -47,7 +47,11 @@ int programs_check_support(struct error *err)
 			err,
 			"use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount /sys",
 			"the kernel has no BTF: cannot read " KERNEL_BTF_PATH);
-	return 0;
+	load_log_begin(false);
+
+	int cause = try_sleepable_uprobe();
+
+	return cause ? load_log_fail(cause, err) : 0;
 }
 
 static struct kernel_settings settings_for(const struct target *target, const struct query *query)

@@ -13,7 +13,7 @@ struct programs {
 	VEC(struct site_spec) site_specs;
 };
 
-/* Fails with the remedy if this process or this kernel cannot run the engine. Loads nothing. */
+/* Fails with the remedy if this process or this kernel cannot run the engine. It is quick. */
 int programs_check_support(struct error *err);
 
 /* Loads and unloads every program, with every feature on. */

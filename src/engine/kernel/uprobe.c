@@ -56,17 +56,29 @@ static int create_multi_link(int program_fd, const char *path, pid_t pid,
 	return (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
 }
 
-int load_empty_program(bool for_multi)
+static int load_nothing(bool for_multi, uint32_t flags)
 {
 	static const struct bpf_insn return_zero[] = {
 		{.code = BPF_ALU64 | BPF_MOV | BPF_K},
 		{.code = BPF_JMP | BPF_EXIT},
 	};
-	LIBBPF_OPTS(bpf_prog_load_opts, options,
+	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = flags,
 		    .expected_attach_type = for_multi ? ATTACH_TYPE_UPROBE_MULTI : 0);
 
 	return bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "GPL", return_zero, COUNT_OF(return_zero),
 			     &options);
+}
+
+int load_empty_program(bool for_multi)
+{
+	return load_nothing(for_multi, 0);
+}
+
+int try_sleepable_uprobe(void)
+{
+	int fd CLEANUP(close) = load_nothing(false, BPF_F_SLEEPABLE);
+
+	return fd < 0 ? -fd : 0;
 }
 
 bool kernel_has_uprobe_multi(void)

@@ -34,6 +34,8 @@ typedef VEC(int) link_list;
 
 /* A uprobe program that does nothing, for trying the kernel out. Negative on failure. */
 int load_empty_program(bool for_multi);
+/* The newest thing that the programs need, from Linux 6.0. Returns 0 or an errno. */
+int try_sleepable_uprobe(void);
 
 /* True only if it also covers all threads of a process, which its first releases did not. */
 bool kernel_has_uprobe_multi(void);
