@@ -9,6 +9,7 @@
 #include "base/stop.h"
 #include "base/text.h"
 #include "cmd/commands.h"
+#include "run/cargo_runner.h"
 #include "version.h"
 
 static const struct {
@@ -36,6 +37,10 @@ static int run(int argc, char **argv, struct error *err)
 
 	if (asks_for_version(first)) {
 		puts("rust_perf " RUST_PERF_VERSION);
+		return STATUS_OK;
+	}
+	if (strcmp(first, RUNNER_WORD) == 0) {
+		print_cargo_run(stdout, argv + 2);
 		return STATUS_OK;
 	}
 	if (strcmp(first, "help") == 0)

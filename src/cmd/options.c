@@ -31,13 +31,15 @@ static void print_help(const struct command_line *line)
 		if (group->title)
 			printf("\n%s:\n", group->title);
 		for (const struct option_spec *spec = group->specs; spec->apply; spec++)
-			print_option(spec);
+			if (spec->help)
+				print_option(spec);
 	}
 	printf("\nExamples:\n%s", line->examples);
 }
 
 struct parser {
 	struct command_line *line;
+	char **argv;
 	char **next;
 	struct error *err;
 };
@@ -57,6 +59,25 @@ static int fail_unknown(const struct parser *parser, const char *dashes, const c
 		      suggestion.nearest, parser->line->command);
 }
 
+static const struct option_spec *find_option(const struct parser *parser, bool is_long,
+					     const char *name, const char *value, void **settings)
+{
+	const struct option_spec *found = NULL;
+
+	for (const struct option_group *group = parser->line->groups; group->specs; group++) {
+		for (const struct option_spec *spec = group->specs; spec->apply; spec++) {
+			if (is_long ? text_compare_optional(spec->name, name)
+				    : spec->letter != *name)
+				continue;
+			if (!found || (spec->claims && spec->claims(parser->argv, value))) {
+				found = spec;
+				*settings = (char *)group->settings + spec->offset;
+			}
+		}
+	}
+	return found;
+}
+
 /*
  * `attached` is what follows the name in the same word, or NULL. Returns 1 if the option took a
  * value, 0 if not, and -1 on failure.
@@ -69,28 +90,22 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		parser->line->has_shown_help = true;
 		return 0;
 	}
-	for (const struct option_group *group = parser->line->groups; group->specs; group++) {
-		for (const struct option_spec *spec = group->specs; spec->apply; spec++) {
-			const char *value = attached;
 
-			if (is_long ? text_compare_optional(spec->name, name)
-				    : spec->letter != *name)
-				continue;
-			if (!spec->value_name && is_long && attached)
-				return fail_usage_with(parser->err, "leave the value out",
-						       "--%s takes no value", name);
-			if (spec->value_name && !value && !(value = *parser->next++)) {
-				fail_usage(parser->err, "%s%s needs a value", dashes, name);
-				return remedy(parser->err, "write %s%s %s", dashes, name,
-					      spec->value_name);
-			}
-			if (spec->apply((char *)group->settings + spec->offset, value,
-					parser->err) != 0)
-				return -1;
-			return spec->value_name != NULL;
-		}
+	void *settings;
+	const struct option_spec *spec =
+		find_option(parser, is_long, name, attached ?: *parser->next, &settings);
+	const char *value = attached;
+
+	if (!spec)
+		return fail_unknown(parser, dashes, name);
+	if (!spec->value_name && is_long && attached)
+		return fail_usage_with(parser->err, "leave the value out", "--%s takes no value",
+				       name);
+	if (spec->value_name && !value && !(value = *parser->next++)) {
+		fail_usage(parser->err, "%s%s needs a value", dashes, name);
+		return remedy(parser->err, "write %s%s %s", dashes, name, spec->value_name);
 	}
-	return fail_unknown(parser, dashes, name);
+	return spec->apply(settings, value, parser->err) != 0 ? -1 : spec->value_name != NULL;
 }
 
 static int parse_option(struct parser *parser, const char *word)
@@ -110,7 +125,7 @@ static int parse_option(struct parser *parser, const char *word)
 
 int command_line_parse(struct command_line *line, int argc, char **argv, struct error *err)
 {
-	struct parser parser = {line, argv + 1, err};
+	struct parser parser = {line, argv, argv + 1, err};
 
 	while (parser.next < argv + argc && !line->has_shown_help && !line->after_dashes) {
 		char *word = *parser.next++;

@@ -11,10 +11,14 @@ struct option_spec {
 	const char *name;
 	/* What --help calls its value; NULL if it takes none. */
 	const char *value_name;
+	/* NULL to leave it out of --help. */
 	const char *help;
 	int (*apply)(void *settings, const char *value, struct error *err);
 	/* `apply` gets the group's struct, or the field of it at this offset. */
 	size_t offset;
+	/* Of two options with one name the first applies, unless the other claims the word after
+	 * it. */
+	bool (*claims)(char *const *argv, const char *value);
 };
 
 /* Endings for the spec of an option that only fills one field. */

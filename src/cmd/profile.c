@@ -22,7 +22,7 @@ struct profile_options {
 	const char *annotated;
 	bool keeps_file;
 	pattern_list chosen;
-	string_list command;
+	struct cargo_run command;
 	struct messages messages;
 };
 
@@ -87,8 +87,8 @@ static const struct option_spec table_specs[] = {
 static void profile_options_free(struct profile_options *options)
 {
 	string_list_free(&options->run.spans.patterns);
-	string_list_free(&options->cargo.features);
-	string_list_free(&options->command);
+	cargo_request_free(&options->cargo);
+	cargo_run_free(&options->command);
 	pattern_list_free(&options->run.functions);
 	pattern_list_free(&options->chosen);
 	messages_free(&options->messages);
@@ -137,14 +137,13 @@ static int find_command(struct profile_options *options, char **arguments, struc
 	struct stat status;
 	bool is_file = name &&
 		       (strchr(name, '/') || (stat(name, &status) == 0 && S_ISREG(status.st_mode)));
-	char *path CLEANUP(free) = is_file ? copy_string(name)
-					   : cargo_build(&options->cargo, CARGO_FOR_LINES,
-							 &options->run.launch.user, err);
 
-	if (!path)
+	if (is_file)
+		launch_command_of(&options->command.words, name, arguments);
+	else if (cargo_build(&options->cargo, CARGO_FOR_LINES, arguments, &options->run.launch.user,
+			     &options->command, err) != 0)
 		return -1;
-	launch_command_of(&options->command, path, arguments);
-	options->run.launch.argv = options->command.items;
+	cargo_run_apply(&options->command, &options->run.launch);
 	return 0;
 }
 

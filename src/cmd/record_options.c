@@ -21,8 +21,6 @@ static const char examples[] =
 static const struct option_spec specs[] = {
 	{0, "no-calls", NULL, "record only the spans of an instrumented program",
 	 SETS_FLAG(struct record_options, skips_calls)},
-	{0, "cargo", NULL, "build the Cargo project here with mcount, and run it",
-	 SETS_FLAG(struct record_options, cargo.is_wanted)},
 	{0},
 };
 
@@ -58,7 +56,6 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 		{"Filters", filter_option_specs, &options->rules},
 		{"Recording", paging_option_specs, &options->paging},
 		{NULL, specs, options},
-		{"With --cargo", cargo_option_specs, &options->cargo.request},
 		{0},
 	};
 	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
@@ -74,22 +71,21 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 		return -1;
 	if (line.has_shown_help)
 		return 1;
-	if (built_command_settle(&options->cargo, CARGO_FOR_CALLS, &options->run, &line, err) !=
-		    0 ||
-	    run_options_settle(&options->run, &line, err) != 0)
+	if (run_options_settle(&options->run, &line, err) != 0)
 		return -1;
 	options->filter_text = filter_rules_text(&options->rules);
 	options->run.engine.query.settings.is_recording = options->run.spans.minds_nesting = true;
 	options->run.target.launch.sends_output_to_stderr =
 		!is_live && options->paging.output_path &&
 		names_standard_output(options->paging.output_path);
-	return check_combinations(options, err);
+	return check_combinations(options, err) != 0
+		       ? -1
+		       : run_options_build(&options->run, CARGO_FOR_CALLS, err);
 }
 
 void record_options_free(struct record_options *options)
 {
 	run_options_free(&options->run);
 	filter_rules_free(&options->rules);
-	built_command_free(&options->cargo);
 	free(options->filter_text);
 }

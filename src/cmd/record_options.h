@@ -1,7 +1,6 @@
 /* The command line of `rust_perf record` and `rust_perf live`. */
 #pragma once
 
-#include "cmd/cargo_options.h"
 #include "cmd/run_options.h"
 #include "cmd/trace_options.h"
 
@@ -12,7 +11,6 @@ struct record_options {
 	char *filter_text;
 	struct paging paging;
 	bool skips_calls;
-	struct built_command cargo;
 };
 
 /* Builds the program if --cargo asks for it. Returns 1 after showing the help, 0 otherwise, or -1.

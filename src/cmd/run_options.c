@@ -190,6 +190,12 @@ const struct option_spec target_option_specs[] = {
 	{0},
 };
 
+const struct option_spec cargo_flag_specs[] = {
+	{0, "cargo", NULL, "build the project here, and launch it as Cargo would",
+	 SETS_FLAG(struct run_options, uses_cargo)},
+	{0},
+};
+
 const struct option_spec span_option_specs[] = {
 	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable",
 	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
@@ -240,15 +246,22 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 		return fail_usage_with(err,
 				       "put -- before a command to launch, and quote globs: -b '*'",
 				       "unexpected argument \"%s\"", line->words.items[0]);
-	if (line->after_dashes && !*line->after_dashes)
+	if (!options->uses_cargo && !cargo_request_is_empty(&options->cargo))
+		return fail_usage_with(
+			err, "add --cargo",
+			"Cargo's options apply only to a program that is built here");
+	if (line->after_dashes && !*line->after_dashes && !options->uses_cargo)
 		return fail_usage_with(err, "write the program to launch after it: -- ./program",
 				       "no command after --");
-	if (line->after_dashes && choose_target(target, TARGET_COMMAND, err) != 0)
+	if ((line->after_dashes || options->uses_cargo) &&
+	    choose_target(target, TARGET_COMMAND, err) != 0)
 		return -1;
 	if (target->kind == TARGET_NONE) {
 		fail_usage(err, "no target");
-		return remedy(err, "give -n NAME, -p PID or -- COMMAND; `%s --help` has examples",
-			      line->command);
+		return remedy(
+			err,
+			"give -n NAME, -p PID, -- COMMAND or --cargo; `%s --help` has examples",
+			line->command);
 	}
 	if (!options->spans.start_probe != !options->spans.end_probe)
 		return fail_usage_with(err, "give both: --start PROBE --end PROBE",
@@ -272,8 +285,23 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	return 0;
 }
 
+int run_options_build(struct run_options *options, enum cargo_purpose purpose, struct error *err)
+{
+	struct launch_options *launch = &options->target.launch;
+
+	if (!options->uses_cargo)
+		return 0;
+	if (cargo_build(&options->cargo, purpose, launch->argv, &launch->user, &options->built,
+			err) != 0)
+		return -1;
+	cargo_run_apply(&options->built, launch);
+	return 0;
+}
+
 void run_options_free(struct run_options *options)
 {
+	cargo_request_free(&options->cargo);
+	cargo_run_free(&options->built);
 	string_list_free(&options->target.libraries);
 	string_list_free(&options->spans.patterns);
 	string_list_free(&options->conditions);

@@ -41,8 +41,6 @@ static const struct option_spec specs[] = {
 	 SETS_TEXT(struct sample_options, output_path)},
 	{0, "top", "N", "print that many functions (default: 20)",
 	 SETS_ROW_LIMIT(struct sample_options, row_limit)},
-	{0, "cargo", NULL, "build the Cargo project here with line tables, and run it",
-	 SETS_FLAG(struct sample_options, cargo.is_wanted)},
 	{0},
 };
 
@@ -70,7 +68,6 @@ int sample_options_parse(struct sample_options *options, int argc, char **argv, 
 	const struct option_group groups[] = {
 		{"Sampling", specs, options},
 		RUN_OPTION_GROUPS(&options->run),
-		{"With --cargo", cargo_option_specs, &options->cargo.request},
 		{0},
 	};
 	struct command_line line CLEANUP_IN_PLACE(command_line_free) = {
@@ -89,19 +86,18 @@ int sample_options_parse(struct sample_options *options, int argc, char **argv, 
 		return -1;
 	if (line.has_shown_help)
 		return 1;
-	if (built_command_settle(&options->cargo, CARGO_FOR_LINES, run, &line, err) != 0 ||
-	    run_options_settle(run, &line, err) != 0)
+	if (run_options_settle(run, &line, err) != 0)
 		return -1;
 	options->sampling.look_period_ns = NS_PER_SECOND / options->sampling.hz;
 	run->engine.query.settings.is_recording = true;
 	run->target.covers_children |= !span_request_is_set(&run->spans);
 	run->target.launch.sends_output_to_stderr =
 		options->output_path && names_standard_output(options->output_path);
-	return check_combinations(run, err);
+	return check_combinations(run, err) != 0 ? -1
+						 : run_options_build(run, CARGO_FOR_LINES, err);
 }
 
 void sample_options_free(struct sample_options *options)
 {
 	run_options_free(&options->run);
-	built_command_free(&options->cargo);
 }

@@ -1,7 +1,7 @@
 /* The command line of `rust_perf sample`. */
 #pragma once
 
-#include "cmd/cargo_options.h"
+#include "cmd/run_options.h"
 #include "engine/sampler/sampler.h"
 
 struct sample_options {
@@ -9,7 +9,6 @@ struct sample_options {
 	struct sampling_options sampling;
 	const char *output_path;
 	size_t row_limit;
-	struct built_command cargo;
 };
 
 /* Builds the program if --cargo asks for it. Returns 1 after the help, 0 otherwise, or -1. */

@@ -71,7 +71,8 @@ int cmd_top(int argc, char **argv, struct error *err)
 		return -1;
 	if (line.has_shown_help)
 		return STATUS_OK;
-	if (run_options_settle(&options, &line, err) != 0 || screen_check(err) != 0)
+	if (run_options_settle(&options, &line, err) != 0 || screen_check(err) != 0 ||
+	    run_options_build(&options, CARGO_FOR_LINES, err) != 0)
 		return -1;
 	choose_defaults(&options);
 	options.engine.tracking.only_span = &chosen_span;

@@ -77,6 +77,27 @@ struct launch *launch_new(const struct launch_options *options, struct error *er
 	return launch;
 }
 
+const char *launch_getenv(const struct launch *launch, const char *name)
+{
+	for (char **setting = launch->options.environment ?: environ; *setting; setting++) {
+		const char *rest = text_after(*setting, name);
+
+		if (rest && *rest == '=')
+			return rest + 1;
+	}
+	return NULL;
+}
+
+/* For a child about to exec. Sets errno on failure. */
+static int enter_surroundings(const struct launch *launch)
+{
+	if (launch->options.environment)
+		environ = launch->options.environment;
+	if (become_user(&launch->options.user) != 0)
+		return -1;
+	return launch->options.directory ? chdir(launch->options.directory) : 0;
+}
+
 /* Lines look like "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)", or have no name and arrow. */
 static void read_library_paths(FILE *listing, string_list *paths)
 {
@@ -112,7 +133,7 @@ void launch_list_libraries(const struct launch *launch, const char *interpreter,
 	if (lister == 0) {
 		dup2(ends[1], STDOUT_FILENO);
 		dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-		if (become_user(&launch->options.user) == 0)
+		if (enter_surroundings(launch) == 0)
 			execl(interpreter, interpreter, "--list", program, NULL);
 		_exit(CANNOT_EXEC);
 	}
@@ -136,13 +157,14 @@ __attribute__((noreturn)) static void run_when_released(const struct launch *lau
 		dup2(open("/dev/null", O_RDWR | O_CLOEXEC), fd);
 	if (launch->options.output_fd > STDERR_FILENO)
 		dup2(launch->options.output_fd, STDOUT_FILENO);
-	VEC_FOR (setting, launch->environment)
-		putenv(*setting);
 	if (read(gate_fd, &go, 1) != 1)
 		_exit(CANNOT_EXEC);
-	if (become_user(&launch->options.user) == 0)
+	if (enter_surroundings(launch) == 0) {
+		VEC_FOR (setting, launch->environment)
+			putenv(*setting);
 		execvp(launch->wrapped.count ? *launch->wrapped.items : launch->path,
 		       launch->wrapped.count ? launch->wrapped.items : launch->options.argv);
+	}
 
 	int cause = errno;
 

@@ -7,6 +7,9 @@
 
 struct launch_options {
 	char **argv;
+	/* NULL for our own. A path in `argv` must hold from both directories. */
+	char **environment;
+	const char *directory;
 	struct invoking_user user;
 	/* Standard output is taken by JSON or CSV. */
 	bool sends_output_to_stderr;
@@ -41,6 +44,9 @@ struct launch *launch_new(const struct launch_options *options, struct error *er
 /* Ends a command that still runs with SIGTERM, and gives it a moment to go. */
 void launch_free(struct launch *launch);
 DEFINE_CLEANUP(struct launch, launch_free)
+
+/* As getenv, for what the command starts with. */
+const char *launch_getenv(const struct launch *launch, const char *name);
 
 /* Asks the command's dynamic linker which libraries it would load. Runs none of their code. */
 void launch_list_libraries(const struct launch *launch, const char *interpreter,

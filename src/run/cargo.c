@@ -1,11 +1,13 @@
 #include "run/cargo.h"
 
+#include <ctype.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "process/launch.h"
 
 static void add_word(string_list *words, const char *word)
 {
@@ -18,6 +20,12 @@ static void add_option(string_list *words, const char *option, const char *value
 		*VEC_ADD(*words) = format_string("%s=%s", option, value);
 }
 
+static void add_flag(string_list *words, const char *flag, bool is_set)
+{
+	if (is_set)
+		add_word(words, flag);
+}
+
 static void begin_command(string_list *words, const char *subcommand,
 			  const struct cargo_request *request)
 {
@@ -26,11 +34,15 @@ static void begin_command(string_list *words, const char *subcommand,
 	add_word(words, cargo && *cargo ? cargo : "cargo");
 	add_word(words, subcommand);
 	add_option(words, "--manifest-path", request->manifest_path);
+	VEC_FOR (setting, request->settings)
+		add_option(words, "--config", *setting);
+	add_flag(words, "--locked", request->is_locked);
+	add_flag(words, "--offline", request->is_offline);
 }
 
 /* Returns what Cargo printed. `*status` is its exit status, or -1 if it did not start. */
-static FILE *run_cargo(string_list *words, const char *setting, const struct invoking_user *user,
-		       int *status, struct error *err)
+static FILE *run_cargo(string_list *words, const string_list *environment,
+		       const struct invoking_user *user, int *status, struct error *err)
 {
 	FILE *printed CLEANUP(fclose) = open_scratch_file(err);
 
@@ -48,8 +60,8 @@ static FILE *run_cargo(string_list *words, const char *setting, const struct inv
 		       "install Rust and put cargo on the PATH (https://rustup.rs), or name a program that is built");
 		return NULL;
 	}
-	if (setting)
-		add_word(&launch->environment, setting);
+	VEC_FOR (setting, *environment)
+		add_word(&launch->environment, *setting);
 	*status = launch_run(launch, err);
 	rewind(printed);
 	return *status == 0 ? TAKE(printed) : NULL;
@@ -65,7 +77,7 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 	add_word(&words, "--no-deps");
 	add_word(&words, "--format-version=1");
 
-	FILE *printed CLEANUP(fclose) = run_cargo(&words, NULL, user, &status, err);
+	FILE *printed CLEANUP(fclose) = run_cargo(&words, &(string_list){0}, user, &status, err);
 	json_t *metadata = printed ? json_loadf(printed, 0, NULL) : NULL;
 
 	if (!metadata && status >= 0)
@@ -83,13 +95,26 @@ static const char *text_at(const json_t *object, const char *key)
 	return text ? text : "";
 }
 
+static const char *subcommand_of(const struct cargo_request *request)
+{
+	if (request->bench)
+		return "bench";
+	return request->test || request->is_library ? "test" : "run";
+}
+
 static const char *profile_of(const struct cargo_request *request)
 {
 	if (request->profile)
 		return request->profile;
 	if (request->is_release)
 		return "release";
-	return request->bench ? "bench" : "dev";
+	return strcmp(subcommand_of(request), "run") == 0 ? "dev" : subcommand_of(request);
+}
+
+static size_t count_things_to_run(const struct cargo_request *request)
+{
+	return (size_t) !!request->bin + !!request->example + !!request->bench + !!request->test +
+	       request->is_library;
 }
 
 static void add_selection(string_list *words, const struct cargo_request *request)
@@ -100,118 +125,252 @@ static void add_selection(string_list *words, const struct cargo_request *reques
 	add_option(words, "--example", request->example);
 	add_option(words, "--bench", request->bench);
 	add_option(words, "--test", request->test);
+	add_option(words, "--target", request->target);
+	add_flag(words, "--lib", request->is_library);
 	VEC_FOR (features, request->features)
 		add_option(words, "--features", *features);
-	if (request->has_all_features)
-		add_word(words, "--all-features");
-	if (request->has_no_default_features)
-		add_word(words, "--no-default-features");
+	add_flag(words, "--all-features", request->has_all_features);
+	add_flag(words, "--no-default-features", request->has_no_default_features);
+}
+
+/* A package's own settings outrank its profile's. */
+static void add_line_tables(string_list *words, const char *profile, const char *package)
+{
+	char *table CLEANUP(free) =
+		package ? format_string("--config=profile.%s.package.'%s'", profile, package)
+			: format_string("--config=profile.%s", profile);
+
+	*VEC_ADD(*words) = format_string("%s.strip=false", table);
+	*VEC_ADD(*words) = format_string("%s.debug=1", table);
+	*VEC_ADD(*words) = format_string("%s.split-debuginfo='off'", table);
 }
 
 /* Flags of a profile come on top of the user's own, wherever those are set. */
-static void add_purpose(string_list *words, enum cargo_purpose purpose, const char *profile,
-			const json_t *metadata)
+static void add_purpose(string_list *words, string_list *environment, enum cargo_purpose purpose,
+			const char *profile, const json_t *metadata)
 {
-	bool has_debug_information = strcmp(profile, "dev") == 0 || strcmp(profile, "test") == 0;
+	const json_t *package;
+	size_t index;
 
-	*VEC_ADD(*words) = format_string("--config=profile.%s.strip=false", profile);
-	if (purpose == CARGO_FOR_LINES && !has_debug_information)
-		*VEC_ADD(*words) = format_string("--config=profile.%s.debug=1", profile);
+	add_line_tables(words, profile, NULL);
+	add_line_tables(words, profile, "*");
+	json_array_foreach (json_object_get(metadata, "packages"), index, package)
+		add_line_tables(words, profile, text_at(package, "name"));
+	*VEC_ADD(*words) =
+		format_string("--target-dir=%s/rust_perf%s", text_at(metadata, "target_directory"),
+			      purpose == CARGO_FOR_LINES ? "/lines" : "");
 	if (purpose != CARGO_FOR_CALLS)
 		return;
+	add_word(environment, "RUSTC_BOOTSTRAP=1");
 	add_word(words, "-Zprofile-rustflags");
 	*VEC_ADD(*words) =
 		format_string("--config=profile.%s.rustflags=['-Zinstrument-mcount']", profile);
 	*VEC_ADD(*words) =
 		format_string("--config=profile.%s.build-override.rustflags=[]", profile);
-	*VEC_ADD(*words) =
-		format_string("--target-dir=%s/rust_perf", text_at(metadata, "target_directory"));
 }
 
-static bool is_default_run(const json_t *metadata, const json_t *artifact)
+/*
+ * A variable replaces a runner of the user's, which --config would add to. The setting is for any
+ * other target. By a descriptor, our path has no space, and is in reach of any user.
+ */
+static void add_runner(string_list *words, string_list *environment, int self_fd)
 {
-	const json_t *package;
+	static const char *const libraries[] = {"GNU", "MUSL"};
+	char *runner CLEANUP(free) = format_string("%s " RUNNER_WORD, fd_path(self_fd).text);
+	struct utsname system;
+
+	uname(&system);
+	for (char *at = system.machine; *at; at++)
+		*at = (char)toupper(*at);
+	for (size_t i = 0; i < COUNT_OF(libraries); i++)
+		*VEC_ADD(*environment) = format_string("CARGO_TARGET_%s_UNKNOWN_LINUX_%s_RUNNER=%s",
+						       system.machine, libraries[i], runner);
+	*VEC_ADD(*words) = format_string("--config=target.'cfg(all(unix))'.runner='%s'", runner);
+}
+
+static bool has_text(const json_t *array, const char *text)
+{
+	const json_t *item;
 	size_t index;
 
-	json_array_foreach (json_object_get(metadata, "packages"), index, package)
-		if (strcmp(text_at(package, "id"), text_at(artifact, "package_id")) == 0)
-			return strcmp(text_at(package, "default_run"),
-				      text_at(json_object_get(artifact, "target"), "name")) == 0;
+	json_array_foreach (array, index, item)
+		if (text_compare_optional(json_string_value(item), text) == 0)
+			return true;
 	return false;
 }
 
-static const char *wanted_kind(const struct cargo_request *request)
+static bool is_selected(const json_t *package, const struct cargo_request *request,
+			const json_t *metadata)
 {
-	if (request->example)
-		return "example";
-	if (request->bench)
-		return "bench";
-	return request->test ? "test" : "bin";
+	if (request->package)
+		return strcmp(text_at(package, "name"), request->package) == 0;
+	return has_text(json_object_get(metadata, "workspace_default_members"),
+			text_at(package, "id"));
 }
 
-static char *choose_executable(FILE *printed, const char *kind, const json_t *metadata,
-			       struct error *err)
+/* Whether Cargo can tell which binary to run, or else why it cannot. */
+static bool is_binary_evident(const struct cargo_request *request, const json_t *metadata)
 {
-	string_list paths CLEANUP_IN_PLACE(string_list_free) = {0};
-	string_list default_paths CLEANUP_IN_PLACE(string_list_free) = {0};
-	char *names CLEANUP(free) = copy_string("");
-	char *line CLEANUP(free) = NULL;
+	const json_t *package;
+	const json_t *target;
+	size_t index;
+	size_t place;
+	size_t packages = 0;
+	size_t binaries = 0;
 
-	for (size_t capacity = 0; getline(&line, &capacity, printed) > 0;) {
-		json_t *artifact CLEANUP(json_decref) = json_loads(line, 0, NULL);
-		const json_t *target = json_object_get(artifact, "target");
-		const char *its_kind =
-			json_string_value(json_array_get(json_object_get(target, "kind"), 0));
-
-		if (!*text_at(artifact, "executable") || text_compare_optional(its_kind, kind) != 0)
+	json_array_foreach (json_object_get(metadata, "packages"), index, package) {
+		if (!is_selected(package, request, metadata))
 			continue;
-
-		char *before CLEANUP(free) = names;
-
-		names = format_string("%s%s%s", before, *before ? ", " : "",
-				      text_at(target, "name"));
-		add_word(&paths, text_at(artifact, "executable"));
-		if (is_default_run(metadata, artifact))
-			add_word(&default_paths, text_at(artifact, "executable"));
+		if (*text_at(package, "default_run"))
+			return true;
+		packages++;
+		json_array_foreach (json_object_get(package, "targets"), place, target)
+			binaries += has_text(json_object_get(target, "kind"), "bin");
 	}
-	if (paths.count == 1 || default_paths.count == 1)
-		return copy_string(paths.count == 1 ? paths.items[0] : default_paths.items[0]);
-	if (paths.count == 0)
-		fail_with(err, "choose what to run with --example, --bench, --test or --package",
-			  "the project has no binary");
-	else
-		fail_usage_with(err, "choose one with --bin NAME, and --package if need be",
-				"the project has several binaries: %s", names);
-	return NULL;
+	return packages == 0 || binaries == 1;
 }
 
-char *cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
-		  const struct invoking_user *user, struct error *err)
+static int fail_several(const char *what, const string_list *names, struct error *err)
 {
-	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
+	char *list CLEANUP(free) = copy_string(path_basename(*names->items));
+
+	for (size_t i = 1; i < names->count; i++)
+		free(TAKE_LEAVING(list,
+				  format_string("%s, %s", list, path_basename(names->items[i]))));
+	return fail_usage_with(err,
+			       "choose one with --bin NAME or its like, and --package if need be",
+			       "the project has several %s: %s", what, list);
+}
+
+struct build {
+	struct cargo_request request;
+	enum cargo_purpose purpose;
+	const struct invoking_user *user;
+	json_t *metadata;
+	string_list words;
+	string_list environment;
+};
+
+static void build_free(struct build *build)
+{
+	json_decref(build->metadata);
+	string_list_free(&build->words);
+	string_list_free(&build->environment);
+}
+
+static void begin_build(struct build *build, const char *subcommand)
+{
+	string_list_free(&build->words);
+	string_list_free(&build->environment);
+	begin_command(&build->words, subcommand, &build->request);
+	add_selection(&build->words, &build->request);
+	add_purpose(&build->words, &build->environment, build->purpose, profile_of(&build->request),
+		    build->metadata);
+}
+
+static FILE *finish_build(struct build *build, struct error *err)
+{
 	int status;
-
-	if (!!request->bin + !!request->example + !!request->bench + !!request->test > 1) {
-		fail_usage_with(err, "give only one of --bin, --example, --bench and --test",
-				"more than one thing to run");
-		return NULL;
-	}
-
-	json_t *metadata CLEANUP(json_decref) = read_metadata(request, user, err);
-
-	if (!metadata)
-		return NULL;
-	begin_command(&words, "build", request);
-	add_word(&words, "--message-format=json-render-diagnostics");
-	add_selection(&words, request);
-	add_purpose(&words, purpose, profile_of(request), metadata);
-
-	FILE *printed CLEANUP(fclose) =
-		run_cargo(&words, purpose == CARGO_FOR_CALLS ? "RUSTC_BOOTSTRAP=1" : NULL, user,
-			  &status, err);
+	FILE *printed = run_cargo(&build->words, &build->environment, build->user, &status, err);
 
 	if (status > 0)
 		fail_with(err, "correct what Cargo reports above",
 			  "the build failed: cargo ended with status %d", status);
-	return printed ? choose_executable(printed, wanted_kind(request), metadata, err) : NULL;
+	return printed;
+}
+
+/* The features may leave only one of several, which `cargo run` does not consider. */
+static char *find_only_binary(struct build *build, struct error *err)
+{
+	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
+	char *line CLEANUP(free) = NULL;
+
+	begin_build(build, "build");
+	add_word(&build->words, "--message-format=json-render-diagnostics");
+
+	FILE *printed CLEANUP(fclose) = finish_build(build, err);
+
+	if (!printed)
+		return NULL;
+	for (size_t capacity = 0; getline(&line, &capacity, printed) > 0;) {
+		json_t *artifact CLEANUP(json_decref) = json_loads(line, 0, NULL);
+
+		if (*text_at(artifact, "executable"))
+			add_word(&names, text_at(json_object_get(artifact, "target"), "name"));
+	}
+	if (names.count == 1)
+		return copy_string(*names.items);
+	if (names.count > 1)
+		fail_several("binaries", &names, err);
+	else
+		fail_with(err,
+			  "choose what to run with --example, --bench, --test, --lib or --package",
+			  "the project has no binary");
+	return NULL;
+}
+
+static int read_only_run(FILE *printed, struct cargo_run *run, struct error *err)
+{
+	string_list paths CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	for (struct cargo_run next = {0}; cargo_run_read(&next, printed);
+	     next = (struct cargo_run){0}) {
+		add_word(&paths, *next.words.items);
+		cargo_run_free(run);
+		*run = next;
+	}
+	if (paths.count == 0)
+		return fail_with(err, "check the name and the features of what is to run",
+				 "Cargo found nothing to run");
+	return paths.count == 1 ? 0 : fail_several("programs to run", &paths, err);
+}
+
+int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose, char **arguments,
+		const struct invoking_user *user, struct cargo_run *run, struct error *err)
+{
+	struct build build CLEANUP_IN_PLACE(build_free) = {
+		.request = *request, .purpose = purpose, .user = user};
+	char *binary CLEANUP(free) = NULL;
+
+	if (count_things_to_run(request) > 1)
+		return fail_usage_with(
+			err, "give only one of --bin, --example, --bench, --test and --lib",
+			"more than one thing to run");
+	if (!(build.metadata = read_metadata(request, user, err)))
+		return -1;
+	if (count_things_to_run(request) == 0 && !is_binary_evident(request, build.metadata) &&
+	    !(build.request.bin = binary = find_only_binary(&build, err)))
+		return -1;
+
+	/* Cargo inherits it. */
+	int self_fd CLEANUP(close) = open("/proc/self/exe", O_PATH);
+
+	begin_build(&build, subcommand_of(request));
+	add_runner(&build.words, &build.environment, self_fd);
+	add_word(&build.words, "--");
+	for (; arguments && *arguments; arguments++)
+		add_word(&build.words, *arguments);
+
+	FILE *printed CLEANUP(fclose) = finish_build(&build, err);
+
+	if (!printed || read_only_run(printed, run, err) != 0)
+		return -1;
+	VEC_FOR (setting, build.environment)
+		cargo_run_restore(run, *setting);
+	return 0;
+}
+
+bool cargo_request_is_empty(const struct cargo_request *request)
+{
+	return count_things_to_run(request) == 0 && !request->manifest_path && !request->package &&
+	       !request->profile && !request->target && !request->features.count &&
+	       !request->settings.count && !request->has_all_features &&
+	       !request->has_no_default_features && !request->is_release && !request->is_locked &&
+	       !request->is_offline;
+}
+
+void cargo_request_free(struct cargo_request *request)
+{
+	string_list_free(&request->features);
+	string_list_free(&request->settings);
 }

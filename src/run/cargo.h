@@ -1,13 +1,12 @@
-/* Builds a Cargo project, and asks Cargo which executable came of it. */
+/* Builds a Cargo project, apart from the user's own builds, and asks Cargo how to run it. */
 #pragma once
 
-#include "base/error.h"
-#include "base/user.h"
+#include "run/cargo_runner.h"
 
 enum cargo_purpose {
-	/* Every call tells of itself. Built apart, so that the usual build stays. */
+	/* Every call tells of itself. */
 	CARGO_FOR_CALLS,
-	/* With line tables. */
+	/* The usual code, with symbols and line tables. */
 	CARGO_FOR_LINES,
 };
 
@@ -20,12 +19,20 @@ struct cargo_request {
 	const char *bench;
 	const char *test;
 	const char *profile;
+	const char *target;
 	string_list features;
+	string_list settings;
+	bool is_library;
 	bool has_all_features;
 	bool has_no_default_features;
 	bool is_release;
+	bool is_locked;
+	bool is_offline;
 };
 
-/* The executable's path as a new string. Cargo's own messages go to standard error. */
-char *cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
-		  const struct invoking_user *user, struct error *err);
+bool cargo_request_is_empty(const struct cargo_request *request);
+void cargo_request_free(struct cargo_request *request);
+
+/* `arguments` may be NULL. Cargo's own messages go to standard error. */
+int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose, char **arguments,
+		const struct invoking_user *user, struct cargo_run *run, struct error *err);

@@ -388,30 +388,29 @@ static void free_engine(struct engine *base)
 	free(engine);
 }
 
-static void extend_list(string_list *environment, const char *name, const char *item)
+static void extend_list(struct launch *launch, const char *name, const char *item)
 {
-	const char *before = getenv(name);
+	const char *before = launch_getenv(launch, name);
 	bool has_some = before && *before;
 
-	*VEC_ADD(*environment) =
+	*VEC_ADD(launch->environment) =
 		format_string("%s=%s%s%s", name, has_some ? before : "", has_some ? ":" : "", item);
 }
 
 static void prepare_environment(const struct inproc_engine *engine, const char *agent_path)
 {
 	const struct target *target = engine->target;
-	string_list *environment = &target->launch->environment;
 	bool may_use_asan = target->is_wrapper;
 
-	extend_list(environment, "LD_PRELOAD", agent_path);
-	*VEC_ADD(*environment) =
+	extend_list(target->launch, "LD_PRELOAD", agent_path);
+	*VEC_ADD(target->launch->environment) =
 		format_string(AGENT_VARIABLE "=%.*s", (int)sizeof(struct agent_address),
 			      (const char *)&engine->server->address);
 	/* For a program whose own __asan_default_options hides the agent's. */
 	VEC_FOR (binary, target->cache)
 		may_use_asan |= text_after(path_basename((*binary)->path), "libasan.so") != NULL;
 	if (may_use_asan)
-		extend_list(environment, "ASAN_OPTIONS", "verify_asan_link_order=0");
+		extend_list(target->launch, "ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 static int prepare_recording(struct inproc_engine *engine, struct recorder *recorder,

@@ -1,0 +1,113 @@
+#!/usr/bin/env bats
+# Programs that Cargo builds run as under Cargo itself, which is the oracle.
+
+load ../trace_helpers
+
+# A workspace whose every target writes down how it was run, and whose profiles hide all they can.
+make_workspace() {
+	mkdir -p .cargo "my app"/{src,benches,tests,examples} other/src
+	cat >Cargo.toml <<-'END'
+		[workspace]
+		members = ["my app", "other"]
+		resolver = "2"
+		[profile.dev]
+		debug = false
+		[profile.release]
+		strip = true
+		[profile.release.package.app]
+		debug = false
+		strip = true
+	END
+	printf '[env]\nFROM_CONFIG = "a b"\n' >.cargo/config.toml
+	printf '[package]\nname = "other"\nversion = "0.1.0"\nedition = "2021"\n' >other/Cargo.toml
+	echo 'fn main() {}' >other/src/main.rs
+	cat >"my app/Cargo.toml" <<-END
+		[package]
+		name = "app"
+		version = "0.1.0"
+		edition = "2021"
+		[dependencies]
+		rust-perf-probe = { path = "$ROOT/rust" }
+		[[bench]]
+		name = "speed"
+		harness = false
+	END
+	cat >"my app/src/lib.rs" <<-'END'
+		#[inline(never)]
+		pub fn tell() {
+		    let _timer = rust_perf_probe::span!(app, tell);
+		    let ours = ["BASH_FUNC", "LD_PRELOAD", "RUST_PERF", "_", "LD_LIBRARY_PATH", "VALGRIND", "GLIBC", "PWD"];
+		    let mut lines: Vec<_> = std::env::vars()
+		        .filter(|(name, _)| !ours.iter().any(|start| name.starts_with(start)))
+		        .map(|pair| format!("{pair:?}").replace("/rust_perf/lines", "").replace("/target/rust_perf", "/target"))
+		        .collect();
+		    lines.sort();
+		    lines.push(format!("{:?} {:?}\n", std::env::current_dir(), std::env::args().skip(1).collect::<Vec<_>>()));
+		    std::fs::write(std::env::var("TOLD").unwrap(), lines.join("\n")).unwrap();
+		}
+		#[test]
+		fn unit() { tell() }
+	END
+	for file in src/main.rs benches/speed.rs examples/demo.rs; do echo 'fn main() { app::tell() }' >"my app/$file"; done
+	echo '#[test] fn unit() { app::tell() }' >"my app/tests/whole.rs"
+	export TOLD=$SCRATCH/told
+	unset CARGO_TARGET_DIR
+}
+
+# expect_as_cargo "CARGO'S WORDS" OUR_WORDS...
+expect_as_cargo() {
+	# shellcheck disable=SC2086
+	cargo $1 -- unit "a b"
+	mv told wanted
+	"$RUST_PERF" "${@:2}" -- unit "a b"
+	diff wanted told
+}
+
+@test "each kind of target gets Cargo's environment, directory and arguments" {
+	make_workspace
+	expect_as_cargo "run -p app" -b tell --cargo -p app --format json -o out.json
+	expect_totals count=1
+	expect_as_cargo "bench -p app --bench speed" -p app --cargo --bench speed -f app::tell --format json -o out.json
+	expect_totals count=1
+	expect_contains "$(cat told)" '/my app") ["unit", "a b", "--bench"]'
+	expect_as_cargo "test -p app --test whole" sample --cargo -p app --test whole
+	expect_as_cargo "test -p app --lib" record --cargo --lib -p app
+	expect_equal "$(figure app::tell .calls)" 1
+	expect_as_cargo "test -p app --lib" -b tell --cargo --cargo-lib --package app
+	expect_as_cargo "run --example demo --config env.MORE='1'" callgrind --example demo --config "env.MORE='1'" -b tell
+	expect_contains "$(cat told)" '("MORE", "1")'
+}
+
+@test "a profile with no symbols or lines gets both, and the user's own builds stay" {
+	make_workspace
+	cargo build --release -p app
+	cargo build -p app
+	before=$(cksum target/{debug,release}/app)
+	for profile in dev release; do
+		run -0 --separate-stderr "$RUST_PERF" callgrind --profile $profile -p app --format json
+		expect_contains "$(jq -r 'select(.name == "app::tell").file' <<<"$output")" lib.rs
+	done
+	expect_equal "$(cksum target/{debug,release}/app)" "$before"
+}
+
+@test "a dynamic standard library is found, and a runner of the user's is left out" {
+	make_workspace
+	printf '[build]\nrustflags = ["-Cprefer-dynamic"]\n[target.%s]\nrunner = ["false", "x"]\n' "$(rustc --print host-tuple)" >>.cargo/config.toml
+	trace -b tell --cargo -p app
+	expect_totals count=1
+	readelf -d target/rust_perf/lines/debug/app | grep -q libstd
+}
+
+@test "what Cargo cannot choose, or was not asked to build, is refused" {
+	make_workspace
+	expect_error 2 "add --cargo" -b tell --release -- true
+	expect_error 2 "more than one target" -b tell --cargo -p 1
+	expect_error 2 "not a valid number" -b tell -p app
+	expect_error 2 "no span to time" --cargo -p app
+	[ ! -e target ]
+	run -2 "$RUST_PERF" -b tell --cargo
+	expect_contains "$output" "several binaries"
+	echo 'pub fn nothing() {}' >other/src/lib.rs
+	run -2 "$RUST_PERF" -b tell --cargo --lib
+	expect_contains "$output" "several programs to run: app-"
+}
