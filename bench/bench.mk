@@ -5,7 +5,7 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
 	@bench/run $(BUILD) $(ONLY)
 
-bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
+bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib $(BUILD)/bench/requests \
 		$(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(BUILD)/targets/patient
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
@@ -17,6 +17,11 @@ $(BUILD)/bench/pairs: bench/pairs.c include/probe.h
 $(BUILD)/bench/empty_tracer: $(BUILD)/objects/bench/empty_tracer.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(HOST_LIBS)
+
+$(BUILD)/bench/requests: bench/requests.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) -O2 -Iinclude -DWORK=55000 -o $@_slower $<
+	$(CC) -O2 -Iinclude -o $@ $<
 
 $(BUILD)/bench/fib: bench/fib.c
 	@mkdir -p $(@D)

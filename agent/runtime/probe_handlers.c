@@ -29,6 +29,8 @@ SHARED void toggle_callgrind(const struct site_spec *spec)
 	struct thread_state *thread = own_thread();
 	bool was_inside = thread->open_spans > 0;
 
+	if (spec->role == ROLE_START && !was_inside)
+		__sync_fetch_and_add(&runtime.shared->toggled_calls, 1);
 	if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_START : ROLE_POLL))
 		thread->open_spans++;
 	else if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_END : ROLE_POLLED) &&

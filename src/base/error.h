@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 
-enum exit_status { STATUS_OK, STATUS_FAILURE, STATUS_USAGE, STATUS_REGRESSION };
+enum exit_status { STATUS_OK, STATUS_FAILURE, STATUS_USAGE, STATUS_REGRESSION, STATUS_UNDECIDED };
 
 struct error {
 	enum exit_status status;

@@ -104,3 +104,8 @@ void string_list_split(string_list *list, const char *text, char separator)
 		text = end + 1;
 	}
 }
+
+int compare_doubles(const void *left, const void *right)
+{
+	return COMPARE(*(const double *)left, *(const double *)right);
+}

@@ -42,6 +42,9 @@ void close_at_scope_end(const int *fd);
 		taken;                       \
 	})
 
+/* For qsort. */
+int compare_doubles(const void *left, const void *right);
+
 /* An array that grows. All zeros is an empty one. Growing moves the items. */
 #define VEC(type)                \
 	struct {                 \

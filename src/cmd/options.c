@@ -28,6 +28,8 @@ static void print_help(const struct command_line *line)
 {
 	fputs(line->usage, stdout);
 	for (const struct option_group *group = line->groups; group->specs; group++) {
+		if (text_compare_optional(group->title, UNLISTED) == 0)
+			continue;
 		if (group->title)
 			printf("\n%s:\n", group->title);
 		for (const struct option_spec *spec = group->specs; spec->apply; spec++)

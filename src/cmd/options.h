@@ -35,8 +35,12 @@ int add_text(void *list, const char *value, struct error *err);
 /* text, json or csv. */
 int set_format(void *format, const char *value, struct error *err);
 
+/* The title of a group that --help leaves out. */
+#define UNLISTED ""
+
 /* Options that fill one struct. `specs` ends with an empty one. */
 struct option_group {
+	/* NULL to go on under the last one. */
 	const char *title;
 	const struct option_spec *specs;
 	void *settings;

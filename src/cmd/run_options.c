@@ -25,7 +25,7 @@ int add_span_names(void *settings, const char *value, struct error *err)
 	return 0;
 }
 
-static int add_function(void *settings, const char *value, struct error *err)
+int add_timed_function(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
@@ -200,7 +200,7 @@ const struct option_spec span_option_specs[] = {
 	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable",
 	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
 	{'f', "function", "FUNC", "a function by its name or a glob, with no probes; repeatable",
-	 .apply = add_function},
+	 .apply = add_timed_function},
 	{0, "start", "PROBE", "with --end, pair any two probes", .apply = set_start},
 	{0, "end", "PROBE", "the probe that ends --start", .apply = set_end},
 	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},

@@ -30,6 +30,8 @@ extern const struct option_spec engine_option_specs[];
 
 /* -b, for a struct span_request. */
 int add_span_names(void *settings, const char *value, struct error *err);
+/* -f, for a struct run_options. */
+int add_timed_function(void *settings, const char *value, struct error *err);
 
 /* The entries of a list of option groups. */
 /* clang-format off */

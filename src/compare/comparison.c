@@ -23,6 +23,11 @@ bool row_has_regressed(const struct compared_row *row, double above_percent)
 	return row->is_gate && row->certainty == IS_CLEAR && row_percent(row) > above_percent;
 }
 
+bool row_is_gone(const struct compared_row *row)
+{
+	return row->certainty == IS_CLEAR && isnan(row->values[1]) && !isnan(row->values[0]);
+}
+
 /* Rows are in the order of their names' numbers. The first is the total. */
 static void add_cost(struct comparison *comparison, const char *name, int side, uint64_t cost)
 {
@@ -78,6 +83,22 @@ void compare_profiles(struct comparison *comparison, struct profile *profiles, c
 		VEC_FOR (row, rows)
 			add_cost(comparison, text_after(row->name, "0x") ? "???" : row->name, side,
 				 row->costs[index]);
+	}
+	VEC_SORT(comparison->rows, compare_changes);
+}
+
+void comparison_per_call(struct comparison *comparison, const uint64_t *calls)
+{
+	char *text CLEANUP(free) = format_string("%s/call", comparison->rows.items->metric);
+	const char *metric =
+		name_text(&comparison->names, name_table_add(&comparison->names, text));
+
+	VEC_FOR (row, comparison->rows) {
+		row->metric = metric;
+		row->unit = FIGURE_MEAN;
+		for (int side = 0; side < 2; side++)
+			row->values[side] =
+				calls[side] ? row->values[side] / (double)calls[side] : NAN;
 	}
 	VEC_SORT(comparison->rows, compare_changes);
 }

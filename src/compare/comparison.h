@@ -19,6 +19,7 @@ struct compared_row {
 	double values[2];
 	enum certainty certainty;
 	bool is_total;
+	bool is_of_span;
 	/* A clear rise of it is a regression. */
 	bool is_gate;
 };
@@ -28,13 +29,30 @@ struct compared_row {
 struct comparison {
 	struct name_table names;
 	VEC(struct compared_row) rows;
+	/* Some span was judged by one run a side. */
+	bool is_blind_to_drift;
+};
+
+enum { GATES_ALLOCATIONS = 1 << STATISTIC_COUNT };
+
+/* What a regression in saved runs is. All zeros gates the usual figures of every span. */
+struct gate_choice {
+	/* A bit for each enum statistic, and GATES_ALLOCATIONS. */
+	unsigned figures;
+	/* As for -b and -f. */
+	const string_list *spans;
+	pattern_list *functions;
 };
 
 /* `event` is in both. */
 void compare_profiles(struct comparison *comparison, struct profile *profiles, const char *event);
+/* Divides each side by its calls. */
+void comparison_per_call(struct comparison *comparison, const uint64_t *calls);
 void compare_recordings(struct comparison *comparison, const function_table *tables,
 			bool counts_ticks);
-void compare_saved_runs(struct comparison *comparison, const saved_run_list *runs);
+/* Fails if a pattern of the gate matches no span. */
+int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs,
+		       const struct gate_choice *gate, struct error *err);
 void comparison_free(struct comparison *comparison);
 
 /* A missing side counts as 0. */
@@ -42,3 +60,4 @@ double row_difference(const struct compared_row *row);
 /* NAN without both sides, and infinite for a rise from 0. */
 double row_percent(const struct compared_row *row);
 bool row_has_regressed(const struct compared_row *row, double above_percent);
+bool row_is_gone(const struct compared_row *row);

@@ -13,3 +13,6 @@ const char *input_kind_text(enum input_kind kind);
 
 /* Fails unless both can be opened and are of one kind. */
 int inputs_check_alike(const char *first, const char *second, struct error *err);
+
+/* The file itself, or a directory's files in the order of their numbers, without hidden ones. */
+int list_saved_files(const char *path, string_list *paths, struct error *err);

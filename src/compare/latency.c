@@ -1,164 +1,235 @@
 /*
- * Compares saved latency runs. Each figure comes with the range in which it could as well have
- * fallen, and a change is clear only if the two ranges lie apart.
+ * Compares saved latency runs. With several runs, a change is clear if it stands out from the
+ * spread between them. With one a side, it is clear if the ranges of the two figures lie apart.
  */
 #include <math.h>
 #include <string.h>
-#include <sys/param.h>
 
-#include "compare/comparison.h"
+#include "compare/series.h"
+#include "compare/spread.h"
+#include "plan/span_set.h"
 #include "stats/snapshot.h"
 
-enum { METRICS = 3, ALLOCATION_METRICS = 2, FEWEST_INTERVALS = 3 };
+/* How often noise may pass for a change. A tail strays further, and so more often passes a limit.
+ */
+#define CHANCE_ALLOWED 0.02
+#define CHANCE_ALLOWED_IN_TAIL 0.002
 
-static const struct metric {
-	const char *name;
-	enum figure_unit unit;
-	enum statistic statistic;
-	unsigned per_mille;
-	uint64_t fewest_calls;
-} metrics[METRICS] = {
-	{"rate", FIGURE_RATE, STAT_MEAN, 0, 10},
-	{"p50", FIGURE_NS, STAT_P50, 500, 10},
-	{"p99", FIGURE_NS, STAT_P99, 990, 100},
+/* Beyond doubt is this many times the other side's figure, or the top of its range. */
+enum { TIMES_THE_FIGURE = 10, TIMES_THE_RANGE = 2, CALLS_FOR_A_RANGE = 3 };
+enum { USUAL_FIGURES = 1 << STAT_P50 | 1 << STAT_P99 | GATES_ALLOCATIONS };
+
+static const struct metric metrics[] = {
+	{RATE_STATISTIC, 0, 10}, {STAT_MEAN, 0, 10},   {STAT_MIN, 10, 100},    {STAT_P50, 500, 10},
+	{STAT_P90, 900, 10},	 {STAT_P99, 990, 100}, {STAT_P999, 999, 1000}, {STAT_MAX, 990, 100},
 };
 
-struct series {
+struct side {
+	VEC(struct series) runs;
 	uint64_t count;
-	double seconds;
-	double longest_seconds;
-	bool lacks_buckets;
-	struct histogram durations;
 	/* Of the rows that know them, with their calls. */
 	struct allocations allocations;
 	uint64_t allocating_calls;
-	VEC(const struct saved_row *) rows;
-};
-
-struct figure {
-	double value;
-	double lowest;
-	double highest;
-	enum certainty certainty;
 };
 
 struct span_change {
-	struct series sides[2];
-	struct compared_row rows[METRICS + ALLOCATION_METRICS];
+	const char *name;
+	struct side sides[2];
+	bool is_gated;
+	VEC(struct compared_row) rows;
 	double size;
 };
 
-static int compare_doubles(const void *left, const void *right)
+typedef VEC(struct span_change) span_changes;
+
+/* One metric over all runs of a side. Its range covers those of the runs. */
+struct side_figure {
+	struct figure whole;
+	run_figures runs;
+	/* In each run, both the figure and half of the calls are surely this high. */
+	double least;
+	uint64_t calls;
+};
+
+static void side_figure_free(struct side_figure *figure)
 {
-	return COMPARE(*(const double *)left, *(const double *)right);
+	VEC_FREE(figure->runs);
 }
 
-/* The median and the range of the intervals' own figures. A short last interval is left out. */
-static struct figure from_intervals(const struct series *series, const struct metric *metric)
+static struct side_figure figure_of(const struct side *side, const struct metric *metric)
 {
-	double *values CLEANUP(free) = allocate(series->rows.count, sizeof(double));
-	size_t count = 0;
+	static const struct metric median = {STAT_P50, 500, 0};
+	struct side_figure all = {
+		.whole = {NAN, NAN, NAN, TOO_FEW_CALLS}, .least = NAN, .calls = side->count};
 
-	VEC_FOR (entry, series->rows) {
-		const struct saved_row *row = *entry;
+	VEC_FOR (series, side->runs) {
+		struct figure figure = series_figure(series, metric);
 
-		values[count] = metric->per_mille ? row->figures_ns[metric->statistic]
-						  : (double)row->count / row->seconds;
-		count += isfinite(values[count]) && !(row->seconds < series->longest_seconds / 2);
+		if (series->count == 0 || !(figure.value >= 0) || isinf(figure.value))
+			continue;
+		*VEC_ADD(all.runs) = figure.value;
+		all.whole =
+			(struct figure){figure.value, fmin(all.whole.lowest, figure.lowest),
+					fmax(all.whole.highest, figure.highest), figure.certainty};
+		all.least =
+			fmin(all.least, fmin(figure.value, series_figure(series, &median).lowest));
 	}
-	if (count == 0)
-		return (struct figure){NAN, NAN, NAN, TOO_FEW_CALLS};
-	qsort(values, count, sizeof(*values), compare_doubles);
-	return (struct figure){values[count / 2], values[0], values[count - 1],
-			       count < FEWEST_INTERVALS ? TOO_FEW_INTERVALS : IS_CLEAR};
+	if (all.runs.count > 1)
+		all.whole.value = metric->statistic == RATE_STATISTIC
+					  ? typical_figure(&all.runs)
+					  : round(typical_figure(&all.runs));
+	return all;
 }
 
-/* The range is that of the ranks within two standard deviations. */
-static struct figure from_buckets(const struct histogram *durations, unsigned per_mille)
+static bool is_far_above(const struct side_figure *high, const struct side_figure *low)
 {
-	double spread = 2 * sqrt(per_mille * (1000.0 - per_mille) / (double)durations->count);
-
-	return (struct figure){
-		(double)histogram_percentile_ns(durations, per_mille),
-		(double)histogram_percentile_ns(durations, (unsigned)MAX(per_mille - spread, 0)),
-		(double)histogram_percentile_ns(durations,
-						(unsigned)MIN(ceil(per_mille + spread), 1000)),
-		IS_CLEAR,
-	};
+	return high->least > TIMES_THE_FIGURE * low->whole.value ||
+	       (high->calls >= CALLS_FOR_A_RANGE && low->calls >= CALLS_FOR_A_RANGE &&
+		high->least > TIMES_THE_RANGE * low->whole.highest);
 }
 
-static struct figure figure_of(const struct series *series, const struct metric *metric)
+static enum certainty certainty_of(const struct side_figure *before,
+				   const struct side_figure *after, const struct metric *metric,
+				   size_t gated_spans)
 {
-	bool has_buckets =
-		metric->per_mille && !series->lacks_buckets && series->durations.count > 0;
-	struct figure figure = has_buckets ? from_buckets(&series->durations, metric->per_mille)
-					   : from_intervals(series, metric);
+	double allowed = metric->per_mille >= 900 ? CHANCE_ALLOWED_IN_TAIL : CHANCE_ALLOWED;
 
-	if (!metric->per_mille && series->seconds > 0)
-		figure.value = (double)series->count / series->seconds;
-	if (series->count < metric->fewest_calls)
-		figure.certainty = TOO_FEW_CALLS;
-	return figure;
+	if (before->calls == 0 || after->calls == 0 ||
+	    (metric->statistic != RATE_STATISTIC &&
+	     (is_far_above(after, before) || is_far_above(before, after))))
+		return IS_CLEAR;
+	/* Each span is one more chance for noise. */
+	if (before->runs.count && after->runs.count && before->runs.count + after->runs.count > 2)
+		return chance_of_noise(&before->runs, &after->runs) * (double)gated_spans <= allowed
+			       ? IS_CLEAR
+			       : WITHIN_NOISE;
+	if (before->whole.certainty || after->whole.certainty)
+		return before->whole.certainty ?: after->whole.certainty;
+	return before->whole.lowest <= after->whole.highest &&
+			       after->whole.lowest <= before->whole.highest
+		       ? WITHIN_NOISE
+		       : IS_CLEAR;
 }
 
-static void judge(struct span_change *change, const char *name)
+static void judge(struct span_change *change, const struct metric *metric, unsigned gated_figures,
+		  size_t gated_spans)
 {
-	for (size_t i = 0; i < METRICS; i++) {
-		struct figure before = figure_of(&change->sides[0], &metrics[i]);
-		struct figure after = figure_of(&change->sides[1], &metrics[i]);
-		struct compared_row *row = &change->rows[i];
+	bool is_rate = metric->statistic == RATE_STATISTIC;
 
+	if (!is_rate && !((gated_figures | USUAL_FIGURES) & 1U << metric->statistic))
+		return;
+
+	struct side_figure before CLEANUP_IN_PLACE(side_figure_free) =
+		figure_of(&change->sides[0], metric);
+	struct side_figure after CLEANUP_IN_PLACE(side_figure_free) =
+		figure_of(&change->sides[1], metric);
+	struct compared_row row = {
+		.name = change->name,
+		.metric = is_rate ? "rate" : statistic_name(metric->statistic),
+		.unit = is_rate ? FIGURE_RATE : FIGURE_NS,
+		.values = {before.whole.value, after.whole.value},
+		.certainty = certainty_of(&before, &after, metric, gated_spans),
+		.is_of_span = true,
 		/* A rate follows the load as much as the code, so it gates nothing. */
-		*row = (struct compared_row){name,
-					     metrics[i].name,
-					     metrics[i].unit,
-					     {before.value, after.value},
-					     before.certainty ? before.certainty : after.certainty,
-					     false,
-					     metrics[i].per_mille > 0};
-		if (row->certainty == IS_CLEAR && before.lowest <= after.highest &&
-		    after.lowest <= before.highest)
-			row->certainty = WITHIN_NOISE;
-		if (change->sides[0].rows.count == 0 || change->sides[1].rows.count == 0)
-			row->certainty = IS_CLEAR;
-		if (row->is_gate)
-			change->size = fmax(change->size, fabs(row_difference(row)));
-	}
+		.is_gate =
+			!is_rate && change->is_gated && (gated_figures & 1U << metric->statistic),
+	};
+
+	if (before.runs.count + after.runs.count > 0)
+		*VEC_ADD(change->rows) = row;
+	if (!is_rate)
+		change->size = fmax(change->size, fabs(row_difference(&row)));
 }
 
 /* They are exact, so any change is clear. A side that lacks them gives nothing to compare. */
-static void judge_allocations(struct span_change *change, const char *name)
+static void judge_allocations(struct span_change *change, unsigned gated_figures)
 {
-	bool are_known = change->sides[0].allocating_calls && change->sides[1].allocating_calls;
+	if (!change->sides[0].allocating_calls || !change->sides[1].allocating_calls)
+		return;
+	for (int of_bytes = 0; of_bytes < 2; of_bytes++) {
+		struct compared_row *row = VEC_ADD(change->rows);
 
-	for (int of_bytes = 0; of_bytes < ALLOCATION_METRICS; of_bytes++) {
-		struct compared_row *row = &change->rows[METRICS + of_bytes];
+		*row = (struct compared_row){.name = change->name,
+					     .metric = of_bytes ? "bytes/call" : "allocations/call",
+					     .unit = FIGURE_MEAN,
+					     .is_of_span = true,
+					     .is_gate = change->is_gated &&
+							(gated_figures & GATES_ALLOCATIONS)};
+		for (int i = 0; i < 2; i++) {
+			const struct side *side = &change->sides[i];
 
-		*row = (struct compared_row){name,
-					     of_bytes ? "bytes/call" : "allocations/call",
-					     FIGURE_MEAN,
-					     {NAN, NAN},
-					     .is_gate = true};
-		for (int side = 0; are_known && side < 2; side++) {
-			const struct series *series = &change->sides[side];
-
-			row->values[side] = (double)(of_bytes ? series->allocations.bytes
-							      : series->allocations.count) /
-					    (double)series->allocating_calls;
+			row->values[i] = (double)(of_bytes ? side->allocations.bytes
+							   : side->allocations.count) /
+					 (double)side->allocating_calls;
 		}
 	}
 }
 
-static void add_row(struct series *series, const struct saved_row *row)
+static void add_row(struct side *side, const struct saved_run *run, const struct saved_row *row)
 {
-	*VEC_ADD(series->rows) = row;
-	series->count += row->count;
-	allocations_add(&series->allocations, row->allocations);
-	series->allocating_calls += row->allocations.is_known ? row->count : 0;
-	series->seconds += row->seconds;
-	series->longest_seconds = fmax(series->longest_seconds, row->seconds);
-	series->lacks_buckets |= row->count > 0 && row->detail != BUCKETS_FINE;
-	histogram_merge(&series->durations, &row->durations);
+	if (side->runs.count == 0 || side->runs.items[side->runs.count - 1].run != run)
+		VEC_ADD(side->runs)->run = run;
+	series_add(&side->runs.items[side->runs.count - 1], row);
+	side->count += row->count;
+	allocations_add(&side->allocations, row->allocations);
+	side->allocating_calls += row->allocations.is_known ? row->count : 0;
+}
+
+/* `was_found` has a place for each pattern of -b. */
+static bool is_gated(const char *span, const struct gate_choice *gate, bool *was_found)
+{
+	const char *colon = strchr(span, ':');
+	char *provider CLEANUP(free) = copy_bytes(span, colon ? (size_t)(colon - span) : 0);
+	const char *name = colon ? colon + 1 : span;
+	bool is_match =
+		strcmp(provider, FUNCTION_PROVIDER) == 0 && pattern_list_try(gate->functions, name);
+
+	for (size_t i = 0; i < gate->spans->count; i++)
+		if (pattern_matches(gate->spans->items[i], provider, name))
+			is_match = was_found[i] = true;
+	return is_match || gate->spans->count + gate->functions->count == 0;
+}
+
+static int gather(span_changes *changes, struct name_table *names, const saved_run_list *runs,
+		  const struct gate_choice *gate, struct error *err)
+{
+	bool *was_found CLEANUP(free) =
+		allocate(gate->spans ? gate->spans->count + 1 : 1, sizeof(bool));
+
+	for (int side = 0; side < 2; side++) {
+		VEC_FOR (run, runs[side]) {
+			VEC_FOR (row, run->rows) {
+				char *name CLEANUP(free) = span_title(row->span, row->label);
+				uint32_t index = name_table_add(names, name);
+				struct span_change *change = VEC_REACH(*changes, index);
+
+				if (!TAKE_LEAVING(change->name, name_text(names, index)))
+					change->is_gated = !gate->spans ||
+							   is_gated(row->span, gate, was_found);
+				add_row(&change->sides[side], run, row);
+			}
+		}
+	}
+	for (size_t i = 0; gate->spans && i < gate->spans->count; i++)
+		if (!was_found[i])
+			return fail_with(err, "without -b, cmp shows all their spans",
+					 "no span \"%s\" in the saved runs", gate->spans->items[i]);
+	return gate->spans ? pattern_list_check(gate->functions, "the saved runs",
+						"without -f, cmp shows all their spans", err)
+			   : 0;
+}
+
+static void span_changes_free(span_changes *changes)
+{
+	VEC_FOR (change, *changes) {
+		for (int side = 0; side < 2; side++) {
+			VEC_FOR (series, change->sides[side].runs)
+				series_free(series);
+			VEC_FREE(change->sides[side].runs);
+		}
+		VEC_FREE(change->rows);
+	}
+	VEC_FREE(*changes);
 }
 
 static int compare_sizes(const void *left, const void *right)
@@ -166,39 +237,31 @@ static int compare_sizes(const void *left, const void *right)
 	const struct span_change *a = left;
 	const struct span_change *b = right;
 
-	return a->size != b->size ? COMPARE(b->size, a->size)
-				  : strcmp(a->rows->name, b->rows->name);
+	return a->size != b->size ? COMPARE(b->size, a->size) : strcmp(a->name, b->name);
 }
 
-void compare_saved_runs(struct comparison *comparison, const saved_run_list *runs)
+int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs,
+		       const struct gate_choice *gate, struct error *err)
 {
-	VEC(struct span_change) changes = {0};
+	span_changes changes CLEANUP_IN_PLACE(span_changes_free) = {0};
+	unsigned gated_figures = gate->figures ?: USUAL_FIGURES;
+	size_t gated_spans = 0;
 
-	for (int side = 0; side < 2; side++) {
-		VEC_FOR (run, runs[side]) {
-			VEC_FOR (row, run->rows) {
-				char *name CLEANUP(free) = span_title(row->span, row->label);
-				size_t index = name_table_add(&comparison->names, name);
-
-				add_row(&VEC_REACH(changes, index)->sides[side], row);
-			}
-		}
-	}
-	for (uint32_t index = 0; index < changes.count; index++) {
-		judge(&changes.items[index], name_text(&comparison->names, index));
-		judge_allocations(&changes.items[index], name_text(&comparison->names, index));
+	if (gather(&changes, &comparison->names, runs, gate, err) != 0)
+		return -1;
+	VEC_FOR (change, changes)
+		gated_spans += change->is_gated && change->sides[0].count && change->sides[1].count;
+	VEC_FOR (change, changes) {
+		for (size_t i = 0; i < COUNT_OF(metrics); i++)
+			judge(change, &metrics[i], gated_figures, gated_spans ?: 1);
+		judge_allocations(change, gated_figures);
+		comparison->is_blind_to_drift |= change->is_gated &&
+						 change->sides[0].runs.count == 1 &&
+						 change->sides[1].runs.count == 1;
 	}
 	VEC_SORT(changes, compare_sizes);
-	VEC_FOR (change, changes) {
-		for (size_t i = 0; i < COUNT_OF(change->rows) &&
-				   change->sides[0].count + change->sides[1].count > 0;
-		     i++)
-			if (!isnan(change->rows[i].values[0]) || !isnan(change->rows[i].values[1]))
-				*VEC_ADD(comparison->rows) = change->rows[i];
-		for (int side = 0; side < 2; side++) {
-			histogram_free(&change->sides[side].durations);
-			VEC_FREE(change->sides[side].rows);
-		}
-	}
-	VEC_FREE(changes);
+	VEC_FOR (change, changes)
+		VEC_FOR (row, change->rows)
+			*VEC_ADD(comparison->rows) = *row;
+	return 0;
 }

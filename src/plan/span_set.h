@@ -13,6 +13,8 @@ struct span_request {
 	const char *start_probe;
 	const char *end_probe;
 	struct function_request functions;
+	/* What is not found is no error. */
+	bool may_be_missing;
 	/* For --by site. */
 	bool wants_places;
 	/* The run tells what lies inside a span. */

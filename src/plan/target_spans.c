@@ -38,6 +38,9 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 	if (binary && !binary->is_native)
 		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
 				 "cannot trace %s: it is built for another machine", place);
+	if (spans->request->may_be_missing && !spans->has_overflowed &&
+	    (!target->is_wrapper || target->is_being_timed))
+		return 0;
 	if (function_request_check(&spans->request->functions, place, err) != 0)
 		return -1;
 	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))

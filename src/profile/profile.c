@@ -215,3 +215,18 @@ void profile_add_process(struct profile *profile, uint32_t pid, const char *comm
 	costs_add(VEC_LAST(profile->processes)->totals, totals, profile->events.count);
 	costs_add(profile->totals, totals, profile->events.count);
 }
+
+uint64_t profile_chosen_calls(const struct profile *profile)
+{
+	const struct profiled_function *functions = profile->functions.items;
+	uint64_t calls = 0;
+
+	for (size_t row = 0; row < profile->calls.keys.count; row++) {
+		uint64_t key = profile->calls.keys.items[row];
+
+		if (functions[(uint32_t)key].is_chosen && !functions[key >> 32].is_chosen)
+			costs_add(&calls, costs_at(&profile->calls, row) + profile->events.count,
+				  1);
+	}
+	return calls;
+}

@@ -69,6 +69,9 @@ bool is_profile(const char *path);
 int profile_read(struct profile *profile, const char *path, struct error *err);
 void profile_free(struct profile *profile);
 
+/* How often the chosen functions were called by others. */
+uint64_t profile_chosen_calls(const struct profile *profile);
+
 /* In any letter case. -1 if there is none. */
 int profile_find_event(const struct profile *profile, const char *name);
 

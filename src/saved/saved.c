@@ -140,7 +140,8 @@ static int read_by_form(struct saved_reader *reader)
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err)
 {
-	struct saved_reader reader = {path, options, {0}, runs, runs->count, err, 0, false};
+	struct saved_reader reader = {
+		options->title ?: path, options, {0}, runs, runs->count, err, 0, false};
 	int result = (options->take_object ? lines_stream_if_json : lines_read)(&reader.lines, path,
 										err);
 	size_t row_count = 0;
@@ -161,7 +162,7 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 		warn_user(
 			options->messages,
 			"%s has gaps, where something was not timed; its \"gap\" objects say what",
-			path);
+			reader.path);
 	if (result == 0 && row_count + reader.rows_handed_over == 0)
 		return fail_with(
 			err,

@@ -58,6 +58,8 @@ struct saved_options {
 	/* For text that has no times; 0 refuses it. */
 	int64_t interval_ns;
 	struct messages *messages;
+	/* What messages call the file, if not by its path. */
+	const char *title;
 	/* If set, gets the rows of JSON and CSV instead of the runs, and other objects with no row.
 	 */
 	void (*take_object)(void *context, json_t *object, const struct saved_row *row);

@@ -110,7 +110,7 @@ static void print_table_row(void *context, const void *source)
 		print_markdown_name(out, name);
 	else
 		fputs(name, out);
-	if (row->is_gate || row->unit == FIGURE_RATE) {
+	if (row->is_total || row->is_of_span) {
 		fputc(' ', out);
 		if (is_markdown)
 			print_markdown_name(out, metric);
@@ -144,8 +144,8 @@ void print_comparison(FILE *out, const struct comparison *comparison,
 			"name");
 	table_write_header(&writer, &(struct compared_row){.name = "", .metric = ""});
 	VEC_FOR (row, comparison->rows) {
-		bool is_dull = is_for_people && !row->is_gate && row->unit != FIGURE_RATE &&
-			       row->values[0] == row->values[1];
+		bool is_dull =
+			is_for_people && !row->is_of_span && row->values[0] == row->values[1];
 
 		if (!row->is_total &&
 		    (is_dull || (style->row_limit && shown++ >= style->row_limit)))

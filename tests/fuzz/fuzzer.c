@@ -108,7 +108,8 @@ static void fuzz_saved(const struct input *input)
 		       &err) != 0)
 		return;
 	saved_join(&runs, 0, &joined, &err);
-	compare_saved_runs(&comparison, (saved_run_list[]){runs, runs});
+	compare_saved_runs(&comparison, (saved_run_list[]){runs, runs},
+			   &(struct gate_choice){.figures = ~0U}, &err);
 	print_comparison(nowhere, &comparison, &(struct comparison_style){0});
 	page_begin(&page, "");
 	page_add_saved_files(&page, "", (char *[]){(char *)input->path.text}, 1, &quiet, &err);

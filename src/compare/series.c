@@ -1,0 +1,98 @@
+#include "compare/series.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+enum { FEWEST_INTERVALS = 3 };
+
+void series_add(struct series *series, const struct saved_row *row)
+{
+	*VEC_ADD(series->rows) = row;
+	series->count += row->count;
+	series->seconds += row->seconds;
+	series->longest_seconds = fmax(series->longest_seconds, row->seconds);
+	series->lacks_buckets |= row->count > 0 && row->detail != BUCKETS_FINE;
+	histogram_merge(&series->durations, &row->durations);
+}
+
+void series_free(struct series *series)
+{
+	histogram_free(&series->durations);
+	VEC_FREE(series->rows);
+}
+
+/* The median and the range of the intervals' own figures. A short last interval is left out. */
+static struct figure from_intervals(const struct series *series, const struct metric *metric)
+{
+	double *values CLEANUP(free) = allocate(series->rows.count, sizeof(double));
+	size_t count = 0;
+
+	VEC_FOR (entry, series->rows) {
+		const struct saved_row *row = *entry;
+
+		values[count] = metric->statistic == RATE_STATISTIC
+					? (double)row->count / row->seconds
+					: row->figures_ns[metric->statistic];
+		count += isfinite(values[count]) && !(row->seconds < series->longest_seconds / 2);
+	}
+	if (count == 0)
+		return (struct figure){NAN, NAN, NAN, TOO_FEW_CALLS};
+	qsort(values, count, sizeof(*values), compare_doubles);
+	return (struct figure){values[count / 2], values[0], values[count - 1],
+			       count < FEWEST_INTERVALS ? TOO_FEW_INTERVALS : IS_CLEAR};
+}
+
+/* The range is that of the ranks within two standard deviations. */
+static struct figure from_ranks(const struct histogram *durations, const struct metric *metric)
+{
+	unsigned per_mille = metric->per_mille;
+	double spread = 2 * sqrt(per_mille * (1000.0 - per_mille) / (double)durations->count);
+	double value = statistic_ns(metric->statistic, durations);
+	uint64_t lowest = histogram_percentile_ns(durations, (unsigned)MAX(per_mille - spread, 0));
+	uint64_t highest =
+		histogram_percentile_ns(durations, (unsigned)MIN(ceil(per_mille + spread), 1000));
+
+	return (struct figure){value, fmin(value, (double)lowest), fmax(value, (double)highest),
+			       IS_CLEAR};
+}
+
+/* The range is two standard errors to either side. */
+static struct figure mean_of(const struct series *series)
+{
+	double sum_ns = 0;
+	double squares = 0;
+
+	VEC_FOR (row, series->rows)
+		sum_ns += (*row)->count ? (*row)->sum_ns : 0;
+
+	double mean_ns = sum_ns / (double)series->count;
+
+	VEC_FOR (bucket, series->durations.buckets)
+		squares += (double)bucket->count *
+			   pow((double)bucket_middle_ns(bucket->index) - mean_ns, 2);
+
+	double spread = 2 * sqrt(squares) / (double)series->count;
+
+	return (struct figure){mean_ns, mean_ns - spread, mean_ns + spread, IS_CLEAR};
+}
+
+struct figure series_figure(const struct series *series, const struct metric *metric)
+{
+	bool has_buckets = metric->statistic != RATE_STATISTIC && series->durations.count > 0;
+	struct figure figure = from_intervals(series, metric);
+
+	if (metric->statistic == RATE_STATISTIC && series->seconds > 0) {
+		figure.value = (double)series->count / series->seconds;
+	} else if (has_buckets && (!series->lacks_buckets || isnan(figure.value))) {
+		figure = metric->per_mille ? from_ranks(&series->durations, metric)
+					   : mean_of(series);
+		/* A printed row is a factor of two wide. */
+		if (series->lacks_buckets && metric->per_mille) {
+			figure.lowest /= 2;
+			figure.highest *= 2;
+		}
+	}
+	if (series->count < metric->fewest_calls)
+		figure.certainty = TOO_FEW_CALLS;
+	return figure;
+}
