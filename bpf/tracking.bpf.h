@@ -223,7 +223,7 @@ __noinline int credit_outer_call(const struct tracked_call *call, uint32_t serie
 
 	if (!call || !account)
 		return 0;
-	if (!is_suspended || (!is_future && is_call_of(call, &account->innermost)))
+	if (uncovers_outer(call, &account->innermost, is_suspended, is_future))
 		account->innermost = call->outer;
 
 	struct call_key key = call->outer;
@@ -232,7 +232,7 @@ __noinline int credit_outer_call(const struct tracked_call *call, uint32_t serie
 	if (!outer)
 		return 0;
 	add_inner_calls(outer, series, 1, duration_ns);
-	if (is_suspended && !is_future)
+	if (!owns_inner_calls(is_suspended, is_future))
 		return 0;
 	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
 		add_inner_calls(outer, call->inner[i].series, call->inner[i].count,

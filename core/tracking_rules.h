@@ -45,6 +45,19 @@ SHARED bool can_be_slow(enum timed timed, enum ending ending, bool is_suspended)
 	return timed == TIMED_WALL || ending == ENDS_FUTURE || !is_suspended;
 }
 
+/* Whether its end makes the call around it the thread's innermost again. */
+SHARED bool uncovers_outer(const struct tracked_call *call, const struct call_key *innermost,
+			   bool is_suspended, bool is_future)
+{
+	return !is_suspended || (!is_future && is_call_of(call, innermost));
+}
+
+/* What ran inside a guard while it waited was some other task's. */
+SHARED bool owns_inner_calls(bool is_suspended, bool is_future)
+{
+	return !is_suspended || is_future;
+}
+
 SHARED void add_to_polls(struct tracked_polls *polls, uint64_t start, uint64_t duration_ns,
 			 uint32_t tid)
 {

@@ -187,13 +187,13 @@ static void judge_call(struct hit *hit, const struct kept_call *kept,
 		return;
 
 	const struct tracked_call *call = &kept->call;
+	bool is_future = ended->ending == ENDS_FUTURE;
 	uint32_t weight = is_suspended ? 0 : pick_weight(rule, is_slow, call->key.start_ns);
 
-	if (!is_suspended ||
-	    (ended->ending != ENDS_FUTURE && is_call_of(call, &hit->thread->innermost)))
+	if (uncovers_outer(call, &hit->thread->innermost, is_suspended, is_future))
 		hit->thread->innermost = call->outer;
 	credit_outer_call(call, ended->series, duration_ns,
-			  !is_suspended || ended->ending == ENDS_FUTURE);
+			  owns_inner_calls(is_suspended, is_future));
 	if (weight)
 		send_picked_call(tracking, (struct picked_call){call->key.start_ns + ended->elapsed,
 								duration_ns, call->pid, call->tid,
