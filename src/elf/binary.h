@@ -63,6 +63,8 @@ struct binary {
 	enum reach reach;
 	/* Its sites were offered to the span set. */
 	bool is_catalogued;
+	/* So many of the set's spans have had their starts in it examined. */
+	size_t examined_spans;
 	/* It was overwritten, deleted or left idle, and has left the cache. */
 	bool is_retired;
 	/* An engine holds it, which is no reason to keep it. */

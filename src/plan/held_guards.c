@@ -5,9 +5,8 @@
 #include "code/async_bodies.h"
 
 struct guard_search {
-	const struct binary *binary;
-	/* Read at the first guard. */
-	symbol_table symbols;
+	struct binary *binary;
+	/* Opened at the first guard. */
 	struct code_map map;
 };
 
@@ -28,11 +27,9 @@ static bool is_held(struct guard_search *search, const struct span *span)
 			if (probe->role != ROLE_START || !strchr(sites[i].hidden, HIDDEN_KEY) ||
 			    strchr(sites[i].hidden, HIDDEN_MARK_OF_FUTURE))
 				continue;
-			if (!search->map.file) {
-				symbol_table_read(&search->symbols, search->binary->file,
-						  search->binary->path, -1);
-				code_map_open(&search->map, search->binary->file, &search->symbols);
-			}
+			if (!search->map.file)
+				code_map_open(&search->map, search->binary->file,
+					      binary_symbols(search->binary));
 			if (can_suspend_after(&search->map, sites[i].address, &ends))
 				return true;
 		}
@@ -40,20 +37,15 @@ static bool is_held(struct guard_search *search, const struct span *span)
 	return false;
 }
 
-void find_held_guards(const binary_list *files, struct span_set *spans)
+void find_held_guards(struct binary *binary, struct span_set *spans, size_t first)
 {
-	VEC_FOR (binary, *files) {
-		struct guard_search search = {.binary = *binary};
+	struct guard_search search = {.binary = binary};
 
-		if (!(*binary)->file || !(*binary)->is_rust)
-			continue;
-		for (size_t index = 0; index < spans->spans.count; index++) {
-			struct span *span = &spans->spans.items[index];
+	for (size_t index = first; binary->is_rust && index < spans->spans.count; index++) {
+		struct span *span = &spans->spans.items[index];
 
-			if (!span->is_function && index + 1 != spans->layer_span)
-				span->is_held |= is_held(&search, span);
-		}
-		code_map_free(&search.map);
-		symbol_table_free(&search.symbols);
+		if (!span->is_function && index + 1 != spans->layer_span)
+			span->is_held |= is_held(&search, span);
 	}
+	code_map_free(&search.map);
 }

@@ -4,4 +4,5 @@
 #include "plan/span_set.h"
 
 /* Sets their `is_held`. */
-void find_held_guards(const binary_list *files, struct span_set *spans);
+/* For the spans from `first` on, in a binary that is being read. */
+void find_held_guards(struct binary *binary, struct span_set *spans, size_t first);

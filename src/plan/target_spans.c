@@ -4,6 +4,21 @@
 #include "plan/start_places.h"
 #include "process/follow.h"
 
+static void examine_new_spans(struct binary *binary, struct span_set *spans,
+			      struct messages *messages)
+{
+	size_t first = binary->examined_spans;
+
+	if (!binary->file || first == spans->spans.count ||
+	    !binary_begin_reading(binary, binary->file->fd, -1))
+		return;
+	if (spans->request->minds_nesting)
+		find_held_guards(binary, spans, first);
+	place_starts(binary, spans, first, messages);
+	binary->examined_spans = spans->spans.count;
+	binary_end_reading(binary);
+}
+
 void target_update_spans(struct target *target, struct span_set *spans)
 {
 	bool has_news = false;
@@ -20,9 +35,9 @@ void target_update_spans(struct target *target, struct span_set *spans)
 	if (!has_news)
 		return;
 	span_set_select(spans);
-	if (spans->request->minds_nesting)
-		find_held_guards(&target->cache, spans);
-	place_starts(&target->cache, spans, target->messages);
+	VEC_FOR (binary, target->cache)
+		examine_new_spans(*binary, spans, target->messages);
+	warn_of_shared_names(spans, target->messages);
 	/* At the start that is an error. */
 	if (spans->has_overflowed && target->is_being_timed)
 		report_gap(target->messages, (struct gap_place){0},
