@@ -110,8 +110,9 @@ pub fn take_parameters(signature: &mut [TokenTree], has_label: bool) -> TokenStr
     let mut rebindings = TokenStream::new();
     let place =
         outside_angles(signature).find(|&at| is_group(&signature[at], Delimiter::Parenthesis));
-    let Some((place, TokenTree::Group(list))) = place.map(|at| (at, signature[at].clone())) else {
-        return rebindings;
+    let (place, list) = match place.map(|at| (at, signature[at].clone())) {
+        Some((place, TokenTree::Group(list))) => (place, list),
+        _ => return rebindings,
     };
     let tokens: Vec<_> = list.stream().into_iter().collect();
     let commas = outside_angles(&tokens).filter(|&at| is_punct(&tokens[at], ','));
@@ -181,8 +182,9 @@ pub fn returned_block(statements: &[TokenTree]) -> Option<(Option<TokenStream>, 
     if is_async_block(&statements[start..]) {
         return Some((None, group(Delimiter::Brace, statements.to_vec())));
     }
-    let TokenTree::Group(argument) = last else {
-        return None;
+    let argument = match last {
+        TokenTree::Group(argument) => argument,
+        _ => return None,
     };
     let block: Vec<_> = argument.stream().into_iter().collect();
     let path: String = others[start..].iter().map(TokenTree::to_string).collect();

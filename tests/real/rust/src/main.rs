@@ -121,6 +121,6 @@ fn main() {
     println!(
         "evaluated {}, size {}",
         EVALUATED.load(Ordering::Relaxed),
-        size_of::<Span>()
+        std::mem::size_of::<Span>()
     );
 }

@@ -4,7 +4,7 @@ use rust_perf_probe::span;
 
 #[inline]
 pub fn generic<T: Copy>(value: T) -> T {
-    let _timer = span!(library, generic, size_of::<T>());
+    let _timer = span!(library, generic, std::mem::size_of::<T>());
     value
 }
 
