@@ -10,6 +10,10 @@ SAMPLE=$ROOT/tests/samples/recording-1.data
 	expect_equal "$(info '[.is_complete, .lost_events]' "$SAMPLE")" "[true,0]"
 }
 
+@test "a recording of labelled spans by version 0.1.0 opens whole" {
+	expect_equal "$("$RUST_PERF" replay "$ROOT/tests/samples/spans-1.data")" "$(cat "$ROOT/tests/samples/spans-1.txt")"
+}
+
 @test "a recording opens without its program" {
 	cp "$CALLS" gone
 	"$RUST_PERF" record ./gone tree
