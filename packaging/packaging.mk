@@ -65,8 +65,8 @@ MAKE_STATIC = PKG_CONFIG_SYSROOT_DIR=$(DIST_ROOT) PKG_CONFIG_LIBDIR=$(DIST_ROOT)
 static:
 	@scripts/install-packages build deb $(if $(IS_CROSS),cross-$(DIST_MACHINE))
 	@scripts/unpack-packages $(if $(filter x86_64,$(DIST_MACHINE)),amd64,arm64) $(DIST_ROOT) \
-		$$(scripts/install-packages --list build | grep -e '-dev$$') libbz2-dev source:zydis
-	@$(MAKE_STATIC) $(DIST_BUILD)/rust_perf
+		$$(scripts/install-packages --list build | grep -e '-dev$$') libbz2-dev source:zydis $(MORE_PACKAGES)
+	@$(MAKE_STATIC) $(DIST_BUILD)/rust_perf $(MORE_GOALS)
 
 dist: static ## an archive with a static rust_perf in build/; ARCH=arm64 or x86_64 for the other machine
 	@$(if $(IS_CROSS),$(MAKE) $(PARALLEL) all)

@@ -35,19 +35,16 @@ test-kernels: ## the engines' tests on Debian 12's 6.1 kernel and Debian 11's 5.
 	@$(MAKE) $(PARALLEL) vm-programs
 	@tests/run $(BUILD) kernel_5_10 kernel_6_1
 
-SYSROOT = $(abspath $(BUILD))/arm64/sysroot
-test-arm64: ## cross-build, and test both engines on Debian's arm64 kernel, under QEMU
+test-arm64: ## test the static arm64 build's engines on Debian's arm64 kernel, under QEMU
 	@scripts/install-packages build test arm64 rust
-	@scripts/unpack-packages arm64 $(SYSROOT) $$(scripts/install-packages --list build | grep -e '-dev$$') systemtap-sdt-dev
-	@PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
-		$(MAKE) $(PARALLEL) BUILD=$(BUILD)/arm64 CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
-		CXX=aarch64-linux-gnu-g++ vm-programs
-	@tests/vm/cross-rust $(BUILD)/arm64
-	@tests/run $(BUILD)/arm64 arm64
+	@$(MAKE) --no-print-directory static ARCH=arm64 CXX=aarch64-linux-gnu-g++ MORE_PACKAGES=systemtap-sdt-dev MORE_GOALS=vm-programs
+	@tests/vm/cross-rust $(BUILD)/static-aarch64
+	@tests/run $(BUILD)/static-aarch64 arm64
 
-test-packages: ## test the Debian package, the crate's, and a bare Debian tree (root; slow)
+test-packages: ## test the archive, the packages, and builds on a bare Debian 12 and 13 (root; slow)
 	@scripts/install-packages build test deb packages rust
-	@$(MAKE) $(PARALLEL) all
+	@$(MAKE) $(PARALLEL) test-programs
+	@$(MAKE) --no-print-directory dist
 	@tests/run $(BUILD) packages
 
 # Only rustup has Rust's library for musl. Without it, one test is skipped.
