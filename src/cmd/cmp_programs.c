@@ -9,15 +9,17 @@
 
 /* Each run of a side. Standard input is put back, so that the next run reads the same file. */
 struct turn {
+	const char *path;
 	string_list command;
 	off_t input_offset;
 };
 
 static struct turn begin_turn(struct cmp_options *options, int side)
 {
-	struct turn turn = {.input_offset = lseek(STDIN_FILENO, 0, SEEK_CUR)};
+	struct turn turn = {.path = options->paths[side],
+			    .input_offset = lseek(STDIN_FILENO, 0, SEEK_CUR)};
 
-	launch_command_of(&turn.command, options->paths[side], options->arguments);
+	launch_command_of(&turn.command, turn.path, options->arguments);
 	options->run.target.launch.argv = turn.command.items;
 	options->run.target.launch.sends_output_to_stderr = true;
 	options->run.spans.may_be_missing = side == 1;
@@ -56,7 +58,7 @@ static int time_once(struct cmp_options *options, int side, bool is_first, FILE 
 	if (interval_run_start(&run, err) != 0)
 		return -1;
 	interval_run_add_view(&run, json_view_new(), &everything, &output);
-	return check_ending(report_intervals(&run, err), options->paths[side], err);
+	return check_ending(report_intervals(&run, err), turn.path, err);
 }
 
 int time_in_turn(struct cmp_options *options, FILE *const *results, struct error *err)
@@ -90,5 +92,5 @@ int count_side(struct cmp_options *options, int side, struct profile *profile, u
 	int status = valgrind_profile(&run, profile, err);
 
 	*calls = run.calls;
-	return check_ending(status, options->paths[side], err);
+	return check_ending(status, turn.path, err);
 }

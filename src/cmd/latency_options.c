@@ -13,23 +13,22 @@ static const char usage[] =
 	"       rust_perf record COMMAND     record every call, or spans; `live` also replays\n"
 	"       rust_perf replay|graph|report|dump|info    view a recording\n"
 	"       rust_perf callgrind|cachegrind|massif|dhat    count under valgrind\n"
-	"       rust_perf cmp BEFORE AFTER   compare two runs of any kind\n"
+	"       rust_perf cmp BEFORE AFTER   compare two runs or programs, and gate CI\n"
 	"       rust_perf html FILE -o PAGE  a page with charts, from saved results\n"
 	"       rust_perf doctor             say which engines work here, and their cost\n"
 	"       rust_perf --version\n"
 	"\n"
 	"Times what lies between two probes, such as add__start and add__end, or a function.\n"
-	"TARGET is -n NAME, -n PATH, -p PID, or -- COMMAND [ARGS] to launch it.\n"
+	"TARGET is -n NAME, -n PATH, -p PID, --cargo, or -- COMMAND [ARGS] to launch it.\n"
 	"Each subcommand has its own --help.\n";
 
 static const char examples[] =
 	"  rust_perf -n test1 -b add -i 1 -d 5           a histogram every second\n"
 	"  rust_perf -b add -- ./test1                   launch it; sum up when it ends\n"
 	"  rust_perf -p 1234 -b '*' -i 1 --matrix        every span, side by side\n"
-	"  rust_perf -f 'app::*' --summary -- ./app      functions, by their total time\n"
+	"  rust_perf -f 'app::*' --summary --cargo -r    functions, by their total time\n"
 	"  rust_perf -n server -f 'db::*' --slow 20ms    functions, and why some were slow\n"
 	"  rust_perf -n postgres -b query --by str:arg0  a histogram for each statement\n"
-	"  rust_perf -n server -b request --key arg0     requests that change threads\n"
 	"  rust_perf -n server -b read --where 'arg0 > 4096' --format json -o big.json\n";
 
 static int set_interval(void *settings, const char *value, struct error *err)

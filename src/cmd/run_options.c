@@ -191,7 +191,10 @@ const struct option_spec target_option_specs[] = {
 };
 
 const struct option_spec cargo_flag_specs[] = {
-	{0, "cargo", NULL, "build the project here, and launch it as Cargo would",
+	{0, "cargo", NULL,
+	 "build the project here, and launch it as Cargo would; takes\n"
+	 "                           --release, --bin, --bench, --test, --package, --cargo-lib\n"
+	 "                           and the others of `cargo profiler --help`",
 	 SETS_FLAG(struct run_options, uses_cargo)},
 	{0},
 };
@@ -201,8 +204,8 @@ const struct option_spec span_option_specs[] = {
 	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
 	{'f', "function", "FUNC", "a function by its name or a glob, with no probes; repeatable",
 	 .apply = add_timed_function},
-	{0, "start", "PROBE", "with --end, pair any two probes", .apply = set_start},
-	{0, "end", "PROBE", "the probe that ends --start", .apply = set_end},
+	{0, "start", "PROBE", "with --end PROBE, pair any two probes", .apply = set_start},
+	{0, "end", "PROBE", NULL, .apply = set_end},
 	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},
 	{0, "by", "WHAT",
 	 "split by arg0, end:arg0, str:arg0, str:arg0:arg1,\n"

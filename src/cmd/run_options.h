@@ -38,10 +38,10 @@ int add_timed_function(void *settings, const char *value, struct error *err);
 #define RUN_OPTION_GROUPS(options)                            \
 	{"Target", process_option_specs, &(options)->target}, \
 	{NULL, target_option_specs, (options)},               \
+	{NULL, cargo_flag_specs, (options)},                  \
+	{UNLISTED, cargo_option_specs, &(options)->cargo},    \
 	{"Spans", span_option_specs, (options)},              \
-	{"Engine", engine_option_specs, (options)},           \
-	{"Cargo", cargo_flag_specs, (options)},               \
-	{NULL, cargo_option_specs, &(options)->cargo}
+	{"Engine", engine_option_specs, (options)}
 /* clang-format on */
 
 /* Takes the command from a parsed line, and checks that there is one target. */

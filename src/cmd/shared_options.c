@@ -97,9 +97,10 @@ static int set_top(void *settings, const char *value, struct error *err)
 }
 
 const struct option_spec figure_option_specs[] = {
-	{'m', "ms", NULL, "show milliseconds", .apply = set_milliseconds},
-	{'u', "us", NULL, "show microseconds", .apply = set_microseconds},
-	{0, "ns", NULL, "show nanoseconds", .apply = set_nanoseconds},
+	{'m', "ms", NULL, "show milliseconds; -u, --us and --ns show smaller units",
+	 .apply = set_milliseconds},
+	{'u', "us", NULL, NULL, .apply = set_microseconds},
+	{0, "ns", NULL, NULL, .apply = set_nanoseconds},
 	{0, "stat", "WHAT", "matrix latency: avg, min, p50, p90, p99, p999, max",
 	 .apply = set_statistic},
 	{0, "rate", "wall|busy", "matrix rate: per second, or per second in the span",
