@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What users install: make install, the Debian package, the crate, and a clone on a bare Debian.
+# What users install: the archive, make install, the Debian package, the crate, and a clone on a bare Debian.
 
 load helpers
 
@@ -46,7 +46,93 @@ check_main_job() {
 
 @test "the crate packages" {
 	cargo package --quiet --workspace --all-features --allow-dirty --manifest-path "$ROOT/rust/Cargo.toml" --target-dir target
-	tar tf target/package/rust-perf-probe-[0-9]*.crate | grep -q README.md
+	tar tf target/package/rust-perf-probe-[0-9]*.crate >listed
+	for name in README.md LICENSE-MIT LICENSE-APACHE; do grep -q "/$name$" listed; done
+	RUSTDOCFLAGS='-D warnings' cargo doc --quiet --no-deps --workspace --all-features --manifest-path "$ROOT/rust/Cargo.toml" --target-dir target
+}
+
+# Debian 12's is older still than the crate's rust-version.
+@test "the crate and its macros work with Rust 1.63" {
+	SUITE=bookworm "$ROOT/scripts/unpack-packages" "$(dpkg --print-architecture)" old rustc
+	libraries=$PWD/old/usr/lib/$(uname -m)-linux-gnu
+	old_rustc() { "$libraries"/ld-linux*.so.? --library-path "$libraries:$PWD/old/usr/lib" old/usr/bin/rustc --sysroot old/usr --edition 2021 -L . "$@"; }
+	old_rustc --crate-type proc-macro --extern proc_macro --crate-name rust_perf_probe_macros "$ROOT/rust/macros/src/lib.rs"
+	old_rustc --crate-type rlib --cfg 'feature="enabled"' --cfg 'feature="macros"' --extern rust_perf_probe_macros \
+		--crate-name rust_perf_probe "$ROOT/rust/src/lib.rs"
+	old_rustc --crate-type rlib --extern rust_perf_probe --crate-name guards_library "$ROOT/tests/real/rust/library/src/lib.rs"
+	old_rustc --cfg 'feature="enabled"' --extern rust_perf_probe --extern guards_library -o guards "$ROOT/tests/real/rust/src/main.rs"
+	trace -b '*' -- ./guards
+	expect_totals count=1011
+}
+
+@test "the source compiles with Debian 11's glibc and kernel headers, and Fedora's demangle.h" {
+	SUITE=bullseye "$ROOT/scripts/unpack-packages" "$(dpkg --print-architecture)" old libc6-dev
+	[ ! -e "old/usr/include/$(uname -m)-linux-gnu/sys/pidfd.h" ]
+	ln -s /usr/include/{bpf,elfutils,event2,lzma,unistring,Zydis,Zycore} /usr/include/libiberty/{demangle,libiberty,ansidecl}.h \
+		/usr/include/{dwarf,gelf,libelf,lzma,zstd,zstd_errors,zlib,zconf,jansson,jansson_config,unistr,unitypes,curses,ncurses_dll,unctrl,term}.h old/usr/include
+	make -s -j2 -C "$ROOT" BUILD="$SCRATCH/build" CFLAGS=-O0 CPPFLAGS=-U_FORTIFY_SOURCE HARDENING= CHECK_TOOLS=true \
+		CC="gcc --sysroot=$PWD/old" "$SCRATCH/build/librust_perf.a"
+}
+
+unpack_archive() {
+	archive=$BUILD/rust_perf-$("$RUST_PERF" --version | cut -d ' ' -f 2)-$(uname -m).tar.gz
+	mkdir unpacked
+	tar xf "$archive" -C unpacked --strip-components=1
+}
+
+@test "the archive is small, and has a licence for each library, the header, the crate and the manual" {
+	unpack_archive
+	[ "$(stat -c %s "$archive")" -lt 10000000 ]
+	[ "$(stat -c %s unpacked/bin/rust_perf)" -lt 10000000 ]
+	for name in libc6 libbpf1 libdw1 libevent-dev libzydis-dev LGPL-2.1; do [ -s unpacked/share/doc/rust-perf/licences/$name ]; done
+	check_main_job unpacked/bin/rust_perf "$(PKG_CONFIG_PATH=unpacked/share/pkgconfig pkg-config --cflags rust_perf | xargs)"
+	expect_contains "$(MANWIDTH=100 man -l unpacked/share/man/man1/rust_perf-cmp.1)" "--runs"
+	cargo new --quiet --vcs none user
+	echo 'rust-perf-probe = { path = "../unpacked/share/rust_perf/crate" }' >>user/Cargo.toml
+	echo 'fn main() { let _timer = rust_perf_probe::span!(user, all); }' >user/src/main.rs
+	RUST_PERF=unpacked/bin/rust_perf trace -b all --cargo --manifest-path user/Cargo.toml
+	expect_totals count=1
+}
+
+@test "the static rust_perf passes the end-to-end tests" {
+	unpack_archive
+	mkdir static
+	cp -a unpacked/bin/* unpacked/lib/rust_perf/*.so "$BUILD"/{targets,examples,bench,sanitized} static
+	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" CI=true "$ROOT/tests/run" static e2e >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
+}
+
+@test "the static rust_perf works in a root with no library" {
+	unpack_archive
+	mkdir -p tree/{proc,sys,dev,mnt,tmp}
+	cp unpacked/bin/rust_perf tree
+	gcc -static -O2 -I"$ROOT/include" -o tree/test1 "$ROOT/examples/test1.c"
+	cat >bare <<-'END'
+		#!/bin/sh
+		exec unshare --mount sh -c 'for name in proc sys dev; do mount --rbind /$name tree/$name; done && exec chroot tree /rust_perf "$@"' - "$@"
+	END
+	chmod +x bare
+	RUST_PERF=$PWD/bare
+	for options in "-b add" "-f main" "-b add --slow 1ms"; do
+		# shellcheck disable=SC2086
+		SUDO_UID=65534 SUDO_GID=65534 ./bare $options --format json -- /test1 5 >out.json
+		expect_totals "count=$([ "$options" = "-f main" ] && echo 1 || echo 5)"
+	done
+	expect_equal "$(of slow 'map(.where[0].state) | unique')" '["blocked"]'
+	iconv -t UTF-16 out.json >tree/wide.json
+	expect_contains "$(./bare matrix wide.json)" fn_add
+	expect_contains "$(./bare list /test1)" add__start
+	./bare record -b add /test1 3
+	expect_equal "$(./bare report --format json | jq .calls)" 3
+	expect_contains "$(./bare sample --wall /test1 3 && ./bare dump --flame-graph)" main
+	expect_contains "$(./bare cmp --runs 2 -b add /test1 /test1 -- 2)" "test1:add p50"
+	expect_contains "$(TERM=xterm-256color script -qec './bare top -d 0.3 -i 0.1 -- /test1' /dev/null </dev/null)" test1:add
+	run -0 ./bare doctor
+	expect_equal "$(grep -c -e ': works$' -e 'attach: yes' <<<"$output")" 3
+	start test1.log chroot tree /test1
+	start served ./bare --engine inproc -p "$PID" -b add --listen 0
+	eventually grep -q serving served
+	eventually sh -c 'curl -s "$(grep -o "http://[^ ]*" served)" | grep -q "_count{.*} [1-9]"'
+	interrupt "$PID"
 }
 
 in_tree() {
@@ -54,12 +140,27 @@ in_tree() {
 		mount --rbind /dev tree/dev && cd tree && pivot_root . mnt && exec env -i PATH=/usr/sbin:/usr/bin sh -c "$0"' "$1"
 }
 
-@test "on a bare Debian the package installs and works, and make demo and make test pass" {
-	make -s -C "$ROOT" deb
-	lintian --allow-root --fail-on error,warning "$BUILD"/rust-perf_*.deb
-	debootstrap --variant=minbase --include=make bookworm tree "$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | head -n 1)" >log
+# make_tree SUITE
+make_tree() {
+	debootstrap --variant=minbase --include=make "$1" tree "$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | head -n 1)" >log
 	cp /etc/hosts tree/etc
 	cp -r /etc/apt/apt.conf.d tree/etc/apt
+}
+
+@test "on a bare Debian 13 a clone builds, and both engines count" {
+	make_tree trixie
+	git clone -q "file://$ROOT" tree/clone
+	expect_contains "$(in_tree 'cd clone && make demo' 2>&1)" "Latency matrix"
+	in_tree 'cd clone/build && ./rust_perf doctor &&
+		for engine in inproc kernel; do ./rust_perf --engine $engine -b add -f main -- examples/test1 5; done' >log
+	expect_equal "$(grep -c -e ': works$' -e 'count: 5$' -e 'count: 1$' log)" 6
+}
+
+@test "on a bare Debian 12 the package installs and works, and make demo and make test pass" {
+	rm -f "$BUILD"/rust-perf_*.deb
+	make -s -C "$ROOT" deb
+	lintian --allow-root --fail-on error,warning "$BUILD"/rust-perf_*.deb
+	make_tree bookworm
 	cp "$BUILD"/rust-perf_*.deb tree/package.deb
 	cp "$BUILD/examples/test1" tree
 	in_tree 'apt-get update && apt-get install -y --no-install-recommends /package.deb' >log
