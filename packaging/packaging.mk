@@ -94,7 +94,7 @@ $(BUILD)/rust_perf: private LINK_FILTER = 2>$(BUILD)/link.log || { cat $(BUILD)/
 
 archive: $(BUILD)/rust_perf
 	@$(stage)
-	@install -m 644 LICENSE-MIT LICENSE-APACHE -t $(STAGE)
+	@install -m 644 LICENSE-MIT LICENSE-APACHE -t $(STAGE)/share/doc/rust-perf
 	@packaging/licences $(STATIC_ROOT) $(BUILD)/link.map $(STAGE)/share/doc/rust-perf/licences
 	@tar -czf $(BUILD)/rust_perf-$(VERSION)-$(MACHINE).tar.gz --owner=0 --group=0 --mode=u=rwX,go=rX --sort=name \
 		--transform='s|^\.|rust_perf-$(VERSION)-$(MACHINE)|S' -C $(STAGE) .
