@@ -11,10 +11,10 @@ test-fuzz: fuzz-programs ## a quick, seeded run of the same
 fuzz-programs:
 	@scripts/install-packages build test fuzz
 	@$(MAKE) $(PARALLEL) vm-programs
-	@$(MAKE) $(PARALLEL) BUILD=$(FUZZ_BUILD) HARDENING= AGENT= CC=$(CLANG) \
+	@$(MAKE) $(PARALLEL) BUILD=$(FUZZ_BUILD) HARDENING= CC=$(CLANG) \
 		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link $(SANITIZERS)' $(FUZZ_BUILD)/fuzzer
 
-$(BUILD)/fuzzer: $(BUILD)/objects/tests/fuzz/fuzzer.o $(BUILD)/librust_perf.a
+$(BUILD)/fuzzer: $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/fuzz/*.c)) $(BUILD)/librust_perf.a
 	$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(HOST_LIBS)
 
 -include $(wildcard $(BUILD)/objects/tests/fuzz/*.d)

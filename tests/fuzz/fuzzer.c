@@ -10,65 +10,23 @@
 
 #include "base/files.h"
 #include "cmd/page_files.h"
-#include "code/instrumentation.h"
 #include "code/operand.h"
-#include "core/agent_rings.h"
-#include "elf/binary.h"
-#include "engine/inproc/agent_notices.h"
-#include "engine/inproc/agent_reaper.h"
-#include "engine/inproc/agent_rings.h"
-#include "engine/inproc/span_patches.h"
+#include "compare/verdict.h"
 #include "plan/query.h"
+#include "run/cargo_runner.h"
 #include "saved/join.h"
+#include "tests/fuzz/fuzzer.h"
 #include "trace/format.h"
+#include "trace/writer.h"
 #include "view/comparison_table.h"
 #include "view/profile/profile_views.h"
 #include "view/trace/trace_views.h"
 
 #define SEPARATOR "=NEXT="
 
-struct input {
-	const char *bytes;
-	size_t size;
-	/* The same as a string, and as a file. */
-	char *text;
-	int fd;
-	struct fd_path path;
-};
-
-static struct messages quiet = {.is_quiet = true};
-static struct error err;
-static FILE *nowhere;
-
-static void plan_patches(struct binary *binary)
-{
-	static const struct span_request nothing;
-	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&nothing);
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	span_set_add_functions(spans, &binary->functions);
-	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
-	span_patches_of(binary, &plan, WAY_INJECTED);
-}
-
-static void fuzz_elf(const struct input *input)
-{
-	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
-	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
-	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
-	code_range_list frames = {0};
-
-	function_request_add(&functions, "*", &err);
-
-	struct binary *binary =
-		binary_cache_open(&cache, input->path.text, &functions.finder, &err);
-
-	if (binary && binary->file)
-		plan_patches(binary);
-	if (binary && binary->file && binary_has_pairs(binary) && is_instrumented(binary->file))
-		find_unusual_frames(binary->file, &symbols, &frames);
-	VEC_FREE(frames);
-}
+struct messages quiet = {.is_quiet = true};
+struct error err;
+FILE *nowhere;
 
 static bool find_any_symbol(const void *symbols, const char *name, uint64_t *address)
 {
@@ -110,6 +68,7 @@ static void fuzz_saved(const struct input *input)
 	saved_join(&runs, 0, &joined, &err);
 	compare_saved_runs(&comparison, (saved_run_list[]){runs, runs},
 			   &(struct gate_choice){.figures = ~0U}, &err);
+	give_verdict(&comparison, 0, true, &quiet);
 	print_comparison(nowhere, &comparison, &(struct comparison_style){0});
 	page_begin(&page, "");
 	page_add_saved_files(&page, "", (char *[]){(char *)input->path.text}, 1, &quiet, &err);
@@ -220,62 +179,12 @@ static void fuzz_valgrind(const struct input *input)
 	page_add_profile(&page, "", &profile);
 }
 
-/* Each 12 bytes put a word into one of the parts that rust_perf reads. */
-static void spoil_memory(struct shared_memory *shared, const struct input *input)
+static void fuzz_runner(const struct input *input)
 {
-	struct ring *ring = (struct ring *)((char *)(shared + 1) + VIEW_UNIT_BYTES);
-	char *const parts[] = {(char *)&shared->bytes_used, (char *)shared->threads,
-			       (char *)&shared->labels,	    (char *)shared->labels.labels,
-			       (char *)shared->key_buckets, (char *)(shared + 1),
-			       (char *)shared->notices,	    (char *)ring,
-			       (char *)ring->items};
+	FILE *in CLEANUP(fclose) = checked(fopen(input->path.text, "re"));
 
-	shared->threads_used = 2;
-	shared->threads[0].block = sizeof(*shared);
-	shared->threads[0].ring = (block_ref)((char *)ring - (char *)shared);
-	shared->bytes_used = shared->threads[0].ring + ring_bytes(0);
-	ring->head = 64;
-	for (size_t at = 0; at + 12 <= input->size; at += 12) {
-		const unsigned char *bytes = (const unsigned char *)input->bytes + at;
-		/* References are of use only if they point near the first block. */
-		uint64_t word = bytes[3] & 1 ? sizeof(*shared) + bytes[4] * BLOCK_ALIGNMENT : 0;
-
-		if (!word)
-			memcpy(&word, bytes + 4, sizeof(word));
-		memcpy(parts[bytes[0] % COUNT_OF(parts)] +
-			       sizeof(word) * (bytes[1] + 256 * (bytes[2] % 4)),
-		       &word, sizeof(word));
-	}
-	/* More would only touch empty pages. */
-	shared->threads_used %= 64;
-}
-
-static void fuzz_agent(const struct input *input)
-{
-	struct agent_memory *memory = checked(agent_memory_new(
-		&(struct hit_settings){.is_recording = true, .is_labelled = true}, &err));
-	struct span_request request = {0};
-	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
-	struct filter_rules rules CLEANUP_IN_PLACE(filter_rules_free) = {.shortest_ns =
-										 input->size % 2};
-	struct recorder *recorder CLEANUP(recorder_free) = recorder_new(&rules);
-	struct agent_calls calls CLEANUP_IN_PLACE(agent_calls_free) = {.recorder = recorder,
-								       .messages = &quiet};
-	struct agent_rings *rings = agent_rings_new(
-		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans, 0);
-	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
-
-	VEC_ADD(spans->spans)->id = copy_string("a:b");
-	recorder_begin(recorder, nowhere, json_object());
-	spoil_memory(memory->shared, input);
-	agent_rings_drain(rings, true);
-	recorder_end_threads(recorder, 0);
-	recorder_finish(recorder, json_object());
-	report_notices(memory, &quiet);
-	reap_earlier_program(memory, 1);
-	agent_memory_read(memory, spans, &total);
-	agent_rings_free(rings);
-	agent_memory_free(memory);
+	for (struct cargo_run run = {0}; cargo_run_read(&run, in); cargo_run_free(&run))
+		cargo_run_restore(&run, "PARSER=1");
 }
 
 /* libelf loses a buffer of its own on some damaged string tables. */
@@ -292,10 +201,20 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		const char *name;
 		void (*run)(const struct input *input);
 	} parsers[] = {
-		{"elf", fuzz_elf},	   {"operands", fuzz_operands}, {"where", fuzz_where},
-		{"saved", fuzz_saved},	   {"recording", fuzz_trace},	{"events", fuzz_events},
-		{"uftrace", fuzz_uftrace}, {"measureme", fuzz_trace},	{"valgrind", fuzz_valgrind},
+		{"elf", fuzz_elf},
+		{"operands", fuzz_operands},
+		{"where", fuzz_where},
+		{"saved", fuzz_saved},
+		{"recording", fuzz_trace},
+		{"events", fuzz_events},
+		{"uftrace", fuzz_uftrace},
+		{"measureme", fuzz_trace},
+		{"valgrind", fuzz_valgrind},
 		{"agent", fuzz_agent},
+		{"code", fuzz_code},
+		{"tracking", fuzz_tracking},
+		{"residence", fuzz_residence},
+		{"runner", fuzz_runner},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);
