@@ -172,8 +172,6 @@ struct shared_memory {
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));
-	/* With `toggles_callgrind`: the calls that began outside any other. */
-	uint64_t toggled_calls;
 	uint32_t processes_used;
 	uint32_t threads_used;
 	uint32_t notices_lost;

@@ -23,14 +23,21 @@ SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t 
 		on_instant(&hit, spec);
 }
 
-SHARED void toggle_callgrind(const struct site_spec *spec)
+SHARED void toggle_callgrind(const struct patched_site *site, const uint64_t *registers)
 {
 	enum { TOGGLE_COLLECT = ('C' << 24 | 'T' << 16) + 2 };
+	const struct site_spec *spec = &site->spec;
 	struct thread_state *thread = own_thread();
 	bool was_inside = thread->open_spans > 0;
 
-	if (spec->role == ROLE_START && !was_inside)
-		__sync_fetch_and_add(&runtime.shared->toggled_calls, 1);
+	/* The outermost calls count as instants, while callgrind does not look. */
+	if (spec->role == ROLE_START && !was_inside) {
+		struct hit hit = full_hit(&site->hook, registers);
+
+		if (!has_slot(thread))
+			take_thread_slot(thread);
+		on_instant(&hit, spec);
+	}
 	if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_START : ROLE_POLL))
 		thread->open_spans++;
 	else if (spec->role == (spec->sort == SORT_PLAIN ? ROLE_END : ROLE_POLLED) &&
@@ -135,7 +142,7 @@ SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t
 	DEFINE_SITE_HANDLER(name, if (!LIKELY(attempt)) name##_otherwise(site_of(hook), registers))
 
 DEFINE_SITE_HANDLER(on_any_site, handle_any_probe(site_of(hook), registers));
-DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(&site_of(hook)->spec));
+DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(site_of(hook), registers));
 DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_labelled_start, ROLE_START, PAIR_BY_THREAD, true);

@@ -109,7 +109,7 @@ static int open_path(struct output *output, const struct invoking_user *user, st
 		return fail_with(err,
 				 errno == ENXIO
 					 ? "start the FIFO's reader first"
-					 : "give -o a file in a directory that you can write to",
+					 : "name a file in a directory that you can write to",
 				 "cannot write %s: %s", output->path, strerror(errno));
 	if (user->is_other && output->was_created && fchown(fd, user->uid, user->gid) != 0)
 		errno = 0; /* Some file systems have no owners. */

@@ -17,8 +17,7 @@ struct cmp_run {
 	struct profile profiles[2];
 	saved_run_list saved[2];
 	struct trace *traces[2];
-	/* What goes with each of those. */
-	uint64_t calls[2];
+	/* What goes with the last two. */
 	string_list saved_files[2];
 	function_table tables[2];
 	struct comparison comparison;
@@ -75,7 +74,11 @@ static int compare_latency(struct cmp_run *run, struct error *err)
 
 		VEC_FOR (path, run->saved_files[side])
 			if (saved_read(*path, &reading, &run->saved[side], err) != 0)
-				return -1;
+				return run->saved_files[side].count > 1
+					       ? remedy(err,
+							"each file in %s must be a saved run; move any other away",
+							options->paths[side])
+					       : -1;
 	}
 	return compare_saved_runs(&run->comparison, run->saved, &gate, err);
 }
@@ -87,8 +90,7 @@ static int compare_valgrind(struct cmp_run *run, struct error *err)
 
 	for (int side = 0; side < 2; side++)
 		if (options->kind == INPUT_EXECUTABLE
-			    ? count_side(options, side, &profiles[side], &run->calls[side],
-					 &run->messages, err)
+			    ? count_side(options, side, &profiles[side], &run->messages, err)
 			    : profile_read(&profiles[side], options->paths[side], err))
 			return -1;
 
@@ -111,12 +113,19 @@ static int compare_valgrind(struct cmp_run *run, struct error *err)
 					       "give --sort a column that both have, such as ir",
 					       "unknown --sort \"%s\": %s has no such column",
 					       event, options->paths[side]);
+	for (int side = 0; options->is_per_call && side < 2; side++)
+		if (profiles[side].parts.count > 1)
+			return fail_usage_with(
+				err,
+				"name one span or function; another mix of calls would pass for a change",
+				"--per-call needs one kind of call, and %s makes %zu: %s, %s%s",
+				options->paths[side], profiles[side].parts.count,
+				profile_text(&profiles[side], profiles[side].parts.items[0].name),
+				profile_text(&profiles[side], profiles[side].parts.items[1].name),
+				profiles[side].parts.count > 2 ? " and others" : "");
 	compare_profiles(&run->comparison, profiles, event);
-	for (int side = 0; side < 2 && span_request_is_set(&options->run.spans); side++)
-		if (profiles[side].totals[0] == 0)
-			run->comparison.rows.items->values[side] = NAN;
-	if (options->is_per_call)
-		comparison_per_call(&run->comparison, run->calls);
+	if (span_request_is_set(&options->run.spans))
+		compare_parts(&run->comparison, profiles, options->is_per_call);
 	return 0;
 }
 

@@ -73,7 +73,7 @@ int time_in_turn(struct cmp_options *options, FILE *const *results, struct error
 	return 0;
 }
 
-int count_side(struct cmp_options *options, int side, struct profile *profile, uint64_t *calls,
+int count_side(struct cmp_options *options, int side, struct profile *profile,
 	       struct messages *messages, struct error *err)
 {
 	struct turn turn CLEANUP_IN_PLACE(end_turn) = begin_turn(options, side);
@@ -88,9 +88,5 @@ int count_side(struct cmp_options *options, int side, struct profile *profile, u
 
 	catch_stop_signals();
 	profile->patterns = &options->run.spans.functions.patterns;
-
-	int status = valgrind_profile(&run, profile, err);
-
-	*calls = run.calls;
-	return check_ending(status, turn.path, err);
+	return check_ending(valgrind_profile(&run, profile, err), turn.path, err);
 }

@@ -6,6 +6,6 @@
 /* Times both in turn, and writes the runs of each side to its file, as JSON. */
 int time_in_turn(struct cmp_options *options, FILE *const *results, struct error *err);
 
-/* Under valgrind. `calls` gets those of -b or -f. */
-int count_side(struct cmp_options *options, int side, struct profile *profile, uint64_t *calls,
+/* Under valgrind. */
+int count_side(struct cmp_options *options, int side, struct profile *profile,
 	       struct messages *messages, struct error *err);

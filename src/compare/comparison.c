@@ -87,7 +87,7 @@ void compare_profiles(struct comparison *comparison, struct profile *profiles, c
 	VEC_SORT(comparison->rows, compare_changes);
 }
 
-void comparison_per_call(struct comparison *comparison, const uint64_t *calls)
+static void divide_by_calls(struct comparison *comparison, const struct profile *profiles)
 {
 	char *text CLEANUP(free) = format_string("%s/call", comparison->rows.items->metric);
 	const char *metric =
@@ -97,10 +97,32 @@ void comparison_per_call(struct comparison *comparison, const uint64_t *calls)
 		row->metric = metric;
 		row->unit = FIGURE_MEAN;
 		for (int side = 0; side < 2; side++)
-			row->values[side] =
-				calls[side] ? row->values[side] / (double)calls[side] : NAN;
+			row->values[side] /= profiles[side].parts.count
+						     ? (double)profiles[side].parts.items->calls
+						     : NAN;
 	}
 	VEC_SORT(comparison->rows, compare_changes);
+}
+
+void compare_parts(struct comparison *comparison, const struct profile *profiles, bool is_per_call)
+{
+	for (int side = 0; side < 2; side++)
+		if (profiles[side].totals[0] == 0)
+			comparison->rows.items->values[side] = NAN;
+	if (is_per_call)
+		divide_by_calls(comparison, profiles);
+	VEC_FOR (part, profiles->parts) {
+		const char *name = profile_text(profiles, part->name);
+
+		if (!profile_find_part(&profiles[1], name))
+			*VEC_INSERT(comparison->rows, 1) = (struct compared_row){
+				.name = name_text(&comparison->names,
+						  name_table_add(&comparison->names, name)),
+				.metric = "calls",
+				.values = {(double)part->calls, NAN},
+				.is_of_span = true,
+				.is_gate = true};
+	}
 }
 
 void compare_recordings(struct comparison *comparison, const function_table *tables,

@@ -20,6 +20,8 @@ struct compared_row {
 	enum certainty certainty;
 	bool is_total;
 	bool is_of_span;
+	/* Many of the later runs lack it. */
+	bool is_often_missing;
 	/* A clear rise of it is a regression. */
 	bool is_gate;
 };
@@ -46,8 +48,8 @@ struct gate_choice {
 
 /* `event` is in both. */
 void compare_profiles(struct comparison *comparison, struct profile *profiles, const char *event);
-/* Divides each side by its calls. */
-void comparison_per_call(struct comparison *comparison, const uint64_t *calls);
+/* After that, if only parts were counted. With `is_per_call` a side may have at most one. */
+void compare_parts(struct comparison *comparison, const struct profile *profiles, bool is_per_call);
 void compare_recordings(struct comparison *comparison, const function_table *tables,
 			bool counts_ticks);
 /* Fails if a pattern of the gate matches no span. */

@@ -36,6 +36,7 @@ struct span_change {
 	const char *name;
 	struct side sides[2];
 	bool is_gated;
+	bool is_often_missing;
 	VEC(struct compared_row) rows;
 	double size;
 };
@@ -130,6 +131,7 @@ static void judge(struct span_change *change, const struct metric *metric, unsig
 		.values = {before.whole.value, after.whole.value},
 		.certainty = certainty_of(&before, &after, metric, gated_spans),
 		.is_of_span = true,
+		.is_often_missing = change->is_often_missing,
 		/* A rate follows the load as much as the code, so it gates nothing. */
 		.is_gate =
 			!is_rate && change->is_gated && (gated_figures & 1U << metric->statistic),
@@ -232,6 +234,15 @@ static void span_changes_free(span_changes *changes)
 	VEC_FREE(*changes);
 }
 
+static double share_with_calls(const struct side *side, const saved_run_list *runs)
+{
+	size_t count = 0;
+
+	VEC_FOR (series, side->runs)
+		count += series->count > 0;
+	return count ? (double)count / (double)runs->count : 0;
+}
+
 static int compare_sizes(const void *left, const void *right)
 {
 	const struct span_change *a = left;
@@ -252,6 +263,10 @@ int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs
 	VEC_FOR (change, changes)
 		gated_spans += change->is_gated && change->sides[0].count && change->sides[1].count;
 	VEC_FOR (change, changes) {
+		change->is_often_missing =
+			change->sides[1].count > 0 &&
+			share_with_calls(&change->sides[1], &runs[1]) <=
+				share_with_calls(&change->sides[0], &runs[0]) / 2;
 		for (size_t i = 0; i < COUNT_OF(metrics); i++)
 			judge(change, &metrics[i], gated_figures, gated_spans ?: 1);
 		judge_allocations(change, gated_figures);

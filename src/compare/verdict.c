@@ -14,6 +14,9 @@ static bool is_undecided(const struct compared_row *row, double limit_percent, b
 			  row->name, row->metric, row_percent(row));
 	else if (row_is_gone(row) && is_gating)
 		warn_user(messages, "%s %s is gone, and so is not judged", row->name, row->metric);
+	else if (row->is_often_missing && is_gating)
+		warn_user(messages, "%s %s is gone from half of the runs or more", row->name,
+			  row->metric);
 	else if ((row->certainty == TOO_FEW_CALLS || row->certainty == TOO_FEW_INTERVALS) &&
 		 is_strict)
 		warn_user(messages, "%s %s has too few %s to tell", row->name, row->metric,

@@ -42,7 +42,8 @@ struct engine_options {
 	struct tracking_options tracking;
 	/* If set, every event goes there too. */
 	struct recorder *recorder;
-	/* In process, under callgrind: spans turn its counting on and off, and are not timed. */
+	/* In process, under callgrind: spans turn its counting on and off, and count as instants.
+	 */
 	bool toggles_callgrind;
 	/* Spans are taken out to keep their cost below this share of the time. 0 for no limit. */
 	double max_overhead;

@@ -96,6 +96,7 @@ void profile_free(struct profile *profile)
 	cost_table_free(&profile->self);
 	cost_table_free(&profile->inclusive);
 	cost_table_free(&profile->calls);
+	VEC_FREE(profile->parts);
 	cost_table_free(&profile->lines);
 }
 
@@ -216,17 +217,33 @@ void profile_add_process(struct profile *profile, uint32_t pid, const char *comm
 	costs_add(profile->totals, totals, profile->events.count);
 }
 
-uint64_t profile_chosen_calls(const struct profile *profile)
+struct counted_part *profile_find_part(const struct profile *profile, const char *name)
 {
-	const struct profiled_function *functions = profile->functions.items;
-	uint64_t calls = 0;
+	VEC_FOR (part, profile->parts)
+		if (strcmp(profile_text(profile, part->name), name) == 0)
+			return part;
+	return NULL;
+}
 
+void profile_add_part(struct profile *profile, const char *name, uint64_t calls)
+{
+	struct counted_part *part = profile_find_part(profile, name);
+
+	if (part)
+		costs_add(&part->calls, &calls, 1);
+	else if (calls > 0)
+		*VEC_ADD(profile->parts) =
+			(struct counted_part){name_table_add(&profile->texts, name), calls};
+}
+
+void profile_add_chosen_parts(struct profile *profile)
+{
 	for (size_t row = 0; row < profile->calls.keys.count; row++) {
 		uint64_t key = profile->calls.keys.items[row];
+		const struct profiled_function *callee = &profile->functions.items[(uint32_t)key];
 
-		if (functions[(uint32_t)key].is_chosen && !functions[key >> 32].is_chosen)
-			costs_add(&calls, costs_at(&profile->calls, row) + profile->events.count,
-				  1);
+		if (callee->is_chosen && !profile->functions.items[key >> 32].is_chosen)
+			profile_add_part(profile, profile_text(profile, callee->name),
+					 costs_at(&profile->calls, row)[profile->events.count]);
 	}
-	return calls;
 }

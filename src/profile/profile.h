@@ -34,6 +34,13 @@ struct profiled_process {
 	uint64_t totals[MAX_EVENTS];
 };
 
+/* A span or function to which the counting was confined. */
+struct counted_part {
+	uint32_t name;
+	/* Those outside any part. */
+	uint64_t calls;
+};
+
 /* All zeros is an empty one. */
 struct profile {
 	enum valgrind_tool tool;
@@ -54,6 +61,8 @@ struct profile {
 	/* By file and line, for the chosen functions: their own costs, and then those of their
 	 * calls. */
 	struct cost_table lines;
+	/* Only those that were called. No file tells them. */
+	VEC(struct counted_part) parts;
 	/* If set before reading, chooses functions. */
 	pattern_list *patterns;
 };
@@ -69,8 +78,11 @@ bool is_profile(const char *path);
 int profile_read(struct profile *profile, const char *path, struct error *err);
 void profile_free(struct profile *profile);
 
-/* How often the chosen functions were called by others. */
-uint64_t profile_chosen_calls(const struct profile *profile);
+void profile_add_part(struct profile *profile, const char *name, uint64_t calls);
+/* Makes a part of each chosen function. */
+void profile_add_chosen_parts(struct profile *profile);
+/* NULL if it was not called. */
+struct counted_part *profile_find_part(const struct profile *profile, const char *name);
 
 /* In any letter case. -1 if there is none. */
 int profile_find_event(const struct profile *profile, const char *name);

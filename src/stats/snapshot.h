@@ -45,8 +45,6 @@ struct snapshot {
 	/* Of an engine's total: the kernel's traps in functions that timed ones end by jumping to.
 	 */
 	uint64_t tail_callee_traps;
-	/* Of a run under callgrind, which has no tallies: the outermost calls. */
-	uint64_t toggled_calls;
 };
 
 /* Finds or adds the tally with the span of `like` and this label. */

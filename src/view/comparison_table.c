@@ -154,5 +154,8 @@ void print_comparison(FILE *out, const struct comparison *comparison,
 			table_write_row(&writer, row);
 	}
 	if (hidden)
-		fprintf(out, "\n%zu rows with smaller changes or none are not shown.\n", hidden);
+		fprintf(out,
+			hidden == 1 ? "\n%zu row with a smaller change or none is not shown.\n"
+				    : "\n%zu rows with smaller changes or none are not shown.\n",
+			hidden);
 }

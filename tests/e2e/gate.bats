@@ -39,6 +39,12 @@ status_of() {
 	expect_contains "$output" "too noisy to tell"
 	run -4 "$RUST_PERF" cmp --fail-above 5% --strict old wild
 	run -3 "$RUST_PERF" cmp --fail-above 5% old slower/2.json
+	cp -r old partly
+	for file in old/*.json partly/2.json; do saved "$file" 200 1000 a:rare; done
+	run -4 "$RUST_PERF" cmp --strict old partly
+	expect_contains "$output" "a:rare p50 is gone from half"
+	echo notes >partly/notes
+	expect_error 1 "each file in partly must be a saved run" cmp old partly
 	mkdir empty
 	expect_error 1 "has no files" cmp old empty
 	expect_error 1 "would destroy an input" cmp old slower -o slower/2.json
@@ -127,5 +133,14 @@ status_of() {
 		expect_equal "$(percent old more) $(percent --per-call old more) $(percent --per-call old slower)" "150 0 20"
 	done
 	run -4 "$RUST_PERF" cmp -f work --per-call --strict old "$(type -P true)" </dev/null
+	gcc -O2 -I"$ROOT/include" -o fewer -DWITH_NO_CLEANING "$ROOT/tests/targets/steady.c"
+	cp old.plan fewer.plan
+	for parts in "-b request,cleaning" "-f work -f clean"; do
+		# shellcheck disable=SC2086
+		run -4 "$RUST_PERF" cmp $parts --strict old fewer </dev/null
+		[[ $output =~ clean(ing)?\ calls\ is\ gone ]]
+		# shellcheck disable=SC2086
+		expect_error 2 "needs one kind of call" cmp $parts --per-call old more </dev/null
+	done
 	expect_error 2 "--per-call applies" cmp --per-call old more
 }

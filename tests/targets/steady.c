@@ -10,6 +10,12 @@
 static volatile long sink;
 
 void work(long steps);
+void clean(void);
+
+__attribute__((noinline)) void clean(void)
+{
+	sink = 0;
+}
 
 __attribute__((noinline)) void work(long steps)
 {
@@ -38,6 +44,11 @@ int main(int argc, char **argv)
 		work(steps);
 		PROBE(steady, request__end);
 	}
+#ifndef WITH_NO_CLEANING
+	PROBE(steady, cleaning__start);
+	clean();
+	PROBE(steady, cleaning__end);
+#endif
 	fclose(plan);
 	return fclose(order);
 }

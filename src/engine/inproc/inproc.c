@@ -329,7 +329,6 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 
 	reap_ended_processes(engine->memory);
 	agent_memory_read(engine->memory, engine->spans, total);
-	total->toggled_calls = LOAD_ONCE(engine->memory->shared->toggled_calls);
 	return 0;
 }
 
