@@ -28,6 +28,8 @@ struct stretch {
 	uint16_t frame_count;
 	uint8_t state;
 	char thread_name[17];
+	/* If the frames are only those of an earlier sample, its time. Else 0. */
+	uint64_t guessed_from_ns;
 };
 
 /* A file that frames refer to from now on, or no longer. */

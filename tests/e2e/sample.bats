@@ -150,3 +150,11 @@ as_nobody() {
 	trace -b request --slow 5ms -- ./slow reads
 	expect_equal "$(of slow '.[0].where | map(select(.state == "running"))[0].stack')" '["[kernel]"]'
 }
+
+@test "without privileges, a preempted call is not placed by a sample from before it" {
+	cp "$RUST_PERF" "$TARGETS/steady" .
+	echo "20000 20000" >steady.plan
+	start rival.log taskset -c 0 sh -c 'while :; do :; done'
+	unprivileged ./rust_perf -f work --slow 1ms --slow-max 100 --format json -o out.json -- taskset -c 0 ./steady </dev/null
+	expect_equal "$(of slow 'map(.where[] | select(.state == "waiting").stack[0]) | any(. == "[stack not seen]")')" true
+}

@@ -23,6 +23,7 @@ struct sampled_thread {
 	uint64_t off_since_ns;
 	/* The latest that was seen. */
 	packed_frames stack;
+	uint64_t sampled_ns;
 	/* It is that of this time off, if that lasts until `read_ns`. */
 	bool has_off_stack;
 	uint64_t read_ns;
@@ -78,13 +79,16 @@ static void add_stretch(struct sampled_threads *threads, const struct sampled_th
 
 	struct stretch *stretch = VEC_PUSH(batch->stretches);
 
-	*stretch = (struct stretch){start_ns,
-				    end_ns,
-				    thread->pid,
-				    thread->tid,
-				    (uint32_t)batch->frames.count,
-				    (uint16_t)thread->stack.count,
-				    .state = state};
+	*stretch = (struct stretch){
+		start_ns,
+		end_ns,
+		thread->pid,
+		thread->tid,
+		(uint32_t)batch->frames.count,
+		(uint16_t)thread->stack.count,
+		.state = state,
+		.guessed_from_ns =
+			state == STATE_WAITING && !thread->has_off_stack ? thread->sampled_ns : 0};
 	memcpy(stretch->thread_name, thread->name, sizeof(thread->name));
 	code_spaces_publish(&threads->spaces, &thread->stack, batch);
 }
@@ -158,6 +162,7 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	}
 	thread->has_off_stack = is_at_switch;
 	thread->read_ns = 0;
+	thread->sampled_ns = time_ns;
 	threads->counts.taken++;
 	threads->counts.sampled_ns += is_at_switch ? 0 : threads->sources->period_ns;
 	threads->counts.cut_short += !is_whole;

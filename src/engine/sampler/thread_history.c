@@ -16,6 +16,7 @@ struct past_stretch {
 	uint32_t first_frame;
 	uint16_t frame_count;
 	uint8_t state;
+	uint64_t guessed_from_ns;
 };
 
 struct past_batch {
@@ -87,7 +88,8 @@ void thread_history_add(struct thread_history *history, const struct sample_batc
 			add_frames(&past, &known, batch->frames.items + stretch->first_frame,
 				   stretch->frame_count),
 			stretch->frame_count,
-			stretch->state};
+			stretch->state,
+			stretch->guessed_from_ns};
 	}
 	if (past.stretches.count == 0)
 		return;
@@ -114,6 +116,10 @@ void thread_history_visit(const struct thread_history *history, struct thread_pe
 		for (; at < batch->stretches.count && batch->stretches.items[at].tid == period.tid;
 		     at++) {
 			const struct past_stretch *stretch = &batch->stretches.items[at];
+			/* A sample from before the period says nothing of where in it the thread
+			 * was. */
+			bool is_unseen = stretch->guessed_from_ns &&
+					 stretch->guessed_from_ns < period.start_ns;
 
 			if (stretch->end_ns > period.end_ns)
 				return;
@@ -121,7 +127,9 @@ void thread_history_visit(const struct thread_history *history, struct thread_pe
 			      stretch->end_ns - (stretch->state == STATE_RUNNING
 							 ? stretch->start_ns
 							 : MAX(stretch->start_ns, period.start_ns)),
-			      batch->frames.items + stretch->first_frame, stretch->frame_count);
+			      is_unseen ? &(packed_frame){FRAME_UNSEEN}
+					: batch->frames.items + stretch->first_frame,
+			      is_unseen ? 1 : stretch->frame_count);
 		}
 	}
 }
