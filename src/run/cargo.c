@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/json.h"
@@ -26,12 +28,23 @@ static void add_flag(string_list *words, const char *flag, bool is_set)
 		add_word(words, flag);
 }
 
-static void begin_command(string_list *words, const char *subcommand,
-			  const struct cargo_request *request)
+/* A new string. sudo has a PATH of its own, without rustup's directory. */
+static char *find_cargo(const struct invoking_user *user)
 {
-	const char *cargo = getenv("CARGO");
+	const char *chosen = getenv("CARGO");
+	const struct passwd *account = user->is_other ? getpwuid(user->uid) : NULL;
+	char *own CLEANUP(free) =
+		account ? format_string("%s/.cargo/bin/cargo", account->pw_dir) : NULL;
 
-	add_word(words, cargo && *cargo ? cargo : "cargo");
+	if (chosen && *chosen)
+		return copy_string(chosen);
+	return own && access(own, X_OK) == 0 ? TAKE(own) : copy_string("cargo");
+}
+
+static void begin_command(string_list *words, const char *subcommand,
+			  const struct cargo_request *request, const struct invoking_user *user)
+{
+	*VEC_ADD(*words) = find_cargo(user);
 	add_word(words, subcommand);
 	add_option(words, "--manifest-path", request->manifest_path);
 	VEC_FOR (setting, request->settings)
@@ -57,7 +70,7 @@ static FILE *run_cargo(string_list *words, const string_list *environment,
 
 	if (!launch) {
 		remedy(err,
-		       "install Rust and put cargo on the PATH (https://rustup.rs), or name a program that is built");
+		       "install Rust and put cargo on the PATH or in $CARGO (https://rustup.rs), or name a program that is built");
 		return NULL;
 	}
 	VEC_FOR (setting, *environment)
@@ -73,7 +86,7 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
 	int status;
 
-	begin_command(&words, "metadata", request);
+	begin_command(&words, "metadata", request, user);
 	add_word(&words, "--no-deps");
 	add_word(&words, "--format-version=1");
 
@@ -151,14 +164,16 @@ static void add_purpose(string_list *words, string_list *environment, enum cargo
 {
 	const json_t *package;
 	size_t index;
+	char *directory CLEANUP(free) =
+		format_string("%s/rust_perf%s", text_at(metadata, "target_directory"),
+			      purpose == CARGO_FOR_LINES ? "/lines" : "");
 
 	add_line_tables(words, profile, NULL);
 	add_line_tables(words, profile, "*");
 	json_array_foreach (json_object_get(metadata, "packages"), index, package)
 		add_line_tables(words, profile, text_at(package, "name"));
-	*VEC_ADD(*words) =
-		format_string("--target-dir=%s/rust_perf%s", text_at(metadata, "target_directory"),
-			      purpose == CARGO_FOR_LINES ? "/lines" : "");
+	add_option(words, "--target-dir", directory);
+	*VEC_ADD(*environment) = format_string("CARGO_BUILD_BUILD_DIR=%s", directory);
 	if (purpose != CARGO_FOR_CALLS)
 		return;
 	add_word(environment, "RUSTC_BOOTSTRAP=1");
@@ -262,7 +277,7 @@ static void begin_build(struct build *build, const char *subcommand)
 {
 	string_list_free(&build->words);
 	string_list_free(&build->environment);
-	begin_command(&build->words, subcommand, &build->request);
+	begin_command(&build->words, subcommand, &build->request, build->user);
 	add_selection(&build->words, &build->request);
 	add_purpose(&build->words, &build->environment, build->purpose, profile_of(&build->request),
 		    build->metadata);
@@ -320,7 +335,8 @@ static int read_only_run(FILE *printed, struct cargo_run *run, struct error *err
 		*run = next;
 	}
 	if (paths.count == 0)
-		return fail_with(err, "check the name and the features of what is to run",
+		return fail_with(err,
+				 "check its name and features, and set no runner with --config",
 				 "Cargo found nothing to run");
 	return paths.count == 1 ? 0 : fail_several("programs to run", &paths, err);
 }
@@ -336,6 +352,10 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 		return fail_usage_with(
 			err, "give only one of --bin, --example, --bench, --test and --lib",
 			"more than one thing to run");
+	VEC_FOR (setting, request->settings)
+		if (strstr(*setting, ".runner"))
+			return fail_usage_with(err, "leave it out: rust_perf is the runner",
+					       "--config sets a runner");
 	if (!(build.metadata = read_metadata(request, user, err)))
 		return -1;
 	if (count_things_to_run(request) == 0 && !is_binary_evident(request, build.metadata) &&
@@ -357,6 +377,11 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 		return -1;
 	VEC_FOR (setting, build.environment)
 		cargo_run_restore(run, *setting);
+	/* Else timings that we have slowed would become the user's baseline. */
+	if (request->bench && !getenv("CRITERION_HOME"))
+		*VEC_INSERT(run->environment, run->environment.count - 1) =
+			format_string("CRITERION_HOME=%s/rust_perf/criterion",
+				      text_at(build.metadata, "target_directory"));
 	return 0;
 }
 

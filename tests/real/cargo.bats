@@ -36,7 +36,7 @@ make_workspace() {
 		#[inline(never)]
 		pub fn tell() {
 		    let _timer = rust_perf_probe::span!(app, tell);
-		    let ours = ["BASH_FUNC", "LD_PRELOAD", "RUST_PERF", "_", "LD_LIBRARY_PATH", "VALGRIND", "GLIBC", "PWD"];
+		    let ours = ["BASH_FUNC", "CRITERION_HOME", "LD_PRELOAD", "RUST_PERF", "_", "LD_LIBRARY_PATH", "VALGRIND", "GLIBC", "PWD"];
 		    let mut lines: Vec<_> = std::env::vars()
 		        .filter(|(name, _)| !ours.iter().any(|start| name.starts_with(start)))
 		        .map(|pair| format!("{pair:?}").replace("/rust_perf/lines", "").replace("/target/rust_perf", "/target"))
@@ -82,12 +82,30 @@ expect_as_cargo() {
 	make_workspace
 	cargo build --release -p app
 	cargo build -p app
-	before=$(cksum target/{debug,release}/app)
+	printf '[build]\nbuild-dir = "target"\n' >>.cargo/config.toml
+	before=$(find target/{debug,release} -type f -exec cksum {} +)
 	for profile in dev release; do
 		run -0 --separate-stderr "$RUST_PERF" callgrind --profile $profile -p app --format json
 		expect_contains "$(jq -r 'select(.name == "app::tell").file' <<<"$output")" lib.rs
 	done
-	expect_equal "$(cksum target/{debug,release}/app)" "$before"
+	expect_equal "$(find target/{debug,release} -type f -exec cksum {} +)" "$before"
+}
+
+@test "a benchmark keeps Criterion's results apart from the user's" {
+	make_workspace
+	echo 'fn main() { app::tell(); print!("{}", std::env::var("CRITERION_HOME").unwrap()) }' >"my app/benches/speed.rs"
+	expect_equal "$(trace -b tell --cargo --bench speed)" "$SCRATCH/target/rust_perf/criterion"
+	expect_equal "$(CRITERION_HOME=mine trace -b tell --cargo --bench speed)" mine
+}
+
+@test "under sudo, the user's own cargo is run, as that user" {
+	needs_root
+	mkdir -p home/.cargo/bin
+	printf '#!/bin/sh\necho "own cargo as $(id -u)" >&2\nexit 1\n' >home/.cargo/bin/cargo
+	chmod +x home/.cargo/bin/cargo
+	echo "user:x:4242:4242::$SCRATCH/home:/bin/sh" >passwd
+	SUDO_UID=4242 SUDO_GID=4242 CARGO='' run -1 unshare --mount sh -c 'mount --bind passwd /etc/passwd && exec "$0" -b tell --cargo' "$RUST_PERF"
+	expect_contains "$output" "own cargo as 4242"
 }
 
 @test "a dynamic standard library is found, and a runner of the user's is left out" {
@@ -104,6 +122,7 @@ expect_as_cargo() {
 	expect_error 2 "more than one target" -b tell --cargo -p 1
 	expect_error 2 "not a valid number" -b tell -p app
 	expect_error 2 "no span to time" --cargo -p app
+	expect_error 2 "sets a runner" -b tell --cargo --config "target.x.runner='env'"
 	[ ! -e target ]
 	run -2 "$RUST_PERF" -b tell --cargo
 	expect_contains "$output" "several binaries"
