@@ -28,7 +28,8 @@ define stage
 	install -Dm 644 docs/* -t $(STAGE)/share/doc/rust-perf/docs
 	install -Dm 644 packaging/rust_perf.1 -t $(MANUAL)
 	for name in $(SUBCOMMANDS); do packaging/manual-page $(DESCRIBED) $$name >$(MANUAL)/rust_perf-$$name.1; done
-	ln -s rust_perf-callgrind.1 $(MANUAL)/cargo-profiler.1
+	for name in cargo-profiler rust_perf-cachegrind rust_perf-massif rust_perf-dhat; do ln -s rust_perf-callgrind.1 $(MANUAL)/$$name.1; done
+	ln -s rust_perf-record.1 $(MANUAL)/rust_perf-live.1
 	chmod -R u=rwX,go=rX $(STAGE)
 endef
 MANUAL := $(STAGE)/share/man/man1

@@ -36,6 +36,7 @@ check_main_job() {
 	expect_equal "$(COMP_LINE="$line add,test1:s" COMP_POINT=999 bash -c \
 		'. prefix/share/bash-completion/completions/rust_perf; _rust_perf; echo "${COMPREPLY[@]}"')" sub
 	expect_equal "$(fish --no-config -c "source prefix/share/fish/vendor_completions.d/rust_perf.fish; complete -C '$line lo'")" loop
+	expect_contains "$(fish --no-config -c "source prefix/share/fish/vendor_completions.d/rust_perf.fish; complete -C '$line '")" test1:sub
 	printf 'fpath=(%s $fpath); autoload compinit; compinit -u; PS1=ready\n' "$SCRATCH/prefix/share/zsh/site-functions" >.zshrc
 	tmux -S tmux new-session -d -x 200 "ZDOTDIR=$SCRATCH timeout 20 zsh"
 	eventually sh -c 'tmux -S tmux capture-pane -p | grep -q ready'
@@ -87,6 +88,8 @@ unpack_archive() {
 	for name in libc6 libbpf1 libdw1 libevent-dev libzydis-dev LGPL-2.1; do [ -s unpacked/share/doc/rust-perf/licences/$name ]; done
 	check_main_job unpacked/bin/rust_perf "$(PKG_CONFIG_PATH=unpacked/share/pkgconfig pkg-config --cflags rust_perf | xargs)"
 	expect_contains "$(MANWIDTH=100 man -l unpacked/share/man/man1/rust_perf-cmp.1)" "--runs"
+	grep -qxF '.B \-b, \-\-span SPANS' unpacked/share/man/man1/rust_perf-cmp.1
+	[ -s unpacked/share/man/man1/rust_perf-live.1 ]
 	cargo new --quiet --vcs none user
 	echo 'rust-perf-probe = { path = "../unpacked/share/rust_perf/crate" }' >>user/Cargo.toml
 	echo 'fn main() { let _timer = rust_perf_probe::span!(user, all); }' >user/src/main.rs
