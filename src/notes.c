@@ -26,8 +26,16 @@ struct place_note {
 	const char *text;
 };
 
+/* What was last read of the code. Each site is looked at several times, and the next is near. */
+struct recent_code {
+	bool is_read;
+	uint64_t start;
+	char bytes[1024];
+};
+
 struct reader {
 	const struct elf_file *file;
+	struct recent_code *recent;
 	uint64_t base_address;
 	VEC(struct side_note) side_notes;
 	VEC(struct place_note) places;
@@ -62,12 +70,29 @@ static const char *take_string(struct cursor *cursor)
 	return text;
 }
 
+static bool read_code(const struct reader *reader, uint64_t address, void *to, size_t size)
+{
+	enum { BYTES_BEFORE = 16 };
+	struct recent_code *recent = reader->recent;
+
+	if (!recent->is_read || address - recent->start > sizeof(recent->bytes) - size) {
+		recent->start = address - BYTES_BEFORE;
+		recent->is_read = elf_read_code(reader->file, recent->start, recent->bytes,
+						sizeof(recent->bytes));
+	}
+	/* At the edge of a section. */
+	if (!recent->is_read)
+		return elf_read_code(reader->file, address, to, size);
+	memcpy(to, recent->bytes + (address - recent->start), size);
+	return true;
+}
+
 static bool code_matches(const struct reader *reader, uint64_t address, const char *bytes,
 			 size_t size)
 {
 	char code[16];
 
-	return elf_read_code(reader->file, address, code, size) && memcmp(code, bytes, size) == 0;
+	return read_code(reader, address, code, size) && memcmp(code, bytes, size) == 0;
 }
 
 static bool is_nop_prefix(const struct reader *reader, uint64_t address)
@@ -200,7 +225,7 @@ static bool read_site_note(struct reader *reader, struct cursor cursor)
 	char first_byte;
 
 	if (!elf_file_offset(reader->file, site.address, PF_X, &site.file_offset) ||
-	    !elf_read_code(reader->file, site.address, &first_byte, 1))
+	    !read_code(reader, site.address, &first_byte, 1))
 		return true;
 	site.nop_bytes = nop_bytes_at(reader, site.address);
 	if (!site.nop_bytes) {
@@ -314,7 +339,7 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 					       read_place_note};
 	static const struct note_kind standard = {".note.stapsdt", "stapsdt", NT_STAPSDT,
 						  read_site_note};
-	struct reader reader = {.file = file, .list = list};
+	struct reader reader = {.file = file, .recent = &(struct recent_code){0}, .list = list};
 	GElf_Shdr section;
 
 	*list = (struct site_list){0};
