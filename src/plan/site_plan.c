@@ -239,27 +239,10 @@ struct site_spec planned_spec(const struct planned_site *planned)
 }
 
 /* Appends those sites of the probe that have the role. */
-static void plan_probe(site_plan *plan, struct arguments arguments, const struct span *span,
-		       const struct span_probe *probe, enum site_role role,
-		       const struct query *query)
+static void plan_role(site_plan *plan, struct arguments arguments, const struct span *span,
+		      struct site *sites, size_t count, enum site_role role,
+		      const struct query *query)
 {
-	const struct site_list *list =
-		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
-	size_t count;
-	struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
-	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
-
-	if (site_list_has_misplaced(list, probe->provider, probe->name))
-		report_gap(
-			arguments.messages, place,
-			"a site of %s:%s in %s is not timed: its note points at no no-op, so the code was changed after linking; use the file as it was linked",
-			probe->provider, probe->name, place.path);
-	if (count > 0 && !arguments.binary->is_native) {
-		report_gap(arguments.messages, place,
-			   "%s is not timed in %s, which is built for another machine", span->id,
-			   place.path);
-		return;
-	}
 	for (size_t i = 0; i < count; i++) {
 		if (is_role_of_poll(role) && *sites[i].hidden != HIDDEN_POLLED_KEY)
 			continue;
@@ -281,14 +264,36 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 	}
 }
 
+static void plan_probe(site_plan *plan, struct arguments arguments, const struct span *span,
+		       const struct span_probe *probe, const struct query *query)
+{
+	const struct site_list *list =
+		span->is_function ? &arguments.binary->functions : &arguments.binary->list;
+	size_t count;
+	struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
+	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
+
+	if (site_list_has_misplaced(list, probe->provider, probe->name))
+		report_gap(
+			arguments.messages, place,
+			"a site of %s:%s in %s is not timed: its note points at no no-op, so the code was changed after linking; use the file as it was linked",
+			probe->provider, probe->name, place.path);
+	if (count > 0 && !arguments.binary->is_native) {
+		report_gap(arguments.messages, place,
+			   "%s is not timed in %s, which is built for another machine", span->id,
+			   place.path);
+		return;
+	}
+	if (span->is_function)
+		plan_role(plan, arguments, span, sites, count, ROLE_END, query);
+	plan_role(plan, arguments, span, sites, count, probe->role, query);
+}
+
 static void plan_span(site_plan *plan, struct arguments arguments, const struct span *span,
 		      const struct query *query)
 {
-	VEC_FOR (probe, span->probes) {
-		if (span->is_function)
-			plan_probe(plan, arguments, span, probe, ROLE_END, query);
-		plan_probe(plan, arguments, span, probe, probe->role, query);
-	}
+	VEC_FOR (probe, span->probes)
+		plan_probe(plan, arguments, span, probe, query);
 }
 
 static void plan_allocators(site_plan *plan, const struct binary *binary)
@@ -333,11 +338,15 @@ void site_plan_add(site_plan *plan, const struct binary *binary, struct span_cho
 	}
 }
 
-void site_plan_add_all(site_plan *plan, const struct target *target, const struct span_set *spans,
-		       const struct query *query)
+void site_plan_move(site_plan *to, site_plan *from)
 {
-	VEC_FOR (binary, target->cache)
-		site_plan_add(plan, *binary, (struct span_choice){.set = spans}, query, NULL);
+	if (to->sites.count == 0)
+		from->sites = TAKE_LEAVING(to->sites, from->sites);
+	VEC_FOR (planned, from->sites)
+		*VEC_PUSH(to->sites) = *planned;
+	VEC_FOR (spec, from->specs)
+		*VEC_PUSH(to->specs) = *spec;
+	from->sites.count = from->specs.count = 0;
 }
 
 void site_plan_free(site_plan *plan)
@@ -402,7 +411,11 @@ int site_plan_check(const struct target *target, const struct span_set *spans,
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 
-	site_plan_add_all(&plan, target, spans, query);
+	if (query->key.kind == SOURCE_NONE && query->by.kind == SOURCE_NONE &&
+	    !query->settings.condition_count)
+		return 0;
+	VEC_FOR (binary, target->cache)
+		site_plan_add(&plan, *binary, (struct span_choice){.set = spans}, query, NULL);
 	VEC_FOR (planned, plan.sites)
 		if (planned->shared->pairing == PAIR_BY_KEY &&
 		    argument_count(planned->site) < arguments_needed(&query->key))

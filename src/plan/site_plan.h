@@ -35,9 +35,8 @@ struct span_choice {
  */
 void site_plan_add(site_plan *plan, const struct binary *binary, struct span_choice spans,
 		   const struct query *query, struct messages *messages);
-/* The same for all of the target's files and spans, without warnings. */
-void site_plan_add_all(site_plan *plan, const struct target *target, const struct span_set *spans,
-		       const struct query *query);
+/* Appends all of `from`, and leaves it empty. */
+void site_plan_move(site_plan *to, site_plan *from);
 void site_plan_free(site_plan *plan);
 
 /* Fails if the query asks for an argument that makes no sense for the probes known so far. */

@@ -35,8 +35,8 @@ static void find_support(struct choice *choice, const struct engine_kind *kind)
 		site_plan_add(&plan, *binary, (struct span_choice){.set = choice->spans}, query,
 			      NULL);
 		kind->examine_file(*binary, &plan);
+		site_plan_move(&choice->plan, &plan);
 	}
-	site_plan_add_all(&choice->plan, choice->target, choice->spans, query);
 	VEC_FOR (planned, choice->plan.sites) {
 		const struct site *site = planned->site;
 
