@@ -10,7 +10,7 @@
 
 #include "code/exits.h"
 #include "code/patch_builder.h"
-#include "engine/inproc/span_patches.h"
+#include "engine/inproc/hook_requests.h"
 
 #ifdef __x86_64__
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "code/exits.h"
-#include "engine/inproc/span_patches.h"
+#include "engine/inproc/hook_requests.h"
 
 struct recorded_function {
 	struct symbol *symbol;

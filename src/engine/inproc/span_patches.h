@@ -15,9 +15,3 @@ int span_patches_of(struct binary *binary, const site_plan *plan, enum way_in wa
 /* Those are gaps. */
 void report_unpatched_sites(struct messages *messages, const struct span_set *spans,
 			    const struct binary *binary, const site_plan *plan);
-
-/* These serve recorded functions too. `number` is as in `struct hook_request`. */
-void request_function_hooks(struct patch_builder *builder, struct hook_request request,
-			    const struct function_step *step);
-uint32_t registers_named_by(const struct site_spec *spec);
-void note_no_ops(struct patch_builder *builder, const struct binary *binary);
