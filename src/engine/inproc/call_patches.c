@@ -25,11 +25,7 @@ struct patching {
 	/* By the number of their requests. */
 	VEC(struct recorded_point) points;
 	VEC(struct function_step) steps;
-	/* The hooks of tail calls, and the points that they are of. */
-	VEC(struct tail_call {
-		uint32_t hook_offset;
-		uint32_t point;
-	}) tail_calls;
+	tail_calls tail_calls;
 };
 
 static void patching_free(struct patching *patching)
@@ -54,11 +50,7 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 	};
 
 	hook.kind = hook.exit == EXIT_COMPUTED ? HOOK_CALL_WITH_SPEC : HOOK_CALL;
-	if (builder->hooks.count == sizeof(hook))
-		patching->tail_calls.count = 0;
-	if (hook.exit == EXIT_TAIL_CALL)
-		*VEC_ADD(patching->tail_calls) =
-			(struct tail_call){(uint32_t)builder->hooks.count, request->number};
+	note_tail_call(&patching->tail_calls, builder, &hook, request->number);
 
 	struct patched_site *site = patch_builder_hook_room(builder, hook_bytes(&hook));
 
@@ -104,21 +96,17 @@ static bool is_called(const struct code_map *map, const struct symbol *symbol)
 	       (symbol->has_size || unwind_table_find(&map->unwind_entries, symbol->start));
 }
 
-static void cut_unrecorded_tail_calls(struct patch_builder *builder,
-				      const struct patching *patching)
+static size_t callee_group(const void *context, uint32_t number)
 {
-	VEC_FOR (call, patching->tail_calls) {
-		uint64_t callee = patching->points.items[call->point].callee;
-		size_t group = VEC_LOWER_BOUND(function, patching->functions,
-					       function->symbol->start < callee);
+	const struct patching *patching = context;
+	uint64_t callee = patching->points.items[number].callee;
+	size_t group =
+		VEC_LOWER_BOUND(function, patching->functions, function->symbol->start < callee);
 
-		if (call->hook_offset < builder->hooks.count &&
-		    (group == patching->functions.count ||
-		     patching->functions.items[group].symbol->start != callee ||
-		     builder->obstacles.items[group]))
-			((struct hook *)(builder->hooks.items + call->hook_offset))->exit =
-				EXIT_UNKNOWN_CALLEE;
-	}
+	return group < patching->functions.count &&
+			       patching->functions.items[group].symbol->start == callee
+		       ? group
+		       : SIZE_MAX;
 }
 
 static void report_refusals(const struct patch_builder *builder, const struct patching *patching,
@@ -164,7 +152,7 @@ int call_patches_new(struct binary *binary, const struct call_plan *plan,
 	VEC_FREE(points);
 	note_no_ops(&builder, binary);
 	patch_builder_build(&builder);
-	cut_unrecorded_tail_calls(&builder, &patching);
+	cut_unhooked_tail_calls(&patching.tail_calls, &builder, callee_group);
 	report_refusals(&builder, &patching, binary->path, messages);
 	return patch_builder_save(&builder);
 }

@@ -49,3 +49,26 @@ void note_no_ops(struct patch_builder *builder, const struct binary *binary)
 		*int_map_place(&builder->noted, site->address + site->patch_distance) = 1;
 	}
 }
+
+void note_tail_call(tail_calls *calls, const struct patch_builder *builder, const struct hook *hook,
+		    uint32_t number)
+{
+	/* The builder has started over. */
+	if (builder->hooks.count == sizeof(*hook))
+		calls->count = 0;
+	if (hook->exit == EXIT_TAIL_CALL)
+		*VEC_ADD(*calls) = (struct tail_call){(uint32_t)builder->hooks.count, number};
+}
+
+void cut_unhooked_tail_calls(const tail_calls *calls, struct patch_builder *builder,
+			     size_t (*callee_group)(const void *context, uint32_t number))
+{
+	VEC_FOR (call, *calls) {
+		size_t group = callee_group(builder->context, call->number);
+
+		if (call->hook_offset < builder->hooks.count &&
+		    (group >= builder->obstacles.count || builder->obstacles.items[group]))
+			((struct hook *)(builder->hooks.items + call->hook_offset))->exit =
+				EXIT_UNKNOWN_CALLEE;
+	}
+}

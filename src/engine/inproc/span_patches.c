@@ -14,11 +14,7 @@ struct patching {
 	bool has_slots;
 	/* By the start of a function, or a span's inverted index: the group, plus one. */
 	struct int_map groups;
-	/* The hooks of tail calls, which are followed only if their callees get hooks. */
-	VEC(struct tail_call {
-		size_t hook_offset;
-		uint64_t callee;
-	}) tail_calls;
+	tail_calls tail_calls;
 	/* From the first entry of an allocator to the end of the last. */
 	uint64_t allocator_start;
 	uint64_t allocator_end;
@@ -58,11 +54,7 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 		hook.kind = HOOK_PROBE;
 	if (spec.allocator.kind)
 		hook.kind = HOOK_ALLOCATOR;
-	if (builder->hooks.count == sizeof(hook))
-		patching->tail_calls.count = 0;
-	if (hook.exit == EXIT_TAIL_CALL)
-		*VEC_ADD(patching->tail_calls) =
-			(struct tail_call){builder->hooks.count, planned->site->callee};
+	note_tail_call(&patching->tail_calls, builder, &hook, request->number);
 	/* The stub tests the condition itself. */
 	spec.step.condition = 0;
 
@@ -124,16 +116,12 @@ static void request_hooks(struct patch_builder *builder, struct patching *patchi
 	}
 }
 
-static void cut_unwatched_tail_calls(struct patch_builder *builder, const struct patching *patching)
+static size_t callee_group(const void *context, uint32_t number)
 {
-	VEC_FOR (call, patching->tail_calls) {
-		uint32_t group = group_of(patching, call->callee);
+	const struct patching *patching = context;
 
-		if (call->hook_offset < builder->hooks.count &&
-		    (group >= builder->obstacles.count || builder->obstacles.items[group]))
-			((struct hook *)(builder->hooks.items + call->hook_offset))->exit =
-				EXIT_UNKNOWN_CALLEE;
-	}
+	return group_of(patching,
+			patching->plan->sites.items[number % (1U << TURN_SHIFT)].site->callee);
 }
 
 static int build(struct binary *binary, const site_plan *plan, enum way_in way)
@@ -154,7 +142,7 @@ static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 	}
 	note_no_ops(&builder, binary);
 	patch_builder_build(&builder);
-	cut_unwatched_tail_calls(&builder, &patching);
+	cut_unhooked_tail_calls(&patching.tail_calls, &builder, callee_group);
 	VEC_FOR (planned, plan->sites)
 		planned->site->patch_obstacle =
 			builder.obstacles.items[group_of(&patching, group_key(planned))];
