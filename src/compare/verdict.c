@@ -32,8 +32,11 @@ enum exit_status give_verdict(const struct comparison *comparison, double limit_
 	bool has_regressed = false;
 	bool has_doubt = false;
 	bool has_judged = false;
+	bool has_change = false;
 
-	if (comparison->is_blind_to_drift)
+	VEC_FOR (row, comparison->rows)
+		has_change |= row_difference(row) != 0;
+	if (comparison->is_blind_to_drift && (has_change || is_strict || !isnan(limit_percent)))
 		warn_user(
 			messages,
 			"with one run a side, the machine's drift cannot be judged; use --runs, or a directory of runs on each side");
