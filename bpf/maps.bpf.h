@@ -8,6 +8,9 @@
 #include "core/hooks.h"
 #include "core/kernel_abi.h"
 
+/* Headers before Linux 5.11 lack it. */
+enum { MAP_TYPE_TASK_STORAGE = 29 };
+
 #define ARRAY_MAP(value_type, entries, flags)     \
 	struct {                                  \
 		__uint(type, BPF_MAP_TYPE_ARRAY); \
@@ -57,12 +60,12 @@ HASH_MAP(struct span_stack_key, struct deep_frames, MAX_NESTED_SPAN_STACKS)
 nested_span_stacks SEC(".maps");
 HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps");
 
-#define TASK_MAP(value_type)                             \
-	struct {                                         \
-		__uint(type, BPF_MAP_TYPE_TASK_STORAGE); \
-		__uint(map_flags, BPF_F_NO_PREALLOC);    \
-		__type(key, int);                        \
-		__type(value, value_type);               \
+#define TASK_MAP(value_type)                          \
+	struct {                                      \
+		__uint(type, MAP_TYPE_TASK_STORAGE);  \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__type(key, int);                     \
+		__type(value, value_type);            \
 	}
 
 TASK_MAP(struct poll_stack) poll_stacks SEC(".maps");

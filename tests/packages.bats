@@ -72,7 +72,7 @@ check_main_job() {
 	ln -s /usr/include/{bpf,elfutils,event2,lzma,unistring,Zydis,Zycore} /usr/include/libiberty/{demangle,libiberty,ansidecl}.h \
 		/usr/include/{dwarf,gelf,libelf,lzma,zstd,zstd_errors,zlib,zconf,jansson,jansson_config,unistr,unitypes,curses,ncurses_dll,unctrl,term}.h old/usr/include
 	make -s -j2 -C "$ROOT" BUILD="$SCRATCH/build" CFLAGS=-O0 CPPFLAGS=-U_FORTIFY_SOURCE HARDENING= CHECK_TOOLS=true \
-		CC="gcc --sysroot=$PWD/old" "$SCRATCH/build/librust_perf.a"
+		CC="gcc --sysroot=$PWD/old" CLANG="clang --sysroot=$PWD/old -isystem $PWD/old/usr/include/$(uname -m)-linux-gnu" "$SCRATCH/build/librust_perf.a"
 }
 
 unpack_archive() {
@@ -101,7 +101,8 @@ unpack_archive() {
 	unpack_archive
 	mkdir static
 	cp -a unpacked/bin/* unpacked/lib/rust_perf/*.so "$BUILD"/{targets,examples,bench,sanitized} static
-	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" CI=true "$ROOT/tests/run" static e2e >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
+	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" "$ROOT/tests/run" static e2e >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
+	expect_equal "$(grep '# skip' log | grep -vc 'is static')" 0
 }
 
 @test "the static rust_perf works in a root with no library" {

@@ -1,6 +1,7 @@
 #include "process/hold.h"
 
 #include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>

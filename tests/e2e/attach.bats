@@ -126,6 +126,7 @@ needs_ptrace() {
 
 # bats test_tags=tools
 @test "a kill -9 at each ptrace call and each write leaves the target right" {
+	grep -q ld-linux <(head -c 1000 "$RUST_PERF") || skip "the kill is preloaded, and this rust_perf is static"
 	needs_ptrace
 	admit sleep busy
 	before=$(code_sum)

@@ -33,8 +33,11 @@ int64_t ask_clock_offset_ns(const struct programs *programs)
 uint64_t ask_real_inode(void *programs, pid_t tid, uint64_t address)
 {
 	struct spans_bpf *skeleton = ((struct programs *)programs)->skeleton;
-	union bpf_iter_link_info whose = {.task.tid = (uint32_t)tid};
-	LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &whose,
+	/* The `task` of `union bpf_iter_link_info`, which headers before Linux 6.1 lack. */
+	struct {
+		uint32_t tid, pid, pid_fd;
+	} whose = {.tid = (uint32_t)tid};
+	LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = (void *)&whose,
 		    .iter_info_len = sizeof(whose));
 	int link CLEANUP(close) = bpf_link_create(bpf_program__fd(skeleton->progs.tell_inode), 0,
 						  BPF_TRACE_ITER, &options);

@@ -132,7 +132,8 @@ static int create_perf_link(const struct uprobe_request *request, const struct u
 
 	if (event_fd < 0 || request->program_fd < 0)
 		return TAKE_FD(event_fd);
-	return bpf_link_create(request->program_fd, event_fd, BPF_PERF_EVENT, &options);
+	return bpf_link_create(request->program_fd, event_fd,
+			       (enum bpf_attach_type)ATTACH_TYPE_PERF_EVENT, &options);
 }
 
 static void close_links(link_list *links, size_t keep)
@@ -193,11 +194,12 @@ void link_closer_close(struct link_closer *closer, link_list *links)
 {
 	pthread_attr_t attr;
 	sigset_t all;
+	sigset_t before;
 
 	/* Signals must wake the main thread. */
 	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
 	pthread_attr_init(&attr);
-	pthread_attr_setsigmask_np(&attr, &all);
 	pthread_attr_setstacksize(&attr, CLOSING_STACK_BYTES);
 	while (links->count > 0) {
 		struct closing *closing CLEANUP(free) = NEW(struct closing);
@@ -210,6 +212,7 @@ void link_closer_close(struct link_closer *closer, link_list *links)
 			close_link(closing);
 	}
 	pthread_attr_destroy(&attr);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	VEC_FREE(*links);
 }
 

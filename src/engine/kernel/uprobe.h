@@ -6,8 +6,8 @@
 
 #include "base/memory.h"
 
-/* BPF_TRACE_UPROBE_MULTI, which the headers of Linux 6.1 lack. */
-enum { ATTACH_TYPE_UPROBE_MULTI = 48 };
+/* BPF_PERF_EVENT and BPF_TRACE_UPROBE_MULTI, which older headers lack. */
+enum { ATTACH_TYPE_PERF_EVENT = 41, ATTACH_TYPE_UPROBE_MULTI = 48 };
 
 struct uprobe {
 	uint64_t file_offset;

@@ -86,12 +86,17 @@ static uint64_t find_cave(const struct remote *remote, const registers *original
 static bool is_in_restartable_sequence(const struct remote *remote,
 				       const struct stopped_thread *thread)
 {
-	struct __ptrace_rseq_configuration configuration = {0};
+	/* Headers before Linux 5.13 lack both. */
+	enum { GET_RSEQ_CONFIGURATION = 0x420f };
+	struct {
+		uint64_t rseq_abi_pointer;
+		uint32_t size, signature, flags, padding;
+	} configuration = {0};
 	struct rseq_cs sequence;
 	uint64_t address;
 
-	return ptrace(PTRACE_GET_RSEQ_CONFIGURATION, thread->tid, sizeof(configuration),
-		      &configuration) > 0 &&
+	return ptrace((enum __ptrace_request)GET_RSEQ_CONFIGURATION, thread->tid,
+		      sizeof(configuration), &configuration) > 0 &&
 	       remote_read(remote, configuration.rseq_abi_pointer + offsetof(struct rseq, rseq_cs),
 			   &address, sizeof(address)) &&
 	       remote_read(remote, address, &sequence, sizeof(sequence)) &&
