@@ -80,6 +80,8 @@ eventually() {
 start() {
 	local log=$1
 	shift
+	# Else a caller could read an earlier command's lines, before the new one has opened it.
+	: >"$log"
 	"$@" >"$log" 2>&1 3>&- &
 	PID=$!
 	STARTED+=("$PID")
