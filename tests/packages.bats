@@ -56,7 +56,8 @@ check_main_job() {
 @test "the crate and its macros work with Rust 1.63" {
 	SUITE=bookworm "$ROOT/scripts/unpack-packages" "$(dpkg --print-architecture)" old rustc
 	libraries=$PWD/old/usr/lib/$(uname -m)-linux-gnu
-	old_rustc() { "$libraries"/ld-linux*.so.? --library-path "$libraries:$PWD/old/usr/lib" old/usr/bin/rustc --sysroot old/usr --edition 2021 -L . "$@"; }
+	loader=$(echo "$libraries"/ld-linux*.so.?)
+	old_rustc() { "$loader" --library-path "$libraries:$PWD/old/usr/lib" old/usr/bin/rustc --sysroot old/usr --edition 2021 -L . "$@"; }
 	old_rustc --crate-type proc-macro --extern proc_macro --crate-name rust_perf_probe_macros "$ROOT/rust/macros/src/lib.rs"
 	old_rustc --crate-type rlib --cfg 'feature="enabled"' --cfg 'feature="macros"' --extern rust_perf_probe_macros \
 		--crate-name rust_perf_probe "$ROOT/rust/src/lib.rs"

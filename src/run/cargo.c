@@ -358,9 +358,12 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 					       "--config sets a runner");
 	if (!(build.metadata = read_metadata(request, user, err)))
 		return -1;
-	if (count_things_to_run(request) == 0 && !is_binary_evident(request, build.metadata) &&
-	    !(build.request.bin = binary = find_only_binary(&build, err)))
-		return -1;
+	if (count_things_to_run(request) == 0 && !is_binary_evident(request, build.metadata)) {
+		binary = find_only_binary(&build, err);
+		if (!binary)
+			return -1;
+		build.request.bin = binary;
+	}
 
 	/* Cargo inherits it. */
 	int self_fd CLEANUP(close) = open("/proc/self/exe", O_PATH);

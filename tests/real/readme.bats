@@ -42,7 +42,7 @@ make_project() {
 
 @test "each command of the README gives an answer" {
 	needs_root
-	export PATH=$(dirname "$RUST_PERF"):$PATH
+	PATH=${RUST_PERF%/*}:$PATH
 	unset CARGO_TARGET_DIR
 	make_project
 	# -n must find only processes of this test.
