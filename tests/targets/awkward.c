@@ -111,6 +111,8 @@ static void allow_only(const int *calls, enum installer installer)
 	struct sock_filter rules[100] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0)};
 	struct sock_fprog filter = {1, rules};
 
+	/* With -pg, the return from this signal's handler would be fatal. */
+	signal(SIGPROF, SIG_IGN);
 	for (; *calls >= 0; calls++) {
 		rules[filter.len++] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ, *calls, 0, 1);
 		rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);

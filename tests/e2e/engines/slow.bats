@@ -31,7 +31,7 @@ SLOW=$TARGETS/slow
 @test "only the slowest are listed, and the rest counted" {
 	trace -f request --slow 10ms --slow-max 2 -- "$SLOW" many
 	expect_equal "$(of slow '[length, .[0].args[0]]') $(of slow_omitted 'map(.count)')" "[2,200] [10]"
-	"$RUST_PERF" --engine "${ENGINE:-auto}" -b request --slow 10ms --slow-max 2 -i 1 -o out.txt -- "$SLOW" many
+	"$RUST_PERF" --engine "${ENGINE:-auto}" -b request --slow 10ms --slow-max 2 -i 10 -o out.txt -- "$SLOW" many
 	expect_contains "$(cat out.txt)" "slow: 10 more"
 	grep -qE '^slow: s:request\[nap\] took 2[0-9.]+ ms at .*, pid [0-9]+, tid [0-9]+ \(slow\)$' out.txt
 	grep -qE '^  where:  2[0-9.]+ ms blocked in usleep$' out.txt
