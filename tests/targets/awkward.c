@@ -328,9 +328,12 @@ static void profile(void (*body)(void))
 {
 	take_backtrace(0);
 	signal(SIGALRM, take_backtrace);
-	setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
-	while (samples < 400)
-		body();
+	/* One at a time: on a slow machine a periodic signal would leave the program no time. */
+	for (int armed = 0; samples < 400; body())
+		if (samples != armed) {
+			armed = samples;
+			setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 1000}}, NULL);
+		}
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	work(100);
 	printf("%d\n", lost_samples);
