@@ -13,8 +13,12 @@ __asm__(".section .bss.return_stubs, \"aw\", %nobits\n"
 	".globl return_stubs, edges\n"
 	".hidden return_stubs, edges\n"
 	"	.cfi_startproc simple\n"
-	/* def_cfa_expression: breg30 12; deref_size 1; breg31 0; plus */
-	"	.cfi_escape 0x0f, 7, 0x8e, 12, 0x94, 1, 0x8f, 0, 0x22\n"
+	/* libgcc finds a signal's frame by this address, so it is not set off for a handler's stub,
+	 * which leads to `mov x8, 139`.
+	 * def_cfa_expression: breg30 0; dup; plus_uconst 8; deref_size 4; plus; deref; deref_size 4;
+	 * const4u 0xd2801168; ne; breg30 12; deref_size 1; mul; breg31 0; plus */
+	"	.cfi_escape 0x0f, 25, 0x8e, 0, 0x12, 0x23, 8, 0x94, 4, 0x22, 0x06, 0x94, 4,"
+	" 0x0c, 0x68, 0x11, 0x80, 0xd2, 0x2e, 0x8e, 12, 0x94, 1, 0x1e, 0x8f, 0, 0x22\n"
 	/* val_expression sp: breg31 0 */
 	"	.cfi_escape 0x16, 31, 2, 0x8f, 0\n"
 	/* expression x30: breg30 0; dup; plus_uconst 8; deref_size 4; plus */

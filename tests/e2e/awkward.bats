@@ -108,8 +108,14 @@ each_way() {
 	each_way other_namespace "$TARGETS/libtarget.so"
 }
 
+@test "a backtrace from a signal handler that is itself traced" {
+	ONLY=record each_way traced_handler
+}
+
 @test "a profiler's backtraces from a signal handler" {
 	NOT_ATTACHED="a backtrace ends in a stub"
+	# Even untraced, a backtrace from inside arm64's mcount is lost.
+	[ "$(uname -m)" = x86_64 ] || unset 'WAYS[-1]'
 	each_way profiled
 	ONLY=inproc each_way profiled_probes
 }

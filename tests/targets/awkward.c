@@ -339,6 +339,17 @@ static void profile(void (*body)(void))
 	printf("%d\n", lost_samples);
 }
 
+static void traced_handler(void)
+{
+	take_backtrace(0);
+	signal(SIGUSR1, take_backtrace);
+	/* An unwinder that loses its way may never return. */
+	alarm(60);
+	raise(SIGUSR1);
+	work(100);
+	printf("%d\n", lost_samples);
+}
+
 static void make_calls(void)
 {
 	descend(5);
@@ -398,7 +409,7 @@ int main(int argc, char **argv)
 		SCENE(plain),		SCENE(small_stacks),   SCENE(coroutines),
 		SCENE(daemon_child),	SCENE(vforked),	       SCENE(crowded_load),
 		SCENE(other_namespace), SCENE(profiled),       SCENE(profiled_probes),
-		SCENE(outliving),
+		SCENE(traced_handler),	SCENE(outliving),
 	};
 
 	words = argv;
