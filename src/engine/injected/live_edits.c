@@ -46,7 +46,7 @@ bool change_no_ops(const struct remote *remote, const edit_list *edits,
 	if (!has_worked && direction == APPLY_EDITS)
 		return false;
 	/* Twice, as QEMU 7.2 may go on running what it translated while a write was under way. */
-	for (int round = 0; round < (IS_ARM64 ? 2 : 1); round++) {
+	for (int round = 0; round < 2; round++) {
 		VEC_FOR (edit, *edits)
 			has_worked &= write_step(remote, *edit, wanted_bytes(*edit, direction), 0,
 						 IS_ARM64 ? PATCH_BYTES : 1);
