@@ -12,7 +12,7 @@
 
 /* How often noise may pass for a change. A tail strays further, and so more often passes a limit.
  */
-#define CHANCE_ALLOWED 0.02
+#define CHANCE_ALLOWED 0.04
 #define CHANCE_ALLOWED_IN_TAIL 0.002
 
 /* Beyond doubt is this many times the other side's figure, or the top of its range. */
