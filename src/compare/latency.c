@@ -10,8 +10,7 @@
 #include "plan/span_set.h"
 #include "stats/snapshot.h"
 
-/* How often noise may pass for a change. A tail strays further, and so more often passes a limit.
- */
+/* How often noise may pass for a change. A tail strays further, and more often passes a limit. */
 #define CHANCE_ALLOWED 0.04
 #define CHANCE_ALLOWED_IN_TAIL 0.002
 
@@ -251,6 +250,25 @@ static int compare_sizes(const void *left, const void *right)
 	return a->size != b->size ? COMPARE(b->size, a->size) : strcmp(a->name, b->name);
 }
 
+static int check_timed_alike(const saved_run_list *runs, struct error *err)
+{
+	const struct saved_run *first = NULL;
+
+	for (int side = 0; side < 2; side++) {
+		VEC_FOR (run, runs[side]) {
+			if (!run->timed)
+				continue;
+			first = first ?: run;
+			if (strcmp(first->timed, run->timed) != 0)
+				return fail_with(
+					err, "make all runs with one --time",
+					"the runs are of different kinds: %s has --time %s, and %s has --time %s",
+					first->path, first->timed, run->path, run->timed);
+		}
+	}
+	return 0;
+}
+
 int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs,
 		       const struct gate_choice *gate, struct error *err)
 {
@@ -258,7 +276,8 @@ int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs
 	unsigned gated_figures = gate->figures ?: USUAL_FIGURES;
 	size_t gated_spans = 0;
 
-	if (gather(&changes, &comparison->names, runs, gate, err) != 0)
+	if (check_timed_alike(runs, err) != 0 ||
+	    gather(&changes, &comparison->names, runs, gate, err) != 0)
 		return -1;
 	VEC_FOR (change, changes)
 		gated_spans += change->is_gated && change->sides[0].count && change->sides[1].count;

@@ -24,6 +24,15 @@ bool is_saved_json(const char *line)
 	return *rest == '{' && (strstr(rest, "\"type\"") || !rest[1 + strspn(rest + 1, " \t")]);
 }
 
+static void read_start(struct saved_reader *reader, const json_t *object)
+{
+	const char *timed = json_string_value(json_object_get(object, "timed"));
+	struct saved_run *run = reader_run(reader, true);
+
+	free(TAKE_LEAVING(run->timed, timed ? copy_string(timed) : NULL));
+	read_saved_interval(reader, object);
+}
+
 static int read_object(struct saved_reader *reader, const char *text, size_t length)
 {
 	json_error_t problem;
@@ -38,10 +47,8 @@ static int read_object(struct saved_reader *reader, const char *text, size_t len
 	if (reader->options->take_object)
 		reader->options->take_object(reader->options->context, object, NULL);
 	reader->has_gaps |= type && strcmp(type, "gap") == 0;
-	if (type && strcmp(type, "start") == 0) {
-		reader_run(reader, true);
-		read_saved_interval(reader, object);
-	}
+	if (type && strcmp(type, "start") == 0)
+		read_start(reader, object);
 	return 0;
 }
 

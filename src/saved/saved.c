@@ -178,6 +178,7 @@ void saved_run_list_free(saved_run_list *runs)
 			histogram_free(&row->durations);
 		VEC_FREE(run->rows);
 		string_list_free(&run->names);
+		free(run->timed);
 	}
 	VEC_FREE(*runs);
 }

@@ -44,6 +44,8 @@ struct saved_run {
 	bool has_milliseconds;
 	/* 0 if the file does not tell, and its times do not either. */
 	int64_t interval_ns;
+	/* Its --time; NULL if the file does not tell. */
+	char *timed;
 	/* In the order of the file. */
 	VEC(struct saved_row) rows;
 	/* Sorted. */

@@ -144,3 +144,14 @@ status_of() {
 	done
 	expect_error 2 "--per-call applies" cmp --per-call old more
 }
+
+@test "runs that time different things of a future are not compared" {
+	program steady 20 1000
+	"$RUST_PERF" -b request --format json -o wall.json -- ./steady </dev/null
+	sed 's/"timed":"wall"/"timed":"poll"/' wall.json >poll.json
+	expect_error 1 "wall.json has --time wall, and poll.json has --time poll" cmp wall.json poll.json
+	cp poll.json again.json
+	run -0 "$RUST_PERF" cmp poll.json again.json
+	grep -v '"start"' wall.json >untold.json
+	run -0 "$RUST_PERF" cmp untold.json poll.json
+}
