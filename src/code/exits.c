@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 enum { MAX_PARTS = 8, SWITCH_INSTRUCTIONS = 5 };
 
 struct body {
@@ -30,7 +32,7 @@ static void body_free(struct body *body)
 	int_map_free(&body->reached);
 }
 
-bool is_of_start_files(const struct symbol *symbol)
+bool is_boilerplate(const struct symbol *symbol)
 {
 	static const char *const names[] = {"_init",
 					    "_fini",
@@ -42,8 +44,8 @@ bool is_of_start_files(const struct symbol *symbol)
 	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
 		if (strcmp(symbol->raw, names[i]) == 0)
 			return true;
-	/* Only arm64 has this one, with a size. */
-	return strcmp(symbol->raw, "call_weak_fn") == 0;
+	/* Only arm64 has the first, with a size. */
+	return strcmp(symbol->raw, "call_weak_fn") == 0 || text_after(symbol->raw, "_.probe_end.");
 }
 
 bool is_cold_part(const char *symbol)

@@ -34,5 +34,5 @@ void find_indirect_versions(struct code_map *map, uint64_t resolver, address_lis
 
 /* Whether it is a piece that the compiler moved out of a function, and that is never called. */
 bool is_cold_part(const char *symbol);
-/* The compiler puts these in every file, and nobody means them. */
-bool is_of_start_files(const struct symbol *symbol);
+/* What the compiler puts in every file, or probe.h at the end of a scope. Nobody means these. */
+bool is_boilerplate(const struct symbol *symbol);

@@ -255,7 +255,7 @@ static void find_async_bodies(struct search *search)
 /* A new string; NULL if it is never timed. The body of an `async fn` takes that one's place. */
 static char *name_to_match(const struct search *search, const struct symbol *symbol)
 {
-	if (is_cold_part(symbol->raw) || is_of_start_files(symbol))
+	if (is_cold_part(symbol->raw) || is_boilerplate(symbol))
 		return NULL;
 
 	char *name CLEANUP(free) = function_name(symbol->raw);

@@ -92,7 +92,7 @@ static bool is_called(const struct code_map *map, const struct symbol *symbol)
 	return (symbol == map->symbols->items || symbol[-1].start != symbol->start) &&
 	       !symbol->is_indirect && !is_cold_part(symbol->raw) &&
 	       symbol->start != map->file->header.e_entry &&
-	       is_own_code(&map->sections, symbol->start) && !is_of_start_files(symbol) &&
+	       is_own_code(&map->sections, symbol->start) && !is_boilerplate(symbol) &&
 	       (symbol->has_size || unwind_table_find(&map->unwind_entries, symbol->start));
 }
 

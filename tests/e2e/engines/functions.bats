@@ -64,6 +64,11 @@ time_unharmed() {
 	expect_totals "count=5 abandoned=256 dropped=44"
 }
 
+@test "the code that ends a C scope is none of the program's functions" {
+	trace -f '^(nest|.*probe_end.*)$' -b outer -- "$TARGETS/scopes"
+	expect_counts "fn:nest=4 scopes:outer=4"
+}
+
 @test "arguments and results split and filter a function's calls" {
 	trace -f fib --where 'arg0 >= 8' --by arg0 --key arg0 -- "$TARGETS/calls_pg" numbers 10
 	expect_counts "fn:fib[8]=2 fn:fib[9]=1 fn:fib[10]=1"
