@@ -40,7 +40,8 @@ const struct option_spec cargo_option_specs[] = {
 	 .claims = claims_package},
 	{0, "features", "LIST",
 	 "as in Cargo, like --all-features, --no-default-features,\n"
-	 "                           --manifest-path, --config, --target, --locked and --offline",
+	 "                           --manifest-path, --config, --target, --target-dir, --locked,\n"
+	 "                           --offline, --frozen, -j and -q",
 	 ADDS_TEXT(struct cargo_request, features)},
 	{0, "all-features", NULL, NULL, FLAG(has_all_features)},
 	{0, "no-default-features", NULL, NULL, FLAG(has_no_default_features)},
@@ -49,5 +50,9 @@ const struct option_spec cargo_option_specs[] = {
 	{0, "target", "TRIPLE", NULL, TEXT(target)},
 	{0, "locked", NULL, NULL, FLAG(is_locked)},
 	{0, "offline", NULL, NULL, FLAG(is_offline)},
+	{0, "frozen", NULL, NULL, FLAG(is_frozen)},
+	{0, "target-dir", "DIR", NULL, TEXT(target_directory)},
+	{'j', "jobs", "N", NULL, TEXT(jobs)},
+	{'q', "quiet", NULL, NULL, FLAG(is_quiet)},
 	{0},
 };

@@ -51,6 +51,7 @@ static void begin_command(string_list *words, const char *subcommand,
 		add_option(words, "--config", *setting);
 	add_flag(words, "--locked", request->is_locked);
 	add_flag(words, "--offline", request->is_offline);
+	add_flag(words, "--frozen", request->is_frozen);
 }
 
 /* Returns what Cargo printed. `*status` is its exit status, or -1 if it did not start. */
@@ -84,13 +85,15 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 			     struct error *err)
 {
 	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
+	string_list environment CLEANUP_IN_PLACE(string_list_free) = {0};
 	int status;
 
+	add_option(&environment, "CARGO_TARGET_DIR", request->target_directory);
 	begin_command(&words, "metadata", request, user);
 	add_word(&words, "--no-deps");
 	add_word(&words, "--format-version=1");
 
-	FILE *printed CLEANUP(fclose) = run_cargo(&words, &(string_list){0}, user, &status, err);
+	FILE *printed CLEANUP(fclose) = run_cargo(&words, &environment, user, &status, err);
 	json_t *metadata = printed ? json_loadf(printed, 0, NULL) : NULL;
 
 	if (!metadata && status >= 0)
@@ -278,6 +281,8 @@ static void begin_build(struct build *build, const char *subcommand)
 	string_list_free(&build->words);
 	string_list_free(&build->environment);
 	begin_command(&build->words, subcommand, &build->request, build->user);
+	add_option(&build->words, "--jobs", build->request.jobs);
+	add_flag(&build->words, "--quiet", build->request.is_quiet);
 	add_selection(&build->words, &build->request);
 	add_purpose(&build->words, &build->environment, build->purpose, profile_of(&build->request),
 		    build->metadata);
@@ -394,7 +399,8 @@ bool cargo_request_is_empty(const struct cargo_request *request)
 	       !request->profile && !request->target && !request->features.count &&
 	       !request->settings.count && !request->has_all_features &&
 	       !request->has_no_default_features && !request->is_release && !request->is_locked &&
-	       !request->is_offline;
+	       !request->is_offline && !request->is_frozen && !request->is_quiet &&
+	       !request->jobs && !request->target_directory;
 }
 
 void cargo_request_free(struct cargo_request *request)

@@ -20,6 +20,8 @@ struct cargo_request {
 	const char *test;
 	const char *profile;
 	const char *target;
+	const char *target_directory;
+	const char *jobs;
 	string_list features;
 	string_list settings;
 	bool is_library;
@@ -28,6 +30,8 @@ struct cargo_request {
 	bool is_release;
 	bool is_locked;
 	bool is_offline;
+	bool is_frozen;
+	bool is_quiet;
 };
 
 bool cargo_request_is_empty(const struct cargo_request *request);

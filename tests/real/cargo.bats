@@ -91,6 +91,19 @@ expect_as_cargo() {
 	expect_equal "$(find target/{debug,release} -type f -exec cksum {} +)" "$before"
 }
 
+@test "options of the build itself reach Cargo" {
+	make_workspace
+	run -1 trace -b tell --cargo -p app --frozen
+	expect_contains "$output" "--frozen was passed"
+	run -1 trace -b tell --cargo -p app --jobs 0
+	expect_contains "$output" "jobs may not be 0"
+	run -0 trace -b tell --cargo -p app -q -j 1 --target-dir "my target"
+	expect_totals count=1
+	[[ $output != *Compiling* ]]
+	[ -x "my target/rust_perf/lines/debug/app" ]
+	[ ! -e target ]
+}
+
 @test "a benchmark keeps Criterion's results apart from the user's" {
 	make_workspace
 	echo 'fn main() { app::tell(); print!("{}", std::env::var("CRITERION_HOME").unwrap()) }' >"my app/benches/speed.rs"
