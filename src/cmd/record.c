@@ -130,8 +130,9 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 		return -1;
 	recorder_begin(run.recorder, out, start_note_new(&run.session, options->filter_text));
 	if (!run.session.target->launch)
-		warn_user(messages, "recording %zu spans ... Hit Ctrl-C to end.",
-			  run.session.spans->spans.count);
+		warn_user(messages, "recording %zu span%s ... Hit Ctrl-C to end.",
+			  run.session.spans->spans.count,
+			  run.session.spans->spans.count == 1 ? "" : "s");
 
 	struct session_client client = {.context = &run,
 					.on_engine_served = follow_writer,
