@@ -30,6 +30,9 @@ teardown() {
 		fi
 	done
 	cd /
+	# A test that failed may have left a command waiting for a file that will never come.
+	find /proc/[0-9]*/cwd -maxdepth 0 \( -lname "${SCRATCH:?}" -o -lname "$SCRATCH/*" \) 2>/dev/null |
+		cut -d / -f 3 | xargs -r kill -KILL 2>/dev/null || true
 	rm -rf "$SCRATCH"
 }
 
