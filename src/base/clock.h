@@ -13,6 +13,7 @@
 #define NEVER INT64_MAX
 
 int64_t monotonic_ns(void);
+int64_t thread_cpu_ns(void);
 /* Since 1970. */
 int64_t wall_clock_ns(void);
 struct timespec timespec_of(int64_t ns);

@@ -84,7 +84,7 @@ run_as_the_unit() {
 	serve daemon.log -n "$NAME" -b '*'
 	touch gate
 	wait "$service"
-	expect_equal "$(metric $COUNT) $(metric rust_perf_gaps_total)" "10 0"
+	expect_equal "$(metric $COUNT) $(metric rust_perf_gaps_total)" "10 0" || fail "$(cat daemon.log)" "$(curl -sS "$URL")"
 }
 
 # bats test_tags=tools

@@ -24,9 +24,9 @@ enum {
 	/* Up to here a request is read, so that the refusal can name the cause. */
 	MAX_READ_BYTES = 4 * MAX_REQUEST_BYTES,
 	HTTP_HEADERS_TOO_LARGE = 431,
-	/* A reply is reused for this many times as long as it took, which bounds what a flood
-	   costs. */
-	REUSE_FACTOR = 4,
+	/* A reply is reused for this many times its processor time, which bounds what a flood
+	   costs. Time spent preempted would only make the reply stale. */
+	REUSE_FACTOR = 5,
 };
 
 struct client {
@@ -58,6 +58,7 @@ static bool refresh(struct http_server *server)
 	if (start_ns < server->fresh_until_ns)
 		return true;
 
+	int64_t cpu_before_ns = thread_cpu_ns();
 	FILE *out = checked(open_memstream(&body, &size));
 	bool is_printed = server->source(server->context, out);
 
@@ -65,7 +66,7 @@ static bool refresh(struct http_server *server)
 		return false;
 	evbuffer_free(TAKE_LEAVING(server->latest, checked(evbuffer_new())));
 	evbuffer_add(server->latest, body, size);
-	server->fresh_until_ns = start_ns + (1 + REUSE_FACTOR) * (monotonic_ns() - start_ns);
+	server->fresh_until_ns = start_ns + REUSE_FACTOR * (thread_cpu_ns() - cpu_before_ns);
 	return true;
 }
 
