@@ -92,3 +92,16 @@ load ../attach_helpers
 	[ -e "$program" ] || skip "needs Rust's library for musl, from rustup"
 	expect_exact_under_load "$program"
 }
+
+@test "a target that ends while its patches are being checked leaves no gap" {
+	needs_root
+	for lane in 1 2 3; do
+		for _ in $(seq 300); do
+			"$ROOT/tests/attached" --engine inproc --format json -f rare -- "$TARGETS/hot" /
+		done >"$lane.out" 2>&1 3>&- &
+		lanes+=($!)
+	done
+	wait "${lanes[@]}"
+	grep -h '^{' ./*.out >out.json
+	expect_equal "$(totals 'map(.count) | add') $(of gap length)" "18000 0"
+}

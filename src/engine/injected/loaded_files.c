@@ -1,5 +1,7 @@
 #include "engine/injected/loaded_files.h"
 
+#include <string.h>
+
 void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
 	       struct messages *messages)
 {
@@ -62,6 +64,15 @@ static uint32_t spans_patched(struct member *member, const struct residence *res
 	}
 	member->is_patched |= count > 0;
 	return count;
+}
+
+/* Once a process has ended, its patches cannot be read, and would seem to be missing. */
+static bool has_ended_patched(const struct member *member, struct loaded_file file)
+{
+	VEC_FOR (patched, member->patched_files)
+		if (strcmp(patched->path, file.binary->path) == 0)
+			return !remote_is_current(&member->remote);
+	return false;
 }
 
 static uint64_t key_of(struct loaded_file file)
@@ -128,7 +139,7 @@ void find_unpatched(struct member *member, const struct process *process,
 				continue;
 			file.first_span = spans_patched(member, residence, file);
 			if (!int_map_get(&member->refused_objects, key_of(file)) &&
-			    has_sites(attendance, file) &&
+			    has_sites(attendance, file) && !has_ended_patched(member, file) &&
 			    is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
