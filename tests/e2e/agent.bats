@@ -103,6 +103,28 @@ reasons() {
 	expect_gaps ""
 }
 
+@test "a stranger that gets the id of an ended child is not taken for a survivor" {
+	needs_root
+	cat >command <<-'END'
+		"$1" plain &
+		wait $!
+		sleep 0.3
+		echo $! >ended
+		read -r _ <taken
+	END
+	mkfifo ended taken
+	unshare --pid --fork --mount-proc bash -c '
+		"$0" -b work --format json -o out.json -- sh command "$1" &
+		tracer=$!
+		read -r id <ended
+		echo $((id - 1)) >/proc/sys/kernel/ns_last_pid
+		sleep 600 &
+		echo >taken
+		wait $tracer && [ $! = "$id" ]' "$RUST_PERF" "$AWKWARD"
+	expect_totals count=100
+	expect_gaps ""
+}
+
 @test "a child that loses the agent is a gap" {
 	for change in "env -i" "env LD_PRELOAD=" "env -u RUST_PERF_AGENT"; do
 		trace -b work -- sh -c "\"\$0\" plain; $change \"\$0\" plain" "$AWKWARD"

@@ -47,8 +47,7 @@ struct inproc_engine {
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	int64_t upkeep_ns;
-	/* The ids of those that have joined. A child of a fork shows itself only at its first hit.
-	 */
+	/* When each id last joined. A child of a fork shows itself only at its first hit. */
 	struct int_map joined;
 	bool has_patched;
 };
@@ -213,7 +212,7 @@ static int answer(void *context, struct agent_call *call)
 		look_at_next_program(engine, call);
 		return -1;
 	case REQUEST_JOIN:
-		*int_map_place(&engine->joined, (uint64_t)call->pid) = true;
+		*int_map_place(&engine->joined, (uint64_t)call->pid) = (uint64_t)monotonic_ns();
 		reap_earlier_program(engine->memory, call->pid);
 		if (engine->tracking.source.tracker)
 			call_tracker_look_at_process(engine->tracking.source.tracker, call->pid);
@@ -292,12 +291,22 @@ static void report_if_running(const struct inproc_engine *engine, pid_t pid)
 		report_survivor(engine->target, pid);
 }
 
+/* Else its id has gone to another process. */
+static bool has_run_since(pid_t pid, int64_t time_ns)
+{
+	int64_t elapsed_ns = monotonic_ns() - time_ns;
+	struct proc_status status;
+
+	return proc_read_status(pid, &status) && status.age_ns >= elapsed_ns;
+}
+
 static void report_survivors(const struct inproc_engine *engine)
 {
 	const struct shared_memory *shared = engine->memory->shared;
 
 	INT_MAP_FOR (entry, engine->joined)
-		report_if_running(engine, (pid_t)entry->key);
+		if (has_run_since((pid_t)entry->key, (int64_t)entry->value))
+			report_if_running(engine, (pid_t)entry->key);
 	for (size_t i = 0; i < MAX_AGENT_PROCESSES; i++)
 		report_if_running(engine, (pid_t)LOAD_ONCE(shared->processes[i].pid));
 }
