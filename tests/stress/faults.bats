@@ -85,8 +85,9 @@ expect_balance() {
 		sleep 10
 		touch stop
 		wait "$TRACER"
-		read -r verdict spans _ <out.json.log
-		expect_equal "$verdict" right
+		# On a busy machine the kernel engine's traps can cost enough for a warning.
+		read -r verdict spans _ < <(grep -v 'costs the target' out.json.log)
+		expect_equal "$verdict" right || fail "$(cat out.json.log)"
 		expect_totals "count=$spans"
 	done
 	eventually no_programs_are_left
