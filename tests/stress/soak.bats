@@ -4,9 +4,9 @@
 ENGINE=kernel
 load ../daemon_helpers
 
-# Resident kilobytes, and open descriptors.
+# Kilobytes of its own, without code that is paged in late; and open descriptors.
 footprint() {
-	echo "$(awk '/^VmRSS/ { print $2 }' "/proc/$DAEMON/status") $(find "/proc/$DAEMON/fd" -mindepth 1 | wc -l)"
+	echo "$(awk '/^RssAnon/ { print $2 }' "/proc/$DAEMON/status") $(find "/proc/$DAEMON/fd" -mindepth 1 | wc -l)"
 }
 
 @test "memory and descriptors stay flat through 100 restarts, half of them redeploys" {
