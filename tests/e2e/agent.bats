@@ -105,7 +105,7 @@ reasons() {
 
 @test "a stranger that gets the id of an ended child is not taken for a survivor" {
 	needs_root
-	cat >command <<-'END'
+	cat >parent.sh <<-'END'
 		"$1" plain &
 		wait $!
 		sleep 0.3
@@ -114,7 +114,7 @@ reasons() {
 	END
 	mkfifo ended taken
 	unshare --pid --fork --mount-proc bash -c '
-		"$0" -b work --format json -o out.json -- sh command "$1" &
+		"$0" -b work --format json -o out.json -- sh parent.sh "$1" &
 		tracer=$!
 		read -r id <ended
 		echo $((id - 1)) >/proc/sys/kernel/ns_last_pid
