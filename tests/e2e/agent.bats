@@ -116,7 +116,7 @@ reasons() {
 	unshare --pid --fork --mount-proc bash -c '
 		"$0" -b work --format json -o out.json -- sh parent.sh "$1" &
 		tracer=$!
-		read -r id <ended
+		id=$(timeout "${PATIENCE_SECONDS:-60}" cat ended) || exit
 		echo $((id - 1)) >/proc/sys/kernel/ns_last_pid
 		sleep 600 &
 		echo >taken
