@@ -6,15 +6,8 @@
  */
 #pragma once
 
+#include "process/remote/cave.h"
 #include "process/remote/stops.h"
-
-enum { CAVE_NAME_BYTES = 32 };
-
-struct cave {
-	unsigned char code[RECOVERY_CODE_BYTES];
-	char name[CAVE_NAME_BYTES];
-	char mark[16];
-};
 
 /* Set the first two fields. A thread is borrowed when it is first needed. */
 struct borrowed_thread {
