@@ -86,6 +86,11 @@ bool stop_is_requested(void)
 	return first_request_ns != 0;
 }
 
+int64_t stop_request_ns(void)
+{
+	return first_request_ns;
+}
+
 void restore_signals(void)
 {
 	for (int number = 1; number < NSIG; number++)

@@ -10,6 +10,8 @@ void ignore_write_signals(void);
 /* From here on the signals only set a flag. One that comes a second after the first ends us. */
 void catch_stop_signals(void);
 bool stop_is_requested(void);
+/* When, by monotonic_ns. */
+int64_t stop_request_ns(void);
 /* Lets the signals end us again. */
 void release_stop_signals(void);
 /* For a child about to exec: puts back the dispositions that rust_perf was started with. */

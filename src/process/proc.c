@@ -90,12 +90,13 @@ const char *skip_fields(const char *at, int count)
 	return at + strspn(at, " ");
 }
 
-bool proc_read_status(pid_t pid, struct proc_status *status)
+static bool read_status(struct proc_path path, struct proc_status *status)
 {
+	enum { IO_WORKER = 0x10 };
 	char text[1024];
 	struct timespec since_boot;
 
-	read_small_file(proc_path(pid, "stat").text, text, sizeof(text));
+	read_small_file(path.text, text, sizeof(text));
 
 	/* The name may hold spaces and parentheses of its own. */
 	const char *open = strchr(text, '(');
@@ -111,11 +112,55 @@ bool proc_read_status(pid_t pid, struct proc_status *status)
 	status->minds_children = (strtoul(skip_fields(close, 31), NULL, 10) |
 				  strtoul(skip_fields(close, 32), NULL, 10)) &
 				 1U << (SIGCHLD - 1);
+	status->is_kernels_worker = strtoul(skip_fields(close, 7), NULL, 10) & IO_WORKER;
+	status->code_start = strtoull(skip_fields(close, 24), NULL, 10);
+	status->code_end = strtoull(skip_fields(close, 25), NULL, 10);
 	clock_gettime(CLOCK_BOOTTIME, &since_boot);
 	status->age_ns =
 		since_boot.tv_sec * NS_PER_SECOND + since_boot.tv_nsec -
 		strtoll(skip_fields(close, 20), NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
 	return true;
+}
+
+bool proc_read_status(pid_t pid, struct proc_status *status)
+{
+	return read_status(proc_path(pid, "stat"), status);
+}
+
+static struct proc_path thread_path(pid_t tid, const char *name)
+{
+	struct proc_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/%d/task/%d/%s", tid, tid, name);
+	return path;
+}
+
+bool proc_read_thread_status(pid_t tid, struct proc_status *status)
+{
+	return read_status(thread_path(tid, "stat"), status);
+}
+
+uint64_t proc_auxiliary_value(pid_t pid, uint64_t type)
+{
+	uint64_t entries[64][2] = {0};
+
+	read_small_file(proc_live_path(pid, "auxv").text, (char *)entries, sizeof(entries));
+	for (size_t i = 0; i < COUNT_OF(entries); i++)
+		if (entries[i][0] == type)
+			return entries[i][1];
+	return 0;
+}
+
+bool proc_handles_signals(pid_t pid)
+{
+	const uint64_t others = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | UINT64_C(3) << 31;
+	char text[16384];
+
+	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
+
+	const char *at = strstr(text, "\nSigCgt:");
+
+	return at && (strtoull(at + strlen("\nSigCgt:"), NULL, 16) & ~others);
 }
 
 long proc_status_number(pid_t pid, const char *field)
@@ -137,11 +182,9 @@ long proc_status_number(pid_t pid, const char *field)
 
 bool proc_thread_has_children(pid_t tid)
 {
-	char name[32];
 	char text[8];
 
-	snprintf(name, sizeof(name), "task/%d/children", tid);
-	read_small_file(proc_path(tid, name).text, text, sizeof(text));
+	read_small_file(thread_path(tid, "children").text, text, sizeof(text));
 	return *text;
 }
 

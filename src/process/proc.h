@@ -18,6 +18,11 @@ struct proc_status {
 	bool has_reaped_children;
 	/* It has a handler for SIGCHLD, or has set that to be ignored. */
 	bool minds_children;
+	/* Such as io_uring's. */
+	bool is_kernels_worker;
+	/* Of the executable. */
+	uint64_t code_start;
+	uint64_t code_end;
 };
 
 struct proc_path {
@@ -42,9 +47,15 @@ long proc_status_number(pid_t pid, const char *field);
 /* The id that a process or thread has in its own PID namespace. */
 pid_t proc_own_id(pid_t tid);
 bool proc_thread_has_children(pid_t tid);
+/* Whether it has a handler for any signal but a bad access and libc's own two. */
+bool proc_handles_signals(pid_t pid);
 /* `link` is such as "ns/mnt". */
 bool proc_shares_namespace(pid_t pid, const char *link);
 bool proc_read_status(pid_t pid, struct proc_status *status);
+/* The same at less cost, as it does not add up the times of all threads. */
+bool proc_read_thread_status(pid_t tid, struct proc_status *status);
+/* An AT_ entry that the kernel gave it, or 0. */
+uint64_t proc_auxiliary_value(pid_t pid, uint64_t type);
 /* The process that a process or thread id belongs to, or 0. */
 pid_t proc_of_thread(pid_t tid);
 /* A descriptor that becomes readable when the process ends, or -1. */
