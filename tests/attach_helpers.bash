@@ -4,6 +4,11 @@ load "$(dirname "${BASH_SOURCE[0]}")/trace_helpers"
 
 PATIENT=$TARGETS/patient
 
+# Yama may keep others from attaching.
+needs_ptrace() {
+	[ "$(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0)" = 0 ] || needs_root
+}
+
 # admit SCENE...: starts a private copy of $PATIENT under LAUNCHER, and sets $TARGET.
 admit() {
 	private_copy "$PATIENT"
@@ -33,8 +38,13 @@ expect_healthy() {
 
 # A checksum of all code that a process has mapped from files, and of its vDSO.
 code_sum() {
+	code_sum_of "$@" <"/proc/${1:-$TARGET}/maps"
+}
+
+# The same for some lines of its maps.
+code_sum_of() {
 	local range
-	awk '$2 ~ /x/ && $6 ~ /^(\/|\[vdso)/ { print $1 }' "/proc/${1:-$TARGET}/maps" | while read -r range; do
+	awk '$2 ~ /x/ && $6 ~ /^(\/|\[vdso)/ { print $1 }' | while read -r range; do
 		dd if="/proc/${1:-$TARGET}/mem" bs=64K iflag=skip_bytes,count_bytes skip=$((16#${range%-*})) count=$((16#${range#*-} - 16#${range%-*})) status=none 2>/dev/null
 	done | cksum
 }

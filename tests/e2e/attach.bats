@@ -5,11 +5,6 @@ ENGINE=inproc
 load ../attach_helpers
 load ../daemon_helpers
 
-# Yama may keep others from attaching.
-needs_ptrace() {
-	[ "$(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0)" = 0 ] || needs_root
-}
-
 @test "probes and functions of a running process are counted exactly, and its code is put back" {
 	needs_ptrace
 	for spans in "-b step" "-f mix_twice" "-b step --by arg0" "-b step -f step --where arg0<0"; do
@@ -78,15 +73,14 @@ needs_ptrace() {
 	expect_healthy
 }
 
-@test "a long write is never cut short: probes go in beside it, and functions are refused" {
+@test "a write that waits for room is not cut short, whatever goes in and out meanwhile" {
 	needs_ptrace
 	admit busy write
 	eventually grep -q '^[0-9]* 0x[0-9a-f]* 0x[0-9a-f]* 0x100000 ' /proc/"$TARGET"/task/*/syscall
-	visit -b step
-	expect_equal "$(totals '.[0].count > 0')" true
-	before=$(code_sum)
-	expect_error 1 "a stop would cut short" --engine inproc -p "$TARGET" -f mix_twice -d 0.02
-	expect_equal "$(code_sum)" "$before"
+	for spans in -bstep -fmix_twice -fmix; do
+		visit "$spans"
+		expect_equal "$(totals '.[0].count > 0')" true
+	done
 	expect_healthy
 }
 

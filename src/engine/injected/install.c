@@ -10,6 +10,7 @@
 #include "core/machine.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
+#include "engine/injected/semaphores.h"
 #include "engine/injected/tidy.h"
 
 enum { LOWEST_ADDRESS = 0x10000, PLACE_BITS = 3, MOST_TRIES_OF_A_PLACE = 8 };
@@ -30,8 +31,6 @@ struct work {
 	/* The units that are left to the patches which are there. */
 	struct int_map left_out;
 	VEC(struct guest) guests;
-	edit_list no_ops;
-	edit_list others;
 };
 
 static void work_free(struct work *work)
@@ -40,8 +39,6 @@ static void work_free(struct work *work)
 	free(work->area.hooks);
 	int_map_free(&work->left_out);
 	VEC_FREE(work->guests);
-	VEC_FREE(work->no_ops);
-	VEC_FREE(work->others);
 }
 
 bool is_ready_for_patches(const struct installation *installation)
@@ -51,17 +48,7 @@ bool is_ready_for_patches(const struct installation *installation)
 		memcpy(allocate(file->hook_bytes, 1), patch_parts_of(file).hooks, file->hook_bytes);
 	struct area area = {&(struct area_entry){.hook_bytes = file->hook_bytes}, .hooks = aligned};
 
-	FOR_EACH_HOOK (hook, &area) {
-		uint64_t semaphore = hook->kind == HOOK_PROBE
-					     ? ((struct patched_site *)hook)->semaphore_address
-					     : 0;
-		const struct mapping *home =
-			mapping_at(&installation->remote->mappings, installation->bias + semaphore);
-
-		if (semaphore && (!home || !home->is_writable))
-			return false;
-	}
-	return true;
+	return semaphores_are_mapped(installation->remote, &area, installation->bias);
 }
 
 static void copy_file(struct work *work)
@@ -73,6 +60,7 @@ static void copy_file(struct work *work)
 
 	work->draft = (struct area_entry){
 		.bias = order->bias,
+		.inode = order->binary->status.st_ino,
 		.state = AREA_PATCHED,
 		.stub_bytes = file->hooks_offset,
 		.whole_bytes = (uint32_t)roundup(file->hooks_offset + file->hook_bytes + edit_bytes,
@@ -316,10 +304,6 @@ static void link_edits(struct work *work)
 		if (!edit->size)
 			continue;
 		memcpy(edit->after, bytes, sizeof(bytes));
-		if (edit->kind != EDIT_NO_OP)
-			*VEC_ADD(work->others) = edit;
-		else
-			*VEC_ADD(work->no_ops) = edit;
 		draft->witness = (struct witness){edit->address, .size = edit->size};
 		memcpy(draft->witness.bytes, edit->after, sizeof(edit->after));
 	}
@@ -357,23 +341,19 @@ static uint32_t stub_of_instruction(const struct patch_file *file, uint32_t addr
 }
 
 /* A stub is as good as the code that it stands for, whether the patch is made or not. */
-static uint64_t move_into_stub(const void *context, uint64_t address)
+static uint64_t move_into_stub(const struct code_edit *edit, uint64_t address, const void *context)
 {
 	const struct work *work = context;
 
-	FOR_EACH_EDIT (edit, &work->area) {
-		if (address - edit->address >= edit->checked_bytes ||
-		    (address == edit->address && edit->size))
-			continue;
+	if (address == edit->address && edit->size)
+		return address;
 
-		uint32_t stub = stub_of_instruction(
-			work->order->file,
-			(uint32_t)(address - work->draft.bias - work->order->file->code_start));
+	uint32_t stub =
+		stub_of_instruction(work->order->file, (uint32_t)(address - work->draft.bias -
+								  work->order->file->code_start));
 
-		/* An island lies in a window, which has an edit of its own, or in padding. */
-		return stub == NO_STUB ? 0 : work->draft.start + stub;
-	}
-	return address;
+	/* An island lies in a window, which has an edit of its own, or in padding. */
+	return stub == NO_STUB ? 0 : work->draft.start + stub;
 }
 
 static void admit_guests(const struct work *work)
@@ -399,26 +379,15 @@ static void admit_guests(const struct work *work)
 static int make_live(struct work *work, struct area_entry *entry, struct error *err)
 {
 	struct remote *remote = work->order->remote;
-	stopped_threads threads = {0};
-	bool needs_stop = work->others.count > 0;
 
-	for (size_t i = 0; needs_stop && i < work->no_ops.count; i++)
-		*VEC_ADD(work->others) = work->no_ops.items[i];
 	/* It is in use from the moment that a thread is moved into it. */
 	*entry = work->draft;
 	if (!SAVE_ENTRY(work->residence, entry))
 		return fail_to_write_remote(remote, err);
-	if (needs_stop && stop_and_move_threads(remote, move_into_stub, work, &threads, err) != 0)
+	if (change_code(&(struct code_change){work->residence, &work->area, APPLY_EDITS,
+					      work->order->binary->file, move_into_stub, work},
+			err) != 0)
 		return -1;
-
-	bool has_worked = needs_stop ? change_code(remote, &work->others, APPLY_EDITS)
-				     : change_no_ops(remote, &work->no_ops, APPLY_EDITS);
-
-	if (needs_stop)
-		threads_release_all(remote, &threads);
-	if (!has_worked)
-		return fail_to_write_remote(remote, err);
-	raise_semaphores(work->residence, &work->area);
 	admit_guests(work);
 	*gate_of(&work->area) = true;
 	return SAVE_FIELD(work->residence, &work->area, *gate_of(&work->area))
@@ -426,8 +395,8 @@ static int make_live(struct work *work, struct area_entry *entry, struct error *
 		       : fail_to_write_remote(remote, err);
 }
 
-static int fail_for_conflict(struct installation *order, uint64_t address,
-			     const struct error *leftovers, struct error *err)
+/* Returns 0 if the file still lies where it did. */
+static int fail_if_unloaded(struct installation *order, uint64_t address, struct error *err)
 {
 	struct remote *remote = order->remote;
 
@@ -435,11 +404,22 @@ static int fail_for_conflict(struct installation *order, uint64_t address,
 
 	const struct mapping *home = mapping_at(&remote->mappings, address);
 
-	order->was_unloaded = !home || home->inode != order->binary->status.st_ino;
-	if (order->was_unloaded)
-		return fail_with(err, "use --engine kernel with --lib",
-				 "process %d no longer has the code of %s", remote->pid,
-				 order->binary->path);
+	order->was_unloaded = remote_is_current(remote) &&
+			      (!home || home->inode != order->binary->status.st_ino ||
+			       !has_bias(home, order->binary->file, order->bias));
+	return order->was_unloaded ? fail_with(err, "use --engine kernel with --lib",
+					       "process %d no longer has the code of %s",
+					       remote->pid, order->binary->path)
+				   : 0;
+}
+
+static int fail_for_conflict(struct installation *order, uint64_t address,
+			     const struct error *leftovers, struct error *err)
+{
+	struct remote *remote = order->remote;
+
+	if (fail_if_unloaded(order, address, err) != 0)
+		return -1;
 	if (*leftovers->cause) {
 		*err = *leftovers;
 		return -1;
@@ -481,6 +461,7 @@ int install_patches(void *installation, struct error *err)
 		return fail_to_write_remote(order->remote, err);
 	if (make_live(&work, entry, err) == 0)
 		return 0;
+	fail_if_unloaded(order, work.draft.witness.address, err);
 	/* Its gate is shut, so nothing was counted. */
 	if (work.guests.count == 0 && entry->state == AREA_PATCHED) {
 		entry->users = 0;

@@ -1,24 +1,27 @@
-/* Changes the code and the semaphores of a process while it runs. */
+/* Puts the edits and the semaphores of an area into a running process, or takes them out. */
 #pragma once
 
+#include "elf/elf_file.h"
 #include "engine/injected/residence.h"
 
 typedef VEC(const struct code_edit *) edit_list;
 
-enum edit_direction { APPLY_EDITS, UNDO_EDITS };
-
-/* No thread is stopped. */
-bool change_no_ops(const struct remote *remote, const edit_list *edits,
-		   enum edit_direction direction);
-
 /* Where a thread that is about to run that instruction must go on. 0 if there is no such place. */
-typedef uint64_t address_mover(const void *context, uint64_t address);
+typedef uint64_t address_mover(const struct code_edit *edit, uint64_t address, const void *context);
 
-/* Stops all threads, and moves them, and their signal handlers' returns, out of the way. */
-int stop_and_move_threads(struct remote *remote, address_mover *move, const void *context,
-			  stopped_threads *threads, struct error *err);
-/* The threads must be stopped. Sorts the list. If the code is not as expected, it changes none. */
-bool change_code(const struct remote *remote, edit_list *edits, enum edit_direction direction);
+struct code_change {
+	struct residence *residence;
+	const struct area *area;
+	enum { APPLY_EDITS, UNDO_EDITS } direction;
+	/* To apply them: what they were planned for. */
+	const struct elf_file *file;
+	/* It is asked about each edit whose checked bytes hold the address, until one moves it. */
+	address_mover *move;
+	const void *context;
+};
 
-void raise_semaphores(const struct residence *residence, const struct area *area);
-void lower_semaphores(const struct residence *residence, const struct area *area);
+/* It applies all or nothing, and undoes those that are there. */
+int change_code(const struct code_change *change, struct error *err);
+
+/* Whether a mapping is code of the file as it lies if it was loaded with that bias. */
+bool has_bias(const struct mapping *mapping, const struct elf_file *file, uint64_t bias);

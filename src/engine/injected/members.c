@@ -184,10 +184,10 @@ static void unlock(struct member *member, struct messages *messages)
 		explain(messages, "paused %zu of the threads of process %d, for at most %s",
 			remote->most_threads_paused, member->pid,
 			duration_text((double)remote->longest_pause_ns).text);
-	if (TAKE_LEAVING(remote->interrupted_calls, 0))
+	if (TAKE_LEAVING(remote->unmended_calls, 0))
 		warn_user(
 			messages,
-			"a system call of process %d began just as its thread was stopped, and returned EINTR",
+			"a stop disturbed a system call of process %d, which may have returned early or late",
 			member->pid);
 	remote->longest_pause_ns = 0;
 	remote->most_threads_paused = 0;
@@ -265,7 +265,8 @@ static int leave(void *context, struct error *err)
 	struct member *member = context;
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
 
-	/* Memory is not worth a time-out: ours can be emptied from outside. */
+	/* Leave the counts mapped if the stop to unmap them would have to mend a call. */
+	residence->is_leaving = true;
 	residence->borrowed.worst_effect = STOP_DELAYS_WORK;
 
 	struct tidiness tidiness = tidy(residence);

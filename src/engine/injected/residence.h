@@ -38,6 +38,7 @@ struct witness {
 struct area_entry {
 	uint64_t start;
 	uint64_t bias;
+	uint64_t inode;
 	struct witness witness;
 	uint8_t state;
 	uint32_t stub_bytes;
@@ -70,6 +71,8 @@ struct residence {
 	struct directory directory;
 	struct area areas[MAX_AREAS];
 	struct borrowed_thread borrowed;
+	/* Nothing more is to be put in, so nothing need be freed at any risk. */
+	bool is_leaving;
 };
 
 /* From the remote's mappings. It reads only the directory. */

@@ -5,9 +5,14 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
+#include "base/stop.h"
 #include "core/machine.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
+#include "process/proc.h"
+#include "process/remote/helper.h"
+#include "process/remote/leaving.h"
 
 /* A smaller one stays mapped, as a last defence for a thread that we could not see. */
 enum { LARGEST_KEPT_AREA_BYTES = 256 * 1024 };
@@ -77,68 +82,16 @@ static void evict(const struct residence *residence, struct area *area, unsigned
 	SAVE_ENTRY(residence, area->entry);
 }
 
-/* Also in the middle of a change, and with a uprobe on its first byte. */
-static bool is_applied(const struct remote *remote, const struct code_edit *edit)
-{
-	const struct mapping *home = mapping_at(&remote->mappings, edit->address);
-	uint8_t now[MAX_EDIT_BYTES];
-
-	if (!edit->size || !home || !home->is_code ||
-	    !remote_read(remote, edit->address, now, edit->size))
-		return false;
-	if (IS_ARM64 || edit->size < PATCH_BYTES)
-		return memcmp(now, edit->after, edit->size) == 0;
-	return memcmp(now + 1, edit->after + 1, edit->size - 1U) == 0 ||
-	       (edit->kind == EDIT_NO_OP && *now != *edit->before &&
-		memcmp(now + 1, edit->before + 1, edit->size - 1U) == 0);
-}
-
 /* An island's bytes are about to mean something else. */
-static uint64_t move_off_islands(const void *context, uint64_t address)
+static uint64_t move_off_island(const struct code_edit *edit, uint64_t address, const void *unused)
 {
-	VEC_FOR (edit, *(const edit_list *)context) {
-		int32_t distance;
+	int32_t distance;
 
-		if ((*edit)->address != address || (*edit)->size != PATCH_BYTES ||
-		    *(*edit)->after != 0xe9)
-			continue;
-		memcpy(&distance, (*edit)->after + 1, sizeof(distance));
-		return address + PATCH_BYTES + (uint64_t)(int64_t)distance;
-	}
-	return address;
-}
-
-static int unpatch(const struct residence *residence, const struct area *area, struct error *err)
-{
-	struct remote *remote = residence->remote;
-	stopped_threads threads = {0};
-	edit_list no_ops = {0};
-	edit_list others = {0};
-	int result = 0;
-
-	if (area_is_in_place(residence, area->entry))
-		lower_semaphores(residence, area);
-	FOR_EACH_EDIT (edit, area) {
-		if (!is_applied(remote, edit))
-			continue;
-		if (edit->kind == EDIT_NO_OP)
-			*VEC_ADD(no_ops) = edit;
-		else
-			*VEC_ADD(others) = edit;
-	}
-	if (!change_no_ops(remote, &no_ops, UNDO_EDITS))
-		result = fail_to_write_remote(remote, err);
-	if (others.count > 0 &&
-	    stop_and_move_threads(remote, move_off_islands, &others, &threads, err) != 0) {
-		result = -1;
-	} else if (others.count > 0) {
-		if (!change_code(remote, &others, UNDO_EDITS))
-			result = fail_to_write_remote(remote, err);
-		threads_release_all(remote, &threads);
-	}
-	VEC_FREE(no_ops);
-	VEC_FREE(others);
-	return result;
+	if (edit->address != address || edit->size != PATCH_BYTES || edit->kind != EDIT_SHARED ||
+	    *edit->after != 0xe9)
+		return address;
+	memcpy(&distance, edit->after + 1, sizeof(distance));
+	return address + PATCH_BYTES + (uint64_t)(int64_t)distance;
 }
 
 static bool has_guests_elsewhere(const struct area *area)
@@ -162,11 +115,47 @@ static void retire_areas(struct residence *residence, unsigned dead_seats, struc
 			continue;
 		evict(residence, area,
 		      is_gone && !has_guests_elsewhere(area) ? UINT8_MAX : dead_seats);
-		if (entry->users || unpatch(residence, area, err) != 0)
+		if (entry->users || change_code(&(struct code_change){residence, area, UNDO_EDITS,
+								      .move = move_off_island},
+						err) != 0)
 			continue;
 		entry->state = AREA_DRAINING;
 		SAVE_ENTRY(residence, entry);
 	}
+}
+
+static bool is_out_of_room(const struct directory *directory)
+{
+	bool has_seat = false;
+	bool has_area = false;
+
+	FOR_EACH_ENTRY (seat, directory->seats)
+		has_seat |= !seat->is_taken;
+	FOR_EACH_ENTRY (entry, directory->areas)
+		has_area |= entry->state == AREA_NONE;
+	return !has_seat || !has_area;
+}
+
+/*
+ * A green thread that was preempted inside a hit may come back at any time, so all that it could
+ * touch stays as it is. But what looks like one may be a dead signal frame that is never written
+ * over. So when the room runs out, one that has not moved for a second is taken for that.
+ */
+static bool has_no_suspended_context(const struct residence *residence,
+				     const address_ranges *ranges)
+{
+	int64_t start_ns = monotonic_ns();
+	enum suspension found;
+
+	while ((found = find_suspended_context(residence->remote, ranges)) == ONE_IS_SUSPENDED) {
+		if (residence->is_leaving || !is_out_of_room(&residence->directory) ||
+		    stop_is_requested())
+			return false;
+		if (monotonic_ns() > helper_deadline_ns(start_ns))
+			break;
+		sleep_ns(10 * NS_PER_MS);
+	}
+	return found == NONE_IS_SUSPENDED || !residence->is_leaving;
 }
 
 /* From any seat's runtime, a thread may go on to a dead one's, or return to a stub. */
@@ -186,7 +175,11 @@ static bool await_quiet(struct residence *residence, bool calls_vdso)
 		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
 			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
 
-	bool is_quiet = threads_have_left(residence->remote, &ranges);
+	/* Twice, since a context may be suspended before the search, or resumed during it. */
+	bool is_quiet = threads_have_left(residence->remote, &ranges) &&
+			(!proc_handles_signals(residence->remote->pid) ||
+			 (has_no_suspended_context(residence, &ranges) &&
+			  threads_have_left(residence->remote, &ranges)));
 
 	VEC_FREE(ranges);
 	return is_quiet;

@@ -10,6 +10,8 @@
 
 #include "base/clock.h"
 #include "process/proc.h"
+#include "process/remote/helper.h"
+#include "process/remote/leaving.h"
 
 #define CAVE_MARK "rust_perf's cave"
 /* For a thread that is better than one whose time-out would begin anew. */
@@ -178,7 +180,7 @@ static void stop_for_return(struct stopped_thread *thread)
 {
 	if (!thread->signal && ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0) == 0 &&
 	    ptrace(PTRACE_CONT, thread->tid, 0, 0) == 0)
-		thread_await(thread);
+		thread_await(thread, stop_deadline_ns());
 }
 
 void return_thread(struct borrowed_thread *borrowed)
@@ -203,8 +205,9 @@ static enum stop_kind run_to_call_stop(struct stopped_thread *thread)
 	enum stop_kind kind;
 
 	do
-		kind = ptrace(PTRACE_SYSCALL, thread->tid, 0, 0) == 0 ? thread_await(thread)
-								      : NOT_STOPPED;
+		kind = ptrace(PTRACE_SYSCALL, thread->tid, 0, 0) == 0
+			       ? thread_await(thread, stop_deadline_ns())
+			       : NOT_STOPPED;
 	while (kind == STOPPED_BY_US);
 	return kind;
 }

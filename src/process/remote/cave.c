@@ -5,7 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { MOST_SEGMENTS = 32 };
+#include "process/proc.h"
+
+enum { MOST_SEGMENTS = 32, LASTING_OBJECTS = 3 };
 
 /* `head` maps the start of an object. Returns where a cave fits behind its code, or 0. */
 static uint64_t cave_of_object(const struct remote *remote, const struct mapping *head)
@@ -34,31 +36,49 @@ static uint64_t cave_of_object(const struct remote *remote, const struct mapping
 			cave = 0;
 		if ((segment->p_flags & PF_X) && home && home->is_code &&
 		    home->inode == head->inode &&
-		    roundup(end, page_bytes) - end >= sizeof(struct cave))
+		    roundup(end, page_bytes) - end >= TRAMPOLINE_BYTES + sizeof(struct cave))
 			cave = roundup(end, page_bytes) - sizeof(struct cave);
 	}
 	return cave;
 }
 
-/* The vDSO comes first: it is never unloaded. Libraries are taken only where it is out of reach. */
+/* In the vDSO, the dynamic linker and the executable. A library could be unloaded under us. */
+static uint64_t lasting_cave(const struct remote *remote, size_t index)
+{
+	static const uint64_t types[LASTING_OBJECTS] = {AT_SYSINFO_EHDR, AT_BASE, AT_PHDR};
+	const struct mapping *head =
+		mapping_at(&remote->mappings, proc_auxiliary_value(remote->pid, types[index]));
+
+	return head && !head->file_offset ? cave_of_object(remote, head) : 0;
+}
+
 uint64_t find_cave(const struct remote *remote, const registers *original)
 {
 	uint64_t far = 0;
 
-	for (int round = 0; round < 2; round++) {
-		VEC_FOR (mapping, remote->mappings) {
-			bool is_candidate =
-				round == 0 ? strcmp(mapping->path, "[vdso]") == 0
-					   : mapping->inode && !mapping->file_offset &&
-						     *mapping->path == '/' &&
-						     strncmp(mapping->path, "/dev/", 5) != 0 &&
-						     !mapping->is_writable;
-			uint64_t cave = is_candidate ? cave_of_object(remote, mapping) : 0;
+	for (size_t i = 0; i < LASTING_OBJECTS; i++) {
+		uint64_t cave = lasting_cave(remote, i);
 
-			if (cave && recovery_reaches(cave, original))
-				return cave;
-			far = far ?: cave;
-		}
+		if (cave && recovery_reaches(cave, original))
+			return cave;
+		far = far ?: cave;
 	}
 	return far;
+}
+
+uint64_t find_room_for_trampolines(const struct remote *remote,
+				   const unsigned char code[static TRAMPOLINE_BYTES])
+{
+	static const unsigned char zeros[TRAMPOLINE_BYTES];
+	unsigned char found[TRAMPOLINE_BYTES];
+
+	for (size_t i = 0; i < LASTING_OBJECTS; i++) {
+		uint64_t cave = lasting_cave(remote, i);
+
+		if (cave && remote_read(remote, cave - sizeof(found), found, sizeof(found)) &&
+		    (memcmp(found, zeros, sizeof(found)) == 0 ||
+		     memcmp(found, code, sizeof(found)) == 0))
+			return cave - sizeof(found);
+	}
+	return 0;
 }

@@ -4,15 +4,24 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/stop.h"
 #include "process/remote/stops.h"
 
-enum { STACK_BYTES = 1 << 20, TICK_US = 5000, MOST_TICKS = 60 * 1000000 / TICK_US };
+#define PATIENCE_NS NS_PER_SECOND
+/* After Ctrl-C: for all waits together, and for each that comes later still. */
+#define LAST_PATIENCE_NS (500 * NS_PER_MS)
+#define LEAST_PATIENCE_NS (20 * NS_PER_MS)
+
+enum { FEWEST_LOOKS = 20, FEWEST_LAST_LOOKS = 2 };
+enum { STACK_BYTES = 1 << 20, TICK_US = 5000, MOST_TICKS = 30 * 1000000 / TICK_US };
 
 struct job {
 	helper_work *work;
@@ -49,6 +58,7 @@ static int help(void *argument)
 	prctl(PR_SET_NAME, "patch helper");
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, TICK_US}, {0, TICK_US}}, NULL);
 	job->result = job->work(job->context, job->err);
+	stops_forget_all();
 	job->is_done = true;
 	return 0;
 }
@@ -65,10 +75,17 @@ int run_in_helper(helper_work *work, void *context, struct error *err)
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
 
-	pid_t helper = clone(help, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | CLONE_FILES, &job);
+	pid_t helper = clone(help, stack + STACK_BYTES, CLONE_VM | CLONE_FILES, &job);
+	sigset_t meanwhile;
 
+	/* It shares our errno and all else of this thread, so we only wait, and note a Ctrl-C. */
+	sigdelset(&all, SIGINT);
+	sigdelset(&all, SIGTERM);
+	sigdelset(&all, SIGHUP);
+	sigorset(&meanwhile, &before, &all);
+	sigprocmask(SIG_SETMASK, &meanwhile, NULL);
 	if (helper > 0)
-		waitpid(helper, NULL, __WALL);
+		syscall(SYS_wait4, helper, NULL, __WALL, NULL);
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	if (helper < 0)
 		return fail_with(err, "raise the limit on processes (ulimit -u)",
@@ -77,4 +94,17 @@ int run_in_helper(helper_work *work, void *context, struct error *err)
 	if (!job.is_done)
 		_exit(write(STDERR_FILENO, last_words, sizeof(last_words) - 1) != 0);
 	return job.result;
+}
+
+int64_t helper_deadline_ns(int64_t since_ns)
+{
+	return stop_is_requested()
+		       ? MAX(stop_request_ns() + LAST_PATIENCE_NS, since_ns + LEAST_PATIENCE_NS)
+		       : since_ns + PATIENCE_NS;
+}
+
+bool has_waited_enough(int64_t since_ns, size_t looks)
+{
+	return monotonic_ns() > helper_deadline_ns(since_ns) &&
+	       looks >= (stop_is_requested() ? FEWEST_LAST_LOOKS : FEWEST_LOOKS);
 }

@@ -1,14 +1,12 @@
 #include "process/remote/registers.h"
 
 #include <elf.h>
-#include <errno.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "core/machine.h"
-#include "process/proc.h"
 #include "process/remote/signal_frames.h"
 
 static bool transfer(enum __ptrace_request request, pid_t tid, long set, const void *bytes,
@@ -31,30 +29,36 @@ bool registers_write(pid_t tid, const registers *values)
 
 #ifdef __x86_64__
 
-/* The kernel's own results, which it turns into a new start of the call. */
-enum { RESTART_SYS = -512, RESTART_NO_HANDLER = -514, RESTART_BLOCK = -516 };
-
 uint64_t thread_pointer_of(pid_t tid, const registers *values)
 {
 	return values->fs_base;
 }
 
-struct call_memo note_call(pid_t tid)
+bool read_last_call(const struct remote *remote, const registers *values, struct system_call *call)
 {
-	return (struct call_memo){0};
+	*call = (struct system_call){
+		(long)values->orig_rax,
+		{values->rdi, values->rsi, values->rdx, values->r10, values->r8, values->r9}};
+	return call->number >= 0;
 }
 
-bool mend_interrupted_call(struct remote *remote, pid_t tid, registers *values,
-			   const struct call_memo *memo, bool may_resume_sleep)
+enum call_state complete_last_call(pid_t tid, const registers *values, const struct call_memo *memo,
+				   struct system_call *call)
 {
-	long call = (long)values->orig_rax;
-	long result = (long)values->rax;
+	return CALL_IS_WHOLE;
+}
 
-	if (call < 0 || call == SYS_close ||
-	    (result != -EINTR && (result != RESTART_BLOCK || may_resume_sleep)))
-		return false;
+/* The kernel steps back to the instruction by itself, or fails the call for a signal's handler. */
+void repeat_call(registers *values, uint64_t address, const struct system_call *call)
+{
+	prepare_call(values, address + SYSTEM_CALL_BYTES, call->number, call->arguments);
+	values->orig_rax = (uint64_t)call->number;
 	values->rax = (uint64_t)RESTART_NO_HANDLER;
-	return true;
+}
+
+uint64_t address_of_call(const registers *values)
+{
+	return values->rip - SYSTEM_CALL_BYTES;
 }
 
 void keep_sleep_resumable(const struct thread_sample *before, registers *values)
@@ -137,91 +141,74 @@ uint64_t thread_pointer_of(pid_t tid, const registers *values)
 	return pointer;
 }
 
-/* Its EINTR is then the work of that signal. */
+/* Its result is then the work of that signal. */
 static bool has_just_left_handler(pid_t tid, const registers *values)
 {
-	struct signal_frames frames;
+	signal_frames frames = {0};
+	bool has_left = false;
 
 	find_signal_frames(tid, values->sp - SIGNAL_FRAME_REACH_BYTES / 2, &frames);
-	for (size_t i = 0; i < frames.count; i++)
-		if (frames.items[i].kept_at < values->sp && frames.items[i].address == values->pc &&
-		    frames.items[i].result == values->regs[0])
-			return true;
-	return false;
+	VEC_FOR (frame, frames)
+		has_left |= frame->kept_at < values->sp && frame->address == values->pc &&
+			    frame->result == values->regs[0];
+	VEC_FREE(frames);
+	return has_left;
 }
 
-static long waits_of(pid_t tid)
-{
-	return proc_status_number(tid, "voluntary_ctxt_switches");
-}
-
-/* A loop may make these calls on one socket after another, with all else the same. */
-struct call_memo note_call(pid_t tid)
-{
-	struct call_memo memo = {sample_call(tid), -1};
-	long call = memo.sample.call;
-
-	if (call == SYS_read || call == SYS_readv || call == SYS_recvfrom || call == SYS_recvmsg ||
-	    call == SYS_accept || call == SYS_accept4 || call == SYS_connect) {
-		memo.waits = waits_of(tid);
-		memo.sample = sample_call(tid);
-	}
-	return memo;
-}
-
-static bool is_noted_call(pid_t tid, const registers *values, const struct call_memo *memo)
-{
-	const struct thread_sample *sample = &memo->sample;
-
-	return sample->call == (long)values->regs[8] && sample->address == values->pc &&
-	       sample->stack_pointer == values->sp &&
-	       memcmp(sample->arguments + 1, values->regs + 1, 5 * sizeof(uint64_t)) == 0 &&
-	       (memo->waits < 0 || waits_of(tid) == memo->waits + 1);
-}
-
-/*
- * The result has replaced it. /proc shows it again if the thread is said to be in a call, but newer
- * kernels overwrite it at that moment.
- */
-static uint64_t first_argument_of(pid_t tid, const registers *values, const struct call_memo *memo)
-{
-	int call = (int)values->regs[8];
-
-	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &call, sizeof(call));
-
-	struct thread_sample sample = sample_call(tid);
-
-	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){-1}, sizeof(int));
-	if (sample.call == call && sample.arguments[0] != values->regs[0])
-		return sample.arguments[0];
-	return is_noted_call(tid, values, memo) ? memo->sample.arguments[0] : values->regs[0];
-}
-
-bool mend_interrupted_call(struct remote *remote, pid_t tid, registers *values,
-			   const struct call_memo *memo, bool may_resume_sleep)
+bool read_last_call(const struct remote *remote, const registers *values, struct system_call *call)
 {
 	uint32_t instruction = 0;
 
-	if ((long)values->regs[0] != -EINTR || values->regs[8] == SYS_close ||
-	    !remote_read(remote, values->pc - SYSTEM_CALL_BYTES, &instruction,
-			 sizeof(instruction)) ||
-	    instruction != SYSTEM_CALL || has_just_left_handler(tid, values))
-		return false;
-	values->regs[0] = first_argument_of(tid, values, memo);
-	if ((long)values->regs[0] == -EINTR) {
-		remote->interrupted_calls++;
-		return false;
-	}
-	values->pc -= SYSTEM_CALL_BYTES;
-	return true;
+	call->number = (long)values->regs[8];
+	memcpy(call->arguments, values->regs, sizeof(call->arguments));
+	return remote_read(remote, values->pc - SYSTEM_CALL_BYTES, &instruction,
+			   sizeof(instruction)) &&
+	       instruction == SYSTEM_CALL;
+}
+
+/*
+ * The result has replaced the first argument. /proc shows that again if the thread is said to be in
+ * a call, but newer kernels overwrite it at that moment.
+ */
+enum call_state complete_last_call(pid_t tid, const registers *values, const struct call_memo *memo,
+				   struct system_call *call)
+{
+	const uint64_t *noted = memo->sample.call.arguments;
+
+	if (has_just_left_handler(tid, values))
+		return CALL_WAS_SIGNALLED;
+	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){(int)call->number}, sizeof(int));
+
+	struct system_call shown = sample_call(tid).call;
+
+	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){-1}, sizeof(int));
+	if (shown.number == call->number && shown.arguments[0] != values->regs[0])
+		call->arguments[0] = shown.arguments[0];
+	else if (is_noted_call(memo, call->number, values->pc) &&
+		 memo->sample.stack_pointer == values->sp &&
+		 memcmp(noted + 1, values->regs + 1, 5 * sizeof(*noted)) == 0)
+		call->arguments[0] = noted[0];
+	else
+		return CALL_IS_LOST;
+	return CALL_IS_WHOLE;
+}
+
+void repeat_call(registers *values, uint64_t address, const struct system_call *call)
+{
+	prepare_call(values, address, call->number, call->arguments);
+}
+
+uint64_t address_of_call(const registers *values)
+{
+	return values->pc;
 }
 
 void keep_sleep_resumable(const struct thread_sample *before, registers *values)
 {
-	if (!before->is_running && is_timed_sleep(before) &&
+	if (!before->is_running && is_timed_sleep(&before->call) &&
 	    values->pc + SYSTEM_CALL_BYTES == before->address &&
-	    (long)values->regs[8] == before->call &&
-	    memcmp(values->regs, before->arguments, 4 * sizeof(uint64_t)) == 0)
+	    (long)values->regs[8] == before->call.number &&
+	    memcmp(values->regs, before->call.arguments, 4 * sizeof(uint64_t)) == 0)
 		values->regs[8] = SYS_restart_syscall;
 }
 

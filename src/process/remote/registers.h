@@ -25,22 +25,19 @@ bool registers_read(pid_t tid, registers *values);
 bool registers_write(pid_t tid, const registers *values);
 uint64_t thread_pointer_of(pid_t tid, const registers *values);
 
-/* What a stop would erase of a thread's call. Nothing, on x86-64. */
-struct call_memo {
-	struct thread_sample sample;
-	/* How often it had begun to wait, or -1 if that does not matter. */
-	long waits;
-};
+/* The kernel's own results, which it turns into a new start of the call. Only x86-64 shows them. */
+enum { RESTART_SYS = -512, RESTART_NO_HANDLER = -514, RESTART_BLOCK = -516 };
 
-/* For the last moment before a stop. */
-struct call_memo note_call(pid_t tid);
-
-/*
- * Has a call that the stop made fail with EINTR begin again, unless a signal handler runs first.
- * Returns whether it changed the registers. One that cannot be mended is counted in `remote`.
- */
-bool mend_interrupted_call(struct remote *remote, pid_t tid, registers *values,
-			   const struct call_memo *memo, bool may_resume_sleep);
+/* The call that a stopped thread is on its way out of, if any. Its first argument may be wrong. */
+bool read_last_call(const struct remote *remote, const registers *values, struct system_call *call);
+enum call_state { CALL_IS_WHOLE, CALL_WAS_SIGNALLED, CALL_IS_LOST };
+/* Finds that argument too. */
+enum call_state complete_last_call(pid_t tid, const registers *values, const struct call_memo *memo,
+				   struct system_call *call);
+/* Has such a thread make a call, by the instruction at `address`, as soon as it goes on. */
+void repeat_call(registers *values, uint64_t address, const struct system_call *call);
+/* That address, afterwards. */
+uint64_t address_of_call(const registers *values);
 
 /* For registers that will be put back after other calls were made: what the kernel would do. */
 void keep_sleep_resumable(const struct thread_sample *before, registers *values);

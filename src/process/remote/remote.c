@@ -13,7 +13,9 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/stop.h"
 #include "process/proc.h"
+#include "process/remote/helper.h"
 
 #define LOCK_PATIENCE_NS (30 * NS_PER_SECOND)
 
@@ -101,13 +103,14 @@ static int check_thread(struct remote *remote, pid_t tid, unsigned shared_filter
 
 int remote_lock(struct remote *remote, struct error *err)
 {
-	int64_t deadline_ns = monotonic_ns() + LOCK_PATIENCE_NS;
+	int64_t start_ns = monotonic_ns();
 	unsigned shared_filters = shared_filter_count(remote->pid);
 	pid_list tids = {0};
 	int result = 0;
 
 	while (flock(remote->memory_fd, LOCK_EX | LOCK_NB) != 0) {
-		if (monotonic_ns() > deadline_ns)
+		if (monotonic_ns() > (stop_is_requested() ? helper_deadline_ns(start_ns)
+							  : start_ns + LOCK_PATIENCE_NS))
 			return fail_with(err, "try again",
 					 "another rust_perf is busy with process %d", remote->pid);
 		sleep_ns(NS_PER_MS);
@@ -164,7 +167,7 @@ void remote_serialise(const struct remote *remote)
 		struct proc_status status;
 		cpu_set_t one;
 
-		if (!proc_read_status(*tid, &status) || status.state != 'R' ||
+		if (!proc_read_thread_status(*tid, &status) || status.state != 'R' ||
 		    CPU_ISSET(status.processor, &visited))
 			continue;
 		CPU_SET(status.processor, &visited);

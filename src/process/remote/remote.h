@@ -14,10 +14,12 @@ struct remote {
 	bool has_foreign_filters;
 	/* One was read that lets the kernel resume a sleep with restart_syscall. */
 	bool may_resume_sleeps;
+	/* Where they lie or can be put, once that is known. */
+	uint64_t trampolines;
 	/* For the caller to report and reset. */
 	int64_t longest_pause_ns;
 	size_t most_threads_paused;
-	size_t interrupted_calls;
+	size_t unmended_calls;
 };
 
 /* Fails with the remedy. The descriptor is then -1. */

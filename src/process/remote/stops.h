@@ -1,52 +1,49 @@
 /*
- * Stops threads with ptrace so that they do not notice: a call that the stop interrupts is made
- * again, and a signal that arrives meanwhile is passed on. No stop's report is ever consumed, so
- * the kernel passes the signal on even if we are killed.
+ * Stops a thread with ptrace so that it does not notice: a call that the stop interrupts is mended,
+ * and a signal that arrives meanwhile is passed on. No stop's report is ever consumed, so the
+ * kernel passes the signal on even if we are killed.
  */
 #pragma once
 
+#include "process/remote/cut_calls.h"
 #include "process/remote/filters.h"
-#include "process/remote/registers.h"
 
 struct stopped_thread {
 	pid_t tid;
+	bool is_traced;
 	/* It is about to take this one, or 0. */
 	int signal;
+	/* SIGSTOP or the like has stopped it, or is about to. */
+	bool is_in_job_stop;
 	registers registers;
 	int64_t since_ns;
 	struct call_memo memo;
+	struct repeated_call repeated;
 };
 
-enum stop_kind { STOPPED_BY_US, STOPPED_AT_CALL, STOPPED_FOR_SIGNAL, NOT_STOPPED };
+enum stop_kind { STOPPED_BY_US, STOPPED_AT_CALL, STOPPED_FOR_SIGNAL, STILL_RUNNING, NOT_STOPPED };
 
-/* False if it has ended, or would not stop. */
+/* False if it has ended, would not stop, or must not be stopped just now. */
 bool thread_stop(struct remote *remote, pid_t tid, struct stopped_thread *thread);
-/* For a thread that was let run: waits for its next stop, and sets `signal`. */
-enum stop_kind thread_await(struct stopped_thread *thread);
 void thread_release(struct remote *remote, struct stopped_thread *thread);
 
-typedef VEC(struct stopped_thread) stopped_threads;
+/* The steps of thread_stop, for many threads at once. Set `tid` and `memo` first. */
+bool thread_interrupt(struct stopped_thread *thread);
+/* STILL_RUNNING at the deadline, which may have passed already. */
+enum stop_kind thread_complete_stop(struct remote *remote, struct stopped_thread *thread,
+				    int64_t deadline_ns);
 
-/* Waits up to a second for a moment at which it is safe to stop each thread, and stops them all. */
-int threads_stop_all(struct remote *remote, stopped_threads *threads, struct error *err);
-void threads_release_all(struct remote *remote, stopped_threads *threads);
-
-struct address_range {
-	uint64_t start;
-	uint64_t end;
-};
-
-typedef VEC(struct address_range) address_ranges;
-
-/*
- * Waits until each thread has been seen outside the ranges, with no signal handler that returns
- * into them. It stops only threads that never wait: one at a time, or all at once if the process
- * makes children. False if that takes too long.
- */
-bool threads_have_left(struct remote *remote, const address_ranges *ranges);
+/* For a thread that was let run: its next stop, as it is. It sets `signal`. */
+enum stop_kind thread_await(struct stopped_thread *thread, int64_t deadline_ns);
+/* Lets a stopped thread run until it enters or leaves a system call. */
+bool thread_run_to_call(struct remote *remote, struct stopped_thread *thread);
+/* For a thread that should stop of itself. */
+int64_t stop_deadline_ns(void);
 
 /* Adds the seccomp filters of all threads. False if some are unknown. */
 bool threads_read_filters(struct remote *remote, struct filters *filters);
 
 /* For a signal handler. An exec waits until the threads that it has killed are reaped. */
 void stops_reap_the_dead(void);
+/* For the end of a helper, with which the kernel lets go of all that it still traces. */
+void stops_forget_all(void);

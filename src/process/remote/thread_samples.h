@@ -2,35 +2,19 @@
 #pragma once
 
 #include "process/remote/remote.h"
-
-/* From the least harm to the most. */
-enum stop_effect {
-	/* It waits in a call that the kernel resumes. */
-	STOP_GOES_UNNOTICED,
-	STOP_DELAYS_WORK,
-	/* The call is made again, so a time-out that it may have begins anew. */
-	STOP_RESTARTS_CALL,
-	/*
-	 * While it is traced, a child's end sends a SIGCHLD that the kernel would have dropped.
-	 * That goes to another thread, whose call may fail.
-	 */
-	STOP_MAY_WAKE_OTHERS,
-	/* The call would return early, or the stop would be long in coming. */
-	STOP_IS_UNSAFE,
-};
+#include "process/remote/system_calls.h"
 
 struct thread_sample {
 	pid_t tid;
 	enum stop_effect effect;
+	/* Also one of io_uring's, which never runs the program's code and cannot be stopped. */
 	bool is_gone;
 	/* Its process leaves SIGCHLD alone, and has or had children; it has some itself. */
 	bool is_among_parents;
 	bool is_parent;
 	/* If so, the rest is unknown. */
 	bool is_running;
-	/* -1 outside a system call. */
-	long call;
-	uint64_t arguments[6];
+	struct system_call call;
 	uint64_t stack_pointer;
 	uint64_t address;
 };
@@ -43,10 +27,17 @@ struct thread_sample sample_thread(const struct remote *remote, pid_t tid);
 /* Replaces the list's. Those that are running get a few more chances to be seen waiting. */
 void sample_threads(const struct remote *remote, thread_samples *samples);
 
-/* Whether the kernel would resume that call with restart_syscall, for the time that is left. */
-bool is_timed_sleep(const struct thread_sample *sample);
-/* Whether it waits in a call that any signal may fail, even one with no handler. */
-bool fails_if_woken(const struct thread_sample *sample);
+/* What a stop would erase of a thread's call. */
+struct call_memo {
+	struct thread_sample sample;
+	/* No earlier than the call began. 0 if that is unknown, or does not matter. */
+	int64_t began_ns;
+	/* How often it had begun to wait, or -1 if that does not matter. */
+	long waits;
+};
 
-/* Whether to give up waiting for a safe moment. On a busy machine a second may hold few looks. */
-bool has_waited_enough(int64_t since_ns, size_t looks);
+/* For the last moment before a stop, which must not be made if the sample says that it is unsafe.
+ */
+struct call_memo note_call(const struct remote *remote, pid_t tid);
+/* For a stopped thread that is on its way out of a call at that address. */
+bool is_noted_call(const struct call_memo *memo, long number, uint64_t address);

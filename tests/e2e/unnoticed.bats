@@ -1,0 +1,94 @@
+#!/usr/bin/env bats
+# A running process cannot tell that the in-process engine came and went.
+
+ENGINE=inproc
+load ../attach_helpers
+
+PATIENT=$TARGETS/watchful
+
+# visits COUNT ARGUMENTS...: none has anything to warn of but a short span.
+visits() {
+	for _ in $(seq "$1"); do visit "${@:2}" 2>>warnings || fail "$(cat warnings)"; done
+	expect_equal "$(grep 'disturbed\|stay in' warnings)" ""
+}
+
+@test "time-outs keep their ends when all threads are paused, among few threads or many" {
+	needs_ptrace
+	for crowd in doze 'doze*100'; do
+		admit epoll inline sigtimedwait recv answered ring "$crowd"
+		sleep 1
+		visits 2 -f twirl
+		expect_healthy
+	done
+}
+
+@test "the time-out of a process's only thread keeps its end, though that is borrowed" {
+	needs_ptrace
+	private_copy "$PATIENT"
+	for scene in epoll inline sigtimedwait recv ring; do start "$scene.log" "./$NAME" stop "$scene"; done
+	sleep 1
+	for TARGET in "${STARTED[@]}"; do visits 2 -b step; done
+	touch stop
+	wait "${STARTED[@]}"
+	expect_equal "$(tail -qn 1 ./*.log | uniq -c | xargs)" "5 right 0 free"
+}
+
+# On arm64, newer kernels erase the descriptor of a call that was not seen asleep.
+# bats test_tags=x86
+@test "long reads and writes move all their bytes, and short ones stay short" {
+	needs_ptrace
+	for scenes in read send scraps "read send scraps doze*100"; do
+		read -ra words <<<"$scenes"
+		admit "${words[@]}"
+		visits 4 -b step
+		visits 4 -f twirl
+		expect_healthy
+	done
+}
+
+@test "io_uring's workers and pollers are left alone" {
+	needs_ptrace
+	for scene in workers poller; do
+		admit "$scene"
+		before=$(grep -v vdso "/proc/$TARGET/maps" | code_sum_of)
+		visits 3 -b step
+		visits 3 -f twirl
+		expect_equal "$(grep -v vdso "/proc/$TARGET/maps" | code_sum_of)" "$before"
+		expect_healthy
+	done
+}
+
+@test "green threads go on that were preempted inside a hit, or where a patch goes" {
+	needs_ptrace
+	admit green
+	before=$(code_sum)
+	visits 5 -b step -d 0.1
+	visits 5 -f twirl -d 0.1
+	expect_equal "$(totals 'map(.count > 0)') $(code_sum)" "[true] $before"
+	expect_healthy
+}
+
+@test "a buffer that takes the place of an unloaded library is never written to" {
+	needs_ptrace
+	cp "$TARGETS/libtarget.so" .
+	admit unload
+	attaches=0
+	for round in $(seq 60); do
+		visit --lib ./libtarget.so -b '*' -d 0.005 -v 2>log || true
+		attaches=$((attaches + $(grep -c '^rust_perf: patched' log || true)))
+		# The next one then cleans up after it.
+		[ $((round % 6)) != 0 ] || timeout -s KILL 0.1 "$RUST_PERF" --engine inproc -p "$TARGET" --lib ./libtarget.so -b '*' &>/dev/null || true
+	done
+	[ "$attaches" -gt 0 ]
+	expect_healthy
+}
+
+@test "of many threads, only those that are awake are paused together" {
+	needs_ptrace
+	admit busy 'doze*300'
+	visit -v -f twirl 2>log
+	paused=$(sed -n 's/.*paused \([0-9]*\) of.*/\1/p' log | sort -n | tail -n 1)
+	[ "$paused" -ge 1 ]
+	[ "$paused" -lt 150 ]
+	expect_healthy
+}
