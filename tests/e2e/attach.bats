@@ -244,6 +244,22 @@ load ../daemon_helpers
 	expect_contains "$(of gap '.[0].reason')" "has unloaded"
 }
 
+@test "a page of code that is dropped from memory is patched again, with a gap" {
+	needs_ptrace
+	for scene in drop "drop other"; do
+		read -ra words <<<"$scene"
+		rm -f gate second out.json
+		unsettle "${words[@]}"
+		attach out.json --engine inproc -p "$TARGET" -b work,rest
+		touch gate
+		eventually grep -q "first calls may be missed" out.json
+		touch second
+		wait "$TRACER"
+		expect_totals count=20
+		expect_contains "$(of gap '.[0].reason')" "dropped its code"
+	done
+}
+
 @test "a second mapping of part of the code is left alone, as a gap" {
 	needs_ptrace
 	unsettle remap

@@ -33,6 +33,19 @@ __attribute__((noinline, aligned(64))) static void work(void)
 	has_worked = 1;
 }
 
+/* They lie on pages of their own. */
+__attribute__((noinline, aligned(65536))) static void rest(void)
+{
+	PROBE(restless, rest__start);
+	PROBE(restless, rest__end);
+}
+
+__attribute__((noinline, aligned(65536))) static void drop_page_of(void (*code)(void))
+{
+	madvise((void *)((unsigned long)code & -(unsigned long)getpagesize()), 1, MADV_DONTNEED);
+	wait_for_file("second");
+}
+
 static void call_library(void *library)
 {
 	((void (*)(long))dlsym(library, "library_work"))(10);
@@ -95,8 +108,12 @@ int main(int argc, char **argv)
 		printf("%d\n", getpid());
 		wait_for_file("second");
 	}
-	for (int i = 0; i < 10; i++)
+	if (strcmp(argv[1], "drop") == 0)
+		drop_page_of(argv[2] ? rest : work);
+	for (int i = 0; i < 10; i++) {
 		work();
+		rest();
+	}
 	if (strcmp(argv[1], "crowd") == 0)
 		work_in_crowd();
 	return 0;

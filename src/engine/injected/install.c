@@ -304,8 +304,7 @@ static void link_edits(struct work *work)
 		if (!edit->size)
 			continue;
 		memcpy(edit->after, bytes, sizeof(bytes));
-		draft->witness = (struct witness){edit->address, .size = edit->size};
-		memcpy(draft->witness.bytes, edit->after, sizeof(edit->after));
+		draft->witness = witness_of(edit);
 	}
 	if (!draft->witness.address && work->guests.count > 0)
 		draft->witness = work->guests.items->host_area->entry->witness;
@@ -456,7 +455,7 @@ int install_patches(void *installation, struct error *err)
 		return -1;
 	link_hooks(&work);
 	link_edits(&work);
-	order->made = work.draft;
+	order->area_start = work.draft.start;
 	if (!write_area(&work))
 		return fail_to_write_remote(order->remote, err);
 	if (make_live(&work, entry, err) == 0)

@@ -14,7 +14,7 @@ struct installation {
 	const struct span_set *spans;
 
 	/* The results. */
-	struct area_entry made;
+	uint64_t area_start;
 	bool was_unloaded;
 };
 

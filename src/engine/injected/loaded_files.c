@@ -1,6 +1,7 @@
 #include "engine/injected/loaded_files.h"
 
 #include <string.h>
+#include <unistd.h>
 
 void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
 	       struct messages *messages)
@@ -21,12 +22,71 @@ static bool has_sites(const struct attendance *attendance, struct loaded_file fi
 	return plan.sites.count > 0;
 }
 
-void note_witness(struct member *member, const struct area_entry *entry, const char *path)
+static bool is_noted(const struct member *member, uint64_t area_start)
 {
-	VEC_FOR (file, member->patched_files)
-		if (file->witness.address == entry->witness.address)
-			return;
-	*VEC_ADD(member->patched_files) = (struct patched_file){entry->witness, copy_string(path)};
+	VEC_FOR (known, member->patched_files)
+		if (known->area_start == area_start)
+			return true;
+	return false;
+}
+
+static void note_patches(struct member *member, const struct area *area, struct loaded_file file)
+{
+	uint64_t page = 0;
+	struct patched_file *patched = VEC_ADD(member->patched_files);
+
+	*patched =
+		(struct patched_file){area->entry->start, .path = copy_string(file.binary->path)};
+	*VEC_ADD(patched->witnesses) = area->entry->witness;
+	FOR_EACH_EDIT (edit, area)
+		if (edit->size &&
+		    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
+			*VEC_ADD(patched->witnesses) = witness_of(edit);
+}
+
+void note_new_patches(struct member *member, uint64_t area_start, struct loaded_file file)
+{
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+
+	for (size_t index = 0; index < MAX_AREAS; index++)
+		if (residence->directory.areas[index].start == area_start &&
+		    area_at(residence, index))
+			note_patches(member, area_at(residence, index), file);
+}
+
+void patched_file_free(struct patched_file *file)
+{
+	free(file->path);
+	VEC_FREE(file->witnesses);
+}
+
+static const struct witness *find_lost_patch(const struct member *member,
+					     const struct patched_file *file)
+{
+	VEC_FOR (witness, file->witnesses)
+		if (!witness_holds(&member->remote, witness))
+			return witness;
+	return NULL;
+}
+
+/* The area is then taken for gone, so that what is left of it comes out, and all goes in anew. */
+static void note_loss(struct member *member, const struct patched_file *file,
+		      const struct witness *lost)
+{
+	if (remote_lock(&member->remote, &(struct error){0}) != 0)
+		return;
+
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+
+	FOR_EACH_ENTRY (entry, residence->directory.areas) {
+		if (entry->start != file->area_start || entry->state != AREA_PATCHED ||
+		    !(entry->users >> member->family->seat & 1) ||
+		    witness_holds(&member->remote, lost))
+			continue;
+		entry->witness = *lost;
+		SAVE_ENTRY(residence, entry);
+	}
+	remote_unlock(&member->remote);
 }
 
 bool check_witnesses(struct member *member, struct messages *messages)
@@ -35,21 +95,22 @@ bool check_witnesses(struct member *member, struct messages *messages)
 
 	for (size_t i = before; i-- > 0;) {
 		struct patched_file *file = &member->patched_files.items[i];
+		const struct witness *lost = find_lost_patch(member, file);
 
-		if (witness_holds(&member->remote, &file->witness) ||
-		    !remote_is_current(&member->remote))
+		if (!lost || !remote_is_current(&member->remote))
 			continue;
 		report_gap(
 			messages, (struct gap_place){member->pid, file->path, NULL},
-			"process %d has unloaded %s; if it loads that again, calls are missed until it is seen",
+			"process %d has unloaded %s, or dropped its code from memory; calls are missed until that is patched again",
 			member->pid, file->path);
-		free(file->path);
+		note_loss(member, file, lost);
+		patched_file_free(file);
 		VEC_REMOVE(member->patched_files, i);
 	}
 	return member->patched_files.count < before;
 }
 
-static uint32_t spans_patched(struct member *member, const struct residence *residence,
+static uint32_t spans_patched(struct member *member, struct residence *residence,
 			      struct loaded_file file)
 {
 	uint32_t count = 0;
@@ -60,7 +121,14 @@ static uint32_t spans_patched(struct member *member, const struct residence *res
 		    entry->span_count <= count || !area_is_in_place(residence, entry))
 			continue;
 		count = entry->span_count;
-		note_witness(member, entry, file.binary->path);
+
+		const struct area *area =
+			is_noted(member, entry->start)
+				? NULL
+				: area_at(residence, (size_t)(entry - residence->directory.areas));
+
+		if (area)
+			note_patches(member, area, file);
 	}
 	member->is_patched |= count > 0;
 	return count;

@@ -23,6 +23,7 @@ void find_unpatched(struct member *member, const struct process *process,
 /* It is not found again. */
 void give_up_file(struct member *member, struct loaded_file file);
 
-void note_witness(struct member *member, const struct area_entry *entry, const char *path);
+void note_new_patches(struct member *member, uint64_t area_start, struct loaded_file file);
+void patched_file_free(struct patched_file *file);
 /* Returns whether a file has lost its patches since the last call, which is a gap. */
 bool check_witnesses(struct member *member, struct messages *messages);

@@ -28,7 +28,7 @@ void member_free(struct member *member)
 	close_at_scope_end(&member->pidfd);
 	int_map_free(&member->refused_objects);
 	VEC_FOR (file, member->patched_files)
-		free(file->path);
+		patched_file_free(file);
 	VEC_FREE(member->patched_files);
 	free(member);
 }
@@ -163,7 +163,7 @@ static void patch_file(struct member *member, struct attendance *attendance,
 			give_up_file(member, file);
 		refuse(attendance, member->pid, path, &err);
 	} else {
-		note_witness(member, &order.made, path);
+		note_new_patches(member, order.area_start, file);
 		member->is_patched = true;
 		attendance->newly_patched_files += attendance->phase != PHASE_IS_SET_UP;
 		explain(messages, "patched %zu sites of %s in process %d", patches.site_count, path,

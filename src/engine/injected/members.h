@@ -18,9 +18,10 @@ struct member {
 	bool is_refused;
 	/* The same for its objects, by their biases and inodes. */
 	struct int_map refused_objects;
-	/* One patch of each file. A file that is loaded anew may come to lie at the same place. */
 	VEC(struct patched_file {
-		struct witness witness;
+		uint64_t area_start;
+		/* One patch of each page, which is lost if that is dropped or loaded anew. */
+		VEC(struct witness) witnesses;
 		char *path;
 	}) patched_files;
 };

@@ -170,6 +170,14 @@ struct area *area_at(struct residence *residence, size_t index)
 	return area;
 }
 
+struct witness witness_of(const struct code_edit *edit)
+{
+	struct witness witness = {edit->address, .size = edit->size};
+
+	memcpy(witness.bytes, edit->after, sizeof(edit->after));
+	return witness;
+}
+
 bool witness_holds(const struct remote *remote, const struct witness *witness)
 {
 	uint8_t now[MAX_EDIT_BYTES];

@@ -102,6 +102,7 @@ long map_in_process(struct residence *residence, uint64_t wish, size_t size, int
 
 /* Reads it on first use. NULL unless it is patched. */
 struct area *area_at(struct residence *residence, size_t index);
+struct witness witness_of(const struct code_edit *edit);
 bool witness_holds(const struct remote *remote, const struct witness *witness);
 bool area_is_in_place(const struct residence *residence, const struct area_entry *entry);
 /* Where a part of our copy of the hooks lies in the process. */
