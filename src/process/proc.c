@@ -16,6 +16,8 @@
 #include "base/files.h"
 #include "base/text.h"
 
+enum { STATUS_BYTES = 16384 };
+
 DEFINE_CLEANUP(DIR, closedir)
 
 struct proc_path proc_path(pid_t pid, const char *name)
@@ -154,7 +156,7 @@ uint64_t proc_auxiliary_value(pid_t pid, uint64_t type)
 bool proc_handles_signals(pid_t pid)
 {
 	const uint64_t others = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | UINT64_C(3) << 31;
-	char text[16384];
+	char text[STATUS_BYTES];
 
 	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
 
@@ -163,13 +165,11 @@ bool proc_handles_signals(pid_t pid)
 	return at && (strtoull(at + strlen("\nSigCgt:"), NULL, 16) & ~others);
 }
 
-long proc_status_number(pid_t pid, const char *field)
+static long number_in_status(char *text, const char *field)
 {
-	char text[16384];
 	char key[32];
 	long last = 0;
 
-	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
 	snprintf(key, sizeof(key), "\n%s:", field);
 
 	char *at = strstr(text, key);
@@ -178,6 +178,24 @@ long proc_status_number(pid_t pid, const char *field)
 	     at && at[0] == '\t' && isdigit((unsigned char)at[1]);)
 		last = strtol(at, &at, 10);
 	return last;
+}
+
+long proc_status_number(pid_t pid, const char *field)
+{
+	char text[STATUS_BYTES];
+
+	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
+	return number_in_status(text, field);
+}
+
+struct proc_restraints proc_read_restraints(pid_t tid)
+{
+	char text[STATUS_BYTES];
+
+	read_small_file(proc_path(tid, "status").text, text, sizeof(text));
+	return (struct proc_restraints){(pid_t)number_in_status(text, "TracerPid"),
+					(int)number_in_status(text, "Seccomp"),
+					(unsigned)number_in_status(text, "Seccomp_filters")};
 }
 
 bool proc_thread_has_children(pid_t tid)

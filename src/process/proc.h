@@ -70,6 +70,14 @@ char *proc_executable_path(pid_t pid);
 char *proc_read_link(pid_t pid, const char *name);
 char *proc_argument(pid_t pid, unsigned index);
 
+struct proc_restraints {
+	/* Who has it under ptrace, or 0. */
+	pid_t debugger;
+	int seccomp_mode;
+	unsigned filter_count;
+};
+
+struct proc_restraints proc_read_restraints(pid_t tid);
 /* Its seccomp filters. */
 unsigned proc_count_filters(pid_t pid);
 

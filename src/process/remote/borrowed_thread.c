@@ -149,7 +149,7 @@ int borrow_thread(struct borrowed_thread *borrowed, struct error *err)
 
 		if (turn > 0)
 			sleep_ns(RETRY_PAUSE_NS);
-		sample_threads(remote, &samples);
+		sample_until_idle_thread(remote, turn, &samples);
 
 		const struct thread_sample *best = best_of(&samples, turn);
 		bool is_good = best && best->effect <= (is_late ? borrowed->worst_effect

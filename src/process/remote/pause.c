@@ -24,15 +24,17 @@
 #include "process/remote/helper.h"
 
 #define RETRY_PAUSE_NS (100 * NS_PER_US)
-#define TENDING_PERIOD_NS (500 * NS_PER_US)
+#define TENDING_PERIOD_NS NS_PER_MS
+#define REST_NS (10 * NS_PER_MS)
 #define FIRST_STOP_PATIENCE_NS (10 * NS_PER_MS)
 #define PATIENCE_FOR_EACH_NS (20 * NS_PER_US)
 
 enum {
 	/* So few are simply all stopped. */
 	FEW_THREADS = 64,
-	/* A watched thread that makes more is busy, and each would have to wait for us. */
-	MOST_WATCHED_CALLS = 6,
+	/* A watched thread that makes more with no rest is busy, and each would have to wait for
+	   us. */
+	MOST_CALLS_IN_A_ROW = 6,
 	MOST_ATTEMPTS = 8,
 	/* Memory for stacks up to this size is searched again during the pause. */
 	SMALL_MEMORY_BYTES = 4 << 20,
@@ -162,6 +164,8 @@ static void tend(struct attempt *attempt, struct paused_thread *thread, int64_t 
 
 	if (kind == STILL_RUNNING)
 		return;
+	if (monotonic_ns() - stop->since_ns > REST_NS)
+		thread->calls = 0;
 	stop->since_ns = monotonic_ns();
 
 	bool is_entering = kind == STOPPED_AT_CALL && note_call_stop(attempt, thread, &result);
@@ -177,7 +181,7 @@ static void tend(struct attempt *attempt, struct paused_thread *thread, int64_t 
 		forget_call(thread);
 	if (kind == NOT_STOPPED)
 		let_go(attempt, thread, THREAD_IS_GONE);
-	else if (stop->is_in_job_stop || (!is_entering && thread->calls >= MOST_WATCHED_CALLS) ||
+	else if (stop->is_in_job_stop || (!is_entering && thread->calls >= MOST_CALLS_IN_A_ROW) ||
 		 !thread_run_to_call(attempt->request.remote, stop))
 		let_go(attempt, thread, THREAD_IS_FREE);
 }

@@ -80,19 +80,18 @@ static unsigned shared_filter_count(pid_t pid)
 static int check_thread(struct remote *remote, pid_t tid, unsigned shared_filters,
 			struct error *err)
 {
-	long debugger = proc_status_number(tid, "TracerPid");
-	long mode = proc_status_number(tid, "Seccomp");
+	struct proc_restraints thread = proc_read_restraints(tid);
 
-	if (debugger)
+	if (thread.debugger)
 		return fail_with(err, "detach that first, or use --engine kernel",
-				 "process %d is being debugged, by process %ld", remote->pid,
-				 debugger);
-	if (mode == SECCOMP_MODE_STRICT)
+				 "process %d is being debugged, by process %d", remote->pid,
+				 thread.debugger);
+	if (thread.seccomp_mode == SECCOMP_MODE_STRICT)
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d is in seccomp's strict mode, which would kill it",
 				 remote->pid);
 	remote->has_foreign_filters |=
-		mode && (!shared_filters || proc_count_filters(tid) != shared_filters);
+		thread.seccomp_mode && (!shared_filters || thread.filter_count != shared_filters);
 	if (remote->has_foreign_filters &&
 	    (geteuid() != 0 || proc_status_number(getpid(), "Seccomp")))
 		return fail_with(err,

@@ -111,6 +111,24 @@ void sample_threads(const struct remote *remote, thread_samples *samples)
 	mark_parents(samples);
 }
 
+void sample_until_idle_thread(const struct remote *remote, size_t first, thread_samples *samples)
+{
+	pid_list tids = {0};
+
+	samples->count = 0;
+	proc_list_threads(remote->pid, &tids);
+	for (size_t i = 0; i < tids.count && samples->count == 0; i++) {
+		struct thread_sample sample =
+			sample_thread(remote, tids.items[(first + i) % tids.count]);
+
+		if (!sample.is_gone && !sample.is_parent && sample.effect == STOP_GOES_UNNOTICED)
+			*VEC_ADD(*samples) = sample;
+	}
+	VEC_FREE(tids);
+	if (samples->count == 0)
+		sample_threads(remote, samples);
+}
+
 struct call_memo note_call(const struct remote *remote, pid_t tid)
 {
 	struct call_memo memo = {sample_call(tid), .waits = -1};

@@ -26,6 +26,8 @@ struct thread_sample sample_call(pid_t tid);
 struct thread_sample sample_thread(const struct remote *remote, pid_t tid);
 /* Replaces the list's. Those that are running get a few more chances to be seen waiting. */
 void sample_threads(const struct remote *remote, thread_samples *samples);
+/* The same, but only one if there is one that waits and has no children, and would not notice. */
+void sample_until_idle_thread(const struct remote *remote, size_t first, thread_samples *samples);
 
 /* What a stop would erase of a thread's call. */
 struct call_memo {
