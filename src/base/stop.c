@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/param.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -10,6 +11,8 @@
 
 /* Signal handlers can reach nothing but globals. */
 static volatile int64_t first_request_ns;
+static volatile int first_signal;
+static volatile bool is_preparing;
 static void (*volatile last_words)(void);
 static sigset_t changed;
 static sigset_t ignored_at_start;
@@ -22,15 +25,33 @@ static void on_fatal_signal(int number)
 	raise(number);
 }
 
+static void on_end_of_grace(int unused)
+{
+	on_fatal_signal(first_signal);
+}
+
+/* A preparation that is nearly done still leads to a clean end, with results. */
+static void begin_grace(void)
+{
+	enum { GRACE_US = 600000 };
+
+	signal(SIGALRM, on_end_of_grace);
+	setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, GRACE_US}}, NULL);
+}
+
 static void on_stop_signal(int number)
 {
 	int64_t now_ns = monotonic_ns();
 
 	/* `timeout` and terminals can deliver one request twice in quick succession. */
-	if (!first_request_ns)
+	if (!first_request_ns) {
+		first_signal = number;
 		first_request_ns = now_ns;
-	else if (now_ns - first_request_ns > NS_PER_SECOND)
+		if (is_preparing)
+			begin_grace();
+	} else if (now_ns - first_request_ns > NS_PER_SECOND) {
 		on_fatal_signal(number);
+	}
 }
 
 static void set_handler(int number, void (*handler)(int))
@@ -61,6 +82,19 @@ void catch_stop_signals(void)
 		signal(SIGHUP, SIG_IGN);
 	/* If it stayed ignored, the kernel would discard a launched command's status. */
 	set_handler(SIGCHLD, SIG_DFL);
+}
+
+void begin_preparation(void)
+{
+	is_preparing = true;
+	if (stop_is_requested())
+		begin_grace();
+}
+
+void end_preparation(void)
+{
+	is_preparing = false;
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
 void release_stop_signals(void)

@@ -12,6 +12,9 @@ void catch_stop_signals(void);
 bool stop_is_requested(void);
 /* When, by monotonic_ns. */
 int64_t stop_request_ns(void);
+/* Until an engine starts nothing is changed, so a request soon ends us, however long the work. */
+void begin_preparation(void);
+void end_preparation(void);
 /* Lets the signals end us again. */
 void release_stop_signals(void);
 /* For a child about to exec: puts back the dispositions that rust_perf was started with. */

@@ -250,6 +250,7 @@ int interval_run_start(struct interval_run *run, struct error *err)
 	run->messages.can_be_verbose = true;
 	run->messages.is_verbose = options->is_verbose;
 	catch_stop_signals();
+	begin_preparation();
 	if (run->listen_address &&
 	    !(run->server = http_server_new(run->listen_address, &run->messages, err)))
 		return -1;

@@ -120,6 +120,7 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	messages->can_be_verbose = true;
 	messages->is_verbose = options->run.is_verbose;
 	catch_stop_signals();
+	begin_preparation();
 	if (start(&run, err) != 0 || check_not_target(path, run.session.target, err) != 0)
 		return -1;
 	spools_wrap_stderr(&run.file.spools);

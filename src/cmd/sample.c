@@ -61,6 +61,7 @@ static int start(struct sampling_run *run, struct error *err)
 	run->messages.can_be_verbose = true;
 	run->messages.is_verbose = run->options.run.is_verbose;
 	catch_stop_signals();
+	begin_preparation();
 	sample_recorder_begin(&run->samples, run->recorder, run->has_spans, sampling->hz,
 			      &run->messages);
 	if (start_session(run, err) != 0 ||

@@ -54,6 +54,7 @@ int session_follow(struct session *session, struct target *target,
 {
 	*session = (struct session){.target = target,
 				    .overhead = {.options = options, .due_ns = NEVER}};
+	end_preparation();
 	session->engine = target ? follower_engine_kind.start(target, NULL, options, err) : NULL;
 	return session->engine ? 0 : -1;
 }

@@ -92,3 +92,21 @@ visits() {
 	[ "$paused" -lt 150 ]
 	expect_healthy
 }
+
+# ends_soon_after_interrupt ARGUMENTS...: with far less than the 30 s that it would wait, or work.
+ends_soon_after_interrupt() {
+	start tracer.log "$RUST_PERF" --engine inproc -p "$TARGET" "$@"
+	eventually grep -q '^SigCgt:.*[2367abef]$' "/proc/$PID/status"
+	kill -INT "$PID"
+	PATIENCE_SECONDS=10 eventually test ! -e "/proc/$PID/exe"
+}
+
+@test "Ctrl-C ends a run that waits for its turn" {
+	needs_ptrace
+	admit doze
+	start lock.log flock "/proc/$TARGET/mem" sh -c 'echo held; until [ -e stop ]; do sleep 0.01; done'
+	eventually grep -q held lock.log
+	ends_soon_after_interrupt -b step
+	expect_contains "$(cat tracer.log)" "another rust_perf is busy"
+	expect_healthy
+}

@@ -85,3 +85,12 @@ expect_unharmed_when_patched() {
 	expect_equal "$(of start '.[0].spans | length') $(totals length)" "250000 1"
 	"$RUST_PERF" -f 'f*' --summary -- ./many | grep -q ' 2 .* fn:f249999$'
 }
+
+@test "Ctrl-C ends a run that is still reading the functions of a large program" {
+	cp "$(tool cargo)" .
+	start tracer.log "$RUST_PERF" -f '*' -- ./cargo --version
+	eventually grep -q '^SigCgt:.*[2367abef]$' "/proc/$PID/status"
+	kill -INT "$PID"
+	wait "$PID" && status=0 || status=$?
+	expect_equal "$status $(grep -c "^cargo " tracer.log)" "130 0"
+}

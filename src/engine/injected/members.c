@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/stop.h"
 #include "engine/injected/install.h"
 #include "engine/injected/loaded_files.h"
 #include "engine/injected/seating.h"
@@ -196,7 +197,7 @@ static void unlock(struct member *member, struct messages *messages)
 static int attend_to_file(struct member *member, const struct process *process,
 			  struct attendance *attendance, struct loaded_file file, struct error *err)
 {
-	if (attendance->phase == PHASE_IS_OVER) {
+	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
 		report_gap(
 			attendance->target->messages,
 			(struct gap_place){member->pid, file.binary->path, NULL},
