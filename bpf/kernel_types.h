@@ -46,6 +46,10 @@ struct path {
 	struct dentry *dentry;
 };
 
+struct inode {
+	unsigned int i_nlink;
+};
+
 struct file {
 	struct path f_path;
 	struct inode *f_inode;
@@ -54,7 +58,16 @@ struct file {
 struct vm_area_struct {
 	unsigned long vm_start;
 	unsigned long vm_end;
+	unsigned long vm_pgoff;
 	struct file *vm_file;
+};
+
+struct fdtable {
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
 };
 
 struct mm_struct {
@@ -79,9 +92,44 @@ struct task_struct {
 	int pid;
 	int tgid;
 	struct mm_struct *mm;
+	struct files_struct *files;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct signal_struct *signal;
 };
+
+struct trace_event_raw_mmap_lock {
+	unsigned long long memcg_id;
+};
+
+#ifdef __TARGET_ARCH_arm64
+struct pt_regs {
+	unsigned long long regs[31];
+	int syscallno;
+};
+
+enum { SYS_MUNMAP = 215, SYS_MREMAP = 216, SYS_MMAP = 222, SYS_MPROTECT = 226 };
+
+#define SYSTEM_CALL_NUMBER(call) (call)->syscallno
+#define SYSTEM_CALL_ARGUMENTS(call)                                                 \
+	{                                                                           \
+		(call)->regs[0], (call)->regs[1], (call)->regs[2], (call)->regs[3], \
+			(call)->regs[4]                                             \
+	}
+#else
+struct pt_regs {
+	unsigned long di, si, dx, r10, r8, orig_ax;
+};
+
+enum { SYS_MMAP = 9, SYS_MPROTECT = 10, SYS_MUNMAP = 11, SYS_MREMAP = 25 };
+
+#define SYSTEM_CALL_NUMBER(call) (call)->orig_ax
+#define SYSTEM_CALL_ARGUMENTS(call)                                         \
+	{                                                                   \
+		(call)->di, (call)->si, (call)->dx, (call)->r10, (call)->r8 \
+	}
+#endif
+
+enum { PROT_EXEC = 4, MAP_FIXED = 0x10, MAP_ANONYMOUS = 0x20, MREMAP_FIXED = 2, SIGSTOP = 19 };
 
 #pragma clang attribute pop

@@ -13,6 +13,13 @@ int tell_time(void *unused)
 	return 0;
 }
 
+/* Before Linux 6.13 those tracepoints spell out a cgroup's path each time, under a global lock. */
+SEC("raw_tp")
+int tell_if_memory_locks_are_cheap(void *unused)
+{
+	return bpf_core_field_exists(((struct trace_event_raw_mmap_lock *)0)->memcg_id);
+}
+
 /* Uprobes go by this. Under overlayfs it is that of the layer's file, which stat does not show. */
 SHARED uint64_t real_inode_of(const struct vm_area_struct *mapping)
 {

@@ -2,6 +2,7 @@
 /* The kernel engine's programs: one for every probe site, and those that follow processes and
  * threads. */
 
+#include "bpf/copies.bpf.h"
 #include "bpf/futures.bpf.h"
 #include "bpf/questions.bpf.h"
 

@@ -19,6 +19,8 @@ enum {
 	PID_LIMIT = 4 * 1024 * 1024,
 	SPAN_EVENT_BYTES = 32 * 1024 * 1024,
 	NAME_WORDS = 32,
+	MAX_PROBED_FILES = 4096,
+	MAX_HOLDS = 1024,
 };
 
 /* A uprobe's cookie is the index of its site_spec, and these flags. */
@@ -32,6 +34,7 @@ struct kernel_settings {
 	uint32_t pid_namespace;
 	/* Beside the other engine, its spans may have numbers past MAX_KERNEL_SPANS. */
 	uint32_t span_room;
+	uint32_t page_bytes;
 	bool follows_children;
 	/* Report execs of processes that are not followed: they may be later matches. */
 	bool reports_every_exec;
@@ -68,6 +71,7 @@ enum process_change {
 	PROCESS_EXITED,
 	/* The main thread, or another after it. The process lives on. */
 	PROCESS_LOST_THREAD,
+	PROCESS_COPIED_CODE,
 };
 
 struct process_event {
@@ -89,6 +93,37 @@ struct exec_event {
 	uint64_t real_inode;
 	char path[256];
 };
+
+struct copied_range {
+	uint64_t real_inode;
+	uint64_t file_offset;
+	uint64_t size_bytes;
+};
+
+/* A process has put a copy in the place of probed code. */
+struct copy_event {
+	struct process_event event;
+	struct copied_range range;
+};
+
+/* The same for the keeper, while the thread is held. */
+struct code_copy {
+	struct copied_range range;
+	uint64_t address;
+	/* Where the copy lies until the system call is made, or 0. */
+	uint64_t source;
+	/* A multiple of HOLD_STATES. */
+	uint64_t ticket;
+	uint32_t tid;
+	int file_fd;
+};
+
+enum hold_state { HOLD_SPINS, HOLD_IS_STOPPED, HOLD_IS_OVER, HOLD_FOUND_NO_COPY, HOLD_STATES };
+
+SHARED uint64_t hold_index(uint64_t ticket)
+{
+	return ticket / HOLD_STATES % MAX_HOLDS;
+}
 
 /* Beside the roles of sites. */
 enum { THREAD_ENDED = ROLE_COUNT };

@@ -41,12 +41,39 @@ finish() {
 	expect_contains "$("$RUST_PERF" report 2>&1)" "has gaps"
 }
 
-@test "a program that dies of a copied breakpoint is told why, with the remedy" {
-	run -133 trace -b work -- "$TARGETS/mover" program .
-	expect_contains "$output" "died of SIGTRAP"
-	expect_contains "$output" "--engine inproc"
-	ENGINE=inproc expect_unharmed trace -b work -- "$TARGETS/mover" program .
-	expect_totals count=10
+@test "a program that copies its probed code lives, and the copy is a gap" {
+	expect_unharmed trace -b work,call -- "$TARGETS/mover" program .
+	expect_counts lib:call=11
+	expect_gaps "mover mover:work"
+	for way in remap refill file; do
+		expect_unharmed trace -b work -f library_work -- "$TARGETS/mover" library . $way
+		expect_counts "fn:library_work=1 mover:work=10"
+		expect_gaps "libtarget.so fn:library_work"
+	done
+	for file in program library; do
+		ENGINE=inproc expect_unharmed trace -b work,call -f library_work -- "$TARGETS/mover" $file .
+		expect_totals count=23
+		expect_gaps ""
+	done
+}
+
+@test "a later program that copies its probed code lives, also while rust_perf is stopped" {
+	cp "$TARGETS/libtarget.so" .
+	private_copy "$TARGETS/mover"
+	attach out.json -n "./$NAME" -b work
+	kill -STOP "$TRACER"
+	expect_equal "$("./$NAME" program . && echo lives)" $'ready\nlives'
+	kill -CONT "$TRACER"
+
+	# With no keeper to answer, it is stopped until there is one.
+	keeper=$(pgrep -P "$TRACER" -x 'lease keeper')
+	kill -STOP "$keeper"
+	start mover.log "./$NAME" program .
+	eventually grep -q '^State:.T' "/proc/$PID/status"
+	kill -CONT "$keeper"
+	wait "$PID"
+	interrupt "$TRACER"
+	expect_equal "$(of gap 'map(select(.span == "mover:work").pid) | unique | length')" 2
 }
 
 # bats test_tags=tools

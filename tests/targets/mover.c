@@ -1,7 +1,8 @@
 /*
- * Usage: mover program|library GATE
- * Moves that file's code to anonymous memory, as loaders of huge pages do. Then it prints "ready",
- * and once the file GATE is there, makes 10 calls of its own span and 10 of library.c's.
+ * Usage: mover program|library GATE [remap|refill|file]
+ * Moves that file's code to anonymous memory, in one of the ways of loaders of huge pages. The last
+ * two are for the library only. Then it prints "ready", and once the file GATE is there, makes 10
+ * calls of its own span and 10 of library.c's.
  */
 #include <link.h>
 #include <probe.h>
@@ -11,6 +12,30 @@
 #include <unistd.h>
 
 void library_work(long count);
+
+static const char *way = "remap";
+
+static void replace(void *code, size_t size)
+{
+	void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	memcpy(copy, code, size);
+	if (strcmp(way, "remap") == 0) {
+		mprotect(copy, size, PROT_READ | PROT_EXEC);
+		mremap(copy, size, size, MREMAP_FIXED | MREMAP_MAYMOVE, code);
+	} else if (strcmp(way, "refill") == 0) {
+		memcpy(mmap(code, size, PROT_READ | PROT_WRITE | PROT_EXEC,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+		       copy, size);
+		mprotect(code, size, PROT_READ | PROT_EXEC);
+	} else {
+		int fd = memfd_create("code", 0);
+
+		if (write(fd, copy, size) != (ssize_t)size || munmap(code, size) != 0 ||
+		    mmap(code, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fd, 0) != code)
+			_exit(1);
+	}
+}
 
 static int move_code(struct dl_phdr_info *object, size_t size, void *which)
 {
@@ -29,18 +54,16 @@ static int move_code(struct dl_phdr_info *object, size_t size, void *which)
 				  page_bytes - 1) &
 				 -page_bytes) -
 				start;
-		void *copy = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-				  -1, 0);
 
-		memcpy(copy, (void *)start, length);
-		mprotect(copy, length, PROT_READ | PROT_EXEC);
-		mremap(copy, length, length, MREMAP_FIXED | MREMAP_MAYMOVE, (void *)start);
+		replace((void *)start, length);
 	}
 	return 1;
 }
 
 int main(int argc, char **argv)
 {
+	if (argc > 3)
+		way = argv[3];
 	dl_iterate_phdr(move_code, argv[1]);
 	puts("ready");
 	fflush(stdout);

@@ -62,6 +62,8 @@ void attached_file_free(struct attacher *attacher, struct attached_file *file)
 	/* Until then a writer must wait, and new links to the inode would count calls twice. */
 	if (file->attachments.count > 0)
 		link_closer_wait(&attacher->closer);
+	if (file->is_watched)
+		code_copies_unwatch(attacher->copies, file->binary);
 	if (file->has_lease)
 		lease_give_up(file->binary->file->fd);
 	binary_detach(file->binary);
@@ -350,6 +352,8 @@ static int add_links(struct attacher *attacher, struct attached_file *file,
 				     .uses_multi = programs->uses_multi,
 				     .pid = attachment->pid};
 
+	if (!TAKE_LEAVING(file->is_watched, true))
+		code_copies_watch(attacher->copies, file->binary);
 	if (is_new && extend(attacher, file, &attachment->own, own) != 0 && errno != ESRCH)
 		return fail_to_attach(file, errno, err);
 

@@ -21,6 +21,7 @@ enum attachments_phase {
 struct attacher {
 	struct target *target;
 	struct probe_planner planner;
+	struct code_copies *copies;
 	struct leases *leases;
 	struct link_closer closer;
 	enum attachments_phase phase;
@@ -35,6 +36,8 @@ struct attached_file {
 	/* Fixed at the first attach, since two kinds at once would count calls twice. */
 	enum reach reach;
 	bool has_lease;
+	/* For copies of its code. */
+	bool is_watched;
 	/* Since when it has waited for a lease, unattached; or 0. */
 	int64_t refused_since_ns;
 	/* Sorted by pid. */

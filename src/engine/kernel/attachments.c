@@ -24,13 +24,16 @@ struct attachments *attachments_new(struct programs *programs, struct target *ta
 				    struct span_set *spans, const struct engine_options *options)
 {
 	struct attachments *attachments = NEW(struct attachments);
+	struct code_copies *copies = code_copies_new(
+		programs, target->options->kind != TARGET_PID || !target_has_settled(target));
 
 	attachments->spans = spans;
 	attachments->attacher = (struct attacher){
 		.target = target,
 		.planner = {programs, spans, &options->query, target->messages,
 			    kernel_nop_scheme()},
-		.leases = leases_new(),
+		.copies = copies,
+		.leases = leases_new(copies),
 		.may_shed = options->max_overhead > 0,
 	};
 	return attachments;
@@ -56,6 +59,7 @@ void attachments_free(struct attachments *attachments)
 		attached_file_free(&attachments->attacher, file);
 	VEC_FREE(attachments->files);
 	leases_free(attachments->attacher.leases);
+	code_copies_free(attachments->attacher.copies);
 	int_map_free(&attachments->library_users);
 	free(attachments);
 }
@@ -145,6 +149,32 @@ static int attach(struct attachments *attachments, struct binary *binary, struct
 	return 0;
 }
 
+static void report_moved(const struct attachments *attachments, const struct attached_file *file,
+			 const struct uprobe *probe, pid_t pid)
+{
+	struct gap_place place = {pid, file->binary->path,
+				  probe_span(probe, &attachments->attacher.planner)};
+
+	report_gap(
+		attachments->attacher.target->messages, place,
+		"%s is not timed in process %d: it has moved the code of %s to anonymous memory, which uprobes cannot reach; turn that off, or launch it with --engine inproc",
+		place.span, place.pid, place.path);
+}
+
+void attachments_report_copy(const struct attachments *attachments, pid_t pid,
+			     const struct copied_range *range)
+{
+	VEC_FOR (file, attachments->files) {
+		if (file->binary->real_inode != range->real_inode ||
+		    (file->reach != REACH_EVERYONE &&
+		     !follow_find(attachments->attacher.target, pid)))
+			continue;
+		VEC_FOR (probe, file->probes.list)
+			if (probe->file_offset - range->file_offset < range->size_bytes)
+				report_moved(attachments, file, probe, pid);
+	}
+}
+
 static void report_displaced(struct attachments *attachments, const struct process *process)
 {
 	struct messages *messages = attachments->attacher.target->messages;
@@ -159,17 +189,11 @@ static void report_displaced(struct attachments *attachments, const struct proce
 				"%s is not timed in process %d: overlayfs copied the file up after it was loaded; restart the process",
 				place.path, place.pid);
 		for (size_t i = 0; file && !displaced->was_copied_up && i < file->probes.list.count;
-		     i++) {
-			if (file_ranges_hold(&displaced->code,
-					     file->probes.list.items[i].file_offset))
-				continue;
-			place.span = probe_span(&file->probes.list.items[i],
-						&attachments->attacher.planner);
-			report_gap(
-				messages, place,
-				"%s is not timed in process %d: it has moved the code of %s to anonymous memory, which uprobes cannot reach; turn that off, or launch it with --engine inproc",
-				place.span, place.pid, place.path);
-		}
+		     i++)
+			if (!file_ranges_hold(&displaced->code,
+					      file->probes.list.items[i].file_offset))
+				report_moved(attachments, file, &file->probes.list.items[i],
+					     process->pid);
 	}
 }
 
@@ -231,7 +255,7 @@ static void report_unreached(struct attachments *attachments, const struct proce
 	if (has_breakpoints && process->signal == SIGTRAP)
 		warn_user(
 			messages,
-			"process %d died of SIGTRAP. A program that copies its own code (for huge pages, say) copies the kernel's breakpoints too; turn that off, or launch it with --engine inproc",
+			"process %d died of SIGTRAP. A program that copies its own code (for huge pages, say) copies the kernel's breakpoints too, and they could not be taken out; turn that off, or launch it with --engine inproc",
 			process->pid);
 }
 

@@ -21,6 +21,10 @@ int attachments_update(struct attachments *attachments, enum attachments_phase p
 
 void attachments_shed(struct attachments *attachments, uint32_t span);
 
+/* Reports the gaps of a process that now runs a copy of that code. */
+void attachments_report_copy(const struct attachments *attachments, pid_t pid,
+			     const struct copied_range *range);
+
 /* Whether the last update retired files, whose processes want another look. */
 bool attachments_has_retired_files(const struct attachments *attachments);
 /* For the end of a run: reports what was never attached. */

@@ -62,6 +62,9 @@ static int on_process_event(void *context, void *data, size_t size)
 		on_exec(engine, pid, size == sizeof(struct exec_event) ? data : NULL);
 	else if (event->change == PROCESS_LOST_THREAD)
 		follow_lost_thread(engine->target, pid, (pid_t)event->lost_tid);
+	else if (event->change == PROCESS_COPIED_CODE)
+		attachments_report_copy(engine->attachments, pid,
+					&((struct copy_event *)data)->range);
 	else
 		follow_exit(engine->target, pid, (int)event->signal);
 	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;

@@ -13,9 +13,7 @@
 #include "base/clock.h"
 #include "core/portable.h"
 
-#define KEEPER_PERIOD_NS (250 * NS_PER_MS)
-
-enum { MAX_KEPT_FDS = 1 << 20, NOT_KEPT = 0, BEING_CLOSED = -1 };
+enum { KEEPER_PERIOD_MS = 250, MAX_KEPT_FDS = 1 << 20, NOT_KEPT = 0, BEING_CLOSED = -1 };
 
 /* Shared with the keeper. Whoever takes an entry out owns that descriptor. */
 struct kept_fds {
@@ -26,22 +24,10 @@ struct kept_fds {
 
 struct leases {
 	int signals;
-	/* NULL until the first lease. */
+	struct code_copies *copies;
 	struct kept_fds *kept;
 	pid_t keeper;
 };
-
-struct leases *leases_new(void)
-{
-	struct leases *leases = NEW(struct leases);
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGIO);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	leases->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-	return leases;
-}
 
 void leases_free(struct leases *leases)
 {
@@ -49,8 +35,7 @@ void leases_free(struct leases *leases)
 		kill(leases->keeper, SIGKILL);
 		waitpid(leases->keeper, NULL, __WALL);
 	}
-	if (leases->kept)
-		munmap(leases->kept, sizeof(*leases->kept));
+	munmap(leases->kept, sizeof(*leases->kept));
 	close_at_scope_end(&leases->signals);
 	free(leases);
 }
@@ -114,7 +99,7 @@ __attribute__((noreturn)) static void keep(const struct leases *leases, pid_t tr
 	prctl(PR_SET_NAME, "lease keeper");
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	while (getppid() == tracer) {
-		sleep_ns(KEEPER_PERIOD_NS);
+		code_copies_serve(leases->copies, KEEPER_PERIOD_MS);
 		for (int fd = 0; fd < LOAD_ONCE(leases->kept->end); fd++)
 			if (LOAD_ONCE(leases->kept->file_of[fd]) == fd + 1 && lease_is_broken(fd))
 				detach_file(leases, fd);
@@ -134,6 +119,20 @@ static void start_keeper(struct leases *leases)
 		keep(leases, tracer);
 }
 
+struct leases *leases_new(struct code_copies *copies)
+{
+	struct leases *leases = NEW(struct leases);
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGIO);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	leases->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	leases->copies = copies;
+	start_keeper(leases);
+	return leases;
+}
+
 static void entrust(struct leases *leases, int fd, int file_fd)
 {
 	if (fd >= MAX_KEPT_FDS)
@@ -147,8 +146,6 @@ bool lease_take(struct leases *leases, int file_fd)
 {
 	if (fcntl(file_fd, F_SETLEASE, F_RDLCK) != 0)
 		return false;
-	if (!leases->kept)
-		start_keeper(leases);
 	entrust(leases, file_fd, file_fd);
 	return true;
 }
@@ -170,7 +167,7 @@ static bool keeper_is_alive(const struct leases *leases)
 
 void lease_reclaim(struct leases *leases, int fd)
 {
-	if (!leases->kept || fd >= MAX_KEPT_FDS)
+	if (fd >= MAX_KEPT_FDS)
 		return;
 	for (int *entry = &leases->kept->file_of[fd], seen;
 	     (seen = LOAD_ONCE(*entry)) != NOT_KEPT;) {

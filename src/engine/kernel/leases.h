@@ -2,15 +2,17 @@
  * If a file is overwritten in place (cp does that), the kernel would put our breakpoints at the old
  * offsets of the new code. A lease makes the writer wait until we have detached, but for 45 seconds
  * at most. So a keeper process shares our descriptors, and detaches for us while we are stopped.
+ * It also cleans copies of code, which must not wait for us either.
  */
 #pragma once
 
+#include "engine/kernel/code_copies.h"
 #include "engine/kernel/uprobe.h"
 
 struct leases;
 
-/* Blocks SIGIO, by which the kernel warns of a writer. */
-struct leases *leases_new(void);
+/* Starts the keeper. Blocks SIGIO, by which the kernel warns of a writer. */
+struct leases *leases_new(struct code_copies *copies);
 void leases_free(struct leases *leases);
 
 /* Readable when a writer has come. leases_take_signals empties it, and says whether one has. */

@@ -79,6 +79,7 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	if (!skeleton)
 		return -errno;
 	skeleton->rodata->config = *settings;
+	skeleton->rodata->config.page_bytes = (uint32_t)getpagesize();
 	bpf_map__set_max_entries(skeleton->maps.counters,
 				 settings->hit.is_labelled ? 3 * settings->span_room + MAX_LABELS
 							   : settings->span_room);
@@ -92,6 +93,8 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 		bpf_map__set_max_entries(skeleton->maps.slow_events, SLOW_EVENT_BYTES);
 	bpf_program__set_autoload(skeleton->progs.on_switch, settings->finds_slow_calls);
 	bpf_program__set_autoattach(skeleton->progs.tell_inode, false);
+	bpf_program__set_autoattach(skeleton->progs.before_memory_lock, false);
+	bpf_program__set_autoattach(skeleton->progs.before_any_call, false);
 	if (programs->uses_multi)
 		bpf_program__set_expected_attach_type(
 			skeleton->progs.on_site, (enum bpf_attach_type)ATTACH_TYPE_UPROBE_MULTI);

@@ -30,6 +30,14 @@ int64_t ask_clock_offset_ns(const struct programs *programs)
 	return llabs(offset_ns) > narrowest_ns ? offset_ns : 0;
 }
 
+bool ask_if_memory_locks_are_cheap(const struct programs *programs)
+{
+	int program_fd = bpf_program__fd(programs->skeleton->progs.tell_if_memory_locks_are_cheap);
+	LIBBPF_OPTS(bpf_test_run_opts, run);
+
+	return bpf_prog_test_run_opts(program_fd, &run) == 0 && run.retval;
+}
+
 uint64_t ask_real_inode(void *programs, pid_t tid, uint64_t address)
 {
 	struct spans_bpf *skeleton = ((struct programs *)programs)->skeleton;
