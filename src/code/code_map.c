@@ -21,12 +21,20 @@ void code_map_open(struct code_map *map, const struct elf_file *file, const symb
 void code_map_free(struct code_map *map)
 {
 	sections_free(&map->sections);
+	checked_code_free(&map->checked);
 	VEC_FREE(map->unwind_entries);
 	dwarf_cfi_end(TAKE(map->unwind_rules));
 	int_map_free(&map->outlined);
 	VEC_FREE(map->outlines);
 	VEC_FREE(map->recent_bytes);
 	int_map_free(&map->relocated_slots);
+}
+
+const struct checked_code *code_map_checked(struct code_map *map)
+{
+	if (!TAKE_LEAVING(map->has_read_checked, true))
+		checked_code_read(&map->checked, map->file);
+	return &map->checked;
 }
 
 static uint64_t rule_of(uint64_t base_register, uint64_t offset)

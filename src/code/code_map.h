@@ -6,6 +6,7 @@
 #include "base/int_map.h"
 #include "code/instruction.h"
 #include "code/unwind_table.h"
+#include "elf/checked_code.h"
 #include "elf/symbols.h"
 
 enum { MAX_FUNCTION_BYTES = 16 << 20 };
@@ -26,6 +27,8 @@ struct code_map {
 	/* By the address of a slot of the GOT that the dynamic linker fills. */
 	struct int_map relocated_slots;
 	bool has_read_slots;
+	bool has_read_checked;
+	struct checked_code checked;
 };
 
 enum frame_shape {
@@ -45,6 +48,9 @@ struct listing {
 /* `file` and `symbols` must outlive the map. */
 void code_map_open(struct code_map *map, const struct elf_file *file, const symbol_table *symbols);
 void code_map_free(struct code_map *map);
+
+/* Reads it on first use. */
+const struct checked_code *code_map_checked(struct code_map *map);
 
 enum frame_shape code_map_frame_at(const struct code_map *map, uint64_t address);
 /* Equal for places at which the stack may be alike, and 0 if nothing is known. */

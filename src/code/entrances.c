@@ -294,9 +294,13 @@ static void search_gap(struct search *search, struct code_part gap, struct code_
 			if (instruction->is_padding && instruction->address == padded_end)
 				padded_end += instruction->length;
 	}
-	/* No-ops before unknown code may be part of it. */
+	/* No-ops before unknown code may be part of it, and a hash covers padding too. */
+	bool is_spare = padded_end == gap.end &&
+			!checked_code_overlaps(code_map_checked(search->entrances->map), gap.start,
+					       gap.end);
+
 	if (before)
-		before->padded_end = padded_end == gap.end ? gap.end : gap.start;
+		before->padded_end = is_spare ? gap.end : gap.start;
 	if (padded_end < gap.end)
 		scan_unknown_code(search, gap, NULL);
 }

@@ -300,6 +300,15 @@ static const char *add_exits(struct body *body, const struct listing *part, func
 	return NULL;
 }
 
+static const char *check_unhashed(struct code_map *map, struct code_part part)
+{
+	const struct checked_code *checked = code_map_checked(map);
+
+	return checked->may_be_anywhere || checked_code_overlaps(checked, part.start, part.end)
+		       ? CHECKED_CODE_OBSTACLE
+		       : NULL;
+}
+
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points)
 {
 	struct body body CLEANUP_IN_PLACE(body_free) = {.map = map, .start = start};
@@ -307,7 +316,7 @@ const char *find_function_points(struct code_map *map, uint64_t start, function_
 	size_t count_before = points->count;
 
 	FOR_EACH_PART (part, &body)
-		obstacle = obstacle ?: check_references(&body, part);
+		obstacle = obstacle ?: check_unhashed(map, part->part) ?: check_references(&body, part);
 	if (obstacle)
 		return obstacle;
 	body.entry = choose_entry(&body);

@@ -29,6 +29,7 @@ void binary_release(struct binary *binary)
 	if (binary->patches)
 		close(binary->patches - 1);
 	site_list_free(&binary->list);
+	checked_code_free(&binary->checked);
 	site_list_free(&binary->functions);
 	free(binary->path);
 	free(binary);
@@ -216,6 +217,8 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->path = copy_string(path);
 	binary->status = status;
 	binary->list = list;
+	if (list.sites.count > 0)
+		checked_code_read(&binary->checked, file);
 	binary->is_native = elf_is_native(file);
 	binary->is_rust = elf_is_by_rustc(file);
 	if (source->functions && binary->is_native && !is_our_agent(path))

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/messages.h"
+#include "elf/checked_code.h"
 #include "elf/debug_info.h"
 #include "elf/symbols.h"
 #include "notes.h"
@@ -50,6 +51,8 @@ struct binary {
 	 */
 	struct elf_file *file;
 	struct site_list list;
+	/* Read only if it has notes. */
+	struct checked_code checked;
 	/* Those of the functions that were asked for. */
 	struct site_list functions;
 	/* What the in-process engine last made of it: a descriptor plus one, and a hash of the

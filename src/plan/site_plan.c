@@ -289,9 +289,32 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 	plan_role(plan, arguments, span, sites, count, probe->role, query);
 }
 
+static bool has_checked_site(const struct binary *binary, const struct span *span)
+{
+	VEC_FOR (probe, span->probes) {
+		size_t count;
+		const struct site *sites =
+			site_list_find(&binary->list, probe->provider, probe->name, &count);
+
+		for (size_t i = 0; i < count; i++)
+			if (checked_code_overlaps(&binary->checked, sites[i].address,
+						  sites[i].address + 1))
+				return true;
+	}
+	return false;
+}
+
 static void plan_span(site_plan *plan, struct arguments arguments, const struct span *span,
 		      const struct query *query)
 {
+	const struct binary *binary = arguments.binary;
+
+	if (binary->checked.ranges.count > 0 && has_checked_site(binary, span)) {
+		report_gap(arguments.messages,
+			   (struct gap_place){.path = binary->path, .span = span->id},
+			   "%s is not timed in %s: " CHECKED_CODE_OBSTACLE, span->id, binary->path);
+		return;
+	}
 	VEC_FOR (probe, span->probes)
 		plan_probe(plan, arguments, span, probe, query);
 }
