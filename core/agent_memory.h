@@ -26,6 +26,9 @@ enum {
 	BLOCK_ALIGNMENT = 64,
 	OWNED_WAYS = KEY_WAYS / 2,
 	MAX_NOTICES = 64,
+	/* rust_perf counts as stopped once it has left out five beats. */
+	BEAT_PERIOD_MS = 50,
+	LONGEST_SILENCE_MS = 5 * BEAT_PERIOD_MS,
 	/* Views are whole numbers of these. */
 	VIEW_UNIT_BYTES = 1024 * 1024,
 	LARGEST_SHARED_BYTES = 2047 * VIEW_UNIT_BYTES,
@@ -175,6 +178,10 @@ struct shared_memory {
 	uint32_t processes_used;
 	uint32_t threads_used;
 	uint32_t notices_lost;
+	/* rust_perf raises the first while it runs. An agent copies it to the second if it stays.
+	 */
+	uint64_t beats;
+	uint64_t last_beat;
 	struct recording_losses losses;
 	struct notice notices[MAX_NOTICES];
 	struct process_slot processes[MAX_AGENT_PROCESSES];

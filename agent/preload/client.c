@@ -5,14 +5,19 @@
 #include <linux/prctl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "agent/preload/loader.h"
+#include "agent/runtime/heartbeat.h"
 #include "agent/runtime/sandbox.h"
 #include "agent/runtime/text.h"
 
 enum {
-	PATIENCE_SECONDS = 3,
+	NAP_MS = 2,
+	/* For a rust_perf that runs, and for one of which that is not known. */
+	PATIENCE_MS = 60000,
+	BLIND_PATIENCE_MS = 3000,
 	SOCKET_KIND = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK,
 	SEND_FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT,
 	RECEIVE_FLAGS = MSG_CMSG_CLOEXEC | MSG_DONTWAIT,
@@ -110,6 +115,8 @@ void vouch_for_filters(void)
 		{SYS_nanosleep},
 		{SYS_sched_yield},
 		{SYS_clock_gettime, CLOCK_MONOTONIC},
+		{SYS_clock_gettime, CLOCK_REALTIME},
+		{SYS_newfstatat},
 	};
 	struct agent_address *given = (void *)client_address_in(initial_environment());
 	uint32_t count = inherited_filters + sandbox_filter_count();
@@ -148,17 +155,42 @@ bool client_send(struct client *client, struct request *request, int file)
 	return !client->has_given_up;
 }
 
+/* Before there is shared memory, the time of the socket's file tells of the last beat. */
+static bool is_worth_joining(int waited_ms)
+{
+	struct sockaddr_un name;
+	struct stat status = {0};
+	struct timespec now = {0};
+
+	agent_socket_address(address.name, true, &name);
+	if (safe_syscall(SYS_newfstatat, AT_FDCWD, (long)name.sun_path, (long)&status, 0, 0) != 0 ||
+	    safe_syscall(SYS_clock_gettime, CLOCK_REALTIME, (long)&now, 0, 0, 0) != 0)
+		return waited_ms < BLIND_PATIENCE_MS;
+	return (now.tv_sec - status.st_mtim.tv_sec) * 1000 +
+		       (now.tv_nsec - status.st_mtim.tv_nsec) / 1000000 <
+	       LONGEST_SILENCE_MS;
+}
+
 static bool wait_for_reply(int connection)
 {
 	struct pollfd readable = {.fd = connection, .events = POLLIN};
-	struct timespec patience = {PATIENCE_SECONDS, 0};
-	long ready;
+	struct beat_watch watch = {0};
 
-	/* The kernel counts the time down across signals. */
-	do
-		ready = safe_syscall(SYS_ppoll, (long)&readable, 1, (long)&patience, 0, 0);
-	while (ready == -EINTR);
-	return ready > 0;
+	for (int waited_ms = 0; waited_ms < PATIENCE_MS; waited_ms += NAP_MS) {
+		struct timespec nap = {0, NAP_MS * 1000000L};
+		long ready;
+
+		/* The kernel counts the time down across signals. */
+		do
+			ready = safe_syscall(SYS_ppoll, (long)&readable, 1, (long)&nap, 0, 0);
+		while (ready == -EINTR);
+		if (ready != 0)
+			return ready > 0;
+		if (!(runtime.news ? watch_beats(&watch, NAP_MS * 1000)
+				   : is_worth_joining(waited_ms)))
+			break;
+	}
+	return false;
 }
 
 void *client_ask(struct client *client, struct request *request, int file, struct reply *reply)

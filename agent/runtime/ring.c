@@ -3,12 +3,14 @@
 #include <linux/prctl.h>
 #include <sys/syscall.h>
 
+#include "agent/runtime/heartbeat.h"
+
 enum {
 	/* For signal handlers that come between a check for room and its use. */
 	SPARE_ITEMS = 256,
 	NAP_NS = 100000,
 	SPINS_IN_A_NAP = 400000,
-	/* Two to four seconds. */
+	/* Two to four seconds, for a writer that runs and still takes nothing. */
 	MAX_NAPS = 20000,
 };
 
@@ -40,9 +42,11 @@ static uint64_t full_at(struct thread_state *thread)
 static bool wait_for_writer(struct thread_state *thread)
 {
 	static const struct timespec nap = {0, NAP_NS};
+	struct beat_watch watch = {0};
 
 	for (int naps = 0; LOAD_ONCE(thread->ring.shared->head) >= full_at(thread); naps++) {
-		if (thread->ring.is_dropping || naps == MAX_NAPS || !tracer_is_there())
+		if (thread->ring.is_dropping || naps == MAX_NAPS ||
+		    !watch_beats(&watch, NAP_NS / 1000))
 			return false;
 		if (safe_syscall(SYS_nanosleep, (long)&nap, 0, 0, 0, 0) < 0)
 			for (int spin = 0; spin < SPINS_IN_A_NAP; spin++)

@@ -10,7 +10,7 @@ load ../trace_helpers
 	needs_root
 	for ENGINE in inproc kernel; do
 		expect_unharmed trace -b in,out -f '^(in|out)side$' -- "$TARGETS/checked"
-		expect_counts "checked:out=10 fn:outside=10"
+		expect_counts "fn:outside=10 checked:out=10"
 		expect_gaps "checked checked:in|checked fn:inside"
 	done
 }
@@ -20,4 +20,28 @@ load ../trace_helpers
 	gcc -O2 -s -rdynamic -I"$ROOT/include" -o stripped "$ROOT/tests/targets/checked.c"
 	run -1 "$RUST_PERF" -f outside -- ./stripped
 	expect_contains "$output" 'cannot time "outside" safely: the program checks'
+}
+
+@test "no new process waits for a stopped rust_perf, and each is a gap" {
+	mkfifo fifo
+	start log "$RUST_PERF" --engine inproc --format json -o out.json -b work -- sh -c '
+		"$0" plain; kill -STOP $PPID
+		for _ in 1 2 3 4 5 6 7 8 9 10; do "$0" plain; done
+		echo over; read -r _ <fifo' "$TARGETS/awkward"
+	PATIENCE_SECONDS=10 eventually grep -q over log
+	kill -CONT "$PID"
+	echo >fifo
+	wait "$PID"
+	expect_totals count=100
+	expect_equal "$(of gap 'map(.pid) | unique | length')" 10
+}
+
+# bats test_tags=tools
+@test "a new process waits for a rust_perf that is only busy" {
+	gcc -shared -fPIC -include sys/syscall.h -include unistd.h -o slow.so -xc - <<<'int accept4(int fd, void *a, void *b, int flags) {
+		static int count; if (++count == 3) usleep(3300000); return syscall(SYS_accept4, fd, a, b, flags); }'
+	RUN_AS=(env LD_PRELOAD="$PWD/slow.so")
+	ENGINE=inproc trace -b work -- sh -c '"$0" plain; "$0" plain' "$TARGETS/awkward"
+	expect_totals count=200
+	expect_gaps ""
 }

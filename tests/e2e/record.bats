@@ -169,13 +169,13 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_contains "$output" "No space left"
 }
 
-@test "when the writer is stopped the agent waits, then drops, and the loss is counted" {
+@test "when the writer is stopped the agent drops events, and the loss is counted" {
 	start log "$RUST_PERF" record sh -c 'exec "$0" endless stop' "$CALLS"
 	eventually grep -q ready log
 	kill -STOP "$PID"
 	sleep 0.2
 	touch stop
-	eventually grep -q "done" log
+	PATIENCE_SECONDS=2 eventually grep -q "done" log
 	kill -CONT "$PID"
 	wait "$PID"
 	expect_contains "$(cat log)" "events were lost"

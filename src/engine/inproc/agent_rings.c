@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "core/agent_rings.h"
+#include "engine/inproc/heartbeat.h"
 
 /* A place that was taken this long ago, and that later ones have passed, will not be filled. */
 #define HOLE_PATIENCE_NS (100 * NS_PER_MS)
@@ -25,6 +26,8 @@ _Static_assert(TICK_MASK == UINT64_MAX >> STAMP_TIME_SHIFT, "the scale must wrap
 struct agent_rings {
 	const struct agent_memory *memory;
 	struct shared_memory *shared;
+	/* Its own, since a running process has no other. */
+	struct heartbeat *heartbeat;
 	struct tick_scale scale;
 	bool counts_ticks;
 	struct agent_calls *calls;
@@ -43,6 +46,7 @@ struct agent_rings *agent_rings_new(const struct agent_memory *memory,
 
 	rings->memory = memory;
 	rings->shared = memory->shared;
+	rings->heartbeat = heartbeat_start(memory->shared, NULL);
 	rings->counts_ticks = clock->kind == CLOCK_BY_TICKS;
 	if (rings->counts_ticks)
 		tick_scale_begin(&rings->scale, clock->first, clock->ns_per_tick);
@@ -61,6 +65,7 @@ void agent_rings_free(struct agent_rings *rings)
 {
 	if (!rings)
 		return;
+	heartbeat_stop(rings->heartbeat);
 	tick_scale_free(&rings->scale);
 	span_events_free(&rings->spans);
 	free(rings);

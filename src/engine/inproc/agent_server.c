@@ -48,6 +48,8 @@ static int listen_at_name(struct agent_server *server, bool is_path)
 	umask(mask);
 	if (result != 0)
 		return -1;
+	if (is_path)
+		server->path = copy_string(address.sun_path);
 	server->listeners[is_path] = TAKE_FD(listener);
 	return listen(server->listeners[is_path], SOMAXCONN) == 0
 		       ? watch(server, server->listeners[is_path])
@@ -75,12 +77,9 @@ void agent_server_free(struct agent_server *server)
 	VEC_FOR (connection, server->connections)
 		close(*connection);
 	VEC_FREE(server->connections);
-	if (server->listeners[true] >= 0) {
-		struct sockaddr_un address;
-
-		agent_socket_address(server->address.name, true, &address);
-		unlink(address.sun_path);
-	}
+	if (server->path)
+		unlink(server->path);
+	free(server->path);
 	close_at_scope_end(&server->listeners[0]);
 	close_at_scope_end(&server->listeners[1]);
 	close_at_scope_end(&server->epoll_fd);

@@ -11,6 +11,8 @@ struct agent_server {
 	int epoll_fd;
 	/* The abstract socket, and the one with a path, which may be -1. */
 	int listeners[2];
+	/* Of that one, or NULL. */
+	char *path;
 	struct agent_address address;
 	VEC(int) connections;
 };

@@ -21,6 +21,7 @@
 #include "engine/inproc/agent_rings.h"
 #include "engine/inproc/agent_server.h"
 #include "engine/inproc/agent_tracking.h"
+#include "engine/inproc/heartbeat.h"
 #include "engine/inproc/hook_cost.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
@@ -40,6 +41,7 @@ struct inproc_engine {
 	const struct engine_options *options;
 	struct agent_memory *memory;
 	struct agent_server *server;
+	struct heartbeat *heartbeat;
 	struct agent_clock clock;
 	struct hook_cost hook_cost;
 	struct agent_calls calls;
@@ -386,6 +388,7 @@ static void free_engine(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 
+	heartbeat_stop(engine->heartbeat);
 	agent_tracking_free(&engine->tracking);
 	agent_rings_free(engine->rings);
 	agent_calls_free(&engine->calls);
@@ -484,6 +487,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	prepare_environment(engine, agent_path);
 	if (target_fork_command(target, err) != 0)
 		return NULL;
+	engine->heartbeat = heartbeat_start(engine->memory->shared, engine->server->path);
 	explain(target->messages, "the agent is %s, and its clock is the %s", agent_path,
 		agent_clock_name(&engine->clock));
 	base->fd = engine->server->epoll_fd;
