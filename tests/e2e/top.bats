@@ -120,6 +120,46 @@ expect_restored() {
 	expect_equal "$(cat seen)" "brand-new none"
 }
 
+@test "a terminal that stops reading holds up neither the tracing nor the command" {
+	cat >program <<-END
+		#!/bin/sh
+		$TARGETS/awkward plain
+		until [ -e gate ]; do sleep 0.01; done
+		$TARGETS/awkward plain
+		touch over
+		read -r _ <fifo
+	END
+	chmod +x program
+	mkfifo fifo
+	open LC_ALL=C.UTF-8 "-b work -- ./program"
+	expect_shown '^awkward:work '
+	terminal send-keys C-s
+	sleep 0.1
+	terminal send-keys '?'
+	sleep 0.3
+	touch gate
+	PATIENCE_SECONDS=3 eventually test -e over
+	terminal send-keys C-q
+	expect_shown 'reverse the order'
+	run ! shows gap
+	echo >fifo
+	expect_restored 0
+}
+
+@test "Ctrl-Z gives the terminal back, and fg takes it again" {
+	terminal new-session -d -x 80 -y 24 "PS1='ready> ' timeout --foreground 60 sh -i"
+	terminal send-keys "$RUST_PERF top -i 0.1 -- $BUILD/examples/test1" Enter
+	expect_shown '^test1:add'
+	terminal send-keys C-z
+	expect_shown Stopped
+	expect_equal "$(terminal display -p '#{alternate_on}')" 0
+	terminal send-keys fg Enter
+	expect_shown '^test1:add'
+	terminal send-keys q
+	expect_shown '^ready> *$'
+	terminal kill-server
+}
+
 @test "with no terminal it says what to use" {
 	expect_error 1 "needs a terminal" top -- "$BUILD/examples/test1"
 }

@@ -1,11 +1,20 @@
+/*
+ * ncurses waits whenever the terminal does not read, as after Ctrl-S, and the run loop must not. So
+ * a thread of its own does all that touches the terminal. It paints the latest frame that it was
+ * handed, and passes the keys back through a pipe.
+ */
 #include "view/top/screen.h"
 
 #include <curses.h>
+#include <fcntl.h>
 #include <langinfo.h>
 #include <locale.h>
 #include <math.h>
 #include <poll.h>
+#include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 #include <termios.h>
 #include <unistd.h>
@@ -19,6 +28,16 @@
 
 EMBED_TEXT(xterm_description, "xterm-256color");
 
+struct piece {
+	int row;
+	int column;
+	int width;
+	enum ink ink;
+	char *text;
+};
+
+typedef VEC(struct piece) frame;
+
 /* ncurses has one screen, and a signal handler can reach nothing else. */
 static struct {
 	bool is_open;
@@ -27,7 +46,23 @@ static struct {
 	bool has_colour;
 	struct termios modes;
 	char leaving[256];
-} terminal;
+
+	bool has_painter;
+	pthread_t painter;
+	int keys[2];
+	/* Readable when there is a frame to paint, or the screen is to be closed. */
+	int work_fd;
+	/* The run loop's own, with the size that the screen had when it was begun. */
+	frame being_drawn;
+	int drawn_rows;
+	int drawn_width;
+	/* The lock is for the rest. */
+	pthread_mutex_t lock;
+	frame to_paint;
+	bool is_closing;
+	int rows;
+	int width;
+} terminal = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Servers often know no newer terminal, and containers none at all. Most are like xterm. */
 static bool can_fill_screen(void)
@@ -60,17 +95,10 @@ static void restore_suddenly(void)
 		tcsetattr(STDIN_FILENO, TCSANOW, &terminal.modes);
 }
 
-void screen_open(void)
+static void take_terminal(void)
 {
 	const char *no_colour = getenv("NO_COLOR");
 
-	/* A launched command has its environment by now. */
-	if (terminal.is_unknown) {
-		setenv("TERM", "xterm-256color", true);
-		setenv("TERMINFO", xterm_description, true);
-	}
-	setlocale(LC_CTYPE, "");
-	terminal.is_unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	tcgetattr(STDIN_FILENO, &terminal.modes);
 	initscr();
 	for (const char *const *part = (const char *[]){exit_attribute_mode, keypad_local,
@@ -81,7 +109,6 @@ void screen_open(void)
 			 sizeof(terminal.leaving) - strlen(terminal.leaving), "%s",
 			 *part ? *part : "");
 	terminal.is_open = true;
-	before_sudden_exit(restore_suddenly);
 	cbreak();
 	noecho();
 	curs_set(0);
@@ -96,35 +123,6 @@ void screen_open(void)
 	}
 }
 
-void screen_close(void)
-{
-	if (terminal.is_open)
-		endwin();
-	terminal.is_open = false;
-}
-
-int screen_rows(void)
-{
-	return LINES;
-}
-
-int screen_columns(void)
-{
-	return COLS;
-}
-
-void screen_clear(void)
-{
-	erase();
-}
-
-void screen_show(void)
-{
-	/* A terminal that was stopped with Ctrl-S must not hold the run up. */
-	if (poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, 0) > 0)
-		refresh();
-}
-
 /* A question mark for each character that the locale lacks. */
 static void reduce_to_ascii(char *text)
 {
@@ -136,14 +134,15 @@ static void reduce_to_ascii(char *text)
 	*to = '\0';
 }
 
-void screen_put(int row, int column, int width, enum ink ink, const char *text)
+static void paint_piece(const struct piece *piece)
 {
 	static const attr_t styles[] = {
 		[INK_HEADING] = A_BOLD, [INK_CHOSEN] = A_REVERSE, [INK_WARNING] = A_BOLD};
-	int room = MIN(abs(width), COLS - column);
-	char *shown CLEANUP(free) = copy_string(text);
+	int room = MIN(abs(piece->width), COLS - piece->column);
+	char *shown = piece->text;
+	enum ink ink = piece->ink;
 
-	if (room <= 0 || row < 0 || row >= LINES)
+	if (room <= 0 || piece->row < 0 || piece->row >= LINES)
 		return;
 	if (!terminal.is_unicode)
 		reduce_to_ascii(shown);
@@ -152,8 +151,8 @@ void screen_put(int row, int column, int width, enum ink ink, const char *text)
 	int padding = room - (int)text_columns(shown);
 
 	attrset(styles[ink] | (terminal.has_colour && ink >= INK_CHART ? COLOR_PAIR(ink) : 0));
-	mvprintw(row, column, "%*s%s%*s", width < 0 ? padding : 0, "", shown,
-		 width < 0 ? 0 : padding, "");
+	mvprintw(piece->row, piece->column, "%*s%s%*s", piece->width < 0 ? padding : 0, "", shown,
+		 piece->width < 0 ? 0 : padding, "");
 }
 
 const char *screen_bar(double share)
@@ -172,7 +171,7 @@ const char *screen_shade(double share)
 	return shades[terminal.is_unicode][share > 0 ? (int)ceil(4 * MIN(share, 1)) : 0];
 }
 
-int screen_read_key(void)
+static int read_key(void)
 {
 	static const int keys[][2] = {
 		{KEY_UP, SCREEN_UP},
@@ -200,4 +199,157 @@ int screen_read_key(void)
 		if (key == keys[i][0])
 			return keys[i][1];
 	return key > 0xff ? SCREEN_OTHER : key;
+}
+
+static void frame_free(frame *pieces)
+{
+	VEC_FOR (piece, *pieces)
+		free(piece->text);
+	VEC_FREE(*pieces);
+}
+
+/* False if the run loop does not get it. */
+static bool pass_key(int key)
+{
+	pthread_mutex_lock(&terminal.lock);
+	terminal.rows = LINES;
+	terminal.width = COLS;
+	pthread_mutex_unlock(&terminal.lock);
+	return write(terminal.keys[1], &key, sizeof(key)) > 0;
+}
+
+/* False if the screen is to be closed. */
+static bool paint_latest(void)
+{
+	eventfd_t ignored;
+
+	eventfd_read(terminal.work_fd, &ignored);
+	pthread_mutex_lock(&terminal.lock);
+
+	frame pieces CLEANUP_IN_PLACE(frame_free) = TAKE_LEAVING(terminal.to_paint, (frame){0});
+	bool is_closing = terminal.is_closing;
+
+	pthread_mutex_unlock(&terminal.lock);
+	if (pieces.count > 0) {
+		erase();
+		VEC_FOR (piece, pieces)
+			paint_piece(piece);
+		refresh();
+	}
+	return !is_closing;
+}
+
+/* Those that ncurses handles must reach its thread, and the rest must wake the run loop. */
+static sigset_t signals_of_ncurses(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGWINCH);
+	sigaddset(&signals, SIGTSTP);
+	sigaddset(&signals, SIGTTIN);
+	sigaddset(&signals, SIGTTOU);
+	return signals;
+}
+
+static void *run_painter(void *unused)
+{
+	struct pollfd inputs[] = {{terminal.work_fd, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}};
+	sigset_t signals = signals_of_ncurses();
+	bool has_terminal = true;
+
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	take_terminal();
+	pass_key(SCREEN_OTHER);
+	while (paint_latest()) {
+		for (int key; has_terminal && (key = read_key()) != KEY_NONE;)
+			has_terminal = !pass_key(key) || key != SCREEN_GONE;
+		poll(inputs, has_terminal ? 2 : 1, -1);
+	}
+	endwin();
+	terminal.is_open = false;
+	return NULL;
+}
+
+int screen_open(void)
+{
+	sigset_t signals = signals_of_ncurses();
+	sigset_t all;
+	sigset_t before;
+
+	/* A launched command has its environment by now. */
+	if (terminal.is_unknown) {
+		setenv("TERM", "xterm-256color", true);
+		setenv("TERMINFO", xterm_description, true);
+	}
+	setlocale(LC_CTYPE, "");
+	terminal.is_unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+	before_sudden_exit(restore_suddenly);
+	terminal.work_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	terminal.has_painter = terminal.work_fd >= 0 &&
+			       pipe2(terminal.keys, O_CLOEXEC | O_NONBLOCK) == 0 &&
+			       pthread_create(&terminal.painter, NULL, run_painter, NULL) == 0;
+	sigorset(&before, &before, &signals);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	checked(terminal.has_painter ? &terminal : NULL);
+	return terminal.keys[0];
+}
+
+void screen_close(void)
+{
+	sigset_t signals = signals_of_ncurses();
+
+	if (!TAKE_LEAVING(terminal.has_painter, false))
+		return;
+	pthread_mutex_lock(&terminal.lock);
+	terminal.is_closing = true;
+	pthread_mutex_unlock(&terminal.lock);
+	eventfd_write(terminal.work_fd, 1);
+	pthread_join(terminal.painter, NULL);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	close(terminal.work_fd);
+	close(terminal.keys[0]);
+	close(terminal.keys[1]);
+}
+
+int screen_rows(void)
+{
+	return terminal.drawn_rows;
+}
+
+int screen_columns(void)
+{
+	return terminal.drawn_width;
+}
+
+void screen_clear(void)
+{
+	frame_free(&terminal.being_drawn);
+	pthread_mutex_lock(&terminal.lock);
+	terminal.drawn_rows = terminal.rows;
+	terminal.drawn_width = terminal.width;
+	pthread_mutex_unlock(&terminal.lock);
+}
+
+void screen_put(int row, int column, int width, enum ink ink, const char *text)
+{
+	*VEC_ADD(terminal.being_drawn) = (struct piece){row, column, width, ink, copy_string(text)};
+}
+
+void screen_show(void)
+{
+	pthread_mutex_lock(&terminal.lock);
+	frame_free(&terminal.to_paint);
+	terminal.to_paint = TAKE_LEAVING(terminal.being_drawn, (frame){0});
+	pthread_mutex_unlock(&terminal.lock);
+	eventfd_write(terminal.work_fd, 1);
+}
+
+int screen_read_key(void)
+{
+	int key;
+
+	return read(terminal.keys[0], &key, sizeof(key)) == sizeof(key) ? key : KEY_NONE;
 }

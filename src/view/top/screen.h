@@ -23,9 +23,12 @@ enum screen_key {
 
 /* Fails if there is no terminal that can do it. Changes nothing. */
 int screen_check(struct error *err);
-void screen_open(void);
+/* Returns a descriptor that is readable when there is a key. */
+int screen_open(void);
+/* Only this waits for the terminal. */
 void screen_close(void);
 
+/* As they were at the last screen_clear. */
 int screen_rows(void);
 int screen_columns(void);
 void screen_clear(void);

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -105,10 +104,14 @@ static int table_lines(const struct top *top)
 
 static void draw(struct top *top)
 {
+	screen_clear();
+	/* A key will tell when the terminal is ready. */
+	if (screen_rows() == 0)
+		return;
+
 	size_t chosen = arrange(top);
 	size_t lines = (size_t)table_lines(top);
 
-	screen_clear();
 	top->first_visible =
 		MIN(MAX(top->first_visible + lines, chosen + 1), MAX(top->shown.count, lines)) -
 		lines;
@@ -210,9 +213,7 @@ static void begin(struct view *base, const struct run_info *run)
 	top->board.has_allocations = run->counts_allocations;
 	top->wall_ns = run->start_wall_ns;
 	base->messages->is_quiet = true;
-	base->input_fd = STDIN_FILENO;
-	screen_open();
-	draw(top);
+	base->input_fd = screen_open();
 }
 
 static int show_interval(struct view *base, const struct snapshot *interval,
