@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <linux/mman.h>
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
 
@@ -19,6 +20,7 @@ enum restriction { RESTRICTS_NOTHING, ADDS_FILTER, FORBIDS_CLOCK };
 
 static int (*real_prctl)(int option, ...);
 static long (*real_syscall)(long number, ...);
+static int (*real_madvise)(uintptr_t start, size_t size, int advice);
 
 static enum restriction restriction_of_prctl(int option, long mode)
 {
@@ -87,10 +89,46 @@ __attribute__((noinline)) static long restricting_syscall(long number, long a, l
 	return result;
 }
 
+typedef int adviser(uintptr_t start, size_t size, int advice);
+
+/* Dropped code comes back as it is in its file. So patched pages stay, which the program cannot
+ * tell. */
+static int advise_around_patches(adviser *advise, uintptr_t start, size_t size, int advice)
+{
+	enum { DONTNEED_LOCKED = 24 };
+	uintptr_t end = start + size;
+	uintptr_t hooked = loader_hooked_page();
+
+	if ((advice != MADV_DONTNEED && advice != DONTNEED_LOCKED) || start != page_start(start) ||
+	    end <= start)
+		return advise(start, size, advice);
+	for (uintptr_t kept; start < end; start = kept + runtime.page_bytes) {
+		kept = first_patched_page((struct range){
+			start, hooked && hooked >= start && hooked < end ? hooked : end});
+		if (kept == end)
+			return advise(start, end - start, advice);
+		if (kept > start && advise(start, kept - start, advice) != 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int hooked_madvise(uintptr_t start, size_t size, int advice)
+{
+	return advise_around_patches(real_madvise, start, size, advice);
+}
+
+static int advise_by_syscall(uintptr_t start, size_t size, int advice)
+{
+	return (int)real_syscall(SYS_madvise, start, size, advice);
+}
+
 static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 	if ((int)number == SYS_prctl || (int)number == SYS_seccomp)
 		return restricting_syscall((int)number, a, b, c, d, e);
+	if ((int)number == SYS_madvise)
+		return advise_around_patches(advise_by_syscall, (uintptr_t)a, (size_t)b, (int)c);
 	return real_syscall(number, a, b, c, d, e, f);
 }
 
@@ -260,6 +298,7 @@ struct import_hook choose_libc_hook(const char *name, const void *context)
 {
 	static const struct named_hook hooks[] = {
 		{"prctl", {hooked_prctl, &real_prctl}},
+		{"madvise", {hooked_madvise, &real_madvise}},
 		{"syscall", {hooked_syscall, &real_syscall}},
 		{"_dl_find_object", {hooked_find_object, &real_find_object}},
 		{0},

@@ -1,5 +1,5 @@
-/* Hooks on what the agent must know of, seccomp and exec, and on the unwinder's search for rules.
- */
+/* Hooks on what the agent must know of, such as seccomp and exec, and on the search for unwind
+ * rules. */
 #pragma once
 
 #include "agent/preload/imports.h"

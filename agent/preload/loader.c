@@ -20,6 +20,7 @@ struct namespace_debug {
 };
 
 static const struct namespace_debug *first_namespace;
+static uintptr_t hooked_page;
 
 bool loader_begin(void)
 {
@@ -90,11 +91,18 @@ bool loader_call_on_changes(void (*hook)(void))
 	unsigned char *body = empty_function_body(function, hook);
 	bool can_write = body && protect_code(&linker, true);
 
-	if (can_write)
+	if (can_write) {
 		write_jump(body, hook);
+		hooked_page = page_start((uintptr_t)body);
+	}
 	if (body)
 		protect_code(&linker, false);
 	return can_write;
+}
+
+uintptr_t loader_hooked_page(void)
+{
+	return hooked_page;
 }
 
 uintptr_t dynamic_value(const struct link_map *map, long tag)

@@ -19,6 +19,8 @@ bool loader_is_consistent(void);
  * It takes the place of the empty function where debuggers put their breakpoint.
  */
 bool loader_call_on_changes(void (*hook)(void));
+/* The page of code that this has changed, or 0. */
+uintptr_t loader_hooked_page(void);
 
 /* False if its headers are not in memory. */
 bool loader_describe(const struct link_map *map, struct loaded_object *object);

@@ -48,7 +48,8 @@ static bool is_as_we_left_it(const struct known_object *known)
 	void *const *slot = known->rebinding.slot;
 
 	return !known->object.segments ||
-	       (known->object.bias == known->map->l_addr && patches_are_in_place(&known->object) &&
+	       (known->object.bias == known->map->l_addr &&
+		(loader_hooked_page() || patches_are_in_place(&known->object)) &&
 		(!slot || (is_mapped_as(&known->object, (uintptr_t)slot, sizeof(*slot), PF_R) &&
 			   *slot == known->rebinding.function)));
 }

@@ -10,6 +10,7 @@
 
 #include "agent/calls/call_hooks.h"
 #include "agent/preload/objects.h"
+#include "agent/runtime/memory.h"
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/ring.h"
 
@@ -124,8 +125,11 @@ __attribute__((constructor)) static void start(void)
 
 __attribute__((destructor)) static void on_process_end(void)
 {
-	if (agent.state == RUNNING)
-		ring_tell_time(own_thread());
+	if (agent.state != RUNNING)
+		return;
+	ring_tell_time(own_thread());
+	if (tracer_is_there() && patches_were_dropped())
+		post_notice(NOTICE_PATCHES_DROPPED, "");
 }
 
 void on_object_start(void) EXPORTED_AS("__gmon_start__");

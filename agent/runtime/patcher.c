@@ -19,6 +19,9 @@ struct patch_area {
 	size_t mapped_bytes;
 	/* The news that its hooks were last retired by. */
 	uint64_t known_news;
+	/* Whole pages, with a bit for each that has an edit. */
+	struct range reach;
+	unsigned char edited_pages[];
 };
 
 #define FOR_EACH_HOOK(hook, area, first, end)                                     \
@@ -30,7 +33,7 @@ struct patch_area {
 
 static struct patch_area *areas;
 static bool may_hold_unloaded_objects;
-/* Those in find_stub_state, which cannot take the lock. */
+/* Those that look through the areas without the lock. */
 static uint32_t searchers;
 
 void patch_lock(void)
@@ -191,12 +194,30 @@ static bool rewrite_code(const struct patch_area *area, bool patches, bool may_b
 	return is_writable;
 }
 
+static size_t page_number(const struct patch_area *area, uintptr_t address)
+{
+	return (address - area->reach.start) / runtime.page_bytes;
+}
+
+static void mark_edited_pages(struct patch_area *area)
+{
+	FOR_EACH_EDIT (edit, area->file) {
+		uintptr_t place = (uintptr_t)place_of(&area->object, edit);
+
+		for (size_t page = page_number(area, place);
+		     edit->size && page <= page_number(area, place + edit->size - 1); page++)
+			area->edited_pages[page / 8] |= 1 << page % 8;
+	}
+}
+
 bool patch_object(const struct loaded_object *object, const struct patch_file *file,
 		  size_t file_bytes, bool may_be_running)
 {
-	struct range reach = {object->bias + file->reach_start, object->bias + file->reach_end};
+	struct range reach = {page_start(object->bias + file->reach_start),
+			      page_end(object->bias + file->reach_end + MAX_EDIT_BYTES)};
 	size_t used = file->hooks_offset + file->hook_bytes;
-	size_t size = page_end(used + sizeof(struct patch_area));
+	size_t size = page_end(used + sizeof(struct patch_area) +
+			       (reach.end - reach.start) / runtime.page_bytes / 8 + 1);
 	unsigned char *stubs =
 		can_patch(object, file, may_be_running) ? map_near(reach, size) : NULL;
 
@@ -205,7 +226,9 @@ bool patch_object(const struct loaded_object *object, const struct patch_file *f
 
 	struct patch_area *area = (void *)(stubs + used);
 
-	*area = (struct patch_area){areas, *object, file, file_bytes, stubs, size, UINT64_MAX};
+	*area = (struct patch_area){areas, *object, file,	file_bytes,
+				    stubs, size,    UINT64_MAX, reach};
+	mark_edited_pages(area);
 	copy_stubs(area);
 	if (!link_hooks(area) ||
 	    !safe_mprotect((uintptr_t)stubs, file->hooks_offset, PROT_READ | PROT_EXEC) ||
@@ -242,6 +265,47 @@ bool patches_are_in_place(const struct loaded_object *object)
 						    edit->size);
 	}
 	return true;
+}
+
+uintptr_t first_patched_page(struct range range)
+{
+	__sync_fetch_and_add(&searchers, 1);
+	for (const struct patch_area *area = LOAD_ONCE(areas); area; area = LOAD_ONCE(area->next)) {
+		for (uintptr_t at = range.start > area->reach.start ? range.start
+								    : area->reach.start;
+		     at < range.end && at < area->reach.end; at += runtime.page_bytes) {
+			size_t page = page_number(area, at);
+
+			if (area->edited_pages[page / 8] >> page % 8 & 1)
+				range.end = at;
+		}
+	}
+	__sync_fetch_and_sub(&searchers, 1);
+	return range.end;
+}
+
+static bool has_lost_an_edit(const struct patch_area *area)
+{
+	FOR_EACH_EDIT (edit, area->file)
+		if (edit->size &&
+		    bytes_equal(place_of(&area->object, edit), edit->before, edit->size) &&
+		    !has_idle_hook(area, edit))
+			return true;
+	return false;
+}
+
+bool patches_were_dropped(void)
+{
+	bool were_dropped = false;
+
+	/* A signal handler may end the process while its thread has the lock. */
+	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
+		return false;
+	for (const struct patch_area *area = areas; area && !may_hold_unloaded_objects;
+	     area = area->next)
+		were_dropped |= has_lost_an_edit(area);
+	patch_unlock(may_hold_unloaded_objects);
+	return were_dropped;
 }
 
 static struct stub_state state_at(const struct patch_area *area, uint32_t offset)

@@ -19,6 +19,11 @@ bool patch_object(const struct loaded_object *object, const struct patch_file *f
 		  size_t file_bytes, bool may_be_running);
 /* False if `object` is not the one that was patched, but a fresh copy at the same address. */
 bool patches_are_in_place(const struct loaded_object *object);
+/* The range's end if it has none. The range starts at a page. It needs no lock. */
+uintptr_t first_patched_page(struct range range);
+/* Whether a patched page is again as in its file. It takes the lock itself, if that is free, and
+ * makes no system call. */
+bool patches_were_dropped(void);
 /* For an object that was unloaded. */
 void forget_patches(const struct loaded_object *object);
 /* Lets the code be written, or not. */

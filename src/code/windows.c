@@ -9,6 +9,7 @@ enum {
 	/* How far a window is grown to take in a hook, before a new one is tried. */
 	CHEAP_GROWTH = 4,
 	MAX_GROWTH = 16,
+	PAGE_BYTES = 4096,
 };
 
 /* What a window may do, from the safest and cheapest to the last resort. */
@@ -169,6 +170,12 @@ static void reset(struct layout *layout)
 		*written_at(layout, at) = int_map_get(&layout->used_padding, at);
 }
 
+/* Whether one patch may rely on both bytes. */
+static bool go_together(const struct layout *layout, uint64_t one, uint64_t other)
+{
+	return !layout->keeps_to_pages || one / PAGE_BYTES == other / PAGE_BYTES;
+}
+
 static bool can_move(const struct layout *layout, uint32_t index, struct liberty liberty)
 {
 	return !window_of(layout, index) &&
@@ -251,21 +258,25 @@ static uint32_t find_last(const struct layout *layout, uint32_t first, uint32_t 
 static bool is_spare(const struct layout *layout, uint64_t address)
 {
 	uint32_t index = index_around(layout, address);
+	const struct window *window = window_of(layout, index);
 
 	return !*written_at(layout, address) &&
-	       (window_of(layout, index) || has_flag(layout, index, SLOT_DEAD));
+	       (window ? go_together(layout, code_of(layout)[window->first].address, address)
+		       : has_flag(layout, index, SLOT_DEAD));
 }
 
 /* Where a short door's island may begin. */
 struct island_wish {
 	struct code_part reach;
 	uint64_t frame_rule;
+	uint64_t door;
 };
 
 /* A signal handler that unwinds from an island must find the door's stack there, or no rule. */
 static bool suits(const struct layout *layout, struct island_wish wish, uint64_t island)
 {
-	return part_holds(wish.reach, island) &&
+	return part_holds(wish.reach, island) && go_together(layout, wish.door, island) &&
+	       go_together(layout, wish.door, island + LONG_DOOR - 1) &&
 	       (code_map_frame_rule(layout->entrances->map, island) ?: wish.frame_rule) ==
 		       wish.frame_rule;
 }
@@ -346,7 +357,7 @@ static bool carve(struct layout *layout, struct island_wish wish)
 		uint64_t address = code_of(layout)[i].address;
 
 		if (address + LONG_DOOR < wish.reach.start || address >= wish.reach.end ||
-		    !can_move(layout, i, liberty))
+		    !can_move(layout, i, liberty) || !go_together(layout, wish.door, address))
 			continue;
 		if (i > 0 && window_of(layout, i - 1) && suits(layout, wish, address) &&
 		    grow_to(layout, i, 1, liberty))
@@ -364,7 +375,8 @@ static bool find_island(struct layout *layout, size_t number)
 {
 	uint64_t door = code_of(layout)[layout->windows.items[number].first].address;
 	struct island_wish wish = {{door + SHORT_DOOR + INT8_MIN, door + SHORT_DOOR + INT8_MAX + 1},
-				   code_map_frame_rule(layout->entrances->map, door)};
+				   code_map_frame_rule(layout->entrances->map, door),
+				   door};
 	uint64_t island = take_spare_bytes(layout, wish) ?: borrow_padding(layout, wish);
 
 	while (!island && carve(layout, wish))
@@ -386,9 +398,10 @@ void layout_claim_padding(struct layout *layout)
 				*int_map_place(&layout->used_padding, at) = 1;
 }
 
-static bool is_long_jump(const struct instruction *jump)
+static bool can_aim_jump(const struct layout *layout, const struct instruction *jump)
 {
-	return jump->length - jump->distance_at == sizeof(int32_t);
+	return jump->length - jump->distance_at == sizeof(int32_t) &&
+	       go_together(layout, jump->address, jump->address + jump->length - 1);
 }
 
 static bool needs_door(const struct layout *layout, uint32_t index)
@@ -408,8 +421,9 @@ static bool try_to_cover(struct layout *layout, uint32_t index, struct liberty l
 			return add_window(layout, first, index, 0);
 
 		uint32_t last = find_last(layout, first, index, liberty.door_bytes, liberty);
+		uint64_t door = code_of(layout)[first].address;
 
-		if (last != NO_INDEX)
+		if (last != NO_INDEX && go_together(layout, door, door + liberty.door_bytes - 1))
 			return add_window(layout, first, last, liberty.door_bytes);
 		if (first == 0 || !can_hide(layout, first, liberty))
 			break;
@@ -442,6 +456,7 @@ static bool can_aim_call(const struct layout *layout, uint32_t index)
 	const struct instruction *call = &code_of(layout)[index];
 
 	return call->flow == FLOW_CALL && call->target && call->length <= LONG_DOOR + 1 &&
+	       go_together(layout, call->address, call->address + call->length - 1) &&
 	       call->length - call->distance_at == sizeof(int32_t);
 }
 
@@ -517,7 +532,8 @@ static bool redirect_jumps(struct layout *layout, uint32_t *failed_index)
 			continue;
 		window_of(layout, index)->is_shared = true;
 		*failed_index = index;
-		if (!is_long_jump(&code_of(layout)[i]) && !try_to_cover(layout, i, liberties[0]) &&
+		if (!can_aim_jump(layout, &code_of(layout)[i]) &&
+		    !try_to_cover(layout, i, liberties[0]) &&
 		    !try_to_cover(layout, i, liberties[1]))
 			return false;
 	}
@@ -634,9 +650,16 @@ const char *lay_out_region(struct layout *layout, const struct entrances *entran
 		if (instruction->touches_target &&
 		    part_holds(layout->listing.part, instruction->target))
 			return "it has data among its code";
-	if (!lay_out_x86(layout, noted, liberties, hooks, count, failed))
-		return NULL;
-	return lay_out_x86(layout, noted, long_doors_first, hooks, count, failed);
+	for (int tries_left = 1; tries_left >= 0; tries_left--) {
+		layout->keeps_to_pages = tries_left;
+		obstacle =
+			lay_out_x86(layout, noted, liberties, hooks, count, failed)
+				? lay_out_x86(layout, noted, long_doors_first, hooks, count, failed)
+				: NULL;
+		if (!obstacle)
+			break;
+	}
+	return obstacle;
 }
 
 bool lay_out_no_op(struct layout *layout, const struct elf_file *file, struct hook_request *hooks,

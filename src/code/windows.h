@@ -90,6 +90,9 @@ struct layout {
 	/* The bytes of padding between regions that hold doors and islands of earlier layouts. */
 	struct int_map used_padding;
 	VEC(struct window) windows;
+	/* Each patch lies in one page with all that it relies on, so the program may drop any page.
+	 */
+	bool keeps_to_pages;
 	/* One for each byte: a door or an island lies there. */
 	VEC(bool) is_written;
 };

@@ -45,3 +45,24 @@ load ../trace_helpers
 	expect_totals count=200
 	expect_gaps ""
 }
+
+@test "code that the program drops from memory is still timed, or else a gap" {
+	ENGINE=inproc
+	for way in madvise syscall; do
+		expect_unharmed trace -b work -f step -- "$TARGETS/dropper" $way
+		expect_counts "fn:step=20 dropper:work=20"
+		expect_gaps ""
+		record_unharmed "$TARGETS/dropper" $way
+		expect_equal "$(figure step .calls)" 20
+	done
+	expect_unharmed trace -b work -- "$TARGETS/dropper" inline
+	expect_counts dropper:work=10
+	expect_contains "$(of gap 'map(.reason)')" "dropped patched code"
+}
+
+@test "a program may drop any one page of its patched code" {
+	for function in cramped straddling; do
+		ENGINE=inproc expect_unharmed trace -f $function -- "$TARGETS/dropper" each_page
+	done
+	record_unharmed "$TARGETS/dropper" each_page
+}

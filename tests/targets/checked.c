@@ -23,12 +23,22 @@ int outside(int value);
 #else
 #define RETURN_ZERO "mov w0, 0\nret\n"
 #endif
-#define FUNCTION(name)                                                       \
+/* clang-format off */
+#define FUNCTION(name) \
 	".type " name ", %function\n" name ":\n.cfi_startproc\n" RETURN_ZERO \
 	".cfi_endproc\n.size " name ", . - " name "\n"
 
-__asm__(".section .text.sorted.1, \"ax\"\n.balign 64\n" FUNCTION("tiny") "prefix_BORINGSSL_bcm_text_start:\n" FUNCTION("first_inside") ".balign 64\n" FUNCTION(
-	"second_inside") ".section .text.sorted.3, \"ax\"\nprefix_BORINGSSL_bcm_text_end:\n" FUNCTION("after") ".text\n");
+__asm__(".section .text.sorted.1, \"ax\"\n.balign 64\n"
+	FUNCTION("tiny")
+	"prefix_BORINGSSL_bcm_text_start:\n"
+	FUNCTION("first_inside")
+	".balign 64\n"
+	FUNCTION("second_inside")
+	".section .text.sorted.3, \"ax\"\n"
+	"prefix_BORINGSSL_bcm_text_end:\n"
+	FUNCTION("after")
+	".text\n");
+/* clang-format on */
 
 __attribute__((noinline, section(".text.sorted.2"))) int inside(int value)
 {

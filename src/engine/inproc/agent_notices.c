@@ -54,6 +54,10 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			messages, process,
 			"a process has more than %d threads with hits, and the calls of the rest are dropped; launch it (-- ./program), or use --engine kernel",
 			MAX_SEAT_THREADS);
+	else if (kind == NOTICE_PATCHES_DROPPED)
+		report_gap(
+			messages, process,
+			"a process has dropped patched code from its memory with a system call of its own, and later calls there were missed; use --engine kernel");
 	else
 		report_gap(
 			messages, process,
