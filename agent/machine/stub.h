@@ -53,7 +53,7 @@ void write_jump(unsigned char *at, const void *destination);
  * one of `real_exec_functions`. They lie EXEC_THUNK_BYTES apart.
  */
 #define EXEC_THUNK_BYTES 16
-#define EXEC_THUNK_NUMBERS "0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14"
+#define EXEC_THUNK_NUMBERS "0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16"
 void exec_thunks(void);
 /* A variadic argument of such a call. */
 uintptr_t saved_argument(const uintptr_t *saved, size_t index);

@@ -109,6 +109,7 @@ void vouch_for_filters(void)
 		{SYS_munmap},
 		{SYS_getpid},
 		{SYS_getppid},
+		{SYS_rt_sigprocmask},
 		{SYS_gettid},
 		{SYS_prctl, PR_GET_NAME},
 		{SYS_process_vm_readv},

@@ -5,10 +5,12 @@
 #include <linux/limits.h>
 #include <linux/mman.h>
 #include <linux/prctl.h>
+#include <linux/sched.h>
 #include <linux/seccomp.h>
 
 #include "agent/machine/stub.h"
 #include "agent/preload/client.h"
+#include "agent/preload/vfork.h"
 #include "agent/runtime/memory.h"
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/text.h"
@@ -135,7 +137,17 @@ static long hooked_syscall(long number, long a, long b, long c, long d, long e, 
 enum { OF_THE_PROGRAM = -1, AFTER_THE_WORDS = -2 };
 
 /* How a function names its program. A descriptor is the first argument. */
-enum naming { BY_PATH, BY_SEARCH, BY_DESCRIPTOR, BY_DESCRIPTOR_AND_PATH, ALWAYS_THE_SHELL };
+enum naming {
+	BY_PATH,
+	BY_SEARCH,
+	BY_DESCRIPTOR,
+	BY_DESCRIPTOR_AND_PATH,
+	ALWAYS_THE_SHELL,
+	NO_PROGRAM
+};
+
+/* The child that it makes in our memory. libc's own child runs only libc's code. */
+enum child { NO_CHILD, CHILD_OF_LIBC, CHILD_OF_VFORK, CHILD_OF_CLONE };
 
 /* In the order of EXEC_THUNK_NUMBERS. The numbers are those of arguments. */
 static const struct exec_function {
@@ -143,22 +155,25 @@ static const struct exec_function {
 	size_t path;
 	int environment;
 	enum naming naming;
+	enum child child;
 } exec_functions[] = {
-	{"execve", 0, 2, BY_PATH},
-	{"execv", 0, OF_THE_PROGRAM, BY_PATH},
-	{"execvp", 0, OF_THE_PROGRAM, BY_SEARCH},
-	{"execvpe", 0, 2, BY_SEARCH},
-	{"execl", 0, OF_THE_PROGRAM, BY_PATH},
-	{"execlp", 0, OF_THE_PROGRAM, BY_SEARCH},
-	{"execle", 0, AFTER_THE_WORDS, BY_PATH},
-	{"fexecve", 0, 2, BY_DESCRIPTOR},
-	{"execveat", 1, 3, BY_DESCRIPTOR_AND_PATH},
-	{"posix_spawn", 1, 5, BY_PATH},
-	{"posix_spawnp", 1, 5, BY_SEARCH},
-	{"pidfd_spawn", 1, 5, BY_PATH},
-	{"pidfd_spawnp", 1, 5, BY_SEARCH},
-	{"system", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL},
-	{"popen", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL},
+	{"execve", 0, 2, BY_PATH, NO_CHILD},
+	{"execv", 0, OF_THE_PROGRAM, BY_PATH, NO_CHILD},
+	{"execvp", 0, OF_THE_PROGRAM, BY_SEARCH, NO_CHILD},
+	{"execvpe", 0, 2, BY_SEARCH, NO_CHILD},
+	{"execl", 0, OF_THE_PROGRAM, BY_PATH, NO_CHILD},
+	{"execlp", 0, OF_THE_PROGRAM, BY_SEARCH, NO_CHILD},
+	{"execle", 0, AFTER_THE_WORDS, BY_PATH, NO_CHILD},
+	{"fexecve", 0, 2, BY_DESCRIPTOR, NO_CHILD},
+	{"execveat", 1, 3, BY_DESCRIPTOR_AND_PATH, NO_CHILD},
+	{"posix_spawn", 1, 5, BY_PATH, CHILD_OF_LIBC},
+	{"posix_spawnp", 1, 5, BY_SEARCH, CHILD_OF_LIBC},
+	{"pidfd_spawn", 1, 5, BY_PATH, CHILD_OF_LIBC},
+	{"pidfd_spawnp", 1, 5, BY_SEARCH, CHILD_OF_LIBC},
+	{"system", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL, CHILD_OF_LIBC},
+	{"popen", 0, OF_THE_PROGRAM, ALWAYS_THE_SHELL, CHILD_OF_LIBC},
+	{"vfork", 0, 0, NO_PROGRAM, CHILD_OF_VFORK},
+	{"clone", 0, 0, NO_PROGRAM, CHILD_OF_CLONE},
 };
 
 enum { EXEC_FUNCTIONS = sizeof(exec_functions) / sizeof(*exec_functions) };
@@ -232,9 +247,8 @@ static long open_as_named(enum naming naming, int descriptor, const char *path)
 }
 
 /* A program that will have no agent cannot say so itself. */
-void before_exec(uint32_t number, const uintptr_t *saved)
+static void announce_program(const struct exec_function *function, const uintptr_t *saved)
 {
-	const struct exec_function *function = &exec_functions[number];
 	const char *path = path_of(function, saved);
 	char *const *environment = environment_of(function, saved);
 
@@ -258,6 +272,33 @@ void before_exec(uint32_t number, const uintptr_t *saved)
 		post_notice(NOTICE_EXEC_IN_SANDBOX, path);
 	client_disconnect(&client);
 	safe_close(fd);
+}
+
+static void expect_child(enum child child, const void *function, const uintptr_t *saved)
+{
+	/* A signal handler may come first, and in libc also the function's own calls. */
+	enum { HITS_BEFORE_VFORK = 16, HITS_BEFORE_SPAWN = 256 };
+	uintptr_t flags =
+		child == CHILD_OF_CLONE ? saved_argument(saved, 2) : CLONE_VM | CLONE_VFORK;
+
+	if (!tracer_is_there() || (flags & (CLONE_VM | CLONE_SETTLS | CLONE_THREAD)) != CLONE_VM ||
+	    !(child == CHILD_OF_LIBC ? has_patches_around(function)
+				     : runtime.recording.has_calls || has_patches_around(NULL)))
+		return;
+	if (flags & CLONE_VFORK)
+		expect_waited_child(child == CHILD_OF_LIBC ? HITS_BEFORE_SPAWN : HITS_BEFORE_VFORK);
+	else
+		expect_concurrent_child();
+}
+
+void before_exec(uint32_t number, const uintptr_t *saved)
+{
+	const struct exec_function *function = &exec_functions[number];
+
+	if (function->naming != NO_PROGRAM)
+		announce_program(function, saved);
+	if (function->child)
+		expect_child(function->child, real_exec_functions[number], saved);
 }
 
 /* The start of glibc's `struct dl_find_object`, which its headers have only from 2.35. */

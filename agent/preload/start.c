@@ -10,6 +10,7 @@
 
 #include "agent/calls/call_hooks.h"
 #include "agent/preload/objects.h"
+#include "agent/preload/vfork.h"
 #include "agent/runtime/memory.h"
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/ring.h"
@@ -33,6 +34,7 @@ static __thread struct thread_state this_thread __attribute__((tls_model("initia
 
 static void on_thread_end(void *unused)
 {
+	end_waited_child();
 	runtime_leave_thread(&this_thread);
 }
 
@@ -127,6 +129,7 @@ __attribute__((destructor)) static void on_process_end(void)
 {
 	if (agent.state != RUNNING)
 		return;
+	end_waited_child();
 	ring_tell_time(own_thread());
 	if (tracer_is_there() && patches_were_dropped())
 		post_notice(NOTICE_PATCHES_DROPPED, "");

@@ -87,7 +87,7 @@ SHARED uint32_t hit_thread(struct hit *hit)
 
 SHARED uint32_t hit_pid(struct hit *hit)
 {
-	return runtime.identity->pid;
+	return process_id(hit->thread);
 }
 
 SHARED uint32_t hit_tid(struct hit *hit)

@@ -19,6 +19,8 @@ struct patch_area {
 	size_t mapped_bytes;
 	/* The news that its hooks were last retired by. */
 	uint64_t known_news;
+	/* All of the object's. */
+	struct range code;
 	/* Whole pages, with a bit for each that has an edit. */
 	struct range reach;
 	unsigned char edited_pages[];
@@ -194,6 +196,19 @@ static bool rewrite_code(const struct patch_area *area, bool patches, bool may_b
 	return is_writable;
 }
 
+static struct range code_of(const struct loaded_object *object)
+{
+	struct range code = {0};
+
+	for (size_t i = 0; i < object->segment_count; i++) {
+		struct range range = segment_range(object, &object->segments[i]);
+
+		if (object->segments[i].p_type == PT_LOAD && (object->segments[i].p_flags & PF_X))
+			code = (struct range){code.start ?: range.start, range.end};
+	}
+	return code;
+}
+
 static size_t page_number(const struct patch_area *area, uintptr_t address)
 {
 	return (address - area->reach.start) / runtime.page_bytes;
@@ -226,8 +241,8 @@ bool patch_object(const struct loaded_object *object, const struct patch_file *f
 
 	struct patch_area *area = (void *)(stubs + used);
 
-	*area = (struct patch_area){areas, *object, file,	file_bytes,
-				    stubs, size,    UINT64_MAX, reach};
+	*area = (struct patch_area){areas,	*object,	 file, file_bytes, stubs, size,
+				    UINT64_MAX, code_of(object), reach};
 	mark_edited_pages(area);
 	copy_stubs(area);
 	if (!link_hooks(area) ||
@@ -265,6 +280,19 @@ bool patches_are_in_place(const struct loaded_object *object)
 						    edit->size);
 	}
 	return true;
+}
+
+bool has_patches_around(const void *function)
+{
+	const struct patch_area *area;
+
+	__sync_fetch_and_add(&searchers, 1);
+	for (area = LOAD_ONCE(areas);
+	     area && function &&
+	     ((uintptr_t)function < area->code.start || (uintptr_t)function >= area->code.end);)
+		area = LOAD_ONCE(area->next);
+	__sync_fetch_and_sub(&searchers, 1);
+	return area;
 }
 
 uintptr_t first_patched_page(struct range range)
@@ -399,7 +427,9 @@ SLOW_PATH bool take_news(const struct hook *hook)
 {
 	uint64_t news = __atomic_load_n(runtime.news, __ATOMIC_ACQUIRE);
 
-	if (retire_hooks(hook) && (news & FUTEX_TID_MASK))
+	if (is_concurrent_child(own_thread()))
+		return false;
+	if (retire_hooks(hook) && (news & FUTEX_TID_MASK) && !runtime.has_concurrent_child)
 		runtime.known_news = news;
 	return tracer_is_there() && !hook->is_idle;
 }

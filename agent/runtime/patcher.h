@@ -19,6 +19,9 @@ bool patch_object(const struct loaded_object *object, const struct patch_file *f
 		  size_t file_bytes, bool may_be_running);
 /* False if `object` is not the one that was patched, but a fresh copy at the same address. */
 bool patches_are_in_place(const struct loaded_object *object);
+/* Whether the object with that function has patches; for NULL, whether any has. It needs no lock.
+ */
+bool has_patches_around(const void *function);
 /* The range's end if it has none. The range starts at a page. It needs no lock. */
 uintptr_t first_patched_page(struct range range);
 /* Whether a patched page is again as in its file. It takes the lock itself, if that is free, and

@@ -30,7 +30,7 @@ static void open_ring(struct thread_state *thread)
 	thread->ring.name[0] = thread->ring.name[1] = 0;
 	thread->ring.is_introduced = thread->ring.is_dropping = false;
 	COMPILER_BARRIER();
-	thread->ring.generation = thread->generation;
+	thread->ring.generation = runtime.identity->generation;
 }
 
 static uint64_t full_at(struct thread_state *thread)
@@ -73,14 +73,26 @@ static void introduce_thread(struct thread_state *thread)
 	uint64_t tid = thread_id(thread);
 
 	thread->ring.first_head = thread->ring.shared->head;
-	ring_put(thread, ITEM_THREAD, runtime_now(), (uint64_t)runtime.identity->pid << 32 | tid);
+	ring_put(thread, ITEM_THREAD, runtime_now(), (uint64_t)process_id(thread) << 32 | tid);
 	thread->ring.is_introduced = true;
+}
+
+bool is_concurrent_child(const struct thread_state *thread)
+{
+	static bool was_told;
+
+	if (thread->sharing != SHARED_AT_ONCE || !has_slot(thread) || !pid_if_child())
+		return false;
+	post_notice_once(&was_told, NOTICE_CONCURRENT_CHILD);
+	return true;
 }
 
 bool ring_make_room(struct thread_state *thread)
 {
-	if (!tracer_is_there())
+	if (!tracer_is_there() || is_concurrent_child(thread))
 		return false;
+	if (thread->sharing == SHARED_IN_TURN)
+		take_thread_slot(thread);
 	if (!thread->ring.generation || thread->ring.generation != runtime.identity->generation)
 		open_ring(thread);
 	if (!thread->ring.shared) {
@@ -98,6 +110,9 @@ bool ring_make_room(struct thread_state *thread)
 		ring_put(thread, ITEM_LOSS, runtime_now(), 0);
 	thread->ring.is_dropping = false;
 	tell_name(thread, false);
+	/* The limit stays 0, since each event must ask whose it is. */
+	if (thread->sharing)
+		return true;
 
 	/* Threads name themselves early, so look again each time that the count has doubled. */
 	uint64_t next_look = 2 * thread->ring.shared->head - thread->ring.first_head;

@@ -11,6 +11,10 @@ SHARED bool ring_has_room(struct thread_state *thread)
 		      thread->ring.limit && thread->ring.shared->head < thread->ring.limit);
 }
 
+/* Whether the caller is a child that runs beside the thread. Its hits are a gap, which this posts.
+ */
+bool is_concurrent_child(const struct thread_state *thread);
+
 /* Waits a bounded time for the writer. If that fails, it counts one event as lost. */
 bool ring_make_room(struct thread_state *thread);
 

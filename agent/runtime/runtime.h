@@ -18,6 +18,8 @@ enum { VIEW_SIZE_MASK = 0xfff };
 /* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
 typedef void site_handler(void);
 
+struct thread_state;
+
 struct runtime {
 	struct shared_memory *shared;
 	/* The largest mapping of it: its address, and its size in VIEW_UNIT_BYTES. */
@@ -40,6 +42,11 @@ struct runtime {
 	uint64_t generations;
 	/* If set, called when a thread takes a slot, so that runtime_leave_thread will run. */
 	void (*on_new_thread)(void);
+	/* For a state that is SHARED_IN_TURN: makes it the caller's. False if that needs a new
+	 * slot. */
+	bool (*find_owner)(struct thread_state *thread);
+	/* Some state is SHARED_AT_ONCE, so every hit goes to take_news. */
+	bool has_concurrent_child;
 	/* Set if calls are recorded. */
 	site_handler *(*handler_for_call)(const struct hook *hook);
 };
@@ -101,7 +108,6 @@ SLOW_PATH void handle_allocator(const struct hook *hook, const uint64_t *registe
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);
-struct thread_state;
 
 /* Abandons the open spans of a thread that is ending or gone, and frees its slot. */
 void runtime_leave_thread(struct thread_state *thread);

@@ -87,6 +87,11 @@ static struct thread_slot *claim_thread_slot(void)
 
 SLOW_PATH void take_thread_slot(struct thread_state *thread)
 {
+	if (thread->sharing == SHARED_IN_TURN && runtime.find_owner(thread))
+		return;
+	thread->sharing = NOT_SHARED;
+	thread->child_pid = 0;
+
 	bool has_process = LOAD_ONCE(runtime.identity->number) || take_process_slot();
 	struct thread_slot *slot = has_process && !thread->is_shared ? claim_thread_slot() : NULL;
 

@@ -40,6 +40,9 @@ struct allocator_visit {
 	uint32_t onward_kinds;
 };
 
+/* Whether a child may run on the thread's storage: see agent/preload/vfork.h. */
+enum sharing { NOT_SHARED, SHARED_IN_TURN, SHARED_AT_ONCE };
+
 struct thread_state {
 	/* Valid while `generation` is the process's. NULL if there was no room. */
 	struct thread_block *block;
@@ -53,6 +56,9 @@ struct thread_state {
 	uint32_t open_spans;
 	/* It stands for all threads that found no memory for their own, and so gets no slot. */
 	bool is_shared;
+	uint8_t sharing;
+	/* Of the child that has this state now, or 0. */
+	uint32_t child_pid;
 	/* Its latest tracked call that is still open. */
 	struct call_key innermost;
 	struct allocation_counts allocated;
@@ -61,6 +67,19 @@ struct thread_state {
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];
 };
+
+/* 0 in the process itself. */
+SHARED uint32_t pid_if_child(void)
+{
+	long pid = safe_syscall(SYS_getpid, 0, 0, 0, 0, 0);
+
+	return pid > 0 && pid != runtime.identity->pid ? (uint32_t)pid : 0;
+}
+
+SHARED uint32_t process_id(const struct thread_state *thread)
+{
+	return thread->child_pid ?: runtime.identity->pid;
+}
 
 SHARED uintptr_t thread_pointer(void)
 {

@@ -66,3 +66,32 @@ load ../trace_helpers
 	done
 	record_unharmed "$TARGETS/dropper" each_page
 }
+
+# by_process SPAN: the parent's count, and then those of its children.
+by_process() {
+	totals "map(select(.span == \"$1\" and .count > 0)) | sort_by(.[\"label\"] != \"$(tail -n 1 pid)\") | map(.count) | join(\" \")"
+}
+
+@test "a child that shares its parent's memory has its own pid and its own spans" {
+	ENGINE=inproc
+	for way in vfork clone; do
+		expect_unharmed trace -b work,outer -f step --by pid -- "$TARGETS/spawner" $way 2>log
+		grep -x '[0-9]*' log >pid
+		expect_equal "$(by_process spawner:work), $(by_process fn:step), $(by_process spawner:outer)" "30 5 5 5, 30 5 5 5, 1"
+		expect_totals "count=91 abandoned=3"
+		record_unharmed "$TARGETS/spawner" $way
+		expect_equal "$("$RUST_PERF" dump --chrome | jq -c '[.traceEvents[] | select(.name == "step" and .ph != "E")] |
+			group_by(.pid) | map(length) | sort')" "[5,5,5,30]"
+	done
+	expect_unharmed trace -f dup2 --by pid -- "$TARGETS/spawner" spawn 2>log
+	grep -x '[0-9]*' log >pid
+	expect_equal "$(by_process fn:dup2)" "1 1 1 1"
+}
+
+@test "a child that runs beside its parent in the same memory is a gap" {
+	ENGINE=inproc expect_unharmed trace -b work,outer -- "$TARGETS/spawner" concurrent
+	expect_totals count=31
+	expect_contains "$(of gap 'map(.reason)')" CLONE_VM
+	record_unharmed "$TARGETS/spawner" concurrent
+	expect_equal "$(figure step .calls) $(info .gap_count)" "30 1"
+}

@@ -58,6 +58,10 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 		report_gap(
 			messages, process,
 			"a process has dropped patched code from its memory with a system call of its own, and later calls there were missed; use --engine kernel");
+	else if (kind == NOTICE_CONCURRENT_CHILD)
+		report_gap(
+			messages, process,
+			"a child that runs in its parent's memory, beside it (clone with CLONE_VM), is not timed; use --engine kernel");
 	else
 		report_gap(
 			messages, process,
