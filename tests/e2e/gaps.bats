@@ -132,6 +132,18 @@ finish() {
 	expect_totals count=21
 }
 
+@test "a file that gets no lease is let go at the first write" {
+	cp "$TARGETS/libtarget.so" .
+	start_gated "$WORKLOAD" load 1 10 ./libtarget.so
+	RUN_AS=("$TARGETS/deny" lease)
+	attach out.json --verbose -p "$PID" -b call --lib libtarget.so
+	# rust_perf also looks at its files once a second, and more often while a run is young.
+	sleep 2.6
+	: >libtarget.so
+	sleep 0.25
+	expect_contains "$(cat out.json.log)" "is being overwritten"
+}
+
 @test "a warning says when it stops being repeated" {
 	for number in 1 2 3 4 5 6; do
 		{ cat "$ROOT/tests/samples/latency-1.json" && echo '{"type":"gap"}'; } >"$number.json"

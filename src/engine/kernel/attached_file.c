@@ -191,6 +191,8 @@ static bool secure_against_writers(struct attacher *attacher, struct attached_fi
 			"cannot take a lease on %s, as often on NFS; do not overwrite it in place while it is traced",
 			file->binary->path);
 	}
+	if (!file->has_lease)
+		lease_do_without(attacher->leases, file->binary->file->fd);
 	file->refused_since_ns = 0;
 	return true;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "core/portable.h"
 
 enum { KEEPER_PERIOD_MS = 250, MAX_KEPT_FDS = 1 << 20, NOT_KEPT = 0, BEING_CLOSED = -1 };
@@ -24,6 +26,8 @@ struct kept_fds {
 
 struct leases {
 	int signals;
+	/* For files with no lease; or -1. It sends SIGIO too. */
+	int writes;
 	struct code_copies *copies;
 	struct kept_fds *kept;
 	pid_t keeper;
@@ -36,6 +40,7 @@ void leases_free(struct leases *leases)
 		waitpid(leases->keeper, NULL, __WALL);
 	}
 	munmap(leases->kept, sizeof(*leases->kept));
+	close_at_scope_end(&leases->writes);
 	close_at_scope_end(&leases->signals);
 	free(leases);
 }
@@ -52,6 +57,8 @@ bool leases_take_signals(struct leases *leases)
 
 	while (read(leases->signals, &signal, sizeof(signal)) > 0)
 		has_any = true;
+	while (has_any && read(leases->writes, &signal, sizeof(signal)) > 0)
+		continue;
 	return has_any;
 }
 
@@ -128,6 +135,7 @@ struct leases *leases_new(struct code_copies *copies)
 	sigaddset(&signals, SIGIO);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	leases->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	leases->writes = -1;
 	leases->copies = copies;
 	start_keeper(leases);
 	return leases;
@@ -148,6 +156,16 @@ bool lease_take(struct leases *leases, int file_fd)
 		return false;
 	entrust(leases, file_fd, file_fd);
 	return true;
+}
+
+void lease_do_without(struct leases *leases, int file_fd)
+{
+	if (leases->writes < 0) {
+		leases->writes = inotify_init1(IN_CLOEXEC);
+		fcntl(leases->writes, F_SETOWN, getpid());
+		fcntl(leases->writes, F_SETFL, O_ASYNC | O_NONBLOCK);
+	}
+	inotify_add_watch(leases->writes, fd_path(file_fd).text, IN_MODIFY | IN_ONESHOT);
 }
 
 void lease_entrust_links(struct leases *leases, int file_fd, const link_list *links)

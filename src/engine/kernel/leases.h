@@ -24,6 +24,9 @@ bool leases_take_signals(struct leases *leases);
  * for writing, or that its file system gives none, as NFS often does.
  */
 bool lease_take(struct leases *leases, int file_fd);
+/* For a file that gets none: a writer on this machine is then heard of at once, but does not wait.
+ */
+void lease_do_without(struct leases *leases, int file_fd);
 bool lease_is_broken(int file_fd);
 /* Lets the keeper close these links, should a writer come to the leased file. */
 void lease_entrust_links(struct leases *leases, int file_fd, const link_list *links);
