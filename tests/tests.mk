@@ -4,8 +4,6 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
 	names_static names_stripped flows hot tight patient restless watchful libhold.so libdie.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
-C_TARGETS += checked
-C_TARGETS += checked dropper
 C_TARGETS += checked dropper spawner
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)

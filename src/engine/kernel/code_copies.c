@@ -33,13 +33,13 @@ struct code_copies {
 static bool clean_block(int memory_fd, uint64_t address, const char *copy, const char *original,
 			size_t size)
 {
-	size_t others = 0;
+	size_t differences = 0;
 
 	if (memcmp(copy, original, size) == 0)
 		return true;
 	for (size_t at = 0; at < size; at++)
-		others += copy[at] != original[at] && copy[at] != *BREAKPOINT;
-	if (others > size / 2)
+		differences += copy[at] != original[at];
+	if (differences > size / 2)
 		return false;
 	for (size_t at = 0; at + BREAKPOINT_BYTES <= size; at += BREAKPOINT_BYTES)
 		if (memcmp(copy + at, BREAKPOINT, BREAKPOINT_BYTES) == 0 &&
