@@ -4,7 +4,7 @@
 n=5000000
 with_warm_up=$((n + n / 20))
 cd "$scratch" || exit
-cp "$pairs" "$build/targets/patient" .
+cp "$pairs" "$build"/targets/{patient,watchful} .
 
 # hold KIND COUNT: starts the loop, which waits for the file "gate", and sets $held.
 hold() {
@@ -85,3 +85,17 @@ wait "$patient"
 constant five 5
 compare "the longest pause of 100 threads, for probes / 5 ms" ms probe_pause five 1
 compare "the same for a function / 5 ms" ms function_pause five 1
+
+# One thread works, and the others wake five times a second.
+rm stop
+./watchful stop busy 'doze*1999' >watchful.log &
+patient=$!
+until grep -q ready watchful.log; do sleep 0.005; done
+crowd_probe_pause() { longest_pause -b step; }
+crowd_function_pause() { longest_pause -f twirl; }
+measure crowd_probe_pause crowd_function_pause
+touch stop
+wait "$patient"
+constant twenty 20
+compare "the longest pause of 2,000 threads, for probes / 20 ms" ms crowd_probe_pause twenty 1
+compare "the same for a function / 20 ms" ms crowd_function_pause twenty 1
