@@ -89,8 +89,11 @@ expect_unharmed_when_patched() {
 @test "Ctrl-C ends a run that is still reading the functions of a large program" {
 	cp "$(tool cargo)" .
 	start tracer.log "$RUST_PERF" -f '*' -- ./cargo --version
-	eventually grep -q '^SigCgt:.*[2367abef]$' "/proc/$PID/status"
+	eventually sh -c 'ls -l "/proc/$0/fd" | grep -q "/cargo$"' "$PID"
 	kill -INT "$PID"
+	# So that the rest of its work takes long on any machine.
+	eventually grep -q '^ShdPnd:.0*$' "/proc/$PID/status"
+	kill -STOP "$PID" && sleep 0.7 && kill -CONT "$PID"
 	wait "$PID" && status=0 || status=$?
 	expect_equal "$status $(grep -c "^cargo " tracer.log)" "130 0"
 }
