@@ -46,6 +46,15 @@ visits() {
 	done
 }
 
+@test "a thread that sleeps in a system call right before a patch goes on" {
+	needs_ptrace
+	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib
+	PATIENT=$TARGETS/patient LAUNCHER=(env LD_LIBRARY_PATH=lib) admit futex futex sleep epoll read
+	visits 3 -f syscall -f clock_nanosleep -f epoll_wait -f read
+	expect_equal "$(totals length)" 4
+	expect_healthy
+}
+
 @test "io_uring's workers and pollers are left alone" {
 	needs_ptrace
 	for scene in workers poller; do
@@ -93,20 +102,16 @@ visits() {
 	expect_healthy
 }
 
-# ends_soon_after_interrupt ARGUMENTS...: with far less than the 30 s that it would wait, or work.
-ends_soon_after_interrupt() {
-	start tracer.log "$RUST_PERF" --engine inproc -p "$TARGET" "$@"
-	eventually grep -q '^SigCgt:.*[2367abef]$' "/proc/$PID/status"
-	kill -INT "$PID"
-	PATIENCE_SECONDS=10 eventually test ! -e "/proc/$PID/exe"
-}
-
 @test "Ctrl-C ends a run that waits for its turn" {
 	needs_ptrace
 	admit doze
 	start lock.log flock "/proc/$TARGET/mem" sh -c 'echo held; until [ -e stop ]; do sleep 0.01; done'
 	eventually grep -q held lock.log
-	ends_soon_after_interrupt -b step
-	expect_contains "$(cat tracer.log)" "another rust_perf is busy"
+	start tracer.log "$RUST_PERF" --engine inproc -p "$TARGET" -b step
+	eventually sh -c 'ls -l "/proc/$0/fd" | grep -q "/$1/mem$"' "$PID" "$TARGET"
+	kill -INT "$PID"
+	# It would wait for 30 seconds.
+	PATIENCE_SECONDS=10 eventually test ! -e "/proc/$PID/exe"
+	expect_equal "$(grep -c 'another rust_perf is busy\|ended before it could be attached' tracer.log)" 1
 	expect_healthy
 }

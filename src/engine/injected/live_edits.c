@@ -204,7 +204,10 @@ static bool move_threads(const struct editing *editing, struct pause *pause)
 		struct stopped_thread *thread = *place;
 		uint64_t address = moved_address(editing, ADDRESS_OF(thread->registers));
 
-		if (address == ADDRESS_OF(thread->registers))
+		/* Behind a system call a patch can only begin, and the kernel may step back from
+		 * there. */
+		if (address == ADDRESS_OF(thread->registers) ||
+		    read_last_call(editing->remote, &thread->registers, &(struct system_call){0}))
 			continue;
 		if (!address)
 			return false;
