@@ -49,6 +49,22 @@ macro_rules! __future {
     }};
 }
 
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __await_unstarted {
+    ($provider:ident, $name:ident, $key:ident, $future:expr) => {
+        $future.await
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __start_inside {
+    ($provider:ident, $name:ident, $key:ident, label = $label:expr) => {
+        $crate::__probe!([] [] [$label])
+    };
+}
+
 #[cfg(feature = "tracing")]
 #[doc(hidden)]
 #[macro_export]

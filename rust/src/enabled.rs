@@ -115,6 +115,29 @@ pub fn measured<F: Future, Before: Fn(u64), After: Fn(u64), End: Fn(u64, usize)>
     Measured { future, life }
 }
 
+/// The key of a future that starts its own span, early in its first poll.
+pub struct LateKey(AtomicU64);
+
+impl LateKey {
+    #[inline(always)]
+    pub fn unset() -> Self {
+        LateKey(AtomicU64::new(ENDED))
+    }
+
+    #[inline(always)]
+    pub fn set(&self, key: u64) {
+        self.0.store(key, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn if_set(&self, fire: impl FnOnce(u64)) {
+        match self.0.load(Relaxed) {
+            ENDED => {}
+            key => fire(key),
+        }
+    }
+}
+
 /// Serial numbers for the code that runs on one page of stack, and for all that find it taken.
 #[repr(align(64))]
 struct Counters {
@@ -339,6 +362,37 @@ macro_rules! __future {
             $future,
         )
     };
+}
+
+/// Awaits a future that begins with `__start_inside!`, and declares the key that both share.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __await_unstarted {
+    ($provider:ident, $name:ident, $key:ident, $future:expr) => {{
+        let $key = &$crate::__private::LateKey::unset();
+        let life = $crate::__private::Life::new(
+            0,
+            |_| $key.if_set(|key| $crate::__site!($provider, $name, "__poll", "q", "8" key)),
+            |_| $key.if_set(|key| $crate::__site!($provider, $name, "__polled", "q", "8" key)),
+            |_, is_cancelled: usize| {
+                $key.if_set(|key| {
+                    $crate::__site!($provider, $name, "__end", "kc", "8" key, "8" is_cancelled)
+                })
+            },
+        );
+        $crate::__private::measured(life, $future).await
+    }};
+}
+
+/// Starts the span, and the poll that is under way.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __start_inside {
+    ($provider:ident, $name:ident, $key:ident, label = $label:expr) => {{
+        let key = $crate::__start!($provider $name [] [$label] "f" 0usize);
+        $key.set(key);
+        $crate::__site!($provider, $name, "__poll", "q", "8" key)
+    }};
 }
 
 /// Gives the key. A future's start has one more hidden operand, which marks it.

@@ -1,7 +1,7 @@
 //! Makes a future of a function's body that compiles, and drops its arguments, as the body did.
 
 use crate::{code, group, hidden_name, is_punct, is_word, joined};
-use proc_macro::{Delimiter, Group, TokenStream, TokenTree};
+use proc_macro::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 
 /// The places of the tokens that lie outside any `<` and `>`.
 fn outside_angles(tokens: &[TokenTree]) -> impl Iterator<Item = usize> + '_ {
@@ -23,120 +23,166 @@ fn with_stream(like: &Group, inside: Vec<TokenTree>) -> TokenTree {
     group.into()
 }
 
-/// As opposed to a keyword, a type, a path or a field.
-fn is_variable(word: &TokenTree, next: Option<&TokenTree>) -> bool {
-    let text = word.to_string();
-    matches!(word, TokenTree::Ident(_))
-        && !text.starts_with(char::is_uppercase)
-        && !["_", "mut", "ref"].contains(&text.as_str())
-        && next.map_or(true, |next| is_punct(next, ',') || is_punct(next, '@'))
-}
-
-/// Gives the pattern with no `mut`, and appends each variable, with its `mut`, to `variables`.
-fn take_variables(pattern: &[TokenTree], variables: &mut Vec<Vec<TokenTree>>) -> Vec<TokenTree> {
-    let mut kept: Vec<TokenTree> = Vec::new();
-    for (at, token) in pattern.iter().enumerate() {
-        if let TokenTree::Group(group) = token {
-            let inside: Vec<_> = group.stream().into_iter().collect();
-            kept.push(with_stream(group, take_variables(&inside, variables)));
-            continue;
-        }
-        if is_variable(token, pattern.get(at + 1)) {
-            let is_mutable = match kept.as_slice() {
-                [.., before, _] if is_word(before, "ref") || is_punct(before, '&') => false,
-                [.., last] => is_word(last, "mut"),
-                [] => false,
-            };
-            let mutable = is_mutable.then(|| kept.pop()).flatten();
-            variables.push(mutable.into_iter().chain([token.clone()]).collect());
-        }
-        kept.push(token.clone());
-    }
-    kept
-}
-
-/// Gives the parameter as the signature is to have it, and appends its statements to `rebindings`.
-fn take_parameter(
-    parameter: &[TokenTree],
-    number: usize,
-    has_label: bool,
-    rebindings: &mut TokenStream,
-) -> Vec<TokenTree> {
-    let attribute_count = parameter
-        .chunks(2)
+/// Splits `tokens` behind the outer attributes at their start.
+fn split_attributes(tokens: &[TokenTree]) -> (&[TokenTree], &[TokenTree]) {
+    let count = tokens
+        .chunks_exact(2)
         .take_while(|pair| is_punct(&pair[0], '#'))
         .count();
-    let (attributes, rest) = parameter.split_at((2 * attribute_count).min(parameter.len()));
-    let is_colon = |at: usize| rest.get(at).map_or(false, |token| is_punct(token, ':'));
-    let type_at =
-        (1..rest.len()).find(|&at| is_colon(at) && !is_colon(at - 1) && !is_colon(at + 1));
-    let (pattern, of_type) = rest.split_at(type_at.unwrap_or(rest.len()));
-    let mut variables = Vec::new();
-
-    let pattern = match pattern {
-        // It cannot be bound again. Taken whole, it is dropped after the block's variables.
-        [.., last] if is_word(last, "self") => {
-            rebindings.extend(joined([code("let _ = &"), last.clone().into(), code(";")]));
-            return parameter.to_vec();
-        }
-        [only] if is_word(only, "_") => hidden_name(&format!("_argument{number}"))
-            .into_iter()
-            .collect(),
-        _ => pattern.to_vec(),
-    };
-    let pattern = take_variables(&pattern, &mut variables);
-    for variable in variables {
-        let name: TokenStream = variable.last().cloned().into_iter().collect();
-        let attributes: TokenStream = attributes.iter().cloned().collect();
-        let variable = variable.into_iter().collect();
-        rebindings.extend([
-            attributes.clone(),
-            code("let"),
-            variable,
-            code("="),
-            name.clone(),
-            code(";"),
-        ]);
-        // The label, which is outside the block, may be its only use.
-        if has_label {
-            rebindings.extend([attributes, code("let _ = &"), name, code(";")]);
-        }
-    }
-    [attributes, &pattern, of_type].concat()
+    tokens.split_at(2 * count)
 }
 
-/// Statements that move the parameters into a block in their order. `signature` begins at the name.
-pub fn take_parameters(signature: &mut [TokenTree], has_label: bool) -> TokenStream {
-    let mut rebindings = TokenStream::new();
+/// The last word of an attribute's path, given its `#` and its bracket.
+fn attribute_name(attribute: &[TokenTree]) -> String {
+    fn last_word(stream: TokenStream) -> Option<String> {
+        let mut word = None;
+        for token in stream {
+            match token {
+                TokenTree::Ident(name) => word = Some(name.to_string()),
+                TokenTree::Group(path) if path.delimiter() == Delimiter::None => {
+                    word = last_word(path.stream());
+                }
+                _ if is_punct(&token, ':') => {}
+                _ => break,
+            }
+        }
+        word
+    }
+    match attribute {
+        [_, TokenTree::Group(bracket)] => last_word(bracket.stream()).unwrap_or_default(),
+        _ => String::new(),
+    }
+}
+
+fn attributes_where(attributes: &[TokenTree], is_wanted: impl Fn(&str) -> bool) -> TokenStream {
+    attributes
+        .chunks(2)
+        .filter(|attribute| is_wanted(&attribute_name(attribute)))
+        .flatten()
+        .cloned()
+        .collect()
+}
+
+/// The place behind a function's attributes, if `#[instrument]` is one of them.
+pub fn behind_instrument(function: &[TokenTree]) -> Option<usize> {
+    let (attributes, _) = split_attributes(function);
+    let instruments = attributes_where(attributes, |name| name == "instrument");
+    (!instruments.is_empty()).then_some(attributes.len())
+}
+
+/// Splits a parameter at the first `:` that is no half of a `::`.
+fn split_pattern(parameter: &[TokenTree]) -> (&[TokenTree], &[TokenTree]) {
+    let mut at = 0;
+    loop {
+        match &parameter[at..] {
+            [TokenTree::Punct(first), second, ..]
+                if *first == ':' && first.spacing() == Spacing::Joint && is_punct(second, ':') =>
+            {
+                at += 2;
+            }
+            [first, ..] if !is_punct(first, ':') => at += 1,
+            _ => return parameter.split_at(at),
+        }
+    }
+}
+
+/// As opposed to `_`, or to the name of a unit struct.
+fn is_variable(word: &TokenTree) -> bool {
+    let text = word.to_string();
+    matches!(word, TokenTree::Ident(_)) && text != "_" && !text.starts_with(char::is_uppercase)
+}
+
+/// How the parameters get into the block.
+#[derive(Default)]
+pub struct Parameters {
+    /// They bind each argument again, as the compiler does at the start of an `async fn`.
+    pub statements: TokenStream,
+    /// Some variables exist only in the block.
+    pub has_patterns: bool,
+}
+
+impl Parameters {
+    fn bind(&mut self, attributes: &TokenStream, pattern: TokenStream, value: &TokenStream) {
+        self.statements.extend([
+            attributes.clone(),
+            code("let"),
+            pattern,
+            code("="),
+            value.clone(),
+            code(";"),
+        ]);
+    }
+
+    /// Gives the parameter as the signature is to have it.
+    fn take(&mut self, parameter: &[TokenTree], number: usize, has_label: bool) -> TokenStream {
+        let stream = |tokens: &[TokenTree]| tokens.iter().cloned().collect::<TokenStream>();
+        let (attributes, rest) = split_attributes(parameter);
+        let (pattern, of_type) = split_pattern(rest);
+        let conditions = attributes_where(attributes, |name| name == "cfg");
+        let with_lints = attributes_where(attributes, |name| {
+            ["cfg", "allow", "expect", "warn", "deny", "forbid"].contains(&name)
+        });
+        let name = match pattern {
+            [] => return stream(parameter),
+            // It cannot be bound again. Taken whole, it is dropped after the block's variables.
+            [.., last] if last.to_string() == "self" => {
+                let borrow = joined([code("&"), last.clone().into()]);
+                self.bind(&conditions, code("_"), &borrow);
+                return stream(parameter);
+            }
+            [name] if is_variable(name) => Some(name),
+            [first, name] if is_word(first, "mut") && is_variable(name) => Some(name),
+            _ => None,
+        };
+        let argument = match name {
+            Some(name) => name.clone().into(),
+            None => hidden_name(&format!("argument{number}")),
+        };
+
+        if name.is_none() {
+            // What the pattern leaves unbound stays here, and is dropped right after its variables.
+            let whole = joined([code("mut"), argument.clone()]);
+            self.bind(&conditions, whole, &argument);
+            self.has_patterns |= !matches!(pattern, [only] if is_word(only, "_"));
+        }
+        self.bind(&with_lints, stream(pattern), &argument);
+        // The label, which is outside the block, may be its only use.
+        if name.is_some() && has_label {
+            let borrow = joined([code("&"), argument.clone()]);
+            self.bind(&conditions, code("_"), &borrow);
+        }
+        let attributes = attributes_where(attributes, |name| name != "expect");
+        joined([attributes, argument, stream(of_type)])
+    }
+}
+
+/// Leaves only plain names in `signature`, which begins at the function's name.
+pub fn take_parameters(signature: &mut [TokenTree], has_label: bool) -> Parameters {
+    let mut parameters = Parameters::default();
     let place =
         outside_angles(signature).find(|&at| is_group(&signature[at], Delimiter::Parenthesis));
     let (place, list) = match place.map(|at| (at, signature[at].clone())) {
         Some((place, TokenTree::Group(list))) => (place, list),
-        _ => return rebindings,
+        _ => return parameters,
     };
     let tokens: Vec<_> = list.stream().into_iter().collect();
     let commas = outside_angles(&tokens).filter(|&at| is_punct(&tokens[at], ','));
     let (mut start, mut kept) = (0, Vec::new());
 
     for (number, end) in commas.chain([tokens.len()]).enumerate() {
-        kept.extend(take_parameter(
-            &tokens[start..end],
-            number,
-            has_label,
-            &mut rebindings,
-        ));
+        kept.extend(parameters.take(&tokens[start..end], number, has_label));
         kept.extend(tokens.get(end).cloned());
         start = end + 1;
     }
     signature[place] = with_stream(&list, kept);
-    rebindings
+    parameters
 }
 
 /// The statements that go before the block, and the block. A block has no declared type to convert
 /// its results to, so a `return` that never runs, in it and before it, gives it the function's.
 pub fn async_block(
     crate_path: TokenStream,
-    rebindings: TokenStream,
+    opening: TokenStream,
     body: &Group,
     statements: Vec<TokenTree>,
 ) -> (TokenStream, TokenStream) {
@@ -156,15 +202,16 @@ pub fn async_block(
         code("::__Returns::NEW;"),
         never.clone(),
     ]);
-    let inside = never
-        .into_iter()
-        .chain(rebindings)
-        .chain(statements)
-        .collect();
-    (
-        before,
-        joined([code("async move"), with_stream(body, inside).into()]),
-    )
+    // An arm drops the temporaries of the body's last expression, which must go before the arguments.
+    let arm = joined([code("() =>"), with_stream(body, statements).into()]);
+    let inside = joined([
+        never,
+        opening,
+        code("match ()"),
+        group(Delimiter::Brace, arm),
+    ]);
+    let block = with_stream(body, inside.into_iter().collect());
+    (before, joined([code("async move"), block.into()]))
 }
 
 fn is_async_block(tokens: &[TokenTree]) -> bool {

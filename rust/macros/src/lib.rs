@@ -10,6 +10,7 @@ const USAGE: &str = "expected `provider = NAME`, `name = NAME`, `label = TEXT` o
 
 #[derive(Default)]
 struct Options {
+    as_written: TokenStream,
     provider: Option<TokenStream>,
     name: Option<TokenStream>,
     label: Option<TokenStream>,
@@ -43,8 +44,11 @@ fn is_punct(token: &TokenTree, wanted: char) -> bool {
 }
 
 fn parse_options(stream: TokenStream) -> Result<Options, Failure> {
-    let tokens: Vec<TokenTree> = stream.into_iter().collect();
-    let mut options = Options::default();
+    let tokens: Vec<TokenTree> = stream.clone().into_iter().collect();
+    let mut options = Options {
+        as_written: stream,
+        ..Options::default()
+    };
     for option in tokens.split(|token| is_punct(token, ',')) {
         let (key, value) = match option {
             [] => continue,
@@ -76,28 +80,75 @@ fn joined<const N: usize>(parts: [TokenStream; N]) -> TokenStream {
     parts.into_iter().collect()
 }
 
-/// A call of `future!` if there is a future, and else of `span!`.
-fn macro_call(options: Options, function_name: &str, future: Option<TokenStream>) -> TokenStream {
-    let path = crate_path(&options);
+/// A call of one of the crate's macros, with the span's provider and name, and then `arguments`.
+fn macro_call(
+    options: &Options,
+    function_name: &str,
+    macro_name: &str,
+    arguments: &[TokenStream],
+) -> TokenStream {
     let crate_name = std::env::var("CARGO_CRATE_NAME").unwrap_or_else(|_| "rust".into());
-    let name = code(if future.is_some() {
-        "::future!"
-    } else {
-        "::span!"
-    });
-    let arguments = joined([
-        options.provider.unwrap_or_else(|| bare_name(&crate_name)),
+    let or_name =
+        |given: &Option<TokenStream>, name| given.clone().unwrap_or_else(|| bare_name(name));
+    let mut inside = joined([
+        or_name(&options.provider, &crate_name),
         code(","),
-        options.name.unwrap_or_else(|| bare_name(function_name)),
-        future
-            .map(|future| joined([code(","), future]))
-            .unwrap_or_default(),
-        options
-            .label
-            .map(|label| joined([code(", label ="), label]))
-            .unwrap_or_default(),
+        or_name(&options.name, function_name),
     ]);
-    joined([path, name, group(Delimiter::Parenthesis, arguments)])
+    for argument in arguments.iter().filter(|argument| !argument.is_empty()) {
+        inside.extend([code(","), argument.clone()]);
+    }
+    joined([
+        crate_path(options),
+        code(&format!("::{macro_name}!")),
+        group(Delimiter::Parenthesis, inside),
+    ])
+}
+
+/// Empty if there is none.
+fn label_argument(options: &Options) -> TokenStream {
+    let with_key = |label| joined([code("label ="), label]);
+    options.label.clone().map(with_key).unwrap_or_default()
+}
+
+/// The statements of an `async fn`. `signature` begins at its name.
+fn timed_async_body(
+    options: &Options,
+    name: &str,
+    signature: &mut [TokenTree],
+    body: &Group,
+    statements: Vec<TokenTree>,
+) -> TokenStream {
+    let label = label_argument(options);
+    let parameters = futures::take_parameters(signature, !label.is_empty());
+    let in_block = |opening| futures::async_block(crate_path(options), opening, body, statements);
+
+    if label.is_empty() || !parameters.has_patterns {
+        let (before, block) = in_block(parameters.statements);
+        let call = macro_call(options, name, "future", &[block, label]);
+        return joined([before, call, code(".await")]);
+    }
+    // The label may name a pattern's variable, so the span has to start inside the block.
+    let key = hidden_name("key");
+    let start = macro_call(options, name, "__start_inside", &[key.clone(), label]);
+    let (before, block) = in_block(joined([parameters.statements, start, code(";")]));
+    let call = macro_call(options, name, "__await_unstarted", &[key, block]);
+    joined([before, call])
+}
+
+/// The function as it was, with this attribute at `place`.
+fn postponed(options: &Options, item: TokenStream, place: usize) -> TokenStream {
+    let mut tokens: Vec<TokenTree> = item.into_iter().collect();
+    let attribute = joined([
+        crate_path(options),
+        code("::measure"),
+        group(Delimiter::Parenthesis, options.as_written.clone()),
+    ]);
+    tokens.splice(
+        place..place,
+        joined([code("#"), group(Delimiter::Bracket, attribute)]),
+    );
+    tokens.into_iter().collect()
 }
 
 /// The function's own code cannot see it.
@@ -132,7 +183,7 @@ fn add_timer(options: Options, item: TokenStream) -> Result<TokenStream, Failure
         Span::call_site(),
         "#[measure] goes on a function with a body",
     );
-    let mut tokens: Vec<TokenTree> = item.into_iter().collect();
+    let mut tokens: Vec<TokenTree> = item.clone().into_iter().collect();
     let body = tokens
         .pop()
         .as_ref()
@@ -164,32 +215,29 @@ fn add_timer(options: Options, item: TokenStream) -> Result<TokenStream, Failure
         .windows(4)
         .any(|run| run[..3] == ["-", ">", "impl"] && run[3].starts_with("Fn"));
 
-    if words[..keyword].iter().any(|word| word == "async") && !returns_closure {
-        let rebindings =
-            futures::take_parameters(&mut tokens[keyword + 1..], options.label.is_some());
-        let (before, block) =
-            futures::async_block(crate_path(&options), rebindings, &body, statements);
-        inside.extend(joined([
-            before,
-            macro_call(options, name, Some(block)),
-            code(".await"),
-        ]));
-    } else if let Some((boxing, block)) = futures::returned_block(&statements) {
-        let mut call = macro_call(options, name, Some(block));
-        // #[instrument] is yet to run, and knows a returned future only as an `async` block.
-        if words[..keyword]
-            .iter()
-            .any(|word| word.contains("instrument"))
-        {
-            let awaited = group(Delimiter::Brace, joined([call, code(".await")]));
-            call = joined([code("async move"), awaited]);
+    let is_async = words[..keyword].iter().any(|word| word == "async") && !returns_closure;
+    let returned_block = futures::returned_block(&statements);
+
+    // What #[instrument] logs and captures depends on the parameters and the body as they are written.
+    match futures::behind_instrument(&tokens) {
+        Some(place) if is_async || returned_block.is_some() => {
+            return Ok(postponed(&options, item, place));
         }
+        _ => {}
+    }
+    if is_async {
+        let signature = &mut tokens[keyword + 1..];
+        inside.extend(timed_async_body(
+            &options, name, signature, &body, statements,
+        ));
+    } else if let Some((boxing, block)) = returned_block {
+        let call = macro_call(&options, name, "future", &[block, label_argument(&options)]);
         inside.extend(match boxing {
             Some(path) => joined([path, group(Delimiter::Parenthesis, call)]),
             None => call,
         });
     } else {
-        let call = macro_call(options, name, None);
+        let call = macro_call(&options, name, "span", &[label_argument(&options)]);
         inside.extend(joined([
             code("let"),
             hidden_name("_timer"),
