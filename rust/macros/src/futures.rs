@@ -63,11 +63,11 @@ fn attributes_where(attributes: &[TokenTree], is_wanted: impl Fn(&str) -> bool) 
         .collect()
 }
 
-/// The place behind a function's attributes, if `#[instrument]` is one of them.
+/// The place behind a function's last `#[instrument]`.
 pub fn behind_instrument(function: &[TokenTree]) -> Option<usize> {
     let (attributes, _) = split_attributes(function);
-    let instruments = attributes_where(attributes, |name| name == "instrument");
-    (!instruments.is_empty()).then_some(attributes.len())
+    let is_instrument = |attribute| attribute_name(attribute) == "instrument";
+    Some(2 * (attributes.chunks(2).rposition(is_instrument)? + 1))
 }
 
 /// Splits a parameter at the first `:` that is no half of a `::`.
@@ -118,9 +118,12 @@ impl Parameters {
         let stream = |tokens: &[TokenTree]| tokens.iter().cloned().collect::<TokenStream>();
         let (attributes, rest) = split_attributes(parameter);
         let (pattern, of_type) = split_pattern(rest);
-        let conditions = attributes_where(attributes, |name| name == "cfg");
+        let conditions = attributes_where(attributes, |name| ["cfg", "cfg_attr"].contains(&name));
         let with_lints = attributes_where(attributes, |name| {
-            ["cfg", "allow", "expect", "warn", "deny", "forbid"].contains(&name)
+            [
+                "cfg", "cfg_attr", "allow", "expect", "warn", "deny", "forbid",
+            ]
+            .contains(&name)
         });
         let name = match pattern {
             [] => return stream(parameter),
