@@ -27,6 +27,9 @@ enum {
 /* The probes of the `tracing` layer are those of one future, with this provider and name. */
 #define LAYER_PROVIDER "rust_perf_layer"
 #define LAYER_SPAN "span"
+/* Its reports: that it sees every span, or that a filter shows it a span only at times. */
+#define LAYER_SEES_ALL "sees_all"
+#define LAYER_FILTER_VARIES "filter_varies"
 
 struct site {
 	char *provider;

@@ -1,6 +1,11 @@
 #include "cmd/cautions.h"
 
+#include <string.h>
+
 #include "base/text.h"
+
+#define SEE_ALL_SPANS \
+	"to time every span, wrap the subscriber: rust_perf_probe::all_spans(subscriber).init()"
 
 static bool has_started(const struct tally *tally)
 {
@@ -51,15 +56,83 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 	}
 }
 
+/* Of a name in a file whose layer sees only what the program's log enables. */
+struct name_in_log {
+	bool may_be_left_out;
+	/* A filter can tell some of its spans from the others. */
+	bool is_divisible;
+};
+
+static struct name_in_log look_up_name(const struct span_set *spans, const struct span *span)
+{
+	const char *name = strchr(span->id, ':') + 1;
+	const tracing_spans *known = &spans->tracing_catalogue;
+	size_t at = VEC_LOWER_BOUND(entry, *known, strcmp(entry->name, name) < 0);
+	struct name_in_log found = {0};
+
+	for (; at < known->count && strcmp(known->items[at].name, name) == 0; at++) {
+		if (!known->items[at].may_be_left_out)
+			continue;
+		found.is_divisible |= found.may_be_left_out || known->items[at].has_several_levels;
+		found.may_be_left_out = true;
+	}
+	return found;
+}
+
+/* Returns whether it is a gap. */
+static bool report_if_left_out(const struct span_set *spans, const struct span *span,
+			       bool is_started, struct messages *messages)
+{
+	struct name_in_log name = look_up_name(spans, span);
+	struct gap_place place = {.span = span->id};
+
+	if (!name.may_be_left_out || span->is_shed || (is_started && !name.is_divisible))
+		return false;
+	if (is_started)
+		report_gap(
+			messages, place,
+			"%s is made at several levels or in several modules, and is timed only where the log enables it; " SEE_ALL_SPANS,
+			span->id);
+	else
+		report_gap(
+			messages, place,
+			"%s was never seen: it did not run, or a global filter or the log's own leaves it out; " SEE_ALL_SPANS,
+			span->id);
+	return true;
+}
+
+void caution_about_filter(const struct span_set *spans, struct messages *messages)
+{
+	if (span_set_has_report(spans, REPORT_FILTER_VARIES))
+		report_gap(
+			messages, (struct gap_place){0},
+			"the log's filter was reloaded, or enables a span only at times, so the counts of tracing spans may be short; " SEE_ALL_SPANS);
+}
+
 void caution_about_layer(const struct span_set *spans, const struct snapshot *total,
 			 struct messages *messages)
 {
+	bool *is_started CLEANUP(free) = allocate(spans->spans.count + 1, sizeof(bool));
+	bool is_explained = false;
+
+	caution_about_filter(spans, messages);
+	if (!spans->layer_span || span_set_has_report(spans, REPORT_SEES_ALL))
+		return;
 	VEC_FOR (tally, total->tallies)
-		if (span_with_probes(spans, (*tally)->span_index) + 1 == spans->layer_span &&
-		    has_started(*tally))
-			return;
-	if (spans->layer_span)
+		is_started[(*tally)->span_index] |= has_started(*tally);
+	for (size_t index = 0; index < spans->spans.count; index++) {
+		const struct span *span = &spans->spans.items[index];
+
+		is_explained |= is_started[index] &&
+				span_with_probes(spans, index) + 1 == spans->layer_span;
+		if (span->is_named)
+			is_explained |=
+				report_if_left_out(spans, span, is_started[index], messages);
+	}
+	if (!is_explained)
 		warn_user(
-			messages,
-			"none of those tracing spans was created; if some ran, the layer is not installed, or a global filter hides them: give that to the layer that logs, with .with_filter(...)");
+			messages, "none of those tracing spans was created; if some ran, %s",
+			spans->has_layer_with_thread
+				? "the layer is not installed, or a global filter hides them: give that to the layer that logs, with .with_filter(...)"
+				: "the subscriber that has the probes is not installed");
 }

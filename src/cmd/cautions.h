@@ -17,6 +17,8 @@ struct cautions {
  */
 void caution_about(struct cautions *cautions, const struct snapshot *total, uint64_t early_ends,
 		   struct messages *messages);
-/* At the end of a run. */
+/* Reports a gap if the `tracing` layer has said that it sees some span only at times. */
+void caution_about_filter(const struct span_set *spans, struct messages *messages);
+/* At the end of a run. It reports the `tracing` spans that the log may have left out as gaps. */
 void caution_about_layer(const struct span_set *spans, const struct snapshot *total,
 			 struct messages *messages);

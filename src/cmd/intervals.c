@@ -146,6 +146,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	warn_of_floor(reporter);
 	caution_about(&reporter->cautions, &total, run->session.target->launch ? 0 : EARLY_ENDS,
 		      &run->messages);
+	caution_about_filter(run->session.spans, &run->messages);
 	return 0;
 }
 
@@ -177,13 +178,14 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	show_news(reporter);
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
+	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
+	show_news(reporter);
 	call_explainer_finish(&run->explainer, run->session.spans, &contrasts);
 	if (reporter->has_begun) {
 		sinks_calls(&run->sinks, &contrasts);
 		sinks_end(&run->sinks, &reporter->total);
 	}
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
-	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
 }

@@ -130,10 +130,12 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 	if (!out)
 		return -1;
 	recorder_begin(run.recorder, out, start_note_new(&run.session, options->filter_text));
+
+	size_t span_count = span_set_listed_count(run.session.spans);
+
 	if (!run.session.target->launch)
-		warn_user(messages, "recording %zu span%s ... Hit Ctrl-C to end.",
-			  run.session.spans->spans.count,
-			  run.session.spans->spans.count == 1 ? "" : "s");
+		warn_user(messages, "recording %zu span%s ... Hit Ctrl-C to end.", span_count,
+			  span_count == 1 ? "" : "s");
 
 	struct session_client client = {.context = &run,
 					.on_engine_served = follow_writer,

@@ -90,6 +90,10 @@ static struct tally *span_tally(struct collector *collector, uint32_t span_index
 		return NULL;
 
 	const struct span *span = &collector->spans->spans.items[span_index];
+
+	if (span->report)
+		return NULL;
+
 	struct tally like = {
 		.span_index = span_index,
 		.span = span->id,
@@ -187,6 +191,9 @@ void collector_add_octave(struct collector *collector, uint32_t series, uint32_t
 void collector_add_counters(struct collector *collector, uint32_t series,
 			    const struct counters *counters)
 {
+	if (series < collector->spans->spans.count && counters->of[COUNT_UNMATCHED])
+		collector->spans->spans.items[series].is_reported |=
+			collector->spans->spans.items[series].report != NO_REPORT;
 	for (int kind = 0; kind < COUNTER_KINDS; kind++) {
 		struct tally *tally = counters->of[kind] ? series_tally(collector, series) : NULL;
 

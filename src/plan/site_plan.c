@@ -159,8 +159,10 @@ static enum span_sort plan_detail(const struct arguments *arguments, struct arg_
 
 	if (!hidden_argument(arguments, HIDDEN_NAME_HASH, detail))
 		hidden_argument(arguments, HIDDEN_IS_CANCELLED, detail);
+	/* A report of the layer is a future's end, which closes nothing on its thread. */
 	if (is_of_layer(arguments->site))
-		return SORT_NAMED;
+		return text_after(arguments->site->name, LAYER_SPAN "__") ? SORT_NAMED
+									  : SORT_FUTURE;
 	return strchr(hidden, HIDDEN_MARK_OF_FUTURE) || strchr(hidden, HIDDEN_IS_CANCELLED) ||
 			       strchr(hidden, HIDDEN_POLLED_KEY)
 		       ? SORT_FUTURE

@@ -118,6 +118,8 @@ void span_set_catalogue(struct span_set *set, const struct binary *binary)
 	span_set_catalogue_probes(set, &binary->list);
 	find_tracing_spans(binary, &set->tracing_catalogue);
 	set->has_layer |= has_layer(binary);
+	set->has_reporting_layer |= has_reporting_layer(binary);
+	set->has_layer_with_thread |= has_layer(binary) && !has_reporting_layer(binary);
 	set->has_rust |= binary->is_rust && binary->list.sites.count > 0;
 }
 
@@ -269,6 +271,18 @@ static void add_layer_span(struct span_set *set)
 	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__start", ROLE_START);
 }
 
+/* A set that is full goes without it, and is not refused for that. */
+static void add_layer_report(struct span_set *set, const char *name, enum layer_report report)
+{
+	struct span *span =
+		set->spans.count < set->limit ? add_span(set, LAYER_PROVIDER, name) : NULL;
+
+	if (span) {
+		span->report = report;
+		add_probe(span, LAYER_PROVIDER, name, "", ROLE_END);
+	}
+}
+
 static bool select_pairs(struct span_set *set, const pair_list *pairs, const char *pattern)
 {
 	bool was_found = false;
@@ -367,6 +381,10 @@ void span_set_select(struct span_set *set)
 		set->was_found[patterns->count] = select_named_pair(set);
 	if (set->named_count || set->wants_other_names)
 		add_layer_span(set);
+	if (set->layer_span && set->has_reporting_layer) {
+		add_layer_report(set, LAYER_SEES_ALL, REPORT_SEES_ALL);
+		add_layer_report(set, LAYER_FILTER_VARIES, REPORT_FILTER_VARIES);
+	}
 }
 
 void span_set_publish_names(const struct span_set *set, struct span_names *names)
@@ -385,12 +403,36 @@ void span_set_publish_names(const struct span_set *set, struct span_names *names
 
 size_t span_with_probes(const struct span_set *set, size_t index)
 {
-	return set->spans.items[index].is_named && set->layer_span ? set->layer_span - 1 : index;
+	const struct span *span = &set->spans.items[index];
+
+	return (span->is_named || span->report) && set->layer_span ? set->layer_span - 1 : index;
 }
 
 bool span_is_listed(const struct span_set *set, size_t index)
 {
-	return index + 1 != set->layer_span || set->spans.count == 1;
+	if (index + 1 != set->layer_span)
+		return !set->spans.items[index].report;
+	VEC_FOR (span, set->spans)
+		if (!span->report && span != &set->spans.items[index])
+			return false;
+	return true;
+}
+
+bool span_set_has_report(const struct span_set *set, enum layer_report report)
+{
+	for (size_t index = set->layer_span; index && index < set->spans.count; index++)
+		if (set->spans.items[index].report == report)
+			return set->spans.items[index].is_reported;
+	return false;
+}
+
+size_t span_set_listed_count(const struct span_set *set)
+{
+	size_t count = 0;
+
+	for (size_t index = 0; index < set->spans.count; index++)
+		count += span_is_listed(set, index);
+	return count;
 }
 
 /* Fails if `pattern` names a span of which `probe` is the only half. */

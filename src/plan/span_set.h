@@ -32,6 +32,9 @@ struct span_probe {
 	bool starts_future;
 };
 
+/* What the `tracing` layer can say of the spans that it sees. */
+enum layer_report { NO_REPORT, REPORT_SEES_ALL, REPORT_FILTER_VARIES };
+
 struct span {
 	/* provider:name, as valid UTF-8. */
 	char *id;
@@ -41,6 +44,10 @@ struct span {
 	bool is_polled;
 	/* It is a `tracing` span, and so has no probes but those of the layer's span. */
 	bool is_named;
+	/* It is never shown, and counts a probe of the `tracing` layer as ends with no start. */
+	enum layer_report report;
+	/* That probe has fired. Whoever reads the counts sets it. */
+	bool is_reported;
 	/* A guard of it may be held across `.await`. Known only with `minds_nesting`. */
 	bool is_held;
 	bool was_warned_of_places;
@@ -62,6 +69,8 @@ struct span_set {
 	VEC(struct span_probe) catalogue;
 	tracing_spans tracing_catalogue;
 	bool has_layer;
+	bool has_reporting_layer;
+	bool has_layer_with_thread;
 	/* Some of the probes are in a Rust program. */
 	bool has_rust;
 	/*
@@ -107,6 +116,8 @@ void span_set_publish_names(const struct span_set *set, struct span_names *names
 size_t span_with_probes(const struct span_set *set, size_t index);
 /* Whether it is shown before it has calls. */
 bool span_is_listed(const struct span_set *set, size_t index);
+size_t span_set_listed_count(const struct span_set *set);
+bool span_set_has_report(const struct span_set *set, enum layer_report report);
 
 /* The name of the engine that times a span. */
 const char *span_engine(const struct span_set *set, size_t index);

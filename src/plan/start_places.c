@@ -80,7 +80,7 @@ void place_starts(struct binary *binary, struct span_set *spans, size_t first,
 {
 	for (struct span *span = spans->spans.items + first;
 	     span < spans->spans.items + spans->spans.count; span++)
-		if (!span->is_function && !span->is_named)
+		if (!span->is_function && !span->is_named && !span->report)
 			place_span(binary, spans, span, messages);
 }
 

@@ -1,7 +1,8 @@
 /*
  * Each `tracing` span has a static Metadata, which points at its callsite, and that back at it. The
  * compiler chooses their layouts, so the layer brings a sample: a mark, the size of a Metadata, and
- * then those of a span and an event that are otherwise alike.
+ * then those of a span and an event that are otherwise alike. A layer with reports adds a
+ * span of another level.
  */
 #include "plan/tracing_spans.h"
 
@@ -26,6 +27,7 @@ struct layout {
 	uint64_t callsite;
 	uint64_t kind;
 	uint64_t kind_of_span;
+	uint64_t level;
 };
 
 static char *text_of(const struct statics *image, uint64_t metadata, struct text_place place)
@@ -61,6 +63,18 @@ static struct text_place find_text(const struct statics *image, uint64_t sample,
 	return place;
 }
 
+/* The offset of the first byte in which the sample differs from a later one, or `size`. */
+static uint64_t find_difference(const struct statics *image, uint64_t sample, uint64_t other,
+				uint64_t size)
+{
+	uint64_t at = 0;
+
+	while (at < size &&
+	       statics_number(image, sample + at, 1) == statics_number(image, other + at, 1))
+		at++;
+	return at;
+}
+
 /* `mark` is the sample's address. */
 static bool learn_layout(const struct statics *image, uint64_t mark, struct layout *layout)
 {
@@ -73,10 +87,8 @@ static bool learn_layout(const struct statics *image, uint64_t mark, struct layo
 				  find_text(image, sample, size, SAMPLE_MODULE), .kind = 0};
 	while (layout->callsite < size && !has_callsite_at(image, sample, layout->callsite))
 		layout->callsite += WORD;
-	while (layout->kind < size &&
-	       statics_number(image, sample + layout->kind, 1) ==
-		       statics_number(image, sample + size + layout->kind, 1))
-		layout->kind++;
+	layout->kind = find_difference(image, sample, sample + size, size);
+	layout->level = find_difference(image, sample, sample + 2 * size, size);
 	layout->kind_of_span = statics_number(image, sample + layout->kind, 1);
 	return layout->callsite < size && layout->kind < size;
 }
@@ -113,7 +125,7 @@ static int compare_spans(const struct tracing_span *span, const char *name, cons
 }
 
 static void add_span(const struct statics *image, const struct layout *layout, uint64_t metadata,
-		     tracing_spans *spans)
+		     bool may_be_left_out, tracing_spans *spans)
 {
 	char *name CLEANUP(free) = text_of(image, metadata, layout->name);
 	char *module CLEANUP(free) = text_of(image, metadata, layout->module) ?: copy_string("");
@@ -124,10 +136,21 @@ static void add_span(const struct statics *image, const struct layout *layout, u
 	size_t at = VEC_LOWER_BOUND(known, *spans, compare_spans(known, name, module) < 0);
 
 	if (at == spans->count || compare_spans(&spans->items[at], name, module) != 0)
-		*VEC_INSERT(*spans, at) = (struct tracing_span){TAKE(name), TAKE(module)};
+		*VEC_INSERT(*spans, at) =
+			(struct tracing_span){.name = TAKE(name), .module = TAKE(module)};
+	if (!may_be_left_out)
+		return;
+
+	struct tracing_span *span = &spans->items[at];
+	uint8_t level = (uint8_t)statics_number(image, metadata + layout->level, 1);
+
+	span->has_several_levels |= span->may_be_left_out && span->level != level;
+	span->may_be_left_out = true;
+	span->level = level;
 }
 
-static void search(const struct statics *image, const struct layout *layout, tracing_spans *spans)
+static void search(const struct statics *image, const struct layout *layout, bool may_be_left_out,
+		   tracing_spans *spans)
 {
 	VEC_FOR (section, image->sections.list) {
 		struct cursor data = data_of(image, section);
@@ -136,7 +159,8 @@ static void search(const struct statics *image, const struct layout *layout, tra
 		     data.at && at + layout->size <= (uint64_t)(data.end - data.at); at += WORD)
 			if (data.at[at + layout->kind] == layout->kind_of_span &&
 			    has_callsite_at(image, section->start + at, layout->callsite))
-				add_span(image, layout, section->start + at, spans);
+				add_span(image, layout, section->start + at, may_be_left_out,
+					 spans);
 	}
 }
 
@@ -145,11 +169,22 @@ bool is_of_layer(const struct site *site)
 	return strcmp(site->provider, LAYER_PROVIDER) == 0;
 }
 
-bool has_layer(const struct binary *binary)
+static bool has_layer_probe(const struct binary *binary, const char *name)
 {
 	size_t count;
 
-	return site_list_find(&binary->list, LAYER_PROVIDER, LAYER_SPAN "__start", &count);
+	return site_list_find(&binary->list, LAYER_PROVIDER, name, &count);
+}
+
+bool has_layer(const struct binary *binary)
+{
+	return has_layer_probe(binary, LAYER_SPAN "__start");
+}
+
+bool has_reporting_layer(const struct binary *binary)
+{
+	return has_layer_probe(binary, LAYER_SEES_ALL) ||
+	       has_layer_probe(binary, LAYER_FILTER_VARIES);
 }
 
 void find_tracing_spans(const struct binary *binary, tracing_spans *spans)
@@ -161,7 +196,7 @@ void find_tracing_spans(const struct binary *binary, tracing_spans *spans)
 		return;
 	statics_read(&image, binary->file);
 	if (find_layout(&image, &layout))
-		search(&image, &layout, spans);
+		search(&image, &layout, has_layer_probe(binary, LAYER_FILTER_VARIES), spans);
 	statics_free(&image);
 }
 

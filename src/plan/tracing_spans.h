@@ -9,10 +9,18 @@
 typedef VEC(struct tracing_span {
 	char *name;
 	char *module;
+	/* Its file has a layer that sees only what the program's log enables. */
+	bool may_be_left_out;
+	/* With that: as the compiler encodes it, and whether the module has the name at others too.
+	 */
+	uint8_t level;
+	bool has_several_levels;
 }) tracing_spans;
 
 bool is_of_layer(const struct site *site);
 bool has_layer(const struct binary *binary);
+/* Whether it has reports. One without them has a thread, which takes a while to notice a tracer. */
+bool has_reporting_layer(const struct binary *binary);
 
 /* Adds to `spans`. */
 void find_tracing_spans(const struct binary *binary, tracing_spans *spans);

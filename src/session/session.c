@@ -17,7 +17,8 @@ static int check_timed(const struct session *session, enum timed timed, struct e
 
 	VEC_FOR (span, session->spans->spans) {
 		has_futures |= span->is_polled;
-		if (!plain && !span->is_polled && !span->is_instant && !span->is_function)
+		if (!plain && !span->is_polled && !span->is_instant && !span->is_function &&
+		    !span->report)
 			plain = span;
 	}
 	if (timed == TIMED_WALL || !plain)
@@ -44,7 +45,8 @@ int session_start(struct session *session, struct target *target,
 		.target = target, .spans = session->spans, .options = options};
 	session->engine = start_chosen_engine(target, session->spans, options, err);
 	target->is_being_timed = session->engine != NULL;
-	if (session->engine && session->spans->layer_span && !target->launch)
+	if (session->engine && session->spans->layer_span &&
+	    session->spans->has_layer_with_thread && !target->launch)
 		sleep_ns(LAYER_AWAKENING_NS);
 	return session->engine ? 0 : -1;
 }
