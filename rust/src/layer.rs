@@ -1,19 +1,32 @@
 //! The `tracing` layer.
+//!
+//! A span in the registry is what `Span::current()` gives, keeps its parent open, and is shown to
+//! other layers. So the layer adds none to those of a program's log: it has no filter's verdict, no
+//! level and no interest of its own, and times the spans that are there.
+//!
+//! Where it is the only layer, nobody else wants any span. It then enables them while it is traced,
+//! and takes each off the registry's stack as it is entered, so that none is ever current.
+
+mod all_spans;
+mod hidden;
+mod probes;
+mod sample;
+mod table;
+
+pub use all_spans::{all_spans, AllSpans};
 
 use core::any::{type_name, TypeId};
-use core::fmt::{self, Write};
-use core::mem::size_of;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use core::time::Duration;
-use tracing_core::callsite::{rebuild_interest_cache, DefaultCallsite};
-use tracing_core::field::{Field, FieldSet, Visit};
+use core::cell::Cell;
+use core::fmt;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, Ordering::Relaxed};
+use probes::{address_of, is_real_span, is_traced, Probes};
+use std::boxed::Box;
+use table::Table;
 use tracing_core::span::{Attributes, Id};
-use tracing_core::{
-    identify_callsite, Event, Interest, Kind, Level, LevelFilter, Metadata, Subscriber,
-};
+use tracing_core::{Dispatch, Interest, LevelFilter, Metadata, Subscriber};
 use tracing_subscriber::filter::Filtered;
-use tracing_subscriber::layer::{Context, Filter, Layer as _};
-use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::layer::{Context, Filter, Identity, Layered};
+use tracing_subscriber::registry::{LookupSpan, Registry};
 
 /// A layer that makes each `tracing` span the span `tracing:NAME`, with a poll for each enter.
 ///
@@ -25,291 +38,244 @@ use tracing_subscriber::registry::LookupSpan;
 ///     .init();
 /// ```
 ///
-/// It enables nothing until a tracer comes, and then spans of every level. Filter your other layers
-/// with `with_filter`: a global filter hides spans from this one too.
-///
-/// The first call starts a thread, which looks for a tracer 20 times a second.
+/// Beside other layers it times the spans that they enable, and [`all_spans`] times the rest too.
+/// As the only layer it times them all, and enables none until a tracer comes.
 pub fn layer<S>() -> Layer<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
 {
-    static WATCHER: std::sync::Once = std::sync::Once::new();
-
-    if crate::__private::HAS_PROBES {
-        WATCHER.call_once(start_watcher);
-    }
     Layer {
-        starts: Starts { label: None }.with_filter(WhileTraced),
-        // That one panics at a filter of a layer's own. It has a global one, which must do.
-        has_filter: !type_name::<S>().contains("tracing_subscriber::fmt::Subscriber"),
+        probes: Probes::new(),
+        settings: Settings::default(),
+        interest: Filtered::new(Identity::new(), SpansSometimes),
+        is_added: false,
+        is_on_bare_registry: false,
+        is_paired: AtomicBool::new(false),
+        filter_questions: AtomicU8::new(0),
+        own_registry: AtomicPtr::default(),
+        has_hinted: AtomicBool::new(false),
+        verdicts: Table::new(),
     }
 }
 
 /// What [`layer`] returns.
-#[derive(Debug)]
 pub struct Layer<S> {
-    starts: Filtered<Starts, WhileTraced, S>,
-    has_filter: bool,
+    probes: Probes,
+    settings: Settings,
+    /// The registry takes the interest of a layer that claims a filter only from a `Filtered`.
+    interest: Filtered<Identity, SpansSometimes, S>,
+    is_added: bool,
+    is_on_bare_registry: bool,
+    /// By `and_then`.
+    is_paired: AtomicBool,
+    /// How often it was asked for its filter: once as it is added, and once for each later layer.
+    filter_questions: AtomicU8,
+    /// Null unless this is the registry's only layer.
+    own_registry: AtomicPtr<Registry>,
+    has_hinted: AtomicBool,
+    /// For the callsites that a filter judges each time: `MADE` and `REFUSED`, as they occur.
+    verdicts: Table<AtomicU8>,
+}
+
+#[derive(Default)]
+struct Settings {
+    label: Option<&'static str>,
+    is_muted: AtomicBool,
+}
+
+/// Keeps a layer inside `all_spans` from timing the same spans again, and gives its label.
+fn mute_layer_in(subscriber: &dyn Subscriber) -> Option<&'static str> {
+    let settings = subscriber.downcast_ref::<Settings>()?;
+    settings.is_muted.store(true, Relaxed);
+    settings.label
+}
+
+const MADE: u8 = 1;
+const REFUSED: u8 = 2;
+
+std::thread_local! {
+    /// The callsite that filters were last asked about, until its span is made.
+    static UNDECIDED: Cell<u64> = const { Cell::new(0) };
 }
 
 impl<S> Layer<S> {
     /// Makes a field the label of the spans that are created with a value for it.
     #[must_use]
     pub fn label(mut self, field: &'static str) -> Self {
-        self.starts.inner_mut().label = Some(field);
+        self.settings.label = Some(field);
         self
     }
-}
 
-/// What `tracing` was last told. It keeps each callsite's interest until it is told to ask again.
-static IS_ENABLED: AtomicBool = AtomicBool::new(false);
-
-fn is_traced() -> bool {
-    __is_traced!(rust_perf_layer, span, "__start")
-}
-
-fn start_watcher() {
-    core::hint::black_box(&SAMPLE);
-    IS_ENABLED.store(is_traced(), Relaxed);
-    // Without the thread, only a tracer that was there from the start is served.
-    let _ = std::thread::Builder::new()
-        .name("rust_perf".into())
-        .spawn(|| loop {
-            std::thread::sleep(Duration::from_millis(50));
-            let is_traced = is_traced();
-            if IS_ENABLED.swap(is_traced, Relaxed) != is_traced {
-                rebuild_interest_cache();
-            }
-        });
-}
-
-/// It shows the tracer how this compiler lays out a `Metadata`, so that it can find all the others.
-#[repr(C)]
-struct Sample {
-    mark: [u8; 16],
-    size: usize,
-    span: Metadata<'static>,
-    event: Metadata<'static>,
-}
-
-static SAMPLE_CALLSITE: DefaultCallsite = DefaultCallsite::new(&SAMPLE.span);
-static SAMPLE: Sample = {
-    const fn of_kind(kind: Kind, fields: FieldSet) -> Metadata<'static> {
-        Metadata::new(
-            "sample name",
-            "",
-            Level::TRACE,
-            None,
-            None,
-            Some("sample module"),
-            fields,
-            kind,
-        )
-    }
-    Sample {
-        mark: *b"rust_perf sample",
-        size: size_of::<Metadata<'static>>(),
-        span: of_kind(
-            Kind::SPAN,
-            FieldSet::new(NO_FIELDS, identify_callsite!(&SAMPLE_CALLSITE)),
-        ),
-        event: of_kind(
-            Kind::EVENT,
-            FieldSet::new(NO_FIELDS, identify_callsite!(&SAMPLE_CALLSITE)),
-        ),
-    }
-};
-const NO_FIELDS: &[&str] = &[];
-
-#[derive(Debug)]
-struct WhileTraced;
-
-fn is_wanted(metadata: &Metadata<'_>) -> bool {
-    metadata.is_span() && IS_ENABLED.load(Relaxed)
-}
-
-impl<S> Filter<S> for WhileTraced {
-    fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
-        is_wanted(metadata)
+    fn is_muted(&self) -> bool {
+        self.settings.is_muted.load(Relaxed)
     }
 
-    // Never `sometimes`: the registry would then create each span, whatever the filters say.
+    fn own_registry(&self) -> Option<&Registry> {
+        // SAFETY: both are parts of one subscriber, which a `Dispatch` never moves.
+        unsafe { self.own_registry.load(Relaxed).as_ref() }
+    }
+
+    /// No layer hears of a refusal. It shows when something else comes in place of the span.
+    fn note_verdict(&self, made: u64, now_undecided: u64) {
+        let callsite = UNDECIDED.with(|undecided| undecided.replace(now_undecided));
+        if callsite != 0 {
+            self.add_verdict(callsite, if callsite == made { MADE } else { REFUSED });
+        }
+    }
+
+    #[inline(never)]
+    fn add_verdict(&self, callsite: u64, verdict: u8) {
+        let verdicts = self.verdicts.get_or_add(callsite);
+        let known = verdicts.load(Relaxed);
+        if known & verdict == 0 {
+            verdicts.fetch_or(verdict, Relaxed);
+        }
+        if known | verdict == MADE | REFUSED && probes::is_time_to_tell() {
+            probes::tell_of_varying_filter();
+        }
+    }
+}
+
+impl<S> fmt::Debug for Layer<S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Layer")
+            .field("label", &self.settings.label)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Only its interest is used. A verdict would stay in a thread's bits, where no event follows it.
+struct SpansSometimes;
+
+impl<S> Filter<S> for SpansSometimes {
+    fn enabled(&self, _: &Metadata<'_>, _: &Context<'_, S>) -> bool {
+        true
+    }
+
     fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if is_wanted(metadata) {
-            Interest::always()
+        if is_real_span(metadata) {
+            Interest::sometimes()
         } else {
             Interest::never()
         }
     }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(if IS_ENABLED.load(Relaxed) {
-            LevelFilter::TRACE
-        } else {
-            LevelFilter::OFF
-        })
-    }
 }
 
-fn mix(hash: u64, word: u64) -> u64 {
-    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ (product >> 29)
+fn is_registry<S: 'static>() -> bool {
+    TypeId::of::<S>() == TypeId::of::<Registry>()
 }
 
-/// The tracer computes the same.
-fn name_hash(name: &str) -> u64 {
-    let little_endian = |bytes: &[u8]| {
-        bytes
-            .iter()
-            .rfold(0, |word, &byte| word << 8 | u64::from(byte))
-    };
-    let words = name.as_bytes().chunks_exact(8);
-    let last = little_endian(words.remainder());
-    let hash = words.fold(name.len() as u64, |hash, word| {
-        mix(hash, little_endian(word))
-    });
-    mix(mix(hash, last), 0)
+/// Whether it is a registry with no layers but `None`s, which no reload can replace.
+fn is_bare_registry<S: Subscriber>(subscriber: &S) -> bool {
+    let count = |text| type_name::<S>().matches(text).count();
+
+    is_registry::<S>()
+        || (type_name::<S>().starts_with("tracing_subscriber::layer::")
+            && count("Layered<") == count("Layered<core::option::Option<")
+            && count("reload::") + count("dyn ") == 0
+            && subscriber.max_level_hint() == Some(LevelFilter::OFF)
+            && subscriber
+                .register_callsite(&sample::SAMPLE.span)
+                .is_always())
 }
 
-/// One byte more than the tracer reads, so that it can tell a label that was cut.
-struct Label {
-    field: &'static str,
-    is_set: bool,
-    length: usize,
-    bytes: [u8; 129],
-}
-
-impl Write for Label {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let count = text.len().min(self.bytes.len() - self.length);
-        self.bytes[self.length..][..count].copy_from_slice(&text.as_bytes()[..count]);
-        self.length += count;
-        Ok(())
-    }
-}
-
-impl Visit for Label {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.record_debug(field, &format_args!("{value}"));
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        if field.name() == self.field {
-            self.is_set = write!(self, "{value:?}").is_ok();
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Starts {
-    label: Option<&'static str>,
-}
-
-impl Starts {
-    /// The registry's ids have a slot at the bottom, a thread in the middle, and only a count of the
-    /// slot's uses at the top. As in a guard's key, the low byte tells the tracer where to keep the
-    /// span: eight slots of one thread go together.
-    fn key(&self, id: &Id) -> u64 {
-        let id = id.into_u64();
-        let home = (mix(0, id >> 32 & 0x7_ffff) >> 56) + (id >> 3);
-        (id ^ self as *const Self as u64) << 8 | home & 0xff
-    }
-
-    fn fire(&self, metadata: &Metadata<'_>, id: &Id, label: Option<&[u8]>) {
-        let module = metadata.module_path().unwrap_or("");
-        __site!(rust_perf_layer, span, "__start", "pnmlhk",
-            "8" label.map_or(core::ptr::null(), <[u8]>::as_ptr), "8" label.map_or(0, <[u8]>::len),
-            "8" module.as_ptr(), "8" module.len(), "8" name_hash(metadata.name()), "8" self.key(id));
-    }
-}
-
-impl<S: Subscriber> tracing_subscriber::Layer<S> for Starts {
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
-        let Some(field) = self.label.filter(|_| is_traced()) else {
-            return self.fire(attributes.metadata(), id, None);
-        };
-        let mut label = Label {
-            field,
-            is_set: false,
-            length: 0,
-            bytes: [0; 129],
-        };
-        attributes.record(&mut label);
-        self.fire(
-            attributes.metadata(),
-            id,
-            label.is_set.then(|| &label.bytes[..label.length]),
-        );
-    }
-}
-
-/// Only starts go through the filter, which would look each span up. The tracer ignores the enters,
-/// exits and ends of those that it has not seen start.
 impl<S> tracing_subscriber::Layer<S> for Layer<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
 {
     fn on_layer(&mut self, subscriber: &mut S) {
-        if self.has_filter {
-            self.starts.on_layer(subscriber);
+        self.is_added = true;
+        self.is_on_bare_registry = crate::__private::HAS_PROBES && is_bare_registry(subscriber);
+        if self.is_on_bare_registry {
+            self.interest.on_layer(subscriber);
+        }
+    }
+
+    fn on_register_dispatch(&self, dispatch: &Dispatch) {
+        let is_last = self.filter_questions.load(Relaxed) == 1;
+        // A `Vec` or a pair may hold other layers beside it.
+        let is_single = dispatch.is::<Layered<Self, S>>()
+            || dispatch.is::<Layered<Option<Self>, S>>()
+            || dispatch.is::<Layered<Box<Self>, S>>();
+
+        if let Some(registry) = dispatch.downcast_ref::<Registry>() {
+            if self.is_on_bare_registry && is_last && is_single {
+                let registry: *const Registry = registry;
+                self.own_registry.store(registry.cast_mut(), Relaxed);
+            }
         }
     }
 
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if self.has_filter {
-            self.starts.register_callsite(metadata)
-        } else {
-            Interest::always()
+        if self.own_registry().is_some() {
+            self.interest.register_callsite(metadata);
         }
+        Interest::always()
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        self.starts.max_level_hint()
-    }
-
-    fn enabled(&self, metadata: &Metadata<'_>, context: Context<'_, S>) -> bool {
-        !self.has_filter || self.starts.enabled(metadata, context)
-    }
-
-    fn event_enabled(&self, event: &Event<'_>, context: Context<'_, S>) -> bool {
-        !self.has_filter || self.starts.event_enabled(event, context)
-    }
-
-    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        if self.has_filter {
-            self.starts.on_event(event, context);
+        if self.own_registry().is_some() {
+            return Some(LevelFilter::TRACE);
         }
+        // It is asked again after a filter is reloaded.
+        if self.has_hinted.swap(true, Relaxed) && !self.is_muted() {
+            probes::tell_of_varying_filter();
+        }
+        // A pair on the registry gives the hint of its second layer for both.
+        let speaks_for_another = self.is_paired.load(Relaxed) && is_registry::<S>();
+        (!speaks_for_another).then_some(LevelFilter::OFF)
     }
 
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if self.has_filter {
-            self.starts.on_new_span(attributes, id, context);
+    #[inline]
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        let is_alone = self.own_registry().is_some();
+        if !is_traced() || !is_real_span(metadata) {
+            return !is_alone;
+        }
+        if !is_alone && !self.is_muted() {
+            self.note_verdict(0, address_of(metadata));
+        }
+        true
+    }
+
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
+        if self.own_registry().is_some() {
+            probes::tell_of_seeing_all();
         } else {
-            self.starts.inner().on_new_span(attributes, id, context);
+            self.note_verdict(address_of(attributes.metadata()), 0);
+        }
+        if !self.is_muted() {
+            self.probes.start(attributes, id, self.settings.label);
         }
     }
 
     fn on_enter(&self, id: &Id, _: Context<'_, S>) {
-        __site!(rust_perf_layer, span, "__poll", "q", "8" self.starts.inner().key(id));
+        if let Some(registry) = self.own_registry() {
+            registry.exit(id);
+        }
+        self.probes.enter(id);
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        __site!(rust_perf_layer, span, "__polled", "q", "8" self.starts.inner().key(id));
+        self.probes.exit(id);
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
-        __site!(rust_perf_layer, span, "__end", "k", "8" self.starts.inner().key(&id));
+        self.probes.end(&id);
+        self.note_verdict(0, 0);
     }
 
-    // By this the subscriber learns that the layer has a filter of its own.
     unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
-        if id == TypeId::of::<Self>() {
-            Some((self as *const Self).cast())
-        } else if self.has_filter {
-            // SAFETY: the pointer is that layer's own answer, and it lives as long as this one.
-            unsafe { self.starts.downcast_raw(id) }
-        } else {
-            None
+        if id == TypeId::of::<Settings>() {
+            return Some((&self.settings as *const Settings).cast());
         }
+        let is_of_filter = probes::asks_for_own_filter(id);
+        if is_of_filter && self.is_added {
+            self.filter_questions.fetch_add(1, Relaxed);
+        } else if is_of_filter {
+            self.is_paired.store(true, Relaxed);
+        }
+        (is_of_filter || id == TypeId::of::<Self>()).then_some((self as *const Self).cast())
     }
 }

@@ -17,7 +17,7 @@
 //! |---|---|---|
 //! | `enabled` | on | Without it, the macros leave nothing in the binary. |
 //! | `macros` | off | The `#[measure]` attribute. |
-//! | `tracing` | off | `layer()`, which makes a span of each `tracing` span. It needs `std`. |
+//! | `tracing` | off | `layer()` and `all_spans()`, which time `tracing` spans. It needs `std`. |
 //!
 //! Probes exist on 64-bit x86 and arm Linux. Anywhere else the crate behaves as without `enabled`.
 
@@ -51,9 +51,10 @@ pub mod __private;
 #[cfg(feature = "tracing")]
 extern crate std;
 #[cfg(feature = "tracing")]
+#[clippy::msrv = "1.71"]
 mod layer;
 #[cfg(feature = "tracing")]
-pub use layer::{layer, Layer};
+pub use layer::{all_spans, layer, AllSpans, Layer};
 
 /// Times every call of a function, method or `async fn`, as a span with the function's name.
 ///

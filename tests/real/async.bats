@@ -160,7 +160,7 @@ paths() {
 	done
 }
 
-@test "the layer enables nothing until a tracer comes, then every level, and the log stays the same" {
+@test "all_spans() enables nothing until a tracer comes, then every level, and the log stays the same" {
 	for ENGINE in inproc kernel; do
 		rm -f gate
 		start $ENGINE.log "$SERVICE" per-layer 20 gate
@@ -172,7 +172,7 @@ paths() {
 		touch gate
 		wait "$TRACER" "$service"
 		expect_counts "tracing:get_item[shop_service]=20 tracing:load[shop_service::orders]=20 tracing:load[shop_service::users]=20" $ENGINE.json
-		expect_equal "$(cat $ENGINE.log)" "ready, info and true
+		expect_equal "$(cat $ENGINE.log)" "ready, true
 $("$SERVICE" per-layer 20)"
 	done
 }

@@ -76,6 +76,6 @@ check_build() {
 		read -ra flags <<<"$features"
 		run -0 cargo test --quiet --locked --doc "${flags[@]}" --manifest-path "$ROOT/rust/Cargo.toml" \
 			--target-dir "$BUILD/cargo"
-		expect_contains "$output" "$((${#flags[@]} == 1 ? 7 : 6)) passed"
+		expect_contains "$output" "$((${#flags[@]} == 1 ? 8 : 6)) passed"
 	done
 }

@@ -1,6 +1,6 @@
 //! Usage: shop_service per-layer|global|fmt CLIENTS [GATE]
 //!
-//! An axum service with only `#[instrument]` and the layer, and its clients, all of whose requests
+//! An axum service with only `#[instrument]` and our one line, and its clients, all of whose requests
 //! are in flight at once. It logs one line. With a gate it first waits until that file exists.
 //! Last it prints on standard error what a second layer has counted, if COUNT is set.
 
@@ -124,10 +124,12 @@ fn main() {
             .with(counter)
             .with(rust_perf_probe::layer())
             .init(),
-        ("per-layer", _) => registry()
-            .with(fmt::layer().without_time().with_filter(LevelFilter::INFO))
-            .with(rust_perf_probe::layer().label("table"))
-            .init(),
+        ("per-layer", _) => {
+            let log = fmt::layer().without_time().with_filter(LevelFilter::INFO);
+            rust_perf_probe::all_spans(registry().with(log))
+                .label("table")
+                .init();
+        }
         ("global", _) => registry()
             .with(LevelFilter::INFO)
             .with(fmt::layer().without_time())
@@ -140,11 +142,7 @@ fn main() {
             .init(),
     }
     if let Some(gate) = arguments.get(3) {
-        println!(
-            "ready, {} and {}",
-            LevelFilter::current(),
-            tracing::debug_span!("trial").is_disabled()
-        );
+        println!("ready, {}", tracing::debug_span!("trial").is_disabled());
         while !std::path::Path::new(gate).exists() {
             std::thread::sleep(Duration::from_millis(1));
         }
