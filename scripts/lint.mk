@@ -7,6 +7,7 @@ SHELL_FILES := .ci/run bench/run tests/run tests/attached tests/can-fail $(filte
 	$(call find_files,bench tests,-name '*.sh' -o -name '*.bash' -o -name '*.bats')
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
 	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml tests/real/echo/Cargo.toml tests/real/async/Cargo.toml \
+	tests/real/tracing/Cargo.toml \
 	tests/real/measureme_oracle/Cargo.toml tests/real/usdt_user/Cargo.toml bench/parser/Cargo.toml
 TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
 

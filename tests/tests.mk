@@ -82,6 +82,8 @@ test-real-programs: all $(C_TARGETS:%=$(BUILD)/targets/%) $(BUILD)/targets/libbp
 		--manifest-path tests/real/echo/Cargo.toml
 	cargo build --quiet --release --locked --target-dir $(BUILD)/cargo \
 		--manifest-path tests/real/async/Cargo.toml
+	cargo build --quiet --locked --target-dir $(BUILD)/cargo \
+		--manifest-path tests/real/tracing/Cargo.toml
 
 $(BUILD)/unit/%: $(BUILD)/objects/tests/unit/%.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)
