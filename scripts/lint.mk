@@ -1,4 +1,4 @@
-.PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-c
+.PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-c
 
 find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf core examples include packaging src tests,-name '*.[ch]' -o -name '*.[ch]pp')
@@ -17,12 +17,12 @@ flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS),\
 	$(if $(filter %aarch64.c,$(1)),--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include)
 
 format: ## format all C and Rust code
-	clang-format -i $(C_FILES)
+	clang-format -i $(C_FILES) tests/hosts/*.java
 	for manifest in $(CARGO_MANIFESTS); do cargo fmt --all --manifest-path $$manifest; done
 
 lint: ## install what is missing, and run every linter
 	@scripts/install-packages build lint rust
-	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-imports lint-shell lint-rust lint-web lint-c
+	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-c
 	@echo "lint: clean"
 
 lint-format:
@@ -35,9 +35,14 @@ lint-shell:
 	shellcheck -x $(SHELL_FILES)
 
 lint-web:
-	NODE_PATH=/usr/share/nodejs eslint -f unix --no-eslintrc -c web/eslint.json web/*.js tests/*.js tests/real/*.js
+	NODE_PATH=/usr/share/nodejs eslint -f unix --no-eslintrc -c web/eslint.json web/*.js tests/*.js tests/*/*.js
 	NODE_PATH=/usr/share/nodejs node tests/lint-css.js web/*.css
 	tidy -quiet -errors web/page.html
+
+lint-hosts:
+	flake8 --max-line-length 100 tests/hosts
+	clang-format --dry-run -Werror tests/hosts/*.java
+	/usr/lib/jvm/default-java/bin/javac -Xlint:all -Werror -d $(BUILD)/tidy tests/hosts/*.java
 
 lint-rust:
 	for manifest in $(CARGO_MANIFESTS); do \

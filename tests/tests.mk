@@ -50,12 +50,12 @@ test-packages: ## test the archive, the packages, and builds on a bare Debian 12
 
 # Only rustup has Rust's library for musl. Without it, one test is skipped.
 MUSL_TARGET = $(MACHINE)-unknown-linux-musl
-stress: ## storms, kills and a ten-minute soak (root; slow)
+stress: ## storms, kills, a ten-minute soak and half an hour of test-hosts (root; slow)
 	@scripts/install-packages build test rust
 	@$(MAKE) $(PARALLEL) vm-programs
 	@-rustup target add $(MUSL_TARGET) && cargo build --quiet --release --locked --target $(MUSL_TARGET) \
 		--target-dir $(BUILD)/cargo --manifest-path tests/real/echo/Cargo.toml
-	@tests/run $(BUILD) stress
+	@HOSTS_SECONDS=$${HOSTS_SECONDS:-1800} tests/run $(BUILD) stress
 
 vm-programs: all $(C_TARGETS:%=$(BUILD)/targets/%)
 
