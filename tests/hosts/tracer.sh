@@ -75,6 +75,10 @@ options=(-o "$output")
 # A shell has what it runs in the background ignore SIGINT.
 env --default-signal=INT "$@" "${options[@]}" >/dev/null 2>"$output.log" &
 tracer=$!
+# Until env has run, a SIGINT would be lost.
+while read -r name 2>/dev/null <"/proc/$tracer/comm" && [[ $name == tracer.sh || $name == env ]]; do
+	sleep 0.002
+done
 
 [[ $ending == early-* ]] || await $ATTACH_LIMIT_MS attach is_live_or_has_ended
 if [ "$ending" = on-request ]; then
