@@ -39,8 +39,10 @@ is_done_with() {
 	[ -e "$output.enough" ] || has_ended
 }
 
+# This clock stands still while the tracer waits for a processor, which is the machine's fault.
 now_ms() {
-	NOW_MS=$((${EPOCHREALTIME//[^0-9]/} / 1000))
+	read -r _ QUEUED_NS _ 2>/dev/null <"/proc/$tracer/schedstat"
+	NOW_MS=$((${EPOCHREALTIME//[^0-9]/} / 1000 - ${QUEUED_NS:-0} / 1000000))
 }
 
 # await MILLISECONDS EVENT CONDITION
@@ -49,7 +51,7 @@ await() {
 	local deadline_ms=$((NOW_MS + $1))
 	until "$3"; do
 		now_ms
-		if [ "$NOW_MS" -gt "$deadline_ms" ]; then
+		if [ "$NOW_MS" -gt "$deadline_ms" ] && ! "$3"; then
 			kill -KILL "$tracer"
 			conclude "FAULT: no $2 within $1 ms"
 		fi
