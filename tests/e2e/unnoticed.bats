@@ -49,7 +49,8 @@ visits() {
 @test "a thread that sleeps in a system call right before a patch goes on" {
 	needs_ptrace
 	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib
-	PATIENT=$TARGETS/patient LAUNCHER=(env LD_LIBRARY_PATH=lib) admit futex futex sleep epoll read
+	LAUNCHER=(env LD_LIBRARY_PATH=lib)
+	PATIENT=$TARGETS/patient admit futex futex sleep epoll read
 	visits 3 -f syscall -f clock_nanosleep -f epoll_wait -f read
 	expect_equal "$(totals length)" 4
 	expect_healthy
