@@ -301,15 +301,6 @@ void before_exec(uint32_t number, const uintptr_t *saved)
 		expect_child(function->child, real_exec_functions[number], saved);
 }
 
-/* The start of glibc's `struct dl_find_object`, which its headers have only from 2.35. */
-struct found_object {
-	uint64_t flags;
-	const void *start;
-	const void *end;
-	const struct link_map *map;
-	const void *unwind_rules;
-};
-
 static int (*real_find_object)(const void *address, struct found_object *found);
 
 /* libgcc's unwinder asks this for the rules at an address, and a stub lies in no object. */

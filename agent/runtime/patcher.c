@@ -336,18 +336,6 @@ bool patches_were_dropped(void)
 	return were_dropped;
 }
 
-static struct stub_state state_at(const struct patch_area *area, uint32_t offset)
-{
-	const struct stub_row *row = patch_parts_of(area->file).rows;
-
-	for (size_t count = area->file->row_count; count > 1; count -= count / 2)
-		if (row[count / 2].offset <= offset)
-			row += count / 2;
-	return (struct stub_state){area->object.bias + area->file->code_start + row->address +
-					   (row->kind == ROW_COPY ? offset - row->offset : 0),
-				   row->kind == ROW_HOOK && offset > row->offset, row->is_in_call};
-}
-
 bool find_stub_state(uintptr_t address, struct stub_state *state)
 {
 	const struct patch_area *area;
@@ -357,7 +345,9 @@ bool find_stub_state(uintptr_t address, struct stub_state *state)
 	     area && address - (uintptr_t)area->stubs >= area->file->stub_bytes;)
 		area = LOAD_ONCE(area->next);
 	if (area)
-		*state = state_at(area, (uint32_t)(address - (uintptr_t)area->stubs));
+		*state = stub_state_at(patch_parts_of(area->file).rows, area->file->row_count,
+				       area->object.bias + area->file->code_start,
+				       (uint32_t)(address - (uintptr_t)area->stubs));
 	__sync_fetch_and_sub(&searchers, 1);
 	return area;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/runtime/segments.h"
+#include "agent/runtime/unwind_rules.h"
 #include "core/patch_file.h"
 
 /*
@@ -31,15 +32,6 @@ bool patches_were_dropped(void);
 void forget_patches(const struct loaded_object *object);
 /* Lets the code be written, or not. */
 bool protect_code(const struct loaded_object *object, bool is_writable);
-
-/* What a thread at some address of a stub is doing. */
-struct stub_state {
-	/* The instruction of the program that it is about to run. */
-	uintptr_t address;
-	/* It has lowered the stack pointer for a hook. */
-	bool is_in_hook;
-	bool is_in_call;
-};
 
 /* False if no stub holds the address. It needs no lock. */
 bool find_stub_state(uintptr_t address, struct stub_state *state);

@@ -15,6 +15,19 @@ enum {
 	DATA_ALIGNMENT = 0x78,
 };
 
+struct stub_state stub_state_at(const struct stub_row *rows, size_t row_count, uintptr_t code_start,
+				uint32_t offset)
+{
+	const struct stub_row *row = rows;
+
+	for (size_t count = row_count; count > 1; count -= count / 2)
+		if (row[count / 2].offset <= offset)
+			row += count / 2;
+	return (struct stub_state){code_start + row->address +
+					   (row->kind == ROW_COPY ? offset - row->offset : 0),
+				   row->kind == ROW_HOOK && offset > row->offset, row->is_in_call};
+}
+
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state)
 {
 	unsigned pushed =

@@ -1,7 +1,25 @@
 /* Unwind rules for one address of a stub, which lies in no object that could have them. */
 #pragma once
 
-#include "agent/runtime/patcher.h"
+#include "core/patch_file.h"
+
+/* What a thread at some address of a stub is doing. */
+struct stub_state {
+	/* The instruction of the program that it is about to run. */
+	uintptr_t address;
+	/* It has lowered the stack pointer for a hook. */
+	bool is_in_hook;
+	bool is_in_call;
+};
+
+/* The start of glibc's `struct dl_find_object`, which its headers have only from 2.35. */
+struct found_object {
+	uint64_t flags;
+	const void *start;
+	const void *end;
+	const struct link_map *map;
+	const void *unwind_rules;
+};
 
 /* An .eh_frame_hdr with no search table, and then the .eh_frame that it points to. */
 struct __attribute__((packed, aligned(4))) unwind_rules {
@@ -24,5 +42,8 @@ struct __attribute__((packed, aligned(4))) unwind_rules {
 	uint32_t end;
 };
 
+/* `code_start` is where the rows' addresses count from, and `offset` is among the stubs. */
+struct stub_state stub_state_at(const struct stub_row *rows, size_t row_count, uintptr_t code_start,
+				uint32_t offset);
 /* By them, the stub was called from the instruction that it stands for. */
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state);
