@@ -29,7 +29,7 @@ MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 AGENT_CORE := $(wildcard agent/runtime/*.c agent/preload/*.c agent/machine/trampoline_$(MACHINE).c) \
 	agent/machine/sites_$(MACHINE).c
 # For a running process, which rust_perf patches from outside.
-AGENT_INJECTED := $(filter-out $(addprefix agent/runtime/,patcher.c segments.c unwind_rules.c),\
+AGENT_INJECTED := $(filter-out $(addprefix agent/runtime/,patcher.c segments.c),\
 	$(wildcard agent/runtime/*.c agent/injected/*.c agent/machine/trampoline_$(MACHINE).c))
 AGENT_CALLS := $(filter-out %/no_calls.c,$(wildcard agent/calls/*.c)) agent/machine/calls_$(MACHINE).c
 AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_CALLS) agent/calls/no_calls.c \

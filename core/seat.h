@@ -25,6 +25,9 @@ struct boot_record {
 	/* The handler of an area's first hook. */
 	void (*first_hooks_handler)(void);
 	void (*run_hook)(struct hook *hook, const uint64_t *registers);
+	/* Where the thunks of detours lead. */
+	void (*find_object)(void);
+	void (*iterate_phdr)(void);
 
 	uint64_t shared;
 	uint64_t view_bytes;

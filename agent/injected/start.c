@@ -2,6 +2,7 @@
  * The way in for a running process. rust_perf writes the runtime and the patches from outside, and
  * runs none of this: the first hit starts it.
  */
+#include "agent/injected/unwinding.h"
 #include "agent/machine/stub.h"
 #include "agent/runtime/slots.h"
 #include "core/seat.h"
@@ -97,9 +98,10 @@ DEFINE_SITE_HANDLER(on_all_seats, run_all_seats(hook, registers));
 site_handler on_shared_no_op;
 site_handler on_shared_site;
 
-ASSEMBLY_FUNCTION("on_shared_no_op", "mov %rax, 8 + 8 * 10(%rsp)\njmp on_shared_site\n");
+ASSEMBLY_FUNCTION("on_shared_no_op",
+		  HANDLER_UNWIND_RULES "mov %rax, 8 + 8 * 10(%rsp)\njmp on_shared_site\n");
 ASSEMBLY_FUNCTION(
-	"on_shared_site",
+	"on_shared_site", HANDLER_UNWIND_RULES
 	".set at, 8\n"
 	".irp name, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi\n"
 	".ifnc \\name, rax\nmov %\\name, at(%rsp)\n.endif\n.set at, at + 8\n.endr\n"
@@ -119,4 +121,6 @@ struct boot_record boot = {
 #endif
 	.first_hooks_handler = FIRST_HOOKS_HANDLER,
 	.run_hook = (__typeof__(boot.run_hook))run_hook,
+	.find_object = (void (*)(void))detoured_find_object,
+	.iterate_phdr = (void (*)(void))detoured_iterate_phdr,
 };

@@ -100,10 +100,15 @@ SHARED const struct hook *hook_of_call(const char *return_address)
 }
 
 /*
- * Its unwind rule skips the stub, so that any unwinder reaches the program from the handler. That
+ * They skip the stub, so that any unwinder reaches the program from the handler. The rule
  * of %rip is hook_of_call's `address`, plus one: breg7 0; deref; dup; lit4; minus; deref_size 4;
  * plus; plus_uconst 8; deref; plus_uconst 1.
  */
+#define HANDLER_UNWIND_RULES                                          \
+	".cfi_def_cfa_offset 8 + 15 * 8 + 128\n"                      \
+	".cfi_escape 0x16, 16, 14, 0x77, 0, 0x06, 0x12, 0x34, 0x1c, " \
+	"0x94, 4, 0x22, 0x23, 8, 0x06, 0x23, 1\n"
+
 #define DEFINE_SITE_HANDLER(name, statement)                                                   \
 	KEEPS_REGISTERS __attribute__((used)) static void name##_body(struct stub_frame frame) \
 	{                                                                                      \
@@ -113,10 +118,7 @@ SHARED const struct hook *hook_of_call(const char *return_address)
 		statement;                                                                     \
 	}                                                                                      \
 	site_handler name;                                                                     \
-	ASSEMBLY_FUNCTION(#name, ".cfi_def_cfa_offset 8 + 15 * 8 + 128\n"                      \
-				 ".cfi_escape 0x16, 16, 14, 0x77, 0, 0x06, 0x12, 0x34, 0x1c, " \
-				 "0x94, 4, 0x22, 0x23, 8, 0x06, 0x23, 1\n"                     \
-				 "call " #name "_body\nret\n")
+	ASSEMBLY_FUNCTION(#name, HANDLER_UNWIND_RULES "call " #name "_body\nret\n")
 #else
 #define DEFINE_SITE_HANDLER(name, statement)                                        \
 	static void name##_body(const struct hook *hook, const uint64_t *registers) \

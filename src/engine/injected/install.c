@@ -8,9 +8,11 @@
 
 #include "code/windows.h"
 #include "core/machine.h"
+#include "engine/injected/detours.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
 #include "engine/injected/semaphores.h"
+#include "engine/injected/stub_table.h"
 #include "engine/injected/tidy.h"
 
 enum { LOWEST_ADDRESS = 0x10000, PLACE_BITS = 3, MOST_TRIES_OF_A_PLACE = 8 };
@@ -63,13 +65,13 @@ static void copy_file(struct work *work)
 		.inode = order->binary->status.st_ino,
 		.state = AREA_PATCHED,
 		.stub_bytes = file->hooks_offset,
-		.whole_bytes = (uint32_t)roundup(file->hooks_offset + file->hook_bytes + edit_bytes,
-						 (size_t)getpagesize()),
+		.whole_bytes = (uint32_t)roundup(stub_table_end(file), (size_t)getpagesize()),
 		.hook_bytes = file->hook_bytes,
 		.edit_count = file->edit_count,
 		.span_count = (uint32_t)order->spans->spans.count,
 		.owner = (uint8_t)order->seat,
 		.users = (uint8_t)(1 << order->seat),
+		.stub_table_offset = stub_table_offset(file),
 	};
 	work->area = (struct area){
 		&work->draft, memcpy(copy, patch_parts_of(file).hooks, file->hook_bytes),
@@ -318,6 +320,7 @@ static bool write_area(const struct work *work)
 
 	link_stubs(IS_ARM64, file, stubs, work->draft.start, work->draft.bias);
 	return remote_write(work->order->remote, work->draft.start, stubs, file->stub_bytes) &&
+	       stub_table_write(work->order->remote, &work->draft, file) &&
 	       area_save(work->residence, &work->area, work->area.hooks,
 			 file->hook_bytes + file->edit_count * sizeof(struct code_edit));
 }
@@ -440,6 +443,8 @@ int install_patches(void *installation, struct error *err)
 	/* If rust_perf has died meanwhile, that has given up its seat too. */
 	if (!work.residence->directory.seats[order->seat].is_taken)
 		return fail_to_write_remote(order->remote, err);
+	if (detours_apply(work.residence, order->seat, order->file, order->bias, err) != 0)
+		return -1;
 	copy_file(&work);
 	find_conflicts(&work);
 

@@ -137,7 +137,8 @@ int residence_found(struct residence *residence, struct error *err)
 
 	uint64_t address;
 	int fd CLEANUP(close) = map_new_memfd(residence, name_of_directory(),
-					      sizeof(struct directory), MAP_PRIVATE, &address, err);
+					      sizeof(struct directory) + RULE_RING_BYTES,
+					      MAP_PRIVATE, &address, err);
 
 	residence->address = fd < 0 ? 0 : address;
 	return fd < 0 ? -1 : 0;

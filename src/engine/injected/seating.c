@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/machine.h"
+#include "engine/injected/detours.h"
 #include "engine/injected/runtime_image.h"
 #include "engine/injected/tidy.h"
 #include "process/proc.h"
@@ -140,6 +141,7 @@ int take_seat(void *context, struct error *err)
 	tidy(residence);
 
 	struct seat_entry *seat = find_free_seat(residence);
+	struct unwinder_calls unwinder_calls = find_unwinder_calls(seating->remote);
 
 	if (!seat)
 		return fail_with(err, "end one of them, or use --engine kernel",
@@ -165,6 +167,7 @@ int take_seat(void *context, struct error *err)
 		return -1;
 	remote_call(&residence->borrowed, SYS_madvise, NULL,
 		    (uint64_t[6]){counts, seating->view_bytes, MADV_DONTDUMP}, &(struct error){0});
+	detours_map(residence, &unwinder_calls);
 	return_thread(&residence->borrowed);
 	if (!write_runtime(seating, seat->image, counts, thread_id_offset))
 		return fail_to_write_remote(seating->remote, err);

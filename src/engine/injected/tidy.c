@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/stop.h"
 #include "core/machine.h"
+#include "engine/injected/detours.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
 #include "process/proc.h"
@@ -246,6 +247,7 @@ struct tidiness tidy(struct residence *residence)
 		if (entry->state == AREA_DRAINING)
 			free_area(residence, entry);
 	return_thread(&residence->borrowed);
+	detours_undo_if_unused(residence);
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);
 	return result;
 }

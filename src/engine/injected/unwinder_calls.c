@@ -1,0 +1,286 @@
+/*
+ * Since glibc 2.35, libgcc asks _dl_find_object. In libc that only jumps through a pointer in the
+ * dynamic linker's _rtld_global_ro, which so serves every copy of libgcc, also one that is loaded
+ * later. A static program has no such pointer, and calls the function from _Unwind_Find_FDE.
+ *
+ * libunwind, and a libgcc that was built for an older glibc or for musl, ask dl_iterate_phdr. That
+ * takes a change to libc's code, so it is made only in a process that has such an unwinder.
+ */
+#include "engine/injected/unwinder_calls.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "core/machine.h"
+#include "elf/elf_file.h"
+#include "engine/injected/dynamic_symbols.h"
+#include "process/proc.h"
+
+enum { LONGEST_WRAPPER_BYTES = 64, LONGEST_CALLER_BYTES = 16384, MOST_AUXILIARY_ENTRIES = 64 };
+
+/* The functions that are looked for in the executable. The unwinders' callbacks come first. */
+enum { OWN_FIND_FDE = KNOWN_UNWINDERS, OWN_FIND_OBJECT, OWN_ITERATE_PHDR, OWN_FUNCTIONS };
+
+static const char *const own_function_names[OWN_FUNCTIONS] = {
+	/* libgcc's, libunwind's and LLVM's. */
+	"_Unwind_IteratePhdrCallback",
+	"_ULx86_64_dwarf_callback",
+	"_ZN9libunwindL24findUnwindSectionsByPhdrEP12dl_phdr_infomPv",
+	[OWN_FIND_FDE] = "_Unwind_Find_FDE",
+	[OWN_FIND_OBJECT] = "_dl_find_object",
+	[OWN_ITERATE_PHDR] = "dl_iterate_phdr",
+};
+
+struct executable {
+	struct elf_file *file;
+	uint64_t bias;
+	/* As they are linked. One that it lacks has the value 0. */
+	GElf_Sym functions[OWN_FUNCTIONS];
+};
+
+bool is_direct_call(uint64_t bytes)
+{
+	return IS_ARM64 ? (bytes & 0xfc000000) == 0x94000000 : (uint8_t)bytes == 0xe8;
+}
+
+uint64_t branch_target(uint64_t address, uint64_t bytes)
+{
+	return IS_ARM64
+		       ? address + (uint64_t)((int64_t)(int32_t)(uint32_t)(bytes << 6) >> 4)
+		       : address + PATCH_BYTES + (uint64_t)(int64_t)(int32_t)(uint32_t)(bytes >> 8);
+}
+
+static uint64_t auxiliary_value(pid_t pid, uint64_t type)
+{
+	Elf64_auxv_t entries[MOST_AUXILIARY_ENTRIES] = {0};
+	int fd CLEANUP(close) = open(proc_live_path(pid, "auxv").text, O_RDONLY | O_CLOEXEC);
+
+	if (read(fd, entries, sizeof(entries)) < 0)
+		return 0;
+	for (size_t i = 0; i < COUNT_OF(entries); i++)
+		if (entries[i].a_type == type)
+			return entries[i].a_un.a_val;
+	return 0;
+}
+
+/* mov GOT(%rip), %rax; and then jmp *OFFSET(%rax), or mov OFFSET(%rax), %rax. */
+static uint64_t x86_offset_in_wrapper(const unsigned char *code, size_t size)
+{
+	const unsigned char *load = memmem(code, size, "\x48\x8b\x05", 3);
+	uint32_t offset = 0;
+
+	for (size_t at = load ? (size_t)(load - code) + 7 : size; !offset && at + 6 <= size; at++)
+		if (memcmp(code + at, "\xff\xa0", 2) == 0 || memcmp(code + at, "\x8b\x80", 2) == 0)
+			memcpy(&offset, code + at + 2, sizeof(offset));
+	return offset;
+}
+
+/* ldr xA, [xPAGE, GOT]; and then ldr xB, [xA, OFFSET]. */
+static uint64_t arm64_offset_in_wrapper(const unsigned char *code, size_t size)
+{
+	uint32_t loaded_register = UINT32_MAX;
+	uint32_t word;
+
+	for (size_t at = 0; at + sizeof(word) <= size; at += sizeof(word)) {
+		memcpy(&word, code + at, sizeof(word));
+		if ((word & 0xffc00000) != 0xf9400000)
+			continue;
+		if ((word >> 5 & 31) == loaded_register)
+			return (word >> 10 & 0xfff) * sizeof(uint64_t);
+		loaded_register = word & 31;
+	}
+	return 0;
+}
+
+/* `globals` is _rtld_global_ro. */
+static struct unwinder_call intercept_pointer(const struct dynamic_symbols *libc,
+					      const Elf64_Sym *globals)
+{
+	const struct remote *remote = libc->remote;
+	unsigned char code[LONGEST_WRAPPER_BYTES];
+	Elf64_Sym wrapper;
+	uint64_t pointer;
+
+	if (!dynamic_symbols_find(libc, "_dl_find_object", &wrapper) ||
+	    wrapper.st_size > sizeof(code) ||
+	    !remote_read(remote, wrapper.st_value, code, wrapper.st_size))
+		return (struct unwinder_call){0};
+
+	uint64_t offset = IS_ARM64 ? arm64_offset_in_wrapper(code, wrapper.st_size)
+				   : x86_offset_in_wrapper(code, wrapper.st_size);
+
+	if (!offset || offset % sizeof(pointer) != 0 || offset >= globals->st_size ||
+	    !remote_read(remote, globals->st_value + offset, &pointer, sizeof(pointer)))
+		return (struct unwinder_call){0};
+
+	const struct mapping *home = mapping_at(&remote->mappings, pointer);
+
+	return (struct unwinder_call){home && home->is_code ? INTERCEPTED_AT_POINTER
+							    : NOT_INTERCEPTED,
+				      {globals->st_value + offset, pointer, .destination = pointer,
+				       .size = sizeof(pointer)}};
+}
+
+static struct unwinder_call intercept_call(const struct executable *executable)
+{
+	const GElf_Sym *caller = &executable->functions[OWN_FIND_FDE];
+	uint64_t callee = executable->functions[OWN_FIND_OBJECT].st_value;
+	unsigned char code[LONGEST_CALLER_BYTES];
+
+	if (!callee || caller->st_size > sizeof(code) ||
+	    !elf_read_code(executable->file, caller->st_value, code, caller->st_size))
+		return (struct unwinder_call){0};
+	for (size_t at = 0; at + PATCH_BYTES <= caller->st_size; at += IS_ARM64 ? PATCH_BYTES : 1) {
+		uint64_t bytes = 0;
+
+		memcpy(&bytes, code + at, PATCH_BYTES);
+		if (is_direct_call(bytes) && branch_target(caller->st_value + at, bytes) == callee)
+			return (struct unwinder_call){
+				INTERCEPTED_AT_CALL,
+				{executable->bias + caller->st_value + at, bytes,
+				 .destination = executable->bias + callee, .size = PATCH_BYTES}};
+	}
+	return (struct unwinder_call){0};
+}
+
+/* arm64 lets no instruction but a branch or a no-op be changed under running threads. */
+static struct unwinder_call intercept_entry(const struct remote *remote, uint64_t function)
+{
+	enum { REX_B = 0x41, PUSH = 0x50, BREAKPOINT = 0xcc };
+	static const char marker[] = {'\xf3', '\x0f', '\x1e', '\xfa'};
+	unsigned char code[sizeof(marker) + PATCH_BYTES];
+
+	if (IS_ARM64 || !function || !remote_read(remote, function, code, sizeof(code)))
+		return (struct unwinder_call){0};
+
+	size_t at = memcmp(code, marker, sizeof(marker)) == 0 ? sizeof(marker) : 0;
+	struct detour detour = {function + at, .destination = function + at, .size = PATCH_BYTES,
+				.displaced_bytes = code[at] == REX_B ? 2 : 1};
+
+	/* When another tool takes its breakpoint out, our jump would lead elsewhere. */
+	if ((code[at + detour.displaced_bytes - 1] & ~7) != PUSH ||
+	    memchr(code + at, BREAKPOINT, PATCH_BYTES))
+		return (struct unwinder_call){0};
+	memcpy(&detour.before, code + at, PATCH_BYTES);
+	return (struct unwinder_call){INTERCEPTED_AT_ENTRY, detour};
+}
+
+static bool note_function(void *context, const char *name, const GElf_Sym *symbol)
+{
+	struct executable *executable = context;
+
+	for (size_t i = 0; symbol->st_shndx != SHN_UNDEF && i < OWN_FUNCTIONS; i++)
+		if (GELF_ST_TYPE(symbol->st_info) == STT_FUNC &&
+		    strcmp(name, own_function_names[i]) == 0)
+			executable->functions[i] = *symbol;
+	return true;
+}
+
+/* Returns whether it has an unwinder that asks dl_iterate_phdr. */
+static bool find_callbacks(struct executable *executable, struct unwinder_calls *calls)
+{
+	bool has_any = false;
+
+	elf_each_symbol(executable->file, note_function, executable);
+	for (size_t i = 0; i < KNOWN_UNWINDERS; i++) {
+		if (!executable->functions[i].st_value)
+			continue;
+		calls->callbacks[i] = executable->bias + executable->functions[i].st_value;
+		has_any = true;
+	}
+	return has_any;
+}
+
+/* Rust's library imports dl_iterate_phdr only to name frames, and a symbol table can be huge. */
+static bool may_link_unwinder(const struct elf_file *file)
+{
+	return elf_section_has_text(file, ".dynstr", "dl_iterate_phdr") && !elf_is_by_rustc(file);
+}
+
+static bool has_library_that_iterates(const struct remote *remote)
+{
+	struct dynamic_symbols library;
+
+	VEC_FOR (mapping, remote->mappings)
+		if (mapping->is_code &&
+		    (strstr(mapping->path, LIBUNWIND_NAME) || strstr(mapping->path, LIBGCC_NAME)) &&
+		    dynamic_symbols_read(&library, remote, mapping) &&
+		    dynamic_symbols_mention(&library, "dl_iterate_phdr"))
+			return true;
+	return false;
+}
+
+/* Returns how many copies are loaded. With dlmopen there are several, and some can be unloaded. */
+static size_t find_libc(const struct remote *remote, struct dynamic_symbols *libc)
+{
+	struct dynamic_symbols candidate;
+	size_t count = 0;
+
+	VEC_FOR (mapping, remote->mappings) {
+		const char *name = strrchr(mapping->path, '/');
+
+		if (!mapping->is_code || !name ||
+		    !(text_after(name, "/libc.so") || text_after(name, "/libc-2.") ||
+		      text_after(name, "/ld-musl-")) ||
+		    !dynamic_symbols_read(&candidate, remote, mapping))
+			continue;
+		count += count == 0 || candidate.bias != libc->bias;
+		*libc = candidate;
+	}
+	return count;
+}
+
+static void search_static_program(const struct remote *remote, struct executable *executable,
+				  struct unwinder_calls *calls)
+{
+	const GElf_Sym *iterate = &executable->functions[OWN_ITERATE_PHDR];
+
+	if (find_callbacks(executable, calls) && iterate->st_value)
+		calls->by_kind[DETOUR_ITERATE_PHDR] =
+			intercept_entry(remote, executable->bias + iterate->st_value);
+	calls->by_kind[DETOUR_FIND_OBJECT] = intercept_call(executable);
+}
+
+struct unwinder_calls find_unwinder_calls(const struct remote *remote)
+{
+	const char *path = "the executable";
+	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(
+		open_regular(proc_live_path(remote->pid, "exe").text), path, &(struct error){0});
+	uint64_t entry = auxiliary_value(remote->pid, AT_ENTRY);
+	uint64_t linker_base = auxiliary_value(remote->pid, AT_BASE);
+	struct executable executable = {file, .bias = file ? entry - file->header.e_entry : 0};
+	struct unwinder_calls calls = {0};
+	struct dynamic_symbols linker;
+	struct dynamic_symbols libc;
+	Elf64_Sym symbol;
+
+	/* The dynamic linker may have been run as the executable. */
+	bool has_globals =
+		dynamic_symbols_read(&linker, remote,
+				     mapping_at(&remote->mappings, linker_base ?: entry)) &&
+		dynamic_symbols_find(&linker, "_rtld_global_ro", &symbol);
+
+	if (!linker_base && !has_globals) {
+		if (file)
+			search_static_program(remote, &executable, &calls);
+		return calls;
+	}
+
+	size_t libc_count = find_libc(remote, &libc);
+
+	if (libc_count > 0 && has_globals)
+		calls.by_kind[DETOUR_FIND_OBJECT] = intercept_pointer(&libc, &symbol);
+
+	/* Without _dl_find_object, any libgcc that is loaded later will iterate. */
+	bool iterates = calls.by_kind[DETOUR_FIND_OBJECT].interception == NOT_INTERCEPTED;
+
+	if (file && may_link_unwinder(file))
+		iterates |= find_callbacks(&executable, &calls);
+	if (libc_count == 1 && (iterates || has_library_that_iterates(remote)) &&
+	    dynamic_symbols_find(&libc, "dl_iterate_phdr", &symbol))
+		calls.by_kind[DETOUR_ITERATE_PHDR] = intercept_entry(remote, symbol.st_value);
+	return calls;
+}
