@@ -5,6 +5,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
 	names_static names_stripped flows hot tight patient restless watchful libhold.so libdie.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 C_TARGETS += checked dropper spawner
+C_TARGETS += profiled profiled_static faulting faulting_own_libgcc faulting_static
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -100,6 +101,16 @@ $(BUILD)/targets/libhold.so $(BUILD)/targets/libdie.so: $(BUILD)/targets/lib%.so
 $(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -static -o $@ $<
+
+$(BUILD)/targets/profiled_static: tests/targets/profiled.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -DSTATIC -static-pie -o $@ $<
+
+$(BUILD)/targets/faulting_own_libgcc: LINKING := -static-libgcc -static-libstdc++
+$(BUILD)/targets/faulting_static: LINKING := -static
+$(addprefix $(BUILD)/targets/faulting,_own_libgcc _static) $(BUILD)/targets/faulting: tests/targets/faulting.cpp
+	@mkdir -p $(@D)
+	$(CXX) -O2 -pthread -fnon-call-exceptions $(LINKING) -o $@ $<
 
 $(BUILD)/targets/names_stripped: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)
