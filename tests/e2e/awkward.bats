@@ -113,7 +113,6 @@ each_way() {
 }
 
 @test "a profiler's backtraces from a signal handler" {
-	NOT_ATTACHED="a backtrace ends in a stub"
 	# Even untraced, a backtrace from inside arm64's mcount is lost.
 	[ "$(uname -m)" = x86_64 ] || unset 'WAYS[-1]'
 	each_way profiled

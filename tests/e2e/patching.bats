@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# Functions and other people's probes, patched in process.
+# Functions and other people's probes, patched in process. All but those tagged `launched` are run
+# through tests/attached too.
 
 ENGINE=inproc
 load ../trace_helpers
@@ -11,9 +12,20 @@ engines_and_counts() {
 	totals 'map("\(.span)=\(.count) \(.engine)") | join(", ")'
 }
 
+# Copies $RUST_PERF to ./tool, with all that tests/attached needs, since others may not enter $BUILD.
+copy_tool() {
+	[[ $RUST_PERF != */attached || $(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0) == 0 ]] ||
+		skip "needs kernel.yama.ptrace_scope=0"
+	mkdir targets
+	cp "$TARGETS/libhold.so" targets
+	cp "$BUILD/rust_perf" .
+	cp "$RUST_PERF" tool
+}
+
 @test "a function is timed in process by default, with no privileges" {
-	cp "$RUST_PERF" "$PLAIN" .
-	unprivileged ./rust_perf -f fib --format json -o out.json -- ./calls numbers 10
+	copy_tool
+	cp "$PLAIN" .
+	BUILD=$PWD unprivileged ./tool -f fib --format json -o out.json -- ./calls numbers 10
 	expect_equal "$(engines_and_counts)" "fn:fib=177 inproc"
 }
 
@@ -21,19 +33,30 @@ engines_and_counts() {
 	expect_unharmed trace -f 'fits_*' -- "$TIGHT"
 	expect_equal "$(totals '[length >= 6, (map(.count) | unique), (map(.abandoned + .in_flight) | add)]')" "[true,[100],0]"
 	expect_gaps ""
+	expect_unharmed "$RUST_PERF" record --engine inproc -f 'fits_*' -- "$TIGHT"
+	expect_equal "$(calls | tr ' ' '\n' | sed -n 's/^fits_.*=//p' | sort -u)" 100
+}
+
+# bats test_tags=launched
+@test "a recording of every call takes functions with little room" {
 	expect_unharmed "$RUST_PERF" record -- "$TIGHT"
 	expect_equal "$(calls | tr ' ' '\n' | sed -n 's/^fits_.*=//p' | sort -u)" 100
 }
 
-# bats test_tags=x86
-@test "what has no room goes to the kernel engine, and without privileges is a gap" {
+# For a running process, auto takes the kernel engine for all.
+# bats test_tags=x86,launched
+@test "what has no room goes to the kernel engine" {
 	needs_root
 	ENGINE=auto expect_unharmed trace -f no_room -f calls_no_room -f twice -- "$TIGHT"
 	expect_equal "$(engines_and_counts)" "fn:calls_no_room=100 inproc, fn:no_room=100 kernel, fn:twice=900 inproc"
 	expect_equal "$(totals 'map(.cut_short)')" "[100,0,0]"
-	cp "$RUST_PERF" "$TIGHT" .
-	rm out.json
-	run -0 unprivileged ./rust_perf -f no_room -f twice --format json -o out.json -- ./tight
+}
+
+# bats test_tags=x86
+@test "without privileges, what has no room is a gap" {
+	copy_tool
+	cp "$TIGHT" .
+	BUILD=$PWD run -0 unprivileged ./tool -f no_room -f twice --format json -o out.json -- ./tight
 	expect_contains "$output" "no_room is not timed"
 	expect_counts fn:twice=900
 	expect_gaps "tight fn:no_room"
@@ -61,7 +84,7 @@ engines_and_counts() {
 	expect_counts "other:five=100 other:ten=100 other:order=100 other:five_on_edge=100"
 }
 
-# bats test_tags=x86
+# bats test_tags=x86,launched
 @test "a probe with no room goes to the kernel engine, also under a script" {
 	needs_root
 	ENGINE=auto expect_unharmed trace -b between_calls,trapped -- "$TIGHT"
@@ -83,6 +106,7 @@ engines_and_counts() {
 	expect_totals count=30 kernel.json
 }
 
+# bats test_tags=launched
 @test "record takes every function of a plain binary, as it would an instrumented one" {
 	for scene in tree "numbers 8"; do
 		read -ra words <<<"$scene"
@@ -96,10 +120,14 @@ engines_and_counts() {
 			expect_equal "$(replayed)" "$wanted"
 		done
 	done
-	"$RUST_PERF" record -f 'l*f' "$PLAIN" tree
+}
+
+@test "record -f takes only the functions that it names" {
+	expect_unharmed "$RUST_PERF" record --engine inproc -f 'l*f' -- "$PLAIN" tree
 	expect_equal "$(calls)" leaf=6
 }
 
+# bats test_tags=launched
 @test "a recording nests tail calls, follows -F through them, and counts those that leave it" {
 	run -0 "$RUST_PERF" record "$TARGETS/flows"
 	expect_contains "$output" "2 calls ended in a tail call to code that is not recorded"
@@ -109,9 +137,13 @@ engines_and_counts() {
 	expect_equal "$(calls)" "inner_wrapper=5 nap=5"
 }
 
-@test "exceptions pass through a program whose functions are all patched" {
+# bats test_tags=launched
+@test "exceptions pass through a program whose calls are all recorded" {
 	record_unharmed "$TARGETS/exceptions"
 	expect_equal "$(figure 'demo::fall<int>' .calls) $(figure 'demo::Guard::~Guard' .calls)" "30 30"
+}
+
+@test "exceptions pass through a program whose functions are all patched" {
 	expect_unharmed trace -f '*' -- "$TARGETS/exceptions"
 	expect_counts "fn:demo::Guard::~Guard=30 fn:demo::fall=15 fn:main=1"
 }
@@ -141,13 +173,18 @@ engines_and_counts() {
 	expect_equal "$(totals '[(.[] | select(.span == "fn:work").count), (map(.dropped) | add)]')" "[34000,0]"
 }
 
-@test "a function is found behind a launcher, and a glob passes over the start files" {
+# bats test_tags=launched
+@test "a function is found behind a launcher" {
 	expect_unharmed trace -f fib -- timeout 60 env sh -c '"$0" numbers 10' "$PLAIN"
 	expect_counts fn:fib=177
+}
+
+@test "a glob passes over the start files" {
 	trace -f '*' -- "$PLAIN" numbers 3
 	expect_gaps ""
 }
 
+# bats test_tags=launched
 @test "a static child of a recorded command is a gap" {
 	"$RUST_PERF" record -- sh -c '"$0" tree; "$1"' "$PLAIN" "$TARGETS/names_static"
 	expect_contains "$("$RUST_PERF" info)" "names_static is a static program"
