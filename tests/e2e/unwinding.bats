@@ -45,6 +45,15 @@ linker_sum() {
 	done
 }
 
+# bats test_tags=tools
+@test "a static program that is stripped unwinds by the symbols of its debug file" {
+	objcopy --only-keep-debug "$TARGETS/faulting_static" symbols.debug
+	objcopy --strip-all --add-gnu-debuglink symbols.debug "$TARGETS/faulting_static" stripped
+	TARGETS=$PWD await_go stripped
+	attach out.json --engine inproc -p "$TARGET" -f load
+	expect_ending "caught 20, cleaned 0"
+}
+
 @test "a thread that is cancelled inside a hit runs its destructors" {
 	for program in faulting faulting_static; do
 		await_go $program cancel

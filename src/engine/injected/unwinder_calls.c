@@ -15,7 +15,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "core/machine.h"
-#include "elf/elf_file.h"
+#include "elf/debug_file.h"
 #include "engine/injected/dynamic_symbols.h"
 #include "process/proc.h"
 
@@ -179,19 +179,31 @@ static bool note_function(void *context, const char *name, const GElf_Sym *symbo
 	return true;
 }
 
-/* Returns whether it has an unwinder that asks dl_iterate_phdr. */
-static bool find_callbacks(struct executable *executable, struct unwinder_calls *calls)
+static struct elf_file *open_debug_file(pid_t pid, const struct elf_file *file)
 {
-	bool has_any = false;
+	char *path CLEANUP(free) = proc_executable_path(pid);
+	int root_fd CLEANUP(close) = proc_open_root(pid);
 
-	elf_each_symbol(executable->file, note_function, executable);
+	return (path ? debug_file_open(file, path, root_fd) : NULL) ?: embedded_symbols_open(file);
+}
+
+/* Sets its functions and the callbacks, and returns whether it has any of those. */
+static bool search_symbols(pid_t pid, struct executable *executable, struct unwinder_calls *calls)
+{
+	struct elf_file *debug CLEANUP(elf_file_free) =
+		elf_next_section_named(executable->file, NULL, ".symtab", &(GElf_Shdr){0})
+			? NULL
+			: open_debug_file(pid, executable->file);
+	bool has_callback = false;
+
+	elf_each_symbol(debug ?: executable->file, note_function, executable);
 	for (size_t i = 0; i < KNOWN_UNWINDERS; i++) {
 		if (!executable->functions[i].st_value)
 			continue;
 		calls->callbacks[i] = executable->bias + executable->functions[i].st_value;
-		has_any = true;
+		has_callback = true;
 	}
-	return has_any;
+	return has_callback;
 }
 
 /* Rust's library imports dl_iterate_phdr only to name frames, and a symbol table can be huge. */
@@ -233,54 +245,64 @@ static size_t find_libc(const struct remote *remote, struct dynamic_symbols *lib
 	return count;
 }
 
-static void search_static_program(const struct remote *remote, struct executable *executable,
-				  struct unwinder_calls *calls)
+static struct unwinder_calls search_static_program(const struct remote *remote,
+						   struct executable *executable)
 {
 	const GElf_Sym *iterate = &executable->functions[OWN_ITERATE_PHDR];
+	struct unwinder_calls calls = {0};
 
-	if (find_callbacks(executable, calls) && iterate->st_value)
-		calls->by_kind[DETOUR_ITERATE_PHDR] =
+	if (search_symbols(remote->pid, executable, &calls) && iterate->st_value)
+		calls.by_kind[DETOUR_ITERATE_PHDR] =
 			intercept_entry(remote, executable->bias + iterate->st_value);
-	calls->by_kind[DETOUR_FIND_OBJECT] = intercept_call(executable);
+	calls.by_kind[DETOUR_FIND_OBJECT] = intercept_call(executable);
+	return calls;
 }
 
-struct unwinder_calls find_unwinder_calls(const struct remote *remote)
+/* `globals` is glibc's _rtld_global_ro, or NULL. */
+static struct unwinder_calls search_dynamic_program(const struct remote *remote,
+						    struct executable *executable,
+						    const Elf64_Sym *globals)
 {
-	const char *path = "the executable";
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(
-		open_regular(proc_live_path(remote->pid, "exe").text), path, &(struct error){0});
-	uint64_t entry = auxiliary_value(remote->pid, AT_ENTRY);
-	uint64_t linker_base = auxiliary_value(remote->pid, AT_BASE);
-	struct executable executable = {file, .bias = file ? entry - file->header.e_entry : 0};
 	struct unwinder_calls calls = {0};
-	struct dynamic_symbols linker;
 	struct dynamic_symbols libc;
-	Elf64_Sym symbol;
-
-	/* The dynamic linker may have been run as the executable. */
-	bool has_globals =
-		dynamic_symbols_read(&linker, remote,
-				     mapping_at(&remote->mappings, linker_base ?: entry)) &&
-		dynamic_symbols_find(&linker, "_rtld_global_ro", &symbol);
-
-	if (!linker_base && !has_globals) {
-		if (file)
-			search_static_program(remote, &executable, &calls);
-		return calls;
-	}
-
 	size_t libc_count = find_libc(remote, &libc);
+	Elf64_Sym iterate;
 
-	if (libc_count > 0 && has_globals)
-		calls.by_kind[DETOUR_FIND_OBJECT] = intercept_pointer(&libc, &symbol);
+	if (libc_count > 0 && globals)
+		calls.by_kind[DETOUR_FIND_OBJECT] = intercept_pointer(&libc, globals);
 
 	/* Without _dl_find_object, any libgcc that is loaded later will iterate. */
 	bool iterates = calls.by_kind[DETOUR_FIND_OBJECT].interception == NOT_INTERCEPTED;
 
-	if (file && may_link_unwinder(file))
-		iterates |= find_callbacks(&executable, &calls);
+	if (may_link_unwinder(executable->file))
+		iterates |= search_symbols(remote->pid, executable, &calls);
 	if (libc_count == 1 && (iterates || has_library_that_iterates(remote)) &&
-	    dynamic_symbols_find(&libc, "dl_iterate_phdr", &symbol))
-		calls.by_kind[DETOUR_ITERATE_PHDR] = intercept_entry(remote, symbol.st_value);
+	    dynamic_symbols_find(&libc, "dl_iterate_phdr", &iterate))
+		calls.by_kind[DETOUR_ITERATE_PHDR] = intercept_entry(remote, iterate.st_value);
 	return calls;
+}
+
+struct unwinder_calls find_unwinder_calls(const struct remote *remote)
+{
+	struct proc_path path = proc_live_path(remote->pid, "exe");
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(open_regular(path.text), path.text, &(struct error){0});
+	uint64_t entry = auxiliary_value(remote->pid, AT_ENTRY);
+	uint64_t linker_base = auxiliary_value(remote->pid, AT_BASE);
+	struct dynamic_symbols linker;
+	Elf64_Sym globals;
+
+	if (!file || !entry)
+		return (struct unwinder_calls){0};
+
+	struct executable executable = {file, .bias = entry - file->header.e_entry};
+	/* With no base, the dynamic linker may still have been run as the executable. */
+	bool has_globals =
+		dynamic_symbols_read(&linker, remote,
+				     mapping_at(&remote->mappings, linker_base ?: entry)) &&
+		dynamic_symbols_find(&linker, "_rtld_global_ro", &globals);
+
+	return linker_base || has_globals
+		       ? search_dynamic_program(remote, &executable, has_globals ? &globals : NULL)
+		       : search_static_program(remote, &executable);
 }
