@@ -83,7 +83,7 @@ struct detour {
 	bool is_thunk_written;
 };
 
-enum { KNOWN_UNWINDERS = 3 };
+enum unwinder { UNWINDER_LIBGCC, UNWINDER_LIBUNWIND, UNWINDER_LLVM_LIBUNWIND, KNOWN_UNWINDERS };
 
 struct directory {
 	struct seat_entry seats[MAX_SEATS];

@@ -3,7 +3,7 @@
 #include "agent/runtime/text.h"
 
 /* Every seat has a copy of the same file, so ours tells where things lie in each. */
-extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+extern const Elf64_Ehdr own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 
 enum { RING_RECORDS = 2048 };
 
@@ -21,9 +21,10 @@ struct rule_ring {
 
 _Static_assert(sizeof(struct rule_ring) <= RULE_RING_BYTES, "the room behind the directory");
 
-static const struct unwind_rules *rules_in_ring(struct rule_ring *ring, uintptr_t address,
+static const struct unwind_rules *rules_in_ring(struct directory *directory, uintptr_t address,
 						struct stub_state state)
 {
+	struct rule_ring *ring = (struct rule_ring *)(directory + 1);
 	uint64_t *latest = &ring->latest[slot_for_key(address, RING_RECORDS)];
 	uint64_t number = __atomic_load_n(latest, __ATOMIC_ACQUIRE);
 	struct unwind_rules rules;
@@ -38,48 +39,52 @@ static const struct unwind_rules *rules_in_ring(struct rule_ring *ring, uintptr_
 	return &ring->records[number % RING_RECORDS];
 }
 
-/* An area is not freed while a thread is inside, and no other has an address in it to ask about. */
-static bool find_in_areas(const struct directory *directory, uintptr_t address,
-			  struct stub_state *state)
+static const struct area_entry *area_at(const struct directory *directory, uintptr_t address)
 {
 	for (const struct area_entry *area = directory->areas; area < directory->areas + MAX_AREAS;
-	     area++) {
-		if (!area_may_run(area) || address - area->start >= area->stub_bytes)
-			continue;
+	     area++)
+		if (address - area->start < area->stub_bytes && area_may_run(area))
+			return area;
+	return NULL;
+}
 
+static const struct detour *thunk_at(const struct directory *directory, uintptr_t address)
+{
+	for (const struct detour *detour = directory->detours;
+	     detour < directory->detours + DETOUR_KINDS; detour++)
+		if (detour->is_thunk_written && address - detour->thunk < THUNK_BYTES)
+			return detour;
+	return NULL;
+}
+
+/* The address must be of one of this thread's frames, which keeps its area from being unmapped. */
+static bool find_state(const struct directory *directory, uintptr_t address,
+		       struct stub_state *state)
+{
+	const struct detour *detour = thunk_at(directory, address);
+	const struct area_entry *area = area_at(directory, address);
+
+	if (detour) {
+		*state = (struct stub_state){.address = detour->destination};
+		if (address - detour->thunk > THUNK_TRAMPOLINE_OFFSET)
+			state->address += detour->displaced_bytes;
+	} else if (area) {
 		const struct stub_table *table = (void *)(area->start + area->stub_table_offset);
 
 		*state = stub_state_at(table->rows, table->row_count, table->code_start,
 				       (uint32_t)(address - area->start));
-		return table->row_count > 0;
 	}
-	return false;
+	return detour || area;
 }
 
-static bool find_in_thunks(const struct directory *directory, uintptr_t address,
-			   struct stub_state *state)
-{
-	for (size_t kind = 0; kind < DETOUR_KINDS; kind++) {
-		const struct detour *detour = &directory->detours[kind];
-
-		if (!detour->is_thunk_written || address - detour->thunk >= THUNK_BYTES)
-			continue;
-		*state = (struct stub_state){.address = detour->destination};
-		if (address - detour->thunk > THUNK_TRAMPOLINE_OFFSET)
-			state->address += detour->displaced_bytes;
-		return true;
-	}
-	return false;
-}
-
-static const ElfW(Phdr) * segments_of(uintptr_t image)
+static const Elf64_Phdr *segments_of(uintptr_t image)
 {
 	return (const void *)(image + own_header.e_phoff);
 }
 
-static const ElfW(Phdr) * own_segment(uint32_t type, uint32_t flag)
+static const Elf64_Phdr *own_segment(uint32_t type, uint32_t flag)
 {
-	const ElfW(Phdr) *segment = segments_of((uintptr_t)&own_header);
+	const Elf64_Phdr *segment = segments_of((uintptr_t)&own_header);
 
 	while (segment->p_type != type || !(segment->p_flags & flag))
 		segment++;
@@ -89,7 +94,7 @@ static const ElfW(Phdr) * own_segment(uint32_t type, uint32_t flag)
 /* The runtime whose code holds the address, or 0. */
 static uintptr_t image_at(const struct directory *directory, uintptr_t address)
 {
-	const ElfW(Phdr) *code = own_segment(PT_LOAD, PF_X);
+	const Elf64_Phdr *code = own_segment(PT_LOAD, PF_X);
 
 	for (size_t seat = 0; seat < MAX_SEATS; seat++) {
 		uintptr_t image = LOAD_ONCE(directory->seats[seat].image);
@@ -114,9 +119,8 @@ int detoured_find_object(uintptr_t address, struct found_object *found, struct d
 
 	if (image)
 		rules = (void *)(image + own_segment(PT_GNU_EH_FRAME, PF_R)->p_vaddr);
-	else if (find_in_areas(directory, address, &state) ||
-		 find_in_thunks(directory, address, &state))
-		rules = rules_in_ring((struct rule_ring *)(directory + 1), address, state);
+	else if (find_state(directory, address, &state))
+		rules = rules_in_ring(directory, address, state);
 	else
 		return result;
 	/* A caller may count on a link map, so it gets that of a real object. */
@@ -130,30 +134,33 @@ int detoured_find_object(uintptr_t address, struct found_object *found, struct d
 /*
  * Most callers of dl_iterate_phdr are no unwinders, and must not see an object that was never
  * loaded. An unwinder passes a struct from its own frame, with the address that it seeks near the
- * start. Returns the runtime that such an address lies in, or 0.
+ * start; libgcc has it first. Returns such an address if it is one of ours, or 0.
  */
-static uintptr_t sought_image(const struct directory *directory, const void *data)
+static uintptr_t sought_address(const struct directory *directory, const uintptr_t *data)
 {
 	enum { NEARBY_BYTES = 4096, LEADING_WORDS = 3 };
-	uintptr_t image = 0;
 
 	if ((uintptr_t)data - (uintptr_t)__builtin_frame_address(0) > NEARBY_BYTES ||
-	    (uintptr_t)data % sizeof(uintptr_t) != 0)
+	    (uintptr_t)data % sizeof(*data) != 0)
 		return 0;
-	for (size_t i = 0; !image && i < LEADING_WORDS; i++)
-		image = image_at(directory, ((const uintptr_t *)data)[i]);
-	return image;
+	if (area_at(directory, *data) || thunk_at(directory, *data))
+		return *data;
+	for (size_t i = 0; i < LEADING_WORDS; i++)
+		if (image_at(directory, data[i]))
+			return data[i];
+	return 0;
 }
 
 struct iteration {
 	phdr_callback *callback;
 	void *data;
-	bool is_by_unwinder;
+	bool is_by_libgcc;
+	bool is_by_libunwind;
 };
 
 static bool object_holds(const struct dl_phdr_info *object, uintptr_t address)
 {
-	for (const ElfW(Phdr) *segment = object->dlpi_phdr;
+	for (const Elf64_Phdr *segment = object->dlpi_phdr;
 	     segment < object->dlpi_phdr + object->dlpi_phnum; segment++)
 		if (segment->p_type == PT_LOAD &&
 		    address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz)
@@ -165,40 +172,73 @@ static int pass_object_on(struct dl_phdr_info *object, size_t size, void *contex
 {
 	struct iteration *iteration = context;
 
-	if (object->dlpi_name && object_holds(object, (uintptr_t)iteration->callback))
-		iteration->is_by_unwinder |= text_contains(object->dlpi_name, LIBUNWIND_NAME) ||
-					     text_contains(object->dlpi_name, LIBGCC_NAME);
+	if (object->dlpi_name && object_holds(object, (uintptr_t)iteration->callback)) {
+		iteration->is_by_libgcc |= text_contains(object->dlpi_name, LIBGCC_NAME);
+		iteration->is_by_libunwind |= text_contains(object->dlpi_name, LIBUNWIND_NAME);
+	}
 	return iteration->callback(object, size, iteration->data);
 }
 
-/* The word that matched may be stale, so the callback too must be an unwinder's. */
-__attribute__((noinline)) static int iterate_with_image(phdr_callback *callback, void *data,
-							const struct directory *directory,
-							iterate_phdr_function *real,
-							uintptr_t image)
+static int show_object(const struct iteration *iteration, uintptr_t bias,
+		       const Elf64_Phdr *segments, uint16_t segment_count)
 {
-	struct iteration iteration = {.callback = callback, .data = data};
-	struct dl_phdr_info object = {.dlpi_addr = image,
+	struct dl_phdr_info object = {.dlpi_addr = bias,
 				      .dlpi_name = "rust_perf",
-				      .dlpi_phdr = segments_of(image),
-				      .dlpi_phnum = own_header.e_phnum};
-	int result = real(pass_object_on, &iteration);
+				      .dlpi_phdr = segments,
+				      .dlpi_phnum = segment_count};
 
-	for (size_t i = 0; i < KNOWN_UNWINDERS; i++)
-		iteration.is_by_unwinder |= directory->unwinder_callbacks[i] == (uintptr_t)callback;
-	if (result != 0 || !iteration.is_by_unwinder)
-		return result;
 	/* Without the counts of loads libgcc leaves its cache alone, for which we hold no lock. */
-	return callback(&object, offsetof(struct dl_phdr_info, dlpi_adds), data);
+	return iteration->callback(&object, offsetof(struct dl_phdr_info, dlpi_adds),
+				   iteration->data);
 }
 
-/* Stubs are left out: libunwind would keep their rules after their area has been used anew. */
-int detoured_iterate_phdr(phdr_callback *callback, void *data, const struct directory *directory,
+static int show_stub(const struct iteration *iteration, struct directory *directory,
+		     uintptr_t address)
+{
+	struct stub_state state;
+
+	if (!find_state(directory, address, &state))
+		return 0;
+
+	const Elf64_Phdr segments[] = {
+		{.p_type = PT_LOAD, .p_vaddr = address, .p_memsz = 1},
+		{.p_type = PT_GNU_EH_FRAME,
+		 .p_vaddr = (uintptr_t)rules_in_ring(directory, address, state),
+		 .p_memsz = sizeof(struct unwind_rules)},
+	};
+
+	return show_object(iteration, 0, segments, sizeof(segments) / sizeof(*segments));
+}
+
+/* The word that matched may be stale, so the callback too must be an unwinder's. */
+__attribute__((noinline)) static int iterate_and_show(phdr_callback *callback, void *data,
+						      struct directory *directory,
+						      iterate_phdr_function *real,
+						      uintptr_t address)
+{
+	const uint64_t *known = directory->unwinder_callbacks;
+	struct iteration iteration = {callback, data, (uintptr_t)callback == known[UNWINDER_LIBGCC],
+				      (uintptr_t)callback == known[UNWINDER_LIBUNWIND] ||
+					      (uintptr_t)callback ==
+						      known[UNWINDER_LLVM_LIBUNWIND]};
+	int result = real(pass_object_on, &iteration);
+	uintptr_t image = image_at(directory, address);
+
+	if (result != 0)
+		return result;
+	if (image && (iteration.is_by_libgcc || iteration.is_by_libunwind))
+		return show_object(&iteration, image, segments_of(image), own_header.e_phnum);
+	/* libunwind would keep a stub's rules, and follow them after its area has been used anew.
+	 */
+	return iteration.is_by_libgcc ? show_stub(&iteration, directory, address) : 0;
+}
+
+int detoured_iterate_phdr(phdr_callback *callback, void *data, struct directory *directory,
 			  iterate_phdr_function *real)
 {
-	uintptr_t image = sought_image(directory, data);
+	uintptr_t address = sought_address(directory, data);
 
 	/* The second must be a tail call: glibc picks the namespace by its return address. */
-	return image ? iterate_with_image(callback, data, directory, real, image)
-		     : real(callback, data);
+	return address ? iterate_and_show(callback, data, directory, real, address)
+		       : real(callback, data);
 }

@@ -18,5 +18,5 @@ typedef int iterate_phdr_function(phdr_callback *callback, void *data);
 
 int detoured_find_object(uintptr_t address, struct found_object *found, struct directory *directory,
 			 find_object_function *real);
-int detoured_iterate_phdr(phdr_callback *callback, void *data, const struct directory *directory,
+int detoured_iterate_phdr(phdr_callback *callback, void *data, struct directory *directory,
 			  iterate_phdr_function *real);

@@ -117,6 +117,14 @@ linker_sum() {
 	expect_counts profiled:step=3
 }
 
+# bats test_tags=x86
+@test "a backtrace is whole at each instruction for a libgcc that asks dl_iterate_phdr" {
+	await_go profiled_old_libgcc instructions
+	attach out.json --engine inproc -p "$TARGET" -b step -f work
+	expect_ending "0 cut"
+	expect_all_calls profiled:step
+}
+
 # bats test_tags=x86,tools
 @test "libunwind gets out of the handlers as it does when launched, and libc's code is put back" {
 	touch go

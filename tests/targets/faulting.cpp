@@ -20,6 +20,7 @@ struct Guard {
 
 extern "C" __attribute__((noipa)) int load(const volatile int *place)
 {
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
 	return *place * 3 + 1000;
 }
 

@@ -25,10 +25,9 @@ enum { LONGEST_WRAPPER_BYTES = 64, LONGEST_CALLER_BYTES = 16384, MOST_AUXILIARY_
 enum { OWN_FIND_FDE = KNOWN_UNWINDERS, OWN_FIND_OBJECT, OWN_ITERATE_PHDR, OWN_FUNCTIONS };
 
 static const char *const own_function_names[OWN_FUNCTIONS] = {
-	/* libgcc's, libunwind's and LLVM's. */
-	"_Unwind_IteratePhdrCallback",
-	"_ULx86_64_dwarf_callback",
-	"_ZN9libunwindL24findUnwindSectionsByPhdrEP12dl_phdr_infomPv",
+	[UNWINDER_LIBGCC] = "_Unwind_IteratePhdrCallback",
+	[UNWINDER_LIBUNWIND] = "_ULx86_64_dwarf_callback",
+	[UNWINDER_LLVM_LIBUNWIND] = "_ZN9libunwindL24findUnwindSectionsByPhdrEP12dl_phdr_infomPv",
 	[OWN_FIND_FDE] = "_Unwind_Find_FDE",
 	[OWN_FIND_OBJECT] = "_dl_find_object",
 	[OWN_ITERATE_PHDR] = "dl_iterate_phdr",
