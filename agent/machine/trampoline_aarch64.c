@@ -3,10 +3,11 @@
 /*
  * A stub calls this with its hook in x16. It saves the integer registers in the order of site.h,
  * the hook and the flags. Its unwind rules skip the stub: the return address is the hook's, plus
- * one.
+ * one. It passes for a signal frame, so that libgcc can tell a leaf function from its caller.
  */
 /* clang-format off */
 ASSEMBLY_FUNCTION("site_trampoline",
+	"	.cfi_signal_frame\n"
 	"	.cfi_return_column " TEXT_OF(DWARF_RETURN_COLUMN) "\n"
 	"	.cfi_def_cfa_offset 16\n	.cfi_offset x16, -16\n	.cfi_offset x30, -8\n"
 	/* val_expression: breg16 8; deref; plus_uconst 1 */

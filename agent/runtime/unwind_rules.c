@@ -15,6 +15,16 @@ enum {
 	DATA_ALIGNMENT = 0x78,
 };
 
+/*
+ * libgcc tells frames apart by their stack pointers, and aborts a throw if two look the same. On
+ * arm64 a function may have its caller's, unless the frame before it is marked as a signal's.
+ */
+#ifdef __aarch64__
+#define AUGMENTATION 'S', 0
+#else
+#define AUGMENTATION 0
+#endif
+
 struct stub_state stub_state_at(const struct stub_row *rows, size_t row_count, uintptr_t code_start,
 				uint32_t offset)
 {
@@ -37,10 +47,10 @@ void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct st
 	*rules = (struct unwind_rules){
 		.header = {1, ENCODING_RELATIVE_4, ENCODING_OMITTED, ENCODING_OMITTED},
 		.frames_distance = sizeof(rules->frames_distance),
-		/* The version, an empty augmentation, and the alignment of code come first. */
+		/* The version, the augmentation, and the alignment of code come first. */
 		.common = {sizeof(rules->common) - sizeof(uint32_t),
 			   0,
-			   {1, 0, 1, DATA_ALIGNMENT, DWARF_RETURN_COLUMN, CFA_DEFINE,
+			   {1, AUGMENTATION, 1, DATA_ALIGNMENT, DWARF_RETURN_COLUMN, CFA_DEFINE,
 			    DWARF_STACK_POINTER, 0}},
 		.own = {.length = sizeof(rules->own) - sizeof(uint32_t),
 			.common_distance = sizeof(rules->common) + sizeof(uint32_t),

@@ -28,7 +28,7 @@ struct __attribute__((packed, aligned(4))) unwind_rules {
 	struct __attribute__((packed)) {
 		uint32_t length;
 		uint32_t zero;
-		uint8_t fields[8];
+		uint8_t fields[12];
 	} common;
 	struct __attribute__((packed)) {
 		uint32_t length;

@@ -45,6 +45,12 @@ linker_sum() {
 	done
 }
 
+@test "a launched program catches that throw too" {
+	touch go
+	expect_unharmed trace -f load -- "$TARGETS/faulting"
+	expect_equal "$(totals '.[0] | [.count, .abandoned + .in_flight]')" "[0,20]"
+}
+
 # bats test_tags=tools
 @test "a static program that is stripped unwinds by the symbols of its debug file" {
 	objcopy --only-keep-debug "$TARGETS/faulting_static" symbols.debug

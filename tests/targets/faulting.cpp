@@ -9,7 +9,8 @@
 enum { ROUNDS = 20 };
 
 static std::atomic<int> cleaned;
-static std::atomic<bool> is_busy;
+// Not atomic: its store is noexcept, so a cancellation there would end the program.
+static volatile bool is_busy;
 
 struct Guard {
 	~Guard()
