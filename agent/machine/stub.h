@@ -100,7 +100,7 @@ SHARED const struct hook *hook_of_call(const char *return_address)
 }
 
 /*
- * They skip the stub, so that any unwinder reaches the program from the handler. The rule
+ * These rules skip the stub, so that any unwinder reaches the program from the handler. That
  * of %rip is hook_of_call's `address`, plus one: breg7 0; deref; dup; lit4; minus; deref_size 4;
  * plus; plus_uconst 8; deref; plus_uconst 1.
  */

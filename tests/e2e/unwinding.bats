@@ -85,7 +85,6 @@ linker_sum() {
 	await_go profiled child
 	attach out.json --engine inproc -n "$NAME" -b step
 	expect_ending "0 cut"
-	kill -INT "$TRACER"
 	expect_all_calls profiled:step
 }
 
