@@ -21,6 +21,7 @@
 
 #include "core/machine.h"
 #include "engine/injected/runtime_image.h"
+#include "process/remote/leaving.h"
 
 enum {
 	LOWEST_ADDRESS = 0x10000,
