@@ -55,11 +55,11 @@ static bool is_allowed(const struct cut *cut, uint64_t address, const struct sys
 		filters_allow(&filters, address, call->number, call->arguments));
 }
 
-static bool take(struct cut *cut, const struct detour *detour, enum trampoline_kind kind,
+static bool take(struct cut *cut, const struct substitute *substitute, enum trampoline_kind kind,
 		 const struct system_call *call)
 {
 	if (!is_allowed(cut, cut->remote->trampolines + SYSTEM_CALL_BYTES, call) ||
-	    !detour_take(detour, cut->remote, cut->tid, cut->values, kind, call))
+	    !substitute_make(substitute, cut->remote, cut->tid, cut->values, kind, call))
 		return false;
 	cut->call = *call;
 	return true;
@@ -160,43 +160,43 @@ static bool move_rest(struct cut *cut, long done, const struct rest *rest)
 {
 	struct system_call call = cut->call;
 	uint64_t *data = &call.arguments[cut->form.data_at];
-	struct detour detour;
+	struct substitute substitute;
 
-	if (!detour_begin(&detour, cut->remote, cut->values, &cut->call, rest->count))
+	if (!substitute_begin(&substitute, cut->remote, cut->values, &cut->call, rest->count))
 		return false;
-	detour.frame.result += done;
-	memcpy(detour.frame.pieces, rest->first, rest->count * sizeof(*rest->first));
+	substitute.frame.result += done;
+	memcpy(substitute.frame.pieces, rest->first, rest->count * sizeof(*rest->first));
 	if (cut->form.data == DATA_IN_BUFFER) {
 		data[0] = (uint64_t)rest->first->iov_base;
 		data[1] = rest->first->iov_len;
 	} else if (cut->form.data == DATA_IN_PIECES) {
-		data[0] = DETOUR_ADDRESS_OF(&detour, pieces);
+		data[0] = ADDRESS_IN_FRAME(&substitute, pieces);
 		data[1] = rest->count;
 	} else if (cut->form.data == DATA_IN_MESSAGE) {
 		/* The name and any descriptors went with the first byte. */
-		detour.frame.message =
-			(struct msghdr){.msg_iov = (void *)DETOUR_ADDRESS_OF(&detour, pieces),
+		substitute.frame.message =
+			(struct msghdr){.msg_iov = (void *)ADDRESS_IN_FRAME(&substitute, pieces),
 					.msg_iovlen = rest->count};
-		data[0] = DETOUR_ADDRESS_OF(&detour, message);
+		data[0] = ADDRESS_IN_FRAME(&substitute, message);
 	} else {
 		data[0] = rest->first->iov_len;
 	}
-	return take(cut, &detour, TRAMPOLINE_ADDS, &call);
+	return take(cut, &substitute, TRAMPOLINE_ADDS, &call);
 }
 
 /* io_uring_enter returns how many entries it took, whether or not its wait came to an end. */
 static bool wait_on_for_ring(struct cut *cut, long done)
 {
 	struct system_call call = cut->call;
-	struct detour detour;
+	struct substitute substitute;
 
 	if (!done)
 		return true;
-	if (!detour_begin(&detour, cut->remote, cut->values, &cut->call, 0))
+	if (!substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
 		return false;
-	detour.frame.result += done;
+	substitute.frame.result += done;
 	call.arguments[1] = 0;
-	return take(cut, &detour, TRAMPOLINE_ADDS, &call);
+	return take(cut, &substitute, TRAMPOLINE_ADDS, &call);
 }
 
 /* Else the filter might kill it for the kernel's restart_syscall. */
@@ -293,13 +293,13 @@ static bool shorten_milliseconds(struct cut *cut, int64_t elapsed_ns)
 {
 	struct system_call call = cut->call;
 	uint64_t *time_out = &call.arguments[cut->form.time_out_at];
-	struct detour detour;
+	struct substitute substitute;
 
 	/* What was a wait stays one. */
 	*time_out = (uint64_t)MAX((int)*time_out - elapsed_ns / NS_PER_MS, 1);
 	if (!is_in_libc(cut))
-		return detour_begin(&detour, cut->remote, cut->values, &cut->call, 0) &&
-		       take(cut, &detour, TRAMPOLINE_ADDS, &call);
+		return substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0) &&
+		       take(cut, &substitute, TRAMPOLINE_ADDS, &call);
 	repeat_call(cut->values, address_of_call(cut->values), &call);
 	return true;
 }
@@ -311,7 +311,7 @@ static bool shorten_timespec(struct cut *cut, int64_t elapsed_ns)
 	uint64_t address = *argument;
 	struct ring_argument ring = {0};
 	struct timespec whole;
-	struct detour detour;
+	struct substitute substitute;
 
 	if (cut->form.time_out == TIME_OUT_OF_RING) {
 		if (!remote_read(cut->remote, address, &ring, sizeof(ring)) || !ring.time_out)
@@ -319,41 +319,41 @@ static bool shorten_timespec(struct cut *cut, int64_t elapsed_ns)
 		address = ring.time_out;
 	}
 	if (!remote_read(cut->remote, address, &whole, sizeof(whole)) ||
-	    !detour_begin(&detour, cut->remote, cut->values, &cut->call, 0))
+	    !substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
 		return false;
-	detour.frame.time_out = time_left(whole, elapsed_ns);
-	*argument = ring.time_out = DETOUR_ADDRESS_OF(&detour, time_out);
+	substitute.frame.time_out = time_left(whole, elapsed_ns);
+	*argument = ring.time_out = ADDRESS_IN_FRAME(&substitute, time_out);
 	if (cut->form.time_out == TIME_OUT_OF_RING) {
-		detour.frame.ring_argument = ring;
-		*argument = DETOUR_ADDRESS_OF(&detour, ring_argument);
+		substitute.frame.ring_argument = ring;
+		*argument = ADDRESS_IN_FRAME(&substitute, ring_argument);
 	}
-	return take(cut, &detour, TRAMPOLINE_ADDS, &call);
+	return take(cut, &substitute, TRAMPOLINE_ADDS, &call);
 }
 
 static bool await_socket(struct cut *cut, int64_t elapsed_ns)
 {
 	bool is_sending = cut->form.time_out == TIME_OUT_OF_SENDING;
 	struct timeval whole;
-	struct detour detour;
+	struct substitute substitute;
 
 	if (!S_ISSOCK(status_of_file(cut).stx_mode))
 		return true;
 	if (!read_socket_option(cut, is_sending ? SO_SNDTIMEO : SO_RCVTIMEO, &whole,
 				sizeof(whole)) ||
-	    !detour_begin(&detour, cut->remote, cut->values, &cut->call, 0))
+	    !substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
 		return false;
 	/* A frame that adds is already in use, and the socket has just taken or given bytes. */
-	if ((!whole.tv_sec && !whole.tv_usec) || detour.frame.result)
+	if ((!whole.tv_sec && !whole.tv_usec) || substitute.frame.result)
 		return true;
-	detour.frame.result = cut->call.number == SYS_connect ? -EINPROGRESS : -EAGAIN;
-	detour.frame.time_out =
+	substitute.frame.result = cut->call.number == SYS_connect ? -EINPROGRESS : -EAGAIN;
+	substitute.frame.time_out =
 		time_left((struct timespec){whole.tv_sec, whole.tv_usec * NS_PER_US}, elapsed_ns);
-	detour.frame.polled.fd = (int)cut->call.arguments[0];
-	detour.frame.polled.events = is_sending ? POLLOUT : POLLIN;
-	return take(cut, &detour, TRAMPOLINE_AWAITS,
+	substitute.frame.polled.fd = (int)cut->call.arguments[0];
+	substitute.frame.polled.events = is_sending ? POLLOUT : POLLIN;
+	return take(cut, &substitute, TRAMPOLINE_AWAITS,
 		    &(struct system_call){SYS_ppoll,
-					  {DETOUR_ADDRESS_OF(&detour, polled), 1,
-					   DETOUR_ADDRESS_OF(&detour, time_out)}});
+					  {ADDRESS_IN_FRAME(&substitute, polled), 1,
+					   ADDRESS_IN_FRAME(&substitute, time_out)}});
 }
 
 void shorten_time_out(struct remote *remote, pid_t tid, registers *values,

@@ -51,21 +51,21 @@ static uint64_t address_of_trampoline(const struct remote *remote, enum trampoli
 					      : 0);
 }
 
-bool detour_begin(struct detour *detour, struct remote *remote, const registers *values,
-		  const struct system_call *own, size_t piece_count)
+bool substitute_begin(struct substitute *substitute, struct remote *remote, const registers *values,
+		      const struct system_call *own, size_t piece_count)
 {
-	struct trampoline_frame *frame = &detour->frame;
+	struct trampoline_frame *frame = &substitute->frame;
 
 	remote->trampolines =
 		remote->trampolines ?: find_room_for_trampolines(remote, adding_trampoline);
 	if (!remote->trampolines || piece_count > MOST_PIECES)
 		return false;
-	detour->size =
+	substitute->size =
 		offsetof(struct trampoline_frame, pieces) + piece_count * sizeof(*frame->pieces);
 	/* The pieces only become fewer, so the frame can stay where it is. */
 	if (address_of_call(values) == address_of_trampoline(remote, TRAMPOLINE_ADDS)) {
-		detour->address = STACK_POINTER_OF(*values);
-		return remote_read(remote, detour->address, frame,
+		substitute->address = STACK_POINTER_OF(*values);
+		return remote_read(remote, substitute->address, frame,
 				   offsetof(struct trampoline_frame, pieces));
 	}
 	*frame = (struct trampoline_frame){
@@ -74,21 +74,21 @@ bool detour_begin(struct detour *detour, struct remote *remote, const registers 
 		.number = own->number,
 	};
 	memcpy(frame->arguments, own->arguments, sizeof(frame->arguments));
-	detour->address =
-		(frame->stack_pointer - RED_ZONE_BYTES - detour->size) & -(uint64_t)STACK_ALIGNMENT;
+	substitute->address = (frame->stack_pointer - RED_ZONE_BYTES - substitute->size) &
+			      -(uint64_t)STACK_ALIGNMENT;
 	return true;
 }
 
-bool detour_take(const struct detour *detour, struct remote *remote, pid_t tid, registers *values,
-		 enum trampoline_kind kind, const struct system_call *call)
+bool substitute_make(const struct substitute *substitute, struct remote *remote, pid_t tid,
+		     registers *values, enum trampoline_kind kind, const struct system_call *call)
 {
 	/* Unlike remote_write, this fails on a stack's guard page. */
-	if (process_vm_writev(tid, &(struct iovec){(void *)&detour->frame, detour->size}, 1,
-			      &(struct iovec){(void *)detour->address, detour->size}, 1,
-			      0) != (ssize_t)detour->size ||
+	if (process_vm_writev(tid, &(struct iovec){(void *)&substitute->frame, substitute->size}, 1,
+			      &(struct iovec){(void *)substitute->address, substitute->size}, 1,
+			      0) != (ssize_t)substitute->size ||
 	    !remote_write(remote, remote->trampolines, adding_trampoline, TRAMPOLINE_BYTES))
 		return false;
-	STACK_POINTER_OF(*values) = detour->address;
+	STACK_POINTER_OF(*values) = substitute->address;
 	repeat_call(values, address_of_trampoline(remote, kind), call);
 	return true;
 }

@@ -46,19 +46,19 @@ struct trampoline_frame {
 	struct iovec pieces[MOST_PIECES];
 };
 
-struct detour {
+struct substitute {
 	struct trampoline_frame frame;
 	/* Where the frame will lie, and how much of it. */
 	uint64_t address;
 	size_t size;
 };
 
-#define DETOUR_ADDRESS_OF(detour, field) \
-	((detour)->address + offsetof(struct trampoline_frame, field))
+#define ADDRESS_IN_FRAME(substitute, field) \
+	((substitute)->address + offsetof(struct trampoline_frame, field))
 
-/* `own` is the call that the registers are about to make again. A detour under way is taken up. */
-bool detour_begin(struct detour *detour, struct remote *remote, const registers *values,
-		  const struct system_call *own, size_t piece_count);
+/* `own` is the call that the registers are about to make again. One under way is taken up. */
+bool substitute_begin(struct substitute *substitute, struct remote *remote, const registers *values,
+		      const struct system_call *own, size_t piece_count);
 /* Writes the frame, and changes the registers to make `call` from the trampoline. */
-bool detour_take(const struct detour *detour, struct remote *remote, pid_t tid, registers *values,
-		 enum trampoline_kind kind, const struct system_call *call);
+bool substitute_make(const struct substitute *substitute, struct remote *remote, pid_t tid,
+		     registers *values, enum trampoline_kind kind, const struct system_call *call);
