@@ -180,7 +180,7 @@ static void stop_for_return(struct stopped_thread *thread)
 {
 	if (!thread->signal && ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0) == 0 &&
 	    ptrace(PTRACE_CONT, thread->tid, 0, 0) == 0)
-		thread_await(thread, stop_deadline_ns());
+		thread_await_soon(thread);
 }
 
 void return_thread(struct borrowed_thread *borrowed)
@@ -205,9 +205,8 @@ static enum stop_kind run_to_call_stop(struct stopped_thread *thread)
 	enum stop_kind kind;
 
 	do
-		kind = ptrace(PTRACE_SYSCALL, thread->tid, 0, 0) == 0
-			       ? thread_await(thread, stop_deadline_ns())
-			       : NOT_STOPPED;
+		kind = ptrace(PTRACE_SYSCALL, thread->tid, 0, 0) == 0 ? thread_await_soon(thread)
+								      : NOT_STOPPED;
 	while (kind == STOPPED_BY_US);
 	return kind;
 }

@@ -155,11 +155,11 @@ static bool note_call_stop(struct attempt *attempt, struct paused_thread *thread
 	return true;
 }
 
-/* Lets a watched thread go on if it has stopped, which it waits for until the deadline. */
-static void tend(struct attempt *attempt, struct paused_thread *thread, int64_t deadline_ns)
+/* Lets a watched thread go on if it has stopped. */
+static void tend(struct attempt *attempt, struct paused_thread *thread)
 {
 	struct stopped_thread *stop = &thread->stop;
-	enum stop_kind kind = thread_await(stop, deadline_ns);
+	enum stop_kind kind = thread_await(stop, 0);
 	long result = 0;
 
 	if (kind == STILL_RUNNING)
@@ -172,7 +172,8 @@ static void tend(struct attempt *attempt, struct paused_thread *thread, int64_t 
 
 	/* While it is traced, even a signal that it ignores can fail its call. */
 	if (kind == STOPPED_AT_CALL && !is_entering && result == -EINTR)
-		kind = thread_complete_stop(attempt->request.remote, stop, stop_deadline_ns());
+		kind = thread_complete_stop(attempt->request.remote, stop,
+					    helper_deadline_ns(stop->since_ns));
 	thread->calls += is_entering;
 	thread->is_inside_call = is_entering && form_of_call(&stop->memo.sample.call).is_known;
 	if (kind == STILL_RUNNING)
@@ -192,7 +193,7 @@ static void tend_all(struct attempt *attempt, int64_t period_ns)
 		return;
 	VEC_FOR (thread, attempt->threads)
 		if ((*thread)->state == THREAD_IS_WATCHED)
-			tend(attempt, *thread, 0);
+			tend(attempt, *thread);
 	attempt->tended_ns = monotonic_ns();
 }
 
@@ -346,7 +347,7 @@ static void release_all(struct attempt *attempt)
 	int64_t start_ns = monotonic_ns();
 	bool has_late = true;
 
-	for (size_t looks = 0; has_late && !has_waited_enough(start_ns, looks); looks++) {
+	for (size_t looks = 0; has_late; looks++) {
 		bool has_late_parent = false;
 
 		if (looks > 0)
@@ -366,10 +367,14 @@ static void release_all(struct attempt *attempt)
 		VEC_FOR (thread, attempt->threads) {
 			if ((*thread)->state == THREAD_IS_WATCHED)
 				settle_watched(attempt, *thread);
-			has_late |= (*thread)->state == THREAD_IS_STOPPING;
+			has_late |= (*thread)->state == THREAD_IS_STOPPING &&
+				    thread_will_stop(&(*thread)->stop, start_ns);
 		}
 	}
 	release_held(attempt, true);
+	/* Another attempt would only wait for it again. */
+	VEC_FOR (thread, attempt->threads)
+		attempt->was_slow &= (*thread)->state != THREAD_IS_STOPPING;
 }
 
 static int make_attempt(void *context, struct error *err)
@@ -450,7 +455,6 @@ static void locate_suspended_contexts(const struct remote *remote, address_range
 
 int run_in_pause(struct pause_request request, struct error *err)
 {
-	int64_t start_ns = monotonic_ns();
 	address_ranges stacks = {0};
 	struct error failure;
 	int result;
@@ -463,8 +467,7 @@ int run_in_pause(struct pause_request request, struct error *err)
 			.pause = {request.remote}};
 
 		result = run_in_helper(make_attempt, &attempt, &failure);
-		if (!attempt.was_slow || count == MOST_ATTEMPTS ||
-		    has_waited_enough(start_ns, count))
+		if (!attempt.was_slow || count == MOST_ATTEMPTS)
 			break;
 	}
 	VEC_FREE(stacks);

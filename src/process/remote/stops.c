@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -77,11 +78,6 @@ bool thread_interrupt(struct stopped_thread *thread)
 	       ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0) == 0;
 }
 
-int64_t stop_deadline_ns(void)
-{
-	return helper_deadline_ns(monotonic_ns());
-}
-
 enum stop_kind thread_await(struct stopped_thread *thread, int64_t deadline_ns)
 {
 	siginfo_t report = {0};
@@ -127,11 +123,24 @@ enum stop_kind thread_complete_stop(struct remote *remote, struct stopped_thread
 	return kind;
 }
 
-static bool is_runnable(pid_t tid)
+bool thread_will_stop(const struct stopped_thread *thread, int64_t since_ns)
 {
 	struct proc_status status;
 
-	return proc_read_thread_status(tid, &status) && status.state == 'R';
+	return monotonic_ns() < helper_deadline_ns(since_ns) ||
+	       (monotonic_ns() - since_ns < RUNNABLE_PATIENCE_NS &&
+		proc_read_thread_status(thread->tid, &status) && strchr("Rt", status.state));
+}
+
+enum stop_kind thread_await_soon(struct stopped_thread *thread)
+{
+	int64_t start_ns = monotonic_ns();
+	enum stop_kind kind;
+
+	do
+		kind = thread_await(thread, monotonic_ns() + NS_PER_MS);
+	while (kind == STILL_RUNNING && thread_will_stop(thread, start_ns));
+	return kind;
 }
 
 bool thread_stop(struct remote *remote, pid_t tid, struct stopped_thread *thread)
@@ -139,12 +148,9 @@ bool thread_stop(struct remote *remote, pid_t tid, struct stopped_thread *thread
 	enum stop_kind kind = NOT_STOPPED;
 
 	*thread = (struct stopped_thread){tid, .memo = note_call(remote, tid)};
-	if (thread->memo.sample.effect != STOP_IS_UNSAFE && thread_interrupt(thread)) {
-		do
-			kind = thread_complete_stop(remote, thread, stop_deadline_ns());
-		while (kind == STILL_RUNNING && is_runnable(tid) &&
-		       monotonic_ns() - thread->since_ns < RUNNABLE_PATIENCE_NS);
-	}
+	if (thread->memo.sample.effect != STOP_IS_UNSAFE && thread_interrupt(thread) &&
+	    thread_await_soon(thread) < STILL_RUNNING)
+		kind = thread_complete_stop(remote, thread, 0);
 	/* Until now it was waiting for a processor, as it would have anyway. */
 	thread->since_ns = monotonic_ns();
 	if (kind >= STILL_RUNNING)

@@ -35,10 +35,12 @@ enum stop_kind thread_complete_stop(struct remote *remote, struct stopped_thread
 
 /* For a thread that was let run: its next stop, as it is. It sets `signal`. */
 enum stop_kind thread_await(struct stopped_thread *thread, int64_t deadline_ns);
+/* Whether to wait on for it: not for long, unless it only lacks a processor. */
+bool thread_will_stop(const struct stopped_thread *thread, int64_t since_ns);
+/* Waits for that long. */
+enum stop_kind thread_await_soon(struct stopped_thread *thread);
 /* Lets a stopped thread run until it enters or leaves a system call. */
 bool thread_run_to_call(struct remote *remote, struct stopped_thread *thread);
-/* For a thread that should stop of itself. */
-int64_t stop_deadline_ns(void);
 
 /* Adds the seccomp filters of all threads. False if some are unknown. */
 bool threads_read_filters(struct remote *remote, struct filters *filters);
