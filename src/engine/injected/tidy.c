@@ -11,7 +11,6 @@
 #include "engine/injected/detours.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
-#include "process/proc.h"
 #include "process/remote/helper.h"
 #include "process/remote/leaving.h"
 
@@ -142,21 +141,20 @@ static bool is_out_of_room(const struct directory *directory)
  * touch stays as it is. But what looks like one may be a dead signal frame that is never written
  * over. So when the room runs out, one that has not moved for a second is taken for that.
  */
-static bool has_no_suspended_context(const struct residence *residence,
-				     const address_ranges *ranges)
+static bool is_vacated(const struct residence *residence, const address_ranges *ranges)
 {
 	int64_t start_ns = monotonic_ns();
-	enum suspension found;
+	enum presence found;
 
-	while ((found = find_suspended_context(residence->remote, ranges)) == ONE_IS_SUSPENDED) {
+	while ((found = find_who_is_inside(residence->remote, ranges)) == CONTEXT_IS_INSIDE) {
 		if (residence->is_leaving || !is_out_of_room(&residence->directory) ||
 		    stop_is_requested())
 			return false;
 		if (monotonic_ns() > helper_deadline_ns(start_ns))
-			break;
-		sleep_ns(10 * NS_PER_MS);
+			return true;
+		sleep_ns(100 * NS_PER_MS);
 	}
-	return found == NONE_IS_SUSPENDED || !residence->is_leaving;
+	return found == NOBODY_IS_INSIDE || (found == NOBODY_WAS_FOUND && !residence->is_leaving);
 }
 
 /* From any seat's runtime, a thread may go on to a dead one's, or return to a stub. */
@@ -176,11 +174,7 @@ static bool await_quiet(struct residence *residence, bool calls_vdso)
 		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
 			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
 
-	/* Twice, since a context may be suspended before the search, or resumed during it. */
-	bool is_quiet = threads_have_left(residence->remote, &ranges) &&
-			(!proc_handles_signals(residence->remote->pid) ||
-			 (has_no_suspended_context(residence, &ranges) &&
-			  threads_have_left(residence->remote, &ranges)));
+	bool is_quiet = is_vacated(residence, &ranges);
 
 	VEC_FREE(ranges);
 	return is_quiet;

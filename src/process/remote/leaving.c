@@ -1,5 +1,7 @@
 #include "process/remote/leaving.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "process/remote/helper.h"
 #include "process/remote/pause.h"
@@ -8,11 +10,23 @@
 #define PARENT_PATIENCE_NS (200 * NS_PER_MS)
 #define RETRY_PAUSE_NS (100 * NS_PER_US)
 
+/* That of a thread's stack is a page or so. One of malloc's arenas ends in far more. */
+enum { LARGEST_GUARD_BYTES = 1 << 16 };
+
 struct search {
+	struct remote *remote;
 	const address_ranges *ranges;
 	/* The threads that have not been seen outside yet. */
 	thread_samples inside;
+	/* The parts of the others' own stacks that were not in use. */
+	address_ranges unused_stacks;
 };
+
+static void search_free(struct search *search)
+{
+	VEC_FREE(search->inside);
+	VEC_FREE(search->unused_stacks);
+}
 
 static bool ranges_hold(const address_ranges *ranges, uint64_t address)
 {
@@ -23,31 +37,48 @@ static bool ranges_hold(const address_ranges *ranges, uint64_t address)
 }
 
 /* Frees the frames. */
-static bool any_returns_into(const address_ranges *ranges, signal_frames frames)
+static bool any_returns_inside(const struct search *search, signal_frames frames)
 {
 	bool has_any = false;
 
 	VEC_FOR (frame, frames)
-		has_any |= ranges_hold(ranges, frame->address);
+		has_any |= ranges_hold(search->ranges, frame->address) &&
+			   !ranges_hold(&search->unused_stacks, frame->kept_at);
 	VEC_FREE(frames);
 	return has_any;
 }
 
-static bool is_outside(const address_ranges *ranges, pid_t tid, uint64_t address,
-		       uint64_t stack_pointer)
+/* Other mappings may hold many stacks. */
+static bool is_one_stack(const mapping_list *mappings, const struct mapping *home)
 {
-	signal_frames frames = {0};
+	const struct mapping *below = mapping_at(mappings, home->start - 1);
 
-	if (ranges_hold(ranges, address))
-		return false;
-	find_signal_frames(tid, stack_pointer, &frames);
-	return !any_returns_into(ranges, frames);
+	return strcmp(home->path, "[stack]") == 0 ||
+	       (below && !below->inode && !below->is_writable && !below->is_code &&
+		below->end - below->start <= LARGEST_GUARD_BYTES);
 }
 
-static bool is_stopped_outside(const address_ranges *ranges, const struct stopped_thread *thread)
+static bool note_if_outside(struct search *search, pid_t tid, uint64_t address,
+			    uint64_t stack_pointer)
 {
-	return is_outside(ranges, thread->tid, ADDRESS_OF(thread->registers),
-			  STACK_POINTER_OF(thread->registers));
+	const struct mapping *home = mapping_at(&search->remote->mappings, stack_pointer);
+	signal_frames frames = {0};
+
+	if (ranges_hold(search->ranges, address))
+		return false;
+	find_signal_frames(tid, stack_pointer, &frames);
+	if (any_returns_inside(search, frames))
+		return false;
+	if (home && is_one_stack(&search->remote->mappings, home))
+		*VEC_ADD(search->unused_stacks) =
+			(struct address_range){home->start, stack_pointer};
+	return true;
+}
+
+static bool note_if_stopped_outside(struct search *search, const struct stopped_thread *thread)
+{
+	return note_if_outside(search, thread->tid, ADDRESS_OF(thread->registers),
+			       STACK_POINTER_OF(thread->registers));
 }
 
 static int look_in_pause(struct pause *pause, void *context, struct error *err)
@@ -57,7 +88,7 @@ static int look_in_pause(struct pause *pause, void *context, struct error *err)
 	VEC_FOR (thread, pause->threads)
 		for (size_t i = search->inside.count; i-- > 0;)
 			if (search->inside.items[i].tid == (*thread)->tid &&
-			    is_stopped_outside(search->ranges, *thread))
+			    note_if_stopped_outside(search, *thread))
 				VEC_REMOVE(search->inside, i);
 	return 0;
 }
@@ -72,29 +103,28 @@ static bool has_parent(const thread_samples *samples)
 
 /* A thread that has children, or may be making one, must not be stopped alone: see
  * STOP_MAY_WAKE_OTHERS. */
-static bool has_left(struct remote *remote, const address_ranges *ranges,
-		     struct thread_sample sample, bool spares_parents)
+static bool look_at_thread(struct search *search, struct thread_sample sample, bool spares_parents)
 {
 	struct stopped_thread thread;
 
 	if (sample.is_gone)
 		return true;
 	if (!sample.is_running)
-		return is_outside(ranges, sample.tid, sample.address, sample.stack_pointer);
+		return note_if_outside(search, sample.tid, sample.address, sample.stack_pointer);
 	if ((sample.is_among_parents && spares_parents) ||
-	    !thread_stop(remote, sample.tid, &thread))
+	    !thread_stop(search->remote, sample.tid, &thread))
 		return false;
 
-	bool result = is_stopped_outside(ranges, &thread);
+	bool is_outside = note_if_stopped_outside(search, &thread);
 
-	thread_release(remote, &thread);
-	return result;
+	thread_release(search->remote, &thread);
+	return is_outside;
 }
 
-bool threads_have_left(struct remote *remote, const address_ranges *ranges)
+static bool await_threads(struct search *search)
 {
-	struct search search = {.ranges = ranges};
-	thread_samples *inside = &search.inside;
+	struct remote *remote = search->remote;
+	thread_samples *inside = &search->inside;
 
 	sample_threads(remote, inside);
 
@@ -110,32 +140,44 @@ bool threads_have_left(struct remote *remote, const address_ranges *ranges)
 			/* It may have begun to wait since. */
 			if (sample->is_running)
 				*sample = sample_thread(remote, sample->tid);
-			if (has_left(remote, ranges, *sample, has_several))
+			if (look_at_thread(search, *sample, has_several))
 				VEC_REMOVE(*inside, i);
 			else
 				sample->is_running = true;
 		}
 		if (has_parent(inside) && monotonic_ns() - start_ns > PARENT_PATIENCE_NS)
 			run_in_pause(
-				(struct pause_request){remote, look_in_pause, .context = &search},
+				(struct pause_request){remote, look_in_pause, .context = search},
 				&(struct error){0});
 	}
-
-	bool result = inside->count == 0;
-
-	VEC_FREE(*inside);
-	return result;
+	return inside->count == 0;
 }
 
-enum suspension find_suspended_context(const struct remote *remote, const address_ranges *ranges)
+bool threads_have_left(struct remote *remote, const address_ranges *ranges)
 {
+	struct search search CLEANUP_IN_PLACE(search_free) = {remote, .ranges = ranges};
+
+	return await_threads(&search);
+}
+
+enum presence find_who_is_inside(struct remote *remote, const address_ranges *ranges)
+{
+	struct search search CLEANUP_IN_PLACE(search_free) = {remote, .ranges = ranges};
 	address_ranges stacks = {0};
 	signal_frames frames = {0};
+
+	if (!await_threads(&search))
+		return THREAD_IS_INSIDE;
+
 	bool is_whole = list_possible_stacks(remote, &stacks);
+	bool has_stacks = stacks.count > 0;
 
 	find_frames_in(remote, &stacks, &frames);
 	VEC_FREE(stacks);
-	if (any_returns_into(ranges, frames))
-		return ONE_IS_SUSPENDED;
-	return is_whole ? NONE_IS_SUSPENDED : NONE_WAS_FOUND;
+	if (any_returns_inside(&search, frames))
+		return CONTEXT_IS_INSIDE;
+	/* One may have been resumed during the search. */
+	if (has_stacks && !threads_have_left(remote, ranges))
+		return THREAD_IS_INSIDE;
+	return is_whole ? NOBODY_IS_INSIDE : NOBODY_WAS_FOUND;
 }

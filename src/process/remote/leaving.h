@@ -10,7 +10,13 @@
  */
 bool threads_have_left(struct remote *remote, const address_ranges *ranges);
 
-enum suspension { NONE_IS_SUSPENDED, NONE_WAS_FOUND, ONE_IS_SUSPENDED };
+enum presence {
+	NOBODY_IS_INSIDE,
+	/* There was too much memory to search it all. */
+	NOBODY_WAS_FOUND,
+	CONTEXT_IS_INSIDE,
+	THREAD_IS_INSIDE,
+};
 
-/* The same for contexts that a handler has switched away from. It does not wait. */
-enum suspension find_suspended_context(const struct remote *remote, const address_ranges *ranges);
+/* The same, and it looks once for contexts that a handler has switched away from. */
+enum presence find_who_is_inside(struct remote *remote, const address_ranges *ranges);
