@@ -15,6 +15,12 @@ enum { MAX_SEATS = 8, MAX_SEAT_FILTERS = 64, MAX_SEAT_FILTER_STEPS = 2 * BPF_MAX
 /* Threads that take over the stack of an earlier one count once. */
 enum { MAX_SEAT_THREADS = 4096 };
 
+/*
+ * A process may not be allowed to ask for its id. Its slot has this bit and libc's id of one of its
+ * threads, until rust_perf puts the pid there by which it knows the process itself.
+ */
+#define UNCONFIRMED_PID (1U << 31)
+
 /* It lies at the entry point of the runtime's file. rust_perf fills in the second part. */
 struct boot_record {
 	/* Handlers. The last two serve a slot that several seats use. */

@@ -59,14 +59,21 @@ SLOW_PATH struct thread_state *find_thread_in_table(void)
 	return &entry->state;
 }
 
+uint32_t identify_forked_process(void)
+{
+	return id_in_libc(thread_pointer());
+}
+
+uint32_t pid_for_slot(void)
+{
+	return id_in_libc(thread_pointer()) | UNCONFIRMED_PID;
+}
+
 void put_id_in_slot(void)
 {
 	struct thread_state *state = own_thread();
 	struct table_entry *entry = (void *)((char *)state - offsetof(struct table_entry, state));
 
-	/* libc knows nothing of a child that was made with a bare system call. */
-	if (runtime.identity->pid == boot.pid)
-		state->tid = entry->id;
-	entry->slot_tid = thread_id(state) < MADE_UP_TIDS ? state->tid : 0;
+	entry->slot_tid = state->tid = entry->id;
 	__atomic_store_n(&state->slot->tid, entry->slot_tid, __ATOMIC_RELEASE);
 }

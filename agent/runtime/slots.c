@@ -14,6 +14,7 @@ static void mark_used(uint32_t *used, uint32_t index)
 		swap_32(used, seen, index + 1);
 }
 
+#ifndef INJECTED
 /* A child in a new PID namespace has a parent that it cannot see. */
 static uint32_t identify_forked_process(void)
 {
@@ -24,6 +25,12 @@ static uint32_t identify_forked_process(void)
 	return pid > 0 ? (uint32_t)pid : UNKNOWN_PID;
 }
 
+static uint32_t pid_for_slot(void)
+{
+	return runtime.is_in_tracers_namespace ? runtime.identity->pid : UNKNOWN_PID;
+}
+#endif
+
 static bool take_process_slot(void)
 {
 	struct shared_memory *shared = runtime.shared;
@@ -33,7 +40,7 @@ static bool take_process_slot(void)
 		identity->pid = identify_forked_process();
 	compare_and_swap(&identity->generation, 0, __sync_add_and_fetch(&runtime.generations, 1));
 
-	uint32_t shown_pid = runtime.is_in_tracers_namespace ? identity->pid : UNKNOWN_PID;
+	uint32_t shown_pid = pid_for_slot();
 
 	for (uint32_t index = 0; index < MAX_AGENT_PROCESSES; index++) {
 		if (!swap_32(&shared->processes[index].pid, 0, shown_pid))
@@ -41,7 +48,7 @@ static bool take_process_slot(void)
 		mark_used(&shared->processes_used, index);
 		/* Another thread may have been quicker. */
 		if (!swap_32(&identity->number, 0, index + 1))
-			__atomic_store_n(&shared->processes[index].pid, 0, __ATOMIC_RELEASE);
+			swap_32(&shared->processes[index].pid, shown_pid, 0);
 		return true;
 	}
 	return false;

@@ -106,6 +106,8 @@ extern struct table_entry *thread_chains[THREAD_CHAINS] __attribute__((visibilit
 SLOW_PATH struct thread_state *find_thread_in_table(void);
 /* For `runtime.on_new_thread`: lets rust_perf see when the thread has ended. */
 void put_id_in_slot(void);
+uint32_t identify_forked_process(void);
+uint32_t pid_for_slot(void);
 
 SHARED struct table_entry **chain_of(uintptr_t pointer)
 {

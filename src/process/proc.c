@@ -304,6 +304,19 @@ void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char 
 		free(TAKE(*wait_channel));
 }
 
+uint64_t proc_address_space_limit(pid_t pid)
+{
+	static const char title[] = "Max address space";
+	char limits[2048];
+
+	read_small_file(proc_path(pid, "limits").text, limits, sizeof(limits));
+
+	const char *line = strstr(limits, title);
+
+	/* "unlimited" reads as 0. */
+	return (line ? strtoull(line + strlen(title), NULL, 10) : 0) ?: UINT64_MAX;
+}
+
 unsigned proc_count_filters(pid_t pid)
 {
 	return (unsigned)proc_status_number(pid, "Seccomp_filters");

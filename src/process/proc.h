@@ -70,6 +70,9 @@ char *proc_executable_path(pid_t pid);
 char *proc_read_link(pid_t pid, const char *name);
 char *proc_argument(pid_t pid, unsigned index);
 
+/* Its soft RLIMIT_AS in bytes, or UINT64_MAX. */
+uint64_t proc_address_space_limit(pid_t pid);
+
 struct proc_restraints {
 	/* Who has it under ptrace, or 0. */
 	pid_t debugger;

@@ -11,6 +11,8 @@ struct family {
 	struct agent_memory *memory;
 	ino_t inode;
 	unsigned seat;
+	/* Where its runtime lies in each member. */
+	uint64_t image;
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	size_t member_count;

@@ -6,6 +6,7 @@
 
 #include "engine/injected/file_watch.h"
 #include "engine/injected/loaded_files.h"
+#include "engine/injected/seating.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/hook_cost.h"
 #include "engine/inproc/span_patches.h"
@@ -73,7 +74,7 @@ static void drop_departed(struct injected_engine *engine)
 		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote)))
 			continue;
 		if (member->family)
-			reap_earlier_program(member->family->memory, member->own_pid);
+			reap_earlier_program(member->family->memory, member->pid);
 		if (is_followed && proc_has_memory(member->pid))
 			follow_exec(engine->target, member->pid, NULL);
 		member_free(member);
@@ -163,27 +164,19 @@ struct census {
 	struct int_map threads;
 };
 
-static const struct member *member_known_as(const struct census *census, pid_t own_pid)
+static const struct member *member_of_family(const struct census *census, pid_t pid)
 {
-	VEC_FOR (member, census->engine->members)
-		if ((*member)->family == census->family && (*member)->own_pid == own_pid)
-			return *member;
-	return NULL;
+	const struct member *member = find_member(census->engine, pid);
+
+	return member && member->family == census->family ? member : NULL;
 }
 
-static bool has_process_ended(void *context, pid_t own_pid)
+static bool has_process_ended(void *context, pid_t pid)
 {
-	struct census *census = context;
+	const struct member *member = member_of_family(context, pid);
 
-	/* It may be a child that was forked since the last scan. */
-	if (!member_known_as(census, own_pid)) {
-		follow_scan_for_news(census->engine->target);
-		attend_to_all(census->engine);
-	}
-
-	const struct member *member = member_known_as(census, own_pid);
-
-	return !member || !remote_is_current(&member->remote);
+	return !((uint32_t)pid & UNCONFIRMED_PID) &&
+	       (!member || !remote_is_current(&member->remote));
 }
 
 static void count_threads(struct census *census, const struct member *member)
@@ -203,12 +196,12 @@ static void count_threads(struct census *census, const struct member *member)
 }
 
 /* A listing can pass over a thread while others end, so it takes two to miss one. */
-static bool has_thread_ended(void *context, pid_t own_pid, pid_t tid)
+static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 {
 	struct census *census = context;
-	const struct member *member = member_known_as(census, own_pid);
+	const struct member *member = member_of_family(census, pid);
 
-	if (!member)
+	if (!member || tid < member->lowest_true_tid)
 		return false;
 	if (member->own_pid == member->pid)
 		return proc_thread_has_left(tid);
@@ -219,11 +212,81 @@ static bool has_thread_ended(void *context, pid_t own_pid, pid_t tid)
 	return !int_map_get(&census->threads, (uint64_t)tid);
 }
 
+/* Returns false if it is taking a slot just now, so that nobody can tell which. */
+static bool confirm_member(struct census *census, struct member *member)
+{
+	uint64_t address = identity_address(member->family->image);
+	struct process_identity identity;
+
+	if (!remote_read(&member->remote, address, &identity, sizeof(identity)))
+		return true;
+	if (identity.number == 0 || identity.number > MAX_AGENT_PROCESSES)
+		return identity.generation == 0;
+
+	uint32_t *in_slot = &member->family->memory->shared->processes[identity.number - 1].pid;
+	pid_t libc_id = (pid_t)(LOAD_ONCE(*in_slot) & ~UNCONFIRMED_PID);
+
+	/* After a bare clone, libc has the id of the parent's thread, which is older. */
+	if (libc_id != member->own_pid) {
+		count_threads(census, member);
+		member->lowest_true_tid = int_map_get(&census->threads, (uint64_t)libc_id)
+						  ? member->own_pid
+						  : INT32_MAX;
+	}
+	if (identity.pid != (uint32_t)member->own_pid)
+		remote_write(&member->remote, address + offsetof(struct process_identity, pid),
+			     &member->own_pid, sizeof(identity.pid));
+	__atomic_store_n(in_slot, (uint32_t)member->pid, __ATOMIC_RELEASE);
+	member->is_confirmed = true;
+	return true;
+}
+
+/* Such as a child that has made itself undumpable. It counts, but we cannot look into it. */
+static bool is_of_closed_member(const struct census *census, pid_t tid)
+{
+	const struct member *member = find_member(census->engine, proc_of_thread(tid));
+
+	return member && member->remote.memory_fd < 0 && !proc_has_ended(member->pid);
+}
+
+/*
+ * Finds the owner of each new process slot. The slots are listed before the processes are, so one
+ * that no living process names is of a process that has ended.
+ */
+static void confirm_processes(struct census *census)
+{
+	enum { PID_OF_NOBODY = INT32_MAX };
+	struct shared_memory *shared = census->family->memory->shared;
+	uint32_t count = LOAD_ONCE(shared->processes_used);
+	struct int_map unconfirmed CLEANUP_IN_PLACE(int_map_free) = {0};
+	bool are_all_known = true;
+
+	for (uint32_t index = 0; index < MIN(count, MAX_AGENT_PROCESSES); index++) {
+		uint32_t pid = LOAD_ONCE(shared->processes[index].pid);
+
+		if (pid & UNCONFIRMED_PID)
+			*int_map_place(&unconfirmed, index) = pid;
+	}
+	if (unconfirmed.count == 0)
+		return;
+	follow_scan_for_news(census->engine->target);
+	attend_to_all(census->engine);
+	VEC_FOR (member, census->engine->members)
+		if ((*member)->family == census->family && !(*member)->is_confirmed)
+			are_all_known &= confirm_member(census, *member);
+	INT_MAP_FOR (slot, unconfirmed)
+		if (are_all_known &&
+		    !is_of_closed_member(census, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
+			__sync_bool_compare_and_swap(&shared->processes[slot->key].pid,
+						     (uint32_t)slot->value, PID_OF_NOBODY);
+}
+
 static void reap(struct injected_engine *engine)
 {
 	for (size_t i = 0; i < engine->families.list.count; i++) {
 		struct census census = {engine, .family = engine->families.list.items[i]};
 
+		confirm_processes(&census);
 		reap_processes(census.family->memory, has_process_ended, &census);
 		reap_threads(census.family->memory, has_thread_ended, &census);
 		int_map_free(&census.threads);

@@ -1,6 +1,7 @@
 #include "engine/injected/members.h"
 
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/stop.h"
@@ -99,13 +100,26 @@ static bool is_starting(const struct process *process)
 	return monotonic_ns() - process->started_ns < STARTING_TIME_NS;
 }
 
+/* It is only address space until it is used. */
+static size_t bytes_for_counts(const struct families *families)
+{
+	enum { BASE_BYTES = 96 * VIEW_UNIT_BYTES, BYTES_PER_SPAN = MAX_SEAT_THREADS * 4096 };
+	const struct hit_settings *settings = &families->options->query.settings;
+	size_t largest = agent_memory_largest_view(settings);
+
+	if (settings->is_labelled || settings->is_recording || settings->tracks_calls)
+		return largest;
+	return MIN(BASE_BYTES + families->spans->spans.count * BYTES_PER_SPAN, largest);
+}
+
 static int enter(struct member *member, const struct process *process,
 		 struct attendance *attendance, struct error *err)
 {
 	struct families *families = attendance->families;
-	struct seating seating = {
-		&member->remote, agent_memory_first_view(&families->options->query.settings),
-		.follows_children = attendance->target->options->kind != TARGET_PID};
+	struct seating seating = {&member->remote, bytes_for_counts(families),
+				  agent_memory_first_view(&families->options->query.settings),
+				  .follows_children =
+					  attendance->target->options->kind != TARGET_PID};
 
 	if (families->list.count >= MAX_FAMILIES)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
@@ -117,6 +131,7 @@ static int enter(struct member *member, const struct process *process,
 	join(member, family_new(families, seating.seat, seating.memory_fd, err));
 	if (!member->family)
 		return -1;
+	member->family->image = seating.image;
 	member->family->memory->shared->has_begun = attendance->phase != PHASE_IS_SET_UP;
 	return 0;
 }

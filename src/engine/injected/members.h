@@ -13,6 +13,10 @@ struct member {
 	struct remote remote;
 	/* NULL until it has a seat. */
 	struct family *family;
+	/* The slot that it has in the family's memory bears its pid. */
+	bool is_confirmed;
+	/* A thread's slot with a lower id may bear one that libc kept from the parent process. */
+	pid_t lowest_true_tid;
 	bool is_patched;
 	/* It is not tried again. */
 	bool is_refused;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +14,8 @@
 #include "process/proc.h"
 
 enum { GLIBC_ID_BEFORE_ROBUST_LIST = 16, LARGEST_DESCRIPTOR_BYTES = 4096 };
+/* Of the address space that a limit leaves a process, the counts take one part in this. */
+enum { ADDRESS_SPACE_PARTS = 8 };
 
 /* Where glibc and musl keep it is no secret, and is confirmed by the thread's real id. */
 static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offset)
@@ -90,6 +93,62 @@ static bool forbids_clock(struct residence *residence, uint64_t scratch)
 	       mode == PR_TSC_SIGSEGV;
 }
 
+static size_t affordable_bytes(const struct seating *seating)
+{
+	pid_t tid = proc_live_thread(seating->remote->pid);
+	uint64_t used = (uint64_t)proc_status_number(tid, "VmSize") * 1024;
+	uint64_t limit = proc_address_space_limit(tid);
+	uint64_t share = limit > used ? (limit - used) / ADDRESS_SPACE_PARTS : 0;
+
+	return MAX(seating->least_bytes,
+		   MIN(seating->wanted_bytes, share / VIEW_UNIT_BYTES * VIEW_UNIT_BYTES));
+}
+
+static size_t half_of_view(size_t size, const struct seating *seating)
+{
+	return MAX(size / VIEW_UNIT_BYTES / 2 * VIEW_UNIT_BYTES, seating->least_bytes);
+}
+
+/* A mapping that is not locked stays so as it grows. If it cannot grow, it stays small. */
+static void grow_unlocked(struct residence *residence, struct seating *seating, uint64_t *counts)
+{
+	struct error ignored;
+
+	if (remote_call(&residence->borrowed, SYS_munlock, NULL,
+			(uint64_t[6]){*counts, seating->view_bytes}, &ignored) != 0)
+		return;
+	for (size_t size = affordable_bytes(seating); size > seating->view_bytes;
+	     size = half_of_view(size, seating)) {
+		long moved = remote_call(
+			&residence->borrowed, SYS_mremap, NULL,
+			(uint64_t[6]){*counts, seating->view_bytes, size, MREMAP_MAYMOVE},
+			&ignored);
+
+		if (moved > 0) {
+			*counts = (uint64_t)moved;
+			seating->view_bytes = size;
+		}
+	}
+}
+
+/* All that the run will get, since a hit makes no system call to map more. */
+static int map_counts(struct residence *residence, struct seating *seating, uint64_t *counts,
+		      struct error *err)
+{
+	/* After mlockall(MCL_FUTURE), a new mapping is filled with pages at once, or refused. */
+	bool locks_memory = proc_status_number(residence->borrowed.thread.tid, "VmLck") > 0;
+	int fd;
+
+	seating->view_bytes = locks_memory ? seating->least_bytes : affordable_bytes(seating);
+	while ((fd = map_new_memfd(residence, name_of_counts(seating->seat), seating->view_bytes,
+				   MAP_SHARED, counts, err)) < 0 &&
+	       seating->view_bytes > seating->least_bytes)
+		seating->view_bytes = half_of_view(seating->view_bytes, seating);
+	if (fd >= 0 && locks_memory)
+		grow_unlocked(residence, seating, counts);
+	return fd;
+}
+
 static void copy_filters(struct remote *remote, struct boot_record *boot)
 {
 	struct filters filters CLEANUP_IN_PLACE(filters_free) = {0};
@@ -106,6 +165,11 @@ static void copy_filters(struct remote *remote, struct boot_record *boot)
 	       filters.steps.count * sizeof(*boot->filter_steps));
 }
 
+uint64_t identity_address(uint64_t image)
+{
+	return image + runtime_image()->code_bytes + runtime_image()->data_bytes;
+}
+
 static bool write_runtime(const struct seating *seating, uint64_t address, uint64_t counts,
 			  int64_t thread_id_offset)
 {
@@ -116,7 +180,7 @@ static bool write_runtime(const struct seating *seating, uint64_t address, uint6
 
 	boot->shared = counts;
 	boot->view_bytes = seating->view_bytes;
-	boot->identity = address + image->code_bytes + image->data_bytes;
+	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
 	boot->thread_id_offset = thread_id_offset;
 	boot->pid = (uint32_t)proc_own_id(remote->pid);
@@ -160,8 +224,7 @@ int take_seat(void *context, struct error *err)
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d has forbidden reading the clock", pid);
 
-	int fd CLEANUP(close) = map_new_memfd(residence, name_of_counts(seating->seat),
-					      seating->view_bytes, MAP_SHARED, &counts, err);
+	int fd CLEANUP(close) = map_counts(residence, seating, &counts, err);
 
 	if (fd < 0)
 		return -1;
@@ -171,6 +234,7 @@ int take_seat(void *context, struct error *err)
 	return_thread(&residence->borrowed);
 	if (!write_runtime(seating, seat->image, counts, thread_id_offset))
 		return fail_to_write_remote(seating->remote, err);
+	seating->image = seat->image;
 	seating->memory_fd = TAKE_FD(fd);
 	return 0;
 }

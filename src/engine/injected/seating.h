@@ -5,10 +5,15 @@
 
 struct seating {
 	struct remote *remote;
-	size_t view_bytes;
+	/* How much of the counts the process is to map, if its limits allow; and at least. */
+	size_t wanted_bytes;
+	size_t least_bytes;
 	bool follows_children;
 
 	unsigned seat;
+	/* Where the runtime lies. */
+	uint64_t image;
+	size_t view_bytes;
 	/* Of the counts, which are still empty. */
 	int memory_fd;
 	/* It failed because libc has yet to set the thread up. */
@@ -16,3 +21,5 @@ struct seating {
 };
 
 int take_seat(void *context, struct error *err);
+/* Of the `struct process_identity` of the runtime that lies at `image`. */
+uint64_t identity_address(uint64_t image);

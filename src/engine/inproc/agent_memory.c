@@ -85,6 +85,11 @@ size_t agent_memory_first_view(const struct hit_settings *settings)
 		       VIEW_UNIT_BYTES);
 }
 
+size_t agent_memory_largest_view(const struct hit_settings *settings)
+{
+	return settings->is_recording ? LARGEST_SHARED_BYTES : LARGEST_COUNTS_BYTES;
+}
+
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err)
 {
 	return agent_memory_adopt(memfd_create("rust_perf", MFD_CLOEXEC | MFD_ALLOW_SEALING),
@@ -98,7 +103,7 @@ struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings 
 	int fd CLEANUP(close) = empty_fd;
 	size_t start = arena_start(settings->is_labelled);
 	size_t first_view_bytes = agent_memory_first_view(settings);
-	size_t size = settings->is_recording ? LARGEST_SHARED_BYTES : LARGEST_COUNTS_BYTES;
+	size_t size = agent_memory_largest_view(settings);
 	struct shared_memory *shared = map_sparse_file(fd, &size, first_view_bytes);
 
 	if (!shared) {

@@ -29,6 +29,7 @@ struct agent_memory *agent_memory_new(const struct hit_settings *settings, struc
 struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings *settings,
 					struct error *err);
 size_t agent_memory_first_view(const struct hit_settings *settings);
+size_t agent_memory_largest_view(const struct hit_settings *settings);
 /* Gives its pages back, though processes still map it. No hit may be under way. */
 void agent_memory_empty(struct agent_memory *memory);
 void agent_memory_free(struct agent_memory *memory);

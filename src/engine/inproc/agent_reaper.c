@@ -96,7 +96,7 @@ void reap_processes(struct agent_memory *memory, process_test *has_ended, void *
 	for (uint32_t index = 0; index < MIN(count, MAX_AGENT_PROCESSES); index++) {
 		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[index].pid);
 
-		if (pid <= 0 || !has_ended(context, pid))
+		if (pid == 0 || !has_ended(context, pid))
 			continue;
 		is_gone[index + 1] = has_any = true;
 		has_keys |= LOAD_ONCE(shared->processes[index].uses_keys) != 0;
@@ -107,7 +107,7 @@ void reap_processes(struct agent_memory *memory, process_test *has_ended, void *
 
 static bool is_dead(void *unused, pid_t pid)
 {
-	return !proc_is_alive(pid);
+	return pid > 0 && !proc_is_alive(pid);
 }
 
 void reap_ended_processes(struct agent_memory *memory)
