@@ -21,7 +21,11 @@ enum hook_kind {
 	HOOK_CALL_WITH_SPEC,
 	/* A `struct patched_site` too. */
 	HOOK_ALLOCATOR,
+	/* Beside one of the program's own system calls. */
+	HOOK_GUARD,
 };
+
+enum guard_kind { GUARD_BEFORE_CALL, GUARD_BEFORE_CLONE, GUARD_AFTER_CLONE };
 
 struct hook {
 	/* Set by the agent. */
@@ -39,7 +43,10 @@ struct hook {
 	uint8_t is_idle : 1;
 	/* What the function has pushed by then. */
 	uint8_t pushed_bytes;
-	uint8_t call_marks;
+	union {
+		uint8_t call_marks;
+		uint8_t guard;
+	};
 };
 
 struct patched_site {
@@ -56,7 +63,7 @@ struct patched_site {
 
 SHARED bool hook_has_spec(const struct hook *hook)
 {
-	return hook->kind != HOOK_FUNCTION && hook->kind != HOOK_CALL;
+	return hook->kind != HOOK_FUNCTION && hook->kind != HOOK_CALL && hook->kind != HOOK_GUARD;
 }
 
 SHARED size_t hook_bytes(const struct hook *hook)

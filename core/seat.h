@@ -21,6 +21,28 @@ enum { MAX_SEAT_THREADS = 4096 };
  */
 #define UNCONFIRMED_PID (1U << 31)
 
+/* The page that a fork wipes. */
+struct identity_page {
+	struct process_identity identity;
+	/* How many of its threads are inside vfork. */
+	uint32_t vforks;
+	/* The runtime's own system calls that are under way, spread over cache lines by thread. */
+	struct {
+		uint32_t by_phase[2];
+	} __attribute__((aligned(64))) calls[32];
+};
+
+/* rust_perf writes this after it has patched the process. */
+struct guard_state {
+	/* The runtime hears of each new filter, so it may make system calls. */
+	uint8_t are_in;
+	uint8_t have_failed;
+	/* The run needs them at its hits. */
+	uint8_t hits_make_calls;
+	/* The program's code has a call of PR_SET_TSC. */
+	uint8_t may_forbid_clock;
+};
+
 /* It lies at the entry point of the runtime's file. rust_perf fills in the second part. */
 struct boot_record {
 	/* Handlers. The last two serve a slot that several seats use. */
@@ -37,7 +59,7 @@ struct boot_record {
 
 	uint64_t shared;
 	uint64_t view_bytes;
-	/* A page that a fork wipes. */
+	/* A `struct identity_page`. */
 	uint64_t identity;
 	uint64_t page_bytes;
 	/* 0 if there is none. */
@@ -46,6 +68,7 @@ struct boot_record {
 	int64_t thread_id_offset;
 	uint32_t pid;
 	uint32_t follows_children;
+	struct guard_state guards;
 	/* The process has seccomp filters of which these are not all. */
 	uint32_t has_unknown_filters;
 	uint32_t filter_count;

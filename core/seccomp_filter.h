@@ -69,7 +69,32 @@ static inline uint32_t filter_jump_distance(const struct sock_filter *step, uint
 	}
 }
 
-/* The kernel must have accepted the program, so that it ends and its operands are in range. */
+static inline bool filter_step_is_in_bounds(const struct sock_filter *step, uint32_t steps_left)
+{
+	uint32_t kind = BPF_CLASS(step->code);
+	bool is_load = kind == BPF_LD || kind == BPF_LDX;
+
+	if (kind == BPF_JMP)
+		return BPF_OP(step->code) == BPF_JA
+			       ? step->k < steps_left
+			       : step->jt < steps_left && step->jf < steps_left;
+	if (is_load && BPF_MODE(step->code) == BPF_ABS)
+		return step->k <= sizeof(struct seccomp_data) - sizeof(uint32_t);
+	if (kind == BPF_ST || kind == BPF_STX || (is_load && BPF_MODE(step->code) == BPF_MEM))
+		return step->k < BPF_MEMWORDS;
+	return true;
+}
+
+/* Whether it ends, and its operands are in range. The kernel accepts no other. */
+static inline bool filter_is_in_bounds(const struct sock_filter *program, uint32_t length)
+{
+	for (uint32_t i = 0; i < length; i++)
+		if (!filter_step_is_in_bounds(&program[i], length - i - 1))
+			return false;
+	return length > 0 && BPF_CLASS(program[length - 1].code) == BPF_RET;
+}
+
+/* The program must be in bounds. */
 static inline uint32_t filter_verdict(const struct sock_filter *program,
 				      const struct seccomp_data *call)
 {

@@ -35,6 +35,12 @@ enum x86_register {
 };
 enum arm64_register { ARM64_X30 = 30, ARM64_SP, ARM64_PC };
 
+#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
+enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
+#else
+enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
+#endif
+
 enum arg_kind {
 	ARG_UNREADABLE,
 	ARG_CONSTANT, /* offset */
@@ -54,6 +60,13 @@ struct arg_spec {
 	/* It is the low half of a wider one. */
 	bool is_cut;
 };
+
+/* Whether any memory that it names is on the stack, or a part of the file. */
+SHARED bool is_mapped_operand(const struct arg_spec *arg)
+{
+	return arg->index == NO_REGISTER &&
+	       (arg->base == STACK_POINTER || arg->base == PROGRAM_COUNTER);
+}
 
 enum value_form {
 	VALUE_NONE,

@@ -5,12 +5,6 @@
 
 enum reading { READ_OK, READ_NOTHING, READ_FAILED };
 
-#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
-enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
-#else
-enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
-#endif
-
 /* `is_mapped` if any memory that it names is known to be. */
 SHARED bool read_operand(struct hit *hit, const struct arg_spec *arg, bool is_mapped,
 			 uint64_t *value)
@@ -44,10 +38,7 @@ SHARED bool read_operand(struct hit *hit, const struct arg_spec *arg, bool is_ma
 
 SHARED bool read_argument(struct hit *hit, const struct arg_spec *arg, uint64_t *value)
 {
-	return read_operand(hit, arg,
-			    arg->index == NO_REGISTER &&
-				    (arg->base == STACK_POINTER || arg->base == PROGRAM_COUNTER),
-			    value);
+	return read_operand(hit, arg, is_mapped_operand(arg), value);
 }
 
 SHARED void label_set_number(struct label *label, enum label_kind kind, uint64_t number)

@@ -2,12 +2,9 @@
  * The way in for a running process. rust_perf writes the runtime and the patches from outside, and
  * runs none of this: the first hit starts it.
  */
+#include "agent/injected/injected.h"
 #include "agent/injected/unwinding.h"
 #include "agent/machine/stub.h"
-#include "agent/runtime/slots.h"
-#include "core/seat.h"
-
-extern struct boot_record boot __attribute__((visibility("hidden")));
 
 /* Any number of threads and signal handlers may be in here at once, and store the same. */
 static void start(void)
@@ -39,11 +36,13 @@ DEFINE_SITE_HANDLER(on_vacant_site, (void)0);
 /* A hook that no other seat shares idles itself. rust_perf puts the code back. */
 SLOW_PATH bool take_news(const struct hook *hook)
 {
+	uint64_t known = __atomic_load_n(&runtime.identity->known_news, __ATOMIC_SEQ_CST);
 	uint64_t news = LOAD_ONCE(*runtime.news);
 
-	if ((news & FUTEX_TID_MASK) &&
-	    (boot.follows_children || runtime.identity->pid == boot.pid)) {
-		runtime.identity->known_news = news;
+	if (process_counts(news)) {
+		if (guards_watch_hits())
+			return guards_let_hit_count();
+		compare_and_swap(&runtime.identity->known_news, known, news);
 		return true;
 	}
 	__sync_bool_compare_and_swap(&((struct hook *)hook)->handler, runtime_handler_for(hook),
@@ -53,9 +52,15 @@ SLOW_PATH bool take_news(const struct hook *hook)
 
 static bool is_open(const struct hook *hook)
 {
+	/* It needs no other hook, and should miss nothing. */
+	if (hook->kind == HOOK_GUARD && hook->guard == GUARD_BEFORE_CALL)
+		return true;
 	return __atomic_load_n((const uint32_t *)slot_of_hook(hook)->gate, __ATOMIC_ACQUIRE) &&
-	       LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun);
+	       (hook->kind == HOOK_GUARD ||
+		LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun));
 }
+
+DEFINE_SITE_HANDLER(on_guard, if (guard_applies(hook, registers)) run_guard(hook, registers));
 
 SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
 {
@@ -68,8 +73,10 @@ SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
 		handle_any_probe(site_of(hook), registers);
 	else if (hook->kind == HOOK_ALLOCATOR)
 		handle_allocator(hook, registers);
-	else
+	else if (hook->kind != HOOK_GUARD)
 		pass_any_function(hook, registers);
+	else if (guard_applies(hook, registers))
+		run_guard(hook, registers);
 }
 
 SLOW_PATH static void choose_handler(struct hook *hook, const uint64_t *registers)
@@ -77,7 +84,9 @@ SLOW_PATH static void choose_handler(struct hook *hook, const uint64_t *register
 	if (!is_open(hook))
 		return;
 	start();
-	__sync_bool_compare_and_swap(&hook->handler, boot.on_first_hit, runtime_handler_for(hook));
+	__sync_bool_compare_and_swap(&hook->handler, boot.on_first_hit,
+				     hook->kind == HOOK_GUARD ? on_guard
+							      : runtime_handler_for(hook));
 	run_hook(hook, registers);
 }
 

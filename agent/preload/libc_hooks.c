@@ -4,9 +4,7 @@
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <linux/mman.h>
-#include <linux/prctl.h>
 #include <linux/sched.h>
-#include <linux/seccomp.h>
 
 #include "agent/machine/stub.h"
 #include "agent/preload/client.h"
@@ -15,34 +13,17 @@
 #include "agent/runtime/patcher.h"
 #include "agent/runtime/text.h"
 #include "agent/runtime/unwind_rules.h"
+#include "core/restrictions.h"
 
 extern char **program_environment __asm__("environ") __attribute__((weak, visibility("default")));
-
-enum restriction { RESTRICTS_NOTHING, ADDS_FILTER, FORBIDS_CLOCK };
 
 static int (*real_prctl)(int option, ...);
 static long (*real_syscall)(long number, ...);
 static int (*real_madvise)(uintptr_t start, size_t size, int advice);
 
-static enum restriction restriction_of_prctl(int option, long mode)
-{
-	if (option == PR_SET_SECCOMP)
-		return (int)mode == SECCOMP_MODE_STRICT ? FORBIDS_CLOCK : ADDS_FILTER;
-	return option == PR_SET_TSC && (int)mode == PR_TSC_SIGSEGV ? FORBIDS_CLOCK
-								   : RESTRICTS_NOTHING;
-}
-
-/* libseccomp tries strict mode with a flag, to see it refused. */
-static enum restriction restriction_of_seccomp(unsigned operation, unsigned flags)
-{
-	if (operation == SECCOMP_SET_MODE_FILTER)
-		return ADDS_FILTER;
-	return operation == SECCOMP_SET_MODE_STRICT && !flags ? FORBIDS_CLOCK : RESTRICTS_NOTHING;
-}
-
 static void begin_restriction(enum restriction restriction)
 {
-	if (restriction == FORBIDS_CLOCK) {
+	if (restriction != ADDS_FILTER) {
 		post_notice(NOTICE_NO_CLOCK, "");
 		runtime_withdraw();
 		sandbox_forbid_all();
@@ -61,7 +42,7 @@ static void end_restriction(enum restriction restriction, bool has_worked, long 
 
 static int hooked_prctl(int option, long a, long b, long c, long d)
 {
-	enum restriction restriction = restriction_of_prctl(option, a);
+	enum restriction restriction = restriction_of(SYS_prctl, (uint64_t)option, (uint64_t)a);
 
 	if (!restriction)
 		return real_prctl(option, a, b, c, d);
@@ -77,9 +58,7 @@ static int hooked_prctl(int option, long a, long b, long c, long d)
 __attribute__((noinline)) static long restricting_syscall(long number, long a, long b, long c,
 							  long d, long e)
 {
-	enum restriction restriction = number == SYS_prctl
-					       ? restriction_of_prctl((int)a, b)
-					       : restriction_of_seccomp((unsigned)a, (unsigned)b);
+	enum restriction restriction = restriction_of(number, (uint64_t)a, (uint64_t)b);
 
 	if (!restriction)
 		return real_syscall(number, a, b, c, d, e);

@@ -87,7 +87,7 @@ SHARED uint32_t hit_thread(struct hit *hit)
 
 SHARED uint32_t hit_pid(struct hit *hit)
 {
-	return process_id(hit->thread);
+	return pid_of_thread(hit->thread);
 }
 
 SHARED uint32_t hit_tid(struct hit *hit)

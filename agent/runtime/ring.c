@@ -73,7 +73,7 @@ static void introduce_thread(struct thread_state *thread)
 	uint64_t tid = thread_id(thread);
 
 	thread->ring.first_head = thread->ring.shared->head;
-	ring_put(thread, ITEM_THREAD, runtime_now(), (uint64_t)process_id(thread) << 32 | tid);
+	ring_put(thread, ITEM_THREAD, runtime_now(), (uint64_t)pid_of_thread(thread) << 32 | tid);
 	thread->ring.is_introduced = true;
 }
 

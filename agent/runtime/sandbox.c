@@ -4,6 +4,7 @@
 
 #include "agent/runtime/text.h"
 #include "core/machine.h"
+#include "core/seat.h"
 #include "core/seccomp_filter.h"
 
 enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS };
@@ -11,6 +12,8 @@ enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS };
 /* A filter of one thread is taken for one of all, which errs on the safe side. */
 static struct {
 	uint32_t changes_under_way;
+	/* Its low bit tells under which count a call is noted while it is under way. */
+	uint32_t phase;
 	bool forbids_all;
 	uint32_t filter_count;
 	uint32_t steps_used;
@@ -18,6 +21,68 @@ static struct {
 	const struct sock_filter *filters[MAX_FILTERS];
 	struct sock_filter steps[MAX_FILTER_STEPS];
 } sandbox;
+
+#ifdef INJECTED
+
+extern struct boot_record boot __attribute__((visibility("hidden")));
+
+#define CALLS_UNDER_WAY (((struct identity_page *)boot.identity)->calls)
+
+enum {
+	CALL_COUNTS = sizeof(CALLS_UNDER_WAY) / sizeof(*CALLS_UNDER_WAY),
+	/* About a second. A thread may be stopped in a call, or be the one that waits. */
+	MAX_SPINS = 1 << 30,
+};
+
+static bool hears_of_filters(void)
+{
+	return LOAD_ONCE(boot.guards.are_in);
+}
+
+/* With SECCOMP_FILTER_FLAG_TSYNC, another thread's filter can come between the check and the call.
+ */
+long safe_syscall(long number, long a, long b, long c, long d, long e)
+{
+	uint32_t own = slot_for_key((uintptr_t)__builtin_thread_pointer() >> 12, CALL_COUNTS);
+	uint32_t *count = &CALLS_UNDER_WAY[own].by_phase[LOAD_ONCE(sandbox.phase) % 2];
+	long result = SANDBOX_REFUSAL;
+
+	__sync_fetch_and_add(count, 1);
+	if (sandbox_spares(number, a, b, c, d, e))
+		result = raw_syscall(number, a, b, c, d, e);
+	__sync_fetch_and_sub(count, 1);
+	return result;
+}
+
+/* New calls go to the other count meanwhile, so that busy threads cannot keep one from zero. */
+void sandbox_await_calls(void)
+{
+	uint32_t spins = 0;
+
+	for (int round = 0; round < 2; round++) {
+		uint32_t phase = __sync_fetch_and_add(&sandbox.phase, 1) % 2;
+
+		for (size_t i = 0; i < CALL_COUNTS; i++)
+			while ((int32_t)LOAD_ONCE(CALLS_UNDER_WAY[i].by_phase[phase]) > 0 &&
+			       spins < MAX_SPINS)
+				spins++;
+	}
+}
+
+#else
+
+static bool hears_of_filters(void)
+{
+	return true;
+}
+
+long safe_syscall(long number, long a, long b, long c, long d, long e)
+{
+	return sandbox_spares(number, a, b, c, d, e) ? raw_syscall(number, a, b, c, d, e)
+						     : SANDBOX_REFUSAL;
+}
+
+#endif
 
 bool sandbox_spares(long number, long a, long b, long c, long d, long e)
 {
@@ -28,7 +93,7 @@ bool sandbox_spares(long number, long a, long b, long c, long d, long e)
 		{(uint64_t)a, (uint64_t)b, (uint64_t)c, (uint64_t)d, (uint64_t)e}};
 
 	if (__atomic_load_n(&sandbox.changes_under_way, __ATOMIC_ACQUIRE) ||
-	    LOAD_ONCE(sandbox.forbids_all))
+	    LOAD_ONCE(sandbox.forbids_all) || !hears_of_filters())
 		return false;
 	for (size_t i = 0; i < MAX_FILTERS && i < LOAD_ONCE(sandbox.filter_count); i++) {
 		const struct sock_filter *filter =
@@ -40,31 +105,39 @@ bool sandbox_spares(long number, long a, long b, long c, long d, long e)
 	return true;
 }
 
-long safe_syscall(long number, long a, long b, long c, long d, long e)
-{
-	return sandbox_spares(number, a, b, c, d, e) ? raw_syscall(number, a, b, c, d, e)
-						     : SANDBOX_REFUSAL;
-}
-
 void sandbox_begin_change(void)
 {
 	__sync_fetch_and_add(&sandbox.changes_under_way, 1);
 }
 
+struct sock_filter *sandbox_room_for_filter(uint32_t length)
+{
+	if (LOAD_ONCE(sandbox.steps_used) >= MAX_FILTER_STEPS)
+		return NULL;
+
+	uint32_t first = __sync_fetch_and_add(&sandbox.steps_used, length);
+
+	return first + length <= MAX_FILTER_STEPS ? &sandbox.steps[first] : NULL;
+}
+
+void sandbox_add_filter(const struct sock_filter *copy)
+{
+	uint32_t number = __sync_fetch_and_add(&sandbox.filter_count, 1);
+
+	if (copy && number < MAX_FILTERS)
+		__atomic_store_n(&sandbox.filters[number], copy, __ATOMIC_RELEASE);
+	else
+		sandbox_forbid_all();
+}
+
 void sandbox_end_change(const struct sock_fprog *installed)
 {
 	if (installed) {
-		uint32_t number = __sync_fetch_and_add(&sandbox.filter_count, 1);
-		uint32_t first = __sync_fetch_and_add(&sandbox.steps_used, installed->len);
+		struct sock_filter *copy = sandbox_room_for_filter(installed->len);
 
-		if (number < MAX_FILTERS && first + installed->len <= MAX_FILTER_STEPS) {
-			put_bytes(&sandbox.steps[first], installed->filter,
-				  installed->len * sizeof(*installed->filter));
-			__atomic_store_n(&sandbox.filters[number], &sandbox.steps[first],
-					 __ATOMIC_RELEASE);
-		} else {
-			sandbox_forbid_all();
-		}
+		if (copy)
+			put_bytes(copy, installed->filter, installed->len * sizeof(*copy));
+		sandbox_add_filter(copy);
 	}
 	__sync_fetch_and_sub(&sandbox.changes_under_way, 1);
 }
@@ -73,7 +146,7 @@ void sandbox_adopt(const struct sock_filter *steps, const uint32_t *starts, uint
 {
 	for (uint32_t i = 0; i < count && i < MAX_FILTERS; i++)
 		sandbox.filters[i] = &steps[starts[i]];
-	sandbox.filter_count = count;
+	__sync_bool_compare_and_swap(&sandbox.filter_count, 0, count);
 }
 
 void sandbox_forbid_all(void)

@@ -25,6 +25,11 @@ bool sandbox_spares(long number, long a, long b, long c, long d, long e);
 /* No call is made between these two. `installed` is NULL if nothing was. */
 void sandbox_begin_change(void);
 void sandbox_end_change(const struct sock_fprog *installed);
+/* For one that is about to be installed: room for its copy, or NULL; and then that copy. */
+struct sock_filter *sandbox_room_for_filter(uint32_t length);
+void sandbox_add_filter(const struct sock_filter *copy);
+/* In a running process: waits for other threads' calls that were checked before a change. */
+void sandbox_await_calls(void);
 /* For filters that were there before us, in memory that stays. It may be repeated. */
 void sandbox_adopt(const struct sock_filter *steps, const uint32_t *starts, uint32_t count);
 /* For filters that we have no copy of. */

@@ -76,11 +76,6 @@ SHARED uint32_t pid_if_child(void)
 	return pid > 0 && pid != runtime.identity->pid ? (uint32_t)pid : 0;
 }
 
-SHARED uint32_t process_id(const struct thread_state *thread)
-{
-	return thread->child_pid ?: runtime.identity->pid;
-}
-
 SHARED uintptr_t thread_pointer(void)
 {
 	return (uintptr_t)__builtin_thread_pointer();
@@ -93,12 +88,22 @@ enum { THREAD_CHAINS = 4096 };
 /* Never freed: libc gives a thread pointer to one thread after another. */
 struct table_entry {
 	uintptr_t thread_pointer;
-	/* The id that libc had there. */
+	/* The id that libc had there. A mark is added while the thread is inside vfork. */
 	uint32_t id;
 	/* What it has put in its slot. */
 	uint32_t slot_tid;
 	struct table_entry *next;
 	struct thread_state state;
+
+	enum { CLOCK_IS_UNKNOWN, CLOCK_IS_ALLOWED, CLOCK_IS_CHANGING, CLOCK_IS_FORBIDDEN } clock;
+	/* Inside vfork: how many times over, and what getpid gave before the first. */
+	uint32_t vfork_depth;
+	long parent_pid;
+	/* The entry that serves each of the thread's children of vfork in turn. */
+	struct table_entry *vfork_child;
+	/* These two are of such an entry. The first is 0 in any other. */
+	uint32_t vfork_pid;
+	bool holds_calls;
 };
 
 extern struct table_entry *thread_chains[THREAD_CHAINS] __attribute__((visibility("hidden")));
@@ -130,7 +135,22 @@ SHARED struct thread_state *own_thread(void)
 		       : find_thread_in_table();
 }
 
+SHARED struct table_entry *entry_of_state(struct thread_state *thread)
+{
+	return (struct table_entry *)((char *)thread - offsetof(struct table_entry, state));
+}
+
+SHARED uint32_t pid_of_thread(struct thread_state *thread)
+{
+	return entry_of_state(thread)->vfork_pid ?: runtime.identity->pid;
+}
+
 #else
+
+SHARED uint32_t pid_of_thread(struct thread_state *thread)
+{
+	return thread->child_pid ?: runtime.identity->pid;
+}
 
 SHARED struct thread_state *own_thread(void)
 {

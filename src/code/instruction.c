@@ -392,3 +392,71 @@ struct instruction_details inspect_instruction(int machine, const unsigned char 
 		by_opcode[*bytes] = inspect_x86(bytes, instruction);
 	return by_opcode[*bytes];
 }
+
+static uint32_t x86_bit_of(const ZydisDecodedOperand *operand)
+{
+	uint8_t number = operand->type == ZYDIS_OPERAND_TYPE_REGISTER
+				 ? x86_register_of(operand->reg.value)
+				 : NO_REGISTER;
+
+	return number == NO_REGISTER ? 0 : 1U << number;
+}
+
+static struct register_effect x86_register_effect(const unsigned char *bytes, size_t length)
+{
+	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+	struct register_effect effect = {0, NO_REGISTER, -1};
+	ZydisDecodedInstruction decoded;
+	ZydisDecoder decoder;
+
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	/* A pop is mostly of an epilogue, and the code behind that has the registers as before. */
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, length, &decoded, operands)) ||
+	    (decoded.mnemonic == ZYDIS_MNEMONIC_POP && !is_register(operands, ZYDIS_REGISTER_RAX)))
+		return effect;
+	for (size_t i = 0; i < decoded.operand_count; i++)
+		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
+			effect.written |= x86_bit_of(&operands[i]);
+	if (decoded.operand_count < 2 || operands->size < 32)
+		return effect;
+	if (decoded.mnemonic == ZYDIS_MNEMONIC_XOR &&
+	    x86_bit_of(&operands[0]) == x86_bit_of(&operands[1]))
+		effect.constant = 0;
+	if (decoded.mnemonic != ZYDIS_MNEMONIC_MOV && decoded.mnemonic != ZYDIS_MNEMONIC_MOVSXD)
+		return effect;
+	if (x86_bit_of(&operands[1]))
+		effect.source = x86_register_of(operands[1].reg.value);
+	else if (operands[1].type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+		 operands[1].imm.value.u <= INT32_MAX)
+		effect.constant = operands[1].imm.value.s;
+	return effect;
+}
+
+static struct register_effect arm64_register_effect(uint32_t word)
+{
+	bool computes = (word & 0x1c000000) == 0x10000000 || (word & 0x0e000000) == 0x0a000000;
+	bool loads = (word & 0x0e000000) == 0x08000000 && (word & 0x00c00000);
+	struct register_effect effect = {(uint32_t)(computes || loads) << (word & 31), NO_REGISTER,
+					 -1};
+
+	if ((word & 0x7fe00000) == 0x52800000) /* movz */
+		effect.constant = word >> 5 & 0xffff;
+	else if ((word & 0x7fe0ffe0) == 0x2a0003e0) /* mov */
+		effect.source = word >> 16 & 31;
+	else if ((word & 0xbffffc00) == 0x93407c00) /* sxtw, uxtw */
+		effect.source = word >> 5 & 31;
+	return effect;
+}
+
+struct register_effect register_effect_of(int machine, const unsigned char *bytes,
+					  const struct instruction *instruction)
+{
+	/* %r11 to %rdi in the order of site.h, and x0 to x18. */
+	const uint32_t of_callee =
+		machine == EM_X86_64 ? (2U << X86_RDI) - (1U << X86_R11) : 0x7ffff;
+
+	if (instruction->flow == FLOW_CALL)
+		return (struct register_effect){of_callee, NO_REGISTER, -1};
+	return machine == EM_X86_64 ? x86_register_effect(bytes, instruction->length)
+				    : arm64_register_effect(arm64_word(bytes));
+}

@@ -71,6 +71,19 @@ struct instruction_details inspect_instruction(int machine, const unsigned char 
  */
 bool x86_bytes_below_frame_pointer(const unsigned char *bytes, size_t size, uint64_t *distance);
 
+/* What an instruction puts in the integer registers, as far as a mov tells. */
+struct register_effect {
+	/* A bit for each that it changes. For a call, those that the callee may. */
+	uint32_t written;
+	/* The one that it copies, or NO_REGISTER. */
+	uint8_t source;
+	/* Else what it loads, or -1 if that is no known constant of 31 bits. */
+	int64_t constant;
+};
+
+struct register_effect register_effect_of(int machine, const unsigned char *bytes,
+					  const struct instruction *instruction);
+
 /* What an adr or adrp at that address gives. */
 uint64_t arm64_adr_target(uint32_t word, uint64_t address);
 

@@ -504,6 +504,8 @@ static bool try_to_place(struct layout *layout, struct hook_request *hook, struc
 {
 	uint32_t index = index_at(layout, hook->address);
 
+	if (hook->place == PLACE_BEHIND)
+		return try_to_cover(layout, index, liberty) && settle(hook, index, RUN_AFTER, 0);
 	if (try_to_cover(layout, index, liberty))
 		return settle(hook, index, RUN_BEFORE, 0);
 	if (hook->place == PLACE_NOTED_NO_OP)
@@ -620,7 +622,7 @@ static const char *lay_out_arm64(struct layout *layout, struct hook_request *hoo
 			return "the instruction that its patch would replace cannot be moved";
 		if (!window_of(layout, index))
 			add_window(layout, index, index, sizeof(uint32_t));
-		settle(hook, index, RUN_BEFORE, 0);
+		settle(hook, index, hook->place == PLACE_BEHIND ? RUN_AFTER : RUN_BEFORE, 0);
 	}
 	return NULL;
 }

@@ -25,6 +25,8 @@ enum hook_place {
 	PLACE_EXIT,
 	/* No hook: this jump to the entry must pass the entry's hooks by. */
 	PLACE_LOOP,
+	/* Behind the instruction, for the sake of the next, which cannot be moved. */
+	PLACE_BEHIND,
 };
 
 enum hook_timing {

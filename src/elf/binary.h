@@ -59,6 +59,8 @@ struct binary {
 	 * plan. */
 	int patches;
 	uint64_t patches_hash;
+	/* Why that lacks a guard which was asked for, or NULL. */
+	const char *guard_obstacle;
 	/* All zeros unless somebody reads it. */
 	struct binary_code code;
 	bool is_native;

@@ -13,6 +13,8 @@ struct family {
 	unsigned seat;
 	/* Where its runtime lies in each member. */
 	uint64_t image;
+	/* The runtime knows of so many seccomp filters. */
+	unsigned filters_at_entry;
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	size_t member_count;

@@ -102,6 +102,9 @@ static size_t attend_to_all(struct injected_engine *engine)
 		struct member *member = find_member(engine, process->pid);
 
 		process->has_news |= member && check_witnesses(member, target->messages);
+		/* A library without sites may need guards. */
+		process->has_news |= member && member->family && !member->is_refused &&
+				     member->guarded_mappings != process->mappings_hash;
 		if (!TAKE_LEAVING(process->has_news, false) && !is_for_all && member)
 			continue;
 

@@ -145,12 +145,17 @@ static bool has_ended_patched(const struct member *member, struct loaded_file fi
 
 static uint64_t key_of(struct loaded_file file)
 {
-	return hash_mix(file.bias, file.binary->status.st_ino);
+	return hash_mix(file.bias + (file.first_span == MAX_SPANS), file.binary->status.st_ino);
 }
 
 void give_up_file(struct member *member, struct loaded_file file)
 {
 	*int_map_place(&member->refused_objects, key_of(file)) = true;
+}
+
+bool is_given_up(const struct member *member, struct loaded_file file)
+{
+	return int_map_get(&member->refused_objects, key_of(file));
 }
 
 static bool has_site_in(const struct attendance *attendance, struct loaded_file file,
@@ -206,8 +211,8 @@ void find_unpatched(struct member *member, const struct process *process,
 			if (TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true))
 				continue;
 			file.first_span = spans_patched(member, residence, file);
-			if (!int_map_get(&member->refused_objects, key_of(file)) &&
-			    has_sites(attendance, file) && !has_ended_patched(member, file) &&
+			if (!is_given_up(member, file) && has_sites(attendance, file) &&
+			    !has_ended_patched(member, file) &&
 			    is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}

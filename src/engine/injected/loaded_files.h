@@ -9,7 +9,10 @@
 struct loaded_file {
 	struct binary *binary;
 	uint64_t bias;
+	/* MAX_SPANS if it is to get nothing but guards. */
 	uint32_t first_span;
+	/* NULL unless it is to get guards. */
+	struct examined_file *guarded;
 };
 
 typedef VEC(struct loaded_file) loaded_files;
@@ -22,6 +25,7 @@ void find_unpatched(struct member *member, const struct process *process,
 		    const struct attendance *attendance, loaded_files *files);
 /* It is not found again. */
 void give_up_file(struct member *member, struct loaded_file file);
+bool is_given_up(const struct member *member, struct loaded_file file);
 
 void note_new_patches(struct member *member, uint64_t area_start, struct loaded_file file);
 void patched_file_free(struct patched_file *file);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/stop.h"
+#include "engine/injected/guards.h"
 #include "engine/injected/install.h"
 #include "engine/injected/loaded_files.h"
 #include "engine/injected/seating.h"
@@ -93,6 +94,9 @@ void attendance_free(struct attendance *attendance)
 	VEC_FOR (refusal, attendance->refusals)
 		free(refusal->path);
 	VEC_FREE(attendance->refusals);
+	VEC_FOR (file, attendance->examined_files)
+		free(*file);
+	VEC_FREE(attendance->examined_files);
 }
 
 static bool is_starting(const struct process *process)
@@ -132,7 +136,7 @@ static int enter(struct member *member, const struct process *process,
 	if (!member->family)
 		return -1;
 	member->family->image = seating.image;
-	member->family->memory->shared->has_begun = attendance->phase != PHASE_IS_SET_UP;
+	member->family->filters_at_entry = member->filters_at_entry;
 	return 0;
 }
 
@@ -143,7 +147,8 @@ struct patches {
 	size_t site_count;
 };
 
-static struct patches make_patches(const struct attendance *attendance, struct loaded_file file)
+static struct patches make_patches(const struct attendance *attendance, struct loaded_file file,
+				   struct guard_plan *guards)
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 	struct messages *messages = attendance->target->messages;
@@ -151,11 +156,17 @@ static struct patches make_patches(const struct attendance *attendance, struct l
 
 	plan_file(&plan, attendance, file, messages);
 
-	int fd = span_patches_of(file.binary, &plan, WAY_INJECTED);
+	int fd = span_patches_of(file.binary, &plan,
+				 file.guarded ? WAY_INJECTED_WITH_GUARDS : WAY_INJECTED);
 	void *mapped = fstat(fd, &status) == 0
 			       ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
 			       : MAP_FAILED;
 
+	if (file.guarded && file.binary->guard_obstacle)
+		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s",
+			  file.binary->path, file.binary->guard_obstacle);
+	else if (file.guarded && fd < 0 && plan.sites.count == 0)
+		file.guarded->needs_no_guards = true;
 	report_unpatched_sites(messages, attendance->families->spans, file.binary, &plan);
 	return mapped == MAP_FAILED
 		       ? (struct patches){0}
@@ -163,7 +174,7 @@ static struct patches make_patches(const struct attendance *attendance, struct l
 }
 
 static void patch_file(struct member *member, struct attendance *attendance,
-		       struct loaded_file file, struct patches patches)
+		       struct loaded_file file, struct patches patches, struct guard_plan *guards)
 {
 	struct messages *messages = attendance->target->messages;
 	const char *path = file.binary->path;
@@ -177,7 +188,13 @@ static void patch_file(struct member *member, struct attendance *attendance,
 	} else if (run_in_helper(install_patches, &order, &err) != 0) {
 		if (!order.was_unloaded)
 			give_up_file(member, file);
-		refuse(attendance, member->pid, path, &err);
+		if (file.guarded && !order.was_unloaded)
+			guards->failure = err;
+		if (patches.site_count > 0)
+			refuse(attendance, member->pid, path, &err);
+	} else if (patches.site_count == 0) {
+		explain(messages, "put guards at the system calls of %s in process %d", path,
+			member->pid);
 	} else {
 		note_new_patches(member, order.area_start, file);
 		member->is_patched = true;
@@ -210,7 +227,8 @@ static void unlock(struct member *member, struct messages *messages)
 }
 
 static int attend_to_file(struct member *member, const struct process *process,
-			  struct attendance *attendance, struct loaded_file file, struct error *err)
+			  struct attendance *attendance, struct loaded_file file,
+			  struct guard_plan *guards, struct error *err)
 {
 	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
 		report_gap(
@@ -221,7 +239,7 @@ static int attend_to_file(struct member *member, const struct process *process,
 		return 0;
 	}
 
-	struct patches patches = make_patches(attendance, file);
+	struct patches patches = make_patches(attendance, file, guards);
 	int result = 0;
 
 	if (!patches.file) {
@@ -232,15 +250,19 @@ static int attend_to_file(struct member *member, const struct process *process,
 	    (!member->family && enter(member, process, attendance, err) != 0))
 		result = -1;
 	else if (member->family)
-		patch_file(member, attendance, file, patches);
+		patch_file(member, attendance, file, patches, guards);
 	unlock(member, attendance->target->messages);
 	munmap((void *)patches.file, patches.size);
-	return result;
+	if (result != 0 && file.guarded)
+		guards->failure = *err;
+	/* Its spans are timed all the same. */
+	return member->family && patches.site_count == 0 ? 0 : result;
 }
 
 void member_attend(struct member *member, const struct process *process,
 		   struct attendance *attendance)
 {
+	struct guard_plan guards = {0};
 	loaded_files files = {0};
 	struct error err;
 	int result = 0;
@@ -253,9 +275,15 @@ void member_attend(struct member *member, const struct process *process,
 		member_find_family(member, attendance->families);
 	if (result == 0)
 		find_unpatched(member, process, attendance, &files);
+	if (result == 0 && attendance->phase != PHASE_IS_OVER)
+		plan_guards(&guards, member, process, attendance, &files);
 	VEC_FOR (file, files)
-		result = result ?: attend_to_file(member, process, attendance, *file, &err);
+		result =
+			result ?: attend_to_file(member, process, attendance, *file, &guards, &err);
 	VEC_FREE(files);
+	conclude_guards(&guards, member, attendance);
+	if (member->family && attendance->phase != PHASE_IS_SET_UP)
+		member->family->memory->shared->has_begun = true;
 	mapping_list_free(&member->remote.mappings);
 	if (result == 0)
 		return;

@@ -18,6 +18,10 @@ struct member {
 	/* A thread's slot with a lower id may bear one that libc kept from the parent process. */
 	pid_t lowest_true_tid;
 	bool is_patched;
+	/* The most seccomp filters that a thread had before it got a seat. */
+	unsigned filters_at_entry;
+	/* The process's `mappings_hash` when its files were last examined for guards. */
+	uint64_t guarded_mappings;
 	/* It is not tried again. */
 	bool is_refused;
 	/* The same for its objects, by their biases and inodes. */
@@ -28,6 +32,14 @@ struct member {
 		VEC(struct witness) witnesses;
 		char *path;
 	}) patched_files;
+};
+
+/* What a file's code has shown, for the choice of guards. */
+struct examined_file {
+	struct stat status;
+	/* The sum of some `enum call_sign`. */
+	unsigned signs;
+	bool needs_no_guards;
 };
 
 struct attendance {
@@ -41,6 +53,9 @@ struct attendance {
 		char *path;
 		struct error error;
 	}) refusals;
+	VEC(struct examined_file *) examined_files;
+	/* Some site of the run needs a system call at its hits. */
+	bool hits_make_calls;
 	/* A process was not yet far enough in its start. */
 	bool is_waiting;
 	/* After the set-up, and since this was cleared. */

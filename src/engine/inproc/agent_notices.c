@@ -62,6 +62,14 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 		report_gap(
 			messages, process,
 			"a child that runs in its parent's memory, beside it (clone with CLONE_VM), is not timed; use --engine kernel");
+	else if (kind == NOTICE_NO_PROCESS_ID)
+		report_gap(
+			messages, process,
+			"a sandbox forbids the agent getpid, so calls may be put down to the wrong process");
+	else if (kind == NOTICE_THREAD_WITHOUT_CLOCK)
+		report_gap(
+			messages, process,
+			"a thread has forbidden reading the clock, or may have, so it is not timed; use --engine kernel");
 	else
 		report_gap(
 			messages, process,

@@ -3,11 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "code/system_calls.h"
+#include "core/machine.h"
 #include "core/seat.h"
 #include "engine/inproc/hook_requests.h"
 
 /* Hooks at one place run in this order. It leads their requests' numbers. */
-enum { TURN_OF_ENTRY, TURN_OF_END, TURN_OF_OTHER, TURN_SHIFT = 30 };
+enum { TURN_OF_ENTRY, TURN_OF_END, TURN_OF_OTHER, TURN_OF_GUARD, TURN_SHIFT = 30 };
 
 struct patching {
 	const site_plan *plan;
@@ -38,7 +40,7 @@ static bool needs_spec(const struct site_spec *spec)
 	       spec->arguments->size_bytes;
 }
 
-static struct hook *add_hook(struct patch_builder *builder, const struct hook_request *request)
+static struct hook *add_span_hook(struct patch_builder *builder, const struct hook_request *request)
 {
 	struct patching *patching = builder->context;
 	const struct planned_site *planned =
@@ -68,11 +70,73 @@ static struct hook *add_hook(struct patch_builder *builder, const struct hook_re
 					      .recorded_end = patching->allocator_end,
 					      .spec = spec};
 	site->hook = hook;
-	if (patching->has_slots)
-		*slot_of_hook(&site->hook) = (struct hook_slot){.wanted_address = request->address,
-								.unit = builder->unit,
-								.place = request->place};
 	return &site->hook;
+}
+
+static struct hook *add_guard(struct patch_builder *builder, const struct hook_request *request)
+{
+	struct hook *hook =
+		patch_builder_hook_room(builder, sizeof(*hook) + sizeof(struct hook_slot));
+
+	*hook = (struct hook){.id = NO_SPAN, .kind = HOOK_GUARD, .guard = (uint8_t)request->number};
+	return hook;
+}
+
+static struct hook *add_hook(struct patch_builder *builder, const struct hook_request *request)
+{
+	const struct patching *patching = builder->context;
+	struct hook *hook = request->number >> TURN_SHIFT == TURN_OF_GUARD
+				    ? add_guard(builder, request)
+				    : add_span_hook(builder, request);
+
+	if (patching->has_slots)
+		*slot_of_hook(hook) = (struct hook_slot){.wanted_address = request->address,
+							 .unit = builder->unit,
+							 .place = request->place};
+	return hook;
+}
+
+static void request_guard(struct patch_builder *builder, uint64_t address, enum guard_kind kind)
+{
+	static const uint8_t arguments[] = {FIRST_ARGUMENTS};
+
+	*VEC_PUSH(builder->requests) = (struct hook_request){
+		.address = address,
+		.group = (uint32_t)builder->obstacles.count - 1,
+		.registers = 1U << SYSCALL_NUMBER_REGISTER | 1U << arguments[0] |
+			     1U << arguments[1] | 1U << arguments[2],
+		.number = (uint32_t)TURN_OF_GUARD << TURN_SHIFT | kind,
+		.place = kind == GUARD_AFTER_CLONE ? PLACE_ENTRY : PLACE_BEHIND,
+	};
+}
+
+/* Each call's are a group. These are the last groups, in the order of the calls. */
+static void request_guards(struct patch_builder *builder, const system_calls *calls)
+{
+	VEC_FOR (call, *calls) {
+		*VEC_ADD(builder->obstacles) =
+			call->previous ? NULL : "a jump leads straight to it";
+		if (!call->previous)
+			continue;
+		request_guard(builder, call->previous,
+			      call->kind == CALL_MAY_VFORK ? GUARD_BEFORE_CLONE
+							   : GUARD_BEFORE_CALL);
+		if (call->kind == CALL_MAY_VFORK)
+			request_guard(builder, call->next, GUARD_AFTER_CLONE);
+	}
+}
+
+static const char *first_guard_obstacle(const struct patch_builder *builder,
+					const system_calls *calls)
+{
+	for (size_t i = 0; i < calls->count; i++) {
+		const char *obstacle =
+			builder->obstacles.items[builder->obstacles.count - calls->count + i];
+
+		if (obstacle && calls->items[i].kind == CALL_MAY_RESTRICT)
+			return obstacle;
+	}
+	return NULL;
 }
 
 static void request_hooks(struct patch_builder *builder, struct patching *patching)
@@ -126,13 +190,16 @@ static size_t callee_group(const void *context, uint32_t number)
 
 static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 {
-	struct patching patching = {.plan = plan, .has_slots = way == WAY_INJECTED};
+	struct patching patching = {.plan = plan, .has_slots = way != WAY_PRELOADED};
 	struct patch_builder builder CLEANUP_IN_PLACE(patch_builder_free) = {
 		.file = binary->file, .add_hook = add_hook, .context = &patching};
 	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free) = {0};
+	system_calls calls = {0};
 
 	request_hooks(&builder, &patching);
+	if (way == WAY_INJECTED_WITH_GUARDS)
+		builder.map = &map;
 	VEC_FOR (request, builder.requests)
 		if (request->place != PLACE_OWN_NO_OP)
 			builder.map = &map;
@@ -140,8 +207,13 @@ static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 		symbol_table_read(&symbols, binary->file, binary->path, -1);
 		code_map_open(&map, binary->file, &symbols);
 	}
+	if (way == WAY_INJECTED_WITH_GUARDS)
+		find_system_calls(&map, &symbols, &calls);
+	request_guards(&builder, &calls);
 	note_no_ops(&builder, binary);
 	patch_builder_build(&builder);
+	binary->guard_obstacle = first_guard_obstacle(&builder, &calls);
+	VEC_FREE(calls);
 	cut_unhooked_tail_calls(&patching.tail_calls, &builder, callee_group);
 	VEC_FOR (planned, plan->sites)
 		planned->site->patch_obstacle =
@@ -164,7 +236,7 @@ static uint64_t hash_of(const site_plan *plan, enum way_in way)
 
 int span_patches_of(struct binary *binary, const site_plan *plan, enum way_in way)
 {
-	if (plan->sites.count == 0)
+	if (plan->sites.count == 0 && way != WAY_INJECTED_WITH_GUARDS)
 		return -1;
 	if (binary->patches_hash != hash_of(plan, way)) {
 		if (binary->patches)

@@ -5,7 +5,12 @@
 #include "plan/site_plan.h"
 
 /* An injected runtime has a `struct hook_slot` behind each hook. */
-enum way_in { WAY_PRELOADED, WAY_INJECTED };
+enum way_in {
+	WAY_PRELOADED,
+	WAY_INJECTED,
+	/* The plan may then be empty. It sets the binary's `guard_obstacle`. */
+	WAY_INJECTED_WITH_GUARDS,
+};
 
 /*
  * Returns a descriptor of a `struct patch_file`, which stays the binary's, or -1. Sets the obstacle

@@ -1,0 +1,469 @@
+/*
+ * Both searches begin with a scan for bytes, and decode only around what that finds.
+ *
+ * find_system_calls scans for the instruction, and reads its function from the top, noting which
+ * registers hold a constant or an argument. It takes no account of jumps, which is right for the
+ * ways in which compilers and libraries load a call's number.
+ *
+ * find_call_signs scans for the constants that only these calls are passed, and follows the code
+ * from each, to see if it comes to a system call, or to libc's prctl or syscall.
+ */
+#include "code/system_calls.h"
+
+#include <linux/prctl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+
+#include "code/entrances.h"
+#include "core/machine.h"
+
+enum {
+	CHUNK_BYTES = 1 << 20,
+	/* So that an instruction which begins in one chunk is whole there. */
+	CHUNK_OVERLAP_BYTES = 8,
+	STEP_BYTES = 16,
+	MAX_STEPS = 48,
+	REGISTER_COUNT = 32,
+	X86_VFORK = 58,
+};
+
+/* What a register holds, if it is no constant. */
+enum { HOLDS_UNKNOWN = -1, HOLDS_FIRST_ARGUMENT = -2, HOLDS_SECOND_ARGUMENT = -3 };
+
+static const uint8_t argument_registers[] = {FIRST_ARGUMENTS};
+
+/* Looks at the first `size` places of `code`, which has CHUNK_OVERLAP_BYTES more. */
+typedef void chunk_visitor(void *context, const unsigned char *code, uint64_t address, size_t size);
+
+static void each_chunk(struct code_map *map, chunk_visitor *visit, void *context)
+{
+	struct listing chunk CLEANUP_IN_PLACE(listing_free) = {0};
+
+	VEC_FOR (section, map->sections.list) {
+		for (uint64_t at = section->start; section->is_code && at < section->end;
+		     at += CHUNK_BYTES) {
+			uint64_t end = MIN(at + CHUNK_BYTES + CHUNK_OVERLAP_BYTES, section->end);
+
+			if (!code_map_read(map, (struct code_part){at, end}, &chunk))
+				break;
+			memset(VEC_RESERVE(chunk.bytes, CHUNK_OVERLAP_BYTES), 0,
+			       CHUNK_OVERLAP_BYTES);
+			visit(context, chunk.bytes.items, at, MIN(end - at, CHUNK_BYTES));
+		}
+	}
+}
+
+static uint32_t word_at(const unsigned char *bytes)
+{
+	uint32_t word;
+
+	memcpy(&word, bytes, sizeof(word));
+	return word;
+}
+
+static bool is_system_call(const unsigned char *bytes)
+{
+	return IS_ARM64 ? word_at(bytes) == 0xd4000001 : bytes[0] == 0x0f && bytes[1] == 0x05;
+}
+
+struct call_search {
+	struct code_map *map;
+	struct entrances entrances;
+	struct listing listing;
+	uint64_t searched_to;
+	system_calls *calls;
+	VEC(struct code_part) unlisted;
+};
+
+static void enter_function(int64_t *held)
+{
+	for (size_t i = 0; i < REGISTER_COUNT; i++)
+		held[i] = HOLDS_UNKNOWN;
+	held[argument_registers[0]] = HOLDS_FIRST_ARGUMENT;
+	held[argument_registers[1]] = HOLDS_SECOND_ARGUMENT;
+}
+
+static void run_instruction(int64_t *held, struct register_effect effect)
+{
+	int64_t value = effect.source == NO_REGISTER ? effect.constant : held[effect.source];
+
+	for (size_t i = 0; i < REGISTER_COUNT; i++)
+		if (effect.written >> i & 1)
+			held[i] = value;
+}
+
+/* False for a call that needs no guard. */
+static bool classify(const int64_t *held, enum system_call_kind *kind)
+{
+	int64_t number = held[SYSCALL_NUMBER_REGISTER];
+	int64_t flags = held[argument_registers[0]];
+
+	if (number == SYS_prctl || number == SYS_seccomp || number == HOLDS_FIRST_ARGUMENT)
+		*kind = CALL_MAY_RESTRICT;
+	else if (number == HOLDS_UNKNOWN)
+		*kind = CALL_IS_UNKNOWN;
+	else if (number == SYS_clone ? flags < 0 || (flags & CLONE_VFORK)
+				     : !IS_ARM64 && number == X86_VFORK)
+		*kind = CALL_MAY_VFORK;
+	else
+		/* Also libc's cancellable calls, whose number is the second argument. */
+		return false;
+	return true;
+}
+
+static bool is_jumped_to(const struct listing *listing, uint64_t address)
+{
+	VEC_FOR (jump, listing->code)
+		if (jump->flow == FLOW_JUMP && jump->target == address)
+			return true;
+	return false;
+}
+
+static bool has_system_call(const struct listing *listing)
+{
+	VEC_FOR (instruction, listing->code)
+		if (is_system_call(listing_bytes(listing, instruction->address)))
+			return true;
+	return false;
+}
+
+/* Whether nothing runs on into it, so that it may be the entry of a function. */
+static bool begins_anew(const struct listing *listing, const struct instruction *instruction)
+{
+	if (instruction->is_padding)
+		return false;
+	while (--instruction > listing->code.items && instruction->is_padding)
+		continue;
+	return instruction < listing->code.items || !falls_through(instruction);
+}
+
+/* In code from `unlisted_start` on, the functions are not known. Returns how many it found. */
+static size_t search_listing(struct call_search *search, uint64_t unlisted_start)
+{
+	const struct listing *listing = &search->listing;
+	size_t before = search->calls->count;
+	int64_t held[REGISTER_COUNT];
+	enum system_call_kind kind;
+
+	enter_function(held);
+	VEC_FOR (instruction, listing->code) {
+		const unsigned char *bytes = listing_bytes(listing, instruction->address);
+		bool is_unlisted = instruction->address >= unlisted_start;
+
+		if (is_unlisted && begins_anew(listing, instruction))
+			enter_function(held);
+		if (is_system_call(bytes) && classify(held, &kind) &&
+		    !(is_unlisted && kind == CALL_IS_UNKNOWN))
+			*VEC_ADD(*search->calls) = (struct system_call){
+				instruction == listing->code.items ||
+						is_jumped_to(listing, instruction->address)
+					? 0
+					: instruction[-1].address,
+				instruction->address + instruction->length, kind};
+		run_instruction(held, register_effect_of(search->map->file->header.e_machine, bytes,
+							 instruction));
+		if (is_system_call(bytes))
+			held[SYSCALL_RESULT_REGISTER] = HOLDS_UNKNOWN;
+	}
+	return search->calls->count - before;
+}
+
+/* Cuts it where a function may begin. Jumps between the pieces then count as entrances. */
+static void note_unlisted_code(struct call_search *search, uint64_t start)
+{
+	const struct listing *listing = &search->listing;
+	struct code_part piece = {start, start};
+
+	VEC_FOR (instruction, listing->code) {
+		if (instruction->address < start)
+			continue;
+		if (begins_anew(listing, instruction)) {
+			if (piece.end > piece.start)
+				*VEC_ADD(search->unlisted) = piece;
+			piece.start = instruction->address;
+		}
+		piece.end = instruction->address + instruction->length;
+	}
+	*VEC_ADD(search->unlisted) = piece;
+}
+
+static void search_around(struct call_search *search, uint64_t address)
+{
+	__auto_type regions = search->entrances.regions;
+	const struct section *section = section_at(&search->map->sections, address);
+	size_t next = VEC_LOWER_BOUND(region, regions, region->part.start <= address);
+	struct code_part last = next > 0 ? regions.items[next - 1].part : (struct code_part){0};
+	struct code_part part = last;
+	uint64_t unlisted_start = UINT64_MAX;
+
+	if (address >= last.end) {
+		unlisted_start = MAX(last.end, section->start);
+		/* glibc ends the unwind entry of clone just before the call. */
+		part.start = address == last.end ? last.start : unlisted_start;
+		part.end = next < regions.count ? MIN(regions.items[next].part.start, section->end)
+						: section->end;
+	}
+	search->searched_to = part.end;
+	/* What lies before any bytes that are no instruction is still decoded. */
+	code_map_decode(search->map, part, &search->listing);
+	if (has_system_call(&search->listing) && search_listing(search, unlisted_start) > 0 &&
+	    unlisted_start != UINT64_MAX)
+		note_unlisted_code(search, unlisted_start);
+}
+
+/* Most of libc's calls on x86-64 follow a mov of their number, which spares a closer look. */
+static bool follows_other_number(const unsigned char *call, const unsigned char *chunk)
+{
+	uint32_t number =
+		!IS_ARM64 && call - chunk >= 5 && call[-5] == 0xb8 ? word_at(call - 4) : SYS_prctl;
+
+	return number < 1024 && number != SYS_prctl && number != SYS_seccomp &&
+	       number != SYS_clone && number != X86_VFORK;
+}
+
+static void scan_for_calls(void *context, const unsigned char *code, uint64_t address, size_t size)
+{
+	struct call_search *search = context;
+	/* The rarest byte of the instruction, and its place there. */
+	const int rarest = IS_ARM64 ? 0xd4 : 0x05;
+	const size_t place = IS_ARM64 ? 3 : 1;
+
+	for (const unsigned char *at = code + place;
+	     (at = memchr(at, rarest, (size_t)(code + place + size - at))); at++) {
+		const unsigned char *call = at - place;
+
+		if (is_system_call(call) && !follows_other_number(call, code) &&
+		    address + (size_t)(call - code) >= search->searched_to)
+			search_around(search, address + (size_t)(call - code));
+	}
+}
+
+void find_system_calls(struct code_map *map, symbol_table *symbols, system_calls *calls)
+{
+	struct call_search search = {.map = map, .calls = calls};
+
+	if (entrances_begin(&search.entrances, map))
+		each_chunk(map, scan_for_calls, &search);
+	VEC_FOR (piece, search.unlisted)
+		*VEC_ADD(*symbols) = (struct symbol){piece->start, piece->end, copy_string(""),
+						     .has_size = true, .is_local = true};
+	if (search.unlisted.count > 0)
+		symbol_table_settle(symbols);
+	VEC_FREE(search.unlisted);
+	listing_free(&search.listing);
+	entrances_free(&search.entrances);
+}
+
+static const struct telling_constant {
+	uint32_t value;
+	enum call_sign sign;
+	/* It is a call's number, and so may be loaded into the register for that. */
+	bool is_number;
+} telling_constants[] = {
+	{PR_SET_SECCOMP, SIGN_OF_SECCOMP, false},
+	{SYS_seccomp, SIGN_OF_SECCOMP, true},
+	{PR_SET_TSC, SIGN_OF_SET_TSC, false},
+	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, false},
+#ifdef SYS_vfork
+	{SYS_vfork, SIGN_OF_VFORK, true},
+#endif
+};
+
+struct sign_search {
+	/* It has only the sections. */
+	struct code_map map;
+	struct listing listing;
+	/* The slots of the GOT that hold prctl and syscall. */
+	struct int_map slots;
+	unsigned signs;
+};
+
+static void note_import(struct sign_search *search, const char *name, uint64_t slot)
+{
+	if (strcmp(name, "prctl") == 0 || strcmp(name, "syscall") == 0)
+		*int_map_place(&search->slots, slot) = true;
+	if (strcmp(name, "vfork") == 0 || strcmp(name, "__vfork") == 0 ||
+	    strcmp(name, "clone") == 0)
+		search->signs |= SIGN_OF_VFORK;
+}
+
+static void read_imports(struct sign_search *search, Elf *elf, Elf_Scn *relocations, size_t link)
+{
+	Elf_Scn *table = elf_getscn(elf, link);
+	GElf_Shdr header;
+	GElf_Rela relocation;
+	GElf_Sym symbol;
+
+	if (!table || !gelf_getshdr(table, &header) || header.sh_type != SHT_DYNSYM)
+		return;
+
+	Elf_Data *data = elf_getdata(relocations, NULL);
+
+	for (int i = 0; gelf_getrela(data, i, &relocation); i++) {
+		int number = (int)GELF_R_SYM(relocation.r_info);
+		const char *name = number && gelf_getsym(elf_getdata(table, NULL), number, &symbol)
+					   ? elf_strptr(elf, header.sh_link, symbol.st_name)
+					   : NULL;
+
+		if (name)
+			note_import(search, name, relocation.r_offset);
+	}
+}
+
+static const unsigned char *decode_one(struct sign_search *search, uint64_t address,
+				       struct instruction *instruction)
+{
+	const struct section *section = section_at(&search->map.sections, address);
+	int machine = search->map.file->header.e_machine;
+	instruction_outline outlines[STEP_BYTES + 1];
+
+	if (!section ||
+	    !code_map_read(&search->map,
+			   (struct code_part){address, MIN(address + STEP_BYTES, section->end)},
+			   &search->listing))
+		return NULL;
+	outline_code(machine, search->listing.bytes.items, search->listing.bytes.count, outlines);
+	outlines[1] = 0;
+	decode_code(machine, outlines, search->listing.bytes.items, address, instruction);
+	return outlines[0] ? search->listing.bytes.items : NULL;
+}
+
+/* On arm64 a slot is read by an adrp, which sets `*page`, and an ldr. */
+static uint64_t slot_read_by(const struct instruction *instruction, const unsigned char *bytes,
+			     uint64_t *page)
+{
+	uint32_t word = IS_ARM64 ? word_at(bytes) : 0;
+
+	if ((word & 0x9f000000) == 0x90000000)
+		*page = arm64_adr_target(word, instruction->address);
+	if ((word & 0xffc00000) == 0xf9400000)
+		return *page + (word >> 10 & 0xfff) * sizeof(uint64_t);
+	return instruction->touches_target ? instruction->target : 0;
+}
+
+/* Follows the code from `address`, and into the first function that it calls. */
+static bool leads_to_system_call(struct sign_search *search, uint64_t address,
+				 const struct telling_constant *constant, unsigned into)
+{
+	int machine = search->map.file->header.e_machine;
+	struct instruction instruction;
+	int64_t held[REGISTER_COUNT];
+	bool is_in_callee = false;
+	uint64_t page = 0;
+
+	enter_function(held);
+	held[into] = constant->value;
+	for (int step = 0; step < MAX_STEPS; step++) {
+		const unsigned char *bytes = decode_one(search, address, &instruction);
+
+		if (!bytes)
+			return false;
+		if (int_map_get(&search->slots, slot_read_by(&instruction, bytes, &page)))
+			return true;
+		if (is_system_call(bytes)) {
+			int64_t number = held[SYSCALL_NUMBER_REGISTER];
+
+			return number < 0 ||
+			       number == (constant->is_number		    ? constant->value
+					  : constant->sign == SIGN_OF_VFORK ? SYS_clone
+									    : SYS_prctl);
+		}
+		if (instruction.flow == FLOW_CALL &&
+		    (!instruction.target || instruction.touches_target))
+			/* Rust keeps a function that it calls often in a register. */
+			return !instruction.target && constant->value == SYS_seccomp &&
+			       search->slots.count > 0;
+		if (instruction.flow == FLOW_CALL && !TAKE_LEAVING(is_in_callee, true)) {
+			address = instruction.target;
+		} else if (instruction.flow == FLOW_JUMP && !instruction.condition) {
+			address = instruction.target;
+		} else if (instruction.flow == FLOW_ONWARD || instruction.condition) {
+			run_instruction(held, register_effect_of(machine, bytes, &instruction));
+			address += instruction.length;
+		} else {
+			return false;
+		}
+	}
+	return false;
+}
+
+/*
+ * `value` points at the constant in what may be a mov of it to a register, or a push and a pop.
+ * Returns the end of that, or NULL.
+ */
+static const unsigned char *end_of_x86_load(const unsigned char *value, size_t bytes_before,
+					    uint32_t constant, unsigned *into)
+{
+	static const uint8_t numbers[] = {X86_RAX, X86_RCX, X86_RDX, X86_RBX,
+					  X86_RSP, X86_RBP, X86_RSI, X86_RDI};
+
+	if (bytes_before < 2)
+		return NULL;
+	if (value[-1] == 0x6a && *value == constant && (value[1] & 0xf8) == 0x58) {
+		*into = numbers[value[1] & 7];
+		return value + 2;
+	}
+	*into = numbers[value[-1] & 7];
+	return word_at(value) == constant && ((value[-1] & 0xf8) == 0xb8 ||
+					      (value[-2] == 0xc7 && (value[-1] & 0xf8) == 0xc0))
+		       ? value + 4
+		       : NULL;
+}
+
+/* `value` points at the second byte of what may be a movz. */
+static const unsigned char *end_of_arm64_load(const unsigned char *value, size_t bytes_before,
+					      uint32_t constant, unsigned *into)
+{
+	uint32_t word = bytes_before % 4 == 1 ? word_at(value - 1) : 0;
+
+	*into = word & 31;
+	return (word & 0x7fffffe0) == (0x52800000 | constant << 5) ? value + 3 : NULL;
+}
+
+static void scan_for_constant(struct sign_search *search, const unsigned char *code,
+			      uint64_t address, size_t size,
+			      const struct telling_constant *constant)
+{
+	int wanted = (uint8_t)(IS_ARM64 ? constant->value >> 3 : constant->value);
+	/* Two more, for a load whose opcode ends this chunk. */
+	const unsigned char *end = code + size + 2;
+	unsigned into;
+
+	for (const unsigned char *at = code;
+	     !(search->signs & constant->sign) && (at = memchr(at, wanted, (size_t)(end - at)));
+	     at++) {
+		const unsigned char *next = (IS_ARM64 ? end_of_arm64_load : end_of_x86_load)(
+			at, (size_t)(at - code), constant->value, &into);
+
+		/* On x86-64 that register also has a function's result, which is often EINVAL. */
+		if (next && (constant->is_number || into != SYSCALL_NUMBER_REGISTER) &&
+		    leads_to_system_call(search, address + (size_t)(next - code), constant, into))
+			search->signs |= constant->sign;
+	}
+}
+
+static void scan_for_signs(void *search, const unsigned char *code, uint64_t address, size_t size)
+{
+	for (size_t i = 0; i < COUNT_OF(telling_constants); i++)
+		scan_for_constant(search, code, address, size, &telling_constants[i]);
+}
+
+unsigned find_call_signs(const struct elf_file *file)
+{
+	struct sign_search search = {.map.file = file};
+	GElf_Shdr header;
+
+	sections_read(&search.map.sections, file);
+	for (Elf_Scn *section = NULL;
+	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);)
+		if (header.sh_type == SHT_RELA)
+			read_imports(&search, file->elf, section, header.sh_link);
+	each_chunk(&search.map, scan_for_signs, &search);
+	code_map_free(&search.map);
+	listing_free(&search.listing);
+	int_map_free(&search.slots);
+	return search.signs;
+}

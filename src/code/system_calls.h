@@ -1,0 +1,31 @@
+/* Finds the system calls in a file's code by which it may enter a sandbox, or call vfork. */
+#pragma once
+
+#include "code/code_map.h"
+
+enum system_call_kind {
+	/* prctl or seccomp, or the call in a function like libc's syscall(). */
+	CALL_MAY_RESTRICT,
+	/* Its number was not found. Most of these are some other call. */
+	CALL_IS_UNKNOWN,
+	/* vfork, or a clone that may be one. */
+	CALL_MAY_VFORK,
+};
+
+typedef VEC(struct system_call {
+	/* The instruction before it, or 0 if the call can also be reached by a jump. */
+	uint64_t previous;
+	uint64_t next;
+	enum system_call_kind kind;
+}) system_calls;
+
+/*
+ * `symbols` is the map's table. Where such a call lies in code that has neither a symbol nor an
+ * entry in the unwind table, as in a stripped program of musl's, symbols are made up for that code.
+ */
+void find_system_calls(struct code_map *map, symbol_table *symbols, system_calls *calls);
+
+enum call_sign { SIGN_OF_SECCOMP = 1, SIGN_OF_SET_TSC = 2, SIGN_OF_VFORK = 4 };
+
+/* The sum of what the file is seen to ask for, itself or through libc. This is a quick look. */
+unsigned find_call_signs(const struct elf_file *file);

@@ -1,0 +1,24 @@
+/*
+ * Decides which files of a member get guards: hooks at the system calls by which it could enter a
+ * sandbox, forbid the clock or call vfork. agent/injected/guards.c has what they do.
+ */
+#pragma once
+
+#include "engine/injected/loaded_files.h"
+
+/* What is to be done for one member, in one look at it. All zeros is nothing. */
+struct guard_plan {
+	bool is_wanted;
+	bool may_forbid_clock;
+	/* The files that were opened only for their guards. */
+	binary_list opened;
+	/* Why a guard is missing. Its cause is empty if none is. */
+	struct error failure;
+};
+
+/* If the member needs guards, marks those of `files` that are to have them, and adds the others. */
+void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
+		 struct attendance *attendance, loaded_files *files);
+/* Once they are patched: tells the runtime whether it may make system calls. If not, that is a gap.
+ */
+void conclude_guards(struct guard_plan *plan, struct member *member, struct attendance *attendance);
