@@ -417,7 +417,9 @@ static struct register_effect x86_register_effect(const unsigned char *bytes, si
 	for (size_t i = 0; i < decoded.operand_count; i++)
 		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
 			effect.written |= x86_bit_of(&operands[i]);
-	if (decoded.operand_count < 2 || operands->size < 32)
+	/* musl clears %eax, and then puts a system call's number in %al. */
+	if (decoded.operand_count < 2 ||
+	    (operands->size < 32 && !is_register(operands, ZYDIS_REGISTER_AL)))
 		return effect;
 	if (decoded.mnemonic == ZYDIS_MNEMONIC_XOR &&
 	    x86_bit_of(&operands[0]) == x86_bit_of(&operands[1]))

@@ -17,6 +17,8 @@
 #include <sys/param.h>
 #include <sys/syscall.h>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "code/entrances.h"
 #include "core/machine.h"
 
@@ -69,11 +71,28 @@ static bool is_system_call(const unsigned char *bytes)
 	return IS_ARM64 ? word_at(bytes) == 0xd4000001 : bytes[0] == 0x0f && bytes[1] == 0x05;
 }
 
+/*
+ * Most calls on x86-64 follow a mov of their number, which spares a closer look. It also keeps us
+ * off glibc's signal trampoline, whose unwind entry begins a byte early, and so decodes wrongly.
+ */
+static bool follows_other_number(const unsigned char *call, const unsigned char *start)
+{
+	if (IS_ARM64 || call - start < 7 ||
+	    (call[-5] != 0xb8 && memcmp(call - 7, "\x48\xc7\xc0", 3) != 0))
+		return false;
+
+	uint32_t number = word_at(call - 4);
+
+	return number <= UINT16_MAX && number != SYS_prctl && number != SYS_seccomp &&
+	       number != SYS_clone && number != X86_VFORK;
+}
+
 struct call_search {
 	struct code_map *map;
 	struct entrances entrances;
 	struct listing listing;
 	uint64_t searched_to;
+	bool wants_unknown;
 	system_calls *calls;
 	VEC(struct code_part) unlisted;
 };
@@ -133,11 +152,14 @@ static bool has_system_call(const struct listing *listing)
 /* Whether nothing runs on into it, so that it may be the entry of a function. */
 static bool begins_anew(const struct listing *listing, const struct instruction *instruction)
 {
-	if (instruction->is_padding)
-		return false;
-	while (--instruction > listing->code.items && instruction->is_padding)
-		continue;
-	return instruction < listing->code.items || !falls_through(instruction);
+	const struct instruction *before = instruction - 1;
+
+	if (instruction->is_padding || instruction == listing->code.items)
+		return !instruction->is_padding;
+	while (before > listing->code.items && before->is_padding)
+		before--;
+	/* A call that is followed by padding may be one that never returns. */
+	return !falls_through(before) || (before->flow == FLOW_CALL && before + 1 < instruction);
 }
 
 /* In code from `unlisted_start` on, the functions are not known. Returns how many it found. */
@@ -151,12 +173,12 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 	enter_function(held);
 	VEC_FOR (instruction, listing->code) {
 		const unsigned char *bytes = listing_bytes(listing, instruction->address);
-		bool is_unlisted = instruction->address >= unlisted_start;
 
-		if (is_unlisted && begins_anew(listing, instruction))
+		if (instruction->address >= unlisted_start && begins_anew(listing, instruction))
 			enter_function(held);
 		if (is_system_call(bytes) && classify(held, &kind) &&
-		    !(is_unlisted && kind == CALL_IS_UNKNOWN))
+		    (kind != CALL_IS_UNKNOWN || search->wants_unknown) &&
+		    !follows_other_number(bytes, listing->bytes.items))
 			*VEC_ADD(*search->calls) = (struct system_call){
 				instruction == listing->code.items ||
 						is_jumped_to(listing, instruction->address)
@@ -214,16 +236,6 @@ static void search_around(struct call_search *search, uint64_t address)
 		note_unlisted_code(search, unlisted_start);
 }
 
-/* Most of libc's calls on x86-64 follow a mov of their number, which spares a closer look. */
-static bool follows_other_number(const unsigned char *call, const unsigned char *chunk)
-{
-	uint32_t number =
-		!IS_ARM64 && call - chunk >= 5 && call[-5] == 0xb8 ? word_at(call - 4) : SYS_prctl;
-
-	return number < 1024 && number != SYS_prctl && number != SYS_seccomp &&
-	       number != SYS_clone && number != X86_VFORK;
-}
-
 static void scan_for_calls(void *context, const unsigned char *code, uint64_t address, size_t size)
 {
 	struct call_search *search = context;
@@ -241,9 +253,19 @@ static void scan_for_calls(void *context, const unsigned char *code, uint64_t ad
 	}
 }
 
-void find_system_calls(struct code_map *map, symbol_table *symbols, system_calls *calls)
+bool is_c_library(const char *path)
 {
-	struct call_search search = {.map = map, .calls = calls};
+	const char *name = path_basename(path);
+
+	return text_after(name, "libc.so") || text_after(name, "libc-2") ||
+	       text_after(name, "ld-musl-");
+}
+
+void find_system_calls(struct code_map *map, symbol_table *symbols, const char *path,
+		       system_calls *calls)
+{
+	struct call_search search = {
+		.map = map, .wants_unknown = !is_c_library(path), .calls = calls};
 
 	if (entrances_begin(&search.entrances, map))
 		each_chunk(map, scan_for_calls, &search);
@@ -255,6 +277,18 @@ void find_system_calls(struct code_map *map, symbol_table *symbols, system_calls
 	VEC_FREE(search.unlisted);
 	listing_free(&search.listing);
 	entrances_free(&search.entrances);
+}
+
+bool has_system_calls(const struct elf_file *file, const char *path)
+{
+	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
+	struct code_map map CLEANUP_IN_PLACE(code_map_free);
+	system_calls calls = {0};
+
+	code_map_open(&map, file, &symbols);
+	find_system_calls(&map, &symbols, path, &calls);
+	free(calls.items);
+	return calls.count > 0;
 }
 
 static const struct telling_constant {

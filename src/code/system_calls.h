@@ -23,7 +23,13 @@ typedef VEC(struct system_call {
  * `symbols` is the map's table. Where such a call lies in code that has neither a symbol nor an
  * entry in the unwind table, as in a stripped program of musl's, symbols are made up for that code.
  */
-void find_system_calls(struct code_map *map, symbol_table *symbols, system_calls *calls);
+void find_system_calls(struct code_map *map, symbol_table *symbols, const char *path,
+		       system_calls *calls);
+/* Whether that would find any. It reads no symbols, which takes long for a large file. */
+bool has_system_calls(const struct elf_file *file, const char *path);
+
+/* It has every call, but makes these only for a program that asks, through the usual functions. */
+bool is_c_library(const char *path);
 
 enum call_sign { SIGN_OF_SECCOMP = 1, SIGN_OF_SET_TSC = 2, SIGN_OF_VFORK = 4 };
 

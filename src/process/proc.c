@@ -175,7 +175,7 @@ static long number_in_status(char *text, const char *field)
 	char *at = strstr(text, key);
 
 	for (at = at ? at + strlen(key) : NULL;
-	     at && at[0] == '\t' && isdigit((unsigned char)at[1]);)
+	     at && at[0] == '\t' && isdigit((unsigned char)at[1 + strspn(at + 1, " ")]);)
 		last = strtol(at, &at, 10);
 	return last;
 }

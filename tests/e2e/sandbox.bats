@@ -92,9 +92,8 @@ gap_reasons() {
 @test "a sandboxed child is recorded" {
 	needs_ptrace
 	prepare "child seccomp"
-	start record.log "$RUST_PERF" record -v --engine inproc -n "$NAME" -b work
-	eventually grep -q "patched 2 sites" record.log
-	sleep 0.3
+	start record.log "$RUST_PERF" record --engine inproc -n "$NAME" -b work
+	eventually grep -q "recording 1 span" record.log
 	expect_same_end
 	wait "$PID"
 	expect_equal "$(calls) $(info .lost_events)" "box:work=1000 0"
@@ -180,7 +179,7 @@ gap_reasons() {
 		attach out.json --engine inproc -p "$TARGET" -b work,outer
 		expect_same_end
 		wait "$TRACER"
-		expect_counts "box:outer=3 box:work=3"
+		expect_counts "box:work=3 box:outer=3"
 		expect_totals count=6
 	done
 }

@@ -11,7 +11,6 @@
 #include <sys/param.h>
 
 #include "base/files.h"
-#include "base/text.h"
 #include "code/system_calls.h"
 #include "engine/injected/runtime_image.h"
 #include "engine/injected/seating.h"
@@ -56,15 +55,6 @@ static bool hits_make_calls(const struct attendance *attendance, const loaded_fi
 	VEC_FOR (spec, plan.specs)
 		does |= spec_needs_call(*spec);
 	return does;
-}
-
-/* It has every call, and makes none of these unless it is asked to. */
-static bool is_c_library(const char *path)
-{
-	const char *name = path_basename(path);
-
-	return text_after(name, "libc.so") || text_after(name, "libc-2") ||
-	       text_after(name, "ld-musl-");
 }
 
 /* One file that the member has mapped as code. */

@@ -195,10 +195,12 @@ static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 		.file = binary->file, .add_hook = add_hook, .context = &patching};
 	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free) = {0};
+	bool has_guards =
+		way == WAY_INJECTED_WITH_GUARDS && has_system_calls(binary->file, binary->path);
 	system_calls calls = {0};
 
 	request_hooks(&builder, &patching);
-	if (way == WAY_INJECTED_WITH_GUARDS)
+	if (has_guards)
 		builder.map = &map;
 	VEC_FOR (request, builder.requests)
 		if (request->place != PLACE_OWN_NO_OP)
@@ -207,8 +209,8 @@ static int build(struct binary *binary, const site_plan *plan, enum way_in way)
 		symbol_table_read(&symbols, binary->file, binary->path, -1);
 		code_map_open(&map, binary->file, &symbols);
 	}
-	if (way == WAY_INJECTED_WITH_GUARDS)
-		find_system_calls(&map, &symbols, &calls);
+	if (has_guards)
+		find_system_calls(&map, &symbols, binary->path, &calls);
 	request_guards(&builder, &calls);
 	note_no_ops(&builder, binary);
 	patch_builder_build(&builder);
