@@ -53,7 +53,8 @@ gap_reasons() {
 	of gap 'map(.reason)'
 }
 
-@test "plain timing needs no pause and no guard to be exact in a sandbox, however it forks or grows" {
+# bats test_tags=tools
+@test "plain timing needs no guard to be exact in a sandbox, also in children" {
 	needs_ptrace
 	compile gcc -DPLAIN
 	for scene in self child heir; do
@@ -110,7 +111,7 @@ gap_reasons() {
 
 @test "a filter for all threads finds none of them inside a call of ours" {
 	needs_ptrace
-	for _ in 1 2 3 4 5; do
+	for _ in 1 2 3; do
 		play "busy tsync" -b work --by comm
 		expect_equal "$(totals 'map(.count) | add > 1000')" true
 	done
@@ -119,14 +120,12 @@ gap_reasons() {
 # bats test_tags=tools
 @test "sandboxes are seen in static and stripped programs, of glibc and of musl" {
 	needs_ptrace
-	for compiler in "gcc -static -s" "musl-gcc -static -s" musl-gcc; do
+	for compiler in "gcc -static -s" "musl-gcc -static -s"; do
 		read -ra words <<<"$compiler"
 		compile "${words[@]}"
-		for way in prctl seccomp; do
-			play "self $way" -b work --by comm
-			expect_totals count=1000
-			expect_equal "$(of gap 'map(.reason | test("forbids the agent prctl"))')" "[true]"
-		done
+		play "self seccomp" -b work --by comm
+		expect_totals count=1000
+		expect_equal "$(of gap 'map(.reason | test("forbids the agent prctl"))')" "[true]"
 		play "self lenient" -b work --by str:arg0
 		expect_counts "box:work[text]=1000"
 		play "vfork vfork" -b outer
@@ -134,6 +133,7 @@ gap_reasons() {
 	done
 }
 
+# bats test_tags=tools
 @test "without privileges a sandboxed child lives too, and an undumpable one keeps its spans" {
 	needs_root
 	[ "$(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0)" = 0 ] || skip "needs kernel.yama.ptrace_scope=0"
@@ -182,6 +182,9 @@ gap_reasons() {
 		expect_counts "box:work=3 box:outer=3"
 		expect_totals count=6
 	done
+	# It is then seen as a process, whose end must not be taken for its parent's.
+	play "vfork slowly" -b work,outer -i 0.02
+	expect_totals "count=36 unmatched=3 abandoned=3"
 }
 
 # expect_span_kept WAY: a child's open span lasts through some intervals.

@@ -147,6 +147,8 @@ static long restrict_self(void)
 static int work_in_child(void *unused)
 {
 	work(10);
+	if (is(way, "slowly"))
+		usleep(150000);
 	PROBE(box, outer__end);
 	PROBE(box, work__start, "text");
 	_exit(0);

@@ -7,6 +7,7 @@
  */
 #include "engine/injected/guards.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -61,28 +62,9 @@ static bool hits_make_calls(const struct attendance *attendance, const loaded_fi
 struct code_file {
 	const struct mapped_file *mapped;
 	struct examined_file *examined;
-	/* NULL until its contents are needed, unless the process has it open for its sites. */
+	/* The process's own, if the file has sites, and else that of `examined`. */
 	struct binary *binary;
 };
-
-static struct binary *open_for_guards(struct guard_plan *plan, const struct member *member,
-				      struct code_file *file)
-{
-	if (file->binary)
-		return file->binary;
-
-	int fd = proc_open_mapped(member->pid, file->mapped);
-	struct elf_file *elf =
-		fd < 0 ? NULL : elf_file_open(fd, file->mapped->path, &(struct error){0});
-
-	if (!elf)
-		return NULL;
-	file->binary = *VEC_ADD(plan->opened) = NEW(struct binary);
-	file->binary->path = copy_string(file->mapped->path);
-	file->binary->file = elf;
-	fstat(elf->fd, &file->binary->status);
-	return file->binary;
-}
 
 static struct binary *binary_with_sites(const struct process *process, ino_t inode)
 {
@@ -92,29 +74,50 @@ static struct binary *binary_with_sites(const struct process *process, ino_t ino
 	return NULL;
 }
 
+/* What a JIT compiler maps is no library, and one that has just been unloaded needs no guards. */
+static int open_mapped(struct guard_plan *plan, const struct member *member,
+		       const struct mapped_file *mapped)
+{
+	int fd = proc_open_mapped(member->pid, mapped);
+
+	if (fd < 0 && errno != ESRCH && strstr(mapped->path, ".so"))
+		fail_with(&plan->failure, "", "%s cannot be read", mapped->path);
+	return fd;
+}
+
+static bool open_binary_of(struct guard_plan *plan, const struct member *member,
+			   const struct code_file *file)
+{
+	int fd = file->binary->file ? -1 : open_mapped(plan, member, file->mapped);
+
+	if (fd >= 0)
+		file->binary->file = elf_file_open(fd, file->mapped->path, &(struct error){0});
+	return file->binary->file && elf_is_native(file->binary->file);
+}
+
 /* Each file is read once in a run. False if it is no library, or cannot be read. */
 static bool examine(struct guard_plan *plan, const struct member *member,
 		    struct attendance *attendance, struct code_file *file)
 {
-	int fd CLEANUP(close) = file->binary ? -1 : proc_open_mapped(member->pid, file->mapped);
+	int fd CLEANUP(close) = file->binary ? -1 : open_mapped(plan, member, file->mapped);
 	struct stat status = file->binary ? file->binary->status : (struct stat){0};
 
-	if (!file->binary && fd < 0 && strstr(file->mapped->path, ".so"))
-		fail_with(&plan->failure, "", "%s cannot be read", file->mapped->path);
 	if (!file->binary && (fd < 0 || !has_elf_magic(fd) || fstat(fd, &status) != 0))
 		return false;
-	VEC_FOR (known, attendance->examined_files) {
-		if (is_same_content(&(*known)->status, &status)) {
+	VEC_FOR (known, attendance->examined_files)
+		if (is_same_content(&(*known)->binary.status, &status))
 			file->examined = *known;
-			return true;
-		}
+	if (!file->examined) {
+		file->examined = *VEC_ADD(attendance->examined_files) = NEW(struct examined_file);
+		file->examined->binary.path = copy_string(file->mapped->path);
+		file->examined->binary.status = status;
 	}
-	if (!open_for_guards(plan, member, file) || !elf_is_native(file->binary->file))
-		return false;
-	file->examined = *VEC_ADD(attendance->examined_files) = NEW(struct examined_file);
-	file->examined->status = status;
-	if (!is_c_library(file->mapped->path))
+	file->binary = file->binary ?: &file->examined->binary;
+	if (!file->examined->has_signs && !is_c_library(file->mapped->path) &&
+	    open_binary_of(plan, member, file)) {
 		file->examined->signs = find_call_signs(file->binary->file);
+		file->examined->has_signs = true;
+	}
 	return true;
 }
 
@@ -150,7 +153,7 @@ static void request_guards(struct guard_plan *plan, struct member *member, struc
 			return;
 		}
 	}
-	if (!open_for_guards(plan, member, file) ||
+	if (!open_binary_of(plan, member, file) ||
 	    !elf_code_address(file->binary->file, file->mapped->file_offset, &linked_at))
 		return;
 
@@ -219,7 +222,8 @@ static void tell_runtime(struct guard_plan *plan, struct member *member,
 		family->image + runtime_image()->boot_offset + offsetof(struct boot_record, guards);
 	struct guard_state before;
 
-	if (!remote_read(&member->remote, address, &before, sizeof(before)))
+	if (!remote_read(&member->remote, address, &before, sizeof(before)) ||
+	    !proc_has_memory(member->pid))
 		return;
 	if (!before.are_in && !before.have_failed && !*plan->failure.cause &&
 	    most_filters(member->pid) > family->filters_at_entry)
@@ -251,11 +255,8 @@ void conclude_guards(struct guard_plan *plan, struct member *member, struct atte
 {
 	if (plan->is_wanted && member->family && member->is_patched)
 		tell_runtime(plan, member, attendance);
-	VEC_FOR (binary, plan->opened) {
-		close_at_scope_end(&(int){(*binary)->patches - 1});
-		elf_file_free((*binary)->file);
-		free((*binary)->path);
-		free(*binary);
-	}
-	VEC_FREE(plan->opened);
+	/* An open file would keep a container's mount busy. */
+	VEC_FOR (file, attendance->examined_files)
+		if ((*file)->binary.file)
+			elf_file_free(TAKE((*file)->binary.file));
 }

@@ -10,8 +10,6 @@
 struct guard_plan {
 	bool is_wanted;
 	bool may_forbid_clock;
-	/* The files that were opened only for their guards. */
-	binary_list opened;
 	/* Why a guard is missing. Its cause is empty if none is. */
 	struct error failure;
 };

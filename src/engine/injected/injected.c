@@ -204,7 +204,7 @@ static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 	struct census *census = context;
 	const struct member *member = member_of_family(census, pid);
 
-	if (!member || tid < member->lowest_true_tid)
+	if (!member || tid == member->doubtful_tid || tid < member->lowest_true_tid)
 		return false;
 	if (member->own_pid == member->pid)
 		return proc_thread_has_left(tid);
@@ -215,29 +215,44 @@ static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 	return !int_map_get(&census->threads, (uint64_t)tid);
 }
 
+static struct process_identity read_identity(const struct member *member)
+{
+	struct process_identity identity;
+
+	return member && remote_read(&member->remote, identity_address(member->family->image),
+				     &identity, sizeof(identity))
+		       ? identity
+		       : (struct process_identity){0};
+}
+
 /* Returns false if it is taking a slot just now, so that nobody can tell which. */
 static bool confirm_member(struct census *census, struct member *member)
 {
-	uint64_t address = identity_address(member->family->image);
-	struct process_identity identity;
+	struct process_identity identity = read_identity(member);
+	struct proc_status status;
 
-	if (!remote_read(&member->remote, address, &identity, sizeof(identity)))
-		return true;
 	if (identity.number == 0 || identity.number > MAX_AGENT_PROCESSES)
 		return identity.generation == 0;
+	/* A child of vfork shows us its parent's memory. */
+	if (!proc_read_status(member->pid, &status) ||
+	    read_identity(member_of_family(census, status.parent)).number == identity.number)
+		return true;
 
 	uint32_t *in_slot = &member->family->memory->shared->processes[identity.number - 1].pid;
 	pid_t libc_id = (pid_t)(LOAD_ONCE(*in_slot) & ~UNCONFIRMED_PID);
 
-	/* After a bare clone, libc has the id of the parent's thread, which is older. */
-	if (libc_id != member->own_pid) {
+	if (!(LOAD_ONCE(*in_slot) & UNCONFIRMED_PID))
+		return true;
+	if (libc_id != member->own_pid && !member->was_entered) {
 		count_threads(census, member);
-		member->lowest_true_tid = int_map_get(&census->threads, (uint64_t)libc_id)
-						  ? member->own_pid
-						  : INT32_MAX;
+		member->doubtful_tid =
+			int_map_get(&census->threads, (uint64_t)libc_id) ? 0 : libc_id;
+		member->lowest_true_tid = member->own_pid;
 	}
 	if (identity.pid != (uint32_t)member->own_pid)
-		remote_write(&member->remote, address + offsetof(struct process_identity, pid),
+		remote_write(&member->remote,
+			     identity_address(member->family->image) +
+				     offsetof(struct process_identity, pid),
 			     &member->own_pid, sizeof(identity.pid));
 	__atomic_store_n(in_slot, (uint32_t)member->pid, __ATOMIC_RELEASE);
 	member->is_confirmed = true;

@@ -94,8 +94,11 @@ void attendance_free(struct attendance *attendance)
 	VEC_FOR (refusal, attendance->refusals)
 		free(refusal->path);
 	VEC_FREE(attendance->refusals);
-	VEC_FOR (file, attendance->examined_files)
+	VEC_FOR (file, attendance->examined_files) {
+		close_at_scope_end(&(int){(*file)->binary.patches - 1});
+		free((*file)->binary.path);
 		free(*file);
+	}
 	VEC_FREE(attendance->examined_files);
 }
 
@@ -135,6 +138,7 @@ static int enter(struct member *member, const struct process *process,
 	join(member, family_new(families, seating.seat, seating.memory_fd, err));
 	if (!member->family)
 		return -1;
+	member->was_entered = true;
 	member->family->image = seating.image;
 	member->family->filters_at_entry = member->filters_at_entry;
 	return 0;
@@ -208,11 +212,10 @@ static void patch_file(struct member *member, struct attendance *attendance,
 	}
 }
 
-static void unlock(struct member *member, struct messages *messages)
+static void report_pauses(struct member *member, struct messages *messages)
 {
 	struct remote *remote = &member->remote;
 
-	remote_unlock(remote);
 	if (remote->longest_pause_ns)
 		explain(messages, "paused %zu of the threads of process %d, for at most %s",
 			remote->most_threads_paused, member->pid,
@@ -251,7 +254,7 @@ static int attend_to_file(struct member *member, const struct process *process,
 		result = -1;
 	else if (member->family)
 		patch_file(member, attendance, file, patches, guards);
-	unlock(member, attendance->target->messages);
+	remote_unlock(&member->remote);
 	munmap((void *)patches.file, patches.size);
 	if (result != 0 && file.guarded)
 		guards->failure = *err;
@@ -284,6 +287,7 @@ void member_attend(struct member *member, const struct process *process,
 	conclude_guards(&guards, member, attendance);
 	if (member->family && attendance->phase != PHASE_IS_SET_UP)
 		member->family->memory->shared->has_begun = true;
+	report_pauses(member, attendance->target->messages);
 	mapping_list_free(&member->remote.mappings);
 	if (result == 0)
 		return;
@@ -333,5 +337,6 @@ void member_leave(struct member *member, struct messages *messages)
 			  "idle patches stay in process %d until the next attach, since %s",
 			  member->pid, err.cause);
 	}
-	unlock(member, messages);
+	remote_unlock(&member->remote);
+	report_pauses(member, messages);
 }

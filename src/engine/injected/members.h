@@ -15,7 +15,13 @@ struct member {
 	struct family *family;
 	/* The slot that it has in the family's memory bears its pid. */
 	bool is_confirmed;
-	/* A thread's slot with a lower id may bear one that libc kept from the parent process. */
+	/* It was given the seat, as opposed to inheriting it. */
+	bool was_entered;
+	/*
+	 * After a bare clone, libc keeps the id of the parent's thread. So a slot with this id, or
+	 * with one below the second, is not judged by it.
+	 */
+	pid_t doubtful_tid;
 	pid_t lowest_true_tid;
 	bool is_patched;
 	/* The most seccomp filters that a thread had before it got a seat. */
@@ -36,9 +42,12 @@ struct member {
 
 /* What a file's code has shown, for the choice of guards. */
 struct examined_file {
-	struct stat status;
-	/* The sum of some `enum call_sign`. */
+	/* It keeps the patches of a file that has no sites, which is open only while they are made.
+	 */
+	struct binary binary;
+	/* The sum of some `enum call_sign`, once it has been looked for. */
 	unsigned signs;
+	bool has_signs;
 	bool needs_no_guards;
 };
 
