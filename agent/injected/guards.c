@@ -132,13 +132,23 @@ static void before_restriction(const uint64_t *registers)
 		sandbox_await_calls();
 }
 
+static uint64_t clone_flags(const uint64_t *registers)
+{
+	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
+	uint64_t first = argument_at(registers, 0);
+
+	if (number == SYS_clone3)
+		return ((const struct clone_args *)first)->flags;
+	if (number == SYS_clone)
+		return first;
+	return IS_VFORK(number) ? CLONE_VM | CLONE_VFORK : 0;
+}
+
 static void before_clone(const uint64_t *registers)
 {
 	const uint64_t telling = CLONE_VM | CLONE_VFORK | CLONE_THREAD | CLONE_SETTLS;
-	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
 
-	if (!IS_VFORK(number) && (number != SYS_clone || (argument_at(registers, 0) & telling) !=
-								 (CLONE_VM | CLONE_VFORK)))
+	if ((clone_flags(registers) & telling) != (CLONE_VM | CLONE_VFORK))
 		return;
 	begin_vfork(entry_of_thread());
 	send_hits_to_take_news();

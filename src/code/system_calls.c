@@ -84,7 +84,7 @@ static bool follows_other_number(const unsigned char *call, const unsigned char 
 	uint32_t number = word_at(call - 4);
 
 	return number <= UINT16_MAX && number != SYS_prctl && number != SYS_seccomp &&
-	       number != SYS_clone && number != X86_VFORK;
+	       number != SYS_clone && number != SYS_clone3 && number != X86_VFORK;
 }
 
 struct call_search {
@@ -92,7 +92,7 @@ struct call_search {
 	struct entrances entrances;
 	struct listing listing;
 	uint64_t searched_to;
-	bool wants_unknown;
+	bool is_c_library;
 	system_calls *calls;
 	VEC(struct code_part) unlisted;
 };
@@ -115,15 +115,18 @@ static void run_instruction(int64_t *held, struct register_effect effect)
 }
 
 /* False for a call that needs no guard. */
-static bool classify(const int64_t *held, enum system_call_kind *kind)
+static bool classify(const int64_t *held, bool is_c_library, enum system_call_kind *kind)
 {
 	int64_t number = held[SYSCALL_NUMBER_REGISTER];
 	int64_t flags = held[argument_registers[0]];
 
 	if (number == SYS_prctl || number == SYS_seccomp || number == HOLDS_FIRST_ARGUMENT)
 		*kind = CALL_MAY_RESTRICT;
-	else if (number == HOLDS_UNKNOWN)
+	else if (number == HOLDS_UNKNOWN && !is_c_library)
 		*kind = CALL_IS_UNKNOWN;
+	/* The guard reads its flags through a pointer, which only libc is trusted to pass. */
+	else if (number == SYS_clone3 && is_c_library)
+		*kind = CALL_MAY_VFORK;
 	else if (number == SYS_clone ? flags < 0 || (flags & CLONE_VFORK)
 				     : !IS_ARM64 && number == X86_VFORK)
 		*kind = CALL_MAY_VFORK;
@@ -176,8 +179,7 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 
 		if (instruction->address >= unlisted_start && begins_anew(listing, instruction))
 			enter_function(held);
-		if (is_system_call(bytes) && classify(held, &kind) &&
-		    (kind != CALL_IS_UNKNOWN || search->wants_unknown) &&
+		if (is_system_call(bytes) && classify(held, search->is_c_library, &kind) &&
 		    !follows_other_number(bytes, listing->bytes.items))
 			*VEC_ADD(*search->calls) = (struct system_call){
 				instruction == listing->code.items ||
@@ -265,7 +267,7 @@ void find_system_calls(struct code_map *map, symbol_table *symbols, const char *
 		       system_calls *calls)
 {
 	struct call_search search = {
-		.map = map, .wants_unknown = !is_c_library(path), .calls = calls};
+		.map = map, .is_c_library = is_c_library(path), .calls = calls};
 
 	if (entrances_begin(&search.entrances, map))
 		each_chunk(map, scan_for_calls, &search);

@@ -90,6 +90,14 @@ gap_reasons() {
 	done
 }
 
+# bats test_tags=x86
+@test "an operand in memory is read until a filter forbids that" {
+	needs_ptrace
+	play "memory prctl" -b keyed --by arg0
+	expect_counts "box:keyed[(unreadable)]=1 box:keyed[7]=1"
+	expect_contains "$(gap_reasons)" "forbids the agent process_vm_readv"
+}
+
 @test "a sandboxed child is recorded" {
 	needs_ptrace
 	prepare "child seccomp"
@@ -185,6 +193,15 @@ gap_reasons() {
 	# It is then seen as a process, whose end must not be taken for its parent's.
 	play "vfork slowly" -b work,outer -i 0.02
 	expect_totals "count=36 unmatched=3 abandoned=3"
+}
+
+@test "what the child of posix_spawn calls in libc is not counted for its parent" {
+	needs_ptrace
+	prepare spawn
+	attach out.json --engine inproc -p "$TARGET" -f dup2 --lib "$(awk '/libc\.so/ { print $6; exit }' "/proc/$TARGET/maps")"
+	expect_same_end
+	wait "$TRACER"
+	expect_totals count=1
 }
 
 # expect_span_kept WAY: a child's open span lasts through some intervals.

@@ -1,7 +1,7 @@
 /*
  * Usage: sandboxed SCENE [WAY]
  * Waits for the file "gate", enters a sandbox that kills it for any call of a tracer's, and works
- * there. With -DPLAIN its code has no call but the one of syscall() whose number comes from WAY.
+ * there. With -DPLAIN its code shows no sign of that: WAY is the number to give to syscall().
  */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -280,6 +281,41 @@ static void fork_and_work(bool enters_first)
 	report_child(pid);
 }
 
+/* Its key is at an address that only the kernel can vouch for. */
+static void work_with_operand_in_memory(void)
+{
+#ifdef __x86_64__
+	static long key = 7;
+
+#define SITE(name)                                                                              \
+	__asm__ volatile(PROBE_ASM_BASE_ "990: .byte 0x0f, 0x1f, 0x44, 0, 0\n" PROBE_ASM_NOTE_( \
+				 ".note.stapsdt", "stapsdt", "3",                               \
+				 ".8byte 990b, _.stapsdt.base, 0\n"                             \
+				 ".asciz \"box\", \"" name "\", \"8@(%%rdx)\"")                 \
+			 :                                                                      \
+			 : "d"(&key)                                                            \
+			 : "memory")
+	for (int round = 0; round < 2; round++) {
+		SITE("keyed__start");
+		SITE("keyed__end");
+		if (round == 0)
+			enter();
+	}
+#endif
+}
+
+static void spawn_through_libc(void)
+{
+	posix_spawn_file_actions_t actions;
+	pid_t pid = 0;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, 9);
+	posix_spawnp(&pid, "true", &actions, NULL, (char *[]){"true", NULL}, environ);
+	report_child(pid);
+	dup2(STDOUT_FILENO, 9);
+}
+
 static void work_in_crowd(void)
 {
 	start_threads(CROWD, work_between_barriers);
@@ -308,6 +344,10 @@ int main(int argc, char **argv)
 		fork_and_work(is(scene, "heir"));
 	} else if (is(scene, "odd-child")) {
 		fork_oddly();
+	} else if (is(scene, "memory")) {
+		work_with_operand_in_memory();
+	} else if (is(scene, "spawn")) {
+		spawn_through_libc();
 	} else if (is(scene, "crowd")) {
 		work_in_crowd();
 	} else if (is(scene, "busy")) {

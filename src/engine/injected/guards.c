@@ -198,6 +198,9 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 			signs |= file.examined->signs;
 		}
 	}
+	/* Its hooks can be hit by the child of posix_spawn, which is one of vfork. */
+	VEC_FOR (file, *files)
+		signs |= is_c_library(file->binary->path) ? SIGN_OF_VFORK : 0;
 	plan->is_wanted = attendance->hits_make_calls || signs;
 	plan->may_forbid_clock = signs & SIGN_OF_SET_TSC;
 	if (!member->family)
