@@ -60,7 +60,7 @@ static bool is_open(const struct hook *hook)
 		LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun));
 }
 
-DEFINE_SITE_HANDLER(on_guard, if (guard_applies(hook, registers)) run_guard(hook, registers));
+DEFINE_SITE_HANDLER(on_guard_hook, if (guard_applies(hook, registers)) run_guard(hook, registers));
 
 SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
 {
@@ -85,7 +85,7 @@ SLOW_PATH static void choose_handler(struct hook *hook, const uint64_t *register
 		return;
 	start();
 	__sync_bool_compare_and_swap(&hook->handler, boot.on_first_hit,
-				     hook->kind == HOOK_GUARD ? on_guard
+				     hook->kind == HOOK_GUARD ? on_guard_hook
 							      : runtime_handler_for(hook));
 	run_hook(hook, registers);
 }

@@ -23,7 +23,7 @@
 #include "core/machine.h"
 
 enum {
-	CHUNK_BYTES = 1 << 20,
+	CHUNK_BYTES = 1 << 17,
 	/* So that an instruction which begins in one chunk is whole there. */
 	CHUNK_OVERLAP_BYTES = 8,
 	STEP_BYTES = 16,
@@ -114,24 +114,26 @@ static void run_instruction(int64_t *held, struct register_effect effect)
 			held[i] = value;
 }
 
-/* False for a call that needs no guard. */
+static bool may_vfork(int64_t number, int64_t flags, bool is_c_library)
+{
+	if (number == SYS_clone)
+		return flags < 0 || (flags & CLONE_VFORK);
+	/* A guard reads clone3's flags through a pointer, which only libc is trusted to pass. */
+	return (number == SYS_clone3 && is_c_library) || (!IS_ARM64 && number == X86_VFORK);
+}
+
+/* False for a call that needs no guard, as libc's cancellable ones, whose number comes second. */
 static bool classify(const int64_t *held, bool is_c_library, enum system_call_kind *kind)
 {
 	int64_t number = held[SYSCALL_NUMBER_REGISTER];
-	int64_t flags = held[argument_registers[0]];
 
 	if (number == SYS_prctl || number == SYS_seccomp || number == HOLDS_FIRST_ARGUMENT)
 		*kind = CALL_MAY_RESTRICT;
 	else if (number == HOLDS_UNKNOWN && !is_c_library)
 		*kind = CALL_IS_UNKNOWN;
-	/* The guard reads its flags through a pointer, which only libc is trusted to pass. */
-	else if (number == SYS_clone3 && is_c_library)
-		*kind = CALL_MAY_VFORK;
-	else if (number == SYS_clone ? flags < 0 || (flags & CLONE_VFORK)
-				     : !IS_ARM64 && number == X86_VFORK)
+	else if (may_vfork(number, held[argument_registers[0]], is_c_library))
 		*kind = CALL_MAY_VFORK;
 	else
-		/* Also libc's cancellable calls, whose number is the second argument. */
 		return false;
 	return true;
 }
@@ -296,15 +298,15 @@ bool has_system_calls(const struct elf_file *file, const char *path)
 static const struct telling_constant {
 	uint32_t value;
 	enum call_sign sign;
-	/* It is a call's number, and so may be loaded into the register for that. */
-	bool is_number;
+	/* The call that takes it, or whose number it is. */
+	uint32_t call;
 } telling_constants[] = {
-	{PR_SET_SECCOMP, SIGN_OF_SECCOMP, false},
-	{SYS_seccomp, SIGN_OF_SECCOMP, true},
-	{PR_SET_TSC, SIGN_OF_SET_TSC, false},
-	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, false},
+	{PR_SET_SECCOMP, SIGN_OF_SECCOMP, SYS_prctl},
+	{SYS_seccomp, SIGN_OF_SECCOMP, SYS_seccomp},
+	{PR_SET_TSC, SIGN_OF_SET_TSC, SYS_prctl},
+	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
 #ifdef SYS_vfork
-	{SYS_vfork, SIGN_OF_VFORK, true},
+	{SYS_vfork, SIGN_OF_VFORK, SYS_vfork},
 #endif
 };
 
@@ -399,22 +401,17 @@ static bool leads_to_system_call(struct sign_search *search, uint64_t address,
 			return false;
 		if (int_map_get(&search->slots, slot_read_by(&instruction, bytes, &page)))
 			return true;
-		if (is_system_call(bytes)) {
-			int64_t number = held[SYSCALL_NUMBER_REGISTER];
-
-			return number < 0 ||
-			       number == (constant->is_number		    ? constant->value
-					  : constant->sign == SIGN_OF_VFORK ? SYS_clone
-									    : SYS_prctl);
-		}
+		if (is_system_call(bytes))
+			return held[SYSCALL_NUMBER_REGISTER] < 0 ||
+			       held[SYSCALL_NUMBER_REGISTER] == constant->call;
 		if (instruction.flow == FLOW_CALL &&
 		    (!instruction.target || instruction.touches_target))
 			/* Rust keeps a function that it calls often in a register. */
 			return !instruction.target && constant->value == SYS_seccomp &&
 			       search->slots.count > 0;
-		if (instruction.flow == FLOW_CALL && !TAKE_LEAVING(is_in_callee, true)) {
-			address = instruction.target;
-		} else if (instruction.flow == FLOW_JUMP && !instruction.condition) {
+		if (instruction.flow == FLOW_CALL
+			    ? !TAKE_LEAVING(is_in_callee, true)
+			    : instruction.flow == FLOW_JUMP && !instruction.condition) {
 			address = instruction.target;
 		} else if (instruction.flow == FLOW_ONWARD || instruction.condition) {
 			run_instruction(held, register_effect_of(machine, bytes, &instruction));
@@ -475,7 +472,8 @@ static void scan_for_constant(struct sign_search *search, const unsigned char *c
 			at, (size_t)(at - code), constant->value, &into);
 
 		/* On x86-64 that register also has a function's result, which is often EINVAL. */
-		if (next && (constant->is_number || into != SYSCALL_NUMBER_REGISTER) &&
+		if (next &&
+		    (constant->value == constant->call || into != SYSCALL_NUMBER_REGISTER) &&
 		    leads_to_system_call(search, address + (size_t)(next - code), constant, into))
 			search->signs |= constant->sign;
 	}

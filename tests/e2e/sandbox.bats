@@ -117,6 +117,15 @@ gap_reasons() {
 	expect_totals count=1000
 }
 
+# bats test_tags=x86,tools
+@test "where a guard finds no place, hits make no system call, and that is a gap" {
+	needs_ptrace
+	compile gcc -DBEFORE_CALL='"jmp 1f; 1: "'
+	play "self inline" -b work --by comm
+	expect_totals count=1000
+	expect_contains "$(gap_reasons)" "a jump leads straight to it"
+}
+
 @test "a filter for all threads finds none of them inside a call of ours" {
 	needs_ptrace
 	for _ in 1 2 3; do

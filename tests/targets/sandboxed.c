@@ -23,6 +23,10 @@
 #define ALLOW(name) \
 	BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##name, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
 
+#ifndef BEFORE_CALL
+#define BEFORE_CALL ""
+#endif
+
 enum { CALLS = 1000, CROWD = 400 };
 
 static struct sock_filter rules[] = {
@@ -94,7 +98,7 @@ static long inline_seccomp(void)
 #ifdef __x86_64__
 	long result = SYS_seccomp;
 
-	__asm__ volatile("syscall"
+	__asm__ volatile(BEFORE_CALL "syscall"
 			 : "+a"(result)
 			 : "D"(SECCOMP_SET_MODE_FILTER), "S"(0), "d"(&filter)
 			 : "rcx", "r11", "memory");
@@ -104,7 +108,10 @@ static long inline_seccomp(void)
 	register long flags __asm__("x1") = 0;
 	register void *program __asm__("x2") = &filter;
 
-	__asm__ volatile("svc 0" : "+r"(result) : "r"(number), "r"(flags), "r"(program) : "memory");
+	__asm__ volatile(BEFORE_CALL "svc 0"
+			 : "+r"(result)
+			 : "r"(number), "r"(flags), "r"(program)
+			 : "memory");
 #endif
 	return result;
 }
