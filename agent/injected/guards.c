@@ -96,13 +96,12 @@ static void restrict_thread(struct table_entry *thread, enum restriction restric
 		/* The next hit asks the kernel. A handler's hit may come before the call does. */
 		has_seen_clock_setting = true;
 		thread->clock = CLOCK_IS_CHANGING;
-	} else {
+	} else if (IS_ARM64) {
+		/* Here strict mode leaves the counter, so the thread is still timed. */
 		sandbox_forbid_all();
-		/* Only on x86-64 does strict mode take the counter away. */
-		if (!IS_ARM64) {
-			has_seen_strict_mode = true;
-			thread->clock = CLOCK_IS_FORBIDDEN;
-		}
+	} else {
+		has_seen_strict_mode = true;
+		thread->clock = CLOCK_IS_FORBIDDEN;
 	}
 }
 
