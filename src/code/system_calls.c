@@ -183,7 +183,7 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 			enter_function(held);
 		if (is_system_call(bytes) && classify(held, search->is_c_library, &kind) &&
 		    !follows_other_number(bytes, listing->bytes.items))
-			*VEC_ADD(*search->calls) = (struct system_call){
+			*VEC_ADD(*search->calls) = (struct system_call_site){
 				instruction == listing->code.items ||
 						is_jumped_to(listing, instruction->address)
 					? 0

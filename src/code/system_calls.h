@@ -12,7 +12,7 @@ enum system_call_kind {
 	CALL_MAY_VFORK,
 };
 
-typedef VEC(struct system_call {
+typedef VEC(struct system_call_site {
 	/* The instruction before it, or 0 if the call can also be reached by a jump. */
 	uint64_t previous;
 	uint64_t next;

@@ -1,8 +1,8 @@
 /* What a thread is doing, and so what a stop would do to it, seen without a stop. */
 #pragma once
 
+#include "process/remote/call_forms.h"
 #include "process/remote/remote.h"
-#include "process/remote/system_calls.h"
 
 struct thread_sample {
 	pid_t tid;

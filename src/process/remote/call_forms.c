@@ -1,4 +1,4 @@
-#include "process/remote/system_calls.h"
+#include "process/remote/call_forms.h"
 
 #include <linux/futex.h>
 #include <linux/io_uring.h>
