@@ -1,19 +1,17 @@
 #include "engine/kernel/leases.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "core/portable.h"
+#include "process/keeper.h"
 
 enum { KEEPER_PERIOD_MS = 250, MAX_KEPT_FDS = 1 << 20, NOT_KEPT = 0, BEING_CLOSED = -1 };
 
@@ -35,10 +33,7 @@ struct leases {
 
 void leases_free(struct leases *leases)
 {
-	if (leases->keeper > 0) {
-		kill(leases->keeper, SIGKILL);
-		waitpid(leases->keeper, NULL, __WALL);
-	}
+	keeper_stop(leases->keeper);
 	munmap(leases->kept, sizeof(*leases->kept));
 	close_at_scope_end(&leases->writes);
 	close_at_scope_end(&leases->signals);
@@ -95,35 +90,25 @@ static void detach_file(const struct leases *leases, int file_fd)
 	__atomic_store_n(&kept->file_of[file_fd], NOT_KEPT, __ATOMIC_SEQ_CST);
 }
 
-/* After a raw clone, in which only system calls are safe. */
-__attribute__((noreturn)) static void keep(const struct leases *leases, pid_t tracer)
+static void keep(void *context, pid_t tracer)
 {
-	sigset_t all;
+	const struct leases *leases = context;
 
-	sigfillset(&all);
-	sigprocmask(SIG_SETMASK, &all, NULL);
-	setsid();
-	prctl(PR_SET_NAME, "lease keeper");
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	while (getppid() == tracer) {
 		code_copies_serve(leases->copies, KEEPER_PERIOD_MS);
 		for (int fd = 0; fd < LOAD_ONCE(leases->kept->end); fd++)
 			if (LOAD_ONCE(leases->kept->file_of[fd]) == fd + 1 && lease_is_broken(fd))
 				detach_file(leases, fd);
 	}
-	_exit(0);
 }
 
 static void start_keeper(struct leases *leases)
 {
-	pid_t tracer = getpid();
 	void *kept = mmap(NULL, sizeof(struct kept_fds), PROT_READ | PROT_WRITE,
 			  MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	leases->kept = checked(kept == MAP_FAILED ? NULL : kept);
-	leases->keeper = (pid_t)syscall(SYS_clone, CLONE_FILES, 0, 0, 0, 0);
-	if (leases->keeper == 0)
-		keep(leases, tracer);
+	leases->keeper = keeper_start("lease keeper", SIGKILL, keep, leases);
 }
 
 struct leases *leases_new(struct code_copies *copies)
