@@ -185,11 +185,23 @@ SHARED bool release_span_stack(uint32_t tid, uint32_t span)
 	       was_hashed;
 }
 
-SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create)
+SHARED struct deep_frames *deep_frames_of(struct hit *hit, uint32_t span, bool create)
 {
 	struct span_stack_key key = {hit->tid, span};
 
 	return map_entry(&nested_span_stacks, &key, create);
+}
+
+SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t depth, bool create)
+{
+	struct deep_frames *deep = deep_frames_of(hit, span, create);
+
+	return deep ? &deep->at[deep_slot(depth)] : NULL;
+}
+
+SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
+{
+	hit_count(hit, series, COUNT_DROPPED, 1);
 }
 
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)

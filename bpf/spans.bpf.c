@@ -57,7 +57,7 @@ __noinline int abandon_span_stack(uint32_t tid, uint32_t span)
 
 	if (!span_stack)
 		return 0;
-	span_stack_abandon(&hit, span_stack, hit_deep_frames(&hit, span, false));
+	span_stack_abandon(&hit, span_stack, deep_frames_of(&hit, span, false));
 	bpf_map_delete_elem(&nested_span_stacks, &(struct span_stack_key){tid, span});
 	release_span_stack(tid, span);
 	return 0;

@@ -2,9 +2,17 @@
  * The memory that rust_perf shares with the agent in every process of a launched command, or
  * with a running process and its children.
  *
- * Each thread owns a slot, and counts in blocks of its own, so a hit needs no lock and no atomic
- * instruction. Blocks come from an arena, and are never freed: a slot passes to a later thread with
- * its counts. Blocks refer to each other by their offset from the start of the memory; 0 is none.
+ * Each thread owns a slot, and 64 bytes for each series that it has met. At first it adds to the
+ * counts that all threads have in common, with locked instructions. Once it has used a series often
+ * it gets counts of its own, octave by octave, and a hit then needs no atomic instruction.
+ *
+ * Blocks come from an arena, and are never freed: a slot passes to a later thread with its counts.
+ * Blocks refer to each other by their offset from the start of the memory; 0 is none. The target's
+ * cgroup pays for the pages, so rust_perf says how far the arena may grow.
+ *
+ * When the run is over, all but the first page is emptied, and no hit is waited for. So any word
+ * there may turn to 0 at any moment, and a hit must then still stay in bounds and come to an end:
+ * read a ref once, reduce an index before it is used, and keep no pointer here.
  *
  * The file is large and sparse. A process maps only its start, and a larger view as the arena
  * fills.
@@ -29,6 +37,8 @@ enum {
 	/* rust_perf counts as stopped once it has left out five beats. */
 	BEAT_PERIOD_MS = 50,
 	LONGEST_SILENCE_MS = 5 * BEAT_PERIOD_MS,
+	DEEP_TIERS = 3,
+	FIRST_TIER_FRAMES = 4,
 	/* Views are whole numbers of these. */
 	VIEW_UNIT_BYTES = 1024 * 1024,
 	LARGEST_SHARED_BYTES = 2047 * VIEW_UNIT_BYTES,
@@ -36,11 +46,8 @@ enum {
 
 typedef uint32_t block_ref;
 
-/* One thread's counts for one series. The span stack is used only in a span's unlabelled series. */
-struct series_block {
-	struct span_stack span_stack;
-	uint32_t series;
-	block_ref deep_frames;
+/* Those of one series: a thread's own, or the common ones. */
+struct series_counts {
 	block_ref octaves[OCTAVE_COUNT];
 	/* An array like that one. */
 	block_ref poll_octaves;
@@ -48,6 +55,34 @@ struct series_block {
 	struct counters counters;
 };
 
+/* What one thread has of one series. The span stack is used only in a span's unlabelled series. */
+struct series_block {
+	struct span_stack span_stack;
+	uint64_t in_flight;
+	uint32_t series;
+	/* Its own `struct series_counts`. */
+	block_ref counts;
+	/* How often it has added to the common counts, since it last got a block of its own. */
+	uint32_t common_uses;
+	/* Arrays of frames, indexed by deep_slot. Each holds those that the one before cannot. */
+	block_ref deep_frames[DEEP_TIERS];
+};
+
+_Static_assert(sizeof(struct series_block) == BLOCK_ALIGNMENT, "there may be millions");
+
+SHARED uint32_t frames_in_tier(uint32_t tier)
+{
+	return FIRST_TIER_FRAMES << 3 * tier;
+}
+
+SHARED uint32_t tier_of_slot(uint32_t slot)
+{
+	return (slot >= frames_in_tier(0)) + (slot >= frames_in_tier(1));
+}
+
+_Static_assert(FIRST_TIER_FRAMES << 3 * (DEEP_TIERS - 1) == MAX_DEPTH, "the last holds any slot");
+
+/* Refs to a thread's `struct series_block`, or to the common `struct series_counts`. */
 struct series_page {
 	block_ref series[SERIES_IN_A_PAGE];
 };
@@ -61,8 +96,9 @@ struct thread_slot {
 	/* The number of the process that has it, or 0. */
 	uint32_t process;
 	block_ref block;
-	/* Only while recording. */
+	/* Only while recording. The capacity is set first, and once. */
 	block_ref ring;
+	uint32_t ring_capacity;
 	/* How many threads have had it. */
 	uint32_t tenancies;
 	union {
@@ -171,6 +207,8 @@ struct shared_memory {
 	uint32_t has_begun;
 	/* A `struct call_tracking`, if calls are tracked. */
 	block_ref tracking;
+	/* How large the arena may grow. With 0, no block is made. */
+	uint64_t room_bytes;
 
 	/* A bit for each span that is no longer timed. */
 	uint8_t shed_spans[MAX_SPANS / 8];
@@ -179,6 +217,10 @@ struct shared_memory {
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));
+	/* The part of that which is threads' own counts. */
+	uint64_t own_counts_bytes;
+	/* A block that was needed has found no room. */
+	uint32_t has_run_out;
 	uint32_t processes_used;
 	uint32_t threads_used;
 	uint32_t notices_lost;
@@ -190,6 +232,7 @@ struct shared_memory {
 	struct notice notices[MAX_NOTICES];
 	struct process_slot processes[MAX_AGENT_PROCESSES];
 	struct thread_slot threads[MAX_AGENT_THREADS];
+	block_ref common_pages[MAX_SERIES / SERIES_IN_A_PAGE];
 	block_ref key_buckets[KEY_BUCKETS];
 	/*
 	 * For threads that found no room for a block. Shared, so written atomically. In a run
@@ -198,6 +241,9 @@ struct shared_memory {
 	struct counters spare_counters[3 * SPANS_WITH_SPARE_COUNTERS + MAX_LABELS];
 	struct label_table labels;
 } __attribute__((aligned(BLOCK_ALIGNMENT)));
+
+_Static_assert(offsetof(struct shared_memory, shed_spans) <= 4096,
+	       "the settings are never emptied");
 
 SHARED size_t arena_start(bool is_labelled)
 {

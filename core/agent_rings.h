@@ -16,6 +16,8 @@ enum {
 	MAX_RINGS = LARGE_RINGS + 4096,
 	ITEMS_AHEAD = 64,
 	SMALL_RING_ITEMS = 1 << 14,
+	/* Where memory is short. */
+	LEAST_RING_ITEMS = 1 << 10,
 	/* A stamp is the low bits of the time, then the lap's parity, then the kind. */
 	STAMP_TIME_SHIFT = 8,
 	STAMP_LAP = 0x80,
@@ -62,6 +64,9 @@ struct ring_item {
 	uint64_t stamp;
 };
 
+/* Positions are negative, as signed numbers, so that a ring that was emptied has no room. */
+#define FIRST_RING_POSITION (UINT64_C(1) << 63)
+
 struct ring {
 	uint64_t head;
 	uint64_t lost;
@@ -75,15 +80,9 @@ SHARED bool role_needs_extra(enum site_role role)
 	return role != ROLE_START && role != ROLE_FUTURE_START && role != ROLE_INSTANT;
 }
 
-/* `index` is that of the thread's slot. */
-SHARED uint64_t ring_capacity(uint32_t index)
+SHARED size_t ring_bytes(uint64_t capacity)
 {
-	return index < LARGE_RINGS ? LARGE_RING_ITEMS : SMALL_RING_ITEMS;
-}
-
-SHARED size_t ring_bytes(uint32_t index)
-{
-	return sizeof(struct ring) + ring_capacity(index) * sizeof(struct ring_item);
+	return sizeof(struct ring) + capacity * sizeof(struct ring_item);
 }
 
 SHARED uint64_t lap_bit(uint64_t position, uint64_t capacity)

@@ -20,7 +20,15 @@ SHARED void frame_discard(struct hit *hit, const struct frame *frame, enum count
 	hit_forget(hit, frame);
 }
 
-/* For a thread that is gone. Leaves the span stack empty. */
+SHARED void frames_abandon(struct hit *hit, struct frame *frames, uint32_t count)
+{
+	for (uint32_t i = 0; frames && i < count; i++) {
+		frame_discard(hit, &frames[i], COUNT_ABANDONED);
+		frames[i].state = FRAME_EMPTY;
+	}
+}
+
+/* For a thread that is gone. Leaves the span stack empty. `deep` may be NULL. */
 SHARED void span_stack_abandon(struct hit *hit, struct span_stack *span_stack,
 			       struct deep_frames *deep)
 {

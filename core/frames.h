@@ -55,10 +55,10 @@ struct deep_frames {
 	struct frame at[MAX_DEPTH];
 };
 
-SHARED struct frame *deep_frame_at(struct deep_frames *deep, uint64_t depth)
+SHARED uint64_t deep_slot(uint64_t depth)
 {
 	uint64_t slot = depth < OUTER_FRAMES ? depth : OUTER_FRAMES + depth % RING_FRAMES;
 
 	OPAQUE(slot);
-	return &deep->at[slot % MAX_DEPTH];
+	return slot % MAX_DEPTH;
 }

@@ -36,7 +36,8 @@ SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span);
 
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
-SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create);
+/* For a depth from 1 up. */
+SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t depth, bool create);
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create);
 SHARED const struct span_names *hit_names(struct hit *hit);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
@@ -47,6 +48,9 @@ SHARED void hit_uses_keys(struct hit *hit);
 SHARED struct label_table *hit_labels(struct hit *hit);
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave);
 SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave);
+/* For a duration to which those gave no octave: counts it elsewhere, or as dropped. */
+SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll,
+			       uint64_t duration_ns);
 
 /* Adds to a field of an octave, safely against whatever else may write that octave. */
 SHARED void hit_add(uint64_t *field, uint64_t amount);

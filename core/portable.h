@@ -30,6 +30,19 @@ SHARED bool compare_and_swap(uint64_t *place, uint64_t expected, uint64_t wanted
 	return __sync_val_compare_and_swap(place, expected, wanted) == expected;
 }
 
+SHARED void raise_to(uint64_t *highest, uint64_t value)
+{
+	if (LIKELY(LOAD_ONCE(*highest) >= value))
+		return;
+	/* BPF needs a bound. Each failed round means that another call set a new record. */
+	for (uint32_t round = 0; round < 16; round++) {
+		uint64_t seen = LOAD_ONCE(*highest);
+
+		if (seen >= value || compare_and_swap(highest, seen, value))
+			return;
+	}
+}
+
 /* Stores `value` after every earlier write. */
 SHARED void publish(uint64_t *place, uint64_t value)
 {

@@ -12,19 +12,6 @@
 #include "core/discard.h"
 #include "core/values.h"
 
-SHARED void raise_to(uint64_t *highest, uint64_t value)
-{
-	if (LIKELY(LOAD_ONCE(*highest) >= value))
-		return;
-	/* BPF needs a bound. Each failed round means that another call set a new record. */
-	for (uint32_t round = 0; round < 16; round++) {
-		uint64_t seen = LOAD_ONCE(*highest);
-
-		if (seen >= value || compare_and_swap(highest, seen, value))
-			return;
-	}
-}
-
 SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
 {
 	uint32_t octave_number = bucket_octave(duration_ns);
@@ -34,7 +21,7 @@ SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_
 
 	OPAQUE(slot);
 	if (!octave || slot >= OCTAVE_SLOTS) {
-		hit_count(hit, series, COUNT_DROPPED, 1);
+		hit_without_octave(hit, series, is_poll, duration_ns);
 		return;
 	}
 	raise_to(&octave->max_ns, duration_ns);
@@ -47,12 +34,7 @@ SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_
 SHARED struct frame *span_stack_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span,
 				      uint64_t depth, bool create)
 {
-	if (depth == 0)
-		return &span_stack->outermost;
-
-	struct deep_frames *deep = hit_deep_frames(hit, span, create);
-
-	return deep ? deep_frame_at(deep, depth) : NULL;
+	return depth == 0 ? &span_stack->outermost : hit_deep_frame(hit, span, depth, create);
 }
 
 /* The two functions that store a frame read the clock last, to keep their own cost out. */

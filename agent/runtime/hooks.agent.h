@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "agent/machine/stub.h"
+#include "agent/runtime/counts.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/tracking.h"
 #include "core/hooks.h"
@@ -275,14 +276,29 @@ SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool cr
 	return block ? &block->span_stack : NULL;
 }
 
-SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create)
+SHARED struct frame *deep_frames_in(struct hit *hit, struct series_block *block, uint32_t tier,
+				    bool create)
 {
+	return follow_ref(hit, &block->deep_frames[tier],
+			  frames_in_tier(tier) * sizeof(struct frame), create);
+}
+
+SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t depth, bool create)
+{
+	/* Stands for each call that found no room, so that its end still finds it. Always empty. */
+	static struct frame dropped;
 	struct series_block *block = series_block(hit, span, create);
+	uint32_t slot = (uint32_t)deep_slot(depth);
 
 	if (hit->is_simple)
 		__builtin_unreachable();
-	return block ? follow_ref(hit, &block->deep_frames, sizeof(struct deep_frames), create)
-		     : NULL;
+
+	struct frame *frames =
+		block ? deep_frames_in(hit, block, tier_of_slot(slot), create) : NULL;
+
+	if (LIKELY(frames))
+		return &frames[slot];
+	return create ? NULL : &dropped;
 }
 
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
@@ -349,18 +365,23 @@ SHARED struct label_table *hit_labels(struct hit *hit)
 
 SHARED struct octave *hit_octave(struct hit *hit, uint32_t series, uint32_t octave)
 {
-	struct series_block *block = series_block(hit, series, true);
+	struct series_counts *counts = own_counts(series_block(hit, series, true));
 
-	return block ? follow_ref(hit, &block->octaves[octave], sizeof(struct octave), true) : NULL;
+	return counts ? follow_ref(hit, &counts->octaves[octave], 0, false) : NULL;
 }
 
 SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave)
 {
-	struct series_block *block = series_block(hit, series, true);
-	block_ref *octaves =
-		block ? follow_ref(hit, &block->poll_octaves, sizeof(block->octaves), true) : NULL;
+	struct series_counts *counts = own_counts(series_block(hit, series, true));
+	block_ref *octaves = counts ? follow_ref(hit, &counts->poll_octaves, 0, false) : NULL;
 
-	return octaves ? follow_ref(hit, &octaves[octave], sizeof(struct octave), true) : NULL;
+	return octaves ? follow_ref(hit, &octaves[octave], 0, false) : NULL;
+}
+
+SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
+{
+	/* The search for the octave has just looked the series up. */
+	add_duration_slowly(hit->block, series, is_poll, duration_ns);
 }
 
 SHARED void hit_add(uint64_t *field, uint64_t amount)
@@ -371,11 +392,14 @@ SHARED void hit_add(uint64_t *field, uint64_t amount)
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
 	struct series_block *block = series_block(hit, series, true);
+	struct series_counts *counts = counter == COUNT_IN_FLIGHT ? NULL : own_counts(block);
 
-	if (LIKELY(block))
-		hit_add(&block->counters.of[counter], (uint64_t)change);
+	if (counter == COUNT_IN_FLIGHT && LIKELY(block))
+		hit_add(&block->in_flight, (uint64_t)change);
+	else if (counts)
+		hit_add(&counts->counters.of[counter], (uint64_t)change);
 	else
-		count_without_block(series, counter, change);
+		count_slowly(block, series, counter, change);
 }
 
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,

@@ -39,28 +39,41 @@ bool view_reaches(uint64_t end)
 	return end <= view_bytes(LOAD_ONCE(runtime.view)) || grow_view(end);
 }
 
-void *allocate_block(block_ref *ref, size_t size)
+SHARED uint64_t room_after(uint64_t offset, enum block_use use)
 {
-	uint64_t *used = &runtime.shared->bytes_used;
-	uint64_t padded = (size + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
-	uint64_t offset;
+	uint64_t start = arena_start(runtime.settings.is_labelled);
+	uint64_t room = LOAD_ONCE(runtime.shared->room_bytes);
+	uint64_t end = start + (use == FOR_COMMON_COUNTS ? room : room - room / 8);
 
-	do {
-		offset = LOAD_ONCE(*used);
-		if (!view_reaches(offset + padded))
-			return NULL;
-	} while (!compare_and_swap(used, offset, offset + padded));
-	__sync_bool_compare_and_swap(ref, 0, (block_ref)offset);
-	return find_or_allocate_block(ref, size);
+	/* An offset in the header comes from a page that was emptied. */
+	return offset >= start && offset < end ? end - offset : 0;
 }
 
-void *find_or_allocate_block(block_ref *ref, size_t size)
+uint64_t room_left(void)
 {
-	block_ref offset = LOAD_ONCE(*ref);
+	return room_after(LOAD_ONCE(runtime.shared->bytes_used), FOR_HITS);
+}
 
-	if (!offset)
-		return allocate_block(ref, size);
-	return view_reaches(offset + size) ? view_start() + offset : NULL;
+void *find_or_allocate(block_ref *ref, size_t size, enum block_use use)
+{
+	size = (size + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
+	for (;;) {
+		block_ref found = LOAD_ONCE(*ref);
+		uint64_t offset = found ?: LOAD_ONCE(runtime.shared->bytes_used);
+
+		if (!found && room_after(offset, use) < size)
+			break;
+		if (!view_reaches(offset + size))
+			return NULL;
+		if (found)
+			return view_start() + found;
+		if (compare_and_swap(&runtime.shared->bytes_used, offset, offset + size) &&
+		    __sync_bool_compare_and_swap(ref, 0, (block_ref)offset) && use == FOR_SPEED)
+			__sync_fetch_and_add(&runtime.shared->own_counts_bytes, size);
+	}
+	if (use != FOR_SPEED && !LOAD_ONCE(runtime.shared->has_run_out))
+		runtime.shared->has_run_out = true;
+	return NULL;
 }
 
 void post_notice(enum notice_kind kind, const char *text)

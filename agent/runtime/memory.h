@@ -20,10 +20,35 @@ SHARED uint64_t view_bytes(uintptr_t view)
 /* Whether the view reaches this far, once it has grown if it could. */
 bool view_reaches(uint64_t end);
 
-/* Sets `*ref` to a zeroed block, unless another got there first. NULL if out of room. */
-void *allocate_block(block_ref *ref, size_t size);
-/* The same for a ref that another process may have set. */
-void *find_or_allocate_block(block_ref *ref, size_t size);
+/* What a block is for. That decides how much of the room it may take. */
+enum block_use {
+	/* The last eighth is kept for these, so that what is dropped can still be counted. */
+	FOR_COMMON_COUNTS,
+	FOR_HITS,
+	/* Nothing is lost without it. */
+	FOR_SPEED,
+};
+
+/* How many bytes are left for blocks that are not common counts. */
+uint64_t room_left(void);
+
+/* Sets `*ref` to a zeroed block, unless it is set, as by another process. NULL if out of room. */
+void *find_or_allocate(block_ref *ref, size_t size, enum block_use use);
+
+SHARED void *find_or_allocate_block(block_ref *ref, size_t size)
+{
+	return find_or_allocate(ref, size, FOR_HITS);
+}
+
+/* The same, with no call for a block that is in view. */
+SHARED void *reach_block(block_ref *ref, size_t size, enum block_use use)
+{
+	block_ref offset = LOAD_ONCE(*ref);
+
+	return LIKELY(offset && offset + size <= view_bytes(LOAD_ONCE(runtime.view)))
+		       ? view_start() + offset
+		       : find_or_allocate(ref, size, use);
+}
 
 /* Has rust_perf report a gap. The end of a long text is kept. */
 void post_notice(enum notice_kind kind, const char *text);

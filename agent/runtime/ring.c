@@ -14,6 +14,34 @@ enum {
 	MAX_NAPS = 20000,
 };
 
+/* Each ring takes a smaller part of the room that is left, so that later threads get one too. */
+static uint32_t choose_capacity(uint32_t index)
+{
+	uint32_t capacity = index < LARGE_RINGS ? LARGE_RING_ITEMS : SMALL_RING_ITEMS;
+	uint64_t most_bytes = room_left() / (16 + 2 * index);
+
+	while (capacity > LEAST_RING_ITEMS && ring_bytes(capacity) > most_bytes)
+		capacity /= 2;
+	return capacity;
+}
+
+static struct ring *find_ring(struct thread_state *thread, uint32_t index)
+{
+	uint32_t chosen = choose_capacity(index);
+
+	thread->ring.capacity =
+		__sync_val_compare_and_swap(&thread->slot->ring_capacity, 0, chosen) ?: chosen;
+
+	struct ring *ring =
+		find_or_allocate_block(&thread->slot->ring, ring_bytes(thread->ring.capacity));
+
+	if (ring) {
+		compare_and_swap(&ring->tail, 0, FIRST_RING_POSITION);
+		compare_and_swap(&ring->head, 0, FIRST_RING_POSITION);
+	}
+	return ring;
+}
+
 static void open_ring(struct thread_state *thread)
 {
 	if (!has_slot(thread))
@@ -23,10 +51,7 @@ static void open_ring(struct thread_state *thread)
 
 	thread->ring.limit = 0;
 	COMPILER_BARRIER();
-	thread->ring.shared =
-		index < MAX_RINGS ? find_or_allocate_block(&thread->slot->ring, ring_bytes(index))
-				  : NULL;
-	thread->ring.capacity = ring_capacity(index);
+	thread->ring.shared = index < MAX_RINGS ? find_ring(thread, index) : NULL;
 	thread->ring.name[0] = thread->ring.name[1] = 0;
 	thread->ring.is_introduced = thread->ring.is_dropping = false;
 	COMPILER_BARRIER();

@@ -8,7 +8,8 @@
 SHARED bool ring_has_room(struct thread_state *thread)
 {
 	return LIKELY(thread->ring.generation == runtime.identity->generation &&
-		      thread->ring.limit && thread->ring.shared->head < thread->ring.limit);
+		      thread->ring.limit &&
+		      (int64_t)thread->ring.shared->head < (int64_t)thread->ring.limit);
 }
 
 /* Whether the caller is a child that runs beside the thread. Its hits are a gap, which this posts.

@@ -32,22 +32,30 @@ site_handler *runtime_handler_for(const struct hook *hook)
 	return runtime.handler_for_call ? runtime.handler_for_call(hook) : on_idle_site;
 }
 
+SHARED void abandon_block(struct hit *hit, struct series_block *block)
+{
+	for (uint32_t tier = 0; block->span_stack.depth > 1 && tier < DEEP_TIERS; tier++)
+		frames_abandon(hit, deep_frames_in(hit, block, tier, false), frames_in_tier(tier));
+	span_stack_abandon(hit, &block->span_stack, NULL);
+}
+
 void runtime_leave_thread(struct thread_state *thread)
 {
 	struct hit hit = {thread, .has_query = true};
 	struct thread_slot *slot = thread->slot;
 
-	if (!has_slot(thread) || !thread->block)
+	/* Once the run is over, this would only bring emptied pages back. */
+	if (!has_slot(thread) || !thread->block ||
+	    !(LOAD_ONCE(runtime.shared->tracer) & FUTEX_TID_MASK))
 		return;
 	ring_close(thread);
 	for (uint32_t page = 0; page < MAX_SPANS / SERIES_IN_A_PAGE; page++) {
 		for (uint32_t i = 0; thread->block->pages[page] && i < SERIES_IN_A_PAGE; i++) {
-			uint32_t span = page * SERIES_IN_A_PAGE + i;
-			struct span_stack *span_stack = hit_span_stack(&hit, span, false);
+			struct series_block *block =
+				series_block(&hit, page * SERIES_IN_A_PAGE + i, false);
 
-			if (span_stack && span_stack->depth > 0)
-				span_stack_abandon(&hit, span_stack,
-						   hit_deep_frames(&hit, span, false));
+			if (block && block->span_stack.depth > 0)
+				abandon_block(&hit, block);
 		}
 	}
 	/* A signal handler from here on takes another slot. */

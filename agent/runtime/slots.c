@@ -84,7 +84,8 @@ static struct thread_slot *claim_thread_slot(void)
 		mark_used(&shared->threads_used, index);
 		/* The blocks of its earlier owners may lie anywhere. */
 		if (slot->block ? view_reaches(LOAD_ONCE(shared->bytes_used))
-				: allocate_block(&slot->block, sizeof(struct thread_block)) != NULL)
+				: find_or_allocate_block(&slot->block,
+							 sizeof(struct thread_block)) != NULL)
 			return slot;
 		__atomic_store_n(&slot->process, 0, __ATOMIC_RELEASE);
 		break;
@@ -146,26 +147,14 @@ uint32_t thread_id(struct thread_state *thread)
 	return thread->tid = tid > 0 ? (uint32_t)tid : MADE_UP_TIDS + thread_slot_index(thread);
 }
 
-SLOW_PATH void count_without_block(uint32_t series, enum counter counter, int64_t change)
-{
-	static bool was_lost;
-	uint32_t place = series_place(series, SPANS_WITH_SPARE_COUNTERS);
-
-	if (place == UINT32_MAX)
-		post_notice_once(&was_lost, NOTICE_NO_MEMORY);
-	else
-		__sync_fetch_and_add(&runtime.shared->spare_counters[place].of[counter],
-				     (uint64_t)change);
-}
-
 SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size)
 {
 	return find_or_allocate_block(ref, size);
 }
 
-static void *block_at(block_ref *ref, size_t size, bool create)
+SHARED void *block_at(block_ref *ref, size_t size, bool create)
 {
-	return create || LOAD_ONCE(*ref) ? find_or_allocate_block(ref, size) : NULL;
+	return create || LOAD_ONCE(*ref) ? reach_block(ref, size, FOR_HITS) : NULL;
 }
 
 SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint32_t series,

@@ -26,7 +26,6 @@ SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint3
 					      bool create);
 /* Makes the bucket the thread's, unless a thread that still has its slot owns it. */
 SLOW_PATH void adopt_if_ownerless(const struct thread_state *thread, struct owned_bucket *bucket);
-SLOW_PATH void count_without_block(uint32_t series, enum counter counter, int64_t change);
 SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size);
 
 /* `thread` is the calling one. */

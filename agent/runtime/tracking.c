@@ -3,12 +3,7 @@
 
 SHARED void *find_block(void *unused, block_ref *ref, size_t size, bool create)
 {
-	block_ref offset = LOAD_ONCE(*ref);
-
-	/* Another process may have made it. */
-	if (LIKELY(offset && offset + size <= view_bytes(LOAD_ONCE(runtime.view))))
-		return view_start() + offset;
-	return offset || create ? find_or_allocate_block(ref, size) : NULL;
+	return create || LOAD_ONCE(*ref) ? reach_block(ref, size, FOR_HITS) : NULL;
 }
 
 SHARED struct call_tracking *own_tracking(void)
@@ -205,13 +200,24 @@ static void count_allocations(struct hit *hit, const struct allocation_counts *b
 			      uint32_t series)
 {
 	struct series_block *block = series_block(hit, series, true);
+	struct series_counts *counts =
+		before ? own_counts(block) ?: counts_to_use(block, series) : NULL;
 
-	if (!before || !block) {
+	if (!counts) {
 		__sync_fetch_and_add(&own_tracking()->unweighed_count, 1);
 		return;
 	}
-	hit_add(&block->allocated.count, hit->thread->allocated.count - before->count);
-	hit_add(&block->allocated.bytes, hit->thread->allocated.bytes - before->bytes);
+
+	uint64_t count = hit->thread->allocated.count - before->count;
+	uint64_t bytes = hit->thread->allocated.bytes - before->bytes;
+
+	if (LIKELY(counts == own_counts(block))) {
+		hit_add(&counts->allocated.count, count);
+		hit_add(&counts->allocated.bytes, bytes);
+	} else {
+		__sync_fetch_and_add(&counts->allocated.count, count);
+		__sync_fetch_and_add(&counts->allocated.bytes, bytes);
+	}
 }
 
 SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,

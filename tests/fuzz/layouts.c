@@ -41,8 +41,9 @@ static void spoil_memory(struct shared_memory *shared, const struct input *input
 	shared->threads_used = 2;
 	shared->threads[0].block = sizeof(*shared);
 	shared->threads[0].ring = (block_ref)((char *)ring - (char *)shared);
-	shared->bytes_used = shared->threads[0].ring + ring_bytes(0);
-	ring->head = 64;
+	shared->bytes_used = shared->threads[0].ring + ring_bytes(LARGE_RING_ITEMS);
+	shared->threads[0].ring_capacity = LARGE_RING_ITEMS;
+	ring->head = FIRST_RING_POSITION + 64;
 	spoil_parts(parts, COUNT_OF(parts), sizeof(*shared), input);
 	/* More would only touch empty pages. */
 	shared->threads_used %= 64;

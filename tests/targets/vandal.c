@@ -18,7 +18,7 @@ static void spoil_ring(struct ring *ring, unsigned seed)
 			(uint64_t)(rand_r(&seed) % 3) << 32 | (uint64_t)rand_r(&seed) % 4,
 			(uint64_t)rand_r(&seed) << STAMP_TIME_SHIFT | (uint64_t)rand_r(&seed) % 16,
 		};
-	__atomic_store_n(&ring->head, SPOILED_ITEMS, __ATOMIC_RELEASE);
+	__atomic_store_n(&ring->head, FIRST_RING_POSITION + SPOILED_ITEMS, __ATOMIC_RELEASE);
 }
 
 int main(int argc, char **argv)

@@ -44,7 +44,8 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number) { return hit->key
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared) { return false; }
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared) { *to = '\0'; return -1; }
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create) { return &hit->span_stacks[span]; }
-SHARED struct deep_frames *hit_deep_frames(struct hit *hit, uint32_t span, bool create) { return hit->is_out_of_room ? NULL : &hit->deep[span]; }
+SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t depth, bool create) { return hit->is_out_of_room ? NULL : &hit->deep[span].at[deep_slot(depth)]; }
+SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns) {}
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index) { return &hit->buckets[index]; }
 SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket) { return key_claim_free(bucket, 0); }
 SHARED void hit_uses_keys(struct hit *hit) {}

@@ -4,8 +4,29 @@
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/inproc.h"
+#include "engine/inproc/memory_keeper.h"
 
-struct family *family_new(struct families *families, unsigned seat, int memory_fd,
+static void share_room(const struct families *families)
+{
+	VEC(struct agent_memory *) memories = {0};
+
+	VEC_FOR (family, families->list)
+		*VEC_ADD(memories) = (*family)->memory;
+	agent_room_share(memories.items, memories.count);
+	VEC_FREE(memories);
+}
+
+static void measure_room(struct families *families)
+{
+	int64_t start_ns = monotonic_ns();
+
+	VEC_FOR (family, families->list)
+		agent_room_measure((*family)->memory);
+	share_room(families);
+	families->room_ns = agent_room_next_ns(start_ns);
+}
+
+struct family *family_new(struct families *families, pid_t pid, unsigned seat, int memory_fd,
 			  struct error *err)
 {
 	struct agent_memory *memory =
@@ -24,6 +45,9 @@ struct family *family_new(struct families *families, unsigned seat, int memory_f
 	struct family *family = *VEC_ADD(families->list) = NEW(struct family);
 
 	*family = (struct family){memory, status.st_ino, .seat = seat};
+	memory_keeper_entrust(memory->fd);
+	agent_room_add_process(memory, pid);
+	share_room(families);
 	if (families->calls.recorder)
 		family->rings =
 			agent_rings_new(memory, &families->clock, &families->calls, families->spans,
@@ -73,6 +97,8 @@ void families_keep_up(struct families *families)
 		family_free(family);
 		VEC_REMOVE(families->list, i);
 	}
+	if (monotonic_ns() >= families->room_ns)
+		measure_room(families);
 }
 
 bool families_drain(struct families *families, bool is_final)

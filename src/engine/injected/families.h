@@ -18,8 +18,6 @@ struct family {
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	size_t member_count;
-	/* A thread of one that was left may still touch the memory. */
-	bool is_restless;
 };
 
 /* Set the first three fields. */
@@ -33,6 +31,8 @@ struct families {
 	struct agent_tracking tracking;
 	VEC(struct family *) list;
 	uint32_t founded;
+	/* When their headroom is next read. */
+	int64_t room_ns;
 	/* What those that have ended counted. */
 	struct snapshot departed;
 };
@@ -40,13 +40,14 @@ struct families {
 /* The kernel tells no more of them of our death. */
 enum { MAX_FAMILIES = 2000 };
 
-/* Takes the descriptor of its empty memory. */
-struct family *family_new(struct families *families, unsigned seat, int memory_fd,
+/* Takes the descriptor of its empty memory. `pid` is its first process. */
+struct family *family_new(struct families *families, pid_t pid, unsigned seat, int memory_fd,
 			  struct error *err);
 /* The one whose memory is among the mappings, or NULL. */
 struct family *family_of(const struct families *families, const mapping_list *mappings);
 
-/* Refines the clock, reports notices, and folds those with no member left into `departed`. */
+/* Refines the clock and the room, reports notices, and folds those with no member left into
+ * `departed`. */
 void families_keep_up(struct families *families);
 /* For a recording. Returns whether it should be called again at once. */
 bool families_drain(struct families *families, bool is_final);

@@ -450,9 +450,6 @@ static void free_engine(struct engine *base)
 	VEC_FOR (member, engine->members)
 		member_free(*member);
 	VEC_FREE(engine->members);
-	VEC_FOR (family, engine->families.list)
-		if (!(*family)->is_restless)
-			agent_memory_empty((*family)->memory);
 	families_free(&engine->families);
 	attendance_free(&engine->attendance);
 	VEC_FOR (watch, engine->watches)

@@ -42,6 +42,7 @@ static void join(struct member *member, struct family *family)
 	if (!family)
 		return;
 	family->member_count++;
+	agent_room_note_process(family->memory, member->pid);
 	if (member->own_pid != member->pid)
 		*int_map_place(&family->memory->our_pids, (uint64_t)member->own_pid) =
 			(uint64_t)member->pid;
@@ -135,7 +136,7 @@ static int enter(struct member *member, const struct process *process,
 		attendance->is_waiting |= seating.is_too_early && is_starting(process);
 		return seating.is_too_early && is_starting(process) ? 0 : -1;
 	}
-	join(member, family_new(families, seating.seat, seating.memory_fd, err));
+	join(member, family_new(families, member->pid, seating.seat, seating.memory_fd, err));
 	if (!member->family)
 		return -1;
 	member->was_entered = true;
@@ -319,7 +320,6 @@ static int leave(void *context, struct error *err)
 
 	struct tidiness tidiness = tidy(residence);
 
-	member->family->is_restless |= !tidiness.is_quiet;
 	*err = tidiness.leftovers;
 	return *err->cause ? -1 : 0;
 }
@@ -331,12 +331,10 @@ void member_leave(struct member *member, struct messages *messages)
 	if (!member->family || !remote_is_current(&member->remote))
 		return;
 	if ((remote_lock(&member->remote, &err) != 0 || run_in_helper(leave, member, &err) != 0) &&
-	    remote_is_current(&member->remote)) {
-		member->family->is_restless = true;
+	    remote_is_current(&member->remote))
 		warn_user(messages,
 			  "idle patches stay in process %d until the next attach, since %s",
 			  member->pid, err.cause);
-	}
 	remote_unlock(&member->remote);
 	report_pauses(member, messages);
 }

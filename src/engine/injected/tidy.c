@@ -215,7 +215,7 @@ static void free_area(struct residence *residence, struct area_entry *entry)
 
 struct tidiness tidy(struct residence *residence)
 {
-	struct tidiness result = {.is_quiet = true};
+	struct tidiness result = {0};
 	unsigned dead_seats = 0;
 	bool calls_vdso = false;
 	bool has_draining = false;
@@ -229,8 +229,7 @@ struct tidiness tidy(struct residence *residence)
 		has_draining |= entry->state == AREA_DRAINING;
 	if (!dead_seats && !has_draining)
 		return result;
-	result.is_quiet = await_quiet(residence, calls_vdso);
-	if (!result.is_quiet)
+	if (!await_quiet(residence, calls_vdso))
 		return result;
 	/* A hit may have mapped more of the counts meanwhile. */
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);

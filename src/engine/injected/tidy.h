@@ -6,8 +6,6 @@
 struct tidiness {
 	/* Why some code is still patched. Its cause is empty if none is. */
 	struct error leftovers;
-	/* No thread can touch the counts of a seat that was left. */
-	bool is_quiet;
 };
 
 /*

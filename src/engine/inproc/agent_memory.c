@@ -11,6 +11,7 @@
 
 #include "core/agent_rings.h"
 #include "engine/inproc/inproc.h"
+#include "engine/inproc/memory_keeper.h"
 #include "process/proc.h"
 
 enum {
@@ -80,7 +81,7 @@ static size_t tracking_bytes(const struct hit_settings *settings)
 size_t agent_memory_first_view(const struct hit_settings *settings)
 {
 	return roundup(arena_start(settings->is_labelled) + FIRST_ARENA_BYTES +
-			       (settings->is_recording ? ring_bytes(0) : 0) +
+			       (settings->is_recording ? ring_bytes(LARGE_RING_ITEMS) : 0) +
 			       tracking_bytes(settings),
 		       VIEW_UNIT_BYTES);
 }
@@ -113,6 +114,8 @@ struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings 
 		return NULL;
 	}
 	madvise(shared, size, MADV_DONTDUMP);
+	/* A keeper that had it mapped would pass for a child of the target. */
+	madvise(shared, size, MADV_DONTFORK);
 	shared->settings = *settings;
 	shared->file_bytes = size;
 	shared->bytes_used = start;
@@ -145,23 +148,18 @@ void agent_memory_stop(struct agent_memory *memory)
 	__atomic_store_n(&memory->shared->tracer, 0, __ATOMIC_SEQ_CST);
 }
 
-void agent_memory_empty(struct agent_memory *memory)
-{
-	/* The first page tells a hit that it does not count. */
-	fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, getpagesize(),
-		  (off_t)memory->size);
-}
-
 void agent_memory_free(struct agent_memory *memory)
 {
 	struct robust_list *before = &robust_head.list;
 
-	agent_memory_stop(memory);
+	empty_agent_memory(memory->fd);
+	memory_keeper_forget(memory->fd);
 	while (before->next != robust_entry_of(memory))
 		before = before->next;
 	__atomic_store_n(&before->next, before->next->next, __ATOMIC_RELEASE);
 	munmap((char *)memory->shared - getpagesize(), (size_t)getpagesize() + memory->size);
 	close(memory->fd);
+	VEC_FREE(memory->room.pids);
 	int_map_free(&memory->reaped);
 	int_map_free(&memory->our_pids);
 	free(memory);
@@ -275,19 +273,48 @@ static void read_octaves(struct reading *reading, uint32_t series, const block_r
 	}
 }
 
+static void read_counts(struct reading *reading, uint32_t series, const block_ref *ref)
+{
+	const struct series_counts *counts =
+		agent_memory_block(reading->memory, ref, sizeof(*counts));
+
+	if (!counts || !spend(&reading->budget))
+		return;
+	read_octaves(reading, series, counts->octaves, 0);
+	read_octaves(
+		reading, series,
+		agent_memory_block(reading->memory, &counts->poll_octaves, sizeof(counts->octaves)),
+		FIRST_POLL_OCTAVE);
+	read_counters(reading, series, &counts->counters);
+	collector_add_allocations(reading->collector, series,
+				  (struct allocations){true, LOAD_ONCE(counts->allocated.count),
+						       LOAD_ONCE(counts->allocated.bytes)});
+}
+
 static void read_series(void *context, uint32_t series, struct series_block *block)
 {
 	struct reading *reading = context;
 
-	read_octaves(reading, series, block->octaves, 0);
-	read_octaves(
-		reading, series,
-		agent_memory_block(reading->memory, &block->poll_octaves, sizeof(block->octaves)),
-		FIRST_POLL_OCTAVE);
-	read_counters(reading, series, &block->counters);
-	collector_add_allocations(reading->collector, series,
-				  (struct allocations){true, LOAD_ONCE(block->allocated.count),
-						       LOAD_ONCE(block->allocated.bytes)});
+	read_counts(reading, series, &block->counts);
+
+	uint64_t in_flight = LOAD_ONCE(block->in_flight);
+
+	if (in_flight)
+		collector_add_counters(reading->collector, series,
+				       &(struct counters){{[COUNT_IN_FLIGHT] = in_flight}});
+}
+
+static void read_common_counts(struct reading *reading)
+{
+	for (uint32_t first = 0; first < MAX_SERIES; first += SERIES_IN_A_PAGE) {
+		const struct series_page *page = agent_memory_block(
+			reading->memory,
+			&reading->memory->shared->common_pages[first / SERIES_IN_A_PAGE],
+			sizeof(*page));
+
+		for (uint32_t i = 0; page && i < SERIES_IN_A_PAGE; i++)
+			read_counts(reading, first + i, &page->series[i]);
+	}
 }
 
 void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,
@@ -300,6 +327,7 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
 	uint64_t label_count = LOAD_ONCE(memory->labels->count);
 
+	read_common_counts(&reading);
 	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
 		agent_memory_each_series(memory, &shared->threads[i], MAX_SERIES, &reading.budget,
 					 read_series, &reading);

@@ -5,6 +5,7 @@
 
 #include "core/agent_tracking.h"
 #include "engine/collector.h"
+#include "engine/inproc/agent_room.h"
 
 struct agent_memory {
 	int fd;
@@ -22,6 +23,7 @@ struct agent_memory {
 	struct int_map reaped;
 	/* For processes in another PID namespace: our id by their own. */
 	struct int_map our_pids;
+	struct agent_room room;
 };
 
 struct agent_memory *agent_memory_new(const struct hit_settings *settings, struct error *err);
@@ -30,8 +32,7 @@ struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings 
 					struct error *err);
 size_t agent_memory_first_view(const struct hit_settings *settings);
 size_t agent_memory_largest_view(const struct hit_settings *settings);
-/* Gives its pages back, though processes still map it. No hit may be under way. */
-void agent_memory_empty(struct agent_memory *memory);
+/* Gives its pages back too, though processes may still map it. */
 void agent_memory_free(struct agent_memory *memory);
 
 /* Has the agents take a span's hooks out. */

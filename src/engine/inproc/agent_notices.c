@@ -94,6 +94,7 @@ void report_notices(struct agent_memory *memory, struct messages *messages)
 		report_notice(messages, kind, copy.pid <= INT32_MAX ? (pid_t)copy.pid : 0,
 			      copy.text);
 	}
+	agent_room_report(memory, messages);
 	if (LOAD_ONCE(shared->notices_lost))
 		report_gap(messages, (struct gap_place){0},
 			   "more files or processes are not timed than the agent could name");

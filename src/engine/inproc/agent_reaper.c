@@ -35,9 +35,12 @@ static void abandon_series(void *context, uint32_t series, struct series_block *
 {
 	struct hit *hit = context;
 
-	span_stack_abandon(
-		hit, &block->span_stack,
-		agent_memory_block(hit->memory, &block->deep_frames, sizeof(struct deep_frames)));
+	for (uint32_t tier = 0; block->span_stack.depth > 1 && tier < DEEP_TIERS; tier++)
+		frames_abandon(hit,
+			       agent_memory_block(hit->memory, &block->deep_frames[tier],
+						  frames_in_tier(tier) * sizeof(struct frame)),
+			       frames_in_tier(tier));
+	span_stack_abandon(hit, &block->span_stack, NULL);
 }
 
 static void abandon_keys(struct hit *hit, const bool *is_gone)

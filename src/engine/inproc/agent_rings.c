@@ -14,6 +14,7 @@ enum { ITEMS_AT_ONCE = 2048 };
 struct ring_reader {
 	/* NULL until its slot has one. */
 	struct ring *ring;
+	uint64_t capacity;
 	uint64_t tail;
 	uint64_t lost_seen;
 	uint64_t extra;
@@ -163,7 +164,7 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 	const struct tick_scale scale = rings->scale;
 	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
 	const struct int_map names = rings->calls->names;
-	uint64_t capacity = ring_capacity(index);
+	uint64_t capacity = rings->readers[index].capacity;
 	struct nester_run run;
 
 	if (!nester_begin_run(nester, end - tail, &run))
@@ -200,7 +201,7 @@ static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 	const struct ring_item *items = rings->readers[index].ring->items;
 	struct recorded_thread *thread =
 		recorder_find_thread(rings->calls->recorder, rings->first_key + index);
-	uint64_t capacity = ring_capacity(index);
+	uint64_t capacity = rings->readers[index].capacity;
 	uint64_t tail = rings->readers[index].tail;
 
 	for (; tail != end; tail++) {
@@ -226,7 +227,7 @@ static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, bool is_over)
 {
 	struct ring_reader *reader = &rings->readers[index];
-	uint64_t capacity = ring_capacity(index);
+	uint64_t capacity = rings->readers[index].capacity;
 
 	if (!reader->stalled_ns)
 		reader->stalled_ns = monotonic_ns();
@@ -254,7 +255,7 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 		__atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) == written;
 	uint64_t waiting = written - reader->tail;
 	uint64_t first = reader->tail;
-	uint64_t head = first + (waiting <= ring_capacity(index) ? waiting : 0);
+	uint64_t head = first + (waiting <= reader->capacity ? waiting : 0);
 
 	while (reader->tail != head) {
 		uint64_t before = reader->tail;
@@ -276,6 +277,19 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	return reader->tail - first;
 }
 
+static void find_ring(struct agent_rings *rings, uint32_t index)
+{
+	const struct thread_slot *slot = &rings->shared->threads[index];
+	struct ring_reader *reader = &rings->readers[index];
+
+	reader->capacity = LOAD_ONCE(slot->ring_capacity);
+	reader->tail = FIRST_RING_POSITION;
+	if (reader->capacity >= LEAST_RING_ITEMS && reader->capacity <= LARGE_RING_ITEMS &&
+	    powerof2(reader->capacity))
+		reader->ring = agent_memory_block(rings->memory, &slot->ring,
+						  ring_bytes(reader->capacity));
+}
+
 bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 {
 	uint32_t used = LOAD_ONCE(rings->shared->threads_used);
@@ -287,11 +301,9 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 		struct ring_reader *reader = &rings->readers[index];
 
 		if (!reader->ring)
-			reader->ring = agent_memory_block(rings->memory,
-							  &rings->shared->threads[index].ring,
-							  ring_bytes(index));
-		is_busy |= reader->ring &&
-			   drain_ring(rings, index, is_final) > ring_capacity(index) / 8;
+			find_ring(rings, index);
+		is_busy |=
+			reader->ring && drain_ring(rings, index, is_final) > reader->capacity / 8;
 	}
 	count_losses(rings, NULL, LOSS_TO_THREADS, &rings->shared->losses.to_threads,
 		     &rings->lost_seen[LOSS_TO_THREADS]);

@@ -23,6 +23,7 @@
 #include "engine/inproc/agent_tracking.h"
 #include "engine/inproc/heartbeat.h"
 #include "engine/inproc/hook_cost.h"
+#include "engine/inproc/memory_keeper.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
 #include "process/proc.h"
@@ -49,6 +50,7 @@ struct inproc_engine {
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
 	int64_t upkeep_ns;
+	int64_t room_ns;
 	/* When each id last joined. A child of a fork shows itself only at its first hit. */
 	struct int_map joined;
 	bool has_patched;
@@ -130,7 +132,9 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 
 	if (binary && engine->calls.patches_functions)
 		return call->request.is_executable
-			       ? agent_calls_patches(&engine->calls, binary, call->file)
+			       ? agent_room_admit_patches(
+					 agent_calls_patches(&engine->calls, binary, call->file),
+					 call->pid, binary->path, messages)
 			       : -1;
 	if (!binary || !binary->file || engine->base.successor)
 		return -1;
@@ -149,12 +153,14 @@ static int answer_with_patches(struct inproc_engine *engine, struct agent_call *
 	if (hand_over(engine, call, binary, &plan))
 		return -1;
 	report_unpatched_sites(messages, engine->spans, binary, &plan);
+	patches = agent_room_admit_patches(fcntl(patches, F_DUPFD_CLOEXEC, 0), call->pid,
+					   binary->path, messages);
 	if (patches < 0)
 		return -1;
 	engine->has_patched = engine->base.is_patching = true;
 	explain(messages, "patching %zu sites of %s in process %d", plan.sites.count, binary->path,
 		call->pid);
-	return fcntl(patches, F_DUPFD_CLOEXEC, 0);
+	return patches;
 }
 
 static int answer_with_call_plan(struct inproc_engine *engine, const struct agent_call *call)
@@ -216,6 +222,8 @@ static int answer(void *context, struct agent_call *call)
 	case REQUEST_JOIN:
 		*int_map_place(&engine->joined, (uint64_t)call->pid) = (uint64_t)monotonic_ns();
 		reap_earlier_program(engine->memory, call->pid);
+		agent_room_add_process(engine->memory, call->pid);
+		agent_room_share(&engine->memory, 1);
 		if (engine->tracking.source.tracker)
 			call_tracker_look_at_process(engine->tracking.source.tracker, call->pid);
 		call->reply.size_bytes = engine->memory->first_view_bytes;
@@ -248,6 +256,34 @@ static bool serve_calls(struct inproc_engine *engine)
 				  &(struct agent_handlers){answer, tell_of_miss, engine});
 }
 
+static void list_processes(struct engine *base, process_ids *pids)
+{
+	const struct shared_memory *shared = ((struct inproc_engine *)base)->memory->shared;
+	uint32_t used = LOAD_ONCE(shared->processes_used);
+
+	for (size_t i = 0; i < MIN(used, MAX_AGENT_PROCESSES); i++) {
+		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[i].pid);
+
+		if (pid > 0)
+			*VEC_ADD(*pids) = pid;
+	}
+}
+
+static void measure_room(struct inproc_engine *engine)
+{
+	int64_t start_ns = monotonic_ns();
+	process_ids pids = {0};
+
+	/* A child of a fork does not join, and may be in another cgroup by now. */
+	list_processes(&engine->base, &pids);
+	VEC_FOR (pid, pids)
+		agent_room_note_process(engine->memory, *pid);
+	VEC_FREE(pids);
+	agent_room_measure(engine->memory);
+	agent_room_share(&engine->memory, 1);
+	engine->room_ns = agent_room_next_ns(start_ns);
+}
+
 static int serve(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
@@ -258,6 +294,8 @@ static int serve(struct engine *base, struct error *err)
 	report_notices(engine->memory, engine->target->messages);
 	if (now_ns >= engine->upkeep_ns) {
 		reap_ended_processes(engine->memory);
+		if (now_ns >= engine->room_ns)
+			measure_room(engine);
 		agent_clock_refine(&engine->clock);
 		agent_clock_share(&engine->clock, engine->memory->shared);
 		binary_cache_prune(&engine->target->cache, NULL);
@@ -357,19 +395,6 @@ static size_t count_processes(struct engine *base)
 	for (size_t i = 0; i < MAX_AGENT_PROCESSES; i++)
 		count += LOAD_ONCE(shared->processes[i].pid) != 0;
 	return count;
-}
-
-static void list_processes(struct engine *base, process_ids *pids)
-{
-	const struct shared_memory *shared = ((struct inproc_engine *)base)->memory->shared;
-	uint32_t used = LOAD_ONCE(shared->processes_used);
-
-	for (size_t i = 0; i < MIN(used, MAX_AGENT_PROCESSES); i++) {
-		pid_t pid = (pid_t)LOAD_ONCE(shared->processes[i].pid);
-
-		if (pid > 0)
-			*VEC_ADD(*pids) = pid;
-	}
 }
 
 static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *site)
@@ -488,6 +513,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	if (target_fork_command(target, err) != 0)
 		return NULL;
 	engine->heartbeat = heartbeat_start(engine->memory->shared, engine->server->path);
+	memory_keeper_entrust(engine->memory->fd);
 	explain(target->messages, "the agent is %s, and its clock is the %s", agent_path,
 		agent_clock_name(&engine->clock));
 	base->fd = engine->server->epoll_fd;
