@@ -270,22 +270,34 @@ SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct
 	return true;
 }
 
+SHARED enum callee_news news_of_exit(enum function_exit exit)
+{
+	return exit == EXIT_RETURN	     ? CALLEE_RETURNS
+	       : exit == EXIT_UNKNOWN_CALLEE ? CALLEE_IS_LOST
+					     : CALLEE_JUMPS_ON;
+}
+
+/* The exit is unmatched if it belongs to none of them, nor to a call of the function itself. */
+SHARED void end_tail_callers(struct hit *hit, const struct site_spec *site, struct passage passage,
+			     enum callee_news news, bool is_matched, uint64_t now)
+{
+	if (passage.is_tail_callee)
+		is_matched |= tell_tail_callers(hit, site, passage.position, news, now);
+	if (!is_matched)
+		hit_count(hit, passage.span, COUNT_UNMATCHED, 1);
+}
+
 SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, struct passage passage,
 			     enum function_exit exit, uint64_t now)
 {
-	enum callee_news news = exit == EXIT_RETURN	      ? CALLEE_RETURNS
-				: exit == EXIT_UNKNOWN_CALLEE ? CALLEE_IS_LOST
-							      : CALLEE_JUMPS_ON;
+	enum callee_news news = news_of_exit(exit);
 
 	if (exit == EXIT_NONE)
 		return;
 
 	bool is_matched = passage.span == NO_SPAN || leave_function(hit, site, passage, exit, now);
 
-	if (passage.is_tail_callee)
-		is_matched |= tell_tail_callers(hit, site, passage.position, news, now);
-	if (!is_matched)
-		hit_count(hit, passage.span, COUNT_UNMATCHED, 1);
+	end_tail_callers(hit, site, passage, news, is_matched, now);
 }
 
 SHARED void on_function_site(struct hit *hit, const struct site_spec *site, uint32_t span)

@@ -95,45 +95,51 @@ static inline bool filter_is_in_bounds(const struct sock_filter *program, uint32
 }
 
 /* The program must be in bounds. */
-static inline uint32_t filter_verdict(const struct sock_filter *program,
-				      const struct seccomp_data *call)
+static inline uint32_t filter_run(const struct sock_filter *program,
+				  const struct seccomp_data *call, struct filter_state *state)
 {
-	struct filter_state state = {0};
-
+	/* It also checks that no word of the memory is read before it is written. */
+	state->accumulator = state->index = 0;
 	for (const struct sock_filter *step = program;; step++) {
-		uint32_t operand = BPF_SRC(step->code) == BPF_X ? state.index : step->k;
+		uint32_t operand = BPF_SRC(step->code) == BPF_X ? state->index : step->k;
 
 		switch (BPF_CLASS(step->code)) {
 		case BPF_LD:
-			state.accumulator = filter_load(step, &state, call);
+			state->accumulator = filter_load(step, state, call);
 			break;
 		case BPF_LDX:
-			state.index = filter_load(step, &state, call);
+			state->index = filter_load(step, state, call);
 			break;
 		case BPF_ST:
-			state.memory[step->k] = state.accumulator;
+			state->memory[step->k] = state->accumulator;
 			break;
 		case BPF_STX:
-			state.memory[step->k] = state.index;
+			state->memory[step->k] = state->index;
 			break;
 		case BPF_ALU:
 			if (BPF_OP(step->code) == BPF_DIV && operand == 0)
 				return SECCOMP_RET_KILL_THREAD;
-			state.accumulator =
-				filter_compute(BPF_OP(step->code), state.accumulator, operand);
+			state->accumulator =
+				filter_compute(BPF_OP(step->code), state->accumulator, operand);
 			break;
 		case BPF_JMP:
-			step += filter_jump_distance(step, state.accumulator, operand);
+			step += filter_jump_distance(step, state->accumulator, operand);
 			break;
 		case BPF_RET:
-			return BPF_RVAL(step->code) == BPF_A ? state.accumulator : step->k;
+			return BPF_RVAL(step->code) == BPF_A ? state->accumulator : step->k;
 		default:
 			if (BPF_MISCOP(step->code) == BPF_TAX)
-				state.index = state.accumulator;
+				state->index = state->accumulator;
 			else
-				state.accumulator = state.index;
+				state->accumulator = state->index;
 		}
 	}
+}
+
+static inline uint32_t filter_verdict(const struct sock_filter *program,
+				      const struct seccomp_data *call)
+{
+	return filter_run(program, call, &(struct filter_state){0});
 }
 
 /* Whether the process lives on after that verdict, and knows what became of the call. */

@@ -7,6 +7,7 @@ C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtar
 C_TARGETS += checked dropper spawner
 C_TARGETS += profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
 C_TARGETS += sandboxed
+C_TARGETS += crowd stack_use
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 

@@ -62,24 +62,24 @@ static bool is_open(const struct hook *hook)
 
 DEFINE_SITE_HANDLER(on_guard_hook, if (guard_applies(hook, registers)) run_guard(hook, registers));
 
-SLOW_PATH static void run_hook(struct hook *hook, const uint64_t *registers)
+OUT_OF_LINE static void run_hook(struct hook *hook, const uint64_t *registers)
 {
 	if (hook->is_idle || !is_open(hook))
 		return;
 	start();
 	if (hook->kind == HOOK_PROBE && site_of(hook)->spec.sort != SORT_PLAIN)
-		handle_any_future(hook, registers);
+		HANDLE_FULLY(handle_any_future, hook, registers);
 	else if (hook->kind == HOOK_PROBE)
-		handle_any_probe(site_of(hook), registers);
+		HANDLE_FULLY(handle_any_probe, hook, registers);
 	else if (hook->kind == HOOK_ALLOCATOR)
 		handle_allocator(hook, registers);
 	else if (hook->kind != HOOK_GUARD)
-		pass_any_function(hook, registers);
+		HANDLE_FULLY(pass_any_function, hook, registers);
 	else if (guard_applies(hook, registers))
 		run_guard(hook, registers);
 }
 
-SLOW_PATH static void choose_handler(struct hook *hook, const uint64_t *registers)
+SHARED void choose_handler(struct hook *hook, const uint64_t *registers)
 {
 	if (!is_open(hook))
 		return;
@@ -91,7 +91,7 @@ SLOW_PATH static void choose_handler(struct hook *hook, const uint64_t *register
 }
 
 /* It uses nothing of its own seat, which may have been left. */
-SLOW_PATH static void run_all_seats(const struct hook *host, const uint64_t *registers)
+SHARED void run_all_seats(const struct hook *host, const uint64_t *registers)
 {
 	for (size_t seat = 0; seat < MAX_SEATS; seat++) {
 		uint64_t hook = __atomic_load_n(&slot_of_hook(host)->hooks[seat], __ATOMIC_ACQUIRE);

@@ -66,7 +66,7 @@ SHARED void count_allocation(const struct hook *hook, const uint64_t *registers)
 	thread->last_allocation = now;
 }
 
-SLOW_PATH void handle_allocator(const struct hook *hook, const uint64_t *registers)
+OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers)
 {
 	count_allocation(hook, registers);
 }

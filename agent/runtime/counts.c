@@ -58,10 +58,16 @@ SHARED void add_to_counter(struct series_counts *counts, uint32_t series, enum c
 				     (uint64_t)change);
 }
 
+OUT_OF_LINE void count_without_own(struct series_block *block, uint32_t series,
+				   enum counter counter, int64_t change)
+{
+	add_to_counter(earned_counts(block) ?: common_counts(series), series, counter, change);
+}
+
 SLOW_PATH void count_slowly(struct series_block *block, uint32_t series, enum counter counter,
 			    int64_t change)
 {
-	add_to_counter(earned_counts(block) ?: common_counts(series), series, counter, change);
+	count_without_own(block, series, counter, change);
 }
 
 SHARED struct octave *octave_in(struct series_counts *counts, bool is_poll, uint32_t number,

@@ -24,6 +24,9 @@ SHARED struct series_counts *own_counts(const struct series_block *block)
 /* The common counts, or new ones of the block's own. NULL if out of room. */
 struct series_counts *counts_to_use(struct series_block *block, uint32_t series);
 
+OUT_OF_LINE void count_without_own(struct series_block *block, uint32_t series,
+				   enum counter counter, int64_t change);
+/* The same for a handler that saves few registers. */
 SLOW_PATH void count_slowly(struct series_block *block, uint32_t series, enum counter counter,
 			    int64_t change);
 SLOW_PATH void add_duration_slowly(struct series_block *block, uint32_t series, bool is_poll,

@@ -6,32 +6,30 @@
 /* Stands in for the spec of a hook that reads no argument. */
 static const struct site_spec plain_site = {.pairing = PAIR_BY_STACK};
 
-SLOW_PATH static void unwind_on(struct thread_state *thread, uint32_t span, uint32_t position,
-				uint32_t most)
+OUT_OF_LINE static void unwind_on(struct thread_state *thread, uint32_t span, uint32_t position,
+				  uint32_t most)
 {
 	while (most-- > 0 && !unwind_one(&(struct hit){thread, .has_query = true}, span, position))
 		continue;
 }
 
-SLOW_PATH static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame,
-			      bool is_handed_over)
+OUT_OF_LINE static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame,
+				bool is_handed_over)
 {
-	return park_frame(&(struct hit){thread, .has_query = true}, span, &frame, is_handed_over);
+	return park_frame(&(struct hit){.thread = thread}, span, &frame, is_handed_over);
 }
 
-SLOW_PATH static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
-				struct frame *frame)
+OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
+				  struct frame *frame)
 {
 	return unpark_frame(&(struct hit){thread, .has_query = true}, span, position, frame);
 }
 
-SLOW_PATH static bool tell_on(const struct hook *hook, const uint64_t *registers, uint32_t position,
-			      uint32_t way, enum callee_news news, uint64_t now)
+OUT_OF_LINE static bool tell_on(struct thread_state *thread, uint32_t position, uint32_t way,
+				enum callee_news news, uint64_t now)
 {
-	struct hit hit = full_hit(hook, registers);
-
-	return tell_tail_caller(&hit, hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site,
-				position, way, news, now);
+	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, position,
+				way, news, now);
 }
 
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most)
@@ -39,9 +37,11 @@ SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32
 	unwind_on(hit->thread, span, position, most);
 }
 
+/* Here and below: with a query the calls go deep, and one more frame would be too many. */
 SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
 {
-	return park_on(hit->thread, span, *frame, is_handed_over);
+	return hit->has_query ? park_frame(hit, span, frame, is_handed_over)
+			      : park_on(hit->thread, span, *frame, is_handed_over);
 }
 
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
@@ -58,7 +58,8 @@ SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct
 SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
 				 uint32_t way, enum callee_news news, uint64_t now)
 {
-	return tell_on(hit->hook, hit->registers, position, way, news, now);
+	return hit->has_query ? tell_tail_caller(hit, site, position, way, news, now)
+			      : tell_on(hit->thread, position, way, news, now);
 }
 
 SHARED struct passage passage_of(const struct hook *hook, const uint64_t *registers)
@@ -68,13 +69,14 @@ SHARED struct passage passage_of(const struct hook *hook, const uint64_t *regist
 				hook->is_tail_callee};
 }
 
+SHARED enum function_exit exit_of(struct hit *hit, const struct site_spec *site)
+{
+	return site->step.exit == EXIT_COMPUTED ? exit_taken(hit, &site->step) : hit->hook->exit;
+}
+
 SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 {
 	const struct hook *hook = hit->hook;
-
-	if (!is_timing(hook))
-		return;
-
 	uint64_t now = is_entry ? 0 : hit_now(hit);
 	struct passage passage = passage_of(hook, hit->registers);
 
@@ -83,17 +85,61 @@ SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 	if (is_entry)
 		on_function_entry(hit, site, passage);
 	else
-		on_function_exit(hit, site, passage,
-				 site->step.exit == EXIT_COMPUTED ? exit_taken(hit, &site->step)
-								  : hook->exit,
-				 now);
+		on_function_exit(hit, site, passage, exit_of(hit, site), now);
 }
 
-SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers)
+SHARED const struct site_spec *spec_of(const struct hook *hook)
 {
-	struct hit hit = full_hit(hook, registers);
+	return hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site;
+}
 
-	pass(&hit, hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site, hook->is_entry);
+OUT_OF_LINE static void enter_any_function(const struct hook *hook, const uint64_t *registers,
+					   struct thread_state *thread)
+{
+	struct hit hit = full_hit_on(thread, hook, registers);
+
+	pass(&hit, spec_of(hook), true);
+}
+
+OUT_OF_LINE static void end_any_tail_callers(const struct hook *hook, const uint64_t *registers,
+					     struct thread_state *thread, enum function_exit exit,
+					     bool is_matched, uint64_t now)
+{
+	struct hit hit = full_hit_on(thread, hook, registers);
+
+	end_tail_callers(&hit, spec_of(hook), passage_of(hook, registers), news_of_exit(exit),
+			 is_matched, now);
+}
+
+/* As on_function_exit. */
+OUT_OF_LINE static void leave_any_function(const struct hook *hook, const uint64_t *registers,
+					   struct thread_state *thread)
+{
+	struct hit hit = full_hit_on(thread, hook, registers);
+	uint64_t now = hit_now(&hit);
+	enum function_exit exit = exit_of(&hit, spec_of(hook));
+
+	if (!has_slot(thread))
+		take_thread_slot(thread);
+	if (exit == EXIT_NONE)
+		return;
+
+	bool is_matched =
+		hook->id == NO_SPAN ||
+		leave_function(&hit, spec_of(hook), passage_of(hook, registers), exit, now);
+
+	if (hook->is_tail_callee || !is_matched)
+		end_any_tail_callers(hook, registers, thread, exit, is_matched, now);
+}
+
+/* Each step is a function that ends in the next, so that no frame has another's variables. */
+OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *registers,
+				   struct thread_state *thread)
+{
+	if (hook->is_entry)
+		enter_any_function(hook, registers, thread);
+	else
+		leave_any_function(hook, registers, thread);
 }
 
 SHARED struct hit plain_hit(const struct hook *hook, const uint64_t *registers)
@@ -106,7 +152,8 @@ KEEPS_REGISTERS __attribute__((noinline)) static void enter_plainly(const struct
 {
 	struct hit hit = plain_hit(hook, registers);
 
-	pass(&hit, &plain_site, true);
+	if (is_timing(hook))
+		pass(&hit, &plain_site, true);
 }
 
 KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct hook *hook,
@@ -114,7 +161,8 @@ KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct
 {
 	struct hit hit = plain_hit(hook, registers);
 
-	pass(&hit, &plain_site, false);
+	if (is_timing(hook))
+		pass(&hit, &plain_site, false);
 }
 
 /* As the simple handlers of probes: for a call that is the only open one of its function. */
@@ -146,7 +194,7 @@ SHARED bool pass_simply(const struct hook *hook, const uint64_t *registers, bool
 	return true;
 }
 
-DEFINE_SITE_HANDLER(on_any_function, pass_any_function(hook, registers));
+DEFINE_SITE_HANDLER(on_any_function, HANDLE_FULLY(pass_any_function, hook, registers));
 DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_simple_entry, if (!LIKELY(pass_simply(hook, registers, true)))

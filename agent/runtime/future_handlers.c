@@ -11,9 +11,6 @@ SHARED void hit_end_polls(struct hit *hit, struct poll_stack *polls, uint64_t co
 
 SHARED void handle_future(struct hit hit, const struct patched_site *site, enum site_role role)
 {
-	if (!is_timing(&site->hook))
-		return;
-
 	uint64_t now = role == ROLE_END || role == ROLE_POLLED ? hit_now(&hit) : 0;
 
 	if (!has_slot(hit.thread))
@@ -28,9 +25,32 @@ SHARED void handle_future(struct hit hit, const struct patched_site *site, enum 
 		on_future_end(&hit, &site->spec, now);
 }
 
-SLOW_PATH void handle_any_future(const struct hook *hook, const uint64_t *registers)
+/* One function for each role, so that no frame has another's variables. */
+#define DEFINE_FULL_HANDLER(name, role)                                                   \
+	OUT_OF_LINE static void name(const struct hook *hook, const uint64_t *registers,  \
+				     struct thread_state *thread)                         \
+	{                                                                                 \
+		handle_future(full_hit_on(thread, hook, registers), site_of(hook), role); \
+	}
+
+DEFINE_FULL_HANDLER(start_any_future, ROLE_START)
+DEFINE_FULL_HANDLER(end_any_future, ROLE_END)
+DEFINE_FULL_HANDLER(start_any_poll, ROLE_POLL)
+DEFINE_FULL_HANDLER(end_any_poll, ROLE_POLLED)
+
+OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *registers,
+				   struct thread_state *thread)
 {
-	handle_future(full_hit(hook, registers), site_of(hook), site_of(hook)->spec.role);
+	enum site_role role = site_of(hook)->spec.role;
+
+	if (role == ROLE_POLL)
+		start_any_poll(hook, registers, thread);
+	else if (role == ROLE_POLLED)
+		end_any_poll(hook, registers, thread);
+	else if (role == ROLE_START)
+		start_any_future(hook, registers, thread);
+	else
+		end_any_future(hook, registers, thread);
 }
 
 /*
@@ -76,8 +96,10 @@ SHARED bool handle_simple_polled(const struct site_spec *spec, const uint64_t *r
 
 SLOW_PATH static void handle_other_poll(const struct hook *hook, const uint64_t *registers)
 {
-	handle_future((struct hit){own_thread(), registers, .has_ticks = true}, site_of(hook),
-		      site_of(hook)->spec.role == ROLE_POLL ? ROLE_POLL : ROLE_POLLED);
+	if (is_timing(hook))
+		handle_future((struct hit){own_thread(), registers, .has_ticks = true},
+			      site_of(hook),
+			      site_of(hook)->spec.role == ROLE_POLL ? ROLE_POLL : ROLE_POLLED);
 }
 
 #define DEFINE_POLL_HANDLER(name, attempt)                                               \
@@ -85,11 +107,12 @@ SLOW_PATH static void handle_other_poll(const struct hook *hook, const uint64_t 
 					  handle_other_poll(hook, registers))
 
 #define DEFINE_PLAIN_HANDLER(name, role)                                                      \
-	DEFINE_SITE_HANDLER(                                                                  \
-		name, handle_future((struct hit){own_thread(), registers, .has_ticks = true}, \
+	DEFINE_SITE_HANDLER(name,                                                             \
+			    if (is_timing(hook)) handle_future(                               \
+				    (struct hit){own_thread(), registers, .has_ticks = true}, \
 				    site_of(hook), role))
 
-DEFINE_SITE_HANDLER(on_any_future, handle_any_future(hook, registers));
+DEFINE_SITE_HANDLER(on_any_future, HANDLE_FULLY(handle_any_future, hook, registers));
 DEFINE_PLAIN_HANDLER(on_plain_future_start, ROLE_START);
 DEFINE_PLAIN_HANDLER(on_plain_future_end, ROLE_END);
 DEFINE_POLL_HANDLER(on_plain_poll, handle_simple_poll);

@@ -25,15 +25,25 @@ struct hit {
 	bool has_ticks;
 	/* The hit is of `block` alone, and its span is not nested. */
 	bool is_simple;
+	/* It only reads a value, and leaves the count of a failure to a caller with less on its
+	 * stack. */
+	bool only_reads;
+	bool has_failed_to_read;
 	/* The last series looked up. */
 	uint32_t series;
 	struct series_block *block;
 };
 
+SHARED struct hit full_hit_on(struct thread_state *thread, const struct hook *hook,
+			      const uint64_t *registers)
+{
+	return (struct hit){thread, registers, hook, .has_query = true,
+			    .has_ticks = runtime.clock == CLOCK_BY_TICKS};
+}
+
 SHARED struct hit full_hit(const struct hook *hook, const uint64_t *registers)
 {
-	return (struct hit){own_thread(), registers, hook, .has_query = true,
-			    .has_ticks = runtime.clock == CLOCK_BY_TICKS};
+	return full_hit_on(own_thread(), hook, registers);
 }
 
 /* NULL unless the thread has met the series lately. */
@@ -129,15 +139,20 @@ SHARED long read_own_memory(uint32_t tid, void *to, uint32_t size, uint64_t addr
 	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
 }
 
+OUT_OF_LINE static long refuse_strings(void)
+{
+	static bool was_refused;
+
+	post_notice_once(&was_refused, NOTICE_NO_STRINGS);
+	return SANDBOX_REFUSAL;
+}
+
 /* The same for an argument, whose loss is a gap. */
 static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t address)
 {
 	long done = read_own_memory(tid, to, size, address);
-	static bool was_refused;
 
-	if (done == SANDBOX_REFUSAL)
-		post_notice_once(&was_refused, NOTICE_NO_STRINGS);
-	return done;
+	return done == SANDBOX_REFUSAL ? refuse_strings() : done;
 }
 
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
@@ -189,25 +204,51 @@ SHARED struct series_block *series_block(struct hit *hit, uint32_t series, bool 
 	struct series_block *recent = LOAD_ONCE(hit->thread->recent_blocks[series % CACHED_BLOCKS]);
 
 	hit->series = series;
-	hit->block = LIKELY(recent && recent->series == series)
-			     ? recent
-			     : look_up_series(hit->thread, series, create);
+	if (LIKELY(recent && recent->series == series))
+		hit->block = recent;
+	else if (hit->has_query)
+		hit->block = look_up_series_for_query(hit->thread, series, create);
+	else
+		hit->block = look_up_series(hit->thread, series, create);
 	return hit->block;
 }
 
-SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
-{
-	return conditions_hold(hit, site);
-}
-
-SLOW_PATH static uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
-				      const struct site_spec *site, uint32_t span)
+SHARED struct hit reading_hit(struct thread_state *thread, const uint64_t *registers,
+			      const struct site_spec *site)
 {
 	const struct hook *hook =
 		(const void *)((const char *)site - offsetof(struct patched_site, spec));
 
-	return labelled_series(&(struct hit){thread, registers, hook, .has_query = true}, site,
-			       span);
+	return (struct hit){thread, registers, hook, .has_query = true, .only_reads = true};
+}
+
+/* READ_OK if they hold. */
+OUT_OF_LINE static enum reading test_conditions(struct thread_state *thread,
+						const uint64_t *registers,
+						const struct site_spec *site)
+{
+	struct hit hit = reading_hit(thread, registers, site);
+
+	if (conditions_hold(&hit, site))
+		return READ_OK;
+	return hit.has_failed_to_read ? READ_FAILED : READ_NOTHING;
+}
+
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
+{
+	enum reading reading = test_conditions(hit->thread, hit->registers, site);
+
+	if (reading == READ_FAILED)
+		hit_count(hit, site->span, COUNT_UNREADABLE, 1);
+	return reading == READ_OK;
+}
+
+OUT_OF_LINE static uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
+					const struct site_spec *site, uint32_t span)
+{
+	struct hit hit = reading_hit(thread, registers, site);
+
+	return labelled_series(&hit, site, span);
 }
 
 SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
@@ -264,6 +305,8 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32
 	if (LIKELY(series != MAX_SERIES))
 		return series;
 	series = find_series(hit->thread, hit->registers, site, span);
+	if (series == SERIES_UNREADABLE + span)
+		hit_count(hit, span, COUNT_UNREADABLE, 1);
 	if (hit->has_only_declared_label && series >= SERIES_LABEL)
 		*label_hint(hit, site) = (uint16_t)(series - SERIES_LABEL + 1);
 	return series;
@@ -391,6 +434,11 @@ SHARED void hit_add(uint64_t *field, uint64_t amount)
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
+	if (hit->only_reads) {
+		hit->has_failed_to_read = true;
+		return;
+	}
+
 	struct series_block *block = series_block(hit, series, true);
 	struct series_counts *counts = counter == COUNT_IN_FLIGHT ? NULL : own_counts(block);
 
@@ -398,6 +446,8 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 		hit_add(&block->in_flight, (uint64_t)change);
 	else if (counts)
 		hit_add(&counts->counters.of[counter], (uint64_t)change);
+	else if (hit->has_query)
+		count_without_own(block, series, counter, change);
 	else
 		count_slowly(block, series, counter, change);
 }
@@ -436,7 +486,14 @@ SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll)
 
 SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
 {
+	uint32_t series = poll->future.series;
+
 	track_polled(hit->hook, hit->registers, poll, elapsed);
+	if (hit_settings(hit)->timed == TIMED_POLLS)
+		hit_track_end(hit, span_of_series(hit, series),
+			      (struct frame[]){frame_of_poll(poll, hit_thread(hit))}, series,
+			      elapsed, ENDS_POLL);
+	hit->thread->innermost = poll->outer;
 }
 
 SHARED void hit_forget(struct hit *hit, const struct frame *frame)

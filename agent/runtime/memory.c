@@ -54,7 +54,8 @@ uint64_t room_left(void)
 	return room_after(LOAD_ONCE(runtime.shared->bytes_used), FOR_HITS);
 }
 
-void *find_or_allocate(block_ref *ref, size_t size, enum block_use use)
+/* Many hits are at their deepest in here, so it has one frame. */
+__attribute__((flatten)) void *find_or_allocate(block_ref *ref, size_t size, enum block_use use)
 {
 	size = (size + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
 	for (;;) {

@@ -413,7 +413,8 @@ bool retire_hooks(const struct hook *running)
 	return is_whole;
 }
 
-SLOW_PATH bool take_news(const struct hook *hook)
+/* One frame takes less stack than four. */
+SLOW_PATH __attribute__((flatten)) bool take_news(const struct hook *hook)
 {
 	uint64_t news = __atomic_load_n(runtime.news, __ATOMIC_ACQUIRE);
 

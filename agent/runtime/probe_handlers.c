@@ -3,14 +3,11 @@
 #include "agent/runtime/hooks.agent.h"
 #include "core/rules.h"
 
-SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers)
+OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
+				  struct thread_state *thread)
 {
-	const struct site_spec *spec = &site->spec;
-
-	if (!is_timing(&site->hook))
-		return;
-
-	struct hit hit = full_hit(&site->hook, registers);
+	const struct site_spec *spec = &site_of(hook)->spec;
+	struct hit hit = full_hit_on(thread, hook, registers);
 	uint64_t now = spec->role == ROLE_END ? hit_now(&hit) : 0;
 
 	if (!has_slot(hit.thread))
@@ -141,7 +138,7 @@ SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t
 	}                                                                       \
 	DEFINE_SITE_HANDLER(name, if (!LIKELY(attempt)) name##_otherwise(site_of(hook), registers))
 
-DEFINE_SITE_HANDLER(on_any_site, handle_any_probe(site_of(hook), registers));
+DEFINE_SITE_HANDLER(on_any_site, HANDLE_FULLY(handle_any_probe, hook, registers));
 DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(site_of(hook), registers));
 DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);

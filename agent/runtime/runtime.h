@@ -1,6 +1,9 @@
 /*
  * The hit path: what runs inside the program at a patched site. It uses no libc, no lock and no
  * vector register, and may be entered from a signal handler at any point of itself.
+ *
+ * It takes under 1 KB of the program's stack, with the stub's frame and the red zone. So a function
+ * with a large frame, such as one that holds a label, calls little.
  */
 #pragma once
 
@@ -14,6 +17,10 @@
 #include "core/patch_file.h"
 
 enum { VIEW_SIZE_MASK = 0xfff };
+
+/* In place of SLOW_PATH, whose frame is twice as large, where the caller saves all registers
+ * anyway. */
+#define OUT_OF_LINE __attribute__((noinline))
 
 /* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
 typedef void site_handler(void);
@@ -100,11 +107,21 @@ site_handler *probe_handler_for(const struct site_spec *spec);
 site_handler *future_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
 site_handler *allocator_handler(void);
-/* What those handlers do, for any hook of their kind. */
-SLOW_PATH void handle_any_probe(const struct patched_site *site, const uint64_t *registers);
-SLOW_PATH void handle_any_future(const struct hook *hook, const uint64_t *registers);
-SLOW_PATH void pass_any_function(const struct hook *hook, const uint64_t *registers);
-SLOW_PATH void handle_allocator(const struct hook *hook, const uint64_t *registers);
+
+struct thread_state;
+
+/* What those handlers do, for any hook of their kind. HANDLE_FULLY calls the first three. */
+OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
+				  struct thread_state *thread);
+OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *registers,
+				   struct thread_state *thread);
+OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *registers,
+				   struct thread_state *thread);
+OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers);
+
+/* Both of these questions can lead deep, so they come before the handler's large frame. */
+#define HANDLE_FULLY(handler, hook, registers) \
+	(is_timing(hook) ? handler(hook, registers, own_thread()) : (void)0)
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);

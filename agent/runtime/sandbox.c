@@ -7,7 +7,7 @@
 #include "core/seat.h"
 #include "core/seccomp_filter.h"
 
-enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS };
+enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS, WORKSPACES = 128 };
 
 /* A filter of one thread is taken for one of all, which errs on the safe side. */
 static struct {
@@ -21,6 +21,98 @@ static struct {
 	const struct sock_filter *filters[MAX_FILTERS];
 	struct sock_filter steps[MAX_FILTER_STEPS];
 } sandbox;
+
+/* What it takes to run the filters. A hit has too little stack for it. */
+struct workspace {
+	struct seccomp_data call;
+	struct filter_state state;
+	bool is_taken;
+} __attribute__((aligned(64)));
+
+static struct workspace workspaces[WORKSPACES];
+
+__attribute__((noinline, flatten)) static bool filters_spare(struct workspace *space)
+{
+	for (size_t i = 0; i < MAX_FILTERS && i < LOAD_ONCE(sandbox.filter_count); i++) {
+		const struct sock_filter *filter =
+			__atomic_load_n(&sandbox.filters[i], __ATOMIC_ACQUIRE);
+
+		if (!filter ||
+		    !verdict_is_harmless(filter_run(filter, &space->call, &space->state)))
+			return false;
+	}
+	return true;
+}
+
+static bool hears_of_filters(void);
+
+SHARED void describe_call(struct seccomp_data *call, long number, long a, long b, long c, long d,
+			  long e)
+{
+	*call = (struct seccomp_data){
+		(int)number,
+		SECCOMP_ARCHITECTURE,
+		(uintptr_t)safe_syscall,
+		{(uint64_t)a, (uint64_t)b, (uint64_t)c, (uint64_t)d, (uint64_t)e, 0}};
+}
+
+SHARED bool forbids_all(void)
+{
+	return __atomic_load_n(&sandbox.changes_under_way, __ATOMIC_ACQUIRE) ||
+	       LOAD_ONCE(sandbox.forbids_all) || !hears_of_filters();
+}
+
+bool sandbox_spares(long number, long a, long b, long c, long d, long e)
+{
+	struct workspace space;
+
+	describe_call(&space.call, number, a, b, c, d, e);
+	return !forbids_all() && filters_spare(&space);
+}
+
+/* NULL if all are taken. To wait could be to wait for the code that a signal has interrupted. */
+SHARED struct workspace *take_workspace(void)
+{
+	/* Each thread begins at a place of its own. */
+	struct workspace *first =
+		&workspaces[slot_for_key((uintptr_t)__builtin_thread_pointer(), WORKSPACES / 2)];
+
+	for (struct workspace *space = first; space < workspaces + WORKSPACES; space++)
+		if (!__atomic_exchange_n(&space->is_taken, true, __ATOMIC_ACQUIRE))
+			return space;
+	return NULL;
+}
+
+__attribute__((noinline)) static long call_without_workspace(long number, long a, long b, long c,
+							     long d, long e)
+{
+	return sandbox_spares(number, a, b, c, d, e) ? raw_syscall(number, a, b, c, d, e)
+						     : SANDBOX_REFUSAL;
+}
+
+SHARED long call_if_spared(long number, long a, long b, long c, long d, long e)
+{
+	if (forbids_all())
+		return SANDBOX_REFUSAL;
+	if (!LOAD_ONCE(sandbox.filter_count))
+		return raw_syscall(number, a, b, c, d, e);
+
+	struct workspace *space = take_workspace();
+
+	if (!space)
+		return call_without_workspace(number, a, b, c, d, e);
+	describe_call(&space->call, number, a, b, c, d, e);
+
+	/* The arguments are read back, so that they need not be kept on the stack. */
+	const volatile __u64 *given = space->call.args;
+	long result = filters_spare(space) ? raw_syscall(LOAD_ONCE(space->call.nr), (long)given[0],
+							 (long)given[1], (long)given[2],
+							 (long)given[3], (long)given[4])
+					   : SANDBOX_REFUSAL;
+
+	__atomic_store_n(&space->is_taken, false, __ATOMIC_RELEASE);
+	return result;
+}
 
 #ifdef INJECTED
 
@@ -45,11 +137,11 @@ long safe_syscall(long number, long a, long b, long c, long d, long e)
 {
 	uint32_t own = slot_for_key((uintptr_t)__builtin_thread_pointer() >> 12, CALL_COUNTS);
 	uint32_t *count = &CALLS_UNDER_WAY[own].by_phase[LOAD_ONCE(sandbox.phase) % 2];
-	long result = SANDBOX_REFUSAL;
 
 	__sync_fetch_and_add(count, 1);
-	if (sandbox_spares(number, a, b, c, d, e))
-		result = raw_syscall(number, a, b, c, d, e);
+
+	long result = call_if_spared(number, a, b, c, d, e);
+
 	__sync_fetch_and_sub(count, 1);
 	return result;
 }
@@ -78,32 +170,10 @@ static bool hears_of_filters(void)
 
 long safe_syscall(long number, long a, long b, long c, long d, long e)
 {
-	return sandbox_spares(number, a, b, c, d, e) ? raw_syscall(number, a, b, c, d, e)
-						     : SANDBOX_REFUSAL;
+	return call_if_spared(number, a, b, c, d, e);
 }
 
 #endif
-
-bool sandbox_spares(long number, long a, long b, long c, long d, long e)
-{
-	struct seccomp_data call = {
-		(int)number,
-		SECCOMP_ARCHITECTURE,
-		(uintptr_t)safe_syscall,
-		{(uint64_t)a, (uint64_t)b, (uint64_t)c, (uint64_t)d, (uint64_t)e}};
-
-	if (__atomic_load_n(&sandbox.changes_under_way, __ATOMIC_ACQUIRE) ||
-	    LOAD_ONCE(sandbox.forbids_all) || !hears_of_filters())
-		return false;
-	for (size_t i = 0; i < MAX_FILTERS && i < LOAD_ONCE(sandbox.filter_count); i++) {
-		const struct sock_filter *filter =
-			__atomic_load_n(&sandbox.filters[i], __ATOMIC_ACQUIRE);
-
-		if (!filter || !verdict_is_harmless(filter_verdict(filter, &call)))
-			return false;
-	}
-	return true;
-}
 
 void sandbox_begin_change(void)
 {

@@ -157,8 +157,7 @@ SHARED void *block_at(block_ref *ref, size_t size, bool create)
 	return create || LOAD_ONCE(*ref) ? reach_block(ref, size, FOR_HITS) : NULL;
 }
 
-SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint32_t series,
-					      bool create)
+SHARED struct series_block *look_up(struct thread_state *thread, uint32_t series, bool create)
 {
 	struct thread_block *own = thread->block;
 	struct series_page *page =
@@ -174,4 +173,16 @@ SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint3
 		thread->recent_blocks[series % CACHED_BLOCKS] = block;
 	}
 	return block;
+}
+
+SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint32_t series,
+					      bool create)
+{
+	return look_up(thread, series, create);
+}
+
+OUT_OF_LINE struct series_block *look_up_series_for_query(struct thread_state *thread,
+							  uint32_t series, bool create)
+{
+	return look_up(thread, series, create);
 }

@@ -24,6 +24,9 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread);
 /* NULL if the thread has none, and none is or can be made. */
 SLOW_PATH struct series_block *look_up_series(struct thread_state *thread, uint32_t series,
 					      bool create);
+/* The same with less stack, for a hit that has a query and so goes deeper. */
+OUT_OF_LINE struct series_block *look_up_series_for_query(struct thread_state *thread,
+							  uint32_t series, bool create);
 /* Makes the bucket the thread's, unless a thread that still has its slot owns it. */
 SLOW_PATH void adopt_if_ownerless(const struct thread_state *thread, struct owned_bucket *bucket);
 SLOW_PATH void *allocate_on_hit(block_ref *ref, size_t size);

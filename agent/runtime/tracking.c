@@ -16,7 +16,7 @@ SHARED struct kept_call *find_call(const struct call_key *key)
 	return find_kept_call(own_tracking(), key, false, find_block, NULL);
 }
 
-static void keep_details(struct hit *hit, const struct site_spec *site, struct kept_call *kept)
+SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct kept_call *kept)
 {
 	struct tracked_call *call = &kept->call;
 	uint64_t address;
@@ -46,8 +46,8 @@ static void keep_details(struct hit *hit, const struct site_spec *site, struct k
 		hit->thread->innermost = call->key;
 }
 
-SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
-			   const struct site_spec *site, const struct frame *frame)
+OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,
+			     const struct site_spec *site, const struct frame *frame)
 {
 	struct hit hit = full_hit(hook, registers);
 	struct call_key key = key_of_frame(frame);
@@ -89,7 +89,7 @@ static uint32_t claim_slow_slot(struct call_tracking *tracking, uint64_t duratio
 	return MAX_SLOW_SLOTS;
 }
 
-static void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
+SHARED void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 {
 	uint64_t address = stack_pointer_at_hook(hit->registers);
 	long size = read_own_memory(hit_tid(hit), sent->stack, sizeof(sent->stack), address);
@@ -100,7 +100,7 @@ static void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 	sent->stack_bytes = size > 0 ? (uint64_t)size : 0;
 }
 
-static void send_slow_call(struct hit *hit, const struct kept_call *kept,
+SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 			   const struct ended_call *ended, bool is_suspended)
 {
 	struct call_tracking *tracking = own_tracking();
@@ -139,7 +139,7 @@ static void send_slow_call(struct hit *hit, const struct kept_call *kept,
 			 slot ? duration_ns + SLOT_IS_FULL : SLOT_IS_FREE, __ATOMIC_RELEASE);
 }
 
-static void send_picked_call(struct call_tracking *tracking, struct picked_call call)
+SHARED void send_picked_call(struct call_tracking *tracking, struct picked_call call)
 {
 	uint64_t number = __sync_add_and_fetch(&tracking->picked_count, 1);
 	__auto_type place = &tracking->picked[number % PICKED_CALLS];
@@ -149,7 +149,7 @@ static void send_picked_call(struct call_tracking *tracking, struct picked_call 
 	__atomic_store_n(&place->number, number, __ATOMIC_RELEASE);
 }
 
-static void credit_outer_call(const struct tracked_call *call, uint32_t series,
+SHARED void credit_outer_call(const struct tracked_call *call, uint32_t series,
 			      uint64_t duration_ns, bool owns_inner)
 {
 	struct kept_call *outer = call->outer.start_ns ? find_call(&call->outer) : NULL;
@@ -162,7 +162,7 @@ static void credit_outer_call(const struct tracked_call *call, uint32_t series,
 			     call->inner[i].sum_ns);
 }
 
-static void judge_call(struct hit *hit, const struct kept_call *kept,
+SHARED void judge_call(struct hit *hit, const struct kept_call *kept,
 		       const struct ended_call *ended, bool is_suspended)
 {
 	struct call_tracking *tracking = own_tracking();
@@ -196,7 +196,7 @@ static void judge_call(struct hit *hit, const struct kept_call *kept,
 }
 
 /* `before` is NULL if it is unknown. */
-static void count_allocations(struct hit *hit, const struct allocation_counts *before,
+SHARED void count_allocations(struct hit *hit, const struct allocation_counts *before,
 			      uint32_t series)
 {
 	struct series_block *block = series_block(hit, series, true);
@@ -220,8 +220,8 @@ static void count_allocations(struct hit *hit, const struct allocation_counts *b
 	}
 }
 
-SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,
-			 const struct ended_call *ended)
+OUT_OF_LINE void track_end(const struct hook *hook, const uint64_t *registers,
+			   const struct ended_call *ended)
 {
 	struct hit hit = full_hit(hook, registers);
 	struct call_key key = key_of_frame(&ended->frame);
@@ -238,8 +238,8 @@ SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,
 		release_kept_call(kept);
 }
 
-SLOW_PATH void track_poll(const struct hook *hook, const uint64_t *registers,
-			  struct open_poll *poll)
+OUT_OF_LINE void track_poll(const struct hook *hook, const uint64_t *registers,
+			    struct open_poll *poll)
 {
 	struct hit hit = full_hit(hook, registers);
 	struct frame own = frame_of_poll(poll, hit_thread(&hit));
@@ -252,8 +252,8 @@ SLOW_PATH void track_poll(const struct hook *hook, const uint64_t *registers,
 		hit.thread->innermost = key_of_frame(&poll->future);
 }
 
-SLOW_PATH void track_polled(const struct hook *hook, const uint64_t *registers,
-			    const struct open_poll *poll, uint64_t elapsed)
+OUT_OF_LINE void track_polled(const struct hook *hook, const uint64_t *registers,
+			      const struct open_poll *poll, uint64_t elapsed)
 {
 	struct hit hit = full_hit(hook, registers);
 	uint32_t series = poll->future.series;
@@ -266,16 +266,10 @@ SLOW_PATH void track_polled(const struct hook *hook, const uint64_t *registers,
 	if (future)
 		add_to_polls(&future->call.polls, poll->start_time, hit_to_ns(&hit, elapsed),
 			     hit_tid(&hit));
-	if (runtime.settings.timed == TIMED_POLLS)
-		track_end(hook, registers,
-			  &(struct ended_call){frame_of_poll(poll, hit_thread(&hit)),
-					       span_of_series(&hit, series), series, elapsed,
-					       ENDS_POLL});
-	hit.thread->innermost = poll->outer;
 }
 
 /* The thread's next call is then inside the one that this was inside. */
-SLOW_PATH void forget_call(struct thread_state *thread, const struct frame *frame)
+OUT_OF_LINE void forget_call(struct thread_state *thread, const struct frame *frame)
 {
 	struct call_key key = key_of_frame(frame);
 	struct kept_call *kept = find_call(&key);

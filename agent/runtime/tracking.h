@@ -11,13 +11,13 @@ struct ended_call {
 	enum ending ending;
 };
 
-SLOW_PATH void track_start(const struct hook *hook, const uint64_t *registers,
-			   const struct site_spec *site, const struct frame *frame);
-SLOW_PATH void track_end(const struct hook *hook, const uint64_t *registers,
-			 const struct ended_call *ended);
-SLOW_PATH void track_poll(const struct hook *hook, const uint64_t *registers,
-			  struct open_poll *poll);
-SLOW_PATH void track_polled(const struct hook *hook, const uint64_t *registers,
-			    const struct open_poll *poll, uint64_t elapsed);
+OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,
+			     const struct site_spec *site, const struct frame *frame);
+OUT_OF_LINE void track_end(const struct hook *hook, const uint64_t *registers,
+			   const struct ended_call *ended);
+OUT_OF_LINE void track_poll(const struct hook *hook, const uint64_t *registers,
+			    struct open_poll *poll);
+OUT_OF_LINE void track_polled(const struct hook *hook, const uint64_t *registers,
+			      const struct open_poll *poll, uint64_t elapsed);
 /* `thread` may be one that has ended. */
-SLOW_PATH void forget_call(struct thread_state *thread, const struct frame *frame);
+OUT_OF_LINE void forget_call(struct thread_state *thread, const struct frame *frame);
