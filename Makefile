@@ -37,6 +37,8 @@ AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_CALLS
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
+# gcc's spills around rare calls would take a hit over 1 KB of stack. clang has no such flag.
+AGENT_FLAGS += $(shell $(CC) -Werror -fno-caller-saves -E -xc /dev/null >/dev/null 2>&1 && echo -fno-caller-saves)
 # One only times, and two record calls too: of a small program, and of a large one.
 AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),\
 	$(addprefix $(BUILD)/librust_perf_,agent.so calls.so many_calls.so))

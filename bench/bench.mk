@@ -6,7 +6,7 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@bench/run $(BUILD) $(ONLY)
 
 bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib $(BUILD)/bench/requests \
-		$(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(BUILD)/targets/patient $(BUILD)/targets/watchful
+		$(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 

@@ -75,12 +75,16 @@ SHARED uint32_t frames_in_tier(uint32_t tier)
 	return FIRST_TIER_FRAMES << 3 * tier;
 }
 
-SHARED uint32_t tier_of_slot(uint32_t slot)
+SHARED uint32_t tier_of_slot(uint64_t slot)
 {
-	return (slot >= frames_in_tier(0)) + (slot >= frames_in_tier(1));
+	static const uint8_t tiers[MAX_DEPTH] = {
+		[FIRST_TIER_FRAMES...(FIRST_TIER_FRAMES << 3) - 1] = 1,
+		[FIRST_TIER_FRAMES << 3 ... MAX_DEPTH - 1] = 2};
+
+	return tiers[slot];
 }
 
-_Static_assert(FIRST_TIER_FRAMES << 3 * (DEEP_TIERS - 1) == MAX_DEPTH, "the last holds any slot");
+_Static_assert(DEEP_TIERS == 3 && FIRST_TIER_FRAMES << 6 == MAX_DEPTH, "the table above");
 
 /* Refs to a thread's `struct series_block`, or to the common `struct series_counts`. */
 struct series_page {

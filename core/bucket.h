@@ -52,7 +52,8 @@ SHARED uint32_t floor_log2(uint64_t value)
 	}
 	return (uint32_t)log;
 #else
-	return 63 - (uint32_t)__builtin_clzll(value | 1);
+	/* Written so, it is one instruction. */
+	return 63 ^ (uint32_t)__builtin_clzll(value | 1);
 #endif
 }
 

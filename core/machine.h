@@ -100,6 +100,7 @@ SHARED void prefetch_for_writing(const void *place)
 
 /* mcount is an ordinary call here, and the stubs save what the others need. */
 #define KEEPS_REGISTERS
+#define ALIGNS_STACK
 #define SLOW_PATH __attribute__((noinline))
 #define RELOCATION_OF_CALL R_AARCH64_JUMP_SLOT
 #define RELOCATION_OF_ADDRESS R_AARCH64_GLOB_DAT

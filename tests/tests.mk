@@ -8,6 +8,7 @@ C_TARGETS += checked dropper spawner
 C_TARGETS += profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
 C_TARGETS += sandboxed
 C_TARGETS += crowd stack_use
+C_TARGETS += crowd crowd_pg stack_use
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -122,7 +123,7 @@ $(BUILD)/targets/names_stripped: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -s -o $@ $<
 
-$(BUILD)/targets/calls_pg $(BUILD)/targets/awkward_pg: $(BUILD)/targets/%_pg: tests/targets/%.c include/probe.h
+$(BUILD)/targets/calls_pg $(BUILD)/targets/crowd_pg $(BUILD)/targets/awkward_pg: $(BUILD)/targets/%_pg: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -pg -o $@ $<
 

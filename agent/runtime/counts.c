@@ -61,13 +61,18 @@ SHARED void add_to_counter(struct series_counts *counts, uint32_t series, enum c
 OUT_OF_LINE void count_without_own(struct series_block *block, uint32_t series,
 				   enum counter counter, int64_t change)
 {
-	add_to_counter(earned_counts(block) ?: common_counts(series), series, counter, change);
+	add_to_counter(own_counts(block) ?: earned_counts(block) ?: common_counts(series), series, counter, change);
 }
 
 SLOW_PATH void count_slowly(struct series_block *block, uint32_t series, enum counter counter,
 			    int64_t change)
 {
 	count_without_own(block, series, counter, change);
+}
+
+SLOW_PATH void count_one_slowly(struct series_block *block, enum counter counter)
+{
+	count_without_own(block, block->series, counter, 1);
 }
 
 SHARED struct octave *octave_in(struct series_counts *counts, bool is_poll, uint32_t number,

@@ -29,5 +29,7 @@ OUT_OF_LINE void count_without_own(struct series_block *block, uint32_t series,
 /* The same for a handler that saves few registers. */
 SLOW_PATH void count_slowly(struct series_block *block, uint32_t series, enum counter counter,
 			    int64_t change);
+/* Adds one, for a handler that has no more registers to spare. */
+SLOW_PATH void count_one_slowly(struct series_block *block, enum counter counter);
 SLOW_PATH void add_duration_slowly(struct series_block *block, uint32_t series, bool is_poll,
 				   uint64_t duration_ns);

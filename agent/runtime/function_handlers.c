@@ -25,8 +25,8 @@ OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, ui
 	return unpark_frame(&(struct hit){thread, .has_query = true}, span, position, frame);
 }
 
-OUT_OF_LINE static bool tell_on(struct thread_state *thread, uint32_t position, uint32_t way,
-				enum callee_news news, uint64_t now)
+SLOW_PATH static bool tell_on(struct thread_state *thread, uint32_t position, uint32_t way,
+			      enum callee_news news, uint64_t now)
 {
 	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, position,
 				way, news, now);
@@ -165,51 +165,100 @@ KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct
 		pass(&hit, &plain_site, false);
 }
 
-/* As the simple handlers of probes: for a call that is the only open one of its function. */
-SHARED bool pass_simply(const struct hook *hook, const uint64_t *registers, bool is_entry)
+/* False, with nothing changed, unless the call lies plainly on top of its span stack. */
+SHARED bool pass_in_block(struct hit *hit, bool is_entry)
 {
-	struct hit hit = plain_hit(hook, registers);
-	struct passage passage = passage_of(hook, registers);
+	struct passage passage = passage_of(hit->hook, hit->registers);
+	struct span_stack *span_stack = &hit->block->span_stack;
+	const struct frame *top =
+		hit->is_nested ? top_frame(hit, span_stack, passage.span) : &span_stack->outermost;
 	struct frame frame = {0};
 
-	hit.is_simple = true;
-	hit.block = recent_block(hit.thread, passage.span);
-	if (!LIKELY(hit.block && hit.block->span_stack.depth == !is_entry))
+	if (hit->is_nested && !LIKELY(top && top->state == FRAME_TIMED &&
+				      (!is_entry || !lies_below(top, passage.position + 1))))
 		return false;
-
-	const struct span_stack *span_stack = &hit.block->span_stack;
-
-	if (!LIKELY(is_entry ? !span_stack->parked
-			     : span_stack->outermost.position == passage.position))
+	if (!LIKELY(is_entry ? !span_stack->parked : top->position == passage.position))
 		return false;
 	if (is_entry) {
-		start_function(&hit, &plain_site, passage);
+		start_function(hit, &plain_site, passage);
 		return true;
 	}
 
 	uint64_t now = read_ticks();
 
-	span_stack_pop(&hit, passage.span, &frame);
-	finish_call(&hit, &plain_site, passage.span, &frame, now);
+	span_stack_pop(hit, passage.span, &frame);
+	finish_call(hit, &plain_site, passage.span, &frame, now);
 	return true;
+}
+
+SHARED void pass_plainly(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	if (is_entry)
+		enter_plainly(hook, registers);
+	else
+		leave_plainly(hook, registers);
+}
+
+SHARED bool pass_nested(const struct hook *hook, const uint64_t *registers,
+			struct series_block *block, bool is_entry)
+{
+	return pass_in_block(&(struct hit){.registers = registers,
+					   .hook = hook,
+					   .has_ticks = true,
+					   .is_simple = true,
+					   .is_nested = true,
+					   .block = block},
+			     is_entry);
+}
+
+KEEPS_REGISTERS __attribute__((noinline)) static void
+enter_nested(const struct hook *hook, const uint64_t *registers, struct series_block *block)
+{
+	if (!LIKELY(pass_nested(hook, registers, block, true)))
+		enter_plainly(hook, registers);
+}
+
+KEEPS_REGISTERS __attribute__((noinline)) static void
+leave_nested(const struct hook *hook, const uint64_t *registers, struct series_block *block)
+{
+	if (!LIKELY(pass_nested(hook, registers, block, false)))
+		leave_plainly(hook, registers);
+}
+
+/* As the simple handlers of probes: the quickest is for the only open call of its function. */
+SHARED void pass_simply(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	struct hit hit = plain_hit(hook, registers);
+
+	hit.is_simple = true;
+	hit.block = recent_block(hit.thread, hook->id);
+	if (LIKELY(hit.block && hit.block->span_stack.depth == !is_entry)) {
+		if (!LIKELY(pass_in_block(&hit, is_entry)))
+			pass_plainly(hook, registers, is_entry);
+	} else if (!hit.block) {
+		pass_plainly(hook, registers, is_entry);
+	} else if (is_entry) {
+		enter_nested(hook, registers, hit.block);
+	} else {
+		leave_nested(hook, registers, hit.block);
+	}
 }
 
 DEFINE_SITE_HANDLER(on_any_function, HANDLE_FULLY(pass_any_function, hook, registers));
 DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
-DEFINE_SITE_HANDLER(on_simple_entry, if (!LIKELY(pass_simply(hook, registers, true)))
-					     enter_plainly(hook, registers));
-DEFINE_SITE_HANDLER(on_simple_return, if (!LIKELY(pass_simply(hook, registers, false)))
-					      leave_plainly(hook, registers));
+DEFINE_SITE_HANDLER(on_simple_entry, pass_simply(hook, registers, true));
+DEFINE_SITE_HANDLER(on_simple_return, pass_simply(hook, registers, false));
 
 site_handler *function_handler_for(const struct hook *hook)
 {
 	if (hook_has_spec(hook) || runtime.settings.is_recording || runtime.settings.tracks_calls ||
 	    runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
-	if (hook->is_tail_callee || runtime.settings.is_labelled)
-		return hook->is_entry ? on_plain_entry : on_plain_exit;
 	if (hook->is_entry)
-		return on_simple_entry;
+		return hook->is_tail_callee ? on_plain_entry : on_simple_entry;
+	/* The entry may have given the call a label. */
+	if (hook->is_tail_callee || runtime.settings.is_labelled)
+		return on_plain_exit;
 	return hook->exit == EXIT_RETURN ? on_simple_return : on_plain_exit;
 }

@@ -23,8 +23,9 @@ struct hit {
 	bool has_query;
 	bool has_only_declared_label;
 	bool has_ticks;
-	/* The hit is of `block` alone, and its span is not nested. */
+	/* The hit is of `block` alone, and its span is not nested unless that is said too. */
 	bool is_simple;
+	bool is_nested;
 	/* It only reads a value, and leaves the count of a failure to a caller with less on its
 	 * stack. */
 	bool only_reads;
@@ -46,10 +47,18 @@ SHARED struct hit full_hit(const struct hook *hook, const uint64_t *registers)
 	return full_hit_on(own_thread(), hook, registers);
 }
 
+/* It may be NULL, or another series'. */
+SHARED struct series_block *cached_block(const struct thread_state *thread, uint32_t series)
+{
+	struct series_block *const *blocks = thread->recent_blocks;
+
+	return LOAD_ONCE(*(blocks + series % CACHED_BLOCKS));
+}
+
 /* NULL unless the thread has met the series lately. */
 SHARED struct series_block *recent_block(const struct thread_state *thread, uint32_t series)
 {
-	struct series_block *block = LOAD_ONCE(thread->recent_blocks[series % CACHED_BLOCKS]);
+	struct series_block *block = cached_block(thread, series);
 
 	return LIKELY(nothing_is_new() && block &&
 		      thread->generation == runtime.identity->generation && block->series == series)
@@ -201,7 +210,7 @@ SHARED struct series_block *series_block(struct hit *hit, uint32_t series, bool 
 	if (hit->is_simple || (hit->block && hit->series == series))
 		return hit->block;
 
-	struct series_block *recent = LOAD_ONCE(hit->thread->recent_blocks[series % CACHED_BLOCKS]);
+	struct series_block *recent = cached_block(hit->thread, series);
 
 	hit->series = series;
 	if (LIKELY(recent && recent->series == series))
@@ -331,10 +340,15 @@ SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t dep
 	/* Stands for each call that found no room, so that its end still finds it. Always empty. */
 	static struct frame dropped;
 	struct series_block *block = series_block(hit, span, create);
-	uint32_t slot = (uint32_t)deep_slot(depth);
+	uint64_t slot = depth;
 
-	if (hit->is_simple)
+	if (hit->is_simple && !hit->is_nested)
 		__builtin_unreachable();
+	/* A branch, since so few calls are this deep. */
+	if (!LIKELY(depth < OUTER_FRAMES)) {
+		COMPILER_BARRIER();
+		slot = deep_slot(depth);
+	}
 
 	struct frame *frames =
 		block ? deep_frames_in(hit, block, tier_of_slot(slot), create) : NULL;
@@ -424,7 +438,8 @@ SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t
 SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
 {
 	/* The search for the octave has just looked the series up. */
-	add_duration_slowly(hit->block, series, is_poll, duration_ns);
+	add_duration_slowly(hit->block, hit->is_simple ? hit->block->series : series, is_poll,
+			    duration_ns);
 }
 
 SHARED void hit_add(uint64_t *field, uint64_t amount)
@@ -440,7 +455,8 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 	}
 
 	struct series_block *block = series_block(hit, series, true);
-	struct series_counts *counts = counter == COUNT_IN_FLIGHT ? NULL : own_counts(block);
+	struct series_counts *counts =
+		counter == COUNT_IN_FLIGHT || hit->is_simple ? NULL : own_counts(block);
 
 	if (counter == COUNT_IN_FLIGHT && LIKELY(block))
 		hit_add(&block->in_flight, (uint64_t)change);
@@ -448,6 +464,8 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 		hit_add(&counts->counters.of[counter], (uint64_t)change);
 	else if (hit->has_query)
 		count_without_own(block, series, counter, change);
+	else if (hit->is_simple && change == 1)
+		count_one_slowly(block, counter);
 	else
 		count_slowly(block, series, counter, change);
 }

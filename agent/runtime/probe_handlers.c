@@ -3,21 +3,39 @@
 #include "agent/runtime/hooks.agent.h"
 #include "core/rules.h"
 
-OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
-				  struct thread_state *thread)
+OUT_OF_LINE static void start_any_probe(const struct hook *hook, const uint64_t *registers,
+					struct thread_state *thread)
 {
 	const struct site_spec *spec = &site_of(hook)->spec;
 	struct hit hit = full_hit_on(thread, hook, registers);
-	uint64_t now = spec->role == ROLE_END ? hit_now(&hit) : 0;
 
-	if (!has_slot(hit.thread))
-		take_thread_slot(hit.thread);
-	if (spec->role == ROLE_END)
-		on_end(&hit, spec, spec->pairing, now);
-	else if (spec->role == ROLE_START)
+	if (!has_slot(thread))
+		take_thread_slot(thread);
+	if (spec->role == ROLE_START)
 		on_start(&hit, spec, spec->pairing);
 	else
 		on_instant(&hit, spec);
+}
+
+OUT_OF_LINE static void end_any_probe(const struct hook *hook, const uint64_t *registers,
+				      struct thread_state *thread)
+{
+	const struct site_spec *spec = &site_of(hook)->spec;
+	struct hit hit = full_hit_on(thread, hook, registers);
+	uint64_t now = hit_now(&hit);
+
+	if (!has_slot(thread))
+		take_thread_slot(thread);
+	on_end(&hit, spec, spec->pairing, now);
+}
+
+OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
+				  struct thread_state *thread)
+{
+	if (site_of(hook)->spec.role == ROLE_END)
+		end_any_probe(hook, registers, thread);
+	else
+		start_any_probe(hook, registers, thread);
 }
 
 SHARED void toggle_callgrind(const struct patched_site *site, const uint64_t *registers)

@@ -7,6 +7,17 @@ struct runtime runtime = {.known_news = UINT64_MAX};
 
 DEFINE_SITE_HANDLER(on_idle_site, (void)0);
 
+ALIGNS_STACK uint64_t runtime_read_clock(void)
+{
+	struct timespec now = {0};
+
+	if (runtime.clock == CLOCK_BY_VDSO)
+		runtime.vdso_clock_gettime(CLOCK_MONOTONIC, &now);
+	else
+		safe_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso)
 {
 	runtime.news = (const void *)&shared->tracer;

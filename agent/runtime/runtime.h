@@ -84,18 +84,13 @@ SHARED bool is_timing(const struct hook *hook)
 	return nothing_is_new() || take_news(hook);
 }
 
+/* For the clocks that are not the processor's. */
+uint64_t runtime_read_clock(void);
+
 /* In the clock's own unit. */
 SHARED uint64_t runtime_now(void)
 {
-	struct timespec now = {0};
-
-	if (runtime.clock == CLOCK_BY_TICKS)
-		return read_ticks();
-	if (runtime.clock == CLOCK_BY_VDSO)
-		runtime.vdso_clock_gettime(CLOCK_MONOTONIC, &now);
-	else
-		safe_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0, 0);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+	return runtime.clock == CLOCK_BY_TICKS ? read_ticks() : runtime_read_clock();
 }
 
 /* `vdso` is its address, or 0. */

@@ -48,3 +48,22 @@ compare "the same / uftrace -P ." ms start_up peer_start_up 1
 compare "its peak RSS / 100 MB" MB memory hundred 1
 compare "-f '*' on cargo --version / a second" ms timed_start_up a_second 1
 compare "its peak RSS / 100 MB" MB timed_memory hundred 1
+
+# What the target pays for: the pages of the memory that it shares with rust_perf.
+crowd_memory() {
+	local tracer
+	rm -f gate.again crowd.log
+	touch gate
+	"$rust_perf" -f 'work_*' --summary -o /dev/null -- "$build/targets/crowd" 2000 10 1 gate >crowd.log 2>/dev/null &
+	tracer=$!
+	until grep -qsx 'done' crowd.log; do
+		kill -0 $tracer
+		sleep 0.1
+	done
+	find /proc/$tracer/fd -lname '/memfd:rust_perf (deleted)' -exec stat -Lc %b {} + | awk '{ print $1 / 2048 }'
+	touch gate.again
+	wait $tracer
+}
+
+measure crowd_memory
+compare "counts of 2,000 threads x 300 functions / 100 MB" MB crowd_memory hundred 1
