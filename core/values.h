@@ -89,14 +89,25 @@ SHARED enum reading read_text(struct hit *hit, const struct value_spec *spec, ui
 	return READ_OK;
 }
 
+/* A number fills its one word, and only BPF reads past a label's length. */
+SHARED bool needs_zeros(const struct value_spec *spec)
+{
+#ifdef __bpf__
+	return true;
+#else
+	return spec->form != VALUE_NUMBER && spec->form != VALUE_TID;
+#endif
+}
+
 /* Fills all of `label` but its span. */
 SHARED enum reading read_value(struct hit *hit, const struct value_spec *spec, struct label *label)
 {
 	uint64_t number;
 
 	label->head = 0;
-	for (uint32_t i = 0; i < LABEL_WORDS; i++)
-		label->words[i] = 0;
+	if (needs_zeros(spec))
+		for (uint32_t i = 0; i < LABEL_WORDS; i++)
+			label->words[i] = 0;
 
 	switch (spec->form) {
 	case VALUE_NONE:

@@ -1,22 +1,25 @@
 #include "agent/runtime/counts.h"
 
-enum { LARGEST_STEP_BYTES = 64 * 1024, STEPS_IN_THE_ROOM = 1024, FREE_STEPS = 64 };
+enum { LARGEST_STEP_BYTES = 256 * 1024, STEPS_IN_THE_ROOM = 512, FREE_STEPS = 32 };
 
 /*
- * Counts a use, and says if it has earned the thread a block of its own. The first 4 MB of those
- * are free. From there the uses that it takes grow with the square of the memory: 4,096 at 8 MB,
- * and 200,000 at 32 MB. So memory grows ever more slowly, and a hot series still gets its own soon.
+ * Counts a use, and says if it has earned the thread a block of its own. The first 8 MB of those
+ * are free. From there the uses that it takes grow with the square of the memory: 1,024 at 16 MB,
+ * and 50,000 at 64 MB. So memory grows ever more slowly, and a hot series still gets its own soon.
  * With little room, the steps are smaller.
  */
 SHARED bool earn_own_block(struct series_block *block)
 {
+	if (!block)
+		return false;
+
 	uint32_t step_bytes = (uint32_t)(LOAD_ONCE(runtime.shared->room_bytes) / STEPS_IN_THE_ROOM);
 	uint32_t own_bytes = (uint32_t)LOAD_ONCE(runtime.shared->own_counts_bytes);
 	uint64_t steps =
 		own_bytes / (step_bytes < LARGEST_STEP_BYTES ? step_bytes + 1 : LARGEST_STEP_BYTES);
 
 	steps = steps > FREE_STEPS ? steps - FREE_STEPS : 0;
-	if (!block || block->common_uses++ < steps * steps)
+	if (block->common_uses++ < steps * steps)
 		return false;
 	block->common_uses = 0;
 	return true;

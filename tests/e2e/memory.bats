@@ -30,11 +30,16 @@ teardown_file() {
 	done <"$BATS_FILE_TMPDIR/groups"
 }
 
-# start_crowd WAY ARGUMENTS...: traces it, launched or attached. Sets $TRACER, $TARGET, and $COUNTS
-# to a path of the shared memory that stays good.
+# hold_counts TRACER: sets $COUNTS to a path of its shared memory that outlives it.
+hold_counts() {
+	exec 9<"$(find "/proc/$1/fd" -lname '/memfd:rust_perf (deleted)' -o -lname '/memfd:*counts*')"
+	COUNTS=/proc/$BASHPID/fd/9
+}
+
+# start_crowd WAY ARGUMENTS...: traces it, launched or attached. Sets $TRACER, $TARGET and $COUNTS.
 start_crowd() {
-	local fd
 	private_copy "$CROWD"
+	exec 9<&-
 	rm -f gate gate.again out.json
 	if [ "$1" = attached ]; then
 		start target.log "${LIMITED[@]}" "./$NAME" "${@:2}" gate
@@ -48,8 +53,7 @@ start_crowd() {
 		eventually grep -q ready target.log
 		TARGET=$(pgrep -x "$NAME")
 	fi
-	exec {fd}<"$(find "/proc/$TRACER/fd" -lname '/memfd:rust_perf (deleted)' -o -lname '/memfd:*counts*')"
-	COUNTS=/proc/$BASHPID/fd/$fd
+	hold_counts "$TRACER"
 	touch gate
 }
 
@@ -164,13 +168,24 @@ has_ended() {
 	done
 }
 
+@test "hits come to no harm while their memory is emptied again and again" {
+	for query in "" "--by arg0" "--slow 1ns --no-samples --allocations"; do
+		read -ra OPTIONS <<<"$query"
+		for way in launched attached; do
+			TICKS=1 ENDLESS=1 start_crowd $way 4 1 40
+			eventually eval '! counts_are_under_kb 2048'
+			for _ in $(seq 20); do fallocate --punch-hole -o "$(getconf PAGESIZE)" -l 2G "$COUNTS"; done
+			end_crowd $way 40
+		done
+	done
+}
+
 @test "a recording's rings stay empty after kill -9" {
 	private_copy "$TARGETS/crowd_pg"
 	touch gate
 	ENDLESS=1 start target.log "$RUST_PERF" record -- "./$NAME" 2 1 1 gate
 	eventually grep -q busy target.log
-	exec {fd}<"$(find "/proc/$PID/fd" -lname '/memfd:rust_perf (deleted)')"
-	COUNTS=/proc/$BASHPID/fd/$fd
+	hold_counts "$PID"
 	eventually eval '! counts_are_under_kb 1024'
 	keeper=$(pgrep -P "$PID" -x 'memory keeper')
 	kill -KILL "$PID"
@@ -187,8 +202,7 @@ has_ended() {
 	ENDLESS=1 start target.log "$RUST_PERF" --engine inproc -o out.txt --lib "./$NAME" -f 'work_*' \
 		-- sh -c "./$NAME 4 1 40 gate & until [ -e leave ]; do sleep 0.05; done"
 	eventually grep -q ready target.log
-	exec {fd}<"$(find "/proc/$PID/fd" -lname '/memfd:rust_perf (deleted)')"
-	COUNTS=/proc/$BASHPID/fd/$fd
+	hold_counts "$PID"
 	touch gate
 	eventually eval '! counts_are_under_kb 4096'
 	keepers=$(pgrep -P "$PID" -x 'memory keeper' || true)
