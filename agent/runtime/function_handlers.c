@@ -69,11 +69,6 @@ SHARED struct passage passage_of(const struct hook *hook, const uint64_t *regist
 				hook->is_tail_callee};
 }
 
-SHARED enum function_exit exit_of(struct hit *hit, const struct site_spec *site)
-{
-	return site->step.exit == EXIT_COMPUTED ? exit_taken(hit, &site->step) : hit->hook->exit;
-}
-
 SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 {
 	const struct hook *hook = hit->hook;
@@ -85,7 +80,7 @@ SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 	if (is_entry)
 		on_function_entry(hit, site, passage);
 	else
-		on_function_exit(hit, site, passage, exit_of(hit, site), now);
+		on_function_exit(hit, site, passage, hook->exit, now);
 }
 
 SHARED const struct site_spec *spec_of(const struct hook *hook)
@@ -113,23 +108,21 @@ OUT_OF_LINE static void end_any_tail_callers(const struct hook *hook, const uint
 
 /* As on_function_exit. */
 OUT_OF_LINE static void leave_any_function(const struct hook *hook, const uint64_t *registers,
-					   struct thread_state *thread)
+					   struct thread_state *thread, enum function_exit exit,
+					   bool is_matched, uint64_t now)
 {
 	struct hit hit = full_hit_on(thread, hook, registers);
-	uint64_t now = hit_now(&hit);
-	enum function_exit exit = exit_of(&hit, spec_of(hook));
 
 	if (!has_slot(thread))
 		take_thread_slot(thread);
+	if (spec_of(hook)->step.exit == EXIT_COMPUTED)
+		exit = exit_taken(&hit, &spec_of(hook)->step);
 	if (exit == EXIT_NONE)
 		return;
-
-	bool is_matched =
-		hook->id == NO_SPAN ||
-		leave_function(&hit, spec_of(hook), passage_of(hook, registers), exit, now);
-
+	is_matched = is_matched ||
+		     leave_function(&hit, spec_of(hook), passage_of(hook, registers), exit, now);
 	if (hook->is_tail_callee || !is_matched)
-		end_any_tail_callers(hook, registers, thread, exit, is_matched, now);
+		TAIL_CALL end_any_tail_callers(hook, registers, thread, exit, is_matched, now);
 }
 
 /* Each step is a function that ends in the next, so that no frame has another's variables. */
@@ -139,7 +132,8 @@ OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *regi
 	if (hook->is_entry)
 		enter_any_function(hook, registers, thread);
 	else
-		leave_any_function(hook, registers, thread);
+		leave_any_function(hook, registers, thread, hook->exit, hook->id == NO_SPAN,
+				   runtime_now());
 }
 
 SHARED struct hit plain_hit(const struct hook *hook, const uint64_t *registers)

@@ -22,6 +22,13 @@ enum { VIEW_SIZE_MASK = 0xfff };
  * anyway. */
 #define OUT_OF_LINE __attribute__((noinline))
 
+/* Leaves the caller's frame first. gcc does that unasked. The two must have the same parameters. */
+#if __has_attribute(musttail) && defined(__clang__)
+#define TAIL_CALL __attribute__((musttail)) return
+#else
+#define TAIL_CALL return
+#endif
+
 /* What a stub calls. Its arguments are the machine's own affair: see DEFINE_SITE_HANDLER. */
 typedef void site_handler(void);
 

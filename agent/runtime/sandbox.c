@@ -27,7 +27,7 @@ struct workspace {
 	struct seccomp_data call;
 	struct filter_state state;
 	bool is_taken;
-} __attribute__((aligned(64)));
+};
 
 static struct workspace workspaces[WORKSPACES];
 

@@ -252,7 +252,8 @@ expect_small_stack() {
 		[[ $query != *--slow* ]] || attach second.json --engine inproc -p "$TARGET" "${SPANS[@]}" "${words[@]}"
 		touch gate
 		eventually grep -q through target.log
-		kill -KILL "$first" "$TRACER"
+		kill -KILL "$first"
+		[ "$TRACER" = "$first" ] || kill -KILL "$TRACER"
 		touch gate.again
 		wait "$TARGET"
 		expect_small_stack "$query"
