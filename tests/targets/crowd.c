@@ -42,6 +42,7 @@ static pthread_barrier_t all_done;
 static void on_tick(int number)
 {
 	functions[0](depth);
+	// NOLINTNEXTLINE(bugprone-signal-handler): it is one instruction.
 	__sync_fetch_and_add(&ticks, 1);
 }
 
