@@ -18,7 +18,8 @@ static void start(void)
 	uint64_t file_bytes = runtime.shared->file_bytes;
 	uint64_t usable_bytes = boot.view_bytes < file_bytes ? boot.view_bytes : file_bytes;
 
-	runtime.view = boot.shared | usable_bytes / VIEW_UNIT_BYTES;
+	__sync_bool_compare_and_swap(&runtime.view, 0,
+				     boot.shared | usable_bytes / VIEW_UNIT_BYTES);
 	runtime.identity = (struct process_identity *)boot.identity;
 	runtime.page_bytes = boot.page_bytes;
 	runtime.thread_offset = (uintptr_t)boot.thread_id_offset;

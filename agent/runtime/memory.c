@@ -17,10 +17,10 @@ static bool grow_view(uint64_t end)
 	if (LOAD_ONCE(has_failed) || size < end)
 		return false;
 
-	/* In a running process it was mapped whole: a hit may be in a sandbox that we never saw. */
-	long start = IS_INJECTED ? SANDBOX_REFUSAL
-				 : safe_syscall(SYS_mremap, (long)runtime.shared, 0, (long)size,
-						MREMAP_MAYMOVE, 0);
+	/* In a running process with no guards this is refused, but the view is large from the
+	 * start. */
+	long start =
+		safe_syscall(SYS_mremap, (long)runtime.shared, 0, (long)size, MREMAP_MAYMOVE, 0);
 
 	if (!is_mapping(start)) {
 		post_notice_once(&has_failed, NOTICE_NO_MEMORY);

@@ -9,12 +9,6 @@
 
 #include "core/portable.h"
 
-#ifdef INJECTED
-#define IS_INJECTED true
-#else
-#define IS_INJECTED false
-#endif
-
 /* What a call that was not made returns. No system call does. */
 enum { SANDBOX_REFUSAL = -4095 };
 

@@ -305,6 +305,7 @@ static const struct telling_constant {
 	{SYS_seccomp, SIGN_OF_SECCOMP, SYS_seccomp},
 	{PR_SET_TSC, SIGN_OF_SET_TSC, SYS_prctl},
 	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
+	{SYS_mlockall, SIGN_OF_THRIFT, SYS_mlockall},
 #ifdef SYS_vfork
 	{SYS_vfork, SIGN_OF_VFORK, SYS_vfork},
 #endif
@@ -326,6 +327,9 @@ static void note_import(struct sign_search *search, const char *name, uint64_t s
 	if (strcmp(name, "vfork") == 0 || strcmp(name, "__vfork") == 0 ||
 	    strcmp(name, "clone") == 0)
 		search->signs |= SIGN_OF_VFORK;
+	if (strcmp(name, "mlockall") == 0 || text_after(name, "setrlimit") ||
+	    text_after(name, "prlimit"))
+		search->signs |= SIGN_OF_THRIFT;
 }
 
 static void read_imports(struct sign_search *search, Elf *elf, Elf_Scn *relocations, size_t link)

@@ -31,7 +31,13 @@ bool has_system_calls(const struct elf_file *file, const char *path);
 /* It has every call, but makes these only for a program that asks, through the usual functions. */
 bool is_c_library(const char *path);
 
-enum call_sign { SIGN_OF_SECCOMP = 1, SIGN_OF_SET_TSC = 2, SIGN_OF_VFORK = 4 };
+enum call_sign {
+	SIGN_OF_SECCOMP = 1,
+	SIGN_OF_SET_TSC = 2,
+	SIGN_OF_VFORK = 4,
+	/* It may lock all its memory, or limit its address space. */
+	SIGN_OF_THRIFT = 8,
+};
 
 /* The sum of what the file is seen to ask for, itself or through libc. This is a quick look. */
 unsigned find_call_signs(const struct elf_file *file);

@@ -62,7 +62,7 @@ each_way() {
 }
 
 @test "a program that forks in its sandbox" {
-	NOT_ATTACHED="a later filter" each_way sandboxed_fork
+	each_way sandboxed_fork
 }
 
 @test "a program that loads a library in its sandbox" {

@@ -236,7 +236,7 @@ expect_span_kept() {
 	needs_root
 	prepare "locked lenient"
 	attach out.json --engine inproc -p "$TARGET" -b work --by arg0
-	expect_equal "$(awk '/^VmLck/ { print $2 < 8192 } /^VmSize/ { print ($2 > 400000) }' "/proc/$TARGET/status" | xargs)" "1 1"
+	expect_equal "$(awk '/^VmLck/ { print $2 < 8192 } /^VmSize/ { print ($2 < 40000) }' "/proc/$TARGET/status" | xargs)" "1 1"
 	expect_same_end
 	wait "$TRACER"
 	expect_totals count=1000

@@ -202,6 +202,7 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	VEC_FOR (file, *files)
 		signs |= is_c_library(file->binary->path) ? SIGN_OF_VFORK : 0;
 	plan->is_wanted = attendance->hits_make_calls || signs;
+	plan->needs_small_view = signs & SIGN_OF_THRIFT;
 	plan->may_forbid_clock = signs & SIGN_OF_SET_TSC;
 	if (!member->family)
 		member->filters_at_entry = plan->is_wanted ? most_filters(member->pid)

@@ -10,6 +10,8 @@
 struct guard_plan {
 	bool is_wanted;
 	bool may_forbid_clock;
+	/* A large mapping could harm it later. Its hits can map more, as they have guards. */
+	bool needs_small_view;
 	/* Why a guard is missing. Its cause is empty if none is. */
 	struct error failure;
 };

@@ -109,22 +109,29 @@ static bool is_starting(const struct process *process)
 }
 
 /* It is only address space until it is used. */
-static size_t bytes_for_counts(const struct families *families)
+static size_t bytes_for_counts(const struct families *families, const struct guard_plan *guards)
 {
-	enum { BASE_BYTES = 96 * VIEW_UNIT_BYTES, BYTES_PER_SPAN = MAX_SEAT_THREADS * 4096 };
+	enum {
+		BASE_BYTES = 96 * VIEW_UNIT_BYTES,
+		BYTES_PER_SPAN = MAX_SEAT_THREADS * 4096,
+		/* For a sandbox that forbids mapping more. */
+		RESERVE_BYTES = 8 * VIEW_UNIT_BYTES,
+	};
 	const struct hit_settings *settings = &families->options->query.settings;
 	size_t largest = agent_memory_largest_view(settings);
 
+	if (guards->needs_small_view)
+		return agent_memory_first_view(settings) + RESERVE_BYTES;
 	if (settings->is_labelled || settings->is_recording || settings->tracks_calls)
 		return largest;
 	return MIN(BASE_BYTES + families->spans->spans.count * BYTES_PER_SPAN, largest);
 }
 
 static int enter(struct member *member, const struct process *process,
-		 struct attendance *attendance, struct error *err)
+		 struct attendance *attendance, const struct guard_plan *guards, struct error *err)
 {
 	struct families *families = attendance->families;
-	struct seating seating = {&member->remote, bytes_for_counts(families),
+	struct seating seating = {&member->remote, bytes_for_counts(families, guards),
 				  agent_memory_first_view(&families->options->query.settings),
 				  .follows_children =
 					  attendance->target->options->kind != TARGET_PID};
@@ -251,7 +258,7 @@ static int attend_to_file(struct member *member, const struct process *process,
 		return 0;
 	}
 	if (remote_lock(&member->remote, err) != 0 ||
-	    (!member->family && enter(member, process, attendance, err) != 0))
+	    (!member->family && enter(member, process, attendance, guards, err) != 0))
 		result = -1;
 	else if (member->family)
 		patch_file(member, attendance, file, patches, guards);
