@@ -339,8 +339,10 @@ int main(int argc, char **argv)
 
 	way = argc > 2 ? argv[2] : "";
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+#ifndef PLAIN
 	if (is(scene, "locked") && mlockall(MCL_FUTURE) != 0)
 		return 5;
+#endif
 	if (is(scene, "early")) {
 		early = start_threads(1, restrict_before_gate);
 		pthread_barrier_wait(&barrier);
