@@ -147,9 +147,13 @@ has_ended() {
 @test "patches that do not fit a cgroup are a gap" {
 	limit_memory 12
 	for i in $(seq 1000); do echo "__attribute__((aligned(4096))) int wide_$i(int x) { return x + $i; }"; done >wide.c
-	echo 'int main(void) { return wide_7(0); }' >>wide.c
+	echo 'int pause(void); int main(int count, char **words) { return count > 1 ? pause() : wide_7(0); }' >>wide.c
 	gcc -o wide wide.c
 	expect_unharmed trace --lib ./wide -f 'wide_*' -- "${LIMITED[@]}" ./wide
+	expect_contains "$(of gap 'map(.reason)')" "its patches need"
+	start target.log "${LIMITED[@]}" ./wide waits
+	eventually grep -qx wide "/proc/$PID/comm"
+	trace -p "$PID" -f 'wide_*' -d 0.02
 	expect_contains "$(of gap 'map(.reason)')" "its patches need"
 }
 

@@ -1,5 +1,6 @@
 #include "engine/injected/members.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -159,8 +160,8 @@ struct patches {
 	size_t site_count;
 };
 
-static struct patches make_patches(const struct attendance *attendance, struct loaded_file file,
-				   struct guard_plan *guards)
+static struct patches make_patches(const struct attendance *attendance, pid_t pid,
+				   struct loaded_file file, struct guard_plan *guards)
 {
 	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 	struct messages *messages = attendance->target->messages;
@@ -170,13 +171,18 @@ static struct patches make_patches(const struct attendance *attendance, struct l
 
 	int fd = span_patches_of(file.binary, &plan,
 				 file.guarded ? WAY_INJECTED_WITH_GUARDS : WAY_INJECTED);
-	void *mapped = fstat(fd, &status) == 0
-			       ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
-			       : MAP_FAILED;
+	int admitted CLEANUP(close) = agent_room_admit_patches(fcntl(fd, F_DUPFD_CLOEXEC, 0), pid,
+							       file.binary->path, messages);
+	void *mapped = fstat(admitted, &status) == 0 ? mmap(NULL, (size_t)status.st_size, PROT_READ,
+							    MAP_PRIVATE, admitted, 0)
+						     : MAP_FAILED;
 
 	if (file.guarded && file.binary->guard_obstacle)
 		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s",
 			  file.binary->path, file.binary->guard_obstacle);
+	else if (file.guarded && fd >= 0 && admitted < 0)
+		fail_with(&guards->failure, "", "there is no memory for the patches of %s",
+			  file.binary->path);
 	else if (file.guarded && fd < 0 && plan.sites.count == 0)
 		file.guarded->needs_no_guards = true;
 	report_unpatched_sites(messages, attendance->families->spans, file.binary, &plan);
@@ -250,7 +256,7 @@ static int attend_to_file(struct member *member, const struct process *process,
 		return 0;
 	}
 
-	struct patches patches = make_patches(attendance, file, guards);
+	struct patches patches = make_patches(attendance, member->pid, file, guards);
 	int result = 0;
 
 	if (!patches.file) {
