@@ -56,6 +56,7 @@ struct paused_thread {
 	/* If it is watched. */
 	bool is_inside_call;
 	unsigned calls;
+	int64_t tended_ns;
 };
 
 struct attempt {
@@ -162,18 +163,21 @@ static void tend(struct attempt *attempt, struct paused_thread *thread)
 	enum stop_kind kind = thread_await(stop, 0);
 	long result = 0;
 
-	if (kind == STILL_RUNNING)
+	if (kind == STILL_RUNNING) {
+		/* Its next pause is counted from here, since we do not see when that begins. */
+		stop->since_ns = attempt->tended_ns;
 		return;
-	if (monotonic_ns() - stop->since_ns > REST_NS)
+	}
+	if (attempt->tended_ns - thread->tended_ns > REST_NS)
 		thread->calls = 0;
-	stop->since_ns = monotonic_ns();
+	thread->tended_ns = attempt->tended_ns;
 
 	bool is_entering = kind == STOPPED_AT_CALL && note_call_stop(attempt, thread, &result);
 
 	/* While it is traced, even a signal that it ignores can fail its call. */
 	if (kind == STOPPED_AT_CALL && !is_entering && result == -EINTR)
 		kind = thread_complete_stop(attempt->request.remote, stop,
-					    helper_deadline_ns(stop->since_ns));
+					    helper_deadline_ns(monotonic_ns()));
 	thread->calls += is_entering;
 	thread->is_inside_call = is_entering && form_of_call(&stop->memo.sample.call).is_known;
 	if (kind == STILL_RUNNING)
@@ -191,6 +195,7 @@ static void tend_all(struct attempt *attempt, int64_t period_ns)
 {
 	if (monotonic_ns() - attempt->tended_ns < period_ns)
 		return;
+	attempt->tended_ns = monotonic_ns();
 	VEC_FOR (thread, attempt->threads)
 		if ((*thread)->state == THREAD_IS_WATCHED)
 			tend(attempt, *thread);

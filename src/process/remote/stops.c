@@ -165,7 +165,10 @@ static bool resume(struct remote *remote, struct stopped_thread *thread,
 	thread->repeated = (struct repeated_call){0};
 	if (ptrace(request, thread->tid, 0, thread->signal) != 0)
 		return false;
-	remote->longest_pause_ns = MAX(remote->longest_pause_ns, monotonic_ns() - thread->since_ns);
+
+	int64_t since_ns = TAKE_LEAVING(thread->since_ns, monotonic_ns());
+
+	remote->longest_pause_ns = MAX(remote->longest_pause_ns, thread->since_ns - since_ns);
 	remote->most_threads_paused = MAX(remote->most_threads_paused, 1);
 	return true;
 }
