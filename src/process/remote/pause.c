@@ -14,6 +14,7 @@
 #include "process/remote/pause.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/param.h>
 #include <sys/ptrace.h>
 #include <unistd.h>
@@ -25,6 +26,7 @@
 
 #define RETRY_PAUSE_NS (100 * NS_PER_US)
 #define TENDING_PERIOD_NS NS_PER_MS
+#define LONG_ROUND_NS (8 * NS_PER_MS)
 #define REST_NS (10 * NS_PER_MS)
 #define FIRST_STOP_PATIENCE_NS (10 * NS_PER_MS)
 #define PATIENCE_FOR_EACH_NS (20 * NS_PER_US)
@@ -35,6 +37,7 @@ enum {
 	/* A watched thread that makes more with no rest is busy, and each would have to wait for
 	   us. */
 	MOST_CALLS_IN_A_ROW = 6,
+	MOST_LONG_ROUNDS = 3,
 	MOST_ATTEMPTS = 8,
 	/* Memory for stacks up to this size is searched again during the pause. */
 	SMALL_MEMORY_BYTES = 4 << 20,
@@ -70,6 +73,9 @@ struct attempt {
 	VEC(struct paused_thread *) threads;
 	struct int_map known;
 	int64_t tended_ns;
+	/* In a row. After a few, so many wake that all who do are let go. */
+	unsigned long_rounds;
+	bool is_crowd_without_handlers;
 	bool was_slow;
 };
 
@@ -128,6 +134,18 @@ static void let_go(struct attempt *attempt, struct paused_thread *thread, enum t
 	forget_call(thread);
 }
 
+/* To read a stack takes as long as a stop. A fault's handler runs with that signal blocked. */
+static void note_frames(struct attempt *attempt, pid_t tid, uint64_t stack_pointer)
+{
+	const uint64_t faults = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1);
+	uint64_t blocked = faults;
+
+	if (attempt->is_crowd_without_handlers)
+		ptrace(PTRACE_GETSIGMASK, tid, sizeof(blocked), &blocked);
+	if (attempt->request.wants_frames && (blocked & faults))
+		find_signal_frames(tid, stack_pointer, &attempt->pause.frames);
+}
+
 /* Returns whether the thread is entering a call, and else sets `*result`. */
 static bool note_call_stop(struct attempt *attempt, struct paused_thread *thread, long *result)
 {
@@ -151,8 +169,7 @@ static bool note_call_stop(struct attempt *attempt, struct paused_thread *thread
 				    .address = info.address},
 				   monotonic_ns(),
 				   .waits = -1};
-	if (attempt->request.wants_frames)
-		find_signal_frames(tid, info.stack_pointer, &attempt->pause.frames);
+	note_frames(attempt, tid, info.stack_pointer);
 	return true;
 }
 
@@ -184,9 +201,13 @@ static void tend(struct attempt *attempt, struct paused_thread *thread)
 		return;
 	if (!is_entering)
 		forget_call(thread);
+
+	bool is_busy =
+		thread->calls >= MOST_CALLS_IN_A_ROW || attempt->long_rounds == MOST_LONG_ROUNDS;
+
 	if (kind == NOT_STOPPED)
 		let_go(attempt, thread, THREAD_IS_GONE);
-	else if (stop->is_in_job_stop || (!is_entering && thread->calls >= MOST_CALLS_IN_A_ROW) ||
+	else if (stop->is_in_job_stop || (!is_entering && is_busy) ||
 		 !thread_run_to_call(attempt->request.remote, stop))
 		let_go(attempt, thread, THREAD_IS_FREE);
 }
@@ -199,6 +220,11 @@ static void tend_all(struct attempt *attempt, int64_t period_ns)
 	VEC_FOR (thread, attempt->threads)
 		if ((*thread)->state == THREAD_IS_WATCHED)
 			tend(attempt, *thread);
+
+	bool is_long = monotonic_ns() - attempt->tended_ns > LONG_ROUND_NS;
+
+	if (attempt->long_rounds < MOST_LONG_ROUNDS)
+		attempt->long_rounds = is_long ? attempt->long_rounds + 1 : 0;
 	attempt->tended_ns = monotonic_ns();
 }
 
@@ -206,6 +232,7 @@ static void watch_sleepers(struct attempt *attempt)
 {
 	struct remote *remote = attempt->request.remote;
 
+	attempt->is_crowd_without_handlers = !proc_handles_signals(remote->pid);
 	VEC_FOR (place, attempt->threads) {
 		struct paused_thread *thread = *place;
 
@@ -310,10 +337,8 @@ static int do_work(struct attempt *attempt, struct error *err)
 		if ((*thread)->state == THREAD_IS_HELD)
 			*VEC_ADD(pause->threads) = &(*thread)->stop;
 	remote->most_threads_paused = MAX(remote->most_threads_paused, pause->threads.count);
-	for (size_t i = 0; attempt->request.wants_frames && i < pause->threads.count; i++)
-		find_signal_frames(pause->threads.items[i]->tid,
-				   STACK_POINTER_OF(pause->threads.items[i]->registers),
-				   &pause->frames);
+	VEC_FOR (thread, pause->threads)
+		note_frames(attempt, (*thread)->tid, STACK_POINTER_OF((*thread)->registers));
 	find_frames_in(remote, attempt->stacks, &pause->frames);
 	return attempt->request.work(pause, attempt->request.context, err);
 }
