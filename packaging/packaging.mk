@@ -24,7 +24,7 @@ define stage
 	install -Dm 644 contrib/* -t $(STAGE)/share/rust_perf
 	mkdir $(STAGE)/share/rust_perf/crate
 	tar -ch -C rust --exclude=target . | tar -x --no-same-owner -C $(STAGE)/share/rust_perf/crate
-	install -Dm 644 README.md SECURITY.md -t $(STAGE)/share/doc/rust-perf
+	install -Dm 644 README.md CHANGELOG.md SECURITY.md -t $(STAGE)/share/doc/rust-perf
 	install -Dm 644 docs/* -t $(STAGE)/share/doc/rust-perf/docs
 	install -Dm 644 packaging/rust_perf.1 -t $(MANUAL)
 	for name in $(SUBCOMMANDS); do packaging/manual-page $(DESCRIBED) $$name >$(MANUAL)/rust_perf-$$name.1; done
