@@ -2,10 +2,10 @@
  * Holds a thread that puts a copy in the place of probed code, until the copy's breakpoints are
  * out. src/engine/kernel/code_copies.h has the reason, and the other half.
  *
- * Such a thread unmaps or replaces a range of the file, and then makes the copy executable there:
- * with mremap, with mprotect, or with an mmap of a file that has no name. It is held before that
- * call takes a lock. A tracepoint may not sleep, so it spins, which the process cannot see. If no
- * answer comes in time, or the copy is not in memory yet, the process is stopped after the call.
+ * Such a thread unmaps or replaces a range of its executable, and then makes the copy executable
+ * there: with mremap, with mprotect, or with an mmap of a file that has no name. It is held before
+ * that call takes a lock. A tracepoint may not sleep, so it spins, which the process cannot see. If
+ * no answer comes in time, or the copy is not in memory yet, the process is stopped after the call.
  */
 #pragma once
 
@@ -45,6 +45,11 @@ static __noinline void note_unmapping(uint64_t address, uint64_t size)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct code_copy code = {.address = address, .range.size_bytes = size};
 
+	/* Only in the executable. A library is often unmapped for good, and other code put there.
+	 */
+	if (address >= BPF_CORE_READ(task, mm, end_code) ||
+	    address + size <= BPF_CORE_READ(task, mm, start_code))
+		return;
 	bpf_find_vma(task, address, locate, &code, 0);
 
 	const int *fd = bpf_map_lookup_elem(&probed_files, &code.range.real_inode);

@@ -72,6 +72,7 @@ struct files_struct {
 
 struct mm_struct {
 	unsigned long start_code;
+	unsigned long end_code;
 	struct file *exe_file;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/kernel/code_copies.h"
 
 #include <bpf/bpf.h>
+#include <elf.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -58,6 +59,10 @@ static bool clean_copy(const struct code_copy *code, uint64_t address)
 		open(proc_path((pid_t)code->tid, "mem").text, O_RDWR | O_CLOEXEC);
 	long balance = 0;
 
+	/* It may have begun a setuid program since. Asked after the open, this is of that memory.
+	 */
+	if (proc_auxiliary_value((pid_t)code->tid, AT_SECURE))
+		return true;
 	for (uint64_t done = 0; memory_fd >= 0 && done < code->range.size_bytes;
 	     done += sizeof(copy)) {
 		ssize_t size = pread(code->file_fd, original,
