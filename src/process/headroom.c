@@ -1,9 +1,15 @@
 #include "process/headroom.h"
 
 #include <ctype.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -176,6 +182,27 @@ struct headroom headroom_in_cgroups(const char *memberships, const char *mountin
 	return least;
 }
 
+/* For a cgroup outside our cgroup namespace, as from a sidecar. A container mounts its own here. */
+static void apply_own_mount(pid_t pid, struct headroom *least)
+{
+	int root CLEANUP(close) = proc_open_root(pid);
+
+	for (const struct cgroup_kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
+		char *path CLEANUP(free) = format_string("/sys/fs/cgroup/%s", kind->controller);
+		int mount CLEANUP(close) =
+			(int)syscall(SYS_openat2, root, path,
+				     &(struct open_how){O_PATH | O_DIRECTORY | O_CLOEXEC,
+							.resolve = RESOLVE_IN_ROOT},
+				     sizeof(struct open_how));
+		struct fd_path directory = fd_path(mount);
+		struct statfs system;
+
+		if (fstatfs(mount, &system) == 0 &&
+		    system.f_type == (*kind->controller ? CGROUP_SUPER_MAGIC : CGROUP2_SUPER_MAGIC))
+			apply_ancestors(kind, directory.text, strlen(directory.text), least);
+	}
+}
+
 struct headroom proc_tightest_headroom(pid_t pid)
 {
 	char memberships[TEXT_BYTES];
@@ -188,10 +215,7 @@ struct headroom proc_tightest_headroom(pid_t pid)
 
 	struct headroom least = headroom_in_cgroups(memberships, "/proc/self/mountinfo");
 
+	if (strstr(memberships, ":/../"))
+		apply_own_mount(pid, &least);
 	return least.bytes < available ? least : (struct headroom){.bytes = available};
-}
-
-uint64_t proc_memory_headroom(pid_t pid)
-{
-	return proc_tightest_headroom(pid).bytes;
 }

@@ -15,7 +15,6 @@ struct headroom {
  * version 1 or 2, and the machine's available memory. Cached files count as free.
  */
 struct headroom proc_tightest_headroom(pid_t pid);
-uint64_t proc_memory_headroom(pid_t pid);
 
 /* The same from the text of a "cgroup" file, and the path of a "mountinfo" file. */
 struct headroom headroom_in_cgroups(const char *memberships, const char *mountinfo_path);
