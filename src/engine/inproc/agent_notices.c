@@ -40,15 +40,17 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			messages, process,
 			"the agent can map no more memory, so calls that need it are dropped; raise ulimit -v and -l, or let a sandbox allow mremap");
 	else if (kind == NOTICE_NO_THREAD_ID)
-		report_gap(messages, process,
-			   "a sandbox forbids the agent gettid, so threads have made-up ids");
+		report_gap(
+			messages, process,
+			"a sandbox, or the lack of guards against one, forbids the agent gettid, so threads have made-up ids");
 	else if (kind == NOTICE_NO_THREAD_NAME)
-		report_gap(messages, process,
-			   "a sandbox forbids the agent prctl, so threads have no names");
+		report_gap(
+			messages, process,
+			"a sandbox, or the lack of guards against one, forbids the agent prctl, so threads have no names");
 	else if (kind == NOTICE_NO_STRINGS)
 		report_gap(
 			messages, process,
-			"a sandbox forbids the agent process_vm_readv, so strings cannot be read; use --by label");
+			"a sandbox, or the lack of guards against one, forbids the agent process_vm_readv, so strings cannot be read; use --by label");
 	else if (kind == NOTICE_TOO_MANY_THREADS)
 		report_gap(
 			messages, process,
@@ -65,7 +67,7 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 	else if (kind == NOTICE_NO_PROCESS_ID)
 		report_gap(
 			messages, process,
-			"a sandbox forbids the agent getpid, so calls may be put down to the wrong process");
+			"a sandbox, or the lack of guards against one, forbids the agent getpid, so calls may be put down to the wrong process");
 	else if (kind == NOTICE_THREAD_WITHOUT_CLOCK)
 		report_gap(
 			messages, process,
