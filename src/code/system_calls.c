@@ -15,6 +15,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "base/files.h"
@@ -315,21 +316,29 @@ struct sign_search {
 	/* It has only the sections. */
 	struct code_map map;
 	struct listing listing;
-	/* The slots of the GOT that hold prctl and syscall. */
+	/* The slots of the GOT that hold prctl, syscall and setrlimit. */
 	struct int_map slots;
+	bool sets_limits;
 	unsigned signs;
 };
 
-static void note_import(struct sign_search *search, const char *name, uint64_t slot)
+static void note_import(struct sign_search *search, const char *name, uint64_t slot, bool is_weak)
 {
 	if (strcmp(name, "prctl") == 0 || strcmp(name, "syscall") == 0)
 		*int_map_place(&search->slots, slot) = true;
 	if (strcmp(name, "vfork") == 0 || strcmp(name, "__vfork") == 0 ||
 	    strcmp(name, "clone") == 0)
 		search->signs |= SIGN_OF_VFORK;
-	if (strcmp(name, "mlockall") == 0 || text_after(name, "setrlimit") ||
-	    text_after(name, "prlimit"))
+	if (strcmp(name, "mlockall") == 0)
 		search->signs |= SIGN_OF_THRIFT;
+	if (text_after(name, "setrlimit") || text_after(name, "prlimit"))
+		*int_map_place(&search->slots, slot) = search->sets_limits = true;
+	/* libstdc++ names it weakly, only to learn whether there are threads. */
+	if (strcmp(name, "pthread_cancel") == 0 && !is_weak)
+		search->signs |= SIGN_OF_CANCELLING;
+	if (strcmp(name, "swapcontext") == 0 || strcmp(name, "setcontext") == 0 ||
+	    text_ends_with(name, "jump_fcontext"))
+		search->signs |= SIGN_OF_GREEN_THREADS;
 }
 
 static void read_imports(struct sign_search *search, Elf *elf, Elf_Scn *relocations, size_t link)
@@ -351,7 +360,8 @@ static void read_imports(struct sign_search *search, Elf *elf, Elf_Scn *relocati
 					   : NULL;
 
 		if (name)
-			note_import(search, name, relocation.r_offset);
+			note_import(search, name, relocation.r_offset,
+				    GELF_ST_BIND(symbol.st_info) == STB_WEAK);
 	}
 }
 
@@ -487,6 +497,10 @@ static void scan_for_signs(void *search, const unsigned char *code, uint64_t add
 {
 	for (size_t i = 0; i < COUNT_OF(telling_constants); i++)
 		scan_for_constant(search, code, address, size, &telling_constants[i]);
+	if (((struct sign_search *)search)->sets_limits)
+		scan_for_constant(
+			search, code, address, size,
+			&(struct telling_constant){RLIMIT_AS, SIGN_OF_THRIFT, SYS_prlimit64});
 }
 
 unsigned find_call_signs(const struct elf_file *file)

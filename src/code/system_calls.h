@@ -37,6 +37,10 @@ enum call_sign {
 	SIGN_OF_VFORK = 4,
 	/* It may lock all its memory, or limit its address space. */
 	SIGN_OF_THRIFT = 8,
+	/* Those that call for guards. */
+	SIGNS_OF_RESTRICTION = 15,
+	SIGN_OF_CANCELLING = 16,
+	SIGN_OF_GREEN_THREADS = 32,
 };
 
 /* The sum of what the file is seen to ask for, itself or through libc. This is a quick look. */

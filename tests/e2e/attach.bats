@@ -73,14 +73,15 @@ load ../daemon_helpers
 	expect_healthy
 }
 
-@test "a write that waits for room is not cut short, whatever goes in and out meanwhile" {
+@test "a write that waits for room is never cut short: probes go in beside it, and functions are refused" {
 	needs_ptrace
 	admit busy write
 	eventually grep -q '^[0-9]* 0x[0-9a-f]* 0x[0-9a-f]* 0x100000 ' /proc/"$TARGET"/task/*/syscall
-	for spans in -bstep -fmix_twice -fmix; do
-		visit "$spans"
-		expect_equal "$(totals '.[0].count > 0')" true
-	done
+	visit -b step
+	expect_equal "$(totals '.[0].count > 0')" true
+	before=$(code_sum)
+	expect_error 1 "a stop would disturb" --engine inproc -p "$TARGET" -f mix_twice -d 0.02
+	expect_equal "$(code_sum)" "$before"
 	expect_healthy
 }
 

@@ -232,14 +232,17 @@ expect_span_kept() {
 	expect_span_kept bare
 }
 
+# bats test_tags=tools
 @test "the counts are not locked in with a process that locks its memory, nor use up its address space" {
 	needs_root
+	compile gcc -DLOCKS_MEMORY
 	prepare "locked lenient"
 	attach out.json --engine inproc -p "$TARGET" -b work --by arg0
 	expect_equal "$(awk '/^VmLck/ { print $2 < 8192 } /^VmSize/ { print ($2 < 40000) }' "/proc/$TARGET/status" | xargs)" "1 1"
 	expect_same_end
 	wait "$TRACER"
 	expect_totals count=1000
+	compile gcc
 	LAUNCHER=(prlimit --as=$((200 << 20)))
 	prepare "self lenient"
 	attach out.json --engine inproc -p "$TARGET" -b work --by arg0

@@ -339,7 +339,7 @@ int main(int argc, char **argv)
 
 	way = argc > 2 ? argv[2] : "";
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-#ifndef PLAIN
+#ifdef LOCKS_MEMORY
 	if (is(scene, "locked") && mlockall(MCL_FUTURE) != 0)
 		return 5;
 #endif

@@ -74,13 +74,13 @@ static struct binary *binary_with_sites(const struct process *process, ino_t ino
 	return NULL;
 }
 
-/* What a JIT compiler maps is no library, and one that has just been unloaded needs no guards. */
+/* Another library, say one that an upgrade has replaced, makes its calls through libc. */
 static int open_mapped(struct guard_plan *plan, const struct member *member,
 		       const struct mapped_file *mapped)
 {
 	int fd = proc_open_mapped(member->pid, mapped);
 
-	if (fd < 0 && errno != ESRCH && strstr(mapped->path, ".so"))
+	if (fd < 0 && errno != ESRCH && is_c_library(mapped->path))
 		fail_with(&plan->failure, "", "%s cannot be read", mapped->path);
 	return fd;
 }
@@ -201,7 +201,9 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	/* Its hooks can be hit by the child of posix_spawn, which is one of vfork. */
 	VEC_FOR (file, *files)
 		signs |= is_c_library(file->binary->path) ? SIGN_OF_VFORK : 0;
-	plan->is_wanted = attendance->hits_make_calls || signs;
+	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
+	member->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
+	member->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
 	plan->needs_small_view = signs & SIGN_OF_THRIFT;
 	plan->may_forbid_clock = signs & SIGN_OF_SET_TSC;
 	if (!member->family)
@@ -248,7 +250,7 @@ static void tell_runtime(struct guard_plan *plan, struct member *member,
 	if (have_failed && !before.have_failed)
 		report_gap(
 			attendance->target->messages, (struct gap_place){.pid = member->pid},
-			"rust_perf cannot watch process %d for sandboxes and vfork, since %s; %s; use --engine kernel",
+			"cannot watch process %d for sandboxes and vfork, since %s; %s; use --engine kernel",
 			member->pid, plan->failure.cause,
 			attendance->hits_make_calls
 				? "so its hits make no system call, and read no strings or names of threads"

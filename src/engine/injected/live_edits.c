@@ -37,6 +37,7 @@ struct editing {
 	uint32_t most_checked_bytes;
 	bool is_in_executable;
 	bool has_only_no_ops;
+	bool may_have_islands;
 	VEC(struct run) runs;
 	/* Of the edits, those that the runs change. */
 	edit_list due;
@@ -229,10 +230,11 @@ static bool move_threads(const struct editing *editing, struct pause *pause)
 	return true;
 }
 
-/* An arm64 patch is one instruction, so nobody stands inside. */
+/* Nobody stands inside a jump, nor in an arm64 patch, which is one instruction. */
 static bool may_hold_threads(const struct editing *editing)
 {
-	return !IS_ARM64 && !editing->has_only_no_ops;
+	return !IS_ARM64 && (editing->change->direction == APPLY_EDITS ? !editing->has_only_no_ops
+								       : editing->may_have_islands);
 }
 
 /* Semaphores are up only while the code is patched, which so tells of them after any kill. */
@@ -291,6 +293,7 @@ static void gather_edits(struct editing *editing)
 		editing->most_checked_bytes = MAX(editing->most_checked_bytes, edit->checked_bytes);
 		editing->is_in_executable &=
 			edit->address >= status.code_start && edit->address < status.code_end;
+		editing->may_have_islands |= edit->kind == EDIT_SHARED;
 		editing->has_only_no_ops &= edit->kind == EDIT_NO_OP && edit->size == PATCH_BYTES;
 	}
 	VEC_SORT(editing->edits, compare_edits);

@@ -115,14 +115,12 @@ static size_t bytes_for_counts(const struct families *families, const struct gua
 	enum {
 		BASE_BYTES = 96 * VIEW_UNIT_BYTES,
 		BYTES_PER_SPAN = MAX_SEAT_THREADS * 4096,
-		/* For a sandbox that forbids mapping more. */
-		RESERVE_BYTES = 8 * VIEW_UNIT_BYTES,
 	};
 	const struct hit_settings *settings = &families->options->query.settings;
 	size_t largest = agent_memory_largest_view(settings);
 
 	if (guards->needs_small_view)
-		return agent_memory_first_view(settings) + RESERVE_BYTES;
+		return agent_memory_first_view(settings);
 	if (settings->is_labelled || settings->is_recording || settings->tracks_calls)
 		return largest;
 	return MIN(BASE_BYTES + families->spans->spans.count * BYTES_PER_SPAN, largest);

@@ -164,6 +164,8 @@ int borrow_thread(struct borrowed_thread *borrowed, struct error *err)
 	VEC_FREE(samples);
 	if (!remote_is_current(remote))
 		return fail_to_write_remote(remote, err);
+	if (!borrowed->is_held && remote->hides_sleep_times)
+		return fail_to_stop_remote(remote, remote->pid, err);
 	if (!borrowed->is_held)
 		return fail_with(
 			err,

@@ -33,7 +33,7 @@ enum { EPOLL_PWAIT2 = 441, FUTEX_WAITV = 449, RING_HAS_ARGUMENT = 8, RING_TIME_I
 	}
 #define SENDS(form, at, flags)                                                                  \
 	{                                                                                       \
-		STOP_CUTS_CALL, TIME_OUT_OF_SENDING, form, .data_at = (at), .flags_at = (flags) \
+		STOP_IS_UNSAFE, TIME_OUT_OF_SENDING, form, .data_at = (at), .flags_at = (flags) \
 	}
 
 static const struct {
@@ -74,14 +74,14 @@ static const struct {
 	{SYS_recvfrom, RECEIVES(DATA_IN_BUFFER, 3)},
 	{SYS_recvmsg, RECEIVES(DATA_IN_MESSAGE, 2)},
 	{SYS_recvmmsg, RECEIVES(NO_DATA, 3)},
-	{SYS_getrandom, {STOP_CUTS_CALL, .data = DATA_IN_BUFFER}},
+	{SYS_getrandom, {STOP_IS_UNSAFE, .data = DATA_IN_BUFFER}},
 	{SYS_write, SENDS(DATA_IN_BUFFER, 1, 0)},
 	{SYS_writev, SENDS(DATA_IN_PIECES, 1, 0)},
 	{SYS_pwritev2, SENDS(DATA_IN_PIECES, 1, 0)},
 	{SYS_sendto, SENDS(DATA_IN_BUFFER, 1, 3)},
 	{SYS_sendmsg, SENDS(DATA_IN_MESSAGE, 1, 2)},
 	{SYS_sendfile, SENDS(DATA_IN_FILE, 3, 0)},
-	{SYS_copy_file_range, {STOP_CUTS_CALL, .data = DATA_IN_FILE, .data_at = 4}},
+	{SYS_copy_file_range, {STOP_IS_UNSAFE, .data = DATA_IN_FILE, .data_at = 4}},
 	{SYS_sendmmsg, UNSAFE},
 	{SYS_splice, UNSAFE},
 	{SYS_vmsplice, UNSAFE},
@@ -132,7 +132,7 @@ struct call_form form_of_call(const struct system_call *call)
 	if (form.is_known && form.effect == STOP_RESTARTS_CALL && !form.time_out)
 		form.effect = STOP_GOES_UNNOTICED;
 	if (form.flags_at && (call->arguments[form.flags_at] & MSG_WAITALL))
-		form.effect = STOP_CUTS_CALL;
+		form.effect = STOP_IS_UNSAFE;
 	if (form.data == DATA_IN_RING && !(call->arguments[3] & IORING_ENTER_GETEVENTS))
 		form.data = NO_DATA;
 	if (waits_for_several(call))

@@ -11,14 +11,17 @@ enum stop_effect {
 	STOP_DELAYS_WORK,
 	/* The call fails, and must be made again for the time that is left. */
 	STOP_RESTARTS_CALL,
-	/* The call returns what it has done so far, and must be made again for the rest. */
+	/* io_uring's returns what it has submitted, and must be made again to wait on. */
 	STOP_CUTS_CALL,
 	/*
 	 * While it is traced, a child's end sends a SIGCHLD that the kernel would have dropped.
 	 * That goes to another thread, whose call may fail.
 	 */
 	STOP_MAY_WAKE_OTHERS,
-	/* The call could not be mended, or the stop would be long in coming. */
+	/*
+	 * The call could not be mended in full, or the stop would be long in coming. Where it has
+	 * data, it is still made again for the rest if a running thread turns out to be in it.
+	 */
 	STOP_IS_UNSAFE,
 };
 

@@ -3,7 +3,7 @@
 
 #include "process/remote/registers.h"
 
-enum { CAVE_NAME_BYTES = 32, TRAMPOLINE_BYTES = 96 };
+enum { CAVE_NAME_BYTES = 32, TRAMPOLINE_BYTES = 160 };
 
 /* What a borrowed thread runs. The trampolines lie before it. */
 struct cave {

@@ -8,33 +8,31 @@
  * - One that returns a part of its bytes is made again for the rest, and the counts are added up.
  *   That is done only where the kernel would have gone on: a short read of a pipe stays short.
  *
- * Whatever takes other arguments than the program's goes through a trampoline, which puts them
- * back.
+ * In libc's wrappers the arguments are simply changed. Elsewhere, and for another call or a sum,
+ * the thread goes through a trampoline. No unwinder gets out of that, so a thread that is seen
+ * asleep with part of its bytes moved is not stopped at all.
  */
 #include "process/remote/cut_calls.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/major.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "process/proc.h"
+#include "process/remote/descriptors.h"
 #include "process/remote/filters.h"
 #include "process/remote/trampolines.h"
 
 enum {
 	/* The kernel moves no more in one call. */
 	LARGEST_TRANSFER_BYTES = 0x7ffff000,
-	PLAIN_FLAGS = MSG_NOSIGNAL | MSG_MORE | MSG_WAITALL | MSG_CMSG_CLOEXEC,
+	PLAIN_FLAGS = MSG_NOSIGNAL | MSG_EOR | MSG_MORE | MSG_WAITALL | MSG_CMSG_CLOEXEC,
 };
 
 /* The call that a thread was stopped in. */
@@ -65,36 +63,13 @@ static bool take(struct cut *cut, const struct substitute *substitute, enum tram
 	return true;
 }
 
-/* It asks no file system, which the stopped thread might be serving. */
-static struct statx status_of_file(const struct cut *cut)
+/* Such as /dev/zero and /dev/urandom. */
+static bool is_memory_device(const struct statx *status)
 {
-	char path[64];
-	struct statx status = {0};
+	enum { URANDOM_MINOR = 9 };
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", cut->tid, (int)cut->call.arguments[0]);
-	statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status);
-	return status;
-}
-
-static bool is_blocking(const struct cut *cut)
-{
-	char path[64];
-	char text[128];
-
-	snprintf(path, sizeof(path), "/proc/%d/fdinfo/%d", cut->tid, (int)cut->call.arguments[0]);
-	read_small_file(path, text, sizeof(text));
-
-	const char *flags = strstr(text, "flags:");
-
-	return flags && !(strtoul(flags + strlen("flags:"), NULL, 8) & O_NONBLOCK);
-}
-
-static bool read_socket_option(const struct cut *cut, int option, void *value, socklen_t size)
-{
-	int process CLEANUP(close) = proc_open_pidfd(cut->remote->pid);
-	int fd CLEANUP(close) = (int)syscall(SYS_pidfd_getfd, process, cut->call.arguments[0], 0);
-
-	return getsockopt(fd, SOL_SOCKET, option, value, &size) == 0;
+	return S_ISCHR(status->stx_mode) && status->stx_rdev_major == MEM_MAJOR &&
+	       status->stx_rdev_minor <= URANDOM_MINOR;
 }
 
 /* Whether nothing but a signal, an error or the end of the data makes this call return less. */
@@ -106,16 +81,18 @@ static bool moves_all_data(const struct cut *cut)
 	if (cut->call.number == SYS_getrandom || cut->call.number == SYS_copy_file_range)
 		return true;
 
-	struct statx status = status_of_file(cut);
+	struct statx status = descriptor_status(cut->tid, &cut->call);
 
-	/* Such as /dev/zero and /dev/urandom. */
-	if (S_ISCHR(status.stx_mode) && status.stx_rdev_major == MEM_MAJOR)
-		return status.stx_rdev_minor <= 9;
-	if ((flags & ~(uint64_t)PLAIN_FLAGS) || !is_blocking(cut))
+	if (is_memory_device(&status))
+		return true;
+	if ((flags & ~(uint64_t)PLAIN_FLAGS) || !descriptor_is_blocking(cut->tid, &cut->call))
 		return false;
 	if (cut->form.time_out == TIME_OUT_OF_SENDING)
-		return !S_ISREG(status.stx_mode) || cut->form.data == DATA_IN_FILE;
-	return (flags & MSG_WAITALL) && read_socket_option(cut, SO_TYPE, &type, sizeof(type)) &&
+		/* sendfile ends when a pipe is full. */
+		return cut->form.data == DATA_IN_FILE ? !S_ISFIFO(status.stx_mode)
+						      : !S_ISREG(status.stx_mode);
+	return (flags & MSG_WAITALL) &&
+	       read_socket_option(cut->remote, &cut->call, SO_TYPE, &type, sizeof(type)) &&
 	       type == SOCK_STREAM;
 }
 
@@ -155,6 +132,36 @@ static bool find_rest(const struct cut *cut, size_t done, struct rest *rest)
 	return rest->count > 0;
 }
 
+/* All zeros if it has none. */
+static struct timespec socket_time_out(const struct cut *cut)
+{
+	struct timeval whole = {0};
+
+	if (S_ISSOCK(descriptor_status(cut->tid, &cut->call).stx_mode))
+		read_socket_option(cut->remote, &cut->call,
+				   cut->form.time_out == TIME_OUT_OF_SENDING ? SO_SNDTIMEO
+									     : SO_RCVTIMEO,
+				   &whole, sizeof(whole));
+	return (struct timespec){whole.tv_sec, whole.tv_usec * NS_PER_US};
+}
+
+/* A time-out of all zeros is none. */
+static bool await_descriptor(struct cut *cut, struct substitute *substitute,
+			     enum trampoline_kind kind, struct timespec time_out)
+{
+	bool has_time_out = time_out.tv_sec || time_out.tv_nsec;
+
+	substitute->frame.time_out = time_out;
+	substitute->frame.polled = (struct pollfd){
+		(int)cut->call.arguments[0],
+		.events = cut->form.time_out == TIME_OUT_OF_SENDING ? POLLOUT : POLLIN};
+	return take(
+		cut, substitute, kind,
+		&(struct system_call){SYS_ppoll,
+				      {ADDRESS_IN_FRAME(substitute, polled), 1,
+				       has_time_out ? ADDRESS_IN_FRAME(substitute, time_out) : 0}});
+}
+
 /* The registers are about to make the whole call again. */
 static bool move_rest(struct cut *cut, long done, const struct rest *rest)
 {
@@ -173,7 +180,9 @@ static bool move_rest(struct cut *cut, long done, const struct rest *rest)
 		data[0] = ADDRESS_IN_FRAME(&substitute, pieces);
 		data[1] = rest->count;
 	} else if (cut->form.data == DATA_IN_MESSAGE) {
-		/* The name and any descriptors went with the first byte. */
+		/* What is sent with a message goes with its first byte, but may come with any. */
+		if (cut->form.time_out == TIME_OUT_OF_RECEIVING && rest->message.msg_control)
+			return false;
 		substitute.frame.message =
 			(struct msghdr){.msg_iov = (void *)ADDRESS_IN_FRAME(&substitute, pieces),
 					.msg_iovlen = rest->count};
@@ -181,7 +190,15 @@ static bool move_rest(struct cut *cut, long done, const struct rest *rest)
 	} else {
 		data[0] = rest->first->iov_len;
 	}
-	return take(cut, &substitute, TRAMPOLINE_ADDS, &call);
+
+	struct statx status = descriptor_status(cut->tid, &cut->call);
+
+	if (!cut->form.time_out || S_ISREG(status.stx_mode) || is_memory_device(&status))
+		return take(cut, &substitute, TRAMPOLINE_ADDS, &call);
+	substitute.frame.next = call;
+	substitute.frame.final_events =
+		POLLERR | (cut->form.time_out == TIME_OUT_OF_SENDING ? POLLHUP : 0);
+	return await_descriptor(cut, &substitute, TRAMPOLINE_AWAITS_AND_ADDS, socket_time_out(cut));
 }
 
 /* io_uring_enter returns how many entries it took, whether or not its wait came to an end. */
@@ -276,7 +293,7 @@ static struct timespec time_left(struct timespec whole, int64_t elapsed_ns)
 	struct timespec left = {whole.tv_sec - elapsed.tv_sec - borrows,
 				whole.tv_nsec - elapsed.tv_nsec + borrows * NS_PER_SECOND};
 
-	return left.tv_sec < 0 ? (struct timespec){0} : left;
+	return left.tv_sec < 0 || (!left.tv_sec && !left.tv_nsec) ? (struct timespec){0, 1} : left;
 }
 
 /* libc's wrappers return to a caller, which expects nothing of the arguments' registers. */
@@ -318,8 +335,19 @@ static bool shorten_timespec(struct cut *cut, int64_t elapsed_ns)
 			return true;
 		address = ring.time_out;
 	}
-	if (!remote_read(cut->remote, address, &whole, sizeof(whole)) ||
-	    !substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
+	if (!remote_read(cut->remote, address, &whole, sizeof(whole)))
+		return false;
+	if (cut->form.time_out == TIME_OUT_IN_TIMESPEC && is_in_libc(cut)) {
+		/* A wrapper keeps nothing this far below its stack pointer, and no signal's frame
+		 * does. */
+		*argument = STACK_POINTER_OF(*cut->values) - RED_ZONE_BYTES;
+		whole = time_left(whole, elapsed_ns);
+		if (!write_to_stack(cut->tid, *argument, &whole, sizeof(whole)))
+			return false;
+		repeat_call(cut->values, address_of_call(cut->values), &call);
+		return true;
+	}
+	if (!substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
 		return false;
 	substitute.frame.time_out = time_left(whole, elapsed_ns);
 	*argument = ring.time_out = ADDRESS_IN_FRAME(&substitute, time_out);
@@ -332,28 +360,19 @@ static bool shorten_timespec(struct cut *cut, int64_t elapsed_ns)
 
 static bool await_socket(struct cut *cut, int64_t elapsed_ns)
 {
-	bool is_sending = cut->form.time_out == TIME_OUT_OF_SENDING;
-	struct timeval whole;
+	struct timespec whole = socket_time_out(cut);
 	struct substitute substitute;
 
-	if (!S_ISSOCK(status_of_file(cut).stx_mode))
-		return true;
-	if (!read_socket_option(cut, is_sending ? SO_SNDTIMEO : SO_RCVTIMEO, &whole,
-				sizeof(whole)) ||
-	    !substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
+	/* Only a time-out makes a socket's call fail for a stop, so we could not read it. */
+	if (!whole.tv_sec && !whole.tv_nsec)
+		return !S_ISSOCK(descriptor_status(cut->tid, &cut->call).stx_mode);
+	if (!substitute_begin(&substitute, cut->remote, cut->values, &cut->call, 0))
 		return false;
 	/* A frame that adds is already in use, and the socket has just taken or given bytes. */
-	if ((!whole.tv_sec && !whole.tv_usec) || substitute.frame.result)
+	if (substitute.frame.result)
 		return true;
 	substitute.frame.result = cut->call.number == SYS_connect ? -EINPROGRESS : -EAGAIN;
-	substitute.frame.time_out =
-		time_left((struct timespec){whole.tv_sec, whole.tv_usec * NS_PER_US}, elapsed_ns);
-	substitute.frame.polled.fd = (int)cut->call.arguments[0];
-	substitute.frame.polled.events = is_sending ? POLLOUT : POLLIN;
-	return take(cut, &substitute, TRAMPOLINE_AWAITS,
-		    &(struct system_call){SYS_ppoll,
-					  {ADDRESS_IN_FRAME(&substitute, polled), 1,
-					   ADDRESS_IN_FRAME(&substitute, time_out)}});
+	return await_descriptor(cut, &substitute, TRAMPOLINE_AWAITS, time_left(whole, elapsed_ns));
 }
 
 void shorten_time_out(struct remote *remote, pid_t tid, registers *values,

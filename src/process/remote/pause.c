@@ -21,6 +21,7 @@
 
 #include "base/clock.h"
 #include "base/int_map.h"
+#include "core/machine.h"
 #include "process/proc.h"
 #include "process/remote/helper.h"
 
@@ -310,6 +311,10 @@ static pid_t stop_the_awake(struct attempt *attempt)
 		if (thread->state > THREAD_IS_WATCHED || thread->is_inside_call)
 			continue;
 		deadline_ns += PATIENCE_FOR_EACH_NS;
+		/* There a call that has begun unseen cannot be made again. */
+		if (IS_ARM64 && thread->state == THREAD_IS_FREE &&
+		    thread->stop.memo.sample.is_running)
+			thread->stop.memo.sample = sample_call(thread->stop.tid);
 		thread->state = THREAD_IS_STOPPING;
 		if (thread_interrupt(&thread->stop))
 			continue;
@@ -431,16 +436,16 @@ static int make_attempt(void *context, struct error *err)
 		stubborn = stubborn ?: stop_the_awake(attempt);
 	}
 
-	int result =
-		unsafe || stubborn
-			? fail_with(
-				  err,
-				  "try again, time only the executable's probes of probe.h or rust-perf-probe, or use --engine kernel",
-				  unsafe ? "thread %d of process %d stays in a system call that a stop would disturb"
-					 : "thread %d of process %d cannot be stopped",
-				  unsafe ?: stubborn, remote->pid)
-			: do_work(attempt, err);
+	int result;
 
+	if (unsafe)
+		result = fail_to_stop_remote(remote, unsafe, err);
+	else if (stubborn)
+		result = fail_with(err, "try again, or use --engine kernel",
+				   "thread %d of process %d cannot be stopped", stubborn,
+				   remote->pid);
+	else
+		result = do_work(attempt, err);
 	release_all(attempt);
 	return result;
 }

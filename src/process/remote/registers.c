@@ -166,6 +166,19 @@ bool read_last_call(const struct remote *remote, const registers *values, struct
 	       instruction == SYSTEM_CALL;
 }
 
+static bool has_noted_first_argument(const registers *values, const struct call_memo *memo)
+{
+	const struct system_call *noted = &memo->sample.call;
+
+	if (noted->number != (long)values->regs[8] || memo->sample.address != values->pc ||
+	    memo->sample.stack_pointer != values->sp ||
+	    memcmp(noted->arguments + 1, values->regs + 1, 5 * sizeof(uint64_t)) != 0)
+		return false;
+	/* A loop may make these calls on one socket after another, with all else the same. */
+	return form_of_call(noted).time_out < TIME_OUT_OF_RECEIVING ||
+	       is_noted_call(memo, noted->number, values->pc);
+}
+
 /*
  * The result has replaced the first argument. /proc shows that again if the thread is said to be in
  * a call, but newer kernels overwrite it at that moment.
@@ -173,8 +186,6 @@ bool read_last_call(const struct remote *remote, const registers *values, struct
 enum call_state complete_last_call(pid_t tid, const registers *values, const struct call_memo *memo,
 				   struct system_call *call)
 {
-	const uint64_t *noted = memo->sample.call.arguments;
-
 	if (has_just_left_handler(tid, values))
 		return CALL_WAS_SIGNALLED;
 	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){(int)call->number}, sizeof(int));
@@ -184,10 +195,8 @@ enum call_state complete_last_call(pid_t tid, const registers *values, const str
 	transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){-1}, sizeof(int));
 	if (shown.number == call->number && shown.arguments[0] != values->regs[0])
 		call->arguments[0] = shown.arguments[0];
-	else if (is_noted_call(memo, call->number, values->pc) &&
-		 memo->sample.stack_pointer == values->sp &&
-		 memcmp(noted + 1, values->regs + 1, 5 * sizeof(*noted)) == 0)
-		call->arguments[0] = noted[0];
+	else if (has_noted_first_argument(values, memo))
+		call->arguments[0] = memo->sample.call.arguments[0];
 	else
 		return CALL_IS_LOST;
 	return CALL_IS_WHOLE;

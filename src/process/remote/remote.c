@@ -46,6 +46,9 @@ int remote_open(struct remote *remote, pid_t pid, struct error *err)
 
 	int cause = errno;
 
+	if (cause == ESRCH || cause == ENOENT)
+		return fail_with(err, "attach to a process that lives longer",
+				 "process %d ended as it was attached", pid);
 	return fail_with(err,
 			 cause == EMFILE ? "raise the limit on open files (ulimit -n)"
 					 : remedy_for_refusal(pid),
@@ -77,11 +80,21 @@ static unsigned shared_filter_count(pid_t pid)
 		       : 0;
 }
 
+static bool is_real_time(pid_t tid)
+{
+	int policy = sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK;
+
+	return policy != SCHED_OTHER && policy != SCHED_BATCH && policy != SCHED_IDLE;
+}
+
 static int check_thread(struct remote *remote, pid_t tid, unsigned shared_filters,
 			struct error *err)
 {
 	struct proc_restraints thread = proc_read_restraints(tid);
+	struct proc_status status;
 
+	if (is_real_time(tid) && proc_read_thread_status(tid, &status) && status.state == 'R')
+		CPU_SET(status.processor, &remote->real_time_processors);
 	if (thread.debugger)
 		return fail_with(err, "detach that first, or use --engine kernel",
 				 "process %d is being debugged, by process %d", remote->pid,
@@ -114,6 +127,7 @@ int remote_lock(struct remote *remote, struct error *err)
 					 "another rust_perf is busy with process %d", remote->pid);
 		sleep_ns(NS_PER_MS);
 	}
+	CPU_ZERO(&remote->real_time_processors);
 	proc_list_threads(remote->pid, &tids);
 	VEC_FOR (tid, tids)
 		result = result ?: check_thread(remote, *tid, shared_filters, err);
@@ -152,6 +166,21 @@ int fail_to_write_remote(const struct remote *remote, struct error *err)
 		"cannot write to the code of process %d", remote->pid);
 }
 
+int fail_to_stop_remote(const struct remote *remote, pid_t tid, struct error *err)
+{
+	if (remote->hides_sleep_times)
+		return fail_with(
+			err,
+			"run on the same processors as it does, on a kernel that has /proc/PID/sched, or use --engine kernel",
+			"thread %d of process %d waits with a time-out, and it is unknown how much of that is left",
+			tid, remote->pid);
+	return fail_with(
+		err,
+		"try again, time only the executable's probes of probe.h or rust-perf-probe, or use --engine kernel",
+		"thread %d of process %d stays in a system call that a stop would disturb", tid,
+		remote->pid);
+}
+
 /* A switch of tasks serialises a processor, so we visit each that may be running a thread. */
 void remote_serialise(const struct remote *remote)
 {
@@ -173,8 +202,7 @@ void remote_serialise(const struct remote *remote)
 		CPU_ZERO(&one);
 		CPU_SET(status.processor, &one);
 		/* A real-time thread would not let us on. */
-		has_failed = has_failed ||
-			     (sched_getscheduler(*tid) & ~SCHED_RESET_ON_FORK) != SCHED_OTHER ||
+		has_failed = has_failed || is_real_time(*tid) ||
 			     sched_setaffinity(0, sizeof(one), &one) != 0;
 	}
 	sched_setaffinity(0, sizeof(allowed), &allowed);

@@ -1,6 +1,8 @@
 /* Another process's memory, read and written from outside. It needs the right to ptrace it. */
 #pragma once
 
+#include <sched.h>
+
 #include "base/error.h"
 #include "process/maps.h"
 
@@ -14,6 +16,13 @@ struct remote {
 	bool has_foreign_filters;
 	/* One was read that lets the kernel resume a sleep with restart_syscall. */
 	bool may_resume_sleeps;
+	/* For the caller to set, from what its code calls. */
+	bool may_cancel_threads;
+	bool may_switch_stacks;
+	/* Where a real-time thread of its own was running, which would not let us on. */
+	cpu_set_t real_time_processors;
+	/* We could not learn how long a thread had slept. */
+	bool hides_sleep_times;
 	/* Where they lie or can be put, once that is known. */
 	uint64_t trampolines;
 	/* For the caller to report and reset. */
@@ -37,6 +46,9 @@ bool remote_read(const struct remote *remote, uint64_t address, void *to, size_t
 bool remote_write(const struct remote *remote, uint64_t address, const void *from, size_t size);
 /* For a write that failed. */
 int fail_to_write_remote(const struct remote *remote, struct error *err);
+
+/* For a thread that could not be stopped without harm. */
+int fail_to_stop_remote(const struct remote *remote, pid_t tid, struct error *err);
 
 /* Returns once no processor can still be running code that it fetched before. */
 void remote_serialise(const struct remote *remote);

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/stop.h"
 #include "process/proc.h"
 
 /* A word that every frame has, and how many words before it the registers lie. */
@@ -20,8 +21,9 @@ enum { ADDRESS_AT = 3, STACK_POINTER_AT = 4, RESULT_AT = 35 };
 
 enum { SCANNED_WORDS = 8192, MOST_STACKS = 4, PAGES_AT_ONCE = 4096 };
 
-/* These take about a tenth of a second. */
-#define MOST_SEARCHED_BYTES (UINT64_C(256) << 20)
+/* These take some milliseconds, and a tenth of a second. */
+#define USUAL_SEARCH_BYTES (UINT64_C(16) << 20)
+#define THOROUGH_SEARCH_BYTES (UINT64_C(256) << 20)
 #define MOST_LISTED_BYTES (UINT64_C(32) << 30)
 
 static uint64_t words[SCANNED_WORDS];
@@ -81,15 +83,15 @@ bool signal_frame_refresh(const struct remote *remote, struct signal_frame *fram
 }
 
 /* Only pages that are there and are no file's, so that to read them costs the process nothing. */
-static uint64_t list_own_pages(int page_map, const struct mapping *mapping, address_ranges *ranges)
+static uint64_t list_own_pages(int page_map, const struct mapping *mapping, uint64_t most_bytes,
+			       address_ranges *ranges)
 {
 	enum { IS_PRESENT_BIT = 63, IS_SHARED_BIT = 61 };
 	uint64_t page_bytes = (uint64_t)getpagesize();
 	uint64_t entries[PAGES_AT_ONCE];
 	uint64_t listed_bytes = 0;
 
-	for (uint64_t at = mapping->start;
-	     at < mapping->end && listed_bytes < MOST_SEARCHED_BYTES;) {
+	for (uint64_t at = mapping->start; at < mapping->end && listed_bytes < most_bytes;) {
 		ssize_t size = pread(page_map, entries,
 				     MIN((mapping->end - at) / page_bytes, PAGES_AT_ONCE) *
 					     sizeof(*entries),
@@ -125,6 +127,9 @@ bool list_possible_stacks(const struct remote *remote, address_ranges *ranges)
 	int page_map CLEANUP(close) =
 		open(proc_live_path(remote->pid, "pagemap").text, O_RDONLY | O_CLOEXEC);
 	VEC(struct mapping) writable = {0};
+	uint64_t most_bytes = remote->may_switch_stacks && !stop_is_requested()
+				      ? THOROUGH_SEARCH_BYTES
+				      : USUAL_SEARCH_BYTES;
 	uint64_t searched_bytes = 0;
 	uint64_t listed_bytes = 0;
 	bool is_whole = page_map >= 0;
@@ -137,8 +142,9 @@ bool list_possible_stacks(const struct remote *remote, address_ranges *ranges)
 	for (size_t i = 0; is_whole && i < writable.count; i++) {
 		listed_bytes += writable.items[i].end - writable.items[i].start;
 		if (listed_bytes < MOST_LISTED_BYTES)
-			searched_bytes += list_own_pages(page_map, &writable.items[i], ranges);
-		is_whole = listed_bytes < MOST_LISTED_BYTES && searched_bytes < MOST_SEARCHED_BYTES;
+			searched_bytes += list_own_pages(page_map, &writable.items[i],
+							 most_bytes - searched_bytes, ranges);
+		is_whole = listed_bytes < MOST_LISTED_BYTES && searched_bytes < most_bytes;
 	}
 	VEC_FREE(writable);
 	return is_whole;

@@ -71,7 +71,7 @@ static bool find_offset(int processor, int64_t *offset_ns)
 	return true;
 }
 
-struct sleep_time read_sleep_time(pid_t tid)
+struct sleep_time read_sleep_time(pid_t tid, const cpu_set_t *avoided)
 {
 	struct sleep_time sleep = {.waits = count_waits(tid)};
 	int64_t ran_ns = last_run_ns(tid);
@@ -79,7 +79,7 @@ struct sleep_time read_sleep_time(pid_t tid)
 	int64_t offset_ns;
 
 	if (!ran_ns || !proc_read_thread_status(tid, &status) ||
-	    !find_offset(status.processor, &offset_ns))
+	    CPU_ISSET(status.processor, avoided) || !find_offset(status.processor, &offset_ns))
 		return sleep;
 
 	int64_t now_ns = monotonic_ns();

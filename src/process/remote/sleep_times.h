@@ -1,6 +1,7 @@
 /* When a thread fell asleep, which tells how much of its time-out is left. */
 #pragma once
 
+#include <sched.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -11,5 +12,6 @@ struct sleep_time {
 	long waits;
 };
 
-struct sleep_time read_sleep_time(pid_t tid);
+/* It must run on the thread's processor for an instant, and does not on those to avoid. */
+struct sleep_time read_sleep_time(pid_t tid, const cpu_set_t *avoided);
 long count_waits(pid_t tid);

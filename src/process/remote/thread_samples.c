@@ -1,14 +1,13 @@
 #include "process/remote/thread_samples.h"
 
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "core/machine.h"
 #include "process/proc.h"
+#include "process/remote/descriptors.h"
 #include "process/remote/sleep_times.h"
 
 #define RESAMPLING_PAUSE_NS (50 * NS_PER_US)
@@ -41,14 +40,12 @@ static bool may_die_of_resuming(const struct remote *remote, const struct thread
 	       is_timed_sleep(&sample->call);
 }
 
-static bool reads_pipe(const struct thread_sample *sample)
+static void refine_effect(const struct remote *remote, struct thread_sample *sample)
 {
-	char path[64];
-	char link[8] = "";
-
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", sample->tid, (int)sample->call.arguments[0]);
-	return sample->call.number == SYS_read && readlink(path, link, sizeof(link) - 1) > 0 &&
-	       text_after(link, "pipe:");
+	if (form_of_call(&sample->call).time_out >= TIME_OUT_OF_RECEIVING)
+		sample->effect = effect_by_descriptor(remote, sample->tid, &sample->call);
+	if (may_die_of_resuming(remote, sample))
+		sample->effect = STOP_IS_UNSAFE;
 }
 
 struct thread_sample sample_thread(const struct remote *remote, pid_t tid)
@@ -64,10 +61,9 @@ struct thread_sample sample_thread(const struct remote *remote, pid_t tid)
 		sample.is_parent || (!status.minds_children && status.has_reaped_children);
 	if (sample.is_running)
 		return sample;
-	if (status.state == 'T' || reads_pipe(&sample))
-		sample.effect = STOP_GOES_UNNOTICED;
-	if (status.state == 'D' || may_die_of_resuming(remote, &sample))
-		sample.effect = STOP_IS_UNSAFE;
+	refine_effect(remote, &sample);
+	if (status.state == 'T' || status.state == 'D')
+		sample.effect = status.state == 'T' ? STOP_GOES_UNNOTICED : STOP_IS_UNSAFE;
 	return sample;
 }
 
@@ -129,25 +125,34 @@ void sample_until_idle_thread(const struct remote *remote, size_t first, thread_
 		sample_threads(remote, samples);
 }
 
-struct call_memo note_call(const struct remote *remote, pid_t tid)
+struct call_memo note_call(struct remote *remote, pid_t tid)
 {
 	struct call_memo memo = {sample_call(tid), .waits = -1};
 	struct call_form form = form_of_call(&memo.sample.call);
-	bool is_resumed = form.effect == STOP_GOES_UNNOTICED && !remote->has_foreign_filters;
+	struct proc_status status;
 
-	if ((form.time_out || form.data) && !is_resumed) {
-		struct sleep_time sleep = read_sleep_time(tid);
+	refine_effect(remote, &memo.sample);
+	/* The stop that it is in has interrupted its call already. */
+	if (memo.sample.effect == STOP_IS_UNSAFE && proc_read_thread_status(tid, &status) &&
+	    status.state == 'T')
+		memo.sample.effect = STOP_GOES_UNNOTICED;
+	if (!(form.time_out || form.data) || memo.sample.effect == STOP_IS_UNSAFE ||
+	    (memo.sample.effect == STOP_GOES_UNNOTICED && !remote->has_foreign_filters))
+		return memo;
 
-		/* It counts only for a sleep that is seen again afterwards. */
-		memo = (struct call_memo){sample_call(tid), sleep.began_ns, sleep.waits};
-		form = form_of_call(&memo.sample.call);
-		if (!sleep.began_ns && form.effect != STOP_GOES_UNNOTICED &&
-		    form.time_out != NO_TIME_OUT && form.time_out < TIME_OUT_OF_RECEIVING)
-			memo.sample.effect = STOP_IS_UNSAFE;
+	struct sleep_time sleep = read_sleep_time(tid, &remote->real_time_processors);
+	struct thread_sample again = sample_call(tid);
+
+	/* It counts only for a sleep that is seen again afterwards. */
+	if (memcmp(&again.call, &memo.sample.call, sizeof(again.call)) != 0) {
+		refine_effect(remote, &again);
+		return (struct call_memo){again, .waits = -1};
 	}
-	if (may_die_of_resuming(remote, &memo.sample))
+	if (!sleep.began_ns && form.time_out && memo.sample.effect != STOP_GOES_UNNOTICED) {
 		memo.sample.effect = STOP_IS_UNSAFE;
-	return memo;
+		remote->hides_sleep_times = true;
+	}
+	return (struct call_memo){memo.sample, sleep.began_ns, sleep.waits};
 }
 
 bool is_noted_call(const struct call_memo *memo, long number, uint64_t address)

@@ -40,6 +40,6 @@ struct call_memo {
 
 /* For the last moment before a stop, which must not be made if the sample says that it is unsafe.
  */
-struct call_memo note_call(const struct remote *remote, pid_t tid);
+struct call_memo note_call(struct remote *remote, pid_t tid);
 /* For a stopped thread that is on its way out of a call at that address. */
 bool is_noted_call(const struct call_memo *memo, long number, uint64_t address);

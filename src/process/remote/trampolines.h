@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -17,10 +18,16 @@ enum trampoline_kind {
 	TRAMPOLINE_ADDS,
 	/* The call is a ppoll. It returns `result` if that times out, and else makes its own. */
 	TRAMPOLINE_AWAITS,
+	/*
+	 * The same, and then `next`, whose result is added. So that call has bytes to move at once,
+	 * and a signal or an error ends it as it would have ended the program's own.
+	 */
+	TRAMPOLINE_AWAITS_AND_ADDS,
 };
 
-/* With these a frame takes less of the stack than a signal's does. */
-enum { MOST_PIECES = 128 };
+enum { RED_ZONE_BYTES = 128 };
+/* With these a frame takes no more of the stack than a hit. */
+enum { MOST_PIECES = 40 };
 
 struct trampoline_frame {
 	/* For the trampoline's code. The rest is what the call's arguments may point to. */
@@ -29,15 +36,14 @@ struct trampoline_frame {
 	uint64_t return_address;
 	uint64_t stack_pointer;
 	int64_t number;
+	struct system_call next;
+	struct pollfd polled;
+	/* Those that end the call without `next`. */
+	uint64_t final_events;
 
 	struct timespec time_out;
 	union {
 		struct msghdr message;
-		struct {
-			int fd;
-			short events;
-			short seen_events;
-		} polled;
 		struct ring_argument {
 			uint64_t others[2];
 			uint64_t time_out;
@@ -62,3 +68,5 @@ bool substitute_begin(struct substitute *substitute, struct remote *remote, cons
 /* Writes the frame, and changes the registers to make `call` from the trampoline. */
 bool substitute_make(const struct substitute *substitute, struct remote *remote, pid_t tid,
 		     registers *values, enum trampoline_kind kind, const struct system_call *call);
+/* Unlike remote_write, this fails on a stack's guard page. */
+bool write_to_stack(pid_t tid, uint64_t address, const void *bytes, size_t size);
