@@ -56,6 +56,8 @@ visits() {
 	expect_healthy
 }
 
+# As above, for the count of entries.
+# bats test_tags=x86
 @test "io_uring's workers and pollers are left alone" {
 	needs_ptrace
 	for scene in workers poller; do
@@ -95,7 +97,7 @@ visits() {
 
 @test "of many threads, only those that are awake are paused together" {
 	needs_ptrace
-	admit busy 'doze*300'
+	admit busy 'idle*300'
 	visit -v -f twirl 2>log
 	paused=$(sed -n 's/.*paused \([0-9]*\) of.*/\1/p' log | sort -n | tail -n 1)
 	[ "$paused" -ge 1 ]

@@ -380,7 +380,8 @@ static void being_preempted(void)
 		green_threads[i].uc_stack = (stack_t){malloc(STACK_BYTES), 0, STACK_BYTES};
 		makecontext(&green_threads[i], work_for_ever, 0);
 	}
-	signal(SIGALRM, preempt);
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = preempt, .sa_flags = SA_RESTART},
+		  NULL);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL);
 	while (!is_over())
 		work(1000);
@@ -390,6 +391,8 @@ static void being_preempted(void)
 /* A buffer takes the place of ./libtarget.so as soon as that is unloaded. */
 static void unloading(void)
 {
+	int memory = open("/proc/self/mem", O_RDONLY);
+
 	for (unsigned round = 0; !is_over(); round++) {
 		void *library = dlopen("./libtarget.so", RTLD_NOW);
 		void (*call)(long) = dlsym(library, "library_work");
@@ -400,8 +403,10 @@ static void unloading(void)
 		call(3);
 		usleep(round * 7919 % 20000);
 
-		unsigned char *copy = memcpy(malloc(size), place.dli_fbase, size);
+		unsigned char *copy = calloc(size, 1);
 
+		/* This way, since a gap between its segments may not be readable. */
+		expect(pread(memory, copy, size, (off_t)place.dli_fbase) > 0, "no copy");
 		dlclose(library);
 
 		unsigned char *buffer =
@@ -439,6 +444,12 @@ static void dozing(void)
 	}
 }
 
+static void idling(void)
+{
+	while (!is_over())
+		expect(sleep(2) == 0, "sleep");
+}
+
 static const struct scene {
 	const char *name;
 	void (*play)(void);
@@ -458,6 +469,7 @@ static const struct scene {
 	{"unload", unloading},
 	{"busy", busy},
 	{"doze", dozing},
+	{"idle", idling},
 };
 
 static void *play(void *scene)
