@@ -32,13 +32,14 @@ struct job {
 };
 
 static volatile sig_atomic_t ticks;
+static pid_t parent;
 
 /* If rust_perf was killed while one of its threads held a lock, we might wait for ever. */
 static void on_tick(int number)
 {
 	int cause = errno;
 
-	if (++ticks > MOST_TICKS)
+	if (getppid() != parent && ++ticks > MOST_TICKS)
 		_exit(1);
 	stops_reap_the_dead();
 	errno = cause;
@@ -72,6 +73,7 @@ int run_in_helper(helper_work *work, void *context, struct error *err)
 	sigset_t all;
 	sigset_t before;
 
+	parent = getpid();
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
 
