@@ -169,13 +169,17 @@ bool read_last_call(const struct remote *remote, const registers *values, struct
 static bool has_noted_first_argument(const registers *values, const struct call_memo *memo)
 {
 	const struct system_call *noted = &memo->sample.call;
+	struct call_form form = form_of_call(noted);
 
 	if (noted->number != (long)values->regs[8] || memo->sample.address != values->pc ||
-	    memo->sample.stack_pointer != values->sp ||
-	    memcmp(noted->arguments + 1, values->regs + 1, 5 * sizeof(uint64_t)) != 0)
+	    memo->sample.stack_pointer != values->sp)
 		return false;
+	/* The noted call may be one whose time-out we had shortened. */
+	for (size_t i = 1; i < COUNT_OF(noted->arguments); i++)
+		if (noted->arguments[i] != values->regs[i] && i != form.time_out_at)
+			return false;
 	/* A loop may make these calls on one socket after another, with all else the same. */
-	return form_of_call(noted).time_out < TIME_OUT_OF_RECEIVING ||
+	return form.time_out < TIME_OUT_OF_RECEIVING ||
 	       is_noted_call(memo, noted->number, values->pc);
 }
 
