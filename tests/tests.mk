@@ -3,7 +3,7 @@
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
-	names_static names_stripped flows hot tight patient restless watchful libhold.so libdie.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
+	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 C_TARGETS += checked dropper spawner sandboxed crowd crowd_pg stack_use \
 	profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
@@ -123,6 +123,10 @@ $(BUILD)/targets/names_stripped: tests/targets/names.c include/probe.h
 $(BUILD)/targets/calls_pg $(BUILD)/targets/crowd_pg $(BUILD)/targets/awkward_pg: $(BUILD)/targets/%_pg: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -pg -o $@ $<
+
+$(BUILD)/targets/watchful_cancels: tests/targets/watchful.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -DCANCELS -o $@ $<
 
 $(BUILD)/targets/many_spans: $(BUILD)/bench/pairs
 	@mkdir -p $(@D)

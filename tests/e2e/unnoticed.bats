@@ -46,6 +46,16 @@ visits() {
 	done
 }
 
+@test "a call that could not be continued keeps its thread from being stopped" {
+	needs_ptrace
+	for scene in lowat terminal cancel; do
+		PATIENT=$TARGETS/watchful_cancels admit "$scene"
+		sleep 0.1
+		expect_error 1 "a stop would disturb" --engine inproc -p "$TARGET" -f twirl -d 0.02
+		expect_healthy
+	done
+}
+
 @test "a thread that sleeps in a system call right before a patch goes on" {
 	needs_ptrace
 	mkdir lib && cp -L /lib/*-linux-gnu/libc.so.6 lib

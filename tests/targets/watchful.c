@@ -9,6 +9,7 @@
 #include <linux/io_uring.h>
 #include <probe.h>
 #include <pthread.h>
+#include <pty.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -204,6 +205,62 @@ static void in_answered_recv(void)
 	expect(recv(ends[0], text, sizeof(text), 0) == 4 && memcmp(text, "late", 4) == 0,
 	       "an answered recv");
 }
+
+/* Half of the bytes that the read waits for are there already. */
+static void read_in_halves(int from, int to)
+{
+	char text[8];
+
+	expect(write(to, "half", 4) == 4, "write");
+	start_thread(answer_at_end, &to);
+	expect(read(from, text, sizeof(text)) == sizeof(text), "half a read");
+}
+
+static void below_low_water(void)
+{
+	int ends[2];
+
+	socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+	setsockopt(ends[0], SOL_SOCKET, SO_RCVLOWAT, &(int){8}, sizeof(int));
+	read_in_halves(ends[0], ends[1]);
+}
+
+static void at_raw_terminal(void)
+{
+	struct termios modes = {.c_cflag = CS8 | CREAD, .c_cc[VMIN] = 8};
+	int keyboard;
+	int terminal;
+
+	if (openpty(&keyboard, &terminal, NULL, &modes, NULL) != 0)
+		exit(2);
+	read_in_halves(terminal, keyboard);
+}
+
+#ifdef CANCELS
+static void note_clean_up(int *unused)
+{
+	stop_file = NULL;
+}
+
+static void *wait_for_cancel(void *unused)
+{
+	int guard __attribute__((cleanup(note_clean_up))) = 0;
+
+	wait_in_recv(socket_with_time_out((int[2]){0}, 600000));
+	return NULL;
+}
+
+static void cancelling(void)
+{
+	pthread_t waiter = start_thread(wait_for_cancel, NULL);
+
+	while (!is_over())
+		usleep(10000);
+	pthread_cancel(waiter);
+	pthread_join(waiter, NULL);
+	expect(!stop_file, "no clean-up");
+}
+#endif
 
 struct ring {
 	int fd;
@@ -459,6 +516,11 @@ static const struct scene {
 	{"sigtimedwait", in_sigtimedwait},
 	{"recv", in_recv},
 	{"answered", in_answered_recv},
+	{"lowat", below_low_water},
+	{"terminal", at_raw_terminal},
+#ifdef CANCELS
+	{"cancel", cancelling},
+#endif
 	{"ring", in_ring},
 	{"workers", with_ring_workers},
 	{"poller", with_ring_poller},

@@ -96,8 +96,10 @@ static enum stop_effect effect_on_socket(const struct remote *remote,
 	if (!time_out.tv_sec && !time_out.tv_usec)
 		return STOP_GOES_UNNOTICED;
 	/* No unwinder gets out of a trampoline, and ppoll cannot wait for what is ready. */
-	return remote->may_cancel_threads || poll(&ready, 1, 0) != 0 ? STOP_IS_UNSAFE
-								     : STOP_RESTARTS_CALL;
+	bool may_be_cancelled =
+		remote->may_cancel_threads && proc_status_number(remote->pid, "Threads") > 1;
+
+	return may_be_cancelled || poll(&ready, 1, 0) != 0 ? STOP_IS_UNSAFE : STOP_RESTARTS_CALL;
 }
 
 enum stop_effect effect_by_descriptor(const struct remote *remote, pid_t tid,
