@@ -32,14 +32,13 @@ struct job {
 };
 
 static volatile sig_atomic_t ticks;
-static pid_t parent;
 
 /* If rust_perf was killed while one of its threads held a lock, we might wait for ever. */
 static void on_tick(int number)
 {
 	int cause = errno;
 
-	if (getppid() != parent && ++ticks > MOST_TICKS)
+	if (++ticks > MOST_TICKS)
 		_exit(1);
 	stops_reap_the_dead();
 	errno = cause;
@@ -73,7 +72,6 @@ int run_in_helper(helper_work *work, void *context, struct error *err)
 	sigset_t all;
 	sigset_t before;
 
-	parent = getpid();
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
 
