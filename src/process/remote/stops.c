@@ -30,16 +30,32 @@ static bool has_ended(const siginfo_t *report)
 	return report->si_pid && report->si_code != CLD_TRAPPED && report->si_code != CLD_STOPPED;
 }
 
+static bool reap_if_dead(pid_t tid)
+{
+	siginfo_t report = {0};
+
+	return waitid(P_PID, (id_t)tid, &report, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+	       has_ended(&report) &&
+	       waitid(P_PID, (id_t)tid, &report, WEXITED | WNOHANG | __WALL) == 0;
+}
+
+static void reap_all(void)
+{
+	for (size_t i = 0; i < seized_count; i++)
+		reap_if_dead(seized[i]);
+}
+
+/* To ask for thousands would take until the next tick. An exec kills all, so a few will tell. */
 void stops_reap_the_dead(void)
 {
-	for (size_t i = 0; i < seized_count; i++) {
-		siginfo_t report = {0};
+	enum { SAMPLED = 8 };
+	static size_t next;
+	bool has_dead = false;
 
-		if (waitid(P_PID, (id_t)seized[i], &report, WEXITED | WNOHANG | WNOWAIT | __WALL) ==
-			    0 &&
-		    has_ended(&report))
-			waitid(P_PID, (id_t)seized[i], &report, WEXITED | WNOHANG | __WALL);
-	}
+	for (size_t i = 0; i < MIN(SAMPLED, seized_count); i++)
+		has_dead |= reap_if_dead(seized[next++ % seized_count]);
+	if (has_dead)
+		reap_all();
 }
 
 /* So that other work does not keep us, and with us the stopped threads, waiting. */
@@ -180,7 +196,7 @@ bool thread_run_to_call(struct remote *remote, struct stopped_thread *thread)
 
 void stops_forget_all(void)
 {
-	stops_reap_the_dead();
+	reap_all();
 	seized_count = traced_count = 0;
 	hurry(false);
 }
