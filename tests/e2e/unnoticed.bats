@@ -72,10 +72,11 @@ visits() {
 	needs_ptrace
 	for scene in workers poller; do
 		admit "$scene"
-		before=$(grep -v vdso "/proc/$TARGET/maps" | code_sum_of)
+		# A trampoline may stay in the vDSO or the dynamic linker.
+		before=$(grep -v 'vdso\|/ld-' "/proc/$TARGET/maps" | code_sum_of)
 		visits 3 -b step
 		visits 3 -f twirl
-		expect_equal "$(grep -v vdso "/proc/$TARGET/maps" | code_sum_of)" "$before"
+		expect_equal "$(grep -v 'vdso\|/ld-' "/proc/$TARGET/maps" | code_sum_of)" "$before"
 		expect_healthy
 	done
 }

@@ -501,10 +501,13 @@ static void dozing(void)
 	}
 }
 
+/* It is held until the first scene ends. */
+static pthread_mutex_t curtain = PTHREAD_MUTEX_INITIALIZER;
+
 static void idling(void)
 {
-	while (!is_over())
-		expect(sleep(2) == 0, "sleep");
+	pthread_mutex_lock(&curtain);
+	pthread_mutex_unlock(&curtain);
 }
 
 static const struct scene {
@@ -557,6 +560,7 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		return 2;
 	stop_file = argv[1];
+	pthread_mutex_lock(&curtain);
 	for (size_t i = 0; i < BLOCK_BYTES; i++)
 		pattern[i] = (unsigned char)(i % 251);
 	for (int i = 3; i < argc; i++) {
@@ -568,6 +572,7 @@ int main(int argc, char **argv)
 	puts("ready");
 	fflush(stdout);
 	scene_named(argv[2])->play();
+	pthread_mutex_unlock(&curtain);
 	while (count > 0)
 		pthread_join(threads[--count], NULL);
 	printf("%s %ld free\n", fault ?: "right", longest_gap_us);
