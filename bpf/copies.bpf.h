@@ -2,7 +2,7 @@
  * Holds a thread that puts a copy in the place of probed code, until the copy's breakpoints are
  * out. src/engine/kernel/code_copies.h has the reason, and the other half.
  *
- * Such a thread unmaps or replaces a range of its executable, and then makes the copy executable
+ * Such a thread unmaps or replaces a range of the code, and then makes the copy executable
  * there: with mremap, with mprotect, or with an mmap of a file that has no name. It is held before
  * that call takes a lock. A tracepoint may not sleep, so it spins, which the process cannot see. If
  * no answer comes in time, or the copy is not in memory yet, the process is stopped after the call.
@@ -40,19 +40,35 @@ static long locate(struct task_struct *task, struct vm_area_struct *mapping, str
 	return 0;
 }
 
+/* A library that is being loaded or unloaded is unmapped beyond its code, and is no copy later. */
+static long locate_code(struct task_struct *task, struct vm_area_struct *mapping,
+			struct code_copy *code)
+{
+	enum { IS_EXECUTABLE = 4 };
+	uint64_t end = code->address + code->range.size_bytes;
+
+	locate(task, mapping, code);
+	if ((code->address >= BPF_CORE_READ(task, mm, end_code) ||
+	     end <= BPF_CORE_READ(task, mm, start_code)) &&
+	    (end > mapping->vm_end || !(BPF_CORE_READ(mapping, vm_flags) & IS_EXECUTABLE)))
+		code->range.size_bytes = 0;
+	return 0;
+}
+
 static __noinline void note_unmapping(uint64_t address, uint64_t size)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct code_copy code = {.address = address, .range.size_bytes = size};
 
-	/* Only in the executable. A library is often unmapped for good, and other code put there.
-	 */
-	if (address >= BPF_CORE_READ(task, mm, end_code) ||
-	    address + size <= BPF_CORE_READ(task, mm, start_code))
-		return;
-	bpf_find_vma(task, address, locate, &code, 0);
+	bpf_find_vma(task, address, locate_code, &code, 0);
 
 	const int *fd = bpf_map_lookup_elem(&probed_files, &code.range.real_inode);
+
+	if (fd && !code.range.size_bytes) {
+		bpf_task_storage_delete(&unmapped_code, task);
+		return;
+	}
+
 	struct code_copy *kept =
 		fd ? bpf_task_storage_get(&unmapped_code, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE)
 		   : NULL;
