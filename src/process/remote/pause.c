@@ -499,7 +499,7 @@ int run_in_pause(struct pause_request request, struct error *err)
 	for (size_t count = 1;; count++) {
 		struct attempt attempt CLEANUP_IN_PLACE(attempt_free) = {
 			request, &stacks, FIRST_STOP_PATIENCE_NS << (count - 1),
-			.pause = {request.remote}};
+			.pause = {.remote = request.remote}};
 
 		result = run_in_helper(make_attempt, &attempt, &failure);
 		if (!attempt.was_slow || count == MOST_ATTEMPTS)
