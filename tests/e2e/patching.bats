@@ -182,6 +182,7 @@ copy_tool() {
 @test "a glob passes over the start files" {
 	trace -f '*' -- "$PLAIN" numbers 3
 	expect_gaps ""
+	expect_equal "$(totals 'map(select(.span == "fn:fib").count)')" "[5]"
 }
 
 # bats test_tags=launched

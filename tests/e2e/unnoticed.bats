@@ -6,9 +6,13 @@ load ../attach_helpers
 
 PATIENT=$TARGETS/watchful
 
-# visits COUNT ARGUMENTS...: none has anything to warn of but a short span.
+# visits COUNT ARGUMENTS...: each attaches, and has nothing to warn of but a short span.
 visits() {
-	for _ in $(seq "$1"); do visit "${@:2}" 2>>warnings || fail "$(cat warnings)"; done
+	for _ in $(seq "$1"); do
+		rm -f out.json
+		visit "${@:2}" 2>>warnings || fail "$(cat warnings)"
+		expect_equal "$(jq -r .type out.json | head -n 1)" start
+	done
 	expect_equal "$(grep 'disturbed\|stay in' warnings)" ""
 }
 
