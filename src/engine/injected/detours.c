@@ -110,7 +110,7 @@ void detours_map(struct residence *residence, const struct unwinder_calls *calls
 {
 	struct directory *directory = &residence->directory;
 
-	/* The counts have just been mapped, and may cover many of the choices. */
+	/* The runtime has just been mapped, and may cover some of the choices. */
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);
 	memcpy(directory->unwinder_callbacks, calls->callbacks, sizeof(calls->callbacks));
 	SAVE_ENTRY(residence, &directory->unwinder_callbacks);

@@ -223,6 +223,8 @@ int take_seat(void *context, struct error *err)
 	if (forbids_clock(residence, seat->image + runtime_image()->code_bytes))
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d has forbidden reading the clock", pid);
+	/* Before the counts, which could cover all that a call can reach on arm64. */
+	detours_map(residence, &unwinder_calls);
 
 	int fd CLEANUP(close) = map_counts(residence, seating, &counts, err);
 
@@ -230,7 +232,6 @@ int take_seat(void *context, struct error *err)
 		return -1;
 	remote_call(&residence->borrowed, SYS_madvise, NULL,
 		    (uint64_t[6]){counts, seating->view_bytes, MADV_DONTDUMP}, &(struct error){0});
-	detours_map(residence, &unwinder_calls);
 	return_thread(&residence->borrowed);
 	if (!write_runtime(seating, seat->image, counts, thread_id_offset))
 		return fail_to_write_remote(seating->remote, err);
