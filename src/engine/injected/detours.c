@@ -45,13 +45,17 @@ static bool has_room_for(const mapping_list *mappings, uint64_t thunk)
 {
 	struct address_range pages = pages_of_thunk(thunk);
 	bool is_below_stack = false;
+	/* The stack cannot grow past another mapping anyway. */
+	bool is_shielded = false;
 
 	VEC_FOR (mapping, *mappings) {
 		if (mapping->start < pages.end && pages.start < mapping->end)
 			return false;
 		if (strcmp(mapping->path, "[stack]") == 0)
-			is_below_stack = thunk < mapping->start &&
-					 mapping->start - thunk >= STACK_ROOM_BYTES;
+			is_below_stack =
+				thunk < mapping->start &&
+				(is_shielded || mapping->start - thunk >= STACK_ROOM_BYTES);
+		is_shielded |= mapping->start > thunk;
 	}
 	return thunk >= LOWEST_ADDRESS && is_below_stack;
 }
