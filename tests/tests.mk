@@ -102,6 +102,9 @@ $(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -static -o $@ $<
 
+# The arm64 linker gives the PLT no unwind rules, so a backtrace from there is cut untraced too.
+$(BUILD)/targets/profiled: TARGET_FLAGS += $(if $(filter aarch64,$(MACHINE)),-fno-plt)
+
 $(BUILD)/targets/profiled_static: tests/targets/profiled.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -DSTATIC -static-pie -o $@ $<
