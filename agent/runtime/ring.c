@@ -143,6 +143,10 @@ bool ring_make_room(struct thread_state *thread)
 	uint64_t next_look = 2 * thread->ring.shared->head - thread->ring.first_head;
 
 	thread->ring.limit = next_look < full_at(thread) ? next_look : full_at(thread);
+	COMPILER_BARRIER();
+	/* The ring may have been emptied during the wait, and would then be filled anew. */
+	if (!tracer_is_there())
+		thread->ring.limit = 0;
 	return true;
 }
 
