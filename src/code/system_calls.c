@@ -262,7 +262,7 @@ bool is_c_library(const char *path)
 {
 	const char *name = path_basename(path);
 
-	return text_after(name, "libc.so") || text_after(name, "libc-2") ||
+	return text_after(name, "libc.so") || text_after(name, "libc-2.") ||
 	       text_after(name, "ld-musl-");
 }
 

@@ -14,12 +14,13 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "code/system_calls.h"
 #include "core/machine.h"
 #include "elf/debug_file.h"
 #include "engine/injected/dynamic_symbols.h"
 #include "process/proc.h"
 
-enum { LONGEST_WRAPPER_BYTES = 64, LONGEST_CALLER_BYTES = 16384, MOST_AUXILIARY_ENTRIES = 64 };
+enum { LONGEST_WRAPPER_BYTES = 64, LONGEST_CALLER_BYTES = 16384 };
 
 /* The functions that are looked for in the executable. The unwinders' callbacks come first. */
 enum { OWN_FIND_FDE = KNOWN_UNWINDERS, OWN_FIND_OBJECT, OWN_ITERATE_PHDR, OWN_FUNCTIONS };
@@ -50,19 +51,6 @@ uint64_t branch_target(uint64_t address, uint64_t bytes)
 	return IS_ARM64
 		       ? address + (uint64_t)((int64_t)(int32_t)(uint32_t)(bytes << 6) >> 4)
 		       : address + PATCH_BYTES + (uint64_t)(int64_t)(int32_t)(uint32_t)(bytes >> 8);
-}
-
-static uint64_t auxiliary_value(pid_t pid, uint64_t type)
-{
-	Elf64_auxv_t entries[MOST_AUXILIARY_ENTRIES] = {0};
-	int fd CLEANUP(close) = open(proc_live_path(pid, "auxv").text, O_RDONLY | O_CLOEXEC);
-
-	if (read(fd, entries, sizeof(entries)) < 0)
-		return 0;
-	for (size_t i = 0; i < COUNT_OF(entries); i++)
-		if (entries[i].a_type == type)
-			return entries[i].a_un.a_val;
-	return 0;
 }
 
 /* mov GOT(%rip), %rax; and then jmp *OFFSET(%rax), or mov OFFSET(%rax), %rax. */
@@ -231,11 +219,7 @@ static size_t find_libc(const struct remote *remote, struct dynamic_symbols *lib
 	size_t count = 0;
 
 	VEC_FOR (mapping, remote->mappings) {
-		const char *name = strrchr(mapping->path, '/');
-
-		if (!mapping->is_code || !name ||
-		    !(text_after(name, "/libc.so") || text_after(name, "/libc-2.") ||
-		      text_after(name, "/ld-musl-")) ||
+		if (!mapping->is_code || !is_c_library(mapping->path) ||
 		    !dynamic_symbols_read(&candidate, remote, mapping))
 			continue;
 		count += count == 0 || candidate.bias != libc->bias;
@@ -286,8 +270,8 @@ struct unwinder_calls find_unwinder_calls(const struct remote *remote)
 	struct proc_path path = proc_live_path(remote->pid, "exe");
 	struct elf_file *file CLEANUP(elf_file_free) =
 		elf_file_open(open_regular(path.text), path.text, &(struct error){0});
-	uint64_t entry = auxiliary_value(remote->pid, AT_ENTRY);
-	uint64_t linker_base = auxiliary_value(remote->pid, AT_BASE);
+	uint64_t entry = proc_auxiliary_value(remote->pid, AT_ENTRY);
+	uint64_t linker_base = proc_auxiliary_value(remote->pid, AT_BASE);
 	struct dynamic_symbols linker;
 	Elf64_Sym globals;
 

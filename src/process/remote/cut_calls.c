@@ -23,7 +23,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/text.h"
+#include "code/system_calls.h"
 #include "process/proc.h"
 #include "process/remote/descriptors.h"
 #include "process/remote/filters.h"
@@ -300,10 +300,8 @@ static struct timespec time_left(struct timespec whole, int64_t elapsed_ns)
 static bool is_in_libc(const struct cut *cut)
 {
 	const struct mapping *home = mapping_at(&cut->remote->mappings, ADDRESS_OF(*cut->values));
-	const char *name = home ? path_basename(home->path) : "";
 
-	return text_after(name, "libc.so") || text_after(name, "libc-2.") ||
-	       text_after(name, "ld-musl-");
+	return home && is_c_library(home->path);
 }
 
 static bool shorten_milliseconds(struct cut *cut, int64_t elapsed_ns)
