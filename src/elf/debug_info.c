@@ -187,10 +187,13 @@ static void find_inlined(Dwarf_Die *parent, uint64_t address, struct inlined_cha
 	}
 }
 
-static void add_frame(string_list *frames, const char *name, const char *file, uint64_t line)
+static void add_frame(string_list *frames, const char *name, const char *directory,
+		      const char *file, uint64_t line)
 {
+	bool is_below = directory && file && *file != '/';
 	char *text CLEANUP(free) =
-		file ? format_string("%s (%s:%llu)", name, file, (unsigned long long)line)
+		file ? format_string("%s (%s%s%s:%llu)", name, is_below ? directory : "",
+				     is_below ? "/" : "", file, (unsigned long long)line)
 		     : copy_string(name);
 
 	*VEC_ADD(*frames) = text_valid(text, strlen(text));
@@ -205,7 +208,7 @@ static uint64_t number_of(Dwarf_Die *entry, unsigned name)
 	return number;
 }
 
-void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
+void debug_info_describe(struct debug_info *info, uint64_t address, enum line_form form,
 			 const char *function, string_list *frames)
 {
 	Dwarf_Die *unit = info ? unit_at(info, address) : NULL;
@@ -213,6 +216,11 @@ void debug_info_describe(struct debug_info *info, uint64_t address, bool with_li
 	struct inlined_chain chain = {0};
 	Dwarf_Files *files = NULL;
 	const char *file = NULL;
+	Dwarf_Attribute attribute;
+	const char *directory =
+		form == WITH_WHOLE_PATHS
+			? dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute))
+			: NULL;
 	int line = 0;
 
 	if (unit) {
@@ -232,11 +240,11 @@ void debug_info_describe(struct debug_info *info, uint64_t address, bool with_li
 		    !dwarf_hasattr_integrate(call, DW_AT_linkage_name))
 			free(TAKE_LEAVING(
 				name, rust_path_by_file(name, file, dwarf_diename(unit) ?: "")));
-		add_frame(frames, name, with_lines ? file : NULL, (unsigned)line);
+		add_frame(frames, name, directory, form ? file : NULL, (unsigned)line);
 		file = dwarf_filesrc(files, number_of(call, DW_AT_call_file), NULL, NULL);
 		line = (int)number_of(call, DW_AT_call_line);
 	}
-	add_frame(frames, function, with_lines ? file : NULL, (unsigned)line);
+	add_frame(frames, function, directory, form ? file : NULL, (unsigned)line);
 }
 
 struct inlined_search {

@@ -33,11 +33,18 @@ void debug_info_open(struct debug_info *info, const struct elf_file *file, const
 		     int root_fd);
 void debug_info_free(struct debug_info *info);
 
+enum line_form {
+	WITHOUT_LINES,
+	/* A file is named as the compiler was given it. */
+	WITH_LINES,
+	WITH_WHOLE_PATHS,
+};
+
 /*
  * Appends "name (file:line)", or only the name, for each call that is inlined at the address, and
  * last for `function`. `info` may be NULL.
  */
-void debug_info_describe(struct debug_info *info, uint64_t address, bool with_lines,
+void debug_info_describe(struct debug_info *info, uint64_t address, enum line_form form,
 			 const char *function, string_list *frames);
 
 typedef void inlined_visitor(void *context, const char *name, bool is_async_body);
