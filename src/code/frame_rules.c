@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "code/instruction.h"
 
@@ -20,7 +21,7 @@ enum {
 	OP_FAIL,
 };
 
-enum { MAX_EXPRESSION_STEPS = 16, LONGEST_PROLOGUE_BYTES = 256 };
+enum { MAX_EXPRESSION_STEPS = 16, LONGEST_PROLOGUE_BYTES = 256, LONGEST_ENTRY_BYTES = 64 };
 
 struct rule_step {
 	uint8_t op;
@@ -72,6 +73,92 @@ static void add_expression(struct frame_rules *rules, const Dwarf_Op *ops, size_
 	*VEC_ADD(rules->steps) = last;
 }
 
+static const struct debug_frame *debug_frame_of(struct frame_rules *rules)
+{
+	GElf_Shdr header;
+
+	if (TAKE_LEAVING(rules->has_debug_frame, true))
+		return &rules->debug_frame;
+	rules->keeps_frame_pointers =
+		elf_next_section_named(rules->file, NULL, ".go.buildinfo", &header);
+	if (!rules->keeps_frame_pointers)
+		debug_frame_read(&rules->debug_frame, rules->file, rules->path, rules->root_fd);
+	return &rules->debug_frame;
+}
+
+/* Whether the address lies in these bytes of x86-64 code, or just before them. */
+static bool is_in_code(const struct elf_file *file, uint64_t address, const char *code, size_t size)
+{
+	unsigned char around[64];
+	uint64_t offset;
+
+	if (file->header.e_machine != EM_X86_64 || !elf_file_offset(file, address, PF_X, &offset) ||
+	    offset < size)
+		return false;
+
+	ssize_t count = pread(file->fd, around, 2 * size, (off_t)(offset + 1 - size));
+
+	return count > 0 && memmem(around, (size_t)count, code, size);
+}
+
+/* musl's assembly has no rules, or wrong ones, for the start of a thread and the end of a signal.
+ */
+static bool is_thread_start(const struct elf_file *file, uint64_t address)
+{
+	/* xor %ebp,%ebp; pop %rdi; call *%r9 */
+	static const char code[] = "\x31\xed\x5f\x41\xff\xd1";
+
+	return is_in_code(file, address, code, sizeof(code) - 1);
+}
+
+static bool is_signal_return(const struct elf_file *file, uint64_t address)
+{
+	/* mov $SYS_rt_sigreturn,%rax; syscall */
+	static const char code[] = "\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+
+	return is_in_code(file, address, code, sizeof(code) - 1);
+}
+
+/* The stack pointer is at the kernel's ucontext_t. */
+static void add_signal_return(struct frame_rules *rules)
+{
+	enum { FIRST_REGISTER_AT = 40 };
+	static const uint8_t in_context_order[] = {8, 9, 10, 11, 12, 13, 14, 15, 5,
+						   4, 6, 3,  1,	 0,  2,	 7,  16};
+
+	for (int i = 0; i < (int)COUNT_OF(in_context_order); i++) {
+		*VEC_ADD(rules->steps) =
+			(struct rule_step){DW_OP_bregx, FRAME_SP, FIRST_REGISTER_AT + 8 * i};
+		*VEC_ADD(rules->steps) =
+			(struct rule_step){OP_LOAD_REGISTER, in_context_order[i], 0};
+	}
+	*VEC_ADD(rules->steps) = (struct rule_step){OP_RETURN_FROM_SIGNAL, FRAME_PC, 0};
+}
+
+/* A program's entry is the root even where it has no rule that says so. It ends at its first call.
+ */
+static bool is_program_start(const struct elf_file *file, uint64_t address)
+{
+	unsigned char code[LONGEST_ENTRY_BYTES + LONGEST_INSTRUCTION_BYTES];
+	uint64_t entry = file->header.e_entry;
+	uint64_t offset;
+
+	if (!entry || address - entry >= LONGEST_ENTRY_BYTES ||
+	    !elf_file_offset(file, entry, PF_X, &offset) ||
+	    pread(file->fd, code, sizeof(code), (off_t)offset) != sizeof(code))
+		return false;
+	for (uint64_t at = 0;;) {
+		struct instruction next =
+			follow_instruction(file->header.e_machine, code + at, sizeof(code) - at,
+					   entry + at, &(struct stack_registers){0});
+
+		if ((at += next.length) > address - entry)
+			return true;
+		if (!next.length || next.flow == FLOW_CALL || !falls_through(&next))
+			return false;
+	}
+}
+
 /* Returns the last step. A register with no rule keeps its value. */
 static uint8_t compile(struct frame_rules *rules, uint64_t address)
 {
@@ -83,8 +170,17 @@ static uint8_t compile(struct frame_rules *rules, uint64_t address)
 
 	if (!TAKE_LEAVING(rules->has_table, true))
 		rules->table = dwarf_getcfi_elf(rules->file->elf);
-	if (!rules->table || dwarf_cfi_addrframe(rules->table, address, &frame) != 0)
-		return OP_NO_RULE;
+	if (dwarf_cfi_addrframe(rules->table, address, &frame) != 0) {
+		if (is_program_start(rules->file, address) || is_thread_start(rules->file, address))
+			return OP_ROOT;
+		if (is_signal_return(rules->file, address)) {
+			add_signal_return(rules);
+			return OP_FAIL;
+		}
+		if (!unwind_table_find(&debug_frame_of(rules)->functions, address) ||
+		    dwarf_cfi_addrframe(rules->debug_frame.table, address, &frame) != 0)
+			return OP_NO_RULE;
+	}
 
 	int column = dwarf_frame_info(frame, NULL, NULL, &is_signal);
 
@@ -118,6 +214,51 @@ static const struct rule_step *program_at(struct frame_rules *rules, uint64_t ad
 	return &rules->steps.items[first - 1];
 }
 
+bool frame_rules_cover(struct frame_rules *rules, uint64_t address)
+{
+	return program_at(rules, address)->op != OP_NO_RULE;
+}
+
+struct frame_layout frame_rules_layout(struct frame_rules *rules, uint64_t counter,
+				       bool is_return_address, bool looks_behind)
+{
+	uint64_t *index = int_map_place(&rules->layout_indexes,
+					4 * counter + (looks_behind ? 2 : is_return_address));
+
+	if (!*index) {
+		*VEC_ADD(rules->layouts) =
+			looks_behind ? frame_layout_behind(rules->file, counter)
+				     : frame_layout_ahead(rules->file, counter, is_return_address);
+		*index = rules->layouts.count;
+	}
+	return rules->layouts.items[*index - 1];
+}
+
+bool frame_rules_can_return(struct frame_rules *rules, uint64_t return_address, uint64_t callee)
+{
+	uint64_t *index = int_map_place(&rules->reach_indexes, return_address);
+
+	if (!*index) {
+		struct call_reach *reach = VEC_ADD(rules->reaches);
+
+		*reach = call_reach_before(rules->file, return_address);
+		/* Without a table it may be no compiler's switch, but an interpreter's dispatch. */
+		reach->is_unbounded |=
+			reach->has_switch && !frame_rules_cover(rules, reach->callee);
+		reach->is_unbounded |= is_signal_return(rules->file, return_address);
+		*index = rules->reaches.count;
+	}
+
+	const struct call_reach *reach = &rules->reaches.items[*index - 1];
+
+	if (reach->is_unbounded)
+		return true;
+	VEC_FOR (part, reach->parts)
+		if (callee >= part->start && callee < part->end)
+			return true;
+	return false;
+}
+
 uint64_t frame_rules_function_at(struct frame_rules *rules, uint64_t address)
 {
 	if (!rules->functions.items) {
@@ -128,7 +269,9 @@ uint64_t frame_rules_function_at(struct frame_rules *rules, uint64_t address)
 		(void)VEC_RESERVE(rules->functions, 1);
 	}
 
-	const struct unwind_entry *entry = unwind_table_find(&rules->functions, address);
+	const struct unwind_entry *entry =
+		unwind_table_find(&rules->functions, address)
+			?: unwind_table_find(&debug_frame_of(rules)->functions, address);
 
 	return entry ? entry->part.start : 0;
 }
@@ -258,4 +401,11 @@ void frame_rules_free(struct frame_rules *rules)
 	VEC_FREE(rules->functions);
 	int_map_free(&rules->programs);
 	VEC_FREE(rules->steps);
+	debug_frame_free(&rules->debug_frame);
+	int_map_free(&rules->layout_indexes);
+	VEC_FREE(rules->layouts);
+	int_map_free(&rules->reach_indexes);
+	VEC_FOR (reach, rules->reaches)
+		VEC_FREE(reach->parts);
+	VEC_FREE(rules->reaches);
 }

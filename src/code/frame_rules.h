@@ -7,7 +7,8 @@
 #include <elfutils/libdw.h>
 
 #include "base/int_map.h"
-#include "code/unwind_table.h"
+#include "code/debug_frame.h"
+#include "code/frame_layout.h"
 
 /* As DWARF numbers them, but for arm64's program counter. */
 #ifdef __aarch64__
@@ -33,16 +34,28 @@ struct stack_memory {
 	size_t size;
 };
 
-/* Set `file`, which must outlive it, and the rest to zero. */
+/* Set the first three, which must outlive it, and the rest to zero. */
 struct frame_rules {
 	const struct elf_file *file;
+	/* As for debug_frame_read. */
+	const char *path;
+	int root_fd;
 	/* These are read on first use. */
 	bool has_table;
+	bool has_debug_frame;
+	/* Go's code always does, and switches stacks in ways that its table does not tell. */
+	bool keeps_frame_pointers;
 	Dwarf_CFI *table;
+	struct debug_frame debug_frame;
 	unwind_table functions;
 	/* Where each address's program begins, plus one. */
 	struct int_map programs;
 	VEC(struct rule_step) steps;
+	/* For code with no rule. Each map gives an index, plus one. */
+	struct int_map layout_indexes;
+	VEC(struct frame_layout) layouts;
+	struct int_map reach_indexes;
+	VEC(struct call_reach) reaches;
 };
 
 enum frame_step { STEPPED_TO_CALLER, STEP_IS_AT_ROOT, STEP_HAS_NO_RULE, STEP_HAS_FAILED };
@@ -50,6 +63,18 @@ enum frame_step { STEPPED_TO_CALLER, STEP_IS_AT_ROOT, STEP_HAS_NO_RULE, STEP_HAS
 /* `address` is the frame's, as the file is linked. `state` changes only with a step. */
 enum frame_step frame_rules_step(struct frame_rules *rules, uint64_t address,
 				 const struct stack_memory *stack, struct unwind_state *state);
+/* Whether a table covers the address. */
+bool frame_rules_cover(struct frame_rules *rules, uint64_t address);
+
+/* What frame_layout_ahead or frame_layout_behind finds at a program counter. */
+struct frame_layout frame_rules_layout(struct frame_rules *rules, uint64_t counter,
+				       bool is_return_address, bool looks_behind);
+/*
+ * Whether the code at `callee` can have been given that return address. `callee` is 0 for the code
+ * of any other file.
+ */
+bool frame_rules_can_return(struct frame_rules *rules, uint64_t return_address, uint64_t callee);
+
 /* Where the function that holds the address begins, or 0. It needs no symbol. */
 uint64_t frame_rules_function_at(struct frame_rules *rules, uint64_t address);
 void frame_rules_free(struct frame_rules *rules);

@@ -145,7 +145,7 @@ static struct instruction_details inspect_x86(const unsigned char *bytes,
 	return details;
 }
 
-static enum flow x86_flow(const ZydisDecodedInstruction *decoded)
+enum flow x86_flow(const ZydisDecodedInstruction *decoded)
 {
 	bool is_direct = decoded->raw.imm->is_relative;
 

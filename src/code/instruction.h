@@ -84,6 +84,9 @@ struct register_effect {
 struct register_effect register_effect_of(int machine, const unsigned char *bytes,
 					  const struct instruction *instruction);
 
+struct ZydisDecodedInstruction_;
+enum flow x86_flow(const struct ZydisDecodedInstruction_ *decoded);
+
 /* What an adr or adrp at that address gives. */
 uint64_t arm64_adr_target(uint32_t word, uint64_t address);
 

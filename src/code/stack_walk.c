@@ -1,8 +1,5 @@
 #include "code/stack_walk.h"
 
-/* A program's entry is the root even where it has no rule that says so. */
-enum { ENTRY_BYTES = 64 };
-
 /* arm64 may sign a return address in the bits above. */
 #define ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
 
@@ -35,42 +32,117 @@ static const struct mapped_code *range_at(const code_ranges *ranges, uint64_t ad
 	return at < ranges->count && ranges->items[at].start <= address ? &ranges->items[at] : NULL;
 }
 
-/* A linker's stub, or the function that ends a scope in C, has made no frame. */
-static bool leave_leaf(const code_ranges *ranges, const struct stack_memory *stack,
-		       struct unwind_state *state)
-{
-	uint64_t *registers = state->registers;
-	uint64_t target = registers[FRAME_RETURN];
-	bool is_on_stack = (int)FRAME_RETURN == (int)FRAME_PC;
+/* A frame with no rule, whose caller has to be guessed and then checked. */
+struct bare_frame {
+	const code_ranges *ranges;
+	const struct stack_memory *stack;
+	const struct mapped_code *range;
+	/* As its file is linked, and inside the call if it is at a return address. */
+	uint64_t address;
+	struct unwind_state *state;
+};
 
-	if ((is_on_stack && !stack_memory_read(stack, registers[FRAME_SP], &target)) ||
-	    !range_at(ranges, target & ADDRESS_MASK))
+static const struct frame_layout of_frame_pointer = {
+	.return_slot = {BASE_FP, false, sizeof(uint64_t)}, .callers_fp = {BASE_FP, true, 0}};
+static const struct frame_layout of_leaf = {.return_slot.base = BASE_SP,
+					    .callers_fp.base = BASE_FP};
+
+static bool evaluate(const struct bare_frame *frame, struct stack_value value, uint64_t *result)
+{
+	unsigned base = value.base == BASE_SP ? FRAME_SP : FRAME_FP;
+
+	*result = frame->state->registers[base] + (uint64_t)value.offset;
+	return value.base && (frame->state->known >> base & 1) &&
+	       (!value.is_loaded || stack_memory_read(frame->stack, *result, result));
+}
+
+/* Returns the code that the caller is in, or NULL. */
+static const struct mapped_code *find_caller(const struct bare_frame *frame,
+					     const struct frame_layout *layout,
+					     struct unwind_state *caller)
+{
+	const uint64_t *own = frame->state->registers;
+	uint64_t *registers = caller->registers;
+	uint64_t slot;
+
+	*caller = (struct unwind_state){.known = UINT64_C(1) << FRAME_SP | UINT64_C(1) << FRAME_PC,
+					.is_at_return_address = true};
+	if (layout == &of_leaf && (int)FRAME_RETURN != (int)FRAME_PC) {
+		registers[FRAME_PC] = own[FRAME_RETURN];
+		registers[FRAME_SP] = own[FRAME_SP];
+	} else if (evaluate(frame, layout->return_slot, &slot) && slot >= own[FRAME_SP] &&
+		   stack_memory_read(frame->stack, slot, &registers[FRAME_PC])) {
+		registers[FRAME_SP] = slot + sizeof(slot);
+	} else {
+		return NULL;
+	}
+	if (evaluate(frame, layout->callers_fp, &registers[FRAME_FP]))
+		caller->known |= UINT64_C(1) << FRAME_FP;
+	registers[FRAME_PC] &= ADDRESS_MASK;
+	return range_at(frame->ranges, registers[FRAME_PC] - 1);
+}
+
+static bool keeps_frame_pointers(const struct bare_frame *frame)
+{
+	return frame->range->rules && frame->range->rules->keeps_frame_pointers;
+}
+
+/* It takes a call that can lead here. A JIT's code is in no file, so its calls cannot be checked.
+ */
+static bool step_by(const struct bare_frame *frame, const struct frame_layout *layout)
+{
+	struct unwind_state caller;
+	const struct mapped_code *range = find_caller(frame, layout, &caller);
+
+	if (!range || (!range->rules && layout == &of_leaf))
 		return false;
-	registers[FRAME_PC] = target;
-	registers[FRAME_SP] += is_on_stack ? sizeof(target) : 0;
+	if (range->rules && !(layout == &of_frame_pointer && keeps_frame_pointers(frame)) &&
+	    !frame_rules_can_return(range->rules, caller.registers[FRAME_PC] - range->bias,
+				    range->rules == frame->range->rules ? frame->address : 0))
+		return false;
+	*frame->state = caller;
 	return true;
 }
 
-/* For code with no unwind table, such as Go's, musl's or a JIT's. */
-static enum frame_step step_without_rule(const code_ranges *ranges,
-					 const struct stack_memory *stack,
-					 struct unwind_state *state)
+/* Then the top of the stack is more likely a stale word than a return address. */
+static bool is_in_chain_of_frames(const struct bare_frame *frame)
 {
-	uint64_t *registers = state->registers;
-	uint64_t frame = registers[FRAME_FP];
-	bool is_leaf = !TAKE_LEAVING(state->is_at_return_address, true);
+	struct unwind_state caller;
+	const struct mapped_code *range = find_caller(frame, &of_frame_pointer, &caller);
 
-	if (is_leaf && leave_leaf(ranges, stack, state))
+	return range &&
+	       (!range->rules ||
+		!frame_rules_cover(range->rules, caller.registers[FRAME_PC] - 1 - range->bias));
+}
+
+/* For code with no unwind table, such as Go's, a stripped musl's or a JIT's. */
+static enum frame_step step_without_rule(const struct bare_frame *frame)
+{
+	struct frame_rules *rules = frame->range->rules;
+	const struct unwind_state *state = frame->state;
+	bool is_leaf = !state->is_at_return_address;
+	uint64_t counter = frame->address + !is_leaf;
+	struct frame_layout ahead = {0};
+	struct frame_layout behind = {0};
+
+	if (rules && rules->file->header.e_machine == EM_X86_64 &&
+	    (is_leaf || !keeps_frame_pointers(frame))) {
+		ahead = frame_rules_layout(rules, counter, !is_leaf, false);
+		if (!ahead.is_doubtful && step_by(frame, &ahead))
+			return STEPPED_TO_CALLER;
+		behind = frame_rules_layout(rules, counter, !is_leaf, true);
+		if (step_by(frame, &behind) || step_by(frame, &ahead))
+			return STEPPED_TO_CALLER;
+	}
+	if ((is_leaf && !ahead.return_slot.base && (rules || !is_in_chain_of_frames(frame)) &&
+	     step_by(frame, &of_leaf)) ||
+	    step_by(frame, &of_frame_pointer))
 		return STEPPED_TO_CALLER;
-	if (!(state->known >> FRAME_FP & 1))
-		return STEP_HAS_FAILED;
-	if (!frame && !is_leaf)
-		return STEP_IS_AT_ROOT;
-	if (frame < registers[FRAME_SP] || !stack_memory_read(stack, frame, &registers[FRAME_FP]) ||
-	    !stack_memory_read(stack, frame + sizeof(frame), &registers[FRAME_PC]))
-		return STEP_HAS_FAILED;
-	registers[FRAME_SP] = frame + 2 * sizeof(frame);
-	return STEPPED_TO_CALLER;
+	/* Zero ends a chain of frame pointers, but other code may keep a number there. */
+	return !is_leaf && !ahead.return_slot.base && !behind.return_slot.base &&
+			       (state->known >> FRAME_FP & 1) && !state->registers[FRAME_FP]
+		       ? STEP_IS_AT_ROOT
+		       : STEP_HAS_FAILED;
 }
 
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,
@@ -99,12 +171,9 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		*VEC_PUSH(*frames) = range->file
 					     ? (uint64_t)range->file << FRAME_FILE_SHIFT | address
 					     : FRAME_OF_NO_FILE;
-		if (step == STEP_HAS_NO_RULE && range->rules &&
-		    range->rules->file->header.e_entry &&
-		    address - range->rules->file->header.e_entry < ENTRY_BYTES)
-			return true;
 		if (step == STEP_HAS_NO_RULE)
-			step = step_without_rule(ranges, stack, &state);
+			step = step_without_rule(
+				&(struct bare_frame){ranges, stack, range, address, &state});
 		if (step != STEPPED_TO_CALLER)
 			return step == STEP_IS_AT_ROOT;
 		if (depth > 0 && state.registers[FRAME_SP] == pointer)

@@ -88,7 +88,6 @@ void unwind_table_read(unwind_table *table, const struct sections *sections)
 	struct cursor whole = data_at(sections, section ? section->start : UINT64_MAX);
 	struct int_map commons CLEANUP_IN_PLACE(int_map_free) = {0};
 	Dwarf_CFI_Entry entry;
-	size_t kept = 0;
 
 	if (whole.has_failed)
 		return;
@@ -109,6 +108,13 @@ void unwind_table_read(unwind_table *table, const struct sections *sections)
 				  (union common_entry){
 					  .word = int_map_get(&commons, entry.fde.CIE_pointer)});
 	}
+	unwind_table_settle(table, sections);
+}
+
+void unwind_table_settle(unwind_table *table, const struct sections *sections)
+{
+	size_t kept = 0;
+
 	VEC_SORT(*table, compare_entries);
 	VEC_FOR (found, *table) {
 		const struct section *home = section_at(sections, found->part.start);

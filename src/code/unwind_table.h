@@ -18,6 +18,8 @@ struct unwind_entry {
 typedef VEC(struct unwind_entry) unwind_table;
 
 void unwind_table_read(unwind_table *table, const struct sections *sections);
+/* For a table that was filled by hand: sorts it, and drops what overlaps or is not code. */
+void unwind_table_settle(unwind_table *table, const struct sections *sections);
 /* The entry that covers the address, or NULL. */
 const struct unwind_entry *unwind_table_find(const unwind_table *table, uint64_t address);
 

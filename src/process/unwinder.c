@@ -121,7 +121,9 @@ void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_co
 	for (uint32_t i = 0; i < process->mappings.count; i++) {
 		const struct code_mapping *mapping = &process->mappings.items[i];
 
-		rules[i].file = mapping->file->code.file;
+		rules[i] = (struct frame_rules){.file = mapping->file->code.file,
+						.path = mapping->file->path,
+						.root_fd = mapping->file->code.root_fd};
 		code_ranges_add(&ranges, (struct mapped_code){
 						 mapping->bias + elf_lowest_address(rules[i].file),
 						 mapping->end, mapping->bias, i + 1, &rules[i]});

@@ -79,10 +79,11 @@ static uint32_t number_of_file(struct code_spaces *spaces, pid_t pid, const stru
 	file->elf = elf_file_open(is_vdso ? open_own_vdso() : TAKE_FD(fd), path, &ignored);
 	if (file->elf && !elf_is_native(file->elf))
 		elf_file_free(TAKE(file->elf));
-	file->rules.file = file->elf;
 	file->root_fd = proc_open_root(pid);
 	file->is_agent = is_our_agent(path);
 	file->path = TAKE(path);
+	file->rules = (struct frame_rules){
+		.file = file->elf, .path = file->path, .root_fd = file->root_fd};
 	return (uint32_t)(*int_map_place(&spaces->numbers, identity) = spaces->files.count);
 }
 
@@ -163,7 +164,7 @@ void code_spaces_publish(struct code_spaces *spaces, const packed_frames *frames
 			*VEC_ADD(batch->files) = (struct file_news){
 				number, copy_string(file->path),
 				file->elf ? fcntl(file->elf->fd, F_DUPFD_CLOEXEC, 0) : -1,
-				TAKE_FD(file->root_fd)};
+				fcntl(file->root_fd, F_DUPFD_CLOEXEC, 0)};
 	}
 }
 

@@ -1,0 +1,20 @@
+/* The unwind table in .debug_frame, which code has that was built with none for exceptions. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "code/unwind_table.h"
+
+/* All zeros is one with no table. */
+struct debug_frame {
+	Dwarf_CFI *table;
+	unwind_table functions;
+	char *image;
+	Elf *elf;
+	Dwarf *dwarf;
+};
+
+/* From the file, or else from its debug file. `path` may be NULL, to look for none. */
+void debug_frame_read(struct debug_frame *frames, const struct elf_file *file, const char *path,
+		      int root_fd);
+void debug_frame_free(struct debug_frame *frames);
