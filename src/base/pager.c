@@ -27,7 +27,7 @@ static FILE *start_pager(void)
 
 int paged_output_open(struct paged_output *paged, const struct paging *paging, struct error *err)
 {
-	struct invoking_user user = invoking_user(false);
+	struct invoking_user user = invoking_user(paging->stays_root);
 
 	paged->output = output_open(paging->output_path, &user, err);
 	if (!paged->output)

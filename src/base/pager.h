@@ -7,6 +7,8 @@ struct paging {
 	/* NULL for standard output. */
 	const char *output_path;
 	bool avoids_pager;
+	/* Under sudo, the file is root's. */
+	bool stays_root;
 };
 
 struct paged_output {

@@ -56,3 +56,11 @@ const struct option_spec cargo_option_specs[] = {
 	{'q', "quiet", NULL, NULL, FLAG(is_quiet)},
 	{0},
 };
+
+int cargo_options_check(const struct cargo_request *request, struct error *err)
+{
+	if (request->is_release && request->profile && strcmp(request->profile, "release") != 0)
+		return fail_usage_with(err, "leave one out",
+				       "--release and --profile name two profiles");
+	return 0;
+}

@@ -123,15 +123,29 @@ static int check_outputs(const struct cmp_options *options, struct error *err)
 	return check_outputs_differ(outputs[0], outputs[1], err);
 }
 
-static bool has_timing_options(const struct run_options *run)
+static int refuse_idle_options(const struct cmp_options *options, const struct command_line *line,
+			       struct error *err)
 {
-	const struct engine_options *engine = &run->engine;
+	bool has_gate = options->is_strict || !isnan(options->style.fail_above_percent);
+	const struct refusal refusals[] = {
+		{true, "slow|slow-max|no-samples|stuck", "does not apply to cmp",
+		 "use it in a run of its own"},
+		{!options->runs,
+		 "duration|start|end|where|lib|by|key|allocations|time|engine|attach|max-overhead|verbose",
+		 "is an option of plain timing, and needs --runs",
+		 "add --runs N, with two executables"},
+		{options->kind != INPUT_EXECUTABLE, "tool|as-root", "is for executables",
+		 "leave it out"},
+		{options->runs > 0, "tool|sort", "is for valgrind, and --runs times the programs",
+		 "leave one out"},
+		{options->kind != INPUT_RECORDING, "short|crates", "applies to recordings",
+		 "leave it out"},
+		{options->kind == INPUT_LATENCY && !has_gate, "span|function",
+		 "chooses which saved spans are gated", "add --fail-above or --strict"},
+		{0},
+	};
 
-	return run->duration_ns || run->spans.start_probe || run->spans.end_probe ||
-	       run->conditions.count || run->target.libraries.count ||
-	       engine->query.by.kind != SOURCE_NONE || engine->query.key.kind != SOURCE_NONE ||
-	       engine->query.settings.tracks_calls || engine->query.settings.timed ||
-	       engine->choice || engine->attach_method || engine->max_overhead > 0;
+	return command_line_refuse(line, refusals, err);
 }
 
 static int check_combinations(const struct cmp_options *options, struct error *err)
@@ -151,15 +165,6 @@ static int check_combinations(const struct cmp_options *options, struct error *e
 		return fail_usage_with(
 			err, "leave them out",
 			"--sort is for valgrind's counts, and arguments are for executables");
-	if (options->runs && (options->tool || options->event))
-		return fail_usage_with(err, "leave --tool and --sort out, or --runs",
-				       "--runs times the programs, with no valgrind");
-	if (!options->runs && has_timing_options(&options->run))
-		return fail_usage_with(err, "add --runs N, with two executables",
-				       "the options of plain timing need --runs");
-	if (options->run.engine.query.settings.tracks_calls & TRACKS_DETAILS)
-		return fail_usage_with(err, "use them in a run of its own",
-				       "cmp has no --slow or --stuck");
 	if (options->gated_figures && !is_timed)
 		return fail_usage_with(err, "add --runs N, or choose valgrind's column with --sort",
 				       "--stat applies to timed spans");
@@ -214,13 +219,15 @@ int cmp_options_parse(struct cmp_options *options, int argc, char **argv, struct
 	    inputs_check_alike(options->paths[0], options->paths[1], err) != 0)
 		return -1;
 	options->kind = input_kind_of(options->paths[0]);
-	if (check_combinations(options, err) != 0)
+	if (refuse_idle_options(options, &line, err) != 0 || check_combinations(options, err) != 0)
 		return -1;
+	options->paging.stays_root = options->run.stays_root;
 	if (options->runs && !span_request_is_set(&options->run.spans))
 		*VEC_ADD(options->run.spans.patterns) = copy_string("*");
 	/* Each run gets its own command later. */
-	return run_options_settle(&options->run,
-				  &(struct command_line){.after_dashes = options->paths}, err);
+	line.words.count = 0;
+	line.after_dashes = options->paths;
+	return run_options_settle(&options->run, &line, err);
 }
 
 void cmp_options_free(struct cmp_options *options)

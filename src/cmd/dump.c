@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "cmd/commands.h"
-#include "cmd/same_files.h"
 #include "cmd/trace_options.h"
 #include "profile/rows.h"
 #include "view/trace/trace_views.h"
@@ -94,13 +93,18 @@ static int dump_profile(struct viewing *viewing, const struct dump_options *opti
 	struct profile profile CLEANUP_IN_PLACE(profile_free) = {0};
 	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
 	const char *path = viewing->line.words.items[0];
+	const struct refusal refusals[] = {
+		{!options->is_svg, "short", "applies to valgrind's output only in a flame graph",
+		 "leave it out, or use --svg"},
+		{0},
+	};
 
 	if (options->is_chrome || options->uftrace_directory || viewing->options.crates.count ||
 	    !filter_rules_are_empty(&viewing->rules))
 		return fail_usage_with(err, "use --svg, --flame-graph or --pprof, with no filter",
 				       "%s is valgrind's output, which has no times", path);
-	if (check_not_input(viewing->paging.output_path, path, err) != 0 ||
-	    profile_read(&profile, path, err) != 0)
+	if (command_line_refuse(&viewing->line, refusals, err) != 0 ||
+	    viewing_check_input(viewing, path, err) != 0 || profile_read(&profile, path, err) != 0)
 		return -1;
 	if (profile.tool != TOOL_CALLGRIND)
 		return fail_with(err, "profile with callgrind", "%s has no calls to make stacks of",
@@ -134,6 +138,15 @@ int cmd_dump(int argc, char **argv, struct error *err)
 			err,
 			"give one of --chrome, --flame-graph, --svg, --pprof and --uftrace DIR",
 			"dump needs exactly one form");
+
+	const struct refusal refusals[] = {
+		{options.uftrace_directory != NULL, "output|no-pager", "does not go with --uftrace",
+		 "leave it out: all is written to that directory"},
+		{0},
+	};
+
+	if (command_line_refuse(&viewing.line, refusals, err) != 0)
+		return -1;
 	if (options.is_pprof && names_standard_output(viewing.paging.output_path) &&
 	    isatty(STDOUT_FILENO))
 		return fail_usage_with(err, "add -o profile.pb.gz",

@@ -36,7 +36,8 @@ static int fill_page(struct page *page, struct viewing *viewing, struct error *e
 					      : copy_string(*paths);
 
 	for (size_t i = 0; i < count; i++)
-		if (inputs_check_alike(*paths, paths[i], err) != 0)
+		if (inputs_check_alike(*paths, paths[i], err) != 0 ||
+		    viewing_check_input(viewing, paths[i], err) != 0)
 			return -1;
 	if (kind == INPUT_EXECUTABLE)
 		return fail_with(err, "name saved output, a recording or valgrind's output",
@@ -65,6 +66,7 @@ int cmd_html(int argc, char **argv, struct error *err)
 			"valgrind's output. Several files of latency output are added up.\n",
 		.line.examples =
 			"  rust_perf html host1.json host2.json -o report.html\n  rust_perf html -t 1ms rust_perf.data -o calls.html\n",
+		.is_unpaged = true,
 	};
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
 	int parsed = viewing_parse(&viewing, argc, argv, err);
@@ -78,8 +80,7 @@ int cmd_html(int argc, char **argv, struct error *err)
 	char **paths = viewing.line.words.items;
 	size_t count = viewing.line.words.count;
 
-	if (check_not_inputs(viewing.paging.output_path, paths, count, err) != 0 ||
-	    fill_page(&page, &viewing, err) != 0)
+	if (fill_page(&page, &viewing, err) != 0)
 		return -1;
 	warn_of_repeated_inputs(paths, count, "so it counts twice", &viewing.messages);
 	page_add_warnings(&page, &viewing.messages);

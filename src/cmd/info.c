@@ -16,7 +16,6 @@ int cmd_info(int argc, char **argv, struct error *err)
 			"Usage: rust_perf info [OPTIONS] [FILE|DIRECTORY]\n\n"
 			"Says what a recording (default: rust_perf.data) holds, and what was lost.\n",
 		.line.examples = "  rust_perf info\n  rust_perf info --format json run.data\n",
-		.paging.avoids_pager = true,
 		.own_options = {NULL, specs, &format},
 	};
 	int parsed = viewing_parse(&viewing, argc, argv, err);

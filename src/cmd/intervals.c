@@ -192,13 +192,21 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 
 static bool print_current_metrics(void *context, FILE *out)
 {
-	const struct interval_run *run = context;
+	struct interval_run *run = context;
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 	struct error ignored;
 
 	if (run->session.engine->ops->read(run->session.engine, &total, &ignored) != 0)
 		return false;
-	print_metrics(out, &total, run->buckets,
+	if (run->metric_limit) {
+		struct snapshot top =
+			snapshot_top(&total, run->metric_limit,
+				     run->options->engine.query.settings.is_labelled, &run->served);
+
+		snapshot_free(&run->served);
+		run->served = top;
+	}
+	print_metrics(out, run->metric_limit ? &run->served : &total, run->buckets,
 		      run->session.engine->ops->count_processes(run->session.engine),
 		      run->messages.gap_count);
 	return true;
@@ -281,6 +289,7 @@ void interval_run_free(struct interval_run *run)
 {
 	if (run->server)
 		http_server_free(run->server);
+	snapshot_free(&run->served);
 	call_explainer_free(&run->explainer);
 	/* Before the sinks, so that no target waits for us while we wait for a reader. */
 	session_free(&run->session);

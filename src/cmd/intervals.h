@@ -8,7 +8,7 @@
 #include "view/latency/http_server.h"
 #include "view/latency/metrics.h"
 
-/* Set the first four fields, and then start it. It owns the rest. */
+/* Set the first five fields, and then start it. It owns the rest. */
 struct interval_run {
 	const struct run_options *options;
 	/* 0 for one summary at the end. */
@@ -16,9 +16,13 @@ struct interval_run {
 	/* Where to serve metrics, or NULL. */
 	const char *listen_address;
 	const struct metric_buckets *buckets;
+	/* The --top of the metrics, or 0. */
+	size_t metric_limit;
 
 	struct messages messages;
 	struct http_server *server;
+	/* With a limit: the last scrape. */
+	struct snapshot served;
 	struct engine_options engine_options;
 	struct call_explainer explainer;
 	struct session session;

@@ -17,6 +17,7 @@ static int time_spans(const struct latency_options *options, struct error *err)
 		.interval_ns = page && !options->interval_ns ? NS_PER_SECOND : options->interval_ns,
 		.listen_address = options->listen_address,
 		.buckets = &options->buckets,
+		.metric_limit = options->view.top,
 		.warns_of_floor = options->view.format == FORMAT_TEXT,
 		.suggests_summary = options->view.format == FORMAT_TEXT &&
 				    !options->view.is_matrix && !options->view.is_summary &&

@@ -83,9 +83,21 @@ static const struct option_spec output_specs[] = {
 	{0},
 };
 
-static int check_combinations(const struct latency_options *options, struct error *err)
+static int check_combinations(const struct latency_options *options,
+			      const struct command_line *line, struct error *err)
 {
 	const struct view_options *view = &options->view;
+	const struct refusal refusals[] = {
+		{!options->listen_address, "buckets", "applies to the metrics", "add --listen"},
+		{!options->run.engine.tracking.finds_slow, "slow-max|no-samples",
+		 "applies to slow calls", "add --slow TIME"},
+		{!view->is_matrix, "stat|rate", "applies to a matrix", "add --matrix"},
+		{view->format != FORMAT_TEXT, "ms|us|ns", "applies to text",
+		 "leave it out: JSON and CSV are always in nanoseconds"},
+		{view->is_matrix && !options->page_path && !options->listen_address, "allocations",
+		 "has no place in a matrix", "use --summary, or add --html"},
+		{0},
+	};
 
 	if (!span_request_is_set(&options->run.spans))
 		return fail_usage_with(
@@ -99,15 +111,11 @@ static int check_combinations(const struct latency_options *options, struct erro
 	if (view->is_matrix && view->is_summary)
 		return fail_usage_with(err, "leave one out",
 				       "--matrix and --summary are two views of the results");
-	if (options->buckets.count && !options->listen_address)
-		return fail_usage_with(err, "add --listen", "--buckets applies to the metrics");
 	if (options->page_path && names_standard_output(options->page_path) &&
 	    names_standard_output(options->output_path))
 		return fail_usage_with(err, "give --html or -o a file",
 				       "the page and the results cannot share standard output");
-	if (!view->is_matrix && (view->rate_is_busy || view->statistic != STAT_MEAN))
-		return fail_usage_with(err, "add --matrix", "--stat and --rate apply to a matrix");
-	return 0;
+	return command_line_refuse(line, refusals, err);
 }
 
 int latency_options_parse(struct latency_options *options, int argc, char **argv, struct error *err)
@@ -136,7 +144,7 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 		options->view.format != FORMAT_TEXT && names_standard_output(options->output_path);
 	options->run.target.is_patient = options->listen_address != NULL;
 	if (run_options_settle(&options->run, &line, err) != 0 ||
-	    check_combinations(options, err) != 0)
+	    check_combinations(options, &line, err) != 0)
 		return -1;
 	if (!options->buckets.count)
 		metric_buckets_set_usual(&options->buckets);

@@ -161,7 +161,16 @@ int cmd_list(int argc, char **argv, struct error *err)
 		return -1;
 	if (line.has_shown_help)
 		return STATUS_OK;
-	if (take_words(&options, &line, err) != 0)
+
+	const struct refusal refusals[] = {
+		{options.shows_functions, "spans", "and --functions are two lists",
+		 "leave one out"},
+		{options.style.format == FORMAT_JSON && !options.shows_functions, "verbose",
+		 "adds nothing to JSON, which has every detail", "leave it out"},
+		{0},
+	};
+
+	if (take_words(&options, &line, err) != 0 || command_line_refuse(&line, refusals, err) != 0)
 		return -1;
 	options.functions.finder.is_only_listed = true;
 	options.target.functions = options.shows_functions ? &options.functions.finder : NULL;

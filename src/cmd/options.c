@@ -107,6 +107,7 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		fail_usage(parser->err, "%s%s needs a value", dashes, name);
 		return remedy(parser->err, "write %s%s %s", dashes, name, spec->value_name);
 	}
+	*VEC_ADD(parser->line->given) = spec;
 	return spec->apply(settings, value, parser->err) != 0 ? -1 : spec->value_name != NULL;
 }
 
@@ -151,6 +152,30 @@ int command_line_parse(struct command_line *line, int argc, char **argv, struct 
 void command_line_free(struct command_line *line)
 {
 	VEC_FREE(line->words);
+	VEC_FREE(line->given);
+}
+
+static bool is_among(const char *name, const char *names)
+{
+	for (const char *at = names; at; at = strchr(at, '|')) {
+		const char *rest = text_after(at += *at == '|', name);
+
+		if (rest && (!*rest || *rest == '|'))
+			return true;
+	}
+	return false;
+}
+
+int command_line_refuse(const struct command_line *line, const struct refusal *refusals,
+			struct error *err)
+{
+	for (const struct refusal *refusal = refusals; refusal->options; refusal++)
+		VEC_FOR (spec, line->given)
+			if (refusal->applies && (*spec)->name &&
+			    is_among((*spec)->name, refusal->options))
+				return fail_usage_with(err, refusal->remedy, "--%s %s",
+						       (*spec)->name, refusal->reason);
+	return 0;
 }
 
 /* NAN unless `text` is digits and then one of the units. */

@@ -63,10 +63,25 @@ struct command_line {
 	/* With `takes_command`: what follows "--", or NULL if there is no such word. */
 	char **after_dashes;
 	bool has_shown_help;
+	VEC(const struct option_spec *) given;
 };
 
 int command_line_parse(struct command_line *line, int argc, char **argv, struct error *err);
 void command_line_free(struct command_line *line);
+
+/* An option that can have no effect is refused, and never passed over. */
+struct refusal {
+	bool applies;
+	/* Long names, as in "by|where". */
+	const char *options;
+	/* What follows the option's name in the message. */
+	const char *reason;
+	const char *remedy;
+};
+
+/* Fails on the first that applies to an option which was given. They end with an empty one. */
+int command_line_refuse(const struct command_line *line, const struct refusal *refusals,
+			struct error *err);
 
 /* Values. `option` is for messages. */
 int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err);

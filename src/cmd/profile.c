@@ -102,6 +102,13 @@ static int check_combinations(const struct profile_options *options,
 		"bytes|blocks|peakbytes|endbytes|readbytes|writtenbytes"};
 	const struct valgrind_run *run = &options->run;
 	int parts = (run->spans.patterns.count > 0) + (run->functions.count > 0);
+	const struct refusal refusals[] = {
+		{run->tool >= TOOL_MASSIF, "span|function|annotate|inclusive|callers",
+		 "does not apply to the heap", "use callgrind or cachegrind"},
+		{options->annotated != NULL, "rows",
+		 "does not apply to --annotate, which shows every line", "leave it out"},
+		{0},
+	};
 
 	if (line->words.count > 0)
 		return fail_usage_with(
@@ -120,9 +127,9 @@ static int check_combinations(const struct profile_options *options,
 			err,
 			"give one of -b and -f, and one of --by, --inclusive, --callers and --annotate",
 			"these options do not go together");
-	if (run->tool >= TOOL_MASSIF && (parts || options->annotated))
-		return fail_usage_with(err, "use callgrind or cachegrind",
-				       "%s has no -b, -f or --annotate", tool_name(run->tool));
+	if (command_line_refuse(line, refusals, err) != 0 ||
+	    cargo_options_check(&options->cargo, err) != 0)
+		return -1;
 	if (options->sort && !options->input &&
 	    parse_choice("--sort", options->sort, columns[run->tool ? run->tool : TOOL_CACHEGRIND],
 			 err) < 0)
@@ -134,10 +141,17 @@ static int check_combinations(const struct profile_options *options,
 static int find_command(struct profile_options *options, char **arguments, struct error *err)
 {
 	const char *name = options->cargo.bin;
+	struct cargo_request others = options->cargo;
 	struct stat status;
 	bool is_file = name &&
 		       (strchr(name, '/') || (stat(name, &status) == 0 && S_ISREG(status.st_mode)));
 
+	others.bin = NULL;
+	if (is_file && !cargo_request_is_empty(&others))
+		return fail_usage_with(
+			err, "leave them out, or give --bin the name of a Cargo target",
+			"Cargo's options apply only to a program that is built here, and %s is a file",
+			name);
 	if (is_file)
 		launch_command_of(&options->command.words, name, arguments);
 	else if (cargo_build(&options->cargo, CARGO_FOR_LINES, arguments, &options->run.launch.user,

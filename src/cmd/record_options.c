@@ -35,10 +35,6 @@ static int check_combinations(const struct record_options *options, struct error
 			err,
 			"add -b '*' for the spans, or -f GLOB for functions; every call can be recorded only in a launched command, in process",
 			"nothing to record");
-	if (run->engine.max_overhead && !span_request_is_set(&run->spans))
-		return fail_usage_with(err,
-				       "name them with -b or -f, or record less with -F and -N",
-				       "--max-overhead applies to spans");
 	if (run->engine.query.labels_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
 				       "a recording cannot use --by end:");
@@ -71,8 +67,17 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 		return -1;
 	if (line.has_shown_help)
 		return 1;
-	if (run_options_settle(&options->run, &line, err) != 0)
+
+	const struct refusal refusals[] = {
+		{!is_live, "no-pager", "applies to `live`",
+		 "leave it out: `record` prints no calls"},
+		{0},
+	};
+
+	if (run_options_settle(&options->run, &line, err) != 0 ||
+	    command_line_refuse(&line, refusals, err) != 0)
 		return -1;
+	options->paging.stays_root = options->run.stays_root;
 	options->filter_text = filter_rules_text(&options->rules);
 	options->run.engine.query.settings.is_recording = options->run.spans.minds_nesting = true;
 	options->run.target.launch.sends_output_to_stderr =

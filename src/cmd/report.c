@@ -48,8 +48,13 @@ int cmd_report(int argc, char **argv, struct error *err)
 
 	if (parsed != 0)
 		return parsed < 0 ? -1 : STATUS_OK;
-	if (viewing_open(&viewing, 0, err) != 0 ||
-	    function_table_of_trace(&table, viewing.trace, err) != 0 ||
+	if (viewing_open(&viewing, 0, err) != 0)
+		return -1;
+	if (viewing.trace->is_sampled && options.column >= BY_CALLS && options.column != BY_NAME)
+		return fail_usage_with(err, "use --sort total, self or name",
+				       "this --sort needs calls, and %s has samples",
+				       viewing.trace->path);
+	if (function_table_of_trace(&table, viewing.trace, err) != 0 ||
 	    !viewing_begin_output(&viewing, err))
 		return -1;
 	sort_function_table(&table, options.column);

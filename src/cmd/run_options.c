@@ -130,6 +130,8 @@ static int set_key(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
+	if (options->engine.query.key.kind != SOURCE_NONE)
+		return fail_usage_with(err, "pair by one argument", "--key is given twice");
 	return query_parse_key(&options->engine.query, value, err);
 }
 
@@ -240,6 +242,29 @@ const struct option_spec engine_option_specs[] = {
 	{0},
 };
 
+static int refuse_idle_options(const struct run_options *options, const struct command_line *line,
+			       struct error *err)
+{
+	const struct span_request *spans = &options->spans;
+	const struct engine_options *engine = &options->engine;
+	bool has_only_functions =
+		spans->functions.patterns.count && !span_request_has_probes(spans);
+	const struct refusal refusals[] = {
+		{!span_request_is_set(spans), "by|where|key|lib|max-overhead", "applies to spans",
+		 "name them with -b or -f"},
+		{has_only_functions, "key", "applies to probes",
+		 "leave it out: a function's calls pair by themselves"},
+		{has_only_functions, "time", "applies to the spans of futures",
+		 "name one with -b; -f times each poll of an async fn"},
+		{engine->choice == ENGINE_INPROC && engine->attach_method != ATTACH_AUTO, "attach",
+		 "applies to the kernel engine", "leave it out, or --engine inproc"},
+		{0},
+	};
+
+	return command_line_refuse(line, refusals, err)
+		       ?: cargo_options_check(&options->cargo, err);
+}
+
 int run_options_settle(struct run_options *options, const struct command_line *line,
 		       struct error *err)
 {
@@ -276,6 +301,8 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	    (options->engine.choice == ENGINE_KERNEL || options->engine.attach_method))
 		return fail_usage_with(err, "leave out --engine and --attach",
 				       "--allocations needs the in-process engine");
+	if (refuse_idle_options(options, line, err) != 0)
+		return -1;
 	if (options->spans.functions.allocators)
 		options->engine.choice = ENGINE_INPROC;
 	if (!options->engine.tracking.slow_limit)

@@ -44,23 +44,22 @@ static const struct option_spec specs[] = {
 	{0},
 };
 
-static int check_combinations(const struct run_options *run, struct error *err)
+static int check_combinations(const struct run_options *run, const struct command_line *line,
+			      struct error *err)
 {
-	const struct engine_options *engine = &run->engine;
+	const struct refusal refusals[] = {
+		{!span_request_is_set(&run->spans), "engine|attach", "applies to spans",
+		 "name them with -b or -f"},
+		{0},
+	};
 
-	if (!span_request_is_set(&run->spans) &&
-	    (engine->choice || engine->attach_method || engine->max_overhead ||
-	     engine->query.by.kind != SOURCE_NONE || run->conditions.count))
-		return fail_usage_with(
-			err, "name them with -b or -f",
-			"--engine, --attach, --max-overhead, --by and --where apply to spans");
-	if (engine->query.labels_at_end)
+	if (run->engine.query.labels_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
 				       "a recording cannot use --by end:");
 	if (run->target.launch.sends_output_to_stderr && isatty(STDOUT_FILENO))
 		return fail_usage_with(err, "give -o a file",
 				       "a recording is not text for a terminal");
-	return 0;
+	return command_line_refuse(line, refusals, err);
 }
 
 int sample_options_parse(struct sample_options *options, int argc, char **argv, struct error *err)
@@ -93,8 +92,9 @@ int sample_options_parse(struct sample_options *options, int argc, char **argv, 
 	run->target.covers_children |= !span_request_is_set(&run->spans);
 	run->target.launch.sends_output_to_stderr =
 		options->output_path && names_standard_output(options->output_path);
-	return check_combinations(run, err) != 0 ? -1
-						 : run_options_build(run, CARGO_FOR_LINES, err);
+	return check_combinations(run, &line, err) != 0
+		       ? -1
+		       : run_options_build(run, CARGO_FOR_LINES, err);
 }
 
 void sample_options_free(struct sample_options *options)

@@ -30,21 +30,41 @@ static const struct option_spec specs[] = {
 	{0},
 };
 
-static void choose_defaults(struct run_options *run)
+static void choose_defaults(struct run_options *run, size_t slow_limit)
 {
 	struct engine_options *engine = &run->engine;
 
-	if (!span_request_is_set(&run->spans))
-		*VEC_ADD(run->spans.patterns) = copy_string("*");
 	if (engine->query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&engine->query);
 	if (!engine->tracking.finds_slow && kernel_engine_is_certain(&run->target, engine)) {
 		engine->query.settings.tracks_calls |= TRACKS_DETAILS;
 		engine->tracking.finds_slow = true;
 		engine->tracking.slow_per_mille = SLOW_PER_MILLE;
-		engine->tracking.slow_limit = SLOW_LIMIT;
+		engine->tracking.slow_limit = slow_limit;
 	}
 	run->target.launch.is_off_the_terminal = true;
+}
+
+static int settle_options(struct run_options *run, const struct command_line *line,
+			  struct error *err)
+{
+	size_t slow_limit = run->engine.tracking.slow_limit ?: SLOW_LIMIT;
+
+	if (!span_request_is_set(&run->spans))
+		*VEC_ADD(run->spans.patterns) = copy_string("*");
+	if (run_options_settle(run, line, err) != 0)
+		return -1;
+	choose_defaults(run, slow_limit);
+
+	const struct refusal refusals[] = {
+		{true, "no-samples", "applies to plain timing",
+		 "leave it out: `top` takes no samples"},
+		{!run->engine.tracking.finds_slow, "slow-max", "applies to slow calls",
+		 "add --slow TIME"},
+		{0},
+	};
+
+	return command_line_refuse(line, refusals, err);
 }
 
 int cmd_top(int argc, char **argv, struct error *err)
@@ -71,10 +91,9 @@ int cmd_top(int argc, char **argv, struct error *err)
 		return -1;
 	if (line.has_shown_help)
 		return STATUS_OK;
-	if (run_options_settle(&options, &line, err) != 0 || screen_check(err) != 0 ||
+	if (settle_options(&options, &line, err) != 0 || screen_check(err) != 0 ||
 	    run_options_build(&options, CARGO_FOR_LINES, err) != 0)
 		return -1;
-	choose_defaults(&options);
 	options.engine.tracking.only_span = &chosen_span;
 	if (interval_run_start(&run, err) != 0)
 		return -1;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cmd/same_files.h"
@@ -42,8 +43,15 @@ const struct option_spec filter_option_specs[] = {
 	{0},
 };
 
+#define OUTPUT_OPTION                                                                          \
+	{                                                                                      \
+		'o', "output", "FILE", "write it there", SETS_TEXT(struct paging, output_path) \
+	}
+
+static const struct option_spec unpaged_option_specs[] = {OUTPUT_OPTION, {0}};
+
 const struct option_spec paging_option_specs[] = {
-	{'o', "output", "FILE", "write it there", SETS_TEXT(struct paging, output_path)},
+	OUTPUT_OPTION,
 	{0, "no-pager", NULL, "do not page on a terminal", SETS_FLAG(struct paging, avoids_pager)},
 	{0},
 };
@@ -124,7 +132,8 @@ int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *
 		{"Filters", filter_option_specs, &viewing->rules},
 		{"Names", name_option_specs, &viewing->options},
 		{"For a uftrace or rftrace directory", foreign_option_specs, &viewing->options},
-		{"Output", paging_option_specs, &viewing->paging},
+		{"Output", viewing->is_unpaged ? unpaged_option_specs : paging_option_specs,
+		 &viewing->paging},
 		viewing->own_options,
 		{0},
 	};
@@ -135,6 +144,20 @@ int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *
 
 	viewing->line.groups = NULL;
 	return result == 0 ? viewing->line.has_shown_help : -1;
+}
+
+int viewing_check_input(const struct viewing *viewing, const char *path, struct error *err)
+{
+	struct stat status;
+	const struct refusal refusals[] = {
+		{stat(path, &status) == 0 && !S_ISDIR(status.st_mode), "exe|load-address|tsc-hz",
+		 "applies to a uftrace or rftrace directory",
+		 "leave it out: other files have their own names and times"},
+		{0},
+	};
+
+	return command_line_refuse(&viewing->line, refusals, err)
+		       ?: check_not_input(viewing->paging.output_path, path, err);
 }
 
 int viewing_open(struct viewing *viewing, size_t first_word, struct error *err)
@@ -150,7 +173,7 @@ int viewing_open(struct viewing *viewing, size_t first_word, struct error *err)
 
 	const char *path = count > first_word ? words[first_word] : DEFAULT_RECORDING;
 
-	if (check_not_input(viewing->paging.output_path, path, err) != 0)
+	if (viewing_check_input(viewing, path, err) != 0)
 		return -1;
 	viewing->trace = trace_open(path, &viewing->options, err);
 	if (!viewing->trace)

@@ -26,12 +26,16 @@ struct viewing {
 	struct messages messages;
 	/* Those of the subcommand alone. `specs` may be NULL. */
 	struct option_group own_options;
+	/* It has no --no-pager. */
+	bool is_unpaged;
 	struct trace *trace;
 	struct paged_output output;
 };
 
 /* `line` needs its texts. Returns 1 after showing the help, 0 otherwise, or -1. */
 int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *err);
+/* Fails on an option that does not suit that input, or an output that would replace it. */
+int viewing_check_input(const struct viewing *viewing, const char *path, struct error *err);
 /* Opens the file that the words from `first_word` on name, or the default one. */
 int viewing_open(struct viewing *viewing, size_t first_word, struct error *err);
 /* Opens the output. For a view that prints as it reads, progress shows only if the output does not.

@@ -431,6 +431,18 @@ static int check_source(const site_plan *plan, const char *option, const struct 
 	return lacking ? fail_no_argument(option, arguments_needed(source), lacking, err) : 0;
 }
 
+static bool has_only_own_keys(const site_plan *plan)
+{
+	bool has_guards = false;
+
+	VEC_FOR (planned, plan->sites) {
+		if (planned->shared->pairing == PAIR_BY_KEY)
+			return false;
+		has_guards |= planned->shared->pairing == PAIR_BY_GUARD;
+	}
+	return has_guards;
+}
+
 int site_plan_check(const struct target *target, const struct span_set *spans,
 		    const struct query *query, struct error *err)
 {
@@ -441,6 +453,10 @@ int site_plan_check(const struct target *target, const struct span_set *spans,
 		return 0;
 	VEC_FOR (binary, target->cache)
 		site_plan_add(&plan, *binary, (struct span_choice){.set = spans}, query, NULL);
+	if (query->key.kind != SOURCE_NONE && has_only_own_keys(&plan))
+		return fail_usage_with(
+			err, "leave it out",
+			"--key does not apply to these spans, which pair by themselves");
 	VEC_FOR (planned, plan.sites)
 		if (planned->shared->pairing == PAIR_BY_KEY &&
 		    argument_count(planned->site) < arguments_needed(&query->key))

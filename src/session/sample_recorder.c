@@ -1,6 +1,7 @@
 #include "session/sample_recorder.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "core/portable.h"
 
 /* What a killed rust_perf loses. */
@@ -15,6 +16,8 @@ void sample_recorder_begin(struct sample_recorder *samples, struct recorder *rec
 		.writer = {&recorder->writer, .period_ns = (uint64_t)(NS_PER_SECOND / hz)},
 	};
 	recorder->open_spans = has_spans ? &samples->spans : NULL;
+	explain(messages, "a sample stands for %s on the CPU",
+		duration_text((double)samples->writer.period_ns).text);
 }
 
 static void count_running(struct sample_recorder *samples, uint64_t ns)

@@ -105,14 +105,26 @@ size_t snapshot_span_count(const struct snapshot *snapshot)
 	return snapshot->tallies.count ? (*VEC_LAST(snapshot->tallies))->span_index + 1 : 0;
 }
 
-struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled)
+static bool has_own_label(const struct snapshot *snapshot, const struct tally *tally)
+{
+	return label_rank(tally->label) == 1 &&
+	       snapshot_find(snapshot, tally->span_index, tally->label);
+}
+
+struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled,
+			     const struct snapshot *earlier)
 {
 	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, .tallies = {0}};
 	size_t *kept CLEANUP(free) = allocate(snapshot_span_count(snapshot) + 1, sizeof(*kept));
 	VEC(const struct tally *) ranked = {0};
 
 	VEC_FOR (tally, snapshot->tallies)
-		*VEC_ADD(ranked) = *tally;
+		if (earlier && has_own_label(earlier, *tally)) {
+			kept[(*tally)->span_index]++;
+			tally_merge(snapshot_tally(&top, *tally, (*tally)->label), *tally);
+		} else {
+			*VEC_ADD(ranked) = *tally;
+		}
 	VEC_SORT(ranked, compare_busiest_first);
 	VEC_FOR (entry, ranked) {
 		const struct tally *tally = *entry;

@@ -58,9 +58,11 @@ size_t snapshot_span_count(const struct snapshot *snapshot);
 struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot *before);
 /*
  * A copy with only the `limit` busiest labels of each span, and the rest added up under (other).
- * Without labels, a copy with only the `limit` busiest spans.
+ * Without labels, a copy with only the `limit` busiest spans. The labels of an `earlier` result,
+ * which may be NULL, keep their places, so that no count falls.
  */
-struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled);
+struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool is_labelled,
+			     const struct snapshot *earlier);
 void snapshot_free(struct snapshot *snapshot);
 
 /* Timed calls, or instant events. */

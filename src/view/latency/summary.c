@@ -23,20 +23,24 @@ static double share_of(const struct summary_view *view, const struct tally *tall
 	return (double)tally->durations.sum_ns / (double)MAX(view->snapshot->length_ns, 1);
 }
 
-static void print_figure(FILE *out, const struct tally *tally, enum statistic statistic)
+/* In the unit that was asked for, or else in the one that suits it. */
+static void print_time(const struct summary_view *view, bool is_known, double ns)
 {
-	fprintf(out, " %10s",
-		tally->durations.count
-			? duration_text(statistic_ns(statistic, &tally->durations)).text
-			: "-");
+	enum time_unit chosen = view->base.options->unit;
+	const struct unit *unit = unit_of(chosen);
+
+	if (is_known && chosen != UNIT_AUTO)
+		fprintf(view->base.out, " %8.*f%s", chosen == UNIT_NS ? 0 : 3,
+			ns / (double)unit->ns, unit->symbol);
+	else
+		fprintf(view->base.out, " %10s", is_known ? duration_text(ns).text : "-");
 }
 
-static void print_polls(FILE *out, struct poll_figures polls)
+static void print_polls(const struct summary_view *view, struct poll_figures polls)
 {
-	fprintf(out, " %10s %13s %10s",
-		polls.count ? duration_text((double)polls.busy_ns).text : "-",
-		polls.is_known ? grouped_digits(polls.count).text : "-",
-		polls.count ? duration_text((double)polls.longest_ns).text : "-");
+	print_time(view, polls.count, (double)polls.busy_ns);
+	fprintf(view->base.out, " %13s", polls.is_known ? grouped_digits(polls.count).text : "-");
+	print_time(view, polls.count, (double)polls.longest_ns);
 }
 
 static void print_row(void *context, const void *source)
@@ -44,18 +48,20 @@ static void print_row(void *context, const void *source)
 	static const enum statistic shown[] = {STAT_MEAN, STAT_P50, STAT_P99, STAT_MAX};
 	const struct summary_view *view = context;
 	const struct tally *tally = source;
+	const struct histogram *durations = &tally->durations;
 	char *title CLEANUP(free) = span_title(tally->span, tally->label);
 	char *printable CLEANUP(free) = text_printable(title);
 	FILE *out = view->base.out;
 	const char *separator = "  (";
 
-	fprintf(out, "%13s %10s %6.1f%%", grouped_digits(tally_count(tally)).text,
-		tally->durations.count ? duration_text((double)tally->durations.sum_ns).text : "-",
-		100 * share_of(view, tally));
+	fprintf(out, "%13s", grouped_digits(tally_count(tally)).text);
+	print_time(view, durations->count, (double)durations->sum_ns);
+	fprintf(out, " %6.1f%%", 100 * share_of(view, tally));
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
-		print_figure(out, tally, shown[i]);
+		print_time(view, durations->count,
+			   durations->count ? statistic_ns(shown[i], durations) : 0);
 	if (view->base.run.has_futures)
-		print_polls(out, tally_polls(tally));
+		print_polls(view, tally_polls(tally));
 	if (view->base.run.counts_allocations)
 		fprintf(out, " %13s %15s",
 			tally->allocations.is_known ? grouped_digits(tally->allocations.count).text

@@ -42,7 +42,7 @@ static const struct snapshot *limited(const struct view *view, const struct snap
 {
 	if (!view->options->top || view->options->is_matrix || view->options->is_summary)
 		return snapshot;
-	*storage = snapshot_top(snapshot, view->options->top, view->run.is_labelled);
+	*storage = snapshot_top(snapshot, view->options->top, view->run.is_labelled, NULL);
 	return storage;
 }
 
