@@ -124,9 +124,9 @@ run_part() {
 }
 
 if [ "$2" = untried ]; then
-	offered | sort -u >offered
-	trials | awk -F '[; ]' '{ print $2, $3 }' | sort -u | comm -13 - offered
-	echo "$(wc -l <offered) pairs"
+	offered | sort -u >pairs
+	trials | awk -F '[; ]' '{ print $2, $3 }' | sort -u | comm -13 - pairs
+	echo "$(wc -l <pairs) pairs"
 else
 	run_part "$2"
 fi

@@ -70,7 +70,7 @@ time_unharmed() {
 }
 
 @test "arguments and results split and filter a function's calls" {
-	trace -f fib --where 'arg0 >= 8' --by arg0 --key arg0 -- "$TARGETS/calls_pg" numbers 10
+	trace -f fib --where 'arg0 >= 8' --by arg0 -- "$TARGETS/calls_pg" numbers 10
 	expect_counts "fn:fib[8]=2 fn:fib[9]=1 fn:fib[10]=1"
 	trace -f fib --by end:arg0 -- "$TARGETS/calls_pg" numbers 4
 	expect_counts "fn:fib[0]=2 fn:fib[1]=5 fn:fib[2]=1 fn:fib[3]=1"
