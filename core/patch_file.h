@@ -55,7 +55,7 @@ struct patched_site {
 	uint64_t address;
 	uint64_t semaphore_address;
 	/* For a recorded function: a jump into this range leads to another that is recorded.
-	 * For an allocator: its own code. */
+	 * For an allocator: its helpers, which may call another entry for it. */
 	uint64_t recorded_start;
 	uint64_t recorded_end;
 	struct site_spec spec;

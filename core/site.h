@@ -171,6 +171,12 @@ struct allocator_entry {
 	uint8_t kind;
 	uint8_t size_argument;
 	bool has_count_before;
+	/* Through a helper or by a jump, it may pass on another size than it was asked for. */
+	bool may_resize : 1;
+	/* It passes every request on, so without its hook each still counts. */
+	bool is_optional : 1;
+	/* Of its code, from the site on. */
+	uint32_t own_bytes;
 };
 
 struct site_spec {

@@ -66,9 +66,10 @@ struct site {
 	bool is_left_over;
 	uint64_t function;
 	uint64_t callee;
-	/* For an entry of an allocator, with the end of that function. */
+	/* For an entry of an allocator, with other code from which it may call another. */
 	struct allocator_entry allocator;
-	uint64_t allocator_end;
+	uint64_t helpers_start;
+	uint64_t helpers_end;
 
 	/* Why the in-process engine cannot take it, once that has looked. */
 	const char *patch_obstacle;

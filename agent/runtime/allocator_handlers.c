@@ -10,7 +10,7 @@
 
 SHARED uint64_t argument_at(const uint64_t *registers, size_t index)
 {
-	static const uint8_t numbers[] = {FIRST_ARGUMENTS};
+	static const uint8_t numbers[] = {FUNCTION_ARGUMENTS};
 
 	return registers[numbers[index]];
 }
@@ -24,15 +24,54 @@ SHARED uintptr_t return_address_at_entry(uintptr_t stack_pointer, const uint64_t
 #endif
 }
 
-/* Whether the last entry has passed its request on to this one, by a call or by a jump. */
-SHARED bool is_passed_on(const struct allocator_visit *last, const struct allocator_visit *now)
+SHARED bool may_pass_on(const struct allocator_visit *earlier, const struct allocator_request *now)
 {
-	if (LIKELY(last->size != now->size || last->hook == now->hook))
-		return false;
-	if (now->return_address >= last->code_start && now->return_address <= last->code_end)
-		return now->stack_pointer < last->stack_pointer;
-	return now->stack_pointer == last->stack_pointer &&
-	       now->return_address == last->return_address && (now->kind & last->onward_kinds);
+	return earlier->request.size == now->size || earlier->entry.may_resize;
+}
+
+SHARED bool is_called_by(const struct allocator_visit *earlier, const struct allocator_request *now)
+{
+	uintptr_t call = now->return_address - 1;
+
+	return now->stack_pointer < earlier->request.stack_pointer &&
+	       (call - earlier->code_start < earlier->entry.own_bytes ||
+		(call >= earlier->helpers_start && call < earlier->helpers_end &&
+		 may_pass_on(earlier, now)));
+}
+
+/* One place in the program may also call different entries in turn, by a pointer or a wrapper. */
+SHARED bool is_jumped_to_by(const struct allocator_visit *last, const struct allocator_request *now,
+			    enum allocator_kind kind)
+{
+	return now->stack_pointer == last->request.stack_pointer &&
+	       now->return_address == last->request.return_address && may_pass_on(last, now) &&
+	       (last->entry.kind == kind || last->entry.kind == ALLOCATES_ALIGNED ||
+		last->entry.may_resize ||
+		(last->entry.kind == REALLOCATES && !last->request.old_block));
+}
+
+/* Makes this entry the last. True if an earlier one has passed its request on to it. */
+SHARED bool change_entry(struct thread_state *thread, const struct patched_site *site,
+			 const struct allocator_request *now)
+{
+	struct allocator_visit *last = &thread->last_allocation;
+	struct allocator_visit *caller = &thread->calling_allocation;
+	bool is_other = last->hook != &site->hook;
+	bool is_passed_on = true;
+
+	if (is_other && is_called_by(last, now)) {
+		*caller = *last;
+	} else if (!(is_other && is_jumped_to_by(last, now, site->spec.allocator.kind)) &&
+		   !(caller->hook && caller->hook != &site->hook && is_called_by(caller, now))) {
+		caller->hook = NULL;
+		is_passed_on = false;
+	}
+	last->hook = &site->hook;
+	last->code_start = site->address;
+	last->helpers_start = site->recorded_start;
+	last->helpers_end = site->recorded_end;
+	last->entry = site->spec.allocator;
+	return is_passed_on;
 }
 
 SHARED void count_allocation(const struct hook *hook, const uint64_t *registers)
@@ -41,29 +80,27 @@ SHARED void count_allocation(const struct hook *hook, const uint64_t *registers)
 		return;
 
 	struct thread_state *thread = own_thread();
-	struct allocator_entry entry = site_of(hook)->spec.allocator;
-	uint64_t first = argument_at(registers, 0);
+	const struct allocator_entry *entry = &site_of(hook)->spec.allocator;
 	uintptr_t stack_pointer = entry_stack_pointer(hook, registers);
-	struct allocator_visit now = {
-		hook,
-		site_of(hook)->recorded_start,
-		site_of(hook)->recorded_end,
-		argument_at(registers, entry.size_argument) * (entry.has_count_before ? first : 1),
+	struct allocator_request now = {
+		argument_at(registers, entry->size_argument) *
+			(entry->has_count_before ? argument_at(registers, entry->size_argument - 1)
+						 : 1),
 		stack_pointer,
 		return_address_at_entry(stack_pointer, registers),
-		1U << entry.kind,
-		entry.kind == ALLOCATES_ALIGNED || (entry.kind == REALLOCATES && !first)
-			? ~0U
-			: 1U << entry.kind,
+		argument_at(registers, 0),
 	};
+	bool is_passed_on =
+		(thread->last_allocation.hook != hook || thread->calling_allocation.hook) &&
+		change_entry(thread, site_of(hook), &now);
 
+	thread->last_allocation.request = now;
 	/* To reallocate to no size is to free. */
-	if (LIKELY(!is_passed_on(&thread->last_allocation, &now) && now.size < IMPOSSIBLE_BYTES &&
-		   (now.size || entry.kind != REALLOCATES || !first))) {
+	if (LIKELY(!is_passed_on && now.size < IMPOSSIBLE_BYTES &&
+		   (now.size || entry->kind != REALLOCATES || !now.old_block))) {
 		add_on_this_thread(&thread->allocated.count, 1);
 		add_on_this_thread(&thread->allocated.bytes, now.size);
 	}
-	thread->last_allocation = now;
 }
 
 OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers)

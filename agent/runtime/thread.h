@@ -31,13 +31,16 @@ struct allocator_visit {
 	/* Never followed: its library may have been unloaded. */
 	const struct hook *hook;
 	uintptr_t code_start;
-	uintptr_t code_end;
-	uint64_t size;
-	uintptr_t stack_pointer;
-	uintptr_t return_address;
-	/* A bit for each `enum allocator_kind`: its own, and those that it may jump on to. */
-	uint32_t kind;
-	uint32_t onward_kinds;
+	uintptr_t helpers_start;
+	uintptr_t helpers_end;
+	struct allocator_entry entry;
+	struct allocator_request {
+		uint64_t size;
+		uintptr_t stack_pointer;
+		uintptr_t return_address;
+		/* Only for a reallocation. */
+		uintptr_t old_block;
+	} request;
 };
 
 /* Whether a child may run on the thread's storage: see agent/preload/vfork.h. */
@@ -63,6 +66,8 @@ struct thread_state {
 	struct call_key innermost;
 	struct allocation_counts allocated;
 	struct allocator_visit last_allocation;
+	/* The entry that has called the last one, and may call more. Its hook is NULL for none. */
+	struct allocator_visit calling_allocation;
 	struct thread_ring ring;
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];

@@ -233,8 +233,7 @@ void collector_finish(struct collector *collector)
 			span_tally(collector, index, NULL);
 	VEC_FOR (tally, collector->snapshot->tallies)
 		(*tally)->allocations.is_known =
-			allocators && !(*tally)->is_instant &&
-			((*tally)->allocations.count || !allocators->is_any_hidden);
+			allocators && !(*tally)->is_instant && !allocators->is_any_hidden;
 	int_map_free(&collector->tallies);
 	free(collector);
 }

@@ -4,147 +4,315 @@
 
 #include "base/text.h"
 #include "code/exits.h"
+#include "plan/allocator_inlining.h"
+#include "plan/allocator_names.h"
 
-struct known_entry {
-	const char *name;
+#define WAS_INLINED "was inlined into its callers"
+
+typedef VEC(struct named_entry {
+	struct symbol *symbol;
 	struct allocator_entry entry;
-};
-
-/* Of the C library, and of jemalloc. */
-static const struct known_entry standard_entries[] = {
-	{"malloc", {ALLOCATES, 0, false}},
-	{"calloc", {ALLOCATES_ZEROED, 1, true}},
-	{"realloc", {REALLOCATES, 1, false}},
-	{"memalign", {ALLOCATES_ALIGNED, 1, false}},
-	{"aligned_alloc", {ALLOCATES_ALIGNED, 1, false}},
-	{"posix_memalign", {ALLOCATES_ALIGNED, 2, false}},
-	{"valloc", {ALLOCATES_ALIGNED, 0, false}},
-	{"pvalloc", {ALLOCATES_ALIGNED, 0, false}},
-	{"mallocx", {ALLOCATES_ALIGNED, 0, false}},
-	{"rallocx", {REALLOCATES, 1, false}},
-	{0},
-};
-
-/* After "mi_". */
-static const struct known_entry mimalloc_entries[] = {
-	{"malloc_small", {ALLOCATES, 0, false}},
-	{"mallocn", {ALLOCATES, 1, true}},
-	{"new", {ALLOCATES, 0, false}},
-	{"new_nothrow", {ALLOCATES, 0, false}},
-	{"zalloc", {ALLOCATES_ZEROED, 0, false}},
-	{"zalloc_small", {ALLOCATES_ZEROED, 0, false}},
-	{"malloc_aligned", {ALLOCATES_ALIGNED, 0, false}},
-	{"zalloc_aligned", {ALLOCATES_ALIGNED, 0, false}},
-	{"calloc_aligned", {ALLOCATES_ALIGNED, 1, true}},
-	{"new_aligned", {ALLOCATES_ALIGNED, 0, false}},
-	{"new_aligned_nothrow", {ALLOCATES_ALIGNED, 0, false}},
-	{"realloc_aligned", {REALLOCATES, 1, false}},
-	{"rezalloc", {REALLOCATES, 1, false}},
-	{0},
-};
-
-static struct allocator_entry look_up(const struct known_entry *known, const char *name)
-{
-	while (known->name && (!name || strcmp(known->name, name) != 0))
-		known++;
-	return known->entry;
-}
-
-/* Only an allocator's own `operator new` does not call malloc through an entry. */
-static struct allocator_entry entry_named(const char *symbol, bool has_own_new)
-{
-	static const char *const prefixes[] = {"_rjem_je_", "_rjem_", "je_", "mi_"};
-	struct allocator_entry entry = look_up(mimalloc_entries, text_after(symbol, "mi_"));
-	const char *name = NULL;
-
-	if (has_own_new && (text_after(symbol, "_Znwm") || text_after(symbol, "_Znam")) &&
-	    !strchr(symbol, '.') && !strstr(symbol, "Pv"))
-		return (struct allocator_entry){ALLOCATES_ALIGNED, 0, false};
-	for (size_t i = 0; i < COUNT_OF(prefixes) && !name; i++)
-		name = text_after(symbol, prefixes[i]);
-	return entry.kind ? entry : look_up(standard_entries, name ?: symbol);
-}
+}) entry_list;
 
 void report_hidden_allocator(struct allocator_findings *findings, struct messages *messages,
 			     const char *path, const char *reason)
 {
 	findings->is_any_hidden = true;
 	report_gap(messages, (struct gap_place){.path = path},
-		   "allocations in %s may be missed, so a count of 0 is shown as unknown: %s", path,
+		   "allocations are unknown, as not all of those in %s can be seen: %s", path,
 		   reason);
 }
 
-static bool has_symbol(const struct allocator_search *search, const char *part)
+static struct symbol *symbol_with(const struct allocator_search *search, const char *part)
 {
 	VEC_FOR (symbol, *search->symbols)
 		if (strstr(symbol->raw, part))
-			return true;
-	return false;
-}
-
-/* For a program that has no entries itself. NULL if it seems to use a library's. */
-static const char *why_hidden(const struct allocator_search *search)
-{
-	const struct elf_file *file = search->file;
-	char *interpreter CLEANUP(free) = elf_interpreter(file);
-	GElf_Shdr header;
-
-	if (elf_next_section_named(file, NULL, ".go.buildinfo", &header))
-		return "Go has an allocator of its own";
-	if (!interpreter || elf_section_has_text(file, ".rodata", "<jemalloc>: ") ||
-	    elf_section_has_text(file, ".rodata", "mimalloc: warning"))
-		return "its allocator is linked in, and has no symbols; use a build that is not stripped";
-	/* Rust's own allocator is __rdl_alloc, unless that is inlined, and calls realloc. */
-	if (has_symbol(search, "__rust_alloc_zeroed") || has_symbol(search, "__rust_realloc")
-		    ? !has_symbol(search, "__rdl_alloc")
-		    : elf_section_has_text(file, ".rodata", "/rustc/") &&
-			      !elf_imports_any(file, (const char *const[]){"realloc", NULL}))
-		return "it has a global allocator of its own, of which only what reaches malloc is counted";
+			return symbol;
 	return NULL;
 }
 
-static void add_entry(const struct allocator_search *search, struct symbol *symbol,
-		      struct allocator_entry entry, struct site_list *list)
+static struct code_map *map_of(const struct allocator_search *search)
 {
-	function_points points = {0};
-
 	if (!search->map->file)
 		code_map_open(search->map, search->file, search->symbols);
+	return search->map;
+}
 
-	const char *obstacle = find_function_points(search->map, symbol->start, &points);
+/* `helpers` is the code beside its own from which it may call another entry. */
+static void add_entry(const struct allocator_search *search, struct symbol *symbol,
+		      struct allocator_entry entry, struct code_part helpers,
+		      struct site_list *list)
+{
+	function_points points = {0};
+	const char *obstacle = find_function_points(map_of(search), symbol->start, &points);
 	char *reason CLEANUP(free) =
 		obstacle ? format_string("%s cannot be patched: %s", symbol_name(symbol), obstacle)
 			 : NULL;
 
-	if (reason)
+	if (reason && !entry.is_optional)
 		report_hidden_allocator(search->findings, search->messages, search->path, reason);
-	else
+	if (!reason) {
+		uint64_t address = VEC_LAST(points)->address;
+
+		entry.own_bytes = symbol->has_size ? (uint32_t)(symbol->end - address) : 0;
 		*VEC_ADD(list->sites) = (struct site){
 			.provider = copy_string(ALLOCATOR_PROVIDER),
 			.name = copy_string(""),
 			.arguments = copy_string(""),
-			.address = VEC_LAST(points)->address,
+			.address = address,
 			.step.is_entry = true,
 			.function = symbol->start,
 			.allocator = entry,
-			.allocator_end = symbol->end,
+			.helpers_start = helpers.start,
+			.helpers_end = helpers.end,
 		};
+	}
 	VEC_FREE(points);
+}
+
+/* One for each address. */
+static void find_named(const struct allocator_search *search,
+		       struct allocator_entry (*entry_named)(const char *symbol), entry_list *found)
+{
+	VEC_FOR (symbol, *search->symbols) {
+		struct allocator_entry entry = entry_named(symbol->raw);
+
+		if (entry.kind && !symbol->is_indirect &&
+		    (found->count == 0 || VEC_LAST(*found)->symbol->start != symbol->start))
+			*VEC_ADD(*found) = (struct named_entry){symbol, entry};
+	}
+}
+
+static struct allocator_entry library_entry_named(const char *symbol)
+{
+	return c_entry_named(symbol).kind ? c_entry_named(symbol) : operator_new_named(symbol);
+}
+
+/* Any code from the first entry to the end of the last may be a helper. False if there are none. */
+static bool add_library_entries(const struct allocator_search *search, bool has_own_new,
+				struct site_list *list)
+{
+	entry_list entries = {0};
+
+	find_named(search, has_own_new ? library_entry_named : c_entry_named, &entries);
+	VEC_FOR (entry, entries)
+		add_entry(search, entry->symbol, entry->entry,
+			  (struct code_part){entries.items->symbol->start,
+					     VEC_LAST(entries)->symbol->end},
+			  list);
+
+	bool has_any = entries.count > 0;
+
+	VEC_FREE(entries);
+	return has_any;
+}
+
+/* Hooks the functions of an allocator that serves requests itself. Returns why not, or NULL. */
+static const char *add_own_allocator(const struct allocator_search *search, const entry_list *own,
+				     bool may_be_inlined, uint64_t announcer,
+				     struct site_list *list)
+{
+	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
+		.references.map = map_of(search)};
+
+	VEC_FOR (function, *own)
+		*int_map_place(&flows.hooked, function->symbol->start) = 1;
+	VEC_FOR (function, *own)
+		if (allocator_flow_of(&flows, function->symbol->start).has_several_helpers)
+			return "serves some requests itself, and passes others on in too many ways to count each once";
+	if (may_be_inlined && is_hooked_allocator_inlined(&flows, announcer))
+		return WAS_INLINED;
+	VEC_FOR (function, *own) {
+		function->entry.may_resize = true;
+		add_entry(search, function->symbol, function->entry,
+			  allocator_flow_of(&flows, function->symbol->start).helper, list);
+	}
+	return NULL;
+}
+
+static void report_own_allocator(const struct allocator_search *search, const char *what,
+				 const char *obstacle, const char *remedy_for_inlining)
+{
+	char *reason CLEANUP(free) =
+		format_string("its %s %s%s", what, obstacle,
+			      strcmp(obstacle, WAS_INLINED) == 0 ? remedy_for_inlining : "");
+
+	report_hidden_allocator(search->findings, search->messages, search->path, reason);
+}
+
+/* A form that only passes its request on needs no hook, unless it rounds the size up. */
+static void add_operator_new(const struct allocator_search *search, struct site_list *list)
+{
+	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
+	entry_list forms = {0};
+	entry_list own = {0};
+
+	find_named(search, operator_new_named, &forms);
+	VEC_FOR (form, forms) {
+		flows.references.map = map_of(search);
+
+		struct allocator_flow flow = allocator_flow_of(&flows, form->symbol->start);
+
+		if (c_entry_of(search->map, (struct reference){.address = form->symbol->start})
+			    .kind)
+			continue;
+		if (flow.serves_itself) {
+			*VEC_ADD(own) = *form;
+		} else if (text_ends_with(form->symbol->raw, "align_val_t") && flow.calls_on &&
+			   !flow.jumps_on && !flow.helper.start) {
+			form->entry.is_optional = true;
+			add_entry(search, form->symbol, form->entry, flow.helper, list);
+		}
+	}
+
+	/* In a library it may be overridden, which keeps the compiler from inlining it. */
+	const char *obstacle =
+		own.count
+			? add_own_allocator(search, &own, elf_is_executable(search->file), 0, list)
+			: NULL;
+
+	if (obstacle)
+		report_own_allocator(search, "operator new", obstacle, "; mark it noinline");
+	VEC_FREE(forms);
+	VEC_FREE(own);
+}
+
+/*
+ * If it only shuffles its arguments and jumps on, its callers may do that themselves. The callee
+ * may have lost those that it does not use, so this sees where the size goes.
+ */
+static struct named_entry find_callee(struct allocator_flows *flows,
+				      const struct named_entry *function)
+{
+	static const uint8_t x86_arguments[] = {X86_RDI, X86_RSI, X86_RDX, X86_RCX, X86_R8};
+	static const uint8_t arm64_arguments[] = {0, 1, 2, 3, 4};
+	struct code_map *map = flows->references.map;
+	int machine = map->file->header.e_machine;
+	const uint8_t *arguments = machine == EM_X86_64 ? x86_arguments : arm64_arguments;
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+	uint32_t holders = 1U << arguments[function->entry.size_argument];
+	struct named_entry callee = {.entry = function->entry};
+
+	code_map_decode(map, function_at(map, function->symbol->start), &listing);
+	VEC_FOR (instruction, listing.code) {
+		if (instruction->flow != FLOW_ONWARD) {
+			uint64_t start =
+				reference_of(&flows->references, &listing, instruction).address;
+
+			if (instruction == VEC_LAST(listing.code) && !falls_through(instruction) &&
+			    function_at(map, start).start)
+				callee.symbol = symbol_table_find(map->symbols, start);
+			break;
+		}
+
+		struct register_effect effect = register_effect_of(
+			machine, listing_bytes(&listing, instruction->address), instruction);
+		bool copies_size = effect.source != NO_REGISTER && holders >> effect.source & 1;
+
+		holders = copies_size ? holders | effect.written : holders & ~effect.written;
+	}
+	/* A method of GlobalAlloc takes the size last. */
+	for (uint8_t place = function->entry.kind == REALLOCATES ? 5 : 3; place-- > 0;)
+		if (holders >> arguments[place] & 1) {
+			callee.entry.size_argument = place;
+			return callee;
+		}
+	return (struct named_entry){0};
+}
+
+static bool has_entry_at(const entry_list *all, uint64_t start)
+{
+	VEC_FOR (function, *all)
+		if (function->symbol->start == start)
+			return true;
+	return false;
+}
+
+static const char *add_own_rust_allocator(const struct allocator_search *search,
+					  struct allocator_flows *flows, entry_list *own,
+					  struct site_list *list)
+{
+	/* LTO inlines this empty function, and may change what arguments the others take. */
+	const struct symbol *announcer = symbol_with(search, "__rust_no_alloc_shim_is_unstable");
+
+	if (!announcer)
+		return WAS_INLINED;
+	for (size_t i = 0; i < own->count; i++) {
+		struct named_entry callee = find_callee(flows, &own->items[i]);
+
+		if (callee.symbol && !has_entry_at(own, callee.symbol->start) &&
+		    !c_entry_of(search->map, (struct reference){.address = callee.symbol->start})
+			     .kind)
+			*VEC_ADD(*own) = callee;
+	}
+	return add_own_allocator(search, own, true, announcer->start, list);
+}
+
+static void add_rust_allocator(const struct allocator_search *search, struct site_list *list)
+{
+	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
+		.references.map = map_of(search)};
+	const struct symbol *plain = NULL;
+	const char *obstacle = NULL;
+	entry_list own = {0};
+
+	find_named(search, rust_entry_named, &own);
+	VEC_FOR (function, own)
+		if (function->entry.kind == ALLOCATES)
+			plain = function->symbol;
+	if (plain && allocator_flow_of(&flows, plain->start).serves_itself)
+		obstacle = add_own_rust_allocator(search, &flows, &own, list);
+	else if (!plain && !has_only_passing_allocator(&flows))
+		obstacle = symbol_with(search, "rust_begin_unwind") ||
+					   symbol_with(search, "9panicking")
+				   ? WAS_INLINED
+				   : "has no symbols; use a build that is not stripped";
+	if (obstacle)
+		report_own_allocator(search, "global allocator", obstacle,
+				     "; mark its methods #[inline(never)], and build without LTO");
+	VEC_FREE(own);
+}
+
+/* For a program that has no entries itself. NULL if it seems to use a library's. */
+static const char *why_hidden(const struct elf_file *file)
+{
+	char *interpreter CLEANUP(free) = elf_interpreter(file);
+
+	if (!interpreter || elf_section_has_text(file, ".rodata", "<jemalloc>: ") ||
+	    elf_section_has_text(file, ".rodata", "mimalloc: warning") ||
+	    elf_section_has_text(file, ".rodata", "src/tcmalloc.cc"))
+		return "its allocator is linked in, and has no symbols; use a build that is not stripped";
+	return NULL;
+}
+
+/* A library is looked at only if it has symbols for it: it may well have nothing to do with the
+ * spans. */
+static bool has_rust_allocator(const struct allocator_search *search)
+{
+	return symbol_with(search, "__rust_realloc") ||
+	       (search->is_program && elf_section_has_text(search->file, ".rodata", "/rustc/") &&
+		!elf_section_has_text(search->file, ".dynstr", "libstd-") &&
+		elf_section_has_text(search->file, ".rodata", "memory allocation of "));
 }
 
 void add_allocator_sites(const struct allocator_search *search, struct site_list *list)
 {
-	bool has_own_new = has_symbol(search, "mallocx") || has_symbol(search, "mi_malloc");
-	const char *reason;
-	uint64_t last_start = 0;
+	/* These libraries serve `operator new` as they do malloc. */
+	bool has_own_new = symbol_with(search, "mallocx") || symbol_with(search, "mi_malloc") ||
+			   symbol_with(search, "tc_malloc");
+	bool has_entries = add_library_entries(search, has_own_new, list);
+	const char *reason = search->is_program && !has_entries ? why_hidden(search->file) : NULL;
+	GElf_Shdr header;
 
-	VEC_FOR (symbol, *search->symbols) {
-		struct allocator_entry entry = entry_named(symbol->raw, has_own_new);
-
-		if (entry.kind && !symbol->is_indirect &&
-		    TAKE_LEAVING(last_start, symbol->start) != symbol->start)
-			add_entry(search, symbol, entry, list);
-	}
-	if (!last_start && search->is_program && (reason = why_hidden(search)))
+	if (search->is_program &&
+	    elf_next_section_named(search->file, NULL, ".go.buildinfo", &header))
+		reason = "Go has an allocator of its own";
+	if (reason) {
 		report_hidden_allocator(search->findings, search->messages, search->path, reason);
+		return;
+	}
+	if (!has_own_new)
+		add_operator_new(search, list);
+	if ((search->is_program || !elf_is_executable(search->file)) && has_rust_allocator(search))
+		add_rust_allocator(search, list);
 }

@@ -9,7 +9,7 @@
 #define ALLOCATOR_PROVIDER "allocator"
 
 struct allocator_findings {
-	/* A program has an allocator that is not patched, so a count of 0 may be false. */
+	/* A program has an allocator that is not patched, so any count may be too low. */
 	bool is_any_hidden;
 };
 

@@ -37,6 +37,45 @@ build_with() {
 	done
 }
 
+build_newing() {
+	g++ -std=c++17 -w -O2 -I"$ROOT/include" "$ROOT/tests/targets/newing.cpp" "$@"
+}
+
+# bats test_tags=tools
+@test "each form of operator new counts once, whichever library serves it" {
+	build_newing -c
+	for library in -lstdc++ -static-libstdc++ -l:libtcmalloc_minimal.so.4 -l:libtbbmalloc_proxy.so.2 -ljemalloc -lmimalloc; do
+		g++ -o program newing.o $library
+		expect_unharmed trace -b forms --allocations -- ./program
+		expect_equal "$library $(allocations)" "$library a:forms=100/10000"
+		expect_gaps ""
+	done
+	g++ -o program newing.o
+	trace -b forms --allocations -- sh -c 'LD_PRELOAD="$LD_PRELOAD libtbbmalloc_proxy.so.2" exec ./program'
+	expect_equal "$(allocations)" a:forms=100/10000
+	g++ -o program newing.o -l:libtcmalloc_minimal.so.4
+	RUST_PERF=$ROOT/tests/attached trace -b forms --allocations -- ./program
+	expect_equal "$(allocations)" a:forms=100/10000
+}
+
+# bats test_tags=tools
+@test "a program's own operator new counts, and is unknown in every output where it was inlined" {
+	build_newing -o program -DOWN_NEW=noinline
+	expect_unharmed trace -b forms --allocations -- ./program
+	expect_equal "$(allocations)" a:forms=100/10000
+	build_newing -o program -DOWN_NEW=always_inline
+	trace -b forms --allocations -- ./program
+	expect_equal "$(allocations)" a:forms=null/null
+	expect_contains "$(of gap '.[0].reason')" "operator new was inlined"
+	for format in text csv json; do
+		"$RUST_PERF" -b forms --allocations --format $format -o "out.$format" -- ./program
+		[[ $("$RUST_PERF" cmp "out.$format" "out.$format") != *allocations/call* ]]
+	done
+	grep -qx 'allocations: unknown' out.text
+	expect_equal "$(sed 's/"[^"]*"//g' out.csv | awk -F , 'NR == 1 { for (i = 1; i <= NF; i++) at[$i] = i } END { print $at["count"] "(" $at["allocations"] ")" }')" "10()"
+	expect_contains "$("$RUST_PERF" html out.json)" '"allocations":null'
+}
+
 # bats test_tags=tools
 @test "an allocator that cannot be seen is a gap, and no zero" {
 	build_with -s -Wl,--exclude-libs,ALL -l:libjemalloc.a -lm

@@ -60,31 +60,6 @@ SHOP=$BUILD/cargo/release/shop
 	[[ $(rise ours) == *" 1" ]]
 }
 
-@test "a Rust program's own global allocator is a gap" {
-	cat >own.rs <<-'END'
-		use std::alloc::{GlobalAlloc, Layout};
-		use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-		struct Bump;
-		static mut ROOM: [u128; 65536] = [0; 65536];
-		static USED: AtomicUsize = AtomicUsize::new(0);
-		unsafe impl GlobalAlloc for Bump {
-		    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-		        (&raw mut ROOM).cast::<u128>().add(USED.fetch_add(layout.size() / 16 + 1, Relaxed)).cast()
-		    }
-		    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
-		}
-		#[global_allocator]
-		static BUMP: Bump = Bump;
-		#[inline(never)]
-		fn work() -> usize { std::hint::black_box(vec![1u8; 100]).len() }
-		fn main() { println!("{}", work()) }
-	END
-	rustc -O own.rs
-	trace -f own::work --allocations -- ./own
-	expect_equal "$(totals '.[0] | [.count, .allocations]')" "[1,null]"
-	expect_contains "$(of gap '.[0].reason')" "global allocator of its own"
-}
-
 # The line of the example that holds the text.
 line_of() {
 	echo "src/bin/shop.rs:$(grep -nF "$1" "$ROOT/examples/rust/src/bin/shop.rs" | cut -d : -f 1)"

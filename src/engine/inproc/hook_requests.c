@@ -15,13 +15,16 @@ static uint32_t register_bits(const struct arg_spec *arg)
 
 uint32_t registers_named_by(const struct site_spec *spec)
 {
-	static const uint8_t arguments[] = {FIRST_ARGUMENTS};
+	static const uint8_t arguments[] = {FUNCTION_ARGUMENTS};
 	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->detail) |
 			register_bits(&spec->step.destination) | register_bits(&spec->label.arg) |
 			register_bits(&spec->label.length);
 
 	if (spec->allocator.kind)
 		bits |= 1U << arguments[0] |
+			1U << arguments[(spec->allocator.size_argument -
+					 spec->allocator.has_count_before) %
+					COUNT_OF(arguments)] |
 			1U << arguments[spec->allocator.size_argument % COUNT_OF(arguments)];
 	for (size_t i = 0; i < MAX_CONDITIONS; i++)
 		bits |= register_bits(&spec->tested[i].arg) |

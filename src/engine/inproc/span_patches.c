@@ -17,9 +17,6 @@ struct patching {
 	/* By the start of a function, or a span's inverted index: the group, plus one. */
 	struct int_map groups;
 	tail_calls tail_calls;
-	/* From the first entry of an allocator to the end of the last. */
-	uint64_t allocator_start;
-	uint64_t allocator_end;
 };
 
 static uint64_t group_key(const struct planned_site *planned)
@@ -66,8 +63,8 @@ static struct hook *add_span_hook(struct patch_builder *builder, const struct ho
 	if (hook_has_spec(&hook))
 		*site = (struct patched_site){.address = planned->site->address,
 					      .semaphore_address = planned->site->semaphore_address,
-					      .recorded_start = patching->allocator_start,
-					      .recorded_end = patching->allocator_end,
+					      .recorded_start = planned->site->helpers_start,
+					      .recorded_end = planned->site->helpers_end,
 					      .spec = spec};
 	site->hook = hook;
 	return &site->hook;
@@ -149,11 +146,6 @@ static void request_hooks(struct patch_builder *builder, struct patching *patchi
 		if (!*group) {
 			*VEC_ADD(builder->obstacles) = planned->site->patch_obstacle;
 			*group = builder->obstacles.count;
-		}
-		if (planned->site->allocator.kind) {
-			patching->allocator_start =
-				patching->allocator_start ?: planned->site->function;
-			patching->allocator_end = planned->site->allocator_end;
 		}
 		if (planned->site->step.is_entry)
 			*int_map_place(&entries, planned->site->function) = planned->site->address;
@@ -260,7 +252,7 @@ void report_unpatched_sites(struct messages *messages, const struct span_set *sp
 	VEC_FOR (planned, plan->sites) {
 		const struct site *site = planned->site;
 
-		if (site->patch_obstacle && site->allocator.kind)
+		if (site->patch_obstacle && site->allocator.kind && !site->allocator.is_optional)
 			report_hidden_allocator(spans->request->functions.allocators, messages,
 						binary->path, site->patch_obstacle);
 		if (!site->patch_obstacle || planned->span == NO_SPAN ||

@@ -1,0 +1,115 @@
+#include "code/references.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { PLT_STUB_BYTES = 16, LONGEST_ARM64_PAIR = 8 };
+
+void references_free(struct references *references)
+{
+	int_map_free(&references->slot_names);
+}
+
+static void read_slot_names(struct references *references)
+{
+	Elf *elf = references->map->file->elf;
+	GElf_Shdr header;
+	GElf_Shdr symbols_header;
+	GElf_Rela relocation;
+	GElf_Sym symbol;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA ||
+		    !(header.sh_flags & SHF_ALLOC) ||
+		    !gelf_getshdr(elf_getscn(elf, header.sh_link), &symbols_header))
+			continue;
+
+		Elf_Data *relocations = elf_getdata(section, NULL);
+		Elf_Data *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
+
+		for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
+			const char *name =
+				gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol)
+					? elf_strptr(elf, symbols_header.sh_link, symbol.st_name)
+					: NULL;
+
+			if (name && *name)
+				*int_map_place(&references->slot_names, relocation.r_offset) =
+					(uintptr_t)name;
+		}
+	}
+}
+
+static uint32_t arm64_word(const struct listing *listing, const struct instruction *instruction)
+{
+	uint32_t word;
+
+	memcpy(&word, listing_bytes(listing, instruction->address), sizeof(word));
+	return word;
+}
+
+/* An adrp gives a page, to which an add, a load or a store soon adds the rest. */
+static uint64_t arm64_address(const struct listing *listing, const struct instruction *instruction)
+{
+	uint32_t first = arm64_word(listing, instruction);
+
+	if ((first & 0x1f000000) != 0x10000000)
+		return instruction->target;
+
+	uint64_t page = arm64_adr_target(first, instruction->address);
+	size_t left = (size_t)(VEC_LAST(listing->code) - instruction);
+
+	for (size_t i = 1; first >> 31 && i <= MIN(left, LONGEST_ARM64_PAIR); i++) {
+		uint32_t word = arm64_word(listing, instruction + i);
+		uint64_t offset = word >> 10 & 0xfff;
+
+		if ((word >> 5 & 31) != (first & 31))
+			continue;
+		if ((word & 0xffc00000) == 0x91000000)
+			return page + offset;
+		if ((word & 0x3f000000) == 0x39000000)
+			return page + (offset << (word >> 30));
+	}
+	return page;
+}
+
+static uint64_t address_in(const struct code_map *map, const struct listing *listing,
+			   const struct instruction *instruction)
+{
+	return map->file->header.e_machine == EM_AARCH64 ? arm64_address(listing, instruction)
+							 : instruction->target;
+}
+
+/* The slot that it jumps through, or 0 if no stub of the PLT begins there. */
+static uint64_t slot_of_stub(struct code_map *map, uint64_t start)
+{
+	const struct section *section = section_at(&map->sections, start);
+	struct listing stub CLEANUP_IN_PLACE(listing_free) = {0};
+
+	if (!section || !section->is_code || is_own_code(&map->sections, start))
+		return 0;
+	code_map_decode(map, (struct code_part){start, MIN(start + PLT_STUB_BYTES, section->end)},
+			&stub);
+	VEC_FOR (instruction, stub.code)
+		if (address_in(map, &stub, instruction))
+			return address_in(map, &stub, instruction);
+	return 0;
+}
+
+struct reference reference_of(struct references *references, const struct listing *listing,
+			      const struct instruction *instruction)
+{
+	struct code_map *map = references->map;
+	uint64_t address = address_in(map, listing, instruction);
+
+	if (!address || part_holds(listing->part, address))
+		return (struct reference){0};
+	if (!TAKE_LEAVING(references->has_read_slots, true))
+		read_slot_names(references);
+	address = slot_of_stub(map, address) ?: address;
+
+	const char *name = (const char *)int_map_get(&references->slot_names, address);
+	uint64_t own = code_map_fixed_slot(map, address);
+
+	return (struct reference){own ?: address, name, name && !own};
+}

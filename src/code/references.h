@@ -1,0 +1,25 @@
+/* What the instructions of a function refer to, as seen through the PLT and the GOT. */
+#pragma once
+
+#include "code/code_map.h"
+
+/* All zeros but for `map` is a new one. */
+struct references {
+	struct code_map *map;
+	/* By a slot that the dynamic linker fills: the name of its symbol, as a pointer. */
+	struct int_map slot_names;
+	bool has_read_slots;
+};
+
+/* All zeros if there is nothing outside the function. */
+struct reference {
+	/* Of code or data in this file. For an import, that of its slot. */
+	uint64_t address;
+	/* The name under which the dynamic linker finds it, or NULL. */
+	const char *name;
+	bool is_import;
+};
+
+void references_free(struct references *references);
+struct reference reference_of(struct references *references, const struct listing *listing,
+			      const struct instruction *instruction);

@@ -1,0 +1,42 @@
+#!/usr/bin/env bats
+# --allocations with Rust's global allocators.
+
+load ../helpers
+
+setup_file() {
+	rustc -O --edition 2021 --crate-type rlib --crate-name rust_perf_probe --cfg 'feature="enabled"' --cap-lints allow \
+		--out-dir "$BATS_FILE_TMPDIR" "$ROOT/rust/src/lib.rs"
+}
+
+# Usage: expect_allocations EXPECTED RUSTC_OPTION...
+expect_allocations() {
+	rustc --edition 2021 -L "$BATS_FILE_TMPDIR" --extern rust_perf_probe "${@:2}" -o program "$ROOT/tests/targets/global_allocator.rs"
+	expect_unharmed trace -b work --allocations -- ./program
+	expect_equal "${*:2}: $(totals '.[0] | "\(.count) \(.allocations)/\(.allocated_bytes)"')" "${*:2}: 10 $1"
+}
+
+@test "System and a wrapper around it count, also stripped" {
+	expect_allocations 30/3080 -O -Cstrip=symbols
+	expect_allocations 30/3080 --cfg wrapper
+	expect_allocations 30/3080 --cfg wrapper -O
+	expect_allocations 30/3080 --cfg wrapper -O -Cstrip=symbols
+	expect_gaps ""
+}
+
+@test "an allocator of the program's own counts, and what it leaves to System counts once" {
+	expect_allocations 30/3080 --cfg own
+	expect_allocations 30/3080 --cfg own --cfg apart -O -Csymbol-mangling-version=v0
+	expect_allocations 30/3080 --cfg mixed --cfg apart -O
+	RUST_PERF=$ROOT/tests/attached trace -b work --allocations -- ./program
+	expect_equal "$(totals '.[0].allocations')" 30
+	expect_gaps ""
+}
+
+@test "one that was inlined or stripped is unknown, and a gap says why" {
+	expect_allocations null/null --cfg mixed -O
+	expect_contains "$(of gap '.[0].reason')" "global allocator was inlined"
+	expect_allocations null/null --cfg own -O -Clto=fat
+	expect_contains "$(of gap '.[0].reason')" "global allocator was inlined"
+	expect_allocations null/null --cfg mixed -O -Cstrip=symbols
+	expect_contains "$(of gap '.[0].reason')" "not stripped"
+}
