@@ -1,12 +1,13 @@
 #include "engine/sampler/perf_rings.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -23,6 +24,8 @@ enum {
 	/* Above it an ordinary user may not sample. */
 	HIGHEST_USABLE_PARANOIA = 2,
 };
+
+typedef VEC(int) processor_list;
 
 struct perf_event_attr perf_rings_plain_event(void)
 {
@@ -88,14 +91,36 @@ static int add_ring(struct perf_rings *rings, struct perf_event_attr event, stru
 	return 0;
 }
 
-static int add_rings(struct perf_rings *rings, size_t size_bytes)
+/* A container may show a list of its own making, or none, so those that we may run on count too. */
+static void list_online(processor_list *online)
+{
+	enum { MOST_PROCESSORS = 8192 };
+	cpu_set_t set[MOST_PROCESSORS / CPU_SETSIZE] = {0};
+	char text[4096];
+
+	sched_getaffinity(0, sizeof(set), set);
+	read_small_file("/sys/devices/system/cpu/online", text, sizeof(text));
+	/* Such as "0-3,8". */
+	for (char *at = text; isdigit((unsigned char)*at); at += *at == ',') {
+		size_t first = strtoul(at, &at, 10);
+		size_t last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
+
+		for (; first <= last && first < MOST_PROCESSORS; first++)
+			CPU_SET_S(first, sizeof(set), set);
+	}
+	for (int i = 0; i < MOST_PROCESSORS; i++)
+		if (CPU_ISSET_S((size_t)i, sizeof(set), set))
+			*VEC_ADD(*online) = i;
+}
+
+static int add_rings(struct perf_rings *rings, const processor_list *online, size_t size_bytes)
 {
 	int cause = 0;
 
-	/* ENODEV is for a processor that is offline. */
-	for (int i = 0; i < 2 * get_nprocs_conf() && (!cause || cause == ENODEV); i++)
+	/* ENODEV is for one that has gone offline since. */
+	for (size_t i = 0; i < 2 * online->count && (!cause || cause == ENODEV); i++)
 		cause = add_ring(rings, perf_rings_plain_event(),
-				 (struct perf_ring){.processor = i / 2,
+				 (struct perf_ring){.processor = online->items[i / 2],
 						    .kind = i % 2,
 						    .size_bytes = size_bytes /
 								  (i % 2 ? 1 : STACKS_TO_NOTES)});
@@ -143,24 +168,39 @@ int perf_rings_open(struct perf_rings *rings, struct error *err)
 	struct perf_event_attr in_kernel = perf_rings_plain_event();
 	struct perf_event_attr with_losses = in_kernel;
 	size_t size_bytes = LARGEST_RING_BYTES;
-	int cause;
+	processor_list online = {0};
+	int cause = 0;
 
 	in_kernel.exclude_kernel = false;
 	with_losses.read_format = FORMAT_LOST;
 	rings->sees_kernel = can_open(&in_kernel);
 	rings->counts_losses = can_open(&with_losses);
 	measure_clock_offset(rings);
-	while (size_bytes > SMALLEST_RING_BYTES &&
-	       size_bytes * (size_t)get_nprocs_conf() > MOST_BYTES_OF_ALL)
+	list_online(&online);
+	rings->online_count = online.count;
+	while (size_bytes > SMALLEST_RING_BYTES && size_bytes * online.count > MOST_BYTES_OF_ALL)
 		size_bytes /= 2;
-	for (; (cause = add_rings(rings, size_bytes)) == ENOMEM; size_bytes /= 2) {
+	for (; size_bytes >= SMALLEST_RING_BYTES &&
+	       (cause = add_rings(rings, &online, size_bytes)) == ENOMEM;
+	     size_bytes /= 2)
 		perf_rings_free(rings);
-		if (size_bytes == SMALLEST_RING_BYTES)
-			return fail_with(
-				err, "raise ulimit -l or kernel.perf_event_mlock_kb",
-				"cannot sample: too little memory may be locked for the samples");
-	}
+	VEC_FREE(online);
+	if (cause == ENOMEM)
+		return fail_with(err, "raise ulimit -l or kernel.perf_event_mlock_kb",
+				 "cannot sample: too little memory may be locked for the samples");
 	return cause ? fail_to_sample(cause, err) : 0;
+}
+
+bool perf_rings_lack_processors(const struct perf_rings *rings)
+{
+	processor_list online = {0};
+
+	list_online(&online);
+
+	bool are_more = online.count > rings->online_count;
+
+	VEC_FREE(online);
+	return are_more;
 }
 
 void perf_rings_free(struct perf_rings *rings)

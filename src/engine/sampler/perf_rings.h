@@ -27,6 +27,7 @@ struct perf_ring {
 
 struct perf_rings {
 	VEC(struct perf_ring) list;
+	size_t online_count;
 	/* What to add to the kernel's times: it knows no time namespace. */
 	int64_t clock_offset_ns;
 	/* Whether we may have samples that are taken in the kernel. */
@@ -52,6 +53,8 @@ int fail_to_sample(int cause, struct error *err);
 
 /* As large as the limit on locked memory allows. */
 int perf_rings_open(struct perf_rings *rings, struct error *err);
+/* Whether more have come online since. */
+bool perf_rings_lack_processors(const struct perf_rings *rings);
 void perf_rings_free(struct perf_rings *rings);
 
 /* `body` is what follows the header, and in a sample the identity. */
