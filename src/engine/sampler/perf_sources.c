@@ -31,6 +31,15 @@ static void source_free(struct perf_sources *sources, struct perf_source *source
 	VEC_FREE(source->events);
 }
 
+/* The rest of the run needs descriptors too: several for each file that it names. */
+static bool leaves_too_few(int fd)
+{
+	enum { MOST_SPARED = 256 };
+	long limit = sysconf(_SC_OPEN_MAX);
+
+	return fd >= limit - MIN(limit / 3, MOST_SPARED);
+}
+
 static int add_event(struct perf_sources *sources, const struct perf_event_attr *event, pid_t tid,
 		     const struct perf_ring *ring)
 {
@@ -41,6 +50,8 @@ static int add_event(struct perf_sources *sources, const struct perf_event_attr 
 		return errno;
 	*VEC_ADD(VEC_LAST(sources->list)->events) =
 		(struct source_event){fd, ring->kind, event->config == PERF_COUNT_SW_CPU_CLOCK};
+	if (leaves_too_few(fd))
+		return EMFILE;
 	if (ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
 		return errno;
