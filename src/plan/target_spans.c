@@ -1,8 +1,11 @@
 #include "plan/target_spans.h"
 
+#include <string.h>
+
 #include "plan/held_guards.h"
 #include "plan/start_places.h"
 #include "process/follow.h"
+#include "process/perf_map.h"
 
 static void examine_new_spans(struct binary *binary, struct span_set *spans,
 			      struct messages *messages)
@@ -45,6 +48,34 @@ void target_update_spans(struct target *target, struct span_set *spans)
 			   spans->limit);
 }
 
+/* Such code can move, or be compiled again, at any time, so no hook would stay with it. */
+static int fail_if_of_jit(const struct function_request *request, pid_t pid, struct error *err)
+{
+	struct perf_map *map CLEANUP(perf_map_free) = perf_map_new(pid);
+
+	perf_map_refresh(map);
+	VEC_FOR (pattern, request->patterns)
+		VEC_FOR (name, perf_map_names(map)->texts)
+			if (!pattern->has_matched &&
+			    (strcmp(*name, pattern->text) == 0 || pattern_accepts(pattern, *name)))
+				return fail_with(
+					err, "`rust_perf sample` finds the time that it takes",
+					"cannot time \"%s\": only the perf map of process %d has it, so it is a JIT compiler's code, which may move at any time",
+					pattern->text, pid);
+	return 0;
+}
+
+static int check_functions(const struct target *target, const struct function_request *request,
+			   struct error *err)
+{
+	if (function_request_check(request, target_name(target), err) == 0)
+		return 0;
+	VEC_FOR (process, target->processes)
+		if (fail_if_of_jit(request, process->pid, err) != 0)
+			break;
+	return -1;
+}
+
 int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)
 {
 	const struct binary *binary = target->main_binary;
@@ -56,7 +87,7 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 	if (spans->request->may_be_missing && !spans->has_overflowed &&
 	    (!target->is_wrapper || target->is_being_timed))
 		return 0;
-	if (function_request_check(&spans->request->functions, place, err) != 0)
+	if (check_functions(target, &spans->request->functions, err) != 0)
 		return -1;
 	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))
 		return span_set_check(spans, place, err);
