@@ -8,6 +8,12 @@ static size_t first_ending_after(const code_ranges *ranges, uint64_t address)
 	return VEC_LOWER_BOUND(range, *ranges, range->end <= address);
 }
 
+struct mapped_code code_of_jit(uint64_t start, uint64_t end)
+{
+	return (struct mapped_code){start, end, start - frame_address(start),
+				    FIRST_JIT_FILE + frame_file(start) % JIT_FILES, NULL};
+}
+
 void code_ranges_add(code_ranges *ranges, struct mapped_code range)
 {
 	size_t at = first_ending_after(ranges, range.start);
@@ -25,7 +31,7 @@ void code_ranges_add(code_ranges *ranges, struct mapped_code range)
 	*VEC_INSERT(*ranges, at) = range;
 }
 
-static const struct mapped_code *range_at(const code_ranges *ranges, uint64_t address)
+const struct mapped_code *code_range_at(const code_ranges *ranges, uint64_t address)
 {
 	size_t at = first_ending_after(ranges, address);
 
@@ -79,7 +85,7 @@ static const struct mapped_code *find_caller(const struct bare_frame *frame,
 	if (evaluate(frame, layout->callers_fp, &registers[FRAME_FP]))
 		caller->known |= UINT64_C(1) << FRAME_FP;
 	registers[FRAME_PC] &= ADDRESS_MASK;
-	return range_at(frame->ranges, registers[FRAME_PC] - 1);
+	return code_range_at(frame->ranges, registers[FRAME_PC] - 1);
 }
 
 static bool keeps_frame_pointers(const struct bare_frame *frame)
@@ -159,7 +165,7 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		/* A return address may lie in the next line, or the next function. */
 		counter -= state.is_at_return_address;
 		if (!range || counter < range->start || counter >= range->end)
-			range = range_at(ranges, counter);
+			range = code_range_at(ranges, counter);
 		if (!range)
 			return false;
 

@@ -9,6 +9,16 @@ enum { MAX_WALKED_FRAMES = 1024, FRAME_FILE_SHIFT = 44 };
 typedef uint64_t packed_frame;
 typedef VEC(packed_frame) packed_frames;
 
+/*
+ * Numbers that no file has. A frame has no room for the high bits of an address in a JIT's code, so
+ * they count up from the first. The address in a frame of the second is the number of a name.
+ */
+enum {
+	JIT_FILES = 16,
+	FIRST_JIT_FILE = (1 << (64 - FRAME_FILE_SHIFT)) - 1 - JIT_FILES,
+	FILE_OF_NAMES = FIRST_JIT_FILE + JIT_FILES,
+};
+
 /* The frames of file 0. */
 enum { FRAME_OF_NO_FILE, FRAME_IN_KERNEL, FRAME_IN_AGENT, FRAME_CUT_SHORT, FRAME_UNSEEN };
 
@@ -20,6 +30,12 @@ static inline uint32_t frame_file(packed_frame frame)
 static inline uint64_t frame_address(packed_frame frame)
 {
 	return frame & ((UINT64_C(1) << FRAME_FILE_SHIFT) - 1);
+}
+
+/* For a frame from FIRST_JIT_FILE up. */
+static inline uint64_t jit_address(packed_frame frame)
+{
+	return frame - ((uint64_t)FIRST_JIT_FILE << FRAME_FILE_SHIFT);
 }
 
 struct mapped_code {
@@ -36,8 +52,11 @@ struct mapped_code {
 /* A process's code. Sorted, and without overlaps. */
 typedef VEC(struct mapped_code) code_ranges;
 
+struct mapped_code code_of_jit(uint64_t start, uint64_t end);
 /* It takes the place of whatever it overlaps. */
 void code_ranges_add(code_ranges *ranges, struct mapped_code range);
+/* NULL if none holds the address. */
+const struct mapped_code *code_range_at(const code_ranges *ranges, uint64_t address);
 
 /* Appends the frames, innermost first. False unless the last is the thread's first. */
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,

@@ -26,8 +26,7 @@ void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
 	size_t at = VEC_LOWER_BOUND(known, ranking->calls,
 				    known->report.duration_ns >= report.duration_ns);
 
-	if (!unwinder_knows(&ranking->unwinder, (pid_t)report.pid))
-		unwinder_look_at(&ranking->unwinder, (pid_t)report.pid);
+	unwinder_look_again(&ranking->unwinder, (pid_t)report.pid);
 	*VEC_INSERT(ranking->calls, at) =
 		(struct ranked_call){report, copy, copy_memory, {.is_cut = true}, false};
 	if (ranking->calls.count > ranking->limit)
@@ -39,7 +38,7 @@ void slow_ranking_study(struct slow_ranking *ranking)
 	VEC_FOR (call, ranking->calls) {
 		if (call->copy_memory)
 			unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
-					&call->stack);
+					(int64_t)call->report.end_ns, &call->stack);
 		free(TAKE(call->copy_memory));
 		if (ranking->witness && !TAKE_LEAVING(call->is_explained, true))
 			ranking->witness->explain(ranking->witness, &call->report);

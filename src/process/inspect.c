@@ -108,12 +108,9 @@ struct binary *inspect_executable(struct target *target, struct process *process
 /* What a JIT compiler or a driver maps as code has a path, and is no library. */
 static bool may_be_a_library(const struct mapped_file *file)
 {
-	static const char *const others[] = {"/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"};
-
-	for (size_t i = 0; i < COUNT_OF(others); i++)
-		if (text_after(file->path, others[i]) && !strstr(file->path, ".so"))
-			return false;
-	return file->code.count > 0;
+	return file->code.count > 0 &&
+	       (!mapping_is_for_jit(&(struct mapping){.path = file->path}) ||
+		strstr(file->path, ".so"));
 }
 
 static struct binary *read_mapped_file(struct target *target, struct process *process,

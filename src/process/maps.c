@@ -67,6 +67,18 @@ const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address)
 									    : NULL;
 }
 
+bool mapping_is_for_jit(const struct mapping *mapping)
+{
+	/* The first is a perf event's word for what /proc leaves empty. */
+	static const char *const names[] = {"//anon",  "[anon",	    "[heap]", "[stack]",
+					    "/memfd:", "/dev/zero", "/SYSV",  "/anon_hugepage"};
+
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		if (text_after(mapping->path, names[i]))
+			return true;
+	return !*mapping->path;
+}
+
 static struct mapped_file *find_file(mapped_file_list *files, const struct mapping *mapping)
 {
 	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
@@ -169,9 +181,9 @@ void mapped_file_list_free(mapped_file_list *files)
 	VEC_FREE(*files);
 }
 
-static int open_if_inode(int root_fd, const char *path, ino_t inode)
+static int keep_if_inode(int opened_fd, ino_t inode)
 {
-	int fd CLEANUP(close) = open_regular_in_root(root_fd, path);
+	int fd CLEANUP(close) = opened_fd;
 	struct stat status;
 
 	if (fd < 0 || (fstat(fd, &status) == 0 && status.st_ino == inode))
@@ -195,9 +207,28 @@ int proc_open_mapped(pid_t pid, const struct mapped_file *file)
 	int root_fd CLEANUP(close) = proc_open_root(pid);
 	char *root CLEANUP(free) = proc_read_link(pid, "root");
 
-	fd = open_if_inode(root_fd, file->path, file->inode);
+	fd = keep_if_inode(open_regular_in_root(root_fd, file->path), file->inode);
 	/* For a process in a chroot, the path includes that directory. */
 	if (fd < 0 && root && strcmp(root, "/") != 0 && text_after(file->path, root))
-		fd = open_if_inode(root_fd, text_after(file->path, root), file->inode);
-	return fd;
+		fd = keep_if_inode(open_regular_in_root(root_fd, text_after(file->path, root)),
+				   file->inode);
+	if (fd >= 0)
+		return fd;
+
+	/* Its executable stays in reach when another file has taken the path. */
+	int cause = errno;
+	char *program CLEANUP(free) = proc_executable_path(pid);
+
+	if (text_compare_optional(program, file->path) == 0)
+		return keep_if_inode(open_regular(proc_live_path(pid, "exe").text), file->inode);
+	errno = cause;
+	return -1;
+}
+
+int proc_open_mapping(pid_t pid, const struct mapping *mapping)
+{
+	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
+
+	return proc_open_mapped(pid, &(struct mapped_file){mapping->start, mapping->end,
+							   .inode = mapping->inode, .path = path});
 }

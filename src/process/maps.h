@@ -47,6 +47,8 @@ bool file_ranges_hold(const file_range_list *ranges, uint64_t offset);
 /* Replaces what the list holds. */
 void proc_mappings(pid_t pid, mapping_list *mappings);
 void mapping_list_free(mapping_list *mappings);
+/* Whether it is the kind of memory that a JIT compiler writes code to. */
+bool mapping_is_for_jit(const struct mapping *mapping);
 /* NULL if none holds the address. */
 const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address);
 
@@ -61,3 +63,4 @@ bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t 
 /* Opens the very file that is mapped, through the process's own view of the file system.
  * ESRCH means that the mapping is gone. */
 int proc_open_mapped(pid_t pid, const struct mapped_file *file);
+int proc_open_mapping(pid_t pid, const struct mapping *mapping);

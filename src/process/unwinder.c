@@ -9,87 +9,194 @@
 #include "code/stack_walk.h"
 #include "core/site.h"
 #include "process/maps.h"
+#include "process/perf_map.h"
 #include "process/proc.h"
 #include "process/target_files.h"
 
+#define LOOK_PERIOD_NS (10 * NS_PER_MS)
+
 enum { MAX_FRAMES = 128 };
 
-struct code_mapping {
-	struct binary *file;
-	/* What to add to an address of the file. */
-	uint64_t bias;
-	uint64_t end;
+struct viewed_file {
+	struct binary *binary;
+	struct frame_rules rules;
+	bool is_in_use;
 };
 
-struct mapped_process {
+/* What a process had mapped. An exec or a dlclose ends it, and begins another. */
+struct code_view {
 	pid_t pid;
+	code_ranges ranges;
+	/* NULL unless it has a JIT's code. */
+	struct perf_map *jit;
+	int64_t looked_ns;
+	/* When the next one was first seen, or NEVER. */
+	int64_t until_ns;
 	bool is_gone;
-	VEC(struct code_mapping) mappings;
 };
 
-static void add_mapping(struct target *target, struct mapped_process *process, int root_fd,
-			const struct mapped_file *mapped)
+static struct viewed_file *file_of(const struct unwinder *unwinder, uint32_t number)
 {
-	int fd CLEANUP(close) = proc_open_mapped(process->pid, mapped);
+	return number && number < FIRST_JIT_FILE ? unwinder->files.items[number - 1] : NULL;
+}
+
+static bool was_overwritten(const struct binary *binary)
+{
+	struct stat status;
+
+	return fstat(binary->code.file->fd, &status) != 0 ||
+	       status.st_size != binary->status.st_size ||
+	       memcmp(&status.st_mtim, &binary->status.st_mtim, sizeof(status.st_mtim)) != 0;
+}
+
+/* Returns its number, or 0. */
+static uint32_t open_file(struct unwinder *unwinder, pid_t pid, const struct mapping *mapping)
+{
+	int fd CLEANUP(close) = proc_open_mapping(pid, mapping);
+	char *path CLEANUP(free) = without_deleted_mark(mapping->path);
+	size_t place = unwinder->files.count;
 	struct stat status;
 	struct error ignored;
-	uint64_t address;
 
 	if (fstat(fd, &status) != 0)
-		return;
+		return 0;
 
-	struct binary *file = binary_cache_find(&target->cache, &status)
-				      ?: target_read_file(target, fcntl(fd, F_DUPFD_CLOEXEC, 0),
-							  mapped->path, process->pid, &ignored);
+	struct binary *binary =
+		binary_cache_find(&unwinder->target->cache, &status)
+			?: target_read_file(unwinder->target, fcntl(fd, F_DUPFD_CLOEXEC, 0), path,
+					    pid, &ignored);
 
-	if (!file || !binary_begin_reading(file, fd, root_fd))
-		return;
-	if (elf_code_address(file->code.file, mapped->file_offset, &address))
-		*VEC_ADD(process->mappings) =
-			(struct code_mapping){file, mapped->start - address, mapped->end};
-	else
-		binary_end_reading(file);
+	for (size_t i = 0; i < unwinder->files.count; i++) {
+		if (!unwinder->files.items[i])
+			place = i;
+		else if (unwinder->files.items[i]->binary == binary)
+			return (uint32_t)i + 1;
+	}
+
+	int root_fd CLEANUP(close) = proc_open_root(pid);
+
+	if (!binary || !binary_begin_reading(binary, fd, root_fd))
+		return 0;
+
+	struct viewed_file *file = *VEC_REACH(unwinder->files, place) = NEW(struct viewed_file);
+
+	file->binary = binary;
+	file->rules = (struct frame_rules){
+		.file = binary->code.file, .path = binary->path, .root_fd = binary->code.root_fd};
+	return (uint32_t)place + 1;
 }
 
-static void drop_mappings(struct mapped_process *process)
+/* A file that was seen there before stays known, even if its path is another's by now. */
+static uint32_t number_of_file(struct unwinder *unwinder, const struct code_view *before,
+			       const struct mapping *mapping)
 {
-	VEC_FOR (mapping, process->mappings)
-		binary_end_reading(mapping->file);
-	VEC_FREE(process->mappings);
+	const struct mapped_code *known = code_range_at(&before->ranges, mapping->start);
+	const struct viewed_file *file = known ? file_of(unwinder, known->file) : NULL;
+
+	if (file && file->binary->status.st_ino == mapping->inode && !was_overwritten(file->binary))
+		return known->file;
+	return mapping->inode ? open_file(unwinder, before->pid, mapping) : 0;
 }
 
-static size_t index_of(const struct unwinder *unwinder, pid_t pid)
+static void read_ranges(struct unwinder *unwinder, const struct code_view *before,
+			code_ranges *ranges)
 {
-	return VEC_LOWER_BOUND(process, unwinder->processes, process->pid < pid);
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+	proc_mappings(before->pid, &mappings);
+	VEC_FOR (mapping, mappings) {
+		struct mapped_code range = {
+			.start = mapping->start,
+			.end = mapping->end,
+			.file = mapping->is_code ? number_of_file(unwinder, before, mapping) : 0};
+		struct viewed_file *file = file_of(unwinder, range.file);
+		uint64_t address;
+
+		if (file && elf_code_address(file->rules.file, mapping->file_offset, &address)) {
+			range.bias = mapping->start - address;
+			range.rules = &file->rules;
+
+			const struct mapping *first = mapping_at(
+				&mappings, range.bias + elf_lowest_address(file->rules.file));
+
+			/* The code before it may have been moved to huge pages. */
+			if (first && first < mapping && first->inode == mapping->inode)
+				range.start = first->start;
+		} else if (mapping->is_code && mapping_is_for_jit(mapping)) {
+			range = code_of_jit(mapping->start, mapping->end);
+		} else {
+			continue;
+		}
+		code_ranges_add(ranges, range);
+	}
+}
+
+static size_t index_after(const struct unwinder *unwinder, pid_t pid)
+{
+	return VEC_LOWER_BOUND(view, unwinder->views, view->pid <= pid);
+}
+
+static struct code_view *latest_view(const struct unwinder *unwinder, pid_t pid)
+{
+	size_t after = index_after(unwinder, pid);
+
+	return after > 0 && unwinder->views.items[after - 1].pid == pid
+		       ? &unwinder->views.items[after - 1]
+		       : NULL;
+}
+
+static struct code_view *add_view(struct unwinder *unwinder, pid_t pid)
+{
+	struct code_view *view = VEC_INSERT(unwinder->views, index_after(unwinder, pid));
+
+	*view = (struct code_view){.pid = pid, .until_ns = NEVER};
+	return view;
 }
 
 bool unwinder_knows(const struct unwinder *unwinder, pid_t pid)
 {
-	size_t at = index_of(unwinder, pid);
+	return latest_view(unwinder, pid);
+}
 
-	return at < unwinder->processes.count && unwinder->processes.items[at].pid == pid;
+static bool has_all_files(const code_ranges *ranges, const code_ranges *earlier)
+{
+	VEC_FOR (range, *earlier) {
+		const struct mapped_code *same = code_range_at(ranges, range->end - 1);
+
+		if (range->rules &&
+		    (!same || same->file != range->file || same->bias != range->bias))
+			return false;
+	}
+	return true;
 }
 
 void unwinder_look_at(struct unwinder *unwinder, pid_t pid)
 {
-	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
-	struct mapped_process now = {.pid = pid};
-	int root_fd CLEANUP(close) = proc_open_root(pid);
+	struct code_view *view = latest_view(unwinder, pid) ?: add_view(unwinder, pid);
+	code_ranges ranges = {0};
 
-	if (!unwinder_knows(unwinder, pid))
-		VEC_INSERT(unwinder->processes, index_of(unwinder, pid))->pid = pid;
-	proc_mapped_files(pid, &files);
-	VEC_FOR (mapped, files)
-		if (mapped->code.count)
-			add_mapping(unwinder->target, &now, root_fd, mapped);
+	read_ranges(unwinder, view, &ranges);
+	view->looked_ns = monotonic_ns();
+	if (!ranges.count)
+		return;
+	/* So it is too if the process ended meanwhile, and has shown only a part. */
+	if (!has_all_files(&ranges, &view->ranges)) {
+		view->until_ns = monotonic_ns();
+		view = add_view(unwinder, pid);
+	}
+	VEC_FREE(view->ranges);
+	view->ranges = ranges;
+	VEC_FOR (range, ranges)
+		if (!range->rules && !view->jit)
+			view->jit = perf_map_new(pid);
+}
 
-	struct mapped_process *process = &unwinder->processes.items[index_of(unwinder, pid)];
-	/* A process that ended meanwhile has shown only a part, or nothing. */
-	bool is_whole = now.mappings.count > 0 && proc_has_memory(pid);
+void unwinder_look_again(struct unwinder *unwinder, pid_t pid)
+{
+	const struct code_view *view = latest_view(unwinder, pid);
 
-	drop_mappings(is_whole ? process : &now);
-	if (is_whole)
-		*process = now;
+	if (!view || monotonic_ns() - view->looked_ns > LOOK_PERIOD_NS)
+		unwinder_look_at(unwinder, pid);
 }
 
 static struct unwind_state state_of(const uint64_t *registers)
@@ -108,80 +215,140 @@ static struct unwind_state state_of(const uint64_t *registers)
 	return state;
 }
 
-void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_copy *copy,
-		     struct unwound_stack *stack)
+struct walk {
+	const struct code_view *view;
+	packed_frames frames;
+	bool is_whole;
+};
+
+/* Keeps the better of the two. */
+static void try_view(struct walk *best, const struct code_view *view, const struct stack_copy *copy,
+		     bool must_be_whole)
 {
+	struct walk walk = {.view = view};
+
+	if (best->is_whole)
+		return;
+	walk.is_whole = walk_stack(&view->ranges, state_of(copy->registers),
+				   &(struct stack_memory){copy->address, copy->bytes, copy->size},
+				   &walk.frames);
+	if (walk.is_whole || (!must_be_whole && walk.frames.count > best->frames.count))
+		walk = TAKE_LEAVING(*best, walk);
+	VEC_FREE(walk.frames);
+}
+
+static struct unwound_frame frame_of(const struct unwinder *unwinder, const struct code_view *view,
+				     packed_frame frame)
+{
+	const struct viewed_file *file = file_of(unwinder, frame_file(frame));
+	const char *name = file ? NULL : perf_map_name(view->jit, jit_address(frame));
+
+	if (file)
+		binary_begin_reading(file->binary, -1, -1);
+	return (struct unwound_frame){file ? file->binary : NULL, frame_address(frame),
+				      name ? copy_string(name) : NULL};
+}
+
+/*
+ * An exec is noticed some time after it, so the copy may be of either program, and fits only one.
+ * A child of a fork may be gone before it is seen, and has the code of its parent.
+ */
+void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_copy *copy,
+		     int64_t copied_ns, struct unwound_stack *stack)
+{
+	struct walk best = {0};
+
 	unwinder_look_at(unwinder, pid);
-
-	const struct mapped_process *process = &unwinder->processes.items[index_of(unwinder, pid)];
-	struct frame_rules *rules CLEANUP(free) = allocate(process->mappings.count, sizeof(*rules));
-	code_ranges ranges = {0};
-	packed_frames frames = {0};
-
-	for (uint32_t i = 0; i < process->mappings.count; i++) {
-		const struct code_mapping *mapping = &process->mappings.items[i];
-
-		rules[i] = (struct frame_rules){.file = mapping->file->code.file,
-						.path = mapping->file->path,
-						.root_fd = mapping->file->code.root_fd};
-		code_ranges_add(&ranges, (struct mapped_code){
-						 mapping->bias + elf_lowest_address(rules[i].file),
-						 mapping->end, mapping->bias, i + 1, &rules[i]});
-	}
-	stack->is_cut = !walk_stack(&ranges, state_of(copy->registers),
-				    &(struct stack_memory){copy->address, copy->bytes, copy->size},
-				    &frames) ||
-			frames.count > MAX_FRAMES;
-	for (size_t i = 0; i < frames.count && i < MAX_FRAMES; i++) {
-		struct binary *file = process->mappings.items[frame_file(frames.items[i]) - 1].file;
-
-		binary_begin_reading(file, -1, -1);
-		*VEC_ADD(stack->frames) =
-			(struct unwound_frame){file, frame_address(frames.items[i])};
-	}
-	for (size_t i = 0; i < process->mappings.count; i++)
-		frame_rules_free(&rules[i]);
-	VEC_FREE(ranges);
-	VEC_FREE(frames);
+	VEC_FOR (view, unwinder->views)
+		if (view->pid == pid && view->until_ns >= copied_ns)
+			try_view(&best, view, copy, false);
+	VEC_FOR (view, unwinder->views)
+		if (view->pid != pid && view->until_ns >= copied_ns && best.frames.count < 2)
+			try_view(&best, view, copy, true);
+	if (best.view && best.view->jit)
+		perf_map_refresh(best.view->jit);
+	stack->is_cut = !best.is_whole || best.frames.count > MAX_FRAMES;
+	for (size_t i = 0; i < best.frames.count && i < MAX_FRAMES; i++)
+		*VEC_ADD(stack->frames) = frame_of(unwinder, best.view, best.frames.items[i]);
+	VEC_FREE(best.frames);
 }
 
 void unwound_stack_describe(const struct unwound_stack *stack, string_list *texts)
 {
 	VEC_FOR (frame, stack->frames) {
 		struct binary *file = frame->file;
-		struct symbol *symbol = symbol_table_find(binary_symbols(file), frame->address);
+
+		if (!file) {
+			*VEC_ADD(*texts) = copy_string(frame->jit_name ?: "[unknown]");
+			continue;
+		}
+
+		/* What is read from it now would be another program's. */
+		bool is_readable = file->code.has_debug_info || !was_overwritten(file);
+		struct symbol *symbol =
+			is_readable ? symbol_table_find(binary_symbols(file), frame->address)
+				    : NULL;
 		char *place CLEANUP(free) =
 			format_string("%s+0x%" PRIx64, path_basename(file->path), frame->address);
 
-		debug_info_describe(binary_debug_info(file), frame->address, true,
-				    symbol ? symbol_name(symbol) : place, texts);
+		debug_info_describe(is_readable ? binary_debug_info(file) : NULL, frame->address,
+				    WITH_LINES, symbol ? symbol_name(symbol) : place, texts);
 	}
 }
 
 void unwound_stack_free(struct unwound_stack *stack)
 {
-	VEC_FOR (frame, stack->frames)
-		binary_end_reading(frame->file);
+	VEC_FOR (frame, stack->frames) {
+		if (frame->file)
+			binary_end_reading(frame->file);
+		free(frame->jit_name);
+	}
 	VEC_FREE(stack->frames);
+}
+
+static void drop_view(struct unwinder *unwinder, size_t index)
+{
+	struct code_view *view = &unwinder->views.items[index];
+
+	VEC_FREE(view->ranges);
+	if (view->jit)
+		perf_map_free(view->jit);
+	VEC_REMOVE(unwinder->views, index);
+}
+
+static void drop_unused_files(struct unwinder *unwinder)
+{
+	VEC_FOR (view, unwinder->views)
+		VEC_FOR (range, view->ranges)
+			if (range->rules)
+				file_of(unwinder, range->file)->is_in_use = true;
+	VEC_FOR (file, unwinder->files) {
+		if (!*file || TAKE_LEAVING((*file)->is_in_use, false))
+			continue;
+		frame_rules_free(&(*file)->rules);
+		binary_end_reading((*file)->binary);
+		free(TAKE(*file));
+	}
 }
 
 void unwinder_prune(struct unwinder *unwinder)
 {
-	for (size_t i = unwinder->processes.count; i-- > 0;) {
-		struct mapped_process *process = &unwinder->processes.items[i];
+	for (size_t i = unwinder->views.count; i-- > 0;) {
+		struct code_view *view = &unwinder->views.items[i];
 
-		if (process->is_gone) {
-			drop_mappings(process);
-			VEC_REMOVE(unwinder->processes, i);
-		} else {
-			process->is_gone = !proc_is_alive(process->pid);
-		}
+		if (view->is_gone)
+			drop_view(unwinder, i);
+		else
+			view->is_gone = view->until_ns != NEVER || !proc_is_alive(view->pid);
 	}
+	drop_unused_files(unwinder);
 }
 
 void unwinder_free(struct unwinder *unwinder)
 {
-	VEC_FOR (process, unwinder->processes)
-		drop_mappings(process);
-	VEC_FREE(unwinder->processes);
+	while (unwinder->views.count > 0)
+		drop_view(unwinder, unwinder->views.count - 1);
+	drop_unused_files(unwinder);
+	VEC_FREE(unwinder->views);
+	VEC_FREE(unwinder->files);
 }

@@ -17,9 +17,11 @@ struct stack_copy {
 /* Frames are named later, and only if they are shown, since that takes much longer. */
 struct unwound_stack {
 	VEC(struct unwound_frame {
+		/* NULL for a JIT's code, which may have a name instead. */
 		struct binary *file;
 		/* As the file is linked. */
 		uint64_t address;
+		char *jit_name;
 	}) frames;
 	bool is_cut;
 };
@@ -27,19 +29,25 @@ struct unwound_stack {
 /* Set `target`, whose cache holds the files, and the rest to zero. */
 struct unwinder {
 	struct target *target;
-	VEC(struct mapped_process) processes;
+	/* Sorted by pid, and then oldest first. */
+	VEC(struct code_view) views;
+	/* By number, less one. NULL where one was let go. */
+	VEC(struct viewed_file *) files;
 };
 
-/* Reads what the process has mapped, so that it can be unwound even after it has ended. */
+/* Reads what the process has mapped, so that it can be unwound even after its exec or its end. */
 void unwinder_look_at(struct unwinder *unwinder, pid_t pid);
+/* The same, unless it has looked just now. */
+void unwinder_look_again(struct unwinder *unwinder, pid_t pid);
 bool unwinder_knows(const struct unwinder *unwinder, pid_t pid);
 
 void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_copy *copy,
-		     struct unwound_stack *stack);
+		     int64_t copied_ns, struct unwound_stack *stack);
 /* Appends "function (file:line)" for each frame, and for the calls inlined in it. */
 void unwound_stack_describe(const struct unwound_stack *stack, string_list *texts);
 void unwound_stack_free(struct unwound_stack *stack);
 
-/* Lets go of the processes that have been gone since the last call, and of their files. */
+/* Lets go of the processes and programs that have been gone since the last call, and of their
+ * files. */
 void unwinder_prune(struct unwinder *unwinder);
 void unwinder_free(struct unwinder *unwinder);

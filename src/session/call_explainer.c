@@ -13,6 +13,7 @@ static void catch_up(struct call_explainer *explainer)
 
 	sampler_take(explainer->sampler, &batch);
 	frame_names_add_files(&explainer->naming, &batch);
+	frame_names_settle_jit(&explainer->naming, &batch);
 	thread_history_add(&explainer->history, &batch, now_ns);
 	VEC_FOR (call, explainer->picked) {
 		struct thread_period period = {call->tid, call->end_ns - call->duration_ns,

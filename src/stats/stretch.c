@@ -16,6 +16,8 @@ void sample_batch_free(struct sample_batch *batch)
 		free(file->path);
 		close_at_scope_end(&file->fd);
 		close_at_scope_end(&file->root_fd);
+		if (file->jit)
+			perf_map_free(file->jit);
 	}
 	VEC_FREE(batch->files);
 	VEC_FREE(batch->stretches);

@@ -1,7 +1,10 @@
 /* What the sampler finds: stretches of time, each of which one thread spent in one stack. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "code/stack_walk.h"
+#include "process/perf_map.h"
 
 enum thread_state {
 	STATE_RUNNING,
@@ -40,6 +43,13 @@ struct file_news {
 	/* Each may be -1. */
 	int fd;
 	int root_fd;
+	/* As it was when it was mapped. */
+	struct stat status;
+	/* Why there is no `fd`, as an errno. ESTALE is for a file that was overwritten. */
+	int cause;
+	/* For a JIT's code, in place of a file. The reader may take it. */
+	struct perf_map *jit;
+	uint64_t jit_bias;
 };
 
 struct sample_batch {

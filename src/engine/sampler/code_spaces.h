@@ -12,6 +12,14 @@ struct code_spaces {
 	VEC(struct code_space {
 		pid_t pid;
 		code_ranges ranges;
+		bool has_jit;
+		/* The numbers that stand for its perf map, or 0 until a frame needs one. */
+		uint32_t jit_files[JIT_FILES];
+		/* Code that has no names in samples up to a time: see `open_mapped`. */
+		VEC(struct doubted_code {
+			struct mapped_code range;
+			int64_t until_ns;
+		}) doubted;
 	}) processes;
 	/* By number, less one. NULL once it is retired. */
 	VEC(struct sampled_file *) files;
@@ -19,13 +27,16 @@ struct code_spaces {
 	struct int_map numbers;
 };
 
-void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping *mapping);
+void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping *mapping,
+		     int64_t mapped_ns);
 /* For a process that runs already. */
 void code_spaces_read(struct code_spaces *spaces, pid_t pid);
 void code_spaces_fork(struct code_spaces *spaces, pid_t parent, pid_t child);
 /* At its exec or its end. */
 void code_spaces_forget(struct code_spaces *spaces, pid_t pid);
 
+/* Call it with the time of a sample, before its walk. */
+void code_spaces_pass(struct code_spaces *spaces, pid_t pid, int64_t time_ns);
 /* Appends the frames, which end in FRAME_CUT_SHORT if it returns false. */
 bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct unwind_state *state,
 		      const struct stack_memory *stack, packed_frames *frames);

@@ -1,9 +1,11 @@
 #include "engine/sampler/frame_names.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "code/async_bodies.h"
 #include "elf/frame_text.h"
@@ -16,35 +18,16 @@ struct named_file {
 	/* Read when a task has to be named without debug information. */
 	struct code_map map;
 	struct statics statics;
+	/* For a JIT's code. It is read once in each round that needs it. */
+	struct perf_map *jit;
+	uint64_t jit_bias;
+	uint64_t jit_round;
 };
-
-void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
-{
-	VEC_FOR (news, batch->files) {
-		if (!news->path)
-			continue;
-
-		struct named_file *file = VEC_REACH(naming->files, news->number);
-		struct error ignored;
-
-		file->path = copy_string(news->path);
-		file->binary =
-			binary_cache_get(&naming->cache, fcntl(news->fd, F_DUPFD_CLOEXEC, 0),
-					 &(struct binary_source){.path = news->path}, &ignored);
-		if (file->binary && !binary_begin_reading(file->binary, news->fd, news->root_fd))
-			file->binary = NULL;
-		if (file->binary)
-			file->rules.file = file->binary->code.file;
-		else if (!text_after(news->path, "/memfd:"))
-			report_gap(
-				naming->messages, (struct gap_place){.path = news->path},
-				"samples in %s have no names: the file is gone, may not be read, or is no 64-bit ELF file",
-				news->path);
-	}
-}
 
 static void close_file(struct frame_names *naming, struct named_file *file)
 {
+	if (file->jit)
+		perf_map_free(TAKE(file->jit));
 	if (!file->binary)
 		return;
 	frame_rules_free(&file->rules);
@@ -53,6 +36,102 @@ static void close_file(struct frame_names *naming, struct named_file *file)
 	if (file->binary->code.readers == 1 && !file->binary->is_retired)
 		binary_cache_retire(&naming->cache, file->binary);
 	binary_end_reading(TAKE(file->binary));
+}
+
+/* Returns an errno, or 0. All is read at once, since the file may be overwritten at any time. */
+static int open_file(struct frame_names *naming, struct named_file *file,
+		     const struct file_news *news)
+{
+	struct error ignored;
+	struct stat status;
+
+	if (news->fd < 0)
+		return news->cause;
+	file->binary = binary_cache_get(&naming->cache, fcntl(news->fd, F_DUPFD_CLOEXEC, 0),
+					&(struct binary_source){.path = news->path}, &ignored);
+	if (file->binary && !binary_begin_reading(file->binary, news->fd, news->root_fd))
+		file->binary = NULL;
+	if (file->binary) {
+		file->rules = (struct frame_rules){.file = file->binary->code.file,
+						   .path = file->path,
+						   .root_fd = file->binary->code.root_fd};
+		binary_symbols(file->binary);
+		binary_debug_info(file->binary);
+	}
+	if (fstat(news->fd, &status) != 0 || !is_same_content(&status, &news->status)) {
+		close_file(naming, file);
+		return ESTALE;
+	}
+	return file->binary ? 0 : has_spare_descriptors(1) ? ENOEXEC : EMFILE;
+}
+
+static const char *why_unnamed(int cause)
+{
+	switch (cause) {
+	case ESTALE:
+		return "the file was written to around the time of its run, and may be another program's";
+	case ENOENT:
+		return "the file was replaced or deleted; only root can read such a library, while its process runs";
+	case EMFILE:
+	case ENFILE:
+		return "no descriptor is left to read it; raise the limit on open files (ulimit -Hn)";
+	case ENOEXEC:
+		return "it is no 64-bit ELF file of this machine";
+	default:
+		return strerror(cause);
+	}
+}
+
+void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
+{
+	naming->round++;
+	VEC_FOR (news, batch->files) {
+		if (!news->path)
+			continue;
+
+		struct named_file *file = VEC_REACH(naming->files, news->number);
+
+		file->path = copy_string(news->path);
+		file->jit = TAKE(news->jit);
+		file->jit_bias = news->jit_bias;
+		naming->has_jit |= file->jit != NULL;
+
+		int cause = file->jit ? 0 : open_file(naming, file, news);
+
+		if (cause)
+			report_gap(naming->messages, (struct gap_place){.path = news->path},
+				   "samples in %s have no names: %s", news->path,
+				   why_unnamed(cause));
+	}
+}
+
+/* False if it is of a JIT's code that has no name yet. */
+static bool name_if_jit(struct frame_names *naming, packed_frame *frame)
+{
+	struct named_file *file = frame_file(*frame) < naming->files.count
+					  ? &naming->files.items[frame_file(*frame)]
+					  : NULL;
+
+	if (!file || !file->jit)
+		return true;
+	if (TAKE_LEAVING(file->jit_round, naming->round) != naming->round)
+		perf_map_refresh(file->jit);
+
+	const char *name = perf_map_name(file->jit, file->jit_bias + frame_address(*frame));
+
+	if (name)
+		*frame = (uint64_t)FILE_OF_NAMES << FRAME_FILE_SHIFT |
+			 name_table_add(&naming->jit_names, name);
+	return name;
+}
+
+bool frame_names_settle_jit(struct frame_names *naming, struct sample_batch *batch)
+{
+	bool are_all_named = true;
+
+	for (size_t i = 0; naming->has_jit && i < batch->frames.count; i++)
+		are_all_named &= name_if_jit(naming, &batch->frames.items[i]);
+	return are_all_named;
 }
 
 void frame_names_retire_files(struct frame_names *naming, const struct sample_batch *batch)
@@ -116,10 +195,14 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 		[FRAME_IN_AGENT] = "[rust_perf]",    [FRAME_CUT_SHORT] = "[cut short]",
 		[FRAME_UNSEEN] = "[stack not seen]",
 	};
-	struct named_file *file = VEC_REACH(naming->files, frame_file(frame));
+	bool is_jit = frame_file(frame) == FILE_OF_NAMES;
+	struct named_file *file = VEC_REACH(naming->files, is_jit ? 0 : frame_file(frame));
 	string_list texts CLEANUP_IN_PLACE(string_list_free) = {0};
 
-	if (file->path)
+	if (is_jit)
+		*VEC_ADD(texts) =
+			copy_string(name_text(&naming->jit_names, (uint32_t)frame_address(frame)));
+	else if (file->path && *file->path)
 		describe(naming, file, frame_address(frame), &texts);
 	else
 		*VEC_ADD(texts) = copy_string(special[frame < COUNT_OF(special) ? frame : 0]);
@@ -129,10 +212,10 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 			name_table_add(naming->names, texts.items[i]);
 		char *function CLEANUP(free) = frame_without_line(texts.items[i]);
 
-		*VEC_REACH(naming->facts, name) =
-			(struct name_facts){!file->path || is_system_library(file->path) ||
-						    frame_is_foreign(texts.items[i]),
-					    name_hash(function)};
+		*VEC_REACH(naming->facts, name) = (struct name_facts){
+			(file->path ? !*file->path || is_system_library(file->path) : !is_jit) ||
+				frame_is_foreign(texts.items[i]),
+			name_hash(function)};
 	}
 }
 
@@ -140,6 +223,11 @@ void frame_names_append(struct frame_names *naming, packed_frame frame, name_num
 {
 	uint64_t at = int_map_get(&naming->known, frame);
 
+	/* A JIT's address may get a name later, or another, so it is never kept. */
+	if (!at && naming->has_jit) {
+		frame = name_if_jit(naming, &frame) ? frame : FRAME_OF_NO_FILE;
+		at = int_map_get(&naming->known, frame);
+	}
 	if (!at) {
 		at = *int_map_place(&naming->known, frame) = naming->numbers.count + 1;
 		look_up(naming, frame);
@@ -171,6 +259,7 @@ void frame_names_free(struct frame_names *naming)
 	VEC_FREE(naming->files);
 	binary_list_free(&naming->cache);
 	int_map_free(&naming->known);
+	name_table_free(&naming->jit_names);
 	VEC_FREE(naming->facts);
 	VEC_FREE(naming->numbers);
 }

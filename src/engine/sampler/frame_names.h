@@ -14,6 +14,10 @@ struct frame_names {
 	binary_list cache;
 	/* By number. */
 	VEC(struct named_file) files;
+	bool has_jit;
+	struct name_table jit_names;
+	/* How many batches it has had. */
+	uint64_t round;
 	/* For each frame, where in `numbers` its count and then its names lie, plus one. */
 	struct int_map known;
 	VEC(uint32_t) numbers;
@@ -31,6 +35,11 @@ typedef VEC(uint32_t) name_numbers;
 /* Call the first before a batch's frames are named, and the second after. */
 void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch);
 void frame_names_retire_files(struct frame_names *naming, const struct sample_batch *batch);
+/*
+ * Replaces the frames of a JIT's code by the names that they have now, as their addresses may be
+ * used again. False if some have none yet.
+ */
+bool frame_names_settle_jit(struct frame_names *naming, struct sample_batch *batch);
 
 /* Appends its names, outermost first. */
 void frame_names_append(struct frame_names *naming, packed_frame frame, name_numbers *numbers);

@@ -146,6 +146,7 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	struct stack_memory stack;
 	bool is_whole = false;
 
+	code_spaces_pass(&threads->spaces, (pid_t)thread->pid, (int64_t)time_ns);
 	thread->state = STATE_RUNNING;
 	thread->stack.count = 0;
 	if (is_in_kernel && !is_at_switch)
@@ -197,7 +198,8 @@ static void take_mapping(struct sampled_threads *threads, const struct perf_reco
 
 	code_spaces_map(&threads->spaces, (pid_t)body->pid,
 			&(struct mapping){body->start, body->start + body->size_bytes,
-					  body->file_offset, body->inode, .path = body->path});
+					  body->file_offset, body->inode, .path = body->path},
+			(int64_t)record->identity.time_ns);
 }
 
 static void take_name(struct sampled_threads *threads, const struct perf_record *record)
@@ -295,6 +297,7 @@ static void read_blocked(struct sampled_threads *threads, struct sampled_thread 
 	thread->read_ns = (uint64_t)monotonic_ns();
 	thread->has_off_stack = true;
 	thread->stack.count = 0;
+	code_spaces_pass(&threads->spaces, (pid_t)thread->pid, (int64_t)thread->read_ns);
 	code_spaces_walk(&threads->spaces, (pid_t)thread->pid, &state, &stack, &thread->stack);
 }
 
