@@ -1,5 +1,11 @@
-/* The Trace Event JSON of chrome://tracing and Perfetto. Times are in microseconds from the first
- * event. */
+/*
+ * The Trace Event JSON of chrome://tracing and Perfetto. Times are in microseconds from the first
+ * event.
+ *
+ * The format has no depths: a viewer sorts by start, then the longest first, then by the order in
+ * the file, and a call is over at the time at which it ends. So of calls with the same times the
+ * outermost is written first, and whatever took no time is given a nanosecond.
+ */
 #include <inttypes.h>
 #include <sys/param.h>
 
@@ -7,12 +13,30 @@
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 
+/* Perfetto would draw a deeper call at the top. */
+enum { MOST_LEVELS = 512 };
+
+struct open_call {
+	uint64_t start_ns;
+	/* Set once it has ended, while it waits for a caller with the same times. */
+	uint32_t name;
+	enum event_kind ending;
+};
+
 struct timeline {
 	struct printer printer;
 	struct trace *trace;
 	struct escaped_names names;
 	uint64_t first_ns;
 	uint64_t detached_count;
+	uint32_t thread;
+	/* The earliest time of the thread's next event. */
+	uint64_t now_ns;
+	/* By depth. Those from `depth` up to `held_depth` have the same times, and ended now. */
+	struct open_call calls[MOST_LEVELS];
+	uint32_t depth;
+	uint32_t held_depth;
+	bool is_too_deep;
 	/* The start of each event of the current thread. */
 	char opening[64];
 	size_t opening_length;
@@ -38,7 +62,8 @@ static void print_detached(struct timeline *timeline, const struct event *event)
 	timeline->detached_count++;
 	for (int is_end = 0; is_end < 2; is_end++) {
 		open_event(timeline,
-			   event->time_ns - (is_end ? 0 : MIN(event->duration_ns, event->time_ns)));
+			   is_end ? event->time_ns + !event->duration_ns
+				  : event->time_ns - MIN(event->duration_ns, event->time_ns));
 		print_name(&timeline->printer, &timeline->names, event->name);
 		print_text(&timeline->printer, is_end ? ",\"ph\":\"e\"" : ",\"ph\":\"b\"");
 		print_text(&timeline->printer, ",\"cat\":\"span\",\"id\":");
@@ -47,39 +72,89 @@ static void print_detached(struct timeline *timeline, const struct event *event)
 	}
 }
 
-static bool print_events(void *context, uint32_t number, const struct event *events, size_t count)
+static inline void print_held_calls(struct timeline *timeline)
 {
-	struct timeline *timeline = context;
 	struct printer *printer = &timeline->printer;
+
+	for (uint32_t depth = timeline->depth; depth < timeline->held_depth; depth++) {
+		const struct open_call *call = &timeline->calls[depth];
+
+		if (call->ending == EVENT_WITHDRAWN)
+			continue;
+		open_event(timeline, call->start_ns);
+		print_name(printer, &timeline->names, call->name);
+		print_text(printer, ",\"ph\":\"X\",\"dur\":");
+		print_thousandths(printer, timeline->now_ns - call->start_ns, 0);
+		if (call->ending != EVENT_EXIT)
+			print_text(printer, call->ending == EVENT_UNWOUND
+						    ? ",\"args\":{\"end\":\"unwound\"}"
+						    : ",\"args\":{\"end\":\"unfinished\"}");
+		print_text(printer, "}");
+	}
+	timeline->held_depth = 0;
+}
+
+static void end_call(struct timeline *timeline, const struct event *event)
+{
+	struct open_call *call = &timeline->calls[timeline->depth - 1];
+
+	if (timeline->held_depth &&
+	    (event->time_ns > timeline->now_ns || call[1].start_ns != call->start_ns))
+		print_held_calls(timeline);
+	timeline->now_ns = MAX(MAX(timeline->now_ns, event->time_ns), call->start_ns + 1);
+	timeline->held_depth = timeline->held_depth ?: timeline->depth;
+	timeline->depth--;
+	call->name = event->name;
+	call->ending = event->kind;
+}
+
+static void print_instant(struct timeline *timeline, const struct event *event)
+{
+	open_event(timeline, timeline->now_ns++);
+	if (event->kind == EVENT_LOST)
+		print_text(&timeline->printer, "\"events lost\"");
+	else
+		print_name(&timeline->printer, &timeline->names, event->name);
+	print_text(&timeline->printer, ",\"ph\":\"i\",\"s\":\"t\"}");
+}
+
+static void begin_thread(struct timeline *timeline, uint32_t number)
+{
 	const struct trace_thread *thread = &timeline->trace->threads.items[number];
 
+	print_held_calls(timeline);
+	timeline->thread = number;
+	timeline->now_ns = timeline->first_ns;
 	timeline->opening_length = (size_t)sprintf(
 		timeline->opening, ",\n{\"pid\":%u,\"tid\":%u,\"ts\":", thread->pid, thread->tid);
+}
+
+static bool print_events(void *context, uint32_t thread, const struct event *events, size_t count)
+{
+	struct timeline *timeline = context;
+
+	if (thread != timeline->thread)
+		begin_thread(timeline, thread);
 	for (const struct event *event = events; event < events + count; event++) {
-		if (event->kind == EVENT_ENTER || event->kind == EVENT_WITHDRAWN)
+		if (event->depth >= MOST_LEVELS && event->kind != EVENT_DETACHED) {
+			timeline->is_too_deep = true;
 			continue;
-		if (event->kind == EVENT_DETACHED) {
+		}
+		if (event_closes_call(event)) {
+			end_call(timeline, event);
+			continue;
+		}
+		print_held_calls(timeline);
+		timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
+		if (event->kind == EVENT_ENTER) {
+			timeline->calls[timeline->depth++].start_ns = timeline->now_ns;
+		} else if (event->kind == EVENT_DETACHED) {
 			print_detached(timeline, event);
-		} else if (event_closes_call(event)) {
-			open_event(timeline, event->time_ns - event->duration_ns);
-			print_name(printer, &timeline->names, event->name);
-			print_text(printer, ",\"ph\":\"X\",\"dur\":");
-			print_thousandths(printer, event->duration_ns, 0);
-			if (event->kind != EVENT_EXIT)
-				print_text(printer, event->kind == EVENT_UNWOUND
-							    ? ",\"args\":{\"end\":\"unwound\"}"
-							    : ",\"args\":{\"end\":\"unfinished\"}");
-			print_text(printer, "}");
 		} else {
-			open_event(timeline, event->time_ns);
-			if (event->kind == EVENT_LOST)
-				print_text(printer, "\"events lost\"");
-			else
-				print_name(printer, &timeline->names, event->name);
-			print_text(printer, ",\"ph\":\"i\",\"s\":\"t\"}");
+			print_instant(timeline, event);
 		}
 	}
-	return !ferror(printer->out);
+	return !ferror(timeline->printer.out);
 }
 
 static void print_label(FILE *out, const char *before, const char *kind,
@@ -99,6 +174,7 @@ int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
 		.trace = trace,
 		.names = {.names = &trace->names, .escape = json_quoted},
 		.first_ns = UINT64_MAX,
+		.thread = UINT32_MAX,
 	};
 	json_t *start = json_object_get(trace->facts, "start_ns");
 
@@ -115,10 +191,16 @@ int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
 	/* A detached span can begin before any thread's first event. */
 	if (start || timeline.first_ns == UINT64_MAX ||
 	    strcmp(trace->ops->format, "measureme") == 0)
-		timeline.first_ns = (uint64_t)json_integer_value(start);
+		timeline.first_ns = MIN(timeline.first_ns, (uint64_t)json_integer_value(start));
 
 	int result = trace_each_event(trace, print_events, &timeline, err);
 
+	print_held_calls(&timeline);
+	if (timeline.is_too_deep)
+		warn_user(
+			trace->options.messages,
+			"Perfetto nests %d levels, so deeper calls are shown as time of their caller",
+			MOST_LEVELS);
 	print_text(&timeline.printer, "\n]}\n");
 	printer_flush(&timeline.printer);
 	escaped_names_free(&timeline.names);
