@@ -15,6 +15,11 @@ int64_t monotonic_ns(void)
 	return read_clock(CLOCK_MONOTONIC);
 }
 
+int64_t unsteered_ns(void)
+{
+	return read_clock(CLOCK_MONOTONIC_RAW);
+}
+
 int64_t thread_cpu_ns(void)
 {
 	return read_clock(CLOCK_THREAD_CPUTIME_ID);

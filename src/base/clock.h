@@ -13,6 +13,8 @@
 #define NEVER INT64_MAX
 
 int64_t monotonic_ns(void);
+/* The same without the corrections of NTP. */
+int64_t unsteered_ns(void);
 int64_t thread_cpu_ns(void);
 /* Since 1970. */
 int64_t wall_clock_ns(void);

@@ -69,5 +69,40 @@ static void a_suspend_leaves_the_rate_true(void **state)
 		    20 * NS_PER_US);
 }
 
+/* Ten milliseconds at a time, with the clock fast by a share of `slew`. */
+static void run_slewed(struct machine *machine, struct tick_scale *scale, int steps, double slew)
+{
+	for (int step = 0; step < steps; step++) {
+		uint64_t before_ns = tick_scale_ns(scale, machine->now.ticks);
+
+		machine->now.ns += (int64_t)(1e7 * (1 + slew));
+		machine->now.ticks += (uint64_t)(1e7 / machine->ns_per_tick);
+		if (machine->now.ns >= tick_scale_due_ns(scale))
+			tick_scale_adjust(scale, machine->now);
+		assert_true(tick_scale_ns(scale, machine->now.ticks) > before_ns);
+	}
+}
+
+static void the_scale_is_back_in_step_soon_after_any_slew(void **state)
+{
+	uint64_t seed = 9;
+
+	for (int round = 0; round < 200; round++) {
+		struct machine machine = {{1000, NS_PER_DAY}, 1 / 3.0, 0};
+		struct tick_scale scale CLEANUP_IN_PLACE(tick_scale_free);
+
+		tick_scale_begin(&scale, machine.now, machine.ns_per_tick);
+		run_slewed(&machine, &scale, round % 2 * (int)random_below(&seed, 9000), 0);
+		run_slewed(&machine, &scale, (int)random_below(&seed, 500),
+			   ((double)random_below(&seed, 167) - 83) / 1000);
+		run_slewed(&machine, &scale, 400, 0);
+		for (int second = 0; second < 3; second++) {
+			assert_near(tick_scale_ns(&scale, machine.now.ticks), machine.now.ns,
+				    20 * NS_PER_US);
+			run_slewed(&machine, &scale, 100, 0);
+		}
+	}
+}
+
 RUN_TESTS(TEST(a_day_of_ticks_keeps_to_the_clock_and_old_ticks_keep_their_times),
-	  TEST(a_suspend_leaves_the_rate_true))
+	  TEST(a_suspend_leaves_the_rate_true), TEST(the_scale_is_back_in_step_soon_after_any_slew))

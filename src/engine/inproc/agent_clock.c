@@ -16,14 +16,14 @@
 enum { READING_TRIES = 16 };
 
 /* The tightest of several tries, since any one of them may be interrupted. */
-struct clock_reading read_both_clocks(void)
+static struct clock_reading read_beside_ticks(int64_t (*read_ns)(void))
 {
 	struct clock_reading best = {0};
 	uint64_t narrowest = UINT64_MAX;
 
 	for (int i = 0; i < READING_TRIES; i++) {
 		uint64_t before = read_ticks();
-		int64_t ns = monotonic_ns();
+		int64_t ns = read_ns();
 		uint64_t width = read_ticks() - before;
 
 		if (width < narrowest) {
@@ -32,6 +32,20 @@ struct clock_reading read_both_clocks(void)
 		}
 	}
 	return best;
+}
+
+struct clock_reading read_both_clocks(void)
+{
+	return read_beside_ticks(monotonic_ns);
+}
+
+static double measure_unsteered_rate(void)
+{
+	struct clock_reading first = read_beside_ticks(unsteered_ns);
+
+	while (unsteered_ns() - first.ns < FIRST_BASELINE_NS)
+		sleep_ns(FIRST_BASELINE_NS);
+	return ns_per_tick_between(first, read_beside_ticks(unsteered_ns));
 }
 
 /* The kernel stops using the counter when it finds it unsteady, or unequal between CPUs. */
@@ -67,9 +81,7 @@ void agent_clock_start(struct agent_clock *clock)
 	if (kernel_uses_ticks()) {
 		clock->kind = CLOCK_BY_TICKS;
 		clock->first = read_both_clocks();
-		while (monotonic_ns() - clock->first.ns < FIRST_BASELINE_NS)
-			sleep_ns(FIRST_BASELINE_NS);
-		agent_clock_refine(clock);
+		clock->ns_per_tick = clock->unsteered_ns_per_tick = measure_unsteered_rate();
 	} else {
 		clock->vdso_offset = vdso_clock_offset();
 		clock->kind = clock->vdso_offset ? CLOCK_BY_VDSO : CLOCK_BY_SYSCALL;
@@ -89,12 +101,10 @@ void agent_clock_refine(struct agent_clock *clock)
 		return;
 
 	struct clock_reading now = read_both_clocks();
-	double ticks = (double)(int64_t)(now.ticks - clock->first.ticks);
-	double ns_per_tick = (double)(now.ns - clock->first.ns) / ticks;
+	double ns_per_tick = ns_per_tick_between(clock->first, now);
 
-	/* Across a suspend the two clocks part, and the measurement starts over. */
-	if (ticks > 0 &&
-	    (clock->ns_per_tick == 0 || fabs(ns_per_tick / clock->ns_per_tick - 1) < 0.001))
+	/* In a slew or across a suspend the two clocks part, and the measurement starts over. */
+	if (fabs(ns_per_tick / clock->unsteered_ns_per_tick - 1) < LARGEST_DRIFT)
 		clock->ns_per_tick = ns_per_tick;
 	else
 		clock->first = now;
