@@ -107,6 +107,11 @@ static int take_batch(struct session_client *client, struct error *err)
 	return 0;
 }
 
+static void list_sampled(struct session_client *client, process_ids *pids)
+{
+	sampler_list_processes(((struct sampling_run *)client->context)->sampler, pids);
+}
+
 static int stop_spans(struct sampling_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
@@ -202,6 +207,7 @@ int cmd_sample(int argc, char **argv, struct error *err)
 
 	struct session_client client = {.context = &run,
 					.on_engine_served = take_batch,
+					.list_descendants = list_sampled,
 					.duration_ns = run.options.run.duration_ns,
 					.wake_ns = monotonic_ns()};
 

@@ -97,6 +97,8 @@ struct engine_ops {
 	void (*shed)(struct engine *engine, uint32_t span);
 	/* Appends the processes that are being timed. */
 	void (*list_processes)(struct engine *engine, process_ids *pids);
+	/* Fills in all that descend from a launched command. NULL if it is never asked. */
+	void (*list_descendants)(struct engine *engine, process_ids *pids);
 };
 
 struct engine {

@@ -97,8 +97,7 @@ static const char *const loaders[] = {
 	"posix_spawnp", "system", "popen",   "dlopen",	NULL,
 };
 
-/* Others may start programs too, but a mistyped -f should be refused before they run. */
-static bool is_launcher(const char *path)
+bool is_launcher(const char *path)
 {
 	static const char *const names[] = {"bash",    "cargo", "chrt",	  "dash",    "env",
 					    "ionice",  "nice",	"nohup",  "numactl", "setpriv",
@@ -143,6 +142,7 @@ static int open_command(struct target *target, struct error *err)
 	target_await(target, binary, REACH_FOLLOWED);
 	target->main_binary = binary_hold(binary);
 	target->may_load_more = elf_imports_any(file, loaders);
+	/* Others may start programs too, but a mistyped -f should be refused before they run. */
 	target->is_wrapper = !binary->file && target->may_load_more &&
 			     (!target->options->functions ||
 			      !target->options->functions->has_patterns || is_launcher(path));
@@ -268,15 +268,6 @@ bool target_has_ended(struct target *target)
 		if (process->is_match)
 			return false;
 	return true;
-}
-
-void report_survivor(const struct target *target, pid_t pid)
-{
-	if (target->launch && !stop_is_requested() && launch_has_ended(target->launch))
-		report_gap(
-			target->messages, (struct gap_place){.pid = pid},
-			"process %d outlives the command, and is no longer timed; have the command wait for it, or stay in the foreground",
-			pid);
 }
 
 int target_fork_command(struct target *target, struct error *err)

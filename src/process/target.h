@@ -118,9 +118,8 @@ bool target_has_settled(const struct target *target);
 /* Never true of TARGET_PATH. */
 bool target_has_ended(struct target *target);
 
-/* For a process that still runs as the timing ends. It is a gap if the command has ended by itself.
- */
-void report_survivor(const struct target *target, pid_t pid);
+/* Whether it is a shell, or a like program whose job is to start others. */
+bool is_launcher(const char *path);
 
 /* Makes the command's process, unless that was done, and adds it to the target's. */
 int target_fork_command(struct target *target, struct error *err);

@@ -85,6 +85,13 @@ static void list_processes(struct engine *base, process_ids *pids)
 	kernel->ops->list_processes(kernel, pids);
 }
 
+static void list_descendants(struct engine *base, process_ids *pids)
+{
+	struct engine *kernel = ((struct engine_pair *)base)->kernel;
+
+	kernel->ops->list_descendants(kernel, pids);
+}
+
 static void free_pair(struct engine *base)
 {
 	struct engine_pair *pair = (struct engine_pair *)base;
@@ -98,9 +105,9 @@ static void free_pair(struct engine *base)
 struct engine *engine_pair_new(struct engine *inproc, struct engine *kernel,
 			       const struct span_set *spans)
 {
-	static const struct engine_ops ops = {count_processes, serve,	  stop,
-					      read_total,      free_pair, NULL,
-					      cost_of_hit,     shed,	  list_processes};
+	static const struct engine_ops ops = {
+		count_processes, serve, stop,		read_total,	 free_pair, NULL,
+		cost_of_hit,	 shed,	list_processes, list_descendants};
 	struct engine_pair *pair = NEW(struct engine_pair);
 	struct epoll_event readable = {.events = EPOLLIN};
 

@@ -78,7 +78,8 @@ static void wait_for_work(const struct session *session, const struct session_cl
 	VEC(int) fds = {0};
 
 	*VEC_ADD(fds) = session->engine->fd;
-	*VEC_ADD(fds) = launch ? launch->pidfd : -1;
+	*VEC_ADD(fds) = launch && !session->daemons.began_ns ? launch->pidfd : session->daemons.fd;
+	end_ns = MIN(end_ns, session->daemons.due_ns);
 	for (size_t i = 0; i < client->fd_count; i++)
 		*VEC_ADD(fds) = client->fds[i];
 	wait_for_input(fds.items, fds.count,
@@ -92,10 +93,34 @@ int64_t session_end_ns(const struct session *session, const struct session_clien
 	return client->duration_ns ? session->engine->live_since_ns + client->duration_ns : NEVER;
 }
 
+static bool has_daemons(struct session *session, struct session_client *client)
+{
+	process_ids pids = {0};
+
+	/* Valgrind has written the command's profile by now. */
+	if (!session->target->launch || session->overhead.options->toggles_callgrind)
+		return false;
+	if (!daemons_are_due(&session->daemons) || daemon_goes_on(&session->daemons))
+		return true;
+	if (session->engine->ops->list_descendants)
+		session->engine->ops->list_descendants(session->engine, &pids);
+	else
+		client->list_descendants(client, &pids);
+
+	bool goes_on = daemons_look(&session->daemons, &pids);
+
+	VEC_FREE(pids);
+	return goes_on;
+}
+
 int session_run(struct session *session, struct session_client *client, struct error *err)
 {
 	int64_t end_ns = session_end_ns(session, client);
+	const struct recorder *recorder = session->overhead.options->recorder;
 
+	session->daemons =
+		(struct daemon_watch){session->target, session->spans,
+				      recorder && recorder->wants_calls, .fd = -1, .due_ns = NEVER};
 	if (client->knows_cost && !session->overhead.options->max_overhead)
 		session->overhead.due_ns = NEVER;
 	if (session->target->launch && launch_release(session->target->launch, err) != 0)
@@ -112,7 +137,8 @@ int session_run(struct session *session, struct session_client *client, struct e
 		    overhead_look(&session->overhead, session->engine, err) != 0 ||
 		    (client->on_engine_served && client->on_engine_served(client, err) != 0))
 			return -1;
-	} while (!client->is_done && !stop_is_requested() && !target_has_ended(session->target));
+	} while (!client->is_done && !stop_is_requested() &&
+		 (!target_has_ended(session->target) || has_daemons(session, client)));
 	return 0;
 }
 
@@ -121,13 +147,15 @@ int session_exit_status(const struct session *session)
 	const struct launch *launch = session->target->launch;
 
 	/* Ctrl-C reaches the command too, which then has not ended by itself. */
-	return launch && !stop_is_requested() ? launch->exit_status : 0;
+	return launch && (session->daemons.began_ns || !stop_is_requested()) ? launch->exit_status
+									     : 0;
 }
 
 void session_free(struct session *session)
 {
 	if (session->engine)
 		engine_free(session->engine);
+	daemon_watch_free(&session->daemons);
 	overhead_watch_free(&session->overhead);
 	if (session->spans)
 		span_set_free(session->spans);

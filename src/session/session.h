@@ -1,6 +1,7 @@
 /* A live run: a target, its spans, the engine that times them, and the one loop that serves it. */
 #pragma once
 
+#include "session/daemons.h"
 #include "session/overhead.h"
 
 struct session {
@@ -9,6 +10,7 @@ struct session {
 	/* It may be replaced during the run. */
 	struct engine *engine;
 	struct overhead_watch overhead;
+	struct daemon_watch daemons;
 };
 
 /* What a command adds to the loop. Each function may be NULL, returns 0 or -1, and must not wait.
@@ -18,6 +20,8 @@ struct session_client {
 	/* Runs first after each wait, for work that must be on time. */
 	int (*on_wake)(struct session_client *client, struct error *err);
 	int (*on_engine_served)(struct session_client *client, struct error *err);
+	/* Stands in for that of an engine which has none. */
+	void (*list_descendants)(struct session_client *client, process_ids *pids);
 	/* Input on any of these ends a wait. Negative ones are skipped. */
 	const int *fds;
 	size_t fd_count;
@@ -41,8 +45,8 @@ int session_start(struct session *session, struct target *target,
 int session_follow(struct session *session, struct target *target,
 		   const struct engine_options *options, struct error *err);
 /*
- * Releases a launched command, and serves until the target ends, the time is up, a stop is
- * requested or the client is done. The engine is still counting then.
+ * Releases a launched command, and serves until the target and its daemons end, the time is up, a
+ * stop is requested or the client is done. The engine is still counting then.
  */
 int session_run(struct session *session, struct session_client *client, struct error *err);
 /* NEVER for a client with no duration. */

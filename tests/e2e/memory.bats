@@ -166,7 +166,7 @@ has_ended() {
 		kill -KILL "$TRACER"
 		eventually has_ended "$keeper"
 		touch gate.again
-		eventually grep -q sum target.log
+		eventually grep -q '^sum' target.log
 		counts_are_under_kb 256
 		expect_equal "$(tail -n 1 target.log)" "$("$CROWD" 1 1 40)"
 	done
@@ -196,7 +196,7 @@ has_ended() {
 	eventually has_ended "$keeper"
 	sleep 0.1
 	touch gate.again
-	eventually grep -q sum target.log
+	eventually grep -q '^sum' target.log
 	counts_are_under_kb 256
 	expect_equal "$(tail -n 1 target.log)" "$("$CROWD" 1 1 1)"
 }
@@ -211,11 +211,12 @@ has_ended() {
 	eventually eval '! counts_are_under_kb 4096'
 	keepers=$(pgrep -P "$PID" -x 'memory keeper' || true)
 	touch leave
-	wait "$PID"
+	eventually grep -q "left process" target.log
+	interrupt "$PID"
 	counts_are_under_kb 256
 	has_ended "$keepers"
 	touch gate.again
-	eventually grep -q sum target.log
+	eventually grep -q '^sum' target.log
 	expect_equal "$(tail -n 1 target.log)" "$("$CROWD" 1 1 40)"
 }
 

@@ -471,9 +471,9 @@ static void start_watches(struct injected_engine *engine)
 static struct engine *start_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, take_slow,
-					      cost_of_hit,     shed,	    list_processes};
+	static const struct engine_ops ops = {count_processes, serve,	  stop,	       read_total,
+					      free_engine,     take_slow, cost_of_hit, shed,
+					      list_processes,  NULL};
 	struct injected_engine *engine = NEW(struct injected_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

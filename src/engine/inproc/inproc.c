@@ -19,6 +19,7 @@
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/agent_rings.h"
+#include "engine/inproc/agent_search.h"
 #include "engine/inproc/agent_server.h"
 #include "engine/inproc/agent_tracking.h"
 #include "engine/inproc/heartbeat.h"
@@ -26,7 +27,6 @@
 #include "engine/inproc/memory_keeper.h"
 #include "engine/inproc/span_patches.h"
 #include "engine/inproc/support.h"
-#include "process/proc.h"
 #include "process/target_files.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
@@ -51,8 +51,8 @@ struct inproc_engine {
 	struct agent_rings *rings;
 	int64_t upkeep_ns;
 	int64_t room_ns;
-	/* When each id last joined. A child of a fork shows itself only at its first hit. */
-	struct int_map joined;
+	struct agent_search search;
+	bool has_agent;
 	bool has_patched;
 };
 
@@ -220,14 +220,14 @@ static int answer(void *context, struct agent_call *call)
 		look_at_next_program(engine, call);
 		return -1;
 	case REQUEST_JOIN:
-		*int_map_place(&engine->joined, (uint64_t)call->pid) = (uint64_t)monotonic_ns();
+		engine->has_agent = true;
 		reap_earlier_program(engine->memory, call->pid);
 		agent_room_add_process(engine->memory, call->pid);
 		agent_room_share(&engine->memory, 1);
 		if (engine->tracking.source.tracker)
 			call_tracker_look_at_process(engine->tracking.source.tracker, call->pid);
 		call->reply.size_bytes = engine->memory->first_view_bytes;
-		return fcntl(engine->memory->fd, F_DUPFD_CLOEXEC, 0);
+		return agent_search_lend_memory(&engine->search);
 	case REQUEST_PATCHES:
 		return answer_with_patches(engine, call);
 	case REQUEST_CALL_PLAN:
@@ -325,30 +325,9 @@ static int finish_recording(struct inproc_engine *engine, struct error *err)
 				 span_request_is_set(engine->spans->request), err);
 }
 
-static void report_if_running(const struct inproc_engine *engine, pid_t pid)
+static void list_descendants(struct engine *base, process_ids *pids)
 {
-	if (pid > 0 && proc_is_alive(pid))
-		report_survivor(engine->target, pid);
-}
-
-/* Else its id has gone to another process. */
-static bool has_run_since(pid_t pid, int64_t time_ns)
-{
-	int64_t elapsed_ns = monotonic_ns() - time_ns;
-	struct proc_status status;
-
-	return proc_read_status(pid, &status) && status.age_ns >= elapsed_ns;
-}
-
-static void report_survivors(const struct inproc_engine *engine)
-{
-	const struct shared_memory *shared = engine->memory->shared;
-
-	INT_MAP_FOR (entry, engine->joined)
-		if (has_run_since((pid_t)entry->key, (int64_t)entry->value))
-			report_if_running(engine, (pid_t)entry->key);
-	for (size_t i = 0; i < MAX_AGENT_PROCESSES; i++)
-		report_if_running(engine, (pid_t)LOAD_ONCE(shared->processes[i].pid));
+	agent_search_run(&((struct inproc_engine *)base)->search, pids);
 }
 
 static int stop(struct engine *base, struct error *err)
@@ -364,9 +343,8 @@ static int stop(struct engine *base, struct error *err)
 	agent_memory_stop(engine->memory);
 	sleep_ns(LAST_HITS_NS);
 	report_notices(engine->memory, messages);
-	report_survivors(engine);
 	agent_tracking_conclude(&engine->tracking);
-	if (engine->joined.count == 0 && launch_has_ended(engine->target->launch))
+	if (!engine->has_agent && launch_has_ended(engine->target->launch))
 		report_gap(messages, (struct gap_place){.pid = engine->target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
 	return engine->rings ? finish_recording(engine, err) : 0;
@@ -417,7 +395,6 @@ static void free_engine(struct engine *base)
 	agent_tracking_free(&engine->tracking);
 	agent_rings_free(engine->rings);
 	agent_calls_free(&engine->calls);
-	int_map_free(&engine->joined);
 	if (engine->server)
 		agent_server_free(engine->server);
 	if (engine->memory)
@@ -482,9 +459,9 @@ static enum agent_kind agent_kind_for(const struct inproc_engine *engine)
 static struct engine *start_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, take_slow,
-					      cost_of_hit,     shed,	    list_processes};
+	static const struct engine_ops ops = {
+		count_processes, serve,	      stop, read_total,	    free_engine,
+		take_slow,	 cost_of_hit, shed, list_processes, list_descendants};
 	struct inproc_engine *engine = NEW(struct inproc_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 
@@ -497,6 +474,8 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 	engine->server = engine->memory ? agent_server_new(err) : NULL;
 	if (!engine->server)
 		return NULL;
+	engine->search =
+		(struct agent_search){engine->memory->fd, &engine->server->address, monotonic_ns()};
 	engine->memory->shared->toggles_callgrind = options->toggles_callgrind;
 	agent_clock_start(&engine->clock);
 	agent_clock_share(&engine->clock, engine->memory->shared);

@@ -14,7 +14,6 @@
 #include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"
 #include "process/follow.h"
-#include "process/proc.h"
 #include "process/target_files.h"
 
 #define DRAIN_PERIOD_NS (10 * NS_PER_MS)
@@ -150,9 +149,6 @@ static int stop(struct engine *base, struct error *err)
 	for (int round = 0; round < LAST_ROUNDS_OF_EVENTS && take_process_events(engine); round++)
 		continue;
 	follow_look_last(engine->target);
-	VEC_FOR (process, engine->target->processes)
-		if (process->binaries.count > 0 && proc_is_alive(process->pid))
-			report_survivor(engine->target, process->pid);
 	attachments_conclude(engine->attachments);
 	attachments_free(TAKE(engine->attachments));
 	if (engine->span_ring)
@@ -209,6 +205,12 @@ static void list_processes(struct engine *base, process_ids *pids)
 {
 	VEC_FOR (process, ((struct kernel_engine *)base)->target->processes)
 		*VEC_ADD(*pids) = process->pid;
+}
+
+static void list_descendants(struct engine *base, process_ids *pids)
+{
+	take_process_events((struct kernel_engine *)base);
+	list_processes(base, pids);
 }
 
 static void free_engine(struct engine *base)
@@ -326,9 +328,9 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 static struct engine *start_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	static const struct engine_ops ops = {count_processes, serve,	    stop,
-					      read_total,      free_engine, take_slow,
-					      cost_of_hit,     shed,	    list_processes};
+	static const struct engine_ops ops = {
+		count_processes, serve,	      stop, read_total,	    free_engine,
+		take_slow,	 cost_of_hit, shed, list_processes, list_descendants};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

@@ -217,14 +217,20 @@ void sampler_take(struct sampler *sampler, struct sample_batch *batch)
 	pthread_mutex_unlock(&sampler->lock);
 }
 
+void sampler_list_processes(struct sampler *sampler, process_ids *pids)
+{
+	pthread_mutex_lock(&sampler->lock);
+	read_rings(sampler);
+	VEC_FOR (process, sampler->threads.spaces.processes)
+		*VEC_ADD(*pids) = process->pid;
+	pthread_mutex_unlock(&sampler->lock);
+}
+
 void sampler_stop(struct sampler *sampler, struct sample_batch *batch)
 {
 	stop_reader(sampler);
 	read_rings(sampler);
 	sampled_threads_read_blocked(&sampler->threads);
-	VEC_FOR (process, sampler->threads.spaces.processes)
-		if (proc_is_alive(process->pid))
-			report_survivor(sampler->target, process->pid);
 	sampled_threads_end(&sampler->threads, (uint64_t)monotonic_ns());
 	perf_sources_free(&sampler->sources);
 	*batch = TAKE_LEAVING(sampler->threads.batch, (struct sample_batch){0});

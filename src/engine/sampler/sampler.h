@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "process/target.h"
+#include "engine/engine.h"
 #include "stats/stretch.h"
 
 /* Just off a round number, so that it does not keep step with a program's own timers. */
@@ -34,6 +34,8 @@ void sampler_take(struct sampler *sampler, struct sample_batch *batch);
 /* The same for the last time. Every thread then ends. */
 void sampler_stop(struct sampler *sampler, struct sample_batch *batch);
 
+/* Appends those that it samples. */
+void sampler_list_processes(struct sampler *sampler, process_ids *pids);
 struct sample_counts sampler_counts(struct sampler *sampler);
 /* Warns of what the samples lack. */
 void sampler_warn(struct sampler *sampler);

@@ -185,10 +185,11 @@ load ../../helpers
 }
 
 # bats test_tags=launched
-@test "a child that outlives the command is a gap" {
+@test "a child that outlives the command is timed to its end" {
 	private_copy "$WORKLOAD"
-	run -0 trace -b work --lib "./$NAME" -- sh -c '"$0" --gate "$1" calls 3 >log 2>&1 3>&- & until grep -q ready log; do sleep 0.01; done' "./$NAME" "$SCRATCH/gate"
+	start log trace -b work --lib "./$NAME" -- sh -c '"$0" --gate "$1" calls 3 &' "./$NAME" "$SCRATCH/gate"
+	eventually grep -q "left process .* behind" log
 	touch gate
-	expect_contains "$output" "outlives the command"
-	expect_equal "$(of gap 'map(select(.reason | test("outlives"))) | length')" 1
+	wait "$PID"
+	expect_totals count=3
 }
