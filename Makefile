@@ -129,6 +129,7 @@ $(BUILD)/librust_perf.a: $(filter-out %/rust_perf.o,$(OBJECTS))
 	rm -f $@
 	$(AR) rcs $@ $^
 
-include bench/bench.mk tests/tests.mk tests/fuzz/fuzz.mk tests/hosts/hosts.mk scripts/lint.mk packaging/packaging.mk
+include bench/bench.mk tests/tests.mk tests/fuzz/fuzz.mk tests/hosts/hosts.mk tests/matrix/matrix.mk \
+	scripts/lint.mk packaging/packaging.mk
 
 -include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d)

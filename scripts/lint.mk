@@ -1,4 +1,4 @@
-.PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-c
+.PHONY: format lint lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-matrix lint-c
 
 find_files = $(shell find $(1) -name target -prune -o -type f \( $(2) \) -print | sort)
 C_FILES := $(call find_files,agent bench bpf core examples include packaging src tests,-name '*.[ch]' -o -name '*.[ch]pp')
@@ -8,8 +8,10 @@ SHELL_FILES := .ci/run bench/run tests/run tests/attached tests/can-fail $(filte
 CARGO_MANIFESTS := rust/Cargo.toml examples/rust/Cargo.toml bench/rust/Cargo.toml \
 	tests/real/rust/Cargo.toml tests/real/traced/Cargo.toml tests/real/echo/Cargo.toml tests/real/async/Cargo.toml \
 	tests/real/tracing/Cargo.toml \
-	tests/real/measureme_oracle/Cargo.toml tests/real/usdt_user/Cargo.toml bench/parser/Cargo.toml
-TIDY_SOURCES := $(filter %.c %.cpp,$(C_FILES))
+	tests/real/measureme_oracle/Cargo.toml tests/real/usdt_user/Cargo.toml bench/parser/Cargo.toml \
+	tests/matrix/programs/Cargo.toml
+# The headers of these two come with crates, which only the matrix fetches.
+TIDY_SOURCES := $(filter-out $(addprefix tests/matrix/programs/,lua.c sqlite.c),$(filter %.c %.cpp,$(C_FILES)))
 
 flags_for = $(if $(filter %.bpf.c,$(1)),$(BPF_FLAGS),\
 	$(if $(filter %.cpp,$(1)),-std=c++17 -Iinclude,$(HOST_FLAGS)))\
@@ -22,7 +24,7 @@ format: ## format all C and Rust code
 
 lint: ## install what is missing, and run every linter
 	@scripts/install-packages build lint rust
-	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-c
+	@$(MAKE) $(PARALLEL) --keep-going lint-format lint-imports lint-shell lint-rust lint-web lint-hosts lint-matrix lint-c
 	@echo "lint: clean"
 
 lint-format:
@@ -43,6 +45,10 @@ lint-hosts:
 	flake8 --max-line-length 100 tests/hosts
 	clang-format --dry-run -Werror tests/hosts/*.java
 	/usr/lib/jvm/default-java/bin/javac -Xlint:all -Werror -d $(BUILD)/tidy tests/hosts/*.java
+
+lint-matrix:
+	flake8 --max-line-length 100 tests/matrix
+	mypy --strict --cache-dir $(BUILD)/mypy tests/matrix
 
 lint-rust:
 	for manifest in $(CARGO_MANIFESTS); do \

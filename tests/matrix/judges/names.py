@@ -1,0 +1,44 @@
+"""Compares names that different demanglers spell differently."""
+
+import re
+from functools import cache
+
+LEGACY_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",",
+                  "SP": "@"}
+CLOSURE = re.compile(r"\{\{closure\}\}|\{closure[^{}]*\}|\{lambda.*?#\d+\}|'lambda\d*'|\$_\d+")
+SHIM = re.compile(r"(::)?(\{\{\w+[.-]shim\}\}|\{shim:[^{}]*\})")
+OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<<?=?|>>?=?|->\*?|[-+*/%^&|~!=,]{1,2}"
+                      r"|(new|delete)( ?\[\])?)")
+BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^][]*\]")
+
+
+def without_legacy_escapes(name: str) -> str:
+    """LLVM takes Rust's legacy symbols for C++."""
+    path, found = re.subn(r"::h[0-9a-f]{16}\b.*", "", name)
+    if not found:
+        return name
+    path = re.sub(r"(^|::)_\$", r"\1$", path).replace("..", "::")
+    return re.sub(r"\$(\w+)\$", lambda m: LEGACY_ESCAPES.get(m[1]) or chr(int(m[1][1:], 16)), path)
+
+
+@cache
+def leaf(name: str) -> str:
+    """A function's own name: no path, generic arguments, parameters or compiler's suffix."""
+    name = OPERATOR.sub(lambda m: "operator" + m[1].replace(" ", "").encode().hex(), name)
+    name = CLOSURE.sub("closure", SHIM.sub("", name)).replace("->", "")
+    is_changed = 1
+    while is_changed:
+        name, is_changed = BRACKETS.subn("", name)
+    name = re.sub(r"( const| volatile| &+|::| )+$", "", name)
+    if conversion := re.search(r"\boperator ", name):
+        return conversion[0]
+    return re.split(r"::|[ *&]", name)[-1].split(".")[0]
+
+
+def words(name: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", CLOSURE.sub("", SHIM.sub("", name))))
+
+
+def is_short_for(name: str, full_name: str) -> bool:
+    """The same function, with nothing in its path that the full name lacks."""
+    return leaf(name) == leaf(full_name) and words(name) <= words(full_name)

@@ -1,0 +1,103 @@
+"""One row's program, with what the judges say about it. Each is asked at most once."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+
+from builds import build, plain_twin, unstripped
+from choices import Row
+from judges import debugger, llvm
+from judges.valgrind import Execution
+from product import Object, Product, objects
+
+
+def arguments(rounds: int = 2, spins: int = 0, fails: bool = False) -> list[str]:
+    return [str(rounds), str(spins), str(int(fails))]
+
+
+class Subject:
+    def __init__(self, row: Row, scratch: Path):
+        self.row = row
+        self.program = build(row)
+        self.is_stripped = row.debug == "stripped"
+        self.symbols = llvm.symbols_of(unstripped(self.program))
+        self.product = Product(row, self.program, scratch)
+
+    @cached_property
+    def twin(self) -> Path:
+        return build(plain_twin(self.row))
+
+    @cached_property
+    def execution(self) -> Execution:
+        return Execution(self.program, arguments())
+
+    @cached_property
+    def call_instructions(self) -> set[int]:
+        return llvm.call_instructions(self.symbols.path)
+
+    @cached_property
+    def own_functions(self) -> set[int]:
+        """Not those of libc and the allocator, which take other paths under valgrind."""
+        functions = self.symbols.functions.values()
+        if self.row.is_static:
+            plain = llvm.symbols_of(unstripped(self.twin)).functions.values()
+            names = {name.split(".")[0] for function in plain for name in function.names}
+            return {function.address for function in functions
+                    if any(name.split(".")[0] in names for name in function.names)}
+        return {function.address for function in functions}
+
+    def calls_in(self, execution: Execution) -> dict[int, int]:
+        """Of each function that only the rounds can call, so that an attach misses none."""
+        idle = Execution(self.program, arguments(rounds=0))
+        loops: Counter[int] = Counter()
+        for (source, target), count in execution.transfers.items():
+            # A jump back to the entry is no new call.
+            if target in self.symbols.functions and source not in self.call_instructions:
+                if self.symbols.function_at(source) is self.symbols.functions[target]:
+                    loops[target] += count
+        return {address: execution.hits[address] - loops[address] for address in self.own_functions
+                if not idle.hits[address] and not self.symbols.functions[address].is_cold_part}
+
+    @cached_property
+    def calls(self) -> dict[int, int]:
+        return self.calls_in(self.execution)
+
+    @cached_property
+    def probe_hits(self) -> dict[str, int]:
+        return {name: sum(self.execution.hits[address] for address in sites)
+                for name, sites in llvm.probe_sites(self.program).items()}
+
+    @cached_property
+    def checkpoint_stack(self) -> list[llvm.Frame]:
+        """Innermost first, with inlined calls."""
+        places = debugger.stack_at("matrix:checkpoint__end", self.program, arguments(rounds=1))
+        frames = {path: llvm.symbols_of(unstripped(path) if path == self.program else path)
+                  .frames_at(address for other, address in places if other == path)
+                  for path in {path for path, _ in places}}
+        return [frame for path, address in places for frame in frames[path][address]]
+
+    @cached_property
+    def listing(self) -> str:
+        """The one thing here that rust_perf says. The check `list` judges it."""
+        return self.product.ask("list", "--functions", "-v", "--format", "json", self.program)
+
+    @cached_property
+    def listed(self) -> list[Object]:
+        """An instance's address, which may lie behind an `endbr64`, is made its function's."""
+        listed = objects(self.listing, "function")
+        for instance in (instance for entry in listed for instance in entry["instances"]):
+            if instance["address"] - 4 in self.symbols.functions:
+                function = self.symbols.function_at(instance["address"])
+                instance["address"] = function.address if function else instance["address"]
+        return listed
+
+    def function_options(self, calls: dict[int, int]) -> list[str]:
+        """All functions. The kernel engine takes fewer, so it gets those that are called."""
+        if self.row.engine == "inproc":
+            return ["-f", "*"]
+        return [f"--function={listed['name']}" for listed in self.listed
+                if any(calls.get(instance["address"]) for instance in listed["instances"])]
+
+    @cached_property
+    def refused(self) -> list[Object]:
+        return objects(self.listing, "refused_function")

@@ -1,0 +1,28 @@
+"""Counts the figures of one check: equal to the judge's, declared unknown, or wrong."""
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.equal = 0
+        self.unknown = 0
+        self.faults: list[str] = []
+
+    def expect(self, is_right: bool, fault: str) -> None:
+        if is_right:
+            self.equal += 1
+        else:
+            self.faults.append(fault)
+
+    def compare(self, what: str, ours: object, theirs: object) -> None:
+        self.expect(ours == theirs, f"{what}: {ours!r}, and the judge has {theirs!r}")
+
+    def declared_unknown(self) -> None:
+        """Only for a figure of which rust_perf itself says so, by a null or by its name."""
+        self.unknown += 1
+
+    def require(self, least_equal: int, most_unknown_percent: int = 10) -> None:
+        """So that a check cannot pass by seeing nothing, or by knowing nothing."""
+        if self.equal < least_equal:
+            self.faults.append(f"only {self.equal} figures are equal, and {least_equal} must be")
+        if self.unknown * 100 > (self.equal + self.unknown) * most_unknown_percent:
+            self.faults.append(f"over {most_unknown_percent}% of the figures are unknown")
