@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "code/async_bodies.h"
+#include "code/function_starts.h"
 #include "elf/frame_text.h"
 
 struct named_file {
@@ -15,6 +16,7 @@ struct named_file {
 	/* NULL if it cannot be read, and once it is retired. */
 	struct binary *binary;
 	struct frame_rules rules;
+	struct function_starts starts;
 	/* Read when a task has to be named without debug information. */
 	struct code_map map;
 	struct statics statics;
@@ -31,6 +33,7 @@ static void close_file(struct frame_names *naming, struct named_file *file)
 	if (!file->binary)
 		return;
 	frame_rules_free(&file->rules);
+	function_starts_free(&file->starts);
 	code_map_free(&file->map);
 	statics_free(&file->statics);
 	if (file->binary->code.readers == 1 && !file->binary->is_retired)
@@ -170,6 +173,13 @@ static void name_task(struct named_file *file, struct symbol *symbol, string_lis
 		*VEC_ADD(*texts) = frame;
 }
 
+static uint64_t start_of_function(struct named_file *file, uint64_t address)
+{
+	return frame_rules_function_at(&file->rules, address)
+		       ?: function_start_at(&file->starts, file->rules.file, &file->rules.functions,
+					    address);
+}
+
 /* Code with no symbol goes by where its function begins, so that its samples add up. */
 static void describe(struct frame_names *naming, struct named_file *file, uint64_t address,
 		     string_list *texts)
@@ -177,8 +187,7 @@ static void describe(struct frame_names *naming, struct named_file *file, uint64
 	const char *base = path_basename(file->path);
 	struct symbol *symbol =
 		file->binary ? symbol_table_find(binary_symbols(file->binary), address) : NULL;
-	uint64_t start =
-		file->binary && !symbol ? frame_rules_function_at(&file->rules, address) : 0;
+	uint64_t start = file->binary && !symbol ? start_of_function(file, address) : 0;
 	char *place CLEANUP(free) =
 		start ? format_string("%s+0x%" PRIx64, base, start) : copy_string(base);
 

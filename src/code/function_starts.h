@@ -1,0 +1,21 @@
+/* Tells functions apart by their code alone, where a file has no symbols and no unwind table. */
+#pragma once
+
+#include "base/int_map.h"
+#include "code/unwind_table.h"
+
+/* All zeros is an empty one. */
+struct function_starts {
+	/* Sorted. */
+	VEC(uint64_t) list;
+	/* The starts of the parts that were searched. */
+	struct int_map searched;
+};
+
+/*
+ * Where the function that holds the address most likely begins, or 0. Only the code between the
+ * neighbouring entries of `known` is searched.
+ */
+uint64_t function_start_at(struct function_starts *starts, const struct elf_file *file,
+			   const unwind_table *known, uint64_t address);
+void function_starts_free(struct function_starts *starts);
