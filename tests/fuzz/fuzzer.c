@@ -13,6 +13,7 @@
 #include "code/operand.h"
 #include "compare/verdict.h"
 #include "plan/query.h"
+#include "process/perf_map.h"
 #include "run/cargo_runner.h"
 #include "saved/join.h"
 #include "tests/fuzz/fuzzer.h"
@@ -179,6 +180,18 @@ static void fuzz_valgrind(const struct input *input)
 	page_add_profile(&page, "", &profile);
 }
 
+static void fuzz_perf_map(const struct input *input)
+{
+	struct perf_map *map CLEANUP(perf_map_free) = perf_map_new(getpid());
+	string_list lines CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	string_list_split(&lines, input->text, '\n');
+	VEC_FOR (line, lines) {
+		perf_map_add_line(map, *line, strlen(*line));
+		fputs(perf_map_name(map, strtoull(*line, NULL, 16) + 1) ?: "", nowhere);
+	}
+}
+
 static void fuzz_runner(const struct input *input)
 {
 	FILE *in CLEANUP(fclose) = checked(fopen(input->path.text, "re"));
@@ -215,6 +228,7 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		{"tracking", fuzz_tracking},
 		{"residence", fuzz_residence},
 		{"runner", fuzz_runner},
+		{"perf_map", fuzz_perf_map},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);
