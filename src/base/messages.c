@@ -43,9 +43,10 @@ static void print_message(struct messages *messages, const char *text)
 
 static void print_warning(struct messages *messages, const char *format, const char *text)
 {
-	uint64_t count = ++*int_map_place(&messages->warned, (uintptr_t)format);
+	uint64_t count =
+		messages->is_quiet ? 0 : ++*int_map_place(&messages->warned, (uintptr_t)format);
 
-	if (count <= WARNINGS_OF_ONE_KIND || messages->is_verbose || messages->is_quiet) {
+	if (count <= WARNINGS_OF_ONE_KIND || messages->is_verbose) {
 		print_message(messages, text);
 	} else if (count == WARNINGS_OF_ONE_KIND + 1) {
 		char *last CLEANUP(free) =
@@ -56,16 +57,92 @@ static void print_warning(struct messages *messages, const char *format, const c
 	}
 }
 
+static void give_warning(struct messages *messages, const char *format, const char *text)
+{
+	print_warning(messages, format, text);
+	VEC_FOR (known, messages->warnings)
+		if (strcmp(*known, text) == 0)
+			return;
+	if (messages->warnings.count < MAX_KEPT_WARNINGS)
+		*VEC_ADD(messages->warnings) = copy_string(text);
+	else
+		messages->has_more_warnings = true;
+}
+
 void warn_user(struct messages *messages, const char *format, ...)
 {
 	struct message message = MESSAGE_OF_ARGUMENTS(format);
 
+	give_warning(messages, format, message.text);
+}
+
+void warn_of_partial_input(struct messages *messages, const char *format, ...)
+{
+	struct message message = MESSAGE_OF_ARGUMENTS(format);
+
+	messages->has_partial_input = true;
+	give_warning(messages, format, message.text);
+}
+
+static struct running_warning *find_running(const struct messages *messages, uint32_t subject,
+					    const char *format)
+{
+	VEC_FOR (warning, messages->running)
+		if (warning->subject == subject && warning->format == format)
+			return warning;
+	return NULL;
+}
+
+static void replace_text(struct messages *messages, struct running_warning *warning,
+			 const char *text)
+{
+	if (messages->is_quiet &&
+	    strncmp(messages->latest, warning->text, sizeof(messages->latest) - 1) == 0)
+		print_message(messages, text);
+	free(TAKE_LEAVING(warning->text, copy_string(text)));
+}
+
+void warn_with_figures(struct messages *messages, uint32_t subject, const char *format, ...)
+{
+	struct message message = MESSAGE_OF_ARGUMENTS(format);
+	struct running_warning *known = find_running(messages, subject, format);
+	unsigned printed = messages->printed;
+
+	if (known) {
+		replace_text(messages, known, message.text);
+		return;
+	}
 	print_warning(messages, format, message.text);
-	VEC_FOR (known, messages->warnings)
-		if (strcmp(*known, message.text) == 0)
-			return;
-	if (messages->warnings.count < MAX_KEPT_WARNINGS)
-		*VEC_ADD(messages->warnings) = copy_string(message.text);
+	*VEC_ADD(messages->running) = (struct running_warning){
+		format, subject, copy_string(message.text),
+		messages->printed != printed ? copy_string(message.text) : NULL};
+}
+
+void correct_warning(struct messages *messages, uint32_t subject, const char *format,
+		     const char *text)
+{
+	struct running_warning *known = find_running(messages, subject, format);
+
+	if (known)
+		replace_text(messages, known, text);
+}
+
+void repeat_changed_warnings(struct messages *messages)
+{
+	VEC_FOR (warning, messages->running) {
+		const char *text = warning->text;
+		const char *advice = strrchr(text, ';') ?: text + strlen(text);
+
+		/* Either a screen had the terminal, or there were too many of its kind. */
+		if (!warning->printed_text) {
+			print_warning(messages, warning->format, text);
+		} else if (strcmp(warning->printed_text, text) != 0) {
+			char *line CLEANUP(free) =
+				format_string("at the end: %.*s", (int)(advice - text), text);
+
+			print_message(messages, line);
+		}
+	}
 }
 
 /* Returns whether it is the first time. */
@@ -136,6 +213,11 @@ void messages_free(struct messages *messages)
 {
 	int_map_free(&messages->warned);
 	string_list_free(&messages->warnings);
+	VEC_FOR (warning, messages->running) {
+		free(warning->text);
+		free(warning->printed_text);
+	}
+	VEC_FREE(messages->running);
 	int_map_free(&messages->known_gaps);
 	gap_list_free(&messages->new_gaps);
 }

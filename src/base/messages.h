@@ -24,6 +24,15 @@ struct gap {
 
 typedef VEC(struct gap) gap_list;
 
+/* A warning whose figures change as the run goes on. */
+struct running_warning {
+	const char *format;
+	uint32_t subject;
+	char *text;
+	/* What was last printed of it, or NULL. */
+	char *printed_text;
+};
+
 struct messages {
 	/* The command has --verbose, and it was given. */
 	bool can_be_verbose;
@@ -37,6 +46,11 @@ struct messages {
 	struct int_map warned;
 	/* The first different ones, without gaps, for a page to repeat. */
 	string_list warnings;
+	bool has_more_warnings;
+	/* Those of warn_with_figures, which are not among the above. */
+	VEC(struct running_warning) running;
+	/* Some file that was read holds only a part of its run. */
+	bool has_partial_input;
 	/* For the run to pass on to its outputs, and then to empty. */
 	gap_list new_gaps;
 	uint64_t gap_count;
@@ -46,6 +60,19 @@ struct messages {
 
 /* Prints the first few warnings of each format, then that it stops, and the rest when verbose. */
 void warn_user(struct messages *messages, const char *format, ...) PRINTF_LIKE(2);
+/* The same for an input that is cut off, or has lost some of its data. */
+void warn_of_partial_input(struct messages *messages, const char *format, ...) PRINTF_LIKE(2);
+/*
+ * Prints the first warning of a format and a subject, such as a span. A later one replaces its
+ * text, for repeat_changed_warnings and the outputs. Advice goes after the text's last semicolon.
+ */
+void warn_with_figures(struct messages *messages, uint32_t subject, const char *format, ...)
+	PRINTF_LIKE(3);
+/* For one that has turned out to be wrong: `text` replaces it. Does nothing if it was not given. */
+void correct_warning(struct messages *messages, uint32_t subject, const char *format,
+		     const char *text);
+/* At the end of a run, prints those whose figures have changed since they were printed. */
+void repeat_changed_warnings(struct messages *messages);
 /*
  * Logs a gap once for each format and place, and warns of it once for all processes. The reason
  * is a sentence that stands alone. Does nothing if `messages` is NULL.

@@ -15,45 +15,60 @@ static bool has_started(const struct tally *tally)
 	       counts[COUNT_FILTERED] || counts[COUNT_DROPPED];
 }
 
-/* True the first time for each span. */
-static bool take_turn(uint8_t *was_warned, const struct tally *tally)
-{
-	uint8_t *byte = &was_warned[tally->span_index / 8];
-	uint8_t bit = (uint8_t)(1 << tally->span_index % 8);
+/* Over all labels of a span. */
+struct span_sums {
+	const char *span;
+	bool is_started;
+	uint64_t unmatched;
+	uint64_t cut_short;
+};
 
-	return !(TAKE_LEAVING(*byte, *byte | bit) & bit);
+static void caution_about_span(const struct span_sums *sums, uint32_t index, uint64_t early_ends,
+			       struct messages *messages)
+{
+	static const char never_started[] =
+		"the end of %s has fired %s %s, and its start never, so nothing is timed; the program may skip that start, or have passed it before the attach";
+
+	if (sums->unmatched && sums->is_started) {
+		char *text CLEANUP(free) = format_string(
+			"the start of %s did fire after all, and %s of its ends had none",
+			sums->span, grouped_digits(sums->unmatched).text);
+
+		correct_warning(messages, index, never_started, text);
+	} else if (sums->unmatched > early_ends) {
+		warn_with_figures(messages, index, never_started, sums->span,
+				  grouped_digits(sums->unmatched).text,
+				  sums->unmatched == 1 ? "time" : "times");
+	}
+	if (sums->cut_short)
+		warn_with_figures(
+			messages, index,
+			"%s call%s of %s ended in a tail call that cannot be followed (through a pointer, to a library, or in a chain of more than 16), so the time after it is left out; time the callee or the caller",
+			grouped_digits(sums->cut_short).text, sums->cut_short == 1 ? "" : "s",
+			sums->span);
 }
 
 void caution_about(struct cautions *cautions, const struct snapshot *total, uint64_t early_ends,
 		   struct messages *messages)
 {
-	bool *is_started CLEANUP(free) = allocate(snapshot_span_count(total) + 1, sizeof(bool));
+	size_t span_count = snapshot_span_count(total);
+	struct span_sums *spans CLEANUP(free) = allocate(span_count + 1, sizeof(*spans));
 
-	VEC_FOR (tally, total->tallies)
-		is_started[(*tally)->span_index] |= has_started(*tally);
 	VEC_FOR (entry, total->tallies) {
 		const struct tally *tally = *entry;
-		uint64_t ends = tally->counts[COUNT_UNMATCHED];
+		struct span_sums *sums = &spans[tally->span_index];
 
+		sums->span = tally->span;
+		sums->is_started |= has_started(tally);
+		sums->unmatched += tally->counts[COUNT_UNMATCHED];
+		sums->cut_short += tally->counts[COUNT_CUT_SHORT];
 		if (text_compare_optional(tally->label, LABEL_OTHER) == 0 &&
 		    !TAKE_LEAVING(cautions->has_warned_of_labels, true))
 			warn_user(messages, "more than %d labels; the rest are counted under %s",
 				  MAX_LABELS, LABEL_OTHER);
-		if (ends > early_ends && !is_started[tally->span_index] &&
-		    take_turn(cautions->has_warned_of_start, tally))
-			warn_user(
-				messages,
-				"the end of %s has fired %s %s, and its start never, so nothing is timed; the program may skip that start, or have passed it before the attach",
-				tally->span, grouped_digits(ends).text,
-				ends == 1 ? "time" : "times");
-		if (tally->counts[COUNT_CUT_SHORT] &&
-		    take_turn(cautions->has_warned_of_tail_calls, tally))
-			warn_user(
-				messages,
-				"%s call%s of %s ended in a tail call that cannot be followed (through a pointer, to a library, or in a chain of more than 16), so the time after it is left out; time the callee or the caller",
-				grouped_digits(tally->counts[COUNT_CUT_SHORT]).text,
-				tally->counts[COUNT_CUT_SHORT] == 1 ? "" : "s", tally->span);
 	}
+	for (uint32_t index = 0; index < span_count; index++)
+		caution_about_span(&spans[index], index, early_ends, messages);
 }
 
 /* Of a name in a file whose layer sees only what the program's log enables. */

@@ -8,9 +8,6 @@
 /* What was said so far. All zeros is a new one. */
 struct cautions {
 	bool has_warned_of_labels;
-	/* By span, a bit each. */
-	uint8_t has_warned_of_start[MAX_SPANS / 8];
-	uint8_t has_warned_of_tail_calls[MAX_SPANS / 8];
 };
 
 /* A span's first ends may belong to calls that began before the attach: `early_ends` are no news.

@@ -176,8 +176,12 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	if (run->session.engine->ops->stop(run->session.engine, err) != 0)
 		return -1;
 	show_news(reporter);
+	VEC_FOR (sink, run->sinks.list)
+		sink->view->is_ending = true;
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
 		return -1;
+	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
+	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
 	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
 	show_news(reporter);
 	call_explainer_finish(&run->explainer, run->session.spans, &contrasts);
@@ -185,8 +189,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 		sinks_calls(&run->sinks, &contrasts);
 		sinks_end(&run->sinks, &reporter->total);
 	}
-	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
-	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
+	repeat_changed_warnings(&run->messages);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
 }
 

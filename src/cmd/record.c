@@ -76,6 +76,7 @@ static int finish(struct recording_run *run, struct error *err)
 	caution_about(&(struct cautions){0}, &total, !run->session.target->launch, run->messages);
 	caution_about_layer(run->session.spans, &total, run->messages);
 	overhead_conclude(&run->session.overhead, run->session.engine, &total);
+	repeat_changed_warnings(run->messages);
 	note_gaps(&run->recorder->writer, run->messages);
 	recorder_end_threads(recorder, (uint64_t)monotonic_ns());
 	recorder_finish(recorder, end_note(run, &total));

@@ -72,7 +72,12 @@ json_t *end_note_new(const struct session *session)
 	const struct launch *launch = session->target->launch;
 	json_t *note =
 		json_pack("{ss ss}", "type", "end", "engine", session->engine->kind->facts.name);
+	json_t *warnings CLEANUP(json_decref) = checked(json_array());
 
+	VEC_FOR (warning, session->target->messages->running)
+		json_array_append_new(warnings, json_from_bytes(warning->text));
+	if (json_array_size(warnings) > 0)
+		json_object_set(note, "warnings", warnings);
 	if (launch && launch->has_ended)
 		json_object_set_new(note, "exit_status", json_integer(launch->exit_status));
 	return note;

@@ -36,6 +36,7 @@ struct call_tracker {
 	VEC(struct watched_span) watched;
 	uint32_t only_span;
 	uint64_t listed_ahead;
+	uint64_t untracked;
 	int64_t began_ns;
 	int64_t upkeep_ns;
 	int64_t picked_since_ns;
@@ -426,10 +427,11 @@ void call_tracker_take_slow(struct call_tracker *tracker, const struct snapshot 
 	tracker->listed_ahead += slow->list.count;
 	slow->more_count = count - MIN(count, tracker->listed_ahead);
 	tracker->listed_ahead -= has_percentile ? tracker->listed_ahead : count - slow->more_count;
+	tracker->untracked += untracked;
 	if (untracked && !has_percentile)
-		warn_user(
-			tracker->target->messages,
+		warn_with_figures(
+			tracker->target->messages, 0,
 			"%" PRIu64
 			" slow calls were counted but not kept, so the list may lack some; raise --slow",
-			untracked);
+			tracker->untracked);
 }

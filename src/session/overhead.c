@@ -1,11 +1,14 @@
 #include "session/overhead.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/param.h>
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/text.h"
+#include "process/proc.h"
 
 #define WARNING_SHARE 0.05
 /* For the kernel engine on a running process, since one option takes that cost away. */
@@ -20,6 +23,7 @@
 
 /* Looks take at most this part of our own time. */
 enum { LOOKS_IN_ALL = 200, SPANS_BLAMED = 3 };
+enum { PROCESSES_ASKED = 8, THREADS_ASKED = 16, LEAST_PART_OF_WALL = 20 };
 
 struct blame {
 	uint32_t span;
@@ -34,6 +38,7 @@ void overhead_watch_free(struct overhead_watch *watch)
 {
 	VEC_FREE(watch->costs);
 	int_map_free(&watch->cpu_ns);
+	int_map_free(&watch->waiting_ns);
 }
 
 static void measure_new_spans(struct overhead_watch *watch, struct engine *engine)
@@ -108,13 +113,48 @@ static double count_new_calls(struct overhead_watch *watch, const struct snapsho
 	return most_ns;
 }
 
-/* A target that keeps several processors busy has that much more time. */
-static int64_t take_cpu_ns(struct overhead_watch *watch, struct engine *engine)
+/* Of its first threads, since a look must stay cheap. */
+static int64_t waiting_ns_of(pid_t pid)
 {
-	struct int_map before CLEANUP_IN_PLACE(int_map_free) =
+	pid_list tids = {0};
+	int64_t waiting_ns = 0;
+	char text[96];
+
+	proc_list_threads(pid, &tids);
+	for (size_t i = 0; i < MIN(tids.count, THREADS_ASKED); i++)
+		if (read_small_file(proc_path(tids.items[i], "schedstat").text, text,
+				    sizeof(text)) > 0)
+			waiting_ns += strtoll(skip_fields(text, 1), NULL, 10);
+	VEC_FREE(tids);
+	return waiting_ns;
+}
+
+/* Notes a process's reading in `now`, and returns its rise. */
+static int64_t take_rise_ns(const struct overhead_watch *watch, const struct int_map *before,
+			    struct int_map *now, pid_t pid, int64_t reading_ns)
+{
+	int64_t known_ns = (int64_t)int_map_get(before, (uint64_t)pid);
+
+	*int_map_place(now, (uint64_t)pid) = (uint64_t)reading_ns + 1;
+	return known_ns || watch->target->launch ? MAX(reading_ns + 1 - known_ns, 0) : 0;
+}
+
+/*
+ * The target's time since the last look. It has more than the wall's if it keeps several processors
+ * busy, and less if others keep it from one.
+ */
+static double take_time_ns(struct overhead_watch *watch, struct engine *engine)
+{
+	struct int_map cpu_before CLEANUP_IN_PLACE(int_map_free) =
 		TAKE_LEAVING(watch->cpu_ns, (struct int_map){0});
+	struct int_map waiting_before CLEANUP_IN_PLACE(int_map_free) =
+		TAKE_LEAVING(watch->waiting_ns, (struct int_map){0});
+	int64_t now_ns = monotonic_ns();
+	int64_t wall_ns =
+		now_ns - (TAKE_LEAVING(watch->looked_ns, now_ns) ?: engine->live_since_ns);
 	process_ids pids = {0};
-	int64_t used_ns = 0;
+	int64_t cpu_ns = 0;
+	int64_t waiting_ns = 0;
 
 	engine->ops->list_processes(engine, &pids);
 	VEC_FOR (pid, pids) {
@@ -123,16 +163,19 @@ static int64_t take_cpu_ns(struct overhead_watch *watch, struct engine *engine)
 
 		if (clock_getcpuclockid(*pid, &clock) != 0 || clock_gettime(clock, &spent) != 0)
 			continue;
-
-		int64_t spent_ns = spent.tv_sec * NS_PER_SECOND + spent.tv_nsec + 1;
-		int64_t known_ns = (int64_t)int_map_get(&before, (uint64_t)*pid);
-
-		*int_map_place(&watch->cpu_ns, (uint64_t)*pid) = (uint64_t)spent_ns;
-		if (known_ns || watch->target->launch)
-			used_ns += MAX(spent_ns - known_ns, 0);
+		cpu_ns += take_rise_ns(watch, &cpu_before, &watch->cpu_ns, *pid,
+				       spent.tv_sec * NS_PER_SECOND + spent.tv_nsec);
+		if (watch->waiting_ns.count < PROCESSES_ASKED)
+			waiting_ns += take_rise_ns(watch, &waiting_before, &watch->waiting_ns, *pid,
+						   waiting_ns_of(*pid));
 	}
 	VEC_FREE(pids);
-	return used_ns;
+	/* A target that has ended is taken to have gone on as before. */
+	if (watch->cpu_ns.count > 0 || !watch->time_per_wall)
+		watch->time_per_wall = (double)MAX(MAX(wall_ns - waiting_ns, cpu_ns),
+						   wall_ns / LEAST_PART_OF_WALL + 1) /
+				       (double)MAX(wall_ns, 1);
+	return watch->time_per_wall * (double)wall_ns;
 }
 
 static int compare_dearest_first(const void *left, const void *right)
@@ -167,9 +210,11 @@ static void warn(struct overhead_watch *watch, const blame_list *blames, double 
 				duration_text(blame->cost_ns / (double)blame->calls).text);
 	}
 	watch->has_warned = true;
-	warn_user(watch->target->messages,
-		  "the timing costs the target about %.0f%% of its time, above all in %s; %s",
-		  MIN(100 * cost_ns / time_ns, 100), names, cheaper_way(watch, blames->items));
+	warn_with_figures(
+		watch->target->messages, 0,
+		"the timing costs the target about %.*f%% of its time, above all in %s; %s",
+		cost_ns < time_ns / 100 ? 2 : 0, MIN(100 * cost_ns / time_ns, 99), names,
+		cheaper_way(watch, blames->items));
 }
 
 /* A span that tail-calls a shed one would never see its calls end. */
@@ -222,37 +267,58 @@ static void judge_tail_callees(struct overhead_watch *watch, const struct snapsh
 	uint64_t traps = total->tail_callee_traps -
 			 TAKE_LEAVING(watch->tail_callee_traps, total->tail_callee_traps);
 
-	if ((double)traps * USUAL_FUNCTION_TRAP_NS > least_ns &&
-	    !TAKE_LEAVING(watch->has_warned_of_tail_callees, true))
-		warn_user(
-			watch->target->messages,
+	watch->has_warned_of_tail_callees |= (double)traps * USUAL_FUNCTION_TRAP_NS > least_ns;
+	if (watch->has_warned_of_tail_callees)
+		warn_with_figures(
+			watch->target->messages, 0,
 			"the timing slows the target: a timed function ends by a jump to a busy one, whose other calls were trapped %s times, and --max-overhead cannot stop that; use --engine inproc",
-			grouped_digits(traps).text);
+			grouped_digits(total->tail_callee_traps).text);
+}
+
+/* Sorts them by their costs, and returns the sum. */
+static double price(struct overhead_watch *watch, struct engine *engine, blame_list *blames)
+{
+	double cost_ns = 0;
+
+	measure_new_spans(watch, engine);
+	VEC_FOR (blame, *blames)
+		cost_ns += blame->cost_ns =
+			(double)blame->calls *
+			cost_of_call(
+				&watch->costs.items[span_with_probes(watch->spans, blame->span)]);
+	VEC_SORT(*blames, compare_dearest_first);
+	return cost_ns;
+}
+
+/* The first warning is of the time since the look before it, and later ones of the whole run. */
+static void warn_of_whole_run(struct overhead_watch *watch, struct engine *engine,
+			      blame_list *blames)
+{
+	VEC_FOR (blame, *blames)
+		blame->calls = watch->costs.items[blame->span].calls;
+
+	double cost_ns = price(watch, engine, blames);
+
+	if (cost_ns > 0)
+		warn(watch, blames, cost_ns, watch->time_ns);
 }
 
 static void judge(struct overhead_watch *watch, struct engine *engine, const struct snapshot *total,
 		  double limit)
 {
-	int64_t now_ns = monotonic_ns();
-	int64_t wall_ns =
-		now_ns - (TAKE_LEAVING(watch->looked_ns, now_ns) ?: engine->live_since_ns);
-	int64_t cpu_ns = take_cpu_ns(watch, engine);
-	double time_ns = (double)MAX(wall_ns, cpu_ns);
+	double time_ns = take_time_ns(watch, engine);
 	double least_ns = limit ? limit * time_ns
 				: MAX(warning_share(watch, engine) * time_ns, LEAST_COST_NS);
 	blame_list blames = {0};
 	double cost_ns = 0;
+	double most_ns = count_new_calls(watch, total, &blames);
 
+	watch->time_ns += time_ns;
 	judge_tail_callees(watch, total, MAX(least_ns, LEAST_COST_NS));
-	if (count_new_calls(watch, total, &blames) > least_ns) {
-		measure_new_spans(watch, engine);
-		VEC_FOR (blame, blames)
-			cost_ns += blame->cost_ns =
-				(double)blame->calls *
-				cost_of_call(&watch->costs.items[span_with_probes(watch->spans,
-										  blame->span)]);
-		VEC_SORT(blames, compare_dearest_first);
-	}
+	if (watch->has_warned)
+		warn_of_whole_run(watch, engine, &blames);
+	else if (most_ns > least_ns)
+		cost_ns = price(watch, engine, &blames);
 	if (!limit && cost_ns > least_ns && blames.count > 0)
 		warn(watch, &blames, cost_ns, time_ns);
 	/* The time shrinks with the cost, so what is left weighs more. */
@@ -282,16 +348,24 @@ int overhead_look(struct overhead_watch *watch, struct engine *engine, struct er
 				LONGEST_PERIOD_NS);
 
 	judge(watch, engine, &total, watch->options->max_overhead);
-	watch->due_ns = watch->has_warned
-				? NEVER
-				: monotonic_ns() + MAX(period_ns,
-						       MIN(LOOKS_IN_ALL * read_ns, 5 * period_ns));
+	watch->due_ns = monotonic_ns() + MAX(period_ns, MIN(LOOKS_IN_ALL * read_ns, 5 * period_ns));
 	return 0;
 }
 
 void overhead_conclude(struct overhead_watch *watch, struct engine *engine,
 		       const struct snapshot *total)
 {
-	if (watch->due_ns != NEVER && !watch->options->max_overhead)
+	if (watch->due_ns == NEVER)
+		return;
+	if (watch->options->max_overhead) {
+		judge_tail_callees(watch, total, INFINITY);
+		return;
+	}
+
+	bool had_warned = watch->has_warned;
+
+	judge(watch, engine, total, 0);
+	/* A first warning that comes only now has seen only the last moments. */
+	if (watch->has_warned && !had_warned)
 		judge(watch, engine, total, 0);
 }

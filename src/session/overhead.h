@@ -21,8 +21,12 @@ struct overhead_watch {
 	}) costs;
 	size_t spans_measured;
 	int64_t looked_ns;
-	/* By pid, plus one. */
+	/* By pid, plus one: its time on a CPU, and waiting for one. */
 	struct int_map cpu_ns;
+	struct int_map waiting_ns;
+	/* The target's time up to the last look, and its ratio to the wall's before that look. */
+	double time_ns;
+	double time_per_wall;
 	bool has_warned;
 	uint64_t tail_callee_traps;
 	bool has_warned_of_tail_callees;
@@ -32,7 +36,7 @@ void overhead_watch_free(struct overhead_watch *watch);
 
 /* Reads the engine, if a look is due. */
 int overhead_look(struct overhead_watch *watch, struct engine *engine, struct error *err);
-/* For the counts at the end of a run. */
+/* For the counts at the end of a run. It brings the warnings up to date. */
 void overhead_conclude(struct overhead_watch *watch, struct engine *engine,
 		       const struct snapshot *total);
 

@@ -54,6 +54,9 @@ static void show_gap(struct view *view, const struct gap *gap)
 
 static int end(struct view *view, const struct snapshot *total, struct error *err)
 {
+	VEC_FOR (warning, view->messages->running)
+		json_print_line(view->out, json_pack("{ss so}", "type", "warning", "text",
+						     json_from_bytes(warning->text)));
 	return print_objects(view, "total", total);
 }
 

@@ -72,6 +72,8 @@ struct view {
 	int input_fd;
 	/* Set by view_begin, without the spans. */
 	struct run_info run;
+	/* The next interval is the last. */
+	bool is_ending;
 };
 
 /* The view for a format. As with every constructor here, the caller sets the fields after `ops`. */
