@@ -47,7 +47,7 @@ static int find_saved_files(struct cmp_run *run, struct error *err)
 			return -1;
 	if (!run->options.runs)
 		return 0;
-	if (time_in_turn(&run->options, run->timings, err) != 0)
+	if (time_in_turn(&run->options, run->timings, &run->messages, err) != 0)
 		return -1;
 	/* A program that has lost all its spans has written nothing. */
 	for (int side = 0; side < 2; side++)
@@ -68,6 +68,7 @@ static int compare_latency(struct cmp_run *run, struct error *err)
 		return -1;
 	for (int side = 0; side < 2; side++) {
 		struct saved_options reading = {.keeps_buckets = true,
+						.wants_whole_runs = true,
 						.messages = &run->messages,
 						.title = options->runs ? options->paths[side]
 								       : NULL};
@@ -146,6 +147,18 @@ static bool has_kernel_time(const struct trace *trace)
 	return json_is_true(json_object_get(trace->facts, "has_kernel_time"));
 }
 
+/* uftrace's files have no mark at their end. */
+static void warn_if_unended(const struct trace *trace, struct messages *messages)
+{
+	const json_t *tid = json_object_get(trace->facts, "unended_thread");
+
+	if (tid)
+		warn_of_partial_input(
+			messages,
+			"%s may be cut off: thread %lld has no records, or they stop inside a call",
+			trace->path, json_integer_value(tid));
+}
+
 static int compare_traces(struct cmp_run *run, struct error *err)
 {
 	struct cmp_options *options = &run->options;
@@ -165,6 +178,8 @@ static int compare_traces(struct cmp_run *run, struct error *err)
 				 "the files are of different kinds: %s has %s, and %s has %s",
 				 options->paths[0], content_of(traces[0]), options->paths[1],
 				 content_of(traces[1]));
+	for (int side = 0; side < 2; side++)
+		warn_if_unended(traces[side], &run->messages);
 	compare_recordings(&run->comparison, run->tables, traces[0]->counts_ticks);
 	if (has_kernel_time(traces[0]) != has_kernel_time(traces[1]))
 		warn_user(
@@ -180,6 +195,16 @@ static int compare(struct cmp_run *run, struct error *err)
 	return (run->options.kind == INPUT_RECORDING ? compare_traces : compare_valgrind)(run, err);
 }
 
+static enum exit_status judge(struct cmp_run *run)
+{
+	const struct cmp_options *options = &run->options;
+
+	if (options->kind != INPUT_EXECUTABLE)
+		warn_of_repeated_inputs(options->paths, 2, "so nothing can differ", &run->messages);
+	return give_verdict(&run->comparison, options->style.fail_above_percent, options->is_strict,
+			    &run->messages);
+}
+
 static int write_page(struct cmp_run *run, struct error *err)
 {
 	const struct cmp_options *options = &run->options;
@@ -187,6 +212,9 @@ static int write_page(struct cmp_run *run, struct error *err)
 		format_string("%s against %s", options->paths[1], options->paths[0]);
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
 
+	/* The terminal has had the warnings of reading, and gets the verdict after its table. */
+	run->messages.is_quiet = true;
+	judge(run);
 	page_begin(&page, title);
 	page_add_comparison(&page, &run->comparison, options->style.fail_above_percent);
 	for (int side = 0; side < 2; side++) {
@@ -202,6 +230,8 @@ static int write_page(struct cmp_run *run, struct error *err)
 		if (run->profiles[side].events.count > 0)
 			page_add_profile(&page, options->paths[side], &run->profiles[side]);
 	}
+	run->messages.is_quiet = false;
+	page.side = NULL;
 	page_add_warnings(&page, &run->messages);
 	return page_write(&page, options->page_path, err);
 }
@@ -222,8 +252,5 @@ int cmd_cmp(int argc, char **argv, struct error *err)
 	if (paged_output_finish(&output, err) != 0)
 		return -1;
 	paged_output_free(&output);
-	if (options->kind != INPUT_EXECUTABLE)
-		warn_of_repeated_inputs(options->paths, 2, "so nothing can differ", &run.messages);
-	return (int)give_verdict(&run.comparison, options->style.fail_above_percent,
-				 options->is_strict, &run.messages);
+	return (int)judge(&run);
 }

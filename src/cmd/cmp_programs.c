@@ -46,7 +46,7 @@ static int check_ending(int status, const char *path, struct error *err)
 }
 
 static int time_once(struct cmp_options *options, int side, bool is_first, FILE *results,
-		     struct error *err)
+		     struct messages *messages, struct error *err)
 {
 	static const struct view_options everything;
 	struct turn turn CLEANUP_IN_PLACE(end_turn) = begin_turn(options, side);
@@ -58,16 +58,26 @@ static int time_once(struct cmp_options *options, int side, bool is_first, FILE 
 	if (interval_run_start(&run, err) != 0)
 		return -1;
 	interval_run_add_view(&run, json_view_new(), &everything, &output);
-	return check_ending(report_intervals(&run, err), turn.path, err);
+
+	int status = report_intervals(&run, err);
+
+	/* They have been printed, and a page needs them too. */
+	messages->is_quiet = true;
+	for (size_t i = 0; is_first && i < run.messages.warnings.count; i++)
+		warn_user(messages, "when %s was run: %s", turn.path,
+			  run.messages.warnings.items[i]);
+	messages->is_quiet = false;
+	return check_ending(status, turn.path, err);
 }
 
-int time_in_turn(struct cmp_options *options, FILE *const *results, struct error *err)
+int time_in_turn(struct cmp_options *options, FILE *const *results, struct messages *messages,
+		 struct error *err)
 {
 	/* The sides take turns to go first, so that a steady drift favours neither. */
 	for (long turn = 0; turn < 2 * options->runs; turn++) {
 		int side = (int)((turn + 1) / 2 % 2);
 
-		if (time_once(options, side, turn < 2, results[side], err) != 0)
+		if (time_once(options, side, turn < 2, results[side], messages, err) != 0)
 			return -1;
 	}
 	return 0;

@@ -250,33 +250,16 @@ static int compare_sizes(const void *left, const void *right)
 	return a->size != b->size ? COMPARE(b->size, a->size) : strcmp(a->name, b->name);
 }
 
-static int check_timed_alike(const saved_run_list *runs, struct error *err)
-{
-	const struct saved_run *first = NULL;
-
-	for (int side = 0; side < 2; side++) {
-		VEC_FOR (run, runs[side]) {
-			if (!run->timed)
-				continue;
-			first = first ?: run;
-			if (strcmp(first->timed, run->timed) != 0)
-				return fail_with(
-					err, "make all runs with one --time",
-					"the runs are of different kinds: %s has --time %s, and %s has --time %s",
-					first->path, first->timed, run->path, run->timed);
-		}
-	}
-	return 0;
-}
-
 int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs,
 		       const struct gate_choice *gate, struct error *err)
 {
 	span_changes changes CLEANUP_IN_PLACE(span_changes_free) = {0};
 	unsigned gated_figures = gate->figures ?: USUAL_FIGURES;
 	size_t gated_spans = 0;
+	const struct saved_run *first_timed = NULL;
 
-	if (check_timed_alike(runs, err) != 0 ||
+	if (saved_check_timed_alike(&runs[0], &first_timed, err) != 0 ||
+	    saved_check_timed_alike(&runs[1], &first_timed, err) != 0 ||
 	    gather(&changes, &comparison->names, runs, gate, err) != 0)
 		return -1;
 	VEC_FOR (change, changes)

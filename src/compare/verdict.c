@@ -55,5 +55,8 @@ enum exit_status give_verdict(const struct comparison *comparison, double limit_
 			  "nothing was judged: the first side has none of the gated figures");
 	if (has_regressed)
 		return STATUS_REGRESSION;
+	if (is_strict && messages->has_partial_input)
+		warn_user(messages, "a part of a run is missing, so the gate cannot tell");
+	has_doubt |= messages->has_partial_input;
 	return is_strict && (has_doubt || !has_judged) ? STATUS_UNDECIDED : STATUS_OK;
 }

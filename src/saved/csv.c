@@ -11,6 +11,12 @@ struct header {
 	string_list names;
 };
 
+/* Of one run, which says in the rows of its last interval how many rows it has. */
+struct row_counts {
+	double found;
+	double written;
+};
+
 /* Returns false if a quote is left open. */
 static bool split_cells(const char *line, char separator, string_list *cells)
 {
@@ -113,7 +119,8 @@ static json_t *cell_value(const char *name, const char *cell, char separator)
 	return value ? value : text_value(cell);
 }
 
-static int read_row(struct saved_reader *reader, const struct header *header, const char *line)
+static int read_row(struct saved_reader *reader, const struct header *header,
+		    struct row_counts *rows, const char *line)
 {
 	string_list cells CLEANUP_IN_PLACE(string_list_free) = {0};
 	json_t *object CLEANUP(json_decref) = checked(json_object());
@@ -141,22 +148,39 @@ static int read_row(struct saved_reader *reader, const struct header *header, co
 		return 0;
 	if (!is_closed || (reader->lines.is_unended && cells.count < header->names.count))
 		return reader_reject_line(reader, "a quote is not closed");
+	rows->found++;
+	rows->written = json_number_value(json_object_get(object, "rows_in_run")) ?: rows->written;
 	/* The last cell of an unended line may have lost digits. */
 	if (!reader->lines.is_unended || !reader_run(reader, false)->interval_ns)
 		read_saved_interval(reader, object);
 	return read_saved_object(reader, object);
 }
 
+static void end_run(struct saved_reader *reader, bool is_counted, struct row_counts *rows)
+{
+	if (is_counted && !rows->written)
+		reader_note_missing(reader, "a run has no last interval");
+	else if (is_counted && rows->found < rows->written)
+		reader_note_missing(reader, "a run has fewer rows than its rows_in_run");
+	*rows = (struct row_counts){0};
+}
+
 int read_saved_csv(struct saved_reader *reader)
 {
 	struct header header CLEANUP_IN_PLACE(header_free) = {0};
+	struct row_counts rows = {0};
+	bool is_counted = false;
 
 	for (const char *line = reader->lines.current; line; line = lines_next(&reader->lines)) {
-		if (parse_header(line, &header))
+		if (parse_header(line, &header)) {
+			end_run(reader, is_counted, &rows);
+			is_counted = has_column(&header, "rows_in_run");
 			reader_run(reader, true);
-		else if (!text_after(line, "rust_perf: ") && *line != '#' &&
-			 read_row(reader, &header, line) != 0)
+		} else if (!text_after(line, "rust_perf: ") && *line != '#' &&
+			   read_row(reader, &header, &rows, line) != 0) {
 			return -1;
+		}
 	}
+	end_run(reader, is_counted, &rows);
 	return 0;
 }

@@ -5,6 +5,19 @@
 
 #define BETWEEN_OBJECTS " \t[],"
 
+/* What is kept from object to object, above all to tell whether the file has all its lines. */
+struct ledger {
+	bool awaits_totals;
+	bool has_totals;
+	/* --top picks other spans for the totals than for each interval. */
+	bool has_top;
+	/* Those of the intervals less those of the totals. */
+	double calls;
+	/* Only one run's warnings are repeated, since the others' differ only in their figures. */
+	bool has_warning;
+	bool has_warned_run;
+};
+
 /* The object being read, which may span lines. */
 struct object_text {
 	VEC(char) bytes;
@@ -33,7 +46,37 @@ static void read_start(struct saved_reader *reader, const json_t *object)
 	read_saved_interval(reader, object);
 }
 
-static int read_object(struct saved_reader *reader, const char *text, size_t length)
+static void check_has_totals(struct saved_reader *reader, const struct ledger *ledger)
+{
+	if (ledger->awaits_totals)
+		reader_note_missing(reader, "a run has no totals");
+}
+
+static void enter_in_ledger(struct saved_reader *reader, struct ledger *ledger, const char *type,
+			    const json_t *object)
+{
+	double count = json_number_value(json_object_get(object, "count"));
+
+	if (strcmp(type, "start") == 0) {
+		check_has_totals(reader, ledger);
+		ledger->awaits_totals = true;
+		ledger->has_top |= json_is_number(json_object_get(object, "top"));
+	} else if (strcmp(type, "interval") == 0) {
+		ledger->calls += count;
+	} else if (strcmp(type, "total") == 0) {
+		ledger->awaits_totals = false;
+		ledger->has_totals = true;
+		ledger->calls -= count;
+		ledger->has_warned_run = ledger->has_warning;
+	} else if (strcmp(type, "warning") == 0 && !ledger->has_warned_run) {
+		ledger->has_warning = true;
+		warn_user(reader->options->messages, "when %s was made: %s", reader->path,
+			  json_string_value(json_object_get(object, "text")) ?: "");
+	}
+}
+
+static int read_object(struct saved_reader *reader, struct ledger *ledger, const char *text,
+		       size_t length)
 {
 	json_error_t problem;
 	json_t *object CLEANUP(json_decref) =
@@ -42,6 +85,8 @@ static int read_object(struct saved_reader *reader, const char *text, size_t len
 
 	if (!object)
 		return reader_reject_line(reader, "not valid JSON: %s", problem.text);
+	if (type)
+		enter_in_ledger(reader, ledger, type, object);
 	if (type && strcmp(type, "interval") == 0)
 		return read_saved_object(reader, object);
 	if (reader->options->take_object)
@@ -62,7 +107,8 @@ static void drop_trailing_comma(struct object_text *pending)
 		pending->bytes.count = count - 1;
 }
 
-static int read_line(struct saved_reader *reader, struct object_text *pending, const char *line)
+static int read_line(struct saved_reader *reader, struct ledger *ledger,
+		     struct object_text *pending, const char *line)
 {
 	for (const char *at = line; *at; at++) {
 		if (pending->depth == 0 && *at != '{')
@@ -78,14 +124,15 @@ static int read_line(struct saved_reader *reader, struct object_text *pending, c
 		*VEC_ADD(pending->bytes) = *at;
 		if (pending->depth > 0)
 			continue;
-		if (read_object(reader, pending->bytes.items, pending->bytes.count) != 0)
+		if (read_object(reader, ledger, pending->bytes.items, pending->bytes.count) != 0)
 			return -1;
 		pending->bytes.count = 0;
 	}
 	return 0;
 }
 
-static int read_lines(struct saved_reader *reader, struct object_text *pending)
+static int read_lines(struct saved_reader *reader, struct ledger *ledger,
+		      struct object_text *pending)
 {
 	size_t first_line = 0;
 
@@ -103,7 +150,7 @@ static int read_lines(struct saved_reader *reader, struct object_text *pending)
 		}
 		if (pending->depth == 0)
 			first_line = reader->lines.number;
-		if (read_line(reader, pending, line) != 0)
+		if (read_line(reader, ledger, pending, line) != 0)
 			return -1;
 	}
 	reader->lines.is_unended = true;
@@ -113,8 +160,14 @@ static int read_lines(struct saved_reader *reader, struct object_text *pending)
 int read_saved_json(struct saved_reader *reader)
 {
 	struct object_text pending = {0};
-	int result = read_lines(reader, &pending);
+	struct ledger ledger = {0};
+	int result = read_lines(reader, &ledger, &pending);
 
 	VEC_FREE(pending.bytes);
-	return result;
+	if (result != 0)
+		return -1;
+	check_has_totals(reader, &ledger);
+	if (ledger.has_totals && !ledger.has_top && ledger.calls != 0)
+		reader_note_missing(reader, "its intervals do not add up to its totals");
+	return 0;
 }

@@ -14,6 +14,7 @@ struct saved_reader {
 	struct error *err;
 	size_t rows_handed_over;
 	bool has_gaps;
+	bool is_partial;
 };
 
 /* Whether a line shows that the file is of this form. Reading starts at that line. */
@@ -32,6 +33,9 @@ struct saved_row reader_blank_row(const struct saved_reader *reader);
 const char *reader_name(struct saved_reader *reader, const char *name);
 /* Takes the row's histogram. */
 void reader_add_row(struct saved_reader *reader, struct saved_row *row);
+
+/* Warns once that lines are missing, if whole runs are wanted. `sign` is what shows that. */
+void reader_note_missing(struct saved_reader *reader, const char *sign);
 
 /*
  * Reports a line that cannot be read. A last line with no end is only cut off: that gives a warning

@@ -58,15 +58,23 @@ void reader_add_row(struct saved_reader *reader, struct saved_row *row)
 	row->durations = (struct histogram){0};
 }
 
+void reader_note_missing(struct saved_reader *reader, const char *sign)
+{
+	if (reader->options->wants_whole_runs && !TAKE_LEAVING(reader->is_partial, true))
+		warn_of_partial_input(reader->options->messages,
+				      "%s is cut off, or has lost lines: %s", reader->path, sign);
+}
+
 int reader_reject_line(struct saved_reader *reader, const char *format, ...)
 {
 	char reason[512];
 	va_list args;
 
 	if (reader->lines.is_unended) {
-		warn_user(reader->options->messages,
-			  "%s is cut off in line %zu; using what is whole", reader->path,
-			  reader->lines.number);
+		reader->is_partial = true;
+		warn_of_partial_input(reader->options->messages,
+				      "%s is cut off in line %zu; using what is whole",
+				      reader->path, reader->lines.number);
 		return 0;
 	}
 	va_start(args, format);
@@ -140,8 +148,11 @@ static int read_by_form(struct saved_reader *reader)
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err)
 {
-	struct saved_reader reader = {
-		options->title ?: path, options, {0}, runs, runs->count, err, 0, false};
+	struct saved_reader reader = {.path = options->title ?: path,
+				      .options = options,
+				      .runs = runs,
+				      .first_run = runs->count,
+				      .err = err};
 	int result = (options->take_object ? lines_stream_if_json : lines_read)(&reader.lines, path,
 										err);
 	size_t row_count = 0;
@@ -169,6 +180,22 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 			"give the text, JSON or CSV output of a run such as rust_perf -n NAME -b SPAN -i 1",
 			"cannot read %s: it has no intervals", path);
 	return result;
+}
+
+int saved_check_timed_alike(const saved_run_list *runs, const struct saved_run **first,
+			    struct error *err)
+{
+	VEC_FOR (run, *runs) {
+		if (!run->timed)
+			continue;
+		*first = *first ?: run;
+		if (strcmp((*first)->timed, run->timed) != 0)
+			return fail_with(
+				err, "make all runs with one --time",
+				"the runs are of different kinds: %s has --time %s, and %s has --time %s",
+				(*first)->path, (*first)->timed, run->path, run->timed);
+	}
+	return 0;
 }
 
 void saved_run_list_free(saved_run_list *runs)

@@ -57,6 +57,8 @@ typedef VEC(struct saved_run) saved_run_list;
 struct saved_options {
 	/* Buckets take most of the memory, and only percentiles need them. */
 	bool keeps_buckets;
+	/* Also warns of a run that lacks whole lines, as one does that still goes on. */
+	bool wants_whole_runs;
 	/* For text that has no times; 0 refuses it. */
 	int64_t interval_ns;
 	struct messages *messages;
@@ -71,4 +73,8 @@ struct saved_options {
 /* Appends the runs of one file; "-" is standard input. `path` must outlive them. */
 int saved_read(const char *path, const struct saved_options *options, saved_run_list *runs,
 	       struct error *err);
+/* Fails unless all have the --time of `*first`. If that is NULL, it becomes the first that tells.
+ */
+int saved_check_timed_alike(const saved_run_list *runs, const struct saved_run **first,
+			    struct error *err);
 void saved_run_list_free(saved_run_list *runs);

@@ -17,8 +17,11 @@
 #include "base/text.h"
 #include "saved/reader.h"
 #include "saved/spelling.h"
+#include "stats/snapshot.h"
 
 #define TRACING_LINE "Tracing function "
+#define BUSY_TIME_LINE "A future's time is that inside its polls."
+#define POLL_TIME_LINE "Each poll of a future counts as a call."
 /* What a spreadsheet puts around and between the words of a line. */
 #define FILLER " \t,;\""
 
@@ -42,6 +45,12 @@ struct text_reader {
 	/* It has `interval:` lines, which BCC's has not. */
 	bool is_ours;
 	bool interval_has_block;
+	/* A time or a title has come, and no `interval:` line since. */
+	bool is_mid_interval;
+	bool has_titles;
+	/* A cumulative count has risen by more than its interval's. With --top that is no loss. */
+	bool has_skipped_calls;
+	bool may_have_top;
 
 	/* With no times, an idle interval leaves only one more blank line. */
 	int blank_lines;
@@ -145,6 +154,8 @@ static void end_block(struct text_reader *reader)
 			row->detail = BUCKETS_NONE;
 		row->time_ns = reader->time_ns;
 		reader_add_row(reader->base, row);
+	} else if (row->durations.count > 0 && reader->is_ours) {
+		reader_note_missing(reader->base, "a histogram has no figures under it");
 	}
 	histogram_free(&row->durations);
 	*row = reader_blank_row(reader->base);
@@ -195,8 +206,18 @@ static void add_untimed_idle_rows(struct text_reader *reader, int count)
 	}
 }
 
+static void check_run_is_whole(struct text_reader *reader)
+{
+	if (reader->is_ours && reader->is_mid_interval)
+		reader_note_missing(reader->base, "a run ends in the middle of an interval");
+	if (reader->has_skipped_calls && !reader->may_have_top)
+		reader_note_missing(reader->base, "its intervals do not add up to its counts");
+	reader->is_mid_interval = reader->has_skipped_calls = reader->may_have_top = false;
+}
+
 static void begin_run(struct text_reader *reader, bool is_per_interval)
 {
+	check_run_is_whole(reader);
 	end_interval(reader);
 	reader->has_heading = true;
 	reader->is_per_interval = is_per_interval;
@@ -249,6 +270,8 @@ static int begin_interval(struct text_reader *reader, int64_t time_of_day_ns, co
 	if (reader->untimed_line)
 		forget_untimed_blocks(reader);
 	reader->interval_has_block = false;
+	/* Idle labels get no block. */
+	reader->is_mid_interval |= !reader->has_titles;
 	if (reader->has_time) {
 		time_ns += reader->time_ns / NS_PER_DAY * NS_PER_DAY;
 		if (reader->time_ns - time_ns > NS_PER_DAY / 2)
@@ -279,6 +302,8 @@ static void read_title(struct text_reader *reader, const char *at)
 
 		reader->row.label = printed_name(reader, text);
 	}
+	reader->is_mid_interval = reader->has_titles = true;
+	reader->may_have_top |= text_compare_optional(reader->row.label, LABEL_OTHER) == 0;
 }
 
 static void read_histogram_row(struct text_reader *reader, const char *at)
@@ -371,6 +396,11 @@ static int read_cumulative_line(struct text_reader *reader, const char *at)
 
 	struct cumulative *before = cumulative_of(reader);
 
+	/* With --top, a span may be left out of the first intervals. */
+	reader->may_have_top |=
+		before->time_ns < 0 && !row->label &&
+		reader_run(reader->base, false)->rows.count > 0 &&
+		reader_run(reader->base, false)->rows.items->time_ns != reader->time_ns;
 	reader->is_per_interval |= !reader->is_ours && counts_one_interval(row, before, count);
 	if (reader->is_per_interval) {
 		row->count = (uint64_t)count;
@@ -414,6 +444,7 @@ static int read_interval_line(struct text_reader *reader, const char *at)
 	    !take_figures(at, &row))
 		return reader_reject_line(reader->base,
 					  "expected interval: count N, RATE/s, avg TIME, ...");
+	reader->has_skipped_calls |= reader->is_complete && (uint64_t)count < row.count;
 	row.count = (uint64_t)count;
 	row.seconds = rate > 0 ? count / rate : NAN;
 	row.rate_error = rate < 1 ? rate * 0.005 : 0.05;
@@ -423,6 +454,7 @@ static int read_interval_line(struct text_reader *reader, const char *at)
 	reader->row = row;
 	reader->has_gone_back = false;
 	reader->is_ours = true;
+	reader->is_mid_interval = false;
 	complete_block(reader);
 	end_block(reader);
 	return 0;
@@ -478,6 +510,9 @@ static int read_line(struct text_reader *reader, const char *line)
 		return read_cumulative_line(reader, at);
 	if (accept_word(&at, "span = ")) {
 		read_title(reader, at);
+	} else if (accept_word(&at, BUSY_TIME_LINE) || accept_word(&at, POLL_TIME_LINE)) {
+		free(TAKE_LEAVING(reader_run(reader->base, false)->timed,
+				  copy_string(strstr(line, BUSY_TIME_LINE) ? "busy" : "poll")));
 	} else if (accept_word(&at, "Detaching...")) {
 		end_interval(reader);
 		add_untimed_idle_rows(reader, reader->blank_lines - 1);
@@ -511,6 +546,7 @@ static int read_spaced_line(struct text_reader *reader, const char *line)
 		result = read_line(reader, line);
 		reader->blank_lines = 0;
 	}
+	reader->is_mid_interval |= reader->base->lines.is_unended;
 	return result;
 }
 
@@ -541,6 +577,8 @@ int read_saved_text(struct saved_reader *base)
 		result = fail_untimed(
 			&reader,
 			"tell rust_perf matrix the interval with -i SEC, or run funclatency with -T");
+	if (result == 0)
+		check_run_is_whole(&reader);
 	end_block(&reader);
 	free(reader.untitled_span);
 	VEC_FREE(reader.cumulatives);

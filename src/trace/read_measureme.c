@@ -165,8 +165,9 @@ static int open_profile(struct trace *trace, int fd, struct error *err)
 	    !(profile->spool = open_scratch_file(err)))
 		return -1;
 	if (profile->file.is_cut)
-		warn_user(trace->options.messages,
-			  "%s is cut off or damaged; showing what is whole", trace->path);
+		warn_of_partial_input(trace->options.messages,
+				      "%s is cut off or damaged; showing what is whole",
+				      trace->path);
 
 	size_t event_bytes = 2 * profile->file.id_bytes + 4 * sizeof(uint32_t);
 

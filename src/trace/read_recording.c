@@ -16,6 +16,7 @@ struct recording {
 	/* The file's names as the trace numbers them. */
 	VEC(uint32_t) names;
 	VEC(offset_list) chunks_of_threads;
+	json_int_t chunk_count;
 	bool has_end;
 };
 
@@ -104,6 +105,28 @@ static bool take_chunk(struct recording *recording, off_t at, struct chunk_heade
 	return text != NULL;
 }
 
+/* The first releases did not count their chunks. */
+static bool check_is_whole(struct recording *recording, off_t end)
+{
+	struct trace *trace = &recording->base;
+	const json_t *written = json_object_get(trace->facts, "chunks_before");
+	json_int_t found = recording->chunk_count - 1;
+	bool has_all = !written || json_integer_value(written) == found;
+
+	if (!recording->has_end)
+		warn_of_partial_input(
+			trace->options.messages,
+			"%s is cut off or damaged at byte %lld; showing what comes before",
+			trace->path, (long long)end);
+	else if (!has_all)
+		warn_of_partial_input(
+			trace->options.messages,
+			"%s is damaged: it has %lld chunks, and %lld were written, so its figures and names may be wrong",
+			trace->path, found, json_integer_value(written));
+	json_object_del(trace->facts, "chunks_before");
+	return recording->has_end && has_all;
+}
+
 static int open_recording(struct trace *trace, int fd, struct error *err)
 {
 	struct recording *recording = (struct recording *)trace;
@@ -119,20 +142,18 @@ static int open_recording(struct trace *trace, int fd, struct error *err)
 			"cannot read %s: its format is version %u, and this one reads up to %d",
 			trace->path, start.version, VERSION_OF_SAMPLES);
 	trace->is_sampled = start.version == VERSION_OF_SAMPLES;
-	while (chunk_file_header(&recording->file, at, &header) &&
-	       take_chunk(recording, at, &header))
+	for (;
+	     chunk_file_header(&recording->file, at, &header) && take_chunk(recording, at, &header);
+	     recording->chunk_count++)
 		at += (off_t)sizeof(header) + header.stored_bytes;
 	if (at == sizeof(start))
 		return fail_with(err, "record it again",
 				 "cannot read %s: it is cut off or damaged before its first chunk",
 				 trace->path);
-	if (!recording->has_end)
-		warn_user(trace->options.messages,
-			  "%s is cut off or damaged at byte %lld; showing what comes before",
-			  trace->path, (long long)at);
 	trace->lost_events =
 		(uint64_t)json_integer_value(json_object_get(trace->facts, "lost_events"));
-	json_object_set_new(trace->facts, "is_complete", json_boolean(recording->has_end));
+	json_object_set_new(trace->facts, "is_complete",
+			    json_boolean(check_is_whole(recording, at)));
 	return 0;
 }
 
@@ -201,9 +222,9 @@ static int read_events(struct trace *trace, void *state, event_list *events, str
 	if ((!needs_chunk || load_next_chunk(recording, walk)) &&
 	    decode_events(recording, walk, events))
 		return 1;
-	warn_user(trace->options.messages,
-		  "%s is damaged at byte %lld; the rest of that thread is left out", trace->path,
-		  (long long)walk->chunks->items[walk->chunks_read - 1]);
+	warn_of_partial_input(trace->options.messages,
+			      "%s is damaged at byte %lld; the rest of that thread is left out",
+			      trace->path, (long long)walk->chunks->items[walk->chunks_read - 1]);
 	json_object_set_new(trace->facts, "is_complete", json_false());
 	return 0;
 }

@@ -25,6 +25,7 @@ struct uftrace {
 struct frame_seen {
 	uint64_t address;
 	uint32_t depth;
+	uint32_t name;
 };
 
 struct walk {
@@ -216,10 +217,12 @@ static void take_entry(struct uftrace *uftrace, struct walk *walk,
 	close_frames(walk, keep, EVENT_UNWOUND, time_ns, events);
 	if (walk->frames.count == MAX_CALL_DEPTH)
 		return;
-	*VEC_PUSH(walk->frames) = (struct frame_seen){record->address, record->depth};
-	event_set(VEC_PUSH(*events), EVENT_ENTER, time_ns,
-		  uftrace_name_of(&uftrace->index, &walk->scope, record->time, record->address), 0,
-		  0);
+
+	uint32_t name =
+		uftrace_name_of(&uftrace->index, &walk->scope, record->time, record->address);
+
+	*VEC_PUSH(walk->frames) = (struct frame_seen){record->address, record->depth, name};
+	event_set(VEC_PUSH(*events), EVENT_ENTER, time_ns, name, 0, 0);
 }
 
 /* An exit with no entry, as in the child of a fork, is passed over. */
@@ -250,10 +253,36 @@ static void take_record(struct uftrace *uftrace, struct walk *walk,
 	} else if (record->kind == UFTRACE_LOST) {
 		*VEC_PUSH(*events) =
 			(struct event){.duration_ns = record->address, .kind = EVENT_LOST};
-		warn_user(uftrace->base.options.messages,
-			  "uftrace lost %" PRIu64 " events of thread %u", (uint64_t)record->address,
-			  walk->thread.tid);
+		warn_of_partial_input(uftrace->base.options.messages,
+				      "uftrace lost %" PRIu64 " events of thread %u",
+				      (uint64_t)record->address, walk->thread.tid);
 	}
+}
+
+/* A filter may leave a thread with no records. */
+static bool was_filtered(const struct trace *trace)
+{
+	static const char *const options[] = {" -F", " -N", " -C", " -L", " -T", " -t", "filter"};
+
+	for (size_t i = 0; i < COUNT_OF(options); i++)
+		if (strstr(trace_title(trace), options[i]))
+			return true;
+	return false;
+}
+
+/* Nothing marks the end of a thread's file, so one that is cut between two records looks valid. */
+static bool has_natural_end(const struct uftrace *uftrace, const struct walk *walk)
+{
+	static const char *const last_calls[] = {"exit", "_exit", "_Exit", "quick_exit",
+						 "pthread_exit"};
+
+	if (walk->frames.count == 0)
+		return walk->offset > 0 || was_filtered(&uftrace->base);
+	for (size_t i = 0; i < COUNT_OF(last_calls); i++)
+		if (strcmp(name_text(&uftrace->base.names, VEC_LAST(walk->frames)->name),
+			   last_calls[i]) == 0)
+			return true;
+	return false;
 }
 
 static int read_events(struct trace *trace, void *state, event_list *events, struct error *err)
@@ -281,10 +310,15 @@ static int read_events(struct trace *trace, void *state, event_list *events, str
 	}
 	progress_add(&trace->progress, at * sizeof(*words));
 	walk->offset += (off_t)(at * sizeof(*words));
-	if (is_damaged || (is_last && at * sizeof(*words) < size))
-		warn_user(trace->options.messages,
-			  "%s/%u.dat is cut off or damaged at byte %lld; showing what comes before",
-			  trace->path, walk->thread.tid, (long long)walk->offset);
+	if (is_damaged || (is_last && at * sizeof(*words) < size)) {
+		warn_of_partial_input(
+			trace->options.messages,
+			"%s/%u.dat is cut off or damaged at byte %lld; showing what comes before",
+			trace->path, walk->thread.tid, (long long)walk->offset);
+		json_object_set_new(trace->facts, "is_complete", json_false());
+	} else if (is_last && !uftrace->is_rftrace && !has_natural_end(uftrace, walk)) {
+		json_object_set_new(trace->facts, "unended_thread", json_integer(walk->thread.tid));
+	}
 	return !is_last && !is_damaged;
 }
 

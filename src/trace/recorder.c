@@ -302,5 +302,7 @@ void recorder_finish(struct recorder *recorder, json_t *note)
 {
 	json_object_set_new(note, "lost_events",
 			    json_integer((json_int_t)(recorder_lost_events(recorder) & INT64_MAX)));
+	json_object_set_new(note, "chunks_before",
+			    json_integer((json_int_t)recorder->writer.chunks_written));
 	trace_writer_note(&recorder->writer, note);
 }

@@ -72,12 +72,13 @@ struct trace *trace_open(const char *path, const struct trace_options *options, 
 	if (reader->open(trace, TAKE_FD(fd), err) != 0)
 		return NULL;
 	if (trace->lost_events)
-		warn_user(options->messages,
-			  "%s lacks %" PRIu64 " events that were lost while recording", path,
-			  trace->lost_events);
+		warn_of_partial_input(options->messages,
+				      "%s lacks %" PRIu64 " events that were lost while recording",
+				      path, trace->lost_events);
 	if (json_integer_value(json_object_get(trace->facts, "lost_samples")) > 0)
-		warn_user(options->messages, "%s lacks %lld samples that were lost", path,
-			  json_integer_value(json_object_get(trace->facts, "lost_samples")));
+		warn_of_partial_input(
+			options->messages, "%s lacks %lld samples that were lost", path,
+			json_integer_value(json_object_get(trace->facts, "lost_samples")));
 	if (trace->gap_count)
 		warn_user(
 			options->messages,

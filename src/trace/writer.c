@@ -71,6 +71,7 @@ static void write_chunk(struct trace_writer *writer, struct chunk_header header,
 		(uint32_t)crc32(0, (const void *)&header, offsetof(struct chunk_header, checksum));
 	memcpy(writer->stored, &header, sizeof(header));
 	write_all(writer, writer->stored, stored.pos);
+	writer->chunks_written++;
 }
 
 static void write_text(struct trace_writer *writer, enum chunk_kind kind, const void *text,

@@ -10,6 +10,7 @@ struct trace_writer {
 	/* The errno of the first failed write, or 0. */
 	int failure;
 	uint64_t bytes_written;
+	uint64_t chunks_written;
 	const struct name_table *names;
 	size_t names_written;
 	struct ZSTD_CCtx_s *compressor;

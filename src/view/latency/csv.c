@@ -3,6 +3,12 @@
 #include "view/latency/view.h"
 #include "view/objects.h"
 
+struct csv_view {
+	struct view base;
+	/* With those of the interval that is being printed. */
+	uint64_t row_count;
+};
+
 static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 		       const struct tally *tally)
 {
@@ -16,6 +22,10 @@ static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 	json_object_del(row, "cut_short");
 	json_object_set_new(row, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
 	set_late_fields(row, tally);
+	/* By this a reader can tell a file that is cut off. */
+	json_object_set_new(row, "rows_in_run",
+			    view->is_ending ? json_count(((const struct csv_view *)view)->row_count)
+					    : json_null());
 	return row;
 }
 
@@ -28,6 +38,7 @@ static void begin(struct view *view, const struct run_info *run)
 static int show_interval(struct view *view, const struct snapshot *interval,
 			 const struct snapshot *total, struct error *err)
 {
+	((struct csv_view *)view)->row_count += interval->tallies.count;
 	VEC_FOR (tally, interval->tallies)
 		csv_print_row(view->out, row_new(view, interval, *tally), false);
 	return 0;
@@ -36,7 +47,7 @@ static int show_interval(struct view *view, const struct snapshot *interval,
 struct view *csv_view_new(void)
 {
 	static const struct view_ops ops = {.begin = begin, .interval = show_interval};
-	struct view *view = NEW(struct view);
+	struct view *view = &NEW(struct csv_view)->base;
 
 	view->ops = &ops;
 	return view;
