@@ -3,11 +3,15 @@
 
 #include "base/clock.h"
 #include "base/output.h"
+#include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/same_files.h"
 #include "cmd/shared_options.h"
 #include "saved/join.h"
 #include "view/latency/matrix_table.h"
+
+/* Windows are in step if their ends are at most this part of an interval apart. */
+enum { STEP_TOLERANCE_PARTS = 10 };
 
 struct matrix_options {
 	struct view_options view;
@@ -159,6 +163,47 @@ static int print_joined(const struct joined *joined, const struct matrix_options
 	return matrix_print_all(matrix, output->file, err) == 0 ? output_flush(output, err) : -1;
 }
 
+/* Two rows that are joined, and how far apart their intervals surely end. */
+struct skew {
+	const struct joined_row *early;
+	const struct joined_row *late;
+	int64_t apart_ns;
+};
+
+/* The time of a text with no milliseconds is cut down to its second. */
+static int64_t latest_end_ns(const struct joined_row *entry)
+{
+	return entry->local_ns +
+	       (entry->run->has_dates || entry->run->has_milliseconds ? 0 : NS_PER_SECOND);
+}
+
+static void warn_if_out_of_step(const struct joined *joined, struct messages *messages)
+{
+	struct skew worst = {0};
+	struct skew slot = {0};
+
+	VEC_FOR (entry, joined->rows) {
+		/* A run's last interval ends when the run does. */
+		if (entry->seconds * 1e9 < 0.9 * (double)joined->interval_ns)
+			continue;
+		if (!slot.early || slot.early->slot != entry->slot)
+			slot.early = slot.late = entry;
+		if (latest_end_ns(entry) < latest_end_ns(slot.early))
+			slot.early = entry;
+		if (entry->local_ns > slot.late->local_ns)
+			slot.late = entry;
+		slot.apart_ns = slot.late->local_ns - latest_end_ns(slot.early);
+		if (slot.early->run != slot.late->run && slot.apart_ns > worst.apart_ns)
+			worst = slot;
+	}
+	if (worst.early && worst.apart_ns > joined->interval_ns / STEP_TOLERANCE_PARTS)
+		warn_user(
+			messages,
+			"the windows are out of step: those of %s end %s after those of %s, so a row joins different times; start the runs together, or use a longer -i",
+			worst.late->run->path, duration_text((double)worst.apart_ns).text,
+			worst.early->run->path);
+}
+
 int cmd_matrix(int argc, char **argv, struct error *err)
 {
 	struct matrix_options options = {0};
@@ -196,6 +241,7 @@ int cmd_matrix(int argc, char **argv, struct error *err)
 			return -1;
 	if (saved_join(&runs, options.interval_ns, &joined, err) != 0)
 		return -1;
+	warn_if_out_of_step(&joined, &messages);
 	warn_of_repeated_inputs(line.words.items, line.words.count, "so it counts twice",
 				&messages);
 	return print_joined(&joined, &options, &messages, err);
