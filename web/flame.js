@@ -41,16 +41,6 @@ for (const graph of document.querySelectorAll('svg.flames')) {
     }
   };
 
-  const matcherOf = (text) => {
-    const contains = (name) => name.toLowerCase().includes(text.toLowerCase());
-    try {
-      const pattern = new RegExp(text, 'i');
-      return (name) => text !== '' && (contains(name) || pattern.test(name));
-    } catch (unfinished) {
-      return contains;
-    }
-  };
-
   // A graph that leaves narrow frames out has an index with them.
   const index = graph.querySelector('.index');
   let searched;
@@ -62,11 +52,28 @@ for (const graph of document.querySelectorAll('svg.flames')) {
     });
   };
 
+  const allFrames = () => {
+    searched = searched || (index ? readIndex() : [...frames.values()].slice(1).map((frame) => ({ ...frame, depth: heightOf(frame) })));
+    return searched;
+  };
+
+  // As regular expressions, names such as [blocked] and operator|| would match nearly all others.
+  const matcherOf = (text) => {
+    const lower = text.toLowerCase();
+    const contains = (name) => text !== '' && name.toLowerCase().includes(lower);
+    if (/^$|^\[[^\]]*\]$|^\||\|\||[^\\]\|$/.test(text) || allFrames().some(({ name }) => contains(name))) return contains;
+    try {
+      const pattern = new RegExp(text, 'i');
+      return (name) => pattern.test(name);
+    } catch (unfinished) {
+      return contains;
+    }
+  };
+
   const matchedShare = (matches) => {
     let share = 0;
     let foundAt = Infinity;
-    searched = searched || (index ? readIndex() : [...frames.values()].slice(1).map((frame) => ({ ...frame, depth: heightOf(frame) })));
-    for (const { depth, name, width } of searched) {
+    for (const { depth, name, width } of allFrames()) {
       if (depth > foundAt) continue;
       foundAt = matches(name) ? depth : Infinity;
       share += foundAt === depth ? width : 0;

@@ -22,7 +22,6 @@ struct gatherer {
 	struct latency_content content;
 	/* Of the run that is being read. */
 	bool has_rows;
-	bool awaits_totals;
 };
 
 static void gatherer_free(struct gatherer *gatherer)
@@ -41,6 +40,7 @@ static void add_row(struct gatherer *gatherer, const struct saved_row *row, doub
 
 	if (!gatherer->has_rows)
 		timeline_begin_run(timeline, row->time_ns, row->interval_ns ?: length_ns);
+	gatherer->content.run_count += !gatherer->has_rows;
 	gatherer->has_rows = true;
 	interval.durations.sum_ns = row->sum_ns > 0 ? (uint64_t)MIN(row->sum_ns, 0x1p63) : 0;
 	timeline_add(timeline, name, &interval, counts);
@@ -58,11 +58,8 @@ static void take_object(void *context, json_t *object, const struct saved_row *r
 		add_row(gatherer, row, isnan(row->seconds) ? 1 : row->seconds, counts);
 		return;
 	}
-	if (text_compare_optional(type, "start") == 0) {
+	if (text_compare_optional(type, "start") == 0)
 		gatherer->has_rows = false;
-		gatherer->awaits_totals = true;
-	}
-	gatherer->awaits_totals &= text_compare_optional(type, "total") != 0;
 	latency_content_take_object(&gatherer->content, json_incref(object));
 }
 
@@ -88,20 +85,26 @@ int page_add_saved_files(struct page *page, const char *title, char **paths, siz
 {
 	struct gatherer gatherer CLEANUP_IN_PLACE(gatherer_free) = {0};
 	saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
+	/* The name of a temporary file would tell a reader nothing. */
+	bool is_scratch = text_after(*paths, "/proc/self/fd/") != NULL;
 	struct saved_options options = {.keeps_buckets = true,
+					.wants_whole_runs = true,
+					.title = is_scratch ? title : NULL,
 					.messages = messages,
 					.take_object = take_object,
 					.context = &gatherer};
 
 	for (size_t i = 0; i < count; i++) {
-		gatherer.has_rows = gatherer.awaits_totals = false;
+		gatherer.has_rows = false;
 		if (saved_read(paths[i], &options, &runs, err) != 0)
 			return -1;
-		if (gatherer.awaits_totals)
-			page_add_caution(
-				page, "%s has no totals: it is cut off, or its run had not ended.",
-				paths[i]);
 	}
+
+	const struct saved_run *first_timed = NULL;
+
+	if (saved_check_timed_alike(&runs, &first_timed, err) != 0)
+		return -1;
+	gatherer.content.timed = first_timed ? copy_string(first_timed->timed) : NULL;
 	VEC_FOR (run, runs) {
 		if (run->rows.count > 0)
 			warn_user(
@@ -110,6 +113,7 @@ int page_add_saved_files(struct page *page, const char *title, char **paths, siz
 				run->path);
 		add_text_run(&gatherer, run);
 	}
+	timeline_finish(&gatherer.content.timeline);
 	page_add_latency(page, title, &gatherer.content);
 	return 0;
 }

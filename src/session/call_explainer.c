@@ -4,7 +4,7 @@
 
 #define BATCH_PERIOD_NS ((uint64_t)(40 * NS_PER_MS))
 
-enum { MOST_SHARES_OF_A_CALL = 20, MOST_SHARES_OF_A_SPAN = 200, MOST_CONTRASTS = 10 };
+enum { MOST_SHARES_OF_A_CALL = 20, MOST_SHARES_OF_A_SPAN = 200, MOST_CONTRASTS = 100 };
 
 static void catch_up(struct call_explainer *explainer)
 {
@@ -136,6 +136,11 @@ void call_explainer_finish(struct call_explainer *explainer, const struct span_s
 			*VEC_ADD(reports->contrasts) = contrast_of(
 				explainer, &explainer->profiles.items[i], spans->spans.items[i].id);
 	VEC_SORT(reports->contrasts, compare_slow_time);
+	if (reports->contrasts.count > MOST_CONTRASTS)
+		warn_user(
+			explainer->naming.messages,
+			"%zu spans had slow calls; only the %d with the most slow time are set against their usual calls",
+			reports->contrasts.count, MOST_CONTRASTS);
 	while (reports->contrasts.count > MOST_CONTRASTS)
 		stack_shares_free(&reports->contrasts.items[--reports->contrasts.count].shares);
 }

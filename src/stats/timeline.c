@@ -64,16 +64,20 @@ static void period_merge(struct period *period, const struct period *other)
 	histogram_merge(&period->durations, &other->durations);
 }
 
-static void widen_bins(struct timeline *timeline)
+typedef bool join_test(const struct timeline *timeline, const struct period *before,
+		       const struct period *period, const struct period *next);
+
+/* `next` is NULL for the last bin. */
+static void join_bins(struct timeline *timeline, join_test *joins)
 {
-	timeline->bin_ns *= 2;
 	VEC_FOR (series, timeline->series) {
 		struct timeline_bin *bins = series->bins.items;
 		size_t kept = 0;
 
 		VEC_FOR (bin, series->bins) {
-			if (kept > 0 && slot_of(timeline, bins[kept - 1].period.start_ns) ==
-						slot_of(timeline, bin->period.start_ns)) {
+			if (kept > 0 &&
+			    joins(timeline, &bins[kept - 1].period, &bin->period,
+				  bin == VEC_LAST(series->bins) ? NULL : &bin[1].period)) {
 				period_merge(&bins[kept - 1].period, &bin->period);
 				bins[kept - 1].calls += bin->calls;
 				histogram_free(&bin->period.durations);
@@ -83,6 +87,36 @@ static void widen_bins(struct timeline *timeline)
 		}
 		series->bins.count = kept;
 	}
+}
+
+static bool shares_slot(const struct timeline *timeline, const struct period *before,
+			const struct period *period, const struct period *next)
+{
+	return slot_of(timeline, before->start_ns) == slot_of(timeline, period->start_ns);
+}
+
+/* Times are rounded to milliseconds. */
+static bool follows(const struct period *before, const struct period *period)
+{
+	return period->start_ns - before->end_ns <= 2 * NS_PER_MS;
+}
+
+static bool is_short_end(const struct timeline *timeline, const struct period *before,
+			 const struct period *period, const struct period *next)
+{
+	return period->end_ns - period->start_ns < (before->end_ns - before->start_ns) / 2 &&
+	       follows(before, period) && !(next && follows(period, next));
+}
+
+static void widen_bins(struct timeline *timeline)
+{
+	timeline->bin_ns *= 2;
+	join_bins(timeline, shares_slot);
+}
+
+void timeline_finish(struct timeline *timeline)
+{
+	join_bins(timeline, is_short_end);
 }
 
 void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t interval_ns)

@@ -32,6 +32,18 @@ static void print_argument(FILE *out, const struct call_argument *argument)
 		fprintf(out, "%" PRIu64, argument->bits);
 }
 
+/* NULL if its time on and off the CPU is known, or if it is a future, which has polls instead. */
+static const char *why_unsplit(const struct call_report *call)
+{
+	if (call->polls.count)
+		return NULL;
+	if (call->has_changed_threads)
+		return call->off_cpu_ns == UNKNOWN_NS ? "the span changed threads" : NULL;
+	if (call->was_suspended)
+		return "the span was held across .await";
+	return call->off_cpu_ns == UNKNOWN_NS ? "its thread was not sampled" : NULL;
+}
+
 static void print_split(FILE *out, const struct call_report *call)
 {
 	if (call->polls.count) {
@@ -42,14 +54,8 @@ static void print_split(FILE *out, const struct call_report *call)
 			duration_text((double)call->polls.longest_ns).text);
 		return;
 	}
-	if (call->was_suspended && !call->has_changed_threads) {
-		fputs("  time:   unknown, since the span was held across .await\n", out);
-		return;
-	}
-	if (call->off_cpu_ns == UNKNOWN_NS) {
-		fprintf(out, "  time:   unknown, since %s\n",
-			call->has_changed_threads ? "the span changed threads"
-						  : "its thread was not sampled");
+	if (why_unsplit(call)) {
+		fprintf(out, "  time:   unknown, since %s\n", why_unsplit(call));
 		return;
 	}
 	fprintf(out, "  time:   %s on CPU, %s off",
@@ -62,23 +68,29 @@ static void print_split(FILE *out, const struct call_report *call)
 	fputc('\n', out);
 }
 
-static void print_stack(FILE *out, const string_list *stack)
+size_t frames_to_fold(const string_list *stack, size_t at)
 {
 	enum { FEWEST_TO_FOLD = 3 };
+	size_t foreign = 0;
 
+	while (at > 0 && at + foreign < stack->count &&
+	       frame_is_foreign(stack->items[at + foreign]))
+		foreign++;
+	return foreign < FEWEST_TO_FOLD ? 0 : foreign;
+}
+
+static void print_stack(FILE *out, const string_list *stack)
+{
 	for (size_t at = 0; at < stack->count; at++) {
-		size_t foreign = 0;
+		size_t folded = frames_to_fold(stack, at);
 
-		while (at > 0 && at + foreign < stack->count &&
-		       frame_is_foreign(stack->items[at + foreign]))
-			foreign++;
 		fputs(at ? "          " : "  stack:  ", out);
-		if (foreign < FEWEST_TO_FOLD) {
+		if (!folded) {
 			print_safely(out, "", stack->items[at], "\n");
 			continue;
 		}
-		fprintf(out, "(%zu frames of the runtime and libraries)\n", foreign);
-		at += foreign - 1;
+		fprintf(out, "(%zu frames of the runtime and libraries)\n", folded);
+		at += folded - 1;
 	}
 }
 
@@ -154,7 +166,8 @@ static json_t *task_fields(const struct call_report *call)
 
 	for (size_t i = call->task.count; i-- > 0;)
 		json_array_append_new(task, json_string(call->task.items[i]));
-	return json_pack("{so so so so}", "task", task, "busy_ns",
+	return json_pack("{so sb ss? so so so}", "task", task, "is_poll", call->is_poll,
+			 "why_unsplit", why_unsplit(call), "busy_ns",
 			 known_ns(is_future, (int64_t)call->polls.busy_ns), "polls",
 			 known_ns(is_future, (int64_t)call->polls.count), "max_poll_ns",
 			 known_ns(is_future, (int64_t)call->polls.longest_ns));

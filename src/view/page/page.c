@@ -59,9 +59,12 @@ void page_add_caution(struct page *page, const char *format, ...)
 
 void page_add_warnings(struct page *page, const struct messages *messages)
 {
+	VEC_FOR (warning, messages->running)
+		page_add_caution(page, "%s", warning->text);
 	VEC_FOR (warning, messages->warnings)
-		json_array_append_new(json_object_get(page->data, "cautions"),
-				      json_from_bytes(*warning));
+		page_add_caution(page, "%s", *warning);
+	if (messages->has_more_warnings)
+		page_add_caution(page, "Further warnings are not listed.");
 }
 
 void page_add_gaps(struct page *page, const json_t *gaps, uint64_t count)
@@ -114,6 +117,8 @@ void page_add_recording(struct page *page, const struct trace *trace, const func
 				 trace->is_sampled ? json_copy(trace->facts) : json_object());
 	char *filters CLEANUP(free) = trace_filters(trace);
 	char *heading CLEANUP(free) = trace_heading(trace);
+	const json_t *warning;
+	size_t index;
 
 	for (size_t i = 0; i < MIN(table->count, MAX_TABLE_ROWS); i++) {
 		json_t *row = function_object_new(&table->items[i], trace->counts_ticks);
@@ -128,6 +133,9 @@ void page_add_recording(struct page *page, const struct trace *trace, const func
 		page_add_caution(page, "The calls of %s are filtered by %s.", trace->path, filters);
 	if (trace_is_cut(trace))
 		page_add_caution(page, "%s is cut off.", trace->path);
+	json_array_foreach (json_object_get(trace->facts, "warnings"), index, warning)
+		page_add_caution(page, "when %s was made: %s", trace->path,
+				 json_string_value(warning) ?: "");
 	page_add_gaps(page, trace->gaps, trace->gap_count);
 	page_add_flame_graph(page, tree, heading);
 }

@@ -21,6 +21,10 @@ struct latency_content {
 	struct longest_calls slow;
 	struct longest_calls stuck;
 	VEC(json_t *) contrasts;
+	uint64_t contrasts_left_out;
+	/* Its --time, or NULL if that is not known. */
+	char *timed;
+	size_t run_count;
 	/* The first gaps' objects, and the number of all. */
 	json_t *gaps;
 	uint64_t gap_count;

@@ -11,7 +11,7 @@
 #include "view/page/page.h"
 
 /* web/charts.js has the same number of heat rows to a power of two. */
-enum { MAX_CALLS = 200, MAX_CONTRASTS = 20, ROWS_IN_AN_OCTAVE = 4 };
+enum { MAX_CALLS = 200, MAX_CONTRASTS = 100, ROWS_IN_AN_OCTAVE = 4 };
 
 static double length_of(const json_t *call)
 {
@@ -77,6 +77,8 @@ void latency_content_take_object(struct latency_content *content, json_t *object
 	} else if (strcmp(type, "slow_against_usual") == 0 &&
 		   content->contrasts.count < MAX_CONTRASTS) {
 		*VEC_ADD(content->contrasts) = json_incref(object);
+	} else if (strcmp(type, "slow_against_usual") == 0) {
+		content->contrasts_left_out++;
 	} else if (strcmp(type, "start") == 0) {
 		add_filters(content, object);
 	} else if (strcmp(type, "gap") == 0 && content->gap_count++ < MAX_GAPS_ON_A_PAGE) {
@@ -101,6 +103,7 @@ void latency_content_free(struct latency_content *content)
 		json_decref(*contrast);
 	VEC_FREE(content->contrasts);
 	json_decref(content->gaps);
+	free(content->timed);
 	name_table_free(&content->filters);
 	timeline_free(&content->timeline);
 }
@@ -148,12 +151,31 @@ static json_t *bin_object_new(const struct timeline_bin *bin)
 			 figure_of(durations, STAT_MAX), rows_of(durations));
 }
 
+/* The start and the length of each run of frames that is shown as one line. */
+static json_t *folds_of(const json_t *call)
+{
+	string_list stack CLEANUP_IN_PLACE(string_list_free) = {0};
+	json_t *folds = checked(json_array());
+	const json_t *frame;
+	size_t index;
+
+	json_array_foreach (json_object_get(call, "stack"), index, frame)
+		*VEC_ADD(stack) = copy_string(json_string_value(frame) ?: "");
+	for (size_t at = 0, count; at < stack.count; at += count ?: 1)
+		if ((count = frames_to_fold(&stack, at)))
+			json_array_append_new(folds,
+					      json_pack("[oo]", json_count(at), json_count(count)));
+	return folds;
+}
+
 static json_t *calls_object_new(const struct longest_calls *calls)
 {
 	json_t *list = checked(json_array());
 
-	VEC_FOR (call, calls->list)
+	VEC_FOR (call, calls->list) {
+		json_object_set_new(*call, "folds", folds_of(*call));
 		json_array_append(list, *call);
+	}
 	return json_pack("{so so}", "list", list, "left_out", json_count(calls->left_out));
 }
 
@@ -168,6 +190,9 @@ static void add_cautions(struct page *page, const struct latency_content *conten
 	if (filtered)
 		page_add_caution(page, "Calls that --where filtered out: %s.",
 				 grouped_digits(filtered).text);
+	if (content->contrasts_left_out)
+		page_add_caution(page, "%s more graphs of slow against usual calls are not shown.",
+				 grouped_digits(content->contrasts_left_out).text);
 	page_add_gaps(page, content->gaps, content->gap_count);
 }
 
@@ -207,11 +232,12 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 		set_polls(object, series->whole.polls);
 		json_array_append_new(all_series, object);
 	}
-	json_array_append_new(json_object_get(page->data, "runs"),
-			      json_pack("{so sf so so so}", "title", json_from_bytes(title),
-					"seconds", seconds, "series", all_series, "slow",
-					calls_object_new(&content->slow), "stuck",
-					calls_object_new(&content->stuck)));
+	json_array_append_new(
+		json_object_get(page->data, "runs"),
+		json_pack("{so ss? so sf so so so}", "title", json_from_bytes(title), "timed",
+			  content->timed, "run_count", json_count(content->run_count), "seconds",
+			  seconds, "series", all_series, "slow", calls_object_new(&content->slow),
+			  "stuck", calls_object_new(&content->stuck)));
 	VEC_FOR (contrast, content->contrasts)
 		page_add_contrast(page, *contrast);
 	add_cautions(page, content);
@@ -225,7 +251,12 @@ struct page_view {
 
 static void begin(struct view *view, const struct run_info *run)
 {
-	latency_content_take_object(&((struct page_view *)view)->content, start_object_new(run, 0));
+	struct latency_content *content = &((struct page_view *)view)->content;
+	json_t *start = start_object_new(run, 0);
+
+	content->timed = copy_string(json_string_value(json_object_get(start, "timed")));
+	content->run_count = 1;
+	latency_content_take_object(content, start);
 }
 
 static int add_interval(struct view *view, const struct snapshot *interval,
@@ -262,6 +293,7 @@ static int end(struct view *base, const struct snapshot *total, struct error *er
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
 
 	page_begin(&page, view->title);
+	timeline_finish(&view->content.timeline);
 	page_add_latency(&page, view->title, &view->content);
 	page_add_warnings(&page, base->messages);
 	page_print(&page, base->out);
