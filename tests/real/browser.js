@@ -1,73 +1,52 @@
 // Usage: node browser.js FILE EXPRESSION [SCREENSHOT.png [dark]]
-// Opens a file in headless Chromium, and prints as JSON the expression's value, the console's
-// complaints, and the requests that the page made. WIDTH in the environment sets the window's.
+//        node browser.js --serve SOCKET
+// Opens a file in a headless browser, and prints as JSON the expression's value, the console's
+// complaints, and the requests that the page made. In the environment, PAGE_BROWSER=firefox takes
+// that instead of Chromium, and WIDTH sets the window's.
+// With --serve it keeps both browsers open until SIGTERM. A POST of an expression to
+// /?file=FILE&width=WIDTH on the Unix socket gets an array with the answer of each.
 /* eslint-env node */
 'use strict';
 
-const { spawn } = require('child_process');
 const fs = require('fs');
-const os = require('os');
-const path = require('path');
+const http = require('http');
+const { pathToFileURL } = require('url');
+const drivers = require('./browser_drivers');
 
-const [file, expression, screenshot, scheme] = process.argv.slice(2);
-const url = `file://${path.resolve(file)}`;
-const profile = fs.mkdtempSync(path.join(os.tmpdir(), 'rust_perf-browser.'));
-const chromium = spawn('chromium', [
-  '--headless', '--disable-gpu', '--disable-quic', '--no-first-run', '--disable-sync',
-  '--disable-background-networking', '--disable-component-update', '--remote-debugging-pipe',
-  `--user-data-dir=${profile}`, ...(process.getuid() === 0 ? ['--no-sandbox'] : []),
-], { stdio: ['ignore', 'ignore', 'ignore', 'pipe', 'pipe'] });
+const PATIENCE_MS = 120000;
 
-const waiting = new Map();
-const problems = [];
-const requests = [];
-let received = '';
-let lastId = 0;
-let sessionId;
+async function within(promise) {
+  const timer = setTimeout(() => {
+    console.error('the browser does not answer');
+    process.exit(1);
+  }, PATIENCE_MS);
+  return promise.finally(() => clearTimeout(timer));
+}
 
-const send = (method, params = {}) => new Promise((resolve) => {
-  waiting.set(++lastId, resolve);
-  chromium.stdio[3].write(`${JSON.stringify({ id: lastId, method, params, sessionId })}\0`);
-});
+async function visit(browser, file, expression, width, screenshot) {
+  const url = pathToFileURL(file).href;
+  const { png, ...answer } = await within(browser.visit({ url, expression, width: Number(width || 1200), screenshot }));
+  if (screenshot) fs.writeFileSync(screenshot, png, 'base64');
+  return { ...answer, requests: answer.requests.filter((request) => request !== url && !request.startsWith('data:')) };
+}
 
-const handle = ({ id, method, params, result }) => {
-  const resolve = waiting.get(id || method);
-  if (resolve) resolve(result);
-  if (['Runtime.exceptionThrown', 'Runtime.consoleAPICalled', 'Log.entryAdded'].includes(method)) problems.push(params);
-  if (method === 'Network.requestWillBeSent' && params.request.url !== url) requests.push(params.request.url);
-};
+async function runOnce(file, expression, screenshot, scheme) {
+  const browser = await within(drivers[process.env.PAGE_BROWSER || 'chromium'](scheme === 'dark'));
+  console.log(JSON.stringify(await visit(browser, file, expression, process.env.WIDTH, screenshot)));
+  await within(browser.close());
+}
 
-chromium.stdio[4].setEncoding('utf8').on('data', (text) => {
-  const messages = (received + text).split('\0');
-  received = messages.pop();
-  messages.map((message) => JSON.parse(message)).forEach(handle);
-});
-chromium.on('close', () => fs.rmSync(profile, { recursive: true, force: true, maxRetries: 5 }));
-setTimeout(() => {
-  process.exitCode = 1;
-  chromium.kill();
-}, 120000).unref();
+async function serve(socket) {
+  const browsers = await within(Promise.all(Object.values(drivers).map((start) => start(false))));
+  const server = http.createServer(async (request, response) => {
+    const query = new URL(request.url, 'http://localhost').searchParams;
+    let expression = '';
+    for await (const text of request.setEncoding('utf8')) expression += text;
+    response.end(JSON.stringify(await Promise.all(browsers.map((browser) => visit(browser, query.get('file'), expression, query.get('width'))))));
+  }).listen(socket);
+  process.once('SIGTERM', () => within(Promise.all(browsers.map((browser) => browser.close()))).then(() => server.close()));
+}
 
-(async () => {
-  const { targetId } = await send('Target.createTarget', { url: 'about:blank' });
-  ({ sessionId } = await send('Target.attachToTarget', { targetId, flatten: true }));
-  for (const domain of ['Page', 'Runtime', 'Log', 'Network']) await send(`${domain}.enable`);
-  await send('Emulation.setDeviceMetricsOverride', { width: Number(process.env.WIDTH || 1200), height: 900, deviceScaleFactor: 1, mobile: false });
-  await send('Emulation.setEmulatedMedia', { features: [{ name: 'prefers-color-scheme', value: scheme || 'light' }] });
-
-  const started = Date.now();
-  const loaded = new Promise((resolve) => waiting.set('Page.loadEventFired', resolve));
-  await send('Page.navigate', { url });
-  await loaded;
-
-  const milliseconds = Date.now() - started;
-  const { result, exceptionDetails } = await send('Runtime.evaluate', { expression, awaitPromise: true, returnByValue: true });
-  if (exceptionDetails) problems.push(exceptionDetails);
-  if (screenshot) {
-    const { data } = await send('Page.captureScreenshot', { captureBeyondViewport: true });
-    fs.writeFileSync(screenshot, data, 'base64');
-  }
-  console.log(JSON.stringify({ value: result.value, problems, requests, milliseconds }));
-  sessionId = undefined;
-  send('Browser.close');
-})();
+const words = process.argv.slice(2);
+if (words[0] === '--serve') serve(words[1]);
+else runOnce(...words);

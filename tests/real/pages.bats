@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The HTML page, in Chromium.
+# The HTML page, in Chromium and Firefox.
 
 load ../trace_helpers
 
@@ -7,11 +7,26 @@ load ../trace_helpers
 CELLS='const cells = (at) => [...document.querySelectorAll("tbody")[at].rows].map((row) =>
 	[...row.cells].map((cell) => cell.title ? Number(cell.title) : cell.textContent));'
 
-# in_page FILE EXPRESSION: prints its value. The console must be clean, and nothing requested.
+BROWSERS=$BATS_FILE_TMPDIR/browsers
+
+setup_file() {
+	node "$ROOT/tests/real/browser.js" --serve "$BROWSERS" 3>&- &
+	echo $! >"$BROWSERS.pid"
+	PATIENCE_SECONDS=120 eventually test -S "$BROWSERS"
+}
+
+teardown_file() {
+	kill "$(cat "$BROWSERS.pid")"
+	eventually test ! -S "$BROWSERS"
+}
+
+# in_page FILE EXPRESSION: prints its value, which must be the same in both browsers. Their consoles
+# must be clean, and nothing requested.
 in_page() {
-	node "$ROOT/tests/real/browser.js" "$1" "{ $CELLS $2 }" >browser.json
-	expect_equal "$(jq -c '[.problems, .requests]' browser.json)" "[[],[]]"
-	jq -c .value browser.json
+	curl -sS --noproxy '*' --unix-socket "$BROWSERS" --data-binary "{ $CELLS $2 }" -o browser.json "http://localhost/?file=$PWD/$1&width=${WIDTH:-}" &&
+		expect_equal "$(jq -c 'map(.problems + .requests)' browser.json)" "[[],[]]" &&
+		expect_equal "$(jq -c '.[1].value' browser.json)" "$(jq -c '.[0].value' browser.json)" &&
+		jq -c '.[0].value' browser.json
 }
 
 @test "a live page and one from the saved JSON show that JSON's figures, and a label stays text" {
