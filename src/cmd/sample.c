@@ -123,6 +123,7 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 	caution_about(&(struct cautions){0}, &total, !session->target->launch, &run->messages);
 	caution_about_layer(session->spans, &total, &run->messages);
 	overhead_conclude(&session->overhead, session->engine, &total);
+	repeat_changed_warnings(&run->messages);
 	VEC_FOR (tally, total.tallies)
 		if (session->spans->spans.items[(*tally)->span_index].is_function &&
 		    (*tally)->counts[COUNT_ABANDONED])
