@@ -1,5 +1,6 @@
 /* A JIT compiler's names for its code. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
