@@ -93,7 +93,11 @@ struct binary *inspect_executable(struct target *target, struct process *process
 		process->program_hash = name_hash(path_basename(path));
 	if (binary || (fd < 0 && cause != EACCES && cause != EPERM))
 		return binary;
-	if (fd < 0)
+	if (fd < 0 && proc_is_protected(pid))
+		fail_with(&target->unreadable, "run as root (sudo), or add CAP_SYS_PTRACE",
+			  "cannot read process %d: it runs " PROTECTED_FILE ", or is not dumpable",
+			  pid);
+	else if (fd < 0)
 		fail_with(&target->unreadable,
 			  "run as root (sudo) or as its owner, or add CAP_SYS_PTRACE",
 			  "cannot read process %d: %s", pid, strerror(cause));

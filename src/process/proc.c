@@ -94,7 +94,7 @@ const char *skip_fields(const char *at, int count)
 
 static bool read_status(struct proc_path path, struct proc_status *status)
 {
-	enum { IO_WORKER = 0x10 };
+	enum { EXITING = 0x4, IO_WORKER = 0x10 };
 	char text[1024];
 	struct timespec since_boot;
 
@@ -115,6 +115,7 @@ static bool read_status(struct proc_path path, struct proc_status *status)
 				  strtoul(skip_fields(close, 32), NULL, 10)) &
 				 1U << (SIGCHLD - 1);
 	status->is_kernels_worker = strtoul(skip_fields(close, 7), NULL, 10) & IO_WORKER;
+	status->is_exiting = strtoul(skip_fields(close, 7), NULL, 10) & EXITING;
 	status->code_start = strtoull(skip_fields(close, 24), NULL, 10);
 	status->code_end = strtoull(skip_fields(close, 25), NULL, 10);
 	clock_gettime(CLOCK_BOOTTIME, &since_boot);
@@ -275,6 +276,20 @@ bool proc_has_ended(pid_t pid)
 
 	return read_small_file(proc_live_path(pid, "statm").text, pages, sizeof(pages)) <= 0 ||
 	       *pages == '0';
+}
+
+bool proc_is_protected(pid_t pid)
+{
+	char text[STATUS_BYTES];
+	struct stat status;
+
+	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
+
+	const char *real_user = strstr(text, "\nUid:");
+
+	/* The kernel then gives its files in /proc to root. */
+	return real_user && strtoul(real_user + strlen("\nUid:"), NULL, 10) == getuid() &&
+	       stat(proc_path(pid, "status").text, &status) == 0 && status.st_uid != getuid();
 }
 
 bool proc_has_memory(pid_t pid)

@@ -20,6 +20,7 @@ struct proc_status {
 	bool minds_children;
 	/* Such as io_uring's. */
 	bool is_kernels_worker;
+	bool is_exiting;
 	/* Of the executable. */
 	uint64_t code_start;
 	uint64_t code_end;
@@ -64,6 +65,13 @@ int proc_open_pidfd(pid_t pid);
 bool proc_is_alive(pid_t pid);
 /* Also while it is on its way out. Anybody may ask. */
 bool proc_has_ended(pid_t pid);
+
+/*
+ * Whether it is our user's, and yet closed to us, as after it has run a setuid or setcap file.
+ */
+bool proc_is_protected(pid_t pid);
+/* For messages. */
+#define PROTECTED_FILE "a file that is setuid, has capabilities (setcap) or may not be read"
 
 /* New strings, or NULL with errno set. The path has no " (deleted)". */
 char *proc_executable_path(pid_t pid);

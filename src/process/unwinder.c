@@ -15,8 +15,6 @@
 
 #define LOOK_PERIOD_NS (10 * NS_PER_MS)
 
-enum { MAX_FRAMES = 128 };
-
 struct viewed_file {
 	struct binary *binary;
 	struct frame_rules rules;
@@ -29,6 +27,7 @@ struct code_view {
 	code_ranges ranges;
 	/* NULL unless it has a JIT's code. */
 	struct perf_map *jit;
+	int64_t since_ns;
 	int64_t looked_ns;
 	/* When the next one was first seen, or NEVER. */
 	int64_t until_ns;
@@ -149,7 +148,7 @@ static struct code_view *add_view(struct unwinder *unwinder, pid_t pid)
 {
 	struct code_view *view = VEC_INSERT(unwinder->views, index_after(unwinder, pid));
 
-	*view = (struct code_view){.pid = pid, .until_ns = NEVER};
+	*view = (struct code_view){.pid = pid, .since_ns = monotonic_ns(), .until_ns = NEVER};
 	return view;
 }
 
@@ -199,8 +198,9 @@ void unwinder_look_again(struct unwinder *unwinder, pid_t pid)
 		unwinder_look_at(unwinder, pid);
 }
 
-static struct unwind_state state_of(const uint64_t *registers)
+struct unwind_state stack_copy_registers(const struct stack_copy *copy)
 {
+	const uint64_t *registers = copy->registers;
 	struct unwind_state state = {.known = ALL_FRAME_REGISTERS};
 #ifdef __aarch64__
 	memcpy(state.registers, registers, sizeof(state.registers));
@@ -229,7 +229,7 @@ static void try_view(struct walk *best, const struct code_view *view, const stru
 
 	if (best->is_whole)
 		return;
-	walk.is_whole = walk_stack(&view->ranges, state_of(copy->registers),
+	walk.is_whole = walk_stack(&view->ranges, stack_copy_registers(copy),
 				   &(struct stack_memory){copy->address, copy->bytes, copy->size},
 				   &walk.frames);
 	if (walk.is_whole || (!must_be_whole && walk.frames.count > best->frames.count))
@@ -257,18 +257,23 @@ void unwinder_unwind(struct unwinder *unwinder, pid_t pid, const struct stack_co
 		     int64_t copied_ns, struct unwound_stack *stack)
 {
 	struct walk best = {0};
+	bool was_seen_before = false;
 
 	unwinder_look_at(unwinder, pid);
+	VEC_FOR (view, unwinder->views) {
+		if (view->pid != pid || view->until_ns < copied_ns)
+			continue;
+		try_view(&best, view, copy, false);
+		stack->is_doubtful = view->since_ns > copied_ns;
+		was_seen_before |= !stack->is_doubtful;
+	}
 	VEC_FOR (view, unwinder->views)
-		if (view->pid == pid && view->until_ns >= copied_ns)
-			try_view(&best, view, copy, false);
-	VEC_FOR (view, unwinder->views)
-		if (view->pid != pid && view->until_ns >= copied_ns && best.frames.count < 2)
+		if (!was_seen_before && view->pid != pid && view->until_ns >= copied_ns)
 			try_view(&best, view, copy, true);
 	if (best.view && best.view->jit)
 		perf_map_refresh(best.view->jit);
-	stack->is_cut = !best.is_whole || best.frames.count > MAX_FRAMES;
-	for (size_t i = 0; i < best.frames.count && i < MAX_FRAMES; i++)
+	stack->is_cut = !best.is_whole || best.frames.count > MAX_UNWOUND_FRAMES;
+	for (size_t i = 0; i < best.frames.count && i < MAX_UNWOUND_FRAMES; i++)
 		*VEC_ADD(stack->frames) = frame_of(unwinder, best.view, best.frames.items[i]);
 	VEC_FREE(best.frames);
 }

@@ -4,7 +4,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "code/frame_rules.h"
 #include "process/target.h"
+
+enum { MAX_UNWOUND_FRAMES = 128 };
 
 struct stack_copy {
 	/* As `struct pt_regs` has them. */
@@ -13,6 +16,8 @@ struct stack_copy {
 	const char *bytes;
 	size_t size;
 };
+
+struct unwind_state stack_copy_registers(const struct stack_copy *copy);
 
 /* Frames are named later, and only if they are shown, since that takes much longer. */
 struct unwound_stack {
@@ -24,6 +29,8 @@ struct unwound_stack {
 		char *jit_name;
 	}) frames;
 	bool is_cut;
+	/* The process may have run another program at that time. */
+	bool is_doubtful;
 };
 
 /* Set `target`, whose cache holds the files, and the rest to zero. */

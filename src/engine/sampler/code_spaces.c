@@ -161,10 +161,8 @@ void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping
 	code_ranges_add(&space->ranges, range);
 }
 
-void code_spaces_pass(struct code_spaces *spaces, pid_t pid, int64_t time_ns)
+static void end_doubts(struct code_space *space, int64_t time_ns)
 {
-	struct code_space *space = space_of(spaces, pid);
-
 	for (size_t i = space->doubted.count; i-- > 0;) {
 		if (space->doubted.items[i].until_ns < time_ns) {
 			code_ranges_add(&space->ranges, space->doubted.items[i].range);
@@ -186,11 +184,9 @@ void code_spaces_read(struct code_spaces *spaces, pid_t pid)
 void code_spaces_fork(struct code_spaces *spaces, pid_t parent, pid_t child)
 {
 	struct code_space inherited = *space_of(spaces, parent);
-
-	code_spaces_forget(spaces, child);
-
 	struct code_space *own = space_of(spaces, child);
 
+	own->ranges.count = 0;
 	own->has_jit = inherited.has_jit;
 	VEC_FOR (range, inherited.ranges)
 		*VEC_ADD(own->ranges) = *range;
@@ -204,9 +200,15 @@ static void space_free(struct code_space *space)
 	VEC_FREE(space->doubted);
 }
 
-void code_spaces_forget(struct code_spaces *spaces, pid_t pid)
+void code_spaces_forget(struct code_spaces *spaces, pid_t pid, int64_t time_ns)
 {
-	space_free(space_of(spaces, pid));
+	struct code_space *space = space_of(spaces, pid);
+
+	space->until_ns = time_ns;
+	if (spaces->keeps_departed)
+		*VEC_ADD(spaces->departed) = *space;
+	else
+		space_free(space);
 	VEC_REMOVE(spaces->processes, index_of(spaces, pid));
 }
 
@@ -226,11 +228,31 @@ static packed_frame frame_in_perf_map(struct code_spaces *spaces, struct code_sp
 		       : FRAME_OF_NO_FILE;
 }
 
-bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct unwind_state *state,
-		      const struct stack_memory *stack, packed_frames *frames)
+/* NULL if it is not known. */
+static struct code_space *space_at(const struct code_spaces *spaces, pid_t pid, int64_t time_ns)
 {
-	struct code_space *space = space_of(spaces, pid);
+	struct code_space *found = NULL;
+	size_t at = index_of(spaces, pid);
+
+	if (at < spaces->processes.count && spaces->processes.items[at].pid == pid)
+		found = &spaces->processes.items[at];
+	for (at = spaces->departed.count;
+	     at-- > 0 && spaces->departed.items[at].until_ns > time_ns;)
+		if (spaces->departed.items[at].pid == pid)
+			found = &spaces->departed.items[at];
+	return found;
+}
+
+bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, int64_t time_ns,
+		      const struct unwind_state *state, const struct stack_memory *stack,
+		      packed_frames *frames)
+{
+	struct code_space unknown = {0};
+	struct code_space *space = space_at(spaces, pid, time_ns) ?: &unknown;
 	size_t first = frames->count;
+
+	end_doubts(space, time_ns);
+
 	bool is_whole = walk_stack(&space->ranges, *state, stack, frames);
 
 	for (size_t i = first; space->has_jit && i < frames->count; i++)
@@ -297,16 +319,31 @@ static void keep_file(struct code_spaces *spaces, uint32_t number)
 		spaces->files.items[number - 1]->idle_rounds = 0;
 }
 
+static void keep_files_of(struct code_spaces *spaces, const struct code_space *space)
+{
+	VEC_FOR (range, space->ranges)
+		keep_file(spaces, range->file);
+	VEC_FOR (doubted, space->doubted)
+		keep_file(spaces, doubted->range.file);
+	for (size_t i = 0; i < JIT_FILES; i++)
+		keep_file(spaces, space->jit_files[i]);
+}
+
 void code_spaces_prune(struct code_spaces *spaces, struct sample_batch *batch)
 {
-	VEC_FOR (process, spaces->processes) {
-		VEC_FOR (range, process->ranges)
-			keep_file(spaces, range->file);
-		VEC_FOR (doubted, process->doubted)
-			keep_file(spaces, doubted->range.file);
-		for (size_t i = 0; i < JIT_FILES; i++)
-			keep_file(spaces, process->jit_files[i]);
+	size_t kept = 0;
+
+	VEC_FOR (process, spaces->processes)
+		keep_files_of(spaces, process);
+	VEC_FOR (process, spaces->departed) {
+		if (++process->idle_rounds < IDLE_ROUNDS_TO_RETIRE) {
+			keep_files_of(spaces, process);
+			spaces->departed.items[kept++] = *process;
+		} else {
+			space_free(process);
+		}
 	}
+	spaces->departed.count = kept;
 	for (uint32_t i = 0; i < spaces->files.count; i++) {
 		struct sampled_file *file = spaces->files.items[i];
 
@@ -323,6 +360,9 @@ void code_spaces_free(struct code_spaces *spaces)
 {
 	VEC_FOR (process, spaces->processes)
 		space_free(process);
+	VEC_FOR (process, spaces->departed)
+		space_free(process);
+	VEC_FREE(spaces->departed);
 	VEC_FREE(spaces->processes);
 	VEC_FOR (file, spaces->files)
 		if (*file)

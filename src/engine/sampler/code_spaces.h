@@ -20,7 +20,13 @@ struct code_spaces {
 			struct mapped_code range;
 			int64_t until_ns;
 		}) doubted;
+		/* Once it has departed. */
+		int64_t until_ns;
+		unsigned idle_rounds;
 	}) processes;
+	/* If they are wanted: the programs that have ended in the last seconds, oldest first. */
+	bool keeps_departed;
+	VEC(struct code_space) departed;
 	/* By number, less one. NULL once it is retired. */
 	VEC(struct sampled_file *) files;
 	/* A number by a hash of the file's identity. */
@@ -33,13 +39,12 @@ void code_spaces_map(struct code_spaces *spaces, pid_t pid, const struct mapping
 void code_spaces_read(struct code_spaces *spaces, pid_t pid);
 void code_spaces_fork(struct code_spaces *spaces, pid_t parent, pid_t child);
 /* At its exec or its end. */
-void code_spaces_forget(struct code_spaces *spaces, pid_t pid);
+void code_spaces_forget(struct code_spaces *spaces, pid_t pid, int64_t time_ns);
 
-/* Call it with the time of a sample, before its walk. */
-void code_spaces_pass(struct code_spaces *spaces, pid_t pid, int64_t time_ns);
 /* Appends the frames, which end in FRAME_CUT_SHORT if it returns false. */
-bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, const struct unwind_state *state,
-		      const struct stack_memory *stack, packed_frames *frames);
+bool code_spaces_walk(struct code_spaces *spaces, pid_t pid, int64_t time_ns,
+		      const struct unwind_state *state, const struct stack_memory *stack,
+		      packed_frames *frames);
 /* Adds frames to the batch, and news of the files that none has had before. */
 void code_spaces_publish(struct code_spaces *spaces, const packed_frames *frames,
 			 struct sample_batch *batch);

@@ -146,15 +146,14 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	struct stack_memory stack;
 	bool is_whole = false;
 
-	code_spaces_pass(&threads->spaces, (pid_t)thread->pid, (int64_t)time_ns);
 	thread->state = STATE_RUNNING;
 	thread->stack.count = 0;
 	if (is_in_kernel && !is_at_switch)
 		*VEC_ADD(thread->stack) = FRAME_IN_KERNEL;
 	if (!read_sample(record, &state, &stack))
 		*VEC_ADD(thread->stack) = FRAME_CUT_SHORT;
-	else if (!(is_whole = code_spaces_walk(&threads->spaces, (pid_t)thread->pid, &state, &stack,
-					       &thread->stack)))
+	else if (!(is_whole = code_spaces_walk(&threads->spaces, (pid_t)thread->pid,
+					       (int64_t)time_ns, &state, &stack, &thread->stack)))
 		fill_hole(threads, thread, stack.address + stack.size);
 	/* In the middle of an exec there is no program to have a stack. */
 	if (is_in_kernel && !is_at_switch && thread->stack.count == 2 && !is_whole) {
@@ -213,7 +212,8 @@ static void take_name(struct sampled_threads *threads, const struct perf_record 
 	snprintf(thread->name, sizeof(thread->name), "%s", body->name);
 	if (!(record->header.misc & PERF_RECORD_MISC_COMM_EXEC))
 		return;
-	code_spaces_forget(&threads->spaces, (pid_t)body->pid);
+	threads->has_seen_exec = true;
+	code_spaces_forget(&threads->spaces, (pid_t)body->pid, (int64_t)record->identity.time_ns);
 	/* A thread that calls exec takes the main one's id, with no note of its own end. */
 	for (size_t i = threads->list.count; i-- > 0;)
 		if (threads->list.items[i].pid == body->pid &&
@@ -237,13 +237,32 @@ static void take_fork(struct sampled_threads *threads, struct sampled_thread par
 		code_spaces_fork(&threads->spaces, (pid_t)parent.pid, (pid_t)body->pid);
 }
 
+struct dropped_process *sampled_threads_drop(struct sampled_threads *threads, pid_t pid,
+					     int64_t time_ns)
+{
+	if (sampled_threads_has(threads, pid))
+		end_thread(threads, index_of(threads, (uint32_t)pid), (uint64_t)time_ns);
+	*VEC_ADD(threads->dropped) = (struct dropped_process){.pid = pid};
+	return VEC_LAST(threads->dropped);
+}
+
+/* The kernel gives the same note when it takes the events from a process that runs on. */
 static void take_exit(struct sampled_threads *threads, const struct record_identity *identity)
 {
 	end_thread(threads, index_of(threads, identity->tid), identity->time_ns);
 	VEC_FOR (thread, threads->list)
 		if (thread->pid == identity->pid)
 			return;
-	code_spaces_forget(&threads->spaces, (pid_t)identity->pid);
+	code_spaces_forget(&threads->spaces, (pid_t)identity->pid, (int64_t)identity->time_ns);
+
+	struct proc_status status;
+
+	if (identity->tid == identity->pid &&
+	    proc_read_thread_status((pid_t)identity->pid, &status) && !status.is_exiting)
+		memcpy(sampled_threads_drop(threads, (pid_t)identity->pid,
+					    (int64_t)identity->time_ns)
+			       ->name,
+		       status.comm, sizeof(status.comm));
 }
 
 void sampled_threads_take(void *context, const struct perf_record *record)
@@ -297,8 +316,8 @@ static void read_blocked(struct sampled_threads *threads, struct sampled_thread 
 	thread->read_ns = (uint64_t)monotonic_ns();
 	thread->has_off_stack = true;
 	thread->stack.count = 0;
-	code_spaces_pass(&threads->spaces, (pid_t)thread->pid, (int64_t)thread->read_ns);
-	code_spaces_walk(&threads->spaces, (pid_t)thread->pid, &state, &stack, &thread->stack);
+	code_spaces_walk(&threads->spaces, (pid_t)thread->pid, (int64_t)thread->read_ns, &state,
+			 &stack, &thread->stack);
 }
 
 void sampled_threads_read_blocked(struct sampled_threads *threads)
@@ -327,6 +346,7 @@ void sampled_threads_free(struct sampled_threads *threads)
 	VEC_FOR (thread, threads->list)
 		VEC_FREE(thread->stack);
 	VEC_FREE(threads->list);
+	VEC_FREE(threads->dropped);
 	code_spaces_free(&threads->spaces);
 	sample_batch_free(&threads->batch);
 }

@@ -14,6 +14,12 @@ struct sampled_threads {
 	/* What was made since it was last taken. */
 	struct sample_batch batch;
 	struct sample_counts counts;
+	/* Those whose events the kernel has taken away, as they ran a file that is protected. */
+	VEC(struct dropped_process {
+		pid_t pid;
+		char name[16];
+	}) dropped;
+	bool has_seen_exec;
 	/* We may not read the stack of some blocked thread. */
 	bool was_refused;
 	size_t next_to_read;
@@ -23,6 +29,8 @@ struct sampled_threads {
 bool sampled_threads_has(const struct sampled_threads *threads, pid_t tid);
 /* For a thread on which the latest source was opened. */
 void sampled_threads_add(struct sampled_threads *threads, pid_t pid, pid_t tid, bool is_held);
+struct dropped_process *sampled_threads_drop(struct sampled_threads *threads, pid_t pid,
+					     int64_t time_ns);
 /* The visitor for perf_rings_read, whose context is the threads. */
 void sampled_threads_take(void *context, const struct perf_record *record);
 /* Looks at some of the blocked threads whose stacks the kernel has not given us. */

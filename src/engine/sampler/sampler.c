@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "engine/sampler/sampled_threads.h"
 #include "process/proc.h"
 
@@ -86,6 +87,22 @@ static int attach_new_threads(struct sampler *sampler, pid_t pid)
 	return added;
 }
 
+static int fail_for_descriptors(const struct sampler *sampler, pid_t pid, struct error *err)
+{
+	pid_list tids = {0};
+	size_t left_out = 0;
+
+	proc_list_threads(pid, &tids);
+	VEC_FOR (tid, tids)
+		left_out += !sampled_threads_has(&sampler->threads, *tid);
+	fail_with(
+		err, "raise the limit on open files (ulimit -Hn)",
+		"cannot sample %zu of the %zu threads of process %d: each takes up to three descriptors on each CPU",
+		left_out, tids.count, pid);
+	VEC_FREE(tids);
+	return -1;
+}
+
 static int attach_process(struct sampler *sampler, pid_t pid, struct error *err)
 {
 	int added = 1;
@@ -95,9 +112,16 @@ static int attach_process(struct sampler *sampler, pid_t pid, struct error *err)
 	for (int round = 0; round < MOST_ATTACHING_ROUNDS && added > 0; round++)
 		added = attach_new_threads(sampler, pid);
 	code_spaces_read(&sampler->threads.spaces, pid);
+	if ((added == -EACCES || added == -EPERM) && proc_is_protected(pid))
+		return fail_with(err, "use sudo",
+				 "cannot sample process %d: it runs " PROTECTED_FILE
+				 ", or is not dumpable",
+				 pid);
 	if (added == -EACCES || added == -EPERM)
 		return fail_with(err, "run as its user, or with sudo",
 				 "cannot sample process %d: permission denied", pid);
+	if (added == -EMFILE || added == -ENFILE)
+		return fail_for_descriptors(sampler, pid, err);
 	return added < 0 ? fail_to_sample(-added, err) : 0;
 }
 
@@ -112,7 +136,8 @@ static int attach_new_processes(struct sampler *sampler, bool may_fail, struct e
 		    attach_process(sampler, process->pid, err) == 0)
 			continue;
 		result = -1;
-		if (!may_fail || sampler->target->processes.count > 1)
+		if (!may_fail || sampler->target->processes.count > 1 ||
+		    sampler->sources.list.count > 0)
 			report_gap(sampler->target->messages,
 				   (struct gap_place){.pid = process->pid}, "%s; %s", err->cause,
 				   err->remedy);
@@ -131,6 +156,51 @@ static int attach_command(struct sampler *sampler, pid_t pid, struct error *err)
 		return fail_to_sample(cause, err);
 	sampled_threads_add(&sampler->threads, pid, pid, true);
 	return 0;
+}
+
+/* A launched command's events wait for its exec. If they end first, they give no note at all. */
+static void look_at_command(struct sampler *sampler)
+{
+	const struct launch *launch = sampler->target->launch;
+	struct sampled_threads *threads = &sampler->threads;
+
+	if (!launch || threads->has_seen_exec)
+		return;
+	perf_sources_prune(&sampler->sources);
+	read_rings(sampler);
+	if (sampler->sources.list.count > 0 || TAKE_LEAVING(threads->has_seen_exec, true))
+		return;
+
+	struct dropped_process *command =
+		sampled_threads_drop(threads, launch->pid, monotonic_ns());
+
+	snprintf(command->name, sizeof(command->name), "%s", path_basename(launch->path));
+}
+
+/* Root may open the events again. */
+static void take_back_dropped(struct sampler *sampler)
+{
+	struct messages *messages = sampler->target->messages;
+
+	look_at_command(sampler);
+	while (sampler->threads.dropped.count > 0) {
+		struct dropped_process dropped =
+			sampler->threads.dropped.items[--sampler->threads.dropped.count];
+		struct gap_place place = {dropped.pid, dropped.name, NULL};
+
+		if (attach_process(sampler, dropped.pid, &(struct error){0}) == 0 &&
+		    sampled_threads_has(&sampler->threads, dropped.pid))
+			report_gap(
+				messages, place,
+				"the start of %s (process %d) was not sampled, nor were the children that it had by then: the kernel ends the sampling at " PROTECTED_FILE,
+				dropped.name, dropped.pid);
+		else
+			report_gap(
+				messages, place,
+				"%s (process %d) and its children are not sampled: the kernel ends the sampling at " PROTECTED_FILE
+				"; sample a plain copy%s",
+				dropped.name, dropped.pid, geteuid() ? ", or use sudo" : "");
+	}
 }
 
 static int start_reader(struct sampler *sampler, struct error *err)
@@ -175,6 +245,7 @@ struct sampler *sampler_start(struct target *target, const struct sampling_optio
 		(struct perf_sources){&sampler->rings, (uint64_t)(NS_PER_SECOND / options->hz),
 				      .follows_switches = options->is_wall};
 	sampler->threads.sources = &sampler->sources;
+	sampler->threads.spaces.keeps_departed = options->unwinds_copies;
 	raise_descriptor_limit();
 	if (perf_rings_open(&sampler->rings, err) != 0 ||
 	    (target->launch ? attach_command(sampler, target->launch->pid, err)
@@ -206,6 +277,7 @@ void sampler_take(struct sampler *sampler, struct sample_batch *batch)
 {
 	pthread_mutex_lock(&sampler->lock);
 	read_rings(sampler);
+	take_back_dropped(sampler);
 	if (!sampler->target->launch)
 		attach_new_processes(sampler, false, &(struct error){0});
 	if (monotonic_ns() >= sampler->pruning_ns) {
@@ -226,10 +298,28 @@ void sampler_list_processes(struct sampler *sampler, process_ids *pids)
 	pthread_mutex_unlock(&sampler->lock);
 }
 
+bool sampler_unwind(struct sampler *sampler, pid_t pid, int64_t copied_ns,
+		    const struct stack_copy *copy, packed_frames *frames)
+{
+	struct unwind_state state = stack_copy_registers(copy);
+
+	pthread_mutex_lock(&sampler->lock);
+	read_rings(sampler);
+
+	bool is_whole = code_spaces_walk(
+		&sampler->threads.spaces, pid, copied_ns, &state,
+		&(struct stack_memory){copy->address, copy->bytes, copy->size}, frames);
+
+	code_spaces_publish(&sampler->threads.spaces, frames, &sampler->threads.batch);
+	pthread_mutex_unlock(&sampler->lock);
+	return is_whole;
+}
+
 void sampler_stop(struct sampler *sampler, struct sample_batch *batch)
 {
 	stop_reader(sampler);
 	read_rings(sampler);
+	take_back_dropped(sampler);
 	sampled_threads_read_blocked(&sampler->threads);
 	sampled_threads_end(&sampler->threads, (uint64_t)monotonic_ns());
 	perf_sources_free(&sampler->sources);
@@ -266,6 +356,10 @@ void sampler_warn(struct sampler *sampler)
 			"the kernel paused the sampling %" PRIu64
 			" times, so times read too low; lower --hz, or raise kernel.perf_event_max_sample_rate",
 			counts.throttlings);
+	if (perf_rings_lack_processors(&sampler->rings))
+		warn_user(
+			messages,
+			"more CPUs have come online since the start, and time on them was not sampled");
 	if (sampler->threads.was_refused)
 		warn_user(
 			messages,
