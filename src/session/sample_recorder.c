@@ -6,6 +6,10 @@
 
 /* What a killed rust_perf loses. */
 #define FLUSH_PERIOD_NS ((uint64_t)(500 * NS_PER_MS))
+#define JIT_PATIENCE_NS ((uint64_t)(60 * NS_PER_SECOND))
+#define JIT_PATIENCE_WITH_SPANS_NS ((uint64_t)NS_PER_SECOND)
+
+enum { MOST_HELD_FRAMES = 4 << 20 };
 
 void sample_recorder_begin(struct sample_recorder *samples, struct recorder *recorder,
 			   bool has_spans, long hz, struct messages *messages)
@@ -76,11 +80,10 @@ static void add_stretch(struct sample_recorder *samples, const struct stretch *s
 	sample_writer_add(&samples->writer, stretch, samples->stack.items, samples->stack.count);
 }
 
-static void write_held(struct sample_recorder *samples)
+static void write_oldest(struct sample_recorder *samples)
 {
-	struct sample_batch *batch = &samples->held;
+	struct sample_batch *batch = &samples->held.items->batch;
 
-	frame_names_add_files(&samples->naming, batch);
 	VEC_FOR (stretch, batch->stretches) {
 		if (stretch->state != STATE_GONE) {
 			add_stretch(samples, stretch, batch->frames.items + stretch->first_frame);
@@ -90,18 +93,34 @@ static void write_held(struct sample_recorder *samples)
 		open_spans_end_thread(&samples->spans, stretch->tid);
 	}
 	frame_names_retire_files(&samples->naming, batch);
+	samples->held_frames -= batch->frames.count;
 	sample_batch_free(batch);
-	open_spans_pass(&samples->spans, samples->held_until_ns);
+	open_spans_pass(&samples->spans, samples->held.items->until_ns);
+	VEC_REMOVE(samples->held, 0);
+}
+
+/* A JIT compiler may write its perf map late. The spans' events pile up meanwhile too. */
+static bool is_oldest_due(struct sample_recorder *samples, uint64_t now_ns)
+{
+	bool has_spans = samples->recorder->open_spans;
+	struct held_batch *oldest = samples->held.items;
+
+	return samples->held.count > has_spans &&
+	       (frame_names_settle_jit(&samples->naming, &oldest->batch) ||
+		samples->held_frames > MOST_HELD_FRAMES ||
+		now_ns - oldest->until_ns >
+			(has_spans ? JIT_PATIENCE_WITH_SPANS_NS : JIT_PATIENCE_NS));
 }
 
 void sample_recorder_add(struct sample_recorder *samples, struct sample_batch batch,
 			 uint64_t until_ns)
 {
-	write_held(samples);
-	samples->held = batch;
-	samples->held_until_ns = until_ns;
-	if (!samples->recorder->open_spans)
-		write_held(samples);
+	frame_names_add_files(&samples->naming, &batch);
+	frame_names_settle_jit(&samples->naming, &batch);
+	*VEC_ADD(samples->held) = (struct held_batch){batch, until_ns};
+	samples->held_frames += batch.frames.count;
+	while (is_oldest_due(samples, until_ns))
+		write_oldest(samples);
 	if (until_ns - samples->flushed_ns >= FLUSH_PERIOD_NS) {
 		samples->flushed_ns = until_ns;
 		sample_writer_flush(&samples->writer);
@@ -115,7 +134,8 @@ static int compare_longest_first(const void *left, const void *right)
 
 void sample_recorder_finish(struct sample_recorder *samples)
 {
-	write_held(samples);
+	while (samples->held.count > 0)
+		write_oldest(samples);
 	sample_writer_finish(&samples->writer);
 	VEC_SORT(samples->off_places, compare_longest_first);
 }
@@ -136,7 +156,9 @@ void sample_recorder_table(const struct sample_recorder *samples, function_table
 void sample_recorder_free(struct sample_recorder *samples)
 {
 	sample_writer_free(&samples->writer);
-	sample_batch_free(&samples->held);
+	VEC_FOR (held, samples->held)
+		sample_batch_free(&held->batch);
+	VEC_FREE(samples->held);
 	frame_names_free(&samples->naming);
 	open_spans_free(&samples->spans);
 	VEC_FREE(samples->stack);

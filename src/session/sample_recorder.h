@@ -22,9 +22,12 @@ struct sample_recorder {
 	struct open_spans spans;
 	struct frame_names naming;
 	struct sample_writer writer;
-	/* The latest, which waits for the engine to report the spans of its time. */
-	struct sample_batch held;
-	uint64_t held_until_ns;
+	/* Oldest first. They wait for the spans of their time, and for names from a JIT. */
+	VEC(struct held_batch {
+		struct sample_batch batch;
+		uint64_t until_ns;
+	}) held;
+	size_t held_frames;
 	uint64_t flushed_ns;
 	name_numbers stack;
 
