@@ -13,10 +13,15 @@
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
 
+struct stack_copy;
+
 /* Knows where threads spent their time. */
 struct call_witness {
 	/* Fills in `where`, and the split of the time if that is unknown. */
 	void (*explain)(struct call_witness *witness, struct call_report *call);
+	/* Fills in `stack` and returns true, if it finds more than so many frames in the copy. */
+	bool (*unwind)(struct call_witness *witness, struct call_report *call,
+		       const struct stack_copy *copy, size_t known_frames);
 	void (*take_picked)(struct call_witness *witness, const struct picked_call *call);
 };
 

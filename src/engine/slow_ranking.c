@@ -27,18 +27,32 @@ void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
 				    known->report.duration_ns >= report.duration_ns);
 
 	unwinder_look_again(&ranking->unwinder, (pid_t)report.pid);
+	report.is_stack_cut = true;
 	*VEC_INSERT(ranking->calls, at) =
-		(struct ranked_call){report, copy, copy_memory, {.is_cut = true}, false};
+		(struct ranked_call){report, copy, .copy_memory = copy_memory};
 	if (ranking->calls.count > ranking->limit)
 		slow_ranking_drop(ranking, ranking->calls.count - 1);
+}
+
+/* The unwinder sees a process only now and then. The witness has followed all that it mapped. */
+static void unwind(struct slow_ranking *ranking, struct ranked_call *call)
+{
+	struct call_witness *witness = ranking->witness;
+
+	unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
+			(int64_t)call->report.end_ns, &call->stack);
+	call->report.is_stack_cut = call->stack.is_cut;
+	if ((call->stack.is_cut || call->stack.is_doubtful) && witness &&
+	    witness->unwind(witness, &call->report, &call->copy,
+			    call->stack.is_doubtful ? 0 : call->stack.frames.count))
+		unwound_stack_free(&call->stack);
 }
 
 void slow_ranking_study(struct slow_ranking *ranking)
 {
 	VEC_FOR (call, ranking->calls) {
 		if (call->copy_memory)
-			unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
-					(int64_t)call->report.end_ns, &call->stack);
+			unwind(ranking, call);
 		free(TAKE(call->copy_memory));
 		if (ranking->witness && !TAKE_LEAVING(call->is_explained, true))
 			ranking->witness->explain(ranking->witness, &call->report);
@@ -78,7 +92,6 @@ void slow_ranking_take(struct slow_ranking *ranking, struct call_reports *slow)
 	VEC_FOR (call, ranking->calls) {
 		unwound_stack_describe(&call->stack, &call->report.stack);
 		drop_own_frames(&call->report.stack);
-		call->report.is_stack_cut = call->stack.is_cut;
 		*VEC_ADD(slow->list) = TAKE_LEAVING(call->report, (struct call_report){0});
 	}
 	drop_all(ranking);

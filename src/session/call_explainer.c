@@ -59,6 +59,34 @@ static void explain_call(struct call_witness *witness, struct call_report *call)
 			    MOST_SHARES_OF_A_CALL, &call->where);
 }
 
+static bool unwind_call(struct call_witness *witness, struct call_report *call,
+			const struct stack_copy *copy, size_t known_frames)
+{
+	struct call_explainer *explainer = (struct call_explainer *)witness;
+	packed_frames frames = {0};
+	name_numbers names = {0};
+
+	if (!explainer->sampler)
+		return false;
+
+	bool is_whole = sampler_unwind(explainer->sampler, (pid_t)call->pid, (int64_t)call->end_ns,
+				       copy, &frames);
+	size_t count = MIN(frames.count - !is_whole, MAX_UNWOUND_FRAMES);
+
+	if (count > known_frames) {
+		catch_up(explainer);
+		call->is_stack_cut = count < frames.count;
+		for (size_t i = count; i-- > 0;)
+			frame_names_append(&explainer->naming, frames.items[i], &names);
+		while (names.count > 0)
+			*VEC_ADD(call->stack) = copy_string(
+				name_text(&explainer->names, names.items[--names.count]));
+	}
+	VEC_FREE(frames);
+	VEC_FREE(names);
+	return count > known_frames;
+}
+
 static void take_picked(struct call_witness *witness, const struct picked_call *call)
 {
 	struct call_explainer *explainer = (struct call_explainer *)witness;
@@ -70,7 +98,7 @@ static void take_picked(struct call_witness *witness, const struct picked_call *
 void call_explainer_begin(struct call_explainer *explainer)
 {
 	*explainer = (struct call_explainer){
-		{explain_call, take_picked},
+		{explain_call, unwind_call, take_picked},
 		.naming = {&explainer->names, .has_lines = true},
 	};
 }
@@ -78,7 +106,8 @@ void call_explainer_begin(struct call_explainer *explainer)
 void call_explainer_start(struct call_explainer *explainer, struct target *target)
 {
 	const struct sampling_options options = {USUAL_SAMPLING_HZ, .is_wall = true,
-						 .look_period_ns = NS_PER_MS};
+						 .look_period_ns = NS_PER_MS,
+						 .unwinds_copies = true};
 	struct error err;
 
 	explainer->sampler = sampler_start(target, &options, &err);
