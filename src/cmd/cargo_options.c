@@ -36,6 +36,8 @@ const struct option_spec cargo_option_specs[] = {
 	{0, "lib", NULL, "or the library's tests; also --cargo-lib", FLAG(is_library),
 	 .claims = claims_no_path},
 	{0, "cargo-lib", NULL, NULL, FLAG(is_library)},
+	{0, "tests", NULL, "or the unit tests of a binary, which --bin may choose",
+	 FLAG(has_tests)},
 	{'p', "package", "NAME", "of that package of the workspace", TEXT(package),
 	 .claims = claims_package},
 	{0, "features", "LIST",

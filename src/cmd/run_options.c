@@ -195,8 +195,8 @@ const struct option_spec target_option_specs[] = {
 const struct option_spec cargo_flag_specs[] = {
 	{0, "cargo", NULL,
 	 "build the project here, and launch it as Cargo would; takes\n"
-	 "                           --release, --bin, --bench, --test, --package, --cargo-lib\n"
-	 "                           and the others of `cargo profiler --help`",
+	 "                           --release, --bin, --bench, --test, --tests, --package,\n"
+	 "                           --cargo-lib and the others of `cargo profiler --help`",
 	 SETS_FLAG(struct run_options, uses_cargo)},
 	{0},
 };

@@ -10,6 +10,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "run/cargo_folding.h"
+
+/* It lets a stable Cargo and rustc take options that begin with -Z. */
+#define ALLOW_UNSTABLE "RUSTC_BOOTSTRAP=1"
 
 static void add_word(string_list *words, const char *word)
 {
@@ -56,7 +60,7 @@ static void begin_command(string_list *words, const char *subcommand,
 
 /* Returns what Cargo printed. `*status` is its exit status, or -1 if it did not start. */
 static FILE *run_cargo(string_list *words, const string_list *environment,
-		       const struct invoking_user *user, int *status, struct error *err)
+		       struct launch_options options, int *status, struct error *err)
 {
 	FILE *printed CLEANUP(fclose) = open_scratch_file(err);
 
@@ -64,9 +68,9 @@ static FILE *run_cargo(string_list *words, const string_list *environment,
 	if (!printed)
 		return NULL;
 	*VEC_ADD(*words) = NULL;
+	options.argv = words->items;
+	options.output_fd = fileno(printed);
 
-	struct launch_options options = {
-		.argv = words->items, .user = *user, .output_fd = fileno(printed)};
 	struct launch *launch CLEANUP(launch_free) = launch_new(&options, err);
 
 	if (!launch) {
@@ -93,7 +97,8 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 	add_word(&words, "--no-deps");
 	add_word(&words, "--format-version=1");
 
-	FILE *printed CLEANUP(fclose) = run_cargo(&words, &environment, user, &status, err);
+	FILE *printed CLEANUP(fclose) = run_cargo(
+		&words, &environment, (struct launch_options){.user = *user}, &status, err);
 	json_t *metadata = printed ? json_loadf(printed, 0, NULL) : NULL;
 
 	if (!metadata && status >= 0)
@@ -102,6 +107,27 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 			"run it inside a project with a valid Cargo.toml, or name a program that is built",
 			"no Cargo project here: cargo metadata failed, as it says above");
 	return metadata;
+}
+
+/* NULL if it cannot be had. Any fault in it is for the build to report. */
+static json_t *read_config(struct cargo_request request, const struct invoking_user *user)
+{
+	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
+	string_list environment CLEANUP_IN_PLACE(string_list_free) = {0};
+	struct launch_options options = {.user = *user, .is_off_the_terminal = true};
+	struct error ignored = {0};
+	int status;
+
+	request.manifest_path = NULL;
+	add_word(&environment, ALLOW_UNSTABLE);
+	begin_command(&words, "config", &request, user);
+	add_word(&words, "get");
+	add_word(&words, "-Zunstable-options");
+	add_word(&words, "--format=json");
+
+	FILE *printed CLEANUP(fclose) = run_cargo(&words, &environment, options, &status, &ignored);
+
+	return printed ? json_loadf(printed, 0, NULL) : NULL;
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -115,7 +141,7 @@ static const char *subcommand_of(const struct cargo_request *request)
 {
 	if (request->bench)
 		return "bench";
-	return request->test || request->is_library ? "test" : "run";
+	return request->test || request->is_library || request->has_tests ? "test" : "run";
 }
 
 static const char *profile_of(const struct cargo_request *request)
@@ -143,6 +169,8 @@ static void add_selection(string_list *words, const struct cargo_request *reques
 	add_option(words, "--test", request->test);
 	add_option(words, "--target", request->target);
 	add_flag(words, "--lib", request->is_library);
+	/* Beside a choice, it would add all the other tests. */
+	add_flag(words, "--tests", request->has_tests && count_things_to_run(request) == 0);
 	VEC_FOR (features, request->features)
 		add_option(words, "--features", *features);
 	add_flag(words, "--all-features", request->has_all_features);
@@ -177,12 +205,12 @@ static void add_purpose(string_list *words, string_list *environment, enum cargo
 		add_line_tables(words, profile, text_at(package, "name"));
 	add_option(words, "--target-dir", directory);
 	*VEC_ADD(*environment) = format_string("CARGO_BUILD_BUILD_DIR=%s", directory);
-	if (purpose != CARGO_FOR_CALLS)
-		return;
-	add_word(environment, "RUSTC_BOOTSTRAP=1");
+	add_word(environment, ALLOW_UNSTABLE);
 	add_word(words, "-Zprofile-rustflags");
+	/* Else one of two functions with equal code would get the calls and the samples of both. */
 	*VEC_ADD(*words) =
-		format_string("--config=profile.%s.rustflags=['-Zinstrument-mcount']", profile);
+		format_string("--config=profile.%s.rustflags=['-Zmerge-functions=disabled'%s]",
+			      profile, purpose == CARGO_FOR_CALLS ? ",'-Zinstrument-mcount'" : "");
 	*VEC_ADD(*words) =
 		format_string("--config=profile.%s.build-override.rustflags=[]", profile);
 }
@@ -265,6 +293,7 @@ struct build {
 	enum cargo_purpose purpose;
 	const struct invoking_user *user;
 	json_t *metadata;
+	json_t *config;
 	string_list words;
 	string_list environment;
 };
@@ -272,6 +301,7 @@ struct build {
 static void build_free(struct build *build)
 {
 	json_decref(build->metadata);
+	json_decref(build->config);
 	string_list_free(&build->words);
 	string_list_free(&build->environment);
 }
@@ -286,12 +316,14 @@ static void begin_build(struct build *build, const char *subcommand)
 	add_selection(&build->words, &build->request);
 	add_purpose(&build->words, &build->environment, build->purpose, profile_of(&build->request),
 		    build->metadata);
+	undo_code_folding(build->config, &build->words, &build->environment);
 }
 
 static FILE *finish_build(struct build *build, struct error *err)
 {
 	int status;
-	FILE *printed = run_cargo(&build->words, &build->environment, build->user, &status, err);
+	FILE *printed = run_cargo(&build->words, &build->environment,
+				  (struct launch_options){.user = *build->user}, &status, err);
 
 	if (status > 0)
 		fail_with(err, "correct what Cargo reports above",
@@ -357,13 +389,18 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 		return fail_usage_with(
 			err, "give only one of --bin, --example, --bench, --test and --lib",
 			"more than one thing to run");
+	if (request->has_tests && request->bench)
+		return fail_usage_with(err, "give only one of --tests and --bench",
+				       "more than one thing to run");
 	VEC_FOR (setting, request->settings)
 		if (strstr(*setting, ".runner"))
 			return fail_usage_with(err, "leave it out: rust_perf is the runner",
 					       "--config sets a runner");
 	if (!(build.metadata = read_metadata(request, user, err)))
 		return -1;
-	if (count_things_to_run(request) == 0 && !is_binary_evident(request, build.metadata)) {
+	build.config = read_config(*request, user);
+	if (count_things_to_run(request) == 0 && !request->has_tests &&
+	    !is_binary_evident(request, build.metadata)) {
 		binary = find_only_binary(&build, err);
 		if (!binary)
 			return -1;
@@ -395,12 +432,13 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 
 bool cargo_request_is_empty(const struct cargo_request *request)
 {
-	return count_things_to_run(request) == 0 && !request->manifest_path && !request->package &&
-	       !request->profile && !request->target && !request->features.count &&
-	       !request->settings.count && !request->has_all_features &&
-	       !request->has_no_default_features && !request->is_release && !request->is_locked &&
-	       !request->is_offline && !request->is_frozen && !request->is_quiet &&
-	       !request->jobs && !request->target_directory;
+	return count_things_to_run(request) == 0 && !request->has_tests &&
+	       !request->manifest_path && !request->package && !request->profile &&
+	       !request->target && !request->features.count && !request->settings.count &&
+	       !request->has_all_features && !request->has_no_default_features &&
+	       !request->is_release && !request->is_locked && !request->is_offline &&
+	       !request->is_frozen && !request->is_quiet && !request->jobs &&
+	       !request->target_directory;
 }
 
 void cargo_request_free(struct cargo_request *request)

@@ -6,7 +6,7 @@
 enum cargo_purpose {
 	/* Every call tells of itself. */
 	CARGO_FOR_CALLS,
-	/* The usual code, with symbols and line tables. */
+	/* The usual code, but no functions merged, with symbols and line tables. */
 	CARGO_FOR_LINES,
 };
 
@@ -25,6 +25,8 @@ struct cargo_request {
 	string_list features;
 	string_list settings;
 	bool is_library;
+	/* The unit tests of what is chosen, or else the only program of tests. */
+	bool has_tests;
 	bool has_all_features;
 	bool has_no_default_features;
 	bool is_release;

@@ -91,6 +91,56 @@ expect_as_cargo() {
 	expect_equal "$(find target/{debug,release} -type f -exec cksum {} +)" "$before"
 }
 
+# A binary and a library, each with two functions of equal code, of which only `ran` runs.
+make_twins() {
+	mkdir -p .cargo src part/src
+	printf '[package]\nname = "twins"\nversion = "0.1.0"\n[dependencies]\npart = { path = "part" }\n[workspace]\n' >Cargo.toml
+	printf '[package]\nname = "part"\nversion = "0.1.0"\n' >part/Cargo.toml
+	cat >part/src/lib.rs <<-'END'
+		#[inline(never)] fn idle(n: usize) -> usize { std::hint::black_box(n) * 3 }
+		#[inline(never)] fn ran(n: usize) -> usize { std::hint::black_box(n) * 3 }
+		pub fn work(n: usize) -> usize { if n > 9 { idle(n) + 1 } else { ran(n) + 2 } }
+	END
+	cp part/src/lib.rs src/main.rs
+	cat >>src/main.rs <<-'END'
+		extern crate part;
+		fn main() { let n = std::env::args().count(); println!("{}", work(n) + part::work(n)); }
+		#[cfg(own_flag)] #[test] fn works() { (0..7).for_each(|n| { std::hint::black_box(work(n)); }) }
+	END
+	unset CARGO_TARGET_DIR
+}
+
+expect_twins_apart() {
+	trace -f twins::idle -f twins::ran -f part::idle -f part::ran --cargo -q --release "$@" 2>warnings
+	expect_equal "$(totals 'map("\(.span)=\(.count)") | sort | join(" ")')" "fn:part::idle=0 fn:part::ran=1 fn:twins::idle=0 fn:twins::ran=1"
+	run ! grep "shares its code" warnings
+}
+
+@test "functions with equal code stay apart, also under LTO and where the user's flags fold them" {
+	make_twins
+	expect_twins_apart --config "profile.release.lto='thin'"
+	CARGO_ENCODED_RUSTFLAGS=$'-C\x1flink-arg=-fuse-ld=lld\x1f-Clink-arg=-Wl,--icf=all' expect_twins_apart
+	printf '[build]\nrustflags = "-Clink-arg=-fuse-ld=lld -Clink-arg=-Wl,--icf=all"\n' >.cargo/config.toml
+	expect_twins_apart
+	printf '[target."cfg(unix)"]\nrustflags = ["-Clink-arg=-fuse-ld=mold", "-Clink-arg=-Wl,--icf=all"]\n' >>.cargo/config.toml
+	expect_twins_apart
+	"$RUST_PERF" record --cargo -q --release
+	expect_equal "$(figure twins::ran .calls) $(figure part::ran .calls)" "1 1"
+}
+
+@test "--tests runs the unit tests of a binary, built with the user's flags" {
+	make_twins
+	printf '[build]\nrustflags = ["--cfg", "own_flag"]\n' >.cargo/config.toml
+	trace -f twins::ran --cargo -q --tests
+	expect_totals count=7
+	mkdir tests
+	echo '#[test] fn other() {}' >tests/whole.rs
+	run -2 trace -f twins::ran --cargo -q --tests
+	expect_contains "$output" "several programs to run"
+	trace -f twins::ran --cargo -q --tests --bin twins
+	expect_totals count=7
+}
+
 @test "options of the build itself reach Cargo" {
 	make_workspace
 	run -1 trace -b tell --cargo -p app --frozen
