@@ -250,8 +250,11 @@ static int refuse_idle_options(const struct run_options *options, const struct c
 	bool has_only_functions =
 		spans->functions.patterns.count && !span_request_has_probes(spans);
 	const struct refusal refusals[] = {
-		{!span_request_is_set(spans), "by|where|key|lib|max-overhead", "applies to spans",
+		{!span_request_is_set(spans), "by|where|key|max-overhead", "applies to spans",
 		 "name them with -b or -f"},
+		/* Without a path it is Cargo's. */
+		{!span_request_is_set(spans) && options->target.libraries.count, "lib",
+		 "applies to spans", "name them with -b or -f"},
 		{has_only_functions, "key", "applies to probes",
 		 "leave it out: a function's calls pair by themselves"},
 		{has_only_functions, "time", "applies to the spans of futures",
