@@ -97,10 +97,10 @@ status_of() {
 	gate 0 -b 'a:*' --strict --stat p50
 	gate 4 -f left --strict --stat p50
 	expect_contains "$output" "fn:left p50 is gone"
-	expect_error 1 'no span "typo"' cmp -b typo old new
+	expect_error 1 'no span "typo"' cmp --strict -b typo old new
 	expect_error 2 'unknown --stat "p42"' cmp --stat p50,p42 old new
 	expect_error 2 "--runs is for executables" cmp --runs 2 old new
-	expect_error 2 "need --runs" cmp --by label old new
+	expect_error 2 "needs --runs" cmp --by label old new
 }
 
 @test "--runs times two programs in turn, each with the same input" {

@@ -130,7 +130,7 @@ as_nobody() {
 	[ ! -e rust_perf.data ]
 	RUN_AS=()
 	expect_error 2 "at most 10000" sample --hz 20000 "$SAMPLED" child
-	expect_error 2 "apply to spans" sample --by tid "$SAMPLED" child
+	expect_error 2 "--by applies to spans" sample --by tid "$SAMPLED" child
 	expect_error 2 "rust_perf sample" -- "$SAMPLED" child
 	expect_error 1 "rust_perf sample" -b '*' -- /bin/true
 }
