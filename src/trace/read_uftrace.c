@@ -184,7 +184,9 @@ static int open_directory(struct trace *trace, int fd, struct error *err)
 
 	if (options->executable && read_executable(uftrace, addresses, count, err) != 0)
 		return -1;
-	if (options->rules->only_under.count + options->rules->not_under.count > 0)
+	if (options->rules->only_under.count + options->rules->not_under.count +
+		    options->crates.count >
+	    0)
 		uftrace_index_add_all_names(&uftrace->index);
 	return 0;
 }
