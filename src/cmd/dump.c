@@ -1,7 +1,5 @@
-#include <sys/param.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "cmd/commands.h"
 #include "cmd/trace_options.h"
 #include "profile/rows.h"
@@ -29,30 +27,17 @@ static const struct option_spec specs[] = {
 	{0},
 };
 
-static struct pprof_facts facts_of(const struct trace *trace, const char *title)
-{
-	if (!trace || !trace->is_sampled)
-		return (struct pprof_facts){title, .is_wall = true};
-
-	json_int_t hz = json_integer_value(json_object_get(trace->facts, "hz"));
-
-	return (struct pprof_facts){
-		title, trace_is_wall(trace), (uint64_t)(NS_PER_SECOND / MAX(hz, 1)),
-		(uint64_t)json_integer_value(json_object_get(trace->facts, "sampled_for_ns"))};
-}
-
 static int print_tree(struct viewing *viewing, const struct call_tree *tree, const char *title,
 		      const struct dump_options *options, struct error *err)
 {
 	FILE *out = viewing_begin_output(viewing, err);
-	struct pprof_facts facts = facts_of(viewing->trace, title);
 
 	if (!out)
 		return -1;
 	if (options->is_svg)
 		print_flame_graph(out, tree, title, false);
 	else if (options->is_pprof)
-		print_pprof(out, tree, &facts);
+		print_pprof_of_tree(out, tree, title);
 	else
 		print_folded_stacks(out, tree);
 	return paged_output_finish(&viewing->output, err);
@@ -73,7 +58,7 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 	if (options->uftrace_directory)
 		return write_uftrace_directory(options->uftrace_directory, viewing->trace, &user,
 					       err);
-	if (!options->is_chrome) {
+	if (options->is_svg || options->is_folded) {
 		if (call_tree_of_trace(&tree, viewing->trace, err) != 0)
 			return -1;
 
@@ -81,8 +66,10 @@ static int dump_trace(struct viewing *viewing, const struct dump_options *option
 
 		return print_tree(viewing, &tree, heading, options, err);
 	}
-	if (weigh_chrome_trace(viewing->trace, err) != 0 || !viewing_begin_output(viewing, err) ||
-	    print_chrome_trace(viewing->output.file, viewing->trace, err) != 0)
+	if ((options->is_chrome && weigh_chrome_trace(viewing->trace, err) != 0) ||
+	    !viewing_begin_output(viewing, err) ||
+	    (options->is_chrome ? print_chrome_trace : print_pprof_of_trace)(
+		    viewing->output.file, viewing->trace, err) != 0)
 		return -1;
 	return paged_output_finish(&viewing->output, err);
 }

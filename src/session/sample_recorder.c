@@ -17,7 +17,9 @@ void sample_recorder_begin(struct sample_recorder *samples, struct recorder *rec
 	*samples = (struct sample_recorder){
 		recorder,
 		.naming = {&recorder->names, .messages = messages},
-		.writer = {&recorder->writer, .period_ns = (uint64_t)(NS_PER_SECOND / hz)},
+		.writer = {&recorder->writer, &samples->naming.table,
+			   .period_ns = (uint64_t)(NS_PER_SECOND / hz)},
+		.own = {.table = &samples->naming.table, .names = &recorder->names},
 	};
 	recorder->open_spans = has_spans ? &samples->spans : NULL;
 	explain(messages, "a sample stands for %s on the CPU",
@@ -26,21 +28,33 @@ void sample_recorder_begin(struct sample_recorder *samples, struct recorder *rec
 
 static void count_running(struct sample_recorder *samples, uint64_t ns)
 {
-	samples->stretch_count++;
-	VEC_FOR (name, samples->stack) {
-		struct sampled_function *function = VEC_REACH(samples->functions, *name);
+	const struct frame_table *table = &samples->naming.table;
+	uint64_t stretch = ++samples->stretch_count;
 
-		if (TAKE_LEAVING(function->last_stretch, samples->stretch_count) !=
-		    samples->stretch_count)
-			function->total_ns += ns;
-		if (name == VEC_LAST(samples->stack))
-			function->self_ns += ns;
-	}
+	(void)VEC_REACH(samples->functions, samples->recorder->names.texts.count);
+
+	struct sampled_function *functions = samples->functions.items;
+
+	VEC_FOR (frame, samples->frames)
+		PLACES_FOR (place, table, &table->frames.items[*frame])
+			if (TAKE_LEAVING(functions[place->name].last_stretch, stretch) != stretch)
+				functions[place->name].total_ns += ns;
+	if (samples->frames.count > 0)
+		functions[own_function_of(&samples->own, samples->frames.items,
+					  samples->frames.count)]
+			.self_ns += ns;
 }
 
 static void count_off(struct sample_recorder *samples, enum thread_state state, uint64_t ns)
 {
-	const name_numbers *stack = &samples->stack;
+	const struct frame_table *table = &samples->naming.table;
+	name_numbers *stack = &samples->stack;
+
+	stack->count = 0;
+	VEC_FOR (frame, samples->frames)
+		PLACES_FOR (place, table, &table->frames.items[*frame])
+			*VEC_PUSH(*stack) = place->name;
+
 	size_t own = frame_names_own_depth(&samples->naming, stack);
 	struct off_place place = {
 		state, stack->items[own - 1],
@@ -56,28 +70,36 @@ static void count_off(struct sample_recorder *samples, enum thread_state state, 
 	samples->off_places.items[*index - 1].ns += ns;
 }
 
+static void push_name(struct sample_recorder *samples, uint32_t name)
+{
+	*VEC_PUSH(samples->frames) = frame_names_number_of_name(&samples->naming, name);
+}
+
 static void add_stretch(struct sample_recorder *samples, const struct stretch *stretch,
 			const packed_frame *frames)
 {
 	uint64_t ns = stretch->end_ns - stretch->start_ns;
 
-	samples->stack.count = 0;
-	if (samples->recorder->open_spans &&
-	    (*VEC_PUSH(samples->stack) =
-		     open_spans_at(&samples->spans, stretch->tid, stretch->end_ns,
-				   &samples->recorder->held_names)) == NO_NAME)
-		return;
+	samples->frames.count = 0;
+	if (samples->recorder->open_spans) {
+		uint32_t span = open_spans_at(&samples->spans, stretch->tid, stretch->end_ns,
+					      &samples->recorder->held_names);
+
+		if (span == NO_NAME)
+			return;
+		push_name(samples, span);
+	}
 	for (size_t i = stretch->frame_count; i-- > 0;)
-		frame_names_append(&samples->naming, frames[i], &samples->stack);
+		*VEC_PUSH(samples->frames) = frame_names_number(&samples->naming, frames[i]);
 	samples->state_ns[stretch->state] += ns;
 	if (stretch->state == STATE_RUNNING) {
 		count_running(samples, ns);
 	} else {
 		count_off(samples, stretch->state, ns);
-		*VEC_PUSH(samples->stack) =
-			name_table_add(&samples->recorder->names, state_frame_name(stretch->state));
+		push_name(samples, name_table_add(&samples->recorder->names,
+						  state_frame_name(stretch->state)));
 	}
-	sample_writer_add(&samples->writer, stretch, samples->stack.items, samples->stack.count);
+	sample_writer_add(&samples->writer, stretch, samples->frames.items, samples->frames.count);
 }
 
 static void write_oldest(struct sample_recorder *samples)
@@ -161,6 +183,8 @@ void sample_recorder_free(struct sample_recorder *samples)
 	VEC_FREE(samples->held);
 	frame_names_free(&samples->naming);
 	open_spans_free(&samples->spans);
+	own_functions_free(&samples->own);
+	VEC_FREE(samples->frames);
 	VEC_FREE(samples->stack);
 	VEC_FREE(samples->functions);
 	VEC_FREE(samples->off_places);

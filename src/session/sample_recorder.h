@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/sampler/frame_names.h"
+#include "session/own_functions.h"
 #include "trace/function_table.h"
 #include "trace/recorder.h"
 #include "trace/sample_writer.h"
@@ -29,7 +30,10 @@ struct sample_recorder {
 	}) held;
 	size_t held_frames;
 	uint64_t flushed_ns;
+	/* The latest stack, as the numbers of its frames, and off the CPU as names too. */
+	VEC(uint32_t) frames;
 	name_numbers stack;
+	struct own_functions own;
 
 	uint64_t state_ns[STATE_GONE];
 	uint64_t stretch_count;
@@ -51,6 +55,6 @@ void sample_recorder_add(struct sample_recorder *samples, struct sample_batch ba
 			 uint64_t until_ns);
 /* Writes what is left, and sorts `off_places`, longest first. */
 void sample_recorder_finish(struct sample_recorder *samples);
-/* Where the time on the CPU went. */
+/* Where the time on the CPU went. Self time is as session/own_functions.h has it. */
 void sample_recorder_table(const struct sample_recorder *samples, function_table *table);
 void sample_recorder_free(struct sample_recorder *samples);

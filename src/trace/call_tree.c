@@ -121,22 +121,54 @@ static bool add_events(void *context, uint32_t thread, const struct event *event
 	return true;
 }
 
-int call_tree_of_trace(struct call_tree *tree, struct trace *trace, struct error *err)
+static void begin_for_trace(struct call_tree *tree, const struct trace *trace)
 {
-	struct builder builder = {.tree = tree};
-
 	call_tree_begin(tree, &trace->names, trace->counts_ticks ? COST_TICKS : COST_NS);
 	tree->is_sampled = trace->is_sampled;
 	tree->has_short_labels = trace->options.shortening == SHORT_LABELS;
-	if (trace_each_event(trace, add_events, &builder, err) != 0)
-		return -1;
-	if (builder.has_hidden)
+}
+
+static void warn_of_hidden_calls(const struct builder *builder, const struct trace *trace)
+{
+	if (builder->has_hidden)
 		warn_user(
 			trace->options.messages,
 			"calls past a depth of %d, or past %d paths, are shown as time of their caller",
 			MAX_TREE_DEPTH, MAX_TREE_NODES);
+}
+
+int call_tree_of_trace(struct call_tree *tree, struct trace *trace, struct error *err)
+{
+	struct builder builder = {.tree = tree};
+
+	begin_for_trace(tree, trace);
+	if (trace_each_event(trace, add_events, &builder, err) != 0)
+		return -1;
+	warn_of_hidden_calls(&builder, trace);
 	call_tree_settle(tree);
 	return 0;
+}
+
+int call_tree_of_each_thread(struct trace *trace, tree_visitor *visit, void *context,
+			     struct error *err)
+{
+	struct builder builder = {0};
+	int result = 0;
+
+	for (uint32_t thread = 0; thread < trace->threads.count && result == 0; thread++) {
+		struct call_tree tree CLEANUP_IN_PLACE(call_tree_free);
+		struct thread_walk walk CLEANUP_IN_PLACE(thread_walk_free);
+
+		begin_for_trace(builder.tree = &tree, trace);
+		thread_walk_begin(&walk, trace, thread);
+		while ((result = thread_walk_next(&walk, err)) > 0)
+			add_events(&builder, thread, walk.events.items, walk.events.count);
+		call_tree_settle(&tree);
+		visit(context, thread, &tree);
+	}
+	progress_end(&trace->progress);
+	warn_of_hidden_calls(&builder, trace);
+	return result;
 }
 
 void call_tree_graft(struct call_tree *tree, uint32_t parent, const struct call_tree *other,

@@ -51,6 +51,12 @@ void call_tree_settle(struct call_tree *tree);
 /* Begins and settles the tree. The trace must outlive it. */
 int call_tree_of_trace(struct call_tree *tree, struct trace *trace, struct error *err);
 
+typedef void tree_visitor(void *context, uint32_t thread, const struct call_tree *tree);
+
+/* Hands over a settled tree for each thread. */
+int call_tree_of_each_thread(struct trace *trace, tree_visitor *visit, void *context,
+			     struct error *err);
+
 /* Adds a node of another tree with the same names, and all below it, under `parent`. */
 void call_tree_graft(struct call_tree *tree, uint32_t parent, const struct call_tree *other,
 		     uint32_t node);

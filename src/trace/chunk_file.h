@@ -6,9 +6,12 @@
 #include <sys/types.h>
 #include <zstd.h>
 
+#include "base/memory.h"
 #include "trace/format.h"
 
 enum { CHUNKS_IN_A_BATCH = 64 };
+
+typedef VEC(off_t) offset_list;
 
 /* Chunks of one list that were read together. */
 struct chunk_batch {

@@ -22,7 +22,7 @@ struct recording_header {
 	uint32_t unused;
 };
 
-enum chunk_kind { CHUNK_NOTE = 1, CHUNK_NAMES, CHUNK_EVENTS };
+enum chunk_kind { CHUNK_NOTE = 1, CHUNK_NAMES, CHUNK_EVENTS, CHUNK_FRAMES, CHUNK_STACKS };
 
 /* One zstd frame with a checksum of its own follows. */
 struct chunk_header {

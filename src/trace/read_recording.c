@@ -3,12 +3,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "trace/chunk_file.h"
 #include "trace/readers.h"
+#include "trace/stored_stacks.h"
 
 enum { EVENTS_AT_ONCE = 512, MAX_FACTS = 256, MAX_LISTED_GAPS = 200 };
-
-typedef VEC(off_t) offset_list;
 
 struct recording {
 	struct trace base;
@@ -17,6 +15,7 @@ struct recording {
 	VEC(uint32_t) names;
 	VEC(offset_list) chunks_of_threads;
 	json_int_t chunk_count;
+	struct stored_stacks stacks;
 	bool has_end;
 };
 
@@ -79,10 +78,14 @@ static bool take_note(struct recording *recording, const char *text)
 
 static bool take_chunk(struct recording *recording, off_t at, struct chunk_header *header)
 {
+	if ((header->kind == CHUNK_EVENTS || header->kind == CHUNK_STACKS) &&
+	    header->thread >= recording->chunks_of_threads.count)
+		return false;
+	if (header->kind == CHUNK_FRAMES || header->kind == CHUNK_STACKS) {
+		stored_stacks_add_chunk(&recording->stacks, at, header);
+		return true;
+	}
 	if (header->kind == CHUNK_EVENTS) {
-		if (header->thread >= recording->chunks_of_threads.count)
-			return false;
-
 		offset_list *chunks = &recording->chunks_of_threads.items[header->thread];
 
 		if (chunks->count == 0)
@@ -150,6 +153,12 @@ static int open_recording(struct trace *trace, int fd, struct error *err)
 		return fail_with(err, "record it again",
 				 "cannot read %s: it is cut off or damaged before its first chunk",
 				 trace->path);
+	recording->stacks.file = &recording->file;
+	recording->stacks.names = recording->names.items;
+	recording->stacks.name_count = recording->names.count;
+	trace->stacks = trace->is_sampled && recording->stacks.frame_chunks.count
+				? &recording->stacks
+				: NULL;
 	trace->lost_events =
 		(uint64_t)json_integer_value(json_object_get(trace->facts, "lost_events"));
 	json_object_set_new(trace->facts, "is_complete",
@@ -240,6 +249,7 @@ static void release(struct trace *trace)
 	struct recording *recording = (struct recording *)trace;
 
 	chunk_file_free(&recording->file);
+	stored_stacks_free(&recording->stacks);
 	VEC_FOR (chunks, recording->chunks_of_threads)
 		VEC_FREE(*chunks);
 	VEC_FREE(recording->chunks_of_threads);

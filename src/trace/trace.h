@@ -63,6 +63,8 @@ struct trace {
 	bool counts_ticks;
 	/* Its calls are only stretches of time in which samples had that frame. */
 	bool is_sampled;
+	/* NULL unless its samples have addresses and lines. */
+	struct stored_stacks *stacks;
 	uint64_t lost_events;
 	/* An array of the first gaps' objects, and the number of all. */
 	json_t *gaps;

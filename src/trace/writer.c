@@ -155,3 +155,10 @@ void trace_writer_events(struct trace_writer *writer, uint32_t thread, const str
 	for (size_t done = 0; done < count; done += EVENTS_IN_A_CHUNK)
 		write_events(writer, thread, events + done, MIN(count - done, EVENTS_IN_A_CHUNK));
 }
+
+void trace_writer_chunk(struct trace_writer *writer, struct chunk_header header, const void *bytes,
+			size_t size)
+{
+	write_new_names(writer);
+	write_chunk(writer, header, (ZSTD_inBuffer){bytes, size, 0}, (ZSTD_inBuffer){"", 0, 0});
+}

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/name_table.h"
 #include "trace/event.h"
+#include "trace/format.h"
 
 struct trace_writer {
 	FILE *file;
@@ -34,3 +35,7 @@ void trace_writer_thread(struct trace_writer *writer, uint32_t number, uint32_t 
 /* A time that goes back is written as the one before it. */
 void trace_writer_events(struct trace_writer *writer, uint32_t thread, const struct event *events,
 			 size_t count);
+
+/* A chunk of another kind, after the names that it may use. The header needs no sizes. */
+void trace_writer_chunk(struct trace_writer *writer, struct chunk_header header, const void *bytes,
+			size_t size);

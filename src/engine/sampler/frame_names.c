@@ -1,5 +1,7 @@
 #include "engine/sampler/frame_names.h"
 
+#include <ctype.h>
+#include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,10 +11,15 @@
 #include "base/text.h"
 #include "code/async_bodies.h"
 #include "code/function_starts.h"
+#include "elf/code_origin.h"
 #include "elf/frame_text.h"
 
 struct named_file {
 	char *path;
+	/* Texts of the table. */
+	uint32_t object;
+	uint32_t build_id;
+	bool is_of_system;
 	/* NULL if it cannot be read, and once it is retired. */
 	struct binary *binary;
 	struct frame_rules rules;
@@ -85,9 +92,22 @@ static const char *why_unnamed(int cause)
 	}
 }
 
+static uint32_t add_build_id(struct frame_names *naming, const struct elf_file *file)
+{
+	const void *bytes;
+	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
+	char text[129] = "";
+
+	for (ssize_t i = 0; i < size && i < 64; i++)
+		snprintf(text + 2 * i, 3, "%02x", ((const unsigned char *)bytes)[i]);
+	return name_table_add(&naming->table.texts, text);
+}
+
 void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
 {
 	naming->round++;
+	/* So that 0 is the empty text. */
+	name_table_add(&naming->table.texts, "");
 	VEC_FOR (news, batch->files) {
 		if (!news->path)
 			continue;
@@ -101,6 +121,10 @@ void frame_names_add_files(struct frame_names *naming, struct sample_batch *batc
 
 		int cause = file->jit ? 0 : open_file(naming, file, news);
 
+		file->object = name_table_add(&naming->table.texts, file->jit ? "" : news->path);
+		file->is_of_system = is_system_library(news->path);
+		if (file->binary)
+			file->build_id = add_build_id(naming, file->binary->code.file);
 		if (cause)
 			report_gap(naming->messages, (struct gap_place){.path = news->path},
 				   "samples in %s have no names: %s", news->path,
@@ -144,18 +168,6 @@ void frame_names_retire_files(struct frame_names *naming, const struct sample_ba
 			close_file(naming, VEC_REACH(naming->files, news->number));
 }
 
-static bool is_system_library(const char *path)
-{
-	static const char *const files[] = {"libc.so",	   "libc-",	  "ld-",      "libm.so",
-					    "libstdc++",   "libstd-",	  "libgcc_s", "libpthread",
-					    "libjemalloc", "libmimalloc", "[vdso]"};
-
-	for (size_t i = 0; i < COUNT_OF(files); i++)
-		if (text_after(path_basename(path), files[i]))
-			return true;
-	return false;
-}
-
 /* A task's future is often inlined into tokio's own function, whose symbol does not name it. */
 static void name_task(struct named_file *file, struct symbol *symbol, string_list *texts)
 {
@@ -194,7 +206,46 @@ static void describe(struct frame_names *naming, struct named_file *file, uint64
 	if (symbol)
 		name_task(file, symbol, texts);
 	debug_info_describe(file->binary ? binary_debug_info(file->binary) : NULL, address,
-			    naming->has_lines, symbol ? symbol_name(symbol) : place, texts);
+			    naming->has_lines ? WITH_LINES : WITH_WHOLE_PATHS,
+			    symbol ? symbol_name(symbol) : place, texts);
+}
+
+/* Cuts " (file:line)" off the text. A folder's name may hold " (" too. */
+static void take_source(struct frame_names *naming, char *text, struct source_place *place)
+{
+	char *colon = strrchr(text, ':');
+	char *end = NULL;
+	uint32_t line = colon && isdigit((unsigned char)colon[1])
+				? (uint32_t)strtoul(colon + 1, &end, 10)
+				: 0;
+	char *start = strstr(text, " (/");
+
+	if (!end || strcmp(end, ")") != 0)
+		return;
+	for (char *at = colon; !start && at > text; at--)
+		start = text_after(at, " (") ? at : NULL;
+	if (!start)
+		return;
+	*start = *colon = '\0';
+	place->file = name_table_add(&naming->table.texts, start + strlen(" ("));
+	place->line = line;
+}
+
+static void learn_facts(struct frame_names *naming, struct source_place place, bool is_of_system,
+			bool is_inlined)
+{
+	struct name_facts *facts = VEC_REACH(naming->facts, place.name);
+	const char *name = name_text(naming->names, place.name);
+
+	if (facts->function)
+		return;
+
+	char *function CLEANUP(free) = frame_without_line(name);
+
+	facts->function = name_hash(function);
+	facts->is_foreign =
+		is_of_system || frame_is_foreign(name) ||
+		(is_inlined && source_is_standard(name_text(&naming->table.texts, place.file)));
 }
 
 static void look_up(struct frame_names *naming, packed_frame frame)
@@ -215,34 +266,53 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 		describe(naming, file, frame_address(frame), &texts);
 	else
 		*VEC_ADD(texts) = copy_string(special[frame < COUNT_OF(special) ? frame : 0]);
-	*VEC_ADD(naming->numbers) = (uint32_t)texts.count;
+	frame_table_add(&naming->table, file->object, file->build_id,
+			file->object ? frame_address(frame) : 0);
 	for (size_t i = texts.count; i-- > 0;) {
-		uint32_t name = *VEC_ADD(naming->numbers) =
-			name_table_add(naming->names, texts.items[i]);
-		char *function CLEANUP(free) = frame_without_line(texts.items[i]);
+		struct source_place place = {0};
 
-		*VEC_REACH(naming->facts, name) = (struct name_facts){
-			(file->path ? !*file->path || is_system_library(file->path) : !is_jit) ||
-				frame_is_foreign(texts.items[i]),
-			name_hash(function)};
+		if (!naming->has_lines && file->object)
+			take_source(naming, texts.items[i], &place);
+		place.name = name_table_add(naming->names, texts.items[i]);
+		frame_table_add_place(&naming->table, place);
+		learn_facts(naming, place, file->object ? file->is_of_system : !is_jit,
+			    i < texts.count - 1);
 	}
+}
+
+uint32_t frame_names_number(struct frame_names *naming, packed_frame frame)
+{
+	uint64_t known = int_map_get(&naming->known, frame);
+
+	/* A JIT's address may get a name later, or another, so it is never kept. */
+	if (!known && naming->has_jit) {
+		frame = name_if_jit(naming, &frame) ? frame : FRAME_OF_NO_FILE;
+		known = int_map_get(&naming->known, frame);
+	}
+	if (!known) {
+		look_up(naming, frame);
+		known = *int_map_place(&naming->known, frame) = naming->table.frames.count;
+	}
+	return (uint32_t)known - 1;
+}
+
+uint32_t frame_names_number_of_name(struct frame_names *naming, uint32_t name)
+{
+	uint32_t *known = VEC_REACH(naming->frames_of_names, name);
+
+	if (!*known) {
+		*known = frame_table_add(&naming->table, 0, 0, 0) + 1;
+		frame_table_add_place(&naming->table, (struct source_place){.name = name});
+	}
+	return *known - 1;
 }
 
 void frame_names_append(struct frame_names *naming, packed_frame frame, name_numbers *numbers)
 {
-	uint64_t at = int_map_get(&naming->known, frame);
+	uint32_t number = frame_names_number(naming, frame);
 
-	/* A JIT's address may get a name later, or another, so it is never kept. */
-	if (!at && naming->has_jit) {
-		frame = name_if_jit(naming, &frame) ? frame : FRAME_OF_NO_FILE;
-		at = int_map_get(&naming->known, frame);
-	}
-	if (!at) {
-		at = *int_map_place(&naming->known, frame) = naming->numbers.count + 1;
-		look_up(naming, frame);
-	}
-	for (uint32_t i = 0; i < naming->numbers.items[at - 1]; i++)
-		*VEC_PUSH(*numbers) = naming->numbers.items[at + i];
+	PLACES_FOR (place, &naming->table, &naming->table.frames.items[number])
+		*VEC_PUSH(*numbers) = place->name;
 }
 
 struct name_facts frame_names_facts(const struct frame_names *naming, uint32_t name)
@@ -270,5 +340,6 @@ void frame_names_free(struct frame_names *naming)
 	int_map_free(&naming->known);
 	name_table_free(&naming->jit_names);
 	VEC_FREE(naming->facts);
-	VEC_FREE(naming->numbers);
+	VEC_FREE(naming->frames_of_names);
+	frame_table_free(&naming->table);
 }

@@ -4,12 +4,13 @@
 #include "base/name_table.h"
 #include "elf/binary.h"
 #include "stats/stretch.h"
+#include "trace/frame_table.h"
 
 /* Set the first three, and the rest to zero. */
 struct frame_names {
 	struct name_table *names;
 	struct messages *messages;
-	/* "function (file:line)". */
+	/* A name is "function (file:line)". Otherwise the table has the files and lines. */
 	bool has_lines;
 	binary_list cache;
 	/* By number. */
@@ -18,9 +19,11 @@ struct frame_names {
 	struct name_table jit_names;
 	/* How many batches it has had. */
 	uint64_t round;
-	/* For each frame, where in `numbers` its count and then its names lie, plus one. */
+	struct frame_table table;
+	/* The number in the table, plus one: of a packed frame, and of the frame for a bare name.
+	 */
 	struct int_map known;
-	VEC(uint32_t) numbers;
+	VEC(uint32_t) frames_of_names;
 	/* By name. */
 	VEC(struct name_facts {
 		/* Of the language's runtime, the system's libraries or a crate from a registry. */
@@ -41,6 +44,10 @@ void frame_names_retire_files(struct frame_names *naming, const struct sample_ba
  */
 bool frame_names_settle_jit(struct frame_names *naming, struct sample_batch *batch);
 
+/* Its number in the table. */
+uint32_t frame_names_number(struct frame_names *naming, packed_frame frame);
+/* The same for a frame that is only a name, such as a span's. */
+uint32_t frame_names_number_of_name(struct frame_names *naming, uint32_t name);
 /* Appends its names, outermost first. */
 void frame_names_append(struct frame_names *naming, packed_frame frame, name_numbers *numbers);
 /* All zeros for a name that is no frame's. */

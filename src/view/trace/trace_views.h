@@ -26,15 +26,8 @@ void print_flame_index(FILE *out, const struct call_tree *tree);
 /* With `is_inline`, for a page that brings the script and the style itself. */
 void print_flame_graph(FILE *out, const struct call_tree *tree, const char *title, bool is_inline);
 
-struct pprof_facts {
-	const char *title;
-	bool is_wall;
-	/* Each is 0 unless the tree is of samples. */
-	uint64_t period_ns;
-	uint64_t duration_ns;
-};
-
-void print_pprof(FILE *out, const struct call_tree *tree, const struct pprof_facts *facts);
+int print_pprof_of_trace(FILE *out, struct trace *trace, struct error *err);
+void print_pprof_of_tree(FILE *out, const struct call_tree *tree, const char *title);
 
 #define REPORT_COLUMNS "total|self|calls|mean|p50|p99|max|name"
 enum report_column { BY_TOTAL, BY_SELF, BY_CALLS, BY_MEAN, BY_P50, BY_P99, BY_MAX, BY_NAME };

@@ -1,0 +1,147 @@
+#!/usr/bin/env bats
+# Whose code a sample is in, and which line: in the summary, and in pprof beside perf.
+
+load ../trace_helpers
+
+pprof() {
+	HOME=$PWD go tool pprof "$@"
+}
+
+# expect_rows "NAME..." COMMAND...: the summary's rows with a tenth of the time or more.
+expect_rows() {
+	"$RUST_PERF" sample --hz 4000 "${@:2}" >summary 2>log
+	expect_equal "$(awk '/%/ && $6 + 0 >= 10 && $7 != "[kernel]" { print $7 }' summary | sed 's/.*mem\(set\|cpy\|move\).*/libc/' | sort | xargs)" "$1" ||
+		fail "$(cat summary)"
+}
+
+write_rust_program() {
+	mkdir -p registry/src/index/{dependency-1.0.0,app-1.0.0}/src
+	cat >registry/src/index/dependency-1.0.0/src/lib.rs <<-'END'
+		#[inline(always)] pub fn inlined(v: &[u32]) -> u32 { v.iter().fold(0, |sum, n| std::hint::black_box(sum ^ n)) }
+		#[inline(never)] pub fn called(v: &[u32]) -> u32 { v.iter().copied().fold(0, u32::wrapping_add) }
+	END
+	cat >app.rs <<-'END'
+		use std::hint::black_box;
+		#[inline(never)] fn total(v: &[u32]) -> u32 { v.iter().copied().fold(0, u32::wrapping_add) }
+		#[inline(never)] fn user(v: &[u32]) -> u32 { dependency::inlined(v) }
+		#[inline(never)] fn sorter(v: &[u32]) -> u32 { let mut v = v[..5000].to_vec(); v.sort_unstable(); v[0] }
+		#[inline(never)] fn filler(v: &[u32]) -> u32 { black_box(vec![v[1] as u8 | 1; 100000]).len() as u32 }
+		#[repr(C)] struct Time(i64, i64);
+		extern "C" { fn clock_gettime(clock: i32, time: *mut Time) -> i32; }
+		fn cpu_ms() -> i64 { let mut time = Time(0, 0); unsafe { clock_gettime(2, &mut time) }; time.0 * 1000 + time.1 / 1000000 }
+		fn main() {
+		    let v: Vec<u32> = (0..20000u32).map(|n| n.wrapping_mul(2654435761)).collect();
+		    for name in std::env::args().skip(1) {
+		        let work = match name.as_str() { "total" => total, "user" => user, "sorter" => sorter, "filler" => filler, _ => dependency::called };
+		        let start = cpu_ms();
+		        while cpu_ms() < start + 40 { for _ in 0..10 { black_box(work(black_box(&v))); } }
+		    }
+		}
+	END
+}
+
+# build_rust SOURCE FLAGS...
+build_rust() {
+	rustc --edition 2021 --crate-type rlib --crate-name dependency "${@:2}" "$PWD"/registry/src/index/dependency-1.0.0/src/lib.rs
+	rustc --edition 2021 --crate-name app --extern dependency=libdependency.rlib "${@:2}" "$1"
+}
+
+@test "the summary names a Rust program's own functions, and real calls of libc and of packages" {
+	write_rust_program
+	for level in line-tables-only 2; do
+		build_rust app.rs -O -C debuginfo=$level
+		expect_rows "app::sorter app::total app::user dependency::called libc" ./app total user sorter filler called
+	done
+	# The details stay in the recording.
+	"$RUST_PERF" report | grep -q 'core::.*fold'
+	build_rust app.rs -C debuginfo=1
+	expect_rows "app::total" ./app total
+	cp app.rs registry/src/index/app-1.0.0/src/main.rs
+	build_rust "$PWD/registry/src/index/app-1.0.0/src/main.rs" -O -C debuginfo=1
+	expect_rows "app::total app::user dependency::called" ./app total user called
+}
+
+@test "the summary names a C++ program's own functions, and not the templates in them" {
+	mkdir "old (copy)"
+	cat >"old (copy)/app.cpp" <<-'END'
+		#include <algorithm>
+		#include <ctime>
+		#include <numeric>
+		#include <vector>
+		using numbers = std::vector<int>;
+		volatile int sink;
+		static inline __attribute__((always_inline)) int total(const numbers &v) { return std::accumulate(v.begin(), v.end(), +sink); }
+		__attribute__((noinline)) int sorter(numbers v) { std::sort(v.begin(), v.end()); return v[0]; }
+		int main()
+		{
+			numbers v(20000);
+			for (unsigned i = 0; i < v.size(); i++) v[i] = i * 2654435761u >> 20;
+			while (clock() < 50000) for (int i = 0; i < 20; i++) sink = total(v);
+			while (clock() < 100000) sink = sorter(v);
+		}
+	END
+	for build in "g++ -O2 -g" "clang++ -O2 -gline-tables-only" "g++ -O0 -g"; do
+		$build -o app "old (copy)/app.cpp"
+		expect_rows "sorter total" ./app
+	done
+}
+
+@test "pprof has each line's share as perf has it, each thread, and the source" {
+	cat >lines.c <<-'END'
+		#define _GNU_SOURCE
+		#include <pthread.h>
+		#define SPIN(count) for (volatile long i = 0; i < (count); i++)
+		static inline __attribute__((always_inline)) void inlined(void)
+		{
+			SPIN(30000) {} /* inside */
+		}
+		static void *serve(void *name)
+		{
+			pthread_setname_np(pthread_self(), name);
+			for (int round = 0; round < 1000; round++) {
+				SPIN(10000) {}
+				inlined(); /* calling */
+				if (*(char *)name == 'd')
+					SPIN(70000) {} /* decoding */
+			}
+			return 0;
+		}
+		int main(void)
+		{
+			pthread_t threads[2];
+			pthread_create(threads, 0, serve, "decoder");
+			pthread_create(threads + 1, 0, serve, "uploader");
+			return pthread_join(threads[0], 0) + pthread_join(threads[1], 0);
+		}
+	END
+	gcc -O1 -g -pthread -o lines lines.c
+	"$RUST_PERF" sample --hz 9001 -- perf record -qe cpu-clock:u -F 9973 -o perf.data ./lines >log
+	perf report --stdio --dsos lines --percentage relative --sort srcline -F overhead,srcline 2>/dev/null | awk '!/^#/ && /%/ { print $2, $1 + 0 }' >theirs
+	"$RUST_PERF" dump --pprof -F serve -o filtered.gz
+	"$RUST_PERF" dump --pprof -o whole.gz
+	for profile in whole.gz filtered.gz; do
+		pprof -top -lines -relative_percentages -focus '^serve$' -ignore kernel $profile | awk -v here="$PWD/" 'sub(here, "", $NF) { print $NF, $2 + 0 }' >ours
+		expect_equal "$(join <(sort ours) <(sort theirs) | awk '$3 > 2 { print $1, ($2 - $3 < 4 && $3 - $2 < 4) }' | xargs)" \
+			"lines.c:12 1 lines.c:15 1 lines.c:6 1" || fail "$(cat ours theirs)"
+	done
+	mkdir elsewhere && cd elsewhere
+	pprof -list '^serve$' -tagfocus thread=decoder ../whole.gz >decoder
+	grep -qE '^ +[0-9.]+ms +[0-9.]+ms +15:.*decoding' decoder
+	grep -qE '^ +\. +[0-9.]+ms +13:.*calling' decoder
+	pprof -list '^serve$' -tagfocus thread=uploader ../whole.gz | grep -qE '^ +\. +\. +15:.*decoding'
+}
+
+@test "pprof tells the threads of recorded calls apart" {
+	"$RUST_PERF" record "$CALLS" threads 3
+	"$RUST_PERF" dump --pprof -o calls.gz
+	"$RUST_PERF" replay | sed -n 's/^[^[]*\[ *\([0-9]*\)\].* \([a-z_]*\)()\( {\|;\)$/\1/p' | uniq -c | awk '{ calls[$2] += $1 } END { for (tid in calls) print tid, calls[tid] }' | sort >ours
+	[ "$(wc -l <ours)" -gt 2 ]
+	read -r tid count < <(tail -n 1 ours)
+	pprof -top -nodefraction 0 -sample_index calls -tagfocus "tid=$tid" calls.gz | grep -q "accounting for $count,"
+	expect_contains "$(pprof -tags calls.gz)" calls_pg
+}
+
+@test "a stored recording keeps its lines" {
+	"$RUST_PERF" dump --pprof -o lines.gz "$ROOT/tests/samples/lines-2.data"
+	expect_equal "$(pprof -top -lines -unit ns lines.gz | awk '/\.c:/ { print $1, $4, $6, $7 }')" "$(cat "$ROOT/tests/samples/lines-2.txt")"
+}
