@@ -5,7 +5,7 @@
 
 // On a phone a chart is drawn narrower, since its text would shrink with it.
 const WIDTH = Math.max(Math.min(560, document.body.clientWidth - 32), 280);
-const PLOT = { left: 70, right: WIDTH - 30, top: 10, bottom: 216, width: WIDTH, height: 256 };
+const PLOT = { left: 70, right: WIDTH - 40, top: 10, bottom: 216, width: WIDTH, height: 256 };
 // An axis's length, and the room that a tick's text needs.
 const ACROSS = { pixels: PLOT.right - PLOT.left, room: 46 };
 const UP = { pixels: PLOT.bottom - PLOT.top, room: 15 };

@@ -6,6 +6,8 @@ const data = JSON.parse(document.getElementById('data').textContent);
 const isPair = data.runs.length > 1;
 const SIDE_TITLES = ['before', 'after'];
 
+const compared = data.tables.find((table) => table.kind === 'comparison')?.rows ?? [];
+
 // By --time.
 const WORDS = new Map([
   ['busy', { calls: 'calls', duration: 'busy time', note: "With --time busy: a future's time is that inside its polls." }],
@@ -112,7 +114,6 @@ function notesOf(run, at) {
 // A comparison has its own way to find a figure, so those that it has are taken from it. Of several
 // runs no others are shown, since they would be found in another way.
 function figureColumns(run) {
-  const compared = data.tables.find((table) => table.kind === 'comparison')?.rows ?? [];
   const after = new Map(compared.map((row) => [`${row.metric} ${row.name}`, row.after]));
   const figures = [['Rate', 'rate', 'rate', 'rate'], ['mean', 'ns', 'mean_ns', 'avg'], ...['p50', 'p90', 'p99', 'max'].map((key) => [key, 'ns', `${key}_ns`, key])];
   return figures.filter(([, , , metric]) => !isPair || run.run_count < 2 || compared.some((row) => row.metric === metric))
@@ -124,7 +125,9 @@ function latencyParts() {
   const charts = html('div', { class: 'charts' });
   const latest = data.runs[data.runs.length - 1];
   const gone = data.runs[0].series.filter((series) => !latest.series.some((other) => other.name === series.name));
-  const called = latest.series.filter((series) => series.count > 0);
+  // In a comparison, the largest change comes first.
+  const ranks = new Map(compared.map((row, at) => [row.name, at]));
+  const called = latest.series.filter((series) => series.count > 0).sort((a, b) => (ranks.get(a.name) ?? 0) - (ranks.get(b.name) ?? 0));
   const rows = [...called, ...latest.series.filter((series) => series.count === 0), ...gone.map(({ name }) => ({ name }))];
   const allocated = rows.some((row) => typeof row.allocations === 'number') ?
     [field('Allocations', 'count', 'allocations'), field('Bytes', 'count', 'allocated_bytes')] : [];

@@ -64,7 +64,7 @@ static int time_once(struct cmp_options *options, int side, bool is_first, FILE 
 	/* They have been printed, and a page needs them too. */
 	messages->is_quiet = true;
 	for (size_t i = 0; is_first && i < run.messages.warnings.count; i++)
-		warn_user(messages, "when %s was run: %s", turn.path,
+		warn_user(messages, "in the run of %s: %s", turn.path,
 			  run.messages.warnings.items[i]);
 	messages->is_quiet = false;
 	return check_ending(status, turn.path, err);

@@ -70,7 +70,7 @@ static void enter_in_ledger(struct saved_reader *reader, struct ledger *ledger, 
 		ledger->has_warned_run = ledger->has_warning;
 	} else if (strcmp(type, "warning") == 0 && !ledger->has_warned_run) {
 		ledger->has_warning = true;
-		warn_user(reader->options->messages, "when %s was made: %s", reader->path,
+		warn_user(reader->options->messages, "in the run of %s: %s", reader->path,
 			  json_string_value(json_object_get(object, "text")) ?: "");
 	}
 }

@@ -134,7 +134,7 @@ void page_add_recording(struct page *page, const struct trace *trace, const func
 	if (trace_is_cut(trace))
 		page_add_caution(page, "%s is cut off.", trace->path);
 	json_array_foreach (json_object_get(trace->facts, "warnings"), index, warning)
-		page_add_caution(page, "when %s was made: %s", trace->path,
+		page_add_caution(page, "in the run of %s: %s", trace->path,
 				 json_string_value(warning) ?: "");
 	page_add_gaps(page, trace->gaps, trace->gap_count);
 	page_add_flame_graph(page, tree, heading);
