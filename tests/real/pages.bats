@@ -227,3 +227,94 @@ CAUTIONS='[...document.querySelectorAll("#cautions p")].map((line) => line.textC
 			[...document.querySelectorAll("figure text")].every((text) => text.getScreenCTM().a > 0.95 || text.hasAttribute("transform"))]')" "[true,true]"
 	done
 }
+
+# contrast SPAN: a quarter of its slow call is blocked, and the rest runs in operator[].
+contrast() {
+	jq -cn --arg span "$1" '{type: "slow_against_usual", $span, where: [
+		{state: "blocked", ns: 1000, usual_ns: 0, stack: ["read", "main"]},
+		{state: "running", ns: 3000, usual_ns: 0, stack: ["Table::operator[](int)", "main"]}]}'
+}
+
+@test "a search takes a name for itself, whatever it would mean as a regular expression" {
+	{ host 1000 1000 1 && contrast a:x; } >slow.json
+	"$RUST_PERF" html slow.json -o page.html
+	expect_equal "$(in_page page.html 'const search = document.querySelector(".flames input");
+		["[blocked]", "[preempted]", "operator[]", "operator||", "read|", "^re[a-z]+$", "read|table", ""].map((text) => {
+			search.value = text;
+			search.dispatchEvent(new Event("input"));
+			return `${document.querySelector(".matched").textContent.slice(9)} ${document.querySelectorAll(".found").length}`;
+		})')" '["25.0% 1","0.0% 0","75.0% 1","0.0% 0","0.0% 0","25.0% 1","100.0% 2"," 0"]'
+}
+
+@test "a future's slow call shows its polls and a folded stack, hides no other, and the page says its --time" {
+	futures=$BUILD/cargo/release/futures
+	trace -b request --slow 1us --slow-max 50 --html live.html -- "$futures"
+	"$RUST_PERF" html out.json -o saved.html
+	for page in live.html saved.html; do
+		expect_equal "$(in_page $page 'const calls = [...document.querySelectorAll(".slow details")];
+			const bottom = document.querySelector(".slow").getBoundingClientRect().bottom;
+			const request = calls.find((call) => call.querySelector(".fold"));
+			const lineCount = () => request.querySelector("pre").textContent.split("\n").length;
+			const [before, folded] = [lineCount(), parseInt(request.querySelector(".fold").textContent.trim().slice(1))];
+			request.querySelector(".fold").click();
+			[calls[15].getBoundingClientRect().bottom < bottom, /time: \S+ .?s busy in 3 polls, of which the longest took /.test(request.textContent),
+				lineCount() - before === folded - 1, document.getElementById("timed")]')" '[true,true,true,null]'
+	done
+	trace -b held --slow 1us --slow-max 200 --html held.html -- "$futures"
+	expect_equal "$(in_page held.html '[...new Set(document.body.textContent.match(/time: unknown, since [a-z .]+/g))].sort()')" \
+		"$(of slow 'map(.why_unsplit | values | "time: unknown, since " + .) | unique | select(. != [])')"
+	timed='[document.getElementById("timed").textContent.split(":")[0], document.querySelector("svg[aria-label=Histogram]").textContent.match(/[a-z ]+ \(log/)[0].replace(/^s/, "")]'
+	trace -b request --time busy --html busy.html -- "$futures"
+	expect_equal "$(in_page busy.html "$timed")" '["With --time busy","busy time (log"]'
+	"$RUST_PERF" -b request --time poll -o poll.txt -- "$futures"
+	"$RUST_PERF" html poll.txt -o poll.html
+	expect_equal "$(in_page poll.html "$timed")" '["With --time poll","time of a poll (log"]'
+	expect_error 1 "make all runs with one --time" html out.json poll.txt -o both.html
+}
+
+@test "a comparison repeats the warnings of cmp, and has one figure for one p99" {
+	host 1000 1000 10 1000 >old.json
+	host 1000 1000 10 90000 | head -c -30 >new.json
+	run -3 --separate-stderr "$RUST_PERF" cmp --fail-above 5% --html page.html old.json new.json
+	expect_equal "${#stderr_lines[@]}" 4
+	expect_equal "$(in_page page.html "$CAUTIONS" | jq -r 'split("|")[] | "rust_perf: " + .')" "$stderr"
+
+	# Of all calls together, the p99 is that of the slowest run.
+	mkdir runs
+	for run in 1 2 3; do host $((run * 10000)) 1000 2 $((run * run * 1000)) >runs/$run.json; done
+	p99=$("$RUST_PERF" cmp --format json --html runs.html old.json runs | jq 'select(.metric == "p99").after')
+	[ "$p99" -lt 4000 ]
+	shown='[cells(0).find((row) => row[1] === "p99")[3], cells(1)[0][[...document.querySelectorAll("thead")[1].rows[0].cells].findIndex((head) => head.textContent === "p99")]]'
+	expect_equal "$(in_page runs.html "$shown")" "[$p99,$p99]"
+
+	cp "$TARGETS/steady" quick && echo "300 0" >quick.plan
+	p99=$("$RUST_PERF" cmp --runs 3 -f work --format json --html runs.html ./quick ./quick </dev/null | jq 'select(.metric == "p99").after')
+	expect_equal "$(in_page runs.html "$shown")" "[$p99,$p99]"
+	expect_contains "$(in_page runs.html "$CAUTIONS")" "in the run of ./quick: fn:work is near its floor"
+}
+
+@test "no time label repeats or overlaps, however long the run" {
+	for run in "10 1" "100 4" "1000 3" "1010 3" "1000 4" "60000 7" "3600000 47" "86400000 800"; do
+		read -r step count <<<"$run"
+		host "$step" "$step" "$count" >run.json
+		"$RUST_PERF" html run.json -o page.html
+		expect_equal "$run $(in_page page.html 'const labels = [...document.querySelector("figure > svg").querySelectorAll("text")].filter((text) => text.textContent.includes(":"));
+			[labels.length > 1, new Set(labels.map((label) => label.textContent)).size === labels.length,
+				labels.slice(1).every((label, at) => label.getBoundingClientRect().left > labels[at].getBoundingClientRect().right)]')" "$run [true,true,true]"
+	done
+}
+
+@test "a short last interval joins the one before it" {
+	host 1000 1000 3 | jq -c --slurp '.[], (last | .time = "2026-01-01T00:00:03.010Z" | .seconds = 0.01 | .count = 0 | .sum_ns = 0 | .buckets = [])' >short.json
+	"$RUST_PERF" html short.json -o page.html
+	expect_equal "$(in_page page.html "$COURSE")" "[true,[100,99.01],100]"
+}
+
+@test "each span with slow calls gets its graph, or the page says how many do not" {
+	needs_root
+	trace -b 'many:a0*' --slow 1ns --html live.html -- "$TARGETS/many_spans" many 3 1
+	expect_equal "$(in_page live.html '[cells(0).length > 10, document.querySelectorAll(".flames").length === cells(0).length]')" "[true,true]"
+	{ host 1000 1000 1 && contrast a:x | jq -c 'range(103) as $at | .span += "\($at)"'; } >many.json
+	"$RUST_PERF" html many.json -o page.html
+	expect_equal "$(in_page page.html "[document.querySelectorAll('.flames').length, $CAUTIONS]")" '[100,"3 more graphs of slow against usual calls are not shown."]'
+}

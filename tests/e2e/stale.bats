@@ -1,0 +1,62 @@
+#!/usr/bin/env bats
+# Warnings whose figures change as a run goes on.
+
+load ../trace_helpers
+
+HOT=$TARGETS/hot
+
+# run_hot ARGUMENTS...: times tiny until it is warned of, and then for a million calls more.
+run_hot() {
+	rm -f gate
+	start log "$RUST_PERF" "$@" -f tiny -- "$HOT" "$SCRATCH/gate"
+	eventually grep -q "timing costs" log
+	touch gate
+	wait "$PID"
+}
+
+# The calls on which the last estimate in the input rests.
+last_calls() {
+	grep -o 'fn:tiny ([0-9,]* calls' | tail -1 | tr -dc 0-9
+}
+
+@test "the cost of timing is given again for the whole run, and JSON and pages have only that" {
+	run_hot --engine inproc --format json -o out.json --html live.html
+	calls=$(totals '.[0].count')
+	"$RUST_PERF" html out.json -o saved.html
+	expect_equal "$(grep 'at the end: the timing costs' log | last_calls)" "$calls"
+	for file in out.json live.html saved.html; do
+		expect_equal "$(grep -o 'timing costs' $file | wc -l) $(last_calls <$file)" "1 $calls"
+	done
+}
+
+@test "a recording keeps the last figure" {
+	run_hot record --engine inproc
+	calls=$(grep 'at the end: the timing costs' log | last_calls)
+	[ "$calls" -gt $(($(sed -n 's/^before //p' log) + 1000000)) ]
+	expect_equal "$(info '.warnings[]' | last_calls)" "$calls"
+}
+
+@test "the calls that were cut short, and the ends with no start, are counted to the end" {
+	run -0 --separate-stderr trace -i 0.05 -f to_library -b work -- sh -c '"$0"; "$1" stray-ends 5 0; sleep 0.2; "$0"; "$1" stray-ends 2 0' "$TARGETS/flows" "$WORKLOAD"
+	expect_contains "$stderr" "at the end: 4 calls of fn:to_library ended in a tail call"
+	expect_contains "$stderr" "at the end: the end of w:work has fired 7 times, and its start never"
+	expect_equal "$(of warning 'map(.text | match("[0-9]+").string) | sort')" '["4","7"]'
+}
+
+@test "a warning that nothing is timed is taken back" {
+	run -0 --separate-stderr trace -i 0.05 -b work -- sh -c '"$0" stray-ends 5 0; sleep 0.2; "$0" calls 3' "$WORKLOAD"
+	expect_contains "$stderr" "and its start never"
+	expect_contains "$stderr" "at the end: the start of w:work did fire after all, and 5 of its ends had none"
+	expect_equal "$(of warning 'map(.text | test("never"))')" "[false]"
+}
+
+# Emulation has other costs.
+# bats test_tags=tools
+@test "the cost of timing is true of a program that it slows many times over" {
+	cp "$TARGETS/steady" quick && echo "10000000 0" >quick.plan
+	TIMEFORMAT=%U
+	plain=$({ time ./quick </dev/null; } 2>&1)
+	traced=$({ time "$RUST_PERF" --engine inproc -f work -o out.txt -- ./quick </dev/null 2>log; } 2>&1)
+	said=$(grep -o 'about [0-9]*%' log | tail -1 | tr -dc 0-9)
+	expect_equal "$(jq -n "$traced > 4 * $plain and (100 - 100 * $plain / $traced - $said | fabs) < 25") $said $plain $traced" "true $said $plain $traced"
+}
