@@ -100,7 +100,7 @@ build_newing() {
 		expect_contains "$(tr -s ' ' <<<"$output")" "1900.00 2400.00 +500.00 +26.3% fn:every_kind bytes/call (REGRESSION)"
 	done
 	grep -qx 'allocations: 18 of 3800 bytes; a call makes 9.00 of 1900.0 bytes' old.text
-	expect_equal "$(tr -d '\r' <old.csv | rev | cut -d , -f 5,6 | rev | xargs)" "allocations,allocated_bytes 18,3800"
+	expect_equal "$(tr -d '\r' <old.csv | sed 's/"[^"]*"//g' | awk -F , 'NR == 1 { for (at = 1; at < NF && $at != "allocations"; at++); } { print $at "," $(at + 1) }' | xargs)" "allocations,allocated_bytes 18,3800"
 	expect_contains "$("$RUST_PERF" html old.json)" '"allocations":18,"allocated_bytes":3800'
 	"$RUST_PERF" -b kinds --allocations --summary -- "$ALLOCATING" 1 | grep -qE ' 18 +3,800  a:kinds$'
 }

@@ -61,7 +61,7 @@ paths() {
 	grep -q '"polls":600' out.html
 	expect_contains "$("$RUST_PERF" matrix out.txt)" request
 	"$RUST_PERF" -b request --format csv -o out.csv -- "$FUTURES"
-	expect_equal "$(tr -d '\r' <out.csv | awk -F , '{ print $(NF - 2) }' | xargs)" "polls 600"
+	expect_equal "$(tr -d '\r' <out.csv | sed 's/"[^"]*"//g' | awk -F , 'NR == 1 { for (at = 1; at < NF && $at != "polls"; at++); } { print $at }' | xargs)" "polls 600"
 	"$RUST_PERF" html out.csv | grep -q '"polls":600'
 	"$RUST_PERF" -b request --summary -- "$FUTURES" | grep -qE ' 600 .* futures:request$'
 }
