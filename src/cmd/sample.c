@@ -58,6 +58,7 @@ static int start(struct sampling_run *run, struct error *err)
 	const struct sampling_options *sampling = &run->options.sampling;
 
 	run->has_spans = span_request_is_set(&run->options.run.spans);
+	run->options.run.target.is_only_sampled = !run->has_spans;
 	run->messages.can_be_verbose = true;
 	run->messages.is_verbose = run->options.run.is_verbose;
 	catch_stop_signals();

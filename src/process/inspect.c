@@ -175,7 +175,8 @@ void inspect_mappings(struct target *target, struct process *process)
 {
 	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
 
-	proc_mapped_files(process->pid, &files);
+	if (!target->options->is_only_sampled)
+		proc_mapped_files(process->pid, &files);
 	if (files.count == 0 || hash_of(&files) == process->mappings_hash)
 		return;
 	process->mappings_hash = hash_of(&files);

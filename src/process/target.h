@@ -24,6 +24,8 @@ struct target_options {
 	/* The functions of -f, or NULL. */
 	struct site_finder *functions;
 	bool covers_children;
+	/* Nothing is timed, so a file whose probes cannot be read is no gap. */
+	bool is_only_sampled;
 	/* For a daemon: the target need not be there yet, and the run goes on without it. */
 	bool is_patient;
 };

@@ -47,6 +47,8 @@ struct file_news {
 	struct stat status;
 	/* Why there is no `fd`, as an errno. ESTALE is for a file that was overwritten. */
 	int cause;
+	/* Only what the process had loaded of it could be read. */
+	bool is_from_memory;
 	/* For a JIT's code, in place of a file. The reader may take it. */
 	struct perf_map *jit;
 	uint64_t jit_bias;

@@ -10,6 +10,7 @@
 #include "base/name_table.h"
 #include "core/portable.h"
 #include "elf/binary.h"
+#include "process/loaded_image.h"
 #include "process/proc.h"
 
 #define VDSO_NAME "[vdso]"
@@ -106,7 +107,7 @@ static struct mapped_code range_of_file(struct code_spaces *spaces, pid_t pid,
 {
 	struct mapped_code range = {.start = mapping->start, .end = mapping->end};
 	uint64_t version = fd < 0 ? (uint64_t)news->cause : (uint64_t)ns_of(news->status.st_mtim);
-	uint64_t identity = hash_mix(hash_mix(name_hash(news->path), news->status.st_ino), version);
+	uint64_t identity = hash_mix(hash_mix(name_hash(news->path), mapping->inode), version);
 	uint64_t address = mapping->file_offset;
 	struct sampled_file *file;
 	struct error ignored;
@@ -118,8 +119,12 @@ static struct mapped_code range_of_file(struct code_spaces *spaces, pid_t pid,
 		file->news = *news;
 		file->news.path = NULL;
 		file->news.root_fd = proc_open_root(pid);
-		if (strcmp(file->path, VDSO_NAME) == 0)
+		if (fd < 0 && strcmp(file->path, VDSO_NAME) == 0) {
 			fstat(fd = open_own_vdso(), &file->news.status);
+		} else if (fd < 0 && news->cause == ENOENT) {
+			fstat(fd = open_loaded_image(pid, mapping), &file->news.status);
+			file->news.is_from_memory = fd >= 0;
+		}
 		if (fd >= 0)
 			file->news.cause = ENOEXEC;
 		file->elf = elf_file_open(TAKE_FD(fd), file->path, &ignored);

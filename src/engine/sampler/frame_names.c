@@ -81,7 +81,7 @@ static const char *why_unnamed(int cause)
 	case ESTALE:
 		return "the file was written to around the time of its run, and may be another program's";
 	case ENOENT:
-		return "the file was replaced or deleted; only root can read such a library, while its process runs";
+		return "the file was replaced or deleted, and could not be read from the process";
 	case EMFILE:
 	case ENFILE:
 		return "no descriptor is left to read it; raise the limit on open files (ulimit -Hn)";
@@ -129,6 +129,11 @@ void frame_names_add_files(struct frame_names *naming, struct sample_batch *batc
 			report_gap(naming->messages, (struct gap_place){.path = news->path},
 				   "samples in %s have no names: %s", news->path,
 				   why_unnamed(cause));
+		else if (news->is_from_memory)
+			report_gap(
+				naming->messages, (struct gap_place){.path = news->path},
+				"%s was replaced or deleted, so its functions have names only if it exports them or has a debug file; root can read the rest",
+				news->path);
 	}
 }
 
