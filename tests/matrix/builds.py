@@ -20,9 +20,10 @@ MUSL = TRIPLE.replace("gnu", "musl")
 COMPILERS = {"gcc": ("gcc", "g++"), "clang14": ("clang-14", "clang++-14"),
              "clang19": ("clang-19", "clang++-19")}
 C_OPTIMISATION = {"O0": ["-O0"], "Os": ["-Os"], "O2": ["-O2"], "lto": ["-O2", "-flto"]}
-C_DEBUG = {"full": ["-g"], "lines": ["-g1"], "split": ["-g", "-gsplit-dwarf"],
-           "packed": ["-g", "-gsplit-dwarf", f"-fdebug-prefix-map={CACHE}=/elsewhere"],
-           "compressed": ["-g"], "nodebug": [], "stripped": []}
+C_DEBUG: dict[str, list[str]] = {
+    "full": ["-g"], "lines": ["-g1"], "split": ["-g", "-gsplit-dwarf"],
+    "packed": ["-g", "-gsplit-dwarf", f"-fdebug-prefix-map={CACHE}=/elsewhere"],
+    "compressed": ["-g"], "nodebug": [], "stripped": []}
 RUST_OPTIMISATION = {"O0": ["opt-level=0"], "Os": ["opt-level='s'"], "O2": ["opt-level=2"],
                      "lto": ["opt-level=2", "lto='fat'"]}
 RUST_DEBUG = {"full": ["debug=2"], "lines": ["debug='line-tables-only'"],
@@ -145,10 +146,11 @@ def build_c(row: Row, directory: Path) -> None:
                         list(SOURCES.glob(f"{row.program}.c*")))
     if library:
         objects += compiled(row.program, c + library_flags, library)
-    kind = {(True, True): ["-static-pie"], (True, False): ["-static", "-no-pie"],
-            (False, True): ["-pie"], (False, False): ["-no-pie"]}[row.is_static, is_pie]
+    kind = "-static-pie" if is_pie else "-static"
+    if not row.is_static:
+        kind = "-pie" if is_pie else "-no-pie"
     program = directory / row.program
-    run(*compiler, *kind, "-o", program, *allocator_arguments(row, directory), *objects, "-lm",
+    run(*compiler, kind, "-o", program, *allocator_arguments(row, directory), *objects, "-lm",
         *link_arguments(row), cwd=directory)
     if row.debug == "packed":
         # The prefix map hides the compiler's .dwo files, and those that LTO wrote are removed.
@@ -203,7 +205,7 @@ def build(row: Row) -> Path:
     def make(directory: Path) -> None:
         program = directory / row.program
         (build_rust if row.language == "rust" else build_c)(row, directory)
-        run("llvm-objcopy-19", "--strip-debug", "--keep-section=.debug_frame", program,
+        run("objcopy", "--strip-debug", "--keep-section=.debug_frame", program,
             without_debug_information(program))
         if row.debug == "stripped":
             run("strip", "-o", program, program.rename(program.with_suffix(".unstripped")))

@@ -11,9 +11,11 @@ import sys
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Iterator
 
-from checks import CHECKS, NEED_SYMBOLS
+from checks import CHECKS
 from choices import SLICE, Row, coverage_faults, generate_rows
 from subject import Subject
 from tally import Tally
@@ -21,19 +23,29 @@ from tools import Failure
 
 MOST_FAULTS_SHOWN = 8
 LONGEST_LINE = 600
+ROW_OF_LIES = next(row for row in SLICE if (row.program, row.debug) == ("json", "full"))
+
+
+def is_wanted(title: str) -> bool:
+    return bool(re.search(os.environ.get("MATRIX", ""), title))
 
 
 def checks_of(row: Row) -> list[str]:
-    return [check for check in CHECKS
-            if re.search(os.environ.get("MATRIX", ""), f"{row.name} {check}")
-            and not (row.debug == "stripped" and check in NEED_SYMBOLS)]
+    return [name for name, check in CHECKS.items() if is_wanted(f"{row.name} {name}")
+            and not (row.debug == "stripped" and check.needs_symbols)]
 
 
-def run_check(subject: Subject, check: str) -> Tally:
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="rust_perf-matrix.") as scratch:
+        os.chmod(scratch, 0o777)
+        yield Path(scratch)
+
+
+def run_check(subject: Subject, name: str) -> Tally:
     tally = Tally()
-    subject.product.history.clear()
     try:
-        CHECKS[check](subject, tally)
+        CHECKS[name].judge(subject, tally)
     except Failure as failure:
         tally.faults.append(str(failure))
     except Exception:
@@ -42,19 +54,30 @@ def run_check(subject: Subject, check: str) -> Tally:
         tally.faults[MOST_FAULTS_SHOWN:] = [f"and {len(tally.faults) - MOST_FAULTS_SHOWN} more"]
     if tally.faults:
         tally.faults += [f"$ {command}" for command in subject.product.history]
+    subject.product.history.clear()
     return tally
 
 
 def run_row(row: Row) -> list[tuple[str, Tally]]:
-    with tempfile.TemporaryDirectory(prefix="rust_perf-matrix.") as scratch:
-        os.chmod(scratch, 0o777)
+    with scratch_directory() as scratch:
         try:
-            subject = Subject(row, Path(scratch))
+            subject = Subject(row, scratch)
         except Failure as failure:
-            tally = Tally()
-            tally.faults.append(str(failure))
-            return [(f"{row.name} build", tally)]
-        return [(f"{row.name} {check}", run_check(subject, check)) for check in checks_of(row)]
+            return [(f"{row.name} build", Tally(faults=[str(failure)]))]
+        return [(f"{row.name} {name}", run_check(subject, name)) for name in checks_of(row)]
+
+
+def faults_of_lie(name: str) -> list[str]:
+    """A check must find a wrong figure, and not only break on it."""
+    tally = Tally()
+    with scratch_directory() as scratch:
+        subject = Subject(ROW_OF_LIES, scratch)
+        subject.product.lie = CHECKS[name].lie
+        try:
+            CHECKS[name].judge(subject, tally)
+        except Exception:
+            return [traceback.format_exc(limit=-2)]
+    return [] if tally.faults else [f"it passes with {CHECKS[name].lie}"]
 
 
 def report(title: str, faults: list[str]) -> None:
@@ -75,17 +98,23 @@ def main() -> int:
     faults = coverage_faults(rows)
     report(f"{len(rows)} rows have every possible pair of choices", faults)
     rows = [row for row in (SLICE if os.environ.get("QUICK") else rows) if checks_of(row)]
-    if not rows:
+    lies = [name for name, check in CHECKS.items() if check.lie and is_wanted(f"lies {name}")]
+    if not rows and not lies:
         sys.exit("MATRIX matches no test: they are named as in \"lua-gcc-O2-bfd-... sample\"")
     tallies = []
     with ProcessPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
-        for results in pool.map(run_row, rows):
+        results_of_rows = pool.map(run_row, rows)
+        results_of_lies = pool.map(faults_of_lie, lies)
+        for results in results_of_rows:
             for title, tally in results:
                 report(f"{title}: {tally.equal} equal, {tally.unknown} unknown", tally.faults)
                 tallies.append(tally)
+        for name, lie_faults in zip(lies, results_of_lies):
+            report(f"lies {name}: a falsified result is noticed", lie_faults)
+            faults += lie_faults
     print(f"# {sum(tally.equal for tally in tallies)} figures are equal, and "
           f"{sum(tally.unknown for tally in tallies)} are declared unknown")
-    print(f"1..{len(tallies) + 1}")
+    print(f"1..{len(tallies) + len(lies) + 1}")
     return int(bool(faults) or any(tally.faults for tally in tallies))
 
 

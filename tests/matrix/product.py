@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from contextlib import ExitStack
@@ -41,11 +42,15 @@ class Product:
         self.scratch = scratch
         self.command: list[Word] = [*(NOBODY if row.user == "nobody" else []), RUST_PERF]
         self.history: list[str] = []
+        self.lie: tuple[str, str] | None = None
+
+    def as_told(self, text: str) -> str:
+        return re.sub(*self.lie, text) if self.lie else text
 
     def ask(self, *arguments: Word, status: int = 0) -> str:
         """For a subcommand that runs no program."""
         self.history.append(shown([*self.command, *arguments]))
-        return run(*self.command, *arguments, status=status, cwd=self.scratch)
+        return self.as_told(run(*self.command, *arguments, status=status, cwd=self.scratch))
 
     def trace(self, options: list[str], arguments: list[str], is_attached: bool = False) -> None:
         """Fails unless the program's output and status are those of an untraced run."""
@@ -82,9 +87,13 @@ class Product:
         if (traced[:len(untraced)] if options[0] == "sample" else traced) != untraced:
             raise Failure(f"the program wrote {traced!r}, and untraced {untraced!r}")
 
+    def log(self) -> str:
+        """The messages of the last run."""
+        return self.as_told((self.scratch / "log").read_text())
+
     def time(self, options: list[str], arguments: list[str], engine: str | None = None) -> str:
         """Returns the JSON. Another engine than the row's attaches, where it could not launch."""
         engine = engine or self.row.engine
         self.trace([*options, "--engine", engine, "--format", "json", "-o", "out.json"], arguments,
                    is_attached=engine == "inproc" and self.row.linkage != "dynamic")
-        return (self.scratch / "out.json").read_text()
+        return self.as_told((self.scratch / "out.json").read_text())

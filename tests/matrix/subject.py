@@ -20,6 +20,7 @@ class Subject:
         self.row = row
         self.program = build(row)
         self.is_stripped = row.debug == "stripped"
+        self.has_lines = row.debug not in ("nodebug", "stripped")
         self.symbols = llvm.symbols_of(unstripped(self.program))
         self.product = Product(row, self.program, scratch)
 
@@ -32,8 +33,8 @@ class Subject:
         return Execution(self.program, arguments())
 
     @cached_property
-    def call_instructions(self) -> set[int]:
-        return llvm.call_instructions(self.symbols.path)
+    def code(self) -> llvm.Code:
+        return llvm.Code(self.symbols.path)
 
     @cached_property
     def own_functions(self) -> set[int]:
@@ -52,7 +53,7 @@ class Subject:
         loops: Counter[int] = Counter()
         for (source, target), count in execution.transfers.items():
             # A jump back to the entry is no new call.
-            if target in self.symbols.functions and source not in self.call_instructions:
+            if target in self.symbols.functions and source not in self.code.calls:
                 if self.symbols.function_at(source) is self.symbols.functions[target]:
                     loops[target] += count
         return {address: execution.hits[address] - loops[address] for address in self.own_functions
@@ -61,6 +62,13 @@ class Subject:
     @cached_property
     def calls(self) -> dict[int, int]:
         return self.calls_in(self.execution)
+
+    @cached_property
+    def executed_frames(self) -> dict[int, list[llvm.Frame]]:
+        return self.symbols.frames_at(
+            address for address in self.execution.hits
+            if (function := self.symbols.function_at(address))
+            and function.address in self.own_functions)
 
     @cached_property
     def probe_hits(self) -> dict[str, int]:
@@ -74,7 +82,12 @@ class Subject:
         frames = {path: llvm.symbols_of(unstripped(path) if path == self.program else path)
                   .frames_at(address for other, address in places if other == path)
                   for path in {path for path, _ in places}}
-        return [frame for path, address in places for frame in frames[path][address]]
+        stack = [frame for path, address in places for frame in frames[path][address]]
+        if self.row.linkage == "musl":
+            # Its start-up code has no unwind tables, and gdb only guesses at the caller of that.
+            main = next(depth for depth, frame in enumerate(stack) if "main" in frame.names)
+            del stack[main + 2:]
+        return stack
 
     @cached_property
     def listing(self) -> str:
@@ -83,12 +96,11 @@ class Subject:
 
     @cached_property
     def listed(self) -> list[Object]:
-        """An instance's address, which may lie behind an `endbr64`, is made its function's."""
+        """An instance's address is that of its first hook, and is made its function's."""
         listed = objects(self.listing, "function")
         for instance in (instance for entry in listed for instance in entry["instances"]):
-            if instance["address"] - 4 in self.symbols.functions:
-                function = self.symbols.function_at(instance["address"])
-                instance["address"] = function.address if function else instance["address"]
+            if function := self.symbols.function_at(instance["address"]):
+                instance["address"] = function.address
         return listed
 
     def function_options(self, calls: dict[int, int]) -> list[str]:

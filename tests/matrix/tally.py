@@ -1,11 +1,13 @@
 """Counts the figures of one check: equal to the judge's, declared unknown, or wrong."""
 
+from dataclasses import dataclass, field
 
+
+@dataclass
 class Tally:
-    def __init__(self) -> None:
-        self.equal = 0
-        self.unknown = 0
-        self.faults: list[str] = []
+    equal: int = 0
+    unknown: int = 0
+    faults: list[str] = field(default_factory=list)
 
     def expect(self, is_right: bool, fault: str) -> None:
         if is_right:

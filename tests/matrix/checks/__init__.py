@@ -1,22 +1,32 @@
-"""Each check runs on every row. A new command joins with a function here, and a line in CHECKS."""
+"""Each check runs on every row. A new command joins with a function, and a line in CHECKS."""
 
-from typing import Callable
+from typing import Callable, NamedTuple
 
-from checks import counts, listing, recording, stacks
+from checks import building, counts, inlining, listing, recording, sampling, stacks
 from subject import Subject
 from tally import Tally
 
-CHECKS: dict[str, Callable[[Subject, Tally], None]] = {
-    "list": listing.check_list,
-    "glob": listing.check_glob,
-    "probes": counts.check_probes,
-    "functions": counts.check_functions,
-    "unwinding": counts.check_unwinding,
-    "allocations": counts.check_allocations,
-    "record": recording.check_record,
-    "slow": stacks.check_slow,
-    "sample": stacks.check_sample,
-}
 
-# These need the names of functions. That they are refused without is checked by `functions`.
-NEED_SYMBOLS = {"glob", "unwinding"}
+class Check(NamedTuple):
+    judge: Callable[[Subject, Tally], None]
+    # A pattern in what rust_perf writes, and a replacement that must make the check fail.
+    lie: tuple[str, str] | None
+    # That a stripped program's functions are refused is checked by `functions`.
+    needs_symbols: bool = False
+
+
+CHECKS = {
+    "build": Check(building.check_build, None),
+    "list": Check(listing.check_list, ("one_round", "workload")),
+    "glob": Check(listing.check_glob, (r".*::scan_string.*\n", ""), needs_symbols=True),
+    "probes": Check(counts.check_probes, ('"count":2,', '"count":3,')),
+    "functions": Check(counts.check_functions, ('"count":2,', '"count":3,')),
+    "unwinding": Check(counts.check_unwinding, ('"abandoned":2,', '"abandoned":0,'),
+                       needs_symbols=True),
+    "inlining": Check(inlining.check_inlining, ("inlined", ""), needs_symbols=True),
+    "allocations": Check(counts.check_allocations, (r'"allocations":\d+', '"allocations":0')),
+    "record": Check(recording.check_record, ('"calls":2,', '"calls":3,')),
+    "slow": Check(stacks.check_slow, (r"(json\.cpp:)", r"\g<1>1")),
+    "sample": Check(sampling.check_sampled_stack, (";one_round;", ";")),
+    "paths": Check(sampling.check_sampled_paths, (";workload;", ";")),
+}

@@ -29,12 +29,15 @@ def check_list(subject: Subject, tally: Tally) -> None:
         return
 
     unlisted = {address for address, function in subject.symbols.functions.items()
-                if not function.is_cold_part}
+                if not function.is_cold_part
+                and function.names[0] not in subject.symbols.indirect_names}
     for listed in subject.listed:
         for instance in listed["instances"]:
             function = subject.symbols.functions.get(instance["address"])
             names = function.names if function else []
-            tally.expect(any(is_short_for(listed["name"], name) for name in names),
+            # An indirect function stands for its versions, which have names of their own.
+            is_version = bool(names) and listed["name"] in subject.symbols.indirect_names
+            tally.expect(is_version or any(is_short_for(listed["name"], name) for name in names),
                          f"{instance['address']:#x} is {listed['name']}, and the judge has {names}")
             unlisted.discard(instance["address"])
     for address in unlisted:

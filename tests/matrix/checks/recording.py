@@ -3,8 +3,10 @@
 import json
 import re
 from collections import Counter, defaultdict
+from xml.etree import ElementTree
 
 from checks.counts import LEAST_FUNCTIONS
+from judges.profiles import Location, pprof_stacks, uftrace_calls
 from product import Product, objects
 from subject import Subject, arguments
 from tally import Tally
@@ -32,7 +34,25 @@ def in_timeline(product: Product) -> Counter[str]:
     return Counter(event["name"] for event in events if event["ph"] in "BX")
 
 
-VIEWS = {"report": in_report, "replay": in_replay, "graph": in_graph, "timeline": in_timeline}
+def pprof_of(product: Product) -> list[tuple[int, list[Location]]]:
+    product.ask("dump", "--pprof", "-o", "calls.pb.gz")
+    return pprof_stacks(product.scratch / "calls.pb.gz")
+
+
+def in_pprof(product: Product) -> Counter[str]:
+    calls: Counter[str] = Counter()
+    for count, stack in pprof_of(product):
+        calls[stack[-1].name] += count
+    return calls
+
+
+def in_uftrace(product: Product) -> Counter[str]:
+    product.ask("dump", "--uftrace", "uftrace.data")
+    return uftrace_calls(product.scratch / "uftrace.data")
+
+
+VIEWS = {"report": in_report, "replay": in_replay, "graph": in_graph, "timeline": in_timeline,
+         "pprof": in_pprof, "uftrace": in_uftrace}
 
 
 def judge_calls(subject: Subject, tally: Tally, view: str, recorded: Counter[str],
@@ -55,6 +75,39 @@ def judge_calls(subject: Subject, tally: Tally, view: str, recorded: Counter[str
             tally.expect(False, f"{view} lacks {subject.symbols.functions[address].names}")
 
 
+def judge_callers(subject: Subject, tally: Tally, addresses: dict[str, set[int]]) -> None:
+    """Who called whom how often, for the functions whose every caller is recorded."""
+    recorded: dict[str, Counter[str]] = defaultdict(Counter)
+    for count, stack in pprof_of(subject.product):
+        recorded[stack[-1].name][stack[-2].name if stack[1:] else ""] += count
+    name_at = {address: name for name in recorded for address in addresses[name]}
+    unsure = {address for address in name_at if subject.calls.get(address) is None}
+    expected: dict[str, Counter[str]] = defaultdict(Counter)
+    for (source, target), count in subject.execution.transfers.items():
+        caller = subject.symbols.function_at(source)
+        is_loop = caller and caller.address == target and source not in subject.code.calls
+        if caller and target in name_at and not is_loop:
+            expected[name_at[target]][name_at.get(caller.address, "")] += count
+            # A tail call through a pointer may end its caller's call, with a warning.
+            if caller.address not in name_at or source in subject.code.indirect_jumps:
+                unsure.add(target)
+    for name, callers in expected.items():
+        is_whole = callers.total() == sum(subject.calls.get(at, 0) for at in addresses[name])
+        if is_whole and not addresses[name] & unsure:
+            tally.compare(f"the callers of {name}", dict(recorded[name]), dict(callers))
+
+
+def judge_flame_graphs(product: Product, tally: Tally) -> None:
+    """They have no counts, and leave out what is narrow."""
+    names = {name.replace(";", ",") for name in in_report(product)}
+    folded = {name for line in product.ask("dump", "--flame-graph").splitlines()
+              for name in line.rsplit(" ", 1)[0].split(";")}
+    titles = ElementTree.fromstring(product.ask("dump", "--svg")).iterfind(".//{*}svg/{*}title")
+    drawn = {(title.text or "").splitlines()[0].replace(";", ",") for title in titles} - {"all"}
+    for view, shown in (("folded stacks", folded), ("the flame graph", drawn)):
+        tally.expect(bool(shown) and shown <= names, f"{view}: {shown - names} are in no report")
+
+
 def check_record(subject: Subject, tally: Tally) -> None:
     row, product = subject.row, subject.product
     if subject.is_stripped:
@@ -66,6 +119,7 @@ def check_record(subject: Subject, tally: Tally) -> None:
     product.trace(["record", "--engine", row.engine, *spans], arguments())
     info, = objects(product.ask("info", "--format", "json"), "info")
     tally.compare("lost events", info["lost_events"], 0)
+    judge_flame_graphs(product, tally)
     if subject.is_stripped:
         expected = {f"matrix:{span}": subject.probe_hits[f"{span}__end"]
                     for span in ("round", "checkpoint")}
@@ -88,4 +142,5 @@ def check_record(subject: Subject, tally: Tally) -> None:
     for view, read in VIEWS.items():
         judge_calls(subject, tally, view, read(product), addresses,
                     unknown if info["gaps"] else set())
+    judge_callers(subject, tally, addresses)
     tally.require(LEAST_FUNCTIONS * len(VIEWS), most_unknown_percent=20)

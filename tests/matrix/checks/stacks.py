@@ -1,7 +1,8 @@
-"""`--slow` and `sample`: frames against gdb, and their names and lines against llvm-symbolizer."""
+"""Stacks, such as those of `--slow`: frames by gdb, and names and lines by llvm-symbolizer."""
 
 import os
 import re
+from collections import defaultdict
 from itertools import zip_longest
 
 from judges.llvm import Frame
@@ -31,6 +32,10 @@ def leaf_of(subject: Subject, name: str, is_exact: bool = False) -> str | None:
 def judge_stack(subject: Subject, tally: Tally, stack: list[str], has_lines: bool) -> None:
     """The stack is innermost first."""
     frame: Frame | None
+    if subject.row.linkage == "musl" and len(stack) == len(subject.checkpoint_stack) + 1:
+        *stack, first = stack
+        tally.expect(first.split("+")[0] in ("_start", subject.program.name), f"{first} is first")
+    functions: dict[str, set[tuple[str, int]]] = defaultdict(set)
     for text, frame in zip_longest(stack, subject.checkpoint_stack):
         if text is None or frame is None:
             tally.expect(False, f"the stack has {text}, where the judge has {frame}")
@@ -44,10 +49,15 @@ def judge_stack(subject: Subject, tally: Tally, stack: list[str], has_lines: boo
         else:
             tally.expect(False, f"the stack has {text}, where the judge has {frame}")
             return
+        # C++ overloads are one function.
+        if frame.first_line and "(" not in frame.names[0]:
+            functions[parts[1] if parts else text].add((frame.file, frame.first_line))
         if has_lines and (parts or frame.line):
             tally.compare(f"the line of {text}",
                           parts and (os.path.basename(parts[2]), int(parts[3])),
                           (os.path.basename(frame.file), frame.line))
+    for name, places in functions.items():
+        tally.expect(len(places) == 1, f"{name} is the name of each function at {sorted(places)}")
 
 
 def check_slow(subject: Subject, tally: Tally) -> None:
@@ -55,12 +65,4 @@ def check_slow(subject: Subject, tally: Tally) -> None:
     slow, = objects(text, "slow")
     judge_stack(subject, tally, slow["stack"], has_lines=True)
     tally.compare("is_stack_cut", slow["is_stack_cut"], False)
-    tally.require(6, most_unknown_percent=30)
-
-
-def check_sample(subject: Subject, tally: Tally) -> None:
-    subject.product.trace(["sample"], arguments(1, 100_000_000))
-    folded = subject.product.ask("dump", "--flame-graph").splitlines()
-    stack = max(folded, key=lambda line: int(line.split()[-1])).rsplit(" ", 1)[0].split(";")
-    judge_stack(subject, tally, stack[::-1], has_lines=False)
     tally.require(6, most_unknown_percent=30)

@@ -28,6 +28,12 @@ class Frame(NamedTuple):
     names: list[str]
     file: str
     line: int
+    first_line: int
+
+
+def fully_demangled(text: str) -> str:
+    """LLVM gives up on some of gcc's names, which binutils can read."""
+    return run("c++filt", text=text)
 
 
 class Symbols:
@@ -36,14 +42,17 @@ class Symbols:
     def __init__(self, path: Path):
         self.path = path
         self.functions: dict[int, Function] = {}
+        self.indirect_names: set[str] = set()
         table = run("llvm-readelf-19", "--symbols", "--demangle", path)
-        # LLVM gives up on some of gcc's names, which binutils can read.
-        table = run("c++filt", text=table)
-        pattern = r"^ *\d+: (\w+) +([1-9]\d*) I?FUNC +\w+ +\w+ +\d+ (.*)$"
-        for digits, size, name in re.findall(pattern, table, re.M):
+        table = fully_demangled(table)
+        self.imports = [name.split("@")[0] for name in re.findall(r" UND (.+)$", table, re.M)]
+        pattern = r"^ *\d+: (\w+) +([1-9]\d*) (I?)FUNC +\w+ +\w+ +\d+ (.*)$"
+        for digits, size, is_indirect, name in re.findall(pattern, table, re.M):
             address = int(digits, 16)
             function = self.functions.setdefault(address, Function(address, int(size)))
             function.names.append(without_legacy_escapes(name.split("@")[0]))
+            if is_indirect:
+                self.indirect_names.add(function.names[-1])
         self.starts = sorted(self.functions)
 
     def function_at(self, address: int) -> Function | None:
@@ -55,10 +64,10 @@ class Symbols:
         output = run("llvm-symbolizer-19", "--output-style=JSON", "--no-debuginfod",
                      "--obj", self.path, text="".join(f"{address:#x}\n" for address in addresses))
         found = {}
-        for answer in map(json.loads, output.splitlines()):
+        for answer in map(json.loads, fully_demangled(output).splitlines()):
             address = int(answer["Address"], 16)
             frames = [Frame([without_legacy_escapes(frame["FunctionName"])], frame["FileName"],
-                            frame["Line"]) for frame in answer["Symbol"]]
+                            frame["Line"], frame["StartLine"]) for frame in answer["Symbol"]]
             if function := self.function_at(address):
                 frames[-1].names.extend(function.names)
             found[address] = frames
@@ -78,7 +87,15 @@ def probe_sites(path: Path) -> dict[str, list[int]]:
     return sites
 
 
-def call_instructions(path: Path) -> set[int]:
-    code = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", path)
-    calls = re.findall(r"^ *(\w+):\s+(?:addr32\s+)?(?:callq?|blr?)\s", code, re.M)
-    return {int(address, 16) for address in calls}
+class Code:
+    """The addresses of instructions that callgrind does not tell from plain jumps."""
+
+    def __init__(self, path: Path):
+        text = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", path)
+
+        def addresses_of(pattern: str) -> set[int]:
+            found = re.findall(rf"^ *(\w+):\s+(?:addr32\s+|notrack\s+)?{pattern}", text, re.M)
+            return {int(address, 16) for address in found}
+
+        self.calls = addresses_of(r"(?:callq?|blr?)\s")
+        self.indirect_jumps = addresses_of(r"(?:jmpq?\s+\*|br\s)")

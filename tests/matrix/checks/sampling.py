@@ -1,0 +1,124 @@
+"""`sample`. One stack is gdb's, and all others must be paths that callgrind saw."""
+
+import os
+import re
+from collections import defaultdict
+
+from checks.listing import GLOBS
+from checks.stacks import judge_stack, leaf_of
+from judges.llvm import Frame
+from judges.names import leaf
+from judges.profiles import pprof_stacks
+from judges.valgrind import OUTSIDE
+from product import objects
+from subject import Subject, arguments
+from tally import Tally
+
+INSTRUCTIONS = 600_000_000
+HZ = "4000"
+
+
+class CallGraph:
+    """Which frame may lie directly under which, by their own names."""
+
+    def __init__(self, subject: Subject):
+        self.subject = subject
+        self.callees: dict[str, set[str]] = defaultdict(set)
+        self.calling_out: set[str] = set()
+        self.tail_calls: dict[int, set[int]] = defaultdict(set)
+        calls = []
+        for source, target in subject.execution.transfers:
+            caller, callee = self.own_start(source), self.own_start(target)
+            if source in subject.code.calls and caller != OUTSIDE:
+                calls.append((source, callee))
+            elif caller not in (callee, OUTSIDE):
+                self.tail_calls[caller].add(callee)
+        for frames in subject.executed_frames.values():
+            for inner, outer in zip(frames, frames[1:]):
+                self.add(outer, inner.names)
+        outermost = {self.own_start(address): frames[-1].names
+                     for address, frames in subject.executed_frames.items()}
+        for source, callee in calls:
+            caller_frame = subject.executed_frames[source][0]
+            for reached in self.reached_from(callee):
+                if reached == OUTSIDE:
+                    self.calling_out.update(map(leaf, caller_frame.names))
+                else:
+                    self.add(caller_frame, outermost[reached])
+        self.own_names = set().union(*self.callees.values())
+        self.own_names -= set(map(leaf, subject.symbols.imports))
+
+    def own_start(self, address: int) -> int:
+        function = self.subject.symbols.function_at(address)
+        is_own = function and function.address in self.subject.own_functions
+        return function.address if function and is_own else OUTSIDE
+
+    def add(self, caller: Frame, callee_names: list[str]) -> None:
+        for name in caller.names:
+            self.callees[leaf(name)].update(map(leaf, callee_names))
+
+    def reached_from(self, function: int) -> set[int]:
+        """After a tail call, its callee stands in the place of the function that was called."""
+        reached = {function}
+        while more := set().union(*(self.tail_calls[start] for start in reached)) - reached:
+            reached |= more
+        return reached
+
+
+def judge_paths(subject: Subject, tally: Tally, stacks: list[list[str]]) -> None:
+    graph = CallGraph(subject)
+    judged = set()
+    _, library = GLOBS[subject.row.program]
+    for stack in stacks:
+        names = [leaf_of(subject, name) for name in stack if name != "[kernel]"]
+        if "one_round" not in names:
+            if stack[0] == "[cut short]":
+                tally.declared_unknown()
+            elif "workload" in names or any(re.match(library, name) for name in stack):
+                tally.expect(False, f"a stack lacks one_round: {stack}")
+            continue
+        below = names[names.index("one_round"):]
+        for caller, callee in zip(below, below[1:]):
+            is_known = callee in graph.callees[caller or ""]
+            # The rest is a library's. A name of libc may be the program's too, but has no path.
+            if not is_known and caller in graph.calling_out and (
+                    callee not in graph.own_names or (callee in stack and subject.row.language != "c")):
+                break
+            if (caller, callee) not in judged:
+                judged.add((caller, callee))
+                tally.expect(is_known, f"{caller} never calls {callee}: {below}")
+            if not is_known:
+                break
+
+
+def judge_pprof(subject: Subject, tally: Tally) -> None:
+    subject.product.ask("dump", "--pprof", "-o", "samples.pb.gz")
+    stacks = pprof_stacks(subject.product.scratch / "samples.pb.gz")
+    _, heaviest = max(stacks)
+    checkpoint = subject.checkpoint_stack[0]
+    tally.compare("pprof's file of checkpoint", os.path.basename(heaviest[-1].file),
+                  os.path.basename(checkpoint.file) if subject.has_lines else "")
+
+
+def folded_stacks(subject: Subject) -> list[list[str]]:
+    """The heaviest is last."""
+    text = subject.product.ask("dump", "--flame-graph")
+    lines = [line.rsplit(" ", 1) for line in text.splitlines()]
+    return [stack.split(";") for stack, _ in sorted(lines, key=lambda line: int(line[1]))]
+
+
+def check_sampled_stack(subject: Subject, tally: Tally) -> None:
+    subject.product.trace(["sample"], arguments(1, 100_000_000))
+    stack = folded_stacks(subject)[-1]
+    judge_stack(subject, tally, stack[::-1], has_lines=False)
+    rows = objects(subject.product.ask("report", "--sort", "self", "--format", "json"), "function")
+    tally.compare("the report's first row", rows[0]["name"], stack[-1])
+    judge_pprof(subject, tally)
+    tally.require(6, most_unknown_percent=30)
+
+
+def check_sampled_paths(subject: Subject, tally: Tally) -> None:
+    rounds = INSTRUCTIONS * 2 // sum(subject.execution.hits.values())
+    subject.product.trace(["sample", "--hz", HZ], arguments(min(rounds, 10_000)))
+    judge_paths(subject, tally, folded_stacks(subject))
+    tally.require(10)
