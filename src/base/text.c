@@ -101,7 +101,11 @@ static char *escape(const char *bytes, size_t length, enum escaping escaping)
 
 char *text_valid(const char *bytes, size_t length)
 {
-	return escape(bytes, length, FOR_VALIDITY);
+	size_t ascii = 0;
+
+	while (ascii < length && (unsigned char)(bytes[ascii] - 1) < 0x7f)
+		ascii++;
+	return ascii == length ? copy_bytes(bytes, length) : escape(bytes, length, FOR_VALIDITY);
 }
 
 char *text_of_label(const char *bytes, size_t length)
