@@ -4,9 +4,8 @@
 
 #include "core/portable.h"
 
-uint64_t name_hash(const char *text)
+uint64_t bytes_hash(const char *text, size_t length)
 {
-	size_t length = strlen(text);
 	uint64_t hash = int_map_multiplier;
 
 	for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
@@ -16,6 +15,11 @@ uint64_t name_hash(const char *text)
 		hash = hash_mix(hash, word);
 	}
 	return hash;
+}
+
+uint64_t name_hash(const char *text)
+{
+	return bytes_hash(text, strlen(text));
 }
 
 /* `*key` becomes the text's key: its hash, or the next one up that no other text has. */

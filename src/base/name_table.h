@@ -12,6 +12,7 @@ struct name_table {
 
 /* It differs from run to run. */
 uint64_t name_hash(const char *text);
+uint64_t bytes_hash(const char *text, size_t length);
 
 uint32_t name_table_add(struct name_table *table, const char *text);
 /* NO_NAME if it was never added. */
