@@ -1,17 +1,15 @@
 /* The unwind table in .debug_frame, which code has that was built with none for exceptions. */
 #pragma once
 
-#include <elfutils/libdw.h>
-
 #include "code/unwind_table.h"
+#include "elf/debug_sections.h"
 
 /* All zeros is one with no table. */
 struct debug_frame {
 	Dwarf_CFI *table;
 	unwind_table functions;
-	char *image;
-	Elf *elf;
-	Dwarf *dwarf;
+	struct debug_sections sections;
+	struct dwarf_view view;
 };
 
 /* From the file, or else from its debug file. `path` may be NULL, to look for none. */

@@ -346,13 +346,19 @@ static uint64_t arm64_address_made_at(const struct listing *listing,
 	return (word & 0xffc00000) == 0x91000000 ? pages[word >> 5 & 31] + (word >> 10 & 0xfff) : 0;
 }
 
-void find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions)
+const char *find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+	static const char *const lookups[] = {"dlsym", "dlvsym", NULL};
 	uint64_t pages[32] = {0};
 
 	code_map_decode(map, function_starting_at(map, resolver), &listing);
+	VEC_FOR (instruction, listing.code)
+		if (instruction->flow == FLOW_CALL &&
+		    !is_own_code(&map->sections, instruction->target) &&
+		    elf_imports_any(map->file, lookups))
+			return "at start-up it may pick a version of itself in another file; time that one by its own name";
 	VEC_FOR (instruction, listing.code) {
 		uint64_t start = map->file->header.e_machine == EM_X86_64
 					 ? instruction->target
@@ -363,4 +369,7 @@ void find_indirect_versions(struct code_map *map, uint64_t resolver, address_lis
 		    !TAKE_LEAVING(*int_map_place(&seen, start), 1))
 			*VEC_ADD(*versions) = start;
 	}
+	return versions->count > 0
+		       ? NULL
+		       : "it only picks one of several versions of itself at start-up; time that one by its own name";
 }

@@ -29,8 +29,9 @@ typedef VEC(uint64_t) address_list;
  */
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points);
 
-/* Appends the functions among which the resolver of a GNU indirect function picks. */
-void find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions);
+/* Appends the functions among which the resolver of a GNU indirect function picks. If they are not
+ * known, it returns why. */
+const char *find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions);
 
 /* Whether it is a piece that the compiler moved out of a function, and that is never called. */
 bool is_cold_part(const char *symbol);

@@ -85,8 +85,8 @@ static void search_part(struct function_starts *starts, const struct elf_file *f
 			*VEC_INSERT(starts->list, index++) = part.start + at;
 }
 
-uint64_t function_start_at(struct function_starts *starts, const struct elf_file *file,
-			   const unwind_table *known, uint64_t address)
+static uint64_t start_between(struct function_starts *starts, const struct elf_file *file,
+			      const unwind_table *known, uint64_t address)
 {
 	struct sections sections CLEANUP_IN_PLACE(sections_free);
 	size_t next = VEC_LOWER_BOUND(entry, *known, entry->part.start <= address);
@@ -112,6 +112,13 @@ uint64_t function_start_at(struct function_starts *starts, const struct elf_file
 	return after > 0 && starts->list.items[after - 1] >= part.start
 		       ? starts->list.items[after - 1]
 		       : 0;
+}
+
+uint64_t function_start_at(struct function_starts *starts, struct frame_rules *rules,
+			   uint64_t address)
+{
+	return frame_rules_function_at(rules, address)
+		       ?: start_between(starts, rules->file, &rules->functions, address);
 }
 
 void function_starts_free(struct function_starts *starts)

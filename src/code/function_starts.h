@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/int_map.h"
-#include "code/unwind_table.h"
+#include "code/frame_rules.h"
 
 /* All zeros is an empty one. */
 struct function_starts {
@@ -13,9 +13,9 @@ struct function_starts {
 };
 
 /*
- * Where the function that holds the address most likely begins, or 0. Only the code between the
- * neighbouring entries of `known` is searched.
+ * Where the function that holds the address most likely begins, or 0. Code is searched only between
+ * the entries of the unwind tables.
  */
-uint64_t function_start_at(struct function_starts *starts, const struct elf_file *file,
-			   const unwind_table *known, uint64_t address);
+uint64_t function_start_at(struct function_starts *starts, struct frame_rules *rules,
+			   uint64_t address);
 void function_starts_free(struct function_starts *starts);

@@ -75,7 +75,8 @@ void binary_end_reading(struct binary *binary)
 	struct binary_code *code = &binary->code;
 
 	if (--code->readers == 0) {
-		debug_info_free(&code->debug_info);
+		namesakes_free(&code->namesakes);
+		symbol_table_free(&code->stubs);
 		symbol_table_free(&code->symbols);
 		elf_file_free(code->file);
 		close_at_scope_end(&code->root_fd);
@@ -93,13 +94,14 @@ symbol_table *binary_symbols(struct binary *binary)
 	return &code->symbols;
 }
 
-struct debug_info *binary_debug_info(struct binary *binary)
+struct namesakes *binary_namesakes(struct binary *binary)
 {
 	struct binary_code *code = &binary->code;
 
-	if (!TAKE_LEAVING(code->has_debug_info, true))
-		debug_info_open(&code->debug_info, code->file, binary->path, code->root_fd);
-	return &code->debug_info;
+	if (!code->namesakes.file)
+		code->namesakes = (struct namesakes){code->file, binary->path, code->root_fd,
+						     .symbols = binary_symbols(binary)};
+	return &code->namesakes;
 }
 
 bool binary_list_add(binary_list *list, struct binary *binary)

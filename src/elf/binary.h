@@ -5,8 +5,7 @@
 
 #include "base/messages.h"
 #include "elf/checked_code.h"
-#include "elf/debug_info.h"
-#include "elf/symbols.h"
+#include "elf/namesakes.h"
 #include "notes.h"
 
 /* Makes sites where a file has no notes for them: at the functions of -f. */
@@ -36,9 +35,11 @@ struct binary_code {
 	unsigned readers;
 	/* These are read on first use. */
 	bool has_symbols;
-	bool has_debug_info;
 	symbol_table symbols;
-	struct debug_info debug_info;
+	struct namesakes namesakes;
+	/* See code/code_names.h. */
+	bool has_stubs;
+	symbol_table stubs;
 };
 
 struct binary {
@@ -129,7 +130,7 @@ bool binary_begin_reading(struct binary *binary, int fd, int root_fd);
 void binary_end_reading(struct binary *binary);
 /* These two are for a reader. */
 symbol_table *binary_symbols(struct binary *binary);
-struct debug_info *binary_debug_info(struct binary *binary);
+struct namesakes *binary_namesakes(struct binary *binary);
 
 /* A list holds its members. Returns false if the binary was there already. */
 bool binary_list_add(binary_list *list, struct binary *binary);

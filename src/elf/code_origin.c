@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "elf/demangle.h"
+#include "elf/name_forms.h"
 
 static bool begins_with_any(const char *text, const char *const *starts)
 {
@@ -47,6 +47,11 @@ bool source_is_standard(const char *path)
 		if (strstr(path, parts[i]))
 			return true;
 	return begins_with_any(path, starts) || text_ends_with(path, "/probe.h");
+}
+
+bool source_is_foreign(const char *path)
+{
+	return source_is_standard(path) || strstr(path, "/registry/src/");
 }
 
 /* In both places it is the second folder down. */

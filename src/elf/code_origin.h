@@ -10,5 +10,7 @@ bool is_system_library(const char *path);
 bool name_is_standard(const char *name);
 /* The same for a source file. The system's and the compiler's headers count too. */
 bool source_is_standard(const char *path);
+/* That, or a file or folder of a package from a registry. */
+bool source_is_foreign(const char *path);
 /* How much of the path is the folder of a package that Cargo has fetched. 0 if it is in none. */
 size_t package_folder_length(const char *path);

@@ -1,6 +1,9 @@
 #include "elf/debug_file.h"
 
 #include <elfutils/libdwelf.h>
+#include <errno.h>
+#include <fts.h>
+#include <limits.h>
 #include <lzma.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,15 +11,13 @@
 #include <zlib.h>
 
 #include "base/files.h"
+#include "base/name_table.h"
 #include "base/text.h"
+#include "elf/debug_sections.h"
 
 #define DEBUG_DIRECTORY "/usr/lib/debug"
 
-enum { MAX_BUILD_ID_BYTES = 64, MAX_EMBEDDED_BYTES = 1 << 28 };
-
-struct build_id {
-	char text[2 * MAX_BUILD_ID_BYTES + 1];
-};
+enum { MAX_EMBEDDED_BYTES = 1 << 28 };
 
 static struct build_id build_id_text(const unsigned char *bytes, ssize_t size)
 {
@@ -27,7 +28,7 @@ static struct build_id build_id_text(const unsigned char *bytes, ssize_t size)
 	return id;
 }
 
-static struct build_id build_id_of(const struct elf_file *file)
+struct build_id build_id_of(const struct elf_file *file)
 {
 	const void *bytes = NULL;
 	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
@@ -38,6 +39,85 @@ static struct build_id build_id_of(const struct elf_file *file)
 static char *path_of_build(const struct build_id *id)
 {
 	return format_string(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", id->text, id->text + 2);
+}
+
+/* The files of --debug-dir. Each is filed under its name, and under its build id. */
+static struct {
+	struct name_table keys;
+	VEC(string_list) paths;
+} given;
+
+static void file_under(const char *key, const char *path)
+{
+	uint32_t number = name_table_add(&given.keys, key);
+	string_list *paths = VEC_REACH(given.paths, number);
+
+	*VEC_ADD(*paths) = copy_string(path);
+}
+
+static string_list given_paths(const char *key)
+{
+	uint32_t number = *key ? name_table_find(&given.keys, key) : NO_NAME;
+
+	return number == NO_NAME ? (string_list){0} : given.paths.items[number];
+}
+
+int debug_directory_add(const char *directory, struct error *err)
+{
+	char *roots[] = {realpath(directory, NULL), NULL};
+	char *root CLEANUP(free) = *roots;
+
+	if (!root || access(root, R_OK) != 0)
+		return fail_usage_with(err, "give a directory that holds debug files",
+				       "cannot read --debug-dir %s: %s", directory,
+				       strerror(errno));
+
+	FTS *walk = checked(fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR, NULL));
+
+	for (FTSENT *entry; (entry = fts_read(walk));) {
+		struct elf_file *file CLEANUP(elf_file_free) =
+			debug_file_open_at(entry->fts_path, -1);
+
+		if (!file)
+			continue;
+		file_under(entry->fts_name, entry->fts_path);
+		file_under(build_id_of(file).text, entry->fts_path);
+	}
+	fts_close(walk);
+	return 0;
+}
+
+/* As libdebuginfod picks it. Nothing is fetched. */
+static void add_cached(string_list *places, const struct build_id *id)
+{
+	const char *chosen = getenv("DEBUGINFOD_CACHE_PATH");
+	const char *caches = getenv("XDG_CACHE_HOME");
+	const char *home = getenv("HOME");
+
+	if (chosen) {
+		*VEC_ADD(*places) = format_string("%s/%s/debuginfo", chosen, id->text);
+		return;
+	}
+	if (home)
+		*VEC_ADD(*places) =
+			format_string("%s/.debuginfod_client_cache/%s/debuginfo", home, id->text);
+	if (caches || home)
+		*VEC_ADD(*places) =
+			format_string("%s%s/debuginfod_client/%s/debuginfo", caches ?: home,
+				      caches ? "" : "/.cache", id->text);
+}
+
+/* Where a build's debug file may lie outside the target's root. */
+static void add_own_places(string_list *places, const struct build_id *id, const char *link)
+{
+	string_list named = given_paths(*id->text ? id->text : link ?: "");
+
+	VEC_FOR (path, named)
+		*VEC_ADD(*places) = copy_string(*path);
+	if (!*id->text)
+		return;
+	*VEC_ADD(*places) = path_of_build(id);
+	add_cached(places, id);
 }
 
 static uint32_t checksum_of(int fd)
@@ -51,46 +131,57 @@ static uint32_t checksum_of(int fd)
 	return (uint32_t)sum;
 }
 
-static struct elf_file *open_if_it_belongs(int fd, const struct build_id *id, uint32_t checksum)
+struct debug_search {
+	struct build_id id;
+	GElf_Word checksum;
+	/* One with DWARF is better than one with only symbols. */
+	struct elf_file *best;
+};
+
+/* What dwz moves out may be only strings. */
+static bool has_names(const struct elf_file *file)
 {
-	struct error ignored;
-	struct elf_file *debug CLEANUP(elf_file_free) =
-		fd < 0 ? NULL : elf_file_open(fd, "", &ignored);
 	GElf_Shdr header;
 
-	if (!debug || !elf_next_section_named(debug, NULL, ".symtab", &header))
-		return NULL;
-	if (*id->text ? strcmp(build_id_of(debug).text, id->text) != 0
-		      : checksum_of(fd) != checksum)
-		return NULL;
-	return TAKE(debug);
+	return has_debug_info(file) || elf_next_section_named(file, NULL, ".symtab", &header) ||
+	       elf_next_section_named(file, NULL, ".debug_str", &header);
+}
+
+static void try_places(struct debug_search *search, string_list *places, int root_fd)
+{
+	VEC_FOR (place, *places) {
+		if (search->best && has_debug_info(search->best))
+			break;
+
+		struct elf_file *file CLEANUP(elf_file_free) = debug_file_open_at(*place, root_fd);
+
+		if (!file || !has_names(file) ||
+		    (*search->id.text ? strcmp(build_id_of(file).text, search->id.text) != 0
+				      : checksum_of(file->fd) != search->checksum))
+			continue;
+		file = TAKE_LEAVING(search->best, file);
+	}
+	string_list_free(places);
 }
 
 struct elf_file *debug_file_open(const struct elf_file *file, const char *path, int root_fd)
 {
-	string_list places CLEANUP_IN_PLACE(string_list_free) = {0};
-	struct build_id id = build_id_of(file);
-	GElf_Word checksum = 0;
-	const char *link = dwelf_elf_gnu_debuglink(file->elf, &checksum);
+	string_list places = {0};
+	struct debug_search search = {.id = build_id_of(file)};
+	const char *link = dwelf_elf_gnu_debuglink(file->elf, &search.checksum);
 	int length = (int)(path_basename(path) - path);
-	struct elf_file *debug = NULL;
 
-	if (*id.text)
-		*VEC_ADD(places) = path_of_build(&id);
+	if (*search.id.text)
+		*VEC_ADD(places) = path_of_build(&search.id);
 	if (link && !strchr(link, '/')) {
 		*VEC_ADD(places) = format_string("%.*s%s", length, path, link);
 		*VEC_ADD(places) = format_string("%.*s.debug/%s", length, path, link);
 		*VEC_ADD(places) = format_string(DEBUG_DIRECTORY "/%.*s%s", length, path, link);
 	}
-	VEC_FOR (place, places) {
-		if (!debug && root_fd >= 0)
-			debug = open_if_it_belongs(open_regular_in_root(root_fd, *place), &id,
-						   checksum);
-		/* A path that a target chose means nothing outside its root. */
-		if (!debug && (root_fd < 0 || (*id.text && place == places.items)))
-			debug = open_if_it_belongs(open_regular(*place), &id, checksum);
-	}
-	return debug;
+	try_places(&search, &places, root_fd);
+	add_own_places(&places, &search.id, link);
+	try_places(&search, &places, -1);
+	return search.best;
 }
 
 struct elf_file *debug_file_open_at(const char *path, int root_fd)
@@ -102,30 +193,43 @@ struct elf_file *debug_file_open_at(const char *path, int root_fd)
 		return NULL;
 	/* Such files are no programs, and have only sections. */
 	file->fd = fd;
+	elf_version(EV_CURRENT);
 	file->elf = elf_begin(fd, ELF_C_READ, NULL);
-	return gelf_getehdr(file->elf, &file->header) ? TAKE(file) : NULL;
+	return elf_file_is_whole(file) ? TAKE(file) : NULL;
 }
 
-struct elf_file *shared_debug_file_open(Dwarf *dwarf, const char *path, int root_fd)
+struct elf_file *given_debug_file_open(const char *path)
 {
-	string_list places CLEANUP_IN_PLACE(string_list_free) = {0};
-	const void *bytes = NULL;
-	const char *link = NULL;
-	ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &link, &bytes);
-	struct build_id id = build_id_text(bytes, size);
+	string_list paths = given_paths(path_basename(path));
 
-	if (!*id.text)
+	return paths.count ? debug_file_open_at(*paths.items, -1) : NULL;
+}
+
+struct elf_file *shared_debug_file_open(const struct elf_file *file, int root_fd)
+{
+	GElf_Shdr header;
+	const Elf_Data *data =
+		elf_getdata(elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header), NULL);
+	const char *link = data ? data->d_buf : NULL;
+	const char *end = link ? memchr(link, '\0', data->d_size) : NULL;
+	char path[PATH_MAX] = "";
+
+	if (!end || readlink(fd_path(file->fd).text, path, sizeof(path) - 1) < 0)
+		return NULL;
+
+	struct debug_search search = {
+		.id = build_id_text((const unsigned char *)end + 1, link + data->d_size - end - 1)};
+	string_list places = {0};
+
+	if (!*search.id.text)
 		return NULL;
 	*VEC_ADD(places) = format_string(
 		"%.*s%s", *link == '/' ? 0 : (int)(path_basename(path) - path), path, link);
-	*VEC_ADD(places) = path_of_build(&id);
-	VEC_FOR (place, places) {
-		struct elf_file *file CLEANUP(elf_file_free) = debug_file_open_at(*place, root_fd);
-
-		if (file && strcmp(build_id_of(file).text, id.text) == 0)
-			return TAKE(file);
-	}
-	return NULL;
+	*VEC_ADD(places) = path_of_build(&search.id);
+	try_places(&search, &places, root_fd);
+	add_own_places(&places, &search.id, NULL);
+	try_places(&search, &places, -1);
+	return search.best;
 }
 
 struct elf_file *embedded_symbols_open(const struct elf_file *file)

@@ -1,104 +1,194 @@
 #include "elf/debug_info.h"
 
 #include <dwarf.h>
-#include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/text.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
-#include "elf/frame_text.h"
+#include "elf/name_forms.h"
 
-#define SEARCH_PATIENCE_NS (2 * NS_PER_SECOND)
+enum { MAX_REFERENCES = 8 };
 
-enum { MAX_NESTING = 128 };
-
-static bool has_dwarf(const struct elf_file *file)
+static bool join_shared_file(struct debug_info *info, const struct elf_file *file, int root_fd)
 {
-	GElf_Shdr header;
-
-	return elf_next_section_named(file, NULL, ".debug_info", &header);
-}
-
-/* libdw would else open it itself, by a path that the target chose. */
-static bool join_shared_file(struct debug_info *info, const struct elf_file *file)
-{
-	char path[PATH_MAX] = "";
 	GElf_Shdr header;
 
 	if (!elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header))
 		return true;
-	if (readlink(fd_path(file->fd).text, path, sizeof(path) - 1) > 0)
-		info->shared_file = shared_debug_file_open(info->dwarf, path, info->root_fd);
-	if (info->shared_file &&
-	    !elf_next_section_named(info->shared_file, NULL, ".gnu_debugaltlink", &header))
-		info->shared_dwarf = dwarf_begin_elf(info->shared_file->elf, DWARF_C_READ, NULL);
-	dwarf_setalt(info->dwarf, info->shared_dwarf);
-	return info->shared_dwarf;
+
+	struct elf_file *shared CLEANUP(elf_file_free) = shared_debug_file_open(file, root_fd);
+
+	if (!shared || !debug_sections_read(&info->shared_sections, shared, false) ||
+	    !dwarf_view_open(&info->shared_view, &info->shared_sections, shared, false))
+		return false;
+	dwarf_setalt(info->view.dwarf, info->shared_view.dwarf);
+	return true;
+}
+
+static bool list_units(struct debug_info *info)
+{
+	Dwarf_CU *at = NULL;
+	Dwarf_Die entry;
+	int ended;
+
+	while (!(ended = dwarf_get_units(info->view.dwarf, at, &at, NULL, NULL, &entry, NULL)))
+		if (entry.addr && dwarf_tag(&entry) != DW_TAG_type_unit)
+			*VEC_ADD(info->units) = (struct debug_unit){entry, .entry = entry};
+	return ended > 0;
 }
 
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
 		     int root_fd)
 {
-	Dwarf_CU *unit;
-
-	*info = (struct debug_info){.root_fd = root_fd};
-	if (!has_dwarf(file))
+	*info = (struct debug_info){.split = {file, path, .root_fd = root_fd}};
+	if (!has_debug_info(file))
 		file = info->separate_file = debug_file_open(file, path, root_fd);
-	if (!file || !has_dwarf(file))
+	if (!file || !has_debug_info(file))
 		return;
-	info->dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-	if (!info->dwarf || dwarf_get_units(info->dwarf, NULL, &unit, NULL, NULL, NULL, NULL) != 0)
-		info->obstacle =
-			"it is damaged, or compressed in a way that this elfutils cannot read (zstd needs 0.189)";
-	else if (!join_shared_file(info, file))
+
+	bool is_open = debug_sections_read(&info->sections, file, false) &&
+		       dwarf_view_open(&info->view, &info->sections, file, false);
+
+	if (is_open && !join_shared_file(info, file, root_fd))
 		info->obstacle = "the file into which dwz moved part of it is missing";
-	if (info->obstacle)
-		dwarf_end(TAKE(info->dwarf));
+	else if (!is_open || !list_units(info))
+		info->obstacle = "it is damaged";
 }
 
 void debug_info_free(struct debug_info *info)
 {
-	INT_MAP_FOR (unit, info->functions_of_units) {
-		entry_ranges *functions = (entry_ranges *)(uintptr_t)unit->value;
-
-		VEC_FREE(*functions);
-		free(functions);
+	VEC_FOR (unit, info->units) {
+		VEC_FREE(unit->functions);
+		VEC_FREE(unit->copies);
 	}
-	int_map_free(&info->functions_of_units);
 	VEC_FREE(info->units);
-	dwarf_end(info->dwarf);
-	dwarf_end(info->shared_dwarf);
-	if (info->shared_file)
-		elf_file_free(info->shared_file);
+	VEC_FREE(info->unit_ranges);
+	VEC_FOR (calls, info->calls)
+		VEC_FREE(*calls);
+	VEC_FREE(info->calls);
+	int_map_free(&info->call_numbers);
+	int_map_free(&info->scopes);
+	split_units_free(&info->split);
+	dwarf_view_free(&info->view);
+	dwarf_view_free(&info->shared_view);
+	debug_sections_free(&info->sections);
+	debug_sections_free(&info->shared_sections);
 	if (info->separate_file)
 		elf_file_free(info->separate_file);
 }
 
-static char *name_of(Dwarf_Die *entry)
+static struct debug_unit *joined(struct debug_info *info, struct debug_unit *unit)
 {
-	Dwarf_Attribute attribute;
+	Dwarf_Die split;
+
+	if (TAKE_LEAVING(unit->is_joined, true))
+		return unit;
+	if (is_skeleton(&unit->skeleton)) {
+		if (split_unit_find(&info->split, &unit->skeleton, &info->sections, &split)) {
+			unit->entry = split;
+			dwarf_lowpc(&unit->skeleton, &unit->base);
+		} else {
+			info->obstacle =
+				"it is split off, and the .dwp file or a .dwo file is missing or of another build";
+		}
+	}
+	unit->is_rust = dwarf_srclang(&unit->entry) == DW_LANG_Rust;
+	return unit;
+}
+
+uint64_t entry_number(Dwarf_Die *entry, unsigned attribute)
+{
+	Dwarf_Attribute found;
+	Dwarf_Word number = 0;
+
+	dwarf_formudata(dwarf_attr_integrate(entry, attribute, &found), &number);
+	return number;
+}
+
+const char *entry_text(Dwarf_Die *entry, unsigned attribute)
+{
+	Dwarf_Attribute found;
+
+	return dwarf_formstring(dwarf_attr_integrate(entry, attribute, &found));
+}
+
+const char *entry_file(struct debug_unit *unit, Dwarf_Die *entry, unsigned file)
+{
+	Dwarf_Attribute found;
+	Dwarf_Files *files = NULL;
+	Dwarf_Word number;
+	Dwarf_Die home = unit->skeleton;
+
+	if (dwarf_formudata(dwarf_attr_integrate(entry, file, &found), &number) != 0)
+		return NULL;
+	/* After LTO or dwz, a declaration lies in another unit than its code. */
+	if (found.cu != unit->entry.cu)
+		dwarf_cu_die(found.cu, &home, NULL, NULL, NULL, NULL, NULL, NULL);
+	dwarf_getsrcfiles(&home, &files, NULL);
+	return dwarf_filesrc(files, number, NULL, NULL);
+}
+
+/* A C function has one where it is renamed by `asm`, as much of glibc is. That is no better name.
+ */
+const char *entry_linkage_name(Dwarf_Die *entry)
+{
 	const char *name =
-		dwarf_formstring(dwarf_attr_integrate(entry, DW_AT_linkage_name, &attribute));
+		entry_text(entry, DW_AT_linkage_name) ?: entry_text(entry, DW_AT_MIPS_linkage_name);
 
-	if (!name)
-		name = dwarf_diename(entry);
-	return demangle(name ? name : "???");
+	return name && mangling_of(name) != NOT_MANGLED ? name : NULL;
 }
 
-static bool next_unit(const struct debug_info *info, Dwarf_CU **unit, Dwarf_Die *entry)
+Dwarf_Die declaration_of(Dwarf_Die *entry)
 {
-	return info->dwarf &&
-	       dwarf_get_units(info->dwarf, *unit, unit, NULL, NULL, entry, NULL) == 0;
+	Dwarf_Die declaration = *entry;
+	Dwarf_Attribute reference;
+	Dwarf_Die next;
+
+	for (int i = 0;
+	     i < MAX_REFERENCES &&
+	     dwarf_formref_die(dwarf_attr(&declaration, DW_AT_abstract_origin, &reference)
+				       ?: dwarf_attr(&declaration, DW_AT_specification, &reference),
+			       &next);
+	     i++)
+		declaration = next;
+	return declaration;
 }
 
-struct inlined_chain {
-	Dwarf_Die calls[MAX_NESTING];
-	size_t count;
-};
+/* Returns whether to go into the entry. */
+typedef bool entry_visitor(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent);
+
+/*
+ * Returns the end of the list of children, or NULL. LLVM gives entries no link to their siblings,
+ * so libdw would read all that lies below one again for each level above it.
+ */
+static char *walk(Dwarf_Die *parent, entry_visitor *visit, void *context, size_t depth)
+{
+	Dwarf_Die entry;
+
+	if (depth == MAX_NESTING || dwarf_child(parent, &entry) != 0)
+		return NULL;
+	for (int tag; (tag = dwarf_tag(&entry)) != DW_TAG_invalid;) {
+		char *end = visit(context, &entry, tag, parent)
+				    ? walk(&entry, visit, context, depth + 1)
+				    : NULL;
+		Dwarf_Die next = {.addr = end ? end + 1 : NULL, .cu = entry.cu};
+		int ended = end ? 0 : dwarf_siblingof(&entry, &next);
+
+		if (ended)
+			return ended > 0 ? next.addr : NULL;
+		entry = next;
+	}
+	return entry.addr;
+}
+
+/* gcc puts a lambda's code in its type, and that in a function. */
+static bool may_hold_code(int tag)
+{
+	return tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
+	       tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block ||
+	       tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+	       tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
+}
 
 static int compare_ranges(const void *left, const void *right)
 {
@@ -106,226 +196,197 @@ static int compare_ranges(const void *left, const void *right)
 		       ((const struct entry_range *)right)->start);
 }
 
-static void add_ranges(entry_ranges *ranges, Dwarf_Die *entry)
+void entry_ranges_add(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry)
 {
-	Dwarf_Addr base;
+	uint64_t unit_base =
+		unit && unit->base && dwarf_hasattr(entry, DW_AT_ranges) ? unit->base : 0;
+	Dwarf_Addr base = 0;
 	Dwarf_Addr start;
 	Dwarf_Addr end;
 
-	/* Linkers put the code that they dropped at 0 or 1. */
-	for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;)
-		if (start > 1 && start < end)
-			*VEC_ADD(*ranges) = (struct entry_range){start, end, *entry};
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;) {
+		uint64_t shift = base ? 0 : unit_base;
+
+		/* Linkers put the code that they dropped at 0 or 1. */
+		if (start + shift > 1 && start < end)
+			*VEC_ADD(*ranges) =
+				(struct entry_range){start + shift, end + shift, *entry};
+	}
 }
 
-static Dwarf_Die *entry_at(const entry_ranges *ranges, uint64_t address)
+const struct entry_range *entry_ranges_find(const entry_ranges *ranges, uint64_t address)
 {
 	size_t after = VEC_LOWER_BOUND(range, *ranges, range->start <= address);
 
-	return after > 0 && address < ranges->items[after - 1].end ? &ranges->items[after - 1].entry
+	return after > 0 && address < ranges->items[after - 1].end ? &ranges->items[after - 1]
 								   : NULL;
 }
 
 /* clang leaves the index of addresses out. */
-static Dwarf_Die *unit_at(struct debug_info *info, uint64_t address)
+struct debug_unit *debug_info_unit_at(struct debug_info *info, uint64_t address)
 {
-	Dwarf_Die unit;
-
-	if (!info->units.items) {
-		(void)VEC_RESERVE(info->units, 1);
-		for (Dwarf_CU *at = NULL; next_unit(info, &at, &unit);)
-			add_ranges(&info->units, &unit);
-		VEC_SORT(info->units, compare_ranges);
+	if (!info->unit_ranges.items && info->units.count > 0) {
+		(void)VEC_RESERVE(info->unit_ranges, 1);
+		VEC_FOR (unit, info->units)
+			entry_ranges_add(&info->unit_ranges, NULL, &unit->skeleton);
+		VEC_SORT(info->unit_ranges, compare_ranges);
 	}
-	return entry_at(&info->units, address);
+
+	const struct entry_range *range = entry_ranges_find(&info->unit_ranges, address);
+
+	if (!range)
+		return NULL;
+	return joined(info, &info->units.items[VEC_LOWER_BOUND(
+				    unit, info->units, unit->skeleton.addr < range->entry.addr)]);
 }
 
-/* libdw's own search does not look inside the namespaces in which Rust's functions lie. */
-static void add_functions(entry_ranges *functions, Dwarf_Die *parent, size_t depth)
-{
-	Dwarf_Die child;
-
-	for (int ended = depth == MAX_NESTING || dwarf_child(parent, &child); !ended;
-	     ended = dwarf_siblingof(&child, &child)) {
-		if (dwarf_tag(&child) == DW_TAG_namespace)
-			add_functions(functions, &child, depth + 1);
-		else if (dwarf_tag(&child) == DW_TAG_subprogram)
-			add_ranges(functions, &child);
-	}
-}
-
-static Dwarf_Die *function_at(struct debug_info *info, Dwarf_Die *unit, uint64_t address)
-{
-	uint64_t *place = int_map_place(&info->functions_of_units, (uintptr_t)unit->addr);
-
-	if (!*place) {
-		entry_ranges *functions = NEW(entry_ranges);
-
-		add_functions(functions, unit, 0);
-		VEC_SORT(*functions, compare_ranges);
-		*place = (uintptr_t)functions;
-	}
-	return entry_at((entry_ranges *)(uintptr_t)*place, address);
-}
-
-static void find_inlined(Dwarf_Die *parent, uint64_t address, struct inlined_chain *chain,
-			 size_t depth)
-{
-	Dwarf_Die child;
-
-	for (int ended = depth == MAX_NESTING || dwarf_child(parent, &child); !ended;
-	     ended = dwarf_siblingof(&child, &child)) {
-		int tag = dwarf_tag(&child);
-
-		if ((tag != DW_TAG_inlined_subroutine && tag != DW_TAG_lexical_block) ||
-		    dwarf_haspc(&child, address) != 1)
-			continue;
-		if (tag == DW_TAG_inlined_subroutine)
-			chain->calls[chain->count++] = child;
-		find_inlined(&child, address, chain, depth + 1);
-		return;
-	}
-}
-
-static void add_frame(string_list *frames, const char *name, const char *directory,
-		      const char *file, uint64_t line)
-{
-	bool is_below = directory && file && *file != '/';
-	char *text CLEANUP(free) =
-		file ? format_string("%s (%s%s%s:%llu)", name, is_below ? directory : "",
-				     is_below ? "/" : "", file, (unsigned long long)line)
-		     : copy_string(name);
-
-	*VEC_ADD(*frames) = text_valid(text, strlen(text));
-}
-
-static uint64_t number_of(Dwarf_Die *entry, unsigned name)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word number = 0;
-
-	dwarf_formudata(dwarf_attr(entry, name, &attribute), &number);
-	return number;
-}
-
-void debug_info_describe(struct debug_info *info, uint64_t address, enum line_form form,
-			 const char *function, string_list *frames)
-{
-	Dwarf_Die *unit = info ? unit_at(info, address) : NULL;
-	Dwarf_Die *outermost = unit ? function_at(info, unit, address) : NULL;
-	struct inlined_chain chain = {0};
-	Dwarf_Files *files = NULL;
-	const char *file = NULL;
-	Dwarf_Attribute attribute;
-	const char *directory =
-		form == WITH_WHOLE_PATHS
-			? dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute))
-			: NULL;
-	int line = 0;
-
-	if (unit) {
-		Dwarf_Line *place = dwarf_getsrc_die(unit, address);
-
-		file = dwarf_linesrc(place, NULL, NULL);
-		dwarf_lineno(place, &line);
-		dwarf_getsrcfiles(unit, &files, NULL);
-	}
-	if (outermost)
-		find_inlined(outermost, address, &chain, 0);
-	while (chain.count-- > 0) {
-		Dwarf_Die *call = &chain.calls[chain.count];
-		char *name CLEANUP(free) = name_of(call);
-
-		if (file && dwarf_srclang(unit) == DW_LANG_Rust &&
-		    !dwarf_hasattr_integrate(call, DW_AT_linkage_name))
-			free(TAKE_LEAVING(
-				name, rust_path_by_file(name, file, dwarf_diename(unit) ?: "")));
-		add_frame(frames, name, directory, form ? file : NULL, (unsigned)line);
-		file = dwarf_filesrc(files, number_of(call, DW_AT_call_file), NULL, NULL);
-		line = (int)number_of(call, DW_AT_call_line);
-	}
-	add_frame(frames, function, directory, form ? file : NULL, (unsigned)line);
-}
-
-struct inlined_search {
-	inlined_visitor *visit;
-	void *context;
-	struct int_map origins_seen;
+struct range_search {
+	const struct debug_unit *unit;
+	entry_ranges *ranges;
 };
 
-static void search_below(struct inlined_search *search, Dwarf_Die *parent, size_t depth)
+static bool add_function(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
 {
-	Dwarf_Attribute attribute;
+	struct range_search *search = context;
+
+	if (tag == DW_TAG_subprogram)
+		entry_ranges_add(search->ranges, search->unit, entry);
+	return search->unit->is_rust ? tag == DW_TAG_namespace
+				     : tag != DW_TAG_inlined_subroutine && may_hold_code(tag);
+}
+
+Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)
+{
+	struct debug_unit *unit = debug_info_unit_at(info, address);
+
+	if (unit && !TAKE_LEAVING(unit->has_functions, true)) {
+		walk(&unit->entry, add_function, &(struct range_search){unit, &unit->functions}, 0);
+		VEC_SORT(unit->functions, compare_ranges);
+	}
+
+	const struct entry_range *range =
+		unit ? entry_ranges_find(&unit->functions, address) : NULL;
+
+	return range ? (Dwarf_Die *)&range->entry : NULL;
+}
+
+static bool add_call(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
+{
+	struct range_search *search = context;
+
+	if (tag == DW_TAG_inlined_subroutine)
+		entry_ranges_add(search->ranges, search->unit, entry);
+	return tag == DW_TAG_lexical_block;
+}
+
+void entry_ranges_of_calls(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry)
+{
+	walk(entry, add_call, &(struct range_search){unit, ranges}, 0);
+	VEC_SORT(*ranges, compare_ranges);
+}
+
+/* A large function has many samples, so each entry's calls are listed once. */
+static const entry_ranges *calls_in(struct debug_info *info, struct debug_unit *unit,
+				    Dwarf_Die *entry)
+{
+	uint64_t *number = int_map_place(&info->call_numbers, (uintptr_t)entry->addr);
+
+	if (!*number) {
+		entry_ranges_of_calls(VEC_ADD(info->calls), unit, entry);
+		*number = info->calls.count;
+	}
+	return &info->calls.items[*number - 1];
+}
+
+void debug_info_chain_at(struct debug_info *info, uint64_t address, struct inlined_chain *chain)
+{
+	struct debug_unit *unit = debug_info_unit_at(info, address);
+	Dwarf_Die *outer = debug_info_function_at(info, address);
+
+	for (chain->count = 0; outer && chain->count < MAX_NESTING;) {
+		const struct entry_range *call =
+			entry_ranges_find(calls_in(info, unit, outer), address);
+
+		outer = call ? &chain->calls[chain->count++] : NULL;
+		if (outer)
+			*outer = call->entry;
+	}
+}
+
+struct copy_search {
+	struct debug_unit *unit;
+	/* By origin: its stem if all of its copies are wanted, else IS_LISTED. */
+	struct int_map origins;
+};
+
+enum { IS_LISTED = 1 };
+
+static bool add_copy(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
+{
+	struct copy_search *search = context;
+	Dwarf_Attribute reference;
 	Dwarf_Die origin;
-	Dwarf_Die child;
 
-	for (int ended = depth == MAX_NESTING || dwarf_child(parent, &child); !ended;
-	     ended = dwarf_siblingof(&child, &child)) {
-		int tag = dwarf_tag(&child);
+	if (tag != DW_TAG_inlined_subroutine ||
+	    !dwarf_formref_die(dwarf_attr(entry, DW_AT_abstract_origin, &reference), &origin))
+		return may_hold_code(tag);
 
-		if (tag == DW_TAG_inlined_subroutine &&
-		    dwarf_formref_die(dwarf_attr(&child, DW_AT_abstract_origin, &attribute),
-				      &origin) &&
-		    (*int_map_place(&search->origins_seen, (uintptr_t)origin.addr))++ == 0) {
-			char *name CLEANUP(free) = name_of(&origin);
-			char *owner CLEANUP(free) =
-				text_after(dwarf_diename(&origin) ?: "", "{async_fn#")
-					? closure_owner(name)
-					: NULL;
+	uint64_t *known = int_map_place(&search->origins, (uintptr_t)origin.addr);
+	uint64_t stem = *known ?: name_stem(dwarf_diename(&origin) ?: "");
 
-			search->visit(search->context, owner ?: name, owner);
-		}
-		if (tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
-		    tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block)
-			search_below(search, &child, depth + 1);
-	}
+	if (!*known)
+		*known = dwarf_hasattr_integrate(&origin, DW_AT_decl_line) ? IS_LISTED : stem;
+	if (stem != IS_LISTED)
+		*VEC_PUSH(search->unit->copies) = (struct inlined_copy){stem, entry->addr};
+	return true;
 }
 
-/* False if the unit has a file of its own, which cannot be read. Only its names are needed. */
-static bool search_split_unit(const struct debug_info *info, Dwarf_Die *skeleton,
-			      const struct inlined_search *search)
+static int compare_copies(const void *left, const void *right)
 {
-	Dwarf_Attribute attribute;
-	const char *name =
-		dwarf_formstring(dwarf_attr(skeleton, DW_AT_dwo_name, &attribute)
-					 ?: dwarf_attr(skeleton, DW_AT_GNU_dwo_name, &attribute));
+	const struct inlined_copy *a = left;
+	const struct inlined_copy *b = right;
 
-	if (!name)
-		return true;
-
-	const char *directory = dwarf_formstring(dwarf_attr(skeleton, DW_AT_comp_dir, &attribute));
-	char *path CLEANUP(free) = *name == '/' || !directory
-					   ? copy_string(name)
-					   : format_string("%s/%s", directory, name);
-	struct debug_info split CLEANUP_IN_PLACE(debug_info_free) = {
-		.separate_file = debug_file_open_at(path, info->root_fd)};
-	struct inlined_search own = {search->visit, search->context, {0}};
-	GElf_Shdr header;
-	Dwarf_Die unit;
-
-	if (split.separate_file &&
-	    !elf_next_section_named(split.separate_file, NULL, ".gnu_debugaltlink", &header))
-		split.dwarf = dwarf_begin_elf(split.separate_file->elf, DWARF_C_READ, NULL);
-	for (Dwarf_CU *at = NULL; next_unit(&split, &at, &unit);)
-		search_below(&own, &unit, 0);
-	int_map_free(&own.origins_seen);
-	return split.dwarf;
+	return COMPARE(a->stem, b->stem) ?: COMPARE(a->entry, b->entry);
 }
 
-const char *debug_info_each_inlined(const struct debug_info *info, inlined_visitor *visit,
-				    void *context)
+void debug_info_list_copies(struct debug_info *info, struct debug_unit *unit)
 {
-	struct inlined_search search = {visit, context, {0}};
-	int64_t deadline_ns = monotonic_ns() + SEARCH_PATIENCE_NS;
-	const char *obstacle = info->obstacle;
+	struct copy_search search = {.unit = joined(info, unit)};
+
+	if (TAKE_LEAVING(unit->has_copies, true))
+		return;
+	walk(&unit->entry, add_copy, &search, 0);
+	VEC_SORT(unit->copies, compare_copies);
+	int_map_free(&search.origins);
+}
+
+Dwarf_Die inlined_copy_entry(const struct debug_unit *unit, const struct inlined_copy *copy)
+{
+	return (Dwarf_Die){.addr = copy->entry, .cu = unit->entry.cu};
+}
+
+static bool note_scope(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
+{
+	if (tag == DW_TAG_inlined_subroutine || !may_hold_code(tag))
+		return false;
+	*int_map_place(context, (uintptr_t)entry->addr) = (uintptr_t)parent->addr;
+	return true;
+}
+
+bool debug_info_scope_of(struct debug_info *info, Dwarf_Die *entry, Dwarf_Die *scope)
+{
 	Dwarf_Die unit;
 
-	for (Dwarf_CU *at = NULL; monotonic_ns() < deadline_ns && next_unit(info, &at, &unit);) {
-		search_below(&search, &unit, 0);
-		if (!search_split_unit(info, &unit, &search))
-			obstacle =
-				"it is split off, and a .dwo file is missing; a .dwp package cannot be read";
+	if (!dwarf_diecu(entry, &unit, NULL, NULL))
+		return false;
+	if (!TAKE_LEAVING(*int_map_place(&info->scopes, (uintptr_t)unit.addr), 1))
+		walk(&unit, note_scope, &info->scopes, 0);
+	for (*scope = *entry; scope->addr != unit.addr;) {
+		void *outer = (void *)(uintptr_t)int_map_get(&info->scopes, (uintptr_t)scope->addr);
+
+		*scope = (Dwarf_Die){.addr = outer ?: unit.addr, .cu = unit.cu};
+		if (scope->addr != unit.addr && dwarf_tag(scope) != DW_TAG_lexical_block)
+			return true;
 	}
-	int_map_free(&search.origins_seen);
-	return obstacle;
+	return false;
 }

@@ -1,10 +1,9 @@
-/* What a file's DWARF says: where an address is in the source, and which functions were inlined. */
+/* A file's DWARF, wherever it lies: its units, and the functions and inlined calls in them. */
 #pragma once
 
-#include <elfutils/libdw.h>
+#include "elf/split_units.h"
 
-#include "base/int_map.h"
-#include "elf/elf_file.h"
+enum { MAX_NESTING = 128 };
 
 /* Sorted by address. */
 typedef VEC(struct entry_range {
@@ -13,46 +12,84 @@ typedef VEC(struct entry_range {
 	Dwarf_Die entry;
 }) entry_ranges;
 
+struct debug_unit {
+	/* It has the ranges and the lines. */
+	Dwarf_Die skeleton;
+	/* It has the functions. They are one entry, unless the unit is split. */
+	Dwarf_Die entry;
+	/* What a split unit's lists of ranges count from. */
+	uint64_t base;
+	bool is_joined;
+	bool is_rust;
+	/* These are made on first use. */
+	bool has_functions;
+	bool has_copies;
+	entry_ranges functions;
+	/* Sorted by the stems of their functions. */
+	VEC(struct inlined_copy {
+		uint64_t stem;
+		void *entry;
+	}) copies;
+};
+
 /* All zeros is one with no information. */
 struct debug_info {
 	struct elf_file *separate_file;
-	Dwarf *dwarf;
+	struct debug_sections sections;
+	struct dwarf_view view;
 	/* What dwz has moved out. */
-	struct elf_file *shared_file;
-	Dwarf *shared_dwarf;
-	int root_fd;
-	/* Why there is none, although the file has some. */
+	struct debug_sections shared_sections;
+	struct dwarf_view shared_view;
+	struct split_units split;
+	/* Why some or all of it cannot be used, as far as it has been read. */
 	const char *obstacle;
-	/* Made on first use: the units, and for a unit's entry its functions, as a pointer. */
-	entry_ranges units;
-	struct int_map functions_of_units;
+	VEC(struct debug_unit) units;
+	/* Made on first use. */
+	entry_ranges unit_ranges;
+	/* By an entry's address: where in `calls` those that are inlined in it lie, plus one. */
+	struct int_map call_numbers;
+	VEC(entry_ranges) calls;
+	/* By an entry's address: that of the scope around it. A unit's own marks it as walked. */
+	struct int_map scopes;
 };
 
-/* `file` must outlive it. `root_fd` is as for debug_file_open. */
+/* `file` and `path` must outlive it. `root_fd` is as for debug_file_open. */
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
 		     int root_fd);
 void debug_info_free(struct debug_info *info);
 
-enum line_form {
-	WITHOUT_LINES,
-	/* A file is named as the compiler was given it. */
-	WITH_LINES,
-	WITH_WHOLE_PATHS,
+/* These may return NULL. */
+struct debug_unit *debug_info_unit_at(struct debug_info *info, uint64_t address);
+Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address);
+const struct entry_range *entry_ranges_find(const entry_ranges *ranges, uint64_t address);
+
+/* Appends those of the entry, unsorted. */
+void entry_ranges_add(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry);
+/* Those of the calls that are inlined directly in the entry, sorted. */
+void entry_ranges_of_calls(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry);
+
+struct inlined_chain {
+	/* Outermost first. */
+	Dwarf_Die calls[MAX_NESTING];
+	size_t count;
 };
 
-/*
- * Appends "name (file:line)", or only the name, for each call that is inlined at the address, and
- * last for `function`. `info` may be NULL.
- */
-void debug_info_describe(struct debug_info *info, uint64_t address, enum line_form form,
-			 const char *function, string_list *frames);
-
-typedef void inlined_visitor(void *context, const char *name, bool is_async_body);
+void debug_info_chain_at(struct debug_info *info, uint64_t address, struct inlined_chain *chain);
 
 /*
- * Calls `visit` with the demangled name of each inlined function, and for the body of an `async fn`
- * with that function's. It gives up after a few seconds. Returns why some or all of the information
- * could not be read, or NULL.
+ * Fills in the unit's `copies`: one for each function that is inlined there, and all of those whose
+ * declaration has no line.
  */
-const char *debug_info_each_inlined(const struct debug_info *info, inlined_visitor *visit,
-				    void *context);
+void debug_info_list_copies(struct debug_info *info, struct debug_unit *unit);
+Dwarf_Die inlined_copy_entry(const struct debug_unit *unit, const struct inlined_copy *copy);
+
+/* The first declaration of what the entry is a copy or a definition of. */
+Dwarf_Die declaration_of(Dwarf_Die *entry);
+/* The namespace, type or function around a declaration. False at the top of its unit. */
+bool debug_info_scope_of(struct debug_info *info, Dwarf_Die *entry, Dwarf_Die *scope);
+
+/* An attribute of the entry or of its declaration; else 0 or NULL. `file` is DW_AT_*_file. */
+uint64_t entry_number(Dwarf_Die *entry, unsigned attribute);
+const char *entry_text(Dwarf_Die *entry, unsigned attribute);
+const char *entry_file(struct debug_unit *unit, Dwarf_Die *entry, unsigned file);
+const char *entry_linkage_name(Dwarf_Die *entry);

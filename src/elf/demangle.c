@@ -1,6 +1,5 @@
 #include "elf/demangle.h"
 
-#include <ctype.h>
 #include <string.h>
 
 /* Debian has it in a directory of its own, and Fedora does not. */
@@ -10,8 +9,9 @@
 #include <demangle.h>
 #endif
 
-#include "base/memory.h"
+#include "base/name_table.h"
 #include "base/text.h"
+#include "elf/rust_v0.h"
 
 /* The demanglers recurse, and back-references let a short symbol stand for gigabytes. */
 enum { MAX_SYMBOL_BYTES = 16384, MAX_NAME_BYTES = 65536 };
@@ -43,26 +43,91 @@ static char *demangle_with(int (*demangler)(const char *, int, demangle_callback
 	return copy_bytes(pieces.text, pieces.length);
 }
 
+static const char *const renamings[] = {".lto_priv.", ".llvm.", ".__uniq."};
+static const char *const specialisations[] = {".constprop.", ".isra.",	      PART_MARK,
+					      ".localalias", ".specialized.", ".argprom"};
+
+const char *legacy_hash(const char *symbol)
+{
+	enum { DIGITS = 16 };
+
+	for (const char *at = symbol; text_after(symbol, "_ZN") && (at = strstr(at, "17h")); at++)
+		if (strspn(at + 3, "0123456789abcdef") == DIGITS && at[3 + DIGITS] == 'E')
+			return at + 2;
+	return "";
+}
+
+enum mangling mangling_of(const char *symbol)
+{
+	if (text_after(symbol, "_Z"))
+		return *legacy_hash(symbol) ? RUST_LEGACY : CPLUSPLUS;
+	return text_after(symbol, "_R") && symbol[2] && strchr("NIMXY", symbol[2]) ? RUST_V0
+										   : NOT_MANGLED;
+}
+
+static bool begins_with_any(const char *text, const char *const *marks, size_t count)
+{
+	while (count > 0 && !text_after(text, marks[count - 1]))
+		count--;
+	return count > 0;
+}
+
+static bool is_number_after_dot(const char *dot)
+{
+	size_t digits = strspn(dot + 1, "0123456789");
+
+	return digits > 0 && (!dot[1 + digits] || dot[1 + digits] == '.');
+}
+
+/* Go's names are full of dots, and legacy Rust's have them before the hash. */
+const char *copy_suffix(const char *symbol)
+{
+	const char *hash = legacy_hash(symbol);
+	const char *dot = strchrnul(*hash ? hash : symbol + (*symbol != '\0'), '.');
+	const char *cold = text_after(dot, ".cold");
+
+	return *dot && (is_number_after_dot(dot) || (cold && (!*cold || *cold == '.')) ||
+			begins_with_any(dot, renamings, COUNT_OF(renamings)) ||
+			begins_with_any(dot, specialisations, COUNT_OF(specialisations)))
+		       ? dot
+		       : dot + strlen(dot);
+}
+
+char *renaming_suffix(const char *symbol)
+{
+	const char *suffix = copy_suffix(symbol);
+	size_t length = *suffix ? 1 + strcspn(suffix + 1, ".") : 0;
+
+	if (begins_with_any(suffix, renamings, COUNT_OF(renamings)))
+		return copy_bytes(suffix, length + 1 + strcspn(suffix + length + 1, "."));
+	return copy_bytes(suffix, *suffix && is_number_after_dot(suffix) ? length : 0);
+}
+
 static char *demangle_as(const char *symbol, int options)
 {
-	char *bare CLEANUP(free) = copy_string(symbol);
-	char *suffix = strstr(bare, ".llvm.");
+	char *name = NULL;
 
-	if (suffix && suffix != bare)
-		*suffix = '\0';
-	if (bare[0] != '_' || strlen(bare) > MAX_SYMBOL_BYTES)
-		return TAKE(bare);
-
-	char *name = demangle_with(rust_demangle_callback, bare, options);
-
-	if (!name && bare[1] == 'Z')
-		name = demangle_with(cplus_demangle_v3_callback, bare, options);
-	return name ? name : TAKE(bare);
+	if (*symbol == '_' && strlen(symbol) <= MAX_SYMBOL_BYTES)
+		name = demangle_with(mangling_of(symbol) == CPLUSPLUS ? cplus_demangle_v3_callback
+								      : rust_demangle_callback,
+				     symbol, options);
+	return name ?: copy_string(symbol);
 }
 
 char *demangle(const char *symbol)
 {
-	return demangle_as(symbol, 0);
+	const char *suffix = copy_suffix(symbol);
+	const char *part = part_suffix(suffix);
+	char *bare CLEANUP(free) = copy_bytes(symbol, (size_t)(suffix - symbol));
+	char *name CLEANUP(free) = demangle_as(bare, 0);
+
+	if (*name == '<' && mangling_of(bare) == RUST_V0)
+		free(TAKE_LEAVING(name, v0_as_legacy(bare, name)));
+	if (!*part)
+		return TAKE(name);
+	return format_string(
+		"%s%.*s", name,
+		(int)(strlen(PART_MARK) + strspn(part + strlen(PART_MARK), "0123456789")), part);
 }
 
 char *demangle_with_parameters(const char *symbol)
@@ -70,84 +135,59 @@ char *demangle_with_parameters(const char *symbol)
 	return demangle_as(symbol, DMGL_PARAMS | DMGL_ANSI);
 }
 
-static bool ends_a_word(char letter)
+char *parameters_of(const char *symbol)
 {
-	return isalnum((unsigned char)letter) || letter == '_' || letter == '}';
-}
-
-/* `block` begins with "<impl ". */
-static const char *type_of_impl(const char *block)
-{
-	const char *type = strstr(block, " for ");
-
-	return type ? type + strlen(" for ") : block + strlen("<impl ");
-}
-
-char *plain_name(const char *name)
-{
-	char *plain = copy_string(name);
-	char *to = plain;
-	/* The depth from which text is left out, or 0. */
-	size_t hidden_from = 0;
-	size_t depth = 0;
-
-	for (const char *at = name; *at; at++) {
-		size_t ordinary = strcspn(at, "<>: o");
-
-		if (ordinary) {
-			to = mempcpy(to, at, hidden_from ? 0 : ordinary);
-			at += ordinary - 1;
-			continue;
-		}
-
-		bool follows_word = at > name && ends_a_word(at[-1]);
-
-		if (depth == 0 && text_after(at, "operator") && !follows_word &&
-		    ispunct((unsigned char)at[8]) && at[8] != '_') {
-			to = stpcpy(to, at);
-			break;
-		}
-		if (text_after(at, "::<") && !text_after(at, "::<impl ") && !hidden_from) {
-			at += 2;
-			hidden_from = ++depth;
-		} else if (*at == '<') {
-			depth++;
-			if (!hidden_from && follows_word)
-				hidden_from = depth;
-			else if (!hidden_from && text_after(at, "<impl ")) {
-				to = plain;
-				at = type_of_impl(at) - 1;
-			}
-		} else if (*at == '>' && depth > 0 && at[-1] != '-') {
-			if (hidden_from == depth--)
-				hidden_from = 0;
-		} else if (!hidden_from && depth > 0 && text_after(at, " as ")) {
-			hidden_from = depth;
-		} else if (!hidden_from) {
-			*to++ = *at;
-		}
-	}
-	*to = '\0';
-	return plain;
-}
-
-char *short_name(const char *name)
-{
-	return text_ends_with(name, "]") ? copy_string(name) : plain_name(name);
-}
-
-const char *without_reference(const char *plain)
-{
-	plain += strspn(plain, "&*");
-	return text_after(plain, "mut ") ?: text_after(plain, "const ") ?: text_after(plain, "dyn ") ?: plain;
-}
-
-char *closure_owner(const char *name)
-{
-	const char *last = strrchr(name, ':');
-
-	if (!last || last == name || !text_ends_with(last, "}") ||
-	    (!text_after(last - 1, "::{{closure}}") && !text_after(last - 1, "::{closure#")))
+	if (mangling_of(symbol) != CPLUSPLUS)
 		return NULL;
-	return copy_bytes(name, (size_t)(last - 1 - name));
+
+	char *bare CLEANUP(free) = copy_bytes(symbol, (size_t)(copy_suffix(symbol) - symbol));
+	char *whole CLEANUP(free) = demangle_with_parameters(bare);
+	char *end = strrchr(whole, ')');
+
+	if (!end)
+		return NULL;
+	end[1] = '\0';
+	return copy_string(whole + unqualified_length(whole));
+}
+
+uint64_t symbol_beginning(const char *symbol)
+{
+	if (!text_after(symbol, "_Z"))
+		return bytes_hash(symbol, strcspn(symbol, "."));
+
+	/* The names that come before any template argument, parameter or hash. */
+	const char *at = symbol + strlen("_Z") + strspn(symbol + strlen("_Z"), "ZNKVRO");
+	const char *end =
+		*legacy_hash(symbol) ? legacy_hash(symbol) - strlen("17") : at + strlen(at);
+	uint64_t hash = 0;
+
+	for (char *name; at < end && (!hash || symbol[2] == 'N');) {
+		at += *at == 'L' ? 1 : text_after(at, "St") ? 2 : 0;
+
+		size_t length = *at >= '1' && *at <= '9' ? strtoul(at, &name, 10) : 0;
+
+		if (!length || length > (size_t)(end - name))
+			break;
+		hash = hash * 31 + bytes_hash(name, length);
+		at = name + length;
+	}
+	return hash;
+}
+
+bool is_unique_in_program(const char *symbol)
+{
+	/* An L before a name marks it as static. */
+	for (const char *at = symbol; (at = strchr(at, 'L')); at++)
+		if (at[1] >= '1' && at[1] <= '9')
+			return false;
+	return mangling_of(symbol) == CPLUSPLUS && !strstr(symbol, "_GLOBAL__N_");
+}
+
+/* Legacy mangling writes an `impl` as the source has it, and only drop glue has a real type. */
+uint64_t impl_block_of(const char *symbol, const char *name)
+{
+	if (mangling_of(symbol) == RUST_V0)
+		return v0_impl_block(symbol);
+	return mangling_of(symbol) == RUST_LEGACY && !text_ends_with(name, ">") ? name_hash(name)
+										: 0;
 }

@@ -17,8 +17,16 @@ static bool fits(uint64_t offset, uint64_t size, uint64_t file_size)
 	return offset <= file_size && size <= file_size - offset;
 }
 
-static bool is_whole(Elf *elf, const GElf_Ehdr *header, uint64_t file_size)
+bool elf_file_is_whole(struct elf_file *file)
 {
+	Elf *elf = file->elf;
+	const GElf_Ehdr *header = gelf_getehdr(elf, &file->header);
+	struct stat status;
+
+	if (!header || fstat(file->fd, &status) != 0)
+		return false;
+
+	uint64_t file_size = (uint64_t)status.st_size;
 	GElf_Phdr segment;
 	GElf_Shdr section_header;
 
@@ -42,7 +50,6 @@ struct elf_file *elf_file_open(int fd, const char *path, struct error *err)
 {
 	struct elf_file *file CLEANUP(elf_file_free) = NEW(struct elf_file);
 	const GElf_Ehdr *header = &file->header;
-	struct stat status;
 
 	file->fd = fd;
 	if (!has_elf_magic(fd)) {
@@ -53,8 +60,7 @@ struct elf_file *elf_file_open(int fd, const char *path, struct error *err)
 	elf_version(EV_CURRENT);
 	/* Read, not mapped: the file's owner could cut a mapping short under us. */
 	file->elf = elf_begin(fd, ELF_C_READ, NULL);
-	if (!file->elf || !gelf_getehdr(file->elf, &file->header) || fstat(fd, &status) != 0 ||
-	    !is_whole(file->elf, header, (uint64_t)status.st_size))
+	if (!elf_file_is_whole(file))
 		fail_with(err, "build or copy the file again",
 			  "cannot read %s: the ELF file is truncated or damaged", path);
 	else if (header->e_ident[EI_DATA] != ELFDATA2LSB)
@@ -365,4 +371,11 @@ bool elf_section_has_text(const struct elf_file *file, const char *section, cons
 bool elf_is_by_rustc(const struct elf_file *file)
 {
 	return elf_section_has_text(file, ".comment", "rustc");
+}
+
+bool elf_has_go_code(const struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	return elf_next_section_named(file, NULL, ".go.buildinfo", &header);
 }

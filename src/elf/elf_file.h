@@ -17,6 +17,9 @@ struct elf_file *elf_file_open(int fd, const char *path, struct error *err);
 void elf_file_free(struct elf_file *file);
 DEFINE_CLEANUP(struct elf_file, elf_file_free)
 
+/* Reads `header`, and checks that all segments and sections lie inside the file. */
+bool elf_file_is_whole(struct elf_file *file);
+
 /* A copy of the vDSO, which is the same in every process, or -1. */
 int open_own_vdso(void);
 
@@ -64,6 +67,7 @@ void elf_each_code_section(const struct elf_file *file, code_visitor *visit, voi
 bool elf_section_has_text(const struct elf_file *file, const char *section, const char *text);
 /* Whether the Rust compiler has signed some of it. */
 bool elf_is_by_rustc(const struct elf_file *file);
+bool elf_has_go_code(const struct elf_file *file);
 
 /* As opposed to a shared library. */
 bool elf_is_executable(const struct elf_file *file);

@@ -4,7 +4,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "elf/demangle.h"
+#include "elf/code_origin.h"
+#include "elf/name_forms.h"
 
 static const char *find_last(const char *text, const char *part)
 {
@@ -17,43 +18,31 @@ static const char *find_last(const char *text, const char *part)
 
 char *frame_without_line(const char *frame)
 {
-	const char *place = text_ends_with(frame, ")") ? find_last(frame, " (") : NULL;
+	const char *colon = strrchr(frame, ':');
+	const char *end = colon ? colon + 1 + strspn(colon + 1, "0123456789") : "";
+	const char *place =
+		strcmp(end, ")") == 0 && end > colon + 1 ? find_last(frame, " (") : NULL;
 
 	return place ? copy_bytes(frame, (size_t)(place - frame)) : copy_string(frame);
 }
 
 bool frame_is_foreign(const char *frame)
 {
-	static const char *const prefixes[] = {"std::",
-					       "core::",
-					       "alloc::",
-					       "hashbrown::",
-					       "tokio::",
-					       "mio::",
-					       "parking_lot",
-					       "lock_api::",
-					       "futures_",
-					       "rust_perf_probe::",
-					       "__gnu_cxx::",
-					       "__rust",
-					       "__rdl_",
-					       "gimli::",
-					       "addr2line::",
-					       "miniz_oxide::",
-					       "rustc_demangle::",
-					       "_.probe_end."};
-	static const char *const places[] = {" (/rustc/",	" (/rust/deps/", " (library/",
-					     " (/usr/include/", "/probe.h:",	 "/rustlib/src/",
-					     "/registry/src/"};
+	static const char *const prefixes[] = {
+		"tokio::", "mio::",	  "parking_lot",   "lock_api::",      "futures_",
+		"gimli::", "addr2line::", "miniz_oxide::", "rustc_demangle::"};
 	char *plain CLEANUP(free) = plain_name(frame);
 
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-		if (text_after(without_reference(plain), prefixes[i]))
+		if (text_after(frame, prefixes[i]) ||
+		    text_after(without_reference(plain), prefixes[i]))
 			return true;
-	for (size_t i = 0; i < COUNT_OF(places); i++)
-		if (strstr(frame, places[i]))
-			return true;
-	return strcmp(frame, "_start") == 0;
+
+	const char *place = find_last(frame, " (");
+	char *file CLEANUP(free) = place ? copy_bytes(place + 2, strcspn(place + 2, ":")) : NULL;
+
+	return name_is_standard(frame) || (file && source_is_foreign(file)) ||
+	       strcmp(frame, "_start") == 0;
 }
 
 /* A package's directory, without the version that a registry adds. */

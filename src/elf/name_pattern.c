@@ -36,6 +36,7 @@ int pattern_list_add(pattern_list *patterns, const char *option, const char *tex
 				       "%s \"%s\" is not a regular expression: %s", option, text,
 				       reason);
 	}
+	pattern.respelt = without_type_brackets(text);
 	*VEC_ADD(*patterns) = pattern;
 	return 0;
 }
@@ -46,13 +47,14 @@ void pattern_list_free(pattern_list *patterns)
 		if (pattern->kind == PATTERN_REGEX)
 			regfree(&pattern->regex);
 		string_list_free(&pattern->near_names);
+		free(pattern->respelt);
 	}
 	VEC_FREE(*patterns);
 }
 
 static bool matches(const struct name_pattern *pattern, const char *name)
 {
-	if (strcmp(pattern->text, name) == 0)
+	if (strcmp(pattern->text, name) == 0 || text_compare_optional(pattern->respelt, name) == 0)
 		return true;
 	if (pattern->is_literal)
 		return false;
@@ -93,14 +95,47 @@ static void offer(struct name_pattern *pattern, const char *plain)
 		free(names->items[--names->count]);
 }
 
+/* Only one that has a `<` looks into generic arguments, which Rust's legacy mangling leaves out. */
+static bool matches_some_form(const struct name_pattern *pattern, const char *name)
+{
+	if (!strchr(name, '<') || strchr(pattern->text, '<')) {
+		if (matches(pattern, name))
+			return true;
+		if (!strchr(name, '<'))
+			return false;
+	}
+
+	char *brief CLEANUP(free) = short_name(name);
+	bool has_block = strchr(brief, '<');
+	char *plain CLEANUP(free) = has_block ? plain_name(brief) : NULL;
+	char *by_trait CLEANUP(free) = has_block ? trait_form(brief) : NULL;
+
+	return matches(pattern, brief) || (plain && matches(pattern, plain)) ||
+	       (by_trait && matches(pattern, by_trait));
+}
+
+static bool matches_any_mangling(const struct name_pattern *pattern, const char *name)
+{
+	char *other CLEANUP(free) =
+		strchr(name, '{') ? with_closures_as(name, true) ?: with_closures_as(name, false)
+				  : NULL;
+
+	return matches_some_form(pattern, name) || (other && matches_some_form(pattern, other));
+}
+
 bool pattern_accepts(const struct name_pattern *pattern, const char *name)
 {
-	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
 	/* A span with a label, "vm:eval[add]", also goes by "vm:eval". */
 	const char *rest = text_after(name, pattern->text);
+	size_t length = unqualified_length(name);
+	char *unqualified CLEANUP(free) = name[length] ? copy_bytes(name, length) : NULL;
 
-	return (rest && *rest == '[') || matches(pattern, name) ||
-	       (plain && matches(pattern, plain));
+	if ((rest && (!*rest || *rest == '[')) ||
+	    (unqualified && matches_any_mangling(pattern, unqualified)))
+		return true;
+	/* A glob for names does not look into their parameters and files. */
+	return (!unqualified || strpbrk(pattern->text, "(@")) &&
+	       matches_any_mangling(pattern, name);
 }
 
 bool pattern_try(struct name_pattern *pattern, const char *name)

@@ -10,6 +10,8 @@ enum { MAX_SUGGESTIONS = 3 };
 
 struct name_pattern {
 	const char *text;
+	/* As we write a name that was given as `<Type>::f`, or NULL. */
+	char *respelt;
 	enum { PATTERN_NAME, PATTERN_GLOB, PATTERN_REGEX } kind;
 	regex_t regex;
 	/* Some function has this very name, so it is no glob and no expression. */
@@ -27,7 +29,7 @@ int pattern_list_add(pattern_list *patterns, const char *option, const char *tex
 		     struct error *err);
 void pattern_list_free(pattern_list *patterns);
 
-/* Whether the demangled name, or its plain form, matches. */
+/* Whether the demangled name matches, in any of its forms. */
 bool pattern_accepts(const struct name_pattern *pattern, const char *name);
 /* The same, and remembers what helps an error message. */
 bool pattern_try(struct name_pattern *pattern, const char *name);

@@ -1,30 +1,72 @@
 #include "elf/symbols.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
 
+struct symbol_reader {
+	symbol_table *table;
+	const char *file;
+	uint32_t file_number;
+};
+
+/*
+ * Programs call no old version (cfree) and no private name (__libc_free, tc_new). Of the others, a
+ * weak one is an alias (index for strchr), and a longer one a variant (lseek64, operator new[]).
+ */
+static uint32_t rank_of(const char *name, const char *version, int binding)
+{
+	enum { MANGLED_LENGTH = 8 };
+	bool is_old = version[0] == '@' && version[1] != '@';
+	size_t privacy = MIN(strspn(name, "_"), 3);
+	size_t length = MIN((size_t)(version - name), 0xffff);
+
+	if (text_after(name, "_Z") || text_after(name, "_R")) {
+		privacy = 0;
+		length = MANGLED_LENGTH + (name[2] && name[3] == 'a');
+	} else if (text_after(name, "tc_") || text_after(name, "mi_") || text_after(name, "je_")) {
+		privacy = 1;
+	}
+	return (uint32_t)(is_old << 21 | privacy << 19 | (binding == STB_LOCAL) << 18 |
+			  (binding == STB_WEAK) << 17 | length);
+}
+
+/* mold gives these a symbol, which would demangle to the name of the function that they lead to. */
+static bool is_linker_stub(const char *name)
+{
+	const char *mark = strrchr(name, '$');
+
+	return mark && (strcmp(mark, "$plt") == 0 || strcmp(mark, "$pltgot") == 0);
+}
+
 static bool add_function(void *context, const char *name, const GElf_Sym *symbol)
 {
-	symbol_table *table = context;
+	struct symbol_reader *reader = context;
+	int type = GELF_ST_TYPE(symbol->st_info);
+	bool is_local = GELF_ST_BIND(symbol->st_info) == STB_LOCAL;
 	/* .symtab spells versions out: memcpy@@GLIBC_2.14. */
 	const char *version = strchrnul(name + 1, '@');
 
-	if ((GELF_ST_TYPE(symbol->st_info) == STT_FUNC ||
-	     GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) &&
-	    symbol->st_shndx != SHN_UNDEF && symbol->st_value)
-		*VEC_ADD(*table) = (struct symbol){
+	if (type == STT_FILE) {
+		reader->file = path_basename(name);
+		reader->file_number++;
+	}
+	if ((type == STT_FUNC || type == STT_GNU_IFUNC) && symbol->st_shndx != SHN_UNDEF &&
+	    symbol->st_value && !is_linker_stub(name))
+		*VEC_ADD(*reader->table) = (struct symbol){
 			.start = symbol->st_value,
 			.has_size = symbol->st_size > 0,
-			.is_indirect = GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC,
-			.is_local = GELF_ST_BIND(symbol->st_info) == STB_LOCAL,
+			.is_indirect = type == STT_GNU_IFUNC,
+			.is_local = is_local,
 			.end = symbol->st_size ? symbol->st_value + symbol->st_size : 0,
 			.raw = copy_bytes(name, (size_t)(version - name)),
 			.version = *version ? copy_string(version) : NULL,
-			.rank = (uint32_t)(2 * strspn(name, "_") +
-					   (GELF_ST_BIND(symbol->st_info) == STB_LOCAL)),
+			.file = is_local && reader->file ? copy_string(reader->file) : NULL,
+			.file_number = reader->file_number,
+			.rank = rank_of(name, version, GELF_ST_BIND(symbol->st_info)),
 		};
 	return true;
 }
@@ -37,11 +79,12 @@ void symbol_table_read(symbol_table *table, const struct elf_file *file, const c
 		elf_next_section_named(file, NULL, ".symtab", &header)
 			? NULL
 			: debug_file_open(file, path, root_fd) ?: embedded_symbols_open(file);
+	struct symbol_reader reader = {.table = table};
 
-	elf_each_versioned_symbol(file, add_function, table);
-	elf_each_symbol(file, add_function, table);
+	elf_each_versioned_symbol(file, add_function, &reader);
+	elf_each_symbol(file, add_function, &reader);
 	if (debug)
-		elf_each_symbol(debug, add_function, table);
+		elf_each_symbol(debug, add_function, &reader);
 	symbol_table_settle(table);
 }
 
@@ -50,11 +93,26 @@ static int compare_symbols(const void *left, const void *right)
 	const struct symbol *a = left;
 	const struct symbol *b = right;
 
-	if (a->start != b->start)
-		return COMPARE(a->start, b->start);
-	if (a->rank != b->rank)
-		return COMPARE(a->rank, b->rank);
-	return strcmp(a->raw, b->raw) ?: text_compare_optional(b->version, a->version);
+	return COMPARE(a->start, b->start) ?: strcmp(a->raw, b->raw) ?: text_compare_optional(b->version, a->version);
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+	return COMPARE(((const struct symbol *)left)->rank, ((const struct symbol *)right)->rank)
+		       ?: compare_symbols(left, right);
+}
+
+/* An alias with no size has that of the others. */
+static void settle_aliases(struct symbol *first, size_t count, uint64_t next_start)
+{
+	uint64_t end = 0;
+
+	if (count > 1)
+		qsort(first, count, sizeof(*first), compare_ranks);
+	for (size_t i = 0; i < count; i++)
+		end = MAX(end, first[i].end);
+	for (size_t i = 0; i < count; i++)
+		first[i].end = first[i].end ?: end ?: next_start;
 }
 
 /* One with a version sorts first, and stands for the one without. */
@@ -68,12 +126,12 @@ static void symbol_free(struct symbol *symbol)
 {
 	free(symbol->raw);
 	free(symbol->version);
+	free(symbol->file);
 	free(symbol->name);
 }
 
 void symbol_table_settle(symbol_table *table)
 {
-	uint64_t next_start = UINT64_MAX;
 	size_t kept = 0;
 
 	VEC_SORT(*table, compare_symbols);
@@ -84,13 +142,11 @@ void symbol_table_settle(symbol_table *table)
 			table->items[kept++] = *symbol;
 	}
 	table->count = kept;
-	for (size_t i = kept; i-- > 0;) {
-		struct symbol *symbol = &table->items[i];
-
-		if (i + 1 < kept && symbol[1].start != symbol->start)
-			next_start = symbol[1].start;
-		if (!symbol->end)
-			symbol->end = next_start;
+	for (size_t first = 0, end = 0; first < kept; first = end) {
+		while (end < kept && table->items[end].start == table->items[first].start)
+			end++;
+		settle_aliases(&table->items[first], end - first,
+			       end < kept ? table->items[end].start : UINT64_MAX);
 	}
 }
 

@@ -10,6 +10,10 @@ struct symbol {
 	char *raw;
 	/* "@V1" or "@@V2", or NULL. */
 	char *version;
+	/* For a local one: the source file that the table names, or NULL, and which of them that
+	 * is. */
+	char *file;
+	uint32_t file_number;
 	/* NULL until symbol_name is called. */
 	char *name;
 	/* Of several names for one address, the lowest is shown. */
@@ -36,5 +40,5 @@ void symbol_table_free(symbol_table *table);
 /* The function that holds the address, or NULL. */
 struct symbol *symbol_table_find(const symbol_table *table, uint64_t address);
 
-/* Demangled, and valid UTF-8. */
+/* Demangled, and valid UTF-8. Other functions may have it too: see elf/namesakes.h. */
 const char *symbol_name(struct symbol *symbol);

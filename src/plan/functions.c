@@ -5,29 +5,11 @@
 
 #include "code/async_bodies.h"
 #include "code/exits.h"
-#include "elf/debug_info.h"
 #include "elf/demangle.h"
 #include "plan/function_names.h"
+#include "plan/function_search.h"
+#include "plan/unseen_calls.h"
 #include "process/proc.h"
-
-struct search {
-	struct function_request *request;
-	const struct elf_file *file;
-	const char *path;
-	bool is_executable;
-	symbol_table symbols;
-	/* Opened at the first match. */
-	struct code_map map;
-	struct site_list *list;
-	/* The spans that have sites here. */
-	struct name_table timed;
-	/* By the start of each function that was looked at: one of these. */
-	struct int_map verdicts;
-	/* The `async fn`s that were asked for by name, and by their bodies' starts those plus one.
-	 */
-	struct name_table async_functions;
-	struct int_map async_bodies;
-};
 
 enum { WAS_REFUSED = 1, HAS_SITES, IS_TAIL_CALLEE };
 
@@ -140,11 +122,29 @@ static const char *add_sites(struct search *search, uint64_t start, const char *
 	return obstacle;
 }
 
-static struct code_map *map_of(struct search *search)
+struct code_map *map_of(struct search *search)
 {
 	if (!search->map.file)
 		code_map_open(&search->map, search->file, &search->symbols);
 	return &search->map;
+}
+
+/* glibc binds these to the kernel's code, and keeps its own versions for kernels that have none. */
+static bool is_in_vdso(const char *name)
+{
+	name += strspn(name, "_");
+	return strcmp(name, "gettimeofday") == 0 || strcmp(name, "time") == 0;
+}
+
+/* With cgo, the rest of the file is C. */
+static struct code_part find_go_code(const struct elf_file *file)
+{
+	struct code_part part = {0};
+
+	if (elf_has_go_code(file) && !(elf_unique_symbol(file, "runtime.text", &part.start) &&
+				       elf_unique_symbol(file, "runtime.etext", &part.end)))
+		return (struct code_part){0, UINT64_MAX};
+	return part;
 }
 
 /* An indirect function has all the versions among which it picks at start-up as its instances. */
@@ -152,14 +152,19 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 {
 	char *instance CLEANUP(free) = instance_name(symbol);
 	uint32_t label = name_table_add(&search->request->symbols, instance);
-	const char *obstacle =
-		"it only picks one of several versions of itself at start-up; time that one by its own name";
+	const char *obstacle = NULL;
 	address_list starts = {0};
 	bool is_timed = false;
 
 	map_of(search);
-	if (symbol->is_indirect)
-		find_indirect_versions(&search->map, symbol->start, &starts);
+	if (part_holds(search->go_code, symbol->start))
+		obstacle =
+			"it is Go code, whose stacks move, and whose calls go from thread to thread";
+	else if (symbol->is_indirect && is_in_vdso(symbol->raw))
+		obstacle =
+			"its calls go straight to the kernel's vDSO, which cannot be patched or probed";
+	else if (symbol->is_indirect)
+		obstacle = find_indirect_versions(&search->map, symbol->start, &starts);
 	else
 		*VEC_ADD(starts) = symbol->start;
 	if (starts.count == 0)
@@ -173,8 +178,13 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 			report_refusal(search, symbol, span, obstacle);
 	}
 	VEC_FREE(starts);
-	if (is_timed)
-		name_table_add(&search->timed, span);
+	if (is_timed) {
+		char *function CLEANUP(free) = namesakes_of_instances(&search->namesakes, symbol);
+
+		*int_map_place(&search->timed, name_hash(function)) =
+			name_table_add(&search->spans, span) + 1;
+		*int_map_place(&search->timed_stems, name_stem(symbol_name(symbol))) = true;
+	}
 	return is_timed ? NULL : obstacle;
 }
 
@@ -191,17 +201,19 @@ static void prefer_literal_names(const struct search *search)
 		    *pattern->text == '*' || text_ends_with(pattern->text, "::*"))
 			continue;
 		VEC_FOR (symbol, search->symbols) {
-			char *name CLEANUP(free) = function_name(symbol->raw);
+			const char *name = symbol_name(symbol);
 			char *plain CLEANUP(free) = plain_name(name);
+			char *brief CLEANUP(free) = short_name(name);
 
 			pattern->is_literal |= strcmp(pattern->text, name) == 0 ||
 					       strcmp(pattern->text, plain) == 0 ||
+					       strcmp(pattern->text, brief) == 0 ||
 					       is_spelt_as(symbol, pattern->text);
 		}
 	}
 }
 
-static bool is_asked_for_by_name(const struct search *search, const char *name)
+bool is_asked_for_by_name(const struct search *search, const char *name)
 {
 	VEC_FOR (pattern, search->request->patterns)
 		if ((pattern->kind == PATTERN_NAME || pattern->is_literal) &&
@@ -210,8 +222,7 @@ static bool is_asked_for_by_name(const struct search *search, const char *name)
 	return false;
 }
 
-/* A function that works, and also has an `async` block, is timed as any other. */
-static bool does_work(struct search *search, const char *plain)
+bool does_work(struct search *search, const char *plain)
 {
 	const char *own_name = (strrchr(plain, ':') ?: plain - 1) + 1;
 
@@ -234,8 +245,7 @@ static void find_async_bodies(struct search *search)
 		has_names |= pattern->kind == PATTERN_NAME || pattern->is_literal;
 	for (size_t i = 0; has_names && i < search->symbols.count; i++) {
 		struct symbol *symbol = &search->symbols.items[i];
-		char *name CLEANUP(free) = function_name(symbol->raw);
-		char *owner CLEANUP(free) = closure_owner(name);
+		char *owner CLEANUP(free) = closure_owner(symbol_name(symbol));
 		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
 
 		if (!owner || !is_asked_for_by_name(search, owner) ||
@@ -253,43 +263,70 @@ static void find_async_bodies(struct search *search)
 }
 
 /* A new string; NULL if it is never timed. The body of an `async fn` takes that one's place. */
-static char *name_to_match(const struct search *search, const struct symbol *symbol)
+static char *name_to_match(const struct search *search, struct symbol *symbol)
 {
 	if (is_cold_part(symbol->raw) || is_boilerplate(symbol))
 		return NULL;
 
-	char *name CLEANUP(free) = function_name(symbol->raw);
+	const char *name = symbol_name(symbol);
 	char *plain CLEANUP(free) = search->async_bodies.count ? plain_name(name) : NULL;
 
 	if (int_map_get(&search->async_bodies, symbol->start))
 		return closure_owner(name);
-	return plain && name_table_find(&search->async_functions, plain) != NO_NAME ? NULL
-										    : TAKE(name);
+	return plain && name_table_find(&search->async_functions, plain) != NO_NAME
+		       ? NULL
+		       : copy_string(name);
+}
+
+/* A new string. A method that is asked for without its trait keeps that name, if it is enough. */
+static char *span_of(struct search *search, const struct name_pattern *pattern,
+		     struct symbol *symbol, const char *name)
+{
+	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
+
+	if (plain && strcmp(plain, pattern->text) == 0 &&
+	    !namesakes_share_plain_name(&search->namesakes, symbol))
+		return TAKE(plain);
+	return int_map_get(&search->async_bodies, symbol->start)
+		       ? short_name(name)
+		       : namesakes_of_instances(&search->namesakes, symbol);
+}
+
+/* Whether the text is its name with a place, as in "compare@sort.c". */
+static bool is_placed_as(struct search *search, struct symbol *symbol, const char *text)
+{
+	const char *place = strchr(text, '@');
+	char *unplaced CLEANUP(free) = place ? copy_bytes(text, (size_t)(place - text)) : NULL;
+	char *span CLEANUP(free) = place && name_stem(symbol_name(symbol)) == name_stem(unplaced)
+					   ? namesakes_of_instances(&search->namesakes, symbol)
+					   : NULL;
+
+	return span && (strcmp(span, text) == 0 ||
+			strcmp(namesakes_of_symbol(&search->namesakes, symbol), text) == 0);
 }
 
 /* A new string: the span's name if the pattern matches, or NULL. */
-static char *match(struct name_pattern *pattern, struct symbol *symbol, const char *name)
+static char *match(struct search *search, struct name_pattern *pattern, struct symbol *symbol,
+		   const char *name)
 {
 	if (pattern_try(pattern, name))
-		return plain_name(name);
-	if (!is_spelt_as(symbol, pattern->text))
+		return span_of(search, pattern, symbol, name);
+	if (!is_spelt_as(symbol, pattern->text) && !is_placed_as(search, symbol, pattern->text))
 		return NULL;
 	pattern->has_matched = true;
 	/* An overload or a version that is asked for alone has a span of its own. */
 	return strpbrk(pattern->text, "(@") ? text_valid(pattern->text, strlen(pattern->text))
-					    : plain_name(name);
+					    : span_of(search, pattern, symbol, name);
 }
 
 static void warn_of_twins(const struct search *search, struct symbol *first, struct symbol *end,
-			  const char *span, const struct symbol *chosen)
+			  const char *span, struct symbol *chosen)
 {
-	char *own_name CLEANUP(free) = function_name(chosen->raw);
-	char *own CLEANUP(free) = plain_name(own_name);
+	char *own CLEANUP(free) = plain_name(symbol_name(chosen));
 
 	for (struct symbol *symbol = first; search->request->finder.messages && symbol < end;
 	     symbol++) {
-		char *name CLEANUP(free) = function_name(symbol->raw);
-		char *plain CLEANUP(free) = plain_name(name);
+		char *plain CLEANUP(free) = plain_name(symbol_name(symbol));
 
 		if (is_alias(plain, own))
 			continue;
@@ -315,7 +352,7 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 			struct pattern_findings *findings = &request->findings.items[i];
 			char *span CLEANUP(free) =
 				is_searched(search, i)
-					? match(&request->patterns.items[i], symbol, name)
+					? match(search, &request->patterns.items[i], symbol, name)
 					: NULL;
 
 			if (!span)
@@ -349,95 +386,6 @@ static void watch_tail_callees(struct search *search)
 	VEC_FOR (site, search->list->sites)
 		site->step.is_tail_callee =
 			int_map_get(&search->verdicts, site->function) == IS_TAIL_CALLEE;
-}
-
-static void warn_of_parts(const struct search *search)
-{
-	VEC_FOR (symbol, search->symbols) {
-		char *whole CLEANUP(free) =
-			is_cold_part(symbol->raw) ? NULL : function_of_part(symbol->raw);
-		char *span CLEANUP(free) = whole ? plain_name(whole) : NULL;
-
-		if (!span || name_table_find(&search->timed, span) == NO_NAME)
-			continue;
-
-		char *part CLEANUP(free) = function_name(symbol->raw);
-
-		if (name_table_find(&search->timed, part) == NO_NAME)
-			warn_user(
-				search->request->finder.messages,
-				"gcc split %s off %s, and calls that go straight there are not seen; time it too, or build with -fno-partial-inlining",
-				part, span);
-	}
-}
-
-static void note_inlined(void *context, const char *name, bool is_async_body)
-{
-	struct search *search = context;
-	struct function_request *request = search->request;
-	char *span CLEANUP(free) = plain_name(name);
-	bool has_body = name_table_find(&search->async_functions, span) != NO_NAME;
-
-	for (size_t i = 0; i < request->patterns.count; i++) {
-		const struct name_pattern *pattern = &request->patterns.items[i];
-
-		if (!pattern_accepts(pattern, name) || (has_body && !is_async_body))
-			continue;
-		if (is_async_body && !has_body) {
-			request->findings.items[i].has_lost_body |= pattern->kind == PATTERN_NAME;
-			continue;
-		}
-		if (!request->findings.items[i].is_inlined &&
-		    name_table_find(&search->timed, span) != NO_NAME)
-			warn_user(
-				request->finder.messages,
-				"%s was also inlined in places, and those calls are not seen; #[inline(never)] prevents that",
-				span);
-		request->findings.items[i].is_inlined |=
-			!request->findings.items[i].is_timed ||
-			name_table_find(&search->timed, span) != NO_NAME;
-	}
-}
-
-/* With no debug information, only the function that drops its future is left of such a body. */
-static void find_lost_bodies(struct search *search)
-{
-	VEC_FOR (symbol, search->symbols) {
-		const char *type =
-			strstr(symbol->raw, "drop_in_place") && strstr(symbol->raw, "closure")
-				? text_after(symbol_name(symbol), "core::ptr::drop_in_place<")
-				: NULL;
-		char *bare CLEANUP(free) =
-			type && *type ? copy_bytes(type, strlen(type) - 1) : NULL;
-		char *owner CLEANUP(free) = bare ? closure_owner(bare) : NULL;
-		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
-
-		if (!owner || !is_asked_for_by_name(search, owner) ||
-		    name_table_find(&search->async_functions, plain) != NO_NAME ||
-		    does_work(search, plain))
-			continue;
-		warn_user(
-			search->request->finder.messages,
-			"%s seems to be an async fn whose body was inlined into what awaits it, so at most the making of its future is timed; put #[measure] on it and use -b",
-			plain);
-	}
-}
-
-static void warn_of_inlined(struct search *search, int root_fd)
-{
-	struct debug_info info CLEANUP_IN_PLACE(debug_info_free);
-
-	debug_info_open(&info, search->file, search->path, root_fd);
-
-	const char *obstacle = debug_info_each_inlined(&info, note_inlined, search);
-
-	if (!info.dwarf)
-		find_lost_bodies(search);
-	if (obstacle && search->list->sites.count > 0)
-		warn_user(
-			search->request->finder.messages,
-			"calls that were inlined may be missed with no warning: the debug information of %s cannot be used, as %s",
-			search->path, obstacle);
 }
 
 static bool wants_file(const struct search *search)
@@ -479,6 +427,8 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 	int root_fd CLEANUP(close) = pid ? proc_open_root(pid) : -1;
 
 	symbol_table_read(&search.symbols, file, path, root_fd);
+	search.namesakes = (struct namesakes){file, path, root_fd, .symbols = &search.symbols};
+	search.go_code = find_go_code(file);
 	prefer_literal_names(&search);
 	if (wants_any && elf_is_by_rustc(file))
 		find_async_bodies(&search);
@@ -491,14 +441,16 @@ static void find_function_sites(struct site_finder *finder, const struct elf_fil
 	if (!finder->is_only_listed)
 		watch_tail_callees(&search);
 	if (finder->messages && wants_any && (search.is_executable || list->sites.count > 0)) {
-		warn_of_parts(&search);
-		warn_of_inlined(&search, root_fd);
+		warn_of_unseen_calls(&search);
 	}
 	if (request->allocators)
 		search_for_allocators(&search);
 	code_map_free(&search.map);
+	namesakes_free(&search.namesakes);
 	symbol_table_free(&search.symbols);
-	name_table_free(&search.timed);
+	name_table_free(&search.spans);
+	int_map_free(&search.timed);
+	int_map_free(&search.timed_stems);
 	int_map_free(&search.verdicts);
 	name_table_free(&search.async_functions);
 	int_map_free(&search.async_bodies);

@@ -4,28 +4,26 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "elf/frame_text.h"
+#include "code/code_names.h"
+#include "elf/source_frames.h"
 
 /* A new string, or NULL. */
 static char *source_line(struct binary *binary, const struct site *site)
 {
-	string_list frames CLEANUP_IN_PLACE(string_list_free) = {0};
+	source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
 
 	if (site->place)
 		return text_valid(site->place, strlen(site->place));
-	debug_info_describe(binary_debug_info(binary), site->address, true, "", &frames);
-
-	char *function CLEANUP(free) = frame_without_line(*frames.items);
-	const char *line = text_after(*frames.items + strlen(function), " (");
-
-	return line ? text_valid(line, strlen(line) - 1) : NULL;
+	source_frames_at(binary_namesakes(binary), site->address, PATHS_AS_GIVEN, "", &frames);
+	return frames.items->file ? format_string("%s:%u", frames.items->file, frames.items->line)
+				  : NULL;
 }
 
 static char *function_or_address(struct binary *binary, const struct site *site)
 {
-	struct symbol *symbol = symbol_table_find(binary_symbols(binary), site->address);
+	struct symbol *symbol = code_symbol_at(binary, site->address);
 
-	return symbol ? copy_string(symbol_name(symbol))
+	return symbol ? copy_string(namesakes_of_symbol(binary_namesakes(binary), symbol))
 		      : format_string("0x%" PRIx64, site->address);
 }
 

@@ -1,11 +1,12 @@
 #include "process/unwinder.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "code/code_names.h"
+#include "code/function_starts.h"
 #include "code/stack_walk.h"
 #include "core/site.h"
 #include "process/maps.h"
@@ -18,6 +19,7 @@
 struct viewed_file {
 	struct binary *binary;
 	struct frame_rules rules;
+	struct function_starts starts;
 	bool is_in_use;
 };
 
@@ -240,13 +242,15 @@ static void try_view(struct walk *best, const struct code_view *view, const stru
 static struct unwound_frame frame_of(const struct unwinder *unwinder, const struct code_view *view,
 				     packed_frame frame)
 {
-	const struct viewed_file *file = file_of(unwinder, frame_file(frame));
+	struct viewed_file *file = file_of(unwinder, frame_file(frame));
 	const char *name = file ? NULL : perf_map_name(view->jit, jit_address(frame));
 
 	if (file)
 		binary_begin_reading(file->binary, -1, -1);
-	return (struct unwound_frame){file ? file->binary : NULL, frame_address(frame),
-				      name ? copy_string(name) : NULL};
+	return (struct unwound_frame){
+		file ? file->binary : NULL, frame_address(frame),
+		file ? function_start_at(&file->starts, &file->rules, frame_address(frame)) : 0,
+		name ? copy_string(name) : NULL};
 }
 
 /*
@@ -288,16 +292,16 @@ void unwound_stack_describe(const struct unwound_stack *stack, string_list *text
 			continue;
 		}
 
-		/* What is read from it now would be another program's. */
-		bool is_readable = file->code.has_debug_info || !was_overwritten(file);
-		struct symbol *symbol =
-			is_readable ? symbol_table_find(binary_symbols(file), frame->address)
-				    : NULL;
-		char *place CLEANUP(free) =
-			format_string("%s+0x%" PRIx64, path_basename(file->path), frame->address);
+		char *unnamed CLEANUP(free) = unnamed_code(file->path, frame->function);
+		source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
 
-		debug_info_describe(is_readable ? binary_debug_info(file) : NULL, frame->address,
-				    WITH_LINES, symbol ? symbol_name(symbol) : place, texts);
+		/* What is read from it now would be another program's. */
+		if (file->code.namesakes.has_info || !was_overwritten(file))
+			code_frames_at(file, frame->address, PATHS_AS_GIVEN, unnamed, &frames);
+		else
+			VEC_ADD(frames)->name = unnamed;
+		VEC_FOR (source, frames)
+			*VEC_ADD(*texts) = source_frame_text(source);
 	}
 }
 
@@ -331,6 +335,7 @@ static void drop_unused_files(struct unwinder *unwinder)
 		if (!*file || TAKE_LEAVING((*file)->is_in_use, false))
 			continue;
 		frame_rules_free(&(*file)->rules);
+		function_starts_free(&(*file)->starts);
 		binary_end_reading((*file)->binary);
 		free(TAKE(*file));
 	}

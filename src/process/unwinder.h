@@ -26,6 +26,8 @@ struct unwound_stack {
 		struct binary *file;
 		/* As the file is linked. */
 		uint64_t address;
+		/* Where its function begins, or 0. */
+		uint64_t function;
 		char *jit_name;
 	}) frames;
 	bool is_cut;

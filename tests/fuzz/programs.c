@@ -1,8 +1,10 @@
 /* The targets that read a program's file. */
 #include <fcntl.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "code/async_bodies.h"
+#include "code/code_names.h"
 #include "code/frame_rules.h"
 #include "code/instrumentation.h"
 #include "engine/inproc/span_patches.h"
@@ -40,11 +42,6 @@ void fuzz_elf(const struct input *input)
 	VEC_FREE(frames);
 }
 
-static void note_inlined(void *context, const char *name, bool is_async_body)
-{
-	fputs(name, nowhere);
-}
-
 /* The file is its own stack too. */
 static void step_out(struct frame_rules *rules, uint64_t address, const struct input *input)
 {
@@ -74,15 +71,15 @@ void fuzz_code(const struct input *input)
 	find_tracing_spans(binary, &spans);
 	statics_read(&statics, binary->code.file);
 	code_map_open(&map, binary->code.file, symbols);
-	debug_info_each_inlined(binary_debug_info(binary), note_inlined, NULL);
 	for (size_t i = 0; i < symbols->count; i += 1 + symbols->count / MOST_FUNCTIONS) {
-		string_list frames CLEANUP_IN_PLACE(string_list_free) = {0};
+		source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
 		struct symbol *symbol = &symbols->items[i];
 		uint64_t middle = symbol->start + (symbol->end - symbol->start) / 2;
 
 		step_out(&rules, middle, input);
-		debug_info_describe(binary_debug_info(binary), middle, true, symbol_name(symbol),
-				    &frames);
+		code_frames_at(binary, middle, WHOLE_PATHS, "", &frames);
+		code_frames_at(binary, symbol->end, PATHS_AS_GIVEN, "", &frames);
+		free(namesakes_of_instances(binary_namesakes(binary), symbol));
 		is_async_body(&map, symbol);
 		may_only_make_future(&map, symbol);
 		can_suspend_after(&map, symbol->start, &(struct int_map){0});
@@ -92,4 +89,25 @@ void fuzz_code(const struct input *input)
 	statics_free(&statics);
 	frame_rules_free(&rules);
 	binary_end_reading(binary);
+}
+
+/* The input is the package of a program that lies beside the corpus. */
+void fuzz_package(const struct input *input)
+{
+	struct elf_file *file CLEANUP(elf_file_free) =
+		checked(elf_file_open(open_regular("packaged"), "", &err));
+	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
+	struct namesakes namesakes CLEANUP_IN_PLACE(namesakes_free) = {file, "packaged", -1,
+								       .symbols = &symbols};
+
+	unlink("packaged.dwp");
+	if (symlink(input->path.text, "packaged.dwp") != 0)
+		abort();
+	symbol_table_read(&symbols, file, "packaged", -1);
+	VEC_FOR (symbol, symbols) {
+		source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
+
+		for (uint64_t at = symbol->start; symbol->has_size && at < symbol->end; at += 16)
+			source_frames_at(&namesakes, at, PATHS_AS_GIVEN, "", &frames);
+	}
 }

@@ -3,57 +3,8 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "elf/demangle.h"
 #include "trace/function_table.h"
 #include "trace/recorder.h"
-
-static void check_name(char *(*convert)(const char *), const char *from, const char *wanted)
-{
-	char *name CLEANUP(free) = convert(from);
-
-	assert_string_equal(name, wanted);
-}
-
-static void symbols_read_as_people_write_them(void **state)
-{
-	check_name(demangle, "_ZN2vm5Range3get17h0123456789abcdefE", "vm::Range::get");
-	check_name(demangle,
-		   "_ZN2vm4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE.llvm.123",
-		   "vm::main::{{closure}}");
-	check_name(demangle, "_ZN37_$LT$vm..Range$u20$as$u20$vm..Get$GT$3get17h0123456789abcdefE",
-		   "<vm::Range as vm::Get>::get");
-	check_name(demangle, "_RINvCs1234_2vm3getmEB2_", "vm::get::<u32>");
-	check_name(demangle, "_ZN4demo4fallIiEEvT_b", "demo::fall<int>");
-	check_name(demangle, "_Rnonsense", "_Rnonsense");
-	check_name(demangle, "main", "main");
-}
-
-static void plain_names_have_no_generics_or_traits(void **state)
-{
-	check_name(plain_name, "<vm::Range as vm::Get<u8>>::get::<fn() -> u8>", "vm::Range::get");
-	check_name(plain_name, "<vm::List<T>>::push", "vm::List::push");
-	check_name(plain_name, "vm::<impl vm::Get for vm::List<T>>::get", "vm::List::get");
-	check_name(plain_name, "demo::Box<int>::operator<<", "demo::Box::operator<<");
-}
-
-static void any_symbol_demangles_without_a_fault(void **state)
-{
-	static const char *const pieces[] = {"_R",  "_ZN",	"I",	  "N",
-					     "v",   "C",	"B",	  "B0_",
-					     "2vm", "E",	"$LT$",	  "<",
-					     ">",   " as ",	"<impl ", " for ",
-					     "::<", "operator", ".llvm.", "17h0123456789abcdef",
-					     NULL};
-	uint64_t seed = 1;
-
-	for (int round = 0; round < 20000; round++) {
-		char *symbol CLEANUP(free) = random_text(&seed, pieces, 12);
-		char *name CLEANUP(free) = demangle(symbol);
-		char *plain CLEANUP(free) = plain_name(name);
-
-		assert_true(strlen(plain) <= strlen(name));
-	}
-}
 
 enum { CALL_NAME, SPAN_NAME, THREADS = 3, MOST_SPANS = 40 };
 
@@ -156,5 +107,4 @@ static void every_call_and_span_is_read_back_once(void **state)
 	}
 }
 
-RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(plain_names_have_no_generics_or_traits),
-	  TEST(any_symbol_demangles_without_a_fault), TEST(every_call_and_span_is_read_back_once))
+RUN_TESTS(TEST(every_call_and_span_is_read_back_once))

@@ -1,13 +1,13 @@
 #include "engine/inproc/agent_calls.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "code/code_names.h"
 #include "code/instrumentation.h"
 #include "code/sections.h"
 #include "engine/inproc/call_patches.h"
@@ -216,11 +216,11 @@ uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id)
 
 	const struct call_file *file = &calls->files.items[after - 1];
 	uint64_t address = file->plan.code_start + callee_id - file->plan.first_id;
-	struct symbol *symbol = symbol_table_find(binary_symbols(file->binary), address);
-	const char *base = path_basename(file->binary->path);
-	char *file_name CLEANUP(free) = text_valid(base, strlen(base));
-	char *place CLEANUP(free) = format_string("%s+0x%" PRIx64, file_name, address);
-	uint32_t name = name_table_add(names, symbol ? symbol_name(symbol) : place);
+	struct symbol *symbol = code_symbol_at(file->binary, address);
+	char *text CLEANUP(free) =
+		symbol ? namesakes_of_callee(binary_namesakes(file->binary), symbol)
+		       : unnamed_code(file->binary->path, address);
+	uint32_t name = name_table_add(names, text);
 
 	*int_map_place(&calls->names, callee_id) = (uint64_t)name + 1;
 	return name;

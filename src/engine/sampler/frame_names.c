@@ -1,17 +1,16 @@
 #include "engine/sampler/frame_names.h"
 
-#include <ctype.h>
-#include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "code/async_bodies.h"
+#include "code/code_names.h"
 #include "code/function_starts.h"
 #include "elf/code_origin.h"
+#include "elf/debug_file.h"
 #include "elf/frame_text.h"
 
 struct named_file {
@@ -20,6 +19,7 @@ struct named_file {
 	uint32_t object;
 	uint32_t build_id;
 	bool is_of_system;
+	bool has_told_obstacle;
 	/* NULL if it cannot be read, and once it is retired. */
 	struct binary *binary;
 	struct frame_rules rules;
@@ -65,8 +65,7 @@ static int open_file(struct frame_names *naming, struct named_file *file,
 		file->rules = (struct frame_rules){.file = file->binary->code.file,
 						   .path = file->path,
 						   .root_fd = file->binary->code.root_fd};
-		binary_symbols(file->binary);
-		binary_debug_info(file->binary);
+		namesakes_debug_info(binary_namesakes(file->binary));
 	}
 	if (fstat(news->fd, &status) != 0 || !is_same_content(&status, &news->status)) {
 		close_file(naming, file);
@@ -92,17 +91,6 @@ static const char *why_unnamed(int cause)
 	}
 }
 
-static uint32_t add_build_id(struct frame_names *naming, const struct elf_file *file)
-{
-	const void *bytes;
-	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
-	char text[129] = "";
-
-	for (ssize_t i = 0; i < size && i < 64; i++)
-		snprintf(text + 2 * i, 3, "%02x", ((const unsigned char *)bytes)[i]);
-	return name_table_add(&naming->table.texts, text);
-}
-
 void frame_names_add_files(struct frame_names *naming, struct sample_batch *batch)
 {
 	naming->round++;
@@ -124,7 +112,8 @@ void frame_names_add_files(struct frame_names *naming, struct sample_batch *batc
 		file->object = name_table_add(&naming->table.texts, file->jit ? "" : news->path);
 		file->is_of_system = is_system_library(news->path);
 		if (file->binary)
-			file->build_id = add_build_id(naming, file->binary->code.file);
+			file->build_id = name_table_add(&naming->table.texts,
+							build_id_of(file->binary->code.file).text);
 		if (cause)
 			report_gap(naming->messages, (struct gap_place){.path = news->path},
 				   "samples in %s have no names: %s", news->path,
@@ -174,66 +163,41 @@ void frame_names_retire_files(struct frame_names *naming, const struct sample_ba
 }
 
 /* A task's future is often inlined into tokio's own function, whose symbol does not name it. */
-static void name_task(struct named_file *file, struct symbol *symbol, string_list *texts)
+static char *name_task(struct named_file *file, struct symbol *symbol)
 {
 	if (!text_after(symbol_name(symbol), "tokio::runtime::task::") ||
-	    binary_debug_info(file->binary)->dwarf)
-		return;
+	    file->binary->code.namesakes.info.units.count > 0)
+		return NULL;
 	if (!file->map.file) {
 		code_map_open(&file->map, file->binary->code.file, binary_symbols(file->binary));
 		statics_read(&file->statics, file->binary->code.file);
 	}
-
-	char *frame = inlined_async_frame(&file->map, &file->statics, symbol);
-
-	if (frame)
-		*VEC_ADD(*texts) = frame;
+	return inlined_async_frame(&file->map, &file->statics, symbol);
 }
 
-static uint64_t start_of_function(struct named_file *file, uint64_t address)
+/* Returns a new string or NULL, to which one of the frames may refer. */
+static char *describe(struct frame_names *naming, struct named_file *file, uint64_t address,
+		      source_frames *frames)
 {
-	return frame_rules_function_at(&file->rules, address)
-		       ?: function_start_at(&file->starts, file->rules.file, &file->rules.functions,
-					    address);
-}
+	if (!file->binary)
+		return (char *)(VEC_ADD(*frames)->name = unnamed_code(file->path, 0));
 
-/* Code with no symbol goes by where its function begins, so that its samples add up. */
-static void describe(struct frame_names *naming, struct named_file *file, uint64_t address,
-		     string_list *texts)
-{
-	const char *base = path_basename(file->path);
-	struct symbol *symbol =
-		file->binary ? symbol_table_find(binary_symbols(file->binary), address) : NULL;
-	uint64_t start = file->binary && !symbol ? start_of_function(file, address) : 0;
-	char *place CLEANUP(free) =
-		start ? format_string("%s+0x%" PRIx64, base, start) : copy_string(base);
+	struct symbol *symbol = code_symbol_at(file->binary, address);
+	char *text = symbol ? name_task(file, symbol)
+			    : unnamed_code(file->path,
+					   function_start_at(&file->starts, &file->rules, address));
+	const struct debug_info *info = &file->binary->code.namesakes.info;
 
-	if (symbol)
-		name_task(file, symbol, texts);
-	debug_info_describe(file->binary ? binary_debug_info(file->binary) : NULL, address,
-			    naming->has_lines ? WITH_LINES : WITH_WHOLE_PATHS,
-			    symbol ? symbol_name(symbol) : place, texts);
-}
-
-/* Cuts " (file:line)" off the text. A folder's name may hold " (" too. */
-static void take_source(struct frame_names *naming, char *text, struct source_place *place)
-{
-	char *colon = strrchr(text, ':');
-	char *end = NULL;
-	uint32_t line = colon && isdigit((unsigned char)colon[1])
-				? (uint32_t)strtoul(colon + 1, &end, 10)
-				: 0;
-	char *start = strstr(text, " (/");
-
-	if (!end || strcmp(end, ")") != 0)
-		return;
-	for (char *at = colon; !start && at > text; at--)
-		start = text_after(at, " (") ? at : NULL;
-	if (!start)
-		return;
-	*start = *colon = '\0';
-	place->file = name_table_add(&naming->table.texts, start + strlen(" ("));
-	place->line = line;
+	if (symbol && text)
+		VEC_ADD(*frames)->name = text;
+	code_frames_at(file->binary, address, naming->has_lines ? PATHS_AS_GIVEN : WHOLE_PATHS,
+		       text, frames);
+	if (info->obstacle && !TAKE_LEAVING(file->has_told_obstacle, true))
+		warn_user(
+			naming->messages,
+			"inlined calls count as their callers: the debug information of %s cannot be used, as %s",
+			file->path, info->obstacle);
+	return text;
 }
 
 static void learn_facts(struct frame_names *naming, struct source_place place, bool is_of_system,
@@ -262,26 +226,31 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 	};
 	bool is_jit = frame_file(frame) == FILE_OF_NAMES;
 	struct named_file *file = VEC_REACH(naming->files, is_jit ? 0 : frame_file(frame));
-	string_list texts CLEANUP_IN_PLACE(string_list_free) = {0};
+	source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
+	char *made_name CLEANUP(free) = NULL;
 
 	if (is_jit)
-		*VEC_ADD(texts) =
-			copy_string(name_text(&naming->jit_names, (uint32_t)frame_address(frame)));
+		VEC_ADD(frames)->name =
+			name_text(&naming->jit_names, (uint32_t)frame_address(frame));
 	else if (file->path && *file->path)
-		describe(naming, file, frame_address(frame), &texts);
+		made_name = describe(naming, file, frame_address(frame), &frames);
 	else
-		*VEC_ADD(texts) = copy_string(special[frame < COUNT_OF(special) ? frame : 0]);
+		VEC_ADD(frames)->name = special[frame < COUNT_OF(special) ? frame : 0];
 	frame_table_add(&naming->table, file->object, file->build_id,
 			file->object ? frame_address(frame) : 0);
-	for (size_t i = texts.count; i-- > 0;) {
-		struct source_place place = {0};
+	for (size_t i = frames.count; i-- > 0;) {
+		const struct source_frame *source = &frames.items[i];
+		char *text CLEANUP(free) = naming->has_lines ? source_frame_text(source) : NULL;
+		struct source_place place = {
+			.name = name_table_add(naming->names, text ?: source->name)};
 
-		if (!naming->has_lines && file->object)
-			take_source(naming, texts.items[i], &place);
-		place.name = name_table_add(naming->names, texts.items[i]);
+		if (!naming->has_lines && source->file) {
+			place.file = name_table_add(&naming->table.texts, source->file);
+			place.line = source->line;
+		}
 		frame_table_add_place(&naming->table, place);
 		learn_facts(naming, place, file->object ? file->is_of_system : !is_jit,
-			    i < texts.count - 1);
+			    i < frames.count - 1);
 	}
 }
 

@@ -1,0 +1,181 @@
+#include "elf/debug_sections.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/text.h"
+
+enum {
+	/* Only glibc 2.37 names it. */
+	PACKED_BY_ZSTD = 2,
+	/* The most that zlib can do. zstd can do more, but not to real debug information. */
+	MAX_PACKING_RATIO = 1032,
+	OLD_HEADER_BYTES = 12,
+};
+
+static const char *const names[DEBUG_SECTIONS] = {
+	[DEBUG_INFO] = ".debug_info",	      [DEBUG_ABBREV] = ".debug_abbrev",
+	[DEBUG_STR] = ".debug_str",	      [DEBUG_STR_OFFSETS] = ".debug_str_offsets",
+	[DEBUG_RNGLISTS] = ".debug_rnglists", [DEBUG_RANGES] = ".debug_ranges",
+	[DEBUG_ADDR] = ".debug_addr",	      [DEBUG_LINE] = ".debug_line",
+	[DEBUG_LINE_STR] = ".debug_line_str", [DEBUG_FRAME] = ".debug_frame",
+};
+
+bool has_debug_info(const struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	return elf_next_section_named(file, NULL, ".debug_info", &header) ||
+	       elf_next_section_named(file, NULL, ".zdebug_info", &header);
+}
+
+/* The file chooses the size, so a lack of memory is its fault. A zero ends an open string. */
+static unsigned char *append_room(struct debug_bytes *bytes, uint64_t size)
+{
+	unsigned char *at = size < SIZE_MAX / 2 ? realloc(bytes->at, bytes->size + size + 1) : NULL;
+
+	if (!at)
+		return NULL;
+	*bytes = (struct debug_bytes){at, bytes->size + size};
+	at[bytes->size] = 0;
+	return at + bytes->size - size;
+}
+
+static bool append_plain(const struct elf_file *file, const GElf_Shdr *header,
+			 struct debug_bytes *bytes)
+{
+	unsigned char *to = append_room(bytes, header->sh_size);
+	ssize_t got = 1;
+	size_t done = 0;
+
+	while (to && done < header->sh_size &&
+	       (got = pread(file->fd, to + done, header->sh_size - done,
+			    (off_t)(header->sh_offset + done))) > 0)
+		done += (size_t)got;
+	return to && got > 0;
+}
+
+static bool append_packed(const struct elf_file *file, const GElf_Shdr *header,
+			  struct debug_bytes *bytes)
+{
+	bool is_old = !(header->sh_flags & SHF_COMPRESSED);
+	size_t skipped = is_old ? OLD_HEADER_BYTES : sizeof(Elf64_Chdr);
+	struct debug_bytes packed = {0};
+	bool is_read = append_plain(file, header, &packed) && packed.size > skipped;
+	unsigned char *from CLEANUP(free) = packed.at;
+	Elf64_Chdr form = {.ch_type = ELFCOMPRESS_ZLIB};
+
+	if (!is_read)
+		return false;
+	if (is_old) {
+		memcpy(&form.ch_size, from + strlen("ZLIB"), sizeof(form.ch_size));
+		form.ch_size = be64toh(form.ch_size);
+	} else {
+		memcpy(&form, from, sizeof(form));
+	}
+
+	uLongf size = form.ch_size;
+	unsigned char *to =
+		size / MAX_PACKING_RATIO <= packed.size ? append_room(bytes, size) : NULL;
+
+	if (to && form.ch_type == PACKED_BY_ZSTD)
+		return ZSTD_decompress(to, size, from + skipped, packed.size - skipped) == size;
+	return to && uncompress(to, &size, from + skipped, packed.size - skipped) == Z_OK &&
+	       size == form.ch_size;
+}
+
+bool debug_section_read(const struct elf_file *file, const char *name, struct debug_bytes *bytes)
+{
+	char *old_name CLEANUP(free) = format_string(".z%s", name + 1);
+	uint64_t end = 0;
+	GElf_Shdr header;
+
+	if (elf_next_section_named(file, NULL, old_name, &header))
+		return append_packed(file, &header, bytes);
+	/* A .dwo file has one of that name for each unit of types. None may overlap. */
+	for (Elf_Scn *section = NULL;
+	     (section = elf_next_section_named(file, section, name, &header));) {
+		if (header.sh_type == SHT_NOBITS || header.sh_offset < end)
+			continue;
+		if (!(header.sh_flags & SHF_COMPRESSED ? append_packed
+						       : append_plain)(file, &header, bytes))
+			return false;
+		end = header.sh_offset + header.sh_size;
+	}
+	return true;
+}
+
+bool debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
+			 bool is_split)
+{
+	for (size_t i = 0; i < DEBUG_FRAME; i++) {
+		char *name CLEANUP(free) = format_string("%s%s", names[i], is_split ? ".dwo" : "");
+
+		if (!debug_section_read(file, name, &sections->of[i]))
+			return false;
+	}
+	return true;
+}
+
+void debug_sections_free(struct debug_sections *sections)
+{
+	for (size_t i = 0; i < DEBUG_SECTIONS; i++)
+		free(sections->of[i].at);
+	*sections = (struct debug_sections){0};
+}
+
+struct debug_bytes debug_bytes_part(struct debug_bytes whole, uint64_t offset, uint64_t size)
+{
+	return offset < whole.size
+		       ? (struct debug_bytes){whole.at + offset, MIN(size, whole.size - offset)}
+		       : (struct debug_bytes){0};
+}
+
+static size_t add_section(Elf *elf, uint32_t type, size_t name_at, struct debug_bytes bytes)
+{
+	Elf_Scn *section = checked(elf_newscn(elf));
+	Elf_Data *data = checked(elf_newdata(section));
+
+	data->d_buf = bytes.at;
+	data->d_size = bytes.size;
+	gelf_update_shdr(
+		section,
+		&(GElf_Shdr){.sh_name = (uint32_t)name_at, .sh_type = type, .sh_size = bytes.size});
+	return elf_ndxscn(section);
+}
+
+bool dwarf_view_open(struct dwarf_view *view, const struct debug_sections *sections,
+		     const struct elf_file *file, bool is_split)
+{
+	char table[DEBUG_SECTIONS][32] = {0};
+	GElf_Ehdr header = file->header;
+
+	/* It is never written: this only asks for an empty one. */
+	view->elf = checked(elf_begin(file->fd, ELF_C_WRITE, NULL));
+	checked(gelf_newehdr(view->elf, ELFCLASS64));
+	for (size_t i = 0; i < DEBUG_SECTIONS; i++) {
+		snprintf(table[i], sizeof(table[i]), "%s%s", names[i], is_split ? ".dwo" : "");
+		if (sections->of[i].size > 0)
+			add_section(view->elf, SHT_PROGBITS, i * sizeof(*table), sections->of[i]);
+	}
+	view->names = memcpy(allocate(1, sizeof(table)), table, sizeof(table));
+	header.e_shstrndx = (uint16_t)add_section(view->elf, SHT_STRTAB, sizeof(table) - 1,
+						  (struct debug_bytes){view->names, sizeof(table)});
+	gelf_update_ehdr(view->elf, &header);
+	view->dwarf = dwarf_begin_elf(view->elf, DWARF_C_READ, NULL);
+	if (!view->dwarf)
+		dwarf_view_free(view);
+	return view->dwarf;
+}
+
+void dwarf_view_free(struct dwarf_view *view)
+{
+	dwarf_end(view->dwarf);
+	elf_end(view->elf);
+	free(view->names);
+	*view = (struct dwarf_view){0};
+}
