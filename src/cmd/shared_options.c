@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "elf/debug_file.h"
 #include "process/target.h"
 #include "view/latency/view.h"
 
@@ -35,10 +36,17 @@ static int set_pid(void *settings, const char *value, struct error *err)
 	return choose_target(target, TARGET_PID, err);
 }
 
+static int add_debug_directory(void *settings, const char *value, struct error *err)
+{
+	return debug_directory_add(value, err);
+}
+
 const struct option_spec process_option_specs[] = {
 	{'n', "name", "NAME|PATH", "every process of that name, or that runs that file",
 	 .apply = set_name},
 	{'p', "pid", "PID", "that process and all its threads", .apply = set_pid},
+	{0, "debug-dir", "DIR", "look there too for the debug files of a build; repeatable",
+	 .apply = add_debug_directory},
 	{0},
 };
 

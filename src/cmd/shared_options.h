@@ -3,7 +3,7 @@
 
 #include "cmd/options.h"
 
-/* -n and -p, for a struct target_options. */
+/* -n, -p and --debug-dir, for a struct target_options. */
 extern const struct option_spec process_option_specs[];
 /* Units, --stat, --rate and --top, for a struct view_options. */
 extern const struct option_spec figure_option_specs[];

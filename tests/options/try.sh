@@ -38,6 +38,7 @@ offered() {
 
 make_inputs() {
 	gcc -O1 -g -I"$here/../../include" -o program "$here/program.c"
+	strip -o stripped program
 	cp "$samples/recording-1.data" calls.data
 	cp "$samples/recording-2.data" samples.data
 	cp "$samples"/latency-1.{json,txt} .
