@@ -214,21 +214,14 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		const char *name;
 		void (*run)(const struct input *input);
 	} parsers[] = {
-		{"elf", fuzz_elf},
-		{"operands", fuzz_operands},
-		{"where", fuzz_where},
-		{"saved", fuzz_saved},
-		{"recording", fuzz_trace},
-		{"events", fuzz_events},
-		{"uftrace", fuzz_uftrace},
-		{"measureme", fuzz_trace},
-		{"valgrind", fuzz_valgrind},
-		{"agent", fuzz_agent},
-		{"code", fuzz_code},
-		{"tracking", fuzz_tracking},
-		{"residence", fuzz_residence},
-		{"runner", fuzz_runner},
-		{"perf_map", fuzz_perf_map},
+		{"elf", fuzz_elf},	     {"operands", fuzz_operands},
+		{"where", fuzz_where},	     {"saved", fuzz_saved},
+		{"recording", fuzz_trace},   {"events", fuzz_events},
+		{"uftrace", fuzz_uftrace},   {"measureme", fuzz_trace},
+		{"valgrind", fuzz_valgrind}, {"agent", fuzz_agent},
+		{"code", fuzz_code},	     {"package", fuzz_package},
+		{"tracking", fuzz_tracking}, {"residence", fuzz_residence},
+		{"runner", fuzz_runner},     {"perf_map", fuzz_perf_map},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);

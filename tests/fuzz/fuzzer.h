@@ -19,6 +19,7 @@ extern FILE *nowhere;
 
 void fuzz_elf(const struct input *input);
 void fuzz_code(const struct input *input);
+void fuzz_package(const struct input *input);
 void fuzz_agent(const struct input *input);
 void fuzz_tracking(const struct input *input);
 void fuzz_residence(const struct input *input);
