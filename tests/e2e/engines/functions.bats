@@ -240,7 +240,7 @@ FLOWS=$TARGETS/flows
 	expect_contains "$output" "dwz moved part of it is missing"
 	objcopy --compress-debug-sections=zstd plain packed
 	run -0 trace -f both -- ./packed
-	[[ $output == *"inlined in places"* || $output == *"zstd needs"* ]]
+	expect_contains "$output" "inlined in places"
 }
 
 # bats test_tags=tools

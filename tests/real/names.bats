@@ -1,0 +1,221 @@
+#!/usr/bin/env bats
+# Each function has one name, and no other has it, however the program was built.
+
+load ../helpers
+
+# sampled REGEX PROGRAM [OPTIONS]: the sampled functions that match, sorted, with bars between them.
+sampled() {
+	"$RUST_PERF" sample --hz 4000 "${@:3}" "$2" >summary 2>warnings || return
+	"$RUST_PERF" report --format json | jq -r .name | grep -E "$1" | LC_ALL=C sort | paste -sd '|'
+}
+
+counts() {
+	totals 'map("\(.span[3:])=\(.count)") | sort | join("|")'
+}
+
+spinner() {
+	echo "static volatile long sink;
+		static inline __attribute__((always_inline)) void inner(void) { for (long i = 0; i < 30000000; i++) sink += i; }
+		__attribute__((noinline)) static void outer(void) { inner(); }
+		int main(void) { outer(); return 0; }" >spin.c
+}
+
+@test "inlined C++ functions of one name each get a row, with any debug information" {
+	local source=$ROOT/tests/targets/namesakes.cpp flags
+	g++ -O2 -g -o full "$source"
+	expect_equal "$(sampled 'run$|scale|lambda' ./full | sed 's/[0-9][0-9:]*/N/g')" \
+		"(anonymous namespace)::Reader::run|(anonymous namespace)::Writer::run|main::{lambda at N}::operator()|main::{lambda at N}::operator()|scale@namesakes.cpp:N|scale@namesakes.cpp:N"
+	clang++ -O2 -g -o full "$source"
+	expect_equal "$(sampled scale ./full)" "scale(double)|scale(long)"
+	for flags in "g++ -g1" "clang++ -gline-tables-only"; do
+		$flags -O2 -o lines "$source"
+		expect_equal "$(sampled '^(run|scale|operator\(\))($|@)' ./lines | sed 's/@namesakes.cpp:[0-9]*//g')" "operator()|operator()|run|run|scale|scale"
+	done
+}
+
+@test "with only line tables, Rust's methods and closures each get a row, and a copy has its symbol's name" {
+	cat >app.rs <<-'END'
+		use std::hint::black_box;
+		macro_rules! note { ($value:expr) => { black_box($value) }; }
+		struct Reader;
+		struct Writer;
+		struct Both;
+		impl Reader {
+		    #[inline(always)]
+		    fn run(&self) { note!(0); for i in 0..30_000_000u64 { black_box(i); } }
+		}
+		impl Writer {
+		    #[inline(always)]
+		    fn run(&self) { note!(0); for i in 0..30_000_000u64 { black_box(i + 1); } }
+		}
+		impl Both {
+		    #[inline(always)]
+		    fn run(&self, rounds: u64) { for i in 0..rounds { black_box(i + 2); } }
+		}
+		fn first() { (|| for i in 0..30_000_000u64 { black_box(i + 3); })() }
+		fn second() { (|| for i in 0..30_000_000u64 { black_box(i + 4); })() }
+		fn main() {
+		    Reader.run();
+		    Writer.run();
+		    Both.run(30_000_000);
+		    black_box(Both::run as fn(&Both, u64))(&Both, 1);
+		    first();
+		    second();
+		}
+	END
+	rustc -O -C debuginfo=line-tables-only app.rs
+	expect_equal "$(sampled '^app::.*(run|closure)' ./app)" \
+		"app::Both::run|app::run@app.rs:12|app::run@app.rs:8|app::{closure#0}@app.rs:18|app::{closure#0}@app.rs:19"
+	run -0 trace -f app::Both::run -- ./app
+	expect_contains "$output" "app::Both::run was also inlined in places"
+	expect_error 1 "was inlined everywhere" -f app::Reader::run -- ./app
+}
+
+@test "static functions of one name each get a span and a row, and gcc's copies of one do not" {
+	local debug
+	echo 'static volatile int v; __attribute__((noinline)) static void step(int n) { while (n--) v += n; }
+		void left(void) { step(3); step(3); }' >left.c
+	echo 'static volatile int v; __attribute__((noipa)) static void step(void) { v--; }
+		void left(void); int main(void) { left(); step(); }' >right.c
+	for debug in -g0 -g; do
+		gcc -O3 $debug -o twins left.c right.c
+		nm twins | grep -q step.constprop
+		trace -f step -- ./twins
+		expect_equal "$(counts)" "step@left.c=2|step@right.c=1"
+		trace -f step@right.c -- ./twins
+		expect_equal "$(counts)" "step@right.c=1"
+		"$RUST_PERF" record ./twins
+		expect_equal "$("$RUST_PERF" report -F step --format json | jq -r '"\(.name)=\(.calls)"' | sort | paste -sd '|')" "step@left.c=2|step@right.c=1"
+	done
+}
+
+@test "a glob takes the same Rust functions under both manglings, and each view spells them alike" {
+	local mangling wanted
+	cat >app.rs <<-'END'
+		use std::{fmt, hint::black_box};
+		mod db { pub struct Row(pub u64); }
+		mod far { impl crate::db::Row { #[inline(never)] pub fn key(&self) -> u64 { std::hint::black_box(self.0) } } }
+		trait Job { #[inline(never)] fn rest(&self) { black_box(1); } fn go(&self); }
+		impl Job for u32 { #[inline(never)] fn go(&self) { black_box(2); } }
+		impl fmt::Debug for db::Row { #[inline(never)] fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { f.write_str("debug") } }
+		impl fmt::Display for db::Row { #[inline(never)] fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { f.write_str("shown") } }
+		impl From<u8> for db::Row { #[inline(never)] fn from(n: u8) -> Self { Self(black_box(n).into()) } }
+		impl From<u16> for db::Row { #[inline(never)] fn from(n: u16) -> Self { Self(black_box(n).into()) } }
+		#[inline(never)] fn each<T>(value: T) { black_box(&value); }
+		fn main() {
+		    let row = db::Row::from(black_box(1u8));
+		    println!("{row} {row} {row:?} {}", row.key());
+		    3.go();
+		    3u32.rest();
+		    each(db::Row::from(black_box(2u16)));
+		    each(4u8);
+		}
+	END
+	wanted="<u32 as app::Job>::go=1|app::<impl core::convert::From<u16> for app::db::Row>::from=1"
+	wanted+="|app::<impl core::convert::From<u8> for app::db::Row>::from=1|app::<impl core::fmt::Debug for app::db::Row>::fmt=1"
+	wanted+="|app::<impl core::fmt::Display for app::db::Row>::fmt=2|app::Job::rest=1|app::each=2|app::far::<impl app::db::Row>::key=1|app::main=1"
+	for mangling in "" -Csymbol-mangling-version=v0; do
+		rustc -O $mangling app.rs
+		trace -f 'app::*' -- ./app
+		expect_equal "$(counts)" "$wanted"
+		expect_equal "$("$RUST_PERF" list --functions app 'app::*' | cut -d ' ' -f 2- | LC_ALL=C sort)" "$(tr '|' '\n' <<<"$wanted" | sed 's/=.$//' | LC_ALL=C sort)"
+		trace -f '*Row*' -f app::db::Row::key -- ./app
+		expect_equal "$(totals 'map(.count) | add')" 6
+		"$RUST_PERF" record ./app
+		"$RUST_PERF" report --format json | jq -r '"\(.name)=\(.calls)"' >recorded
+		expect_equal "$(tr '|' '\n' <<<"$wanted" | grep -v -e each -e rest | grep -vxFf recorded)" ""
+	done
+}
+
+@test "inlined calls are frames, and are warned of, wherever the debug information lies" {
+	local program
+	spinner
+	gcc -O2 -g -o whole spin.c
+	objcopy --compress-debug-sections=zstd whole zstd
+	objcopy --compress-debug-sections=zlib-gnu whole old_zlib
+	echo 'int other(int n) { return n + 1; }' >other.c
+	gcc -O2 -g -gsplit-dwarf -o loose other.c spin.c
+	gcc -O2 -gdwarf-4 -gsplit-dwarf -o packed4 other.c spin.c && dwp -o packed4.dwp packed4-*.dwo && rm packed4-*.dwo
+	clang -O2 -gdwarf-5 -gsplit-dwarf -c other.c spin.c && clang -o packed5 other.o spin.o
+	llvm-dwp -o packed5.dwp other.dwo spin.dwo && rm other.dwo spin.dwo
+	for program in zstd old_zlib loose packed4 packed5; do
+		expect_equal "$program $(sampled '^(inner|outer)' ./$program)" "$program inner|outer"
+		expect_error 1 "was inlined everywhere" -f inner -- ./$program
+	done
+	rm packed5.dwp
+	expect_equal "$(sampled '^(inner|outer)' ./packed5)" outer
+	expect_contains "$(cat warnings)" "the .dwp file or a .dwo file is missing"
+}
+
+@test "debug files are found in a given directory and in debuginfod's cache, if they are of that build" {
+	local id
+	spinner
+	mkdir -p store/deep elsewhere
+	gcc -O2 -g -gsplit-dwarf -o spin spin.c
+	objcopy --only-keep-debug spin store/deep/any-name
+	mv ./*.dwo store
+	strip spin
+	gcc -O1 -g -o elsewhere/spin spin.c
+	expect_equal "$(sampled '^(inner|outer)' ./spin --debug-dir elsewhere)" ""
+	expect_equal "$(sampled '^(inner|outer)' ./spin --debug-dir elsewhere --debug-dir store)" "inner|outer"
+	trace -f outer --debug-dir store -- ./spin
+	expect_totals count=1
+	id=$(readelf -n spin | awk '/Build ID/ { print $3 }')
+	install -D store/deep/any-name ".cache/debuginfod_client/$id/debuginfo"
+	HOME=$PWD XDG_CACHE_HOME=$PWD/.cache trace -f outer -- ./spin
+	expect_totals count=1
+	expect_error 1 "no function matches" -f outer -- ./spin
+}
+
+@test "a stub is named after its function with each linker, and an alias as programs call it" {
+	local flags
+	echo 'int next(int n) { return n + 1; }' | gcc -O2 -shared -fPIC -xc -o libnext.so -
+	echo '#include <signal.h>
+		#include <stdlib.h>
+		#include <unistd.h>
+		int next(int);
+		int main(void)
+		{
+			for (int n = 0; n < 100000000; n = next(n));
+			for (int i = 0; i < 1000000; i++) free(malloc(3000));
+			for (int i = 0; i < 50000; i++) lseek(-1, 0, SEEK_SET), raise(0);
+		}' >caller.c
+	for flags in -fuse-ld=bfd -fuse-ld=lld -fuse-ld=mold "-fcf-protection -Wl,-z,ibtplt"; do
+		# shellcheck disable=SC2086
+		gcc -O2 -fno-builtin $flags -o caller caller.c ./libnext.so
+		expect_equal "$flags $(sampled '^(next.*|c?free|l*seek(64)?|raise|gsignal)$' ./caller)" "$flags free|lseek|next|next@plt|raise"
+		expect_equal "$("$RUST_PERF" dump --flame-graph | grep -E ';main;(_init|_fini|caller)')" ""
+	done
+}
+
+@test "a symbol with no size names its own code, and not what follows" {
+	local tables
+	echo '__asm__(".text\n.globl bare\n.type bare, @function\nbare: 1: dec %rdi\njnz 1b\nret");
+		static volatile long sink;
+		__attribute__((noipa)) static void hidden(void) { for (long i = 0; i < 50000000; i++) sink += i; }
+		void bare(long);
+		int entry(void) { hidden(); bare(50000000); return 0; }' >hidden.c
+	for tables in -fasynchronous-unwind-tables -fno-asynchronous-unwind-tables; do
+		gcc -O2 -s -shared -fPIC -fno-toplevel-reorder $tables -o libhidden.so hidden.c
+		echo 'int entry(void); int main(void) { return entry(); }' | gcc -xc -o user - -xnone ./libhidden.so
+		expect_equal "$(sampled '^(bare|libhidden)' ./user | sed 's/+0x[0-9a-f]*//')" "bare|libhidden.so"
+	done
+}
+
+@test "functions that the vDSO serves, and Go's, are refused with the cause by each engine" {
+	local engine
+	needs_root
+	echo '#include <time.h>
+		int main(void) { return time(0) < 0; }' | gcc -xc -o clock -
+	echo 'package main
+		//go:noinline
+		func work() { println() }
+		func main() { work() }' | tr -d '\t' >main.go
+	GOCACHE=$BUILD/go-cache go build -o gopher main.go
+	for engine in inproc kernel; do
+		ENGINE=$engine run -1 trace -f time -- ./clock
+		expect_contains "$output" 'cannot time "time" safely: its calls go straight to the kernel'
+		ENGINE=$engine run -1 trace -f main.work -- ./gopher
+		expect_contains "$output" 'cannot time "main.work" safely: it is Go code'
+	done
+}
