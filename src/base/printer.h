@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { MOST_DIGITS = 20 };
+
 struct printer {
 	FILE *out;
 	size_t used;
@@ -46,15 +48,23 @@ static inline void print_text(struct printer *printer, const char *text)
 static inline void print_number(struct printer *printer, uint64_t number, size_t width,
 				char padding)
 {
-	char digits[20];
-	size_t at = sizeof(digits);
+	static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+				    "25262728293031323334353637383940414243444546474849"
+				    "50515253545556575859606162636465666768697071727374"
+				    "75767778798081828384858687888990919293949596979899";
+	/* Twice as long as a number, so that the copy can have a fixed size. */
+	char digits[2 * MOST_DIGITS];
+	char *end = digits + MOST_DIGITS;
+	char *at = end;
 
-	do
-		digits[--at] = (char)('0' + number % 10);
-	while ((number /= 10) > 0);
-	while (sizeof(digits) - at < width)
-		digits[--at] = padding;
-	print_bytes(printer, digits + at, sizeof(digits) - at);
+	for (; number >= 10; number /= 100)
+		memcpy(at -= 2, pairs + 2 * (number % 100), 2);
+	if (number > 0 || at == end)
+		*--at = (char)('0' + number);
+	while ((size_t)(end - at) < width)
+		*--at = padding;
+	memcpy(printer_take(printer, MOST_DIGITS), at, MOST_DIGITS);
+	printer->used -= MOST_DIGITS - (size_t)(end - at);
 }
 
 /* 12345 becomes 12.345. `width` is that of the whole part. */
@@ -62,10 +72,12 @@ static inline void print_thousandths(struct printer *printer, uint64_t number, s
 {
 	print_number(printer, number / 1000, width, ' ');
 
+	uint32_t fraction = (uint32_t)(number % 1000);
+	uint32_t tens = fraction / 10;
 	char *at = printer_take(printer, 4);
 
 	at[0] = '.';
-	at[1] = (char)('0' + number % 1000 / 100);
-	at[2] = (char)('0' + number % 100 / 10);
-	at[3] = (char)('0' + number % 10);
+	at[1] = (char)('0' + tens / 10);
+	at[2] = (char)('0' + tens % 10);
+	at[3] = (char)('0' + fraction % 10);
 }

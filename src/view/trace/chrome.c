@@ -49,7 +49,7 @@ static char *json_quoted(const char *text)
 	return json_text(string);
 }
 
-static void open_event(struct timeline *timeline, uint64_t time_ns)
+static inline void open_event(struct timeline *timeline, uint64_t time_ns)
 {
 	print_bytes(&timeline->printer, timeline->opening, timeline->opening_length);
 	print_thousandths(&timeline->printer, time_ns - MIN(time_ns, timeline->first_ns), 0);
@@ -72,7 +72,7 @@ static void print_detached(struct timeline *timeline, const struct event *event)
 	}
 }
 
-static inline void print_held_calls(struct timeline *timeline)
+static void print_held_calls(struct timeline *timeline)
 {
 	struct printer *printer = &timeline->printer;
 
@@ -144,7 +144,8 @@ static bool print_events(void *context, uint32_t thread, const struct event *eve
 			end_call(timeline, event);
 			continue;
 		}
-		print_held_calls(timeline);
+		if (timeline->held_depth)
+			print_held_calls(timeline);
 		timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 		if (event->kind == EVENT_ENTER) {
 			timeline->calls[timeline->depth++].start_ns = timeline->now_ns;
