@@ -107,6 +107,9 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		fail_usage(parser->err, "%s%s needs a value", dashes, name);
 		return remedy(parser->err, "write %s%s %s", dashes, name, spec->value_name);
 	}
+	if (spec->apply == set_text && *(char **)settings && strcmp(*(char **)settings, value) != 0)
+		return fail_usage_with(parser->err, "give it once", "%s%s is given twice", dashes,
+				       name);
 	*VEC_ADD(parser->line->given) = spec;
 	return spec->apply(settings, value, parser->err) != 0 ? -1 : spec->value_name != NULL;
 }

@@ -15,6 +15,12 @@ COUNT=rust_perf_span_duration_seconds_count
 	[[ $output =~ ^[0-9]+\ trials$ ]] || fail "$output"
 }
 
+@test "a second file or function does not silently replace the first" {
+	expect_error 2 "--callers is given twice" callgrind --input any --callers a --callers b
+	expect_error 2 "-o is given twice" report -o a -o b
+	expect_error 2 "--key is given twice" -b work --key arg0 --key arg1 -- "$WORKLOAD"
+}
+
 labels() {
 	curl -fs "$URL" | sed -n "s/^$COUNT.*label=\"\(.*\)\"} /\1=/p" | xargs
 }
