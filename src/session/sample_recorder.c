@@ -39,10 +39,16 @@ static void count_running(struct sample_recorder *samples, uint64_t ns)
 		PLACES_FOR (place, table, &table->frames.items[*frame])
 			if (TAKE_LEAVING(functions[place->name].last_stretch, stretch) != stretch)
 				functions[place->name].total_ns += ns;
-	if (samples->frames.count > 0)
-		functions[own_function_of(&samples->own, samples->frames.items,
-					  samples->frames.count)]
-			.self_ns += ns;
+	if (samples->frames.count == 0)
+		return;
+
+	uint32_t own = own_function_of(&samples->own, samples->frames.items, samples->frames.count);
+	const struct code_frame *innermost = &table->frames.items[*VEC_LAST(samples->frames)];
+
+	functions[own].self_ns += ns;
+	samples->has_folded |=
+		own !=
+		table->places.items[innermost->first_place + innermost->place_count - 1].name;
 }
 
 static void count_off(struct sample_recorder *samples, enum thread_state state, uint64_t ns)

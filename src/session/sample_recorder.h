@@ -43,6 +43,8 @@ struct sample_recorder {
 		uint64_t self_ns;
 		uint64_t last_stretch;
 	}) functions;
+	/* Some self time is not that of the innermost function. */
+	bool has_folded;
 	VEC(struct off_place) off_places;
 	struct int_map off_indexes;
 };

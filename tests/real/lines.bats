@@ -52,7 +52,7 @@ build_rust() {
 		build_rust app.rs -O -C debuginfo=$level
 		expect_rows "app::sorter app::total app::user dependency::called libc" ./app total user sorter filler called
 	done
-	# The details stay in the recording.
+	grep -q "^Self time includes" summary
 	"$RUST_PERF" report | grep -q 'core::.*fold'
 	build_rust app.rs -C debuginfo=1
 	expect_rows "app::total" ./app total

@@ -63,6 +63,9 @@ void print_sample_summary(FILE *out, const struct sample_recorder *samples,
 		duration_text((double)samples->state_ns[STATE_RUNNING]).text);
 	if (table.count > 0)
 		print_function_table(out, &table, FORMAT_TEXT, false);
+	if (samples->has_folded)
+		fputs("\nSelf time includes the standard library and inlined code of packages; `rust_perf report` shows them apart.\n",
+		      out);
 	if (samples->off_places.count > 0)
 		print_time_off(out, samples, MAX(row_limit / 2, 1));
 }
