@@ -316,7 +316,7 @@ SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint
 	struct call_key key = key_of_frame(&frame);
 
 	if (config.hit.timed == TIMED_POLLS) {
-		hit_track_end(hit, span_of_series(hit, frame.series), &frame, frame.series, elapsed,
+		hit_track_end(hit, span_of_series(hit, poll->series), &frame, poll->series, elapsed,
 			      ENDS_POLL);
 	} else if (key.start_ns) {
 		struct tracked_call *future = find_call(&key);

@@ -22,7 +22,8 @@ struct frame {
 	/* In the engine's own clock. */
 	uint64_t start_time;
 	uint32_t series : 23;
-	/* A function has jumped to an entry, which is then no new call. */
+	/* A function has jumped to an entry, which is then no new call; a future, to a late label.
+	 */
 	uint32_t has_jumped : 1;
 	uint32_t state : 8;
 	union {

@@ -36,6 +36,8 @@ struct key_bucket {
 	} ways[KEY_WAYS];
 	/* With TIMED_BUSY: the time in the polls of each way's future. */
 	uint64_t busy[KEY_WAYS];
+	/* Of a future that `has_jumped`. Its frame keeps the first series, by which it is known. */
+	uint32_t late_series[KEY_WAYS];
 };
 
 SHARED uint64_t key_tag(const struct span_key *key)

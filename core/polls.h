@@ -20,7 +20,9 @@ struct allocation_counts {
 struct open_poll {
 	/* The future's key, and the span of its site. */
 	uint64_t key;
-	uint64_t site_span;
+	uint32_t site_span;
+	/* Where it counts: that of `future`, or of a late label. */
+	uint32_t series;
 	uint64_t start_time;
 	/* Its start_time is 0 if the future began before the tracer came. */
 	struct frame future;

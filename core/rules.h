@@ -179,7 +179,7 @@ SHARED void classify(struct hit *hit, const struct site_spec *site, uint32_t spa
 	frame->series = span;
 	frame->thread = hit_thread(hit);
 	frame->state = passes ? FRAME_TIMED : FRAME_FILTERED;
-	if (frame->state == FRAME_FILTERED)
+	if (frame->state == FRAME_FILTERED && !site->awaits_label)
 		hit_count(hit, span, COUNT_FILTERED, 1);
 	else if (site_gives_label(hit, site))
 		frame->series = hit_series(hit, site, span);

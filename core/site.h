@@ -96,9 +96,13 @@ enum site_role {
 	/* Before and after each poll of a future. */
 	ROLE_POLL,
 	ROLE_POLLED,
+	/* A future gets a label after its start. As a recorded event it has the new series. */
+	ROLE_LABEL,
 	/* These are the roles of recorded events only. */
 	ROLE_FUTURE_START,
 	ROLE_FUTURE_END,
+	/* Just before a ROLE_LABEL: that future, as its other events name it. */
+	ROLE_BEFORE_LABEL,
 	ROLE_COUNT,
 };
 
@@ -198,6 +202,11 @@ struct site_spec {
 	uint16_t is_held;
 	struct allocator_entry allocator;
 	uint8_t sort;
+	/* --where tests a label that may come later, so a future is filtered out only at its end.
+	 */
+	bool awaits_label;
+	/* A late label may have changed the series of the future. */
+	bool may_be_relabelled;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };

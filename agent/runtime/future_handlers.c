@@ -3,12 +3,6 @@
 #include "agent/runtime/hooks.agent.h"
 #include "core/poll_rules.h"
 
-SHARED void hit_end_polls(struct hit *hit, struct poll_stack *polls, uint64_t count, uint64_t now)
-{
-	while (count-- > 0)
-		end_latest_poll(hit, polls, now);
-}
-
 SHARED void handle_future(struct hit hit, const struct patched_site *site, enum site_role role)
 {
 	uint64_t now = role == ROLE_END || role == ROLE_POLLED ? hit_now(&hit) : 0;
@@ -21,6 +15,8 @@ SHARED void handle_future(struct hit hit, const struct patched_site *site, enum 
 		on_polled(&hit, &site->spec, now);
 	else if (role == ROLE_START)
 		on_future_start(&hit, &site->spec);
+	else if (role == ROLE_LABEL)
+		on_label(&hit, &site->spec);
 	else
 		on_future_end(&hit, &site->spec, now);
 }
@@ -37,6 +33,7 @@ DEFINE_FULL_HANDLER(start_any_future, ROLE_START)
 DEFINE_FULL_HANDLER(end_any_future, ROLE_END)
 DEFINE_FULL_HANDLER(start_any_poll, ROLE_POLL)
 DEFINE_FULL_HANDLER(end_any_poll, ROLE_POLLED)
+DEFINE_FULL_HANDLER(label_any_future, ROLE_LABEL)
 
 OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread)
@@ -49,6 +46,8 @@ OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *regi
 		end_any_poll(hook, registers, thread);
 	else if (role == ROLE_START)
 		start_any_future(hook, registers, thread);
+	else if (role == ROLE_LABEL)
+		label_any_future(hook, registers, thread);
 	else
 		end_any_future(hook, registers, thread);
 }
@@ -72,7 +71,7 @@ SHARED bool handle_simple_poll(const struct site_spec *spec, const uint64_t *reg
 
 	if (!LIKELY(way != KEY_WAYS))
 		return false;
-	push_poll(&hit, polls, &key, &bucket->ways[way].frame);
+	push_poll(&hit, polls, &key, &bucket->ways[way].frame, series_of_way(bucket, way));
 	return true;
 }
 
@@ -88,7 +87,7 @@ SHARED bool handle_simple_polled(const struct site_spec *spec, const uint64_t *r
 	const struct open_poll *poll = open_poll_at(polls, polls->depth - 1);
 
 	if (!LIKELY(poll->key == registers[spec->key.base] && poll->site_span == spec->span &&
-		    (hit.block = recent_block(hit.thread, poll->future.series))))
+		    (hit.block = recent_block(hit.thread, poll->series))))
 		return false;
 	end_latest_poll(&hit, polls, now);
 	return true;

@@ -504,7 +504,7 @@ SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll)
 
 SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
 {
-	uint32_t series = poll->future.series;
+	uint32_t series = poll->series;
 
 	track_polled(hit->hook, hit->registers, poll, elapsed);
 	if (hit_settings(hit)->timed == TIMED_POLLS)

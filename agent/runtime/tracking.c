@@ -256,7 +256,7 @@ OUT_OF_LINE void track_polled(const struct hook *hook, const uint64_t *registers
 			      const struct open_poll *poll, uint64_t elapsed)
 {
 	struct hit hit = full_hit(hook, registers);
-	uint32_t series = poll->future.series;
+	uint32_t series = poll->series;
 	struct call_key key = key_of_frame(&poll->future);
 	struct kept_call *future =
 		runtime.settings.timed != TIMED_POLLS && key.start_ns ? find_call(&key) : NULL;

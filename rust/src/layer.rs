@@ -22,7 +22,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, Ordering::Relaxed};
 use probes::{address_of, is_real_span, is_traced, Probes};
 use std::boxed::Box;
 use table::Table;
-use tracing_core::span::{Attributes, Id};
+use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Dispatch, Interest, LevelFilter, Metadata, Subscriber};
 use tracing_subscriber::filter::Filtered;
 use tracing_subscriber::layer::{Context, Filter, Identity, Layered};
@@ -99,7 +99,7 @@ std::thread_local! {
 }
 
 impl<S> Layer<S> {
-    /// Makes a field the label of the spans that are created with a value for it.
+    /// Makes a field the label of the spans that have a value for it, at once or by `record`.
     #[must_use]
     pub fn label(mut self, field: &'static str) -> Self {
         self.settings.label = Some(field);
@@ -130,7 +130,9 @@ impl<S> Layer<S> {
         if known & verdict == 0 {
             verdicts.fetch_or(verdict, Relaxed);
         }
-        if known | verdict == MADE | REFUSED && probes::is_time_to_tell() {
+        // A global filter that was added later is asked first, and its refusals never show.
+        let may_miss_refusals = self.filter_questions.load(Relaxed) > 1;
+        if (known | verdict == MADE | REFUSED || may_miss_refusals) && probes::is_time_to_tell() {
             probes::tell_of_varying_filter();
         }
     }
@@ -209,6 +211,7 @@ where
 
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
         if self.own_registry().is_some() {
+            probes::note_callsite(metadata);
             self.interest.register_callsite(metadata);
         }
         Interest::always()
@@ -248,6 +251,10 @@ where
         if !self.is_muted() {
             self.probes.start(attributes, id, self.settings.label);
         }
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
+        self.probes.record(id, values, &self.settings.label);
     }
 
     fn on_enter(&self, id: &Id, _: Context<'_, S>) {

@@ -1,6 +1,7 @@
 #include "cmd/cautions.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 
@@ -71,11 +72,12 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 		caution_about_span(&spans[index], index, early_ends, messages);
 }
 
-/* Of a name in a file whose layer sees only what the program's log enables. */
 struct name_in_log {
+	/* It is in a file whose layer sees only what the program's log enables. */
 	bool may_be_left_out;
 	/* A filter can tell some of its spans from the others. */
 	bool is_divisible;
+	enum level highest_level;
 };
 
 static struct name_in_log look_up_name(const struct span_set *spans, const struct span *span)
@@ -86,6 +88,7 @@ static struct name_in_log look_up_name(const struct span_set *spans, const struc
 	struct name_in_log found = {0};
 
 	for (; at < known->count && strcmp(known->items[at].name, name) == 0; at++) {
+		found.highest_level = MAX(found.highest_level, known->items[at].highest_level);
 		if (!known->items[at].may_be_left_out)
 			continue;
 		found.is_divisible |= found.may_be_left_out || known->items[at].has_several_levels;
@@ -116,6 +119,17 @@ static bool report_if_left_out(const struct span_set *spans, const struct span *
 	return true;
 }
 
+static void report_levels_compiled_out(const struct span_set *spans, struct messages *messages)
+{
+	VEC_FOR (span, spans->spans)
+		if (span->is_named && !span->is_shed &&
+		    !span_set_has_level(spans, look_up_name(spans, span).highest_level))
+			report_gap(
+				messages, (struct gap_place){.span = span->id},
+				"%s is at a level at which nothing was seen: it did not run, or a max_level feature of the crate tracing leaves it out of this build",
+				span->id);
+}
+
 void caution_about_filter(const struct span_set *spans, struct messages *messages)
 {
 	if (span_set_has_report(spans, REPORT_FILTER_VARIES))
@@ -131,8 +145,12 @@ void caution_about_layer(const struct span_set *spans, const struct snapshot *to
 	bool is_explained = false;
 
 	caution_about_filter(spans, messages);
-	if (!spans->layer_span || span_set_has_report(spans, REPORT_SEES_ALL))
+	if (!spans->layer_span)
 		return;
+	if (span_set_has_report(spans, REPORT_SEES_ALL)) {
+		report_levels_compiled_out(spans, messages);
+		return;
+	}
 	VEC_FOR (tally, total->tallies)
 		is_started[(*tally)->span_index] |= has_started(*tally);
 	for (size_t index = 0; index < spans->spans.count; index++) {

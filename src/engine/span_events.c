@@ -41,6 +41,10 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 				    role == ROLE_FUTURE_START);
 	else if (role == ROLE_POLL || role == ROLE_POLLED)
 		recorder_mark_poll(events->recorder, thread, time_ns, span, role == ROLE_POLLED);
+	else if (role == ROLE_BEFORE_LABEL)
+		thread->span_to_label = span;
+	else if (role == ROLE_LABEL)
+		recorder_label_span(events->recorder, thread, span);
 	else if (role == ROLE_INSTANT)
 		recorder_add_instant(events->recorder, thread, time_ns, name);
 	else

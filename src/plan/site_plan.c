@@ -139,6 +139,8 @@ static struct value_spec plan_value(const struct arguments *arguments, const str
 
 static bool role_gives_label(enum site_role role, const struct query *query)
 {
+	if (role == ROLE_LABEL)
+		return query->by.kind == SOURCE_LABEL;
 	return role == ROLE_INSTANT || (role == ROLE_END) == query->labels_at_end;
 }
 
@@ -174,10 +176,21 @@ static bool is_role_of_poll(enum site_role role)
 	return role == ROLE_POLL || role == ROLE_POLLED;
 }
 
+static bool tests_label(const struct query *query)
+{
+	for (uint32_t i = 0; i < query->settings.condition_count; i++)
+		if (query->tested[i].kind == SOURCE_LABEL)
+			return true;
+	return false;
+}
+
 static struct site_spec plan_site(const struct arguments *arguments, const struct span *span,
 				  enum site_role role, const struct query *query)
 {
-	struct site_spec spec = {.role = role};
+	struct site_spec spec = {.role = role,
+				 .awaits_label = is_of_layer(arguments->site) && tests_label(query),
+				 .may_be_relabelled = is_of_layer(arguments->site) &&
+						      query->by.kind == SOURCE_LABEL};
 
 	if (is_role_of_poll(role)) {
 		hidden_argument(arguments, HIDDEN_POLLED_KEY, &spec.key);
@@ -198,7 +211,8 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
 	}
-	if (role == ROLE_START && (query->settings.tracks_calls & TRACKS_DETAILS))
+	if ((role == ROLE_START || role == ROLE_LABEL) &&
+	    (query->settings.tracks_calls & TRACKS_DETAILS))
 		plan_kept_arguments(arguments, &spec);
 	spec.keeps_registers =
 		role != ROLE_INSTANT && (query->settings.tracks_calls & TRACKS_DETAILS);
@@ -275,6 +289,8 @@ static void plan_probe(site_plan *plan, struct arguments arguments, const struct
 	struct site *sites = site_list_find(list, probe->provider, probe->name, &count);
 	struct gap_place place = {.path = arguments.binary->path, .span = span->id};
 
+	if (probe->role == ROLE_LABEL && query->by.kind != SOURCE_LABEL && !tests_label(query))
+		return;
 	if (site_list_has_misplaced(list, probe->provider, probe->name))
 		report_gap(
 			arguments.messages, place,

@@ -119,6 +119,7 @@ void span_set_catalogue(struct span_set *set, const struct binary *binary)
 	find_tracing_spans(binary, &set->tracing_catalogue);
 	set->has_layer |= has_layer(binary);
 	set->has_reporting_layer |= has_reporting_layer(binary);
+	set->has_level_reports |= has_level_reports(binary);
 	set->has_layer_with_thread |= has_layer(binary) && !has_reporting_layer(binary);
 	set->has_rust |= binary->is_rust && binary->list.sites.count > 0;
 }
@@ -268,6 +269,7 @@ static void add_layer_span(struct span_set *set)
 	set->layer_span = (uint32_t)set->spans.count;
 	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__end", ROLE_END);
 	add_poll_probes(span, LAYER_PROVIDER, LAYER_SPAN);
+	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__label", ROLE_LABEL);
 	add_probe(span, LAYER_PROVIDER, LAYER_SPAN, "__start", ROLE_START);
 }
 
@@ -385,6 +387,10 @@ void span_set_select(struct span_set *set)
 		add_layer_report(set, LAYER_SEES_ALL, REPORT_SEES_ALL);
 		add_layer_report(set, LAYER_FILTER_VARIES, REPORT_FILTER_VARIES);
 	}
+	for (enum level level = LEVEL_WARN;
+	     set->layer_span && set->has_level_reports && level <= LEVEL_TRACE; level++)
+		add_layer_report(set, level_probe_name(level),
+				 REPORT_HAS_WARN + level - LEVEL_WARN);
 }
 
 void span_set_publish_names(const struct span_set *set, struct span_names *names)
@@ -424,6 +430,15 @@ bool span_set_has_report(const struct span_set *set, enum layer_report report)
 		if (set->spans.items[index].report == report)
 			return set->spans.items[index].is_reported;
 	return false;
+}
+
+bool span_set_has_level(const struct span_set *set, enum level level)
+{
+	bool is_known = level < LEVEL_WARN;
+
+	for (; !is_known && level <= LEVEL_TRACE; level++)
+		is_known = span_set_has_report(set, REPORT_HAS_WARN + level - LEVEL_WARN);
+	return is_known;
 }
 
 size_t span_set_listed_count(const struct span_set *set)

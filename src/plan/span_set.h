@@ -33,7 +33,16 @@ struct span_probe {
 };
 
 /* What the `tracing` layer can say of the spans that it sees. */
-enum layer_report { NO_REPORT, REPORT_SEES_ALL, REPORT_FILTER_VARIES };
+enum layer_report {
+	NO_REPORT,
+	REPORT_SEES_ALL,
+	REPORT_FILTER_VARIES,
+	/* Something of that level has run, and so the level was not compiled out. */
+	REPORT_HAS_WARN,
+	REPORT_HAS_INFO,
+	REPORT_HAS_DEBUG,
+	REPORT_HAS_TRACE,
+};
 
 struct span {
 	/* provider:name, as valid UTF-8. */
@@ -70,6 +79,7 @@ struct span_set {
 	tracing_spans tracing_catalogue;
 	bool has_layer;
 	bool has_reporting_layer;
+	bool has_level_reports;
 	bool has_layer_with_thread;
 	/* Some of the probes are in a Rust program. */
 	bool has_rust;
@@ -118,6 +128,8 @@ size_t span_with_probes(const struct span_set *set, size_t index);
 bool span_is_listed(const struct span_set *set, size_t index);
 size_t span_set_listed_count(const struct span_set *set);
 bool span_set_has_report(const struct span_set *set, enum layer_report report);
+/* Whether the layer has shown that `tracing` was built with that level. */
+bool span_set_has_level(const struct span_set *set, enum level level);
 
 /* The name of the engine that times a span. */
 const char *span_engine(const struct span_set *set, size_t index);

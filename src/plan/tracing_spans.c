@@ -7,6 +7,7 @@
 #include "plan/tracing_spans.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "code/statics.h"
@@ -28,6 +29,11 @@ struct layout {
 	uint64_t kind;
 	uint64_t kind_of_span;
 	uint64_t level;
+	/* How that level is encoded. The others follow it, upwards or downwards. */
+	int error_code;
+	/* What the file's layer can report. */
+	bool may_leave_out;
+	bool reports_levels;
 };
 
 static char *text_of(const struct statics *image, uint64_t metadata, struct text_place place)
@@ -90,6 +96,7 @@ static bool learn_layout(const struct statics *image, uint64_t mark, struct layo
 	layout->kind = find_difference(image, sample, sample + size, size);
 	layout->level = find_difference(image, sample, sample + 2 * size, size);
 	layout->kind_of_span = statics_number(image, sample + layout->kind, 1);
+	layout->error_code = (int)statics_number(image, sample + 2 * size + layout->level, 1);
 	return layout->callsite < size && layout->kind < size;
 }
 
@@ -125,7 +132,7 @@ static int compare_spans(const struct tracing_span *span, const char *name, cons
 }
 
 static void add_span(const struct statics *image, const struct layout *layout, uint64_t metadata,
-		     bool may_be_left_out, tracing_spans *spans)
+		     tracing_spans *spans)
 {
 	char *name CLEANUP(free) = text_of(image, metadata, layout->name);
 	char *module CLEANUP(free) = text_of(image, metadata, layout->module) ?: copy_string("");
@@ -138,19 +145,22 @@ static void add_span(const struct statics *image, const struct layout *layout, u
 	if (at == spans->count || compare_spans(&spans->items[at], name, module) != 0)
 		*VEC_INSERT(*spans, at) =
 			(struct tracing_span){.name = TAKE(name), .module = TAKE(module)};
-	if (!may_be_left_out)
-		return;
 
 	struct tracing_span *span = &spans->items[at];
 	uint8_t level = (uint8_t)statics_number(image, metadata + layout->level, 1);
 
+	if (layout->reports_levels)
+		span->highest_level = MAX(
+			span->highest_level,
+			MIN(LEVEL_TRACE, LEVEL_ERROR + (unsigned)abs(level - layout->error_code)));
+	if (!layout->may_leave_out)
+		return;
 	span->has_several_levels |= span->may_be_left_out && span->level != level;
 	span->may_be_left_out = true;
 	span->level = level;
 }
 
-static void search(const struct statics *image, const struct layout *layout, bool may_be_left_out,
-		   tracing_spans *spans)
+static void search(const struct statics *image, const struct layout *layout, tracing_spans *spans)
 {
 	VEC_FOR (section, image->sections.list) {
 		struct cursor data = data_of(image, section);
@@ -159,8 +169,7 @@ static void search(const struct statics *image, const struct layout *layout, boo
 		     data.at && at + layout->size <= (uint64_t)(data.end - data.at); at += WORD)
 			if (data.at[at + layout->kind] == layout->kind_of_span &&
 			    has_callsite_at(image, section->start + at, layout->callsite))
-				add_span(image, layout, section->start + at, may_be_left_out,
-					 spans);
+				add_span(image, layout, section->start + at, spans);
 	}
 }
 
@@ -187,6 +196,21 @@ bool has_reporting_layer(const struct binary *binary)
 	       has_layer_probe(binary, LAYER_FILTER_VARIES);
 }
 
+const char *level_probe_name(enum level level)
+{
+	static const char *const names[] = {[LEVEL_WARN] = "has_warn",
+					    [LEVEL_INFO] = "has_info",
+					    [LEVEL_DEBUG] = "has_debug",
+					    [LEVEL_TRACE] = "has_trace"};
+
+	return names[level];
+}
+
+bool has_level_reports(const struct binary *binary)
+{
+	return has_layer_probe(binary, level_probe_name(LEVEL_TRACE));
+}
+
 void find_tracing_spans(const struct binary *binary, tracing_spans *spans)
 {
 	struct statics image;
@@ -195,8 +219,11 @@ void find_tracing_spans(const struct binary *binary, tracing_spans *spans)
 	if (!binary->file || !has_layer(binary))
 		return;
 	statics_read(&image, binary->file);
-	if (find_layout(&image, &layout))
-		search(&image, &layout, has_layer_probe(binary, LAYER_FILTER_VARIES), spans);
+	if (find_layout(&image, &layout)) {
+		layout.may_leave_out = has_layer_probe(binary, LAYER_FILTER_VARIES);
+		layout.reports_levels = has_level_reports(binary);
+		search(&image, &layout, spans);
+	}
 	statics_free(&image);
 }
 

@@ -5,6 +5,8 @@
 
 #define TRACING_PROVIDER "tracing"
 
+enum level { NO_LEVEL, LEVEL_ERROR, LEVEL_WARN, LEVEL_INFO, LEVEL_DEBUG, LEVEL_TRACE };
+
 /* Sorted by name and module, with no repeats. */
 typedef VEC(struct tracing_span {
 	char *name;
@@ -15,12 +17,17 @@ typedef VEC(struct tracing_span {
 	 */
 	uint8_t level;
 	bool has_several_levels;
+	/* The most verbose one, if its file has a layer that reports levels. */
+	enum level highest_level;
 }) tracing_spans;
 
 bool is_of_layer(const struct site *site);
 bool has_layer(const struct binary *binary);
 /* Whether it has reports. One without them has a thread, which takes a while to notice a tracer. */
 bool has_reporting_layer(const struct binary *binary);
+bool has_level_reports(const struct binary *binary);
+/* The layer's probe for a level from LEVEL_WARN up. */
+const char *level_probe_name(enum level level);
 
 /* Adds to `spans`. */
 void find_tracing_spans(const struct binary *binary, tracing_spans *spans);

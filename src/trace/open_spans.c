@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/portable.h"
+
 /* Past this many, the outermost is taken for one that will never end. */
 enum { MOST_NESTED_SPANS = 1024 };
 
@@ -14,6 +16,73 @@ struct thread_spans {
 	bool is_out_of_order;
 	VEC(struct span_edge) open;
 };
+
+struct late_name {
+	uint64_t future;
+	uint32_t name;
+	/* 0 while it is open. */
+	uint64_t end_ns;
+};
+
+static struct late_name *find_late_name(const struct open_spans *spans, uint64_t future)
+{
+	size_t place = int_map_get(&spans->late_places, future);
+
+	return place ? &spans->late_names.items[place - 1] : NULL;
+}
+
+static uint64_t future_of(uint64_t start_ns, uint32_t name)
+{
+	return hash_mix(hash_mix(0, start_ns), name);
+}
+
+static void add_late_name(struct open_spans *spans, struct late_name late)
+{
+	*VEC_ADD(spans->late_names) = late;
+	*int_map_place(&spans->late_places, late.future) = spans->late_names.count;
+}
+
+void open_spans_rename(struct open_spans *spans, uint64_t start_ns, uint32_t name,
+		       uint32_t shown_name)
+{
+	struct late_name *known = find_late_name(spans, future_of(start_ns, name));
+
+	if (known)
+		known->name = shown_name;
+	else
+		add_late_name(spans, (struct late_name){future_of(start_ns, name), shown_name, 0});
+}
+
+void open_spans_end_future(struct open_spans *spans, uint64_t start_ns, uint32_t name,
+			   uint64_t time_ns)
+{
+	struct late_name *late = find_late_name(spans, future_of(start_ns, name));
+
+	if (late) {
+		late->end_ns = time_ns;
+		spans->ended_late_names++;
+	}
+}
+
+/* The map has no removal, so it is made anew when half of it has ended. */
+static void forget_late_names(struct open_spans *spans, uint64_t time_ns)
+{
+	if (2 * spans->ended_late_names <= spans->late_names.count)
+		return;
+
+	__typeof__(spans->late_names) all =
+		TAKE_LEAVING(spans->late_names, (__typeof__(spans->late_names)){0});
+
+	int_map_free(&spans->late_places);
+	spans->ended_late_names = 0;
+	VEC_FOR (late, all) {
+		if (late->end_ns && late->end_ns < time_ns)
+			continue;
+		add_late_name(spans, *late);
+		spans->ended_late_names += late->end_ns != 0;
+	}
+	VEC_FREE(all);
+}
 
 static size_t index_of(const struct open_spans *spans, uint32_t tid)
 {
@@ -51,6 +120,7 @@ static int compare_edges(const void *left, const void *right)
 static void apply(struct thread_spans *thread, const struct span_edge *edge)
 {
 	size_t at = thread->open.count;
+	bool has_inner_poll = false;
 
 	if (!edge->is_end) {
 		if (at == MOST_NESTED_SPANS)
@@ -60,9 +130,9 @@ static void apply(struct thread_spans *thread, const struct span_edge *edge)
 	}
 	while (at > 0 && (thread->open.items[at - 1].start_ns != edge->start_ns ||
 			  thread->open.items[at - 1].name != edge->name))
-		at--;
-	/* What a poll leaves open is suspended with it. */
-	if (at > 0 && edge->is_poll)
+		has_inner_poll |= thread->open.items[--at].is_poll;
+	/* What a poll leaves open is suspended with it, unless it is left out of turn. */
+	if (at > 0 && edge->is_poll && !has_inner_poll)
 		thread->open.count = at - 1;
 	else if (at > 0)
 		VEC_REMOVE(thread->open, at - 1);
@@ -82,7 +152,7 @@ uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
 		       const struct int_map *held_names)
 {
 	struct thread_spans *thread = find_thread(spans, tid);
-	uint32_t innermost = NO_NAME;
+	const struct span_edge *innermost = NULL;
 	bool is_in_poll = false;
 
 	if (!thread)
@@ -91,9 +161,15 @@ uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
 	VEC_FOR (span, thread->open) {
 		is_in_poll |= span->is_poll;
 		if (is_in_poll || !int_map_get(held_names, span->name))
-			innermost = span->name;
+			innermost = span;
 	}
-	return innermost;
+	if (!innermost)
+		return NO_NAME;
+
+	const struct late_name *late =
+		find_late_name(spans, future_of(innermost->start_ns, innermost->name));
+
+	return late ? late->name : innermost->name;
 }
 
 void open_spans_pass(struct open_spans *spans, uint64_t time_ns)
@@ -105,6 +181,7 @@ void open_spans_pass(struct open_spans *spans, uint64_t time_ns)
 			thread->edges.count * sizeof(struct span_edge));
 		thread->applied = 0;
 	}
+	forget_late_names(spans, time_ns);
 }
 
 static void thread_free(struct thread_spans *thread)
@@ -128,4 +205,6 @@ void open_spans_free(struct open_spans *spans)
 	VEC_FOR (thread, spans->threads)
 		thread_free(thread);
 	VEC_FREE(spans->threads);
+	VEC_FREE(spans->late_names);
+	int_map_free(&spans->late_places);
 }

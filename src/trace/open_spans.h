@@ -1,12 +1,18 @@
 /* Which span each thread was in at a time, from the starts and ends that an engine reports. */
 #pragma once
 
+#include "base/int_map.h"
 #include "base/name_table.h"
 
 /* All zeros is an empty one. */
 struct open_spans {
 	/* Sorted by tid. */
 	VEC(struct thread_spans) threads;
+	/* The names that futures have got after their starts, and by a future its place there plus
+	 * one. */
+	VEC(struct late_name) late_names;
+	struct int_map late_places;
+	size_t ended_late_names;
 };
 
 struct span_edge {
@@ -20,6 +26,11 @@ struct span_edge {
 
 /* `tid` is the thread that started the span. */
 void open_spans_add(struct open_spans *spans, uint32_t tid, struct span_edge edge);
+/* Shows a future under another name, at all times that are yet to be asked about. */
+void open_spans_rename(struct open_spans *spans, uint64_t start_ns, uint32_t name,
+		       uint32_t shown_name);
+void open_spans_end_future(struct open_spans *spans, uint64_t start_ns, uint32_t name,
+			   uint64_t time_ns);
 /*
  * The innermost one's name, or NO_NAME. Outside a poll, those with `held_names` are passed over.
  * A thread's times must not go back.

@@ -207,7 +207,10 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 
 	recorder->spans_shown++;
 	if (recorder->open_spans) {
-		if (!is_future)
+		if (is_future)
+			open_spans_end_future(recorder->open_spans, span.start_ns, span.name,
+					      time_ns);
+		else
 			open_spans_add(
 				recorder->open_spans,
 				(recorder_find_thread(recorder, span.thread_key) ?: thread)->tid,
@@ -234,9 +237,23 @@ void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *threa
 		open_spans_add(recorder->open_spans, thread->tid,
 			       (struct span_edge){time_ns, span.start_ns, span.name, is_end, true});
 	else if (is_end)
-		tasks_end_poll(recorder, thread);
+		tasks_end_poll(recorder, thread, span);
 	else
 		tasks_begin_poll(recorder, thread, span);
+}
+
+void recorder_label_span(struct recorder *recorder, struct recorded_thread *thread,
+			 struct span_identity labelled)
+{
+	struct span_identity span = thread->span_to_label;
+
+	/* Its event was lost. */
+	if (span.start_ns != labelled.start_ns || span.thread_key != labelled.thread_key)
+		return;
+	if (recorder->open_spans)
+		open_spans_rename(recorder->open_spans, span.start_ns, span.name, labelled.name);
+	else
+		tasks_rename(recorder, thread, span, labelled.name);
 }
 
 void recorder_add_instant(struct recorder *recorder, struct recorded_thread *thread,

@@ -9,6 +9,8 @@
 struct recorded_thread {
 	struct nester nester;
 	task_scopes scopes;
+	/* The future for which recorder_label_span is called next. */
+	struct span_identity span_to_label;
 	struct call_filter filter;
 	/* The engine's number for it, which a later thread may get too. */
 	uint32_t key;
@@ -78,6 +80,9 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 		       struct span_identity span, bool is_future);
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 			struct span_identity span, bool is_end);
+/* `labelled` is the thread's `span_to_label`, with the name under which it is to be shown. */
+void recorder_label_span(struct recorder *recorder, struct recorded_thread *thread,
+			 struct span_identity labelled);
 void recorder_add_instant(struct recorder *recorder, struct recorded_thread *thread,
 			  uint64_t time_ns, uint32_t name);
 /* `thread` may be NULL. */

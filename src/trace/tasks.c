@@ -16,6 +16,8 @@ struct task_span {
 	/* First, for the index. */
 	struct span_identity id;
 	uint64_t end_ns;
+	/* That of `id`, or one with a late label. */
+	uint32_t shown_name;
 	/* How it is closed, or EVENT_INSTANT. EVENT_ENTER while it is open. */
 	enum event_kind ending;
 	uint32_t pid;
@@ -58,7 +60,7 @@ static struct task_span *span_new(struct span_identity id, uint32_t pid)
 {
 	struct task_span *span = NEW(struct task_span);
 
-	*span = (struct task_span){id, .pid = pid, .holders = 1};
+	*span = (struct task_span){id, .shown_name = id.name, .pid = pid, .holders = 1};
 	return span;
 }
 
@@ -157,7 +159,7 @@ static void write_tree(struct recorder *recorder, struct nester *track, struct t
 
 	if (track)
 		nester_add(track, is_instant ? EVENT_INSTANT : EVENT_ENTER, span->id.start_ns,
-			   span->id.name, 0);
+			   span->shown_name, 0);
 	else
 		recorder_count_loss(recorder, NULL, LOSS_TO_SPEED, 2);
 	VEC_SORT(span->inner, compare_starts);
@@ -181,7 +183,7 @@ static void write_apart(struct recorder *recorder, struct task_span *span)
 
 	for (struct task_span *outer = true_parent(span);
 	     track && outer && ancestors.count < MAX_TASK_DEPTH; outer = true_parent(outer))
-		*VEC_PUSH(ancestors) = outer->id.name;
+		*VEC_PUSH(ancestors) = outer->shown_name;
 	for (size_t i = ancestors.count; i-- > 0;)
 		nester_add(&track->nester, EVENT_ENTER, span->id.start_ns, ancestors.items[i], 0);
 	write_tree(recorder, track ? &track->nester : NULL, span);
@@ -294,10 +296,39 @@ void tasks_begin_poll(struct recorder *recorder, struct recorded_thread *thread,
 		(struct task_scope){hold(span_of(&recorder->tasks, thread, id)), true};
 }
 
-void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread)
+void tasks_rename(struct recorder *recorder, struct recorded_thread *thread,
+		  struct span_identity id, uint32_t name)
+{
+	span_of(&recorder->tasks, thread, id)->shown_name = name;
+}
+
+/* False unless it is left while a poll inside it goes on. */
+static bool end_poll_out_of_turn(task_scopes *scopes, struct span_identity id)
+{
+	bool has_inner_poll = false;
+
+	for (size_t i = scopes->count; i-- > 0;) {
+		const struct task_scope *scope = &scopes->items[i];
+
+		if (scope->is_poll && compare_identities(scope->span, &id) == 0) {
+			if (!has_inner_poll)
+				return false;
+			release(scope->span);
+			VEC_REMOVE(*scopes, i);
+			return true;
+		}
+		has_inner_poll |= scope->is_poll;
+	}
+	return false;
+}
+
+void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread,
+		    struct span_identity id)
 {
 	task_scopes *scopes = &thread->scopes;
 
+	if (end_poll_out_of_turn(scopes, id))
+		return;
 	for (; scopes->count > 0 && !VEC_LAST(*scopes)->is_poll; pop_scope(scopes)) {
 		struct task_span *guard = VEC_LAST(*scopes)->span;
 

@@ -49,7 +49,11 @@ void tasks_add_instant(struct recorder *recorder, struct recorded_thread *thread
 		       uint64_t time_ns);
 void tasks_begin_poll(struct recorder *recorder, struct recorded_thread *thread,
 		      struct span_identity id);
-void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread);
+void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread,
+		    struct span_identity id);
+/* Shows it under another name. Its events still have the first. */
+void tasks_rename(struct recorder *recorder, struct recorded_thread *thread,
+		  struct span_identity id, uint32_t name);
 void task_scopes_free(task_scopes *scopes);
 
 /* Call it each time that all threads have been read. */

@@ -32,7 +32,6 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site, const
 SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *frame, uint32_t series, uint64_t elapsed, enum ending ending) {}
 SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll) {}
 SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed) {}
-SHARED void hit_end_polls(struct hit *hit, struct poll_stack *polls, uint64_t count, uint64_t now) { while (count-- > 0) end_latest_poll(hit, polls, now); }
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create) { return &hit->polls; }
 SHARED const struct span_names *hit_names(struct hit *hit) { return NULL; }
 SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave) { return &hit->polled; }

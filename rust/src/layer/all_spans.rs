@@ -7,7 +7,8 @@
 
 use super::hidden::HiddenIds;
 use super::probes::{
-    address_of, asks_for_own_filter, is_real_span, is_traced, tell_of_seeing_all, Probes,
+    address_of, asks_for_own_filter, is_real_span, is_traced, note_callsite, tell_of_seeing_all,
+    verbosity_of, Probes,
 };
 use super::table::Table;
 use crate::__private::HAS_PROBES;
@@ -82,17 +83,6 @@ impl<S: Subscriber> Layer<S> for Ends {
     }
 }
 
-#[inline]
-fn verbosity_of(level: Level) -> u8 {
-    match level {
-        Level::ERROR => 1,
-        Level::WARN => 2,
-        Level::INFO => 3,
-        Level::DEBUG => 4,
-        Level::TRACE => 5,
-    }
-}
-
 /// The inner filter's verdicts on the spans that a thread is about to make. There can be several,
 /// since the fields of one may make another, and some are left over from panics.
 struct Verdicts {
@@ -159,7 +149,7 @@ fn values_of<'a>(event: &Event<'a>) -> Option<&'a ValueSet<'a>> {
 }
 
 impl<S: Subscriber> AllSpans<S> {
-    /// Makes a field the label of the spans that are created with a value for it.
+    /// Makes a field the label of the spans that have a value for it, at once or by `record`.
     #[must_use]
     pub fn label(mut self, field: &'static str) -> Self {
         self.label = Some(field);
@@ -253,6 +243,7 @@ impl<S: Subscriber> Subscriber for AllSpans<S> {
     }
 
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        note_callsite(metadata);
         let interest = if self.is_too_verbose(metadata) {
             Interest::never()
         } else {
@@ -295,6 +286,7 @@ impl<S: Subscriber> Subscriber for AllSpans<S> {
         if !self.hidden.contains(id) {
             self.inner.record(id, values);
         }
+        self.probes.record(id, values, &self.label);
     }
 
     fn record_follows_from(&self, id: &Id, follows: &Id) {

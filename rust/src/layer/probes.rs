@@ -4,9 +4,10 @@ use super::sample::SAMPLE;
 use core::any::TypeId;
 use core::cell::Cell;
 use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use tracing_core::field::{Field, Visit};
-use tracing_core::span::{Attributes, Id};
-use tracing_core::{LevelFilter, Metadata};
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Level, LevelFilter, Metadata};
 use tracing_subscriber::filter::Filtered;
 use tracing_subscriber::layer::Layer;
 use tracing_subscriber::Registry;
@@ -40,13 +41,50 @@ pub fn is_time_to_tell() -> bool {
     CALLS.with(|calls| calls.replace(calls.get().wrapping_add(1)) % 64 == 0)
 }
 
-// To the tracer these two are ends with no start, which it only counts.
+// To the tracer the reports below are ends with no start, which it only counts.
 
 /// Tells the tracer that a span which it never sees has not run.
 #[inline]
 pub fn tell_of_seeing_all() {
     if __is_traced!(rust_perf_layer, sees_all, "") && is_time_to_tell() {
         __site!(rust_perf_layer, sees_all, "", "k", "8" 0u64);
+        tell_of_level();
+    }
+}
+
+#[inline]
+pub fn verbosity_of(level: Level) -> u8 {
+    match level {
+        Level::ERROR => 1,
+        Level::WARN => 2,
+        Level::INFO => 3,
+        Level::DEBUG => 4,
+        Level::TRACE => 5,
+    }
+}
+
+/// That of the most verbose callsite that has run.
+static VERBOSITY: AtomicU8 = AtomicU8::new(0);
+
+/// The `max_level_*` features of `tracing` compile levels out. Only a callsite that runs shows that
+/// its level is not one of them.
+pub fn note_callsite(metadata: &Metadata<'_>) {
+    let verbosity = verbosity_of(*metadata.level());
+    if !core::ptr::eq(metadata, &SAMPLE.span) && VERBOSITY.fetch_max(verbosity, Relaxed) < verbosity
+    {
+        tell_of_level();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn tell_of_level() {
+    match VERBOSITY.load(Relaxed) {
+        2 => __site!(rust_perf_layer, has_warn, "", "k", "8" 0u64),
+        3 => __site!(rust_perf_layer, has_info, "", "k", "8" 0u64),
+        4 => __site!(rust_perf_layer, has_debug, "", "k", "8" 0u64),
+        5 => __site!(rust_perf_layer, has_trace, "", "k", "8" 0u64),
+        _ => {}
     }
 }
 
@@ -108,6 +146,23 @@ struct Label {
     is_set: bool,
     length: usize,
     bytes: [u8; 129],
+}
+
+impl Label {
+    #[inline]
+    fn of(field: &'static str) -> Self {
+        Label {
+            field,
+            is_set: false,
+            length: 0,
+            bytes: [0; 129],
+        }
+    }
+
+    #[inline]
+    fn text(&self) -> Option<&[u8]> {
+        self.is_set.then(|| &self.bytes[..self.length])
+    }
 }
 
 impl Write for Label {
@@ -175,18 +230,30 @@ impl Probes {
 
     #[inline]
     fn fire_labelled(&self, attributes: &Attributes<'_>, id: &Id, field: &'static str) {
-        let mut label = Label {
-            field,
-            is_set: false,
-            length: 0,
-            bytes: [0; 129],
-        };
+        let mut label = Label::of(field);
         attributes.record(&mut label);
-        self.fire(
-            attributes.metadata(),
-            id,
-            label.is_set.then(|| &label.bytes[..label.length]),
-        );
+        self.fire(attributes.metadata(), id, label.text());
+    }
+
+    /// Only a tracer that splits or filters by label watches this probe.
+    #[inline]
+    pub fn record(&self, id: &Id, values: &Record<'_>, label_field: &Option<&'static str>) {
+        if __is_traced!(rust_perf_layer, span, "__label") {
+            self.fire_late_label(id, values, label_field);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fire_late_label(&self, id: &Id, values: &Record<'_>, field: &Option<&'static str>) {
+        let Some(mut label) = field.map(Label::of) else {
+            return;
+        };
+        values.record(&mut label);
+        if let Some(text) = label.text() {
+            __site!(rust_perf_layer, span, "__label", "pnk",
+                "8" text.as_ptr(), "8" text.len(), "8" self.key(id));
+        }
     }
 
     // The tracer ignores the enters, exits and ends of spans that it has not seen start.
