@@ -299,7 +299,7 @@ static void warn_of_whole_run(struct overhead_watch *watch, struct engine *engin
 
 	double cost_ns = price(watch, engine, blames);
 
-	if (cost_ns > 0)
+	if (blames->count > 0 && cost_ns > 0)
 		warn(watch, blames, cost_ns, watch->time_ns);
 }
 
