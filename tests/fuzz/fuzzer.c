@@ -86,6 +86,7 @@ static void view_trace(const char *path, size_t choice)
 		return;
 	print_replay(nowhere, trace, &err);
 	print_chrome_trace(nowhere, trace, &err);
+	print_pprof_of_trace(nowhere, trace, &err);
 	print_trace_info(nowhere, trace, FORMAT_TEXT, &err);
 	page_begin(&page, "");
 	page_add_trace(&page, trace, &err);
@@ -96,6 +97,23 @@ static void fuzz_trace(const struct input *input)
 	view_trace(input->path.text, input->size);
 }
 
+/* Replaces the input's file by a recording with two names and a thread. */
+static FILE *begin_recording(const struct input *input, struct trace_writer *writer,
+			     struct name_table *names, uint32_t version)
+{
+	if (ftruncate(input->fd, 0) != 0 || lseek(input->fd, 0, SEEK_SET) != 0)
+		abort();
+	name_table_add(names, "a");
+	name_table_add(names, "b");
+
+	FILE *file = checked(fdopen(dup(input->fd), "w"));
+
+	setbuf(file, NULL);
+	trace_writer_begin(writer, file, names, version);
+	trace_writer_note(writer, json_pack("{ss si}", "type", "thread", "number", 0));
+	return file;
+}
+
 /* The input is the content of a chunk, behind checksums that a fuzzer could not get right. */
 static void fuzz_events(const struct input *input)
 {
@@ -103,17 +121,8 @@ static void fuzz_events(const struct input *input)
 	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
 	size_t room = ZSTD_compressBound(input->size);
 	char *stored CLEANUP(free) = allocate(room, 1);
+	FILE *file CLEANUP(fclose) = begin_recording(input, &writer, &names, VERSION_OF_CALLS);
 
-	if (input->size == 0 || ftruncate(input->fd, 0) != 0 || lseek(input->fd, 0, SEEK_SET) != 0)
-		abort();
-	name_table_add(&names, "a");
-	name_table_add(&names, "b");
-
-	FILE *file CLEANUP(fclose) = checked(fdopen(dup(input->fd), "w"));
-
-	setbuf(file, NULL);
-	trace_writer_begin(&writer, file, &names, VERSION_OF_CALLS);
-	trace_writer_note(&writer, json_pack("{ss si}", "type", "thread", "number", 0));
 	trace_writer_events(&writer, 0, NULL, 0);
 
 	struct chunk_header header = {
@@ -130,6 +139,26 @@ static void fuzz_events(const struct input *input)
 	if (write(input->fd, &header, sizeof(header)) > 0 &&
 	    write(input->fd, stored, header.stored_bytes) > 0)
 		view_trace(input->path.text, input->size);
+}
+
+/* The input is a chunk of frames, the separator, and a chunk of stacks. */
+static void fuzz_stacks(const struct input *input)
+{
+	const char *end = input->bytes + input->size;
+	const char *middle = memmem(input->bytes, input->size, SEPARATOR, strlen(SEPARATOR)) ?: end;
+	const char *stacks = middle < end ? middle + strlen(SEPARATOR) : end;
+	const struct event events[] = {
+		{.time_ns = 1}, {.time_ns = 3, .name = 1}, {.time_ns = 9, .kind = EVENT_EXIT}};
+	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
+	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
+	FILE *file CLEANUP(fclose) = begin_recording(input, &writer, &names, VERSION_OF_SAMPLES);
+
+	trace_writer_chunk(&writer, (struct chunk_header){.kind = CHUNK_FRAMES}, input->bytes,
+			   (size_t)(middle - input->bytes));
+	trace_writer_chunk(&writer, (struct chunk_header){.kind = CHUNK_STACKS}, stacks,
+			   (size_t)(end - stacks));
+	trace_writer_events(&writer, 0, events, COUNT_OF(events));
+	view_trace(input->path.text, input->size);
 }
 
 /* The sample recording's thread is the one that the seed names. */
@@ -214,14 +243,23 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		const char *name;
 		void (*run)(const struct input *input);
 	} parsers[] = {
-		{"elf", fuzz_elf},	     {"operands", fuzz_operands},
-		{"where", fuzz_where},	     {"saved", fuzz_saved},
-		{"recording", fuzz_trace},   {"events", fuzz_events},
-		{"uftrace", fuzz_uftrace},   {"measureme", fuzz_trace},
-		{"valgrind", fuzz_valgrind}, {"agent", fuzz_agent},
-		{"code", fuzz_code},	     {"package", fuzz_package},
-		{"tracking", fuzz_tracking}, {"residence", fuzz_residence},
-		{"runner", fuzz_runner},     {"perf_map", fuzz_perf_map},
+		{"elf", fuzz_elf},
+		{"operands", fuzz_operands},
+		{"where", fuzz_where},
+		{"saved", fuzz_saved},
+		{"recording", fuzz_trace},
+		{"events", fuzz_events},
+		{"stacks", fuzz_stacks},
+		{"uftrace", fuzz_uftrace},
+		{"measureme", fuzz_trace},
+		{"valgrind", fuzz_valgrind},
+		{"agent", fuzz_agent},
+		{"code", fuzz_code},
+		{"package", fuzz_package},
+		{"tracking", fuzz_tracking},
+		{"residence", fuzz_residence},
+		{"runner", fuzz_runner},
+		{"perf_map", fuzz_perf_map},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);
