@@ -121,6 +121,36 @@ static bool is_in_chain_of_frames(const struct bare_frame *frame)
 		!frame_rules_cover(range->rules, caller.registers[FRAME_PC] - 1 - range->bias));
 }
 
+/*
+ * Code that has not set the frame pointer still has its caller's, which would pass over that
+ * caller. It shows by a return address in a function whose own frame, by its prologue, ends just
+ * there.
+ */
+static bool step_to_owner_of_frame(const struct bare_frame *frame)
+{
+	enum { MOST_SEARCHED_BYTES = 512 };
+	const uint64_t *own = frame->state->registers;
+	struct frame_layout layout = of_leaf;
+	int64_t *offset = &layout.return_slot.offset;
+
+	if (!(frame->state->known >> FRAME_FP & 1) || (int)FRAME_RETURN != (int)FRAME_PC)
+		return false;
+	for (; *offset < MOST_SEARCHED_BYTES && own[FRAME_SP] + (uint64_t)*offset < own[FRAME_FP];
+	     *offset += sizeof(uint64_t)) {
+		struct unwind_state owner;
+		const struct mapped_code *range = find_caller(frame, &layout, &owner);
+
+		owner.known &= ~(UINT64_C(1) << FRAME_FP);
+		if (range && range->rules &&
+		    frame_rules_step(range->rules, owner.registers[FRAME_PC] - 1 - range->bias,
+				     frame->stack, &owner) == STEPPED_TO_CALLER &&
+		    owner.registers[FRAME_SP] == own[FRAME_FP] + 2 * sizeof(uint64_t) &&
+		    step_by(frame, &layout))
+			return true;
+	}
+	return false;
+}
+
 /* For code with no unwind table, such as Go's, a stripped musl's or a JIT's. */
 static enum frame_step step_without_rule(const struct bare_frame *frame)
 {
@@ -140,9 +170,12 @@ static enum frame_step step_without_rule(const struct bare_frame *frame)
 		if (step_by(frame, &behind) || step_by(frame, &ahead))
 			return STEPPED_TO_CALLER;
 	}
-	if ((is_leaf && !ahead.return_slot.base && (rules || !is_in_chain_of_frames(frame)) &&
+
+	bool is_in_chain = is_in_chain_of_frames(frame);
+
+	if ((is_leaf && !ahead.return_slot.base && (rules || !is_in_chain) &&
 	     step_by(frame, &of_leaf)) ||
-	    step_by(frame, &of_frame_pointer))
+	    (!is_in_chain && step_to_owner_of_frame(frame)) || step_by(frame, &of_frame_pointer))
 		return STEPPED_TO_CALLER;
 	/* Zero ends a chain of frame pointers, but other code may keep a number there. */
 	return !is_leaf && !ahead.return_slot.base && !behind.return_slot.base &&

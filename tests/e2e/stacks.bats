@@ -30,6 +30,10 @@ stacks_to() {
 	rm apart.debug
 	"$RUST_PERF" sample ./apart
 	expect_equal "$(stacks_to ';spin')" "[cut short];spin"
+	# libc calls main through a pointer, which could have led to spin too.
+	sed '/cfi_sections/s/".*"/""/; s/\.cfi_[a-z_]*\( %rdx\)\?//' "$ROOT/tests/targets/hidden_frame.c" | cc -o bare -xc -
+	"$RUST_PERF" sample ./bare from-main
+	expect_equal "$(stacks_to ';spin' | sed 's/^_start;.*;main;/main;/')" "main;spin"
 }
 
 @test "musl's stacks are whole with no unwind table: in a thread, a handler and a function with no return" {

@@ -2,7 +2,7 @@
  * Spins in a frame that only .debug_frame describes. On top of it lies a stale return address, and
  * the frame pointer is still the caller's.
  */
-void spin(long rounds, void *stale_address);
+void spin(long rounds, void *stale_address, long unused, long frame_bytes);
 
 __asm__(".cfi_sections .debug_frame\n"
 	".text\n"
@@ -10,7 +10,7 @@ __asm__(".cfi_sections .debug_frame\n"
 	"spin: .cfi_startproc\n"
 	"mov %rsp, %rdx\n"
 	".cfi_def_cfa_register %rdx\n"
-	"and $-64, %rsp\n"
+	"sub %rcx, %rsp\n"
 	"push %rsi\n"
 	"1: dec %rdi\n"
 	"jnz 1b\n"
@@ -31,11 +31,14 @@ static void *bystander(void)
 
 static void caller(void)
 {
-	spin(60000000, bystander());
+	spin(60000000, bystander(), 0, 2048);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
-	caller();
+	if (count > 1)
+		spin(60000000, bystander(), 0, 64);
+	else
+		caller();
 	return 0;
 }
