@@ -111,6 +111,52 @@ static bool serves_any_alignment(struct allocator_flows *flows, struct code_part
 	return kinds & 1U << ALLOCATES_ALIGNED && (is_named || kinds & 1U << ALLOCATES);
 }
 
+static uint64_t size_of(struct code_part part)
+{
+	return part.end - part.start;
+}
+
+static bool refers_to(struct allocator_flows *flows, struct code_part function, uint64_t address,
+		      struct listing *listing)
+{
+	code_map_decode(flows->references.map, function, listing);
+	VEC_FOR (instruction, listing->code)
+		if (reference_of(&flows->references, listing, instruction).address == address)
+			return true;
+	return false;
+}
+
+/*
+ * Whether it is what an allocator turns to only at times. Its smallest caller is then that
+ * allocator, and most others have a copy of that.
+ */
+static bool is_fallback(struct allocator_flows *flows, uint64_t start, struct listing *listing)
+{
+	struct int_map marks CLEANUP_IN_PLACE(int_map_free) = {0};
+	VEC(struct code_part) callers = {0};
+	struct code_part smallest = {0, LARGEST_WRAPPER_BYTES};
+	size_t marked = 0;
+
+	VEC_FOR (entry, flows->references.map->unwind_entries) {
+		if (size_of(entry->part) >= LARGEST_WRAPPER_BYTES ||
+		    !refers_to(flows, entry->part, start, listing))
+			continue;
+		*VEC_PUSH(callers) = entry->part;
+		if (size_of(entry->part) < size_of(smallest))
+			smallest = entry->part;
+	}
+	if (smallest.start && allocator_flow_of(flows, smallest.start).serves_itself)
+		add_marks(flows, smallest.start, true, &marks);
+	INT_MAP_FOR (mark, marks)
+		VEC_FOR (caller, callers)
+			marked += refers_to(flows, *caller, mark->key, listing);
+
+	bool has_most = 2 * marked > callers.count;
+
+	VEC_FREE(callers);
+	return has_most;
+}
+
 /* The smallest function that has the allocator in it has the least else. */
 bool has_only_passing_allocator(struct allocator_flows *flows)
 {
@@ -119,10 +165,11 @@ bool has_only_passing_allocator(struct allocator_flows *flows)
 	uint64_t smallest = 0;
 
 	VEC_FOR (entry, flows->references.map->unwind_entries)
-		if (entry->part.end - entry->part.start < least_bytes &&
+		if (size_of(entry->part) < least_bytes &&
 		    serves_any_alignment(flows, entry->part, &listing)) {
-			least_bytes = entry->part.end - entry->part.start;
+			least_bytes = size_of(entry->part);
 			smallest = entry->part.start;
 		}
-	return smallest && !allocator_flow_of(flows, smallest).serves_itself;
+	return smallest && !allocator_flow_of(flows, smallest).serves_itself &&
+	       !is_fallback(flows, smallest, &listing);
 }

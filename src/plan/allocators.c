@@ -285,14 +285,13 @@ static const char *why_hidden(const struct elf_file *file)
 	return NULL;
 }
 
-/* A library is looked at only if it has symbols for it: it may well have nothing to do with the
- * spans. */
+/* With no spans, a launcher's is of no interest, but a library's may serve the program's spans. */
 static bool has_rust_allocator(const struct allocator_search *search)
 {
-	return symbol_with(search, "__rust_realloc") ||
-	       (search->is_program && elf_section_has_text(search->file, ".rodata", "/rustc/") &&
-		!elf_section_has_text(search->file, ".dynstr", "libstd-") &&
-		elf_section_has_text(search->file, ".rodata", "memory allocation of "));
+	if (symbol_with(search, "__rust_realloc"))
+		return search->may_have_spans || !elf_is_executable(search->file);
+	return search->may_have_spans && elf_section_has_text(search->file, ".rodata", "/rustc/") &&
+	       elf_section_has_text(search->file, ".rodata", "memory allocation of ");
 }
 
 void add_allocator_sites(const struct allocator_search *search, struct site_list *list)
@@ -301,11 +300,11 @@ void add_allocator_sites(const struct allocator_search *search, struct site_list
 	bool has_own_new = symbol_with(search, "mallocx") || symbol_with(search, "mi_malloc") ||
 			   symbol_with(search, "tc_malloc");
 	bool has_entries = add_library_entries(search, has_own_new, list);
-	const char *reason = search->is_program && !has_entries ? why_hidden(search->file) : NULL;
+	bool is_program = search->may_have_spans && elf_is_executable(search->file);
+	const char *reason = is_program && !has_entries ? why_hidden(search->file) : NULL;
 	GElf_Shdr header;
 
-	if (search->is_program &&
-	    elf_next_section_named(search->file, NULL, ".go.buildinfo", &header))
+	if (is_program && elf_next_section_named(search->file, NULL, ".go.buildinfo", &header))
 		reason = "Go has an allocator of its own";
 	if (reason) {
 		report_hidden_allocator(search->findings, search->messages, search->path, reason);
@@ -313,6 +312,6 @@ void add_allocator_sites(const struct allocator_search *search, struct site_list
 	}
 	if (!has_own_new)
 		add_operator_new(search, list);
-	if ((search->is_program || !elf_is_executable(search->file)) && has_rust_allocator(search))
+	if (has_rust_allocator(search))
 		add_rust_allocator(search, list);
 }

@@ -22,8 +22,8 @@ struct allocator_search {
 	symbol_table *symbols;
 	/* Opened if it is needed. */
 	struct code_map *map;
-	/* It is an executable that may have spans, so its allocator must be found. */
-	bool is_program;
+	/* So its allocator must be found. */
+	bool may_have_spans;
 };
 
 void add_allocator_sites(const struct allocator_search *search, struct site_list *list);

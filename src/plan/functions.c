@@ -405,8 +405,7 @@ static void search_for_allocators(struct search *search)
 	add_allocator_sites(&(struct allocator_search){search->request->allocators,
 						       search->request->finder.messages,
 						       search->file, search->path, &search->symbols,
-						       &search->map,
-						       search->is_executable && has_sites},
+						       &search->map, has_sites},
 			    search->list);
 }
 

@@ -37,6 +37,6 @@ expect_allocations() {
 	expect_contains "$(of gap '.[0].reason')" "global allocator was inlined"
 	expect_allocations null/null --cfg own -O -Clto=fat
 	expect_contains "$(of gap '.[0].reason')" "global allocator was inlined"
-	expect_allocations null/null --cfg mixed -O -Cstrip=symbols
+	expect_allocations null/null --cfg mixed --cfg fallback -O -Cstrip=symbols
 	expect_contains "$(of gap '.[0].reason')" "not stripped"
 }

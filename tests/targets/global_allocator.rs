@@ -8,12 +8,17 @@ struct Own;
 static mut ROOM: [u128; 1 << 16] = [0; 1 << 16];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
+#[cfg_attr(fallback, inline(never))]
+unsafe fn leave_to_system(layout: Layout) -> *mut u8 {
+    System.alloc(layout)
+}
+
 unsafe impl GlobalAlloc for Own {
     #[cfg_attr(apart, inline(never))]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let start = USED.fetch_add(layout.size() / 16 + 1, Relaxed);
         if cfg!(wrapper) || (cfg!(mixed) && layout.size() > 50) {
-            return System.alloc(layout);
+            return leave_to_system(layout);
         }
         (&raw mut ROOM).cast::<u128>().add(start).cast()
     }
@@ -24,12 +29,6 @@ unsafe impl GlobalAlloc for Own {
 #[cfg(any(own, wrapper, mixed))]
 #[global_allocator]
 static ALLOCATOR: Own = Own;
-#[cfg(jemalloc)]
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
-#[cfg(mimalloc)]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 // For this, std uses System whatever the global allocator is.
 thread_local!(static NAME: String = String::new());
