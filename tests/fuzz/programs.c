@@ -6,6 +6,7 @@
 #include "code/async_bodies.h"
 #include "code/code_names.h"
 #include "code/frame_rules.h"
+#include "code/function_starts.h"
 #include "code/instrumentation.h"
 #include "engine/inproc/span_patches.h"
 #include "tests/fuzz/fuzzer.h"
@@ -51,6 +52,10 @@ static void step_out(struct frame_rules *rules, uint64_t address, const struct i
 	for (int i = 0; i < FRAME_REGISTERS; i++)
 		state.registers[i] = stack.address + 64;
 	frame_rules_step(rules, address, &stack, &state);
+	frame_rules_layout(rules, address, true, false);
+	frame_rules_layout(rules, address, true, true);
+	frame_rules_can_return(rules, address, address);
+	frame_rules_function_at(rules, address + 1);
 }
 
 /* What sampling and futures read: unwind rules, DWARF, async bodies and `tracing` spans. */
@@ -65,6 +70,7 @@ void fuzz_code(const struct input *input)
 
 	const symbol_table *symbols = binary_symbols(binary);
 	struct frame_rules rules = {.file = binary->code.file};
+	struct function_starts starts CLEANUP_IN_PLACE(function_starts_free) = {0};
 	struct statics statics;
 	struct code_map map = {0};
 
@@ -77,6 +83,7 @@ void fuzz_code(const struct input *input)
 		uint64_t middle = symbol->start + (symbol->end - symbol->start) / 2;
 
 		step_out(&rules, middle, input);
+		function_start_at(&starts, rules.file, &rules.functions, middle);
 		code_frames_at(binary, middle, WHOLE_PATHS, "", &frames);
 		code_frames_at(binary, symbol->end, PATHS_AS_GIVEN, "", &frames);
 		free(namesakes_of_instances(binary_namesakes(binary), symbol));
