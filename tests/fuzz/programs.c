@@ -83,7 +83,7 @@ void fuzz_code(const struct input *input)
 		uint64_t middle = symbol->start + (symbol->end - symbol->start) / 2;
 
 		step_out(&rules, middle, input);
-		function_start_at(&starts, rules.file, &rules.functions, middle);
+		function_start_at(&starts, &rules, middle);
 		code_frames_at(binary, middle, WHOLE_PATHS, "", &frames);
 		code_frames_at(binary, symbol->end, PATHS_AS_GIVEN, "", &frames);
 		free(namesakes_of_instances(binary_namesakes(binary), symbol));
