@@ -5,15 +5,13 @@
 #include "base/text.h"
 #include "elf/demangle.h"
 
-char *instance_name(struct symbol *symbol)
+char *instance_name(const struct symbol *symbol, const char *name)
 {
-	const char *name = symbol_name(symbol);
 	const char *hash = legacy_hash(symbol->raw);
-	char *parameters CLEANUP(free) = parameters_of(symbol->raw);
 	const char *suffix = *hash ? "" : copy_suffix(symbol->raw);
 	char *text CLEANUP(free) =
-		format_string("%.*s%s%s%.17s%s", (int)(strlen(name) - strlen(part_suffix(name))),
-			      name, parameters ?: "", *hash ? "::" : "", hash, suffix);
+		format_string("%.*s%s%.17s%s", (int)(strlen(name) - strlen(part_suffix(name))),
+			      name, *hash ? "::" : "", hash, suffix);
 
 	return text_valid(text, strlen(text));
 }
@@ -36,7 +34,7 @@ bool is_spelt_as(struct symbol *symbol, const char *text)
 		return false;
 
 	char *whole CLEANUP(free) = demangle_with_parameters(symbol->raw);
-	char *instance CLEANUP(free) = instance_name(symbol);
+	char *instance CLEANUP(free) = instance_name(symbol, symbol_name(symbol));
 
 	return is_name_and_version(text, whole, symbol->version) ||
 	       is_name_and_version(text, instance, symbol->version);

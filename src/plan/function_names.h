@@ -3,8 +3,8 @@
 
 #include "elf/symbols.h"
 
-/* A new string that tells apart instances which demangle alike. */
-char *instance_name(struct symbol *symbol);
+/* A new string that tells apart instances of one name. */
+char *instance_name(const struct symbol *symbol, const char *name);
 
 /* Whether `list --functions -v` or `nm`, with or without -C, prints the symbol so. */
 bool is_spelt_as(struct symbol *symbol, const char *text);

@@ -150,7 +150,10 @@ static struct code_part find_go_code(const struct elf_file *file)
 /* An indirect function has all the versions among which it picks at start-up as its instances. */
 static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
 {
-	char *instance CLEANUP(free) = instance_name(symbol);
+	char *instance CLEANUP(free) =
+		instance_name(symbol, *legacy_hash(symbol->raw)
+					      ? symbol_name(symbol)
+					      : namesakes_of_symbol(&search->namesakes, symbol));
 	uint32_t label = name_table_add(&search->request->symbols, instance);
 	const char *obstacle = NULL;
 	address_list starts = {0};
