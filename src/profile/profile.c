@@ -171,7 +171,7 @@ uint32_t profile_add_name(struct profile *profile, const char *name)
 {
 	const char *clone = strstr(name, " [clone .llvm.");
 	char *bare CLEANUP(free) = copy_bytes(name, clone ? (size_t)(clone - name) : strlen(name));
-	char *whole CLEANUP(free) = demangle(bare);
+	char *whole CLEANUP(free) = without_type_brackets(bare) ?: demangle(bare);
 	char *hash = whole + strlen(whole) - MIN(strlen(whole), strlen("::h") + HASH_DIGITS);
 
 	if (!text_after(hash, "::h") ||

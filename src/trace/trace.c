@@ -157,6 +157,10 @@ char *trace_heading(const struct trace *trace)
 
 uint32_t trace_add_name(struct trace *trace, const char *name)
 {
+	char *respelt CLEANUP(free) = without_type_brackets(name);
+
+	name = respelt ?: name;
+
 	char *brief CLEANUP(free) =
 		trace->options.shortening == SHORT_NAMES ? short_name(name) : NULL;
 	char *valid CLEANUP(free) = text_valid(brief ?: name, strlen(brief ?: name));
