@@ -89,6 +89,14 @@ spinner() {
 	done
 }
 
+@test "functions of one name in a program and in its library each get a row of samples" {
+	spinner
+	gcc -O2 -shared -fPIC -Dmain=entry -o libspin.so spin.c
+	sed -i 's/int main(void) { outer();/int entry(void); & entry();/' spin.c
+	gcc -O2 -o spin spin.c ./libspin.so
+	expect_equal "$(sampled ^outer ./spin)" "outer|outer@libspin.so"
+}
+
 @test "a glob takes the same Rust functions under both manglings, and each view spells them alike" {
 	local mangling wanted
 	cat >app.rs <<-'END'

@@ -24,6 +24,8 @@ struct frame_names {
 	 */
 	struct int_map known;
 	VEC(uint32_t) frames_of_names;
+	/* By a hash of a C function's name: the number of the first file that had it. */
+	struct int_map owners;
 	/* By name. */
 	VEC(struct name_facts {
 		/* Of the language's runtime, the system's libraries or a crate from a registry. */
