@@ -1,4 +1,5 @@
-/* The hooks of core/function_rules.h, shaped so that the verifier checks each of them once. */
+/* The hooks of core/function_rules.h, and of scoped probes, shaped so that the verifier checks each
+ * of them once. */
 #pragma once
 
 #include "bpf/hooks.bpf.h"
@@ -75,6 +76,7 @@ struct unwinding {
 	uint32_t tid;
 	uint32_t span;
 	uint32_t position;
+	uint32_t is_end;
 };
 
 static long unwind_next(uint32_t round, const struct unwinding *unwinding)
@@ -91,5 +93,34 @@ SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32
 	if (most == 1)
 		unwind_on_thread(hit->tid, span, position);
 	else
-		bpf_loop(most, unwind_next, &(struct unwinding){hit->tid, span, position}, 0);
+		bpf_loop(most, unwind_next, &(struct unwinding){hit->tid, span, position, false},
+			 0);
+}
+
+VERIFIED_ONCE int unwind_scope_on_thread(uint32_t tid, uint32_t span, uint32_t position,
+					 bool is_end)
+{
+	struct hit hit = {.tid = tid};
+
+	return !config.has_probes || unwind_scope(&hit, span, position, is_end);
+}
+
+static long unwind_next_scope(uint32_t round, const struct unwinding *unwinding)
+{
+	long is_done = unwind_scope_on_thread(unwinding->tid, unwinding->span, unwinding->position,
+					      unwinding->is_end);
+
+	OPAQUE(is_done);
+	return is_done & 1;
+}
+
+SHARED bool hit_may_be_nested(struct hit *hit)
+{
+	return true;
+}
+
+SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end)
+{
+	bpf_loop(MAX_DEPTH, unwind_next_scope,
+		 &(struct unwinding){hit->tid, span, position, is_end}, 0);
 }

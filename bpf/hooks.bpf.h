@@ -77,6 +77,9 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 {
 	uint64_t value = 0;
 
+	/* The verifier lets a fixed place be read at once. */
+	if (__builtin_constant_p(number) && number == STACK_POINTER)
+		return hit->registers[STACK_POINTER];
 	if (number != NO_REGISTER)
 		bpf_probe_read_kernel(&value, sizeof(value), hit->registers + number);
 	return value;

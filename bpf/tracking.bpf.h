@@ -145,6 +145,8 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 {
 	struct tracked_call *call = track_call(hit, frame, site->sort != SORT_PLAIN);
 
+	if (call && site->sort == SORT_PLAIN)
+		call->stack_pointer = hit_register(hit, STACK_POINTER);
 	if (call && site->own_label.form != VALUE_NONE)
 		keep_label(call);
 	if (call && site->arguments[0].size_bytes)

@@ -29,7 +29,7 @@ struct frame {
 	union {
 		/* Where it started, as hit_thread numbers it. */
 		uint32_t thread;
-		/* For a function: its stack pointer, in words. */
+		/* In a span stack: its stack pointer, in words. */
 		uint32_t position;
 	};
 };
@@ -48,7 +48,9 @@ struct span_stack {
 	uint64_t depth;
 	struct frame outermost;
 	/* How many of a function's frames this thread has parked. */
-	uint64_t parked;
+	uint32_t parked;
+	/* Of a probe that is nested: its innermost frame lies at this position or above. */
+	uint32_t floor;
 };
 
 /* Allocated when a span stack first nests. Entry 0 is unused: that frame is in the span stack. */

@@ -129,7 +129,7 @@ SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint
 		return false;
 	/* The callee is entered by a new call, so its last one was unwound. */
 	if (news == CALLEE_ENTERED)
-		frame_discard(hit, &frame, COUNT_ABANDONED);
+		abandon_unwound(hit, &frame);
 	else
 		finish_function(hit, site, span, &frame, news == CALLEE_IS_LOST, now);
 	return news != CALLEE_ENTERED;
@@ -147,19 +147,6 @@ SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uin
 		if (!LIKELY(LOAD_ONCE(bucket->tags[way]) != tag))
 			timed |= hit_tell_tail_caller(hit, site, position, way, news, now);
 	return timed;
-}
-
-/* The innermost frame, or NULL. It is empty if that call was dropped. */
-SHARED struct frame *top_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span)
-{
-	return span_stack && span_stack->depth > 0
-		       ? span_stack_frame(hit, span_stack, span, span_stack->depth - 1, false)
-		       : NULL;
-}
-
-SHARED bool lies_below(const struct frame *frame, uint32_t position)
-{
-	return (int32_t)(frame->position - position) < 0;
 }
 
 /* Takes a frame off, or returns true once the innermost, if there is one, is not below the
@@ -184,7 +171,7 @@ SHARED bool unwind_one(struct hit *hit, uint32_t span, uint32_t position)
 	if (!lies_below(frame, position))
 		return true;
 	if (position - frame->position < SAME_STACK_WORDS)
-		frame_discard(hit, frame, COUNT_ABANDONED);
+		abandon_unwound(hit, frame);
 	else
 		park_or_drop(hit, span, frame);
 	frame->state = FRAME_EMPTY;
@@ -223,7 +210,7 @@ SHARED bool make_way_for_call(struct hit *hit, uint32_t span, uint32_t position)
 			park_or_drop(hit, span, &parked);
 			return false;
 		}
-		frame_discard(hit, &parked, COUNT_ABANDONED);
+		abandon_unwound(hit, &parked);
 	}
 	return true;
 }
@@ -235,7 +222,9 @@ SHARED void start_function(struct hit *hit, const struct site_spec *site, struct
 	classify(hit, site, passage.span, &frame);
 	frame.position = passage.position;
 	count_in_flight(hit, &frame);
-	announce_start(hit, site, &frame, span_stack_push(hit, passage.span, &frame));
+	announce_start(hit, site, &frame,
+		       span_stack_push(hit, hit_span_stack(hit, passage.span, true), passage.span,
+				       &frame));
 }
 
 SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, struct passage passage)
@@ -258,7 +247,8 @@ SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct
 		top->has_jumped = true;
 		return true;
 	}
-	if (is_on_top ? !span_stack_pop(hit, passage.span, &frame)
+	if (is_on_top ? !span_stack_pop(hit, hit_span_stack(hit, passage.span, false), passage.span,
+					&frame)
 		      : !take_parked(hit, passage.span, passage.position, &frame))
 		return exit == EXIT_LOOP;
 	frame.has_jumped = true;

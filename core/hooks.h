@@ -38,6 +38,10 @@ SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 /* For a depth from 1 up. */
 SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t depth, bool create);
+/* False if the engine knows that no other call of the span is open. */
+SHARED bool hit_may_be_nested(struct hit *hit);
+/* Calls unwind_scope, out of line, until that is done. */
+SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end);
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create);
 SHARED const struct span_names *hit_names(struct hit *hit);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);

@@ -12,6 +12,9 @@
 #include "core/discard.h"
 #include "core/values.h"
 
+/* The first is less than any coroutine's stack. */
+enum { SCOPE_REACH_WORDS = 1024, THREAD_SHIFT_WORDS = 1 << 12 };
+
 SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
 {
 	uint32_t octave_number = bucket_octave(duration_ns);
@@ -38,10 +41,9 @@ SHARED struct frame *span_stack_frame(struct hit *hit, struct span_stack *span_s
 }
 
 /* The two functions that store a frame read the clock last, to keep their own cost out. */
-SHARED bool span_stack_push(struct hit *hit, uint32_t span, struct frame *frame)
+SHARED bool span_stack_push(struct hit *hit, struct span_stack *span_stack, uint32_t span,
+			    struct frame *frame)
 {
-	struct span_stack *span_stack = hit_span_stack(hit, span, true);
-
 	if (!span_stack)
 		return false;
 
@@ -54,7 +56,8 @@ SHARED bool span_stack_push(struct hit *hit, uint32_t span, struct frame *frame)
 
 	if (!slot)
 		return false;
-	frame_discard(hit, slot, COUNT_DROPPED);
+	if (depth > 0)
+		frame_discard(hit, slot, COUNT_DROPPED);
 	slot->series = frame->series;
 	slot->state = frame->state;
 	slot->has_jumped = false;
@@ -63,23 +66,96 @@ SHARED bool span_stack_push(struct hit *hit, uint32_t span, struct frame *frame)
 	return true;
 }
 
-/* False if nothing was started. `frame` stays empty if the start was dropped. */
-SHARED bool span_stack_pop(struct hit *hit, uint32_t span, struct frame *frame)
+/* The innermost frame, or NULL. It is empty if that call was dropped. */
+SHARED struct frame *top_frame(struct hit *hit, struct span_stack *span_stack, uint32_t span)
 {
-	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	return span_stack && span_stack->depth > 0
+		       ? span_stack_frame(hit, span_stack, span, span_stack->depth - 1, false)
+		       : NULL;
+}
 
+/* `top` is from top_frame. */
+SHARED bool span_stack_take(struct span_stack *span_stack, struct frame *top, struct frame *frame)
+{
 	if (!span_stack || span_stack->depth == 0)
 		return false;
 
 	uint64_t depth = span_stack->depth - 1;
-	struct frame *slot = span_stack_frame(hit, span_stack, span, depth, false);
 
-	if (slot) {
-		frame_copy(frame, slot);
-		slot->state = FRAME_EMPTY;
+	if (top) {
+		frame_copy(frame, top);
+		top->state = FRAME_EMPTY;
 	}
 	COMPILER_BARRIER();
 	span_stack->depth = depth;
+	return true;
+}
+
+/* False if nothing was started. `frame` stays empty if the start was dropped. */
+SHARED bool span_stack_pop(struct hit *hit, struct span_stack *span_stack, uint32_t span,
+			   struct frame *frame)
+{
+	return span_stack_take(span_stack, top_frame(hit, span_stack, span), frame);
+}
+
+SHARED bool lies_below(const struct frame *frame, uint32_t position)
+{
+	return (int32_t)(frame->position - position) < 0;
+}
+
+/* For a call whose place on the stack shows that it is over. */
+SHARED void abandon_unwound(struct hit *hit, const struct frame *frame)
+{
+	if (hit_settings(hit)->is_recording && frame->state == FRAME_TIMED) {
+		struct frame own = *frame;
+
+		own.thread = hit_thread(hit);
+		hit_record(hit, ROLE_UNWOUND, &own, hit_now(hit));
+	}
+	frame_discard(hit, frame, COUNT_ABANDONED);
+}
+
+/* Forks have equal stacks, so the thread shifts it: a tracked call is kept by its position. */
+SHARED uint32_t probe_position(struct hit *hit)
+{
+	return (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t)) +
+	       hit_thread(hit) * THREAD_SHIFT_WORDS;
+}
+
+/*
+ * Takes off a scoped probe's innermost call if its end was skipped, or returns true. A start shows
+ * that of a call at or below its position. An end does of one below, if it has another call to end.
+ */
+SHARED bool unwind_scope(struct hit *hit, uint32_t span, uint32_t position, bool is_end)
+{
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	struct frame *top = top_frame(hit, span_stack, span);
+
+	if (!span_stack || !top || top->state == FRAME_EMPTY ||
+	    !lies_below(top, position + !is_end))
+		return true;
+
+	struct frame *outer =
+		is_end && span_stack->depth > 1
+			? span_stack_frame(hit, span_stack, span, span_stack->depth - 2, false)
+			: NULL;
+
+	/* The end of a scope of C is a function of its own, one word further down. */
+	if (is_end && (!outer || outer->state == FRAME_EMPTY || !lies_below(outer, position + 2)))
+		return true;
+	if (position - top->position < SCOPE_REACH_WORDS) {
+		abandon_unwound(hit, top);
+		top->state = FRAME_EMPTY;
+		span_stack->depth--;
+		return false;
+	}
+	/* It may be on another stack, so it stays, and only lets the end's own call pass. */
+	if (outer && outer->position - position < 2) {
+		struct frame own = *outer;
+
+		*outer = *top;
+		*top = own;
+	}
 	return true;
 }
 
@@ -194,7 +270,7 @@ SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
 SHARED void record_frame(struct hit *hit, const struct site_spec *site, enum site_role role,
 			 struct frame frame, uint64_t now)
 {
-	if (site->pairing == PAIR_BY_STACK)
+	if (site->pairing == PAIR_BY_STACK || site->pairing == PAIR_BY_THREAD)
 		frame.thread = hit_thread(hit);
 	hit_record(hit, role, &frame, now);
 }
@@ -238,6 +314,41 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t 
 			      site->is_held ? ENDS_HELD : ENDS_PLAINLY);
 }
 
+SHARED bool push_probe(struct hit *hit, const struct site_spec *site, struct frame *frame)
+{
+	uint32_t span = site->span;
+	struct span_stack *span_stack = hit_span_stack(hit, span, true);
+
+	frame->position = probe_position(hit);
+	if (hit_may_be_nested(hit) && span_stack && span_stack->depth > 0) {
+		uint32_t floor =
+			span_stack->depth == 1 ? span_stack->outermost.position : span_stack->floor;
+
+		if (!LIKELY((int32_t)(floor - frame->position) > 0) && site->is_scoped)
+			hit_unwind_scopes(hit, span, frame->position, false);
+		span_stack->floor = frame->position;
+	}
+	return span_stack_push(hit, span_stack, span, frame);
+}
+
+SHARED bool pop_probe(struct hit *hit, const struct site_spec *site, struct frame *frame)
+{
+	uint32_t span = site->span;
+	struct span_stack *span_stack = hit_span_stack(hit, span, false);
+	struct frame *top = top_frame(hit, span_stack, span);
+
+	if (hit_may_be_nested(hit) && span_stack && top && span_stack->depth > 1) {
+		uint32_t position = probe_position(hit);
+
+		span_stack->floor = position + 2;
+		if (!LIKELY(!lies_below(top, position)) && site->is_scoped) {
+			hit_unwind_scopes(hit, span, position, true);
+			top = top_frame(hit, span_stack, span);
+		}
+	}
+	return span_stack_take(span_stack, top, frame);
+}
+
 /* `pairing` is the site's; a caller that passes a constant gets only that kind's code. */
 SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing pairing)
 {
@@ -248,7 +359,7 @@ SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing
 	count_in_flight(hit, &keyed.frame);
 
 	bool is_stored = pairing == PAIR_BY_THREAD
-				 ? span_stack_push(hit, site->span, &keyed.frame)
+				 ? push_probe(hit, site, &keyed.frame)
 				 : can_pair && keyed_push(hit, pairing == PAIR_BY_GUARD, &keyed);
 
 	announce_start(hit, site, &keyed.frame, is_stored);
@@ -259,7 +370,7 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 {
 	struct keyed_frame keyed = {0};
 	bool was_started = pairing == PAIR_BY_THREAD
-				   ? span_stack_pop(hit, site->span, &keyed.frame)
+				   ? pop_probe(hit, site, &keyed.frame)
 				   : read_key(hit, site, &keyed.key) &&
 					     keyed_pop(hit, pairing == PAIR_BY_GUARD, &keyed);
 

@@ -103,6 +103,8 @@ enum site_role {
 	ROLE_FUTURE_END,
 	/* Just before a ROLE_LABEL: that future, as its other events name it. */
 	ROLE_BEFORE_LABEL,
+	/* A panic, an exception or longjmp has left the call, at some time before. */
+	ROLE_UNWOUND,
 	ROLE_COUNT,
 };
 
@@ -207,6 +209,8 @@ struct site_spec {
 	bool awaits_label;
 	/* A late label may have changed the series of the future. */
 	bool may_be_relabelled;
+	/* Of a probe: the function that starts a call of its span also ends it. */
+	uint8_t is_scoped;
 };
 
 enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };

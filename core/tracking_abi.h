@@ -70,6 +70,7 @@ struct tracked_call {
 	uint64_t waiting_ns;
 	/* As latest_poll_time gave it at the start. */
 	uint64_t poll_time;
+	uint64_t stack_pointer;
 	struct tracked_polls polls;
 	uint64_t arguments[MAX_ARGUMENTS];
 	struct inner_calls inner[INNER_SERIES];

@@ -180,7 +180,7 @@ SHARED bool pass_in_block(struct hit *hit, bool is_entry)
 
 	uint64_t now = read_ticks();
 
-	span_stack_pop(hit, passage.span, &frame);
+	span_stack_pop(hit, span_stack, passage.span, &frame);
 	finish_call(hit, &plain_site, passage.span, &frame, now);
 	return true;
 }

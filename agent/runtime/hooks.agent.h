@@ -358,6 +358,25 @@ SHARED struct frame *hit_deep_frame(struct hit *hit, uint32_t span, uint64_t dep
 	return create ? NULL : &dropped;
 }
 
+SHARED bool hit_may_be_nested(struct hit *hit)
+{
+	return !hit->is_simple || hit->is_nested;
+}
+
+/* These are with the handlers of probes. */
+SLOW_PATH void unwind_scopes_on(struct thread_state *thread, uint32_t span, uint32_t position,
+				bool is_end);
+OUT_OF_LINE void unwind_scopes_for_query(struct thread_state *thread, uint32_t span,
+					 uint32_t position, bool is_end);
+
+SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end)
+{
+	if (hit->has_query)
+		unwind_scopes_for_query(hit->thread, span, position, is_end);
+	else
+		unwind_scopes_on(hit->thread, span, position, is_end);
+}
+
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
 {
 	struct thread_state *thread = hit->thread;

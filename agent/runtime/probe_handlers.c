@@ -3,6 +3,25 @@
 #include "agent/runtime/hooks.agent.h"
 #include "core/rules.h"
 
+SHARED void unwind_all_scopes(struct hit hit, uint32_t span, uint32_t position, bool is_end)
+{
+	for (uint32_t round = 0; round < MAX_DEPTH && !unwind_scope(&hit, span, position, is_end);
+	     round++)
+		continue;
+}
+
+SLOW_PATH OUT_OF_LINE void unwind_scopes_on(struct thread_state *thread, uint32_t span,
+					    uint32_t position, bool is_end)
+{
+	unwind_all_scopes((struct hit){.thread = thread}, span, position, is_end);
+}
+
+OUT_OF_LINE void unwind_scopes_for_query(struct thread_state *thread, uint32_t span,
+					 uint32_t position, bool is_end)
+{
+	unwind_all_scopes((struct hit){thread, .has_query = true}, span, position, is_end);
+}
+
 OUT_OF_LINE static void start_any_probe(const struct hook *hook, const uint64_t *registers,
 					struct thread_state *thread)
 {
@@ -92,12 +111,13 @@ SHARED void handle_quickly(const struct patched_site *site, const uint64_t *regi
  * These functions return false for other hits, and have then changed nothing.
  */
 SHARED bool handle_simple_probe(const struct site_spec *spec, const uint64_t *registers,
-				enum site_role role)
+				enum site_role role, bool is_nested)
 {
-	struct hit hit = {own_thread(), registers, .has_ticks = true, .is_simple = true};
+	struct hit hit = {own_thread(), registers, .has_ticks = true, .is_simple = true,
+			  .is_nested = is_nested};
 
 	hit.block = recent_block(hit.thread, spec->span);
-	if (!LIKELY(hit.block && hit.block->span_stack.depth == (role == ROLE_END)))
+	if (!LIKELY(hit.block && (is_nested || hit.block->span_stack.depth == (role == ROLE_END))))
 		return false;
 	if (role == ROLE_END)
 		on_end(&hit, spec, PAIR_BY_THREAD, read_ticks());
@@ -148,24 +168,35 @@ SHARED bool handle_simple_guard_end(const struct site_spec *spec, const uint64_t
 #define DEFINE_QUICK_HANDLER(name, ...) \
 	DEFINE_SITE_HANDLER(name, handle_quickly(site_of(hook), registers, __VA_ARGS__))
 
-#define DEFINE_SIMPLE_HANDLER(name, attempt, ...)                               \
-	KEEPS_REGISTERS __attribute__((noinline)) static void name##_otherwise( \
-		const struct patched_site *site, const uint64_t *registers)     \
-	{                                                                       \
-		handle_quickly(site, registers, __VA_ARGS__);                   \
-	}                                                                       \
+#define DEFINE_FALLBACK(name, action)                                       \
+	KEEPS_REGISTERS __attribute__((noinline)) static void name(         \
+		const struct patched_site *site, const uint64_t *registers) \
+	{                                                                   \
+		action;                                                     \
+	}
+
+#define DEFINE_SIMPLE_HANDLER(name, attempt, ...)                                       \
+	DEFINE_FALLBACK(name##_otherwise, handle_quickly(site, registers, __VA_ARGS__)) \
 	DEFINE_SITE_HANDLER(name, if (!LIKELY(attempt)) name##_otherwise(site_of(hook), registers))
+
+#define DEFINE_NESTING_HANDLER(name, role)                                                      \
+	DEFINE_FALLBACK(name##_otherwise,                                                       \
+			handle_quickly(site, registers, role, PAIR_BY_THREAD, false))           \
+	DEFINE_FALLBACK(name##_nested,                                                          \
+			if (!LIKELY(handle_simple_probe(&site->spec, registers, role, true)))   \
+				name##_otherwise(site, registers))                              \
+	DEFINE_SITE_HANDLER(                                                                    \
+		name,                                                                           \
+		if (!LIKELY(handle_simple_probe(&site_of(hook)->spec, registers, role, false))) \
+			name##_nested(site_of(hook), registers))
 
 DEFINE_SITE_HANDLER(on_any_site, HANDLE_FULLY(handle_any_probe, hook, registers));
 DEFINE_SITE_HANDLER(on_callgrind_site, toggle_callgrind(site_of(hook), registers));
 DEFINE_QUICK_HANDLER(on_plain_start, ROLE_START, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_plain_end, ROLE_END, PAIR_BY_THREAD, false);
 DEFINE_QUICK_HANDLER(on_labelled_start, ROLE_START, PAIR_BY_THREAD, true);
-DEFINE_SIMPLE_HANDLER(on_simple_start,
-		      handle_simple_probe(&site_of(hook)->spec, registers, ROLE_START), ROLE_START,
-		      PAIR_BY_THREAD, false);
-DEFINE_SIMPLE_HANDLER(on_simple_end, handle_simple_probe(&site_of(hook)->spec, registers, ROLE_END),
-		      ROLE_END, PAIR_BY_THREAD, false);
+DEFINE_NESTING_HANDLER(on_simple_start, ROLE_START);
+DEFINE_NESTING_HANDLER(on_simple_end, ROLE_END);
 DEFINE_SIMPLE_HANDLER(on_guard_start,
 		      handle_simple_guard_start(&site_of(hook)->spec, registers, false), ROLE_START,
 		      PAIR_BY_GUARD, false);

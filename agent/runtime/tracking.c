@@ -22,6 +22,7 @@ SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct k
 	uint64_t address;
 
 	call->outer = hit->thread->innermost;
+	call->stack_pointer = stack_pointer_at_hook(hit->registers);
 	call->unread_arguments = 0;
 	call->polls = (struct tracked_polls){0};
 	for (uint32_t i = 0; i < INNER_SERIES; i++)

@@ -311,6 +311,7 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	if (!options->engine.tracking.slow_limit)
 		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
 	options->spans.wants_places = options->engine.query.by.kind == SOURCE_SITE;
+	options->spans.minds_stacks = options->engine.tracking.stuck_ns;
 	options->spans.minds_nesting = options->engine.query.settings.tracks_calls;
 	target->covers_children = target->kind != TARGET_PID;
 	target->launch.argv = line->after_dashes;

@@ -3,6 +3,7 @@
 #include "cmd/commands.h"
 #include "cmd/recording_file.h"
 #include "cmd/sample_options.h"
+#include "plan/span_code.h"
 #include "trace/format.h"
 #include "view/objects.h"
 #include "view/trace/sample_summary.h"
@@ -47,7 +48,7 @@ static int start_session(struct sampling_run *run, struct error *err)
 	if (!run->has_spans)
 		return session_follow(&run->session, target, &options->engine, err);
 	options->engine.recorder = run->recorder;
-	options->spans.minds_nesting = true;
+	options->spans.minds_nesting = options->spans.minds_stacks = true;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
 	return session_start(&run->session, target, &options->spans, &options->engine, err);
@@ -68,6 +69,7 @@ static int start(struct sampling_run *run, struct error *err)
 	if (start_session(run, err) != 0 ||
 	    !(run->sampler = sampler_start(run->session.target, sampling, err)))
 		return -1;
+	run->samples.presence.spans = run->session.spans;
 	run->session.engine->live_since_ns = monotonic_ns();
 	spools_wrap_stderr(&run->file.spools);
 
@@ -127,6 +129,7 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 	repeat_changed_warnings(&run->messages);
 	VEC_FOR (tally, total.tallies)
 		if (session->spans->spans.items[(*tally)->span_index].is_function &&
+		    !span_is_scoped(&session->spans->spans.items[(*tally)->span_index]) &&
 		    (*tally)->counts[COUNT_ABANDONED])
 			report_gap(
 				&run->messages, (struct gap_place){.span = (*tally)->span},

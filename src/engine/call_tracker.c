@@ -314,6 +314,7 @@ void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_c
 	if (!begin_report(tracker, call, call->key.series, context, &report))
 		return;
 	report.is_stuck = true;
+	report.stack_pointer = call->stack_pointer;
 	report.wall_ns = wall_clock_ns();
 	report.duration_ns = (uint64_t)monotonic_ns() - call->key.start_ns;
 	proc_describe_thread((pid_t)call->pid, (pid_t)call->tid, &report.thread_name, &report.state,

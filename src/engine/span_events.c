@@ -17,6 +17,7 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 		uint32_t span = series_identify(series, events->spans, events->labels, &label);
 
 		*int_map_place(&events->names, series) = number + 1;
+		*int_map_place(&events->recorder->name_spans, number) = span + 1;
 		if (span < events->spans->spans.count && events->spans->spans.items[span].is_held)
 			*int_map_place(&events->recorder->held_names, number) = true;
 	}
@@ -45,6 +46,8 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 		thread->span_to_label = span;
 	else if (role == ROLE_LABEL)
 		recorder_label_span(events->recorder, thread, span);
+	else if (role == ROLE_UNWOUND)
+		recorder_unwind_span(events->recorder, thread, time_ns, span);
 	else if (role == ROLE_INSTANT)
 		recorder_add_instant(events->recorder, thread, time_ns, name);
 	else

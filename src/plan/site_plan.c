@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "code/operand.h"
+#include "plan/span_code.h"
 
 /* One site's arguments, while it is planned. */
 struct arguments {
@@ -210,6 +211,8 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 	} else if (role != ROLE_INSTANT && query->key.kind != SOURCE_NONE) {
 		spec.pairing = PAIR_BY_KEY;
 		spec.key = visible_argument(arguments, query->key.argument);
+	} else {
+		spec.is_scoped = span_is_scoped(span);
 	}
 	if ((role == ROLE_START || role == ROLE_LABEL) &&
 	    (query->settings.tracks_calls & TRACKS_DETAILS))

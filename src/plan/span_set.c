@@ -65,6 +65,7 @@ void span_set_free(struct span_set *set)
 		VEC_FOR (probe, span->probes)
 			probe_free(probe);
 		VEC_FREE(span->probes);
+		VEC_FREE(span->code);
 		free(span->id);
 	}
 	VEC_FOR (probe, set->catalogue)

@@ -19,6 +19,8 @@ struct span_request {
 	bool wants_places;
 	/* The run tells what lies inside a span. */
 	bool minds_nesting;
+	/* It asks of stacks whether they are inside a span. */
+	bool minds_stacks;
 };
 
 bool span_request_has_probes(const struct span_request *request);
@@ -68,6 +70,13 @@ struct span {
 	bool has_leftovers;
 	/* It was taken out, for --max-overhead. */
 	bool is_shed;
+	/* See span_code.h. */
+	bool may_outlast_function;
+	VEC(struct span_code {
+		uint64_t file_id;
+		uint64_t start;
+		uint64_t end;
+	}) code;
 	/* Ends come first: attached in this order, no start can miss its end. */
 	VEC(struct span_probe) probes;
 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "plan/held_guards.h"
+#include "plan/span_code.h"
 #include "plan/start_places.h"
 #include "process/follow.h"
 #include "process/perf_map.h"
@@ -17,6 +18,7 @@ static void examine_new_spans(struct binary *binary, struct span_set *spans,
 		return;
 	if (spans->request->minds_nesting)
 		find_held_guards(binary, spans, first);
+	find_span_code(binary, spans, first);
 	place_starts(binary, spans, first, messages);
 	binary->examined_spans = spans->spans.count;
 	binary_end_reading(binary);

@@ -81,6 +81,23 @@ static void push_name(struct sample_recorder *samples, uint32_t name)
 	*VEC_PUSH(samples->frames) = frame_names_number_of_name(&samples->naming, name);
 }
 
+struct judged_stack {
+	const struct sample_recorder *samples;
+	const struct stretch *stretch;
+	const packed_frame *frames;
+};
+
+static enum presence presence_in_stack(void *context, uint32_t name)
+{
+	const struct judged_stack *stack = context;
+	uint32_t span = (uint32_t)int_map_get(&stack->samples->recorder->name_spans, name) - 1;
+
+	return stack->stretch->guessed_from_ns
+		       ? SPAN_IS_UNSEEN
+		       : span_presence_in(&stack->samples->presence, span, stack->frames,
+					  stack->stretch->frame_count);
+}
+
 static void add_stretch(struct sample_recorder *samples, const struct stretch *stretch,
 			const packed_frame *frames)
 {
@@ -88,8 +105,10 @@ static void add_stretch(struct sample_recorder *samples, const struct stretch *s
 
 	samples->frames.count = 0;
 	if (samples->recorder->open_spans) {
+		struct judged_stack stack = {samples, stretch, frames};
 		uint32_t span = open_spans_at(&samples->spans, stretch->tid, stretch->end_ns,
-					      &samples->recorder->held_names);
+					      &samples->recorder->held_names,
+					      (struct stack_judge){presence_in_stack, &stack});
 
 		if (span == NO_NAME)
 			return;
@@ -112,6 +131,8 @@ static void write_oldest(struct sample_recorder *samples)
 {
 	struct sample_batch *batch = &samples->held.items->batch;
 
+	if (samples->recorder->open_spans)
+		span_presence_add_files(&samples->presence, batch);
 	VEC_FOR (stretch, batch->stretches) {
 		if (stretch->state != STATE_GONE) {
 			add_stretch(samples, stretch, batch->frames.items + stretch->first_frame);
@@ -188,6 +209,7 @@ void sample_recorder_free(struct sample_recorder *samples)
 		sample_batch_free(&held->batch);
 	VEC_FREE(samples->held);
 	frame_names_free(&samples->naming);
+	span_presence_free(&samples->presence);
 	open_spans_free(&samples->spans);
 	own_functions_free(&samples->own);
 	VEC_FREE(samples->frames);

@@ -3,6 +3,7 @@
 
 #include "engine/sampler/frame_names.h"
 #include "session/own_functions.h"
+#include "session/span_presence.h"
 #include "trace/function_table.h"
 #include "trace/recorder.h"
 #include "trace/sample_writer.h"
@@ -21,6 +22,8 @@ struct sample_recorder {
 	/* It has the names and the writer. */
 	struct recorder *recorder;
 	struct open_spans spans;
+	/* With spans, set its `spans` before the first batch. */
+	struct span_presence presence;
 	struct frame_names naming;
 	struct sample_writer writer;
 	/* Oldest first. They wait for the spans of their time, and for names from a JIT. */

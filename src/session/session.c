@@ -6,6 +6,7 @@
 #include "base/stop.h"
 #include "engine/sampler/follower.h"
 #include "session/engine_choice.h"
+#include "session/stuck_check.h"
 
 /* The `tracing` layer looks for a tracer every 50 ms, and only then enables the spans. */
 #define LAYER_AWAKENING_NS (120 * NS_PER_MS)
@@ -68,6 +69,7 @@ static int serve_engine(struct session *session, struct error *err)
 
 	if (successor)
 		engine_free(TAKE_LEAVING(session->engine, successor));
+	check_stuck_calls(session->spans, &session->unchecked, &session->engine->stuck);
 	return result;
 }
 
@@ -79,7 +81,7 @@ static void wait_for_work(const struct session *session, const struct session_cl
 
 	*VEC_ADD(fds) = session->engine->fd;
 	*VEC_ADD(fds) = launch && !session->daemons.began_ns ? launch->pidfd : session->daemons.fd;
-	end_ns = MIN(end_ns, session->daemons.due_ns);
+	end_ns = session->unchecked.list.count > 0 ? 0 : MIN(end_ns, session->daemons.due_ns);
 	for (size_t i = 0; i < client->fd_count; i++)
 		*VEC_ADD(fds) = client->fds[i];
 	wait_for_input(fds.items, fds.count,
@@ -155,6 +157,7 @@ void session_free(struct session *session)
 {
 	if (session->engine)
 		engine_free(session->engine);
+	call_reports_free(&session->unchecked);
 	daemon_watch_free(&session->daemons);
 	overhead_watch_free(&session->overhead);
 	if (session->spans)

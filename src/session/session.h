@@ -11,6 +11,8 @@ struct session {
 	struct engine *engine;
 	struct overhead_watch overhead;
 	struct daemon_watch daemons;
+	/* Calls that seem stuck, and are yet to be checked. */
+	struct call_reports unchecked;
 };
 
 /* What a command adds to the loop. Each function may be NULL, returns 0 or -1, and must not wait.

@@ -90,6 +90,8 @@ struct call_report {
 	/* Of a stuck call's thread, or NULL. */
 	char *state;
 	char *wait_channel;
+	/* At its start. */
+	uint64_t stack_pointer;
 };
 
 struct call_reports {

@@ -205,6 +205,26 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 	return true;
 }
 
+void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns)
+{
+	size_t index = find_span(nester, name, start_ns);
+
+	for (size_t i = nester->spans.count; index != SIZE_MAX && --i > index;)
+		if (nester->spans.items[i].state == SPAN_OPEN)
+			withdraw(nester, i);
+	close_spans(nester, nester->latest_ns, false);
+	if (index == nester->spans.count - 1 && index != SIZE_MAX &&
+	    VEC_LAST(nester->spans)->calls_outside >= nester->calls.count) {
+		nester->spans.count--;
+	} else {
+		/* It has lost its place, but still counts as a call. */
+		nester_withdraw_span(nester, name, start_ns);
+		nester_add(nester, EVENT_ENTER, nester->latest_ns, name, 0);
+	}
+	nester_add(nester, EVENT_UNWOUND, nester->latest_ns, 0, 0);
+	close_spans(nester, nester->latest_ns, false);
+}
+
 bool nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns)
 {
 	size_t index = find_span(nester, name, start_ns);

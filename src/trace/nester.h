@@ -108,6 +108,8 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 /* For such a one. */
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
 			  uint64_t start_ns);
+/* Nobody saw when it was left, so it ends at the latest event. */
+void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns);
 /* For a span of this thread that has ended on another. False if it is not open here. */
 bool nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns);
 size_t nester_count_open_spans(const struct nester *nester);

@@ -149,27 +149,35 @@ static void advance(struct thread_spans *thread, uint64_t time_ns)
 }
 
 uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
-		       const struct int_map *held_names)
+		       const struct int_map *held_names, struct stack_judge judge)
 {
 	struct thread_spans *thread = find_thread(spans, tid);
-	const struct span_edge *innermost = NULL;
-	bool is_in_poll = false;
+	size_t outside_polls = 0;
 
 	if (!thread)
 		return NO_NAME;
 	advance(thread, time_ns);
-	VEC_FOR (span, thread->open) {
-		is_in_poll |= span->is_poll;
-		if (is_in_poll || !int_map_get(held_names, span->name))
-			innermost = span;
+	while (outside_polls < thread->open.count && !thread->open.items[outside_polls].is_poll)
+		outside_polls++;
+	for (size_t i = thread->open.count; i-- > 0;) {
+		struct span_edge *span = &thread->open.items[i];
+
+		if (i < outside_polls && int_map_get(held_names, span->name))
+			continue;
+
+		enum presence presence = judge.presence_of(judge.context, span->name);
+
+		if (presence != SPAN_IS_UNSEEN)
+			span->is_absent = presence == SPAN_IS_ABSENT;
+		if (span->is_absent)
+			continue;
+
+		const struct late_name *late =
+			find_late_name(spans, future_of(span->start_ns, span->name));
+
+		return late ? late->name : span->name;
 	}
-	if (!innermost)
-		return NO_NAME;
-
-	const struct late_name *late =
-		find_late_name(spans, future_of(innermost->start_ns, innermost->name));
-
-	return late ? late->name : innermost->name;
+	return NO_NAME;
 }
 
 void open_spans_pass(struct open_spans *spans, uint64_t time_ns)

@@ -22,6 +22,16 @@ struct span_edge {
 	uint32_t name;
 	bool is_end;
 	bool is_poll;
+	/* The last stack that could tell was outside it. */
+	bool is_absent;
+};
+
+/* What a stack says of a span whose end has not come. */
+enum presence { SPAN_IS_PRESENT, SPAN_IS_ABSENT, SPAN_IS_UNSEEN };
+
+struct stack_judge {
+	enum presence (*presence_of)(void *context, uint32_t name);
+	void *context;
 };
 
 /* `tid` is the thread that started the span. */
@@ -32,11 +42,11 @@ void open_spans_rename(struct open_spans *spans, uint64_t start_ns, uint32_t nam
 void open_spans_end_future(struct open_spans *spans, uint64_t start_ns, uint32_t name,
 			   uint64_t time_ns);
 /*
- * The innermost one's name, or NO_NAME. Outside a poll, those with `held_names` are passed over.
- * A thread's times must not go back.
+ * The innermost one's name, or NO_NAME. Outside a poll, those with `held_names` are passed over,
+ * and so are all that the judge finds absent. A thread's times must not go back.
  */
 uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
-		       const struct int_map *held_names);
+		       const struct int_map *held_names, struct stack_judge judge);
 /* No earlier time will be asked about. */
 void open_spans_pass(struct open_spans *spans, uint64_t time_ns);
 void open_spans_end_thread(struct open_spans *spans, uint32_t tid);

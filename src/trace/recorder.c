@@ -44,6 +44,7 @@ void recorder_free(struct recorder *recorder)
 			thread_free(thread_at(entry->value));
 	int_map_free(&recorder->threads);
 	int_map_free(&recorder->held_names);
+	int_map_free(&recorder->name_spans);
 	VEC_FOR (thread, recorder->lingering)
 		thread_free(*thread);
 	VEC_FREE(recorder->lingering);
@@ -191,7 +192,8 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 		return;
 	if (recorder->open_spans)
 		open_spans_add(recorder->open_spans, thread->tid,
-			       (struct span_edge){time_ns, time_ns, name, false, false});
+			       (struct span_edge){time_ns, time_ns, name, .is_end = false,
+						  .is_poll = false});
 	else if (is_future || is_in_poll || int_map_get(&recorder->held_names, name))
 		tasks_start(recorder, thread, (struct span_identity){thread->key, name, time_ns},
 			    is_in_poll && !is_future);
@@ -214,7 +216,8 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 			open_spans_add(
 				recorder->open_spans,
 				(recorder_find_thread(recorder, span.thread_key) ?: thread)->tid,
-				(struct span_edge){time_ns, span.start_ns, span.name, true, false});
+				(struct span_edge){time_ns, span.start_ns, span.name,
+						   .is_end = true, .is_poll = false});
 		return;
 	}
 	if (is_own && !is_future &&
@@ -230,12 +233,24 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 	*VEC_ADD(recorder->strays[0]) = span;
 }
 
+void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thread,
+			  uint64_t time_ns, struct span_identity span)
+{
+	if (recorder->open_spans || tasks_have(&recorder->tasks, span)) {
+		recorder_end_span(recorder, thread, time_ns, span, false);
+		return;
+	}
+	recorder->spans_shown++;
+	nester_span_unwound(&thread->nester, span.name, span.start_ns);
+}
+
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 			struct span_identity span, bool is_end)
 {
 	if (recorder->open_spans)
 		open_spans_add(recorder->open_spans, thread->tid,
-			       (struct span_edge){time_ns, span.start_ns, span.name, is_end, true});
+			       (struct span_edge){time_ns, span.start_ns, span.name,
+						  .is_end = is_end, .is_poll = true});
 	else if (is_end)
 		tasks_end_poll(recorder, thread, span);
 	else

@@ -39,6 +39,8 @@ struct recorder {
 	struct tasks tasks;
 	/* The names of guards that may be held across `.await`. */
 	struct int_map held_names;
+	/* By name: the index of its span, plus one. */
+	struct int_map name_spans;
 	/* Live threads by key. */
 	struct int_map threads;
 	/* Those that ended with spans open, which another thread may yet end. Oldest first. */
@@ -78,6 +80,9 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 			 uint64_t time_ns, uint32_t name, bool is_future);
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span, bool is_future);
+/* A panic, an exception or longjmp has left it, at some time before `time_ns`. */
+void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thread,
+			  uint64_t time_ns, struct span_identity span);
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 			struct span_identity span, bool is_end);
 /* `labelled` is the thread's `span_to_label`, with the name under which it is to be shown. */

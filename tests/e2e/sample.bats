@@ -135,12 +135,11 @@ as_nobody() {
 	expect_error 1 "rust_perf sample" -b '*' -- /bin/true
 }
 
-@test "CPU time that got no samples, and a function that never returned, are warned of" {
+@test "CPU time that got no samples, is warned of, and a function that never returned is no gap" {
 	"$RUST_PERF" sample --hz 1 "$SAMPLED" waits 2>messages
 	grep -q 'the samples stand for only 0 ns of .* raise --hz' messages
 	"$RUST_PERF" sample -f idling "$SAMPLED" spans 2>messages
-	grep -q 'a call of fn:idling never returned' messages
-	expect_equal "$(info .gap_count)" 1
+	expect_equal "$(info .gap_count)" 0
 }
 
 @test "without root, a slow call's time in system calls is the kernel's, and no function's" {

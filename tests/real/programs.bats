@@ -46,6 +46,18 @@ send_statements() {
 	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800" split.json
 }
 
+@test "PostgreSQL's failed statements are abandoned and not stuck, while one that waits is" {
+	start_postgres
+	attach out.json -n "$NAME" -b query --stuck 200ms --by str:arg0
+	{ yes 'select 1/0;' | head -n 300 && printf '%s\n' '\! sleep 0.4' 'select pg_sleep(0.8);'; } >statements.sql
+	$PG/bin/psql -X -q -h "$SCRATCH" -U tester -d postgres -f statements.sql &>client.log
+	interrupt "$TRACER"
+	expect_totals "count=1 abandoned=300"
+	expect_equal "$(of stuck 'map(.["label"])')" '["select pg_sleep(0.8);"]'
+	kill -TERM "$SERVER"
+	wait "$SERVER"
+}
+
 @test "a launched PostgreSQL is timed without privileges" {
 	cp "$RUST_PERF" .
 	start_postgres ./rust_perf -b query --by str:arg0 --format json -o out.json --

@@ -26,6 +26,8 @@ SHARED uint64_t hit_to_ns(struct hit *hit, uint64_t elapsed) { return elapsed; }
 SHARED uint32_t hit_process(struct hit *hit) { return 1; }
 SHARED uint32_t hit_pid(struct hit *hit) { return 1; }
 SHARED uint32_t hit_tid(struct hit *hit) { return 1; }
+SHARED bool hit_may_be_nested(struct hit *hit) { return false; }
+SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end) {}
 SHARED uint32_t hit_thread(struct hit *hit) { return 0; }
 SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame, uint64_t now) {}
 SHARED void hit_track_start(struct hit *hit, const struct site_spec *site, const struct frame *frame) {}

@@ -60,6 +60,15 @@ static int add_event(struct perf_sources *sources, const struct perf_event_attr 
 	return 0;
 }
 
+void ask_for_samples(struct perf_event_attr *event, uint64_t period_ns, size_t most_stack_bytes)
+{
+	event->config = PERF_COUNT_SW_CPU_CLOCK;
+	event->sample_period = period_ns;
+	event->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	event->sample_regs_user = SAMPLED_REGISTERS;
+	event->sample_stack_user = (uint32_t)MIN(MOST_STACK_BYTES, most_stack_bytes);
+}
+
 static int add_events(struct perf_sources *sources, struct perf_event_attr event, pid_t tid,
 		      const struct perf_ring *ring)
 {
@@ -68,13 +77,8 @@ static int add_events(struct perf_sources *sources, struct perf_event_attr event
 		event.context_switch = sources->follows_switches;
 		return add_event(sources, &event, tid, ring);
 	}
-	event.config = PERF_COUNT_SW_CPU_CLOCK;
-	event.sample_period = sources->period_ns;
+	ask_for_samples(&event, sources->period_ns, ring->size_bytes / FEWEST_SAMPLES_IN_A_RING);
 	event.exclude_kernel = !sources->rings->sees_kernel;
-	event.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-	event.sample_regs_user = SAMPLED_REGISTERS;
-	event.sample_stack_user =
-		(uint32_t)MIN(MOST_STACK_BYTES, ring->size_bytes / FEWEST_SAMPLES_IN_A_RING);
 
 	int cause = add_event(sources, &event, tid, ring);
 

@@ -40,6 +40,8 @@ struct record_origin perf_sources_origin(const struct perf_sources *sources, uin
 void perf_sources_prune(struct perf_sources *sources);
 void perf_sources_free(struct perf_sources *sources);
 
+/* Makes the event one whose records read_sample can read. */
+void ask_for_samples(struct perf_event_attr *event, uint64_t period_ns, size_t most_stack_bytes);
 /* False if the sample has no registers of a 64-bit program. `stack` points into the record. */
 bool read_sample(const struct perf_record *record, struct unwind_state *state,
 		 struct stack_memory *stack);

@@ -1,0 +1,15 @@
+/* The code that a thread has on its stack while it is inside a span, for the spans that have such.
+ */
+#pragma once
+
+#include "plan/span_set.h"
+
+/* For the spans from `first` on. Somebody must be reading the binary. */
+void find_span_code(struct binary *binary, struct span_set *spans, size_t first);
+
+/* Equal for all mounts of a file. */
+uint64_t code_file_id(const struct stat *status);
+/* Whether each of its calls lies within one call of a function. */
+bool span_is_scoped(const struct span *span);
+/* For such a span. `address` is as the file is linked. */
+bool span_code_holds(const struct span *span, uint64_t file_id, uint64_t address);

@@ -1,0 +1,111 @@
+#include "session/span_presence.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "code/unwind_table.h"
+#include "plan/span_code.h"
+
+enum { ENTRY_BYTES = 64 };
+
+struct stack_file {
+	/* 0 if it cannot be read. */
+	uint64_t id;
+	bool is_libc;
+	/* Where threads begin. */
+	VEC(struct code_part) roots;
+};
+
+static bool note_clone(void *file, const char *name, const GElf_Sym *symbol)
+{
+	if (strcmp(name, "__clone") == 0 || strcmp(name, "__clone3") == 0)
+		*VEC_ADD(((struct stack_file *)file)->roots) =
+			(struct code_part){symbol->st_value, symbol->st_value + symbol->st_size};
+	return true;
+}
+
+static void read_file(struct stack_file *file, const struct file_news *news)
+{
+	struct elf_file *elf CLEANUP(elf_file_free) =
+		elf_file_open(fcntl(news->fd, F_DUPFD_CLOEXEC, 0), news->path, &(struct error){0});
+	char *interpreter CLEANUP(free) = elf ? elf_interpreter(elf) : NULL;
+	const char *name = path_basename(news->path);
+	struct stat status;
+
+	if (!elf || fstat(news->fd, &status) != 0)
+		return;
+	file->id = code_file_id(&status);
+	file->is_libc = text_after(name, "libc.so") || text_after(name, "ld-musl");
+	*VEC_ADD(file->roots) =
+		(struct code_part){elf->header.e_entry, elf->header.e_entry + ENTRY_BYTES};
+	if (!interpreter && elf_is_executable(elf))
+		elf_each_symbol(elf, note_clone, file);
+}
+
+void span_presence_add_files(struct span_presence *presence, const struct sample_batch *batch)
+{
+	VEC_FOR (news, batch->files) {
+		if (!news->path)
+			continue;
+
+		struct stack_file *file = VEC_REACH(presence->files, news->number);
+
+		VEC_FREE(file->roots);
+		*file = (struct stack_file){0};
+		read_file(file, news);
+	}
+}
+
+static const struct stack_file *file_of(const struct span_presence *presence, packed_frame frame)
+{
+	static const struct stack_file none;
+
+	return frame_file(frame) < presence->files.count ? &presence->files.items[frame_file(frame)]
+							 : &none;
+}
+
+/*
+ * As opposed to a stack that is cut short, and to a coroutine's, which may run for the call. That
+ * has one frame of libc at most, where a thread has clone and its caller.
+ */
+static bool is_whole_thread(const struct span_presence *presence, const packed_frame *frames,
+			    size_t count)
+{
+	if (count < 2)
+		return false;
+
+	const struct stack_file *root = file_of(presence, frames[count - 1]);
+
+	VEC_FOR (part, root->roots)
+		if (frame_address(frames[count - 1]) - part->start < part->end - part->start)
+			return true;
+	return root->is_libc && file_of(presence, frames[count - 2]) == root;
+}
+
+enum presence span_presence_in(const struct span_presence *presence, uint32_t span,
+			       const packed_frame *frames, size_t count)
+{
+	const struct span *own =
+		span < presence->spans->spans.count ? &presence->spans->spans.items[span] : NULL;
+	bool has_unread_file = false;
+
+	if (!own || !span_is_scoped(own))
+		return SPAN_IS_PRESENT;
+	for (size_t i = 0; i < count; i++) {
+		uint64_t file_id = file_of(presence, frames[i])->id;
+
+		if (span_code_holds(own, file_id, frame_address(frames[i])))
+			return SPAN_IS_PRESENT;
+		has_unread_file |= !file_id && frames[i] != FRAME_IN_KERNEL;
+	}
+	return !has_unread_file && is_whole_thread(presence, frames, count) ? SPAN_IS_ABSENT
+									    : SPAN_IS_UNSEEN;
+}
+
+void span_presence_free(struct span_presence *presence)
+{
+	VEC_FOR (file, presence->files)
+		VEC_FREE(file->roots);
+	VEC_FREE(presence->files);
+}
