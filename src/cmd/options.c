@@ -107,7 +107,8 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		fail_usage(parser->err, "%s%s needs a value", dashes, name);
 		return remedy(parser->err, "write %s%s %s", dashes, name, spec->value_name);
 	}
-	if (spec->apply == set_text && *(char **)settings && strcmp(*(char **)settings, value) != 0)
+	if (spec->apply == set_text && *(char **)settings &&
+	    text_compare_optional(*(char **)settings, value) != 0)
 		return fail_usage_with(parser->err, "give it once", "%s%s is given twice", dashes,
 				       name);
 	*VEC_ADD(parser->line->given) = spec;

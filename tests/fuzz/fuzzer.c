@@ -97,21 +97,22 @@ static void fuzz_trace(const struct input *input)
 	view_trace(input->path.text, input->size);
 }
 
-/* Replaces the input's file by a recording with two names and a thread. */
-static FILE *begin_recording(const struct input *input, struct trace_writer *writer,
-			     struct name_table *names, uint32_t version)
+static FILE *reopen_empty(const struct input *input)
 {
 	if (ftruncate(input->fd, 0) != 0 || lseek(input->fd, 0, SEEK_SET) != 0)
 		abort();
+	return checked(fdopen(dup(input->fd), "w"));
+}
+
+/* With two names and a thread. */
+static void begin_recording(struct trace_writer *writer, FILE *file, struct name_table *names,
+			    uint32_t version)
+{
 	name_table_add(names, "a");
 	name_table_add(names, "b");
-
-	FILE *file = checked(fdopen(dup(input->fd), "w"));
-
 	setbuf(file, NULL);
 	trace_writer_begin(writer, file, names, version);
 	trace_writer_note(writer, json_pack("{ss si}", "type", "thread", "number", 0));
-	return file;
 }
 
 /* The input is the content of a chunk, behind checksums that a fuzzer could not get right. */
@@ -121,8 +122,9 @@ static void fuzz_events(const struct input *input)
 	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
 	size_t room = ZSTD_compressBound(input->size);
 	char *stored CLEANUP(free) = allocate(room, 1);
-	FILE *file CLEANUP(fclose) = begin_recording(input, &writer, &names, VERSION_OF_CALLS);
+	FILE *file CLEANUP(fclose) = reopen_empty(input);
 
+	begin_recording(&writer, file, &names, VERSION_OF_CALLS);
 	trace_writer_events(&writer, 0, NULL, 0);
 
 	struct chunk_header header = {
@@ -151,8 +153,9 @@ static void fuzz_stacks(const struct input *input)
 		{.time_ns = 1}, {.time_ns = 3, .name = 1}, {.time_ns = 9, .kind = EVENT_EXIT}};
 	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
 	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
-	FILE *file CLEANUP(fclose) = begin_recording(input, &writer, &names, VERSION_OF_SAMPLES);
+	FILE *file CLEANUP(fclose) = reopen_empty(input);
 
+	begin_recording(&writer, file, &names, VERSION_OF_SAMPLES);
 	trace_writer_chunk(&writer, (struct chunk_header){.kind = CHUNK_FRAMES}, input->bytes,
 			   (size_t)(middle - input->bytes));
 	trace_writer_chunk(&writer, (struct chunk_header){.kind = CHUNK_STACKS}, stacks,

@@ -1,5 +1,6 @@
 // Usage: node perfetto.js ENGINE_DIRECTORY (TIMELINE QUERY)...
 // Loads each timeline into Perfetto's trace processor, as its page does, and prints the rows of a query with one column of text.
+/* eslint-env node */
 "use strict";
 
 const fs = require("fs");
