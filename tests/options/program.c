@@ -1,4 +1,4 @@
-/* Usage: program [long|hot]. A little of all that an option can show or hide. */
+/* Usage: program [long|hot|endless]. A little of all that an option can show or hide. */
 #include <fcntl.h>
 #include <probe.h>
 #include <stdlib.h>
@@ -64,6 +64,8 @@ int main(int argc, char **argv)
 			PROBE(t, hot__start);
 			PROBE(t, hot__end);
 		}
+	if (strcmp(mode, "endless") == 0)
+		sleep(30);
 	leave_mark("ran-to-the-end");
 	return 0;
 }
