@@ -18,10 +18,9 @@ struct code_search {
 	VEC(struct tail_call) tail_calls;
 };
 
-uint64_t code_file_id(const struct stat *status)
+uint64_t code_file_id(const struct elf_file *file)
 {
-	return hash_mix(hash_mix((uint64_t)status->st_size, (uint64_t)status->st_mtim.tv_sec),
-			(uint64_t)status->st_mtim.tv_nsec);
+	return hash_mix(hash_mix(1, file->header.e_entry), file->header.e_shoff);
 }
 
 static int compare_callers(const void *left, const void *right)
@@ -110,25 +109,32 @@ static bool find_probe_code(struct code_search *search, const struct span *span,
 	return scope_of_probes(&search->scopes, &found, inside);
 }
 
+/* A file is read again after it was idle for a while. */
+static void add_code(struct span *span, struct span_code code)
+{
+	VEC_FOR (known, span->code)
+		if (memcmp(known, &code, sizeof(code)) == 0)
+			return;
+	*VEC_ADD(span->code) = code;
+}
+
 void find_span_code(struct binary *binary, struct span_set *spans, size_t first)
 {
 	struct code_search search = {.binary = binary};
 	bool minds_stacks = spans->request->minds_stacks;
-	uint64_t file_id = code_file_id(&binary->status);
+	uint64_t file_id = code_file_id(binary->file);
 
 	for (size_t index = first; binary->is_native && index < spans->spans.count; index++) {
 		struct span *span = &spans->spans.items[index];
 		code_parts inside = {0};
 
-		/* A file is read again after it was idle for a while. */
-		if ((span->is_function && !minds_stacks) || span->may_outlast_function ||
-		    (span->code.count > 0 && VEC_LAST(span->code)->file_id == file_id))
+		if ((span->is_function && !minds_stacks) || span->may_outlast_function)
 			continue;
 		span->may_outlast_function =
 			span->is_function ? !find_function_code(&search, span, &inside)
 					  : !find_probe_code(&search, span, minds_stacks, &inside);
 		VEC_FOR (part, inside)
-			*VEC_ADD(span->code) = (struct span_code){file_id, part->start, part->end};
+			add_code(span, (struct span_code){file_id, part->start, part->end});
 		VEC_FREE(inside);
 	}
 	scope_search_free(&search.scopes);

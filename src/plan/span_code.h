@@ -7,8 +7,9 @@
 /* For the spans from `first` on. Somebody must be reading the binary. */
 void find_span_code(struct binary *binary, struct span_set *spans, size_t first);
 
-/* Equal for all mounts of a file. */
-uint64_t code_file_id(const struct stat *status);
+/* Equal for all copies of a file. Where two files share one, a span only seems to have more code.
+ */
+uint64_t code_file_id(const struct elf_file *file);
 /* Whether each of its calls lies within one call of a function. */
 bool span_is_scoped(const struct span *span);
 /* For such a span. `address` is as the file is linked. */

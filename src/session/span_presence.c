@@ -31,11 +31,10 @@ static void read_file(struct stack_file *file, const struct file_news *news)
 		elf_file_open(fcntl(news->fd, F_DUPFD_CLOEXEC, 0), news->path, &(struct error){0});
 	char *interpreter CLEANUP(free) = elf ? elf_interpreter(elf) : NULL;
 	const char *name = path_basename(news->path);
-	struct stat status;
 
-	if (!elf || fstat(news->fd, &status) != 0)
+	if (!elf)
 		return;
-	file->id = code_file_id(&status);
+	file->id = code_file_id(elf);
 	file->is_libc = text_after(name, "libc.so") || text_after(name, "ld-musl");
 	*VEC_ADD(file->roots) =
 		(struct code_part){elf->header.e_entry, elf->header.e_entry + ENTRY_BYTES};

@@ -135,7 +135,7 @@ as_nobody() {
 	expect_error 1 "rust_perf sample" -b '*' -- /bin/true
 }
 
-@test "CPU time that got no samples, is warned of, and a function that never returned is no gap" {
+@test "CPU time that got no samples is warned of, and a function that never returned is no gap" {
 	"$RUST_PERF" sample --hz 1 "$SAMPLED" waits 2>messages
 	grep -q 'the samples stand for only 0 ns of .* raise --hz' messages
 	"$RUST_PERF" sample -f idling "$SAMPLED" spans 2>messages
