@@ -30,7 +30,7 @@ def check_list(subject: Subject, tally: Tally) -> None:
 
     unlisted = {address for address, function in subject.symbols.functions.items()
                 if not function.is_cold_part
-                and function.names[0] not in subject.symbols.indirect_names}
+                and subject.symbols.indirect_names.isdisjoint(function.names)}
     for listed in subject.listed:
         for instance in listed["instances"]:
             function = subject.symbols.functions.get(instance["address"])

@@ -81,8 +81,9 @@ def judge_paths(subject: Subject, tally: Tally, stacks: list[list[str]]) -> None
         for caller, callee in zip(below, below[1:]):
             is_known = callee in graph.callees[caller or ""]
             # The rest is a library's. A name of libc may be the program's too, but has no path.
-            if not is_known and caller in graph.calling_out and (
-                    callee not in graph.own_names or (callee in stack and subject.row.language != "c")):
+            is_foreign = callee not in graph.own_names or (
+                callee in stack and subject.row.language != "c")
+            if not is_known and is_foreign and caller in graph.calling_out:
                 break
             if (caller, callee) not in judged:
                 judged.add((caller, callee))

@@ -7,8 +7,8 @@ LEGACY_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": "
                   "SP": "@"}
 CLOSURE = re.compile(r"\{\{closure\}\}|\{closure[^{}]*\}|\{lambda.*?#\d+\}|'lambda\d*'|\$_\d+")
 SHIM = re.compile(r"(::)?(\{\{\w+[.-]shim\}\}|\{shim:[^{}]*\})")
-OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<<?=?|>>?=?|->\*?|[-+*/%^&|~!=,]{1,2}"
-                      r"|(new|delete)( ?\[\])?)")
+OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<(?:<(?!\w))?=?|>>?=?|->\*?"
+                      r"|[-+*/%^&|~!=,]{1,2}|(new|delete)( ?\[\])?)")
 BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^][]*\]")
 
 
