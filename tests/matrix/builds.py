@@ -139,6 +139,10 @@ def build_c(row: Row, directory: Path) -> None:
     is_pie = row.position == "pie"
     flags = [*C_OPTIMISATION[row.optimisation], *C_DEBUG[row.debug],
              "-fPIE" if is_pie else "-fno-PIE"]
+    # Neither packer takes gcc's DWARF 5: binutils' is too old, and LLVM's never ends.
+    packer = "dwp" if row.compiler == "gcc" else "llvm-dwp-19"
+    if (row.debug, packer) == ("packed", "dwp"):
+        flags.append("-gdwarf-4")
     c, compiler = compiler_of(row, "c") + flags, compiler_of(row, row.language) + flags
     library, library_flags = library_of(row.program)
     objects = compiled("driver", [*c, f"-I{ROOT}/include"], [SOURCES / "driver.c"])
@@ -156,7 +160,7 @@ def build_c(row: Row, directory: Path) -> None:
         # The prefix map hides the compiler's .dwo files, and those that LTO wrote are removed.
         linked = list(directory.glob("*_dwo/*.dwo"))
         parts = [part for path in objects if (part := path.with_suffix(".dwo")).exists()]
-        run("llvm-dwp-19", "-o", f"{program}.dwp", *map(str, linked or parts))
+        run(packer, "-o", f"{program}.dwp", *map(str, linked or parts))
         for part in linked:
             part.unlink()
 

@@ -13,6 +13,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import Iterator
 
 from checks import CHECKS
@@ -62,7 +63,7 @@ def run_row(row: Row) -> list[tuple[str, Tally]]:
     with scratch_directory() as scratch:
         try:
             subject = Subject(row, scratch)
-        except Failure as failure:
+        except (Failure, TimeoutExpired) as failure:
             return [(f"{row.name} build", Tally(faults=[str(failure)]))]
         return [(f"{row.name} {name}", run_check(subject, name)) for name in checks_of(row)]
 

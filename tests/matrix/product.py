@@ -11,11 +11,10 @@ from typing import Any
 
 from builds import EXIT_STATUS
 from choices import Row
-from tools import BUILD, Failure, Word, run, shown
+from tools import BUILD, PATIENCE_SECONDS, Failure, Word, run, shown
 
 RUST_PERF = os.environ.get("RUST_PERF", str(BUILD / "rust_perf"))
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-PATIENCE_SECONDS = 300
 PPOLL = {"x86_64": "271", "aarch64": "73"}[os.uname().machine]
 Object = dict[str, Any]
 

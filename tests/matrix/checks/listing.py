@@ -2,7 +2,7 @@
 
 import re
 
-from judges.llvm import probe_sites
+from judges.llvm import probe_sites, v0_functions_of_other_crates
 from judges.names import is_short_for
 from product import objects
 from subject import Subject
@@ -55,8 +55,10 @@ def check_glob(subject: Subject, tally: Tally) -> None:
     matched = {instance["address"] for listed in objects(text, "function")
                for instance in listed["instances"]}
     matched |= {refused["address"] for refused in objects(text, "refused_function")}
+    foreign = v0_functions_of_other_crates(subject.symbols.path, glob.rstrip("*:"))
     for address, function in subject.symbols.functions.items():
-        if any(re.match(pattern, name) for name in function.names) and not function.is_cold_part:
+        is_own = any(re.match(pattern, name) for name in function.names) and address not in foreign
+        if is_own and not function.is_cold_part:
             tally.expect(address in matched, f"{glob} does not match {function.names}")
         elif address in matched and not any(glob.rstrip("*:") in name for name in function.names):
             tally.expect(False, f"{glob} matches {function.names}")

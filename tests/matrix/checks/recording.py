@@ -11,6 +11,8 @@ from product import Product, objects
 from subject import Subject, arguments
 from tally import Tally
 
+COPY_SUFFIX = re.compile(r"::h[0-9a-f]{16}|\.(isra|constprop|llvm|lto_priv)\.\d+")
+
 
 def in_report(product: Product) -> Counter[str]:
     rows = objects(product.ask("report", "--format", "json"), "function")
@@ -75,13 +77,14 @@ def judge_calls(subject: Subject, tally: Tally, view: str, recorded: Counter[str
             tally.expect(False, f"{view} lacks {subject.symbols.functions[address].names}")
 
 
-def judge_callers(subject: Subject, tally: Tally, addresses: dict[str, set[int]]) -> None:
+def judge_callers(subject: Subject, tally: Tally, addresses: dict[str, set[int]],
+                  unknown: set[int]) -> None:
     """Who called whom how often, for the functions whose every caller is recorded."""
     recorded: dict[str, Counter[str]] = defaultdict(Counter)
     for count, stack in pprof_of(subject.product):
         recorded[stack[-1].name][stack[-2].name if stack[1:] else ""] += count
-    name_at = {address: name for name in recorded for address in addresses[name]}
-    unsure = {address for address in name_at if subject.calls.get(address) is None}
+    name_at = {address: name for name in recorded for address in addresses[name] - unknown}
+    unsure = unknown | (name_at.keys() - subject.calls.keys())
     expected: dict[str, Counter[str]] = defaultdict(Counter)
     for (source, target), count in subject.execution.transfers.items():
         caller = subject.symbols.function_at(source)
@@ -132,15 +135,16 @@ def check_record(subject: Subject, tally: Tally) -> None:
     addresses = defaultdict(set)
     for listed in subject.listed:
         for instance in listed["instances"]:
-            name = listed["name"] if spans else re.sub("::h[0-9a-f]{16}", "", instance["symbol"])
+            name = listed["name"] if spans else COPY_SUFFIX.sub("", instance["symbol"])
             addresses[name].add(instance["address"])
     # A gap sends its reader to `list`, which names them.
     unknown = {refused["address"] for refused in subject.refused}
     if row.engine == "inproc":
         unknown |= {instance["address"] for listed in subject.listed
                     for instance in listed["instances"] if instance["needs_kernel"]}
+    if not info["gaps"]:
+        unknown = set()
     for view, read in VIEWS.items():
-        judge_calls(subject, tally, view, read(product), addresses,
-                    unknown if info["gaps"] else set())
-    judge_callers(subject, tally, addresses)
+        judge_calls(subject, tally, view, read(product), addresses, unknown)
+    judge_callers(subject, tally, addresses, unknown)
     tally.require(LEAST_FUNCTIONS * len(VIEWS), most_unknown_percent=20)

@@ -79,6 +79,13 @@ def symbols_of(path: Path) -> Symbols:
     return Symbols(path)
 
 
+def v0_functions_of_other_crates(path: Path, crate: str) -> set[int]:
+    """Demangled, a foreign trait's provided method or blanket `impl` looks like its type's."""
+    own = re.compile(rf"_R(I|N.|[MX](s[^_]*_)?)*C(s[^_]*_)?\d+{crate}")
+    symbols = re.findall(r"^(\w+) [Tt] (_R.*)$", run("llvm-nm-19", path), re.M)
+    return {int(address, 16) for address, symbol in symbols if not own.match(symbol)}
+
+
 def probe_sites(path: Path) -> dict[str, list[int]]:
     """LLVM does not decode these notes."""
     sites: dict[str, list[int]] = {}

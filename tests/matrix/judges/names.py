@@ -5,7 +5,10 @@ from functools import cache
 
 LEGACY_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",",
                   "SP": "@"}
-CLOSURE = re.compile(r"\{\{closure\}\}|\{closure[^{}]*\}|\{lambda.*?#\d+\}|'lambda\d*'|\$_\d+")
+CLOSURE = re.compile(r"\{\{closure\}\}|\{closure[^{}]*\}|\{lambda at [\d:]+\}"
+                     r"|\{lambda.*?#\d+\}|'lambda\d*'|\$_\d+")
+# What rust_perf adds to tell namesakes apart, as in compare@sort.c.
+PLACE = re.compile(r"@[\w.:+-]+|::h[0-9a-f]{16}")
 SHIM = re.compile(r"(::)?(\{\{\w+[.-]shim\}\}|\{shim:[^{}]*\})")
 OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<(?:<(?!\w))?=?|>>?=?|->\*?"
                       r"|[-+*/%^&|~!=,]{1,2}|(new|delete)( ?\[\])?)")
@@ -25,7 +28,7 @@ def without_legacy_escapes(name: str) -> str:
 def leaf(name: str) -> str:
     """A function's own name: no path, generic arguments, parameters or compiler's suffix."""
     name = OPERATOR.sub(lambda m: "operator" + m[1].replace(" ", "").encode().hex(), name)
-    name = CLOSURE.sub("closure", SHIM.sub("", name)).replace("->", "")
+    name = CLOSURE.sub("closure", SHIM.sub("", PLACE.sub("", name))).replace("->", "")
     is_changed = 1
     while is_changed:
         name, is_changed = BRACKETS.subn("", name)
@@ -41,4 +44,8 @@ def words(name: str) -> set[str]:
 
 def is_short_for(name: str, full_name: str) -> bool:
     """The same function, with nothing in its path that the full name lacks."""
-    return leaf(name) == leaf(full_name) and words(name) <= words(full_name)
+    # Of a v0 symbol, LLVM leaves out the module in which an `impl` lies.
+    path = re.sub(r"[\w:]*<impl | for | as ", " ", PLACE.sub("", name))
+    # T stands for the type of a blanket `impl`, and LLVM has other words for nullptr's type.
+    return (leaf(name) == leaf(full_name)
+            and words(path) - {"T", "decltype", "nullptr"} <= words(full_name))
