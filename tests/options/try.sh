@@ -95,10 +95,10 @@ holds() {
 	esac
 }
 
-# Trials that share a run without the option share a lane.
+# Trials that share a run without the option share a lane. A uprobe belongs to a file, so each lane has copies.
 run_lane() {
 	local subcommand option rest outcome with without key result
-	mkdir -m 777 "lane$1" && cd "lane$1" || return
+	cp -a inputs "lane$1" && mkdir -m 777 "lane$1/run" && cd "lane$1/run" || return
 	while IFS=';' read -r _ subcommand option rest outcome; do
 		key="$subcommand $rest"
 		[[ $option != --as-root* && $option != --no-pager* ]] || key+=" $option"
@@ -109,13 +109,13 @@ run_lane() {
 		observe "$subcommand" "$option $rest" "$option"
 		with=$result without=${baselines[$key]}
 		holds "$outcome" || printf '%s\n' "FAILED: $subcommand $option $rest: $outcome" "${with:0:1500}" "WITHOUT IT: ${without:0:500}"
-	done <"../lane$1.txt"
+	done <"../../lane$1.txt"
 }
 
 run_part() {
 	local lane
-	make_inputs "$1"
-	export PATH=$PWD/spy:$PATH PAGER='sed s/^/paged:/' TERM=xterm COLUMNS=200 LINES=50 LC_ALL=C.UTF-8
+	mkdir inputs && (cd inputs && make_inputs "$1")
+	export PATH=$PWD/inputs/spy:$PATH PAGER='sed s/^/paged:/' TERM=xterm COLUMNS=200 LINES=50 LC_ALL=C.UTF-8
 	trials | awk -F ';' -v part="$1" '$1 == part {
 		if (!(($2, $4) in lanes)) lanes[$2, $4] = count++ % 3
 		print >("lane" lanes[$2, $4] ".txt") }'
