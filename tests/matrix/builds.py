@@ -29,7 +29,7 @@ RUST_OPTIMISATION = {"O0": ["opt-level=0"], "Os": ["opt-level='s'"], "O2": ["opt
 RUST_DEBUG = {"full": ["debug=2"], "lines": ["debug='line-tables-only'"],
               "split": ["debug=2", "split-debuginfo='unpacked'"],
               "packed": ["debug=2", "split-debuginfo='packed'"], "compressed": ["debug=2"],
-              "nodebug": ["strip='debuginfo'"], "stripped": ["strip='debuginfo'"]}
+              "nodebug": ["strip=false"], "stripped": ["strip=false"]}
 CRATES = {"markdown": "pulldown-cmark", "regex": "regex-lite", "serde": "serde_json"}
 SHARED_ALLOCATORS = {"jemalloc": "libjemalloc.so.2", "mimalloc": "libmimalloc.so.2",
                      "tcmalloc": "libtcmalloc_minimal.so.4"}
@@ -130,7 +130,7 @@ def link_arguments(row: Row) -> list[str]:
     if row.debug == "compressed":
         arguments.append("-Wl,--compress-debug-sections=zlib")
     if row.is_static and row.allocator in STATIC_ALLOCATORS:
-        arguments += ["-Wl,--start-group", "-lstdc++", "-lm", "-lgcc", "-lgcc_eh", "-lc",
+        arguments += ["-Wl,-Bstatic,--start-group", "-lstdc++", "-lm", "-lgcc", "-lgcc_eh", "-lc",
                       "-Wl,--end-group"]
     return arguments
 
@@ -209,6 +209,9 @@ def build(row: Row) -> Path:
     def make(directory: Path) -> None:
         program = directory / row.program
         (build_rust if row.language == "rust" else build_c)(row, directory)
+        if row.debug in ("nodebug", "stripped"):
+            # Rust's and musl's libraries bring their own.
+            run("objcopy", "--strip-debug", program)
         run("objcopy", "--strip-debug", "--keep-section=.debug_frame", program,
             without_debug_information(program))
         if row.debug == "stripped":

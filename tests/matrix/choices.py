@@ -85,6 +85,8 @@ IMPOSSIBLE = [
     ("only a dynamic program of glibc can be launched in process",
      "engine=inproc", "start=launched", "linkage=static,musl"),
     ("lld cannot load gcc's plugin", "compiler=gcc", "optimisation=lto", "linker=lld"),
+    ("Debian 12's mold links a static Rust program that crashes",
+     "compiler=rustc", "linker=mold", "linkage=static"),
     ("gcc splits no debug information with LTO",
      "compiler=gcc", "optimisation=lto", "debug=split,packed"),
 ]

@@ -79,6 +79,9 @@ class Subject:
     def checkpoint_stack(self) -> list[llvm.Frame]:
         """Innermost first, with inlined calls."""
         places = debugger.stack_at("matrix:checkpoint__end", self.program, arguments(rounds=1))
+        # gdb guesses where there is no unwind table, and may take a pointer for a return address.
+        places[1:] = [(path, address) for path, address in places[1:]
+                      if path != self.program or address + 1 in self.code.return_addresses]
         frames = {path: llvm.symbols_of(unstripped(path) if path == self.program else path)
                   .frames_at(address for other, address in places if other == path)
                   for path in {path for path, _ in places}}

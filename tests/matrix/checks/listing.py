@@ -1,21 +1,27 @@
 """`list`, against the symbol table and the notes."""
 
-import re
-
-from judges.llvm import probe_sites, v0_functions_of_other_crates
+from judges.llvm import functions_like, probe_sites
 from judges.names import is_short_for
 from product import objects
 from subject import Subject
 from tally import Tally
 
-# A glob, and the demangled names that it must match.
-GLOBS = {
-    "lua": ("luaH_*", r"luaH_"),
-    "sqlite": ("sqlite3Vdbe*", r"sqlite3Vdbe"),
-    "json": ("nlohmann::*", r"(void |bool )?nlohmann::[^ ]*($|[<(])(?!.*>[&*]* [\w:]+[<(])"),
-    "markdown": ("pulldown_cmark::*", r"<?pulldown_cmark::(?!.*<impl )"),
-    "regex": ("regex_lite::*", r"<?regex_lite::(?!.*<impl )"),
-    "serde": ("serde_json::*", r"<?serde_json::(?!.*<impl )"),
+
+def symbols_of_crate(crate: str) -> str:
+    """Not a foreign trait's provided methods or blanket `impl`, which demangle like its own."""
+    legacy = rf"_ZN\d+(_\$LT\${crate}\.\.|{crate}\d)(?!.*\$LT\$impl)"
+    v0 = rf"_R(I|N.|[MX](s[^_]*_)?)*C(s[^_]*_)?\d+{crate}"
+    return f"{legacy}|{v0}"
+
+
+# How the names of a program's library begin, and how their mangled symbols do.
+LIBRARIES = {
+    "lua": ("luaH_", "luaH_"),
+    "sqlite": ("sqlite3Vdbe", "sqlite3Vdbe"),
+    "json": ("nlohmann::", "_ZNK?8nlohmann"),
+    "markdown": ("pulldown_cmark::", symbols_of_crate("pulldown_cmark")),
+    "regex": ("regex_lite::", symbols_of_crate("regex_lite")),
+    "serde": ("serde_json::", symbols_of_crate("serde_json")),
 }
 
 
@@ -49,17 +55,18 @@ def check_list(subject: Subject, tally: Tally) -> None:
 
 
 def check_glob(subject: Subject, tally: Tally) -> None:
-    glob, pattern = GLOBS[subject.row.program]
+    prefix, mangled = LIBRARIES[subject.row.program]
     text = subject.product.ask("list", "--functions", "-v", "--format", "json",
-                               subject.program, glob)
+                               subject.program, f"{prefix}*")
     matched = {instance["address"] for listed in objects(text, "function")
                for instance in listed["instances"]}
     matched |= {refused["address"] for refused in objects(text, "refused_function")}
-    foreign = v0_functions_of_other_crates(subject.symbols.path, glob.rstrip("*:"))
+    in_library = functions_like(mangled, subject.symbols.path)
     for address, function in subject.symbols.functions.items():
-        is_own = any(re.match(pattern, name) for name in function.names) and address not in foreign
-        if is_own and not function.is_cold_part:
-            tally.expect(address in matched, f"{glob} does not match {function.names}")
-        elif address in matched and not any(glob.rstrip("*:") in name for name in function.names):
-            tally.expect(False, f"{glob} matches {function.names}")
+        is_of_own_type = any(not name.startswith("<") or name.startswith(f"<{prefix}")
+                             for name in function.names)
+        if address in in_library and is_of_own_type and not function.is_cold_part:
+            tally.expect(address in matched, f"{prefix}* does not match {function.names}")
+        elif address in matched - in_library and prefix not in "".join(function.names):
+            tally.expect(False, f"{prefix}* matches {function.names}")
     tally.require(3)

@@ -1,12 +1,12 @@
 """`sample`. One stack is gdb's, and all others must be paths that callgrind saw."""
 
 import os
-import re
 from collections import defaultdict
 
-from checks.listing import GLOBS
+from builds import unstripped
+from checks.listing import LIBRARIES
 from checks.stacks import judge_stack, leaf_of
-from judges.llvm import Frame
+from judges.llvm import Frame, symbols_of
 from judges.names import leaf
 from judges.profiles import pprof_stacks
 from judges.valgrind import OUTSIDE
@@ -46,7 +46,7 @@ class CallGraph:
                 else:
                     self.add(caller_frame, outermost[reached])
         self.own_names = set().union(*self.callees.values())
-        self.own_names -= set(map(leaf, subject.symbols.imports))
+        self.own_names -= set(map(leaf, symbols_of(unstripped(subject.twin)).imports))
 
     def own_start(self, address: int) -> int:
         function = self.subject.symbols.function_at(address)
@@ -68,13 +68,13 @@ class CallGraph:
 def judge_paths(subject: Subject, tally: Tally, stacks: list[list[str]]) -> None:
     graph = CallGraph(subject)
     judged = set()
-    _, library = GLOBS[subject.row.program]
+    prefix, _ = LIBRARIES[subject.row.program]
     for stack in stacks:
         names = [leaf_of(subject, name) for name in stack if name != "[kernel]"]
         if "one_round" not in names:
             if stack[0] == "[cut short]":
                 tally.declared_unknown()
-            elif "workload" in names or any(re.match(library, name) for name in stack):
+            elif "workload" in names or any(name.startswith(prefix) for name in stack):
                 tally.expect(False, f"a stack lacks one_round: {stack}")
             continue
         below = names[names.index("one_round"):]

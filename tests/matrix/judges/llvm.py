@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Iterable, NamedTuple
 
@@ -79,11 +80,10 @@ def symbols_of(path: Path) -> Symbols:
     return Symbols(path)
 
 
-def v0_functions_of_other_crates(path: Path, crate: str) -> set[int]:
-    """Demangled, a foreign trait's provided method or blanket `impl` looks like its type's."""
-    own = re.compile(rf"_R(I|N.|[MX](s[^_]*_)?)*C(s[^_]*_)?\d+{crate}")
-    symbols = re.findall(r"^(\w+) [Tt] (_R.*)$", run("llvm-nm-19", path), re.M)
-    return {int(address, 16) for address, symbol in symbols if not own.match(symbol)}
+def functions_like(pattern: str, path: Path) -> set[int]:
+    """Those whose symbol begins so, as it is mangled."""
+    symbols = re.findall(r"^(\w+) [TtWw] (.*)$", run("llvm-nm-19", path), re.M)
+    return {int(address, 16) for address, symbol in symbols if re.match(pattern, symbol)}
 
 
 def probe_sites(path: Path) -> dict[str, list[int]]:
@@ -105,4 +105,6 @@ class Code:
             return {int(address, 16) for address in found}
 
         self.calls = addresses_of(r"(?:callq?|blr?)\s")
+        self.return_addresses = {after for before, after in pairwise(sorted(addresses_of(r"\w")))
+                                 if before in self.calls}
         self.indirect_jumps = addresses_of(r"(?:jmpq?\s+\*|br\s)")

@@ -12,6 +12,8 @@ PLACE = re.compile(r"@[\w.:+-]+|::h[0-9a-f]{16}")
 SHIM = re.compile(r"(::)?(\{\{\w+[.-]shim\}\}|\{shim:[^{}]*\})")
 OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<(?:<(?!\w))?=?|>>?=?|->\*?"
                       r"|[-+*/%^&|~!=,]{1,2}|(new|delete)( ?\[\])?)")
+# LLVM names one after its class, and gcc and gdb after the base that it comes from.
+INHERITED_CONSTRUCTORS = {"__uniq_ptr_data": "__uniq_ptr_impl"}
 BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^][]*\]")
 
 
@@ -35,7 +37,8 @@ def leaf(name: str) -> str:
     name = re.sub(r"( const| volatile| &+|::| )+$", "", name)
     if conversion := re.search(r"\boperator ", name):
         return conversion[0]
-    return re.split(r"::|[ *&]", name)[-1].split(".")[0]
+    name = re.split(r"::|[ *&]", name)[-1].split(".")[0]
+    return INHERITED_CONSTRUCTORS.get(name, name)
 
 
 def words(name: str) -> set[str]:
