@@ -88,18 +88,35 @@ static struct allocator_entry library_entry_named(const char *symbol)
 	return c_entry_named(symbol).kind ? c_entry_named(symbol) : operator_new_named(symbol);
 }
 
-/* Any code from the first entry to the end of the last may be a helper. False if there are none. */
+/*
+ * Any code from the first entry to the end of the last may be a helper. An executable may have its
+ * own code between the allocator and libstdc++'s operator new, so there only C's entries count.
+ */
+static struct code_part find_helpers(const struct allocator_search *search,
+				     const entry_list *entries)
+{
+	struct code_part helpers = {0};
+
+	VEC_FOR (entry, *entries)
+		if (!elf_is_executable(search->file) || c_entry_named(entry->symbol->raw).kind) {
+			helpers.start = helpers.start ?: entry->symbol->start;
+			helpers.end = entry->symbol->end;
+		}
+	return helpers;
+}
+
+/* False if there are none. */
 static bool add_library_entries(const struct allocator_search *search, bool has_own_new,
 				struct site_list *list)
 {
 	entry_list entries = {0};
 
 	find_named(search, has_own_new ? library_entry_named : c_entry_named, &entries);
+
+	struct code_part helpers = find_helpers(search, &entries);
+
 	VEC_FOR (entry, entries)
-		add_entry(search, entry->symbol, entry->entry,
-			  (struct code_part){entries.items->symbol->start,
-					     VEC_LAST(entries)->symbol->end},
-			  list);
+		add_entry(search, entry->symbol, entry->entry, helpers, list);
 
 	bool has_any = entries.count > 0;
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# --allocations with Rust's global allocators.
+# --allocations with Rust's global allocators, and with one that is linked in.
 
 load ../helpers
 
@@ -39,4 +39,15 @@ expect_allocations() {
 	expect_contains "$(of gap '.[0].reason')" "global allocator was inlined"
 	expect_allocations null/null --cfg mixed --cfg fallback -O -Cstrip=symbols
 	expect_contains "$(of gap '.[0].reason')" "not stripped"
+}
+
+@test "a program that is linked between jemalloc and operator new is not taken for their helper" {
+	g++ -O2 -I"$ROOT/include" -static-libstdc++ -o program -Wl,-u,malloc -l:libjemalloc_pic.a -xc++ - <<-'END'
+		#include <probe.h>
+		long *volatile kept;
+		__attribute__((noipa)) void deeper() { volatile char room[4096]; room[0] = 0; kept = new long; }
+		int main() { PROBE_SCOPE(a, work); for (int i = 0; i < 10; i++) { kept = new long; deeper(); } }
+	END
+	expect_unharmed trace -b work --allocations -- ./program
+	expect_equal "$(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" 20/160
 }
