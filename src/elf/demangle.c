@@ -105,12 +105,16 @@ char *renaming_suffix(const char *symbol)
 
 static char *demangle_as(const char *symbol, int options)
 {
-	char *name = NULL;
+	if (*symbol != '_' || strlen(symbol) > MAX_SYMBOL_BYTES)
+		return copy_string(symbol);
 
-	if (*symbol == '_' && strlen(symbol) <= MAX_SYMBOL_BYTES)
-		name = demangle_with(mangling_of(symbol) == CPLUSPLUS ? cplus_demangle_v3_callback
-								      : rust_demangle_callback,
-				     symbol, options);
+	char *name = mangling_of(symbol) == CPLUSPLUS
+			     ? NULL
+			     : demangle_with(rust_demangle_callback, symbol, options);
+
+	/* Rust's demangler refuses a hash that does not look random. */
+	if (!name && symbol[1] == 'Z')
+		name = demangle_with(cplus_demangle_v3_callback, symbol, options);
 	return name ?: copy_string(symbol);
 }
 
