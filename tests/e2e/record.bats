@@ -83,7 +83,8 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(info .deepest)" 100002
 	for view in graph "dump --svg" "dump --flame-graph" "dump --uftrace out"; do
 		read -ra words <<<"$view"
-		run -0 "$RUST_PERF" "${words[@]}" -o view.txt
+		[[ $view == *uftrace* ]] || words+=(-o view.txt)
+		run -0 "$RUST_PERF" "${words[@]}"
 		expect_contains "$output" "depth"
 	done
 }
