@@ -127,6 +127,9 @@ def allocator_arguments(row: Row, directory: Path) -> list[Word]:
 def link_arguments(row: Row) -> list[str]:
     """They go last in the link."""
     arguments = [f"-fuse-ld={row.linker}"]
+    if row.is_static:
+        # musl-gcc always names one, and mold obeys.
+        arguments.append("-Wl,--no-dynamic-linker")
     if row.debug == "compressed":
         arguments.append("-Wl,--compress-debug-sections=zlib")
     if row.is_static and row.allocator in STATIC_ALLOCATORS:

@@ -87,6 +87,8 @@ IMPOSSIBLE = [
     ("lld cannot load gcc's plugin", "compiler=gcc", "optimisation=lto", "linker=lld"),
     ("Debian 12's mold links a static Rust program that crashes",
      "compiler=rustc", "linker=mold", "linkage=static"),
+    ("Debian 12's mold crashes on musl-gcc's LTO",
+     "compiler=gcc", "optimisation=lto", "linker=mold", "linkage=musl"),
     ("gcc splits no debug information with LTO",
      "compiler=gcc", "optimisation=lto", "debug=split,packed"),
 ]

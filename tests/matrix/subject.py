@@ -43,8 +43,9 @@ class Subject:
         if self.row.is_static:
             plain = llvm.symbols_of(unstripped(self.twin)).functions.values()
             names = {name.split(".")[0] for function in plain for name in function.names}
-            return {function.address for function in functions
-                    if any(name.split(".")[0] in names for name in function.names)}
+            in_rust = llvm.functions_like(r"_R|_ZN.*17h\w{16}E", self.symbols.path)
+            return {function.address for function in functions if function.address in in_rust
+                    or any(name.split(".")[0] in names for name in function.names)}
         return {function.address for function in functions}
 
     def calls_in(self, execution: Execution) -> dict[int, int]:

@@ -9,8 +9,8 @@ from tally import Tally
 
 def symbols_of_crate(crate: str) -> str:
     """Not a foreign trait's provided methods or blanket `impl`, which demangle like its own."""
-    legacy = rf"_ZN\d+(_\$LT\${crate}\.\.|{crate}\d)(?!.*\$LT\$impl)"
-    v0 = rf"_R(I|N.|[MX](s[^_]*_)?)*C(s[^_]*_)?\d+{crate}"
+    legacy = rf"_ZN(\d+_\$LT\${crate}\.\.|{len(crate)}{crate})(?!.*\$LT\$impl)"
+    v0 = rf"_R(I|N.|[MX](s[^_]*_)?)*C(s[^_]*_)?{len(crate)}{crate}"
     return f"{legacy}|{v0}"
 
 

@@ -92,13 +92,19 @@ def judge_paths(subject: Subject, tally: Tally, stacks: list[list[str]]) -> None
                 break
 
 
+def down_to_checkpoint(subject: Subject, names: list[str]) -> int:
+    """How many frames that is. With no optimisation, its loop makes calls."""
+    return [leaf_of(subject, name) for name in names].index("checkpoint") + 1
+
+
 def judge_pprof(subject: Subject, tally: Tally) -> None:
     subject.product.ask("dump", "--pprof", "-o", "samples.pb.gz")
-    stacks = pprof_stacks(subject.product.scratch / "samples.pb.gz")
-    _, heaviest = max(stacks)
-    checkpoint = subject.checkpoint_stack[0]
-    tally.compare("pprof's file of checkpoint", os.path.basename(heaviest[-1].file),
-                  os.path.basename(checkpoint.file) if subject.has_lines else "")
+    _, heaviest = max(pprof_stacks(subject.product.scratch / "samples.pb.gz"))
+    _, *callers = heaviest[:down_to_checkpoint(subject, [at.name for at in heaviest])][::-1]
+    for ours, theirs in zip(callers, subject.checkpoint_stack[1:]):
+        if ours.line or theirs.line:
+            tally.compare(f"pprof's line of {ours.name}", (os.path.basename(ours.file), ours.line),
+                          (os.path.basename(theirs.file), theirs.line))
 
 
 def folded_stacks(subject: Subject) -> list[list[str]]:
@@ -111,7 +117,7 @@ def folded_stacks(subject: Subject) -> list[list[str]]:
 def check_sampled_stack(subject: Subject, tally: Tally) -> None:
     subject.product.trace(["sample"], arguments(1, 100_000_000))
     stack = folded_stacks(subject)[-1]
-    judge_stack(subject, tally, stack[::-1], has_lines=False)
+    judge_stack(subject, tally, stack[:down_to_checkpoint(subject, stack)][::-1], has_lines=False)
     rows = objects(subject.product.ask("report", "--sort", "self", "--format", "json"), "function")
     tally.compare("the report's first row", rows[0]["name"], stack[-1])
     judge_pprof(subject, tally)
