@@ -86,32 +86,47 @@ const char *closing_bracket(const char *opening)
 	return at;
 }
 
+/* The demangler puts a space between `operator<` and its arguments. */
+static size_t operator_length(const char *at)
+{
+	const char *sign = at + strlen("operator");
+
+	return (size_t)(sign - at) + (*sign == '<' ? strspn(sign, "<=>") : strcspn(sign, "<:@"));
+}
+
 char *short_name(const char *name)
 {
 	char *brief = copy_string(name);
 	char *to = brief;
-	const char *at = name;
+	const char *operator_end = NULL;
 
-	for (; *at && (*at != 'o' || !is_operator_at(name, at)); at++) {
+	for (const char *at = name; *at;) {
+		if (*at == 'o' && is_operator_at(name, at)) {
+			to = mempcpy(to, at, operator_length(at));
+			at += operator_length(at);
+			operator_end = at += text_after(at, " <") != NULL;
+			continue;
+		}
 		if (*at != '<' && *at != '[' && (*at != ':' || at[1] != ':' || at[2] != '<')) {
-			*to++ = *at;
+			*to++ = *at++;
 			continue;
 		}
 
-		bool follows_word = at > name && (ends_a_word(at[-1]) || at[-1] == ']');
+		bool follows_word =
+			at > name && (ends_a_word(at[-1]) || at[-1] == ']' || at == operator_end);
 
-		if (*at == '[' && (at == name || follows_word) && !text_after(at, "[abi:"))
+		if (*at == '[' && (at == name || follows_word) && !text_after(at, "[abi:")) {
+			to = stpcpy(to, at);
 			break;
-		if ((*at == '<' && follows_word) ||
-		    (text_after(at, "::<") && !text_after(at, "::<impl "))) {
+		}
+		if ((*at == '<' && follows_word) || (*at == ':' && !text_after(at, "::<impl "))) {
 			at = closing_bracket(strchr(at, '<'));
-			if (!*at)
-				break;
+			at += *at != '\0';
 		} else {
-			*to++ = *at;
+			*to++ = *at++;
 		}
 	}
-	stpcpy(to, at);
+	*to = '\0';
 	return brief;
 }
 
