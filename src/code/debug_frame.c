@@ -54,7 +54,7 @@ void debug_frame_read(struct debug_frame *frames, const struct elf_file *file, c
 	if (frames->sections.of[DEBUG_FRAME].size == 0)
 		return;
 	list_functions(&frames->functions, frames->sections.of[DEBUG_FRAME], file);
-	dwarf_view_open(&frames->view, &frames->sections, file, false);
+	dwarf_view_open(&frames->view, &frames->sections, file->header.e_machine, false);
 	frames->table = dwarf_getcfi(frames->view.dwarf);
 }
 

@@ -19,7 +19,7 @@ static bool join_shared_file(struct debug_info *info, const struct elf_file *fil
 	struct elf_file *shared CLEANUP(elf_file_free) = shared_debug_file_open(file, root_fd);
 
 	if (!shared || !debug_sections_read(&info->shared_sections, shared, false) ||
-	    !dwarf_view_open(&info->shared_view, &info->shared_sections, shared, false))
+	    !dwarf_view_open(&info->shared_view, &info->shared_sections, EM_NONE, false))
 		return false;
 	dwarf_setalt(info->view.dwarf, info->shared_view.dwarf);
 	return true;
@@ -40,14 +40,14 @@ static bool list_units(struct debug_info *info)
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
 		     int root_fd)
 {
-	*info = (struct debug_info){.split = {file, path, .root_fd = root_fd}};
+	*info = (struct debug_info){.split = {path, .root_fd = root_fd}};
 	if (!has_debug_info(file))
 		file = info->separate_file = debug_file_open(file, path, root_fd);
 	if (!file || !has_debug_info(file))
 		return;
 
 	bool is_open = debug_sections_read(&info->sections, file, false) &&
-		       dwarf_view_open(&info->view, &info->sections, file, false);
+		       dwarf_view_open(&info->view, &info->sections, EM_NONE, false);
 
 	if (is_open && !join_shared_file(info, file, root_fd))
 		info->obstacle = "the file into which dwz moved part of it is missing";

@@ -135,37 +135,65 @@ struct debug_bytes debug_bytes_part(struct debug_bytes whole, uint64_t offset, u
 		       : (struct debug_bytes){0};
 }
 
-static size_t add_section(Elf *elf, uint32_t type, size_t name_at, struct debug_bytes bytes)
-{
-	Elf_Scn *section = checked(elf_newscn(elf));
-	Elf_Data *data = checked(elf_newdata(section));
+/* An ELF file whose sections all lie in its table of names, until they are pointed elsewhere. */
+struct view_image {
+	Elf64_Ehdr header;
+	Elf64_Shdr sections[DEBUG_SECTIONS + 2];
+	char names[DEBUG_SECTIONS][32];
+};
 
+static struct view_image *view_image_new(const struct debug_sections *sections, uint16_t machine,
+					 bool is_split)
+{
+	struct view_image *image = NEW(struct view_image);
+	Elf64_Shdr section = {.sh_type = SHT_PROGBITS,
+			      .sh_offset = offsetof(struct view_image, names),
+			      .sh_size = sizeof(image->names)};
+	uint16_t count = 1;
+
+	for (size_t i = 0; i < DEBUG_SECTIONS; i++) {
+		snprintf(image->names[i], sizeof(*image->names), "%s%s", names[i],
+			 is_split ? ".dwo" : "");
+		section.sh_name = (uint32_t)(i * sizeof(*image->names));
+		if (sections->of[i].size > 0)
+			image->sections[count++] = section;
+	}
+	section.sh_name = sizeof(image->names) - 1;
+	section.sh_type = SHT_STRTAB;
+	image->sections[count] = section;
+	image->header = (Elf64_Ehdr){
+		{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+		.e_machine = machine,
+		.e_version = EV_CURRENT,
+		.e_shoff = offsetof(struct view_image, sections),
+		.e_shentsize = sizeof(section),
+		.e_shnum = count + 1,
+		.e_shstrndx = count};
+	return image;
+}
+
+static void point_at(Elf_Data *data, struct debug_bytes bytes)
+{
 	data->d_buf = bytes.at;
 	data->d_size = bytes.size;
-	gelf_update_shdr(
-		section,
-		&(GElf_Shdr){.sh_name = (uint32_t)name_at, .sh_type = type, .sh_size = bytes.size});
-	return elf_ndxscn(section);
 }
 
 bool dwarf_view_open(struct dwarf_view *view, const struct debug_sections *sections,
-		     const struct elf_file *file, bool is_split)
+		     uint16_t machine, bool is_split)
 {
-	char table[DEBUG_SECTIONS][32] = {0};
-	GElf_Ehdr header = file->header;
+	Elf_Scn *section = NULL;
 
-	/* It is never written: this only asks for an empty one. */
-	view->elf = checked(elf_begin(file->fd, ELF_C_WRITE, NULL));
-	checked(gelf_newehdr(view->elf, ELFCLASS64));
+	elf_version(EV_CURRENT);
+	view->image = view_image_new(sections, machine, is_split);
+	view->elf = checked(elf_memory((char *)view->image, sizeof(*view->image)));
 	for (size_t i = 0; i < DEBUG_SECTIONS; i++) {
-		snprintf(table[i], sizeof(table[i]), "%s%s", names[i], is_split ? ".dwo" : "");
-		if (sections->of[i].size > 0)
-			add_section(view->elf, SHT_PROGBITS, i * sizeof(*table), sections->of[i]);
+		if (sections->of[i].size == 0)
+			continue;
+		section = elf_nextscn(view->elf, section);
+		/* From 0.189 on libdw takes the raw data, which a section of elf_newscn lacks. */
+		point_at(checked(elf_getdata(section, NULL)), sections->of[i]);
+		point_at(checked(elf_rawdata(section, NULL)), sections->of[i]);
 	}
-	view->names = memcpy(allocate(1, sizeof(table)), table, sizeof(table));
-	header.e_shstrndx = (uint16_t)add_section(view->elf, SHT_STRTAB, sizeof(table) - 1,
-						  (struct debug_bytes){view->names, sizeof(table)});
-	gelf_update_ehdr(view->elf, &header);
 	view->dwarf = dwarf_begin_elf(view->elf, DWARF_C_READ, NULL);
 	if (!view->dwarf)
 		dwarf_view_free(view);
@@ -176,6 +204,6 @@ void dwarf_view_free(struct dwarf_view *view)
 {
 	dwarf_end(view->dwarf);
 	elf_end(view->elf);
-	free(view->names);
+	free(view->image);
 	*view = (struct dwarf_view){0};
 }

@@ -33,7 +33,7 @@ struct debug_sections {
 struct dwarf_view {
 	Elf *elf;
 	Dwarf *dwarf;
-	unsigned char *names;
+	struct view_image *image;
 };
 
 bool has_debug_info(const struct elf_file *file);
@@ -53,8 +53,8 @@ struct debug_bytes debug_bytes_part(struct debug_bytes whole, uint64_t offset, u
 
 /*
  * libdw sees only these bytes, which must outlive the view, and so opens no file by a path that the
- * target chose. False if libdw refuses them.
+ * target chose. Only rules for frames depend on `machine`. False if libdw refuses them.
  */
 bool dwarf_view_open(struct dwarf_view *view, const struct debug_sections *sections,
-		     const struct elf_file *file, bool is_split);
+		     uint16_t machine, bool is_split);
 void dwarf_view_free(struct dwarf_view *view);

@@ -115,7 +115,7 @@ static bool find_in(struct split_units *units, struct debug_sections sections, D
 					     ?: dwarf_attr(skeleton, DW_AT_GNU_addr_base, &base));
 	sections.of[DEBUG_RANGES] = from_base(own->of[DEBUG_RANGES],
 					      dwarf_attr(skeleton, DW_AT_GNU_ranges_base, &base));
-	if (!dwarf_view_open(&view, &sections, units->program, true))
+	if (!dwarf_view_open(&view, &sections, EM_NONE, true))
 		return false;
 	for (Dwarf_CU *at = NULL;
 	     dwarf_get_units(view.dwarf, at, &at, NULL, NULL, unit, NULL) == 0;) {

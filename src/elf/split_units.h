@@ -4,9 +4,8 @@
 #include "base/name_table.h"
 #include "elf/debug_sections.h"
 
-/* Set the first three, and the rest to zero. */
+/* Set the first two, and the rest to zero. */
 struct split_units {
-	const struct elf_file *program;
 	const char *path;
 	int root_fd;
 	bool has_sought_package;

@@ -182,9 +182,28 @@ static void a_package_gives_each_unit_its_own_part(void **state)
 	}
 }
 
+/* libdw takes the one kind of data up to 0.188, and the other from 0.189 on. */
+static void a_view_gives_its_bytes_to_any_libdw(void **state)
+{
+	unsigned char bytes[16] = {0};
+	struct debug_sections sections = {.of[DEBUG_INFO] = {bytes, sizeof(bytes)}};
+	struct dwarf_view view CLEANUP_IN_PLACE(dwarf_view_free) = {0};
+
+	assert_true(dwarf_view_open(&view, &sections, EM_X86_64, false));
+
+	Elf_Scn *section = elf_nextscn(view.elf, NULL);
+	const Elf_Data *kinds[] = {elf_getdata(section, NULL), elf_rawdata(section, NULL)};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		assert_non_null(kinds[i]);
+		assert_ptr_equal(kinds[i]->d_buf, bytes);
+		assert_int_equal(kinds[i]->d_size, sizeof(bytes));
+	}
+}
+
 RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(plain_names_have_no_generics_or_traits),
 	  TEST(any_symbol_demangles_without_a_fault), TEST(copies_of_a_function_have_its_name),
 	  TEST(v0_symbols_read_as_legacy_ones), TEST(short_names_keep_their_traits),
 	  TEST(a_pattern_sees_the_same_under_both_manglings),
 	  TEST(namesakes_also_go_by_their_common_name),
-	  TEST(a_package_gives_each_unit_its_own_part))
+	  TEST(a_package_gives_each_unit_its_own_part), TEST(a_view_gives_its_bytes_to_any_libdw))
