@@ -118,6 +118,41 @@ static char *demangle_as(const char *symbol, int options)
 	return name ?: copy_string(symbol);
 }
 
+/* As in `Tn`: clang 18 and later write how a template's parameter is declared, or constrained. */
+static const char *next_declaration(const char *at)
+{
+	while ((at = strpbrk(at, "TQ")) && *at == 'T' && !(at[1] && strchr("nptky", at[1])))
+		at++;
+	return at;
+}
+
+/*
+ * libiberty before gcc 14 cannot read those. Only a function's own template arguments have them, so
+ * its name is whole if the list is closed there.
+ */
+static char *demangle_in_part(const char *symbol)
+{
+	enum { MOST_CUTS = 16, MOST_LEVELS = 4 };
+	const char *at = symbol;
+
+	for (int cut = 0; cut < MOST_CUTS && (at = next_declaration(at + 1)); cut++) {
+		for (int levels = 1; levels <= MOST_LEVELS; levels++) {
+			char *closed CLEANUP(free) = format_string("%.*s%.*s", (int)(at - symbol),
+								   symbol, levels, "EEEE");
+			char *name CLEANUP(free) =
+				demangle_with(cplus_demangle_v3_callback, closed, 0);
+
+			if (name && text_ends_with(name, ">")) {
+				int kept = (int)strlen(name) - (text_ends_with(name, " >") ? 2 : 1);
+
+				return format_string("%.*s%s...>", kept, name,
+						     name[kept - 1] == '<' ? "" : ", ");
+			}
+		}
+	}
+	return NULL;
+}
+
 char *demangle(const char *symbol)
 {
 	const char *suffix = copy_suffix(symbol);
@@ -125,6 +160,8 @@ char *demangle(const char *symbol)
 	char *bare CLEANUP(free) = copy_bytes(symbol, (size_t)(suffix - symbol));
 	char *name CLEANUP(free) = demangle_as(bare, 0);
 
+	if (text_after(name, "_Z") && strlen(bare) <= MAX_SYMBOL_BYTES)
+		free(TAKE_LEAVING(name, demangle_in_part(bare) ?: copy_string(bare)));
 	if (*name == '<' && mangling_of(bare) == RUST_V0)
 		free(TAKE_LEAVING(name, v0_as_legacy(bare, name)));
 	if (!*part)

@@ -46,13 +46,14 @@ static void plain_names_have_no_generics_or_traits(void **state)
 static void any_symbol_demangles_without_a_fault(void **state)
 {
 	static const char *const pieces[] = {
-		"_R",	       "_ZN",	      "I",	  "N",	    "v",
-		"C",	       "B",	      "B0_",	  "2vm",    "E",
-		"$LT$",	       "<",	      ">",	  " as ",   "<impl ",
-		" for ",       "::<",	      "operator", ".llvm.", "17h0123456789abcdef",
-		"M",	       "X",	      "Y",	  "s_",	    ".part.1",
-		".2",	       "(",	      ")",	  "@",	    "[",
-		"{closure#1}", "{{closure}}", "->",	  NULL};
+		"_R",	 "_ZN", "I",	    "N",	   "v",
+		"C",	 "B",	"B0_",	    "2vm",	   "E",
+		"$LT$",	 "<",	">",	    " as ",	   "<impl ",
+		" for ", "::<", "operator", ".llvm.",	   "17h0123456789abcdef",
+		"M",	 "_Z",	"Tn",	    "Q",	   "X",
+		"Y",	 "s_",	".part.1",  ".2",	   "(",
+		")",	 "@",	"[",	    "{closure#1}", "{{closure}}",
+		"->",	 NULL};
 	uint64_t seed = 1;
 
 	for (int round = 0; round < 20000; round++) {
@@ -87,6 +88,14 @@ static void copies_of_a_function_have_its_name(void **state)
 	check_name(parameters_of, "_ZNK1V3getEPFviE.isra.0", "(void (*)(int))");
 }
 
+static void a_template_with_a_declared_parameter_keeps_its_name(void **state)
+{
+	char *name CLEANUP(free) = demangle("_ZN4demo4fallIiTnNSt9enable_ifILb1EiE4typeELi0EEEvT_");
+
+	assert_true(strncmp(name, "demo::fall<int, ", strlen("demo::fall<int, ")) == 0);
+	check_name(short_name, name, "demo::fall");
+}
+
 static void v0_symbols_read_as_legacy_ones(void **state)
 {
 	check_name(demangle, "_RNvMNtCs1_3app2dbNtB2_3Row4hash", "app::db::Row::hash");
@@ -107,6 +116,9 @@ static void short_names_keep_their_traits(void **state)
 	check_name(short_name, "vm::<impl vm::Get for vm::List<T>>::get",
 		   "vm::<impl vm::Get for vm::List>::get");
 	check_name(short_name, "demo::Box<int>::operator[]", "demo::Box::operator[]");
+	check_name(short_name, "demo::operator==<int, V<char> >", "demo::operator==");
+	check_name(short_name, "demo::operator<< <int>", "demo::operator<<");
+	check_name(short_name, "demo::operator()<int>(V<char>)", "demo::operator()(V)");
 	check_name(short_name, "t:query[a<b>]", "t:query[a<b>]");
 }
 
@@ -203,6 +215,7 @@ static void a_view_gives_its_bytes_to_any_libdw(void **state)
 
 RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(plain_names_have_no_generics_or_traits),
 	  TEST(any_symbol_demangles_without_a_fault), TEST(copies_of_a_function_have_its_name),
+	  TEST(a_template_with_a_declared_parameter_keeps_its_name),
 	  TEST(v0_symbols_read_as_legacy_ones), TEST(short_names_keep_their_traits),
 	  TEST(a_pattern_sees_the_same_under_both_manglings),
 	  TEST(namesakes_also_go_by_their_common_name),
