@@ -27,6 +27,7 @@ struct namesake {
 	const char *linkage;
 	char *name;
 	uint64_t name_hash;
+	bool is_sought;
 	bool is_placed;
 	struct source_extent extent;
 	/* Another of the same function, up to the one that stands for it. */
@@ -300,6 +301,11 @@ const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symb
 	return namesake->shown;
 }
 
+void namesakes_seek(struct namesakes *namesakes, struct symbol *symbol)
+{
+	namesake_of(namesakes, symbol)->is_sought = true;
+}
+
 char *namesakes_of_callee(struct namesakes *namesakes, struct symbol *symbol)
 {
 	const char *name = namesakes_of_symbol(namesakes, symbol);
@@ -467,19 +473,37 @@ static void join_by_range(const namesake_list *placed, struct namesake *copy)
 		join(copy, nearest);
 }
 
+/* To place a symbol reads all lines of its unit. The standard library has instances in every one.
+ */
+static bool may_be_of_a_copy(const struct namesake *symbol, const struct name_table *crates)
+{
+	VEC_FOR (crate, crates->texts)
+		if (strstr(symbol->name, *crate))
+			return !name_is_standard(symbol->name);
+	return false;
+}
+
 static void join_bare_copies(struct namesakes *namesakes, const namesake_list *group, uint64_t stem,
 			     const struct debug_unit *only)
 {
 	bool may_nest = stem == name_stem("{{closure}}") || stem == name_stem("operator()");
 	namesake_list symbols CLEANUP_IN_PLACE(namesake_list_free) = {0};
 	namesake_list placed CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	struct name_table crates CLEANUP_IN_PLACE(name_table_free) = {0};
 
+	VEC_FOR (at, *group) {
+		char *crate CLEANUP(free) = copy_bytes(
+			(*at)->name, (*at)->unit->is_rust ? strcspn((*at)->name, ":") : 0);
+
+		name_table_add(&crates, crate);
+	}
 	find_symbols(namesakes, NULL, stem, 0, &symbols);
 	VEC_FOR (at, symbols) {
 		struct debug_unit *unit =
 			debug_info_unit_at(&namesakes->info, (*at)->symbol->start);
 
-		if (unit && (only ? unit == only : !is_foreign_crate(unit)))
+		if (unit && ((*at)->is_sought || (only ? unit == only : !is_foreign_crate(unit)) ||
+			     may_be_of_a_copy(*at, &crates)))
 			place(namesakes, *at);
 		if ((*at)->extent.file)
 			*VEC_ADD(placed) = *at;

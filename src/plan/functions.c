@@ -186,6 +186,7 @@ static const char *add_function(struct search *search, struct symbol *symbol, co
 
 		*int_map_place(&search->timed, name_hash(function)) =
 			name_table_add(&search->spans, span) + 1;
+		namesakes_seek(&search->namesakes, symbol);
 		*int_map_place(&search->timed_stems, name_stem(symbol_name(symbol))) = true;
 	}
 	return is_timed ? NULL : obstacle;

@@ -71,6 +71,15 @@ spinner() {
 	expect_error 1 "was inlined everywhere" -f app::Reader::run -- ./app
 }
 
+@test "with only line tables, a library's function that is inlined in another unit is warned of" {
+	mkdir -p cargo/registry/src
+	printf 'volatile int v;\nvoid bump(int n)\n{\nv++;\nif (n) v--;\n}\n' >cargo/registry/src/library.c
+	echo 'void bump(int); void (*volatile by_pointer)(int) = bump; int main(void) { bump(0); by_pointer(1); }' >main.c
+	clang -O2 -flto -gline-tables-only -fuse-ld=lld -o joined "$PWD/cargo/registry/src/library.c" main.c
+	run -0 trace -f bump -- ./joined
+	expect_contains "$output" "bump was also inlined in places"
+}
+
 @test "static functions of one name each get a span and a row, and gcc's copies of one do not" {
 	local debug
 	echo 'static volatile int v; __attribute__((noinline)) static void step(int n) { while (n--) v += n; }
