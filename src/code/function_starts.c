@@ -39,18 +39,32 @@ static void note(struct search *search, const struct instruction *next)
 		*VEC_ADD(search->jumps) = (struct code_part){MIN(at, target), MAX(at, target)};
 }
 
+/* mold fills the room between functions with zeros, which x86 would take for instructions. */
+static bool is_filler(const struct search *search, int machine, const unsigned char *code)
+{
+	return machine == EM_X86_64 && code[0] == 0 && (search->is_after_end || code[1] == 0);
+}
+
 static void sweep(struct search *search, int machine, const unsigned char *bytes, size_t size)
 {
-	instruction_outline *outlines CLEANUP(free) = allocate(size + 1, sizeof(*outlines));
+	enum { BYTES_AT_ONCE = 512 };
+	instruction_outline outlines[BYTES_AT_ONCE + 1];
 	struct instruction next;
 
-	for (size_t at = 0; at < size; at += machine == EM_X86_64 ? 1 : sizeof(uint32_t)) {
-		outline_code(machine, bytes + at, size - at, outlines);
-		for (size_t i = 0; outlines[i]; i++, at += next.length) {
+	for (size_t at = 0; at < size;) {
+		size_t first = at;
+
+		outline_code(machine, bytes + at, MIN(size - at, BYTES_AT_ONCE), outlines);
+		for (size_t i = 0; outlines[i] && !is_filler(search, machine, bytes + at); i++) {
 			decode_code(machine, (instruction_outline[]){outlines[i], 0}, bytes + at,
 				    search->part.start + at, &next);
 			note(search, &next);
+			at += next.length;
 		}
+		for (; at < size && is_filler(search, machine, bytes + at); at++)
+			search->is_after_end = true;
+		if (at == first)
+			at += machine == EM_X86_64 ? 1 : sizeof(uint32_t);
 	}
 }
 

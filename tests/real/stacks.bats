@@ -32,6 +32,15 @@ load ../trace_helpers
 	done
 }
 
+@test "the zeros that mold puts between functions are part of none" {
+	musl-gcc -O2 -static -fno-asynchronous-unwind-tables -fuse-ld=mold -Wl,--no-dynamic-linker -o full "$ROOT/tests/targets/tableless.c"
+	strip -o stripped full
+	"$RUST_PERF" sample ./stripped
+	"$RUST_PERF" report --format json | jq -r .name | sed -n 's/^stripped+0x//p' | sort >starts
+	[ "$(wc -l <starts)" -gt 5 ]
+	expect_equal "$(nm full | sed 's/^0*//; s/ .*//' | sort | comm -13 - starts)" ""
+}
+
 @test "a Rust program that aborts on a panic has whole stacks" {
 	cat >aborts.rs <<-'END'
 		#[inline(never)]
