@@ -30,7 +30,9 @@ def check_inlining(subject: Subject, tally: Tally) -> None:
                  if leaf(listed["name"]) == "checkpoint")
     subject.product.time(["--verbose", *(f"--function={name}" for name in [*names, whole])],
                          arguments(rounds=0))
-    warnings = [line for line in subject.product.log().splitlines() if "inlined" in line]
+    # What gcc splits a part off, it inlines, and that warning says too that calls are not seen.
+    warnings = [line for line in subject.product.log().splitlines()
+                if "inlined" in line or "gcc split" in line]
     for name in [*names, whole]:
         tally.compare(f"that {name} is also inlined",
                       any(f" {name} " in warning for warning in warnings), name != whole)

@@ -11,7 +11,7 @@ from product import Product, objects
 from subject import Subject, arguments
 from tally import Tally
 
-COPY_SUFFIX = re.compile(r"::h[0-9a-f]{16}|\.(isra|constprop|llvm|lto_priv)\.\d+")
+COPY_SUFFIX = re.compile(r"::h[0-9a-f]{16}|(\.(isra|constprop|llvm|lto_priv)|(?<!\.part))\.\d+")
 
 
 def in_report(product: Product) -> Counter[str]:
@@ -136,6 +136,9 @@ def check_record(subject: Subject, tally: Tally) -> None:
     for listed in subject.listed:
         for instance in listed["instances"]:
             name = listed["name"] if spans else COPY_SUFFIX.sub("", instance["symbol"])
+            # A closure's place is in no symbol.
+            if "{{closure}}@" in listed["name"]:
+                name = listed["name"]
             addresses[name].add(instance["address"])
     # A gap sends its reader to `list`, which names them.
     unknown = {refused["address"] for refused in subject.refused}
