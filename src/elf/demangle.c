@@ -15,6 +15,8 @@
 
 /* The demanglers recurse, and back-references let a short symbol stand for gigabytes. */
 enum { MAX_SYMBOL_BYTES = 16384, MAX_NAME_BYTES = 65536 };
+/* libiberty's own limit is 1024, which templates pass. This takes less than 2 MiB of stack. */
+enum { MAX_CPLUSPLUS_BYTES = 8192 };
 
 struct piece_list {
 	char text[MAX_NAME_BYTES + 1];
@@ -113,8 +115,9 @@ static char *demangle_as(const char *symbol, int options)
 			     : demangle_with(rust_demangle_callback, symbol, options);
 
 	/* Rust's demangler refuses a hash that does not look random. */
-	if (!name && symbol[1] == 'Z')
-		name = demangle_with(cplus_demangle_v3_callback, symbol, options);
+	if (!name && symbol[1] == 'Z' && strlen(symbol) <= MAX_CPLUSPLUS_BYTES)
+		name = demangle_with(cplus_demangle_v3_callback, symbol,
+				     options | DMGL_NO_RECURSE_LIMIT);
 	return name ?: copy_string(symbol);
 }
 

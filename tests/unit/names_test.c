@@ -35,6 +35,14 @@ static void symbols_read_as_people_write_them(void **state)
 	check_name(demangle, "main", "main");
 }
 
+static void a_long_symbol_is_demangled_too(void **state)
+{
+	char *symbol CLEANUP(free) = format_string("_Z4work8000%08000d", 0);
+
+	symbol[strlen("_Z4work8000")] = 'T';
+	check_name(demangle, symbol, "work");
+}
+
 static void plain_names_have_no_generics_or_traits(void **state)
 {
 	check_name(plain_name, "<vm::Range as vm::Get<u8>>::get::<fn() -> u8>", "vm::Range::get");
@@ -213,8 +221,9 @@ static void a_view_gives_its_bytes_to_any_libdw(void **state)
 	}
 }
 
-RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(plain_names_have_no_generics_or_traits),
-	  TEST(any_symbol_demangles_without_a_fault), TEST(copies_of_a_function_have_its_name),
+RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(a_long_symbol_is_demangled_too),
+	  TEST(plain_names_have_no_generics_or_traits), TEST(any_symbol_demangles_without_a_fault),
+	  TEST(copies_of_a_function_have_its_name),
 	  TEST(a_template_with_a_declared_parameter_keeps_its_name),
 	  TEST(v0_symbols_read_as_legacy_ones), TEST(short_names_keep_their_traits),
 	  TEST(a_pattern_sees_the_same_under_both_manglings),
