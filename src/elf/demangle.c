@@ -1,5 +1,6 @@
 #include "elf/demangle.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* Debian has it in a directory of its own, and Fedora does not. */
@@ -194,6 +195,18 @@ char *parameters_of(const char *symbol)
 	return copy_string(whole + unqualified_length(whole));
 }
 
+/* Steps past a name such as "3app", and returns its length. 0 if there is none before `end`. */
+static size_t skip_source_name(const char **at, const char *end)
+{
+	char *name;
+	size_t length = **at >= '1' && **at <= '9' ? strtoul(*at, &name, 10) : 0;
+
+	if (!length || name > end || length > (size_t)(end - name))
+		return 0;
+	*at = name + length;
+	return length;
+}
+
 uint64_t symbol_beginning(const char *symbol)
 {
 	if (!text_after(symbol, "_Z"))
@@ -205,17 +218,27 @@ uint64_t symbol_beginning(const char *symbol)
 		*legacy_hash(symbol) ? legacy_hash(symbol) - strlen("17") : at + strlen(at);
 	uint64_t hash = 0;
 
-	for (char *name; at < end && (!hash || symbol[2] == 'N');) {
+	while (at < end && (!hash || symbol[2] == 'N')) {
 		at += *at == 'L' ? 1 : text_after(at, "St") ? 2 : 0;
 
-		size_t length = *at >= '1' && *at <= '9' ? strtoul(at, &name, 10) : 0;
+		size_t length = skip_source_name(&at, end);
 
-		if (!length || length > (size_t)(end - name))
+		if (!length)
 			break;
-		hash = hash * 31 + bytes_hash(name, length);
-		at = name + length;
+		hash = hash * 31 + bytes_hash(at - length, length);
 	}
 	return hash;
+}
+
+/* No mark tells a static one from any other. */
+static bool may_be_static_operator(const char *symbol)
+{
+	const char *at = text_after(symbol, "_ZN");
+	const char *end = symbol + strlen(symbol);
+
+	while (at && skip_source_name(&at, end))
+		continue;
+	return islower((unsigned char)*(at ?: symbol + strlen("_Z")));
 }
 
 bool is_unique_in_program(const char *symbol)
@@ -224,7 +247,9 @@ bool is_unique_in_program(const char *symbol)
 	for (const char *at = symbol; (at = strchr(at, 'L')); at++)
 		if (at[1] >= '1' && at[1] <= '9')
 			return false;
-	return mangling_of(symbol) == CPLUSPLUS && !strstr(symbol, "_GLOBAL__N_");
+	/* clang numbers the lambdas and unnamed types of each file from $_0 on. */
+	return mangling_of(symbol) == CPLUSPLUS && !strstr(symbol, "_GLOBAL__N_") &&
+	       !strstr(symbol, "$_") && !may_be_static_operator(symbol);
 }
 
 /* Legacy mangling writes an `impl` as the source has it, and only drop glue has a real type. */

@@ -98,6 +98,23 @@ spinner() {
 	done
 }
 
+@test "static operators and lambdas of two files each get a span" {
+	local side compiler
+	for side in left right; do
+		echo "struct P { int x; }; static volatile int v; static auto f = [] { v = 1; };
+			static bool operator<(P a, P b) { return a.x < b.x; }
+			namespace n { static bool operator>(P a, P b) { return a.x > b.x; } }
+			void $side() { f(); v = P{1} < P{2}; v = n::operator>(P{1}, P{2}); }" >$side.cpp
+	done
+	echo 'void left(), right(); int main() { left(); right(); right(); }' >main.cpp
+	for compiler in g++ "clang++ -g"; do
+		$compiler -o twins left.cpp right.cpp main.cpp
+		trace -f '*operator*' -- ./twins
+		expect_equal "$(counts | tr '|' '\n' | sed 's/.*operator//' | LC_ALL=C sort | paste -sd '|')" \
+			"()@left.cpp=1|()@right.cpp=2|<@left.cpp=1|<@right.cpp=2|>@left.cpp=1|>@right.cpp=2"
+	done
+}
+
 @test "functions of one name in a program and in its library each get a row of samples" {
 	spinner
 	gcc -O2 -shared -fPIC -Dmain=entry -o libspin.so spin.c
