@@ -76,7 +76,6 @@ struct unwinding {
 	uint32_t tid;
 	uint32_t span;
 	uint32_t position;
-	uint32_t is_end;
 };
 
 static long unwind_next(uint32_t round, const struct unwinding *unwinding)
@@ -93,22 +92,27 @@ SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32
 	if (most == 1)
 		unwind_on_thread(hit->tid, span, position);
 	else
-		bpf_loop(most, unwind_next, &(struct unwinding){hit->tid, span, position, false},
-			 0);
+		bpf_loop(most, unwind_next, &(struct unwinding){hit->tid, span, position}, 0);
 }
 
-VERIFIED_ONCE int unwind_scope_on_thread(uint32_t tid, uint32_t span, uint32_t position,
-					 bool is_end)
-{
-	struct hit hit = {.tid = tid};
+struct thread_unwinding {
+	uint32_t tid;
+	struct scope_unwinding search;
+};
 
-	return !config.has_probes || unwind_scope(&hit, span, position, is_end);
+VERIFIED_ONCE int unwind_scope_on_thread(struct thread_unwinding *unwinding)
+{
+	if (!config.has_probes || !unwinding)
+		return true;
+
+	struct hit hit = {.tid = unwinding->tid};
+
+	return unwind_scope(&hit, &unwinding->search);
 }
 
-static long unwind_next_scope(uint32_t round, const struct unwinding *unwinding)
+static long unwind_next_scope(uint32_t round, struct thread_unwinding *unwinding)
 {
-	long is_done = unwind_scope_on_thread(unwinding->tid, unwinding->span, unwinding->position,
-					      unwinding->is_end);
+	long is_done = unwind_scope_on_thread(unwinding);
 
 	OPAQUE(is_done);
 	return is_done & 1;
@@ -121,6 +125,6 @@ SHARED bool hit_may_be_nested(struct hit *hit)
 
 SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end)
 {
-	bpf_loop(MAX_DEPTH, unwind_next_scope,
-		 &(struct unwinding){hit->tid, span, position, is_end}, 0);
+	bpf_loop(MOST_UNWINDING_STEPS, unwind_next_scope,
+		 &(struct thread_unwinding){hit->tid, {span, position, .is_end = is_end}}, 0);
 }

@@ -14,9 +14,6 @@
 #include "core/function_exits.h"
 #include "core/rules.h"
 
-/* No two stacks have frames this close. */
-enum { SAME_STACK_WORDS = 128 };
-
 /* What a callee does, as its tail callers see it. */
 enum callee_news { CALLEE_ENTERED, CALLEE_JUMPS_ON, CALLEE_RETURNS, CALLEE_IS_LOST };
 

@@ -12,8 +12,15 @@
 #include "core/discard.h"
 #include "core/values.h"
 
-/* The first is less than any coroutine's stack. */
-enum { SCOPE_REACH_WORDS = 1024, THREAD_SHIFT_WORDS = 1 << 12 };
+enum {
+	/* No two stacks have frames this close. */
+	SAME_STACK_WORDS = 128,
+	/* How far below a hit the calls inside a lost one may lie. */
+	SCOPE_REACH_WORDS = 1024,
+	THREAD_SHIFT_WORDS = 1 << 12,
+	/* Each frame is looked at, and then taken off. */
+	MOST_UNWINDING_STEPS = 2 * RING_FRAMES + 2,
+};
 
 SHARED void add_duration(struct hit *hit, uint32_t series, bool is_poll, uint64_t duration_ns)
 {
@@ -122,38 +129,83 @@ SHARED uint32_t probe_position(struct hit *hit)
 	       hit_thread(hit) * THREAD_SHIFT_WORDS;
 }
 
-/*
- * Takes off a scoped probe's innermost call if its end was skipped, or returns true. A start shows
- * that of a call at or below its position. An end does of one below, if it has another call to end.
- */
-SHARED bool unwind_scope(struct hit *hit, uint32_t span, uint32_t position, bool is_end)
+/* A search of a scoped probe's span stack, from the top, for calls whose ends were skipped. */
+struct scope_unwinding {
+	uint32_t span;
+	uint32_t position;
+	uint8_t is_end;
+	/* How many of the innermost frames lie below the position, and how many of those are lost.
+	 */
+	uint8_t below;
+	uint8_t lost;
+	/* FAR_BELOW: one of them is out of reach, and shields the rest. */
+	enum __attribute__((packed)) { NEAR_BELOW, FAR_BELOW, ALL_SEEN } progress;
+};
+
+/* NULL if it is empty, or if the ring may have put another in its place. */
+SHARED struct frame *frame_from_top(struct hit *hit, struct span_stack *span_stack, uint32_t span,
+				    uint64_t count)
 {
-	struct span_stack *span_stack = hit_span_stack(hit, span, false);
-	struct frame *top = top_frame(hit, span_stack, span);
+	struct frame *frame = count < span_stack->depth && count < RING_FRAMES
+				      ? span_stack_frame(hit, span_stack, span,
+							 span_stack->depth - 1 - count, false)
+				      : NULL;
 
-	if (!span_stack || !top || top->state == FRAME_EMPTY ||
-	    !lies_below(top, position + !is_end))
+	return frame && frame->state != FRAME_EMPTY ? frame : NULL;
+}
+
+/*
+ * A call that lies just below the hit is lost, and so are those inside it. One that lies further
+ * off may be a coroutine's, or interrupted by a handler on another stack. Returns true if there is
+ * nothing to change.
+ */
+SHARED bool look_for_lost_scope(const struct frame *frame, struct scope_unwinding *search)
+{
+	if (!frame || !lies_below(frame, search->position + !search->is_end)) {
+		search->progress = ALL_SEEN;
+		/* An end needs its own call. That of a scope of C is a function, a word further
+		 * down. */
+		return search->is_end && (!frame || frame->position - search->position >= 2);
+	}
+
+	uint32_t distance = search->position - frame->position;
+
+	search->below++;
+	if (distance >= SCOPE_REACH_WORDS)
+		search->progress = search->is_end ? FAR_BELOW : ALL_SEEN;
+	if (distance < SAME_STACK_WORDS && search->progress == NEAR_BELOW)
+		search->lost = search->below;
+	return false;
+}
+
+/* One step. Returns true when all is done. */
+SHARED bool unwind_scope(struct hit *hit, struct scope_unwinding *search)
+{
+	struct span_stack *span_stack = hit_span_stack(hit, search->span, false);
+
+	if (!span_stack)
 		return true;
 
-	struct frame *outer =
-		is_end && span_stack->depth > 1
-			? span_stack_frame(hit, span_stack, span, span_stack->depth - 2, false)
-			: NULL;
+	struct frame *next = frame_from_top(hit, span_stack, search->span, search->below);
 
-	/* The end of a scope of C is a function of its own, one word further down. */
-	if (is_end && (!outer || outer->state == FRAME_EMPTY || !lies_below(outer, position + 2)))
-		return true;
-	if (position - top->position < SCOPE_REACH_WORDS) {
+	if (search->progress != ALL_SEEN)
+		return look_for_lost_scope(next, search);
+
+	struct frame *top = frame_from_top(hit, span_stack, search->span, 0);
+
+	if (top && search->lost > 0) {
 		abandon_unwound(hit, top);
 		top->state = FRAME_EMPTY;
 		span_stack->depth--;
+		search->below--;
+		search->lost--;
 		return false;
 	}
-	/* It may be on another stack, so it stays, and only lets the end's own call pass. */
-	if (outer && outer->position - position < 2) {
-		struct frame own = *outer;
+	/* The others stay, and only let the end's own call pass. */
+	if (top && next && search->is_end) {
+		struct frame own = *next;
 
-		*outer = *top;
+		*next = *top;
 		*top = own;
 	}
 	return true;

@@ -5,8 +5,9 @@
 
 SHARED void unwind_all_scopes(struct hit hit, uint32_t span, uint32_t position, bool is_end)
 {
-	for (uint32_t round = 0; round < MAX_DEPTH && !unwind_scope(&hit, span, position, is_end);
-	     round++)
+	struct scope_unwinding search = {span, position, .is_end = is_end};
+
+	for (uint32_t step = 0; step < MOST_UNWINDING_STEPS && !unwind_scope(&hit, &search); step++)
 		continue;
 }
 

@@ -9,7 +9,7 @@
 enum { END_FUNCTION_BYTES = 16, MAX_PARTS = 8 };
 
 /* What is known of an instruction. */
-enum { IS_JUMPED_TO = 1, MAY_BE_INSIDE = 2, IS_INSIDE = 4, IS_OUTSIDE = 8 };
+enum { IS_JUMPED_TO = 1, MAY_BE_INSIDE = 2, IS_INSIDE = 4, IS_OUTSIDE = 8, IS_UNSTARTED = 16 };
 
 /* A function, and the parts that were moved out of it. */
 struct scope {
@@ -137,6 +137,22 @@ static bool is_start(const struct scope *scope, const struct instruction *at)
 	return int_map_get(&scope->sites->starts, at->address);
 }
 
+/* As with an end, the test of its semaphore counts. */
+static bool may_start(const struct scope *scope, const struct instruction *at)
+{
+	return at->target && int_map_get(&scope->sites->start_semaphores, at->target);
+}
+
+/* As at the end of an array of variable length. Later calls may then lie above the start. */
+static bool resets_stack(const struct scope *scope, const struct listing *part,
+			 const struct instruction *at)
+{
+	struct register_effect effect = register_effect_of(
+		scope->search->map->file->header.e_machine, listing_bytes(part, at->address), at);
+
+	return effect.source != NO_REGISTER && effect.written >> STACK_POINTER & 1;
+}
+
 /* After a call that never returns comes unrelated code, to which some jump leads. */
 static bool may_not_return(const struct scope *scope, const struct instruction *call)
 {
@@ -161,7 +177,8 @@ static bool mark_flow(struct scope *scope, uint64_t from, uint64_t mark)
 		if (!at || is_start(scope, at) || (int_map_get(&scope->marks, at->address) & mark))
 			continue;
 		*int_map_place(&scope->marks, at->address) |= mark;
-		if (mark != IS_OUTSIDE && is_end(scope, at))
+		if ((mark != IS_OUTSIDE && is_end(scope, at)) ||
+		    (mark == IS_UNSTARTED && may_start(scope, at)))
 			continue;
 		if (at->flow == FLOW_JUMP)
 			*VEC_PUSH(next) = at->target;
@@ -213,10 +230,21 @@ static bool mark_scope(struct scope *scope)
 			mark_flow(scope, at->address, IS_OUTSIDE);
 		}
 	}
-	if (code_map_frame_at(scope->search->map, scope->parts->part.start) == SHAPE_BARE)
+	if (code_map_frame_at(scope->search->map, scope->parts->part.start) == SHAPE_BARE) {
 		mark_flow(scope, scope->parts->part.start, IS_OUTSIDE);
+		mark_flow(scope, scope->parts->part.start, IS_UNSTARTED);
+	}
 	FOR_EACH_INSTRUCTION(at, scope)
-	has_end |= is_end(scope, at) && (int_map_get(&scope->marks, at->address) & MAY_BE_INSIDE);
+	{
+		uint64_t marks = int_map_get(&scope->marks, at->address);
+
+		/* The flow is lost at a table of jumps and at some calls. But an end that needs no
+		 * start shows that a call may be left open. */
+		if (is_end(scope, at) ? marks & IS_UNSTARTED
+				      : (marks & IS_INSIDE) && resets_stack(scope, part_, at))
+			return false;
+		has_end |= is_end(scope, at) && (marks & MAY_BE_INSIDE);
+	}
 	return is_closed && has_end;
 }
 

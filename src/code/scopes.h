@@ -20,6 +20,7 @@ struct scope_search {
 struct scope_sites {
 	struct int_map starts;
 	struct int_map ends;
+	struct int_map start_semaphores;
 	struct int_map end_semaphores;
 };
 

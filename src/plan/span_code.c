@@ -79,6 +79,7 @@ static void scope_sites_free(struct scope_sites *sites)
 {
 	int_map_free(&sites->starts);
 	int_map_free(&sites->ends);
+	int_map_free(&sites->start_semaphores);
 	int_map_free(&sites->end_semaphores);
 }
 
@@ -98,9 +99,9 @@ static bool find_probe_code(struct code_search *search, const struct span *span,
 				return false;
 			*int_map_place(probe->role == ROLE_START ? &found.starts : &found.ends,
 				       site->address) = true;
-			if (probe->role == ROLE_END)
-				*int_map_place(&found.end_semaphores, site->semaphore_address) =
-					true;
+			*int_map_place(probe->role == ROLE_START ? &found.start_semaphores
+								 : &found.end_semaphores,
+				       site->semaphore_address) = true;
 		}
 	}
 	if (found.starts.count + found.ends.count == 0)

@@ -66,6 +66,17 @@ expect_true_counts() {
 	each_way expect_true_counts
 }
 
+expect_overlapping_calls() {
+	trace -b '*' -- "$TARGETS/overlapping"
+	expect_equal "$(totals 'sort_by(.span) | map("\(.span | ltrimstr("overlapping:")) \(.count)/\(.abandoned)") | join(", ")')" \
+		"handled 4/0, lost 1/4, sized 4/0, stepped 4/0, switched 4/0"
+	expect_equal "$(totals 'map(select(.min_ns >= 100e6).span) | index("overlapping:lost") != null')" true
+}
+
+@test "a call that only looks as if it was left is not abandoned" {
+	each_way expect_overlapping_calls
+}
+
 expect_unwound_in_recording() {
 	"$RUST_PERF" record --engine "$ENGINE" "${SPANS[@]}" -- "$UNWOUND" "$WAY" again 2>log
 	expect_equal "$("$RUST_PERF" report --format json | jq -c '[.calls, .unwound, .unfinished]')" "[310,300,0]"
