@@ -57,15 +57,19 @@ SHARED bool change_entry(struct thread_state *thread, const struct patched_site 
 	struct allocator_visit *last = &thread->last_allocation;
 	struct allocator_visit *caller = &thread->calling_allocation;
 	bool is_other = last->hook != &site->hook;
+	/* No request comes back to its first entry, so that is the next turn of a loop. */
+	bool may_be_jumped_to = is_other && thread->first_allocator_entry != &site->hook;
 	bool is_passed_on = true;
 
 	if (is_other && is_called_by(last, now)) {
 		*caller = *last;
-	} else if (!(is_other && is_jumped_to_by(last, now, site->spec.allocator.kind)) &&
+	} else if (!(may_be_jumped_to && is_jumped_to_by(last, now, site->spec.allocator.kind)) &&
 		   !(caller->hook && caller->hook != &site->hook && is_called_by(caller, now))) {
 		caller->hook = NULL;
 		is_passed_on = false;
 	}
+	thread->first_allocator_entry =
+		is_passed_on ? thread->first_allocator_entry ?: last->hook : NULL;
 	last->hook = &site->hook;
 	last->code_start = site->address;
 	last->helpers_start = site->recorded_start;
@@ -91,7 +95,7 @@ SHARED void count_allocation(const struct hook *hook, const uint64_t *registers)
 		argument_at(registers, 0),
 	};
 	bool is_passed_on =
-		(thread->last_allocation.hook != hook || thread->calling_allocation.hook) &&
+		(thread->last_allocation.hook != hook || thread->first_allocator_entry) &&
 		change_entry(thread, site_of(hook), &now);
 
 	thread->last_allocation.request = now;

@@ -68,6 +68,8 @@ struct thread_state {
 	struct allocator_visit last_allocation;
 	/* The entry that has called the last one, and may call more. Its hook is NULL for none. */
 	struct allocator_visit calling_allocation;
+	/* Where the last request came in, if it was passed on from there. Never followed. */
+	const struct hook *first_allocator_entry;
 	struct thread_ring ring;
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];

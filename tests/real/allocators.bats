@@ -51,3 +51,18 @@ expect_allocations() {
 	expect_unharmed trace -b work --allocations -- ./program
 	expect_equal "$(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" 20/160
 }
+
+@test "an entry that jumps to another counts at each turn of a loop" {
+	g++ -O2 -I"$ROOT/include" -c -o program.o -xc++ - <<-'END'
+		#include <malloc.h>
+		#include <probe.h>
+		void *volatile kept;
+		#define REPEAT(request) for (volatile int i = 0; i < 10; i = i + 1) kept = request
+		int main() { PROBE_SCOPE(a, work); REPEAT(new char[64]); REPEAT(memalign(64, 64)); REPEAT(valloc(64)); }
+	END
+	for library in jemalloc mimalloc tcmalloc_minimal; do
+		g++ -o program program.o -l$library
+		trace -b work --allocations -- ./program
+		expect_equal "$library $(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" "$library 30/1920"
+	done
+}
