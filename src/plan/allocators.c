@@ -89,16 +89,19 @@ static struct allocator_entry library_entry_named(const char *symbol)
 }
 
 /*
- * Any code from the first entry to the end of the last may be a helper. An executable may have its
- * own code between the allocator and libstdc++'s operator new, so there only C's entries count.
+ * Any code from the first entry to the end of the last may be a helper. A file that has libstdc++
+ * linked in may have its own code between the allocator and operator new, so only C's entries
+ * count.
  */
 static struct code_part find_helpers(const struct allocator_search *search,
 				     const entry_list *entries)
 {
+	bool has_other_code =
+		elf_is_executable(search->file) || symbol_with(search, "__cxa_allocate_exception");
 	struct code_part helpers = {0};
 
 	VEC_FOR (entry, *entries)
-		if (!elf_is_executable(search->file) || c_entry_named(entry->symbol->raw).kind) {
+		if (!has_other_code || c_entry_named(entry->symbol->raw).kind) {
 			helpers.start = helpers.start ?: entry->symbol->start;
 			helpers.end = entry->symbol->end;
 		}

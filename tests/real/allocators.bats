@@ -41,15 +41,20 @@ expect_allocations() {
 	expect_contains "$(of gap '.[0].reason')" "not stripped"
 }
 
-@test "a program that is linked between jemalloc and operator new is not taken for their helper" {
-	g++ -O2 -I"$ROOT/include" -static-libstdc++ -o program -Wl,-u,malloc -l:libjemalloc_pic.a -xc++ - <<-'END'
+@test "a program or library that is linked between jemalloc and operator new is not taken for their helper" {
+	g++ -O2 -I"$ROOT/include" -fPIC -c -o program.o -xc++ - <<-'END'
 		#include <probe.h>
 		long *volatile kept;
 		__attribute__((noipa)) void deeper() { volatile char room[4096]; room[0] = 0; kept = new long; }
 		int main() { PROBE_SCOPE(a, work); for (int i = 0; i < 10; i++) { kept = new long; deeper(); } }
 	END
-	expect_unharmed trace -b work --allocations -- ./program
-	expect_equal "$(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" 20/160
+	g++ -static-libstdc++ -o program -Wl,-u,malloc -l:libjemalloc_pic.a program.o
+	g++ -static-libstdc++ -shared -o libwork.so -Wl,-u,malloc -l:libjemalloc_pic.a program.o
+	gcc -o loader "$PWD/libwork.so"
+	for program in program loader; do
+		expect_unharmed trace -b work --allocations -- ./$program
+		expect_equal "$program $(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" "$program 20/160"
+	done
 }
 
 @test "an entry that jumps to another counts at each turn of a loop" {
