@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -118,10 +119,20 @@ static void tell_of_daemon(struct daemon_watch *watch)
 	if (!proc_read_status(watch->pid, &status))
 		return;
 	watch->has_told = true;
+
+	/* The terminal signals a whole group. Untraced, that would no longer be in the foreground.
+	 */
+	char *ways_out CLEANUP(free) =
+		getpgid(watch->pid) == getpgrp()
+			? format_string(
+				  "-d or `kill %d`, which leave it running; Ctrl-C would reach it too",
+				  getpid())
+			: copy_string("Ctrl-C or -d, which leave it running");
+
 	warn_user(
 		watch->target->messages,
-		"the command has ended, and left process %d (%s) behind; following that until it ends, or until Ctrl-C or -d, which leave it running",
-		watch->pid, status.comm);
+		"the command has ended, and left process %d (%s) behind; following that until it ends, or until %s",
+		watch->pid, status.comm, ways_out);
 }
 
 static void tell_of_bystander(const struct daemon_watch *watch, pid_t pid)

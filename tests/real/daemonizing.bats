@@ -58,6 +58,15 @@ finish() {
 	expect_equal "$status $(cut -d ' ' -f 2,3 "/proc/$(cat pid)/stat" | tr R S)" "3 (daemonizer) S"
 }
 
+@test "a daemon in the command's group is said to get Ctrl-C, and the way that is named spares it" {
+	follow "${JSON[@]}" -b request -- "$DAEMONIZER" grouped
+	expect_contains "$(cat log)" "\`kill $PID\`, which leave it running; Ctrl-C would reach it too"
+	kill "$PID"
+	status=0
+	wait "$PID" || status=$?
+	expect_equal "$status $(cut -d ' ' -f 2,3 "/proc/$(cat pid)/stat" | tr R S)" "3 (daemonizer) S"
+}
+
 @test "a process with nothing to time does not hold up the run, and lives on" {
 	needs_root
 	for words in "--engine inproc -b request" "--engine kernel -b request" sample; do

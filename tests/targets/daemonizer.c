@@ -1,5 +1,5 @@
 /*
- * Usage: daemonizer fork|twice|exec|user|secret|helper
+ * Usage: daemonizer fork|twice|exec|user|secret|helper|grouped
  * Ends at once with the status 3, and leaves a daemon that has closed all its descriptors. That
  * writes its id to the file "pid", waits for the file "gate", and makes 100 calls of a millisecond.
  *
@@ -8,6 +8,7 @@
  *	user	it becomes the user nobody
  *	secret	it lets nobody look into it
  *	helper	the calls are made first, and what is left behind is only `sleep`
+ *	grouped	it stays in the process group
  */
 #include <probe.h>
 #include <stdio.h>
@@ -56,7 +57,8 @@ int main(int argc, char **argv)
 		serve();
 	if (strcmp(mode, "again") != 0 && fork())
 		return STATUS;
-	setsid();
+	if (strcmp(mode, "grouped") != 0)
+		setsid();
 	if ((strcmp(mode, "twice") == 0 || strcmp(mode, "exec") == 0) && fork())
 		return 0;
 	close_range(0, ~0U, 0);
