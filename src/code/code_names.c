@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
-#include "code/code_map.h"
+#include "code/references.h"
 
 enum { MAX_UNSIZED_BYTES = 1 << 16, MAX_INNER_SYMBOLS = 16 };
 
@@ -47,65 +47,11 @@ static void bound_symbol(struct code_map *map, struct symbol *symbol)
 						     MIN(end, symbol->start + MAX_UNSIZED_BYTES)});
 }
 
-/* By the address of a slot of the GOT: the name of the function that it gets. */
-static void name_slots(struct code_map *map, struct int_map *names)
-{
-	Elf *elf = map->file->elf;
-	GElf_Shdr header;
-	GElf_Shdr symbols_header;
-	GElf_Rela relocation;
-	GElf_Sym symbol;
-
-	for (Elf_Scn *section = NULL;
-	     (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
-		Elf_Data *data = header.sh_type == SHT_RELA ? elf_getdata(section, NULL) : NULL;
-		Elf_Scn *symbols = elf_getscn(elf, header.sh_link);
-
-		for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
-			int number = (int)GELF_R_SYM(relocation.r_info);
-			uint64_t type = GELF_R_TYPE(relocation.r_info);
-			const struct symbol *resolver =
-				type == R_X86_64_IRELATIVE || type == R_AARCH64_IRELATIVE
-					? symbol_table_find(map->symbols,
-							    (uint64_t)relocation.r_addend)
-					: NULL;
-			const char *name = resolver ? resolver->raw : NULL;
-
-			while (resolver && !resolver->is_indirect &&
-			       resolver < VEC_LAST(*map->symbols) &&
-			       resolver[1].start == resolver->start)
-				name = (++resolver)->raw;
-			if (number && gelf_getshdr(symbols, &symbols_header) &&
-			    gelf_getsym(elf_getdata(symbols, NULL), number, &symbol))
-				name = elf_strptr(elf, symbols_header.sh_link, symbol.st_name);
-			if (name)
-				*int_map_place(names, relocation.r_offset) = (uintptr_t)name;
-		}
-	}
-}
-
-/* The slot through which the straight run from `first` to `jump` leaves, or 0. */
-static uint64_t slot_of(const struct code_map *map, const struct listing *listing,
-			const struct instruction *first, const struct instruction *jump)
-{
-	uint32_t words[2];
-
-	if (map->file->header.e_machine == EM_X86_64)
-		return jump->target;
-	/* adrp, and then ldr from that page. */
-	for (const struct instruction *at = first; at < jump; at++) {
-		memcpy(words, listing_bytes(listing, at->address), sizeof(words));
-		if ((words[0] & 0x9f000000) == 0x90000000 && (words[1] & 0xffc00000) == 0xf9400000)
-			return arm64_adr_target(words[0], at->address) +
-			       8 * (uint64_t)(words[1] >> 10 & 0xfff);
-	}
-	return 0;
-}
-
 /* A stub lasts until the next begins, since lazy binding has code behind the jump. */
-static void add_stubs(struct code_map *map, const struct section *section,
-		      const struct int_map *names, symbol_table *stubs)
+static void add_stubs(struct references *references, const struct section *section,
+		      symbol_table *stubs)
 {
+	struct code_map *map = references->map;
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	const struct instruction *first = NULL;
 	bool is_open = false;
@@ -116,9 +62,10 @@ static void add_stubs(struct code_map *map, const struct section *section,
 		if (falls_through(at))
 			continue;
 
-		uint64_t slot =
-			at->flow == FLOW_COMPUTED_JUMP ? slot_of(map, &listing, first, at) : 0;
-		const char *name = (const char *)(uintptr_t)int_map_get(names, slot);
+		uint64_t slot = at->flow == FLOW_COMPUTED_JUMP
+					? first_address_in(map, &listing, first, at)
+					: 0;
+		const char *name = function_of_slot(references, slot);
 
 		if (slot && is_open)
 			VEC_LAST(*stubs)->end = first->address;
@@ -140,17 +87,16 @@ static void add_stubs(struct code_map *map, const struct section *section,
 static void complete_symbols(struct binary *binary)
 {
 	struct code_map map CLEANUP_IN_PLACE(code_map_free);
-	struct int_map names CLEANUP_IN_PLACE(int_map_free) = {0};
+	struct references references CLEANUP_IN_PLACE(references_free) = {.map = &map};
 	symbol_table *symbols = binary_symbols(binary);
 
 	code_map_open(&map, binary->code.file, symbols);
 	VEC_FOR (symbol, *symbols)
 		if (!symbol->has_size)
 			bound_symbol(&map, symbol);
-	name_slots(&map, &names);
 	VEC_FOR (section, map.sections.list)
 		if (section->is_code && !is_own_code(&map.sections, section->start))
-			add_stubs(&map, section, &names, &binary->code.stubs);
+			add_stubs(&references, section, &binary->code.stubs);
 	symbol_table_settle(&binary->code.stubs);
 }
 

@@ -8,9 +8,10 @@ enum { PLT_STUB_BYTES = 16, LONGEST_ARM64_PAIR = 8 };
 void references_free(struct references *references)
 {
 	int_map_free(&references->slot_names);
+	int_map_free(&references->slot_resolvers);
 }
 
-static void read_slot_names(struct references *references)
+static void read_slots(struct references *references)
 {
 	Elf *elf = references->map->file->elf;
 	GElf_Shdr header;
@@ -18,6 +19,8 @@ static void read_slot_names(struct references *references)
 	GElf_Rela relocation;
 	GElf_Sym symbol;
 
+	if (TAKE_LEAVING(references->has_read_slots, true))
+		return;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA ||
 		    !(header.sh_flags & SHF_ALLOC) ||
@@ -28,6 +31,7 @@ static void read_slot_names(struct references *references)
 		Elf_Data *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
 
 		for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
+			uint64_t type = GELF_R_TYPE(relocation.r_info);
 			const char *name =
 				gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol)
 					? elf_strptr(elf, symbols_header.sh_link, symbol.st_name)
@@ -36,8 +40,27 @@ static void read_slot_names(struct references *references)
 			if (name && *name)
 				*int_map_place(&references->slot_names, relocation.r_offset) =
 					(uintptr_t)name;
+			else if (type == R_X86_64_IRELATIVE || type == R_AARCH64_IRELATIVE)
+				*int_map_place(&references->slot_resolvers, relocation.r_offset) =
+					(uint64_t)relocation.r_addend;
 		}
 	}
+}
+
+const char *function_of_slot(struct references *references, uint64_t slot)
+{
+	const symbol_table *symbols = references->map->symbols;
+
+	read_slots(references);
+
+	const struct symbol *resolver =
+		symbol_table_find(symbols, int_map_get(&references->slot_resolvers, slot));
+
+	/* The function's symbol is an alias of its resolver's. */
+	while (resolver && !resolver->is_indirect && resolver < VEC_LAST(*symbols) &&
+	       resolver[1].start == resolver->start)
+		resolver++;
+	return resolver ? resolver->raw : (const char *)int_map_get(&references->slot_names, slot);
 }
 
 static uint32_t arm64_word(const struct listing *listing, const struct instruction *instruction)
@@ -80,6 +103,16 @@ static uint64_t address_in(const struct code_map *map, const struct listing *lis
 							 : instruction->target;
 }
 
+uint64_t first_address_in(const struct code_map *map, const struct listing *listing,
+			  const struct instruction *first, const struct instruction *last)
+{
+	uint64_t address = 0;
+
+	for (const struct instruction *at = first; !address && at <= last; at++)
+		address = address_in(map, listing, at);
+	return address;
+}
+
 /* The slot that it jumps through, or 0 if no stub of the PLT begins there. */
 static uint64_t slot_of_stub(struct code_map *map, uint64_t start)
 {
@@ -90,10 +123,8 @@ static uint64_t slot_of_stub(struct code_map *map, uint64_t start)
 		return 0;
 	code_map_decode(map, (struct code_part){start, MIN(start + PLT_STUB_BYTES, section->end)},
 			&stub);
-	VEC_FOR (instruction, stub.code)
-		if (address_in(map, &stub, instruction))
-			return address_in(map, &stub, instruction);
-	return 0;
+	return stub.code.count ? first_address_in(map, &stub, stub.code.items, VEC_LAST(stub.code))
+			       : 0;
 }
 
 struct reference reference_of(struct references *references, const struct listing *listing,
@@ -104,8 +135,7 @@ struct reference reference_of(struct references *references, const struct listin
 
 	if (!address || part_holds(listing->part, address))
 		return (struct reference){0};
-	if (!TAKE_LEAVING(references->has_read_slots, true))
-		read_slot_names(references);
+	read_slots(references);
 	address = slot_of_stub(map, address) ?: address;
 
 	const char *name = (const char *)int_map_get(&references->slot_names, address);

@@ -8,6 +8,8 @@ struct references {
 	struct code_map *map;
 	/* By a slot that the dynamic linker fills: the name of its symbol, as a pointer. */
 	struct int_map slot_names;
+	/* By a slot that a resolver of this file fills: its address. */
+	struct int_map slot_resolvers;
 	bool has_read_slots;
 };
 
@@ -23,3 +25,8 @@ struct reference {
 void references_free(struct references *references);
 struct reference reference_of(struct references *references, const struct listing *listing,
 			      const struct instruction *instruction);
+/* The first address that one of the instructions up to `last` names, or 0. */
+uint64_t first_address_in(const struct code_map *map, const struct listing *listing,
+			  const struct instruction *first, const struct instruction *last);
+/* The symbol of the function that a slot of the GOT gets, or NULL. */
+const char *function_of_slot(struct references *references, uint64_t slot);

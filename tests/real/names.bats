@@ -208,13 +208,15 @@ spinner() {
 		#include <stdlib.h>
 		#include <unistd.h>
 		int next(int);
+		/* If the linker keeps these relocations, some have the offsets that slots have. */
+		__asm__(".pushsection .filler; .rept 4096; .quad main; .endr; .popsection");
 		int main(void)
 		{
 			for (int n = 0; n < 100000000; n = next(n));
 			for (int i = 0; i < 1000000; i++) free(malloc(3000));
 			for (int i = 0; i < 50000; i++) lseek(-1, 0, SEEK_SET), raise(0);
 		}' >caller.c
-	for flags in -fuse-ld=bfd -fuse-ld=lld -fuse-ld=mold "-fcf-protection -Wl,-z,ibtplt"; do
+	for flags in -Wl,--emit-relocs -fuse-ld=lld -fuse-ld=mold "-fcf-protection -Wl,-z,ibtplt"; do
 		# shellcheck disable=SC2086
 		gcc -O2 -fno-builtin $flags -o caller caller.c ./libnext.so
 		expect_equal "$flags $(sampled '^(next.*|c?free|l*seek(64)?|raise|gsignal)$' ./caller)" "$flags free|lseek|next|next@plt|raise"
