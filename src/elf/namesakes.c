@@ -78,10 +78,28 @@ static struct namesake *namesake_of(struct namesakes *namesakes, struct symbol *
 	return *namesake;
 }
 
-static void index_add(struct symbol_index *index, uint64_t key, size_t number)
+static void namesake_list_free(namesake_list *list)
 {
-	index->next[number] =
-		(uint32_t)TAKE_LEAVING(*int_map_place(&index->firsts, key), number + 1);
+	VEC_FREE(*list);
+}
+
+static void chains_add(struct symbol_chains *chains, uint64_t key, size_t number)
+{
+	chains->next[number] =
+		(uint32_t)TAKE_LEAVING(*int_map_place(&chains->firsts, key), number + 1);
+}
+
+/* The two are equal for a C function, and must not cancel out. */
+static uint64_t named_key(uint64_t key, uint64_t name_hash)
+{
+	return hash_mix(hash_mix(0, key), name_hash);
+}
+
+static void list_chain(struct namesakes *namesakes, const struct symbol_chains *chains,
+		       uint64_t key, namesake_list *found)
+{
+	for (uint64_t at = int_map_get(&chains->firsts, key); at; at = chains->next[at - 1])
+		*VEC_PUSH(*found) = namesake_of(namesakes, &namesakes->symbols->items[at - 1]);
 }
 
 /*
@@ -93,27 +111,37 @@ static void find_symbols(struct namesakes *namesakes, const char *raw, uint64_t 
 {
 	struct symbol_index *index = raw ? &namesakes->by_beginning : &namesakes->by_stem;
 	struct symbol *symbols = namesakes->symbols->items;
+	uint64_t key = raw ? symbol_beginning(raw) : stem;
+	namesake_list all CLEANUP_IN_PLACE(namesake_list_free) = {0};
 
-	if (!index->next) {
-		index->next = allocate(namesakes->symbols->count + 1, sizeof(*index->next));
+	if (!index->by_key.next) {
+		index->by_key.next = allocate(namesakes->symbols->count + 1, sizeof(uint32_t));
+		index->by_name.next = allocate(namesakes->symbols->count + 1, sizeof(uint32_t));
 		for (size_t i = namesakes->symbols->count; i-- > 0;)
-			index_add(index,
-				  raw ? symbol_beginning(symbols[i].raw)
-				      : name_stem(symbol_name(&symbols[i])),
-				  i);
+			chains_add(&index->by_key,
+				   raw ? symbol_beginning(symbols[i].raw)
+				       : name_stem(symbol_name(&symbols[i])),
+				   i);
 	}
-	for (uint64_t at = int_map_get(&index->firsts, raw ? symbol_beginning(raw) : stem); at;
-	     at = index->next[at - 1]) {
-		struct namesake *namesake = namesake_of(namesakes, &symbols[at - 1]);
-
-		if (!name_hash || namesake->name_hash == name_hash)
-			*VEC_PUSH(*found) = namesake;
+	if (!name_hash) {
+		list_chain(namesakes, &index->by_key, key, found);
+		return;
 	}
+	if (!TAKE_LEAVING(*int_map_place(&index->named_keys, key), true))
+		list_chain(namesakes, &index->by_key, key, &all);
+	for (size_t i = all.count; i-- > 0;)
+		chains_add(&index->by_name, named_key(key, all.items[i]->name_hash),
+			   (size_t)(all.items[i]->symbol - symbols));
+	list_chain(namesakes, &index->by_name, named_key(key, name_hash), found);
 }
 
-static void namesake_list_free(namesake_list *list)
+static void symbol_index_free(struct symbol_index *index)
 {
-	VEC_FREE(*list);
+	int_map_free(&index->by_key.firsts);
+	int_map_free(&index->by_name.firsts);
+	int_map_free(&index->named_keys);
+	free(index->by_key.next);
+	free(index->by_name.next);
 }
 
 static void place(struct namesakes *namesakes, struct namesake *namesake)
@@ -357,10 +385,10 @@ char *namesakes_of_instances(struct namesakes *namesakes, struct symbol *symbol)
 	return format_string("%s%s%s", namesake->general, where, name + length);
 }
 
-bool namesakes_share_plain_name(struct namesakes *namesakes, struct symbol *symbol)
+static bool is_plain_name_shared(struct namesakes *namesakes, struct symbol *symbol,
+				 const char *own_plain)
 {
 	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
-	char *own_plain CLEANUP(free) = plain_name(symbol_name(symbol));
 	char *own CLEANUP(free) = namesakes_of_instances(namesakes, symbol);
 
 	find_symbols(namesakes, NULL, name_stem(symbol_name(symbol)), 0, &group);
@@ -375,6 +403,15 @@ bool namesakes_share_plain_name(struct namesakes *namesakes, struct symbol *symb
 			return true;
 	}
 	return false;
+}
+
+bool namesakes_share_plain_name(struct namesakes *namesakes, struct symbol *symbol)
+{
+	char *plain CLEANUP(free) = plain_name(symbol_name(symbol));
+	uint64_t *known = int_map_place(&namesakes->shared_plain_names, name_hash(plain));
+
+	*known = *known ?: 1U + is_plain_name_shared(namesakes, symbol, plain);
+	return *known > 1;
 }
 
 /* The standard library and the crates of a registry: most units, and few of the user's functions.
@@ -671,10 +708,9 @@ void namesakes_free(struct namesakes *namesakes)
 	for (size_t i = 0; namesakes->of_symbols && i < namesakes->symbols->count; i++)
 		namesake_free(namesakes->of_symbols[i]);
 	free(namesakes->of_symbols);
-	int_map_free(&namesakes->by_beginning.firsts);
-	int_map_free(&namesakes->by_stem.firsts);
-	free(namesakes->by_beginning.next);
-	free(namesakes->by_stem.next);
+	symbol_index_free(&namesakes->by_beginning);
+	symbol_index_free(&namesakes->by_stem);
+	int_map_free(&namesakes->shared_plain_names);
 	INT_MAP_FOR (entry, namesakes->inlined)
 		namesake_free((struct namesake *)(uintptr_t)entry->value);
 	INT_MAP_FOR (entry, namesakes->groups) {

@@ -8,9 +8,17 @@
 #include "elf/symbols.h"
 
 /* Chains of the symbols that have one key, by their numbers plus one. */
-struct symbol_index {
+struct symbol_chains {
 	struct int_map firsts;
 	uint32_t *next;
+};
+
+struct symbol_index {
+	struct symbol_chains by_key;
+	/* By key and name, for the keys in `named_keys`. A template may have thousands of
+	 * instances. */
+	struct symbol_chains by_name;
+	struct int_map named_keys;
 };
 
 /* Set the first four, which must outlive it, and the rest to zero. */
@@ -26,6 +34,8 @@ struct namesakes {
 	struct namesake **of_symbols;
 	struct symbol_index by_beginning;
 	struct symbol_index by_stem;
+	/* By the hash of a plain name: 1, plus whether different functions share it. */
+	struct int_map shared_plain_names;
 	/* By the address of a declaration: its struct namesake. */
 	struct int_map inlined;
 	/* By stem, and by unit if only that was searched: a namesake_list. */

@@ -115,6 +115,19 @@ spinner() {
 	done
 }
 
+@test "a template with thousands of instances is one span, and is found soon" {
+	awk 'BEGIN {
+		for (i = 0; i < 8000; i++) {
+			name = "_ZN3BoxILi" i "EE3getEv"
+			print ".type " name ", @function; " name ": ret; .size " name ", . - " name
+		}
+	}' >boxes.s
+	echo 'int main(void) { return 0; }' >main.c
+	gcc -Wl,-z,noexecstack -o boxes main.c boxes.s
+	run -0 prlimit --cpu=3 "$RUST_PERF" list --functions boxes Box::get
+	expect_equal "$output" "boxes Box::get"
+}
+
 @test "functions of one name in a program and in its library each get a row of samples" {
 	spinner
 	gcc -O2 -shared -fPIC -Dmain=entry -o libspin.so spin.c
