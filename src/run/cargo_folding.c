@@ -6,7 +6,7 @@
 /* NULL if the flags fold nothing. */
 static const char *flag_against(const char *flags)
 {
-	if (!flags || !strstr(flags, "-icf"))
+	if (!flags || (!strstr(flags, "--icf") && !strstr(flags, "-icf=")))
 		return NULL;
 	return strstr(flags, "-Wl,") || strstr(flags, "-Xlinker") ? "-Clink-arg=-Wl,--icf=none"
 								  : "-Clink-arg=--icf=none";

@@ -130,7 +130,7 @@ expect_twins_apart() {
 
 @test "--tests runs the unit tests of a binary, built with the user's flags" {
 	make_twins
-	printf '[build]\nrustflags = ["--cfg", "own_flag"]\n' >.cargo/config.toml
+	printf '[build]\nrustflags = ["--cfg", "own_flag", "-L", "contest-icfp"]\n' >.cargo/config.toml
 	trace -f twins::ran --cargo -q --tests
 	expect_totals count=7
 	mkdir tests
