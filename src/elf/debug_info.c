@@ -158,27 +158,41 @@ Dwarf_Die declaration_of(Dwarf_Die *entry)
 typedef bool entry_visitor(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent);
 
 /*
- * Returns the end of the list of children, or NULL. LLVM gives entries no link to their siblings,
- * so libdw would read all that lies below one again for each level above it.
+ * From `entry` on. Returns the end of the list, or NULL if it is damaged. LLVM gives entries no
+ * link to their siblings, so libdw would read all that lies below one again for each level above
+ * it.
  */
-static char *walk(Dwarf_Die *parent, entry_visitor *visit, void *context, size_t depth)
+static char *walk_list(Dwarf_Die *parent, Dwarf_Die entry, entry_visitor *visit, void *context,
+		       size_t depth)
 {
-	Dwarf_Die entry;
-
-	if (depth == MAX_NESTING || dwarf_child(parent, &entry) != 0)
-		return NULL;
 	for (int tag; (tag = dwarf_tag(&entry)) != DW_TAG_invalid;) {
-		char *end = visit(context, &entry, tag, parent)
-				    ? walk(&entry, visit, context, depth + 1)
-				    : NULL;
-		Dwarf_Die next = {.addr = end ? end + 1 : NULL, .cu = entry.cu};
-		int ended = end ? 0 : dwarf_siblingof(&entry, &next);
+		Dwarf_Die next = {0};
 
-		if (ended)
-			return ended > 0 ? next.addr : NULL;
+		if (visit(context, &entry, tag, parent) && depth < MAX_NESTING &&
+		    dwarf_child(&entry, &next) == 0) {
+			char *end = walk_list(&entry, next, visit, context, depth + 1);
+
+			/* A link to a sibling could lead back into what was just read. */
+			if (!end)
+				return NULL;
+			next = (Dwarf_Die){.addr = end + 1, .cu = entry.cu};
+		} else {
+			int ended = dwarf_siblingof(&entry, &next);
+
+			if (ended)
+				return ended > 0 ? next.addr : NULL;
+		}
 		entry = next;
 	}
 	return entry.addr;
+}
+
+static void walk(Dwarf_Die *parent, entry_visitor *visit, void *context)
+{
+	Dwarf_Die first;
+
+	if (dwarf_child(parent, &first) == 0)
+		walk_list(parent, first, visit, context, 1);
 }
 
 /* gcc puts a lambda's code in its type, and that in a function. */
@@ -260,7 +274,7 @@ Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)
 	struct debug_unit *unit = debug_info_unit_at(info, address);
 
 	if (unit && !TAKE_LEAVING(unit->has_functions, true)) {
-		walk(&unit->entry, add_function, &(struct range_search){unit, &unit->functions}, 0);
+		walk(&unit->entry, add_function, &(struct range_search){unit, &unit->functions});
 		VEC_SORT(unit->functions, compare_ranges);
 	}
 
@@ -281,7 +295,7 @@ static bool add_call(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent
 
 void entry_ranges_of_calls(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry)
 {
-	walk(entry, add_call, &(struct range_search){unit, ranges}, 0);
+	walk(entry, add_call, &(struct range_search){unit, ranges});
 	VEC_SORT(*ranges, compare_ranges);
 }
 
@@ -355,7 +369,7 @@ void debug_info_list_copies(struct debug_info *info, struct debug_unit *unit)
 
 	if (TAKE_LEAVING(unit->has_copies, true))
 		return;
-	walk(&unit->entry, add_copy, &search, 0);
+	walk(&unit->entry, add_copy, &search);
 	VEC_SORT(unit->copies, compare_copies);
 	int_map_free(&search.origins);
 }
@@ -380,7 +394,7 @@ bool debug_info_scope_of(struct debug_info *info, Dwarf_Die *entry, Dwarf_Die *s
 	if (!dwarf_diecu(entry, &unit, NULL, NULL))
 		return false;
 	if (!TAKE_LEAVING(*int_map_place(&info->scopes, (uintptr_t)unit.addr), 1))
-		walk(&unit, note_scope, &info->scopes, 0);
+		walk(&unit, note_scope, &info->scopes);
 	for (*scope = *entry; scope->addr != unit.addr;) {
 		void *outer = (void *)(uintptr_t)int_map_get(&info->scopes, (uintptr_t)scope->addr);
 

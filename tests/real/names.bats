@@ -128,6 +128,19 @@ spinner() {
 	expect_equal "$output" "boxes Box::get"
 }
 
+@test "debug entries whose siblings are their own children are read once" {
+	# A unit, and in it sixty nested namespaces that never end.
+	cat >entries.s <<-'END'
+		.section .debug_abbrev; .byte 1, 0x11, 1, 0, 0,  2, 0x39, 1, 1, 0x13, 0, 0,  0
+		.section .debug_info; 0: .long 1f - . - 4; .short 4; .long 0; .byte 8, 1
+		.rept 60; .byte 2; .long . + 4 - 0b; .endr; 1:
+	END
+	echo 'int main(void) { return 0; }' >main.c
+	gcc -Wl,-z,noexecstack -o nested main.c entries.s
+	RUN_AS=(prlimit --cpu=3)
+	expect_error 1 "no function" -f absent -- ./nested
+}
+
 @test "functions of one name in a program and in its library each get a row of samples" {
 	spinner
 	gcc -O2 -shared -fPIC -Dmain=entry -o libspin.so spin.c
