@@ -346,6 +346,19 @@ static uint64_t arm64_address_made_at(const struct listing *listing,
 	return (word & 0xffc00000) == 0x91000000 ? pages[word >> 5 & 31] + (word >> 10 & 0xfff) : 0;
 }
 
+/* Code that is not moved may hold an address as a plain number. */
+static uint64_t x86_address_made_at(const struct code_map *map, const struct listing *listing,
+				    const struct instruction *instruction)
+{
+	if (instruction->target || map->file->header.e_type != ET_EXEC)
+		return instruction->target;
+
+	struct register_effect effect = register_effect_of(
+		EM_X86_64, listing_bytes(listing, instruction->address), instruction);
+
+	return effect.constant > 0 ? (uint64_t)effect.constant : 0;
+}
+
 const char *find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
@@ -361,7 +374,7 @@ const char *find_indirect_versions(struct code_map *map, uint64_t resolver, addr
 			return "at start-up it may pick a version of itself in another file; time that one by its own name";
 	VEC_FOR (instruction, listing.code) {
 		uint64_t start = map->file->header.e_machine == EM_X86_64
-					 ? instruction->target
+					 ? x86_address_made_at(map, &listing, instruction)
 					 : arm64_address_made_at(&listing, instruction, pages);
 
 		if (instruction->flow == FLOW_ONWARD && is_own_code(&map->sections, start) &&

@@ -1,0 +1,28 @@
+#!/usr/bin/env bats
+# Functions whose names differ in little, or that stand for several others.
+
+load ../helpers
+
+counts() {
+	totals 'map("\(.span[3:])=\(.count)") | sort | join("|")'
+}
+
+# rows REGEX FILE: the names in a table of samples that match, sorted, with bars between them.
+rows() {
+	sed -n 's/.*%  //p' "$2" | grep -E "$1" | LC_ALL=C sort | paste -sd '|'
+}
+
+@test "an indirect function is timed in a program that is not position independent" {
+	echo 'volatile int sink, choice = 1;
+		static void narrow(void) { sink += 1; sink += 2; }
+		static void wide(void) { sink += 3; sink += 4; }
+		static void *pick(void) { return choice ? wide : narrow; }
+		void work(void) __attribute__((ifunc("pick")));
+		int main(void) { for (int i = 0; i < 100; i++) work(); }' | gcc -xc -O2 -fno-pie -no-pie -o fixed -
+	trace -f work -- ./fixed
+	expect_counts fn:work=100
+	echo '#include <math.h>
+		int main(void) { for (int i = 0; i < 100; i++) sin(i); }' | gcc -xc -fno-builtin -static -o alone - -lm
+	trace -f sin -- ./alone
+	expect_counts fn:sin=100
+}
