@@ -106,13 +106,79 @@ char *renaming_suffix(const char *symbol)
 	return copy_bytes(suffix, *suffix && is_number_after_dot(suffix) ? length : 0);
 }
 
+/* Of a letter beyond ASCII, written as `$uf6$` or, with other marks, `:0f6:`. 0 if there is none.
+ */
+static uint32_t escaped_letter(const char *at, const char *opening, const char **closing)
+{
+	const char *digits = text_after(at, opening);
+	size_t count = digits ? strspn(digits, "0123456789abcdef") : 0;
+
+	if (!count || count > 5 || digits[count] != *opening)
+		return 0;
+	*closing = digits + count;
+
+	uint32_t letter = (uint32_t)strtoul(digits, NULL, 16);
+
+	return letter >= 0xa0 && (letter < 0xd800 || letter > 0xdfff) ? letter : 0;
+}
+
+static char *put_utf8(char *to, uint32_t letter)
+{
+	int more = letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
+
+	*to++ = (char)(0xff80 >> more | letter >> 6 * more);
+	while (more-- > 0)
+		*to++ = (char)(0x80 | (letter >> 6 * more & 0x3f));
+	return to;
+}
+
+/* libiberty gives up on the rest of a part at such a letter, so those pass through in disguise. */
+static char *demangle_legacy(const char *symbol, int options)
+{
+	char *disguised CLEANUP(free) = copy_string(symbol);
+	const char *closing;
+	bool has_any = false;
+
+	/* Whole escapes are passed, or `$LT$u128$GT$` would have a letter. */
+	for (char *at = disguised, *end; (at = strchr(at, '$')) && (end = strchr(at + 1, '$'));
+	     at = end + 1) {
+		if (escaped_letter(at, "$u", &closing)) {
+			*at = *end = ':';
+			at[1] = '0';
+			has_any = true;
+		}
+	}
+
+	char *name = demangle_with(rust_demangle_callback, disguised, options);
+	char *to = name;
+
+	if (!name || !has_any)
+		return name;
+	for (const char *at = name; *at; at++) {
+		/* rustc puts an underscore before a part that begins with an escape. */
+		bool is_padded = *at == '_' && (to == name || to[-1] == ':');
+		uint32_t letter = escaped_letter(at + is_padded, ":0", &closing);
+
+		if (letter) {
+			to = put_utf8(to, letter);
+			at = closing;
+		} else {
+			*to++ = *at;
+		}
+	}
+	*to = '\0';
+	return name;
+}
+
 static char *demangle_as(const char *symbol, int options)
 {
 	if (*symbol != '_' || strlen(symbol) > MAX_SYMBOL_BYTES)
 		return copy_string(symbol);
 
-	char *name = mangling_of(symbol) == CPLUSPLUS
-			     ? NULL
+	enum mangling mangling = mangling_of(symbol);
+	char *name = mangling == CPLUSPLUS ? NULL
+		     : mangling == RUST_LEGACY
+			     ? demangle_legacy(symbol, options)
 			     : demangle_with(rust_demangle_callback, symbol, options);
 
 	/* Rust's demangler refuses a hash that does not look random. */

@@ -26,3 +26,19 @@ rows() {
 	trace -f sin -- ./alone
 	expect_counts fn:sin=100
 }
+
+@test "Rust's names beyond ASCII read alike with both manglings" {
+	local mangling
+	echo 'use std::hint::black_box;
+		struct Größe;
+		trait Maß { fn ändern(&self); }
+		impl Maß for Größe { #[inline(never)] fn ändern(&self) { black_box(1); } }
+		impl Maß for u128 { #[inline(never)] fn ändern(&self) { black_box(3); } }
+		#[inline(never)] fn 計算𠮷() { black_box(2); }
+		fn main() { Größe.ändern(); 1u128.ändern(); 計算𠮷(); }' >app.rs
+	for mangling in legacy v0; do
+		RUSTC_BOOTSTRAP=1 rustc -O -A warnings -Z unstable-options -C symbol-mangling-version=$mangling app.rs
+		trace -f 'app::Maß::*' -f app::計算𠮷 -- ./app
+		expect_equal "$(counts)" "<app::Größe as app::Maß>::ändern=1|<u128 as app::Maß>::ändern=1|app::計算𠮷=1"
+	done
+}
