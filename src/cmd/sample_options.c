@@ -32,6 +32,15 @@ static int set_hz(void *settings, const char *value, struct error *err)
 							"--hz can be at most %d", MAX_SAMPLING_HZ);
 }
 
+static int set_top(void *settings, const char *value, struct error *err)
+{
+	long count;
+	int result = parse_positive("--top", value, &count, err);
+
+	((struct sample_options *)settings)->row_limit = (size_t)count;
+	return result;
+}
+
 static const struct option_spec specs[] = {
 	{0, "hz", "N", "samples in a second of a thread's CPU time (default: 999)",
 	 .apply = set_hz},
@@ -39,8 +48,7 @@ static const struct option_spec specs[] = {
 	 SETS_FLAG(struct sample_options, sampling.is_wall)},
 	{'o', "output", "FILE", "write the recording there",
 	 SETS_TEXT(struct sample_options, output_path)},
-	{0, "top", "N", "print that many functions (default: 20)",
-	 SETS_ROW_LIMIT(struct sample_options, row_limit)},
+	{0, "top", "N", "print that many functions (default: 20)", .apply = set_top},
 	{0},
 };
 

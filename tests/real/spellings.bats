@@ -42,3 +42,13 @@ rows() {
 		expect_equal "$(counts)" "<app::Größe as app::Maß>::ändern=1|<u128 as app::Maß>::ändern=1|app::計算𠮷=1"
 	done
 }
+
+@test "the summary of samples has no two rows that read alike" {
+	echo 'static volatile long sink;
+		template <int N> __attribute__((noinline)) void twice() { for (long i = 0; i < 20000000; i++) sink += N; }
+		template <int N> __attribute__((noinline)) void once() { for (long i = 0; i < 20000000; i++) sink += N; }
+		int main() { twice<1>(); twice<2>(); once<3>(); }' | g++ -xc++ -O1 -o instances -
+	"$RUST_PERF" sample --hz 4000 ./instances >summary
+	expect_equal "$(rows '^(once|twice)' summary)" "once|twice<1>|twice<2>"
+	expect_error 2 '--top "0"' sample --top 0 ./instances
+}

@@ -44,17 +44,35 @@ static void print_time_off(FILE *out, const struct sample_recorder *samples, siz
 	printer_flush(&printer);
 }
 
+/* Rows that would then read alike keep their generic arguments. */
+static void shorten_names(function_table *table, struct name_table *names)
+{
+	VEC(size_t) uses = {0};
+
+	for (int pass = 0; pass < 2; pass++) {
+		VEC_FOR (row, *table) {
+			char *brief CLEANUP(free) = short_name(row->name);
+			uint32_t number = name_table_add(names, brief);
+
+			if (pass == 0)
+				++*VEC_REACH(uses, number);
+			else if (*VEC_REACH(uses, number) == 1)
+				row->name = name_text(names, number);
+		}
+	}
+	VEC_FREE(uses);
+}
+
 void print_sample_summary(FILE *out, const struct sample_recorder *samples,
 			  struct sample_counts counts, size_t row_limit)
 {
 	function_table table CLEANUP_IN_PLACE(function_table_free) = {0};
-	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
+	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
 
 	sample_recorder_table(samples, &table);
 	sort_function_table(&table, BY_SELF);
 	table.count = MIN(table.count, row_limit);
-	VEC_FOR (row, table)
-		row->name = *VEC_ADD(names) = short_name(row->name);
+	shorten_names(&table, &names);
 	fprintf(out, "%s samples taken, %s lost, %s with a stack that is cut short\n",
 		grouped_digits(counts.taken).text, grouped_digits(counts.lost).text,
 		grouped_digits(counts.cut_short).text);
