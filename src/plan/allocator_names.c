@@ -15,6 +15,9 @@ static const struct known_entry standard_entries[] = {
 	{"malloc", {.kind = ALLOCATES, .size_argument = 0}},
 	{"calloc", {.kind = ALLOCATES_ZEROED, .size_argument = 1, .has_count_before = true}},
 	{"realloc", {.kind = REALLOCATES, .size_argument = 1}},
+	/* A sanitizer's does not call realloc. */
+	{"__interceptor_reallocarray",
+	 {.kind = REALLOCATES, .size_argument = 2, .has_count_before = true}},
 	{"memalign", {.kind = ALLOCATES_ALIGNED, .size_argument = 1}},
 	{"aligned_alloc", {.kind = ALLOCATES_ALIGNED, .size_argument = 1}},
 	{"posix_memalign", {.kind = ALLOCATES_ALIGNED, .size_argument = 2}},

@@ -52,3 +52,12 @@ rows() {
 	expect_equal "$(rows '^(once|twice)' summary)" "once|twice<1>|twice<2>"
 	expect_error 2 '--top "0"' sample --top 0 ./instances
 }
+
+@test "a sanitizer's reallocarray counts" {
+	echo '#include <stdlib.h>
+		void *volatile kept;
+		__attribute__((noinline)) void grow(void) { kept = reallocarray(kept, 10, 7); }
+		int main(void) { for (int i = 0; i < 5; i++) grow(); }' | gcc -xc -O1 -fsanitize=leak -o checked -
+	trace -f grow --allocations -- ./checked
+	expect_equal "$(totals 'map([.allocations, .allocated_bytes])')" "[[5,350]]"
+}
