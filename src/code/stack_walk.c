@@ -196,7 +196,9 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		if (!counter)
 			return depth > 0;
 		/* A return address may lie in the next line, or the next function. */
-		counter -= state.is_at_return_address;
+		bool is_caller = state.is_at_return_address;
+
+		counter -= is_caller;
 		if (!range || counter < range->start || counter >= range->end)
 			range = code_range_at(ranges, counter);
 		if (!range)
@@ -207,6 +209,9 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 			range->rules ? frame_rules_step(range->rules, address, stack, &state)
 				     : STEP_HAS_NO_RULE;
 
+		/* A signal's handler returns to the first instruction of a function. */
+		if (is_caller && step == STEPPED_TO_CALLER && !state.is_at_return_address)
+			address = frame_address(counter + 1 - range->bias);
 		*VEC_PUSH(*frames) = range->file
 					     ? (uint64_t)range->file << FRAME_FILE_SHIFT | address
 					     : FRAME_OF_NO_FILE;

@@ -61,3 +61,16 @@ rows() {
 	trace -f grow --allocations -- ./checked
 	expect_equal "$(totals 'map([.allocations, .allocated_bytes])')" "[[5,350]]"
 }
+
+@test "the code that a signal's handler returns to has its name" {
+	local compiler
+	echo '#include <signal.h>
+		static volatile long sink;
+		static void handler(int number) { for (long i = 0; i < 20000000; i++) sink += number; }
+		int main(void) { signal(SIGUSR1, handler); return raise(SIGUSR1); }' >raises.c
+	for compiler in gcc musl-gcc; do
+		$compiler -O1 -static -o raises raises.c
+		"$RUST_PERF" sample --hz 4000 ./raises
+		expect_equal "$("$RUST_PERF" dump --flame-graph | grep -oE '[^;]*;handler' | sort -u)" "__restore_rt;handler"
+	done
+}
