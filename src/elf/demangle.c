@@ -253,12 +253,8 @@ char *parameters_of(const char *symbol)
 
 	char *bare CLEANUP(free) = copy_bytes(symbol, (size_t)(copy_suffix(symbol) - symbol));
 	char *whole CLEANUP(free) = demangle_with_parameters(bare);
-	char *end = strrchr(whole, ')');
 
-	if (!end)
-		return NULL;
-	end[1] = '\0';
-	return copy_string(whole + unqualified_length(whole));
+	return strchr(whole, ')') ? copy_string(whole + unqualified_length(whole)) : NULL;
 }
 
 /* Steps past a name such as "3app", and returns its length. 0 if there is none before `end`. */

@@ -14,7 +14,7 @@ enum mangling mangling_of(const char *symbol);
 char *demangle(const char *symbol);
 /* As `nm -C` prints it. */
 char *demangle_with_parameters(const char *symbol);
-/* "(int, char)" for a C++ function, or NULL. */
+/* "(int, char)" or "() const" for a C++ function, or NULL. */
 char *parameters_of(const char *symbol);
 
 /* "h" and 16 digits, or "" if it is not Rust's legacy mangling. */

@@ -168,12 +168,28 @@ char *without_type_brackets(const char *name)
 	return format_string("%.*s%s", (int)(end - name - 1), name + 1, end + 1);
 }
 
+/* Without what may follow the parameters of a method. */
+static size_t length_before_qualifiers(const char *name, size_t length)
+{
+	static const char *const from_the_last[] = {" &&", " &", " restrict", " volatile",
+						    " const"};
+
+	for (size_t i = 0; i < COUNT_OF(from_the_last); i++) {
+		size_t size = strlen(from_the_last[i]);
+
+		if (length > size && memcmp(name + length - size, from_the_last[i], size) == 0)
+			length -= size;
+	}
+	return length;
+}
+
 size_t unqualified_length(const char *name)
 {
 	size_t length = *name ? 1 + strcspn(name + 1, "@") : 0;
+	size_t end = length_before_qualifiers(name, length);
 	size_t depth = 0;
 
-	for (size_t at = length; at > 0 && name[length - 1] == ')'; at--) {
+	for (size_t at = end; at > 0 && name[end - 1] == ')'; at--) {
 		depth += (name[at - 1] == ')') - (name[at - 1] == '(');
 		if (depth == 0)
 			return at > 1 && !(at > 8 && is_operator_at(name, name + at - 9)) ? at - 1

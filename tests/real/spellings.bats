@@ -27,6 +27,30 @@ rows() {
 	expect_counts fn:sin=100
 }
 
+@test "methods that differ only in const or & each get a row, and are one span" {
+	local flags
+	echo 'static volatile long sink;
+		#define SPIN(n) { for (long i = 0; i < 20000000; i++) sink += n; }
+		struct Row {
+			__attribute__((noinline)) void get() SPIN(1)
+			__attribute__((noinline)) void get() const SPIN(2)
+			__attribute__((always_inline)) void take() const & SPIN(3)
+			__attribute__((always_inline)) void take() && SPIN(4)
+		};
+		int main() { Row row; row.get(); ((const Row &)row).get(); row.take(); Row().take(); }' >row.cpp
+	for flags in g++ clang++; do
+		$flags -O1 -g -o row row.cpp
+		"$RUST_PERF" sample --hz 4000 ./row >summary
+		expect_equal "$(rows Row summary)" "Row::get()|Row::get() const|Row::take() &&|Row::take() const &"
+	done
+	"$RUST_PERF" report -F Row::get >kept
+	expect_equal "$(rows Row kept)" "Row::get()|Row::get() const"
+	trace -f Row::get -- ./row
+	expect_counts fn:Row::get=2
+	trace -f 'Row::get() const' -- ./row
+	expect_equal "$(totals 'map(.count)')" "[1]"
+}
+
 @test "Rust's names beyond ASCII read alike with both manglings" {
 	local mangling
 	echo 'use std::hint::black_box;

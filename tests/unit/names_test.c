@@ -54,14 +54,14 @@ static void plain_names_have_no_generics_or_traits(void **state)
 static void any_symbol_demangles_without_a_fault(void **state)
 {
 	static const char *const pieces[] = {
-		"_R",	 "_ZN", "I",	    "N",	   "v",
-		"C",	 "B",	"B0_",	    "2vm",	   "E",
-		"$LT$",	 "<",	">",	    " as ",	   "<impl ",
-		" for ", "::<", "operator", ".llvm.",	   "17h0123456789abcdef",
-		"M",	 "_Z",	"Tn",	    "Q",	   "X",
-		"Y",	 "s_",	".part.1",  ".2",	   "(",
-		")",	 "@",	"[",	    "{closure#1}", "{{closure}}",
-		"->",	 NULL};
+		"_R",	 "_ZN",	  "I",	      "N",	     "v",
+		"C",	 "B",	  "B0_",      "2vm",	     "E",
+		"$LT$",	 "<",	  ">",	      " as ",	     "<impl ",
+		" for ", "::<",	  "operator", ".llvm.",	     "17h0123456789abcdef",
+		"M",	 "_Z",	  "Tn",	      "Q",	     "X",
+		"Y",	 "s_",	  ".part.1",  ".2",	     "(",
+		")",	 "@",	  "[",	      "{closure#1}", "{{closure}}",
+		"->",	 "$uf6$", ":0",	      " const",	     NULL};
 	uint64_t seed = 1;
 
 	for (int round = 0; round < 20000; round++) {
@@ -93,7 +93,7 @@ static void copies_of_a_function_have_its_name(void **state)
 	check_name(demangle, "runtime.init.0", "runtime.init.0");
 	check_name(renaming_suffix, "walk.lto_priv.1.cold", ".lto_priv.1");
 	check_name(renaming_suffix, "walk.isra.0", "");
-	check_name(parameters_of, "_ZNK1V3getEPFviE.isra.0", "(void (*)(int))");
+	check_name(parameters_of, "_ZNK1V3getEPFviE.isra.0", "(void (*)(int)) const");
 }
 
 static void a_template_with_a_declared_parameter_keeps_its_name(void **state)
