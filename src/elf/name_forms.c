@@ -168,6 +168,16 @@ char *without_type_brackets(const char *name)
 	return format_string("%.*s%s", (int)(end - name - 1), name + 1, end + 1);
 }
 
+char *without_abi_tags(const char *name)
+{
+	char *text = strstr(name, "[abi:") ? copy_string(name) : NULL;
+
+	for (char *tag = text, *end;
+	     tag && (tag = strstr(tag, "[abi:")) && (end = strchr(tag, ']'));)
+		memmove(tag, end + 1, strlen(end));
+	return text;
+}
+
 /* Without what may follow the parameters of a method. */
 static size_t length_before_qualifiers(const char *name, size_t length)
 {

@@ -16,6 +16,8 @@ char *plain_name(const char *name);
 char *trait_form(const char *brief);
 /* `Type::f` for `<Type>::f`, which only Rust's v0 mangling writes; else NULL. */
 char *without_type_brackets(const char *name);
+/* Without each tag such as `[abi:cxx11]`; NULL if it has none. */
+char *without_abi_tags(const char *name);
 /* With each `{closure#N}` as `{{closure}}`, or each of those as the first; NULL if it has none. */
 char *with_closures_as(const char *name, bool are_numbered);
 /* The function that has a Rust closure or `async` body; NULL for any other name. */

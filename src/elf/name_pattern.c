@@ -119,8 +119,10 @@ static bool matches_any_mangling(const struct name_pattern *pattern, const char 
 	char *other CLEANUP(free) =
 		strchr(name, '{') ? with_closures_as(name, true) ?: with_closures_as(name, false)
 				  : NULL;
+	char *untagged CLEANUP(free) = without_abi_tags(name);
 
-	return matches_some_form(pattern, name) || (other && matches_some_form(pattern, other));
+	return matches_some_form(pattern, name) || (other && matches_some_form(pattern, other)) ||
+	       (untagged && matches_some_form(pattern, untagged));
 }
 
 bool pattern_accepts(const struct name_pattern *pattern, const char *name)

@@ -98,3 +98,14 @@ rows() {
 		expect_equal "$("$RUST_PERF" dump --flame-graph | grep -oE '[^;]*;handler' | sort -u)" "__restore_rt;handler"
 	done
 }
+
+@test "a pattern finds a function that has an ABI tag, as one does that returns a string" {
+	local pattern
+	echo '#include <string>
+		namespace app { std::string title() { return "a"; } }
+		int main() { app::title(); app::title(); }' | g++ -xc++ -o tagged -
+	for pattern in '*::title' '^app::title$'; do
+		trace -f "$pattern" -- ./tagged
+		expect_equal "$(counts)" "app::title[abi:cxx11]=2"
+	done
+}
