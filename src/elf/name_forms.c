@@ -174,7 +174,7 @@ char *without_abi_tags(const char *name)
 
 	for (char *tag = text, *end;
 	     tag && (tag = strstr(tag, "[abi:")) && (end = strchr(tag, ']'));)
-		memmove(tag, end + 1, strlen(end));
+		memmove(tag, end + 1, strlen(end + 1) + 1);
 	return text;
 }
 
