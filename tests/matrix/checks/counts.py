@@ -76,5 +76,6 @@ def check_allocations(subject: Subject, tally: Tally) -> None:
             tally.compare(field, total[field], more - less)
     # An allocator in the executable is found by its symbols, which LTO and inlining can take away.
     row = subject.row
-    may_be_hidden = row.allocator == "own" or (row.is_static and subject.is_stripped)
+    may_be_hidden = ((row.allocator == "own" and row.optimisation != "O0")
+                     or (subject.is_stripped and (row.is_static or row.allocator == "own")))
     tally.require(*((0, 100) if may_be_hidden else (2, 0)))
