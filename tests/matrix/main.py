@@ -95,13 +95,14 @@ def main() -> int:
     # Else rust_perf would launch its commands as the user behind sudo.
     for name in ("SUDO_UID", "SUDO_GID"):
         os.environ.pop(name, None)
-    rows = generate_rows()
-    faults = coverage_faults(rows)
-    report(f"{len(rows)} rows have every possible pair of choices", faults)
-    rows = [row for row in (SLICE if os.environ.get("QUICK") else rows) if checks_of(row)]
+    all_rows = generate_rows()
+    rows = [row for row in (SLICE if os.environ.get("QUICK") else all_rows) if checks_of(row)]
     lies = [name for name, check in CHECKS.items() if check.lie and is_wanted(f"lies {name}")]
     if not rows and not lies:
         sys.exit("MATRIX matches no test: they are named as in \"lua-gcc-O2-bfd-... sample\"")
+    print(f"1..{1 + sum(len(checks_of(row)) for row in rows) + len(lies)}")
+    faults = coverage_faults(all_rows)
+    report(f"{len(all_rows)} rows have every possible pair of choices", faults)
     tallies = []
     with ProcessPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
         results_of_rows = pool.map(run_row, rows)
@@ -115,7 +116,6 @@ def main() -> int:
             faults += lie_faults
     print(f"# {sum(tally.equal for tally in tallies)} figures are equal, and "
           f"{sum(tally.unknown for tally in tallies)} are declared unknown")
-    print(f"1..{len(tallies) + len(lies) + 1}")
     return int(bool(faults) or any(tally.faults for tally in tallies))
 
 

@@ -1,6 +1,7 @@
 """A count that lacks the calls of inlined copies says so."""
 
 import os
+import re
 
 from judges.llvm import Frame
 from judges.names import leaf
@@ -35,5 +36,6 @@ def check_inlining(subject: Subject, tally: Tally) -> None:
                 if "inlined" in line or "gcc split" in line]
     for name in [*names, whole]:
         tally.compare(f"that {name} is also inlined",
-                      any(f" {name} " in warning for warning in warnings), name != whole)
+                      any(re.search(f" {re.escape(name)}[ ,]", line) for line in warnings),
+                      name != whole)
     tally.require(1)

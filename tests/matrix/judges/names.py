@@ -51,4 +51,4 @@ def is_short_for(name: str, full_name: str) -> bool:
     path = re.sub(r"[\w:]*<impl | for | as ", " ", PLACE.sub("", name))
     # T stands for the type of a blanket `impl`, and LLVM has other words for nullptr's type.
     return (leaf(name) == leaf(full_name)
-            and words(path) - {"T", "decltype", "nullptr"} <= words(full_name))
+            and words(path) - {"T", "decltype", "nullptr", leaf(name)} <= words(full_name))
