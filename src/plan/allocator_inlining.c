@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "elf/demangle.h"
 #include "plan/allocator_names.h"
 
 enum { LARGEST_WRAPPER_BYTES = 2048 };
@@ -100,8 +101,8 @@ static bool serves_any_alignment(struct allocator_flows *flows, struct code_part
 	bool is_named = symbol && symbol->start == function.start;
 	unsigned kinds = 0;
 
-	if (is_named && !text_after(symbol->raw, "_R") && !text_after(symbol->raw, "__r") &&
-	    !(text_after(symbol->raw, "_ZN") && strstr(symbol->raw, "17h")))
+	if (is_named && mangling_of(symbol->raw) != RUST_V0 &&
+	    mangling_of(symbol->raw) != RUST_LEGACY && !text_after(symbol->raw, "__r"))
 		return false;
 	code_map_decode(map, function, listing);
 	VEC_FOR (instruction, listing->code)
