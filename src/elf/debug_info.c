@@ -265,8 +265,9 @@ static bool add_function(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *pa
 
 	if (tag == DW_TAG_subprogram)
 		entry_ranges_add(search->ranges, search->unit, entry);
-	return search->unit->is_rust ? tag == DW_TAG_namespace
-				     : tag != DW_TAG_inlined_subroutine && may_hold_code(tag);
+	/* Rust puts no function in another, but before 1.71 it put a method in its type. */
+	return tag != (search->unit->is_rust ? DW_TAG_subprogram : DW_TAG_inlined_subroutine) &&
+	       may_hold_code(tag);
 }
 
 Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)

@@ -128,6 +128,15 @@ spinner() {
 	expect_equal "$output" "boxes Box::get"
 }
 
+@test "a method whose code lies in its type, as before Rust 1.71, has its inlined calls" {
+	spinner
+	clang -O2 -g -S -emit-llvm -o - spin.c |
+		sed -E 's/DW_LANG_C[0-9]+/DW_LANG_Rust/; s/(name: "outer", scope: )![0-9]+/\1!9999/' >spin.ll
+	echo '!9999 = !DICompositeType(tag: DW_TAG_structure_type, name: "Reader", elements: !{})' >>spin.ll
+	clang -o spin spin.ll
+	expect_equal "$(sampled '^(inner|outer)$' ./spin)" "inner|outer"
+}
+
 @test "debug entries whose siblings are their own children are read once" {
 	# A unit, and in it sixty nested namespaces that never end.
 	cat >entries.s <<-'END'
