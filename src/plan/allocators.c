@@ -108,6 +108,21 @@ static struct code_part find_helpers(const struct allocator_search *search,
 	return helpers;
 }
 
+/* A program's own operator new, whose requests all count where its helper takes them. */
+static bool passes_through_helper(const struct allocator_search *search,
+				  const struct symbol *symbol)
+{
+	if (!elf_is_executable(search->file) ||
+	    c_entry_of(map_of(search), (struct reference){.address = symbol->start}).kind)
+		return false;
+
+	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
+		.references.map = map_of(search)};
+	struct allocator_flow flow = allocator_flow_of(&flows, symbol->start);
+
+	return !flow.serves_itself && flow.helper.start;
+}
+
 /* False if there are none. */
 static bool add_library_entries(const struct allocator_search *search, bool has_own_new,
 				struct site_list *list)
@@ -119,7 +134,8 @@ static bool add_library_entries(const struct allocator_search *search, bool has_
 	struct code_part helpers = find_helpers(search, &entries);
 
 	VEC_FOR (entry, entries)
-		add_entry(search, entry->symbol, entry->entry, helpers, list);
+		if (!passes_through_helper(search, entry->symbol))
+			add_entry(search, entry->symbol, entry->entry, helpers, list);
 
 	bool has_any = entries.count > 0;
 
@@ -314,11 +330,19 @@ static bool has_rust_allocator(const struct allocator_search *search)
 	       elf_section_has_text(search->file, ".rodata", "memory allocation of ");
 }
 
+/* These libraries serve `operator new` as they do malloc. */
+static bool has_library_with_own_new(const struct allocator_search *search)
+{
+	VEC_FOR (symbol, *search->symbols)
+		if (text_after(symbol->raw, "mi_malloc") || strcmp(symbol->raw, "tc_malloc") == 0 ||
+		    (text_ends_with(symbol->raw, "mallocx") && c_entry_named(symbol->raw).kind))
+			return true;
+	return false;
+}
+
 void add_allocator_sites(const struct allocator_search *search, struct site_list *list)
 {
-	/* These libraries serve `operator new` as they do malloc. */
-	bool has_own_new = symbol_with(search, "mallocx") || symbol_with(search, "mi_malloc") ||
-			   symbol_with(search, "tc_malloc");
+	bool has_own_new = has_library_with_own_new(search);
 	bool has_entries = add_library_entries(search, has_own_new, list);
 	bool is_program = search->may_have_spans && elf_is_executable(search->file);
 	const char *reason = is_program && !has_entries ? why_hidden(search->file) : NULL;

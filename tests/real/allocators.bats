@@ -71,3 +71,20 @@ expect_allocations() {
 		expect_equal "$library $(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" "$library 30/1920"
 	done
 }
+
+@test "an operator new that has a helper counts once, also beside jemalloc or a name like tcmalloc's" {
+	g++ -O1 -c -o program.o -xc++ - <<-'END'
+		#include <cstdlib>
+		extern "C" void *rtc_malloc(size_t size) { return malloc(size); }
+		void *volatile kept;
+		__attribute__((noipa)) static void *take(size_t size) { return kept = malloc(size); }
+		__attribute__((noipa)) void *operator new(size_t size) { return kept = take(size); }
+		__attribute__((noipa)) void work() { kept = new long; }
+		int main() { for (int i = 0; i < 10; i++) work(); }
+	END
+	for library in c :libjemalloc_pic.a; do
+		g++ -o program program.o -l$library
+		trace -f work --allocations -- ./program
+		expect_equal "$library $(totals '.[0].allocations')" "$library 10"
+	done
+}
