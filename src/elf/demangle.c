@@ -170,6 +170,14 @@ static char *demangle_legacy(const char *symbol, int options)
 	return name;
 }
 
+static char *demangle_cplusplus(const char *symbol, int options)
+{
+	return strlen(symbol) <= MAX_CPLUSPLUS_BYTES
+		       ? demangle_with(cplus_demangle_v3_callback, symbol,
+				       options | DMGL_NO_RECURSE_LIMIT)
+		       : NULL;
+}
+
 static char *demangle_as(const char *symbol, int options)
 {
 	if (*symbol != '_' || strlen(symbol) > MAX_SYMBOL_BYTES)
@@ -182,9 +190,8 @@ static char *demangle_as(const char *symbol, int options)
 			     : demangle_with(rust_demangle_callback, symbol, options);
 
 	/* Rust's demangler refuses a hash that does not look random. */
-	if (!name && symbol[1] == 'Z' && strlen(symbol) <= MAX_CPLUSPLUS_BYTES)
-		name = demangle_with(cplus_demangle_v3_callback, symbol,
-				     options | DMGL_NO_RECURSE_LIMIT);
+	if (!name && symbol[1] == 'Z')
+		name = demangle_cplusplus(symbol, options);
 	return name ?: copy_string(symbol);
 }
 
@@ -209,8 +216,7 @@ static char *demangle_in_part(const char *symbol)
 		for (int levels = 1; levels <= MOST_LEVELS; levels++) {
 			char *closed CLEANUP(free) = format_string("%.*s%.*s", (int)(at - symbol),
 								   symbol, levels, "EEEE");
-			char *name CLEANUP(free) =
-				demangle_with(cplus_demangle_v3_callback, closed, 0);
+			char *name CLEANUP(free) = demangle_cplusplus(closed, 0);
 
 			if (name && text_ends_with(name, ">")) {
 				int kept = (int)strlen(name) - (text_ends_with(name, " >") ? 2 : 1);

@@ -41,6 +41,12 @@ static void a_long_symbol_is_demangled_too(void **state)
 
 	symbol[strlen("_Z4work8000")] = 'T';
 	check_name(demangle, symbol, "work");
+
+	char *instance CLEANUP(free) =
+		format_string("_Z4workI%sTniLi0EEvv", symbol + strlen("_Z4work"));
+	char *name CLEANUP(free) = demangle(instance);
+
+	check_name(short_name, name, "work");
 }
 
 static void plain_names_have_no_generics_or_traits(void **state)
