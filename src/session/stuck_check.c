@@ -55,24 +55,28 @@ static bool read_stack(pid_t tid, char *room, struct unwind_state *state,
 
 /*
  * How many of the innermost frames lie below the call's own, and so may be a later call's. A walk
- * that sees no stack above the call ends in that frame, or on arm64 in its caller.
+ * that sees no stack above the call ends in that frame, or on arm64 in its caller. False if
+ * all lie below it, so that it is on another stack.
  */
-static size_t frames_below(struct stuck_check *check, const struct call_report *call,
-			   const struct unwind_state *state, struct stack_memory stack)
+static bool count_frames_below(struct stuck_check *check, const struct call_report *call,
+			       const struct unwind_state *state, struct stack_memory stack,
+			       size_t *count)
 {
 	size_t kept = (int)FRAME_RETURN == (int)FRAME_PC ? 2 : 3;
 	packed_frames frames = {0};
 
+	*count = SIZE_MAX;
 	if (stack.address > call->stack_pointer + ARGUMENT_BYTES)
-		return SIZE_MAX;
+		return true;
 	stack.size = MIN(stack.size, call->stack_pointer - MIN(stack.address, call->stack_pointer));
-	code_spaces_walk(&check->spaces, check->pid, monotonic_ns(), state, &stack, &frames);
+
+	bool is_whole = code_spaces_walk(&check->spaces, check->pid, monotonic_ns(), state, &stack,
+					 &frames);
 
 	/* The last is the mark of a stack that is cut short. */
-	size_t count = frames.count - MIN(frames.count, kept);
-
+	*count = frames.count - MIN(frames.count, kept);
 	VEC_FREE(frames);
-	return count;
+	return !is_whole;
 }
 
 static enum presence look_at_thread(struct stuck_check *check, const struct call_report *call)
@@ -92,8 +96,10 @@ static enum presence look_at_thread(struct stuck_check *check, const struct call
 	VEC_FREE(frames);
 	span_presence_add_files(&check->presence, &batch);
 
-	size_t first = frames_below(check, call, &state, stack);
+	size_t first;
 
+	if (!count_frames_below(check, call, &state, stack, &first))
+		return SPAN_IS_PRESENT;
 	/* The outermost two tell whether the stack is whole. */
 	first = MIN(first, MAX(batch.frames.count, 2) - 2);
 

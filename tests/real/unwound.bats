@@ -31,7 +31,7 @@ expect_stuck() {
 }
 
 @test "a later call that is stuck is reported, once, also if it waits in a coroutine" {
-	for mode in stuck coroutine; do each_way expect_stuck $mode 1; done
+	for mode in stuck coroutine neighbour; do each_way expect_stuck $mode 1; done
 }
 
 @test "a span that one function starts and another ends is stuck across a longjmp" {

@@ -1,12 +1,13 @@
 /*
- * Usage: unwound throw|jump sleep|spin|deep|stuck|again|nested|coroutine|transaction [GATE]
- * Leaves a call of `request`, and of the probe unwound:request in it, by an exception or by
+ * Usage: unwound throw|jump sleep|spin|deep|stuck|again|nested|coroutine|neighbour|transaction
+ *[GATE] Leaves a call of `request`, and of the probe unwound:request in it, by an exception or by
  * siglongjmp. Then it goes on for 0.3 s:
  *
  *	sleep, spin	where it has caught that
  *	deep		asleep, further down the stack, above which the lost frames are untouched
  *	stuck		asleep in a second call, a little further down
  *	coroutine	asleep, while a second call waits on a stack of its own
+ *	neighbour	the same in a thread, whose stack is in one mapping with that one
  *	transaction	asleep inside unwound:transaction, which other functions start and end
  *
  * Or else:
@@ -17,6 +18,7 @@
 #include <csetjmp>
 #include <ctime>
 #include <probe.h>
+#include <pthread.h>
 #include <string>
 #include <ucontext.h>
 #include <unistd.h>
@@ -29,6 +31,7 @@ static bool throws;
 static sigjmp_buf *handler;
 static ucontext_t scheduler;
 static ucontext_t coroutine;
+alignas(4096) static char stacks[2][1 << 18];
 
 APART static void fail()
 {
@@ -115,13 +118,29 @@ APART static void end_transaction()
 
 static void start_coroutine()
 {
-	static char stack[65536];
-
 	getcontext(&coroutine);
-	coroutine.uc_stack = {stack, 0, sizeof(stack)};
+	coroutine.uc_stack = {stacks[1], 0, sizeof(stacks[1])};
 	makecontext(
 		&coroutine, [] { request(YIELDS); }, 0);
 	swapcontext(&scheduler, &coroutine);
+}
+
+static void *wait_beside_coroutine(void *)
+{
+	start_coroutine();
+	nap();
+	return nullptr;
+}
+
+static void run_on_neighbouring_stack()
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstack(&attributes, stacks[0], sizeof(stacks[0]));
+	pthread_create(&thread, &attributes, wait_beside_coroutine, nullptr);
+	pthread_join(thread, nullptr);
 }
 
 int main(int argc, char **argv)
@@ -147,6 +166,8 @@ int main(int argc, char **argv)
 		spin();
 	else if (mode == "deep" || mode == "stuck")
 		sleep_far_down(mode == "stuck");
+	else if (mode == "neighbour")
+		run_on_neighbouring_stack();
 	else if (mode != "again")
 		nap();
 	if (mode == "transaction")
