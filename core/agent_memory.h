@@ -30,6 +30,7 @@ enum {
 	MAX_AGENT_PROCESSES = 16384,
 	MAX_AGENT_THREADS = 32768,
 	SERIES_IN_A_PAGE = 512,
+	SERIES_PAGES = (MAX_SERIES + SERIES_IN_A_PAGE - 1) / SERIES_IN_A_PAGE,
 	SPANS_WITH_SPARE_COUNTERS = 1024,
 	BLOCK_ALIGNMENT = 64,
 	OWNED_WAYS = KEY_WAYS / 2,
@@ -93,7 +94,7 @@ struct series_page {
 
 struct thread_block {
 	block_ref polls;
-	block_ref pages[MAX_SERIES / SERIES_IN_A_PAGE];
+	block_ref pages[SERIES_PAGES];
 };
 
 struct thread_slot {
@@ -236,7 +237,7 @@ struct shared_memory {
 	struct notice notices[MAX_NOTICES];
 	struct process_slot processes[MAX_AGENT_PROCESSES];
 	struct thread_slot threads[MAX_AGENT_THREADS];
-	block_ref common_pages[MAX_SERIES / SERIES_IN_A_PAGE];
+	block_ref common_pages[SERIES_PAGES];
 	block_ref key_buckets[KEY_BUCKETS];
 	/*
 	 * For threads that found no room for a block. Shared, so written atomically. In a run

@@ -234,6 +234,8 @@ struct hit_settings {
 	struct condition conditions[MAX_CONDITIONS];
 };
 
+enum { CACHED_BLOCKS = 64 };
+
 /*
  * A series is what gets a histogram. Series `span` has that span's unlabelled calls, and the others
  * are counted from these bases.
@@ -241,9 +243,16 @@ struct hit_settings {
 enum {
 	SERIES_OTHER = MAX_SPANS,
 	SERIES_UNREADABLE = 2 * MAX_SPANS,
-	SERIES_LABEL = 3 * MAX_SPANS,
+	/* A thread caches series by their low bits, where the first spans and labels must differ.
+	 */
+	SERIES_LABEL = 3 * MAX_SPANS + CACHED_BLOCKS / 2,
 	MAX_SERIES = SERIES_LABEL + MAX_LABELS,
 };
+
+SHARED uint32_t next_series_base(uint32_t base)
+{
+	return base == SERIES_UNREADABLE ? SERIES_LABEL : base + MAX_SPANS;
+}
 
 /* A series' place in an array that has room for `spans` spans, or UINT32_MAX if it has none. */
 SHARED uint32_t series_place(uint32_t series, uint32_t spans)

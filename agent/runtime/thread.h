@@ -7,8 +7,6 @@
 #include "agent/runtime/runtime.h"
 #include "core/agent_tracking.h"
 
-enum { CACHED_BLOCKS = 64 };
-
 /* A generation that no process has. */
 #define THREAD_HAS_LEFT UINT64_MAX
 

@@ -246,6 +246,15 @@ static void a_label_keeps_its_number_until_the_table_is_full(void **state)
 	}
 }
 
+/* A labelled hit uses both its span's block and its label's. */
+static void the_first_spans_and_labels_share_no_slot_of_the_cache(void **state)
+{
+	for (uint32_t span = 0; span < 32; span++)
+		for (uint32_t label = 0; label < 32; label++)
+			assert_int_not_equal(span % CACHED_BLOCKS,
+					     (SERIES_LABEL + label) % CACHED_BLOCKS);
+}
+
 /* Keys are packed from fields, and two that differ in one field are often in use together. */
 static void keys_one_bit_apart_have_different_slots(void **state)
 {
@@ -268,4 +277,5 @@ RUN_TESTS(TEST(any_nesting_times_a_call_right_or_counts_it_as_dropped),
 	  TEST(a_poll_that_is_not_left_in_turn_ends_with_the_one_around_it),
 	  TEST(polls_that_were_left_elsewhere_do_not_fill_a_thread_for_good),
 	  TEST(a_label_keeps_its_number_until_the_table_is_full),
+	  TEST(the_first_spans_and_labels_share_no_slot_of_the_cache),
 	  TEST(keys_one_bit_apart_have_different_slots))

@@ -332,7 +332,7 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 		agent_memory_each_series(memory, &shared->threads[i], MAX_SERIES, &reading.budget,
 					 read_series, &reading);
 	for (uint32_t base = 0; base <= (memory->labels == &shared->labels ? SERIES_LABEL : 0);
-	     base += MAX_SPANS) {
+	     base = next_series_base(base)) {
 		size_t count = base == SERIES_LABEL
 				       ? MIN(label_count, MAX_LABELS)
 				       : MIN(spans->spans.count, SPANS_WITH_SPARE_COUNTERS);

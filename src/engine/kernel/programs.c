@@ -320,7 +320,7 @@ int programs_read(const struct programs *programs, const struct span_set *spans,
 	total->tail_callee_traps = LOAD_ONCE(programs->skeleton->bss->tail_callee_hits);
 	if (result == 0)
 		result = read_octaves(programs->skeleton->maps.octaves, collector);
-	for (uint32_t base = 0; result == 0 && base <= last_base; base += MAX_SPANS)
+	for (uint32_t base = 0; result == 0 && base <= last_base; base = next_series_base(base))
 		result = read_counters(programs, collector, base,
 				       base == SERIES_LABEL
 					       ? MIN(LOAD_ONCE(programs->labels->count), MAX_LABELS)
