@@ -143,6 +143,7 @@ static void run_on_neighbouring_stack()
 	pthread_join(thread, nullptr);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only `attempt` makes a call that fails.
 int main(int argc, char **argv)
 {
 	const std::string mode = argv[2];
