@@ -59,7 +59,7 @@ static void add_stubs(struct references *references, const struct section *secti
 	code_map_decode(map, (struct code_part){section->start, section->end}, &listing);
 	VEC_FOR (at, listing.code) {
 		first = first ?: at->is_padding ? NULL : at;
-		if (falls_through(at))
+		if (!first || falls_through(at))
 			continue;
 
 		uint64_t slot = at->flow == FLOW_COMPUTED_JUMP

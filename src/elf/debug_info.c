@@ -239,7 +239,7 @@ const struct entry_range *entry_ranges_find(const entry_ranges *ranges, uint64_t
 /* clang leaves the index of addresses out. */
 struct debug_unit *debug_info_unit_at(struct debug_info *info, uint64_t address)
 {
-	if (!info->unit_ranges.items && info->units.count > 0) {
+	if (info->unit_ranges.capacity == 0 && info->units.count > 0) {
 		(void)VEC_RESERVE(info->unit_ranges, 1);
 		VEC_FOR (unit, info->units)
 			entry_ranges_add(&info->unit_ranges, NULL, &unit->skeleton);

@@ -59,17 +59,13 @@ static bool append_plain(const struct elf_file *file, const GElf_Shdr *header,
 	return to && got > 0;
 }
 
-static bool append_packed(const struct elf_file *file, const GElf_Shdr *header,
-			  struct debug_bytes *bytes)
+static bool unpack(struct debug_bytes packed, bool is_old, struct debug_bytes *bytes)
 {
-	bool is_old = !(header->sh_flags & SHF_COMPRESSED);
 	size_t skipped = is_old ? OLD_HEADER_BYTES : sizeof(Elf64_Chdr);
-	struct debug_bytes packed = {0};
-	bool is_read = append_plain(file, header, &packed) && packed.size > skipped;
-	unsigned char *from CLEANUP(free) = packed.at;
+	const unsigned char *from = packed.at;
 	Elf64_Chdr form = {.ch_type = ELFCOMPRESS_ZLIB};
 
-	if (!is_read)
+	if (packed.size <= skipped)
 		return false;
 	if (is_old) {
 		memcpy(&form.ch_size, from + strlen("ZLIB"), sizeof(form.ch_size));
@@ -86,6 +82,17 @@ static bool append_packed(const struct elf_file *file, const GElf_Shdr *header,
 		return ZSTD_decompress(to, size, from + skipped, packed.size - skipped) == size;
 	return to && uncompress(to, &size, from + skipped, packed.size - skipped) == Z_OK &&
 	       size == form.ch_size;
+}
+
+static bool append_packed(const struct elf_file *file, const GElf_Shdr *header,
+			  struct debug_bytes *bytes)
+{
+	struct debug_bytes packed = {0};
+	bool is_read = append_plain(file, header, &packed) &&
+		       unpack(packed, !(header->sh_flags & SHF_COMPRESSED), bytes);
+
+	free(packed.at);
+	return is_read;
 }
 
 bool debug_section_read(const struct elf_file *file, const char *name, struct debug_bytes *bytes)

@@ -653,6 +653,7 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 		(struct namesake *)(uintptr_t)int_map_get(&namesakes->inlined, declaration);
 	const char *linkage = found ? NULL : entry_linkage_name(call);
 	char *name CLEANUP(free) = linkage ? demangle(linkage) : NULL;
+	static const namesake_list none;
 	namesake_list alone = {0};
 
 	if (!found && !is_unique_by_mangling(linkage, name)) {
@@ -662,7 +663,7 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 	}
 	if (!found) {
 		found = add_copy(namesakes, unit, call, &alone);
-		found->group = NULL;
+		found->group = &none;
 		found->name = TAKE(name)
 				      ?: definition_name(&namesakes->info, unit, call,
 							 found->extent.file);

@@ -261,7 +261,7 @@ spinner() {
 
 @test "a symbol with no size names its own code, and not what follows" {
 	local tables
-	echo '__asm__(".text\n.globl bare\n.type bare, @function\nbare: 1: dec %rdi\njnz 1b\nret");
+	printf '%s\n' '__asm__(".text\n.globl bare\n.type bare, @function\nbare: 1: dec %rdi\njnz 1b\nret");
 		static volatile long sink;
 		__attribute__((noipa)) static void hidden(void) { for (long i = 0; i < 50000000; i++) sink += i; }
 		void bare(long);
