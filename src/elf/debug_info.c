@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
 #include "elf/name_forms.h"
@@ -126,6 +127,29 @@ const char *entry_file(struct debug_unit *unit, Dwarf_Die *entry, unsigned file)
 		dwarf_cu_die(found.cu, &home, NULL, NULL, NULL, NULL, NULL, NULL);
 	dwarf_getsrcfiles(&home, &files, NULL);
 	return dwarf_filesrc(files, number, NULL, NULL);
+}
+
+char *unit_whole_path(struct debug_unit *unit, const char *file)
+{
+	const char *directory = *file == '/' ? NULL : entry_text(&unit->skeleton, DW_AT_comp_dir);
+	char *path = format_string("%s%s%s", directory ?: "", directory ? "/" : "", file);
+	char *to = path;
+
+	for (const char *at = path; *at;) {
+		char *parent =
+			text_after(at, "/../") ? memrchr(path, '/', (size_t)(to - path)) : NULL;
+
+		if (parent) {
+			to = parent;
+			at += strlen("/..");
+		} else if (text_after(at, "/./")) {
+			at += strlen("/.");
+		} else {
+			*to++ = *at++;
+		}
+	}
+	*to = '\0';
+	return path;
 }
 
 /* A C function has one where it is renamed by `asm`, as much of glibc is. That is no better name.

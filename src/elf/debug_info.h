@@ -93,3 +93,5 @@ uint64_t entry_number(Dwarf_Die *entry, unsigned attribute);
 const char *entry_text(Dwarf_Die *entry, unsigned attribute);
 const char *entry_file(struct debug_unit *unit, Dwarf_Die *entry, unsigned file);
 const char *entry_linkage_name(Dwarf_Die *entry);
+/* A new string: the path of one of the unit's files from the root, with no `.` or `..` in it. */
+char *unit_whole_path(struct debug_unit *unit, const char *file);

@@ -15,17 +15,29 @@ bool is_bare(Dwarf_Die *entry)
 }
 
 /* A macro may bring in lines of other files. The first file that is the program's own holds. */
-static void add_position(struct source_extent *extent, const char *file, uint64_t line,
-			 uint64_t column)
+static bool take_file(struct source_extent *extent, struct debug_unit *unit, const char *file)
+{
+	char *path CLEANUP(free) = unit_whole_path(unit, file);
+	uint64_t hash = name_hash(path);
+
+	if (extent->file && extent->file_hash == hash)
+		return true;
+	if (extent->file && (!source_is_foreign(extent->file) || source_is_foreign(file)))
+		return false;
+	extent->file = file;
+	extent->unit = unit;
+	extent->file_hash = hash;
+	extent->positions.count = 0;
+	return true;
+}
+
+static void add_position(struct source_extent *extent, struct debug_unit *unit, const char *file,
+			 uint64_t line, uint64_t column)
 {
 	if (!file || !line)
 		return;
-	if (extent->file != file && text_compare_optional(extent->file, file) != 0) {
-		if (extent->file && (!source_is_foreign(extent->file) || source_is_foreign(file)))
-			return;
-		extent->file = file;
-		extent->positions.count = 0;
-	}
+	if ((extent->file != file || extent->unit != unit) && !take_file(extent, unit, file))
+		return;
 
 	source_position position = line << 32 | (uint32_t)column;
 	size_t at = VEC_LOWER_BOUND(known, extent->positions, *known < position);
@@ -74,7 +86,7 @@ static void add_rows(struct source_extent *extent, struct debug_unit *unit,
 			continue;
 		dwarf_lineno(row, &line);
 		dwarf_linecol(row, &column);
-		add_position(extent, dwarf_linesrc(row, NULL, NULL), (unsigned)line,
+		add_position(extent, unit, dwarf_linesrc(row, NULL, NULL), (unsigned)line,
 			     (unsigned)column);
 	}
 }
@@ -84,7 +96,7 @@ static bool add_declaration(struct source_extent *extent, struct debug_unit *uni
 	uint64_t line = entry_number(entry, DW_AT_decl_line);
 
 	if (line)
-		add_position(extent, entry_file(unit, entry, DW_AT_decl_file), line,
+		add_position(extent, unit, entry_file(unit, entry, DW_AT_decl_file), line,
 			     entry_number(entry, DW_AT_decl_column));
 	return line;
 }
@@ -101,7 +113,7 @@ void extent_add_copy(struct source_extent *extent, struct debug_unit *unit, Dwar
 	VEC_FOR (range, ranges)
 		add_rows(extent, unit, range, &calls);
 	VEC_FOR (call, calls)
-		add_position(extent, entry_file(unit, &call->entry, DW_AT_call_file),
+		add_position(extent, unit, entry_file(unit, &call->entry, DW_AT_call_file),
 			     entry_number(&call->entry, DW_AT_call_line),
 			     entry_number(&call->entry, DW_AT_call_column));
 	VEC_FREE(ranges);

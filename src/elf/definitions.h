@@ -8,7 +8,11 @@ typedef uint64_t source_position;
 
 /* All zeros if nothing is known. */
 struct source_extent {
+	/* As its unit names it. Another unit may name it otherwise, so the hash is of the whole
+	 * path. */
 	const char *file;
+	struct debug_unit *unit;
+	uint64_t file_hash;
 	/* Sorted. That of the declaration; or, with only line tables, those of its own code. */
 	VEC(source_position) positions;
 };

@@ -193,8 +193,7 @@ static uint64_t identity_of(struct namesakes *namesakes, struct namesake *namesa
 		return 0;
 	place(namesakes, namesake);
 	if (namesake->extent.file)
-		return hash_mix(name_hash(namesake->extent.file),
-				*VEC_LAST(namesake->extent.positions));
+		return hash_mix(namesake->extent.file_hash, *VEC_LAST(namesake->extent.positions));
 	return namesake->symbol ? identity_by_symbol(namesake->symbol, has_global_namesake) : 1;
 }
 
@@ -313,10 +312,24 @@ static void settle(struct namesakes *namesakes, const namesake_list *group)
 	VEC_FREE(overloads);
 }
 
+static const char *with_version(struct namesakes *namesakes, struct namesake *function,
+				const char *name)
+{
+	if (!may_have_versions(&namesakes->versions, namesakes_debug_info(namesakes), name))
+		return name;
+	place(namesakes, function);
+
+	char *path CLEANUP(free) = function->extent.file ? unit_whole_path(function->extent.unit,
+									   function->extent.file)
+							 : NULL;
+
+	return path ? name_with_version(&namesakes->versions, name, path) : name;
+}
+
 const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symbol)
 {
 	if (is_unique_by_mangling(symbol->raw, symbol_name(symbol)))
-		return symbol_name(symbol);
+		return with_version(namesakes, namesake_of(namesakes, symbol), symbol_name(symbol));
 
 	struct namesake *namesake = namesake_of(namesakes, symbol);
 
@@ -461,8 +474,7 @@ static void join(struct namesake *a, struct namesake *b)
 
 static uint64_t key_of(const struct namesake *namesake, source_position position, bool may_nest)
 {
-	return hash_mix(name_hash(namesake->extent.file),
-			may_nest ? position : position_line(position));
+	return hash_mix(namesake->extent.file_hash, may_nest ? position : position_line(position));
 }
 
 /*
@@ -501,7 +513,7 @@ static void join_by_range(const namesake_list *placed, struct namesake *copy)
 
 		if ((*at)->symbol && position_line(*extent->positions.items) <= line &&
 		    line <= position_line(*VEC_LAST(extent->positions)) &&
-		    strcmp(extent->file, copy->extent.file) == 0 &&
+		    extent->file_hash == copy->extent.file_hash &&
 		    (!nearest ||
 		     *VEC_LAST(extent->positions) < *VEC_LAST(nearest->extent.positions)))
 			nearest = *at;
@@ -683,7 +695,10 @@ struct inlined_function namesakes_of_inlined(struct namesakes *namesakes, struct
 		settle_inlined(namesakes, function, function->group);
 	function = root_of(function);
 	if (!function->symbol)
-		return (struct inlined_function){function->shown, NULL};
+		return (struct inlined_function){
+			unit->is_rust ? with_version(namesakes, function, function->shown)
+				      : function->shown,
+			NULL};
 
 	const char *name = namesakes_of_symbol(namesakes, function->symbol);
 
@@ -722,5 +737,6 @@ void namesakes_free(struct namesakes *namesakes)
 	}
 	int_map_free(&namesakes->inlined);
 	int_map_free(&namesakes->groups);
+	crate_versions_free(&namesakes->versions);
 	debug_info_free(&namesakes->info);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "elf/crate_versions.h"
 #include "elf/definitions.h"
 #include "elf/symbols.h"
 
@@ -30,6 +31,7 @@ struct namesakes {
 	/* These are made on first use. */
 	bool has_info;
 	struct debug_info info;
+	struct crate_versions versions;
 	/* For each symbol, in their order. */
 	struct namesake **of_symbols;
 	struct symbol_index by_beginning;

@@ -286,9 +286,9 @@ static char *name_to_match(const struct search *search, struct symbol *symbol)
 static char *span_of(struct search *search, const struct name_pattern *pattern,
 		     struct symbol *symbol, const char *name)
 {
-	char *plain CLEANUP(free) = strchr(name, '<') ? plain_name(name) : NULL;
+	char *plain CLEANUP(free) = pattern->kind == PATTERN_NAME ? plain_name(name) : NULL;
 
-	if (plain && strcmp(plain, pattern->text) == 0 &&
+	if (plain && strcmp(plain, pattern->text) == 0 && mangling_of(symbol->raw) != NOT_MANGLED &&
 	    !namesakes_share_plain_name(&search->namesakes, symbol))
 		return TAKE(plain);
 	return int_map_get(&search->async_bodies, symbol->start)

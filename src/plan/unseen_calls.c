@@ -45,15 +45,15 @@ static const char *span_of_copy(struct search *search, struct debug_unit *unit, 
 		char *name CLEANUP(free) =
 			namesakes_of_instances(&search->namesakes, function.symbol);
 
+		/* The symbol may be of a part of the function. */
+		name[strlen(name) - strlen(part_suffix(name))] = '\0';
 		return span_timing(search, name);
 	}
-	/* What has a place in its name is another function. In C++ it is an overload, in one span.
-	 */
-	if (strchr(function.name, '@') && (unit->is_rust || is_of_c(call)))
-		return NULL;
 
-	char *unqualified CLEANUP(free) =
-		copy_bytes(function.name, unqualified_length(function.name));
+	/* A place in its name makes it another function. C++ has overloads, which are one span. */
+	char *unqualified CLEANUP(free) = copy_bytes(
+		function.name, unit->is_rust || is_of_c(call) ? strlen(function.name)
+							      : unqualified_length(function.name));
 	char *brief CLEANUP(free) = short_name(unqualified);
 
 	return span_timing(search, unqualified) ?: span_timing(search, brief);

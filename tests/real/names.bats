@@ -158,6 +158,32 @@ spinner() {
 	expect_equal "$(sampled ^outer ./spin)" "outer|outer@libspin.so"
 }
 
+@test "a header's function has one name, by whichever path its units include it" {
+	mkdir -p sub include
+	echo 'static volatile int v; __attribute__((noipa)) static void step(void) { v++; }' >include/step.h
+	printf '#include "../include/step.h"\nvoid left(void) { step(); }\n' >sub/left.c
+	printf '#include "include/step.h"\nvoid left(void); int main(void) { left(); step(); }\n' >right.c
+	(cd sub && gcc -O2 -g -c left.c)
+	gcc -O2 -g -o both right.c sub/left.o
+	trace -f step -- ./both
+	expect_equal "$(counts)" step=2
+}
+
+@test "two versions of a crate each have their own rows" {
+	local version
+	for version in 1 2; do
+		mkdir -p dep-$version/src
+		echo "#[inline(never)] pub fn work() { std::hint::black_box($version); }
+			#[inline(always)] pub fn spin() { for i in 0..30_000_000u64 { std::hint::black_box(i + $version); } }" >dep-$version/src/lib.rs
+		rustc -O -C debuginfo=1 --crate-type rlib --crate-name dep -C metadata=$version -o libdep$version.rlib "$PWD/dep-$version/src/lib.rs"
+	done
+	echo 'fn main() { old::work(); new::work(); new::work(); old::spin(); new::spin(); }' >app.rs
+	rustc -O -C debuginfo=1 --edition 2021 --extern old=libdep1.rlib --extern new=libdep2.rlib app.rs
+	trace -f dep::work -- ./app
+	expect_equal "$(counts)" "dep::work@dep-1=1|dep::work@dep-2=2"
+	expect_equal "$(sampled ^dep::spin ./app)" "dep::spin@dep-1|dep::spin@dep-2"
+}
+
 @test "a glob takes the same Rust functions under both manglings, and each view spells them alike" {
 	local mangling wanted
 	cat >app.rs <<-'END'

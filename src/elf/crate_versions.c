@@ -1,0 +1,77 @@
+#include "elf/crate_versions.h"
+
+#include <dwarf.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/* rustc names a unit "src/lib.rs/@/crate.hash-cgu.0". */
+#define UNIT_MARK "/@/"
+
+/* A new string: what lies above the last `src` of a whole path. */
+static char *folder_of(const char *path)
+{
+	const char *end = path;
+
+	for (const char *at = path; (at = strstr(at, "/src/")); at++)
+		end = at;
+	return copy_bytes(path, (size_t)(end - path));
+}
+
+static void read_units(struct crate_versions *versions, struct debug_info *info)
+{
+	struct name_table crates CLEANUP_IN_PLACE(name_table_free) = {0};
+	string_list first_folders CLEANUP_IN_PLACE(string_list_free) = {0};
+
+	VEC_FOR (unit, info->units) {
+		const char *name = dwarf_diename(&unit->skeleton) ?: "";
+		const char *mark = strstr(name, UNIT_MARK);
+
+		if (!mark)
+			continue;
+
+		char *crate CLEANUP(free) = copy_bytes(mark + strlen(UNIT_MARK),
+						       strcspn(mark + strlen(UNIT_MARK), "."));
+		char *path CLEANUP(free) = unit_whole_path(unit, name);
+		char *folder CLEANUP(free) = folder_of(path);
+		uint32_t number = name_table_add(&crates, crate);
+
+		if (number == first_folders.count) {
+			*VEC_ADD(first_folders) = TAKE(folder);
+		} else if (strcmp(first_folders.items[number], folder) != 0) {
+			name_table_add(&versions->crates, crate);
+			name_table_add(&versions->folders, first_folders.items[number]);
+			name_table_add(&versions->folders, folder);
+		}
+	}
+}
+
+bool may_have_versions(struct crate_versions *versions, struct debug_info *info, const char *name)
+{
+	if (!TAKE_LEAVING(versions->is_read, true))
+		read_units(versions, info);
+	VEC_FOR (crate, versions->crates.texts)
+		if (strstr(name, *crate))
+			return !strchr(name, '@');
+	return false;
+}
+
+const char *name_with_version(struct crate_versions *versions, const char *name, const char *path)
+{
+	char *folder CLEANUP(free) = folder_of(path);
+
+	if (!*folder || name_table_find(&versions->folders, folder) == NO_NAME)
+		return name;
+
+	char *text CLEANUP(free) = format_string("%s@%s", name, path_basename(folder));
+	char *valid CLEANUP(free) = text_valid(text, strlen(text));
+
+	return name_text(&versions->names, name_table_add(&versions->names, valid));
+}
+
+void crate_versions_free(struct crate_versions *versions)
+{
+	name_table_free(&versions->crates);
+	name_table_free(&versions->folders);
+	name_table_free(&versions->names);
+}
