@@ -177,10 +177,11 @@ struct allocator_entry {
 	uint8_t kind;
 	uint8_t size_argument;
 	bool has_count_before;
+	/* Specs are compared by their bytes, so these two leave no bit over. */
 	/* Through a helper or by a jump, it may pass on another size than it was asked for. */
-	bool may_resize : 1;
+	uint8_t may_resize : 4;
 	/* It passes every request on, so without its hook each still counts. */
-	bool is_optional : 1;
+	uint8_t is_optional : 4;
 	/* Of its code, from the site on. */
 	uint32_t own_bytes;
 };
