@@ -213,13 +213,6 @@ size_t text_fitting_length(const char *text, size_t columns)
 	return measure(text, &columns);
 }
 
-const char *text_after(const char *text, const char *prefix)
-{
-	size_t length = strlen(prefix);
-
-	return strncmp(text, prefix, length) == 0 ? text + length : NULL;
-}
-
 bool text_accept(const char **at, const char *token)
 {
 	const char *rest = text_after(*at + strspn(*at, " \t"), token);

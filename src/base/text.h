@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* A new string of valid UTF-8, with \xNN for each NUL and each byte that is not part of it. */
 char *text_valid(const char *bytes, size_t length);
@@ -22,7 +23,14 @@ size_t text_columns(const char *text);
 size_t text_fitting_length(const char *text, size_t columns);
 
 /* What follows `prefix`, or NULL if `text` does not start with it. */
-const char *text_after(const char *text, const char *prefix);
+static inline const char *text_after(const char *text, const char *prefix)
+{
+	size_t length = strlen(prefix);
+
+	return !length || (*text == *prefix && strncmp(text, prefix, length) == 0) ? text + length
+										   : NULL;
+}
+
 /* Moves `*at` past blanks and `token`, if that is what comes next. */
 bool text_accept(const char **at, const char *token);
 bool text_ends_with(const char *text, const char *suffix);
