@@ -282,8 +282,8 @@ uint64_t symbol_beginning(const char *symbol)
 
 	/* The names that come before any template argument, parameter or hash. */
 	const char *at = symbol + strlen("_Z") + strspn(symbol + strlen("_Z"), "ZNKVRO");
-	const char *end =
-		*legacy_hash(symbol) ? legacy_hash(symbol) - strlen("17") : at + strlen(at);
+	const char *own_hash = legacy_hash(symbol);
+	const char *end = *own_hash ? own_hash - strlen("17") : at + strlen(at);
 	uint64_t hash = 0;
 
 	while (at < end && (!hash || symbol[2] == 'N')) {

@@ -451,7 +451,7 @@ static struct namesake *add_copy(struct namesakes *namesakes, struct debug_unit 
 					      .group = group};
 		*known = (uintptr_t)namesake;
 	}
-	if (!namesake->name && is_bare(call)) {
+	if (!namesake->name && (namesake->is_placed || is_bare(call))) {
 		extent_add_copy(&namesake->extent, unit, call);
 		namesake->is_placed = true;
 	}

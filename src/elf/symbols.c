@@ -56,7 +56,7 @@ static bool add_function(void *context, const char *name, const GElf_Sym *symbol
 	}
 	if ((type == STT_FUNC || type == STT_GNU_IFUNC) && symbol->st_shndx != SHN_UNDEF &&
 	    symbol->st_value && !is_linker_stub(name))
-		*VEC_ADD(*reader->table) = (struct symbol){
+		*VEC_PUSH(*reader->table) = (struct symbol){
 			.start = symbol->st_value,
 			.has_size = symbol->st_size > 0,
 			.is_indirect = type == STT_GNU_IFUNC,
@@ -130,11 +130,47 @@ static void symbol_free(struct symbol *symbol)
 	free(symbol->name);
 }
 
+static size_t aliases_from(const symbol_table *table, size_t first)
+{
+	size_t end = first + 1;
+
+	while (end < table->count && table->items[end].start == table->items[first].start)
+		end++;
+	return end - first;
+}
+
+/* A digit of the address at a time, as a large program has 200,000. Then those of one address. */
+static void sort_symbols(symbol_table *table)
+{
+	enum { DIGIT_BITS = 13, DIGITS = 1 << DIGIT_BITS };
+	struct symbol *spare = allocate(table->count + 1, sizeof(*spare));
+	uint64_t varying = 0;
+
+	VEC_FOR (symbol, *table)
+		varying |= symbol->start ^ table->items->start;
+	for (int shift = 0; shift < 64 && varying >> shift; shift += DIGIT_BITS) {
+		uint32_t places[DIGITS + 1] = {0};
+
+		VEC_FOR (symbol, *table)
+			places[(symbol->start >> shift) % DIGITS + 1]++;
+		for (size_t i = 1; i < DIGITS; i++)
+			places[i] += places[i - 1];
+		VEC_FOR (symbol, *table)
+			spare[places[(symbol->start >> shift) % DIGITS]++] = *symbol;
+		spare = TAKE_LEAVING(table->items, spare);
+		table->capacity = table->count;
+	}
+	free(spare);
+	for (size_t first = 0, count; first < table->count; first += count)
+		if ((count = aliases_from(table, first)) > 1)
+			qsort(&table->items[first], count, sizeof(*table->items), compare_symbols);
+}
+
 void symbol_table_settle(symbol_table *table)
 {
 	size_t kept = 0;
 
-	VEC_SORT(*table, compare_symbols);
+	sort_symbols(table);
 	VEC_FOR (symbol, *table) {
 		if (kept > 0 && repeats(symbol, &table->items[kept - 1]))
 			symbol_free(symbol);
@@ -143,8 +179,7 @@ void symbol_table_settle(symbol_table *table)
 	}
 	table->count = kept;
 	for (size_t first = 0, end = 0; first < kept; first = end) {
-		while (end < kept && table->items[end].start == table->items[first].start)
-			end++;
+		end = first + aliases_from(table, first);
 		settle_aliases(&table->items[first], end - first,
 			       end < kept ? table->items[end].start : UINT64_MAX);
 	}
