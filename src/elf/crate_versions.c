@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "elf/code_origin.h"
 
 /* rustc names a unit "src/lib.rs/@/crate.hash-cgu.0". */
 #define UNIT_MARK "/@/"
@@ -18,21 +19,23 @@ static char *folder_of(const char *path)
 	return copy_bytes(path, (size_t)(end - path));
 }
 
+/* The standard library's own copy of a crate yields to the program's, which keeps its names. */
 static void read_units(struct crate_versions *versions, struct debug_info *info)
 {
 	struct name_table crates CLEANUP_IN_PLACE(name_table_free) = {0};
 	string_list first_folders CLEANUP_IN_PLACE(string_list_free) = {0};
 
-	VEC_FOR (unit, info->units) {
+	for (size_t i = 0; i < 2 * info->units.count; i++) {
+		struct debug_unit *unit = &info->units.items[i % info->units.count];
 		const char *name = dwarf_diename(&unit->skeleton) ?: "";
-		const char *mark = strstr(name, UNIT_MARK);
+		const char *mark = text_after(strstr(name, UNIT_MARK) ?: "", UNIT_MARK);
+		char *path CLEANUP(free) = mark ? unit_whole_path(unit, name) : NULL;
+		bool is_standard = i >= info->units.count;
 
-		if (!mark)
+		if (!mark || source_is_standard(path) != is_standard)
 			continue;
 
-		char *crate CLEANUP(free) = copy_bytes(mark + strlen(UNIT_MARK),
-						       strcspn(mark + strlen(UNIT_MARK), "."));
-		char *path CLEANUP(free) = unit_whole_path(unit, name);
+		char *crate CLEANUP(free) = copy_bytes(mark, strcspn(mark, "."));
 		char *folder CLEANUP(free) = folder_of(path);
 		uint32_t number = name_table_add(&crates, crate);
 
@@ -40,8 +43,9 @@ static void read_units(struct crate_versions *versions, struct debug_info *info)
 			*VEC_ADD(first_folders) = TAKE(folder);
 		} else if (strcmp(first_folders.items[number], folder) != 0) {
 			name_table_add(&versions->crates, crate);
-			name_table_add(&versions->folders, first_folders.items[number]);
 			name_table_add(&versions->folders, folder);
+			if (!is_standard)
+				name_table_add(&versions->folders, first_folders.items[number]);
 		}
 	}
 }
