@@ -192,6 +192,11 @@ struct frame_layout frame_layout_behind(const struct elf_file *file, uint64_t ad
 	for (uint64_t at = address - MIN(address, FARTHEST_ENTRY_BYTES); at < address;) {
 		struct instruction next = follow(&explorer, at, &(struct stack_registers){0});
 
+		/* mold fills the room between functions with zeros. */
+		if (may_begin && next.length && explorer.window[at - explorer.window_start] == 0) {
+			at++;
+			continue;
+		}
 		if (may_begin && next.length && !next.is_padding)
 			*VEC_ADD(entries) = at;
 		may_begin = !next.length || next.is_padding || next.flow == FLOW_CALL ||

@@ -20,7 +20,27 @@ struct search {
 	/* From the lower offset to the higher one. */
 	VEC(struct code_part) jumps;
 	bool is_after_end;
+	const struct sections *sections;
+	/* The last address that was taken, which a switch does of its table. */
+	uint64_t table;
 };
+
+/* The table holds distances from itself. It ends at the latest where one leads far away. */
+static void note_cases(struct search *search, uint64_t jump)
+{
+	enum { MOST_CASES = 256, FARTHEST_CASE_BYTES = 1 << 13 };
+	struct cursor cases = data_at(search->sections, search->table);
+
+	for (int i = 0; i < MOST_CASES; i++) {
+		uint64_t target =
+			search->table + (uint64_t)cursor_signed(&cases, 4) - search->part.start;
+
+		if (cases.has_failed || target >= search->part.end - search->part.start ||
+		    MAX(jump, target) - MIN(jump, target) > FARTHEST_CASE_BYTES)
+			break;
+		*VEC_ADD(search->jumps) = (struct code_part){MIN(jump, target), MAX(jump, target)};
+	}
+}
 
 static void note(struct search *search, const struct instruction *next)
 {
@@ -31,6 +51,13 @@ static void note(struct search *search, const struct instruction *next)
 		return;
 	search->marks[at] |= search->is_after_end ? FOLLOWS_END : 0;
 	search->is_after_end = !falls_through(next);
+	if (next->flow == FLOW_ONWARD && next->target && !next->touches_target)
+		search->table = next->target;
+	if ((next->flow == FLOW_COMPUTED_JUMP || next->flow == FLOW_SWITCH) && !next->target &&
+	    search->table)
+		note_cases(search, at);
+	if (search->is_after_end)
+		search->table = 0;
 	if (target >= search->part.end - search->part.start)
 		return;
 	if (next->flow == FLOW_CALL)
@@ -80,13 +107,14 @@ static void join_across(unsigned char *marks, const struct code_part *jump)
 	memset(marks + jump->start + 1, 0, jump->end - jump->start);
 }
 
-static void search_part(struct function_starts *starts, const struct elf_file *file,
+static void search_part(struct function_starts *starts, const struct sections *sections,
 			struct code_part part)
 {
+	const struct elf_file *file = sections->file;
 	size_t size = part.end - part.start;
 	unsigned char *bytes CLEANUP(free) = allocate(size + DECODING_SLACK + 1, 1);
 	unsigned char *marks CLEANUP(free) = allocate(size, 1);
-	struct search search = {part, marks, .is_after_end = true};
+	struct search search = {part, marks, .is_after_end = true, .sections = sections};
 	size_t index = VEC_LOWER_BOUND(start, starts->list, *start < part.start);
 
 	if (elf_read_code(file, part.start, bytes, size))
@@ -119,7 +147,7 @@ static uint64_t start_between(struct function_starts *starts, const struct elf_f
 	if (address < part.start || part.end - part.start > LONGEST_SEARCH_BYTES)
 		return 0;
 	if (!TAKE_LEAVING(*int_map_place(&starts->searched, part.start), true))
-		search_part(starts, file, part);
+		search_part(starts, &sections, part);
 
 	size_t after = VEC_LOWER_BOUND(start, starts->list, *start <= address);
 

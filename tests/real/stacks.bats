@@ -35,7 +35,8 @@ load ../trace_helpers
 @test "the zeros that mold puts between functions are part of none" {
 	musl-gcc -O2 -static -fno-asynchronous-unwind-tables -fuse-ld=mold -Wl,--no-dynamic-linker -o full "$ROOT/tests/targets/tableless.c"
 	strip -o stripped full
-	"$RUST_PERF" sample ./stripped
+	"$RUST_PERF" sample --hz 8000 ./stripped
+	expect_equal "$("$RUST_PERF" dump --flame-graph | awk '{ all += $NF } /^.cut short/ { cut += $NF } END { print (cut < all / 20) }')" 1
 	"$RUST_PERF" report --format json | jq -r .name | sed -n 's/^stripped+0x//p' | sort >starts
 	[ "$(wc -l <starts)" -gt 5 ]
 	expect_equal "$(nm full | sed 's/^0*//; s/ .*//' | sort | comm -13 - starts)" ""
