@@ -88,8 +88,11 @@ static void print_frame(const struct flames *flames, const struct call_node *nod
 		node->name == NO_NAME ? "all" : name_text(flames->tree->names, node->name);
 	double share = (double)node->total / flames->whole;
 	size_t letters = (size_t)(share * USUAL_WIDTH_PIXELS / LETTER_PIXELS);
-	char *shown CLEANUP(free) =
-		flames->tree->has_short_labels ? short_name(name) : copy_string(name);
+	/* A box has little room, so a method's trait shows only on hover. A label in brackets
+	 * stays. */
+	char *shown CLEANUP(free) = flames->tree->has_short_labels && !text_ends_with(name, "]")
+					    ? plain_name(name)
+					    : copy_string(name);
 	char *start_of_name CLEANUP(free) =
 		copy_bytes(shown, letters < 3 ? 0 : text_fitting_length(shown, letters - 1));
 	char *label CLEANUP(free) = markup_escaped(start_of_name);
