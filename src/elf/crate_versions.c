@@ -38,14 +38,15 @@ static void read_units(struct crate_versions *versions, struct debug_info *info)
 		char *crate CLEANUP(free) = copy_bytes(mark, strcspn(mark, "."));
 		char *folder CLEANUP(free) = folder_of(path);
 		uint32_t number = name_table_add(&crates, crate);
+		char **first = VEC_REACH(first_folders, number);
 
-		if (number == first_folders.count) {
-			*VEC_ADD(first_folders) = TAKE(folder);
-		} else if (strcmp(first_folders.items[number], folder) != 0) {
+		if (!*first) {
+			*first = TAKE(folder);
+		} else if (strcmp(*first, folder) != 0) {
 			name_table_add(&versions->crates, crate);
 			name_table_add(&versions->folders, folder);
 			if (!is_standard)
-				name_table_add(&versions->folders, first_folders.items[number]);
+				name_table_add(&versions->folders, *first);
 		}
 	}
 }

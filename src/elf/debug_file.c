@@ -159,7 +159,9 @@ static void try_places(struct debug_search *search, string_list *places, int roo
 		    (*search->id.text ? strcmp(build_id_of(file).text, search->id.text) != 0
 				      : checksum_of(file->fd) != search->checksum))
 			continue;
-		file = TAKE_LEAVING(search->best, file);
+		if (search->best)
+			elf_file_free(search->best);
+		search->best = TAKE(file);
 	}
 	string_list_free(places);
 }

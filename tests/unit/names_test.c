@@ -76,7 +76,6 @@ static void any_symbol_demangles_without_a_fault(void **state)
 		char *plain CLEANUP(free) = plain_name(name);
 
 		char *brief CLEANUP(free) = short_name(name);
-		char *parameters CLEANUP(free) = parameters_of(symbol);
 		char *renaming CLEANUP(free) = renaming_suffix(symbol);
 
 		assert_true(strlen(plain) <= strlen(name));
@@ -86,6 +85,7 @@ static void any_symbol_demangles_without_a_fault(void **state)
 		assert_true(name_stem(name) > 1);
 		assert_true(accepts("*", name));
 		free(without_type_brackets(name));
+		free(parameters_of(symbol));
 	}
 }
 

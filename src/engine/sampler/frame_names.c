@@ -257,7 +257,7 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 	bool is_jit = frame_file(frame) == FILE_OF_NAMES;
 	struct named_file *file = VEC_REACH(naming->files, is_jit ? 0 : frame_file(frame));
 	source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
-	char *made_name CLEANUP(free) = NULL;
+	char *made_name = NULL;
 
 	if (is_jit)
 		VEC_ADD(frames)->name =
@@ -282,6 +282,7 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 		learn_facts(naming, place, file->object ? file->is_of_system : !is_jit,
 			    i < frames.count - 1);
 	}
+	free(made_name);
 }
 
 uint32_t frame_names_number(struct frame_names *naming, packed_frame frame)
