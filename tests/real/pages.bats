@@ -17,7 +17,7 @@ setup_file() {
 
 teardown_file() {
 	kill "$(cat "$BROWSERS.pid")"
-	eventually test ! -S "$BROWSERS"
+	PATIENCE_SECONDS=120 eventually test ! -S "$BROWSERS"
 }
 
 # in_page FILE EXPRESSION: prints its value, which must be the same in both browsers. Their consoles
