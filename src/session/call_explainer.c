@@ -110,6 +110,7 @@ void call_explainer_start(struct call_explainer *explainer, struct target *targe
 						 .unwinds_copies = true};
 	struct error err;
 
+	explainer->messages = target->messages;
 	explainer->sampler = sampler_start(target, &options, &err);
 	explainer->sees_kernel = explainer->sampler && sampler_sees_kernel(explainer->sampler);
 	explainer->history.since_ns = (uint64_t)monotonic_ns();
@@ -167,7 +168,7 @@ void call_explainer_finish(struct call_explainer *explainer, const struct span_s
 	VEC_SORT(reports->contrasts, compare_slow_time);
 	if (reports->contrasts.count > MOST_CONTRASTS)
 		warn_user(
-			explainer->naming.messages,
+			explainer->messages,
 			"%zu spans had slow calls; only the %d with the most slow time are set against their usual calls",
 			reports->contrasts.count, MOST_CONTRASTS);
 	while (reports->contrasts.count > MOST_CONTRASTS)

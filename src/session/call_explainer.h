@@ -12,6 +12,7 @@ struct call_explainer {
 	struct sampler *sampler;
 	bool sees_kernel;
 	struct name_table names;
+	struct messages *messages;
 	struct frame_names naming;
 	struct thread_history history;
 	/* They wait for the next batch of samples. */

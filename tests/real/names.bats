@@ -240,6 +240,8 @@ spinner() {
 	rm packed5.dwp
 	expect_equal "$(sampled '^(inner|outer)' ./packed5)" outer
 	expect_contains "$(cat warnings)" "the .dwp file or a .dwo file is missing"
+	trace -f outer --slow 1ms -- ./packed5
+	expect_equal "$(of slow 'map(.stack[0] | split(" ")[0])')" '["outer"]'
 }
 
 @test "debug files are found in a given directory and in debuginfod's cache, if they are of that build" {

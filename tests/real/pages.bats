@@ -314,6 +314,8 @@ contrast() {
 	needs_root
 	trace -b 'many:a0*' --slow 1ns --html live.html -- "$TARGETS/many_spans" many 3 1
 	expect_equal "$(in_page live.html '[cells(0).length > 10, document.querySelectorAll(".flames").length === cells(0).length]')" "[true,true]"
+	run -0 trace -b 'many:*' --slow 1ns -- "$TARGETS/many_spans" many 3 1
+	expect_contains "$output" "only the 100 with the most slow time"
 	{ host 1000 1000 1 && contrast a:x | jq -c 'range(103) as $at | .span += "\($at)"'; } >many.json
 	"$RUST_PERF" html many.json -o page.html
 	expect_equal "$(in_page page.html "[document.querySelectorAll('.flames').length, $CAUTIONS]")" '[100,"3 more graphs of slow against usual calls are not shown."]'

@@ -222,7 +222,7 @@ static char *describe(struct frame_names *naming, struct named_file *file, uint6
 		       text, frames);
 	if (symbol && !text && (text = name_if_taken(naming, file, symbol)))
 		VEC_LAST(*frames)->name = text;
-	if (info->obstacle && !TAKE_LEAVING(file->has_told_obstacle, true))
+	if (info->obstacle && naming->messages && !TAKE_LEAVING(file->has_told_obstacle, true))
 		warn_user(
 			naming->messages,
 			"inlined calls count as their callers: the debug information of %s cannot be used, as %s",

@@ -9,6 +9,7 @@
 /* Set the first three, and the rest to zero. */
 struct frame_names {
 	struct name_table *names;
+	/* NULL where frames with no names are no gap. */
 	struct messages *messages;
 	/* A name is "function (file:line)". Otherwise the table has the files and lines. */
 	bool has_lines;
