@@ -26,11 +26,12 @@ static void read_units(struct crate_versions *versions, struct debug_info *info)
 	string_list first_folders CLEANUP_IN_PLACE(string_list_free) = {0};
 
 	for (size_t i = 0; i < 2 * info->units.count; i++) {
-		struct debug_unit *unit = &info->units.items[i % info->units.count];
+		bool is_standard = i >= info->units.count;
+		struct debug_unit *unit =
+			&info->units.items[is_standard ? i - info->units.count : i];
 		const char *name = dwarf_diename(&unit->skeleton) ?: "";
 		const char *mark = text_after(strstr(name, UNIT_MARK) ?: "", UNIT_MARK);
 		char *path CLEANUP(free) = mark ? unit_whole_path(unit, name) : NULL;
-		bool is_standard = i >= info->units.count;
 
 		if (!mark || source_is_standard(path) != is_standard)
 			continue;
