@@ -1,45 +1,18 @@
 /*
  * A symbol's name depends only on the other symbols, so that it is the same for those who read no
- * inlined calls. An inlined copy takes the name of its function's symbol if there is one, and else
- * gives way to all others. Only functions with one stem are ever compared.
+ * inlined calls. Only functions with one stem are ever compared.
  */
 #include "elf/namesakes.h"
 
-#include <dwarf.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "core/portable.h"
-#include "elf/code_origin.h"
 #include "elf/demangle.h"
 #include "elf/frame_text.h"
 #include "elf/name_forms.h"
-
-typedef VEC(struct namesake *) namesake_list;
-
-struct namesake {
-	/* It has a symbol, or else is inlined. */
-	struct symbol *symbol;
-	struct debug_unit *unit;
-	Dwarf_Die entry;
-	/* Mangled, or NULL. */
-	const char *linkage;
-	char *name;
-	uint64_t name_hash;
-	bool is_sought;
-	bool is_placed;
-	struct source_extent extent;
-	/* Another of the same function, up to the one that stands for it. */
-	struct namesake *twin;
-	uint64_t identity;
-	/* NULL until it is settled. */
-	char *shown;
-	/* For a symbol: what its instances go by. */
-	char *general;
-	/* For one that is inlined: those that it was found with. */
-	const namesake_list *group;
-};
+#include "elf/namesake.h"
 
 /* From the least that may tell two places apart to what always does. */
 enum detail { BY_FILE, BY_LINE, BY_COLUMN, BY_PATH };
@@ -78,7 +51,7 @@ static struct namesake *namesake_of(struct namesakes *namesakes, struct symbol *
 	return *namesake;
 }
 
-static void namesake_list_free(namesake_list *list)
+void namesake_list_free(namesake_list *list)
 {
 	VEC_FREE(*list);
 }
@@ -102,12 +75,8 @@ static void list_chain(struct namesakes *namesakes, const struct symbol_chains *
 		*VEC_PUSH(*found) = namesake_of(namesakes, &namesakes->symbols->items[at - 1]);
 }
 
-/*
- * Appends the symbols of a stem, or with `raw` those that begin as it does, for which no other has
- * to be demangled. A `name_hash` of 0 stands for any.
- */
-static void find_symbols(struct namesakes *namesakes, const char *raw, uint64_t stem,
-			 uint64_t name_hash, namesake_list *found)
+void namesakes_find_symbols(struct namesakes *namesakes, const char *raw, uint64_t stem,
+			    uint64_t name_hash, namesake_list *found)
 {
 	struct symbol_index *index = raw ? &namesakes->by_beginning : &namesakes->by_stem;
 	struct symbol *symbols = namesakes->symbols->items;
@@ -144,7 +113,7 @@ static void symbol_index_free(struct symbol_index *index)
 	free(index->by_name.next);
 }
 
-static void place(struct namesakes *namesakes, struct namesake *namesake)
+void namesake_place(struct namesakes *namesakes, struct namesake *namesake)
 {
 	if (TAKE_LEAVING(namesake->is_placed, true))
 		return;
@@ -155,15 +124,7 @@ static void place(struct namesakes *namesakes, struct namesake *namesake)
 		extent_add_copy(&namesake->extent, namesake->unit, &namesake->entry);
 }
 
-static struct namesake *root_of(struct namesake *namesake)
-{
-	while (namesake->twin)
-		namesake = namesake->twin;
-	return namesake;
-}
-
-/* Legacy mangling does not number the closures of a function. */
-static bool is_unique_by_mangling(const char *linkage, const char *name)
+bool is_unique_by_mangling(const char *linkage, const char *name)
 {
 	enum mangling mangling = linkage ? mangling_of(linkage) : NOT_MANGLED;
 
@@ -191,7 +152,7 @@ static uint64_t identity_of(struct namesakes *namesakes, struct namesake *namesa
 {
 	if (namesake->linkage && is_unique_in_program(namesake->linkage))
 		return 0;
-	place(namesakes, namesake);
+	namesake_place(namesakes, namesake);
 	if (namesake->extent.file)
 		return hash_mix(namesake->extent.file_hash, *VEC_LAST(namesake->extent.positions));
 	return namesake->symbol ? identity_by_symbol(namesake->symbol, has_global_namesake) : 1;
@@ -286,8 +247,7 @@ static void settle_places(struct namesakes *namesakes, const namesake_list *grou
 	VEC_FREE(functions);
 }
 
-/* All have one name. Those that are settled stay as they are. */
-static void settle(struct namesakes *namesakes, const namesake_list *group)
+void namesakes_settle(struct namesakes *namesakes, const namesake_list *group)
 {
 	struct name_table parameter_lists CLEANUP_IN_PLACE(name_table_free) = {0};
 	VEC(namesake_list) overloads = {0};
@@ -312,12 +272,12 @@ static void settle(struct namesakes *namesakes, const namesake_list *group)
 	VEC_FREE(overloads);
 }
 
-static const char *with_version(struct namesakes *namesakes, struct namesake *function,
-				const char *name)
+const char *namesake_with_version(struct namesakes *namesakes, struct namesake *function,
+				  const char *name)
 {
 	if (!may_have_versions(&namesakes->versions, namesakes_debug_info(namesakes), name))
 		return name;
-	place(namesakes, function);
+	namesake_place(namesakes, function);
 
 	char *path CLEANUP(free) = function->extent.file ? unit_whole_path(function->extent.unit,
 									   function->extent.file)
@@ -329,15 +289,16 @@ static const char *with_version(struct namesakes *namesakes, struct namesake *fu
 const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symbol)
 {
 	if (is_unique_by_mangling(symbol->raw, symbol_name(symbol)))
-		return with_version(namesakes, namesake_of(namesakes, symbol), symbol_name(symbol));
+		return namesake_with_version(namesakes, namesake_of(namesakes, symbol),
+					     symbol_name(symbol));
 
 	struct namesake *namesake = namesake_of(namesakes, symbol);
 
 	if (!namesake->shown) {
 		namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
 
-		find_symbols(namesakes, symbol->raw, 0, namesake->name_hash, &group);
-		settle(namesakes, &group);
+		namesakes_find_symbols(namesakes, symbol->raw, 0, namesake->name_hash, &group);
+		namesakes_settle(namesakes, &group);
 	}
 	return namesake->shown;
 }
@@ -362,7 +323,7 @@ static void generalise(struct namesakes *namesakes, uint64_t stem)
 	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
 	struct int_map blocks CLEANUP_IN_PLACE(int_map_free) = {0};
 
-	find_symbols(namesakes, NULL, stem, 0, &group);
+	namesakes_find_symbols(namesakes, NULL, stem, 0, &group);
 	for (int pass = 0; pass < 2; pass++) {
 		VEC_FOR (at, group) {
 			struct namesake *namesake = *at;
@@ -404,7 +365,7 @@ static bool is_plain_name_shared(struct namesakes *namesakes, struct symbol *sym
 	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
 	char *own CLEANUP(free) = namesakes_of_instances(namesakes, symbol);
 
-	find_symbols(namesakes, NULL, name_stem(symbol_name(symbol)), 0, &group);
+	namesakes_find_symbols(namesakes, NULL, name_stem(symbol_name(symbol)), 0, &group);
 	VEC_FOR (at, group) {
 		char *plain CLEANUP(free) = plain_name(symbol_name((*at)->symbol));
 		char *other CLEANUP(free) =
@@ -425,287 +386,6 @@ bool namesakes_share_plain_name(struct namesakes *namesakes, struct symbol *symb
 
 	*known = *known ?: 1U + is_plain_name_shared(namesakes, symbol, plain);
 	return *known > 1;
-}
-
-/* The standard library and the crates of a registry: most units, and few of the user's functions.
- */
-static bool is_foreign_crate(struct debug_unit *unit)
-{
-	const char *directory = entry_text(&unit->skeleton, DW_AT_comp_dir);
-
-	return directory && source_is_foreign(directory) &&
-	       (unit->is_rust || dwarf_srclang(&unit->skeleton) == DW_LANG_Rust);
-}
-
-static struct namesake *add_copy(struct namesakes *namesakes, struct debug_unit *unit,
-				 Dwarf_Die *call, namesake_list *group)
-{
-	uint64_t *known = int_map_place(&namesakes->inlined, (uintptr_t)declaration_of(call).addr);
-	struct namesake *namesake = (struct namesake *)(uintptr_t)*known;
-
-	if (!namesake) {
-		namesake = *VEC_ADD(*group) = NEW(struct namesake);
-		*namesake = (struct namesake){.unit = unit,
-					      .entry = *call,
-					      .linkage = entry_linkage_name(call),
-					      .group = group};
-		*known = (uintptr_t)namesake;
-	}
-	if (!namesake->name && (namesake->is_placed || is_bare(call))) {
-		extent_add_copy(&namesake->extent, unit, call);
-		namesake->is_placed = true;
-	}
-	return namesake;
-}
-
-static void join(struct namesake *a, struct namesake *b)
-{
-	a = root_of(a);
-	b = root_of(b);
-	if (a == b || (a->symbol && b->symbol))
-		return;
-	/* The one with a symbol, or else the one that reaches furthest, stands for both. */
-	if (b->symbol ||
-	    (!a->symbol && *VEC_LAST(b->extent.positions) > *VEC_LAST(a->extent.positions)))
-		a->twin = b;
-	else
-		b->twin = a;
-}
-
-static uint64_t key_of(const struct namesake *namesake, source_position position, bool may_nest)
-{
-	return hash_mix(namesake->extent.file_hash, may_nest ? position : position_line(position));
-}
-
-/*
- * With only line tables, two copies are of one function if one has code at the last position of the
- * other. Their first positions could lie in a macro that several functions use.
- */
-static void join_by_positions(const namesake_list *placed, bool may_nest)
-{
-	struct int_map lasts CLEANUP_IN_PLACE(int_map_free) = {0};
-
-	VEC_FOR (at, *placed) {
-		uint64_t *last = int_map_place(
-			&lasts, key_of(*at, *VEC_LAST((*at)->extent.positions), may_nest));
-
-		*last = *last ?: (uintptr_t)*at;
-	}
-	VEC_FOR (at, *placed) {
-		VEC_FOR (position, (*at)->extent.positions) {
-			uint64_t other = int_map_get(&lasts, key_of(*at, *position, may_nest));
-
-			if (other)
-				join(*at, (struct namesake *)(uintptr_t)other);
-		}
-	}
-}
-
-/* A copy that was not inlined has its function's whole code, so any line between its ends is its
- * own. */
-static void join_by_range(const namesake_list *placed, struct namesake *copy)
-{
-	uint32_t line = position_line(*VEC_LAST(copy->extent.positions));
-	struct namesake *nearest = NULL;
-
-	VEC_FOR (at, *placed) {
-		const struct source_extent *extent = &(*at)->extent;
-
-		if ((*at)->symbol && position_line(*extent->positions.items) <= line &&
-		    line <= position_line(*VEC_LAST(extent->positions)) &&
-		    extent->file_hash == copy->extent.file_hash &&
-		    (!nearest ||
-		     *VEC_LAST(extent->positions) < *VEC_LAST(nearest->extent.positions)))
-			nearest = *at;
-	}
-	if (nearest)
-		join(copy, nearest);
-}
-
-/* To place a symbol reads all lines of its unit. The standard library has instances in every one.
- */
-static bool may_be_of_a_copy(const struct namesake *symbol, const struct name_table *crates)
-{
-	VEC_FOR (crate, crates->texts)
-		if (strstr(symbol->name, *crate))
-			return !name_is_standard(symbol->name);
-	return false;
-}
-
-static void join_bare_copies(struct namesakes *namesakes, const namesake_list *group, uint64_t stem,
-			     const struct debug_unit *only)
-{
-	bool may_nest = stem == name_stem("{{closure}}") || stem == name_stem("operator()");
-	namesake_list symbols CLEANUP_IN_PLACE(namesake_list_free) = {0};
-	namesake_list placed CLEANUP_IN_PLACE(namesake_list_free) = {0};
-	struct name_table crates CLEANUP_IN_PLACE(name_table_free) = {0};
-
-	VEC_FOR (at, *group) {
-		char *crate CLEANUP(free) = copy_bytes(
-			(*at)->name, (*at)->unit->is_rust ? strcspn((*at)->name, ":") : 0);
-
-		name_table_add(&crates, crate);
-	}
-	find_symbols(namesakes, NULL, stem, 0, &symbols);
-	VEC_FOR (at, symbols) {
-		struct debug_unit *unit =
-			debug_info_unit_at(&namesakes->info, (*at)->symbol->start);
-
-		if (unit && ((*at)->is_sought || (only ? unit == only : !is_foreign_crate(unit)) ||
-			     may_be_of_a_copy(*at, &crates)))
-			place(namesakes, *at);
-		if ((*at)->extent.file)
-			*VEC_ADD(placed) = *at;
-	}
-	VEC_FOR (at, *group)
-		if ((*at)->is_placed && (*at)->extent.file)
-			*VEC_ADD(placed) = *at;
-	join_by_positions(&placed, may_nest);
-	VEC_FOR (at, placed)
-		if (!may_nest && !root_of(*at)->symbol)
-			join_by_range(&placed, *at);
-}
-
-/* gcc gives no linkage name to what is static, but a copy that was not inlined refers to it too. */
-static void join_by_declaration(struct namesakes *namesakes, uint64_t stem)
-{
-	namesake_list symbols CLEANUP_IN_PLACE(namesake_list_free) = {0};
-
-	find_symbols(namesakes, NULL, stem, 0, &symbols);
-	VEC_FOR (at, symbols) {
-		Dwarf_Die *entry =
-			(*at)->symbol->is_local
-				? debug_info_function_at(&namesakes->info, (*at)->symbol->start)
-				: NULL;
-		struct namesake *copy =
-			(struct namesake *)(uintptr_t)(entry ? int_map_get(
-								       &namesakes->inlined,
-								       (uintptr_t)declaration_of(
-									       entry)
-									       .addr)
-							     : 0);
-
-		if (copy && !copy->twin && !copy->shown)
-			copy->twin = *at;
-	}
-}
-
-/* The inlined functions of one stem, in the program's own units or in `only`. */
-static const namesake_list *group_of(struct namesakes *namesakes, uint64_t stem,
-				     struct debug_unit *only)
-{
-	uint64_t *known = int_map_place(&namesakes->groups, hash_mix(stem, (uintptr_t)only));
-	bool has_bare = false;
-	bool has_unlinked = false;
-
-	if (*known)
-		return (namesake_list *)(uintptr_t)*known;
-
-	namesake_list *group = NEW(namesake_list);
-
-	*known = (uintptr_t)group;
-	VEC_FOR (unit, namesakes->info.units) {
-		if (only ? unit != only : is_foreign_crate(unit))
-			continue;
-		debug_info_list_copies(&namesakes->info, unit);
-		for (size_t i = VEC_LOWER_BOUND(copy, unit->copies, copy->stem < stem);
-		     i < unit->copies.count && unit->copies.items[i].stem == stem; i++) {
-			Dwarf_Die call = inlined_copy_entry(unit, &unit->copies.items[i]);
-
-			add_copy(namesakes, unit, &call, group);
-		}
-	}
-	VEC_FOR (at, *group) {
-		(*at)->name = definition_name(&namesakes->info, (*at)->unit, &(*at)->entry,
-					      (*at)->extent.file);
-		(*at)->name_hash = name_hash((*at)->name);
-		has_bare |= (*at)->is_placed;
-		has_unlinked |= !(*at)->linkage && !is_of_c(&(*at)->entry);
-	}
-	if (has_unlinked)
-		join_by_declaration(namesakes, stem);
-	if (has_bare)
-		join_bare_copies(namesakes, group, stem, only);
-	return group;
-}
-
-static void settle_inlined(struct namesakes *namesakes, struct namesake *function,
-			   const namesake_list *inlined)
-{
-	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
-	const char *raw = function->linkage ?: is_of_c(&function->entry) ? function->name : NULL;
-
-	find_symbols(namesakes, raw, name_stem(function->name), function->name_hash, &group);
-	VEC_FOR (at, group)
-		namesakes_of_symbol(namesakes, (*at)->symbol);
-	*VEC_ADD(group) = function;
-	VEC_FOR (at, *inlined)
-		if (*at != function && !(*at)->twin && (*at)->name_hash == function->name_hash)
-			*VEC_ADD(group) = *at;
-	settle(namesakes, &group);
-}
-
-/* To search a whole program for the namesakes of a library's function would read all its lines. */
-static bool is_of_library(struct namesakes *namesakes, struct debug_unit *unit, Dwarf_Die *call)
-{
-	struct source_extent extent = {0};
-
-	if (is_bare(call))
-		extent_add_copy(&extent, unit, call);
-	VEC_FREE(extent.positions);
-	return is_system_library(namesakes->path) || is_foreign_crate(unit) ||
-	       (extent.file && source_is_foreign(extent.file));
-}
-
-static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_unit *unit,
-				     Dwarf_Die *call)
-{
-	uintptr_t declaration = (uintptr_t)declaration_of(call).addr;
-	struct namesake *found =
-		(struct namesake *)(uintptr_t)int_map_get(&namesakes->inlined, declaration);
-	const char *linkage = found ? NULL : entry_linkage_name(call);
-	char *name CLEANUP(free) = linkage ? demangle(linkage) : NULL;
-	static const namesake_list none;
-	namesake_list alone = {0};
-
-	if (!found && !is_unique_by_mangling(linkage, name)) {
-		group_of(namesakes, name_stem(dwarf_diename(call) ?: ""),
-			 is_of_library(namesakes, unit, call) ? unit : NULL);
-		found = (struct namesake *)(uintptr_t)int_map_get(&namesakes->inlined, declaration);
-	}
-	if (!found) {
-		found = add_copy(namesakes, unit, call, &alone);
-		found->group = &none;
-		found->name = TAKE(name)
-				      ?: definition_name(&namesakes->info, unit, call,
-							 found->extent.file);
-		found->shown = text_valid(found->name, strlen(found->name));
-	}
-	VEC_FREE(alone);
-	return found;
-}
-
-struct inlined_function namesakes_of_inlined(struct namesakes *namesakes, struct debug_unit *unit,
-					     Dwarf_Die *call)
-{
-	struct namesake *copy = find_inlined(namesakes, unit, call);
-	struct namesake *function = root_of(copy);
-
-	if (!function->symbol && !function->shown)
-		settle_inlined(namesakes, function, function->group);
-	function = root_of(function);
-	if (!function->symbol)
-		return (struct inlined_function){
-			unit->is_rust ? with_version(namesakes, function, function->shown)
-				      : function->shown,
-			NULL};
-
-	const char *name = namesakes_of_symbol(namesakes, function->symbol);
-
-	/* Line tables do not tell which instance it is. Legacy mangling names none. */
-	if (!copy->shown && is_bare(call) && mangling_of(function->symbol->raw) != RUST_LEGACY)
-		copy->shown = short_name(name);
-	return (struct inlined_function){copy->shown ?: name, function->symbol};
 }
 
 static void namesake_free(struct namesake *namesake)
