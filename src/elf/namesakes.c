@@ -209,7 +209,8 @@ static struct namesake *identify(struct namesakes *namesakes, const namesake_lis
 	VEC_FOR (at, *group)
 		global = global ?: is_global(*at) ? *at : NULL;
 	VEC_FOR (at, *group)
-		(*at)->identity = identity_of(namesakes, is_global(*at) ? global : *at, global);
+		(*at)->identity =
+			identity_of(namesakes, global && is_global(*at) ? global : *at, global);
 	return global;
 }
 
@@ -235,7 +236,7 @@ static void settle_places(struct namesakes *namesakes, const namesake_list *grou
 		detail++;
 	VEC_FOR (at, *group) {
 		struct namesake *first =
-			(struct namesake *)(uintptr_t)int_map_get(&firsts, (*at)->identity);
+			(struct namesake *)(uintptr_t)int_map_get(&firsts, (*at)->identity) ?: *at;
 		bool needs_place = (functions.count > 1 || is_name_taken) &&
 				   !(global && global->identity == first->identity);
 		char *where CLEANUP(free) = needs_place ? place_text(first, detail) : NULL;
