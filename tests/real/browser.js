@@ -42,7 +42,10 @@ async function serve(socket) {
     const query = new URL(request.url, 'http://localhost').searchParams;
     let expression = '';
     for await (const text of request.setEncoding('utf8')) expression += text;
-    response.end(JSON.stringify(await Promise.all(browsers.map((browser) => visit(browser, query.get('file'), expression, query.get('width'))))));
+    // A page that cannot be opened fails its own test, and leaves the browsers to the others.
+    const visits = browsers.map((browser) => visit(browser, query.get('file'), expression, query.get('width'))
+      .catch((error) => ({ problems: [String(error)], requests: [] })));
+    response.end(JSON.stringify(await Promise.all(visits)));
   }).listen(socket);
   process.once('SIGTERM', () => within(Promise.all(browsers.map((browser) => browser.close()))).then(() => server.close()));
 }
