@@ -75,12 +75,9 @@ static void add_expression(struct frame_rules *rules, const Dwarf_Op *ops, size_
 
 static const struct debug_frame *debug_frame_of(struct frame_rules *rules)
 {
-	GElf_Shdr header;
-
 	if (TAKE_LEAVING(rules->has_debug_frame, true))
 		return &rules->debug_frame;
-	rules->keeps_frame_pointers =
-		elf_next_section_named(rules->file, NULL, ".go.buildinfo", &header);
+	rules->keeps_frame_pointers = elf_has_go_code(rules->file);
 	if (!rules->keeps_frame_pointers)
 		debug_frame_read(&rules->debug_frame, rules->file, rules->path, rules->root_fd);
 	return &rules->debug_frame;

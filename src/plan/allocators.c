@@ -346,9 +346,8 @@ void add_allocator_sites(const struct allocator_search *search, struct site_list
 	bool has_entries = add_library_entries(search, has_own_new, list);
 	bool is_program = search->may_have_spans && elf_is_executable(search->file);
 	const char *reason = is_program && !has_entries ? why_hidden(search->file) : NULL;
-	GElf_Shdr header;
 
-	if (is_program && elf_next_section_named(search->file, NULL, ".go.buildinfo", &header))
+	if (is_program && elf_has_go_code(search->file))
 		reason = "Go has an allocator of its own";
 	if (reason) {
 		report_hidden_allocator(search->findings, search->messages, search->path, reason);
