@@ -86,8 +86,7 @@ static const char *add_part(struct body *body, struct code_part part)
 	return code_map_decode(body->map, part, &body->parts[body->part_count++]);
 }
 
-/* Empty unless a symbol or the unwind table tells of a function that starts there. */
-static struct code_part function_starting_at(const struct code_map *map, uint64_t start)
+struct code_part function_starting_at(const struct code_map *map, uint64_t start)
 {
 	const struct symbol *symbol = symbol_table_find(map->symbols, start);
 	const struct unwind_entry *listed = unwind_table_find(&map->unwind_entries, start);

@@ -29,6 +29,9 @@ typedef VEC(uint64_t) address_list;
  */
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points);
 
+/* Empty unless a symbol or the unwind table tells of a function that starts there. */
+struct code_part function_starting_at(const struct code_map *map, uint64_t start);
+
 /* Appends the functions among which the resolver of a GNU indirect function picks. If they are not
  * known, it returns why. */
 const char *find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "code/exits.h"
 #include "plan/allocator_names.h"
 
 enum { DEEPEST_HELPER = 12, X86_THREAD_SEGMENT = 0x64 };
@@ -20,12 +21,9 @@ void allocator_flows_free(struct allocator_flows *flows)
 
 struct code_part function_at(const struct code_map *map, uint64_t start)
 {
-	const struct symbol *symbol = symbol_table_find(map->symbols, start);
-	const struct unwind_entry *entry = unwind_table_find(&map->unwind_entries, start);
+	struct code_part part = function_starting_at(map, start);
 
-	if (symbol && symbol->start == start && symbol->has_size)
-		return (struct code_part){start, symbol->end};
-	return entry && entry->part.start == start ? entry->part : (struct code_part){0};
+	return part.end != start ? part : (struct code_part){0};
 }
 
 struct allocator_entry c_entry_of(const struct code_map *map, struct reference reference)
