@@ -59,9 +59,7 @@ static bool add_part_around(struct scope *scope, uint64_t address)
 
 static uint64_t hash_before_suffix(const char *symbol)
 {
-	char *name CLEANUP(free) = copy_bytes(symbol, strcspn(symbol, "."));
-
-	return name_hash(name);
+	return bytes_hash(symbol, strcspn(symbol, "."));
 }
 
 /* Only a table of jumps may lead there. Returns 0 if there is none. */
