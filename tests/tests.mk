@@ -3,7 +3,7 @@
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
-	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
+	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so libdoom.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 C_TARGETS += checked dropper spawner sandboxed crowd crowd_pg stack_use \
 	profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
 C_TARGETS += unwound overlapping daemonizer stopwatch libslew.so
@@ -105,7 +105,7 @@ $(BUILD)/targets/%: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -o $@ $<
 
-$(BUILD)/targets/libhold.so $(BUILD)/targets/libdie.so $(BUILD)/targets/libslew.so: $(BUILD)/targets/lib%.so: tests/targets/%.c
+$(patsubst %,$(BUILD)/targets/lib%.so,hold die doom slew): $(BUILD)/targets/lib%.so: tests/targets/%.c
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
 

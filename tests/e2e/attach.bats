@@ -294,6 +294,21 @@ load ../daemon_helpers
 	expect_equal "$after" "$before"
 }
 
+@test "a fork that ends while it is first looked at, as the run ends, is no gap" {
+	needs_ptrace
+	unsettle daemon
+	LD_PRELOAD=$TARGETS/libdoom.so attach out.json --engine inproc -n "$NAME" -b work
+	kill -STOP "$TRACER"
+	touch gate
+	eventually grep -qx '[0-9][0-9]*' target.log
+	grep -x '[0-9][0-9]*' target.log >doomed
+	kill -INT "$TRACER"
+	kill -CONT "$TRACER"
+	wait "$TRACER"
+	[ ! -e doomed ]
+	expect_gaps ""
+}
+
 @test "nothing is counted until all processes are patched" {
 	needs_ptrace
 	admit sleep gated

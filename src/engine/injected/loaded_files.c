@@ -1,6 +1,5 @@
 #include "engine/injected/loaded_files.h"
 
-#include <string.h>
 #include <unistd.h>
 
 void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
@@ -134,15 +133,6 @@ static uint32_t spans_patched(struct member *member, struct residence *residence
 	return count;
 }
 
-/* Once a process has ended, its patches cannot be read, and would seem to be missing. */
-static bool has_ended_patched(const struct member *member, struct loaded_file file)
-{
-	VEC_FOR (patched, member->patched_files)
-		if (strcmp(patched->path, file.binary->path) == 0)
-			return !remote_is_current(&member->remote);
-	return false;
-}
-
 static uint64_t key_of(struct loaded_file file)
 {
 	return hash_mix(file.bias + (file.first_span == MAX_SPANS), file.binary->status.st_ino);
@@ -212,11 +202,13 @@ void find_unpatched(struct member *member, const struct process *process,
 				continue;
 			file.first_span = spans_patched(member, residence, file);
 			if (!is_given_up(member, file) && has_sites(attendance, file) &&
-			    !has_ended_patched(member, file) &&
 			    is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
 	}
+	/* It ended after its mappings were read, so its patches only seem to be missing. */
+	if (member->family && !remote_is_current(&member->remote))
+		files->count = 0;
 }
 
 bool has_any_sites(const struct process *process, const struct attendance *attendance)
