@@ -321,9 +321,13 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 		cost_ns = price(watch, engine, &blames);
 	if (!limit && cost_ns > least_ns && blames.count > 0)
 		warn(watch, &blames, cost_ns, time_ns);
-	/* The time shrinks with the cost, so what is left weighs more. */
-	for (size_t i = 0;
-	     limit && i < blames.count && cost_ns > limit * time_ns && blames.items[i].calls; i++) {
+	/*
+	 * The time shrinks with the cost, so what is left weighs more. But a target that got little
+	 * time is not judged by a handful of calls.
+	 */
+	for (size_t i = 0; limit && i < blames.count && blames.items[i].calls &&
+			   cost_ns > limit * MAX(time_ns, FIRST_PERIOD_NS);
+	     i++) {
 		shed(watch, engine, blames.items[i].span, blames.items[i].cost_ns / time_ns);
 		cost_ns -= blames.items[i].cost_ns;
 		time_ns = MAX(time_ns - blames.items[i].cost_ns, time_ns / 10);
