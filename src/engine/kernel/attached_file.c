@@ -21,6 +21,8 @@ struct link_set {
 	link_list links;
 	/* If spans may be shed: the span of each link. */
 	VEC(uint32_t) spans;
+	/* So it may have no links, and still have missed nothing else. */
+	bool has_shed;
 };
 
 struct attachment {
@@ -41,6 +43,7 @@ static void close_links(struct attacher *attacher, struct link_set *set)
 	link_closer_close(&attacher->closer, &set->links);
 	VEC_FREE(set->spans);
 	set->probe_count = 0;
+	set->has_shed = false;
 }
 
 static void detach(struct attacher *attacher, struct attachment *attachment)
@@ -95,15 +98,19 @@ static size_t index_of(const struct attached_file *file, pid_t pid)
 	return VEC_LOWER_BOUND(known, file->attachments, known->pid < pid);
 }
 
+static bool is_attached(const struct link_set *set)
+{
+	return set->links.count > 0 || set->has_shed;
+}
+
 bool attached_file_reaches(const struct attached_file *file, pid_t pid)
 {
 	pid_t wanted = file->reach == REACH_EACH_PROCESS ? pid : 0;
 	size_t at = index_of(file, wanted);
 
 	return at < file->attachments.count && file->attachments.items[at].pid == wanted &&
-	       file->attachments.items[at].own.links.count +
-			       file->attachments.items[at].deputy.links.count >
-		       0;
+	       (is_attached(&file->attachments.items[at].own) ||
+		is_attached(&file->attachments.items[at].deputy));
 }
 
 static struct attachment *attachment_for(struct attached_file *file, pid_t pid)
@@ -224,8 +231,10 @@ static int attach_by_span(const struct attacher *attacher, struct link_set *set,
 		for (request.count = 0; request.probes + request.count < end &&
 					request.probes[request.count].span == span;)
 			request.count++;
-		if (span != NO_SPAN && attacher->planner.spans->spans.items[span].is_shed)
+		if (span != NO_SPAN && attacher->planner.spans->spans.items[span].is_shed) {
+			set->has_shed = true;
 			continue;
+		}
 		if (uprobe_attach(&request, &set->links) != 0)
 			return -1;
 		while (set->spans.count < set->links.count)
@@ -246,6 +255,7 @@ static void shed_links(struct attacher *attacher, struct link_set *set, uint32_t
 		lease_reclaim(attacher->leases, *VEC_ADD(shed) = set->links.items[i]);
 		VEC_REMOVE(set->links, i);
 		VEC_REMOVE(set->spans, i);
+		set->has_shed = true;
 	}
 	link_closer_close(&attacher->closer, &shed);
 }

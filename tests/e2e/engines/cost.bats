@@ -34,6 +34,14 @@ HOT=$TARGETS/hot
 	expect_error 2 "between 0 and 100" --max-overhead 0 -f tiny -- "$HOT"
 }
 
+@test "a run all of whose spans are taken out has no other gap" {
+	attach out.json --engine "$ENGINE" --max-overhead 2% -b quick -- "$HOT" "$SCRATCH/gate"
+	eventually grep -q '"gap"' out.json
+	touch gate
+	wait "$TRACER"
+	expect_gaps "- hot:quick"
+}
+
 # Emulation makes every span too slow to be looked at.
 # bats test_tags=tools
 @test "the warning of a floor gives the span's own" {
