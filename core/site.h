@@ -177,9 +177,11 @@ struct allocator_entry {
 	uint8_t kind;
 	uint8_t size_argument;
 	bool has_count_before;
-	/* Specs are compared by their bytes, so these two leave no bit over. */
+	/* Specs are compared by their bytes, so these three leave no bit over. */
 	/* Through a helper or by a jump, it may pass on another size than it was asked for. */
-	uint8_t may_resize : 4;
+	uint8_t may_resize : 2;
+	/* No jump leads from it to another entry, so a request from the same place is a new one. */
+	uint8_t never_jumps_on : 2;
 	/* It passes every request on, so without its hook each still counts. */
 	uint8_t is_optional : 4;
 	/* Of its code, from the site on. */

@@ -43,7 +43,7 @@ SHARED bool is_called_by(const struct allocator_visit *earlier, const struct all
 SHARED bool is_jumped_to_by(const struct allocator_visit *last, const struct allocator_request *now,
 			    enum allocator_kind kind)
 {
-	return now->stack_pointer == last->request.stack_pointer &&
+	return !last->entry.never_jumps_on && now->stack_pointer == last->request.stack_pointer &&
 	       now->return_address == last->request.return_address && may_pass_on(last, now) &&
 	       (last->entry.kind == kind || last->entry.kind == ALLOCATES_ALIGNED ||
 		last->entry.may_resize ||

@@ -177,3 +177,57 @@ struct allocator_flow allocator_flow_of(struct allocator_flows *flows, uint64_t 
 {
 	return follow(flows, start, 0);
 }
+
+/* A library reaches its own exported functions as it does imports. 0 if it has no such one. */
+static uint64_t own_definition(const struct code_map *map, const char *name)
+{
+	VEC_FOR (symbol, *map->symbols)
+		if (!symbol->is_indirect && strcmp(symbol->raw, name) == 0)
+			return symbol->start;
+	return 0;
+}
+
+/* Appends where the code of an unwind entry jumps to. False if some of that is not known. */
+static bool add_destinations(struct allocator_flows *flows, struct code_part part,
+			     address_list *destinations)
+{
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+
+	if (code_map_decode(flows->references.map, part, &listing))
+		return false;
+	VEC_FOR (instruction, listing.code) {
+		if (instruction->flow == FLOW_RETURN || instruction->flow == FLOW_SWITCH ||
+		    !leaves_function(&listing, instruction))
+			continue;
+
+		struct reference reference =
+			reference_of(&flows->references, &listing, instruction);
+		uint64_t address = reference.is_import
+					   ? own_definition(flows->references.map, reference.name)
+					   : reference.address;
+
+		if (!address)
+			return false;
+		*VEC_ADD(*destinations) = address;
+	}
+	return true;
+}
+
+bool may_jump_to_entry(struct allocator_flows *flows, uint64_t start)
+{
+	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
+	address_list next = {0};
+	bool may_jump = false;
+
+	for (*VEC_ADD(next) = start; next.count > 0 && !may_jump;) {
+		uint64_t address = next.items[--next.count];
+		const struct unwind_entry *code =
+			unwind_table_find(&flows->references.map->unwind_entries, address);
+
+		may_jump = !code || (address != start && int_map_get(&flows->hooked, address)) ||
+			   (!(*int_map_place(&seen, code->part.start))++ &&
+			    !add_destinations(flows, code->part, &next));
+	}
+	VEC_FREE(next);
+	return may_jump;
+}

@@ -32,6 +32,8 @@ struct allocator_flows {
 
 void allocator_flows_free(struct allocator_flows *flows);
 struct allocator_flow allocator_flow_of(struct allocator_flows *flows, uint64_t start);
+/* Whether jumps alone may lead from the function to another that is counted. True if in doubt. */
+bool may_jump_to_entry(struct allocator_flows *flows, uint64_t start);
 
 /* The function that begins there, or all zeros. */
 struct code_part function_at(const struct code_map *map, uint64_t start);

@@ -127,6 +127,7 @@ static bool passes_through_helper(const struct allocator_search *search,
 static bool add_library_entries(const struct allocator_search *search, bool has_own_new,
 				struct site_list *list)
 {
+	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
 	entry_list entries = {0};
 
 	find_named(search, has_own_new ? library_entry_named : c_entry_named, &entries);
@@ -134,8 +135,13 @@ static bool add_library_entries(const struct allocator_search *search, bool has_
 	struct code_part helpers = find_helpers(search, &entries);
 
 	VEC_FOR (entry, entries)
+		*int_map_place(&flows.hooked, entry->symbol->start) = 1;
+	VEC_FOR (entry, entries) {
+		flows.references.map = map_of(search);
+		entry->entry.never_jumps_on = !may_jump_to_entry(&flows, entry->symbol->start);
 		if (!passes_through_helper(search, entry->symbol))
 			add_entry(search, entry->symbol, entry->entry, helpers, list);
+	}
 
 	bool has_any = entries.count > 0;
 

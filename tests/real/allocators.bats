@@ -72,6 +72,22 @@ expect_allocations() {
 	done
 }
 
+@test "one place that calls different entries in turn counts each request" {
+	g++ -O2 -I"$ROOT/include" -c -o program.o -xc++ - <<-'END'
+		#include <cstdlib>
+		#include <new>
+		#include <probe.h>
+		void *(*volatile entries[])(size_t) = {malloc, operator new, malloc, operator new[]};
+		void *volatile kept;
+		int main() { PROBE_SCOPE(a, work); for (volatile int i = 0; i < 100; i = i + 1) kept = entries[i % 4](32); }
+	END
+	for library in c jemalloc mimalloc tcmalloc_minimal; do
+		g++ -o program program.o -l$library
+		trace -b work --allocations -- ./program
+		expect_equal "$library $(totals '.[0] | "\(.allocations)/\(.allocated_bytes)"')" "$library 100/3200"
+	done
+}
+
 @test "an operator new that has a helper counts once, also beside jemalloc or a name like tcmalloc's" {
 	g++ -O1 -c -o program.o -xc++ - <<-'END'
 		#include <cstdlib>
