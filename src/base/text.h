@@ -31,6 +31,14 @@ static inline const char *text_after(const char *text, const char *prefix)
 										   : NULL;
 }
 
+/* The same for the first of `prefixes` that it starts with. The last of them is NULL. */
+static inline const char *text_after_any(const char *text, const char *const *prefixes)
+{
+	while (*prefixes && (**prefixes != *text || !text_after(text, *prefixes)))
+		prefixes++;
+	return *prefixes ? text + strlen(*prefixes) : NULL;
+}
+
 /* Moves `*at` past blanks and `token`, if that is what comes next. */
 bool text_accept(const char **at, const char *token);
 bool text_ends_with(const char *text, const char *suffix);

@@ -6,20 +6,13 @@
 #include "base/text.h"
 #include "elf/name_forms.h"
 
-static bool begins_with_any(const char *text, const char *const *starts)
-{
-	while (*starts && (**starts != *text || !text_after(text, *starts)))
-		starts++;
-	return *starts;
-}
-
 bool is_system_library(const char *path)
 {
 	static const char *const files[] = {"libc.so",	   "libc-",	  "ld-",      "libm.so",
 					    "libstdc++",   "libstd-",	  "libgcc_s", "libpthread",
 					    "libjemalloc", "libmimalloc", "[vdso]",   NULL};
 
-	return begins_with_any(path_basename(path), files);
+	return text_after_any(path_basename(path), files);
 }
 
 bool name_is_standard(const char *name)
@@ -29,11 +22,11 @@ bool name_is_standard(const char *name)
 		"__rdl_", "__gnu_cxx::", "rust_perf_probe::", "_.probe_end.", NULL};
 
 	if (*name != '<')
-		return begins_with_any(name, prefixes);
+		return text_after_any(name, prefixes);
 
 	char *plain CLEANUP(free) = plain_name(name);
 
-	return begins_with_any(without_reference(plain), prefixes);
+	return text_after_any(without_reference(plain), prefixes);
 }
 
 bool source_is_standard(const char *path)
@@ -46,7 +39,7 @@ bool source_is_standard(const char *path)
 	for (size_t i = 0; i < COUNT_OF(parts); i++)
 		if (strstr(path, parts[i]))
 			return true;
-	return begins_with_any(path, starts) || text_ends_with(path, "/probe.h");
+	return text_after_any(path, starts) || text_ends_with(path, "/probe.h");
 }
 
 bool source_is_foreign(const char *path)

@@ -46,9 +46,9 @@ static char *demangle_with(int (*demangler)(const char *, int, demangle_callback
 	return copy_bytes(pieces.text, pieces.length);
 }
 
-static const char *const renamings[] = {".lto_priv.", ".llvm.", ".__uniq."};
-static const char *const specialisations[] = {".constprop.", ".isra.",	      PART_MARK,
-					      ".localalias", ".specialized.", ".argprom"};
+static const char *const renamings[] = {".lto_priv.", ".llvm.", ".__uniq.", NULL};
+static const char *const specialisations[] = {".constprop.",   ".isra.",   PART_MARK, ".localalias",
+					      ".specialized.", ".argprom", NULL};
 
 const char *legacy_hash(const char *symbol)
 {
@@ -68,13 +68,6 @@ enum mangling mangling_of(const char *symbol)
 										   : NOT_MANGLED;
 }
 
-static bool begins_with_any(const char *text, const char *const *marks, size_t count)
-{
-	while (count > 0 && !text_after(text, marks[count - 1]))
-		count--;
-	return count > 0;
-}
-
 static bool is_number_after_dot(const char *dot)
 {
 	size_t digits = strspn(dot + 1, "0123456789");
@@ -90,8 +83,7 @@ const char *copy_suffix(const char *symbol)
 	const char *cold = text_after(dot, ".cold");
 
 	return *dot && (is_number_after_dot(dot) || (cold && (!*cold || *cold == '.')) ||
-			begins_with_any(dot, renamings, COUNT_OF(renamings)) ||
-			begins_with_any(dot, specialisations, COUNT_OF(specialisations)))
+			text_after_any(dot, renamings) || text_after_any(dot, specialisations))
 		       ? dot
 		       : dot + strlen(dot);
 }
@@ -101,7 +93,7 @@ char *renaming_suffix(const char *symbol)
 	const char *suffix = copy_suffix(symbol);
 	size_t length = *suffix ? 1 + strcspn(suffix + 1, ".") : 0;
 
-	if (begins_with_any(suffix, renamings, COUNT_OF(renamings)))
+	if (text_after_any(suffix, renamings))
 		return copy_bytes(suffix, length + 1 + strcspn(suffix + length + 1, "."));
 	return copy_bytes(suffix, *suffix && is_number_after_dot(suffix) ? length : 0);
 }

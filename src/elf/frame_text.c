@@ -29,14 +29,12 @@ char *frame_without_line(const char *frame)
 bool frame_is_foreign(const char *frame)
 {
 	static const char *const prefixes[] = {
-		"tokio::", "mio::",	  "parking_lot",   "lock_api::",      "futures_",
-		"gimli::", "addr2line::", "miniz_oxide::", "rustc_demangle::"};
+		"tokio::", "mio::",	  "parking_lot",   "lock_api::",       "futures_",
+		"gimli::", "addr2line::", "miniz_oxide::", "rustc_demangle::", NULL};
 	char *plain CLEANUP(free) = plain_name(frame);
 
-	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-		if (text_after(frame, prefixes[i]) ||
-		    text_after(without_reference(plain), prefixes[i]))
-			return true;
+	if (text_after_any(frame, prefixes) || text_after_any(without_reference(plain), prefixes))
+		return true;
 
 	const char *place = find_last(frame, " (");
 	char *file CLEANUP(free) = place ? copy_bytes(place + 2, strcspn(place + 2, ":")) : NULL;

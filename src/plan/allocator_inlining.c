@@ -12,14 +12,11 @@ enum { LARGEST_WRAPPER_BYTES = 2048 };
 static bool is_common(const struct code_map *map, struct reference reference)
 {
 	static const char *const prefixes[] = {"core::",  "<core::", "std::",  "<std::", "memcpy",
-					       "memmove", "memset",  "__cxa_", "__tls_"};
+					       "memmove", "memset",  "__cxa_", "__tls_", NULL};
 	struct symbol *symbol = symbol_table_find(map->symbols, reference.address);
 	const char *name = symbol ? symbol_name(symbol) : reference.name;
 
-	for (size_t i = 0; name && i < COUNT_OF(prefixes); i++)
-		if (text_after(name, prefixes[i]))
-			return true;
-	return c_entry_of(map, reference).kind ||
+	return (name && text_after_any(name, prefixes)) || c_entry_of(map, reference).kind ||
 	       !(reference.is_import || is_own_code(&map->sections, reference.address) ||
 		 is_variable(map, reference.address));
 }

@@ -74,16 +74,14 @@ static struct allocator_entry look_up(const struct known_entry *known, const cha
 
 struct allocator_entry c_entry_named(const char *symbol)
 {
-	static const char *const prefixes[] = {"_rjem_je_", "_rjem_", "je_",
-					       "mi_",	    "tc_",    "scalable_"};
+	static const char *const prefixes[] = {"_rjem_je_", "_rjem_",	 "je_", "mi_",
+					       "tc_",	    "scalable_", NULL};
 	struct allocator_entry entry = look_up(mimalloc_entries, text_after(symbol, "mi_"));
-	const char *name = NULL;
 
 	if (!entry.kind)
 		entry = look_up(tbbmalloc_entries, text_after(symbol, "scalable_"));
-	for (size_t i = 0; i < COUNT_OF(prefixes) && !name; i++)
-		name = text_after(symbol, prefixes[i]);
-	return entry.kind ? entry : look_up(standard_entries, name ?: symbol);
+	return entry.kind ? entry
+			  : look_up(standard_entries, text_after_any(symbol, prefixes) ?: symbol);
 }
 
 struct allocator_entry operator_new_named(const char *symbol)

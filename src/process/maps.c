@@ -70,13 +70,11 @@ const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address)
 bool mapping_is_for_jit(const struct mapping *mapping)
 {
 	/* The first is a perf event's word for what /proc leaves empty. */
-	static const char *const names[] = {"//anon",  "[anon",	    "[heap]", "[stack]",
-					    "/memfd:", "/dev/zero", "/SYSV",  "/anon_hugepage"};
+	static const char *const names[] = {"//anon",  "[anon",		 "[heap]",
+					    "[stack]", "/memfd:",	 "/dev/zero",
+					    "/SYSV",   "/anon_hugepage", NULL};
 
-	for (size_t i = 0; i < COUNT_OF(names); i++)
-		if (text_after(mapping->path, names[i]))
-			return true;
-	return !*mapping->path;
+	return !*mapping->path || text_after_any(mapping->path, names);
 }
 
 static struct mapped_file *find_file(mapped_file_list *files, const struct mapping *mapping)

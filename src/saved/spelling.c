@@ -40,17 +40,16 @@ static const char *find_decimal_mark(const char *text, bool is_whole, bool prefe
 bool parse_spelled_number(const char *text, bool is_whole, bool prefers_decimal_comma,
 			  double *number)
 {
-	static const char *const spacers[] = {" ", "'", "\xe2\x80\xaf", "\xe2\x80\x99", "\xa0"};
+	static const char *const spacers[] = {" ",    "'", "\xe2\x80\xaf", "\xe2\x80\x99",
+					      "\xa0", NULL};
 	char bare[MAX_NUMBER_LENGTH + 1] = "";
 	char plain[MAX_NUMBER_LENGTH + 1] = "";
 	size_t length = 0;
 	char *end;
 
 	while (*text) {
-		const char *rest = NULL;
+		const char *rest = text_after_any(text, spacers);
 
-		for (size_t i = 0; !rest && i < COUNT_OF(spacers); i++)
-			rest = text_after(text, spacers[i]);
 		if (!rest && (length == MAX_NUMBER_LENGTH || !strchr(DIGITS ".,eE+-", *text)))
 			return false;
 		if (!rest)
