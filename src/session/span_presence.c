@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "code/system_calls.h"
 #include "code/unwind_table.h"
 #include "plan/span_code.h"
 
@@ -30,12 +30,11 @@ static void read_file(struct stack_file *file, const struct file_news *news)
 	struct elf_file *elf CLEANUP(elf_file_free) =
 		elf_file_open(fcntl(news->fd, F_DUPFD_CLOEXEC, 0), news->path, &(struct error){0});
 	char *interpreter CLEANUP(free) = elf ? elf_interpreter(elf) : NULL;
-	const char *name = path_basename(news->path);
 
 	if (!elf)
 		return;
 	file->id = code_file_id(elf);
-	file->is_libc = text_after(name, "libc.so") || text_after(name, "ld-musl");
+	file->is_libc = is_c_library(news->path);
 	*VEC_ADD(file->roots) =
 		(struct code_part){elf->header.e_entry, elf->header.e_entry + ENTRY_BYTES};
 	if (!interpreter && elf_is_executable(elf))
