@@ -3,14 +3,13 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "code/function_code.h"
 
-enum { MAX_PARTS = 8, SWITCH_INSTRUCTIONS = 5 };
+enum { SWITCH_INSTRUCTIONS = 5 };
 
 struct body {
 	struct code_map *map;
-	/* The function's own range, and then cold parts, or code that it shares with others. */
-	struct listing parts[MAX_PARTS];
-	size_t part_count;
+	struct function_code code;
 	/* It has a way to reach code that no jump names: a jump table, or a landing pad. */
 	bool has_computed_jumps;
 	bool has_calls;
@@ -22,13 +21,9 @@ struct body {
 	struct int_map reached;
 };
 
-#define FOR_EACH_PART(part, body) \
-	for (__auto_type part = (body)->parts; part < (body)->parts + (body)->part_count; part++)
-
 static void body_free(struct body *body)
 {
-	FOR_EACH_PART (part, body)
-		listing_free(part);
+	function_code_free(&body->code);
 	int_map_free(&body->reached);
 }
 
@@ -55,35 +50,13 @@ bool is_cold_part(const char *symbol)
 	return mark && !mark[strlen(".cold") + strspn(mark + strlen(".cold"), ".0123456789")];
 }
 
-static const struct listing *part_at(const struct body *body, uint64_t address)
-{
-	FOR_EACH_PART (part, body)
-		if (part_holds(part->part, address))
-			return part;
-	return NULL;
-}
-
-static const struct instruction *instruction_at(const struct body *body, uint64_t address)
-{
-	const struct listing *part = part_at(body, address);
-
-	return part ? listing_find(part, address) : NULL;
-}
-
 static struct instruction_details details_of(const struct body *body,
 					     const struct instruction *instruction)
 {
 	return inspect_instruction(
 		body->map->file->header.e_machine,
-		listing_bytes(part_at(body, instruction->address), instruction->address),
+		listing_bytes(part_at(&body->code, instruction->address), instruction->address),
 		instruction);
-}
-
-static const char *add_part(struct body *body, struct code_part part)
-{
-	if (body->part_count == MAX_PARTS)
-		return "it is spread over too many parts";
-	return code_map_decode(body->map, part, &body->parts[body->part_count++]);
 }
 
 struct code_part function_starting_at(const struct code_map *map, uint64_t start)
@@ -104,29 +77,31 @@ static const char *follow_jump(struct body *body, uint64_t from, uint64_t to)
 	const struct unwind_entry *listed = unwind_table_find(&body->map->unwind_entries, to);
 
 	if (symbol && symbol->has_size && is_cold_part(symbol->raw))
-		return add_part(body, (struct code_part){symbol->start, symbol->end});
+		return function_code_add(&body->code, body->map,
+					 (struct code_part){symbol->start, symbol->end});
 	if ((symbol && symbol->start == to) || !is_own_code(&body->map->sections, to))
 		return NULL;
 	if (code_map_frame_at(body->map, from) != SHAPE_BUILT &&
 	    (!listed || listed->part.start == to || part_holds(listed->part, body->start)))
 		return NULL;
-	return listed ? add_part(body, listed->part)
+	return listed ? function_code_add(&body->code, body->map, listed->part)
 		      : "it jumps to code that has no symbol and no unwind table";
 }
 
 /* LLVM points the jumps of cases that cannot happen just past the end. */
 static bool leaves(const struct body *body, const struct instruction *jump)
 {
-	return !part_at(body, jump->target) &&
-	       (jump->target != body->parts->part.end ||
+	return !part_at(&body->code, jump->target) &&
+	       (jump->target != body->code.parts->part.end ||
 		code_map_frame_at(body->map, jump->address) != SHAPE_BUILT);
 }
 
 static const char *decode_body(struct body *body)
 {
-	const char *obstacle = add_part(body, function_starting_at(body->map, body->start));
+	const char *obstacle = function_code_add(&body->code, body->map,
+						 function_starting_at(body->map, body->start));
 
-	FOR_EACH_PART (part, body)
+	FOR_EACH_PART (part, &body->code)
 		VEC_FOR (instruction, part->code)
 			if (!obstacle && instruction->flow == FLOW_JUMP &&
 			    leaves(body, instruction))
@@ -141,11 +116,12 @@ static const char *check_references(struct body *body, const struct listing *par
 		body->has_computed_jumps |=
 			instruction->flow == FLOW_COMPUTED_JUMP || instruction->flow == FLOW_SWITCH;
 		body->has_calls |= instruction->flow == FLOW_CALL;
-		if (!instruction->target || !part_at(body, instruction->target))
+		if (!instruction->target || !part_at(&body->code, instruction->target))
 			continue;
 		if (instruction->touches_target)
 			return "it has data among its code";
-		if (instruction->flow == FLOW_JUMP && !instruction_at(body, instruction->target))
+		if (instruction->flow == FLOW_JUMP &&
+		    !instruction_at(&body->code, instruction->target))
 			return "it jumps into the middle of an instruction";
 		if (instruction->flow == FLOW_CALL && instruction->target != body->start)
 			return "it calls into itself";
@@ -162,8 +138,8 @@ static void mark_reached(struct body *body)
 
 	for (*VEC_ADD(waiting) = body->start; waiting.count > 0;) {
 		uint64_t address = waiting.items[--waiting.count];
-		const struct instruction *instruction = instruction_at(body, address);
-		const struct listing *part = part_at(body, address);
+		const struct instruction *instruction = instruction_at(&body->code, address);
+		const struct listing *part = part_at(&body->code, address);
 
 		while (instruction && instruction->flow <= FLOW_CALL &&
 		       instruction < VEC_LAST(part->code))
@@ -189,9 +165,9 @@ static bool is_reached(struct body *body, uint64_t address)
 /* Passes over what the kernel would refuse or have to step, as long as the arguments stay. */
 static uint64_t choose_entry(const struct body *body)
 {
-	const struct instruction *entry = body->parts->code.items;
+	const struct instruction *entry = body->code.parts->code.items;
 
-	for (; entry < VEC_LAST(body->parts->code) && entry->flow == FLOW_ONWARD; entry++) {
+	for (; entry < VEC_LAST(body->code.parts->code) && entry->flow == FLOW_ONWARD; entry++) {
 		struct instruction_details details = details_of(body, entry);
 
 		if ((details.is_probeable && !entry->is_marker) || !details.keeps_arguments)
@@ -203,7 +179,7 @@ static uint64_t choose_entry(const struct body *body)
 /* movslq, add and jmp, where a table of distances leads into the function. */
 static bool is_x86_switch(const struct body *body, const struct instruction *jump)
 {
-	const struct listing *part = part_at(body, jump->address);
+	const struct listing *part = part_at(&body->code, jump->address);
 	const char *wanted = "\x01\x63";
 
 	for (const struct instruction *at = jump;
@@ -216,7 +192,7 @@ static bool is_x86_switch(const struct body *body, const struct instruction *jum
 
 		struct cursor table = data_at(&body->map->sections, instruction->target);
 
-		if (part_at(body, instruction->target + (uint64_t)cursor_signed(&table, 4)))
+		if (part_at(&body->code, instruction->target + (uint64_t)cursor_signed(&table, 4)))
 			return true;
 	}
 	return false;
@@ -261,8 +237,8 @@ static void add_details(const struct body *body, const struct instruction *instr
 	if (point->step.exit != EXIT_COMPUTED)
 		return;
 	point->step.destination = details.destination;
-	for (size_t i = 0; i < body->part_count && i < FUNCTION_PARTS; i++) {
-		struct code_part part = body->parts[i].part;
+	for (size_t i = 0; i < body->code.part_count && i < FUNCTION_PARTS; i++) {
+		struct code_part part = body->code.parts[i].part;
 
 		point->step.part_distances[i] = (int64_t)(part.start - instruction->address);
 		point->step.part_bytes[i] = (uint32_t)(part.end - part.start);
@@ -292,7 +268,7 @@ static const char *add_exits(struct body *body, const struct listing *part, func
 		add_details(body, instruction, &point);
 		if (point.step.exit == EXIT_COMPUTED &&
 		    (point.step.destination.kind == ARG_UNREADABLE ||
-		     body->part_count > FUNCTION_PARTS))
+		     body->code.part_count > FUNCTION_PARTS))
 			return "one of its jumps cannot be followed";
 		*(point.address == body->entry ? entry : VEC_ADD(*points)) = point;
 	}
@@ -314,7 +290,7 @@ const char *find_function_points(struct code_map *map, uint64_t start, function_
 	const char *obstacle = decode_body(&body);
 	size_t count_before = points->count;
 
-	FOR_EACH_PART (part, &body)
+	FOR_EACH_PART (part, &body.code)
 		obstacle = obstacle ?: check_unhashed(map, part->part) ?: check_references(&body, part);
 	if (obstacle)
 		return obstacle;
@@ -322,8 +298,8 @@ const char *find_function_points(struct code_map *map, uint64_t start, function_
 
 	struct function_point entry = {.address = body.entry};
 
-	add_details(&body, instruction_at(&body, body.entry), &entry);
-	FOR_EACH_PART (part, &body)
+	add_details(&body, instruction_at(&body.code, body.entry), &entry);
+	FOR_EACH_PART (part, &body.code)
 		obstacle = obstacle ?: add_exits(&body, part, points, &entry);
 	entry.step.is_entry = true;
 	*VEC_ADD(*points) = entry;

@@ -4,42 +4,31 @@
 
 #include "base/name_table.h"
 #include "code/exits.h"
+#include "code/function_code.h"
 
 /* A function this short, which begins with an end, is as good as the end itself. */
-enum { END_FUNCTION_BYTES = 16, MAX_PARTS = 8 };
+enum { END_FUNCTION_BYTES = 16 };
 
 /* What is known of an instruction. */
 enum { IS_JUMPED_TO = 1, MAY_BE_INSIDE = 2, IS_INSIDE = 4, IS_OUTSIDE = 8, IS_UNSTARTED = 16 };
 
-/* A function, and the parts that were moved out of it. */
 struct scope {
 	struct scope_search *search;
 	const struct scope_sites *sites;
-	struct listing parts[MAX_PARTS];
-	size_t part_count;
+	struct function_code code;
 	struct int_map marks;
 	/* Those that it has or calls. */
 	struct int_map *known_ends;
 };
 
-#define FOR_EACH_INSTRUCTION(at, scope)                             \
-	for (const struct listing *part_ = (scope)->parts;          \
-	     part_ < (scope)->parts + (scope)->part_count; part_++) \
+#define FOR_EACH_INSTRUCTION(at, scope)       \
+	FOR_EACH_PART (part_, &(scope)->code) \
 		VEC_FOR (at, part_->code)
 
 static void scope_free(struct scope *scope)
 {
-	for (size_t i = 0; i < scope->part_count; i++)
-		listing_free(&scope->parts[i]);
+	function_code_free(&scope->code);
 	int_map_free(&scope->marks);
-}
-
-static const struct instruction *instruction_at(const struct scope *scope, uint64_t address)
-{
-	for (size_t i = 0; i < scope->part_count; i++)
-		if (part_holds(scope->parts[i].part, address))
-			return listing_find(&scope->parts[i], address);
-	return NULL;
 }
 
 static bool add_part_around(struct scope *scope, uint64_t address)
@@ -48,13 +37,12 @@ static bool add_part_around(struct scope *scope, uint64_t address)
 	const struct unwind_entry *listed = unwind_table_find(&map->unwind_entries, address);
 	const struct symbol *symbol = symbol_table_find(map->symbols, address);
 
-	for (size_t i = 0; i < scope->part_count; i++)
-		if (part_holds(scope->parts[i].part, address))
-			return true;
-	return (listed || symbol) && scope->part_count < MAX_PARTS &&
-	       !code_map_decode(
-		       map, listed ? listed->part : (struct code_part){symbol->start, symbol->end},
-		       &scope->parts[scope->part_count++]);
+	if (part_at(&scope->code, address))
+		return true;
+	return (listed || symbol) &&
+	       !function_code_add(&scope->code, map,
+				  listed ? listed->part
+					 : (struct code_part){symbol->start, symbol->end});
 }
 
 static uint64_t hash_before_suffix(const char *symbol)
@@ -90,10 +78,10 @@ static bool read_function(struct scope *scope, uint64_t address)
 
 	if (!add_part_around(scope, address) || (cold && !add_part_around(scope, cold)))
 		return false;
-	FOR_EACH_INSTRUCTION(at, scope)
-	if (at->flow == FLOW_JUMP && !instruction_at(scope, at->target) &&
-	    !is_tail_call(scope->search->map, at) && !add_part_around(scope, at->target))
-		return false;
+	FOR_EACH_INSTRUCTION (at, scope)
+		if (at->flow == FLOW_JUMP && !instruction_at(&scope->code, at->target) &&
+		    !is_tail_call(scope->search->map, at) && !add_part_around(scope, at->target))
+			return false;
 	return true;
 }
 
@@ -103,8 +91,8 @@ bool scope_of_function(struct scope_search *search, uint64_t start, code_parts *
 
 	if (!read_function(&scope, start))
 		return false;
-	for (size_t i = 0; i < scope.part_count; i++)
-		*VEC_ADD(*inside) = scope.parts[i].part;
+	FOR_EACH_PART (part, &scope.code)
+		*VEC_ADD(*inside) = part->part;
 	return true;
 }
 
@@ -113,7 +101,7 @@ static uint64_t end_named_by(const struct scope *scope, const struct instruction
 {
 	const unwind_table *entries = &scope->search->map->unwind_entries;
 
-	if (!at->target || instruction_at(scope, at->target))
+	if (!at->target || instruction_at(&scope->code, at->target))
 		return 0;
 	for (uint64_t end = at->target; end < at->target + END_FUNCTION_BYTES; end++)
 		if (int_map_get(&scope->sites->ends, end) &&
@@ -154,11 +142,11 @@ static bool resets_stack(const struct scope *scope, const struct listing *part,
 /* After a call that never returns comes unrelated code, to which some jump leads. */
 static bool may_not_return(const struct scope *scope, const struct instruction *call)
 {
-	const struct instruction *next = instruction_at(scope, call->address + call->length);
+	const struct instruction *next = instruction_at(&scope->code, call->address + call->length);
 
 	while (next && next->is_padding && !is_start(scope, next) && !is_end(scope, next) &&
 	       !(int_map_get(&scope->marks, next->address) & IS_JUMPED_TO))
-		next = instruction_at(scope, next->address + next->length);
+		next = instruction_at(&scope->code, next->address + next->length);
 	return !next || (int_map_get(&scope->marks, next->address) & IS_JUMPED_TO);
 }
 
@@ -169,7 +157,8 @@ static bool mark_flow(struct scope *scope, uint64_t from, uint64_t mark)
 	bool is_closed = true;
 
 	for (*VEC_PUSH(next) = from; next.count > 0;) {
-		const struct instruction *at = instruction_at(scope, next.items[--next.count]);
+		const struct instruction *at =
+			instruction_at(&scope->code, next.items[--next.count]);
 
 		is_closed &= at && !is_start(scope, at) && at->flow != FLOW_RETURN;
 		if (!at || is_start(scope, at) || (int_map_get(&scope->marks, at->address) & mark))
@@ -194,8 +183,7 @@ static bool has_one_unoptimised_scope(const struct scope *scope)
 	size_t starts = 0;
 	bool takes_end = false;
 
-	FOR_EACH_INSTRUCTION(at, scope)
-	{
+	FOR_EACH_INSTRUCTION (at, scope) {
 		starts += is_start(scope, at);
 		takes_end |= at->flow == FLOW_ONWARD && end_named_by(scope, at);
 	}
@@ -207,8 +195,7 @@ static bool mark_scope(struct scope *scope)
 	bool is_closed = true;
 	bool has_end = false;
 
-	FOR_EACH_INSTRUCTION(at, scope)
-	{
+	FOR_EACH_INSTRUCTION (at, scope) {
 		/* A jump back is a loop's, whose head may well follow a call. */
 		if (at->flow == FLOW_JUMP &&
 		    (at->target > at->address || !part_holds(part_->part, at->target)))
@@ -219,8 +206,7 @@ static bool mark_scope(struct scope *scope)
 	}
 	if (has_one_unoptimised_scope(scope))
 		return true;
-	FOR_EACH_INSTRUCTION(at, scope)
-	{
+	FOR_EACH_INSTRUCTION (at, scope) {
 		if (is_start(scope, at)) {
 			mark_flow(scope, at->address + at->length, MAY_BE_INSIDE);
 			is_closed &= mark_flow(scope, at->address + at->length, IS_INSIDE);
@@ -228,12 +214,11 @@ static bool mark_scope(struct scope *scope)
 			mark_flow(scope, at->address, IS_OUTSIDE);
 		}
 	}
-	if (code_map_frame_at(scope->search->map, scope->parts->part.start) == SHAPE_BARE) {
-		mark_flow(scope, scope->parts->part.start, IS_OUTSIDE);
-		mark_flow(scope, scope->parts->part.start, IS_UNSTARTED);
+	if (code_map_frame_at(scope->search->map, scope->code.parts->part.start) == SHAPE_BARE) {
+		mark_flow(scope, scope->code.parts->part.start, IS_OUTSIDE);
+		mark_flow(scope, scope->code.parts->part.start, IS_UNSTARTED);
 	}
-	FOR_EACH_INSTRUCTION(at, scope)
-	{
+	FOR_EACH_INSTRUCTION (at, scope) {
 		uint64_t marks = int_map_get(&scope->marks, at->address);
 
 		/* The flow is lost at a table of jumps and at some calls. But an end that needs no
@@ -249,8 +234,7 @@ static bool mark_scope(struct scope *scope)
 /* What no flow was seen to reach, such as a handler of exceptions, may be inside too. */
 static void add_inside(const struct scope *scope, code_parts *inside)
 {
-	FOR_EACH_INSTRUCTION(at, scope)
-	{
+	FOR_EACH_INSTRUCTION (at, scope) {
 		if ((int_map_get(&scope->marks, at->address) & (IS_OUTSIDE | MAY_BE_INSIDE)) ==
 		    IS_OUTSIDE)
 			continue;
@@ -274,9 +258,9 @@ bool scope_of_probes(struct scope_search *search, const struct scope_sites *site
 			continue;
 		if (!read_function(&scope, start->key) || !mark_scope(&scope))
 			return false;
-		FOR_EACH_INSTRUCTION(at, &scope)
-		if (is_start(&scope, at))
-			*int_map_place(&known_starts, at->address) = true;
+		FOR_EACH_INSTRUCTION (at, &scope)
+			if (is_start(&scope, at))
+				*int_map_place(&known_starts, at->address) = true;
 		add_inside(&scope, inside);
 	}
 	/* An end in some other function shows that a call can outlast the one that starts it. */
