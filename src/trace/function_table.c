@@ -4,7 +4,6 @@
 
 /* What each event of a function touches, close together. */
 struct function_sums {
-	uint64_t open_count;
 	uint64_t total_ns;
 	uint64_t self_ns;
 	uint64_t sum_ns;
@@ -14,14 +13,22 @@ struct function_sums {
 	/* Where each power of two has its counts in the builder's `slots`, or 0. */
 	uint32_t octaves[OCTAVE_COUNT];
 	uint64_t of_kind[EVENT_LOST + 1];
+	uint64_t detached_ns;
+};
+
+struct call_sums {
+	/* The time of its callees so far. */
+	uint64_t callee_ns;
+	/* Its function's total at its entry. Its own time replaces what recursive calls add to
+	 * that. */
+	uint64_t earlier_ns;
 };
 
 struct builder {
 	struct trace *trace;
 	VEC(struct function_sums) functions;
 	VEC(uint64_t) slots;
-	/* For each open call, the time of its callees so far. */
-	VEC(uint64_t) callee_ns;
+	VEC(struct call_sums) open_calls;
 };
 
 static uint32_t add_octave(struct builder *builder)
@@ -55,7 +62,7 @@ static bool add_events(void *context, uint32_t thread, const struct event *event
 	(void)VEC_REACH(builder->functions, builder->trace->names.texts.count);
 
 	struct function_sums *functions = builder->functions.items;
-	uint64_t *callee_ns = VEC_RESERVE(builder->callee_ns, count) - 1;
+	struct call_sums *call = VEC_RESERVE(builder->open_calls, count) - 1;
 
 	for (const struct event *event = events; event < events + count; event++) {
 		struct function_sums *sums = &functions[event->name];
@@ -63,26 +70,23 @@ static bool add_events(void *context, uint32_t thread, const struct event *event
 		enum event_kind kind = event->kind;
 
 		if (kind == EVENT_ENTER) {
-			sums->open_count++;
-			*++callee_ns = 0;
+			*++call = (struct call_sums){0, sums->total_ns};
 			continue;
 		}
 		sums->of_kind[kind]++;
 		if (kind < EVENT_WITHDRAWN) {
-			add_duration(builder, sums, duration_ns, *callee_ns--);
-			*callee_ns += duration_ns;
-			if (--sums->open_count == 0)
-				sums->total_ns += duration_ns;
+			add_duration(builder, sums, duration_ns, call->callee_ns);
+			sums->total_ns = call->earlier_ns + duration_ns;
+			(--call)->callee_ns += duration_ns;
 		} else if (kind == EVENT_WITHDRAWN) {
-			sums->open_count--;
-			callee_ns--;
-			callee_ns[0] += callee_ns[1];
+			call--;
+			call[0].callee_ns += call[1].callee_ns;
 		} else if (kind == EVENT_DETACHED) {
 			add_duration(builder, sums, duration_ns, 0);
-			sums->total_ns += duration_ns;
+			sums->detached_ns += duration_ns;
 		}
 	}
-	builder->callee_ns.count = (size_t)(callee_ns + 1 - builder->callee_ns.items);
+	builder->open_calls.count = (size_t)(call + 1 - builder->open_calls.items);
 	return true;
 }
 
@@ -91,7 +95,7 @@ static struct function_row row_of(const struct builder *builder, uint32_t name)
 	const struct function_sums *sums = &builder->functions.items[name];
 	struct function_row row = {
 		.name = name_text(&builder->trace->names, name),
-		.total_ns = sums->total_ns,
+		.total_ns = sums->total_ns + sums->detached_ns,
 		.self_ns = sums->self_ns,
 		.unwound = sums->of_kind[EVENT_UNWOUND],
 		.unfinished = sums->of_kind[EVENT_UNFINISHED],
@@ -126,7 +130,7 @@ int function_table_of_trace(function_table *table, struct trace *trace, struct e
 {
 	struct builder builder = {.trace = trace};
 
-	(void)VEC_ADD(builder.callee_ns);
+	(void)VEC_ADD(builder.open_calls);
 
 	int result = trace_each_event(trace, add_events, &builder, err);
 
@@ -141,7 +145,7 @@ int function_table_of_trace(function_table *table, struct trace *trace, struct e
 		mark_as_sampled(table);
 	VEC_FREE(builder.functions);
 	VEC_FREE(builder.slots);
-	VEC_FREE(builder.callee_ns);
+	VEC_FREE(builder.open_calls);
 	return result;
 }
 

@@ -57,6 +57,11 @@ stacks() {
 	done
 }
 
+@test "a span that outlives a parent of its own name adds to their total" {
+	"$RUST_PERF" record -b request "$FORMS" all outliving
+	expect_equal "$(figure tracing:request '"\(.calls) \(.total_ns >= 20e6) \(.total_ns == .self_ns)"')" "2 true true"
+}
+
 @test "a span that a global filter hides is a gap, also where the filter comes after the layer" {
 	for way in targets env; do
 		trace -b 'tracing:[dr]e*' -- "$FORMS" $way levels

@@ -41,6 +41,14 @@ fn out_of_order() {
     drop(second);
 }
 
+fn outliving() {
+    let parent = info_span!("request").entered();
+    let child = info_span!("request");
+    drop(parent);
+    spin(20);
+    drop(child);
+}
+
 fn levels() {
     for id in 0..4 {
         let _request = info_span!("request", id).entered();
@@ -87,6 +95,7 @@ fn main() {
     match arguments[2].as_str() {
         "labels" => late_labels(),
         "order" => out_of_order(),
+        "outliving" => outliving(),
         _ => levels(),
     }
     tracing::error!("done");
