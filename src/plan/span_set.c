@@ -9,17 +9,20 @@
 static const struct family {
 	const char *start;
 	const char *ends[4];
+	/* Each end is one outcome, so a span that lacked one would miss those calls. */
+	bool needs_all_ends;
 } families[] = {
-	{"__start", {"__end", "__done", "__stop"}},
-	{"__begin", {"__end"}},
-	{"__entry", {"__return", "__exit"}},
-	{"_start", {"_end", "_done", "_stop"}},
-	{"_begin", {"_end"}},
-	{"_entry", {"_return", "_exit"}},
+	{"__start", {"__end", "__done", "__stop"}, false},
+	{"__begin", {"__end"}, false},
+	{"__entry", {"__return", "__exit"}, false},
+	{"_start", {"_end", "_done", "_stop"}, false},
+	{"_begin", {"_end"}, false},
+	{"_entry", {"_return", "_exit"}, false},
 	/* DTrace's spelling of two underscores, which the usdt crate writes. */
-	{"-start", {"-end", "-done", "-stop"}},
-	{"-begin", {"-end"}},
-	{"-entry", {"-return", "-exit"}},
+	{"-start", {"-end", "-done", "-stop"}, false},
+	{"-begin", {"-end"}, false},
+	{"-entry", {"-return", "-exit"}, false},
+	{"__start", {"__commit", "__abort"}, true},
 };
 
 #define OTHER_NAMES "(other)"
@@ -150,15 +153,18 @@ static char *without_suffix(const char *name, const char *suffix)
 
 static bool has_end(const struct span_set *set, const struct pair *pair)
 {
+	bool has_any = false;
 	size_t at;
 
 	for (const char *const *suffix = pair->family->ends; *suffix; suffix++) {
 		char *end CLEANUP(free) = format_string("%s%s", pair->name, *suffix);
 
 		if (find_probe(set, pair->provider, end, &at))
-			return true;
+			has_any = true;
+		else if (pair->family->needs_all_ends)
+			return false;
 	}
-	return false;
+	return has_any;
 }
 
 static int compare_pairs(const void *left, const void *right)
@@ -331,6 +337,13 @@ static bool select_instants(struct span_set *set, const char *pattern)
 	return was_found;
 }
 
+static bool is_named_end(const struct span_set *set, const struct span_probe *start,
+			 const struct span_probe *probe)
+{
+	return probe != start &&
+	       pattern_matches(set->request->end_probe, probe->provider, probe->name);
+}
+
 /* Prefers a probe of the start's own provider. */
 static const struct span_probe *find_named_end(const struct span_set *set,
 					       const struct span_probe *start)
@@ -338,11 +351,35 @@ static const struct span_probe *find_named_end(const struct span_set *set,
 	const struct span_probe *found = NULL;
 
 	VEC_FOR (probe, set->catalogue)
-		if (probe != start &&
-		    pattern_matches(set->request->end_probe, probe->provider, probe->name) &&
+		if (is_named_end(set, start, probe) &&
 		    (!found || strcmp(probe->provider, start->provider) == 0))
 			found = probe;
 	return found;
+}
+
+/* A glob may match several ends of that provider. Any of them then ends the span. */
+static void add_named_pair(struct span_set *set, const struct span_probe *start,
+			   const struct span_probe *end)
+{
+	const char *pattern = set->request->end_probe;
+	const char *glob = strchr(pattern, ':') ? strchr(pattern, ':') + 1 : pattern;
+	VEC(const char *) ends = {0};
+
+	VEC_FOR (probe, set->catalogue)
+		if (is_named_end(set, start, probe) && strcmp(probe->provider, end->provider) == 0)
+			*VEC_ADD(ends) = probe->name;
+
+	char *name CLEANUP(free) =
+		format_string("%s..%s", start->name, ends.count > 1 ? glob : end->name);
+	struct span *span = add_span(set, start->provider, name);
+
+	if (span) {
+		span->pairs_any_probes = true;
+		VEC_FOR (end_name, ends)
+			add_probe(span, end->provider, *end_name, "", ROLE_END);
+		add_probe(span, start->provider, start->name, "", ROLE_START);
+	}
+	VEC_FREE(ends);
 }
 
 static bool select_named_pair(struct span_set *set)
@@ -355,18 +392,9 @@ static bool select_named_pair(struct span_set *set)
 
 		const struct span_probe *end = find_named_end(set, start);
 
-		if (!end)
-			continue;
-
-		char *name CLEANUP(free) = format_string("%s..%s", start->name, end->name);
-		struct span *span = add_span(set, start->provider, name);
-
-		was_found = true;
-		if (span) {
-			span->pairs_any_probes = true;
-			add_probe(span, end->provider, end->name, "", ROLE_END);
-			add_probe(span, start->provider, start->name, "", ROLE_START);
-		}
+		if (end)
+			add_named_pair(set, start, end);
+		was_found |= end != NULL;
 	}
 	return was_found;
 }
@@ -457,7 +485,7 @@ static int check_half(const struct span_set *set, const struct span_probe *probe
 {
 	for (const struct family *family = families; family < families + COUNT_OF(families);
 	     family++) {
-		for (int i = -1; i < 0 || family->ends[i]; i++) {
+		for (int i = -1; i < 0 || (family->ends[i] && !family->needs_all_ends); i++) {
 			bool is_start = i < 0;
 			char *name CLEANUP(free) = without_suffix(
 				probe->name, is_start ? family->start : family->ends[i]);

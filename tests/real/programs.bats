@@ -58,6 +58,19 @@ send_statements() {
 	wait "$SERVER"
 }
 
+@test "PostgreSQL's transactions end by a commit or an abort" {
+	start_postgres
+	attach out.json -n "$NAME" -b transaction --start transaction__start --end 'transaction__[ac]*' --by pid
+	{ yes 'select 1/0;' | head -n 30 && yes 'begin; rollback; select 1;' | head -n 10; } >statements.sql
+	backend=$($PG/bin/psql -XqAt -h "$SCRATCH" -U tester -d postgres -c 'select pg_backend_pid()' -f statements.sql 2>client.log | sed -n 1p)
+	interrupt "$TRACER"
+	# A backend makes one of its own as it starts.
+	expect_equal "$(totals "map(select(.[\"label\"] == \"$backend\") | [.span, .count, .abandoned + .in_flight])")" \
+		'[["postgresql:transaction",52,0],["postgresql:transaction__start..transaction__[ac]*",52,0]]'
+	kill -TERM "$SERVER"
+	wait "$SERVER"
+}
+
 @test "a launched PostgreSQL is timed without privileges" {
 	cp "$RUST_PERF" .
 	start_postgres ./rust_perf -b query --by str:arg0 --format json -o out.json --
