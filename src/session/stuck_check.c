@@ -9,6 +9,7 @@
 #include "engine/sampler/code_spaces.h"
 #include "engine/sampler/running_stack.h"
 #include "plan/span_code.h"
+#include "process/proc.h"
 #include "session/span_presence.h"
 
 #define TURN_NS (20 * NS_PER_MS)
@@ -107,6 +108,15 @@ static enum presence look_at_thread(struct stuck_check *check, const struct call
 				batch.frames.count - first);
 }
 
+/* A thread may end while its call awaits its turn, and then has no stack to tell by. */
+static bool has_ended(pid_t tid)
+{
+	struct proc_status status;
+
+	return proc_read_thread_status(tid, &status) ? status.is_exiting
+						     : proc_thread_has_left(tid);
+}
+
 /* It takes two looks, since a thread may wake up while its stack is read. */
 static bool was_left(struct stuck_check *check, const struct call_report *call)
 {
@@ -122,10 +132,10 @@ static bool was_left(struct stuck_check *check, const struct call_report *call)
 		enum presence presence = look_at_thread(check, call);
 
 		if (presence == SPAN_IS_PRESENT)
-			return false;
+			break;
 		absences += presence == SPAN_IS_ABSENT;
 	}
-	return absences == 2;
+	return absences == 2 || has_ended((pid_t)call->tid);
 }
 
 void check_stuck_calls(const struct span_set *spans, struct call_reports *waiting,

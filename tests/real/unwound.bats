@@ -30,6 +30,13 @@ expect_stuck() {
 	for mode in sleep spin deep; do each_way expect_stuck $mode 0; done
 }
 
+@test "nor is it stuck if its thread ends just as it is found" {
+	for ENGINE in inproc kernel; do
+		trace -b request --stuck 200ms -- "$UNWOUND" jump threads
+		expect_equal "$(of stuck length) $(totals '.[0].abandoned')" "0 100"
+	done
+}
+
 @test "a later call that is stuck is reported, once, also if it waits in a coroutine" {
 	for mode in stuck coroutine neighbour; do each_way expect_stuck $mode 1; done
 }

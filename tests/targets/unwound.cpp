@@ -1,6 +1,7 @@
 /*
- * Usage: unwound throw|jump sleep|spin|deep|stuck|again|nested|coroutine|neighbour|transaction
- *[GATE] Leaves a call of `request`, and of the probe unwound:request in it, by an exception or by
+ * Usage: unwound throw|jump MODE [GATE]
+ *
+ * Leaves a call of `request`, and of the probe unwound:request in it, by an exception or by
  * siglongjmp. Then it goes on for 0.3 s:
  *
  *	sleep, spin	where it has caught that
@@ -13,6 +14,7 @@
  * Or else:
  *
  *	again		it leaves 299 more, and then makes 10 calls that return at once
+ *	threads		99 threads leave one each, and end 0.2 to 0.3 s later
  *	nested		a call of 0.1 s leaves one that it has made itself, at its very end
  */
 #include <csetjmp>
@@ -20,15 +22,17 @@
 #include <probe.h>
 #include <pthread.h>
 #include <string>
+#include <thread>
 #include <ucontext.h>
 #include <unistd.h>
+#include <vector>
 
 #define APART __attribute__((noipa))
 
 enum job { RETURNS, FAILS, SLEEPS, YIELDS, NESTS };
 
 static bool throws;
-static sigjmp_buf *handler;
+static thread_local sigjmp_buf *handler;
 static ucontext_t scheduler;
 static ucontext_t coroutine;
 alignas(4096) static char stacks[2][1 << 18];
@@ -143,6 +147,20 @@ static void run_on_neighbouring_stack()
 	pthread_join(thread, nullptr);
 }
 
+static void fail_in_threads()
+{
+	std::vector<std::thread> threads(99);
+	useconds_t life_us = 200000;
+
+	for (std::thread &thread : threads)
+		thread = std::thread([left_us = life_us += 1000] {
+			attempt();
+			usleep(left_us);
+		});
+	for (std::thread &thread : threads)
+		thread.join();
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape): only `attempt` makes a call that fails.
 int main(int argc, char **argv)
 {
@@ -169,6 +187,8 @@ int main(int argc, char **argv)
 		sleep_far_down(mode == "stuck");
 	else if (mode == "neighbour")
 		run_on_neighbouring_stack();
+	else if (mode == "threads")
+		fail_in_threads();
 	else if (mode != "again")
 		nap();
 	if (mode == "transaction")
