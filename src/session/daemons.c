@@ -101,15 +101,17 @@ static bool is_daemon(const struct daemon_watch *watch, pid_t pid)
 }
 
 /* One that has just ended may have left a child of which the engine has yet to hear. */
-static bool may_be_starting(pid_t pid, int64_t waited_ns)
+static bool may_be_starting(const struct daemon_watch *watch, pid_t pid, int64_t now_ns)
 {
+	int64_t waited_ns = now_ns - watch->needed_ns;
 	struct proc_status status;
 
 	if (!proc_is_alive(pid) || !proc_read_status(pid, &status))
 		return waited_ns < STARTING_TIME_NS;
-	if (status.state == 'R' || status.state == 'D')
-		return MAX(waited_ns, status.age_ns) < LONGEST_START_NS;
-	return MAX(waited_ns, status.age_ns) < STARTING_TIME_NS;
+	if (pid != watch->former_pid)
+		waited_ns = MAX(waited_ns, status.age_ns);
+	return waited_ns <
+	       (status.state == 'R' || status.state == 'D' ? LONGEST_START_NS : STARTING_TIME_NS);
 }
 
 static void tell_of_daemon(struct daemon_watch *watch)
@@ -179,6 +181,7 @@ bool daemons_look(struct daemon_watch *watch, const process_ids *descendants)
 
 	if (!watch->began_ns || watch->pid)
 		watch->needed_ns = now_ns;
+	watch->former_pid = watch->pid ?: watch->former_pid;
 	watch->began_ns = watch->began_ns ?: now_ns;
 	watch->due_ns = now_ns + SHORTEST_PAUSE_NS;
 	daemon_watch_free(watch);
@@ -188,7 +191,7 @@ bool daemons_look(struct daemon_watch *watch, const process_ids *descendants)
 			watch->fd = proc_open_pidfd(*pid);
 			return true;
 		}
-		is_early |= may_be_starting(*pid, now_ns - watch->needed_ns);
+		is_early |= may_be_starting(watch, *pid, now_ns);
 	}
 	watch->pid = 0;
 	if (is_early)

@@ -17,6 +17,8 @@ struct daemon_watch {
 	int64_t due_ns;
 	/* The one for whose sake the run goes on, or 0. `fd` tells of its end. */
 	pid_t pid;
+	/* The last that was, which may be on its way to another program. */
+	pid_t former_pid;
 	/* These are 0 while the command runs. The second is when the last daemon was seen. */
 	int64_t began_ns;
 	int64_t needed_ns;

@@ -34,6 +34,14 @@ finish() {
 	done
 }
 
+@test "a daemon is followed through a wrapper by which it restarts" {
+	needs_root
+	objcopy --remove-section .note.stapsdt "$DAEMONIZER" wrapper
+	follow --engine kernel "${JSON[@]}" -b request -- "$DAEMONIZER" restart
+	finish
+	expect_totals count=100
+}
+
 @test "a daemon that lets nobody look into it is timed with no root" {
 	cp "$RUST_PERF" "$DAEMONIZER" .
 	RUST_PERF=./rust_perf RUN_AS=(unprivileged)

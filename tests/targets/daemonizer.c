@@ -1,5 +1,5 @@
 /*
- * Usage: daemonizer fork|twice|exec|user|secret|helper|grouped
+ * Usage: daemonizer fork|twice|exec|user|secret|helper|grouped|restart
  * Ends at once with the status 3, and leaves a daemon that has closed all its descriptors. That
  * writes its id to the file "pid", waits for the file "gate", and makes 100 calls of a millisecond.
  *
@@ -9,8 +9,11 @@
  *	secret	it lets nobody look into it
  *	helper	the calls are made first, and what is left behind is only `sleep`
  *	grouped	it stays in the process group
+ *	restart	after 0.65 s it runs ./wrapper, a copy with no probes, which runs it again 0.3 s
+ *later
  */
 #include <probe.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -49,10 +52,29 @@ static void tell_id(void)
 	fclose(file);
 }
 
+/* The alarm outlasts an exec, so a slow one does not lengthen the wait. */
+static void restart(const char *mode, const char *path)
+{
+	sigset_t alarms;
+
+	sigemptyset(&alarms);
+	sigaddset(&alarms, SIGALRM);
+	if (strcmp(mode, "wrap") == 0) {
+		sigwaitinfo(&alarms, NULL);
+		execl(path, path, "again", NULL);
+	}
+	usleep(650000);
+	sigprocmask(SIG_BLOCK, &alarms, NULL);
+	ualarm(300000, 0);
+	execl("./wrapper", path, "wrap", NULL);
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argv[1];
 
+	if (strcmp(mode, "wrap") == 0)
+		restart(mode, argv[0]);
 	if (strcmp(mode, "helper") == 0)
 		serve();
 	if (strcmp(mode, "again") != 0 && fork())
@@ -64,6 +86,8 @@ int main(int argc, char **argv)
 	close_range(0, ~0U, 0);
 	if (strcmp(mode, "exec") == 0)
 		execl(argv[0], argv[0], "again", NULL);
+	if (strcmp(mode, "restart") == 0)
+		restart(mode, argv[0]);
 	if (strcmp(mode, "secret") == 0)
 		prctl(PR_SET_DUMPABLE, 0);
 	if (strcmp(mode, "user") == 0 && (setgid(NOBODY) != 0 || setuid(NOBODY) != 0))
