@@ -206,7 +206,7 @@ void call_filter_run(struct call_filter *filter, const struct event *events, siz
 			enter(filter, event->name, passed);
 		else if (event_closes_call(event))
 			leave(filter, event->kind, passed);
-		else
+		else if (event->kind != EVENT_LOST || event->duration_ns > 0)
 			pass_lone_event(filter, *event, passed);
 	}
 }

@@ -19,7 +19,7 @@ enum event_kind {
 	EVENT_INSTANT,
 	/* The end of a span that overlapped others, or that began on another thread. */
 	EVENT_DETACHED,
-	/* `duration_ns` is the number of events lost here. */
+	/* `duration_ns` is the number of events lost here. With 0 it only tells the time. */
 	EVENT_LOST,
 };
 

@@ -79,8 +79,11 @@ static void write_stacks(struct sample_writer *samples, struct written_thread *t
 	thread->frames.count = 0;
 }
 
+/* A recording that is cut off here has all the time so far, and one that goes on has whole runs. */
 static void flush_thread(struct sample_writer *samples, struct written_thread *thread)
 {
+	if (thread->open.count > 0 && thread->stacks.count > 0)
+		event_set(VEC_PUSH(thread->events), EVENT_LOST, thread->time_ns, 0, 0, 0);
 	write_stacks(samples, thread);
 	trace_writer_events(samples->writer, thread->number, thread->events.items,
 			    thread->events.count);
@@ -167,13 +170,10 @@ void sample_writer_end_thread(struct sample_writer *samples, uint32_t tid)
 	VEC_REMOVE(samples->threads, at);
 }
 
-/* The stacks are closed, so that a recording that is cut off here has all the time so far. */
 void sample_writer_flush(struct sample_writer *samples)
 {
-	VEC_FOR (thread, samples->threads) {
-		close_down_to(thread, 0);
+	VEC_FOR (thread, samples->threads)
 		flush_thread(samples, thread);
-	}
 }
 
 void sample_writer_finish(struct sample_writer *samples)

@@ -94,3 +94,17 @@ line_of() {
 	"$RUST_PERF" sample --cargo --release --manifest-path spinner/Cargo.toml
 	expect_equal "$(figure spinner::inlined '.total_percent > 10')" true
 }
+
+has_second_of_main() {
+	"$RUST_PERF" report -t 1s 2>/dev/null | grep -q ' main$'
+}
+
+@test "a long run of samples is one call, also in a recording that has no end yet" {
+	echo 'int main(void) { for (;;); }' | gcc -xc -o spin -
+	start log "$RUST_PERF" sample --wall ./spin
+	eventually has_second_of_main
+	kill "$PID"
+	wait "$PID" || expect_equal "$(info .is_complete)" true
+	has_second_of_main
+	expect_equal "$("$RUST_PERF" replay | grep -c 'events lost')" 0
+}
