@@ -35,7 +35,8 @@ static int time_spans(const struct latency_options *options, struct error *err)
 	if (page) {
 		char *title CLEANUP(free) = target_description(run.session.target);
 
-		interval_run_add_view(&run, page_view_new(title), &everything, page);
+		interval_run_add_view(&run, page_view_new(title, options->view.top), &everything,
+				      page);
 	}
 	return report_intervals(&run, err);
 }

@@ -192,16 +192,28 @@ static void spread(struct timeline *timeline, struct timeline_series *series,
 	}
 }
 
-void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
-		  const uint64_t *counts)
+static struct timeline_series *series_named(struct timeline *timeline, const char *name)
 {
 	size_t index = name_table_add(&timeline->names, name);
 	struct timeline_series *series = VEC_REACH(timeline->series, index);
 
 	series->name = name_text(&timeline->names, (uint32_t)index);
-	period_merge(&series->whole, interval);
-	allocations_add(&series->whole.allocations, interval->allocations);
-	poll_figures_add(&series->whole.polls, interval->polls);
+	return series;
+}
+
+static void add_to_whole(struct timeline_series *series, const struct period *period)
+{
+	period_merge(&series->whole, period);
+	allocations_add(&series->whole.allocations, period->allocations);
+	poll_figures_add(&series->whole.polls, period->polls);
+}
+
+void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
+		  const uint64_t *counts)
+{
+	struct timeline_series *series = series_named(timeline, name);
+
+	add_to_whole(series, interval);
 	for (int kind = 0; counts && kind < COUNTER_KINDS; kind++)
 		series->counts[kind] =
 			counts[kind] + (kind == COUNT_IN_FLIGHT ? 0 : series->counts[kind]);
@@ -224,6 +236,46 @@ void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *int
 					      tally->durations, tally->allocations,
 					      tally_polls(tally)},
 			     tally->counts);
+	}
+}
+
+static void add_series(struct timeline *timeline, const char *name,
+		       const struct timeline_series *added)
+{
+	struct timeline_series *series = series_named(timeline, name);
+
+	add_to_whole(series, &added->whole);
+	for (int kind = 0; kind < COUNTER_KINDS; kind++)
+		series->counts[kind] += added->counts[kind];
+	VEC_FOR (from, added->bins) {
+		struct timeline_bin *bin =
+			bin_at(timeline, series, slot_of(timeline, from->period.start_ns));
+
+		period_merge(&bin->period, &from->period);
+		bin->calls += from->calls;
+	}
+}
+
+void timeline_keep_top(struct timeline *timeline, const struct snapshot *total,
+		       const struct snapshot *top)
+{
+	struct timeline all CLEANUP_IN_PLACE(timeline_free) = *timeline;
+
+	timeline->names = (struct name_table){0};
+	timeline->series = (typeof(timeline->series)){0};
+	VEC_FOR (entry, total->tallies) {
+		const struct tally *tally = *entry;
+		const struct tally *kept =
+			snapshot_find(top, tally->span_index, tally->label)
+				?: snapshot_find(top, tally->span_index, LABEL_OTHER);
+
+		if (!kept)
+			continue;
+
+		char *name CLEANUP(free) = span_title(tally->span, tally->label);
+		char *kept_name CLEANUP(free) = span_title(kept->span, kept->label);
+
+		add_series(timeline, kept_name, series_named(&all, name));
 	}
 }
 

@@ -61,6 +61,9 @@ void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t
 void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
 		  const uint64_t *counts);
 void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *interval);
+/* Leaves only the series that `top` has. Labels that it lacks are added to their span's (other). */
+void timeline_keep_top(struct timeline *timeline, const struct snapshot *total,
+		       const struct snapshot *top);
 /* Joins the short end of a run to the bin before it, since a few calls give no steady figures. */
 void timeline_finish(struct timeline *timeline);
 void timeline_free(struct timeline *timeline);

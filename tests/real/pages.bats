@@ -169,6 +169,16 @@ CAUTIONS='[...document.querySelectorAll("#cautions p")].map((line) => line.textC
 	done
 }
 
+@test "--top leaves a page the busiest of the whole run, with all their calls" {
+	trace -b order --by label --top 1 -i 0.02 --html page.html -- "$TARGETS/service" 100 .
+	expect_equal "$(in_page page.html 'cells(0).filter((row) => row[1]).map((row) => [row[1], row[7]])' | jq -c sort)" \
+		"$(totals 'map(select(.count > 0) | [.count, .max_ns]) | sort')"
+	expect_equal "$(in_page page.html 'cells(0).filter((row) => row[1]).map((row) => row[0].endsWith("[(other)]")).sort()')" "[false,true]"
+	trace -b '*' --top 2 --html page.html -- "$BUILD/examples/test1" 3
+	expect_equal "$(in_page page.html 'cells(0).map((row) => row[1])')" "[3,3]"
+	expect_contains "$(in_page page.html "$CAUTIONS")" "Only the busiest are shown, by --top 2."
+}
+
 @test "in a comparison the heat maps share their axes, and the flame graphs are marked" {
 	host 1000 1000 10 1000 >old.json
 	host 1000 1000 20 90000 >new.json

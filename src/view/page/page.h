@@ -69,5 +69,5 @@ void page_add_comparison(struct page *page, const struct comparison *comparison,
 
 void page_print(struct page *page, FILE *out);
 
-/* A view that gathers a live run, and prints its page at the end. */
-struct view *page_view_new(const char *title);
+/* A view that gathers a live run, and prints its page at the end. `top` is 0 without --top. */
+struct view *page_view_new(const char *title, size_t top);

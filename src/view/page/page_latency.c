@@ -246,6 +246,8 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 struct page_view {
 	struct view base;
 	char *title;
+	/* It is applied at the end, so that the busiest have all their intervals. */
+	size_t top;
 	struct latency_content content;
 };
 
@@ -293,6 +295,15 @@ static int end(struct view *base, const struct snapshot *total, struct error *er
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
 
 	page_begin(&page, view->title);
+	if (view->top) {
+		struct snapshot top CLEANUP_IN_PLACE(snapshot_free) =
+			snapshot_top(total, view->top, base->run.is_labelled, NULL);
+
+		timeline_keep_top(&view->content.timeline, total, &top);
+		if (top.tallies.count < total->tallies.count)
+			page_add_caution(&page, "Only the busiest are shown, by --top %zu.",
+					 view->top);
+	}
 	timeline_finish(&view->content.timeline);
 	page_add_latency(&page, view->title, &view->content);
 	page_add_warnings(&page, base->messages);
@@ -306,7 +317,7 @@ static void release(struct view *view)
 	free(((struct page_view *)view)->title);
 }
 
-struct view *page_view_new(const char *title)
+struct view *page_view_new(const char *title, size_t top)
 {
 	static const struct view_ops ops = {.begin = begin,
 					    .interval = add_interval,
@@ -318,5 +329,6 @@ struct view *page_view_new(const char *title)
 
 	view->base.ops = &ops;
 	view->title = copy_string(title);
+	view->top = top;
 	return &view->base;
 }
