@@ -8,6 +8,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/memory.h"
+
 static bool read_id(const char *variable, unsigned *id)
 {
 	const char *text = getenv(variable);
@@ -29,6 +31,18 @@ struct invoking_user invoking_user(bool stays_root)
 	user.is_other = !stays_root && getuid() == 0 && read_id("SUDO_UID", &user.uid) &&
 			read_id("SUDO_GID", &user.gid) && user.uid != 0;
 	return user;
+}
+
+char *invoking_users_home(void)
+{
+	struct invoking_user user = invoking_user(false);
+	struct passwd account;
+	struct passwd *found = NULL;
+	char texts[4096];
+
+	if (user.is_other)
+		getpwuid_r(user.uid, &account, texts, sizeof(texts), &found);
+	return found ? copy_string(found->pw_dir) : NULL;
 }
 
 int become_user(const struct invoking_user *user)

@@ -12,6 +12,8 @@ struct invoking_user {
 };
 
 struct invoking_user invoking_user(bool stays_root);
+/* NULL when not under sudo. The caller frees it. */
+char *invoking_users_home(void);
 
 /* For a child about to exec: gives up all privileges for good. Sets errno on failure. */
 int become_user(const struct invoking_user *user);

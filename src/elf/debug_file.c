@@ -13,6 +13,7 @@
 #include "base/files.h"
 #include "base/name_table.h"
 #include "base/text.h"
+#include "base/user.h"
 #include "elf/debug_sections.h"
 
 #define DEBUG_DIRECTORY "/usr/lib/debug"
@@ -87,17 +88,16 @@ int debug_directory_add(const char *directory, struct error *err)
 	return 0;
 }
 
-/* As libdebuginfod picks it. Nothing is fetched. */
-static void add_cached(string_list *places, const struct build_id *id)
+static const char *variable_if_set(const char *name)
 {
-	const char *chosen = getenv("DEBUGINFOD_CACHE_PATH");
-	const char *caches = getenv("XDG_CACHE_HOME");
-	const char *home = getenv("HOME");
+	const char *value = getenv(name);
 
-	if (chosen) {
-		*VEC_ADD(*places) = format_string("%s/%s/debuginfo", chosen, id->text);
-		return;
-	}
+	return value && *value ? value : NULL;
+}
+
+static void add_caches_of(string_list *places, const char *home, const char *caches,
+			  const struct build_id *id)
+{
 	if (home)
 		*VEC_ADD(*places) =
 			format_string("%s/.debuginfod_client_cache/%s/debuginfo", home, id->text);
@@ -105,6 +105,22 @@ static void add_cached(string_list *places, const struct build_id *id)
 		*VEC_ADD(*places) =
 			format_string("%s%s/debuginfod_client/%s/debuginfo", caches ?: home,
 				      caches ? "" : "/.cache", id->text);
+}
+
+/* As libdebuginfod picks it, also for the user who ran sudo. Nothing is fetched. */
+static void add_cached(string_list *places, const struct build_id *id)
+{
+	const char *chosen = variable_if_set("DEBUGINFOD_CACHE_PATH");
+
+	if (chosen) {
+		*VEC_ADD(*places) = format_string("%s/%s/debuginfo", chosen, id->text);
+		return;
+	}
+
+	char *users_home CLEANUP(free) = invoking_users_home();
+
+	add_caches_of(places, variable_if_set("HOME"), variable_if_set("XDG_CACHE_HOME"), id);
+	add_caches_of(places, users_home, NULL, id);
 }
 
 /* Where a build's debug file may lie outside the target's root. */

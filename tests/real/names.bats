@@ -261,7 +261,12 @@ spinner() {
 	install -D store/deep/any-name ".cache/debuginfod_client/$id/debuginfo"
 	HOME=$PWD XDG_CACHE_HOME=$PWD/.cache trace -f outer -- ./spin
 	expect_totals count=1
+	DEBUGINFOD_CACHE_PATH='' XDG_CACHE_HOME='' HOME=$PWD trace -f outer -- ./spin
+	expect_totals count=1
 	expect_error 1 "no function matches" -f outer -- ./spin
+	needs_root
+	echo "someone:x:4242:4242::$PWD:/bin/sh" >passwd
+	SUDO_UID=4242 SUDO_GID=4242 unshare -m sh -c 'mount --bind passwd /etc/passwd && "$0" list --functions ./spin' "$RUST_PERF" | grep -w outer
 }
 
 @test "a stub is named after its function with each linker, and an alias as programs call it" {
