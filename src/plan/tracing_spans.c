@@ -15,6 +15,8 @@
 #define SAMPLE_MARK "rust_perf sample"
 #define SAMPLE_NAME "sample name"
 #define SAMPLE_MODULE "sample module"
+/* The crate `tracing` has this one for its macros, and never makes it. */
+#define PLACEHOLDER_NAME "__fake_tracing_callsite"
 
 enum { WORD = 8, CALLSITE_WORDS = 4, MAX_METADATA_BYTES = 512 };
 
@@ -137,7 +139,7 @@ static void add_span(const struct statics *image, const struct layout *layout, u
 	char *name CLEANUP(free) = text_of(image, metadata, layout->name);
 	char *module CLEANUP(free) = text_of(image, metadata, layout->module) ?: copy_string("");
 
-	if (!name || strcmp(module, SAMPLE_MODULE) == 0)
+	if (!name || strcmp(module, SAMPLE_MODULE) == 0 || strcmp(name, PLACEHOLDER_NAME) == 0)
 		return;
 
 	size_t at = VEC_LOWER_BOUND(known, *spans, compare_spans(known, name, module) < 0);
