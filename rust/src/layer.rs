@@ -6,6 +6,8 @@
 //!
 //! Where it is the only layer, nobody else wants any span. It then enables them while it is traced,
 //! and takes each off the registry's stack as it is entered, so that none is ever current.
+//! The exception is a span that waits for its label: `Span::current()` must find that one, so it is
+//! made whether it is traced or not.
 
 mod all_spans;
 mod hidden;
@@ -39,7 +41,8 @@ use tracing_subscriber::registry::{LookupSpan, Registry};
 /// ```
 ///
 /// Beside other layers it times the spans that they enable, and [`all_spans`] times the rest too.
-/// As the only layer it times them all, and enables none until a tracer comes.
+/// As the only layer it times them all, and until a tracer comes enables only those that wait
+/// for their [label](Layer::label).
 pub fn layer<S>() -> Layer<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
@@ -55,6 +58,7 @@ where
         own_registry: AtomicPtr::default(),
         has_hinted: AtomicBool::new(false),
         verdicts: Table::new(),
+        began_with_label: Table::new(),
     }
 }
 
@@ -75,6 +79,8 @@ pub struct Layer<S> {
     has_hinted: AtomicBool,
     /// For the callsites that a filter judges each time: `MADE` and `REFUSED`, as they occur.
     verdicts: Table<AtomicU8>,
+    /// As the only layer, for each callsite with the label's field: whether a span began with a value.
+    began_with_label: Table<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -113,6 +119,12 @@ impl<S> Layer<S> {
     fn own_registry(&self) -> Option<&Registry> {
         // SAFETY: both are parts of one subscriber, which a `Dispatch` never moves.
         unsafe { self.own_registry.load(Relaxed).as_ref() }
+    }
+
+    fn awaits_label(&self, metadata: &Metadata<'_>) -> bool {
+        let flag = |_| self.began_with_label.get(address_of(metadata));
+        let began_with_label = self.settings.label.and_then(flag);
+        began_with_label.is_some_and(|began| !began.load(Relaxed))
     }
 
     /// No layer hears of a refusal. It shows when something else comes in place of the span.
@@ -213,6 +225,10 @@ where
         if self.own_registry().is_some() {
             probes::note_callsite(metadata);
             self.interest.register_callsite(metadata);
+            let has_field = |name| metadata.fields().field(name).is_some();
+            if is_real_span(metadata) && self.settings.label.is_some_and(has_field) {
+                self.began_with_label.get_or_add(address_of(metadata));
+            }
         }
         Interest::always()
     }
@@ -234,7 +250,7 @@ where
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         let is_alone = self.own_registry().is_some();
         if !is_traced() || !is_real_span(metadata) {
-            return !is_alone;
+            return !is_alone || self.awaits_label(metadata);
         }
         if !is_alone && !self.is_muted() {
             self.note_verdict(0, address_of(metadata));
@@ -245,6 +261,11 @@ where
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
         if self.own_registry().is_some() {
             probes::tell_of_seeing_all();
+            let metadata = attributes.metadata();
+            if self.awaits_label(metadata) && probes::has_label(attributes, self.settings.label) {
+                let began_with_label = self.began_with_label.get_or_add(address_of(metadata));
+                began_with_label.store(true, Relaxed);
+            }
         } else {
             self.note_verdict(address_of(attributes.metadata()), 0);
         }
@@ -257,9 +278,15 @@ where
         self.probes.record(id, values, &self.settings.label);
     }
 
-    fn on_enter(&self, id: &Id, _: Context<'_, S>) {
+    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         if let Some(registry) = self.own_registry() {
-            registry.exit(id);
+            let stays_current = self.settings.label.is_some()
+                && context
+                    .metadata(id)
+                    .is_some_and(|metadata| self.awaits_label(metadata));
+            if !stays_current {
+                registry.exit(id);
+            }
         }
         self.probes.enter(id);
     }

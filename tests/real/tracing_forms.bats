@@ -24,6 +24,19 @@ stacks() {
 	done
 }
 
+@test "as the only layer, a label is also recorded through Span::current(), which is the same untraced" {
+	for ENGINE in inproc kernel; do
+		expect_unharmed trace -b 'tracing:known,tracing:request' --by label -- "$FORMS" alone current
+		expect_equal "$(by_label '\(.count)')" "/cart=10 /known=10"
+	done
+	expect_equal "$("$FORMS" alone current | sort -u | paste -sd ' ')" 'None Some("request")'
+}
+
+@test "the placeholder of the crate tracing is no span" {
+	grep -q __fake_tracing_callsite "$FORMS"
+	expect_equal "$("$RUST_PERF" list --spans "$FORMS" | grep -o 'tracing:\(_.*\|request\)')" tracing:request
+}
+
 @test "--where, --time and --slow go by a late label too" {
 	for ENGINE in inproc kernel; do
 		trace -b request --where label=/cart --time busy -- "$FORMS" alone labels

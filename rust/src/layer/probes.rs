@@ -186,6 +186,13 @@ impl Visit for Label {
     }
 }
 
+pub fn has_label(attributes: &Attributes<'_>, field: Option<&'static str>) -> bool {
+    field.map(Label::of).is_some_and(|mut label| {
+        attributes.record(&mut label);
+        label.is_set
+    })
+}
+
 /// Those of one subscriber. Its address tells that one's spans from another's, so it has a size.
 pub struct Probes {
     _size: u8,

@@ -29,6 +29,19 @@ fn late_labels() {
     let _unlabelled = info_span!("request", route = Empty).entered();
 }
 
+fn label_by_current() {
+    let show_current = || println!("{:?}", Span::current().metadata().map(|span| span.name()));
+    for _ in 0..10 {
+        let _known = info_span!("known", route = "/known").entered();
+        show_current();
+        let _request = info_span!("request", route = Empty).entered();
+        let _inner = info_span!("inner").entered();
+        show_current();
+        // The macro also brings in a placeholder, which looks like a span.
+        tracing::record_all!(Span::current(), route = "/cart");
+    }
+}
+
 fn out_of_order() {
     let first = info_span!(parent: None, "first").entered();
     let second = info_span!(parent: None, "second").entered();
@@ -94,6 +107,7 @@ fn main() {
     }
     match arguments[2].as_str() {
         "labels" => late_labels(),
+        "current" => label_by_current(),
         "order" => out_of_order(),
         "outliving" => outliving(),
         _ => levels(),
