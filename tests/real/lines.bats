@@ -86,6 +86,7 @@ build_rust() {
 	done
 }
 
+# Each stretch of a line lasts for many samples, or else two samplers would differ by chance.
 @test "pprof has each line's share as perf has it, each thread, and the source" {
 	cat >lines.c <<-'END'
 		#define _GNU_SOURCE
@@ -93,16 +94,16 @@ build_rust() {
 		#define SPIN(count) for (volatile long i = 0; i < (count); i++)
 		static inline __attribute__((always_inline)) void inlined(void)
 		{
-			SPIN(30000) {} /* inside */
+			SPIN(4500000) {} /* inside */
 		}
 		static void *serve(void *name)
 		{
 			pthread_setname_np(pthread_self(), name);
-			for (int round = 0; round < 1000; round++) {
-				SPIN(10000) {}
+			for (int round = 0; round < 20; round++) {
+				SPIN(1500000) {}
 				inlined(); /* calling */
 				if (*(char *)name == 'd')
-					SPIN(70000) {} /* decoding */
+					SPIN(10500000) {} /* decoding */
 			}
 			return 0;
 		}
@@ -125,7 +126,7 @@ build_rust() {
 			"lines.c:12 1 lines.c:15 1 lines.c:6 1" || fail "$(cat ours theirs)"
 	done
 	mkdir elsewhere && cd elsewhere
-	pprof -list '^serve$' -tagfocus thread=decoder ../whole.gz >decoder
+	pprof -unit ms -list '^serve$' -tagfocus thread=decoder ../whole.gz >decoder
 	grep -qE '^ +[0-9.]+ms +[0-9.]+ms +15:.*decoding' decoder
 	grep -qE '^ +\. +[0-9.]+ms +13:.*calling' decoder
 	pprof -list '^serve$' -tagfocus thread=uploader ../whole.gz | grep -qE '^ +\. +\. +15:.*decoding'
