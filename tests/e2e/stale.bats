@@ -36,17 +36,26 @@ last_calls() {
 	expect_equal "$(info '.warnings[]' | last_calls)" "$calls"
 }
 
+# A part of a shell's command, which goes on once the test has seen the first figures.
+GATE='until [ -e gate ]; do sleep 0.01; done'
+
 @test "the calls that were cut short, and the ends with no start, are counted to the end" {
-	run -0 --separate-stderr trace -i 0.05 -f to_library -b work -- sh -c '"$0"; "$1" stray-ends 5 0; sleep 0.2; "$0"; "$1" stray-ends 2 0' "$TARGETS/flows" "$WORKLOAD"
-	expect_contains "$stderr" "at the end: 4 calls of fn:to_library ended in a tail call"
-	expect_contains "$stderr" "at the end: the end of w:work has fired 7 times, and its start never"
+	start log trace -i 0.05 -f to_library -b work -- sh -c '"$0"; "$1" stray-ends 5 0; eval "$2"; "$0"; "$1" stray-ends 2 0' "$TARGETS/flows" "$WORKLOAD" "$GATE"
+	eventually grep -q "ended in a tail call" log
+	eventually grep -q "and its start never" log
+	touch gate
+	wait "$PID"
+	expect_contains "$(cat log)" "at the end: 4 calls of fn:to_library ended in a tail call"
+	expect_contains "$(cat log)" "at the end: the end of w:work has fired 7 times, and its start never"
 	expect_equal "$(of warning 'map(.text | match("[0-9]+").string) | sort')" '["4","7"]'
 }
 
 @test "a warning that nothing is timed is taken back" {
-	run -0 --separate-stderr trace -i 0.05 -b work -- sh -c '"$0" stray-ends 5 0; sleep 0.2; "$0" calls 3' "$WORKLOAD"
-	expect_contains "$stderr" "and its start never"
-	expect_contains "$stderr" "at the end: the start of w:work did fire after all, and 5 of its ends had none"
+	start log trace -i 0.05 -b work -- sh -c '"$0" stray-ends 5 0; eval "$1"; "$0" calls 3' "$WORKLOAD" "$GATE"
+	eventually grep -q "and its start never" log
+	touch gate
+	wait "$PID"
+	expect_contains "$(cat log)" "at the end: the start of w:work did fire after all, and 5 of its ends had none"
 	expect_equal "$(of warning 'map(.text | test("never"))')" "[false]"
 }
 
