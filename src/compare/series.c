@@ -10,7 +10,6 @@ void series_add(struct series *series, const struct saved_row *row)
 	*VEC_ADD(series->rows) = row;
 	series->count += row->count;
 	series->seconds += row->seconds;
-	series->longest_seconds = fmax(series->longest_seconds, row->seconds);
 	series->lacks_buckets |= row->count > 0 && row->detail != BUCKETS_FINE;
 	histogram_merge(&series->durations, &row->durations);
 }
@@ -21,10 +20,22 @@ void series_free(struct series *series)
 	VEC_FREE(series->rows);
 }
 
+/* The median, since an interval in which rust_perf was held up is longer than all others. */
+static double usual_seconds(const struct series *series)
+{
+	double *seconds CLEANUP(free) = allocate(series->rows.count + 1, sizeof(double));
+
+	for (size_t i = 0; i < series->rows.count; i++)
+		seconds[i] = series->rows.items[i]->seconds;
+	qsort(seconds, series->rows.count, sizeof(*seconds), compare_doubles);
+	return seconds[series->rows.count / 2];
+}
+
 /* The median and the range of the intervals' own figures. A short last interval is left out. */
 static struct figure from_intervals(const struct series *series, const struct metric *metric)
 {
 	double *values CLEANUP(free) = allocate(series->rows.count, sizeof(double));
+	double shortest_seconds = usual_seconds(series) / 2;
 	size_t count = 0;
 
 	VEC_FOR (entry, series->rows) {
@@ -33,7 +44,7 @@ static struct figure from_intervals(const struct series *series, const struct me
 		values[count] = metric->statistic == RATE_STATISTIC
 					? (double)row->count / row->seconds
 					: row->figures_ns[metric->statistic];
-		count += isfinite(values[count]) && !(row->seconds < series->longest_seconds / 2);
+		count += isfinite(values[count]) && !(row->seconds < shortest_seconds);
 	}
 	if (count == 0)
 		return (struct figure){NAN, NAN, NAN, TOO_FEW_CALLS};

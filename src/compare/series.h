@@ -8,7 +8,6 @@ struct series {
 	const struct saved_run *run;
 	uint64_t count;
 	double seconds;
-	double longest_seconds;
 	bool lacks_buckets;
 	struct histogram durations;
 	VEC(const struct saved_row *) rows;

@@ -57,7 +57,7 @@ word_at() {
 @test "saved JSON, CSV and text that lack lines pass no strict gate" {
 	GATED=(--stat p50)
 	for format in json csv text; do
-		"$RUST_PERF" -b order -i 0.02 --format $format -o whole -- "$TARGETS/service" 60 .
+		"$RUST_PERF" -b order -i 0.02 --format $format -o whole -- "$TARGETS/service" 200 .
 		expect_whole whole
 		head -c -12 whole >part
 		expect_partial whole part "part is cut off"
@@ -90,6 +90,15 @@ word_at() {
 			[[ $output == *p50* && $output != *"cut off"* ]]
 		done
 	done
+}
+
+@test "an interval in which rust_perf was held up does not stand for its whole run" {
+	for seconds in 1 1 5 1 0.1; do
+		echo "{\"type\":\"interval\",\"time\":\"2026-01-01T00:00:0$((++at))Z\",\"seconds\":$seconds,\"span\":\"a:b\",\"count\":1000,\"sum_ns\":5}"
+	done >held
+	cp held copy
+	run -0 --separate-stderr "$RUST_PERF" cmp --format json held copy
+	expect_equal "$(jq -r 'select(.metric == "rate").status' <<<"$output")" "within noise"
 }
 
 # windows FILE MILLISECONDS: three intervals of a second that end so long after it, and a short one.
