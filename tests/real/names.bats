@@ -284,6 +284,8 @@ spinner() {
 			for (int i = 0; i < 1000000; i++) free(malloc(3000));
 			for (int i = 0; i < 50000; i++) lseek(-1, 0, SEEK_SET), raise(0);
 		}' >caller.c
+	# Or else a sample might fall in the code for lazy binding, which has no name.
+	export LD_BIND_NOW=1
 	for flags in -Wl,--emit-relocs -fuse-ld=lld -fuse-ld=mold "-fcf-protection -Wl,-z,ibtplt"; do
 		# shellcheck disable=SC2086
 		gcc -O2 -fno-builtin $flags -o caller caller.c ./libnext.so
@@ -300,7 +302,8 @@ spinner() {
 		void bare(long);
 		int entry(void) { hidden(); bare(50000000); return 0; }' >hidden.c
 	for tables in -fasynchronous-unwind-tables -fno-asynchronous-unwind-tables; do
-		gcc -O2 -s -shared -fPIC -fno-toplevel-reorder $tables -o libhidden.so hidden.c
+		# With no start-up code and no stubs, in which a sample might fall.
+		gcc -O2 -s -shared -fPIC -nostartfiles -Wl,-Bsymbolic -fno-toplevel-reorder $tables -o libhidden.so hidden.c
 		echo 'int entry(void); int main(void) { return entry(); }' | gcc -xc -o user - -xnone ./libhidden.so
 		expect_equal "$(sampled '^(bare|libhidden)' ./user | sed 's/+0x[0-9a-f]*//')" "bare|libhidden.so"
 	done
