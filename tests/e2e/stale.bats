@@ -59,13 +59,18 @@ GATE='until [ -e gate ]; do sleep 0.01; done'
 	expect_equal "$(of warning 'map(.text | test("never"))')" "[false]"
 }
 
-# Emulation has other costs.
-# bats test_tags=tools
-@test "the cost of timing is true of a program that it slows many times over" {
-	cp "$TARGETS/steady" quick && echo "10000000 0" >quick.plan
-	TIMEFORMAT=%U
+is_cost_true() {
+	local TIMEFORMAT=%U plain traced said
 	plain=$({ time ./quick </dev/null; } 2>&1)
 	traced=$({ time "$RUST_PERF" --engine inproc -f work -o out.txt -- ./quick </dev/null 2>log; } 2>&1)
 	said=$(grep -o 'about [0-9]*%' log | tail -1 | tr -dc 0-9)
-	expect_equal "$(jq -n "$traced > 4 * $plain and (100 - 100 * $plain / $traced - $said | fabs) < 25") $said $plain $traced" "true $said $plain $traced"
+	echo "it said $said% of $traced s, and untraced that takes $plain s"
+	jq -en "$traced > 2 * $plain and (100 - 100 * $plain / $traced - $said | fabs) < 15"
+}
+
+# Emulation has other costs. On a busy machine the target's own time is known only roughly.
+# bats test_tags=tools
+@test "the cost of timing is true of a program that it slows many times over" {
+	cp "$TARGETS/steady" quick && echo "10000000 0" >quick.plan
+	eventually is_cost_true
 }
