@@ -46,7 +46,10 @@ stacks_to() {
 }
 
 @test "a JIT's code has the name that its perf map had for it then, or gets later" {
-	"$RUST_PERF" sample -- sh -c 'echo $$ >pid; exec "$0" twice' "$BATS_FILE_TMPDIR/jit"
+	start log "$RUST_PERF" sample -- sh -c 'echo $$ >pid; exec "$0" twice' "$BATS_FILE_TMPDIR/jit"
+	eventually eval 'stacks_to ";first name;called_back" | grep -q .'
+	touch gate
+	wait "$PID"
 	rm "/tmp/perf-$(cat pid).map"
 	expect_equal "$(stacks_to ';called_back' | sed 's/^_start;.*;main;//' | paste -sd '|')" \
 		"first name;called_back|second name;called_back"

@@ -1,6 +1,9 @@
 /*
  * Runs code of no file, which calls back into the program, and names it in a perf map:
- *   twice   before each of two runs, differently    late   only at the end    serve   and runs on
+ *
+ *	twice	before each of two runs, differently; the second waits for the file "gate"
+ *	late	only at the end
+ *	serve	and runs on
  */
 #include <stdio.h>
 #include <string.h>
@@ -51,7 +54,9 @@ int main(int count, char **arguments)
 	do
 		compiled(called_back);
 	while (strcmp(mode, "serve") == 0);
-	usleep(300000);
+	do
+		usleep(300000);
+	while (strcmp(mode, "twice") == 0 && access("gate", F_OK) != 0);
 	name(place, "second name");
 	if (strcmp(mode, "twice") == 0)
 		compiled(called_back);
