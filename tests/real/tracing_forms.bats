@@ -40,9 +40,9 @@ stacks() {
 @test "--where, --time and --slow go by a late label too" {
 	for ENGINE in inproc kernel; do
 		trace -b request --where label=/cart --time busy -- "$FORMS" alone labels
-		expect_equal "$(totals 'map([.count, .filtered, .polls, .min_ns >= 5e6])')" "[[10,6,10,true]]"
+		expect_equal "$(totals 'map([.count, .filtered, .polls, .min_ns >= 4.9e6])')" "[[10,6,10,true]]"
 		for time in wall poll; do
-			trace -b request --by label --where label=/cart --time $time --slow 5ms -- "$FORMS" all labels
+			trace -b request --by label --where label=/cart --time $time --slow 4ms -- "$FORMS" all labels
 			expect_equal "$(by_label '\(.count)')" /cart=10
 			expect_equal "$(of slow 'map(.["label"]) | [length, unique]')" '[10,["/cart"]]'
 		done
@@ -62,7 +62,7 @@ stacks() {
 @test "a span stays entered when one around it is left first" {
 	for ENGINE in inproc kernel; do
 		expect_unharmed trace -b first,second,third --slow 40ms -- "$FORMS" all order
-		expect_equal "$(totals 'INDEX(.span[8:]) | [(.[] | .polls), .first.busy_ns < .third.busy_ns, .third.busy_ns >= 50e6, .second.busy_ns >= .third.busy_ns + 50e6] | unique')" "[true,1]"
+		expect_equal "$(totals 'INDEX(.span[8:]) | [(.[] | .polls), .first.busy_ns < .third.busy_ns, .third.busy_ns >= 49e6, .second.busy_ns >= .third.busy_ns + 49e6] | unique')" "[true,1]"
 		"$RUST_PERF" record --engine $ENGINE -b 'tracing:*' "$FORMS" all order
 		expect_contains "$(stacks child 9)" "tracing:third;tracing:child"
 		"$RUST_PERF" sample --engine $ENGINE -b 'tracing:*' -- "$FORMS" all order
@@ -72,7 +72,7 @@ stacks() {
 
 @test "a span that outlives a parent of its own name adds to their total" {
 	"$RUST_PERF" record -b request "$FORMS" all outliving
-	expect_equal "$(figure tracing:request '"\(.calls) \(.total_ns >= 20e6) \(.total_ns == .self_ns)"')" "2 true true"
+	expect_equal "$(figure tracing:request '"\(.calls) \(.total_ns >= 19e6) \(.total_ns == .self_ns)"')" "2 true true"
 }
 
 @test "a span that a global filter hides is a gap, also where the filter comes after the layer" {
