@@ -103,7 +103,7 @@ function curveChart(title, curves, isRelative, words) {
   const values = curves.flatMap(({ bins, field }) => bins.map((bin) => bin[field])).filter((value) => value !== null);
   const isRate = curves[0].field === 'rate';
   const x = timeAxis(curves.flatMap((curve) => curve.bins), isRelative);
-  const y = isRate ? evenAxis(`${words.calls} per second`, 0, highest(values) * 1.08, formats.number) : durationAxis(words, lowest(values), highest(values), UP);
+  const y = isRate ? evenAxis(`${words.calls} per second`, 0, highest(values) * 1.08, formats.tick) : durationAxis(words, lowest(values), highest(values), UP);
   const pathOf = ({ bins, field }) => bins.map((bin, at) => {
     const goesOn = at > 0 && bins[at - 1][field] !== null && bin.start - bins[at - 1].end <= 2;
     return bin[field] === null ? '' : `${goesOn ? 'L' : 'M'}${xOf(x, bin.start)} ${yOf(y, bin[field])}H${xOf(x, bin.end)}`;
@@ -152,7 +152,7 @@ function histogramChart(sides, words) {
   const rows = counted.flatMap((counts) => [...counts.keys()]);
   const x = durationAxis(words, rowStart(lowest(rows)), rowStart(highest(rows) + 1), ACROSS);
   const y = evenAxis(sides.length > 1 ? `share of ${words.calls} (%)` : words.calls, 0,
-    1.08 * highest(counted.map((counts, at) => highest([...counts.values()]) / totals[at])), formats.count, { smallestStep: sides.length > 1 ? 0 : 1 });
+    1.08 * highest(counted.map((counts, at) => highest([...counts.values()]) / totals[at])), formats.tick, { smallestStep: sides.length > 1 ? 0 : 1 });
   const barsOf = (side, at) => shape('path', {
     d: [...counted[at]].map(([row, count]) =>
       `M${xOf(x, rowStart(row))} ${PLOT.bottom}V${yOf(y, count / totals[at])}H${xOf(x, rowStart(row + 1))}V${PLOT.bottom}`).join(''),

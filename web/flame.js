@@ -57,13 +57,16 @@ for (const graph of document.querySelectorAll('svg.flames')) {
     return searched;
   };
 
+  const isInName = (text) => allFrames().some(({ name }) => name.toLowerCase().includes(text.toLowerCase()));
+
   // As regular expressions, names such as [blocked] and operator|| would match nearly all others.
   const matcherOf = (text) => {
     const lower = text.toLowerCase();
     const contains = (name) => text !== '' && name.toLowerCase().includes(lower);
-    if (/^$|^\[[^\]]*\]$|^\||\|\||[^\\]\|$/.test(text) || allFrames().some(({ name }) => contains(name))) return contains;
+    if (/^$|^\[[^\]]*\]$|^\||\|\||[^\\]\|$/.test(text) || isInName(text)) return contains;
+    const escapeMark = (mark) => (/^.[a-z_ ]{6,}.$/i.test(mark) || isInName(mark) ? mark.replace(/\W/g, '\\$&') : mark);
     try {
-      const pattern = new RegExp(text, 'i');
+      const pattern = new RegExp(text.replace(/(?<!\\)\[[^\]]*\]/g, escapeMark), 'i');
       return (name) => pattern.test(name);
     } catch (unfinished) {
       return contains;

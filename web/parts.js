@@ -23,7 +23,7 @@ const visible = (text) => String(text).replace(/[\p{Cc}\p{Bidi_Control}]/gu, (ch
 const formats = {
   text: visible,
   count: (value) => value.toLocaleString('en-US'),
-  number: (value) => value.toLocaleString('en-US', { maximumSignificantDigits: 12 }),
+  tick: (value) => value.toLocaleString('en-US', { maximumSignificantDigits: 12, notation: value < 1e5 ? 'standard' : 'compact' }),
   rate: (value) => `${value.toLocaleString('en-US', Math.abs(value) < 1 ?
     { maximumSignificantDigits: 3 } : { maximumFractionDigits: 1 })}/s`,
   percent: (value) => `${value > 0 ? '+' : ''}${value.toFixed(1)}%`,

@@ -254,6 +254,12 @@ contrast() {
 			search.dispatchEvent(new Event("input"));
 			return `${document.querySelector(".matched").textContent.slice(9)} ${document.querySelectorAll(".found").length}`;
 		})')" '["25.0% 1","0.0% 0","75.0% 1","0.0% 0","0.0% 0","25.0% 1","100.0% 2"," 0"]'
+	expect_equal "$(in_page page.html 'const search = document.querySelector(".flames input");
+		["[blocked]|[preempted]", "^[blocked]$", "operator[]|[kernel]", "^[rx]ead"].map((text) => {
+			search.value = text;
+			search.dispatchEvent(new Event("input"));
+			return document.querySelector(".matched").textContent.slice(9);
+		})')" '["25.0%","25.0%","75.0%","25.0%"]'
 }
 
 @test "a future's slow call shows its polls and a folded stack, hides no other, and the page says its --time" {
@@ -301,6 +307,20 @@ contrast() {
 	p99=$("$RUST_PERF" cmp --runs 3 -f work --format json --html runs.html ./quick ./quick </dev/null | jq 'select(.metric == "p99").after')
 	expect_equal "$(in_page runs.html "$shown")" "[$p99,$p99]"
 	expect_contains "$(in_page runs.html "$CAUTIONS")" "in the run of ./quick: fn:work is near its floor"
+}
+
+@test "an open slow call hides no other, and large figures keep clear of their axis's title" {
+	{
+		host 1000 1000 3 | jq -c '.count *= 30000 | .sum_ns *= 30000 | .buckets[0][2] *= 30000'
+		jq -cn 'range(3) | {type: "slow", time: "2026-01-01T00:00:01Z", span: "a:x", duration_ns: 9, stack: [range(40) | "own\(.) (a.c:1)"]}'
+	} >slow.json
+	"$RUST_PERF" html slow.json -o page.html
+	expect_equal "$(in_page page.html 'const list = document.querySelector(".slow");
+		list.firstChild.open = true;
+		[list.children.length, list.scrollHeight - list.clientHeight, ...[...document.querySelectorAll("figure > svg")].map((chart) => {
+			const title = chart.querySelector("text[transform]").getBoundingClientRect();
+			return [...chart.querySelectorAll("text:not([transform])")].every((text) => text.getBoundingClientRect().left >= title.right);
+		})]')" "[3,0,true,true,true,true]"
 }
 
 @test "no time label repeats or overlaps, however long the run" {
