@@ -71,7 +71,8 @@ bool proc_has_ended(pid_t pid);
  */
 bool proc_is_protected(pid_t pid);
 /* For messages. */
-#define PROTECTED_FILE "a file that is setuid, has capabilities (setcap) or may not be read"
+#define PROTECTED_FILE \
+	"a file that is setuid or setgid, has capabilities (setcap) or may not be read"
 
 /* New strings, or NULL with errno set. The path has no " (deleted)". */
 char *proc_executable_path(pid_t pid);
