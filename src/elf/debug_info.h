@@ -24,6 +24,8 @@ struct debug_unit {
 	/* These are made on first use. */
 	bool has_functions;
 	bool has_copies;
+	bool knows_origin;
+	bool is_foreign;
 	entry_ranges functions;
 	/* Sorted by the stems of their functions. */
 	VEC(struct inlined_copy {

@@ -98,6 +98,8 @@ static bool add_declaration(struct source_extent *extent, struct debug_unit *uni
 	if (line)
 		add_position(extent, unit, entry_file(unit, entry, DW_AT_decl_file), line,
 			     entry_number(entry, DW_AT_decl_column));
+	if (line && extent->file)
+		extent->declaration = *extent->positions.items;
 	return line;
 }
 

@@ -15,6 +15,8 @@ struct source_extent {
 	uint64_t file_hash;
 	/* Sorted. That of the declaration; or, with only line tables, those of its own code. */
 	VEC(source_position) positions;
+	/* 0 with only line tables. */
+	source_position declaration;
 };
 
 static inline uint32_t position_line(source_position position)

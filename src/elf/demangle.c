@@ -269,6 +269,8 @@ static size_t skip_source_name(const char **at, const char *end)
 
 uint64_t symbol_beginning(const char *symbol)
 {
+	if (text_after(symbol, "_R") && mangling_of(symbol) == RUST_V0)
+		return v0_hashes_of(symbol).of_names;
 	if (!text_after(symbol, "_Z"))
 		return bytes_hash(symbol, strcspn(symbol, "."));
 

@@ -22,9 +22,10 @@ static struct namesake *root_of(struct namesake *namesake)
  */
 static bool is_foreign_crate(struct debug_unit *unit)
 {
-	const char *directory = entry_text(&unit->skeleton, DW_AT_comp_dir);
-
-	return directory && source_is_foreign(directory) &&
+	if (!TAKE_LEAVING(unit->knows_origin, true))
+		unit->is_foreign =
+			source_is_foreign(entry_text(&unit->skeleton, DW_AT_comp_dir) ?: "");
+	return unit->is_foreign &&
 	       (unit->is_rust || dwarf_srclang(&unit->skeleton) == DW_LANG_Rust);
 }
 
@@ -255,12 +256,21 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 	uintptr_t declaration = (uintptr_t)declaration_of(call).addr;
 	struct namesake *found =
 		(struct namesake *)(uintptr_t)int_map_get(&namesakes->inlined, declaration);
-	const char *linkage = found ? NULL : entry_linkage_name(call);
-	char *name CLEANUP(free) = linkage ? demangle(linkage) : NULL;
+
+	if (found)
+		return found;
+
 	static const namesake_list none;
 	namesake_list alone = {0};
+	const char *linkage = entry_linkage_name(call);
+	char *name CLEANUP(free) = linkage ? demangle(linkage) : NULL;
+	bool is_known = is_known_by_path(namesakes, linkage, name);
+	/* A library's Rust function is told apart only from symbols. */
+	bool is_alone = !is_known && has_rust_path(linkage, name) &&
+			(is_foreign_crate(unit) ||
+			 source_is_foreign(entry_file(unit, call, DW_AT_decl_file) ?: ""));
 
-	if (!found && !is_unique_by_mangling(linkage, name)) {
+	if (!is_known && !is_alone) {
 		group_of(namesakes, name_stem(dwarf_diename(call) ?: ""),
 			 is_of_library(namesakes, unit, call) ? unit : NULL);
 		found = (struct namesake *)(uintptr_t)int_map_get(&namesakes->inlined, declaration);
@@ -271,7 +281,9 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 		found->name = TAKE(name)
 				      ?: definition_name(&namesakes->info, unit, call,
 							 found->extent.file);
-		found->shown = text_valid(found->name, strlen(found->name));
+		found->name_hash = name_hash(found->name);
+		if (!is_alone)
+			found->shown = text_valid(found->name, strlen(found->name));
 	}
 	VEC_FREE(alone);
 	return found;

@@ -36,8 +36,10 @@ void namesake_list_free(namesake_list *list);
 void namesakes_find_symbols(struct namesakes *namesakes, const char *raw, uint64_t stem,
 			    uint64_t name_hash, namesake_list *found);
 void namesake_place(struct namesakes *namesakes, struct namesake *namesake);
-/* Legacy mangling does not number the closures of a function. */
-bool is_unique_by_mangling(const char *linkage, const char *name);
+/* False for a closure under legacy mangling, which does not number those of a function. */
+bool has_rust_path(const char *linkage, const char *name);
+/* Whether it is a Rust function for which no namesakes are sought, but for its crate's version. */
+bool is_known_by_path(struct namesakes *namesakes, const char *linkage, const char *name);
 /* All have one name. Those that are settled stay as they are. */
 void namesakes_settle(struct namesakes *namesakes, const namesake_list *group);
 const char *namesake_with_version(struct namesakes *namesakes, struct namesake *function,

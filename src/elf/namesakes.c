@@ -9,10 +9,12 @@
 
 #include "base/text.h"
 #include "core/portable.h"
+#include "elf/code_origin.h"
 #include "elf/demangle.h"
 #include "elf/frame_text.h"
 #include "elf/name_forms.h"
 #include "elf/namesake.h"
+#include "elf/rust_v0.h"
 
 /* From the least that may tell two places apart to what always does. */
 enum detail { BY_FILE, BY_LINE, BY_COLUMN, BY_PATH };
@@ -124,13 +126,78 @@ void namesake_place(struct namesakes *namesakes, struct namesake *namesake)
 		extent_add_copy(&namesake->extent, namesake->unit, &namesake->entry);
 }
 
-bool is_unique_by_mangling(const char *linkage, const char *name)
+bool has_rust_path(const char *linkage, const char *name)
 {
 	enum mangling mangling = linkage ? mangling_of(linkage) : NOT_MANGLED;
 
 	return mangling == RUST_V0 || (mangling == RUST_LEGACY &&
 				       (!strstr(linkage, "closure") ||
 					!strstr(name, "::{{closure}}") || frame_is_foreign(name)));
+}
+
+bool is_known_by_path(struct namesakes *namesakes, const char *linkage, const char *name)
+{
+	return has_rust_path(linkage, name) &&
+	       (name_is_standard(name) ||
+		may_have_versions(&namesakes->versions, namesakes_debug_info(namesakes), name));
+}
+
+static uint64_t identity_by_v0(const struct namesake *namesake)
+{
+	struct v0_hashes hashes = v0_hashes_of(namesake->linkage);
+	char *brief CLEANUP(free) = short_name(namesake->name);
+
+	/* Generic arguments that only read alike still make instances of one function. */
+	return strcmp(brief, namesake->name) == 0 ? hashes.of_disambiguators : hashes.of_crate;
+}
+
+/* The debug information of functions that were folded into one tells of only one of them. */
+static bool has_alias(const symbol_table *symbols, const struct symbol *symbol)
+{
+	return (symbol > symbols->items && symbol[-1].start == symbol->start) ||
+	       (symbol < VEC_LAST(*symbols) && symbol[1].start == symbol->start);
+}
+
+/* 0 if it has none. After LTO a file's folder may be unknown, so only its name counts. */
+static uint64_t identity_by_own_source(struct namesakes *namesakes, struct namesake *namesake)
+{
+	const struct source_extent *extent = &namesake->extent;
+
+	if (namesake->symbol && has_alias(namesakes->symbols, namesake->symbol))
+		return 0;
+	namesake_place(namesakes, namesake);
+
+	char *path CLEANUP(free) =
+		extent->file ? unit_whole_path(extent->unit, extent->file) : NULL;
+
+	return path && !source_is_foreign(path)
+		       ? hash_mix(name_hash(path_basename(path)), extent->declaration)
+		       : 0;
+}
+
+/*
+ * A library and a binary of one name may each have a function of one path, and so may two blocks.
+ * Legacy mangling makes those look like instances of one, so only the program's own source tells.
+ * False if not all have such a path.
+ */
+static bool identify_by_paths(struct namesakes *namesakes, const namesake_list *group)
+{
+	bool are_instances = false;
+
+	VEC_FOR (at, *group)
+		if (!has_rust_path((*at)->linkage, (*at)->name))
+			return false;
+	VEC_FOR (at, *group) {
+		if (mangling_of((*at)->linkage) == RUST_V0) {
+			(*at)->identity = identity_by_v0(*at);
+		} else if (!are_instances) {
+			(*at)->identity = identity_by_own_source(namesakes, *at);
+			are_instances = !(*at)->identity;
+		}
+	}
+	for (size_t i = 0; are_instances && i < group->count; i++)
+		group->items[i]->identity = 0;
+	return true;
 }
 
 /* Where there is no debug information, the symbol table tells in which file a local one lies. */
@@ -163,6 +230,8 @@ static char *place_text(const struct namesake *namesake, enum detail detail)
 	const char *file = namesake->extent.file;
 	const struct symbol *symbol = namesake->symbol;
 
+	if ((!file || detail == BY_PATH) && mangling_of(namesake->linkage ?: "") == RUST_V0)
+		return format_string("@h%04" PRIx64, namesake->identity >> 48);
 	if (!file && (!symbol || !namesake->identity))
 		return copy_string("");
 	if (!file && mangling_of(symbol->raw) == RUST_LEGACY)
@@ -206,6 +275,8 @@ static struct namesake *identify(struct namesakes *namesakes, const namesake_lis
 {
 	struct namesake *global = NULL;
 
+	if (identify_by_paths(namesakes, group))
+		return NULL;
 	VEC_FOR (at, *group)
 		global = global ?: is_global(*at) ? *at : NULL;
 	VEC_FOR (at, *group)
@@ -232,6 +303,8 @@ static void settle_places(struct namesakes *namesakes, const namesake_list *grou
 		else if (!(*at)->symbol)
 			(*at)->twin = (struct namesake *)(uintptr_t)*first;
 	}
+	for (size_t i = 0; i < functions.count && (functions.count > 1 || is_name_taken); i++)
+		namesake_place(namesakes, functions.items[i]);
 	while (functions.count > 1 && detail < BY_PATH && !tells_apart(&functions, detail))
 		detail++;
 	VEC_FOR (at, *group) {
@@ -289,7 +362,7 @@ const char *namesake_with_version(struct namesakes *namesakes, struct namesake *
 
 const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symbol)
 {
-	if (is_unique_by_mangling(symbol->raw, symbol_name(symbol)))
+	if (is_known_by_path(namesakes, symbol->raw, symbol_name(symbol)))
 		return namesake_with_version(namesakes, namesake_of(namesakes, symbol),
 					     symbol_name(symbol));
 

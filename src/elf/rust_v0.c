@@ -7,9 +7,11 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/name_table.h"
 #include "base/text.h"
+#include "core/portable.h"
 #include "elf/name_forms.h"
 
 static const char *outermost_item(const char *symbol)
@@ -65,6 +67,47 @@ uint64_t v0_impl_block(const char *symbol)
 		"%.*s%s", (int)(after_disambiguator(block + 1) - block), block, module ?: "");
 
 	return name_hash(text);
+}
+
+/* Past a disambiguator or a back-reference, or `at` if there is none. */
+static const char *after_number(const char *at)
+{
+	enum { MOST_DIGITS = 11 };
+	const char *end = at + 1;
+
+	if (*at != 's' && *at != 'B')
+		return at;
+	while (end <= at + MOST_DIGITS && isalnum((unsigned char)*end))
+		end++;
+	return *end == '_' ? end + 1 : at;
+}
+
+struct v0_hashes v0_hashes_of(const char *symbol)
+{
+	const char *end = strchrnul(symbol, '.');
+	struct v0_hashes hashes = {0};
+
+	for (const char *at = symbol; at < end;) {
+		bool is_crate = *at == 'C';
+		const char *number = at + is_crate;
+		const char *digits = after_number(number);
+		char *name;
+		size_t length = isdigit((unsigned char)*digits) ? strtoul(digits, &name, 10) : 0;
+		bool has_name = length && length <= (size_t)(end - name);
+
+		at = has_name ? name + length : MAX(digits, at + 1);
+		/* A crate at the very end is the one that made the copy. */
+		if (is_crate && at == end)
+			break;
+		if (has_name && !is_crate)
+			hashes.of_names = hash_mix(hashes.of_names, bytes_hash(name, length));
+		for (const char *digit = number; *number == 's' && digit < digits; digit++)
+			hashes.of_disambiguators =
+				hash_mix(hashes.of_disambiguators, (uint8_t)*digit);
+		if (is_crate && !hashes.of_crate)
+			hashes.of_crate = hashes.of_disambiguators;
+	}
+	return hashes;
 }
 
 /* Past references, and into slices and tuples. */

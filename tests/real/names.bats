@@ -184,6 +184,35 @@ spinner() {
 	expect_equal "$(sampled ^dep::spin ./app)" "dep::spin@dep-1|dep::spin@dep-2"
 }
 
+@test "Rust functions of one path each have their own rows: in a library and its binary, and in two blocks" {
+	local build inlining mangling debug
+	echo '#[inline(HOW)] pub fn run() { for i in 0..10_000_000u64 { std::hint::black_box(i); } }
+		#[inline(never)] pub fn each<T: Default>() { std::hint::black_box(T::default()); }' >lib.in
+	echo '#[inline(HOW)] fn run() { for i in 1..10_000_000u64 { std::hint::black_box(i); } app::run(); app::run() }
+		fn main() {
+			{ #[inline(HOW)] fn inner() { for i in 2..10_000_000u64 { std::hint::black_box(i); } } inner(); }
+			{ #[inline(HOW)] fn inner() { for i in 3..10_000_000u64 { std::hint::black_box(i); } } inner(); inner(); }
+			run(); app::each::<u8>(); app::each::<u32>();
+		}' >main.in
+	for build in "never legacy 1" "never v0 1" "always legacy 1" "never v0 0"; do
+		read -r inlining mangling debug <<<"$build"
+		sed "s/HOW/$inlining/" lib.in >lib.rs
+		sed "s/HOW/$inlining/" main.in >main.rs
+		rustc=(env RUSTC_BOOTSTRAP=1 rustc -O --edition 2021 --crate-name app -Z unstable-options
+			-C symbol-mangling-version="$mangling" -C debuginfo="$debug")
+		"${rustc[@]}" --crate-type rlib -C metadata=lib lib.rs
+		"${rustc[@]}" --extern app=libapp.rlib main.rs
+		names="app::main::inner@main.rs:3|app::main::inner@main.rs:4|app::run@lib.rs|app::run@main.rs"
+		if [ "$inlining" = never ]; then
+			trace -f app::run -f app::main::inner -f app::each -- ./app
+			expect_equal "$(totals 'map("\(.span[3:] | sub("@.*"; "@"))=\(.count)") | sort | join(" ")')" \
+				"app::each=2 app::main::inner@=1 app::main::inner@=2 app::run@=1 app::run@=2"
+			[ "$debug" != 0 ] || names=$(totals 'map(.span[3:] | select(test("@"))) | sort | join("|")')
+		fi
+		expect_equal "$build $(sampled '^app::(run|main::inner)' ./app)" "$build $names"
+	done
+}
+
 @test "a glob takes the same Rust functions under both manglings, and each view spells them alike" {
 	local mangling wanted
 	cat >app.rs <<-'END'

@@ -3,6 +3,7 @@
 #include "elf/demangle.h"
 #include "elf/frame_text.h"
 #include "elf/name_pattern.h"
+#include "elf/rust_v0.h"
 #include "elf/split_units.h"
 
 static bool accepts(const char *text, const char *name)
@@ -86,6 +87,7 @@ static void any_symbol_demangles_without_a_fault(void **state)
 		assert_true(accepts("*", name));
 		free(without_type_brackets(name));
 		free(parameters_of(symbol));
+		symbol_beginning(symbol);
 	}
 }
 
@@ -121,6 +123,22 @@ static void v0_symbols_read_as_legacy_ones(void **state)
 	check_name(demangle, "_RNvYmNtCs1_3app3Job4rest", "app::Job<u32>::rest");
 	check_name(demangle, "_RNvXNtCs2_4core3fmtRNtCs1_3app3RowNtB2_5Debug3fmt",
 		   "<&T<app::Row> as core::fmt::Debug>::fmt");
+}
+
+static void a_v0_function_is_one_whichever_crate_has_copied_it(void **state)
+{
+	struct v0_hashes own = v0_hashes_of("_RNvCs1_3dep4work");
+	struct v0_hashes copies[] = {v0_hashes_of("_RNvCs1_3dep4workCs2_3app"),
+				     v0_hashes_of("_RNvCs1_3dep4workB1_.llvm.12")};
+	struct v0_hashes others[] = {v0_hashes_of("_RNvCs3_3dep4work"),
+				     v0_hashes_of("_RNvCs1_3deps_4work")};
+
+	for (size_t i = 0; i < 2; i++) {
+		assert_memory_equal(&copies[i], &own, sizeof(own));
+		assert_int_equal(others[i].of_names, own.of_names);
+		assert_int_not_equal(others[i].of_disambiguators, own.of_disambiguators);
+	}
+	assert_int_equal(v0_hashes_of("_RINvCs1_3dep4workNtCs2_3app3RowE").of_crate, own.of_crate);
 }
 
 static void short_names_keep_their_traits(void **state)
@@ -231,7 +249,8 @@ RUN_TESTS(TEST(symbols_read_as_people_write_them), TEST(a_long_symbol_is_demangl
 	  TEST(plain_names_have_no_generics_or_traits), TEST(any_symbol_demangles_without_a_fault),
 	  TEST(copies_of_a_function_have_its_name),
 	  TEST(a_template_with_a_declared_parameter_keeps_its_name),
-	  TEST(v0_symbols_read_as_legacy_ones), TEST(short_names_keep_their_traits),
-	  TEST(a_pattern_sees_the_same_under_both_manglings),
+	  TEST(v0_symbols_read_as_legacy_ones),
+	  TEST(a_v0_function_is_one_whichever_crate_has_copied_it),
+	  TEST(short_names_keep_their_traits), TEST(a_pattern_sees_the_same_under_both_manglings),
 	  TEST(namesakes_also_go_by_their_common_name),
 	  TEST(a_package_gives_each_unit_its_own_part), TEST(a_view_gives_its_bytes_to_any_libdw))
