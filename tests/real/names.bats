@@ -158,6 +158,16 @@ spinner() {
 	expect_equal "$(sampled ^outer ./spin)" "outer|outer@libspin.so"
 }
 
+@test "functions of one name in two programs each get a row of recorded calls" {
+	echo '#include <unistd.h>
+		__attribute__((noipa)) void step(int n) { static volatile int sum; sum += n; }
+		int main(int argc, char **argv) { for (int i = 0; i < TIMES; i++) step(i); return argc > 1 && execv(argv[1], argv + 1); }' >step.c
+	gcc -O2 -DTIMES=3 -o first step.c
+	gcc -O2 -DTIMES=5 -o second step.c
+	"$RUST_PERF" record ./first ./second ./first
+	expect_equal "$("$RUST_PERF" report --format json | jq -r 'select(.name | test("^step")) | "\(.name)=\(.calls)"' | sort | xargs)" "step=6 step@second=5"
+}
+
 @test "a header's function has one name, by whichever path its units include it" {
 	mkdir -p sub include
 	echo 'static volatile int v; __attribute__((noipa)) static void step(void) { v++; }' >include/step.h

@@ -220,7 +220,10 @@ uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id)
 	char *text CLEANUP(free) =
 		symbol ? namesakes_of_callee(binary_namesakes(file->binary), symbol)
 		       : unnamed_code(file->binary->path, address);
-	uint32_t name = name_table_add(names, text);
+	char *with_file CLEANUP(free) = symbol ? name_owners_claim(&calls->owners, text, symbol,
+								   file->binary, file->binary->path)
+					       : NULL;
+	uint32_t name = name_table_add(names, with_file ?: text);
 
 	*int_map_place(&calls->names, callee_id) = (uint64_t)name + 1;
 	return name;
@@ -234,4 +237,5 @@ void agent_calls_free(struct agent_calls *calls)
 	}
 	VEC_FREE(calls->files);
 	int_map_free(&calls->names);
+	name_owners_free(&calls->owners);
 }

@@ -1,6 +1,7 @@
 /* Tells the agents how to record a file's calls, and names the functions in their events. */
 #pragma once
 
+#include "code/name_owners.h"
 #include "process/target.h"
 #include "trace/recorder.h"
 
@@ -15,6 +16,7 @@ struct agent_calls {
 	bool patches_functions;
 	/* An id's name, plus one. */
 	struct int_map names;
+	struct name_owners owners;
 };
 
 /* `fd` leads to the binary. Returns a new descriptor of its `struct call_plan`, or -1. */

@@ -11,7 +11,6 @@
 #include "code/function_starts.h"
 #include "elf/code_origin.h"
 #include "elf/debug_file.h"
-#include "elf/demangle.h"
 #include "elf/frame_text.h"
 
 struct named_file {
@@ -176,33 +175,6 @@ static char *name_task(struct named_file *file, struct symbol *symbol)
 	return inlined_async_frame(&file->map, &file->statics, symbol);
 }
 
-/*
- * A new string if another program or library has a C function of this name, or else NULL. A mangled
- * name is of one function wherever it lies.
- */
-static char *name_if_taken(struct frame_names *naming, struct named_file *file,
-			   struct symbol *symbol)
-{
-	const char *name = namesakes_of_symbol(binary_namesakes(file->binary), symbol);
-	const char *base = path_basename(file->path);
-
-	if (mangling_of(symbol->raw) != NOT_MANGLED || strcmp(name, "main") == 0 || *name == '_')
-		return NULL;
-
-	uint64_t *owner = int_map_place(&naming->owners, name_hash(name));
-
-	*owner = *owner ?: (uint64_t)(file - naming->files.items);
-
-	const struct named_file *first = &naming->files.items[*owner];
-	char *where CLEANUP(free) = unnamed_code(file->path, 0);
-
-	if (strcmp(path_basename(first->path), base) == 0 ||
-	    (first->is_of_system && file->is_of_system) ||
-	    (first->build_id && first->build_id == file->build_id))
-		return NULL;
-	return format_string("%s@%s", name, where);
-}
-
 /* Returns a new string or NULL, to which one of the frames may refer. */
 static char *describe(struct frame_names *naming, struct named_file *file, uint64_t address,
 		      source_frames *frames)
@@ -220,7 +192,9 @@ static char *describe(struct frame_names *naming, struct named_file *file, uint6
 		VEC_ADD(*frames)->name = text;
 	code_frames_at(file->binary, address, naming->has_lines ? PATHS_AS_GIVEN : WHOLE_PATHS,
 		       text, frames);
-	if (symbol && !text && (text = name_if_taken(naming, file, symbol)))
+	if (symbol && !text &&
+	    (text = name_owners_claim(&naming->owners, VEC_LAST(*frames)->name, symbol,
+				      file->binary, file->path)))
 		VEC_LAST(*frames)->name = text;
 	if (info->obstacle && naming->messages && !TAKE_LEAVING(file->has_told_obstacle, true))
 		warn_user(
@@ -343,7 +317,7 @@ void frame_names_free(struct frame_names *naming)
 	VEC_FREE(naming->files);
 	binary_list_free(&naming->cache);
 	int_map_free(&naming->known);
-	int_map_free(&naming->owners);
+	name_owners_free(&naming->owners);
 	name_table_free(&naming->jit_names);
 	VEC_FREE(naming->facts);
 	VEC_FREE(naming->frames_of_names);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/name_table.h"
+#include "code/name_owners.h"
 #include "elf/binary.h"
 #include "stats/stretch.h"
 #include "trace/frame_table.h"
@@ -25,8 +26,7 @@ struct frame_names {
 	 */
 	struct int_map known;
 	VEC(uint32_t) frames_of_names;
-	/* By a hash of a C function's name: the number of the first file that had it. */
-	struct int_map owners;
+	struct name_owners owners;
 	/* By name. */
 	VEC(struct name_facts {
 		/* Of the language's runtime, the system's libraries or a crate from a registry. */
