@@ -15,11 +15,9 @@ uint64_t v0_impl_block(const char *symbol);
 struct v0_hashes {
 	/* Equal for all symbols that demangle alike. */
 	uint64_t of_names;
-	/* Of the numbers that tell crates, and items, of one name apart. It is equal in every run.
-	 */
+	/* Of the numbers that tell crates and items of one name apart. Equal in every run. */
 	uint64_t of_disambiguators;
-	/* The same for only those up to the function's own crate, and so for no generic argument.
-	 */
+	/* The same up to the function's own crate, and so of no generic argument. */
 	uint64_t of_crate;
 };
 

@@ -19,8 +19,7 @@ struct function_sums {
 struct call_sums {
 	/* The time of its callees so far. */
 	uint64_t callee_ns;
-	/* Its function's total at its entry. Its own time replaces what recursive calls add to
-	 * that. */
+	/* Its function's total at its entry: its own time replaces that of recursive calls. */
 	uint64_t earlier_ns;
 };
 
