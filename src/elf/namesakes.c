@@ -159,7 +159,7 @@ static bool has_alias(const symbol_table *symbols, const struct symbol *symbol)
 }
 
 /* 0 if it has none. After LTO a file's folder may be unknown, so only its name counts. */
-static uint64_t identity_by_own_source(struct namesakes *namesakes, struct namesake *namesake)
+static uint64_t identity_by_own_file(struct namesakes *namesakes, struct namesake *namesake)
 {
 	const struct source_extent *extent = &namesake->extent;
 
@@ -170,9 +170,7 @@ static uint64_t identity_by_own_source(struct namesakes *namesakes, struct names
 	char *path CLEANUP(free) =
 		extent->file ? unit_whole_path(extent->unit, extent->file) : NULL;
 
-	return path && !source_is_foreign(path)
-		       ? hash_mix(name_hash(path_basename(path)), extent->declaration)
-		       : 0;
+	return path && !source_is_foreign(path) ? name_hash(path_basename(path)) : 0;
 }
 
 /*
@@ -183,6 +181,8 @@ static uint64_t identity_by_own_source(struct namesakes *namesakes, struct names
 static bool identify_by_paths(struct namesakes *namesakes, const namesake_list *group)
 {
 	bool are_instances = false;
+	/* One crate's instance may have a declaration, and another's only line tables. */
+	bool are_declared = true;
 
 	VEC_FOR (at, *group)
 		if (!has_rust_path((*at)->linkage, (*at)->name))
@@ -191,12 +191,17 @@ static bool identify_by_paths(struct namesakes *namesakes, const namesake_list *
 		if (mangling_of((*at)->linkage) == RUST_V0) {
 			(*at)->identity = identity_by_v0(*at);
 		} else if (!are_instances) {
-			(*at)->identity = identity_by_own_source(namesakes, *at);
+			(*at)->identity = identity_by_own_file(namesakes, *at);
 			are_instances = !(*at)->identity;
+			are_declared &= (*at)->extent.declaration != 0;
 		}
 	}
-	for (size_t i = 0; are_instances && i < group->count; i++)
-		group->items[i]->identity = 0;
+	VEC_FOR (at, *group) {
+		if (are_instances)
+			(*at)->identity = 0;
+		else if (are_declared && mangling_of((*at)->linkage) == RUST_LEGACY)
+			(*at)->identity = hash_mix((*at)->identity, (*at)->extent.declaration);
+	}
 	return true;
 }
 

@@ -223,6 +223,16 @@ spinner() {
 	done
 }
 
+@test "instances of one function are one span, though their crates differ in debug information" {
+	echo '#[inline(never)] pub fn each<T: Default>() { std::hint::black_box(T::default());
+		} #[inline(never)] pub fn own() { each::<u8>() }' >dep.rs
+	echo 'fn main() { dep::own(); dep::each::<u32>() }' >app.rs
+	rustc -O -C debuginfo=1 --crate-type rlib dep.rs
+	rustc -O -C debuginfo=line-tables-only --edition 2021 --extern dep=libdep.rlib app.rs
+	trace -f dep::each -- ./app
+	expect_equal "$(counts)" "dep::each=2"
+}
+
 @test "a glob takes the same Rust functions under both manglings, and each view spells them alike" {
 	local mangling wanted
 	cat >app.rs <<-'END'
