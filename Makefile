@@ -8,7 +8,7 @@ CFLAGS ?= -O2 -g
 
 # Callbacks and hooks have fixed signatures, so an unused parameter is no fault.
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wno-unused-parameter
-LIBRARIES := libbpf libelf libdw libzstd liblzma zlib jansson ncursesw libevent_extra libevent_core
+LIBRARIES := libbpf libelf libdw libzstd liblzma zlib libdeflate jansson ncursesw libevent_extra libevent_core
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -iquote src -iquote . -Iinclude -isystem $(BUILD)/generated $(WARNINGS)
 # A packager's own level wins.
 HARDENING = -fstack-protector-strong -U_FORTIFY_SOURCE \

@@ -1,10 +1,10 @@
 #include "elf/debug_sections.h"
 
+#include <libdeflate.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
-#include <zlib.h>
 #include <zstd.h>
 
 #include "base/text.h"
@@ -59,6 +59,17 @@ static bool append_plain(const struct elf_file *file, const GElf_Shdr *header,
 	return to && got > 0;
 }
 
+/* A system's debug files are packed so, and zlib itself takes over twice as long. */
+static bool unpack_zlib(const void *from, size_t from_size, void *to, size_t size)
+{
+	struct libdeflate_decompressor *unpacker = checked(libdeflate_alloc_decompressor());
+	bool is_whole = libdeflate_zlib_decompress(unpacker, from, from_size, to, size, NULL) ==
+			LIBDEFLATE_SUCCESS;
+
+	libdeflate_free_decompressor(unpacker);
+	return is_whole;
+}
+
 static bool unpack(struct debug_bytes packed, bool is_old, struct debug_bytes *bytes)
 {
 	size_t skipped = is_old ? OLD_HEADER_BYTES : sizeof(Elf64_Chdr);
@@ -74,14 +85,13 @@ static bool unpack(struct debug_bytes packed, bool is_old, struct debug_bytes *b
 		memcpy(&form, from, sizeof(form));
 	}
 
-	uLongf size = form.ch_size;
+	size_t size = form.ch_size;
 	unsigned char *to =
 		size / MAX_PACKING_RATIO <= packed.size ? append_room(bytes, size) : NULL;
 
 	if (to && form.ch_type == PACKED_BY_ZSTD)
 		return ZSTD_decompress(to, size, from + skipped, packed.size - skipped) == size;
-	return to && uncompress(to, &size, from + skipped, packed.size - skipped) == Z_OK &&
-	       size == form.ch_size;
+	return to && unpack_zlib(from + skipped, packed.size - skipped, to, size);
 }
 
 static bool append_packed(const struct elf_file *file, const GElf_Shdr *header,
