@@ -62,10 +62,13 @@ SHARED uint32_t key_home_bucket(const struct span_key *key)
 	return KEY_HASHED_BUCKETS + (key->process * 251 + (uint8_t)key->value) % KEY_HOME_BUCKETS;
 }
 
-/* The functions that pick a way return KEY_WAYS for none. */
-SHARED uint32_t key_claim_free(struct key_bucket *bucket, uint32_t first_way)
+/*
+ * The functions that pick a way return KEY_WAYS for none. Were they inlined, the verifier would
+ * follow the rest of their caller once for each way.
+ */
+VERIFIED_ONCE uint32_t key_claim_free(struct key_bucket *bucket, uint32_t first_way)
 {
-	for (uint32_t way = first_way; way < KEY_WAYS; way++)
+	for (uint32_t way = first_way; bucket && way < KEY_WAYS; way++)
 		if (LIKELY(LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
 			   compare_and_swap(&bucket->tags[way], KEY_FREE, KEY_BUSY)))
 			return way;
@@ -73,11 +76,11 @@ SHARED uint32_t key_claim_free(struct key_bucket *bucket, uint32_t first_way)
 }
 
 /* A key that leaks over and over evicts its own starts before it evicts those of other keys. */
-SHARED uint32_t key_claim_oldest(struct key_bucket *bucket, uint64_t own_tag)
+VERIFIED_ONCE uint64_t key_lowest_rank(const struct key_bucket *bucket, uint64_t own_tag)
 {
 	uint64_t lowest_rank = UINT64_MAX;
 
-	for (uint32_t way = 0; way < KEY_WAYS; way++) {
+	for (uint32_t way = 0; bucket && way < KEY_WAYS; way++) {
 		uint64_t is_foreign = LOAD_ONCE(bucket->tags[way]) != own_tag;
 		uint64_t age_rank = (bucket->ways[way].frame.start_time >> 5) * KEY_WAYS;
 		uint64_t rank = is_foreign << 63 | age_rank | way;
@@ -85,9 +88,12 @@ SHARED uint32_t key_claim_oldest(struct key_bucket *bucket, uint64_t own_tag)
 		if (rank < lowest_rank)
 			lowest_rank = rank;
 	}
+	return lowest_rank;
+}
 
-	OPAQUE(lowest_rank);
-	uint32_t way = lowest_rank % KEY_WAYS;
+SHARED uint32_t key_claim_oldest(struct key_bucket *bucket, uint64_t own_tag)
+{
+	uint32_t way = key_lowest_rank(bucket, own_tag) % KEY_WAYS;
 	uint64_t tag = LOAD_ONCE(bucket->tags[way]);
 
 	if (tag == KEY_FREE || tag == KEY_BUSY)
@@ -106,24 +112,32 @@ SHARED bool key_is_at(const struct key_bucket *bucket, uint32_t way, const struc
 }
 
 /* Starts that share a key nest, so an end belongs to the latest. */
-SHARED uint32_t key_find(const struct key_bucket *bucket, const struct span_key *key, uint64_t tag,
-			 bool is_unique)
+VERIFIED_ONCE uint32_t key_find_latest(const struct key_bucket *bucket, const struct span_key *key,
+				       uint64_t tag)
 {
 	uint32_t found = KEY_WAYS;
 	uint64_t latest = 0;
 
-	for (uint32_t way = 0; way < KEY_WAYS; way++) {
-		if (is_unique ? !LIKELY(key_is_at(bucket, way, key, tag))
-			      : !key_is_at(bucket, way, key, tag))
-			continue;
-		if (is_unique)
-			return way;
-		if (bucket->ways[way].frame.start_time >= latest) {
+	for (uint32_t way = 0; bucket && key && way < KEY_WAYS; way++) {
+		if (key_is_at(bucket, way, key, tag) &&
+		    bucket->ways[way].frame.start_time >= latest) {
 			latest = bucket->ways[way].frame.start_time;
 			found = way;
 		}
 	}
 	return found;
+}
+
+/* A guard is sought inline: Linux 6.1 has no room on the stack for its key at the end of a poll. */
+SHARED uint32_t key_find(const struct key_bucket *bucket, const struct span_key *key, uint64_t tag,
+			 bool is_unique)
+{
+	if (!is_unique)
+		return key_find_latest(bucket, key, tag);
+	for (uint32_t way = 0; way < KEY_WAYS; way++)
+		if (LIKELY(key_is_at(bucket, way, key, tag)))
+			return way;
+	return KEY_WAYS;
 }
 
 /* Fills a claimed way and releases it. */
