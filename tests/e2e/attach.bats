@@ -309,6 +309,22 @@ load ../daemon_helpers
 	expect_gaps ""
 }
 
+@test "a daemon that forks just after processes were listed keeps counting" {
+	needs_ptrace
+	unsettle daemon
+	LD_PRELOAD=$TARGETS/libdoom.so attach out.json --engine inproc -n "$NAME" -b work
+	kill -STOP "$TARGET"
+	eventually grep -q stopped "/proc/$TARGET/status"
+	touch gate
+	echo "$TARGET $(kill -l CONT)" >order
+	mv order doomed
+	eventually test ! -e doomed
+	touch second
+	wait "$TRACER"
+	expect_totals count=10
+	expect_gaps ""
+}
+
 @test "nothing is counted until all processes are patched" {
 	needs_ptrace
 	admit sleep gated

@@ -1,6 +1,7 @@
 /*
  * Preloaded into rust_perf: the process whose id is in the file "doomed" ends just before its
- * memory is first read, and so after its mappings were.
+ * memory is first read, and so after its mappings were. The signal that leads to its end may
+ * follow the id, and is else SIGKILL.
  */
 #undef _FORTIFY_SOURCE
 #include <poll.h>
@@ -13,7 +14,8 @@
 
 static void end_if_doomed(int fd)
 {
-	char id[16] = "";
+	char line[32] = "";
+	char *rest = line;
 	char path[64];
 	char opened[64] = "";
 	FILE *file = fopen("doomed", "r");
@@ -21,7 +23,7 @@ static void end_if_doomed(int fd)
 	if (!file)
 		return;
 
-	pid_t pid = fgets(id, sizeof(id), file) ? (pid_t)strtol(id, NULL, 10) : 0;
+	pid_t pid = fgets(line, sizeof(line), file) ? (pid_t)strtol(line, &rest, 10) : 0;
 
 	fclose(file);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
@@ -33,7 +35,7 @@ static void end_if_doomed(int fd)
 
 	struct pollfd end = {(int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0};
 
-	kill(pid, SIGKILL);
+	kill(pid, (int)strtol(rest, NULL, 10) ?: SIGKILL);
 	poll(&end, 1, -1);
 	close(end.fd);
 	unlink("doomed");

@@ -63,9 +63,11 @@ static struct member *add_member(struct injected_engine *engine, pid_t pid)
 	return *VEC_INSERT(engine->members, index_of(engine, pid)) = member;
 }
 
-/* One that has begun another program starts afresh. */
-static void drop_departed(struct injected_engine *engine)
+/* One that has begun another program starts afresh. Returns whether a family is left empty. */
+static bool drop_departed(struct injected_engine *engine)
 {
+	bool has_emptied = false;
+
 	for (size_t i = engine->members.count; i-- > 0;) {
 		struct member *member = engine->members.items[i];
 		bool is_followed = follow_find(engine->target, member->pid);
@@ -77,9 +79,11 @@ static void drop_departed(struct injected_engine *engine)
 			reap_earlier_program(member->family->memory, member->pid);
 		if (is_followed && proc_has_memory(member->pid))
 			follow_exec(engine->target, member->pid, NULL);
+		has_emptied |= member->family && member->family->member_count == 1;
 		member_free(member);
 		VEC_REMOVE(engine->members, i);
 	}
+	return has_emptied;
 }
 
 /* Returns how many processes it found that may have been missed until now. */
@@ -145,7 +149,9 @@ static void scan(struct injected_engine *engine)
 
 	int64_t scanned_ns = monotonic_ns();
 
-	drop_departed(engine);
+	/* The last of a family may have forked since the listing, as a daemon does. */
+	while (drop_departed(engine))
+		follow_scan_for_news(engine->target);
 
 	size_t found = attend_to_all(engine);
 
