@@ -246,11 +246,13 @@ static int attend_to_file(struct member *member, const struct process *process,
 			  struct guard_plan *guards, struct error *err)
 {
 	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
-		report_gap(
-			attendance->target->messages,
-			(struct gap_place){member->pid, file.binary->path, NULL},
-			"%s was not timed in process %d: the run ended before it could be attached",
-			file.binary->path, member->pid);
+		/* One that lacks only guards has been timed. */
+		if (file.first_span != MAX_SPANS)
+			report_gap(
+				attendance->target->messages,
+				(struct gap_place){member->pid, file.binary->path, NULL},
+				"%s was not timed in process %d: the run ended before it could be attached",
+				file.binary->path, member->pid);
 		return 0;
 	}
 
