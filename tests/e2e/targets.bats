@@ -318,14 +318,25 @@ code_of() {
 @test "names with dashes pair, and longer no-ops are sites" {
 	for method in $ATTACH_METHODS; do
 		expect_unharmed trace -b order,five,ten,five_on_edge --attach "$method" -- "$TARGETS/foreign_notes"
-		# Older kernels take no probe on a 10-byte no-op.
+		# Older kernels take no probe on a 10-byte no-op, and some would turn one of 5 bytes into a call.
 		if [ "$(of gap length)" = 0 ]; then
 			expect_counts "other:order=100 other:five=100 other:ten=100 other:five_on_edge=100"
+		elif grep -q 'red zone' out.json; then
+			expect_counts other:order=100
+			expect_gaps "foreign_notes other:five|foreign_notes other:five_on_edge|foreign_notes other:ten"
 		else
 			expect_counts "other:order=100 other:five=100 other:five_on_edge=100"
 			expect_gaps "foreign_notes other:ten"
 		fi
 	done
+}
+
+# Verifiers differ severalfold in what they follow, so passing on this one is not enough.
+@test "the programs for any probe, with labels and slow calls, take under half of what the verifier allows" {
+	# A script may start any program, so nothing is left out.
+	attach out.json --engine kernel -b lazy --by arg0 --slow 1s -- sh -c 'exec "$0" forever' "$WORKLOAD"
+	most=$(awk '$1 == "verified_insns:" { print $2 }' "/proc/$TRACER"/fdinfo/* | sort -n | tail -n 1)
+	((most > 1000 && most < 500000)) || fail "$most instructions"
 }
 
 # bats test_tags=x86
