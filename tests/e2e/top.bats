@@ -146,6 +146,17 @@ expect_restored() {
 	expect_restored 0
 }
 
+# bats test_tags=tools
+@test "a command that ends before the terminal is ready is drawn too" {
+	gcc -shared -fPIC -D_GNU_SOURCE -include dlfcn.h -include unistd.h -o slow.so -xc - <<<'void *initscr(void) {
+		usleep(500000); return ((void *(*)(void))dlsym(RTLD_NEXT, "initscr"))(); }'
+	for type in xterm brand-new; do
+		run script -qec "TERM=$type LD_PRELOAD=$PWD/slow.so $RUST_PERF top -b work -- $TARGETS/awkward plain" /dev/null </dev/null
+		expect_equal "$status" 0
+		expect_contains "$output" awkward:work
+	done
+}
+
 @test "Ctrl-Z gives the terminal back, and fg takes it again" {
 	terminal new-session -d -x 80 -y 24 "PS1='ready> ' timeout --foreground 60 sh -i"
 	terminal send-keys "$RUST_PERF top -i 0.1 -- $BUILD/examples/test1" Enter

@@ -281,7 +281,11 @@ int screen_open(void)
 	if (terminal.is_unknown) {
 		setenv("TERM", "xterm-256color", true);
 		setenv("TERMINFO", xterm_description, true);
+		setupterm(NULL, STDOUT_FILENO, NULL);
 	}
+	/* The first frame may be drawn before the painter has begun. */
+	terminal.rows = lines;
+	terminal.width = columns;
 	setlocale(LC_CTYPE, "");
 	terminal.is_unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	before_sudden_exit(restore_suddenly);

@@ -105,9 +105,6 @@ static int table_lines(const struct top *top)
 static void draw(struct top *top)
 {
 	screen_clear();
-	/* A key will tell when the terminal is ready. */
-	if (screen_rows() == 0)
-		return;
 
 	size_t chosen = arrange(top);
 	size_t lines = (size_t)table_lines(top);
