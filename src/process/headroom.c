@@ -190,7 +190,7 @@ static void apply_own_mount(pid_t pid, struct headroom *least)
 	for (const struct cgroup_kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
 		char *path CLEANUP(free) = format_string("/sys/fs/cgroup/%s", kind->controller);
 		int mount CLEANUP(close) =
-			(int)syscall(SYS_openat2, root, path,
+			(int)syscall(__NR_openat2, root, path,
 				     &(struct open_how){O_PATH | O_DIRECTORY | O_CLOEXEC,
 							.resolve = RESOLVE_IN_ROOT},
 				     sizeof(struct open_how));

@@ -51,7 +51,7 @@ static void close_other_files(const struct kept_files *files)
 	for (int fd = 0; fd < files->end; fd++)
 		if (!files->is_kept[fd])
 			close(fd);
-	syscall(SYS_close_range, files->end, ~0U, 0);
+	syscall(__NR_close_range, files->end, ~0U, 0);
 }
 
 static void keep(void *context, pid_t tracer)

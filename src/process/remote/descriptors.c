@@ -43,7 +43,7 @@ static int borrow_descriptor(const struct remote *remote, const struct system_ca
 {
 	int process CLEANUP(close) = proc_open_pidfd(remote->pid);
 
-	return (int)syscall(SYS_pidfd_getfd, process, call->arguments[0], 0);
+	return (int)syscall(__NR_pidfd_getfd, process, call->arguments[0], 0);
 }
 
 bool read_socket_option(const struct remote *remote, const struct system_call *call, int option,
