@@ -41,7 +41,11 @@ SLOW=$TARGETS/slow
 
 @test "a percentile sets the threshold from the data" {
 	trace -b request --slow p99 --slow-max 3 -- "$SLOW" planted
-	expect_equal "$(of slow 'map(.args[0]) | sort') $(of slow_omitted '.[0].count | . > 100 and . <= 1000')" "[-3,-2,-1] true"
+	expect_equal "$(of slow 'map(.args[0]) | sort')" "[-3,-2,-1]"
+	# Any number of calls may share the percentile's bucket, and those are not slow.
+	above=$(totals '.[0] | .p99_ns as $p99 | [.buckets[] | select(.[0] > $p99)[2]] | add')
+	[ "$above" -le 1000 ]
+	expect_equal "$(of slow_omitted 'map(.count) | add + 3')" "$above"
 }
 
 @test "a span that changed threads has no split, and a long stack is marked as cut" {
