@@ -9,6 +9,10 @@ needs_ptrace() {
 	[ "$(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0)" = 0 ] || needs_root
 }
 
+needs_preloading() {
+	grep -q ld-linux <(head -c 1000 "$RUST_PERF") || skip "the fault is preloaded, and this rust_perf is static"
+}
+
 # admit SCENE...: starts a private copy of $PATIENT under LAUNCHER, and sets $TARGET.
 admit() {
 	private_copy "$PATIENT"

@@ -121,7 +121,7 @@ load ../daemon_helpers
 
 # bats test_tags=tools
 @test "a kill -9 at each ptrace call and each write leaves the target right" {
-	grep -q ld-linux <(head -c 1000 "$RUST_PERF") || skip "the kill is preloaded, and this rust_perf is static"
+	needs_preloading
 	needs_ptrace
 	admit sleep busy
 	before=$(code_sum)
@@ -295,6 +295,7 @@ load ../daemon_helpers
 }
 
 @test "a fork that ends while it is first looked at, as the run ends, is no gap" {
+	needs_preloading
 	needs_ptrace
 	unsettle daemon
 	LD_PRELOAD=$TARGETS/libdoom.so attach out.json --engine inproc -n "$NAME" -b work
@@ -310,6 +311,7 @@ load ../daemon_helpers
 }
 
 @test "a daemon that forks just after processes were listed keeps counting" {
+	needs_preloading
 	needs_ptrace
 	unsettle daemon
 	LD_PRELOAD=$TARGETS/libdoom.so attach out.json --engine inproc -n "$NAME" -b work
