@@ -156,7 +156,8 @@ expect_totals() {
 
 # expect_gaps "PATH_NAME SPAN|..." [FILE]: the places of the gaps, with "-" for what is unknown.
 expect_gaps() {
-	expect_equal "$(of gap 'map("\(.path // "-" | split("/")[-1]) \(.span // "-")") | unique | join("|")' "${2:-}")" "\"$1\""
+	expect_equal "$(of gap 'map("\(.path // "-" | split("/")[-1]) \(.span // "-")") | unique | join("|")' "${2:-}")" "\"$1\"" ||
+		fail "$(of gap '.[]' "${2:-}")"
 }
 
 # expect_counts "w:a=1 w:b[label]=2" [FILE]
