@@ -310,6 +310,29 @@ load ../daemon_helpers
 	expect_gaps ""
 }
 
+# The first process of a namespace gives up its memory, and then waits until all others are reaped.
+@test "a process that takes long to end is no gap" {
+	needs_root
+	LAUNCHER=(unshare --pid --fork --kill-child)
+	admit sleep gated
+	first=$(pgrep -P "$TARGET")
+	start guest.log nsenter --pid --target "$first" sh -c 'echo entered; exec sleep 600'
+	guest=$PID
+	eventually grep -q entered guest.log
+	attach out.json --engine inproc -p "$first" -b step -i 0.1
+	step_all 1
+	kill -STOP "$guest"
+	eventually grep -q stopped "/proc/$guest/status"
+	touch stop
+	eventually grep -q '^0 ' "/proc/$first/statm"
+	eventually awk -v wanted=$(($(wc -l <out.json) + 4)) 'END { exit NR < wanted }' out.json
+	kill -CONT "$guest"
+	wait "$TRACER"
+	expect_totals count=1000
+	expect_gaps ""
+	expect_healthy traced
+}
+
 @test "a daemon that forks just after processes were listed keeps counting" {
 	needs_preloading
 	needs_ptrace

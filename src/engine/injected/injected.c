@@ -63,7 +63,10 @@ static struct member *add_member(struct injected_engine *engine, pid_t pid)
 	return *VEC_INSERT(engine->members, index_of(engine, pid)) = member;
 }
 
-/* One that has begun another program starts afresh. Returns whether a family is left empty. */
+/*
+ * One that has begun another program starts afresh. One that is ending stays for as long as it is
+ * listed, or it would be taken for new. Returns whether a family is left empty.
+ */
 static bool drop_departed(struct injected_engine *engine)
 {
 	bool has_emptied = false;
@@ -73,7 +76,8 @@ static bool drop_departed(struct injected_engine *engine)
 		bool is_followed = follow_find(engine->target, member->pid);
 
 		if (is_followed &&
-		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote)))
+		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote) ||
+		     proc_has_ended(member->pid)))
 			continue;
 		if (member->family)
 			reap_earlier_program(member->family->memory, member->pid);
