@@ -7,11 +7,6 @@ load ../attach_helpers
 SANDBOXED=$TARGETS/sandboxed
 SECCOMP_NUMBER=$([ "$(uname -m)" = x86_64 ] && echo 317 || echo 277)
 
-# Yama may keep others from attaching.
-needs_ptrace() {
-	[ "$(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null || echo 0)" = 0 ] || needs_root
-}
-
 # compile COMPILER FLAGS...: another build, which becomes $SANDBOXED.
 compile() {
 	mkdir -p headers
