@@ -1,9 +1,11 @@
 /* The libFuzzer targets. $PARSER picks one. Each also runs the views of what it has read. */
 #include <fcntl.h>
 #include <sanitizer/lsan_interface.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -238,6 +240,18 @@ const char *__lsan_default_suppressions(void)
 	return "leak:libelf.so";
 }
 
+/* libFuzzer's own limit is on wall time, which a fuzzer that waits for a processor uses up. */
+static void limit_processor_time(void)
+{
+	static timer_t timer;
+	static bool has_timer;
+	struct sigevent end = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGABRT};
+
+	has_timer = has_timer || timer_create(CLOCK_PROCESS_CPUTIME_ID, &end, &timer) == 0;
+	if (timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = 60}, NULL) != 0)
+		abort();
+}
+
 int LLVMFuzzerTestOneInput(const char *bytes, size_t size);
 
 int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
@@ -267,6 +281,7 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);
 
+	limit_processor_time();
 	nowhere = nowhere ? nowhere : fopen("/dev/null", "w");
 	if (size == 0 || write(fd, bytes, size) != (ssize_t)size)
 		return 0;
