@@ -56,8 +56,8 @@ static struct profile_place *place_of(struct addition *addition, enum thread_sta
 	return index ? &profile->places.items[index - 1] : NULL;
 }
 
-static void add_stretch(void *context, enum thread_state state, uint64_t ns,
-			const packed_frame *frames, size_t frame_count)
+static void add_sample(void *context, enum thread_state state, uint64_t ns,
+		       const packed_frame *frames, size_t frame_count)
 {
 	struct addition *addition = context;
 	struct call_tree *stacks = &addition->profile->stacks;
@@ -91,7 +91,7 @@ void call_profile_add(struct call_profile *profile, struct frame_names *naming,
 	profile->calls[is_slow] += weight;
 	profile->largest_weight = fmax(profile->largest_weight, weight);
 	profile->duration_ns[is_slow] += (double)(call.end_ns - call.start_ns) * weight;
-	thread_history_visit(history, call, add_stretch, &addition);
+	thread_history_visit(history, call, add_sample, &addition);
 	VEC_FREE(addition.stack);
 }
 
@@ -155,11 +155,11 @@ static void settle_side(struct call_profile *profile, struct frame_names *naming
 
 	if (!sees_kernel && on_cpu_ns > 1.25 * state_ns[STATE_RUNNING] +
 						SAMPLING_SLACK_NS * profile->largest_weight)
-		add_stretch(&unseen, STATE_RUNNING,
-			    (uint64_t)fmin(on_cpu_ns - state_ns[STATE_RUNNING], 0x1p62),
-			    &(packed_frame){FRAME_IN_KERNEL}, 1);
+		add_sample(&unseen, STATE_RUNNING,
+			   (uint64_t)fmin(on_cpu_ns - state_ns[STATE_RUNNING], 0x1p62),
+			   &(packed_frame){FRAME_IN_KERNEL}, 1);
 	if (state_ns[STATE_RUNNING] == 0 && on_cpu_ns > 0)
-		add_stretch(&unseen, STATE_RUNNING, 1, &(packed_frame){FRAME_UNSEEN}, 1);
+		add_sample(&unseen, STATE_RUNNING, 1, &(packed_frame){FRAME_UNSEEN}, 1);
 	VEC_FREE(unseen.stack);
 	VEC_FOR (place, profile->places)
 		if (place->ns[is_slow] > 0)

@@ -29,7 +29,7 @@ void sample_recorder_begin(struct sample_recorder *samples, struct recorder *rec
 static void count_running(struct sample_recorder *samples, uint64_t ns)
 {
 	const struct frame_table *table = &samples->naming.table;
-	uint64_t stretch = ++samples->stretch_count;
+	uint64_t number = ++samples->sample_count;
 
 	(void)VEC_REACH(samples->functions, samples->recorder->names.texts.count);
 
@@ -37,7 +37,7 @@ static void count_running(struct sample_recorder *samples, uint64_t ns)
 
 	VEC_FOR (frame, samples->frames)
 		PLACES_FOR (place, table, &table->frames.items[*frame])
-			if (TAKE_LEAVING(functions[place->name].last_stretch, stretch) != stretch)
+			if (TAKE_LEAVING(functions[place->name].last_sample, number) != number)
 				functions[place->name].total_ns += ns;
 	if (samples->frames.count == 0)
 		return;
@@ -83,7 +83,7 @@ static void push_name(struct sample_recorder *samples, uint32_t name)
 
 struct judged_stack {
 	const struct sample_recorder *samples;
-	const struct stretch *stretch;
+	const struct sample *sample;
 	const packed_frame *frames;
 };
 
@@ -92,21 +92,21 @@ static enum presence presence_in_stack(void *context, uint32_t name)
 	const struct judged_stack *stack = context;
 	uint32_t span = (uint32_t)int_map_get(&stack->samples->recorder->name_spans, name) - 1;
 
-	return stack->stretch->guessed_from_ns
+	return stack->sample->guessed_from_ns
 		       ? SPAN_IS_UNSEEN
 		       : span_presence_in(&stack->samples->presence, span, stack->frames,
-					  stack->stretch->frame_count);
+					  stack->sample->frame_count);
 }
 
-static void add_stretch(struct sample_recorder *samples, const struct stretch *stretch,
-			const packed_frame *frames)
+static void add_sample(struct sample_recorder *samples, const struct sample *sample,
+		       const packed_frame *frames)
 {
-	uint64_t ns = stretch->end_ns - stretch->start_ns;
+	uint64_t ns = sample->end_ns - sample->start_ns;
 
 	samples->frames.count = 0;
 	if (samples->recorder->open_spans) {
-		struct judged_stack stack = {samples, stretch, frames};
-		uint32_t span = open_spans_at(&samples->spans, stretch->tid, stretch->end_ns,
+		struct judged_stack stack = {samples, sample, frames};
+		uint32_t span = open_spans_at(&samples->spans, sample->tid, sample->end_ns,
 					      &samples->recorder->held_names,
 					      (struct stack_judge){presence_in_stack, &stack});
 
@@ -114,17 +114,17 @@ static void add_stretch(struct sample_recorder *samples, const struct stretch *s
 			return;
 		push_name(samples, span);
 	}
-	for (size_t i = stretch->frame_count; i-- > 0;)
+	for (size_t i = sample->frame_count; i-- > 0;)
 		*VEC_PUSH(samples->frames) = frame_names_number(&samples->naming, frames[i]);
-	samples->state_ns[stretch->state] += ns;
-	if (stretch->state == STATE_RUNNING) {
+	samples->state_ns[sample->state] += ns;
+	if (sample->state == STATE_RUNNING) {
 		count_running(samples, ns);
 	} else {
-		count_off(samples, stretch->state, ns);
+		count_off(samples, sample->state, ns);
 		push_name(samples, name_table_add(&samples->recorder->names,
-						  state_frame_name(stretch->state)));
+						  state_frame_name(sample->state)));
 	}
-	sample_writer_add(&samples->writer, stretch, samples->frames.items, samples->frames.count);
+	sample_writer_add(&samples->writer, sample, samples->frames.items, samples->frames.count);
 }
 
 static void write_oldest(struct sample_recorder *samples)
@@ -133,13 +133,13 @@ static void write_oldest(struct sample_recorder *samples)
 
 	if (samples->recorder->open_spans)
 		span_presence_add_files(&samples->presence, batch);
-	VEC_FOR (stretch, batch->stretches) {
-		if (stretch->state != STATE_GONE) {
-			add_stretch(samples, stretch, batch->frames.items + stretch->first_frame);
+	VEC_FOR (sample, batch->samples) {
+		if (sample->state != STATE_GONE) {
+			add_sample(samples, sample, batch->frames.items + sample->first_frame);
 			continue;
 		}
-		sample_writer_end_thread(&samples->writer, stretch->tid);
-		open_spans_end_thread(&samples->spans, stretch->tid);
+		sample_writer_end_thread(&samples->writer, sample->tid);
+		open_spans_end_thread(&samples->spans, sample->tid);
 	}
 	frame_names_retire_files(&samples->naming, batch);
 	samples->held_frames -= batch->frames.count;

@@ -39,12 +39,12 @@ struct sample_recorder {
 	struct own_functions own;
 
 	uint64_t state_ns[STATE_GONE];
-	uint64_t stretch_count;
+	uint64_t sample_count;
 	/* Of the time on the CPU, by name. */
 	VEC(struct sampled_function {
 		uint64_t total_ns;
 		uint64_t self_ns;
-		uint64_t last_stretch;
+		uint64_t last_sample;
 	}) functions;
 	/* Some self time is not that of the innermost function. */
 	bool has_folded;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "plan/span_set.h"
-#include "stats/stretch.h"
+#include "stats/sample.h"
 #include "trace/open_spans.h"
 
 /* Set `spans`, and the rest to zero. */

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "stats/stretch.h"
+#include "stats/sample.h"
 
 struct call_argument {
 	enum { ARGUMENT_SIGNED, ARGUMENT_UNSIGNED, ARGUMENT_FLOAT, ARGUMENT_UNREAD } kind;

@@ -16,7 +16,7 @@ struct written_thread {
 	uint32_t tid;
 	uint32_t number;
 	char name[17];
-	/* Where its last stretch ends. */
+	/* Where its last sample ends. */
 	uint64_t time_ns;
 	VEC(uint32_t) open;
 	event_list events;
@@ -36,21 +36,20 @@ static bool is_at(const struct sample_writer *samples, size_t index, uint32_t ti
 	return index < samples->threads.count && samples->threads.items[index].tid == tid;
 }
 
-static struct written_thread *thread_of(struct sample_writer *samples,
-					const struct stretch *stretch)
+static struct written_thread *thread_of(struct sample_writer *samples, const struct sample *sample)
 {
-	size_t at = index_of(samples, stretch->tid);
-	bool is_new = !is_at(samples, at, stretch->tid);
+	size_t at = index_of(samples, sample->tid);
+	bool is_new = !is_at(samples, at, sample->tid);
 
 	if (is_new)
 		*VEC_INSERT(samples->threads, at) =
-			(struct written_thread){stretch->tid, .number = samples->threads_in_file++};
+			(struct written_thread){sample->tid, .number = samples->threads_in_file++};
 
 	struct written_thread *thread = &samples->threads.items[at];
 
-	if (is_new || strcmp(thread->name, stretch->thread_name) != 0) {
-		memcpy(thread->name, stretch->thread_name, sizeof(thread->name));
-		trace_writer_thread(samples->writer, thread->number, stretch->pid, stretch->tid,
+	if (is_new || strcmp(thread->name, sample->thread_name) != 0) {
+		memcpy(thread->name, sample->thread_name, sizeof(thread->name));
+		trace_writer_thread(samples->writer, thread->number, sample->pid, sample->tid,
 				    thread->name);
 	}
 	return thread;
@@ -137,19 +136,19 @@ static void add_events(struct sample_writer *samples, struct written_thread *thr
 	close_down_to(thread, depth);
 }
 
-/* A stretch keeps its length, and moves by up to a period to lie against the one before. */
-void sample_writer_add(struct sample_writer *samples, const struct stretch *stretch,
+/* A sample keeps its length, and moves by up to a period to lie against the one before. */
+void sample_writer_add(struct sample_writer *samples, const struct sample *sample,
 		       const uint32_t *frames, size_t count)
 {
-	struct written_thread *thread = thread_of(samples, stretch);
-	uint64_t ns = stretch->end_ns - stretch->start_ns;
-	bool has_paused = stretch->start_ns > thread->time_ns + samples->period_ns;
+	struct written_thread *thread = thread_of(samples, sample);
+	uint64_t ns = sample->end_ns - sample->start_ns;
+	bool has_paused = sample->start_ns > thread->time_ns + samples->period_ns;
 
-	add_stack(thread, has_paused ? stretch->start_ns - thread->time_ns : 0, ns, frames, count);
+	add_stack(thread, has_paused ? sample->start_ns - thread->time_ns : 0, ns, frames, count);
 	if (has_paused) {
 		close_down_to(thread, 0);
 		thread->frames.count = 0;
-		thread->time_ns = stretch->start_ns;
+		thread->time_ns = sample->start_ns;
 	}
 	add_events(samples, thread, frames, count);
 	thread->time_ns += ns;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "stats/stretch.h"
+#include "stats/sample.h"
 #include "trace/frame_table.h"
 #include "trace/writer.h"
 
@@ -21,7 +21,7 @@ struct sample_writer {
 };
 
 /* `frames` are numbers in the table, outermost first. */
-void sample_writer_add(struct sample_writer *samples, const struct stretch *stretch,
+void sample_writer_add(struct sample_writer *samples, const struct sample *sample,
 		       const uint32_t *frames, size_t count);
 void sample_writer_end_thread(struct sample_writer *samples, uint32_t tid);
 void sample_writer_flush(struct sample_writer *samples);

@@ -48,7 +48,7 @@ static void write_samples(uint64_t *seed, FILE *file, uint64_t *ns_by_line)
 
 		stacks[tid][random_below(seed, MOST_FRAMES)] = (uint32_t)random_below(seed, FRAMES);
 		now_ns += random_below(seed, PERIOD_NS);
-		sample_writer_add(&samples, &(struct stretch){now_ns, now_ns + ns, .tid = tid},
+		sample_writer_add(&samples, &(struct sample){now_ns, now_ns + ns, .tid = tid},
 				  stacks[tid], count);
 		ns_by_line[stacks[tid][count - 1]] += ns;
 		if (random_below(seed, 100) == 0)

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "process/maps.h"
-#include "stats/stretch.h"
+#include "stats/sample.h"
 
 /* All zeros is an empty one. */
 struct code_spaces {

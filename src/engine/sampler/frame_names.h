@@ -4,7 +4,7 @@
 #include "base/name_table.h"
 #include "code/name_owners.h"
 #include "elf/binary.h"
-#include "stats/stretch.h"
+#include "stats/sample.h"
 #include "trace/frame_table.h"
 
 /* Set the first three, and the rest to zero. */

@@ -67,8 +67,8 @@ void sampled_threads_add(struct sampled_threads *threads, pid_t pid, pid_t tid, 
 	}
 }
 
-static void add_stretch(struct sampled_threads *threads, const struct sampled_thread *thread,
-			enum thread_state state, uint64_t start_ns, uint64_t end_ns)
+static void add_sample(struct sampled_threads *threads, const struct sampled_thread *thread,
+		       enum thread_state state, uint64_t start_ns, uint64_t end_ns)
 {
 	struct sample_batch *batch = &threads->batch;
 
@@ -77,9 +77,9 @@ static void add_stretch(struct sampled_threads *threads, const struct sampled_th
 		return;
 	}
 
-	struct stretch *stretch = VEC_PUSH(batch->stretches);
+	struct sample *sample = VEC_PUSH(batch->samples);
 
-	*stretch = (struct stretch){
+	*sample = (struct sample){
 		start_ns,
 		end_ns,
 		thread->pid,
@@ -89,7 +89,7 @@ static void add_stretch(struct sampled_threads *threads, const struct sampled_th
 		.state = state,
 		.guessed_from_ns =
 			state == STATE_WAITING && !thread->has_off_stack ? thread->sampled_ns : 0};
-	memcpy(stretch->thread_name, thread->name, sizeof(thread->name));
+	memcpy(sample->thread_name, thread->name, sizeof(thread->name));
 	code_spaces_publish(&threads->spaces, &thread->stack, batch);
 }
 
@@ -106,7 +106,7 @@ static void end_time_off(struct sampled_threads *threads, struct sampled_thread 
 			thread->stack.count = 0;
 			*VEC_ADD(thread->stack) = FRAME_UNSEEN;
 		}
-		add_stretch(threads, thread, thread->state, thread->off_since_ns, time_ns);
+		add_sample(threads, thread, thread->state, thread->off_since_ns, time_ns);
 	}
 	if (thread->state == STATE_BLOCKED)
 		thread->stack.count = 0;
@@ -120,7 +120,7 @@ static void end_thread(struct sampled_threads *threads, size_t index, uint64_t t
 
 	end_time_off(threads, thread, time_ns);
 	VEC_FREE(thread->stack);
-	add_stretch(threads, thread, STATE_GONE, time_ns, time_ns);
+	add_sample(threads, thread, STATE_GONE, time_ns, time_ns);
 	VEC_REMOVE(threads->list, index);
 }
 
@@ -167,8 +167,8 @@ static void take_sample(struct sampled_threads *threads, struct sampled_thread *
 	threads->counts.sampled_ns += is_at_switch ? 0 : threads->sources->period_ns;
 	threads->counts.cut_short += !is_whole;
 	if (!is_at_switch)
-		add_stretch(threads, thread, STATE_RUNNING, time_ns - threads->sources->period_ns,
-			    time_ns);
+		add_sample(threads, thread, STATE_RUNNING, time_ns - threads->sources->period_ns,
+			   time_ns);
 }
 
 static void take_switch(struct sampled_threads *threads, struct sampled_thread *thread,

@@ -1,4 +1,4 @@
-/* Follows each thread through the kernel's records, and makes stretches of them. */
+/* Follows each thread through the kernel's records, and makes samples of them. */
 #pragma once
 
 #include "engine/sampler/blocked_stack.h"

@@ -6,7 +6,7 @@
 
 #include "engine/engine.h"
 #include "process/unwinder.h"
-#include "stats/stretch.h"
+#include "stats/sample.h"
 
 /* Just off a round number, so that it does not keep step with a program's own timers. */
 enum { USUAL_SAMPLING_HZ = 999, MAX_SAMPLING_HZ = 10000 };

@@ -9,7 +9,7 @@
 /* The second is two minutes. */
 enum { MOST_BYTES = 32 << 20, MOST_BATCHES = 2400 };
 
-struct past_stretch {
+struct past_sample {
 	uint64_t start_ns;
 	uint64_t end_ns;
 	uint32_t tid;
@@ -20,17 +20,17 @@ struct past_stretch {
 };
 
 struct past_batch {
-	/* Of the stretch that ends last. */
+	/* Of the sample that ends last. */
 	uint64_t end_ns;
 	/* Sorted by thread, then by end. */
-	VEC(struct past_stretch) stretches;
+	VEC(struct past_sample) samples;
 	/* Equal stacks are kept once. */
 	packed_frames frames;
 };
 
 static size_t size_of(const struct past_batch *batch)
 {
-	return batch->stretches.capacity * sizeof(struct past_stretch) +
+	return batch->samples.capacity * sizeof(struct past_sample) +
 	       batch->frames.capacity * sizeof(packed_frame);
 }
 
@@ -40,7 +40,7 @@ static void forget_oldest(struct thread_history *history)
 
 	history->size_bytes -= size_of(oldest);
 	history->since_ns = oldest->end_ns;
-	VEC_FREE(oldest->stretches);
+	VEC_FREE(oldest->samples);
 	VEC_FREE(oldest->frames);
 	VEC_REMOVE(history->batches, 0);
 }
@@ -62,10 +62,10 @@ static uint32_t add_frames(struct past_batch *past, struct int_map *known,
 	return (uint32_t)(*end - count);
 }
 
-static int compare_stretches(const void *left, const void *right)
+static int compare_samples(const void *left, const void *right)
 {
-	const struct past_stretch *a = left;
-	const struct past_stretch *b = right;
+	const struct past_sample *a = left;
+	const struct past_sample *b = right;
 
 	return COMPARE(a->tid, b->tid) ?: COMPARE(a->end_ns, b->end_ns);
 }
@@ -77,23 +77,23 @@ void thread_history_add(struct thread_history *history, const struct sample_batc
 	struct past_batch past = {.end_ns = until_ns};
 
 	history->until_ns = until_ns;
-	VEC_FOR (stretch, batch->stretches) {
-		if (stretch->frame_count == 0)
+	VEC_FOR (sample, batch->samples) {
+		if (sample->frame_count == 0)
 			continue;
-		past.end_ns = MAX(past.end_ns, stretch->end_ns);
-		*VEC_PUSH(past.stretches) = (struct past_stretch){
-			stretch->start_ns,
-			stretch->end_ns,
-			stretch->tid,
-			add_frames(&past, &known, batch->frames.items + stretch->first_frame,
-				   stretch->frame_count),
-			stretch->frame_count,
-			stretch->state,
-			stretch->guessed_from_ns};
+		past.end_ns = MAX(past.end_ns, sample->end_ns);
+		*VEC_PUSH(past.samples) = (struct past_sample){
+			sample->start_ns,
+			sample->end_ns,
+			sample->tid,
+			add_frames(&past, &known, batch->frames.items + sample->first_frame,
+				   sample->frame_count),
+			sample->frame_count,
+			sample->state,
+			sample->guessed_from_ns};
 	}
-	if (past.stretches.count == 0)
+	if (past.samples.count == 0)
 		return;
-	VEC_SORT(past.stretches, compare_stretches);
+	VEC_SORT(past.samples, compare_samples);
 	history->size_bytes += size_of(&past);
 	*VEC_ADD(history->batches) = past;
 	while (history->batches.count > MOST_BATCHES ||
@@ -103,33 +103,33 @@ void thread_history_add(struct thread_history *history, const struct sample_batc
 
 /* A thread runs at a call's start and end, so no time off the CPU reaches over either. */
 void thread_history_visit(const struct thread_history *history, struct thread_period period,
-			  stretch_visitor *visit, void *context)
+			  sample_visitor *visit, void *context)
 {
 	for (size_t i = VEC_LOWER_BOUND(batch, history->batches, batch->end_ns <= period.start_ns);
 	     i < history->batches.count; i++) {
 		const struct past_batch *batch = &history->batches.items[i];
-		size_t at = VEC_LOWER_BOUND(stretch, batch->stretches,
-					    stretch->tid != period.tid
-						    ? stretch->tid < period.tid
-						    : stretch->end_ns <= period.start_ns);
+		size_t at = VEC_LOWER_BOUND(sample, batch->samples,
+					    sample->tid != period.tid
+						    ? sample->tid < period.tid
+						    : sample->end_ns <= period.start_ns);
 
-		for (; at < batch->stretches.count && batch->stretches.items[at].tid == period.tid;
+		for (; at < batch->samples.count && batch->samples.items[at].tid == period.tid;
 		     at++) {
-			const struct past_stretch *stretch = &batch->stretches.items[at];
+			const struct past_sample *sample = &batch->samples.items[at];
 			/* A sample from before the period says nothing of where in it the thread
 			 * was. */
-			bool is_unseen = stretch->guessed_from_ns &&
-					 stretch->guessed_from_ns < period.start_ns;
+			bool is_unseen = sample->guessed_from_ns &&
+					 sample->guessed_from_ns < period.start_ns;
 
-			if (stretch->end_ns > period.end_ns)
+			if (sample->end_ns > period.end_ns)
 				return;
-			visit(context, stretch->state,
-			      stretch->end_ns - (stretch->state == STATE_RUNNING
-							 ? stretch->start_ns
-							 : MAX(stretch->start_ns, period.start_ns)),
+			visit(context, sample->state,
+			      sample->end_ns - (sample->state == STATE_RUNNING
+							? sample->start_ns
+							: MAX(sample->start_ns, period.start_ns)),
 			      is_unseen ? &(packed_frame){FRAME_UNSEEN}
-					: batch->frames.items + stretch->first_frame,
-			      is_unseen ? 1 : stretch->frame_count);
+					: batch->frames.items + sample->first_frame,
+			      is_unseen ? 1 : sample->frame_count);
 		}
 	}
 }

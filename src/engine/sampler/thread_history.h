@@ -1,7 +1,7 @@
-/* The sampler's recent stretches, kept so that a call can be looked up after its end. */
+/* The sampler's recent samples, kept so that a call can be looked up after its end. */
 #pragma once
 
-#include "stats/stretch.h"
+#include "stats/sample.h"
 
 /* All zeros is an empty one. */
 struct thread_history {
@@ -20,13 +20,13 @@ struct thread_period {
 	uint64_t end_ns;
 };
 
-/* `ns` is the stretch's part of the period. `frames` are innermost first. */
-typedef void stretch_visitor(void *context, enum thread_state state, uint64_t ns,
-			     const packed_frame *frames, size_t frame_count);
+/* `ns` is the sample's part of the period. `frames` are innermost first. */
+typedef void sample_visitor(void *context, enum thread_state state, uint64_t ns,
+			    const packed_frame *frames, size_t frame_count);
 
 /* Copies the batch, which has all up to `until_ns`, and forgets the oldest if it must. */
 void thread_history_add(struct thread_history *history, const struct sample_batch *batch,
 			uint64_t until_ns);
 void thread_history_visit(const struct thread_history *history, struct thread_period period,
-			  stretch_visitor *visit, void *context);
+			  sample_visitor *visit, void *context);
 void thread_history_free(struct thread_history *history);

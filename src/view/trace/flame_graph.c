@@ -7,7 +7,7 @@
 #include "base/embed.h"
 #include "core/portable.h"
 #include "elf/demangle.h"
-#include "stats/stretch.h"
+#include "stats/sample.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
 

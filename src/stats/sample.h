@@ -1,4 +1,4 @@
-/* What the sampler finds: stretches of time, each of which one thread spent in one stack. */
+/* What the sampler finds: where threads were, on the CPU and off it. */
 #pragma once
 
 #include <sys/stat.h>
@@ -11,7 +11,7 @@ enum thread_state {
 	/* It was preempted. */
 	STATE_WAITING,
 	STATE_BLOCKED,
-	/* No stretch, but word that the thread has ended. */
+	/* No sample, but word that the thread has ended. */
 	STATE_GONE,
 };
 
@@ -20,8 +20,8 @@ const char *state_name(enum thread_state state);
 /* The frame that stands for the time of a state off the CPU: "[preempted]" or "[blocked]". */
 const char *state_frame_name(enum thread_state state);
 
-/* A running one stands for a sample, and is as long as the time between two. */
-struct stretch {
+/* A stack, and the time that it stands for: one sampling period on the CPU, or one wait off it. */
+struct sample {
 	uint64_t start_ns;
 	uint64_t end_ns;
 	uint32_t pid;
@@ -56,7 +56,7 @@ struct file_news {
 
 struct sample_batch {
 	/* Each thread's are in the order of time. */
-	VEC(struct stretch) stretches;
+	VEC(struct sample) samples;
 	packed_frames frames;
 	VEC(struct file_news) files;
 };

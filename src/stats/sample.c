@@ -1,4 +1,4 @@
-#include "stats/stretch.h"
+#include "stats/sample.h"
 
 const char *state_name(enum thread_state state)
 {
@@ -20,6 +20,6 @@ void sample_batch_free(struct sample_batch *batch)
 			perf_map_free(file->jit);
 	}
 	VEC_FREE(batch->files);
-	VEC_FREE(batch->stretches);
+	VEC_FREE(batch->samples);
 	VEC_FREE(batch->frames);
 }
