@@ -270,11 +270,11 @@ int interval_run_start(struct interval_run *run, struct error *err)
 	run->engine_options = options->engine;
 	call_explainer_begin(&run->explainer);
 	if (tracking->finds_slow && !tracking->only_span && !options->skips_samples)
-		tracking->witness = &run->explainer.witness;
+		tracking->profiler = &run->explainer.profiler;
 	if (session_start(&run->session, target_open(&options->target, &run->messages, err),
 			  &options->spans, &run->engine_options, err) != 0)
 		return -1;
-	if (tracking->witness)
+	if (tracking->profiler)
 		call_explainer_start(&run->explainer, run->session.target);
 	return 0;
 }

@@ -164,7 +164,7 @@ void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event
 /* With a percentile, calls are picked once there is a threshold. */
 struct slow_rule call_tracker_first_rule(const struct tracking_options *options)
 {
-	uint32_t one_in = options->witness && !options->slow_per_mille;
+	uint32_t one_in = options->profiler && !options->slow_per_mille;
 
 	return (struct slow_rule){options->only_span ? UINT64_MAX : options->slow_ns,
 				  {one_in, one_in}};
@@ -200,19 +200,19 @@ static void set_threshold(struct call_tracker *tracker, uint32_t span, uint64_t 
 	struct slow_rule *rule = &watched_at(tracker, span)->rule;
 
 	rule->threshold_ns = threshold_ns;
-	if (tracker->options->witness && !*rule->pick_one_in)
+	if (tracker->options->profiler && !*rule->pick_one_in)
 		rule->pick_one_in[0] = rule->pick_one_in[1] = 1;
 	publish_rule(tracker, span);
 }
 
 void call_tracker_add_picked(struct call_tracker *tracker, const struct picked_call *call)
 {
-	struct call_witness *witness = tracker->options->witness;
+	struct call_profiler *profiler = tracker->options->profiler;
 
-	if (!witness || call->span >= tracker->spans->spans.count)
+	if (!profiler || call->span >= tracker->spans->spans.count)
 		return;
 	watched_at(tracker, call->span)->calls_seen[call->is_slow] += call->weight;
-	witness->take_picked(witness, call);
+	profiler->take_picked(profiler, call);
 }
 
 /* Picks become rare at once when calls are many, and frequent again step by step. */
@@ -252,7 +252,7 @@ void call_tracker_begin(struct call_source *source, struct target *target,
 		target,
 		spans,
 		options,
-		.ranking = {options->slow_limit, options->witness, .unwinder.target = target},
+		.ranking = {options->slow_limit, options->profiler, .unwinder.target = target},
 		.began_ns = monotonic_ns(),
 		.picked_since_ns = monotonic_ns(),
 	};
@@ -385,7 +385,7 @@ int64_t call_tracker_serve(struct call_tracker *tracker, struct call_reports *st
 	if (now_ns >= tracker->upkeep_ns)
 		keep_up(tracker, stuck, now_ns);
 	return MIN(tracker->upkeep_ns,
-		   options->witness ? tracker->picked_since_ns + PICKING_PERIOD_NS : NEVER);
+		   options->profiler ? tracker->picked_since_ns + PICKING_PERIOD_NS : NEVER);
 }
 
 /* The engine's count was made against thresholds that have moved since. */

@@ -16,13 +16,13 @@ enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
 struct stack_copy;
 
 /* Knows where threads spent their time. */
-struct call_witness {
+struct call_profiler {
 	/* Fills in `where`, and the split of the time if that is unknown. */
-	void (*explain)(struct call_witness *witness, struct call_report *call);
+	void (*explain)(struct call_profiler *profiler, struct call_report *call);
 	/* Fills in `stack` and returns true, if it finds more than so many frames in the copy. */
-	bool (*unwind)(struct call_witness *witness, struct call_report *call,
+	bool (*unwind)(struct call_profiler *profiler, struct call_report *call,
 		       const struct stack_copy *copy, size_t known_frames);
-	void (*take_picked)(struct call_witness *witness, const struct picked_call *call);
+	void (*take_picked)(struct call_profiler *profiler, const struct picked_call *call);
 };
 
 struct tracking_options {
@@ -37,7 +37,7 @@ struct tracking_options {
 	/* If set, only that span's calls can be slow. It may change. */
 	const uint32_t *only_span;
 	/* May be NULL. */
-	struct call_witness *witness;
+	struct call_profiler *profiler;
 };
 
 struct engine_options {

@@ -34,17 +34,17 @@ void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
 		slow_ranking_drop(ranking, ranking->calls.count - 1);
 }
 
-/* The unwinder sees a process only now and then. The witness has followed all that it mapped. */
+/* The unwinder sees a process only now and then. The profiler has followed all that it mapped. */
 static void unwind(struct slow_ranking *ranking, struct ranked_call *call)
 {
-	struct call_witness *witness = ranking->witness;
+	struct call_profiler *profiler = ranking->profiler;
 
 	unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
 			(int64_t)call->report.end_ns, &call->stack);
 	call->report.is_stack_cut = call->stack.is_cut;
-	if ((call->stack.is_cut || call->stack.is_doubtful) && witness &&
-	    witness->unwind(witness, &call->report, &call->copy,
-			    call->stack.is_doubtful ? 0 : call->stack.frames.count))
+	if ((call->stack.is_cut || call->stack.is_doubtful) && profiler &&
+	    profiler->unwind(profiler, &call->report, &call->copy,
+			     call->stack.is_doubtful ? 0 : call->stack.frames.count))
 		unwound_stack_free(&call->stack);
 }
 
@@ -54,8 +54,8 @@ void slow_ranking_study(struct slow_ranking *ranking)
 		if (call->copy_memory)
 			unwind(ranking, call);
 		free(TAKE(call->copy_memory));
-		if (ranking->witness && !TAKE_LEAVING(call->is_explained, true))
-			ranking->witness->explain(ranking->witness, &call->report);
+		if (ranking->profiler && !TAKE_LEAVING(call->is_explained, true))
+			ranking->profiler->explain(ranking->profiler, &call->report);
 	}
 }
 

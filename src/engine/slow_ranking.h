@@ -8,7 +8,7 @@
 struct slow_ranking {
 	size_t limit;
 	/* May be NULL. */
-	struct call_witness *witness;
+	struct call_profiler *profiler;
 	struct unwinder unwinder;
 	/* Slowest first. */
 	VEC(struct ranked_call {

@@ -29,9 +29,9 @@ static void catch_up(struct call_explainer *explainer)
 	frame_names_retire_files(&explainer->naming, &batch);
 }
 
-static void explain_call(struct call_witness *witness, struct call_report *call)
+static void explain_call(struct call_profiler *profiler, struct call_report *call)
 {
-	struct call_explainer *explainer = (struct call_explainer *)witness;
+	struct call_explainer *explainer = (struct call_explainer *)profiler;
 	struct call_profile profile CLEANUP_IN_PLACE(call_profile_free) = {0};
 	struct thread_period period = {call->tid, call->end_ns - call->duration_ns, call->end_ns};
 
@@ -59,10 +59,10 @@ static void explain_call(struct call_witness *witness, struct call_report *call)
 			    MOST_SHARES_OF_A_CALL, &call->where);
 }
 
-static bool unwind_call(struct call_witness *witness, struct call_report *call,
+static bool unwind_call(struct call_profiler *profiler, struct call_report *call,
 			const struct stack_copy *copy, size_t known_frames)
 {
-	struct call_explainer *explainer = (struct call_explainer *)witness;
+	struct call_explainer *explainer = (struct call_explainer *)profiler;
 	packed_frames frames = {0};
 	name_numbers names = {0};
 
@@ -87,9 +87,9 @@ static bool unwind_call(struct call_witness *witness, struct call_report *call,
 	return count > known_frames;
 }
 
-static void take_picked(struct call_witness *witness, const struct picked_call *call)
+static void take_picked(struct call_profiler *profiler, const struct picked_call *call)
 {
-	struct call_explainer *explainer = (struct call_explainer *)witness;
+	struct call_explainer *explainer = (struct call_explainer *)profiler;
 
 	if (explainer->sampler)
 		*VEC_PUSH(explainer->picked) = *call;

@@ -5,9 +5,9 @@
 #include "engine/sampler/sampler.h"
 #include "session/call_profile.h"
 
-/* Begin it before the engine, which takes `witness`, and start it after. */
+/* Begin it before the engine, which takes `profiler`, and start it after. */
 struct call_explainer {
-	struct call_witness witness;
+	struct call_profiler profiler;
 	/* NULL if the kernel allows none. */
 	struct sampler *sampler;
 	bool sees_kernel;
