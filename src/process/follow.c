@@ -48,7 +48,7 @@ struct process *follow_add(struct target *target, pid_t pid)
 
 	if (!process) {
 		process = VEC_INSERT(target->processes, index_of(target, pid));
-		*process = (struct process){.pid = pid, .has_news = true, .next_look_ns = NEVER};
+		*process = (struct process){.pid = pid, .has_changed = true, .next_look_ns = NEVER};
 	}
 	return process;
 }
@@ -109,7 +109,7 @@ static void look_at_mappings(struct target *target, struct process *process)
 
 	inspect_mappings(target, process);
 	process->is_leaderless |= proc_live_thread(process->pid) != process->pid;
-	process->has_news = true;
+	process->has_changed = true;
 
 	int64_t now_ns = monotonic_ns();
 	int64_t thrifty_ns =
@@ -216,7 +216,7 @@ void follow_scan(struct target *target)
 	scan(target, true);
 }
 
-void follow_scan_for_news(struct target *target)
+void follow_scan_for_new_processes(struct target *target)
 {
 	scan(target, false);
 }
@@ -287,7 +287,7 @@ void follow_lost_thread(struct target *target, pid_t pid, pid_t tid)
 
 	if (!process)
 		return;
-	process->is_leaderless = process->has_news = true;
+	process->is_leaderless = process->has_changed = true;
 	process->lost_tid = tid;
 }
 

@@ -6,7 +6,7 @@
 /* Reads all of /proc: adds the processes that belong, and drops those that are gone. */
 void follow_scan(struct target *target);
 /* The same, without another look at those that it knows. */
-void follow_scan_for_news(struct target *target);
+void follow_scan_for_new_processes(struct target *target);
 /* NULL if it is not one of the target's. */
 struct process *follow_find(const struct target *target, pid_t pid);
 /* Adds a process that is known to belong, without reading anything. */

@@ -12,7 +12,7 @@
 void process_add_binary(struct process *process, struct binary *binary)
 {
 	if (binary && binary->file && binary_list_add(&process->binaries, binary))
-		process->has_news = true;
+		process->has_changed = true;
 }
 
 static void add_displaced(struct process *process, struct binary *binary, bool was_copied_up,

@@ -50,7 +50,7 @@ struct process {
 	uint64_t program_hash;
 	uint64_t mappings_hash;
 	/* Its files or threads may have changed since the engine last looked. */
-	bool has_news;
+	bool has_changed;
 	/* Its mappings were read since this was last cleared. */
 	bool was_inspected;
 	/* The engine hears of its forks, execs and exit. */

@@ -176,7 +176,7 @@ static void reread_expected_libraries(struct target *target)
 			continue;
 		binary_release(TAKE_LEAVING(*library, binary_hold(fresh)));
 		VEC_FOR (process, target->processes)
-			process->has_news = true;
+			process->has_changed = true;
 	}
 }
 

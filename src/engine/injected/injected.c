@@ -109,11 +109,11 @@ static size_t attend_to_all(struct injected_engine *engine)
 	VEC_FOR (process, target->processes) {
 		struct member *member = find_member(engine, process->pid);
 
-		process->has_news |= member && check_witnesses(member, target->messages);
+		process->has_changed |= member && check_witnesses(member, target->messages);
 		/* A library without sites may need guards. */
-		process->has_news |= member && member->family && !member->is_refused &&
-				     member->guarded_mappings != process->mappings_hash;
-		if (!TAKE_LEAVING(process->has_news, false) && !is_for_all && member)
+		process->has_changed |= member && member->family && !member->is_refused &&
+					member->guarded_mappings != process->mappings_hash;
+		if (!TAKE_LEAVING(process->has_changed, false) && !is_for_all && member)
 			continue;
 
 		bool is_new =
@@ -146,7 +146,7 @@ static void scan(struct injected_engine *engine)
 {
 	int64_t start_ns = monotonic_ns();
 
-	follow_scan_for_news(engine->target);
+	follow_scan_for_new_processes(engine->target);
 	VEC_FOR (watch, engine->watches)
 		if (watch->library && watch->unseen)
 			follow_look_last(engine->target);
@@ -155,7 +155,7 @@ static void scan(struct injected_engine *engine)
 
 	/* The last of a family may have forked since the listing, as a daemon does. */
 	while (drop_departed(engine))
-		follow_scan_for_news(engine->target);
+		follow_scan_for_new_processes(engine->target);
 
 	size_t found = attend_to_all(engine);
 
@@ -297,7 +297,7 @@ static void confirm_processes(struct census *census)
 	}
 	if (unconfirmed.count == 0)
 		return;
-	follow_scan_for_news(census->engine->target);
+	follow_scan_for_new_processes(census->engine->target);
 	attend_to_all(census->engine);
 	VEC_FOR (member, census->engine->members)
 		if ((*member)->family == census->family && !(*member)->is_confirmed)
@@ -384,7 +384,7 @@ static void report_last_news(struct injected_engine *engine)
 
 	VEC_FOR (watch, engine->watches)
 		file_watch_listen(watch, target);
-	follow_scan_for_news(target);
+	follow_scan_for_new_processes(target);
 	follow_look_last(target);
 	engine->attendance.phase = PHASE_IS_OVER;
 	settle_watches(engine, attend_to_all(engine), NEVER);

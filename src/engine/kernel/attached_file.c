@@ -418,7 +418,7 @@ int attached_file_attach(struct attacher *attacher, struct attached_file *file,
 	    (!attachment->deputy_tid || attachment->deputy.probe_count == wanted))
 		return 0;
 	if (is_per_process && file->probes.shadowed && !is_past_start_up(attacher, file, process)) {
-		process->has_news = true;
+		process->has_changed = true;
 		return 0;
 	}
 	if (!secure_against_writers(attacher, file, process))

@@ -323,7 +323,7 @@ int attachments_update(struct attachments *attachments, enum attachments_phase p
 		    attach(attachments, target->cache.items[i], NULL, err) != 0)
 			return -1;
 	VEC_FOR (process, target->processes)
-		if ((TAKE_LEAVING(process->has_news, false) || has_new_spans) &&
+		if ((TAKE_LEAVING(process->has_changed, false) || has_new_spans) &&
 		    attach_process(attachments, process, err) != 0)
 			return -1;
 	return 0;

@@ -15,7 +15,7 @@ static int serve(struct engine *base, struct error *err)
 
 	if (monotonic_ns() < base->wake_ns)
 		return 0;
-	follow_scan_for_news(target);
+	follow_scan_for_new_processes(target);
 	follow_forget_departed(target);
 	binary_cache_prune(&target->cache, NULL);
 	base->wake_ns = monotonic_ns() + SCAN_PERIOD_NS;
