@@ -70,6 +70,7 @@ static int start(struct sampling_run *run, struct error *err)
 	    !(run->sampler = sampler_start(run->session.target, sampling, err)))
 		return -1;
 	run->samples.presence.spans = run->session.spans;
+	run->samples.presence.modules = run->samples.naming.modules = &run->session.target->modules;
 	run->session.engine->live_since_ns = monotonic_ns();
 	spools_wrap_stderr(&run->file.spools);
 

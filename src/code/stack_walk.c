@@ -212,9 +212,8 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		/* A signal's handler returns to the first instruction of a function. */
 		if (is_caller && step == STEPPED_TO_CALLER && !state.is_at_return_address)
 			address = frame_address(counter + 1 - range->bias);
-		*VEC_PUSH(*frames) = range->file
-					     ? (uint64_t)range->file << FRAME_FILE_SHIFT | address
-					     : FRAME_OF_NO_FILE;
+		*VEC_PUSH(*frames) =
+			range->file ? pack_frame(range->file, address) : FRAME_OF_NO_FILE;
 		if (step == STEP_HAS_NO_RULE)
 			step = step_without_rule(
 				&(struct bare_frame){ranges, stack, range, address, &state});

@@ -22,6 +22,11 @@ enum {
 /* The frames of file 0. */
 enum { FRAME_OF_NO_FILE, FRAME_IN_KERNEL, FRAME_IN_AGENT, FRAME_CUT_SHORT, FRAME_UNSEEN };
 
+static inline packed_frame pack_frame(uint32_t file, uint64_t address)
+{
+	return (uint64_t)file << FRAME_FILE_SHIFT | address;
+}
+
 static inline uint32_t frame_file(packed_frame frame)
 {
 	return (uint32_t)(frame >> FRAME_FILE_SHIFT);
@@ -35,7 +40,7 @@ static inline uint64_t frame_address(packed_frame frame)
 /* For a frame from FIRST_JIT_FILE up. */
 static inline uint64_t jit_address(packed_frame frame)
 {
-	return frame - ((uint64_t)FIRST_JIT_FILE << FRAME_FILE_SHIFT);
+	return frame - pack_frame(FIRST_JIT_FILE, 0);
 }
 
 struct mapped_code {

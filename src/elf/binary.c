@@ -14,6 +14,15 @@
 
 enum { MAX_IDLE_BINARIES = 256 };
 
+struct binary *binary_new(const char *path, const struct stat *status)
+{
+	struct binary *binary = NEW(struct binary);
+
+	binary->path = copy_string(path);
+	binary->status = *status;
+	return binary_hold(binary);
+}
+
 struct binary *binary_hold(struct binary *binary)
 {
 	binary->holders++;
@@ -215,9 +224,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 
 	if (!file || notes_read(file, path, &list, err) != 0)
 		return NULL;
-	binary = NEW(struct binary);
-	binary->path = copy_string(path);
-	binary->status = status;
+	binary = binary_new(path, &status);
 	binary->list = list;
 	if (list.sites.count > 0)
 		checked_code_read(&binary->checked, file);
@@ -231,7 +238,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 		/* Only an open file keeps its inode's address from going to another. */
 		binary->real_inode = source->real_inode;
 	}
-	binary_list_add(cache, binary);
+	*VEC_ADD(*cache) = binary;
 	return binary;
 }
 

@@ -135,6 +135,8 @@ struct namesakes *binary_namesakes(struct binary *binary);
 /* A list holds its members. Returns false if the binary was there already. */
 bool binary_list_add(binary_list *list, struct binary *binary);
 void binary_list_free(binary_list *list);
+/* One with no sites, in no cache, which the caller holds. */
+struct binary *binary_new(const char *path, const struct stat *status);
 struct binary *binary_hold(struct binary *binary);
 void binary_release(struct binary *binary);
 

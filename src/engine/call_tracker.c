@@ -144,20 +144,13 @@ static void complete_slow_report(const struct call_tracker *tracker, const struc
 void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,
 			   const struct slow_event_with_stack *whole, struct call_context context)
 {
-	struct slow_event_with_stack *copy = NULL;
-	struct stack_copy stack = {0};
 	struct call_report report;
 
 	if (event->duration_ns <= slow_ranking_floor_ns(&tracker->ranking) ||
 	    !begin_report(tracker, &event->call, event->series, context, &report))
 		return;
 	complete_slow_report(tracker, event, context, &report);
-	if (whole) {
-		copy = memcpy(checked(malloc(sizeof(*copy))), whole, sizeof(*copy));
-		stack = (struct stack_copy){copy->registers, copy->stack_address, *copy->stack,
-					    MIN(copy->stack_bytes, sizeof(copy->stack))};
-	}
-	slow_ranking_add(&tracker->ranking, report, stack, copy);
+	slow_ranking_add(&tracker->ranking, report, whole);
 	set_floor(tracker);
 }
 
@@ -252,7 +245,7 @@ void call_tracker_begin(struct call_source *source, struct target *target,
 		target,
 		spans,
 		options,
-		.ranking = {options->slow_limit, options->profiler, .unwinder.target = target},
+		.ranking = {options->slow_limit, options->profiler, .spaces = &target->spaces},
 		.began_ns = monotonic_ns(),
 		.picked_since_ns = monotonic_ns(),
 	};
@@ -334,14 +327,14 @@ static void find_stuck(struct call_tracker *tracker, struct call_reports *stuck)
 void call_tracker_look_at_process(struct call_tracker *tracker, pid_t pid)
 {
 	if (tracker->options->finds_slow)
-		unwinder_look_at(&tracker->ranking.unwinder, pid);
+		address_spaces_look(&tracker->target->spaces, pid);
 }
 
 static void look_at_processes(struct call_tracker *tracker)
 {
 	VEC_FOR (process, tracker->target->processes) {
 		if (!TAKE_LEAVING(process->was_inspected, false) &&
-		    unwinder_knows(&tracker->ranking.unwinder, process->pid))
+		    address_spaces_looked_ns(&tracker->target->spaces, process->pid))
 			continue;
 		if (process->exec_count > 0)
 			slow_ranking_study(&tracker->ranking);
@@ -363,7 +356,8 @@ static void keep_up(struct call_tracker *tracker, struct call_reports *stuck, in
 	if (options->stuck_ns)
 		find_stuck(tracker, stuck);
 	slow_ranking_study(&tracker->ranking);
-	unwinder_prune(&tracker->ranking.unwinder);
+	address_spaces_prune(&tracker->target->spaces);
+	modules_prune(&tracker->target->modules, now_ns);
 	tracker->upkeep_ns = now_ns + MIN(MAX(period_ns, SHORTEST_UPKEEP_NS), LONGEST_UPKEEP_NS);
 }
 

@@ -13,15 +13,13 @@
 enum engine_choice { ENGINE_AUTO, ENGINE_KERNEL, ENGINE_INPROC };
 enum attach_method { ATTACH_AUTO, ATTACH_MULTI, ATTACH_PERF };
 
-struct stack_copy;
-
 /* Knows where threads spent their time. */
 struct call_profiler {
 	/* Fills in `where`, and the split of the time if that is unknown. */
 	void (*explain)(struct call_profiler *profiler, struct call_report *call);
-	/* Fills in `stack` and returns true, if it finds more than so many frames in the copy. */
-	bool (*unwind)(struct call_profiler *profiler, struct call_report *call,
-		       const struct stack_copy *copy, size_t known_frames);
+	/* As address_spaces_unwind, by all that the process had mapped. It may append nothing. */
+	void (*unwind)(struct call_profiler *profiler, const struct stack_copy *copy,
+		       packed_frames *frames);
 	void (*take_picked)(struct call_profiler *profiler, const struct picked_call *call);
 };
 

@@ -3,7 +3,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { MOST_OWN_FRAMES = 6 };
+#include "process/module_names.h"
+
+#define LOOK_PERIOD_NS (10 * NS_PER_MS)
+
+enum { MOST_FRAMES = 128, MOST_OWN_FRAMES = 6 };
 
 uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking)
 {
@@ -14,48 +18,108 @@ uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking)
 
 void slow_ranking_drop(struct slow_ranking *ranking, size_t index)
 {
-	call_report_free(&ranking->calls.items[index].report);
-	unwound_stack_free(&ranking->calls.items[index].stack);
-	free(ranking->calls.items[index].copy_memory);
+	struct ranked_call *call = &ranking->calls.items[index];
+
+	call_report_free(&call->report);
+	free(call->sent);
+	VEC_FREE(call->frames);
+	modules_release(ranking->spaces->modules, &call->module_holds);
 	VEC_REMOVE(ranking->calls, index);
 }
 
 void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
-		      struct stack_copy copy, void *copy_memory)
+		      const struct slow_event_with_stack *sent)
 {
 	size_t at = VEC_LOWER_BOUND(known, ranking->calls,
 				    known->report.duration_ns >= report.duration_ns);
+	struct ranked_call *call = VEC_INSERT(ranking->calls, at);
+	pid_t pid = (pid_t)report.pid;
 
-	unwinder_look_again(&ranking->unwinder, (pid_t)report.pid);
-	report.is_stack_cut = true;
-	*VEC_INSERT(ranking->calls, at) =
-		(struct ranked_call){report, copy, .copy_memory = copy_memory};
+	call->report = report;
+	call->report.is_stack_cut = true;
+	if (sent)
+		call->sent = memcpy(checked(malloc(sizeof(*sent))), sent, sizeof(*sent));
+	if (monotonic_ns() - address_spaces_looked_ns(ranking->spaces, pid) > LOOK_PERIOD_NS)
+		address_spaces_look(ranking->spaces, pid);
 	if (ranking->calls.count > ranking->limit)
 		slow_ranking_drop(ranking, ranking->calls.count - 1);
 }
 
-/* The unwinder sees a process only now and then. The profiler has followed all that it mapped. */
+/* `registers` are as `struct pt_regs` has them. */
+static struct unwind_state state_of_registers(const uint64_t *registers)
+{
+	struct unwind_state state = {.known = ALL_FRAME_REGISTERS};
+#ifdef __aarch64__
+	memcpy(state.registers, registers, sizeof(state.registers));
+#else
+	static const uint8_t in_dwarf_order[] = {
+		X86_RAX, X86_RDX, X86_RCX, X86_RBX, X86_RSI, X86_RDI, X86_RBP, X86_RSP, X86_R8,
+		X86_R9,	 X86_R10, X86_R11, X86_R12, X86_R13, X86_R14, X86_R15, X86_RIP};
+
+	for (size_t i = 0; i < FRAME_REGISTERS; i++)
+		state.registers[i] = registers[in_dwarf_order[i]];
+#endif
+	return state;
+}
+
+/* Leaves the frames that are to be shown, and returns whether the stack had more. */
+static bool trim_stack(packed_frames *frames)
+{
+	bool is_cut = frames->count == 0 || *VEC_LAST(*frames) == FRAME_CUT_SHORT;
+	size_t count = frames->count - (is_cut && frames->count > 0);
+
+	frames->count = MIN(count, MOST_FRAMES);
+	return is_cut || count > MOST_FRAMES;
+}
+
+/* We look at a process only now and then. The profiler has followed all that it mapped. */
 static void unwind(struct slow_ranking *ranking, struct ranked_call *call)
 {
-	struct call_profiler *profiler = ranking->profiler;
+	const struct slow_event_with_stack *sent = call->sent;
+	struct stack_copy copy = {
+		(pid_t)call->report.pid,
+		(int64_t)call->report.end_ns,
+		state_of_registers(sent->registers),
+		{sent->stack_address, *sent->stack, MIN(sent->stack_bytes, sizeof(sent->stack))}};
+	bool is_sure = address_spaces_guess(ranking->spaces, &copy, &call->frames);
+	packed_frames followed = {0};
 
-	unwinder_unwind(&ranking->unwinder, (pid_t)call->report.pid, &call->copy,
-			(int64_t)call->report.end_ns, &call->stack);
-	call->report.is_stack_cut = call->stack.is_cut;
-	if ((call->stack.is_cut || call->stack.is_doubtful) && profiler &&
-	    profiler->unwind(profiler, &call->report, &call->copy,
-			     call->stack.is_doubtful ? 0 : call->stack.frames.count))
-		unwound_stack_free(&call->stack);
+	call->report.is_stack_cut = trim_stack(&call->frames);
+	if (ranking->profiler && (call->report.is_stack_cut || !is_sure))
+		ranking->profiler->unwind(ranking->profiler, &copy, &followed);
+
+	bool is_followed_cut = trim_stack(&followed);
+
+	if (followed.count > (is_sure ? call->frames.count : 0)) {
+		followed = TAKE_LEAVING(call->frames, followed);
+		call->report.is_stack_cut = is_followed_cut;
+	}
+	VEC_FREE(followed);
+	name_jit_frames(ranking->spaces->modules, &call->frames);
+	VEC_FOR (frame, call->frames)
+		modules_hold(ranking->spaces->modules, &call->module_holds, frame_file(*frame));
 }
 
 void slow_ranking_study(struct slow_ranking *ranking)
 {
 	VEC_FOR (call, ranking->calls) {
-		if (call->copy_memory)
+		if (call->sent)
 			unwind(ranking, call);
-		free(TAKE(call->copy_memory));
+		free(TAKE(call->sent));
 		if (ranking->profiler && !TAKE_LEAVING(call->is_explained, true))
 			ranking->profiler->explain(ranking->profiler, &call->report);
+	}
+}
+
+static void name_stack(struct module_table *modules, struct ranked_call *call)
+{
+	VEC_FOR (frame, call->frames) {
+		source_frames sources CLEANUP_IN_PLACE(source_frames_free) = {0};
+		char *made_name = describe_frame(modules, *frame, PATHS_AS_GIVEN, &sources);
+
+		VEC_FOR (source, sources)
+			*VEC_ADD(call->report.stack) = source_frame_text(source);
+		free(made_name);
 	}
 }
 
@@ -90,7 +154,7 @@ void slow_ranking_take(struct slow_ranking *ranking, struct call_reports *slow)
 {
 	slow_ranking_study(ranking);
 	VEC_FOR (call, ranking->calls) {
-		unwound_stack_describe(&call->stack, &call->report.stack);
+		name_stack(ranking->spaces->modules, call);
 		drop_own_frames(&call->report.stack);
 		*VEC_ADD(slow->list) = TAKE_LEAVING(call->report, (struct call_report){0});
 	}
@@ -101,5 +165,4 @@ void slow_ranking_free(struct slow_ranking *ranking)
 {
 	drop_all(ranking);
 	VEC_FREE(ranking->calls);
-	unwinder_free(&ranking->unwinder);
 }

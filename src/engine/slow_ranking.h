@@ -2,30 +2,30 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "process/unwinder.h"
 
-/* Set the first two and `unwinder.target`, and the rest to zero. */
+/* Set the first three, and the rest to zero. */
 struct slow_ranking {
 	size_t limit;
 	/* May be NULL. */
 	struct call_profiler *profiler;
-	struct unwinder unwinder;
+	struct address_spaces *spaces;
 	/* Slowest first. */
 	VEC(struct ranked_call {
 		struct call_report report;
 		/* Until it is unwound. Most calls are outdone before that is worth the time. */
-		struct stack_copy copy;
-		void *copy_memory;
-		struct unwound_stack stack;
+		struct slow_event_with_stack *sent;
+		/* They are named only if they are shown, since that takes much longer. */
+		packed_frames frames;
+		struct int_map module_holds;
 		bool is_explained;
 	}) calls;
 };
 
 /* A call must take longer than this to be kept; 0 while there is room. */
 uint64_t slow_ranking_floor_ns(const struct slow_ranking *ranking);
-/* Takes the report, and `copy_memory`, which `copy` points into and which may be NULL. */
+/* Takes the report, and copies `sent`, which may be NULL. */
 void slow_ranking_add(struct slow_ranking *ranking, struct call_report report,
-		      struct stack_copy copy, void *copy_memory);
+		      const struct slow_event_with_stack *sent);
 void slow_ranking_drop(struct slow_ranking *ranking, size_t index);
 /* Unwinds and explains the new calls, before a process's mappings change or its past is gone. */
 void slow_ranking_study(struct slow_ranking *ranking);

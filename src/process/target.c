@@ -200,6 +200,8 @@ struct target *target_open(const struct target_options *options, struct messages
 
 	target->options = options;
 	target->messages = messages;
+	target->modules.cache = &target->cache;
+	target->spaces = (struct address_spaces){&target->modules, .is_polled = true};
 	if (options->functions && !options->functions->is_only_listed)
 		options->functions->messages = messages;
 	/* A command would inherit it. */
@@ -229,6 +231,8 @@ void target_free(struct target *target)
 		binary_release(target->main_binary);
 	VEC_FREE(target->processes);
 	binary_list_free(&target->expected_libraries);
+	address_spaces_free(&target->spaces);
+	module_table_free(&target->modules);
 	binary_list_free(&target->cache);
 	free(target->resolved_path);
 	free(target->interpreter);

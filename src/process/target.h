@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "elf/binary.h"
+#include "process/address_spaces.h"
 #include "process/launch.h"
 #include "process/maps.h"
 
@@ -78,6 +79,9 @@ struct target {
 	const struct target_options *options;
 	struct messages *messages;
 	binary_list cache;
+	/* For stacks. The sampler has address spaces of its own, with the same modules. */
+	struct module_table modules;
+	struct address_spaces spaces;
 	/* All zeros unless the kernel engine runs. */
 	struct inode_finder inodes;
 	/* The first executable found, which messages name. NULL for a script. */

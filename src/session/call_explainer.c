@@ -12,8 +12,7 @@ static void catch_up(struct call_explainer *explainer)
 	uint64_t now_ns = (uint64_t)monotonic_ns();
 
 	sampler_take(explainer->sampler, &batch);
-	frame_names_add_files(&explainer->naming, &batch);
-	frame_names_settle_jit(&explainer->naming, &batch);
+	frame_names_prepare(&explainer->naming, &batch);
 	thread_history_add(&explainer->history, &batch, now_ns);
 	VEC_FOR (call, explainer->picked) {
 		struct thread_period period = {call->tid, call->end_ns - call->duration_ns,
@@ -26,7 +25,6 @@ static void catch_up(struct call_explainer *explainer)
 					 call->is_slow, call->weight);
 	}
 	explainer->picked.count = 0;
-	frame_names_retire_files(&explainer->naming, &batch);
 }
 
 static void explain_call(struct call_profiler *profiler, struct call_report *call)
@@ -59,32 +57,13 @@ static void explain_call(struct call_profiler *profiler, struct call_report *cal
 			    MOST_SHARES_OF_A_CALL, &call->where);
 }
 
-static bool unwind_call(struct call_profiler *profiler, struct call_report *call,
-			const struct stack_copy *copy, size_t known_frames)
+static void unwind_call(struct call_profiler *profiler, const struct stack_copy *copy,
+			packed_frames *frames)
 {
 	struct call_explainer *explainer = (struct call_explainer *)profiler;
-	packed_frames frames = {0};
-	name_numbers names = {0};
 
-	if (!explainer->sampler)
-		return false;
-
-	bool is_whole = sampler_unwind(explainer->sampler, (pid_t)call->pid, (int64_t)call->end_ns,
-				       copy, &frames);
-	size_t count = MIN(frames.count - !is_whole, MAX_UNWOUND_FRAMES);
-
-	if (count > known_frames) {
-		catch_up(explainer);
-		call->is_stack_cut = count < frames.count;
-		for (size_t i = count; i-- > 0;)
-			frame_names_append(&explainer->naming, frames.items[i], &names);
-		while (names.count > 0)
-			*VEC_ADD(call->stack) = copy_string(
-				name_text(&explainer->names, names.items[--names.count]));
-	}
-	VEC_FREE(frames);
-	VEC_FREE(names);
-	return count > known_frames;
+	if (explainer->sampler)
+		sampler_unwind(explainer->sampler, copy, frames);
 }
 
 static void take_picked(struct call_profiler *profiler, const struct picked_call *call)
@@ -106,11 +85,11 @@ void call_explainer_begin(struct call_explainer *explainer)
 void call_explainer_start(struct call_explainer *explainer, struct target *target)
 {
 	const struct sampling_options options = {USUAL_SAMPLING_HZ, .is_wall = true,
-						 .look_period_ns = NS_PER_MS,
-						 .unwinds_copies = true};
+						 .look_period_ns = NS_PER_MS};
 	struct error err;
 
 	explainer->messages = target->messages;
+	explainer->naming.modules = &target->modules;
 	explainer->sampler = sampler_start(target, &options, &err);
 	explainer->sees_kernel = explainer->sampler && sampler_sees_kernel(explainer->sampler);
 	explainer->history.since_ns = (uint64_t)monotonic_ns();

@@ -82,7 +82,7 @@ static void push_name(struct sample_recorder *samples, uint32_t name)
 }
 
 struct judged_stack {
-	const struct sample_recorder *samples;
+	struct sample_recorder *samples;
 	const struct sample *sample;
 	const packed_frame *frames;
 };
@@ -131,8 +131,6 @@ static void write_oldest(struct sample_recorder *samples)
 {
 	struct sample_batch *batch = &samples->held.items->batch;
 
-	if (samples->recorder->open_spans)
-		span_presence_add_files(&samples->presence, batch);
 	VEC_FOR (sample, batch->samples) {
 		if (sample->state != STATE_GONE) {
 			add_sample(samples, sample, batch->frames.items + sample->first_frame);
@@ -141,7 +139,6 @@ static void write_oldest(struct sample_recorder *samples)
 		sample_writer_end_thread(&samples->writer, sample->tid);
 		open_spans_end_thread(&samples->spans, sample->tid);
 	}
-	frame_names_retire_files(&samples->naming, batch);
 	samples->held_frames -= batch->frames.count;
 	sample_batch_free(batch);
 	open_spans_pass(&samples->spans, samples->held.items->until_ns);
@@ -155,7 +152,7 @@ static bool is_oldest_due(struct sample_recorder *samples, uint64_t now_ns)
 	struct held_batch *oldest = samples->held.items;
 
 	return samples->held.count > has_spans &&
-	       (frame_names_settle_jit(&samples->naming, &oldest->batch) ||
+	       (name_jit_frames(samples->naming.modules, &oldest->batch.frames) ||
 		samples->held_frames > MOST_HELD_FRAMES ||
 		now_ns - oldest->until_ns >
 			(has_spans ? JIT_PATIENCE_WITH_SPANS_NS : JIT_PATIENCE_NS));
@@ -164,12 +161,14 @@ static bool is_oldest_due(struct sample_recorder *samples, uint64_t now_ns)
 void sample_recorder_add(struct sample_recorder *samples, struct sample_batch batch,
 			 uint64_t until_ns)
 {
-	frame_names_add_files(&samples->naming, &batch);
-	frame_names_settle_jit(&samples->naming, &batch);
+	frame_names_prepare(&samples->naming, &batch);
 	*VEC_ADD(samples->held) = (struct held_batch){batch, until_ns};
 	samples->held_frames += batch.frames.count;
 	while (is_oldest_due(samples, until_ns))
 		write_oldest(samples);
+	modules_prune(
+		samples->naming.modules,
+		(int64_t)(samples->held.count > 0 ? samples->held.items->until_ns : until_ns));
 	if (until_ns - samples->flushed_ns >= FLUSH_PERIOD_NS) {
 		samples->flushed_ns = until_ns;
 		sample_writer_flush(&samples->writer);

@@ -22,7 +22,7 @@ struct sample_recorder {
 	/* It has the names and the writer. */
 	struct recorder *recorder;
 	struct open_spans spans;
-	/* With spans, set its `spans` before the first batch. */
+	/* Before the first batch, set the `modules` of these two, and the `spans` of the first. */
 	struct span_presence presence;
 	struct frame_names naming;
 	struct sample_writer writer;

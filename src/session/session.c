@@ -69,7 +69,8 @@ static int serve_engine(struct session *session, struct error *err)
 
 	if (successor)
 		engine_free(TAKE_LEAVING(session->engine, successor));
-	check_stuck_calls(session->spans, &session->unchecked, &session->engine->stuck);
+	check_stuck_calls(session->target, session->spans, &session->unchecked,
+			  &session->engine->stuck);
 	return result;
 }
 

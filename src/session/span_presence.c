@@ -1,6 +1,5 @@
 #include "session/span_presence.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #include "code/system_calls.h"
@@ -25,49 +24,34 @@ static bool note_clone(void *file, const char *name, const GElf_Sym *symbol)
 	return true;
 }
 
-static void read_file(struct stack_file *file, const struct file_news *news)
+static void read_file(struct stack_file *file, const struct elf_file *elf, const char *path)
 {
-	struct elf_file *elf CLEANUP(elf_file_free) =
-		elf_file_open(fcntl(news->fd, F_DUPFD_CLOEXEC, 0), news->path, &(struct error){0});
-	char *interpreter CLEANUP(free) = elf ? elf_interpreter(elf) : NULL;
+	char *interpreter CLEANUP(free) = elf_interpreter(elf);
 
-	if (!elf)
-		return;
 	file->id = code_file_id(elf);
-	file->is_libc = is_c_library(news->path);
+	file->is_libc = is_c_library(path);
 	*VEC_ADD(file->roots) =
 		(struct code_part){elf->header.e_entry, elf->header.e_entry + ENTRY_BYTES};
 	if (!interpreter && elf_is_executable(elf))
 		elf_each_symbol(elf, note_clone, file);
 }
 
-void span_presence_add_files(struct span_presence *presence, const struct sample_batch *batch)
+/* It lasts until the next call. */
+static const struct stack_file *file_of(struct span_presence *presence, packed_frame frame)
 {
-	VEC_FOR (news, batch->files) {
-		if (!news->path)
-			continue;
+	struct module *module = module_at(presence->modules, frame_file(frame));
+	struct stack_file *file = VEC_REACH(presence->files, module ? module->number : 0);
 
-		struct stack_file *file = VEC_REACH(presence->files, news->number);
-
-		VEC_FREE(file->roots);
-		*file = (struct stack_file){0};
-		read_file(file, news);
-	}
-}
-
-static const struct stack_file *file_of(const struct span_presence *presence, packed_frame frame)
-{
-	static const struct stack_file none;
-
-	return frame_file(frame) < presence->files.count ? &presence->files.items[frame_file(frame)]
-							 : &none;
+	if (!file->id && module && module_binary(presence->modules, module))
+		read_file(file, module->names.binary->code.file, module->path);
+	return file;
 }
 
 /*
  * As opposed to a stack that is cut short, and to a coroutine's, which may run for the call. That
  * has one frame of libc at most, where a thread has clone and its caller.
  */
-static bool is_whole_thread(const struct span_presence *presence, const packed_frame *frames,
+static bool is_whole_thread(struct span_presence *presence, const packed_frame *frames,
 			    size_t count)
 {
 	if (count < 2)
@@ -78,10 +62,10 @@ static bool is_whole_thread(const struct span_presence *presence, const packed_f
 	VEC_FOR (part, root->roots)
 		if (frame_address(frames[count - 1]) - part->start < part->end - part->start)
 			return true;
-	return root->is_libc && file_of(presence, frames[count - 2]) == root;
+	return root->is_libc && frame_file(frames[count - 2]) == frame_file(frames[count - 1]);
 }
 
-enum presence span_presence_in(const struct span_presence *presence, uint32_t span,
+enum presence span_presence_in(struct span_presence *presence, uint32_t span,
 			       const packed_frame *frames, size_t count)
 {
 	const struct span *own =

@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "engine/sampler/blocked_stack.h"
-#include "engine/sampler/code_spaces.h"
 #include "engine/sampler/running_stack.h"
 #include "plan/span_code.h"
 #include "process/proc.h"
@@ -21,7 +20,7 @@ enum { MOST_STACK_BYTES = 8 << 20, SAMPLE_PATIENCE_MS = 20, MOST_LOOKS = 6 };
 enum { ARGUMENT_BYTES = 128 };
 
 struct stuck_check {
-	struct code_spaces spaces;
+	struct address_spaces *spaces;
 	struct span_presence presence;
 	/* Those of the process `pid`. */
 	mapping_list mappings;
@@ -60,19 +59,19 @@ static bool read_stack(pid_t tid, char *room, struct unwind_state *state,
  * all lie below it, so that it is on another stack.
  */
 static bool count_frames_below(struct stuck_check *check, const struct call_report *call,
-			       const struct unwind_state *state, struct stack_memory stack,
-			       size_t *count)
+			       struct stack_copy copy, size_t *count)
 {
 	size_t kept = (int)FRAME_RETURN == (int)FRAME_PC ? 2 : 3;
+	struct stack_memory *stack = &copy.memory;
 	packed_frames frames = {0};
 
 	*count = SIZE_MAX;
-	if (stack.address > call->stack_pointer + ARGUMENT_BYTES)
+	if (stack->address > call->stack_pointer + ARGUMENT_BYTES)
 		return true;
-	stack.size = MIN(stack.size, call->stack_pointer - MIN(stack.address, call->stack_pointer));
+	stack->size =
+		MIN(stack->size, call->stack_pointer - MIN(stack->address, call->stack_pointer));
 
-	bool is_whole = code_spaces_walk(&check->spaces, check->pid, monotonic_ns(), state, &stack,
-					 &frames);
+	bool is_whole = address_spaces_unwind(check->spaces, &copy, &frames);
 
 	/* The last is the mark of a stack that is cut short. */
 	*count = frames.count - MIN(frames.count, kept);
@@ -82,30 +81,25 @@ static bool count_frames_below(struct stuck_check *check, const struct call_repo
 
 static enum presence look_at_thread(struct stuck_check *check, const struct call_report *call)
 {
-	struct sample_batch batch CLEANUP_IN_PLACE(sample_batch_free) = {0};
+	struct stack_copy copy = {check->pid, .time_ns = monotonic_ns()};
 	packed_frames frames = {0};
-	struct unwind_state state;
-	struct stack_memory stack;
-
-	/* A call on another stack is a coroutine's, and may well be stuck. */
-	if (!read_stack((pid_t)call->tid, check->room, &state, &stack) ||
-	    mapping_at(&check->mappings, stack.address) !=
-		    mapping_at(&check->mappings, call->stack_pointer))
-		return SPAN_IS_PRESENT;
-	code_spaces_walk(&check->spaces, check->pid, monotonic_ns(), &state, &stack, &frames);
-	code_spaces_publish(&check->spaces, &frames, &batch);
-	VEC_FREE(frames);
-	span_presence_add_files(&check->presence, &batch);
-
 	size_t first;
 
-	if (!count_frames_below(check, call, &state, stack, &first))
+	/* A call on another stack is a coroutine's, and may well be stuck. */
+	if (!read_stack((pid_t)call->tid, check->room, &copy.state, &copy.memory) ||
+	    mapping_at(&check->mappings, copy.memory.address) !=
+		    mapping_at(&check->mappings, call->stack_pointer) ||
+	    !count_frames_below(check, call, copy, &first))
 		return SPAN_IS_PRESENT;
+	address_spaces_unwind(check->spaces, &copy, &frames);
 	/* The outermost two tell whether the stack is whole. */
-	first = MIN(first, MAX(batch.frames.count, 2) - 2);
+	first = MIN(first, MAX(frames.count, 2) - 2);
 
-	return span_presence_in(&check->presence, call->span_index, batch.frames.items + first,
-				batch.frames.count - first);
+	enum presence presence = span_presence_in(&check->presence, call->span_index,
+						  frames.items + first, frames.count - first);
+
+	VEC_FREE(frames);
+	return presence;
 }
 
 /* A thread may end while its call awaits its turn, and then has no stack to tell by. */
@@ -126,7 +120,7 @@ static bool was_left(struct stuck_check *check, const struct call_report *call)
 		return false;
 	if (TAKE_LEAVING(check->pid, (pid_t)call->pid) != check->pid) {
 		proc_mappings(check->pid, &check->mappings);
-		code_spaces_read(&check->spaces, check->pid);
+		address_spaces_look(check->spaces, check->pid);
 	}
 	for (int look = 0; look < MOST_LOOKS && absences < 2; look++) {
 		enum presence presence = look_at_thread(check, call);
@@ -138,8 +132,8 @@ static bool was_left(struct stuck_check *check, const struct call_report *call)
 	return absences == 2 || has_ended((pid_t)call->tid);
 }
 
-void check_stuck_calls(const struct span_set *spans, struct call_reports *waiting,
-		       struct call_reports *stuck)
+void check_stuck_calls(struct target *target, const struct span_set *spans,
+		       struct call_reports *waiting, struct call_reports *stuck)
 {
 	VEC_FOR (call, stuck->list)
 		*VEC_ADD(waiting->list) = *call;
@@ -147,7 +141,8 @@ void check_stuck_calls(const struct span_set *spans, struct call_reports *waitin
 	if (waiting->list.count == 0)
 		return;
 
-	struct stuck_check check = {.presence.spans = spans,
+	struct stuck_check check = {&target->spaces,
+				    .presence = {spans, .modules = &target->modules},
 				    .room = checked(malloc(MOST_STACK_BYTES))};
 	int64_t deadline_ns = monotonic_ns() + TURN_NS;
 
@@ -158,7 +153,6 @@ void check_stuck_calls(const struct span_set *spans, struct call_reports *waitin
 			*VEC_ADD(stuck->list) = *waiting->list.items;
 		VEC_REMOVE(waiting->list, 0);
 	} while (waiting->list.count > 0 && monotonic_ns() < deadline_ns);
-	code_spaces_free(&check.spaces);
 	span_presence_free(&check.presence);
 	mapping_list_free(&check.mappings);
 	free(check.room);

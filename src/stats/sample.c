@@ -12,14 +12,6 @@ const char *state_frame_name(enum thread_state state)
 
 void sample_batch_free(struct sample_batch *batch)
 {
-	VEC_FOR (file, batch->files) {
-		free(file->path);
-		close_at_scope_end(&file->fd);
-		close_at_scope_end(&file->root_fd);
-		if (file->jit)
-			perf_map_free(file->jit);
-	}
-	VEC_FREE(batch->files);
 	VEC_FREE(batch->samples);
 	VEC_FREE(batch->frames);
 }

@@ -1,10 +1,7 @@
 /* What the sampler finds: where threads were, on the CPU and off it. */
 #pragma once
 
-#include <sys/stat.h>
-
 #include "code/stack_walk.h"
-#include "process/perf_map.h"
 
 enum thread_state {
 	STATE_RUNNING,
@@ -35,30 +32,10 @@ struct sample {
 	uint64_t guessed_from_ns;
 };
 
-/* A file that frames refer to from now on, or no longer. */
-struct file_news {
-	uint32_t number;
-	/* NULL if it is retired. */
-	char *path;
-	/* Each may be -1. */
-	int fd;
-	int root_fd;
-	/* As it was when it was mapped. */
-	struct stat status;
-	/* Why there is no `fd`, as an errno. ESTALE is for a file that was overwritten. */
-	int cause;
-	/* Only what the process had loaded of it could be read. */
-	bool is_from_memory;
-	/* For a JIT's code, in place of a file. The reader may take it. */
-	struct perf_map *jit;
-	uint64_t jit_bias;
-};
-
 struct sample_batch {
 	/* Each thread's are in the order of time. */
 	VEC(struct sample) samples;
 	packed_frames frames;
-	VEC(struct file_news) files;
 };
 
 /* Since the start. */

@@ -113,7 +113,10 @@ void fuzz_tracking(const struct input *input)
 	struct agent_memory *memory = checked(agent_memory_new(&options.query.settings, &err));
 	struct span_request request = {0};
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
-	struct target target = {.options = &(struct target_options){0}, .messages = &quiet};
+	struct target target = {.options = &(struct target_options){0},
+				.messages = &quiet,
+				.modules.cache = &target.cache,
+				.spaces.modules = &target.modules};
 	struct call_reports calls CLEANUP_IN_PLACE(call_reports_free) = {0};
 	struct agent_clock clock = {.kind = CLOCK_BY_VDSO};
 	struct snapshot total = {0};
@@ -128,6 +131,8 @@ void fuzz_tracking(const struct input *input)
 	print_calls(nowhere, &calls);
 	print_call_objects(nowhere, &calls);
 	agent_tracking_free(&tracking);
+	address_spaces_free(&target.spaces);
+	module_table_free(&target.modules);
 	agent_memory_free(memory);
 }
 

@@ -90,7 +90,8 @@ static void add_sample(struct sampled_threads *threads, const struct sampled_thr
 		.guessed_from_ns =
 			state == STATE_WAITING && !thread->has_off_stack ? thread->sampled_ns : 0};
 	memcpy(sample->thread_name, thread->name, sizeof(thread->name));
-	code_spaces_publish(&threads->spaces, &thread->stack, batch);
+	VEC_FOR (frame, thread->stack)
+		*VEC_PUSH(batch->frames) = *frame;
 }
 
 /* With no stack from the switch, a preempted thread is most likely where it was last seen. */
@@ -136,25 +137,45 @@ static void fill_hole(struct sampled_threads *threads, struct sampled_thread *th
 		read_stack_memory((pid_t)thread->tid, address, threads->stack_room);
 }
 
+/* Appends to the thread's stack, and returns whether that is whole. */
+static bool unwind(struct sampled_threads *threads, struct sampled_thread *thread,
+		   const struct stack_copy *copy)
+{
+	size_t first = thread->stack.count;
+
+	if (address_spaces_unwind(&threads->spaces, copy, &thread->stack))
+		return true;
+	/* A hook is called from a stub, which has no unwind table. */
+	VEC_FOR (frame, thread->stack) {
+		const struct module *module =
+			module_at(threads->spaces.modules, frame_file(*frame));
+
+		if (module && module->is_agent) {
+			thread->stack.count = first;
+			*VEC_ADD(thread->stack) = FRAME_IN_AGENT;
+			return true;
+		}
+	}
+	return false;
+}
+
 static void take_sample(struct sampled_threads *threads, struct sampled_thread *thread,
 			const struct perf_record *record, bool is_at_switch)
 {
 	uint64_t time_ns = record->identity.time_ns;
 	bool is_in_kernel =
 		(record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-	struct unwind_state state;
-	struct stack_memory stack;
+	struct stack_copy copy = {(pid_t)thread->pid, .time_ns = (int64_t)time_ns};
 	bool is_whole = false;
 
 	thread->state = STATE_RUNNING;
 	thread->stack.count = 0;
 	if (is_in_kernel && !is_at_switch)
 		*VEC_ADD(thread->stack) = FRAME_IN_KERNEL;
-	if (!read_sample(record, &state, &stack))
+	if (!read_sample(record, &copy.state, &copy.memory))
 		*VEC_ADD(thread->stack) = FRAME_CUT_SHORT;
-	else if (!(is_whole = code_spaces_walk(&threads->spaces, (pid_t)thread->pid,
-					       (int64_t)time_ns, &state, &stack, &thread->stack)))
-		fill_hole(threads, thread, stack.address + stack.size);
+	else if (!(is_whole = unwind(threads, thread, &copy)))
+		fill_hole(threads, thread, copy.memory.address + copy.memory.size);
 	/* In the middle of an exec there is no program to have a stack. */
 	if (is_in_kernel && !is_at_switch && thread->stack.count == 2 && !is_whole) {
 		thread->stack.count = 1;
@@ -195,10 +216,10 @@ static void take_mapping(struct sampled_threads *threads, const struct perf_reco
 		char path[];
 	} *body = (const void *)record->body;
 
-	code_spaces_map(&threads->spaces, (pid_t)body->pid,
-			&(struct mapping){body->start, body->start + body->size_bytes,
-					  body->file_offset, body->inode, .path = body->path},
-			(int64_t)record->identity.time_ns);
+	address_spaces_map(&threads->spaces, (pid_t)body->pid,
+			   &(struct mapping){body->start, body->start + body->size_bytes,
+					     body->file_offset, body->inode, .path = body->path},
+			   (int64_t)record->identity.time_ns);
 }
 
 static void take_name(struct sampled_threads *threads, const struct perf_record *record)
@@ -213,7 +234,7 @@ static void take_name(struct sampled_threads *threads, const struct perf_record 
 	if (!(record->header.misc & PERF_RECORD_MISC_COMM_EXEC))
 		return;
 	threads->has_seen_exec = true;
-	code_spaces_forget(&threads->spaces, (pid_t)body->pid, (int64_t)record->identity.time_ns);
+	address_spaces_end(&threads->spaces, (pid_t)body->pid, (int64_t)record->identity.time_ns);
 	/* A thread that calls exec takes the main one's id, with no note of its own end. */
 	for (size_t i = threads->list.count; i-- > 0;)
 		if (threads->list.items[i].pid == body->pid &&
@@ -234,7 +255,7 @@ static void take_fork(struct sampled_threads *threads, struct sampled_thread par
 	child->source = parent.source;
 	memcpy(child->name, parent.name, sizeof(child->name));
 	if (body->pid != parent.pid)
-		code_spaces_fork(&threads->spaces, (pid_t)parent.pid, (pid_t)body->pid);
+		address_spaces_fork(&threads->spaces, (pid_t)parent.pid, (pid_t)body->pid);
 }
 
 struct dropped_process *sampled_threads_drop(struct sampled_threads *threads, pid_t pid,
@@ -253,7 +274,7 @@ static void take_exit(struct sampled_threads *threads, const struct record_ident
 	VEC_FOR (thread, threads->list)
 		if (thread->pid == identity->pid)
 			return;
-	code_spaces_forget(&threads->spaces, (pid_t)identity->pid, (int64_t)identity->time_ns);
+	address_spaces_end(&threads->spaces, (pid_t)identity->pid, (int64_t)identity->time_ns);
 
 	struct proc_status status;
 
@@ -303,9 +324,9 @@ void sampled_threads_take(void *context, const struct perf_record *record)
 
 static void read_blocked(struct sampled_threads *threads, struct sampled_thread *thread)
 {
-	struct unwind_state state;
-	struct stack_memory stack;
-	int cause = read_blocked_stack((pid_t)thread->tid, threads->stack_room, &state, &stack);
+	struct stack_copy copy = {.pid = (pid_t)thread->pid};
+	int cause = read_blocked_stack((pid_t)thread->tid, threads->stack_room, &copy.state,
+				       &copy.memory);
 
 	thread->is_unreadable = cause && cause != EAGAIN;
 	threads->was_refused |= (cause == EPERM || cause == EACCES) &&
@@ -316,8 +337,8 @@ static void read_blocked(struct sampled_threads *threads, struct sampled_thread 
 	thread->read_ns = (uint64_t)monotonic_ns();
 	thread->has_off_stack = true;
 	thread->stack.count = 0;
-	code_spaces_walk(&threads->spaces, (pid_t)thread->pid, (int64_t)thread->read_ns, &state,
-			 &stack, &thread->stack);
+	copy.time_ns = (int64_t)thread->read_ns;
+	unwind(threads, thread, &copy);
 }
 
 void sampled_threads_read_blocked(struct sampled_threads *threads)
@@ -347,6 +368,6 @@ void sampled_threads_free(struct sampled_threads *threads)
 		VEC_FREE(thread->stack);
 	VEC_FREE(threads->list);
 	VEC_FREE(threads->dropped);
-	code_spaces_free(&threads->spaces);
+	address_spaces_free(&threads->spaces);
 	sample_batch_free(&threads->batch);
 }

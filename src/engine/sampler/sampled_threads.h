@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/sampler/blocked_stack.h"
-#include "engine/sampler/code_spaces.h"
 #include "engine/sampler/perf_sources.h"
+#include "process/address_spaces.h"
+#include "stats/sample.h"
 
-/* Set `sources`, and the rest to zero. */
+/* Set `sources` and `spaces.modules`, and the rest to zero. */
 struct sampled_threads {
 	const struct perf_sources *sources;
-	struct code_spaces spaces;
+	struct address_spaces spaces;
 	/* Sorted by tid. */
 	VEC(struct sampled_thread) list;
 	/* What was made since it was last taken. */

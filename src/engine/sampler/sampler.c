@@ -108,10 +108,10 @@ static int attach_process(struct sampler *sampler, pid_t pid, struct error *err)
 	int added = 1;
 
 	/* Before, for the first samples, and after, for what was mapped meanwhile. */
-	code_spaces_read(&sampler->threads.spaces, pid);
+	address_spaces_look(&sampler->threads.spaces, pid);
 	for (int round = 0; round < MOST_ATTACHING_ROUNDS && added > 0; round++)
 		added = attach_new_threads(sampler, pid);
-	code_spaces_read(&sampler->threads.spaces, pid);
+	address_spaces_look(&sampler->threads.spaces, pid);
 	if ((added == -EACCES || added == -EPERM) && proc_is_protected(pid))
 		return fail_with(err, "use sudo",
 				 "cannot sample process %d: it runs " PROTECTED_FILE
@@ -245,7 +245,7 @@ struct sampler *sampler_start(struct target *target, const struct sampling_optio
 		(struct perf_sources){&sampler->rings, (uint64_t)(NS_PER_SECOND / options->hz),
 				      .follows_switches = options->is_wall};
 	sampler->threads.sources = &sampler->sources;
-	sampler->threads.spaces.keeps_departed = options->unwinds_copies;
+	sampler->threads.spaces.modules = &target->modules;
 	raise_descriptor_limit();
 	if (perf_rings_open(&sampler->rings, err) != 0 ||
 	    (target->launch ? attach_command(sampler, target->launch->pid, err)
@@ -282,9 +282,9 @@ void sampler_take(struct sampler *sampler, struct sample_batch *batch)
 		attach_new_processes(sampler, false, &(struct error){0});
 	if (monotonic_ns() >= sampler->pruning_ns) {
 		perf_sources_prune(&sampler->sources);
-		code_spaces_prune(&sampler->threads.spaces, &sampler->threads.batch);
 		sampler->pruning_ns = monotonic_ns() + PRUNING_PERIOD_NS;
 	}
+	address_spaces_prune(&sampler->threads.spaces);
 	*batch = TAKE_LEAVING(sampler->threads.batch, (struct sample_batch){0});
 	pthread_mutex_unlock(&sampler->lock);
 }
@@ -293,26 +293,18 @@ void sampler_list_processes(struct sampler *sampler, process_ids *pids)
 {
 	pthread_mutex_lock(&sampler->lock);
 	read_rings(sampler);
-	VEC_FOR (process, sampler->threads.spaces.processes)
-		*VEC_ADD(*pids) = process->pid;
+	VEC_FOR (space, sampler->threads.spaces.current)
+		if (space->ranges.count > 0)
+			*VEC_ADD(*pids) = space->pid;
 	pthread_mutex_unlock(&sampler->lock);
 }
 
-bool sampler_unwind(struct sampler *sampler, pid_t pid, int64_t copied_ns,
-		    const struct stack_copy *copy, packed_frames *frames)
+void sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, packed_frames *frames)
 {
-	struct unwind_state state = stack_copy_registers(copy);
-
 	pthread_mutex_lock(&sampler->lock);
 	read_rings(sampler);
-
-	bool is_whole = code_spaces_walk(
-		&sampler->threads.spaces, pid, copied_ns, &state,
-		&(struct stack_memory){copy->address, copy->bytes, copy->size}, frames);
-
-	code_spaces_publish(&sampler->threads.spaces, frames, &sampler->threads.batch);
+	address_spaces_unwind(&sampler->threads.spaces, copy, frames);
 	pthread_mutex_unlock(&sampler->lock);
-	return is_whole;
 }
 
 void sampler_stop(struct sampler *sampler, struct sample_batch *batch)

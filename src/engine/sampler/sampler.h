@@ -5,7 +5,6 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "process/unwinder.h"
 #include "stats/sample.h"
 
 /* Just off a round number, so that it does not keep step with a program's own timers. */
@@ -17,8 +16,6 @@ struct sampling_options {
 	bool is_wall;
 	/* Without privileges, how often it then looks for blocked threads. */
 	int64_t look_period_ns;
-	/* For sampler_unwind. */
-	bool unwinds_copies;
 };
 
 struct sampler;
@@ -34,12 +31,8 @@ bool sampler_sees_kernel(const struct sampler *sampler);
 
 /* Takes in the target's new processes, and fills an empty batch with all up to now. */
 void sampler_take(struct sampler *sampler, struct sample_batch *batch);
-/*
- * Unwinds a copy from the last two seconds by the code that was mapped then. The next batch has the
- * frames' files. Returns whether the stack is whole.
- */
-bool sampler_unwind(struct sampler *sampler, pid_t pid, int64_t copied_ns,
-		    const struct stack_copy *copy, packed_frames *frames);
+/* As address_spaces_unwind, for a copy from the last two seconds. */
+void sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, packed_frames *frames);
 /* As sampler_take, for the last time. Every thread then ends. */
 void sampler_stop(struct sampler *sampler, struct sample_batch *batch);
 
