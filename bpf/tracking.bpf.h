@@ -25,13 +25,7 @@ struct {
 	__uint(max_entries, 64 * 1024);
 } slow_events SEC(".maps");
 
-ARRAY_MAP(struct slow_rule, MAX_RULED_SPANS, 0) slow_rules SEC(".maps");
-
-/* Slow calls up to this long are only counted, since rust_perf has enough slower ones. */
-uint64_t slow_floor_ns;
-uint64_t slow_count;
-/* Those that found the table or the ring full. */
-uint64_t untracked_count;
+struct slow_control slow_control;
 
 SHARED struct tracked_call *slot_of(const struct call_key *key)
 {
@@ -204,7 +198,7 @@ __noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
 			copy_stack((struct slow_event_with_stack *)event, task);
 	}
 	if (!event) {
-		__sync_fetch_and_add(&untracked_count, 1);
+		__sync_fetch_and_add(&slow_control.untracked_count, 1);
 		return 0;
 	}
 	describe_call(event, call, task);
@@ -269,15 +263,15 @@ __noinline int judge_call(const struct tracked_call *call, uint32_t span, uint32
 	if (!config.finds_slow_calls)
 		return 0;
 
-	const struct slow_rule *rule = bpf_map_lookup_elem(&slow_rules, &span);
+	const struct slow_rule *rule = rule_of_span(&slow_control, span);
 	bool is_suspended = call && was_suspended(call, hit_polls(NULL, false), ending);
 
 	if (rule && elapsed > rule->threshold_ns &&
 	    can_be_slow(config.hit.timed, ending, is_suspended)) {
-		__sync_fetch_and_add(&slow_count, 1);
+		__sync_fetch_and_add(&slow_control.slow_count, 1);
 		if (!call)
-			__sync_fetch_and_add(&untracked_count, 1);
-		else if (elapsed > LOAD_ONCE(slow_floor_ns))
+			__sync_fetch_and_add(&slow_control.untracked_count, 1);
+		else if (elapsed > LOAD_ONCE(slow_control.floor_ns))
 			send_slow_call(call, series, elapsed, ending);
 	}
 	if (!call || (call->thread != (uint32_t)bpf_get_current_task_btf()->pid && !is_suspended))

@@ -43,19 +43,14 @@ struct slow_slot {
 };
 
 struct call_tracking {
-	/* The last is for all further spans. */
-	struct slow_rule rules[MAX_RULED_SPANS + 1];
-	/* Slow calls up to this long are only counted. */
-	uint64_t floor_ns;
+	struct slow_control slow;
 	/* 0 without --slow. When all are full, a slower call takes the place of the quickest. */
 	uint32_t slow_slot_count;
 	/* Each is an array of refs to a `struct kept_call`. */
 	block_ref levels[CALL_LEVELS];
 
-	uint64_t slow_count __attribute__((aligned(BLOCK_ALIGNMENT)));
-	uint64_t untracked_count;
 	/* Calls whose allocations are unknown. */
-	uint64_t unweighed_count;
+	uint64_t unweighed_count __attribute__((aligned(BLOCK_ALIGNMENT)));
 	uint64_t picked_count;
 	uint64_t slot_states[MAX_SLOW_SLOTS];
 	block_ref slow_slots[MAX_SLOW_SLOTS];

@@ -26,6 +26,18 @@ struct slow_rule {
 	uint32_t pick_one_in[2];
 };
 
+/* What rust_perf tells an engine's hits about slow calls, and what they count for it. */
+struct slow_control {
+	/* The last is for all further spans. */
+	struct slow_rule rules[MAX_RULED_SPANS + 1];
+	/* Slow calls up to this long are only counted, since rust_perf has enough slower ones. */
+	uint64_t floor_ns;
+	/* In a cache line of their own, as hits write them. */
+	uint64_t slow_count __attribute__((aligned(64)));
+	/* Those that found no room. */
+	uint64_t untracked_count;
+};
+
 /* Sent so that the samples in it can be told from those of other calls. */
 struct picked_call {
 	uint64_t end_ns;

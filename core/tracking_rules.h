@@ -78,6 +78,12 @@ SHARED void describe_task(struct slow_event *event, struct poll_stack *polls)
 					 : MAX_SERIES;
 }
 
+SHARED const struct slow_rule *rule_of_span(const struct slow_control *control, uint64_t span)
+{
+	OPAQUE(span);
+	return &control->rules[span < MAX_RULED_SPANS ? span : MAX_RULED_SPANS];
+}
+
 /* 0 unless the call is picked. The choice is by its start, and so blind to what it did. */
 SHARED uint32_t pick_weight(const struct slow_rule *rule, bool is_slow, uint64_t start_time)
 {

@@ -82,7 +82,7 @@ static uint32_t claim_slow_slot(struct call_tracking *tracking, uint64_t duratio
 			}
 		}
 		if (least != SLOT_IS_FREE && count == MAX_SLOW_SLOTS)
-			__sync_fetch_and_add(&tracking->untracked_count, 1);
+			__sync_fetch_and_add(&tracking->slow.untracked_count, 1);
 		if (chosen == MAX_SLOW_SLOTS ||
 		    compare_and_swap(&tracking->slot_states[chosen], least, SLOT_IS_BUSY))
 			return chosen;
@@ -134,7 +134,7 @@ SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 		if (index < SLOW_SLOTS_WITH_STACKS)
 			copy_stack(hit, &slot->sent);
 	} else {
-		__sync_fetch_and_add(&tracking->untracked_count, 1);
+		__sync_fetch_and_add(&tracking->slow.untracked_count, 1);
 	}
 	__atomic_store_n(&tracking->slot_states[index],
 			 slot ? duration_ns + SLOT_IS_FULL : SLOT_IS_FREE, __ATOMIC_RELEASE);
@@ -167,17 +167,16 @@ SHARED void judge_call(struct hit *hit, const struct kept_call *kept,
 		       const struct ended_call *ended, bool is_suspended)
 {
 	struct call_tracking *tracking = own_tracking();
-	const struct slow_rule *rule =
-		&tracking->rules[ended->span < MAX_RULED_SPANS ? ended->span : MAX_RULED_SPANS];
+	const struct slow_rule *rule = rule_of_span(&tracking->slow, ended->span);
 	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
 	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns) &&
 		       can_be_slow(runtime.settings.timed, ended->ending, is_suspended);
 
 	if (is_slow)
-		__sync_fetch_and_add(&tracking->slow_count, 1);
+		__sync_fetch_and_add(&tracking->slow.slow_count, 1);
 	if (is_slow && !kept)
-		__sync_fetch_and_add(&tracking->untracked_count, 1);
-	else if (is_slow && duration_ns > LOAD_ONCE(tracking->floor_ns))
+		__sync_fetch_and_add(&tracking->slow.untracked_count, 1);
+	else if (is_slow && duration_ns > LOAD_ONCE(tracking->slow.floor_ns))
 		send_slow_call(hit, kept, ended, is_suspended);
 	if (!kept || (kept->tenancy != hit->thread->tenancy && !is_suspended))
 		return;

@@ -33,10 +33,14 @@ struct call_tracker {
 	const struct span_set *spans;
 	const struct tracking_options *options;
 	struct slow_ranking ranking;
+	VEC(struct slow_control *) controls;
 	VEC(struct watched_span) watched;
 	uint32_t only_span;
 	uint64_t listed_ahead;
-	uint64_t untracked;
+	/* Taken from the controls in this interval. */
+	uint64_t slow_count;
+	uint64_t untracked_count;
+	uint64_t all_untracked;
 	int64_t began_ns;
 	int64_t upkeep_ns;
 	int64_t picked_since_ns;
@@ -87,9 +91,10 @@ static bool begin_report(const struct call_tracker *tracker, const struct tracke
 	return true;
 }
 
-static void set_floor(struct call_tracker *tracker)
+static void set_floor(struct call_tracker *tracker, uint64_t floor_ns)
 {
-	tracker->source->ops->set_floor(tracker->source, slow_ranking_floor_ns(&tracker->ranking));
+	VEC_FOR (control, tracker->controls)
+		(*control)->floor_ns = floor_ns;
 }
 
 static char *title_of(const struct call_tracker *tracker, uint32_t series,
@@ -151,11 +156,11 @@ void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event
 		return;
 	complete_slow_report(tracker, event, context, &report);
 	slow_ranking_add(&tracker->ranking, report, whole);
-	set_floor(tracker);
+	set_floor(tracker, slow_ranking_floor_ns(&tracker->ranking));
 }
 
 /* With a percentile, calls are picked once there is a threshold. */
-struct slow_rule call_tracker_first_rule(const struct tracking_options *options)
+static struct slow_rule first_rule(const struct tracking_options *options)
 {
 	uint32_t one_in = options->profiler && !options->slow_per_mille;
 
@@ -166,21 +171,43 @@ struct slow_rule call_tracker_first_rule(const struct tracking_options *options)
 static struct watched_span *watched_at(struct call_tracker *tracker, uint32_t span)
 {
 	while (tracker->watched.count <= span)
-		VEC_ADD(tracker->watched)->rule = call_tracker_first_rule(tracker->options);
+		VEC_ADD(tracker->watched)->rule = first_rule(tracker->options);
 	return &tracker->watched.items[span];
 }
 
 static void publish_rule(struct call_tracker *tracker, uint32_t span)
 {
-	if (span < MAX_RULED_SPANS)
-		tracker->source->ops->set_rule(tracker->source, span,
-					       watched_at(tracker, span)->rule);
+	VEC_FOR (control, tracker->controls)
+		if (span < MAX_RULED_SPANS)
+			(*control)->rules[span] = watched_at(tracker, span)->rule;
 }
 
-void call_tracker_repeat_rules(struct call_tracker *tracker)
+void call_tracker_add_control(struct call_tracker *tracker, struct slow_control *control)
 {
-	for (uint32_t span = 0; span < tracker->watched.count; span++)
-		publish_rule(tracker, span);
+	struct slow_rule first = first_rule(tracker->options);
+
+	if (!tracker->options->finds_slow)
+		return;
+	*VEC_ADD(tracker->controls) = control;
+	for (size_t span = 0; span < MAX_RULED_SPANS; span++)
+		control->rules[span] =
+			span < tracker->watched.count ? tracker->watched.items[span].rule : first;
+	control->rules[MAX_RULED_SPANS].threshold_ns = first.threshold_ns;
+}
+
+static void take_counts(struct call_tracker *tracker, struct slow_control *control)
+{
+	tracker->slow_count += __atomic_exchange_n(&control->slow_count, 0, __ATOMIC_SEQ_CST);
+	tracker->untracked_count +=
+		__atomic_exchange_n(&control->untracked_count, 0, __ATOMIC_SEQ_CST);
+}
+
+void call_tracker_remove_control(struct call_tracker *tracker, struct slow_control *control)
+{
+	take_counts(tracker, control);
+	for (size_t i = tracker->controls.count; i-- > 0;)
+		if (tracker->controls.items[i] == control)
+			VEC_REMOVE(tracker->controls, i);
 }
 
 static uint64_t threshold_of(struct call_tracker *tracker, uint32_t span)
@@ -256,6 +283,7 @@ void call_tracker_begin(struct call_source *source, struct target *target,
 void call_tracker_free(struct call_tracker *tracker)
 {
 	slow_ranking_free(&tracker->ranking);
+	VEC_FREE(tracker->controls);
 	VEC_FREE(tracker->watched);
 	int_map_free(&tracker->known_stuck);
 	free(tracker);
@@ -285,7 +313,7 @@ static void follow_percentile(struct call_tracker *tracker, const struct snapsho
 		if (report->duration_ns <= threshold_of(tracker, report->span_index))
 			slow_ranking_drop(&tracker->ranking, i);
 	}
-	set_floor(tracker);
+	set_floor(tracker, slow_ranking_floor_ns(&tracker->ranking));
 }
 
 bool call_tracker_look_at_open(struct call_tracker *tracker, int64_t age_ns, uint64_t identity)
@@ -318,7 +346,7 @@ void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_c
 static void find_stuck(struct call_tracker *tracker, struct call_reports *stuck)
 {
 	tracker->new_stuck = stuck;
-	tracker->source->ops->list_open(tracker->source);
+	tracker->source->list_open(tracker->source);
 	int_map_free(&tracker->known_stuck);
 	tracker->known_stuck = TAKE_LEAVING(tracker->stuck, (struct int_map){0});
 }
@@ -351,7 +379,7 @@ static void keep_up(struct call_tracker *tracker, struct call_reports *stuck, in
 
 	/* With one span to watch, the threshold of each interval's end will do. */
 	if (options->slow_per_mille && !options->only_span &&
-	    tracker->source->ops->read(tracker->source, &total) == 0)
+	    tracker->source->read(tracker->source, &total) == 0)
 		follow_percentile(tracker, &total);
 	if (options->stuck_ns)
 		find_stuck(tracker, stuck);
@@ -366,7 +394,7 @@ int64_t call_tracker_serve(struct call_tracker *tracker, struct call_reports *st
 	const struct tracking_options *options = tracker->options;
 	int64_t now_ns = monotonic_ns();
 
-	tracker->source->ops->take_events(tracker->source);
+	tracker->source->take_events(tracker->source);
 	if (options->finds_slow)
 		look_at_processes(tracker);
 	if (options->only_span && *options->only_span != tracker->only_span) {
@@ -401,18 +429,20 @@ static uint64_t count_above_thresholds(struct call_tracker *tracker,
 void call_tracker_take_slow(struct call_tracker *tracker, const struct snapshot *interval,
 			    const struct snapshot *total, struct call_reports *slow)
 {
-	struct call_source *source = tracker->source;
 	bool has_percentile = tracker->options->slow_per_mille;
-	uint64_t count = 0;
-	uint64_t untracked = 0;
 
-	source->ops->take_counts(source, &count, &untracked);
-	source->ops->take_events(source);
+	VEC_FOR (control, tracker->controls)
+		take_counts(tracker, *control);
+
+	uint64_t count = TAKE_LEAVING(tracker->slow_count, 0);
+	uint64_t untracked = TAKE_LEAVING(tracker->untracked_count, 0);
+
+	tracker->source->take_events(tracker->source);
 	if (has_percentile) {
 		follow_percentile(tracker, total);
 		count = count_above_thresholds(tracker, interval);
 	}
-	source->ops->set_floor(source, 0);
+	set_floor(tracker, 0);
 	/* A span with too few calls has no percentile yet. */
 	for (size_t i = tracker->ranking.calls.count; has_percentile && i-- > 0;)
 		if (!threshold_of(tracker, tracker->ranking.calls.items[i].report.span_index))
@@ -422,11 +452,11 @@ void call_tracker_take_slow(struct call_tracker *tracker, const struct snapshot 
 	tracker->listed_ahead += slow->list.count;
 	slow->more_count = count - MIN(count, tracker->listed_ahead);
 	tracker->listed_ahead -= has_percentile ? tracker->listed_ahead : count - slow->more_count;
-	tracker->untracked += untracked;
+	tracker->all_untracked += untracked;
 	if (untracked && !has_percentile)
 		warn_with_figures(
 			tracker->target->messages, 0,
 			"%" PRIu64
 			" slow calls were counted but not kept, so the list may lack some; raise --slow",
-			tracker->untracked);
+			tracker->all_untracked);
 }

@@ -3,25 +3,13 @@
 
 #include "engine/engine.h"
 
-struct call_tracker;
-struct call_source;
-
-/* What an engine does for it. */
-struct call_source_ops {
-	/* For a span below MAX_RULED_SPANS. Until then its rule is call_tracker_first_rule. */
-	void (*set_rule)(struct call_source *source, uint32_t span, struct slow_rule rule);
-	void (*set_floor)(struct call_source *source, uint64_t floor_ns);
+/* An engine's part. */
+struct call_source {
 	/* Calls call_tracker_add_slow and call_tracker_add_picked. */
 	void (*take_events)(struct call_source *source);
 	/* Calls call_tracker_look_at_open for each open call. */
 	void (*list_open)(struct call_source *source);
-	/* Adds those since the last time. */
-	void (*take_counts)(struct call_source *source, uint64_t *slow, uint64_t *untracked);
 	int (*read)(struct call_source *source, struct snapshot *total);
-};
-
-struct call_source {
-	const struct call_source_ops *ops;
 	struct call_tracker *tracker;
 };
 
@@ -39,9 +27,9 @@ void call_tracker_begin(struct call_source *source, struct target *target,
 			const struct span_set *spans, const struct tracking_options *options);
 void call_tracker_free(struct call_tracker *tracker);
 
-struct slow_rule call_tracker_first_rule(const struct tracking_options *options);
-/* For a part of the source that comes late: calls set_rule again. */
-void call_tracker_repeat_rules(struct call_tracker *tracker);
+/* Before any hit goes by it, and after the last. It trusts nothing that it reads there. */
+void call_tracker_add_control(struct call_tracker *tracker, struct slow_control *control);
+void call_tracker_remove_control(struct call_tracker *tracker, struct slow_control *control);
 
 /* `whole` has the stack, and may be NULL. */
 void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,

@@ -87,7 +87,7 @@ static void spoil_tracking(struct agent_memory *memory, const struct input *inpu
 	block_ref slot = kept + 8192;
 	char *base = (char *)shared;
 	struct kept_call *open = (struct kept_call *)(base + kept);
-	char *const parts[] = {(char *)&tracking->floor_ns,
+	char *const parts[] = {(char *)&tracking->slow.floor_ns,
 			       (char *)tracking->slow_slots,
 			       (char *)tracking->picked,
 			       (char *)&shared->labels,

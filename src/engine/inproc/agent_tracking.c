@@ -171,35 +171,6 @@ static void list_open(struct call_source *source)
 	}
 }
 
-static void set_rule(struct call_source *source, uint32_t span, struct slow_rule rule)
-{
-	MEMORIES_FOR (memory, source)
-		(*memory)->tracking->rules[span] = rule;
-}
-
-static void set_floor(struct call_source *source, uint64_t floor_ns)
-{
-	MEMORIES_FOR (memory, source)
-		(*memory)->tracking->floor_ns = floor_ns;
-}
-
-static void take_counts_of(struct agent_tracking *tracking, struct call_tracking *shared)
-{
-	tracking->slow_count += __atomic_exchange_n(&shared->slow_count, 0, __ATOMIC_SEQ_CST);
-	tracking->untracked_count +=
-		__atomic_exchange_n(&shared->untracked_count, 0, __ATOMIC_SEQ_CST);
-}
-
-static void take_counts(struct call_source *source, uint64_t *slow, uint64_t *untracked)
-{
-	struct agent_tracking *tracking = (struct agent_tracking *)source;
-
-	MEMORIES_FOR (memory, source)
-		take_counts_of(tracking, (*memory)->tracking);
-	*slow += TAKE_LEAVING(tracking->slow_count, 0);
-	*untracked += TAKE_LEAVING(tracking->untracked_count, 0);
-}
-
 static int read_total(struct call_source *source, struct snapshot *total)
 {
 	MEMORIES_FOR (memory, source)
@@ -211,10 +182,7 @@ void agent_tracking_begin(struct agent_tracking *tracking, struct target *target
 			  const struct span_set *spans, const struct engine_options *options,
 			  const struct agent_clock *clock)
 {
-	static const struct call_source_ops ops = {set_rule,  set_floor,   take_events,
-						   list_open, take_counts, read_total};
-
-	*tracking = (struct agent_tracking){.source.ops = &ops,
+	*tracking = (struct agent_tracking){.source = {take_events, list_open, .read = read_total},
 					    .options = &options->tracking,
 					    .spans = spans,
 					    .clock = clock,
@@ -231,12 +199,8 @@ void agent_tracking_add(struct agent_tracking *tracking, struct agent_memory *me
 		return;
 	*VEC_ADD(tracking->memories) = memory;
 	shared->slow_slot_count = slow_slot_count(tracking->options);
-	for (size_t span = 0; span < COUNT_OF(shared->rules) && shared->slow_slot_count; span++)
-		shared->rules[span] = call_tracker_first_rule(tracking->options);
-	shared->rules[MAX_RULED_SPANS].pick_one_in[0] =
-		shared->rules[MAX_RULED_SPANS].pick_one_in[1] = 0;
 	if (tracking->source.tracker)
-		call_tracker_repeat_rules(tracking->source.tracker);
+		call_tracker_add_control(tracking->source.tracker, &shared->slow);
 }
 
 void agent_tracking_remove(struct agent_tracking *tracking, struct agent_memory *memory)
@@ -244,9 +208,11 @@ void agent_tracking_remove(struct agent_tracking *tracking, struct agent_memory 
 	for (size_t i = tracking->memories.count; i-- > 0;) {
 		if (tracking->memories.items[i] != memory)
 			continue;
-		if (tracking->source.tracker)
+		if (tracking->source.tracker) {
 			take_events_of(tracking, memory);
-		take_counts_of(tracking, memory->tracking);
+			call_tracker_remove_control(tracking->source.tracker,
+						    &memory->tracking->slow);
+		}
 		tracking->unweighed_count += LOAD_ONCE(memory->tracking->unweighed_count);
 		VEC_REMOVE(tracking->memories, i);
 	}

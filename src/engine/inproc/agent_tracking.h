@@ -14,8 +14,6 @@ struct agent_tracking {
 	struct messages *messages;
 	VEC(struct agent_memory *) memories;
 	/* Of those that were removed. */
-	uint64_t slow_count;
-	uint64_t untracked_count;
 	uint64_t unweighed_count;
 };
 

@@ -51,16 +51,6 @@ static int on_event(void *context, void *data, size_t size)
 	return ++tracking->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
 }
 
-static void set_rule(struct call_source *source, uint32_t span, struct slow_rule rule)
-{
-	bpf_map_update_elem(bpf_map__fd(skeleton_of(source)->maps.slow_rules), &span, &rule, 0);
-}
-
-static void set_floor(struct call_source *source, uint64_t floor_ns)
-{
-	skeleton_of(source)->bss->slow_floor_ns = floor_ns;
-}
-
 static void take_events(struct call_source *source)
 {
 	struct kernel_tracking *tracking = (struct kernel_tracking *)source;
@@ -102,14 +92,6 @@ static void list_open(struct call_source *source)
 	list_open_in((struct kernel_tracking *)source, skeleton_of(source)->maps.spilled_calls);
 }
 
-static void take_counts(struct call_source *source, uint64_t *slow, uint64_t *untracked)
-{
-	struct spans_bpf__bss *shared = skeleton_of(source)->bss;
-
-	*slow += __atomic_exchange_n(&shared->slow_count, 0, __ATOMIC_SEQ_CST);
-	*untracked += __atomic_exchange_n(&shared->untracked_count, 0, __ATOMIC_SEQ_CST);
-}
-
 static int read_total(struct call_source *source, struct snapshot *total)
 {
 	struct kernel_tracking *tracking = (struct kernel_tracking *)source;
@@ -121,16 +103,13 @@ struct call_source *kernel_tracking_new(struct programs *programs, struct target
 					const struct span_set *spans,
 					const struct tracking_options *options, struct error *err)
 {
-	static const struct call_source_ops ops = {set_rule,  set_floor,   take_events,
-						   list_open, take_counts, read_total};
 	struct kernel_tracking *tracking = NEW(struct kernel_tracking);
 	struct call_source *source = &tracking->base;
 
-	*tracking =
-		(struct kernel_tracking){.base.ops = &ops, .programs = programs, .spans = spans};
-	for (uint32_t span = 0; span < MAX_KERNEL_SPANS && options->finds_slow; span++)
-		set_rule(source, span, call_tracker_first_rule(options));
+	*tracking = (struct kernel_tracking){
+		{take_events, list_open, .read = read_total}, programs, .spans = spans};
 	call_tracker_begin(source, target, spans, options);
+	call_tracker_add_control(source->tracker, &programs->skeleton->bss->slow_control);
 	tracking->events = ring_buffer__new(kernel_tracking_fd(source), on_event, tracking, NULL);
 	if (tracking->events)
 		return source;
