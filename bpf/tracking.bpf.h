@@ -53,10 +53,7 @@ SHARED struct tracked_call *add_call(const struct call_key *key)
 	if (!call)
 		return NULL;
 	call->key = *key;
-	call->unread_arguments = 0;
-	call->has_label = false;
-	call->polls = (struct tracked_polls){0};
-	__builtin_memset(call->inner, 0, sizeof(call->inner));
+	clear_details(call);
 	return call;
 }
 
@@ -86,10 +83,8 @@ __noinline int keep_arguments(struct tracked_call *call)
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
 	struct hit hit = hit_from_task();
 
-	for (uint32_t i = 0; call && site && i < MAX_ARGUMENTS && site->arguments[i].size_bytes;
-	     i++)
-		if (!read_argument(&hit, &site->arguments[i], &call->arguments[i]))
-			call->unread_arguments |= 1U << i;
+	if (call && site)
+		read_call_arguments(&hit, site, call);
 	return 0;
 }
 
@@ -98,11 +93,9 @@ __noinline int keep_label(struct tracked_call *call)
 	uint32_t site_index = call ? call->site : 0;
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
 	struct hit hit = hit_from_task();
-	uint64_t address;
 
-	if (call && site && read_argument(&hit, &site->own_label.arg, &address))
-		call->has_label =
-			read_text(&hit, &site->own_label, address, &call->label) == READ_OK;
+	if (call && site)
+		read_call_label(&hit, site, call);
 	return 0;
 }
 

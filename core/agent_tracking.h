@@ -8,7 +8,7 @@
 #pragma once
 
 #include "core/agent_memory.h"
-#include "core/tracking_rules.h"
+#include "core/tracking_abi.h"
 
 enum {
 	CALL_LEVELS = 6,
@@ -22,24 +22,11 @@ enum {
 /* Any other state of a slot is its call's duration, plus SLOT_IS_FULL. */
 enum { SLOT_IS_FREE, SLOT_IS_BUSY, SLOT_IS_FULL };
 
-/* As `struct arg_spec` has them. The list ends at one with no size. */
-struct argument_form {
-	uint8_t size_bytes : 6;
-	uint8_t is_signed : 1;
-	uint8_t is_float : 1;
-};
-
 struct kept_call {
 	/* Of the thread that started it. */
 	uint64_t tenancy;
 	struct allocation_counts allocated_before;
 	struct tracked_call call;
-	struct argument_form forms[MAX_ARGUMENTS];
-};
-
-struct slow_slot {
-	struct argument_form forms[MAX_ARGUMENTS];
-	struct slow_event_with_stack sent;
 };
 
 struct call_tracking {
@@ -68,8 +55,8 @@ SHARED size_t level_places(uint32_t level)
 
 SHARED size_t slow_slot_bytes(uint32_t index)
 {
-	return index < SLOW_SLOTS_WITH_STACKS ? sizeof(struct slow_slot)
-					      : offsetof(struct slow_slot, sent.stack);
+	return index < SLOW_SLOTS_WITH_STACKS ? sizeof(struct slow_event_with_stack)
+					      : offsetof(struct slow_event_with_stack, stack);
 }
 
 /* Gives the block of a ref, which it may make if `create` is set, or NULL. */

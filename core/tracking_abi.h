@@ -65,6 +65,13 @@ struct tracked_polls {
 	uint64_t longest_start;
 };
 
+/* As `struct arg_spec` has them. The list ends at one with no size. */
+struct argument_form {
+	uint8_t size_bytes : 6;
+	uint8_t is_signed : 1;
+	uint8_t is_float : 1;
+};
+
 struct tracked_call {
 	/* Its start_ns is 0 in a free slot. */
 	struct call_key key;
@@ -89,7 +96,20 @@ struct tracked_call {
 	/* The one that the program gave, if `has_label`. */
 	struct label label;
 	bool has_label;
+	struct argument_form forms[MAX_ARGUMENTS];
 };
+
+SHARED struct call_key key_of_frame(const struct frame *frame)
+{
+	return (struct call_key){frame->start_time, frame->thread, frame->series};
+}
+
+SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *key)
+{
+	return call && call->key.start_ns == key->start_ns &&
+	       call->key.thread_or_position == key->thread_or_position &&
+	       call->key.series == key->series;
+}
 
 struct slow_event {
 	/* With the thread's totals turned into those of the call. */

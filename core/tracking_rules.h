@@ -2,17 +2,42 @@
 #pragma once
 
 #include "core/tracking_abi.h"
+#include "core/values.h"
 
-SHARED struct call_key key_of_frame(const struct frame *frame)
+/* Its place may have been another call's. */
+SHARED void clear_details(struct tracked_call *call)
 {
-	return (struct call_key){frame->start_time, frame->thread, frame->series};
+	call->unread_arguments = 0;
+	call->has_label = false;
+	call->forms[0] = (struct argument_form){0};
+	call->polls = (struct tracked_polls){0};
+	for (uint32_t i = 0; i < INNER_SERIES; i++)
+		call->inner[i] = (struct inner_calls){0};
 }
 
-SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *key)
+SHARED void read_call_arguments(struct hit *hit, const struct site_spec *site,
+				struct tracked_call *call)
 {
-	return call && call->key.start_ns == key->start_ns &&
-	       call->key.thread_or_position == key->thread_or_position &&
-	       call->key.series == key->series;
+	for (uint32_t i = 0; i < MAX_ARGUMENTS; i++) {
+		const struct arg_spec *arg = &site->arguments[i];
+
+		call->forms[i] =
+			(struct argument_form){arg->size_bytes, arg->is_signed, arg->is_float};
+		if (!arg->size_bytes)
+			break;
+		if (!read_argument(hit, arg, &call->arguments[i]))
+			call->unread_arguments |= 1U << i;
+	}
+}
+
+SHARED void read_call_label(struct hit *hit, const struct site_spec *site,
+			    struct tracked_call *call)
+{
+	uint64_t address;
+
+	if (read_argument(hit, &site->own_label.arg, &address))
+		call->has_label =
+			read_text(hit, &site->own_label, address, &call->label) == READ_OK;
 }
 
 SHARED void add_to_inner(struct tracked_call *outer, uint32_t series, uint32_t count,

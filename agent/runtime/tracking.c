@@ -1,5 +1,6 @@
 #include "agent/runtime/hooks.agent.h"
 #include "agent/runtime/text.h"
+#include "core/tracking_rules.h"
 
 SHARED void *find_block(void *unused, block_ref *ref, size_t size, bool create)
 {
@@ -16,30 +17,14 @@ SHARED struct kept_call *find_call(const struct call_key *key)
 	return find_kept_call(own_tracking(), key, false, find_block, NULL);
 }
 
-SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct kept_call *kept)
+SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct tracked_call *call)
 {
-	struct tracked_call *call = &kept->call;
-	uint64_t address;
-
 	call->outer = hit->thread->innermost;
 	call->stack_pointer = stack_pointer_at_hook(hit->registers);
-	call->unread_arguments = 0;
-	call->polls = (struct tracked_polls){0};
-	for (uint32_t i = 0; i < INNER_SERIES; i++)
-		call->inner[i] = (struct inner_calls){0};
-	for (uint32_t i = 0; i < MAX_ARGUMENTS; i++) {
-		const struct arg_spec *arg = &site->arguments[i];
-
-		kept->forms[i] =
-			(struct argument_form){arg->size_bytes, arg->is_signed, arg->is_float};
-		if (!arg->size_bytes)
-			break;
-		if (!read_argument(hit, arg, &call->arguments[i]))
-			call->unread_arguments |= 1U << i;
-	}
-	call->has_label = site->own_label.form != VALUE_NONE &&
-			  read_argument(hit, &site->own_label.arg, &address) &&
-			  read_text(hit, &site->own_label, address, &call->label) == READ_OK;
+	clear_details(call);
+	read_call_arguments(hit, site, call);
+	if (site->own_label.form != VALUE_NONE)
+		read_call_label(hit, site, call);
 	call->pid = hit_pid(hit);
 	__atomic_store_n(&call->tid, hit_tid(hit), __ATOMIC_RELEASE);
 	/* A future is around what its thread does only while it is polled. */
@@ -61,7 +46,7 @@ OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,
 	kept->tenancy = hit.thread->tenancy;
 	kept->allocated_before = hit.thread->allocated;
 	if (runtime.settings.tracks_calls & TRACKS_DETAILS)
-		keep_details(&hit, site, kept);
+		keep_details(&hit, site, &kept->call);
 }
 
 /* The index of a slot that is now the caller's to fill, or MAX_SLOW_SLOTS. */
@@ -111,13 +96,12 @@ SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 	if (index == MAX_SLOW_SLOTS)
 		return;
 
-	struct slow_slot *slot =
+	struct slow_event_with_stack *slot =
 		find_block(NULL, &tracking->slow_slots[index], slow_slot_bytes(index), true);
 
 	if (slot) {
-		struct slow_event *event = &slot->sent.event;
+		struct slow_event *event = &slot->event;
 
-		put_bytes(slot->forms, kept->forms, sizeof(slot->forms));
 		put_bytes(&event->call, &kept->call, sizeof(event->call));
 		event->end_ns = ended->ending == ENDS_FUTURE
 					? hit_now(hit)
@@ -130,9 +114,9 @@ SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 		event->has_changed_threads = kept->tenancy != hit->thread->tenancy;
 		*event->comm = '\0';
 		safe_syscall(SYS_prctl, PR_GET_NAME, (long)event->comm, 0, 0, 0);
-		slot->sent.stack_bytes = 0;
+		slot->stack_bytes = 0;
 		if (index < SLOW_SLOTS_WITH_STACKS)
-			copy_stack(hit, &slot->sent);
+			copy_stack(hit, slot);
 	} else {
 		__sync_fetch_and_add(&tracking->slow.untracked_count, 1);
 	}

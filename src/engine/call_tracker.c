@@ -50,17 +50,17 @@ struct call_tracker {
 	struct call_reports *new_stuck;
 };
 
-static struct call_argument argument_of(const struct arg_spec *spec, uint64_t bits, bool is_read)
+static struct call_argument argument_of(struct argument_form form, uint64_t bits, bool is_read)
 {
-	struct call_argument argument = {spec->is_signed ? ARGUMENT_SIGNED : ARGUMENT_UNSIGNED,
-					 bits, 0};
+	struct call_argument argument = {form.is_signed ? ARGUMENT_SIGNED : ARGUMENT_UNSIGNED, bits,
+					 0};
 	float narrow;
 
-	if (spec->is_float) {
+	if (form.is_float) {
 		argument.kind = ARGUMENT_FLOAT;
 		memcpy(&argument.number, &bits, sizeof(argument.number));
 		memcpy(&narrow, &bits, sizeof(narrow));
-		if (spec->size_bytes == sizeof(narrow))
+		if (form.size_bytes == sizeof(narrow))
 			argument.number = narrow;
 	}
 	if (!is_read)
@@ -70,11 +70,12 @@ static struct call_argument argument_of(const struct arg_spec *spec, uint64_t bi
 
 /* False for a call whose start is still being written. */
 static bool begin_report(const struct call_tracker *tracker, const struct tracked_call *call,
-			 uint32_t series, struct call_context context, struct call_report *report)
+			 uint32_t series, const struct label_table *labels,
+			 struct call_report *report)
 {
 	char *label CLEANUP(free) = NULL;
 	uint32_t span = series < MAX_SERIES
-				? series_identify(series, tracker->spans, context.labels, &label)
+				? series_identify(series, tracker->spans, labels, &label)
 				: MAX_SPANS;
 
 	if (!call->tid || span >= tracker->spans->spans.count)
@@ -85,8 +86,8 @@ static bool begin_report(const struct call_tracker *tracker, const struct tracke
 									  : TAKE(label),
 				       .pid = call->pid,
 				       .tid = call->tid};
-	for (int i = 0; i < MAX_ARGUMENTS && context.arguments[i].size_bytes; i++)
-		*VEC_ADD(report->arguments) = argument_of(&context.arguments[i], call->arguments[i],
+	for (int i = 0; i < MAX_ARGUMENTS && call->forms[i].size_bytes; i++)
+		*VEC_ADD(report->arguments) = argument_of(call->forms[i], call->arguments[i],
 							  !(call->unread_arguments >> i & 1));
 	return true;
 }
@@ -98,13 +99,13 @@ static void set_floor(struct call_tracker *tracker, uint64_t floor_ns)
 }
 
 static char *title_of(const struct call_tracker *tracker, uint32_t series,
-		      struct call_context context)
+		      const struct label_table *labels)
 {
-	return series_title(series, tracker->spans, context.labels) ?: copy_string(LABEL_OTHER);
+	return series_title(series, tracker->spans, labels) ?: copy_string(LABEL_OTHER);
 }
 
 static void add_spans_around(const struct call_tracker *tracker, const struct slow_event *event,
-			     struct call_context context, struct call_report *report)
+			     const struct label_table *labels, struct call_report *report)
 {
 	bool owns_inner = event->ending == ENDS_FUTURE ||
 			  !(event->has_changed_threads || event->was_suspended);
@@ -113,14 +114,14 @@ static void add_spans_around(const struct call_tracker *tracker, const struct sl
 		const struct inner_calls *inner = &event->call.inner[i];
 
 		*VEC_ADD(report->inner) = (struct inner_span){
-			title_of(tracker, inner->series, context), inner->count, inner->sum_ns};
+			title_of(tracker, inner->series, labels), inner->count, inner->sum_ns};
 	}
 	for (int i = 0; i < TASK_SPANS && event->task[i] < MAX_SERIES; i++)
-		*VEC_ADD(report->task) = title_of(tracker, event->task[i], context);
+		*VEC_ADD(report->task) = title_of(tracker, event->task[i], labels);
 }
 
 static void complete_slow_report(const struct call_tracker *tracker, const struct slow_event *event,
-				 struct call_context context, struct call_report *report)
+				 const struct label_table *labels, struct call_report *report)
 {
 	const struct tracked_polls *polls = &event->call.polls;
 	uint64_t off_cpu_ns = MIN(event->call.off_cpu_ns, event->duration_ns);
@@ -134,12 +135,12 @@ static void complete_slow_report(const struct call_tracker *tracker, const struc
 	report->off_cpu_ns = report->waiting_ns = UNKNOWN_NS;
 	report->polls = (__typeof__(report->polls)){polls->count, polls->busy_ns, polls->longest_ns,
 						    polls->longest_start, polls->longest_tid};
-	add_spans_around(tracker, event, context, report);
+	add_spans_around(tracker, event, labels, report);
 	if (!report->has_changed_threads)
 		report->thread_name =
 			text_valid(event->comm, strnlen(event->comm, sizeof(event->comm)));
 	/* Once it has left its thread, what ran there is no part of it. */
-	if (report->has_changed_threads || report->was_suspended || !context.knows_split)
+	if (report->has_changed_threads || report->was_suspended || !tracker->source->knows_split)
 		return;
 	report->off_cpu_ns = (int64_t)off_cpu_ns;
 	if (event->knows_waiting)
@@ -147,14 +148,15 @@ static void complete_slow_report(const struct call_tracker *tracker, const struc
 }
 
 void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,
-			   const struct slow_event_with_stack *whole, struct call_context context)
+			   const struct slow_event_with_stack *whole,
+			   const struct label_table *labels)
 {
 	struct call_report report;
 
 	if (event->duration_ns <= slow_ranking_floor_ns(&tracker->ranking) ||
-	    !begin_report(tracker, &event->call, event->series, context, &report))
+	    !begin_report(tracker, &event->call, event->series, labels, &report))
 		return;
-	complete_slow_report(tracker, event, context, &report);
+	complete_slow_report(tracker, event, labels, &report);
 	slow_ranking_add(&tracker->ranking, report, whole);
 	set_floor(tracker, slow_ranking_floor_ns(&tracker->ranking));
 }
@@ -328,11 +330,11 @@ bool call_tracker_look_at_open(struct call_tracker *tracker, int64_t age_ns, uin
 }
 
 void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_call *call,
-			    struct call_context context)
+			    const struct label_table *labels)
 {
 	struct call_report report;
 
-	if (!begin_report(tracker, call, call->key.series, context, &report))
+	if (!begin_report(tracker, call, call->key.series, labels, &report))
 		return;
 	report.is_stuck = true;
 	report.stack_pointer = call->stack_pointer;

@@ -10,16 +10,9 @@ struct call_source {
 	/* Calls call_tracker_look_at_open for each open call. */
 	void (*list_open)(struct call_source *source);
 	int (*read)(struct call_source *source, struct snapshot *total);
-	struct call_tracker *tracker;
-};
-
-/* What it takes to read one tracked call, whose ids and times are ours. */
-struct call_context {
-	/* The list ends at one with no size. */
-	const struct arg_spec *arguments;
-	const struct label_table *labels;
-	/* The call has its thread's time off the CPU. */
+	/* Its calls have their threads' time off the CPU. */
 	bool knows_split;
+	struct call_tracker *tracker;
 };
 
 /* Sets the source's `tracker`. The arguments must outlive it. */
@@ -31,14 +24,15 @@ void call_tracker_free(struct call_tracker *tracker);
 void call_tracker_add_control(struct call_tracker *tracker, struct slow_control *control);
 void call_tracker_remove_control(struct call_tracker *tracker, struct slow_control *control);
 
-/* `whole` has the stack, and may be NULL. */
+/* The ids and times of a call must be ours. `whole` has the stack, and may be NULL. */
 void call_tracker_add_slow(struct call_tracker *tracker, const struct slow_event *event,
-			   const struct slow_event_with_stack *whole, struct call_context context);
+			   const struct slow_event_with_stack *whole,
+			   const struct label_table *labels);
 void call_tracker_add_picked(struct call_tracker *tracker, const struct picked_call *call);
 /* Asks for call_tracker_add_stuck if the call is stuck, and not yet reported. */
 bool call_tracker_look_at_open(struct call_tracker *tracker, int64_t age_ns, uint64_t identity);
 void call_tracker_add_stuck(struct call_tracker *tracker, const struct tracked_call *call,
-			    struct call_context context);
+			    const struct label_table *labels);
 /* For a process that has just loaded a program or a library. */
 void call_tracker_look_at_process(struct call_tracker *tracker, pid_t pid);
 

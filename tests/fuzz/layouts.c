@@ -95,7 +95,7 @@ static void spoil_tracking(struct agent_memory *memory, const struct input *inpu
 			       base + kept,
 			       base + slot};
 
-	shared->bytes_used = slot + sizeof(struct slow_slot) + 8192;
+	shared->bytes_used = slot + slow_slot_bytes(0) + 8192;
 	tracking->levels[0] = places;
 	tracking->slow_slots[0] = slot;
 	tracking->slot_states[0] = SLOT_IS_FULL + 1;

@@ -74,7 +74,7 @@ static size_t tracking_bytes(const struct hit_settings *settings)
 {
 	return (settings->tracks_calls ? sizeof(struct call_tracking) : 0) +
 	       (settings->tracks_calls & TRACKS_DETAILS
-			? SLOW_SLOTS_WITH_STACKS * sizeof(struct slow_slot)
+			? SLOW_SLOTS_WITH_STACKS * slow_slot_bytes(0)
 			: 0);
 }
 

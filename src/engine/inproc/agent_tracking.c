@@ -37,47 +37,35 @@ static uint64_t our_time_ns(const struct visit *visit, uint64_t time)
 		       : time;
 }
 
-/* `arguments` is room for the context's. */
-static struct call_context make_ours(const struct visit *visit, struct tracked_call *call,
-				     const struct argument_form *forms,
-				     struct arg_spec arguments[MAX_ARGUMENTS])
+static void make_ours(const struct visit *visit, struct tracked_call *call)
 {
-	for (size_t i = 0; i < MAX_ARGUMENTS; i++)
-		arguments[i] = (struct arg_spec){.size_bytes = forms[i].size_bytes,
-						 .is_signed = forms[i].is_signed,
-						 .is_float = forms[i].is_float};
 	call->has_label = *(const unsigned char *)&call->has_label != 0;
 	call->key.start_ns = our_time_ns(visit, call->key.start_ns);
 	agent_memory_translate_ids(visit->memory, &call->pid, &call->tid);
-	return (struct call_context){arguments, visit->memory->labels, false};
 }
 
 static void take_slow_slot(const struct visit *visit, uint32_t index)
 {
-	const struct slow_slot *slot = agent_memory_block(
+	const struct slow_event_with_stack *slot = agent_memory_block(
 		visit->memory, &visit->memory->tracking->slow_slots[index], slow_slot_bytes(index));
-	struct arg_spec arguments[MAX_ARGUMENTS];
 
 	if (!slot)
 		return;
 
-	struct slow_event event = slot->sent.event;
+	struct slow_event event = slot->event;
 
 	COMPILER_BARRIER();
 
 	agent_memory_translate_ids(visit->memory, &(uint32_t){event.call.pid},
 				   &event.call.polls.longest_tid);
-
-	struct call_context context = make_ours(visit, &event.call, slot->forms, arguments);
-
+	make_ours(visit, &event.call);
 	event.call.polls.longest_start = our_time_ns(visit, event.call.polls.longest_start);
 	event.was_suspended = *(const unsigned char *)&event.was_suspended != 0;
 	event.has_changed_threads = *(const unsigned char *)&event.has_changed_threads != 0;
 	event.end_ns = our_time_ns(visit, event.end_ns);
 	call_tracker_add_slow(visit->tracker, &event,
-			      index < SLOW_SLOTS_WITH_STACKS && slot->sent.stack_bytes ? &slot->sent
-										       : NULL,
-			      context);
+			      index < SLOW_SLOTS_WITH_STACKS && slot->stack_bytes ? slot : NULL,
+			      visit->memory->labels);
 }
 
 /* One that is still being written is passed over. */
@@ -134,7 +122,6 @@ static void take_events(struct call_source *source)
 static void look_at_open(const struct visit *visit, const struct kept_call *shared)
 {
 	uint64_t start = __atomic_load_n(&shared->call.key.start_ns, __ATOMIC_ACQUIRE);
-	struct arg_spec arguments[MAX_ARGUMENTS];
 
 	if (!start || !__atomic_load_n(&shared->call.tid, __ATOMIC_ACQUIRE) ||
 	    !call_tracker_look_at_open(
@@ -142,12 +129,13 @@ static void look_at_open(const struct visit *visit, const struct kept_call *shar
 		    hash_mix(start, (uintptr_t)shared)))
 		return;
 
-	struct kept_call kept = *shared;
+	struct tracked_call call = shared->call;
 
 	__atomic_thread_fence(__ATOMIC_ACQUIRE);
-	if (LOAD_ONCE(shared->call.key.start_ns) == start)
-		call_tracker_add_stuck(visit->tracker, &kept.call,
-				       make_ours(visit, &kept.call, kept.forms, arguments));
+	if (LOAD_ONCE(shared->call.key.start_ns) != start)
+		return;
+	make_ours(visit, &call);
+	call_tracker_add_stuck(visit->tracker, &call, visit->memory->labels);
 }
 
 static void list_open(struct call_source *source)

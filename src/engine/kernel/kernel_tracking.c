@@ -24,30 +24,17 @@ static struct spans_bpf *skeleton_of(const struct call_source *source)
 	return ((const struct kernel_tracking *)source)->programs->skeleton;
 }
 
-static struct call_context context_of(const struct kernel_tracking *tracking,
-				      const struct tracked_call *call)
-{
-	static const struct arg_spec none;
-	const struct programs *programs = tracking->programs;
-
-	return (struct call_context){call->site < programs->site_specs.count
-					     ? programs->site_specs.items[call->site].arguments
-					     : &none,
-				     programs->labels, .knows_split = true};
-}
-
 static int on_event(void *context, void *data, size_t size)
 {
 	struct kernel_tracking *tracking = context;
-	const struct slow_event *event = data;
 
 	if (size == sizeof(struct picked_call)) {
 		call_tracker_add_picked(tracking->base.tracker, data);
 		return 0;
 	}
-	call_tracker_add_slow(tracking->base.tracker, event,
+	call_tracker_add_slow(tracking->base.tracker, data,
 			      size >= sizeof(struct slow_event_with_stack) ? data : NULL,
-			      context_of(tracking, &event->call));
+			      tracking->programs->labels);
 	return ++tracking->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
 }
 
@@ -81,7 +68,7 @@ static void list_open_in(struct kernel_tracking *tracking, const struct bpf_map 
 				    tracker, now_ns - (int64_t)start_ns,
 				    hash_mix(start_ns, (uint64_t)calls[i].thread << 32)))
 				call_tracker_add_stuck(tracker, &calls[i],
-						       context_of(tracking, &calls[i]));
+						       tracking->programs->labels);
 		}
 	}
 }
@@ -106,8 +93,10 @@ struct call_source *kernel_tracking_new(struct programs *programs, struct target
 	struct kernel_tracking *tracking = NEW(struct kernel_tracking);
 	struct call_source *source = &tracking->base;
 
-	*tracking = (struct kernel_tracking){
-		{take_events, list_open, .read = read_total}, programs, .spans = spans};
+	*tracking =
+		(struct kernel_tracking){{take_events, list_open, read_total, .knows_split = true},
+					 programs,
+					 .spans = spans};
 	call_tracker_begin(source, target, spans, options);
 	call_tracker_add_control(source->tracker, &programs->skeleton->bss->slow_control);
 	tracking->events = ring_buffer__new(kernel_tracking_fd(source), on_event, tracking, NULL);
