@@ -140,11 +140,16 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 		keep_arguments(call);
 }
 
-__noinline int add_inner_calls(struct tracked_call *outer, uint32_t series, uint32_t count,
-			       uint64_t sum_ns)
+SHARED struct call_key *innermost_call(struct hit *hit)
 {
-	add_to_inner(outer, series, count, sum_ns);
-	return 0;
+	struct thread_account *account = own_account(false);
+
+	return account ? &account->innermost : NULL;
+}
+
+SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call)
+{
+	return call->thread != (uint32_t)bpf_get_current_task_btf()->pid;
 }
 
 SHARED void copy_stack(struct slow_event_with_stack *sent, struct task_struct *task)
@@ -170,18 +175,16 @@ SHARED void describe_call(struct slow_event *event, const struct tracked_call *c
 	event->call = *call;
 	event->call.off_cpu_ns = account ? account->off_cpu_ns - call->off_cpu_ns : 0;
 	event->call.waiting_ns = waiting_ns_of(task) - call->waiting_ns;
-	event->has_changed_threads = call->thread != (uint32_t)task->pid;
 	event->knows_waiting = bpf_core_field_exists(task->sched_info);
 	bpf_get_current_comm(event->comm, sizeof(event->comm));
 }
 
-__noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
-			      uint64_t duration_ns, enum ending ending)
+__noinline int send_slow_event(const struct tracked_call *call, const struct ended_call *ended)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct slow_event *event;
 
-	if (!call)
+	if (!call || !ended)
 		return 0;
 	if (bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) > SLOW_EVENT_BYTES / 2) {
 		event = bpf_ringbuf_reserve(&slow_events, sizeof(*event), 0);
@@ -195,83 +198,29 @@ __noinline int send_slow_call(const struct tracked_call *call, uint32_t series,
 		return 0;
 	}
 	describe_call(event, call, task);
-	event->series = series;
-	event->duration_ns = duration_ns;
-	event->end_ns = ending == ENDS_FUTURE ? hit_now(NULL) : call->key.start_ns + duration_ns;
-	event->ending = ending;
-	event->was_suspended = was_suspended(call, hit_polls(NULL, false), ending);
-	describe_task(event, hit_polls(NULL, false));
+	describe_end(NULL, call, ended, event);
 	bpf_ringbuf_submit(event, 0);
 	return 0;
 }
 
-__noinline int credit_outer_call(const struct tracked_call *call, uint32_t series,
-				 uint64_t duration_ns, bool is_suspended, bool is_future)
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
+			   const struct ended_call *ended)
 {
-	struct thread_account *account = own_account(false);
-
-	if (!call || !account)
-		return 0;
-	if (uncovers_outer(call, &account->innermost, is_suspended, is_future))
-		account->innermost = call->outer;
-
-	struct call_key key = call->outer;
-	struct tracked_call *outer = key.start_ns ? find_call(&key) : NULL;
-
-	if (!outer)
-		return 0;
-	add_inner_calls(outer, series, 1, duration_ns);
-	if (!owns_inner_calls(is_suspended, is_future))
-		return 0;
-	for (uint32_t i = 0; i < INNER_SERIES && call->inner[i].count > 0; i++)
-		add_inner_calls(outer, call->inner[i].series, call->inner[i].count,
-				call->inner[i].sum_ns);
-	return 0;
+	send_slow_event(call, ended);
 }
 
-__noinline int pick_call(const struct tracked_call *call, const struct slow_rule *rule,
-			 uint32_t span, uint64_t duration_ns)
+SHARED void send_picked_call(const struct picked_call *call)
 {
-	if (!call || !rule)
-		return 0;
-
-	bool is_slow = duration_ns > rule->threshold_ns;
-	struct picked_call picked = {call->key.start_ns + duration_ns,
-				     duration_ns,
-				     call->pid,
-				     call->tid,
-				     span,
-				     pick_weight(rule, is_slow, call->key.start_ns),
-				     is_slow};
-
-	if (picked.weight &&
-	    bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) < SLOW_EVENT_BYTES / 2)
-		bpf_ringbuf_output(&slow_events, &picked, sizeof(picked), BPF_RB_NO_WAKEUP);
-	return 0;
+	if (bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) < SLOW_EVENT_BYTES / 2)
+		bpf_ringbuf_output(&slow_events, (void *)call, sizeof(*call), BPF_RB_NO_WAKEUP);
 }
 
-__noinline int judge_call(const struct tracked_call *call, uint32_t span, uint32_t series,
+__noinline int judge_once(const struct tracked_call *call, uint32_t span, uint32_t series,
 			  uint64_t elapsed, enum ending ending)
 {
-	if (!config.finds_slow_calls)
-		return 0;
-
-	const struct slow_rule *rule = rule_of_span(&slow_control, span);
-	bool is_suspended = call && was_suspended(call, hit_polls(NULL, false), ending);
-
-	if (rule && elapsed > rule->threshold_ns &&
-	    can_be_slow(config.hit.timed, ending, is_suspended)) {
-		__sync_fetch_and_add(&slow_control.slow_count, 1);
-		if (!call)
-			__sync_fetch_and_add(&slow_control.untracked_count, 1);
-		else if (elapsed > LOAD_ONCE(slow_control.floor_ns))
-			send_slow_call(call, series, elapsed, ending);
-	}
-	if (!call || (call->thread != (uint32_t)bpf_get_current_task_btf()->pid && !is_suspended))
-		return 0;
-	credit_outer_call(call, series, elapsed, is_suspended, ending == ENDS_FUTURE);
-	if (!is_suspended)
-		pick_call(call, rule, span, elapsed);
+	if (config.finds_slow_calls)
+		judge_call(NULL, &slow_control, call,
+			   &(struct ended_call){{0}, span, series, elapsed, ending});
 	return 0;
 }
 
@@ -280,7 +229,7 @@ SHARED void hit_track_end(struct hit *hit, uint32_t span, const struct frame *fr
 {
 	struct call_key key = key_of_frame(frame);
 
-	judge_call(find_call(&key), span, series, elapsed, ending);
+	judge_once(find_call(&key), span, series, elapsed, ending);
 	remove_call(&key);
 }
 
@@ -300,24 +249,18 @@ SHARED void hit_track_poll(struct hit *hit, struct open_poll *poll)
 
 SHARED void hit_track_polled(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
 {
-	struct frame frame =
-		config.hit.timed == TIMED_POLLS ? frame_of_poll(poll, hit->tid) : poll->future;
-	struct call_key key = key_of_frame(&frame);
+	struct frame own = frame_of_poll(poll, hit->tid);
 
-	if (config.hit.timed == TIMED_POLLS) {
-		hit_track_end(hit, span_of_series(hit, poll->series), &frame, poll->series, elapsed,
+	if (config.hit.timed == TIMED_POLLS)
+		hit_track_end(hit, span_of_series(hit, poll->series), &own, poll->series, elapsed,
 			      ENDS_POLL);
-	} else if (key.start_ns) {
-		struct tracked_call *future = find_call(&key);
+	else
+		add_poll_to_future(hit, poll, elapsed);
 
-		if (future)
-			add_to_polls(&future->polls, poll->start_time, elapsed, hit_tid(hit));
-	}
+	struct call_key *innermost = innermost_call(hit);
 
-	struct thread_account *account = own_account(false);
-
-	if (account)
-		account->innermost = poll->outer;
+	if (innermost)
+		*innermost = poll->outer;
 }
 
 /* The thread's next call is then inside the one that this was inside. */

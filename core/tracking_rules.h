@@ -4,6 +4,15 @@
 #include "core/tracking_abi.h"
 #include "core/values.h"
 
+/* The file that includes this defines these, and the hooks of hooks.h. */
+SHARED struct tracked_call *find_call(const struct call_key *key);
+/* The latest call of the hit's thread that is still open. NULL if the engine keeps none. */
+SHARED struct call_key *innermost_call(struct hit *hit);
+SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call);
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
+			   const struct ended_call *ended);
+SHARED void send_picked_call(const struct picked_call *call);
+
 /* Its place may have been another call's. */
 SHARED void clear_details(struct tracked_call *call)
 {
@@ -40,8 +49,35 @@ SHARED void read_call_label(struct hit *hit, const struct site_spec *site,
 			read_text(hit, &site->own_label, address, &call->label) == READ_OK;
 }
 
-SHARED void add_to_inner(struct tracked_call *outer, uint32_t series, uint32_t count,
-			 uint64_t sum_ns)
+SHARED bool was_suspended(struct hit *hit, const struct tracked_call *call, enum ending ending)
+{
+	uint64_t poll_time = latest_poll_time(hit_polls(hit, false));
+
+	return ending != ENDS_POLL && (ending == ENDS_FUTURE || call->poll_time != poll_time ||
+				       (ending == ENDS_HELD && !poll_time));
+}
+
+/* All that the engines know alike, but for the call itself. */
+SHARED void describe_end(struct hit *hit, const struct tracked_call *call,
+			 const struct ended_call *ended, struct slow_event *event)
+{
+	struct poll_stack *polls = hit_polls(hit, false);
+
+	event->end_ns =
+		ended->ending == ENDS_FUTURE ? hit_now(hit) : call->key.start_ns + ended->elapsed;
+	event->duration_ns = hit_to_ns(hit, ended->elapsed);
+	event->series = ended->series;
+	event->ending = ended->ending;
+	event->was_suspended = was_suspended(hit, call, ended->ending);
+	event->has_changed_threads = has_changed_threads(hit, call);
+	for (uint32_t i = 0; i < TASK_SPANS; i++)
+		event->task[i] = polls && i < polls->depth
+					 ? open_poll_at(polls, polls->depth - 1 - i)->future.series
+					 : MAX_SERIES;
+}
+
+VERIFIED_ONCE int add_inner_calls(struct tracked_call *outer, uint32_t series, uint32_t count,
+				  uint64_t sum_ns)
 {
 	for (uint32_t i = 0; outer && i < INNER_SERIES; i++) {
 		struct inner_calls *inner = &outer->inner[i];
@@ -53,54 +89,38 @@ SHARED void add_to_inner(struct tracked_call *outer, uint32_t series, uint32_t c
 		inner->sum_ns += sum_ns;
 		break;
 	}
+	return 0;
 }
 
-SHARED bool was_suspended(const struct tracked_call *call, struct poll_stack *polls,
-			  enum ending ending)
+VERIFIED_ONCE int credit_outer_call(const struct tracked_call *call, uint32_t series,
+				    uint64_t duration_ns, bool owns_inner)
 {
-	uint64_t poll_time = latest_poll_time(polls);
+	if (!call || !call->outer.start_ns)
+		return 0;
 
-	return ending != ENDS_POLL && (ending == ENDS_FUTURE || call->poll_time != poll_time ||
-				       (ending == ENDS_HELD && !poll_time));
+	struct call_key key = call->outer;
+	struct tracked_call *outer = find_call(&key);
+
+	if (!outer)
+		return 0;
+	add_inner_calls(outer, series, 1, duration_ns);
+	for (uint32_t i = 0; owns_inner && i < INNER_SERIES && call->inner[i].count > 0; i++)
+		add_inner_calls(outer, call->inner[i].series, call->inner[i].count,
+				call->inner[i].sum_ns);
+	return 0;
 }
 
-/* A guard that has waited is neither a long poll nor busy for long. */
-SHARED bool can_be_slow(enum timed timed, enum ending ending, bool is_suspended)
+/* The choice is by its start, and so blind to what it did. */
+SHARED void pick_call(struct hit *hit, const struct slow_rule *rule,
+		      const struct tracked_call *call, const struct ended_call *ended, bool is_slow)
 {
-	return timed == TIMED_WALL || ending == ENDS_FUTURE || !is_suspended;
-}
+	uint32_t one_in =
+		is_slow ? LOAD_ONCE(rule->pick_one_in[1]) : LOAD_ONCE(rule->pick_one_in[0]);
 
-/* Whether its end makes the call around it the thread's innermost again. */
-SHARED bool uncovers_outer(const struct tracked_call *call, const struct call_key *innermost,
-			   bool is_suspended, bool is_future)
-{
-	return !is_suspended || (!is_future && is_call_of(call, innermost));
-}
-
-/* What ran inside a guard while it waited was some other task's. */
-SHARED bool owns_inner_calls(bool is_suspended, bool is_future)
-{
-	return !is_suspended || is_future;
-}
-
-SHARED void add_to_polls(struct tracked_polls *polls, uint64_t start, uint64_t duration_ns,
-			 uint32_t tid)
-{
-	polls->count++;
-	polls->busy_ns += duration_ns;
-	if (duration_ns < polls->longest_ns)
-		return;
-	polls->longest_tid = tid;
-	polls->longest_ns = duration_ns;
-	polls->longest_start = start;
-}
-
-SHARED void describe_task(struct slow_event *event, struct poll_stack *polls)
-{
-	for (uint32_t i = 0; i < TASK_SPANS; i++)
-		event->task[i] = polls && i < polls->depth
-					 ? open_poll_at(polls, polls->depth - 1 - i)->future.series
-					 : MAX_SERIES;
+	if (one_in && !(hash_mix(0, call->key.start_ns) >> 32 & (one_in - 1)))
+		send_picked_call(&(struct picked_call){call->key.start_ns + ended->elapsed,
+						       hit_to_ns(hit, ended->elapsed), call->pid,
+						       call->tid, ended->span, one_in, is_slow});
 }
 
 SHARED const struct slow_rule *rule_of_span(const struct slow_control *control, uint64_t span)
@@ -109,11 +129,50 @@ SHARED const struct slow_rule *rule_of_span(const struct slow_control *control, 
 	return &control->rules[span < MAX_RULED_SPANS ? span : MAX_RULED_SPANS];
 }
 
-/* 0 unless the call is picked. The choice is by its start, and so blind to what it did. */
-SHARED uint32_t pick_weight(const struct slow_rule *rule, bool is_slow, uint64_t start_time)
+/* For --slow, at the end of a call. `call` is NULL if there was no room to keep it. */
+SHARED void judge_call(struct hit *hit, struct slow_control *control,
+		       const struct tracked_call *call, const struct ended_call *ended)
 {
-	uint32_t one_in =
-		is_slow ? LOAD_ONCE(rule->pick_one_in[1]) : LOAD_ONCE(rule->pick_one_in[0]);
+	const struct slow_rule *rule = rule_of_span(control, ended->span);
+	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
+	bool is_suspended = call && was_suspended(hit, call, ended->ending);
+	/* A guard that has waited is not busy for long, and what ran inside was another task's. */
+	bool is_waiting_guard = is_suspended && ended->ending != ENDS_FUTURE;
+	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns) &&
+		       (hit_settings(hit)->timed == TIMED_WALL || !is_waiting_guard);
 
-	return hash_mix(0, start_time) >> 32 & (one_in - 1) ? 0 : one_in;
+	if (is_slow) {
+		__sync_fetch_and_add(&control->slow_count, 1);
+		if (!call)
+			__sync_fetch_and_add(&control->untracked_count, 1);
+		else if (duration_ns > LOAD_ONCE(control->floor_ns))
+			send_slow_call(hit, call, ended);
+	}
+
+	struct call_key *innermost = innermost_call(hit);
+
+	if (!call || !innermost || (has_changed_threads(hit, call) && !is_suspended))
+		return;
+	if (!is_suspended || (is_waiting_guard && is_call_of(call, innermost)))
+		*innermost = call->outer;
+	credit_outer_call(call, ended->series, duration_ns, !is_waiting_guard);
+	if (!is_suspended)
+		pick_call(hit, rule, call, ended, is_slow);
+}
+
+SHARED void add_poll_to_future(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)
+{
+	struct call_key key = key_of_frame(&poll->future);
+	struct tracked_call *future = key.start_ns ? find_call(&key) : NULL;
+	uint64_t duration_ns = hit_to_ns(hit, elapsed);
+
+	if (!future)
+		return;
+	future->polls.count++;
+	future->polls.busy_ns += duration_ns;
+	if (duration_ns < future->polls.longest_ns)
+		return;
+	future->polls.longest_tid = hit_tid(hit);
+	future->polls.longest_ns = duration_ns;
+	future->polls.longest_start = poll->start_time;
 }

@@ -12,9 +12,29 @@ SHARED struct call_tracking *own_tracking(void)
 	return (struct call_tracking *)(view_start() + runtime.shared->tracking);
 }
 
-SHARED struct kept_call *find_call(const struct call_key *key)
+SHARED struct kept_call *find_kept(const struct call_key *key)
 {
 	return find_kept_call(own_tracking(), key, false, find_block, NULL);
+}
+
+SHARED struct tracked_call *find_call(const struct call_key *key)
+{
+	struct kept_call *kept = find_kept(key);
+
+	return kept ? &kept->call : NULL;
+}
+
+SHARED struct call_key *innermost_call(struct hit *hit)
+{
+	return &hit->thread->innermost;
+}
+
+SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call)
+{
+	const struct kept_call *kept =
+		(const void *)((const char *)call - offsetof(struct kept_call, call));
+
+	return kept->tenancy != hit->thread->tenancy;
 }
 
 SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct tracked_call *call)
@@ -86,8 +106,8 @@ SHARED void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 	sent->stack_bytes = size > 0 ? (uint64_t)size : 0;
 }
 
-SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
-			   const struct ended_call *ended, bool is_suspended)
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
+			   const struct ended_call *ended)
 {
 	struct call_tracking *tracking = own_tracking();
 	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
@@ -102,16 +122,8 @@ SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 	if (slot) {
 		struct slow_event *event = &slot->event;
 
-		put_bytes(&event->call, &kept->call, sizeof(event->call));
-		event->end_ns = ended->ending == ENDS_FUTURE
-					? hit_now(hit)
-					: kept->call.key.start_ns + ended->elapsed;
-		event->duration_ns = duration_ns;
-		event->series = ended->series;
-		event->ending = ended->ending;
-		event->was_suspended = is_suspended;
-		describe_task(event, hit_polls(hit, false));
-		event->has_changed_threads = kept->tenancy != hit->thread->tenancy;
+		put_bytes(&event->call, call, sizeof(*call));
+		describe_end(hit, call, ended, event);
 		*event->comm = '\0';
 		safe_syscall(SYS_prctl, PR_GET_NAME, (long)event->comm, 0, 0, 0);
 		slot->stack_bytes = 0;
@@ -124,59 +136,15 @@ SHARED void send_slow_call(struct hit *hit, const struct kept_call *kept,
 			 slot ? duration_ns + SLOT_IS_FULL : SLOT_IS_FREE, __ATOMIC_RELEASE);
 }
 
-SHARED void send_picked_call(struct call_tracking *tracking, struct picked_call call)
+SHARED void send_picked_call(const struct picked_call *call)
 {
+	struct call_tracking *tracking = own_tracking();
 	uint64_t number = __sync_add_and_fetch(&tracking->picked_count, 1);
 	__auto_type place = &tracking->picked[number % PICKED_CALLS];
 
 	__atomic_store_n(&place->number, 0, __ATOMIC_SEQ_CST);
-	place->call = call;
+	place->call = *call;
 	__atomic_store_n(&place->number, number, __ATOMIC_RELEASE);
-}
-
-SHARED void credit_outer_call(const struct tracked_call *call, uint32_t series,
-			      uint64_t duration_ns, bool owns_inner)
-{
-	struct kept_call *outer = call->outer.start_ns ? find_call(&call->outer) : NULL;
-
-	if (!outer)
-		return;
-	add_to_inner(&outer->call, series, 1, duration_ns);
-	for (uint32_t i = 0; owns_inner && i < INNER_SERIES && call->inner[i].count > 0; i++)
-		add_to_inner(&outer->call, call->inner[i].series, call->inner[i].count,
-			     call->inner[i].sum_ns);
-}
-
-SHARED void judge_call(struct hit *hit, const struct kept_call *kept,
-		       const struct ended_call *ended, bool is_suspended)
-{
-	struct call_tracking *tracking = own_tracking();
-	const struct slow_rule *rule = rule_of_span(&tracking->slow, ended->span);
-	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
-	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns) &&
-		       can_be_slow(runtime.settings.timed, ended->ending, is_suspended);
-
-	if (is_slow)
-		__sync_fetch_and_add(&tracking->slow.slow_count, 1);
-	if (is_slow && !kept)
-		__sync_fetch_and_add(&tracking->slow.untracked_count, 1);
-	else if (is_slow && duration_ns > LOAD_ONCE(tracking->slow.floor_ns))
-		send_slow_call(hit, kept, ended, is_suspended);
-	if (!kept || (kept->tenancy != hit->thread->tenancy && !is_suspended))
-		return;
-
-	const struct tracked_call *call = &kept->call;
-	bool is_future = ended->ending == ENDS_FUTURE;
-	uint32_t weight = is_suspended ? 0 : pick_weight(rule, is_slow, call->key.start_ns);
-
-	if (uncovers_outer(call, &hit->thread->innermost, is_suspended, is_future))
-		hit->thread->innermost = call->outer;
-	credit_outer_call(call, ended->series, duration_ns,
-			  owns_inner_calls(is_suspended, is_future));
-	if (weight)
-		send_picked_call(tracking, (struct picked_call){call->key.start_ns + ended->elapsed,
-								duration_ns, call->pid, call->tid,
-								ended->span, weight, is_slow});
 }
 
 /* `before` is NULL if it is unknown. */
@@ -209,15 +177,14 @@ OUT_OF_LINE void track_end(const struct hook *hook, const uint64_t *registers,
 {
 	struct hit hit = full_hit(hook, registers);
 	struct call_key key = key_of_frame(&ended->frame);
-	struct kept_call *kept = find_call(&key);
-	bool is_suspended =
-		kept && was_suspended(&kept->call, hit_polls(&hit, false), ended->ending);
-	bool has_stayed = kept && !is_suspended && kept->tenancy == hit.thread->tenancy;
+	struct kept_call *kept = find_kept(&key);
+	bool has_stayed = kept && !was_suspended(&hit, &kept->call, ended->ending) &&
+			  !has_changed_threads(&hit, &kept->call);
 
 	if ((runtime.settings.tracks_calls & TRACKS_ALLOCATIONS) && ended->ending < ENDS_FUTURE)
 		count_allocations(&hit, has_stayed ? &kept->allocated_before : NULL, ended->series);
 	if (own_tracking()->slow_slot_count)
-		judge_call(&hit, kept, ended, is_suspended);
+		judge_call(&hit, &own_tracking()->slow, kept ? &kept->call : NULL, ended);
 	if (kept)
 		release_kept_call(kept);
 }
@@ -240,23 +207,18 @@ OUT_OF_LINE void track_polled(const struct hook *hook, const uint64_t *registers
 			      const struct open_poll *poll, uint64_t elapsed)
 {
 	struct hit hit = full_hit(hook, registers);
-	uint32_t series = poll->series;
-	struct call_key key = key_of_frame(&poll->future);
-	struct kept_call *future =
-		runtime.settings.timed != TIMED_POLLS && key.start_ns ? find_call(&key) : NULL;
 
 	if (runtime.settings.tracks_calls & TRACKS_ALLOCATIONS)
-		count_allocations(&hit, &poll->allocated_before, series);
-	if (future)
-		add_to_polls(&future->call.polls, poll->start_time, hit_to_ns(&hit, elapsed),
-			     hit_tid(&hit));
+		count_allocations(&hit, &poll->allocated_before, poll->series);
+	if (runtime.settings.timed != TIMED_POLLS)
+		add_poll_to_future(&hit, poll, elapsed);
 }
 
 /* The thread's next call is then inside the one that this was inside. */
 OUT_OF_LINE void forget_call(struct thread_state *thread, const struct frame *frame)
 {
 	struct call_key key = key_of_frame(frame);
-	struct kept_call *kept = find_call(&key);
+	struct kept_call *kept = find_kept(&key);
 
 	if (!kept)
 		return;
