@@ -10,9 +10,9 @@
 
 static bool has_started(const struct tally *tally)
 {
-	const uint64_t *counts = tally->counts;
+	const uint64_t *counts = tally->figures.counts;
 
-	return tally_count(tally) || counts[COUNT_IN_FLIGHT] || counts[COUNT_ABANDONED] ||
+	return tally->figures.count || counts[COUNT_IN_FLIGHT] || counts[COUNT_ABANDONED] ||
 	       counts[COUNT_FILTERED] || counts[COUNT_DROPPED];
 }
 
@@ -61,8 +61,8 @@ void caution_about(struct cautions *cautions, const struct snapshot *total, uint
 
 		sums->span = tally->span;
 		sums->is_started |= has_started(tally);
-		sums->unmatched += tally->counts[COUNT_UNMATCHED];
-		sums->cut_short += tally->counts[COUNT_CUT_SHORT];
+		sums->unmatched += tally->figures.counts[COUNT_UNMATCHED];
+		sums->cut_short += tally->figures.counts[COUNT_CUT_SHORT];
 		if (text_compare_optional(tally->label, LABEL_OTHER) == 0 &&
 		    !TAKE_LEAVING(cautions->has_warned_of_labels, true))
 			warn_user(messages, "more than %d labels; the rest are counted under %s",

@@ -43,13 +43,13 @@ static int read_measurement(struct engine *engine, struct measurement *measureme
 	const struct tally *batch = snapshot_find(&total, 0, NULL);
 	const struct tally *empty = snapshot_find(&total, 1, NULL);
 
-	if (!batch || !empty || batch->durations.count != BATCHES ||
-	    empty->durations.count != (uint64_t)BATCHES * PAIRS_IN_A_BATCH)
+	if (!batch || !empty || batch->figures.durations.count != BATCHES ||
+	    empty->figures.durations.count != (uint64_t)BATCHES * PAIRS_IN_A_BATCH)
 		return fail_with(err, "run a program with --verbose to see what is attached",
 				 "it started, but did not count every call");
 	measurement->cost_ns =
-		(double)histogram_percentile_ns(&batch->durations, 500) / PAIRS_IN_A_BATCH;
-	measurement->floor_ns = (double)histogram_percentile_ns(&empty->durations, 500);
+		(double)histogram_percentile_ns(&batch->figures.durations, 500) / PAIRS_IN_A_BATCH;
+	measurement->floor_ns = (double)histogram_percentile_ns(&empty->figures.durations, 500);
 	return 0;
 }
 

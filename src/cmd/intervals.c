@@ -98,10 +98,10 @@ static void warn_of_floor(struct reporter *reporter)
 		const struct tally *tally = *entry;
 
 		if (reporter->has_warned_of_floor || !reporter->run->warns_of_floor ||
-		    tally->durations.count < CALLS_FOR_A_FLOOR)
+		    tally->figures.durations.count < CALLS_FOR_A_FLOOR)
 			continue;
 
-		double median_ns = (double)histogram_percentile_ns(&tally->durations, 500);
+		double median_ns = (double)histogram_percentile_ns(&tally->figures.durations, 500);
 
 		/* Measuring takes time, so only where it can matter. */
 		if (median_ns > HIGHEST_IN_USUAL_FLOORS * (double)tally->engine->usual_floor_ns)

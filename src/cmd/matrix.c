@@ -53,16 +53,16 @@ static double merged_figure_ns(const struct joined_row *rows, size_t count,
 	double extreme_ns = NAN;
 
 	for (const struct joined_row *entry = rows; entry < rows + count; entry++) {
-		double figure_ns = entry->row->figures_ns[statistic];
+		double figure_ns = entry->row->statistics_ns[statistic];
 
-		if (entry->row->count == 0)
+		if (entry->row->figures.count == 0)
 			continue;
 		if (busy_count++ == 0 || isnan(figure_ns) ||
 		    (statistic == STAT_MIN ? figure_ns < extreme_ns : figure_ns > extreme_ns))
 			extreme_ns = figure_ns;
 		if (!vaguest || entry->row->detail < vaguest->row->detail)
 			vaguest = entry;
-		histogram_merge(&merged, &entry->row->durations);
+		histogram_merge(&merged, &entry->row->figures.durations);
 	}
 	if (!vaguest || isnan(vaguest->row->sum_ns))
 		return NAN;
@@ -91,9 +91,9 @@ static struct matrix_cell merged_cell(const struct joined_row *rows, size_t coun
 	double rate = 0;
 
 	for (const struct joined_row *entry = rows; entry < rows + count; entry++) {
-		calls += entry->row->count;
-		sum_ns += entry->row->count ? entry->row->sum_ns : 0;
-		rate += (double)entry->row->count / entry->seconds;
+		calls += entry->row->figures.count;
+		sum_ns += entry->row->figures.count ? entry->row->sum_ns : 0;
+		rate += (double)entry->row->figures.count / entry->seconds;
 	}
 	return matrix_cell_of(view, calls, (double)calls / rate, sum_ns,
 			      view->statistic == STAT_MEAN

@@ -6,17 +6,7 @@
 
 #include "base/clock.h"
 #include "base/output.h"
-#include "view/objects.h"
 #include "view/trace/trace_views.h"
-
-static uint64_t count_at(const json_t *object, const char *key)
-{
-	const json_t *value = json_object_get(object, key);
-	double number = json_is_string(value) ? strtod(json_string_value(value), NULL)
-					      : json_number_value(value);
-
-	return number > 0 && number < 0x1p63 ? (uint64_t)number : 0;
-}
 
 struct gatherer {
 	struct latency_content content;
@@ -29,33 +19,29 @@ static void gatherer_free(struct gatherer *gatherer)
 	latency_content_free(&gatherer->content);
 }
 
-static void add_row(struct gatherer *gatherer, const struct saved_row *row, double seconds,
-		    const uint64_t *counts)
+static void add_row(struct gatherer *gatherer, const struct saved_row *row, double seconds)
 {
 	struct timeline *timeline = &gatherer->content.timeline;
 	char *name CLEANUP(free) = span_title(row->span, row->label);
 	int64_t length_ns = (int64_t)(seconds * 1e9);
-	struct period interval = {row->time_ns - length_ns, row->time_ns,     seconds,	 row->count,
-				  row->durations,	    row->allocations, row->polls};
+	struct period interval = {row->time_ns - length_ns, row->time_ns, seconds, row->figures};
 
 	if (!gatherer->has_rows)
 		timeline_begin_run(timeline, row->time_ns, row->interval_ns ?: length_ns);
 	gatherer->content.run_count += !gatherer->has_rows;
 	gatherer->has_rows = true;
-	interval.durations.sum_ns = row->sum_ns > 0 ? (uint64_t)MIN(row->sum_ns, 0x1p63) : 0;
-	timeline_add(timeline, name, &interval, counts);
+	interval.figures.durations.sum_ns =
+		row->sum_ns > 0 ? (uint64_t)MIN(row->sum_ns, 0x1p63) : 0;
+	timeline_add(timeline, name, &interval);
 }
 
 static void take_object(void *context, json_t *object, const struct saved_row *row)
 {
 	struct gatherer *gatherer = context;
 	const char *type = json_string_value(json_object_get(object, "type"));
-	uint64_t counts[COUNTER_KINDS] = {0};
 
 	if (row) {
-		for (enum counter counter = 0; counter_name(counter); counter++)
-			counts[counter] = count_at(object, counter_name(counter));
-		add_row(gatherer, row, isnan(row->seconds) ? 1 : row->seconds, counts);
+		add_row(gatherer, row, isnan(row->seconds) ? 1 : row->seconds);
 		return;
 	}
 	if (text_compare_optional(type, "start") == 0)
@@ -75,8 +61,7 @@ static void add_text_run(struct gatherer *gatherer, const struct saved_run *run)
 		add_row(gatherer, row,
 			row->seconds > 0 && row->seconds < 1e9
 				? row->seconds
-				: (double)MAX(run->interval_ns, NS_PER_MS) / 1e9,
-			NULL);
+				: (double)MAX(run->interval_ns, NS_PER_MS) / 1e9);
 	}
 }
 

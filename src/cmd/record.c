@@ -36,7 +36,7 @@ static json_t *end_note(const struct recording_run *run, const struct snapshot *
 	uint64_t unmatched = 0;
 
 	VEC_FOR (tally, total->tallies)
-		unmatched += (*tally)->counts[COUNT_UNMATCHED];
+		unmatched += (*tally)->figures.counts[COUNT_UNMATCHED];
 	if (total->tallies.count > 0) {
 		json_object_set_new(note, "dropped_spans", json_count(dropped));
 		json_object_set_new(note, "unmatched_ends", json_count(unmatched));

@@ -37,11 +37,11 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 	uint64_t of_futures = 0;
 
 	VEC_FOR (entry, total->tallies) {
-		const uint64_t *counts = (*entry)->counts;
+		const uint64_t *counts = (*entry)->figures.counts;
 
 		/* Those of a future are polls too. */
 		*((*entry)->is_polled ? &of_futures : &dropped) += counts[COUNT_DROPPED];
-		started += (*entry)->durations.count + counts[COUNT_IN_FLIGHT] +
+		started += (*entry)->figures.durations.count + counts[COUNT_IN_FLIGHT] +
 			   counts[COUNT_ABANDONED];
 	}
 	started += dropped;

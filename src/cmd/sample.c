@@ -131,7 +131,7 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 	VEC_FOR (tally, total.tallies)
 		if (session->spans->spans.items[(*tally)->span_index].is_function &&
 		    !span_is_scoped(&session->spans->spans.items[(*tally)->span_index]) &&
-		    (*tally)->counts[COUNT_ABANDONED])
+		    (*tally)->figures.counts[COUNT_ABANDONED])
 			report_gap(
 				&run->messages, (struct gap_place){.span = (*tally)->span},
 				"a call of %s never returned; if a panic or an exception left it, its thread's later time is wrongly counted inside it, so use a scope and -b",

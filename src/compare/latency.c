@@ -26,9 +26,6 @@ static const struct metric metrics[] = {
 struct side {
 	VEC(struct series) runs;
 	uint64_t count;
-	/* Of the rows that know them, with their calls. */
-	struct allocations allocations;
-	uint64_t allocating_calls;
 };
 
 struct span_change {
@@ -65,7 +62,7 @@ static struct side_figure figure_of(const struct side *side, const struct metric
 	VEC_FOR (series, side->runs) {
 		struct figure figure = series_figure(series, metric);
 
-		if (series->count == 0 || !(figure.value >= 0) || isinf(figure.value))
+		if (series->figures.count == 0 || !(figure.value >= 0) || isinf(figure.value))
 			continue;
 		*VEC_ADD(all.runs) = figure.value;
 		all.whole =
@@ -142,28 +139,36 @@ static void judge(struct span_change *change, const struct metric *metric, unsig
 		change->size = fmax(change->size, fabs(row_difference(&row)));
 }
 
-/* They are exact, so any change is clear. A side that lacks them gives nothing to compare. */
-static void judge_allocations(struct span_change *change, unsigned gated_figures)
+/* Over the rows that know the counter. NAN if they have no calls. */
+static double mean_per_call(const struct side *side, int counter)
 {
-	if (!change->sides[0].allocating_calls || !change->sides[1].allocating_calls)
-		return;
-	for (int of_bytes = 0; of_bytes < 2; of_bytes++) {
-		struct compared_row *row = VEC_ADD(change->rows);
+	uint64_t sum = 0;
+	uint64_t calls = 0;
 
-		*row = (struct compared_row){.name = change->name,
-					     .metric = of_bytes ? "bytes/call" : "allocations/call",
-					     .unit = FIGURE_MEAN,
-					     .is_of_span = true,
-					     .is_gate = change->is_gated &&
-							(gated_figures & GATES_ALLOCATIONS)};
-		for (int i = 0; i < 2; i++) {
-			const struct side *side = &change->sides[i];
-
-			row->values[i] = (double)(of_bytes ? side->allocations.bytes
-							   : side->allocations.count) /
-					 (double)side->allocating_calls;
-		}
+	VEC_FOR (series, side->runs) {
+		sum += series->figures.counts[counter];
+		VEC_FOR (row, series->rows)
+			calls += (*row)->figures.is_known[counter] ? (*row)->figures.count : 0;
 	}
+	return calls ? (double)sum / (double)calls : NAN;
+}
+
+/* A counter is exact, so any change is clear. A side that lacks it gives nothing to compare. */
+static void judge_counter(struct span_change *change, const struct field *field,
+			  unsigned gated_figures)
+{
+	struct compared_row row = {
+		.name = change->name,
+		.metric = field->per_call,
+		.unit = FIGURE_MEAN,
+		.values = {mean_per_call(&change->sides[0], field->counter),
+			   mean_per_call(&change->sides[1], field->counter)},
+		.is_of_span = true,
+		.is_gate = change->is_gated && (gated_figures & GATES_ALLOCATIONS),
+	};
+
+	if (!isnan(row.values[0]) && !isnan(row.values[1]))
+		*VEC_ADD(change->rows) = row;
 }
 
 static void add_row(struct side *side, const struct saved_run *run, const struct saved_row *row)
@@ -171,9 +176,7 @@ static void add_row(struct side *side, const struct saved_run *run, const struct
 	if (side->runs.count == 0 || side->runs.items[side->runs.count - 1].run != run)
 		VEC_ADD(side->runs)->run = run;
 	series_add(&side->runs.items[side->runs.count - 1], row);
-	side->count += row->count;
-	allocations_add(&side->allocations, row->allocations);
-	side->allocating_calls += row->allocations.is_known ? row->count : 0;
+	side->count += row->figures.count;
 }
 
 /* `was_found` has a place for each pattern of -b. */
@@ -238,7 +241,7 @@ static double share_with_calls(const struct side *side, const saved_run_list *ru
 	size_t count = 0;
 
 	VEC_FOR (series, side->runs)
-		count += series->count > 0;
+		count += series->figures.count > 0;
 	return count ? (double)count / (double)runs->count : 0;
 }
 
@@ -271,7 +274,9 @@ int compare_saved_runs(struct comparison *comparison, const saved_run_list *runs
 				share_with_calls(&change->sides[0], &runs[0]) / 2;
 		for (size_t i = 0; i < COUNT_OF(metrics); i++)
 			judge(change, &metrics[i], gated_figures, gated_spans ?: 1);
-		judge_allocations(change, gated_figures);
+		FIELDS_FOR (field)
+			if (field->per_call)
+				judge_counter(change, field, gated_figures);
 		comparison->is_blind_to_drift |= change->is_gated &&
 						 change->sides[0].runs.count == 1 &&
 						 change->sides[1].runs.count == 1;

@@ -8,15 +8,14 @@ enum { FEWEST_INTERVALS = 3 };
 void series_add(struct series *series, const struct saved_row *row)
 {
 	*VEC_ADD(series->rows) = row;
-	series->count += row->count;
+	figures_add(&series->figures, &row->figures);
 	series->seconds += row->seconds;
-	series->lacks_buckets |= row->count > 0 && row->detail != BUCKETS_FINE;
-	histogram_merge(&series->durations, &row->durations);
+	series->lacks_buckets |= row->figures.count > 0 && row->detail != BUCKETS_FINE;
 }
 
 void series_free(struct series *series)
 {
-	histogram_free(&series->durations);
+	figures_free(&series->figures);
 	VEC_FREE(series->rows);
 }
 
@@ -42,8 +41,8 @@ static struct figure from_intervals(const struct series *series, const struct me
 		const struct saved_row *row = *entry;
 
 		values[count] = metric->statistic == RATE_STATISTIC
-					? (double)row->count / row->seconds
-					: row->figures_ns[metric->statistic];
+					? (double)row->figures.count / row->seconds
+					: row->statistics_ns[metric->statistic];
 		count += isfinite(values[count]) && !(row->seconds < shortest_seconds);
 	}
 	if (count == 0)
@@ -74,28 +73,29 @@ static struct figure mean_of(const struct series *series)
 	double squares = 0;
 
 	VEC_FOR (row, series->rows)
-		sum_ns += (*row)->count ? (*row)->sum_ns : 0;
+		sum_ns += (*row)->figures.count ? (*row)->sum_ns : 0;
 
-	double mean_ns = sum_ns / (double)series->count;
+	double mean_ns = sum_ns / (double)series->figures.count;
 
-	VEC_FOR (bucket, series->durations.buckets)
+	VEC_FOR (bucket, series->figures.durations.buckets)
 		squares += (double)bucket->count *
 			   pow((double)bucket_middle_ns(bucket->index) - mean_ns, 2);
 
-	double spread = 2 * sqrt(squares) / (double)series->count;
+	double spread = 2 * sqrt(squares) / (double)series->figures.count;
 
 	return (struct figure){mean_ns, mean_ns - spread, mean_ns + spread, IS_CLEAR};
 }
 
 struct figure series_figure(const struct series *series, const struct metric *metric)
 {
-	bool has_buckets = metric->statistic != RATE_STATISTIC && series->durations.count > 0;
+	bool has_buckets =
+		metric->statistic != RATE_STATISTIC && series->figures.durations.count > 0;
 	struct figure figure = from_intervals(series, metric);
 
 	if (metric->statistic == RATE_STATISTIC && series->seconds > 0) {
-		figure.value = (double)series->count / series->seconds;
+		figure.value = (double)series->figures.count / series->seconds;
 	} else if (has_buckets && (!series->lacks_buckets || isnan(figure.value))) {
-		figure = metric->per_mille ? from_ranks(&series->durations, metric)
+		figure = metric->per_mille ? from_ranks(&series->figures.durations, metric)
 					   : mean_of(series);
 		/* A printed row is a factor of two wide. */
 		if (series->lacks_buckets && metric->per_mille) {
@@ -103,7 +103,7 @@ struct figure series_figure(const struct series *series, const struct metric *me
 			figure.highest *= 2;
 		}
 	}
-	if (series->count < metric->fewest_calls)
+	if (series->figures.count < metric->fewest_calls)
 		figure.certainty = TOO_FEW_CALLS;
 	return figure;
 }

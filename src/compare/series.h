@@ -6,10 +6,9 @@
 /* One span or label in one run. All zeros is an empty one. */
 struct series {
 	const struct saved_run *run;
-	uint64_t count;
+	struct figures figures;
 	double seconds;
 	bool lacks_buckets;
-	struct histogram durations;
 	VEC(const struct saved_row *) rows;
 };
 

@@ -303,7 +303,7 @@ static void follow_percentile(struct call_tracker *tracker, const struct snapsho
 		for (;
 		     last < total->tallies.count && total->tallies.items[last]->span_index == span;
 		     last++)
-			histogram_merge(&merged, &total->tallies.items[last]->durations);
+			histogram_merge(&merged, &total->tallies.items[last]->figures.durations);
 		/* With fewer calls the percentile is the maximum, which nothing exceeds. */
 		if ((!tracker->options->only_span || span == tracker->only_span) &&
 		    merged.count * (1000 - per_mille) >= 1000)
@@ -421,7 +421,7 @@ static uint64_t count_above_thresholds(struct call_tracker *tracker,
 	VEC_FOR (tally, interval->tallies) {
 		uint64_t threshold_ns = threshold_of(tracker, (*tally)->span_index);
 
-		VEC_FOR (bucket, (*tally)->durations.buckets)
+		VEC_FOR (bucket, (*tally)->figures.durations.buckets)
 			if (threshold_ns && bucket_lowest_ns(bucket->index) > threshold_ns)
 				count += bucket->count;
 	}

@@ -182,7 +182,7 @@ void collector_add_octave(struct collector *collector, uint32_t series, uint32_t
 	if (!tally || number >= FIRST_POLL_OCTAVE + OCTAVE_COUNT)
 		return;
 	if (number < FIRST_POLL_OCTAVE)
-		histogram_add_octave(&tally->durations, number, octave);
+		histogram_add_octave(&tally->figures.durations, number, octave);
 	/* Each call of a polled function is a poll. */
 	if (number >= FIRST_POLL_OCTAVE || (tally->is_polled && is_function(collector, tally)))
 		histogram_add_octave(&tally->polls, number % FIRST_POLL_OCTAVE, octave);
@@ -199,19 +199,21 @@ void collector_add_counters(struct collector *collector, uint32_t series,
 
 		if (tally && kind == COUNT_CUT_SHORT && tally->is_polled &&
 		    !is_function(collector, tally))
-			tally->cancelled += counters->of[kind];
+			tally->figures.counts[COUNT_CANCELLED] += counters->of[kind];
 		else if (tally)
-			tally->counts[kind] += counters->of[kind];
+			tally->figures.counts[kind] += counters->of[kind];
 	}
 }
 
-void collector_add_allocations(struct collector *collector, uint32_t series,
-			       struct allocations allocations)
+void collector_add_allocations(struct collector *collector, uint32_t series, uint64_t count,
+			       uint64_t bytes)
 {
-	struct tally *tally = allocations.count ? series_tally(collector, series) : NULL;
+	struct tally *tally = count ? series_tally(collector, series) : NULL;
 
-	if (tally)
-		allocations_add(&tally->allocations, allocations);
+	if (!tally)
+		return;
+	tally->figures.counts[COUNT_ALLOCATIONS] += count;
+	tally->figures.counts[COUNT_ALLOCATED_BYTES] += bytes;
 }
 
 void collector_finish(struct collector *collector)
@@ -221,7 +223,7 @@ void collector_finish(struct collector *collector)
 	bool *has_tally CLEANUP(free) = allocate(collector->spans->spans.count, sizeof(bool));
 
 	VEC_FOR (entry, collector->snapshot->tallies) {
-		uint64_t *in_flight = &(*entry)->counts[COUNT_IN_FLIGHT];
+		uint64_t *in_flight = &(*entry)->figures.counts[COUNT_IN_FLIGHT];
 
 		/* Shards are read one after another, so an end can be seen before its start. */
 		if ((int64_t)*in_flight < 0)
@@ -231,9 +233,13 @@ void collector_finish(struct collector *collector)
 	for (uint32_t index = 0; index < collector->spans->spans.count; index++)
 		if (!has_tally[index] && span_is_listed(collector->spans, index))
 			span_tally(collector, index, NULL);
-	VEC_FOR (tally, collector->snapshot->tallies)
-		(*tally)->allocations.is_known =
+	VEC_FOR (tally, collector->snapshot->tallies) {
+		bool *is_known = (*tally)->figures.is_known;
+
+		is_known[COUNT_ALLOCATIONS] = is_known[COUNT_ALLOCATED_BYTES] =
 			allocators && !(*tally)->is_instant && !allocators->is_any_hidden;
+		tally_finish(*tally);
+	}
 	int_map_free(&collector->tallies);
 	free(collector);
 }

@@ -17,8 +17,8 @@ void collector_add_octave(struct collector *collector, uint32_t series, uint32_t
 			  const struct octave *octave);
 void collector_add_counters(struct collector *collector, uint32_t series,
 			    const struct counters *counters);
-void collector_add_allocations(struct collector *collector, uint32_t series,
-			       struct allocations allocations);
+void collector_add_allocations(struct collector *collector, uint32_t series, uint64_t count,
+			       uint64_t bytes);
 /* Completes the snapshot, so that every span has at least one tally. */
 void collector_finish(struct collector *collector);
 DEFINE_CLEANUP(struct collector, collector_finish)

@@ -51,7 +51,7 @@ static int agree_on_interval(const saved_run_list *runs, int64_t *interval_ns, s
 		if (*interval_ns && row->seconds * 1e9 > 1.5 * (double)*interval_ns)
 			return fail_different_intervals(run, row->seconds, source, *interval_ns,
 							err);
-		if (isnan(row->seconds) && row->count > 0)
+		if (isnan(row->seconds) && row->figures.count > 0)
 			unmeasured = run;
 		longest = fmax(longest, row->seconds);
 	}
@@ -102,7 +102,7 @@ static int64_t day_shift_ns(struct time_range range, struct time_range reference
 static double settle_seconds(const struct saved_row *row, int64_t interval_ns)
 {
 	double interval = (double)interval_ns / 1e9;
-	double count = (double)row->count;
+	double count = (double)row->figures.count;
 
 	if (isnan(row->seconds))
 		return fmax(round((double)row->step_ns / (double)interval_ns), 1) * interval;

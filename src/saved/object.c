@@ -26,14 +26,9 @@ static bool read_value(const json_t *value, double *number)
 	return !value || json_is_null(value) || (*number >= 0 && *number < MAX_NUMBER);
 }
 
-static bool read_number(const json_t *object, const char *key, double *number)
-{
-	return read_value(json_object_get(object, key), number);
-}
-
 static bool read_buckets(const json_t *buckets, struct saved_row *row)
 {
-	struct histogram *durations = &row->durations;
+	struct histogram *durations = &row->figures.durations;
 
 	for (size_t i = 0; i < json_array_size(buckets); i++) {
 		json_t *bucket = json_array_get(buckets, i);
@@ -53,8 +48,8 @@ static bool read_buckets(const json_t *buckets, struct saved_row *row)
 	if (durations->buckets.count == 0)
 		return json_is_array(buckets);
 
-	double min_ns = row->figures_ns[STAT_MIN];
-	double max_ns = row->figures_ns[STAT_MAX];
+	double min_ns = row->statistics_ns[STAT_MIN];
+	double max_ns = row->statistics_ns[STAT_MAX];
 	uint32_t first = durations->buckets.items[0].index;
 	uint32_t last = durations->buckets.items[durations->buckets.count - 1].index;
 
@@ -64,36 +59,38 @@ static bool read_buckets(const json_t *buckets, struct saved_row *row)
 	return true;
 }
 
-static const char *read_polls(const json_t *object, struct poll_figures *polls)
+static bool read_field(const json_t *value, const struct field *field, struct saved_row *row)
 {
-	static const char *const keys[] = {"polls", "busy_ns", "max_poll_ns", "cancelled"};
-	uint64_t *figures[] = {&polls->count, &polls->busy_ns, &polls->longest_ns,
-			       &polls->cancelled};
+	double number;
 
-	for (size_t i = 0; i < COUNT_OF(keys); i++) {
-		double number;
-
-		if (!read_number(object, keys[i], &number))
-			return keys[i];
-		polls->is_known |= !isnan(number);
-		*figures[i] = isnan(number) ? 0 : (uint64_t)number;
+	switch (field->kind) {
+	case FIELD_COUNT:
+		if (!read_value(value, &number) || number != floor(number))
+			return false;
+		row->figures.count = (uint64_t)number;
+		return true;
+	case FIELD_COUNTER:
+		if (!read_value(value, &number))
+			return false;
+		if (!isnan(number))
+			figures_set(&row->figures, field->counter, (uint64_t)number);
+		return true;
+	case FIELD_SUM:
+		return read_value(value, &row->sum_ns);
+	case FIELD_STATISTIC:
+		return read_value(value, &row->statistics_ns[field->statistic]);
+	case FIELD_BUCKETS:
+		return !value || json_is_null(value) || read_buckets(value, row);
+	default:
+		return true;
 	}
-	return NULL;
 }
 
 /* Returns the name of the first field that is wrong, or NULL. */
 static const char *read_fields(const json_t *object, struct saved_row *row)
 {
-	static const char *const figure_keys[STATISTIC_COUNT] = {
-		[STAT_MIN] = "min_ns", [STAT_MAX] = "max_ns", [STAT_P50] = "p50_ns",
-		[STAT_P90] = "p90_ns", [STAT_P99] = "p99_ns", [STAT_P999] = "p999_ns",
-	};
 	const char *time = json_string_value(json_object_get(object, "time"));
-	const json_t *buckets = json_object_get(object, "buckets");
 	const json_t *label = json_object_get(object, "label");
-	double count;
-	double allocations;
-	double bytes;
 
 	if (!time || !parse_date_and_time(time, &row->time_ns))
 		return "time";
@@ -101,28 +98,15 @@ static const char *read_fields(const json_t *object, struct saved_row *row)
 		return "span";
 	if (label && !json_is_null(label) && !json_is_string(label))
 		return "label";
-	if (!read_number(object, "count", &count) || count != floor(count))
-		return "count";
-	row->count = (uint64_t)count;
-	if (!read_number(object, "seconds", &row->seconds) || row->seconds > MAX_SECONDS)
+	if (!read_value(json_object_get(object, "seconds"), &row->seconds) ||
+	    row->seconds > MAX_SECONDS)
 		return "seconds";
-	if (!read_number(object, "sum_ns", &row->sum_ns))
-		return "sum_ns";
-	for (int i = STAT_MIN; i < STATISTIC_COUNT; i++)
-		if (!read_number(object, figure_keys[i], &row->figures_ns[i]))
-			return figure_keys[i];
-	if (!read_number(object, "allocations", &allocations))
-		return "allocations";
-	if (!read_number(object, "allocated_bytes", &bytes))
-		return "allocated_bytes";
-	if (!isnan(allocations + bytes))
-		row->allocations =
-			(struct allocations){true, (uint64_t)allocations, (uint64_t)bytes};
-	if (buckets && !json_is_null(buckets) && !read_buckets(buckets, row))
-		return "buckets";
-	return row->detail == BUCKETS_FINE && row->durations.count != row->count
-		       ? "count"
-		       : read_polls(object, &row->polls);
+	FIELDS_FOR (field)
+		if (field->name && !read_field(json_object_get(object, field->name), field, row))
+			return field->name;
+	if (row->detail == BUCKETS_FINE && row->figures.durations.count != row->figures.count)
+		return "count";
+	return NULL;
 }
 
 int read_saved_object(struct saved_reader *reader, json_t *object)
@@ -134,7 +118,7 @@ int read_saved_object(struct saved_reader *reader, json_t *object)
 		const json_t *value = json_object_get(object, wrong);
 		char *text CLEANUP(free) = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
 
-		histogram_free(&row.durations);
+		figures_free(&row.figures);
 		return reader_reject_line(
 			reader, "cannot use %.60s as the %s%s", text ? text : "nothing", wrong,
 			*wrong == 't' ? "; write it like 2026-01-02T16:23:31.004Z" : "");
@@ -153,7 +137,7 @@ int read_saved_object(struct saved_reader *reader, json_t *object)
 	}
 	reader->options->take_object(reader->options->context, object, &row);
 	reader->rows_handed_over++;
-	histogram_free(&row.durations);
+	figures_free(&row.figures);
 	return 0;
 }
 
@@ -161,7 +145,7 @@ void read_saved_interval(struct saved_reader *reader, const json_t *object)
 {
 	double seconds;
 
-	if (read_number(object, "interval", &seconds) && seconds >= 0.001 &&
+	if (read_value(json_object_get(object, "interval"), &seconds) && seconds >= 0.001 &&
 	    seconds < MAX_SECONDS) {
 		int64_t interval_ns = llround(seconds * 1e9);
 		int64_t known_ns = reader_run(reader, false)->interval_ns;

@@ -31,7 +31,7 @@ struct saved_row reader_blank_row(const struct saved_reader *reader)
 	struct saved_row row = {.line = reader->lines.number, .seconds = NAN, .sum_ns = NAN};
 
 	for (int i = 0; i < STATISTIC_COUNT; i++)
-		row.figures_ns[i] = NAN;
+		row.statistics_ns[i] = NAN;
 	return row;
 }
 
@@ -53,9 +53,9 @@ void reader_add_row(struct saved_reader *reader, struct saved_row *row)
 	struct saved_run *run = reader_run(reader, false);
 
 	if (!reader->options->keeps_buckets)
-		histogram_free(&row->durations);
+		figures_free(&row->figures);
 	*VEC_ADD(run->rows) = *row;
-	row->durations = (struct histogram){0};
+	row->figures.durations = (struct histogram){0};
 }
 
 void reader_note_missing(struct saved_reader *reader, const char *sign)
@@ -202,7 +202,7 @@ void saved_run_list_free(saved_run_list *runs)
 {
 	VEC_FOR (run, *runs) {
 		VEC_FOR (row, run->rows)
-			histogram_free(&row->durations);
+			figures_free(&row->figures);
 		VEC_FREE(run->rows);
 		string_list_free(&run->names);
 		free(run->timed);

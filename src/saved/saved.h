@@ -3,9 +3,7 @@
 
 #include "base/json.h"
 #include "base/messages.h"
-#include "stats/allocations.h"
-#include "stats/poll_figures.h"
-#include "stats/statistic.h"
+#include "stats/figures.h"
 
 enum bucket_detail {
 	BUCKETS_NONE,
@@ -14,7 +12,7 @@ enum bucket_detail {
 	BUCKETS_FINE,
 };
 
-/* One span or label in one interval. A figure that the file does not give is NAN. */
+/* One span or label in one interval. A number that the file does not give is NAN. */
 struct saved_row {
 	size_t line;
 	/* These two point into the run's `names`. */
@@ -29,13 +27,11 @@ struct saved_row {
 	int64_t interval_ns;
 	/* For the difference of two cumulative lines: the time between them. */
 	int64_t step_ns;
-	uint64_t count;
-	double sum_ns;
-	double figures_ns[STATISTIC_COUNT];
+	struct figures figures;
 	enum bucket_detail detail;
-	struct histogram durations;
-	struct allocations allocations;
-	struct poll_figures polls;
+	/* As the file states them, which is better than what its buckets tell. */
+	double sum_ns;
+	double statistics_ns[STATISTIC_COUNT];
 };
 
 struct saved_run {

@@ -150,14 +150,14 @@ static void end_block(struct text_reader *reader)
 
 	if (reader->is_complete) {
 		/* BCC reads its rows and its count a moment apart. */
-		if (row->durations.count != row->count && !reader->is_per_interval)
+		if (row->figures.durations.count != row->figures.count && !reader->is_per_interval)
 			row->detail = BUCKETS_NONE;
 		row->time_ns = reader->time_ns;
 		reader_add_row(reader->base, row);
-	} else if (row->durations.count > 0 && reader->is_ours) {
+	} else if (row->figures.durations.count > 0 && reader->is_ours) {
 		reader_note_missing(reader->base, "a histogram has no figures under it");
 	}
-	histogram_free(&row->durations);
+	figures_free(&row->figures);
 	*row = reader_blank_row(reader->base);
 	reader->is_complete = false;
 }
@@ -253,7 +253,7 @@ static void forget_untimed_blocks(struct text_reader *reader)
 	struct saved_run *run = reader_run(reader->base, false);
 
 	VEC_FOR (row, run->rows)
-		histogram_free(&row->durations);
+		figures_free(&row->figures);
 	run->rows.count = 0;
 	run->interval_ns = 0;
 	reader->untimed_line = 0;
@@ -308,7 +308,7 @@ static void read_title(struct text_reader *reader, const char *at)
 
 static void read_histogram_row(struct text_reader *reader, const char *at)
 {
-	struct histogram *durations = &reader->row.durations;
+	struct histogram *durations = &reader->row.figures.durations;
 	double lowest;
 	double highest;
 	double count;
@@ -363,7 +363,7 @@ static struct cumulative *cumulative_of(struct text_reader *reader)
 static bool counts_one_interval(const struct saved_row *row, const struct cumulative *before,
 				double count)
 {
-	double in_rows = (double)row->durations.count;
+	double in_rows = (double)row->figures.durations.count;
 
 	return in_rows > 0 && fabs(count - in_rows) < fabs(count - (double)before->count - in_rows);
 }
@@ -403,18 +403,19 @@ static int read_cumulative_line(struct text_reader *reader, const char *at)
 		reader_run(reader->base, false)->rows.items->time_ns != reader->time_ns;
 	reader->is_per_interval |= !reader->is_ours && counts_one_interval(row, before, count);
 	if (reader->is_per_interval) {
-		row->count = (uint64_t)count;
+		row->figures.count = (uint64_t)count;
 		row->sum_ns = sum_ns > 0 ? sum_ns : NAN;
 		return 0;
 	}
-	row->count = (uint64_t)count - before->count;
+	row->figures.count = (uint64_t)count - before->count;
 	row->sum_ns = sum_ns > before->sum_ns ? sum_ns - before->sum_ns : NAN;
 	reader->has_gone_back = (uint64_t)count < before->count;
 	row->step_ns = before->time_ns < 0 ? 0 : reader->time_ns - before->time_ns;
 	/* The file starts in the middle of a run: only the rows tell this interval's count. */
-	if (before->time_ns < 0 && row->durations.count > 0 && row->durations.count < row->count) {
-		row->sum_ns *= (double)row->durations.count / (double)row->count;
-		row->count = row->durations.count;
+	if (before->time_ns < 0 && row->figures.durations.count > 0 &&
+	    row->figures.durations.count < row->figures.count) {
+		row->sum_ns *= (double)row->figures.durations.count / (double)row->figures.count;
+		row->figures.count = row->figures.durations.count;
 	}
 	*before = (struct cumulative){row->span, row->label, (uint64_t)count, sum_ns,
 				      reader->time_ns};
@@ -428,7 +429,7 @@ static bool take_figures(const char *at, struct saved_row *row)
 
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
 		if (accept_word(&at, statistic_name(shown[i])) &&
-		    !take_duration(&at, &row->figures_ns[shown[i]], &unit_ns))
+		    !take_duration(&at, &row->statistics_ns[shown[i]], &unit_ns))
 			return false;
 	return is_at_end(at);
 }
@@ -444,13 +445,13 @@ static int read_interval_line(struct text_reader *reader, const char *at)
 	    !take_figures(at, &row))
 		return reader_reject_line(reader->base,
 					  "expected interval: count N, RATE/s, avg TIME, ...");
-	reader->has_skipped_calls |= reader->is_complete && (uint64_t)count < row.count;
-	row.count = (uint64_t)count;
+	reader->has_skipped_calls |= reader->is_complete && (uint64_t)count < row.figures.count;
+	row.figures.count = (uint64_t)count;
 	row.seconds = rate > 0 ? count / rate : NAN;
 	row.rate_error = rate < 1 ? rate * 0.005 : 0.05;
 	row.step_ns = 0;
-	if (!isnan(row.figures_ns[STAT_MEAN]))
-		row.sum_ns = row.figures_ns[STAT_MEAN] * count;
+	if (!isnan(row.statistics_ns[STAT_MEAN]))
+		row.sum_ns = row.statistics_ns[STAT_MEAN] * count;
 	reader->row = row;
 	reader->has_gone_back = false;
 	reader->is_ours = true;
@@ -467,9 +468,10 @@ static int read_allocations_line(struct text_reader *reader, const char *at)
 	double bytes;
 
 	if (reader->is_complete && take_number(&at, &count) && accept_word(&at, "of") &&
-	    take_number(&at, &bytes) && accept_word(&at, "bytes"))
-		reader->row.allocations =
-			(struct allocations){true, (uint64_t)count, (uint64_t)bytes};
+	    take_number(&at, &bytes) && accept_word(&at, "bytes")) {
+		figures_set(&reader->row.figures, COUNT_ALLOCATIONS, (uint64_t)count);
+		figures_set(&reader->row.figures, COUNT_ALLOCATED_BYTES, (uint64_t)bytes);
+	}
 	return 0;
 }
 
@@ -488,7 +490,7 @@ static void begin_rows(struct text_reader *reader)
 {
 	if (reader->is_complete)
 		end_block(reader);
-	if (reader->row.durations.count == 0)
+	if (reader->row.figures.durations.count == 0)
 		reader->blank_lines_before_rows = reader->blank_lines;
 }
 

@@ -94,9 +94,10 @@ static double count_new_calls(struct overhead_watch *watch, const struct snapsho
 		if (!blames->count || VEC_LAST(*blames)->span != tally->span_index)
 			*VEC_ADD(*blames) =
 				(struct blame){tally->span_index, .engine = tally->engine};
-		VEC_LAST(*blames)->calls += tally_count(tally) + tally->counts[COUNT_FILTERED] +
-					    tally->counts[COUNT_ABANDONED] +
-					    tally->counts[COUNT_DROPPED];
+		VEC_LAST(*blames)->calls += tally->figures.count +
+					    tally->figures.counts[COUNT_FILTERED] +
+					    tally->figures.counts[COUNT_ABANDONED] +
+					    tally->figures.counts[COUNT_DROPPED];
 		if (!watch->spans->spans.items[tally->span_index].is_function)
 			VEC_LAST(*blames)->calls += tally->polls.count;
 	}

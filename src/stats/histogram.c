@@ -154,11 +154,6 @@ void histogram_free(struct histogram *histogram)
 	VEC_FREE(histogram->buckets);
 }
 
-double histogram_mean_ns(const struct histogram *histogram)
-{
-	return (double)histogram->sum_ns / (double)histogram->count;
-}
-
 uint64_t histogram_percentile_ns(const struct histogram *histogram, unsigned per_mille)
 {
 	uint64_t rank = (uint64_t)(((unsigned __int128)histogram->count * per_mille + 999) / 1000);

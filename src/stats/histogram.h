@@ -38,6 +38,5 @@ void histogram_free(struct histogram *histogram);
 /* Whether `count` and `sum_ns` were copied between calls, not in the middle of one. */
 bool octave_is_consistent(const struct octave *octave);
 
-/* These need at least one call. The percentile is by nearest rank; 999 is the 99.9th. */
-double histogram_mean_ns(const struct histogram *histogram);
+/* Needs at least one call. It is by nearest rank; 999 is the 99.9th. */
 uint64_t histogram_percentile_ns(const struct histogram *histogram, unsigned per_mille);

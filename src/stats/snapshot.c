@@ -75,18 +75,9 @@ struct snapshot snapshot_since(const struct snapshot *now, const struct snapshot
 		const struct tally *earlier = found ? found : &nothing;
 		struct tally *tally = snapshot_tally(&gained, later, later->label);
 
-		tally->durations = histogram_since(&later->durations, &earlier->durations);
-		for (int kind = 0; kind < COUNTER_KINDS; kind++)
-			tally->counts[kind] = later->counts[kind] -
-					      MIN(earlier->counts[kind], later->counts[kind]);
-		tally->counts[COUNT_IN_FLIGHT] = later->counts[COUNT_IN_FLIGHT];
+		tally->figures = figures_since(&later->figures, &earlier->figures);
 		tally->polls = histogram_since(&later->polls, &earlier->polls);
-		tally->cancelled = later->cancelled - MIN(earlier->cancelled, later->cancelled);
-		tally->allocations = later->allocations;
-		tally->allocations.count -=
-			MIN(earlier->allocations.count, later->allocations.count);
-		tally->allocations.bytes -=
-			MIN(earlier->allocations.bytes, later->allocations.bytes);
+		tally_finish(tally);
 	}
 	return gained;
 }
@@ -95,7 +86,7 @@ static int compare_busiest_first(const void *left, const void *right)
 {
 	const struct tally *a = *(const struct tally *const *)left;
 	const struct tally *b = *(const struct tally *const *)right;
-	int order = COMPARE(tally_count(b), tally_count(a));
+	int order = COMPARE(b->figures.count, a->figures.count);
 
 	return order ? order : compare_place(a, b->span_index, b->label);
 }
@@ -148,45 +139,47 @@ void snapshot_free(struct snapshot *snapshot)
 	VEC_FREE(snapshot->tallies);
 }
 
-uint64_t tally_count(const struct tally *tally)
+void tally_finish(struct tally *tally)
 {
-	return tally->is_instant ? tally->counts[COUNT_INSTANTS] : tally->durations.count;
+	struct figures *figures = &tally->figures;
+
+	figures->count =
+		tally->is_instant ? figures->counts[COUNT_INSTANTS] : figures->durations.count;
+	COUNTER_FIELDS_FOR (field)
+		figures->is_known[field->counter] |= !field->is_optional;
+	if (!tally->is_polled)
+		return;
+	figures_set(figures, COUNT_POLLS, tally->polls.count);
+	figures_set(figures, COUNT_BUSY_NS, tally->polls.sum_ns);
+	figures_set(figures, COUNT_MAX_POLL_NS, tally->polls.max_ns);
+	figures->is_known[COUNT_MAX_POLL_NS] = tally->polls.count > 0;
+	figures->is_known[COUNT_CANCELLED] = true;
 }
 
 double tally_rate(const struct tally *tally, const struct snapshot *snapshot)
 {
-	return (double)tally_count(tally) * 1e9 / (double)MAX(snapshot->length_ns, 1);
-}
-
-struct poll_figures tally_polls(const struct tally *tally)
-{
-	const struct histogram *polls = &tally->polls;
-
-	return (struct poll_figures){tally->is_polled, polls->count, polls->sum_ns,
-				     polls->count ? polls->max_ns : 0, tally->cancelled};
+	return (double)tally->figures.count * 1e9 / (double)MAX(snapshot->length_ns, 1);
 }
 
 bool tally_is_idle(const struct tally *tally)
 {
+	const struct figures *figures = &tally->figures;
+
 	for (int kind = 0; kind < COUNTER_KINDS; kind++)
-		if (tally->counts[kind])
+		if (figures->counts[kind])
 			return false;
-	return tally->durations.count + tally->polls.count + tally->cancelled == 0;
+	return figures->count + tally->polls.count + figures->counts[COUNT_CANCELLED] == 0;
 }
 
 void tally_merge(struct tally *tally, const struct tally *other)
 {
-	histogram_merge(&tally->durations, &other->durations);
+	figures_add(&tally->figures, &other->figures);
 	histogram_merge(&tally->polls, &other->polls);
-	tally->cancelled += other->cancelled;
-	allocations_add(&tally->allocations, other->allocations);
-	for (int kind = 0; kind < COUNTER_KINDS; kind++)
-		tally->counts[kind] += other->counts[kind];
 }
 
 void tally_free(struct tally *tally)
 {
-	histogram_free(&tally->durations);
+	figures_free(&tally->figures);
 	histogram_free(&tally->polls);
 	free(tally->label);
 }

@@ -1,10 +1,7 @@
 /* What was counted for each span and label, over one interval or a whole run. */
 #pragma once
 
-#include "core/site.h"
-#include "stats/allocations.h"
-#include "stats/histogram.h"
-#include "stats/poll_figures.h"
+#include "stats/figures.h"
 
 #define LABEL_OTHER "(other)"
 #define LABEL_UNREADABLE "(unreadable)"
@@ -25,15 +22,10 @@ struct tally {
 	bool is_instant;
 	/* Valid UTF-8, or NULL. */
 	char *label;
-	struct histogram durations;
-	/* COUNT_IN_FLIGHT is as of the snapshot's end; the others cover its length. */
-	uint64_t counts[COUNTER_KINDS];
-	struct allocations allocations;
-	/* The rest is known only for a future. */
+	struct figures figures;
+	/* A future's. The longest poll of an interval can only be told from their buckets. */
 	bool is_polled;
 	struct histogram polls;
-	/* Of those that have ended. */
-	uint64_t cancelled;
 };
 
 /* All zeros is an empty one. */
@@ -65,10 +57,9 @@ struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool
 			     const struct snapshot *earlier);
 void snapshot_free(struct snapshot *snapshot);
 
-/* Timed calls, or instant events. */
-uint64_t tally_count(const struct tally *tally);
+/* Call it once all is counted. Sets the figures that follow from the others. */
+void tally_finish(struct tally *tally);
 double tally_rate(const struct tally *tally, const struct snapshot *snapshot);
-struct poll_figures tally_polls(const struct tally *tally);
 bool tally_is_idle(const struct tally *tally);
 void tally_merge(struct tally *tally, const struct tally *other);
 /* Frees what it holds. */

@@ -1,5 +1,6 @@
 #include "stats/statistic.h"
 
+#include <math.h>
 #include <strings.h>
 
 static const struct {
@@ -27,8 +28,10 @@ bool statistic_find(const char *name, enum statistic *statistic)
 
 double statistic_ns(enum statistic statistic, const struct histogram *histogram)
 {
+	if (histogram->count == 0)
+		return NAN;
 	if (statistic == STAT_MEAN)
-		return histogram_mean_ns(histogram);
+		return (double)histogram->sum_ns / (double)histogram->count;
 	return (double)histogram_percentile_ns(histogram, statistics[statistic].per_mille);
 }
 

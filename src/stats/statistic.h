@@ -16,7 +16,7 @@ enum statistic {
 
 const char *statistic_name(enum statistic statistic);
 bool statistic_find(const char *name, enum statistic *statistic);
-/* Needs at least one call. */
+/* NAN with no calls. */
 double statistic_ns(enum statistic statistic, const struct histogram *histogram);
 
 enum time_unit { UNIT_AUTO, UNIT_NS, UNIT_US, UNIT_MS };

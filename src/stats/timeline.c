@@ -60,8 +60,7 @@ static void period_merge(struct period *period, const struct period *other)
 	period->start_ns = is_new ? other->start_ns : MIN(period->start_ns, other->start_ns);
 	period->end_ns = is_new ? other->end_ns : MAX(period->end_ns, other->end_ns);
 	period->summed_seconds += other->summed_seconds;
-	period->count += other->count;
-	histogram_merge(&period->durations, &other->durations);
+	figures_add(&period->figures, &other->figures);
 }
 
 typedef bool join_test(const struct timeline *timeline, const struct period *before,
@@ -80,7 +79,7 @@ static void join_bins(struct timeline *timeline, join_test *joins)
 				  bin == VEC_LAST(series->bins) ? NULL : &bin[1].period)) {
 				period_merge(&bins[kept - 1].period, &bin->period);
 				bins[kept - 1].calls += bin->calls;
-				histogram_free(&bin->period.durations);
+				figures_free(&bin->period.figures);
 			} else {
 				bins[kept++] = *bin;
 			}
@@ -172,7 +171,7 @@ static void spread(struct timeline *timeline, struct timeline_series *series,
 {
 	struct period place = place_of(timeline, series, interval);
 	int64_t middle_ns = place.start_ns + (place.end_ns - place.start_ns) / 2;
-	double rate = (double)interval->count / fmax(interval->summed_seconds, 1e-9);
+	double rate = (double)interval->figures.count / fmax(interval->summed_seconds, 1e-9);
 
 	series->last_end_ns = place.end_ns;
 	while ((place.end_ns - place.start_ns) / timeline->bin_ns > MOST_BINS)
@@ -188,7 +187,8 @@ static void spread(struct timeline *timeline, struct timeline_series *series,
 		period_merge(&bin->period, &part);
 		bin->calls += rate * part.summed_seconds;
 		if (slot == slot_of(timeline, middle_ns))
-			histogram_merge(&bin->period.durations, &interval->durations);
+			histogram_merge(&bin->period.figures.durations,
+					&interval->figures.durations);
 	}
 }
 
@@ -201,22 +201,15 @@ static struct timeline_series *series_named(struct timeline *timeline, const cha
 	return series;
 }
 
-static void add_to_whole(struct timeline_series *series, const struct period *period)
-{
-	period_merge(&series->whole, period);
-	allocations_add(&series->whole.allocations, period->allocations);
-	poll_figures_add(&series->whole.polls, period->polls);
-}
-
-void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
-		  const uint64_t *counts)
+void timeline_add(struct timeline *timeline, const char *name, const struct period *interval)
 {
 	struct timeline_series *series = series_named(timeline, name);
 
-	add_to_whole(series, interval);
-	for (int kind = 0; counts && kind < COUNTER_KINDS; kind++)
-		series->counts[kind] =
-			counts[kind] + (kind == COUNT_IN_FLIGHT ? 0 : series->counts[kind]);
+	period_merge(&series->whole, interval);
+	COUNTER_FIELDS_FOR (field)
+		if (field->rule == IS_CURRENT_LEVEL && interval->figures.is_known[field->counter])
+			series->whole.figures.counts[field->counter] =
+				interval->figures.counts[field->counter];
 	spread(timeline, series, interval);
 	while (series->bins.count >
 	       MIN(MAX(BINS_OF_ALL_SERIES / timeline->series.count, FEWEST_BINS), MOST_BINS))
@@ -232,10 +225,7 @@ void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *int
 		timeline_add(timeline, name,
 			     &(struct period){interval->end_wall_ns - interval->length_ns,
 					      interval->end_wall_ns,
-					      (double)interval->length_ns / 1e9, tally_count(tally),
-					      tally->durations, tally->allocations,
-					      tally_polls(tally)},
-			     tally->counts);
+					      (double)interval->length_ns / 1e9, tally->figures});
 	}
 }
 
@@ -244,9 +234,7 @@ static void add_series(struct timeline *timeline, const char *name,
 {
 	struct timeline_series *series = series_named(timeline, name);
 
-	add_to_whole(series, &added->whole);
-	for (int kind = 0; kind < COUNTER_KINDS; kind++)
-		series->counts[kind] += added->counts[kind];
+	period_merge(&series->whole, &added->whole);
 	VEC_FOR (from, added->bins) {
 		struct timeline_bin *bin =
 			bin_at(timeline, series, slot_of(timeline, from->period.start_ns));
@@ -283,8 +271,8 @@ void timeline_free(struct timeline *timeline)
 {
 	VEC_FOR (series, timeline->series) {
 		VEC_FOR (bin, series->bins)
-			histogram_free(&bin->period.durations);
-		histogram_free(&series->whole.durations);
+			figures_free(&bin->period.figures);
+		figures_free(&series->whole.figures);
 		VEC_FREE(series->bins);
 	}
 	VEC_FREE(timeline->series);

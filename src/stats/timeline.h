@@ -13,15 +13,11 @@ struct period {
 	int64_t end_ns;
 	/* The lengths of its intervals. Those of several hosts overlap. */
 	double summed_seconds;
-	/* With instant events, and calls whose buckets are unknown. */
-	uint64_t count;
-	struct histogram durations;
-	struct allocations allocations;
-	struct poll_figures polls;
+	struct figures figures;
 };
 
 struct timeline_bin {
-	/* Its count is not kept. An interval's durations go to the bin that holds its middle. */
+	/* Only durations are kept. An interval's go to the bin that holds its middle. */
 	struct period period;
 	/* An interval's calls are shared among the bins that it overlaps. */
 	double calls;
@@ -32,7 +28,6 @@ struct timeline_series {
 	int64_t last_end_ns;
 	const char *name;
 	struct period whole;
-	uint64_t counts[COUNTER_KINDS];
 	/* In the order of time. */
 	VEC(struct timeline_bin) bins;
 };
@@ -57,9 +52,8 @@ struct timeline {
  */
 void timeline_begin_run(struct timeline *timeline, int64_t first_end_ns, int64_t interval_ns);
 
-/* Copies what it needs. `counts` may be NULL. */
-void timeline_add(struct timeline *timeline, const char *name, const struct period *interval,
-		  const uint64_t *counts);
+/* Copies what it needs. */
+void timeline_add(struct timeline *timeline, const char *name, const struct period *interval);
 void timeline_add_snapshot(struct timeline *timeline, const struct snapshot *interval);
 /* Leaves only the series that `top` has. Labels that it lacks are added to their span's (other). */
 void timeline_keep_top(struct timeline *timeline, const struct snapshot *total,

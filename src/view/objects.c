@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "stats/statistic.h"
 
 json_t *json_count(uint64_t value)
 {
@@ -24,70 +23,59 @@ static json_t *buckets_of(const struct histogram *histogram)
 	return buckets;
 }
 
-const char *counter_name(enum counter counter)
+json_t *json_counter(const struct figures *figures, int counter)
 {
-	static const char *const counter_names[] = {
-		[COUNT_IN_FLIGHT] = "in_flight", [COUNT_UNMATCHED] = "unmatched",
-		[COUNT_ABANDONED] = "abandoned", [COUNT_FILTERED] = "filtered",
-		[COUNT_DROPPED] = "dropped",	 [COUNT_UNREADABLE] = "unreadable",
-	};
+	return figures->is_known[counter] ? json_count(figures->counts[counter]) : json_null();
+}
 
-	return counter < COUNT_OF(counter_names) ? counter_names[counter] : NULL;
+json_t *json_statistic(const struct histogram *durations, enum statistic statistic)
+{
+	return durations->count
+		       ? json_count((uint64_t)MIN(statistic_ns(statistic, durations), 0x1p63))
+		       : json_null();
+}
+
+/* NULL for a field that this form lacks. */
+static json_t *value_of(const struct field *field, const struct snapshot *snapshot,
+			const struct tally *tally, const json_t *own_fields)
+{
+	const struct figures *figures = &tally->figures;
+
+	switch (field->kind) {
+	case FIELD_COUNTER:
+		return json_counter(figures, field->counter);
+	case FIELD_COUNT:
+		return json_count(figures->count);
+	case FIELD_RATE:
+		return json_real(tally_rate(tally, snapshot));
+	case FIELD_SUM:
+		return tally->is_instant ? json_null() : json_count(figures->durations.sum_ns);
+	case FIELD_STATISTIC:
+		return json_statistic(&figures->durations, field->statistic);
+	case FIELD_BUCKETS:
+		return buckets_of(&figures->durations);
+	default:
+		return json_incref(json_object_get(own_fields, field->name));
+	}
 }
 
 json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
-			    const struct tally *tally)
+			    const struct tally *tally, json_t *own_fields)
 {
-	const struct histogram *durations = &tally->durations;
-	json_t *object = checked(json_pack(
-		"{ss ss sf ss ss? ss so sf so}", "type", type, "time",
-		utc_time_text(snapshot->end_wall_ns).text, "seconds",
-		(double)snapshot->length_ns / 1e9, "span", tally->span, "label", tally->label,
-		"engine", tally->engine ? tally->engine->name : "", "count",
-		json_count(tally_count(tally)), "rate", tally_rate(tally, snapshot), "sum_ns",
-		tally->is_instant ? json_null() : json_count(durations->sum_ns)));
+	json_t *object = checked(json_pack("{ss* ss sf ss ss? ss}", "type", type, "time",
+					   utc_time_text(snapshot->end_wall_ns).text, "seconds",
+					   (double)snapshot->length_ns / 1e9, "span", tally->span,
+					   "label", tally->label, "engine",
+					   tally->engine ? tally->engine->name : ""));
 
-	for (enum statistic statistic = STAT_MIN; statistic < STATISTIC_COUNT; statistic++) {
-		char *key CLEANUP(free) = format_string("%s_ns", statistic_name(statistic));
-		double value_ns = durations->count ? statistic_ns(statistic, durations) : 0;
+	FIELDS_FOR (field) {
+		json_t *value = field->name ? value_of(field, snapshot, tally, own_fields) : NULL;
 
-		json_object_set_new(object, key,
-				    durations->count ? json_count((uint64_t)MIN(value_ns, 0x1p63))
-						     : json_null());
+		if (value)
+			json_object_set_new(object, field->name, value);
 	}
-	for (enum counter counter = 0; counter_name(counter); counter++)
-		json_object_set_new(object, counter_name(counter),
-				    json_count(tally->counts[counter]));
-	json_object_set_new(object, "buckets", buckets_of(durations));
-	json_object_set_new(object, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
-	set_late_fields(object, tally);
+	json_decref(own_fields);
 	return object;
-}
-
-static void set_last(json_t *object, const char *key, bool is_known, uint64_t value)
-{
-	json_object_del(object, key);
-	json_object_set_new(object, key, is_known ? json_count(value) : json_null());
-}
-
-void set_allocations(json_t *object, struct allocations allocations)
-{
-	set_last(object, "allocations", allocations.is_known, allocations.count);
-	set_last(object, "allocated_bytes", allocations.is_known, allocations.bytes);
-}
-
-void set_polls(json_t *object, struct poll_figures polls)
-{
-	set_last(object, "busy_ns", polls.is_known, polls.busy_ns);
-	set_last(object, "polls", polls.is_known, polls.count);
-	set_last(object, "max_poll_ns", polls.count > 0, polls.longest_ns);
-	set_last(object, "cancelled", polls.is_known, polls.cancelled);
-}
-
-void set_late_fields(json_t *object, const struct tally *tally)
-{
-	set_allocations(object, tally->allocations);
-	set_polls(object, tally_polls(tally));
 }
 
 json_t *gap_object_new(const struct gap *gap)

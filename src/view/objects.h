@@ -7,9 +7,9 @@
 #include "base/messages.h"
 #include "stats/snapshot.h"
 
-/* The object's keys keep their order. */
+/* `type` may be NULL. So may `own_fields`, which holds each FIELD_OF_ONE_FORM, and is taken. */
 json_t *interval_object_new(const char *type, const struct snapshot *snapshot,
-			    const struct tally *tally);
+			    const struct tally *tally, json_t *own_fields);
 
 json_t *gap_object_new(const struct gap *gap);
 
@@ -22,11 +22,6 @@ json_t *json_from_bytes(const char *text);
 
 /* Values past 2^63 are cut to what JSON readers take. */
 json_t *json_count(uint64_t value);
-
-/* Its field. NULL past the last counter that has one. */
-const char *counter_name(enum counter counter);
-/* They become its last fields. */
-void set_allocations(json_t *object, struct allocations allocations);
-void set_polls(json_t *object, struct poll_figures polls);
-/* Both of those. */
-void set_late_fields(json_t *object, const struct tally *tally);
+/* These two give null for what is unknown. */
+json_t *json_counter(const struct figures *figures, int counter);
+json_t *json_statistic(const struct histogram *durations, enum statistic statistic);

@@ -33,7 +33,7 @@ static void add_interval(struct snapshot *total, size_t interval)
 			total, &(struct tally){.span = "t:x", .engine = &engine}, labels[i]);
 
 		octave.slots[bucket_slot(10000000, bucket_octave(10000000))] = count;
-		histogram_add_octave(&tally->durations, bucket_octave(10000000), &octave);
+		histogram_add_octave(&tally->figures.durations, bucket_octave(10000000), &octave);
 	}
 }
 
@@ -89,9 +89,9 @@ static int read_back(const char *text, size_t size, bool is_intact)
 	for (size_t i = 0; is_intact && i < joined.rows.count; i++) {
 		const struct saved_row *row = joined.rows.items[i].row;
 
-		assert_int_equal(row->count, count_of_row(i));
+		assert_int_equal(row->figures.count, count_of_row(i));
 		assert_string_equal(row->label, i % LABELS ? "=a, \"b\"" : "-1");
-		assert_true(fabs(row->sum_ns / (double)row->count - 1e7) < 1);
+		assert_true(fabs(row->sum_ns / (double)row->figures.count - 1e7) < 1);
 		assert_true(joined.rows.items[i].seconds == 1);
 	}
 	return (int)joined.rows.count;

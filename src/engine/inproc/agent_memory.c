@@ -286,9 +286,8 @@ static void read_counts(struct reading *reading, uint32_t series, const block_re
 		agent_memory_block(reading->memory, &counts->poll_octaves, sizeof(counts->octaves)),
 		FIRST_POLL_OCTAVE);
 	read_counters(reading, series, &counts->counters);
-	collector_add_allocations(reading->collector, series,
-				  (struct allocations){true, LOAD_ONCE(counts->allocated.count),
-						       LOAD_ONCE(counts->allocated.bytes)});
+	collector_add_allocations(reading->collector, series, LOAD_ONCE(counts->allocated.count),
+				  LOAD_ONCE(counts->allocated.bytes));
 }
 
 static void read_series(void *context, uint32_t series, struct series_block *block)

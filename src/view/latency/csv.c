@@ -12,21 +12,14 @@ struct csv_view {
 static json_t *row_new(const struct view *view, const struct snapshot *snapshot,
 		       const struct tally *tally)
 {
-	json_t *row = interval_object_new("interval", snapshot, tally);
 	int64_t interval_ns = view->run.interval_ns;
-
-	json_object_del(row, "type");
-	json_object_set_new(row, "interval",
-			    interval_ns ? json_real((double)interval_ns / 1e9) : json_null());
-	/* Columns that came later follow it. */
-	json_object_del(row, "cut_short");
-	json_object_set_new(row, "cut_short", json_count(tally->counts[COUNT_CUT_SHORT]));
-	set_late_fields(row, tally);
+	json_t *interval = interval_ns ? json_real((double)interval_ns / 1e9) : json_null();
 	/* By this a reader can tell a file that is cut off. */
-	json_object_set_new(row, "rows_in_run",
-			    view->is_ending ? json_count(((const struct csv_view *)view)->row_count)
-					    : json_null());
-	return row;
+	json_t *rows = view->is_ending ? json_count(((const struct csv_view *)view)->row_count)
+				       : json_null();
+
+	return interval_object_new(NULL, snapshot, tally,
+				   json_pack("{so so}", "interval", interval, "rows_in_run", rows));
 }
 
 static void begin(struct view *view, const struct run_info *run)

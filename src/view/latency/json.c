@@ -32,7 +32,7 @@ static void begin(struct view *view, const struct run_info *run)
 static int print_objects(struct view *view, const char *type, const struct snapshot *snapshot)
 {
 	VEC_FOR (tally, snapshot->tallies)
-		json_print_line(view->out, interval_object_new(type, snapshot, *tally));
+		json_print_line(view->out, interval_object_new(type, snapshot, *tally, NULL));
 	return 0;
 }
 

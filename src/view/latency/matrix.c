@@ -99,11 +99,11 @@ static int stream_row(struct matrix_view *view, struct error *err)
 static struct matrix_cell cell_of(const struct view_options *options, const struct tally *tally,
 				  const struct snapshot *interval)
 {
-	const struct histogram *durations = &tally->durations;
+	const struct histogram *durations = &tally->figures.durations;
 
-	return matrix_cell_of(options, tally_count(tally), (double)interval->length_ns / 1e9,
+	return matrix_cell_of(options, tally->figures.count, (double)interval->length_ns / 1e9,
 			      durations->count ? (double)durations->sum_ns : NAN,
-			      durations->count ? statistic_ns(options->statistic, durations) : NAN);
+			      statistic_ns(options->statistic, durations));
 }
 
 static int show_interval(struct view *base, const struct snapshot *interval,
@@ -139,8 +139,8 @@ static void warn_of_lost_calls(struct messages *messages, const struct snapshot 
 	unsigned long long abandoned = 0;
 
 	VEC_FOR (tally, total->tallies) {
-		dropped += (*tally)->counts[COUNT_DROPPED];
-		abandoned += (*tally)->counts[COUNT_ABANDONED];
+		dropped += (*tally)->figures.counts[COUNT_DROPPED];
+		abandoned += (*tally)->figures.counts[COUNT_ABANDONED];
 	}
 	if (dropped || abandoned)
 		warn_user(messages, "not in the tables: %llu dropped and %llu abandoned calls",

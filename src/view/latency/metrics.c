@@ -116,83 +116,42 @@ static void print_histogram(struct printer *printer, const struct histogram *dur
 	print_sample(printer, DURATION "_count", labels, "", durations->count);
 }
 
-static void print_allocations(struct printer *printer, const struct snapshot *total,
-			      const string_list *labels, bool of_bytes)
+static bool has_metric(const struct tally *tally, const struct field *field)
 {
-	const char *name = of_bytes ? "rust_perf_span_allocated_bytes_total"
-				    : "rust_perf_span_allocations_total";
-	bool has_heading = false;
-
-	for (size_t i = 0; i < labels->count; i++) {
-		struct allocations allocations = total->tallies.items[i]->allocations;
-
-		if (!allocations.is_known)
-			continue;
-		if (!TAKE_LEAVING(has_heading, true))
-			print_heading(printer, name, "counter",
-				      of_bytes ? "The bytes that those allocations asked for."
-					       : "Allocations inside the spans that have ended.");
-		print_sample(printer, name, labels->items[i], "",
-			     of_bytes ? allocations.bytes : allocations.count);
-	}
+	if (field->scope == OF_FUTURES)
+		return tally->is_polled;
+	return tally->figures.is_known[field->counter] &&
+	       (field->scope == OF_ALL_SPANS || tally->is_instant == (field->scope == OF_INSTANTS));
 }
 
-static void print_polls(struct printer *printer, const struct snapshot *total,
-			const string_list *labels)
+/* An optional one gets its heading only with a sample. */
+static void print_counter(struct printer *printer, const struct field *field,
+			  const struct snapshot *total, const string_list *labels)
 {
-	static const struct {
-		const char *name;
-		const char *type;
-		const char *help;
-	} metrics[] = {
-		{"rust_perf_span_polls_total", "counter", "Polls of the futures."},
-		{"rust_perf_span_cancelled_total", "counter",
-		 "Futures that were dropped unfinished."},
-		{"rust_perf_span_busy_seconds_total", "counter", "The time inside those polls."},
-		{"rust_perf_span_max_poll_seconds", "gauge", "The longest poll so far."},
-	};
+	const char *type = field->rule == ADDS_UP ? "counter" : "gauge";
+	bool is_time = strstr(field->metric, "_seconds") != NULL;
+	bool has_heading = !field->is_optional;
 
-	for (size_t metric = 0; metric < COUNT_OF(metrics); metric++) {
-		const char *name = metrics[metric].name;
-		bool has_heading = false;
+	if (has_heading)
+		print_heading(printer, field->metric, type, field->help);
+	for (size_t i = 0; i < labels->count; i++) {
+		const struct tally *tally = total->tallies.items[i];
+		uint64_t value = tally->figures.counts[field->counter];
 
-		for (size_t i = 0; i < labels->count; i++) {
-			struct poll_figures polls = tally_polls(total->tallies.items[i]);
-			uint64_t values[] = {polls.count, polls.cancelled, polls.busy_ns,
-					     polls.longest_ns};
-
-			if (!polls.is_known)
-				continue;
-			if (!TAKE_LEAVING(has_heading, true))
-				print_heading(printer, name, metrics[metric].type,
-					      metrics[metric].help);
-			if (strstr(name, "_seconds"))
-				print_seconds(printer, name, labels->items[i], values[metric]);
-			else
-				print_sample(printer, name, labels->items[i], "", values[metric]);
-		}
+		if (!has_metric(tally, field))
+			continue;
+		if (!TAKE_LEAVING(has_heading, true))
+			print_heading(printer, field->metric, type, field->help);
+		if (is_time)
+			print_seconds(printer, field->metric, labels->items[i], value);
+		else
+			print_sample(printer, field->metric, labels->items[i], "", value);
 	}
 }
 
 void print_metrics(FILE *out, const struct snapshot *total, const struct metric_buckets *buckets,
 		   size_t process_count, uint64_t gap_count)
 {
-	static const char *const counters[COUNTER_KINDS][2] = {
-		[COUNT_IN_FLIGHT] = {"rust_perf_span_in_flight",
-				     "Spans that have started and not ended."},
-		[COUNT_UNMATCHED] = {"rust_perf_span_unmatched_total", "Ends that had no start."},
-		[COUNT_ABANDONED] = {"rust_perf_span_abandoned_total",
-				     "Starts whose end can no longer come."},
-		[COUNT_FILTERED] = {"rust_perf_span_filtered_total",
-				    "Calls that --where turned away."},
-		[COUNT_DROPPED] = {"rust_perf_span_dropped_total",
-				   "Calls that were lost to a limit."},
-		[COUNT_CUT_SHORT] =
-			{"rust_perf_span_cut_short_total",
-			 "Calls that were timed only up to a tail call to unknown code."},
-		[COUNT_INSTANTS] = {"rust_perf_span_events_total",
-				    "Hits of a probe that has no pair."},
-	};
 	string_list labels CLEANUP_IN_PLACE(string_list_free) = {0};
 	string_list limits CLEANUP_IN_PLACE(string_list_free) = {0};
 	struct printer printer = {.out = out};
@@ -212,22 +171,11 @@ void print_metrics(FILE *out, const struct snapshot *total, const struct metric_
 	print_heading(&printer, DURATION, "histogram", "How long the spans took.");
 	for (size_t i = 0; i < labels.count; i++)
 		if (!total->tallies.items[i]->is_instant)
-			print_histogram(&printer, &total->tallies.items[i]->durations,
+			print_histogram(&printer, &total->tallies.items[i]->figures.durations,
 					labels.items[i], buckets, &limits);
-	for (enum counter counter = 0; counter < COUNTER_KINDS; counter++) {
-		if (!counters[counter][0])
-			continue;
-		print_heading(&printer, counters[counter][0],
-			      counter == COUNT_IN_FLIGHT ? "gauge" : "counter",
-			      counters[counter][1]);
-		for (size_t i = 0; i < labels.count; i++)
-			if (counter == COUNT_FILTERED ||
-			    total->tallies.items[i]->is_instant == (counter == COUNT_INSTANTS))
-				print_sample(&printer, counters[counter][0], labels.items[i], "",
-					     total->tallies.items[i]->counts[counter]);
-	}
-	print_allocations(&printer, total, &labels, false);
-	print_allocations(&printer, total, &labels, true);
-	print_polls(&printer, total, &labels);
+	for (int counter = 0; counter < ALL_COUNTERS; counter++)
+		FIELDS_FOR (field)
+			if (field->metric && field->counter == counter)
+				print_counter(&printer, field, total, &labels);
 	printer_flush(&printer);
 }

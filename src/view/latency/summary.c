@@ -20,7 +20,7 @@ struct summary_view {
 
 static double share_of(const struct summary_view *view, const struct tally *tally)
 {
-	return (double)tally->durations.sum_ns / (double)MAX(view->snapshot->length_ns, 1);
+	return (double)tally->figures.durations.sum_ns / (double)MAX(view->snapshot->length_ns, 1);
 }
 
 /* In the unit that was asked for, or else in the one that suits it. */
@@ -36,11 +36,10 @@ static void print_time(const struct summary_view *view, bool is_known, double ns
 		fprintf(view->base.out, " %10s", is_known ? duration_text(ns).text : "-");
 }
 
-static void print_polls(const struct summary_view *view, struct poll_figures polls)
+static void print_count(FILE *out, int width, const struct figures *figures, int counter)
 {
-	print_time(view, polls.count, (double)polls.busy_ns);
-	fprintf(view->base.out, " %13s", polls.is_known ? grouped_digits(polls.count).text : "-");
-	print_time(view, polls.count, (double)polls.longest_ns);
+	fprintf(out, " %*s", width,
+		figures->is_known[counter] ? grouped_digits(figures->counts[counter]).text : "-");
 }
 
 static void print_row(void *context, const void *source)
@@ -48,48 +47,42 @@ static void print_row(void *context, const void *source)
 	static const enum statistic shown[] = {STAT_MEAN, STAT_P50, STAT_P99, STAT_MAX};
 	const struct summary_view *view = context;
 	const struct tally *tally = source;
-	const struct histogram *durations = &tally->durations;
+	const struct figures *figures = &tally->figures;
+	const struct histogram *durations = &figures->durations;
+	const uint64_t *counts = figures->counts;
 	char *title CLEANUP(free) = span_title(tally->span, tally->label);
 	char *printable CLEANUP(free) = text_printable(title);
 	FILE *out = view->base.out;
 	const char *separator = "  (";
 
-	fprintf(out, "%13s", grouped_digits(tally_count(tally)).text);
+	fprintf(out, "%13s", grouped_digits(figures->count).text);
 	print_time(view, durations->count, (double)durations->sum_ns);
 	fprintf(out, " %6.1f%%", 100 * share_of(view, tally));
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
-		print_time(view, durations->count,
-			   durations->count ? statistic_ns(shown[i], durations) : 0);
-	if (view->base.run.has_futures)
-		print_polls(view, tally_polls(tally));
-	if (view->base.run.counts_allocations)
-		fprintf(out, " %13s %15s",
-			tally->allocations.is_known ? grouped_digits(tally->allocations.count).text
-						    : "-",
-			tally->allocations.is_known ? grouped_digits(tally->allocations.bytes).text
-						    : "-");
-	fprintf(out, "  %s", printable);
-	for (enum counter counter = 0; counter < COUNTER_KINDS; counter++) {
-		const char *name = counter == COUNT_CUT_SHORT ? "cut_short" : counter_name(counter);
-
-		if (name && tally->counts[counter])
-			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), name,
-				tally->counts[counter]);
+		print_time(view, durations->count, statistic_ns(shown[i], durations));
+	if (view->base.run.has_futures) {
+		print_time(view, counts[COUNT_POLLS], (double)counts[COUNT_BUSY_NS]);
+		print_count(out, 13, figures, COUNT_POLLS);
+		print_time(view, counts[COUNT_POLLS], (double)counts[COUNT_MAX_POLL_NS]);
 	}
-	if (tally->cancelled)
-		fprintf(out, "%scancelled %" PRIu64, TAKE_LEAVING(separator, ", "),
-			tally->cancelled);
+	if (view->base.run.counts_allocations) {
+		print_count(out, 13, figures, COUNT_ALLOCATIONS);
+		print_count(out, 15, figures, COUNT_ALLOCATED_BYTES);
+	}
+	fprintf(out, "  %s", printable);
+	COUNTER_FIELDS_FOR (field)
+		if ((field->phrase || field->counter == COUNT_CANCELLED) && counts[field->counter])
+			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), field->name,
+				counts[field->counter]);
 	fputs(*separator == ',' ? ")\n" : "\n", out);
 }
 
 static json_t *row_object_new(void *context, const void *source)
 {
 	const struct summary_view *view = context;
-	json_t *row = interval_object_new(view->type, view->snapshot, source);
 
-	json_object_set_new(row, "share", json_real(share_of(view, source)));
-	set_late_fields(row, source);
-	return row;
+	return interval_object_new(view->type, view->snapshot, source,
+				   json_pack("{sf}", "share", share_of(view, source)));
 }
 
 static int compare_longest_first(const void *left, const void *right)
@@ -97,7 +90,7 @@ static int compare_longest_first(const void *left, const void *right)
 	const struct tally *a = *(const struct tally *const *)left;
 	const struct tally *b = *(const struct tally *const *)right;
 
-	return COMPARE(b->durations.sum_ns, a->durations.sum_ns)
+	return COMPARE(b->figures.durations.sum_ns, a->figures.durations.sum_ns)
 		       ?: COMPARE(a->span_index, b->span_index) ?: compare_labels(a->label, b->label);
 }
 

@@ -28,9 +28,9 @@ static const struct unit *unit_for(struct text_view *view, const struct tally *t
 
 	if (view->base.options->unit != UNIT_AUTO)
 		return unit_of(view->base.options->unit);
-	if (*unit == UNIT_AUTO && tally->durations.count > 0) {
+	if (*unit == UNIT_AUTO && tally->figures.durations.count > 0) {
 		/* The largest unit that lifts the median out of the row "0 -> 1". */
-		uint64_t median_ns = histogram_percentile_ns(&tally->durations, 500);
+		uint64_t median_ns = histogram_percentile_ns(&tally->figures.durations, 500);
 
 		for (*unit = UNIT_MS; *unit > UNIT_NS && median_ns < 2 * unit_of(*unit)->ns;)
 			--*unit;
@@ -64,10 +64,10 @@ static void print_rows(FILE *out, const struct histogram *histogram, const struc
 
 static void print_cumulative(FILE *out, const struct tally *total, const struct unit *unit)
 {
-	const struct histogram *durations = &total->durations;
+	const struct histogram *durations = &total->figures.durations;
 
 	if (total->is_instant) {
-		fprintf(out, "events: %" PRIu64 "\n", tally_count(total));
+		fprintf(out, "events: %" PRIu64 "\n", total->figures.count);
 		return;
 	}
 	fprintf(out, "avg = %" PRIu64 " %s, total: %" PRIu64 " %s, count: %" PRIu64 "\n",
@@ -82,69 +82,62 @@ static void print_interval_line(FILE *out, const struct tally *tally, double rat
 	fprintf(out,
 		rate > 0 && rate < 1 ? "interval: count %" PRIu64 ", %.3g/s"
 				     : "interval: count %" PRIu64 ", %.1f/s",
-		tally_count(tally), rate);
-	for (size_t i = 0; tally->durations.count > 0 && i < COUNT_OF(shown); i++)
+		tally->figures.count, rate);
+	for (size_t i = 0; tally->figures.durations.count > 0 && i < COUNT_OF(shown); i++)
 		fprintf(out, ", %s %s", statistic_name(shown[i]),
-			duration_text(statistic_ns(shown[i], &tally->durations)).text);
+			duration_text(statistic_ns(shown[i], &tally->figures.durations)).text);
 	fputc('\n', out);
 }
 
-static void print_allocations(FILE *out, const struct tally *tally)
+static void print_allocations(FILE *out, const struct figures *figures)
 {
-	struct allocations allocations = tally->allocations;
-	double calls = (double)tally->durations.count;
+	uint64_t count = figures->counts[COUNT_ALLOCATIONS];
+	uint64_t bytes = figures->counts[COUNT_ALLOCATED_BYTES];
+	double calls = (double)figures->count;
 
-	if (allocations.is_known)
+	if (figures->is_known[COUNT_ALLOCATIONS])
 		fprintf(out,
 			"allocations: %" PRIu64 " of %" PRIu64
 			" bytes; a call makes %.2f of %.1f bytes\n",
-			allocations.count, allocations.bytes, (double)allocations.count / calls,
-			(double)allocations.bytes / calls);
+			count, bytes, (double)count / calls, (double)bytes / calls);
 	else
 		fputs("allocations: unknown\n", out);
 }
 
-static void print_polls(FILE *out, struct poll_figures polls)
+static void print_polls(FILE *out, const uint64_t *counts)
 {
-	if (!polls.count && !polls.cancelled)
+	if (!counts[COUNT_POLLS] && !counts[COUNT_CANCELLED])
 		return;
-	fprintf(out, "polls: %" PRIu64 ", busy %s, longest %s", polls.count,
-		duration_text((double)polls.busy_ns).text,
-		duration_text((double)polls.longest_ns).text);
-	if (polls.cancelled)
-		fprintf(out, "; %" PRIu64 " cancelled (dropped unfinished)", polls.cancelled);
+	fprintf(out, "polls: %" PRIu64 ", busy %s, longest %s", counts[COUNT_POLLS],
+		duration_text((double)counts[COUNT_BUSY_NS]).text,
+		duration_text((double)counts[COUNT_MAX_POLL_NS]).text);
+	if (counts[COUNT_CANCELLED])
+		fprintf(out, "; %" PRIu64 " cancelled (dropped unfinished)",
+			counts[COUNT_CANCELLED]);
 	fputc('\n', out);
 }
 
 /* One call that is under way at the attach, or as the interval ends, is no news. */
-static bool matters(const struct text_view *view, const struct tally *tally, enum counter counter)
+static bool matters(const struct text_view *view, const struct figures *figures, int counter)
 {
-	if (counter == COUNT_IN_FLIGHT && tally->durations.count > 0)
-		return tally->counts[counter] > 1;
+	if (counter == COUNT_IN_FLIGHT && figures->durations.count > 0)
+		return figures->counts[counter] > 1;
 	if (counter == COUNT_UNMATCHED && !view->has_shown_an_interval &&
 	    !view->base.run.is_launched)
-		return tally->counts[counter] > 1;
-	return tally->counts[counter] > 0;
+		return figures->counts[counter] > 1;
+	return figures->counts[counter] > 0;
 }
 
-static void print_accounting(const struct text_view *view, const struct tally *tally)
+static void print_accounting(const struct text_view *view, const struct figures *figures)
 {
-	static const char *const meanings[] = {
-		[COUNT_IN_FLIGHT] = "in flight",
-		[COUNT_UNMATCHED] = "unmatched (end with no start)",
-		[COUNT_ABANDONED] = "abandoned (no end can come)",
-		[COUNT_FILTERED] = "filtered (by --where)",
-		[COUNT_DROPPED] = "dropped (lost to a limit)",
-		[COUNT_UNREADABLE] = "with an unreadable argument",
-		[COUNT_CUT_SHORT] = "cut short (timed up to a tail call)",
-	};
 	bool has_printed = false;
 
-	for (enum counter counter = 0; counter < COUNT_OF(meanings); counter++) {
-		if (!meanings[counter] || !matters(view, tally, counter))
+	FIELDS_FOR (field) {
+		if (!field->phrase || !matters(view, figures, field->counter))
 			continue;
 		fprintf(view->base.out, "%s%" PRIu64 " %s",
-			has_printed ? ", " : "also: ", tally->counts[counter], meanings[counter]);
+			has_printed ? ", " : "also: ", figures->counts[field->counter],
+			field->phrase);
 		has_printed = true;
 	}
 	if (has_printed)
@@ -198,14 +191,14 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 		sum_up(tally, interval, total, &so_far);
 		if (has_titles)
 			print_title(base->out, tally);
-		if (tally->durations.count > 0)
-			print_rows(base->out, &tally->durations, unit);
+		if (tally->figures.durations.count > 0)
+			print_rows(base->out, &tally->figures.durations, unit);
 		print_cumulative(base->out, &so_far, unit);
-		if (base->run.counts_allocations && tally->durations.count > 0)
-			print_allocations(base->out, tally);
+		if (base->run.counts_allocations && tally->figures.durations.count > 0)
+			print_allocations(base->out, &tally->figures);
 		print_interval_line(base->out, tally, tally_rate(tally, interval));
-		print_polls(base->out, tally_polls(tally));
-		print_accounting(view, tally);
+		print_polls(base->out, tally->figures.counts);
+		print_accounting(view, &tally->figures);
 		fputc('\n', base->out);
 		tally_free(&so_far);
 	}

@@ -108,13 +108,6 @@ void latency_content_free(struct latency_content *content)
 	timeline_free(&content->timeline);
 }
 
-static json_t *figure_of(const struct histogram *durations, enum statistic statistic)
-{
-	return durations->count
-		       ? json_count((uint64_t)MIN(statistic_ns(statistic, durations), 0x1p63))
-		       : json_null();
-}
-
 /* Pairs of a row's number and its count. */
 static json_t *rows_of(const struct histogram *durations)
 {
@@ -142,13 +135,13 @@ static json_t *rows_of(const struct histogram *durations)
 static json_t *bin_object_new(const struct timeline_bin *bin)
 {
 	const struct period *period = &bin->period;
-	const struct histogram *durations = &period->durations;
+	const struct histogram *durations = &period->figures.durations;
 
 	return json_pack("[I I f o o o o o]", (json_int_t)(period->start_ns / NS_PER_MS),
 			 (json_int_t)(period->end_ns / NS_PER_MS),
-			 round(bin_rate(bin) * 1000) / 1000, figure_of(durations, STAT_P50),
-			 figure_of(durations, STAT_P90), figure_of(durations, STAT_P99),
-			 figure_of(durations, STAT_MAX), rows_of(durations));
+			 round(bin_rate(bin) * 1000) / 1000, json_statistic(durations, STAT_P50),
+			 json_statistic(durations, STAT_P90), json_statistic(durations, STAT_P99),
+			 json_statistic(durations, STAT_MAX), rows_of(durations));
 }
 
 /* The start and the length of each run of frames that is shown as one line. */
@@ -186,7 +179,7 @@ static void add_cautions(struct page *page, const struct latency_content *conten
 	VEC_FOR (filter, content->filters.texts)
 		page_add_caution(page, "The calls are filtered by %s.", *filter);
 	VEC_FOR (series, content->timeline.series)
-		filtered += series->counts[COUNT_FILTERED];
+		filtered += series->whole.figures.counts[COUNT_FILTERED];
 	if (filtered)
 		page_add_caution(page, "Calls that --where filtered out: %s.",
 				 grouped_digits(filtered).text);
@@ -198,23 +191,31 @@ static void add_cautions(struct page *page, const struct latency_content *conten
 
 static json_t *series_object_new(const struct timeline_series *series, double seconds)
 {
-	const struct histogram *durations = &series->whole.durations;
-	const uint64_t *counts = series->counts;
+	const struct figures *figures = &series->whole.figures;
+	const struct histogram *durations = &figures->durations;
 	json_t *bins = checked(json_array());
+	json_t *object = checked(json_pack(
+		"{ss so sf so so so so so}", "name", series->name, "count",
+		json_count(figures->count), "rate", (double)figures->count / seconds, "mean_ns",
+		json_statistic(durations, STAT_MEAN), "p50_ns", json_statistic(durations, STAT_P50),
+		"p90_ns", json_statistic(durations, STAT_P90), "p99_ns",
+		json_statistic(durations, STAT_P99), "max_ns",
+		json_statistic(durations, STAT_MAX)));
 
+	/* The accounting, which the first counters make up. */
+	COUNTER_FIELDS_FOR (field)
+		if (field->counter <= COUNT_DROPPED)
+			json_object_set_new(object, field->name,
+					    json_count(figures->counts[field->counter]));
 	VEC_FOR (bin, series->bins)
 		json_array_append_new(bins, bin_object_new(bin));
-	return json_pack(
-		"{ss so sf so so so so so so so so so so so so}", "name", series->name, "count",
-		json_count(series->whole.count), "rate", (double)series->whole.count / seconds,
-		"mean_ns", figure_of(durations, STAT_MEAN), "p50_ns",
-		figure_of(durations, STAT_P50), "p90_ns", figure_of(durations, STAT_P90), "p99_ns",
-		figure_of(durations, STAT_P99), "max_ns", figure_of(durations, STAT_MAX),
-		"in_flight", json_count(counts[COUNT_IN_FLIGHT]), "unmatched",
-		json_count(counts[COUNT_UNMATCHED]), "abandoned",
-		json_count(counts[COUNT_ABANDONED]), "filtered", json_count(counts[COUNT_FILTERED]),
-		"dropped", json_count(counts[COUNT_DROPPED]), "rows", rows_of(durations), "bins",
-		bins);
+	json_object_set_new(object, "rows", rows_of(durations));
+	json_object_set_new(object, "bins", bins);
+	COUNTER_FIELDS_FOR (field)
+		if (field->is_optional)
+			json_object_set_new(object, field->name,
+					    json_counter(figures, field->counter));
+	return object;
 }
 
 void page_add_latency(struct page *page, const char *title, const struct latency_content *content)
@@ -225,13 +226,8 @@ void page_add_latency(struct page *page, const char *title, const struct latency
 	/* A label that came late has its rate over the whole run, as in JSON. */
 	VEC_FOR (series, content->timeline.series)
 		seconds = fmax(seconds, series_seconds(series));
-	VEC_FOR (series, content->timeline.series) {
-		json_t *object = series_object_new(series, seconds);
-
-		set_allocations(object, series->whole.allocations);
-		set_polls(object, series->whole.polls);
-		json_array_append_new(all_series, object);
-	}
+	VEC_FOR (series, content->timeline.series)
+		json_array_append_new(all_series, series_object_new(series, seconds));
 	json_array_append_new(
 		json_object_get(page->data, "runs"),
 		json_pack("{so ss? so sf so so so}", "title", json_from_bytes(title), "timed",

@@ -38,8 +38,7 @@ static void add_label(struct board_row *row, const struct tally *tally, double r
 	*VEC_INSERT(row->labels, at) = (struct label_line){
 		text_printable(tally->label),
 		rate,
-		tally->durations.count ? (double)histogram_percentile_ns(&tally->durations, 990)
-				       : NAN,
+		statistic_ns(STAT_P99, &tally->figures.durations),
 	};
 	drop_labels(row, KEPT_LABELS);
 }
@@ -47,30 +46,32 @@ static void add_label(struct board_row *row, const struct tally *tally, double r
 static void set_figures(struct board *board, struct board_row *row, const struct tally *sum,
 			const struct snapshot *interval)
 {
-	const struct histogram *durations = &sum->durations;
+	const struct histogram *durations = &sum->figures.durations;
+	const uint64_t *counts = sum->figures.counts;
 	struct moment *moment = &row->history[board->moment_count % HISTORY];
 	bool has_calls = durations->count > 0;
-	double allocating_calls =
-		has_calls && sum->allocations.is_known ? (double)durations->count : NAN;
+	double allocating_calls = has_calls && sum->figures.is_known[COUNT_ALLOCATIONS]
+					  ? (double)durations->count
+					  : NAN;
 	double *figures = row->figures;
 
 	figures[COLUMN_RATE] = tally_rate(sum, interval);
-	figures[COLUMN_MEAN] = has_calls ? histogram_mean_ns(durations) : NAN;
-	figures[COLUMN_P50] = has_calls ? (double)histogram_percentile_ns(durations, 500) : NAN;
-	figures[COLUMN_P99] = has_calls ? (double)histogram_percentile_ns(durations, 990) : NAN;
-	figures[COLUMN_MAX] = has_calls ? (double)durations->max_ns : NAN;
-	figures[COLUMN_IN_FLIGHT] = (double)sum->counts[COUNT_IN_FLIGHT];
+	figures[COLUMN_MEAN] = statistic_ns(STAT_MEAN, durations);
+	figures[COLUMN_P50] = statistic_ns(STAT_P50, durations);
+	figures[COLUMN_P99] = statistic_ns(STAT_P99, durations);
+	figures[COLUMN_MAX] = statistic_ns(STAT_MAX, durations);
+	figures[COLUMN_IN_FLIGHT] = (double)counts[COUNT_IN_FLIGHT];
 	figures[COLUMN_SHARE] =
 		100 * (double)durations->sum_ns / (double)MAX(interval->length_ns, 1);
-	figures[COLUMN_ALLOCATIONS] = (double)sum->allocations.count / allocating_calls;
-	figures[COLUMN_BYTES] = (double)sum->allocations.bytes / allocating_calls;
+	figures[COLUMN_ALLOCATIONS] = (double)counts[COUNT_ALLOCATIONS] / allocating_calls;
+	figures[COLUMN_BYTES] = (double)counts[COUNT_ALLOCATED_BYTES] / allocating_calls;
 	*moment = (struct moment){.p99_ns = has_calls ? figures[COLUMN_P99] : 0};
 	VEC_FOR (bucket, durations->buckets)
 		moment->counts[MIN(floor_log2(bucket_lowest_ns(bucket->index)), POWERS - 1)] +=
 			(uint32_t)bucket->count;
 
-	double pairs = figures[COLUMN_RATE] + (double)sum->counts[COUNT_FILTERED] * 1e9 /
-						      (double)MAX(interval->length_ns, 1);
+	double pairs = figures[COLUMN_RATE] +
+		       (double)counts[COUNT_FILTERED] * 1e9 / (double)MAX(interval->length_ns, 1);
 
 	if (sum->is_instant)
 		pairs /= 2;
@@ -107,7 +108,8 @@ void board_add_interval(struct board *board, const struct snapshot *interval,
 	}
 	VEC_FOR (tally, total->tallies)
 		VEC_REACH(board->rows, (*tally)->span_index)->lost +=
-			(*tally)->counts[COUNT_DROPPED] + (*tally)->counts[COUNT_ABANDONED];
+			(*tally)->figures.counts[COUNT_DROPPED] +
+			(*tally)->figures.counts[COUNT_ABANDONED];
 	board->moment_count++;
 }
 
