@@ -48,7 +48,7 @@ static int check_ending(int status, const char *path, struct error *err)
 static int time_once(struct cmp_options *options, int side, bool is_first, FILE *results,
 		     struct messages *messages, struct error *err)
 {
-	static const struct view_options everything;
+	static const struct view_options as_json = {.format = FORMAT_JSON};
 	struct turn turn CLEANUP_IN_PLACE(end_turn) = begin_turn(options, side);
 	struct output output = {.file = results, .path = "a temporary file", .has_begun = true};
 	/* Later runs would only repeat the warnings. */
@@ -57,7 +57,7 @@ static int time_once(struct cmp_options *options, int side, bool is_first, FILE 
 
 	if (interval_run_start(&run, err) != 0)
 		return -1;
-	interval_run_add_view(&run, json_view_new(), &everything, &output);
+	interval_run_add_view(&run, view_new(&as_json), &as_json, &output);
 
 	int status = report_intervals(&run, err);
 

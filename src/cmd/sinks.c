@@ -75,8 +75,7 @@ void sinks_gaps(struct sinks *sinks, const gap_list *gaps)
 {
 	LIVE_SINKS_FOR (sink, sinks)
 		VEC_FOR (gap, *gaps)
-			if (sink->view->ops->gap)
-				sink->view->ops->gap(sink->view, gap);
+			view_gap(sink->view, gap);
 	flush(sinks);
 }
 

@@ -37,11 +37,8 @@ static int show_interval(struct view *view, const struct snapshot *interval,
 	return 0;
 }
 
-struct view *csv_view_new(void)
-{
-	static const struct view_ops ops = {.begin = begin, .interval = show_interval};
-	struct view *view = &NEW(struct csv_view)->base;
-
-	view->ops = &ops;
-	return view;
-}
+const struct view_ops csv_ops = {
+	.size = sizeof(struct csv_view),
+	.begin = begin,
+	.interval = show_interval,
+};

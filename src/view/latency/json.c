@@ -1,7 +1,6 @@
 /* One JSON object a line. */
 #include "base/clock.h"
 #include "version.h"
-#include "view/latency/calls.h"
 #include "view/latency/view.h"
 #include "view/objects.h"
 
@@ -42,16 +41,6 @@ static int show_interval(struct view *view, const struct snapshot *interval,
 	return print_objects(view, "interval", interval);
 }
 
-static void show_calls(struct view *view, const struct call_reports *calls)
-{
-	print_call_objects(view->out, calls);
-}
-
-static void show_gap(struct view *view, const struct gap *gap)
-{
-	json_print_line(view->out, gap_object_new(gap));
-}
-
 static int end(struct view *view, const struct snapshot *total, struct error *err)
 {
 	VEC_FOR (warning, view->messages->running)
@@ -60,15 +49,9 @@ static int end(struct view *view, const struct snapshot *total, struct error *er
 	return print_objects(view, "total", total);
 }
 
-struct view *json_view_new(void)
-{
-	static const struct view_ops ops = {.begin = begin,
-					    .interval = show_interval,
-					    .calls = show_calls,
-					    .gap = show_gap,
-					    .end = end};
-	struct view *view = NEW(struct view);
-
-	view->ops = &ops;
-	return view;
-}
+const struct view_ops json_ops = {
+	.size = sizeof(struct view),
+	.begin = begin,
+	.interval = show_interval,
+	.end = end,
+};

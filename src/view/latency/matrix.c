@@ -175,12 +175,10 @@ static void release(struct view *base)
 		matrix_free(view->matrix);
 }
 
-struct view *matrix_view_new(void)
-{
-	static const struct view_ops ops = {
-		.begin = begin, .interval = show_interval, .end = end, .release = release};
-	struct matrix_view *view = NEW(struct matrix_view);
-
-	view->base.ops = &ops;
-	return &view->base;
-}
+const struct view_ops matrix_ops = {
+	.size = sizeof(struct matrix_view),
+	.begin = begin,
+	.interval = show_interval,
+	.end = end,
+	.release = release,
+};

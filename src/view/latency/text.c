@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "view/latency/calls.h"
 #include "view/latency/view.h"
 
 enum { BAR_WIDTH = 40, ROW_COUNT = 64 };
@@ -206,22 +205,14 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 	return 0;
 }
 
-static void show_calls(struct view *view, const struct call_reports *calls)
-{
-	print_calls(view->out, calls);
-}
-
 static void release(struct view *view)
 {
 	VEC_FREE(((struct text_view *)view)->units);
 }
 
-struct view *text_view_new(void)
-{
-	static const struct view_ops ops = {
-		.begin = begin, .interval = show_interval, .calls = show_calls, .release = release};
-	struct text_view *view = NEW(struct text_view);
-
-	view->base.ops = &ops;
-	return &view->base;
-}
+const struct view_ops text_ops = {
+	.size = sizeof(struct text_view),
+	.begin = begin,
+	.interval = show_interval,
+	.release = release,
+};

@@ -4,20 +4,23 @@
 
 #include "base/text.h"
 #include "view/latency/calls.h"
+#include "view/objects.h"
 
 enum { MAX_SPANS_NAMED = 8 };
 
 struct view *view_new(const struct view_options *options)
 {
-	static struct view *(*const constructors[])(void) = {
-		[FORMAT_TEXT] = text_view_new,
-		[FORMAT_JSON] = json_view_new,
-		[FORMAT_CSV] = csv_view_new,
-	};
+	static const struct view_ops *const of_format[] = {
+		[FORMAT_TEXT] = &text_ops, [FORMAT_JSON] = &json_ops, [FORMAT_CSV] = &csv_ops};
+	const struct view_ops *ops = options->is_matrix ? &matrix_ops : of_format[options->format];
 
 	if (options->is_summary)
-		return summary_view_new();
-	return options->is_matrix ? matrix_view_new() : constructors[options->format]();
+		ops = &summary_ops;
+
+	struct view *view = allocate(1, ops->size);
+
+	view->ops = ops;
+	return view;
 }
 
 void view_free(struct view *view)
@@ -67,10 +70,22 @@ void view_calls(struct view *view, const struct call_reports *calls)
 		return;
 	if (view->ops->calls) {
 		view->ops->calls(view, calls);
+	} else if (view->options->format == FORMAT_JSON) {
+		print_call_objects(view->out, calls);
+	} else if (view->options->format == FORMAT_TEXT && !view->options->is_matrix) {
+		print_calls(view->out, calls);
 	} else {
 		print_calls(stderr, calls);
 		view->messages->printed++;
 	}
+}
+
+void view_gap(struct view *view, const struct gap *gap)
+{
+	if (view->ops->gap)
+		view->ops->gap(view, gap);
+	else if (view->options->format == FORMAT_JSON)
+		json_print_line(view->out, gap_object_new(gap));
 }
 
 void print_tracing_line(FILE *out, const struct run_info *run)

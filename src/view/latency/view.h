@@ -44,14 +44,15 @@ struct run_info {
 struct view;
 
 struct view_ops {
+	/* Of the struct that begins with the view, for view_new. */
+	size_t size;
 	void (*begin)(struct view *view, const struct run_info *run);
 	/* `total` counts from the start of the run up to the end of `interval`. */
 	int (*interval)(struct view *view, const struct snapshot *interval,
 			const struct snapshot *total, struct error *err);
-	/* Slow calls come after their interval, and stuck ones at any time. If NULL, they go to
-	 * stderr. */
+	/* Slow calls come after their interval, and stuck ones at any time. */
 	void (*calls)(struct view *view, const struct call_reports *calls);
-	/* May be NULL. The user has been warned of it. */
+	/* The user has been warned of it. Without this or `calls`, the format decides. */
 	void (*gap)(struct view *view, const struct gap *gap);
 	/* For a view that sets `input_fd`. False to end the run. */
 	bool (*take_input)(struct view *view);
@@ -87,13 +88,10 @@ int view_interval(struct view *view, const struct snapshot *interval, const stru
 		  struct error *err);
 int view_end(struct view *view, const struct snapshot *total, struct error *err);
 void view_calls(struct view *view, const struct call_reports *calls);
+void view_gap(struct view *view, const struct gap *gap);
 
-/* For the views themselves. Each constructor sets only `ops`. */
-struct view *text_view_new(void);
-struct view *json_view_new(void);
-struct view *csv_view_new(void);
-struct view *matrix_view_new(void);
-struct view *summary_view_new(void);
+/* For the views themselves. */
+extern const struct view_ops text_ops, json_ops, csv_ops, matrix_ops, summary_ops;
 /* `top` is 0 without --top. */
 json_t *start_object_new(const struct run_info *run, size_t top);
 /* Tracing function test1.add functions ... Hit Ctrl-C to end. */
