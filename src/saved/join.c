@@ -1,11 +1,9 @@
 #include "saved/join.h"
 
 #include <math.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 
 enum { MAX_COLUMNS = 16384, MAX_MILLIONS_OF_CELLS = 500 };
 
@@ -112,39 +110,24 @@ static double settle_seconds(const struct saved_row *row, int64_t interval_ns)
 	return interval;
 }
 
-struct joiner {
-	struct joined *joined;
-	/* Indexes of `joined->columns`, sorted by span and label. */
-	VEC(uint32_t) sorted;
-	uint32_t span_count;
+/* Numbers the spans and the columns in the order in which they come. */
+struct numbering {
+	struct name_table spans;
+	struct name_table columns;
 };
 
-static int compare_column(const struct joiner *joiner, uint32_t index, const struct saved_row *row)
+static uint32_t column_of(struct joined *joined, struct numbering *numbering,
+			  const struct saved_row *row)
 {
-	const struct joined_column *column = &joiner->joined->columns.items[index];
-	int order = strcmp(column->span, row->span);
+	/* No valid text has this byte, so no two series get one key. */
+	char *key CLEANUP(free) = row->label ? format_string("%s\xff%s", row->span, row->label)
+					     : copy_string(row->span);
+	uint32_t column = name_table_add(&numbering->columns, key);
 
-	return order ? order : text_compare_optional(column->label, row->label);
-}
-
-static uint32_t column_of(struct joiner *joiner, const struct saved_row *row)
-{
-	struct joined *joined = joiner->joined;
-	size_t at = VEC_LOWER_BOUND(index, joiner->sorted, compare_column(joiner, *index, row) < 0);
-	uint32_t span_order = joiner->span_count;
-
-	if (at < joiner->sorted.count && compare_column(joiner, joiner->sorted.items[at], row) == 0)
-		return joiner->sorted.items[at];
-	/* Any other column of this span is a neighbour. */
-	for (size_t i = at ? at - 1 : 0; i <= at && i < joiner->sorted.count; i++) {
-		const struct joined_column *other = &joined->columns.items[joiner->sorted.items[i]];
-
-		if (strcmp(other->span, row->span) == 0)
-			span_order = other->span_order;
-	}
-	joiner->span_count += span_order == joiner->span_count;
-	*VEC_ADD(joined->columns) = (struct joined_column){span_order, row->span, row->label};
-	return *VEC_INSERT(joiner->sorted, at) = (uint32_t)joined->columns.count - 1;
+	if (column == joined->columns.count)
+		*VEC_ADD(joined->columns) = (struct joined_column){
+			name_table_add(&numbering->spans, row->span), row->span, row->label};
+	return column;
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -219,7 +202,7 @@ int saved_join(const saved_run_list *runs, int64_t interval_ns, struct joined *j
 	       struct error *err)
 {
 	const struct saved_run *reference = pick_reference(runs);
-	struct joiner joiner = {.joined = joined};
+	struct numbering numbering = {0};
 
 	*joined = (struct joined){.interval_ns = interval_ns};
 	if (!reference || agree_on_interval(runs, &joined->interval_ns, err) != 0)
@@ -247,14 +230,15 @@ int saved_join(const saved_run_list *runs, int64_t interval_ns, struct joined *j
 
 			*VEC_ADD(joined->rows) =
 				(struct joined_row){divide_down(time_ns, joined->interval_ns),
-						    column_of(&joiner, row),
+						    column_of(joined, &numbering, row),
 						    time_ns + summer_ns,
 						    settle_seconds(row, joined->interval_ns),
 						    run,
 						    row};
 		}
 	}
-	VEC_FREE(joiner.sorted);
+	name_table_free(&numbering.spans);
+	name_table_free(&numbering.columns);
 	if (joined->columns.count > MAX_COLUMNS)
 		return fail_with(err, "join fewer files",
 				 "too many spans and labels: the limit is %d", MAX_COLUMNS);

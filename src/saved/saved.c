@@ -37,15 +37,9 @@ struct saved_row reader_blank_row(const struct saved_reader *reader)
 
 const char *reader_name(struct saved_reader *reader, const char *name)
 {
-	if (!name)
-		return NULL;
+	struct name_table *names = &reader_run(reader, false)->names;
 
-	string_list *names = &reader_run(reader, false)->names;
-	size_t at = VEC_LOWER_BOUND(known, *names, strcmp(*known, name) < 0);
-
-	if (at == names->count || strcmp(names->items[at], name) != 0)
-		*VEC_INSERT(*names, at) = copy_string(name);
-	return names->items[at];
+	return name ? name_text(names, name_table_add(names, name)) : NULL;
 }
 
 void reader_add_row(struct saved_reader *reader, struct saved_row *row)
@@ -204,7 +198,7 @@ void saved_run_list_free(saved_run_list *runs)
 		VEC_FOR (row, run->rows)
 			figures_free(&row->figures);
 		VEC_FREE(run->rows);
-		string_list_free(&run->names);
+		name_table_free(&run->names);
 		free(run->timed);
 	}
 	VEC_FREE(*runs);

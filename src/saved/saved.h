@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/messages.h"
+#include "base/name_table.h"
 #include "stats/figures.h"
 
 enum bucket_detail {
@@ -44,8 +45,7 @@ struct saved_run {
 	char *timed;
 	/* In the order of the file. */
 	VEC(struct saved_row) rows;
-	/* Sorted. */
-	string_list names;
+	struct name_table names;
 };
 
 typedef VEC(struct saved_run) saved_run_list;
