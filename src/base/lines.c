@@ -4,18 +4,15 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <unistr.h>
 
 #include "base/files.h"
+#include "base/text.h"
 
-enum { MB = 1024 * 1024, WINDOW_BYTES = 4 * MAX_LINE_MB * MB };
-
-struct bytes {
-	char *data;
-	size_t size;
-};
+enum { MB = 1024 * 1024, MAX_LINE_BYTES = MAX_LINE_MB * MB, STEP_BYTES = MB / 16 };
 
 static int fail_too_large(const char *path, const char *part, int limit_mb, struct error *err)
 {
@@ -23,144 +20,105 @@ static int fail_too_large(const char *path, const char *part, int limit_mb, stru
 			 "cannot read %s: %s is over the limit of %d MB", path, part, limit_mb);
 }
 
-/* Follows the length of the line that the newest bytes end in. */
-static size_t open_line_length(size_t length_before, const char *bytes, size_t size)
+static bool has_line_end(const char *start, const char *end)
 {
-	for (size_t back = 0; back < size; back++)
-		if (bytes[size - 1 - back] == '\n' || bytes[size - 1 - back] == '\r')
-			return back;
-	return length_before + size;
+	return start < end && (memchr(start, '\n', (size_t)(end - start)) ||
+			       memchr(start, '\r', (size_t)(end - start)));
 }
 
-static int read_all(int fd, const char *path, struct bytes *bytes, struct error *err)
-{
-	const size_t step = MB / 16;
-	size_t capacity = 0;
-	size_t line_length = 0;
-	struct stat status;
-
-	if (fstat(fd, &status) == 0 && status.st_size / MB >= MAX_TEXT_FILE_MB)
-		return fail_too_large(path, "it", MAX_TEXT_FILE_MB, err);
-	for (;;) {
-		if (bytes->size + step + 1 > capacity) {
-			capacity += capacity / 2 + step + 1;
-			bytes->data = checked(realloc(bytes->data, capacity));
-		}
-
-		ssize_t size = read(fd, bytes->data + bytes->size, step);
-
-		if (size == 0)
-			return 0;
-		if (size < 0)
-			return fail_with(err, "name a file that can be read", "cannot read %s: %s",
-					 path, strerror(errno));
-		line_length =
-			open_line_length(line_length, bytes->data + bytes->size, (size_t)size);
-		bytes->size += (size_t)size;
-		if (line_length > (size_t)MAX_LINE_MB * MB)
-			return fail_too_large(path, "a line", MAX_LINE_MB, err);
-		if (bytes->size / MB >= MAX_TEXT_FILE_MB)
-			return fail_too_large(path, "it", MAX_TEXT_FILE_MB, err);
-	}
-}
-
-/* As Windows tools write it. */
-static bool is_utf16(const struct bytes *bytes)
-{
-	return bytes->size >= 2 &&
-	       (memcmp(bytes->data, "\xff\xfe", 2) == 0 ||
-		memcmp(bytes->data, "\xfe\xff", 2) == 0 || (bytes->data[0] && !bytes->data[1]));
-}
-
-/* Keeps what comes before a broken character, as with any cut-off file. iconv would need modules.
+/* Drops the lines that were given out, and appends the next bytes. At the end it closes the file.
  */
-static void convert_from_utf16(struct bytes *bytes)
+static void read_more(struct lines *lines)
 {
-	uint16_t *units CLEANUP(free) = (uint16_t *)bytes->data;
-	size_t count = bytes->size / sizeof(*units);
+	size_t size = (size_t)(lines->end - lines->next);
+
+	if (lines->next != lines->text)
+		memmove(lines->text, lines->next, size);
+	lines->next = lines->text =
+		vec_reserve(lines->text, size + STEP_BYTES + 1, &lines->capacity, 1);
+	size += fread(lines->text + size, 1, STEP_BYTES, lines->file);
+	lines->end = lines->text + size;
+	*lines->end = '\0';
+	lines->read_errno = ferror(lines->file) ? errno : 0;
+	lines->met_long_line =
+		size > MAX_LINE_BYTES && !has_line_end(lines->end - MAX_LINE_BYTES - 1, lines->end);
+	if (feof(lines->file) || lines->read_errno || lines->met_long_line)
+		fclose(TAKE(lines->file));
+}
+
+/* Keeps what comes before a broken character, as with any cut-off file. */
+static void convert_from_utf16(struct lines *lines)
+{
+	uint16_t *units CLEANUP(free) = (uint16_t *)lines->text;
+	size_t count = (size_t)(lines->end - lines->text) / sizeof(*units);
+	size_t size = 3 * count;
 	bool is_swapped = *units == 0xfffe;
 
 	for (size_t i = 0; is_swapped && i < count; i++)
 		units[i] = __builtin_bswap16(units[i]);
 
-	const uint16_t *first = units + (*units == 0xfeff);
 	const uint16_t *end = u16_check(units, count) ?: units + count;
 
-	bytes->size = 3 * count;
-	bytes->data = checked(u16_to_u8(first, (size_t)(end - first), allocate(bytes->size + 1, 1),
-					&bytes->size));
+	lines->next = lines->text = checked(
+		u16_to_u8(units + 1, (size_t)(end - units - 1), allocate(size + 1, 1), &size));
+	lines->end = lines->text + size;
 }
 
-/* Takes `fd`, which is -1 if the file did not open. */
-static int read_lines(struct lines *lines, int opened, const char *path, struct error *err)
+static int read_rest(struct lines *lines, const char *path, struct error *err)
 {
-	int fd CLEANUP(close) = opened;
-	struct bytes bytes = {0};
+	struct stat status = {0};
 
-	*lines = (struct lines){0};
-	if (fd < 0)
+	if (lines->file)
+		fstat(fileno(lines->file), &status);
+	for (; lines->file; read_more(lines))
+		if (MAX(status.st_size, lines->end - lines->text) / MB >= MAX_TEXT_FILE_MB)
+			return fail_too_large(path, "it", MAX_TEXT_FILE_MB, err);
+	if (text_after(lines->text, "\xff\xfe") || text_after(lines->text, "\xfe\xff"))
+		convert_from_utf16(lines);
+	return lines_check_end(lines, path, err);
+}
+
+/* Takes `fd`, which is -1 if the file did not open. A failure leaves no lines. */
+static int read_file(struct lines *lines, int fd, const char *path, bool streams_json,
+		     struct error *err)
+{
+	*lines = (struct lines){.file = fd < 0 ? NULL : fdopen(fd, "r")};
+	if (!lines->file)
 		return fail_with(err, "check the path and its permissions", "cannot open %s: %s",
 				 path, strerror(errno));
-	if (read_all(fd, path, &bytes, err) != 0) {
-		free(bytes.data);
-		return -1;
-	}
-	if (is_utf16(&bytes))
-		convert_from_utf16(&bytes);
-	/* A crash leaves zeros where the last block was to go, and DOS ends a file with Ctrl-Z. */
-	while (bytes.size > 0 &&
-	       (!bytes.data[bytes.size - 1] || bytes.data[bytes.size - 1] == 0x1a))
-		bytes.size--;
-	bytes.data[bytes.size] = '\0';
-	lines->text = lines->next = bytes.data;
-	lines->end = bytes.data + bytes.size;
-	return 0;
+	read_more(lines);
+	if ((streams_json && text_after(lines->text, "{\"")) || read_rest(lines, path, err) == 0)
+		return 0;
+	lines_free(lines);
+	return -1;
 }
 
-int lines_read(struct lines *lines, const char *path, struct error *err)
+static int open_input(const char *path)
 {
 	if (strcmp(path, "-") == 0)
-		return read_lines(lines, dup(STDIN_FILENO), path, err);
+		return dup(STDIN_FILENO);
 
 	/* O_NONBLOCK: a FIFO that nobody writes reads as empty, and is not waited for. */
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 
 	if (fd >= 0)
 		fcntl(fd, F_SETFL, 0);
-	return read_lines(lines, fd, path, err);
+	return fd;
+}
+
+int lines_read(struct lines *lines, const char *path, struct error *err)
+{
+	return read_file(lines, open_input(path), path, false, err);
 }
 
 int lines_read_regular(struct lines *lines, const char *path, struct error *err)
 {
-	return read_lines(lines, open_regular(path), path, err);
+	return read_file(lines, open_regular(path), path, false, err);
 }
 
 int lines_stream_if_json(struct lines *lines, const char *path, struct error *err)
 {
-	int fd CLEANUP(close) = open_regular(path);
-	char start[2] = "";
-
-	if (lseek(fd, 0, SEEK_END) < WINDOW_BYTES || pread(fd, start, sizeof(start), 0) < 0 ||
-	    memcmp(start, "{\"", sizeof(start)) != 0)
-		return lines_read(lines, path, err);
-	*lines = (struct lines){.text = allocate(WINDOW_BYTES + 1, 1),
-				.rest = checked(fdopen(TAKE_FD(fd), "r"))};
-	lines->next = lines->end = lines->text;
-	rewind(lines->rest);
-	return 0;
-}
-
-/* Keeps at least a line's worth ahead. */
-static void slide_window(struct lines *lines)
-{
-	size_t left = (size_t)(lines->end - lines->next);
-
-	if (!lines->rest || left > (size_t)MAX_LINE_MB * MB + 1 || feof(lines->rest))
-		return;
-	lines->next = memmove(lines->text, lines->next, left);
-	lines->end =
-		lines->text + left + fread(lines->text + left, 1, WINDOW_BYTES - left, lines->rest);
-	*lines->end = '\0';
+	return read_file(lines, open_input(path), path, true, err);
 }
 
 /* Drops a terminal's colour codes, and turns the no-break spaces of pasted text into plain ones. */
@@ -185,20 +143,18 @@ static void tidy(char *line)
 
 char *lines_next(struct lines *lines)
 {
-	slide_window(lines);
+	/* The last byte does not count, as it may be half of a CRLF. */
+	while (lines->file && !has_line_end(lines->next, lines->end - 1))
+		read_more(lines);
 
 	char *line = lines->next;
 	char *at = line;
 
-	if (line == lines->end)
+	if (line == lines->end || lines->met_long_line)
 		return lines->current = NULL;
 	for (; at < lines->end && *at != '\n' && *at != '\r'; at++)
 		if (!*at)
 			*at = ' ';
-	if (lines->rest && at - line > (ptrdiff_t)MAX_LINE_MB * MB) {
-		lines->met_long_line = true;
-		return lines->current = NULL;
-	}
 	lines->number++;
 	lines->is_unended = at == lines->end;
 	lines->next = lines->is_unended ? at : at + 1 + (at[0] == '\r' && at[1] == '\n');
@@ -212,12 +168,16 @@ char *lines_next(struct lines *lines)
 
 int lines_check_end(const struct lines *lines, const char *path, struct error *err)
 {
+	if (lines->read_errno)
+		return fail_with(err, "name a file that can be read", "cannot read %s: %s", path,
+				 strerror(lines->read_errno));
 	return lines->met_long_line ? fail_too_large(path, "a line", MAX_LINE_MB, err) : 0;
 }
 
 void lines_free(struct lines *lines)
 {
 	free(lines->text);
-	if (lines->rest)
-		fclose(lines->rest);
+	if (lines->file)
+		fclose(lines->file);
+	*lines = (struct lines){0};
 }

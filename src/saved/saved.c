@@ -171,7 +171,7 @@ int saved_read(const char *path, const struct saved_options *options, saved_run_
 	if (result == 0 && row_count + reader.rows_handed_over == 0)
 		return fail_with(
 			err,
-			"give the text, JSON or CSV output of a run such as rust_perf -n NAME -b SPAN -i 1",
+			"give the text, JSON or CSV output of a run such as rust_perf -n NAME -b SPAN -i 1, in UTF-8",
 			"cannot read %s: it has no intervals", path);
 	return result;
 }
