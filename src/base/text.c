@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistr.h>
 #include <wchar.h>
 
 #include "base/memory.h"
@@ -21,26 +22,12 @@ static size_t announced_length(unsigned char lead)
 	return lead < 0xe0 ? 2 : 3 + (lead >= 0xf0);
 }
 
-/* The length of the UTF-8 character at `bytes`, or 0 if there is none. */
+/* The length of the UTF-8 character at `bytes`, or 0 if there is none, or a NUL. */
 static size_t decode(const char *bytes, size_t available, uint32_t *code)
 {
-	static const uint32_t lowest[] = {0, 1, 0x80, 0x800, 0x10000};
-	const unsigned char *units = (const unsigned char *)bytes;
-	size_t length = announced_length(units[0]);
+	int length = u8_mbtoucr(code, (const uint8_t *)bytes, available);
 
-	*code = 0;
-	if (length == 0 || length > available)
-		return 0;
-	*code = length == 1 ? units[0] : units[0] & (0x7fU >> length);
-	for (size_t i = 1; i < length; i++) {
-		if ((units[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (units[i] & 0x3f);
-	}
-
-	bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
-
-	return *code >= lowest[length] && *code <= 0x10ffff && !is_surrogate ? length : 0;
+	return length > 0 && *code ? (size_t)length : 0;
 }
 
 /* Controls, line separators, and the marks that reorder the text around them. */
