@@ -12,70 +12,56 @@
 
 #define DIGITS "0123456789"
 
-enum { MAX_NUMBER_LENGTH = 63 };
-
-/* The place of the decimal mark in `text`, or NULL if its marks all part thousands. */
-static const char *find_decimal_mark(const char *text, bool is_whole, bool prefers_comma)
+/* Whether the mark comes between a start such as 1 or 123,456 and three digits with no exponent. */
+static bool parts_thousands(const char *text, const char *mark)
 {
-	const char *point = strrchr(text, '.');
-	const char *comma = strrchr(text, ',');
+	size_t first_group = strspn(text, DIGITS);
 
-	if (point && comma)
-		return point > comma ? point : comma;
+	return first_group >= 1 && first_group <= 3 && *text != '0' && text[first_group] == *mark &&
+	       strspn(mark + 1, DIGITS) == 3 && toupper((unsigned char)mark[4]) != 'E';
+}
 
-	const char *mark = point ? point : comma;
+/* NAN if it is no number with this decimal mark. */
+static double number_with_mark(const char *text, char decimal_mark)
+{
+	/* The last three are a narrow space, a curly apostrophe and Latin-1's no-break space. */
+	static const char *const spacers[] = {" ", "'", "\u202f", "\u2019", "\xa0", NULL};
+	char *plain CLEANUP(free) = allocate(strlen(text) + 1, 1);
+	char *end = plain;
 
-	if (!mark || strchr(text, *mark) != mark)
-		return NULL;
+	for (const char *at = text; *at;) {
+		const char *rest = text_after_any(at, spacers);
 
-	bool could_part_thousands = strspn(mark + 1, DIGITS) == 3 && !mark[4] && *text != '0' &&
-				    mark > text && mark - text <= 3;
-	bool is_usual_mark = mark == comma ? prefers_comma : !(is_whole && prefers_comma);
+		if (*at == decimal_mark)
+			*end++ = '.';
+		else if (strchr(DIGITS "eE+-", *at))
+			*end++ = *at;
+		else if (!rest && !(strchr(".,", *at) && parts_thousands(text, at)))
+			return NAN;
+		at = rest ?: at + 1;
+	}
 
-	if (!could_part_thousands)
-		return mark;
-	return is_usual_mark && (!is_whole || strcmp(mark + 1, "000") == 0) ? mark : NULL;
+	double number = strtod(plain, &end);
+
+	return end != plain && !*end ? number : NAN;
 }
 
 bool parse_spelled_number(const char *text, bool is_whole, bool prefers_decimal_comma,
 			  double *number)
 {
-	static const char *const spacers[] = {" ",    "'", "\xe2\x80\xaf", "\xe2\x80\x99",
-					      "\xa0", NULL};
-	char bare[MAX_NUMBER_LENGTH + 1] = "";
-	char plain[MAX_NUMBER_LENGTH + 1] = "";
-	size_t length = 0;
-	char *end;
+	bool expects_comma = prefers_decimal_comma && (is_whole || strchr(text, ','));
 
-	while (*text) {
-		const char *rest = text_after_any(text, spacers);
-
-		if (!rest && (length == MAX_NUMBER_LENGTH || !strchr(DIGITS ".,eE+-", *text)))
-			return false;
-		if (!rest)
-			bare[length++] = *text;
-		text = rest ? rest : text + 1;
-	}
-
-	const char *decimal_mark = find_decimal_mark(bare, is_whole, prefers_decimal_comma);
-
-	length = 0;
-	for (const char *at = bare; *at; at++) {
-		if (at == decimal_mark)
-			plain[length++] = '.';
-		else if (*at != '.' && *at != ',')
-			plain[length++] = *at;
-		else if (strspn(at + 1, DIGITS) != 3)
-			return false;
-	}
-	*number = strtod(plain, &end);
-	return end != plain && !*end && isfinite(*number);
+	*number = number_with_mark(text, expects_comma ? ',' : '.');
+	/* So a count of 1.234 is 1234. fmax passes over a NAN. */
+	if (isnan(*number) || (is_whole && *number != floor(*number)))
+		*number = fmax(*number, number_with_mark(text, expects_comma ? '.' : ','));
+	return isfinite(*number);
 }
 
 bool take_time_of_day(const char **at, int64_t *time_ns)
 {
 	struct tm time = {0};
-	const char *end = strptime(*at, "%T", &time);
+	const char *end = strptime(*at, "%r", &time) ?: strptime(*at, "%T", &time);
 	int64_t fraction_ns = 0;
 
 	if (!end)
@@ -83,13 +69,7 @@ bool take_time_of_day(const char **at, int64_t *time_ns)
 	if ((*end == '.' || *end == ',') && isdigit((unsigned char)end[1]))
 		for (int64_t unit_ns = NS_PER_SECOND; isdigit((unsigned char)*++end);)
 			fraction_ns += (*end - '0') * (unit_ns /= 10);
-
-	const char *after_half = time.tm_hour <= 12 ? strptime(end, " %p", &(struct tm){0}) : NULL;
-
-	if (after_half)
-		time.tm_hour = time.tm_hour % 12 +
-			       (tolower((unsigned char)after_half[-2]) == 'p' ? 12 : 0);
-	*at = after_half ?: end;
+	*at = end;
 	*time_ns = ((time.tm_hour * 60 + time.tm_min) * 60 + time.tm_sec) * NS_PER_SECOND +
 		   fraction_ns;
 	return true;

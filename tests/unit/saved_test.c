@@ -143,12 +143,20 @@ static void numbers_read_as_a_spreadsheet_meant_them(void **state)
 		bool prefers_comma;
 		double number;
 	} cases[] = {
-		{"1,234", true, false, 1234},	  {"1.234", true, true, 1234},
-		{"1.234", false, false, 1.234},	  {"1,234", false, true, 1.234},
-		{"1.234,5", false, true, 1234.5}, {"1'234 567", true, false, 1234567},
-		{"33.000", true, false, 33},	  {"1,02E+08", true, true, 1.02e8},
-		{"0,050", false, false, 0.05},	  {"1,23,4", true, false, NAN},
-		{"inf", false, false, NAN},	  {"12 ms", false, false, NAN},
+		{"1,234", true, false, 1234},
+		{"1.234", true, true, 1234},
+		{"1.234", false, false, 1.234},
+		{"1,234", false, true, 1.234},
+		{"1.234,5", false, true, 1234.5},
+		{"1'234 567", true, false, 1234567},
+		{"33.000", true, false, 33},
+		{"1,02E+08", true, true, 1.02e8},
+		{"0,050", false, false, 0.05},
+		{"1,23,4", true, false, NAN},
+		{"12,234E+08", true, false, 12.234e8},
+		{"1234,567.5", false, false, NAN},
+		{"inf", false, false, NAN},
+		{"12 ms", false, false, NAN},
 	};
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
