@@ -211,6 +211,8 @@ rates() {
 	expect_error 1 "twice.json:2: a second row" matrix twice.json
 	{ interval 01 1 1 | head -c 50 && echo && interval 02 1 1; } >broken.json
 	expect_error 1 "broken.json:1: " matrix broken.json
+	interval 01 1 1 | jq -c '.unmatched = "#N/A"' >counter.json
+	expect_error 1 'counter.json:1: cannot use "#N/A" as the unmatched' matrix counter.json
 	expect_error 1 "no intervals" matrix /dev/null
 	expect_error 1 "over the limit" matrix /dev/zero
 }

@@ -77,6 +77,15 @@ $block\$"
 	expect_equal "$(jq -r .type <<<"$output" | xargs)" "start interval total"
 }
 
+@test "the columns of CSV keep their names and places, and new ones come last" {
+	first=$(head -n 1 "$ROOT/tests/samples/latency-1.csv" | tr -d '\r')
+	later=allocations,allocated_bytes,busy_ns,polls,max_poll_ns,cancelled
+	"$RUST_PERF" -b work --format csv -o out.csv -- "$WORKLOAD" calls 1
+	expect_contains "^$(head -n 1 out.csv)" "^$first,cut_short,$later,rows_in_run"
+	"$RUST_PERF" -b work --summary --format csv -o out.csv -- "$WORKLOAD" calls 1
+	expect_contains "^$(head -n 1 out.csv)" "^type,${first%,interval},cut_short,share,$later"
+}
+
 @test "CSV keeps formulas as text, and negative numbers as numbers" {
 	"$RUST_PERF" -b text --by str:arg0 --format csv -o out.csv -- "$WORKLOAD" texts \
 		'=1+1' '+x' '-5' '-5+x' '@a' 'a,"b"' $'two\nlines'

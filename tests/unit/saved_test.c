@@ -19,6 +19,12 @@ static uint64_t count_of_row(size_t row)
 	return 11 + 97 * row;
 }
 
+/* Each is different, so that two fields cannot change places unseen. */
+static uint64_t gain_of_counter(int counter)
+{
+	return 1000 + (uint64_t)counter;
+}
+
 static void add_interval(struct snapshot *total, size_t interval)
 {
 	static const struct engine_facts engine = {.name = "kernel"};
@@ -34,6 +40,9 @@ static void add_interval(struct snapshot *total, size_t interval)
 
 		octave.slots[bucket_slot(10000000, bucket_octave(10000000))] = count;
 		histogram_add_octave(&tally->figures.durations, bucket_octave(10000000), &octave);
+		for (int counter = 0; counter < ALL_COUNTERS; counter++)
+			figures_set(&tally->figures, counter,
+				    gain_of_counter(counter) * (interval + 1));
 	}
 }
 
@@ -70,20 +79,29 @@ static char *written_as(enum format format)
 	return text;
 }
 
+static int read_runs(const char *text, size_t size, saved_run_list *runs)
+{
+	/* The runs keep pointing to it. */
+	static struct fd_path path;
+	int fd CLEANUP(close) = memfd_create("saved", 0);
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_quiet = true};
+	struct error err;
+
+	path = fd_path(fd);
+	assert_int_equal(write(fd, text, size), size);
+	return saved_read(path.text,
+			  &(struct saved_options){.keeps_buckets = true, .messages = &messages},
+			  runs, &err);
+}
+
 /* Returns the number of rows, or -1. With `is_intact`, each must be the one that was written. */
 static int read_back(const char *text, size_t size, bool is_intact)
 {
-	int fd CLEANUP(close) = memfd_create("saved", 0);
-	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_quiet = true};
 	saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
 	struct joined joined CLEANUP_IN_PLACE(joined_free) = {0};
-	struct fd_path path = fd_path(fd);
 	struct error err;
 
-	assert_int_equal(write(fd, text, size), size);
-	if (saved_read(path.text,
-		       &(struct saved_options){.keeps_buckets = true, .messages = &messages}, &runs,
-		       &err) != 0 ||
+	if (read_runs(text, size, &runs) != 0 ||
 	    saved_join(&runs, NS_PER_SECOND, &joined, &err) != 0)
 		return -1;
 	for (size_t i = 0; is_intact && i < joined.rows.count; i++) {
@@ -132,6 +150,23 @@ static void any_damage_gives_rows_or_an_error(void **state)
 			refused += read_back(damaged, size, false) < 0;
 		}
 		assert_in_range(refused, 100, 1499);
+	}
+}
+
+static void every_counter_reads_back_from_json_and_csv(void **state)
+{
+	for (enum format format = FORMAT_JSON; format <= FORMAT_CSV; format++) {
+		char *text CLEANUP(free) = written_as(format);
+		saved_run_list runs CLEANUP_IN_PLACE(saved_run_list_free) = {0};
+
+		assert_int_equal(read_runs(text, strlen(text), &runs), 0);
+
+		const struct figures *first = &runs.items->rows.items->figures;
+
+		/* Instant events have no field but `count`. */
+		for (int counter = 0; counter < ALL_COUNTERS; counter++)
+			assert_int_equal(first->counts[counter],
+					 counter == COUNT_INSTANTS ? 0 : gain_of_counter(counter));
 	}
 }
 
@@ -192,5 +227,6 @@ static void times_read_back_in_any_unambiguous_form(void **state)
 }
 
 RUN_TESTS(TEST(a_file_that_is_cut_anywhere_gives_only_right_rows),
-	  TEST(any_damage_gives_rows_or_an_error), TEST(numbers_read_as_a_spreadsheet_meant_them),
+	  TEST(any_damage_gives_rows_or_an_error), TEST(every_counter_reads_back_from_json_and_csv),
+	  TEST(numbers_read_as_a_spreadsheet_meant_them),
 	  TEST(times_read_back_in_any_unambiguous_form))
