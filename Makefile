@@ -29,19 +29,14 @@ MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 AGENT_CORE := $(wildcard agent/runtime/*.c agent/preload/*.c agent/machine/trampoline_$(MACHINE).c) \
 	agent/machine/sites_$(MACHINE).c
 # For a running process, which rust_perf patches from outside.
-AGENT_INJECTED := $(filter-out $(addprefix agent/runtime/,patcher.c segments.c),\
-	$(wildcard agent/runtime/*.c agent/injected/*.c agent/machine/trampoline_$(MACHINE).c))
-AGENT_CALLS := $(filter-out %/no_calls.c,$(wildcard agent/calls/*.c)) agent/machine/calls_$(MACHINE).c
-AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_CALLS) agent/calls/no_calls.c \
-	$(AGENT_CALLS:%=many/%) $(AGENT_INJECTED:%=injected/%))
+AGENT_INJECTED := $(wildcard agent/runtime/*.c agent/injected/*.c agent/machine/trampoline_$(MACHINE).c)
+AGENT_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(AGENT_CORE) $(AGENT_INJECTED:%=injected/%))
 AGENT_FLAGS := -std=gnu11 -D_GNU_SOURCE -iquote . -O2 -g -fPIC -fvisibility=hidden \
 	-mgeneral-regs-only -ffreestanding -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE $(WARNINGS) \
 	$(if $(filter aarch64,$(MACHINE)),-mno-outline-atomics -mbranch-protection=none,-fcf-protection=none)
 # gcc's spills around rare calls would take a hit over 1 KB of stack. clang has no such flag.
 AGENT_FLAGS += $(shell $(CC) -Werror -fno-caller-saves -E -xc /dev/null >/dev/null 2>&1 && echo -fno-caller-saves)
-# One only times, and two record calls too: of a small program, and of a large one.
-AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),\
-	$(addprefix $(BUILD)/librust_perf_,agent.so calls.so many_calls.so))
+AGENT := $(if $(wildcard agent/machine/sites_$(MACHINE).c),$(BUILD)/librust_perf_agent.so)
 
 .DELETE_ON_ERROR:
 .PHONY: all help clean check-tools demo
@@ -82,9 +77,6 @@ $(BUILD)/objects/src/view/top/screen.o: $(BUILD)/generated/xterm-256color
 $(BUILD)/objects/src/engine/inproc/agent_file.o: $(AGENT) $(if $(AGENT),$(addprefix $(BUILD)/librust_perf_,injected.so workload.so))
 $(BUILD)/objects/src/engine/inproc/agent_file.o: HOST_FLAGS += $(if $(AGENT),-DAGENT_DIRECTORY='"$(BUILD)"')
 
-$(BUILD)/librust_perf_agent.so: $(BUILD)/objects/agent/calls/no_calls.o
-$(BUILD)/librust_perf_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/%.o)
-$(BUILD)/librust_perf_many_calls.so: $(AGENT_CALLS:%.c=$(BUILD)/objects/many/%.o)
 $(AGENT): $(AGENT_CORE:%.c=$(BUILD)/objects/%.o)
 	$(CC) -shared -nostdlib -Wl,-z,now,-z,relro,-z,nodelete,-z,initfirst,-z,defs,--strip-debug -o $@ $^ -lgcc
 
@@ -98,10 +90,6 @@ $(BUILD)/librust_perf_workload.so: agent/doctor/workload.c core/doctor_workload.
 $(BUILD)/objects/injected/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(AGENT_FLAGS) -DINJECTED -MD -MP -c -o $@ $<
-
-$(BUILD)/objects/many/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(AGENT_FLAGS) -DEDGE_BITS=MANY_EDGE_BITS -MD -MP -c -o $@ $<
 
 $(BUILD)/objects/agent/%.o: agent/%.c
 	@mkdir -p $(@D)

@@ -5,11 +5,33 @@
 #include "bpf/hooks.bpf.h"
 #include "core/function_rules.h"
 
-VERIFIED_ONCE int park_on_thread(uint32_t span, const struct frame *frame, bool is_handed_over)
+struct unknown_callers unknown_callers;
+
+SHARED struct unknown_callers *hit_unknown_callers(struct hit *hit)
+{
+	return &unknown_callers;
+}
+
+VERIFIED_ONCE int park_on_thread(uint32_t span, const struct frame *frame)
 {
 	struct hit hit = current_hit(NULL);
 
-	return config.has_functions && frame && park_frame(&hit, span, frame, is_handed_over);
+	return config.has_functions && frame && park_frame(&hit, span, frame);
+}
+
+VERIFIED_ONCE int hand_over_on_thread(uint32_t span, const struct frame *frame, uint64_t place)
+{
+	struct hit hit = current_hit(NULL);
+
+	if (config.has_functions && frame)
+		hand_over(&hit, span, frame, place);
+	return 0;
+}
+
+VERIFIED_ONCE int report_caller_on_thread(uint64_t return_address)
+{
+	report_caller(&(struct hit){0}, return_address);
+	return 0;
 }
 
 VERIFIED_ONCE int unpark_on_thread(uint32_t span, uint32_t position, struct frame *frame)
@@ -19,18 +41,18 @@ VERIFIED_ONCE int unpark_on_thread(uint32_t span, uint32_t position, struct fram
 	return config.has_functions && frame && unpark_frame(&hit, span, position, frame);
 }
 
-VERIFIED_ONCE uint32_t span_of_tail_caller(uint32_t position, uint64_t way)
+VERIFIED_ONCE uint32_t span_of_tail_caller(uint64_t place, uint64_t way)
 {
 	struct hit hit = current_hit(NULL);
 	const struct key_bucket *bucket =
-		hit_key_bucket(&hit, key_hashed_bucket(tag_of_tail_callers(&hit, position)));
+		hit_key_bucket(&hit, key_hashed_bucket(tag_of_tail_callers(&hit, place)));
 
 	OPAQUE(way);
-	return bucket ? bucket->ways[way % KEY_WAYS].key.span : 0;
+	return bucket ? bucket->ways[way % KEY_WAYS].key.span & ~HAS_LEFT_UNSEEN : 0;
 }
 
-/* A function can take five arguments, so the news comes as a multiple of KEY_WAYS. */
-VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint32_t position, uint32_t way_and_news,
+/* A function can take five arguments, so the event comes as a multiple of KEY_WAYS. */
+VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint64_t place, uint32_t way_and_event,
 				 uint32_t series, uint64_t now)
 {
 	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
@@ -40,13 +62,23 @@ VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint32_t position, uint32_
 	hit.knows_series = true;
 	hit.series = series;
 	return config.has_functions && site &&
-	       tell_tail_caller(&hit, site, position, way_and_news % KEY_WAYS,
-				way_and_news / KEY_WAYS, now);
+	       tell_tail_caller(&hit, site, place, way_and_event % KEY_WAYS,
+				way_and_event / KEY_WAYS, now);
 }
 
-SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame)
 {
-	return park_on_thread(span, frame, is_handed_over);
+	return park_on_thread(span, frame);
+}
+
+SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place)
+{
+	hand_over_on_thread(span, frame, place);
+}
+
+SHARED void hit_report_caller(struct hit *hit, uint64_t return_address)
+{
+	report_caller_on_thread(return_address);
 }
 
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
@@ -54,15 +86,48 @@ SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct
 	return unpark_on_thread(span, position, frame);
 }
 
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
-				 uint32_t way, enum callee_news news, uint64_t now)
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
+				 uint32_t way, enum callee_event event, uint64_t now)
 {
 	/* Linux 6.1 has no room on the stack to read a label from further down. */
-	uint32_t series = news >= CALLEE_RETURNS && site_gives_label(hit, site)
-				  ? find_series(hit->site, span_of_tail_caller(position, way))
+	uint32_t series = event >= CALLEE_RETURNS && site_gives_label(hit, site)
+				  ? find_series(hit->site, span_of_tail_caller(place, way))
 				  : 0;
 
-	return tell_on_thread(hit->site, position, way + KEY_WAYS * news, series, now);
+	return tell_on_thread(hit->site, place, way + KEY_WAYS * event, series, now);
+}
+
+/* It is read only where a tail call needs it. */
+VERIFIED_ONCE uint64_t return_address_at(uint32_t site_index)
+{
+	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	struct hit hit = hit_from_task();
+	uint64_t address = 0;
+
+	if (!site || (!site->step.is_tail_callee && site->step.exit <= EXIT_RETURN))
+		return 0;
+	if (site->step.exit == EXIT_IN_CALLER)
+		return hit_register(&hit, PROGRAM_COUNTER);
+	if (!CALL_PUSHES_BYTES)
+		return hit_register(&hit, ARM64_X30);
+	bpf_probe_read_user(&address, sizeof(address), (const void *)hit_register(&hit, STACK_POINTER));
+	return address;
+}
+
+SHARED void on_function_site(struct hit *hit, const struct site_spec *site)
+{
+	uint64_t stack_pointer = hit_register(hit, STACK_POINTER) -
+				 (uint64_t)(site->step.exit == EXIT_IN_CALLER) * CALL_PUSHES_BYTES;
+	struct passage passage = {site->span, (uint32_t)(stack_pointer / sizeof(uint64_t)),
+				  return_address_at(hit->site), site->step.is_tail_callee};
+
+	if (site->step.is_entry)
+		on_function_entry(hit, site, passage);
+	if (site->step.exit != EXIT_NONE) {
+		uint64_t now = hit_now(hit);
+
+		on_function_exit(hit, site, passage, exit_taken(hit, &site->step), now);
+	}
 }
 
 VERIFIED_ONCE int unwind_on_thread(uint32_t tid, uint32_t span, uint32_t position)

@@ -270,7 +270,7 @@ SHARED void hit_add(uint64_t *field, uint64_t amount)
 
 SHARED void add_in_shard(uint32_t series, uint64_t counter, int64_t change)
 {
-	uint32_t place = config.hit.is_labelled ? series_place(series, config.span_room) : series;
+	uint32_t place = config.hit.is_labelled ? series_place(series, MAX_KERNEL_SPANS) : series;
 	struct sharded_counters *sharded = bpf_map_lookup_elem(&counters, &place);
 
 	if (sharded && counter < COUNTER_KINDS)

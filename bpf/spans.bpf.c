@@ -33,10 +33,10 @@ int on_site(void *registers)
 	if (!site || !LOAD_ONCE(is_live) || !hit_counts(&hit, cookie))
 		return 0;
 	hit.site = index;
-	if (config.has_functions && site->span == NO_SPAN)
+	if (config.has_functions && site->span == NO_SPAN && site->step.exit != EXIT_IN_CALLER)
 		__sync_fetch_and_add(&tail_callee_hits, 1);
 	if (config.has_functions && site->pairing == PAIR_BY_STACK)
-		on_function_site(&hit, site, site->span);
+		on_function_site(&hit, site);
 	else if (!config.has_probes)
 		return 0;
 	else if (config.has_futures && site->sort != SORT_PLAIN)

@@ -25,6 +25,7 @@
 #include "core/keys.h"
 #include "core/polls.h"
 #include "core/span_names.h"
+#include "core/unknown_callers.h"
 
 enum {
 	MAX_AGENT_PROCESSES = 16384,
@@ -161,7 +162,6 @@ enum notice_kind {
 	/* The text is a file's name. */
 	NOTICE_FILE_UNSEEN,
 	NOTICE_FILE_UNPATCHED,
-	NOTICE_CALLS_UNHOOKED,
 	NOTICE_EXEC_WITHOUT_AGENT,
 	NOTICE_EXEC_IN_SANDBOX,
 	/* These have no text. */
@@ -182,15 +182,6 @@ struct notice {
 	uint32_t kind;
 	uint32_t pid;
 	char text[248];
-};
-
-/* Losses of a recording that belong to no ring. */
-struct recording_losses {
-	/* Events of threads that have no ring, and of calls that found no room for a stub. */
-	uint64_t to_threads;
-	uint64_t to_call_sites;
-	/* Processes whose returns cannot be hooked. */
-	uint32_t shadow_stacks;
 };
 
 struct shared_memory {
@@ -233,7 +224,9 @@ struct shared_memory {
 	 */
 	uint64_t beats;
 	uint64_t last_beat;
-	struct recording_losses losses;
+	/* Those of threads that have no ring. */
+	uint64_t lost_events;
+	struct unknown_callers unknown_callers;
 	struct notice notices[MAX_NOTICES];
 	struct process_slot processes[MAX_AGENT_PROCESSES];
 	struct thread_slot threads[MAX_AGENT_THREADS];

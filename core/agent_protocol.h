@@ -13,7 +13,7 @@
 /* For processes in another network namespace, the socket also has this path, and then its name. */
 #define AGENT_SOCKET_PREFIX "/dev/shm/rust_perf-"
 
-enum { ID_LENGTH = 32, FILTER_COUNT_DIGITS = 3 };
+enum { MOST_TAKEN_PLACES = 32, ID_LENGTH = 32, FILTER_COUNT_DIGITS = 3 };
 
 /* The value of AGENT_VARIABLE. */
 struct agent_address {
@@ -28,13 +28,17 @@ struct agent_address {
 enum request_kind {
 	/* From a program that has just begun. The reply carries the shared memory. */
 	REQUEST_JOIN,
-	/* For an executable or library. The reply carries a `struct patch_file`, or nothing. */
+	/* The reply carries an empty `struct directory`. */
+	REQUEST_DIRECTORY,
+	/* Shows an executable or library. All that are new are shown before any is patched. */
+	REQUEST_FILE,
+	/* For such a one. The reply carries a `struct patch_file`, or nothing. */
 	REQUEST_PATCHES,
-	/* The same, for a reply that holds a `struct call_plan`. */
-	REQUEST_CALL_PLAN,
+	/* The new files may call for other hooks in the older ones. */
+	REQUEST_UPDATE,
 	/* The program could not map the shared memory, and runs untraced. */
 	REQUEST_NO_MEMORY,
-	/* Carries a file that is about to be run. It gets no reply. */
+	/* Carries a file that a thread is about to run, itself or in a child. */
 	REQUEST_EXEC,
 };
 
@@ -42,9 +46,12 @@ struct request {
 	/* Anyone can see the socket's name, but only its owner can see a process's environment. */
 	char secret[ID_LENGTH];
 	uint32_t kind;
-	uint32_t is_executable;
-	/* Spans before this one have their patches already. */
-	uint32_t first_span;
+	/* For REQUEST_EXEC: the thread, and whether it passes the agent's variables on. */
+	uint32_t tid;
+	uint32_t keeps_agent;
+	/* Hooks that the last patches could not get, as the file is linked. */
+	uint32_t taken_count;
+	uint64_t taken[MOST_TAKEN_PLACES];
 	/* Of the object's first byte, by which it is found if no file comes along. */
 	uint64_t address;
 };
@@ -54,9 +61,10 @@ struct reply {
 	uint64_t size_bytes;
 	/* The caller's, as rust_perf sees it. */
 	uint32_t pid;
-	/* The spans that are known now. A later file can complete one that began in this. */
-	uint32_t span_count;
-	uint32_t has_sites;
+	uint32_t has_hooks;
+	/* If not 0, Yama must be told that this process may trace the caller. */
+	uint32_t tracer;
+	uint64_t inode;
 };
 
 static inline socklen_t agent_socket_address(const char *name, bool is_path,

@@ -26,19 +26,20 @@ enum {
 
 /*
  * A call's payload is its callee id, and then its position: the address of its return address, in
- * words and cut to 32 bits. The id is an address in the function, counted as `struct call_plan`
- * says.
+ * words and cut to 32 bits.
  */
 enum item_kind {
 	ITEM_UNWRITTEN,
 	ITEM_CALL,
 	ITEM_RETURN,
-	/* A call that took over the position of the one before it. Both end together. */
-	ITEM_TAIL_CALL,
-	/* From a patched function: the next call at this position is a tail call. */
+	/*
+	 * These three have the low half of the return address in place of an id. After the first,
+	 * the next call at this position is a tail call. After the second it is one only if its id is
+	 * the extra. The third shows that a call which has jumped is back in its caller.
+	 */
 	ITEM_TAIL_JUMP,
-	/* Likewise: a tail call to code that is not recorded, which counts as a return. */
-	ITEM_CUT_SHORT,
+	ITEM_JUMP_AWAY,
+	ITEM_BACK_IN_CALLER,
 	/* From -finstrument-functions, which tells of inlined calls too. These pair by id. */
 	ITEM_PAIRED_CALL,
 	ITEM_PAIRED_RETURN,

@@ -1,15 +1,40 @@
-/* The list, in a running process, of what all instances of rust_perf have placed there. */
+/*
+ * The list, in a process, of what all instances of rust_perf have placed there.
+ *
+ * Each has a seat: a runtime, and counts of its own. The first to want a place patches it, and the
+ * hooks of others there become guests of its hook.
+ */
 #pragma once
 
-#include "core/seat.h"
+#include "core/patch_file.h"
 
-enum { MAX_AREAS = 252 };
+enum { MAX_SEATS = 8, MAX_AREAS = 2048, PRELOADED_SEAT = 0 };
+
+/* Addresses in a runtime. */
+struct seat_handlers {
+	/* It chooses the hook's own handler. */
+	void (*on_first_hit)(void);
+	void (*on_idle_site)(void);
+	/* These two run a hook, and then its guests. */
+	void (*on_shared_no_op)(void);
+	void (*on_shared_site)(void);
+	/* The handler of an area's first hook. */
+	void (*first_hooks_handler)(void);
+	/* That of a guest: `void run_hook(struct hook *hook, const uint64_t *registers)`. */
+	void (*run_hook)(void);
+};
 
 struct seat_entry {
 	/* Where its runtime lies, or 0. */
 	uint64_t image;
+	uint64_t code_bytes;
+	/* Where its counts do. */
+	uint64_t shared;
 	/* It has counts, or had them until its rust_perf died. */
-	uint64_t is_taken;
+	uint32_t is_taken;
+	/* Its runtime is a library that the program has loaded, and so stays. */
+	uint32_t is_preloaded;
+	struct seat_handlers handlers;
 };
 
 enum area_state {
@@ -27,27 +52,22 @@ struct witness {
 	uint8_t size;
 } __attribute__((packed));
 
-/*
- * An area holds the stubs of one object; then their hooks, each with a slot; then its edits; then
- * its stub table.
- */
+/* An area holds the stubs of some patches of one object, and then their hooks. */
 struct area_entry {
 	uint64_t start;
 	uint64_t bias;
 	uint64_t inode;
+	/* Its `struct patch_file`, up to the end of the rows. */
+	uint64_t tables;
 	struct witness witness;
 	uint8_t state;
 	uint32_t stub_bytes;
 	uint32_t whole_bytes;
-	uint32_t hook_bytes;
-	uint32_t edit_count;
-	/* Its owner has planned for that many spans. 0 once that has left. */
-	uint32_t span_count;
+	/* Of its owner's table of hooks, to which the object is up to date. 0 once that has left. */
+	uint32_t version;
 	uint8_t owner;
-	/* A bit for each seat that has hooks in it. */
-	uint8_t users;
-	/* From `start`. */
-	uint32_t stub_table_offset;
+	/* Some of its hooks may have. */
+	uint8_t has_guests;
 } __attribute__((aligned(64)));
 
 SHARED bool area_may_run(const struct area_entry *entry)
@@ -55,12 +75,8 @@ SHARED bool area_may_run(const struct area_entry *entry)
 	return entry->state == AREA_PATCHED || entry->state == AREA_DRAINING;
 }
 
-/* What each part of an area's stubs stands for. */
-struct stub_table {
-	uint64_t code_start;
-	uint64_t row_count;
-	struct stub_row rows[];
-};
+/* A preloaded runtime takes the odd entries, and rust_perf the even ones, so they need no lock. */
+enum area_maker { BY_RUST_PERF, BY_RUNTIME, AREA_MAKERS };
 
 /* The functions that unwinders ask for the rules at an address. */
 enum detour_kind { DETOUR_FIND_OBJECT, DETOUR_ITERATE_PHDR, DETOUR_KINDS };
@@ -90,8 +106,24 @@ struct directory {
 	struct detour detours[DETOUR_KINDS];
 	/* What unwinders that are linked into the executable pass to dl_iterate_phdr, or 0. */
 	uint64_t unwinder_callbacks[KNOWN_UNWINDERS];
+	/* By maker: it has never taken an entry from here on. */
+	uint32_t area_ends[AREA_MAKERS];
+	/* For rust_perf's areas: the preloaded runtime has seen the object go. */
+	bool is_unloaded[MAX_AREAS];
 	struct area_entry areas[MAX_AREAS];
 };
+
+SHARED uint32_t area_count(const struct directory *directory)
+{
+	uint32_t ours = LOAD_ONCE(directory->area_ends[BY_RUST_PERF]);
+	uint32_t its = LOAD_ONCE(directory->area_ends[BY_RUNTIME]);
+
+	ours = ours > its ? ours : its;
+	return ours < MAX_AREAS ? ours : MAX_AREAS;
+}
+
+#define FOR_EACH_AREA(entry, directory) \
+	for (__auto_type entry = &(directory)->areas[0]; entry < (directory)->areas + area_count(directory); entry++)
 
 /* Behind the directory, the runtime keeps the rules that it has made for stubs. */
 enum { RULE_RING_BYTES = 192 * 1024 };

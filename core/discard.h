@@ -41,15 +41,19 @@ SHARED void span_stack_abandon(struct hit *hit, struct span_stack *span_stack,
 	span_stack->depth = span_stack->parked = 0;
 }
 
+SHARED void key_abandon(struct hit *hit, struct key_bucket *bucket, uint32_t way, uint32_t process)
+{
+	uint64_t tag = LOAD_ONCE(bucket->tags[way]);
+	bool is_unseen = bucket->ways[way].key.span & HAS_LEFT_UNSEEN;
+	struct frame frame;
+
+	if (tag > KEY_BUSY && bucket->ways[way].key.process == process && key_take(bucket, way, tag, &frame))
+		frame_discard(hit, &frame, is_unseen ? COUNT_CUT_SHORT : COUNT_ABANDONED);
+}
+
 /* For a process that is gone. */
 SHARED void key_bucket_abandon(struct hit *hit, struct key_bucket *bucket, uint32_t process)
 {
-	for (uint32_t way = 0; way < KEY_WAYS; way++) {
-		uint64_t tag = LOAD_ONCE(bucket->tags[way]);
-		struct frame frame;
-
-		if (tag > KEY_BUSY && bucket->ways[way].key.process == process &&
-		    key_take(bucket, way, tag, &frame))
-			frame_discard(hit, &frame, COUNT_ABANDONED);
-	}
+	for (uint32_t way = 0; way < KEY_WAYS; way++)
+		key_abandon(hit, bucket, way, process);
 }

@@ -7,59 +7,102 @@
  * used again, or its process ends.
  *
  * A tail call keeps the position too. The caller hands its frame over to that table, and the exits
- * of the callee end all that wait at their position.
+ * of the callee end all that wait at their position. If the callee has no hooks, a hook behind the
+ * original call does that. Each call from there passes a hook too, which gives up what still waits.
  */
 #pragma once
 
 #include "core/function_exits.h"
 #include "core/rules.h"
+#include "core/unknown_callers.h"
 
-/* What a callee does, as its tail callers see it. */
-enum callee_news { CALLEE_ENTERED, CALLEE_JUMPS_ON, CALLEE_RETURNS, CALLEE_IS_LOST };
+/* What happens at a position where calls wait that have made a tail call. */
+enum callee_event {
+	CALLEE_ENTERED,
+	CALLEE_JUMPS_ON,
+	CALLEE_LEAVES_UNSEEN,
+	CALLEE_RETURNS,
+	CALLER_GOES_ON,
+};
 
-/* A hit at a function's entry or exit. */
+/* A hit at a function's entry or exit. In a caller, the return address is the hit's own. */
 struct passage {
 	uint32_t span;
 	uint32_t position;
+	uint64_t return_address;
 	bool is_tail_callee;
 };
 
 /*
  * The includer defines these, to keep the long parts out of line. The first calls unwind_one until
- * that is done, or `most` times. The others are park_frame, unpark_frame and tell_tail_caller.
+ * that is done, or `most` times. The others are park_frame, hand_over, unpark_frame,
+ * tell_tail_caller and report_caller.
  */
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most);
-SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame,
-		     bool is_handed_over);
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame);
+SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place);
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame);
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
-				 uint32_t way, enum callee_news news, uint64_t now);
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
+				 uint32_t way, enum callee_event event, uint64_t now);
+SHARED void hit_report_caller(struct hit *hit, uint64_t return_address);
+SHARED struct unknown_callers *hit_unknown_callers(struct hit *hit);
 
-SHARED uint64_t tag_of_tail_callers(struct hit *hit, uint32_t position)
+/* The position, and above it enough of the return address to tell one caller from another. */
+SHARED uint64_t place_of_call(struct passage passage)
 {
-	return key_tag(&(struct span_key){position, hit_process(hit), NO_SPAN});
+	return passage.return_address << 32 | passage.position;
 }
 
-/* A frame that is handed over pushes no other out. */
-SHARED bool park_frame(struct hit *hit, uint32_t span, const struct frame *frame,
-		       bool is_handed_over)
+SHARED uint64_t tag_of_tail_callers(struct hit *hit, uint64_t place)
+{
+	return key_tag(&(struct span_key){(uint32_t)place, hit_process(hit), NO_SPAN});
+}
+
+SHARED void report_caller(struct hit *hit, uint64_t return_address)
+{
+	struct unknown_callers *callers = hit_unknown_callers(hit);
+	uint64_t at = add_unknown_caller(callers, return_address);
+
+	if (at >= MAX_UNKNOWN_CALLERS)
+		return;
+	callers->pids[at] = hit_pid(hit);
+	publish(&callers->has_new, true);
+}
+
+SHARED bool park_frame(struct hit *hit, uint32_t span, const struct frame *frame)
 {
 	struct keyed_frame keyed = {.key = {frame->position, hit_process(hit), span}};
-	uint64_t tag =
-		is_handed_over ? tag_of_tail_callers(hit, frame->position) : key_tag(&keyed.key);
+	uint64_t tag = key_tag(&keyed.key);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
-
-	if (!bucket)
-		return false;
-	hit_uses_keys(hit);
-
-	uint64_t way = is_handed_over ? key_claim_free(bucket, 0) : claim_any_way(hit, bucket, tag);
+	uint64_t way = bucket ? claim_any_way(hit, bucket, tag) : KEY_WAYS;
 
 	if (way == KEY_WAYS)
 		return false;
+	hit_uses_keys(hit);
 	frame_copy(&keyed.frame, frame);
 	key_store(bucket, way, &keyed, tag);
 	return true;
+}
+
+/* It pushes no other out, but for a call like it that has left unseen from the same place. */
+SHARED void hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place)
+{
+	struct keyed_frame keyed = {.key = {place, hit_process(hit), span}};
+	uint64_t tag = tag_of_tail_callers(hit, place);
+	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
+	uint64_t way = bucket && (span & HAS_LEFT_UNSEEN) ? key_find_latest(bucket, &keyed.key, tag)
+							  : KEY_WAYS;
+
+	if (way != KEY_WAYS && key_take(bucket, way, tag, &keyed.frame))
+		give_up_call(hit, &keyed.frame, COUNT_CUT_SHORT);
+	way = bucket ? key_claim_free(bucket, 0) : KEY_WAYS;
+	if (way == KEY_WAYS) {
+		give_up_call(hit, frame, COUNT_CUT_SHORT);
+		return;
+	}
+	hit_uses_keys(hit);
+	frame_copy(&keyed.frame, frame);
+	key_store(bucket, way, &keyed, tag);
 }
 
 SHARED bool unpark_frame(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
@@ -76,7 +119,7 @@ SHARED void park_or_drop(struct hit *hit, uint32_t span, const struct frame *fra
 {
 	struct span_stack *span_stack = hit_span_stack(hit, span, true);
 
-	if (span_stack && hit_park(hit, span, frame, false))
+	if (span_stack && hit_park(hit, span, frame))
 		span_stack->parked++;
 	else
 		frame_discard(hit, frame, COUNT_DROPPED);
@@ -95,19 +138,28 @@ SHARED bool take_parked(struct hit *hit, uint32_t span, uint32_t position, struc
 	return true;
 }
 
-SHARED void finish_function(struct hit *hit, const struct site_spec *site, uint32_t span,
-			    const struct frame *frame, bool is_cut_short, uint64_t now)
+/* What becomes of a waiting call that is over. COUNTER_KINDS if it has ended just now. */
+SHARED enum counter fate_of_waiting(struct hit *hit, const struct keyed_frame *waiting,
+				    uint64_t place, enum callee_event event)
 {
-	if (is_cut_short && frame->state == FRAME_TIMED)
-		hit_count(hit, frame->series, COUNT_CUT_SHORT, 1);
-	finish_call(hit, site, span, frame, now);
+	bool is_unseen = waiting->key.span & HAS_LEFT_UNSEEN;
+
+	if (event == CALLEE_RETURNS)
+		return COUNTER_KINDS;
+	/* Its callee was entered, and has not returned. */
+	if (!is_unseen && !waiting->frame.has_jumped)
+		return COUNT_ABANDONED;
+	return event == CALLER_GOES_ON && waiting->key.value == place &&
+			       waiting->frame.start_time >= LOAD_ONCE(hit_unknown_callers(hit)->hooked_since)
+		       ? COUNTER_KINDS
+		       : COUNT_CUT_SHORT;
 }
 
-/* For one way of the bucket of the position's tail callers. Returns whether a call was timed. */
-SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
-			     uint64_t way, enum callee_news news, uint64_t now)
+/* For one way of the bucket of the position's tail callers. Returns whether it was that call's. */
+SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
+			     uint64_t way, enum callee_event event, uint64_t now)
 {
-	uint64_t tag = tag_of_tail_callers(hit, position);
+	uint64_t tag = tag_of_tail_callers(hit, place);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
 	struct frame frame;
 
@@ -118,32 +170,41 @@ SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint
 	struct keyed_frame *waiting = &bucket->ways[way % KEY_WAYS];
 	uint32_t span = waiting->key.span;
 
-	if (news == CALLEE_JUMPS_ON || (news == CALLEE_ENTERED && waiting->frame.has_jumped)) {
-		waiting->frame.has_jumped = news == CALLEE_JUMPS_ON;
+	if ((span & HAS_LEFT_UNSEEN) && event != CALLER_GOES_ON)
+		return false;
+	if (event == CALLEE_LEAVES_UNSEEN) {
+		waiting->key.span |= HAS_LEFT_UNSEEN;
+		return true;
+	}
+	if (event == CALLEE_JUMPS_ON ||
+	    (event == CALLEE_ENTERED && waiting->frame.has_jumped && waiting->key.value == place)) {
+		waiting->frame.has_jumped = event == CALLEE_JUMPS_ON;
 		return false;
 	}
+
+	enum counter fate = fate_of_waiting(hit, waiting, place, event);
+
 	if (!key_take(bucket, way, tag, &frame))
 		return false;
-	/* The callee is entered by a new call, so its last one was unwound. */
-	if (news == CALLEE_ENTERED)
-		abandon_unwound(hit, &frame);
+	if (fate == COUNTER_KINDS)
+		finish_call(hit, site, span & ~HAS_LEFT_UNSEEN, &frame, now);
 	else
-		finish_function(hit, site, span, &frame, news == CALLEE_IS_LOST, now);
-	return news != CALLEE_ENTERED;
+		give_up_call(hit, &frame, fate);
+	return fate == COUNTER_KINDS;
 }
 
 /* The latest first, as a rule. */
-SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uint32_t position,
-			      enum callee_news news, uint64_t now)
+SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uint64_t place,
+			      enum callee_event event, uint64_t now)
 {
-	uint64_t tag = tag_of_tail_callers(hit, position);
+	uint64_t tag = tag_of_tail_callers(hit, place);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
-	uint32_t timed = 0;
+	uint32_t is_matched = 0;
 
 	for (uint32_t way = KEY_WAYS; bucket && way-- > 0;)
 		if (!LIKELY(LOAD_ONCE(bucket->tags[way]) != tag))
-			timed |= hit_tell_tail_caller(hit, site, position, way, news, now);
-	return timed;
+			is_matched |= hit_tell_tail_caller(hit, site, place, way, event, now);
+	return is_matched;
 }
 
 /* Takes a frame off, or returns true once the innermost, if there is one, is not below the
@@ -227,7 +288,7 @@ SHARED void start_function(struct hit *hit, const struct site_spec *site, struct
 SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, struct passage passage)
 {
 	if (passage.is_tail_callee)
-		tell_tail_callers(hit, site, passage.position, CALLEE_ENTERED, 0);
+		tell_tail_callers(hit, site, place_of_call(passage), CALLEE_ENTERED, 0);
 	if (passage.span != NO_SPAN && make_way_for_call(hit, passage.span, passage.position))
 		start_function(hit, site, passage);
 }
@@ -251,53 +312,37 @@ SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct
 	frame.has_jumped = true;
 	if (exit == EXIT_LOOP)
 		park_or_drop(hit, passage.span, &frame);
-	else if (exit != EXIT_TAIL_CALL || frame.state != FRAME_TIMED ||
-		 !hit_park(hit, passage.span, &frame, true))
-		finish_function(hit, site, passage.span, &frame, exit != EXIT_RETURN, now);
+	else if (exit == EXIT_RETURN)
+		finish_call(hit, site, passage.span, &frame, now);
+	else if (frame.state == FRAME_TIMED)
+		hit_hand_over(hit, passage.span | (exit == EXIT_TAIL_CALL ? 0 : HAS_LEFT_UNSEEN), &frame,
+			      place_of_call(passage));
 	return true;
 }
 
-SHARED enum callee_news news_of_exit(enum function_exit exit)
+SHARED enum callee_event event_of_exit(enum function_exit exit)
 {
-	return exit == EXIT_RETURN	     ? CALLEE_RETURNS
-	       : exit == EXIT_UNKNOWN_CALLEE ? CALLEE_IS_LOST
-					     : CALLEE_JUMPS_ON;
+	if (exit == EXIT_RETURN || exit == EXIT_IN_CALLER)
+		return exit == EXIT_RETURN ? CALLEE_RETURNS : CALLER_GOES_ON;
+	return exit == EXIT_UNKNOWN_CALLEE ? CALLEE_LEAVES_UNSEEN : CALLEE_JUMPS_ON;
 }
 
 /* The exit is unmatched if it belongs to none of them, nor to a call of the function itself. */
 SHARED void end_tail_callers(struct hit *hit, const struct site_spec *site, struct passage passage,
-			     enum callee_news news, bool is_matched, uint64_t now)
+			     enum function_exit exit, bool is_matched, uint64_t now)
 {
 	if (passage.is_tail_callee)
-		is_matched |= tell_tail_callers(hit, site, passage.position, news, now);
-	if (!is_matched)
+		is_matched |= tell_tail_callers(hit, site, place_of_call(passage), event_of_exit(exit), now);
+	if (is_matched && exit == EXIT_UNKNOWN_CALLEE)
+		hit_report_caller(hit, passage.return_address);
+	if (!is_matched && passage.span != NO_SPAN)
 		hit_count(hit, passage.span, COUNT_UNMATCHED, 1);
 }
 
 SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, struct passage passage,
 			     enum function_exit exit, uint64_t now)
 {
-	enum callee_news news = news_of_exit(exit);
-
-	if (exit == EXIT_NONE)
-		return;
-
-	bool is_matched = passage.span == NO_SPAN || leave_function(hit, site, passage, exit, now);
-
-	end_tail_callers(hit, site, passage, news, is_matched, now);
-}
-
-SHARED void on_function_site(struct hit *hit, const struct site_spec *site, uint32_t span)
-{
-	struct passage passage = {span,
-				  (uint32_t)(hit_register(hit, STACK_POINTER) / sizeof(uint64_t)),
-				  site->step.is_tail_callee};
-
-	if (site->step.is_entry)
-		on_function_entry(hit, site, passage);
-	if (site->step.exit != EXIT_NONE) {
-		uint64_t now = hit_now(hit);
-
-		on_function_exit(hit, site, passage, exit_taken(hit, &site->step), now);
-	}
+	if (exit != EXIT_NONE)
+		end_tail_callers(hit, site, passage, exit,
+				 passage.span != NO_SPAN && leave_function(hit, site, passage, exit, now), now);
 }

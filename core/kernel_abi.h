@@ -32,8 +32,6 @@ struct kernel_settings {
 	struct hit_settings hit;
 	/* The inode of rust_perf's PID namespace; 0 for the initial one. */
 	uint32_t pid_namespace;
-	/* Beside the other engine, its spans may have numbers past MAX_KERNEL_SPANS. */
-	uint32_t span_room;
 	uint32_t page_bytes;
 	bool follows_children;
 	/* Report execs of processes that are not followed: they may be later matches. */

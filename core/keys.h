@@ -22,6 +22,9 @@ enum {
 	KEY_BUSY = 1,
 };
 
+/* Added to the span of a call that waits for a hook in its caller. */
+#define HAS_LEFT_UNSEEN (1U << 31)
+
 struct span_key {
 	uint64_t value;
 	uint32_t process;

@@ -5,7 +5,7 @@
 
 #ifdef __x86_64__
 
-/* mcount is called with the stack in any alignment, and the vDSO wants the usual one. */
+/* A hook is called with the stack in any alignment, and the vDSO wants the usual one. */
 #define ALIGNS_STACK __attribute__((noinline, force_align_arg_pointer))
 #ifdef __clang__
 /* Such a function of clang's loses its own arguments' registers, and those of a tail call. */
@@ -27,11 +27,6 @@
 #define IS_ARM64 false
 #define PATCH_BYTES 5
 #define JUMP_REACH_BYTES 0x7f000000L
-/* What tells a call from the others that are open, given where its return address is kept. */
-#define POSITION_OF(slot) ((uintptr_t)(slot))
-/* A place that lives as long as the function that has called a hook, given the hook's frame. */
-#define POSITION_IN_CALLER(frame) ((uintptr_t)((frame) + 2))
-#define IS_SIGNED(address) false
 
 /* Returns a negative errno, and leaves the program's errno alone. */
 SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
@@ -99,7 +94,7 @@ SHARED void prefetch_for_writing(const void *place)
 
 #elif defined(__aarch64__)
 
-/* mcount is an ordinary call here, and the stubs save what the others need. */
+/* The trampoline saves all registers. */
 #define KEEPS_REGISTERS
 #define ALIGNS_STACK
 #define SLOW_PATH __attribute__((noinline))
@@ -114,11 +109,6 @@ SHARED void prefetch_for_writing(const void *place)
 #define IS_ARM64 true
 #define PATCH_BYTES 4
 #define JUMP_REACH_BYTES 0x7f00000L
-/* The caller's frame pointer, which is saved beside the return address and is back at the return.
- */
-#define POSITION_OF(slot) ((slot)[-1])
-#define POSITION_IN_CALLER(frame) ((frame)[0] + sizeof(uintptr_t))
-#define IS_SIGNED(address) ((address) >> 48)
 
 SHARED long raw_syscall(long number, long a, long b, long c, long d, long e)
 {

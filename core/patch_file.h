@@ -1,79 +1,124 @@
 /*
- * What rust_perf sends the agent for one executable or library: finished machine code, and where to
- * link it in. Addresses are as the file is linked.
+ * The patches of one executable or library: finished machine code, and where to link it in.
+ * Addresses are as the file is linked.
  *
- * The stubs and then the hooks are copied to one mapping near the object, the area. A stub calls a
- * hook's handler, runs the instructions that its patch displaced, and jumps back.
+ * The stubs and then the hooks are copied to one mapping near the object, the area. A stub calls
+ * its hooks' handlers, runs the instructions that its patch displaced, and jumps back.
  */
 #pragma once
 
 #include "core/site.h"
 
-enum hook_kind {
-	/* These two are a `struct patched_site`. */
-	HOOK_PROBE,
-	HOOK_FUNCTION_WITH_SPEC,
-	/* The entry or an exit of a timed function, with no argument to read. */
-	HOOK_FUNCTION,
-	/* The same of a recorded one. The second is a `struct patched_site`, for a computed jump.
-	 */
-	HOOK_CALL,
-	HOOK_CALL_WITH_SPEC,
-	/* A `struct patched_site` too. */
-	HOOK_ALLOCATOR,
+enum action {
+	ACTION_PROBE,
+	/* Start or end a call of a timed function. */
+	ACTION_TIME,
+	/* Write a call's start or end to the thread's ring. */
+	ACTION_TRACE,
+	/* The same for the function that -finstrument-functions passes as an argument. */
+	ACTION_TRACE_ARGUMENT,
+	ACTION_COUNT_ALLOCATION,
 	/* Beside one of the program's own system calls. */
-	HOOK_GUARD,
+	ACTION_GUARD,
+};
+
+enum hook_place {
+	/* At a no-op that our macros leave for the patch. */
+	PLACE_OWN_NO_OP,
+	/* At a no-op that a note names. It stays if it can, for other tracers. */
+	PLACE_NOTED_NO_OP,
+	PLACE_ENTRY,
+	/* Before any instruction. */
+	PLACE_BEFORE,
+	/* Before a return or a jump, if that is taken. */
+	PLACE_EXIT,
+	/* No hook: this jump to the entry must pass the entry's hooks by. */
+	PLACE_LOOP,
+	/* Behind the instruction, for the sake of the next, which cannot be moved. */
+	PLACE_BEHIND,
 };
 
 enum guard_kind { GUARD_BEFORE_CALL, GUARD_BEFORE_CLONE, GUARD_AFTER_CLONE };
 
+/* Recording begins under a function (-F), or pauses under it (-N). */
+enum call_mark { MARK_SCOPE = 1, MARK_MUTE = 2 };
+
+/* The id of a function that is traced only for the sake of those that tail-call it. */
+#define NO_CALLEE UINT32_MAX
+
+/* One action at one address, as its handler needs it. */
 struct hook {
-	/* Set by the agent. */
+	/* Set when it is linked in. A guest has its runtime's `run_hook` here. */
 	void (*handler)(void);
 	/* The hook sees the registers as they are before this instruction. */
 	uint64_t address;
-	/* The span, or of a recorded function the callee id. */
+	/* The hooks of other instances that run from the same stub, as a list. */
+	uint64_t next_guest;
+	/* The span, or of a traced function the callee id. */
 	uint32_t id;
-	uint8_t kind;
+	/* From the area's first hook. */
+	uint32_t offset;
+	/* A `struct patched_site` may end behind the last field that is used. */
+	uint16_t words : 8;
 	/* As in `struct function_step`. A hook has one of the first two. */
-	uint8_t is_entry : 1;
-	uint8_t exit : 3;
-	uint8_t is_tail_callee : 1;
-	/* Its span was shed, and it has nothing more to do. */
-	uint8_t is_idle : 1;
-	/* What the function has pushed by then. */
-	uint8_t pushed_bytes;
+	uint16_t is_entry : 1;
+	uint16_t exit : 3;
+	uint16_t is_tail_callee : 1;
+	uint16_t place : 3;
+	/* From `address` to where it was asked for. */
+	int16_t shift;
+	uint8_t action;
+	/* What the function has pushed by then. In a caller, less what a call would push. */
+	int8_t pushed_bytes;
 	union {
 		uint8_t call_marks;
 		uint8_t guard;
 	};
+	enum __attribute__((packed)) {
+		HOOK_HAS_GUESTS = 1,
+		/* It has no patch of its own. */
+		HOOK_IS_GUEST = 2,
+		/* It is no longer wanted. */
+		HOOK_IS_IDLE = 4,
+	} state;
 };
+
+enum semaphore_state { SEMAPHORE_DOWN, SEMAPHORE_RISING, SEMAPHORE_UP, SEMAPHORE_FALLING };
 
 struct patched_site {
 	struct hook hook;
 	/* What the spec's operands are relative to. */
 	uint64_t address;
 	uint64_t semaphore_address;
-	/* For a recorded function: a jump into this range leads to another that is recorded.
-	 * For an allocator: its helpers, which may call another entry for it. */
-	uint64_t recorded_start;
-	uint64_t recorded_end;
+	/* A change is noted before it is made, so that another rust_perf can tell if it was. */
+	uint16_t semaphore_state;
+	uint16_t semaphore_before;
+	/* Of an allocator: its helpers, which may call another entry for it. */
+	uint64_t helpers_start;
+	uint64_t helpers_end;
 	struct site_spec spec;
 };
 
-SHARED bool hook_has_spec(const struct hook *hook)
-{
-	return hook->kind != HOOK_FUNCTION && hook->kind != HOOK_CALL && hook->kind != HOOK_GUARD;
-}
+enum { JUMP_HOOK_BYTES = offsetof(struct patched_site, spec.step) + sizeof(struct function_step) };
 
 SHARED size_t hook_bytes(const struct hook *hook)
 {
-	return hook_has_spec(hook) ? sizeof(struct patched_site) : sizeof(struct hook);
+	return hook->words * sizeof(uint64_t);
+}
+
+SHARED bool hook_has_spec(const struct hook *hook)
+{
+	return hook_bytes(hook) == sizeof(struct patched_site);
+}
+
+SHARED uint64_t semaphore_of(const struct hook *hook)
+{
+	return hook_has_spec(hook) ? ((const struct patched_site *)hook)->semaphore_address : 0;
 }
 
 #define NO_STUB UINT32_MAX
 
-enum { MAX_EDIT_BYTES = 6 };
+enum { MAX_EDIT_BYTES = 6, X86_LONG_JUMP = 0xe9, X86_SHORT_JUMP = 0xeb, X86_PAGE_BYTES = 4096 };
 
 enum edit_kind {
 	/* A no-op that was left for us. Threads may run it while it is changed. */
@@ -81,25 +126,38 @@ enum edit_kind {
 	/* Nothing else depends on it, so it can be taken back alone. */
 	EDIT_ALONE,
 	EDIT_SHARED,
+	/* A jump that lies outside the object, in a page that is mapped for such. */
+	EDIT_RELAY,
+	/* It changes nothing: a pun reads these bytes. */
+	EDIT_NONE,
 };
+
+/* A page of relays ends in its own address, inverted. It stays mapped for later ones. */
+enum { RELAY_MARK_AT = X86_PAGE_BYTES - sizeof(uint64_t) };
 
 /* A change to the object's code. */
 struct code_edit {
 	uint64_t address;
 	/* Of all the bytes that the change relies on. */
 	uint32_t checksum;
-	uint32_t checked_bytes;
 	/* The place in the area that its last four bytes lead to. */
 	uint32_t stub;
-	/* The hooks that its stub calls, as offsets among the hooks. */
-	uint32_t first_hook;
-	uint32_t end_of_hooks;
-	/* Edits of one unit are made together, or not at all. */
-	uint32_t unit;
+	uint16_t checked_bytes;
 	uint8_t kind;
 	uint8_t size;
 	uint8_t before[MAX_EDIT_BYTES];
 	uint8_t after[MAX_EDIT_BYTES];
+};
+
+/* Edits that are made and undone together, and their hooks. Both end where the next unit's begin. */
+struct patch_unit {
+	/* The code that was laid out for it, from `code_start`. */
+	uint32_t start;
+	uint32_t end;
+	uint32_t first_edit;
+	uint32_t first_hook;
+	/* In a process: its edits were never made, or have been undone. */
+	uint32_t is_out;
 };
 
 /* A fixup is the offset of a jump or operand that leads into the object; or this, of an address. */
@@ -115,13 +173,19 @@ struct stub_row {
 	bool is_in_call;
 };
 
-/* Then come the edits, the rows, the fixups, the stubs and the hooks. */
+/* Then come the tables: edits, units and one to end them, rows and fixups. Then stubs and hooks. */
 struct patch_file {
 	/* What the area must lie within a jump's reach of. */
 	uint64_t reach_start;
 	uint64_t reach_end;
 	uint64_t code_start;
+	uint32_t code_bytes;
+	/* The callee id of `code_start`, or 0. */
+	uint32_t first_id;
+	/* Of the table of hooks. */
+	uint32_t version;
 	uint32_t edit_count;
+	uint32_t unit_count;
 	uint32_t row_count;
 	uint32_t fixup_count;
 	uint32_t stub_bytes;
@@ -131,22 +195,29 @@ struct patch_file {
 };
 
 struct patch_parts {
-	const struct code_edit *edits;
-	const struct stub_row *rows;
-	const uint32_t *fixups;
-	const unsigned char *stubs;
-	const unsigned char *hooks;
+	struct code_edit *edits;
+	struct patch_unit *units;
+	struct stub_row *rows;
+	uint32_t *fixups;
+	unsigned char *stubs;
+	unsigned char *hooks;
 };
+
+SHARED struct patch_parts patch_parts_at(const struct patch_file *file, uintptr_t address)
+{
+	struct patch_parts parts = {.edits = (void *)(address + sizeof(*file))};
+
+	parts.units = (void *)(parts.edits + file->edit_count);
+	parts.rows = (void *)(parts.units + file->unit_count + 1);
+	parts.fixups = (void *)(parts.rows + file->row_count);
+	parts.stubs = (void *)(parts.fixups + file->fixup_count);
+	parts.hooks = (void *)(((uintptr_t)parts.stubs + file->stub_bytes + 7) & ~(uintptr_t)7);
+	return parts;
+}
 
 SHARED struct patch_parts patch_parts_of(const struct patch_file *file)
 {
-	struct patch_parts parts = {.edits = (const void *)(file + 1)};
-
-	parts.rows = (const void *)(parts.edits + file->edit_count);
-	parts.fixups = (const void *)(parts.rows + file->row_count);
-	parts.stubs = (const void *)(parts.fixups + file->fixup_count);
-	parts.hooks = parts.stubs + file->stub_bytes;
-	return parts;
+	return patch_parts_at(file, (uintptr_t)file);
 }
 
 SHARED uint32_t checksum_of_code(const unsigned char *code, size_t size)
@@ -200,16 +271,21 @@ SHARED void link_stubs(bool is_arm64, const struct patch_file *file, unsigned ch
 	}
 }
 
+SHARED uint64_t wanted_address(const struct hook *hook)
+{
+	return hook->address + (uint64_t)hook->shift;
+}
+
 SHARED void move_hook(struct hook *hook, uint64_t bias)
 {
 	struct patched_site *site = (struct patched_site *)hook;
 
 	hook->address += bias;
-	if (!hook_has_spec(hook))
+	if (hook_bytes(hook) == sizeof(*hook))
 		return;
 	site->address += bias;
-	site->recorded_start += bias;
-	site->recorded_end += bias;
+	site->helpers_start += bias;
+	site->helpers_end += bias;
 	site->semaphore_address += site->semaphore_address ? bias : 0;
 }
 

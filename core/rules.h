@@ -111,7 +111,7 @@ SHARED bool lies_below(const struct frame *frame, uint32_t position)
 }
 
 /* For a call whose place on the stack shows that it is over. */
-SHARED void abandon_unwound(struct hit *hit, const struct frame *frame)
+SHARED void give_up_call(struct hit *hit, const struct frame *frame, enum counter fate)
 {
 	if (hit_settings(hit)->is_recording && frame->state == FRAME_TIMED) {
 		struct frame own = *frame;
@@ -119,7 +119,12 @@ SHARED void abandon_unwound(struct hit *hit, const struct frame *frame)
 		own.thread = hit_thread(hit);
 		hit_record(hit, ROLE_UNWOUND, &own, hit_now(hit));
 	}
-	frame_discard(hit, frame, COUNT_ABANDONED);
+	frame_discard(hit, frame, fate);
+}
+
+SHARED void abandon_unwound(struct hit *hit, const struct frame *frame)
+{
+	give_up_call(hit, frame, COUNT_ABANDONED);
 }
 
 /* Forks have equal stacks, so the thread shifts it: a tracked call is kept by its position. */

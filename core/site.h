@@ -36,9 +36,9 @@ enum x86_register {
 enum arm64_register { ARM64_X30 = 30, ARM64_SP, ARM64_PC };
 
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
-enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC };
+enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC, CALL_PUSHES_BYTES = 0 };
 #else
-enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP };
+enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP, CALL_PUSHES_BYTES = 8 };
 #endif
 
 enum arg_kind {
@@ -132,12 +132,14 @@ enum function_exit {
 	EXIT_RETURN,
 	/* To a function that is watched, and whose return then ends the call. */
 	EXIT_TAIL_CALL,
-	/* To any other. The call can be timed only up to here. */
+	/* To any other. The call ends where its caller goes on, if that place has a hook. */
 	EXIT_UNKNOWN_CALLEE,
 	/* A jump back to the entry, which is then no new call. */
 	EXIT_LOOP,
 	/* Any of those jumps or none, as its destination turns out. */
 	EXIT_COMPUTED,
+	/* In a caller, at a call or behind it. No earlier callee is still running then. */
+	EXIT_IN_CALLER,
 };
 
 enum {
@@ -161,6 +163,9 @@ struct function_step {
 	struct arg_spec destination;
 	int64_t part_distances[FUNCTION_PARTS];
 	uint32_t part_bytes[FUNCTION_PARTS];
+	/* The code in which each function that it can lead to has hooks. */
+	int32_t hooked_distance;
+	uint32_t hooked_bytes;
 };
 
 enum allocator_kind {
@@ -192,12 +197,12 @@ struct site_spec {
 	uint32_t span;
 	uint16_t role;
 	uint16_t pairing;
+	struct function_step step;
 	struct arg_spec key;
 	/* The hash of a named start, or whether a future was cancelled. */
 	struct arg_spec detail;
 	struct value_spec label;
 	struct value_spec tested[MAX_CONDITIONS];
-	struct function_step step;
 	/* Of a start, when calls are tracked. The list ends at one with no size. */
 	struct arg_spec arguments[MAX_ARGUMENTS];
 	struct value_spec own_label;
@@ -274,7 +279,7 @@ enum counter {
 	COUNT_DROPPED,
 	COUNT_UNREADABLE,
 	COUNT_INSTANTS,
-	/* Timed calls that ended at an EXIT_UNKNOWN_CALLEE, or futures that were cancelled. */
+	/* Calls whose end was not seen after a tail call, or futures that were cancelled. */
 	COUNT_CUT_SHORT,
 	COUNTER_KINDS,
 };

@@ -3,7 +3,6 @@
 
 #include <stdint.h>
 
-#include "core/site.h"
 #include "elf/elf_file.h"
 
 enum { MAX_SITES_IN_FILE = 1000000 };
@@ -41,8 +40,7 @@ struct site {
 	uint64_t file_offset;
 	uint64_t semaphore_address;
 	uint64_t semaphore_file_offset;
-	/* The length of its no-op; 0 for an instruction of a function. */
-	uint8_t nop_bytes;
+		uint8_t nop_bytes;
 	/* The no-op at the site is followed by the 10-byte one. */
 	bool has_long_nop;
 
@@ -51,28 +49,8 @@ struct site {
 	uint16_t float_arguments;
 	/* A letter for each hidden argument at the end of the list. */
 	char hidden[8];
-	/* Of a start: where it is in the source, or NULL. The span set numbers it, from 1 up. */
+	/* Of a start: where it is in the source, or NULL. */
 	char *place;
-	uint32_t place_number;
-	/* For a site that is an instruction of a function, and has no note. */
-	struct function_step step;
-	uint32_t symbol;
-	/* As `struct function_point` has them. The second holds for the function as a whole. */
-	bool is_stepped;
-	bool is_unprobeable;
-	/* Its function is the body of an `async fn`. */
-	bool is_poll;
-	/* The in-process engine cannot take its function, and has left it to the other. */
-	bool is_left_over;
-	uint64_t function;
-	uint64_t callee;
-	/* For an entry of an allocator, with other code from which it may call another. */
-	struct allocator_entry allocator;
-	uint64_t helpers_start;
-	uint64_t helpers_end;
-
-	/* Why the in-process engine cannot take it, once that has looked. */
-	const char *patch_obstacle;
 };
 
 struct site_list {

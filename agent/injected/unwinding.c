@@ -39,15 +39,6 @@ static const struct unwind_rules *rules_in_ring(struct directory *directory, uin
 	return &ring->records[number % RING_RECORDS];
 }
 
-static const struct area_entry *area_at(const struct directory *directory, uintptr_t address)
-{
-	for (const struct area_entry *area = directory->areas; area < directory->areas + MAX_AREAS;
-	     area++)
-		if (address - area->start < area->stub_bytes && area_may_run(area))
-			return area;
-	return NULL;
-}
-
 static const struct detour *thunk_at(const struct directory *directory, uintptr_t address)
 {
 	for (const struct detour *detour = directory->detours;
@@ -57,7 +48,6 @@ static const struct detour *thunk_at(const struct directory *directory, uintptr_
 	return NULL;
 }
 
-/* The address must be of one of this thread's frames, which keeps its area from being unmapped. */
 static bool find_state(const struct directory *directory, uintptr_t address,
 		       struct stub_state *state)
 {
@@ -69,10 +59,7 @@ static bool find_state(const struct directory *directory, uintptr_t address,
 		if (address - detour->thunk > THUNK_TRAMPOLINE_OFFSET)
 			state->address += detour->displaced_bytes;
 	} else if (area) {
-		const struct stub_table *table = (void *)(area->start + area->stub_table_offset);
-
-		*state = stub_state_at(table->rows, table->row_count, table->code_start,
-				       (uint32_t)(address - area->start));
+		*state = stub_state_at(area, address);
 	}
 	return detour || area;
 }
@@ -99,7 +86,7 @@ static uintptr_t image_at(const struct directory *directory, uintptr_t address)
 	for (size_t seat = 0; seat < MAX_SEATS; seat++) {
 		uintptr_t image = LOAD_ONCE(directory->seats[seat].image);
 
-		if (image && address - image - code->p_vaddr < code->p_memsz)
+		if (image && !directory->seats[seat].is_preloaded && address - image - code->p_vaddr < code->p_memsz)
 			return image;
 	}
 	return 0;

@@ -1,7 +1,5 @@
-/* The machine code between the program and the handlers of its sites and calls. */
+/* The machine code between the program and the handlers of its hooks. */
 #pragma once
-
-#include <unwind.h>
 
 #include "agent/runtime/runtime.h"
 
@@ -30,10 +28,23 @@ SHARED uintptr_t stack_pointer_at_hook(const uint64_t *registers)
 	return (uintptr_t)registers + STORED_REGISTERS_DEPTH;
 }
 
+SHARED uintptr_t return_address_at_entry(uintptr_t stack_pointer, const uint64_t *registers)
+{
+	return IS_ARM64 ? registers[LAST_SAVED_REGISTER] : *(const uintptr_t *)stack_pointer;
+}
+
 /* For the hook of a function's entry or exit. */
 SHARED uintptr_t entry_stack_pointer(const struct hook *hook, const uint64_t *registers)
 {
-	return stack_pointer_at_hook(registers) + hook->pushed_bytes;
+	return stack_pointer_at_hook(registers) + (uintptr_t)hook->pushed_bytes;
+}
+
+/* The same. One in a caller stands for the call that would return to it. */
+SHARED uintptr_t return_address_of(const struct hook *hook, const uint64_t *registers)
+{
+	return hook->exit == EXIT_IN_CALLER
+		       ? wanted_address(hook)
+		       : return_address_at_entry(entry_stack_pointer(hook, registers), registers);
 }
 
 /* One step of changing a no-op of ours to a jump, or back. A thread may run it between any two. */
@@ -57,19 +68,6 @@ void write_jump(unsigned char *at, const void *destination);
 void exec_thunks(void);
 /* A variadic argument of such a call. */
 uintptr_t saved_argument(const uintptr_t *saved, size_t index);
-
-/* Writes a stub that calls on_return, and then jumps to `*return_address`. */
-void return_stub_write(unsigned char *stub, const uintptr_t *return_address, uint8_t frame_offset);
-/* on_mcount behind a quick test for calls outside -F. */
-void gate_to_mcount(void);
-void hooked_dlopen(void);
-void hooked_dlsym(void);
-
-bool has_shadow_stack(void);
-/* After a longjmp to this buffer, or a landing in this frame, the calls below that place are gone.
- */
-uintptr_t position_after_jump(const void *jump_buffer);
-uintptr_t position_after_landing(struct _Unwind_Context *context);
 
 #define TEXT_OF(value) TEXT_OF_EXPANDED(value)
 #define TEXT_OF_EXPANDED(value) #value

@@ -38,10 +38,11 @@ const struct agent_address *client_address_in(char *const *environment)
 	return NULL;
 }
 
-uint32_t harmless_filters_of(const struct agent_address *given)
+uint32_t harmless_filters(const struct agent_address *given)
 {
 	uint32_t count = 0;
 
+	given = given ?: client_address_in(initial_environment()) ?: &address;
 	for (size_t i = 0; i < FILTER_COUNT_DIGITS; i++)
 		count = 10 * count + (uint32_t)(given->harmless_filters[i] - '0');
 	return count;
@@ -79,7 +80,7 @@ bool client_begin(void)
 		return false;
 	address = *given;
 	inherited_filters = count_filters();
-	return inherited_filters <= harmless_filters_of(&address);
+	return inherited_filters <= harmless_filters(&address);
 }
 
 bool check_filters_are_known(void)
@@ -112,6 +113,7 @@ void vouch_for_filters(void)
 		{SYS_rt_sigprocmask},
 		{SYS_gettid},
 		{SYS_prctl, PR_GET_NAME},
+		{SYS_prctl, PR_SET_PTRACER},
 		{SYS_process_vm_readv},
 		{SYS_nanosleep},
 		{SYS_sched_yield},
@@ -143,7 +145,7 @@ static bool connect_to_tracer(struct client *client)
 	return false;
 }
 
-bool client_send(struct client *client, struct request *request, int file)
+static bool client_send(struct client *client, struct request *request, int file)
 {
 	struct packet packet;
 
@@ -209,7 +211,7 @@ void *client_ask(struct client *client, struct request *request, int file, struc
 	int fd = packet_file(&packet);
 	void *mapped =
 		fd < 0 ? NULL
-		       : safe_mmap(0, reply->size_bytes, PROT_READ | (is_shared ? PROT_WRITE : 0),
+		       : safe_mmap(0, reply->size_bytes, PROT_READ | PROT_WRITE,
 				   is_shared ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE, fd);
 
 	safe_close(fd);

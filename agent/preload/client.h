@@ -18,7 +18,8 @@ struct client {
 bool client_begin(void);
 /* The address in an environment, or NULL. */
 const struct agent_address *client_address_in(char *const *environment);
-uint32_t harmless_filters_of(const struct agent_address *given);
+/* For NULL, by our own. */
+uint32_t harmless_filters(const struct agent_address *given);
 
 /* The seccomp filters of this thread; 0 if /proc does not tell. */
 uint32_t count_filters(void);
@@ -27,8 +28,6 @@ bool check_filters_are_known(void);
 /* After a new filter: tells later programs, through the environment, if it is harmless to them. */
 void vouch_for_filters(void);
 
-/* `file` may be -1. */
-bool client_send(struct client *client, struct request *request, int file);
-/* Returns the mapped file of the reply, or NULL. `reply` stays zero if none came. */
+/* `file` may be -1. Returns the mapped file of the reply, or NULL. `reply` stays zero if none came. */
 void *client_ask(struct client *client, struct request *request, int file, struct reply *reply);
 void client_disconnect(struct client *client);

@@ -120,7 +120,7 @@ static bool passes_calls_on(const struct link_map *map, const struct loaded_obje
 }
 
 struct rebinding rebind_imports(const struct link_map *map, const struct loaded_object *object,
-				import_chooser *choose, const void *context)
+				import_chooser *choose)
 {
 	static const long tags[][2] = {{DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}};
 	const ElfW(Sym) *symbols = dynamic_table(map, DT_SYMTAB);
@@ -143,11 +143,10 @@ struct rebinding rebind_imports(const struct link_map *map, const struct loaded_
 			    symbol->st_shndx != SHN_UNDEF)
 				continue;
 
-			struct import_hook hook = choose(name, context);
+			struct import_hook hook = choose(name);
 
 			if (hook.function &&
-			    (!hook.real ||
-			     passes_calls_on(map, object, &relocations[i], name, hook.real)) &&
+			    passes_calls_on(map, object, &relocations[i], name, hook.real) &&
 			    write_word(object, slot, (uintptr_t)hook.function))
 				done = (struct rebinding){slot, hook.function};
 		}

@@ -19,7 +19,7 @@ struct definition find_definition(const char *name, const char *file);
 struct import_hook {
 	/* NULL to leave the import alone. */
 	void *function;
-	/* If set, a pointer that gets the function which the hook must pass its calls on to. */
+	/* A pointer that gets the function which the hook must pass its calls on to. */
 	void *real;
 };
 
@@ -31,7 +31,7 @@ struct named_hook {
 /* The list ends with a NULL name. */
 struct import_hook find_hook(const struct named_hook *hooks, const char *name);
 
-typedef struct import_hook import_chooser(const char *name, const void *context);
+typedef struct import_hook import_chooser(const char *name);
 
 struct rebinding {
 	/* One of the slots that were changed, or NULL, and what it now holds. */
@@ -41,7 +41,7 @@ struct rebinding {
 
 /* The object must be relocated. */
 struct rebinding rebind_imports(const struct link_map *map, const struct loaded_object *object,
-				import_chooser *choose, const void *context);
+				import_chooser *choose);
 
 /* Makes later look-ups pass over the object's own definition of a symbol. */
 void hide_export(const struct link_map *map, const struct loaded_object *object, const char *name);

@@ -10,7 +10,7 @@
 #include "agent/preload/client.h"
 #include "agent/preload/vfork.h"
 #include "agent/runtime/memory.h"
-#include "agent/runtime/patcher.h"
+#include "agent/preload/patcher.h"
 #include "agent/runtime/text.h"
 #include "agent/runtime/unwind_rules.h"
 #include "core/restrictions.h"
@@ -225,7 +225,7 @@ static long open_as_named(enum naming naming, int descriptor, const char *path)
 		     : safe_syscall(SYS_fcntl, descriptor, F_DUPFD_CLOEXEC, 0, 0, 0);
 }
 
-/* A program that will have no agent cannot say so itself. */
+/* rust_perf enters a program from outside if that will have no agent. */
 static void announce_program(const struct exec_function *function, const uintptr_t *saved)
 {
 	const char *path = path_of(function, saved);
@@ -243,12 +243,19 @@ static void announce_program(const struct exec_function *function, const uintptr
 		return;
 	if (!*path)
 		path = "a program that was run by descriptor";
-	if (!address || !preloaded || !text_contains(preloaded, "rust_perf"))
-		post_notice(NOTICE_EXEC_WITHOUT_AGENT, path);
-	else if (fd == SANDBOX_REFUSAL || count_filters() > harmless_filters_of(address) ||
-		 (fd >= 0 &&
-		  !client_send(&client, &(struct request){.kind = REQUEST_EXEC}, (int)fd)))
+
+	struct request request = {
+		.kind = REQUEST_EXEC,
+		.tid = (uint32_t)safe_syscall(SYS_gettid, 0, 0, 0, 0, 0),
+		.keeps_agent = address && preloaded && text_contains(preloaded, "rust_perf")};
+	bool is_sandboxed = fd == SANDBOX_REFUSAL || count_filters() > harmless_filters(address);
+
+	if (fd >= 0 && !is_sandboxed)
+		client_ask(&client, &request, (int)fd, &(struct reply){0});
+	if (is_sandboxed || client.has_given_up)
 		post_notice(NOTICE_EXEC_IN_SANDBOX, path);
+	else if (fd < 0 && !request.keeps_agent)
+		post_notice(NOTICE_EXEC_WITHOUT_AGENT, path);
 	client_disconnect(&client);
 	safe_close(fd);
 }
@@ -262,7 +269,7 @@ static void expect_child(enum child child, const void *function, const uintptr_t
 
 	if (!tracer_is_there() || (flags & (CLONE_VM | CLONE_SETTLS | CLONE_THREAD)) != CLONE_VM ||
 	    !(child == CHILD_OF_LIBC ? has_patches_around(function)
-				     : runtime.recording.has_calls || has_patches_around(NULL)))
+				     : has_patches_around(NULL)))
 		return;
 	if (flags & CLONE_VFORK)
 		expect_waited_child(child == CHILD_OF_LIBC ? HITS_BEFORE_SPAWN : HITS_BEFORE_VFORK);
@@ -291,12 +298,13 @@ static int hooked_find_object(const void *address, struct found_object *found)
 		struct unwind_rules rules[NESTED_WALKS];
 		unsigned count;
 	} latest __attribute__((tls_model("initial-exec")));
-	struct stub_state state;
 	int result = real_find_object(address, found);
+	const struct area_entry *area = result == 0 ? NULL : area_at(runtime.directory, (uintptr_t)address);
 
-	if (result == 0 || !find_stub_state((uintptr_t)address, &state))
+	if (!area)
 		return result;
 
+	struct stub_state state = stub_state_at(area, (uintptr_t)address);
 	struct unwind_rules *rules = &latest.rules[latest.count++ % NESTED_WALKS];
 
 	write_unwind_rules(rules, (uintptr_t)address, state);
@@ -305,7 +313,7 @@ static int hooked_find_object(const void *address, struct found_object *found)
 	return 0;
 }
 
-struct import_hook choose_libc_hook(const char *name, const void *context)
+struct import_hook choose_libc_hook(const char *name)
 {
 	static const struct named_hook hooks[] = {
 		{"prctl", {hooked_prctl, &real_prctl}},

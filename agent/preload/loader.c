@@ -4,7 +4,7 @@
 #include <fcntl.h>
 
 #include "agent/machine/stub.h"
-#include "agent/runtime/patcher.h"
+#include "agent/preload/patcher.h"
 #include "agent/runtime/text.h"
 
 /* The agent imports only data, and weakly, so that it loads under any libc. */
@@ -122,7 +122,7 @@ const void *dynamic_table(const struct link_map *map, long tag)
 }
 
 /* With a system call that the dynamic linker makes too. An ELF header is no file's name. */
-static bool is_readable(uintptr_t address)
+bool is_readable(uintptr_t address)
 {
 	long fd = safe_syscall(SYS_openat, -1, (long)address, O_RDONLY | O_CLOEXEC | O_PATH, 0, 0);
 

@@ -1,7 +1,7 @@
 /* Reads the dynamic linker's own lists and tables, without calling it. */
 #pragma once
 
-#include "agent/runtime/segments.h"
+#include "agent/preload/segments.h"
 
 /* False unless the dynamic linker is glibc's. The objects that it has now stay for good. */
 bool loader_begin(void);
@@ -22,6 +22,7 @@ bool loader_call_on_changes(void (*hook)(void));
 /* The page of code that this has changed, or 0. */
 uintptr_t loader_hooked_page(void);
 
+bool is_readable(uintptr_t address);
 /* False if its headers are not in memory. */
 bool loader_describe(const struct link_map *map, struct loaded_object *object);
 /* An entry of the dynamic section, as a number and as an address. 0 if there is none. */

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "agent/calls/call_hooks.h"
 #include "agent/preload/libc_hooks.h"
+#include "agent/preload/unwind_hooks.h"
 #include "agent/runtime/memory.h"
-#include "agent/runtime/patcher.h"
+#include "agent/preload/patcher.h"
 #include "agent/runtime/text.h"
 
 enum { MAX_OBJECTS = 4096 };
@@ -17,12 +17,7 @@ struct known_object {
 	uint64_t name_hash;
 	/* With no segments, it is left alone. */
 	struct loaded_object object;
-	/* A mapping of its own. NULL unless it is instrumented. */
-	const struct call_plan *plan;
 	struct rebinding rebinding;
-	/* It has its patches for the spans before this one. */
-	uint32_t span_count;
-	bool has_sites;
 	bool is_in_first_namespace;
 	bool is_loaded;
 	bool is_hooked;
@@ -49,7 +44,7 @@ static bool is_as_we_left_it(const struct known_object *known)
 
 	return !known->object.segments ||
 	       (known->object.bias == known->map->l_addr &&
-		(loader_hooked_page() || patches_are_in_place(&known->object)) &&
+		(loader_hooked_page() || !has_lost_patches(&known->object)) &&
 		(!slot || (is_mapped_as(&known->object, (uintptr_t)slot, sizeof(*slot), PF_R) &&
 			   *slot == known->rebinding.function)));
 }
@@ -83,9 +78,8 @@ static void forget_unloaded_objects(void)
 			objects[kept++] = *known;
 			continue;
 		}
-		forget_patches(&known->object);
-		if (known->plan)
-			call_hooks_remove_object(known->plan);
+		if (known->object.segments)
+			forget_patches(&known->object);
 	}
 	first_new = object_count = kept;
 }
@@ -108,48 +102,6 @@ static const char *name_of(const struct known_object *known)
 	return *known->map->l_name ? known->map->l_name : "the executable";
 }
 
-/* `file` may be -1. Returns the mapped reply, or NULL. */
-static void *ask_about(struct client *client, const struct known_object *known, int file,
-		       enum request_kind kind, struct reply *reply)
-{
-	struct request request = {.kind = kind,
-				  .is_executable = known->map == loader_executable(),
-				  .first_span = known->span_count,
-				  .address = (uintptr_t)known->object.segments};
-	void *mapped = client_ask(client, &request, file, reply);
-
-	if (client->has_given_up || (reply->size_bytes && !mapped))
-		post_notice(NOTICE_FILE_UNSEEN, name_of(known));
-	return mapped;
-}
-
-static void fetch_patches(struct client *client, struct known_object *known, int file)
-{
-	struct reply reply;
-	struct patch_file *patches = ask_about(client, known, file, REQUEST_PATCHES, &reply);
-
-	known->has_sites = reply.has_sites;
-	known->span_count = reply.span_count;
-	if (!patches ||
-	    patch_object(&known->object, patches, reply.size_bytes, known < objects + first_new))
-		return;
-	post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
-	safe_munmap(patches, reply.size_bytes);
-}
-
-static void fetch_call_plan(struct client *client, struct known_object *known, int file)
-{
-	struct reply reply;
-	const struct call_plan *plan = ask_about(client, known, file, REQUEST_CALL_PLAN, &reply);
-
-	if (plan && call_hooks_add_object(plan, &known->object))
-		known->plan = plan;
-	/* Only its start-up code tells us, in time, that a late object is relocated. */
-	if (plan && (!known->plan || (first_new > 0 && !dynamic_value(known->map, DT_INIT)) ||
-		     !known->is_in_first_namespace))
-		post_notice(NOTICE_CALLS_UNHOOKED, name_of(known));
-}
-
 /* -1 has rust_perf find the file by its address. */
 static int open_object(const struct link_map *map)
 {
@@ -164,31 +116,64 @@ static int open_object(const struct link_map *map)
 	return fd < 0 ? -1 : (int)fd;
 }
 
-static void prepare_object(struct client *client, struct known_object *known)
+/* Returns the mapped reply, or NULL. */
+static void *ask_about(struct client *client, const struct known_object *known,
+		       struct request *request, struct reply *reply)
+{
+	int file = open_object(known->map);
+
+	request->address = (uintptr_t)known->object.segments;
+
+	void *mapped = client_ask(client, request, file, reply);
+
+	if (client->has_given_up || (reply->size_bytes && !mapped))
+		post_notice(NOTICE_FILE_UNSEEN, name_of(known));
+	safe_close(file);
+	return mapped;
+}
+
+/* Returns whether any file of the run has hooks. */
+static bool show_object(struct client *client, struct known_object *known)
 {
 	const struct link_map *map = known->map;
+	struct reply reply;
 
 	/* The vDSO has a name, but is no file. Other namespaces have a stand-in for the linker. */
 	if ((*map->l_name && !text_contains(map->l_name, "/")) || map->l_ld == _DYNAMIC ||
 	    !map->l_ld)
-		return;
+		return false;
 	if (!loader_describe(map, &known->object)) {
 		known->object = (struct loaded_object){0};
 		post_notice(NOTICE_FILE_UNSEEN, name_of(known));
-		return;
+		return false;
 	}
+	ask_about(client, known, &(struct request){.kind = REQUEST_FILE}, &reply);
+	return reply.has_hooks;
+}
 
-	int file = open_object(map);
+/* Where another tracer has changed the code, it asks for patches without those hooks. */
+static void fetch_patches(struct client *client, const struct known_object *known)
+{
+	struct request request = {.kind = REQUEST_PATCHES};
+	struct patch_file *patches;
+	struct reply reply;
 
-	fetch_patches(client, known, file);
-	if (runtime.recording.has_calls && !client->has_given_up)
-		fetch_call_plan(client, known, file);
-	safe_close(file);
+	while ((patches = ask_about(client, known, &request, &reply))) {
+		uint32_t taken_before = request.taken_count;
+
+		if (patch_object(&known->object, patches, reply.inode, &request))
+			return;
+		safe_munmap(patches, reply.size_bytes);
+		if (request.taken_count == taken_before) {
+			post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
+			return;
+		}
+	}
 }
 
 void patch_new_objects(struct client *client)
 {
-	uint32_t span_count = 0;
+	bool has_hooks = false;
 
 	forget_unloaded_objects();
 	if (!tracer_is_there())
@@ -197,30 +182,28 @@ void patch_new_objects(struct client *client)
 	if (first_new == object_count)
 		return;
 	check_filters_are_known();
-	for (size_t i = first_new; i < object_count; i++) {
-		prepare_object(client, &objects[i]);
-		span_count =
-			objects[i].span_count > span_count ? objects[i].span_count : span_count;
-	}
-	for (struct known_object *known = objects; known < objects + object_count; known++) {
-		if (!known->has_sites || known->span_count >= span_count)
-			continue;
-
-		/* An older name may lead elsewhere by now. */
-		int file = known >= objects + first_new || !*known->map->l_name
-				   ? open_object(known->map)
-				   : -1;
-
-		fetch_patches(client, known, file);
-		safe_close(file);
-	}
+	for (size_t i = first_new; i < object_count; i++)
+		has_hooks |= show_object(client, &objects[i]);
+	for (size_t i = first_new; has_hooks && i < object_count; i++)
+		if (objects[i].object.segments && !is_patched(&objects[i].object))
+			fetch_patches(client, &objects[i]);
+	if (has_hooks && first_new > 0)
+		client_ask(client, &(struct request){.kind = REQUEST_UPDATE}, -1, &(struct reply){0});
 }
 
-static struct import_hook choose_hook(const char *name, const void *plan)
+const struct loaded_object *object_with_bias(uintptr_t bias)
 {
-	struct import_hook hook = choose_libc_hook(name, NULL);
+	for (const struct known_object *known = objects; known < objects + object_count; known++)
+		if (known->object.segments && known->object.bias == bias)
+			return &known->object;
+	return NULL;
+}
 
-	return hook.function || !runtime.recording.has_calls ? hook : choose_call_hook(name, plan);
+static struct import_hook choose_hook(const char *name)
+{
+	struct import_hook hook = choose_libc_hook(name);
+
+	return hook.function || !runtime.recording.has_calls ? hook : choose_unwind_hook(name);
 }
 
 void hook_new_objects(void)
@@ -231,8 +214,7 @@ void hook_new_objects(void)
 		/* A program built with -pg has one of its own, which later libraries would call. */
 		if (known->map == loader_executable())
 			hide_export(known->map, &known->object, "__gmon_start__");
-		known->rebinding =
-			rebind_imports(known->map, &known->object, choose_hook, known->plan);
+		known->rebinding = rebind_imports(known->map, &known->object, choose_hook);
 		known->is_hooked = true;
 	}
 }

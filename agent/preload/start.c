@@ -6,13 +6,15 @@
  * calls before that object's constructors. Neither wraps dlopen, whose search depends on its
  * caller.
  */
+#include <linux/prctl.h>
 #include <sys/mman.h>
 
-#include "agent/calls/call_hooks.h"
+#include "agent/preload/imports.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/vfork.h"
+#include "agent/runtime/dispatch.h"
 #include "agent/runtime/memory.h"
-#include "agent/runtime/patcher.h"
+#include "agent/preload/patcher.h"
 #include "agent/runtime/ring.h"
 
 #define EXPORTED_AS(name) __asm__(name) __attribute__((visibility("default")))
@@ -64,17 +66,40 @@ static void hear_of_thread_ends(void)
 		runtime.on_new_thread = on_new_thread;
 }
 
+bool runtime_is_ready(const struct hook *hook)
+{
+	return true;
+}
+
+/* Imports are hooked instead. */
+void run_guard_hook(const struct hook *hook, const uint64_t *registers)
+{
+}
+
+static void take_seat(void)
+{
+	extern const ElfW(Ehdr) own_file __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+	const ElfW(Phdr) *code = (const void *)((uintptr_t)&own_file + own_file.e_phoff);
+
+	while (code->p_type != PT_LOAD || !(code->p_flags & PF_X))
+		code++;
+	runtime.directory->seats[PRELOADED_SEAT] = (struct seat_entry){
+		(uintptr_t)&own_file, code->p_vaddr + code->p_memsz,
+		(uintptr_t)runtime.shared, true, true, seat_handlers};
+}
+
 static bool join(struct client *client)
 {
 	struct reply reply;
 
 	runtime.page_bytes = auxiliary_value(AT_PAGESZ);
 	runtime.shared = client_ask(client, &(struct request){.kind = REQUEST_JOIN}, -1, &reply);
+	runtime.directory = client_ask(client, &(struct request){.kind = REQUEST_DIRECTORY}, -1, &(struct reply){0});
 	if (client->has_given_up)
 		return false;
 	runtime.identity = safe_mmap(0, runtime.page_bytes, PROT_READ | PROT_WRITE,
 				     MAP_PRIVATE | MAP_ANONYMOUS, -1);
-	if (!runtime.shared || !runtime.identity ||
+	if (!runtime.shared || !runtime.directory || !runtime.identity ||
 	    safe_syscall(SYS_madvise, (long)runtime.identity, (long)runtime.page_bytes,
 			 MADV_WIPEONFORK, 0, 0) != 0) {
 		client_ask(client, &(struct request){.kind = REQUEST_NO_MEMORY}, -1, &reply);
@@ -85,9 +110,11 @@ static bool join(struct client *client)
 	runtime.view = (uintptr_t)runtime.shared | reply.size_bytes / VIEW_UNIT_BYTES;
 	runtime.identity->pid = (uint32_t)safe_syscall(SYS_getpid, 0, 0, 0, 0, 0);
 	runtime.is_in_tracers_namespace = runtime.identity->pid == reply.pid;
+	if (reply.tracer)
+		safe_syscall(SYS_prctl, PR_SET_PTRACER, reply.tracer, 0, 0, 0);
 	imports_begin();
 	runtime_take_settings(runtime.shared, auxiliary_value(AT_SYSINFO_EHDR));
-	runtime.recording.has_calls = runtime.recording.has_calls && call_hooks_begin();
+	take_seat();
 	runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
 	hear_of_thread_ends();
 	return true;

@@ -15,15 +15,6 @@ SHARED uint64_t argument_at(const uint64_t *registers, size_t index)
 	return registers[numbers[index]];
 }
 
-SHARED uintptr_t return_address_at_entry(uintptr_t stack_pointer, const uint64_t *registers)
-{
-#ifdef __x86_64__
-	return *(const uintptr_t *)stack_pointer;
-#else
-	return registers[ARM64_X30];
-#endif
-}
-
 SHARED bool may_pass_on(const struct allocator_visit *earlier, const struct allocator_request *now)
 {
 	return earlier->request.size == now->size || earlier->entry.may_resize;
@@ -72,8 +63,8 @@ SHARED bool change_entry(struct thread_state *thread, const struct patched_site 
 		is_passed_on ? thread->first_allocator_entry ?: last->hook : NULL;
 	last->hook = &site->hook;
 	last->code_start = site->address;
-	last->helpers_start = site->recorded_start;
-	last->helpers_end = site->recorded_end;
+	last->helpers_start = site->helpers_start;
+	last->helpers_end = site->helpers_end;
 	last->entry = site->spec.allocator;
 	return is_passed_on;
 }

@@ -13,10 +13,15 @@ OUT_OF_LINE static void unwind_on(struct thread_state *thread, uint32_t span, ui
 		continue;
 }
 
-OUT_OF_LINE static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame,
-				bool is_handed_over)
+OUT_OF_LINE static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame)
 {
-	return park_frame(&(struct hit){.thread = thread}, span, &frame, is_handed_over);
+	return park_frame(&(struct hit){.thread = thread}, span, &frame);
+}
+
+OUT_OF_LINE static void hand_over_on(struct thread_state *thread, uint32_t span, struct frame frame,
+				     uint64_t place)
+{
+	hand_over(&(struct hit){.thread = thread}, span, &frame, place);
 }
 
 OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
@@ -25,11 +30,11 @@ OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, ui
 	return unpark_frame(&(struct hit){thread, .has_query = true}, span, position, frame);
 }
 
-SLOW_PATH static bool tell_on(struct thread_state *thread, uint32_t position, uint32_t way,
-			      enum callee_news news, uint64_t now)
+SLOW_PATH static bool tell_on(struct thread_state *thread, uint64_t place, uint32_t way,
+			      enum callee_event event, uint64_t now)
 {
-	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, position,
-				way, news, now);
+	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, place,
+				way, event, now);
 }
 
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most)
@@ -38,10 +43,27 @@ SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32
 }
 
 /* Here and below: with a query the calls go deep, and one more frame would be too many. */
-SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame, bool is_handed_over)
+SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame)
 {
-	return hit->has_query ? park_frame(hit, span, frame, is_handed_over)
-			      : park_on(hit->thread, span, *frame, is_handed_over);
+	return hit->has_query ? park_frame(hit, span, frame) : park_on(hit->thread, span, *frame);
+}
+
+SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place)
+{
+	if (hit->has_query)
+		hand_over(hit, span, frame, place);
+	else
+		hand_over_on(hit->thread, span, *frame, place);
+}
+
+SHARED struct unknown_callers *hit_unknown_callers(struct hit *hit)
+{
+	return &shared_of(hit)->unknown_callers;
+}
+
+SHARED void hit_report_caller(struct hit *hit, uint64_t return_address)
+{
+	report_caller(hit, return_address);
 }
 
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
@@ -55,18 +77,18 @@ SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct
 	return true;
 }
 
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint32_t position,
-				 uint32_t way, enum callee_news news, uint64_t now)
+SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
+				 uint32_t way, enum callee_event event, uint64_t now)
 {
-	return hit->has_query ? tell_tail_caller(hit, site, position, way, news, now)
-			      : tell_on(hit->thread, position, way, news, now);
+	return hit->has_query ? tell_tail_caller(hit, site, place, way, event, now)
+			      : tell_on(hit->thread, place, way, event, now);
 }
 
 SHARED struct passage passage_of(const struct hook *hook, const uint64_t *registers)
 {
 	return (struct passage){hook->id,
 				(uint32_t)(entry_stack_pointer(hook, registers) / sizeof(uint64_t)),
-				hook->is_tail_callee};
+				return_address_of(hook, registers), hook->is_tail_callee};
 }
 
 SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
@@ -102,8 +124,7 @@ OUT_OF_LINE static void end_any_tail_callers(const struct hook *hook, const uint
 {
 	struct hit hit = full_hit_on(thread, hook, registers);
 
-	end_tail_callers(&hit, spec_of(hook), passage_of(hook, registers), news_of_exit(exit),
-			 is_matched, now);
+	end_tail_callers(&hit, spec_of(hook), passage_of(hook, registers), exit, is_matched, now);
 }
 
 /* As on_function_exit. */
@@ -115,13 +136,13 @@ OUT_OF_LINE static void leave_any_function(const struct hook *hook, const uint64
 
 	if (!has_slot(thread))
 		take_thread_slot(thread);
-	if (spec_of(hook)->step.exit == EXIT_COMPUTED)
-		exit = exit_taken(&hit, &spec_of(hook)->step);
+	if (exit == EXIT_COMPUTED)
+		exit = exit_taken(&hit, &site_of(hook)->spec.step);
 	if (exit == EXIT_NONE)
 		return;
-	is_matched = is_matched ||
+	is_matched = hook->id != NO_SPAN &&
 		     leave_function(&hit, spec_of(hook), passage_of(hook, registers), exit, now);
-	if (hook->is_tail_callee || !is_matched)
+	if (hook->is_tail_callee || !is_matched || exit == EXIT_UNKNOWN_CALLEE)
 		TAIL_CALL end_any_tail_callers(hook, registers, thread, exit, is_matched, now);
 }
 
@@ -132,7 +153,7 @@ OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *regi
 	if (hook->is_entry)
 		enter_any_function(hook, registers, thread);
 	else
-		leave_any_function(hook, registers, thread, hook->exit, hook->id == NO_SPAN,
+		leave_any_function(hook, registers, thread, hook->exit, false,
 				   runtime_now());
 }
 
@@ -246,7 +267,7 @@ DEFINE_SITE_HANDLER(on_simple_return, pass_simply(hook, registers, false));
 
 site_handler *function_handler_for(const struct hook *hook)
 {
-	if (hook_has_spec(hook) || runtime.settings.is_recording || runtime.settings.tracks_calls ||
+	if (hook_bytes(hook) > sizeof(*hook) || runtime.settings.is_recording || runtime.settings.tracks_calls ||
 	    runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
 	if (hook->is_entry)

@@ -121,7 +121,7 @@ bool ring_make_room(struct thread_state *thread)
 	if (!thread->ring.generation || thread->ring.generation != runtime.identity->generation)
 		open_ring(thread);
 	if (!thread->ring.shared) {
-		__sync_fetch_and_add(&runtime.shared->losses.to_threads, 1);
+		__sync_fetch_and_add(&runtime.shared->lost_events, 1);
 		return false;
 	}
 	if (!wait_for_writer(thread)) {

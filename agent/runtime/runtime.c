@@ -5,8 +5,6 @@
 
 struct runtime runtime = {.known_news = UINT64_MAX};
 
-DEFINE_SITE_HANDLER(on_idle_site, (void)0);
-
 ALIGNS_STACK uint64_t runtime_read_clock(void)
 {
 	struct timespec now = {0};
@@ -28,19 +26,6 @@ void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso)
 	runtime.clock = shared->clock == CLOCK_BY_VDSO && !vdso ? CLOCK_BY_SYSCALL : shared->clock;
 	runtime.vdso_clock_gettime =
 		(int (*)(clockid_t, struct timespec *))(vdso + shared->vdso_offset);
-}
-
-site_handler *runtime_handler_for(const struct hook *hook)
-{
-	if (hook->is_idle)
-		return on_idle_site;
-	if (hook->kind == HOOK_PROBE)
-		return probe_handler_for(&site_of(hook)->spec);
-	if (hook->kind == HOOK_FUNCTION || hook->kind == HOOK_FUNCTION_WITH_SPEC)
-		return function_handler_for(hook);
-	if (hook->kind == HOOK_ALLOCATOR)
-		return allocator_handler();
-	return runtime.handler_for_call ? runtime.handler_for_call(hook) : on_idle_site;
 }
 
 SHARED void abandon_block(struct hit *hit, struct series_block *block)

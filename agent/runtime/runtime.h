@@ -13,8 +13,8 @@
 
 #include "agent/runtime/sandbox.h"
 #include "core/agent_memory.h"
+#include "core/directory.h"
 #include "core/machine.h"
-#include "core/patch_file.h"
 
 enum { VIEW_SIZE_MASK = 0xfff };
 
@@ -61,8 +61,8 @@ struct runtime {
 	bool (*find_owner)(struct thread_state *thread);
 	/* Some state is SHARED_AT_ONCE, so every hit goes to take_news. */
 	bool has_concurrent_child;
-	/* Set if calls are recorded. */
-	site_handler *(*handler_for_call)(const struct hook *hook);
+	struct directory *directory;
+	uint8_t seat;
 };
 
 /* There is one for each process, because a stub has no other place to find it. */
@@ -108,22 +108,26 @@ site_handler *runtime_handler_for(const struct hook *hook);
 site_handler *probe_handler_for(const struct site_spec *spec);
 site_handler *future_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
+site_handler *trace_handler_for(const struct hook *hook);
 site_handler *allocator_handler(void);
 
-struct thread_state;
-
-/* What those handlers do, for any hook of their kind. HANDLE_FULLY calls the first three. */
+/* What those handlers do, for any hook of their kind. HANDLE_FULLY calls all but the last. */
 OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
 				  struct thread_state *thread);
 OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread);
 OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread);
+OUT_OF_LINE void trace_any_call(const struct hook *hook, const uint64_t *registers,
+				struct thread_state *thread);
 OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers);
 
 /* Both of these questions can lead deep, so they come before the handler's large frame. */
 #define HANDLE_FULLY(handler, hook, registers) \
 	(is_timing(hook) ? handler(hook, registers, own_thread()) : (void)0)
+
+/* The thread is about to go on further up its stack, and leave the calls below this address. */
+void trace_unwinding(uintptr_t stack_pointer);
 
 /* Ends the timing in this process for good, and takes the patches out. */
 void runtime_withdraw(void);

@@ -24,6 +24,20 @@ struct thread_ring {
 	bool is_dropping;
 };
 
+enum { JUMP_MARKS = 32 };
+
+/* Positions are addresses here. */
+struct trace_state {
+	/* Open calls of -F functions. Unwinding can leave it too high. */
+	uint64_t scope_depth;
+	/* The position of the open call of a -N function, or 0. */
+	uintptr_t muted_below;
+	/* That of a -F function that has made a tail call, or 0. */
+	uintptr_t scope_ends_at;
+	/* By their low bits: those at which a traced function has made one. */
+	uint32_t jumps[JUMP_MARKS];
+};
+
 /* One pass through an allocator's entry. */
 struct allocator_visit {
 	/* Never followed: its library may have been unloaded. */
@@ -69,6 +83,7 @@ struct thread_state {
 	/* Where the last request came in, if it was passed on from there. Never followed. */
 	const struct hook *first_allocator_entry;
 	struct thread_ring ring;
+	struct trace_state trace;
 	/* By series, modulo its length. One word each, so a signal handler sees all or nothing. */
 	struct series_block *recent_blocks[CACHED_BLOCKS];
 };

@@ -25,15 +25,24 @@ enum {
 #define AUGMENTATION 0
 #endif
 
-struct stub_state stub_state_at(const struct stub_row *rows, size_t row_count, uintptr_t code_start,
-				uint32_t offset)
+const struct area_entry *area_at(const struct directory *directory, uintptr_t address)
 {
-	const struct stub_row *row = rows;
+	FOR_EACH_AREA (area, directory)
+		if (address - area->start < area->stub_bytes && area_may_run(area))
+			return area;
+	return NULL;
+}
 
-	for (size_t count = row_count; count > 1; count -= count / 2)
+struct stub_state stub_state_at(const struct area_entry *area, uintptr_t address)
+{
+	const struct patch_file *file = (const void *)area->tables;
+	const struct stub_row *row = patch_parts_of(file).rows;
+	uint32_t offset = (uint32_t)(address - area->start);
+
+	for (size_t count = file->row_count; count > 1; count -= count / 2)
 		if (row[count / 2].offset <= offset)
 			row += count / 2;
-	return (struct stub_state){code_start + row->address +
+	return (struct stub_state){area->bias + file->code_start + row->address +
 					   (row->kind == ROW_COPY ? offset - row->offset : 0),
 				   row->kind == ROW_HOOK && offset > row->offset, row->is_in_call};
 }

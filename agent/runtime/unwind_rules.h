@@ -1,7 +1,7 @@
 /* Unwind rules for one address of a stub, which lies in no object that could have them. */
 #pragma once
 
-#include "core/patch_file.h"
+#include "core/directory.h"
 
 /* What a thread at some address of a stub is doing. */
 struct stub_state {
@@ -42,8 +42,9 @@ struct __attribute__((packed, aligned(4))) unwind_rules {
 	uint32_t end;
 };
 
-/* `code_start` is where the rows' addresses count from, and `offset` is among the stubs. */
-struct stub_state stub_state_at(const struct stub_row *rows, size_t row_count, uintptr_t code_start,
-				uint32_t offset);
+/* NULL if no stub holds the address. */
+const struct area_entry *area_at(const struct directory *directory, uintptr_t address);
+/* It must be that of one of this thread's frames, which keeps its area from being unmapped. */
+struct stub_state stub_state_at(const struct area_entry *area, uintptr_t address);
 /* By them, the stub was called from the instruction that it stands for. */
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state);

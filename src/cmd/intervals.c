@@ -257,7 +257,7 @@ static void warn_of_missing_spans(struct reporter *reporter)
 
 int interval_run_start(struct interval_run *run, struct error *err)
 {
-	const struct run_options *options = run->options;
+	struct run_options *options = run->options;
 	struct tracking_options *tracking = &run->engine_options.tracking;
 
 	run->messages.can_be_verbose = true;

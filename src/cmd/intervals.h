@@ -10,7 +10,7 @@
 
 /* Set the first five fields, and then start it. It owns the rest. */
 struct interval_run {
-	const struct run_options *options;
+	struct run_options *options;
 	/* 0 for one summary at the end. */
 	int64_t interval_ns;
 	/* Where to serve metrics, or NULL. */

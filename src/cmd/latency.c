@@ -5,7 +5,7 @@
 #include "cmd/same_files.h"
 #include "view/page/page.h"
 
-static int time_spans(const struct latency_options *options, struct error *err)
+static int time_spans(struct latency_options *options, struct error *err)
 {
 	const struct invoking_user *user = &options->run.target.launch.user;
 	struct output *output CLEANUP(output_free) = output_open(options->output_path, user, err);

@@ -1,7 +1,6 @@
 #include "cmd/commands.h"
 #include "cmd/shared_options.h"
-#include "engine/inproc/inproc.h"
-#include "plan/target_spans.h"
+#include "plan/function_hooks.h"
 #include "view/probe_list.h"
 
 struct list_options {
@@ -10,7 +9,7 @@ struct list_options {
 	struct list_style style;
 	bool shows_spans;
 	bool shows_functions;
-	struct function_request functions;
+	struct span_request request;
 };
 
 static const char usage[] =
@@ -71,30 +70,28 @@ static int take_words(struct list_options *options, struct command_line *line, s
 	return 0;
 }
 
-static void find_patch_obstacles(struct binary *binary)
+static void list_functions(struct list_options *options, const binary_list *files)
 {
-	static const struct span_request nothing;
-	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&nothing);
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&options->request);
+	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {spans, .options = &(struct engine_options){0}};
+	bool is_verbose = options->style.verbosity > 0;
 
-	span_set_add_functions(spans, &binary->functions);
-	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
-	inproc_engine_kind.examine_file(binary, &plan);
-}
-
-static void list_functions(const struct list_options *options, const binary_list *files)
-{
-	VEC_FOR (binary, *files) {
-		if (options->style.verbosity > 0)
-			find_patch_obstacles(*binary);
-		print_functions(stdout, *binary, &options->functions.symbols, &options->style);
+	spans->limit = SIZE_MAX;
+	hook_table_follow_cache(&spans->hooks, files);
+	VEC_FOR (file, spans->hooks.files) {
+		hook_named_functions(spans, *file, true, NULL);
+		hook_tail_callees(*file);
+		hook_table_publish(&spans->hooks);
+		if (is_verbose)
+			close_at_scope_end(&(int){make_patches(&maker, &(struct patch_wish){.file = *file})});
+		print_functions(stdout, spans, *file, is_verbose ? &maker : NULL, &options->style);
 	}
-	VEC_FOR (refused, options->functions.refused)
-		if (options->style.verbosity > 0)
+	VEC_FOR (refused, options->request.functions.refused)
+		if (is_verbose)
 			print_refused_function(stdout, refused, &options->style);
 }
 
-static int print_files(const struct list_options *options, const binary_list *files,
+static int print_files(struct list_options *options, const binary_list *files,
 		       const struct binary *main_binary, struct error *err)
 {
 	const char *place = main_binary ? main_binary->path : "the target";
@@ -103,7 +100,7 @@ static int print_files(const struct list_options *options, const binary_list *fi
 
 	if (options->shows_functions) {
 		list_functions(options, files);
-		return function_request_check(&options->functions, place, err);
+		return function_request_check(&options->request.functions, place, err);
 	}
 	VEC_FOR (binary, *files) {
 		site_count += (*binary)->list.sites.count;
@@ -122,16 +119,16 @@ static int print_files(const struct list_options *options, const binary_list *fi
 			 "no spans in %s: no two of its probes pair", place);
 }
 
-static int list_file(const struct list_options *options, struct error *err)
+static int list_file(struct list_options *options, struct error *err)
 {
 	binary_list files CLEANUP_IN_PLACE(binary_list_free) = {0};
 	const struct binary *binary =
-		binary_cache_open(&files, options->path, options->target.functions, err);
+		binary_cache_open(&files, options->path, options->shows_functions, err);
 
 	return binary ? print_files(options, &files, binary, err) : -1;
 }
 
-static int list_processes(const struct list_options *options, struct error *err)
+static int list_processes(struct list_options *options, struct error *err)
 {
 	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
 	struct target *target CLEANUP(target_free) = target_open(&options->target, &messages, err);
@@ -172,17 +169,17 @@ int cmd_list(int argc, char **argv, struct error *err)
 
 	if (take_words(&options, &line, err) != 0 || command_line_refuse(&line, refusals, err) != 0)
 		return -1;
-	options.functions.finder.is_only_listed = true;
-	options.target.functions = options.shows_functions ? &options.functions.finder : NULL;
+	options.request.functions.is_only_listed = true;
+	options.target.hooks_functions = options.shows_functions;
 
 	int result = options.shows_functions
 			     ? function_request_add(
-				       &options.functions,
+				       &options.request.functions,
 				       options.style.filter ? options.style.filter : "*", err)
 			     : 0;
 
 	if (result == 0)
 		result = options.path ? list_file(&options, err) : list_processes(&options, err);
-	function_request_free(&options.functions);
+	function_request_free(&options.request.functions);
 	return result;
 }

@@ -92,7 +92,6 @@ static int start(struct recording_run *run, struct error *err)
 {
 	struct run_options *options = &run->options->run;
 
-	run->recorder->wants_calls = !run->options->skips_calls && !options->target.functions;
 	options->engine.recorder = run->recorder;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
@@ -134,7 +133,9 @@ static int record(struct record_options *options, FILE *scratch, struct messages
 
 	size_t span_count = span_set_listed_count(run.session.spans);
 
-	if (!run.session.target->launch)
+	if (!run.session.target->launch && options->run.spans.calls)
+		warn_user(messages, "recording calls ... Hit Ctrl-C to end.");
+	else if (!run.session.target->launch)
 		warn_user(messages, "recording %zu span%s ... Hit Ctrl-C to end.", span_count,
 			  span_count == 1 ? "" : "s");
 

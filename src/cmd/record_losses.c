@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "core/agent_rings.h"
-#include "core/call_plan.h"
 
 static void warn_of_lost_events(const struct recorder *recorder, struct messages *messages)
 {
@@ -21,12 +20,6 @@ static void warn_of_lost_events(const struct recorder *recorder, struct messages
 			"%" PRIu64
 			" events were lost to the limit of %d threads that are recorded at once, or to a lack of memory for their events; --engine kernel records the spans of more",
 			lost[LOSS_TO_THREADS], MAX_RINGS);
-	if (lost[LOSS_TO_CALL_SITES])
-		warn_user(
-			messages,
-			"%" PRIu64
-			" events were lost to the limit on pairs of call site and callee in a process: a million if the command itself has over 1 MB of instrumented code, and else %d; launch the program directly, or record less with -F",
-			lost[LOSS_TO_CALL_SITES], 1 << FEW_EDGE_BITS);
 }
 
 uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *total,
@@ -58,7 +51,7 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 		warn_user(
 			messages,
 			"%" PRIu64
-			" call%s ended in a tail call to code that is not recorded, such as a library's, so the time after it is left out",
+			" call%s left by a jump to code that is not recorded, and came back unseen, so the time after that jump is left out",
 			recorder->calls_cut_short, recorder->calls_cut_short == 1 ? "" : "s");
 	if (of_futures)
 		warn_user(

@@ -5,11 +5,11 @@
 static const char usage[] =
 	"Usage: rust_perf record|live [OPTIONS] [--] COMMAND [ARGS]\n"
 	"       rust_perf record|live [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
-	"       rust_perf record|live [OPTIONS] -b SPANS (-n NAME | -p PID)\n"
+	"       rust_perf record|live [OPTIONS] (-n NAME | -p PID)\n"
 	"\n"
 	"Records every call of the executable's functions, or with -b and -f only those spans.\n"
-	"A program built with -Z instrument-mcount, -pg or -finstrument-functions is recorded\n"
-	"through those hooks, beside any spans of -b. `record` writes rust_perf.data, for\n"
+	"Of a program built with -Z instrument-mcount, -pg or -finstrument-functions it takes\n"
+	"the instrumented functions, beside any spans of -b. `record` writes rust_perf.data, for\n"
 	"replay, graph, report, dump and info. `live` replays at once, and keeps nothing.\n";
 
 static const char examples[] =
@@ -19,22 +19,40 @@ static const char examples[] =
 	"  rust_perf record -b '*' -n server -d 10            the spans of a running program\n";
 
 static const struct option_spec specs[] = {
+	{0, "calls", NULL, "record every call too, beside the spans of -b and -f",
+	 SETS_FLAG(struct record_options, adds_calls)},
 	{0, "no-calls", NULL, "record only the spans of an instrumented program",
 	 SETS_FLAG(struct record_options, skips_calls)},
 	{0},
 };
 
+static void choose_calls(struct record_options *options)
+{
+	struct run_options *run = &options->run;
+	bool has_functions = run->spans.functions.patterns.count > 0;
+
+	if (options->skips_calls || run->engine.choice == ENGINE_KERNEL || run->engine.attach_method)
+		return;
+	if (options->adds_calls || !span_request_is_set(&run->spans) || (run->uses_cargo && !has_functions))
+		run->spans.calls = TRACES_ALL_CALLS;
+	else if (run->target.kind == TARGET_COMMAND && !has_functions)
+		run->spans.calls = TRACES_INSTRUMENTED;
+	run->target.hooks_functions |= run->spans.calls != TRACES_NO_CALLS;
+}
+
 static int check_combinations(const struct record_options *options, struct error *err)
 {
 	const struct run_options *run = &options->run;
 
-	if (!span_request_is_set(&run->spans) &&
-	    (run->target.kind != TARGET_COMMAND || run->engine.choice == ENGINE_KERNEL ||
-	     run->engine.attach_method || options->skips_calls))
+	if (options->adds_calls && options->skips_calls)
+		return fail_usage_with(err, "leave one out", "--calls and --no-calls contradict each other");
+	if (!span_request_is_set(&run->spans) && !run->spans.calls)
 		return fail_usage_with(
 			err,
-			"add -b '*' for the spans, or -f GLOB for functions; every call can be recorded only in a launched command, in process",
+			"add -b '*' for the spans, or -f GLOB for functions; every call can be recorded only in process",
 			"nothing to record");
+	if (options->adds_calls && !run->spans.calls)
+		return fail_usage_with(err, "leave out --engine and --attach", "--calls needs the in-process engine");
 	if (run->engine.query.labels_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
 				       "a recording cannot use --by end:");
@@ -77,6 +95,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 	if (run_options_settle(&options->run, &line, err) != 0 ||
 	    command_line_refuse(&line, refusals, err) != 0)
 		return -1;
+	choose_calls(options);
 	options->paging.stays_root = options->run.stays_root;
 	options->filter_text = filter_rules_text(&options->rules);
 	options->run.engine.query.settings.is_recording = options->run.spans.minds_nesting = true;

@@ -10,6 +10,7 @@ struct record_options {
 	/* The filters as options, for the recording to tell what it leaves out. */
 	char *filter_text;
 	struct paging paging;
+	bool adds_calls;
 	bool skips_calls;
 };
 

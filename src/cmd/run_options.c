@@ -29,7 +29,7 @@ int add_timed_function(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
-	options->target.functions = &options->spans.functions.finder;
+	options->target.hooks_functions = true;
 	return function_request_add(&options->spans.functions, value, err);
 }
 
@@ -83,8 +83,8 @@ static int count_allocations(void *settings, const char *value, struct error *er
 	struct run_options *options = settings;
 
 	options->engine.query.settings.tracks_calls |= TRACKS_ALLOCATIONS;
-	options->target.functions = &options->spans.functions.finder;
-	function_request_add_allocators(&options->spans.functions);
+	options->target.hooks_functions = true;
+	options->spans.functions.allocators = &options->allocators;
 	return 0;
 }
 
@@ -311,6 +311,7 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	if (!options->engine.tracking.slow_limit)
 		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
 	options->spans.wants_places = options->engine.query.by.kind == SOURCE_SITE;
+	options->spans.functions.wants_symbols = options->engine.query.by.kind == SOURCE_SYMBOL;
 	options->spans.minds_stacks = options->engine.tracking.stuck_ns;
 	options->spans.minds_nesting = options->engine.query.settings.tracks_calls;
 	target->covers_children = target->kind != TARGET_PID;

@@ -8,6 +8,7 @@
 struct run_options {
 	struct target_options target;
 	struct span_request spans;
+	struct allocator_findings allocators;
 	struct engine_options engine;
 	/* Each --where, as it was typed. */
 	string_list conditions;

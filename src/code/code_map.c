@@ -5,9 +5,11 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/parallel.h"
+
 #define UNKNOWN_SLOT UINT64_MAX
 
-enum { READ_AHEAD_BYTES = 8192, LEAST_KEPT_BYTES = 64 };
+enum { READ_AHEAD_BYTES = 8192 };
 enum { X86_DWARF_STACK_POINTER = 7, ARM64_DWARF_STACK_POINTER = 31 };
 
 void code_map_open(struct code_map *map, const struct elf_file *file, const symbol_table *symbols)
@@ -18,15 +20,20 @@ void code_map_open(struct code_map *map, const struct elf_file *file, const symb
 	unwind_table_read(&map->unwind_entries, &map->sections);
 }
 
+/* Frees what each thread has of its own. */
+static void free_buffers(struct code_map *map)
+{
+	dwarf_cfi_end(TAKE(map->unwind_rules));
+	VEC_FREE(map->outlines);
+	VEC_FREE(map->recent_bytes);
+}
+
 void code_map_free(struct code_map *map)
 {
+	free_buffers(map);
 	sections_free(&map->sections);
 	checked_code_free(&map->checked);
 	VEC_FREE(map->unwind_entries);
-	dwarf_cfi_end(TAKE(map->unwind_rules));
-	int_map_free(&map->outlined);
-	VEC_FREE(map->outlines);
-	VEC_FREE(map->recent_bytes);
 	int_map_free(&map->relocated_slots);
 }
 
@@ -83,20 +90,67 @@ static void read_relocations(struct code_map *map, const struct section *section
 	}
 }
 
+static void read_slots(struct code_map *map)
+{
+	if (TAKE_LEAVING(map->has_read_slots, true))
+		return;
+	VEC_FOR (section, map->sections.list)
+		if (section->type == SHT_RELA)
+			read_relocations(map, section);
+}
+
 uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot)
 {
 	if (!is_table_of_addresses(section_at(&map->sections, slot)))
 		return 0;
-	VEC_FOR (section, map->sections.list)
-		if (!map->has_read_slots && section->type == SHT_RELA)
-			read_relocations(map, section);
-	map->has_read_slots = true;
+	read_slots(map);
 
 	/* Packed relocations, and files that are not moved, keep it in the slot itself. */
 	struct cursor in_place = data_at(&map->sections, slot);
 	uint64_t value = int_map_get(&map->relocated_slots, slot) ?: cursor_unsigned(&in_place, 8);
 
 	return value == UNKNOWN_SLOT ? 0 : value;
+}
+
+struct spreading {
+	struct code_map maps[MAX_WORKERS];
+	code_work *work;
+	void *context;
+};
+
+static void work_on_own_map(void *context, size_t worker, size_t piece)
+{
+	struct spreading *spreading = context;
+
+	spreading->work(spreading->context, &spreading->maps[worker], piece);
+}
+
+void code_map_spread(struct code_map *map, size_t piece_count, code_work *work, void *context)
+{
+	struct spreading spreading = {.work = work, .context = context};
+	size_t worker_count = count_workers(piece_count);
+
+	if (worker_count == 1) {
+		for (size_t piece = 0; piece < piece_count; piece++)
+			work(context, map, piece);
+		return;
+	}
+	code_map_checked(map);
+	read_slots(map);
+	for (size_t i = 0; i < worker_count; i++)
+		spreading.maps[i] =
+			(struct code_map){map->file,
+					  map->symbols,
+					  map->sections,
+					  map->unwind_entries,
+					  dwarf_getcfi_elf(map->file->elf),
+					  .relocated_slots = map->relocated_slots,
+					  .has_read_slots = true,
+					  .has_read_checked = true,
+					  .checked = map->checked};
+	run_in_parallel(worker_count, piece_count, work_on_own_map, &spreading);
+	for (size_t i = 0; i < worker_count; i++)
+		free_buffers(&spreading.maps[i]);
 }
 
 static bool read_ahead(struct code_map *map, struct code_part part)
@@ -131,78 +185,27 @@ bool code_map_read(struct code_map *map, struct code_part part, struct listing *
 	return true;
 }
 
-union outlined_part {
-	struct {
-		uint64_t first : 36;
-		uint64_t count : 26;
-		uint64_t is_whole : 1;
-		uint64_t is_known : 1;
-	};
-	uint64_t word;
-};
-
-/* A part is looked at several times, and outlined once unless it is small. */
-static union outlined_part outline_part(struct code_map *map, struct code_part part,
-					const unsigned char *bytes)
-{
-	size_t size = part.end - part.start;
-	uint64_t key = part.start * MAX_FUNCTION_BYTES + size;
-	bool is_kept = size >= LEAST_KEPT_BYTES;
-	uint64_t known = is_kept ? int_map_get(&map->outlined, key) : 0;
-
-	if (known)
-		return (union outlined_part){.word = known};
-
-	instruction_outline *outlines = VEC_RESERVE(map->outlines, size + 1);
-	size_t count = 0;
-	size_t covered = 0;
-
-	outline_code(map->file->header.e_machine, bytes, size, outlines);
-	while (outlines[count])
-		covered += outline_length(outlines[count++]);
-
-	union outlined_part outlined = {{map->outlines.count, count, covered == size, true}};
-
-	if (is_kept) {
-		map->outlines.count += count + 1;
-		*int_map_place(&map->outlined, key) = outlined.word;
-	}
-	return outlined;
-}
-
-static bool append_instructions(struct code_map *map, struct code_part part,
-				struct listing *listing)
-{
-	if (part.start == part.end)
-		return true;
-
-	const unsigned char *bytes = listing_bytes(listing, part.start);
-	union outlined_part outlined = outline_part(map, part, bytes);
-
-	decode_code(map->file->header.e_machine, &map->outlines.items[outlined.first], bytes,
-		    part.start, VEC_RESERVE(listing->code, outlined.count));
-	listing->code.count += outlined.count;
-	return outlined.is_whole;
-}
-
-const char *code_map_decode_padded(struct code_map *map, struct code_part part, uint64_t end,
-				   struct listing *listing)
-{
-	struct code_part padding = {part.end, MAX(end, part.end)};
-
-	listing->bytes.count = listing->code.count = 0;
-	if (part.end == part.start || part.end - part.start >= MAX_FUNCTION_BYTES)
-		return "its size is unknown, or over 16 MB";
-	if (!code_map_read(map, (struct code_part){part.start, padding.end}, listing))
-		return "it lies outside the file's code";
-	return append_instructions(map, part, listing) && append_instructions(map, padding, listing)
-		       ? NULL
-		       : "it holds bytes that are no instruction";
-}
-
 const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing)
 {
-	return code_map_decode_padded(map, part, part.end, listing);
+	int machine = map->file->header.e_machine;
+	size_t size = part.end - part.start;
+
+	listing->bytes.count = listing->code.count = 0;
+	if (size == 0 || size >= MAX_FUNCTION_BYTES)
+		return "its size is unknown, or over 16 MB";
+	if (!code_map_read(map, part, listing))
+		return "it lies outside the file's code";
+
+	instruction_outline *outlines = VEC_RESERVE(map->outlines, size + 1);
+	size_t count = outline_code(machine, listing->bytes.items, size, outlines);
+
+	decode_code(machine, outlines, listing->bytes.items, part.start,
+		    VEC_RESERVE(listing->code, count));
+	listing->code.count = count;
+	return count > 0 && VEC_LAST(listing->code)->address + VEC_LAST(listing->code)->length ==
+				       part.end
+		       ? NULL
+		       : "it holds bytes that are no instruction";
 }
 
 void listing_free(struct listing *listing)

@@ -18,8 +18,6 @@ struct code_map {
 	unwind_table unwind_entries;
 	/* NULL if there are none. */
 	Dwarf_CFI *unwind_rules;
-	/* By the start and size of a part that was decoded: a `union outlined_part`. */
-	struct int_map outlined;
 	VEC(instruction_outline) outlines;
 	/* What was last read of the file, since neighbours are mostly read in turn. */
 	struct code_part recent;
@@ -49,6 +47,10 @@ struct listing {
 void code_map_open(struct code_map *map, const struct elf_file *file, const symbol_table *symbols);
 void code_map_free(struct code_map *map);
 
+/* Does pieces of work on all processors. Each gets a map that its thread has to itself. */
+typedef void code_work(void *context, struct code_map *map, size_t piece);
+void code_map_spread(struct code_map *map, size_t piece_count, code_work *work, void *context);
+
 /* Reads it on first use. */
 const struct checked_code *code_map_checked(struct code_map *map);
 
@@ -64,9 +66,6 @@ uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot);
 bool code_map_read(struct code_map *map, struct code_part part, struct listing *listing);
 /* Returns why the part cannot be decoded from end to end, or NULL. */
 const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing);
-/* The same, with the padding that follows it, up to `end`. */
-const char *code_map_decode_padded(struct code_map *map, struct code_part part, uint64_t end,
-				   struct listing *listing);
 void listing_free(struct listing *listing);
 
 /* NULL unless an instruction begins at the address. */

@@ -1,16 +1,32 @@
+/*
+ * A patch writes a jump over several instructions, so no thread may arrive at any but the first.
+ * A region's own jumps are seen when it is laid out. This file finds all the other ways in, by one
+ * pass over the whole file:
+ *
+ * - symbols, and the starts of regions;
+ * - jumps and calls from other regions, and addresses that an instruction computes;
+ * - addresses that lie in data or in relocations, and tables of distances;
+ * - landing pads, and the sequences that the kernel restarts.
+ *
+ * It is safe because it errs one way only. Any word that could be such an address counts as one,
+ * and in code that cannot be decoded so do any bytes that could be a jump. A false entrance costs a
+ * patch some room, and nothing else.
+ */
 #include "code/entrances.h"
 
 #include <string.h>
 #include <sys/param.h>
 
+#include "code/references.h"
+
 enum {
 	MAX_CODE_BYTES = 1 << 30,
-	SHORT_JUMP_REACH = 130,
 	MAX_PADDING_BYTES = 4096,
 	MAX_TABLE_ENTRIES = 1 << 16,
 	CHUNK_BYTES = 1 << 20,
 	/* An opcode, a second byte and a distance. */
 	REFERENCE_BYTES = 6,
+	REGIONS_IN_A_PIECE = 512,
 };
 
 /* The address of what may be a table of distances, and the region that takes it. */
@@ -19,13 +35,14 @@ struct table_use {
 	struct code_region *user;
 };
 
+/* Of one piece of the file, by one thread. */
 struct search {
 	struct entrances *entrances;
-	const struct sections *sections;
+	bool wants_edges;
+	struct code_map *map;
 	struct listing listing;
 	VEC(struct table_use) tables;
-	/* The addresses of `tables`. */
-	struct int_map table_starts;
+	code_edges edges;
 };
 
 static int compare_regions(const void *left, const void *right)
@@ -65,8 +82,8 @@ bool entrances_begin(struct entrances *entrances, struct code_map *map)
 		return false;
 	entrances->bits = allocate(entrances->size / 8 + 1, 1);
 	VEC_FOR (entry, map->unwind_entries)
-		*VEC_PUSH(entrances->regions) = (struct code_region){
-			entry->part, .exception_table = entry->exception_table};
+		*VEC_PUSH(entrances->regions) =
+			(struct code_region){entry->part, .exception_table = entry->exception_table};
 	add_unlisted_symbols(entrances);
 	VEC_SORT(entrances->regions, compare_regions);
 	return true;
@@ -78,19 +95,21 @@ void entrances_free(struct entrances *entrances)
 	free(entrances->bits);
 }
 
-/* The last one that starts at or before the address, or NULL. */
-static struct code_region *region_before(const struct entrances *entrances, uint64_t address)
+void add_region(struct entrances *entrances, struct code_part part)
 {
-	size_t after = VEC_LOWER_BOUND(region, entrances->regions, region->part.start <= address);
+	size_t at = VEC_LOWER_BOUND(region, entrances->regions, region->part.start < part.start);
 
-	return after > 0 ? &entrances->regions.items[after - 1] : NULL;
+	VEC_INSERT(entrances->regions, at)->part = part;
+	entrances->is_searched = false;
 }
 
 struct code_region *region_at(const struct entrances *entrances, uint64_t address)
 {
-	struct code_region *region = region_before(entrances, address);
+	size_t after = VEC_LOWER_BOUND(region, entrances->regions, region->part.start <= address);
 
-	return region && address < region->part.end ? region : NULL;
+	return after > 0 && address < entrances->regions.items[after - 1].part.end
+		       ? &entrances->regions.items[after - 1]
+		       : NULL;
 }
 
 uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end)
@@ -105,143 +124,131 @@ uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_
 	return end;
 }
 
-static void mark(void *context, uint64_t address)
+static bool is_in_code(const struct entrances *entrances, uint64_t address)
 {
-	struct entrances *entrances = context;
+	return address - entrances->start < entrances->size;
+}
+
+void mark_entrance(struct entrances *entrances, uint64_t address)
+{
 	uint64_t bit = address - entrances->start;
 
-	if (bit < entrances->size)
-		entrances->bits[bit / 8] |= (unsigned char)(1 << bit % 8);
+	if (is_in_code(entrances, address) && !is_entrance(entrances, address))
+		__sync_fetch_and_or(&entrances->bits[bit / 8], 1 << bit % 8);
 }
 
-/* Marks all that its instructions name, except where its own jumps land in it. */
-static bool scan_instructions(struct search *search, struct code_part part)
+static void mark_landing_pad(void *entrances, uint64_t address)
 {
-	bool is_decoded = !code_map_decode(search->entrances->map, part, &search->listing);
-
-	VEC_FOR (instruction, search->listing.code)
-		if (instruction->target &&
-		    (instruction->flow != FLOW_JUMP || !part_holds(part, instruction->target)))
-			mark(search->entrances, instruction->target);
-	return is_decoded;
+	mark_entrance(entrances, address);
 }
 
-static void scan_region(struct search *search, struct code_region *region)
+static void note_address_taken(const struct entrances *entrances, uint64_t address)
 {
-	region->is_scanned = scan_instructions(search, region->part);
-	region->is_closed = region->is_scanned && !falls_through(VEC_LAST(search->listing.code));
-}
+	struct code_region *region =
+		is_entrance(entrances, address) ? region_at(entrances, address) : NULL;
 
-static bool is_news(const struct entrances *entrances, uint64_t address)
-{
-	const struct code_region *region;
-
-	return address - entrances->start < entrances->size && !is_entrance(entrances, address) &&
-	       (region = region_before(entrances, address)) &&
-	       (region->is_wanted || address >= region->part.end);
+	if (region && region->part.start == address)
+		region->is_address_taken = true;
 }
 
 static void note_table(struct search *search, uint64_t table, struct code_region *user)
 {
-	struct cursor entries = data_at(search->sections, table);
-	uint64_t first = table + (uint64_t)cursor_signed(&entries, 4);
-
-	if (entries.has_failed || table % 4 != 0 ||
-	    first - search->entrances->start >= search->entrances->size)
+	if (table % sizeof(int32_t) != 0)
 		return;
-	*VEC_ADD(search->tables) = (struct table_use){table, user};
-	*int_map_place(&search->table_starts, table) = 1;
+
+	struct cursor entries = data_at(&search->map->sections, table);
+	uint64_t first = table + (uint64_t)cursor_signed(&entries, sizeof(int32_t));
+
+	if (!entries.has_failed && is_in_code(search->entrances, first))
+		*VEC_PUSH(search->tables) = (struct table_use){table, user};
 }
 
-/*
- * Takes any bytes that could be a jump, a call or a lea for one. Returns whether one of them leads
- * to a wanted region. Unless `trusts_bytes`, it leaves that to a decoding to confirm.
- */
-static bool scan_bytes(struct search *search, const struct listing *chunk, struct code_region *user,
-		       bool trusts_bytes)
+static void note_edge(struct search *search, const struct instruction *branch)
 {
-	const unsigned char *bytes = chunk->bytes.items;
-	bool needs_jumps = !user || !user->is_scanned;
-	bool has_news = false;
+	uint64_t start = search->entrances->start;
 
-	for (size_t i = 0; i < chunk->bytes.count; i++) {
-		if (!needs_jumps) {
-			const unsigned char *lea = memchr(bytes + i, 0x8d, chunk->bytes.count - i);
+	if (search->wants_edges)
+		*VEC_PUSH(search->edges) = (struct code_edge){
+			(uint32_t)(branch->address - start), (int32_t)(branch->target - start),
+			branch->length, branch->flow == FLOW_CALL, !branch->target};
+}
 
-			if (!lea)
-				break;
-			i = (size_t)(lea - bytes);
-		}
+/* Marks all that its instructions name, except where its own jumps land in it. */
+static bool scan_instructions(struct search *search, struct code_part part,
+			      struct code_region *user)
+{
+	bool is_decoded = !code_map_decode(search->map, part, &search->listing);
+	bool is_arm64 = search->map->file->header.e_machine == EM_AARCH64;
 
-		bool is_lea = bytes[i] == 0x8d && i + 1 < chunk->bytes.count &&
-			      (bytes[i + 1] & 0xc7) == 0x05;
-		uint64_t end = chunk->part.start + i + 1;
-		int32_t distance;
+	VEC_FOR (instruction, search->listing.code) {
+		uint64_t target = is_arm64 ? first_address_in(search->map, &search->listing,
+							      instruction, instruction)
+					   : instruction->target;
 
-		if (!is_lea && !needs_jumps)
+		if (target ? instruction->flow == FLOW_JUMP && part_holds(part, target)
+			   : instruction->flow != FLOW_CALL)
 			continue;
-		if (i + is_lea + 1 + sizeof(distance) > chunk->bytes.count ||
+		mark_entrance(search->entrances, target);
+		if (instruction->flow != FLOW_ONWARD) {
+			note_edge(search, instruction);
+		} else if (!instruction->touches_target) {
+			note_address_taken(search->entrances, target);
+			note_table(search, target, user);
+		}
+	}
+	return is_decoded;
+}
+
+/* Takes any bytes that could be a long jump, a call or a lea for one. */
+static void mark_possible_references(struct search *search, struct code_region *user)
+{
+	const struct listing *chunk = &search->listing;
+	const unsigned char *bytes = chunk->bytes.items;
+	int32_t distance;
+
+	for (size_t i = 0; i + 1 < chunk->bytes.count; i++) {
+		bool is_lea = bytes[i] == 0x8d && (bytes[i + 1] & 0xc7) == 0x05;
+		size_t end = i + 1 + is_lea + sizeof(distance);
+
+		if (end > chunk->bytes.count ||
 		    !(is_lea || (bytes[i] & 0xfe) == 0xe8 ||
 		      (i > 0 && bytes[i - 1] == 0x0f && (bytes[i] & 0xf0) == 0x80)))
 			continue;
-		memcpy(&distance, bytes + i + 1 + is_lea, sizeof(distance));
+		memcpy(&distance, bytes + end - sizeof(distance), sizeof(distance));
 
-		uint64_t target = end + is_lea + sizeof(distance) + (uint64_t)(int64_t)distance;
+		uint64_t target = chunk->part.start + end + (uint64_t)(int64_t)distance;
 
 		if (is_lea)
 			note_table(search, target, user);
-		if (trusts_bytes)
-			mark(search->entrances, target);
-		else if (needs_jumps && !has_news && !part_holds(chunk->part, target))
-			has_news = is_news(search->entrances, target);
+		mark_entrance(search->entrances, target);
 	}
-	return has_news;
 }
 
-static void mark_possible_short_jumps(struct search *search, const struct listing *chunk)
+static void mark_possible_short_jumps(struct search *search)
 {
+	const struct listing *chunk = &search->listing;
 	const unsigned char *bytes = chunk->bytes.items;
 
 	for (size_t i = 0; i + 1 < chunk->bytes.count; i++)
 		if (bytes[i] == 0xeb || (bytes[i] & 0xf0) == 0x70 || (bytes[i] & 0xfc) == 0xe0)
-			mark(search->entrances,
-			     chunk->part.start + i + 2 + (uint64_t)(int8_t)bytes[i + 1]);
+			mark_entrance(search->entrances,
+				      chunk->part.start + i + 2 + (uint64_t)(int8_t)bytes[i + 1]);
 }
 
-/* Short jumps are too easily imagined, so they are taken from a decoding if there is a clean one.
- */
-static void scan_unknown_code(struct search *search, struct code_part part,
-			      struct code_region *user)
+/* Short jumps are too easily imagined, so a clean decoding is trusted for those. */
+static void scan_bytes(struct search *search, struct code_part part, struct code_region *user,
+		       bool is_decoded)
 {
-	bool is_decoded = scan_instructions(search, part);
-
 	for (uint64_t at = part.start; at < part.end; at += CHUNK_BYTES) {
 		struct code_part chunk = {at, MIN(part.end, at + CHUNK_BYTES + REFERENCE_BYTES)};
 
-		if (!code_map_read(search->entrances->map, chunk, &search->listing))
+		if (search->map->file->header.e_machine != EM_X86_64 ||
+		    !code_map_read(search->map, chunk, &search->listing))
 			continue;
-		scan_bytes(search, &search->listing, user, true);
+		mark_possible_references(search, user);
 		if (!is_decoded)
-			mark_possible_short_jumps(search, &search->listing);
+			mark_possible_short_jumps(search);
 	}
-}
-
-static bool is_near_a_wanted_one(const struct entrances *entrances,
-				 const struct code_region *region)
-{
-	for (const struct code_region *other = region; other >= entrances->regions.items; other--) {
-		if (other->is_wanted)
-			return true;
-		if (other->part.start + SHORT_JUMP_REACH < region->part.start)
-			break;
-	}
-	for (const struct code_region *other = region;
-	     other <= VEC_LAST(entrances->regions) &&
-	     other->part.start < region->part.end + SHORT_JUMP_REACH;
-	     other++)
-		if (other->is_wanted)
-			return true;
-	return false;
 }
 
 /* Code that is not moved may hold addresses as plain numbers. */
@@ -254,90 +261,102 @@ static void mark_immediate_addresses(struct search *search, const struct code_re
 
 		memcpy(&address, listing->bytes.items + i, sizeof(address));
 		if (part_holds(region->part, address))
-			mark(search->entrances, address);
+			mark_entrance(search->entrances, address);
+		note_address_taken(search->entrances, address);
 	}
 }
 
 static void search_region(struct search *search, struct code_region *region)
 {
-	struct entrances *entrances = search->entrances;
-	bool needs_decoding = is_near_a_wanted_one(entrances, region);
-
 	region->has_unknown_landing_pads = !each_landing_pad(
-		search->sections, &(struct unwind_entry){region->part, region->exception_table},
-		mark, entrances);
-	if (needs_decoding)
-		scan_region(search, region);
-	else
-		code_map_read(entrances->map, region->part, &search->listing);
-	if (region->is_wanted && entrances->map->file->header.e_type == ET_EXEC)
+		&search->map->sections, &(struct unwind_entry){region->part, region->exception_table},
+		mark_landing_pad, search->entrances);
+	region->is_decoded = scan_instructions(search, region->part, region);
+	if (search->map->file->header.e_type == ET_EXEC)
 		mark_immediate_addresses(search, region);
-	if (scan_bytes(search, &search->listing, region, false) && !needs_decoding) {
-		needs_decoding = true;
-		scan_region(search, region);
-	}
-	if (needs_decoding && !region->is_scanned)
-		scan_unknown_code(search, region->part, region);
+	if (!region->is_decoded)
+		scan_bytes(search, region->part, region, false);
 }
 
-/* What lies between regions is padding, or code of which nothing is known. */
-static void search_gap(struct search *search, struct code_part gap, struct code_region *before)
+static bool is_padding(struct search *search, struct code_part gap)
 {
-	uint64_t padded_end = gap.start;
-
-	if (before && before->is_scanned && gap.start < gap.end) {
-		code_map_decode(
-			search->entrances->map,
-			(struct code_part){gap.start, MIN(gap.end, gap.start + MAX_PADDING_BYTES)},
-			&search->listing);
-		VEC_FOR (instruction, search->listing.code)
-			if (instruction->is_padding && instruction->address == padded_end)
-				padded_end += instruction->length;
-	}
-	/* No-ops before unknown code may be part of it, and a hash covers padding too. */
-	bool is_spare = padded_end == gap.end &&
-			!checked_code_overlaps(code_map_checked(search->entrances->map), gap.start,
-					       gap.end);
-
-	if (before)
-		before->padded_end = is_spare ? gap.end : gap.start;
-	if (padded_end < gap.end)
-		scan_unknown_code(search, gap, NULL);
+	if (gap.end - gap.start > MAX_PADDING_BYTES ||
+	    code_map_decode(search->map, gap, &search->listing))
+		return false;
+	VEC_FOR (instruction, search->listing.code)
+		if (!instruction->is_padding)
+			return false;
+	return true;
 }
 
-static void search_section(struct search *search, const struct section *section)
+/* What lies between regions is padding, or code of which nothing is known. Returns which. */
+static bool search_gap(struct search *search, struct code_part gap)
 {
+	if (gap.start >= gap.end)
+		return false;
+	if (is_padding(search, gap))
+		return true;
+	scan_bytes(search, gap, NULL, scan_instructions(search, gap, NULL));
+	return false;
+}
+
+/* From an address up to the next region, or to the end of its section. */
+static struct code_part gap_at(const struct entrances *entrances, uint64_t start, uint64_t inside,
+			       size_t next)
+{
+	const struct section *home = section_at(&entrances->map->sections, inside);
+
+	return (struct code_part){start, MIN(home ? home->end : start,
+					     next < entrances->regions.count
+						     ? entrances->regions.items[next].part.start
+						     : UINT64_MAX)};
+}
+
+static void search_piece(void *searches, struct code_map *map, size_t piece)
+{
+	struct search *search = (struct search *)searches + piece;
 	struct entrances *entrances = search->entrances;
-	size_t first =
-		VEC_LOWER_BOUND(region, entrances->regions, region->part.start < section->start);
-	struct code_region *before = NULL;
+	size_t end = MIN((piece + 1) * REGIONS_IN_A_PIECE, entrances->regions.count);
 
-	for (size_t i = first; i < entrances->regions.count; i++) {
+	search->map = map;
+	for (size_t i = piece * REGIONS_IN_A_PIECE; i < end; i++) {
 		struct code_region *region = &entrances->regions.items[i];
+		struct code_part gap = gap_at(entrances, region->part.end, region->part.start, i + 1);
 
-		if (region->part.start >= section->end)
-			break;
-		search_gap(search,
-			   (struct code_part){before ? before->part.end : section->start,
-					      region->part.start},
-			   before);
 		search_region(search, region);
-		before = region;
+
+		/* A hash covers padding too. */
+		bool is_spare = search_gap(search, gap) && region->is_decoded &&
+				!checked_code_overlaps(code_map_checked(map), gap.start, gap.end);
+
+		region->padded_end = is_spare ? gap.end : gap.start;
 	}
-	search_gap(search,
-		   (struct code_part){before ? before->part.end : section->start, section->end},
-		   before);
+	listing_free(&search->listing);
+}
+
+static void search_starts_of_sections(struct search *search)
+{
+	const struct entrances *entrances = search->entrances;
+
+	VEC_FOR (section, search->map->sections.list) {
+		size_t next = VEC_LOWER_BOUND(region, entrances->regions,
+					      region->part.start < section->start);
+
+		if (section->is_code)
+			search_gap(search, gap_at(entrances, section->start, section->start, next));
+	}
+	listing_free(&search->listing);
 }
 
 /* A table's length is not known. It is taken to end where it leaves the code, or its user's. */
-static void follow_table(struct search *search, struct table_use use)
+static void follow_table(struct entrances *entrances, struct table_use use,
+			 const struct int_map *table_starts)
 {
-	struct entrances *entrances = search->entrances;
-	struct cursor entries = data_at(search->sections, use.table);
+	struct cursor entries = data_at(&entrances->map->sections, use.table);
 	bool has_met_another = false;
 
 	for (size_t count = 0; count < MAX_TABLE_ENTRIES; count++) {
-		has_met_another |= count > 0 && int_map_get(&search->table_starts, entries.address);
+		has_met_another |= count > 0 && int_map_get(table_starts, entries.address);
 
 		uint64_t target = use.table + (uint64_t)cursor_signed(&entries, 4);
 		bool is_users = use.user && part_holds(use.user->part, target);
@@ -345,67 +364,95 @@ static void follow_table(struct search *search, struct table_use use)
 		if (entries.has_failed || target - entrances->start > entrances->size ||
 		    (has_met_another && !is_users))
 			break;
-		mark(entrances, target);
+		mark_entrance(entrances, target);
 		if (is_users)
 			use.user->has_jump_table = true;
 	}
 }
 
-/* This covers relocations and exported symbols too. */
-static void mark_stored_addresses(struct search *search, const struct section *section)
+static void follow_tables(struct entrances *entrances, struct search *searches, size_t count)
 {
-	struct entrances *entrances = search->entrances;
+	struct int_map starts CLEANUP_IN_PLACE(int_map_free) = {0};
 
-	for (struct cursor words = data_at(search->sections, roundup(section->start, 8));
+	for (size_t i = 0; i < count; i++)
+		VEC_FOR (use, searches[i].tables)
+			*int_map_place(&starts, use->table) = true;
+	for (size_t i = 0; i < count; i++) {
+		VEC_FOR (use, searches[i].tables)
+			follow_table(entrances, *use, &starts);
+		VEC_FREE(searches[i].tables);
+	}
+}
+
+/* This covers relocations and exported symbols too. Calls through the GOT take no address. */
+static void mark_stored_addresses(struct entrances *entrances, const struct section *section)
+{
+	const struct sections *sections = &entrances->map->sections;
+	const struct section *table = section_named(sections, ".got");
+	struct code_part got = {table ? table->start : 0, table ? table->end : 0};
+	/* A relocation has its place two words before its target. */
+	uint64_t earlier[2] = {0};
+
+	for (struct cursor words = data_at(sections, roundup(section->start, 8));
 	     !words.has_failed;) {
+		uint64_t place = section->type == SHT_RELA ? earlier[0] : words.address;
 		uint64_t address = cursor_unsigned(&words, 8);
-		struct code_region *region = address - entrances->start < entrances->size &&
-							     !is_entrance(entrances, address)
-						     ? region_at(entrances, address)
-						     : NULL;
+		struct code_region *region =
+			is_in_code(entrances, address) ? region_at(entrances, address) : NULL;
 
-		if (region)
+		earlier[0] = TAKE_LEAVING(earlier[1], address);
+		if (region && !is_entrance(entrances, address))
 			region->has_jump_table = true;
-		mark(entrances, address);
+		if (region && region->part.start == address && !part_holds(got, place))
+			region->is_address_taken = true;
+		mark_entrance(entrances, address);
 	}
 }
 
 /* The kernel restarts such a sequence only while the thread is inside its range. */
-static void mark_restartable_sequences(struct search *search)
+static void mark_restartable_sequences(struct entrances *entrances)
 {
 	enum { START_AT = 8, SIZE_AT = 16, DESCRIPTOR_BYTES = 32, LONGEST_BYTES = 4096 };
-	const struct section *section = section_named(search->sections, "__rseq_cs");
+	const struct sections *sections = &entrances->map->sections;
+	const struct section *section = section_named(sections, "__rseq_cs");
 
 	for (uint64_t at = section ? section->start : 0; section && at < section->end;
 	     at += DESCRIPTOR_BYTES) {
-		struct cursor fields = data_at(search->sections, at + SIZE_AT);
-		uint64_t start = code_map_fixed_slot(search->entrances->map, at + START_AT);
+		struct cursor fields = data_at(sections, at + SIZE_AT);
+		uint64_t start = code_map_fixed_slot(entrances->map, at + START_AT);
 		uint64_t size = cursor_unsigned(&fields, 8);
 
 		for (uint64_t i = 0; i <= size && i < LONGEST_BYTES; i++)
-			mark(search->entrances, start + i);
+			mark_entrance(entrances, start + i);
 	}
 }
 
-void entrances_find(struct entrances *entrances)
+void entrances_find(struct entrances *entrances, code_edges *edges)
 {
-	struct search search = {.entrances = entrances, .sections = &entrances->map->sections};
+	if (!entrances->bits || (TAKE_LEAVING(entrances->is_searched, true) && !edges))
+		return;
+
+	struct code_map *map = entrances->map;
+	size_t pieces = howmany(entrances->regions.count, REGIONS_IN_A_PIECE);
+	struct search *searches CLEANUP(free) = allocate(pieces + 1, sizeof(*searches));
 
 	VEC_FOR (region, entrances->regions)
-		mark(entrances, region->part.start);
-	VEC_FOR (symbol, *entrances->map->symbols)
-		mark(entrances, symbol->start);
-	VEC_FOR (section, search.sections->list)
+		mark_entrance(entrances, region->part.start);
+	VEC_FOR (symbol, *map->symbols)
+		mark_entrance(entrances, symbol->start);
+	VEC_FOR (section, map->sections.list)
 		if (!section->is_code && !strstr(section->name, ".eh_frame") &&
 		    strcmp(section->name, ".gcc_except_table") != 0)
-			mark_stored_addresses(&search, section);
-	VEC_FOR (section, search.sections->list)
-		if (section->is_code)
-			search_section(&search, section);
-	VEC_FOR (use, search.tables)
-		follow_table(&search, *use);
-	mark_restartable_sequences(&search);
-	listing_free(&search.listing);
-	VEC_FREE(search.tables);
-	int_map_free(&search.table_starts);
+			mark_stored_addresses(entrances, section);
+	for (size_t i = 0; i <= pieces; i++)
+		searches[i] = (struct search){entrances, edges != NULL, .map = map};
+	code_map_spread(map, pieces, search_piece, searches);
+	search_starts_of_sections(&searches[pieces]);
+	follow_tables(entrances, searches, pieces + 1);
+	mark_restartable_sequences(entrances);
+	for (size_t i = 0; edges && i <= pieces; i++) {
+		VEC_FOR (edge, searches[i].edges)
+			*VEC_PUSH(*edges) = *edge;
+		VEC_FREE(searches[i].edges);
+	}
 }

@@ -1,27 +1,35 @@
-/*
- * The places at which code may be entered other than by a plain jump of its own region: symbols,
- * jumps from elsewhere, jump tables, landing pads, and addresses that are kept or computed.
- *
- * No patch may cover one, except with its first byte. Where in doubt, a place counts.
- */
+/* The regions of a file's code, and the places at which other code may enter them. */
 #pragma once
 
 #include "code/code_map.h"
 
-/* An entry of the unwind table, or a symbol that has none. */
+/* An entry of the unwind table, or a symbol that has none. The search sets all but the first two. */
 struct code_region {
 	struct code_part part;
-	/* The end of the padding that follows it. Known for those near a wanted one. */
-	uint64_t padded_end;
 	uint64_t exception_table;
-	bool is_wanted;
-	bool is_scanned;
-	/* Its last instruction does not run on into the padding. Known if it is scanned. */
-	bool is_closed;
+	/* The end of the padding that follows it. */
+	uint64_t padded_end;
+	/* It is instructions from end to end. */
+	bool is_decoded;
 	/* A table of jumps leads into it. */
 	bool has_jump_table;
 	bool has_unknown_landing_pads;
+	/* So it may be called through a pointer, or from another file. */
+	bool is_address_taken;
 };
+
+/* A call, or a jump out of its region. Both addresses count from the `start` of the code. */
+struct code_edge {
+	uint32_t from;
+	/* For one through a slot of the GOT, the slot. */
+	int32_t to;
+	uint8_t length;
+	bool is_call;
+	/* A call through a pointer, which has no `to`. */
+	bool is_computed;
+};
+
+typedef VEC(struct code_edge) code_edges;
 
 struct entrances {
 	struct code_map *map;
@@ -31,16 +39,20 @@ struct entrances {
 	uint64_t start;
 	uint64_t size;
 	unsigned char *bits;
+	bool is_searched;
 };
 
-/* Finds only the regions. False if the code is too far apart to patch. */
+/* Finds only the regions. It finds none if the code is too far apart to patch. */
 bool entrances_begin(struct entrances *entrances, struct code_map *map);
 void entrances_free(struct entrances *entrances);
+/* For code that lies in none. */
+void add_region(struct entrances *entrances, struct code_part part);
 /* NULL if no region holds the address. */
 struct code_region *region_at(const struct entrances *entrances, uint64_t address);
 
-/* Searches the whole file for the entrances of the wanted regions. For x86-64. */
-void entrances_find(struct entrances *entrances);
+/* Searches the whole file, unless that was done. With `edges` it does so again, and appends all. */
+void entrances_find(struct entrances *entrances, code_edges *edges);
+void mark_entrance(struct entrances *entrances, uint64_t address);
 
 /* The first at or after `from`, or `end` if there is none before that. */
 uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end);
@@ -49,5 +61,5 @@ static inline bool is_entrance(const struct entrances *entrances, uint64_t addre
 {
 	uint64_t bit = address - entrances->start;
 
-	return bit < entrances->size && entrances->bits[bit / 8] >> bit % 8 & 1;
+	return bit < entrances->size && LOAD_ONCE(entrances->bits[bit / 8]) >> bit % 8 & 1;
 }

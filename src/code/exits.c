@@ -43,6 +43,12 @@ bool is_boilerplate(const struct symbol *symbol)
 	return strcmp(symbol->raw, "call_weak_fn") == 0 || text_after(symbol->raw, "_.probe_end.");
 }
 
+bool goes_to_vdso(const char *symbol)
+{
+	symbol += strspn(symbol, "_");
+	return strcmp(symbol, "gettimeofday") == 0 || strcmp(symbol, "time") == 0;
+}
+
 bool is_cold_part(const char *symbol)
 {
 	const char *mark = strstr(symbol, ".cold");
@@ -222,8 +228,8 @@ static void find_exit(struct body *body, const struct instruction *instruction,
 	}
 	if (instruction->flow == FLOW_COMPUTED_JUMP)
 		callee = code_map_fixed_slot(body->map, callee);
-	point->callee = is_own_code(&body->map->sections, callee) ? callee : 0;
-	point->step.exit = point->callee ? EXIT_TAIL_CALL : EXIT_UNKNOWN_CALLEE;
+	point->step.exit = is_own_code(&body->map->sections, callee) ? EXIT_TAIL_CALL : EXIT_UNKNOWN_CALLEE;
+	point->callee = point->step.exit == EXIT_TAIL_CALL ? callee : instruction->target;
 }
 
 static void add_details(const struct body *body, const struct instruction *instruction,
@@ -275,7 +281,7 @@ static const char *add_exits(struct body *body, const struct listing *part, func
 	return NULL;
 }
 
-static const char *check_unhashed(struct code_map *map, struct code_part part)
+const char *check_unhashed(struct code_map *map, struct code_part part)
 {
 	const struct checked_code *checked = code_map_checked(map);
 

@@ -12,7 +12,7 @@
 
 struct function_point {
 	uint64_t address;
-	/* Where an EXIT_TAIL_CALL goes: the start of a function of this file. */
+	/* Of a tail call: the start of a function of this file, a stub of the PLT, or a slot. */
 	uint64_t callee;
 	struct function_step step;
 	/* As in `struct instruction_details`. */
@@ -36,6 +36,10 @@ struct code_part function_starting_at(const struct code_map *map, uint64_t start
  * known, it returns why. */
 const char *find_indirect_versions(struct code_map *map, uint64_t resolver, address_list *versions);
 
+/* Why the program would notice a change to that code, or NULL. */
+const char *check_unhashed(struct code_map *map, struct code_part part);
+/* glibc binds these to the kernel's code, and keeps its own versions for kernels that have none. */
+bool goes_to_vdso(const char *symbol);
 /* Whether it is a piece that the compiler moved out of a function, and that is never called. */
 bool is_cold_part(const char *symbol);
 /* What the compiler puts in every file, or probe.h at the end of a scope. Nobody means these. */

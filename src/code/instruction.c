@@ -223,30 +223,43 @@ static instruction_outline outline_x86(const unsigned char *bytes, size_t size,
 /*
  * Zydis takes most of the time of planning, and code repeats itself, so its answers are kept in a
  * tree with a level for each byte. An entry is an outline, or has no length and numbers a node.
+ * Entries are set once, so threads share the tree with no lock.
  */
-static instruction_outline recall_x86_outline(const unsigned char *bytes, size_t size)
+enum { LENGTH_BITS = 4, OUTLINE_NODES = 1 << (16 - LENGTH_BITS) };
+
+static instruction_outline outline_tree[OUTLINE_NODES][256];
+
+__attribute__((noinline)) static instruction_outline learn_x86_outline(const unsigned char *bytes,
+								       size_t size)
 {
-	enum { LENGTH_BITS = 4, NODES = 1 << (16 - LENGTH_BITS) };
-	static instruction_outline nodes[NODES][256];
 	static size_t last_node;
-	instruction_outline *entry = &nodes[0][bytes[0]];
-	size_t depth = 1;
 	size_t telling_bytes = 0;
-
-	while (*entry && !outline_length(*entry) && depth < size)
-		entry = &nodes[*entry >> LENGTH_BITS][bytes[depth++]];
-	if (outline_length(*entry))
-		return outline_length(*entry) <= size ? *entry : 0;
-
 	instruction_outline outline = outline_x86(bytes, size, &telling_bytes);
+	instruction_outline *entry = &outline_tree[0][bytes[0]];
 
-	for (; depth < telling_bytes && last_node < NODES - 1; depth++) {
-		*entry = (instruction_outline)(++last_node << LENGTH_BITS);
-		entry = &nodes[last_node][bytes[depth]];
+	for (size_t depth = 1; depth < telling_bytes; depth++) {
+		size_t node = LOAD_ONCE(*entry) ? 0 : __sync_add_and_fetch(&last_node, 1);
+
+		if (node >= OUTLINE_NODES)
+			return outline;
+		__sync_bool_compare_and_swap(entry, 0, (instruction_outline)(node << LENGTH_BITS));
+		if (outline_length(LOAD_ONCE(*entry)))
+			return outline;
+		entry = &outline_tree[LOAD_ONCE(*entry) >> LENGTH_BITS][bytes[depth]];
 	}
-	if (depth == telling_bytes)
-		*entry = outline;
+	__sync_bool_compare_and_swap(entry, 0, outline);
 	return outline;
+}
+
+static inline instruction_outline recall_x86_outline(const unsigned char *bytes, size_t size)
+{
+	instruction_outline entry = LOAD_ONCE(outline_tree[0][bytes[0]]);
+
+	for (size_t depth = 1; entry && !outline_length(entry) && depth < size; depth++)
+		entry = LOAD_ONCE(outline_tree[entry >> LENGTH_BITS][bytes[depth]]);
+	if (!outline_length(entry))
+		return learn_x86_outline(bytes, size);
+	return outline_length(entry) <= size ? entry : 0;
 }
 
 static inline void decode_x86(union x86_outline outline, const unsigned char *bytes,
@@ -352,17 +365,20 @@ static struct instruction_details inspect_arm64(uint32_t word,
 	};
 }
 
-void outline_code(int machine, const unsigned char *bytes, size_t size,
-		  instruction_outline *outlines)
+size_t outline_code(int machine, const unsigned char *bytes, size_t size,
+		    instruction_outline *outlines)
 {
-	for (size_t done = 0; done < size; done += outline_length(*outlines++)) {
-		*outlines = machine == EM_X86_64 ? recall_x86_outline(bytes + done, size - done)
-			    : size - done >= sizeof(uint32_t) ? sizeof(uint32_t)
-							      : 0;
-		if (!*outlines)
-			return;
+	size_t count = 0;
+
+	for (size_t done = 0; done < size; done += outline_length(outlines[count++])) {
+		outlines[count] = machine == EM_X86_64 ? recall_x86_outline(bytes + done, size - done)
+				  : size - done >= sizeof(uint32_t) ? sizeof(uint32_t)
+								    : 0;
+		if (!outlines[count])
+			break;
 	}
-	*outlines = 0;
+	outlines[count] = 0;
+	return count;
 }
 
 void decode_code(int machine, const instruction_outline *outlines, const unsigned char *bytes,
@@ -381,7 +397,7 @@ struct instruction_details inspect_instruction(int machine, const unsigned char 
 					       const struct instruction *instruction)
 {
 	/* Most entries and exits are a push, a ret or a plain jump, whose first byte tells all. */
-	static struct instruction_details by_opcode[256];
+	static __thread struct instruction_details by_opcode[256];
 
 	if (machine != EM_X86_64)
 		return inspect_arm64(arm64_word(bytes), instruction);

@@ -130,11 +130,16 @@ static uint64_t slot_of_stub(struct code_map *map, uint64_t start)
 struct reference reference_of(struct references *references, const struct listing *listing,
 			      const struct instruction *instruction)
 {
-	struct code_map *map = references->map;
-	uint64_t address = address_in(map, listing, instruction);
+	uint64_t address = address_in(references->map, listing, instruction);
 
-	if (!address || part_holds(listing->part, address))
-		return (struct reference){0};
+	return !address || part_holds(listing->part, address) ? (struct reference){0}
+							      : reference_at(references, address);
+}
+
+struct reference reference_at(struct references *references, uint64_t address)
+{
+	struct code_map *map = references->map;
+
 	read_slots(references);
 	address = slot_of_stub(map, address) ?: address;
 

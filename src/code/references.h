@@ -28,5 +28,7 @@ struct reference reference_of(struct references *references, const struct listin
 /* The first address that one of the instructions up to `last` names, or 0. */
 uint64_t first_address_in(const struct code_map *map, const struct listing *listing,
 			  const struct instruction *first, const struct instruction *last);
+/* What lies behind an address, if that is a stub of the PLT or a slot of the GOT. */
+struct reference reference_at(struct references *references, uint64_t address);
 /* The symbol of the function that a slot of the GOT gets, or NULL. */
 const char *function_of_slot(struct references *references, uint64_t slot);

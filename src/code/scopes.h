@@ -6,7 +6,6 @@
 
 #include "code/code_map.h"
 
-typedef VEC(struct code_part) code_parts;
 
 /* Set `map`, and the rest to zero. */
 struct scope_search {

@@ -76,11 +76,14 @@ struct cursor data_at(const struct sections *sections, uint64_t address)
 
 	size_t size = section->end - section->start;
 
-	if (!section->bytes) {
-		section->bytes = allocate(size, 1);
-		if (pread(sections->file->fd, section->bytes, size, (off_t)section->file_offset) <
-		    0)
+	/* Several threads may ask at once. */
+	if (!__atomic_load_n(&section->bytes, __ATOMIC_ACQUIRE)) {
+		unsigned char *bytes CLEANUP(free) = allocate(size, 1);
+
+		if (pread(sections->file->fd, bytes, size, (off_t)section->file_offset) < 0)
 			return (struct cursor){.has_failed = true};
+		if (__sync_bool_compare_and_swap(&section->bytes, NULL, bytes))
+			bytes = NULL;
 	}
 	return (struct cursor){section->bytes + (address - section->start), section->bytes + size,
 			       address, false};

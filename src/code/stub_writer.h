@@ -14,22 +14,14 @@ struct stub_link {
 	uint64_t target;
 };
 
-struct hook_link {
-	uint32_t at;
-	/* Among the hooks. */
-	uint32_t offset;
-};
-
 struct stub_writer {
 	VEC(unsigned char) code;
 	VEC(struct stub_link) links;
-	VEC(struct hook_link) hook_links;
 	VEC(uint32_t) fixups;
 };
 
 struct hook_call {
-	uint32_t offset;
-	/* A bit for each one to store. */
+	/* A bit for each register to store. */
 	uint32_t registers;
 	bool keeps_flags;
 	bool is_in_call;
@@ -40,8 +32,10 @@ struct stub_machine {
 	/* A jump with no distance, which lies in its last four bytes. */
 	const char *jump;
 	uint8_t jump_bytes;
-	void (*put_hook)(struct stub_writer *writer, struct hook_call call);
-	void (*link_hook)(unsigned char *code, uint32_t at, uint32_t hook, uint32_t first_hook);
+	/* Returns the place for link_hook. */
+	uint32_t (*put_hook)(struct stub_writer *writer, struct hook_call call);
+	/* `place` will lie at offset `at` of the area. */
+	void (*link_hook)(unsigned char *place, uint32_t at, uint32_t hook, uint32_t first_hook);
 	/* What follows runs only if the jump would be taken, up to end_if with the result. */
 	uint32_t (*put_if)(struct stub_writer *writer, const struct instruction *jump,
 			   const unsigned char *bytes);
@@ -49,15 +43,30 @@ struct stub_machine {
 	/* For all but calls and direct jumps. */
 	void (*put_copy)(struct stub_writer *writer, const struct instruction *instruction,
 			 const unsigned char *bytes);
+	/* Goes where a call would, whose return address is in place. */
+	void (*put_callee_jump)(struct stub_writer *writer, const struct instruction *call,
+				const unsigned char *bytes);
 };
 
 extern const struct stub_machine x86_stubs;
+/* For a call that is moved. */
+void x86_put_return_address(struct stub_writer *writer, uint64_t address);
 extern const struct stub_machine arm64_stubs;
 
 /* Returns where they begin. */
 static inline uint32_t put_code(struct stub_writer *writer, const void *bytes, size_t size)
 {
-	__builtin_memcpy(VEC_RESERVE(writer->code, size), bytes, size);
+	if (writer->code.count + size > writer->code.capacity)
+		(void)VEC_RESERVE(writer->code, size);
+	__builtin_memcpy(writer->code.items + writer->code.count, bytes, size);
 	writer->code.count += size;
 	return (uint32_t)(writer->code.count - size);
+}
+
+static inline void put_jump(struct stub_writer *writer, const struct stub_machine *machine,
+			    uint64_t target, int kind)
+{
+	put_code(writer, machine->jump, machine->jump_bytes);
+	*VEC_PUSH(writer->links) =
+		(struct stub_link){(uint32_t)(writer->code.count - sizeof(uint32_t)), kind, target};
 }

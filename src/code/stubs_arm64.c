@@ -13,16 +13,18 @@ static uint32_t put_word(struct stub_writer *writer, uint32_t word)
 	return put_code(writer, &word, sizeof(word));
 }
 
-static void put_hook(struct stub_writer *writer, struct hook_call call)
+static uint32_t put_hook(struct stub_writer *writer, struct hook_call call)
 {
 	put_word(writer, 0xa9bf7bf0); /* stp x16, x30, [sp, -16]! */
-	*VEC_PUSH(writer->hook_links) =
-		(struct hook_link){put_word(writer, 0x90000010), call.offset}; /* adrp x16 */
+
+	uint32_t link = put_word(writer, 0x90000010); /* adrp x16 */
+
 	put_word(writer, 0x91000210);					       /* add x16, x16 */
 	put_word(writer, 0x90000000 | LINK_REGISTER);			       /* adrp x30 */
 	put_word(writer, 0xf94003de);					       /* ldr x30, [x30] */
 	put_word(writer, 0xd63f03c0);					       /* blr x30 */
 	put_word(writer, 0xa8c17bf0); /* ldp x16, x30, [sp], 16 */
+	return link;
 }
 
 static uint32_t page_distance(uint32_t from, uint32_t to)
@@ -32,15 +34,15 @@ static uint32_t page_distance(uint32_t from, uint32_t to)
 	return (pages & 3) << 29 | (pages >> 2 & 0x7ffff) << 5;
 }
 
-static void link_hook(unsigned char *code, uint32_t at, uint32_t hook, uint32_t first_hook)
+static void link_hook(unsigned char *place, uint32_t at, uint32_t hook, uint32_t first_hook)
 {
 	uint32_t words[3];
 
-	memcpy(words, code + at, sizeof(words));
+	memcpy(words, place, sizeof(words));
 	words[0] |= page_distance(at, hook);
 	words[1] |= (hook & ((1 << PAGE_BITS) - 1)) << 10;
 	words[2] |= page_distance(at + 2 * sizeof(*words), first_hook);
-	memcpy(code + at, words, sizeof(words));
+	memcpy(place, words, sizeof(words));
 }
 
 /* The same test, aimed past a branch that skips the rest. */
@@ -81,6 +83,21 @@ static void put_copy(struct stub_writer *writer, const struct instruction *instr
 	*VEC_PUSH(writer->fixups) = put_code(writer, &address, sizeof(address)) | FIXUP_IS_ADDRESS;
 }
 
+/* Through x16, which a call may change, and from which a guarded function accepts a branch. */
+static void put_callee_jump(struct stub_writer *writer, const struct instruction *call,
+			    const unsigned char *bytes)
+{
+	uint32_t word;
+
+	memcpy(&word, bytes, sizeof(word));
+	if (call->target) {
+		put_jump(writer, &arm64_stubs, call->target, LINK_TO_CODE);
+		return;
+	}
+	put_word(writer, 0xaa0003f0 | (word >> 5 & 31) << 16); /* mov x16 */
+	put_word(writer, 0xd61f0200); /* br x16 */
+}
+
 const struct stub_machine arm64_stubs = {
-	true, "\0\0\0\x14", 4, put_hook, link_hook, put_if, end_if, put_copy,
+	true, "\0\0\0\x14", 4, put_hook, link_hook, put_if, end_if, put_copy, put_callee_jump,
 };

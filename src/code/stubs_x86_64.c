@@ -25,7 +25,7 @@ static void put_transfer(struct stub_writer *writer, unsigned number, uint8_t op
 	put_code(writer, code, sizeof(code));
 }
 
-static void put_hook(struct stub_writer *writer, struct hook_call call)
+static uint32_t put_hook(struct stub_writer *writer, struct hook_call call)
 {
 	enum { STORE = 0x89, LOAD = 0x8b };
 	int32_t frame_bytes = X86_HOOK_FRAME_BYTES - (call.is_in_call ? (int)sizeof(uint64_t) : 0);
@@ -37,18 +37,20 @@ static void put_hook(struct stub_writer *writer, struct hook_call call)
 	/* lahf and seto, and their undoing, take a tenth of the time of pushf and popf. */
 	if (call.keeps_flags)
 		put_code(writer, "\x9f\x0f\x90\xc0", 4);
-	*VEC_PUSH(writer->hook_links) =
-		(struct hook_link){put_code(writer, "\xff\x15\0\0\0\0", 6) + 2, call.offset};
+
+	uint32_t link = put_code(writer, "\xff\x15\0\0\0\0", 6) + 2;
+
 	if (call.keeps_flags) {
 		put_code(writer, "\x04\x7f\x9e", 3);
 		put_transfer(writer, X86_RAX, LOAD);
 	}
 	put_stack_move(writer, frame_bytes);
+	return link;
 }
 
-static void link_hook(unsigned char *code, uint32_t at, uint32_t hook, uint32_t first_hook)
+static void link_hook(unsigned char *place, uint32_t at, uint32_t hook, uint32_t first_hook)
 {
-	aim_jump(false, code + at, at, hook);
+	aim_jump(false, place, at, hook);
 }
 
 static uint32_t put_if(struct stub_writer *writer, const struct instruction *jump,
@@ -77,6 +79,30 @@ static void put_copy(struct stub_writer *writer, const struct instruction *instr
 		(struct stub_link){at, LINK_TO_DATA, instruction->target - following};
 }
 
+/* A push of the word that a short jump steps over. */
+void x86_put_return_address(struct stub_writer *writer, uint64_t address)
+{
+	put_code(writer, "\xeb\x08", 2);
+	*VEC_PUSH(writer->fixups) = put_code(writer, &address, sizeof(address)) | FIXUP_IS_ADDRESS;
+	put_code(writer, "\xff\x35\xf2\xff\xff\xff", 6);
+}
+
+static void put_callee_jump(struct stub_writer *writer, const struct instruction *call,
+			    const unsigned char *bytes)
+{
+	enum { CALL_TO_JUMP = 0x10 ^ 0x20 };
+
+	if (call->target && !call->touches_target) {
+		put_jump(writer, &x86_stubs, call->target, LINK_TO_CODE);
+		return;
+	}
+
+	size_t opcode_at = writer->code.count + (size_t)((const unsigned char *)memchr(bytes, 0xff, call->length) - bytes);
+
+	put_copy(writer, call, bytes);
+	writer->code.items[opcode_at + 1] ^= CALL_TO_JUMP;
+}
+
 const struct stub_machine x86_stubs = {
-	false, "\xe9\0\0\0\0", 5, put_hook, link_hook, put_if, end_if, put_copy,
+	false, "\xe9\0\0\0\0", 5, put_hook, link_hook, put_if, end_if, put_copy, put_callee_jump,
 };

@@ -20,7 +20,6 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "code/entrances.h"
 #include "core/machine.h"
 
 enum {
@@ -90,7 +89,7 @@ static bool follows_other_number(const unsigned char *call, const unsigned char 
 
 struct call_search {
 	struct code_map *map;
-	struct entrances entrances;
+	struct entrances *entrances;
 	struct listing listing;
 	uint64_t searched_to;
 	bool is_c_library;
@@ -219,7 +218,7 @@ static void note_unlisted_code(struct call_search *search, uint64_t start)
 
 static void search_around(struct call_search *search, uint64_t address)
 {
-	__auto_type regions = search->entrances.regions;
+	__auto_type regions = search->entrances->regions;
 	const struct section *section = section_at(&search->map->sections, address);
 	size_t next = VEC_LOWER_BOUND(region, regions, region->part.start <= address);
 	struct code_part last = next > 0 ? regions.items[next - 1].part : (struct code_part){0};
@@ -266,32 +265,29 @@ bool is_c_library(const char *path)
 	       text_after(name, "ld-musl-");
 }
 
-void find_system_calls(struct code_map *map, symbol_table *symbols, const char *path,
-		       system_calls *calls)
+void find_system_calls(struct entrances *entrances, const char *path, system_calls *calls)
 {
-	struct call_search search = {
-		.map = map, .is_c_library = is_c_library(path), .calls = calls};
+	struct call_search search = {entrances->map, entrances, .is_c_library = is_c_library(path),
+				     .calls = calls};
 
-	if (entrances_begin(&search.entrances, map))
-		each_chunk(map, scan_for_calls, &search);
+	if (entrances->bits)
+		each_chunk(entrances->map, scan_for_calls, &search);
 	VEC_FOR (piece, search.unlisted)
-		*VEC_ADD(*symbols) = (struct symbol){piece->start, piece->end, copy_string(""),
-						     .has_size = true, .is_local = true};
-	if (search.unlisted.count > 0)
-		symbol_table_settle(symbols);
+		add_region(entrances, *piece);
 	VEC_FREE(search.unlisted);
 	listing_free(&search.listing);
-	entrances_free(&search.entrances);
 }
 
 bool has_system_calls(const struct elf_file *file, const char *path)
 {
 	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free);
+	struct entrances entrances CLEANUP_IN_PLACE(entrances_free);
 	system_calls calls = {0};
 
 	code_map_open(&map, file, &symbols);
-	find_system_calls(&map, &symbols, path, &calls);
+	entrances_begin(&entrances, &map);
+	find_system_calls(&entrances, path, &calls);
 	free(calls.items);
 	return calls.count > 0;
 }
@@ -307,6 +303,7 @@ static const struct telling_constant {
 	{PR_SET_TSC, SIGN_OF_SET_TSC, SYS_prctl},
 	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
 	{SYS_mlockall, SIGN_OF_THRIFT, SYS_mlockall},
+	{SYS_set_tid_address, SIGN_OF_LIBC, SYS_set_tid_address},
 #ifdef SYS_vfork
 	{SYS_vfork, SIGN_OF_VFORK, SYS_vfork},
 #endif

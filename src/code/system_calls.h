@@ -1,7 +1,7 @@
 /* Finds the system calls in a file's code by which it may enter a sandbox, or call vfork. */
 #pragma once
 
-#include "code/code_map.h"
+#include "code/entrances.h"
 
 enum system_call_kind {
 	/* prctl or seccomp, or the call in a function like libc's syscall(). */
@@ -20,11 +20,10 @@ typedef VEC(struct system_call_site {
 }) system_calls;
 
 /*
- * `symbols` is the map's table. Where such a call lies in code that has neither a symbol nor an
- * entry in the unwind table, as in a stripped program of musl's, symbols are made up for that code.
+ * Where such a call lies in code that has neither a symbol nor an entry in the unwind table, as in
+ * a stripped program of musl's, that code becomes a region.
  */
-void find_system_calls(struct code_map *map, symbol_table *symbols, const char *path,
-		       system_calls *calls);
+void find_system_calls(struct entrances *entrances, const char *path, system_calls *calls);
 /* Whether that would find any. It reads no symbols, which takes long for a large file. */
 bool has_system_calls(const struct elf_file *file, const char *path);
 
@@ -41,6 +40,8 @@ enum call_sign {
 	SIGNS_OF_RESTRICTION = 15,
 	SIGN_OF_CANCELLING = 16,
 	SIGN_OF_GREEN_THREADS = 32,
+	/* It sets up its first thread as glibc and musl do. */
+	SIGN_OF_LIBC = 64,
 };
 
 /* The sum of what the file is seen to ask for, itself or through libc. This is a quick look. */

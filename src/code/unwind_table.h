@@ -8,6 +8,8 @@ struct code_part {
 	uint64_t end;
 };
 
+typedef VEC(struct code_part) code_parts;
+
 struct unwind_entry {
 	struct code_part part;
 	/* The address of its language-specific data, or 0. */

@@ -35,30 +35,27 @@ void binary_release(struct binary *binary)
 		return;
 	if (binary->file)
 		elf_file_free(binary->file);
-	if (binary->patches)
-		close(binary->patches - 1);
 	site_list_free(&binary->list);
 	checked_code_free(&binary->checked);
-	site_list_free(&binary->functions);
 	free(binary->path);
 	free(binary);
 }
 
 static void close_if_finished(struct binary *binary)
 {
-	if (binary->is_retired && !binary->is_attached && binary->file)
+	if (binary->is_retired && !binary->idle_holders && binary->file)
 		elf_file_free(TAKE(binary->file));
 }
 
 struct binary *binary_attach(struct binary *binary)
 {
-	binary->is_attached = true;
+	binary->idle_holders++;
 	return binary_hold(binary);
 }
 
 void binary_detach(struct binary *binary)
 {
-	binary->is_attached = false;
+	binary->idle_holders--;
 	close_if_finished(binary);
 	binary_release(binary);
 }
@@ -131,7 +128,7 @@ void binary_list_free(binary_list *list)
 
 bool is_our_agent(const char *path)
 {
-	static const char *const names[] = {"*/librust_perf_agent.so*", "*/librust_perf_*calls.so*",
+	static const char *const names[] = {"*/librust_perf_agent.so*",
 					    "*/rust_perf-*/agent-*.so*"};
 
 	for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -212,7 +209,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	struct site_list list;
 
 	if (binary && (binary->file ? !binary_has_changed(binary)
-				    : is_same_content(&binary->status, &status))) {
+				    : is_same_content(&binary->status, &status) && (!source->stays_open || !binary->is_native || is_our_agent(path)))) {
 		close(fd);
 		binary->idle_since_ns = 0;
 		return binary;
@@ -230,10 +227,8 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 		checked_code_read(&binary->checked, file);
 	binary->is_native = elf_is_native(file);
 	binary->is_rust = elf_is_by_rustc(file);
-	if (source->functions && binary->is_native && !is_our_agent(path))
-		source->functions->find(source->functions, file, path, source->pid,
-					&binary->functions);
-	if (list.sites.count + binary->functions.sites.count > 0) {
+	binary->pid = source->pid;
+	if (list.sites.count > 0 || (source->stays_open && binary->is_native && !is_our_agent(path))) {
 		binary->file = TAKE(file);
 		/* Only an open file keeps its inode's address from going to another. */
 		binary->real_inode = source->real_inode;
@@ -261,14 +256,14 @@ int open_binary(const char *path, struct error *err)
 }
 
 struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 struct site_finder *functions, struct error *err)
+				 bool stays_open, struct error *err)
 {
 	int fd = open_binary(path, err);
 
 	return fd < 0 ? NULL
 		      : binary_cache_get(
 				cache, fd,
-				&(struct binary_source){.path = path, .functions = functions}, err);
+				&(struct binary_source){.path = path, .stays_open = stays_open}, err);
 }
 
 static bool is_deleted(const struct binary *binary)
@@ -286,7 +281,7 @@ void binary_cache_prune(binary_list *cache, const struct binary *only_named)
 	for (size_t i = cache->count; i-- > 0;) {
 		struct binary *binary = cache->items[i];
 
-		if (binary->holders > 1U + binary->is_attached + (binary == only_named)) {
+		if (binary->holders > 1 + binary->idle_holders + (binary == only_named)) {
 			binary->idle_since_ns = 0;
 			continue;
 		}

@@ -3,22 +3,9 @@
 
 #include <sys/stat.h>
 
-#include "base/messages.h"
 #include "elf/checked_code.h"
 #include "elf/namesakes.h"
 #include "notes.h"
-
-/* Makes sites where a file has no notes for them: at the functions of -f. */
-struct site_finder {
-	/* Fills `list`, sorted as that of notes is. `pid` is a process that maps the file, or 0. */
-	void (*find)(struct site_finder *finder, const struct elf_file *file, const char *path,
-		     pid_t pid, struct site_list *list);
-	/* Else it only looks for allocators. */
-	bool has_patterns;
-	bool is_only_listed;
-	/* NULL to say nothing of what is left out. */
-	struct messages *messages;
-};
 
 /* Whose hits in a file count, and so whom its probes may slow. */
 enum reach {
@@ -46,48 +33,37 @@ struct binary {
 	/* As the user or the target's process names it. */
 	char *path;
 	struct stat status;
+	/* A process that mapped it when it was read, or 0. */
+	pid_t pid;
 	/* As a struct inode_finder tells it, or 0. Several mounts may show one, each as its own. */
 	uint64_t real_inode;
-	/* NULL for a file with no sites, which is remembered but not kept open, and once retired.
-	 */
+	/* NULL for a file that is remembered but not kept open, and once retired. */
 	struct elf_file *file;
 	struct site_list list;
 	/* Read only if it has notes. */
 	struct checked_code checked;
-	/* Those of the functions that were asked for. */
-	struct site_list functions;
-	/* What the in-process engine last made of it: a descriptor plus one, and a hash of the
-	 * plan. */
-	int patches;
-	uint64_t patches_hash;
-	/* Why that lacks a guard which was asked for, or NULL. */
-	const char *guard_obstacle;
 	/* All zeros unless somebody reads it. */
 	struct binary_code code;
 	bool is_native;
 	bool is_rust;
 	enum reach reach;
-	/* Its sites were offered to the span set. */
-	bool is_catalogued;
-	/* So many of the set's spans have had their starts in it examined. */
-	size_t examined_spans;
 	/* It was overwritten, deleted or left idle, and has left the cache. */
 	bool is_retired;
-	/* An engine holds it, which is no reason to keep it. */
-	bool is_attached;
 	/* It stays attached while nobody runs it, so that its next run counts from the start. */
 	bool is_awaited;
 	/* 0 while it is in use. */
 	int64_t idle_since_ns;
 	unsigned holders;
+	/* Those of them that are no reason to keep it in the cache. */
+	unsigned idle_holders;
 };
 
 typedef VEC(struct binary *) binary_list;
 
 struct binary_source {
 	const char *path;
-	/* NULL if no function is asked for. */
-	struct site_finder *functions;
+	/* Else only a file with probes stays open. */
+	bool stays_open;
 	/* A process that maps the file, or 0. */
 	pid_t pid;
 	/* 0 to tell files apart by stat. */
@@ -103,7 +79,7 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 /* For a file that the user named. Fails with the remedy. */
 int open_binary(const char *path, struct error *err);
 struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 struct site_finder *functions, struct error *err);
+				 bool stays_open, struct error *err);
 /* By stat alone. NULL if the file, as it is now, was not read yet. */
 struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
 struct binary *binary_cache_find_inode(const binary_list *cache, uint64_t real_inode);
@@ -116,7 +92,7 @@ void binary_cache_retire(binary_list *cache, struct binary *binary);
  */
 void binary_cache_prune(binary_list *cache, const struct binary *only_named);
 
-/* An engine's hold. */
+/* An idle hold, which keeps the file open even once it is retired. */
 struct binary *binary_attach(struct binary *binary);
 void binary_detach(struct binary *binary);
 /* Whether the open file was written to since it was read. */

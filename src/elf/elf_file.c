@@ -153,6 +153,17 @@ uint64_t elf_lowest_address(const struct elf_file *file)
 	return find_segment(file, PT_LOAD, &first) ? page_start(first.p_vaddr) : 0;
 }
 
+uint64_t elf_code_end(const struct elf_file *file)
+{
+	GElf_Phdr segment;
+	uint64_t end = elf_lowest_address(file);
+
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
+			end = segment.p_vaddr + segment.p_memsz;
+	return end;
+}
+
 uint64_t elf_last_segment_address(const struct elf_file *file)
 {
 	GElf_Phdr segment;

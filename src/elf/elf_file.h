@@ -36,7 +36,8 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t per
 
 /* The address of the page at which the file's first segment is linked. */
 uint64_t elf_lowest_address(const struct elf_file *file);
-/* Where the last one that has contents is linked, which as a rule is data. */
+uint64_t elf_code_end(const struct elf_file *file);
+/* Where the last segment that has contents is linked, which as a rule is data. */
 uint64_t elf_last_segment_address(const struct elf_file *file);
 
 /* Whether the page at `offset` is also mapped for data that turns read-only after start-up. */

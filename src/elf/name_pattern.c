@@ -188,3 +188,13 @@ int pattern_list_check(const pattern_list *patterns, const char *place, const ch
 			return -1;
 	return 0;
 }
+
+bool is_nearly_matched(const struct name_pattern *pattern)
+{
+	enum { SHORTEST_TELLING_NAME = 6, SLIP = 2 };
+
+	return pattern->near_names.count > 0 && *pattern->distances <= SLIP &&
+	       strlen(pattern->text) >= SHORTEST_TELLING_NAME &&
+	       strlen(*pattern->near_names.items) <= strlen(pattern->text) + SLIP &&
+	       strlen(*pattern->near_names.items) + SLIP >= strlen(pattern->text);
+}

@@ -40,3 +40,5 @@ int pattern_check(const struct name_pattern *pattern, const char *place, const c
 		  struct error *err);
 int pattern_list_check(const pattern_list *patterns, const char *place, const char *advice,
 		       struct error *err);
+/* Whether a name was seen that differs from it by a slip of the finger. */
+bool is_nearly_matched(const struct name_pattern *pattern);

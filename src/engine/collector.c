@@ -85,8 +85,7 @@ char *label_text(const struct label *label)
 
 static struct tally *span_tally(struct collector *collector, uint32_t span_index, const char *label)
 {
-	if (span_index >= collector->spans->spans.count ||
-	    !span_is_timed_by(collector->spans, span_index, collector->engine->name))
+	if (span_index >= collector->spans->spans.count)
 		return NULL;
 
 	const struct span *span = &collector->spans->spans.items[span_index];

@@ -7,13 +7,7 @@ struct engine *engine_start(const struct engine_kind *kind, struct target *targe
 			    struct error *err)
 {
 	end_preparation();
-
-	const char *before = TAKE_LEAVING(spans->engine, kind->facts.name);
-	struct engine *engine = kind->start(target, spans, options, err);
-
-	if (!engine)
-		spans->engine = before;
-	return engine;
+	return kind->start(target, spans, options, err);
 }
 
 void engine_free(struct engine *engine)

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/tracking_abi.h"
-#include "plan/site_plan.h"
+#include "plan/hook_specs.h"
+#include "plan/target_spans.h"
 #include "stats/call_report.h"
 #include "stats/snapshot.h"
 #include "trace/recorder.h"
@@ -69,8 +70,6 @@ struct engine_kind {
 	/* Fails with the reason if it can time nothing of such a run. */
 	int (*check_run)(const struct target *target, const struct engine_options *options,
 			 struct error *err);
-	/* NULL if it takes any site. Sets the `patch_obstacle` of those that it cannot. */
-	void (*examine_file)(struct binary *binary, const site_plan *plan);
 	engine_starter *start;
 };
 
@@ -95,9 +94,12 @@ struct engine_ops {
 	void (*take_slow)(struct engine *engine, const struct snapshot *interval,
 			  const struct snapshot *total, struct call_reports *slow);
 	/* The first call measures, and takes some milliseconds. */
-	struct hit_cost (*cost_of_hit)(struct engine *engine, const struct planned_site *site);
-	/* Takes out a span that has `is_shed` set. */
-	void (*shed)(struct engine *engine, uint32_t span);
+	struct hit_cost (*cost_of_hit)(struct engine *engine, struct planned_action planned);
+	/*
+	 * Brings the target up to date with the table of hooks. What it cannot is a gap. The kernel
+	 * engine takes spans out only under `max_overhead`, and puts none back.
+	 */
+	void (*apply)(struct engine *engine);
 	/* Appends the processes that are being timed. */
 	void (*list_processes)(struct engine *engine, process_ids *pids);
 	/* Fills in all that descend from a launched command. NULL if it is never asked. */
@@ -116,12 +118,8 @@ struct engine {
 	struct call_reports stuck;
 	/* A process is rewriting its code for this engine, and has it writable meanwhile. */
 	bool is_patching;
-	/* If set, `serve` may hand it a run in which nothing was counted yet. */
-	const struct engine_kind *successor_kind;
-	struct engine *successor;
 };
 
-/* Starts it on the spans that have no engine of their own. */
 struct engine *engine_start(const struct engine_kind *kind, struct target *target,
 			    struct span_set *spans, const struct engine_options *options,
 			    struct error *err);

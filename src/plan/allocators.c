@@ -14,6 +14,17 @@ typedef VEC(struct named_entry {
 	struct allocator_entry entry;
 }) entry_list;
 
+struct allocator_search {
+	struct allocator_findings *findings;
+	struct messages *messages;
+	struct hooked_file *hooked;
+	const struct elf_file *file;
+	const char *path;
+	symbol_table *symbols;
+	/* So its allocator must be found. */
+	bool may_have_spans;
+};
+
 void report_hidden_allocator(struct allocator_findings *findings, struct messages *messages,
 			     const char *path, const char *reason)
 {
@@ -31,20 +42,13 @@ static struct symbol *symbol_with(const struct allocator_search *search, const c
 	return NULL;
 }
 
-static struct code_map *map_of(const struct allocator_search *search)
-{
-	if (!search->map->file)
-		code_map_open(search->map, search->file, search->symbols);
-	return search->map;
-}
-
 /* `helpers` is the code beside its own from which it may call another entry. */
 static void add_entry(const struct allocator_search *search, struct symbol *symbol,
-		      struct allocator_entry entry, struct code_part helpers,
-		      struct site_list *list)
+		      struct allocator_entry entry, struct code_part helpers)
 {
+	struct hooked_file *file = search->hooked;
 	function_points points = {0};
-	const char *obstacle = find_function_points(map_of(search), symbol->start, &points);
+	const char *obstacle = find_function_points(file_map(search->hooked), symbol->start, &points);
 	char *reason CLEANUP(free) =
 		obstacle ? format_string("%s cannot be patched: %s", symbol_name(symbol), obstacle)
 			 : NULL;
@@ -55,17 +59,14 @@ static void add_entry(const struct allocator_search *search, struct symbol *symb
 		uint64_t address = VEC_LAST(points)->address;
 
 		entry.own_bytes = symbol->has_size ? (uint32_t)(symbol->end - address) : 0;
-		*VEC_ADD(list->sites) = (struct site){
-			.provider = copy_string(ALLOCATOR_PROVIDER),
-			.name = copy_string(""),
-			.arguments = copy_string(""),
-			.address = address,
-			.step.is_entry = true,
-			.function = symbol->start,
-			.allocator = entry,
-			.helpers_start = helpers.start,
-			.helpers_end = helpers.end,
-		};
+		add_action(file, (struct hook_action){
+				   address,
+				   add_group(file, (struct hook_group){symbol->start, .id = NO_SPAN,
+								       .kind = GROUP_ALLOCATOR,
+								       .action = ACTION_COUNT_ALLOCATION,
+								       .is_optional = entry.is_optional}),
+				   (uint32_t)file->allocators.count, .is_entry = true});
+		*VEC_ADD(file->allocators) = (struct allocator_site){entry, helpers};
 	}
 	VEC_FREE(points);
 }
@@ -113,19 +114,18 @@ static bool passes_through_helper(const struct allocator_search *search,
 				  const struct symbol *symbol)
 {
 	if (!elf_is_executable(search->file) ||
-	    c_entry_of(map_of(search), (struct reference){.address = symbol->start}).kind)
+	    c_entry_of(file_map(search->hooked), (struct reference){.address = symbol->start}).kind)
 		return false;
 
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
-		.references.map = map_of(search)};
+		.references.map = file_map(search->hooked)};
 	struct allocator_flow flow = allocator_flow_of(&flows, symbol->start);
 
 	return !flow.serves_itself && flow.helper.start;
 }
 
 /* False if there are none. */
-static bool add_library_entries(const struct allocator_search *search, bool has_own_new,
-				struct site_list *list)
+static bool add_library_entries(const struct allocator_search *search, bool has_own_new)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
 	entry_list entries = {0};
@@ -137,10 +137,10 @@ static bool add_library_entries(const struct allocator_search *search, bool has_
 	VEC_FOR (entry, entries)
 		*int_map_place(&flows.hooked, entry->symbol->start) = 1;
 	VEC_FOR (entry, entries) {
-		flows.references.map = map_of(search);
+		flows.references.map = file_map(search->hooked);
 		entry->entry.never_jumps_on = !may_jump_to_entry(&flows, entry->symbol->start);
 		if (!passes_through_helper(search, entry->symbol))
-			add_entry(search, entry->symbol, entry->entry, helpers, list);
+			add_entry(search, entry->symbol, entry->entry, helpers);
 	}
 
 	bool has_any = entries.count > 0;
@@ -151,11 +151,10 @@ static bool add_library_entries(const struct allocator_search *search, bool has_
 
 /* Hooks the functions of an allocator that serves requests itself. Returns why not, or NULL. */
 static const char *add_own_allocator(const struct allocator_search *search, const entry_list *own,
-				     bool may_be_inlined, uint64_t announcer,
-				     struct site_list *list)
+				     bool may_be_inlined, uint64_t announcer)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
-		.references.map = map_of(search)};
+		.references.map = file_map(search->hooked)};
 
 	VEC_FOR (function, *own)
 		*int_map_place(&flows.hooked, function->symbol->start) = 1;
@@ -167,7 +166,7 @@ static const char *add_own_allocator(const struct allocator_search *search, cons
 	VEC_FOR (function, *own) {
 		function->entry.may_resize = true;
 		add_entry(search, function->symbol, function->entry,
-			  allocator_flow_of(&flows, function->symbol->start).helper, list);
+			  allocator_flow_of(&flows, function->symbol->start).helper);
 	}
 	return NULL;
 }
@@ -183,7 +182,7 @@ static void report_own_allocator(const struct allocator_search *search, const ch
 }
 
 /* A form that only passes its request on needs no hook, unless it rounds the size up. */
-static void add_operator_new(const struct allocator_search *search, struct site_list *list)
+static void add_operator_new(const struct allocator_search *search)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
 	entry_list forms = {0};
@@ -191,11 +190,11 @@ static void add_operator_new(const struct allocator_search *search, struct site_
 
 	find_named(search, operator_new_named, &forms);
 	VEC_FOR (form, forms) {
-		flows.references.map = map_of(search);
+		flows.references.map = file_map(search->hooked);
 
 		struct allocator_flow flow = allocator_flow_of(&flows, form->symbol->start);
 
-		if (c_entry_of(search->map, (struct reference){.address = form->symbol->start})
+		if (c_entry_of(file_map(search->hooked), (struct reference){.address = form->symbol->start})
 			    .kind)
 			continue;
 		if (flow.serves_itself) {
@@ -203,14 +202,14 @@ static void add_operator_new(const struct allocator_search *search, struct site_
 		} else if (text_ends_with(form->symbol->raw, "align_val_t") && flow.calls_on &&
 			   !flow.jumps_on && !flow.helper.start) {
 			form->entry.is_optional = true;
-			add_entry(search, form->symbol, form->entry, flow.helper, list);
+			add_entry(search, form->symbol, form->entry, flow.helper);
 		}
 	}
 
 	/* In a library it may be overridden, which keeps the compiler from inlining it. */
 	const char *obstacle =
 		own.count
-			? add_own_allocator(search, &own, elf_is_executable(search->file), 0, list)
+			? add_own_allocator(search, &own, elf_is_executable(search->file), 0)
 			: NULL;
 
 	if (obstacle)
@@ -271,8 +270,7 @@ static bool has_entry_at(const entry_list *all, uint64_t start)
 }
 
 static const char *add_own_rust_allocator(const struct allocator_search *search,
-					  struct allocator_flows *flows, entry_list *own,
-					  struct site_list *list)
+					  struct allocator_flows *flows, entry_list *own)
 {
 	/* LTO inlines this empty function, and may change what arguments the others take. */
 	const struct symbol *announcer = symbol_with(search, "__rust_no_alloc_shim_is_unstable");
@@ -283,17 +281,17 @@ static const char *add_own_rust_allocator(const struct allocator_search *search,
 		struct named_entry callee = find_callee(flows, &own->items[i]);
 
 		if (callee.symbol && !has_entry_at(own, callee.symbol->start) &&
-		    !c_entry_of(search->map, (struct reference){.address = callee.symbol->start})
+		    !c_entry_of(file_map(search->hooked), (struct reference){.address = callee.symbol->start})
 			     .kind)
 			*VEC_ADD(*own) = callee;
 	}
-	return add_own_allocator(search, own, true, announcer->start, list);
+	return add_own_allocator(search, own, true, announcer->start);
 }
 
-static void add_rust_allocator(const struct allocator_search *search, struct site_list *list)
+static void add_rust_allocator(const struct allocator_search *search)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {
-		.references.map = map_of(search)};
+		.references.map = file_map(search->hooked)};
 	const struct symbol *plain = NULL;
 	const char *obstacle = NULL;
 	entry_list own = {0};
@@ -303,7 +301,7 @@ static void add_rust_allocator(const struct allocator_search *search, struct sit
 		if (function->entry.kind == ALLOCATES)
 			plain = function->symbol;
 	if (plain && allocator_flow_of(&flows, plain->start).serves_itself)
-		obstacle = add_own_rust_allocator(search, &flows, &own, list);
+		obstacle = add_own_rust_allocator(search, &flows, &own);
 	else if (!plain && !has_only_passing_allocator(&flows))
 		obstacle = symbol_with(search, "rust_begin_unwind") ||
 					   symbol_with(search, "9panicking")
@@ -346,10 +344,15 @@ static bool has_library_with_own_new(const struct allocator_search *search)
 	return false;
 }
 
-void add_allocator_sites(const struct allocator_search *search, struct site_list *list)
+void hook_allocators(struct allocator_findings *findings, struct hooked_file *file,
+		     struct messages *messages)
 {
+	const struct binary *binary = file->binary;
+	const struct allocator_search *search = &(struct allocator_search){
+		findings, messages, file, binary->file, binary->path, file_symbols(file),
+.may_have_spans = file->groups.count > 0 || binary->list.sites.count > 0};
 	bool has_own_new = has_library_with_own_new(search);
-	bool has_entries = add_library_entries(search, has_own_new, list);
+	bool has_entries = add_library_entries(search, has_own_new);
 	bool is_program = search->may_have_spans && elf_is_executable(search->file);
 	const char *reason = is_program && !has_entries ? why_hidden(search->file) : NULL;
 
@@ -360,7 +363,7 @@ void add_allocator_sites(const struct allocator_search *search, struct site_list
 		return;
 	}
 	if (!has_own_new)
-		add_operator_new(search, list);
+		add_operator_new(search);
 	if (has_rust_allocator(search))
-		add_rust_allocator(search, list);
+		add_rust_allocator(search);
 }

@@ -1,17 +1,15 @@
 #include "plan/functions.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "code/async_bodies.h"
-#include "code/exits.h"
+#include "code/code_names.h"
 #include "elf/demangle.h"
+#include "plan/function_hooks.h"
 #include "plan/function_names.h"
 #include "plan/function_search.h"
+#include "plan/span_set.h"
 #include "plan/unseen_calls.h"
-#include "process/proc.h"
-
-enum { WAS_REFUSED = 1, HAS_SITES, IS_TAIL_CALLEE };
 
 void function_request_free(struct function_request *request)
 {
@@ -59,81 +57,30 @@ int function_request_check(const struct function_request *request, const char *p
 	return 0;
 }
 
-static const char *arguments_of(const struct search *search, const struct function_step *step)
+static char *instance_of(struct namesakes *namesakes, struct symbol *symbol)
 {
-	bool is_x86 = search->file->header.e_machine == EM_X86_64;
-
-	if (step->is_entry)
-		return is_x86 ? "-8@%rdi -8@%rsi -8@%rdx -8@%rcx -8@%r8 -8@%r9"
-			      : "-8@x0 -8@x1 -8@x2 -8@x3 -8@x4 -8@x5 -8@x6 -8@x7";
-	if (step->exit == EXIT_RETURN)
-		return is_x86 ? "-8@%rax -8@%rdx" : "-8@x0 -8@x1";
-	return "";
+	return instance_name(symbol, *legacy_hash(symbol->raw) ? symbol_name(symbol)
+							       : namesakes_of_symbol(namesakes, symbol));
 }
 
-static void report_refusal(const struct search *search, struct symbol *symbol, const char *span,
-			   const char *obstacle)
+char *instance_at(struct hooked_file *file, uint64_t start)
 {
+	struct symbol *symbol = symbol_table_find(file_symbols(file), start);
+
+	return symbol && symbol->start == start ? instance_of(binary_namesakes(file->binary), symbol)
+						: unnamed_code(file->binary->path, start);
+}
+
+static void report_refusal(const struct search *search, struct instance instance, const char *obstacle)
+{
+	const char *span = name_text(&search->spans, instance.span);
 	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", span);
 
-	if (search->request->finder.is_only_listed)
+	if (search->request->is_only_listed)
 		*VEC_ADD(search->request->refused) = (struct refused_function){
-			copy_string(search->path), copy_string(span), symbol->start, obstacle};
-	report_gap(search->request->finder.messages,
-		   (struct gap_place){.path = search->path, .span = id}, "%s is not timed: %s",
-		   symbol_name(symbol), obstacle);
-}
-
-static const char *add_sites(struct search *search, uint64_t start, const char *span,
-			     uint32_t label)
-{
-	function_points points = {0};
-	const char *obstacle = find_function_points(&search->map, start, &points);
-	bool is_probeable = true;
-	uint64_t offset;
-
-	VEC_FOR (point, points) {
-		if (!elf_file_offset(search->file, point->address, PF_X, &offset))
-			obstacle = "it lies outside the file's code";
-		is_probeable &= point->is_probeable;
-	}
-	if (!*span && !is_probeable)
-		obstacle = "not every engine can watch it";
-	for (size_t i = 0; !obstacle && i < points.count; i++) {
-		struct site *site = VEC_ADD(search->list->sites);
-
-		*site = (struct site){
-			.provider = copy_string(FUNCTION_PROVIDER),
-			.name = copy_string(span),
-			.arguments = copy_string(arguments_of(search, &points.items[i].step)),
-			.address = points.items[i].address,
-			.step = points.items[i].step,
-			.symbol = label,
-			.is_poll = int_map_get(&search->async_bodies, start),
-			.is_stepped = points.items[i].is_stepped,
-			.is_unprobeable = !is_probeable,
-			.function = start,
-			.callee = points.items[i].callee,
-		};
-		elf_file_offset(search->file, site->address, PF_X, &site->file_offset);
-	}
-	VEC_FREE(points);
-	*int_map_place(&search->verdicts, start) = obstacle ? WAS_REFUSED : HAS_SITES;
-	return obstacle;
-}
-
-struct code_map *map_of(struct search *search)
-{
-	if (!search->map.file)
-		code_map_open(&search->map, search->file, &search->symbols);
-	return &search->map;
-}
-
-/* glibc binds these to the kernel's code, and keeps its own versions for kernels that have none. */
-static bool is_in_vdso(const char *name)
-{
-	name += strspn(name, "_");
-	return strcmp(name, "gettimeofday") == 0 || strcmp(name, "time") == 0;
+			copy_string(search->path), copy_string(span), instance.start, obstacle};
+	report_gap(search->messages, (struct gap_place){.path = search->path, .span = id},
+		   "%s is not timed: %s", instance.symbol ? symbol_name(instance.symbol) : span, obstacle);
 }
 
 /* With cgo, the rest of the file is C. */
@@ -148,48 +95,40 @@ static struct code_part find_go_code(const struct elf_file *file)
 }
 
 /* An indirect function has all the versions among which it picks at start-up as its instances. */
-static const char *add_function(struct search *search, struct symbol *symbol, const char *span)
+static const char *add_function(struct search *search, struct instance instance)
 {
-	char *instance CLEANUP(free) =
-		instance_name(symbol, *legacy_hash(symbol->raw)
-					      ? symbol_name(symbol)
-					      : namesakes_of_symbol(&search->namesakes, symbol));
-	uint32_t label = name_table_add(&search->request->symbols, instance);
+	const struct symbol *symbol = instance.symbol;
 	const char *obstacle = NULL;
-	address_list starts = {0};
-	bool is_timed = false;
+	address_list versions = {0};
 
-	map_of(search);
-	if (part_holds(search->go_code, symbol->start))
+	if (part_holds(search->go_code, instance.start))
 		obstacle =
 			"it is Go code, whose stacks move, and whose calls go from thread to thread";
-	else if (symbol->is_indirect && is_in_vdso(symbol->raw))
+	else if (!symbol || !symbol->is_indirect)
+		*VEC_PUSH(search->instances) = instance;
+	else if (goes_to_vdso(symbol->raw))
 		obstacle =
 			"its calls go straight to the kernel's vDSO, which cannot be patched or probed";
-	else if (symbol->is_indirect)
-		obstacle = find_indirect_versions(&search->map, symbol->start, &starts);
 	else
-		*VEC_ADD(starts) = symbol->start;
-	if (starts.count == 0)
-		report_refusal(search, symbol, span, obstacle);
-	VEC_FOR (start, starts) {
-		obstacle = int_map_get(&search->verdicts, *start) == HAS_SITES
-				   ? NULL
-				   : add_sites(search, *start, span, label);
-		is_timed |= !obstacle;
-		if (obstacle)
-			report_refusal(search, symbol, span, obstacle);
+		obstacle = find_indirect_versions(file_map(search->file), symbol->start, &versions);
+	if (obstacle)
+		report_refusal(search, instance, obstacle);
+	VEC_FOR (version, versions) {
+		instance.start = *version;
+		*VEC_PUSH(search->instances) = instance;
 	}
-	VEC_FREE(starts);
-	if (is_timed) {
-		char *function CLEANUP(free) = namesakes_of_instances(&search->namesakes, symbol);
+	VEC_FREE(versions);
+	return obstacle;
+}
 
-		*int_map_place(&search->timed, name_hash(function)) =
-			name_table_add(&search->spans, span) + 1;
-		namesakes_seek(&search->namesakes, symbol);
-		*int_map_place(&search->timed_stems, name_stem(symbol_name(symbol))) = true;
-	}
-	return is_timed ? NULL : obstacle;
+static void note_match(struct search *search, size_t pattern, size_t first_instance, const char *obstacle)
+{
+	struct pattern_findings *findings = &search->request->findings.items[pattern];
+
+	findings->is_in_executable |= search->is_executable;
+	findings->obstacle = obstacle ?: findings->obstacle;
+	for (size_t i = first_instance; i < search->instances.count; i++)
+		*VEC_PUSH(search->matches) = (struct pattern_match){(uint32_t)pattern, (uint32_t)i};
 }
 
 static bool is_searched(const struct search *search, size_t pattern)
@@ -204,7 +143,7 @@ static void prefer_literal_names(const struct search *search)
 		if (pattern->kind == PATTERN_NAME || *pattern->text == '^' ||
 		    *pattern->text == '*' || text_ends_with(pattern->text, "::*"))
 			continue;
-		VEC_FOR (symbol, search->symbols) {
+		VEC_FOR (symbol, *search->symbols) {
 			const char *name = symbol_name(symbol);
 			char *plain CLEANUP(free) = plain_name(name);
 			char *brief CLEANUP(free) = short_name(name);
@@ -230,12 +169,12 @@ bool does_work(struct search *search, const char *plain)
 {
 	const char *own_name = (strrchr(plain, ':') ?: plain - 1) + 1;
 
-	VEC_FOR (symbol, search->symbols) {
+	VEC_FOR (symbol, *search->symbols) {
 		char *name CLEANUP(free) =
 			strstr(symbol->raw, own_name) ? plain_name(symbol_name(symbol)) : NULL;
 
 		if (name && strcmp(name, plain) == 0 &&
-		    !may_only_make_future(map_of(search), symbol))
+		    !may_only_make_future(file_map(search->file), symbol))
 			return true;
 	}
 	return false;
@@ -247,18 +186,18 @@ static void find_async_bodies(struct search *search)
 
 	VEC_FOR (pattern, search->request->patterns)
 		has_names |= pattern->kind == PATTERN_NAME || pattern->is_literal;
-	for (size_t i = 0; has_names && i < search->symbols.count; i++) {
-		struct symbol *symbol = &search->symbols.items[i];
+	for (size_t i = 0; has_names && i < search->symbols->count; i++) {
+		struct symbol *symbol = &search->symbols->items[i];
 		char *owner CLEANUP(free) = closure_owner(symbol_name(symbol));
 		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
 
 		if (!owner || !is_asked_for_by_name(search, owner) ||
-		    !is_async_body(map_of(search), symbol) || does_work(search, plain))
+		    !is_async_body(file_map(search->file), symbol) || does_work(search, plain))
 			continue;
-		if (search->request->finder.messages &&
+		if (search->messages &&
 		    name_table_find(&search->async_functions, plain) == NO_NAME)
 			warn_user(
-				search->request->finder.messages,
+				search->messages,
 				"%s is an async fn, so its polls are timed: each counts as a call, and the waits between them are left out; #[measure] gives its whole time",
 				plain);
 		*int_map_place(&search->async_bodies, symbol->start) =
@@ -289,11 +228,11 @@ static char *span_of(struct search *search, const struct name_pattern *pattern,
 	char *plain CLEANUP(free) = pattern->kind == PATTERN_NAME ? plain_name(name) : NULL;
 
 	if (plain && strcmp(plain, pattern->text) == 0 && mangling_of(symbol->raw) != NOT_MANGLED &&
-	    !namesakes_share_plain_name(&search->namesakes, symbol))
+	    !namesakes_share_plain_name(search->namesakes, symbol))
 		return TAKE(plain);
 	return int_map_get(&search->async_bodies, symbol->start)
 		       ? short_name(name)
-		       : namesakes_of_instances(&search->namesakes, symbol);
+		       : namesakes_of_instances(search->namesakes, symbol);
 }
 
 /* Whether the text is its name with a place, as in "compare@sort.c". */
@@ -302,11 +241,11 @@ static bool is_placed_as(struct search *search, struct symbol *symbol, const cha
 	const char *place = strchr(text, '@');
 	char *unplaced CLEANUP(free) = place ? copy_bytes(text, (size_t)(place - text)) : NULL;
 	char *span CLEANUP(free) = place && name_stem(symbol_name(symbol)) == name_stem(unplaced)
-					   ? namesakes_of_instances(&search->namesakes, symbol)
+					   ? namesakes_of_instances(search->namesakes, symbol)
 					   : NULL;
 
 	return span && (strcmp(span, text) == 0 ||
-			strcmp(namesakes_of_symbol(&search->namesakes, symbol), text) == 0);
+			strcmp(namesakes_of_symbol(search->namesakes, symbol), text) == 0);
 }
 
 /* A new string: the span's name if the pattern matches, or NULL. */
@@ -328,14 +267,14 @@ static void warn_of_twins(const struct search *search, struct symbol *first, str
 {
 	char *own CLEANUP(free) = plain_name(symbol_name(chosen));
 
-	for (struct symbol *symbol = first; search->request->finder.messages && symbol < end;
+	for (struct symbol *symbol = first; search->messages && symbol < end;
 	     symbol++) {
 		char *plain CLEANUP(free) = plain_name(symbol_name(symbol));
 
 		if (is_alias(plain, own))
 			continue;
 		warn_user(
-			search->request->finder.messages,
+			search->messages,
 			"%s shares its code with %s%s, whose calls are counted as its own; the compiler or linker folded them (--icf=none and -Zmerge-functions=disabled prevent that)",
 			span, plain, end - first > 2 ? " and others" : "");
 		return;
@@ -346,6 +285,7 @@ static void warn_of_twins(const struct search *search, struct symbol *first, str
 static void try_symbols(struct search *search, struct symbol *first, struct symbol *end)
 {
 	struct function_request *request = search->request;
+	size_t first_instance = search->instances.count;
 	const char *obstacle = NULL;
 	bool is_added = false;
 
@@ -353,7 +293,6 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 		char *name CLEANUP(free) = name_to_match(search, symbol);
 
 		for (size_t i = 0; name && i < request->patterns.count; i++) {
-			struct pattern_findings *findings = &request->findings.items[i];
 			char *span CLEANUP(free) =
 				is_searched(search, i)
 					? match(search, &request->patterns.items[i], symbol, name)
@@ -362,34 +301,121 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 			if (!span)
 				continue;
 			if (!TAKE_LEAVING(is_added, true) &&
-			    !(obstacle = add_function(search, symbol, span)) && end - first > 1 &&
+			    !(obstacle = add_function(search, (struct instance){symbol->start, symbol, name_table_add(&search->spans, span)})) && end - first > 1 &&
 			    !symbol->is_indirect)
 				warn_of_twins(search, first, end, span, symbol);
-			findings->is_in_executable |= search->is_executable;
-			findings->is_timed |= !obstacle;
-			findings->obstacle = obstacle;
+			note_match(search, i, first_instance, obstacle);
 		}
 	}
 }
 
-/* Gives sites to the functions that are reached by tail calls, and to those that they reach. */
-static void watch_tail_callees(struct search *search)
+static void add_unnamed(struct search *search, size_t pattern, uint64_t start)
 {
-	for (size_t i = 0; i < search->list->sites.count; i++) {
-		uint64_t callee = search->list->sites.items[i].callee;
+	char *name CLEANUP(free) = unnamed_code(search->path, start);
+	size_t first = search->instances.count;
 
-		if (!callee)
-			continue;
-		if (!int_map_get(&search->verdicts, callee))
-			add_sites(search, callee, TAIL_CALLEE, 0);
-		if (int_map_get(&search->verdicts, callee) != WAS_REFUSED)
-			*int_map_place(&search->verdicts, callee) = IS_TAIL_CALLEE;
-		else
-			search->list->sites.items[i].step.exit = EXIT_UNKNOWN_CALLEE;
+	search->request->patterns.items[pattern].has_matched = true;
+	note_match(search, pattern, first,
+		   add_function(search, (struct instance){start, NULL, name_table_add(&search->spans, name)}));
+}
+
+/* FILE+0xADDRESS, as `sample` names a function with no symbol. */
+static void try_address(struct search *search, size_t pattern)
+{
+	const char *text = search->request->patterns.items[pattern].text;
+	const char *plus = strrchr(text, '+');
+	uint64_t start = plus && text_after(plus, "+0x") ? strtoull(plus + 1, NULL, 16) : 0;
+	char *name CLEANUP(free) = start ? unnamed_code(search->path, start) : NULL;
+
+	if (!name || strcmp(name, text) != 0)
+		return;
+	if (may_be_function(search->file, start))
+		add_unnamed(search, pattern, start);
+	else
+		search->request->findings.items[pattern].obstacle =
+			"no symbol and no entry of the unwind table tells of a function that begins there";
+}
+
+static bool is_for_everything(const struct search *search, size_t pattern)
+{
+	const char *text = search->request->patterns.items[pattern].text;
+
+	return is_searched(search, pattern) && (strcmp(text, "*") == 0 || strcmp(text, ".*") == 0);
+}
+
+/* "Everything" in a stripped executable is its own functions, and never those of its libraries. */
+static void try_unnamed(struct search *search, size_t pattern, bool is_program)
+{
+	address_list starts = {0};
+
+	search->request->findings.items[pattern].is_in_executable = true;
+	if (is_program)
+		find_unnamed_functions(search->file, &starts);
+	VEC_FOR (start, starts)
+		add_unnamed(search, pattern, *start);
+	VEC_FREE(starts);
+}
+
+static struct hook_group *group_of(const struct search *search, const struct instance *instance)
+{
+	return &search->file->groups.items[function_group(search->file, ACTION_TIME, instance->start)];
+}
+
+static void note_timed(struct search *search, const struct instance *instance)
+{
+	char *function CLEANUP(free) = namesakes_of_instances(search->namesakes, instance->symbol);
+
+	*int_map_place(&search->timed, name_hash(function)) = instance->span + 1;
+	namesakes_seek(search->namesakes, instance->symbol);
+	*int_map_place(&search->timed_stems, name_stem(symbol_name(instance->symbol))) = true;
+}
+
+static int compare_by_span(const void *left, const void *right, void *names)
+{
+	const struct instance *a = left;
+	const struct instance *b = right;
+
+	return a->span == b->span ? COMPARE(a->start, b->start)
+				  : strcmp(name_text(names, a->span), name_text(names, b->span));
+}
+
+static void time_instances(struct search *search, struct span_set *spans)
+{
+	struct function_request *request = search->request;
+	address_list starts = {0};
+
+	VEC_FOR (instance, search->instances)
+		*VEC_PUSH(starts) = instance->start;
+	hook_functions(search->file, ACTION_TIME, &starts);
+	VEC_FREE(starts);
+	VEC_FOR (match, search->matches) {
+		const char *obstacle = group_of(search, &search->instances.items[match->instance])->obstacle;
+
+		request->findings.items[match->pattern].is_timed |= !obstacle;
+		request->findings.items[match->pattern].obstacle = obstacle;
 	}
-	VEC_FOR (site, search->list->sites)
-		site->step.is_tail_callee =
-			int_map_get(&search->verdicts, site->function) == IS_TAIL_CALLEE;
+	if (search->instances.count > 0)
+		qsort_r(search->instances.items, search->instances.count, sizeof(struct instance),
+			compare_by_span, &search->spans);
+	VEC_FOR (instance, search->instances) {
+		struct hook_group *group = group_of(search, instance);
+		const char *span = name_text(&search->spans, instance->span);
+
+		if (group->obstacle)
+			report_refusal(search, *instance, group->obstacle);
+		else if (search->messages && instance->symbol)
+			note_timed(search, instance);
+		if (group->obstacle || group->id != NO_SPAN)
+			continue;
+		group->id = span_set_add_function(spans, span,
+						  int_map_get(&search->async_bodies, instance->start));
+
+		char *label CLEANUP(free) = !request->wants_symbols ? NULL
+					    : instance->symbol ? instance_of(search->namesakes, instance->symbol)
+							       : copy_string(span);
+
+		group->symbol = label ? name_table_add(&request->symbols, label) : 0;
+	}
 }
 
 static bool wants_file(const struct search *search)
@@ -400,78 +426,64 @@ static bool wants_file(const struct search *search)
 	return false;
 }
 
-static void search_for_allocators(struct search *search)
+static void try_all_symbols(struct search *search)
 {
-	GElf_Shdr header;
-	bool has_sites = search->list->sites.count > 0 ||
-			 elf_next_section_named(search->file, NULL, ".note.stapsdt", &header);
+	const symbol_table *symbols = search->symbols;
 
-	add_allocator_sites(&(struct allocator_search){search->request->allocators,
-						       search->request->finder.messages,
-						       search->file, search->path, &search->symbols,
-						       &search->map, has_sites},
-			    search->list);
+	prefer_literal_names(search);
+	if (search->file->binary->is_rust)
+		find_async_bodies(search);
+	for (size_t first = 0, end = 0; first < symbols->count; first = end) {
+		while (end < symbols->count && symbols->items[end].start == symbols->items[first].start)
+			end++;
+		try_symbols(search, symbols->items + first, symbols->items + end);
+	}
 }
 
-static void find_function_sites(struct site_finder *finder, const struct elf_file *file,
-				const char *path, pid_t pid, struct site_list *list)
+void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool is_program,
+			  struct messages *messages)
 {
-	struct function_request *request = (struct function_request *)finder;
-	struct search search = {.request = request,
-				.file = file,
-				.path = path,
-				.is_executable = elf_is_executable(file),
-				.list = list};
-	bool wants_any = wants_file(&search);
+	struct function_request *request = &spans->request->functions;
+	struct search search = {request, messages, file, file->binary->path,
+				.is_executable = elf_is_executable(file->binary->file)};
 
-	if (!wants_any && !request->allocators)
+	for (size_t i = 0; i < request->patterns.count; i++)
+		try_address(&search, i);
+	if (!wants_file(&search) && search.instances.count == 0)
 		return;
-
-	int root_fd CLEANUP(close) = pid ? proc_open_root(pid) : -1;
-
-	symbol_table_read(&search.symbols, file, path, root_fd);
-	search.namesakes = (struct namesakes){file, path, root_fd, .symbols = &search.symbols};
-	search.go_code = find_go_code(file);
-	prefer_literal_names(&search);
-	if (wants_any && elf_is_by_rustc(file))
-		find_async_bodies(&search);
-	for (size_t first = 0, end = 0; first < search.symbols.count && wants_any; first = end) {
-		while (end < search.symbols.count &&
-		       search.symbols.items[end].start == search.symbols.items[first].start)
-			end++;
-		try_symbols(&search, search.symbols.items + first, search.symbols.items + end);
+	search.symbols = file_symbols(file);
+	if (!file->is_read)
+		return;
+	search.namesakes = binary_namesakes(file->binary);
+	search.go_code = find_go_code(file->binary->file);
+	try_all_symbols(&search);
+	for (size_t i = 0; i < request->patterns.count; i++) {
+		if (!is_for_everything(&search, i))
+			continue;
+		if (search.is_executable && is_stripped(file))
+			try_unnamed(&search, i, is_program);
+		file->is_all_timed = !is_stripped(file) || (search.is_executable && is_program);
 	}
-	if (!finder->is_only_listed)
-		watch_tail_callees(&search);
-	if (finder->messages && wants_any && (search.is_executable || list->sites.count > 0)) {
+	time_instances(&search, spans);
+	if (file->is_all_timed && file->jumps.count > 0)
+		hook_pointer_callees(file);
+	if (messages && (search.is_executable || search.instances.count > 0))
 		warn_of_unseen_calls(&search);
-	}
-	if (request->allocators)
-		search_for_allocators(&search);
-	code_map_free(&search.map);
-	namesakes_free(&search.namesakes);
-	symbol_table_free(&search.symbols);
+	namesakes_free(search.namesakes);
+	*search.namesakes = (struct namesakes){0};
+	VEC_FREE(search.instances);
+	VEC_FREE(search.matches);
 	name_table_free(&search.spans);
 	int_map_free(&search.timed);
 	int_map_free(&search.timed_stems);
-	int_map_free(&search.verdicts);
 	name_table_free(&search.async_functions);
 	int_map_free(&search.async_bodies);
-	site_list_sort(list);
 }
 
 int function_request_add(struct function_request *request, const char *pattern, struct error *err)
 {
 	if (pattern_list_add(&request->patterns, "-f", pattern, err) != 0)
 		return -1;
-	request->finder.find = find_function_sites;
-	request->finder.has_patterns = true;
 	(void)VEC_ADD(request->findings);
 	return 0;
-}
-
-void function_request_add_allocators(struct function_request *request)
-{
-	request->finder.find = find_function_sites;
-	request->allocators = request->allocators ?: NEW(struct allocator_findings);
 }

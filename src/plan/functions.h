@@ -1,20 +1,15 @@
-/* Finds the functions of -f in a file, and makes sites of their entries and exits. */
+/* Finds the functions of -f in a file, and gives them their spans and their hooks. */
 #pragma once
 
 #include "base/messages.h"
 #include "base/name_table.h"
-#include "elf/binary.h"
 #include "elf/name_pattern.h"
 #include "plan/allocators.h"
 
 /* The provider of every function's span. */
 #define FUNCTION_PROVIDER "fn"
 
-/* The name of sites in functions that are watched only for those that tail-call them. */
-#define TAIL_CALLEE ""
-
 struct function_request {
-	struct site_finder finder;
 	pattern_list patterns;
 	/* What the files so far have shown of each pattern. */
 	VEC(struct pattern_findings {
@@ -29,9 +24,11 @@ struct function_request {
 	}) findings;
 	/* NULL unless allocators are wanted too. */
 	struct allocator_findings *allocators;
-	/* The labels of --by symbol. */
+	/* The labels of --by symbol, if they are wanted. */
+	bool wants_symbols;
 	struct name_table symbols;
 	/* If only listed: the functions that no engine can time. */
+	bool is_only_listed;
 	VEC(struct refused_function {
 		char *path;
 		char *name;
@@ -40,8 +37,18 @@ struct function_request {
 	}) refused;
 };
 
+struct span_set;
+
+/*
+ * `is_program` if the file is the executable that the user means. `messages` may be NULL, to say
+ * nothing of what is left out.
+ */
+void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool is_program,
+			  struct messages *messages);
+/* A new string that tells the function from others of its span. */
+char *instance_at(struct hooked_file *file, uint64_t start);
+
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);
-void function_request_add_allocators(struct function_request *request);
 void function_request_free(struct function_request *request);
 
 /* Fails on the first pattern that has given nothing to time. */

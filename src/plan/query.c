@@ -212,3 +212,11 @@ void query_use_any_labels(struct query *query)
 	query->labels_are_optional = true;
 	query->settings.is_labelled = true;
 }
+
+bool query_tests_label(const struct query *query)
+{
+	for (uint32_t i = 0; i < query->settings.condition_count; i++)
+		if (query->tested[i].kind == SOURCE_LABEL)
+			return true;
+	return false;
+}

@@ -41,3 +41,6 @@ int query_parse_where(struct query *query, const char *text, struct error *err);
 
 /* As --by label, for the spans that have one. */
 void query_use_any_labels(struct query *query);
+
+/* Whether some condition is on the label. */
+bool query_tests_label(const struct query *query);

@@ -3,19 +3,13 @@
 #include <string.h>
 
 #include "code/scopes.h"
-
-struct tail_call {
-	uint64_t caller;
-	uint64_t callee;
-};
+#include "plan/function_hooks.h"
 
 struct code_search {
-	struct binary *binary;
-	/* Opened at the first span that needs it. */
-	struct code_map map;
+	struct hooked_file *file;
+	/* For a file whose symbols are not worth reading. */
+	struct code_map bare_map;
 	struct scope_search scopes;
-	/* Sorted by caller. */
-	VEC(struct tail_call) tail_calls;
 };
 
 uint64_t code_file_id(const struct elf_file *file)
@@ -23,55 +17,33 @@ uint64_t code_file_id(const struct elf_file *file)
 	return hash_mix(hash_mix(1, file->header.e_entry), file->header.e_shoff);
 }
 
-static int compare_callers(const void *left, const void *right)
-{
-	return COMPARE(((const struct tail_call *)left)->caller,
-		       ((const struct tail_call *)right)->caller);
-}
-
 static void open_search(struct code_search *search, bool needs_symbols)
 {
 	static const symbol_table none;
 
-	if (search->map.file)
-		return;
-	code_map_open(&search->map, search->binary->file,
-		      needs_symbols ? binary_symbols(search->binary) : &none);
-	search->scopes.map = &search->map;
-	VEC_FOR (site, search->binary->functions.sites)
-		if (site->callee)
-			*VEC_ADD(search->tail_calls) =
-				(struct tail_call){site->function, site->callee};
-	VEC_SORT(search->tail_calls, compare_callers);
+	if (!search->scopes.map && !needs_symbols)
+		code_map_open(search->scopes.map = &search->bare_map, search->file->binary->file, &none);
+	search->scopes.map = search->scopes.map ?: file_map(search->file);
 }
 
-/* A call goes on in the functions that it tail-calls. */
-static bool find_function_code(struct code_search *search, const struct span *span,
-			       code_parts *inside)
+/* A call goes on in the functions that it tail-calls. False if those are not all known. */
+static bool find_function_code(struct code_search *search, uint32_t span, code_parts *inside)
 {
-	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
-	VEC(uint64_t) next = {0};
+	struct hooked_file *file = search->file;
+	group_numbers reached = {0};
 	bool is_known = true;
-	size_t count;
-	const struct site *sites = site_list_find(&search->binary->functions, FUNCTION_PROVIDER,
-						  span->probes.items->name, &count);
 
-	for (size_t i = 0; i < count; i++)
-		*VEC_ADD(next) = sites[i].function;
-	while (next.count > 0 && is_known) {
-		uint64_t function = next.items[--next.count];
+	for (uint32_t i = 0; i < file->groups.count; i++)
+		if (span_of_group(&file->groups.items[i]) == span)
+			*VEC_ADD(reached) = i;
+	follow_tail_call_chains(file, &reached, TO_CALLEES);
+	VEC_FOR (number, reached) {
+		const struct hook_group *group = &file->groups.items[*number];
 
-		if (TAKE_LEAVING(*int_map_place(&seen, function), true))
-			continue;
 		open_search(search, true);
-		is_known = scope_of_function(&search->scopes, function, inside);
-		for (size_t at = VEC_LOWER_BOUND(call, search->tail_calls, call->caller < function);
-		     at < search->tail_calls.count &&
-		     search->tail_calls.items[at].caller == function;
-		     at++)
-			*VEC_ADD(next) = search->tail_calls.items[at].callee;
+		is_known = is_known && !group->jumps_away && scope_of_function(&search->scopes, group->function, inside);
 	}
-	VEC_FREE(next);
+	VEC_FREE(reached);
 	return is_known;
 }
 
@@ -91,7 +63,7 @@ static bool find_probe_code(struct code_search *search, const struct span *span,
 	VEC_FOR (probe, span->probes) {
 		size_t count;
 		const struct site *sites =
-			site_list_find(&search->binary->list, probe->provider, probe->name, &count);
+			site_list_find(&search->file->binary->list, probe->provider, probe->name, &count);
 
 		for (const struct site *site = sites; count-- > 0; site++) {
 			/* A guard can go anywhere, and a panic ends it. */
@@ -119,9 +91,10 @@ static void add_code(struct span *span, struct span_code code)
 	*VEC_ADD(span->code) = code;
 }
 
-void find_span_code(struct binary *binary, struct span_set *spans, size_t first)
+void find_span_code(struct hooked_file *file, struct span_set *spans, size_t first)
 {
-	struct code_search search = {.binary = binary};
+	const struct binary *binary = file->binary;
+	struct code_search search = {.file = file};
 	bool minds_stacks = spans->request->minds_stacks;
 	uint64_t file_id = code_file_id(binary->file);
 
@@ -132,15 +105,14 @@ void find_span_code(struct binary *binary, struct span_set *spans, size_t first)
 		if ((span->is_function && !minds_stacks) || span->may_outlast_function)
 			continue;
 		span->may_outlast_function =
-			span->is_function ? !find_function_code(&search, span, &inside)
+			span->is_function ? !find_function_code(&search, (uint32_t)index, &inside)
 					  : !find_probe_code(&search, span, minds_stacks, &inside);
 		VEC_FOR (part, inside)
 			add_code(span, (struct span_code){file_id, part->start, part->end});
 		VEC_FREE(inside);
 	}
 	scope_search_free(&search.scopes);
-	code_map_free(&search.map);
-	VEC_FREE(search.tail_calls);
+	code_map_free(&search.bare_map);
 }
 
 bool span_is_scoped(const struct span *span)

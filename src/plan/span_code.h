@@ -4,8 +4,8 @@
 
 #include "plan/span_set.h"
 
-/* For the spans from `first` on. Somebody must be reading the binary. */
-void find_span_code(struct binary *binary, struct span_set *spans, size_t first);
+/* For the spans from `first` on. */
+void find_span_code(struct hooked_file *file, struct span_set *spans, size_t first);
 
 /* Equal for all copies of a file. Where two files share one, a span only seems to have more code.
  */

@@ -46,7 +46,7 @@ bool span_request_has_probes(const struct span_request *request)
 	return request->patterns.count > 0 || request->start_probe;
 }
 
-struct span_set *span_set_new(const struct span_request *request)
+struct span_set *span_set_new(struct span_request *request)
 {
 	struct span_set *set = NEW(struct span_set);
 
@@ -69,7 +69,6 @@ void span_set_free(struct span_set *set)
 			probe_free(probe);
 		VEC_FREE(span->probes);
 		VEC_FREE(span->code);
-		free(span->id);
 	}
 	VEC_FOR (probe, set->catalogue)
 		probe_free(probe);
@@ -78,6 +77,7 @@ void span_set_free(struct span_set *set)
 	tracing_spans_free(&set->tracing_catalogue);
 	name_table_free(&set->places);
 	name_table_free(&set->ids);
+	hook_table_free(&set->hooks);
 	free(set->was_found);
 	free(set);
 }
@@ -205,24 +205,27 @@ static void find_pairs(const struct span_set *set, pair_list *pairs)
 	VEC_SORT(*pairs, compare_pairs);
 }
 
-/* NULL if the set has the span already, or is full. */
-static struct span *add_span(struct span_set *set, const char *provider, const char *name)
+/* NO_SPAN if the set is full. */
+static uint32_t find_or_add_span(struct span_set *set, const char *provider, const char *name)
 {
 	char *raw CLEANUP(free) = format_string("%s:%s", provider, name);
 	char *id CLEANUP(free) = text_valid(raw, strlen(raw));
+	uint32_t index = set->spans.count < set->limit ? name_table_add(&set->ids, id)
+						       : name_table_find(&set->ids, id);
 
-	if (name_table_find(&set->ids, id) != NO_NAME)
-		return NULL;
-	if (set->spans.count == set->limit) {
-		set->has_overflowed = true;
-		return NULL;
-	}
+	set->has_overflowed |= index == NO_NAME;
+	if (index == set->spans.count)
+		VEC_ADD(set->spans)->id = name_text(&set->ids, index);
+	return index == NO_NAME ? NO_SPAN : index;
+}
 
-	struct span *span = VEC_ADD(set->spans);
+/* NULL if the set has the span already, or is full. */
+static struct span *add_span(struct span_set *set, const char *provider, const char *name)
+{
+	size_t count = set->spans.count;
 
-	name_table_add(&set->ids, id);
-	span->id = TAKE(id);
-	return span;
+	find_or_add_span(set, provider, name);
+	return set->spans.count > count ? VEC_LAST(set->spans) : NULL;
 }
 
 static void add_probe(struct span *span, const char *provider, const char *name, const char *suffix,
@@ -232,19 +235,16 @@ static void add_probe(struct span *span, const char *provider, const char *name,
 		copy_string(provider), format_string("%s%s", name, suffix), role, false};
 }
 
-void span_set_add_functions(struct span_set *set, const struct site_list *list)
+uint32_t span_set_add_function(struct span_set *set, const char *name, bool is_poll)
 {
-	VEC_FOR (site, list->sites) {
-		struct span *span = site->step.is_entry && *site->name && !set->has_overflowed
-					    ? add_span(set, site->provider, site->name)
-					    : NULL;
+	size_t count = set->spans.count;
+	uint32_t index = find_or_add_span(set, FUNCTION_PROVIDER, name);
 
-		if (span) {
-			span->is_function = true;
-			span->is_polled = site->is_poll;
-			add_probe(span, site->provider, site->name, "", ROLE_START);
-		}
+	if (set->spans.count > count) {
+		set->spans.items[index].is_function = true;
+		set->spans.items[index].is_polled = is_poll;
 	}
+	return index;
 }
 
 static void add_poll_probes(struct span *span, const char *provider, const char *name)
@@ -422,6 +422,20 @@ void span_set_select(struct span_set *set)
 				 REPORT_HAS_WARN + level - LEVEL_WARN);
 }
 
+bool span_set_follow_shedding(struct span_set *set)
+{
+	VEC_FOR (file, set->hooks.files) {
+		for (uint32_t i = 0; i < (*file)->groups.count; i++) {
+			const struct hook_group *group = &(*file)->groups.items[i];
+			uint32_t span = span_of_group(group);
+
+			if (span != NO_SPAN && group->is_removed != set->spans.items[span].is_shed)
+				change_group(*file, i)->is_removed = set->spans.items[span].is_shed;
+		}
+	}
+	return hook_table_publish(&set->hooks);
+}
+
 void span_set_publish_names(const struct span_set *set, struct span_names *names)
 {
 	for (size_t index = 0; set->layer_span && index < set->spans.count; index++) {
@@ -580,24 +594,11 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 
 bool binary_has_pairs(const struct binary *binary)
 {
-	static const struct span_request nothing;
+	struct span_request nothing = {0};
 	struct span_set *set CLEANUP(span_set_free) = span_set_new(&nothing);
 	pair_list pairs CLEANUP_IN_PLACE(pair_list_free) = {0};
 
 	span_set_catalogue(set, binary);
 	find_pairs(set, &pairs);
 	return pairs.count > 0;
-}
-
-const char *span_engine(const struct span_set *set, size_t index)
-{
-	const struct span *span = &set->spans.items[span_with_probes(set, index)];
-
-	return (span->is_function ? set->function_engine : span->engine) ?: set->engine;
-}
-
-bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine)
-{
-	return !engine || set->spans.items[index].has_leftovers ||
-	       strcmp(span_engine(set, index) ?: engine, engine) == 0;
 }

@@ -13,8 +13,11 @@ struct span_request {
 	const char *start_probe;
 	const char *end_probe;
 	struct function_request functions;
+	enum { TRACES_NO_CALLS, TRACES_INSTRUMENTED, TRACES_ALL_CALLS } calls;
 	/* What is not found is no error. */
 	bool may_be_missing;
+	/* Those that a `tracing` span is given after its start. */
+	bool wants_late_labels;
 	/* For --by site. */
 	bool wants_places;
 	/* The run tells what lies inside a span. */
@@ -48,7 +51,7 @@ enum layer_report {
 
 struct span {
 	/* provider:name, as valid UTF-8. */
-	char *id;
+	const char *id;
 	bool is_instant;
 	bool is_function;
 	/* It is a future's, or a function that is polled. */
@@ -64,10 +67,6 @@ struct span {
 	bool was_warned_of_places;
 	/* It comes from --start and --end. */
 	bool pairs_any_probes;
-	/* Of probes: the name of its engine, if that is not the set's. */
-	const char *engine;
-	/* Some of its functions are left over for the set's engine. */
-	bool has_leftovers;
 	/* It was taken out, for --max-overhead. */
 	bool is_shed;
 	/* See span_code.h. */
@@ -77,12 +76,12 @@ struct span {
 		uint64_t start;
 		uint64_t end;
 	}) code;
-	/* Ends come first: attached in this order, no start can miss its end. */
+	/* The start is the last. A function has none. */
 	VEC(struct span_probe) probes;
 };
 
 struct span_set {
-	const struct span_request *request;
+	struct span_request *request;
 	/* Every probe seen so far, sorted, and with no `role`. */
 	VEC(struct span_probe) catalogue;
 	tracing_spans tracing_catalogue;
@@ -110,14 +109,11 @@ struct span_set {
 	/* MAX_SPANS, unless it is changed. */
 	size_t limit;
 	bool has_overflowed;
-	/* The name of the engine that times the spans, from when one is chosen. */
-	const char *engine;
-	/* That of the functions, if it is another. */
-	const char *function_engine;
+	struct hook_table hooks;
 };
 
 /* `request` must outlive the set. */
-struct span_set *span_set_new(const struct span_request *request);
+struct span_set *span_set_new(struct span_request *request);
 void span_set_free(struct span_set *set);
 DEFINE_CLEANUP(struct span_set, span_set_free)
 
@@ -126,8 +122,11 @@ void span_set_catalogue(struct span_set *set, const struct binary *binary);
 /* The same without its `tracing` spans. */
 void span_set_catalogue_probes(struct span_set *set, const struct site_list *list);
 void span_set_select(struct span_set *set);
-/* Appends a span for each function that has sites in the list. */
-void span_set_add_functions(struct span_set *set, const struct site_list *list);
+/* Returns the span, which it may have already, or NO_SPAN if it is full. */
+uint32_t span_set_add_function(struct span_set *set, const char *name, bool is_poll);
+
+/* Removes the groups of the spans that are shed, and puts others back. Returns whether any changed. */
+bool span_set_follow_shedding(struct span_set *set);
 
 /* Brings an engine's table up to date. */
 void span_set_publish_names(const struct span_set *set, struct span_names *names);
@@ -139,11 +138,6 @@ size_t span_set_listed_count(const struct span_set *set);
 bool span_set_has_report(const struct span_set *set, enum layer_report report);
 /* Whether the layer has shown that `tracing` was built with that level. */
 bool span_set_has_level(const struct span_set *set, enum level level);
-
-/* The name of the engine that times a span. */
-const char *span_engine(const struct span_set *set, size_t index);
-/* Wholly or in part. Any span is, if `engine` is NULL. */
-bool span_is_timed_by(const struct span_set *set, size_t index, const char *engine);
 
 /* Fails on the first thing asked for that was not found in `place`, with the likely remedy. */
 int span_set_check(const struct span_set *set, const char *place, struct error *err);

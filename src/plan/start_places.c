@@ -40,9 +40,10 @@ static void warn_if_several(struct span *span, const struct name_table *places,
 			texts->count > 2 ? " and others" : "");
 }
 
-static void place_span(struct binary *binary, struct span_set *spans, struct span *span,
+static void place_span(struct hooked_file *file, struct span_set *spans, struct span *span,
 		       struct messages *messages)
 {
+	struct binary *binary = file->binary;
 	struct name_table places CLEANUP_IN_PLACE(name_table_free) = {0};
 	const struct span_probe *start = VEC_LAST(span->probes);
 	bool is_split = spans->request->wants_places;
@@ -54,7 +55,7 @@ static void place_span(struct binary *binary, struct span_set *spans, struct spa
 
 		if (is_split) {
 			place = place ?: function_or_address(binary, &sites[i]);
-			sites[i].place_number = name_table_add(&spans->places, place) + 1;
+			*int_map_place(&file->places, (uintptr_t)&sites[i]) = name_table_add(&spans->places, place) + 1;
 		} else if (place) {
 			name_table_add(&places, place);
 		}
@@ -73,13 +74,13 @@ static void warn_of_modules(const struct span_set *spans, struct span *span,
 	warn_if_several(span, &modules, messages);
 }
 
-void place_starts(struct binary *binary, struct span_set *spans, size_t first,
+void place_starts(struct hooked_file *file, struct span_set *spans, size_t first,
 		  struct messages *messages)
 {
 	for (struct span *span = spans->spans.items + first;
 	     span < spans->spans.items + spans->spans.count; span++)
 		if (!span->is_function && !span->is_named && !span->report)
-			place_span(binary, spans, span, messages);
+			place_span(file, spans, span, messages);
 }
 
 void warn_of_shared_names(struct span_set *spans, struct messages *messages)

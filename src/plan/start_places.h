@@ -5,9 +5,9 @@
 
 /*
  * For the spans from `first` on, in a binary that is being read. With --by site, gives each start
- * its `place_number`. Else it warns, once for each span.
+ * its label. Else it warns, once for each span.
  */
-void place_starts(struct binary *binary, struct span_set *spans, size_t first,
+void place_starts(struct hooked_file *file, struct span_set *spans, size_t first,
 		  struct messages *messages);
 /* The same warning for `tracing` spans of one name in several modules. */
 void warn_of_shared_names(struct span_set *spans, struct messages *messages);

@@ -2,52 +2,147 @@
 
 #include <string.h>
 
+#include "plan/function_hooks.h"
 #include "plan/held_guards.h"
+#include "plan/probe_hooks.h"
 #include "plan/span_code.h"
 #include "plan/start_places.h"
+#include "plan/tail_calls.h"
+#include "plan/traced_calls.h"
 #include "process/follow.h"
 #include "process/perf_map.h"
+#include "process/target_files.h"
 
-static void examine_new_spans(struct binary *binary, struct span_set *spans,
-			      struct messages *messages)
+/* How many callers get hooks before they are seen to run. A uprobe takes long to attach. */
+enum { CALLERS_IN_PROCESS = 4096, CALLERS_IN_KERNEL = 512 };
+
+/* One whose library was built to be recorded is no more than that library's host. */
+static bool traces_all_of(const struct target *target, struct hooked_file *file)
 {
-	size_t first = binary->examined_spans;
+	if (!elf_is_executable(file->binary->file))
+		return false;
+	VEC_FOR (library, target->expected_libraries)
+		if (file->binary == target->main_binary && is_instrumented((*library)->file))
+			return false;
+	return !is_stripped(file) || is_commands_program(target, file->binary);
+}
 
-	if (!binary->file || first == spans->spans.count ||
+static void hook_new_file(struct target *target, struct span_set *spans, struct hooked_file *file)
+{
+	struct span_request *request = spans->request;
+
+	span_set_catalogue(spans, file->binary);
+	hook_named_functions(spans, file, is_commands_program(target, file->binary), target->messages);
+	if (request->functions.allocators)
+		hook_allocators(request->functions.allocators, file, target->messages);
+	if (request->calls && is_instrumented(file->binary->file))
+		trace_instrumented(&spans->hooks, file, target->messages);
+	else if (request->calls == TRACES_ALL_CALLS && traces_all_of(target, file))
+		trace_all_functions(&spans->hooks, file, target->messages);
+	hook_tail_callees(file);
+}
+
+static void hook_new_spans(struct hooked_file *file, struct span_set *spans, struct messages *messages)
+{
+	struct binary *binary = file->binary;
+	size_t first = TAKE_LEAVING(file->planned_spans, spans->spans.count);
+	bool has_probes = binary->list.sites.count + binary->list.misplaced.count > 0;
+
+	if (first == spans->spans.count || !(has_probes || file->groups.count > 0) ||
 	    !binary_begin_reading(binary, binary->file->fd, -1))
 		return;
 	if (spans->request->minds_nesting)
 		find_held_guards(binary, spans, first);
-	find_span_code(binary, spans, first);
-	place_starts(binary, spans, first, messages);
-	binary->examined_spans = spans->spans.count;
+	find_span_code(file, spans, first);
+	place_starts(file, spans, first, messages);
+	hook_probes(file, spans, first, messages);
 	binary_end_reading(binary);
+}
+
+static void publish_hooks(const struct target *target, struct span_set *spans)
+{
+	/* The first version waits for the choice of an engine. */
+	if (!spans->hooks.is_started)
+		return;
+	follow_tail_calls(&spans->hooks, target->launch);
+	hook_table_publish(&spans->hooks);
+	VEC_FOR (file, spans->hooks.files)
+		file_rest(*file);
 }
 
 void target_update_spans(struct target *target, struct span_set *spans)
 {
-	bool has_news = false;
+	bool has_new_files = false;
 
-	VEC_FOR (entry, target->cache) {
-		struct binary *binary = *entry;
-
-		if (binary->file && binary->is_native && !binary->is_catalogued) {
-			span_set_catalogue(spans, binary);
-			span_set_add_functions(spans, &binary->functions);
-			binary->is_catalogued = has_news = true;
-		}
+	hook_table_follow_cache(&spans->hooks, &target->cache);
+	VEC_FOR (file, spans->hooks.files) {
+		if (TAKE_LEAVING((*file)->is_catalogued, true))
+			continue;
+		has_new_files = true;
+		if ((*file)->binary->is_native)
+			hook_new_file(target, spans, *file);
+		file_rest(*file);
 	}
-	if (!has_news)
-		return;
-	span_set_select(spans);
-	VEC_FOR (binary, target->cache)
-		examine_new_spans(*binary, spans, target->messages);
-	warn_of_shared_names(spans, target->messages);
+	if (has_new_files) {
+		span_set_select(spans);
+		VEC_FOR (file, spans->hooks.files)
+			hook_new_spans(*file, spans, target->messages);
+		warn_of_shared_names(spans, target->messages);
+	}
 	/* At the start that is an error. */
-	if (spans->has_overflowed && target->is_being_timed)
+	if (has_new_files && spans->has_overflowed && target->is_being_timed)
 		report_gap(target->messages, (struct gap_place){0},
 			   "some spans are not timed: the limit is %zu; narrow -b or -f",
 			   spans->limit);
+	publish_hooks(target, spans);
+}
+
+void target_follow_tail_calls(struct target *target, struct span_set *spans, bool is_in_process)
+{
+	spans->hooks.is_started = true;
+	spans->hooks.may_hook_imports = is_in_process;
+	spans->hooks.spare_callers = is_in_process ? CALLERS_IN_PROCESS : CALLERS_IN_KERNEL;
+	publish_hooks(target, spans);
+}
+
+/* False if the process has gone. */
+static bool learn_caller(struct target *target, struct span_set *spans, pid_t pid, uint64_t address)
+{
+	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
+	uint64_t linked_at;
+
+	proc_mapped_files(pid, &files);
+	VEC_FOR (mapped, files) {
+		int fd = mapped->code.count && address >= mapped->start && address < mapped->end
+				 ? proc_open_mapped(pid, mapped)
+				 : -1;
+		const struct binary *binary =
+			fd < 0 ? NULL : target_read_file(target, fd, mapped->path, pid, &(struct error){0});
+		struct hooked_file *file = hook_table_find(&spans->hooks, binary);
+
+		if (file && elf_code_address(binary->file, mapped->file_offset, &linked_at))
+			hook_caller(file, ACTION_TIME, address - mapped->start + linked_at);
+	}
+	return files.count > 0;
+}
+
+bool target_learn_callers(struct target *target, struct span_set *spans, struct unknown_callers *seen,
+			  const struct int_map *our_pids)
+{
+	uint32_t version = spans->hooks.version;
+
+	if (!__atomic_exchange_n(&seen->has_new, false, __ATOMIC_SEQ_CST))
+		return false;
+	for (size_t i = 0; i < MAX_UNKNOWN_CALLERS; i++) {
+		uint32_t pid = LOAD_ONCE(seen->pids[i]) ? __atomic_exchange_n(&seen->pids[i], 0, __ATOMIC_SEQ_CST) : 0;
+
+		/* Another process may then report it again. */
+		if (pid && !learn_caller(target, spans, (pid_t)(int_map_get(our_pids, pid) ?: pid),
+					 LOAD_ONCE(seen->addresses[i])))
+			seen->addresses[i] = 0;
+	}
+	hook_table_publish(&spans->hooks);
+	return spans->hooks.version != version;
 }
 
 /* Such code can move, or be compiled again, at any time, so no hook would stay with it. */
@@ -78,6 +173,25 @@ static int check_functions(const struct target *target, const struct function_re
 	return -1;
 }
 
+/* A function that the command itself lacks only by a slip is refused before the command runs. */
+static bool may_be_wrapper(const struct target *target, const struct span_set *spans)
+{
+	const struct binary *binary = target->main_binary;
+	const struct function_request *functions = &spans->request->functions;
+
+	if (!binary)
+		return target->is_wrapper;
+	if (binary->list.sites.count > 0 || !target->may_load_more)
+		return false;
+	if (functions->patterns.count == 0 || !is_commands_program(target, binary))
+		return true;
+	VEC_FOR (findings, functions->findings)
+		if (findings->is_in_executable || findings->is_inlined || findings->obstacle ||
+		    is_nearly_matched(&functions->patterns.items[findings - functions->findings.items]))
+			return false;
+	return target->may_start_programs;
+}
+
 int target_check_spans(const struct target *target, const struct span_set *spans, struct error *err)
 {
 	const struct binary *binary = target->main_binary;
@@ -87,7 +201,7 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 		return fail_with(err, "only 64-bit programs of this machine's kind can be timed",
 				 "cannot trace %s: it is built for another machine", place);
 	if (spans->request->may_be_missing && !spans->has_overflowed &&
-	    (!target->is_wrapper || target->is_being_timed))
+	    (!may_be_wrapper(target, spans) || target->is_being_timed))
 		return 0;
 	if (check_functions(target, &spans->request->functions, err) != 0)
 		return -1;
@@ -101,7 +215,7 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 	return span_set_check(spans, place, err) == 0 ? 0 : fail_no_probes(binary, place, err);
 }
 
-struct span_set *target_resolve_spans(struct target *target, const struct span_request *request,
+struct span_set *target_resolve_spans(struct target *target, struct span_request *request,
 				      struct error *err)
 {
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(request);
@@ -113,6 +227,7 @@ struct span_set *target_resolve_spans(struct target *target, const struct span_r
 			target->is_wrapper = false;
 			return TAKE(spans);
 		}
+		target->is_wrapper = may_be_wrapper(target, spans);
 		if (target->is_wrapper ||
 		    (target->options->is_patient && !target->main_binary && !target->launch))
 			return TAKE(spans);
@@ -124,45 +239,26 @@ struct span_set *target_resolve_spans(struct target *target, const struct span_r
 	}
 }
 
-static uint32_t span_of(const struct span_set *spans, const struct site *site)
-{
-	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", site->name);
-
-	return name_table_find(&spans->ids, id);
-}
-
-static void add_tail_callers_in(const struct site_list *list, const struct span_set *spans,
-				const struct span *span, span_indexes *indexes)
-{
-	struct int_map reached CLEANUP_IN_PLACE(int_map_free) = {0};
-	size_t count;
-	const struct site *own =
-		site_list_find(list, FUNCTION_PROVIDER, span->probes.items->name, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (own[i].step.is_tail_callee)
-			*int_map_place(&reached, own[i].function) = 1;
-	for (size_t known = 0; known < reached.count;) {
-		known = reached.count;
-		VEC_FOR (site, list->sites)
-			if (site->callee && int_map_get(&reached, site->callee) &&
-			    !TAKE_LEAVING(*int_map_place(&reached, site->function), 1) &&
-			    span_of(spans, site) != NO_NAME)
-				*VEC_ADD(*indexes) = span_of(spans, site);
-	}
-}
-
-void add_tail_callers(const struct target *target, const struct span_set *spans,
-		      span_indexes *indexes)
+void add_tail_callers(const struct span_set *spans, span_indexes *indexes)
 {
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	for (size_t i = 0; i < indexes->count; i++) {
-		const struct span *span = &spans->spans.items[indexes->items[i]];
+		uint32_t span = indexes->items[i];
 
-		if (!span->is_function || TAKE_LEAVING(*int_map_place(&seen, indexes->items[i]), 1))
+		if (TAKE_LEAVING(*int_map_place(&seen, span), true))
 			continue;
-		VEC_FOR (binary, target->cache)
-			add_tail_callers_in(&(*binary)->functions, spans, span, indexes);
+		VEC_FOR (file, spans->hooks.files) {
+			group_numbers groups = {0};
+
+			VEC_FOR (group, (*file)->groups)
+				if (span_of_group(group) == span && group->is_tail_callee)
+					*VEC_ADD(groups) = (uint32_t)(group - (*file)->groups.items);
+			follow_tail_call_chains(*file, &groups, TO_CALLERS);
+			VEC_FOR (number, groups)
+				if (has_own_id(&(*file)->groups.items[*number]))
+					*VEC_ADD(*indexes) = (*file)->groups.items[*number].id;
+			VEC_FREE(groups);
+		}
 	}
 }

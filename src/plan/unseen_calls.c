@@ -15,18 +15,18 @@ static const char *span_timing(const struct search *search, const char *function
 
 static void warn_of_parts(struct search *search)
 {
-	VEC_FOR (symbol, search->symbols) {
+	VEC_FOR (symbol, *search->symbols) {
 		if (!strstr(symbol->raw, PART_MARK) || is_cold_part(symbol->raw) ||
 		    !int_map_get(&search->timed_stems, name_stem(symbol_name(symbol))))
 			continue;
 
-		char *part CLEANUP(free) = namesakes_of_instances(&search->namesakes, symbol);
+		char *part CLEANUP(free) = namesakes_of_instances(search->namesakes, symbol);
 		char *whole CLEANUP(free) =
 			copy_bytes(part, strlen(part) - strlen(part_suffix(part)));
 
 		if (span_timing(search, whole) && !span_timing(search, part))
 			warn_user(
-				search->request->finder.messages,
+				search->messages,
 				"gcc split %s off %s, and calls that go straight there are not seen; time it too, or build with -fno-partial-inlining",
 				part, span_timing(search, whole));
 	}
@@ -39,11 +39,11 @@ static bool is_async_body_entry(Dwarf_Die *call)
 
 static const char *span_of_copy(struct search *search, struct debug_unit *unit, Dwarf_Die *call)
 {
-	struct inlined_function function = namesakes_of_inlined(&search->namesakes, unit, call);
+	struct inlined_function function = namesakes_of_inlined(search->namesakes, unit, call);
 
 	if (function.symbol) {
 		char *name CLEANUP(free) =
-			namesakes_of_instances(&search->namesakes, function.symbol);
+			namesakes_of_instances(search->namesakes, function.symbol);
 
 		/* The symbol may be of a part of the function. */
 		name[strlen(name) - strlen(part_suffix(name))] = '\0';
@@ -66,7 +66,7 @@ static void warn_if_timed(struct search *search, struct debug_unit *unit, Dwarf_
 
 	if (span && !TAKE_LEAVING(*int_map_place(warned, (uintptr_t)span), true))
 		warn_user(
-			search->request->finder.messages,
+			search->messages,
 			"%s was also inlined in places, and those calls are not seen; #[inline(never)] prevents that",
 			span);
 }
@@ -93,7 +93,7 @@ static void note_inlined(struct search *search, struct debug_unit *unit, Dwarf_D
 	VEC_FREE(extent.positions);
 
 	char *name CLEANUP(free) =
-		definition_name(&search->namesakes.info, unit, call, extent.file);
+		definition_name(&search->namesakes->info, unit, call, extent.file);
 	char *owner CLEANUP(free) = is_async_body_entry(call) ? closure_owner(name) : NULL;
 	char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
 
@@ -150,7 +150,7 @@ static void find_inlined(struct search *search, struct debug_info *info)
 /* With no debug information, only the function that drops its future is left of such a body. */
 static void find_lost_bodies(struct search *search)
 {
-	VEC_FOR (symbol, search->symbols) {
+	VEC_FOR (symbol, *search->symbols) {
 		const char *type =
 			strstr(symbol->raw, "drop_in_place") && strstr(symbol->raw, "closure")
 				? text_after(symbol_name(symbol), "core::ptr::drop_in_place<")
@@ -165,7 +165,7 @@ static void find_lost_bodies(struct search *search)
 		    does_work(search, plain))
 			continue;
 		warn_user(
-			search->request->finder.messages,
+			search->messages,
 			"%s seems to be an async fn whose body was inlined into what awaits it, so at most the making of its future is timed; put #[measure] on it and use -b",
 			plain);
 	}
@@ -173,15 +173,15 @@ static void find_lost_bodies(struct search *search)
 
 void warn_of_unseen_calls(struct search *search)
 {
-	struct debug_info *info = namesakes_debug_info(&search->namesakes);
+	struct debug_info *info = namesakes_debug_info(search->namesakes);
 
 	warn_of_parts(search);
 	find_inlined(search, info);
 	if (info->units.count == 0)
 		find_lost_bodies(search);
-	if (info->obstacle && search->list->sites.count > 0)
+	if (info->obstacle && search->instances.count > 0)
 		warn_user(
-			search->request->finder.messages,
+			search->messages,
 			"calls that were inlined may be missed with no warning: the debug information of %s cannot be used, as %s",
 			search->path, info->obstacle);
 }

@@ -42,7 +42,7 @@ static int check_executable(const char *path)
 	return S_ISREG(status.st_mode) && access(path, X_OK) == 0 ? 0 : EACCES;
 }
 
-static char *find_command(const char *command, struct error *err)
+char *find_command(const char *command, struct error *err)
 {
 	string_list directories CLEANUP_IN_PLACE(string_list_free) = {0};
 	const char *search_path = getenv("PATH");
@@ -217,12 +217,14 @@ bool launch_is_released(const struct launch *launch)
 
 bool launch_has_ended(struct launch *launch)
 {
-	int status;
+	siginfo_t report = {0};
 
-	if (!launch->has_ended && launch->pid && waitpid(launch->pid, &status, WNOHANG) > 0) {
+	/* A stop under ptrace is reported too, and is the tracer's to take. */
+	if (!launch->has_ended && launch->pid &&
+	    waitid(P_PID, (id_t)launch->pid, &report, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+	    report.si_pid && report.si_code != CLD_TRAPPED && waitpid(launch->pid, NULL, 0) > 0) {
 		launch->has_ended = true;
-		launch->exit_status =
-			WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+		launch->exit_status = report.si_status + (report.si_code == CLD_EXITED ? 0 : 128);
 	}
 	return launch->has_ended;
 }

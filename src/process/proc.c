@@ -345,3 +345,23 @@ bool proc_shares_namespace(pid_t pid, const char *link)
 	return stat(proc_path(getpid(), link).text, &ours) == 0 &&
 	       stat(proc_live_path(pid, link).text, &theirs) == 0 && ours.st_ino == theirs.st_ino;
 }
+
+pid_t proc_find_thread(pid_t pid, pid_t own_id)
+{
+	pid_list tids = {0};
+	pid_t found = proc_of_thread(own_id) == pid && proc_own_id(own_id) == own_id ? own_id : 0;
+
+	if (!found)
+		proc_list_threads(pid, &tids);
+	VEC_FOR (tid, tids)
+		found = proc_own_id(*tid) == own_id ? *tid : found;
+	VEC_FREE(tids);
+	return found;
+}
+
+int proc_yama_scope(void)
+{
+	char scope[8];
+
+	return read_small_file("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope)) > 0 ? *scope - '0' : 0;
+}

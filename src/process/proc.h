@@ -47,6 +47,8 @@ void proc_list_threads(pid_t pid, pid_list *tids);
 long proc_status_number(pid_t pid, const char *field);
 /* The id that a process or thread has in its own PID namespace. */
 pid_t proc_own_id(pid_t tid);
+/* The reverse, among the threads of a process. 0 if it has none of that id. */
+pid_t proc_find_thread(pid_t pid, pid_t own_id);
 bool proc_thread_has_children(pid_t tid);
 /* Whether it has a handler for any signal but a bad access and libc's own two. */
 bool proc_handles_signals(pid_t pid);
@@ -90,6 +92,8 @@ struct proc_restraints {
 };
 
 struct proc_restraints proc_read_restraints(pid_t tid);
+/* 0 without Yama. */
+int proc_yama_scope(void);
 /* Its seccomp filters. */
 unsigned proc_count_filters(pid_t pid);
 

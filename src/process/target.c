@@ -62,7 +62,7 @@ static int open_path(struct target *target, struct error *err)
 
 	if (!options->is_patient || access(options->name, F_OK) == 0) {
 		struct binary *binary =
-			binary_cache_open(&target->cache, options->name, options->functions, err);
+			binary_cache_open(&target->cache, options->name, target->keeps_files_open, err);
 
 		if (!binary)
 			return -1;
@@ -91,23 +91,46 @@ static int open_pid(struct target *target, struct error *err)
 	return check_readable(target, err);
 }
 
-static const char *const loaders[] = {
-	"execl",	"execle", "execlp",  "execv",	"execve",
-	"execveat",	"execvp", "execvpe", "fexecve", "posix_spawn",
-	"posix_spawnp", "system", "popen",   "dlopen",	NULL,
-};
+static const char *const starters[] = {"execl",	 "execle",  "execlp",	   "execv",	   "execve", "execveat",
+				       "execvp", "execvpe", "fexecve", "posix_spawn", "posix_spawnp", "system", "popen", NULL};
 
-bool is_launcher(const char *path)
+/* A static program has each function that it calls, and a stripped one may have any. */
+static bool may_start_programs(const struct elf_file *file, bool is_static)
 {
-	static const char *const names[] = {"bash",    "cargo", "chrt",	  "dash",    "env",
-					    "ionice",  "nice",	"nohup",  "numactl", "setpriv",
-					    "setsid",  "sh",	"stdbuf", "taskset", "time",
-					    "timeout", "xargs", "zsh"};
+	GElf_Shdr header;
 
-	for (size_t i = 0; i < COUNT_OF(names); i++)
-		if (strcmp(path_basename(path), names[i]) == 0)
-			return true;
-	return false;
+	return is_static ? !elf_next_section_named(file, NULL, ".symtab", &header) ||
+				   elf_unique_symbol(file, "execve", &(uint64_t){0})
+			 : elf_imports_any(file, starters);
+}
+
+/* The last executable that the command's words name, also inside a word for a shell. */
+static bool stat_last_program(const struct launch *launch, struct stat *status)
+{
+	bool is_found = false;
+
+	for (char **word = launch->options.argv + 1; *word; word++) {
+		char *text CLEANUP(free) = copy_string(*word);
+		char *rest = text;
+
+		for (char *name; (name = strtok_r(NULL, " \t\n;&|()'\"", &rest));) {
+			char *path CLEANUP(free) = find_command(name, &(struct error){0});
+
+			is_found |= path && stat(path, status) == 0;
+		}
+	}
+	return is_found;
+}
+
+bool is_commands_program(const struct target *target, const struct binary *binary)
+{
+	struct stat status;
+
+	if (!target->launch)
+		return true;
+	return target->may_start_programs && stat_last_program(target->launch, &status)
+		       ? is_same_inode(&status, &binary->status)
+		       : binary == target->main_binary;
 }
 
 static bool is_script(const char *path)
@@ -128,12 +151,12 @@ static int open_command(struct target *target, struct error *err)
 
 	const char *path = target->launch->path;
 
-	target->is_wrapper = target->may_load_more = is_script(path);
+	target->is_wrapper = target->may_load_more = target->may_start_programs = is_script(path);
 	if (target->is_wrapper)
 		return 0;
 
 	struct binary *binary =
-		binary_cache_open(&target->cache, path, target->options->functions, err);
+		binary_cache_open(&target->cache, path, target->keeps_files_open, err);
 	struct elf_file *file CLEANUP(elf_file_free) =
 		binary ? elf_file_open(open_regular(path), path, err) : NULL;
 
@@ -141,17 +164,15 @@ static int open_command(struct target *target, struct error *err)
 		return -1;
 	target_await(target, binary, REACH_FOLLOWED);
 	target->main_binary = binary_hold(binary);
-	target->may_load_more = elf_imports_any(file, loaders);
-	/* Others may start programs too, but a mistyped -f should be refused before they run. */
-	target->is_wrapper = !binary->file && target->may_load_more &&
-			     (!target->options->functions ||
-			      !target->options->functions->has_patterns || is_launcher(path));
 	target->interpreter = elf_interpreter(file);
+	target->may_start_programs = may_start_programs(file, !target->interpreter);
+	target->may_load_more =
+		target->may_start_programs || elf_imports_any(file, (const char *[]){"dlopen", NULL});
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
 	VEC_FOR (library, libraries)
 		if ((binary = binary_cache_open(&target->cache, *library,
-						target->options->functions, &ignored)) &&
+						target->keeps_files_open, &ignored)) &&
 		    binary->file)
 			binary_list_add(&target->expected_libraries, binary);
 	return 0;
@@ -161,7 +182,7 @@ static int open_named_libraries(struct target *target, struct error *err)
 {
 	VEC_FOR (path, target->options->libraries) {
 		struct binary *binary =
-			binary_cache_open(&target->cache, *path, target->options->functions, err);
+			binary_cache_open(&target->cache, *path, target->keeps_files_open, err);
 
 		if (!binary)
 			return -1;
@@ -202,8 +223,7 @@ struct target *target_open(const struct target_options *options, struct messages
 	target->messages = messages;
 	target->modules.cache = &target->cache;
 	target->spaces = (struct address_spaces){&target->modules, .is_polled = true};
-	if (options->functions && !options->functions->is_only_listed)
-		options->functions->messages = messages;
+	target->keeps_files_open = options->hooks_functions;
 	/* A command would inherit it. */
 	if (options->kind != TARGET_COMMAND)
 		raise_descriptor_limit();

@@ -22,8 +22,8 @@ struct target_options {
 	struct launch_options launch;
 	/* Libraries that may be loaded later. */
 	string_list libraries;
-	/* The functions of -f, or NULL. */
-	struct site_finder *functions;
+	/* So any file may get hooks, and not only one with probes. */
+	bool hooks_functions;
 	bool covers_children;
 	/* Nothing is timed, so a file whose probes cannot be read is no gap. */
 	bool is_only_sampled;
@@ -96,10 +96,13 @@ struct target {
 	struct launch *launch;
 	/* The command's dynamic linker. NULL for a static program or a script. */
 	char *interpreter;
-	/* The command may start a program or load a library. */
+	/* The command may start a program, or do that or load a library. */
+	bool may_start_programs;
 	bool may_load_more;
-	/* It has no probes of its own besides. */
+	/* What was asked for is not in it, and so may be in those. */
 	bool is_wrapper;
+	/* Files with no probes too. */
+	bool keeps_files_open;
 	/* An engine has started. */
 	bool is_being_timed;
 	/* For TARGET_PATH: the path as /proc/PID/exe would give it. */
@@ -124,8 +127,8 @@ bool target_has_settled(const struct target *target);
 /* Never true of TARGET_PATH. */
 bool target_has_ended(struct target *target);
 
-/* Whether it is a shell, or a like program whose job is to start others. */
-bool is_launcher(const char *path);
+/* Whether the command line names that executable, and no other that it may go on to start. */
+bool is_commands_program(const struct target *target, const struct binary *binary);
 
 /* Makes the command's process, unless that was done, and adds it to the target's. */
 int target_fork_command(struct target *target, struct error *err);

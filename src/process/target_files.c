@@ -56,7 +56,7 @@ struct binary *target_read_file(struct target *target, int fd, const char *path,
 	struct stat status = {0};
 	const struct binary *known =
 		fstat(fd, &status) == 0 ? binary_cache_find(&target->cache, &status) : NULL;
-	struct binary_source source = {path, target->options->functions, pid,
+	struct binary_source source = {path, target->keeps_files_open, pid,
 				       known && !known->file ? 0 : target_real_inode(target, fd)};
 
 	return binary_cache_get(&target->cache, fd, &source, err);

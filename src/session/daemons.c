@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "code/instrumentation.h"
+#include "plan/traced_calls.h"
 #include "process/proc.h"
 #include "process/target_files.h"
 
@@ -34,13 +34,31 @@ static bool word_names(const char *word, const char *comm, const char *file)
 	return false;
 }
 
+/* Such as a shell, which waits for another program that it has started. */
+static bool is_launcher(const struct target *target, pid_t pid, const char *file)
+{
+	pid_list all = {0};
+	bool is_one = false;
+
+	if (target->may_start_programs && pid != target->launch->pid)
+		proc_list(&all);
+	VEC_FOR (other, all) {
+		struct proc_status status;
+		char *its CLEANUP(free) = proc_read_thread_status(*other, &status) && status.parent == pid ? proc_executable_path(*other) : NULL;
+
+		is_one |= its && file && strcmp(its, file) != 0;
+	}
+	VEC_FREE(all);
+	return is_one;
+}
+
 /* Whether it runs the program that the user asked for, by itself or behind such as `env`. */
 static bool is_named_by_command(const struct target *target, pid_t pid, const char *comm)
 {
 	char *file CLEANUP(free) = proc_executable_path(pid);
 	char *command CLEANUP(free) = realpath(target->launch->path, NULL);
 
-	if (is_launcher(file ?: comm))
+	if (is_launcher(target, pid, file))
 		return false;
 	for (char **word = target->launch->options.argv; *word; word++)
 		if (word_names(*word, comm, file))
@@ -51,28 +69,17 @@ static bool is_named_by_command(const struct target *target, pid_t pid, const ch
 static bool is_timed_file(const struct daemon_watch *watch, pid_t pid,
 			  const struct mapped_file *mapped)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
 	int fd = proc_open_mapped(pid, mapped);
 	struct binary *binary =
 		fd < 0 ? NULL
 		       : target_read_file(watch->target, fd, mapped->path, pid, &(struct error){0});
 
-	if (!binary)
-		return false;
-	site_plan_add(&plan, binary, (struct span_choice){.set = watch->spans}, &(struct query){0},
-		      NULL);
-	VEC_FOR (planned, plan.sites)
-		if (planned->span != NO_SPAN)
-			return true;
-	return false;
-}
+	target_update_spans(watch->target, watch->spans);
 
-static bool runs_instrumented_program(pid_t pid)
-{
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(
-		open_regular(proc_live_path(pid, "exe").text), "", &(struct error){0});
+	const struct hooked_file *file = hook_table_find(&watch->spans->hooks, binary);
 
-	return file && is_instrumented(file);
+	/* Any program with symbols has its calls recorded. */
+	return file_has_own_hooks(file) && (!file->first_id || is_instrumented(binary->file) || span_request_is_set(watch->spans->request));
 }
 
 static bool has_spans(const struct daemon_watch *watch)
@@ -87,16 +94,14 @@ static bool is_daemon(const struct daemon_watch *watch, pid_t pid)
 
 	if (!proc_is_alive(pid) || !proc_read_status(pid, &status))
 		return false;
-	if (has_spans(watch))
+	if (watch->spans)
 		proc_mapped_files(pid, &files);
 	VEC_FOR (file, files)
 		if (is_timed_file(watch, pid, file))
 			return true;
-	if (watch->records_calls && runs_instrumented_program(pid))
-		return true;
 	/* Any process can be sampled, and any that cannot be read or may load a library be timed.
 	 */
-	return (files.count == 0 || watch->target->options->libraries.count > 0) &&
+	return (files.count == 0 || !has_spans(watch) || watch->target->options->libraries.count > 0) &&
 	       is_named_by_command(watch->target, pid, status.comm);
 }
 

@@ -6,12 +6,11 @@
 
 #include "engine/engine.h"
 
-/* Set `target`, `spans`, `records_calls`, `fd` to -1 and `due_ns` to NEVER. */
+/* Set `target`, `spans`, `fd` to -1 and `due_ns` to NEVER. */
 struct daemon_watch {
 	struct target *target;
 	/* NULL for a run that only samples. */
 	struct span_set *spans;
-	bool records_calls;
 	/* There is work when this is readable, and at `due_ns`. */
 	int fd;
 	int64_t due_ns;

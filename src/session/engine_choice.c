@@ -1,200 +1,165 @@
 #include "session/engine_choice.h"
 
-#include "engine/injected/injected.h"
 #include "engine/inproc/inproc.h"
+#include "engine/kernel/foreign_patches.h"
 #include "engine/kernel/kernel.h"
 #include "engine/kernel/programs.h"
-#include "session/engine_pair.h"
 
-/* What is to be started, and what of it the in-process engine can do. */
+/* The kernel engine, if it is allowed, takes a run that would lose more than one span in so many. */
+enum { SPANS_FOR_A_LOSS = 10 };
+
 struct choice {
 	struct target *target;
 	struct span_set *spans;
 	const struct engine_options *options;
-	/* Those of the files that are known. */
-	site_plan plan;
-	bool takes_some;
-	/* Why it cannot do everything; empty if it can. */
-	struct error obstacle;
 };
 
-static void choice_free(struct choice *choice)
+static bool needs_inproc(const struct span_set *spans)
 {
-	site_plan_free(&choice->plan);
+	return spans->request->calls == TRACES_ALL_CALLS || spans->request->functions.allocators;
 }
 
-static void find_support(struct choice *choice, const struct engine_kind *kind)
+static bool has_kernel(const struct choice *choice)
 {
-	const struct query *query = &choice->options->query;
-
-	if (kind->check_run(choice->target, choice->options, &choice->obstacle) != 0)
-		return;
-	VEC_FOR (binary, choice->target->cache) {
-		site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-		site_plan_add(&plan, *binary, (struct span_choice){.set = choice->spans}, query,
-			      NULL);
-		kind->examine_file(*binary, &plan);
-		site_plan_move(&choice->plan, &plan);
-	}
-	VEC_FOR (planned, choice->plan.sites) {
-		const struct site *site = planned->site;
-
-		choice->takes_some |= planned->span != NO_SPAN && !site->patch_obstacle;
-		if (planned->span != NO_SPAN && site->patch_obstacle && !*choice->obstacle.cause)
-			fail_with(
-				&choice->obstacle,
-				site->function
-					? "time its caller, or put a scope in it"
-					: "make the probes with probe.h or the rust-perf-probe crate",
-				"%s:%s cannot be patched: %s", site->provider, site->name,
-				site->patch_obstacle);
-	}
+	return kernel_engine_kind.check_run(choice->target, choice->options, &(struct error){0}) == 0;
 }
 
-static struct engine *start(const struct choice *choice, const struct engine_kind *kind,
-			    struct error *err)
+static struct engine *start_kernel(const struct choice *choice, struct error *err)
 {
-	return engine_start(kind, choice->target, choice->spans, choice->options, err);
+	return engine_start(&kernel_engine_kind, choice->target, choice->spans, choice->options, err);
 }
 
-/* A span of probes goes to one engine as a whole, and so do those that are found later. */
-static void share_out(struct choice *choice)
+/* `*has_begun` tells that it has failed later than at its checks. */
+static struct engine *start_inproc(const struct choice *choice, bool has_fallback, bool *has_begun, struct error *err)
 {
-	VEC_FOR (span, choice->spans->spans)
-		span->engine = INPROC_ENGINE;
-	choice->spans->function_engine = INPROC_ENGINE;
-	VEC_FOR (planned, choice->plan.sites) {
-		if (planned->span == NO_SPAN || !planned->site->patch_obstacle)
-			continue;
+	if (inproc_engine_kind.check_run(choice->target, choice->options, err) != 0)
+		return NULL;
 
-		struct span *span = &choice->spans->spans.items[planned->span];
+	struct engine *engine CLEANUP(engine_free) = inproc_engine_new(choice->target, choice->spans, choice->options);
+	struct patch_survey survey = inproc_engine_survey(engine);
 
-		span->engine = NULL;
-		span->has_leftovers = planned->site->is_left_over = span->is_function;
-	}
-}
-
-static struct engine *start_kernel(struct choice *choice, struct error *err)
-{
-	const struct error *obstacle = &choice->obstacle;
-	struct engine *kernel = start(choice, &kernel_engine_kind, err);
-
-	if (!kernel && obstacle->remedy[0]) {
-		struct error own = *err;
-
-		remedy(err,
-		       "%s. The in-process engine needs no privileges, but %s; for that one, %s",
-		       own.remedy, obstacle->cause, obstacle->remedy);
-	}
-	return kernel;
-}
-
-static struct engine *start_best(struct choice *choice, struct error *err)
-{
-	struct messages *messages = choice->target->messages;
-	struct error ignored;
-	bool takes_all = !*choice->obstacle.cause;
-	bool has_kernel =
-		kernel_engine_kind.check_run(choice->target, choice->options, &ignored) == 0;
-	/* A recording has one clock, and a tracked call the spans inside it. */
-	bool needs_one = choice->options->recorder || choice->options->query.settings.tracks_calls;
-	bool takes_part = choice->takes_some && !(has_kernel && needs_one);
-	struct engine *inproc CLEANUP(engine_free) =
-		takes_all || takes_part ? start(choice, &inproc_engine_kind,
-						takes_all ? &choice->obstacle : &ignored)
-					: NULL;
-
-	if (inproc && (takes_all || !has_kernel)) {
-		inproc->successor_kind = has_kernel ? &kernel_engine_kind : NULL;
-		explain(messages,
-			"using the in-process engine: the command is launched, and its sites allow it");
-		return TAKE(inproc);
-	}
-	if (!inproc) {
-		explain(messages, "using the kernel engine, not the in-process one: %s",
-			choice->obstacle.cause);
-		return start_kernel(choice, err);
-	}
-	explain(messages,
-		"using the in-process engine where it can, and the kernel engine for the rest: %s",
-		choice->obstacle.cause);
-	share_out(choice);
-
-	struct engine *kernel = start_kernel(choice, err);
-
-	return kernel ? engine_pair_new(TAKE(inproc), kernel, choice->spans) : NULL;
-}
-
-/* The kernel engine touches it less, and misses no new process, so that comes first. */
-static struct engine *start_for_running(struct choice *choice, struct error *err)
-{
-	struct messages *messages = choice->target->messages;
-	struct engine *engine = start(choice, &kernel_engine_kind, err);
-	struct error own = *err;
-
-	if (engine || choice->options->attach_method != ATTACH_AUTO ||
-	    (programs_check_support(&own) == 0 && programs_check_all(&own) == 0))
-		return engine;
-	find_support(choice, &injected_engine_kind);
-	explain(messages, "not using the kernel engine: %s", own.cause);
-	if (*choice->obstacle.cause && !choice->takes_some) {
-		remedy(err,
-		       "%s. The in-process engine needs no privileges, but %s; for that one, %s",
-		       own.remedy, choice->obstacle.cause, choice->obstacle.remedy);
+	if (*survey.loss.cause && survey.lost_count * (has_fallback ? SPANS_FOR_A_LOSS : 1) >= survey.span_count) {
+		*err = survey.loss;
 		return NULL;
 	}
-	engine = start(choice, &injected_engine_kind, &choice->obstacle);
-	fail(err, "%s", choice->obstacle.cause);
-	remedy(err, "%s. For the kernel engine, %s", choice->obstacle.remedy, own.remedy);
+	*has_begun = true;
+	return inproc_engine_begin(engine, err) == 0 ? TAKE(engine) : NULL;
+}
+
+static struct engine *start_only_inproc(const struct choice *choice, struct error *err)
+{
+	const struct span_request *request = choice->spans->request;
+	struct error obstacle;
+	bool has_begun = false;
+	struct engine *engine = start_inproc(choice, false, &has_begun, &obstacle);
+
+	if (engine || has_begun) {
+		*err = obstacle;
+	} else if (request->calls == TRACES_ALL_CALLS) {
+		fail_with(err, obstacle.remedy, "cannot record calls with the in-process engine: %s", obstacle.cause);
+	} else {
+		fail(err, "cannot use the in-process engine: %s", obstacle.cause);
+		remedy(err, "%s; or %s", obstacle.remedy,
+		       request->functions.allocators ? "start it, and attach with -p" : "use --engine kernel, as root");
+	}
 	return engine;
+}
+
+static void explain_both(const struct error *kernel, const struct error *inproc, bool has_begun, struct error *err)
+{
+	if (has_begun) {
+		fail(err, "%s", inproc->cause);
+		remedy(err, "%s. For the kernel engine, %s", inproc->remedy, kernel->remedy);
+	} else {
+		fail(err, "%s", kernel->cause);
+		remedy(err, "%s. The in-process engine needs no privileges, but %s; for that one, %s",
+		       kernel->remedy, inproc->cause, inproc->remedy);
+	}
+}
+
+static struct engine *start_inproc_first(const struct choice *choice, const char *reason, struct error *err)
+{
+	struct messages *messages = choice->target->messages;
+	struct error inproc;
+	struct error kernel;
+	bool has_begun = false;
+	struct engine *engine = start_inproc(choice, has_kernel(choice), &has_begun, &inproc);
+
+	if (engine) {
+		explain(messages, "using the in-process engine: %s", reason);
+		return engine;
+	}
+	explain(messages, "using the kernel engine, not the in-process one: %s", inproc.cause);
+	engine = start_kernel(choice, &kernel);
+	if (!engine)
+		explain_both(&kernel, &inproc, has_begun, err);
+	return engine;
+}
+
+static struct engine *start_kernel_first(const struct choice *choice, const char *reason, struct error *err)
+{
+	struct messages *messages = choice->target->messages;
+	struct engine *engine = start_kernel(choice, err);
+	struct error kernel = *err;
+	struct error inproc;
+	bool has_begun = false;
+
+	if (engine)
+		explain(messages, "using the kernel engine, not the in-process one: %s", reason);
+	if (engine || choice->options->attach_method != ATTACH_AUTO ||
+	    (programs_check_support(&kernel) == 0 && programs_check_all(&kernel) == 0))
+		return engine;
+	explain(messages, "not using the kernel engine: %s", kernel.cause);
+	engine = start_inproc(choice, false, &has_begun, &inproc);
+	if (!engine)
+		explain_both(&kernel, &inproc, has_begun, err);
+	return engine;
+}
+
+static bool has_functions(const struct span_request *request)
+{
+	return request->functions.patterns.count > 0;
+}
+
+/* A trap in a busy function can slow a program many times over. A probe's is as cheap as it gets. */
+static struct engine *start_for_running(const struct choice *choice, struct error *err)
+{
+	enum earlier_tracer earlier = find_earlier_tracer(choice->target, &choice->spans->hooks);
+
+	if (earlier == EARLIER_IN_PROCESS)
+		return start_inproc_first(choice, "another rust_perf has patched the same code", err);
+	if (choice->target->options->is_patient)
+		return start_kernel_first(choice, "it sees each restart of the target", err);
+	if (!has_functions(choice->spans->request))
+		return start_kernel_first(choice, "it touches a running process less, and misses no new one", err);
+	return earlier == EARLIER_IN_KERNEL ? start_kernel_first(choice, "another tracer has uprobes in the same code", err)
+					    : start_inproc_first(choice, "it times functions at far less cost", err);
 }
 
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
-	struct choice choice CLEANUP_IN_PLACE(choice_free) = {
-		.target = target, .spans = spans, .options = options};
-	const struct engine_kind *inproc =
-		target->launch ? &inproc_engine_kind : &injected_engine_kind;
-	bool is_for_calls = options->recorder && !span_request_is_set(spans->request);
+	struct choice choice = {target, spans, options};
 
-	if (site_plan_check(target, spans, &options->query, err) != 0)
+	if (check_query(spans, &options->query, err) != 0)
 		return NULL;
-	if (!is_for_calls && options->choice == ENGINE_KERNEL)
-		return start(&choice, &kernel_engine_kind, err);
-	if (!target->launch && options->choice == ENGINE_AUTO)
+	if (options->choice == ENGINE_INPROC || needs_inproc(spans))
+		return start_only_inproc(&choice, err);
+	if (options->choice == ENGINE_KERNEL)
+		return start_kernel(&choice, err);
+	if (options->attach_method != ATTACH_AUTO)
+		return start_kernel_first(&choice, "--attach is an option of the kernel engine", err);
+	if (!target->launch)
 		return start_for_running(&choice, err);
-	if (!is_for_calls && options->choice == ENGINE_AUTO &&
-	    options->attach_method != ATTACH_AUTO)
-		fail(&choice.obstacle, "--attach is an option of the kernel engine");
-	else if (options->choice == ENGINE_AUTO && options->query.settings.tracks_calls &&
-		 spans->request->functions.patterns.count == 0 &&
-		 kernel_engine_kind.check_run(target, options, &(struct error){0}) == 0)
-		fail(&choice.obstacle, "the scheduler tells it more of single calls");
-	else
-		find_support(&choice, inproc);
-	if (!is_for_calls && options->choice == ENGINE_AUTO)
-		return start_best(&choice, err);
-	if (!*choice.obstacle.cause || choice.takes_some)
-		return start(&choice, inproc, err);
-	if (is_for_calls) {
-		fail_with(err, choice.obstacle.remedy,
-			  "cannot record calls with the in-process engine: %s",
-			  choice.obstacle.cause);
-	} else {
-		fail(err, "cannot use the in-process engine: %s", choice.obstacle.cause);
-		remedy(err, "%s; or %s", choice.obstacle.remedy,
-		       spans->request->functions.allocators ? "start it, and attach with -p"
-							    : "use --engine kernel, as root");
-	}
-	return NULL;
+	if (options->query.settings.tracks_calls && !has_functions(spans->request) && has_kernel(&choice))
+		return start_kernel_first(&choice, "the scheduler tells it more of single calls", err);
+	return start_inproc_first(&choice, "the command is launched, and its sites allow it", err);
 }
 
-bool kernel_engine_is_certain(const struct target_options *target,
+bool kernel_engine_is_certain(const struct target_options *target, const struct span_request *request,
 			      const struct engine_options *options)
 {
 	return options->choice == ENGINE_KERNEL ||
-	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO &&
+	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO && !has_functions(request) &&
 		kernel_engine_kind.check_run(NULL, options, &(struct error){0}) == 0);
 }

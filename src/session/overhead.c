@@ -43,27 +43,28 @@ void overhead_watch_free(struct overhead_watch *watch)
 
 static void measure_new_spans(struct overhead_watch *watch, struct engine *engine)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-	struct span_choice fresh = {watch->spans, watch->spans_measured, NULL};
+	size_t first = TAKE_LEAVING(watch->spans_measured, watch->spans->spans.count);
 
-	if (fresh.first == watch->spans->spans.count)
+	if (first == watch->spans_measured)
 		return;
-	watch->spans_measured = watch->spans->spans.count;
 	(void)VEC_REACH(watch->costs, watch->spans_measured - 1);
-	VEC_FOR (binary, watch->target->cache)
-		site_plan_add(&plan, *binary, fresh, &watch->options->query, NULL);
-	VEC_FOR (planned, plan.sites) {
-		if (planned->span == NO_SPAN)
-			continue;
+	VEC_FOR (file, watch->spans->hooks.files) {
+		VEC_FOR (action, (*file)->actions) {
+			uint32_t span = span_of_group(&(*file)->groups.items[action->group]);
 
-		struct span_cost *cost = &watch->costs.items[planned->span];
-		struct hit_cost hit = engine->ops->cost_of_hit(engine, planned);
-		bool is_end =
-			planned->shared->role == ROLE_END || planned->shared->role == ROLE_POLLED;
+			if (span == NO_SPAN || span < first)
+				continue;
 
-		cost->sums[is_end].cost_ns += hit.cost_ns;
-		cost->sums[is_end].floor_ns += hit.floor_ns;
-		cost->site_counts[is_end]++;
+			struct span_cost *cost = &watch->costs.items[span];
+			struct hit_cost hit = engine->ops->cost_of_hit(
+				engine, (struct planned_action){watch->spans, &watch->options->query, *file, action});
+			enum site_role role = action_role(*file, action);
+			bool is_end = role == ROLE_END || role == ROLE_POLLED;
+
+			cost->sums[is_end].cost_ns += hit.cost_ns;
+			cost->sums[is_end].floor_ns += hit.floor_ns;
+			cost->site_counts[is_end]++;
+		}
 	}
 }
 
@@ -219,15 +220,14 @@ static void warn(struct overhead_watch *watch, const blame_list *blames, double 
 }
 
 /* A span that tail-calls a shed one would never see its calls end. */
-static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t dearest,
-		 double share)
+static void shed(struct overhead_watch *watch, uint32_t dearest, double share)
 {
 	bool is_of_tracing =
 		span_with_probes(watch->spans, dearest) + 1 == watch->spans->layer_span;
 	span_indexes shed = {0};
 
 	*VEC_ADD(shed) = dearest;
-	add_tail_callers(watch->target, watch->spans, &shed);
+	add_tail_callers(watch->spans, &shed);
 	for (uint32_t index = 0; is_of_tracing && index < watch->spans->spans.count; index++)
 		if (span_with_probes(watch->spans, index) + 1 == watch->spans->layer_span)
 			*VEC_ADD(shed) = index;
@@ -237,7 +237,6 @@ static void shed(struct overhead_watch *watch, struct engine *engine, uint32_t d
 
 		if (TAKE_LEAVING(span->is_shed, true))
 			continue;
-		engine->ops->shed(engine, *index);
 		if (*index == dearest)
 			report_gap(
 				watch->target->messages, place,
@@ -329,10 +328,12 @@ static void judge(struct overhead_watch *watch, struct engine *engine, const str
 	for (size_t i = 0; limit && i < blames.count && blames.items[i].calls &&
 			   cost_ns > limit * MAX(time_ns, FIRST_PERIOD_NS);
 	     i++) {
-		shed(watch, engine, blames.items[i].span, blames.items[i].cost_ns / time_ns);
+		shed(watch, blames.items[i].span, blames.items[i].cost_ns / time_ns);
 		cost_ns -= blames.items[i].cost_ns;
 		time_ns = MAX(time_ns - blames.items[i].cost_ns, time_ns / 10);
 	}
+	if (limit && span_set_follow_shedding(watch->spans))
+		engine->ops->apply(engine);
 	VEC_FREE(blames);
 }
 

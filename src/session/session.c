@@ -35,10 +35,11 @@ static int check_timed(const struct session *session, enum timed timed, struct e
 }
 
 int session_start(struct session *session, struct target *target,
-		  const struct span_request *request, const struct engine_options *options,
+		  struct span_request *request, const struct engine_options *options,
 		  struct error *err)
 {
 	*session = (struct session){.target = target};
+	request->wants_late_labels = options->query.by.kind == SOURCE_LABEL || query_tests_label(&options->query);
 	if (!target || !(session->spans = target_resolve_spans(target, request, err)) ||
 	    check_timed(session, options->query.settings.timed, err) != 0)
 		return -1;
@@ -65,10 +66,7 @@ int session_follow(struct session *session, struct target *target,
 static int serve_engine(struct session *session, struct error *err)
 {
 	int result = session->engine->ops->serve(session->engine, err);
-	struct engine *successor = TAKE(session->engine->successor);
 
-	if (successor)
-		engine_free(TAKE_LEAVING(session->engine, successor));
 	check_stuck_calls(session->target, session->spans, &session->unchecked,
 			  &session->engine->stuck);
 	return result;
@@ -119,11 +117,9 @@ static bool has_daemons(struct session *session, struct session_client *client)
 int session_run(struct session *session, struct session_client *client, struct error *err)
 {
 	int64_t end_ns = session_end_ns(session, client);
-	const struct recorder *recorder = session->overhead.options->recorder;
 
 	session->daemons =
-		(struct daemon_watch){session->target, session->spans,
-				      recorder && recorder->wants_calls, .fd = -1, .due_ns = NEVER};
+		(struct daemon_watch){session->target, session->spans, .fd = -1, .due_ns = NEVER};
 	if (client->knows_cost && !session->overhead.options->max_overhead)
 		session->overhead.due_ns = NEVER;
 	if (session->target->launch && launch_release(session->target->launch, err) != 0)

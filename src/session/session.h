@@ -7,7 +7,6 @@
 struct session {
 	struct target *target;
 	struct span_set *spans;
-	/* It may be replaced during the run. */
 	struct engine *engine;
 	struct overhead_watch overhead;
 	struct daemon_watch daemons;
@@ -41,7 +40,7 @@ struct session_client {
  * NULL, so that this can be target_open's result.
  */
 int session_start(struct session *session, struct target *target,
-		  const struct span_request *request, const struct engine_options *options,
+		  struct span_request *request, const struct engine_options *options,
 		  struct error *err);
 /* The same for a run that times no span, and only follows the target's processes. */
 int session_follow(struct session *session, struct target *target,

@@ -35,9 +35,9 @@ double statistic_ns(enum statistic statistic, const struct histogram *histogram)
 	return (double)histogram_percentile_ns(histogram, statistics[statistic].per_mille);
 }
 
-const struct unit *unit_of(enum time_unit unit)
+const struct unit_of_time *unit_of(enum time_unit unit)
 {
-	static const struct unit units[] = {
+	static const struct unit_of_time units[] = {
 		[UNIT_NS] = {"ns", "nsecs", 1},
 		[UNIT_US] = {"us", "usecs", 1000},
 		[UNIT_MS] = {"ms", "msecs", 1000000},

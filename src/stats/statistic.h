@@ -21,7 +21,7 @@ double statistic_ns(enum statistic statistic, const struct histogram *histogram)
 
 enum time_unit { UNIT_AUTO, UNIT_NS, UNIT_US, UNIT_MS };
 
-struct unit {
+struct unit_of_time {
 	const char *symbol;
 	/* As BCC spells it. */
 	const char *word;
@@ -29,4 +29,4 @@ struct unit {
 };
 
 /* UNIT_AUTO gives milliseconds. */
-const struct unit *unit_of(enum time_unit unit);
+const struct unit_of_time *unit_of(enum time_unit unit);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "core/call_plan.h"
+#include "core/patch_file.h"
 
 struct filtered_call {
 	uint64_t start_ns;

@@ -80,6 +80,20 @@ static void close_calls(struct nester *nester, size_t keep, enum event_kind kind
 	}
 }
 
+/* For calls that were left unseen. One that has jumped ends at the last event inside it. */
+static void give_up_calls(struct nester *nester, size_t keep, uint64_t time_ns)
+{
+	while (nester->calls.count > keep) {
+		size_t first = nester->calls.count - 1;
+		bool has_jumped = VEC_LAST(nester->calls)->has_jumped;
+
+		while (has_jumped && first > keep && nester->calls.items[first].sort == CALL_TAIL)
+			first--;
+		nester->cut_short += has_jumped;
+		close_calls(nester, first, has_jumped ? EVENT_EXIT : EVENT_UNWOUND, has_jumped ? nester->latest_ns : time_ns);
+	}
+}
+
 /* How many calls lie outside the first of those that share this position, or SIZE_MAX. */
 static size_t find_position(const struct nester *nester, uint32_t position, size_t *last)
 {
@@ -101,13 +115,15 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 	size_t last;
 	size_t first =
 		call.sort == CALL_PAIRED ? SIZE_MAX : find_position(nester, call.position, &last);
+	struct open_call *jumper = first == SIZE_MAX ? NULL : &nester->calls.items[last];
 
-	if (first != SIZE_MAX && TAKE_LEAVING(nester->calls.items[last].has_jumped, false))
+	if (jumper && (jumper->destination == ANY_CALLEE || jumper->destination == call.destination) &&
+	    TAKE_LEAVING(jumper->has_jumped, false))
 		call.sort = CALL_TAIL;
-	if (first != SIZE_MAX && call.sort == CALL_PLAIN)
-		close_calls(nester, first, EVENT_UNWOUND, time_ns);
-	if (first != SIZE_MAX && call.sort == CALL_TAIL) {
-		close_calls(nester, last + 1, EVENT_UNWOUND, time_ns);
+	if (jumper && call.sort == CALL_PLAIN)
+		give_up_calls(nester, first, time_ns);
+	if (jumper && call.sort == CALL_TAIL) {
+		give_up_calls(nester, last + 1, time_ns);
 		/* A loop of tail calls would nest without end. */
 		close_calls(nester, first + MAX_TAIL_CALLS, EVENT_EXIT, time_ns);
 	}
@@ -124,16 +140,38 @@ void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t positio
 
 	if (first == SIZE_MAX)
 		return;
-	close_calls(nester, last + 1, EVENT_UNWOUND, time_ns);
+	give_up_calls(nester, last + 1, time_ns);
 	close_calls(nester, first, EVENT_EXIT, time_ns);
 }
 
-void nester_tail_jump(struct nester *nester, uint32_t position)
+void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address, uint32_t destination)
 {
 	size_t last;
 
-	if (find_position(nester, position, &last) != SIZE_MAX)
-		nester->calls.items[last].has_jumped = true;
+	if (find_position(nester, position, &last) == SIZE_MAX)
+		return;
+
+	struct open_call *call = &nester->calls.items[last];
+
+	/* Else it is a later call from the same function, which is only watched. */
+	if (call->has_jumped && call->return_address != return_address)
+		return;
+	call->has_jumped = true;
+	call->return_address = return_address;
+	call->destination = destination;
+}
+
+void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position, uint32_t address)
+{
+	size_t last;
+	size_t first = find_position(nester, position, &last);
+
+	if (first == SIZE_MAX || !nester->calls.items[last].has_jumped)
+		return;
+	if (nester->calls.items[last].return_address == address)
+		nester_any_return(nester, time_ns, position);
+	else
+		give_up_calls(nester, first, time_ns);
 }
 
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name)

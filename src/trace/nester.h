@@ -12,14 +12,19 @@
 
 enum { MAX_OPEN_SPANS = 1024 };
 
+enum { ANY_CALLEE };
+
 enum call_sort { CALL_PLAIN, CALL_TAIL, CALL_PAIRED };
 
 struct open_call {
 	uint32_t position;
 	uint32_t name;
 	uint8_t sort;
-	/* It has made a tail call, whose entry is yet to come. */
+	/* It has made a tail call, whose entry is yet to come or is not recorded. */
 	bool has_jumped;
+	/* Then: the low half of its return address, and the only callee that it can be, or ANY_CALLEE. */
+	uint32_t return_address;
+	uint32_t destination;
 };
 
 /* All zeros is a thread that has done nothing. */
@@ -35,6 +40,8 @@ struct nester {
 	 */
 	size_t quiet_depth;
 	uint64_t latest_ns;
+	/* Calls that have jumped, and whose end was not seen. For the owner to take. */
+	uint64_t cut_short;
 };
 
 void nester_free(struct nester *nester);
@@ -46,6 +53,7 @@ static inline void nester_add(struct nester *nester, enum event_kind kind, uint6
 	nester->latest_ns = time_ns;
 }
 
+/* The call's `destination` is its own callee id. */
 void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call);
 void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t position);
 
@@ -73,7 +81,7 @@ static inline bool nester_run_call(struct nester_run *run, uint64_t time_ns, uin
 {
 	if (position >= run->top->position)
 		return false;
-	*++run->top = (struct open_call){position, name, CALL_PLAIN, false};
+	*++run->top = (struct open_call){position, name, .sort = CALL_PLAIN};
 	event_set(run->event++, EVENT_ENTER, time_ns, name, 0, 0);
 	return true;
 }
@@ -95,8 +103,10 @@ static inline void nester_end_run(struct nester *nester, const struct nester_run
 	nester->calls.count = (size_t)(run->top + 1 - nester->calls.items);
 }
 
-/* The next call at this position is a tail call. */
-void nester_tail_jump(struct nester *nester, uint32_t position);
+/* The next call at this position is a tail call, if it is of the destination. */
+void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address, uint32_t destination);
+/* A call that has jumped is over. It has ended just now if this is where it returns to. */
+void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position, uint32_t address);
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name);
 /* The calls below `position` are gone. */
 void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);

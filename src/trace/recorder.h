@@ -26,14 +26,12 @@ struct recorded_thread {
 };
 
 /* Why events were lost. */
-enum loss { LOSS_TO_SPEED, LOSS_TO_THREADS, LOSS_TO_CALL_SITES, LOSS_KINDS };
+enum loss { LOSS_TO_SPEED, LOSS_TO_THREADS, LOSS_KINDS };
 
 struct recorder {
 	struct trace_writer writer;
 	struct name_table names;
 	struct filter_rules *rules;
-	/* Whether the engine is to record function calls too. */
-	bool wants_calls;
 	/* If set, spans go there, and nothing is written. */
 	struct open_spans *open_spans;
 	struct tasks tasks;

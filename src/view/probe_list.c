@@ -205,15 +205,12 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	return printed + print_tracing_spans(out, binary, style);
 }
 
-static json_t *instance_json(const char *symbol, const struct site *entry, bool knows_obstacles)
+static json_t *instance_json(const char *symbol, uint64_t address, bool knows_obstacles, const char *obstacle)
 {
-	json_t *instance = checked(
-		json_pack("{ss sI}", "symbol", symbol, "address", (json_int_t)entry->address));
+	json_t *instance = checked(json_pack("{ss sI}", "symbol", symbol, "address", (json_int_t)address));
 
 	if (knows_obstacles)
-		json_object_set_new(instance, "needs_kernel",
-				    entry->patch_obstacle ? json_string(entry->patch_obstacle)
-							  : json_null());
+		json_object_set_new(instance, "needs_kernel", obstacle ? json_string(obstacle) : json_null());
 	return instance;
 }
 
@@ -225,31 +222,25 @@ static void print_function_name(FILE *out, const char *path, const char *name)
 	fprintf(out, "%s\n", line);
 }
 
-static void print_function(FILE *out, const struct binary *binary, struct probe_sites function,
-			   const struct name_table *symbols, const struct list_style *style)
+struct instance {
+	const char *name;
+	uint64_t address;
+	uint32_t group;
+};
+
+static void print_instance(FILE *out, struct hooked_file *file, const struct instance *instance,
+			   const struct patch_maker *maker, json_t *instances)
 {
-	json_t *instances CLEANUP(json_decref) = checked(json_array());
+	char *symbol CLEANUP(free) = instance_at(file, file->groups.items[instance->group].function);
+	char *printable CLEANUP(free) = text_printable(symbol);
+	const char *obstacle = maker ? patch_obstacle(maker, file, instance->group) : NULL;
 
-	if (style->format == FORMAT_TEXT)
-		print_function_name(out, binary->path, function.sites->name);
-	for (const struct site *site = function.sites; site < function.sites + function.count;
-	     site++) {
-		const char *symbol = name_text(symbols, site->symbol);
-		char *printable CLEANUP(free) =
-			site->step.is_entry && style->verbosity > 0 ? text_printable(symbol) : NULL;
-
-		if (site->step.is_entry && style->format == FORMAT_JSON)
-			json_array_append_new(instances, instance_json(symbol, site, printable));
-		else if (printable && site->patch_obstacle)
-			fprintf(out, "  0x%" PRIx64 " %s [needs the kernel engine: %s]\n",
-				site->address, printable, site->patch_obstacle);
-		else if (printable)
-			fprintf(out, "  0x%" PRIx64 " %s\n", site->address, printable);
-	}
-	if (style->format == FORMAT_JSON)
-		json_print_line(out, json_pack("{ss so ss sO}", "type", "function", "path",
-					       json_from_bytes(binary->path), "name",
-					       function.sites->name, "instances", instances));
+	if (instances)
+		json_array_append_new(instances, instance_json(symbol, instance->address, maker, obstacle));
+	else if (obstacle)
+		fprintf(out, "  0x%" PRIx64 " %s [needs the kernel engine: %s]\n", instance->address, printable, obstacle);
+	else
+		fprintf(out, "  0x%" PRIx64 " %s\n", instance->address, printable);
 }
 
 void print_refused_function(FILE *out, const struct refused_function *function,
@@ -268,15 +259,37 @@ void print_refused_function(FILE *out, const struct refused_function *function,
 		function->obstacle);
 }
 
-void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,
-		     const struct list_style *style)
+static int compare_instances(const void *left, const void *right)
 {
-	struct probe_sites function;
+	const struct instance *a = left;
+	const struct instance *b = right;
 
-	for (size_t at = 0; at < binary->functions.sites.count; at += function.count) {
-		function.sites =
-			site_list_find(&binary->functions, FUNCTION_PROVIDER,
-				       binary->functions.sites.items[at].name, &function.count);
-		print_function(out, binary, function, symbols, style);
+	return strcmp(a->name, b->name) ?: COMPARE(a->address, b->address);
+}
+
+void print_functions(FILE *out, const struct span_set *spans, struct hooked_file *file,
+		     const struct patch_maker *maker, const struct list_style *style)
+{
+	VEC(struct instance) all = {0};
+
+	VEC_FOR (action, file->actions) {
+		uint32_t span = span_of_group(&file->groups.items[action->group]);
+
+		if (action->is_entry && span != NO_SPAN)
+			*VEC_PUSH(all) = (struct instance){strchr(spans->spans.items[span].id, ':') + 1, action->address, action->group};
 	}
+	VEC_SORT(all, compare_instances);
+	for (size_t at = 0; at < all.count;) {
+		const char *name = all.items[at].name;
+		json_t *instances = style->format == FORMAT_JSON ? checked(json_array()) : NULL;
+
+		if (!instances)
+			print_function_name(out, file->binary->path, name);
+		for (; at < all.count && all.items[at].name == name; at++)
+			if (instances || maker)
+				print_instance(out, file, &all.items[at], maker, instances);
+		if (instances)
+			json_print_line(out, json_pack("{ss so ss so}", "type", "function", "path", json_from_bytes(file->binary->path), "name", name, "instances", instances));
+	}
+	VEC_FREE(all);
 }

@@ -1,7 +1,7 @@
 /* What `rust_perf list` prints for one file. */
 #pragma once
 
-#include "plan/functions.h"
+#include "engine/inproc/patch_maker.h"
 #include "view/table.h"
 
 struct list_style {
@@ -15,8 +15,8 @@ struct list_style {
 /* Each returns how many it printed. */
 size_t print_probes(FILE *out, const struct binary *binary, const struct list_style *style);
 size_t print_spans(FILE *out, const struct binary *binary, const struct list_style *style);
-/* Prints all of the file's `functions`, which are filtered already. */
-void print_functions(FILE *out, const struct binary *binary, const struct name_table *symbols,
-		     const struct list_style *style);
+/* Prints all that the file has hooks for. `maker` has made their patches, or is NULL. */
+void print_functions(FILE *out, const struct span_set *spans, struct hooked_file *file,
+		     const struct patch_maker *maker, const struct list_style *style);
 void print_refused_function(FILE *out, const struct refused_function *function,
 			    const struct list_style *style);

@@ -227,7 +227,7 @@ static bool await_trampoline(struct residence *residence, const struct detour *d
 	FOR_EACH_ENTRY (seat, residence->directory.seats)
 		if (seat->image)
 			*VEC_ADD(ranges) = (struct address_range){
-				seat->image, seat->image + runtime_image()->code_bytes};
+				seat->image, seat->image + seat->code_bytes};
 
 	bool has_left = threads_have_left(residence->remote, &ranges);
 
@@ -250,7 +250,8 @@ int detours_apply(struct residence *residence, unsigned seat, const struct patch
 		if (!detour->address)
 			continue;
 		if (!is_in_the_way(detour, file, bias)) {
-			if (write_thunk(residence, detour, functions[kind]))
+			if (!residence->directory.seats[seat].is_preloaded &&
+			    write_thunk(residence, detour, functions[kind]))
 				change_byte(residence->remote, detour, detour->before,
 					    detour->after);
 			continue;
@@ -269,8 +270,8 @@ int detours_apply(struct residence *residence, unsigned seat, const struct patch
 
 void detours_undo_if_unused(struct residence *residence)
 {
-	FOR_EACH_ENTRY (entry, residence->directory.areas)
-		if (area_may_run(entry))
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (area_may_run(entry) && !residence->directory.seats[entry->owner % MAX_SEATS].is_preloaded)
 			return;
 	FOR_EACH_ENTRY (detour, residence->directory.detours)
 		change_byte(residence->remote, detour, detour->after, detour->before);

@@ -20,17 +20,30 @@ static void measure_room(struct families *families)
 {
 	int64_t start_ns = monotonic_ns();
 
-	VEC_FOR (family, families->list)
-		agent_room_measure((*family)->memory);
+	VEC_FOR (family, families->list) {
+		struct agent_memory *memory = (*family)->memory;
+		process_ids pids = {0};
+
+		/* A child of a fork does not join, and may be in another cgroup by now. */
+		if ((*family)->is_preloaded)
+			agent_memory_list_processes(memory, &pids);
+		VEC_FOR (pid, pids)
+			agent_room_note_process(memory, *pid);
+		VEC_FREE(pids);
+		agent_room_measure(memory);
+	}
 	share_room(families);
 	families->room_ns = agent_room_next_ns(start_ns);
 }
 
-struct family *family_new(struct families *families, pid_t pid, unsigned seat, int memory_fd,
-			  struct error *err)
+void family_add_process(struct families *families, struct family *family, pid_t pid)
 {
-	struct agent_memory *memory =
-		agent_memory_adopt(memory_fd, &families->options->query.settings, err);
+	agent_room_add_process(family->memory, pid);
+	share_room(families);
+}
+
+struct family *family_new(struct families *families, pid_t pid, unsigned seat, struct agent_memory *memory)
+{
 	struct stat status = {0};
 
 	if (!memory)
@@ -40,14 +53,18 @@ struct family *family_new(struct families *families, pid_t pid, unsigned seat, i
 	agent_tracking_add(&families->tracking, memory);
 	span_set_publish_names(families->spans, &memory->shared->names);
 	/* The news is then never 0, which is what a child of a fork begins by knowing. */
-	memory->shared->sheddings = 1;
+	memory->shared->sheddings = pid != 0;
+	memory->shared->toggles_callgrind = families->options->toggles_callgrind;
+	memory->shared->recording = families->calls.settings;
 
 	struct family *family = *VEC_ADD(families->list) = NEW(struct family);
 
-	*family = (struct family){memory, status.st_ino, .seat = seat};
-	memory_keeper_entrust(memory->fd);
-	agent_room_add_process(memory, pid);
-	share_room(families);
+	*family = (struct family){memory, status.st_ino, seat, .is_preloaded = !pid};
+	if (pid) {
+		families->founded_seats++;
+		memory_keeper_entrust(memory->fd);
+		family_add_process(families, family, pid);
+	}
 	if (families->calls.recorder)
 		family->rings =
 			agent_rings_new(memory, &families->clock, &families->calls, families->spans,
@@ -73,6 +90,36 @@ static void family_free(struct family *family)
 	free(family);
 }
 
+void families_update_spans(struct families *families, struct target *target)
+{
+	struct span_set *spans = families->spans;
+
+	target_update_spans(target, spans);
+	agent_calls_update(&families->calls);
+	if (TAKE_LEAVING(families->spans_seen, spans->spans.count) == spans->spans.count)
+		return;
+	VEC_FOR (family, families->list)
+		span_set_publish_names(spans, &(*family)->memory->shared->names);
+}
+
+void families_forget_returning_spans(struct families *families)
+{
+	const struct span_set *spans = families->spans;
+	struct int_map returning CLEANUP_IN_PLACE(int_map_free) = {0};
+
+	for (size_t i = 0; i < spans->spans.count; i++) {
+		bool is_shed = spans->spans.items[i].is_shed;
+		bool *was_shed = VEC_REACH(families->was_shed, i);
+
+		if (TAKE_LEAVING(*was_shed, is_shed) && !is_shed)
+			*int_map_place(&returning, i) = true;
+	}
+	for (size_t i = 0; returning.count > 0 && i < families->list.count; i++) {
+		reap_spans(families->list.items[i]->memory, &returning);
+		agent_memory_shed(families->list.items[i]->memory, spans);
+	}
+}
+
 static bool is_any(void *unused, pid_t pid)
 {
 	return true;
@@ -86,7 +133,7 @@ void families_keep_up(struct families *families)
 
 		agent_clock_share(&families->clock, family->memory->shared);
 		report_notices(family->memory, families->messages);
-		if (family->member_count > 0)
+		if (family->member_count > 0 || family->is_preloaded)
 			continue;
 		agent_memory_stop(family->memory);
 		reap_processes(family->memory, is_any, NULL);
@@ -126,6 +173,7 @@ void families_free(struct families *families)
 	VEC_FOR (family, families->list)
 		family_free(*family);
 	VEC_FREE(families->list);
+	VEC_FREE(families->was_shed);
 	agent_tracking_free(&families->tracking);
 	agent_calls_free(&families->calls);
 	snapshot_free(&families->departed);

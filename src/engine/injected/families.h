@@ -11,6 +11,8 @@ struct family {
 	struct agent_memory *memory;
 	ino_t inode;
 	unsigned seat;
+	/* It is that of all programs that have the agent, which come and go without being members. */
+	bool is_preloaded;
 	/* Where its runtime lies in each member. */
 	uint64_t image;
 	/* The runtime knows of so many seccomp filters. */
@@ -30,7 +32,11 @@ struct families {
 	struct agent_calls calls;
 	struct agent_tracking tracking;
 	VEC(struct family *) list;
+	size_t spans_seen;
+	VEC(bool) was_shed;
 	uint32_t founded;
+	/* How many of those were not the preloaded one. */
+	uint32_t founded_seats;
 	/* When their headroom is next read. */
 	int64_t room_ns;
 	/* What those that have ended counted. */
@@ -40,12 +46,17 @@ struct families {
 /* The kernel tells no more of them of our death. */
 enum { MAX_FAMILIES = 2000 };
 
-/* Takes the descriptor of its empty memory. `pid` is its first process. */
-struct family *family_new(struct families *families, pid_t pid, unsigned seat, int memory_fd,
-			  struct error *err);
+/* Takes its memory. `pid` is its first process, or 0 for the preloaded family. */
+struct family *family_new(struct families *families, pid_t pid, unsigned seat, struct agent_memory *memory);
+/* Reads the headroom of one of its processes, which may be new even if the process is not. */
+void family_add_process(struct families *families, struct family *family, pid_t pid);
 /* The one whose memory is among the mappings, or NULL. */
 struct family *family_of(const struct families *families, const mapping_list *mappings);
 
+/* As target_update_spans, and tells the runtimes of the new spans. */
+void families_update_spans(struct families *families, struct target *target);
+/* Gives up the calls that were open when spans were shed, if those are about to be timed again. */
+void families_forget_returning_spans(struct families *families);
 /* Refines the clock and the room, reports notices, and folds those with no member left into
  * `departed`. */
 void families_keep_up(struct families *families);

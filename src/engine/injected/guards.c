@@ -7,14 +7,13 @@
  */
 #include "engine/injected/guards.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/files.h"
 #include "code/system_calls.h"
 #include "engine/injected/runtime_image.h"
 #include "engine/injected/seating.h"
+#include "plan/guard_hooks.h"
 #include "process/proc.h"
 
 static bool operand_needs_call(const struct arg_spec *arg)
@@ -42,126 +41,49 @@ static bool spec_needs_call(const struct site_spec *spec)
 	return does;
 }
 
-static bool hits_make_calls(const struct attendance *attendance, const loaded_files *files)
+static bool hits_make_calls(const struct families *families, const struct hooked_file *file)
 {
-	const struct families *families = attendance->families;
-	const struct hit_settings *settings = &families->options->query.settings;
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-	bool does = settings->is_recording || (settings->tracks_calls & TRACKS_DETAILS) ||
-		    families->clock.kind != CLOCK_BY_TICKS;
+	struct planned_action planned = {families->spans, &families->options->query, .file = file};
+	const struct hit_settings *settings = &planned.query->settings;
 
-	VEC_FOR (file, *files)
-		if (!does)
-			plan_file(&plan, attendance, *file, NULL);
-	VEC_FOR (spec, plan.specs)
-		does |= spec_needs_call(*spec);
-	return does;
-}
+	if (settings->is_recording || (settings->tracks_calls & TRACKS_DETAILS) ||
+	    families->clock.kind != CLOCK_BY_TICKS)
+		return true;
+	VEC_FOR (action, file->actions) {
+		planned.action = action;
+		if (!action_reads_values(planned))
+			continue;
 
-/* One file that the member has mapped as code. */
-struct code_file {
-	const struct mapped_file *mapped;
-	struct examined_file *examined;
-	/* The process's own, if the file has sites, and else that of `examined`. */
-	struct binary *binary;
-};
+		struct site_spec spec = action_spec(planned, NULL);
 
-static struct binary *binary_with_sites(const struct process *process, ino_t inode)
-{
-	VEC_FOR (binary, process->binaries)
-		if ((*binary)->file && (*binary)->status.st_ino == inode)
-			return *binary;
-	return NULL;
-}
-
-/* Another library, say one that an upgrade has replaced, makes its calls through libc. */
-static int open_mapped(struct guard_plan *plan, const struct member *member,
-		       const struct mapped_file *mapped)
-{
-	int fd = proc_open_mapped(member->pid, mapped);
-
-	if (fd < 0 && errno != ESRCH && is_c_library(mapped->path))
-		fail_with(&plan->failure, "", "%s cannot be read", mapped->path);
-	return fd;
-}
-
-static bool open_binary_of(struct guard_plan *plan, const struct member *member,
-			   const struct code_file *file)
-{
-	int fd = file->binary->file ? -1 : open_mapped(plan, member, file->mapped);
-
-	if (fd >= 0)
-		file->binary->file = elf_file_open(fd, file->mapped->path, &(struct error){0});
-	return file->binary->file && elf_is_native(file->binary->file);
-}
-
-/* Each file is read once in a run. False if it is no library, or cannot be read. */
-static bool examine(struct guard_plan *plan, const struct member *member,
-		    struct attendance *attendance, struct code_file *file)
-{
-	int fd CLEANUP(close) = file->binary ? -1 : open_mapped(plan, member, file->mapped);
-	struct stat status = file->binary ? file->binary->status : (struct stat){0};
-
-	if (!file->binary && (fd < 0 || !has_elf_magic(fd) || fstat(fd, &status) != 0))
-		return false;
-	VEC_FOR (known, attendance->examined_files)
-		if (is_same_content(&(*known)->binary.status, &status))
-			file->examined = *known;
-	if (!file->examined) {
-		file->examined = *VEC_ADD(attendance->examined_files) = NEW(struct examined_file);
-		file->examined->binary.path = copy_string(file->mapped->path);
-		file->examined->binary.status = status;
-	}
-	file->binary = file->binary ?: &file->examined->binary;
-	if (!file->examined->has_signs && !is_c_library(file->mapped->path) &&
-	    open_binary_of(plan, member, file)) {
-		file->examined->signs = find_call_signs(file->binary->file);
-		file->examined->has_signs = true;
-	}
-	return true;
-}
-
-static bool has_guards(const struct member *member, struct residence *residence,
-		       const struct mapped_file *file)
-{
-	for (size_t index = 0; member->family && index < MAX_AREAS; index++) {
-		const struct area_entry *entry = &residence->directory.areas[index];
-		const struct mapping *home =
-			mapping_at(&member->remote.mappings, entry->witness.address);
-		const struct area *area = entry->owner == member->family->seat &&
-							  entry->span_count && home &&
-							  home->inode == file->inode &&
-							  area_is_in_place(residence, entry)
-						  ? area_at(residence, index)
-						  : NULL;
-
-		for (struct hook *hook = NULL; area && (hook = next_hook(area, hook));)
-			if (hook->kind == HOOK_GUARD)
-				return true;
+		if (spec_needs_call(&spec))
+			return true;
 	}
 	return false;
 }
 
-static void request_guards(struct guard_plan *plan, struct member *member, struct code_file *file,
-			   loaded_files *files)
+static unsigned signs_of(struct hooked_file *file)
 {
-	uint64_t linked_at;
+	/* Its hooks can be hit by the child of posix_spawn, which is one of vfork. */
+	if (is_c_library(file->binary->path))
+		return file_has_own_hooks(file) || file->functions.count > 0 ? SIGN_OF_VFORK : 0;
+	if (!TAKE_LEAVING(file->has_signs, true))
+		file->signs = find_call_signs(file->binary->file);
+	return file->signs;
+}
 
-	VEC_FOR (loaded, *files) {
-		if (loaded->binary == file->binary) {
-			loaded->guarded = file->examined;
+/* Another library, say one that an upgrade has replaced, makes its calls through libc. */
+static void check_libc_is_read(struct guard_plan *plan, const struct process *process)
+{
+	mapped_file_list files CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
+
+	VEC_FOR (binary, process->binaries)
+		if (is_c_library((*binary)->path))
 			return;
-		}
-	}
-	if (!open_binary_of(plan, member, file) ||
-	    !elf_code_address(file->binary->file, file->mapped->file_offset, &linked_at))
-		return;
-
-	struct loaded_file loaded = {file->binary, file->mapped->start - linked_at,
-				     .first_span = MAX_SPANS, .guarded = file->examined};
-
-	if (!is_given_up(member, loaded))
-		*VEC_INSERT(*files, 0) = loaded;
+	proc_mapped_files(process->pid, &files);
+	VEC_FOR (file, files)
+		if (is_c_library(file->path))
+			fail_with(&plan->failure, "", "%s cannot be read", file->path);
 }
 
 /* Also 1 for strict mode, which is no filter. */
@@ -179,28 +101,21 @@ static unsigned most_filters(pid_t pid)
 }
 
 void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
-		 struct attendance *attendance, loaded_files *files)
+		 struct attendance *attendance)
 {
-	mapped_file_list mapped CLEANUP_IN_PLACE(mapped_file_list_free) = {0};
-	VEC(struct code_file) code_files = {0};
+	struct hook_table *table = &attendance->families->spans->hooks;
+	VEC(struct hooked_file *) files = {0};
 	unsigned signs = 0;
 
-	member->guarded_mappings = process->mappings_hash;
-	if (!member->family && files->count == 0)
+	if (TAKE_LEAVING(member->guarded_mappings, process->mappings_hash) == process->mappings_hash && member->family && member->is_patched)
 		return;
-	attendance->hits_make_calls |= hits_make_calls(attendance, files);
-	proc_mapped_files(member->pid, &mapped);
-	VEC_FOR (one, mapped) {
-		struct code_file file = {one, .binary = binary_with_sites(process, one->inode)};
-
-		if (one->code.count > 0 && examine(plan, member, attendance, &file)) {
-			*VEC_ADD(code_files) = file;
-			signs |= file.examined->signs;
-		}
+	VEC_FOR (binary, process->binaries)
+		if (hook_table_find(table, *binary) && (*binary)->is_native)
+			*VEC_ADD(files) = hook_table_find(table, *binary);
+	VEC_FOR (file, files) {
+		attendance->hits_make_calls = attendance->hits_make_calls || hits_make_calls(attendance->families, *file);
+		signs |= signs_of(*file);
 	}
-	/* Its hooks can be hit by the child of posix_spawn, which is one of vfork. */
-	VEC_FOR (file, *files)
-		signs |= is_c_library(file->binary->path) ? SIGN_OF_VFORK : 0;
 	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
 	member->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
 	member->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
@@ -209,15 +124,13 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	if (!member->family)
 		member->filters_at_entry = plan->is_wanted ? most_filters(member->pid)
 							   : proc_count_filters(member->pid);
-
-	struct residence *residence CLEANUP(residence_free) =
-		plan->is_wanted ? residence_read(&member->remote) : NULL;
-
-	VEC_FOR (file, code_files)
-		if (plan->is_wanted && !file->examined->needs_no_guards &&
-		    !has_guards(member, residence, file->mapped))
-			request_guards(plan, member, file, files);
-	VEC_FREE(code_files);
+	VEC_FOR (file, files)
+		if (plan->is_wanted)
+			hook_system_calls(*file);
+	if (plan->is_wanted)
+		check_libc_is_read(plan, process);
+	hook_table_publish(table);
+	VEC_FREE(files);
 }
 
 static void tell_runtime(struct guard_plan *plan, struct member *member,
@@ -261,8 +174,4 @@ void conclude_guards(struct guard_plan *plan, struct member *member, struct atte
 {
 	if (plan->is_wanted && member->family && member->is_patched)
 		tell_runtime(plan, member, attendance);
-	/* An open file would keep a container's mount busy. */
-	VEC_FOR (file, attendance->examined_files)
-		if ((*file)->binary.file)
-			elf_file_free(TAKE((*file)->binary.file));
 }

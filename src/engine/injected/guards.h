@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/injected/loaded_files.h"
+#include "engine/injected/members.h"
 
 /* What is to be done for one member, in one look at it. All zeros is nothing. */
 struct guard_plan {
@@ -16,9 +16,9 @@ struct guard_plan {
 	struct error failure;
 };
 
-/* If the member needs guards, marks those of `files` that are to have them, and adds the others. */
+/* If the member needs guards, adds those of its files to the table. */
 void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
-		 struct attendance *attendance, loaded_files *files);
+		 struct attendance *attendance);
 /* Once they are patched: tells the runtime whether it may make system calls. If not, that is a gap.
  */
 void conclude_guards(struct guard_plan *plan, struct member *member, struct attendance *attendance);

@@ -1,195 +1,92 @@
+/*
+ * New patches never overwrite old stubs. They get an area of their own, which is written and listed
+ * in the directory while nothing leads to it. Only then does the object's code change: old units
+ * are undone and new ones made at one moment (see live_edits.c). A thread that is still in an old
+ * stub returns to a place that the new patches have kept as an entrance.
+ *
+ * Where another instance has patched a place, our hook joins the list of guests of its hook. A
+ * guest is complete before the one word is written that leads to it.
+ *
+ * The first hooks of an object count from the moment that their gate is opened, which is the last
+ * step. If we are killed at any step, the directory tells tidy.c what to take out.
+ */
 #include "engine/injected/install.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "code/windows.h"
 #include "core/machine.h"
 #include "engine/injected/detours.h"
 #include "engine/injected/live_edits.h"
-#include "engine/injected/runtime_image.h"
 #include "engine/injected/semaphores.h"
-#include "engine/injected/stub_table.h"
 #include "engine/injected/tidy.h"
 
-enum { LOWEST_ADDRESS = 0x10000, PLACE_BITS = 3, MOST_TRIES_OF_A_PLACE = 8 };
+enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8 };
 
-/* One of our hooks, which runs from the stub of another's. */
-struct guest {
-	struct hook *hook;
-	struct area *host_area;
-	struct hook *host;
-};
-
-struct work {
-	const struct installation *order;
-	struct residence *residence;
-	/* Until it has a place. */
-	struct area_entry draft;
-	struct area area;
-	/* The units that are left to the patches which are there. */
-	struct int_map left_out;
-	VEC(struct guest) guests;
-};
-
-static void work_free(struct work *work)
+static const struct seat_handlers *handlers_of(const struct change *change)
 {
-	residence_free(work->residence);
-	free(work->area.hooks);
-	int_map_free(&work->left_out);
-	VEC_FREE(work->guests);
+	return &change->residence->directory.seats[change->seat].handlers;
 }
 
-bool is_ready_for_patches(const struct installation *installation)
+static const struct binary *binary_of(const struct change *change)
 {
-	const struct patch_file *file = installation->file;
-	unsigned char *aligned CLEANUP(free) =
-		memcpy(allocate(file->hook_bytes, 1), patch_parts_of(file).hooks, file->hook_bytes);
-	struct area area = {&(struct area_entry){.hook_bytes = file->hook_bytes}, .hooks = aligned};
-
-	return semaphores_are_mapped(installation->remote, &area, installation->bias);
+	return change->wish.file->binary;
 }
 
-static void copy_file(struct work *work)
+/* They lie behind the hooks. Fixups are of no use there. */
+static size_t table_bytes(const struct patch_file *file)
 {
-	const struct installation *order = work->order;
-	const struct patch_file *file = order->file;
-	size_t edit_bytes = file->edit_count * sizeof(struct code_edit);
-	unsigned char *copy = allocate(file->hook_bytes + edit_bytes, 1);
-
-	work->draft = (struct area_entry){
-		.bias = order->bias,
-		.inode = order->binary->status.st_ino,
-		.state = AREA_PATCHED,
-		.stub_bytes = file->hooks_offset,
-		.whole_bytes = (uint32_t)roundup(stub_table_end(file), (size_t)getpagesize()),
-		.hook_bytes = file->hook_bytes,
-		.edit_count = file->edit_count,
-		.span_count = (uint32_t)order->spans->spans.count,
-		.owner = (uint8_t)order->seat,
-		.users = (uint8_t)(1 << order->seat),
-		.stub_table_offset = stub_table_offset(file),
-	};
-	work->area = (struct area){
-		&work->draft, memcpy(copy, patch_parts_of(file).hooks, file->hook_bytes),
-		memcpy(copy + file->hook_bytes, patch_parts_of(file).edits, edit_bytes)};
-	FOR_EACH_HOOK (hook, &work->area) {
-		move_hook(hook, order->bias);
-		slot_of_hook(hook)->wanted_address += order->bias;
-		hook->is_idle = hook->id < order->spans->spans.count &&
-				order->spans->spans.items[hook->id].is_shed;
-	}
+	return (uintptr_t)patch_parts_at(file, 0).fixups;
 }
 
-static struct area *neighbour_at(struct work *work, size_t index)
+bool prepare_installation(struct change *change)
 {
-	return work->residence->directory.areas[index].bias == work->order->bias
-		       ? area_at(work->residence, index)
-		       : NULL;
-}
+	const struct patch_file *file = change->file;
 
-static bool is_untouched(const struct work *work, const struct int_map *taken,
-			 const struct code_edit *edit)
-{
-	uint64_t address = work->order->bias + edit->address;
-	unsigned char *code CLEANUP(free) = allocate(edit->checked_bytes + 1, 1);
-
-	for (size_t i = 0; taken->count > 0 && i < edit->checked_bytes; i++)
-		if (int_map_get(taken, address + i))
-			return false;
-	return remote_read(work->order->remote, address, code, edit->checked_bytes) &&
-	       checksum_of_code(code, edit->checked_bytes) == edit->checksum;
-}
-
-static void find_conflicts(struct work *work)
-{
-	struct int_map taken CLEANUP_IN_PLACE(int_map_free) = {0};
-
-	for (size_t index = 0; index < MAX_AREAS; index++) {
-		const struct area *neighbour = neighbour_at(work, index);
-
-		for (size_t i = 0; neighbour && i < neighbour->entry->edit_count; i++)
-			for (size_t at = 0; at < neighbour->edits[i].checked_bytes; at++)
-				*int_map_place(&taken, neighbour->edits[i].address + at) = true;
-	}
-	FOR_EACH_EDIT (edit, &work->area)
-		if (!is_untouched(work, &taken, edit))
-			*int_map_place(&work->left_out, edit->unit) = true;
-	FOR_EACH_EDIT (edit, &work->area)
-		if (int_map_get(&work->left_out, edit->unit))
-			edit->size = edit->checked_bytes = 0;
-}
-
-static uint64_t site_key(const struct hook *hook)
-{
-	return slot_of_hook(hook)->wanted_address << PLACE_BITS |
-	       slot_of_hook(hook)->place % (1 << PLACE_BITS);
-}
-
-/* Returns a hook of ours that is left out and has no host, or NULL. */
-static const struct hook *find_hosts(struct work *work)
-{
-	struct int_map by_site CLEANUP_IN_PLACE(int_map_free) = {0};
-	VEC(struct guest) hosts = {0};
-	const struct hook *homeless = NULL;
-
-	for (size_t index = 0; work->left_out.count > 0 && index < MAX_AREAS; index++) {
-		struct area *neighbour = neighbour_at(work, index);
-
-		for (struct hook *hook = NULL;
-		     neighbour && neighbour->entry->users && (hook = next_hook(neighbour, hook));) {
-			if (!slot_of_hook(hook)->is_wired || int_map_get(&by_site, site_key(hook)))
-				continue;
-			*VEC_ADD(hosts) = (struct guest){NULL, neighbour, hook};
-			*int_map_place(&by_site, site_key(hook)) = hosts.count;
+	change->draft_entry = (struct area_entry){.bias = change->bias,
+						  .inode = binary_of(change)->status.st_ino,
+						  .state = AREA_PATCHED,
+						  .version = change->version,
+						  .owner = (uint8_t)change->seat};
+	if (!file)
+		return true;
+	change->draft_entry.stub_bytes = file->hooks_offset;
+	change->draft_entry.whole_bytes = (uint32_t)roundup(
+		file->hooks_offset + file->hook_bytes + table_bytes(file), (size_t)getpagesize());
+	FOR_EACH_UNIT (unit, &change->draft) {
+		FOR_EACH_HOOK (hook, unit) {
+			move_hook(hook, change->bias);
+			hook->handler = handlers_of(change)->on_first_hit;
 		}
 	}
-	FOR_EACH_HOOK (hook, &work->area) {
-		uint64_t number = int_map_get(&by_site, site_key(hook));
-
-		slot_of_hook(hook)->is_wired =
-			!int_map_get(&work->left_out, slot_of_hook(hook)->unit);
-		if (slot_of_hook(hook)->is_wired)
-			continue;
-		if (!number || !hosts.items) {
-			homeless = hook;
-			break;
-		}
-		*VEC_ADD(work->guests) = hosts.items[number - 1];
-		VEC_LAST(work->guests)->hook = hook;
-		hook->pushed_bytes = hosts.items[number - 1].host->pushed_bytes;
-	}
-	VEC_FREE(hosts);
-	return homeless;
+	((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
+	return semaphores_are_mapped(change->residence->remote, &change->made);
 }
 
-static bool is_in_reach(const struct work *work, uint64_t start, uint64_t size)
+static bool is_in_reach(const struct change *change, uint64_t start, uint64_t size)
 {
-	const struct installation *order = work->order;
-
-	return labs((long)(start + size - order->bias - order->file->reach_start)) <
-		       JUMP_REACH_BYTES &&
-	       labs((long)(order->bias + order->file->reach_end - start)) < JUMP_REACH_BYTES;
+	return labs((long)(start + size - change->bias - change->file->reach_start)) < JUMP_REACH_BYTES &&
+	       labs((long)(change->bias + change->file->reach_end - start)) < JUMP_REACH_BYTES;
 }
 
 /* The nearest below the object; else the furthest above, since a heap may grow from its end. */
-static uint64_t find_room(const struct work *work)
+static uint64_t find_room(const struct change *change)
 {
-	const mapping_list *mappings = &work->order->remote->mappings;
-	uint64_t code = work->order->bias + work->order->file->reach_start;
-	uint64_t size = work->draft.whole_bytes;
+	uint64_t code = change->bias + change->file->code_start;
+	uint64_t size = change->draft_entry.whole_bytes;
 	uint64_t far = (code + JUMP_REACH_BYTES / 2) & -(uint64_t)getpagesize();
 	uint64_t free_from = LOWEST_ADDRESS;
 	uint64_t below = 0;
 	uint64_t above = 0;
 
-	VEC_FOR (mapping, *mappings) {
+	VEC_FOR (mapping, change->residence->remote->mappings) {
 		uint64_t end = mapping->start <= code ? mapping->start : MIN(mapping->start, far);
 
-		if (end >= free_from + size && is_in_reach(work, end - size, size) &&
+		if (end >= free_from + size && is_in_reach(change, end - size, size) &&
 		    (strcmp(mapping->path, "[stack]") != 0))
 			*(mapping->start <= code ? &below : &above) = end - size;
 		free_from = mapping->end;
@@ -197,132 +94,141 @@ static uint64_t find_room(const struct work *work)
 	return below ?: above;
 }
 
-static int map_area(struct work *work, struct error *err)
+static int map_area(struct change *change, struct error *err)
 {
-	struct remote *remote = work->order->remote;
-	struct area_entry *draft = &work->draft;
+	struct remote *remote = change->residence->remote;
+	struct area_entry *draft = &change->draft_entry;
 	long start = -1;
 
 	errno = EEXIST;
-	for (int tries = 0; start < 0 && errno == EEXIST && tries < MOST_TRIES_OF_A_PLACE;
-	     tries++) {
+	for (int tries = 0; start < 0 && errno == EEXIST && tries < MOST_TRIES_OF_A_PLACE; tries++) {
 		if (tries > 0)
 			proc_mappings(remote->pid, &remote->mappings);
 
-		uint64_t wish = find_room(work);
+		uint64_t wish = find_room(change);
 
 		if (!wish)
 			return fail_with(err, "use --engine kernel",
 					 "process %d has no free address near %s", remote->pid,
-					 work->order->binary->path);
-		start = map_in_process(work->residence, wish, draft->whole_bytes,
-				       PROT_READ | PROT_EXEC, 0, err);
+					 binary_of(change)->path);
+		start = map_in_process(change->residence, wish, draft->whole_bytes, PROT_READ | PROT_EXEC, 0, err);
 	}
 	draft->start = (uint64_t)start;
-	return start < 0 || map_in_process(work->residence, draft->start + draft->stub_bytes,
+	return start < 0 || map_in_process(change->residence, draft->start + draft->stub_bytes,
 					   draft->whole_bytes - draft->stub_bytes,
 					   PROT_READ | PROT_WRITE, MAP_FIXED, err) < 0
 		       ? -1
 		       : 0;
 }
 
-/* Returns its entry in the directory, which is still free, or NULL. */
-static struct area_entry *place_area(struct work *work, struct error *err)
+static int map_relay_page(struct residence *residence, uint64_t address, struct error *err)
 {
-	struct area_entry *unused = NULL;
-	struct area_entry *draft = &work->draft;
+	struct remote *remote = residence->remote;
+	uint64_t page = address & -(uint64_t)X86_PAGE_BYTES;
 
-	FOR_EACH_ENTRY (entry, work->residence->directory.areas) {
+	if (is_page_of_relays(remote, address))
+		return 0;
+	if (map_in_process(residence, page, X86_PAGE_BYTES, PROT_READ | PROT_EXEC, 0, err) < 0)
+		return -1;
+	remote_write(remote, page + RELAY_MARK_AT, &(uint64_t){~page}, sizeof(uint64_t));
+	proc_mappings(remote->pid, &remote->mappings);
+	return 0;
+}
+
+/* Returns its entry in the directory, which is still free, or NULL. */
+static struct area_entry *place_area(struct change *change, struct error *err)
+{
+	struct residence *residence = change->residence;
+	struct directory *directory = &residence->directory;
+	struct area_entry *draft = &change->draft_entry;
+	struct area_entry *unused = NULL;
+
+	VEC_FOR (unit, change->made)
+		FOR_EACH_EDIT (edit, *unit)
+			if (edit->kind == EDIT_RELAY && map_relay_page(residence, change->bias + edit->address, err) != 0)
+				return NULL;
+	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS) {
+		struct area_entry *entry = &directory->areas[i];
+
 		if (entry->state == AREA_FREE && entry->stub_bytes == draft->stub_bytes &&
 		    entry->whole_bytes >= draft->whole_bytes &&
-		    is_in_reach(work, entry->start, entry->whole_bytes)) {
+		    is_in_reach(change, entry->start, entry->whole_bytes)) {
 			draft->start = entry->start;
 			draft->whole_bytes = entry->whole_bytes;
 			return entry;
 		}
-		unused = unused || entry->state != AREA_NONE ? unused : entry;
+		if (!area_may_run(entry) && (!unused || entry->state < unused->state))
+			unused = entry;
 	}
 	if (!unused) {
-		fail_with(err, "use --engine kernel", "process %d has patches in %d files already",
-			  work->order->remote->pid, MAX_AREAS);
+		fail_with(err, "use --engine kernel", "process %d has %d sets of patches already",
+			  residence->remote->pid, MAX_AREAS / AREA_MAKERS);
 		return NULL;
 	}
-
-	int result = map_area(work, err);
-
-	return_thread(&work->residence->borrowed);
-	if (result != 0)
-		return NULL;
-	*unused = *draft;
-	unused->state = AREA_FREE;
-	unused->users = 0;
-	SAVE_ENTRY(work->residence, unused);
-	return unused;
-}
-
-static uint64_t image_of(const struct work *work)
-{
-	return work->residence->directory.seats[work->order->seat].image;
-}
-
-/* The first hook has no other use for its id. */
-static uint32_t *gate_of(const struct area *area)
-{
-	return &((struct hook *)area->hooks)->id;
-}
-
-static void link_hooks(struct work *work)
-{
-	struct area *area = &work->area;
-	unsigned seat = work->order->seat;
-
-	set_handler((struct hook *)area->hooks, HANDLER_AT(image_of(work), first_hooks_handler));
-	FOR_EACH_HOOK (hook, area) {
-		set_handler(hook, hook->is_idle ? HANDLER_AT(image_of(work), on_idle_site)
-						: HANDLER_AT(image_of(work), on_first_hit));
-		slot_of_hook(hook)->run = HANDLER_AT(image_of(work), run_hook);
-		slot_of_hook(hook)->gate = address_in_area(area, gate_of(area));
-		slot_of_hook(hook)->hooks[seat] = address_in_area(area, hook);
+	if (unused->state == AREA_FREE)
+		remote_call(&residence->borrowed, SYS_munmap, NULL, (uint64_t[6]){unused->start, unused->whole_bytes}, err);
+	unused->state = AREA_NONE;
+	if (map_area(change, err) == 0) {
+		*unused = *draft;
+		unused->state = AREA_FREE;
 	}
-	/* Backwards, so that each chain runs in our own order. */
-	for (size_t i = work->guests.count; i-- > 0;) {
-		const struct guest *guest = &work->guests.items[i];
+	directory->area_ends[BY_RUST_PERF] = MAX(directory->area_ends[BY_RUST_PERF], (uint32_t)(unused - directory->areas) + 1);
+	SAVE_ENTRY(residence, unused);
+	SAVE_ENTRY(residence, &directory->area_ends[BY_RUST_PERF]);
+	return unused->state == AREA_FREE ? unused : NULL;
+}
 
-		slot_of_hook(guest->hook)->next = TAKE_LEAVING(
-			slot_of_hook(guest->host)->hooks[seat], address_in_area(area, guest->hook));
+static int8_t pushed_by_function(const struct hook *hook)
+{
+	return (int8_t)(hook->pushed_bytes + (hook->exit == EXIT_IN_CALLER) * CALL_PUSHES_BYTES);
+}
+
+/* A guest sees the registers where its host does. */
+static void prepare_guests(const struct change *change)
+{
+	VEC_FOR (guest, change->guests) {
+		struct hook *hook = guest->hook;
+
+		hook->handler = handlers_of(change)->run_hook;
+		hook->state = HOOK_IS_GUEST;
+		hook->address = guest->host->address;
+		hook->shift = guest->host->shift;
+		hook->pushed_bytes = (int8_t)(hook->pushed_bytes + pushed_by_function(guest->host) - pushed_by_function(hook));
 	}
 }
 
-static void link_edits(struct work *work)
+static uint32_t *gate_of(const struct change *change)
 {
-	struct area_entry *draft = &work->draft;
-
-	FOR_EACH_EDIT (edit, &work->area) {
-		uint8_t bytes[MAX_EDIT_BYTES];
-
-		if (edit->size)
-			link_edit(IS_ARM64, edit, draft->start, draft->bias, bytes);
-		edit->address += draft->bias;
-		if (!edit->size)
-			continue;
-		memcpy(edit->after, bytes, sizeof(bytes));
-		draft->witness = witness_of(edit);
-	}
-	if (!draft->witness.address && work->guests.count > 0)
-		draft->witness = work->guests.items->host_area->entry->witness;
+	return &((struct hook *)change->draft.hooks)->id;
 }
 
-static bool write_area(const struct work *work)
+static bool write_area(struct change *change)
 {
-	const struct patch_file *file = work->order->file;
-	unsigned char *stubs CLEANUP(free) =
-		memcpy(allocate(file->stub_bytes, 1), patch_parts_of(file).stubs, file->stub_bytes);
+	const struct remote *remote = change->residence->remote;
+	struct area_entry *draft = &change->draft_entry;
+	const struct patch_file *file = change->file;
+	unsigned char *stubs = patch_parts_of(file).stubs;
 
-	link_stubs(IS_ARM64, file, stubs, work->draft.start, work->draft.bias);
-	return remote_write(work->order->remote, work->draft.start, stubs, file->stub_bytes) &&
-	       stub_table_write(work->order->remote, &work->draft, file) &&
-	       area_save(work->residence, &work->area, work->area.hooks,
-			 file->hook_bytes + file->edit_count * sizeof(struct code_edit));
+	draft->tables = draft->start + draft->stub_bytes + file->hook_bytes;
+	*gate_of(change) = change->wish.since != 0;
+	prepare_guests(change);
+	link_stubs(IS_ARM64, file, stubs, draft->start, draft->bias);
+	if (!remote_write(remote, draft->start, stubs, file->stub_bytes) ||
+	    !area_save(&change->draft, change->draft.hooks, file->hook_bytes) ||
+	    !remote_write(remote, draft->tables, file, table_bytes(file)))
+		return false;
+	VEC_FOR (unit, change->made) {
+		FOR_EACH_EDIT (edit, *unit) {
+			place_edit(draft, edit);
+			if (edit->size && edit->kind != EDIT_RELAY)
+				draft->witness = witness_of(edit);
+		}
+	}
+	for (size_t i = 0; !draft->witness.address && i < change->guests.count; i++)
+		FOR_EACH_EDIT (edit, change->guests.items[i].host_unit)
+			if (edit->size && edit->kind != EDIT_RELAY)
+				draft->witness = witness_of(edit);
+	return true;
 }
 
 /* The offset in the stubs that stands for a moved instruction, or NO_STUB. */
@@ -343,134 +249,118 @@ static uint32_t stub_of_instruction(const struct patch_file *file, uint32_t addr
 }
 
 /* A stub is as good as the code that it stands for, whether the patch is made or not. */
-static uint64_t move_into_stub(const struct code_edit *edit, uint64_t address, const void *context)
+static uint64_t find_stub(const void *context, uint64_t address)
 {
-	const struct work *work = context;
-
-	if (address == edit->address && edit->size)
-		return address;
-
-	uint32_t stub =
-		stub_of_instruction(work->order->file, (uint32_t)(address - work->draft.bias -
-								  work->order->file->code_start));
+	const struct change *change = context;
+	uint32_t stub = stub_of_instruction(change->file, (uint32_t)(address - change->bias - change->file->code_start));
 
 	/* An island lies in a window, which has an edit of its own, or in padding. */
-	return stub == NO_STUB ? 0 : work->draft.start + stub;
+	return stub == NO_STUB ? 0 : change->draft_entry.start + stub;
 }
 
-static void admit_guests(const struct work *work)
+/* Backwards, so that each list runs in our own order. */
+static void admit_guests(const struct change *change)
 {
-	VEC_FOR (guest, work->guests) {
-		struct hook_slot *slot = slot_of_hook(guest->host);
-		struct area_entry *home = guest->host_area->entry;
+	for (size_t i = change->guests.count; i-- > 0;) {
+		const struct guest *guest = &change->guests.items[i];
+		const struct area *home = guest->host_unit.area;
+		const struct seat_handlers *handlers = &change->residence->directory.seats[home->entry->owner].handlers;
+		struct hook *host = guest->host;
 
-		if (!(home->users & work->draft.users)) {
-			home->users |= work->draft.users;
-			SAVE_ENTRY(work->residence, home);
-		}
-		SAVE_FIELD(work->residence, guest->host_area, slot->hooks[work->order->seat]);
-		slot->is_shared = true;
-		SAVE_FIELD(work->residence, guest->host_area, slot->is_shared);
-		set_handler(guest->host, slot->place == PLACE_OWN_NO_OP
-						 ? HANDLER_AT(image_of(work), on_shared_no_op)
-						 : HANDLER_AT(image_of(work), on_shared_site));
-		SAVE_FIELD(work->residence, guest->host_area, guest->host->handler);
+		if (!TAKE_LEAVING(home->entry->has_guests, true))
+			SAVE_ENTRY(change->residence, &home->entry->has_guests);
+		guest->hook->next_guest = TAKE_LEAVING(host->next_guest, address_in_area(&change->draft, guest->hook));
+		SAVE_FIELD(&change->draft, guest->hook->next_guest);
+		SAVE_FIELD(home, host->next_guest);
+		host->state |= HOOK_HAS_GUESTS;
+		SAVE_FIELD(home, host->state);
+		host->handler = host->place == PLACE_OWN_NO_OP ? handlers->on_shared_no_op : handlers->on_shared_site;
+		SAVE_FIELD(home, host->handler);
 	}
 }
 
-static int make_live(struct work *work, struct area_entry *entry, struct error *err)
+static void idle_units(const unit_list *units)
 {
-	struct remote *remote = work->order->remote;
-
-	/* It is in use from the moment that a thread is moved into it. */
-	*entry = work->draft;
-	if (!SAVE_ENTRY(work->residence, entry))
-		return fail_to_write_remote(remote, err);
-	if (change_code(&(struct code_change){work->residence, &work->area, APPLY_EDITS,
-					      work->order->binary->file, move_into_stub, work},
-			err) != 0)
-		return -1;
-	admit_guests(work);
-	*gate_of(&work->area) = true;
-	return SAVE_FIELD(work->residence, &work->area, *gate_of(&work->area))
-		       ? 0
-		       : fail_to_write_remote(remote, err);
+	VEC_FOR (unit, *units) {
+		FOR_EACH_HOOK (hook, *unit) {
+			hook->state |= HOOK_IS_IDLE;
+			SAVE_FIELD(unit->area, hook->state);
+		}
+	}
 }
 
-/* Returns 0 if the file still lies where it did. */
-static int fail_if_unloaded(struct installation *order, uint64_t address, struct error *err)
+static void settle_areas(const unit_list *units)
 {
-	struct remote *remote = order->remote;
+	VEC_FOR (unit, *units)
+		if (unit == units->items || unit[-1].area != unit->area)
+			settle_area(unit->area);
+}
+
+static int make_live(struct change *change, struct error *err)
+{
+	struct residence *residence = change->residence;
+
+	if (change_code(&(struct code_change){residence, &change->draft_entry, change->undone, change->made,
+					      binary_of(change)->file, find_stub, change},
+			err) != 0)
+		return -1;
+	idle_units(&change->idled);
+	if (change->idled.count > 0)
+		dismiss_idle_guests(residence);
+	settle_areas(&change->undone);
+	settle_areas(&change->idled);
+	admit_guests(change);
+	FOR_EACH_AREA (entry, &residence->directory) {
+		if (entry->state != AREA_PATCHED || entry->owner != change->seat || entry->bias != change->bias || !entry->version)
+			continue;
+		entry->version = change->version;
+		SAVE_ENTRY(residence, &entry->version);
+	}
+	if (!change->file)
+		return 0;
+	*gate_of(change) = true;
+	return SAVE_FIELD(&change->draft, *gate_of(change)) ? 0 : fail_to_write_remote(residence->remote, err);
+}
+
+static void explain_if_unloaded(struct change *change, struct error *err)
+{
+	struct remote *remote = change->residence->remote;
+	const struct binary *binary = binary_of(change);
 
 	proc_mappings(remote->pid, &remote->mappings);
 
-	const struct mapping *home = mapping_at(&remote->mappings, address);
+	const struct mapping *home = mapping_at(&remote->mappings, change->draft_entry.witness.address);
 
-	order->was_unloaded = remote_is_current(remote) &&
-			      (!home || home->inode != order->binary->status.st_ino ||
-			       !has_bias(home, order->binary->file, order->bias));
-	return order->was_unloaded ? fail_with(err, "use --engine kernel with --lib",
-					       "process %d no longer has the code of %s",
-					       remote->pid, order->binary->path)
-				   : 0;
+	change->was_unloaded = remote_is_current(remote) &&
+			       (!home || home->inode != binary->status.st_ino || !has_bias(home, binary->file, change->bias));
+	if (change->was_unloaded)
+		fail_with(err, "use --engine kernel with --lib", "process %d no longer has the code of %s", remote->pid, binary->path);
 }
 
-static int fail_for_conflict(struct installation *order, uint64_t address,
-			     const struct error *leftovers, struct error *err)
+int install_change(void *context, struct error *err)
 {
-	struct remote *remote = order->remote;
+	struct change *change = context;
+	struct residence *residence = change->residence;
 
-	if (fail_if_unloaded(order, address, err) != 0)
-		return -1;
-	if (*leftovers->cause) {
-		*err = *leftovers;
-		return -1;
-	}
-	return fail_with(err, "end that one first, or give both the same --engine and spans",
-			 "another tracer has changed the code of %s at %#llx in process %d",
-			 order->binary->path, (unsigned long long)(address - order->bias),
-			 remote->pid);
-}
+	if (!change->file)
+		return make_live(change, err);
 
-int install_patches(void *installation, struct error *err)
-{
-	struct installation *order = installation;
-	struct work work CLEANUP_IN_PLACE(work_free) = {order,
-							.residence = residence_read(order->remote)};
+	struct area_entry *entry = detours_apply(residence, change->seat, change->file, change->bias, err) == 0 ? place_area(change, err) : NULL;
 
-	struct tidiness tidiness = tidy(work.residence);
-
-	/* If rust_perf has died meanwhile, that has given up its seat too. */
-	if (!work.residence->directory.seats[order->seat].is_taken)
-		return fail_to_write_remote(order->remote, err);
-	if (detours_apply(work.residence, order->seat, order->file, order->bias, err) != 0)
-		return -1;
-	copy_file(&work);
-	find_conflicts(&work);
-
-	const struct hook *homeless = find_hosts(&work);
-
-	if (homeless)
-		return fail_for_conflict(order, slot_of_hook(homeless)->wanted_address,
-					 &tidiness.leftovers, err);
-
-	struct area_entry *entry = place_area(&work, err);
-
+	return_thread(&residence->borrowed);
 	if (!entry)
 		return -1;
-	link_hooks(&work);
-	link_edits(&work);
-	order->area_start = work.draft.start;
-	if (!write_area(&work))
-		return fail_to_write_remote(order->remote, err);
-	if (make_live(&work, entry, err) == 0)
+	if (!write_area(change))
+		return fail_to_write_remote(residence->remote, err);
+	/* It is in use from the moment that a thread is moved into it. */
+	*entry = change->draft_entry;
+	residence->directory.is_unloaded[entry - residence->directory.areas] = false;
+	if (!SAVE_ENTRY(residence, &residence->directory.is_unloaded[entry - residence->directory.areas]) || !SAVE_ENTRY(residence, entry))
+		return fail_to_write_remote(residence->remote, err);
+	if (make_live(change, err) == 0)
 		return 0;
-	fail_if_unloaded(order, work.draft.witness.address, err);
-	/* Its gate is shut, so nothing was counted. */
-	if (work.guests.count == 0 && entry->state == AREA_PATCHED) {
-		entry->users = 0;
-		SAVE_ENTRY(work.residence, entry);
-		tidy(work.residence);
-	}
+	explain_if_unloaded(change, err);
+	entry->state = AREA_DRAINING;
+	SAVE_ENTRY(residence, entry);
 	return -1;
 }

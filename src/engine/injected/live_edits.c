@@ -22,25 +22,32 @@
 
 enum { X86_TEST = 0xa9, NEARBY_BYTES = 4096, LONGEST_RUN_BYTES = 32 << 20 };
 
-/* Edits that depend on each other, or lie close, are made with one write. */
+/* Edits that lie close are made with one write. */
 struct run {
 	uint64_t address;
 	size_t size;
 	unsigned char *bytes;
 };
 
+struct step {
+	const struct code_edit *edit;
+	bool is_undone;
+};
+
+typedef VEC(struct step) step_list;
+
 struct editing {
 	const struct code_change *change;
 	struct remote *remote;
 	/* By address. Those of a window with no door have checked bytes, but no size. */
-	edit_list edits;
+	step_list steps;
 	uint32_t most_checked_bytes;
 	bool is_in_executable;
 	bool has_only_no_ops;
-	bool may_have_islands;
+	bool may_hold_threads;
 	VEC(struct run) runs;
-	/* Of the edits, those that the runs change. */
-	edit_list due;
+	/* Those that the runs make. */
+	step_list due;
 };
 
 static void forget_runs(struct editing *editing)
@@ -54,12 +61,12 @@ static void forget_runs(struct editing *editing)
 static void editing_free(struct editing *editing)
 {
 	forget_runs(editing);
-	VEC_FREE(editing->edits);
+	VEC_FREE(editing->steps);
 }
 
-static const uint8_t *wanted_bytes(const struct editing *editing, const struct code_edit *edit)
+static const uint8_t *wanted_bytes(const struct step *step)
 {
-	return editing->change->direction == APPLY_EDITS ? edit->after : edit->before;
+	return step->is_undone ? step->edit->before : step->edit->after;
 }
 
 bool has_bias(const struct mapping *mapping, const struct elf_file *file, uint64_t bias)
@@ -74,14 +81,19 @@ bool has_bias(const struct mapping *mapping, const struct elf_file *file, uint64
 static bool is_at_home(const struct editing *editing, const struct code_edit *edit,
 		       const struct mapping **proven)
 {
-	const struct area_entry *entry = editing->change->area->entry;
+	const struct code_change *change = editing->change;
+
+	if (*proven && edit->address - (*proven)->start < (*proven)->end - (*proven)->start)
+		return true;
+
 	const struct mapping *home = mapping_at(&editing->remote->mappings, edit->address);
 
-	if (!home || !home->is_code)
-		return false;
-	if (home != *proven && !editing->is_in_executable &&
-	    (home->inode != entry->inode ||
-	     (editing->change->file && !has_bias(home, editing->change->file, entry->bias))))
+	if (edit->kind == EDIT_RELAY)
+		return is_page_of_relays(editing->remote, edit->address);
+	if (!home || !home->is_code ||
+	    (!editing->is_in_executable &&
+	     (home->inode != change->entry->inode ||
+	      (change->file && !has_bias(home, change->file, change->entry->bias)))))
 		return false;
 	*proven = home;
 	return true;
@@ -97,36 +109,40 @@ static bool is_applied(const struct code_edit *edit, const unsigned char *now)
 		memcmp(now + 1, edit->before + 1, edit->size - 1U) == 0);
 }
 
-/* Takes edits from `*at` on. False if the code is not what they are to be applied to. */
-static bool prepare_run(struct editing *editing, const edit_list *edits, size_t *at)
+/* False if the code is not what an edit is to be applied to. */
+static bool take_step(struct editing *editing, const struct step *step, unsigned char *place)
 {
-	bool is_undoing = editing->change->direction == UNDO_EDITS;
-	const struct code_edit **first = &edits->items[*at];
-	const struct code_edit **last = first;
+	const struct code_edit *edit = step->edit;
+
+	if (step->is_undone ? !is_applied(edit, place) : memcmp(place, edit->before, edit->size) != 0)
+		return step->is_undone;
+	memcpy(place, wanted_bytes(step), edit->size);
+	*VEC_PUSH(editing->due) = *step;
+	return true;
+}
+
+/* Takes steps from `*at` on, and first those that undo. */
+static bool prepare_run(struct editing *editing, const step_list *steps, size_t *at)
+{
+	const struct step *first = &steps->items[*at];
+	const struct step *last = first;
+	struct run run = {first->edit->address, .size = first->edit->size};
 	size_t due_before = editing->due.count;
 
-	while (++*at < edits->count &&
-	       (last[1]->address - last[0]->address < NEARBY_BYTES ||
-		last[1]->unit == last[0]->unit) &&
-	       last[1]->address - (*first)->address < LONGEST_RUN_BYTES)
+	while (++*at < steps->count && last[1].edit->address - last->edit->address < NEARBY_BYTES &&
+	       run.size < LONGEST_RUN_BYTES) {
 		last++;
-
-	struct run run = {(*first)->address,
-			  .size = (*last)->address + (*last)->size - (*first)->address};
-	unsigned char *bytes CLEANUP(free) = allocate(run.size + MAX_EDIT_BYTES, 1);
-
-	if (!remote_read(editing->remote, run.address, bytes, run.size))
-		return is_undoing;
-	for (; first <= last; first++) {
-		unsigned char *place = bytes + ((*first)->address - run.address);
-
-		if (!is_undoing && memcmp(place, (*first)->before, (*first)->size) != 0)
-			return false;
-		if (is_undoing && !is_applied(*first, place))
-			continue;
-		memcpy(place, wanted_bytes(editing, *first), (*first)->size);
-		*VEC_ADD(editing->due) = *first;
+		run.size = MAX(run.size, last->edit->address + last->edit->size - run.address);
 	}
+
+	unsigned char *bytes CLEANUP(free) = allocate(run.size + MAX_EDIT_BYTES, 1);
+	bool is_read = remote_read(editing->remote, run.address, bytes, run.size);
+
+	for (int is_undone = true; is_undone >= 0; is_undone--)
+		for (const struct step *step = first; step <= last; step++)
+			if (step->is_undone == is_undone &&
+			    !(is_read ? take_step(editing, step, bytes + (step->edit->address - run.address)) : is_undone))
+				return false;
 	if (editing->due.count > due_before) {
 		run.bytes = TAKE(bytes);
 		*VEC_ADD(editing->runs) = run;
@@ -137,25 +153,21 @@ static bool prepare_run(struct editing *editing, const edit_list *edits, size_t 
 /* By the mappings as they were last read. */
 static int prepare_runs(struct editing *editing, struct error *err)
 {
-	const struct code_change *change = editing->change;
 	const struct mapping *proven = NULL;
-	edit_list at_home = {0};
+	step_list at_home = {0};
 	bool is_whole = true;
 
 	forget_runs(editing);
-	VEC_FOR (edit, editing->edits) {
-		if (!is_at_home(editing, *edit, &proven))
-			is_whole = change->direction == UNDO_EDITS;
-		else if ((*edit)->size)
-			*VEC_PUSH(at_home) = *edit;
-		if (!is_whole)
-			break;
+	VEC_FOR (step, editing->steps) {
+		if (!is_at_home(editing, step->edit, &proven))
+			is_whole &= step->is_undone;
+		else if (step->edit->size)
+			*VEC_PUSH(at_home) = *step;
 	}
 	for (size_t at = 0; is_whole && at < at_home.count;)
 		is_whole = prepare_run(editing, &at_home, &at);
 	VEC_FREE(at_home);
-	if (is_whole && (change->direction == UNDO_EDITS ||
-			 semaphores_are_mapped(editing->remote, change->area, 0)))
+	if (is_whole && semaphores_are_mapped(editing->remote, &editing->change->made))
 		return 0;
 	return fail_with(err, "try again", "the code of process %d changed as it was being patched",
 			 editing->remote->pid);
@@ -166,9 +178,9 @@ static bool write_to_due(const struct editing *editing, const uint8_t *bytes, si
 {
 	bool has_worked = true;
 
-	VEC_FOR (edit, editing->due)
-		has_worked &= remote_write(editing->remote, (*edit)->address + at,
-					   bytes ?: wanted_bytes(editing, *edit) + at, size);
+	VEC_FOR (step, editing->due)
+		has_worked &= remote_write(editing->remote, step->edit->address + at,
+					   bytes ?: wanted_bytes(step) + at, size);
 	remote_serialise(editing->remote);
 	return has_worked;
 }
@@ -185,18 +197,33 @@ static int change_no_ops(const struct editing *editing, struct error *err)
 	return has_worked ? 0 : fail_to_write_remote(editing->remote, err);
 }
 
+/* Such a jump's bytes are about to mean something else. */
+static bool is_island(const struct code_edit *edit)
+{
+	return (edit->kind == EDIT_SHARED || edit->kind == EDIT_RELAY) &&
+	       edit->size == PATCH_BYTES && *edit->after == X86_LONG_JUMP;
+}
+
+/* Where a thread that is about to run that instruction must go on. 0 if there is no such place. */
 static uint64_t moved_address(const struct editing *editing, uint64_t address)
 {
-	size_t at = VEC_LOWER_BOUND(edit, editing->edits, (*edit)->address <= address);
-	uint64_t moved = address;
+	const struct code_change *change = editing->change;
+	size_t at = VEC_LOWER_BOUND(step, editing->steps, step->edit->address <= address);
+	bool is_covered = false;
 
-	while (moved == address && at-- > 0 &&
-	       address - editing->edits.items[at]->address < editing->most_checked_bytes)
-		if (address - editing->edits.items[at]->address <
-		    editing->edits.items[at]->checked_bytes)
-			moved = editing->change->move(editing->edits.items[at], address,
-						      editing->change->context);
-	return moved;
+	while (at-- > 0 && address - editing->steps.items[at].edit->address < editing->most_checked_bytes) {
+		const struct step *step = &editing->steps.items[at];
+		const struct code_edit *edit = step->edit;
+		int32_t distance;
+
+		memcpy(&distance, edit->after + 1, sizeof(distance));
+		if (step->is_undone && edit->address == address && is_island(edit))
+			return address + PATCH_BYTES + (uint64_t)(int64_t)distance;
+		is_covered |= !step->is_undone && edit->kind != EDIT_NONE &&
+			      address - edit->address < edit->checked_bytes &&
+			      (address != edit->address || !edit->size);
+	}
+	return is_covered ? change->find_stub(change->context, address) : address;
 }
 
 static bool move_threads(const struct editing *editing, struct pause *pause)
@@ -230,22 +257,20 @@ static bool move_threads(const struct editing *editing, struct pause *pause)
 	return true;
 }
 
-/* Nobody stands inside a jump, nor in an arm64 patch, which is one instruction. */
-static bool may_hold_threads(const struct editing *editing)
-{
-	return !IS_ARM64 && (editing->change->direction == APPLY_EDITS ? !editing->has_only_no_ops
-								       : editing->may_have_islands);
-}
-
 /* Semaphores are up only while the code is patched, which so tells of them after any kill. */
-static void change_semaphores(const struct editing *editing, bool is_before_code)
+static int write_between_semaphores(const struct editing *editing, bool is_paused, struct error *err)
 {
 	const struct code_change *change = editing->change;
 
-	if (is_before_code && change->direction == UNDO_EDITS)
-		lower_semaphores(change->residence, change->area);
-	if (!is_before_code && change->direction == APPLY_EDITS)
-		raise_semaphores(change->residence, change->area);
+	lower_semaphores(&change->undone);
+	if (!is_paused && editing->due.count > 0 && change_no_ops(editing, err) != 0)
+		return -1;
+	VEC_FOR (run, editing->runs)
+		if (is_paused && !remote_write(editing->remote, run->address, run->bytes, run->size))
+			return fail_to_write_remote(editing->remote, err);
+	raise_semaphores(&change->made);
+	mark_units_out(&change->undone);
+	return 0;
 }
 
 static int edit_in_pause(struct pause *pause, void *context, struct error *err)
@@ -257,71 +282,63 @@ static int edit_in_pause(struct pause *pause, void *context, struct error *err)
 		proc_mappings(remote->pid, &remote->mappings);
 	if (prepare_runs(editing, err) != 0)
 		return -1;
-	/* Its library is gone, or is one that was loaded anew. */
-	if (editing->runs.count == 0)
+	if (editing->runs.count == 0) {
+		mark_units_out(&editing->change->undone);
 		return 0;
-	if (may_hold_threads(editing) && !move_threads(editing, pause))
+	}
+	if (editing->may_hold_threads && !move_threads(editing, pause))
 		return fail_with(err, "try again",
 				 "a thread of process %d stands where a patch would go",
 				 remote->pid);
-	if (!editing->is_in_executable)
-		change_semaphores(editing, true);
-	VEC_FOR (run, editing->runs)
-		if (!remote_write(remote, run->address, run->bytes, run->size))
-			return fail_to_write_remote(remote, err);
-	if (!editing->is_in_executable)
-		change_semaphores(editing, false);
-	return 0;
+	return write_between_semaphores(editing, true, err);
 }
 
-static int compare_edits(const void *left, const void *right)
+static int compare_steps(const void *left, const void *right)
 {
-	return COMPARE((*(const struct code_edit *const *)left)->address,
-		       (*(const struct code_edit *const *)right)->address);
+	return COMPARE(((const struct step *)left)->edit->address,
+		       ((const struct step *)right)->edit->address);
 }
 
-static void gather_edits(struct editing *editing)
+static void gather_steps(struct editing *editing, const unit_list *units, bool is_undone)
 {
 	struct proc_status status = {0};
 
 	proc_read_thread_status(proc_live_thread(editing->remote->pid), &status);
-	editing->is_in_executable = editing->has_only_no_ops = true;
-	FOR_EACH_EDIT (edit, editing->change->area) {
-		if (!edit->checked_bytes)
-			continue;
-		*VEC_PUSH(editing->edits) = edit;
-		editing->most_checked_bytes = MAX(editing->most_checked_bytes, edit->checked_bytes);
-		editing->is_in_executable &=
-			edit->address >= status.code_start && edit->address < status.code_end;
-		editing->may_have_islands |= edit->kind == EDIT_SHARED;
-		editing->has_only_no_ops &= edit->kind == EDIT_NO_OP && edit->size == PATCH_BYTES;
+	VEC_FOR (unit, *units) {
+		FOR_EACH_EDIT (edit, *unit) {
+			*VEC_PUSH(editing->steps) = (struct step){edit, is_undone};
+			editing->most_checked_bytes = MAX(editing->most_checked_bytes, edit->checked_bytes);
+			editing->is_in_executable &=
+				edit->kind == EDIT_RELAY || (edit->address >= status.code_start && edit->address < status.code_end);
+			editing->has_only_no_ops &= edit->kind == EDIT_NO_OP && edit->size == PATCH_BYTES;
+			/* Nobody stands inside a jump, nor in an arm64 patch, which is one instruction. */
+			editing->may_hold_threads |= !IS_ARM64 && (is_undone ? is_island(edit) : edit->kind != EDIT_NO_OP);
+		}
 	}
-	VEC_SORT(editing->edits, compare_edits);
 }
 
 int change_code(const struct code_change *change, struct error *err)
 {
+	/* No call may slip between the hooks that go and those that take their place. */
+	bool is_replacing = change->undone.count > 0 && change->made.count > 0;
 	struct editing editing CLEANUP_IN_PLACE(editing_free) = {
-		change, .remote = change->residence->remote};
-	int result = 0;
+		change, change->residence->remote, .is_in_executable = true,
+		.has_only_no_ops = !is_replacing};
 
-	gather_edits(&editing);
-	if (editing.edits.count == 0)
-		return 0;
+	gather_steps(&editing, &change->undone, true);
+	gather_steps(&editing, &change->made, false);
+	VEC_SORT(editing.steps, compare_steps);
 	if (prepare_runs(&editing, err) != 0)
 		return -1;
-	if (editing.is_in_executable)
-		change_semaphores(&editing, true);
-	if (editing.due.count == 0)
+	/* Its library is gone, or is one that was loaded anew. */
+	if (editing.due.count == 0 && !editing.is_in_executable) {
+		mark_units_out(&change->undone);
 		return 0;
+	}
 	return_thread(&change->residence->borrowed);
-	if (editing.is_in_executable && editing.has_only_no_ops)
-		result = change_no_ops(&editing, err);
-	else
-		result = run_in_pause((struct pause_request){editing.remote, edit_in_pause,
-							     &editing, may_hold_threads(&editing)},
-				      err);
-	if (result == 0 && editing.is_in_executable)
-		change_semaphores(&editing, false);
-	return result;
+	if (editing.is_in_executable && (editing.has_only_no_ops || editing.due.count == 0))
+		return write_between_semaphores(&editing, false, err);
+	return run_in_pause((struct pause_request){editing.remote, edit_in_pause, &editing,
+						   editing.may_hold_threads},
+			    err);
 }

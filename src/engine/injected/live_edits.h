@@ -1,26 +1,23 @@
-/* Puts the edits and the semaphores of an area into a running process, or takes them out. */
+/* Puts the edits and the semaphores of some units into a running process, and takes others out. */
 #pragma once
 
 #include "elf/elf_file.h"
-#include "engine/injected/residence.h"
+#include "engine/injected/area.h"
 
-typedef VEC(const struct code_edit *) edit_list;
-
-/* Where a thread that is about to run that instruction must go on. 0 if there is no such place. */
-typedef uint64_t address_mover(const struct code_edit *edit, uint64_t address, const void *context);
-
+/* All its units are of one object. */
 struct code_change {
 	struct residence *residence;
-	const struct area *area;
-	enum { APPLY_EDITS, UNDO_EDITS } direction;
-	/* To apply them: what they were planned for. */
+	/* Any area of that object. */
+	const struct area_entry *entry;
+	unit_list undone;
+	unit_list made;
+	/* For those that are made: what they were planned for, and where an instruction now runs. */
 	const struct elf_file *file;
-	/* It is asked about each edit whose checked bytes hold the address, until one moves it. */
-	address_mover *move;
+	uint64_t (*find_stub)(const void *context, uint64_t address);
 	const void *context;
 };
 
-/* It applies all or nothing, and undoes those that are there. */
+/* It does all or nothing, and at one moment. Of the edits to undo, it undoes those that are there. */
 int change_code(const struct code_change *change, struct error *err);
 
 /* Whether a mapping is code of the file as it lies if it was loaded with that bias. */

@@ -1,25 +1,7 @@
 #include "engine/injected/loaded_files.h"
 
+#include <sys/param.h>
 #include <unistd.h>
-
-void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
-	       struct messages *messages)
-{
-	const struct families *families = attendance->families;
-
-	site_plan_add(plan, file.binary,
-		      (struct span_choice){families->spans, file.first_span, INPROC_ENGINE},
-		      &families->options->query, messages);
-}
-
-static bool has_sites(const struct attendance *attendance, struct loaded_file file)
-{
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	if (file.first_span < attendance->families->spans->spans.count)
-		plan_file(&plan, attendance, file, NULL);
-	return plan.sites.count > 0;
-}
 
 static bool is_noted(const struct member *member, uint64_t area_start)
 {
@@ -29,28 +11,47 @@ static bool is_noted(const struct member *member, uint64_t area_start)
 	return false;
 }
 
-static void note_patches(struct member *member, const struct area *area, struct loaded_file file)
+static void note_patches(struct member *member, struct area *area, const struct binary *binary)
 {
 	uint64_t page = 0;
 	struct patched_file *patched = VEC_ADD(member->patched_files);
 
-	*patched =
-		(struct patched_file){area->entry->start, .path = copy_string(file.binary->path)};
+	*patched = (struct patched_file){area->entry->start, area->entry->bias, .path = copy_string(binary->path)};
 	*VEC_ADD(patched->witnesses) = area->entry->witness;
-	FOR_EACH_EDIT (edit, area)
-		if (edit->size &&
-		    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
-			*VEC_ADD(patched->witnesses) = witness_of(edit);
+	FOR_EACH_UNIT (unit, area)
+		FOR_EACH_EDIT (edit, unit)
+			if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
+			    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
+				*VEC_ADD(patched->witnesses) = witness_of(edit);
 }
 
-void note_new_patches(struct member *member, uint64_t area_start, struct loaded_file file)
+static void drop_witnesses(struct patched_file *file, const struct patch_wish *wish)
 {
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	size_t kept = 0;
 
-	for (size_t index = 0; index < MAX_AREAS; index++)
-		if (residence->directory.areas[index].start == area_start &&
-		    area_at(residence, index))
-			note_patches(member, area_at(residence, index), file);
+	VEC_FOR (witness, file->witnesses) {
+		uint64_t address = witness->address - file->bias;
+
+		if (!parts_hold(&wish->scope, (struct code_part){address, address + 1}))
+			file->witnesses.items[kept++] = *witness;
+	}
+	file->witnesses.count = kept;
+}
+
+void note_change(struct member *member, struct change *change)
+{
+	for (size_t i = member->patched_files.count; i-- > 0;) {
+		struct patched_file *file = &member->patched_files.items[i];
+
+		if (file->bias == change->bias)
+			drop_witnesses(file, &change->wish);
+		if (file->witnesses.count == 0) {
+			patched_file_free(file);
+			VEC_REMOVE(member->patched_files, i);
+		}
+	}
+	if (change->file && file_has_own_hooks(change->wish.file))
+		note_patches(member, &change->draft, change->wish.file->binary);
 }
 
 void patched_file_free(struct patched_file *file)
@@ -68,7 +69,7 @@ static const struct witness *find_lost_patch(const struct member *member,
 	return NULL;
 }
 
-/* The area is then taken for gone, so that what is left of it comes out, and all goes in anew. */
+/* Its areas are then taken for gone, so that what is left of them comes out, and all goes in anew. */
 static void note_loss(struct member *member, const struct patched_file *file,
 		      const struct witness *lost)
 {
@@ -77,9 +78,9 @@ static void note_loss(struct member *member, const struct patched_file *file,
 
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
 
-	FOR_EACH_ENTRY (entry, residence->directory.areas) {
-		if (entry->start != file->area_start || entry->state != AREA_PATCHED ||
-		    !(entry->users >> member->family->seat & 1) ||
+	FOR_EACH_AREA (entry, &residence->directory) {
+		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
+		    entry->owner != member->family->seat ||
 		    witness_holds(&member->remote, lost))
 			continue;
 		entry->witness = *lost;
@@ -109,53 +110,30 @@ bool check_witnesses(struct member *member, struct messages *messages)
 	return member->patched_files.count < before;
 }
 
-static uint32_t spans_patched(struct member *member, struct residence *residence,
-			      struct loaded_file file)
+/* Such as those that a fork has inherited. */
+static void note_unknown_patches(struct member *member, struct residence *residence, struct loaded_file file)
 {
-	uint32_t count = 0;
-
-	FOR_EACH_ENTRY (entry, residence->directory.areas) {
-		if (!member->family || entry->state != AREA_PATCHED ||
-		    entry->owner != member->family->seat || entry->bias != file.bias ||
-		    entry->span_count <= count || !area_is_in_place(residence, entry))
-			continue;
-		count = entry->span_count;
-
-		const struct area *area =
-			is_noted(member, entry->start)
-				? NULL
-				: area_at(residence, (size_t)(entry - residence->directory.areas));
-
-		if (area)
-			note_patches(member, area, file);
-	}
-	member->is_patched |= count > 0;
-	return count;
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (entry->owner == member->family->seat && entry->bias == file.bias && entry->version &&
+		    !is_noted(member, entry->start) && area_is_in_place(residence, entry) && area_of(residence, entry))
+			note_patches(member, area_of(residence, entry), file.file->binary);
 }
 
 static uint64_t key_of(struct loaded_file file)
 {
-	return hash_mix(file.bias + (file.first_span == MAX_SPANS), file.binary->status.st_ino);
+	return hash_mix(file.bias, file.file->binary->status.st_ino);
 }
 
 void give_up_file(struct member *member, struct loaded_file file)
 {
-	*int_map_place(&member->refused_objects, key_of(file)) = true;
+	*int_map_place(&member->refused_objects, key_of(file)) = file.file->version;
 }
 
-bool is_given_up(const struct member *member, struct loaded_file file)
+static bool has_span_in(struct loaded_file file, const struct mapping *code)
 {
-	return int_map_get(&member->refused_objects, key_of(file));
-}
-
-static bool has_site_in(const struct attendance *attendance, struct loaded_file file,
-			const struct mapping *code)
-{
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	plan_file(&plan, attendance, file, NULL);
-	VEC_FOR (planned, plan.sites)
-		if (planned->site->file_offset - code->file_offset < code->end - code->start)
+	VEC_FOR (action, file.file->actions)
+		if (has_own_id(&file.file->groups.items[action->group]) &&
+		    file.bias + action->address - code->start < code->end - code->start)
 			return true;
 	return false;
 }
@@ -164,45 +142,59 @@ static bool has_site_in(const struct attendance *attendance, struct loaded_file 
 static bool is_whole_load(struct member *member, const struct attendance *attendance,
 			  struct loaded_file file, const struct mapping *code)
 {
+	const struct binary *binary = file.file->binary;
 	const struct mapping *head = mapping_at(&member->remote.mappings,
-						file.bias + elf_lowest_address(file.binary->file));
+						file.bias + elf_lowest_address(binary->file));
 	const struct mapping *tail = mapping_at(
-		&member->remote.mappings, file.bias + elf_last_segment_address(file.binary->file));
+		&member->remote.mappings, file.bias + elf_last_segment_address(binary->file));
 
 	/* The head alone proves nothing where the code begins with it, as on arm64. */
 	if (head && head->inode == code->inode && head->file_offset == 0 &&
 	    (head != code || (tail && tail->inode == code->inode)))
 		return true;
 	give_up_file(member, file);
-	if (has_site_in(attendance, file, code))
+	if (has_span_in(file, code))
 		report_gap(
 			attendance->target->messages,
-			(struct gap_place){member->pid, file.binary->path, NULL},
+			(struct gap_place){member->pid, binary->path, NULL},
 			"process %d runs a second copy of part of %s, whose calls are not timed; use --engine kernel",
-			member->pid, file.binary->path);
+			member->pid, binary->path);
 	return false;
 }
 
-void find_unpatched(struct member *member, const struct process *process,
-		    const struct attendance *attendance, loaded_files *files)
+static bool is_outdated(struct member *member, struct residence *residence, struct loaded_file file)
+{
+	if (file.version && file_has_own_hooks(file.file)) {
+		member->is_patched = true;
+		if (!member->family->is_preloaded && !member->was_entered)
+			note_unknown_patches(member, residence, file);
+	}
+	return MAX(file.version, int_map_get(&member->refused_objects, key_of(file))) < file.file->version;
+}
+
+void find_outdated(struct member *member, const struct process *process,
+		   const struct attendance *attendance, loaded_files *files)
 {
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
+	/* Its runtime has not started, or has given up. */
+	if (member->family && member->family->is_preloaded && !residence->directory.seats[PRELOADED_SEAT].is_taken)
+		return;
 	VEC_FOR (mapping, member->remote.mappings) {
 		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
-			struct loaded_file file = {.binary = process->binaries.items[i]};
+			const struct binary *binary = process->binaries.items[i];
+			struct loaded_file file = {0};
 			uint64_t linked_at;
 
-			if (file.binary->status.st_ino != mapping->inode || !file.binary->file ||
-			    !elf_code_address(file.binary->file, mapping->file_offset, &linked_at))
+			if (binary->status.st_ino != mapping->inode ||
+			    !(file.file = hook_table_find(&attendance->families->spans->hooks, binary)) ||
+			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
-			if (TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true))
-				continue;
-			file.first_span = spans_patched(member, residence, file);
-			if (!is_given_up(member, file) && has_sites(attendance, file) &&
-			    is_whole_load(member, attendance, file, mapping))
+			file.version = member->family ? version_in_process(residence, member->family->seat, file.bias) : 0;
+			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
+			    is_outdated(member, residence, file) && is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
 	}
@@ -211,10 +203,10 @@ void find_unpatched(struct member *member, const struct process *process,
 		files->count = 0;
 }
 
-bool has_any_sites(const struct process *process, const struct attendance *attendance)
+bool has_own_hooks(const struct process *process, const struct hook_table *table)
 {
 	VEC_FOR (binary, process->binaries)
-		if (has_sites(attendance, (struct loaded_file){.binary = *binary}))
+		if (file_has_own_hooks(hook_table_find(table, *binary)))
 			return true;
 	return false;
 }

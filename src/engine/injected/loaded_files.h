@@ -1,33 +1,29 @@
-/* Which of the files that a member has loaded are still to be patched. */
+/* Which of the files that a member has loaded are still to be patched, or have lost their patches. */
 #pragma once
 
+#include "engine/injected/change.h"
 #include "engine/injected/members.h"
-#include "engine/injected/residence.h"
-#include "plan/site_plan.h"
 
-/* A loaded copy of a file with sites, of which some spans are not patched. */
+/* A loaded copy of a file. */
 struct loaded_file {
-	struct binary *binary;
+	struct hooked_file *file;
 	uint64_t bias;
-	/* MAX_SPANS if it is to get nothing but guards. */
-	uint32_t first_span;
-	/* NULL unless it is to get guards. */
-	struct examined_file *guarded;
+	/* That of its patches, or 0. */
+	uint32_t version;
 };
 
 typedef VEC(struct loaded_file) loaded_files;
 
-/* `messages` may be NULL. */
-void plan_file(site_plan *plan, const struct attendance *attendance, struct loaded_file file,
-	       struct messages *messages);
-bool has_any_sites(const struct process *process, const struct attendance *attendance);
-void find_unpatched(struct member *member, const struct process *process,
-		    const struct attendance *attendance, loaded_files *files);
-/* It is not found again. */
+/* Whether it has something to time or to record, as opposed to watching for other files. */
+bool has_own_hooks(const struct process *process, const struct hook_table *table);
+/* Those whose patches are missing, or older than the table. */
+void find_outdated(struct member *member, const struct process *process,
+		   const struct attendance *attendance, loaded_files *files);
+/* It is not found again until the table changes. */
 void give_up_file(struct member *member, struct loaded_file file);
-bool is_given_up(const struct member *member, struct loaded_file file);
 
-void note_new_patches(struct member *member, uint64_t area_start, struct loaded_file file);
+/* For one that was made. */
+void note_change(struct member *member, struct change *change);
 void patched_file_free(struct patched_file *file);
 /* Returns whether a file has lost its patches since the last call, which is a gap. */
 bool check_witnesses(struct member *member, struct messages *messages);

@@ -1,7 +1,5 @@
 #include "engine/injected/members.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -11,7 +9,6 @@
 #include "engine/injected/loaded_files.h"
 #include "engine/injected/seating.h"
 #include "engine/injected/tidy.h"
-#include "engine/inproc/span_patches.h"
 #include "process/proc.h"
 #include "process/remote/helper.h"
 
@@ -37,7 +34,7 @@ void member_free(struct member *member)
 	free(member);
 }
 
-static void join(struct member *member, struct family *family)
+void member_join(struct member *member, struct family *family)
 {
 	member->family = family;
 	if (!family)
@@ -59,7 +56,7 @@ bool member_find_family(struct member *member, const struct families *families)
 
 	if (family && (member->remote.memory_fd >= 0 ||
 		       remote_open(&member->remote, member->pid, &(struct error){0}) == 0))
-		join(member, family);
+		member_join(member, family);
 	return member->family;
 }
 
@@ -96,12 +93,11 @@ void attendance_free(struct attendance *attendance)
 	VEC_FOR (refusal, attendance->refusals)
 		free(refusal->path);
 	VEC_FREE(attendance->refusals);
-	VEC_FOR (file, attendance->examined_files) {
-		close_at_scope_end(&(int){(*file)->binary.patches - 1});
-		free((*file)->binary.path);
-		free(*file);
-	}
-	VEC_FREE(attendance->examined_files);
+}
+
+static int run_in(const struct member *member, helper_work *work, void *context, struct error *err)
+{
+	return member->remote.held ? work(context, err) : run_in_helper(work, context, err);
 }
 
 static bool is_starting(const struct process *process)
@@ -138,11 +134,13 @@ static int enter(struct member *member, const struct process *process,
 	if (families->list.count >= MAX_FAMILIES)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
 				 member->pid, MAX_FAMILIES);
-	if (run_in_helper(take_seat, &seating, err) != 0) {
-		attendance->is_waiting |= seating.is_too_early && is_starting(process);
-		return seating.is_too_early && is_starting(process) ? 0 : -1;
+	if (run_in(member, take_seat, &seating, err) != 0) {
+		bool may_wait = seating.is_too_early && is_starting(process) && !member->remote.held;
+
+		attendance->is_waiting |= may_wait;
+		return may_wait ? 0 : -1;
 	}
-	join(member, family_new(families, member->pid, seating.seat, seating.memory_fd, err));
+	member_join(member, family_new(families, member->pid, seating.seat, agent_memory_adopt(seating.memory_fd, &families->options->query.settings, err)));
 	if (!member->family)
 		return -1;
 	member->was_entered = true;
@@ -151,76 +149,77 @@ static int enter(struct member *member, const struct process *process,
 	return 0;
 }
 
-/* The patches of a file, mapped for reading. */
-struct patches {
-	const struct patch_file *file;
-	size_t size;
-	size_t site_count;
-};
-
-static struct patches make_patches(const struct attendance *attendance, pid_t pid,
-				   struct loaded_file file, struct guard_plan *guards)
+static int tidy_up(void *residence, struct error *err)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	tidy(residence);
+	return 0;
+}
+
+/* Without a pause, their code stays, but they cost next to nothing. */
+static void idle_shed_hooks(const struct change *change, const struct span_set *spans)
+{
+	VEC_FOR (unit, change->undone) {
+		FOR_EACH_HOOK (hook, *unit) {
+			if (hook->action > ACTION_TIME || hook->id >= spans->spans.count || !spans->spans.items[hook->id].is_shed)
+				continue;
+			idle_hook(unit->area, hook);
+			area_save(unit->area, hook, sizeof(*hook));
+		}
+	}
+}
+
+static void tell_of_change(struct member *member, struct attendance *attendance, const struct patch_wish *wish)
+{
 	struct messages *messages = attendance->target->messages;
-	struct stat status;
+	const char *path = wish->file->binary->path;
+	bool is_late = attendance->phase != PHASE_IS_SET_UP && !member->remote.held && !member->family->is_preloaded;
 
-	plan_file(&plan, attendance, file, messages);
-
-	int fd = span_patches_of(file.binary, &plan,
-				 file.guarded ? WAY_INJECTED_WITH_GUARDS : WAY_INJECTED);
-	int admitted CLEANUP(close) = agent_room_admit_patches(fcntl(fd, F_DUPFD_CLOEXEC, 0), pid,
-							       file.binary->path, messages);
-	void *mapped = fstat(admitted, &status) == 0 ? mmap(NULL, (size_t)status.st_size, PROT_READ,
-							    MAP_PRIVATE, admitted, 0)
-						     : MAP_FAILED;
-
-	if (file.guarded && file.binary->guard_obstacle)
-		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s",
-			  file.binary->path, file.binary->guard_obstacle);
-	else if (file.guarded && fd >= 0 && admitted < 0)
-		fail_with(&guards->failure, "", "there is no memory for the patches of %s",
-			  file.binary->path);
-	else if (file.guarded && fd < 0 && plan.sites.count == 0)
-		file.guarded->needs_no_guards = true;
-	report_unpatched_sites(messages, attendance->families->spans, file.binary, &plan);
-	return mapped == MAP_FAILED
-		       ? (struct patches){0}
-		       : (struct patches){mapped, (size_t)status.st_size, plan.sites.count};
+	if (wish->since || wish->span_count == wish->lost_count) {
+		explain(messages, "%s of %s in process %d", wish->since ? "changed the hooks" : wish->file->has_guards ? "put guards at the system calls" : "hooked the callers and callees",
+			path, member->pid);
+		return;
+	}
+	member->is_patched = true;
+	attendance->newly_patched_files += is_late;
+	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path, member->pid);
+	if (is_late)
+		report_gap(messages, (struct gap_place){member->pid, path, NULL},
+			   "now tracing %s in process %d; its first calls may be missed", path, member->pid);
 }
 
 static void patch_file(struct member *member, struct attendance *attendance,
-		       struct loaded_file file, struct patches patches, struct guard_plan *guards)
+		       struct loaded_file file, struct guard_plan *guards)
 {
-	struct messages *messages = attendance->target->messages;
-	const char *path = file.binary->path;
-	struct installation order = {&member->remote, member->family->seat,
-				     patches.file,    file.bias,
-				     file.binary,     .spans = attendance->families->spans};
+	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	const struct family *family = member->family;
+	struct change change CLEANUP_IN_PLACE(change_free) = {
+		residence, family->seat, file.bias,
+		.wish = {file.file, member->pid, .takes_guards = !family->is_preloaded}};
+	const char *path = file.file->binary->path;
 	struct error err;
 
-	if (!is_ready_for_patches(&order)) {
+	if (is_untidy(residence))
+		run_in(member, tidy_up, residence, &err);
+	plan_change(&change, attendance->maker);
+	if (change.wish.guard_obstacle)
+		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path, change.wish.guard_obstacle);
+	else if (!change.file && !change.wish.since && file.file->has_guards && change.wish.span_count > change.wish.lost_count)
+		fail_with(&guards->failure, "", "there is no memory for the patches of %s", path);
+	if (!change.file && !change.wish.since) {
+		give_up_file(member, file);
+	} else if (!prepare_installation(&change)) {
 		attendance->is_waiting = true;
-	} else if (run_in_helper(install_patches, &order, &err) != 0) {
-		if (!order.was_unloaded)
-			give_up_file(member, file);
-		if (file.guarded && !order.was_unloaded)
-			guards->failure = err;
-		if (patches.site_count > 0)
-			refuse(attendance, member->pid, path, &err);
-	} else if (patches.site_count == 0) {
-		explain(messages, "put guards at the system calls of %s in process %d", path,
-			member->pid);
+	} else if (run_in(member, install_change, &change, &err) == 0) {
+		note_change(member, &change);
+		tell_of_change(member, attendance, &change.wish);
 	} else {
-		note_new_patches(member, order.area_start, file);
-		member->is_patched = true;
-		attendance->newly_patched_files += attendance->phase != PHASE_IS_SET_UP;
-		explain(messages, "patched %zu sites of %s in process %d", patches.site_count, path,
-			member->pid);
-		if (attendance->phase != PHASE_IS_SET_UP)
-			report_gap(messages, (struct gap_place){member->pid, path, NULL},
-				   "now tracing %s in process %d; its first calls may be missed",
-				   path, member->pid);
+		idle_shed_hooks(&change, attendance->families->spans);
+		if (!change.was_unloaded)
+			give_up_file(member, file);
+		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
+			guards->failure = err;
+		if (change.wish.span_count > 0)
+			refuse(attendance, member->pid, path, &err);
 	}
 }
 
@@ -245,35 +244,28 @@ static int attend_to_file(struct member *member, const struct process *process,
 			  struct attendance *attendance, struct loaded_file file,
 			  struct guard_plan *guards, struct error *err)
 {
-	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
-		/* One that lacks only guards has been timed. */
-		if (file.first_span != MAX_SPANS)
-			report_gap(
-				attendance->target->messages,
-				(struct gap_place){member->pid, file.binary->path, NULL},
-				"%s was not timed in process %d: the run ended before it could be attached",
-				file.binary->path, member->pid);
-		return 0;
-	}
-
-	struct patches patches = make_patches(attendance, member->pid, file, guards);
+	const char *path = file.file->binary->path;
+	bool is_timed = file_has_own_hooks(file.file);
 	int result = 0;
 
-	if (!patches.file) {
-		give_up_file(member, file);
+	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
+		if (is_timed && !file.version)
+			report_gap(
+				attendance->target->messages, (struct gap_place){member->pid, path, NULL},
+				"%s was not timed in process %d: the run ended before it could be attached",
+				path, member->pid);
 		return 0;
 	}
 	if (remote_lock(&member->remote, err) != 0 ||
 	    (!member->family && enter(member, process, attendance, guards, err) != 0))
 		result = -1;
 	else if (member->family)
-		patch_file(member, attendance, file, patches, guards);
+		patch_file(member, attendance, file, guards);
 	remote_unlock(&member->remote);
-	munmap((void *)patches.file, patches.size);
-	if (result != 0 && file.guarded)
+	if (result != 0 && file.file->has_guards && !file.version)
 		guards->failure = *err;
 	/* Its spans are timed all the same. */
-	return member->family && patches.site_count == 0 ? 0 : result;
+	return member->family && (!is_timed || file.version) ? 0 : result;
 }
 
 void member_attend(struct member *member, const struct process *process,
@@ -284,19 +276,21 @@ void member_attend(struct member *member, const struct process *process,
 	struct error err;
 	int result = 0;
 
-	if (member->is_refused || (!member->family && !has_any_sites(process, attendance)))
+	if (member->is_refused || !has_own_hooks(process, &attendance->families->spans->hooks))
 		return;
 	if (member->remote.memory_fd < 0)
 		result = remote_open(&member->remote, member->pid, &err);
 	if (result == 0 && !member->family)
 		member_find_family(member, attendance->families);
+	if (result == 0 && attendance->phase != PHASE_IS_OVER && !(member->family && member->family->is_preloaded))
+		plan_guards(&guards, member, process, attendance);
 	if (result == 0)
-		find_unpatched(member, process, attendance, &files);
-	if (result == 0 && attendance->phase != PHASE_IS_OVER)
-		plan_guards(&guards, member, process, attendance, &files);
-	VEC_FOR (file, files)
-		result =
-			result ?: attend_to_file(member, process, attendance, *file, &guards, &err);
+		find_outdated(member, process, attendance, &files);
+	/* Guards first, and the hooks that end others' calls. */
+	for (int is_timed = false; is_timed <= true; is_timed++)
+		VEC_FOR (file, files)
+			if (result == 0 && file_has_own_hooks(file->file) == is_timed)
+				result = attend_to_file(member, process, attendance, *file, &guards, &err);
 	VEC_FREE(files);
 	conclude_guards(&guards, member, attendance);
 	if (member->family && attendance->phase != PHASE_IS_SET_UP)
@@ -306,20 +300,11 @@ void member_attend(struct member *member, const struct process *process,
 	if (result == 0)
 		return;
 	member->is_refused = true;
+	if (member->family && member->family->is_preloaded)
+		return;
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
 	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(member->pid))
 		refuse(attendance, member->pid, NULL, &err);
-}
-
-void member_shed(struct member *member, uint32_t span)
-{
-	if (!member->family || remote_lock(&member->remote, &(struct error){0}) != 0)
-		return;
-
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
-
-	idle_span(residence, member->family->seat, span);
-	remote_unlock(&member->remote);
 }
 
 static int leave(void *context, struct error *err)

@@ -3,6 +3,8 @@
 
 #include "engine/injected/families.h"
 #include "engine/injected/residence.h"
+#include "engine/inproc/agent_search.h"
+#include "engine/inproc/patch_maker.h"
 
 struct member {
 	pid_t pid;
@@ -30,30 +32,23 @@ struct member {
 	uint64_t guarded_mappings;
 	/* It is not tried again. */
 	bool is_refused;
-	/* The same for its objects, by their biases and inodes. */
+	/* By an object's bias and inode: the version of its hooks that is not tried again. */
 	struct int_map refused_objects;
 	VEC(struct patched_file {
 		uint64_t area_start;
+		uint64_t bias;
 		/* One patch of each page, which is lost if that is dropped or loaded anew. */
 		VEC(struct witness) witnesses;
 		char *path;
 	}) patched_files;
 };
 
-/* What a file's code has shown, for the choice of guards. */
-struct examined_file {
-	/* It keeps the patches of a file that has no sites, which is open only while they are made.
-	 */
-	struct binary binary;
-	/* The sum of some `enum call_sign`, once it has been looked for. */
-	unsigned signs;
-	bool has_signs;
-	bool needs_no_guards;
-};
-
 struct attendance {
 	struct target *target;
 	struct families *families;
+	struct patch_maker *maker;
+	/* NULL unless the target is launched. */
+	const struct agent_search *agents;
 	enum { PHASE_IS_SET_UP, PHASE_IS_COUNTING, PHASE_IS_OVER } phase;
 	/* Those of the set-up, which become its error if nothing could be patched. */
 	VEC(struct refusal {
@@ -62,7 +57,6 @@ struct attendance {
 		char *path;
 		struct error error;
 	}) refusals;
-	VEC(struct examined_file *) examined_files;
 	/* Some site of the run needs a system call at its hits. */
 	bool hits_make_calls;
 	/* A process was not yet far enough in its start. */
@@ -76,14 +70,14 @@ int attendance_begin(struct attendance *attendance, bool has_patches, struct err
 void attendance_free(struct attendance *attendance);
 
 struct member *member_new(pid_t pid);
+void member_join(struct member *member, struct family *family);
 /* It stays as it is. */
 void member_free(struct member *member);
 
-/* Patches what it has loaded and is not patched yet. What cannot be is a gap. */
+/* Brings what it has loaded up to date with the table. What cannot be is a gap. */
 void member_attend(struct member *member, const struct process *process,
 		   struct attendance *attendance);
 /* For a child that is not timed and has our patches: returns whether it belongs to a family. */
 bool member_find_family(struct member *member, const struct families *families);
-void member_shed(struct member *member, uint32_t span);
 /* Its family's counting must have stopped. */
 void member_leave(struct member *member, struct messages *messages);

@@ -10,12 +10,13 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "engine/injected/area.h"
 #include "engine/injected/runtime_image.h"
 #include "process/proc.h"
 
-enum { LARGEST_AREA_BYTES = 256 << 20, SEAL_EXEC = 0x20 };
+enum { SEAL_EXEC = 0x20 };
 
-static struct memfd_name name_of_directory(void)
+struct memfd_name name_of_directory(void)
 {
 	struct memfd_name name;
 
@@ -63,7 +64,7 @@ void residence_free(struct residence *residence)
 {
 	return_thread(&residence->borrowed);
 	FOR_EACH_ENTRY (area, residence->areas)
-		free(area->hooks);
+		area_free(*area);
 	free(residence);
 }
 
@@ -144,33 +145,6 @@ int residence_found(struct residence *residence, struct error *err)
 	return fd < 0 ? -1 : 0;
 }
 
-struct area *area_at(struct residence *residence, size_t index)
-{
-	struct area_entry *entry = &residence->directory.areas[index];
-	struct area *area = &residence->areas[index];
-	size_t size = entry->hook_bytes + (size_t)entry->edit_count * sizeof(struct code_edit);
-
-	if (entry->state != AREA_PATCHED)
-		return NULL;
-	if (area->hooks)
-		return area;
-	if (size > LARGEST_AREA_BYTES || entry->hook_bytes % sizeof(uint64_t) != 0 ||
-	    entry->owner >= MAX_SEATS)
-		return NULL;
-
-	unsigned char *copy CLEANUP(free) = allocate(size + 1, 1);
-
-	if (!remote_read(residence->remote, entry->start + entry->stub_bytes, copy, size))
-		return NULL;
-	area->entry = entry;
-	area->edits = (struct code_edit *)(copy + entry->hook_bytes);
-	area->hooks = TAKE(copy);
-	FOR_EACH_EDIT (edit, area)
-		if (edit->size > MAX_EDIT_BYTES || edit->checked_bytes > UINT16_MAX)
-			edit->size = edit->checked_bytes = 0;
-	return area;
-}
-
 struct witness witness_of(const struct code_edit *edit)
 {
 	struct witness witness = {edit->address, .size = edit->size};
@@ -190,34 +164,14 @@ bool witness_holds(const struct remote *remote, const struct witness *witness)
 
 bool area_is_in_place(const struct residence *residence, const struct area_entry *entry)
 {
+	const struct directory *directory = &residence->directory;
 	const struct mapping *home =
 		mapping_at(&residence->remote->mappings, entry->witness.address);
 
-	return home && home->is_code && witness_holds(residence->remote, &entry->witness);
-}
-
-uint64_t address_in_area(const struct area *area, const void *place)
-{
-	return area->entry->start + area->entry->stub_bytes +
-	       (uint64_t)((const unsigned char *)place - area->hooks);
-}
-
-bool area_save(const struct residence *residence, const struct area *area, const void *place,
-	       size_t size)
-{
-	return remote_write(residence->remote, address_in_area(area, place), place, size);
-}
-
-struct hook *next_hook(const struct area *area, const struct hook *hook)
-{
-	/* The first is for the machine's own use, and has no slot. */
-	size_t at = hook ? (size_t)((unsigned char *)(slot_of_hook(hook) + 1) - area->hooks)
-			 : sizeof(*hook);
-	struct hook *next = (struct hook *)(area->hooks + at);
-
-	return at + sizeof(*hook) <= area->entry->hook_bytes &&
-			       at + hook_bytes(next) + sizeof(struct hook_slot) <=
-				       area->entry->hook_bytes
-		       ? next
-		       : NULL;
+	if (entry->state != AREA_PATCHED || entry->owner >= MAX_SEATS)
+		return false;
+	/* A preloaded runtime hears of unloading, and may undo some edits by itself. */
+	return directory->seats[entry->owner].is_preloaded
+		       ? !directory->is_unloaded[entry - directory->areas]
+		       : home && home->is_code && witness_holds(residence->remote, &entry->witness);
 }

@@ -10,19 +10,13 @@
 #include "core/directory.h"
 #include "process/remote/borrowed_thread.h"
 
-/* Our copy of a patched area. Its edits are linked, and those that were not made have no bytes. */
-struct area {
-	struct area_entry *entry;
-	unsigned char *hooks;
-	struct code_edit *edits;
-};
-
 struct residence {
 	struct remote *remote;
 	/* 0 if the process has none. */
 	uint64_t address;
 	struct directory directory;
-	struct area areas[MAX_AREAS];
+	/* Our copies, of those that have been read. */
+	struct area *areas[MAX_AREAS];
 	struct borrowed_thread borrowed;
 	/* Nothing more is to be put in, so nothing need be freed at any risk. */
 	bool is_leaving;
@@ -36,7 +30,7 @@ DEFINE_CLEANUP(struct residence, residence_free)
 
 /* Makes the directory, unless there is one. */
 int residence_found(struct residence *residence, struct error *err);
-/* `entry` is one of its seats or areas. */
+/* `entry` points into its directory. */
 #define SAVE_ENTRY(residence, entry) residence_save(residence, entry, sizeof(*(entry)))
 bool residence_save(const struct residence *residence, const void *entry, size_t size);
 
@@ -44,6 +38,7 @@ struct memfd_name {
 	char text[CAVE_NAME_BYTES];
 };
 
+struct memfd_name name_of_directory(void);
 struct memfd_name name_of_counts(unsigned seat);
 bool is_mapping_of(const struct mapping *mapping, struct memfd_name name);
 /* Has the process map a new memfd. Returns our descriptor of it, or -1. */
@@ -53,24 +48,10 @@ int map_new_memfd(struct residence *residence, struct memfd_name name, size_t si
 long map_in_process(struct residence *residence, uint64_t wish, size_t size, int protection,
 		    int flags, struct error *err);
 
-/* Reads it on first use. NULL unless it is patched. */
-struct area *area_at(struct residence *residence, size_t index);
 struct witness witness_of(const struct code_edit *edit);
 bool witness_holds(const struct remote *remote, const struct witness *witness);
+/* Whether it is patched, and its object is still loaded. */
 bool area_is_in_place(const struct residence *residence, const struct area_entry *entry);
-/* Where a part of our copy of the hooks lies in the process. */
-uint64_t address_in_area(const struct area *area, const void *place);
-bool area_save(const struct residence *residence, const struct area *area, const void *place,
-	       size_t size);
-#define SAVE_FIELD(residence, area, field) area_save(residence, area, &(field), sizeof(field))
 
-/* The one after `hook`, or with NULL the first. NULL at the end. */
-struct hook *next_hook(const struct area *area, const struct hook *hook);
-
-#define FOR_EACH_HOOK(hook, area) \
-	for (struct hook *hook = next_hook(area, NULL); hook; hook = next_hook(area, hook))
-#define FOR_EACH_EDIT(edit, area)                    \
-	for (struct code_edit *edit = (area)->edits; \
-	     edit < (area)->edits + (area)->entry->edit_count; edit++)
 #define FOR_EACH_ENTRY(entry, array) \
 	for (__auto_type entry = &(array)[0]; entry < (array) + COUNT_OF(array); entry++)

@@ -67,5 +67,18 @@ const struct runtime_image *runtime_image(void)
 	image.boot_offset = own_file()->e_entry;
 	image.hash = checksum_of_code(linked, image.filled_bytes);
 	image.boot = (const void *)(linked + image.boot_offset);
+	image.handlers = (const void *)(linked + (uintptr_t)image.boot->handlers);
 	return &image;
+}
+
+struct seat_handlers runtime_image_handlers(uint64_t address)
+{
+	struct seat_handlers handlers;
+	uintptr_t words[sizeof(handlers) / sizeof(uintptr_t)];
+
+	memcpy(words, runtime_image()->handlers, sizeof(words));
+	for (size_t i = 0; i < COUNT_OF(words); i++)
+		words[i] += address;
+	memcpy(&handlers, words, sizeof(handlers));
+	return handlers;
 }

@@ -14,15 +14,12 @@ struct runtime_image {
 	uint32_t hash;
 	/* As if it lay at address 0. */
 	const struct boot_record *boot;
+	const struct seat_handlers *handlers;
 };
 
 const struct runtime_image *runtime_image(void);
 /* New memory of `filled_bytes`, for that address. */
 unsigned char *runtime_image_link(uint64_t address);
-
-static inline void set_handler(struct hook *hook, uint64_t address)
-{
-	hook->handler = (void (*)(void))address;
-}
+struct seat_handlers runtime_image_handlers(uint64_t address);
 
 #define HANDLER_AT(image_address, name) ((image_address) + (uintptr_t)runtime_image()->boot->name)

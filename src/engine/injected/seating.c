@@ -17,27 +17,40 @@ enum { GLIBC_ID_BEFORE_ROBUST_LIST = 16, LARGEST_DESCRIPTOR_BYTES = 4096 };
 /* Of the address space that a limit leaves a process, the counts take one part in this. */
 enum { ADDRESS_SPACE_PARTS = 8 };
 
+/*
+ * A process that is held as it starts has just asked for its id, and has yet to store that. glibc
+ * has told the kernel the place, and musl has set the thread's state behind it.
+ */
+static bool is_meant_for_id(const struct remote *remote, uint64_t address, const uint32_t words[3])
+{
+	enum { MUSL_JOINABLE_AT_MOST = 2 };
+
+	return remote->held && words[0] == 0 &&
+	       (address == remote->held->id_address ||
+		(words[1] == 0 && words[2] > 0 && words[2] <= MUSL_JOINABLE_AT_MOST));
+}
+
 /* Where glibc and musl keep it is no secret, and is confirmed by the thread's real id. */
 static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offset)
 {
+	const struct remote *remote = borrowed->remote;
 	pid_t tid = borrowed->thread.tid;
 	uint64_t pointer = thread_pointer_of(tid, &borrowed->thread.registers);
 	uint64_t robust_list = 0;
 	uint32_t own_id = (uint32_t)proc_own_id(tid);
-	uint32_t found;
+	uint32_t found[3];
 
 	syscall(SYS_get_robust_list, tid, &robust_list, &(size_t){0});
 
-	const int64_t places[] = {(int64_t)(robust_list - GLIBC_ID_BEFORE_ROBUST_LIST - pointer),
-				  IS_ARM64 ? -0xa8 : 0x2d0, IS_ARM64 ? -0xb0 : 0x30,
-				  IS_ARM64 ? -0xa0 : 0x38};
+	uint64_t in_glibc = remote->held ? remote->held->id_address : robust_list - GLIBC_ID_BEFORE_ROBUST_LIST;
+	const int64_t places[] = {(int64_t)(in_glibc - pointer), IS_ARM64 ? -0xa8 : 0x30,
+				  IS_ARM64 ? -0xb0 : 0x38, IS_ARM64 ? -0xa0 : 0x2d0};
 
-	for (size_t i = 0; pointer && i < COUNT_OF(places); i++) {
-		*offset = places[i];
-		if (labs(*offset) < LARGEST_DESCRIPTOR_BYTES &&
-		    remote_read(borrowed->remote, pointer + (uint64_t)*offset, &found,
-				sizeof(found)) &&
-		    found == own_id)
+	for (size_t i = 0; pointer && i < 2 * COUNT_OF(places); i++) {
+		uint64_t address = pointer + (uint64_t)(*offset = places[i % COUNT_OF(places)]);
+
+		if (labs(*offset) < LARGEST_DESCRIPTOR_BYTES && remote_read(remote, address, found, sizeof(found)) &&
+		    (i < COUNT_OF(places) ? *found == own_id : is_meant_for_id(remote, address, found)))
 			return true;
 	}
 	return false;
@@ -46,7 +59,7 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 static struct seat_entry *find_free_seat(struct residence *residence)
 {
 	FOR_EACH_ENTRY (seat, residence->directory.seats)
-		if (!seat->is_taken)
+		if (!seat->is_taken && !seat->is_preloaded)
 			return seat;
 	return NULL;
 }
@@ -64,7 +77,8 @@ static int map_runtime(struct residence *residence, struct seat_entry *seat, str
 
 	if (start < 0)
 		return -1;
-	*seat = (struct seat_entry){(uint64_t)start, true};
+	*seat = (struct seat_entry){(uint64_t)start, image->code_bytes, .is_taken = true,
+				    .handlers = runtime_image_handlers((uint64_t)start)};
 	if (!SAVE_ENTRY(residence, seat))
 		return fail_to_write_remote(residence->remote, err);
 
@@ -170,15 +184,18 @@ uint64_t identity_address(uint64_t image)
 	return image + runtime_image()->code_bytes + runtime_image()->data_bytes;
 }
 
-static bool write_runtime(const struct seating *seating, uint64_t address, uint64_t counts,
+static bool write_runtime(const struct seating *seating, const struct residence *residence,
 			  int64_t thread_id_offset)
 {
+	uint64_t address = residence->directory.seats[seating->seat].image;
 	const struct runtime_image *image = runtime_image();
 	struct remote *remote = seating->remote;
 	unsigned char *linked CLEANUP(free) = runtime_image_link(address);
 	struct boot_record *boot = (struct boot_record *)(linked + image->boot_offset);
 
-	boot->shared = counts;
+	boot->directory = residence->address;
+	boot->seat = seating->seat;
+	boot->shared = residence->directory.seats[seating->seat].shared;
 	boot->view_bytes = seating->view_bytes;
 	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
@@ -223,6 +240,10 @@ int take_seat(void *context, struct error *err)
 	if (forbids_clock(residence, seat->image + runtime_image()->code_bytes))
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d has forbidden reading the clock", pid);
+	/* Yama lets only an ancestor trace it, which our helpers are not. */
+	if (seating->remote->held)
+		remote_call(&residence->borrowed, SYS_prctl, NULL,
+			    (uint64_t[6]){PR_SET_PTRACER, (uint64_t)getpid()}, &(struct error){0});
 	/* Before the counts, which could cover all that a call can reach on arm64. */
 	detours_map(residence, &unwinder_calls);
 
@@ -233,7 +254,8 @@ int take_seat(void *context, struct error *err)
 	remote_call(&residence->borrowed, SYS_madvise, NULL,
 		    (uint64_t[6]){counts, seating->view_bytes, MADV_DONTDUMP}, &(struct error){0});
 	return_thread(&residence->borrowed);
-	if (!write_runtime(seating, seat->image, counts, thread_id_offset))
+	seat->shared = counts;
+	if (!SAVE_ENTRY(residence, seat) || !write_runtime(seating, residence, thread_id_offset))
 		return fail_to_write_remote(seating->remote, err);
 	seating->image = seat->image;
 	seating->memory_fd = TAKE_FD(fd);

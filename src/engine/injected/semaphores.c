@@ -2,74 +2,63 @@
 
 #include <sys/param.h>
 
-#include "base/int_map.h"
+#define FOR_EACH_SITE_WITH_SEMAPHORE(site, unit, units) \
+	VEC_FOR (unit, *(units))                        \
+		FOR_EACH_HOOK (hook, *(unit))           \
+			for (struct patched_site *site = (void *)hook; site && semaphore_of(hook); site = NULL)
 
-static uint64_t semaphore_of(const struct hook *hook)
+bool semaphores_are_mapped(const struct remote *remote, const unit_list *units)
 {
-	return hook->kind == HOOK_PROBE ? ((const struct patched_site *)hook)->semaphore_address
-					: 0;
-}
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units) {
+		const struct mapping *home = mapping_at(&remote->mappings, site->semaphore_address);
 
-bool semaphores_are_mapped(const struct remote *remote, const struct area *area, uint64_t bias)
-{
-	FOR_EACH_HOOK (hook, area) {
-		const struct mapping *home =
-			mapping_at(&remote->mappings, bias + semaphore_of(hook));
-
-		if (semaphore_of(hook) && (!home || !home->is_writable))
+		if (!home || !home->is_writable)
 			return false;
 	}
 	return true;
 }
 
-static void note_state(const struct residence *residence, const struct area *area,
-		       struct hook_slot *slot, enum semaphore_state state)
+static void note_state(const struct area *area, struct patched_site *site, enum semaphore_state state)
 {
-	slot->semaphore_state = state;
-	area_save(residence, area, &slot->semaphore_state, 2 * sizeof(uint16_t));
+	site->semaphore_state = state;
+	area_save(area, &site->semaphore_state, 2 * sizeof(uint16_t));
 }
 
-static void change_semaphore(const struct residence *residence, const struct area *area,
-			     const struct hook *hook, int change)
+static void change_semaphore(const struct area *area, struct patched_site *site, int change)
 {
-	struct hook_slot *slot = slot_of_hook(hook);
+	const struct remote *remote = area->residence->remote;
 
-	if (!remote_read(residence->remote, semaphore_of(hook), &slot->semaphore_before,
-			 sizeof(uint16_t)))
+	if (!remote_read(remote, site->semaphore_address, &site->semaphore_before, sizeof(uint16_t)))
 		return;
-	note_state(residence, area, slot, change > 0 ? SEMAPHORE_RISING : SEMAPHORE_FALLING);
-	remote_write(residence->remote, semaphore_of(hook),
-		     &(uint16_t){(uint16_t)MAX(slot->semaphore_before + change, 0)},
-		     sizeof(uint16_t));
-	note_state(residence, area, slot, change > 0 ? SEMAPHORE_UP : SEMAPHORE_DOWN);
+	note_state(area, site, change > 0 ? SEMAPHORE_RISING : SEMAPHORE_FALLING);
+	remote_write(remote, site->semaphore_address,
+		     &(uint16_t){(uint16_t)MAX(site->semaphore_before + change, 0)}, sizeof(uint16_t));
+	note_state(area, site, change > 0 ? SEMAPHORE_UP : SEMAPHORE_DOWN);
 }
 
-void raise_semaphores(const struct residence *residence, const struct area *area)
+void raise_semaphores(const unit_list *units)
 {
-	struct int_map raised CLEANUP_IN_PLACE(int_map_free) = {0};
-
-	FOR_EACH_HOOK (hook, area)
-		if (semaphore_of(hook) && slot_of_hook(hook)->is_wired &&
-		    !TAKE_LEAVING(*int_map_place(&raised, semaphore_of(hook)), true))
-			change_semaphore(residence, area, hook, 1);
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units)
+		change_semaphore(unit->area, site, 1);
 }
 
-/* For a change that a rust_perf died in the middle of. */
-static bool is_up(const struct residence *residence, const struct hook *hook)
+/* A preloaded runtime may have lowered it just now, and a rust_perf may have died in a change. */
+static bool is_up(const struct area *area, struct patched_site *site)
 {
-	const struct hook_slot *slot = slot_of_hook(hook);
+	const struct remote *remote = area->residence->remote;
 	uint16_t now = 0;
 
-	if (slot->semaphore_state == SEMAPHORE_UP || slot->semaphore_state == SEMAPHORE_DOWN)
-		return slot->semaphore_state == SEMAPHORE_UP;
-	remote_read(residence->remote, semaphore_of(hook), &now, sizeof(now));
-	return slot->semaphore_state == SEMAPHORE_RISING ? now > slot->semaphore_before
-							 : now >= slot->semaphore_before;
+	remote_read(remote, address_in_area(area, &site->semaphore_state), &site->semaphore_state, sizeof(uint16_t));
+	if (site->semaphore_state == SEMAPHORE_UP || site->semaphore_state == SEMAPHORE_DOWN)
+		return site->semaphore_state == SEMAPHORE_UP;
+	remote_read(remote, site->semaphore_address, &now, sizeof(now));
+	return site->semaphore_state == SEMAPHORE_RISING ? now > site->semaphore_before
+							 : now >= site->semaphore_before;
 }
 
-void lower_semaphores(const struct residence *residence, const struct area *area)
+void lower_semaphores(const unit_list *units)
 {
-	FOR_EACH_HOOK (hook, area)
-		if (semaphore_of(hook) && is_up(residence, hook))
-			change_semaphore(residence, area, hook, -1);
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units)
+		if (is_up(unit->area, site))
+			change_semaphore(unit->area, site, -1);
 }

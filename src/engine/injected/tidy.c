@@ -1,3 +1,15 @@
+/*
+ * Patches leave a process in three steps, and each is safe by itself:
+ *
+ * 1. Hooks turn idle. They still run, but touch nothing of their seat. That happens to all hooks of
+ *    a seat whose rust_perf has gone, as its counts tell, and of an object that was unloaded.
+ * 2. A unit whose hooks are all idle, and have no guests, is undone. Once that goes for all of an
+ *    area, no code leads to it, and it is draining: a thread may still be inside.
+ * 3. When each thread has been seen outside all runtimes and draining areas, those are freed.
+ *
+ * The directory tells how far that has come, so any later rust_perf can go on with it. What a
+ * preloaded runtime has mapped itself is never freed, since that runtime goes on using it.
+ */
 #include "engine/injected/tidy.h"
 
 #include <linux/futex.h>
@@ -7,7 +19,6 @@
 
 #include "base/clock.h"
 #include "base/stop.h"
-#include "core/machine.h"
 #include "engine/injected/detours.h"
 #include "engine/injected/live_edits.h"
 #include "engine/injected/runtime_image.h"
@@ -16,112 +27,161 @@
 
 /* A smaller one stays mapped, as a last defence for a thread that we could not see. */
 enum { LARGEST_KEPT_AREA_BYTES = 256 * 1024 };
+/* To wait for the threads takes stops, so the areas that a run has replaced go in batches. */
+enum { MOST_DRAINING_AREAS = 64, LONGEST_GUEST_LIST = 1024 };
 
-static const struct mapping *counts_of(const struct residence *residence, unsigned seat)
+struct seat_survey {
+	/* A bit for each that is taken, and whose rust_perf has gone. */
+	unsigned dead;
+	/* Hits may be found in the vDSO. */
+	bool calls_vdso;
+};
+
+static struct seat_survey survey_seats(const struct residence *residence)
 {
-	struct memfd_name name = name_of_counts(seat);
-
-	VEC_FOR (mapping, residence->remote->mappings)
-		if (mapping->file_offset == 0 && is_mapping_of(mapping, name))
-			return mapping;
-	return NULL;
-}
-
-/* Sets `*calls_vdso` if its hits may be found in there. */
-static bool is_alive(const struct residence *residence, unsigned seat, bool *calls_vdso)
-{
-	const struct mapping *counts = counts_of(residence, seat);
-	uint32_t words[3] = {0};
+	struct seat_survey survey = {0};
 
 	_Static_assert(offsetof(struct shared_memory, clock) == 2 * sizeof(uint32_t), "the words");
-	if (counts)
-		remote_read(residence->remote, counts->start, words, sizeof(words));
-	*calls_vdso |= words[2] == CLOCK_BY_VDSO;
-	return words[0] & FUTEX_TID_MASK;
+	FOR_EACH_ENTRY (seat, residence->directory.seats) {
+		uint32_t words[3] = {0};
+
+		if (!seat->is_taken)
+			continue;
+		remote_read(residence->remote, seat->shared, words, sizeof(words));
+		survey.calls_vdso |= words[2] == CLOCK_BY_VDSO;
+		if (!(words[0] & FUTEX_TID_MASK))
+			survey.dead |= 1U << (seat - residence->directory.seats);
+	}
+	return survey;
 }
 
-static void idle_hook(const struct residence *residence, const struct area *area, struct hook *hook)
+static bool can_be_freed(const struct directory *directory, const struct area_entry *entry)
 {
-	hook->is_idle = true;
-	if (!slot_of_hook(hook)->is_shared)
-		set_handler(hook, HANDLER_AT(residence->directory.seats[area->entry->owner].image,
-					     on_idle_site));
+	return entry->state == AREA_DRAINING && (entry - directory->areas) % AREA_MAKERS == BY_RUST_PERF;
 }
 
-void idle_span(struct residence *residence, unsigned seat, uint32_t span)
+static size_t count_draining(const struct directory *directory)
 {
-	for (size_t index = 0; index < MAX_AREAS; index++) {
-		const struct area_entry *entry = &residence->directory.areas[index];
-		const struct area *area = entry->owner == seat && entry->span_count
-						  ? area_at(residence, index)
-						  : NULL;
+	size_t count = 0;
 
-		for (struct hook *hook = NULL; area && (hook = next_hook(area, hook));) {
-			if (hook->id != span)
-				continue;
-			idle_hook(residence, area, hook);
-			area_save(residence, area, hook, sizeof(*hook));
+	FOR_EACH_AREA (entry, directory)
+		count += can_be_freed(directory, entry);
+	return count;
+}
+
+bool is_untidy(const struct residence *residence)
+{
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (entry->state == AREA_PATCHED && !area_is_in_place(residence, entry))
+			return true;
+	return survey_seats(residence).dead || count_draining(&residence->directory) >= MOST_DRAINING_AREAS;
+}
+
+static void idle_area(struct area *area)
+{
+	FOR_EACH_UNIT (unit, area)
+		FOR_EACH_HOOK (hook, unit)
+			idle_hook(area, hook);
+	area_save(area, area->hooks + area->units->first_hook, area->file.hook_bytes - area->units->first_hook);
+	/* A later instance in that seat is only a guest here. */
+	area->entry->version = 0;
+	SAVE_ENTRY(area->residence, &area->entry->version);
+}
+
+/* A guest keeps its own link, for a thread that is about to follow it. Returns whether any stay. */
+static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone)
+{
+	struct hook *last = host;
+	struct area *last_area = area;
+	struct area *home;
+	struct hook *guest;
+
+	for (int steps = 0; steps < LONGEST_GUEST_LIST && (guest = hook_at_address(area->residence, last->next_guest, &home)); steps++) {
+		if (!is_gone && !(guest->state & HOOK_IS_IDLE)) {
+			last = guest;
+			last_area = home;
+			continue;
 		}
+		last->next_guest = guest->next_guest;
+		SAVE_FIELD(last_area, last->next_guest);
+		guest->state = HOOK_IS_IDLE;
+		SAVE_FIELD(home, guest->state);
+	}
+	if (last != host)
+		return true;
+	host->state &= ~HOOK_HAS_GUESTS;
+	SAVE_FIELD(area, host->state);
+	return false;
+}
+
+void dismiss_idle_guests(struct residence *residence)
+{
+	FOR_EACH_AREA (entry, &residence->directory) {
+		struct area *area = entry->has_guests ? area_of(residence, entry) : NULL;
+		bool is_gone = area && !area_is_in_place(residence, entry);
+
+		if (!area)
+			continue;
+		entry->has_guests = false;
+		FOR_EACH_UNIT (unit, area)
+			FOR_EACH_HOOK (hook, unit)
+				if (hook->state & HOOK_HAS_GUESTS)
+					entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
+		SAVE_ENTRY(residence, &entry->has_guests);
 	}
 }
 
-static void evict(const struct residence *residence, struct area *area, unsigned seats)
+static bool choose_witness(struct area *area)
 {
-	FOR_EACH_HOOK (hook, area) {
-		for (unsigned seat = 0; seat < MAX_SEATS; seat++)
-			if (seats >> seat & 1)
-				slot_of_hook(hook)->hooks[seat] = 0;
-		if ((seats >> area->entry->owner & 1) && area->entry->span_count)
-			idle_hook(residence, area, hook);
+	for (size_t i = 0; i < area->file.unit_count; i++) {
+		if (area->units[i].is_out)
+			continue;
+
+		struct unit unit = unit_at(area, i);
+
+		FOR_EACH_EDIT (edit, unit)
+			if (edit->size && edit->kind != EDIT_RELAY)
+				area->entry->witness = witness_of(edit);
+		return true;
 	}
-	area_save(residence, area, area->hooks, area->entry->hook_bytes);
-	/* A later tenant of that seat is only a guest here. */
-	if (seats >> area->entry->owner & 1)
-		area->entry->span_count = 0;
-	area->entry->users &= (uint8_t)~seats;
-	SAVE_ENTRY(residence, area->entry);
-}
-
-/* An island's bytes are about to mean something else. */
-static uint64_t move_off_island(const struct code_edit *edit, uint64_t address, const void *unused)
-{
-	int32_t distance;
-
-	if (edit->address != address || edit->size != PATCH_BYTES || edit->kind != EDIT_SHARED ||
-	    *edit->after != 0xe9)
-		return address;
-	memcpy(&distance, edit->after + 1, sizeof(distance));
-	return address + PATCH_BYTES + (uint64_t)(int64_t)distance;
-}
-
-static bool has_guests_elsewhere(const struct area *area)
-{
-	FOR_EACH_HOOK (hook, area)
-		if (!slot_of_hook(hook)->is_wired)
+	area->entry->witness.size = 0;
+	FOR_EACH_UNIT (unit, area)
+		if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
 			return true;
 	return false;
 }
 
+void settle_area(struct area *area)
+{
+	if (!choose_witness(area))
+		area->entry->state = AREA_DRAINING;
+	SAVE_ENTRY(area->residence, area->entry);
+}
+
+static void undo_idle_units(struct area *area, struct error *err)
+{
+	struct code_change change = {area->residence, .entry = area->entry};
+
+	FOR_EACH_UNIT (unit, area)
+		if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
+		    !any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
+			*VEC_PUSH(change.undone) = unit;
+	if (change_code(&change, err) == 0)
+		settle_area(area);
+	VEC_FREE(change.undone);
+}
+
 static void retire_areas(struct residence *residence, unsigned dead_seats, struct error *err)
 {
-	for (size_t index = 0; index < MAX_AREAS; index++) {
-		struct area_entry *entry = &residence->directory.areas[index];
-		bool is_gone = entry->state == AREA_PATCHED && !area_is_in_place(residence, entry);
-		struct area *area = is_gone || !entry->users || (entry->users & dead_seats)
-					    ? area_at(residence, index)
-					    : NULL;
-
-		if (!area)
-			continue;
-		evict(residence, area,
-		      is_gone && !has_guests_elsewhere(area) ? UINT8_MAX : dead_seats);
-		if (entry->users || change_code(&(struct code_change){residence, area, UNDO_EDITS,
-								      .move = move_off_island},
-						err) != 0)
-			continue;
-		entry->state = AREA_DRAINING;
-		SAVE_ENTRY(residence, entry);
-	}
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (entry->version && entry->state == AREA_PATCHED &&
+		    (!area_is_in_place(residence, entry) || (dead_seats >> entry->owner & 1)) &&
+		    area_of(residence, entry))
+			idle_area(area_of(residence, entry));
+	dismiss_idle_guests(residence);
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (!entry->version && area_of(residence, entry))
+			undo_idle_units(area_of(residence, entry), err);
 }
 
 static bool is_out_of_room(const struct directory *directory)
@@ -130,9 +190,9 @@ static bool is_out_of_room(const struct directory *directory)
 	bool has_area = false;
 
 	FOR_EACH_ENTRY (seat, directory->seats)
-		has_seat |= !seat->is_taken;
-	FOR_EACH_ENTRY (entry, directory->areas)
-		has_area |= entry->state == AREA_NONE;
+		has_seat |= !seat->is_taken && !seat->is_preloaded;
+	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS)
+		has_area |= !area_may_run(&directory->areas[i]);
 	return !has_seat || !has_area;
 }
 
@@ -165,8 +225,8 @@ static bool await_quiet(struct residence *residence, bool calls_vdso)
 	FOR_EACH_ENTRY (seat, residence->directory.seats)
 		if (seat->image)
 			*VEC_ADD(ranges) = (struct address_range){
-				seat->image, seat->image + runtime_image()->code_bytes};
-	FOR_EACH_ENTRY (entry, residence->directory.areas)
+				seat->image, seat->image + seat->code_bytes};
+	FOR_EACH_AREA (entry, &residence->directory)
 		if (entry->state == AREA_DRAINING)
 			*VEC_ADD(ranges) = (struct address_range){entry->start,
 								  entry->start + entry->stub_bytes};
@@ -196,7 +256,8 @@ static void free_seat(struct residence *residence, unsigned number)
 		if (is_mapping_of(mapping, name) &&
 		    !unmap(residence, mapping->start, mapping->end - mapping->start))
 			return;
-	if (map_in_process(residence, seat->image + image->code_bytes, image->data_bytes,
+	if (!seat->is_preloaded &&
+	    map_in_process(residence, seat->image + image->code_bytes, image->data_bytes,
 			   PROT_READ | PROT_WRITE, MAP_FIXED, &(struct error){0}) < 0)
 		return;
 	seat->is_taken = false;
@@ -208,6 +269,7 @@ static void free_area(struct residence *residence, struct area_entry *entry)
 	bool is_large = entry->whole_bytes > LARGEST_KEPT_AREA_BYTES &&
 			borrow_thread(&residence->borrowed, &(struct error){0}) == 0;
 
+	area_free(TAKE(residence->areas[entry - residence->directory.areas]));
 	entry->state = is_large ? AREA_NONE : AREA_FREE;
 	if (SAVE_ENTRY(residence, entry) && is_large)
 		unmap(residence, entry->start, entry->whole_bytes);
@@ -215,29 +277,20 @@ static void free_area(struct residence *residence, struct area_entry *entry)
 
 struct tidiness tidy(struct residence *residence)
 {
+	struct seat_survey survey = survey_seats(residence);
 	struct tidiness result = {0};
-	unsigned dead_seats = 0;
-	bool calls_vdso = false;
-	bool has_draining = false;
 
-	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
-		if (residence->directory.seats[seat].is_taken &&
-		    !is_alive(residence, seat, &calls_vdso))
-			dead_seats |= 1U << seat;
-	retire_areas(residence, dead_seats, &result.leftovers);
-	FOR_EACH_ENTRY (entry, residence->directory.areas)
-		has_draining |= entry->state == AREA_DRAINING;
-	if (!dead_seats && !has_draining)
-		return result;
-	if (!await_quiet(residence, calls_vdso))
+	retire_areas(residence, survey.dead, &result.leftovers);
+	if ((!survey.dead && count_draining(&residence->directory) == 0) ||
+	    !await_quiet(residence, survey.calls_vdso))
 		return result;
 	/* A hit may have mapped more of the counts meanwhile. */
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);
 	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
-		if (dead_seats >> seat & 1)
+		if (survey.dead >> seat & 1)
 			free_seat(residence, seat);
-	FOR_EACH_ENTRY (entry, residence->directory.areas)
-		if (entry->state == AREA_DRAINING)
+	FOR_EACH_AREA (entry, &residence->directory)
+		if (can_be_freed(&residence->directory, entry))
 			free_area(residence, entry);
 	return_thread(&residence->borrowed);
 	detours_undo_if_unused(residence);

@@ -1,18 +1,18 @@
 /* Takes out of a process what no living rust_perf needs. For a helper. */
 #pragma once
 
-#include "engine/injected/residence.h"
+#include "engine/injected/area.h"
 
 struct tidiness {
 	/* Why some code is still patched. Its cause is empty if none is. */
 	struct error leftovers;
 };
 
-/*
- * Undoes the patches of the seats whose counts say that they are over, and forgets those of
- * libraries that were unloaded. Frees their memory once no thread can be in it.
- */
 struct tidiness tidy(struct residence *residence);
+/* Whether that is due. It needs no helper. */
+bool is_untidy(const struct residence *residence);
 
-/* Silences a seat's hooks of one span. It needs no helper. */
-void idle_span(struct residence *residence, unsigned seat, uint32_t span);
+/* Takes the idle guests off their hosts. */
+void dismiss_idle_guests(struct residence *residence);
+/* For an area some of whose units have gone out. */
+void settle_area(struct area *area);

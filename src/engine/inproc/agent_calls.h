@@ -1,38 +1,26 @@
-/* Tells the agents how to record a file's calls, and names the functions in their events. */
+/* Names the functions in the agents' events. */
 #pragma once
 
 #include "code/name_owners.h"
-#include "process/target.h"
+#include "core/agent_memory.h"
+#include "plan/span_set.h"
 #include "trace/recorder.h"
 
+/* Set the first three fields. */
 struct agent_calls {
 	struct recorder *recorder;
-	struct messages *messages;
-	/* In the order of their callee ids. */
+	const struct span_set *spans;
+	struct recording_settings settings;
+
+	/* In the order of their callee ids. They stay when they have left the table. */
 	VEC(struct call_file) files;
-	uint64_t ids_used;
-	uint64_t instrumented_bytes;
-	/* The command is not instrumented, so the functions of executables are patched. */
-	bool patches_functions;
 	/* An id's name, plus one. */
 	struct int_map names;
 	struct name_owners owners;
 };
 
-/* `fd` leads to the binary. Returns a new descriptor of its `struct call_plan`, or -1. */
-int agent_calls_plan(struct agent_calls *calls, struct binary *binary, int fd);
-/* The same for the `struct patch_file` of an executable. */
-int agent_calls_patches(struct agent_calls *calls, struct binary *binary, int fd);
-
-/*
- * Reads the launched command and its libraries ahead of time, and clears the recorder's
- * `wants_calls` if there can be none. Fails if that leaves nothing to record.
- */
-int agent_calls_prepare(struct agent_calls *calls, const struct target *target, bool has_spans,
-			struct error *err);
-/* The same check, once all files have been seen. */
-int agent_calls_check(const struct agent_calls *calls, const struct target *target, bool has_spans,
-		      struct error *err);
+/* Takes in the traced files that are new in the table. */
+void agent_calls_update(struct agent_calls *calls);
 
 uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id);
 

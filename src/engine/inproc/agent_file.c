@@ -24,8 +24,6 @@
 	extern const char name##_end[] __attribute__((visibility("hidden")))
 
 EMBED_LIBRARY(agent);
-EMBED_LIBRARY(calls);
-EMBED_LIBRARY(many_calls);
 EMBED_LIBRARY(injected);
 EMBED_LIBRARY(workload);
 
@@ -34,9 +32,7 @@ static const struct library {
 	const char *start;
 	const char *end;
 } libraries[] = {
-	[AGENT_FOR_SPANS] = {"librust_perf_agent.so", agent_start, agent_end},
-	[AGENT_FOR_CALLS] = {"librust_perf_calls.so", calls_start, calls_end},
-	[AGENT_FOR_MANY_CALLS] = {"librust_perf_many_calls.so", many_calls_start, many_calls_end},
+	[AGENT_PRELOADED] = {"librust_perf_agent.so", agent_start, agent_end},
 	[AGENT_WORKLOAD] = {"librust_perf_workload.so", workload_start, workload_end},
 };
 

@@ -4,9 +4,7 @@
 #include "base/error.h"
 
 enum agent_kind {
-	AGENT_FOR_SPANS,
-	AGENT_FOR_CALLS,
-	AGENT_FOR_MANY_CALLS,
+	AGENT_PRELOADED,
 	/* No agent, but a program for `doctor` to preload one into. */
 	AGENT_WORKLOAD,
 };

@@ -137,10 +137,28 @@ struct agent_memory *agent_memory_adopt(int empty_fd, const struct hit_settings 
 	return memory;
 }
 
-void agent_memory_shed(struct agent_memory *memory, uint32_t span)
+void agent_memory_shed(struct agent_memory *memory, const struct span_set *spans)
 {
-	memory->shared->shed_spans[span / 8] |= (uint8_t)(1 << span % 8);
+	uint8_t shed[sizeof(memory->shared->shed_spans)] = {0};
+
+	for (size_t i = 0; i < spans->spans.count; i++)
+		shed[i / 8] |= (uint8_t)(spans->spans.items[i].is_shed << i % 8);
+	if (memcmp(memory->shared->shed_spans, shed, howmany(spans->spans.count, 8)) == 0)
+		return;
+	memcpy(memory->shared->shed_spans, shed, howmany(spans->spans.count, 8));
 	__atomic_add_fetch(&memory->shared->sheddings, 1, __ATOMIC_SEQ_CST);
+}
+
+void agent_memory_list_processes(const struct agent_memory *memory, process_ids *pids)
+{
+	uint32_t used = LOAD_ONCE(memory->shared->processes_used);
+
+	for (size_t i = 0; i < MIN(used, MAX_AGENT_PROCESSES); i++) {
+		pid_t pid = (pid_t)LOAD_ONCE(memory->shared->processes[i].pid);
+
+		if (pid > 0)
+			*VEC_ADD(*pids) = pid;
+	}
 }
 
 void agent_memory_stop(struct agent_memory *memory)
@@ -341,8 +359,10 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 				      &shared->spare_counters[series_place(
 					      series, SPANS_WITH_SPARE_COUNTERS)]);
 	}
-	INT_MAP_FOR (reaped, memory->reaped)
-		collector_add_counters(collector, (uint32_t)reaped->key,
-				       &(struct counters){{[COUNT_IN_FLIGHT] = -reaped->value,
-							   [COUNT_ABANDONED] = reaped->value}});
+	INT_MAP_FOR (reaped, memory->reaped) {
+		struct counters counters = {{[COUNT_IN_FLIGHT] = -reaped->value}};
+
+		counters.of[reaped->key % 2 ? COUNT_CUT_SHORT : COUNT_ABANDONED] = reaped->value;
+		collector_add_counters(collector, (uint32_t)(reaped->key / 2), &counters);
+	}
 }

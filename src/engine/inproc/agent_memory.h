@@ -5,6 +5,7 @@
 
 #include "core/agent_tracking.h"
 #include "engine/collector.h"
+#include "engine/engine.h"
 #include "engine/inproc/agent_room.h"
 
 struct agent_memory {
@@ -19,7 +20,7 @@ struct agent_memory {
 	/* In `shared`, if calls are tracked; and how many of its picked calls were read. */
 	struct call_tracking *tracking;
 	uint64_t picked_count;
-	/* By series: how many starts were abandoned by processes that we found gone. */
+	/* By twice a series: the starts that we gave up as abandoned, and one further as cut short. */
 	struct int_map reaped;
 	/* For processes in another PID namespace: our id by their own. */
 	struct int_map our_pids;
@@ -35,8 +36,10 @@ size_t agent_memory_largest_view(const struct hit_settings *settings);
 /* Gives its pages back too, though processes may still map it. */
 void agent_memory_free(struct agent_memory *memory);
 
-/* Has the agents take a span's hooks out. */
-void agent_memory_shed(struct agent_memory *memory, uint32_t span);
+/* Has preloaded agents idle the hooks of the spans that are shed, where those are still in. */
+void agent_memory_shed(struct agent_memory *memory, const struct span_set *spans);
+/* Appends those that have had a hit. */
+void agent_memory_list_processes(const struct agent_memory *memory, process_ids *pids);
 /* Tells the agents to stop counting. */
 void agent_memory_stop(struct agent_memory *memory);
 void agent_memory_read(const struct agent_memory *memory, const struct span_set *spans,

@@ -19,11 +19,6 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			messages, file,
 			"%s could not be patched, and is not timed: the system forbids changing its code, or another tool has changed it; try --engine kernel",
 			text);
-	else if (kind == NOTICE_CALLS_UNHOOKED)
-		report_gap(
-			messages, file,
-			"the calls of %s are not recorded: it was loaded with dlmopen or in a sandbox, has no start files, or is over the limit on instrumented files",
-			text);
 	else if (kind == NOTICE_EXEC_WITHOUT_AGENT)
 		report_gap(
 			messages, (struct gap_place){.path = text},

@@ -7,12 +7,14 @@
 
 struct hit {
 	struct agent_memory *memory;
+	/* If set, only these are reaped, and their calls are cut short. */
+	const struct int_map *spans;
 };
 
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
-	if (counter == COUNT_ABANDONED)
-		++*int_map_place(&hit->memory->reaped, series % MAX_SERIES);
+	if (counter != COUNT_IN_FLIGHT)
+		++*int_map_place(&hit->memory->reaped, 2 * (series % MAX_SERIES) + (hit->spans || counter == COUNT_CUT_SHORT));
 }
 
 static void *find_block(void *memory, block_ref *ref, size_t size, bool create)
@@ -35,6 +37,8 @@ static void abandon_series(void *context, uint32_t series, struct series_block *
 {
 	struct hit *hit = context;
 
+	if (hit->spans && !int_map_get(hit->spans, series))
+		return;
 	for (uint32_t tier = 0; block->span_stack.depth > 1 && tier < DEEP_TIERS; tier++)
 		frames_abandon(hit,
 			       agent_memory_block(hit->memory, &block->deep_frames[tier],
@@ -55,8 +59,9 @@ static void abandon_keys(struct hit *hit, const bool *is_gone)
 
 			uint32_t process = LOAD_ONCE(bucket->ways[way].key.process);
 
-			if (process <= MAX_AGENT_PROCESSES && is_gone[process])
-				key_bucket_abandon(hit, bucket, process);
+			if (hit->spans ? int_map_get(hit->spans, bucket->ways[way].key.span & ~HAS_LEFT_UNSEEN)
+				       : process <= MAX_AGENT_PROCESSES && is_gone[process])
+				key_abandon(hit, bucket, way, process);
 		}
 	}
 }
@@ -67,7 +72,7 @@ static void reap(struct agent_memory *memory, const bool *is_gone, bool has_keys
 	struct shared_memory *shared = memory->shared;
 	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
 	size_t budget = agent_memory_budget(memory);
-	struct hit hit = {memory};
+	struct hit hit = {.memory = memory};
 
 	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++) {
 		struct thread_slot *thread = &shared->threads[i];
@@ -108,6 +113,17 @@ void reap_processes(struct agent_memory *memory, process_test *has_ended, void *
 		reap(memory, is_gone, has_keys);
 }
 
+void reap_spans(struct agent_memory *memory, const struct int_map *spans)
+{
+	uint32_t thread_count = LOAD_ONCE(memory->shared->threads_used);
+	size_t budget = agent_memory_budget(memory);
+	struct hit hit = {memory, spans};
+
+	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
+		agent_memory_each_series(memory, &memory->shared->threads[i], MAX_SPANS, &budget, abandon_series, &hit);
+	abandon_keys(&hit, NULL);
+}
+
 static bool is_dead(void *unused, pid_t pid)
 {
 	return pid > 0 && !proc_is_alive(pid);
@@ -145,7 +161,7 @@ void reap_threads(struct agent_memory *memory, thread_test *has_ended, void *con
 		    !__sync_bool_compare_and_swap(&thread->tid, tid, 0))
 			continue;
 		agent_memory_each_series(memory, thread, MAX_SPANS, &budget, abandon_series,
-					 &(struct hit){memory});
+					 &(struct hit){.memory = memory});
 		__atomic_store_n(&thread->process, 0, __ATOMIC_RELEASE);
 	}
 }

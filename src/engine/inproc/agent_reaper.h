@@ -9,6 +9,8 @@
 void reap_ended_processes(struct agent_memory *memory);
 /* For a process whose new program is waiting for our reply. */
 void reap_earlier_program(struct agent_memory *memory, pid_t pid);
+/* For spans that have had no hooks for a while. Their open calls are cut short. */
+void reap_spans(struct agent_memory *memory, const struct int_map *spans);
 
 /* For injected runtimes, whose ids are those of their own PID namespaces. */
 typedef bool process_test(void *context, pid_t pid);

@@ -34,7 +34,7 @@ struct agent_rings {
 	struct agent_calls *calls;
 	uint32_t first_key;
 	struct span_events spans;
-	uint64_t lost_seen[LOSS_KINDS];
+	uint64_t lost_seen;
 	struct ring_reader readers[MAX_RINGS];
 };
 
@@ -106,24 +106,20 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 		return NULL;
 	switch (kind) {
 	case ITEM_CALL:
-		nester_any_call(&thread->nester, time_ns,
-				(struct open_call){low, agent_calls_name(rings->calls, high),
-						   CALL_PLAIN, false});
-		break;
-	case ITEM_TAIL_JUMP:
-		nester_tail_jump(&thread->nester, low);
-		break;
-	case ITEM_CUT_SHORT:
-	case ITEM_RETURN:
-		rings->calls->recorder->calls_cut_short += kind == ITEM_CUT_SHORT;
-		nester_any_return(&thread->nester, time_ns, low);
-		break;
-	case ITEM_TAIL_CALL:
 	case ITEM_PAIRED_CALL:
 		nester_any_call(&thread->nester, time_ns,
 				(struct open_call){low, agent_calls_name(rings->calls, high),
-						   kind == ITEM_TAIL_CALL ? CALL_TAIL : CALL_PAIRED,
-						   false});
+						   kind == ITEM_CALL ? CALL_PLAIN : CALL_PAIRED, .destination = high});
+		break;
+	case ITEM_TAIL_JUMP:
+	case ITEM_JUMP_AWAY:
+		nester_tail_jump(&thread->nester, low, high, kind == ITEM_TAIL_JUMP ? ANY_CALLEE : (uint32_t)reader->extra);
+		break;
+	case ITEM_BACK_IN_CALLER:
+		nester_back_in_caller(&thread->nester, time_ns, low, high);
+		break;
+	case ITEM_RETURN:
+		nester_any_return(&thread->nester, time_ns, low);
 		break;
 	case ITEM_PAIRED_RETURN:
 		nester_paired_return(&thread->nester, time_ns,
@@ -147,6 +143,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 			span_events_add(&rings->spans, thread, kind - ITEM_SPAN, &start, time_ns);
 	}
 	thread->nester.latest_ns = MAX(thread->nester.latest_ns, time_ns);
+	rings->calls->recorder->calls_cut_short += TAKE_LEAVING(thread->nester.cut_short, 0);
 	return thread;
 }
 
@@ -305,9 +302,6 @@ bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 		is_busy |=
 			reader->ring && drain_ring(rings, index, is_final) > reader->capacity / 8;
 	}
-	count_losses(rings, NULL, LOSS_TO_THREADS, &rings->shared->losses.to_threads,
-		     &rings->lost_seen[LOSS_TO_THREADS]);
-	count_losses(rings, NULL, LOSS_TO_CALL_SITES, &rings->shared->losses.to_call_sites,
-		     &rings->lost_seen[LOSS_TO_CALL_SITES]);
+	count_losses(rings, NULL, LOSS_TO_THREADS, &rings->shared->lost_events, &rings->lost_seen);
 	return is_busy;
 }

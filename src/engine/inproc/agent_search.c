@@ -42,19 +42,26 @@ static bool maps_memory(const struct agent_search *search, const mapping_list *m
 	return false;
 }
 
-static bool has_address(const struct agent_search *search, pid_t pid)
+static bool has_setting(pid_t pid, const char *name, const char *part, size_t part_bytes)
 {
 	FILE *environment CLEANUP(fclose) = fopen(proc_live_path(pid, "environ").text, "re");
 	char *setting CLEANUP(free) = NULL;
 	size_t capacity = 0;
 
-	while (environment && getdelim(&setting, &capacity, '\0', environment) > 0) {
-		const char *value = text_after(setting, AGENT_VARIABLE "=");
-
-		if (value && strncmp(value, search->address->name, ID_LENGTH) == 0)
+	while (environment && getdelim(&setting, &capacity, '\0', environment) > 0)
+		if (text_after(setting, name) && memmem(setting, strlen(setting), part, part_bytes))
 			return true;
-	}
 	return false;
+}
+
+static bool has_address(const struct agent_search *search, pid_t pid)
+{
+	return has_setting(pid, AGENT_VARIABLE "=", search->address->name, ID_LENGTH);
+}
+
+bool agent_search_has_variables(const struct agent_search *search, pid_t pid)
+{
+	return has_address(search, pid) && has_setting(pid, "LD_PRELOAD=", "rust_perf", strlen("rust_perf"));
 }
 
 /* A daemon becomes our child too, if we are the first process of a container. */
@@ -87,6 +94,11 @@ static enum kinship kinship_of(const struct agent_search *search, pid_t pid)
 	if (!status.code_start)
 		return IS_IN_EXEC;
 	return has_address(search, pid) ? IS_DESCENDANT : IS_STRANGER;
+}
+
+bool agent_search_may_find(const struct agent_search *search, pid_t pid)
+{
+	return kinship_of(search, pid) != IS_STRANGER;
 }
 
 /* Returns whether a descendant may have slipped through. */

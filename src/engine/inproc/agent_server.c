@@ -75,7 +75,7 @@ struct agent_server *agent_server_new(struct error *err)
 void agent_server_free(struct agent_server *server)
 {
 	VEC_FOR (connection, server->connections)
-		close(*connection);
+		close(connection->fd);
 	VEC_FREE(server->connections);
 	if (server->path)
 		unlink(server->path);
@@ -89,12 +89,28 @@ void agent_server_free(struct agent_server *server)
 static void hang_up(struct agent_server *server, int connection)
 {
 	for (size_t i = 0; i < server->connections.count; i++) {
-		if (server->connections.items[i] == connection) {
+		if (server->connections.items[i].fd == connection) {
 			VEC_REMOVE(server->connections, i);
 			close(connection);
 			return;
 		}
 	}
+}
+
+static pid_t peer_of(int connection)
+{
+	struct ucred peer = {0};
+
+	getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer.pid;
+}
+
+bool agent_server_is_connected(const struct agent_server *server, pid_t pid)
+{
+	VEC_FOR (connection, server->connections)
+		if (connection->pid == pid)
+			return true;
+	return false;
 }
 
 /* An agent is done in a millisecond, so the oldest of many connections is no agent. */
@@ -103,9 +119,9 @@ static void accept_connection(struct agent_server *server, int listener)
 	int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (server->connections.count >= (connection < 0 && errno == EMFILE ? 1 : MAX_CONNECTIONS))
-		hang_up(server, server->connections.items[0]);
+		hang_up(server, server->connections.items->fd);
 	if (connection >= 0) {
-		*VEC_ADD(server->connections) = connection;
+		*VEC_ADD(server->connections) = (struct connection){connection, peer_of(connection)};
 		watch(server, connection);
 	}
 }
@@ -139,21 +155,17 @@ static void answer(struct agent_server *server, int connection,
 	packet_to_receive(&packet, &call.request, sizeof(call.request));
 
 	ssize_t size = recvmsg(connection, &packet.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-	struct ucred peer = {0};
-	socklen_t peer_size = sizeof(peer);
 
 	if (size < 0 && errno == EAGAIN)
 		return;
 	call.file = packet_file(&packet);
 	if (size == sizeof(call.request) && knows_secret(server, &call.request)) {
-		getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size);
-		call.pid = peer.pid;
-		call.reply.pid = (uint32_t)peer.pid;
+		call.pid = peer_of(connection);
+		call.reply.pid = (uint32_t)call.pid;
 
 		int reply_file CLEANUP(close) = handlers->answer(handlers->context, &call);
 
-		if (call.request.kind != REQUEST_EXEC &&
-		    !send_reply(connection, &call.reply, reply_file))
+		if (!send_reply(connection, &call.reply, reply_file))
 			handlers->missed(handlers->context, &call);
 	} else {
 		hang_up(server, connection);

@@ -14,7 +14,10 @@ struct agent_server {
 	/* Of that one, or NULL. */
 	char *path;
 	struct agent_address address;
-	VEC(int) connections;
+	VEC(struct connection {
+		int fd;
+		pid_t pid;
+	}) connections;
 };
 
 struct agent_call {
@@ -38,3 +41,5 @@ struct agent_server *agent_server_new(struct error *err);
 void agent_server_free(struct agent_server *server);
 /* Returns whether there was anything to do. */
 bool agent_server_serve(struct agent_server *server, const struct agent_handlers *handlers);
+/* Whether that process is in the middle of patching itself. */
+bool agent_server_is_connected(const struct agent_server *server, pid_t pid);

@@ -1,25 +1,14 @@
-/* What of a plan the in-process engine can do. */
+/* Which programs the in-process engine can get into, and by which way. */
 #pragma once
 
 #include "engine/engine.h"
-
-#define INPROC_FACTS                                                     \
-	{                                                                \
-		INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40 \
-	}
 
 /* As `struct engine_kind` has it. */
 int inproc_check_run(const struct target *target, const struct engine_options *options,
 		     struct error *err);
 
-struct program_file {
-	const char *name;
-	/* By which we can reach it. */
-	const char *path;
-	bool is_elf;
-	const char *interpreter;
-};
-
-/* Fails with the reason if the agent would not start in the program. */
-int check_takes_agent(const struct program_file *program, const struct invoking_user *user,
-		      struct error *err);
+/* Fails if the program gains any. `path` is the one by which we can reach it. */
+int check_privileges(const char *name, const char *path, const struct invoking_user *user, struct error *err);
+/* Whether it would obey LD_PRELOAD. */
+bool file_takes_agent(const struct elf_file *file);
+bool process_takes_agent(pid_t pid);

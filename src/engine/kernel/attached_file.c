@@ -220,6 +220,11 @@ static int fail_to_attach(const struct attached_file *file, int cause, struct er
 			 strerror(cause));
 }
 
+static bool is_shed(const struct attacher *attacher, uint32_t span)
+{
+	return span != NO_SPAN && attacher->planner.spans->spans.items[span].is_shed;
+}
+
 /* A link can only be closed as a whole. */
 static int attach_by_span(const struct attacher *attacher, struct link_set *set,
 			  struct uprobe_request request)
@@ -231,7 +236,7 @@ static int attach_by_span(const struct attacher *attacher, struct link_set *set,
 		for (request.count = 0; request.probes + request.count < end &&
 					request.probes[request.count].span == span;)
 			request.count++;
-		if (span != NO_SPAN && attacher->planner.spans->spans.items[span].is_shed) {
+		if (is_shed(attacher, span)) {
 			set->has_shed = true;
 			continue;
 		}
@@ -243,12 +248,12 @@ static int attach_by_span(const struct attacher *attacher, struct link_set *set,
 	return 0;
 }
 
-static void shed_links(struct attacher *attacher, struct link_set *set, uint32_t span)
+static void shed_links(struct attacher *attacher, struct link_set *set)
 {
 	link_list shed = {0};
 
 	for (size_t i = 0; i < set->spans.count;) {
-		if (set->spans.items[i] != span) {
+		if (!is_shed(attacher, set->spans.items[i])) {
 			i++;
 			continue;
 		}
@@ -260,11 +265,11 @@ static void shed_links(struct attacher *attacher, struct link_set *set, uint32_t
 	link_closer_close(&attacher->closer, &shed);
 }
 
-void attached_file_shed(struct attacher *attacher, struct attached_file *file, uint32_t span)
+void attached_file_shed(struct attacher *attacher, struct attached_file *file)
 {
 	VEC_FOR (attachment, file->attachments) {
-		shed_links(attacher, &attachment->own, span);
-		shed_links(attacher, &attachment->deputy, span);
+		shed_links(attacher, &attachment->own);
+		shed_links(attacher, &attachment->deputy);
 	}
 }
 
@@ -353,12 +358,20 @@ static void tell_of_attach(const struct attacher *attacher, const struct attache
 			   path);
 }
 
+static bool has_span_from(const struct attached_file *file, size_t first)
+{
+	while (first < file->probes.list.count && file->probes.list.items[first].span == NO_SPAN)
+		first++;
+	return first < file->probes.list.count;
+}
+
 static int add_links(struct attacher *attacher, struct attached_file *file,
 		     struct attachment *attachment, bool is_leaderless, struct error *err)
 {
 	const struct programs *programs = attacher->planner.programs;
 	size_t wanted = file->probes.list.count;
 	bool is_new = attachment->own.probe_count < wanted;
+	bool has_new_spans = is_new && has_span_from(file, attachment->own.probe_count);
 	bool rests_on_deputy = is_leaderless && (is_new || !programs->uses_multi);
 	struct uprobe_request own = {.program_fd = programs_site_program_fd(programs),
 				     .uses_multi = programs->uses_multi,
@@ -380,7 +393,7 @@ static int add_links(struct attacher *attacher, struct attached_file *file,
 	/* The kernel undoes a failed attach by taking out the breakpoints that no live thread has.
 	 */
 	rests_on_deputy |= has_failed && is_leaderless;
-	if (is_new && attached_file_reaches(file, attachment->pid))
+	if (has_new_spans && attached_file_reaches(file, attachment->pid))
 		tell_of_attach(attacher, file, attachment->pid);
 	else if (!is_new && rests_on_deputy && attacher->phase == PHASE_RUNNING)
 		report_move(attacher, file, attachment->pid);

@@ -54,7 +54,8 @@ bool attached_file_reaches(const struct attached_file *file, pid_t pid);
 void attached_file_report_refusal(const struct attacher *attacher,
 				  const struct attached_file *file);
 
-void attached_file_shed(struct attacher *attacher, struct attached_file *file, uint32_t span);
+/* Closes the links of the spans that are shed. */
+void attached_file_shed(struct attacher *attacher, struct attached_file *file);
 /* Detaches from the processes that ended, or started over. */
 void attached_file_follow(struct attacher *attacher, struct attached_file *file);
 /* Closing is slow, so begin it for all files before the first is freed. */

@@ -13,7 +13,7 @@
 struct attachments {
 	struct attacher attacher;
 	struct span_set *spans;
-	size_t spans_seen;
+	uint32_t version_seen;
 	VEC(struct attached_file) files;
 	bool has_retired_files;
 	/* The programs that were seen with a library of ours, by their hashes. */
@@ -30,19 +30,13 @@ struct attachments *attachments_new(struct programs *programs, struct target *ta
 	attachments->spans = spans;
 	attachments->attacher = (struct attacher){
 		.target = target,
-		.planner = {programs, spans, &options->query, target->messages,
+		.planner = {programs, spans, &options->query, target,
 			    kernel_nop_scheme()},
 		.copies = copies,
 		.leases = leases_new(copies),
 		.may_shed = options->max_overhead > 0,
 	};
 	return attachments;
-}
-
-void attachments_shed(struct attachments *attachments, uint32_t span)
-{
-	VEC_FOR (file, attachments->files)
-		attached_file_shed(&attachments->attacher, file, span);
 }
 
 int attachments_fd(const struct attachments *attachments)
@@ -312,18 +306,20 @@ int attachments_update(struct attachments *attachments, enum attachments_phase p
 	settle_departed(attachments);
 	detach_stale(attachments);
 
-	bool has_new_spans = attachments->spans_seen != attachments->spans->spans.count;
+	uint32_t version = attachments->spans->hooks.version;
+	bool has_new_hooks = TAKE_LEAVING(attachments->version_seen, version) != version;
 
-	attachments->spans_seen = attachments->spans->spans.count;
-	if (has_new_spans)
+	if (has_new_hooks)
 		programs_set_spans(attachments->attacher.planner.programs, attachments->spans);
+	for (size_t i = 0; has_new_hooks && i < attachments->files.count; i++)
+		attached_file_shed(&attachments->attacher, &attachments->files.items[i]);
 	/* Backwards, since a file may leave the cache. */
 	for (size_t i = target->cache.count; i-- > 0;)
 		if (target->cache.items[i]->reach != REACH_EACH_PROCESS &&
 		    attach(attachments, target->cache.items[i], NULL, err) != 0)
 			return -1;
 	VEC_FOR (process, target->processes)
-		if ((TAKE_LEAVING(process->has_changed, false) || has_new_spans) &&
+		if ((TAKE_LEAVING(process->has_changed, false) || has_new_hooks) &&
 		    attach_process(attachments, process, err) != 0)
 			return -1;
 	return 0;

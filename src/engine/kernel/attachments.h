@@ -19,8 +19,6 @@ int attachments_fd(const struct attachments *attachments);
 int attachments_update(struct attachments *attachments, enum attachments_phase phase,
 		       struct error *err);
 
-void attachments_shed(struct attachments *attachments, uint32_t span);
-
 /* Reports the gaps of a process that now runs a copy of that code. */
 void attachments_report_copy(const struct attachments *attachments, pid_t pid,
 			     const struct copied_range *range);

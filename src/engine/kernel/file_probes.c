@@ -1,6 +1,6 @@
 #include "engine/kernel/file_probes.h"
 
-#include "plan/site_plan.h"
+#include "engine/kernel/foreign_patches.h"
 
 enum { SHORT_CALL_BYTES = 5, LONG_NOP_BYTES = 10, PAGE_BYTES = 4096 };
 
@@ -17,8 +17,6 @@ static bool has_usable_long_nop(const struct site *site)
 
 const char *uprobe_obstacle(const struct site *site, enum nop_scheme scheme)
 {
-	if (site->is_unprobeable)
-		return "the kernel cannot probe its first instruction, or one of its exits";
 	if (scheme == NOPS_OF_5_CALL && site->nop_bytes == SHORT_CALL_BYTES)
 		return "this kernel would turn its 5-byte no-op into a call, which overwrites the red zone; use another kernel, or probes with a 1-byte no-op";
 	if (site->nop_bytes > LONG_NOP_BYTES ||
@@ -56,58 +54,92 @@ static bool has_shadowed_semaphore(const struct binary *binary, const struct sit
 	       elf_page_is_in_relro(binary->file, site->semaphore_file_offset);
 }
 
+static const char *obstacle_of(const struct probe_planner *planner, struct planned_action planned)
+{
+	const struct site *site = action_site(planned.file, planned.action);
+	struct site_spec spec = site ? action_spec(planned, NULL) : (struct site_spec){0};
+
+	if (planned.file->groups.items[planned.action->group].is_unprobeable)
+		return "the kernel cannot probe its first instruction, or one of its exits";
+	/* A future's start and end then pair as a guard's. */
+	if (site && !uprobe_obstacle(site, planner->nop_scheme) && !programs_have_futures(planner->programs) &&
+	    (spec.sort == SORT_NAMED || spec.role == ROLE_POLL || spec.role == ROLE_POLLED))
+		return "polls are counted only if a Rust file with probes is known at the start; name it with --lib";
+	return site ? uprobe_obstacle(site, planner->nop_scheme) : NULL;
+}
+
+static int add_probe(struct file_probes *probes, const struct probe_planner *planner, struct planned_action planned)
+{
+	const struct binary *binary = planned.file->binary;
+	const struct site *site = action_site(planned.file, planned.action);
+	struct site_spec spec = action_spec(planned, planner->target->messages);
+	bool is_moved = site && planner->nop_scheme == NOPS_OF_10_CALL && has_usable_long_nop(site);
+
+	if (site && has_shadowed_semaphore(binary, site))
+		probes->shadowed = site;
+	if (is_moved)
+		move_with_probe(&spec);
+
+	int index = programs_add_site_spec(planner->programs, &spec);
+
+	if (index >= 0)
+		*VEC_ADD(probes->list) = (struct uprobe){uprobe_offset(planned.file, planned.action) + is_moved,
+							 site ? site->semaphore_file_offset : 0, (uint64_t)index, spec.span};
+	return index;
+}
+
+/* By span, and each span's ends before its starts. */
+static int compare_turns(const void *left, const void *right)
+{
+	const struct planned_action *pair[] = {left, right};
+	uint64_t turns[2];
+
+	for (size_t i = 0; i < 2; i++)
+		turns[i] = 2 * (uint64_t)(span_of_group(&pair[i]->file->groups.items[pair[i]->action->group]) + 1) +
+			   (action_role(pair[i]->file, pair[i]->action) != ROLE_END);
+	return COMPARE(turns[0], turns[1]) ?: COMPARE(pair[0]->action, pair[1]->action);
+}
+
 int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		       const struct probe_planner *planner, struct error *err)
 {
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
+	const struct hooked_file *file = hook_table_find(&planner->spans->hooks, binary);
+	size_t first = file ? TAKE_LEAVING(probes->groups_planned, file->groups.count) : 0;
+	struct int_map taken CLEANUP_IN_PLACE(int_map_free) = {0};
+	VEC(struct planned_action) wanted = {0};
+	int result = 0;
 
-	site_plan_add(&plan, binary,
-		      (struct span_choice){planner->spans, probes->spans_planned, KERNEL_ENGINE},
-		      planner->query, planner->messages);
-	probes->spans_planned = planner->spans->spans.count;
-	VEC_FOR (planned, plan.sites) {
-		struct site_spec spec = planned_spec(planned);
-		const char *obstacle = uprobe_obstacle(planned->site, planner->nop_scheme);
-		bool is_moved = planner->nop_scheme == NOPS_OF_10_CALL &&
-				has_usable_long_nop(planned->site);
+	if (!file || first == file->groups.count)
+		return 0;
+	find_foreign_patches(planner->target, file, first, &taken);
+	VEC_FOR (action, file->actions) {
+		const struct hook_group *group = &file->groups.items[action->group];
+		struct planned_action planned = {planner->spans, planner->query, file, action};
 
-		/* A future's start and end then pair as a guard's. */
-		if (!obstacle && !programs_have_futures(planner->programs) &&
-		    (spec.sort == SORT_NAMED || spec.role == ROLE_POLL || spec.role == ROLE_POLLED))
-			obstacle =
-				"polls are counted only if a Rust file with probes is known at the start; name it with --lib";
-		if (obstacle) {
-			const char *span = planner->spans->spans.items[spec.span].id;
-
-			report_gap(planner->messages,
-				   (struct gap_place){.path = binary->path, .span = span},
-				   "a site of %s in %s is not timed: %s", span, binary->path,
-				   obstacle);
+		if (action->group < first || !is_wanted(group) || group->action > ACTION_TIME)
 			continue;
-		}
-		if (has_shadowed_semaphore(binary, planned->site))
-			probes->shadowed = planned->site;
-		if (is_moved)
-			move_with_probe(&spec);
 
-		int index = programs_add_site_spec(planner->programs, &spec);
+		const char *obstacle = int_map_get(&taken, action->group)
+					       ? "another rust_perf has patched the same code; use --engine inproc, which also cleans up after one that was killed"
+					       : obstacle_of(planner, planned);
+		const char *span = has_own_id(group) ? planner->spans->spans.items[group->id].id : NULL;
 
-		if (index < 0)
-			return fail_with(err, "ask for fewer spans",
-					 "cannot attach to %s: more than %d kinds of probe site",
-					 binary->path, MAX_SITE_SPECS);
-		*VEC_ADD(probes->list) = (struct uprobe){
-			.file_offset = planned->site->file_offset + is_moved,
-			.semaphore_file_offset = planned->site->semaphore_file_offset,
-			.cookie = (uint64_t)index,
-			.span = spec.span,
-		};
+		if (!obstacle)
+			*VEC_PUSH(wanted) = planned;
+		else if (span)
+			report_gap(planner->target->messages, (struct gap_place){.path = binary->path, .span = span},
+				   "a site of %s in %s is not timed: %s", span, binary->path, obstacle);
 	}
-	return 0;
+	VEC_SORT(wanted, compare_turns);
+	VEC_FOR (planned, wanted)
+		if (result == 0 && add_probe(probes, planner, *planned) < 0)
+			result = fail_with(err, "ask for fewer spans", "cannot attach to %s: more than %d kinds of probe site", binary->path, MAX_SITE_SPECS);
+	VEC_FREE(wanted);
+	return result;
 }
 
 const char *probe_span(const struct uprobe *probe, const struct probe_planner *planner)
 {
-	return probe->span == NO_SPAN ? "the callee of a tail call"
+	return probe->span == NO_SPAN ? "the end of a tail call"
 				      : planner->spans->spans.items[probe->span].id;
 }

@@ -8,7 +8,7 @@
 struct file_probes {
 	/* Their cookies have no flags. */
 	VEC(struct uprobe) list;
-	size_t spans_planned;
+	size_t groups_planned;
 	/*
 	 * A site whose semaphore lies in a page that is mapped twice, or NULL. The kernel raises a
 	 * semaphore in the first writable mapping of its page. lld and mold map the page twice, and
@@ -22,11 +22,11 @@ struct probe_planner {
 	struct programs *programs;
 	const struct span_set *spans;
 	const struct query *query;
-	struct messages *messages;
+	const struct target *target;
 	enum nop_scheme nop_scheme;
 };
 
-/* Appends the probes of the spans that are new since the last call. */
+/* Appends the probes of the groups that are new since the last call. */
 int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		       const struct probe_planner *planner, struct error *err);
 

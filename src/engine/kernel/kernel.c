@@ -127,9 +127,31 @@ static int catch_up(struct kernel_engine *engine, enum attachments_phase phase, 
 	return result;
 }
 
+static void apply(struct engine *base)
+{
+	attachments_update(((struct kernel_engine *)base)->attachments, PHASE_RUNNING, &(struct error){0});
+}
+
+static void learn_callers(struct kernel_engine *engine)
+{
+	struct unknown_callers *seen = programs_unknown_callers(engine->programs);
+
+	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
+	if (!target_learn_callers(engine->target, engine->spans, seen, &(struct int_map){0}))
+		return;
+	__atomic_store_n(&seen->hooked_since, UINT64_MAX, __ATOMIC_SEQ_CST);
+	apply(&engine->base);
+	__atomic_store_n(&seen->hooked_since, (uint64_t)monotonic_ns(), __ATOMIC_SEQ_CST);
+}
+
 static int serve(struct engine *base, struct error *err)
 {
-	return catch_up((struct kernel_engine *)base, PHASE_RUNNING, err);
+	struct kernel_engine *engine = (struct kernel_engine *)base;
+	int result = catch_up(engine, PHASE_RUNNING, err);
+
+	if (engine->spans->hooks.may_learn)
+		learn_callers(engine);
+	return result;
 }
 
 static bool attach_while_held(void *context)
@@ -179,26 +201,21 @@ static void take_slow(struct engine *base, const struct snapshot *interval,
 		call_tracker_take_slow(engine->tracking->tracker, interval, total, slow);
 }
 
-static struct hit_cost cost_of_hit(struct engine *base, const struct planned_site *planned)
+static struct hit_cost cost_of_hit(struct engine *base, struct planned_action planned)
 {
 	struct kernel_engine *engine = (struct kernel_engine *)base;
 	const struct trap_cost *traps = &engine->trap_cost;
-	const struct site *site = planned->site;
+	const struct site *site = action_site(planned.file, planned.action);
 
 	if (!traps->emulated_ns)
 		engine->trap_cost = measure_traps(engine->programs, &engine->trap_cost_closer);
 
-	double cost_ns = site->is_stepped ? traps->stepped_ns : traps->emulated_ns;
+	double cost_ns = planned.action->is_stepped ? traps->stepped_ns : traps->emulated_ns;
 
-	if (site->has_long_nop && traps->long_no_op_ns < cost_ns)
+	if (site && site->has_long_nop && traps->long_no_op_ns < cost_ns)
 		cost_ns = traps->long_no_op_ns;
 	/* The rest of the start's trap and the first part of the end's make one. */
 	return (struct hit_cost){cost_ns, cost_ns};
-}
-
-static void shed(struct engine *base, uint32_t span)
-{
-	attachments_shed(((struct kernel_engine *)base)->attachments, span);
 }
 
 static void list_processes(struct engine *base, process_ids *pids)
@@ -262,7 +279,6 @@ static int open_recording(struct kernel_engine *engine, struct recorder *recorde
 	engine->recording->recorder = recorder;
 	engine->recording->spans = engine->spans;
 	engine->recording->labels = engine->programs->labels;
-	recorder->wants_calls = false;
 	engine->span_ring = ring_buffer__new(programs_span_events_fd(engine->programs),
 					     on_span_event, engine, NULL);
 	if (!engine->span_ring)
@@ -275,16 +291,12 @@ static int open_recording(struct kernel_engine *engine, struct recorder *recorde
 static int take_room_for_spans(struct span_set *spans, const struct target *target,
 			       struct error *err)
 {
-	size_t own = 0;
-
-	for (size_t i = 0; i < spans->spans.count; i++)
-		own += span_is_timed_by(spans, i, KERNEL_ENGINE);
-	if (own > MAX_KERNEL_SPANS)
+	if (spans->spans.count > MAX_KERNEL_SPANS)
 		return fail_with(err,
-				 "narrow -b or -f, or launch the program and time it in process",
+				 "narrow -b or -f, or use --engine inproc",
 				 "too many spans in %s: the limit is %d for the kernel engine",
 				 target_name(target), MAX_KERNEL_SPANS);
-	spans->limit = MIN(spans->spans.count - own + MAX_KERNEL_SPANS, MAX_SPANS);
+	spans->limit = MAX_KERNEL_SPANS;
 	return 0;
 }
 
@@ -295,6 +307,7 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 
 	if (take_room_for_spans(engine->spans, target, err) != 0)
 		return -1;
+	target_follow_tail_calls(target, engine->spans, false);
 	/* First, so that the command inherits none of the limits and signal masks set below. */
 	if (target->launch && target_fork_command(target, err) != 0)
 		return -1;
@@ -330,7 +343,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 {
 	static const struct engine_ops ops = {
 		count_processes, serve,	      stop, read_total,	    free_engine,
-		take_slow,	 cost_of_hit, shed, list_processes, list_descendants};
+		take_slow,	 cost_of_hit, apply, list_processes, list_descendants};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;
 

@@ -81,8 +81,8 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	skeleton->rodata->config = *settings;
 	skeleton->rodata->config.page_bytes = (uint32_t)getpagesize();
 	bpf_map__set_max_entries(skeleton->maps.counters,
-				 settings->hit.is_labelled ? 3 * settings->span_room + MAX_LABELS
-							   : settings->span_room);
+				 settings->hit.is_labelled ? 3 * MAX_KERNEL_SPANS + MAX_LABELS
+							   : MAX_KERNEL_SPANS);
 	if (settings->hit.is_recording)
 		bpf_map__set_max_entries(skeleton->maps.span_events, SPAN_EVENT_BYTES);
 	if (settings->hit.tracks_calls) {
@@ -120,7 +120,6 @@ struct programs *programs_load(const struct target *target, const struct span_se
 {
 	struct kernel_settings settings = settings_for(target, &options->query);
 
-	settings.span_room = (uint32_t)spans->limit;
 	settings.has_probes = span_request_has_probes(spans->request);
 	/* Their rules take a quarter of the time that the programs need to load. */
 	settings.has_futures = settings.has_probes && (spans->has_rust || spans->spans.count == 0);
@@ -159,7 +158,6 @@ int programs_check_all(struct error *err)
 				.tracks_calls = !records,
 				.condition_count = MAX_CONDITIONS},
 			.name = {'a'},
-			.span_room = 1,
 			.follows_children = true,
 			.has_probes = true,
 			.has_futures = true,
@@ -191,6 +189,11 @@ void programs_free(struct programs *programs)
 bool programs_have_futures(const struct programs *programs)
 {
 	return programs->skeleton->rodata->config.has_futures;
+}
+
+struct unknown_callers *programs_unknown_callers(const struct programs *programs)
+{
+	return &programs->skeleton->bss->unknown_callers;
 }
 
 int programs_site_program_fd(const struct programs *programs)
@@ -296,7 +299,7 @@ static int read_counters(const struct programs *programs, struct collector *coll
 
 	for (uint32_t series = first_series; series < first_series + count; series++) {
 		struct counters sum = {0};
-		uint32_t place = series_place(series, programs->skeleton->rodata->config.span_room);
+		uint32_t place = series_place(series, MAX_KERNEL_SPANS);
 		int result = bpf_map_lookup_elem(fd, &place, &sharded);
 
 		if (result != 0)

@@ -25,6 +25,7 @@ struct programs *programs_load(const struct target *target, const struct span_se
 void programs_free(struct programs *programs);
 
 bool programs_have_futures(const struct programs *programs);
+struct unknown_callers *programs_unknown_callers(const struct programs *programs);
 int programs_site_program_fd(const struct programs *programs);
 int programs_events_fd(const struct programs *programs);
 int programs_span_events_fd(const struct programs *programs);

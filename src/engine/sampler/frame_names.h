@@ -1,6 +1,7 @@
 /* Makes a table of the sampler's frames and their names. Each frame is looked up once. */
 #pragma once
 
+#include "base/messages.h"
 #include "base/name_table.h"
 #include "process/module_names.h"
 #include "stats/sample.h"

@@ -143,6 +143,8 @@ int borrow_thread(struct borrowed_thread *borrowed, struct error *err)
 
 	if (borrowed->is_held)
 		return 0;
+	if (remote->held)
+		try_to_hold(borrowed, &(struct thread_sample){remote->pid, .call.number = -1});
 	for (size_t turn = 0; !borrowed->is_held && remote_is_current(remote); turn++) {
 		int64_t waited_ns = monotonic_ns() - start_ns;
 		bool is_late = waited_ns > BETTER_THREAD_PATIENCE_NS;

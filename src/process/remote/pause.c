@@ -488,12 +488,24 @@ static void locate_suspended_contexts(const struct remote *remote, address_range
 	VEC_FREE(frames);
 }
 
+static int work_on_held(struct pause_request request, struct error *err)
+{
+	struct stopped_thread thread;
+	struct pause pause = {request.remote, .threads = {&(struct stopped_thread *){&thread}, 1, 1}};
+
+	return thread_stop(request.remote, request.remote->pid, &thread)
+		       ? request.work(&pause, request.context, err)
+		       : fail_to_write_remote(request.remote, err);
+}
+
 int run_in_pause(struct pause_request request, struct error *err)
 {
 	address_ranges stacks = {0};
 	struct error failure;
 	int result;
 
+	if (request.remote->held)
+		return work_on_held(request, err);
 	if (request.wants_frames)
 		locate_suspended_contexts(request.remote, &stacks);
 	for (size_t count = 1;; count++) {

@@ -21,18 +21,17 @@
 
 static const char *remedy_for_refusal(pid_t pid)
 {
-	char scope[8];
+	int scope = proc_yama_scope();
 	struct stat owner = {0};
 
-	read_small_file("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope));
 	stat(proc_path(pid, "mem").text, &owner);
-	if (*scope == '3')
+	if (scope == 3)
 		return "Yama forbids ptrace until the next boot (kernel.yama.ptrace_scope is 3); launch the program (-- ./program), or use --engine kernel";
 	if (geteuid() == 0)
 		return "root needs CAP_SYS_PTRACE too: in a container, docker run --cap-add SYS_PTRACE";
 	if (owner.st_uid != geteuid())
 		return "run as root (sudo): it is another user's, has changed its user, or is not dumpable";
-	if (*scope > '0')
+	if (scope > 0)
 		return "Yama forbids it: sudo sysctl kernel.yama.ptrace_scope=0, run as root, or launch the program (-- ./program)";
 	return "run as root (sudo); in a container, docker run --cap-add SYS_PTRACE";
 }
@@ -95,7 +94,7 @@ static int check_thread(struct remote *remote, pid_t tid, unsigned shared_filter
 
 	if (is_real_time(tid) && proc_read_thread_status(tid, &status) && status.state == 'R')
 		CPU_SET(status.processor, &remote->real_time_processors);
-	if (thread.debugger)
+	if (thread.debugger && !remote->held)
 		return fail_with(err, "detach that first, or use --engine kernel",
 				 "process %d is being debugged, by process %d", remote->pid,
 				 thread.debugger);

@@ -6,8 +6,19 @@
 #include "base/error.h"
 #include "process/maps.h"
 
+/* A process with one thread, which our main thread traces and keeps stopped. It needs no helper. */
+struct held_process {
+	pid_t pid;
+	/* What it last passed to set_tid_address. */
+	uint64_t id_address;
+	/* A bit for each signal that it was about to take meanwhile, and must be sent again. */
+	uint64_t lost_signals;
+};
+
 struct remote {
 	pid_t pid;
+	/* NULL unless it is. */
+	struct held_process *held;
 	/* It is of the program that was running when it was opened, and fails after an exec. */
 	int memory_fd;
 	/* As of the last remote_lock. */

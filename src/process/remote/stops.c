@@ -163,7 +163,10 @@ bool thread_stop(struct remote *remote, pid_t tid, struct stopped_thread *thread
 {
 	enum stop_kind kind = NOT_STOPPED;
 
-	*thread = (struct stopped_thread){tid, .memo = note_call(remote, tid)};
+	*thread = (struct stopped_thread){.tid = tid};
+	if (remote->held)
+		return registers_read(tid, &thread->registers);
+	thread->memo = note_call(remote, tid);
 	if (thread->memo.sample.effect != STOP_IS_UNSAFE && thread_interrupt(thread) &&
 	    thread_await_soon(thread) < STILL_RUNNING)
 		kind = thread_complete_stop(remote, thread, 0);
@@ -203,6 +206,8 @@ void stops_forget_all(void)
 
 void thread_release(struct remote *remote, struct stopped_thread *thread)
 {
+	if (remote->held && thread->signal)
+		remote->held->lost_signals |= 1ULL << (thread->signal - 1);
 	if (!TAKE_LEAVING(thread->is_traced, false))
 		return;
 	resume(remote, thread, PTRACE_DETACH);

@@ -19,7 +19,7 @@ static double share_of(const struct tally *tally, const struct snapshot *snapsho
 static void print_time(const struct view *view, bool is_known, double ns)
 {
 	enum time_unit chosen = view->options->unit;
-	const struct unit *unit = unit_of(chosen);
+	const struct unit_of_time *unit = unit_of(chosen);
 
 	if (is_known && chosen != UNIT_AUTO)
 		fprintf(view->out, " %8.*f%s", chosen == UNIT_NS ? 0 : 3, ns / (double)unit->ns,

@@ -21,7 +21,7 @@ static void begin(struct view *view, const struct run_info *run)
 	print_tracing_line(view->out, run);
 }
 
-static const struct unit *unit_for(struct text_view *view, const struct tally *tally)
+static const struct unit_of_time *unit_for(struct text_view *view, const struct tally *tally)
 {
 	enum time_unit *unit = VEC_REACH(view->units, tally->span_index);
 
@@ -37,7 +37,7 @@ static const struct unit *unit_for(struct text_view *view, const struct tally *t
 	return unit_of(*unit);
 }
 
-static void print_rows(FILE *out, const struct histogram *histogram, const struct unit *unit)
+static void print_rows(FILE *out, const struct histogram *histogram, const struct unit_of_time *unit)
 {
 	static const char stars[] = "****************************************";
 	uint64_t rows[ROW_COUNT] = {0};
@@ -61,7 +61,7 @@ static void print_rows(FILE *out, const struct histogram *histogram, const struc
 	fputc('\n', out);
 }
 
-static void print_cumulative(FILE *out, const struct tally *total, const struct unit *unit)
+static void print_cumulative(FILE *out, const struct tally *total, const struct unit_of_time *unit)
 {
 	const struct histogram *durations = &total->figures.durations;
 
@@ -182,7 +182,7 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 	fprintf(base->out, "\n%s\n", local_time_text(interval->end_wall_ns, has_fraction).text);
 	VEC_FOR (entry, interval->tallies) {
 		const struct tally *tally = *entry;
-		const struct unit *unit = unit_for(view, tally);
+		const struct unit_of_time *unit = unit_for(view, tally);
 		struct tally so_far = {0};
 
 		if (tally_is_idle(tally) && base->run.is_labelled && interval->tallies.count > 1)

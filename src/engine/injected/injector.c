@@ -1,0 +1,476 @@
+#include "engine/injected/injector.h"
+
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "engine/injected/file_watch.h"
+#include "engine/injected/loaded_files.h"
+#include "engine/injected/seating.h"
+#include "engine/inproc/agent_reaper.h"
+#include "engine/inproc/support.h"
+#include "process/follow.h"
+#include "process/proc.h"
+
+#define SCAN_PERIOD_NS (100 * NS_PER_MS)
+
+/* Scans take at most one part in this of our time. */
+enum { SCAN_THRIFT = 200, MOST_ROUNDS_OF_STRAYS = 4 };
+
+struct injector {
+	struct target *target;
+	struct families *families;
+	struct attendance *attendance;
+	int epoll_fd;
+	/* Sorted by pid. */
+	VEC(struct member *) members;
+	uint32_t version_seen;
+	int64_t scan_ns;
+	int64_t look_ns;
+	int64_t started_ns;
+	/* The first is for programs. A launched command has none. */
+	VEC(struct file_watch) watches;
+	bool has_left;
+};
+
+static void wake_for(const struct injector *injector, int fd)
+{
+	epoll_ctl(injector->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN});
+}
+
+static size_t index_of(const struct injector *injector, pid_t pid)
+{
+	return VEC_LOWER_BOUND(member, injector->members, (*member)->pid < pid);
+}
+
+static struct member *find_member(const struct injector *injector, pid_t pid)
+{
+	size_t at = index_of(injector, pid);
+
+	return at < injector->members.count && injector->members.items[at]->pid == pid
+		       ? injector->members.items[at]
+		       : NULL;
+}
+
+static struct member *add_member(struct injector *injector, pid_t pid)
+{
+	struct member *member = member_new(pid);
+
+	wake_for(injector, member->pidfd);
+	return *VEC_INSERT(injector->members, index_of(injector, pid)) = member;
+}
+
+/*
+ * One that has begun another program starts afresh. One that is ending stays for as long as it is
+ * listed, or it would be taken for new. Returns whether a family is left empty.
+ */
+static bool drop_departed(struct injector *injector)
+{
+	bool has_emptied = false;
+
+	for (size_t i = injector->members.count; i-- > 0;) {
+		struct member *member = injector->members.items[i];
+		bool is_followed = follow_find(injector->target, member->pid);
+
+		if (is_followed &&
+		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote) ||
+		     proc_has_ended(member->pid)))
+			continue;
+		if (member->family)
+			reap_earlier_program(member->family->memory, member->pid);
+		if (is_followed && proc_has_memory(member->pid))
+			follow_exec(injector->target, member->pid, NULL);
+		has_emptied |= member->family && member->family->member_count == 1;
+		member_free(member);
+		VEC_REMOVE(injector->members, i);
+	}
+	return has_emptied;
+}
+
+/* A launched program has the agent, or is about to be held. */
+static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
+{
+	const struct agent_search *agents = injector->attendance->agents;
+
+	return agents && (proc_read_restraints(pid).debugger == getpid() ||
+			  (process_takes_agent(pid) && agent_search_may_find(agents, pid)));
+}
+
+/* Returns how many processes it found that may have been missed until now. */
+static size_t attend_to_all(struct injector *injector)
+{
+	struct target *target = injector->target;
+	struct span_set *spans = injector->families->spans;
+	size_t found = 0;
+
+	families_update_spans(injector->families, target);
+
+	bool is_for_all = TAKE_LEAVING(injector->version_seen, spans->hooks.version) != spans->hooks.version;
+
+	is_for_all |= TAKE_LEAVING(injector->attendance->is_waiting, false);
+	VEC_FOR (process, target->processes) {
+		struct member *member = find_member(injector, process->pid);
+
+		process->has_changed |= member && check_witnesses(member, target->messages);
+		/* A library without sites may need guards. */
+		process->has_changed |= member && member->family && !member->is_refused &&
+					member->guarded_mappings != process->mappings_hash;
+		if (!TAKE_LEAVING(process->has_changed, false) && !is_for_all && member)
+			continue;
+
+		bool is_new =
+			!member && !member_find_family(member = add_member(injector, process->pid),
+						       injector->families);
+
+		if (member->family || !is_entered_otherwise(injector, process->pid))
+			member_attend(member, process, injector->attendance);
+		found += is_new && (member->family || !proc_has_ended(process->pid));
+	}
+	VEC_FOR (binary, target->cache)
+		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID && !target->launch)
+			file_watch_add_program(injector->watches.items, *binary);
+	return found;
+}
+
+/* Returns whether a watch still waits for a scan to find something. */
+static bool settle_watches(struct injector *injector, size_t found, int64_t scan_ns)
+{
+	size_t patched = TAKE_LEAVING(injector->attendance->newly_patched_files, 0);
+	bool is_waiting = false;
+
+	VEC_FOR (watch, injector->watches) {
+		file_watch_settle(watch, watch->library ? patched : found, scan_ns, injector->target);
+		is_waiting |= watch->unseen > 0;
+	}
+	return is_waiting;
+}
+
+static void scan(struct injector *injector)
+{
+	int64_t start_ns = monotonic_ns();
+
+	follow_scan_for_new_processes(injector->target);
+	VEC_FOR (watch, injector->watches)
+		if (watch->library && watch->unseen)
+			follow_look_last(injector->target);
+
+	int64_t scanned_ns = monotonic_ns();
+
+	/* The last of a family may have forked since the listing, as a daemon does. */
+	while (drop_departed(injector))
+		follow_scan_for_new_processes(injector->target);
+
+	size_t found = attend_to_all(injector);
+
+	follow_forget_departed(injector->target);
+	/* When the process of -p has ended, its family still leads to the children to unpatch. */
+	if (injector->members.count > 0 || injector->target->options->kind != TARGET_PID)
+		families_keep_up(injector->families);
+	injector->scan_ns = scanned_ns +
+			  (settle_watches(injector, found, start_ns) || injector->attendance->is_waiting
+				   ? RESCAN_PAUSE_NS
+				   : MAX(SCAN_PERIOD_NS, SCAN_THRIFT * (scanned_ns - start_ns)));
+}
+
+struct census {
+	struct injector *injector;
+	const struct family *family;
+	/* The threads of this process, by the ids that they know. */
+	pid_t counted_pid;
+	struct int_map threads;
+};
+
+static const struct member *member_of_family(const struct census *census, pid_t pid)
+{
+	const struct member *member = find_member(census->injector, pid);
+
+	return member && member->family == census->family ? member : NULL;
+}
+
+static bool has_process_ended(void *context, pid_t pid)
+{
+	const struct member *member = member_of_family(context, pid);
+
+	return !((uint32_t)pid & UNCONFIRMED_PID) &&
+	       (!member || !remote_is_current(&member->remote));
+}
+
+static void count_threads(struct census *census, const struct member *member)
+{
+	pid_list tids = {0};
+
+	int_map_free(&census->threads);
+	census->counted_pid = member->pid;
+	proc_list_threads(member->pid, &tids);
+	VEC_FOR (tid, tids)
+		if (*tid != member->pid || !proc_thread_has_left(*tid))
+			*int_map_place(&census->threads, (uint64_t)(member->own_pid == member->pid
+									    ? *tid
+									    : proc_own_id(*tid))) =
+				(uint64_t)*tid;
+	VEC_FREE(tids);
+}
+
+/* A listing can pass over a thread while others end, so it takes two to miss one. */
+static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
+{
+	struct census *census = context;
+	const struct member *member = member_of_family(census, pid);
+
+	if (!member || tid == member->doubtful_tid || tid < member->lowest_true_tid)
+		return false;
+	if (member->own_pid == member->pid)
+		return proc_thread_has_left(tid);
+	for (int looks = 0; looks < 2 && (census->counted_pid != member->pid ||
+					  !int_map_get(&census->threads, (uint64_t)tid));
+	     looks++)
+		count_threads(census, member);
+	return !int_map_get(&census->threads, (uint64_t)tid);
+}
+
+static struct process_identity read_identity(const struct member *member)
+{
+	struct process_identity identity;
+
+	return member && remote_read(&member->remote, identity_address(member->family->image),
+				     &identity, sizeof(identity))
+		       ? identity
+		       : (struct process_identity){0};
+}
+
+/* Returns false if it is taking a slot just now, so that nobody can tell which. */
+static bool confirm_member(struct census *census, struct member *member)
+{
+	struct process_identity identity = read_identity(member);
+	struct proc_status status;
+
+	if (identity.number == 0 || identity.number > MAX_AGENT_PROCESSES)
+		return identity.generation == 0;
+	/* A child of vfork shows us its parent's memory. */
+	if (!proc_read_status(member->pid, &status) ||
+	    read_identity(member_of_family(census, status.parent)).number == identity.number)
+		return true;
+
+	uint32_t *in_slot = &member->family->memory->shared->processes[identity.number - 1].pid;
+	pid_t libc_id = (pid_t)(LOAD_ONCE(*in_slot) & ~UNCONFIRMED_PID);
+
+	if (!(LOAD_ONCE(*in_slot) & UNCONFIRMED_PID))
+		return true;
+	if (libc_id != member->own_pid && !member->was_entered) {
+		count_threads(census, member);
+		member->doubtful_tid =
+			int_map_get(&census->threads, (uint64_t)libc_id) ? 0 : libc_id;
+		member->lowest_true_tid = member->own_pid;
+	}
+	if (identity.pid != (uint32_t)member->own_pid)
+		remote_write(&member->remote,
+			     identity_address(member->family->image) +
+				     offsetof(struct process_identity, pid),
+			     &member->own_pid, sizeof(identity.pid));
+	__atomic_store_n(in_slot, (uint32_t)member->pid, __ATOMIC_RELEASE);
+	member->is_confirmed = true;
+	return true;
+}
+
+/* Such as a child that has made itself undumpable. It counts, but we cannot look into it. */
+static bool is_of_closed_member(const struct census *census, pid_t tid)
+{
+	const struct member *member = find_member(census->injector, proc_of_thread(tid));
+
+	return member && member->remote.memory_fd < 0 && !proc_has_ended(member->pid);
+}
+
+/*
+ * Finds the owner of each new process slot. The slots are listed before the processes are, so one
+ * that no living process names is of a process that has ended.
+ */
+static void confirm_processes(struct census *census)
+{
+	enum { PID_OF_NOBODY = INT32_MAX };
+	struct shared_memory *shared = census->family->memory->shared;
+	uint32_t count = LOAD_ONCE(shared->processes_used);
+	struct int_map unconfirmed CLEANUP_IN_PLACE(int_map_free) = {0};
+	bool are_all_known = true;
+
+	for (uint32_t index = 0; index < MIN(count, MAX_AGENT_PROCESSES); index++) {
+		uint32_t pid = LOAD_ONCE(shared->processes[index].pid);
+
+		if (pid & UNCONFIRMED_PID)
+			*int_map_place(&unconfirmed, index) = pid;
+	}
+	if (unconfirmed.count == 0)
+		return;
+	follow_scan_for_new_processes(census->injector->target);
+	attend_to_all(census->injector);
+	VEC_FOR (member, census->injector->members)
+		if ((*member)->family == census->family && !(*member)->is_confirmed)
+			are_all_known &= confirm_member(census, *member);
+	INT_MAP_FOR (slot, unconfirmed)
+		if (are_all_known &&
+		    !is_of_closed_member(census, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
+			__sync_bool_compare_and_swap(&shared->processes[slot->key].pid,
+						     (uint32_t)slot->value, PID_OF_NOBODY);
+}
+
+void injector_reap(struct injector *injector)
+{
+	for (size_t i = 0; !injector->has_left && i < injector->families->list.count; i++) {
+		struct census census = {injector, .family = injector->families->list.items[i]};
+
+		if (census.family->is_preloaded)
+			continue;
+		confirm_processes(&census);
+		reap_processes(census.family->memory, has_process_ended, &census);
+		reap_threads(census.family->memory, has_thread_ended, &census);
+		int_map_free(&census.threads);
+	}
+}
+
+int64_t injector_serve(struct injector *injector)
+{
+	bool is_due = epoll_wait(injector->epoll_fd, &(struct epoll_event){0}, 1, 0) > 0 ||
+		      monotonic_ns() >= injector->scan_ns;
+
+	for (size_t i = 0; is_due && i < injector->watches.count; i++)
+		file_watch_listen(&injector->watches.items[i], injector->target);
+	if (is_due || monotonic_ns() >= injector->look_ns) {
+		injector->look_ns = follow_look_again(injector->target);
+		scan(injector);
+	}
+	return MIN(injector->scan_ns, injector->look_ns);
+}
+
+void injector_apply(struct injector *injector)
+{
+	attend_to_all(injector);
+}
+
+bool injector_enter(struct injector *injector, struct held_process *held)
+{
+	struct target *target = injector->target;
+
+	follow_add(target, held->pid);
+	while (drop_departed(injector))
+		follow_scan_for_new_processes(target);
+	follow_exec(target, held->pid, NULL);
+	families_update_spans(injector->families, target);
+
+	struct member *member = find_member(injector, held->pid) ?: add_member(injector, held->pid);
+
+	if (remote_open(&member->remote, held->pid, &(struct error){0}) != 0)
+		return false;
+	member->remote.held = held;
+	member_attend(member, follow_find(target, held->pid), injector->attendance);
+	member->remote.held = NULL;
+	return member->family || member->is_refused;
+}
+
+/* Children that are not timed, or not yet seen, have a copy of the patches too. */
+static bool leave_strays(struct injector *injector)
+{
+	int64_t oldest_ns = monotonic_ns() - injector->started_ns + NS_PER_SECOND;
+	pid_list pids = {0};
+	bool has_any = false;
+
+	proc_list(&pids);
+	VEC_FOR (pid, pids) {
+		struct proc_status status;
+
+		if (*pid == getpid() || find_member(injector, *pid) ||
+		    !proc_read_status(*pid, &status) || status.age_ns > oldest_ns)
+			continue;
+
+		struct member *member = add_member(injector, *pid);
+
+		has_any |= member_find_family(member, injector->families);
+		member_leave(member, injector->target->messages);
+	}
+	VEC_FREE(pids);
+	return has_any;
+}
+
+static void leave_all(struct injector *injector)
+{
+	if (TAKE_LEAVING(injector->has_left, true) || injector->families->founded_seats == 0)
+		return;
+	VEC_FOR (family, injector->families->list)
+		agent_memory_stop((*family)->memory);
+	VEC_FOR (member, injector->members)
+		member_leave(*member, injector->target->messages);
+	for (int round = 0; round < MOST_ROUNDS_OF_STRAYS && leave_strays(injector); round++)
+		continue;
+}
+
+static void look_last(struct injector *injector)
+{
+	struct target *target = injector->target;
+
+	VEC_FOR (watch, injector->watches)
+		file_watch_listen(watch, target);
+	follow_scan_for_new_processes(target);
+	follow_look_last(target);
+	injector->attendance->phase = PHASE_IS_OVER;
+	settle_watches(injector, attend_to_all(injector), NEVER);
+}
+
+void injector_stop(struct injector *injector)
+{
+	look_last(injector);
+	injector_reap(injector);
+	leave_all(injector);
+}
+
+void injector_list_processes(const struct injector *injector, process_ids *pids)
+{
+	VEC_FOR (member, injector->members)
+		if ((*member)->is_patched)
+			*VEC_ADD(*pids) = (*member)->pid;
+}
+
+int injector_fd(const struct injector *injector)
+{
+	return injector->epoll_fd;
+}
+
+void injector_free(struct injector *injector)
+{
+	leave_all(injector);
+	VEC_FOR (member, injector->members)
+		member_free(*member);
+	VEC_FREE(injector->members);
+	VEC_FOR (watch, injector->watches)
+		close_at_scope_end(&watch->fd);
+	VEC_FREE(injector->watches);
+	close_at_scope_end(&injector->epoll_fd);
+	free(injector);
+}
+
+struct injector *injector_new(struct attendance *attendance)
+{
+	struct injector *injector = NEW(struct injector);
+
+	*injector = (struct injector){attendance->target, attendance->families, attendance,
+				      epoll_create1(EPOLL_CLOEXEC), .started_ns = monotonic_ns()};
+	/* Any file may need guards. */
+	if (!TAKE_LEAVING(injector->target->keeps_files_open, true) && !injector->target->launch)
+		follow_scan(injector->target);
+	return injector;
+}
+
+int injector_attach(struct injector *injector, struct error *err)
+{
+	bool has_patches = false;
+
+	*VEC_ADD(injector->watches) = file_watch_new(NULL);
+	VEC_FOR (library, injector->target->expected_libraries)
+		*VEC_ADD(injector->watches) = file_watch_new(*library);
+	VEC_FOR (watch, injector->watches)
+		wake_for(injector, watch->fd);
+	for (attend_to_all(injector); injector->attendance->is_waiting &&
+				      monotonic_ns() - injector->started_ns < STARTING_TIME_NS;
+	     attend_to_all(injector))
+		sleep_ns(RESCAN_PAUSE_NS);
+	VEC_FOR (member, injector->members)
+		has_patches |= (*member)->is_patched;
+	return attendance_begin(injector->attendance, has_patches, err);
+}

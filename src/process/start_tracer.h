@@ -1,0 +1,36 @@
+/*
+ * Follows launched threads with ptrace into programs that get no agent, and holds each of those
+ * when libc has set it up and none of its own code has run. If we die, the kernel lets them go on.
+ */
+#pragma once
+
+#include "base/user.h"
+#include "process/remote/remote.h"
+
+struct start_handlers {
+	/* After an exec: whether the new program is to be held. */
+	bool (*wants_program)(void *context, pid_t pid);
+	/* False if it has nothing to time. It is then followed, as it may be a launcher. */
+	bool (*enter)(void *context, struct held_process *process);
+	/* Before an exec: whether the program would lose its privileges by being traced. */
+	bool (*is_privileged)(void *context, const char *path);
+	void *context;
+};
+
+/* Set the first field, and `fd` to -1. */
+struct start_tracer {
+	struct start_handlers handlers;
+	/* Readable when start_tracer_serve has work. */
+	int fd;
+	VEC(struct tracee) tracees;
+};
+
+/* Blocks SIGCHLD. Call it after the command was forked. */
+void start_tracer_begin(struct start_tracer *tracer);
+/* For a thread that is about to run a program, itself or in a child. False if ptrace is refused. */
+bool start_tracer_expect(struct start_tracer *tracer, pid_t tid);
+/* Does nothing unless that thread is traced. It may interrupt the thread's system call. */
+void start_tracer_release(struct start_tracer *tracer, pid_t tid);
+/* It leaves the status of our own child for launch_has_ended to collect. */
+void start_tracer_serve(struct start_tracer *tracer);
+void start_tracer_free(struct start_tracer *tracer);
