@@ -179,12 +179,13 @@ SHARED void describe_call(struct slow_event *event, const struct tracked_call *c
 	bpf_get_current_comm(event->comm, sizeof(event->comm));
 }
 
-__noinline int send_slow_event(const struct tracked_call *call, const struct ended_call *ended)
+__noinline int send_slow_event(const struct tracked_call *call, uint32_t series, uint64_t elapsed,
+			       enum ending ending)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct slow_event *event;
 
-	if (!call || !ended)
+	if (!call)
 		return 0;
 	if (bpf_ringbuf_query(&slow_events, BPF_RB_AVAIL_DATA) > SLOW_EVENT_BYTES / 2) {
 		event = bpf_ringbuf_reserve(&slow_events, sizeof(*event), 0);
@@ -198,15 +199,15 @@ __noinline int send_slow_event(const struct tracked_call *call, const struct end
 		return 0;
 	}
 	describe_call(event, call, task);
-	describe_end(NULL, call, ended, event);
+	describe_end(NULL, call, series, elapsed, ending, event);
 	bpf_ringbuf_submit(event, 0);
 	return 0;
 }
 
-SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
-			   const struct ended_call *ended)
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call, uint32_t series,
+			   uint64_t elapsed, enum ending ending)
 {
-	send_slow_event(call, ended);
+	send_slow_event(call, series, elapsed, ending);
 }
 
 SHARED void send_picked_call(const struct picked_call *call)
@@ -219,8 +220,7 @@ __noinline int judge_once(const struct tracked_call *call, uint32_t span, uint32
 			  uint64_t elapsed, enum ending ending)
 {
 	if (config.finds_slow_calls)
-		judge_call(NULL, &slow_control, call,
-			   &(struct ended_call){{0}, span, series, elapsed, ending});
+		judge_call(NULL, &slow_control, call, span, series, elapsed, ending);
 	return 0;
 }
 

@@ -111,15 +111,6 @@ SHARED bool is_call_of(const struct tracked_call *call, const struct call_key *k
 	       call->key.series == key->series;
 }
 
-struct ended_call {
-	struct frame frame;
-	uint32_t span;
-	uint32_t series;
-	/* By the engine's clock. */
-	uint64_t elapsed;
-	enum ending ending;
-};
-
 struct slow_event {
 	/* With the thread's totals turned into those of the call. */
 	struct tracked_call call;

@@ -9,8 +9,8 @@ SHARED struct tracked_call *find_call(const struct call_key *key);
 /* The latest call of the hit's thread that is still open. NULL if the engine keeps none. */
 SHARED struct call_key *innermost_call(struct hit *hit);
 SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call);
-SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
-			   const struct ended_call *ended);
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call, uint32_t series,
+			   uint64_t elapsed, enum ending ending);
 SHARED void send_picked_call(const struct picked_call *call);
 
 /* Its place may have been another call's. */
@@ -58,17 +58,16 @@ SHARED bool was_suspended(struct hit *hit, const struct tracked_call *call, enum
 }
 
 /* All that the engines know alike, but for the call itself. */
-SHARED void describe_end(struct hit *hit, const struct tracked_call *call,
-			 const struct ended_call *ended, struct slow_event *event)
+SHARED void describe_end(struct hit *hit, const struct tracked_call *call, uint32_t series,
+			 uint64_t elapsed, enum ending ending, struct slow_event *event)
 {
 	struct poll_stack *polls = hit_polls(hit, false);
 
-	event->end_ns =
-		ended->ending == ENDS_FUTURE ? hit_now(hit) : call->key.start_ns + ended->elapsed;
-	event->duration_ns = hit_to_ns(hit, ended->elapsed);
-	event->series = ended->series;
-	event->ending = ended->ending;
-	event->was_suspended = was_suspended(hit, call, ended->ending);
+	event->end_ns = ending == ENDS_FUTURE ? hit_now(hit) : call->key.start_ns + elapsed;
+	event->duration_ns = hit_to_ns(hit, elapsed);
+	event->series = series;
+	event->ending = ending;
+	event->was_suspended = was_suspended(hit, call, ending);
 	event->has_changed_threads = has_changed_threads(hit, call);
 	for (uint32_t i = 0; i < TASK_SPANS; i++)
 		event->task[i] = polls && i < polls->depth
@@ -111,16 +110,21 @@ VERIFIED_ONCE int credit_outer_call(const struct tracked_call *call, uint32_t se
 }
 
 /* The choice is by its start, and so blind to what it did. */
-SHARED void pick_call(struct hit *hit, const struct slow_rule *rule,
-		      const struct tracked_call *call, const struct ended_call *ended, bool is_slow)
+VERIFIED_ONCE int pick_call(const struct tracked_call *call, const struct slow_rule *rule,
+			    uint32_t span, uint64_t elapsed, uint64_t duration_ns)
 {
+	if (!call || !rule)
+		return 0;
+
+	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns);
 	uint32_t one_in =
 		is_slow ? LOAD_ONCE(rule->pick_one_in[1]) : LOAD_ONCE(rule->pick_one_in[0]);
 
 	if (one_in && !(hash_mix(0, call->key.start_ns) >> 32 & (one_in - 1)))
-		send_picked_call(&(struct picked_call){call->key.start_ns + ended->elapsed,
-						       hit_to_ns(hit, ended->elapsed), call->pid,
-						       call->tid, ended->span, one_in, is_slow});
+		send_picked_call(&(struct picked_call){call->key.start_ns + elapsed, duration_ns,
+						       call->pid, call->tid, span, one_in,
+						       is_slow});
+	return 0;
 }
 
 SHARED const struct slow_rule *rule_of_span(const struct slow_control *control, uint64_t span)
@@ -129,15 +133,19 @@ SHARED const struct slow_rule *rule_of_span(const struct slow_control *control, 
 	return &control->rules[span < MAX_RULED_SPANS ? span : MAX_RULED_SPANS];
 }
 
-/* For --slow, at the end of a call. `call` is NULL if there was no room to keep it. */
+/*
+ * For --slow, at the end of a call. `call` is NULL if there was no room to keep it. On Linux 6.1
+ * its BPF frame must stay within 32 bytes, which `make test-kernels` checks.
+ */
 SHARED void judge_call(struct hit *hit, struct slow_control *control,
-		       const struct tracked_call *call, const struct ended_call *ended)
+		       const struct tracked_call *call, uint32_t span, uint32_t series,
+		       uint64_t elapsed, enum ending ending)
 {
-	const struct slow_rule *rule = rule_of_span(control, ended->span);
-	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
-	bool is_suspended = call && was_suspended(hit, call, ended->ending);
+	const struct slow_rule *rule = rule_of_span(control, span);
+	uint64_t duration_ns = hit_to_ns(hit, elapsed);
+	bool is_suspended = call && was_suspended(hit, call, ending);
 	/* A guard that has waited is not busy for long, and what ran inside was another task's. */
-	bool is_waiting_guard = is_suspended && ended->ending != ENDS_FUTURE;
+	bool is_waiting_guard = is_suspended && ending != ENDS_FUTURE;
 	bool is_slow = duration_ns > LOAD_ONCE(rule->threshold_ns) &&
 		       (hit_settings(hit)->timed == TIMED_WALL || !is_waiting_guard);
 
@@ -146,18 +154,18 @@ SHARED void judge_call(struct hit *hit, struct slow_control *control,
 		if (!call)
 			__sync_fetch_and_add(&control->untracked_count, 1);
 		else if (duration_ns > LOAD_ONCE(control->floor_ns))
-			send_slow_call(hit, call, ended);
+			send_slow_call(hit, call, series, elapsed, ending);
 	}
+	if (!call || (has_changed_threads(hit, call) && !is_suspended))
+		return;
+	if (!is_suspended)
+		pick_call(call, rule, span, elapsed, duration_ns);
+	credit_outer_call(call, series, duration_ns, !is_waiting_guard);
 
 	struct call_key *innermost = innermost_call(hit);
 
-	if (!call || !innermost || (has_changed_threads(hit, call) && !is_suspended))
-		return;
-	if (!is_suspended || (is_waiting_guard && is_call_of(call, innermost)))
+	if (innermost && (!is_suspended || (is_waiting_guard && is_call_of(call, innermost))))
 		*innermost = call->outer;
-	credit_outer_call(call, ended->series, duration_ns, !is_waiting_guard);
-	if (!is_suspended)
-		pick_call(hit, rule, call, ended, is_slow);
 }
 
 SHARED void add_poll_to_future(struct hit *hit, const struct open_poll *poll, uint64_t elapsed)

@@ -106,11 +106,11 @@ SHARED void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 	sent->stack_bytes = size > 0 ? (uint64_t)size : 0;
 }
 
-SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
-			   const struct ended_call *ended)
+SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call, uint32_t series,
+			   uint64_t elapsed, enum ending ending)
 {
 	struct call_tracking *tracking = own_tracking();
-	uint64_t duration_ns = hit_to_ns(hit, ended->elapsed);
+	uint64_t duration_ns = hit_to_ns(hit, elapsed);
 	uint32_t index = claim_slow_slot(tracking, duration_ns);
 
 	if (index == MAX_SLOW_SLOTS)
@@ -123,7 +123,7 @@ SHARED void send_slow_call(struct hit *hit, const struct tracked_call *call,
 		struct slow_event *event = &slot->event;
 
 		put_bytes(&event->call, call, sizeof(*call));
-		describe_end(hit, call, ended, event);
+		describe_end(hit, call, series, elapsed, ending, event);
 		*event->comm = '\0';
 		safe_syscall(SYS_prctl, PR_GET_NAME, (long)event->comm, 0, 0, 0);
 		slot->stack_bytes = 0;
@@ -184,7 +184,8 @@ OUT_OF_LINE void track_end(const struct hook *hook, const uint64_t *registers,
 	if ((runtime.settings.tracks_calls & TRACKS_ALLOCATIONS) && ended->ending < ENDS_FUTURE)
 		count_allocations(&hit, has_stayed ? &kept->allocated_before : NULL, ended->series);
 	if (own_tracking()->slow_slot_count)
-		judge_call(&hit, &own_tracking()->slow, kept ? &kept->call : NULL, ended);
+		judge_call(&hit, &own_tracking()->slow, kept ? &kept->call : NULL, ended->span,
+			   ended->series, ended->elapsed, ended->ending);
 	if (kept)
 		release_kept_call(kept);
 }

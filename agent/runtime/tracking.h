@@ -3,6 +3,14 @@
 
 #include "agent/runtime/thread.h"
 
+struct ended_call {
+	struct frame frame;
+	uint32_t span;
+	uint32_t series;
+	uint64_t elapsed;
+	enum ending ending;
+};
+
 OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,
 			     const struct site_spec *site, const struct frame *frame);
 OUT_OF_LINE void track_end(const struct hook *hook, const uint64_t *registers,
