@@ -1,5 +1,8 @@
 #include "code/stack_walk.h"
 
+#include "core/machine.h"
+#include "core/stub_state.h"
+
 /* arm64 may sign a return address in the bits above. */
 #define ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
 
@@ -11,7 +14,7 @@ static size_t first_ending_after(const code_ranges *ranges, uint64_t address)
 struct mapped_code code_of_jit(uint64_t start, uint64_t end)
 {
 	return (struct mapped_code){start, end, start - frame_address(start),
-				    FIRST_JIT_FILE + frame_file(start) % JIT_FILES, NULL};
+				    FIRST_JIT_FILE + frame_file(start) % JIT_FILES, .rules = NULL};
 }
 
 void code_ranges_add(code_ranges *ranges, struct mapped_code range)
@@ -184,6 +187,77 @@ static enum frame_step step_without_rule(const struct bare_frame *frame)
 		       : STEP_HAS_FAILED;
 }
 
+/* One stands for a stub and for all of the runtime that it has called. */
+static void add_own_frame(packed_frames *frames)
+{
+	if (frames->count == 0 || *VEC_LAST(*frames) != FRAME_IN_AGENT)
+		*VEC_PUSH(*frames) = FRAME_IN_AGENT;
+}
+
+/* Puts the thread at the program's own instruction. Returns whether it was in a hook. */
+static bool leave_stub(const struct stub_map *stubs, uint32_t offset,
+		       const struct stack_memory *stack, struct unwind_state *state)
+{
+	struct stub_state stub =
+		stub_state_at(stubs->rows.items, stubs->rows.count, stubs->code_start, offset);
+	uint64_t *registers = state->registers;
+
+	if (IS_ARM64 && stub.is_in_hook)
+		stack_memory_read(stack, registers[FRAME_SP] + sizeof(uint64_t),
+				  &registers[FRAME_RETURN]);
+	if (stub.is_in_hook)
+		registers[FRAME_SP] += IS_ARM64 ? ARM64_HOOK_FRAME_BYTES : X86_HOOK_FRAME_BYTES;
+	else if (stub.is_in_call)
+		registers[FRAME_SP] += sizeof(uint64_t);
+	registers[FRAME_PC] = stub.address;
+	state->is_at_return_address = false;
+	return stub.is_in_hook;
+}
+
+/* The rules of the code that a stub calls read its hook, which no copy of a stack has. */
+static enum frame_step step_to_stub(const struct bare_frame *frame)
+{
+	enum { ARM64_TRAMPOLINE_RETURN_AT = 264 };
+	const struct frame_layout layout = {
+		.return_slot = {BASE_SP, false, IS_ARM64 ? ARM64_TRAMPOLINE_RETURN_AT : 0},
+		.callers_fp.base = BASE_FP};
+	struct unwind_state caller;
+	const struct mapped_code *range = find_caller(frame, &layout, &caller);
+
+	if (!range || !range->stubs)
+		return STEP_HAS_FAILED;
+	/* A stub keeps the program's registers. */
+	frame->state->registers[FRAME_PC] = caller.registers[FRAME_PC];
+	frame->state->registers[FRAME_SP] = caller.registers[FRAME_SP];
+	frame->state->is_at_return_address = true;
+	return STEPPED_TO_CALLER;
+}
+
+/* A thread that we have borrowed or interrupted runs in the padding behind a file's code. */
+static bool is_in_cave(const struct bare_frame *frame)
+{
+	return frame->range->rules && !frame->state->is_at_return_address &&
+	       !elf_file_offset(frame->range->rules->file, frame->address, PF_X, &(uint64_t){0});
+}
+
+/* Puts the thread at the system call that it finishes there. False if it does anything else. */
+static bool leave_trampoline(const struct bare_frame *frame)
+{
+	enum { MOST_FRAME_BYTES = 2048 };
+	uint64_t *registers = frame->state->registers;
+	uint64_t slot = registers[FRAME_SP] + TRAMPOLINE_RETURN_AT;
+	uint64_t counter;
+	uint64_t pointer;
+
+	if (!stack_memory_read(frame->stack, slot, &counter) ||
+	    !stack_memory_read(frame->stack, slot + sizeof(counter), &pointer) ||
+	    pointer - slot > MOST_FRAME_BYTES || !code_range_at(frame->ranges, counter))
+		return false;
+	registers[FRAME_PC] = counter;
+	registers[FRAME_SP] = pointer;
+	return true;
+}
+
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		const struct stack_memory *stack, packed_frames *frames)
 {
@@ -205,21 +279,39 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 			return false;
 
 		uint64_t address = frame_address(counter - range->bias);
+
+		if (range->stubs) {
+			if (leave_stub(range->stubs, (uint32_t)address, stack, &state))
+				add_own_frame(frames);
+			continue;
+		}
+
 		enum frame_step step =
 			range->rules ? frame_rules_step(range->rules, address, stack, &state)
 				     : STEP_HAS_NO_RULE;
+		struct bare_frame frame = {ranges, stack, range, address, &state};
 
+		if (step == STEP_HAS_NO_RULE && is_in_cave(&frame)) {
+			if (leave_trampoline(&frame))
+				continue;
+			add_own_frame(frames);
+			return false;
+		}
 		/* A signal's handler returns to the first instruction of a function. */
 		if (is_caller && step == STEPPED_TO_CALLER && !state.is_at_return_address)
 			address = frame_address(counter + 1 - range->bias);
-		*VEC_PUSH(*frames) =
-			range->file ? pack_frame(range->file, address) : FRAME_OF_NO_FILE;
-		if (step == STEP_HAS_NO_RULE)
-			step = step_without_rule(
-				&(struct bare_frame){ranges, stack, range, address, &state});
+		if (range->is_runtime)
+			add_own_frame(frames);
+		else
+			*VEC_PUSH(*frames) =
+				range->file ? pack_frame(range->file, address) : FRAME_OF_NO_FILE;
+		if (range->is_runtime && step != STEPPED_TO_CALLER)
+			step = step_to_stub(&frame);
+		else if (step == STEP_HAS_NO_RULE)
+			step = step_without_rule(&frame);
 		if (step != STEPPED_TO_CALLER)
 			return step == STEP_IS_AT_ROOT;
-		if (depth > 0 && state.registers[FRAME_SP] == pointer)
+		if (is_caller && state.registers[FRAME_SP] == pointer)
 			return false;
 	}
 	return false;

@@ -43,6 +43,16 @@ static inline uint64_t jit_address(packed_frame frame)
 	return frame - pack_frame(FIRST_JIT_FILE, 0);
 }
 
+/* The instructions of the program that some stubs of ours stand for. */
+struct stub_map {
+	uint64_t code_start;
+	/* At least one. */
+	VEC(struct stub_row) rows;
+};
+
+/* Where a thread in a trampoline has its own program counter, and next its own stack pointer. */
+enum { TRAMPOLINE_RETURN_AT = 56 };
+
 struct mapped_code {
 	uint64_t start;
 	uint64_t end;
@@ -52,6 +62,9 @@ struct mapped_code {
 	uint32_t file;
 	/* NULL if there is no file to read. */
 	struct frame_rules *rules;
+	/* For our own code in a running process, whose frames are FRAME_IN_AGENT. */
+	const struct stub_map *stubs;
+	bool is_runtime;
 };
 
 /* A process's code. Sorted, and without overlaps. */

@@ -1,9 +1,14 @@
 #include "process/address_spaces.h"
 
+#include <sys/param.h>
+
 #include "base/clock.h"
 #include "process/proc.h"
 
 #define PRUNING_PERIOD_NS NS_PER_SECOND
+/* Searches for our own code get one part in so many of the time, and can save up for a second. */
+#define SEARCH_SAVINGS_NS NS_PER_SECOND
+enum { SEARCH_TIME_PARTS = 50 };
 
 static size_t index_of(const struct address_spaces *spaces, pid_t pid)
 {
@@ -64,7 +69,10 @@ void address_spaces_map(struct address_spaces *spaces, pid_t pid, const struct m
 		range = range_of(spaces, mapping, module_open_stale(modules, pid, mapping));
 	}
 	pthread_mutex_unlock(&modules->lock);
-	space->has_jit |= range.file >= FIRST_JIT_FILE;
+	if (range.file >= FIRST_JIT_FILE) {
+		space->has_jit = true;
+		space->searched_ns = 0;
+	}
 	code_ranges_add(&space->ranges, range);
 }
 
@@ -75,6 +83,8 @@ void address_spaces_fork(struct address_spaces *spaces, pid_t parent, pid_t chil
 
 	own->ranges.count = 0;
 	own->has_jit = inherited.has_jit;
+	own->searched_ns = inherited.searched_ns;
+	own->has_injected_code = inherited.has_injected_code;
 	VEC_FOR (range, inherited.ranges)
 		*VEC_ADD(own->ranges) = *range;
 	VEC_FOR (doubted, inherited.doubted)
@@ -88,6 +98,39 @@ void address_spaces_end(struct address_spaces *spaces, pid_t pid, int64_t time_n
 	space->until_ns = time_ns;
 	*VEC_ADD(spaces->ended) = *space;
 	VEC_REMOVE(spaces->current, index_of(spaces, pid));
+}
+
+/* Needs the modules' lock. `module` is a runtime, some stubs, or NULL. */
+static void add_own_range(struct address_spaces *spaces, code_ranges *ranges, uint64_t start,
+			  uint64_t end, struct module *module)
+{
+	if (!module)
+		return;
+	modules_hold(spaces->modules, &spaces->holds, module->number);
+	code_ranges_add(ranges,
+			(struct mapped_code){start, end, start, module->number,
+					     module->elf ? &module->rules : NULL,
+					     module->stubs.rows.count ? &module->stubs : NULL,
+					     .is_runtime = !module->stubs.rows.count});
+}
+
+/* Returns whether some rust_perf has attached to the process. */
+static bool add_injected_code(struct address_spaces *spaces, pid_t pid,
+			      const mapping_list *mappings, code_ranges *ranges)
+{
+	struct injected_code code CLEANUP_IN_PLACE(injected_code_free) = {0};
+	struct module_table *modules = spaces->modules;
+
+	injected_code_read(&code, pid, mappings);
+	pthread_mutex_lock(&modules->lock);
+	VEC_FOR (runtime, code.runtimes)
+		add_own_range(spaces, ranges, runtime->start, runtime->end,
+			      module_open_runtime(modules, pid, runtime));
+	VEC_FOR (stubs, code.stubs)
+		add_own_range(spaces, ranges, stubs->start, stubs->end,
+			      module_open_stubs(modules, &stubs->map));
+	pthread_mutex_unlock(&modules->lock);
+	return code.has_directory;
 }
 
 /* A file that was seen there before stays known, even if its path is another's by now. */
@@ -129,7 +172,7 @@ static bool has_all_files(const code_ranges *ranges, const code_ranges *earlier)
 	VEC_FOR (range, *earlier) {
 		const struct mapped_code *same = code_range_at(ranges, range->end - 1);
 
-		if (range->rules &&
+		if (range->rules && !range->is_runtime &&
 		    (!same || same->file != range->file || same->bias != range->bias))
 			return false;
 	}
@@ -149,12 +192,17 @@ void address_spaces_look(struct address_spaces *spaces, pid_t pid)
 	space->looked_ns = monotonic_ns();
 	if (!ranges.count)
 		return;
+
+	bool has_injected_code = add_injected_code(spaces, pid, &mappings, &ranges);
+
 	/* Files are missing too if the process ended meanwhile, and has shown only a part. */
 	if (!has_all_files(&ranges, &space->ranges)) {
 		address_spaces_end(spaces, pid, monotonic_ns());
 		space = space_of(spaces, pid);
 		space->looked_ns = space->since_ns;
 	}
+	space->searched_ns = space->looked_ns;
+	space->has_injected_code = has_injected_code;
 	VEC_FREE(space->ranges);
 	space->ranges = ranges;
 	VEC_FOR (range, ranges)
@@ -198,20 +246,71 @@ static packed_frame frame_in_perf_map(struct address_spaces *spaces, struct addr
 	return pack_frame(*number, frame_address(frame));
 }
 
-static bool unwind_in(struct address_spaces *spaces, struct address_space *space,
-		      const struct stack_copy *copy, packed_frames *frames)
+/*
+ * Stubs come and go with no word from the kernel, as areas are filled later and used again. A
+ * search that no stack has asked for leaves half of the savings. Returns whether it has searched.
+ */
+static bool search_again(struct address_spaces *spaces, struct address_space *space,
+			 int64_t time_ns, bool is_asked_for)
+{
+	bool may_have_changed = space->has_injected_code
+					? time_ns > space->searched_ns
+					: is_asked_for && space->has_jit && !space->searched_ns;
+
+	if (!may_have_changed || spaces->is_polled || space->until_ns != NEVER)
+		return false;
+
+	int64_t now_ns = monotonic_ns();
+
+	if (spaces->search_debt_ns > now_ns - (is_asked_for ? 0 : SEARCH_SAVINGS_NS / 2))
+		return false;
+
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+	int64_t began_ns = thread_cpu_ns();
+
+	proc_mappings(space->pid, &mappings);
+	space->has_injected_code = add_injected_code(spaces, space->pid, &mappings, &space->ranges);
+	space->searched_ns = now_ns;
+	spaces->search_debt_ns = MAX(spaces->search_debt_ns, now_ns - SEARCH_SAVINGS_NS) +
+				 SEARCH_TIME_PARTS * (thread_cpu_ns() - began_ns);
+	return true;
+}
+
+/* Sets `*has_anonymous_code` if some frame lies there. */
+static bool walk(struct address_spaces *spaces, struct address_space *space,
+		 const struct stack_copy *copy, packed_frames *frames, bool *has_anonymous_code)
 {
 	size_t first = frames->count;
 
-	end_doubts(space, copy->time_ns);
 	pthread_mutex_lock(&spaces->modules->lock);
 
 	bool is_whole = walk_stack(&space->ranges, copy->state, &copy->memory, frames);
 
-	for (size_t i = first; space->has_jit && i < frames->count; i++)
-		if (frame_file(frames->items[i]) >= FIRST_JIT_FILE)
+	for (size_t i = first; space->has_jit && i < frames->count; i++) {
+		if (frame_file(frames->items[i]) >= FIRST_JIT_FILE) {
 			frames->items[i] = frame_in_perf_map(spaces, space, frames->items[i]);
+			*has_anonymous_code = true;
+		}
+	}
 	pthread_mutex_unlock(&spaces->modules->lock);
+	return is_whole;
+}
+
+static bool unwind_in(struct address_spaces *spaces, struct address_space *space,
+		      const struct stack_copy *copy, packed_frames *frames)
+{
+	size_t first = frames->count;
+	bool has_anonymous_code = false;
+
+	end_doubts(space, copy->time_ns);
+	search_again(spaces, space, copy->time_ns, false);
+
+	bool is_whole = walk(spaces, space, copy, frames, &has_anonymous_code);
+
+	if ((has_anonymous_code || !is_whole) && search_again(spaces, space, copy->time_ns, true)) {
+		frames->count = first;
+		is_whole = walk(spaces, space, copy, frames, &has_anonymous_code);
+	}
 	if (!is_whole)
 		*VEC_ADD(*frames) = FRAME_CUT_SHORT;
 	return is_whole;

@@ -20,6 +20,10 @@ struct address_space {
 		struct mapped_code range;
 		int64_t until_ns;
 	}) doubted;
+	/* Of the last search for our own code. 0 if anonymous code has been mapped since. */
+	int64_t searched_ns;
+	/* Some rust_perf has attached to it. */
+	bool has_injected_code;
 	/* When it was first seen, last looked at, and found to have ended. */
 	int64_t since_ns;
 	int64_t looked_ns;
@@ -37,6 +41,8 @@ struct address_spaces {
 	VEC(struct address_space) ended;
 	struct int_map holds;
 	int64_t pruned_ns;
+	/* Searches have used up their share of the time until then. */
+	int64_t search_debt_ns;
 };
 
 /* What the kernel tells of a process. The last is for its exec too. */

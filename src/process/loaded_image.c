@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "process/proc.h"
@@ -32,9 +31,7 @@ static void image_free(struct image *image)
 
 static bool read_loaded(const struct image *image, uint64_t address, void *to, size_t size)
 {
-	return process_vm_readv(image->tid, &(struct iovec){to, size}, 1,
-				&(struct iovec){(void *)(image->bias + address), size}, 1,
-				0) == (ssize_t)size;
+	return proc_read_memory(image->tid, image->bias + address, to, size);
 }
 
 static const Elf64_Phdr *segment_at(const struct image *image, uint64_t address)
@@ -193,10 +190,10 @@ static uint64_t find_header(pid_t pid, const struct mapping *mapping)
 	return address;
 }
 
-int open_loaded_image(pid_t pid, const struct mapping *mapping)
+int open_image_at(pid_t pid, uint64_t header)
 {
 	struct image image CLEANUP_IN_PLACE(image_free) = {.tid = proc_live_thread(pid),
-							   .bias = find_header(pid, mapping)};
+							   .bias = header};
 
 	if (!image.bias || !read_loaded(&image, 0, &image.header, sizeof(image.header)) ||
 	    memcmp(image.header.e_ident, ELFMAG, SELFMAG) != 0 ||
@@ -213,4 +210,9 @@ int open_loaded_image(pid_t pid, const struct mapping *mapping)
 	int fd CLEANUP(close) = memfd_create("rust_perf-image", MFD_CLOEXEC);
 
 	return fd >= 0 && write_image(&image, fd) ? TAKE_FD(fd) : -1;
+}
+
+int open_loaded_image(pid_t pid, const struct mapping *mapping)
+{
+	return open_image_at(pid, find_header(pid, mapping));
 }

@@ -8,3 +8,5 @@
 
 /* `mapping` is any of the library's. Returns a descriptor, or -1. */
 int open_loaded_image(pid_t pid, const struct mapping *mapping);
+/* The same by the address of its ELF header. */
+int open_image_at(pid_t pid, uint64_t header);

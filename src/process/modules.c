@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "core/portable.h"
+#include "core/patch_file.h"
 #include "process/loaded_image.h"
 #include "process/proc.h"
 
@@ -71,9 +71,16 @@ static void find_file(struct found_file *file, pid_t pid, const struct mapping *
 	file->fd = TAKE_FD(fd);
 }
 
-/* With 0 it takes a new number. */
-static struct module *add_module(struct module_table *table, uint32_t number, const char *path)
+static struct module *find_module(const struct module_table *table, uint64_t identity)
 {
+	return module_at(table, (uint32_t)int_map_get(&table->numbers, identity));
+}
+
+/* The caller completes it, and then puts it in its slot. `identity` is 0 if it has none. */
+static struct module *new_module(struct module_table *table, uint64_t identity, const char *path)
+{
+	uint32_t number = (uint32_t)int_map_get(&table->numbers, identity);
+
 	if (!number && table->last_number + 1 == FIRST_JIT_FILE)
 		return NULL;
 	if (!table->slots)
@@ -84,6 +91,8 @@ static struct module *add_module(struct module_table *table, uint32_t number, co
 	module->number = number ?: ++table->last_number;
 	module->path = copy_string(path);
 	module->root_fd = -1;
+	if (identity)
+		*int_map_place(&table->numbers, identity) = module->number;
 	return module;
 }
 
@@ -105,12 +114,10 @@ static struct module *module_of_file(struct module_table *table, pid_t pid,
 	int64_t version = file->fd < 0 ? file->cause : ns_of(file->status.st_mtim);
 	uint64_t identity =
 		hash_mix(hash_mix(name_hash(file->path), mapping->inode), (uint64_t)version);
-	uint32_t number = (uint32_t)int_map_get(&table->numbers, identity);
-	struct module *module = module_at(table, number);
+	struct module *module = find_module(table, identity);
 
-	if (module || !(module = add_module(table, number, file->path)))
+	if (module || !(module = new_module(table, identity, file->path)))
 		return module;
-	*int_map_place(&table->numbers, identity) = module->number;
 	module->inode = mapping->inode;
 	module->root_fd = proc_open_root(pid);
 	module->cause = file->cause;
@@ -152,7 +159,7 @@ struct module *module_open_stale(struct module_table *table, pid_t pid,
 
 struct module *module_open_jit(struct module_table *table, struct perf_map *jit, uint64_t bias)
 {
-	struct module *module = add_module(table, 0, "");
+	struct module *module = new_module(table, 0, "");
 
 	if (!module) {
 		perf_map_free(jit);
@@ -160,6 +167,34 @@ struct module *module_open_jit(struct module_table *table, struct perf_map *jit,
 	}
 	module->jit = jit;
 	module->jit_bias = bias;
+	return table->slots[module->number] = module;
+}
+
+struct module *module_open_runtime(struct module_table *table, pid_t pid,
+				   const struct injected_runtime *runtime)
+{
+	struct module *module = find_module(table, runtime->build);
+	int fd CLEANUP(close) = module ? -1 : open_image_at(pid, runtime->start);
+
+	if (fd < 0 || !(module = new_module(table, runtime->build, "")))
+		return module;
+	read_elf(module, TAKE_FD(fd));
+	return table->slots[module->number] = module;
+}
+
+struct module *module_open_stubs(struct module_table *table, struct stub_map *stubs)
+{
+	uint64_t identity = stubs->code_start;
+
+	VEC_FOR (row, stubs->rows)
+		identity = hash_mix(hash_mix(identity, (uint64_t)row->offset << 32 | row->address),
+				    (uint64_t)row->kind << 1 | row->is_in_call);
+
+	struct module *module = find_module(table, identity);
+
+	if (module || !(module = new_module(table, identity, "")))
+		return module;
+	module->stubs = TAKE_LEAVING(*stubs, (struct stub_map){0});
 	return table->slots[module->number] = module;
 }
 
@@ -187,6 +222,7 @@ static void module_free(struct module *module)
 {
 	module_forget_names(module);
 	frame_rules_free(&module->rules);
+	VEC_FREE(module->stubs.rows);
 	if (module->elf)
 		elf_file_free(module->elf);
 	if (module->jit)

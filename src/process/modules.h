@@ -14,7 +14,7 @@
 #include "code/name_owners.h"
 #include "code/stack_walk.h"
 #include "code/statics.h"
-#include "process/maps.h"
+#include "process/injected_code.h"
 #include "process/perf_map.h"
 
 /* The main thread's part of a module. See process/module_names.h. */
@@ -31,7 +31,7 @@ struct module_names {
 
 struct module {
 	uint32_t number;
-	/* Empty for a JIT's code. */
+	/* Empty for a JIT's code, and for our own in a running process. */
 	char *path;
 	ino_t inode;
 	/* As it was when it was opened. */
@@ -47,6 +47,7 @@ struct module {
 	/* Under the table's lock. The names have another handle, as libelf is not thread-safe. */
 	struct elf_file *elf;
 	struct frame_rules rules;
+	struct stub_map stubs;
 
 	struct module_names names;
 	/* For a JIT's code, in place of a file. It is read once in each round that needs it. */
@@ -81,8 +82,8 @@ static inline struct module *module_at(const struct module_table *table, uint32_
 }
 
 /*
- * The next three need the lock, and the caller must hold the module before it unlocks. They give
- * NULL if no number is left.
+ * The module_open functions need the lock, and the caller must hold the module before it unlocks.
+ * They give NULL if no number is left.
  *
  * NULL too for code that is no file's. If the file may have changed just after the mapping was
  * made, `*doubt_ns` becomes the time from which a process that still runs proves that it has not.
@@ -94,6 +95,11 @@ struct module *module_open_stale(struct module_table *table, pid_t pid,
 				 const struct mapping *mapping);
 /* Takes `jit`. `bias` is what to add to the address of a frame. */
 struct module *module_open_jit(struct module_table *table, struct perf_map *jit, uint64_t bias);
+/* NULL too if it cannot be read. */
+struct module *module_open_runtime(struct module_table *table, pid_t pid,
+				   const struct injected_runtime *runtime);
+/* It may take the rows. */
+struct module *module_open_stubs(struct module_table *table, struct stub_map *stubs);
 
 bool module_was_overwritten(const struct module *module);
 void module_forget_names(struct module *module);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -290,6 +291,12 @@ bool proc_is_protected(pid_t pid)
 	/* The kernel then gives its files in /proc to root. */
 	return real_user && strtoul(real_user + strlen("\nUid:"), NULL, 10) == getuid() &&
 	       stat(proc_path(pid, "status").text, &status) == 0 && status.st_uid != getuid();
+}
+
+bool proc_read_memory(pid_t tid, uint64_t address, void *to, size_t size)
+{
+	return process_vm_readv(tid, &(struct iovec){to, size}, 1,
+				&(struct iovec){(void *)address, size}, 1, 0) == (ssize_t)size;
 }
 
 bool proc_has_memory(pid_t pid)

@@ -100,6 +100,8 @@ unsigned proc_count_filters(pid_t pid);
 /* For open_regular_in_root. */
 int proc_open_root(pid_t pid);
 
+/* False unless it has read all. It takes the right to ptrace the thread. */
+bool proc_read_memory(pid_t tid, uint64_t address, void *to, size_t size);
 /* False from the moment that an ending process has let go of its mappings. */
 bool proc_has_memory(pid_t pid);
 

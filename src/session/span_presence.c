@@ -79,7 +79,8 @@ enum presence span_presence_in(struct span_presence *presence, uint32_t span,
 
 		if (span_code_holds(own, file_id, frame_address(frames[i])))
 			return SPAN_IS_PRESENT;
-		has_unread_file |= !file_id && frames[i] != FRAME_IN_KERNEL;
+		has_unread_file |=
+			!file_id && frames[i] != FRAME_IN_KERNEL && frames[i] != FRAME_IN_AGENT;
 	}
 	return !has_unread_file && is_whole_thread(presence, frames, count) ? SPAN_IS_ABSENT
 									    : SPAN_IS_UNSEEN;

@@ -145,12 +145,13 @@ static bool unwind(struct sampled_threads *threads, struct sampled_thread *threa
 
 	if (address_spaces_unwind(&threads->spaces, copy, &thread->stack))
 		return true;
-	/* A hook is called from a stub, which has no unwind table. */
+	/* A hook is called from a stub, and those of a launched program are not known. */
 	VEC_FOR (frame, thread->stack) {
 		const struct module *module =
 			module_at(threads->spaces.modules, frame_file(*frame));
 
-		if (module && module->is_agent) {
+		if (module ? module->is_agent
+			   : *frame == FRAME_IN_AGENT && frame[1] == FRAME_CUT_SHORT) {
 			thread->stack.count = first;
 			*VEC_ADD(thread->stack) = FRAME_IN_AGENT;
 			return true;

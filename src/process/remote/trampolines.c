@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "code/stack_walk.h"
 #include "core/machine.h"
 #include "process/remote/cave.h"
 
@@ -11,6 +12,9 @@ _Static_assert(offsetof(struct trampoline_frame, return_address) == 56 &&
 		       offsetof(struct trampoline_frame, number) == 72 &&
 		       offsetof(struct trampoline_frame, polled) == 136,
 	       "the code below");
+_Static_assert(offsetof(struct trampoline_frame, return_address) == TRAMPOLINE_RETURN_AT &&
+		       offsetof(struct trampoline_frame, stack_pointer) == TRAMPOLINE_RETURN_AT + 8,
+	       "the walk of a stack");
 
 extern const unsigned char adding_trampoline[TRAMPOLINE_BYTES], awaiting_trampoline[],
 	awaiting_and_adding_trampoline[];
