@@ -8,6 +8,9 @@
 
 #include "core/patch_file.h"
 
+/* It lies in a memfd of this name, with eight more characters that tell the build. */
+#define DIRECTORY_PREFIX "rust_perf-"
+
 enum { MAX_SEATS = 8, MAX_AREAS = 2048, PRELOADED_SEAT = 0 };
 
 /* Addresses in a runtime. */

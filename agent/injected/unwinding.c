@@ -59,7 +59,7 @@ static bool find_state(const struct directory *directory, uintptr_t address,
 		if (address - detour->thunk > THUNK_TRAMPOLINE_OFFSET)
 			state->address += detour->displaced_bytes;
 	} else if (area) {
-		*state = stub_state_at(area, address);
+		*state = state_in_area(area, address);
 	}
 	return detour || area;
 }

@@ -304,7 +304,7 @@ static int hooked_find_object(const void *address, struct found_object *found)
 	if (!area)
 		return result;
 
-	struct stub_state state = stub_state_at(area, (uintptr_t)address);
+	struct stub_state state = state_in_area(area, (uintptr_t)address);
 	struct unwind_rules *rules = &latest.rules[latest.count++ % NESTED_WALKS];
 
 	write_unwind_rules(rules, (uintptr_t)address, state);

@@ -33,18 +33,11 @@ const struct area_entry *area_at(const struct directory *directory, uintptr_t ad
 	return NULL;
 }
 
-struct stub_state stub_state_at(const struct area_entry *area, uintptr_t address)
+struct stub_state state_in_area(const struct area_entry *area, uintptr_t address)
 {
 	const struct patch_file *file = (const void *)area->tables;
-	const struct stub_row *row = patch_parts_of(file).rows;
-	uint32_t offset = (uint32_t)(address - area->start);
 
-	for (size_t count = file->row_count; count > 1; count -= count / 2)
-		if (row[count / 2].offset <= offset)
-			row += count / 2;
-	return (struct stub_state){area->bias + file->code_start + row->address +
-					   (row->kind == ROW_COPY ? offset - row->offset : 0),
-				   row->kind == ROW_HOOK && offset > row->offset, row->is_in_call};
+	return stub_state_at(patch_parts_of(file).rows, file->row_count, area->bias + file->code_start, (uint32_t)(address - area->start));
 }
 
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state)

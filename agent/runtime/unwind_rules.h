@@ -2,15 +2,7 @@
 #pragma once
 
 #include "core/directory.h"
-
-/* What a thread at some address of a stub is doing. */
-struct stub_state {
-	/* The instruction of the program that it is about to run. */
-	uintptr_t address;
-	/* It has lowered the stack pointer for a hook. */
-	bool is_in_hook;
-	bool is_in_call;
-};
+#include "core/stub_state.h"
 
 /* The start of glibc's `struct dl_find_object`, which its headers have only from 2.35. */
 struct found_object {
@@ -45,6 +37,6 @@ struct __attribute__((packed, aligned(4))) unwind_rules {
 /* NULL if no stub holds the address. */
 const struct area_entry *area_at(const struct directory *directory, uintptr_t address);
 /* It must be that of one of this thread's frames, which keeps its area from being unmapped. */
-struct stub_state stub_state_at(const struct area_entry *area, uintptr_t address);
+struct stub_state state_in_area(const struct area_entry *area, uintptr_t address);
 /* By them, the stub was called from the instruction that it stands for. */
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state);

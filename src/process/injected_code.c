@@ -6,8 +6,7 @@
 #include "core/directory.h"
 #include "process/proc.h"
 
-/* The eight characters tell the build. */
-#define DIRECTORY_PATH "/memfd:rust_perf-???????? (deleted)"
+#define DIRECTORY_PATH "/memfd:" DIRECTORY_PREFIX "???????? (deleted)"
 
 /* Of a whole process, which may have written anything. */
 enum { MOST_DIRECTORIES = 8, MOST_ROWS = 4 << 20 };
@@ -38,20 +37,19 @@ static void add_stubs(struct search *search, uint64_t start, uint32_t size, stru
 		VEC_FREE(map.rows);
 }
 
-static struct stub_map read_stub_table(struct search *search, uint64_t address)
+static struct stub_map read_rows(struct search *search, const struct area_entry *area)
 {
-	struct stub_table table;
+	struct patch_file file;
 	struct stub_map map = {0};
 
-	if (!proc_read_memory(search->tid, address, &table, sizeof(table)) || !table.row_count ||
-	    table.row_count > MOST_ROWS - search->code->row_count)
+	if (!proc_read_memory(search->tid, area->tables, &file, sizeof(file)) || !file.row_count ||
+	    file.row_count > MOST_ROWS - search->code->row_count)
 		return map;
-	search->code->row_count += table.row_count;
-	map.code_start = table.code_start;
-	if (proc_read_memory(search->tid, address + sizeof(table),
-			     VEC_RESERVE(map.rows, table.row_count),
-			     table.row_count * sizeof(*table.rows)))
-		map.rows.count = table.row_count;
+	search->code->row_count += file.row_count;
+	map.code_start = area->bias + file.code_start;
+	if (proc_read_memory(search->tid, (uintptr_t)patch_parts_at(&file, area->tables).rows,
+			     VEC_RESERVE(map.rows, file.row_count), file.row_count * sizeof(struct stub_row)))
+		map.rows.count = file.row_count;
 	VEC_FOR (row, map.rows)
 		row->is_in_call = *(const unsigned char *)&row->is_in_call != 0;
 	return map;
@@ -75,11 +73,10 @@ static void read_directory(struct search *search, const struct mapping *mapping)
 
 	if (!proc_read_memory(search->tid, mapping->start, &directory, sizeof(directory)))
 		return;
-	for (const struct area_entry *area = directory.areas; area < directory.areas + MAX_AREAS;
-	     area++)
+	FOR_EACH_AREA (area, &directory)
 		if (area->state != AREA_NONE)
 			add_stubs(search, area->start, area->stub_bytes,
-				  read_stub_table(search, area->start + area->stub_table_offset));
+				  read_rows(search, area));
 	for (const struct detour *detour = directory.detours;
 	     detour < directory.detours + DETOUR_KINDS; detour++)
 		add_stubs(search, detour->thunk, THUNK_BYTES, map_of_thunk(detour));

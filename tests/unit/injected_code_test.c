@@ -17,15 +17,15 @@ static struct directory *map_directory(void)
 	return mmap(NULL, sizeof(struct directory), PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
 }
 
-static struct area_entry map_area(uint64_t code_start, uint64_t row_count, int protection)
+static struct area_entry map_area(uint64_t code_start, uint32_t row_count, int protection)
 {
 	char *area =
 		mmap(NULL, AREA_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	*(struct stub_table *)(area + STUB_BYTES) = (struct stub_table){code_start, row_count};
+	*(struct patch_file *)(area + STUB_BYTES) = (struct patch_file){.code_start = code_start, .row_count = row_count};
 	assert_int_equal(mprotect(area, AREA_BYTES, protection), 0);
 	return (struct area_entry){(uintptr_t)area, .state = AREA_PATCHED, .stub_bytes = STUB_BYTES,
-				   .stub_table_offset = STUB_BYTES};
+				   .tables = (uintptr_t)area + STUB_BYTES};
 }
 
 static void only_areas_in_anonymous_code_with_a_sound_table_are_found(void **state)
@@ -38,11 +38,12 @@ static void only_areas_in_anonymous_code_with_a_sound_table_are_found(void **sta
 
 	areas[0] = map_area(0x1000, 3, CODE);
 	areas[1] = map_area(0x2000, 0, CODE);
-	areas[2] = map_area(0x3000, UINT64_MAX / sizeof(struct stub_row) + 2, CODE);
+	areas[2] = map_area(0x3000, UINT32_MAX / sizeof(struct stub_row) + 2, CODE);
 	areas[3] = map_area(0x4000, 1, PROT_READ);
 	areas[4] = map_area(0x5000, 1, CODE);
 	areas[4].stub_bytes = UINT32_MAX;
 	areas[MAX_AREAS - 1] = map_area(0x6000, 1, CODE);
+	directory->area_ends[BY_RUNTIME] = UINT32_MAX;
 	directory->seats[0].image = (uintptr_t)map_area;
 	proc_mappings(getpid(), &mappings);
 	injected_code_read(&code, getpid(), &mappings);

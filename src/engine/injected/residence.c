@@ -20,7 +20,7 @@ struct memfd_name name_of_directory(void)
 {
 	struct memfd_name name;
 
-	snprintf(name.text, sizeof(name.text), "rust_perf-%08x", runtime_image()->hash);
+	snprintf(name.text, sizeof(name.text), DIRECTORY_PREFIX "%08x", runtime_image()->hash);
 	return name;
 }
 
@@ -28,7 +28,7 @@ struct memfd_name name_of_counts(unsigned seat)
 {
 	struct memfd_name name;
 
-	snprintf(name.text, sizeof(name.text), "rust_perf-%08x-counts-%u", runtime_image()->hash,
+	snprintf(name.text, sizeof(name.text), DIRECTORY_PREFIX "%08x-counts-%u", runtime_image()->hash,
 		 seat % MAX_SEATS);
 	return name;
 }
