@@ -9,6 +9,7 @@
 #include "base/stop.h"
 #include "base/text.h"
 #include "cmd/commands.h"
+#include "run/cargo_flags.h"
 #include "run/cargo_runner.h"
 #include "version.h"
 
@@ -33,8 +34,11 @@ static bool asks_for_version(const char *word)
 static int run(int argc, char **argv, struct error *err)
 {
 	const char *first = argc > 1 ? argv[1] : "-";
+	const char *flags_fd = getenv(FLAGS_FD_VARIABLE);
 	struct suggestion suggestion = {.typed = first};
 
+	if (flags_fd && argc > 1)
+		return wrap_rustc(argc - 1, argv + 1, (int)strtol(flags_fd, NULL, 10), err);
 	if (asks_for_version(first)) {
 		puts("rust_perf " RUST_PERF_VERSION);
 		return STATUS_OK;

@@ -148,7 +148,7 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 		return -1;
 	if (!options->buckets.count)
 		metric_buckets_set_usual(&options->buckets);
-	return run_options_build(&options->run, CARGO_FOR_LINES, err);
+	return run_options_build(&options->run, err);
 }
 
 void latency_options_free(struct latency_options *options)

@@ -154,7 +154,7 @@ static int find_command(struct profile_options *options, char **arguments, struc
 			name);
 	if (is_file)
 		launch_command_of(&options->command.words, name, arguments);
-	else if (cargo_build(&options->cargo, CARGO_FOR_LINES, arguments, &options->run.launch.user,
+	else if (cargo_build(&options->cargo, arguments, &options->run.launch.user,
 			     &options->command, err) != 0)
 		return -1;
 	cargo_run_apply(&options->command, &options->run.launch);

@@ -102,9 +102,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 	options->run.target.launch.sends_output_to_stderr =
 		!is_live && options->paging.output_path &&
 		names_standard_output(options->paging.output_path);
-	return check_combinations(options, err) != 0
-		       ? -1
-		       : run_options_build(&options->run, CARGO_FOR_CALLS, err);
+	return check_combinations(options, err) != 0 ? -1 : run_options_build(&options->run, err);
 }
 
 void record_options_free(struct record_options *options)

@@ -320,14 +320,13 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	return 0;
 }
 
-int run_options_build(struct run_options *options, enum cargo_purpose purpose, struct error *err)
+int run_options_build(struct run_options *options, struct error *err)
 {
 	struct launch_options *launch = &options->target.launch;
 
 	if (!options->uses_cargo)
 		return 0;
-	if (cargo_build(&options->cargo, purpose, launch->argv, &launch->user, &options->built,
-			err) != 0)
+	if (cargo_build(&options->cargo, launch->argv, &launch->user, &options->built, err) != 0)
 		return -1;
 	cargo_run_apply(&options->built, launch);
 	return 0;

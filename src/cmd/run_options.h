@@ -49,5 +49,5 @@ int add_timed_function(void *settings, const char *value, struct error *err);
 int run_options_settle(struct run_options *options, const struct command_line *line,
 		       struct error *err);
 /* With --cargo, builds the command. That takes long, so it comes after every check. */
-int run_options_build(struct run_options *options, enum cargo_purpose purpose, struct error *err);
+int run_options_build(struct run_options *options, struct error *err);
 void run_options_free(struct run_options *options);

@@ -100,9 +100,7 @@ int sample_options_parse(struct sample_options *options, int argc, char **argv, 
 	run->target.covers_children |= !span_request_is_set(&run->spans);
 	run->target.launch.sends_output_to_stderr =
 		options->output_path && names_standard_output(options->output_path);
-	return check_combinations(run, &line, err) != 0
-		       ? -1
-		       : run_options_build(run, CARGO_FOR_LINES, err);
+	return check_combinations(run, &line, err) != 0 ? -1 : run_options_build(run, err);
 }
 
 void sample_options_free(struct sample_options *options)

@@ -92,7 +92,7 @@ int cmd_top(int argc, char **argv, struct error *err)
 	if (line.has_shown_help)
 		return STATUS_OK;
 	if (settle_options(&options, &line, err) != 0 || screen_check(err) != 0 ||
-	    run_options_build(&options, CARGO_FOR_LINES, err) != 0)
+	    run_options_build(&options, err) != 0)
 		return -1;
 	options.engine.tracking.only_span = &chosen_span;
 	if (interval_run_start(&run, err) != 0)

@@ -2,18 +2,37 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <pwd.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/json.h"
+#include "base/messages.h"
 #include "base/text.h"
-#include "run/cargo_folding.h"
+#include "run/cargo_flags.h"
 
-/* It lets a stable Cargo and rustc take options that begin with -Z. */
-#define ALLOW_UNSTABLE "RUSTC_BOOTSTRAP=1"
+struct build {
+	struct cargo_request request;
+	const struct invoking_user *user;
+	json_t *metadata;
+	/* NULL leaves them to Cargo. */
+	char *rustflags;
+	/* The next command, and the NAME=VALUE settings that it gets. */
+	string_list words;
+	string_list environment;
+};
+
+static void build_free(struct build *build)
+{
+	json_decref(build->metadata);
+	free(build->rustflags);
+	string_list_free(&build->words);
+	string_list_free(&build->environment);
+}
 
 static void add_word(string_list *words, const char *word)
 {
@@ -45,10 +64,14 @@ static char *find_cargo(const struct invoking_user *user)
 	return own && access(own, X_OK) == 0 ? TAKE(own) : copy_string("cargo");
 }
 
-static void begin_command(string_list *words, const char *subcommand,
-			  const struct cargo_request *request, const struct invoking_user *user)
+static void begin_command(struct build *build, const char *subcommand)
 {
-	*VEC_ADD(*words) = find_cargo(user);
+	const struct cargo_request *request = &build->request;
+	string_list *words = &build->words;
+
+	string_list_free(words);
+	string_list_free(&build->environment);
+	*VEC_ADD(*words) = find_cargo(build->user);
 	add_word(words, subcommand);
 	add_option(words, "--manifest-path", request->manifest_path);
 	VEC_FOR (setting, request->settings)
@@ -59,18 +82,19 @@ static void begin_command(string_list *words, const char *subcommand,
 }
 
 /* Returns what Cargo printed. `*status` is its exit status, or -1 if it did not start. */
-static FILE *run_cargo(string_list *words, const string_list *environment,
-		       struct launch_options options, int *status, struct error *err)
+static FILE *run_cargo(struct build *build, bool is_silent, int *status, struct error *err)
 {
 	FILE *printed CLEANUP(fclose) = open_scratch_file(err);
 
 	*status = -1;
 	if (!printed)
 		return NULL;
-	*VEC_ADD(*words) = NULL;
-	options.argv = words->items;
-	options.output_fd = fileno(printed);
+	*VEC_ADD(build->words) = NULL;
 
+	struct launch_options options = {.argv = build->words.items,
+					 .user = *build->user,
+					 .is_off_the_terminal = is_silent,
+					 .output_fd = fileno(printed)};
 	struct launch *launch CLEANUP(launch_free) = launch_new(&options, err);
 
 	if (!launch) {
@@ -78,27 +102,23 @@ static FILE *run_cargo(string_list *words, const string_list *environment,
 		       "install Rust and put cargo on the PATH or in $CARGO (https://rustup.rs), or name a program that is built");
 		return NULL;
 	}
-	VEC_FOR (setting, *environment)
+	VEC_FOR (setting, build->environment)
 		add_word(&launch->environment, *setting);
 	*status = launch_run(launch, err);
 	rewind(printed);
 	return *status == 0 ? TAKE(printed) : NULL;
 }
 
-static json_t *read_metadata(const struct cargo_request *request, const struct invoking_user *user,
-			     struct error *err)
+static json_t *read_metadata(struct build *build, struct error *err)
 {
-	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
-	string_list environment CLEANUP_IN_PLACE(string_list_free) = {0};
 	int status;
 
-	add_option(&environment, "CARGO_TARGET_DIR", request->target_directory);
-	begin_command(&words, "metadata", request, user);
-	add_word(&words, "--no-deps");
-	add_word(&words, "--format-version=1");
+	begin_command(build, "metadata");
+	add_word(&build->words, "--no-deps");
+	add_word(&build->words, "--format-version=1");
+	add_option(&build->environment, "CARGO_TARGET_DIR", build->request.target_directory);
 
-	FILE *printed CLEANUP(fclose) = run_cargo(
-		&words, &environment, (struct launch_options){.user = *user}, &status, err);
+	FILE *printed CLEANUP(fclose) = run_cargo(build, false, &status, err);
 	json_t *metadata = printed ? json_loadf(printed, 0, NULL) : NULL;
 
 	if (!metadata && status >= 0)
@@ -109,25 +129,31 @@ static json_t *read_metadata(const struct cargo_request *request, const struct i
 	return metadata;
 }
 
-/* NULL if it cannot be had. Any fault in it is for the build to report. */
-static json_t *read_config(struct cargo_request request, const struct invoking_user *user)
+/* With --frozen, `cargo tree` fetches and writes nothing. It queries rustc before it can fail. */
+static void choose_rustflags(struct build *build, int self_fd)
 {
-	string_list words CLEANUP_IN_PLACE(string_list_free) = {0};
-	string_list environment CLEANUP_IN_PLACE(string_list_free) = {0};
-	struct launch_options options = {.user = *user, .is_off_the_terminal = true};
+	int flags_fd CLEANUP(close) = memfd_create("rustflags", 0);
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
 	struct error ignored = {0};
+	char flags[ARG_MAX];
 	int status;
 
-	request.manifest_path = NULL;
-	add_word(&environment, ALLOW_UNSTABLE);
-	begin_command(&words, "config", &request, user);
-	add_word(&words, "get");
-	add_word(&words, "-Zunstable-options");
-	add_word(&words, "--format=json");
+	begin_command(build, "tree");
+	add_flag(&build->words, "--frozen", !build->request.is_frozen);
+	add_option(&build->words, "--target", build->request.target);
+	add_option(&build->environment, "RUSTC_WRAPPER", fd_path(self_fd).text);
+	add_word(&build->environment, "RUSTC_WORKSPACE_WRAPPER=");
+	add_word(&build->environment, "CARGO_CACHE_RUSTC_INFO=0");
+	*VEC_ADD(build->environment) = format_string(FLAGS_FD_VARIABLE "=%d", flags_fd);
 
-	FILE *printed CLEANUP(fclose) = run_cargo(&words, &environment, options, &status, &ignored);
+	FILE *tree = run_cargo(build, true, &status, &ignored);
 
-	return printed ? json_loadf(printed, 0, NULL) : NULL;
+	if (tree)
+		fclose(tree);
+	if (read_small_file(fd_path(flags_fd).text, flags, sizeof(flags)) > 0)
+		build->rustflags = copy_string(flags);
+	if (!strstr(flags, NO_MERGING_FLAG))
+		warn_user(&messages, "before Rust 1.95, equal functions may be counted as one");
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -187,32 +213,6 @@ static void add_line_tables(string_list *words, const char *profile, const char 
 	*VEC_ADD(*words) = format_string("%s.strip=false", table);
 	*VEC_ADD(*words) = format_string("%s.debug=1", table);
 	*VEC_ADD(*words) = format_string("%s.split-debuginfo='off'", table);
-}
-
-/* Flags of a profile come on top of the user's own, wherever those are set. */
-static void add_purpose(string_list *words, string_list *environment, enum cargo_purpose purpose,
-			const char *profile, const json_t *metadata)
-{
-	const json_t *package;
-	size_t index;
-	char *directory CLEANUP(free) =
-		format_string("%s/rust_perf%s", text_at(metadata, "target_directory"),
-			      purpose == CARGO_FOR_LINES ? "/lines" : "");
-
-	add_line_tables(words, profile, NULL);
-	add_line_tables(words, profile, "*");
-	json_array_foreach (json_object_get(metadata, "packages"), index, package)
-		add_line_tables(words, profile, text_at(package, "name"));
-	add_option(words, "--target-dir", directory);
-	*VEC_ADD(*environment) = format_string("CARGO_BUILD_BUILD_DIR=%s", directory);
-	add_word(environment, ALLOW_UNSTABLE);
-	add_word(words, "-Zprofile-rustflags");
-	/* Else one of two functions with equal code would get the calls and the samples of both. */
-	*VEC_ADD(*words) =
-		format_string("--config=profile.%s.rustflags=['-Zmerge-functions=disabled'%s]",
-			      profile, purpose == CARGO_FOR_CALLS ? ",'-Zinstrument-mcount'" : "");
-	*VEC_ADD(*words) =
-		format_string("--config=profile.%s.build-override.rustflags=[]", profile);
 }
 
 /*
@@ -288,42 +288,31 @@ static int fail_several(const char *what, const string_list *names, struct error
 			       "the project has several %s: %s", what, list);
 }
 
-struct build {
-	struct cargo_request request;
-	enum cargo_purpose purpose;
-	const struct invoking_user *user;
-	json_t *metadata;
-	json_t *config;
-	string_list words;
-	string_list environment;
-};
-
-static void build_free(struct build *build)
-{
-	json_decref(build->metadata);
-	json_decref(build->config);
-	string_list_free(&build->words);
-	string_list_free(&build->environment);
-}
-
 static void begin_build(struct build *build, const char *subcommand)
 {
-	string_list_free(&build->words);
-	string_list_free(&build->environment);
-	begin_command(&build->words, subcommand, &build->request, build->user);
+	const char *profile = profile_of(&build->request);
+	const json_t *package;
+	size_t index;
+	char *directory CLEANUP(free) =
+		format_string("%s/rust_perf", text_at(build->metadata, "target_directory"));
+
+	begin_command(build, subcommand);
 	add_option(&build->words, "--jobs", build->request.jobs);
 	add_flag(&build->words, "--quiet", build->request.is_quiet);
 	add_selection(&build->words, &build->request);
-	add_purpose(&build->words, &build->environment, build->purpose, profile_of(&build->request),
-		    build->metadata);
-	undo_code_folding(build->config, &build->words, &build->environment);
+	add_line_tables(&build->words, profile, NULL);
+	add_line_tables(&build->words, profile, "*");
+	json_array_foreach (json_object_get(build->metadata, "packages"), index, package)
+		add_line_tables(&build->words, profile, text_at(package, "name"));
+	add_option(&build->words, "--target-dir", directory);
+	add_option(&build->environment, "CARGO_BUILD_BUILD_DIR", directory);
+	add_option(&build->environment, "CARGO_ENCODED_RUSTFLAGS", build->rustflags);
 }
 
 static FILE *finish_build(struct build *build, struct error *err)
 {
 	int status;
-	FILE *printed = run_cargo(&build->words, &build->environment,
-				  (struct launch_options){.user = *build->user}, &status, err);
+	FILE *printed = run_cargo(build, false, &status, err);
 
 	if (status > 0)
 		fail_with(err, "correct what Cargo reports above",
@@ -378,11 +367,10 @@ static int read_only_run(FILE *printed, struct cargo_run *run, struct error *err
 	return paths.count == 1 ? 0 : fail_several("programs to run", &paths, err);
 }
 
-int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose, char **arguments,
+int cargo_build(const struct cargo_request *request, char **arguments,
 		const struct invoking_user *user, struct cargo_run *run, struct error *err)
 {
-	struct build build CLEANUP_IN_PLACE(build_free) = {
-		.request = *request, .purpose = purpose, .user = user};
+	struct build build CLEANUP_IN_PLACE(build_free) = {.request = *request, .user = user};
 	char *binary CLEANUP(free) = NULL;
 
 	if (count_things_to_run(request) > 1)
@@ -396,9 +384,13 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 		if (strstr(*setting, ".runner"))
 			return fail_usage_with(err, "leave it out: rust_perf is the runner",
 					       "--config sets a runner");
-	if (!(build.metadata = read_metadata(request, user, err)))
+	if (!(build.metadata = read_metadata(&build, err)))
 		return -1;
-	build.config = read_config(*request, user);
+
+	/* Cargo inherits it. */
+	int self_fd CLEANUP(close) = open("/proc/self/exe", O_PATH);
+
+	choose_rustflags(&build, self_fd);
 	if (count_things_to_run(request) == 0 && !request->has_tests &&
 	    !is_binary_evident(request, build.metadata)) {
 		binary = find_only_binary(&build, err);
@@ -406,10 +398,6 @@ int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose,
 			return -1;
 		build.request.bin = binary;
 	}
-
-	/* Cargo inherits it. */
-	int self_fd CLEANUP(close) = open("/proc/self/exe", O_PATH);
-
 	begin_build(&build, subcommand_of(request));
 	add_runner(&build.words, &build.environment, self_fd);
 	add_word(&build.words, "--");

@@ -3,13 +3,6 @@
 
 #include "run/cargo_runner.h"
 
-enum cargo_purpose {
-	/* Every call tells of itself. */
-	CARGO_FOR_CALLS,
-	/* The usual code, but no functions merged, with symbols and line tables. */
-	CARGO_FOR_LINES,
-};
-
 /* As Cargo's options of the same names. NULL and false leave the choice to Cargo. */
 struct cargo_request {
 	const char *manifest_path;
@@ -40,5 +33,5 @@ bool cargo_request_is_empty(const struct cargo_request *request);
 void cargo_request_free(struct cargo_request *request);
 
 /* `arguments` may be NULL. Cargo's own messages go to standard error. */
-int cargo_build(const struct cargo_request *request, enum cargo_purpose purpose, char **arguments,
+int cargo_build(const struct cargo_request *request, char **arguments,
 		const struct invoking_user *user, struct cargo_run *run, struct error *err);

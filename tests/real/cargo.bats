@@ -39,7 +39,7 @@ make_workspace() {
 		    let ours = ["BASH_FUNC", "CRITERION_HOME", "LD_PRELOAD", "RUST_PERF", "_", "LD_LIBRARY_PATH", "VALGRIND", "GLIBC", "PWD"];
 		    let mut lines: Vec<_> = std::env::vars()
 		        .filter(|(name, _)| !ours.iter().any(|start| name.starts_with(start)))
-		        .map(|pair| format!("{pair:?}").replace("/rust_perf/lines", "").replace("/target/rust_perf", "/target"))
+		        .map(|pair| format!("{pair:?}").replace("/target/rust_perf", "/target"))
 		        .collect();
 		    lines.sort();
 		    lines.push(format!("{:?} {:?}\n", std::env::current_dir(), std::env::args().skip(1).collect::<Vec<_>>()));
@@ -113,7 +113,7 @@ make_twins() {
 expect_twins_apart() {
 	trace -f twins::idle -f twins::ran -f part::idle -f part::ran --cargo -q --release "$@" 2>warnings
 	expect_equal "$(totals 'map("\(.span)=\(.count)") | sort | join(" ")')" "fn:part::idle=0 fn:part::ran=1 fn:twins::idle=0 fn:twins::ran=1"
-	run ! grep "shares its code" warnings
+	run ! grep -e "shares its code" -e "counted as one" warnings
 }
 
 @test "functions with equal code stay apart, also under LTO and where the user's flags fold them" {
@@ -126,6 +126,71 @@ expect_twins_apart() {
 	expect_twins_apart
 	"$RUST_PERF" record --cargo -q --release
 	expect_equal "$(figure twins::ran .calls) $(figure part::ran .calls)" "1 1"
+}
+
+@test "no build needs RUSTC_BOOTSTRAP, or shows it to a build script" {
+	make_twins
+	echo 'fn main() { assert!(std::env::var("RUSTC_BOOTSTRAP").map_or(true, |value| value == "-1")) }' >build.rs
+	unset RUSTC_BOOTSTRAP
+	expect_twins_apart
+	rm -r target
+	export RUSTC_BOOTSTRAP=-1
+	expect_twins_apart
+	"$RUST_PERF" record --cargo -q --release
+	expect_equal "$(figure twins::ran .calls) $(figure part::ran .calls)" "1 1"
+	expect_equal "$("$RUST_PERF" live --cargo -q --release -F part::ran | grep -c 'part::ran()')" 1
+}
+
+@test "record runs the same binary as the other commands" {
+	make_twins
+	expect_twins_apart
+	run -0 "$RUST_PERF" record --cargo --release
+	[[ $output != *Compiling* ]]
+}
+
+# expect_flags WANTED CARGO'S_OPTIONS...
+expect_flags() {
+	expect_equal "$(cargo run -q "${@:2}")" "$1"
+	expect_equal "$(trace -f flags::main --cargo -q "${@:2}")" "$1"
+}
+
+@test "the user's flags are those that Cargo would choose, wherever they are set" {
+	mkdir .cargo src
+	host=$(rustc --print host-tuple)
+	printf '[package]\nname = "flags"\nversion = "0.1.0"\n[lints.rust]\nunexpected_cfgs = "allow"\n[workspace]\n' >Cargo.toml
+	echo 'fn main() { print!("{:?}", [cfg!(a), cfg!(b), cfg!(c = "x y")].map(u8::from)) }' >src/main.rs
+	unset CARGO_TARGET_DIR RUSTFLAGS
+	printf '[build]\nrustflags = "--cfg a"\n' >.cargo/config.toml
+	expect_flags "[1, 0, 0]"
+	printf '[target."cfg(windows)"]\nrustflags = ["--cfg=b"]\n' >>.cargo/config.toml
+	expect_flags "[1, 0, 0]" --target "$host"
+	cat >>.cargo/config.toml <<-'END'
+		[target."cfg(unix)"]
+		rustflags = ["--cfg", 'c="x y"']
+	END
+	expect_flags "[0, 0, 1]"
+	expect_flags "[0, 1, 1]" --target "$host" --config "target.$host.rustflags=['--cfg=b']" --frozen
+	RUSTFLAGS="--cfg b" expect_flags "[0, 1, 0]"
+	RUSTFLAGS="" expect_flags "[0, 0, 0]"
+}
+
+@test "the user's own wrappers of rustc wrap the build" {
+	make_twins
+	printf '#!/bin/sh\necho "$*" >>"$0.log"\nexec "$@"\n' | install /dev/stdin outer
+	cp outer inner
+	printf '[build]\nrustc-wrapper = "./outer"\nrustc-workspace-wrapper = "./inner"\n' >.cargo/config.toml
+	expect_twins_apart
+	grep -q -e '--crate-name part' outer.log
+	grep -q -e '--crate-name twins' inner.log
+}
+
+@test "a rustc that cannot keep equal functions apart builds, with a warning" {
+	make_twins
+	printf '#!/bin/sh\ncase "$*" in *-opt-disable*) exit 1 ;; esac\nexec rustc "$@"\n' | install /dev/stdin old-rustc
+	printf '[build]\nrustc = "./old-rustc"\n' >.cargo/config.toml
+	run -0 trace -f twins::main --cargo -q
+	expect_totals count=1
+	expect_contains "$output" "equal functions may be counted as one"
 }
 
 @test "--tests runs the unit tests of a binary, built with the user's flags" {
@@ -150,7 +215,7 @@ expect_twins_apart() {
 	run -0 trace -b tell --cargo -p app -q -j 1 --target-dir "my target"
 	expect_totals count=1
 	[[ $output != *Compiling* ]]
-	[ -x "my target/rust_perf/lines/debug/app" ]
+	[ -x "my target/rust_perf/debug/app" ]
 	[ ! -e target ]
 }
 
@@ -176,7 +241,7 @@ expect_twins_apart() {
 	printf '[build]\nrustflags = ["-Cprefer-dynamic"]\n[target.%s]\nrunner = ["false", "x"]\n' "$(rustc --print host-tuple)" >>.cargo/config.toml
 	trace -b tell --cargo -p app
 	expect_totals count=1
-	readelf -d target/rust_perf/lines/debug/app | grep -q libstd
+	readelf -d target/rust_perf/debug/app | grep -q libstd
 }
 
 @test "what Cargo cannot choose, or was not asked to build, is refused" {
