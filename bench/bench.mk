@@ -5,14 +5,20 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
 	@bench/run $(BUILD) $(ONLY)
 
-bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib $(BUILD)/bench/requests \
-		$(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)
+bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
+		$(BUILD)/bench/requests $(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 
 $(BUILD)/bench/pairs: bench/pairs.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) -O2 -pthread -o $@ $<
+
+# The threshold is the least number of instructions in a function that XRay instruments.
+$(BUILD)/bench/pairs_xray: bench/pairs.c bench/xray_recorder.cpp include/probe.h
+	@mkdir -p $(@D)
+	$(CLANG) -O2 -c -o $@_recorder.o bench/xray_recorder.cpp
+	$(CLANG) $(HOST_FLAGS) -O2 -pthread -fxray-instrument -fxray-instruction-threshold=1 -o $@ $< $@_recorder.o
 
 $(BUILD)/bench/empty_tracer: $(BUILD)/objects/bench/empty_tracer.o $(BUILD)/librust_perf.a
 	@mkdir -p $(@D)

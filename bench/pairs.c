@@ -59,6 +59,17 @@ static void call_function(long count)
 		__asm__ volatile("" : : "r"(called(i)));
 }
 
+/* Makes that many calls in all, as a binary tree. */
+__attribute__((noinline)) static void recurse(long count)
+{
+	if (count > 1)
+		recurse(count / 2);
+	if (count > 2)
+		recurse((count - 1) / 2);
+	/* Else the last call would become a jump. */
+	__asm__ volatile("");
+}
+
 #define ONE(name)                   \
 	PROBE(many, name##__start); \
 	PROBE(many, name##__end);
@@ -163,6 +174,7 @@ int main(int argc, char **argv)
 		{"scope", fire_scopes},	     {"many", fire_many},
 		{"clock", read_clock},	     {"ticks", read_counter},
 		{"function", call_function}, {"allocation", allocate_and_free},
+		{"recursion", recurse},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
@@ -175,7 +187,7 @@ int main(int argc, char **argv)
 		if (strcmp(argv[1], kinds[i].name) == 0)
 			fire = kinds[i].fire;
 	if (!fire || count < 1 || threads < 1 || threads > MAX_THREADS) {
-		fputs("usage: pairs plain|args|scope|many|clock|ticks|function PAIRS THREADS\n",
+		fputs("usage: pairs plain|args|scope|many|clock|ticks|function|recursion|allocation PAIRS THREADS\n",
 		      stderr);
 		return 2;
 	}

@@ -1,4 +1,4 @@
-# Functions of unmodified binaries, patched in process, beside uftrace's dynamic patching.
+# Functions of unmodified binaries, patched in process, beside uftrace's dynamic patching and XRay.
 # shellcheck shell=bash
 
 n=5000000
@@ -7,13 +7,36 @@ peer_record=(uftrace record --no-libcall --no-event -d "$scratch/theirs.data")
 cd "$scratch" || exit
 
 call() { traced_ns $with_warm_up -f called -- "$pairs" function $n 1; }
+recursive_call() { traced_ns $with_warm_up -f recurse -- "$pairs" recursion $n 1; }
 pair() { traced_ns $with_warm_up -b plain -- "$pairs" plain $n 1; }
 peer_call() { reported_ns "${peer_record[@]}" -P called "$pairs" function $n 1; }
 
-measure call pair peer_call
+measure recursive_call floor call pair peer_call
 uftrace report -d theirs.data | grep -q " $with_warm_up  *called"
 compare "a call with -f / uftrace -P" ns call peer_call 0.3333
 compare "a call with -f / a pair of probes" ns call pair 1.3
+compare "a call with -f / the floor" ns call floor 1.5
+compare "a recursive call with -f / the floor" ns recursive_call floor 1.7
+
+recorded_call() {
+	reported_ns "$rust_perf" record -o ours.data "$pairs" function $n 1
+	[ "$("$rust_perf" report --format json ours.data | jq 'select(.name == "called").calls')" = $with_warm_up ]
+}
+
+# xray_ns MODE CALLS LEAST_BYTES: a log of that size shows that short calls were kept.
+xray_ns() {
+	XRAY_MODE=xray-$1 XRAY_OPTIONS=xray_logfile_base=xray. reported_ns "$pairs"_xray function "$2" 1
+	[ "$(stat -c %s xray.*)" -ge "$3" ]
+	rm xray.*
+}
+xray_flight_recorder() { xray_ns fdr $n 1000000; }
+xray_basic() { xray_ns basic $((n / 5)) $((64 * n / 5)); }
+
+rm floor.samples
+measure floor recorded_call xray_flight_recorder xray_basic
+compare "a recorded call / the floor" ns recorded_call floor 1.15
+compare "a recorded call / XRay's flight data recorder" ns recorded_call xray_flight_recorder
+compare "a recorded call / XRay's basic mode" ns recorded_call xray_basic
 
 # The plain program runs just before, since the machine's speed drifts.
 overhead_ms() {
@@ -41,13 +64,11 @@ memory() { peak_rss_mb "$rust_perf" record -o ours.data ./cargo --version; }
 timed_memory() { peak_rss_mb "$rust_perf" -f '*' --summary -- ./cargo --version; }
 
 measure start_up timed_start_up peer_start_up memory timed_memory
-constant a_second 1000
-constant hundred 100
-compare "record cargo --version / a second" ms start_up a_second 1
-compare "the same / uftrace -P ." ms start_up peer_start_up 1
-compare "its peak RSS / 100 MB" MB memory hundred 1
-compare "-f '*' on cargo --version / a second" ms timed_start_up a_second 1
-compare "its peak RSS / 100 MB" MB timed_memory hundred 1
+constant sixty_four 64
+compare "record cargo --version / uftrace -P ." ms start_up peer_start_up 0.1
+compare "its peak RSS / 64 MB" MB memory sixty_four 1
+compare "-f '*' on cargo --version / uftrace -P ." ms timed_start_up peer_start_up 0.1
+compare "its peak RSS / 64 MB" MB timed_memory sixty_four 1
 
 # What the target pays for: the pages of the memory that it shares with rust_perf.
 crowd_memory() {
@@ -66,4 +87,5 @@ crowd_memory() {
 }
 
 measure crowd_memory
+constant hundred 100
 compare "counts of 2,000 threads x 300 functions / 100 MB" MB crowd_memory hundred 1
