@@ -3,7 +3,7 @@
 bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" picks groups)
 	@scripts/install-packages build bench rust
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
-	@bench/run $(BUILD) $(ONLY)
+	@CLANG='$(CLANG)' bench/run $(BUILD) $(ONLY)
 
 bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
 		$(BUILD)/bench/requests $(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)

@@ -1,6 +1,8 @@
 # Futures and the tracing layer.
 # shellcheck shell=bash
 
+peers hotpath tracing-timing
+
 n=3000000
 requests=100000
 futures=$build/cargo/release/async-bench

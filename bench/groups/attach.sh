@@ -1,6 +1,8 @@
 # The in-process engine on a running process, beside a launch and beside bpftrace.
 # shellcheck shell=bash
 
+peers bpftrace
+
 n=5000000
 with_warm_up=$((n + n / 20))
 cd "$scratch" || exit

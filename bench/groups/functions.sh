@@ -1,6 +1,8 @@
 # Functions of unmodified binaries, patched in process, beside uftrace's dynamic patching and XRay.
 # shellcheck shell=bash
 
+peers uftrace XRay
+
 n=5000000
 with_warm_up=$((n + n / 20))
 peer_record=(uftrace record --no-libcall --no-event -d "$scratch/theirs.data")

@@ -1,6 +1,8 @@
 # The in-process engine, and probes that nobody traces.
 # shellcheck shell=bash
 
+peers bpftrace measureme tracing hotpath fastrace tracy-client
+
 n=5000000
 with_warm_up=$((n + n / 20))
 scopes=$build/cargo/release/scope-bench

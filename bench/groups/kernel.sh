@@ -1,6 +1,8 @@
 # The kernel engine beside bpftrace, and beside a BPF program that does nothing.
 # shellcheck shell=bash
 
+peers bpftrace
+
 n=200000
 with_warm_up=$((n + n / 20))
 ours() { traced_ns "$1" --engine kernel "${@:2}"; }

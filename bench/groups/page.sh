@@ -1,6 +1,8 @@
 # The page of a day of one-second intervals for 20 spans, each over five powers of ten, in Chromium.
 # shellcheck shell=bash
 
+peers chromium
+
 awk 'BEGIN { srand(1); for (s = 0; s < 86400; s++) for (i = 0; i < 20; i++) {
 	printf "{\"type\":\"interval\",\"time\":\"2026-01-01T%02d:%02d:%02dZ\",\"seconds\":1,\"span\":\"a:s%d\",\"count\":500,\"buckets\":[",
 		s / 3600, s / 60 % 60, s % 60, i

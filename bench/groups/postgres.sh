@@ -1,6 +1,8 @@
 # A real service: pgbench's select-only throughput, with one client, on a private copy of PostgreSQL.
 # shellcheck shell=bash
 
+peers bpftrace
+
 pg=/usr/lib/postgresql/15
 home=$scratch/postgres
 server=$home$pg/bin/postgres

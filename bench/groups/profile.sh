@@ -1,6 +1,8 @@
 # Reading a 50 MB callgrind file, beside callgrind_annotate.
 # shellcheck shell=bash
 
+peers valgrind
+
 # With every instruction and many calling contexts apart, a short run gives a large file.
 valgrind -q --tool=callgrind --cache-sim=yes --dump-instr=yes --separate-callers=12 \
 	--callgrind-out-file="$scratch/one.out" "$build/bench/parser_plain" 1 >/dev/null 2>&1

@@ -1,6 +1,8 @@
 # Recording and the views beside uftrace, on fib(32) and on a Markdown parser in Rust.
 # shellcheck shell=bash
 
+peers uftrace
+
 ours=$scratch/ours.data
 theirs=$scratch/theirs.data
 peer_record=(uftrace record --no-libcall --no-event -d)

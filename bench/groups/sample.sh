@@ -1,6 +1,8 @@
 # Sampling beside `perf record --call-graph dwarf`, on two parsers at once; and --allocations.
 # shellcheck shell=bash
 
+peers perf
+
 parser=$build/bench/parser_plain
 seconds=${SAMPLED_SECONDS:-30}
 peer=(perf record -q -e cpu-clock -F 999 --call-graph dwarf -o perf.data)
