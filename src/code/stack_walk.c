@@ -41,8 +41,8 @@ const struct mapped_code *code_range_at(const code_ranges *ranges, uint64_t addr
 	return at < ranges->count && ranges->items[at].start <= address ? &ranges->items[at] : NULL;
 }
 
-/* A frame with no rule, whose caller has to be guessed and then checked. */
-struct bare_frame {
+/* One frame of a walk. With no rule, its caller has to be guessed and then checked. */
+struct walked_frame {
 	const code_ranges *ranges;
 	const struct stack_memory *stack;
 	const struct mapped_code *range;
@@ -56,7 +56,7 @@ static const struct frame_layout of_frame_pointer = {
 static const struct frame_layout of_leaf = {.return_slot.base = BASE_SP,
 					    .callers_fp.base = BASE_FP};
 
-static bool evaluate(const struct bare_frame *frame, struct stack_value value, uint64_t *result)
+static bool evaluate(const struct walked_frame *frame, struct stack_value value, uint64_t *result)
 {
 	unsigned base = value.base == BASE_SP ? FRAME_SP : FRAME_FP;
 
@@ -66,7 +66,7 @@ static bool evaluate(const struct bare_frame *frame, struct stack_value value, u
 }
 
 /* Returns the code that the caller is in, or NULL. */
-static const struct mapped_code *find_caller(const struct bare_frame *frame,
+static const struct mapped_code *find_caller(const struct walked_frame *frame,
 					     const struct frame_layout *layout,
 					     struct unwind_state *caller)
 {
@@ -91,14 +91,14 @@ static const struct mapped_code *find_caller(const struct bare_frame *frame,
 	return code_range_at(frame->ranges, registers[FRAME_PC] - 1);
 }
 
-static bool keeps_frame_pointers(const struct bare_frame *frame)
+static bool keeps_frame_pointers(const struct walked_frame *frame)
 {
 	return frame->range->rules && frame->range->rules->keeps_frame_pointers;
 }
 
 /* It takes a call that can lead here. A JIT's code is in no file, so its calls cannot be checked.
  */
-static bool step_by(const struct bare_frame *frame, const struct frame_layout *layout)
+static bool step_by(const struct walked_frame *frame, const struct frame_layout *layout)
 {
 	struct unwind_state caller;
 	const struct mapped_code *range = find_caller(frame, layout, &caller);
@@ -114,7 +114,7 @@ static bool step_by(const struct bare_frame *frame, const struct frame_layout *l
 }
 
 /* Then the top of the stack is more likely a stale word than a return address. */
-static bool is_in_chain_of_frames(const struct bare_frame *frame)
+static bool is_in_chain_of_frames(const struct walked_frame *frame)
 {
 	struct unwind_state caller;
 	const struct mapped_code *range = find_caller(frame, &of_frame_pointer, &caller);
@@ -129,7 +129,7 @@ static bool is_in_chain_of_frames(const struct bare_frame *frame)
  * caller. It shows by a return address in a function whose own frame, by its prologue, ends just
  * there.
  */
-static bool step_to_owner_of_frame(const struct bare_frame *frame)
+static bool step_to_owner_of_frame(const struct walked_frame *frame)
 {
 	enum { MOST_SEARCHED_BYTES = 512 };
 	const uint64_t *own = frame->state->registers;
@@ -155,7 +155,7 @@ static bool step_to_owner_of_frame(const struct bare_frame *frame)
 }
 
 /* For code with no unwind table, such as Go's, a stripped musl's or a JIT's. */
-static enum frame_step step_without_rule(const struct bare_frame *frame)
+static enum frame_step step_without_rule(const struct walked_frame *frame)
 {
 	struct frame_rules *rules = frame->range->rules;
 	const struct unwind_state *state = frame->state;
@@ -215,7 +215,7 @@ static bool leave_stub(const struct stub_map *stubs, uint32_t offset,
 }
 
 /* The rules of the code that a stub calls read its hook, which no copy of a stack has. */
-static enum frame_step step_to_stub(const struct bare_frame *frame)
+static enum frame_step step_to_stub(const struct walked_frame *frame)
 {
 	enum { ARM64_TRAMPOLINE_RETURN_AT = 264 };
 	const struct frame_layout layout = {
@@ -234,14 +234,14 @@ static enum frame_step step_to_stub(const struct bare_frame *frame)
 }
 
 /* A thread that we have borrowed or interrupted runs in the padding behind a file's code. */
-static bool is_in_cave(const struct bare_frame *frame)
+static bool is_in_cave(const struct walked_frame *frame)
 {
 	return frame->range->rules && !frame->state->is_at_return_address &&
 	       !elf_file_offset(frame->range->rules->file, frame->address, PF_X, &(uint64_t){0});
 }
 
 /* Puts the thread at the system call that it finishes there. False if it does anything else. */
-static bool leave_trampoline(const struct bare_frame *frame)
+static bool leave_trampoline(const struct walked_frame *frame)
 {
 	enum { MOST_FRAME_BYTES = 2048 };
 	uint64_t *registers = frame->state->registers;
@@ -256,6 +256,42 @@ static bool leave_trampoline(const struct bare_frame *frame)
 	registers[FRAME_PC] = counter;
 	registers[FRAME_SP] = pointer;
 	return true;
+}
+
+/* Adds the frame, unless it only stands for one of the program's, and steps on. */
+static enum frame_step take_frame(const struct walked_frame *frame, packed_frames *frames)
+{
+	const struct mapped_code *range = frame->range;
+	struct unwind_state *state = frame->state;
+	bool is_caller = state->is_at_return_address;
+
+	if (range->stubs) {
+		if (leave_stub(range->stubs, (uint32_t)frame->address, frame->stack, state))
+			add_own_frame(frames);
+		return STEPPED_TO_CALLER;
+	}
+
+	enum frame_step step =
+		range->rules ? frame_rules_step(range->rules, frame->address, frame->stack, state)
+			     : STEP_HAS_NO_RULE;
+
+	if (range->is_runtime) {
+		add_own_frame(frames);
+		return step == STEPPED_TO_CALLER ? step : step_to_stub(frame);
+	}
+	if (step == STEP_HAS_NO_RULE && is_in_cave(frame)) {
+		if (leave_trampoline(frame))
+			return STEPPED_TO_CALLER;
+		add_own_frame(frames);
+		return STEP_HAS_FAILED;
+	}
+
+	/* A signal's handler returns to the first instruction of a function. */
+	bool ends_signal = is_caller && step == STEPPED_TO_CALLER && !state->is_at_return_address;
+	uint64_t address = frame_address(frame->address + ends_signal);
+
+	*VEC_PUSH(*frames) = range->file ? pack_frame(range->file, address) : FRAME_OF_NO_FILE;
+	return step == STEP_HAS_NO_RULE ? step_without_rule(frame) : step;
 }
 
 bool walk_stack(const code_ranges *ranges, struct unwind_state state,
@@ -278,37 +314,10 @@ bool walk_stack(const code_ranges *ranges, struct unwind_state state,
 		if (!range)
 			return false;
 
-		uint64_t address = frame_address(counter - range->bias);
+		struct walked_frame frame = {ranges, stack, range,
+					     frame_address(counter - range->bias), &state};
+		enum frame_step step = take_frame(&frame, frames);
 
-		if (range->stubs) {
-			if (leave_stub(range->stubs, (uint32_t)address, stack, &state))
-				add_own_frame(frames);
-			continue;
-		}
-
-		enum frame_step step =
-			range->rules ? frame_rules_step(range->rules, address, stack, &state)
-				     : STEP_HAS_NO_RULE;
-		struct bare_frame frame = {ranges, stack, range, address, &state};
-
-		if (step == STEP_HAS_NO_RULE && is_in_cave(&frame)) {
-			if (leave_trampoline(&frame))
-				continue;
-			add_own_frame(frames);
-			return false;
-		}
-		/* A signal's handler returns to the first instruction of a function. */
-		if (is_caller && step == STEPPED_TO_CALLER && !state.is_at_return_address)
-			address = frame_address(counter + 1 - range->bias);
-		if (range->is_runtime)
-			add_own_frame(frames);
-		else
-			*VEC_PUSH(*frames) =
-				range->file ? pack_frame(range->file, address) : FRAME_OF_NO_FILE;
-		if (range->is_runtime && step != STEPPED_TO_CALLER)
-			step = step_to_stub(&frame);
-		else if (step == STEP_HAS_NO_RULE)
-			step = step_without_rule(&frame);
 		if (step != STEPPED_TO_CALLER)
 			return step == STEP_IS_AT_ROOT;
 		if (is_caller && state.registers[FRAME_SP] == pointer)
