@@ -18,6 +18,9 @@ BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))
 
+# The rules that it writes hold however BUILD is spelt.
+DEPEND = -MD -MP -MT '$$(BUILD)/$(@:$(BUILD)/%=%)'
+
 SOURCES := $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 GENERATED := $(BUILD)/generated/spans.skel.h
@@ -70,7 +73,7 @@ $(BUILD)/cargo-profiler: $(BUILD)/rust_perf
 
 $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) -Wa,-I$(BUILD)/generated $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	$(CC) $(HOST_FLAGS) -Wa,-I$(BUILD)/generated $(HARDENING) $(CPPFLAGS) $(CFLAGS) $(DEPEND) -c -o $@ $<
 
 $(patsubst %.c,$(BUILD)/objects/%.o,$(shell grep -l EMBED_TEXT $(SOURCES))): $(wildcard web/*)
 $(BUILD)/objects/src/view/top/screen.o: $(BUILD)/generated/xterm-256color
@@ -89,11 +92,11 @@ $(BUILD)/librust_perf_workload.so: agent/doctor/workload.c core/doctor_workload.
 
 $(BUILD)/objects/injected/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(AGENT_FLAGS) -DINJECTED -MD -MP -c -o $@ $<
+	$(CC) $(AGENT_FLAGS) -DINJECTED $(DEPEND) -c -o $@ $<
 
 $(BUILD)/objects/agent/%.o: agent/%.c
 	@mkdir -p $(@D)
-	$(CC) $(AGENT_FLAGS) -MD -MP -c -o $@ $<
+	$(CC) $(AGENT_FLAGS) $(DEPEND) -c -o $@ $<
 
 $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | $(BUILD)/generated/tools.ok
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
