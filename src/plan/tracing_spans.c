@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
+#include "core/portable.h"
 #include "code/statics.h"
 
 #define SAMPLE_MARK "rust_perf sample"

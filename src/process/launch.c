@@ -42,7 +42,7 @@ static int check_executable(const char *path)
 	return S_ISREG(status.st_mode) && access(path, X_OK) == 0 ? 0 : EACCES;
 }
 
-char *find_command(const char *command, struct error *err)
+char *find_executable(const char *command, struct error *err)
 {
 	string_list directories CLEANUP_IN_PLACE(string_list_free) = {0};
 	const char *search_path = getenv("PATH");
@@ -66,7 +66,7 @@ char *find_command(const char *command, struct error *err)
 
 struct launch *launch_new(const struct launch_options *options, struct error *err)
 {
-	char *path = find_command(options->argv[0], err);
+	char *path = find_executable(options->argv[0], err);
 
 	if (!path)
 		return NULL;

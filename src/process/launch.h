@@ -40,7 +40,7 @@ struct launch {
 };
 
 /* As a shell would. A new string, or NULL. */
-char *find_command(const char *command, struct error *err);
+char *find_executable(const char *command, struct error *err);
 struct launch *launch_new(const struct launch_options *options, struct error *err);
 /* Ends a command that still runs with SIGTERM, and gives it a moment to go. */
 void launch_free(struct launch *launch);

@@ -96,6 +96,12 @@ static struct module *new_module(struct module_table *table, uint64_t identity, 
 	return module;
 }
 
+static struct module *put_in_slot(struct module_table *table, struct module *module)
+{
+	table->slots[module->number] = module;
+	return module;
+}
+
 /* Takes `fd`. */
 static void read_elf(struct module *module, int fd)
 {
@@ -130,7 +136,7 @@ static struct module *module_of_file(struct module_table *table, pid_t pid,
 	}
 	if (file->fd >= 0)
 		read_elf(module, TAKE_FD(file->fd));
-	return table->slots[module->number] = module;
+	return put_in_slot(table, module);
 }
 
 struct module *module_open(struct module_table *table, pid_t pid, const struct mapping *mapping,
@@ -167,7 +173,7 @@ struct module *module_open_jit(struct module_table *table, struct perf_map *jit,
 	}
 	module->jit = jit;
 	module->jit_bias = bias;
-	return table->slots[module->number] = module;
+	return put_in_slot(table, module);
 }
 
 struct module *module_open_runtime(struct module_table *table, pid_t pid,
@@ -179,7 +185,7 @@ struct module *module_open_runtime(struct module_table *table, pid_t pid,
 	if (fd < 0 || !(module = new_module(table, runtime->build, "")))
 		return module;
 	read_elf(module, TAKE_FD(fd));
-	return table->slots[module->number] = module;
+	return put_in_slot(table, module);
 }
 
 struct module *module_open_stubs(struct module_table *table, struct stub_map *stubs)
@@ -195,7 +201,7 @@ struct module *module_open_stubs(struct module_table *table, struct stub_map *st
 	if (module || !(module = new_module(table, identity, "")))
 		return module;
 	module->stubs = TAKE_LEAVING(*stubs, (struct stub_map){0});
-	return table->slots[module->number] = module;
+	return put_in_slot(table, module);
 }
 
 bool module_was_overwritten(const struct module *module)

@@ -61,8 +61,7 @@ static int open_path(struct target *target, struct error *err)
 	const struct target_options *options = target->options;
 
 	if (!options->is_patient || access(options->name, F_OK) == 0) {
-		struct binary *binary =
-			binary_cache_open(&target->cache, options->name, target->keeps_files_open, err);
+		struct binary *binary = target_read_path(target, options->name, err);
 
 		if (!binary)
 			return -1;
@@ -114,7 +113,7 @@ static bool stat_last_program(const struct launch *launch, struct stat *status)
 		char *rest = text;
 
 		for (char *name; (name = strtok_r(NULL, " \t\n;&|()'\"", &rest));) {
-			char *path CLEANUP(free) = find_command(name, &(struct error){0});
+			char *path CLEANUP(free) = find_executable(name, &(struct error){0});
 
 			is_found |= path && stat(path, status) == 0;
 		}
@@ -155,8 +154,7 @@ static int open_command(struct target *target, struct error *err)
 	if (target->is_wrapper)
 		return 0;
 
-	struct binary *binary =
-		binary_cache_open(&target->cache, path, target->keeps_files_open, err);
+	struct binary *binary = target_read_path(target, path, err);
 	struct elf_file *file CLEANUP(elf_file_free) =
 		binary ? elf_file_open(open_regular(path), path, err) : NULL;
 
@@ -171,9 +169,7 @@ static int open_command(struct target *target, struct error *err)
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
 	VEC_FOR (library, libraries)
-		if ((binary = binary_cache_open(&target->cache, *library,
-						target->keeps_files_open, &ignored)) &&
-		    binary->file)
+		if ((binary = target_read_path(target, *library, &ignored)) && binary->file)
 			binary_list_add(&target->expected_libraries, binary);
 	return 0;
 }
@@ -181,8 +177,7 @@ static int open_command(struct target *target, struct error *err)
 static int open_named_libraries(struct target *target, struct error *err)
 {
 	VEC_FOR (path, target->options->libraries) {
-		struct binary *binary =
-			binary_cache_open(&target->cache, *path, target->keeps_files_open, err);
+		struct binary *binary = target_read_path(target, *path, err);
 
 		if (!binary)
 			return -1;

@@ -74,8 +74,10 @@ static void on_signal(int number)
 
 int main(int argc, char **argv)
 {
-	signal(SIGALRM, on_signal);
-	signal(SIGUSR1, on_signal);
+	const struct sigaction action = {.sa_handler = on_signal};
+
+	sigaction(SIGALRM, &action, NULL);
+	sigaction(SIGUSR1, &action, NULL);
 	if (argc > 1 && strcmp(argv[1], "naps") == 0)
 		setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL);
 	puts("ready");

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "core/directory.h"
+#include "core/seat.h"
 #include "process/remote/borrowed_thread.h"
 
 struct residence {

@@ -106,7 +106,7 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 	const struct module *module = module_at(naming->modules, frame_file(frame));
 	struct named_file *file = VEC_REACH(naming->files, is_jit ? 0 : frame_file(frame));
 	source_frames frames CLEANUP_IN_PLACE(source_frames_free) = {0};
-	char *made_name CLEANUP(free) = NULL;
+	char *made_name;
 
 	if (file->object && !module)
 		VEC_ADD(frames)->name = made_name =
@@ -133,6 +133,7 @@ static void look_up(struct frame_names *naming, packed_frame frame)
 		learn_facts(naming, place, file->object ? file->is_of_system : !is_jit,
 			    i < frames.count - 1);
 	}
+	free(made_name);
 }
 
 /* An address must not be kept with a name that may change: a JIT's, or a closed module's. */
