@@ -6,17 +6,19 @@
 
 #include <Zydis/Zydis.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "code/exits.h"
 #include "code/patch_builder.h"
-#include "engine/inproc/hook_requests.h"
 
 #ifdef __x86_64__
 
 /* Addresses in the file, which is loaded whole at the start of one mapping. */
-enum { CODE_AT = 0x1000, DATA_AT = 0x2000, AREA_AT = 0x3000, MAPPED_BYTES = 0x10000 };
-enum { FUNCTION_AT = CODE_AT + 16, MOST_BLOCKS = 12, FUNCTIONS = 4000, RUNS = 12 };
+enum { CODE_AT = 0x1000, DATA_AT = 0x2000, AREA_AT = 0x3000 };
+enum { HELPER_BYTES = 12, FUNCTION_AT = CODE_AT + 16, MOST_BLOCKS = 12, FUNCTIONS = 6000, RUNS = 12 };
+/* Relays may lie this far to either side. */
+#define RELAY_ROOM_BYTES (1UL << 31)
 
 struct machine_state {
 	/* rax, rcx, rdx, rbx, rsi, rdi, r8 and r9; then a count of probes, and what ends loops. */
@@ -32,6 +34,7 @@ void run_on_machine_state(const void *function);
 void count_entry(void);
 void count_exit(void);
 void count_probe(void);
+void count_before(void);
 
 /* clang-format off */
 #define EACH_INTEGER(instruction) \
@@ -50,11 +53,12 @@ __asm__(".text\nrun_on_machine_state:\n"
 	/* They change the flags, and a good part of the stack below them. */
 	"count_probe: incq hook_counts + 8(%rip); jmp 1f\n"
 	"count_entry: incq hook_counts + 16(%rip); jmp 1f\n"
-	"count_exit: incq hook_counts + 24(%rip)\n"
+	"count_before: incq hook_counts + 24(%rip); jmp 1f\n"
+	"count_exit: incq hook_counts + 32(%rip)\n"
 	"1: movq $-1, -8(%rsp); movq $-1, -64(%rsp); movq $-1, 8(%rsp); movq $-1, 120(%rsp); ret\n");
 /* clang-format on */
 
-_Static_assert(PLACE_NOTED_NO_OP == 1 && PLACE_ENTRY == 2 && PLACE_EXIT == 3, "the counters above");
+_Static_assert(PLACE_NOTED_NO_OP == 1 && PLACE_ENTRY == 2 && PLACE_BEFORE == 3 && PLACE_EXIT == 4, "the counters above");
 
 struct program {
 	unsigned char file[AREA_AT];
@@ -67,6 +71,10 @@ struct program {
 		size_t block;
 	}) jumps;
 	address_list probes;
+	/* Each is a lea that counts its own runs in %r14, as a probe's is. */
+	address_list counters;
+	/* The end of the function, and of a neighbour that follows it with no padding. */
+	size_t function_end;
 };
 
 static void put(struct program *program, const char *bytes, size_t size)
@@ -107,7 +115,7 @@ static void put_instruction(struct program *program)
 		"\x48\x89\x44\x24\x80\x48\xff\xc7\x4c\x03\x4c\x24\x80",
 		"\x48\x89\x54\x24\xf8\x48\x8b\x74\x24\xf8",
 	};
-	uint64_t kind = random_below(program->seed, COUNT_OF(plain) + 8);
+	uint64_t kind = random_below(program->seed, COUNT_OF(plain) + 11);
 	uint64_t data = DATA_AT + 8 * random_below(program->seed, 4);
 
 	if (kind < COUNT_OF(plain)) {
@@ -144,6 +152,19 @@ static void put_instruction(struct program *program)
 		put_distance(program, CODE_AT, 0);
 		PUT(program, "\x4d\x8d\x76\x01");
 		break;
+	case 7: /* lea 0x100000(%r14), %r14 */
+		*VEC_ADD(program->counters) = program->end;
+		PUT(program, "\x4d\x8d\xb6\0\0\x10\0");
+		break;
+	case 8: /* call *HELPER */
+		PUT(program, "\xff\x15");
+		put_distance(program, DATA_AT + 32, 0);
+		break;
+	case 9: /* lea CODE_AT, %r11; call *%r11 */
+		PUT(program, "\x4c\x8d\x1d");
+		put_distance(program, CODE_AT, 0);
+		PUT(program, "\x41\xff\xd3");
+		break;
 	default:
 		PUT(program, "\x4d\x8d\x76\x01");
 		*VEC_ADD(program->probes) = program->end;
@@ -151,7 +172,7 @@ static void put_instruction(struct program *program)
 	}
 }
 
-static void put_jump(struct program *program, int condition, size_t block, bool is_short)
+static void put_branch(struct program *program, int condition, size_t block, bool is_short)
 {
 	const char opcodes[] = {0x0f, (char)(0x80 + condition), (char)(0x70 + condition)};
 
@@ -174,9 +195,9 @@ static void put_block_end(struct program *program, size_t block, size_t count)
 		PUT(program, "\xc3");
 	} else if (kind == 1) {
 		PUT(program, "\x49\xff\xcf"); /* dec %r15 */
-		put_jump(program, GREATER, random_below(program->seed, block + 1), is_short);
+		put_branch(program, GREATER, random_below(program->seed, block + 1), is_short);
 	} else if (kind < 7) {
-		put_jump(program, kind == 2 ? -1 : (int)random_below(program->seed, 16), later,
+		put_branch(program, kind == 2 ? -1 : (int)random_below(program->seed, 16), later,
 			 is_short);
 	}
 	if ((kind == 0 || kind == 2) && random_below(program->seed, 3) == 0)
@@ -186,11 +207,12 @@ static void put_block_end(struct program *program, size_t block, size_t count)
 /* False if a short jump does not reach. */
 static bool put_function(struct program *program)
 {
-	size_t count = 1 + random_below(program->seed, MOST_BLOCKS);
+	size_t count = 1 + random_below(program->seed, 1 + random_below(program->seed, MOST_BLOCKS));
 
 	memset(program->file + CODE_AT, 0xcc, DATA_AT - CODE_AT);
 	program->end = CODE_AT;
-	PUT(program, "\x48\x83\xd0\x03\xc3"); /* adc $3, %rax; ret */
+	/* It adds its return address to %rax, so a moved call must push the true one. */
+	PUT(program, "\x48\x83\xd0\x03\x48\x03\x04\x24\x90\x90\x90\xc3");
 	program->end = FUNCTION_AT;
 	for (size_t block = 0; block < count; block++) {
 		program->block_starts[block] = program->end;
@@ -200,6 +222,11 @@ static bool put_function(struct program *program)
 			put_block_end(program, block, count);
 	}
 	PUT(program, "\xc3");
+	program->function_end = program->end;
+	for (uint64_t left = random_below(program->seed, 12); left > 4; left--)
+		put(program, "\x01\xc8\x91\xf5", 2 + random_below(program->seed, 3));
+	if (program->end > program->function_end)
+		PUT(program, "\xc3");
 	VEC_FOR (jump, program->jumps) {
 		int32_t distance = (int32_t)(program->block_starts[jump->block] - jump->end);
 
@@ -217,6 +244,7 @@ static struct elf_file *open_as_file(struct program *program)
 	const struct {
 		Elf64_Ehdr file;
 		Elf64_Shdr sections[3];
+		Elf64_Phdr segment;
 	} headers = {
 		{.e_ident = {0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
 		 .e_type = ET_DYN,
@@ -224,11 +252,15 @@ static struct elf_file *open_as_file(struct program *program)
 		 .e_version = EV_CURRENT,
 		 .e_shoff = sizeof(Elf64_Ehdr),
 		 .e_shentsize = sizeof(Elf64_Shdr),
-		 .e_shnum = 3},
+		 .e_shnum = 3,
+		 .e_phoff = sizeof(Elf64_Ehdr) + 3 * sizeof(Elf64_Shdr),
+		 .e_phentsize = sizeof(Elf64_Phdr),
+		 .e_phnum = 1},
 		{{0},
 		 {0, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, CODE_AT, CODE_AT, code_end - CODE_AT,
 		  0, 0, 1, 0},
-		 {0, SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, DATA_AT, DATA_AT, 32, 0, 0, 1, 0}},
+		 {0, SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, DATA_AT, DATA_AT, 40, 0, 0, 1, 0}},
+		{PT_LOAD, PF_R | PF_X, 0, 0, 0, DATA_AT, DATA_AT, 1},
 	};
 	int fd = memfd_create("function", MFD_CLOEXEC);
 	struct error err;
@@ -238,31 +270,31 @@ static struct elf_file *open_as_file(struct program *program)
 	return elf_file_open(fd, "function", &err);
 }
 
-static struct hook *add_hook(struct patch_builder *builder, const struct hook_request *request)
+static void write_hook(void *unused, uint32_t number, enum hook_place place, struct patched_site *site)
 {
-	struct hook *hook = patch_builder_hook_room(builder, sizeof(*hook));
+	static void (*const handlers[])(void) = {[PLACE_NOTED_NO_OP] = count_probe, [PLACE_ENTRY] = count_entry,
+						 [PLACE_BEFORE] = count_before, [PLACE_EXIT] = count_exit};
 
-	hook->handler = request->place == PLACE_ENTRY  ? count_entry
-			: request->place == PLACE_EXIT ? count_exit
-						       : count_probe;
-	return hook;
+	site->hook = (struct hook){handlers[place], .words = sizeof(site->hook) / sizeof(uint64_t)};
 }
 
 /* As the agent does. */
-static void apply(const struct patch_builder *builder, unsigned char *memory)
+static void apply(const struct patch_file *file, unsigned char *memory, bool is_undone)
 {
+	struct patch_parts parts = patch_parts_of(file);
 	unsigned char *area = memory + AREA_AT;
 
-	memcpy(area, builder->writer.code.items, builder->writer.code.count);
-	memcpy(area + builder->header.hooks_offset, builder->hooks.items, builder->hooks.count);
-	VEC_FOR (fixup, builder->writer.fixups)
-		lengthen_jump(false, area + *fixup, (uint64_t)-AREA_AT);
-	VEC_FOR (edit, builder->edits) {
-		uint64_t distance_at = edit->address + edit->size - sizeof(int32_t);
+	memcpy(area, parts.stubs, file->stub_bytes);
+	memcpy(area + file->hooks_offset, parts.hooks, file->hook_bytes);
+	link_stubs(false, file, area, (uintptr_t)area, (uintptr_t)memory);
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++)
+		if (!is_undone)
+			assert_int_equal(checksum_of_code(memory + (int64_t)edit->address, edit->checked_bytes), edit->checksum);
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++) {
+		unsigned char bytes[MAX_EDIT_BYTES];
 
-		memcpy(memory + edit->address, edit->after, edit->size);
-		if (edit->stub != NO_STUB)
-			aim_jump(false, memory + distance_at, distance_at, AREA_AT + edit->stub);
+		link_edit(false, edit, (uintptr_t)area, (uintptr_t)memory, bytes);
+		memcpy(memory + (int64_t)edit->address, is_undone ? edit->before : bytes, edit->size);
 	}
 }
 
@@ -284,6 +316,7 @@ static struct outcome run(unsigned char *memory, uint64_t seed)
 	outcome.state.integers[9] %= 5;
 	machine_state = outcome.state;
 	memcpy(memory + DATA_AT, outcome.data, sizeof(outcome.data));
+	memcpy(memory + DATA_AT + 32, &(void *){memory + CODE_AT}, sizeof(void *));
 	memset(hook_counts, 0, sizeof(hook_counts));
 	run_on_machine_state(memory + FUNCTION_AT);
 	outcome.state = machine_state;
@@ -293,74 +326,139 @@ static struct outcome run(unsigned char *memory, uint64_t seed)
 
 /* What the functions have needed between them. */
 struct tally {
+	size_t tried;
 	size_t patched;
 	size_t short_doors;
 	size_t aimed_calls;
 	size_t aimed_jumps;
+	size_t moved_calls;
+	size_t puns;
+	size_t doors_with_relays;
+	size_t borrowed_bytes;
+	size_t hooks_before;
 };
 
-static void compare_runs(const struct program *program, const struct patch_builder *builder,
-			 unsigned char *memory, struct tally *tally)
+enum { OF_FUNCTION, OF_PROBES, OF_COUNTERS, GROUPS };
+
+static void count_ways(const struct program *program, const struct patch_file *file, struct tally *tally)
 {
+	struct patch_parts parts = patch_parts_of(file);
+	size_t relays = 0;
+	size_t puns = 0;
+
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++) {
+		tally->short_doors += edit->size == 2 && *edit->after == X86_SHORT_JUMP;
+		tally->aimed_jumps += edit->size == 4 && edit->stub != NO_STUB;
+		tally->aimed_calls += edit->after[0] == 0xe8;
+		tally->borrowed_bytes += edit->size && edit->kind != EDIT_RELAY && edit->address >= program->function_end + 5;
+		relays += edit->kind == EDIT_RELAY;
+		puns += edit->kind == EDIT_NONE;
+	}
+	for (uint32_t i = 0; i < file->fixup_count; i++)
+		tally->moved_calls += (parts.fixups[i] & FIXUP_IS_ADDRESS) != 0;
+	tally->puns += puns;
+	tally->doors_with_relays += relays > puns;
+}
+
+static void compare_runs(const struct program *program, const struct patch_file *file, const char **obstacles,
+			 unsigned char *memory)
+{
+	enum { COUNTER_SHIFT = 20 };
 	struct outcome plain[RUNS];
 	uint64_t first_seed = random_next(program->seed);
 
 	memcpy(memory, program->file, sizeof(program->file));
 	for (size_t i = 0; i < RUNS; i++)
 		plain[i] = run(memory, first_seed + i);
-	apply(builder, memory);
+	apply(file, memory, false);
 	for (size_t i = 0; i < RUNS; i++) {
 		struct outcome patched = run(memory, first_seed + i);
+		uint64_t counts = patched.state.integers[8];
 
 		assert_memory_equal(&patched, &plain[i], sizeof(patched));
-		assert_int_equal(hook_counts[PLACE_ENTRY], !builder->obstacles.items[0]);
-		assert_int_equal(hook_counts[PLACE_EXIT], !builder->obstacles.items[0]);
-		assert_int_equal(hook_counts[PLACE_NOTED_NO_OP],
-				 builder->obstacles.items[1] ? 0 : patched.state.integers[8]);
+		assert_int_equal(hook_counts[PLACE_ENTRY], !obstacles[OF_FUNCTION]);
+		assert_int_equal(hook_counts[PLACE_EXIT], !obstacles[OF_FUNCTION]);
+		assert_int_equal(hook_counts[PLACE_NOTED_NO_OP], obstacles[OF_PROBES] ? 0 : counts % (1 << COUNTER_SHIFT));
+		assert_int_equal(hook_counts[PLACE_BEFORE], obstacles[OF_COUNTERS] ? 0 : counts >> COUNTER_SHIFT);
 	}
-	tally->patched += !builder->obstacles.items[0];
-	VEC_FOR (edit, builder->edits) {
-		tally->short_doors += edit->size == 2;
-		tally->aimed_jumps += edit->size == 4;
-		tally->aimed_calls += edit->after[0] == 0xe8;
+	/* Its neighbour may have lent some bytes, and must work as before. */
+	machine_state = plain->state;
+	if (program->end > program->function_end)
+		run_on_machine_state(memory + program->function_end);
+
+	struct machine_state of_patched = TAKE_LEAVING(machine_state, plain->state);
+
+	apply(file, memory, true);
+	assert_memory_equal(memory + CODE_AT, program->file + CODE_AT, DATA_AT - CODE_AT);
+	if (program->end > program->function_end)
+		run_on_machine_state(memory + program->function_end);
+	assert_memory_equal(&of_patched, &machine_state, sizeof(machine_state));
+}
+
+static void request_hooks(const struct program *program, struct patch_order *order)
+{
+	function_points points = {0};
+
+	order->obstacles[OF_FUNCTION] = find_function_points(order->map, FUNCTION_AT, &points);
+	VEC_FOR (point, points) {
+		if (point->step.is_entry)
+			*VEC_ADD(order->requests) = (struct hook_request){point->address, .place = PLACE_ENTRY};
+		if (point->step.exit != EXIT_NONE)
+			*VEC_ADD(order->requests) = (struct hook_request){point->address, .place = point->step.lands_on_entry ? PLACE_LOOP : PLACE_EXIT};
 	}
+	VEC_FREE(points);
+	VEC_FOR (probe, program->probes) {
+		*int_map_place(&order->code->noted, *probe) = 1;
+		*VEC_ADD(order->requests) = (struct hook_request){*probe, OF_PROBES, 1, .place = PLACE_NOTED_NO_OP};
+	}
+	VEC_FOR (counter, program->counters)
+		*VEC_ADD(order->requests) = (struct hook_request){*counter, OF_COUNTERS, 1, .place = PLACE_BEFORE};
+	VEC_SORT(order->requests, compare_requests);
 }
 
 static void check_function(struct program *program, unsigned char *memory, struct tally *tally)
 {
 	struct elf_file *file CLEANUP(elf_file_free) = open_as_file(program);
-	struct symbol both[] = {
-		{.start = CODE_AT, .end = CODE_AT + 5, .raw = "", .has_size = true},
-		{.start = FUNCTION_AT, .end = program->end, .raw = "", .has_size = true}};
-	const symbol_table symbols = {both, 2, 2};
+	struct symbol all[] = {
+		{.start = CODE_AT, .end = CODE_AT + HELPER_BYTES, .raw = "", .has_size = true},
+		{.start = FUNCTION_AT, .end = program->function_end, .raw = "", .has_size = true},
+		{.start = program->function_end, .end = program->end, .raw = "", .has_size = true}};
+	const symbol_table symbols = {all, 2 + (program->end > program->function_end), 3};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free);
-	struct patch_builder builder CLEANUP_IN_PLACE(patch_builder_free) = {
-		.file = file, .map = &map, .add_hook = add_hook};
-	function_points points = {0};
+	struct entrances entrances CLEANUP_IN_PLACE(entrances_free);
+	struct patchable_code code CLEANUP_IN_PLACE(patchable_code_free);
+	const char *obstacles[GROUPS] = {0};
+	struct patch_order order = {&map, &code, .obstacles = obstacles, .write_hook = write_hook};
+	struct stat status;
 
 	code_map_open(&map, file, &symbols);
-	*VEC_ADD(builder.obstacles) = find_function_points(&map, FUNCTION_AT, &points);
-	*VEC_ADD(builder.obstacles) = NULL;
-	VEC_FOR (point, points)
-		request_function_hooks(&builder,
-				       (struct hook_request){point->address,
-							     VEC_LAST(points)->address, .group = 0},
-				       &point->step);
-	VEC_FREE(points);
-	VEC_FOR (probe, program->probes) {
-		*int_map_place(&builder.noted, *probe) = 1;
-		*VEC_ADD(builder.requests) = (struct hook_request){*probe, .group = 1, .number = 1,
-								   .place = PLACE_NOTED_NO_OP};
-	}
-	patch_builder_build(&builder);
-	if (builder.edits.count > 0)
-		compare_runs(program, &builder, memory, tally);
+	entrances_begin(&entrances, &map);
+	entrances_find(&entrances, NULL);
+	patchable_code_begin(&code, file);
+	code.entrances = &entrances;
+	code.prefers_relays_below = random_below(program->seed, 2);
+	request_hooks(program, &order);
+	tally->tried += !obstacles[OF_FUNCTION];
+
+	int fd CLEANUP(close) = build_patches(&order);
+
+	VEC_FREE(order.requests);
+	if (fstat(fd, &status) != 0)
+		return;
+
+	void *patches = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	compare_runs(program, patches, obstacles, memory);
+	count_ways(program, patches, tally);
+	tally->patched += !obstacles[OF_FUNCTION];
+	tally->hooks_before += !obstacles[OF_COUNTERS] && program->counters.count > 0;
+	munmap(patches, (size_t)status.st_size);
 }
 
 static void moved_instructions_do_what_the_original_ones_did(void **state)
 {
-	unsigned char *memory = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
-				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	unsigned char *memory = mmap(NULL, 2 * RELAY_ROOM_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	struct tally tally = {0};
 	uint64_t seed = 15;
 
@@ -369,13 +467,16 @@ static void moved_instructions_do_what_the_original_ones_did(void **state)
 
 		program->seed = &seed;
 		if (put_function(program))
-			check_function(program, memory, &tally);
+			check_function(program, memory + RELAY_ROOM_BYTES, &tally);
 		VEC_FREE(program->jumps);
 		VEC_FREE(program->probes);
+		VEC_FREE(program->counters);
 	}
-	munmap(memory, MAPPED_BYTES);
-	assert_true(tally.patched > FUNCTIONS / 4);
+	munmap(memory, 2 * RELAY_ROOM_BYTES);
+	assert_true(tally.tried > FUNCTIONS / 4 && tally.patched > tally.tried * 9 / 10);
 	assert_true(tally.short_doors > 50 && tally.aimed_calls > 50 && tally.aimed_jumps > 10);
+	assert_true(tally.moved_calls > 50 && tally.puns > 50 && tally.doors_with_relays > 10);
+	assert_true(tally.borrowed_bytes > 10 && tally.hooks_before > 50);
 }
 
 /* Each is asked for twice, so that the second answer is a remembered one. */
