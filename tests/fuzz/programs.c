@@ -7,40 +7,44 @@
 #include "code/code_names.h"
 #include "code/frame_rules.h"
 #include "code/function_starts.h"
-#include "code/instrumentation.h"
-#include "engine/inproc/span_patches.h"
+#include "engine/inproc/patch_maker.h"
+#include "plan/function_hooks.h"
+#include "plan/guard_hooks.h"
+#include "plan/tail_calls.h"
+#include "plan/traced_calls.h"
 #include "tests/fuzz/fuzzer.h"
 
 enum { MOST_FUNCTIONS = 40 };
 
-static void plan_patches(struct binary *binary)
-{
-	static const struct span_request nothing;
-	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&nothing);
-	site_plan plan CLEANUP_IN_PLACE(site_plan_free) = {0};
-
-	span_set_add_functions(spans, &binary->functions);
-	site_plan_add(&plan, binary, (struct span_choice){.set = spans}, &(struct query){0}, NULL);
-	span_patches_of(binary, &plan, WAY_INJECTED);
-}
-
 void fuzz_elf(const struct input *input)
 {
-	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
+	struct span_request request = {0};
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
-	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
-	code_range_list frames = {0};
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
+	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {spans, .options = &(struct engine_options){.recorder = &(struct recorder){.rules = &(struct filter_rules){0}}}};
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_quiet = true};
 
-	function_request_add(&functions, "*", &err);
-
-	struct binary *binary =
-		binary_cache_open(&cache, input->path.text, &functions.finder, &err);
-
-	if (binary && binary->file)
-		plan_patches(binary);
-	if (binary && binary->file && binary_has_pairs(binary) && is_instrumented(binary->file))
-		find_unusual_frames(binary->file, &symbols, &frames);
-	VEC_FREE(frames);
+	function_request_add(&request.functions, "*", &err);
+	binary_cache_open(&cache, input->path.text, true, &err);
+	hook_table_follow_cache(&spans->hooks, &cache);
+	spans->hooks.may_hook_imports = true;
+	spans->hooks.spare_callers = MOST_FUNCTIONS;
+	VEC_FOR (file, spans->hooks.files) {
+		if (!(*file)->binary->is_native)
+			continue;
+		if (input->size % 2)
+			hook_named_functions(spans, *file, true, NULL);
+		else if (is_instrumented((*file)->binary->file))
+			trace_instrumented(&spans->hooks, *file, &messages);
+		else
+			trace_all_functions(&spans->hooks, *file, &messages);
+		hook_tail_callees(*file);
+		hook_system_calls(*file);
+		follow_tail_calls(&spans->hooks, true);
+		hook_table_publish(&spans->hooks);
+		close_at_scope_end(&(int){make_patches(&maker, &(struct patch_wish){*file, .takes_guards = true})});
+	}
+	function_request_free(&request.functions);
 }
 
 /* The file is its own stack too. */
@@ -63,7 +67,7 @@ void fuzz_code(const struct input *input)
 {
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
 	tracing_spans spans CLEANUP_IN_PLACE(tracing_spans_free) = {0};
-	struct binary *binary = binary_cache_open(&cache, input->path.text, NULL, &err);
+	struct binary *binary = binary_cache_open(&cache, input->path.text, false, &err);
 
 	if (!binary || !binary_begin_reading(binary, input->fd, -1))
 		return;
