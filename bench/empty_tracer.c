@@ -12,17 +12,18 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "elf/binary.h"
-#include "engine/kernel/uprobe.h"
-#include "plan/functions.h"
+#include "engine/kernel/foreign_patches.h"
 
-static int attach_everywhere(const struct binary *binary, const char *prefix, link_list *links)
+static int attach_everywhere(const struct hooked_file *file, const char *prefix, link_list *links)
 {
+	const struct binary *binary = file->binary;
 	bool uses_multi = kernel_has_uprobe_multi();
 	bool moves_to_long_nops = kernel_nop_scheme() == NOPS_OF_10_CALL;
 	VEC(struct uprobe) probes = {0};
 
-	VEC_FOR (site, *(binary->functions.sites.count ? &binary->functions.sites
-						       : &binary->list.sites)) {
+	VEC_FOR (action, file->actions)
+		VEC_ADD(probes)->file_offset = uprobe_offset(file, action);
+	VEC_FOR (site, binary->list.sites) {
 		char *name CLEANUP(free) = format_string("%s:%s", site->provider, site->name);
 
 		if (text_after(name, prefix))
@@ -48,16 +49,10 @@ int main(int argc, char **argv)
 {
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
 	struct error err = {.cause = "usage: empty_tracer PREFIX COMMAND_WITH_PROBES [ARGS]"};
-	struct function_request functions CLEANUP_IN_PLACE(function_request_free) = {0};
+	struct span_request request = {0};
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
 	const char *function = argc > 2 ? text_after(argv[1], FUNCTION_PROVIDER ":") : NULL;
-
-	if (function)
-		function_request_add(&functions, function, &err);
-
-	const struct binary *binary =
-		argc > 2 ? binary_cache_open(&cache, argv[2], function ? &functions.finder : NULL,
-					     &err)
-			 : NULL;
+	const struct binary *binary = argc > 2 ? binary_cache_open(&cache, argv[2], function, &err) : NULL;
 	link_list links = {0};
 	int status = 0;
 
@@ -65,7 +60,10 @@ int main(int argc, char **argv)
 		show_error(&err);
 		return 1;
 	}
-	if (attach_everywhere(binary, argv[1], &links) != 0) {
+	hook_table_follow_cache(&spans->hooks, &cache);
+	if (function && function_request_add(&request.functions, function, &err) == 0)
+		hook_named_functions(spans, *spans->hooks.files.items, true, NULL);
+	if (attach_everywhere(*spans->hooks.files.items, argv[1], &links) != 0) {
 		perror("empty_tracer: cannot attach");
 		return 1;
 	}

@@ -110,7 +110,8 @@ VERIFIED_ONCE uint64_t return_address_at(uint32_t site_index)
 		return hit_register(&hit, PROGRAM_COUNTER);
 	if (!CALL_PUSHES_BYTES)
 		return hit_register(&hit, ARM64_X30);
-	bpf_probe_read_user(&address, sizeof(address), (const void *)hit_register(&hit, STACK_POINTER));
+	bpf_probe_read_user(&address, sizeof(address),
+			    (const void *)hit_register(&hit, STACK_POINTER));
 	return address;
 }
 

@@ -34,8 +34,8 @@ enum item_kind {
 	ITEM_RETURN,
 	/*
 	 * These three have the low half of the return address in place of an id. After the first,
-	 * the next call at this position is a tail call. After the second it is one only if its id is
-	 * the extra. The third shows that a call which has jumped is back in its caller.
+	 * the next call at this position is a tail call. After the second it is one only if its id
+	 * is the extra. The third shows that a call which has jumped is back in its caller.
 	 */
 	ITEM_TAIL_JUMP,
 	ITEM_JUMP_AWAY,

@@ -66,7 +66,8 @@ struct area_entry {
 	uint8_t state;
 	uint32_t stub_bytes;
 	uint32_t whole_bytes;
-	/* Of its owner's table of hooks, to which the object is up to date. 0 once that has left. */
+	/* Of its owner's table of hooks, to which the object is up to date. 0 once that has left.
+	 */
 	uint32_t version;
 	uint8_t owner;
 	/* Some of its hooks may have. */
@@ -125,8 +126,9 @@ SHARED uint32_t area_count(const struct directory *directory)
 	return ours < MAX_AREAS ? ours : MAX_AREAS;
 }
 
-#define FOR_EACH_AREA(entry, directory) \
-	for (__auto_type entry = &(directory)->areas[0]; entry < (directory)->areas + area_count(directory); entry++)
+#define FOR_EACH_AREA(entry, directory)                  \
+	for (__auto_type entry = &(directory)->areas[0]; \
+	     entry < (directory)->areas + area_count(directory); entry++)
 
 /* Behind the directory, the runtime keeps the rules that it has made for stubs. */
 enum { RULE_RING_BYTES = 192 * 1024 };

@@ -47,7 +47,8 @@ SHARED void key_abandon(struct hit *hit, struct key_bucket *bucket, uint32_t way
 	bool is_unseen = bucket->ways[way].key.span & HAS_LEFT_UNSEEN;
 	struct frame frame;
 
-	if (tag > KEY_BUSY && bucket->ways[way].key.process == process && key_take(bucket, way, tag, &frame))
+	if (tag > KEY_BUSY && bucket->ways[way].key.process == process &&
+	    key_take(bucket, way, tag, &frame))
 		frame_discard(hit, &frame, is_unseen ? COUNT_CUT_SHORT : COUNT_ABANDONED);
 }
 

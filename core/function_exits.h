@@ -33,6 +33,7 @@ SHARED enum function_exit exit_taken(struct hit *hit, const struct function_step
 	for (int i = 0; i < FUNCTION_PARTS; i++)
 		if (destination - (uint64_t)step->part_distances[i] < step->part_bytes[i])
 			return EXIT_NONE;
-	return destination - (uint64_t)step->hooked_distance < step->hooked_bytes ? EXIT_TAIL_CALL
- : EXIT_UNKNOWN_CALLEE;
+	return destination - (uint64_t)step->hooked_distance < step->hooked_bytes
+		       ? EXIT_TAIL_CALL
+		       : EXIT_UNKNOWN_CALLEE;
 }

@@ -40,7 +40,8 @@ struct passage {
  */
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most);
 SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame);
-SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place);
+SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame,
+			  uint64_t place);
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame);
 SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
 				 uint32_t way, enum callee_event event, uint64_t now);
@@ -150,7 +151,8 @@ SHARED enum counter fate_of_waiting(struct hit *hit, const struct keyed_frame *w
 	if (!is_unseen && !waiting->frame.has_jumped)
 		return COUNT_ABANDONED;
 	return event == CALLER_GOES_ON && waiting->key.value == place &&
-			       waiting->frame.start_time >= LOAD_ONCE(hit_unknown_callers(hit)->hooked_since)
+			       waiting->frame.start_time >=
+				       LOAD_ONCE(hit_unknown_callers(hit)->hooked_since)
 		       ? COUNTER_KINDS
 		       : COUNT_CUT_SHORT;
 }
@@ -315,8 +317,8 @@ SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct
 	else if (exit == EXIT_RETURN)
 		finish_call(hit, site, passage.span, &frame, now);
 	else if (frame.state == FRAME_TIMED)
-		hit_hand_over(hit, passage.span | (exit == EXIT_TAIL_CALL ? 0 : HAS_LEFT_UNSEEN), &frame,
-			      place_of_call(passage));
+		hit_hand_over(hit, passage.span | (exit == EXIT_TAIL_CALL ? 0 : HAS_LEFT_UNSEEN),
+			      &frame, place_of_call(passage));
 	return true;
 }
 
@@ -332,7 +334,8 @@ SHARED void end_tail_callers(struct hit *hit, const struct site_spec *site, stru
 			     enum function_exit exit, bool is_matched, uint64_t now)
 {
 	if (passage.is_tail_callee)
-		is_matched |= tell_tail_callers(hit, site, place_of_call(passage), event_of_exit(exit), now);
+		is_matched |= tell_tail_callers(hit, site, place_of_call(passage),
+						event_of_exit(exit), now);
 	if (is_matched && exit == EXIT_UNKNOWN_CALLEE)
 		hit_report_caller(hit, passage.return_address);
 	if (!is_matched && passage.span != NO_SPAN)
@@ -344,5 +347,7 @@ SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, stru
 {
 	if (exit != EXIT_NONE)
 		end_tail_callers(hit, site, passage, exit,
-				 passage.span != NO_SPAN && leave_function(hit, site, passage, exit, now), now);
+				 passage.span != NO_SPAN &&
+					 leave_function(hit, site, passage, exit, now),
+				 now);
 }

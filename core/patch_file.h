@@ -149,7 +149,8 @@ struct code_edit {
 	uint8_t after[MAX_EDIT_BYTES];
 };
 
-/* Edits that are made and undone together, and their hooks. Both end where the next unit's begin. */
+/* Edits that are made and undone together, and their hooks. Both end where the next unit's begin.
+ */
 struct patch_unit {
 	/* The code that was laid out for it, from `code_start`. */
 	uint32_t start;

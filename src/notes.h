@@ -40,7 +40,7 @@ struct site {
 	uint64_t file_offset;
 	uint64_t semaphore_address;
 	uint64_t semaphore_file_offset;
-		uint8_t nop_bytes;
+	uint8_t nop_bytes;
 	/* The no-op at the site is followed by the 10-byte one. */
 	bool has_long_nop;
 

@@ -53,7 +53,8 @@ SLOW_PATH bool take_news(const struct hook *hook)
 
 bool runtime_is_ready(const struct hook *hook)
 {
-	if (hook->action != ACTION_GUARD && !LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun))
+	if (hook->action != ACTION_GUARD &&
+	    !LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun))
 		return false;
 	start();
 	return true;

@@ -86,7 +86,8 @@ static uintptr_t image_at(const struct directory *directory, uintptr_t address)
 	for (size_t seat = 0; seat < MAX_SEATS; seat++) {
 		uintptr_t image = LOAD_ONCE(directory->seats[seat].image);
 
-		if (image && !directory->seats[seat].is_preloaded && address - image - code->p_vaddr < code->p_memsz)
+		if (image && !directory->seats[seat].is_preloaded &&
+		    address - image - code->p_vaddr < code->p_memsz)
 			return image;
 	}
 	return 0;

@@ -209,10 +209,9 @@ void *client_ask(struct client *client, struct request *request, int file, struc
 					    RECEIVE_FLAGS, 0, 0) != sizeof(*reply);
 
 	int fd = packet_file(&packet);
-	void *mapped =
-		fd < 0 ? NULL
-		       : safe_mmap(0, reply->size_bytes, PROT_READ | PROT_WRITE,
-				   is_shared ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE, fd);
+	void *mapped = fd < 0 ? NULL
+			      : safe_mmap(0, reply->size_bytes, PROT_READ | PROT_WRITE,
+					  is_shared ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE, fd);
 
 	safe_close(fd);
 	return mapped;

@@ -28,6 +28,7 @@ bool check_filters_are_known(void);
 /* After a new filter: tells later programs, through the environment, if it is harmless to them. */
 void vouch_for_filters(void);
 
-/* `file` may be -1. Returns the mapped file of the reply, or NULL. `reply` stays zero if none came. */
+/* `file` may be -1. Returns the mapped file of the reply, or NULL. `reply` stays zero if none came.
+ */
 void *client_ask(struct client *client, struct request *request, int file, struct reply *reply);
 void client_disconnect(struct client *client);

@@ -8,9 +8,9 @@
 
 #include "agent/machine/stub.h"
 #include "agent/preload/client.h"
+#include "agent/preload/patcher.h"
 #include "agent/preload/vfork.h"
 #include "agent/runtime/memory.h"
-#include "agent/preload/patcher.h"
 #include "agent/runtime/text.h"
 #include "agent/runtime/unwind_rules.h"
 #include "core/restrictions.h"
@@ -244,10 +244,10 @@ static void announce_program(const struct exec_function *function, const uintptr
 	if (!*path)
 		path = "a program that was run by descriptor";
 
-	struct request request = {
-		.kind = REQUEST_EXEC,
-		.tid = (uint32_t)safe_syscall(SYS_gettid, 0, 0, 0, 0, 0),
-		.keeps_agent = address && preloaded && text_contains(preloaded, "rust_perf")};
+	struct request request = {.kind = REQUEST_EXEC,
+				  .tid = (uint32_t)safe_syscall(SYS_gettid, 0, 0, 0, 0, 0),
+				  .keeps_agent = address && preloaded &&
+						 text_contains(preloaded, "rust_perf")};
 	bool is_sandboxed = fd == SANDBOX_REFUSAL || count_filters() > harmless_filters(address);
 
 	if (fd >= 0 && !is_sandboxed)
@@ -268,8 +268,7 @@ static void expect_child(enum child child, const void *function, const uintptr_t
 		child == CHILD_OF_CLONE ? saved_argument(saved, 2) : CLONE_VM | CLONE_VFORK;
 
 	if (!tracer_is_there() || (flags & (CLONE_VM | CLONE_SETTLS | CLONE_THREAD)) != CLONE_VM ||
-	    !(child == CHILD_OF_LIBC ? has_patches_around(function)
-				     : has_patches_around(NULL)))
+	    !(child == CHILD_OF_LIBC ? has_patches_around(function) : has_patches_around(NULL)))
 		return;
 	if (flags & CLONE_VFORK)
 		expect_waited_child(child == CHILD_OF_LIBC ? HITS_BEFORE_SPAWN : HITS_BEFORE_VFORK);
@@ -299,7 +298,8 @@ static int hooked_find_object(const void *address, struct found_object *found)
 		unsigned count;
 	} latest __attribute__((tls_model("initial-exec")));
 	int result = real_find_object(address, found);
-	const struct area_entry *area = result == 0 ? NULL : area_at(runtime.directory, (uintptr_t)address);
+	const struct area_entry *area =
+		result == 0 ? NULL : area_at(runtime.directory, (uintptr_t)address);
 
 	if (!area)
 		return result;

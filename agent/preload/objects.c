@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 #include "agent/preload/libc_hooks.h"
+#include "agent/preload/patcher.h"
 #include "agent/preload/unwind_hooks.h"
 #include "agent/runtime/memory.h"
-#include "agent/preload/patcher.h"
 #include "agent/runtime/text.h"
 
 enum { MAX_OBJECTS = 4096 };
@@ -188,7 +188,8 @@ void patch_new_objects(struct client *client)
 		if (objects[i].object.segments && !is_patched(&objects[i].object))
 			fetch_patches(client, &objects[i]);
 	if (has_hooks && first_new > 0)
-		client_ask(client, &(struct request){.kind = REQUEST_UPDATE}, -1, &(struct reply){0});
+		client_ask(client, &(struct request){.kind = REQUEST_UPDATE}, -1,
+			   &(struct reply){0});
 }
 
 const struct loaded_object *object_with_bias(uintptr_t bias)

@@ -20,10 +20,11 @@ enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
 	     edit < patch_parts_of(file).edits + (unit)[1].first_edit; edit++)
 #define FOR_EACH_HOOK(hook, area, unit)                             \
 	for (struct hook *hook = hook_at(area, (unit)->first_hook); \
-	     hook < hook_at(area, (unit)[1].first_hook); hook = (void *)((char *)hook + hook_bytes(hook)))
-#define FOR_EACH_OWN_AREA(area)                 \
-	FOR_EACH_AREA (area, runtime.directory) \
-		if (is_own(area))
+	     hook < hook_at(area, (unit)[1].first_hook);            \
+	     hook = (void *)((char *)hook + hook_bytes(hook)))
+#define FOR_EACH_OWN_AREA(area)                \
+	FOR_EACH_AREA(area, runtime.directory) \
+	if (is_own(area))
 
 static bool may_hold_unloaded_objects;
 /* By area: the news that its hooks were last retired by, plus one. */
@@ -70,7 +71,9 @@ static void *map_near(uintptr_t object_start, struct range code, size_t size)
 	     !area && distance < JUMP_REACH_BYTES && distance + LOWEST_ADDRESS <= start;
 	     distance += SEARCH_STEP_BYTES)
 		area = map_at(start - distance, size, code);
-	return area ? area : map_at(start + JUMP_REACH_BYTES / 2 / SEARCH_STEP_BYTES * SEARCH_STEP_BYTES, size, code);
+	return area ? area
+		    : map_at(start + JUMP_REACH_BYTES / 2 / SEARCH_STEP_BYTES * SEARCH_STEP_BYTES,
+			     size, code);
 }
 
 static size_t number_of(const struct area_entry *area)
@@ -123,7 +126,8 @@ static bool has_page_for_relay(uintptr_t address)
 {
 	uintptr_t page = page_start(address);
 	uint64_t *mark = (uint64_t *)(page + RELAY_MARK_AT);
-	void *mapped = safe_mmap(page, X86_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	void *mapped = safe_mmap(page, X86_PAGE_BYTES, PROT_READ | PROT_WRITE,
+				 MAP_PRIVATE | MAP_ANONYMOUS, -1);
 
 	if (mapped == (void *)page) {
 		*mark = ~page;
@@ -131,7 +135,7 @@ static bool has_page_for_relay(uintptr_t address)
 	}
 	if (mapped)
 		safe_munmap(mapped, X86_PAGE_BYTES);
-	return is_readable((uintptr_t)mark) && *mark == ~page;
+	return is_readable(page) && *mark == ~page;
 }
 
 static void write_relay(unsigned char *place, const unsigned char *bytes, size_t size)
@@ -146,9 +150,11 @@ static bool can_make(const struct loaded_object *object, const struct code_edit 
 {
 	uintptr_t address = object->bias + edit->address;
 
-	return (edit->kind == EDIT_RELAY ? has_page_for_relay(address)
-					 : is_mapped_as(object, address, edit->checked_bytes, PF_R | PF_X)) &&
-	       checksum_of_code((const unsigned char *)address, edit->checked_bytes) == edit->checksum;
+	return (edit->kind == EDIT_RELAY
+			? has_page_for_relay(address)
+			: is_mapped_as(object, address, edit->checked_bytes, PF_R | PF_X)) &&
+	       checksum_of_code((const unsigned char *)address, edit->checked_bytes) ==
+		       edit->checksum;
 }
 
 static bool can_patch(const struct loaded_object *object, const struct patch_file *file,
@@ -156,14 +162,15 @@ static bool can_patch(const struct loaded_object *object, const struct patch_fil
 {
 	bool can_all = true;
 
-	FOR_EACH_UNIT (unit, file) {
+	FOR_EACH_UNIT(unit, file)
+	{
 		bool can = true;
 
 		FOR_EACH_EDIT (edit, file, unit)
 			can = can && can_make(object, edit);
 		if (!can && request->taken_count < MOST_TAKEN_PLACES)
-			request->taken[request->taken_count++] =
-				wanted_address((const void *)(patch_parts_of(file).hooks + unit->first_hook));
+			request->taken[request->taken_count++] = wanted_address(
+				(const void *)(patch_parts_of(file).hooks + unit->first_hook));
 		can_all &= can;
 	}
 	return can_all;
@@ -176,11 +183,13 @@ static bool link_hooks(const struct area_entry *area, const struct loaded_object
 	put_bytes(hook_at(area, 0), patch_parts_of(file).hooks, file->hook_bytes);
 	hook_at(area, 0)->handler = FIRST_HOOKS_HANDLER;
 	hook_at(area, 0)->id = true;
-	FOR_EACH_UNIT (unit, file) {
+	FOR_EACH_UNIT(unit, file)
+	{
 		FOR_EACH_HOOK (hook, area, unit) {
 			move_hook(hook, area->bias);
 			hook->handler = runtime_handler_for(hook);
-			if (semaphore_of(hook) && !is_mapped_as(object, semaphore_of(hook), sizeof(uint16_t), PF_W))
+			if (semaphore_of(hook) &&
+			    !is_mapped_as(object, semaphore_of(hook), sizeof(uint16_t), PF_W))
 				return false;
 		}
 	}
@@ -191,7 +200,8 @@ static void set_semaphore(struct hook *hook, bool is_up)
 {
 	if (semaphore_of(hook) &&
 	    __sync_bool_compare_and_swap(&((struct patched_site *)hook)->semaphore_state,
-					 is_up ? SEMAPHORE_DOWN : SEMAPHORE_UP, is_up ? SEMAPHORE_UP : SEMAPHORE_DOWN))
+					 is_up ? SEMAPHORE_DOWN : SEMAPHORE_UP,
+					 is_up ? SEMAPHORE_UP : SEMAPHORE_DOWN))
 		__sync_fetch_and_add((uint16_t *)semaphore_of(hook), is_up ? 1 : -1);
 }
 
@@ -200,14 +210,16 @@ static void make_edits(struct area_entry *area)
 	const struct patch_file *file = file_of(area);
 	unsigned char patched[MAX_EDIT_BYTES];
 
-	FOR_EACH_UNIT (unit, file) {
+	FOR_EACH_UNIT(unit, file)
+	{
 		FOR_EACH_EDIT (edit, file, unit) {
 			link_edit(IS_ARM64, edit, area->start, area->bias, patched);
 			if (edit->kind == EDIT_RELAY) {
 				write_relay(place_of(area, edit), patched, edit->size);
 			} else if (edit->size) {
 				write_code(place_of(area, edit), patched, edit->size);
-				area->witness = (struct witness){(uintptr_t)place_of(area, edit), .size = edit->size};
+				area->witness = (struct witness){(uintptr_t)place_of(area, edit),
+								 .size = edit->size};
 				put_bytes(area->witness.bytes, patched, sizeof(patched));
 			}
 		}
@@ -233,16 +245,22 @@ static struct area_entry *find_unused_entry(void)
 bool patch_object(const struct loaded_object *object, struct patch_file *file, uint64_t inode,
 		  struct request *request)
 {
-	struct range reach = {object->bias + file->reach_start, object->bias + file->reach_end + MAX_EDIT_BYTES};
+	struct range reach = {object->bias + file->reach_start,
+			      object->bias + file->reach_end + MAX_EDIT_BYTES};
 	size_t size = page_end(file->hooks_offset + file->hook_bytes);
 	struct area_entry *area = can_patch(object, file, request) ? find_unused_entry() : NULL;
 	unsigned char *stubs = area ? map_near(object->bias + file->code_start, reach, size) : NULL;
 
 	if (!stubs)
 		return false;
-	*area = (struct area_entry){(uintptr_t)stubs, object->bias, inode, (uintptr_t)file,
-				    .stub_bytes = file->hooks_offset, .whole_bytes = (uint32_t)size,
-				    .version = file->version, .owner = PRELOADED_SEAT};
+	*area = (struct area_entry){(uintptr_t)stubs,
+				    object->bias,
+				    inode,
+				    (uintptr_t)file,
+				    .stub_bytes = file->hooks_offset,
+				    .whole_bytes = (uint32_t)size,
+				    .version = file->version,
+				    .owner = PRELOADED_SEAT};
 	put_bytes(stubs, patch_parts_of(file).stubs, file->stub_bytes);
 	link_stubs(IS_ARM64, file, stubs, area->start, area->bias);
 	publish_code(stubs, file->stub_bytes);
@@ -262,7 +280,8 @@ bool patch_object(const struct loaded_object *object, struct patch_file *file, u
 	return true;
 }
 
-static bool has_hook_like(const struct area_entry *area, const struct patch_unit *unit, unsigned mask, unsigned state)
+static bool has_hook_like(const struct area_entry *area, const struct patch_unit *unit,
+			  unsigned mask, unsigned state)
 {
 	FOR_EACH_HOOK (hook, area, unit)
 		if ((hook->state & mask) == state)
@@ -271,14 +290,17 @@ static bool has_hook_like(const struct area_entry *area, const struct patch_unit
 }
 
 /* Whether it, or with `is_thorough` any other, is as in the file again. */
-static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_object *object, bool is_thorough)
+static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_object *object,
+			     bool is_thorough)
 {
-	FOR_EACH_UNIT (unit, file_of(area)) {
+	FOR_EACH_UNIT(unit, file_of(area))
+	{
 		if (unit->is_out || has_hook_like(area, unit, HOOK_IS_IDLE, HOOK_IS_IDLE))
 			continue;
 		FOR_EACH_EDIT (edit, file_of(area), unit)
 			if (edit->size && edit->kind != EDIT_RELAY &&
-			    (!is_mapped_as(object, (uintptr_t)place_of(area, edit), edit->size, PF_R | PF_X) ||
+			    (!is_mapped_as(object, (uintptr_t)place_of(area, edit), edit->size,
+					   PF_R | PF_X) ||
 			     bytes_equal(place_of(area, edit), edit->before, edit->size)))
 				return true;
 		if (!is_thorough)
@@ -289,17 +311,17 @@ static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_
 
 bool is_patched(const struct loaded_object *object)
 {
-	FOR_EACH_OWN_AREA (area)
-		if (area->bias == object->bias && !has_lost_an_edit(area, object, false))
-			return true;
+	FOR_EACH_OWN_AREA(area)
+	if (area->bias == object->bias && !has_lost_an_edit(area, object, false))
+		return true;
 	return false;
 }
 
 bool has_lost_patches(const struct loaded_object *object)
 {
-	FOR_EACH_OWN_AREA (area)
-		if (area->bias == object->bias && has_lost_an_edit(area, object, false))
-			return true;
+	FOR_EACH_OWN_AREA(area)
+	if (area->bias == object->bias && has_lost_an_edit(area, object, false))
+		return true;
 	return false;
 }
 
@@ -310,9 +332,9 @@ bool patches_were_dropped(void)
 	/* A signal handler may end the process while its thread has the lock. */
 	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
 		return false;
-	FOR_EACH_OWN_AREA (area)
-		were_dropped |= !may_hold_unloaded_objects && object_with_bias(area->bias) &&
-				has_lost_an_edit(area, object_with_bias(area->bias), true);
+	FOR_EACH_OWN_AREA(area)
+	were_dropped |= !may_hold_unloaded_objects && object_with_bias(area->bias) &&
+			has_lost_an_edit(area, object_with_bias(area->bias), true);
 	patch_unlock(may_hold_unloaded_objects);
 	return were_dropped;
 }
@@ -322,8 +344,9 @@ bool has_patches_around(const void *function)
 	bool has_any = false;
 
 	__sync_fetch_and_add(&searchers, 1);
-	FOR_EACH_OWN_AREA (area)
-		has_any |= !function || (uintptr_t)function - area->bias - file_of(area)->code_start < file_of(area)->code_bytes;
+	FOR_EACH_OWN_AREA(area)
+	has_any |= !function || (uintptr_t)function - area->bias - file_of(area)->code_start <
+					file_of(area)->code_bytes;
 	__sync_fetch_and_sub(&searchers, 1);
 	return has_any;
 }
@@ -331,7 +354,8 @@ bool has_patches_around(const void *function)
 uintptr_t first_patched_page(struct range range)
 {
 	__sync_fetch_and_add(&searchers, 1);
-	FOR_EACH_OWN_AREA (area) {
+	FOR_EACH_OWN_AREA(area)
+	{
 		const struct patch_unit *unit = patch_parts_of(file_of(area)).units;
 		const struct patch_unit *end = unit + file_of(area)->unit_count;
 		uintptr_t base = area->bias + file_of(area)->code_start;
@@ -345,7 +369,9 @@ uintptr_t first_patched_page(struct range range)
 				high = middle;
 		}
 		if (unit < end && page_start(base + unit->start) < range.end)
-			range.end = base + unit->start > range.start ? page_start(base + unit->start) : range.start;
+			range.end = base + unit->start > range.start
+					    ? page_start(base + unit->start)
+					    : range.start;
 	}
 	__sync_fetch_and_sub(&searchers, 1);
 	return range.end;
@@ -353,23 +379,26 @@ uintptr_t first_patched_page(struct range range)
 
 void forget_patches(const struct loaded_object *object)
 {
-	FOR_EACH_AREA (area, runtime.directory) {
+	FOR_EACH_AREA(area, runtime.directory)
+	{
 		const struct patch_file *file = file_of(area);
 
-		if (area->bias != object->bias || area->owner != PRELOADED_SEAT || !area_may_run(area))
+		if (area->bias != object->bias || area->owner != PRELOADED_SEAT ||
+		    !area_may_run(area))
 			continue;
 		if (number_of(area) % AREA_MAKERS == BY_RUST_PERF) {
 			runtime.directory->is_unloaded[number_of(area)] = true;
 			continue;
 		}
 		__atomic_store_n(&area->state, AREA_NONE, __ATOMIC_SEQ_CST);
-		FOR_EACH_UNIT (unit, file)
-			FOR_EACH_EDIT (edit, file, unit)
-				if (edit->kind == EDIT_RELAY && !unit->is_out)
-					write_relay(place_of(area, edit), edit->before, edit->size);
+		FOR_EACH_UNIT(unit, file)
+		FOR_EACH_EDIT (edit, file, unit)
+			if (edit->kind == EDIT_RELAY && !unit->is_out)
+				write_relay(place_of(area, edit), edit->before, edit->size);
 		if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST)) {
 			safe_munmap((void *)area->start, area->whole_bytes);
-			safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes - (const unsigned char *)file));
+			safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
+						   (const unsigned char *)file));
 		}
 	}
 }
@@ -396,7 +425,8 @@ static bool can_undo(const struct area_entry *area, const struct code_edit *edit
 static void undo_idle_units(const struct area_entry *area, const struct loaded_object *object)
 {
 	for (int step = 0; step <= LAST_WRITING_STEP && protect_code(object, true); step++) {
-		FOR_EACH_UNIT (unit, file_of(area)) {
+		FOR_EACH_UNIT(unit, file_of(area))
+		{
 			if (unit->is_out || has_hook_like(area, unit, HOOK_IS_IDLE, 0) ||
 			    has_hook_like(area, unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
 				continue;
@@ -413,17 +443,21 @@ static void undo_idle_units(const struct area_entry *area, const struct loaded_o
 	}
 }
 
-static void retire_in(const struct area_entry *area, const struct loaded_object *object, bool is_over)
+static void retire_in(const struct area_entry *area, const struct loaded_object *object,
+		      bool is_over)
 {
 	bool has_changed = false;
 
-	FOR_EACH_UNIT (unit, file_of(area)) {
+	FOR_EACH_UNIT(unit, file_of(area))
+	{
 		FOR_EACH_HOOK (hook, area, unit) {
 			if ((hook->state & HOOK_IS_IDLE) || !(is_over || is_shed(hook)))
 				continue;
 			has_changed = true;
-			if (!(__sync_fetch_and_or(&hook->state, HOOK_IS_IDLE) & (HOOK_HAS_GUESTS | HOOK_IS_GUEST))) {
-				__atomic_store_n(&hook->handler, seat_handlers.on_idle_site, __ATOMIC_RELEASE);
+			if (!(__sync_fetch_and_or(&hook->state, HOOK_IS_IDLE) &
+			      (HOOK_HAS_GUESTS | HOOK_IS_GUEST))) {
+				__atomic_store_n(&hook->handler, seat_handlers.on_idle_site,
+						 __ATOMIC_RELEASE);
 				set_semaphore(hook, false);
 			}
 		}
@@ -443,9 +477,11 @@ bool retire_hooks(const struct hook *running)
 		return true;
 	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
 		return false;
-	FOR_EACH_OWN_AREA (area) {
+	FOR_EACH_OWN_AREA(area)
+	{
 		const struct loaded_object *object = object_with_bias(area->bias);
-		bool is_loaded = !may_hold_unloaded_objects || (uintptr_t)running - area->start < area->whole_bytes;
+		bool is_loaded = !may_hold_unloaded_objects ||
+				 (uintptr_t)running - area->start < area->whole_bytes;
 
 		if (object && is_loaded && acted_on[number_of(area)] != news + 1)
 			retire_in(area, object, is_over);

@@ -36,9 +36,9 @@ void forget_patches(const struct loaded_object *object);
 bool protect_code(const struct loaded_object *object, bool is_writable);
 
 /*
- * Idles the hooks of shed spans, and lowers their semaphores. Once rust_perf has gone it does so for
- * all, and puts back the code that can be changed under running threads. The stubs stay, since a thread may be in
- * one. `running` is a hook whose object is known to be loaded, or NULL. False if it left some for
- * later.
+ * Idles the hooks of shed spans, and lowers their semaphores. Once rust_perf has gone it does so
+ * for all, and puts back the code that can be changed under running threads. The stubs stay, since
+ * a thread may be in one. `running` is a hook whose object is known to be loaded, or NULL. False if
+ * it left some for later.
  */
 bool retire_hooks(const struct hook *running);

@@ -11,10 +11,10 @@
 
 #include "agent/preload/imports.h"
 #include "agent/preload/objects.h"
+#include "agent/preload/patcher.h"
 #include "agent/preload/vfork.h"
 #include "agent/runtime/dispatch.h"
 #include "agent/runtime/memory.h"
-#include "agent/preload/patcher.h"
 #include "agent/runtime/ring.h"
 
 #define EXPORTED_AS(name) __asm__(name) __attribute__((visibility("default")))
@@ -78,14 +78,19 @@ void run_guard_hook(const struct hook *hook, const uint64_t *registers)
 
 static void take_seat(void)
 {
-	extern const ElfW(Ehdr) own_file __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+	extern const ElfW(Ehdr) own_file __asm__("__ehdr_start")
+		__attribute__((visibility("hidden")));
 	const ElfW(Phdr) *code = (const void *)((uintptr_t)&own_file + own_file.e_phoff);
 
 	while (code->p_type != PT_LOAD || !(code->p_flags & PF_X))
 		code++;
-	runtime.directory->seats[PRELOADED_SEAT] = (struct seat_entry){
-		(uintptr_t)&own_file, code->p_vaddr + code->p_memsz,
-		(uintptr_t)runtime.shared, true, true, seat_handlers};
+	runtime.directory->seats[PRELOADED_SEAT] =
+		(struct seat_entry){(uintptr_t)&own_file,
+				    code->p_vaddr + code->p_memsz,
+				    (uintptr_t)runtime.shared,
+				    true,
+				    true,
+				    seat_handlers};
 }
 
 static bool join(struct client *client)
@@ -94,7 +99,8 @@ static bool join(struct client *client)
 
 	runtime.page_bytes = auxiliary_value(AT_PAGESZ);
 	runtime.shared = client_ask(client, &(struct request){.kind = REQUEST_JOIN}, -1, &reply);
-	runtime.directory = client_ask(client, &(struct request){.kind = REQUEST_DIRECTORY}, -1, &(struct reply){0});
+	runtime.directory = client_ask(client, &(struct request){.kind = REQUEST_DIRECTORY}, -1,
+				       &(struct reply){0});
 	if (client->has_given_up)
 		return false;
 	runtime.identity = safe_mmap(0, runtime.page_bytes, PROT_READ | PROT_WRITE,

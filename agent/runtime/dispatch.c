@@ -22,7 +22,8 @@ site_handler *runtime_handler_for(const struct hook *hook)
 	}
 }
 
-/* The id of an area's first hook is 0 until all its hooks are in, so that they begin at one moment. */
+/* The id of an area's first hook is 0 until all its hooks are in, so that they begin at one moment.
+ */
 static bool is_open(const struct hook *hook)
 {
 	const struct hook *first = (const void *)((const char *)hook - hook->offset);
@@ -56,7 +57,8 @@ SHARED void choose_handler(struct hook *hook, const uint64_t *registers)
 {
 	if (!is_open(hook))
 		return;
-	__sync_bool_compare_and_swap(&hook->handler, seat_handlers.on_first_hit, runtime_handler_for(hook));
+	__sync_bool_compare_and_swap(&hook->handler, seat_handlers.on_first_hit,
+				     runtime_handler_for(hook));
 	run_hook(hook, registers);
 }
 

@@ -6,8 +6,8 @@
 extern const struct seat_handlers seat_handlers __attribute__((visibility("hidden")));
 
 /*
- * Each way in defines these. The first starts the runtime if need be, and returns whether hits count
- * by now. The second is for an ACTION_GUARD.
+ * Each way in defines these. The first starts the runtime if need be, and returns whether hits
+ * count by now. The second is for an ACTION_GUARD.
  */
 bool runtime_is_ready(const struct hook *hook);
 void run_guard_hook(const struct hook *hook, const uint64_t *registers);

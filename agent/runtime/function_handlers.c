@@ -33,8 +33,8 @@ OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, ui
 SLOW_PATH static bool tell_on(struct thread_state *thread, uint64_t place, uint32_t way,
 			      enum callee_event event, uint64_t now)
 {
-	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, place,
-				way, event, now);
+	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, place, way,
+				event, now);
 }
 
 SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most)
@@ -153,8 +153,7 @@ OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *regi
 	if (hook->is_entry)
 		enter_any_function(hook, registers, thread);
 	else
-		leave_any_function(hook, registers, thread, hook->exit, false,
-				   runtime_now());
+		leave_any_function(hook, registers, thread, hook->exit, false, runtime_now());
 }
 
 SHARED struct hit plain_hit(const struct hook *hook, const uint64_t *registers)
@@ -267,8 +266,8 @@ DEFINE_SITE_HANDLER(on_simple_return, pass_simply(hook, registers, false));
 
 site_handler *function_handler_for(const struct hook *hook)
 {
-	if (hook_bytes(hook) > sizeof(*hook) || runtime.settings.is_recording || runtime.settings.tracks_calls ||
-	    runtime.clock != CLOCK_BY_TICKS)
+	if (hook_bytes(hook) > sizeof(*hook) || runtime.settings.is_recording ||
+	    runtime.settings.tracks_calls || runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
 	if (hook->is_entry)
 		return hook->is_tail_callee ? on_plain_entry : on_simple_entry;

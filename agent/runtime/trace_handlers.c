@@ -21,7 +21,8 @@ SHARED bool has_room(struct thread_state *thread)
 	return ring_has_room(thread) || ring_make_room(thread);
 }
 
-SHARED void put_item(struct thread_state *thread, enum item_kind kind, uint64_t id, uintptr_t position)
+SHARED void put_item(struct thread_state *thread, enum item_kind kind, uint64_t id,
+		     uintptr_t position)
 {
 	if (has_room(thread))
 		ring_put(thread, kind, runtime_now(), call_payload(id, position));
@@ -46,7 +47,8 @@ SHARED uint32_t *jump_mark(struct trace_state *state, uintptr_t position)
 
 static uint32_t callee_id_at(uintptr_t address)
 {
-	FOR_EACH_AREA (area, runtime.directory) {
+	FOR_EACH_AREA(area, runtime.directory)
+	{
 		const struct patch_file *file = (const void *)area->tables;
 
 		if (area->state == AREA_PATCHED && area->owner == runtime.seat && file->first_id &&
@@ -57,7 +59,8 @@ static uint32_t callee_id_at(uintptr_t address)
 }
 
 /* An inlined call has the stack pointer of the function around it, so these pair by their ids. */
-SHARED void trace_argument(const struct hook *hook, const uint64_t *registers, struct thread_state *thread)
+SHARED void trace_argument(const struct hook *hook, const uint64_t *registers,
+			   struct thread_state *thread)
 {
 	static const uint8_t arguments[] = {FIRST_ARGUMENTS};
 	uint32_t id = callee_id_at(registers[*arguments]);
@@ -76,11 +79,13 @@ SHARED void trace_entry(const struct hook *hook, uintptr_t position, struct thre
 		thread->trace.muted_below = position;
 }
 
-SHARED void trace_return(const struct hook *hook, const uint64_t *registers, struct thread_state *thread)
+SHARED void trace_return(const struct hook *hook, const uint64_t *registers,
+			 struct thread_state *thread)
 {
 	struct trace_state *state = &thread->trace;
 	uintptr_t position = position_of(hook, registers);
-	uint64_t ended_scopes = (hook->call_marks & MARK_SCOPE) + (state->scope_ends_at == position);
+	uint64_t ended_scopes =
+		(hook->call_marks & MARK_SCOPE) + (state->scope_ends_at == position);
 
 	if (hook->id == NO_CALLEE) {
 		*jump_mark(state, position) = 0;
@@ -94,7 +99,8 @@ SHARED void trace_return(const struct hook *hook, const uint64_t *registers, str
 		state->scope_depth -= ended_scopes;
 }
 
-SHARED void trace_jump(const struct hook *hook, const uint64_t *registers, struct thread_state *thread)
+SHARED void trace_jump(const struct hook *hook, const uint64_t *registers,
+		       struct thread_state *thread)
 {
 	struct hit hit = {.registers = registers, .hook = hook};
 	const struct function_step *step = &site_of(hook)->spec.step;
@@ -116,7 +122,8 @@ SHARED void trace_jump(const struct hook *hook, const uint64_t *registers, struc
 }
 
 /* Code that is not traced itself matters only where a traced function has jumped to it. */
-SHARED bool follows_jump(const struct hook *hook, const uint64_t *registers, struct thread_state *thread)
+SHARED bool follows_jump(const struct hook *hook, const uint64_t *registers,
+			 struct thread_state *thread)
 {
 	uintptr_t position = position_of(hook, registers);
 
@@ -172,13 +179,18 @@ SHARED bool trace_quickly(const struct hook *hook, const uint64_t *registers, en
 }
 
 DEFINE_SITE_HANDLER(on_any_traced, trace_slowly(hook, registers));
-DEFINE_SITE_HANDLER(on_traced_entry, if (!LIKELY(trace_quickly(hook, registers, ITEM_CALL))) trace_slowly(hook, registers));
-DEFINE_SITE_HANDLER(on_traced_return, if (!LIKELY(trace_quickly(hook, registers, ITEM_RETURN))) trace_slowly(hook, registers));
-DEFINE_SITE_HANDLER(on_untraced, if (!LIKELY(nothing_is_new() && !follows_jump(hook, registers, own_thread()))) trace_slowly(hook, registers));
+DEFINE_SITE_HANDLER(on_traced_entry, if (!LIKELY(trace_quickly(hook, registers, ITEM_CALL)))
+					     trace_slowly(hook, registers));
+DEFINE_SITE_HANDLER(on_traced_return, if (!LIKELY(trace_quickly(hook, registers, ITEM_RETURN)))
+					      trace_slowly(hook, registers));
+DEFINE_SITE_HANDLER(on_untraced,
+		    if (!LIKELY(nothing_is_new() && !follows_jump(hook, registers, own_thread())))
+			    trace_slowly(hook, registers));
 
 site_handler *trace_handler_for(const struct hook *hook)
 {
-	if (hook->action == ACTION_TRACE_ARGUMENT || hook->call_marks || runtime.clock != CLOCK_BY_TICKS)
+	if (hook->action == ACTION_TRACE_ARGUMENT || hook->call_marks ||
+	    runtime.clock != CLOCK_BY_TICKS)
 		return on_any_traced;
 	if (hook->id == NO_CALLEE)
 		return on_untraced;

@@ -27,9 +27,9 @@ enum {
 
 const struct area_entry *area_at(const struct directory *directory, uintptr_t address)
 {
-	FOR_EACH_AREA (area, directory)
-		if (address - area->start < area->stub_bytes && area_may_run(area))
-			return area;
+	FOR_EACH_AREA(area, directory)
+	if (address - area->start < area->stub_bytes && area_may_run(area))
+		return area;
 	return NULL;
 }
 
@@ -37,7 +37,8 @@ struct stub_state state_in_area(const struct area_entry *area, uintptr_t address
 {
 	const struct patch_file *file = (const void *)area->tables;
 
-	return stub_state_at(patch_parts_of(file).rows, file->row_count, area->bias + file->code_start, (uint32_t)(address - area->start));
+	return stub_state_at(patch_parts_of(file).rows, file->row_count,
+			     area->bias + file->code_start, (uint32_t)(address - area->start));
 }
 
 void write_unwind_rules(struct unwind_rules *rules, uintptr_t address, struct stub_state state)

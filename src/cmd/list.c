@@ -73,7 +73,8 @@ static int take_words(struct list_options *options, struct command_line *line, s
 static void list_functions(struct list_options *options, const binary_list *files)
 {
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&options->request);
-	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {spans, .options = &(struct engine_options){0}};
+	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {
+		spans, .options = &(struct engine_options){0}};
 	bool is_verbose = options->style.verbosity > 0;
 
 	spans->limit = SIZE_MAX;
@@ -83,7 +84,8 @@ static void list_functions(struct list_options *options, const binary_list *file
 		hook_tail_callees(*file);
 		hook_table_publish(&spans->hooks);
 		if (is_verbose)
-			close_at_scope_end(&(int){make_patches(&maker, &(struct patch_wish){.file = *file})});
+			close_at_scope_end(
+				&(int){make_patches(&maker, &(struct patch_wish){.file = *file})});
 		print_functions(stdout, spans, *file, is_verbose ? &maker : NULL, &options->style);
 	}
 	VEC_FOR (refused, options->request.functions.refused)

@@ -31,9 +31,11 @@ static void choose_calls(struct record_options *options)
 	struct run_options *run = &options->run;
 	bool has_functions = run->spans.functions.patterns.count > 0;
 
-	if (options->skips_calls || run->engine.choice == ENGINE_KERNEL || run->engine.attach_method)
+	if (options->skips_calls || run->engine.choice == ENGINE_KERNEL ||
+	    run->engine.attach_method)
 		return;
-	if (options->adds_calls || !span_request_is_set(&run->spans) || (run->uses_cargo && !has_functions))
+	if (options->adds_calls || !span_request_is_set(&run->spans) ||
+	    (run->uses_cargo && !has_functions))
 		run->spans.calls = TRACES_ALL_CALLS;
 	else if (run->target.kind == TARGET_COMMAND && !has_functions)
 		run->spans.calls = TRACES_INSTRUMENTED;
@@ -45,14 +47,16 @@ static int check_combinations(const struct record_options *options, struct error
 	const struct run_options *run = &options->run;
 
 	if (options->adds_calls && options->skips_calls)
-		return fail_usage_with(err, "leave one out", "--calls and --no-calls contradict each other");
+		return fail_usage_with(err, "leave one out",
+				       "--calls and --no-calls contradict each other");
 	if (!span_request_is_set(&run->spans) && !run->spans.calls)
 		return fail_usage_with(
 			err,
 			"add -b '*' for the spans, or -f GLOB for functions; every call can be recorded only in process",
 			"nothing to record");
 	if (options->adds_calls && !run->spans.calls)
-		return fail_usage_with(err, "leave out --engine and --attach", "--calls needs the in-process engine");
+		return fail_usage_with(err, "leave out --engine and --attach",
+				       "--calls needs the in-process engine");
 	if (run->engine.query.labels_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
 				       "a recording cannot use --by end:");

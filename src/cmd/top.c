@@ -36,7 +36,8 @@ static void choose_defaults(struct run_options *run, size_t slow_limit)
 
 	if (engine->query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&engine->query);
-	if (!engine->tracking.finds_slow && kernel_engine_is_certain(&run->target, &run->spans, engine)) {
+	if (!engine->tracking.finds_slow &&
+	    kernel_engine_is_certain(&run->target, &run->spans, engine)) {
 		engine->query.settings.tracks_calls |= TRACKS_DETAILS;
 		engine->tracking.finds_slow = true;
 		engine->tracking.slow_per_mille = SLOW_PER_MILLE;

@@ -138,16 +138,15 @@ void code_map_spread(struct code_map *map, size_t piece_count, code_work *work, 
 	code_map_checked(map);
 	read_slots(map);
 	for (size_t i = 0; i < worker_count; i++)
-		spreading.maps[i] =
-			(struct code_map){map->file,
-					  map->symbols,
-					  map->sections,
-					  map->unwind_entries,
-					  dwarf_getcfi_elf(map->file->elf),
-					  .relocated_slots = map->relocated_slots,
-					  .has_read_slots = true,
-					  .has_read_checked = true,
-					  .checked = map->checked};
+		spreading.maps[i] = (struct code_map){map->file,
+						      map->symbols,
+						      map->sections,
+						      map->unwind_entries,
+						      dwarf_getcfi_elf(map->file->elf),
+						      .relocated_slots = map->relocated_slots,
+						      .has_read_slots = true,
+						      .has_read_checked = true,
+						      .checked = map->checked};
 	run_in_parallel(worker_count, piece_count, work_on_own_map, &spreading);
 	for (size_t i = 0; i < worker_count; i++)
 		free_buffers(&spreading.maps[i]);

@@ -98,7 +98,8 @@ static void put_hook(struct emission *emission, const struct hook_request *reque
 
 static struct hook_request *first_hook_at(const struct emission *emission, uint32_t index)
 {
-	return emission->hooks->items + VEC_LOWER_BOUND(hook, *emission->hooks, hook->index < index);
+	return emission->hooks->items +
+	       VEC_LOWER_BOUND(hook, *emission->hooks, hook->index < index);
 }
 
 static bool is_hook_at(const struct emission *emission, const struct hook_request *hook,
@@ -110,8 +111,9 @@ static bool is_hook_at(const struct emission *emission, const struct hook_reques
 static void put_callee_jump(struct emission *emission, const struct instruction *call)
 {
 	add_row(emission, call->address, ROW_JUMP, !emission->machine->is_arm64);
-	emission->machine->put_callee_jump(&emission->piece->writer, call,
-					   listing_bytes(&emission->layout->listing, call->address));
+	emission->machine->put_callee_jump(
+		&emission->piece->writer, call,
+		listing_bytes(&emission->layout->listing, call->address));
 }
 
 /* Returns the hooks that are left. */
@@ -121,7 +123,8 @@ static struct hook_request *put_instruction(struct emission *emission, uint32_t 
 	const struct stub_machine *machine = emission->machine;
 	struct stub_writer *writer = &emission->piece->writer;
 	const struct instruction *instruction = &code_of(emission->layout)[index];
-	const unsigned char *bytes = listing_bytes(&emission->layout->listing, instruction->address);
+	const unsigned char *bytes =
+		listing_bytes(&emission->layout->listing, instruction->address);
 	bool is_copied = instruction->flow != FLOW_JUMP && instruction->flow != FLOW_CALL;
 	int link_kind = LINK_TO_CODE;
 	uint32_t begun = 0;
@@ -164,11 +167,13 @@ static struct code_edit *add_edit(struct emission *emission, uint64_t address, s
 	static const unsigned char unused_relay[LONG_DOOR];
 	const struct listing *listing = &emission->layout->listing;
 	const unsigned char *bytes =
-		part_holds(listing->part, address) ? listing_bytes(listing, address) : unused_relay;
+		address - listing->part.start <= listing->bytes.count ? listing_bytes(listing, address) : unused_relay;
 	struct code_edit *edit = VEC_PUSH(emission->piece->edits);
 
 	checked_bytes = MAX(checked_bytes, size);
-	*edit = (struct code_edit){address, checksum_of_code(bytes, checked_bytes), NO_STUB,
+	*edit = (struct code_edit){address,
+				   checksum_of_code(bytes, checked_bytes),
+				   NO_STUB,
 				   (uint16_t)checked_bytes,
 				   bytes == unused_relay ? EDIT_RELAY : EDIT_SHARED,
 				   .size = (uint8_t)size};
@@ -229,7 +234,8 @@ static void add_door(struct emission *emission, const struct window *window, uin
 	if (window->island)
 		add_branch(emission, jump, LONG_DOOR, jump_end, 0, TAKE_LEAVING(stub, NO_STUB));
 	if (window->is_pun && jump_end > start + window->door_bytes)
-		add_edit(emission, start + window->door_bytes, 0, jump_end - start - window->door_bytes)
+		add_edit(emission, start + window->door_bytes, 0,
+			 jump_end - start - window->door_bytes)
 			->kind = EDIT_NONE;
 
 	bool has_distance = window->door_bytes && !window->island;
@@ -302,10 +308,10 @@ static void end_unit(struct emission *emission)
 	struct stub_writer *writer = &emission->piece->writer;
 
 	VEC_FOR (link, writer->links) {
-		uint32_t label = link->kind == LINK_TO_DATA
-					 ? NO_STUB
-					 : find_label(emission, link->target,
-						      link->kind == LINK_PAST_ENTRY);
+		uint32_t label =
+			link->kind == LINK_TO_DATA
+				? NO_STUB
+				: find_label(emission, link->target, link->kind == LINK_PAST_ENTRY);
 
 		aim_jump(emission->machine->is_arm64, writer->code.items + link->at, link->at,
 			 label == NO_STUB ? link->target : label);
@@ -319,9 +325,10 @@ static void end_unit(struct emission *emission)
 
 static void begin_unit(struct patch_piece *piece, struct code_part code)
 {
-	*VEC_PUSH(piece->units) = (struct patch_unit){
-		(uint32_t)(code.start - piece->code_start), (uint32_t)(code.end - piece->code_start),
-		(uint32_t)piece->edits.count, .first_hook = (uint32_t)piece->hooks.count};
+	*VEC_PUSH(piece->units) = (struct patch_unit){(uint32_t)(code.start - piece->code_start),
+						      (uint32_t)(code.end - piece->code_start),
+						      (uint32_t)piece->edits.count,
+						      .first_hook = (uint32_t)piece->hooks.count};
 }
 
 int compare_requests(const void *left, const void *right)

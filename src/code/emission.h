@@ -16,7 +16,8 @@ struct placed_hook {
 	uint8_t pushed_bytes;
 };
 
-/* Some of a file's patches, as if they came first. All zeros but for `code_start` is an empty one. */
+/* Some of a file's patches, as if they came first. All zeros but for `code_start` is an empty one.
+ */
 struct patch_piece {
 	uint64_t code_start;
 	struct stub_writer writer;

@@ -82,8 +82,8 @@ bool entrances_begin(struct entrances *entrances, struct code_map *map)
 		return false;
 	entrances->bits = allocate(entrances->size / 8 + 1, 1);
 	VEC_FOR (entry, map->unwind_entries)
-		*VEC_PUSH(entrances->regions) =
-			(struct code_region){entry->part, .exception_table = entry->exception_table};
+		*VEC_PUSH(entrances->regions) = (struct code_region){
+			entry->part, .exception_table = entry->exception_table};
 	add_unlisted_symbols(entrances);
 	VEC_SORT(entrances->regions, compare_regions);
 	return true;
@@ -268,9 +268,10 @@ static void mark_immediate_addresses(struct search *search, const struct code_re
 
 static void search_region(struct search *search, struct code_region *region)
 {
-	region->has_unknown_landing_pads = !each_landing_pad(
-		&search->map->sections, &(struct unwind_entry){region->part, region->exception_table},
-		mark_landing_pad, search->entrances);
+	region->has_unknown_landing_pads =
+		!each_landing_pad(&search->map->sections,
+				  &(struct unwind_entry){region->part, region->exception_table},
+				  mark_landing_pad, search->entrances);
 	region->is_decoded = scan_instructions(search, region->part, region);
 	if (search->map->file->header.e_type == ET_EXEC)
 		mark_immediate_addresses(search, region);
@@ -321,7 +322,8 @@ static void search_piece(void *searches, struct code_map *map, size_t piece)
 	search->map = map;
 	for (size_t i = piece * REGIONS_IN_A_PIECE; i < end; i++) {
 		struct code_region *region = &entrances->regions.items[i];
-		struct code_part gap = gap_at(entrances, region->part.end, region->part.start, i + 1);
+		struct code_part gap =
+			gap_at(entrances, region->part.end, region->part.start, i + 1);
 
 		search_region(search, region);
 

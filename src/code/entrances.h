@@ -3,7 +3,8 @@
 
 #include "code/code_map.h"
 
-/* An entry of the unwind table, or a symbol that has none. The search sets all but the first two. */
+/* An entry of the unwind table, or a symbol that has none. The search sets all but the first two.
+ */
 struct code_region {
 	struct code_part part;
 	uint64_t exception_table;

@@ -228,7 +228,8 @@ static void find_exit(struct body *body, const struct instruction *instruction,
 	}
 	if (instruction->flow == FLOW_COMPUTED_JUMP)
 		callee = code_map_fixed_slot(body->map, callee);
-	point->step.exit = is_own_code(&body->map->sections, callee) ? EXIT_TAIL_CALL : EXIT_UNKNOWN_CALLEE;
+	point->step.exit =
+		is_own_code(&body->map->sections, callee) ? EXIT_TAIL_CALL : EXIT_UNKNOWN_CALLEE;
 	point->callee = point->step.exit == EXIT_TAIL_CALL ? callee : instruction->target;
 }
 

@@ -371,7 +371,8 @@ size_t outline_code(int machine, const unsigned char *bytes, size_t size,
 	size_t count = 0;
 
 	for (size_t done = 0; done < size; done += outline_length(outlines[count++])) {
-		outlines[count] = machine == EM_X86_64 ? recall_x86_outline(bytes + done, size - done)
+		outlines[count] = machine == EM_X86_64
+					  ? recall_x86_outline(bytes + done, size - done)
 				  : size - done >= sizeof(uint32_t) ? sizeof(uint32_t)
 								    : 0;
 		if (!outlines[count])

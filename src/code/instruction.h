@@ -58,7 +58,7 @@ enum { DECODING_SLACK = 3 };
  * is EM_X86_64 or EM_AARCH64. They need room for `size` and one. Returns how many it made.
  */
 size_t outline_code(int machine, const unsigned char *bytes, size_t size,
-		  instruction_outline *outlines);
+		    instruction_outline *outlines);
 /* Makes an instruction of each outline. It reads up to DECODING_SLACK bytes past the last. */
 void decode_code(int machine, const instruction_outline *outlines, const unsigned char *bytes,
 		 uint64_t address, struct instruction *code);

@@ -1,6 +1,7 @@
 #include "code/layout.h"
 
 #include <string.h>
+#include <unistd.h>
 
 void layout_free(struct layout *layout)
 {
@@ -14,7 +15,7 @@ void layout_free(struct layout *layout)
 void layout_reset(struct layout *layout)
 {
 	size_t count = layout->listing.code.count;
-	size_t size = layout->listing.bytes.count;
+	size_t size = layout->listing.bytes.count + LONG_DOOR;
 
 	layout->slots.count = layout->windows.count = 0;
 	layout->written.count = layout->relays.count = 0;
@@ -66,8 +67,9 @@ static bool can_move_call(const struct layout *layout, const struct instruction 
 
 	bytes += (*bytes & 0xf0) == 0x40;
 	return layout->code->may_move_calls &&
-	       (*bytes == 0xe8 || (*bytes == 0xff && (bytes[1] & 0x38) == 0x10 &&
-				   ((bytes[1] & 7) != 4 || (bytes[1] < 0xc0 && (bytes[2] & 7) != 4))));
+	       (*bytes == 0xe8 ||
+		(*bytes == 0xff && (bytes[1] & 0x38) == 0x10 &&
+		 ((bytes[1] & 7) != 4 || (bytes[1] < 0xc0 && (bytes[2] & 7) != 4))));
 }
 
 static void mark_entrances(struct layout *layout)
@@ -96,7 +98,8 @@ static void mark_instructions(struct layout *layout)
 				instruction->flow == FLOW_CALL && can_move_call(layout, instruction)
 					? SLOT_CALL
 					: SLOT_FIXED;
-		if (instruction->is_padding && int_map_get(&layout->code->noted, instruction->address))
+		if (instruction->is_padding &&
+		    int_map_get(&layout->code->noted, instruction->address))
 			layout->slots.items[i].flags |= SLOT_NOTED;
 		if (instruction->flow != FLOW_JUMP ||
 		    !part_holds(layout->listing.part, instruction->target))
@@ -117,8 +120,10 @@ static void mark_instructions(struct layout *layout)
  */
 static void mark_computed_targets(struct layout *layout, const struct code_region *region)
 {
-	const struct instruction *first = code_of(layout) + index_around(layout, region->part.start);
-	const struct instruction *last = code_of(layout) + index_around(layout, region->part.end - 1);
+	const struct instruction *first =
+		code_of(layout) + index_around(layout, region->part.start);
+	const struct instruction *last =
+		code_of(layout) + index_around(layout, region->part.end - 1);
 	struct int_map rules CLEANUP_IN_PLACE(int_map_free) = {0};
 	bool points_at_itself = false;
 	bool has_computed_jump = false;
@@ -156,6 +161,19 @@ static void mark_unreached(struct layout *layout)
 					       : SLOT_ENTRANCE;
 		is_cut_off = (slot->flags & SLOT_DEAD) || !falls_through(instruction);
 	}
+}
+
+void layout_read_bytes_behind(struct layout *layout)
+{
+	const struct elf_file *file = layout->map->file;
+	struct listing *listing = &layout->listing;
+	unsigned char *next = VEC_RESERVE(listing->bytes, LONG_DOOR);
+	uint64_t offset;
+
+	for (layout->known_end = listing->part.end; layout->known_end < listing->part.end + LONG_DOOR; layout->known_end++)
+		if (region_at(layout->code->entrances, layout->known_end) || int_map_get(&layout->code->noted, layout->known_end) ||
+		    !elf_file_offset(file, layout->known_end, PF_X, &offset) || pread(file->fd, next++, 1, (off_t)offset) != 1)
+			break;
 }
 
 void layout_mark_slots(struct layout *layout)

@@ -1,4 +1,5 @@
-/* Some neighbouring regions of code, and what their patches will do to each instruction and byte. */
+/* Some neighbouring regions of code, and what their patches will do to each instruction and byte.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -18,7 +19,8 @@ struct patchable_code {
 	struct int_map noted;
 	/* A processor's shadow stack would not know of a return address that a stub pushes. */
 	bool may_move_calls;
-	/* Below a movable executable lies nothing, and above it its heap. Libraries are the reverse.
+	/* Below a movable executable lies nothing, and above it its heap. Libraries are the
+	 * reverse.
 	 */
 	bool prefers_relays_below;
 	/* By each byte of a relay: the distance that leads to it. */
@@ -89,6 +91,8 @@ struct layout {
 	const struct code_region *first_region;
 	const struct code_region *last_region;
 	struct listing listing;
+	/* Up to here its bytes go on, with some that no patch will change. */
+	uint64_t known_end;
 	/* One for each instruction. */
 	VEC(struct slot {
 		/* Its window, plus one, or 0. */
@@ -96,7 +100,8 @@ struct layout {
 		uint8_t flags;
 	}) slots;
 	VEC(struct window) windows;
-	/* One for each byte: BYTE_OF_DISTANCE plus its place in that, or BYTE_KNOWN plus its value. */
+	/* One for each byte: BYTE_OF_DISTANCE plus its place in that, or BYTE_KNOWN plus its value.
+	 */
 	VEC(uint16_t) written;
 	/* Distances that lead to a relay, and only from there to their stub. */
 	VEC(struct relay {
@@ -156,4 +161,6 @@ void share_windows(struct layout *layout, uint64_t first, uint64_t last);
 void layout_reset(struct layout *layout);
 /* Gives the slots the flags that the code itself implies. For x86-64. */
 void layout_mark_slots(struct layout *layout);
+/* For the puns of a function that has no neighbour, such as the last of a section. */
+void layout_read_bytes_behind(struct layout *layout);
 void layout_free(struct layout *layout);

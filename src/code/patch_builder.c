@@ -179,10 +179,12 @@ static const char *lay_out(struct work *work, size_t first, size_t *next,
 
 	const char *obstacle = lay_out_regions(layout, &work->hooks, false, failed);
 
-	for (bool is_first = true; obstacle == NO_ROOM && (widen(work, (*failed)->address) || is_first);
+	for (bool is_first = true;
+	     obstacle == NO_ROOM && (widen(work, (*failed)->address) || is_first);
 	     is_first = false) {
 		*next = gather(work, first, layout->last_region->part.end);
-		obstacle = work->hooks.count ? lay_out_regions(layout, &work->hooks, true, failed) : NULL;
+		obstacle = work->hooks.count ? lay_out_regions(layout, &work->hooks, true, failed)
+					     : NULL;
 	}
 	return obstacle;
 }
@@ -192,15 +194,16 @@ static void hook_distant_loops(struct work *work)
 {
 	VEC_FOR (hook, work->hooks)
 		if (hook->place == PLACE_LOOP &&
-		    !part_holds(work->layout.listing.part, code_of(&work->layout)[hook->index].target))
+		    !part_holds(work->layout.listing.part,
+				code_of(&work->layout)[hook->index].target))
 			hook->place = PLACE_EXIT;
 }
 
 static void build_share(void *shares, struct code_map *map, size_t index)
 {
 	struct share *share = (struct share *)shares + index;
-	struct work work = {share, {.code = share->order->code, .map = map},
-			    .free_from = share->code.start};
+	struct work work = {
+		share, {.code = share->order->code, .map = map}, .free_from = share->code.start};
 
 	if (TAKE_LEAVING(share->is_done, true))
 		return;
@@ -244,12 +247,16 @@ static void divide_requests(const struct patch_order *order, share_list *shares)
 
 		uint64_t code_end =
 			end < order->requests.count
-				? region_of(order, order->requests.items[end - 1].address)->padded_end
+				? region_of(order, order->requests.items[end - 1].address)
+					  ->padded_end
 				: UINT64_MAX;
 
-		*VEC_ADD(*shares) = (struct share){
-			order, first, end, {TAKE_LEAVING(start, code_end), code_end},
-			.piece.code_start = elf_lowest_address(order->map->file)};
+		*VEC_ADD(*shares) =
+			(struct share){order,
+				       first,
+				       end,
+				       {TAKE_LEAVING(start, code_end), code_end},
+				       .piece.code_start = elf_lowest_address(order->map->file)};
 	}
 }
 
@@ -291,9 +298,9 @@ static void put_part(struct assembly *assembly, void *offset, const void *from, 
 		size > 0 && pwrite(assembly->fd, from, size, (off_t)offset) != (ssize_t)size;
 }
 
-#define APPEND(assembly, part, vec)                                                           \
-	(put_part(assembly, (assembly)->next.part, (vec).items,                               \
-		  (vec).count * sizeof(*(vec).items)), \
+#define APPEND(assembly, part, vec)                             \
+	(put_part(assembly, (assembly)->next.part, (vec).items, \
+		  (vec).count * sizeof(*(vec).items)),          \
 	 (assembly)->next.part += (vec).count)
 
 static void count_parts(struct patch_file *header, const share_list *shares)
@@ -304,7 +311,8 @@ static void count_parts(struct patch_file *header, const share_list *shares)
 
 		if (piece->edits.count == 0)
 			continue;
-		header->reach_start = (uint64_t)MIN((int64_t)header->reach_start, (int64_t)piece->reach.start);
+		header->reach_start =
+			(uint64_t)MIN((int64_t)header->reach_start, (int64_t)piece->reach.start);
 		header->reach_end = MAX(header->reach_end, piece->reach.end);
 		header->edit_count += piece->edits.count;
 		header->unit_count += piece->units.count;
@@ -349,7 +357,9 @@ static void move_fixups(struct assembly *assembly, struct patch_piece *piece)
 
 		memcpy(&distance, place, sizeof(distance));
 		if (!(*fixup & FIXUP_IS_ADDRESS) && entrances && !is_arm64)
-			mark_entrance(entrances, entrances->start + (uint32_t)(*fixup + sizeof(distance) + distance - entrances->start));
+			mark_entrance(entrances,
+				      entrances->start + (uint32_t)(*fixup + sizeof(distance) +
+								    distance - entrances->start));
 		if (!(*fixup & FIXUP_IS_ADDRESS))
 			lengthen_jump(is_arm64, place, -(uint64_t)assembly->stub_bytes);
 		*fixup += assembly->stub_bytes;
@@ -390,12 +400,13 @@ static int assemble(const struct patch_order *order, share_list *shares)
 {
 	int fd CLEANUP(close) = memfd_create("rust_perf-patches", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	const struct elf_file *file = order->map->file;
-	struct assembly assembly = {order, fd,
-				    .header = {.code_start = elf_lowest_address(file),
-					       .code_bytes = (uint32_t)(elf_code_end(file) - elf_lowest_address(file)),
-.first_id = order->first_id,
-					       .version = order->version,
-					       .hook_bytes = sizeof(struct hook)}};
+	struct assembly assembly = {
+		order, fd,
+		.header = {.code_start = elf_lowest_address(file),
+			   .code_bytes = (uint32_t)(elf_code_end(file) - elf_lowest_address(file)),
+			   .first_id = order->first_id,
+			   .version = order->version,
+			   .hook_bytes = sizeof(struct hook)}};
 	struct patch_file *header = &assembly.header;
 
 	count_parts(header, shares);
@@ -410,11 +421,13 @@ static int assemble(const struct patch_order *order, share_list *shares)
 	}
 	VEC_FREE(assembly.hooks);
 	put_part(&assembly, assembly.next.units,
-		 &(struct patch_unit){.first_edit = header->edit_count, .first_hook = header->hook_bytes},
+		 &(struct patch_unit){.first_edit = header->edit_count,
+				      .first_hook = header->hook_bytes},
 		 sizeof(struct patch_unit));
 	put_part(&assembly, NULL, header, sizeof(*header));
 	return header->edit_count > 0 && !assembly.has_failed &&
-			       fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) == 0
+			       fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) ==
+				       0
 		       ? TAKE_FD(fd)
 		       : -1;
 }

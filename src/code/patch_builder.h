@@ -4,7 +4,8 @@
 #include "code/emission.h"
 
 struct patch_order {
-	/* If all hooks are at no-ops of ours, the map needs only its file, and there no entrances. */
+	/* If all hooks are at no-ops of ours, the map needs only its file, and there no entrances.
+	 */
 	struct code_map *map;
 	struct patchable_code *code;
 	/* In the order of compare_requests. */

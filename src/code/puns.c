@@ -69,7 +69,8 @@ static bool choose_relay(struct layout *layout, struct distance distance, bool i
 		memcpy(&value, distance.bytes, sizeof(value));
 		if (!leads_somewhere(layout, value, is_picky))
 			return false;
-		if (!claim_relay(layout->code, distance.at + sizeof(value) + (uint64_t)value, distance.at))
+		if (!claim_relay(layout->code, distance.at + sizeof(value) + (uint64_t)value,
+				 distance.at))
 			continue;
 		for (size_t i = 0; i < sizeof(value); i++)
 			*written_at(layout, distance.at + i) = BYTE_KNOWN + distance.bytes[i];
@@ -103,7 +104,7 @@ static bool try_pun(struct layout *layout, size_t number, size_t owned, bool is_
 		struct distance distance = {door + prefix_bytes + 1,
 					    .free_bytes = owned - prefix_bytes - 1};
 		uint64_t last = distance.at + sizeof(int32_t) - 1;
-		bool is_known = last < layout->listing.part.end && go_together(layout, door, last);
+		bool is_known = last < layout->known_end && go_together(layout, door, last);
 
 		for (size_t i = distance.free_bytes; is_known && i < sizeof(int32_t); i++)
 			is_known = read_final_byte(layout, distance.at + i, &distance.bytes[i]);
@@ -137,6 +138,7 @@ static bool solve_pun(struct layout *layout, size_t number)
 
 uint32_t solve_puns(struct layout *layout)
 {
+	layout_read_bytes_behind(layout);
 	for (uint32_t index = (uint32_t)layout->slots.count; index-- > 0;) {
 		const struct window *window = window_of(layout, index);
 

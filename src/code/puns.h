@@ -3,5 +3,6 @@
 
 #include "code/layout.h"
 
-/* Gives each window that `is_pun` its relay. Returns the index of one that gets none, or NO_INDEX. */
+/* Gives each window that `is_pun` its relay. Returns the index of one that gets none, or NO_INDEX.
+ */
 uint32_t solve_puns(struct layout *layout);

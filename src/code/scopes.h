@@ -6,7 +6,6 @@
 
 #include "code/code_map.h"
 
-
 /* Set `map`, and the rest to zero. */
 struct scope_search {
 	struct code_map *map;

@@ -19,11 +19,11 @@ static uint32_t put_hook(struct stub_writer *writer, struct hook_call call)
 
 	uint32_t link = put_word(writer, 0x90000010); /* adrp x16 */
 
-	put_word(writer, 0x91000210);					       /* add x16, x16 */
-	put_word(writer, 0x90000000 | LINK_REGISTER);			       /* adrp x30 */
-	put_word(writer, 0xf94003de);					       /* ldr x30, [x30] */
-	put_word(writer, 0xd63f03c0);					       /* blr x30 */
-	put_word(writer, 0xa8c17bf0); /* ldp x16, x30, [sp], 16 */
+	put_word(writer, 0x91000210);		      /* add x16, x16 */
+	put_word(writer, 0x90000000 | LINK_REGISTER); /* adrp x30 */
+	put_word(writer, 0xf94003de);		      /* ldr x30, [x30] */
+	put_word(writer, 0xd63f03c0);		      /* blr x30 */
+	put_word(writer, 0xa8c17bf0);		      /* ldp x16, x30, [sp], 16 */
 	return link;
 }
 
@@ -95,7 +95,7 @@ static void put_callee_jump(struct stub_writer *writer, const struct instruction
 		return;
 	}
 	put_word(writer, 0xaa0003f0 | (word >> 5 & 31) << 16); /* mov x16 */
-	put_word(writer, 0xd61f0200); /* br x16 */
+	put_word(writer, 0xd61f0200);			       /* br x16 */
 }
 
 const struct stub_machine arm64_stubs = {

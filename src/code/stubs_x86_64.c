@@ -97,7 +97,9 @@ static void put_callee_jump(struct stub_writer *writer, const struct instruction
 		return;
 	}
 
-	size_t opcode_at = writer->code.count + (size_t)((const unsigned char *)memchr(bytes, 0xff, call->length) - bytes);
+	size_t opcode_at =
+		writer->code.count +
+		(size_t)((const unsigned char *)memchr(bytes, 0xff, call->length) - bytes);
 
 	put_copy(writer, call, bytes);
 	writer->code.items[opcode_at + 1] ^= CALL_TO_JUMP;

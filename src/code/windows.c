@@ -72,12 +72,9 @@ static const struct liberty long_doors_first[] = {
 
 /* Hidden targets come last here, since the jumps to them may have no room either. */
 static const struct liberty with_puns[] = {
-	{LONG_DOOR, 0},
-	{LONG_DOOR, COVERS_NOTED | MOVES_CALL},
-	{SHORT_DOOR, 0},
-	{SHORT_DOOR, COVERS_NOTED | MOVES_CALL},
-	{PUN_DOOR, COVERS_NOTED},
-	{0},
+	{LONG_DOOR, 0},		  {LONG_DOOR, COVERS_NOTED | MOVES_CALL},
+	{SHORT_DOOR, 0},	  {SHORT_DOOR, COVERS_NOTED | MOVES_CALL},
+	{PUN_DOOR, COVERS_NOTED}, {0},
 };
 
 static bool can_move(const struct layout *layout, uint32_t index, struct liberty liberty)
@@ -191,8 +188,7 @@ static bool suits(const struct layout *layout, struct island_wish wish, uint64_t
 {
 	return part_holds(wish.reach, island) && go_together(layout, wish.door, island) &&
 	       go_together(layout, wish.door, island + LONG_DOOR - 1) &&
-	       (code_map_frame_rule(layout->map, island) ?: wish.frame_rule) ==
-		       wish.frame_rule;
+	       (code_map_frame_rule(layout->map, island) ?: wish.frame_rule) == wish.frame_rule;
 }
 
 static uint64_t take_spare_bytes(struct layout *layout, struct island_wish wish)
@@ -224,7 +220,8 @@ static bool carve(struct layout *layout, struct island_wish wish)
 	     i < layout->slots.count && code_of(layout)[i].address < wish.reach.end; i++) {
 		uint64_t address = code_of(layout)[i].address;
 
-		if (address < lowest || !can_move(layout, i, liberty) || !go_together(layout, wish.door, address))
+		if (address < lowest || !can_move(layout, i, liberty) ||
+		    !go_together(layout, wish.door, address))
 			continue;
 		if (i > 0 && window_of(layout, i - 1) && suits(layout, wish, address) &&
 		    grow_to(layout, i, 1, liberty))
@@ -338,7 +335,8 @@ static bool sets_frame_pointer(const struct layout *layout, uint32_t index)
 	const struct instruction *instruction = &code_of(layout)[index];
 
 	return instruction->length == 3 &&
-	       memcmp(listing_bytes(&layout->listing, instruction->address), "\x48\x89\xe5", 3) == 0;
+	       memcmp(listing_bytes(&layout->listing, instruction->address), "\x48\x89\xe5", 3) ==
+		       0;
 }
 
 /* No-ops change nothing, and a prologue no argument, so a hook may as well run behind them. */
@@ -393,8 +391,9 @@ static bool try_to_place(struct layout *layout, struct hook_request *hook, struc
 		return true;
 	if (try_to_cover(layout, index, liberty))
 		return settle(hook, index, RUN_BEFORE, 0);
-	return may_shift && (try_later(layout, hook, index, liberty) ||
-			     (hook->place != PLACE_ENTRY && try_earlier(layout, hook, index, liberty)));
+	return may_shift &&
+	       (try_later(layout, hook, index, liberty) ||
+		(hook->place != PLACE_ENTRY && try_earlier(layout, hook, index, liberty)));
 }
 
 uint32_t hidden_target_of(const struct layout *layout, uint32_t index)
@@ -468,8 +467,8 @@ static uint32_t open_doors(struct layout *layout, bool hides_targets, bool may_p
 		return failed_index;
 	for (size_t i = 0; i < layout->windows.count; i++) {
 		uint8_t door_bytes = layout->windows.items[i].door_bytes;
-		bool is_pun =
-			door_bytes == PUN_DOOR || (door_bytes == SHORT_DOOR && !find_island(layout, i));
+		bool is_pun = door_bytes == PUN_DOOR ||
+			      (door_bytes == SHORT_DOOR && !find_island(layout, i));
 
 		if (is_pun && !may_pun)
 			return layout->windows.items[i].first;
@@ -498,7 +497,8 @@ static struct hook_request *lay_out_x86(struct layout *layout, const struct libe
 			if (hook->index != NO_INDEX)
 				continue;
 			hides_targets |= liberty->ways & HIDES_TARGETS;
-			if (!try_to_place(layout, hook, *liberty, has_loops) && !liberty[1].door_bytes)
+			if (!try_to_place(layout, hook, *liberty, has_loops) &&
+			    !liberty[1].door_bytes)
 				return hook;
 		}
 	}
@@ -555,7 +555,8 @@ const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool ma
 			    struct hook_request **failed)
 {
 	static const struct liberty *const orders[] = {careful_first, long_doors_first, with_puns};
-	struct code_part whole = {layout->first_region->part.start, layout->last_region->padded_end};
+	struct code_part whole = {layout->first_region->part.start,
+				  layout->last_region->padded_end};
 
 	*failed = hooks->items;
 
@@ -573,9 +574,11 @@ const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool ma
 
 		layout->keeps_to_pages = i < COUNT_OF(orders);
 		if ((may_pun || order != with_puns) &&
-		    !(*failed = lay_out_x86(layout, order, hooks, may_pun && order != careful_first)))
+		    !(*failed =
+			      lay_out_x86(layout, order, hooks, may_pun && order != careful_first)))
 			return NULL;
-		if (order == with_puns && whole.start / X86_PAGE_BYTES == whole.end / X86_PAGE_BYTES)
+		if (order == with_puns &&
+		    whole.start / X86_PAGE_BYTES == whole.end / X86_PAGE_BYTES)
 			break;
 	}
 	return NO_ROOM;

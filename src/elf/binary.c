@@ -209,7 +209,9 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	struct site_list list;
 
 	if (binary && (binary->file ? !binary_has_changed(binary)
-				    : is_same_content(&binary->status, &status) && (!source->stays_open || !binary->is_native || is_our_agent(path)))) {
+				    : is_same_content(&binary->status, &status) &&
+					      (!source->stays_open || !binary->is_native ||
+					       is_our_agent(path)))) {
 		close(fd);
 		binary->idle_since_ns = 0;
 		return binary;
@@ -228,7 +230,8 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 	binary->is_native = elf_is_native(file);
 	binary->is_rust = elf_is_by_rustc(file);
 	binary->pid = source->pid;
-	if (list.sites.count > 0 || (source->stays_open && binary->is_native && !is_our_agent(path))) {
+	if (list.sites.count > 0 ||
+	    (source->stays_open && binary->is_native && !is_our_agent(path))) {
 		binary->file = TAKE(file);
 		/* Only an open file keeps its inode's address from going to another. */
 		binary->real_inode = source->real_inode;
@@ -255,15 +258,16 @@ int open_binary(const char *path, struct error *err)
 	return -1;
 }
 
-struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 bool stays_open, struct error *err)
+struct binary *binary_cache_open(binary_list *cache, const char *path, bool stays_open,
+				 struct error *err)
 {
 	int fd = open_binary(path, err);
 
 	return fd < 0 ? NULL
 		      : binary_cache_get(
 				cache, fd,
-				&(struct binary_source){.path = path, .stays_open = stays_open}, err);
+				&(struct binary_source){.path = path, .stays_open = stays_open},
+				err);
 }
 
 static bool is_deleted(const struct binary *binary)

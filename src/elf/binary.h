@@ -78,8 +78,8 @@ struct binary *binary_cache_get(binary_list *cache, int fd, const struct binary_
 				struct error *err);
 /* For a file that the user named. Fails with the remedy. */
 int open_binary(const char *path, struct error *err);
-struct binary *binary_cache_open(binary_list *cache, const char *path,
-				 bool stays_open, struct error *err);
+struct binary *binary_cache_open(binary_list *cache, const char *path, bool stays_open,
+				 struct error *err);
 /* By stat alone. NULL if the file, as it is now, was not read yet. */
 struct binary *binary_cache_find(const binary_list *cache, const struct stat *status);
 struct binary *binary_cache_find_inode(const binary_list *cache, uint64_t real_inode);

@@ -48,7 +48,8 @@ static void add_entry(const struct allocator_search *search, struct symbol *symb
 {
 	struct hooked_file *file = search->hooked;
 	function_points points = {0};
-	const char *obstacle = find_function_points(file_map(search->hooked), symbol->start, &points);
+	const char *obstacle =
+		find_function_points(file_map(search->hooked), symbol->start, &points);
 	char *reason CLEANUP(free) =
 		obstacle ? format_string("%s cannot be patched: %s", symbol_name(symbol), obstacle)
 			 : NULL;
@@ -59,12 +60,14 @@ static void add_entry(const struct allocator_search *search, struct symbol *symb
 		uint64_t address = VEC_LAST(points)->address;
 
 		entry.own_bytes = symbol->has_size ? (uint32_t)(symbol->end - address) : 0;
-		add_action(file, (struct hook_action){
+		add_action(file,
+			   (struct hook_action){
 				   address,
-				   add_group(file, (struct hook_group){symbol->start, .id = NO_SPAN,
-								       .kind = GROUP_ALLOCATOR,
-								       .action = ACTION_COUNT_ALLOCATION,
-								       .is_optional = entry.is_optional}),
+				   add_group(file,
+					     (struct hook_group){symbol->start, .id = NO_SPAN,
+								 .kind = GROUP_ALLOCATOR,
+								 .action = ACTION_COUNT_ALLOCATION,
+								 .is_optional = entry.is_optional}),
 				   (uint32_t)file->allocators.count, .is_entry = true});
 		*VEC_ADD(file->allocators) = (struct allocator_site){entry, helpers};
 	}
@@ -194,7 +197,8 @@ static void add_operator_new(const struct allocator_search *search)
 
 		struct allocator_flow flow = allocator_flow_of(&flows, form->symbol->start);
 
-		if (c_entry_of(file_map(search->hooked), (struct reference){.address = form->symbol->start})
+		if (c_entry_of(file_map(search->hooked),
+			       (struct reference){.address = form->symbol->start})
 			    .kind)
 			continue;
 		if (flow.serves_itself) {
@@ -208,9 +212,8 @@ static void add_operator_new(const struct allocator_search *search)
 
 	/* In a library it may be overridden, which keeps the compiler from inlining it. */
 	const char *obstacle =
-		own.count
-			? add_own_allocator(search, &own, elf_is_executable(search->file), 0)
-			: NULL;
+		own.count ? add_own_allocator(search, &own, elf_is_executable(search->file), 0)
+			  : NULL;
 
 	if (obstacle)
 		report_own_allocator(search, "operator new", obstacle, "; mark it noinline");
@@ -281,7 +284,8 @@ static const char *add_own_rust_allocator(const struct allocator_search *search,
 		struct named_entry callee = find_callee(flows, &own->items[i]);
 
 		if (callee.symbol && !has_entry_at(own, callee.symbol->start) &&
-		    !c_entry_of(file_map(search->hooked), (struct reference){.address = callee.symbol->start})
+		    !c_entry_of(file_map(search->hooked),
+				(struct reference){.address = callee.symbol->start})
 			     .kind)
 			*VEC_ADD(*own) = callee;
 	}
@@ -349,8 +353,13 @@ void hook_allocators(struct allocator_findings *findings, struct hooked_file *fi
 {
 	const struct binary *binary = file->binary;
 	const struct allocator_search *search = &(struct allocator_search){
-		findings, messages, file, binary->file, binary->path, file_symbols(file),
-.may_have_spans = file->groups.count > 0 || binary->list.sites.count > 0};
+		findings,
+		messages,
+		file,
+		binary->file,
+		binary->path,
+		file_symbols(file),
+		.may_have_spans = file->groups.count > 0 || binary->list.sites.count > 0};
 	bool has_own_new = has_library_with_own_new(search);
 	bool has_entries = add_library_entries(search, has_own_new);
 	bool is_program = search->may_have_spans && elf_is_executable(search->file);

@@ -26,7 +26,8 @@ static void add_point(struct piece *piece, uint32_t group, const struct function
 		.is_stepped = point->is_stepped,
 	};
 	piece->file->groups.items[group].is_unprobeable |= !point->is_probeable;
-	piece->file->groups.items[group].jumps_away |= action->exit == EXIT_UNKNOWN_CALLEE || action->exit == EXIT_COMPUTED;
+	piece->file->groups.items[group].jumps_away |=
+		action->exit == EXIT_UNKNOWN_CALLEE || action->exit == EXIT_COMPUTED;
 	if (action->exit != EXIT_COMPUTED)
 		return;
 	action->detail = (uint32_t)piece->jumps.count;
@@ -57,14 +58,17 @@ void hook_functions(struct hooked_file *file, enum action action, const address_
 	size_t first = file->groups.count;
 
 	VEC_FOR (start, *starts) {
-		uint64_t *known = int_map_place(&file->functions, 2 * *start + (action == ACTION_TRACE));
+		uint64_t *known =
+			int_map_place(&file->functions, 2 * *start + (action == ACTION_TRACE));
 
 		if (!*known)
-			*known = 1 + add_group(file, (struct hook_group){
-							     *start,
-							     .id = action == ACTION_TRACE ? NO_CALLEE : NO_SPAN,
-							     .kind = GROUP_FUNCTION,
-							     .action = (uint8_t)action});
+			*known =
+				1 + add_group(file, (struct hook_group){*start,
+									.id = action == ACTION_TRACE
+										      ? NO_CALLEE
+										      : NO_SPAN,
+									.kind = GROUP_FUNCTION,
+									.action = (uint8_t)action});
 	}
 
 	size_t count = howmany(file->groups.count - first, FUNCTIONS_IN_A_PIECE);
@@ -86,11 +90,11 @@ void hook_functions(struct hooked_file *file, enum action action, const address_
 	}
 }
 
-static bool is_direct_tail_call(const struct hook_action *action,
-			     size_t first_group, size_t end_group)
+static bool is_direct_tail_call(const struct hook_action *action, size_t first_group,
+				size_t end_group)
 {
-	return action->exit == EXIT_TAIL_CALL && !action->is_by_name && action->group >= first_group &&
-	       action->group < end_group;
+	return action->exit == EXIT_TAIL_CALL && !action->is_by_name &&
+	       action->group >= first_group && action->group < end_group;
 }
 
 /* The kernel engine could not watch one that it cannot probe, nor tell that it does not. */
@@ -103,10 +107,9 @@ static void link_to_callee(struct hooked_file *file, struct hook_action *action)
 	if (group->is_unprobeable && group->action == ACTION_TIME && !has_own_id(group))
 		group->obstacle = group->obstacle ?: "not every engine can watch it";
 	if (group->obstacle)
-		*action = (struct hook_action){action->address, action->group,
-					       .condition = action->condition,
-					       .exit = EXIT_UNKNOWN_CALLEE,
-					       .is_entry = action->is_entry};
+		*action = (struct hook_action){
+			action->address, action->group, .condition = action->condition,
+			.exit = EXIT_UNKNOWN_CALLEE, .is_entry = action->is_entry};
 	else if (!group->is_tail_callee)
 		change_group(file, callee)->is_tail_callee = true;
 }
@@ -120,8 +123,8 @@ void hook_tail_callees(struct hooked_file *file)
 
 		VEC_FOR (action, file->actions)
 			if (is_direct_tail_call(action, first, end))
-				*VEC_PUSH(callees[file->groups.items[action->group].action == ACTION_TRACE]) =
-					callee_of(file, action);
+				*VEC_PUSH(callees[file->groups.items[action->group].action ==
+						  ACTION_TRACE]) = callee_of(file, action);
 		hook_functions(file, ACTION_TIME, &callees[false]);
 		hook_functions(file, ACTION_TRACE, &callees[true]);
 		VEC_FREE(callees[false]);
@@ -154,7 +157,10 @@ void follow_tail_call_chains(const struct hooked_file *file, group_numbers *grou
 			if (!is_direct_tail_call(action, 0, SIZE_MAX))
 				continue;
 
-			uint32_t ends[] = {action->group, function_group(file, file->groups.items[action->group].action, callee_of(file, action))};
+			uint32_t ends[] = {action->group,
+					   function_group(file,
+							  file->groups.items[action->group].action,
+							  callee_of(file, action))};
 
 			if (int_map_get(&reached, ends[direction]) &&
 			    !TAKE_LEAVING(*int_map_place(&reached, ends[!direction]), true))
@@ -181,10 +187,12 @@ void find_unnamed_functions(struct hooked_file *file, address_list *starts)
 		uint64_t target = entrances->start + (uint64_t)edge->to;
 
 		if (edge->is_call)
-			*int_map_place(&called, code_map_fixed_slot(&file->map, target) ?: target) = true;
+			*int_map_place(&called, code_map_fixed_slot(&file->map, target) ?: target) =
+				true;
 	}
 	VEC_FOR (region, entrances->regions) {
-		const struct symbol *symbol = symbol_table_find(file->map.symbols, region->part.start);
+		const struct symbol *symbol =
+			symbol_table_find(file->map.symbols, region->part.start);
 
 		if ((!symbol || !(symbol->has_size || symbol->start == region->part.start)) &&
 		    (region->is_address_taken || int_map_get(&called, region->part.start)) &&

@@ -59,19 +59,22 @@ int function_request_check(const struct function_request *request, const char *p
 
 static char *instance_of(struct namesakes *namesakes, struct symbol *symbol)
 {
-	return instance_name(symbol, *legacy_hash(symbol->raw) ? symbol_name(symbol)
-							       : namesakes_of_symbol(namesakes, symbol));
+	return instance_name(symbol, *legacy_hash(symbol->raw)
+					     ? symbol_name(symbol)
+					     : namesakes_of_symbol(namesakes, symbol));
 }
 
 char *instance_at(struct hooked_file *file, uint64_t start)
 {
 	struct symbol *symbol = symbol_table_find(file_symbols(file), start);
 
-	return symbol && symbol->start == start ? instance_of(binary_namesakes(file->binary), symbol)
-						: unnamed_code(file->binary->path, start);
+	return symbol && symbol->start == start
+		       ? instance_of(binary_namesakes(file->binary), symbol)
+		       : unnamed_code(file->binary->path, start);
 }
 
-static void report_refusal(const struct search *search, struct instance instance, const char *obstacle)
+static void report_refusal(const struct search *search, struct instance instance,
+			   const char *obstacle)
 {
 	const char *span = name_text(&search->spans, instance.span);
 	char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", span);
@@ -80,7 +83,8 @@ static void report_refusal(const struct search *search, struct instance instance
 		*VEC_ADD(search->request->refused) = (struct refused_function){
 			copy_string(search->path), copy_string(span), instance.start, obstacle};
 	report_gap(search->messages, (struct gap_place){.path = search->path, .span = id},
-		   "%s is not timed: %s", instance.symbol ? symbol_name(instance.symbol) : span, obstacle);
+		   "%s is not timed: %s", instance.symbol ? symbol_name(instance.symbol) : span,
+		   obstacle);
 }
 
 /* With cgo, the rest of the file is C. */
@@ -121,7 +125,8 @@ static const char *add_function(struct search *search, struct instance instance)
 	return obstacle;
 }
 
-static void note_match(struct search *search, size_t pattern, size_t first_instance, const char *obstacle)
+static void note_match(struct search *search, size_t pattern, size_t first_instance,
+		       const char *obstacle)
 {
 	struct pattern_findings *findings = &search->request->findings.items[pattern];
 
@@ -194,8 +199,7 @@ static void find_async_bodies(struct search *search)
 		if (!owner || !is_asked_for_by_name(search, owner) ||
 		    !is_async_body(file_map(search->file), symbol) || does_work(search, plain))
 			continue;
-		if (search->messages &&
-		    name_table_find(&search->async_functions, plain) == NO_NAME)
+		if (search->messages && name_table_find(&search->async_functions, plain) == NO_NAME)
 			warn_user(
 				search->messages,
 				"%s is an async fn, so its polls are timed: each counts as a call, and the waits between them are left out; #[measure] gives its whole time",
@@ -267,8 +271,7 @@ static void warn_of_twins(const struct search *search, struct symbol *first, str
 {
 	char *own CLEANUP(free) = plain_name(symbol_name(chosen));
 
-	for (struct symbol *symbol = first; search->messages && symbol < end;
-	     symbol++) {
+	for (struct symbol *symbol = first; search->messages && symbol < end; symbol++) {
 		char *plain CLEANUP(free) = plain_name(symbol_name(symbol));
 
 		if (is_alias(plain, own))
@@ -301,8 +304,11 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 			if (!span)
 				continue;
 			if (!TAKE_LEAVING(is_added, true) &&
-			    !(obstacle = add_function(search, (struct instance){symbol->start, symbol, name_table_add(&search->spans, span)})) && end - first > 1 &&
-			    !symbol->is_indirect)
+			    !(obstacle = add_function(
+				      search,
+				      (struct instance){symbol->start, symbol,
+							name_table_add(&search->spans, span)})) &&
+			    end - first > 1 && !symbol->is_indirect)
 				warn_of_twins(search, first, end, span, symbol);
 			note_match(search, i, first_instance, obstacle);
 		}
@@ -316,7 +322,8 @@ static void add_unnamed(struct search *search, size_t pattern, uint64_t start)
 
 	search->request->patterns.items[pattern].has_matched = true;
 	note_match(search, pattern, first,
-		   add_function(search, (struct instance){start, NULL, name_table_add(&search->spans, name)}));
+		   add_function(search, (struct instance){start, NULL,
+							  name_table_add(&search->spans, name)}));
 }
 
 /* FILE+0xADDRESS, as `sample` names a function with no symbol. */
@@ -358,7 +365,8 @@ static void try_unnamed(struct search *search, size_t pattern, bool is_program)
 
 static struct hook_group *group_of(const struct search *search, const struct instance *instance)
 {
-	return &search->file->groups.items[function_group(search->file, ACTION_TIME, instance->start)];
+	return &search->file->groups
+			.items[function_group(search->file, ACTION_TIME, instance->start)];
 }
 
 static void note_timed(struct search *search, const struct instance *instance)
@@ -389,7 +397,8 @@ static void time_instances(struct search *search, struct span_set *spans)
 	hook_functions(search->file, ACTION_TIME, &starts);
 	VEC_FREE(starts);
 	VEC_FOR (match, search->matches) {
-		const char *obstacle = group_of(search, &search->instances.items[match->instance])->obstacle;
+		const char *obstacle =
+			group_of(search, &search->instances.items[match->instance])->obstacle;
 
 		request->findings.items[match->pattern].is_timed |= !obstacle;
 		request->findings.items[match->pattern].obstacle = obstacle;
@@ -407,12 +416,13 @@ static void time_instances(struct search *search, struct span_set *spans)
 			note_timed(search, instance);
 		if (group->obstacle || group->id != NO_SPAN)
 			continue;
-		group->id = span_set_add_function(spans, span,
-						  int_map_get(&search->async_bodies, instance->start));
+		group->id = span_set_add_function(
+			spans, span, int_map_get(&search->async_bodies, instance->start));
 
-		char *label CLEANUP(free) = !request->wants_symbols ? NULL
-					    : instance->symbol ? instance_of(search->namesakes, instance->symbol)
-							       : copy_string(span);
+		char *label CLEANUP(free) =
+			!request->wants_symbols ? NULL
+			: instance->symbol	? instance_of(search->namesakes, instance->symbol)
+						: copy_string(span);
 
 		group->symbol = label ? name_table_add(&request->symbols, label) : 0;
 	}
@@ -434,7 +444,8 @@ static void try_all_symbols(struct search *search)
 	if (search->file->binary->is_rust)
 		find_async_bodies(search);
 	for (size_t first = 0, end = 0; first < symbols->count; first = end) {
-		while (end < symbols->count && symbols->items[end].start == symbols->items[first].start)
+		while (end < symbols->count &&
+		       symbols->items[end].start == symbols->items[first].start)
 			end++;
 		try_symbols(search, symbols->items + first, symbols->items + end);
 	}

@@ -7,7 +7,8 @@ void hook_system_calls(struct hooked_file *file)
 	const struct binary *binary = file->binary;
 	system_calls calls = {0};
 
-	if (TAKE_LEAVING(file->is_searched_for_calls, true) || !has_system_calls(binary->file, binary->path))
+	if (TAKE_LEAVING(file->is_searched_for_calls, true) ||
+	    !has_system_calls(binary->file, binary->path))
 		return;
 	file->has_guards = true;
 	file_map(file);
@@ -15,12 +16,13 @@ void hook_system_calls(struct hooked_file *file)
 	VEC_FOR (call, calls) {
 		bool may_vfork = call->kind == CALL_MAY_VFORK;
 		uint32_t group = add_group(
-			file, (struct hook_group){
-				      .obstacle = call->previous ? NULL : "a jump leads straight to it",
-				      .id = NO_SPAN,
-				      .kind = GROUP_GUARD,
-				      .action = ACTION_GUARD,
-				      .is_optional = call->kind != CALL_MAY_RESTRICT});
+			file,
+			(struct hook_group){
+				.obstacle = call->previous ? NULL : "a jump leads straight to it",
+				.id = NO_SPAN,
+				.kind = GROUP_GUARD,
+				.action = ACTION_GUARD,
+				.is_optional = call->kind != CALL_MAY_RESTRICT});
 
 		add_action(file, (struct hook_action){call->previous, group,
 						      .detail = may_vfork ? GUARD_BEFORE_CLONE

@@ -49,7 +49,8 @@ static struct arg_spec visible_argument(const struct arguments *arguments, unsig
 	if (index < visible_count(arguments))
 		return parse_operand(arguments, index);
 	/* The result of a tail call is read where its callee returns. */
-	if (arguments->messages && (arguments->planned.action->is_entry || arguments->planned.action->exit <= EXIT_RETURN))
+	if (arguments->messages &&
+	    (arguments->planned.action->is_entry || arguments->planned.action->exit <= EXIT_RETURN))
 		warn_user(arguments->messages, "arg%u of %s:%s is unreadable: there are only %zu",
 			  index, arguments->site->provider, arguments->site->name,
 			  visible_count(arguments));
@@ -90,7 +91,8 @@ static struct value_spec symbol_value(uint32_t number)
 static struct value_spec place_value(const struct arguments *arguments)
 {
 	struct value_spec module = {.form = VALUE_SIZED_STRING, .is_declared = true};
-	uint32_t number = (uint32_t)int_map_get(&arguments->planned.file->places, (uintptr_t)arguments->site);
+	uint32_t number =
+		(uint32_t)int_map_get(&arguments->planned.file->places, (uintptr_t)arguments->site);
 
 	if (hidden_argument(arguments, HIDDEN_MODULE, &module.arg) &&
 	    hidden_argument(arguments, HIDDEN_MODULE_LENGTH, &module.length))
@@ -178,7 +180,8 @@ static struct site_spec plan_site(const struct arguments *arguments, const struc
 				  enum site_role role, const struct query *query)
 {
 	struct site_spec spec = {.role = role,
-				 .awaits_label = is_of_layer(arguments->site) && query_tests_label(query),
+				 .awaits_label =
+					 is_of_layer(arguments->site) && query_tests_label(query),
 				 .may_be_relabelled = is_of_layer(arguments->site) &&
 						      query->by.kind == SOURCE_LABEL};
 
@@ -240,9 +243,12 @@ enum site_role action_role(const struct hooked_file *file, const struct hook_act
 
 struct function_step action_step(const struct hooked_file *file, const struct hook_action *action)
 {
-	struct function_step step = action->exit == EXIT_COMPUTED ? file->jumps.items[action->detail]
-								  : (struct function_step){0};
-	const struct section *home = action->exit == EXIT_COMPUTED && file->is_all_timed ? section_at(&file->map.sections, action->address) : NULL;
+	struct function_step step = action->exit == EXIT_COMPUTED
+					    ? file->jumps.items[action->detail]
+					    : (struct function_step){0};
+	const struct section *home = action->exit == EXIT_COMPUTED && file->is_all_timed
+					     ? section_at(&file->map.sections, action->address)
+					     : NULL;
 
 	if (home) {
 		step.hooked_distance = (int32_t)(home->start - action->address);
@@ -281,7 +287,8 @@ bool action_reads_values(struct planned_action planned)
 
 	if (action != ACTION_TIME)
 		return action == ACTION_PROBE || action == ACTION_COUNT_ALLOCATION;
-	return (query->by.kind != SOURCE_NONE && query->by.kind != SOURCE_LABEL && role_gives_label(role, query)) ||
+	return (query->by.kind != SOURCE_NONE && query->by.kind != SOURCE_LABEL &&
+		role_gives_label(role, query)) ||
 	       (role == ROLE_START && (query->settings.condition_count ||
 				       (query->settings.tracks_calls & TRACKS_DETAILS)));
 }
@@ -303,7 +310,8 @@ struct site_spec action_spec(struct planned_action planned, struct messages *mes
 
 		if (action_reads_values(planned))
 			operands_split(arguments.site->arguments, &arguments.operands);
-		spec = plan_site(&arguments, probe ? &planned.spans->spans.items[group->id] : &any_function,
+		spec = plan_site(&arguments,
+				 probe ? &planned.spans->spans.items[group->id] : &any_function,
 				 action_role(file, planned.action), planned.query);
 		string_list_free(&arguments.operands);
 	}
@@ -332,10 +340,11 @@ static int fail_no_argument(const char *option, unsigned needed, const struct si
 			 needed - 1);
 }
 
-#define FOR_EACH_TIMING_ACTION(planned)                                                 \
-	VEC_FOR (file, (planned).spans->hooks.files)                                    \
-		VEC_FOR (action, (*file)->actions)                     \
-			if ((planned).file = *file, (planned).action = action, span_of_group(&(*file)->groups.items[action->group]) != NO_SPAN)
+#define FOR_EACH_TIMING_ACTION(planned)                                        \
+	VEC_FOR (file, (planned).spans->hooks.files)                           \
+		VEC_FOR (action, (*file)->actions)                             \
+			if ((planned).file = *file, (planned).action = action, \
+			    span_of_group(&(*file)->groups.items[action->group]) != NO_SPAN)
 
 /* Some of many spans may lack the argument. It is a mistake only if all of them do. */
 static int check_source(struct planned_action planned, const char *option,
@@ -343,16 +352,22 @@ static int check_source(struct planned_action planned, const char *option,
 {
 	struct site site = {0};
 
-	FOR_EACH_TIMING_ACTION (planned) {
+	FOR_EACH_TIMING_ACTION(planned)
+	{
 		enum site_role role = action_role(*file, action);
 
-		if (is_role_of_poll(role) || (role != ROLE_INSTANT && (role == ROLE_END) != is_at_end))
+		if (is_role_of_poll(role) ||
+		    (role != ROLE_INSTANT && (role == ROLE_END) != is_at_end))
 			continue;
-		site = action_site(*file, action) ? *action_site(*file, action) : site_of_function(planned);
+		site = action_site(*file, action) ? *action_site(*file, action)
+						  : site_of_function(planned);
 		/* A function's result may come from its callee, or be read in its caller. */
 		if (source->kind == SOURCE_LABEL
-			    ? strchr(site.hidden, HIDDEN_LABEL) || strchr(site.hidden, HIDDEN_SIZED_LABEL)
-			    : (role == ROLE_END && action->exit > EXIT_RETURN ? 2 : argument_count(&site)) >= arguments_needed(source))
+			    ? strchr(site.hidden, HIDDEN_LABEL) ||
+				      strchr(site.hidden, HIDDEN_SIZED_LABEL)
+			    : (role == ROLE_END && action->exit > EXIT_RETURN
+				       ? 2
+				       : argument_count(&site)) >= arguments_needed(source))
 			return 0;
 	}
 	if (site.name && source->kind == SOURCE_LABEL)
@@ -369,7 +384,8 @@ static int check_key(struct planned_action planned, struct error *err)
 	bool has_guards = false;
 	bool has_keys = false;
 
-	FOR_EACH_TIMING_ACTION (planned) {
+	FOR_EACH_TIMING_ACTION(planned)
+	{
 		const struct site *site = action_site(*file, action);
 		enum pairing pairing = site ? action_spec(planned, NULL).pairing : PAIR_BY_STACK;
 
@@ -379,8 +395,9 @@ static int check_key(struct planned_action planned, struct error *err)
 		has_guards |= pairing == PAIR_BY_GUARD;
 	}
 	return has_guards && !has_keys
-		       ? fail_usage_with(err, "leave it out",
-					 "--key does not apply to these spans, which pair by themselves")
+		       ? fail_usage_with(
+				 err, "leave it out",
+				 "--key does not apply to these spans, which pair by themselves")
 		       : 0;
 }
 

@@ -116,9 +116,10 @@ static void sort_actions(struct hooked_file *file)
 	while (strays.count > 0) {
 		size_t place = kept + strays.count - 1;
 
-		actions[place] = kept > 0 && compare_actions(&actions[kept - 1], VEC_LAST(strays)) > 0
-					 ? actions[--kept]
-					 : strays.items[--strays.count];
+		actions[place] =
+			kept > 0 && compare_actions(&actions[kept - 1], VEC_LAST(strays)) > 0
+				? actions[--kept]
+				: strays.items[--strays.count];
 	}
 	VEC_FREE(strays);
 }

@@ -28,11 +28,13 @@ static void hook_probe(struct hooked_file *file, uint32_t span, const struct spa
 		    *sites[i].hidden != HIDDEN_POLLED_KEY)
 			continue;
 		if (*group == NO_GROUP)
-			*group = add_group(file, (struct hook_group){.id = span, .kind = GROUP_PROBES,
+			*group = add_group(file, (struct hook_group){.id = span,
+								     .kind = GROUP_PROBES,
 								     .action = ACTION_PROBE});
-		add_action(file, (struct hook_action){sites[i].address + sites[i].patch_distance, *group,
-						      (uint32_t)(sites + i - list->sites.items),
-						      .role = (uint8_t)probe->role});
+		add_action(file,
+			   (struct hook_action){sites[i].address + sites[i].patch_distance, *group,
+						(uint32_t)(sites + i - list->sites.items),
+						.role = (uint8_t)probe->role});
 	}
 }
 
@@ -45,8 +47,8 @@ static void hook_span(struct hooked_file *file, const struct span_set *spans, ui
 	uint32_t group = NO_GROUP;
 
 	if (binary->checked.ranges.count > 0 && has_checked_site(binary, span)) {
-		report_gap(messages, place, "%s is not timed in %s: " CHECKED_CODE_OBSTACLE, span->id,
-			   binary->path);
+		report_gap(messages, place, "%s is not timed in %s: " CHECKED_CODE_OBSTACLE,
+			   span->id, binary->path);
 		return;
 	}
 	VEC_FOR (probe, span->probes) {
@@ -64,7 +66,8 @@ static void hook_span(struct hooked_file *file, const struct span_set *spans, ui
 	file->groups.items[group].is_removed = span->is_shed;
 	if (!binary->is_native)
 		report_gap(messages, place, "%s is not timed in %s, %s", span->id, place.path,
-			   file->groups.items[group].obstacle = "which is built for another machine");
+			   file->groups.items[group].obstacle =
+				   "which is built for another machine");
 }
 
 void hook_probes(struct hooked_file *file, const struct span_set *spans, size_t first,

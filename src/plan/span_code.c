@@ -22,7 +22,8 @@ static void open_search(struct code_search *search, bool needs_symbols)
 	static const symbol_table none;
 
 	if (!search->scopes.map && !needs_symbols)
-		code_map_open(search->scopes.map = &search->bare_map, search->file->binary->file, &none);
+		code_map_open(search->scopes.map = &search->bare_map, search->file->binary->file,
+			      &none);
 	search->scopes.map = search->scopes.map ?: file_map(search->file);
 }
 
@@ -41,7 +42,8 @@ static bool find_function_code(struct code_search *search, uint32_t span, code_p
 		const struct hook_group *group = &file->groups.items[*number];
 
 		open_search(search, true);
-		is_known = is_known && !group->jumps_away && scope_of_function(&search->scopes, group->function, inside);
+		is_known = is_known && !group->jumps_away &&
+			   scope_of_function(&search->scopes, group->function, inside);
 	}
 	VEC_FREE(reached);
 	return is_known;
@@ -62,8 +64,8 @@ static bool find_probe_code(struct code_search *search, const struct span *span,
 
 	VEC_FOR (probe, span->probes) {
 		size_t count;
-		const struct site *sites =
-			site_list_find(&search->file->binary->list, probe->provider, probe->name, &count);
+		const struct site *sites = site_list_find(&search->file->binary->list,
+							  probe->provider, probe->name, &count);
 
 		for (const struct site *site = sites; count-- > 0; site++) {
 			/* A guard can go anywhere, and a panic ends it. */

@@ -125,7 +125,8 @@ void span_set_select(struct span_set *set);
 /* Returns the span, which it may have already, or NO_SPAN if it is full. */
 uint32_t span_set_add_function(struct span_set *set, const char *name, bool is_poll);
 
-/* Removes the groups of the spans that are shed, and puts others back. Returns whether any changed. */
+/* Removes the groups of the spans that are shed, and puts others back. Returns whether any changed.
+ */
 bool span_set_follow_shedding(struct span_set *set);
 
 /* Brings an engine's table up to date. */

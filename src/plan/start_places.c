@@ -55,7 +55,8 @@ static void place_span(struct hooked_file *file, struct span_set *spans, struct 
 
 		if (is_split) {
 			place = place ?: function_or_address(binary, &sites[i]);
-			*int_map_place(&file->places, (uintptr_t)&sites[i]) = name_table_add(&spans->places, place) + 1;
+			*int_map_place(&file->places, (uintptr_t)&sites[i]) =
+				name_table_add(&spans->places, place) + 1;
 		} else if (place) {
 			name_table_add(&places, place);
 		}

@@ -1,8 +1,8 @@
 /*
  * Return addresses are left alone, so the end of such a call needs a hook in one of two places.
  *
- * - In its caller, behind the call. That costs nobody else anything. The files tell of most callers,
- *   and an engine reports the others at their first call, which is then cut short.
+ * - In its caller, behind the call. That costs nobody else anything. The files tell of most
+ * callers, and an engine reports the others at their first call, which is then cut short.
  * - At the exits of its callee, if that is imported by name. That is exact from the first call, but
  *   all other calls of the callee pay for it. So it is for runs that hook every function, and for a
  *   launched function that is called through a pointer.
@@ -14,7 +14,8 @@
 #include "base/text.h"
 #include "plan/function_hooks.h"
 
-/* A file with no more calls through pointers than this gets hooks at them all, if any may matter. */
+/* A file with no more calls through pointers than this gets hooks at them all, if any may matter.
+ */
 enum { FEW_COMPUTED_CALLS = 64, LONGEST_CHAIN = 4 };
 
 static const enum action actions[] = {ACTION_TIME, ACTION_TRACE};
@@ -53,7 +54,8 @@ static bool leaves_unseen(const struct hooked_file *file, const struct hook_acti
 	const struct hook_group *group = &file->groups.items[action->group];
 
 	if (action->exit == EXIT_TAIL_CALL && !action->is_by_name)
-		return file->groups.items[function_group(file, group->action, callee_of(file, action))]
+		return file->groups
+			.items[function_group(file, group->action, callee_of(file, action))]
 			.may_leave_unseen;
 	return action->exit == EXIT_UNKNOWN_CALLEE ||
 	       (action->exit == EXIT_COMPUTED && (is_traced(group) || !file->is_all_timed));
@@ -72,8 +74,9 @@ static void find_unseen_exits(struct hook_table *table, struct hooked_file *file
 			if (action->exit == EXIT_NONE || action->exit == EXIT_RETURN ||
 			    group->may_leave_unseen)
 				continue;
-			table->may_learn |= !is_traced(group) && (action->exit == EXIT_COMPUTED ||
-								  action->exit == EXIT_UNKNOWN_CALLEE);
+			table->may_learn |=
+				!is_traced(group) && (action->exit == EXIT_COMPUTED ||
+						      action->exit == EXIT_UNKNOWN_CALLEE);
 			has_found |= group->may_leave_unseen = leaves_unseen(file, action);
 		}
 	}
@@ -105,7 +108,8 @@ static void list_imports(struct hook_table *table, struct hooked_file *file)
 			continue;
 
 		bool for_tracing = is_traced(&file->groups.items[action->group]);
-		uint64_t *number = int_map_place(&numbers, 2 * (uint64_t)action->detail + for_tracing);
+		uint64_t *number =
+			int_map_place(&numbers, 2 * (uint64_t)action->detail + for_tracing);
 		const char *symbol = *number ? NULL : import_at(file, callee_of(file, action));
 		char *name CLEANUP(free) = symbol ? listed_name(for_tracing, symbol) : NULL;
 
@@ -135,7 +139,8 @@ static bool note_name(void *context, const char *symbol_name, const GElf_Sym *sy
 	int type = GELF_ST_TYPE(symbol->st_info);
 	char name[256];
 
-	if ((search->wants_definitions && (symbol->st_shndx == SHN_UNDEF || (type != STT_FUNC && type != STT_GNU_IFUNC))) ||
+	if ((search->wants_definitions &&
+	     (symbol->st_shndx == SHN_UNDEF || (type != STT_FUNC && type != STT_GNU_IFUNC))) ||
 	    (GELF_ST_BIND(symbol->st_info) == STB_LOCAL && type != STT_GNU_IFUNC))
 		return true;
 	*stpncpy(name + 1, symbol_name, sizeof(name) - 2) = '\0';
@@ -188,13 +193,15 @@ static bool hook_import(struct hooked_file *file, enum action action, const GElf
 /* Returns whether the file has any that are new. */
 static bool hook_imports(struct hook_table *table, struct hooked_file *file)
 {
-	struct name_search search = find_names(file, &table->imports, &file->followed_imports, true);
+	struct name_search search =
+		find_names(file, &table->imports, &file->followed_imports, true);
 	bool has_any = search.found.count > 0;
 
 	VEC_FOR (found, search.found) {
 		const char *name = name_text(&table->imports, found->number);
 
-		if (!goes_to_vdso(name + 1) && hook_import(file, actions[*name - '0'], &found->symbol))
+		if (!goes_to_vdso(name + 1) &&
+		    hook_import(file, actions[*name - '0'], &found->symbol))
 			*int_map_place(&table->hooked_imports, found->number) = true;
 	}
 	VEC_FREE(search.found);
@@ -226,14 +233,16 @@ static void add_caller(struct hooked_file *file, enum action action, uint64_t ca
 	const struct code_region *region = region_at(&file->entrances, call);
 
 	/* A call that does not return may be the last of its function. */
-	if (!region || next >= region->part.end || code_map_decode(&file->map, region->part, &listing) ||
-	    !listing_find(&listing, call) || check_unhashed(&file->map, region->part) ||
-	    elf_has_go_code(file->binary->file))
+	if (!region || next >= region->part.end ||
+	    code_map_decode(&file->map, region->part, &listing) || !listing_find(&listing, call) ||
+	    check_unhashed(&file->map, region->part) || elf_has_go_code(file->binary->file))
 		return;
 
-	uint32_t group = add_group(file, (struct hook_group){.id = action == ACTION_TRACE ? NO_CALLEE : NO_SPAN,
-							     .kind = GROUP_CALLER,
-							     .action = (uint8_t)action, .is_tail_callee = true});
+	uint32_t group = add_group(
+		file, (struct hook_group){.id = action == ACTION_TRACE ? NO_CALLEE : NO_SPAN,
+					  .kind = GROUP_CALLER,
+					  .action = (uint8_t)action,
+					  .is_tail_callee = true});
 
 	for (int i = 0; i < 2; i++) {
 		const struct instruction *at = listing_find(&listing, call) + i;
@@ -297,8 +306,8 @@ static void find_jumpers(struct caller_search *search)
 {
 	const struct entrances *entrances = &search->file->entrances;
 
-	for (size_t round = 0, known = SIZE_MAX; round < LONGEST_CHAIN && known != search->callees.count;
-	     round++) {
+	for (size_t round = 0, known = SIZE_MAX;
+	     round < LONGEST_CHAIN && known != search->callees.count; round++) {
 		known = search->callees.count;
 		VEC_FOR (edge, search->file->edges) {
 			const struct code_region *jumper =
@@ -327,8 +336,8 @@ static bool may_be_called_by_pointer(const struct caller_search *search)
 }
 
 /* Where there are too many, they are left to be learned: few of them ever run. */
-static void hook_known_callers(struct hook_table *table, struct hooked_file *file, enum action action,
-			       bool has_imports)
+static void hook_known_callers(struct hook_table *table, struct hooked_file *file,
+			       enum action action, bool has_imports)
 {
 	struct caller_search search = {table, file, .action = action};
 	code_edges calls = {0};
@@ -336,7 +345,8 @@ static void hook_known_callers(struct hook_table *table, struct hooked_file *fil
 	VEC_FOR (group, file->groups)
 		if (group->action == action && is_sought(group) && group->version > file->version)
 			*int_map_place(&search.callees, group->function) = true;
-	if ((search.callees.count > 0 || has_imports) && search.callees.count <= table->spare_callers) {
+	if ((search.callees.count > 0 || has_imports) &&
+	    search.callees.count <= table->spare_callers) {
 		file_entrances(file, true);
 		find_jumpers(&search);
 		search.wants_computed = may_be_called_by_pointer(&search);
@@ -359,9 +369,11 @@ static void list_exports(struct hook_table *table, struct hooked_file *file)
 {
 	VEC_FOR (group, file->groups) {
 		const symbol_table *symbols = is_sought(group) ? file_symbols(file) : NULL;
-		const struct symbol *symbol = symbols ? symbol_table_find(symbols, group->function) : NULL;
+		const struct symbol *symbol =
+			symbols ? symbol_table_find(symbols, group->function) : NULL;
 
-		for (; symbol && symbol <= VEC_LAST(*symbols) && symbol->start == group->function; symbol++) {
+		for (; symbol && symbol <= VEC_LAST(*symbols) && symbol->start == group->function;
+		     symbol++) {
 			char *name CLEANUP(free) = listed_name(is_traced(group), symbol->raw);
 
 			if (!symbol->is_local && table->exports.texts.count < table->spare_callers)

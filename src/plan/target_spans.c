@@ -32,7 +32,8 @@ static void hook_new_file(struct target *target, struct span_set *spans, struct 
 	struct span_request *request = spans->request;
 
 	span_set_catalogue(spans, file->binary);
-	hook_named_functions(spans, file, is_commands_program(target, file->binary), target->messages);
+	hook_named_functions(spans, file, is_commands_program(target, file->binary),
+			     target->messages);
 	if (request->functions.allocators)
 		hook_allocators(request->functions.allocators, file, target->messages);
 	if (request->calls && is_instrumented(file->binary->file))
@@ -42,7 +43,8 @@ static void hook_new_file(struct target *target, struct span_set *spans, struct 
 	hook_tail_callees(file);
 }
 
-static void hook_new_spans(struct hooked_file *file, struct span_set *spans, struct messages *messages)
+static void hook_new_spans(struct hooked_file *file, struct span_set *spans,
+			   struct messages *messages)
 {
 	struct binary *binary = file->binary;
 	size_t first = TAKE_LEAVING(file->planned_spans, spans->spans.count);
@@ -116,8 +118,9 @@ static bool learn_caller(struct target *target, struct span_set *spans, pid_t pi
 		int fd = mapped->code.count && address >= mapped->start && address < mapped->end
 				 ? proc_open_mapped(pid, mapped)
 				 : -1;
-		const struct binary *binary =
-			fd < 0 ? NULL : target_read_file(target, fd, mapped->path, pid, &(struct error){0});
+		const struct binary *binary = fd < 0 ? NULL
+						     : target_read_file(target, fd, mapped->path,
+									pid, &(struct error){0});
 		struct hooked_file *file = hook_table_find(&spans->hooks, binary);
 
 		if (file && elf_code_address(binary->file, mapped->file_offset, &linked_at))
@@ -126,15 +129,17 @@ static bool learn_caller(struct target *target, struct span_set *spans, pid_t pi
 	return files.count > 0;
 }
 
-bool target_learn_callers(struct target *target, struct span_set *spans, struct unknown_callers *seen,
-			  const struct int_map *our_pids)
+bool target_learn_callers(struct target *target, struct span_set *spans,
+			  struct unknown_callers *seen, const struct int_map *our_pids)
 {
 	uint32_t version = spans->hooks.version;
 
 	if (!__atomic_exchange_n(&seen->has_new, false, __ATOMIC_SEQ_CST))
 		return false;
 	for (size_t i = 0; i < MAX_UNKNOWN_CALLERS; i++) {
-		uint32_t pid = LOAD_ONCE(seen->pids[i]) ? __atomic_exchange_n(&seen->pids[i], 0, __ATOMIC_SEQ_CST) : 0;
+		uint32_t pid = LOAD_ONCE(seen->pids[i])
+				       ? __atomic_exchange_n(&seen->pids[i], 0, __ATOMIC_SEQ_CST)
+				       : 0;
 
 		/* Another process may then report it again. */
 		if (pid && !learn_caller(target, spans, (pid_t)(int_map_get(our_pids, pid) ?: pid),
@@ -187,7 +192,8 @@ static bool may_be_wrapper(const struct target *target, const struct span_set *s
 		return true;
 	VEC_FOR (findings, functions->findings)
 		if (findings->is_in_executable || findings->is_inlined || findings->obstacle ||
-		    is_nearly_matched(&functions->patterns.items[findings - functions->findings.items]))
+		    is_nearly_matched(
+			    &functions->patterns.items[findings - functions->findings.items]))
 			return false;
 	return target->may_start_programs;
 }
@@ -253,7 +259,8 @@ void add_tail_callers(const struct span_set *spans, span_indexes *indexes)
 
 			VEC_FOR (group, (*file)->groups)
 				if (span_of_group(group) == span && group->is_tail_callee)
-					*VEC_ADD(groups) = (uint32_t)(group - (*file)->groups.items);
+					*VEC_ADD(groups) =
+						(uint32_t)(group - (*file)->groups.items);
 			follow_tail_call_chains(*file, &groups, TO_CALLERS);
 			VEC_FOR (number, groups)
 				if (has_own_id(&(*file)->groups.items[*number]))

@@ -10,11 +10,12 @@ struct span_set *target_resolve_spans(struct target *target, struct span_request
 				      struct error *err);
 /* Takes in the files found since the last call, and publishes all changes to the table. */
 void target_update_spans(struct target *target, struct span_set *spans);
-/* Adds the hooks that end tail calls, in the ways that suit the engine. Call it once that is known. */
+/* Adds the hooks that end tail calls, in the ways that suit the engine. Call it once that is known.
+ */
 void target_follow_tail_calls(struct target *target, struct span_set *spans, bool is_in_process);
 /* Hooks the places that calls were seen to return to. Returns whether the table has changed. */
-bool target_learn_callers(struct target *target, struct span_set *spans, struct unknown_callers *seen,
-			  const struct int_map *our_pids);
+bool target_learn_callers(struct target *target, struct span_set *spans,
+			  struct unknown_callers *seen, const struct int_map *our_pids);
 /* Fails unless all that was asked for has been found. */
 int target_check_spans(const struct target *target, const struct span_set *spans,
 		       struct error *err);

@@ -7,8 +7,10 @@
 enum announcement { NO_ANNOUNCEMENT, OF_MCOUNT, OF_ENTRY, OF_EXIT };
 
 static const char *const announcers[] = {
-	"mcount", "_mcount", "__fentry__", "__cyg_profile_func_enter", "__cyg_profile_func_exit", NULL};
-static const enum announcement announcements[] = {OF_MCOUNT, OF_MCOUNT, OF_MCOUNT, OF_ENTRY, OF_EXIT};
+	"mcount", "_mcount", "__fentry__", "__cyg_profile_func_enter", "__cyg_profile_func_exit",
+	NULL};
+static const enum announcement announcements[] = {OF_MCOUNT, OF_MCOUNT, OF_MCOUNT, OF_ENTRY,
+						  OF_EXIT};
 
 bool is_instrumented(const struct elf_file *file)
 {
@@ -69,7 +71,8 @@ static void hook_announcement(struct hooked_file *file, uint64_t function, uint6
 					      .is_entry = is_entry});
 }
 
-void trace_instrumented(struct hook_table *table, struct hooked_file *file, struct messages *messages)
+void trace_instrumented(struct hook_table *table, struct hooked_file *file,
+			struct messages *messages)
 {
 	struct int_map known CLEANUP_IN_PLACE(int_map_free) = {0};
 	address_list starts = {0};
@@ -82,8 +85,10 @@ void trace_instrumented(struct hook_table *table, struct hooked_file *file, stru
 	VEC_FOR (edge, file->edges) {
 		uint64_t from = entrances->start + edge->from;
 		enum announcement kind =
-			edge->is_computed ? NO_ANNOUNCEMENT
-					  : announcement_at(file, entrances->start + (uint64_t)edge->to, &known);
+			edge->is_computed
+				? NO_ANNOUNCEMENT
+				: announcement_at(file, entrances->start + (uint64_t)edge->to,
+						  &known);
 		const struct code_region *region = kind ? region_at(entrances, from) : NULL;
 
 		if (!region || !is_own_code(&file->map.sections, from))
@@ -106,7 +111,8 @@ static bool is_called(const struct code_map *map, const struct symbol *symbol)
 	       (symbol->has_size || unwind_table_find(&map->unwind_entries, symbol->start));
 }
 
-void trace_all_functions(struct hook_table *table, struct hooked_file *file, struct messages *messages)
+void trace_all_functions(struct hook_table *table, struct hooked_file *file,
+			 struct messages *messages)
 {
 	address_list starts = {0};
 

@@ -10,8 +10,8 @@
 #include <sys/param.h>
 
 #include "base/text.h"
-#include "core/portable.h"
 #include "code/statics.h"
+#include "core/portable.h"
 
 #define SAMPLE_MARK "rust_perf sample"
 #define SAMPLE_NAME "sample name"

@@ -48,7 +48,8 @@ static struct stub_map read_rows(struct search *search, const struct area_entry 
 	search->code->row_count += file.row_count;
 	map.code_start = area->bias + file.code_start;
 	if (proc_read_memory(search->tid, (uintptr_t)patch_parts_at(&file, area->tables).rows,
-			     VEC_RESERVE(map.rows, file.row_count), file.row_count * sizeof(struct stub_row)))
+			     VEC_RESERVE(map.rows, file.row_count),
+			     file.row_count * sizeof(struct stub_row)))
 		map.rows.count = file.row_count;
 	VEC_FOR (row, map.rows)
 		row->is_in_call = *(const unsigned char *)&row->is_in_call != 0;
@@ -73,10 +74,9 @@ static void read_directory(struct search *search, const struct mapping *mapping)
 
 	if (!proc_read_memory(search->tid, mapping->start, &directory, sizeof(directory)))
 		return;
-	FOR_EACH_AREA (area, &directory)
-		if (area->state != AREA_NONE)
-			add_stubs(search, area->start, area->stub_bytes,
-				  read_rows(search, area));
+	FOR_EACH_AREA(area, &directory)
+	if (area->state != AREA_NONE)
+		add_stubs(search, area->start, area->stub_bytes, read_rows(search, area));
 	for (const struct detour *detour = directory.detours;
 	     detour < directory.detours + DETOUR_KINDS; detour++)
 		add_stubs(search, detour->thunk, THUNK_BYTES, map_of_thunk(detour));

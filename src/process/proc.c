@@ -370,5 +370,7 @@ int proc_yama_scope(void)
 {
 	char scope[8];
 
-	return read_small_file("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope)) > 0 ? *scope - '0' : 0;
+	return read_small_file("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope)) > 0
+		       ? *scope - '0'
+		       : 0;
 }

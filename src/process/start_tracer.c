@@ -3,7 +3,8 @@
  * program if we died at the wrong moment.
  *
  * A static program is ready when it has called set_tid_address. A dynamic one is when the dynamic
- * linker has also made the executable's relocated data read-only, which it does after the libraries'.
+ * linker has also made the executable's relocated data read-only, which it does after the
+ * libraries'.
  */
 #include "process/start_tracer.h"
 
@@ -25,7 +26,8 @@
 
 enum {
 	CALL_STOP = SIGTRAP | 0x80,
-	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE,
+	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
+		  PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE,
 	/* A thread that makes more is no launcher, and must not be slowed any further. */
 	MOST_CALLS = 10000,
 };
@@ -43,7 +45,8 @@ struct tracee {
 	uint64_t call[4];
 	unsigned call_count;
 	uint64_t id_address;
-	/* Of a dynamic program: an address in the last page that is made read-only, until that is done. */
+	/* Of a dynamic program: an address in the last page that is made read-only, until that is
+	 * done. */
 	uint64_t relro;
 };
 
@@ -105,7 +108,8 @@ static int take_stop(pid_t tid, int flags)
 	if (!report.si_pid || report.si_code == CLD_TRAPPED || report.si_code == CLD_STOPPED)
 		return report.si_status;
 	/* Its own parent hears of its end only when we have. */
-	if (proc_of_thread(tid) != tid || !proc_read_status(tid, &status) || status.parent != getpid())
+	if (proc_of_thread(tid) != tid || !proc_read_status(tid, &status) ||
+	    status.parent != getpid())
 		waitpid(tid, NULL, __WALL | WNOHANG);
 	return -1;
 }
@@ -120,12 +124,14 @@ static void adopt_child(struct start_tracer *tracer, pid_t parent)
 	unsigned long child = 0;
 
 	trace(PTRACE_GETEVENTMSG, parent, (uintptr_t)&child);
-	*VEC_ADD(tracer->tracees) = (struct tracee){(pid_t)child, proc_of_thread((pid_t)child), .state = IS_FOLLOWED};
+	*VEC_ADD(tracer->tracees) =
+		(struct tracee){(pid_t)child, proc_of_thread((pid_t)child), .state = IS_FOLLOWED};
 }
 
 static bool is_birth(int stop)
 {
-	return stop >> 8 == PTRACE_EVENT_FORK || stop >> 8 == PTRACE_EVENT_VFORK || stop >> 8 == PTRACE_EVENT_CLONE;
+	return stop >> 8 == PTRACE_EVENT_FORK || stop >> 8 == PTRACE_EVENT_VFORK ||
+	       stop >> 8 == PTRACE_EVENT_CLONE;
 }
 
 void start_tracer_release(struct start_tracer *tracer, pid_t tid)
@@ -146,12 +152,16 @@ void start_tracer_release(struct start_tracer *tracer, pid_t tid)
 
 static uint64_t find_relro(pid_t pid)
 {
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(open_regular(proc_path(pid, "exe").text), "", &(struct error){0});
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(open_regular(proc_path(pid, "exe").text), "", &(struct error){0});
 	GElf_Phdr segment;
 
-	for (int i = 0; file && proc_auxiliary_value(pid, AT_BASE) && gelf_getphdr(file->elf, i, &segment); i++)
+	for (int i = 0;
+	     file && proc_auxiliary_value(pid, AT_BASE) && gelf_getphdr(file->elf, i, &segment);
+	     i++)
 		if (segment.p_type == PT_GNU_RELRO)
-			return proc_auxiliary_value(pid, AT_ENTRY) - file->header.e_entry + segment.p_vaddr;
+			return proc_auxiliary_value(pid, AT_ENTRY) - file->header.e_entry +
+			       segment.p_vaddr;
 	return 0;
 }
 
@@ -163,7 +173,8 @@ static bool begin_program(struct start_tracer *tracer, pid_t pid)
 	trace(PTRACE_GETEVENTMSG, pid, (uintptr_t)&former);
 	forget(tracer, (pid_t)former);
 	forget(tracer, pid);
-	*VEC_ADD(tracer->tracees) = (struct tracee){pid, pid, IS_STARTING, .relro = find_relro(pid)};
+	*VEC_ADD(tracer->tracees) =
+		(struct tracee){pid, pid, IS_STARTING, .relro = find_relro(pid)};
 	return tracer->handlers.wants_program(tracer->handlers.context, pid);
 }
 
@@ -192,11 +203,14 @@ static bool runs_privileged(const struct start_tracer *tracer, const struct trac
 	char name[PATH_MAX] = "";
 	int memory CLEANUP(close) = open(proc_path(tracee->tid, "mem").text, O_RDONLY | O_CLOEXEC);
 
-	if (pread(memory, name, sizeof(name) - 1, (off_t)tracee->call[1 + (*tracee->call == SYS_execveat)]) < 0)
+	if (pread(memory, name, sizeof(name) - 1,
+		  (off_t)tracee->call[1 + (*tracee->call == SYS_execveat)]) < 0)
 		return true;
 
-	char *path CLEANUP(free) = *name ? format_string("/proc/%d/%s/%s", tracee->tid, *name == '/' ? "root" : "cwd", name)
-					 : format_string("/proc/%d/fd/%d", tracee->tid, (int)tracee->call[1]);
+	char *path CLEANUP(free) =
+		*name ? format_string("/proc/%d/%s/%s", tracee->tid, *name == '/' ? "root" : "cwd",
+				      name)
+		      : format_string("/proc/%d/fd/%d", tracee->tid, (int)tracee->call[1]);
 
 	return tracer->handlers.is_privileged(tracer->handlers.context, path);
 }
@@ -245,7 +259,10 @@ static void pass_stop(struct start_tracer *tracer, pid_t tid, int stop)
 		/* Job control works best with no tracer. */
 		goes_on = false;
 	}
-	trace(!goes_on ? PTRACE_DETACH : is_expected ? PTRACE_CONT : PTRACE_SYSCALL, tid, (uintptr_t)signal_of(stop));
+	trace(!goes_on	    ? PTRACE_DETACH
+	      : is_expected ? PTRACE_CONT
+			    : PTRACE_SYSCALL,
+	      tid, (uintptr_t)signal_of(stop));
 	if (!goes_on)
 		forget(tracer, tid);
 }
@@ -262,7 +279,8 @@ void start_tracer_serve(struct start_tracer *tracer)
 		int stop = take_stop(tid, WNOHANG);
 
 		/* Its exec is reported under the id of the main thread. */
-		if (stop < 0 && !find_tracee(tracer, pid) && proc_read_restraints(pid).debugger == getpid())
+		if (stop < 0 && !find_tracee(tracer, pid) &&
+		    proc_read_restraints(pid).debugger == getpid())
 			tracer->tracees.items[i].tid = pid;
 		else if (stop < 0)
 			forget(tracer, tid);

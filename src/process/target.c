@@ -90,8 +90,9 @@ static int open_pid(struct target *target, struct error *err)
 	return check_readable(target, err);
 }
 
-static const char *const starters[] = {"execl",	 "execle",  "execlp",	   "execv",	   "execve", "execveat",
-				       "execvp", "execvpe", "fexecve", "posix_spawn", "posix_spawnp", "system", "popen", NULL};
+static const char *const starters[] = {
+	"execl",   "execle",  "execlp",	     "execv",	     "execve", "execveat", "execvp",
+	"execvpe", "fexecve", "posix_spawn", "posix_spawnp", "system", "popen",	   NULL};
 
 /* A static program has each function that it calls, and a stripped one may have any. */
 static bool may_start_programs(const struct elf_file *file, bool is_static)
@@ -164,8 +165,8 @@ static int open_command(struct target *target, struct error *err)
 	target->main_binary = binary_hold(binary);
 	target->interpreter = elf_interpreter(file);
 	target->may_start_programs = may_start_programs(file, !target->interpreter);
-	target->may_load_more =
-		target->may_start_programs || elf_imports_any(file, (const char *[]){"dlopen", NULL});
+	target->may_load_more = target->may_start_programs ||
+				elf_imports_any(file, (const char *[]){"dlopen", NULL});
 	if (target->interpreter)
 		launch_list_libraries(target->launch, target->interpreter, &libraries);
 	VEC_FOR (library, libraries)

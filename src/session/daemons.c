@@ -44,7 +44,10 @@ static bool is_launcher(const struct target *target, pid_t pid, const char *file
 		proc_list(&all);
 	VEC_FOR (other, all) {
 		struct proc_status status;
-		char *its CLEANUP(free) = proc_read_thread_status(*other, &status) && status.parent == pid ? proc_executable_path(*other) : NULL;
+		char *its CLEANUP(free) =
+			proc_read_thread_status(*other, &status) && status.parent == pid
+				? proc_executable_path(*other)
+				: NULL;
 
 		is_one |= its && file && strcmp(its, file) != 0;
 	}
@@ -79,7 +82,8 @@ static bool is_timed_file(const struct daemon_watch *watch, pid_t pid,
 	const struct hooked_file *file = hook_table_find(&watch->spans->hooks, binary);
 
 	/* Any program with symbols has its calls recorded. */
-	return file_has_own_hooks(file) && (!file->first_id || is_instrumented(binary->file) || span_request_is_set(watch->spans->request));
+	return file_has_own_hooks(file) && (!file->first_id || is_instrumented(binary->file) ||
+					    span_request_is_set(watch->spans->request));
 }
 
 static bool has_spans(const struct daemon_watch *watch)
@@ -101,7 +105,8 @@ static bool is_daemon(const struct daemon_watch *watch, pid_t pid)
 			return true;
 	/* Any process can be sampled, and any that cannot be read or may load a library be timed.
 	 */
-	return (files.count == 0 || !has_spans(watch) || watch->target->options->libraries.count > 0) &&
+	return (files.count == 0 || !has_spans(watch) ||
+		watch->target->options->libraries.count > 0) &&
 	       is_named_by_command(watch->target, pid, status.comm);
 }
 

@@ -5,7 +5,8 @@
 #include "engine/kernel/kernel.h"
 #include "engine/kernel/programs.h"
 
-/* The kernel engine, if it is allowed, takes a run that would lose more than one span in so many. */
+/* The kernel engine, if it is allowed, takes a run that would lose more than one span in so many.
+ */
 enum { SPANS_FOR_A_LOSS = 10 };
 
 struct choice {
@@ -21,24 +22,29 @@ static bool needs_inproc(const struct span_set *spans)
 
 static bool has_kernel(const struct choice *choice)
 {
-	return kernel_engine_kind.check_run(choice->target, choice->options, &(struct error){0}) == 0;
+	return kernel_engine_kind.check_run(choice->target, choice->options, &(struct error){0}) ==
+	       0;
 }
 
 static struct engine *start_kernel(const struct choice *choice, struct error *err)
 {
-	return engine_start(&kernel_engine_kind, choice->target, choice->spans, choice->options, err);
+	return engine_start(&kernel_engine_kind, choice->target, choice->spans, choice->options,
+			    err);
 }
 
 /* `*has_begun` tells that it has failed later than at its checks. */
-static struct engine *start_inproc(const struct choice *choice, bool has_fallback, bool *has_begun, struct error *err)
+static struct engine *start_inproc(const struct choice *choice, bool has_fallback, bool *has_begun,
+				   struct error *err)
 {
 	if (inproc_engine_kind.check_run(choice->target, choice->options, err) != 0)
 		return NULL;
 
-	struct engine *engine CLEANUP(engine_free) = inproc_engine_new(choice->target, choice->spans, choice->options);
+	struct engine *engine CLEANUP(engine_free) =
+		inproc_engine_new(choice->target, choice->spans, choice->options);
 	struct patch_survey survey = inproc_engine_survey(engine);
 
-	if (*survey.loss.cause && survey.lost_count * (has_fallback ? SPANS_FOR_A_LOSS : 1) >= survey.span_count) {
+	if (*survey.loss.cause &&
+	    survey.lost_count * (has_fallback ? SPANS_FOR_A_LOSS : 1) >= survey.span_count) {
 		*err = survey.loss;
 		return NULL;
 	}
@@ -56,28 +62,33 @@ static struct engine *start_only_inproc(const struct choice *choice, struct erro
 	if (engine || has_begun) {
 		*err = obstacle;
 	} else if (request->calls == TRACES_ALL_CALLS) {
-		fail_with(err, obstacle.remedy, "cannot record calls with the in-process engine: %s", obstacle.cause);
+		fail_with(err, obstacle.remedy,
+			  "cannot record calls with the in-process engine: %s", obstacle.cause);
 	} else {
 		fail(err, "cannot use the in-process engine: %s", obstacle.cause);
 		remedy(err, "%s; or %s", obstacle.remedy,
-		       request->functions.allocators ? "start it, and attach with -p" : "use --engine kernel, as root");
+		       request->functions.allocators ? "start it, and attach with -p"
+						     : "use --engine kernel, as root");
 	}
 	return engine;
 }
 
-static void explain_both(const struct error *kernel, const struct error *inproc, bool has_begun, struct error *err)
+static void explain_both(const struct error *kernel, const struct error *inproc, bool has_begun,
+			 struct error *err)
 {
 	if (has_begun) {
 		fail(err, "%s", inproc->cause);
 		remedy(err, "%s. For the kernel engine, %s", inproc->remedy, kernel->remedy);
 	} else {
 		fail(err, "%s", kernel->cause);
-		remedy(err, "%s. The in-process engine needs no privileges, but %s; for that one, %s",
+		remedy(err,
+		       "%s. The in-process engine needs no privileges, but %s; for that one, %s",
 		       kernel->remedy, inproc->cause, inproc->remedy);
 	}
 }
 
-static struct engine *start_inproc_first(const struct choice *choice, const char *reason, struct error *err)
+static struct engine *start_inproc_first(const struct choice *choice, const char *reason,
+					 struct error *err)
 {
 	struct messages *messages = choice->target->messages;
 	struct error inproc;
@@ -96,7 +107,8 @@ static struct engine *start_inproc_first(const struct choice *choice, const char
 	return engine;
 }
 
-static struct engine *start_kernel_first(const struct choice *choice, const char *reason, struct error *err)
+static struct engine *start_kernel_first(const struct choice *choice, const char *reason,
+					 struct error *err)
 {
 	struct messages *messages = choice->target->messages;
 	struct engine *engine = start_kernel(choice, err);
@@ -121,19 +133,24 @@ static bool has_functions(const struct span_request *request)
 	return request->functions.patterns.count > 0;
 }
 
-/* A trap in a busy function can slow a program many times over. A probe's is as cheap as it gets. */
+/* A trap in a busy function can slow a program many times over. A probe's is as cheap as it gets.
+ */
 static struct engine *start_for_running(const struct choice *choice, struct error *err)
 {
 	enum earlier_tracer earlier = find_earlier_tracer(choice->target, &choice->spans->hooks);
 
 	if (earlier == EARLIER_IN_PROCESS)
-		return start_inproc_first(choice, "another rust_perf has patched the same code", err);
+		return start_inproc_first(choice, "another rust_perf has patched the same code",
+					  err);
 	if (choice->target->options->is_patient)
 		return start_kernel_first(choice, "it sees each restart of the target", err);
 	if (!has_functions(choice->spans->request))
-		return start_kernel_first(choice, "it touches a running process less, and misses no new one", err);
-	return earlier == EARLIER_IN_KERNEL ? start_kernel_first(choice, "another tracer has uprobes in the same code", err)
-					    : start_inproc_first(choice, "it times functions at far less cost", err);
+		return start_kernel_first(
+			choice, "it touches a running process less, and misses no new one", err);
+	return earlier == EARLIER_IN_KERNEL
+		       ? start_kernel_first(choice, "another tracer has uprobes in the same code",
+					    err)
+		       : start_inproc_first(choice, "it times functions at far less cost", err);
 }
 
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
@@ -148,18 +165,23 @@ struct engine *start_chosen_engine(struct target *target, struct span_set *spans
 	if (options->choice == ENGINE_KERNEL)
 		return start_kernel(&choice, err);
 	if (options->attach_method != ATTACH_AUTO)
-		return start_kernel_first(&choice, "--attach is an option of the kernel engine", err);
+		return start_kernel_first(&choice, "--attach is an option of the kernel engine",
+					  err);
 	if (!target->launch)
 		return start_for_running(&choice, err);
-	if (options->query.settings.tracks_calls && !has_functions(spans->request) && has_kernel(&choice))
-		return start_kernel_first(&choice, "the scheduler tells it more of single calls", err);
+	if (options->query.settings.tracks_calls && !has_functions(spans->request) &&
+	    has_kernel(&choice))
+		return start_kernel_first(&choice, "the scheduler tells it more of single calls",
+					  err);
 	return start_inproc_first(&choice, "the command is launched, and its sites allow it", err);
 }
 
-bool kernel_engine_is_certain(const struct target_options *target, const struct span_request *request,
+bool kernel_engine_is_certain(const struct target_options *target,
+			      const struct span_request *request,
 			      const struct engine_options *options)
 {
 	return options->choice == ENGINE_KERNEL ||
-	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO && !has_functions(request) &&
+	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO &&
+		!has_functions(request) &&
 		kernel_engine_kind.check_run(NULL, options, &(struct error){0}) == 0);
 }

@@ -57,7 +57,9 @@ static void measure_new_spans(struct overhead_watch *watch, struct engine *engin
 
 			struct span_cost *cost = &watch->costs.items[span];
 			struct hit_cost hit = engine->ops->cost_of_hit(
-				engine, (struct planned_action){watch->spans, &watch->options->query, *file, action});
+				engine,
+				(struct planned_action){watch->spans, &watch->options->query, *file,
+							action});
 			enum site_role role = action_role(*file, action);
 			bool is_end = role == ROLE_END || role == ROLE_POLLED;
 

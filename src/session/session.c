@@ -34,12 +34,12 @@ static int check_timed(const struct session *session, enum timed timed, struct e
 	return 0;
 }
 
-int session_start(struct session *session, struct target *target,
-		  struct span_request *request, const struct engine_options *options,
-		  struct error *err)
+int session_start(struct session *session, struct target *target, struct span_request *request,
+		  const struct engine_options *options, struct error *err)
 {
 	*session = (struct session){.target = target};
-	request->wants_late_labels = options->query.by.kind == SOURCE_LABEL || query_tests_label(&options->query);
+	request->wants_late_labels =
+		options->query.by.kind == SOURCE_LABEL || query_tests_label(&options->query);
 	if (!target || !(session->spans = target_resolve_spans(target, request, err)) ||
 	    check_timed(session, options->query.settings.timed, err) != 0)
 		return -1;

@@ -39,9 +39,8 @@ struct session_client {
  * Finds the spans of `target`, which it takes, and makes the probes live. It fails if `target` is
  * NULL, so that this can be target_open's result.
  */
-int session_start(struct session *session, struct target *target,
-		  struct span_request *request, const struct engine_options *options,
-		  struct error *err);
+int session_start(struct session *session, struct target *target, struct span_request *request,
+		  const struct engine_options *options, struct error *err);
 /* The same for a run that times no span, and only follows the target's processes. */
 int session_follow(struct session *session, struct target *target,
 		   const struct engine_options *options, struct error *err);

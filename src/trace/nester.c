@@ -90,7 +90,8 @@ static void give_up_calls(struct nester *nester, size_t keep, uint64_t time_ns)
 		while (has_jumped && first > keep && nester->calls.items[first].sort == CALL_TAIL)
 			first--;
 		nester->cut_short += has_jumped;
-		close_calls(nester, first, has_jumped ? EVENT_EXIT : EVENT_UNWOUND, has_jumped ? nester->latest_ns : time_ns);
+		close_calls(nester, first, has_jumped ? EVENT_EXIT : EVENT_UNWOUND,
+			    has_jumped ? nester->latest_ns : time_ns);
 	}
 }
 
@@ -117,7 +118,8 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 		call.sort == CALL_PAIRED ? SIZE_MAX : find_position(nester, call.position, &last);
 	struct open_call *jumper = first == SIZE_MAX ? NULL : &nester->calls.items[last];
 
-	if (jumper && (jumper->destination == ANY_CALLEE || jumper->destination == call.destination) &&
+	if (jumper &&
+	    (jumper->destination == ANY_CALLEE || jumper->destination == call.destination) &&
 	    TAKE_LEAVING(jumper->has_jumped, false))
 		call.sort = CALL_TAIL;
 	if (jumper && call.sort == CALL_PLAIN)
@@ -144,7 +146,8 @@ void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t positio
 	close_calls(nester, first, EVENT_EXIT, time_ns);
 }
 
-void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address, uint32_t destination)
+void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address,
+		      uint32_t destination)
 {
 	size_t last;
 
@@ -161,7 +164,8 @@ void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_
 	call->destination = destination;
 }
 
-void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position, uint32_t address)
+void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position,
+			   uint32_t address)
 {
 	size_t last;
 	size_t first = find_position(nester, position, &last);

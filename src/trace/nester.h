@@ -22,7 +22,8 @@ struct open_call {
 	uint8_t sort;
 	/* It has made a tail call, whose entry is yet to come or is not recorded. */
 	bool has_jumped;
-	/* Then: the low half of its return address, and the only callee that it can be, or ANY_CALLEE. */
+	/* Then: the low half of its return address, and the only callee that it can be, or
+	 * ANY_CALLEE. */
 	uint32_t return_address;
 	uint32_t destination;
 };
@@ -104,9 +105,11 @@ static inline void nester_end_run(struct nester *nester, const struct nester_run
 }
 
 /* The next call at this position is a tail call, if it is of the destination. */
-void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address, uint32_t destination);
+void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address,
+		      uint32_t destination);
 /* A call that has jumped is over. It has ended just now if this is where it returns to. */
-void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position, uint32_t address);
+void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t position,
+			   uint32_t address);
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name);
 /* The calls below `position` are gone. */
 void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);

@@ -205,12 +205,15 @@ size_t print_spans(FILE *out, const struct binary *binary, const struct list_sty
 	return printed + print_tracing_spans(out, binary, style);
 }
 
-static json_t *instance_json(const char *symbol, uint64_t address, bool knows_obstacles, const char *obstacle)
+static json_t *instance_json(const char *symbol, uint64_t address, bool knows_obstacles,
+			     const char *obstacle)
 {
-	json_t *instance = checked(json_pack("{ss sI}", "symbol", symbol, "address", (json_int_t)address));
+	json_t *instance =
+		checked(json_pack("{ss sI}", "symbol", symbol, "address", (json_int_t)address));
 
 	if (knows_obstacles)
-		json_object_set_new(instance, "needs_kernel", obstacle ? json_string(obstacle) : json_null());
+		json_object_set_new(instance, "needs_kernel",
+				    obstacle ? json_string(obstacle) : json_null());
 	return instance;
 }
 
@@ -231,14 +234,17 @@ struct instance {
 static void print_instance(FILE *out, struct hooked_file *file, const struct instance *instance,
 			   const struct patch_maker *maker, json_t *instances)
 {
-	char *symbol CLEANUP(free) = instance_at(file, file->groups.items[instance->group].function);
+	char *symbol CLEANUP(free) =
+		instance_at(file, file->groups.items[instance->group].function);
 	char *printable CLEANUP(free) = text_printable(symbol);
 	const char *obstacle = maker ? patch_obstacle(maker, file, instance->group) : NULL;
 
 	if (instances)
-		json_array_append_new(instances, instance_json(symbol, instance->address, maker, obstacle));
+		json_array_append_new(instances,
+				      instance_json(symbol, instance->address, maker, obstacle));
 	else if (obstacle)
-		fprintf(out, "  0x%" PRIx64 " %s [needs the kernel engine: %s]\n", instance->address, printable, obstacle);
+		fprintf(out, "  0x%" PRIx64 " %s [needs the kernel engine: %s]\n",
+			instance->address, printable, obstacle);
 	else
 		fprintf(out, "  0x%" PRIx64 " %s\n", instance->address, printable);
 }
@@ -276,7 +282,9 @@ void print_functions(FILE *out, const struct span_set *spans, struct hooked_file
 		uint32_t span = span_of_group(&file->groups.items[action->group]);
 
 		if (action->is_entry && span != NO_SPAN)
-			*VEC_PUSH(all) = (struct instance){strchr(spans->spans.items[span].id, ':') + 1, action->address, action->group};
+			*VEC_PUSH(all) =
+				(struct instance){strchr(spans->spans.items[span].id, ':') + 1,
+						  action->address, action->group};
 	}
 	VEC_SORT(all, compare_instances);
 	for (size_t at = 0; at < all.count;) {
@@ -289,7 +297,9 @@ void print_functions(FILE *out, const struct span_set *spans, struct hooked_file
 			if (instances || maker)
 				print_instance(out, file, &all.items[at], maker, instances);
 		if (instances)
-			json_print_line(out, json_pack("{ss so ss so}", "type", "function", "path", json_from_bytes(file->binary->path), "name", name, "instances", instances));
+			json_print_line(out, json_pack("{ss so ss so}", "type", "function", "path",
+						       json_from_bytes(file->binary->path), "name",
+						       name, "instances", instances));
 	}
 	VEC_FREE(all);
 }

@@ -22,7 +22,8 @@ static struct area_entry map_area(uint64_t code_start, uint32_t row_count, int p
 	char *area =
 		mmap(NULL, AREA_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	*(struct patch_file *)(area + STUB_BYTES) = (struct patch_file){.code_start = code_start, .row_count = row_count};
+	*(struct patch_file *)(area + STUB_BYTES) =
+		(struct patch_file){.code_start = code_start, .row_count = row_count};
 	assert_int_equal(mprotect(area, AREA_BYTES, protection), 0);
 	return (struct area_entry){(uintptr_t)area, .state = AREA_PATCHED, .stub_bytes = STUB_BYTES,
 				   .tables = (uintptr_t)area + STUB_BYTES};

@@ -37,7 +37,7 @@ static void play_plain(struct nester *nester, uint64_t now_ns, uint32_t place, b
 		nester_end_run(nester, &run);
 	else if (is_call)
 		nester_any_call(nester, now_ns,
-				(struct open_call){place, CALL_NAME, CALL_PLAIN, false});
+				(struct open_call){place, CALL_NAME, .sort = CALL_PLAIN});
 	else
 		nester_any_return(nester, now_ns, place);
 }

@@ -17,7 +17,8 @@ static bool units_are_in_order(const struct area *area)
 	const struct patch_unit *end = area->units + area->file.unit_count;
 
 	for (const struct patch_unit *unit = area->units; unit < end; unit++)
-		if (unit->first_edit > unit[1].first_edit || unit->first_hook > unit[1].first_hook ||
+		if (unit->first_edit > unit[1].first_edit ||
+		    unit->first_hook > unit[1].first_hook ||
 		    unit->first_hook % sizeof(uint64_t) != 0)
 			return false;
 	return end->first_edit == area->file.edit_count && end->first_hook == area->file.hook_bytes;
@@ -92,7 +93,8 @@ static void read_piece(struct area *area, size_t number)
 	remote_read(remote, (uintptr_t)(parts_in_process(area).edits + first->first_edit),
 		    area->edits + first->first_edit,
 		    (end->first_edit - first->first_edit) * sizeof(*area->edits));
-	remote_read(remote, address_in_area(area, hooks), hooks, end->first_hook - first->first_hook);
+	remote_read(remote, address_in_area(area, hooks), hooks,
+		    end->first_hook - first->first_hook);
 	for (uint32_t i = first->first_edit; i < end->first_edit; i++)
 		place_edit(area->entry, &area->edits[i]);
 }
@@ -106,15 +108,17 @@ struct unit unit_at(struct area *area, size_t index)
 	return (struct unit){area, area->units + index};
 }
 
-#define UNITS_OF(area)                        \
-	((struct {                            \
-		struct patch_unit *items;     \
-		size_t count;                 \
+#define UNITS_OF(area)                    \
+	((struct {                        \
+		struct patch_unit *items; \
+		size_t count;             \
 	}){(area)->units, (area)->file.unit_count})
 
 struct unit first_unit_in(struct area *area, struct code_part code)
 {
-	return unit_at(area, area ? VEC_LOWER_BOUND(head, UNITS_OF(area), area->file.code_start + head->end <= code.start) : 0);
+	return unit_at(area, area ? VEC_LOWER_BOUND(head, UNITS_OF(area),
+						    area->file.code_start + head->end <= code.start)
+				  : 0);
 }
 
 struct code_part code_of_unit(struct unit unit)
@@ -126,8 +130,9 @@ struct code_part code_of_unit(struct unit unit)
 
 struct hook *next_hook(struct unit unit, const struct hook *hook)
 {
-	size_t at = hook ? (size_t)((const unsigned char *)hook - unit.area->hooks) + hook_bytes(hook)
-			 : unit.head->first_hook;
+	size_t at =
+		hook ? (size_t)((const unsigned char *)hook - unit.area->hooks) + hook_bytes(hook)
+		     : unit.head->first_hook;
 	struct hook *next = (struct hook *)(unit.area->hooks + at);
 
 	return hook_bytes(next) >= sizeof(*next) && at + hook_bytes(next) <= unit.head[1].first_hook
@@ -145,13 +150,16 @@ bool any_hook_is(struct unit unit, unsigned mask, unsigned state)
 
 struct hook *hook_at_address(struct residence *residence, uint64_t address, struct area **home)
 {
-	FOR_EACH_AREA (entry, &residence->directory) {
+	FOR_EACH_AREA(entry, &residence->directory)
+	{
 		uint64_t offset = address - entry->start - entry->stub_bytes;
 
-		if (address - entry->start >= entry->whole_bytes || !(*home = area_of(residence, entry)))
+		if (address - entry->start >= entry->whole_bytes ||
+		    !(*home = area_of(residence, entry)))
 			continue;
 
-		struct unit unit = unit_at(*home, VEC_LOWER_BOUND(head, UNITS_OF(*home), head[1].first_hook <= offset));
+		struct unit unit = unit_at(*home, VEC_LOWER_BOUND(head, UNITS_OF(*home),
+								  head[1].first_hook <= offset));
 
 		for (struct hook *hook = NULL; unit.area && (hook = next_hook(unit, hook));)
 			if (address_in_area(*home, hook) == address)
@@ -183,8 +191,8 @@ void mark_units_out(const unit_list *units)
 		if (unit < VEC_LAST(*units) && unit[1].head == unit->head + 1)
 			continue;
 		remote_write(area->residence->remote,
-			     (uintptr_t)(parts_in_process(area).units + (unsaved - area->units)), unsaved,
-			     (size_t)(unit->head + 1 - unsaved) * sizeof(*unsaved));
+			     (uintptr_t)(parts_in_process(area).units + (unsaved - area->units)),
+			     unsaved, (size_t)(unit->head + 1 - unsaved) * sizeof(*unsaved));
 		unsaved = NULL;
 	}
 }
@@ -193,7 +201,8 @@ void idle_hook(const struct area *area, struct hook *hook)
 {
 	hook->state |= HOOK_IS_IDLE;
 	if (!(hook->state & (HOOK_HAS_GUESTS | HOOK_IS_GUEST)))
-		hook->handler = area->residence->directory.seats[area->entry->owner].handlers.on_idle_site;
+		hook->handler =
+			area->residence->directory.seats[area->entry->owner].handlers.on_idle_site;
 }
 
 bool is_page_of_relays(const struct remote *remote, uint64_t address)
@@ -202,5 +211,6 @@ bool is_page_of_relays(const struct remote *remote, uint64_t address)
 	uint64_t page = address & -(uint64_t)X86_PAGE_BYTES;
 	uint64_t mark;
 
-	return home && home->is_code && remote_read(remote, page + RELAY_MARK_AT, &mark, sizeof(mark)) && mark == ~page;
+	return home && home->is_code &&
+	       remote_read(remote, page + RELAY_MARK_AT, &mark, sizeof(mark)) && mark == ~page;
 }

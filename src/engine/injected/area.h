@@ -55,8 +55,8 @@ bool is_page_of_relays(const struct remote *remote, uint64_t address);
 #define NEXT_UNIT(each) unit_at((each).area, (size_t)((each).head - (each).area->units) + 1)
 #define FOR_EACH_UNIT(each, from) \
 	for (struct unit each = unit_at(from, 0); (each).area; (each) = NEXT_UNIT(each))
-#define FOR_EACH_UNIT_IN(each, from, code)                   \
-	for (struct unit each = first_unit_in(from, code);   \
+#define FOR_EACH_UNIT_IN(each, from, code)                 \
+	for (struct unit each = first_unit_in(from, code); \
 	     (each).area && code_of_unit(each).start < (code).end; (each) = NEXT_UNIT(each))
 #define FOR_EACH_HOOK(name, each) \
 	for (struct hook *name = next_hook(each, NULL); name; name = next_hook(each, name))

@@ -9,24 +9,25 @@
 
 enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
 
-#define FOR_EACH_AREA_OF_OBJECT(entry, change)                    \
-	FOR_EACH_AREA (entry, &(change)->residence->directory) \
-		if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
+#define FOR_EACH_AREA_OF_OBJECT(entry, change)                \
+	FOR_EACH_AREA(entry, &(change)->residence->directory) \
+	if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
 
 uint32_t version_in_process(const struct residence *residence, unsigned seat, uint64_t bias)
 {
 	uint32_t version = 0;
 
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (entry->owner == seat && entry->bias == bias && entry->version > version &&
-		    area_is_in_place(residence, entry))
-			version = entry->version;
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (entry->owner == seat && entry->bias == bias && entry->version > version &&
+	    area_is_in_place(residence, entry))
+		version = entry->version;
 	return version;
 }
 
 static int compare_parts(const void *left, const void *right)
 {
-	return COMPARE(((const struct code_part *)left)->start, ((const struct code_part *)right)->start);
+	return COMPARE(((const struct code_part *)left)->start,
+		       ((const struct code_part *)right)->start);
 }
 
 static void join_parts(code_parts *parts)
@@ -47,16 +48,20 @@ static void join_parts(code_parts *parts)
 static struct code_part code_around(struct hooked_file *file, const struct hook_action *action)
 {
 	const struct site *site = action_site(file, action);
-	const struct entrances *entrances = site && site->patch_distance ? NULL : file_entrances(file, false);
+	const struct entrances *entrances =
+		site && site->patch_distance ? NULL : file_entrances(file, false);
 	const struct code_region *first = entrances ? region_at(entrances, action->address) : NULL;
 	const struct code_region *last = first;
 
 	if (!first)
 		return (struct code_part){action->address, action->address + 1};
-	if (!IS_ARM64 && is_wanted(&file->groups.items[action->group]) && first->padded_end - first->part.start < SHORT_JUMP_REACH) {
-		while (first > entrances->regions.items && first->part.start + SHORT_JUMP_REACH > action->address)
+	if (!IS_ARM64 && is_wanted(&file->groups.items[action->group]) &&
+	    first->padded_end - first->part.start < SHORT_JUMP_REACH) {
+		while (first > entrances->regions.items &&
+		       first->part.start + SHORT_JUMP_REACH > action->address)
 			first--;
-		while (last < VEC_LAST(entrances->regions) && last->padded_end < action->address + SHORT_JUMP_REACH)
+		while (last < VEC_LAST(entrances->regions) &&
+		       last->padded_end < action->address + SHORT_JUMP_REACH)
 			last++;
 	}
 	return (struct code_part){first->part.start, last->padded_end};
@@ -72,7 +77,9 @@ static void replace_unit(struct change *change, struct unit unit, code_parts *sc
 	*VEC_PUSH(*scope) = code_of_unit(unit);
 	FOR_EACH_HOOK (hook, unit)
 		if (!(hook->state & HOOK_IS_IDLE))
-			*int_map_place(&change->wish.present, hook_key(wanted_address(hook) - change->bias, hook->action, hook->id)) = true;
+			*int_map_place(&change->wish.present,
+				       hook_key(wanted_address(hook) - change->bias, hook->action,
+						hook->id)) = true;
 }
 
 /* A unit is replaced as a whole, so its other hooks are made anew with those that have changed. */
@@ -85,17 +92,20 @@ static void find_scope(struct change *change)
 	VEC_FOR (action, file->actions) {
 		const struct hook_group *group = &file->groups.items[action->group];
 
-		if (group->version > wish->since && (wish->takes_guards || group->kind != GROUP_GUARD))
+		if (group->version > wish->since &&
+		    (wish->takes_guards || group->kind != GROUP_GUARD))
 			*VEC_PUSH(changed) = code_around(file, action);
 	}
 	join_parts(&changed);
-	FOR_EACH_AREA_OF_OBJECT (entry, change) {
+	FOR_EACH_AREA_OF_OBJECT(entry, change)
+	{
 		const struct patch_unit *last = NULL;
 
-		for (size_t i = 0; entry->owner == change->seat && entry->version && i < changed.count; i++)
-			FOR_EACH_UNIT_IN (unit, area_of(change->residence, entry), changed.items[i])
-				if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
-					replace_unit(change, unit, &wish->scope);
+		for (size_t i = 0;
+		     entry->owner == change->seat && entry->version && i < changed.count; i++)
+			FOR_EACH_UNIT_IN(unit, area_of(change->residence, entry), changed.items[i])
+		if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
+			replace_unit(change, unit, &wish->scope);
 	}
 	VEC_FOR (part, changed)
 		*VEC_PUSH(wish->scope) = *part;
@@ -123,7 +133,8 @@ static void put_back(struct code_reader *reader, uint64_t address, const void *b
 {
 	for (size_t i = 0; i < size; i++)
 		if (address + i - reader->start < reader->bytes.count)
-			reader->bytes.items[address + i - reader->start] = ((const uint8_t *)bytes)[i];
+			reader->bytes.items[address + i - reader->start] =
+				((const uint8_t *)bytes)[i];
 }
 
 static const unsigned char *read_code(struct code_reader *reader, uint64_t address, size_t size)
@@ -138,12 +149,16 @@ static const unsigned char *read_code(struct code_reader *reader, uint64_t addre
 	if (!remote_read(residence->remote, reader->start, VEC_RESERVE(reader->bytes, size), size))
 		return NULL;
 	reader->bytes.count = size;
-	for (size_t i = VEC_LOWER_BOUND(edit, reader->undone, (*edit)->address + MAX_EDIT_BYTES < reader->start);
-	     i < reader->undone.count && reader->undone.items[i]->address < reader->start + size; i++)
-		put_back(reader, reader->undone.items[i]->address, reader->undone.items[i]->before, reader->undone.items[i]->size);
+	for (size_t i = VEC_LOWER_BOUND(edit, reader->undone,
+					(*edit)->address + MAX_EDIT_BYTES < reader->start);
+	     i < reader->undone.count && reader->undone.items[i]->address < reader->start + size;
+	     i++)
+		put_back(reader, reader->undone.items[i]->address, reader->undone.items[i]->before,
+			 reader->undone.items[i]->size);
 	/* One that is in the way is taken out. */
 	FOR_EACH_ENTRY (detour, residence->directory.detours)
-		put_back(reader, detour->address, &detour->before, MIN(detour->size, sizeof(detour->before)));
+		put_back(reader, detour->address, &detour->before,
+			 MIN(detour->size, sizeof(detour->before)));
 	return reader->bytes.items + (address - reader->start);
 }
 
@@ -153,7 +168,8 @@ static bool is_untouched(struct code_reader *reader, const struct code_edit *edi
 	uint64_t address = reader->change->bias + edit->address;
 
 	if (edit->kind == EDIT_RELAY && !is_page_of_relays(remote, address))
-		return !mapping_at(&remote->mappings, address) && (int64_t)address >= LOWEST_ADDRESS;
+		return !mapping_at(&remote->mappings, address) &&
+		       (int64_t)address >= LOWEST_ADDRESS;
 
 	const unsigned char *code = read_code(reader, address, edit->checked_bytes);
 
@@ -165,28 +181,31 @@ static bool share_bytes(const struct change *change, struct unit new, struct uni
 {
 	FOR_EACH_EDIT (ours, new)
 		FOR_EACH_EDIT (theirs, old)
-			if (change->bias + ours->address < theirs->address + theirs->checked_bytes &&
+			if (change->bias + ours->address <
+				    theirs->address + theirs->checked_bytes &&
 			    theirs->address < change->bias + ours->address + ours->checked_bytes)
 				return true;
 	return false;
 }
 
-static void find_neighbours(const struct code_reader *reader, struct unit new, unit_list *neighbours)
+static void find_neighbours(const struct code_reader *reader, struct unit new,
+			    unit_list *neighbours)
 {
 	const struct change *change = reader->change;
 
 	neighbours->count = 0;
-	FOR_EACH_AREA_OF_OBJECT (entry, change)
-		FOR_EACH_UNIT_IN (old, area_of(change->residence, entry), code_of_unit(new))
-			if (!old.head->is_out && !int_map_get(&reader->leaving, (uintptr_t)old.head))
-				*VEC_PUSH(*neighbours) = old;
+	FOR_EACH_AREA_OF_OBJECT(entry, change)
+	FOR_EACH_UNIT_IN(old, area_of(change->residence, entry), code_of_unit(new))
+	if (!old.head->is_out && !int_map_get(&reader->leaving, (uintptr_t)old.head))
+		*VEC_PUSH(*neighbours) = old;
 }
 
 static bool find_host(struct change *change, const unit_list *neighbours, struct hook *hook)
 {
 	VEC_FOR (unit, *neighbours) {
 		FOR_EACH_HOOK (host, *unit) {
-			if (wanted_address(host) != change->bias + wanted_address(hook) || host->place != hook->place)
+			if (wanted_address(host) != change->bias + wanted_address(hook) ||
+			    host->place != hook->place)
 				continue;
 			*VEC_ADD(change->guests) = (struct guest){hook, *unit, host};
 			return true;
@@ -200,7 +219,8 @@ static void find_places(struct change *change, struct code_reader *reader)
 {
 	unit_list neighbours = {0};
 
-	FOR_EACH_UNIT (unit, &change->draft) {
+	FOR_EACH_UNIT(unit, &change->draft)
+	{
 		find_neighbours(reader, unit, &neighbours);
 		VEC_FOR (neighbour, neighbours)
 			unit.head->is_out |= share_bytes(change, unit, *neighbour);
@@ -242,8 +262,9 @@ static void make_draft(struct change *change, struct patch_maker *maker)
 
 	struct patch_parts parts = patch_parts_of(change->file);
 
-	change->draft = (struct area){change->residence, &change->draft_entry, *change->file,
-				      parts.units, parts.edits, .hooks = parts.hooks};
+	change->draft =
+		(struct area){change->residence, &change->draft_entry, *change->file,
+			      parts.units,	 parts.edits,	       .hooks = parts.hooks};
 }
 
 void plan_change(struct change *change, struct patch_maker *maker)

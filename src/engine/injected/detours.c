@@ -226,8 +226,8 @@ static bool await_trampoline(struct residence *residence, const struct detour *d
 	*VEC_ADD(ranges) = (struct address_range){detour->thunk, detour->thunk + THUNK_BYTES};
 	FOR_EACH_ENTRY (seat, residence->directory.seats)
 		if (seat->image)
-			*VEC_ADD(ranges) = (struct address_range){
-				seat->image, seat->image + seat->code_bytes};
+			*VEC_ADD(ranges) =
+				(struct address_range){seat->image, seat->image + seat->code_bytes};
 
 	bool has_left = threads_have_left(residence->remote, &ranges);
 
@@ -270,9 +270,10 @@ int detours_apply(struct residence *residence, unsigned seat, const struct patch
 
 void detours_undo_if_unused(struct residence *residence)
 {
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (area_may_run(entry) && !residence->directory.seats[entry->owner % MAX_SEATS].is_preloaded)
-			return;
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (area_may_run(entry) &&
+	    !residence->directory.seats[entry->owner % MAX_SEATS].is_preloaded)
+		return;
 	FOR_EACH_ENTRY (detour, residence->directory.detours)
 		change_byte(residence->remote, detour, detour->after, detour->before);
 }

@@ -42,7 +42,8 @@ void family_add_process(struct families *families, struct family *family, pid_t 
 	share_room(families);
 }
 
-struct family *family_new(struct families *families, pid_t pid, unsigned seat, struct agent_memory *memory)
+struct family *family_new(struct families *families, pid_t pid, unsigned seat,
+			  struct agent_memory *memory)
 {
 	struct stat status = {0};
 

@@ -11,7 +11,8 @@ struct family {
 	struct agent_memory *memory;
 	ino_t inode;
 	unsigned seat;
-	/* It is that of all programs that have the agent, which come and go without being members. */
+	/* It is that of all programs that have the agent, which come and go without being members.
+	 */
 	bool is_preloaded;
 	/* Where its runtime lies in each member. */
 	uint64_t image;
@@ -47,7 +48,8 @@ struct families {
 enum { MAX_FAMILIES = 2000 };
 
 /* Takes its memory. `pid` is its first process, or 0 for the preloaded family. */
-struct family *family_new(struct families *families, pid_t pid, unsigned seat, struct agent_memory *memory);
+struct family *family_new(struct families *families, pid_t pid, unsigned seat,
+			  struct agent_memory *memory);
 /* Reads the headroom of one of its processes, which may be new even if the process is not. */
 void family_add_process(struct families *families, struct family *family, pid_t pid);
 /* The one whose memory is among the mappings, or NULL. */

@@ -107,13 +107,16 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	VEC(struct hooked_file *) files = {0};
 	unsigned signs = 0;
 
-	if (TAKE_LEAVING(member->guarded_mappings, process->mappings_hash) == process->mappings_hash && member->family && member->is_patched)
+	if (TAKE_LEAVING(member->guarded_mappings, process->mappings_hash) ==
+		    process->mappings_hash &&
+	    member->family && member->is_patched)
 		return;
 	VEC_FOR (binary, process->binaries)
 		if (hook_table_find(table, *binary) && (*binary)->is_native)
 			*VEC_ADD(files) = hook_table_find(table, *binary);
 	VEC_FOR (file, files) {
-		attendance->hits_make_calls = attendance->hits_make_calls || hits_make_calls(attendance->families, *file);
+		attendance->hits_make_calls =
+			attendance->hits_make_calls || hits_make_calls(attendance->families, *file);
 		signs |= signs_of(*file);
 	}
 	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);

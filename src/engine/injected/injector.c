@@ -105,7 +105,8 @@ static size_t attend_to_all(struct injector *injector)
 
 	families_update_spans(injector->families, target);
 
-	bool is_for_all = TAKE_LEAVING(injector->version_seen, spans->hooks.version) != spans->hooks.version;
+	bool is_for_all =
+		TAKE_LEAVING(injector->version_seen, spans->hooks.version) != spans->hooks.version;
 
 	is_for_all |= TAKE_LEAVING(injector->attendance->is_waiting, false);
 	VEC_FOR (process, target->processes) {
@@ -127,7 +128,8 @@ static size_t attend_to_all(struct injector *injector)
 		found += is_new && (member->family || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
-		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID && !target->launch)
+		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID &&
+		    !target->launch)
 			file_watch_add_program(injector->watches.items, *binary);
 	return found;
 }
@@ -139,7 +141,8 @@ static bool settle_watches(struct injector *injector, size_t found, int64_t scan
 	bool is_waiting = false;
 
 	VEC_FOR (watch, injector->watches) {
-		file_watch_settle(watch, watch->library ? patched : found, scan_ns, injector->target);
+		file_watch_settle(watch, watch->library ? patched : found, scan_ns,
+				  injector->target);
 		is_waiting |= watch->unseen > 0;
 	}
 	return is_waiting;
@@ -166,10 +169,11 @@ static void scan(struct injector *injector)
 	/* When the process of -p has ended, its family still leads to the children to unpatch. */
 	if (injector->members.count > 0 || injector->target->options->kind != TARGET_PID)
 		families_keep_up(injector->families);
-	injector->scan_ns = scanned_ns +
-			  (settle_watches(injector, found, start_ns) || injector->attendance->is_waiting
-				   ? RESCAN_PAUSE_NS
-				   : MAX(SCAN_PERIOD_NS, SCAN_THRIFT * (scanned_ns - start_ns)));
+	injector->scan_ns =
+		scanned_ns +
+		(settle_watches(injector, found, start_ns) || injector->attendance->is_waiting
+			 ? RESCAN_PAUSE_NS
+			 : MAX(SCAN_PERIOD_NS, SCAN_THRIFT * (scanned_ns - start_ns)));
 }
 
 struct census {

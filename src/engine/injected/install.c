@@ -57,19 +57,19 @@ bool prepare_installation(struct change *change)
 	change->draft_entry.stub_bytes = file->hooks_offset;
 	change->draft_entry.whole_bytes = (uint32_t)roundup(
 		file->hooks_offset + file->hook_bytes + table_bytes(file), (size_t)getpagesize());
-	FOR_EACH_UNIT (unit, &change->draft) {
-		FOR_EACH_HOOK (hook, unit) {
-			move_hook(hook, change->bias);
-			hook->handler = handlers_of(change)->on_first_hit;
-		}
-	}
-	((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
-	return semaphores_are_mapped(change->residence->remote, &change->made);
+	FOR_EACH_UNIT(unit,
+		      &change->draft){FOR_EACH_HOOK (hook, unit){move_hook(hook, change->bias);
+	hook->handler = handlers_of(change)->on_first_hit;
+}
+}
+((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
+return semaphores_are_mapped(change->residence->remote, &change->made);
 }
 
 static bool is_in_reach(const struct change *change, uint64_t start, uint64_t size)
 {
-	return labs((long)(start + size - change->bias - change->file->reach_start)) < JUMP_REACH_BYTES &&
+	return labs((long)(start + size - change->bias - change->file->reach_start)) <
+		       JUMP_REACH_BYTES &&
 	       labs((long)(change->bias + change->file->reach_end - start)) < JUMP_REACH_BYTES;
 }
 
@@ -101,7 +101,8 @@ static int map_area(struct change *change, struct error *err)
 	long start = -1;
 
 	errno = EEXIST;
-	for (int tries = 0; start < 0 && errno == EEXIST && tries < MOST_TRIES_OF_A_PLACE; tries++) {
+	for (int tries = 0; start < 0 && errno == EEXIST && tries < MOST_TRIES_OF_A_PLACE;
+	     tries++) {
 		if (tries > 0)
 			proc_mappings(remote->pid, &remote->mappings);
 
@@ -111,7 +112,8 @@ static int map_area(struct change *change, struct error *err)
 			return fail_with(err, "use --engine kernel",
 					 "process %d has no free address near %s", remote->pid,
 					 binary_of(change)->path);
-		start = map_in_process(change->residence, wish, draft->whole_bytes, PROT_READ | PROT_EXEC, 0, err);
+		start = map_in_process(change->residence, wish, draft->whole_bytes,
+				       PROT_READ | PROT_EXEC, 0, err);
 	}
 	draft->start = (uint64_t)start;
 	return start < 0 || map_in_process(change->residence, draft->start + draft->stub_bytes,
@@ -145,7 +147,8 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 
 	VEC_FOR (unit, change->made)
 		FOR_EACH_EDIT (edit, *unit)
-			if (edit->kind == EDIT_RELAY && map_relay_page(residence, change->bias + edit->address, err) != 0)
+			if (edit->kind == EDIT_RELAY &&
+			    map_relay_page(residence, change->bias + edit->address, err) != 0)
 				return NULL;
 	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS) {
 		struct area_entry *entry = &directory->areas[i];
@@ -166,13 +169,15 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 		return NULL;
 	}
 	if (unused->state == AREA_FREE)
-		remote_call(&residence->borrowed, SYS_munmap, NULL, (uint64_t[6]){unused->start, unused->whole_bytes}, err);
+		remote_call(&residence->borrowed, SYS_munmap, NULL,
+			    (uint64_t[6]){unused->start, unused->whole_bytes}, err);
 	unused->state = AREA_NONE;
 	if (map_area(change, err) == 0) {
 		*unused = *draft;
 		unused->state = AREA_FREE;
 	}
-	directory->area_ends[BY_RUST_PERF] = MAX(directory->area_ends[BY_RUST_PERF], (uint32_t)(unused - directory->areas) + 1);
+	directory->area_ends[BY_RUST_PERF] =
+		MAX(directory->area_ends[BY_RUST_PERF], (uint32_t)(unused - directory->areas) + 1);
 	SAVE_ENTRY(residence, unused);
 	SAVE_ENTRY(residence, &directory->area_ends[BY_RUST_PERF]);
 	return unused->state == AREA_FREE ? unused : NULL;
@@ -193,7 +198,8 @@ static void prepare_guests(const struct change *change)
 		hook->state = HOOK_IS_GUEST;
 		hook->address = guest->host->address;
 		hook->shift = guest->host->shift;
-		hook->pushed_bytes = (int8_t)(hook->pushed_bytes + pushed_by_function(guest->host) - pushed_by_function(hook));
+		hook->pushed_bytes = (int8_t)(hook->pushed_bytes + pushed_by_function(guest->host) -
+					      pushed_by_function(hook));
 	}
 }
 
@@ -252,7 +258,8 @@ static uint32_t stub_of_instruction(const struct patch_file *file, uint32_t addr
 static uint64_t find_stub(const void *context, uint64_t address)
 {
 	const struct change *change = context;
-	uint32_t stub = stub_of_instruction(change->file, (uint32_t)(address - change->bias - change->file->code_start));
+	uint32_t stub = stub_of_instruction(
+		change->file, (uint32_t)(address - change->bias - change->file->code_start));
 
 	/* An island lies in a window, which has an edit of its own, or in padding. */
 	return stub == NO_STUB ? 0 : change->draft_entry.start + stub;
@@ -264,17 +271,20 @@ static void admit_guests(const struct change *change)
 	for (size_t i = change->guests.count; i-- > 0;) {
 		const struct guest *guest = &change->guests.items[i];
 		const struct area *home = guest->host_unit.area;
-		const struct seat_handlers *handlers = &change->residence->directory.seats[home->entry->owner].handlers;
+		const struct seat_handlers *handlers =
+			&change->residence->directory.seats[home->entry->owner].handlers;
 		struct hook *host = guest->host;
 
 		if (!TAKE_LEAVING(home->entry->has_guests, true))
 			SAVE_ENTRY(change->residence, &home->entry->has_guests);
-		guest->hook->next_guest = TAKE_LEAVING(host->next_guest, address_in_area(&change->draft, guest->hook));
+		guest->hook->next_guest = TAKE_LEAVING(
+			host->next_guest, address_in_area(&change->draft, guest->hook));
 		SAVE_FIELD(&change->draft, guest->hook->next_guest);
 		SAVE_FIELD(home, host->next_guest);
 		host->state |= HOOK_HAS_GUESTS;
 		SAVE_FIELD(home, host->state);
-		host->handler = host->place == PLACE_OWN_NO_OP ? handlers->on_shared_no_op : handlers->on_shared_site;
+		host->handler = host->place == PLACE_OWN_NO_OP ? handlers->on_shared_no_op
+							       : handlers->on_shared_site;
 		SAVE_FIELD(home, host->handler);
 	}
 }
@@ -300,8 +310,9 @@ static int make_live(struct change *change, struct error *err)
 {
 	struct residence *residence = change->residence;
 
-	if (change_code(&(struct code_change){residence, &change->draft_entry, change->undone, change->made,
-					      binary_of(change)->file, find_stub, change},
+	if (change_code(&(struct code_change){residence, &change->draft_entry, change->undone,
+					      change->made, binary_of(change)->file, find_stub,
+					      change},
 			err) != 0)
 		return -1;
 	idle_units(&change->idled);
@@ -310,8 +321,10 @@ static int make_live(struct change *change, struct error *err)
 	settle_areas(&change->undone);
 	settle_areas(&change->idled);
 	admit_guests(change);
-	FOR_EACH_AREA (entry, &residence->directory) {
-		if (entry->state != AREA_PATCHED || entry->owner != change->seat || entry->bias != change->bias || !entry->version)
+	FOR_EACH_AREA(entry, &residence->directory)
+	{
+		if (entry->state != AREA_PATCHED || entry->owner != change->seat ||
+		    entry->bias != change->bias || !entry->version)
 			continue;
 		entry->version = change->version;
 		SAVE_ENTRY(residence, &entry->version);
@@ -319,7 +332,9 @@ static int make_live(struct change *change, struct error *err)
 	if (!change->file)
 		return 0;
 	*gate_of(change) = true;
-	return SAVE_FIELD(&change->draft, *gate_of(change)) ? 0 : fail_to_write_remote(residence->remote, err);
+	return SAVE_FIELD(&change->draft, *gate_of(change))
+		       ? 0
+		       : fail_to_write_remote(residence->remote, err);
 }
 
 static void explain_if_unloaded(struct change *change, struct error *err)
@@ -329,12 +344,15 @@ static void explain_if_unloaded(struct change *change, struct error *err)
 
 	proc_mappings(remote->pid, &remote->mappings);
 
-	const struct mapping *home = mapping_at(&remote->mappings, change->draft_entry.witness.address);
+	const struct mapping *home =
+		mapping_at(&remote->mappings, change->draft_entry.witness.address);
 
-	change->was_unloaded = remote_is_current(remote) &&
-			       (!home || home->inode != binary->status.st_ino || !has_bias(home, binary->file, change->bias));
+	change->was_unloaded =
+		remote_is_current(remote) && (!home || home->inode != binary->status.st_ino ||
+					      !has_bias(home, binary->file, change->bias));
 	if (change->was_unloaded)
-		fail_with(err, "use --engine kernel with --lib", "process %d no longer has the code of %s", remote->pid, binary->path);
+		fail_with(err, "use --engine kernel with --lib",
+			  "process %d no longer has the code of %s", remote->pid, binary->path);
 }
 
 int install_change(void *context, struct error *err)
@@ -345,7 +363,10 @@ int install_change(void *context, struct error *err)
 	if (!change->file)
 		return make_live(change, err);
 
-	struct area_entry *entry = detours_apply(residence, change->seat, change->file, change->bias, err) == 0 ? place_area(change, err) : NULL;
+	struct area_entry *entry =
+		detours_apply(residence, change->seat, change->file, change->bias, err) == 0
+			? place_area(change, err)
+			: NULL;
 
 	return_thread(&residence->borrowed);
 	if (!entry)
@@ -355,7 +376,9 @@ int install_change(void *context, struct error *err)
 	/* It is in use from the moment that a thread is moved into it. */
 	*entry = change->draft_entry;
 	residence->directory.is_unloaded[entry - residence->directory.areas] = false;
-	if (!SAVE_ENTRY(residence, &residence->directory.is_unloaded[entry - residence->directory.areas]) || !SAVE_ENTRY(residence, entry))
+	if (!SAVE_ENTRY(residence,
+			&residence->directory.is_unloaded[entry - residence->directory.areas]) ||
+	    !SAVE_ENTRY(residence, entry))
 		return fail_to_write_remote(residence->remote, err);
 	if (make_live(change, err) == 0)
 		return 0;

@@ -114,7 +114,8 @@ static bool take_step(struct editing *editing, const struct step *step, unsigned
 {
 	const struct code_edit *edit = step->edit;
 
-	if (step->is_undone ? !is_applied(edit, place) : memcmp(place, edit->before, edit->size) != 0)
+	if (step->is_undone ? !is_applied(edit, place)
+			    : memcmp(place, edit->before, edit->size) != 0)
 		return step->is_undone;
 	memcpy(place, wanted_bytes(step), edit->size);
 	*VEC_PUSH(editing->due) = *step;
@@ -141,7 +142,9 @@ static bool prepare_run(struct editing *editing, const step_list *steps, size_t 
 	for (int is_undone = true; is_undone >= 0; is_undone--)
 		for (const struct step *step = first; step <= last; step++)
 			if (step->is_undone == is_undone &&
-			    !(is_read ? take_step(editing, step, bytes + (step->edit->address - run.address)) : is_undone))
+			    !(is_read ? take_step(editing, step,
+						  bytes + (step->edit->address - run.address))
+				      : is_undone))
 				return false;
 	if (editing->due.count > due_before) {
 		run.bytes = TAKE(bytes);
@@ -211,7 +214,8 @@ static uint64_t moved_address(const struct editing *editing, uint64_t address)
 	size_t at = VEC_LOWER_BOUND(step, editing->steps, step->edit->address <= address);
 	bool is_covered = false;
 
-	while (at-- > 0 && address - editing->steps.items[at].edit->address < editing->most_checked_bytes) {
+	while (at-- > 0 &&
+	       address - editing->steps.items[at].edit->address < editing->most_checked_bytes) {
 		const struct step *step = &editing->steps.items[at];
 		const struct code_edit *edit = step->edit;
 		int32_t distance;
@@ -258,7 +262,8 @@ static bool move_threads(const struct editing *editing, struct pause *pause)
 }
 
 /* Semaphores are up only while the code is patched, which so tells of them after any kill. */
-static int write_between_semaphores(const struct editing *editing, bool is_paused, struct error *err)
+static int write_between_semaphores(const struct editing *editing, bool is_paused,
+				    struct error *err)
 {
 	const struct code_change *change = editing->change;
 
@@ -266,7 +271,8 @@ static int write_between_semaphores(const struct editing *editing, bool is_pause
 	if (!is_paused && editing->due.count > 0 && change_no_ops(editing, err) != 0)
 		return -1;
 	VEC_FOR (run, editing->runs)
-		if (is_paused && !remote_write(editing->remote, run->address, run->bytes, run->size))
+		if (is_paused &&
+		    !remote_write(editing->remote, run->address, run->bytes, run->size))
 			return fail_to_write_remote(editing->remote, err);
 	raise_semaphores(&change->made);
 	mark_units_out(&change->undone);
@@ -307,12 +313,18 @@ static void gather_steps(struct editing *editing, const unit_list *units, bool i
 	VEC_FOR (unit, *units) {
 		FOR_EACH_EDIT (edit, *unit) {
 			*VEC_PUSH(editing->steps) = (struct step){edit, is_undone};
-			editing->most_checked_bytes = MAX(editing->most_checked_bytes, edit->checked_bytes);
+			editing->most_checked_bytes =
+				MAX(editing->most_checked_bytes, edit->checked_bytes);
 			editing->is_in_executable &=
-				edit->kind == EDIT_RELAY || (edit->address >= status.code_start && edit->address < status.code_end);
-			editing->has_only_no_ops &= edit->kind == EDIT_NO_OP && edit->size == PATCH_BYTES;
-			/* Nobody stands inside a jump, nor in an arm64 patch, which is one instruction. */
-			editing->may_hold_threads |= !IS_ARM64 && (is_undone ? is_island(edit) : edit->kind != EDIT_NO_OP);
+				edit->kind == EDIT_RELAY || (edit->address >= status.code_start &&
+							     edit->address < status.code_end);
+			editing->has_only_no_ops &=
+				edit->kind == EDIT_NO_OP && edit->size == PATCH_BYTES;
+			/* Nobody stands inside a jump, nor in an arm64 patch, which is one
+			 * instruction. */
+			editing->may_hold_threads |=
+				!IS_ARM64 &&
+				(is_undone ? is_island(edit) : edit->kind != EDIT_NO_OP);
 		}
 	}
 }
@@ -321,9 +333,9 @@ int change_code(const struct code_change *change, struct error *err)
 {
 	/* No call may slip between the hooks that go and those that take their place. */
 	bool is_replacing = change->undone.count > 0 && change->made.count > 0;
-	struct editing editing CLEANUP_IN_PLACE(editing_free) = {
-		change, change->residence->remote, .is_in_executable = true,
-		.has_only_no_ops = !is_replacing};
+	struct editing editing CLEANUP_IN_PLACE(editing_free) = {change, change->residence->remote,
+								 .is_in_executable = true,
+								 .has_only_no_ops = !is_replacing};
 
 	gather_steps(&editing, &change->undone, true);
 	gather_steps(&editing, &change->made, false);

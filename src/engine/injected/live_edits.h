@@ -11,13 +11,15 @@ struct code_change {
 	const struct area_entry *entry;
 	unit_list undone;
 	unit_list made;
-	/* For those that are made: what they were planned for, and where an instruction now runs. */
+	/* For those that are made: what they were planned for, and where an instruction now runs.
+	 */
 	const struct elf_file *file;
 	uint64_t (*find_stub)(const void *context, uint64_t address);
 	const void *context;
 };
 
-/* It does all or nothing, and at one moment. Of the edits to undo, it undoes those that are there. */
+/* It does all or nothing, and at one moment. Of the edits to undo, it undoes those that are there.
+ */
 int change_code(const struct code_change *change, struct error *err);
 
 /* Whether a mapping is code of the file as it lies if it was loaded with that bias. */

@@ -16,13 +16,14 @@ static void note_patches(struct member *member, struct area *area, const struct 
 	uint64_t page = 0;
 	struct patched_file *patched = VEC_ADD(member->patched_files);
 
-	*patched = (struct patched_file){area->entry->start, area->entry->bias, .path = copy_string(binary->path)};
+	*patched = (struct patched_file){area->entry->start, area->entry->bias,
+					 .path = copy_string(binary->path)};
 	*VEC_ADD(patched->witnesses) = area->entry->witness;
-	FOR_EACH_UNIT (unit, area)
-		FOR_EACH_EDIT (edit, unit)
-			if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
-			    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
-				*VEC_ADD(patched->witnesses) = witness_of(edit);
+	FOR_EACH_UNIT(unit, area)
+	FOR_EACH_EDIT (edit, unit)
+		if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
+		    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
+			*VEC_ADD(patched->witnesses) = witness_of(edit);
 }
 
 static void drop_witnesses(struct patched_file *file, const struct patch_wish *wish)
@@ -69,7 +70,8 @@ static const struct witness *find_lost_patch(const struct member *member,
 	return NULL;
 }
 
-/* Its areas are then taken for gone, so that what is left of them comes out, and all goes in anew. */
+/* Its areas are then taken for gone, so that what is left of them comes out, and all goes in anew.
+ */
 static void note_loss(struct member *member, const struct patched_file *file,
 		      const struct witness *lost)
 {
@@ -78,10 +80,10 @@ static void note_loss(struct member *member, const struct patched_file *file,
 
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
 
-	FOR_EACH_AREA (entry, &residence->directory) {
+	FOR_EACH_AREA(entry, &residence->directory)
+	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
-		    entry->owner != member->family->seat ||
-		    witness_holds(&member->remote, lost))
+		    entry->owner != member->family->seat || witness_holds(&member->remote, lost))
 			continue;
 		entry->witness = *lost;
 		SAVE_ENTRY(residence, entry);
@@ -111,12 +113,14 @@ bool check_witnesses(struct member *member, struct messages *messages)
 }
 
 /* Such as those that a fork has inherited. */
-static void note_unknown_patches(struct member *member, struct residence *residence, struct loaded_file file)
+static void note_unknown_patches(struct member *member, struct residence *residence,
+				 struct loaded_file file)
 {
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (entry->owner == member->family->seat && entry->bias == file.bias && entry->version &&
-		    !is_noted(member, entry->start) && area_is_in_place(residence, entry) && area_of(residence, entry))
-			note_patches(member, area_of(residence, entry), file.file->binary);
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (entry->owner == member->family->seat && entry->bias == file.bias && entry->version &&
+	    !is_noted(member, entry->start) && area_is_in_place(residence, entry) &&
+	    area_of(residence, entry))
+		note_patches(member, area_of(residence, entry), file.file->binary);
 }
 
 static uint64_t key_of(struct loaded_file file)
@@ -143,10 +147,10 @@ static bool is_whole_load(struct member *member, const struct attendance *attend
 			  struct loaded_file file, const struct mapping *code)
 {
 	const struct binary *binary = file.file->binary;
-	const struct mapping *head = mapping_at(&member->remote.mappings,
-						file.bias + elf_lowest_address(binary->file));
-	const struct mapping *tail = mapping_at(
-		&member->remote.mappings, file.bias + elf_last_segment_address(binary->file));
+	const struct mapping *head =
+		mapping_at(&member->remote.mappings, file.bias + elf_lowest_address(binary->file));
+	const struct mapping *tail = mapping_at(&member->remote.mappings,
+						file.bias + elf_last_segment_address(binary->file));
 
 	/* The head alone proves nothing where the code begins with it, as on arm64. */
 	if (head && head->inode == code->inode && head->file_offset == 0 &&
@@ -169,7 +173,8 @@ static bool is_outdated(struct member *member, struct residence *residence, stru
 		if (!member->family->is_preloaded && !member->was_entered)
 			note_unknown_patches(member, residence, file);
 	}
-	return MAX(file.version, int_map_get(&member->refused_objects, key_of(file))) < file.file->version;
+	return MAX(file.version, int_map_get(&member->refused_objects, key_of(file))) <
+	       file.file->version;
 }
 
 void find_outdated(struct member *member, const struct process *process,
@@ -179,7 +184,8 @@ void find_outdated(struct member *member, const struct process *process,
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	/* Its runtime has not started, or has given up. */
-	if (member->family && member->family->is_preloaded && !residence->directory.seats[PRELOADED_SEAT].is_taken)
+	if (member->family && member->family->is_preloaded &&
+	    !residence->directory.seats[PRELOADED_SEAT].is_taken)
 		return;
 	VEC_FOR (mapping, member->remote.mappings) {
 		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
@@ -188,13 +194,18 @@ void find_outdated(struct member *member, const struct process *process,
 			uint64_t linked_at;
 
 			if (binary->status.st_ino != mapping->inode ||
-			    !(file.file = hook_table_find(&attendance->families->spans->hooks, binary)) ||
+			    !(file.file = hook_table_find(&attendance->families->spans->hooks,
+							  binary)) ||
 			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
-			file.version = member->family ? version_in_process(residence, member->family->seat, file.bias) : 0;
+			file.version = member->family
+					       ? version_in_process(residence, member->family->seat,
+								    file.bias)
+					       : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
-			    is_outdated(member, residence, file) && is_whole_load(member, attendance, file, mapping))
+			    is_outdated(member, residence, file) &&
+			    is_whole_load(member, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
 	}

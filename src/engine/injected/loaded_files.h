@@ -1,4 +1,5 @@
-/* Which of the files that a member has loaded are still to be patched, or have lost their patches. */
+/* Which of the files that a member has loaded are still to be patched, or have lost their patches.
+ */
 #pragma once
 
 #include "engine/injected/change.h"

@@ -135,12 +135,16 @@ static int enter(struct member *member, const struct process *process,
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
 				 member->pid, MAX_FAMILIES);
 	if (run_in(member, take_seat, &seating, err) != 0) {
-		bool may_wait = seating.is_too_early && is_starting(process) && !member->remote.held;
+		bool may_wait =
+			seating.is_too_early && is_starting(process) && !member->remote.held;
 
 		attendance->is_waiting |= may_wait;
 		return may_wait ? 0 : -1;
 	}
-	member_join(member, family_new(families, member->pid, seating.seat, agent_memory_adopt(seating.memory_fd, &families->options->query.settings, err)));
+	member_join(member,
+		    family_new(families, member->pid, seating.seat,
+			       agent_memory_adopt(seating.memory_fd,
+						  &families->options->query.settings, err)));
 	if (!member->family)
 		return -1;
 	member->was_entered = true;
@@ -160,7 +164,8 @@ static void idle_shed_hooks(const struct change *change, const struct span_set *
 {
 	VEC_FOR (unit, change->undone) {
 		FOR_EACH_HOOK (hook, *unit) {
-			if (hook->action > ACTION_TIME || hook->id >= spans->spans.count || !spans->spans.items[hook->id].is_shed)
+			if (hook->action > ACTION_TIME || hook->id >= spans->spans.count ||
+			    !spans->spans.items[hook->id].is_shed)
 				continue;
 			idle_hook(unit->area, hook);
 			area_save(unit->area, hook, sizeof(*hook));
@@ -168,23 +173,30 @@ static void idle_shed_hooks(const struct change *change, const struct span_set *
 	}
 }
 
-static void tell_of_change(struct member *member, struct attendance *attendance, const struct patch_wish *wish)
+static void tell_of_change(struct member *member, struct attendance *attendance,
+			   const struct patch_wish *wish)
 {
 	struct messages *messages = attendance->target->messages;
 	const char *path = wish->file->binary->path;
-	bool is_late = attendance->phase != PHASE_IS_SET_UP && !member->remote.held && !member->family->is_preloaded;
+	bool is_late = attendance->phase != PHASE_IS_SET_UP && !member->remote.held &&
+		       !member->family->is_preloaded;
 
 	if (wish->since || wish->span_count == wish->lost_count) {
-		explain(messages, "%s of %s in process %d", wish->since ? "changed the hooks" : wish->file->has_guards ? "put guards at the system calls" : "hooked the callers and callees",
+		explain(messages, "%s of %s in process %d",
+			wish->since		 ? "changed the hooks"
+			: wish->file->has_guards ? "put guards at the system calls"
+						 : "hooked the callers and callees",
 			path, member->pid);
 		return;
 	}
 	member->is_patched = true;
 	attendance->newly_patched_files += is_late;
-	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path, member->pid);
+	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path,
+		member->pid);
 	if (is_late)
 		report_gap(messages, (struct gap_place){member->pid, path, NULL},
-			   "now tracing %s in process %d; its first calls may be missed", path, member->pid);
+			   "now tracing %s in process %d; its first calls may be missed", path,
+			   member->pid);
 }
 
 static void patch_file(struct member *member, struct attendance *attendance,
@@ -202,8 +214,10 @@ static void patch_file(struct member *member, struct attendance *attendance,
 		run_in(member, tidy_up, residence, &err);
 	plan_change(&change, attendance->maker);
 	if (change.wish.guard_obstacle)
-		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path, change.wish.guard_obstacle);
-	else if (!change.file && !change.wish.since && file.file->has_guards && change.wish.span_count > change.wish.lost_count)
+		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path,
+			  change.wish.guard_obstacle);
+	else if (!change.file && !change.wish.since && file.file->has_guards &&
+		 change.wish.span_count > change.wish.lost_count)
 		fail_with(&guards->failure, "", "there is no memory for the patches of %s", path);
 	if (!change.file && !change.wish.since) {
 		give_up_file(member, file);
@@ -251,7 +265,8 @@ static int attend_to_file(struct member *member, const struct process *process,
 	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
 		if (is_timed && !file.version)
 			report_gap(
-				attendance->target->messages, (struct gap_place){member->pid, path, NULL},
+				attendance->target->messages,
+				(struct gap_place){member->pid, path, NULL},
 				"%s was not timed in process %d: the run ended before it could be attached",
 				path, member->pid);
 		return 0;
@@ -282,7 +297,8 @@ void member_attend(struct member *member, const struct process *process,
 		result = remote_open(&member->remote, member->pid, &err);
 	if (result == 0 && !member->family)
 		member_find_family(member, attendance->families);
-	if (result == 0 && attendance->phase != PHASE_IS_OVER && !(member->family && member->family->is_preloaded))
+	if (result == 0 && attendance->phase != PHASE_IS_OVER &&
+	    !(member->family && member->family->is_preloaded))
 		plan_guards(&guards, member, process, attendance);
 	if (result == 0)
 		find_outdated(member, process, attendance, &files);
@@ -290,7 +306,8 @@ void member_attend(struct member *member, const struct process *process,
 	for (int is_timed = false; is_timed <= true; is_timed++)
 		VEC_FOR (file, files)
 			if (result == 0 && file_has_own_hooks(file->file) == is_timed)
-				result = attend_to_file(member, process, attendance, *file, &guards, &err);
+				result = attend_to_file(member, process, attendance, *file, &guards,
+							&err);
 	VEC_FREE(files);
 	conclude_guards(&guards, member, attendance);
 	if (member->family && attendance->phase != PHASE_IS_SET_UP)

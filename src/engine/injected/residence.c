@@ -28,8 +28,8 @@ struct memfd_name name_of_counts(unsigned seat)
 {
 	struct memfd_name name;
 
-	snprintf(name.text, sizeof(name.text), DIRECTORY_PREFIX "%08x-counts-%u", runtime_image()->hash,
-		 seat % MAX_SEATS);
+	snprintf(name.text, sizeof(name.text), DIRECTORY_PREFIX "%08x-counts-%u",
+		 runtime_image()->hash, seat % MAX_SEATS);
 	return name;
 }
 

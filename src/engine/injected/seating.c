@@ -42,15 +42,18 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 
 	syscall(SYS_get_robust_list, tid, &robust_list, &(size_t){0});
 
-	uint64_t in_glibc = remote->held ? remote->held->id_address : robust_list - GLIBC_ID_BEFORE_ROBUST_LIST;
+	uint64_t in_glibc =
+		remote->held ? remote->held->id_address : robust_list - GLIBC_ID_BEFORE_ROBUST_LIST;
 	const int64_t places[] = {(int64_t)(in_glibc - pointer), IS_ARM64 ? -0xa8 : 0x30,
 				  IS_ARM64 ? -0xb0 : 0x38, IS_ARM64 ? -0xa0 : 0x2d0};
 
 	for (size_t i = 0; pointer && i < 2 * COUNT_OF(places); i++) {
 		uint64_t address = pointer + (uint64_t)(*offset = places[i % COUNT_OF(places)]);
 
-		if (labs(*offset) < LARGEST_DESCRIPTOR_BYTES && remote_read(remote, address, found, sizeof(found)) &&
-		    (i < COUNT_OF(places) ? *found == own_id : is_meant_for_id(remote, address, found)))
+		if (labs(*offset) < LARGEST_DESCRIPTOR_BYTES &&
+		    remote_read(remote, address, found, sizeof(found)) &&
+		    (i < COUNT_OF(places) ? *found == own_id
+					  : is_meant_for_id(remote, address, found)))
 			return true;
 	}
 	return false;

@@ -57,32 +57,35 @@ static struct seat_survey survey_seats(const struct residence *residence)
 
 static bool can_be_freed(const struct directory *directory, const struct area_entry *entry)
 {
-	return entry->state == AREA_DRAINING && (entry - directory->areas) % AREA_MAKERS == BY_RUST_PERF;
+	return entry->state == AREA_DRAINING &&
+	       (entry - directory->areas) % AREA_MAKERS == BY_RUST_PERF;
 }
 
 static size_t count_draining(const struct directory *directory)
 {
 	size_t count = 0;
 
-	FOR_EACH_AREA (entry, directory)
-		count += can_be_freed(directory, entry);
+	FOR_EACH_AREA(entry, directory)
+	count += can_be_freed(directory, entry);
 	return count;
 }
 
 bool is_untidy(const struct residence *residence)
 {
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (entry->state == AREA_PATCHED && !area_is_in_place(residence, entry))
-			return true;
-	return survey_seats(residence).dead || count_draining(&residence->directory) >= MOST_DRAINING_AREAS;
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (entry->state == AREA_PATCHED && !area_is_in_place(residence, entry))
+		return true;
+	return survey_seats(residence).dead ||
+	       count_draining(&residence->directory) >= MOST_DRAINING_AREAS;
 }
 
 static void idle_area(struct area *area)
 {
-	FOR_EACH_UNIT (unit, area)
-		FOR_EACH_HOOK (hook, unit)
-			idle_hook(area, hook);
-	area_save(area, area->hooks + area->units->first_hook, area->file.hook_bytes - area->units->first_hook);
+	FOR_EACH_UNIT(unit, area)
+	FOR_EACH_HOOK (hook, unit)
+		idle_hook(area, hook);
+	area_save(area, area->hooks + area->units->first_hook,
+		  area->file.hook_bytes - area->units->first_hook);
 	/* A later instance in that seat is only a guest here. */
 	area->entry->version = 0;
 	SAVE_ENTRY(area->residence, &area->entry->version);
@@ -96,7 +99,9 @@ static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone
 	struct area *home;
 	struct hook *guest;
 
-	for (int steps = 0; steps < LONGEST_GUEST_LIST && (guest = hook_at_address(area->residence, last->next_guest, &home)); steps++) {
+	for (int steps = 0; steps < LONGEST_GUEST_LIST &&
+			    (guest = hook_at_address(area->residence, last->next_guest, &home));
+	     steps++) {
 		if (!is_gone && !(guest->state & HOOK_IS_IDLE)) {
 			last = guest;
 			last_area = home;
@@ -116,17 +121,18 @@ static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone
 
 void dismiss_idle_guests(struct residence *residence)
 {
-	FOR_EACH_AREA (entry, &residence->directory) {
+	FOR_EACH_AREA(entry, &residence->directory)
+	{
 		struct area *area = entry->has_guests ? area_of(residence, entry) : NULL;
 		bool is_gone = area && !area_is_in_place(residence, entry);
 
 		if (!area)
 			continue;
 		entry->has_guests = false;
-		FOR_EACH_UNIT (unit, area)
-			FOR_EACH_HOOK (hook, unit)
-				if (hook->state & HOOK_HAS_GUESTS)
-					entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
+		FOR_EACH_UNIT(unit, area)
+		FOR_EACH_HOOK (hook, unit)
+			if (hook->state & HOOK_HAS_GUESTS)
+				entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
 		SAVE_ENTRY(residence, &entry->has_guests);
 	}
 }
@@ -145,9 +151,9 @@ static bool choose_witness(struct area *area)
 		return true;
 	}
 	area->entry->witness.size = 0;
-	FOR_EACH_UNIT (unit, area)
-		if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
-			return true;
+	FOR_EACH_UNIT(unit, area)
+	if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
+		return true;
 	return false;
 }
 
@@ -162,10 +168,10 @@ static void undo_idle_units(struct area *area, struct error *err)
 {
 	struct code_change change = {area->residence, .entry = area->entry};
 
-	FOR_EACH_UNIT (unit, area)
-		if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
-		    !any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
-			*VEC_PUSH(change.undone) = unit;
+	FOR_EACH_UNIT(unit, area)
+	if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
+	    !any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
+		*VEC_PUSH(change.undone) = unit;
 	if (change_code(&change, err) == 0)
 		settle_area(area);
 	VEC_FREE(change.undone);
@@ -173,15 +179,15 @@ static void undo_idle_units(struct area *area, struct error *err)
 
 static void retire_areas(struct residence *residence, unsigned dead_seats, struct error *err)
 {
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (entry->version && entry->state == AREA_PATCHED &&
-		    (!area_is_in_place(residence, entry) || (dead_seats >> entry->owner & 1)) &&
-		    area_of(residence, entry))
-			idle_area(area_of(residence, entry));
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (entry->version && entry->state == AREA_PATCHED &&
+	    (!area_is_in_place(residence, entry) || (dead_seats >> entry->owner & 1)) &&
+	    area_of(residence, entry))
+		idle_area(area_of(residence, entry));
 	dismiss_idle_guests(residence);
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (!entry->version && area_of(residence, entry))
-			undo_idle_units(area_of(residence, entry), err);
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (!entry->version && area_of(residence, entry))
+		undo_idle_units(area_of(residence, entry), err);
 }
 
 static bool is_out_of_room(const struct directory *directory)
@@ -224,12 +230,12 @@ static bool await_quiet(struct residence *residence, bool calls_vdso)
 
 	FOR_EACH_ENTRY (seat, residence->directory.seats)
 		if (seat->image)
-			*VEC_ADD(ranges) = (struct address_range){
-				seat->image, seat->image + seat->code_bytes};
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (entry->state == AREA_DRAINING)
-			*VEC_ADD(ranges) = (struct address_range){entry->start,
-								  entry->start + entry->stub_bytes};
+			*VEC_ADD(ranges) =
+				(struct address_range){seat->image, seat->image + seat->code_bytes};
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (entry->state == AREA_DRAINING)
+		*VEC_ADD(ranges) =
+			(struct address_range){entry->start, entry->start + entry->stub_bytes};
 	VEC_FOR (mapping, residence->remote->mappings)
 		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
 			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
@@ -289,9 +295,9 @@ struct tidiness tidy(struct residence *residence)
 	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
 		if (survey.dead >> seat & 1)
 			free_seat(residence, seat);
-	FOR_EACH_AREA (entry, &residence->directory)
-		if (can_be_freed(&residence->directory, entry))
-			free_area(residence, entry);
+	FOR_EACH_AREA(entry, &residence->directory)
+	if (can_be_freed(&residence->directory, entry))
+		free_area(residence, entry);
 	return_thread(&residence->borrowed);
 	detours_undo_if_unused(residence);
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);

@@ -19,8 +19,10 @@ void agent_calls_update(struct agent_calls *calls)
 	VEC_FOR (entry, calls->spans->hooks.files) {
 		struct binary *binary = (*entry)->binary;
 
-		if ((*entry)->first_id > known && binary_begin_reading(binary, binary->file->fd, -1))
-			*VEC_ADD(calls->files) = (struct call_file){binary, (*entry)->first_id, elf_lowest_address(binary->file)};
+		if ((*entry)->first_id > known &&
+		    binary_begin_reading(binary, binary->file->fd, -1))
+			*VEC_ADD(calls->files) = (struct call_file){
+				binary, (*entry)->first_id, elf_lowest_address(binary->file)};
 	}
 }
 
@@ -29,7 +31,8 @@ uint32_t agent_calls_add_name(struct agent_calls *calls, uint32_t callee_id)
 	size_t after = VEC_LOWER_BOUND(file, calls->files, file->first_id <= callee_id);
 	struct name_table *names = &calls->recorder->names;
 
-	if (after == 0 || callee_id > calls->spans->hooks.ids_used || calls->names.count >= MAX_NAMED_IDS)
+	if (after == 0 || callee_id > calls->spans->hooks.ids_used ||
+	    calls->names.count >= MAX_NAMED_IDS)
 		return name_table_add(names, "(unknown)");
 
 	const struct call_file *file = &calls->files.items[after - 1];

@@ -20,7 +20,8 @@ struct agent_memory {
 	/* In `shared`, if calls are tracked; and how many of its picked calls were read. */
 	struct call_tracking *tracking;
 	uint64_t picked_count;
-	/* By twice a series: the starts that we gave up as abandoned, and one further as cut short. */
+	/* By twice a series: the starts that we gave up as abandoned, and one further as cut short.
+	 */
 	struct int_map reaped;
 	/* For processes in another PID namespace: our id by their own. */
 	struct int_map our_pids;

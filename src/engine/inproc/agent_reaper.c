@@ -14,7 +14,9 @@ struct hit {
 SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, int64_t change)
 {
 	if (counter != COUNT_IN_FLIGHT)
-		++*int_map_place(&hit->memory->reaped, 2 * (series % MAX_SERIES) + (hit->spans || counter == COUNT_CUT_SHORT));
+		++*int_map_place(&hit->memory->reaped,
+				 2 * (series % MAX_SERIES) +
+					 (hit->spans || counter == COUNT_CUT_SHORT));
 }
 
 static void *find_block(void *memory, block_ref *ref, size_t size, bool create)
@@ -59,7 +61,8 @@ static void abandon_keys(struct hit *hit, const bool *is_gone)
 
 			uint32_t process = LOAD_ONCE(bucket->ways[way].key.process);
 
-			if (hit->spans ? int_map_get(hit->spans, bucket->ways[way].key.span & ~HAS_LEFT_UNSEEN)
+			if (hit->spans ? int_map_get(hit->spans,
+						     bucket->ways[way].key.span & ~HAS_LEFT_UNSEEN)
 				       : process <= MAX_AGENT_PROCESSES && is_gone[process])
 				key_abandon(hit, bucket, way, process);
 		}
@@ -120,7 +123,8 @@ void reap_spans(struct agent_memory *memory, const struct int_map *spans)
 	struct hit hit = {memory, spans};
 
 	for (uint32_t i = 0; i < MIN(thread_count, MAX_AGENT_THREADS); i++)
-		agent_memory_each_series(memory, &memory->shared->threads[i], MAX_SPANS, &budget, abandon_series, &hit);
+		agent_memory_each_series(memory, &memory->shared->threads[i], MAX_SPANS, &budget,
+					 abandon_series, &hit);
 	abandon_keys(&hit, NULL);
 }
 

@@ -109,11 +109,13 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	case ITEM_PAIRED_CALL:
 		nester_any_call(&thread->nester, time_ns,
 				(struct open_call){low, agent_calls_name(rings->calls, high),
-						   kind == ITEM_CALL ? CALL_PLAIN : CALL_PAIRED, .destination = high});
+						   kind == ITEM_CALL ? CALL_PLAIN : CALL_PAIRED,
+						   .destination = high});
 		break;
 	case ITEM_TAIL_JUMP:
 	case ITEM_JUMP_AWAY:
-		nester_tail_jump(&thread->nester, low, high, kind == ITEM_TAIL_JUMP ? ANY_CALLEE : (uint32_t)reader->extra);
+		nester_tail_jump(&thread->nester, low, high,
+				 kind == ITEM_TAIL_JUMP ? ANY_CALLEE : (uint32_t)reader->extra);
 		break;
 	case ITEM_BACK_IN_CALLER:
 		nester_back_in_caller(&thread->nester, time_ns, low, high);

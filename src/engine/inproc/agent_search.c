@@ -61,7 +61,8 @@ static bool has_address(const struct agent_search *search, pid_t pid)
 
 bool agent_search_has_variables(const struct agent_search *search, pid_t pid)
 {
-	return has_address(search, pid) && has_setting(pid, "LD_PRELOAD=", "rust_perf", strlen("rust_perf"));
+	return has_address(search, pid) &&
+	       has_setting(pid, "LD_PRELOAD=", "rust_perf", strlen("rust_perf"));
 }
 
 /* A daemon becomes our child too, if we are the first process of a container. */

@@ -121,7 +121,8 @@ static void accept_connection(struct agent_server *server, int listener)
 	if (server->connections.count >= (connection < 0 && errno == EMFILE ? 1 : MAX_CONNECTIONS))
 		hang_up(server, server->connections.items->fd);
 	if (connection >= 0) {
-		*VEC_ADD(server->connections) = (struct connection){connection, peer_of(connection)};
+		*VEC_ADD(server->connections) =
+			(struct connection){connection, peer_of(connection)};
 		watch(server, connection);
 	}
 }

@@ -39,7 +39,8 @@ static uint32_t registers_named_by(const struct site_spec *spec)
 		bits |= argument_bit(0) | argument_bit(allocator->size_argument) |
 			argument_bit(allocator->size_argument - allocator->has_count_before);
 	for (size_t i = 0; i < MAX_CONDITIONS; i++)
-		bits |= register_bits(&spec->tested[i].arg) | register_bits(&spec->tested[i].length);
+		bits |= register_bits(&spec->tested[i].arg) |
+			register_bits(&spec->tested[i].length);
 	return spec->keeps_registers ? (2U << LAST_SAVED_REGISTER) - 1 : bits;
 }
 
@@ -84,13 +85,16 @@ void request_hooks(const struct hook_forms *forms, const struct hook_action *act
 				       .registers = (uint16_t)registers_of(planned, group)};
 
 	if (site) {
-		add_request(requests, request, action->role == ROLE_END ? TURN_OF_END : TURN_OF_OTHER,
+		add_request(requests, request,
+			    action->role == ROLE_END ? TURN_OF_END : TURN_OF_OTHER,
 			    site->patch_distance ? PLACE_OWN_NO_OP : PLACE_NOTED_NO_OP);
 	} else if (group->kind == GROUP_GUARD) {
 		add_request(requests, request, TURN_OF_GUARD,
 			    action->detail == GUARD_AFTER_CLONE ? PLACE_BEFORE : PLACE_BEHIND);
 	} else if (group->kind == GROUP_CALLER || group->kind == GROUP_ANNOUNCER) {
-		add_request(requests, request, group->kind == GROUP_CALLER ? TURN_OF_CALLER : TURN_OF_OTHER, PLACE_BEFORE);
+		add_request(requests, request,
+			    group->kind == GROUP_CALLER ? TURN_OF_CALLER : TURN_OF_OTHER,
+			    PLACE_BEFORE);
 	} else {
 		/* A recording needs no entry of a function that it only watches. */
 		bool has_entry = group->action != ACTION_TRACE || has_own_id(group);
@@ -98,7 +102,8 @@ void request_hooks(const struct hook_forms *forms, const struct hook_action *act
 		if (action->is_entry && has_entry)
 			add_request(requests, request, TURN_OF_ENTRY, PLACE_ENTRY);
 		if (action->exit != EXIT_NONE && (has_entry || !action->lands_on_entry))
-			add_request(requests, request, TURN_OF_END, action->lands_on_entry ? PLACE_LOOP : PLACE_EXIT);
+			add_request(requests, request, TURN_OF_END,
+				    action->lands_on_entry ? PLACE_LOOP : PLACE_EXIT);
 	}
 }
 
@@ -109,7 +114,8 @@ static enum function_exit exit_of(const struct hook_forms *forms, const struct h
 	if (action->exit != EXIT_TAIL_CALL || action->is_by_name)
 		return action->exit;
 
-	uint32_t callee = function_group(file, file->groups.items[action->group].action, callee_of(file, action));
+	uint32_t callee = function_group(file, file->groups.items[action->group].action,
+					 callee_of(file, action));
 
 	return is_wanted(&file->groups.items[callee]) && forms->is_placed(forms->context, callee)
 		       ? EXIT_TAIL_CALL
@@ -150,7 +156,8 @@ void write_hook(void *context, uint32_t number, enum hook_place place, struct pa
 {
 	const struct hook_forms *forms = context;
 	struct planned_action planned = forms->planned;
-	const struct hook_action *action = planned.action = &planned.file->actions.items[number % (1U << TURN_SHIFT)];
+	const struct hook_action *action = planned.action =
+		&planned.file->actions.items[number % (1U << TURN_SHIFT)];
 	const struct hook_group *group = &planned.file->groups.items[action->group];
 	struct hook hook = {.address = action->address,
 			    .id = group->id,
@@ -158,7 +165,8 @@ void write_hook(void *context, uint32_t number, enum hook_place place, struct pa
 			    .exit = place == PLACE_ENTRY ? EXIT_NONE : exit_of(forms, action),
 			    .is_tail_callee = group->is_tail_callee,
 			    .action = group->action,
-			    .pushed_bytes = action->exit == EXIT_IN_CALLER ? -CALL_PUSHES_BYTES : 0};
+			    .pushed_bytes =
+				    action->exit == EXIT_IN_CALLER ? -CALL_PUSHES_BYTES : 0};
 	size_t size = action_reads_values(planned) ? sizeof(*site)
 		      : hook.exit == EXIT_COMPUTED ? JUMP_HOOK_BYTES
 						   : sizeof(hook);

@@ -67,7 +67,8 @@ static void apply(struct engine *base)
 static void set_hooked_since(const struct families *families, uint64_t time)
 {
 	VEC_FOR (family, families->list)
-		__atomic_store_n(&(*family)->memory->shared->unknown_callers.hooked_since, time, __ATOMIC_SEQ_CST);
+		__atomic_store_n(&(*family)->memory->shared->unknown_callers.hooked_since, time,
+				 __ATOMIC_SEQ_CST);
 }
 
 static void learn_callers(struct inproc_engine *engine)
@@ -78,13 +79,17 @@ static void learn_callers(struct inproc_engine *engine)
 	for (size_t i = 0; i < families->list.count; i++) {
 		struct agent_memory *memory = families->list.items[i]->memory;
 
-		has_learned |= target_learn_callers(engine->target, families->spans, &memory->shared->unknown_callers, &memory->our_pids);
+		has_learned |=
+			target_learn_callers(engine->target, families->spans,
+					     &memory->shared->unknown_callers, &memory->our_pids);
 	}
 	if (!has_learned)
 		return;
 	set_hooked_since(families, UINT64_MAX);
 	apply(&engine->base);
-	set_hooked_since(families, families->clock.kind == CLOCK_BY_TICKS ? read_ticks() : (uint64_t)monotonic_ns());
+	set_hooked_since(families, families->clock.kind == CLOCK_BY_TICKS
+					   ? read_ticks()
+					   : (uint64_t)monotonic_ns());
 }
 
 static int64_t serve_command(struct inproc_engine *engine)
@@ -105,7 +110,9 @@ static int64_t serve_command(struct inproc_engine *engine)
 		engine->upkeep_ns = monotonic_ns() + UPKEEP_PERIOD_NS;
 	}
 	/* Another of our threads may take the SIGCHLD of a stop. */
-	return preloader->version == table->version && engine->tracer.tracees.count == 0 ? engine->upkeep_ns : monotonic_ns() + CHANGE_PERIOD_NS;
+	return preloader->version == table->version && engine->tracer.tracees.count == 0
+		       ? engine->upkeep_ns
+		       : monotonic_ns() + CHANGE_PERIOD_NS;
 }
 
 static int serve(struct engine *base, struct error *err)
@@ -122,7 +129,9 @@ static int serve(struct engine *base, struct error *err)
 		base->wake_ns = MIN(base->wake_ns, monotonic_ns() + CHANGE_PERIOD_NS);
 	}
 	if (engine->families.calls.recorder)
-		base->wake_ns = families_drain(&engine->families, false) ? 0 : MIN(base->wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
+		base->wake_ns = families_drain(&engine->families, false)
+					? 0
+					: MIN(base->wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
 	return 0;
 }
 
@@ -130,10 +139,12 @@ static int check_has_calls(const struct inproc_engine *engine, struct error *err
 {
 	const struct span_set *spans = engine->families.spans;
 
-	if (!engine->families.calls.recorder || spans->hooks.ids_used > 0 || span_request_is_set(spans->request))
+	if (!engine->families.calls.recorder || spans->hooks.ids_used > 0 ||
+	    span_request_is_set(spans->request))
 		return 0;
 	return fail_with(err, "name the program itself, or record its probes with -b '*'",
-			 "nothing to record: %s has no functions that can be patched", target_name(engine->target));
+			 "nothing to record: %s has no functions that can be patched",
+			 target_name(engine->target));
 }
 
 static void reap(struct inproc_engine *engine)
@@ -150,7 +161,9 @@ static int stop(struct engine *base, struct error *err)
 	struct target *target = engine->target;
 
 	/* A program that was about to be run did not wait for us. */
-	for (int round = 0; target->launch && round < LAST_ROUNDS_OF_CALLS && target_has_ended(target) && preloader_serve(&engine->preloader); round++)
+	for (int round = 0; target->launch && round < LAST_ROUNDS_OF_CALLS &&
+			    target_has_ended(target) && preloader_serve(&engine->preloader);
+	     round++)
 		continue;
 	start_tracer_free(&engine->tracer);
 	VEC_FOR (family, engine->families.list)
@@ -161,7 +174,8 @@ static int stop(struct engine *base, struct error *err)
 		sleep_ns(LAST_HITS_NS);
 	families_keep_up(&engine->families);
 	agent_tracking_conclude(&engine->families.tracking);
-	if (target->launch && !engine->preloader.has_agent && !engine->injector && launch_has_ended(target->launch))
+	if (target->launch && !engine->preloader.has_agent && !engine->injector &&
+	    launch_has_ended(target->launch))
 		report_gap(target->messages, (struct gap_place){.pid = target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
 	if (engine->families.calls.recorder) {
@@ -183,7 +197,8 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 static void take_slow(struct engine *base, const struct snapshot *interval,
 		      const struct snapshot *total, struct call_reports *slow)
 {
-	agent_tracking_take_slow(&((struct inproc_engine *)base)->families.tracking, interval, total, slow);
+	agent_tracking_take_slow(&((struct inproc_engine *)base)->families.tracking, interval,
+				 total, slow);
 }
 
 static void list_processes(struct engine *base, process_ids *pids)
@@ -261,13 +276,16 @@ static bool is_privileged(void *context, const char *path)
 
 	if (check_privileges(name ?: path, path, &target->launch->options.user, &obstacle) == 0)
 		return false;
-	report_gap(target->messages, (struct gap_place){.path = name}, "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause, obstacle.remedy);
+	report_gap(target->messages, (struct gap_place){.path = name},
+		   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
+		   obstacle.remedy);
 	return true;
 }
 
 static bool command_takes_agent(const struct launch *launch)
 {
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(open_regular(launch->path), "", &(struct error){0});
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(open_regular(launch->path), "", &(struct error){0});
 
 	/* A script's interpreter may be static too. */
 	return launch->wrapped.count > 0 || (file && file_takes_agent(file));
@@ -285,9 +303,12 @@ static int start_command(struct inproc_engine *engine, struct error *err)
 	start_tracer_begin(&engine->tracer);
 	wake_for(engine, engine->tracer.fd);
 	wake_for(engine, engine->preloader.server->epoll_fd);
-	if (!command_takes_agent(target->launch) && !start_tracer_expect(&engine->tracer, target->launch->pid) && target->main_binary)
-		return fail_with(err, "allow ptrace (in a container: --cap-add SYS_PTRACE), or link it dynamically with glibc",
-				 "%s takes no agent, and may not be traced", target->launch->path);
+	if (!command_takes_agent(target->launch) &&
+	    !start_tracer_expect(&engine->tracer, target->launch->pid) && target->main_binary)
+		return fail_with(
+			err,
+			"allow ptrace (in a container: --cap-add SYS_PTRACE), or link it dynamically with glibc",
+			"%s takes no agent, and may not be traced", target->launch->path);
 	return attendance_begin(&engine->attendance, true, err);
 }
 
@@ -297,10 +318,12 @@ static void prepare_recording(struct families *families, struct recorder *record
 
 	/* -F may name a span, of which the hooks of calls know nothing. */
 	families->calls.settings = (struct recording_settings){
-		request->calls != TRACES_NO_CALLS, recorder->rules->only_under.count > 0 && !span_request_is_set(request)};
+		request->calls != TRACES_NO_CALLS,
+		recorder->rules->only_under.count > 0 && !span_request_is_set(request)};
 }
 
-struct engine *inproc_engine_new(struct target *target, struct span_set *spans, const struct engine_options *options)
+struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
+				 const struct engine_options *options)
 {
 	static const struct engine_ops ops = {
 		count_processes, serve,	      stop,  read_total,     free_engine,
@@ -316,7 +339,8 @@ struct engine *inproc_engine_new(struct target *target, struct span_set *spans, 
 		.tracer = {{wants_program, enter_program, is_privileged, engine}, .fd = -1},
 	};
 	agent_clock_start(&engine->families.clock);
-	agent_tracking_begin(&engine->families.tracking, target, spans, options, &engine->families.clock);
+	agent_tracking_begin(&engine->families.tracking, target, spans, options,
+			     &engine->families.clock);
 	target_follow_tail_calls(target, spans, true);
 	return &engine->base;
 }
@@ -349,7 +373,8 @@ int inproc_engine_begin(struct engine *base, struct error *err)
 		prepare_recording(&engine->families, engine->families.calls.recorder);
 	families_update_spans(&engine->families, target);
 	if ((!target->may_load_more && target->main_binary && check_has_calls(engine, err) != 0) ||
-	    (target->launch ? start_command(engine, err) : injector_attach(injector_of(engine), err)) != 0)
+	    (target->launch ? start_command(engine, err)
+			    : injector_attach(injector_of(engine), err)) != 0)
 		return -1;
 	base->live_since_ns = monotonic_ns();
 	return 0;

@@ -17,6 +17,7 @@ struct patch_survey {
 };
 
 /* Its start in steps. The first two leave the target alone. */
-struct engine *inproc_engine_new(struct target *target, struct span_set *spans, const struct engine_options *options);
+struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
+				 const struct engine_options *options);
 struct patch_survey inproc_engine_survey(struct engine *base);
 int inproc_engine_begin(struct engine *base, struct error *err);

@@ -80,11 +80,12 @@ void patch_wish_free(struct patch_wish *wish)
 	VEC_FREE(wish->taken);
 }
 
-#define FOR_EACH_ACTION_IN(action, file, part)                                                  \
-	for (const struct hook_action *action =                                                 \
-		     (file)->actions.items +                                                    \
-		     VEC_LOWER_BOUND(other, (file)->actions, other->address < (part).start);    \
-	     action < (file)->actions.items + (file)->actions.count && action->address < (part).end; \
+#define FOR_EACH_ACTION_IN(action, file, part)                                               \
+	for (const struct hook_action *action =                                              \
+		     (file)->actions.items +                                                 \
+		     VEC_LOWER_BOUND(other, (file)->actions, other->address < (part).start); \
+	     action < (file)->actions.items + (file)->actions.count &&                       \
+	     action->address < (part).end;                                                   \
 	     action++)
 
 /* Each group gets an obstacle, unless it is to be placed. */
@@ -96,18 +97,21 @@ static void choose_groups(const struct made_file *made, const struct patch_wish 
 	for (size_t i = 0; i < file->groups.count; i++)
 		obstacles[i] = IS_LEFT_OUT;
 	VEC_FOR (part, *scope) {
-		FOR_EACH_ACTION_IN (action, file, *part) {
+		FOR_EACH_ACTION_IN(action, file, *part)
+		{
 			const struct hook_group *group = &file->groups.items[action->group];
 
-			if (is_wanted(group) && (wish->takes_guards || group->kind != GROUP_GUARD) &&
+			if (is_wanted(group) &&
+			    (wish->takes_guards || group->kind != GROUP_GUARD) &&
 			    (group->version > wish->since ||
-			     int_map_get(&wish->present, hook_key(action->address, group->action, group->id))))
+			     int_map_get(&wish->present,
+					 hook_key(action->address, group->action, group->id))))
 				obstacles[action->group] = made->obstacles.items[action->group];
 		}
 	}
 	VEC_FOR (address, wish->taken)
-		FOR_EACH_ACTION_IN (action, file, ((struct code_part){*address, *address + 1}))
-			obstacles[action->group] = obstacles[action->group] ?: IS_TAKEN;
+		FOR_EACH_ACTION_IN(action, file, ((struct code_part){*address, *address + 1}))
+	obstacles[action->group] = obstacles[action->group] ?: IS_TAKEN;
 }
 
 struct callee_test {
@@ -132,7 +136,8 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 				   is_placed,
 				   &(struct callee_test){made, obstacles}};
 	struct code_map bare_map = {.file = file->binary->file};
-	struct patch_order order = {&bare_map, &made->code,
+	struct patch_order order = {&bare_map,
+				    &made->code,
 				    .obstacles = obstacles,
 				    .scope = scope,
 				    .write_hook = write_hook,
@@ -142,9 +147,9 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 	bool needs_code = false;
 
 	VEC_FOR (part, *scope)
-		FOR_EACH_ACTION_IN (action, file, *part)
-			if (!obstacles[action->group])
-				request_hooks(&forms, action, &order.requests);
+		FOR_EACH_ACTION_IN(action, file, *part)
+	if (!obstacles[action->group])
+		request_hooks(&forms, action, &order.requests);
 	VEC_FOR (request, order.requests)
 		needs_code |= request->place != PLACE_OWN_NO_OP;
 	made->code.entrances = needs_code ? file_entrances(file, false) : NULL;
@@ -172,7 +177,8 @@ static void report_lost_span(const struct patch_maker *maker, const struct patch
 	struct gap_place place = {obstacle == IS_TAKEN ? wish->pid : 0, wish->file->binary->path,
 				  maker->spans->spans.items[group->id].id};
 
-	report_gap(maker->messages, place, "%s%s is not timed in %s, as it cannot be patched: %s; %s",
+	report_gap(maker->messages, place,
+		   "%s%s is not timed in %s, as it cannot be patched: %s; %s",
 		   is_partly_timed ? "one version of " : "", name, place.path, obstacle,
 		   obstacle == IS_TAKEN ? "end that one first, or give both the same spans"
 					: "--engine kernel can time it, as root");
@@ -188,7 +194,8 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 	VEC_FOR (group, file->groups) {
 		const char *obstacle = group->obstacle ?: obstacles[group - file->groups.items];
 
-		if (span_of_group(group) != NO_SPAN || !has_own_id(group) || obstacle == IS_LEFT_OUT)
+		if (span_of_group(group) != NO_SPAN || !has_own_id(group) ||
+		    obstacle == IS_LEFT_OUT)
 			continue;
 
 		char *name CLEANUP(free) = obstacle && maker->messages->is_verbose
@@ -228,15 +235,18 @@ static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
 			continue;
 		wish->span_count += has_own_id(group);
 		wish->lost_count += has_own_id(group) && obstacle;
-		if (obstacle && group->kind == GROUP_ALLOCATOR && !group->is_optional && maker->messages)
+		if (obstacle && group->kind == GROUP_ALLOCATOR && !group->is_optional &&
+		    maker->messages)
 			report_hidden_allocator(maker->spans->request->functions.allocators,
 						maker->messages, file->binary->path, obstacle);
 		if (!obstacle || span_of_group(group) == NO_SPAN)
 			continue;
 		fail_with(&wish->loss,
-			  group->function ? "time its caller, or put a scope in it"
-					  : "make the probes with probe.h or the rust-perf-probe crate",
-			  "%s cannot be patched: %s", maker->spans->spans.items[group->id].id, obstacle);
+			  group->function
+				  ? "time its caller, or put a scope in it"
+				  : "make the probes with probe.h or the rust-perf-probe crate",
+			  "%s cannot be patched: %s", maker->spans->spans.items[group->id].id,
+			  obstacle);
 		if (maker->messages)
 			report_lost_span(maker, wish, group, obstacle, is_timed[group->id]);
 	}
@@ -250,7 +260,8 @@ static void warn_of_arguments(const struct patch_maker *maker, struct made_file 
 	size_t first = TAKE_LEAVING(made->checked_groups, file->groups.count);
 
 	VEC_FOR (action, file->actions) {
-		struct planned_action planned = {maker->spans, &maker->options->query, file, action};
+		struct planned_action planned = {maker->spans, &maker->options->query, file,
+						 action};
 
 		if (action->group >= first && action_reads_values(planned))
 			action_spec(planned, maker->messages);
@@ -270,7 +281,8 @@ int make_patches(struct patch_maker *maker, struct patch_wish *wish)
 	const code_parts *scope = wish->since ? &wish->scope : &all;
 	bool has_guards = wish->takes_guards && file->has_guards;
 	bool is_whole = !wish->since && wish->taken.count == 0;
-	bool is_made = is_whole && made->whole_version == file->version && made->whole_has_guards == has_guards;
+	bool is_made = is_whole && made->whole_version == file->version &&
+		       made->whole_has_guards == has_guards;
 
 	(void)VEC_REACH(made->obstacles, file->groups.count - 1);
 	choose_groups(made, wish, scope, obstacles);
@@ -297,7 +309,8 @@ int make_patches(struct patch_maker *maker, struct patch_wish *wish)
 	return fd;
 }
 
-const char *patch_obstacle(const struct patch_maker *maker, const struct hooked_file *file, uint32_t group)
+const char *patch_obstacle(const struct patch_maker *maker, const struct hooked_file *file,
+			   uint32_t group)
 {
 	VEC_FOR (made, maker->files)
 		if ((*made)->binary == file->binary && group < (*made)->obstacles.count)

@@ -43,10 +43,12 @@ static inline uint64_t hook_key(uint64_t address, enum action action, uint32_t i
 	return hash_mix(hash_mix(address, action), id);
 }
 
-/* Returns a new descriptor of a `struct patch_file`, or -1. Each group that is left out is a gap. */
+/* Returns a new descriptor of a `struct patch_file`, or -1. Each group that is left out is a gap.
+ */
 int make_patches(struct patch_maker *maker, struct patch_wish *wish);
 /* Why that has found no place for a group, or NULL. */
-const char *patch_obstacle(const struct patch_maker *maker, const struct hooked_file *file, uint32_t group);
+const char *patch_obstacle(const struct patch_maker *maker, const struct hooked_file *file,
+			   uint32_t group);
 void patch_wish_free(struct patch_wish *wish);
 
 /* Forgets the files that have left the table. */

@@ -86,7 +86,8 @@ static void take_file(struct preloader *preloader, struct agent_call *call)
 static int answer_with_patches(struct preloader *preloader, struct agent_call *call)
 {
 	struct messages *messages = target_of(preloader)->messages;
-	struct patch_wish wish CLEANUP_IN_PLACE(patch_wish_free) = {read_offered_file(preloader, call), .pid = call->pid};
+	struct patch_wish wish CLEANUP_IN_PLACE(patch_wish_free) = {
+		read_offered_file(preloader, call), .pid = call->pid};
 
 	if (!wish.file)
 		return -1;
@@ -94,13 +95,15 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 		*VEC_ADD(wish.taken) = call->request.taken[i];
 
 	const struct binary *binary = wish.file->binary;
-	int patches = agent_room_admit_patches(make_patches(preloader->attendance->maker, &wish), call->pid, binary->path, messages);
+	int patches = agent_room_admit_patches(make_patches(preloader->attendance->maker, &wish),
+					       call->pid, binary->path, messages);
 
 	if (patches < 0)
 		return -1;
 	call->reply.inode = binary->status.st_ino;
 	preloader->is_patching = true;
-	explain(messages, "patching %zu sites of %s in process %d", wish.file->actions.count, binary->path, call->pid);
+	explain(messages, "patching %zu sites of %s in process %d", wish.file->actions.count,
+		binary->path, call->pid);
 	return patches;
 }
 
@@ -124,22 +127,28 @@ static void look_at_next_program(struct preloader *preloader, struct agent_call 
 	struct fd_path reachable = fd_path(call->file);
 	char path[PATH_MAX] = "";
 	struct error obstacle;
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(reopen_regular(call->file), "", &obstacle);
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(reopen_regular(call->file), "", &obstacle);
 	char *interpreter CLEANUP(free) = file ? elf_interpreter(file) : NULL;
 	pid_t tid = proc_find_thread(call->pid, (pid_t)call->request.tid);
 
 	start_tracer_release(preloader->tracer, tid);
 	if (readlink(reachable.text, path, sizeof(path) - 1) < 0)
 		return;
-	if (!file || check_privileges(path, reachable.text, &target->launch->options.user, &obstacle) == 0) {
-		if ((call->request.keeps_agent && (!file || file_takes_agent(file))) || start_tracer_expect(preloader->tracer, tid))
+	if (!file ||
+	    check_privileges(path, reachable.text, &target->launch->options.user, &obstacle) == 0) {
+		if ((call->request.keeps_agent && (!file || file_takes_agent(file))) ||
+		    start_tracer_expect(preloader->tracer, tid))
 			return;
-		fail_with(&obstacle, "allow that, or link the program dynamically with glibc and keep LD_PRELOAD and " AGENT_VARIABLE,
-			  "%s gets no agent, and ptrace is refused", path);
+		fail_with(
+			&obstacle,
+			"allow that, or link the program dynamically with glibc and keep LD_PRELOAD and " AGENT_VARIABLE,
+			"%s gets no agent, and ptrace is refused", path);
 	}
 	if (interpreter || !file || file_has_own_hooks(read_offered_file(preloader, call)))
 		report_gap(target->messages, (struct gap_place){.path = path},
-			   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause, obstacle.remedy);
+			   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
+			   obstacle.remedy);
 }
 
 static int answer_join(struct preloader *preloader, struct agent_call *call)
@@ -154,7 +163,9 @@ static int answer_join(struct preloader *preloader, struct agent_call *call)
 	if (families->tracking.source.tracker)
 		call_tracker_look_at_process(families->tracking.source.tracker, call->pid);
 	call->reply.size_bytes = memory->first_view_bytes;
-	call->reply.tracer = proc_yama_scope() == 1 && proc_shares_namespace(call->pid, "ns/pid") ? (uint32_t)getpid() : 0;
+	call->reply.tracer = proc_yama_scope() == 1 && proc_shares_namespace(call->pid, "ns/pid")
+				     ? (uint32_t)getpid()
+				     : 0;
 	return agent_search_lend_memory(&preloader->search);
 }
 
@@ -173,7 +184,8 @@ static int answer(void *context, struct agent_call *call)
 	case REQUEST_PATCHES:
 		return answer_with_patches(preloader, call);
 	case REQUEST_UPDATE:
-		if (preloader->version != spans_of(preloader)->hooks.version || spans_of(preloader)->hooks.may_learn)
+		if (preloader->version != spans_of(preloader)->hooks.version ||
+		    spans_of(preloader)->hooks.may_learn)
 			update_process(preloader, call->pid);
 		return -1;
 	case REQUEST_EXEC:
@@ -197,7 +209,8 @@ static void tell_of_miss(void *preloader, const struct agent_call *call)
 
 bool preloader_serve(struct preloader *preloader)
 {
-	bool had_work = agent_server_serve(preloader->server, &(struct agent_handlers){answer, tell_of_miss, preloader});
+	bool had_work = agent_server_serve(
+		preloader->server, &(struct agent_handlers){answer, tell_of_miss, preloader});
 
 	preloader->is_patching &= preloader->server->connections.count > 0;
 	return had_work;
@@ -210,7 +223,9 @@ void preloader_apply(struct preloader *preloader)
 	bool has_all = true;
 
 	/* A process may fork just before it is changed. */
-	for (size_t round = 0, known = SIZE_MAX; round < MOST_ROUNDS_OF_FORKS && TAKE_LEAVING(known, seen.count) != seen.count; round++) {
+	for (size_t round = 0, known = SIZE_MAX;
+	     round < MOST_ROUNDS_OF_FORKS && TAKE_LEAVING(known, seen.count) != seen.count;
+	     round++) {
 		process_ids pids = {0};
 
 		agent_search_run(&preloader->search, &pids);
@@ -260,22 +275,27 @@ int preloader_start(struct preloader *preloader, struct error *err)
 	struct target *target = target_of(preloader);
 
 	preloader->version = families->spans->hooks.version;
-	preloader->directory_fd = memfd_create(name_of_directory().text, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	preloader->family = family_new(families, 0, PRELOADED_SEAT, agent_memory_new(&families->options->query.settings, err));
+	preloader->directory_fd =
+		memfd_create(name_of_directory().text, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	preloader->family = family_new(families, 0, PRELOADED_SEAT,
+				       agent_memory_new(&families->options->query.settings, err));
 	preloader->server = preloader->family ? agent_server_new(err) : NULL;
 
-	char *agent_path CLEANUP(free) = preloader->server ? agent_file_path(AGENT_PRELOADED, err) : NULL;
+	char *agent_path CLEANUP(free) =
+		preloader->server ? agent_file_path(AGENT_PRELOADED, err) : NULL;
 
 	if (!agent_path)
 		return -1;
 	if (ftruncate(preloader->directory_fd, sizeof(struct directory) + RULE_RING_BYTES) != 0 ||
-	    fcntl(preloader->directory_fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0)
+	    fcntl(preloader->directory_fd, F_ADD_SEALS,
+		  F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0)
 		return fail_with(err, "raise the limits on open files and file size (ulimit -n -f)",
 				 "cannot share memory with the command: %s", strerror(errno));
 
 	struct agent_memory *memory = preloader->family->memory;
 
-	preloader->search = (struct agent_search){memory->fd, &preloader->server->address, monotonic_ns()};
+	preloader->search =
+		(struct agent_search){memory->fd, &preloader->server->address, monotonic_ns()};
 	prepare_environment(preloader, agent_path);
 	if (target_fork_command(target, err) != 0)
 		return -1;

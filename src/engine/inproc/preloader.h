@@ -32,5 +32,6 @@ void preloader_free(struct preloader *preloader);
 
 /* Returns whether there was anything to do. */
 bool preloader_serve(struct preloader *preloader);
-/* Changes the hooks of its processes from outside. Those that are busy are left for a later call. */
+/* Changes the hooks of its processes from outside. Those that are busy are left for a later call.
+ */
 void preloader_apply(struct preloader *preloader);

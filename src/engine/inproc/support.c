@@ -22,7 +22,8 @@ static bool gains_privileges(const char *path, const struct invoking_user *user)
 	       (uid != 0 && getxattr(path, "security.capability", NULL, 0) > 0);
 }
 
-int check_privileges(const char *name, const char *path, const struct invoking_user *user, struct error *err)
+int check_privileges(const char *name, const char *path, const struct invoking_user *user,
+		     struct error *err)
 {
 	return gains_privileges(path, user)
 		       ? fail_with(err, "time a copy without the setuid bit or file capabilities",
@@ -42,8 +43,8 @@ bool file_takes_agent(const struct elf_file *file)
 
 bool process_takes_agent(pid_t pid)
 {
-	struct elf_file *file CLEANUP(elf_file_free) =
-		elf_file_open(open_regular(proc_live_path(pid, "exe").text), "", &(struct error){0});
+	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(
+		open_regular(proc_live_path(pid, "exe").text), "", &(struct error){0});
 
 	return !file || file_takes_agent(file);
 }
@@ -52,10 +53,14 @@ static int check_command(const struct target *target, struct error *err)
 {
 	const struct launch *launch = target->launch;
 	struct elf_file *file CLEANUP(elf_file_free) =
-		target->main_binary && !target->interpreter ? elf_file_open(open_regular(launch->path), "", err) : NULL;
+		target->main_binary && !target->interpreter
+			? elf_file_open(open_regular(launch->path), "", err)
+			: NULL;
 
-	if (file && !target->is_wrapper && !file_takes_agent(file) && !(find_call_signs(file) & SIGN_OF_LIBC))
-		return fail_with(err, "link the program with one of them", "%s uses neither glibc nor musl", launch->path);
+	if (file && !target->is_wrapper && !file_takes_agent(file) &&
+	    !(find_call_signs(file) & SIGN_OF_LIBC))
+		return fail_with(err, "link the program with one of them",
+				 "%s uses neither glibc nor musl", launch->path);
 	return check_privileges(launch->path, launch->path, &launch->options.user, err);
 }
 

@@ -8,7 +8,8 @@ int inproc_check_run(const struct target *target, const struct engine_options *o
 		     struct error *err);
 
 /* Fails if the program gains any. `path` is the one by which we can reach it. */
-int check_privileges(const char *name, const char *path, const struct invoking_user *user, struct error *err);
+int check_privileges(const char *name, const char *path, const struct invoking_user *user,
+		     struct error *err);
 /* Whether it would obey LD_PRELOAD. */
 bool file_takes_agent(const struct elf_file *file);
 bool process_takes_agent(pid_t pid);

@@ -30,8 +30,7 @@ struct attachments *attachments_new(struct programs *programs, struct target *ta
 	attachments->spans = spans;
 	attachments->attacher = (struct attacher){
 		.target = target,
-		.planner = {programs, spans, &options->query, target,
-			    kernel_nop_scheme()},
+		.planner = {programs, spans, &options->query, target, kernel_nop_scheme()},
 		.copies = copies,
 		.leases = leases_new(copies),
 		.may_shed = options->max_overhead > 0,

@@ -62,13 +62,15 @@ static const char *obstacle_of(const struct probe_planner *planner, struct plann
 	if (planned.file->groups.items[planned.action->group].is_unprobeable)
 		return "the kernel cannot probe its first instruction, or one of its exits";
 	/* A future's start and end then pair as a guard's. */
-	if (site && !uprobe_obstacle(site, planner->nop_scheme) && !programs_have_futures(planner->programs) &&
+	if (site && !uprobe_obstacle(site, planner->nop_scheme) &&
+	    !programs_have_futures(planner->programs) &&
 	    (spec.sort == SORT_NAMED || spec.role == ROLE_POLL || spec.role == ROLE_POLLED))
 		return "polls are counted only if a Rust file with probes is known at the start; name it with --lib";
 	return site ? uprobe_obstacle(site, planner->nop_scheme) : NULL;
 }
 
-static int add_probe(struct file_probes *probes, const struct probe_planner *planner, struct planned_action planned)
+static int add_probe(struct file_probes *probes, const struct probe_planner *planner,
+		     struct planned_action planned)
 {
 	const struct binary *binary = planned.file->binary;
 	const struct site *site = action_site(planned.file, planned.action);
@@ -83,8 +85,9 @@ static int add_probe(struct file_probes *probes, const struct probe_planner *pla
 	int index = programs_add_site_spec(planner->programs, &spec);
 
 	if (index >= 0)
-		*VEC_ADD(probes->list) = (struct uprobe){uprobe_offset(planned.file, planned.action) + is_moved,
-							 site ? site->semaphore_file_offset : 0, (uint64_t)index, spec.span};
+		*VEC_ADD(probes->list) = (struct uprobe){
+			uprobe_offset(planned.file, planned.action) + is_moved,
+			site ? site->semaphore_file_offset : 0, (uint64_t)index, spec.span};
 	return index;
 }
 
@@ -95,7 +98,9 @@ static int compare_turns(const void *left, const void *right)
 	uint64_t turns[2];
 
 	for (size_t i = 0; i < 2; i++)
-		turns[i] = 2 * (uint64_t)(span_of_group(&pair[i]->file->groups.items[pair[i]->action->group]) + 1) +
+		turns[i] = 2 * (uint64_t)(span_of_group(&pair[i]->file->groups
+								 .items[pair[i]->action->group]) +
+					  1) +
 			   (action_role(pair[i]->file, pair[i]->action) != ROLE_END);
 	return COMPARE(turns[0], turns[1]) ?: COMPARE(pair[0]->action, pair[1]->action);
 }
@@ -119,21 +124,27 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		if (action->group < first || !is_wanted(group) || group->action > ACTION_TIME)
 			continue;
 
-		const char *obstacle = int_map_get(&taken, action->group)
-					       ? "another rust_perf has patched the same code; use --engine inproc, which also cleans up after one that was killed"
-					       : obstacle_of(planner, planned);
-		const char *span = has_own_id(group) ? planner->spans->spans.items[group->id].id : NULL;
+		const char *obstacle =
+			int_map_get(&taken, action->group)
+				? "another rust_perf has patched the same code; use --engine inproc, which also cleans up after one that was killed"
+				: obstacle_of(planner, planned);
+		const char *span =
+			has_own_id(group) ? planner->spans->spans.items[group->id].id : NULL;
 
 		if (!obstacle)
 			*VEC_PUSH(wanted) = planned;
 		else if (span)
-			report_gap(planner->target->messages, (struct gap_place){.path = binary->path, .span = span},
-				   "a site of %s in %s is not timed: %s", span, binary->path, obstacle);
+			report_gap(planner->target->messages,
+				   (struct gap_place){.path = binary->path, .span = span},
+				   "a site of %s in %s is not timed: %s", span, binary->path,
+				   obstacle);
 	}
 	VEC_SORT(wanted, compare_turns);
 	VEC_FOR (planned, wanted)
 		if (result == 0 && add_probe(probes, planner, *planned) < 0)
-			result = fail_with(err, "ask for fewer spans", "cannot attach to %s: more than %d kinds of probe site", binary->path, MAX_SITE_SPECS);
+			result = fail_with(err, "ask for fewer spans",
+					   "cannot attach to %s: more than %d kinds of probe site",
+					   binary->path, MAX_SITE_SPECS);
 	VEC_FREE(wanted);
 	return result;
 }

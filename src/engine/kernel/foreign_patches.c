@@ -91,22 +91,27 @@ static bool has_change(const struct loaded_code *code, uint64_t offset,
 
 		if (mapping->is_code && mapping->inode == code->binary->status.st_ino &&
 		    distance < mapping->end - mapping->start &&
-		    pread(code->memory_fd, now, sizeof(now), (off_t)(mapping->start + distance - SITE_AT)) > 0 &&
-		    pread(code->binary->file->fd, before, sizeof(before), (off_t)offset - SITE_AT) > 0 &&
+		    pread(code->memory_fd, now, sizeof(now),
+			  (off_t)(mapping->start + distance - SITE_AT)) > 0 &&
+		    pread(code->binary->file->fd, before, sizeof(before), (off_t)offset - SITE_AT) >
+			    0 &&
 		    is_change(now, before))
 			return true;
 	}
 	return false;
 }
 
-void find_foreign_patches(const struct target *target, const struct hooked_file *file, size_t first_group, struct int_map *groups)
+void find_foreign_patches(const struct target *target, const struct hooked_file *file,
+			  size_t first_group, struct int_map *groups)
 {
 	VEC_FOR (process, target->processes) {
-		struct loaded_code code CLEANUP_IN_PLACE(loaded_code_free) = open_code(file->binary, process->pid, true);
+		struct loaded_code code CLEANUP_IN_PLACE(loaded_code_free) =
+			open_code(file->binary, process->pid, true);
 
 		for (size_t i = 0; code.memory_fd >= 0 && i < file->actions.count; i++)
 			if (file->actions.items[i].group >= first_group &&
-			    has_change(&code, uprobe_offset(file, &file->actions.items[i]), lies_in_jump))
+			    has_change(&code, uprobe_offset(file, &file->actions.items[i]),
+				       lies_in_jump))
 				*int_map_place(groups, file->actions.items[i].group) = true;
 	}
 }
@@ -131,7 +136,8 @@ static bool is_breakpoint(const unsigned char *now, const unsigned char *before)
 	const char *breakpoint = IS_ARM64 ? "\xa0\x00\x20\xd4" : "\xcc";
 	size_t size = IS_ARM64 ? PATCH_BYTES : 1;
 
-	return memcmp(now + SITE_AT, breakpoint, size) == 0 && memcmp(before + SITE_AT, breakpoint, size) != 0;
+	return memcmp(now + SITE_AT, breakpoint, size) == 0 &&
+	       memcmp(before + SITE_AT, breakpoint, size) != 0;
 }
 
 enum earlier_tracer find_earlier_tracer(const struct target *target, const struct hook_table *table)
@@ -144,12 +150,16 @@ enum earlier_tracer find_earlier_tracer(const struct target *target, const struc
 		VEC_FOR (binary, process->binaries) {
 			const struct hooked_file *file = hook_table_find(table, *binary);
 			struct loaded_code code CLEANUP_IN_PLACE(loaded_code_free) =
-				file_has_own_hooks(file) ? open_code(*binary, process->pid, false) : (struct loaded_code){.memory_fd = -1};
+				file_has_own_hooks(file) ? open_code(*binary, process->pid, false)
+							 : (struct loaded_code){.memory_fd = -1};
 
-			for (size_t i = 0; code.memory_fd >= 0 && i < file->actions.count && looks++ < MOST_PLACES; i++) {
+			for (size_t i = 0; code.memory_fd >= 0 && i < file->actions.count &&
+					   looks++ < MOST_PLACES;
+			     i++) {
 				uint64_t offset = uprobe_offset(file, &file->actions.items[i]);
 
-				if (has_runtime(&code.mappings) && has_change(&code, offset, lies_in_jump))
+				if (has_runtime(&code.mappings) &&
+				    has_change(&code, offset, lies_in_jump))
 					return EARLIER_IN_PROCESS;
 				if (has_change(&code, offset, is_breakpoint))
 					found = EARLIER_IN_KERNEL;

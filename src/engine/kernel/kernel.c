@@ -129,7 +129,8 @@ static int catch_up(struct kernel_engine *engine, enum attachments_phase phase, 
 
 static void apply(struct engine *base)
 {
-	attachments_update(((struct kernel_engine *)base)->attachments, PHASE_RUNNING, &(struct error){0});
+	attachments_update(((struct kernel_engine *)base)->attachments, PHASE_RUNNING,
+			   &(struct error){0});
 }
 
 static void learn_callers(struct kernel_engine *engine)
@@ -292,8 +293,7 @@ static int take_room_for_spans(struct span_set *spans, const struct target *targ
 			       struct error *err)
 {
 	if (spans->spans.count > MAX_KERNEL_SPANS)
-		return fail_with(err,
-				 "narrow -b or -f, or use --engine inproc",
+		return fail_with(err, "narrow -b or -f, or use --engine inproc",
 				 "too many spans in %s: the limit is %d for the kernel engine",
 				 target_name(target), MAX_KERNEL_SPANS);
 	spans->limit = MAX_KERNEL_SPANS;
@@ -342,7 +342,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 				   const struct engine_options *options, struct error *err)
 {
 	static const struct engine_ops ops = {
-		count_processes, serve,	      stop, read_total,	    free_engine,
+		count_processes, serve,	      stop,  read_total,     free_engine,
 		take_slow,	 cost_of_hit, apply, list_processes, list_descendants};
 	struct kernel_engine *engine = NEW(struct kernel_engine);
 	struct engine *base CLEANUP(engine_free) = &engine->base;

@@ -491,7 +491,8 @@ static void locate_suspended_contexts(const struct remote *remote, address_range
 static int work_on_held(struct pause_request request, struct error *err)
 {
 	struct stopped_thread thread;
-	struct pause pause = {request.remote, .threads = {&(struct stopped_thread *){&thread}, 1, 1}};
+	struct pause pause = {request.remote,
+			      .threads = {&(struct stopped_thread *){&thread}, 1, 1}};
 
 	return thread_stop(request.remote, request.remote->pid, &thread)
 		       ? request.work(&pause, request.context, err)

@@ -37,7 +37,8 @@ static const struct unit_of_time *unit_for(struct text_view *view, const struct 
 	return unit_of(*unit);
 }
 
-static void print_rows(FILE *out, const struct histogram *histogram, const struct unit_of_time *unit)
+static void print_rows(FILE *out, const struct histogram *histogram,
+		       const struct unit_of_time *unit)
 {
 	static const char stars[] = "****************************************";
 	uint64_t rows[ROW_COUNT] = {0};
