@@ -155,6 +155,7 @@ static bool client_send(struct client *client, struct request *request, int file
 			       (client->connection < 0 && !connect_to_tracer(client)) ||
 			       safe_syscall(SYS_sendmsg, client->connection, (long)&packet.message,
 					    SEND_FLAGS, 0, 0) != sizeof(*request);
+	client->has_sent |= !client->has_given_up;
 	return !client->has_given_up;
 }
 

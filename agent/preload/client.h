@@ -10,6 +10,7 @@
 struct client {
 	/* -1 until it is needed. */
 	int connection;
+	bool has_sent;
 	bool has_given_up;
 };
 

@@ -252,7 +252,7 @@ static void announce_program(const struct exec_function *function, const uintptr
 
 	if (fd >= 0 && !is_sandboxed)
 		client_ask(&client, &request, (int)fd, &(struct reply){0});
-	if (is_sandboxed || client.has_given_up)
+	if (is_sandboxed || (client.has_given_up && !client.has_sent))
 		post_notice(NOTICE_EXEC_IN_SANDBOX, path);
 	else if (fd < 0 && !request.keeps_agent)
 		post_notice(NOTICE_EXEC_WITHOUT_AGENT, path);

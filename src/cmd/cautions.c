@@ -44,7 +44,7 @@ static void caution_about_span(const struct span_sums *sums, uint32_t index, uin
 	if (sums->cut_short)
 		warn_with_figures(
 			messages, index,
-			"%s call%s of %s ended in a tail call that cannot be followed (through a pointer, to a library, or in a chain of more than 16), so the time after it is left out; time the callee or the caller",
+			"%s call%s of %s left by a tail call whose end was not seen (from a caller that had no hook yet, or in a chain of more than 16), and went untimed; time the caller",
 			grouped_digits(sums->cut_short).text, sums->cut_short == 1 ? "" : "s",
 			sums->span);
 }

@@ -194,6 +194,9 @@ static bool scan_instructions(struct search *search, struct code_part part,
 		} else if (!instruction->touches_target) {
 			note_address_taken(search->entrances, target);
 			note_table(search, target, user);
+		} else if (target - search->entrances->start < search->entrances->size &&
+			   region_at(search->entrances, target)) {
+			region_at(search->entrances, target)->has_data = true;
 		}
 	}
 	return is_decoded;

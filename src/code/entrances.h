@@ -15,6 +15,8 @@ struct code_region {
 	/* A table of jumps leads into it. */
 	bool has_jump_table;
 	bool has_unknown_landing_pads;
+	/* An instruction reads some of it. */
+	bool has_data;
 	/* So it may be called through a pointer, or from another file. */
 	bool is_address_taken;
 };

@@ -116,6 +116,15 @@ static const char *decode_body(struct body *body)
 	return obstacle;
 }
 
+/* glibc jumps over the prefix of an atomic instruction while there is only one thread. */
+static bool skips_lock(const struct body *body, uint64_t target)
+{
+	enum { X86_LOCK = 0xf0 };
+
+	return instruction_at(&body->code, target - 1) &&
+	       *listing_bytes(part_at(&body->code, target - 1), target - 1) == X86_LOCK;
+}
+
 static const char *check_references(struct body *body, const struct listing *part)
 {
 	VEC_FOR (instruction, part->code) {
@@ -127,7 +136,8 @@ static const char *check_references(struct body *body, const struct listing *par
 		if (instruction->touches_target)
 			return "it has data among its code";
 		if (instruction->flow == FLOW_JUMP &&
-		    !instruction_at(&body->code, instruction->target))
+		    !instruction_at(&body->code, instruction->target) &&
+		    !skips_lock(body, instruction->target))
 			return "it jumps into the middle of an instruction";
 		if (instruction->flow == FLOW_CALL && instruction->target != body->start)
 			return "it calls into itself";

@@ -129,7 +129,7 @@ static bool may_widen(const struct work *work, const struct code_region *inside,
 	       section_at(&order->map->sections, code.start) ==
 		       section_at(&order->map->sections, inside->part.start) &&
 	       code.start >= work->free_from && code.end <= work->share->code.end &&
-	       other->is_decoded && !other->has_unknown_landing_pads &&
+	       other->is_decoded && !other->has_data && !other->has_unknown_landing_pads &&
 	       (!order->scope || parts_hold(order->scope, code)) &&
 	       !checked_code_overlaps(code_map_checked(work->layout.map), code.start, code.end);
 }

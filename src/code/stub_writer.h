@@ -56,8 +56,8 @@ extern const struct stub_machine arm64_stubs;
 /* Returns where they begin. */
 static inline uint32_t put_code(struct stub_writer *writer, const void *bytes, size_t size)
 {
-	if (writer->code.count + size > writer->code.capacity)
-		(void)VEC_RESERVE(writer->code, size);
+	if (writer->code.count + size >= writer->code.capacity)
+		(void)VEC_RESERVE(writer->code, size + 1);
 	__builtin_memcpy(writer->code.items + writer->code.count, bytes, size);
 	writer->code.count += size;
 	return (uint32_t)(writer->code.count - size);

@@ -15,7 +15,6 @@ void function_request_free(struct function_request *request)
 {
 	pattern_list_free(&request->patterns);
 	VEC_FREE(request->findings);
-	free(request->allocators);
 	name_table_free(&request->symbols);
 	VEC_FOR (refused, request->refused) {
 		free(refused->path);

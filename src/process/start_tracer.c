@@ -173,9 +173,13 @@ static bool begin_program(struct start_tracer *tracer, pid_t pid)
 	trace(PTRACE_GETEVENTMSG, pid, (uintptr_t)&former);
 	forget(tracer, (pid_t)former);
 	forget(tracer, pid);
+
+	enum program_fate fate = tracer->handlers.judge_program(tracer->handlers.context, pid);
+
 	*VEC_ADD(tracer->tracees) =
-		(struct tracee){pid, pid, IS_STARTING, .relro = find_relro(pid)};
-	return tracer->handlers.wants_program(tracer->handlers.context, pid);
+		(struct tracee){pid, pid, fate == PROGRAM_IS_HELD ? IS_STARTING : IS_FOLLOWED,
+				.relro = find_relro(pid)};
+	return fate != PROGRAM_IS_LEFT;
 }
 
 /* Its registers can be changed, and put back, only at a stop on its way to user space. */

@@ -7,9 +7,11 @@
 #include "base/user.h"
 #include "process/remote/remote.h"
 
+enum program_fate { PROGRAM_IS_LEFT, PROGRAM_IS_FOLLOWED, PROGRAM_IS_HELD };
+
 struct start_handlers {
-	/* After an exec: whether the new program is to be held. */
-	bool (*wants_program)(void *context, pid_t pid);
+	/* After an exec. */
+	enum program_fate (*judge_program)(void *context, pid_t pid);
 	/* False if it has nothing to time. It is then followed, as it may be a launcher. */
 	bool (*enter)(void *context, struct held_process *process);
 	/* Before an exec: whether the program would lose its privileges by being traced. */

@@ -104,10 +104,23 @@ static bool may_start_programs(const struct elf_file *file, bool is_static)
 			 : elf_imports_any(file, starters);
 }
 
-/* The last executable that the command's words name, also inside a word for a shell. */
+static bool has_symbols(const char *path)
+{
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(open_regular(path), path, &(struct error){0});
+	GElf_Shdr header;
+
+	return file && elf_next_section_named(file, NULL, ".symtab", &header);
+}
+
+/*
+ * The last executable that the command's words name, also inside a word for a shell. A stripped
+ * one, which may be any tool, does not outrank one with symbols.
+ */
 static bool stat_last_program(const struct launch *launch, struct stat *status)
 {
 	bool is_found = false;
+	bool found_has_symbols = false;
 
 	for (char **word = launch->options.argv + 1; *word; word++) {
 		char *text CLEANUP(free) = copy_string(*word);
@@ -116,7 +129,10 @@ static bool stat_last_program(const struct launch *launch, struct stat *status)
 		for (char *name; (name = strtok_r(NULL, " \t\n;&|()'\"", &rest));) {
 			char *path CLEANUP(free) = find_executable(name, &(struct error){0});
 
-			is_found |= path && stat(path, status) == 0;
+			if (!path || (found_has_symbols && !has_symbols(path)))
+				continue;
+			found_has_symbols = has_symbols(path);
+			is_found |= stat(path, status) == 0;
 		}
 	}
 	return is_found;

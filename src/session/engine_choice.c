@@ -142,8 +142,8 @@ static struct engine *start_for_running(const struct choice *choice, struct erro
 	if (earlier == EARLIER_IN_PROCESS)
 		return start_inproc_first(choice, "another rust_perf has patched the same code",
 					  err);
-	if (choice->target->options->is_patient)
-		return start_kernel_first(choice, "it sees each restart of the target", err);
+	if (choice->target->options->is_patient || choice->target->processes.count == 0)
+		return start_kernel_first(choice, "it sees each start of the target", err);
 	if (!has_functions(choice->spans->request))
 		return start_kernel_first(
 			choice, "it touches a running process less, and misses no new one", err);

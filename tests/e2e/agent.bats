@@ -19,12 +19,11 @@ reasons() {
 @test "the agent needs no library, imports no function and uses no vector register" {
 	trace -b work -- "$AWKWARD" plain
 	expect_totals count=100
-	for library in "$BUILD"/librust_perf_{agent,calls,many_calls}.so; do
-		expect_equal "$(nm -D --defined-only -j "$library" | xargs)" "__asan_default_options __gmon_start__"
-		expect_equal "$(nm -D -u -j "$library" | xargs)" "__libc_stack_end _r_debug environ"
-		expect_equal "$(readelf -d "$library" | grep -c NEEDED)" 0
-		expect_equal "$(objdump -d "$library" | grep -c '%[xyz]mm')" 0
-	done
+	library=$BUILD/librust_perf_agent.so
+	expect_equal "$(nm -D --defined-only -j "$library" | xargs)" "__asan_default_options __gmon_start__"
+	expect_equal "$(nm -D -u -j "$library" | xargs)" "__libc_stack_end _r_debug environ"
+	expect_equal "$(readelf -d "$library" | grep -c NEEDED)" 0
+	expect_equal "$(objdump -d "$library" | grep -c '%[xyz]mm')" 0
 }
 
 # bats test_tags=tools
@@ -41,14 +40,15 @@ reasons() {
 }
 
 # bats test_tags=tools
-@test "a child that loses the agent is a gap, by whichever function it is run" {
+@test "a child that loses the agent is entered from outside, by whichever function it is run" {
 	for call in 'fexecve(open(words[1], O_RDONLY), words + 1, (char *[]){0})' \
 		'execveat(AT_FDCWD, words[1], words + 1, (char *[]){0}, 0)' \
 		'clearenv(), system(words[1])' 'clearenv(), pclose(popen(words[1], "r"))'; do
 		compile parent -include fcntl.h -include stdio.h -include stdlib.h -include unistd.h \
 			<<<"int main(int count, char **words) { PROBE(w, a__start); PROBE(w, a__end); $call; }"
 		expect_unharmed trace -b a -- ./parent "$TARGETS/names"
-		expect_contains "$(reasons)" "run without LD_PRELOAD"
+		expect_equal "$(totals 'map(.count) | add')" 2
+		expect_gaps ""
 	done
 }
 
@@ -125,14 +125,15 @@ reasons() {
 	expect_gaps ""
 }
 
-@test "a child that loses the agent is a gap" {
+@test "a child that loses the agent, or is static, is counted from its first call" {
 	for change in "env -i" "env LD_PRELOAD=" "env -u RUST_PERF_AGENT"; do
-		trace -b work -- sh -c "\"\$0\" plain; $change \"\$0\" plain" "$AWKWARD"
-		expect_totals count=100
-		expect_gaps "awkward -"
+		expect_unharmed trace -b work -- sh -c "\"\$0\" plain; $change \"\$0\" plain" "$AWKWARD"
+		expect_totals count=200
+		expect_gaps ""
 	done
 	trace -b work,a -- sh -c '"$0" plain; PATH=$1:$PATH env names_static' "$AWKWARD" "$TARGETS"
-	expect_contains "$(reasons)" "names_static is a static program"
+	expect_totals count=101
+	expect_gaps ""
 }
 
 @test "a setuid child is a gap" {
@@ -148,7 +149,7 @@ reasons() {
 	echo 'int main(void) { PROBE_SCOPE(t, work); return 4; }' | compile sanitized -fsanitize=address
 	expect_unharmed trace -b work -- sh -c './musl; echo $?; ASAN_OPTIONS=detect_leaks=0 ./sanitized'
 	expect_totals count=1
-	expect_contains "$(reasons)" "musl does not use glibc"
+	expect_gaps ""
 }
 
 # bats test_tags=tools

@@ -14,11 +14,15 @@ engine_used() {
 	expect_equal "$(engine_used)" inproc
 }
 
-@test "auto takes the kernel engine for a static program, and says why" {
+# bats test_tags=tools,x86
+@test "auto takes the kernel engine for a program with no libc, and says why" {
 	needs_root
-	run trace -v -b a -- "$TARGETS/names_static"
-	expect_contains "$output" "is a static program"
+	gcc -O2 -static -nostdlib -I"$ROOT/include" -include probe.h -xc -o bare - <<<'void _start(void) { PROBE(t, a__start); PROBE(t, a__end); __asm__("syscall" : : "a"(60), "D"(0)); }'
+	run trace -v -b a -- ./bare
+	expect_contains "$output" "uses neither glibc nor musl"
 	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 1"
+	trace -b a -- sh -c ./bare
+	expect_contains "$(reasons)" "bare uses neither glibc nor musl"
 }
 
 @test "probes and functions of a library are timed, and never the agent's own" {
@@ -46,9 +50,11 @@ engine_used() {
 }
 
 @test "when neither engine can work, the error says what would" {
-	cp "$RUST_PERF" "$TARGETS/names_static" .
+	needs_root
+	cp "$RUST_PERF" "$TARGETS/names" .
+	chmod u+s names
 	RUN_AS=(unprivileged)
-	RUST_PERF=./rust_perf expect_error 1 "link the program dynamically" -b a -- ./names_static
+	RUST_PERF=./rust_perf expect_error 1 "without the setuid bit" -b a -- ./names
 	expect_contains "$stderr" CAP_BPF
 }
 

@@ -43,13 +43,14 @@ copy_tool() {
 	expect_equal "$(calls | tr ' ' '\n' | sed -n 's/^fits_.*=//p' | sort -u)" 100
 }
 
-# For a running process, auto takes the kernel engine for all.
 # bats test_tags=x86,launched
-@test "what has no room goes to the kernel engine" {
+@test "a run goes to the kernel engine if much of it has no room, and else has a gap" {
 	needs_root
 	ENGINE=auto expect_unharmed trace -f no_room -f calls_no_room -f twice -- "$TIGHT"
-	expect_equal "$(engines_and_counts)" "fn:calls_no_room=100 inproc, fn:no_room=100 kernel, fn:twice=900 inproc"
-	expect_equal "$(totals 'map(.cut_short)')" "[100,0,0]"
+	expect_equal "$(engines_and_counts)" "fn:calls_no_room=100 kernel, fn:no_room=100 kernel, fn:twice=1000 kernel"
+	ENGINE=auto expect_unharmed trace -f no_room -f 'fits_*' -- "$TIGHT"
+	expect_equal "$(totals 'map(.engine) | unique')" '["inproc"]'
+	expect_gaps "tight fn:no_room"
 }
 
 # bats test_tags=x86
@@ -58,7 +59,7 @@ copy_tool() {
 	cp "$TIGHT" .
 	BUILD=$PWD run -0 unprivileged ./tool -f no_room -f twice --format json -o out.json -- ./tight
 	expect_contains "$output" "no_room is not timed"
-	expect_counts fn:twice=900
+	expect_counts fn:twice=1000
 	expect_gaps "tight fn:no_room"
 	expect_error 1 "fn:no_room cannot be patched" --engine inproc -f no_room -- "$TIGHT"
 }
@@ -85,12 +86,12 @@ copy_tool() {
 }
 
 # bats test_tags=x86,launched
-@test "a probe with no room goes to the kernel engine, also under a script" {
+@test "a probe before a call through a register is patched, and one with no room goes to the kernel engine" {
 	needs_root
+	ENGINE=auto expect_unharmed trace -b between_calls,before_call -- "$TIGHT"
+	expect_equal "$(engines_and_counts)" "tight:before_call=100 inproc, tight:between_calls=100 inproc"
 	ENGINE=auto expect_unharmed trace -b between_calls,trapped -- "$TIGHT"
-	expect_equal "$(engines_and_counts)" "tight:between_calls=100 inproc, tight:trapped=100 kernel"
-	ENGINE=auto trace -b trapped -- sh -c '"$0"; "$0"' "$TIGHT"
-	expect_equal "$(engines_and_counts)" "tight:trapped=200 kernel"
+	expect_equal "$(engines_and_counts)" "tight:between_calls=100 kernel, tight:trapped=100 kernel"
 }
 
 @test "others' probes get their semaphores, and a kernel tracer can work beside the patches" {
@@ -128,9 +129,10 @@ copy_tool() {
 }
 
 # bats test_tags=launched
-@test "a recording nests tail calls, follows -F through them, and counts those that leave it" {
+@test "a recording nests tail calls, follows -F through them, and times those into a library" {
 	run -0 "$RUST_PERF" record "$TARGETS/flows"
-	expect_contains "$output" "2 calls ended in a tail call to code that is not recorded"
+	[[ $output != *unseen* ]] || fail "$output"
+	expect_equal "$(figure to_library .calls) $(figure to_library '.total_ns > 20000')" "2 true"
 	expect_contains "$(replayed)" "outer_wrapper{inner_wrapper{nap;}}by_pointer{nap;}"
 	expect_equal "$(figure is_even .calls) $(figure calls_leaver .calls)" "501 10"
 	"$RUST_PERF" record -F inner_wrapper "$TARGETS/flows"
@@ -186,9 +188,9 @@ copy_tool() {
 }
 
 # bats test_tags=launched
-@test "a static child of a recorded command is a gap" {
+@test "a static child of a recorded command is recorded too" {
 	"$RUST_PERF" record -- sh -c '"$0" tree; "$1"' "$PLAIN" "$TARGETS/names_static"
-	expect_contains "$("$RUST_PERF" info)" "names_static is a static program"
+	expect_equal "$("$RUST_PERF" replay | grep -c ' main()')" 2
 }
 
 # bats test_tags=tools

@@ -89,19 +89,6 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	done
 }
 
-# bats test_tags=tools
-@test "a function whose return address cannot be found is left out, with a warning" {
-	cat >bare.s <<-'END'
-		.globl main
-		.type main, @function
-		main: push %rbx; xor %ebp, %ebp; call *mcount@GOTPCREL(%rip); pop %rbx; mov $7, %eax; ret
-		.section .note.GNU-stack, "", @progbits
-	END
-	gcc -o bare bare.s
-	run -7 "$RUST_PERF" record ./bare
-	expect_contains "$output" "no frame pointer"
-}
-
 @test "filters give the same when recording and when viewing" {
 	"$RUST_PERF" record -o all.data "$CALLS" tree
 	while read -r wanted filters; do
@@ -134,11 +121,10 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_error 2 "with a unit" report -t 5
 }
 
-@test "a program with no symbols is refused, and the old recording stays" {
+@test "a run with nothing to record is refused, and the old recording stays" {
 	echo earlier >rust_perf.data
-	expect_error 1 "has no symbols" record "$TARGETS/names_stripped"
-	expect_error 1 "static program" record "$TARGETS/names_static"
-	expect_error 2 "add -b" record -p $$
+	expect_error 1 "no span" record -b nothing "$TARGETS/names"
+	expect_error 2 "add -b" record --engine kernel -p $$
 	expect_equal "$(cat rust_perf.data)" earlier
 	"$RUST_PERF" record "$CALLS" tree
 	expect_equal "$(cat rust_perf.data.old)" earlier

@@ -40,14 +40,14 @@ last_calls() {
 GATE='until [ -e gate ]; do sleep 0.01; done'
 
 @test "the calls that were cut short, and the ends with no start, are counted to the end" {
-	start log trace -i 0.05 -f to_library -b work -- sh -c '"$0"; "$1" stray-ends 5 0; eval "$2"; "$0"; "$1" stray-ends 2 0' "$TARGETS/flows" "$WORKLOAD" "$GATE"
-	eventually grep -q "ended in a tail call" log
+	start log trace -i 0.05 -f is_odd -b work -- sh -c '"$0"; "$1" stray-ends 5 0; eval "$2"; "$0"; "$1" stray-ends 2 0' "$TARGETS/flows" "$WORKLOAD" "$GATE"
+	eventually grep -q "left by a tail call" log
 	eventually grep -q "and its start never" log
 	touch gate
 	wait "$PID"
-	expect_contains "$(cat log)" "at the end: 4 calls of fn:to_library ended in a tail call"
+	expect_contains "$(cat log)" "at the end: 968 calls of fn:is_odd left by a tail call"
 	expect_contains "$(cat log)" "at the end: the end of w:work has fired 7 times, and its start never"
-	expect_equal "$(of warning 'map(.text | match("[0-9]+").string) | sort')" '["4","7"]'
+	expect_equal "$(of warning 'map(.text | match("[0-9]+").string) | sort')" '["7","968"]'
 }
 
 @test "a warning that nothing is timed is taken back" {

@@ -47,21 +47,25 @@ FUNCTION(fits_flags_and_red_zone,
 	 "adc $0, %rdi; mov %rdi, -128(%rsp); lea 1f(%rip), %rax; jmp *%rax;"
 	 "1: mov -128(%rsp), %rax; bt $0, %rax; rep ret; .fill 8, 1, 0xcc");
 FUNCTION(uses_flags, "push %rbx; bt $1, %rdi; call fits_flags_and_red_zone; adc %rax, %rax; pop %rbx; ret");
-FUNCTION(no_room, "push %rbx; call *%rsi; pop %rbx; ret");
+/* It has no neighbour to lend it bytes, and those behind it lead no jump anywhere. */
+__asm__(".text\n.fill 200, 1, 0x06");
+FUNCTION(no_room, "push %rbx; call *%rsi;" NOTED("trapped", "") "pop %rbx; ret");
+__asm__(".text\n.fill 200, 1, 0x06");
+FUNCTION(fits_by_pun, "push %rbx; lea twice(%rip), %rsi; call *%rsi; pop %rbx; ret");
 FUNCTION(calls_no_room, "lea twice(%rip), %rsi; jmp no_room");
 
 FUNCTION(has_probes,
 	 "push %rbx; sub $16, %rsp; mov %rdi, 8(%rsp); mov %rdi, %rbx; call twice;"
 	 NOTED("between_calls__start", "8@%rbx 8@8(%rsp) 8@twice_slot(%rip)") "call twice;"
 	 "lea 1(%rax), %rdi; shl $2, %rdi;" NOTED("between_calls__end", "") "1: sub $50, %rdi; jg 1b;"
-	 "lea twice(%rip), %rax; call *%rax;" NOTED("trapped", "") "call *%rsi;"
+	 "lea twice(%rip), %rax; call *%rax;" NOTED("before_call", "") "call *%rsi;"
 	 "add $16, %rsp; pop %rbx; ret");
 FUNCTION(calls_probes, "lea twice(%rip), %rsi; jmp has_probes");
 
 #define ALL                                                                                      \
 	fits_operand_by_rip, fits_call_first, fits_call_by_slot, fits_by_island, fits_lone_return, \
 	fits_loop_at_second, fits_entered_inside, enters_inside, fits_table_into_epilogue,       \
-	fits_computed_target, uses_flags, calls_no_room, calls_probes
+	fits_by_pun, fits_computed_target, uses_flags, calls_no_room, calls_probes
 #else
 FUNCTION(twice, "lsl x0, x0, 1; ret");
 FUNCTION(fits_page, "adrp x1, total; ldr x1, [x1, :lo12:total]; add x0, x0, x1; ret");

@@ -87,13 +87,14 @@ static bool drop_departed(struct injector *injector)
 	return has_emptied;
 }
 
-/* A launched program has the agent, or is about to be held. */
+/* A launched program has the agent, is about to be held, or was reported as it began. */
 static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
 {
 	const struct agent_search *agents = injector->attendance->agents;
+	enum way_in way = agents ? way_into_program(proc_live_path(pid, "exe").text) : WAY_INJECTED;
 
-	return agents && (proc_read_restraints(pid).debugger == getpid() ||
-			  (process_takes_agent(pid) && agent_search_may_find(agents, pid)));
+	return agents && (way == NO_WAY_IN || proc_read_restraints(pid).debugger == getpid() ||
+			  (way == WAY_PRELOADED && agent_search_may_find(agents, pid)));
 }
 
 /* Returns how many processes it found that may have been missed until now. */

@@ -12,6 +12,7 @@
 #include "engine/inproc/hook_cost.h"
 #include "engine/inproc/preloader.h"
 #include "engine/inproc/support.h"
+#include "process/inspect.h"
 
 #define UPKEEP_PERIOD_NS (250 * NS_PER_MS)
 /* How soon a caller that a hit has reported gets its hooks, and a busy process is tried again. */
@@ -252,15 +253,31 @@ static void free_engine(struct engine *base)
 	free(engine);
 }
 
-static bool wants_program(void *context, pid_t pid)
+static enum program_fate judge_program(void *context, pid_t pid)
 {
 	struct inproc_engine *engine = context;
+	struct target *target = engine->target;
+	enum way_in way = way_into_program(proc_path(pid, "exe").text);
+	struct process process = {.pid = pid};
+	struct error obstacle;
 
 	reap_earlier_program(engine->preloader.family->memory, pid);
-	if (process_takes_agent(pid) && agent_search_has_variables(&engine->preloader.search, pid))
-		return false;
+	if (way == WAY_PRELOADED && agent_search_has_variables(&engine->preloader.search, pid))
+		return PROGRAM_IS_LEFT;
 	injector_of(engine);
-	return true;
+	if (way != NO_WAY_IN)
+		return PROGRAM_IS_HELD;
+
+	const struct binary *binary = inspect_executable(target, &process);
+
+	families_update_spans(&engine->families, target);
+	if (!file_has_own_hooks(hook_table_find(&engine->families.spans->hooks, binary)))
+		return PROGRAM_IS_FOLLOWED;
+	fail_without_libc(binary->path, &obstacle);
+	report_gap(target->messages, (struct gap_place){.path = binary->path},
+		   "%s, so it is not timed; %s, or use --engine kernel", obstacle.cause,
+		   obstacle.remedy);
+	return PROGRAM_IS_FOLLOWED;
 }
 
 static bool enter_program(void *engine, struct held_process *process)
@@ -282,15 +299,6 @@ static bool is_privileged(void *context, const char *path)
 	return true;
 }
 
-static bool command_takes_agent(const struct launch *launch)
-{
-	struct elf_file *file CLEANUP(elf_file_free) =
-		elf_file_open(open_regular(launch->path), "", &(struct error){0});
-
-	/* A script's interpreter may be static too. */
-	return launch->wrapped.count > 0 || (file && file_takes_agent(file));
-}
-
 static int start_command(struct inproc_engine *engine, struct error *err)
 {
 	struct target *target = engine->target;
@@ -303,7 +311,9 @@ static int start_command(struct inproc_engine *engine, struct error *err)
 	start_tracer_begin(&engine->tracer);
 	wake_for(engine, engine->tracer.fd);
 	wake_for(engine, engine->preloader.server->epoll_fd);
-	if (!command_takes_agent(target->launch) &&
+	/* A script's interpreter may be static too. */
+	if (target->launch->wrapped.count == 0 &&
+	    way_into_program(target->launch->path) != WAY_PRELOADED &&
 	    !start_tracer_expect(&engine->tracer, target->launch->pid) && target->main_binary)
 		return fail_with(
 			err,
@@ -336,7 +346,7 @@ struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
 		{spans, options, target->messages, .calls = {options->recorder, .spans = spans}},
 		{spans, .options = options},
 		{target, &engine->families, .maker = &engine->maker},
-		.tracer = {{wants_program, enter_program, is_privileged, engine}, .fd = -1},
+		.tracer = {{judge_program, enter_program, is_privileged, engine}, .fd = -1},
 	};
 	agent_clock_start(&engine->families.clock);
 	agent_tracking_begin(&engine->families.tracking, target, spans, options,

@@ -133,11 +133,14 @@ static void look_at_next_program(struct preloader *preloader, struct agent_call 
 	pid_t tid = proc_find_thread(call->pid, (pid_t)call->request.tid);
 
 	start_tracer_release(preloader->tracer, tid);
-	if (readlink(reachable.text, path, sizeof(path) - 1) < 0)
+	/* Valgrind's own program is static, and loads the command with the agent. */
+	if (target->launch->wrapped.count > 0 ||
+	    readlink(reachable.text, path, sizeof(path) - 1) < 0)
 		return;
 	if (!file ||
 	    check_privileges(path, reachable.text, &target->launch->options.user, &obstacle) == 0) {
-		if ((call->request.keeps_agent && (!file || file_takes_agent(file))) ||
+		if ((call->request.keeps_agent &&
+		     (!file || way_into_file(file) == WAY_PRELOADED)) ||
 		    start_tracer_expect(preloader->tracer, tid))
 			return;
 		fail_with(

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "code/system_calls.h"
 #include "engine/inproc/agent_file.h"
-#include "process/proc.h"
 
 /* The dynamic linker ignores LD_PRELOAD for such a program, and ptrace would take them from it. */
 static bool gains_privileges(const char *path, const struct invoking_user *user)
@@ -31,36 +30,43 @@ int check_privileges(const char *name, const char *path, const struct invoking_u
 		       : 0;
 }
 
-bool file_takes_agent(const struct elf_file *file)
+enum way_in way_into_file(const struct elf_file *file)
 {
-	char *interpreter CLEANUP(free) = elf_interpreter(file);
+	char *interpreter CLEANUP(free) = file ? elf_interpreter(file) : NULL;
 	GElf_Shdr header;
 
+	if (!file || !elf_is_native(file))
+		return NO_WAY_IN;
+	if (interpreter)
+		return text_after(path_basename(interpreter), "ld-linux") ? WAY_PRELOADED
+									  : WAY_INJECTED;
 	/* glibc's dynamic linker, which may be run by itself, defines versions of its symbols. */
-	return interpreter ? text_after(path_basename(interpreter), "ld-linux") != NULL
-			   : elf_next_section_named(file, NULL, ".gnu.version_d", &header) != NULL;
+	if (elf_next_section_named(file, NULL, ".gnu.version_d", &header))
+		return WAY_PRELOADED;
+	return find_call_signs(file) & SIGN_OF_LIBC ? WAY_INJECTED : NO_WAY_IN;
 }
 
-bool process_takes_agent(pid_t pid)
+enum way_in way_into_program(const char *path)
 {
-	struct elf_file *file CLEANUP(elf_file_free) = elf_file_open(
-		open_regular(proc_live_path(pid, "exe").text), "", &(struct error){0});
+	struct elf_file *file CLEANUP(elf_file_free) =
+		elf_file_open(open_regular(path), path, &(struct error){0});
 
-	return !file || file_takes_agent(file);
+	return way_into_file(file);
+}
+
+int fail_without_libc(const char *path, struct error *err)
+{
+	return fail_with(err, "link the program with one of them", "%s uses neither glibc nor musl",
+			 path);
 }
 
 static int check_command(const struct target *target, struct error *err)
 {
 	const struct launch *launch = target->launch;
-	struct elf_file *file CLEANUP(elf_file_free) =
-		target->main_binary && !target->interpreter
-			? elf_file_open(open_regular(launch->path), "", err)
-			: NULL;
 
-	if (file && !target->is_wrapper && !file_takes_agent(file) &&
-	    !(find_call_signs(file) & SIGN_OF_LIBC))
-		return fail_with(err, "link the program with one of them",
-				 "%s uses neither glibc nor musl", launch->path);
+	if (!target->is_wrapper && target->main_binary &&
+	    way_into_program(launch->path) == NO_WAY_IN)
+		return fail_without_libc(launch->path, err);
 	return check_privileges(launch->path, launch->path, &launch->options.user, err);
 }
 

@@ -10,6 +10,11 @@ int inproc_check_run(const struct target *target, const struct engine_options *o
 /* Fails if the program gains any. `path` is the one by which we can reach it. */
 int check_privileges(const char *name, const char *path, const struct invoking_user *user,
 		     struct error *err);
-/* Whether it would obey LD_PRELOAD. */
-bool file_takes_agent(const struct elf_file *file);
-bool process_takes_agent(pid_t pid);
+
+enum way_in { NO_WAY_IN, WAY_PRELOADED, WAY_INJECTED };
+
+/* `file` may be NULL. */
+enum way_in way_into_file(const struct elf_file *file);
+enum way_in way_into_program(const char *path);
+/* For one with no way in. */
+int fail_without_libc(const char *path, struct error *err);

@@ -52,9 +52,10 @@ HOT=$TARGETS/hot
 @test "--summary has a row a span, by total time" {
 	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" --summary -f to_library -f '*_wrapper' -f descend -- "$TARGETS/flows"
 	expect_equal "$(sed -n '/ calls  /,$p' <<<"$output" | awk '{ print $1, $NF }' | xargs)" \
-		"calls span 5 fn:outer_wrapper 5 fn:inner_wrapper 2 2) and calls"
-	expect_contains "$output" "fn:to_library  (cut_short 2)"
+		"calls span 5 fn:outer_wrapper 5 fn:inner_wrapper 2 fn:to_library and calls"
 	expect_contains "$output" "and 1 with no calls"
+	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" --summary -f is_odd -- "$TARGETS/flows"
+	expect_contains "$output" "fn:is_odd  (cut_short 484)"
 	trace --summary --top 2 -f to_library -f '*_wrapper' -- "$TARGETS/flows"
 	expect_equal "$(totals 'map([.span, (.share - .sum_ns / .seconds / 1e9 | fabs < 1e-6)])')" '[["fn:outer_wrapper",true],["fn:inner_wrapper",true]]'
 	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -b 'many:a0*,many:a10*' -- "$TARGETS/many_spans" many 1 1

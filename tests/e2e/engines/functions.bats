@@ -136,10 +136,9 @@ FLOWS=$TARGETS/flows
 	expect_equal "$(replayed | cut -d '}' -f 1)" "outer_wrapper{inner_wrapper;"
 }
 
-@test "a tail call whose callee cannot be known is counted, and warned of" {
-	run -0 trace -f by_pointer -f to_library -- "$FLOWS"
-	expect_equal "$(totals 'map([.span, .count, .cut_short])')" '[["fn:by_pointer",3,3],["fn:to_library",2,2]]'
-	expect_contains "$output" "3 calls of fn:by_pointer ended in a tail call"
+@test "a tail call through a pointer or into a library is timed to its true end" {
+	time_unharmed "$FLOWS" -f by_pointer -f to_library
+	expect_equal "$(totals 'map([.span, .count, .cut_short, .min_ns > 10000])')" '[["fn:by_pointer",3,0,true],["fn:to_library",2,0,true]]'
 }
 
 @test "a callee that is unwound does not end its tail caller's call later" {
@@ -147,10 +146,10 @@ FLOWS=$TARGETS/flows
 	expect_totals "count=4 abandoned=6"
 }
 
-@test "every call in a long loop of tail calls is counted" {
+@test "the calls in a long loop of tail calls are timed, or counted as cut short" {
 	time_unharmed "$FLOWS" -f is_even -f is_odd
-	expect_counts "fn:is_even=501 fn:is_odd=500"
-	expect_totals count=1001
+	expect_equal "$(totals 'map(.count + .cut_short)')" "[501,500]"
+	expect_totals count=17
 	expect_equal "$(totals 'map(.cut_short) | add')" 984
 }
 
