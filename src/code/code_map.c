@@ -186,15 +186,17 @@ bool code_map_read(struct code_map *map, struct code_part part, struct listing *
 
 const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing)
 {
-	int machine = map->file->header.e_machine;
-	size_t size = part.end - part.start;
-
 	listing->bytes.count = listing->code.count = 0;
-	if (size == 0 || size >= MAX_FUNCTION_BYTES)
+	if (part.end == part.start || part.end - part.start >= MAX_FUNCTION_BYTES)
 		return "its size is unknown, or over 16 MB";
-	if (!code_map_read(map, part, listing))
-		return "it lies outside the file's code";
+	return code_map_read(map, part, listing) ? decode_listing(map, listing) : "it lies outside the file's code";
+}
 
+const char *decode_listing(struct code_map *map, struct listing *listing)
+{
+	int machine = map->file->header.e_machine;
+	struct code_part part = listing->part;
+	size_t size = listing->bytes.count;
 	instruction_outline *outlines = VEC_RESERVE(map->outlines, size + 1);
 	size_t count = outline_code(machine, listing->bytes.items, size, outlines);
 
@@ -215,9 +217,10 @@ void listing_free(struct listing *listing)
 
 struct instruction *listing_find(const struct listing *listing, uint64_t address)
 {
-	size_t at = VEC_LOWER_BOUND(instruction, listing->code, instruction->address < address);
+	struct instruction *at = listing->code.items;
 
-	return at < listing->code.count && listing->code.items[at].address == address
-		       ? &listing->code.items[at]
-		       : NULL;
+	/* With no branch, since the processor could not foresee one. */
+	for (size_t count = listing->code.count; count > 1; count -= count / 2)
+		at += at[count / 2].address <= address ? count / 2 : 0;
+	return listing->code.count > 0 && at->address == address ? at : NULL;
 }

@@ -66,6 +66,8 @@ uint64_t code_map_fixed_slot(struct code_map *map, uint64_t slot);
 bool code_map_read(struct code_map *map, struct code_part part, struct listing *listing);
 /* Returns why the part cannot be decoded from end to end, or NULL. */
 const char *code_map_decode(struct code_map *map, struct code_part part, struct listing *listing);
+/* The same for the bytes that it has. */
+const char *decode_listing(struct code_map *map, struct listing *listing);
 void listing_free(struct listing *listing);
 
 /* NULL unless an instruction begins at the address. */

@@ -22,6 +22,8 @@
 enum {
 	MAX_CODE_BYTES = 1 << 30,
 	MAX_PADDING_BYTES = 4096,
+	MOST_ZEROS = 64,
+	FUNCTION_ALIGNMENT = 16,
 	MAX_TABLE_ENTRIES = 1 << 16,
 	CHUNK_BYTES = 1 << 20,
 	/* An opcode, a second byte and a distance. */
@@ -282,10 +284,20 @@ static void search_region(struct search *search, struct code_region *region)
 		scan_bytes(search, region->part, region, false);
 }
 
+/* mold aligns functions with zeros, which are no no-ops. */
+static bool is_zeros(struct search *search, struct code_part gap)
+{
+	static const unsigned char zeros[MOST_ZEROS];
+
+	return gap.end - gap.start < MOST_ZEROS && code_map_read(search->map, gap, &search->listing) &&
+	       memcmp(search->listing.bytes.items, zeros, gap.end - gap.start) == 0;
+}
+
 static bool is_padding(struct search *search, struct code_part gap)
 {
-	if (gap.end - gap.start > MAX_PADDING_BYTES ||
-	    code_map_decode(search->map, gap, &search->listing))
+	if (is_zeros(search, gap))
+		return true;
+	if (gap.end - gap.start > MAX_PADDING_BYTES || code_map_decode(search->map, gap, &search->listing))
 		return false;
 	VEC_FOR (instruction, search->listing.code)
 		if (!instruction->is_padding)
@@ -293,15 +305,15 @@ static bool is_padding(struct search *search, struct code_part gap)
 	return true;
 }
 
-/* What lies between regions is padding, or code of which nothing is known. Returns which. */
-static bool search_gap(struct search *search, struct code_part gap)
+/* Between regions lies padding, and perhaps code of which nothing is known. Returns where that begins. */
+static uint64_t search_gap(struct search *search, struct code_part gap)
 {
-	if (gap.start >= gap.end)
-		return false;
-	if (is_padding(search, gap))
-		return true;
+	struct code_part alignment = {gap.start, MIN(gap.end, roundup(gap.start, FUNCTION_ALIGNMENT))};
+
+	if (gap.start >= gap.end || is_padding(search, gap))
+		return MAX(gap.start, gap.end);
 	scan_bytes(search, gap, NULL, scan_instructions(search, gap, NULL));
-	return false;
+	return is_padding(search, alignment) ? alignment.end : gap.start;
 }
 
 /* From an address up to the next region, or to the end of its section. */
@@ -330,11 +342,11 @@ static void search_piece(void *searches, struct code_map *map, size_t piece)
 
 		search_region(search, region);
 
+		uint64_t padded_end = search_gap(search, gap);
 		/* A hash covers padding too. */
-		bool is_spare = search_gap(search, gap) && region->is_decoded &&
-				!checked_code_overlaps(code_map_checked(map), gap.start, gap.end);
+		bool is_spare = region->is_decoded && !checked_code_overlaps(code_map_checked(map), gap.start, gap.end);
 
-		region->padded_end = is_spare ? gap.end : gap.start;
+		region->padded_end = is_spare ? padded_end : gap.start;
 	}
 	listing_free(&search->listing);
 }
@@ -353,9 +365,19 @@ static void search_starts_of_sections(struct search *search)
 	listing_free(&search->listing);
 }
 
-/* A table's length is not known. It is taken to end where it leaves the code, or its user's. */
+static bool begins_instruction(struct entrances *entrances, const struct code_region *region, uint64_t address, struct listing *listing)
+{
+	if (listing->part.start != region->part.start)
+		code_map_decode(entrances->map, region->part, listing);
+	return !region->is_decoded || listing_find(listing, address);
+}
+
+/*
+ * A table's length is not known. It is taken to end where it leaves the code; or, past the start of
+ * another, where it names no instruction of its user.
+ */
 static void follow_table(struct entrances *entrances, struct table_use use,
-			 const struct int_map *table_starts)
+			 const struct int_map *table_starts, struct listing *listing)
 {
 	struct cursor entries = data_at(&entrances->map->sections, use.table);
 	bool has_met_another = false;
@@ -367,7 +389,7 @@ static void follow_table(struct entrances *entrances, struct table_use use,
 		bool is_users = use.user && part_holds(use.user->part, target);
 
 		if (entries.has_failed || target - entrances->start > entrances->size ||
-		    (has_met_another && !is_users))
+		    (has_met_another && !(is_users && begins_instruction(entrances, use.user, target, listing))))
 			break;
 		mark_entrance(entrances, target);
 		if (is_users)
@@ -378,13 +400,14 @@ static void follow_table(struct entrances *entrances, struct table_use use,
 static void follow_tables(struct entrances *entrances, struct search *searches, size_t count)
 {
 	struct int_map starts CLEANUP_IN_PLACE(int_map_free) = {0};
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
 	for (size_t i = 0; i < count; i++)
 		VEC_FOR (use, searches[i].tables)
 			*int_map_place(&starts, use->table) = true;
 	for (size_t i = 0; i < count; i++) {
 		VEC_FOR (use, searches[i].tables)
-			follow_table(entrances, *use, &starts);
+			follow_table(entrances, *use, &starts, &listing);
 		VEC_FREE(searches[i].tables);
 	}
 }

@@ -12,6 +12,33 @@ void layout_free(struct layout *layout)
 	VEC_FREE(layout->relays);
 }
 
+/* Padding of zeros is decoded as if it were traps, and any that is referred to as if it were code. */
+const char *layout_decode(struct layout *layout)
+{
+	enum { X86_TRAP = 0xcc, X86_HALT = 0xf4 };
+	struct listing *listing = &layout->listing;
+	struct code_part whole = {layout->first_region->part.start, layout->last_region->padded_end};
+
+	if (layout->map->file->header.e_machine != EM_X86_64 || !layout->first_region->is_decoded)
+		return code_map_decode(layout->map, whole, listing);
+	if (!code_map_read(layout->map, whole, listing))
+		return "it lies outside the file's code";
+	for (const struct code_region *region = layout->first_region; region <= layout->last_region; region++) {
+		unsigned char *padding = listing->bytes.items + (region->part.end - whole.start);
+		bool is_named = next_entrance(layout->code->entrances, region->part.end, region->padded_end) < region->padded_end;
+
+		if (region->padded_end > region->part.end && *padding == 0)
+			memset(padding, is_named ? X86_HALT : X86_TRAP, region->padded_end - region->part.end);
+	}
+
+	const char *obstacle = decode_listing(layout->map, listing);
+	size_t count = listing->code.count;
+
+	code_map_read(layout->map, whole, listing);
+	listing->code.count = count;
+	return obstacle;
+}
+
 void layout_reset(struct layout *layout)
 {
 	size_t count = layout->listing.code.count;
@@ -163,6 +190,13 @@ static void mark_unreached(struct layout *layout)
 	}
 }
 
+bool is_never_patched(const struct code_map *map, uint64_t address)
+{
+	const struct section *home = section_at(&map->sections, address);
+
+	return home && strcmp(home->name, ".fini") == 0;
+}
+
 void layout_read_bytes_behind(struct layout *layout)
 {
 	const struct elf_file *file = layout->map->file;
@@ -171,7 +205,7 @@ void layout_read_bytes_behind(struct layout *layout)
 	uint64_t offset;
 
 	for (layout->known_end = listing->part.end; layout->known_end < listing->part.end + LONG_DOOR; layout->known_end++)
-		if (region_at(layout->code->entrances, layout->known_end) || int_map_get(&layout->code->noted, layout->known_end) ||
+		if ((region_at(layout->code->entrances, layout->known_end) && !is_never_patched(layout->map, layout->known_end)) || int_map_get(&layout->code->noted, layout->known_end) ||
 		    !elf_file_offset(file, layout->known_end, PF_X, &offset) || pread(file->fd, next++, 1, (off_t)offset) != 1)
 			break;
 }

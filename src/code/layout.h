@@ -157,10 +157,14 @@ void write_branch(struct layout *layout, uint64_t address, const unsigned char *
 /* The windows that have these bytes can no longer be patched or undone alone. */
 void share_windows(struct layout *layout, uint64_t first, uint64_t last);
 
+/* Fills the listing from the regions. Returns why it cannot, or NULL. */
+const char *layout_decode(struct layout *layout);
 /* Forgets all windows. */
 void layout_reset(struct layout *layout);
 /* Gives the slots the flags that the code itself implies. For x86-64. */
 void layout_mark_slots(struct layout *layout);
+/* That goes for .fini, so that the last function before it may rely on its bytes. */
+bool is_never_patched(const struct code_map *map, uint64_t address);
 /* For the puns of a function that has no neighbour, such as the last of a section. */
 void layout_read_bytes_behind(struct layout *layout);
 void layout_free(struct layout *layout);

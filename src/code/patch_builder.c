@@ -173,6 +173,8 @@ static const char *lay_out(struct work *work, size_t first, size_t *next,
 	*failed = work->hooks.items;
 	if (!region)
 		return "no symbol and no unwind table tells where its function lies";
+	if (is_never_patched(order->map, address))
+		return "it is the file's own finaliser";
 	if (section_named(&order->map->sections, ".go.buildinfo"))
 		return "the file has Go code, whose runtime allows no other code on its stacks";
 	layout->first_region = layout->last_region = region;

@@ -560,8 +560,7 @@ const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool ma
 
 	*failed = hooks->items;
 
-	const char *obstacle = code_map_decode(layout->map, whole, &layout->listing)
-				       ?: check_code(layout, hooks, failed);
+	const char *obstacle = layout_decode(layout) ?: check_code(layout, hooks, failed);
 
 	if (obstacle)
 		return obstacle;
