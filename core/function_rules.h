@@ -101,6 +101,8 @@ SHARED void hand_over(struct hit *hit, uint32_t span, const struct frame *frame,
 		give_up_call(hit, frame, COUNT_CUT_SHORT);
 		return;
 	}
+	if (span & HAS_LEFT_UNSEEN)
+		record_turn(hit, frame, ROLE_LEFT_UNSEEN);
 	hit_uses_keys(hit);
 	frame_copy(&keyed.frame, frame);
 	key_store(bucket, way, &keyed, tag);
@@ -176,6 +178,7 @@ SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint
 		return false;
 	if (event == CALLEE_LEAVES_UNSEEN) {
 		waiting->key.span |= HAS_LEFT_UNSEEN;
+		record_turn(hit, &waiting->frame, ROLE_LEFT_UNSEEN);
 		return true;
 	}
 	if (event == CALLEE_JUMPS_ON ||

@@ -111,14 +111,19 @@ SHARED bool lies_below(const struct frame *frame, uint32_t position)
 }
 
 /* For a call whose place on the stack shows that it is over. */
-SHARED void give_up_call(struct hit *hit, const struct frame *frame, enum counter fate)
+SHARED void record_turn(struct hit *hit, const struct frame *frame, enum site_role role)
 {
 	if (hit_settings(hit)->is_recording && frame->state == FRAME_TIMED) {
 		struct frame own = *frame;
 
 		own.thread = hit_thread(hit);
-		hit_record(hit, ROLE_UNWOUND, &own, hit_now(hit));
+		hit_record(hit, role, &own, hit_now(hit));
 	}
+}
+
+SHARED void give_up_call(struct hit *hit, const struct frame *frame, enum counter fate)
+{
+	record_turn(hit, frame, fate == COUNT_CUT_SHORT ? ROLE_CUT_SHORT : ROLE_UNWOUND);
 	frame_discard(hit, frame, fate);
 }
 

@@ -105,6 +105,9 @@ enum site_role {
 	ROLE_BEFORE_LABEL,
 	/* A panic, an exception or longjmp has left the call, at some time before. */
 	ROLE_UNWOUND,
+	/* A function has jumped to code with no hooks; and later, its end was not seen. */
+	ROLE_LEFT_UNSEEN,
+	ROLE_CUT_SHORT,
 	ROLE_COUNT,
 };
 

@@ -35,7 +35,7 @@ uint64_t warn_of_losses(const struct recorder *recorder, const struct snapshot *
 		/* Those of a future are polls too. */
 		*((*entry)->is_polled ? &of_futures : &dropped) += counts[COUNT_DROPPED];
 		started += (*entry)->figures.durations.count + counts[COUNT_IN_FLIGHT] +
-			   counts[COUNT_ABANDONED];
+			   counts[COUNT_ABANDONED] + counts[COUNT_CUT_SHORT];
 	}
 	started += dropped;
 	/* A start whose event was lost has been counted as that. */

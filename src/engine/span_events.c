@@ -48,6 +48,10 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 		recorder_label_span(events->recorder, thread, span);
 	else if (role == ROLE_UNWOUND)
 		recorder_unwind_span(events->recorder, thread, time_ns, span);
+	else if (role == ROLE_LEFT_UNSEEN)
+		nester_span_leaves(&thread->nester, time_ns, name, span.start_ns);
+	else if (role == ROLE_CUT_SHORT)
+		recorder_cut_span(events->recorder, thread, time_ns, span);
 	else if (role == ROLE_INSTANT)
 		recorder_add_instant(events->recorder, thread, time_ns, name);
 	else

@@ -18,6 +18,8 @@ struct open_span {
 	uint64_t end_ns;
 	/* Of its entry, among all events of the thread. */
 	uint64_t position;
+	/* That of the exit which is kept ready for it since it jumped away, or 0. */
+	uint64_t spare_exit;
 	size_t calls_outside;
 };
 
@@ -33,11 +35,27 @@ static void note_spans_changed(struct nester *nester)
 	nester->quiet_depth = nester->spans.count ? VEC_LAST(nester->spans)->calls_outside + 1 : 0;
 }
 
+/* False unless it has jumped away, and that is still held back. */
+static bool end_at_jump(struct nester *nester, size_t index)
+{
+	const struct open_span *span = &nester->spans.items[index];
+
+	if (span->state != SPAN_OPEN || !span->spare_exit || span->spare_exit < nester->events_taken)
+		return false;
+	nester->events.items[span->spare_exit - nester->events_taken].kind = EVENT_EXIT;
+	nester->spans_cut_short++;
+	VEC_REMOVE(nester->spans, index);
+	note_spans_changed(nester);
+	return true;
+}
+
 /* An entry that has been passed on must stay, and is closed when its turn comes. */
 static void withdraw(struct nester *nester, size_t index)
 {
 	struct open_span *span = &nester->spans.items[index];
 
+	if (end_at_jump(nester, index))
+		return;
 	if (span->state == SPAN_ENDED)
 		nester_add(nester, EVENT_DETACHED, MAX(nester->latest_ns, span->end_ns), span->name,
 			   span->end_ns - span->start_ns);
@@ -89,7 +107,7 @@ static void give_up_calls(struct nester *nester, size_t keep, uint64_t time_ns)
 
 		while (has_jumped && first > keep && nester->calls.items[first].sort == CALL_TAIL)
 			first--;
-		nester->cut_short += has_jumped;
+		nester->calls_cut_short += has_jumped;
 		close_calls(nester, first, has_jumped ? EVENT_EXIT : EVENT_UNWOUND,
 			    has_jumped ? nester->latest_ns : time_ns);
 	}
@@ -223,6 +241,38 @@ static size_t find_span(const struct nester *nester, uint32_t name, uint64_t sta
 			return i;
 	}
 	return SIZE_MAX;
+}
+
+void nester_span_leaves(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+{
+	size_t index = find_span(nester, name, start_ns);
+
+	/* Those inside it must be over, but for the ones that leave with it. */
+	for (size_t i = nester->spans.count; index != SIZE_MAX && --i > index;)
+		if (nester->spans.items[i].state != SPAN_OPEN || !nester->spans.items[i].spare_exit)
+			return;
+	if (index == SIZE_MAX || nester->calls.count > nester->spans.items[index].calls_outside)
+		return;
+	nester->spans.items[index].spare_exit = nester->events_taken + nester->events.count;
+	nester_add(nester, (enum event_kind)STRUCK_OUT, time_ns, 0, 0);
+	nester->has_gaps = true;
+}
+
+bool nester_cut_span(struct nester *nester, uint32_t name, uint64_t start_ns)
+{
+	size_t index = find_span(nester, name, start_ns);
+
+	/* Those that left with it have their exits before its own. */
+	for (size_t i = nester->spans.count; index != SIZE_MAX && --i > index;)
+		if (nester->spans.items[i].spare_exit < nester->spans.items[index].spare_exit)
+			end_at_jump(nester, i);
+	return index != SIZE_MAX && !end_at_jump(nester, index);
+}
+
+void nester_cut_left_spans(struct nester *nester)
+{
+	for (size_t i = nester->spans.count; i-- > 0;)
+		end_at_jump(nester, i);
 }
 
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)

@@ -41,8 +41,9 @@ struct nester {
 	 */
 	size_t quiet_depth;
 	uint64_t latest_ns;
-	/* Calls that have jumped, and whose end was not seen. For the owner to take. */
-	uint64_t cut_short;
+	/* Those that have jumped, and whose end was not seen. For the owner to take. */
+	uint64_t calls_cut_short;
+	uint64_t spans_cut_short;
 };
 
 void nester_free(struct nester *nester);
@@ -123,6 +124,11 @@ void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name
 			  uint64_t start_ns);
 /* Nobody saw when it was left, so it ends at the latest event. */
 void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns);
+/* A function's span has jumped away. It ends here, unless its true end is seen. */
+void nester_span_leaves(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
+/* That end will not be seen. Returns whether the span is still open, as it is too late to end it so. */
+bool nester_cut_span(struct nester *nester, uint32_t name, uint64_t start_ns);
+void nester_cut_left_spans(struct nester *nester);
 /* For a span of this thread that has ended on another. False if it is not open here. */
 bool nester_withdraw_span(struct nester *nester, uint32_t name, uint64_t start_ns);
 size_t nester_count_open_spans(const struct nester *nester);

@@ -1,3 +1,16 @@
+/*
+ * Engines report each thread's events in order, but threads in any order, and a span may end on
+ * another thread than it began on. So nothing is written at once:
+ *
+ * - Each thread has a nester, which holds an open span's entry back for up to a second. Until then
+ *   the entry can be struck out, and the span told as one detached event.
+ * - An end that is not of its own thread is a stray. It is matched at the end of the round, when
+ *   all threads have been read, and once more a round later.
+ * - A thread that ends with spans open lingers, since another may yet end them.
+ *
+ * What reaches the file is therefore well nested on each thread, and has each call once. The file is
+ * flushed four times a second, so a recording that is cut off is whole up to there.
+ */
 #include "trace/recorder.h"
 
 #include <string.h>
@@ -108,6 +121,8 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 	size_t count = nester_settle(&thread->nester, (uint64_t)monotonic_ns(), &held_from);
 	const struct event *events = thread->nester.events.items;
 
+	recorder->calls_cut_short += TAKE_LEAVING(thread->nester.calls_cut_short, 0);
+	recorder->spans_shown += TAKE_LEAVING(thread->nester.spans_cut_short, 0);
 	if (recorder->open_spans)
 		count = 0;
 	if (count > 0 && !filter_rules_are_empty(recorder->rules)) {
@@ -129,6 +144,7 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 static void finish_thread(struct recorder *recorder, struct recorded_thread *thread,
 			  uint64_t time_ns)
 {
+	nester_cut_left_spans(&thread->nester);
 	recorder->spans_shown += nester_count_open_spans(&thread->nester);
 	nester_finish(&thread->nester, time_ns);
 	recorder_flush_thread(recorder, thread);
@@ -169,6 +185,7 @@ static void withdraw_strays(struct recorder *recorder, int round)
 void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread)
 {
 	*int_map_place(&recorder->threads, thread->key) = NO_THREAD;
+	nester_cut_left_spans(&thread->nester);
 	if (nester_count_open_spans(&thread->nester) == 0) {
 		finish_thread(recorder, thread, 0);
 		return;
@@ -242,6 +259,12 @@ void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thr
 	}
 	recorder->spans_shown++;
 	nester_span_unwound(&thread->nester, span.name, span.start_ns);
+}
+
+void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns, struct span_identity span)
+{
+	if (recorder->open_spans || nester_cut_span(&thread->nester, span.name, span.start_ns))
+		recorder_end_span(recorder, thread, time_ns, span, false);
 }
 
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,

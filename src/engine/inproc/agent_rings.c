@@ -145,7 +145,6 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 			span_events_add(&rings->spans, thread, kind - ITEM_SPAN, &start, time_ns);
 	}
 	thread->nester.latest_ns = MAX(thread->nester.latest_ns, time_ns);
-	rings->calls->recorder->calls_cut_short += TAKE_LEAVING(thread->nester.cut_short, 0);
 	return thread;
 }
 
