@@ -6,7 +6,7 @@ C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtar
 	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so libdoom.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 C_TARGETS += checked dropper spawner sandboxed crowd crowd_pg stack_use \
 	profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
-C_TARGETS += hooked unwound overlapping daemonizer stopwatch libslew.so
+C_TARGETS += changing changing_static changing_unoptimised hooked unwound overlapping daemonizer stopwatch libslew.so
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -59,11 +59,18 @@ stress: ## storms, kills, a ten-minute soak and half an hour of test-hosts (root
 		--target-dir $(BUILD)/cargo --manifest-path tests/real/echo/Cargo.toml
 	@HOSTS_SECONDS=$${HOSTS_SECONDS:-1800} tests/run $(BUILD) stress
 
-vm-programs: all $(C_TARGETS:%=$(BUILD)/targets/%)
+$(BUILD)/churner: $(BUILD)/objects/tests/churner.o $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--wrap=overhead_look -o $@ $^ $(HOST_LIBS) $(LINK_FILTER)
+
+vm-programs: all $(BUILD)/churner $(C_TARGETS:%=$(BUILD)/targets/%)
 
 $(BUILD)/targets/exceptions $(BUILD)/targets/exceptions_pg: tests/targets/exceptions.cpp
 	@mkdir -p $(@D)
 	$(CXX) -O2 $(if $(filter %_pg,$@),-pg) -o $@ $<
+
+$(BUILD)/targets/changing_static $(BUILD)/targets/changing_unoptimised: tests/targets/changing.c include/probe.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) $(if $(filter %_static,$@),-static,-O0) -o $@ $<
 
 $(BUILD)/targets/unwound: tests/targets/unwound.cpp include/probe.h
 	@mkdir -p $(@D)
@@ -71,7 +78,7 @@ $(BUILD)/targets/unwound: tests/targets/unwound.cpp include/probe.h
 
 unit-tests: $(UNIT_TESTS)
 
-test-programs: all unit-tests $(BUILD)/bench/empty_tracer $(C_TARGETS:%=$(BUILD)/targets/%)
+test-programs: all unit-tests $(BUILD)/churner $(BUILD)/bench/empty_tracer $(C_TARGETS:%=$(BUILD)/targets/%)
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='-O1 -g $(SANITIZERS)' \
 		HARDENING= unit-tests $(BUILD)/sanitized/rust_perf
 

@@ -22,7 +22,7 @@ engine_used() {
 	expect_contains "$output" "uses neither glibc nor musl"
 	expect_equal "$(engine_used) $(totals '.[0].count')" "kernel 1"
 	trace -b a -- sh -c ./bare
-	expect_contains "$(reasons)" "bare uses neither glibc nor musl"
+	expect_contains "$(of gap "map(.reason)")" "bare uses neither glibc nor musl"
 }
 
 @test "probes and functions of a library are timed, and never the agent's own" {

@@ -89,7 +89,7 @@ copy_tool() {
 @test "a probe before a call through a register is patched, and one with no room goes to the kernel engine" {
 	needs_root
 	ENGINE=auto expect_unharmed trace -b between_calls,before_call -- "$TIGHT"
-	expect_equal "$(engines_and_counts)" "tight:before_call=100 inproc, tight:between_calls=100 inproc"
+	expect_equal "$(engines_and_counts)" "tight:between_calls=100 inproc, tight:before_call=100 inproc"
 	ENGINE=auto expect_unharmed trace -b between_calls,trapped -- "$TIGHT"
 	expect_equal "$(engines_and_counts)" "tight:between_calls=100 kernel, tight:trapped=100 kernel"
 }

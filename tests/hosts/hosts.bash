@@ -19,7 +19,8 @@ SEED=${SEED:-$RANDOM}
 STORM_SECONDS=$((${HOSTS_SECONDS:-80} / 4))
 
 # "count" is a tracer whose counts are compared with the host's own. They take turns, so that even
-# a short run has them all. The rest is left to chance.
+# a short run has them all. Those in process add and remove hooks all the time, apart from the
+# counted span's. The rest is left to chance.
 TRACERS=(
 	"count --engine inproc"
 	"latency --engine inproc"
@@ -88,10 +89,12 @@ pick() {
 
 # start_tracer ENDING SECONDS ARGUMENTS...: sets $OUTPUT, and adds a line to "outcomes" at its end.
 start_tracer() {
+	local tool=$RUST_PERF
+	[[ $* != *inproc* || $tool != "$BUILD/rust_perf" ]] || tool=$BUILD/churner
 	OUTPUT=tracers/$((++TRACERS_SO_FAR))
 	{
 		began=$(date +%T.%1N)
-		outcome=$("$HERE/tracer.sh" "$OUTPUT" "$1" "$2" "$RUST_PERF" "${@:3}" 2>/dev/null)
+		outcome=$("$HERE/tracer.sh" "$OUTPUT" "$1" "$2" "$tool" "${@:3}" 2>/dev/null)
 		echo "$began to $(date +%T.%1N) [$1 $2] ${*:3} => ${outcome:-FAULT: no outcome}" >>outcomes
 	} 3>&- &
 	ROUND+=($!)
@@ -115,15 +118,20 @@ start_random_tracer() {
 # count_exactly REQUESTS COMMAND OPTIONS...: with a tracer live, `COMMAND REQUESTS` makes
 # the requests, and prints how many the host itself has counted.
 count_exactly() {
-	local requests=$1 command=$2 own traced tracer verdict=FAULT
-	start_tracer on-request - latency "${@:3}"
+	local requests=$1 command=$2 own traced tracer verdict=FAULT others=()
+	# The counted span is the last that -b or -f names.
+	[[ $* =~ .*-[bf]\ ([^ ]+) ]]
+	local -x STEADY=${BASH_REMATCH[1]}
+	pick "${SPANS[@]}"
+	[[ $* != *inproc* || $* == *--where* ]] || read -ra others <<<"$PICKED"
+	start_tracer on-request - latency "${@:3}" "${others[@]}"
 	tracer=${ROUND[-1]}
 	until [ -e "$OUTPUT.live" ] || has_ended "$tracer"; do sleep 0.03; done
 	own=$("$command" "$requests" 2>&1) || true
 	touch "$OUTPUT.enough"
 	wait "$tracer"
 	[ -e "$OUTPUT.live" ] || return 0
-	traced=$(totals '"\(map(.count) | add) and dropped \(map(.dropped) | add)"' "$OUTPUT") || true
+	traced=$(totals 'map(select(.span | endswith(":" + env.STEADY))) | "\(map(.count) | add) and dropped \(map(.dropped) | add)"' "$OUTPUT") || true
 	[ "$own $traced" != "$requests $requests and dropped 0" ] || verdict=exact
 	echo "$(date +%T.%1N) ${*:3} => $verdict: of $requests, the host counted $own, the tracer $traced" >>outcomes
 }

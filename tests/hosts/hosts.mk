@@ -7,7 +7,7 @@ test-hosts: test-hosts-programs ## trace real servers under load, which must not
 test-hosts-programs:
 	@scripts/install-packages build test hosts rust
 	@scripts/unpack-packages $$(dpkg --print-architecture) $(BUILD)/hosts/root nginx redis-tools postgresql-15
-	@$(MAKE) $(PARALLEL) all $(BUILD)/hosts/Server.class
+	@$(MAKE) $(PARALLEL) all $(BUILD)/churner $(BUILD)/hosts/Server.class
 	@cargo build --quiet --release --locked --target-dir $(BUILD)/cargo --manifest-path tests/real/echo/Cargo.toml
 
 $(BUILD)/hosts/Server.class: tests/hosts/Server.java

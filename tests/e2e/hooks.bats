@@ -1,0 +1,202 @@
+#!/usr/bin/env bats
+# Hooks come and go during a run, in any program.
+
+ENGINE=inproc
+load ../attach_helpers
+load ../trace_helpers
+
+CHANGING=$TARGETS/changing
+
+count_of() {
+	totals "map(select(.span == \"$1\").count) | add" "${2:-out.json}"
+}
+
+# start_waiting MODE [PROGRAM]: it begins when the file "gate" appears.
+start_waiting() {
+	start target.log "${2:-$CHANGING}" "$1" gate
+	TARGET=$PID
+	eventually grep -q ready target.log
+}
+
+# let_run MODE TRACERS...
+let_run() {
+	touch gate
+	wait "$TARGET"
+	wait "${@:2}"
+	expect_equal "$(cat target.log)" "$("$CHANGING" "$1")"
+}
+
+expect_steady_among_changes() {
+	expect_equal "$(count_of "$1")" 20000
+	expect_equal "$(totals "map(select(.span == \"$1\") | .unmatched + .abandoned + .cut_short + .in_flight)")" "[0]"
+	expect_equal "$(totals 'map(select(.span | startswith("fn:inner")) | .count > 0 and .count < 40000) | unique')" "[true]"
+	[ "$(grep -c '^added' changes)" -ge 3 ] || fail "$(cat changes)"
+}
+
+@test "a span is counted exactly while the hooks around it come and go in a launched program" {
+	for program in changing changing_static changing_unoptimised; do
+		rm -f changes
+		STEADY=steady CHANGES_FILE=changes RUST_PERF=$BUILD/churner \
+			expect_unharmed trace -f steady -f 'inner*' -f 'leaf*' -b scope -- "$TARGETS/$program" busy
+		expect_steady_among_changes fn:steady
+	done
+	rm changes
+	STEADY=scope CHANGES_FILE=changes RUST_PERF=$BUILD/churner \
+		expect_unharmed trace -f steady -f 'inner*' -b scope -- "$CHANGING" busy
+	expect_steady_among_changes changing:scope
+}
+
+@test "the same holds in a running one, and for another instance that shares its hooks" {
+	needs_ptrace
+	start_waiting busy "$TARGETS/changing_unoptimised"
+	STEADY=steady CHANGES_FILE=changes RUST_PERF=$BUILD/churner attach out.json -p "$TARGET" -f steady -f 'inner*' -f 'leaf*'
+	churner=$TRACER
+	attach other.json -p "$TARGET" -f inner20 -f steady
+	let_run busy "$churner" "$TRACER"
+	expect_steady_among_changes fn:steady
+	expect_counts "fn:inner20=20000 fn:steady=20000" other.json
+}
+
+expect_true_times() {
+	expect_equal "$(totals '.[0] | [.count + .cut_short, .count > 100, .cut_short > 0, .min_ns >= 2000000]')" "[200,true,true,true]"
+}
+
+@test "a caller that the file does not tell of is learned, and its earlier calls are in no histogram" {
+	for program in changing changing_static; do
+		expect_unharmed trace -f wrapper -- "$TARGETS/$program" unseen
+		expect_true_times
+	done
+	needs_root
+	cp "$CHANGING" .
+	ENGINE=kernel expect_unharmed trace -f wrapper -- ./changing unseen
+	expect_true_times
+	start_waiting unseen
+	attach out.json -p "$TARGET" -f wrapper
+	let_run unseen "$TRACER"
+	expect_true_times
+}
+
+# bats test_tags=tools
+@test "static and musl programs are launched with no root, behind any launcher" {
+	cp "$RUST_PERF" tool
+	source='int getppid(void); __attribute__((noipa)) int step(int n) { return getppid() + n; }
+		int main(void) { for (int i = 0; i < 100; i++) step(i); return 3; }'
+	gcc -O2 -static -xc -o glibc - <<<"$source"
+	gcc -O2 -static-pie -xc -o movable - <<<"$source"
+	musl-gcc -O2 -static -xc -o musl - <<<"$source"
+	musl-gcc -O2 -xc -o musl_dynamic - <<<"$source"
+	gcc -O2 -xc -o dynamic - <<<"$source"
+	musl-gcc -w -static -xc -o starter - <<<'int main(int count, char **words) { int status; if (!fork()) execv(words[1], words + 1); wait(&status); return status >> 8; }'
+	RUN_AS=(unprivileged)
+	for program in glibc movable musl musl_dynamic dynamic; do
+		for launcher in "" ./starter "flock lock" "env -i" "env -i ./starter ./starter" "timeout 60"; do
+			read -ra words <<<"$launcher"
+			rm -f lock && touch lock
+			RUST_PERF=./tool ENGINE=auto expect_unharmed trace -f step -- "${words[@]}" "./$program"
+			expect_equal "$launcher $program $(count_of fn:step)" "$launcher $program 100"
+			expect_gaps ""
+		done
+	done
+}
+
+# bats test_tags=tools
+@test "a setuid program behind a static launcher keeps its privileges, and is a gap" {
+	needs_root
+	cp "$RUST_PERF" tool
+	musl-gcc -w -static -xc -o starter - <<<'int main(int count, char **words) { execv(words[1], words + 1); }'
+	gcc -w -xc -o privileged - <<<'int step(void) { return geteuid(); } int main(void) { return printf("%d\n", step()) < 0; }'
+	chmod u+s privileged
+	run unprivileged ./tool -f step -- ./starter ./privileged
+	[[ $output == *$'\n0\n'* ]] || fail "$output"
+	expect_contains "$output" "privileged is setuid"
+}
+
+@test "record takes every call of a running process, and calls together with spans" {
+	needs_ptrace
+	start_waiting busy
+	start record.log "$RUST_PERF" record -p "$TARGET" --calls -b scope
+	eventually grep -q "recording calls" record.log
+	let_run busy "$PID"
+	expect_equal "$(figure steady .calls) $(figure inner80 .calls) $(figure changing:scope .calls)" "20000 20000 20000"
+	"$RUST_PERF" record -b scope -- "$CHANGING" busy
+	expect_equal "$(calls)" "changing:scope=20000"
+}
+
+# bats test_tags=tools
+@test "the functions of a stripped program are timed by their addresses, and recorded" {
+	address=$(nm "$CHANGING" | awk '$3 == "steady" { sub(/^0+/, "", $1); print $1 }')
+	strip -o bare "$CHANGING"
+	expect_unharmed trace -f "bare+0x$address" -- ./bare busy
+	expect_counts "fn:bare+0x$address=20000"
+	trace -f '*' -- ./bare busy
+	expect_equal "$(count_of "fn:bare+0x$address") $(totals 'map(.span | startswith("fn:bare+")) | unique')" "20000 [true]"
+	"$RUST_PERF" record ./bare busy
+	expect_equal "$(figure "bare+0x$address" .calls)" 20000
+	expect_error 1 "bare+0x$(printf %x $((0x$address + 1)))" -f "bare+0x$(printf %x $((0x$address + 1)))" -- ./bare busy
+}
+
+@test "a running process's functions are timed in process by default, and its probes alone by the kernel" {
+	needs_root
+	cp "$CHANGING" .
+	start_waiting busy ./changing
+	attach probes.json -p "$TARGET" -b scope
+	first=$TRACER
+	attach out.json -p "$TARGET" -f inner20 -b scope
+	let_run busy "$first" "$TRACER"
+	expect_equal "$(totals 'map("\(.engine)=\(.count)") | join(" ")' probes.json)" kernel=20000
+	expect_equal "$(totals 'map("\(.engine)=\(.count)") | join(" ")')" "inproc=20000 inproc=20000"
+}
+
+@test "a second instance counts too, whichever engine came first" {
+	needs_root
+	cp "$CHANGING" .
+	for engine in kernel inproc; do
+		rm -f gate ./*.json
+		start_waiting busy ./changing
+		attach first.json -p "$TARGET" -f steady --engine $engine
+		first=$TRACER
+		attach out.json -p "$TARGET" -f steady
+		let_run busy "$first" "$TRACER"
+		expect_equal "$(count_of fn:steady first.json) $(count_of fn:steady)" "20000 20000"
+	done
+}
+
+@test "an instance that attaches shares the hooks of the one that launched the program" {
+	needs_ptrace
+	start target.log "$RUST_PERF" --format json -o first.json -f steady -- "$CHANGING" busy gate
+	first=$PID
+	eventually grep -q ready target.log
+	attach out.json -p "$(pgrep -P "$first" changing)" -f steady -f inner20
+	touch gate
+	wait "$first" "$TRACER"
+	expect_counts fn:steady=20000 first.json
+	expect_counts "fn:inner20=20000 fn:steady=20000"
+}
+
+@test "a site that the other engine has taken is a gap, and the rest is timed" {
+	needs_root
+	cp "$CHANGING" .
+	for engines in "kernel inproc" "inproc kernel"; do
+		rm -f gate ./*.json
+		start_waiting busy ./changing
+		attach first.json -p "$TARGET" -f steady --engine "${engines% *}"
+		first=$TRACER
+		attach out.json -p "$TARGET" -f steady -f inner20 --engine "${engines#* }"
+		let_run busy "$first" "$TRACER"
+		expect_counts fn:inner20=20000
+		expect_gaps "changing fn:steady"
+	done
+}
+
+@test "a kill -9 at any moment of a static program's start leaves it right, or never lets it begin" {
+	expected=$("$CHANGING" unseen)
+	for delay in $(seq 2 3 40); do
+		start target.log "$RUST_PERF" -f wrapper -o /dev/null -- "$TARGETS/changing_static" unseen
+		sleep "$(printf 0.%03d "$delay")"
+		child=$(pgrep -P "$PID" changing || true)
+		kill -KILL "$PID"
+		[ -z "$child" ] || eventually grep -qx "${expected#*$'\n'}" target.log
+		[ -z "$child" ] || begun=yes
+	done
+	expect_equal "$begun" yes
+}
