@@ -82,8 +82,6 @@ IMPOSSIBLE = [
     ("Debian has no C++ library for musl", "linkage=musl", "language=c++"),
     ("Debian builds these for glibc", "linkage=musl", "allocator=jemalloc,tcmalloc"),
     ("the kernel engine needs privileges", "engine=kernel", "user=nobody"),
-    ("only a dynamic program of glibc can be launched in process",
-     "engine=inproc", "start=launched", "linkage=static,musl"),
     ("lld cannot load gcc's plugin", "compiler=gcc", "optimisation=lto", "linker=lld"),
     ("Debian 12's mold links a static Rust program that crashes",
      "compiler=rustc", "linker=mold", "linkage=static"),

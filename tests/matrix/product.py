@@ -51,9 +51,9 @@ class Product:
         self.history.append(shown([*self.command, *arguments]))
         return self.as_told(run(*self.command, *arguments, status=status, cwd=self.scratch))
 
-    def trace(self, options: list[str], arguments: list[str], is_attached: bool = False) -> None:
+    def trace(self, options: list[str], arguments: list[str]) -> None:
         """Fails unless the program's output and status are those of an untraced run."""
-        is_attached |= self.row.start == "attached"
+        is_attached = self.row.start == "attached"
         target = [str(self.program), *arguments]
         output, log = self.scratch / "output", self.scratch / "log"
         with ExitStack() as stack:
@@ -91,8 +91,7 @@ class Product:
         return self.as_told((self.scratch / "log").read_text())
 
     def time(self, options: list[str], arguments: list[str], engine: str | None = None) -> str:
-        """Returns the JSON. Another engine than the row's attaches, where it could not launch."""
+        """Returns the JSON."""
         engine = engine or self.row.engine
-        self.trace([*options, "--engine", engine, "--format", "json", "-o", "out.json"], arguments,
-                   is_attached=engine == "inproc" and self.row.linkage != "dynamic")
+        self.trace([*options, "--engine", engine, "--format", "json", "-o", "out.json"], arguments)
         return self.as_told((self.scratch / "out.json").read_text())

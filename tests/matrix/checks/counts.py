@@ -5,7 +5,7 @@ from product import Object, objects
 from subject import Subject, arguments
 from tally import Tally
 
-ACCOUNTING = ["in_flight", "unmatched", "abandoned", "filtered", "dropped"]
+ACCOUNTING = ["in_flight", "unmatched", "abandoned", "filtered", "dropped", "cut_short"]
 LEAST_FUNCTIONS = 15
 
 
@@ -37,8 +37,8 @@ def judge_functions(subject: Subject, tally: Tally, fails: bool) -> None:
             continue
         expected = sum(calls[address] for address in addresses)
         found = figures(totals[span]) if span in totals else {}
-        if fails:
-            found["count"] = sum(found.pop(key, 0) for key in ("count", "abandoned", "in_flight"))
+        ends = ["count", "cut_short", *(["abandoned", "in_flight"] if fails else [])]
+        found["count"] = sum(found.pop(key, 0) for key in ends)
         # The many that are never called would hide that nothing was counted.
         if not expected and not any(found.values()):
             continue
@@ -46,6 +46,8 @@ def judge_functions(subject: Subject, tally: Tally, fails: bool) -> None:
             tally.declared_unknown()
         else:
             tally.compare(span, found, {"count": expected})
+    timed, unseen = (sum(total[key] for total in totals.values()) for key in ("count", "cut_short"))
+    tally.expect(unseen * 5 < timed, f"{unseen} calls were cut short, and only {timed} timed")
     tally.require(LEAST_FUNCTIONS, most_unknown_percent=20)
 
 

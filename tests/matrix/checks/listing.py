@@ -6,6 +6,8 @@ from product import objects
 from subject import Subject
 from tally import Tally
 
+MOST_LOST_SHARE = 0.0005
+
 
 def symbols_of_crate(crate: str) -> str:
     """Not a foreign trait's provided methods or blanket `impl`, which demangle like its own."""
@@ -51,6 +53,12 @@ def check_list(subject: Subject, tally: Tally) -> None:
             tally.declared_unknown()
         else:
             tally.expect(False, f"{subject.symbols.functions[address].names} is not listed")
+    instances = [instance for listed in subject.listed for instance in listed["instances"]]
+    lost = [(instance["symbol"], instance["needs_kernel"]) for instance in instances
+            if instance["needs_kernel"]]
+    lost += [(refused["name"], refused["reason"]) for refused in subject.refused]
+    tally.expect(len(lost) <= MOST_LOST_SHARE * len(instances),
+                 f"{len(lost)} of {len(instances)} functions cannot be timed in process: {lost}")
     tally.require(40)
 
 

@@ -115,7 +115,7 @@ def check_record(subject: Subject, tally: Tally) -> None:
     row, product = subject.row, subject.product
     if subject.is_stripped:
         spans = ["-b", "matrix:*"]
-    elif (row.start, row.engine) == ("launched", "inproc"):
+    elif row.engine == "inproc":
         spans = []
     else:
         spans = subject.function_options(subject.calls)
