@@ -70,6 +70,7 @@ expect_true_times() {
 	cp "$CHANGING" .
 	ENGINE=kernel expect_unharmed trace -f wrapper -- ./changing unseen
 	expect_true_times
+	rm out.json
 	start_waiting unseen
 	attach out.json -p "$TARGET" -f wrapper
 	let_run unseen "$TRACER"

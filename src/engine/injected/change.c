@@ -67,19 +67,28 @@ static struct code_part code_around(struct hooked_file *file, const struct hook_
 	return (struct code_part){first->part.start, last->padded_end};
 }
 
-static void replace_unit(struct change *change, struct unit unit, code_parts *scope)
+/* `changed` has the keys of the hooks that the table has changed. */
+static void replace_unit(struct change *change, struct unit unit, const struct int_map *changed)
 {
 	bool stays = unit.head->is_out || any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS);
 
 	if (unit.head->is_out && !any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
 		return;
-	*VEC_PUSH(*(stays ? &change->idled : &change->undone)) = unit;
-	*VEC_PUSH(*scope) = code_of_unit(unit);
-	FOR_EACH_HOOK (hook, unit)
-		if (!(hook->state & HOOK_IS_IDLE))
-			*int_map_place(&change->wish.present,
-				       hook_key(wanted_address(hook) - change->bias, hook->action,
-						hook->id)) = true;
+	if (!stays)
+		*VEC_PUSH(change->undone) = unit;
+	*VEC_PUSH(change->wish.scope) = code_of_unit(unit);
+	FOR_EACH_HOOK (hook, unit) {
+		uint64_t key =
+			hook_key(wanted_address(hook) - change->bias, hook->action, hook->id);
+
+		if (hook->state & HOOK_IS_IDLE)
+			continue;
+		if (stays && int_map_get(changed, key))
+			*VEC_PUSH(change->idled) = (struct idled_hook){unit.area, hook};
+		else
+			*int_map_place(&change->wish.present, key) =
+				stays ? HOOK_STAYS : HOOK_IS_REPLACED;
+	}
 }
 
 /* A unit is replaced as a whole, so its other hooks are made anew with those that have changed. */
@@ -87,14 +96,17 @@ static void find_scope(struct change *change)
 {
 	struct patch_wish *wish = &change->wish;
 	struct hooked_file *file = wish->file;
+	struct int_map keys CLEANUP_IN_PLACE(int_map_free) = {0};
 	code_parts changed = {0};
 
 	VEC_FOR (action, file->actions) {
 		const struct hook_group *group = &file->groups.items[action->group];
 
-		if (group->version > wish->since &&
-		    (wish->takes_guards || group->kind != GROUP_GUARD))
-			*VEC_PUSH(changed) = code_around(file, action);
+		if (group->version <= wish->since ||
+		    (!wish->takes_guards && group->kind == GROUP_GUARD))
+			continue;
+		*VEC_PUSH(changed) = code_around(file, action);
+		*int_map_place(&keys, hook_key(action->address, group->action, group->id)) = true;
 	}
 	join_parts(&changed);
 	FOR_EACH_AREA_OF_OBJECT(entry, change)
@@ -105,7 +117,7 @@ static void find_scope(struct change *change)
 		     entry->owner == change->seat && entry->version && i < changed.count; i++)
 			FOR_EACH_UNIT_IN(unit, area_of(change->residence, entry), changed.items[i])
 		if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
-			replace_unit(change, unit, &wish->scope);
+			replace_unit(change, unit, &keys);
 	}
 	VEC_FOR (part, changed)
 		*VEC_PUSH(wish->scope) = *part;

@@ -19,9 +19,13 @@ struct change {
 	struct patch_wish wish;
 
 	uint32_t version;
-	/* The seat's units that are replaced. Those in the second list stay for their guests. */
+	/* The seat's units that are replaced. */
 	unit_list undone;
-	unit_list idled;
+	/* Its hooks that have changed, in units that are guests or must stay for theirs. */
+	VEC(struct idled_hook {
+		struct area *area;
+		struct hook *hook;
+	}) idled;
 	/* The new patches in private memory, or NULL. Their units are out if they are guests. */
 	struct patch_file *file;
 	size_t file_bytes;

@@ -289,21 +289,20 @@ static void admit_guests(const struct change *change)
 	}
 }
 
-static void idle_units(const unit_list *units)
+static void retire_old_hooks(const struct change *change)
 {
-	VEC_FOR (unit, *units) {
-		FOR_EACH_HOOK (hook, *unit) {
-			hook->state |= HOOK_IS_IDLE;
-			SAVE_FIELD(unit->area, hook->state);
-		}
-	}
-}
-
-static void settle_areas(const unit_list *units)
-{
-	VEC_FOR (unit, *units)
-		if (unit == units->items || unit[-1].area != unit->area)
+	VEC_FOR (unit, change->undone)
+		if (unit == change->undone.items || unit[-1].area != unit->area)
 			settle_area(unit->area);
+	VEC_FOR (idled, change->idled) {
+		idled->hook->state |= HOOK_IS_IDLE;
+		SAVE_FIELD(idled->area, idled->hook->state);
+	}
+	if (change->idled.count > 0)
+		dismiss_idle_guests(change->residence);
+	VEC_FOR (idled, change->idled)
+		if (idled == change->idled.items || idled[-1].area != idled->area)
+			settle_area(idled->area);
 }
 
 static int make_live(struct change *change, struct error *err)
@@ -315,11 +314,7 @@ static int make_live(struct change *change, struct error *err)
 					      change},
 			err) != 0)
 		return -1;
-	idle_units(&change->idled);
-	if (change->idled.count > 0)
-		dismiss_idle_guests(residence);
-	settle_areas(&change->undone);
-	settle_areas(&change->idled);
+	retire_old_hooks(change);
 	admit_guests(change);
 	FOR_EACH_AREA(entry, &residence->directory)
 	{

@@ -88,6 +88,17 @@ void patch_wish_free(struct patch_wish *wish)
 	     action->address < (part).end;                                                   \
 	     action++)
 
+static enum hook_presence presence_of(const struct patch_wish *wish,
+				      const struct hook_action *action)
+{
+	const struct hook_group *group = &wish->file->groups.items[action->group];
+
+	return group->version > wish->since
+		       ? HOOK_IS_REPLACED
+		       : int_map_get(&wish->present,
+				     hook_key(action->address, group->action, group->id));
+}
+
 /* Each group gets an obstacle, unless it is to be placed. */
 static void choose_groups(const struct made_file *made, const struct patch_wish *wish,
 			  const code_parts *scope, const char **obstacles)
@@ -103,9 +114,7 @@ static void choose_groups(const struct made_file *made, const struct patch_wish 
 
 			if (is_wanted(group) &&
 			    (wish->takes_guards || group->kind != GROUP_GUARD) &&
-			    (group->version > wish->since ||
-			     int_map_get(&wish->present,
-					 hook_key(action->address, group->action, group->id))))
+			    presence_of(wish, action) == HOOK_IS_REPLACED)
 				obstacles[action->group] = made->obstacles.items[action->group];
 		}
 	}
@@ -148,7 +157,7 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 
 	VEC_FOR (part, *scope)
 		FOR_EACH_ACTION_IN(action, file, *part)
-	if (!obstacles[action->group])
+	if (!obstacles[action->group] && presence_of(wish, action) != HOOK_STAYS)
 		request_hooks(&forms, action, &order.requests);
 	VEC_FOR (request, order.requests)
 		needs_code |= request->place != PLACE_OWN_NO_OP;

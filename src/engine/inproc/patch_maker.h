@@ -15,6 +15,8 @@ struct patch_maker {
 	VEC(struct made_file *) files;
 };
 
+enum hook_presence { HOOK_IS_ABSENT, HOOK_IS_REPLACED, HOOK_STAYS };
+
 /* Addresses are as the file is linked. */
 struct patch_wish {
 	struct hooked_file *file;
@@ -24,7 +26,7 @@ struct patch_wish {
 	/* For a change: the version that the process has, and the code that is patched anew. */
 	uint32_t since;
 	code_parts scope;
-	/* By hook_key: the hooks that it has there. Older groups are left out if they have none. */
+	/* By hook_key: an `enum hook_presence`. Older groups get only what is replaced. */
 	struct int_map present;
 	/* Another tracer has changed the code at these. */
 	address_list taken;

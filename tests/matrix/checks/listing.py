@@ -6,7 +6,11 @@ from product import objects
 from subject import Subject
 from tally import Tally
 
+# Of the functions that cannot be timed in process. Some of libc's are assembly with no size, or
+# with jumps to computed places, and a program that is not a PIE has fewer places for relays.
 MOST_LOST_SHARE = 0.0005
+MOST_LOST_WITHOUT_PIE = 3
+MOST_LOST_OF_LIBC = 10
 
 
 def symbols_of_crate(crate: str) -> str:
@@ -57,7 +61,10 @@ def check_list(subject: Subject, tally: Tally) -> None:
     lost = [(instance["symbol"], instance["needs_kernel"]) for instance in instances
             if instance["needs_kernel"]]
     lost += [(refused["name"], refused["reason"]) for refused in subject.refused]
-    tally.expect(len(lost) <= MOST_LOST_SHARE * len(instances),
+    allowed = (MOST_LOST_SHARE * len(instances)
+               + MOST_LOST_WITHOUT_PIE * (subject.row.position == "nopie")
+               + MOST_LOST_OF_LIBC * (subject.row.linkage != "dynamic"))
+    tally.expect(len(lost) <= allowed,
                  f"{len(lost)} of {len(instances)} functions cannot be timed in process: {lost}")
     tally.require(40)
 
