@@ -91,7 +91,7 @@ struct definition find_definition(const char *name, const char *file)
 			break;
 		if (index)
 			return (struct definition){(void *)(map->l_addr + symbols[index].st_value),
-						   map->l_name, defined_version(map, index)};
+						   defined_version(map, index)};
 	}
 	return (struct definition){0};
 }

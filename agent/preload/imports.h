@@ -6,7 +6,6 @@
 struct definition {
 	/* NULL if there is none. */
 	void *address;
-	const char *file;
 	/* A hash of its version's name, or 0. */
 	uint32_t version;
 };

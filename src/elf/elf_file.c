@@ -328,20 +328,6 @@ bool elf_imports_any(const struct elf_file *file, const char *const *names)
 	return !names;
 }
 
-void elf_each_code_section(const struct elf_file *file, code_visitor *visit, void *context)
-{
-	GElf_Shdr header;
-
-	for (Elf_Scn *section = NULL;
-	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);) {
-		bool is_code = header.sh_type == SHT_PROGBITS && (header.sh_flags & SHF_EXECINSTR);
-		const Elf_Data *data = is_code ? elf_getdata(section, NULL) : NULL;
-
-		if (data && data->d_buf)
-			visit(context, data->d_buf, header.sh_addr, data->d_size);
-	}
-}
-
 bool elf_is_executable(const struct elf_file *file)
 {
 	GElf_Shdr header;

@@ -62,9 +62,6 @@ bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *
 /* Whether it needs a symbol of one of these names from another file. `names` ends with NULL. */
 bool elf_imports_any(const struct elf_file *file, const char *const *names);
 
-typedef void code_visitor(void *context, const unsigned char *code, uint64_t address, size_t size);
-void elf_each_code_section(const struct elf_file *file, code_visitor *visit, void *context);
-
 bool elf_section_has_text(const struct elf_file *file, const char *section, const char *text);
 /* Whether the Rust compiler has signed some of it. */
 bool elf_is_by_rustc(const struct elf_file *file);

@@ -15,7 +15,6 @@ typedef bool metrics_source(void *context, FILE *out);
 struct http_server *http_server_new(const char *address, struct messages *messages,
 				    struct error *err);
 void http_server_free(struct http_server *server);
-DEFINE_CLEANUP(struct http_server, http_server_free)
 
 /* Readable when http_server_serve has work. */
 int http_server_fd(const struct http_server *server);
