@@ -44,11 +44,11 @@ const struct option_spec cargo_option_specs[] = {
 	 "as in Cargo, like --all-features, --no-default-features,\n"
 	 "                           --manifest-path, --config, --target, --target-dir, --locked,\n"
 	 "                           --offline, --frozen, -j and -q",
-	 ADDS_TEXT(struct cargo_request, features)},
+	 SETS(VALUE_TEXTS, struct cargo_request, features)},
 	{0, "all-features", NULL, NULL, FLAG(has_all_features)},
 	{0, "no-default-features", NULL, NULL, FLAG(has_no_default_features)},
 	{0, "manifest-path", "FILE", NULL, TEXT(manifest_path)},
-	{0, "config", "KEY=VALUE", NULL, ADDS_TEXT(struct cargo_request, settings)},
+	{0, "config", "KEY=VALUE", NULL, SETS(VALUE_TEXTS, struct cargo_request, settings)},
 	{0, "target", "TRIPLE", NULL, TEXT(target)},
 	{0, "locked", NULL, NULL, FLAG(is_locked)},
 	{0, "offline", NULL, NULL, FLAG(is_offline)},

@@ -25,33 +25,6 @@ static int set_threshold(void *settings, const char *value, struct error *err)
 				&((struct cmp_options *)settings)->style.fail_above_percent, err);
 }
 
-static int set_table_format(void *settings, const char *value, struct error *err)
-{
-	int choice = parse_choice("--format", value, COMPARISON_FORMATS, err);
-
-	((struct cmp_options *)settings)->style.format = choice;
-	return choice < 0 ? -1 : 0;
-}
-
-static int set_tool(void *settings, const char *value, struct error *err)
-{
-	int choice = parse_choice("--tool", value, TOOL_NAMES, err);
-
-	((struct cmp_options *)settings)->tool = choice;
-	return choice < 0 ? -1 : 0;
-}
-
-static int set_runs(void *settings, const char *value, struct error *err)
-{
-	long *runs = &((struct cmp_options *)settings)->runs;
-
-	if (parse_positive("--runs", value, runs, err) != 0)
-		return -1;
-	return *runs <= MAX_RUNS ? 0
-				 : fail_usage_with(err, "make each run longer instead",
-						   "--runs can be at most %d", MAX_RUNS);
-}
-
 static int add_figures(void *settings, const char *value, struct error *err)
 {
 	unsigned *figures = &((struct cmp_options *)settings)->gated_figures;
@@ -93,9 +66,10 @@ static const struct option_spec executable_specs[] = {
 	{0, "runs", "N",
 	 "time each N times; takes -d, --by, --where, --key, --time,\n"
 	 "                           --allocations and --engine as plain timing does",
-	 .apply = set_runs},
+	 SETS(VALUE_COUNT, struct cmp_options, runs), .most = MAX_RUNS,
+	 .remedy_for_more = "make each run longer instead"},
 	{0, "tool", "NAME", "or count under callgrind, cachegrind, massif or dhat",
-	 .apply = set_tool},
+	 SETS_CHOICE(struct cmp_options, tool, TOOL_NAMES)},
 	{0, "sort", "COLUMN", "the column of valgrind's to compare (default: the first)",
 	 SETS_TEXT(struct cmp_options, event)},
 	{0, "per-call", NULL, "divide valgrind's counts by the calls of -b or -f",
@@ -105,10 +79,11 @@ static const struct option_spec executable_specs[] = {
 
 static const struct option_spec output_specs[] = {
 	{'n', "rows", "N", "show only the N largest changes",
-	 SETS_ROW_LIMIT(struct cmp_options, style.row_limit)},
+	 SETS(VALUE_COUNT, struct cmp_options, style.row_limit)},
 	{0, "html", "FILE", "also write a page, with before and after overlaid",
 	 SETS_TEXT(struct cmp_options, page_path)},
-	{0, "format", "FORM", "text, json, csv or markdown", .apply = set_table_format},
+	{0, "format", "FORM", "text, json, csv or markdown",
+	 SETS_CHOICE(struct cmp_options, style.format, COMPARISON_FORMATS)},
 	{0},
 };
 

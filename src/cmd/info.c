@@ -3,7 +3,7 @@
 #include "view/trace/trace_views.h"
 
 static const struct option_spec specs[] = {
-	{0, "format", "FORM", "text, json or csv", .apply = set_format},
+	{0, "format", "FORM", "text, json or csv", .kind = VALUE_CHOICE, .choices = FORMAT_NAMES},
 	{0},
 };
 

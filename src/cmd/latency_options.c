@@ -31,13 +31,6 @@ static const char examples[] =
 	"  rust_perf -n postgres -b query --by str:arg0  a histogram for each statement\n"
 	"  rust_perf -n server -b read --where 'arg0 > 4096' --format json -o big.json\n";
 
-static int set_interval(void *settings, const char *value, struct error *err)
-{
-	struct latency_options *options = settings;
-
-	return parse_seconds("-i", value, &options->interval_ns, err);
-}
-
 static int set_buckets(void *settings, const char *value, struct error *err)
 {
 	struct metric_buckets *buckets = &((struct latency_options *)settings)->buckets;
@@ -71,9 +64,9 @@ static const struct option_spec output_specs[] = {
 	 SETS_TEXT(struct latency_options, listen_address)},
 	{0, "buckets", "LIST", "their limits, such as 1ms,10ms,1s", .apply = set_buckets},
 	{'i', "interval", "SEC", "report this often (default: once, at the end)",
-	 .apply = set_interval},
+	 SETS(VALUE_SECONDS, struct latency_options, interval_ns)},
 	{0, "format", "FORM", "text, json or csv",
-	 SETS_FORMAT(struct latency_options, view.format)},
+	 SETS_CHOICE(struct latency_options, view.format, FORMAT_NAMES)},
 	{'o', "output", "FILE", "write the results there",
 	 SETS_TEXT(struct latency_options, output_path)},
 	{0, "matrix", NULL, "throughput and latency tables, a column a span",

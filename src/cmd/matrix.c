@@ -28,16 +28,9 @@ static const char usage[] =
 static const char examples[] = "  rust_perf matrix loop.out add.out sub.out\n"
 			       "  rust_perf matrix --stat p99 host1.json host2.json\n";
 
-static int set_interval(void *settings, const char *value, struct error *err)
-{
-	struct matrix_options *options = settings;
-
-	return parse_seconds("-i", value, &options->interval_ns, err);
-}
-
 static const struct option_spec specs[] = {
 	{'i', "interval", "SEC", "the files' interval, where they do not tell",
-	 .apply = set_interval},
+	 SETS(VALUE_SECONDS, struct matrix_options, interval_ns)},
 	{'o', "output", "FILE", "write the tables there",
 	 SETS_TEXT(struct matrix_options, output_path)},
 	{0},

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "elf/name_pattern.h"
 
 #define MAX_DURATION_NS (3650 * NS_PER_DAY)
 
@@ -32,11 +33,89 @@ static void print_help(const struct command_line *line)
 			continue;
 		if (group->title)
 			printf("\n%s:\n", group->title);
-		for (const struct option_spec *spec = group->specs; spec->apply; spec++)
+		for (const struct option_spec *spec = group->specs; spec->letter || spec->name;
+		     spec++)
 			if (spec->help)
 				print_option(spec);
 	}
 	printf("\nExamples:\n%s", line->examples);
+}
+
+/* NAN unless `text` is digits and then one of the units. */
+static double time_of(const char *text)
+{
+	static const struct {
+		const char *suffix;
+		int64_t ns;
+	} units[] = {
+		{"", NS_PER_SECOND},	   {"s", NS_PER_SECOND},	{"ms", NS_PER_MS},
+		{"us", NS_PER_US},	   {"\u00b5s", NS_PER_US},	{"ns", 1},
+		{"m", 60 * NS_PER_SECOND}, {"h", 3600 * NS_PER_SECOND},
+	};
+	size_t digits = strspn(text, "0123456789.");
+	char *end;
+	double number = strtod(text, &end);
+
+	for (size_t i = 0; digits > 0 && end == text + digits && i < COUNT_OF(units); i++)
+		if (strcmp(end + (*end == ' '), units[i].suffix) == 0)
+			return round(number * (double)units[i].ns);
+	return NAN;
+}
+
+static int parse_seconds(const char *option, const char *text, int64_t *duration_ns,
+			 struct error *err)
+{
+	double ns = time_of(text);
+
+	if (isnan(ns))
+		return fail_usage_with(err, "give a positive number of seconds, such as 1 or 0.5",
+				       "%s \"%s\" is not a time in seconds", option, text);
+	if (ns < (double)NS_PER_MS || ns > (double)MAX_DURATION_NS)
+		return fail_usage_with(err, "give from 0.001 seconds to ten years",
+				       "%s %s is out of range", option, text);
+	*duration_ns = (int64_t)ns;
+	return 0;
+}
+
+static int parse_count(const struct option_spec *spec, const char *option, const char *text,
+		       long *count, struct error *err)
+{
+	if (parse_positive(option, text, count, err) != 0)
+		return -1;
+	if (spec->most && *count > spec->most)
+		return fail_usage_with(err, spec->remedy_for_more, "%s can be at most %ld", option,
+				       spec->most);
+	return 0;
+}
+
+static int store_value(const struct option_spec *spec, const char *value, void *field,
+		       struct error *err)
+{
+	char *option CLEANUP(free) = spec->letter ? format_string("-%c", spec->letter)
+						  : format_string("--%s", spec->name);
+
+	switch (spec->kind) {
+	case VALUE_FLAG:
+		*(bool *)field = true;
+		return 0;
+	case VALUE_TEXT:
+		*(const char **)field = value;
+		return 0;
+	case VALUE_TEXTS:
+		*VEC_ADD(*(string_list *)field) = copy_string(value);
+		return 0;
+	case VALUE_PATTERNS:
+		return pattern_list_add(field, option, value, err);
+	case VALUE_CHOICE:
+		*(int *)field = parse_choice(option, value, spec->choices, err);
+		return *(int *)field < 0 ? -1 : 0;
+	case VALUE_COUNT:
+		return parse_count(spec, option, value, field, err);
+	case VALUE_SECONDS:
+		return parse_seconds(option, value, field, err);
+	default:
+		return spec->apply(field, value, err);
+	}
 }
 
 struct parser {
@@ -51,7 +130,8 @@ static int fail_unknown(const struct parser *parser, const char *dashes, const c
 	struct suggestion suggestion = {.typed = name};
 
 	for (const struct option_group *group = parser->line->groups; group->specs; group++)
-		for (const struct option_spec *spec = group->specs; spec->apply; spec++)
+		for (const struct option_spec *spec = group->specs; spec->letter || spec->name;
+		     spec++)
 			if (spec->name && strlen(name) > 1)
 				suggestion_offer(&suggestion, spec->name);
 	fail_usage(parser->err, "unknown option %s%s", dashes, name);
@@ -67,7 +147,8 @@ static const struct option_spec *find_option(const struct parser *parser, bool i
 	const struct option_spec *found = NULL;
 
 	for (const struct option_group *group = parser->line->groups; group->specs; group++) {
-		for (const struct option_spec *spec = group->specs; spec->apply; spec++) {
+		for (const struct option_spec *spec = group->specs; spec->letter || spec->name;
+		     spec++) {
 			if (is_long ? text_compare_optional(spec->name, name)
 				    : spec->letter != *name)
 				continue;
@@ -93,7 +174,7 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		return 0;
 	}
 
-	void *settings;
+	void *settings = NULL;
 	const struct option_spec *spec =
 		find_option(parser, is_long, name, attached ?: *parser->next, &settings);
 	const char *value = attached;
@@ -107,12 +188,12 @@ static int apply(struct parser *parser, const char *dashes, const char *name, co
 		fail_usage(parser->err, "%s%s needs a value", dashes, name);
 		return remedy(parser->err, "write %s%s %s", dashes, name, spec->value_name);
 	}
-	if (spec->apply == set_text && *(char **)settings &&
+	if (spec->kind == VALUE_TEXT && *(char **)settings &&
 	    text_compare_optional(*(char **)settings, value) != 0)
 		return fail_usage_with(parser->err, "give it once", "%s%s is given twice", dashes,
 				       name);
 	*VEC_ADD(parser->line->given) = spec;
-	return spec->apply(settings, value, parser->err) != 0 ? -1 : spec->value_name != NULL;
+	return store_value(spec, value, settings, parser->err) != 0 ? -1 : spec->value_name != NULL;
 }
 
 static int parse_option(struct parser *parser, const char *word)
@@ -182,41 +263,6 @@ int command_line_refuse(const struct command_line *line, const struct refusal *r
 	return 0;
 }
 
-/* NAN unless `text` is digits and then one of the units. */
-static double time_of(const char *text)
-{
-	static const struct {
-		const char *suffix;
-		int64_t ns;
-	} units[] = {
-		{"", NS_PER_SECOND},	   {"s", NS_PER_SECOND},	{"ms", NS_PER_MS},
-		{"us", NS_PER_US},	   {"\u00b5s", NS_PER_US},	{"ns", 1},
-		{"m", 60 * NS_PER_SECOND}, {"h", 3600 * NS_PER_SECOND},
-	};
-	size_t digits = strspn(text, "0123456789.");
-	char *end;
-	double number = strtod(text, &end);
-
-	for (size_t i = 0; digits > 0 && end == text + digits && i < COUNT_OF(units); i++)
-		if (strcmp(end + (*end == ' '), units[i].suffix) == 0)
-			return round(number * (double)units[i].ns);
-	return NAN;
-}
-
-int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err)
-{
-	double ns = time_of(text);
-
-	if (isnan(ns))
-		return fail_usage_with(err, "give a positive number of seconds, such as 1 or 0.5",
-				       "%s \"%s\" is not a time in seconds", option, text);
-	if (ns < (double)NS_PER_MS || ns > (double)MAX_DURATION_NS)
-		return fail_usage_with(err, "give from 0.001 seconds to ten years",
-				       "%s %s is out of range", option, text);
-	*duration_ns = (int64_t)ns;
-	return 0;
-}
-
 int parse_time(const char *option, const char *text, uint64_t *duration_ns, struct error *err)
 {
 	double ns = time_of(text);
@@ -261,39 +307,4 @@ int parse_choice(const char *option, const char *text, const char *choices, stru
 			return (int)i;
 	fail_usage(err, "unknown %s \"%s\"", option, text);
 	return remedy(err, "use %s %s", option, choices);
-}
-
-int set_flag(void *flag, const char *value, struct error *err)
-{
-	*(bool *)flag = true;
-	return 0;
-}
-
-int set_text(void *text, const char *value, struct error *err)
-{
-	*(const char **)text = value;
-	return 0;
-}
-
-int add_text(void *list, const char *value, struct error *err)
-{
-	*VEC_ADD(*(string_list *)list) = copy_string(value);
-	return 0;
-}
-
-int set_format(void *format, const char *value, struct error *err)
-{
-	int choice = parse_choice("--format", value, "text|json|csv", err);
-
-	*(unsigned *)format = (unsigned)choice;
-	return choice < 0 ? -1 : 0;
-}
-
-int set_row_limit(void *limit, const char *value, struct error *err)
-{
-	long count;
-	int result = parse_positive("-n", value, &count, err);
-
-	*(size_t *)limit = (size_t)count;
-	return result;
 }

@@ -5,6 +5,23 @@
 
 #include "base/error.h"
 
+/* What an option puts in its field. */
+enum value_kind {
+	/* Whatever `apply` does. */
+	VALUE_OWN,
+	VALUE_FLAG,
+	VALUE_TEXT,
+	/* Each use adds to a string_list, or to a pattern_list. */
+	VALUE_TEXTS,
+	VALUE_PATTERNS,
+	/* An enum: the index of one of `choices`. */
+	VALUE_CHOICE,
+	/* A size_t or a long, from 1 up. */
+	VALUE_COUNT,
+	/* An int64_t of nanoseconds. A bare number is in seconds. */
+	VALUE_SECONDS,
+};
+
 struct option_spec {
 	/* Either may be 0. */
 	char letter;
@@ -14,26 +31,25 @@ struct option_spec {
 	/* NULL to leave it out of --help. */
 	const char *help;
 	int (*apply)(void *settings, const char *value, struct error *err);
-	/* `apply` gets the group's struct, or the field of it at this offset. */
+	/* Of the field in the group's struct. With 0, `apply` gets the whole struct. */
 	size_t offset;
+	enum value_kind kind;
+	/* Such as "text|json|csv". */
+	const char *choices;
+	/* For a count that has a limit. */
+	long most;
+	const char *remedy_for_more;
 	/* Of two options with one name the first applies, unless the other claims the word after
 	 * it. */
 	bool (*claims)(char *const *argv, const char *value);
 };
 
 /* Endings for the spec of an option that only fills one field. */
-#define SETS_FLAG(type, field) .apply = set_flag, .offset = offsetof(type, field)
-#define SETS_TEXT(type, field) .apply = set_text, .offset = offsetof(type, field)
-#define ADDS_TEXT(type, field) .apply = add_text, .offset = offsetof(type, field)
-#define SETS_FORMAT(type, field) .apply = set_format, .offset = offsetof(type, field)
-#define SETS_ROW_LIMIT(type, field) .apply = set_row_limit, .offset = offsetof(type, field)
-
-int set_row_limit(void *limit, const char *value, struct error *err);
-int set_flag(void *flag, const char *value, struct error *err);
-int set_text(void *text, const char *value, struct error *err);
-int add_text(void *list, const char *value, struct error *err);
-/* text, json or csv. */
-int set_format(void *format, const char *value, struct error *err);
+#define SETS(what, type, field) .kind = what, .offset = offsetof(type, field)
+#define SETS_FLAG(type, field) SETS(VALUE_FLAG, type, field)
+#define SETS_TEXT(type, field) SETS(VALUE_TEXT, type, field)
+#define SETS_CHOICE(type, field, names) SETS(VALUE_CHOICE, type, field), .choices = names
+#define FORMAT_NAMES "text|json|csv"
 
 /* The title of a group that --help leaves out. */
 #define UNLISTED ""
@@ -84,7 +100,6 @@ int command_line_refuse(const struct command_line *line, const struct refusal *r
 			struct error *err);
 
 /* Values. `option` is for messages. */
-int parse_seconds(const char *option, const char *text, int64_t *duration_ns, struct error *err);
 /* A number with a unit, such as 500ns or 1.5s. */
 int parse_time(const char *option, const char *text, uint64_t *duration_ns, struct error *err);
 /* With or without its sign, and not negative. */

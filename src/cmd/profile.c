@@ -40,19 +40,6 @@ static const char examples[] =
 	"  cargo profiler callgrind -b parse --by crate       only inside a scope\n"
 	"  rust_perf callgrind --input callgrind.out --callers 'vm::eval'\n";
 
-static int set_grouping(void *settings, const char *value, struct error *err)
-{
-	int choice = parse_choice("--by", value, GROUPING_NAMES, err);
-
-	((struct profile_options *)settings)->style.grouping = choice;
-	return choice < 0 ? -1 : 0;
-}
-
-static int add_function(void *patterns, const char *value, struct error *err)
-{
-	return pattern_list_add(patterns, "-f", value, err);
-}
-
 static const struct option_spec run_specs[] = {
 	{0, "input", "FILE", "show an existing output file, and run nothing",
 	 SETS_TEXT(struct profile_options, input)},
@@ -60,19 +47,19 @@ static const struct option_spec run_specs[] = {
 	 SETS_FLAG(struct profile_options, keeps_file)},
 	{'b', "span", "SPANS", "count only inside these spans or scopes", .apply = add_span_names,
 	 .offset = offsetof(struct profile_options, run.spans)},
-	{'f', "function", "FUNC", "count only inside this function", .apply = add_function,
-	 .offset = offsetof(struct profile_options, run.functions)},
+	{'f', "function", "FUNC", "count only inside this function",
+	 SETS(VALUE_PATTERNS, struct profile_options, run.functions)},
 	{0},
 };
 
 static const struct option_spec table_specs[] = {
 	{'n', "rows", "N", "show only the first N rows",
-	 SETS_ROW_LIMIT(struct profile_options, style.row_limit)},
+	 SETS(VALUE_COUNT, struct profile_options, style.row_limit)},
 	{0, "sort", "COLUMN",
 	 "ir, i1mr, ilmr, dr, d1mr, dlmr, dw, d1mw or dlmw;\n                           for dhat: bytes, blocks, peakbytes, endbytes",
 	 SETS_TEXT(struct profile_options, sort)},
 	{0, "by", "WHAT", "function (default), crate, or file to show inlined code apart",
-	 .apply = set_grouping},
+	 SETS_CHOICE(struct profile_options, style.grouping, GROUPING_NAMES)},
 	{0, "inclusive", NULL, "count what a function calls as its cost too",
 	 SETS_FLAG(struct profile_options, style.is_inclusive)},
 	{0, "callers", "FUNC", "show its callers and callees",
@@ -80,7 +67,7 @@ static const struct option_spec table_specs[] = {
 	{0, "annotate", "FUNC", "show its source lines",
 	 SETS_TEXT(struct profile_options, annotated)},
 	{0, "format", "FORM", "text, json or csv",
-	 SETS_FORMAT(struct profile_options, style.format)},
+	 SETS_CHOICE(struct profile_options, style.format, FORMAT_NAMES)},
 	{0},
 };
 

@@ -28,7 +28,8 @@ static int set_column(void *settings, const char *value, struct error *err)
 static const struct option_spec specs[] = {
 	{'s', "sort", "COLUMN", "total (default), self, calls, mean, p50, p99, max or name",
 	 .apply = set_column},
-	{0, "format", "FORM", "text, json or csv", SETS_FORMAT(struct report_options, format)},
+	{0, "format", "FORM", "text, json or csv",
+	 SETS_CHOICE(struct report_options, format, FORMAT_NAMES)},
 	{0},
 };
 

@@ -53,19 +53,6 @@ static int set_slow(void *settings, const char *value, struct error *err)
 		      "give a time with a unit, such as 20ms, or one of p50, p90, p99 and p999");
 }
 
-static int set_slow_limit(void *settings, const char *value, struct error *err)
-{
-	long limit;
-
-	if (parse_positive("--slow-max", value, &limit, err) != 0)
-		return -1;
-	((struct run_options *)settings)->engine.tracking.slow_limit = (size_t)limit;
-	return limit <= MAX_SLOW_LIMIT
-		       ? 0
-		       : fail_usage_with(err, "ask for fewer", "--slow-max can be at most %d",
-					 MAX_SLOW_LIMIT);
-}
-
 static int set_stuck(void *settings, const char *value, struct error *err)
 {
 	struct engine_options *engine = &((struct run_options *)settings)->engine;
@@ -143,22 +130,6 @@ static int add_where(void *settings, const char *value, struct error *err)
 	return query_parse_where(&options->engine.query, value, err);
 }
 
-static int set_duration(void *settings, const char *value, struct error *err)
-{
-	struct run_options *options = settings;
-
-	return parse_seconds("-d", value, &options->duration_ns, err);
-}
-
-static int set_engine(void *settings, const char *value, struct error *err)
-{
-	struct run_options *options = settings;
-	int choice = parse_choice("--engine", value, "auto|kernel|inproc", err);
-
-	options->engine.choice = choice;
-	return choice < 0 ? -1 : 0;
-}
-
 static int set_max_overhead(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
@@ -173,22 +144,13 @@ static int set_max_overhead(void *settings, const char *value, struct error *err
 					 "--max-overhead must lie between 0 and 100%%");
 }
 
-static int set_attach(void *settings, const char *value, struct error *err)
-{
-	struct run_options *options = settings;
-	int choice = parse_choice("--attach", value, "auto|multi|perf", err);
-
-	options->engine.attach_method = choice;
-	return choice < 0 ? -1 : 0;
-}
-
 const struct option_spec target_option_specs[] = {
 	{0, "lib", "PATH", "a library with probes that will be loaded later",
-	 ADDS_TEXT(struct run_options, target.libraries)},
+	 SETS(VALUE_TEXTS, struct run_options, target.libraries)},
 	{0, "as-root", NULL, "under sudo, keep COMMAND and -o FILE as root's",
 	 SETS_FLAG(struct run_options, stays_root)},
 	{'d', "duration", "SEC", "stop after this long (default: at Ctrl-C or exit)",
-	 .apply = set_duration},
+	 SETS(VALUE_SECONDS, struct run_options, duration_ns)},
 	{0},
 };
 
@@ -221,7 +183,8 @@ const struct option_spec tracking_option_specs[] = {
 	{0, "time", "WHICH", "of a future: wall (default), busy, or each poll", .apply = set_timed},
 	{0, "slow", "TIME|p99", "explain the calls that take longer", .apply = set_slow},
 	{0, "slow-max", "N", "only the slowest N of an interval (default: 10)",
-	 .apply = set_slow_limit},
+	 SETS(VALUE_COUNT, struct run_options, engine.tracking.slow_limit), .most = MAX_SLOW_LIMIT,
+	 .remedy_for_more = "ask for fewer"},
 	{0, "no-samples", NULL, "do not sample the target to see where their time went",
 	 SETS_FLAG(struct run_options, skips_samples)},
 	{0, "stuck", "TIME", "report the calls that are in flight for longer", .apply = set_stuck},
@@ -234,9 +197,9 @@ const struct option_spec engine_option_specs[] = {
 	{0, "max-overhead", "PERCENT", "stop timing the dearest spans above this cost",
 	 .apply = set_max_overhead},
 	{0, "engine", "WHICH", "auto, kernel (needs root) or inproc (cheaper)",
-	 .apply = set_engine},
+	 SETS_CHOICE(struct run_options, engine.choice, "auto|kernel|inproc")},
 	{0, "attach", "HOW", "kernel links: auto, multi (uprobe_multi) or perf",
-	 .apply = set_attach},
+	 SETS_CHOICE(struct run_options, engine.attach_method, "auto|multi|perf")},
 	{'v', "verbose", NULL, "say which engine is used and why, and what is attached",
 	 SETS_FLAG(struct run_options, is_verbose)},
 	{0},

@@ -21,34 +21,16 @@ static const char examples[] =
 	"  rust_perf sample -n server -b request --wall       only inside requests\n"
 	"  rust_perf dump --svg --short -o flames.svg         then, a flame graph\n";
 
-static int set_hz(void *settings, const char *value, struct error *err)
-{
-	long *hz = &((struct sample_options *)settings)->sampling.hz;
-
-	if (parse_positive("--hz", value, hz, err) != 0)
-		return -1;
-	return *hz <= MAX_SAMPLING_HZ ? 0
-				      : fail_usage_with(err, "sample for longer instead",
-							"--hz can be at most %d", MAX_SAMPLING_HZ);
-}
-
-static int set_top(void *settings, const char *value, struct error *err)
-{
-	long count;
-	int result = parse_positive("--top", value, &count, err);
-
-	((struct sample_options *)settings)->row_limit = (size_t)count;
-	return result;
-}
-
 static const struct option_spec specs[] = {
 	{0, "hz", "N", "samples in a second of a thread's CPU time (default: 999)",
-	 .apply = set_hz},
+	 SETS(VALUE_COUNT, struct sample_options, sampling.hz), .most = MAX_SAMPLING_HZ,
+	 .remedy_for_more = "sample for longer instead"},
 	{0, "wall", NULL, "also the time off the CPU, blocked or preempted",
 	 SETS_FLAG(struct sample_options, sampling.is_wall)},
 	{'o', "output", "FILE", "write the recording there",
 	 SETS_TEXT(struct sample_options, output_path)},
-	{0, "top", "N", "print that many functions (default: 20)", .apply = set_top},
+	{0, "top", "N", "print that many functions (default: 20)",
+	 SETS(VALUE_COUNT, struct sample_options, row_limit)},
 	{0},
 };
 

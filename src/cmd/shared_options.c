@@ -93,17 +93,6 @@ static int set_rate(void *settings, const char *value, struct error *err)
 	return choice < 0 ? -1 : 0;
 }
 
-static int set_top(void *settings, const char *value, struct error *err)
-{
-	struct view_options *view = settings;
-	long top;
-
-	if (parse_positive("--top", value, &top, err) != 0)
-		return -1;
-	view->top = (size_t)top;
-	return 0;
-}
-
 const struct option_spec figure_option_specs[] = {
 	{'m', "ms", NULL, "show milliseconds; -u, --us and --ns show smaller units",
 	 .apply = set_milliseconds},
@@ -113,6 +102,7 @@ const struct option_spec figure_option_specs[] = {
 	 .apply = set_statistic},
 	{0, "rate", "wall|busy", "matrix rate: per second, or per second in the span",
 	 .apply = set_rate},
-	{0, "top", "N", "only the N busiest labels (without labels: spans)", .apply = set_top},
+	{0, "top", "N", "only the N busiest labels (without labels: spans)",
+	 SETS(VALUE_COUNT, struct view_options, top)},
 	{0},
 };

@@ -20,13 +20,8 @@ static const char examples[] = "  sudo rust_perf top -n server\n"
 			       "  sudo rust_perf top -p 1234 -f 'server::db::*'\n"
 			       "  rust_perf top -- ./test1\n";
 
-static int set_interval(void *interval_ns, const char *value, struct error *err)
-{
-	return parse_seconds("-i", value, interval_ns, err);
-}
-
 static const struct option_spec specs[] = {
-	{'i', "interval", "SEC", "redraw this often (default: 1)", .apply = set_interval},
+	{'i', "interval", "SEC", "redraw this often (default: 1)", .kind = VALUE_SECONDS},
 	{0},
 };
 

@@ -8,16 +8,6 @@
 #include "cmd/same_files.h"
 #include "trace/format.h"
 
-static int add_only_under(void *rules, const char *value, struct error *err)
-{
-	return pattern_list_add(&((struct filter_rules *)rules)->only_under, "-F", value, err);
-}
-
-static int add_not_under(void *rules, const char *value, struct error *err)
-{
-	return pattern_list_add(&((struct filter_rules *)rules)->not_under, "-N", value, err);
-}
-
 static int set_depth(void *rules, const char *value, struct error *err)
 {
 	long depth;
@@ -34,8 +24,9 @@ static int set_shortest(void *rules, const char *value, struct error *err)
 
 const struct option_spec filter_option_specs[] = {
 	{'F', "filter", "FUNC", "only calls under it: a name, glob or regex; repeatable",
-	 .apply = add_only_under},
-	{'N', "notrace", "FUNC", "no calls of it, or under it; repeatable", .apply = add_not_under},
+	 SETS(VALUE_PATTERNS, struct filter_rules, only_under)},
+	{'N', "notrace", "FUNC", "no calls of it, or under it; repeatable",
+	 SETS(VALUE_PATTERNS, struct filter_rules, not_under)},
 	{'D', "depth", "DEPTH", "only this many levels, from the top or from each -F",
 	 .apply = set_depth},
 	{'t', "time-filter", "TIME", "only calls that take this long, such as 5ms",
