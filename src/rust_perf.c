@@ -104,6 +104,8 @@ int main(int argc, char **argv)
 	bool is_cargos = argc > 0 && strcmp(path_basename(argv[0]), "cargo-profiler") == 0;
 	int status = (is_cargos ? run_as_cargo_profiler : run)(argc, argv, &err);
 
+	if (status < 0 && err.is_help)
+		status = STATUS_OK;
 	if (status >= 0 && flush_standard_output(&err) == 0)
 		return status;
 	fflush(stdout);

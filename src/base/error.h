@@ -9,6 +9,8 @@ struct error {
 	enum exit_status status;
 	char cause[1024];
 	char remedy[1024];
+	/* The command line asked for the help, which ends the run and is no failure. */
+	bool is_help;
 };
 
 void error_set(struct error *err, enum exit_status status, const char *format, ...) PRINTF_LIKE(3);

@@ -241,10 +241,9 @@ int cmd_cmp(int argc, char **argv, struct error *err)
 	struct cmp_run run CLEANUP_IN_PLACE(cmp_run_free) = {0};
 	const struct cmp_options *options = &run.options;
 	struct paged_output output CLEANUP_IN_PLACE(paged_output_free) = {0};
-	int parsed = cmp_options_parse(&run.options, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (cmp_options_parse(&run.options, argc, argv, err) != 0)
+		return -1;
 	if (compare(&run, err) != 0 || (options->page_path && write_page(&run, err) != 0) ||
 	    paged_output_open(&output, &options->paging, err) != 0)
 		return -1;

@@ -183,8 +183,6 @@ int cmp_options_parse(struct cmp_options *options, int argc, char **argv, struct
 	options->style.fail_above_percent = NAN;
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return 1;
 	if (line.words.count != 2)
 		return fail_usage_with(err, "write rust_perf cmp BEFORE AFTER",
 				       "cmp needs two files");

@@ -26,6 +26,5 @@ struct cmp_options {
 	struct trace_options trace;
 };
 
-/* Returns 1 after showing the help, 0 otherwise, or -1. */
 int cmp_options_parse(struct cmp_options *options, int argc, char **argv, struct error *err);
 void cmp_options_free(struct cmp_options *options);

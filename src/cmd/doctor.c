@@ -186,8 +186,6 @@ int cmd_doctor(int argc, char **argv, struct error *err)
 	}
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return STATUS_OK;
 	if (line.words.count > 0)
 		return fail_usage_with(err, "doctor takes no arguments",
 				       "unexpected argument \"%s\"", line.words.items[0]);

@@ -114,10 +114,9 @@ int cmd_dump(int argc, char **argv, struct error *err)
 			"  rust_perf dump --svg -o flames.svg\n  rust_perf dump --chrome -t 5ms -o timeline.json\n",
 		.own_options = {NULL, specs, &options},
 	};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (options.is_chrome + options.is_folded + options.is_svg + options.is_pprof +
 		    !!options.uftrace_directory !=
 	    1)

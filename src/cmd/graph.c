@@ -62,10 +62,9 @@ int cmd_graph(int argc, char **argv, struct error *err)
 	};
 	pattern_list patterns CLEANUP_IN_PLACE(pattern_list_free) = {0};
 	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (names_a_function(&viewing.line) &&
 	    pattern_list_add(&patterns, "FUNC", viewing.line.words.items[0], err) != 0)
 		return -1;

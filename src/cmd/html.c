@@ -69,10 +69,9 @@ int cmd_html(int argc, char **argv, struct error *err)
 		.is_unpaged = true,
 	};
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (viewing.line.words.count == 0 || (!viewing.paging.output_path && isatty(STDOUT_FILENO)))
 		return fail_usage_with(err, "write rust_perf html FILE -o report.html",
 				       "html needs a file to read, and a page to write");

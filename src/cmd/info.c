@@ -18,10 +18,9 @@ int cmd_info(int argc, char **argv, struct error *err)
 		.line.examples = "  rust_perf info\n  rust_perf info --format json run.data\n",
 		.own_options = {NULL, specs, &format},
 	};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (viewing_open(&viewing, 0, err) != 0 ||
 	    paged_output_open(&viewing.output, &viewing.paging, err) != 0 ||
 	    print_trace_info(viewing.output.file, viewing.trace, format, err) != 0)

@@ -47,5 +47,5 @@ int cmd_latency(int argc, char **argv, struct error *err)
 
 	if (latency_options_parse(&options, argc, argv, err) != 0)
 		return -1;
-	return options.has_shown_help ? STATUS_OK : time_spans(&options, err);
+	return time_spans(&options, err);
 }

@@ -130,9 +130,6 @@ int latency_options_parse(struct latency_options *options, int argc, char **argv
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	options->has_shown_help = line.has_shown_help;
-	if (line.has_shown_help)
-		return 0;
 	options->run.target.launch.sends_output_to_stderr =
 		options->view.format != FORMAT_TEXT && names_standard_output(options->output_path);
 	options->run.target.is_patient = options->listen_address != NULL;

@@ -14,7 +14,6 @@ struct latency_options {
 	const char *page_path;
 	const char *listen_address;
 	struct metric_buckets buckets;
-	bool has_shown_help;
 };
 
 int latency_options_parse(struct latency_options *options, int argc, char **argv,

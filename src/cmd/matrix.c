@@ -217,8 +217,6 @@ int cmd_matrix(int argc, char **argv, struct error *err)
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return STATUS_OK;
 	if (line.words.count == 0)
 		return fail_usage_with(err, "name the saved output of one or more runs",
 				       "no files");

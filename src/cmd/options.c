@@ -229,9 +229,11 @@ int command_line_parse(struct command_line *line, int argc, char **argv, struct 
 	}
 	for (char **word = line->after_dashes; !line->takes_command && word && *word; word++)
 		*VEC_ADD(line->words) = *word;
-	if (line->has_shown_help)
-		print_help(line);
-	return 0;
+	if (!line->has_shown_help)
+		return 0;
+	print_help(line);
+	*err = (struct error){STATUS_OK, .is_help = true};
+	return -1;
 }
 
 void command_line_free(struct command_line *line)

@@ -82,6 +82,7 @@ struct command_line {
 	VEC(const struct option_spec *) given;
 };
 
+/* It also returns -1 once it has shown the help, with `is_help` in the error. */
 int command_line_parse(struct command_line *line, int argc, char **argv, struct error *err);
 void command_line_free(struct command_line *line);
 

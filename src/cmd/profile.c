@@ -254,8 +254,6 @@ int cmd_profile(int argc, char **argv, struct error *err)
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return STATUS_OK;
 
 	const char *chosen = options.callers_of ? options.callers_of : options.annotated;
 

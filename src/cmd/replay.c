@@ -12,10 +12,9 @@ int cmd_replay(int argc, char **argv, struct error *err)
 		.line.examples =
 			"  rust_perf replay -t 1ms\n  rust_perf replay -F 'vm::Range::getitem' -D 2 uftrace.data\n",
 	};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (viewing_open(&viewing, 0, err) != 0)
 		return -1;
 	warn_if_sampled(viewing.trace);

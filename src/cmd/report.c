@@ -45,10 +45,9 @@ int cmd_report(int argc, char **argv, struct error *err)
 		.own_options = {NULL, specs, &options},
 	};
 	function_table table CLEANUP_IN_PLACE(function_table_free) = {0};
-	int parsed = viewing_parse(&viewing, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (viewing_parse(&viewing, argc, argv, err) != 0)
+		return -1;
 	if (viewing_open(&viewing, 0, err) != 0)
 		return -1;
 	if (viewing.trace->is_sampled && options.column >= BY_CALLS && options.column != BY_NAME)

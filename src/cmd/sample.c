@@ -206,10 +206,9 @@ int cmd_sample(int argc, char **argv, struct error *err)
 {
 	struct sampling_run run CLEANUP_IN_PLACE(sampling_run_free) = {
 		.recorder = recorder_new(&run.no_rules)};
-	int parsed = sample_options_parse(&run.options, argc, argv, err);
 
-	if (parsed != 0)
-		return parsed < 0 ? -1 : STATUS_OK;
+	if (sample_options_parse(&run.options, argc, argv, err) != 0)
+		return -1;
 
 	struct session_client client = {.context = &run,
 					.on_engine_served = take_batch,

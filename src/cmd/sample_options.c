@@ -73,8 +73,6 @@ int sample_options_parse(struct sample_options *options, int argc, char **argv, 
 	options->row_limit = USUAL_ROWS;
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return 1;
 	if (run_options_settle(run, &line, err) != 0)
 		return -1;
 	options->sampling.look_period_ns = NS_PER_SECOND / options->sampling.hz;

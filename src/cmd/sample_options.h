@@ -11,6 +11,6 @@ struct sample_options {
 	size_t row_limit;
 };
 
-/* Builds the program if --cargo asks for it. Returns 1 after the help, 0 otherwise, or -1. */
+/* Builds the program if --cargo asks for it. */
 int sample_options_parse(struct sample_options *options, int argc, char **argv, struct error *err);
 void sample_options_free(struct sample_options *options);

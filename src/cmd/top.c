@@ -85,8 +85,6 @@ int cmd_top(int argc, char **argv, struct error *err)
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return STATUS_OK;
 	if (settle_options(&options, &line, err) != 0 || screen_check(err) != 0 ||
 	    run_options_build(&options, err) != 0)
 		return -1;

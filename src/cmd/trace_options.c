@@ -134,7 +134,7 @@ int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *
 	int result = command_line_parse(&viewing->line, argc, argv, err);
 
 	viewing->line.groups = NULL;
-	return result == 0 ? viewing->line.has_shown_help : -1;
+	return result;
 }
 
 int viewing_check_input(const struct viewing *viewing, const char *path, struct error *err)

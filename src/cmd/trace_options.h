@@ -32,7 +32,7 @@ struct viewing {
 	struct paged_output output;
 };
 
-/* `line` needs its texts. Returns 1 after showing the help, 0 otherwise, or -1. */
+/* `line` needs its texts. */
 int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *err);
 /* Fails on an option that does not suit that input, or an output that would replace it. */
 int viewing_check_input(const struct viewing *viewing, const char *path, struct error *err);
