@@ -9,37 +9,21 @@
 #include "base/text.h"
 #include "process/proc.h"
 
-struct maps_reader {
-	FILE *file;
-	char *line;
-	size_t capacity;
-};
-
-static void maps_reader_free(struct maps_reader *reader)
+static struct mapping parse_mapping(char *line)
 {
-	if (reader->file)
-		fclose(reader->file);
-	free(reader->line);
-}
-
-static bool next_mapping(struct maps_reader *reader, struct mapping *mapping)
-{
-	if (!reader->file || getline(&reader->line, &reader->capacity, reader->file) <= 0)
-		return false;
-
-	char *line = reader->line;
 	const char *permissions = skip_fields(line, 1);
+	struct mapping mapping;
 	char *dash;
 
 	line[strcspn(line, "\n")] = '\0';
-	mapping->start = strtoull(line, &dash, 16);
-	mapping->end = strtoull(dash + (*dash == '-'), NULL, 16);
-	mapping->is_writable = text_after(permissions, "rw") != NULL;
-	mapping->is_code = strlen(permissions) > 2 && permissions[2] == 'x';
-	mapping->file_offset = strtoull(skip_fields(line, 2), NULL, 16);
-	mapping->inode = strtoull(skip_fields(line, 4), NULL, 10);
-	mapping->path = skip_fields(line, 5);
-	return true;
+	mapping.start = strtoull(line, &dash, 16);
+	mapping.end = strtoull(dash + (*dash == '-'), NULL, 16);
+	mapping.is_writable = text_after(permissions, "rw") != NULL;
+	mapping.is_code = strlen(permissions) > 2 && permissions[2] == 'x';
+	mapping.file_offset = strtoull(skip_fields(line, 2), NULL, 16);
+	mapping.inode = strtoull(skip_fields(line, 4), NULL, 10);
+	mapping.path = copy_string(skip_fields(line, 5));
+	return mapping;
 }
 
 void mapping_list_free(mapping_list *mappings)
@@ -51,12 +35,12 @@ void mapping_list_free(mapping_list *mappings)
 
 void proc_mappings(pid_t pid, mapping_list *mappings)
 {
-	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
-		.file = fopen(proc_live_path(pid, "maps").text, "re")};
+	FILE *maps CLEANUP(fclose) = fopen(proc_live_path(pid, "maps").text, "re");
+	char *line CLEANUP(free) = NULL;
 
 	mapping_list_free(mappings);
-	for (struct mapping mapping; next_mapping(&maps, &mapping); *VEC_ADD(*mappings) = mapping)
-		mapping.path = copy_string(mapping.path);
+	for (size_t capacity = 0; maps && getline(&line, &capacity, maps) > 0;)
+		*VEC_ADD(*mappings) = parse_mapping(line);
 }
 
 const struct mapping *mapping_at(const mapping_list *mappings, uint64_t address)
@@ -116,32 +100,24 @@ static bool is_loose_code(const struct mapping *mapping)
 				    text_ends_with(mapping->path, " (deleted)"));
 }
 
-static void mapped_file_free(struct mapped_file *file)
-{
-	free(file->path);
-	VEC_FREE(file->code);
-}
-
 void proc_mapped_files(pid_t pid, mapped_file_list *files)
 {
-	FILE *maps CLEANUP(fclose) = fopen(proc_live_path(pid, "maps").text, "re");
-	/* Two lines are kept, since data counts only beside loose code. */
-	struct maps_reader readers[2] = {{.file = maps}, {.file = maps}};
-	struct mapping before = {.path = ""};
-	struct mapping mapping;
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+	const struct mapping *before = &(struct mapping){.path = ""};
 
-	for (int turn = 0; next_mapping(&readers[turn], &mapping); turn = !turn, before = mapping) {
-		bool is_other_file = mapping.inode != before.inode;
+	proc_mappings(pid, &mappings);
+	/* Data counts only beside loose code. */
+	VEC_FOR (mapping, mappings) {
+		bool is_other_file = mapping->inode != before->inode;
 
-		if (*before.path == '/' && is_other_file && is_loose_code(&mapping))
-			add_mapping(files, &before)->borders_loose_code = true;
-		if (*mapping.path == '/' && is_other_file && is_loose_code(&before))
-			add_mapping(files, &mapping)->borders_loose_code = true;
-		else if (*mapping.path == '/' && mapping.is_code)
-			add_mapping(files, &mapping);
+		if (*before->path == '/' && is_other_file && is_loose_code(mapping))
+			add_mapping(files, before)->borders_loose_code = true;
+		if (*mapping->path == '/' && is_other_file && is_loose_code(before))
+			add_mapping(files, mapping)->borders_loose_code = true;
+		else if (*mapping->path == '/' && mapping->is_code)
+			add_mapping(files, mapping);
+		before = mapping;
 	}
-	free(readers[0].line);
-	free(readers[1].line);
 }
 
 bool file_ranges_hold(const file_range_list *ranges, uint64_t offset)
@@ -154,18 +130,18 @@ bool file_ranges_hold(const file_range_list *ranges, uint64_t offset)
 
 bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t *distance)
 {
-	struct maps_reader maps CLEANUP_IN_PLACE(maps_reader_free) = {
-		.file = fopen(proc_live_path(pid, "maps").text, "re")};
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
 	uint64_t lowest = 0;
 
-	for (struct mapping mapping; next_mapping(&maps, &mapping);) {
-		if (mapping.inode != inode)
+	proc_mappings(pid, &mappings);
+	VEC_FOR (mapping, mappings) {
+		if (mapping->inode != inode)
 			continue;
 		if (!lowest)
-			lowest = mapping.start;
-		if (mapping.is_writable &&
-		    file_offset - mapping.file_offset < mapping.end - mapping.start) {
-			*distance = mapping.start + file_offset - mapping.file_offset - lowest;
+			lowest = mapping->start;
+		if (mapping->is_writable &&
+		    file_offset - mapping->file_offset < mapping->end - mapping->start) {
+			*distance = mapping->start + file_offset - mapping->file_offset - lowest;
 			return true;
 		}
 	}
@@ -174,8 +150,10 @@ bool proc_first_writable(pid_t pid, ino_t inode, uint64_t file_offset, uint64_t 
 
 void mapped_file_list_free(mapped_file_list *files)
 {
-	VEC_FOR (file, *files)
-		mapped_file_free(file);
+	VEC_FOR (file, *files) {
+		free(file->path);
+		VEC_FREE(file->code);
+	}
 	VEC_FREE(*files);
 }
 

@@ -155,16 +155,24 @@ uint64_t proc_auxiliary_value(pid_t pid, uint64_t type)
 	return 0;
 }
 
+/* The first number after `title` in one of its files, or `otherwise`. */
+static uint64_t number_after(pid_t pid, const char *file, const char *title, int base,
+			     uint64_t otherwise)
+{
+	char text[STATUS_BYTES];
+
+	read_small_file(proc_path(pid, file).text, text, sizeof(text));
+
+	const char *at = strstr(text, title);
+
+	return at ? strtoull(at + strlen(title), NULL, base) : otherwise;
+}
+
 bool proc_handles_signals(pid_t pid)
 {
 	const uint64_t others = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | UINT64_C(3) << 31;
-	char text[STATUS_BYTES];
 
-	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
-
-	const char *at = strstr(text, "\nSigCgt:");
-
-	return at && (strtoull(at + strlen("\nSigCgt:"), NULL, 16) & ~others);
+	return number_after(pid, "status", "\nSigCgt:", 16, 0) & ~others;
 }
 
 static long number_in_status(char *text, const char *field)
@@ -281,15 +289,10 @@ bool proc_has_ended(pid_t pid)
 
 bool proc_is_protected(pid_t pid)
 {
-	char text[STATUS_BYTES];
 	struct stat status;
 
-	read_small_file(proc_path(pid, "status").text, text, sizeof(text));
-
-	const char *real_user = strstr(text, "\nUid:");
-
 	/* The kernel then gives its files in /proc to root. */
-	return real_user && strtoul(real_user + strlen("\nUid:"), NULL, 10) == getuid() &&
+	return number_after(pid, "status", "\nUid:", 10, UINT64_MAX) == getuid() &&
 	       stat(proc_path(pid, "status").text, &status) == 0 && status.st_uid != getuid();
 }
 
@@ -328,15 +331,8 @@ void proc_describe_thread(pid_t pid, pid_t tid, char **name, char **state, char 
 
 uint64_t proc_address_space_limit(pid_t pid)
 {
-	static const char title[] = "Max address space";
-	char limits[2048];
-
-	read_small_file(proc_path(pid, "limits").text, limits, sizeof(limits));
-
-	const char *line = strstr(limits, title);
-
 	/* "unlimited" reads as 0. */
-	return (line ? strtoull(line + strlen(title), NULL, 10) : 0) ?: UINT64_MAX;
+	return number_after(pid, "limits", "Max address space", 10, 0) ?: UINT64_MAX;
 }
 
 unsigned proc_count_filters(pid_t pid)
