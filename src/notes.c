@@ -368,8 +368,7 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 	drop_repeats(list);
 	VEC_SORT(list->misplaced, compare_texts);
 	list->has_lost_notes =
-		list->sites.count == 0 &&
-		(reader.base_address || elf_next_section_named(file, NULL, ".probes", &section));
+		list->sites.count == 0 && (reader.base_address || elf_has_section(file, ".probes"));
 	return 0;
 }
 

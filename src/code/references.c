@@ -11,40 +11,23 @@ void references_free(struct references *references)
 	int_map_free(&references->slot_resolvers);
 }
 
+static void note_slot(void *context, const GElf_Rela *relocation, const char *name,
+		      const GElf_Sym *symbol)
+{
+	struct references *references = context;
+	uint64_t type = GELF_R_TYPE(relocation->r_info);
+
+	if (*name)
+		*int_map_place(&references->slot_names, relocation->r_offset) = (uintptr_t)name;
+	else if (type == R_X86_64_IRELATIVE || type == R_AARCH64_IRELATIVE)
+		*int_map_place(&references->slot_resolvers, relocation->r_offset) =
+			(uint64_t)relocation->r_addend;
+}
+
 static void read_slots(struct references *references)
 {
-	Elf *elf = references->map->file->elf;
-	GElf_Shdr header;
-	GElf_Shdr symbols_header;
-	GElf_Rela relocation;
-	GElf_Sym symbol;
-
-	if (TAKE_LEAVING(references->has_read_slots, true))
-		return;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA ||
-		    !(header.sh_flags & SHF_ALLOC) ||
-		    !gelf_getshdr(elf_getscn(elf, header.sh_link), &symbols_header))
-			continue;
-
-		Elf_Data *relocations = elf_getdata(section, NULL);
-		Elf_Data *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
-
-		for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
-			uint64_t type = GELF_R_TYPE(relocation.r_info);
-			const char *name =
-				gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol)
-					? elf_strptr(elf, symbols_header.sh_link, symbol.st_name)
-					: NULL;
-
-			if (name && *name)
-				*int_map_place(&references->slot_names, relocation.r_offset) =
-					(uintptr_t)name;
-			else if (type == R_X86_64_IRELATIVE || type == R_AARCH64_IRELATIVE)
-				*int_map_place(&references->slot_resolvers, relocation.r_offset) =
-					(uint64_t)relocation.r_addend;
-		}
-	}
+	if (!TAKE_LEAVING(references->has_read_slots, true))
+		elf_each_relocation(references->map->file, note_slot, references);
 }
 
 const char *function_of_slot(struct references *references, uint64_t slot)

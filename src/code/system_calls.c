@@ -319,8 +319,14 @@ struct sign_search {
 	unsigned signs;
 };
 
-static void note_import(struct sign_search *search, const char *name, uint64_t slot, bool is_weak)
+static void note_import(void *context, const GElf_Rela *relocation, const char *name,
+			const GElf_Sym *symbol)
 {
+	struct sign_search *search = context;
+	uint64_t slot = relocation->r_offset;
+
+	if (!*name)
+		return;
 	if (strcmp(name, "prctl") == 0 || strcmp(name, "syscall") == 0)
 		*int_map_place(&search->slots, slot) = true;
 	if (strcmp(name, "vfork") == 0 || strcmp(name, "__vfork") == 0 ||
@@ -331,35 +337,11 @@ static void note_import(struct sign_search *search, const char *name, uint64_t s
 	if (text_after(name, "setrlimit") || text_after(name, "prlimit"))
 		*int_map_place(&search->slots, slot) = search->sets_limits = true;
 	/* libstdc++ names it weakly, only to learn whether there are threads. */
-	if (strcmp(name, "pthread_cancel") == 0 && !is_weak)
+	if (strcmp(name, "pthread_cancel") == 0 && GELF_ST_BIND(symbol->st_info) != STB_WEAK)
 		search->signs |= SIGN_OF_CANCELLING;
 	if (strcmp(name, "swapcontext") == 0 || strcmp(name, "setcontext") == 0 ||
 	    text_ends_with(name, "jump_fcontext"))
 		search->signs |= SIGN_OF_GREEN_THREADS;
-}
-
-static void read_imports(struct sign_search *search, Elf *elf, Elf_Scn *relocations, size_t link)
-{
-	Elf_Scn *table = elf_getscn(elf, link);
-	GElf_Shdr header;
-	GElf_Rela relocation;
-	GElf_Sym symbol;
-
-	if (!table || !gelf_getshdr(table, &header) || header.sh_type != SHT_DYNSYM)
-		return;
-
-	Elf_Data *data = elf_getdata(relocations, NULL);
-
-	for (int i = 0; gelf_getrela(data, i, &relocation); i++) {
-		int number = (int)GELF_R_SYM(relocation.r_info);
-		const char *name = number && gelf_getsym(elf_getdata(table, NULL), number, &symbol)
-					   ? elf_strptr(elf, header.sh_link, symbol.st_name)
-					   : NULL;
-
-		if (name)
-			note_import(search, name, relocation.r_offset,
-				    GELF_ST_BIND(symbol.st_info) == STB_WEAK);
-	}
 }
 
 static const unsigned char *decode_one(struct sign_search *search, uint64_t address,
@@ -503,13 +485,9 @@ static void scan_for_signs(void *search, const unsigned char *code, uint64_t add
 unsigned find_call_signs(const struct elf_file *file)
 {
 	struct sign_search search = {.map.file = file};
-	GElf_Shdr header;
 
 	sections_read(&search.map.sections, file);
-	for (Elf_Scn *section = NULL;
-	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);)
-		if (header.sh_type == SHT_RELA)
-			read_imports(&search, file->elf, section, header.sh_link);
+	elf_each_relocation(file, note_import, &search);
 	each_chunk(&search.map, scan_for_signs, &search);
 	code_map_free(&search.map);
 	listing_free(&search.listing);

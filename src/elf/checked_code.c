@@ -47,10 +47,8 @@ static bool note_symbol(void *context, const char *name, const GElf_Sym *symbol)
 
 static void search_file(struct search *search, const struct elf_file *file)
 {
-	GElf_Shdr header;
-
 	elf_each_symbol(file, note_symbol, search);
-	if (elf_next_section_named(file, NULL, ".symtab", &header))
+	if (elf_has_section(file, ".symtab"))
 		return;
 	search->has_checker |= elf_section_has_text(file, ".rodata", "FIPS integrity test");
 

@@ -157,10 +157,8 @@ struct debug_search {
 /* What dwz moves out may be only strings. */
 static bool has_names(const struct elf_file *file)
 {
-	GElf_Shdr header;
-
-	return has_debug_info(file) || elf_next_section_named(file, NULL, ".symtab", &header) ||
-	       elf_next_section_named(file, NULL, ".debug_str", &header);
+	return has_debug_info(file) || elf_has_section(file, ".symtab") ||
+	       elf_has_section(file, ".debug_str");
 }
 
 static void try_places(struct debug_search *search, string_list *places, int root_fd)
@@ -225,9 +223,7 @@ struct elf_file *given_debug_file_open(const char *path)
 
 struct elf_file *shared_debug_file_open(const struct elf_file *file, int root_fd)
 {
-	GElf_Shdr header;
-	const Elf_Data *data =
-		elf_getdata(elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header), NULL);
+	const Elf_Data *data = elf_section_data(file, ".gnu_debugaltlink");
 	const char *link = data ? data->d_buf : NULL;
 	const char *end = link ? memchr(link, '\0', data->d_size) : NULL;
 	char path[PATH_MAX] = "";
@@ -252,9 +248,7 @@ struct elf_file *shared_debug_file_open(const struct elf_file *file, int root_fd
 
 struct elf_file *embedded_symbols_open(const struct elf_file *file)
 {
-	GElf_Shdr header;
-	const Elf_Data *packed =
-		elf_getdata(elf_next_section_named(file, NULL, ".gnu_debugdata", &header), NULL);
+	const Elf_Data *packed = elf_section_data(file, ".gnu_debugdata");
 	lzma_stream stream CLEANUP_IN_PLACE(lzma_end) = LZMA_STREAM_INIT;
 
 	if (!packed || !packed->d_buf ||

@@ -12,9 +12,7 @@ enum { MAX_REFERENCES = 8 };
 
 static bool join_shared_file(struct debug_info *info, const struct elf_file *file, int root_fd)
 {
-	GElf_Shdr header;
-
-	if (!elf_next_section_named(file, NULL, ".gnu_debugaltlink", &header))
+	if (!elf_has_section(file, ".gnu_debugaltlink"))
 		return true;
 
 	struct elf_file *shared CLEANUP(elf_file_free) = shared_debug_file_open(file, root_fd);

@@ -27,10 +27,7 @@ static const char *const names[DEBUG_SECTIONS] = {
 
 bool has_debug_info(const struct elf_file *file)
 {
-	GElf_Shdr header;
-
-	return elf_next_section_named(file, NULL, ".debug_info", &header) ||
-	       elf_next_section_named(file, NULL, ".zdebug_info", &header);
+	return elf_has_section(file, ".debug_info") || elf_has_section(file, ".zdebug_info");
 }
 
 /* The file chooses the size, so a lack of memory is its fault. A zero ends an open string. */

@@ -118,6 +118,16 @@ Elf_Scn *elf_next_section_named(const struct elf_file *file, Elf_Scn *section, c
 	return NULL;
 }
 
+bool elf_has_section(const struct elf_file *file, const char *name)
+{
+	return elf_next_section_named(file, NULL, name, &(GElf_Shdr){0});
+}
+
+Elf_Data *elf_section_data(const struct elf_file *file, const char *name)
+{
+	return elf_getdata(elf_next_section_named(file, NULL, name, &(GElf_Shdr){0}), NULL);
+}
+
 bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t permission,
 		     uint64_t *offset)
 {
@@ -255,10 +265,8 @@ void elf_each_versioned_symbol(const struct elf_file *file, symbol_visitor *visi
 {
 	enum { HIDDEN = 0x8000 };
 	GElf_Shdr header;
-	Elf_Data *definitions =
-		elf_getdata(elf_next_section_named(file, NULL, ".gnu.version_d", &header), NULL);
-	Elf_Data *numbers =
-		elf_getdata(elf_next_section_named(file, NULL, ".gnu.version", &header), NULL);
+	Elf_Data *definitions = elf_section_data(file, ".gnu.version_d");
+	Elf_Data *numbers = elf_section_data(file, ".gnu.version");
 	Elf_Data *symbols =
 		elf_getdata(elf_next_section_named(file, NULL, ".dynsym", &header), NULL);
 	GElf_Versym number;
@@ -277,6 +285,35 @@ void elf_each_versioned_symbol(const struct elf_file *file, symbol_visitor *visi
 
 		if (whole && !visit(context, whole, &symbol))
 			return;
+	}
+}
+
+void elf_each_relocation(const struct elf_file *file, relocation_visitor *visit, void *context)
+{
+	Elf *elf = file->elf;
+	GElf_Shdr header;
+	GElf_Shdr symbols_header;
+	GElf_Rela relocation;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA ||
+		    !(header.sh_flags & SHF_ALLOC) ||
+		    !gelf_getshdr(elf_getscn(elf, header.sh_link), &symbols_header))
+			continue;
+
+		Elf_Data *relocations = elf_getdata(section, NULL);
+		Elf_Data *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
+
+		for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
+			int number = (int)GELF_R_SYM(relocation.r_info);
+			GElf_Sym symbol = {0};
+			const char *name =
+				number && gelf_getsym(symbols, number, &symbol)
+					? elf_strptr(elf, symbols_header.sh_link, symbol.st_name)
+					: NULL;
+
+			visit(context, &relocation, name ?: "", &symbol);
+		}
 	}
 }
 
@@ -302,10 +339,9 @@ static bool note_match(void *context, const char *name, const GElf_Sym *symbol)
 bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *address)
 {
 	struct symbol_search search = {.name = name};
-	GElf_Shdr header;
 
 	/* Without .symtab, a static variable of that name could hide behind an exported one. */
-	if (!elf_next_section_named(file, NULL, ".symtab", &header))
+	if (!elf_has_section(file, ".symtab"))
 		return false;
 	elf_each_symbol(file, note_match, &search);
 	*address = search.address;
@@ -330,9 +366,7 @@ bool elf_imports_any(const struct elf_file *file, const char *const *names)
 
 bool elf_is_executable(const struct elf_file *file)
 {
-	GElf_Shdr header;
-	Elf_Scn *section = elf_next_section_named(file, NULL, ".dynamic", &header);
-	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+	Elf_Data *data = elf_section_data(file, ".dynamic");
 	GElf_Dyn entry;
 
 	for (int i = 0; data && gelf_getdyn(data, i, &entry); i++)
@@ -358,9 +392,7 @@ bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 
 bool elf_section_has_text(const struct elf_file *file, const char *section, const char *text)
 {
-	GElf_Shdr header;
-	const Elf_Data *data =
-		elf_getdata(elf_next_section_named(file, NULL, section, &header), NULL);
+	const Elf_Data *data = elf_section_data(file, section);
 
 	return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
 }
@@ -372,7 +404,5 @@ bool elf_is_by_rustc(const struct elf_file *file)
 
 bool elf_has_go_code(const struct elf_file *file)
 {
-	GElf_Shdr header;
-
-	return elf_next_section_named(file, NULL, ".go.buildinfo", &header);
+	return elf_has_section(file, ".go.buildinfo");
 }

@@ -30,6 +30,10 @@ bool elf_is_native(const struct elf_file *file);
 Elf_Scn *elf_next_section_named(const struct elf_file *file, Elf_Scn *section, const char *name,
 				GElf_Shdr *header);
 
+bool elf_has_section(const struct elf_file *file, const char *name);
+/* NULL if there is no such section. */
+Elf_Data *elf_section_data(const struct elf_file *file, const char *name);
+
 /* Where in the file an address lies, if a segment with the PF_ flag `permission` loads it. */
 bool elf_file_offset(const struct elf_file *file, uint64_t address, uint32_t permission,
 		     uint64_t *offset);
@@ -55,6 +59,11 @@ void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *c
 
 /* Calls `visit` with each versioned entry of .dynsym that the file defines, named as nm does. */
 void elf_each_versioned_symbol(const struct elf_file *file, symbol_visitor *visit, void *context);
+
+/* Calls `visit` for each relocation of the dynamic linker's. `name` is "" if it has no symbol. */
+typedef void relocation_visitor(void *context, const GElf_Rela *relocation, const char *name,
+				const GElf_Sym *symbol);
+void elf_each_relocation(const struct elf_file *file, relocation_visitor *visit, void *context);
 
 /* False if no symbol has the name, or if several with different addresses do. */
 bool elf_unique_symbol(const struct elf_file *file, const char *name, uint64_t *address);

@@ -74,9 +74,8 @@ static bool add_function(void *context, const char *name, const GElf_Sym *symbol
 void symbol_table_read(symbol_table *table, const struct elf_file *file, const char *path,
 		       int root_fd)
 {
-	GElf_Shdr header;
 	struct elf_file *debug CLEANUP(elf_file_free) =
-		elf_next_section_named(file, NULL, ".symtab", &header)
+		elf_has_section(file, ".symtab")
 			? NULL
 			: debug_file_open(file, path, root_fd) ?: embedded_symbols_open(file);
 	struct symbol_reader reader = {.table = table};
