@@ -1,26 +1,16 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <locale.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistr.h>
-#include <wchar.h>
+#include <uniwidth.h>
 
 #include "base/memory.h"
 
 enum { MAX_SUGGESTED_LENGTH = 255, ESCAPE_BYTES = 4 };
-
-static size_t announced_length(unsigned char lead)
-{
-	if (lead < 0x80)
-		return 1;
-	if (lead < 0xc2 || lead > 0xf4)
-		return 0;
-	return lead < 0xe0 ? 2 : 3 + (lead >= 0xf0);
-}
 
 /* The length of the UTF-8 character at `bytes`, or 0 if there is none, or a NUL. */
 static size_t decode(const char *bytes, size_t available, uint32_t *code)
@@ -142,29 +132,13 @@ char *text_from_printable(const char *printable)
 
 size_t text_whole_length(const char *bytes, size_t length)
 {
-	for (size_t back = 1; back <= 3 && back <= length; back++) {
-		size_t announced = announced_length((unsigned char)bytes[length - back]);
+	enum { INCOMPLETE = -2 };
+	uint32_t code;
 
-		if (announced)
-			return announced > back ? length - back : length;
-	}
+	for (size_t back = 1; back <= 3 && back <= length; back++)
+		if (u8_mbtoucr(&code, (const uint8_t *)bytes + length - back, back) == INCOMPLETE)
+			return length - back;
 	return length;
-}
-
-static size_t columns_of(uint32_t code)
-{
-	static locale_t utf8;
-
-	if (code < 0x80)
-		return 1;
-	if (!utf8)
-		utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-
-	locale_t previous = uselocale(utf8);
-	int width = wcwidth((wchar_t)code);
-
-	uselocale(previous);
-	return width < 0 ? 1 : (size_t)width;
 }
 
 /* Walks `text` while it fits in `*columns`, which becomes the columns used. */
@@ -177,10 +151,12 @@ static size_t measure(const char *text, size_t *columns)
 	while (at < length) {
 		uint32_t code;
 		size_t size = decode(text + at, length - at, &code);
+		/* A control character has the width -1. */
+		size_t width = (size_t)abs(uc_width(code, "UTF-8"));
 
-		if (used + columns_of(code) > *columns)
+		if (used + width > *columns)
 			break;
-		used += columns_of(code);
+		used += width;
 		at += size ? size : 1;
 	}
 	*columns = used;

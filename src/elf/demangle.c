@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <unistr.h>
 
 /* Debian has it in a directory of its own, and Fedora does not. */
 #if __has_include(<libiberty/demangle.h>)
@@ -114,16 +115,6 @@ static uint32_t escaped_letter(const char *at, const char *opening, const char *
 	return letter >= 0xa0 && (letter < 0xd800 || letter > 0xdfff) ? letter : 0;
 }
 
-static char *put_utf8(char *to, uint32_t letter)
-{
-	int more = letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
-
-	*to++ = (char)(0xff80 >> more | letter >> 6 * more);
-	while (more-- > 0)
-		*to++ = (char)(0x80 | (letter >> 6 * more & 0x3f));
-	return to;
-}
-
 /* libiberty gives up on the rest of a part at such a letter, so those pass through in disguise. */
 static char *demangle_legacy(const char *symbol, int options)
 {
@@ -152,7 +143,7 @@ static char *demangle_legacy(const char *symbol, int options)
 		uint32_t letter = escaped_letter(at + is_padded, ":0", &closing);
 
 		if (letter) {
-			to = put_utf8(to, letter);
+			to += u8_uctomb((uint8_t *)to, letter, closing - at + 1);
 			at = closing;
 		} else {
 			*to++ = *at;
