@@ -81,14 +81,13 @@ static bool descend(descent *steps, int root_fd, const char *path, int *symlinks
 /* Not by openat2, which systemd's DynamicUser and RestrictSUIDSGID deny. */
 int open_regular_in_root(int root_fd, const char *path)
 {
-	descent steps = {0};
+	descent steps CLEANUP_VEC = {0};
 	int symlinks_left = MAX_SYMLINKS;
 	int fd = descend(&steps, root_fd, path, &symlinks_left)
 			 ? reopen_regular(steps.count ? *VEC_LAST(steps) : root_fd)
 			 : -1;
 
 	descent_cut(&steps, 0);
-	VEC_FREE(steps);
 	return fd;
 }
 

@@ -90,6 +90,8 @@ void vec_close(void *items, size_t *count, size_t item_size, size_t index);
 #define VEC_REMOVE(vec, index) \
 	vec_close((vec).items, &(vec).count, sizeof(__typeof__(*(vec).items)), index)
 #define VEC_FREE(vec) (free((vec).items), (vec).items = NULL, (vec).count = (vec).capacity = 0)
+/* VEC_FREE at the end of the scope, for a local one. It relies on `items` coming first. */
+#define CLEANUP_VEC CLEANUP(free)
 #define VEC_FOR(item, vec) \
 	for (__auto_type item = (vec).items; item && item != (vec).items + (vec).count; item++)
 #define VEC_SORT(vec, compare)                                                                    \

@@ -32,7 +32,7 @@ static void find_called(const struct call_tree *tree, pattern_list *patterns, na
 static int print_graphs(struct viewing *viewing, const struct call_tree *tree,
 			pattern_list *patterns, struct error *err)
 {
-	name_list names = {0};
+	name_list names CLEANUP_VEC = {0};
 
 	find_called(tree, patterns, &names);
 
@@ -45,7 +45,6 @@ static int print_graphs(struct viewing *viewing, const struct call_tree *tree,
 		print_call_graph(out, tree, trace_title(viewing->trace));
 	for (size_t i = 0; out && i < names.count; i++)
 		print_function_graph(out, tree, names.items[i]);
-	VEC_FREE(names);
 	return out ? paged_output_finish(&viewing->output, err) : -1;
 }
 

@@ -185,7 +185,7 @@ struct frame_layout frame_layout_behind(const struct elf_file *file, uint64_t ad
 {
 	struct explorer explorer CLEANUP_IN_PLACE(forget_ways) = {.file = file};
 	struct frame_layout layout = {0};
-	VEC(uint64_t) entries = {0};
+	VEC(uint64_t) entries CLEANUP_VEC = {0};
 	bool may_begin = true;
 
 	/* Decoding that starts inside an instruction falls into step after a few. */
@@ -205,7 +205,6 @@ struct frame_layout frame_layout_behind(const struct elf_file *file, uint64_t ad
 	}
 	while (entries.count > 0 && !layout.return_slot.base)
 		layout = layout_from(&explorer, entries.items[--entries.count], address);
-	VEC_FREE(entries);
 	return layout;
 }
 

@@ -153,7 +153,7 @@ static bool may_not_return(const struct scope *scope, const struct instruction *
 /* Returns whether the flow stays in the function, and comes to no other start. */
 static bool mark_flow(struct scope *scope, uint64_t from, uint64_t mark)
 {
-	VEC(uint64_t) next = {0};
+	VEC(uint64_t) next CLEANUP_VEC = {0};
 	bool is_closed = true;
 
 	for (*VEC_PUSH(next) = from; next.count > 0;) {
@@ -173,7 +173,6 @@ static bool mark_flow(struct scope *scope, uint64_t from, uint64_t mark)
 		    (at->flow != FLOW_CALL || mark == MAY_BE_INSIDE || !may_not_return(scope, at)))
 			*VEC_PUSH(next) = at->address + at->length;
 	}
-	VEC_FREE(next);
 	return is_closed;
 }
 

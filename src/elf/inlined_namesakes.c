@@ -128,8 +128,8 @@ static void join_bare_copies(struct namesakes *namesakes, const namesake_list *g
 			     const struct debug_unit *only)
 {
 	bool may_nest = stem == name_stem("{{closure}}") || stem == name_stem("operator()");
-	namesake_list symbols CLEANUP_IN_PLACE(namesake_list_free) = {0};
-	namesake_list placed CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list symbols CLEANUP_VEC = {0};
+	namesake_list placed CLEANUP_VEC = {0};
 	struct name_table crates CLEANUP_IN_PLACE(name_table_free) = {0};
 
 	VEC_FOR (at, *group) {
@@ -161,7 +161,7 @@ static void join_bare_copies(struct namesakes *namesakes, const namesake_list *g
 /* gcc gives no linkage name to what is static, but a copy that was not inlined refers to it too. */
 static void join_by_declaration(struct namesakes *namesakes, uint64_t stem)
 {
-	namesake_list symbols CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list symbols CLEANUP_VEC = {0};
 
 	namesakes_find_symbols(namesakes, NULL, stem, 0, &symbols);
 	VEC_FOR (at, symbols) {
@@ -224,7 +224,7 @@ static const namesake_list *group_of(struct namesakes *namesakes, uint64_t stem,
 static void settle_inlined(struct namesakes *namesakes, struct namesake *function,
 			   const namesake_list *inlined)
 {
-	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list group CLEANUP_VEC = {0};
 	const char *raw = function->linkage ?: is_of_c(&function->entry) ? function->name : NULL;
 
 	namesakes_find_symbols(namesakes, raw, name_stem(function->name), function->name_hash,
@@ -261,7 +261,7 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 		return found;
 
 	static const namesake_list none;
-	namesake_list alone = {0};
+	namesake_list alone CLEANUP_VEC = {0};
 	const char *linkage = entry_linkage_name(call);
 	char *name CLEANUP(free) = linkage ? demangle(linkage) : NULL;
 	bool is_known = is_known_by_path(namesakes, linkage, name);
@@ -285,7 +285,6 @@ static struct namesake *find_inlined(struct namesakes *namesakes, struct debug_u
 		if (!is_alone)
 			found->shown = text_valid(found->name, strlen(found->name));
 	}
-	VEC_FREE(alone);
 	return found;
 }
 

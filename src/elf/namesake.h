@@ -28,7 +28,6 @@ struct namesake {
 	const namesake_list *group;
 };
 
-void namesake_list_free(namesake_list *list);
 /*
  * Appends the symbols of a stem, or with `raw` those that begin as it does, for which no other has
  * to be demangled. A `name_hash` of 0 stands for any.

@@ -53,11 +53,6 @@ static struct namesake *namesake_of(struct namesakes *namesakes, struct symbol *
 	return *namesake;
 }
 
-void namesake_list_free(namesake_list *list)
-{
-	VEC_FREE(*list);
-}
-
 static void chains_add(struct symbol_chains *chains, uint64_t key, size_t number)
 {
 	chains->next[number] =
@@ -83,7 +78,7 @@ void namesakes_find_symbols(struct namesakes *namesakes, const char *raw, uint64
 	struct symbol_index *index = raw ? &namesakes->by_beginning : &namesakes->by_stem;
 	struct symbol *symbols = namesakes->symbols->items;
 	uint64_t key = raw ? symbol_beginning(raw) : stem;
-	namesake_list all CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list all CLEANUP_VEC = {0};
 
 	if (!index->by_key.next) {
 		index->by_key.next = allocate(namesakes->symbols->count + 1, sizeof(uint32_t));
@@ -297,7 +292,7 @@ static void settle_places(struct namesakes *namesakes, const namesake_list *grou
 	struct namesake *global =
 		group->count > 1 || is_name_taken ? identify(namesakes, group) : NULL;
 	struct int_map firsts CLEANUP_IN_PLACE(int_map_free) = {0};
-	namesake_list functions = {0};
+	namesake_list functions CLEANUP_VEC = {0};
 	enum detail detail = is_name_taken ? BY_LINE : BY_FILE;
 
 	VEC_FOR (at, *group) {
@@ -323,13 +318,12 @@ static void settle_places(struct namesakes *namesakes, const namesake_list *grou
 			(*at)->shown = valid(
 				format_string("%s%s%s", (*at)->name, parameters, where ?: ""));
 	}
-	VEC_FREE(functions);
 }
 
 void namesakes_settle(struct namesakes *namesakes, const namesake_list *group)
 {
 	struct name_table parameter_lists CLEANUP_IN_PLACE(name_table_free) = {0};
-	VEC(namesake_list) overloads = {0};
+	VEC(namesake_list) overloads CLEANUP_VEC = {0};
 
 	VEC_FOR (at, *group) {
 		char *parameters CLEANUP(free) =
@@ -348,7 +342,6 @@ void namesakes_settle(struct namesakes *namesakes, const namesake_list *group)
 				      !(*overloads.items[i].items)->symbol);
 		VEC_FREE(overloads.items[i]);
 	}
-	VEC_FREE(overloads);
 }
 
 const char *namesake_with_version(struct namesakes *namesakes, struct namesake *function,
@@ -374,7 +367,7 @@ const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symb
 	struct namesake *namesake = namesake_of(namesakes, symbol);
 
 	if (!namesake->shown) {
-		namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
+		namesake_list group CLEANUP_VEC = {0};
 
 		namesakes_find_symbols(namesakes, symbol->raw, 0, namesake->name_hash, &group);
 		namesakes_settle(namesakes, &group);
@@ -399,7 +392,7 @@ char *namesakes_of_callee(struct namesakes *namesakes, struct symbol *symbol)
 static void generalise(struct namesakes *namesakes, uint64_t stem)
 {
 	enum { SEVERAL = 1 };
-	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list group CLEANUP_VEC = {0};
 	struct int_map blocks CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	namesakes_find_symbols(namesakes, NULL, stem, 0, &group);
@@ -441,7 +434,7 @@ char *namesakes_of_instances(struct namesakes *namesakes, struct symbol *symbol)
 static bool is_plain_name_shared(struct namesakes *namesakes, struct symbol *symbol,
 				 const char *own_plain)
 {
-	namesake_list group CLEANUP_IN_PLACE(namesake_list_free) = {0};
+	namesake_list group CLEANUP_VEC = {0};
 	char *own CLEANUP(free) = namesakes_of_instances(namesakes, symbol);
 
 	namesakes_find_symbols(namesakes, NULL, name_stem(symbol_name(symbol)), 0, &group);

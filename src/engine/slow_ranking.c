@@ -82,7 +82,7 @@ static void unwind(struct slow_ranking *ranking, struct ranked_call *call)
 		state_of_registers(sent->registers),
 		{sent->stack_address, *sent->stack, MIN(sent->stack_bytes, sizeof(sent->stack))}};
 	bool is_sure = address_spaces_guess(ranking->spaces, &copy, &call->frames);
-	packed_frames followed = {0};
+	packed_frames followed CLEANUP_VEC = {0};
 
 	call->report.is_stack_cut = trim_stack(&call->frames);
 	if (ranking->profiler && (call->report.is_stack_cut || !is_sure))
@@ -94,7 +94,6 @@ static void unwind(struct slow_ranking *ranking, struct ranked_call *call)
 		followed = TAKE_LEAVING(call->frames, followed);
 		call->report.is_stack_cut = is_followed_cut;
 	}
-	VEC_FREE(followed);
 	name_jit_frames(ranking->spaces->modules, &call->frames);
 	VEC_FOR (frame, call->frames)
 		modules_hold(ranking->spaces->modules, &call->module_holds, frame_file(*frame));

@@ -120,7 +120,7 @@ static enum step follow_instruction(struct allocator_flows *flows, const struct 
 static bool can_return_after_work(const struct listing *listing, const enum step *steps)
 {
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
-	VEC(uint64_t) next = {0};
+	VEC(uint64_t) next CLEANUP_VEC = {0};
 	bool can_return = false;
 
 	for (*VEC_PUSH(next) = 2 * listing->part.start; next.count > 0 && !can_return;) {
@@ -142,7 +142,6 @@ static bool can_return_after_work(const struct listing *listing, const enum step
 		else if (goes_on && falls_through(at))
 			*VEC_PUSH(next) = 2 * (at->address + at->length) + has_worked;
 	}
-	VEC_FREE(next);
 	return can_return;
 }
 
@@ -216,7 +215,7 @@ static bool add_destinations(struct allocator_flows *flows, struct code_part par
 bool may_jump_to_entry(struct allocator_flows *flows, uint64_t start)
 {
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
-	address_list next = {0};
+	address_list next CLEANUP_VEC = {0};
 	bool may_jump = false;
 
 	for (*VEC_ADD(next) = start; next.count > 0 && !may_jump;) {
@@ -228,6 +227,5 @@ bool may_jump_to_entry(struct allocator_flows *flows, uint64_t start)
 			   (!(*int_map_place(&seen, code->part.start))++ &&
 			    !add_destinations(flows, code->part, &next));
 	}
-	VEC_FREE(next);
 	return may_jump;
 }

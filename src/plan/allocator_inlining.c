@@ -131,7 +131,7 @@ static bool refers_to(struct allocator_flows *flows, struct code_part function, 
 static bool is_fallback(struct allocator_flows *flows, uint64_t start, struct listing *listing)
 {
 	struct int_map marks CLEANUP_IN_PLACE(int_map_free) = {0};
-	VEC(struct code_part) callers = {0};
+	VEC(struct code_part) callers CLEANUP_VEC = {0};
 	struct code_part smallest = {0, LARGEST_WRAPPER_BYTES};
 	size_t marked = 0;
 
@@ -148,11 +148,7 @@ static bool is_fallback(struct allocator_flows *flows, uint64_t start, struct li
 	INT_MAP_FOR (mark, marks)
 		VEC_FOR (caller, callers)
 			marked += refers_to(flows, *caller, mark->key, listing);
-
-	bool has_most = 2 * marked > callers.count;
-
-	VEC_FREE(callers);
-	return has_most;
+	return 2 * marked > callers.count;
 }
 
 /* The smallest function that has the allocator in it has the least else. */

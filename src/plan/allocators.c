@@ -47,7 +47,7 @@ static void add_entry(const struct allocator_search *search, struct symbol *symb
 		      struct allocator_entry entry, struct code_part helpers)
 {
 	struct hooked_file *file = search->hooked;
-	function_points points = {0};
+	function_points points CLEANUP_VEC = {0};
 	const char *obstacle =
 		find_function_points(file_map(search->hooked), symbol->start, &points);
 	char *reason CLEANUP(free) =
@@ -71,7 +71,6 @@ static void add_entry(const struct allocator_search *search, struct symbol *symb
 				   (uint32_t)file->allocators.count, .is_entry = true});
 		*VEC_ADD(file->allocators) = (struct allocator_site){entry, helpers};
 	}
-	VEC_FREE(points);
 }
 
 /* One for each address. */
@@ -131,7 +130,7 @@ static bool passes_through_helper(const struct allocator_search *search,
 static bool add_library_entries(const struct allocator_search *search, bool has_own_new)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
-	entry_list entries = {0};
+	entry_list entries CLEANUP_VEC = {0};
 
 	find_named(search, has_own_new ? library_entry_named : c_entry_named, &entries);
 
@@ -145,11 +144,7 @@ static bool add_library_entries(const struct allocator_search *search, bool has_
 		if (!passes_through_helper(search, entry->symbol))
 			add_entry(search, entry->symbol, entry->entry, helpers);
 	}
-
-	bool has_any = entries.count > 0;
-
-	VEC_FREE(entries);
-	return has_any;
+	return entries.count > 0;
 }
 
 /* Hooks the functions of an allocator that serves requests itself. Returns why not, or NULL. */
@@ -188,8 +183,8 @@ static void report_own_allocator(const struct allocator_search *search, const ch
 static void add_operator_new(const struct allocator_search *search)
 {
 	struct allocator_flows flows CLEANUP_IN_PLACE(allocator_flows_free) = {0};
-	entry_list forms = {0};
-	entry_list own = {0};
+	entry_list forms CLEANUP_VEC = {0};
+	entry_list own CLEANUP_VEC = {0};
 
 	find_named(search, operator_new_named, &forms);
 	VEC_FOR (form, forms) {
@@ -217,8 +212,6 @@ static void add_operator_new(const struct allocator_search *search)
 
 	if (obstacle)
 		report_own_allocator(search, "operator new", obstacle, "; mark it noinline");
-	VEC_FREE(forms);
-	VEC_FREE(own);
 }
 
 /*
@@ -298,7 +291,7 @@ static void add_rust_allocator(const struct allocator_search *search)
 		.references.map = file_map(search->hooked)};
 	const struct symbol *plain = NULL;
 	const char *obstacle = NULL;
-	entry_list own = {0};
+	entry_list own CLEANUP_VEC = {0};
 
 	find_named(search, rust_entry_named, &own);
 	VEC_FOR (function, own)
@@ -314,7 +307,6 @@ static void add_rust_allocator(const struct allocator_search *search)
 	if (obstacle)
 		report_own_allocator(search, "global allocator", obstacle,
 				     "; mark its methods #[inline(never)], and build without LTO");
-	VEC_FREE(own);
 }
 
 /* For a program that has no entries itself. NULL if it seems to use a library's. */

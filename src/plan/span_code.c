@@ -31,7 +31,7 @@ static void open_search(struct code_search *search, bool needs_symbols)
 static bool find_function_code(struct code_search *search, uint32_t span, code_parts *inside)
 {
 	struct hooked_file *file = search->file;
-	group_numbers reached = {0};
+	group_numbers reached CLEANUP_VEC = {0};
 	bool is_known = true;
 
 	for (uint32_t i = 0; i < file->groups.count; i++)
@@ -45,7 +45,6 @@ static bool find_function_code(struct code_search *search, uint32_t span, code_p
 		is_known = is_known && !group->jumps_away &&
 			   scope_of_function(&search->scopes, group->function, inside);
 	}
-	VEC_FREE(reached);
 	return is_known;
 }
 
@@ -102,7 +101,7 @@ void find_span_code(struct hooked_file *file, struct span_set *spans, size_t fir
 
 	for (size_t index = first; binary->is_native && index < spans->spans.count; index++) {
 		struct span *span = &spans->spans.items[index];
-		code_parts inside = {0};
+		code_parts inside CLEANUP_VEC = {0};
 
 		if ((span->is_function && !minds_stacks) || span->may_outlast_function)
 			continue;
@@ -111,7 +110,6 @@ void find_span_code(struct hooked_file *file, struct span_set *spans, size_t fir
 					  : !find_probe_code(&search, span, minds_stacks, &inside);
 		VEC_FOR (part, inside)
 			add_code(span, (struct span_code){file_id, part->start, part->end});
-		VEC_FREE(inside);
 	}
 	scope_search_free(&search.scopes);
 	code_map_free(&search.bare_map);

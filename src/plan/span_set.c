@@ -363,7 +363,7 @@ static void add_named_pair(struct span_set *set, const struct span_probe *start,
 {
 	const char *pattern = set->request->end_probe;
 	const char *glob = strchr(pattern, ':') ? strchr(pattern, ':') + 1 : pattern;
-	VEC(const char *) ends = {0};
+	VEC(const char *) ends CLEANUP_VEC = {0};
 
 	VEC_FOR (probe, set->catalogue)
 		if (is_named_end(set, start, probe) && strcmp(probe->provider, end->provider) == 0)
@@ -379,7 +379,6 @@ static void add_named_pair(struct span_set *set, const struct span_probe *start,
 			add_probe(span, end->provider, *end_name, "", ROLE_END);
 		add_probe(span, start->provider, start->name, "", ROLE_START);
 	}
-	VEC_FREE(ends);
 }
 
 static bool select_named_pair(struct span_set *set)

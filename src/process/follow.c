@@ -176,8 +176,8 @@ static void forget_the_dead(struct target *target)
 
 static void scan(struct target *target, bool looks_at_known)
 {
-	VEC(struct sighting) others = {0};
-	pid_list pids = {0};
+	VEC(struct sighting) others CLEANUP_VEC = {0};
+	pid_list pids CLEANUP_VEC = {0};
 
 	if (target->options->kind == TARGET_PID)
 		*VEC_ADD(pids) = target->options->pid;
@@ -207,8 +207,6 @@ static void scan(struct target *target, bool looks_at_known)
 				admit(target, seen, MATCH_NONE);
 	}
 	forget_the_dead(target);
-	VEC_FREE(others);
-	VEC_FREE(pids);
 }
 
 void follow_scan(struct target *target)

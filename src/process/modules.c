@@ -259,7 +259,7 @@ void modules_release(struct module_table *table, struct int_map *holds)
 
 void modules_prune(struct module_table *table, int64_t named_ns)
 {
-	VEC(struct module *) idle = {0};
+	VEC(struct module *) idle CLEANUP_VEC = {0};
 
 	pthread_mutex_lock(&table->lock);
 	for (uint32_t number = 1; number <= table->last_number; number++) {
@@ -274,7 +274,6 @@ void modules_prune(struct module_table *table, int64_t named_ns)
 	pthread_mutex_unlock(&table->lock);
 	VEC_FOR (module, idle)
 		module_free(*module);
-	VEC_FREE(idle);
 }
 
 void module_table_free(struct module_table *table)

@@ -61,14 +61,13 @@ bool proc_thread_has_left(pid_t tid)
 
 pid_t proc_other_thread(pid_t pid, pid_t except)
 {
-	pid_list tids = {0};
+	pid_list tids CLEANUP_VEC = {0};
 	pid_t found = 0;
 
 	proc_list_threads(pid, &tids);
 	VEC_FOR (tid, tids)
 		if (!found && *tid != pid && *tid != except && !proc_thread_has_left(*tid))
 			found = *tid;
-	VEC_FREE(tids);
 	return found;
 }
 
@@ -351,14 +350,13 @@ bool proc_shares_namespace(pid_t pid, const char *link)
 
 pid_t proc_find_thread(pid_t pid, pid_t own_id)
 {
-	pid_list tids = {0};
+	pid_list tids CLEANUP_VEC = {0};
 	pid_t found = proc_of_thread(own_id) == pid && proc_own_id(own_id) == own_id ? own_id : 0;
 
 	if (!found)
 		proc_list_threads(pid, &tids);
 	VEC_FOR (tid, tids)
 		found = proc_own_id(*tid) == own_id ? *tid : found;
-	VEC_FREE(tids);
 	return found;
 }
 

@@ -87,7 +87,7 @@ static int compare_steps(const void *a, const void *b)
 /* The usual step between times. The last one is left out, as that interval may be partial. */
 static int64_t infer_interval(const struct saved_run *run)
 {
-	VEC(int64_t) steps = {0};
+	VEC(int64_t) steps CLEANUP_VEC = {0};
 	int64_t interval_ns = 0;
 
 	for (size_t i = 1; i < run->rows.count; i++) {
@@ -111,7 +111,6 @@ static int64_t infer_interval(const struct saved_run *run)
 
 	if (steps.count == 1 && fabs(first_ns - (double)interval_ns) > 0.1 * first_ns)
 		interval_ns = (int64_t)(round(first_ns / grain_ns) * grain_ns);
-	VEC_FREE(steps);
 	return interval_ns;
 }
 

@@ -107,7 +107,7 @@ struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool
 {
 	struct snapshot top = {snapshot->end_wall_ns, snapshot->length_ns, .tallies = {0}};
 	size_t *kept CLEANUP(free) = allocate(snapshot_span_count(snapshot) + 1, sizeof(*kept));
-	VEC(const struct tally *) ranked = {0};
+	VEC(const struct tally *) ranked CLEANUP_VEC = {0};
 
 	VEC_FOR (tally, snapshot->tallies)
 		if (earlier && has_own_label(earlier, *tally)) {
@@ -126,7 +126,6 @@ struct snapshot snapshot_top(const struct snapshot *snapshot, size_t limit, bool
 		else if (is_labelled)
 			tally_merge(snapshot_tally(&top, tally, LABEL_OTHER), tally);
 	}
-	VEC_FREE(ranked);
 	return top;
 }
 

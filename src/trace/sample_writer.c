@@ -65,7 +65,7 @@ static void write_stacks(struct sample_writer *samples, struct written_thread *t
 {
 	struct chunk_header header = {CHUNK_STACKS, thread->number,
 				      .base_ns = thread->stacks_start_ns};
-	chunk_bytes chunk = {0};
+	chunk_bytes chunk CLEANUP_VEC = {0};
 
 	while (frame_table_encode(samples->table, &samples->written, &chunk))
 		trace_writer_chunk(samples->writer, (struct chunk_header){.kind = CHUNK_FRAMES},
@@ -73,7 +73,6 @@ static void write_stacks(struct sample_writer *samples, struct written_thread *t
 	if (thread->stacks.count > 0)
 		trace_writer_chunk(samples->writer, header, thread->stacks.items,
 				   thread->stacks.count);
-	VEC_FREE(chunk);
 	VEC_FREE(thread->stacks);
 	thread->frames.count = 0;
 }

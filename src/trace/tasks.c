@@ -178,7 +178,7 @@ static void write_tree(struct recorder *recorder, struct nester *track, struct t
 static void write_apart(struct recorder *recorder, struct task_span *span)
 {
 	struct recorded_thread *track = take_track(recorder, span);
-	VEC(uint32_t) ancestors = {0};
+	VEC(uint32_t) ancestors CLEANUP_VEC = {0};
 	uint64_t end_ns = span->end_ns;
 
 	for (struct task_span *outer = true_parent(span);
@@ -189,7 +189,6 @@ static void write_apart(struct recorder *recorder, struct task_span *span)
 	write_tree(recorder, track ? &track->nester : NULL, span);
 	for (size_t i = ancestors.count; i-- > 0;)
 		nester_add(&track->nester, EVENT_WITHDRAWN, end_ns, 0, 0);
-	VEC_FREE(ancestors);
 	if (track)
 		return_track(recorder, track);
 }

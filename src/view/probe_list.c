@@ -276,7 +276,7 @@ static int compare_instances(const void *left, const void *right)
 void print_functions(FILE *out, const struct span_set *spans, struct hooked_file *file,
 		     const struct patch_maker *maker, const struct list_style *style)
 {
-	VEC(struct instance) all = {0};
+	VEC(struct instance) all CLEANUP_VEC = {0};
 
 	VEC_FOR (action, file->actions) {
 		uint32_t span = span_of_group(&file->groups.items[action->group]);
@@ -301,5 +301,4 @@ void print_functions(FILE *out, const struct span_set *spans, struct hooked_file
 						       json_from_bytes(file->binary->path), "name",
 						       name, "instances", instances));
 	}
-	VEC_FREE(all);
 }

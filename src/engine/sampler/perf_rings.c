@@ -168,7 +168,7 @@ int perf_rings_open(struct perf_rings *rings, struct error *err)
 	struct perf_event_attr in_kernel = perf_rings_plain_event();
 	struct perf_event_attr with_losses = in_kernel;
 	size_t size_bytes = LARGEST_RING_BYTES;
-	processor_list online = {0};
+	processor_list online CLEANUP_VEC = {0};
 	int cause = 0;
 
 	in_kernel.exclude_kernel = false;
@@ -184,7 +184,6 @@ int perf_rings_open(struct perf_rings *rings, struct error *err)
 	       (cause = add_rings(rings, &online, size_bytes)) == ENOMEM;
 	     size_bytes /= 2)
 		perf_rings_free(rings);
-	VEC_FREE(online);
 	if (cause == ENOMEM)
 		return fail_with(err, "raise ulimit -l or kernel.perf_event_mlock_kb",
 				 "cannot sample: too little memory may be locked for the samples");
@@ -193,14 +192,10 @@ int perf_rings_open(struct perf_rings *rings, struct error *err)
 
 bool perf_rings_lack_processors(const struct perf_rings *rings)
 {
-	processor_list online = {0};
+	processor_list online CLEANUP_VEC = {0};
 
 	list_online(&online);
-
-	bool are_more = online.count > rings->online_count;
-
-	VEC_FREE(online);
-	return are_more;
+	return online.count > rings->online_count;
 }
 
 void perf_rings_free(struct perf_rings *rings)
@@ -267,7 +262,7 @@ static void hand_over(struct perf_rings *rings, struct perf_ring *ring,
 void perf_rings_read(struct perf_rings *rings, uint64_t until_ns,
 		     void (*visit)(void *context, const struct perf_record *record), void *context)
 {
-	VEC(struct perf_ring *) due = {0};
+	VEC(struct perf_ring *) due CLEANUP_VEC = {0};
 
 	VEC_FOR (ring, rings->list) {
 		ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
@@ -285,5 +280,4 @@ void perf_rings_read(struct perf_rings *rings, uint64_t until_ns,
 		if (due.items[first]->next_ns > until_ns)
 			VEC_REMOVE(due, first);
 	}
-	VEC_FREE(due);
 }

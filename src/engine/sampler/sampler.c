@@ -67,7 +67,7 @@ static void *keep_reading(void *context)
 /* Returns how many it has added, or minus an errno. */
 static int attach_new_threads(struct sampler *sampler, pid_t pid)
 {
-	pid_list tids = {0};
+	pid_list tids CLEANUP_VEC = {0};
 	int added = 0;
 
 	proc_list_threads(pid, &tids);
@@ -83,13 +83,12 @@ static int attach_new_threads(struct sampler *sampler, pid_t pid)
 		if (cause != ESRCH && !proc_thread_has_left(tids.items[i]))
 			added = cause ? -cause : added + 1;
 	}
-	VEC_FREE(tids);
 	return added;
 }
 
 static int fail_for_descriptors(const struct sampler *sampler, pid_t pid, struct error *err)
 {
-	pid_list tids = {0};
+	pid_list tids CLEANUP_VEC = {0};
 	size_t left_out = 0;
 
 	proc_list_threads(pid, &tids);
@@ -99,7 +98,6 @@ static int fail_for_descriptors(const struct sampler *sampler, pid_t pid, struct
 		err, "raise the limit on open files (ulimit -Hn)",
 		"cannot sample %zu of the %zu threads of process %d: each takes up to three descriptors on each CPU",
 		left_out, tids.count, pid);
-	VEC_FREE(tids);
 	return -1;
 }
 

@@ -184,7 +184,7 @@ static void lay_out(struct matrix *matrix)
 {
 	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
 	uint32_t *spans_of_name CLEANUP(free) = allocate(matrix->columns.count, sizeof(uint32_t));
-	VEC(struct column *) ranked = {0};
+	VEC(struct column *) ranked CLEANUP_VEC = {0};
 	size_t top = matrix->options->top ? matrix->options->top : SIZE_MAX;
 
 	VEC_FOR (column, matrix->columns) {
@@ -204,7 +204,6 @@ static void lay_out(struct matrix *matrix)
 		if (i - leader < top && !is_unused(matrix, column))
 			column->heading = heading_of(column, has_namesake);
 	}
-	VEC_FREE(ranked);
 }
 
 /* Whole numbers from 10 up, and three significant digits below. */

@@ -75,7 +75,7 @@ static void print_heading(FILE *out, const struct slow_contrast *contrast)
 
 void print_contrasts(FILE *out, const struct call_reports *calls)
 {
-	VEC(struct difference) all = {0};
+	VEC(struct difference) all CLEANUP_VEC = {0};
 	size_t shown = 0;
 
 	VEC_FOR (contrast, calls->contrasts)
@@ -101,7 +101,6 @@ void print_contrasts(FILE *out, const struct call_reports *calls)
 		fprintf(out, "  %zu.      ", shown);
 		print_share(out, next.share, "+", next.share->ns - next.share->usual_ns);
 	}
-	VEC_FREE(all);
 }
 
 static json_t *texts_array_new(const string_list *texts)

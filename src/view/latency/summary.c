@@ -86,7 +86,7 @@ static int compare_longest_first(const void *left, const void *right)
 static void print_table(struct view *view, const char *type, const struct snapshot *snapshot)
 {
 	bool is_text = view->options->format == FORMAT_TEXT;
-	VEC(const struct tally *) rows = {0};
+	VEC(const struct tally *) rows CLEANUP_VEC = {0};
 	FILE *out = view->out;
 
 	VEC_FOR (tally, snapshot->tallies)
@@ -112,7 +112,6 @@ static void print_table(struct view *view, const char *type, const struct snapsh
 		fprintf(out, "and %zu more with less time\n", rows.count - shown);
 	if (is_text && rows.count < snapshot->tallies.count && !view->run.is_labelled)
 		fprintf(out, "and %zu with no calls\n", snapshot->tallies.count - rows.count);
-	VEC_FREE(rows);
 }
 
 static void begin(struct view *view, const struct run_info *run)

@@ -47,7 +47,7 @@ static void print_time_off(FILE *out, const struct sample_recorder *samples, siz
 /* Rows that would then read alike keep their generic arguments. */
 static void shorten_names(function_table *table, struct name_table *names)
 {
-	VEC(size_t) uses = {0};
+	VEC(size_t) uses CLEANUP_VEC = {0};
 
 	for (int pass = 0; pass < 2; pass++) {
 		VEC_FOR (row, *table) {
@@ -60,7 +60,6 @@ static void shorten_names(function_table *table, struct name_table *names)
 				row->name = name_text(names, number);
 		}
 	}
-	VEC_FREE(uses);
 }
 
 void print_sample_summary(FILE *out, const struct sample_recorder *samples,
