@@ -145,12 +145,6 @@ static uint8_t nop_bytes_at(const struct reader *reader, uint64_t address)
 	}
 }
 
-static int compare_side_notes(const void *a, const void *b)
-{
-	return COMPARE(((const struct side_note *)a)->address,
-		       ((const struct side_note *)b)->address);
-}
-
 static bool read_side_note(struct reader *reader, struct cursor cursor)
 {
 	struct side_note note = {0};
@@ -164,12 +158,6 @@ static bool read_side_note(struct reader *reader, struct cursor cursor)
 	memcpy(note.hidden, hidden, strlen(hidden));
 	*VEC_ADD(reader->side_notes) = note;
 	return true;
-}
-
-static int compare_place_notes(const void *a, const void *b)
-{
-	return COMPARE(((const struct place_note *)a)->address,
-		       ((const struct place_note *)b)->address);
 }
 
 static bool read_place_note(struct reader *reader, struct cursor cursor)
@@ -348,8 +336,8 @@ int notes_read(const struct elf_file *file, const char *path, struct site_list *
 
 	bool is_whole = read_notes(&reader, &side) && read_notes(&reader, &place);
 
-	VEC_SORT(reader.places, compare_place_notes);
-	VEC_SORT(reader.side_notes, compare_side_notes);
+	VEC_SORT_BY(reader.places, address);
+	VEC_SORT_BY(reader.side_notes, address);
 	is_whole = is_whole && read_notes(&reader, &standard);
 	VEC_FREE(reader.side_notes);
 	VEC_FREE(reader.places);

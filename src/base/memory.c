@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -84,6 +85,19 @@ void vec_close(void *items, size_t *count, size_t item_size, size_t index)
 
 	--*count;
 	memmove(place, place + item_size, (*count - index) * item_size);
+}
+
+static int compare_keys(const void *left, const void *right, void *key_offset)
+{
+	size_t offset = *(size_t *)key_offset;
+
+	return COMPARE(*(const uint64_t *)(left + offset), *(const uint64_t *)(right + offset));
+}
+
+void vec_sort_by(void *items, size_t count, size_t item_size, size_t key_offset)
+{
+	if (count)
+		qsort_r(items, count, item_size, compare_keys, &key_offset);
 }
 
 void string_list_free(string_list *list)

@@ -98,6 +98,12 @@ void vec_close(void *items, size_t *count, size_t item_size, size_t index);
 	((vec).count ? qsort((vec).items, (vec).count, sizeof(__typeof__(*(vec).items)), compare) \
 		     : (void)0)
 
+/* By a field that is a uint64_t, the lowest first. */
+#define VEC_SORT_BY(vec, field)                                     \
+	vec_sort_by((vec).items, (vec).count, sizeof(*(vec).items), \
+		    offsetof(__typeof__(*(vec).items), field))
+void vec_sort_by(void *items, size_t count, size_t item_size, size_t key_offset);
+
 /* The first index whose item makes `is_before` false, in a vector sorted that way. */
 #define VEC_LOWER_BOUND(item, vec, is_before)                    \
 	({                                                       \

@@ -5,12 +5,6 @@
 
 #include "base/text.h"
 
-static int compare_sections(const void *left, const void *right)
-{
-	return COMPARE(((const struct section *)left)->start,
-		       ((const struct section *)right)->start);
-}
-
 void sections_read(struct sections *sections, const struct elf_file *file)
 {
 	GElf_Shdr header;
@@ -32,7 +26,7 @@ void sections_read(struct sections *sections, const struct elf_file *file)
 			.is_code = header.sh_flags & SHF_EXECINSTR,
 		};
 	}
-	VEC_SORT(sections->list, compare_sections);
+	VEC_SORT_BY(sections->list, start);
 }
 
 void sections_free(struct sections *sections)

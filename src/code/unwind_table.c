@@ -76,12 +76,6 @@ static void add_entry(unwind_table *table, struct cursor body, union common_entr
 		*VEC_PUSH(*table) = entry;
 }
 
-static int compare_entries(const void *left, const void *right)
-{
-	return COMPARE(((const struct unwind_entry *)left)->part.start,
-		       ((const struct unwind_entry *)right)->part.start);
-}
-
 void unwind_table_read(unwind_table *table, const struct sections *sections)
 {
 	const struct section *section = section_named(sections, ".eh_frame");
@@ -115,7 +109,7 @@ void unwind_table_settle(unwind_table *table, const struct sections *sections)
 {
 	size_t kept = 0;
 
-	VEC_SORT(*table, compare_entries);
+	VEC_SORT_BY(*table, part.start);
 	VEC_FOR (found, *table) {
 		const struct section *home = section_at(sections, found->part.start);
 

@@ -226,12 +226,6 @@ static bool may_hold_code(int tag)
 	       tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
 }
 
-static int compare_ranges(const void *left, const void *right)
-{
-	return COMPARE(((const struct entry_range *)left)->start,
-		       ((const struct entry_range *)right)->start);
-}
-
 void entry_ranges_add(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry)
 {
 	uint64_t unit_base =
@@ -265,7 +259,7 @@ struct debug_unit *debug_info_unit_at(struct debug_info *info, uint64_t address)
 		(void)VEC_RESERVE(info->unit_ranges, 1);
 		VEC_FOR (unit, info->units)
 			entry_ranges_add(&info->unit_ranges, NULL, &unit->skeleton);
-		VEC_SORT(info->unit_ranges, compare_ranges);
+		VEC_SORT_BY(info->unit_ranges, start);
 	}
 
 	const struct entry_range *range = entry_ranges_find(&info->unit_ranges, address);
@@ -298,7 +292,7 @@ Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)
 
 	if (unit && !TAKE_LEAVING(unit->has_functions, true)) {
 		walk(&unit->entry, add_function, &(struct range_search){unit, &unit->functions});
-		VEC_SORT(unit->functions, compare_ranges);
+		VEC_SORT_BY(unit->functions, start);
 	}
 
 	const struct entry_range *range =
@@ -319,7 +313,7 @@ static bool add_call(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent
 void entry_ranges_of_calls(entry_ranges *ranges, const struct debug_unit *unit, Dwarf_Die *entry)
 {
 	walk(entry, add_call, &(struct range_search){unit, ranges});
-	VEC_SORT(*ranges, compare_ranges);
+	VEC_SORT_BY(*ranges, start);
 }
 
 /* A large function has many samples, so each entry's calls are listed once. */

@@ -138,12 +138,6 @@ static void add_thread(struct uftrace_index *index, uint32_t pid, uint32_t tid)
 	*known = 1ULL << 32 | pid;
 }
 
-static int compare_libraries(const void *left, const void *right)
-{
-	return COMPARE(((const struct uftrace_library *)left)->loaded_ns,
-		       ((const struct uftrace_library *)right)->loaded_ns);
-}
-
 static int compare_sessions(const void *left, const void *right)
 {
 	const struct uftrace_session *a = left;
@@ -189,7 +183,7 @@ int uftrace_index_read(struct uftrace_index *index, struct error *err)
 	trace_add_fact(trace, "executable", index->sessions.items->executable);
 	VEC_SORT(index->sessions, compare_sessions);
 	VEC_FOR (session, index->sessions)
-		VEC_SORT(session->libraries, compare_libraries);
+		VEC_SORT_BY(session->libraries, loaded_ns);
 	return 0;
 }
 
