@@ -1,6 +1,5 @@
 #include "base/parallel.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/param.h>
@@ -12,6 +11,20 @@ struct job {
 	size_t next_piece;
 	size_t next_worker;
 };
+
+int start_thread(pthread_t *thread, void *(*run)(void *context), void *context)
+{
+	sigset_t all;
+	sigset_t before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int cause = pthread_create(thread, NULL, run, context);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return cause;
+}
 
 size_t count_workers(size_t piece_count)
 {
@@ -42,16 +55,9 @@ void run_in_parallel(size_t worker_count, size_t piece_count, parallel_work *wor
 	struct job job = {work, context, .piece_count = piece_count};
 	pthread_t threads[MAX_WORKERS];
 	size_t started = 0;
-	sigset_t all;
-	sigset_t before;
 
-	/* Signals must reach the main thread. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	while (started + 1 < worker_count &&
-	       pthread_create(&threads[started], NULL, run_worker, &job) == 0)
+	while (started + 1 < worker_count && start_thread(&threads[started], run_worker, &job) == 0)
 		started++;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	take_pieces(&job, 0);
 	while (started > 0)
 		pthread_join(threads[--started], NULL);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/parallel.h"
 
 #define ORDER_PATIENCE_NS (20 * NS_PER_MS)
 
@@ -120,20 +121,13 @@ static struct spool *find_spool(const struct spools *spools, const struct stat *
 static struct spool *add_spool(struct spools *spools, struct spool settings)
 {
 	struct spool *spool CLEANUP(free) = NEW(struct spool);
-	sigset_t all;
-	sigset_t before;
 
 	*spool = settings;
 	pthread_mutex_init(&spool->lock, NULL);
 	pthread_cond_init(&spool->changed, NULL);
-	/* Signals must wake the main thread. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-
-	int result = pthread_create(&spool->thread, NULL, write_out, spool);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return result == 0 ? *VEC_ADD(spools->list) = TAKE(spool) : NULL;
+	return start_thread(&spool->thread, write_out, spool) == 0
+		       ? *VEC_ADD(spools->list) = TAKE(spool)
+		       : NULL;
 }
 
 FILE *spools_wrap(struct spools *spools, FILE *file, bool keeps_order)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "engine/sampler/sampled_threads.h"
 #include "process/proc.h"
@@ -203,18 +204,11 @@ static void take_back_dropped(struct sampler *sampler)
 
 static int start_reader(struct sampler *sampler, struct error *err)
 {
-	sigset_t all;
-	sigset_t before;
-
 	sampler->stop_fd = eventfd(0, EFD_CLOEXEC);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int cause = sampler->stop_fd < 0
-			    ? errno
-			    : pthread_create(&sampler->reader, NULL, keep_reading, sampler);
+	int cause = sampler->stop_fd < 0 ? errno
+					 : start_thread(&sampler->reader, keep_reading, sampler);
 
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!cause)
 		return 0;
 	close_at_scope_end(&(int){TAKE_FD(sampler->stop_fd)});

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include "base/embed.h"
+#include "base/parallel.h"
 #include "base/stop.h"
 #include "base/text.h"
 
@@ -274,8 +275,6 @@ static void *run_painter(void *unused)
 int screen_open(void)
 {
 	sigset_t signals = signals_of_ncurses();
-	sigset_t all;
-	sigset_t before;
 
 	/* A launched command has its environment by now. */
 	if (terminal.is_unknown) {
@@ -290,13 +289,10 @@ int screen_open(void)
 	terminal.is_unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	before_sudden_exit(restore_suddenly);
 	terminal.work_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	terminal.has_painter = terminal.work_fd >= 0 &&
 			       pipe2(terminal.keys, O_CLOEXEC | O_NONBLOCK) == 0 &&
-			       pthread_create(&terminal.painter, NULL, run_painter, NULL) == 0;
-	sigorset(&before, &before, &signals);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+			       start_thread(&terminal.painter, run_painter, NULL) == 0;
 	checked(terminal.has_painter ? &terminal : NULL);
 	return terminal.keys[0];
 }
