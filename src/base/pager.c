@@ -1,6 +1,5 @@
 #include "base/pager.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio_ext.h>

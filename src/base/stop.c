@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/time.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"

@@ -1,9 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/param.h>
 #include <unistr.h>
 #include <uniwidth.h>

@@ -1,4 +1,3 @@
-#include <math.h>
 #include <string.h>
 
 #include "base/files.h"

@@ -1,6 +1,5 @@
 #include "cmd/cmp_programs.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/stop.h"

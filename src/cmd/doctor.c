@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/stop.h"
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/options.h"

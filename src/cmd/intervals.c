@@ -1,6 +1,5 @@
 #include "cmd/intervals.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
 #include "base/clock.h"

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/output.h"
-#include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/same_files.h"
 #include "cmd/shared_options.h"

@@ -1,7 +1,6 @@
 #include "cmd/options.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>

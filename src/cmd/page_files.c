@@ -1,7 +1,6 @@
 #include "cmd/page_files.h"
 
 #include <math.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"

@@ -1,7 +1,6 @@
 #include "cmd/same_files.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 

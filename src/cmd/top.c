@@ -1,7 +1,6 @@
 #include "view/top/top.h"
 
 #include "base/clock.h"
-#include "base/stop.h"
 #include "cmd/commands.h"
 #include "cmd/intervals.h"
 #include "session/engine_choice.h"

@@ -18,7 +18,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "core/machine.h"
 

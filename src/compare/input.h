@@ -2,7 +2,6 @@
 #pragma once
 
 #include "profile/profile.h"
-#include "saved/saved.h"
 #include "trace/function_table.h"
 
 enum input_kind { INPUT_LATENCY, INPUT_RECORDING, INPUT_PROFILE, INPUT_EXECUTABLE };

@@ -1,7 +1,6 @@
 #include "elf/checked_code.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/text.h"

@@ -1,6 +1,5 @@
 #include "elf/crate_versions.h"
 
-#include <dwarf.h>
 #include <string.h>
 
 #include "base/text.h"

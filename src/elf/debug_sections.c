@@ -7,8 +7,6 @@
 #include <unistd.h>
 #include <zstd.h>
 
-#include "base/text.h"
-
 enum {
 	/* Only glibc 2.37 names it. */
 	PACKED_BY_ZSTD = 2,

@@ -1,9 +1,7 @@
 #include "elf/definitions.h"
 
 #include <dwarf.h>
-#include <string.h>
 
-#include "base/text.h"
 #include "elf/code_origin.h"
 #include "elf/demangle.h"
 #include "elf/frame_text.h"

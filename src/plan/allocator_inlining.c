@@ -1,7 +1,5 @@
 #include "plan/allocator_inlining.h"
 
-#include <string.h>
-
 #include "base/text.h"
 #include "elf/demangle.h"
 #include "plan/allocator_names.h"

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "code/async_bodies.h"
 #include "code/code_names.h"

@@ -1,7 +1,6 @@
 /* What one of valgrind's tools counted, for each function. */
 #pragma once
 
-#include "base/messages.h"
 #include "base/name_table.h"
 #include "elf/name_pattern.h"
 #include "profile/cost_table.h"

@@ -1,7 +1,6 @@
 #include "session/sample_recorder.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "core/portable.h"
 
 /* What a killed rust_perf loses. */

@@ -4,8 +4,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/memory.h"
-
 /* Enough work to be worth a thread, and little enough to stay in the cache. */
 enum { BATCH_BYTES = 512 * 1024, FEWEST_CHUNKS_TO_READ_AHEAD = 8 };
 

@@ -1,6 +1,5 @@
 /* Reads our own recordings. Opening reads the notes and names, and finds each thread's chunks. */
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "trace/readers.h"

@@ -3,10 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/files.h"
 #include "base/lines.h"
 
 enum { MAX_ANCESTORS = 1024, MAX_SESSIONS = 65536, LARGEST_LIBRARY_BYTES = 1 << 30 };

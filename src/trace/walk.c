@@ -1,5 +1,4 @@
 /* The ways through a trace's events. trace.h declares them. */
-#include <string.h>
 
 #include "trace/trace.h"
 

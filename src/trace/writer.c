@@ -7,7 +7,6 @@
 #include <zstd.h>
 
 #include "base/text.h"
-#include "trace/format.h"
 
 enum {
 	EVENTS_IN_A_CHUNK = 65536,

@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "view/objects.h"
 #include "view/table.h"
 
 static const char *status_of(const struct compared_row *row)

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "engine/sampler/blocked_stack.h"
 #include "engine/sampler/perf_sources.h"
 
 /* Enough for the one record, and a whole number of pages of any size. */

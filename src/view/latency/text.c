@@ -1,6 +1,5 @@
 /* Histograms in the layout of BCC's funclatency, with a line of percentiles under each. */
 #include <inttypes.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"

@@ -1,6 +1,4 @@
 /* The source lines of the chosen functions, with their costs. */
-#include <string.h>
-#include <sys/param.h>
 
 #include "base/lines.h"
 #include "view/objects.h"

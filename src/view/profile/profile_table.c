@@ -1,5 +1,4 @@
 /* Totals, and a row for each function, caller or callee. */
-#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 

@@ -1,7 +1,6 @@
 #include "view/top/board.h"
 
 #include <math.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"

@@ -1,5 +1,4 @@
 /* What a trace holds, and what it lacks. */
-#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 

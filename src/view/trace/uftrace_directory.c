@@ -1,9 +1,7 @@
 /* Writes a trace as a directory that uftrace reads. Its addresses are made up, one for each name.
  */
 #include <inttypes.h>
-#include <string.h>
 
-#include "base/clock.h"
 #include "base/output.h"
 #include "base/printer.h"
 #include "trace/uftrace_format.h"
