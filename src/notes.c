@@ -169,22 +169,17 @@ static bool read_place_note(struct reader *reader, struct cursor cursor)
 
 static char *place_of(const struct reader *reader, uint64_t noted_address)
 {
-	size_t at = VEC_LOWER_BOUND(note, reader->places, note->address < noted_address);
+	const struct place_note *note = VEC_FIND(reader->places, address, noted_address);
 
-	return at < reader->places.count && reader->places.items[at].address == noted_address
-		       ? copy_string(reader->places.items[at].text)
-		       : NULL;
+	return note ? copy_string(note->text) : NULL;
 }
 
 static void apply_side_note(const struct reader *reader, uint64_t noted_address, struct site *site)
 {
-	size_t at = VEC_LOWER_BOUND(note, reader->side_notes, note->address < noted_address);
+	const struct side_note *note = VEC_FIND(reader->side_notes, address, noted_address);
 
-	if (at == reader->side_notes.count || reader->side_notes.items[at].address != noted_address)
+	if (!note)
 		return;
-
-	const struct side_note *note = &reader->side_notes.items[at];
-
 	site->patch_distance = note->patch_distance;
 	site->float_arguments = note->float_arguments;
 	memcpy(site->hidden, note->hidden, sizeof(site->hidden));

@@ -119,6 +119,16 @@ void vec_sort_by(void *items, size_t count, size_t item_size, size_t key_offset)
 		low;                                             \
 	})
 
+/* In a vector that is sorted by `field`: where the item with that value is or belongs. */
+#define VEC_INDEX(vec, field, key) VEC_LOWER_BOUND(probed, vec, probed->field < (key))
+/* That item, or NULL. */
+#define VEC_FIND(vec, field, key)                                                              \
+	({                                                                                     \
+		size_t place = VEC_INDEX(vec, field, key);                                     \
+		place < (vec).count && (vec).items[place].field == (key) ? &(vec).items[place] \
+									 : NULL;               \
+	})
+
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* A vector that owns its strings. */

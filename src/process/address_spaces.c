@@ -10,26 +10,12 @@
 #define SEARCH_SAVINGS_NS NS_PER_SECOND
 enum { SEARCH_TIME_PARTS = 50 };
 
-static size_t index_of(const struct address_spaces *spaces, pid_t pid)
-{
-	return VEC_LOWER_BOUND(space, spaces->current, space->pid < pid);
-}
-
-static struct address_space *find_space(const struct address_spaces *spaces, pid_t pid)
-{
-	size_t at = index_of(spaces, pid);
-
-	return at < spaces->current.count && spaces->current.items[at].pid == pid
-		       ? &spaces->current.items[at]
-		       : NULL;
-}
-
 static struct address_space *space_of(struct address_spaces *spaces, pid_t pid)
 {
-	struct address_space *space = find_space(spaces, pid);
+	struct address_space *space = VEC_FIND(spaces->current, pid, pid);
 
 	if (!space) {
-		space = VEC_INSERT(spaces->current, index_of(spaces, pid));
+		space = VEC_INSERT(spaces->current, VEC_INDEX(spaces->current, pid, pid));
 		*space = (struct address_space){pid, .since_ns = monotonic_ns(), .until_ns = NEVER};
 	}
 	return space;
@@ -97,7 +83,7 @@ void address_spaces_end(struct address_spaces *spaces, pid_t pid, int64_t time_n
 
 	space->until_ns = time_ns;
 	*VEC_ADD(spaces->ended) = *space;
-	VEC_REMOVE(spaces->current, index_of(spaces, pid));
+	VEC_REMOVE(spaces->current, VEC_INDEX(spaces->current, pid, pid));
 }
 
 /* Needs the modules' lock. `module` is a runtime, some stubs, or NULL. */
@@ -212,7 +198,7 @@ void address_spaces_look(struct address_spaces *spaces, pid_t pid)
 
 int64_t address_spaces_looked_ns(const struct address_spaces *spaces, pid_t pid)
 {
-	const struct address_space *space = find_space(spaces, pid);
+	const struct address_space *space = VEC_FIND(spaces->current, pid, pid);
 
 	return space ? space->looked_ns : 0;
 }
@@ -319,7 +305,7 @@ static bool unwind_in(struct address_spaces *spaces, struct address_space *space
 bool address_spaces_unwind(struct address_spaces *spaces, const struct stack_copy *copy,
 			   packed_frames *frames)
 {
-	struct address_space *space = find_space(spaces, copy->pid);
+	struct address_space *space = VEC_FIND(spaces->current, pid, copy->pid);
 
 	for (size_t i = spaces->ended.count;
 	     i-- > 0 && spaces->ended.items[i].until_ns > copy->time_ns;)

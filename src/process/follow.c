@@ -28,18 +28,9 @@ enum match {
 	MATCH_FILE,
 };
 
-static size_t index_of(const struct target *target, pid_t pid)
-{
-	return VEC_LOWER_BOUND(process, target->processes, process->pid < pid);
-}
-
 struct process *follow_find(const struct target *target, pid_t pid)
 {
-	size_t at = index_of(target, pid);
-
-	return at < target->processes.count && target->processes.items[at].pid == pid
-		       ? &target->processes.items[at]
-		       : NULL;
+	return VEC_FIND(target->processes, pid, pid);
 }
 
 struct process *follow_add(struct target *target, pid_t pid)
@@ -47,7 +38,7 @@ struct process *follow_add(struct target *target, pid_t pid)
 	struct process *process = follow_find(target, pid);
 
 	if (!process) {
-		process = VEC_INSERT(target->processes, index_of(target, pid));
+		process = VEC_INSERT(target->processes, VEC_INDEX(target->processes, pid, pid));
 		*process = (struct process){.pid = pid, .has_changed = true, .next_look_ns = NEVER};
 	}
 	return process;
@@ -297,7 +288,7 @@ void follow_exit(struct target *target, pid_t pid, int signal)
 		return;
 	process->signal = signal;
 	*VEC_ADD(target->departed) = *process;
-	VEC_REMOVE(target->processes, index_of(target, pid));
+	VEC_REMOVE(target->processes, VEC_INDEX(target->processes, pid, pid));
 }
 
 void follow_forget_departed(struct target *target)

@@ -84,24 +84,11 @@ static void forget_late_names(struct open_spans *spans, uint64_t time_ns)
 	VEC_FREE(all);
 }
 
-static size_t index_of(const struct open_spans *spans, uint32_t tid)
-{
-	return VEC_LOWER_BOUND(thread, spans->threads, thread->tid < tid);
-}
-
-static struct thread_spans *find_thread(const struct open_spans *spans, uint32_t tid)
-{
-	size_t at = index_of(spans, tid);
-
-	return at < spans->threads.count && spans->threads.items[at].tid == tid
-		       ? &spans->threads.items[at]
-		       : NULL;
-}
-
 void open_spans_add(struct open_spans *spans, uint32_t tid, struct span_edge edge)
 {
 	struct thread_spans *thread =
-		find_thread(spans, tid) ?: VEC_INSERT(spans->threads, index_of(spans, tid));
+		VEC_FIND(spans->threads, tid, tid)
+			?: VEC_INSERT(spans->threads, VEC_INDEX(spans->threads, tid, tid));
 
 	thread->tid = tid;
 	thread->is_out_of_order |=
@@ -151,7 +138,7 @@ static void advance(struct thread_spans *thread, uint64_t time_ns)
 uint32_t open_spans_at(struct open_spans *spans, uint32_t tid, uint64_t time_ns,
 		       const struct int_map *held_names, struct stack_judge judge)
 {
-	struct thread_spans *thread = find_thread(spans, tid);
+	struct thread_spans *thread = VEC_FIND(spans->threads, tid, tid);
 	size_t outside_polls = 0;
 
 	if (!thread)
@@ -200,11 +187,11 @@ static void thread_free(struct thread_spans *thread)
 
 void open_spans_end_thread(struct open_spans *spans, uint32_t tid)
 {
-	struct thread_spans *thread = find_thread(spans, tid);
+	struct thread_spans *thread = VEC_FIND(spans->threads, tid, tid);
 
 	if (thread) {
 		thread_free(thread);
-		VEC_REMOVE(spans->threads, index_of(spans, tid));
+		VEC_REMOVE(spans->threads, VEC_INDEX(spans->threads, tid, tid));
 	}
 }
 

@@ -26,20 +26,10 @@ struct written_thread {
 	uint64_t stacks_start_ns;
 };
 
-static size_t index_of(const struct sample_writer *samples, uint32_t tid)
-{
-	return VEC_LOWER_BOUND(thread, samples->threads, thread->tid < tid);
-}
-
-static bool is_at(const struct sample_writer *samples, size_t index, uint32_t tid)
-{
-	return index < samples->threads.count && samples->threads.items[index].tid == tid;
-}
-
 static struct written_thread *thread_of(struct sample_writer *samples, const struct sample *sample)
 {
-	size_t at = index_of(samples, sample->tid);
-	bool is_new = !is_at(samples, at, sample->tid);
+	size_t at = VEC_INDEX(samples->threads, tid, sample->tid);
+	bool is_new = !VEC_FIND(samples->threads, tid, sample->tid);
 
 	if (is_new)
 		*VEC_INSERT(samples->threads, at) =
@@ -157,15 +147,15 @@ void sample_writer_add(struct sample_writer *samples, const struct sample *sampl
 
 void sample_writer_end_thread(struct sample_writer *samples, uint32_t tid)
 {
-	size_t at = index_of(samples, tid);
+	struct written_thread *thread = VEC_FIND(samples->threads, tid, tid);
 
-	if (!is_at(samples, at, tid))
+	if (!thread)
 		return;
-	close_down_to(&samples->threads.items[at], 0);
-	flush_thread(samples, &samples->threads.items[at]);
-	VEC_FREE(samples->threads.items[at].open);
-	VEC_FREE(samples->threads.items[at].frames);
-	VEC_REMOVE(samples->threads, at);
+	close_down_to(thread, 0);
+	flush_thread(samples, thread);
+	VEC_FREE(thread->open);
+	VEC_FREE(thread->frames);
+	VEC_REMOVE(samples->threads, (size_t)(thread - samples->threads.items));
 }
 
 void sample_writer_flush(struct sample_writer *samples)

@@ -30,21 +30,14 @@ struct sampled_thread {
 	uint64_t last_hole;
 };
 
-static size_t index_of(const struct sampled_threads *threads, uint32_t tid)
-{
-	return VEC_LOWER_BOUND(thread, threads->list, thread->tid < tid);
-}
-
 bool sampled_threads_has(const struct sampled_threads *threads, pid_t tid)
 {
-	size_t at = index_of(threads, (uint32_t)tid);
-
-	return at < threads->list.count && threads->list.items[at].tid == (uint32_t)tid;
+	return VEC_FIND(threads->list, tid, (uint32_t)tid);
 }
 
 static struct sampled_thread *thread_of(struct sampled_threads *threads, uint32_t pid, uint32_t tid)
 {
-	size_t at = index_of(threads, tid);
+	size_t at = VEC_INDEX(threads->list, tid, tid);
 
 	if (at == threads->list.count || threads->list.items[at].tid != tid)
 		*VEC_INSERT(threads->list, at) = (struct sampled_thread){.pid = pid, .tid = tid};
@@ -262,7 +255,8 @@ struct dropped_process *sampled_threads_drop(struct sampled_threads *threads, pi
 					     int64_t time_ns)
 {
 	if (sampled_threads_has(threads, pid))
-		end_thread(threads, index_of(threads, (uint32_t)pid), (uint64_t)time_ns);
+		end_thread(threads, VEC_INDEX(threads->list, tid, (uint32_t)pid),
+			   (uint64_t)time_ns);
 	*VEC_ADD(threads->dropped) = (struct dropped_process){.pid = pid};
 	return VEC_LAST(threads->dropped);
 }
@@ -270,7 +264,7 @@ struct dropped_process *sampled_threads_drop(struct sampled_threads *threads, pi
 /* The kernel gives the same note when it takes the events from a process that runs on. */
 static void take_exit(struct sampled_threads *threads, const struct record_identity *identity)
 {
-	end_thread(threads, index_of(threads, identity->tid), identity->time_ns);
+	end_thread(threads, VEC_INDEX(threads->list, tid, identity->tid), identity->time_ns);
 	VEC_FOR (thread, threads->list)
 		if (thread->pid == identity->pid)
 			return;
