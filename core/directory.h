@@ -1,8 +1,8 @@
 /*
  * The list, in a process, of what all instances of rust_perf have placed there.
  *
- * Each has a seat: a runtime, and counts of its own. The first to want a place patches it, and the
- * hooks of others there become guests of its hook.
+ * Each has an instance: a runtime, and counts of its own. The first to want a place patches it, and
+ * the hooks of others there become guests of its hook.
  */
 #pragma once
 
@@ -11,10 +11,10 @@
 /* It lies in a memfd of this name, with eight more characters that tell the build. */
 #define DIRECTORY_PREFIX "rust_perf-"
 
-enum { MAX_SEATS = 8, MAX_AREAS = 2048, PRELOADED_SEAT = 0 };
+enum { MAX_INSTANCES = 8, MAX_AREAS = 2048, PRELOADED_INSTANCE = 0 };
 
 /* Addresses in a runtime. */
-struct seat_handlers {
+struct instance_handlers {
 	/* It chooses the hook's own handler. */
 	void (*on_first_hit)(void);
 	void (*on_idle_site)(void);
@@ -27,7 +27,7 @@ struct seat_handlers {
 	void (*run_hook)(void);
 };
 
-struct seat_entry {
+struct instance_entry {
 	/* Where its runtime lies, or 0. */
 	uint64_t image;
 	uint64_t code_bytes;
@@ -37,7 +37,7 @@ struct seat_entry {
 	uint32_t is_taken;
 	/* Its runtime is a library that the program has loaded, and so stays. */
 	uint32_t is_preloaded;
-	struct seat_handlers handlers;
+	struct instance_handlers handlers;
 };
 
 enum area_state {
@@ -106,7 +106,7 @@ struct detour {
 enum unwinder { UNWINDER_LIBGCC, UNWINDER_LIBUNWIND, UNWINDER_LLVM_LIBUNWIND, KNOWN_UNWINDERS };
 
 struct directory {
-	struct seat_entry seats[MAX_SEATS];
+	struct instance_entry instances[MAX_INSTANCES];
 	struct detour detours[DETOUR_KINDS];
 	/* What unwinders that are linked into the executable pass to dl_iterate_phdr, or 0. */
 	uint64_t unwinder_callbacks[KNOWN_UNWINDERS];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/runtime/slots.h"
-#include "core/seat.h"
+#include "core/instance.h"
 
 extern struct boot_record boot __attribute__((visibility("hidden")));
 

@@ -22,7 +22,7 @@ static void start(void)
 				     boot.shared | usable_bytes / VIEW_UNIT_BYTES);
 	runtime.identity = (struct process_identity *)boot.identity;
 	runtime.directory = (struct directory *)boot.directory;
-	runtime.seat = (uint8_t)boot.seat;
+	runtime.instance = (uint8_t)boot.instance;
 	runtime.page_bytes = boot.page_bytes;
 	runtime.thread_offset = (uintptr_t)boot.thread_id_offset;
 	runtime.is_in_tracers_namespace = true;
@@ -34,7 +34,7 @@ static void start(void)
 	__atomic_store_n(&has_started, true, __ATOMIC_RELEASE);
 }
 
-/* A hook that no other seat shares idles itself. rust_perf puts the code back. */
+/* A hook that no other instance shares idles itself. rust_perf puts the code back. */
 SLOW_PATH bool take_news(const struct hook *hook)
 {
 	uint64_t known = __atomic_load_n(&runtime.identity->known_news, __ATOMIC_SEQ_CST);
@@ -47,7 +47,7 @@ SLOW_PATH bool take_news(const struct hook *hook)
 		return true;
 	}
 	__sync_bool_compare_and_swap(&((struct hook *)hook)->handler, runtime_handler_for(hook),
-				     seat_handlers.on_idle_site);
+				     instance_handlers.on_idle_site);
 	return false;
 }
 
@@ -67,7 +67,7 @@ void run_guard_hook(const struct hook *hook, const uint64_t *registers)
 }
 
 struct boot_record boot = {
-	.handlers = &seat_handlers,
+	.handlers = &instance_handlers,
 	.find_object = (void (*)(void))detoured_find_object,
 	.iterate_phdr = (void (*)(void))detoured_iterate_phdr,
 };

@@ -15,12 +15,12 @@ static struct table_entry of_all_others;
 
 static struct table_entry *new_entry(void)
 {
-	static struct table_entry entries[MAX_SEAT_THREADS];
+	static struct table_entry entries[MAX_INSTANCE_THREADS];
 	static uint64_t count;
 	static bool was_full;
 	uint64_t index = __sync_fetch_and_add(&count, 1);
 
-	if (index < MAX_SEAT_THREADS)
+	if (index < MAX_INSTANCE_THREADS)
 		return &entries[index];
 	post_notice_once(&was_full, NOTICE_TOO_MANY_THREADS);
 	of_all_others.state.is_shared = true;

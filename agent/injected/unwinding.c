@@ -2,7 +2,7 @@
 
 #include "agent/runtime/text.h"
 
-/* Every seat has a copy of the same file, so ours tells where things lie in each. */
+/* Every instance has a copy of the same file, so ours tells where things lie in each. */
 extern const Elf64_Ehdr own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 
 enum { RING_RECORDS = 2048 };
@@ -83,10 +83,10 @@ static uintptr_t image_at(const struct directory *directory, uintptr_t address)
 {
 	const Elf64_Phdr *code = own_segment(PT_LOAD, PF_X);
 
-	for (size_t seat = 0; seat < MAX_SEATS; seat++) {
-		uintptr_t image = LOAD_ONCE(directory->seats[seat].image);
+	for (size_t instance = 0; instance < MAX_INSTANCES; instance++) {
+		uintptr_t image = LOAD_ONCE(directory->instances[instance].image);
 
-		if (image && !directory->seats[seat].is_preloaded &&
+		if (image && !directory->instances[instance].is_preloaded &&
 		    address - image - code->p_vaddr < code->p_memsz)
 			return image;
 	}

@@ -2,8 +2,8 @@
  * Tells the program's unwinders of the runtimes and the stubs, which lie in no loaded object. A
  * thunk calls each function with the program's two arguments, and two of its own.
  *
- * They serve all seats, and use only the directory: a seat's data are zeroed when it is left, and
- * only its code stays.
+ * They serve all instances, and use only the directory: an instance's data are zeroed when it is
+ * left, and only its code stays.
  */
 #pragma once
 

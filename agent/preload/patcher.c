@@ -84,7 +84,7 @@ static size_t number_of(const struct area_entry *area)
 /* rust_perf adds areas from outside too. */
 static bool is_own(const struct area_entry *area)
 {
-	return LOAD_ONCE(area->state) == AREA_PATCHED && area->owner == PRELOADED_SEAT &&
+	return LOAD_ONCE(area->state) == AREA_PATCHED && area->owner == PRELOADED_INSTANCE &&
 	       !runtime.directory->is_unloaded[number_of(area)];
 }
 
@@ -260,7 +260,7 @@ bool patch_object(const struct loaded_object *object, struct patch_file *file, u
 				    .stub_bytes = file->hooks_offset,
 				    .whole_bytes = (uint32_t)size,
 				    .version = file->version,
-				    .owner = PRELOADED_SEAT};
+				    .owner = PRELOADED_INSTANCE};
 	put_bytes(stubs, patch_parts_of(file).stubs, file->stub_bytes);
 	link_stubs(IS_ARM64, file, stubs, area->start, area->bias);
 	publish_code(stubs, file->stub_bytes);
@@ -383,7 +383,7 @@ void forget_patches(const struct loaded_object *object)
 	{
 		const struct patch_file *file = file_of(area);
 
-		if (area->bias != object->bias || area->owner != PRELOADED_SEAT ||
+		if (area->bias != object->bias || area->owner != PRELOADED_INSTANCE ||
 		    !area_may_run(area))
 			continue;
 		if (number_of(area) % AREA_MAKERS == BY_RUST_PERF) {
@@ -456,7 +456,7 @@ static void retire_in(const struct area_entry *area, const struct loaded_object 
 			has_changed = true;
 			if (!(__sync_fetch_and_or(&hook->state, HOOK_IS_IDLE) &
 			      (HOOK_HAS_GUESTS | HOOK_IS_GUEST))) {
-				__atomic_store_n(&hook->handler, seat_handlers.on_idle_site,
+				__atomic_store_n(&hook->handler, instance_handlers.on_idle_site,
 						 __ATOMIC_RELEASE);
 				set_semaphore(hook, false);
 			}

@@ -76,7 +76,7 @@ void run_guard_hook(const struct hook *hook, const uint64_t *registers)
 {
 }
 
-static void take_seat(void)
+static void add_instance(void)
 {
 	extern const ElfW(Ehdr) own_file __asm__("__ehdr_start")
 		__attribute__((visibility("hidden")));
@@ -84,13 +84,13 @@ static void take_seat(void)
 
 	while (code->p_type != PT_LOAD || !(code->p_flags & PF_X))
 		code++;
-	runtime.directory->seats[PRELOADED_SEAT] =
-		(struct seat_entry){(uintptr_t)&own_file,
-				    code->p_vaddr + code->p_memsz,
-				    (uintptr_t)runtime.shared,
-				    true,
-				    true,
-				    seat_handlers};
+	runtime.directory->instances[PRELOADED_INSTANCE] =
+		(struct instance_entry){(uintptr_t)&own_file,
+					code->p_vaddr + code->p_memsz,
+					(uintptr_t)runtime.shared,
+					true,
+					true,
+					instance_handlers};
 }
 
 static bool join(struct client *client)
@@ -120,7 +120,7 @@ static bool join(struct client *client)
 		safe_syscall(SYS_prctl, PR_SET_PTRACER, reply.tracer, 0, 0, 0);
 	imports_begin();
 	runtime_take_settings(runtime.shared, auxiliary_value(AT_SYSINFO_EHDR));
-	take_seat();
+	add_instance();
 	runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
 	hear_of_thread_ends();
 	return true;

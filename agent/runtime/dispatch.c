@@ -57,12 +57,12 @@ SHARED void choose_handler(struct hook *hook, const uint64_t *registers)
 {
 	if (!is_open(hook))
 		return;
-	__sync_bool_compare_and_swap(&hook->handler, seat_handlers.on_first_hit,
+	__sync_bool_compare_and_swap(&hook->handler, instance_handlers.on_first_hit,
 				     runtime_handler_for(hook));
 	run_hook(hook, registers);
 }
 
-/* The seat of an idle hook may have been left, so nothing of that is used. */
+/* The instance of an idle hook may have been left, so nothing of that is used. */
 SHARED void run_with_guests(const struct hook *hook, const uint64_t *registers)
 {
 	run_hook(hook, registers);
@@ -71,7 +71,7 @@ SHARED void run_with_guests(const struct hook *hook, const uint64_t *registers)
 }
 
 DEFINE_SITE_HANDLER(on_first_hit, choose_handler((struct hook *)hook, registers));
-DEFINE_SITE_HANDLER(on_all_seats, run_with_guests(hook, registers));
+DEFINE_SITE_HANDLER(on_all_instances, run_with_guests(hook, registers));
 
 #ifdef __x86_64__
 /* A stub stores the registers that its own hook needs, and %rax if it keeps the flags there. */
@@ -85,14 +85,14 @@ ASSEMBLY_FUNCTION(
 	".set at, 8\n"
 	".irp name, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi\n"
 	".ifnc \\name, rax\nmov %\\name, at(%rsp)\n.endif\n.set at, at + 8\n.endr\n"
-	"jmp on_all_seats\n");
+	"jmp on_all_instances\n");
 _Static_assert(X86_R15 == 0 && X86_RAX == 10 && X86_RDI == 14, "the order above");
 #else
-#define on_shared_no_op on_all_seats
-#define on_shared_site on_all_seats
+#define on_shared_no_op on_all_instances
+#define on_shared_site on_all_instances
 #endif
 
-const struct seat_handlers seat_handlers = {
+const struct instance_handlers instance_handlers = {
 	on_first_hit,	on_idle_site,	     on_shared_no_op,
 	on_shared_site, FIRST_HOOKS_HANDLER, (site_handler *)run_hook,
 };

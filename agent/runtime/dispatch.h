@@ -3,7 +3,7 @@
 
 #include "agent/runtime/runtime.h"
 
-extern const struct seat_handlers seat_handlers __attribute__((visibility("hidden")));
+extern const struct instance_handlers instance_handlers __attribute__((visibility("hidden")));
 
 /*
  * Each way in defines these. The first starts the runtime if need be, and returns whether hits

@@ -62,7 +62,7 @@ struct runtime {
 	/* Some state is SHARED_AT_ONCE, so every hit goes to take_news. */
 	bool has_concurrent_child;
 	struct directory *directory;
-	uint8_t seat;
+	uint8_t instance;
 };
 
 /* There is one for each process, because a stub has no other place to find it. */

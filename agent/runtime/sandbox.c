@@ -3,8 +3,8 @@
 #include <linux/audit.h>
 
 #include "agent/runtime/text.h"
+#include "core/instance.h"
 #include "core/machine.h"
-#include "core/seat.h"
 #include "core/seccomp_filter.h"
 
 enum { MAX_FILTERS = 64, MAX_FILTER_STEPS = 2 * BPF_MAXINSNS, WORKSPACES = 128 };

@@ -51,8 +51,8 @@ static uint32_t callee_id_at(uintptr_t address)
 	{
 		const struct patch_file *file = (const void *)area->tables;
 
-		if (area->state == AREA_PATCHED && area->owner == runtime.seat && file->first_id &&
-		    address - area->bias - file->code_start < file->code_bytes)
+		if (area->state == AREA_PATCHED && area->owner == runtime.instance &&
+		    file->first_id && address - area->bias - file->code_start < file->code_bytes)
 			return file->first_id + (uint32_t)(address - area->bias - file->code_start);
 	}
 	return NO_CALLEE;

@@ -81,8 +81,9 @@ static void read_directory(struct search *search, const struct mapping *mapping)
 	     detour < directory.detours + DETOUR_KINDS; detour++)
 		add_stubs(search, detour->thunk, THUNK_BYTES, map_of_thunk(detour));
 	/* A runtime is listed before it is written, and so is whole only once there are stubs. */
-	for (size_t seat = 0; seat < MAX_SEATS && search->code->stubs.count > 0; seat++) {
-		uint64_t start = directory.seats[seat].image;
+	for (size_t instance = 0; instance < MAX_INSTANCES && search->code->stubs.count > 0;
+	     instance++) {
+		uint64_t start = directory.instances[instance].image;
 
 		if (end_of_code_at(search, start))
 			*VEC_ADD(search->code->runtimes) = (struct injected_runtime){

@@ -145,7 +145,7 @@ void fuzz_residence(const struct input *input)
 
 	memcpy(entry, input->bytes, MIN(input->size, sizeof(*entry)));
 	entry->state = AREA_PATCHED;
-	idle_span(residence, entry->owner % MAX_SEATS, 0);
+	idle_span(residence, entry->owner % MAX_INSTANCES, 0);
 
 	const struct area *area = area_at(residence, 0);
 

@@ -45,7 +45,7 @@ static void only_areas_in_anonymous_code_with_a_sound_table_are_found(void **sta
 	areas[4].stub_bytes = UINT32_MAX;
 	areas[MAX_AREAS - 1] = map_area(0x6000, 1, CODE);
 	directory->area_ends[BY_RUNTIME] = UINT32_MAX;
-	directory->seats[0].image = (uintptr_t)map_area;
+	directory->instances[0].image = (uintptr_t)map_area;
 	proc_mappings(getpid(), &mappings);
 	injected_code_read(&code, getpid(), &mappings);
 	assert_int_equal(code.runtimes.count, 0);

@@ -46,7 +46,7 @@ struct area *area_of(struct residence *residence, struct area_entry *entry)
 {
 	struct area **known = &residence->areas[entry - residence->directory.areas];
 
-	if (entry->state != AREA_PATCHED || entry->owner >= MAX_SEATS)
+	if (entry->state != AREA_PATCHED || entry->owner >= MAX_INSTANCES)
 		return NULL;
 	if (*known)
 		return *known;
@@ -201,8 +201,8 @@ void idle_hook(const struct area *area, struct hook *hook)
 {
 	hook->state |= HOOK_IS_IDLE;
 	if (!(hook->state & (HOOK_HAS_GUESTS | HOOK_IS_GUEST)))
-		hook->handler =
-			area->residence->directory.seats[area->entry->owner].handlers.on_idle_site;
+		hook->handler = area->residence->directory.instances[area->entry->owner]
+					.handlers.on_idle_site;
 }
 
 bool is_page_of_relays(const struct remote *remote, uint64_t address)

@@ -13,12 +13,12 @@ enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
 	FOR_EACH_AREA(entry, &(change)->residence->directory) \
 	if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
 
-uint32_t version_in_process(const struct residence *residence, unsigned seat, uint64_t bias)
+uint32_t version_in_process(const struct residence *residence, unsigned instance, uint64_t bias)
 {
 	uint32_t version = 0;
 
 	FOR_EACH_AREA(entry, &residence->directory)
-	if (entry->owner == seat && entry->bias == bias && entry->version > version &&
+	if (entry->owner == instance && entry->bias == bias && entry->version > version &&
 	    area_is_in_place(residence, entry))
 		version = entry->version;
 	return version;
@@ -114,7 +114,7 @@ static void find_scope(struct change *change)
 		const struct patch_unit *last = NULL;
 
 		for (size_t i = 0;
-		     entry->owner == change->seat && entry->version && i < changed.count; i++)
+		     entry->owner == change->instance && entry->version && i < changed.count; i++)
 			FOR_EACH_UNIT_IN(unit, area_of(change->residence, entry), changed.items[i])
 		if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
 			replace_unit(change, unit, &keys);
@@ -284,7 +284,7 @@ void plan_change(struct change *change, struct patch_maker *maker)
 	struct code_reader reader = {.change = change};
 
 	change->version = maker->spans->hooks.version;
-	change->wish.since = version_in_process(change->residence, change->seat, change->bias);
+	change->wish.since = version_in_process(change->residence, change->instance, change->bias);
 	if (change->wish.since)
 		find_scope(change);
 	VEC_FOR (unit, change->undone) {

@@ -14,12 +14,12 @@ struct guest {
 /* Set the first three fields, and the first four of the wish. */
 struct change {
 	struct residence *residence;
-	unsigned seat;
+	unsigned instance;
 	uint64_t bias;
 	struct patch_wish wish;
 
 	uint32_t version;
-	/* The seat's units that are replaced. */
+	/* The instance's units that are replaced. */
 	unit_list undone;
 	/* Its hooks that have changed, in units that are guests or must stay for theirs. */
 	VEC(struct idled_hook {
@@ -38,8 +38,8 @@ struct change {
 	bool was_unloaded;
 };
 
-/* The version of the seat's table that an object has, or 0. */
-uint32_t version_in_process(const struct residence *residence, unsigned seat, uint64_t bias);
+/* The version of the instance's table that an object has, or 0. */
+uint32_t version_in_process(const struct residence *residence, unsigned instance, uint64_t bias);
 
 void plan_change(struct change *change, struct patch_maker *maker);
 void change_free(struct change *change);

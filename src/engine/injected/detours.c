@@ -224,10 +224,10 @@ static bool await_trampoline(struct residence *residence, const struct detour *d
 	address_ranges ranges = {0};
 
 	*VEC_ADD(ranges) = (struct address_range){detour->thunk, detour->thunk + THUNK_BYTES};
-	FOR_EACH_ENTRY (seat, residence->directory.seats)
-		if (seat->image)
-			*VEC_ADD(ranges) =
-				(struct address_range){seat->image, seat->image + seat->code_bytes};
+	FOR_EACH_ENTRY (instance, residence->directory.instances)
+		if (instance->image)
+			*VEC_ADD(ranges) = (struct address_range){
+				instance->image, instance->image + instance->code_bytes};
 
 	bool has_left = threads_have_left(residence->remote, &ranges);
 
@@ -235,10 +235,10 @@ static bool await_trampoline(struct residence *residence, const struct detour *d
 	return has_left;
 }
 
-int detours_apply(struct residence *residence, unsigned seat, const struct patch_file *file,
+int detours_apply(struct residence *residence, unsigned instance, const struct patch_file *file,
 		  uint64_t bias, struct error *err)
 {
-	uint64_t image = residence->directory.seats[seat].image;
+	uint64_t image = residence->directory.instances[instance].image;
 	const uint64_t functions[DETOUR_KINDS] = {
 		[DETOUR_FIND_OBJECT] = HANDLER_AT(image, find_object),
 		[DETOUR_ITERATE_PHDR] = HANDLER_AT(image, iterate_phdr),
@@ -250,7 +250,7 @@ int detours_apply(struct residence *residence, unsigned seat, const struct patch
 		if (!detour->address)
 			continue;
 		if (!is_in_the_way(detour, file, bias)) {
-			if (!residence->directory.seats[seat].is_preloaded &&
+			if (!residence->directory.instances[instance].is_preloaded &&
 			    write_thunk(residence, detour, functions[kind]))
 				change_byte(residence->remote, detour, detour->before,
 					    detour->after);
@@ -272,7 +272,7 @@ void detours_undo_if_unused(struct residence *residence)
 {
 	FOR_EACH_AREA(entry, &residence->directory)
 	if (area_may_run(entry) &&
-	    !residence->directory.seats[entry->owner % MAX_SEATS].is_preloaded)
+	    !residence->directory.instances[entry->owner % MAX_INSTANCES].is_preloaded)
 		return;
 	FOR_EACH_ENTRY (detour, residence->directory.detours)
 		change_byte(residence->remote, detour, detour->after, detour->before);

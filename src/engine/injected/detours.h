@@ -11,10 +11,10 @@
 void detours_map(struct residence *residence, const struct unwinder_calls *calls);
 
 /*
- * Call it before the patches of a file are made, with the seat's runtime in place. A
+ * Call it before the patches of a file are made, with the instance's runtime in place. A
  * detour that is in their way is taken out. It fails only if a thread then stays in that one.
  */
-int detours_apply(struct residence *residence, unsigned seat, const struct patch_file *file,
+int detours_apply(struct residence *residence, unsigned instance, const struct patch_file *file,
 		  uint64_t bias, struct error *err);
 
 /* Takes them out, unless a thread can still be in some area. The thunks stay. */

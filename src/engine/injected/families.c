@@ -42,7 +42,7 @@ void family_add_process(struct families *families, struct family *family, pid_t 
 	share_room(families);
 }
 
-struct family *family_new(struct families *families, pid_t pid, unsigned seat,
+struct family *family_new(struct families *families, pid_t pid, unsigned instance,
 			  struct agent_memory *memory)
 {
 	struct stat status = {0};
@@ -60,9 +60,9 @@ struct family *family_new(struct families *families, pid_t pid, unsigned seat,
 
 	struct family *family = *VEC_ADD(families->list) = NEW(struct family);
 
-	*family = (struct family){memory, status.st_ino, seat, .is_preloaded = !pid};
+	*family = (struct family){memory, status.st_ino, instance, .is_preloaded = !pid};
 	if (pid) {
-		families->founded_seats++;
+		families->founded_instances++;
 		memory_keeper_entrust(memory->fd);
 		family_add_process(families, family, pid);
 	}
@@ -79,7 +79,8 @@ struct family *family_of(const struct families *families, const mapping_list *ma
 		for (size_t i = 0;
 		     mapping->is_writable && mapping->inode && i < families->list.count; i++)
 			if (families->list.items[i]->inode == mapping->inode &&
-			    is_mapping_of(mapping, name_of_counts(families->list.items[i]->seat)))
+			    is_mapping_of(mapping,
+					  name_of_counts(families->list.items[i]->instance)))
 				return families->list.items[i];
 	return NULL;
 }

@@ -1,4 +1,5 @@
-/* A process that was given a seat, and its children by fork, count in one memory: a family's. */
+/* A process that was given an instance, and its children by fork, count in one memory: a family's.
+ */
 #pragma once
 
 #include "engine/engine.h"
@@ -10,7 +11,7 @@
 struct family {
 	struct agent_memory *memory;
 	ino_t inode;
-	unsigned seat;
+	unsigned instance;
 	/* It is that of all programs that have the agent, which come and go without being members.
 	 */
 	bool is_preloaded;
@@ -37,7 +38,7 @@ struct families {
 	VEC(bool) was_shed;
 	uint32_t founded;
 	/* How many of those were not the preloaded one. */
-	uint32_t founded_seats;
+	uint32_t founded_instances;
 	/* When their headroom is next read. */
 	int64_t room_ns;
 	/* What those that have ended counted. */
@@ -48,7 +49,7 @@ struct families {
 enum { MAX_FAMILIES = 2000 };
 
 /* Takes its memory. `pid` is its first process, or 0 for the preloaded family. */
-struct family *family_new(struct families *families, pid_t pid, unsigned seat,
+struct family *family_new(struct families *families, pid_t pid, unsigned instance,
 			  struct agent_memory *memory);
 /* Reads the headroom of one of its processes, which may be new even if the process is not. */
 void family_add_process(struct families *families, struct family *family, pid_t pid);

@@ -11,8 +11,8 @@
 #include <sys/param.h>
 
 #include "code/system_calls.h"
+#include "engine/injected/instances.h"
 #include "engine/injected/runtime_image.h"
-#include "engine/injected/seating.h"
 #include "plan/guard_hooks.h"
 #include "process/proc.h"
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "engine/injected/file_watch.h"
+#include "engine/injected/instances.h"
 #include "engine/injected/loaded_files.h"
-#include "engine/injected/seating.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/support.h"
 #include "process/follow.h"
@@ -396,7 +396,7 @@ static bool leave_strays(struct injector *injector)
 
 static void leave_all(struct injector *injector)
 {
-	if (TAKE_LEAVING(injector->has_left, true) || injector->families->founded_seats == 0)
+	if (TAKE_LEAVING(injector->has_left, true) || injector->families->founded_instances == 0)
 		return;
 	VEC_FOR (family, injector->families->list)
 		agent_memory_stop((*family)->memory);

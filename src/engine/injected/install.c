@@ -27,9 +27,9 @@
 
 enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8 };
 
-static const struct seat_handlers *handlers_of(const struct change *change)
+static const struct instance_handlers *handlers_of(const struct change *change)
 {
-	return &change->residence->directory.seats[change->seat].handlers;
+	return &change->residence->directory.instances[change->instance].handlers;
 }
 
 static const struct binary *binary_of(const struct change *change)
@@ -51,7 +51,7 @@ bool prepare_installation(struct change *change)
 						  .inode = binary_of(change)->status.st_ino,
 						  .state = AREA_PATCHED,
 						  .version = change->version,
-						  .owner = (uint8_t)change->seat};
+						  .owner = (uint8_t)change->instance};
 	if (!file)
 		return true;
 	change->draft_entry.stub_bytes = file->hooks_offset;
@@ -271,8 +271,8 @@ static void admit_guests(const struct change *change)
 	for (size_t i = change->guests.count; i-- > 0;) {
 		const struct guest *guest = &change->guests.items[i];
 		const struct area *home = guest->host_unit.area;
-		const struct seat_handlers *handlers =
-			&change->residence->directory.seats[home->entry->owner].handlers;
+		const struct instance_handlers *handlers =
+			&change->residence->directory.instances[home->entry->owner].handlers;
 		struct hook *host = guest->host;
 
 		if (!TAKE_LEAVING(home->entry->has_guests, true))
@@ -318,7 +318,7 @@ static int make_live(struct change *change, struct error *err)
 	admit_guests(change);
 	FOR_EACH_AREA(entry, &residence->directory)
 	{
-		if (entry->state != AREA_PATCHED || entry->owner != change->seat ||
+		if (entry->state != AREA_PATCHED || entry->owner != change->instance ||
 		    entry->bias != change->bias || !entry->version)
 			continue;
 		entry->version = change->version;
@@ -359,7 +359,7 @@ int install_change(void *context, struct error *err)
 		return make_live(change, err);
 
 	struct area_entry *entry =
-		detours_apply(residence, change->seat, change->file, change->bias, err) == 0
+		detours_apply(residence, change->instance, change->file, change->bias, err) == 0
 			? place_area(change, err)
 			: NULL;
 

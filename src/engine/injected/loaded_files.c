@@ -83,7 +83,8 @@ static void note_loss(struct member *member, const struct patched_file *file,
 	FOR_EACH_AREA(entry, &residence->directory)
 	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
-		    entry->owner != member->family->seat || witness_holds(&member->remote, lost))
+		    entry->owner != member->family->instance ||
+		    witness_holds(&member->remote, lost))
 			continue;
 		entry->witness = *lost;
 		SAVE_ENTRY(residence, entry);
@@ -117,9 +118,9 @@ static void note_unknown_patches(struct member *member, struct residence *reside
 				 struct loaded_file file)
 {
 	FOR_EACH_AREA(entry, &residence->directory)
-	if (entry->owner == member->family->seat && entry->bias == file.bias && entry->version &&
-	    !is_noted(member, entry->start) && area_is_in_place(residence, entry) &&
-	    area_of(residence, entry))
+	if (entry->owner == member->family->instance && entry->bias == file.bias &&
+	    entry->version && !is_noted(member, entry->start) &&
+	    area_is_in_place(residence, entry) && area_of(residence, entry))
 		note_patches(member, area_of(residence, entry), file.file->binary);
 }
 
@@ -185,7 +186,7 @@ void find_outdated(struct member *member, const struct process *process,
 
 	/* Its runtime has not started, or has given up. */
 	if (member->family && member->family->is_preloaded &&
-	    !residence->directory.seats[PRELOADED_SEAT].is_taken)
+	    !residence->directory.instances[PRELOADED_INSTANCE].is_taken)
 		return;
 	VEC_FOR (mapping, member->remote.mappings) {
 		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
@@ -199,10 +200,10 @@ void find_outdated(struct member *member, const struct process *process,
 			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
-			file.version = member->family
-					       ? version_in_process(residence, member->family->seat,
-								    file.bias)
-					       : 0;
+			file.version = member->family ? version_in_process(residence,
+									   member->family->instance,
+									   file.bias)
+						      : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
 			    is_outdated(member, residence, file) &&
 			    is_whole_load(member, attendance, file, mapping))

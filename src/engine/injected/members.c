@@ -6,8 +6,8 @@
 #include "base/stop.h"
 #include "engine/injected/guards.h"
 #include "engine/injected/install.h"
+#include "engine/injected/instances.h"
 #include "engine/injected/loaded_files.h"
-#include "engine/injected/seating.h"
 #include "engine/injected/tidy.h"
 #include "process/proc.h"
 #include "process/remote/helper.h"
@@ -110,7 +110,7 @@ static size_t bytes_for_counts(const struct families *families, const struct gua
 {
 	enum {
 		BASE_BYTES = 96 * VIEW_UNIT_BYTES,
-		BYTES_PER_SPAN = MAX_SEAT_THREADS * 4096,
+		BYTES_PER_SPAN = MAX_INSTANCE_THREADS * 4096,
 	};
 	const struct hit_settings *settings = &families->options->query.settings;
 	size_t largest = agent_memory_largest_view(settings);
@@ -126,29 +126,29 @@ static int enter(struct member *member, const struct process *process,
 		 struct attendance *attendance, const struct guard_plan *guards, struct error *err)
 {
 	struct families *families = attendance->families;
-	struct seating seating = {&member->remote, bytes_for_counts(families, guards),
-				  agent_memory_first_view(&families->options->query.settings),
-				  .follows_children =
-					  attendance->target->options->kind != TARGET_PID};
+	struct instances instances = {&member->remote, bytes_for_counts(families, guards),
+				      agent_memory_first_view(&families->options->query.settings),
+				      .follows_children =
+					      attendance->target->options->kind != TARGET_PID};
 
 	if (families->list.count >= MAX_FAMILIES)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
 				 member->pid, MAX_FAMILIES);
-	if (run_in(member, take_seat, &seating, err) != 0) {
+	if (run_in(member, add_instance, &instances, err) != 0) {
 		bool may_wait =
-			seating.is_too_early && is_starting(process) && !member->remote.held;
+			instances.is_too_early && is_starting(process) && !member->remote.held;
 
 		attendance->is_waiting |= may_wait;
 		return may_wait ? 0 : -1;
 	}
 	member_join(member,
-		    family_new(families, member->pid, seating.seat,
-			       agent_memory_adopt(seating.memory_fd,
+		    family_new(families, member->pid, instances.instance,
+			       agent_memory_adopt(instances.memory_fd,
 						  &families->options->query.settings, err)));
 	if (!member->family)
 		return -1;
 	member->was_entered = true;
-	member->family->image = seating.image;
+	member->family->image = instances.image;
 	member->family->filters_at_entry = member->filters_at_entry;
 	return 0;
 }
@@ -205,7 +205,7 @@ static void patch_file(struct member *member, struct attendance *attendance,
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
 	const struct family *family = member->family;
 	struct change change CLEANUP_IN_PLACE(change_free) = {
-		residence, family->seat, file.bias,
+		residence, family->instance, file.bias,
 		.wish = {file.file, member->pid, .takes_guards = !family->is_preloaded}};
 	const char *path = file.file->binary->path;
 	struct error err;

@@ -13,11 +13,11 @@ struct member {
 	int pidfd;
 	/* Its descriptor is -1 until there is something to time. */
 	struct remote remote;
-	/* NULL until it has a seat. */
+	/* NULL until it has an instance. */
 	struct family *family;
 	/* The slot that it has in the family's memory bears its pid. */
 	bool is_confirmed;
-	/* It was given the seat, as opposed to inheriting it. */
+	/* It was given the instance, as opposed to inheriting it. */
 	bool was_entered;
 	/*
 	 * After a bare clone, libc keeps the id of the parent's thread. So a slot with this id, or
@@ -26,7 +26,7 @@ struct member {
 	pid_t doubtful_tid;
 	pid_t lowest_true_tid;
 	bool is_patched;
-	/* The most seccomp filters that a thread had before it got a seat. */
+	/* The most seccomp filters that a thread had before it got an instance. */
 	unsigned filters_at_entry;
 	/* The process's `mappings_hash` when its files were last examined for guards. */
 	uint64_t guarded_mappings;

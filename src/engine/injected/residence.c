@@ -24,12 +24,12 @@ struct memfd_name name_of_directory(void)
 	return name;
 }
 
-struct memfd_name name_of_counts(unsigned seat)
+struct memfd_name name_of_counts(unsigned instance)
 {
 	struct memfd_name name;
 
 	snprintf(name.text, sizeof(name.text), DIRECTORY_PREFIX "%08x-counts-%u",
-		 runtime_image()->hash, seat % MAX_SEATS);
+		 runtime_image()->hash, instance % MAX_INSTANCES);
 	return name;
 }
 
@@ -168,10 +168,10 @@ bool area_is_in_place(const struct residence *residence, const struct area_entry
 	const struct mapping *home =
 		mapping_at(&residence->remote->mappings, entry->witness.address);
 
-	if (entry->state != AREA_PATCHED || entry->owner >= MAX_SEATS)
+	if (entry->state != AREA_PATCHED || entry->owner >= MAX_INSTANCES)
 		return false;
 	/* A preloaded runtime hears of unloading, and may undo some edits by itself. */
-	return directory->seats[entry->owner].is_preloaded
+	return directory->instances[entry->owner].is_preloaded
 		       ? !directory->is_unloaded[entry - directory->areas]
 		       : home && home->is_code && witness_holds(residence->remote, &entry->witness);
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "core/seat.h"
+#include "core/instance.h"
 #include "process/remote/borrowed_thread.h"
 
 struct residence {
@@ -39,7 +39,7 @@ struct memfd_name {
 };
 
 struct memfd_name name_of_directory(void);
-struct memfd_name name_of_counts(unsigned seat);
+struct memfd_name name_of_counts(unsigned instance);
 bool is_mapping_of(const struct mapping *mapping, struct memfd_name name);
 /* Has the process map a new memfd. Returns our descriptor of it, or -1. */
 int map_new_memfd(struct residence *residence, struct memfd_name name, size_t size, int flags,

@@ -71,9 +71,9 @@ const struct runtime_image *runtime_image(void)
 	return &image;
 }
 
-struct seat_handlers runtime_image_handlers(uint64_t address)
+struct instance_handlers runtime_image_handlers(uint64_t address)
 {
-	struct seat_handlers handlers;
+	struct instance_handlers handlers;
 	uintptr_t words[sizeof(handlers) / sizeof(uintptr_t)];
 
 	memcpy(words, runtime_image()->handlers, sizeof(words));

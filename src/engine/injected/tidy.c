@@ -1,8 +1,9 @@
 /*
  * Patches leave a process in three steps, and each is safe by itself:
  *
- * 1. Hooks turn idle. They still run, but touch nothing of their seat. That happens to all hooks of
- *    a seat whose rust_perf has gone, as its counts tell, and of an object that was unloaded.
+ * 1. Hooks turn idle. They still run, but touch nothing of their instance. That happens to all
+ * hooks of an instance whose rust_perf has gone, as its counts tell, and of an object that was
+ * unloaded.
  * 2. A unit whose hooks are all idle, and have no guests, is undone. Once that goes for all of an
  *    area, no code leads to it, and it is draining: a thread may still be inside.
  * 3. When each thread has been seen outside all runtimes and draining areas, those are freed.
@@ -30,27 +31,27 @@ enum { LARGEST_KEPT_AREA_BYTES = 256 * 1024 };
 /* To wait for the threads takes stops, so the areas that a run has replaced go in batches. */
 enum { MOST_DRAINING_AREAS = 64, LONGEST_GUEST_LIST = 1024 };
 
-struct seat_survey {
+struct instance_survey {
 	/* A bit for each that is taken, and whose rust_perf has gone. */
 	unsigned dead;
 	/* Hits may be found in the vDSO. */
 	bool calls_vdso;
 };
 
-static struct seat_survey survey_seats(const struct residence *residence)
+static struct instance_survey survey_instances(const struct residence *residence)
 {
-	struct seat_survey survey = {0};
+	struct instance_survey survey = {0};
 
 	_Static_assert(offsetof(struct shared_memory, clock) == 2 * sizeof(uint32_t), "the words");
-	FOR_EACH_ENTRY (seat, residence->directory.seats) {
+	FOR_EACH_ENTRY (instance, residence->directory.instances) {
 		uint32_t words[3] = {0};
 
-		if (!seat->is_taken)
+		if (!instance->is_taken)
 			continue;
-		remote_read(residence->remote, seat->shared, words, sizeof(words));
+		remote_read(residence->remote, instance->shared, words, sizeof(words));
 		survey.calls_vdso |= words[2] == CLOCK_BY_VDSO;
 		if (!(words[0] & FUTEX_TID_MASK))
-			survey.dead |= 1U << (seat - residence->directory.seats);
+			survey.dead |= 1U << (instance - residence->directory.instances);
 	}
 	return survey;
 }
@@ -75,7 +76,7 @@ bool is_untidy(const struct residence *residence)
 	FOR_EACH_AREA(entry, &residence->directory)
 	if (entry->state == AREA_PATCHED && !area_is_in_place(residence, entry))
 		return true;
-	return survey_seats(residence).dead ||
+	return survey_instances(residence).dead ||
 	       count_draining(&residence->directory) >= MOST_DRAINING_AREAS;
 }
 
@@ -86,7 +87,7 @@ static void idle_area(struct area *area)
 		idle_hook(area, hook);
 	area_save(area, area->hooks + area->units->first_hook,
 		  area->file.hook_bytes - area->units->first_hook);
-	/* A later instance in that seat is only a guest here. */
+	/* A later instance in that instance is only a guest here. */
 	area->entry->version = 0;
 	SAVE_ENTRY(area->residence, &area->entry->version);
 }
@@ -177,11 +178,11 @@ static void undo_idle_units(struct area *area, struct error *err)
 	VEC_FREE(change.undone);
 }
 
-static void retire_areas(struct residence *residence, unsigned dead_seats, struct error *err)
+static void retire_areas(struct residence *residence, unsigned dead_instances, struct error *err)
 {
 	FOR_EACH_AREA(entry, &residence->directory)
 	if (entry->version && entry->state == AREA_PATCHED &&
-	    (!area_is_in_place(residence, entry) || (dead_seats >> entry->owner & 1)) &&
+	    (!area_is_in_place(residence, entry) || (dead_instances >> entry->owner & 1)) &&
 	    area_of(residence, entry))
 		idle_area(area_of(residence, entry));
 	dismiss_idle_guests(residence);
@@ -192,14 +193,14 @@ static void retire_areas(struct residence *residence, unsigned dead_seats, struc
 
 static bool is_out_of_room(const struct directory *directory)
 {
-	bool has_seat = false;
+	bool has_instance = false;
 	bool has_area = false;
 
-	FOR_EACH_ENTRY (seat, directory->seats)
-		has_seat |= !seat->is_taken && !seat->is_preloaded;
+	FOR_EACH_ENTRY (instance, directory->instances)
+		has_instance |= !instance->is_taken && !instance->is_preloaded;
 	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS)
 		has_area |= !area_may_run(&directory->areas[i]);
-	return !has_seat || !has_area;
+	return !has_instance || !has_area;
 }
 
 /*
@@ -223,15 +224,15 @@ static bool is_vacated(const struct residence *residence, const address_ranges *
 	return found == NOBODY_IS_INSIDE || (found == NOBODY_WAS_FOUND && !residence->is_leaving);
 }
 
-/* From any seat's runtime, a thread may go on to a dead one's, or return to a stub. */
+/* From any instance's runtime, a thread may go on to a dead one's, or return to a stub. */
 static bool await_quiet(struct residence *residence, bool calls_vdso)
 {
 	address_ranges ranges = {0};
 
-	FOR_EACH_ENTRY (seat, residence->directory.seats)
-		if (seat->image)
-			*VEC_ADD(ranges) =
-				(struct address_range){seat->image, seat->image + seat->code_bytes};
+	FOR_EACH_ENTRY (instance, residence->directory.instances)
+		if (instance->image)
+			*VEC_ADD(ranges) = (struct address_range){
+				instance->image, instance->image + instance->code_bytes};
 	FOR_EACH_AREA(entry, &residence->directory)
 	if (entry->state == AREA_DRAINING)
 		*VEC_ADD(ranges) =
@@ -252,9 +253,9 @@ static bool unmap(struct residence *residence, uint64_t start, uint64_t size)
 			   &(struct error){0}) == 0;
 }
 
-static void free_seat(struct residence *residence, unsigned number)
+static void free_instance(struct residence *residence, unsigned number)
 {
-	struct seat_entry *seat = &residence->directory.seats[number];
+	struct instance_entry *instance = &residence->directory.instances[number];
 	struct memfd_name name = name_of_counts(number);
 	const struct runtime_image *image = runtime_image();
 
@@ -262,12 +263,12 @@ static void free_seat(struct residence *residence, unsigned number)
 		if (is_mapping_of(mapping, name) &&
 		    !unmap(residence, mapping->start, mapping->end - mapping->start))
 			return;
-	if (!seat->is_preloaded &&
-	    map_in_process(residence, seat->image + image->code_bytes, image->data_bytes,
+	if (!instance->is_preloaded &&
+	    map_in_process(residence, instance->image + image->code_bytes, image->data_bytes,
 			   PROT_READ | PROT_WRITE, MAP_FIXED, &(struct error){0}) < 0)
 		return;
-	seat->is_taken = false;
-	SAVE_ENTRY(residence, seat);
+	instance->is_taken = false;
+	SAVE_ENTRY(residence, instance);
 }
 
 static void free_area(struct residence *residence, struct area_entry *entry)
@@ -283,7 +284,7 @@ static void free_area(struct residence *residence, struct area_entry *entry)
 
 struct tidiness tidy(struct residence *residence)
 {
-	struct seat_survey survey = survey_seats(residence);
+	struct instance_survey survey = survey_instances(residence);
 	struct tidiness result = {0};
 
 	retire_areas(residence, survey.dead, &result.leftovers);
@@ -292,9 +293,9 @@ struct tidiness tidy(struct residence *residence)
 		return result;
 	/* A hit may have mapped more of the counts meanwhile. */
 	proc_mappings(residence->remote->pid, &residence->remote->mappings);
-	for (unsigned seat = 0; seat < MAX_SEATS; seat++)
-		if (survey.dead >> seat & 1)
-			free_seat(residence, seat);
+	for (unsigned instance = 0; instance < MAX_INSTANCES; instance++)
+		if (survey.dead >> instance & 1)
+			free_instance(residence, instance);
 	FOR_EACH_AREA(entry, &residence->directory)
 	if (can_be_freed(&residence->directory, entry))
 		free_area(residence, entry);

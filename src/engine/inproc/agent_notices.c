@@ -1,7 +1,7 @@
 #include "engine/inproc/agent_notices.h"
 
 #include "core/agent_protocol.h"
-#include "core/seat.h"
+#include "core/instance.h"
 
 static void report_notice(struct messages *messages, enum notice_kind kind, pid_t pid,
 			  const char *text)
@@ -50,7 +50,7 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 		report_gap(
 			messages, process,
 			"a process has more than %d threads with hits, and the calls of the rest are dropped; launch it (-- ./program), or use --engine kernel",
-			MAX_SEAT_THREADS);
+			MAX_INSTANCE_THREADS);
 	else if (kind == NOTICE_PATCHES_DROPPED)
 		report_gap(
 			messages, process,

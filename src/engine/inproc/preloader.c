@@ -280,7 +280,7 @@ int preloader_start(struct preloader *preloader, struct error *err)
 	preloader->version = families->spans->hooks.version;
 	preloader->directory_fd =
 		memfd_create(name_of_directory().text, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	preloader->family = family_new(families, 0, PRELOADED_SEAT,
+	preloader->family = family_new(families, 0, PRELOADED_INSTANCE,
 				       agent_memory_new(&families->options->query.settings, err));
 	preloader->server = preloader->family ? agent_server_new(err) : NULL;
 

@@ -8,9 +8,9 @@
 #include "core/agent_memory.h"
 #include "core/directory.h"
 
-enum { MAX_SEAT_FILTERS = 64, MAX_SEAT_FILTER_STEPS = 2 * BPF_MAXINSNS };
+enum { MAX_INSTANCE_FILTERS = 64, MAX_INSTANCE_FILTER_STEPS = 2 * BPF_MAXINSNS };
 /* Threads that take over the stack of an earlier one count once. */
-enum { MAX_SEAT_THREADS = 4096 };
+enum { MAX_INSTANCE_THREADS = 4096 };
 
 /*
  * A process may not be allowed to ask for its id. Its slot has this bit and libc's id of one of its
@@ -42,13 +42,13 @@ struct guard_state {
 
 /* It lies at the entry point of the runtime's file. rust_perf fills in the second part. */
 struct boot_record {
-	const struct seat_handlers *handlers;
+	const struct instance_handlers *handlers;
 	/* Where the thunks of detours lead. */
 	void (*find_object)(void);
 	void (*iterate_phdr)(void);
 
 	uint64_t directory;
-	uint64_t seat;
+	uint64_t instance;
 	uint64_t shared;
 	uint64_t view_bytes;
 	/* A `struct identity_page`. */
@@ -64,6 +64,6 @@ struct boot_record {
 	/* The process has seccomp filters of which these are not all. */
 	uint32_t has_unknown_filters;
 	uint32_t filter_count;
-	uint32_t filter_starts[MAX_SEAT_FILTERS];
-	struct sock_filter filter_steps[MAX_SEAT_FILTER_STEPS];
+	uint32_t filter_starts[MAX_INSTANCE_FILTERS];
+	struct sock_filter filter_steps[MAX_INSTANCE_FILTER_STEPS];
 };

@@ -1,4 +1,4 @@
-#include "engine/injected/seating.h"
+#include "engine/injected/instances.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -59,33 +59,34 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 	return false;
 }
 
-static struct seat_entry *find_free_seat(struct residence *residence)
+static struct instance_entry *find_free_instance(struct residence *residence)
 {
-	FOR_EACH_ENTRY (seat, residence->directory.seats)
-		if (!seat->is_taken && !seat->is_preloaded)
-			return seat;
+	FOR_EACH_ENTRY (instance, residence->directory.instances)
+		if (!instance->is_taken && !instance->is_preloaded)
+			return instance;
 	return NULL;
 }
 
 /* The code stays from one tenant to the next. */
-static int map_runtime(struct residence *residence, struct seat_entry *seat, struct error *err)
+static int map_runtime(struct residence *residence, struct instance_entry *instance,
+		       struct error *err)
 {
 	const struct runtime_image *image = runtime_image();
 	size_t page_bytes = (size_t)getpagesize();
-	long start = seat->image
-			     ? (long)seat->image
+	long start = instance->image
+			     ? (long)instance->image
 			     : map_in_process(residence, 0,
 					      image->code_bytes + image->data_bytes + page_bytes,
 					      PROT_READ | PROT_EXEC, 0, err);
 
 	if (start < 0)
 		return -1;
-	*seat = (struct seat_entry){(uint64_t)start, image->code_bytes, .is_taken = true,
-				    .handlers = runtime_image_handlers((uint64_t)start)};
-	if (!SAVE_ENTRY(residence, seat))
+	*instance = (struct instance_entry){(uint64_t)start, image->code_bytes, .is_taken = true,
+					    .handlers = runtime_image_handlers((uint64_t)start)};
+	if (!SAVE_ENTRY(residence, instance))
 		return fail_to_write_remote(residence->remote, err);
 
-	uint64_t data = seat->image + image->code_bytes;
+	uint64_t data = instance->image + image->code_bytes;
 
 	return map_in_process(residence, data, image->data_bytes + page_bytes,
 			      PROT_READ | PROT_WRITE, MAP_FIXED, err) < 0 ||
@@ -110,59 +111,60 @@ static bool forbids_clock(struct residence *residence, uint64_t scratch)
 	       mode == PR_TSC_SIGSEGV;
 }
 
-static size_t affordable_bytes(const struct seating *seating)
+static size_t affordable_bytes(const struct instances *instances)
 {
-	pid_t tid = proc_live_thread(seating->remote->pid);
+	pid_t tid = proc_live_thread(instances->remote->pid);
 	uint64_t used = (uint64_t)proc_status_number(tid, "VmSize") * 1024;
 	uint64_t limit = proc_address_space_limit(tid);
 	uint64_t share = limit > used ? (limit - used) / ADDRESS_SPACE_PARTS : 0;
 
-	return MAX(seating->least_bytes,
-		   MIN(seating->wanted_bytes, share / VIEW_UNIT_BYTES * VIEW_UNIT_BYTES));
+	return MAX(instances->least_bytes,
+		   MIN(instances->wanted_bytes, share / VIEW_UNIT_BYTES * VIEW_UNIT_BYTES));
 }
 
-static size_t half_of_view(size_t size, const struct seating *seating)
+static size_t half_of_view(size_t size, const struct instances *instances)
 {
-	return MAX(size / VIEW_UNIT_BYTES / 2 * VIEW_UNIT_BYTES, seating->least_bytes);
+	return MAX(size / VIEW_UNIT_BYTES / 2 * VIEW_UNIT_BYTES, instances->least_bytes);
 }
 
 /* A mapping that is not locked stays so as it grows. If it cannot grow, it stays small. */
-static void grow_unlocked(struct residence *residence, struct seating *seating, uint64_t *counts)
+static void grow_unlocked(struct residence *residence, struct instances *instances,
+			  uint64_t *counts)
 {
 	struct error ignored;
 
 	if (remote_call(&residence->borrowed, SYS_munlock, NULL,
-			(uint64_t[6]){*counts, seating->view_bytes}, &ignored) != 0)
+			(uint64_t[6]){*counts, instances->view_bytes}, &ignored) != 0)
 		return;
-	for (size_t size = affordable_bytes(seating); size > seating->view_bytes;
-	     size = half_of_view(size, seating)) {
+	for (size_t size = affordable_bytes(instances); size > instances->view_bytes;
+	     size = half_of_view(size, instances)) {
 		long moved = remote_call(
 			&residence->borrowed, SYS_mremap, NULL,
-			(uint64_t[6]){*counts, seating->view_bytes, size, MREMAP_MAYMOVE},
+			(uint64_t[6]){*counts, instances->view_bytes, size, MREMAP_MAYMOVE},
 			&ignored);
 
 		if (moved > 0) {
 			*counts = (uint64_t)moved;
-			seating->view_bytes = size;
+			instances->view_bytes = size;
 		}
 	}
 }
 
 /* All that the run will get, since a hit makes no system call to map more. */
-static int map_counts(struct residence *residence, struct seating *seating, uint64_t *counts,
+static int map_counts(struct residence *residence, struct instances *instances, uint64_t *counts,
 		      struct error *err)
 {
 	/* After mlockall(MCL_FUTURE), a new mapping is filled with pages at once, or refused. */
 	bool locks_memory = proc_status_number(residence->borrowed.thread.tid, "VmLck") > 0;
 	int fd;
 
-	seating->view_bytes = locks_memory ? seating->least_bytes : affordable_bytes(seating);
-	while ((fd = map_new_memfd(residence, name_of_counts(seating->seat), seating->view_bytes,
-				   MAP_SHARED, counts, err)) < 0 &&
-	       seating->view_bytes > seating->least_bytes)
-		seating->view_bytes = half_of_view(seating->view_bytes, seating);
+	instances->view_bytes = locks_memory ? instances->least_bytes : affordable_bytes(instances);
+	while ((fd = map_new_memfd(residence, name_of_counts(instances->instance),
+				   instances->view_bytes, MAP_SHARED, counts, err)) < 0 &&
+	       instances->view_bytes > instances->least_bytes)
+		instances->view_bytes = half_of_view(instances->view_bytes, instances);
 	if (fd >= 0 && locks_memory)
-		grow_unlocked(residence, seating, counts);
+		grow_unlocked(residence, instances, counts);
 	return fd;
 }
 
@@ -171,8 +173,8 @@ static void copy_filters(struct remote *remote, struct boot_record *boot)
 	struct filters filters CLEANUP_IN_PLACE(filters_free) = {0};
 
 	boot->has_unknown_filters = !threads_read_filters(remote, &filters) ||
-				    filters.starts.count > MAX_SEAT_FILTERS ||
-				    filters.steps.count > MAX_SEAT_FILTER_STEPS;
+				    filters.starts.count > MAX_INSTANCE_FILTERS ||
+				    filters.steps.count > MAX_INSTANCE_FILTER_STEPS;
 	if (boot->has_unknown_filters || filters.starts.count == 0)
 		return;
 	boot->filter_count = (uint32_t)filters.starts.count;
@@ -187,24 +189,24 @@ uint64_t identity_address(uint64_t image)
 	return image + runtime_image()->code_bytes + runtime_image()->data_bytes;
 }
 
-static bool write_runtime(const struct seating *seating, const struct residence *residence,
+static bool write_runtime(const struct instances *instances, const struct residence *residence,
 			  int64_t thread_id_offset)
 {
-	uint64_t address = residence->directory.seats[seating->seat].image;
+	uint64_t address = residence->directory.instances[instances->instance].image;
 	const struct runtime_image *image = runtime_image();
-	struct remote *remote = seating->remote;
+	struct remote *remote = instances->remote;
 	unsigned char *linked CLEANUP(free) = runtime_image_link(address);
 	struct boot_record *boot = (struct boot_record *)(linked + image->boot_offset);
 
 	boot->directory = residence->address;
-	boot->seat = seating->seat;
-	boot->shared = residence->directory.seats[seating->seat].shared;
-	boot->view_bytes = seating->view_bytes;
+	boot->instance = instances->instance;
+	boot->shared = residence->directory.instances[instances->instance].shared;
+	boot->view_bytes = instances->view_bytes;
 	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
 	boot->thread_id_offset = thread_id_offset;
 	boot->pid = (uint32_t)proc_own_id(remote->pid);
-	boot->follows_children = seating->follows_children;
+	boot->follows_children = instances->follows_children;
 	VEC_FOR (mapping, remote->mappings)
 		if (strcmp(mapping->path, "[vdso]") == 0)
 			boot->vdso = mapping->start;
@@ -214,53 +216,55 @@ static bool write_runtime(const struct seating *seating, const struct residence 
 			    sizeof(struct process_identity));
 }
 
-int take_seat(void *context, struct error *err)
+int add_instance(void *context, struct error *err)
 {
-	struct seating *seating = context;
-	struct residence *residence CLEANUP(residence_free) = residence_read(seating->remote);
-	pid_t pid = seating->remote->pid;
+	struct instances *instances = context;
+	struct residence *residence CLEANUP(residence_free) = residence_read(instances->remote);
+	pid_t pid = instances->remote->pid;
 	int64_t thread_id_offset = 0;
 	uint64_t counts;
 
 	tidy(residence);
 
-	struct seat_entry *seat = find_free_seat(residence);
-	struct unwinder_calls unwinder_calls = find_unwinder_calls(seating->remote);
+	struct instance_entry *instance = find_free_instance(residence);
+	struct unwinder_calls unwinder_calls = find_unwinder_calls(instances->remote);
 
-	if (!seat)
+	if (!instance)
 		return fail_with(err, "end one of them, or use --engine kernel",
-				 "%d instances of rust_perf are in process %d already", MAX_SEATS,
-				 pid);
+				 "%d instances of rust_perf are in process %d already",
+				 MAX_INSTANCES, pid);
 	if (borrow_thread(&residence->borrowed, err) != 0)
 		return -1;
-	seating->is_too_early = !find_thread_id(&residence->borrowed, &thread_id_offset);
-	if (seating->is_too_early)
+	instances->is_too_early = !find_thread_id(&residence->borrowed, &thread_id_offset);
+	if (instances->is_too_early)
 		return fail_with(err, "use --engine kernel, as root",
 				 "the threads of process %d are not glibc's or musl's", pid);
-	seating->seat = (unsigned)(seat - residence->directory.seats);
-	if (residence_found(residence, err) != 0 || map_runtime(residence, seat, err) != 0)
+	instances->instance = (unsigned)(instance - residence->directory.instances);
+	if (residence_found(residence, err) != 0 || map_runtime(residence, instance, err) != 0)
 		return -1;
-	if (forbids_clock(residence, seat->image + runtime_image()->code_bytes))
+	if (forbids_clock(residence, instance->image + runtime_image()->code_bytes))
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d has forbidden reading the clock", pid);
 	/* Yama lets only an ancestor trace it, which our helpers are not. */
-	if (seating->remote->held)
+	if (instances->remote->held)
 		remote_call(&residence->borrowed, SYS_prctl, NULL,
 			    (uint64_t[6]){PR_SET_PTRACER, (uint64_t)getpid()}, &(struct error){0});
 	/* Before the counts, which could cover all that a call can reach on arm64. */
 	detours_map(residence, &unwinder_calls);
 
-	int fd CLEANUP(close) = map_counts(residence, seating, &counts, err);
+	int fd CLEANUP(close) = map_counts(residence, instances, &counts, err);
 
 	if (fd < 0)
 		return -1;
 	remote_call(&residence->borrowed, SYS_madvise, NULL,
-		    (uint64_t[6]){counts, seating->view_bytes, MADV_DONTDUMP}, &(struct error){0});
+		    (uint64_t[6]){counts, instances->view_bytes, MADV_DONTDUMP},
+		    &(struct error){0});
 	return_thread(&residence->borrowed);
-	seat->shared = counts;
-	if (!SAVE_ENTRY(residence, seat) || !write_runtime(seating, residence, thread_id_offset))
-		return fail_to_write_remote(seating->remote, err);
-	seating->image = seat->image;
-	seating->memory_fd = TAKE_FD(fd);
+	instance->shared = counts;
+	if (!SAVE_ENTRY(residence, instance) ||
+	    !write_runtime(instances, residence, thread_id_offset))
+		return fail_to_write_remote(instances->remote, err);
+	instances->image = instance->image;
+	instances->memory_fd = TAKE_FD(fd);
 	return 0;
 }

@@ -1,16 +1,16 @@
-/* Takes a seat in a running process: maps the runtime and the counts. For a helper. */
+/* Takes an instance in a running process: maps the runtime and the counts. For a helper. */
 #pragma once
 
 #include "process/remote/remote.h"
 
-struct seating {
+struct instances {
 	struct remote *remote;
 	/* How much of the counts the process is to map, if its limits allow; and at least. */
 	size_t wanted_bytes;
 	size_t least_bytes;
 	bool follows_children;
 
-	unsigned seat;
+	unsigned instance;
 	/* Where the runtime lies. */
 	uint64_t image;
 	size_t view_bytes;
@@ -20,6 +20,6 @@ struct seating {
 	bool is_too_early;
 };
 
-int take_seat(void *context, struct error *err);
+int add_instance(void *context, struct error *err);
 /* Of the `struct process_identity` of the runtime that lies at `image`. */
 uint64_t identity_address(uint64_t image);
