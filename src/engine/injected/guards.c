@@ -41,13 +41,14 @@ static bool spec_needs_call(const struct site_spec *spec)
 	return does;
 }
 
-static bool hits_make_calls(const struct families *families, const struct hooked_file *file)
+static bool hits_make_calls(const struct fork_groups *fork_groups, const struct hooked_file *file)
 {
-	struct planned_action planned = {families->spans, &families->options->query, .file = file};
+	struct planned_action planned = {fork_groups->spans, &fork_groups->options->query,
+					 .file = file};
 	const struct hit_settings *settings = &planned.query->settings;
 
 	if (settings->is_recording || (settings->tracks_calls & TRACKS_DETAILS) ||
-	    families->clock.kind != CLOCK_BY_TICKS)
+	    fork_groups->clock.kind != CLOCK_BY_TICKS)
 		return true;
 	VEC_FOR (action, file->actions) {
 		planned.action = action;
@@ -103,20 +104,20 @@ static unsigned most_filters(pid_t pid)
 void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
 		 struct attendance *attendance)
 {
-	struct hook_table *table = &attendance->families->spans->hooks;
+	struct hook_table *table = &attendance->fork_groups->spans->hooks;
 	VEC(struct hooked_file *) files = {0};
 	unsigned signs = 0;
 
 	if (TAKE_LEAVING(member->guarded_mappings, process->mappings_hash) ==
 		    process->mappings_hash &&
-	    member->family && member->is_patched)
+	    member->fork_group && member->is_patched)
 		return;
 	VEC_FOR (binary, process->binaries)
 		if (hook_table_find(table, *binary) && (*binary)->is_native)
 			*VEC_ADD(files) = hook_table_find(table, *binary);
 	VEC_FOR (file, files) {
-		attendance->hits_make_calls =
-			attendance->hits_make_calls || hits_make_calls(attendance->families, *file);
+		attendance->hits_make_calls = attendance->hits_make_calls ||
+					      hits_make_calls(attendance->fork_groups, *file);
 		signs |= signs_of(*file);
 	}
 	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
@@ -124,7 +125,7 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	member->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
 	plan->needs_small_view = signs & SIGN_OF_THRIFT;
 	plan->may_forbid_clock = signs & SIGN_OF_SET_TSC;
-	if (!member->family)
+	if (!member->fork_group)
 		member->filters_at_entry = plan->is_wanted ? most_filters(member->pid)
 							   : proc_count_filters(member->pid);
 	VEC_FOR (file, files)
@@ -139,16 +140,16 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 static void tell_runtime(struct guard_plan *plan, struct member *member,
 			 struct attendance *attendance)
 {
-	const struct family *family = member->family;
-	uint64_t address =
-		family->image + runtime_image()->boot_offset + offsetof(struct boot_record, guards);
+	const struct fork_group *fork_group = member->fork_group;
+	uint64_t address = fork_group->image + runtime_image()->boot_offset +
+			   offsetof(struct boot_record, guards);
 	struct guard_state before;
 
 	if (!remote_read(&member->remote, address, &before, sizeof(before)) ||
 	    !proc_has_memory(member->pid))
 		return;
 	if (!before.are_in && !before.have_failed && !*plan->failure.cause &&
-	    most_filters(member->pid) > family->filters_at_entry)
+	    most_filters(member->pid) > fork_group->filters_at_entry)
 		fail_with(&plan->failure, "", "it installed a filter while they were placed");
 
 	bool have_failed = before.have_failed || *plan->failure.cause;
@@ -160,7 +161,7 @@ static void tell_runtime(struct guard_plan *plan, struct member *member,
 	remote_write(&member->remote, address, &after, sizeof(after));
 	/* The next hit then sees what has changed. */
 	remote_write(&member->remote,
-		     identity_address(family->image) +
+		     identity_address(fork_group->image) +
 			     offsetof(struct process_identity, known_news),
 		     &(uint64_t){UINT32_MAX}, sizeof(uint64_t));
 	if (have_failed && !before.have_failed)
@@ -175,6 +176,6 @@ static void tell_runtime(struct guard_plan *plan, struct member *member,
 
 void conclude_guards(struct guard_plan *plan, struct member *member, struct attendance *attendance)
 {
-	if (plan->is_wanted && member->family && member->is_patched)
+	if (plan->is_wanted && member->fork_group && member->is_patched)
 		tell_runtime(plan, member, attendance);
 }

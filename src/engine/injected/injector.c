@@ -19,7 +19,7 @@ enum { SCAN_THRIFT = 200, MOST_ROUNDS_OF_STRAYS = 4 };
 
 struct injector {
 	struct target *target;
-	struct families *families;
+	struct fork_groups *fork_groups;
 	struct attendance *attendance;
 	int epoll_fd;
 	/* Sorted by pid. */
@@ -62,7 +62,7 @@ static struct member *add_member(struct injector *injector, pid_t pid)
 
 /*
  * One that has begun another program starts afresh. One that is ending stays for as long as it is
- * listed, or it would be taken for new. Returns whether a family is left empty.
+ * listed, or it would be taken for new. Returns whether a fork group is left empty.
  */
 static bool drop_departed(struct injector *injector)
 {
@@ -76,11 +76,11 @@ static bool drop_departed(struct injector *injector)
 		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote) ||
 		     proc_has_ended(member->pid)))
 			continue;
-		if (member->family)
-			reap_earlier_program(member->family->memory, member->pid);
+		if (member->fork_group)
+			reap_earlier_program(member->fork_group->memory, member->pid);
 		if (is_followed && proc_has_memory(member->pid))
 			follow_exec(injector->target, member->pid, NULL);
-		has_emptied |= member->family && member->family->member_count == 1;
+		has_emptied |= member->fork_group && member->fork_group->member_count == 1;
 		member_free(member);
 		VEC_REMOVE(injector->members, i);
 	}
@@ -101,10 +101,10 @@ static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
 static size_t attend_to_all(struct injector *injector)
 {
 	struct target *target = injector->target;
-	struct span_set *spans = injector->families->spans;
+	struct span_set *spans = injector->fork_groups->spans;
 	size_t found = 0;
 
-	families_update_spans(injector->families, target);
+	fork_groups_update_spans(injector->fork_groups, target);
 
 	bool is_for_all =
 		TAKE_LEAVING(injector->version_seen, spans->hooks.version) != spans->hooks.version;
@@ -115,18 +115,18 @@ static size_t attend_to_all(struct injector *injector)
 
 		process->has_changed |= member && check_witnesses(member, target->messages);
 		/* A library without sites may need guards. */
-		process->has_changed |= member && member->family && !member->is_refused &&
+		process->has_changed |= member && member->fork_group && !member->is_refused &&
 					member->guarded_mappings != process->mappings_hash;
 		if (!TAKE_LEAVING(process->has_changed, false) && !is_for_all && member)
 			continue;
 
-		bool is_new =
-			!member && !member_find_family(member = add_member(injector, process->pid),
-						       injector->families);
+		bool is_new = !member &&
+			      !member_find_fork_group(member = add_member(injector, process->pid),
+						      injector->fork_groups);
 
-		if (member->family || !is_entered_otherwise(injector, process->pid))
+		if (member->fork_group || !is_entered_otherwise(injector, process->pid))
 			member_attend(member, process, injector->attendance);
-		found += is_new && (member->family || !proc_has_ended(process->pid));
+		found += is_new && (member->fork_group || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
 		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID &&
@@ -160,16 +160,17 @@ static void scan(struct injector *injector)
 
 	int64_t scanned_ns = monotonic_ns();
 
-	/* The last of a family may have forked since the listing, as a daemon does. */
+	/* The last of a fork group may have forked since the listing, as a daemon does. */
 	while (drop_departed(injector))
 		follow_scan_for_new_processes(injector->target);
 
 	size_t found = attend_to_all(injector);
 
 	follow_forget_departed(injector->target);
-	/* When the process of -p has ended, its family still leads to the children to unpatch. */
+	/* When the process of -p has ended, its fork group still leads to the children to unpatch.
+	 */
 	if (injector->members.count > 0 || injector->target->options->kind != TARGET_PID)
-		families_keep_up(injector->families);
+		fork_groups_keep_up(injector->fork_groups);
 	injector->scan_ns =
 		scanned_ns +
 		(settle_watches(injector, found, start_ns) || injector->attendance->is_waiting
@@ -179,22 +180,22 @@ static void scan(struct injector *injector)
 
 struct census {
 	struct injector *injector;
-	const struct family *family;
+	const struct fork_group *fork_group;
 	/* The threads of this process, by the ids that they know. */
 	pid_t counted_pid;
 	struct int_map threads;
 };
 
-static const struct member *member_of_family(const struct census *census, pid_t pid)
+static const struct member *member_of_fork_group(const struct census *census, pid_t pid)
 {
 	const struct member *member = find_member(census->injector, pid);
 
-	return member && member->family == census->family ? member : NULL;
+	return member && member->fork_group == census->fork_group ? member : NULL;
 }
 
 static bool has_process_ended(void *context, pid_t pid)
 {
-	const struct member *member = member_of_family(context, pid);
+	const struct member *member = member_of_fork_group(context, pid);
 
 	return !((uint32_t)pid & UNCONFIRMED_PID) &&
 	       (!member || !remote_is_current(&member->remote));
@@ -220,7 +221,7 @@ static void count_threads(struct census *census, const struct member *member)
 static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 {
 	struct census *census = context;
-	const struct member *member = member_of_family(census, pid);
+	const struct member *member = member_of_fork_group(census, pid);
 
 	if (!member || tid == member->doubtful_tid || tid < member->lowest_true_tid)
 		return false;
@@ -237,7 +238,7 @@ static struct process_identity read_identity(const struct member *member)
 {
 	struct process_identity identity;
 
-	return member && remote_read(&member->remote, identity_address(member->family->image),
+	return member && remote_read(&member->remote, identity_address(member->fork_group->image),
 				     &identity, sizeof(identity))
 		       ? identity
 		       : (struct process_identity){0};
@@ -253,10 +254,10 @@ static bool confirm_member(struct census *census, struct member *member)
 		return identity.generation == 0;
 	/* A child of vfork shows us its parent's memory. */
 	if (!proc_read_status(member->pid, &status) ||
-	    read_identity(member_of_family(census, status.parent)).number == identity.number)
+	    read_identity(member_of_fork_group(census, status.parent)).number == identity.number)
 		return true;
 
-	uint32_t *in_slot = &member->family->memory->shared->processes[identity.number - 1].pid;
+	uint32_t *in_slot = &member->fork_group->memory->shared->processes[identity.number - 1].pid;
 	pid_t libc_id = (pid_t)(LOAD_ONCE(*in_slot) & ~UNCONFIRMED_PID);
 
 	if (!(LOAD_ONCE(*in_slot) & UNCONFIRMED_PID))
@@ -269,7 +270,7 @@ static bool confirm_member(struct census *census, struct member *member)
 	}
 	if (identity.pid != (uint32_t)member->own_pid)
 		remote_write(&member->remote,
-			     identity_address(member->family->image) +
+			     identity_address(member->fork_group->image) +
 				     offsetof(struct process_identity, pid),
 			     &member->own_pid, sizeof(identity.pid));
 	__atomic_store_n(in_slot, (uint32_t)member->pid, __ATOMIC_RELEASE);
@@ -292,7 +293,7 @@ static bool is_of_closed_member(const struct census *census, pid_t tid)
 static void confirm_processes(struct census *census)
 {
 	enum { PID_OF_NOBODY = INT32_MAX };
-	struct shared_memory *shared = census->family->memory->shared;
+	struct shared_memory *shared = census->fork_group->memory->shared;
 	uint32_t count = LOAD_ONCE(shared->processes_used);
 	struct int_map unconfirmed CLEANUP_IN_PLACE(int_map_free) = {0};
 	bool are_all_known = true;
@@ -308,7 +309,7 @@ static void confirm_processes(struct census *census)
 	follow_scan_for_new_processes(census->injector->target);
 	attend_to_all(census->injector);
 	VEC_FOR (member, census->injector->members)
-		if ((*member)->family == census->family && !(*member)->is_confirmed)
+		if ((*member)->fork_group == census->fork_group && !(*member)->is_confirmed)
 			are_all_known &= confirm_member(census, *member);
 	INT_MAP_FOR (slot, unconfirmed)
 		if (are_all_known &&
@@ -319,14 +320,15 @@ static void confirm_processes(struct census *census)
 
 void injector_reap(struct injector *injector)
 {
-	for (size_t i = 0; !injector->has_left && i < injector->families->list.count; i++) {
-		struct census census = {injector, .family = injector->families->list.items[i]};
+	for (size_t i = 0; !injector->has_left && i < injector->fork_groups->list.count; i++) {
+		struct census census = {injector,
+					.fork_group = injector->fork_groups->list.items[i]};
 
-		if (census.family->is_preloaded)
+		if (census.fork_group->is_preloaded)
 			continue;
 		confirm_processes(&census);
-		reap_processes(census.family->memory, has_process_ended, &census);
-		reap_threads(census.family->memory, has_thread_ended, &census);
+		reap_processes(census.fork_group->memory, has_process_ended, &census);
+		reap_threads(census.fork_group->memory, has_thread_ended, &census);
 		int_map_free(&census.threads);
 	}
 }
@@ -358,7 +360,7 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	while (drop_departed(injector))
 		follow_scan_for_new_processes(target);
 	follow_exec(target, held->pid, NULL);
-	families_update_spans(injector->families, target);
+	fork_groups_update_spans(injector->fork_groups, target);
 
 	struct member *member = find_member(injector, held->pid) ?: add_member(injector, held->pid);
 
@@ -367,7 +369,7 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	member->remote.held = held;
 	member_attend(member, follow_find(target, held->pid), injector->attendance);
 	member->remote.held = NULL;
-	return member->family || member->is_refused;
+	return member->fork_group || member->is_refused;
 }
 
 /* Children that are not timed, or not yet seen, have a copy of the patches too. */
@@ -387,7 +389,7 @@ static bool leave_strays(struct injector *injector)
 
 		struct member *member = add_member(injector, *pid);
 
-		has_any |= member_find_family(member, injector->families);
+		has_any |= member_find_fork_group(member, injector->fork_groups);
 		member_leave(member, injector->target->messages);
 	}
 	VEC_FREE(pids);
@@ -396,10 +398,10 @@ static bool leave_strays(struct injector *injector)
 
 static void leave_all(struct injector *injector)
 {
-	if (TAKE_LEAVING(injector->has_left, true) || injector->families->founded_instances == 0)
+	if (TAKE_LEAVING(injector->has_left, true) || injector->fork_groups->founded_instances == 0)
 		return;
-	VEC_FOR (family, injector->families->list)
-		agent_memory_stop((*family)->memory);
+	VEC_FOR (fork_group, injector->fork_groups->list)
+		agent_memory_stop((*fork_group)->memory);
 	VEC_FOR (member, injector->members)
 		member_leave(*member, injector->target->messages);
 	for (int round = 0; round < MOST_ROUNDS_OF_STRAYS && leave_strays(injector); round++)
@@ -454,7 +456,7 @@ struct injector *injector_new(struct attendance *attendance)
 {
 	struct injector *injector = NEW(struct injector);
 
-	*injector = (struct injector){attendance->target, attendance->families, attendance,
+	*injector = (struct injector){attendance->target, attendance->fork_groups, attendance,
 				      epoll_create1(EPOLL_CLOEXEC), .started_ns = monotonic_ns()};
 	/* Any file may need guards. */
 	if (!TAKE_LEAVING(injector->target->keeps_files_open, true) && !injector->target->launch)

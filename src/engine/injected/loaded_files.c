@@ -83,7 +83,7 @@ static void note_loss(struct member *member, const struct patched_file *file,
 	FOR_EACH_AREA(entry, &residence->directory)
 	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
-		    entry->owner != member->family->instance ||
+		    entry->owner != member->fork_group->instance ||
 		    witness_holds(&member->remote, lost))
 			continue;
 		entry->witness = *lost;
@@ -118,7 +118,7 @@ static void note_unknown_patches(struct member *member, struct residence *reside
 				 struct loaded_file file)
 {
 	FOR_EACH_AREA(entry, &residence->directory)
-	if (entry->owner == member->family->instance && entry->bias == file.bias &&
+	if (entry->owner == member->fork_group->instance && entry->bias == file.bias &&
 	    entry->version && !is_noted(member, entry->start) &&
 	    area_is_in_place(residence, entry) && area_of(residence, entry))
 		note_patches(member, area_of(residence, entry), file.file->binary);
@@ -171,7 +171,7 @@ static bool is_outdated(struct member *member, struct residence *residence, stru
 {
 	if (file.version && file_has_own_hooks(file.file)) {
 		member->is_patched = true;
-		if (!member->family->is_preloaded && !member->was_entered)
+		if (!member->fork_group->is_preloaded && !member->was_entered)
 			note_unknown_patches(member, residence, file);
 	}
 	return MAX(file.version, int_map_get(&member->refused_objects, key_of(file))) <
@@ -185,7 +185,7 @@ void find_outdated(struct member *member, const struct process *process,
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	/* Its runtime has not started, or has given up. */
-	if (member->family && member->family->is_preloaded &&
+	if (member->fork_group && member->fork_group->is_preloaded &&
 	    !residence->directory.instances[PRELOADED_INSTANCE].is_taken)
 		return;
 	VEC_FOR (mapping, member->remote.mappings) {
@@ -195,15 +195,16 @@ void find_outdated(struct member *member, const struct process *process,
 			uint64_t linked_at;
 
 			if (binary->status.st_ino != mapping->inode ||
-			    !(file.file = hook_table_find(&attendance->families->spans->hooks,
+			    !(file.file = hook_table_find(&attendance->fork_groups->spans->hooks,
 							  binary)) ||
 			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
-			file.version = member->family ? version_in_process(residence,
-									   member->family->instance,
-									   file.bias)
-						      : 0;
+			file.version = member->fork_group
+					       ? version_in_process(residence,
+								    member->fork_group->instance,
+								    file.bias)
+					       : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
 			    is_outdated(member, residence, file) &&
 			    is_whole_load(member, attendance, file, mapping))
@@ -211,7 +212,7 @@ void find_outdated(struct member *member, const struct process *process,
 		}
 	}
 	/* It ended after its mappings were read, so its patches only seem to be missing. */
-	if (member->family && !remote_is_current(&member->remote))
+	if (member->fork_group && !remote_is_current(&member->remote))
 		files->count = 0;
 }
 

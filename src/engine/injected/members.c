@@ -23,8 +23,8 @@ struct member *member_new(pid_t pid)
 
 void member_free(struct member *member)
 {
-	if (member->family)
-		member->family->member_count--;
+	if (member->fork_group)
+		member->fork_group->member_count--;
 	remote_close(&member->remote);
 	close_at_scope_end(&member->pidfd);
 	int_map_free(&member->refused_objects);
@@ -34,30 +34,30 @@ void member_free(struct member *member)
 	free(member);
 }
 
-void member_join(struct member *member, struct family *family)
+void member_join(struct member *member, struct fork_group *fork_group)
 {
-	member->family = family;
-	if (!family)
+	member->fork_group = fork_group;
+	if (!fork_group)
 		return;
-	family->member_count++;
-	agent_room_note_process(family->memory, member->pid);
+	fork_group->member_count++;
+	agent_room_note_process(fork_group->memory, member->pid);
 	if (member->own_pid != member->pid)
-		*int_map_place(&family->memory->our_pids, (uint64_t)member->own_pid) =
+		*int_map_place(&fork_group->memory->our_pids, (uint64_t)member->own_pid) =
 			(uint64_t)member->pid;
 }
 
-bool member_find_family(struct member *member, const struct families *families)
+bool member_find_fork_group(struct member *member, const struct fork_groups *fork_groups)
 {
 	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
 
 	proc_mappings(member->pid, &mappings);
 
-	struct family *family = family_of(families, &mappings);
+	struct fork_group *fork_group = fork_group_of(fork_groups, &mappings);
 
-	if (family && (member->remote.memory_fd >= 0 ||
-		       remote_open(&member->remote, member->pid, &(struct error){0}) == 0))
-		member_join(member, family);
-	return member->family;
+	if (fork_group && (member->remote.memory_fd >= 0 ||
+			   remote_open(&member->remote, member->pid, &(struct error){0}) == 0))
+		member_join(member, fork_group);
+	return member->fork_group;
 }
 
 static void refuse(struct attendance *attendance, pid_t pid, const char *path,
@@ -83,8 +83,8 @@ int attendance_begin(struct attendance *attendance, bool has_patches, struct err
 	VEC_FOR (refusal, attendance->refusals)
 		if (proc_has_memory(refusal->pid))
 			refuse(attendance, refusal->pid, refusal->path, &refusal->error);
-	VEC_FOR (family, attendance->families->list)
-		(*family)->memory->shared->has_begun = true;
+	VEC_FOR (fork_group, attendance->fork_groups->list)
+		(*fork_group)->memory->shared->has_begun = true;
 	return 0;
 }
 
@@ -106,34 +106,35 @@ static bool is_starting(const struct process *process)
 }
 
 /* It is only address space until it is used. */
-static size_t bytes_for_counts(const struct families *families, const struct guard_plan *guards)
+static size_t bytes_for_counts(const struct fork_groups *fork_groups,
+			       const struct guard_plan *guards)
 {
 	enum {
 		BASE_BYTES = 96 * VIEW_UNIT_BYTES,
 		BYTES_PER_SPAN = MAX_INSTANCE_THREADS * 4096,
 	};
-	const struct hit_settings *settings = &families->options->query.settings;
+	const struct hit_settings *settings = &fork_groups->options->query.settings;
 	size_t largest = agent_memory_largest_view(settings);
 
 	if (guards->needs_small_view)
 		return agent_memory_first_view(settings);
 	if (settings->is_labelled || settings->is_recording || settings->tracks_calls)
 		return largest;
-	return MIN(BASE_BYTES + families->spans->spans.count * BYTES_PER_SPAN, largest);
+	return MIN(BASE_BYTES + fork_groups->spans->spans.count * BYTES_PER_SPAN, largest);
 }
 
 static int enter(struct member *member, const struct process *process,
 		 struct attendance *attendance, const struct guard_plan *guards, struct error *err)
 {
-	struct families *families = attendance->families;
-	struct instances instances = {&member->remote, bytes_for_counts(families, guards),
-				      agent_memory_first_view(&families->options->query.settings),
-				      .follows_children =
-					      attendance->target->options->kind != TARGET_PID};
+	struct fork_groups *fork_groups = attendance->fork_groups;
+	struct instances instances = {
+		&member->remote, bytes_for_counts(fork_groups, guards),
+		agent_memory_first_view(&fork_groups->options->query.settings),
+		.follows_children = attendance->target->options->kind != TARGET_PID};
 
-	if (families->list.count >= MAX_FAMILIES)
+	if (fork_groups->list.count >= MAX_FORK_GROUPS)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
-				 member->pid, MAX_FAMILIES);
+				 member->pid, MAX_FORK_GROUPS);
 	if (run_in(member, add_instance, &instances, err) != 0) {
 		bool may_wait =
 			instances.is_too_early && is_starting(process) && !member->remote.held;
@@ -142,14 +143,14 @@ static int enter(struct member *member, const struct process *process,
 		return may_wait ? 0 : -1;
 	}
 	member_join(member,
-		    family_new(families, member->pid, instances.instance,
-			       agent_memory_adopt(instances.memory_fd,
-						  &families->options->query.settings, err)));
-	if (!member->family)
+		    fork_group_new(fork_groups, member->pid, instances.instance,
+				   agent_memory_adopt(instances.memory_fd,
+						      &fork_groups->options->query.settings, err)));
+	if (!member->fork_group)
 		return -1;
 	member->was_entered = true;
-	member->family->image = instances.image;
-	member->family->filters_at_entry = member->filters_at_entry;
+	member->fork_group->image = instances.image;
+	member->fork_group->filters_at_entry = member->filters_at_entry;
 	return 0;
 }
 
@@ -179,7 +180,7 @@ static void tell_of_change(struct member *member, struct attendance *attendance,
 	struct messages *messages = attendance->target->messages;
 	const char *path = wish->file->binary->path;
 	bool is_late = attendance->phase != PHASE_IS_SET_UP && !member->remote.held &&
-		       !member->family->is_preloaded;
+		       !member->fork_group->is_preloaded;
 
 	if (wish->since || wish->span_count == wish->lost_count) {
 		explain(messages, "%s of %s in process %d",
@@ -203,10 +204,10 @@ static void patch_file(struct member *member, struct attendance *attendance,
 		       struct loaded_file file, struct guard_plan *guards)
 {
 	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
-	const struct family *family = member->family;
+	const struct fork_group *fork_group = member->fork_group;
 	struct change change CLEANUP_IN_PLACE(change_free) = {
-		residence, family->instance, file.bias,
-		.wish = {file.file, member->pid, .takes_guards = !family->is_preloaded}};
+		residence, fork_group->instance, file.bias,
+		.wish = {file.file, member->pid, .takes_guards = !fork_group->is_preloaded}};
 	const char *path = file.file->binary->path;
 	struct error err;
 
@@ -227,7 +228,7 @@ static void patch_file(struct member *member, struct attendance *attendance,
 		note_change(member, &change);
 		tell_of_change(member, attendance, &change.wish);
 	} else {
-		idle_shed_hooks(&change, attendance->families->spans);
+		idle_shed_hooks(&change, attendance->fork_groups->spans);
 		if (!change.was_unloaded)
 			give_up_file(member, file);
 		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
@@ -272,15 +273,15 @@ static int attend_to_file(struct member *member, const struct process *process,
 		return 0;
 	}
 	if (remote_lock(&member->remote, err) != 0 ||
-	    (!member->family && enter(member, process, attendance, guards, err) != 0))
+	    (!member->fork_group && enter(member, process, attendance, guards, err) != 0))
 		result = -1;
-	else if (member->family)
+	else if (member->fork_group)
 		patch_file(member, attendance, file, guards);
 	remote_unlock(&member->remote);
 	if (result != 0 && file.file->has_guards && !file.version)
 		guards->failure = *err;
 	/* Its spans are timed all the same. */
-	return member->family && (!is_timed || file.version) ? 0 : result;
+	return member->fork_group && (!is_timed || file.version) ? 0 : result;
 }
 
 void member_attend(struct member *member, const struct process *process,
@@ -291,14 +292,14 @@ void member_attend(struct member *member, const struct process *process,
 	struct error err;
 	int result = 0;
 
-	if (member->is_refused || !has_own_hooks(process, &attendance->families->spans->hooks))
+	if (member->is_refused || !has_own_hooks(process, &attendance->fork_groups->spans->hooks))
 		return;
 	if (member->remote.memory_fd < 0)
 		result = remote_open(&member->remote, member->pid, &err);
-	if (result == 0 && !member->family)
-		member_find_family(member, attendance->families);
+	if (result == 0 && !member->fork_group)
+		member_find_fork_group(member, attendance->fork_groups);
 	if (result == 0 && attendance->phase != PHASE_IS_OVER &&
-	    !(member->family && member->family->is_preloaded))
+	    !(member->fork_group && member->fork_group->is_preloaded))
 		plan_guards(&guards, member, process, attendance);
 	if (result == 0)
 		find_outdated(member, process, attendance, &files);
@@ -310,14 +311,14 @@ void member_attend(struct member *member, const struct process *process,
 							&err);
 	VEC_FREE(files);
 	conclude_guards(&guards, member, attendance);
-	if (member->family && attendance->phase != PHASE_IS_SET_UP)
-		member->family->memory->shared->has_begun = true;
+	if (member->fork_group && attendance->phase != PHASE_IS_SET_UP)
+		member->fork_group->memory->shared->has_begun = true;
 	report_pauses(member, attendance->target->messages);
 	mapping_list_free(&member->remote.mappings);
 	if (result == 0)
 		return;
 	member->is_refused = true;
-	if (member->family && member->family->is_preloaded)
+	if (member->fork_group && member->fork_group->is_preloaded)
 		return;
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
 	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(member->pid))
@@ -343,7 +344,7 @@ void member_leave(struct member *member, struct messages *messages)
 {
 	struct error err;
 
-	if (!member->family || !remote_is_current(&member->remote))
+	if (!member->fork_group || !remote_is_current(&member->remote))
 		return;
 	if ((remote_lock(&member->remote, &err) != 0 || run_in_helper(leave, member, &err) != 0) &&
 	    remote_is_current(&member->remote))

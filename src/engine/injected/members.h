@@ -1,7 +1,7 @@
 /* One of the target's processes, and what is done to it: it is entered, patched, and left. */
 #pragma once
 
-#include "engine/injected/families.h"
+#include "engine/injected/fork_groups.h"
 #include "engine/injected/residence.h"
 #include "engine/inproc/agent_search.h"
 #include "engine/inproc/patch_maker.h"
@@ -14,8 +14,8 @@ struct member {
 	/* Its descriptor is -1 until there is something to time. */
 	struct remote remote;
 	/* NULL until it has an instance. */
-	struct family *family;
-	/* The slot that it has in the family's memory bears its pid. */
+	struct fork_group *fork_group;
+	/* The slot that it has in the fork group's memory bears its pid. */
 	bool is_confirmed;
 	/* It was given the instance, as opposed to inheriting it. */
 	bool was_entered;
@@ -45,7 +45,7 @@ struct member {
 
 struct attendance {
 	struct target *target;
-	struct families *families;
+	struct fork_groups *fork_groups;
 	struct patch_maker *maker;
 	/* NULL unless the target is launched. */
 	const struct agent_search *agents;
@@ -70,14 +70,14 @@ int attendance_begin(struct attendance *attendance, bool has_patches, struct err
 void attendance_free(struct attendance *attendance);
 
 struct member *member_new(pid_t pid);
-void member_join(struct member *member, struct family *family);
+void member_join(struct member *member, struct fork_group *fork_group);
 /* It stays as it is. */
 void member_free(struct member *member);
 
 /* Brings what it has loaded up to date with the table. What cannot be is a gap. */
 void member_attend(struct member *member, const struct process *process,
 		   struct attendance *attendance);
-/* For a child that is not timed and has our patches: returns whether it belongs to a family. */
-bool member_find_family(struct member *member, const struct families *families);
-/* Its family's counting must have stopped. */
+/* For a child that is not timed and has our patches: returns whether it belongs to a fork group. */
+bool member_find_fork_group(struct member *member, const struct fork_groups *fork_groups);
+/* Its fork group's counting must have stopped. */
 void member_leave(struct member *member, struct messages *messages);

@@ -25,7 +25,7 @@ enum { LAST_ROUNDS_OF_CALLS = 256 };
 struct inproc_engine {
 	struct engine base;
 	struct target *target;
-	struct families families;
+	struct fork_groups fork_groups;
 	struct patch_maker maker;
 	struct attendance attendance;
 	/* These two are for a launched command. */
@@ -54,59 +54,59 @@ static struct injector *injector_of(struct inproc_engine *engine)
 static void apply(struct engine *base)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
-	struct span_set *spans = engine->families.spans;
+	struct span_set *spans = engine->fork_groups.spans;
 
-	families_forget_returning_spans(&engine->families);
+	fork_groups_forget_returning_spans(&engine->fork_groups);
 	if (engine->injector)
 		injector_apply(engine->injector);
-	if (!engine->preloader.family)
+	if (!engine->preloader.fork_group)
 		return;
 	preloader_apply(&engine->preloader);
-	agent_memory_shed(engine->preloader.family->memory, spans);
+	agent_memory_shed(engine->preloader.fork_group->memory, spans);
 }
 
-static void set_hooked_since(const struct families *families, uint64_t time)
+static void set_hooked_since(const struct fork_groups *fork_groups, uint64_t time)
 {
-	VEC_FOR (family, families->list)
-		__atomic_store_n(&(*family)->memory->shared->unknown_callers.hooked_since, time,
+	VEC_FOR (fork_group, fork_groups->list)
+		__atomic_store_n(&(*fork_group)->memory->shared->unknown_callers.hooked_since, time,
 				 __ATOMIC_SEQ_CST);
 }
 
 static void learn_callers(struct inproc_engine *engine)
 {
-	struct families *families = &engine->families;
+	struct fork_groups *fork_groups = &engine->fork_groups;
 	bool has_learned = false;
 
-	for (size_t i = 0; i < families->list.count; i++) {
-		struct agent_memory *memory = families->list.items[i]->memory;
+	for (size_t i = 0; i < fork_groups->list.count; i++) {
+		struct agent_memory *memory = fork_groups->list.items[i]->memory;
 
 		has_learned |=
-			target_learn_callers(engine->target, families->spans,
+			target_learn_callers(engine->target, fork_groups->spans,
 					     &memory->shared->unknown_callers, &memory->our_pids);
 	}
 	if (!has_learned)
 		return;
-	set_hooked_since(families, UINT64_MAX);
+	set_hooked_since(fork_groups, UINT64_MAX);
 	apply(&engine->base);
-	set_hooked_since(families, families->clock.kind == CLOCK_BY_TICKS
-					   ? read_ticks()
-					   : (uint64_t)monotonic_ns());
+	set_hooked_since(fork_groups, fork_groups->clock.kind == CLOCK_BY_TICKS
+					      ? read_ticks()
+					      : (uint64_t)monotonic_ns());
 }
 
 static int64_t serve_command(struct inproc_engine *engine)
 {
 	struct preloader *preloader = &engine->preloader;
-	const struct hook_table *table = &engine->families.spans->hooks;
+	const struct hook_table *table = &engine->fork_groups.spans->hooks;
 
 	start_tracer_serve(&engine->tracer);
 	preloader_serve(preloader);
 	if (preloader->version != table->version && preloader->server->connections.count == 0)
 		preloader_apply(preloader);
 	engine->base.is_patching = preloader->is_patching;
-	report_notices(preloader->family->memory, engine->target->messages);
+	report_notices(preloader->fork_group->memory, engine->target->messages);
 	if (monotonic_ns() >= engine->upkeep_ns) {
-		reap_ended_processes(preloader->family->memory);
-		families_keep_up(&engine->families);
+		reap_ended_processes(preloader->fork_group->memory);
+		fork_groups_keep_up(&engine->fork_groups);
 		binary_cache_prune(&engine->target->cache, NULL);
 		engine->upkeep_ns = monotonic_ns() + UPKEEP_PERIOD_NS;
 	}
@@ -121,16 +121,16 @@ static int serve(struct engine *base, struct error *err)
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	int64_t wake_ns = engine->target->launch ? serve_command(engine) : NEVER;
 	int64_t scan_ns = engine->injector ? injector_serve(engine->injector) : NEVER;
-	int64_t tracking_ns = agent_tracking_serve(&engine->families.tracking, &base->stuck);
+	int64_t tracking_ns = agent_tracking_serve(&engine->fork_groups.tracking, &base->stuck);
 
 	base->wake_ns = MIN(MIN(wake_ns, scan_ns), tracking_ns);
 	patch_maker_prune(&engine->maker);
-	if (engine->families.spans->hooks.may_learn) {
+	if (engine->fork_groups.spans->hooks.may_learn) {
 		learn_callers(engine);
 		base->wake_ns = MIN(base->wake_ns, monotonic_ns() + CHANGE_PERIOD_NS);
 	}
-	if (engine->families.calls.recorder)
-		base->wake_ns = families_drain(&engine->families, false)
+	if (engine->fork_groups.calls.recorder)
+		base->wake_ns = fork_groups_drain(&engine->fork_groups, false)
 					? 0
 					: MIN(base->wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
 	return 0;
@@ -138,9 +138,9 @@ static int serve(struct engine *base, struct error *err)
 
 static int check_has_calls(const struct inproc_engine *engine, struct error *err)
 {
-	const struct span_set *spans = engine->families.spans;
+	const struct span_set *spans = engine->fork_groups.spans;
 
-	if (!engine->families.calls.recorder || spans->hooks.ids_used > 0 ||
+	if (!engine->fork_groups.calls.recorder || spans->hooks.ids_used > 0 ||
 	    span_request_is_set(spans->request))
 		return 0;
 	return fail_with(err, "name the program itself, or record its probes with -b '*'",
@@ -152,8 +152,8 @@ static void reap(struct inproc_engine *engine)
 {
 	if (engine->injector)
 		injector_reap(engine->injector);
-	if (engine->preloader.family)
-		reap_ended_processes(engine->preloader.family->memory);
+	if (engine->preloader.fork_group)
+		reap_ended_processes(engine->preloader.fork_group->memory);
 }
 
 static int stop(struct engine *base, struct error *err)
@@ -167,21 +167,21 @@ static int stop(struct engine *base, struct error *err)
 	     round++)
 		continue;
 	start_tracer_free(&engine->tracer);
-	VEC_FOR (family, engine->families.list)
-		agent_memory_stop((*family)->memory);
+	VEC_FOR (fork_group, engine->fork_groups.list)
+		agent_memory_stop((*fork_group)->memory);
 	if (engine->injector)
 		injector_stop(engine->injector);
 	else
 		sleep_ns(LAST_HITS_NS);
-	families_keep_up(&engine->families);
-	agent_tracking_conclude(&engine->families.tracking);
+	fork_groups_keep_up(&engine->fork_groups);
+	agent_tracking_conclude(&engine->fork_groups.tracking);
 	if (target->launch && !engine->preloader.has_agent && !engine->injector &&
 	    launch_has_ended(target->launch))
 		report_gap(target->messages, (struct gap_place){.pid = target->launch->pid},
 			   "the agent never started in the command, so nothing was timed");
-	if (engine->families.calls.recorder) {
+	if (engine->fork_groups.calls.recorder) {
 		reap(engine);
-		families_drain(&engine->families, true);
+		fork_groups_drain(&engine->fork_groups, true);
 	}
 	return check_has_calls(engine, err);
 }
@@ -191,14 +191,14 @@ static int read_total(struct engine *base, struct snapshot *total, struct error 
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 
 	reap(engine);
-	families_read(&engine->families, total);
+	fork_groups_read(&engine->fork_groups, total);
 	return 0;
 }
 
 static void take_slow(struct engine *base, const struct snapshot *interval,
 		      const struct snapshot *total, struct call_reports *slow)
 {
-	agent_tracking_take_slow(&((struct inproc_engine *)base)->families.tracking, interval,
+	agent_tracking_take_slow(&((struct inproc_engine *)base)->fork_groups.tracking, interval,
 				 total, slow);
 }
 
@@ -208,8 +208,8 @@ static void list_processes(struct engine *base, process_ids *pids)
 
 	if (engine->injector)
 		injector_list_processes(engine->injector, pids);
-	if (engine->preloader.family)
-		agent_memory_list_processes(engine->preloader.family->memory, pids);
+	if (engine->preloader.fork_group)
+		agent_memory_list_processes(engine->preloader.fork_group->memory, pids);
 }
 
 static size_t count_processes(struct engine *base)
@@ -235,7 +235,7 @@ static struct hit_cost cost_of_hit(struct engine *base, struct planned_action pl
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	struct site_spec spec = action_spec(planned, NULL);
 
-	return cost_of_hook(&engine->hook_cost, &engine->families.clock, &spec);
+	return cost_of_hook(&engine->hook_cost, &engine->fork_groups.clock, &spec);
 }
 
 static void free_engine(struct engine *base)
@@ -246,7 +246,7 @@ static void free_engine(struct engine *base)
 	if (engine->injector)
 		injector_free(engine->injector);
 	preloader_free(&engine->preloader);
-	families_free(&engine->families);
+	fork_groups_free(&engine->fork_groups);
 	attendance_free(&engine->attendance);
 	patch_maker_free(&engine->maker);
 	close_at_scope_end(&base->fd);
@@ -261,7 +261,7 @@ static enum program_fate judge_program(void *context, pid_t pid)
 	struct process process = {.pid = pid};
 	struct error obstacle;
 
-	reap_earlier_program(engine->preloader.family->memory, pid);
+	reap_earlier_program(engine->preloader.fork_group->memory, pid);
 	if (way == WAY_PRELOADED && agent_search_has_variables(&engine->preloader.search, pid))
 		return PROGRAM_IS_LEFT;
 	injector_of(engine);
@@ -270,8 +270,8 @@ static enum program_fate judge_program(void *context, pid_t pid)
 
 	const struct binary *binary = inspect_executable(target, &process);
 
-	families_update_spans(&engine->families, target);
-	if (!file_has_own_hooks(hook_table_find(&engine->families.spans->hooks, binary)))
+	fork_groups_update_spans(&engine->fork_groups, target);
+	if (!file_has_own_hooks(hook_table_find(&engine->fork_groups.spans->hooks, binary)))
 		return PROGRAM_IS_FOLLOWED;
 	fail_without_libc(binary->path, &obstacle);
 	report_gap(target->messages, (struct gap_place){.path = binary->path},
@@ -322,12 +322,12 @@ static int start_command(struct inproc_engine *engine, struct error *err)
 	return attendance_begin(&engine->attendance, true, err);
 }
 
-static void prepare_recording(struct families *families, struct recorder *recorder)
+static void prepare_recording(struct fork_groups *fork_groups, struct recorder *recorder)
 {
-	const struct span_request *request = families->spans->request;
+	const struct span_request *request = fork_groups->spans->request;
 
 	/* -F may name a span, of which the hooks of calls know nothing. */
-	families->calls.settings = (struct recording_settings){
+	fork_groups->calls.settings = (struct recording_settings){
 		request->calls != TRACES_NO_CALLS,
 		recorder->rules->only_under.count > 0 && !span_request_is_set(request)};
 }
@@ -345,12 +345,12 @@ struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
 		target,
 		{spans, options, target->messages, .calls = {options->recorder, .spans = spans}},
 		{spans, .options = options},
-		{target, &engine->families, .maker = &engine->maker},
+		{target, &engine->fork_groups, .maker = &engine->maker},
 		.tracer = {{judge_program, enter_program, is_privileged, engine}, .fd = -1},
 	};
-	agent_clock_start(&engine->families.clock);
-	agent_tracking_begin(&engine->families.tracking, target, spans, options,
-			     &engine->families.clock);
+	agent_clock_start(&engine->fork_groups.clock);
+	agent_tracking_begin(&engine->fork_groups.tracking, target, spans, options,
+			     &engine->fork_groups.clock);
 	target_follow_tail_calls(target, spans, true);
 	return &engine->base;
 }
@@ -360,7 +360,7 @@ struct patch_survey inproc_engine_survey(struct engine *base)
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	struct patch_survey survey = {0};
 
-	VEC_FOR (file, engine->families.spans->hooks.files) {
+	VEC_FOR (file, engine->fork_groups.spans->hooks.files) {
 		struct patch_wish wish = {*file, .takes_guards = !engine->target->launch};
 
 		if (file_has_own_hooks(*file))
@@ -379,9 +379,9 @@ int inproc_engine_begin(struct engine *base, struct error *err)
 
 	end_preparation();
 	engine->maker.messages = target->messages;
-	if (engine->families.calls.recorder)
-		prepare_recording(&engine->families, engine->families.calls.recorder);
-	families_update_spans(&engine->families, target);
+	if (engine->fork_groups.calls.recorder)
+		prepare_recording(&engine->fork_groups, engine->fork_groups.calls.recorder);
+	fork_groups_update_spans(&engine->fork_groups, target);
 	if ((!target->may_load_more && target->main_binary && check_has_calls(engine, err) != 0) ||
 	    (target->launch ? start_command(engine, err)
 			    : injector_attach(injector_of(engine), err)) != 0)

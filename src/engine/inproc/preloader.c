@@ -26,7 +26,7 @@ static struct target *target_of(const struct preloader *preloader)
 
 static struct span_set *spans_of(const struct preloader *preloader)
 {
-	return preloader->attendance->families->spans;
+	return preloader->attendance->fork_groups->spans;
 }
 
 /* For an agent that could not open the file itself. */
@@ -68,7 +68,7 @@ static struct hooked_file *read_offered_file(struct preloader *preloader, struct
 	if (!binary)
 		report_gap(target->messages, (struct gap_place){call->pid, path, NULL},
 			   "%s; any probes in it are not timed", err.cause);
-	families_update_spans(preloader->attendance->families, target);
+	fork_groups_update_spans(preloader->attendance->fork_groups, target);
 	return hook_table_find(&spans_of(preloader)->hooks, binary);
 }
 
@@ -112,9 +112,9 @@ static void update_process(struct preloader *preloader, pid_t pid)
 	struct member *member = member_new(pid);
 	struct process process = {.pid = pid};
 
-	member_join(member, preloader->family);
+	member_join(member, preloader->fork_group);
 	inspect_mappings(target_of(preloader), &process);
-	families_update_spans(preloader->attendance->families, target_of(preloader));
+	fork_groups_update_spans(preloader->attendance->fork_groups, target_of(preloader));
 	member_attend(member, &process, preloader->attendance);
 	process_forget_files(&process);
 	member_free(member);
@@ -156,15 +156,15 @@ static void look_at_next_program(struct preloader *preloader, struct agent_call 
 
 static int answer_join(struct preloader *preloader, struct agent_call *call)
 {
-	struct families *families = preloader->attendance->families;
-	struct agent_memory *memory = preloader->family->memory;
+	struct fork_groups *fork_groups = preloader->attendance->fork_groups;
+	struct agent_memory *memory = preloader->fork_group->memory;
 
 	preloader->has_agent = true;
 	*int_map_place(&preloader->idle_processes, (uint64_t)call->pid) = IS_IDLE;
 	reap_earlier_program(memory, call->pid);
-	family_add_process(families, preloader->family, call->pid);
-	if (families->tracking.source.tracker)
-		call_tracker_look_at_process(families->tracking.source.tracker, call->pid);
+	fork_group_add_process(fork_groups, preloader->fork_group, call->pid);
+	if (fork_groups->tracking.source.tracker)
+		call_tracker_look_at_process(fork_groups->tracking.source.tracker, call->pid);
 	call->reply.size_bytes = memory->first_view_bytes;
 	call->reply.tracer = proc_yama_scope() == 1 && proc_shares_namespace(call->pid, "ns/pid")
 				     ? (uint32_t)getpid()
@@ -274,15 +274,16 @@ static void prepare_environment(const struct preloader *preloader, const char *a
 
 int preloader_start(struct preloader *preloader, struct error *err)
 {
-	struct families *families = preloader->attendance->families;
+	struct fork_groups *fork_groups = preloader->attendance->fork_groups;
 	struct target *target = target_of(preloader);
 
-	preloader->version = families->spans->hooks.version;
+	preloader->version = fork_groups->spans->hooks.version;
 	preloader->directory_fd =
 		memfd_create(name_of_directory().text, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	preloader->family = family_new(families, 0, PRELOADED_INSTANCE,
-				       agent_memory_new(&families->options->query.settings, err));
-	preloader->server = preloader->family ? agent_server_new(err) : NULL;
+	preloader->fork_group =
+		fork_group_new(fork_groups, 0, PRELOADED_INSTANCE,
+			       agent_memory_new(&fork_groups->options->query.settings, err));
+	preloader->server = preloader->fork_group ? agent_server_new(err) : NULL;
 
 	char *agent_path CLEANUP(free) =
 		preloader->server ? agent_file_path(AGENT_PRELOADED, err) : NULL;
@@ -295,7 +296,7 @@ int preloader_start(struct preloader *preloader, struct error *err)
 		return fail_with(err, "raise the limits on open files and file size (ulimit -n -f)",
 				 "cannot share memory with the command: %s", strerror(errno));
 
-	struct agent_memory *memory = preloader->family->memory;
+	struct agent_memory *memory = preloader->fork_group->memory;
 
 	preloader->search =
 		(struct agent_search){memory->fd, &preloader->server->address, monotonic_ns()};
@@ -305,7 +306,7 @@ int preloader_start(struct preloader *preloader, struct error *err)
 	preloader->heartbeat = heartbeat_start(memory->shared, preloader->server->path);
 	memory_keeper_entrust(memory->fd);
 	explain(target->messages, "the agent is %s, and its clock is the %s", agent_path,
-		agent_clock_name(&families->clock));
+		agent_clock_name(&fork_groups->clock));
 	return 0;
 }
 

@@ -12,7 +12,7 @@ struct preloader {
 	/* It is given the threads that are about to run a program with no agent. */
 	struct start_tracer *tracer;
 
-	struct family *family;
+	struct fork_group *fork_group;
 	struct agent_server *server;
 	struct heartbeat *heartbeat;
 	struct agent_search search;

@@ -1,4 +1,5 @@
-/* A process that was given an instance, and its children by fork, count in one memory: a family's.
+/* A process that was given an instance, and its children by fork, count in one memory: a fork
+ * group's.
  */
 #pragma once
 
@@ -8,7 +9,7 @@
 #include "engine/inproc/agent_tracking.h"
 #include "process/maps.h"
 
-struct family {
+struct fork_group {
 	struct agent_memory *memory;
 	ino_t inode;
 	unsigned instance;
@@ -25,7 +26,7 @@ struct family {
 };
 
 /* Set the first three fields. */
-struct families {
+struct fork_groups {
 	struct span_set *spans;
 	const struct engine_options *options;
 	struct messages *messages;
@@ -33,7 +34,7 @@ struct families {
 	struct agent_clock clock;
 	struct agent_calls calls;
 	struct agent_tracking tracking;
-	VEC(struct family *) list;
+	VEC(struct fork_group *) list;
 	size_t spans_seen;
 	VEC(bool) was_shed;
 	uint32_t founded;
@@ -46,24 +47,26 @@ struct families {
 };
 
 /* The kernel tells no more of them of our death. */
-enum { MAX_FAMILIES = 2000 };
+enum { MAX_FORK_GROUPS = 2000 };
 
-/* Takes its memory. `pid` is its first process, or 0 for the preloaded family. */
-struct family *family_new(struct families *families, pid_t pid, unsigned instance,
-			  struct agent_memory *memory);
+/* Takes its memory. `pid` is its first process, or 0 for the preloaded fork group. */
+struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, unsigned instance,
+				  struct agent_memory *memory);
 /* Reads the headroom of one of its processes, which may be new even if the process is not. */
-void family_add_process(struct families *families, struct family *family, pid_t pid);
+void fork_group_add_process(struct fork_groups *fork_groups, struct fork_group *fork_group,
+			    pid_t pid);
 /* The one whose memory is among the mappings, or NULL. */
-struct family *family_of(const struct families *families, const mapping_list *mappings);
+struct fork_group *fork_group_of(const struct fork_groups *fork_groups,
+				 const mapping_list *mappings);
 
 /* As target_update_spans, and tells the runtimes of the new spans. */
-void families_update_spans(struct families *families, struct target *target);
+void fork_groups_update_spans(struct fork_groups *fork_groups, struct target *target);
 /* Gives up the calls that were open when spans were shed, if those are about to be timed again. */
-void families_forget_returning_spans(struct families *families);
+void fork_groups_forget_returning_spans(struct fork_groups *fork_groups);
 /* Refines the clock and the room, reports notices, and folds those with no member left into
  * `departed`. */
-void families_keep_up(struct families *families);
+void fork_groups_keep_up(struct fork_groups *fork_groups);
 /* For a recording. Returns whether it should be called again at once. */
-bool families_drain(struct families *families, bool is_final);
-void families_read(const struct families *families, struct snapshot *total);
-void families_free(struct families *families);
+bool fork_groups_drain(struct fork_groups *fork_groups, bool is_final);
+void fork_groups_read(const struct fork_groups *fork_groups, struct snapshot *total);
+void fork_groups_free(struct fork_groups *fork_groups);
