@@ -13,16 +13,16 @@ struct fork_group {
 	struct agent_memory *memory;
 	ino_t inode;
 	unsigned instance;
-	/* It is that of all programs that have the agent, which come and go without being members.
+	/* It is that of all programs that have the agent, which come and go without being tracees.
 	 */
 	bool is_preloaded;
-	/* Where its runtime lies in each member. */
+	/* Where its runtime lies in each tracee. */
 	uint64_t image;
 	/* The runtime knows of so many seccomp filters. */
 	unsigned filters_at_entry;
 	/* NULL unless there is a recording. */
 	struct agent_rings *rings;
-	size_t member_count;
+	size_t tracee_count;
 };
 
 /* Set the first three fields. */
@@ -63,7 +63,7 @@ struct fork_group *fork_group_of(const struct fork_groups *fork_groups,
 void fork_groups_update_spans(struct fork_groups *fork_groups, struct target *target);
 /* Gives up the calls that were open when spans were shed, if those are about to be timed again. */
 void fork_groups_forget_returning_spans(struct fork_groups *fork_groups);
-/* Refines the clock and the room, reports notices, and folds those with no member left into
+/* Refines the clock and the room, reports notices, and folds those with no tracee left into
  * `departed`. */
 void fork_groups_keep_up(struct fork_groups *fork_groups);
 /* For a recording. Returns whether it should be called again at once. */

@@ -101,16 +101,16 @@ static unsigned most_filters(pid_t pid)
 	return most;
 }
 
-void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
+void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct process *process,
 		 struct attendance *attendance)
 {
 	struct hook_table *table = &attendance->fork_groups->spans->hooks;
 	VEC(struct hooked_file *) files = {0};
 	unsigned signs = 0;
 
-	if (TAKE_LEAVING(member->guarded_mappings, process->mappings_hash) ==
+	if (TAKE_LEAVING(tracee->guarded_mappings, process->mappings_hash) ==
 		    process->mappings_hash &&
-	    member->fork_group && member->is_patched)
+	    tracee->fork_group && tracee->is_patched)
 		return;
 	VEC_FOR (binary, process->binaries)
 		if (hook_table_find(table, *binary) && (*binary)->is_native)
@@ -121,13 +121,13 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 		signs |= signs_of(*file);
 	}
 	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
-	member->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
-	member->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
+	tracee->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
+	tracee->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
 	plan->needs_small_view = signs & SIGN_OF_THRIFT;
 	plan->may_forbid_clock = signs & SIGN_OF_SET_TSC;
-	if (!member->fork_group)
-		member->filters_at_entry = plan->is_wanted ? most_filters(member->pid)
-							   : proc_count_filters(member->pid);
+	if (!tracee->fork_group)
+		tracee->filters_at_entry = plan->is_wanted ? most_filters(tracee->pid)
+							   : proc_count_filters(tracee->pid);
 	VEC_FOR (file, files)
 		if (plan->is_wanted)
 			hook_system_calls(*file);
@@ -137,19 +137,19 @@ void plan_guards(struct guard_plan *plan, struct member *member, const struct pr
 	VEC_FREE(files);
 }
 
-static void tell_runtime(struct guard_plan *plan, struct member *member,
+static void tell_runtime(struct guard_plan *plan, struct tracee *tracee,
 			 struct attendance *attendance)
 {
-	const struct fork_group *fork_group = member->fork_group;
+	const struct fork_group *fork_group = tracee->fork_group;
 	uint64_t address = fork_group->image + runtime_image()->boot_offset +
 			   offsetof(struct boot_record, guards);
 	struct guard_state before;
 
-	if (!remote_read(&member->remote, address, &before, sizeof(before)) ||
-	    !proc_has_memory(member->pid))
+	if (!remote_read(&tracee->remote, address, &before, sizeof(before)) ||
+	    !proc_has_memory(tracee->pid))
 		return;
 	if (!before.are_in && !before.have_failed && !*plan->failure.cause &&
-	    most_filters(member->pid) > fork_group->filters_at_entry)
+	    most_filters(tracee->pid) > fork_group->filters_at_entry)
 		fail_with(&plan->failure, "", "it installed a filter while they were placed");
 
 	bool have_failed = before.have_failed || *plan->failure.cause;
@@ -158,24 +158,24 @@ static void tell_runtime(struct guard_plan *plan, struct member *member,
 
 	if (memcmp(&before, &after, sizeof(after)) == 0)
 		return;
-	remote_write(&member->remote, address, &after, sizeof(after));
+	remote_write(&tracee->remote, address, &after, sizeof(after));
 	/* The next hit then sees what has changed. */
-	remote_write(&member->remote,
+	remote_write(&tracee->remote,
 		     identity_address(fork_group->image) +
 			     offsetof(struct process_identity, known_news),
 		     &(uint64_t){UINT32_MAX}, sizeof(uint64_t));
 	if (have_failed && !before.have_failed)
 		report_gap(
-			attendance->target->messages, (struct gap_place){.pid = member->pid},
+			attendance->target->messages, (struct gap_place){.pid = tracee->pid},
 			"cannot watch process %d for sandboxes and vfork, since %s; %s; use --engine kernel",
-			member->pid, plan->failure.cause,
+			tracee->pid, plan->failure.cause,
 			attendance->hits_make_calls
 				? "so its hits make no system call, and read no strings or names of threads"
 				: "a child of vfork may count as its parent");
 }
 
-void conclude_guards(struct guard_plan *plan, struct member *member, struct attendance *attendance)
+void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct attendance *attendance)
 {
-	if (plan->is_wanted && member->fork_group && member->is_patched)
-		tell_runtime(plan, member, attendance);
+	if (plan->is_wanted && tracee->fork_group && tracee->is_patched)
+		tell_runtime(plan, tracee, attendance);
 }

@@ -1,12 +1,12 @@
 /*
- * Decides which files of a member get guards: hooks at the system calls by which it could enter a
+ * Decides which files of a tracee get guards: hooks at the system calls by which it could enter a
  * sandbox, forbid the clock or call vfork. agent/injected/guards.c has what they do.
  */
 #pragma once
 
-#include "engine/injected/members.h"
+#include "engine/injected/tracees.h"
 
-/* What is to be done for one member, in one look at it. All zeros is nothing. */
+/* What is to be done for one tracee, in one look at it. All zeros is nothing. */
 struct guard_plan {
 	bool is_wanted;
 	bool may_forbid_clock;
@@ -16,9 +16,9 @@ struct guard_plan {
 	struct error failure;
 };
 
-/* If the member needs guards, adds those of its files to the table. */
-void plan_guards(struct guard_plan *plan, struct member *member, const struct process *process,
+/* If the tracee needs guards, adds those of its files to the table. */
+void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct process *process,
 		 struct attendance *attendance);
 /* Once they are patched: tells the runtime whether it may make system calls. If not, that is a gap.
  */
-void conclude_guards(struct guard_plan *plan, struct member *member, struct attendance *attendance);
+void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct attendance *attendance);

@@ -23,7 +23,7 @@ struct injector {
 	struct attendance *attendance;
 	int epoll_fd;
 	/* Sorted by pid. */
-	VEC(struct member *) members;
+	VEC(struct tracee *) tracees;
 	uint32_t version_seen;
 	int64_t scan_ns;
 	int64_t look_ns;
@@ -40,24 +40,24 @@ static void wake_for(const struct injector *injector, int fd)
 
 static size_t index_of(const struct injector *injector, pid_t pid)
 {
-	return VEC_LOWER_BOUND(member, injector->members, (*member)->pid < pid);
+	return VEC_LOWER_BOUND(tracee, injector->tracees, (*tracee)->pid < pid);
 }
 
-static struct member *find_member(const struct injector *injector, pid_t pid)
+static struct tracee *find_tracee(const struct injector *injector, pid_t pid)
 {
 	size_t at = index_of(injector, pid);
 
-	return at < injector->members.count && injector->members.items[at]->pid == pid
-		       ? injector->members.items[at]
+	return at < injector->tracees.count && injector->tracees.items[at]->pid == pid
+		       ? injector->tracees.items[at]
 		       : NULL;
 }
 
-static struct member *add_member(struct injector *injector, pid_t pid)
+static struct tracee *add_tracee(struct injector *injector, pid_t pid)
 {
-	struct member *member = member_new(pid);
+	struct tracee *tracee = tracee_new(pid);
 
-	wake_for(injector, member->pidfd);
-	return *VEC_INSERT(injector->members, index_of(injector, pid)) = member;
+	wake_for(injector, tracee->pidfd);
+	return *VEC_INSERT(injector->tracees, index_of(injector, pid)) = tracee;
 }
 
 /*
@@ -68,21 +68,21 @@ static bool drop_departed(struct injector *injector)
 {
 	bool has_emptied = false;
 
-	for (size_t i = injector->members.count; i-- > 0;) {
-		struct member *member = injector->members.items[i];
-		bool is_followed = follow_find(injector->target, member->pid);
+	for (size_t i = injector->tracees.count; i-- > 0;) {
+		struct tracee *tracee = injector->tracees.items[i];
+		bool is_followed = follow_find(injector->target, tracee->pid);
 
 		if (is_followed &&
-		    (member->remote.memory_fd < 0 || remote_is_current(&member->remote) ||
-		     proc_has_ended(member->pid)))
+		    (tracee->remote.memory_fd < 0 || remote_is_current(&tracee->remote) ||
+		     proc_has_ended(tracee->pid)))
 			continue;
-		if (member->fork_group)
-			reap_earlier_program(member->fork_group->memory, member->pid);
-		if (is_followed && proc_has_memory(member->pid))
-			follow_exec(injector->target, member->pid, NULL);
-		has_emptied |= member->fork_group && member->fork_group->member_count == 1;
-		member_free(member);
-		VEC_REMOVE(injector->members, i);
+		if (tracee->fork_group)
+			reap_earlier_program(tracee->fork_group->memory, tracee->pid);
+		if (is_followed && proc_has_memory(tracee->pid))
+			follow_exec(injector->target, tracee->pid, NULL);
+		has_emptied |= tracee->fork_group && tracee->fork_group->tracee_count == 1;
+		tracee_free(tracee);
+		VEC_REMOVE(injector->tracees, i);
 	}
 	return has_emptied;
 }
@@ -111,22 +111,22 @@ static size_t attend_to_all(struct injector *injector)
 
 	is_for_all |= TAKE_LEAVING(injector->attendance->is_waiting, false);
 	VEC_FOR (process, target->processes) {
-		struct member *member = find_member(injector, process->pid);
+		struct tracee *tracee = find_tracee(injector, process->pid);
 
-		process->has_changed |= member && check_witnesses(member, target->messages);
+		process->has_changed |= tracee && check_witnesses(tracee, target->messages);
 		/* A library without sites may need guards. */
-		process->has_changed |= member && member->fork_group && !member->is_refused &&
-					member->guarded_mappings != process->mappings_hash;
-		if (!TAKE_LEAVING(process->has_changed, false) && !is_for_all && member)
+		process->has_changed |= tracee && tracee->fork_group && !tracee->is_refused &&
+					tracee->guarded_mappings != process->mappings_hash;
+		if (!TAKE_LEAVING(process->has_changed, false) && !is_for_all && tracee)
 			continue;
 
-		bool is_new = !member &&
-			      !member_find_fork_group(member = add_member(injector, process->pid),
+		bool is_new = !tracee &&
+			      !tracee_find_fork_group(tracee = add_tracee(injector, process->pid),
 						      injector->fork_groups);
 
-		if (member->fork_group || !is_entered_otherwise(injector, process->pid))
-			member_attend(member, process, injector->attendance);
-		found += is_new && (member->fork_group || !proc_has_ended(process->pid));
+		if (tracee->fork_group || !is_entered_otherwise(injector, process->pid))
+			tracee_attend(tracee, process, injector->attendance);
+		found += is_new && (tracee->fork_group || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
 		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID &&
@@ -169,7 +169,7 @@ static void scan(struct injector *injector)
 	follow_forget_departed(injector->target);
 	/* When the process of -p has ended, its fork group still leads to the children to unpatch.
 	 */
-	if (injector->members.count > 0 || injector->target->options->kind != TARGET_PID)
+	if (injector->tracees.count > 0 || injector->target->options->kind != TARGET_PID)
 		fork_groups_keep_up(injector->fork_groups);
 	injector->scan_ns =
 		scanned_ns +
@@ -186,31 +186,31 @@ struct census {
 	struct int_map threads;
 };
 
-static const struct member *member_of_fork_group(const struct census *census, pid_t pid)
+static const struct tracee *tracee_of_fork_group(const struct census *census, pid_t pid)
 {
-	const struct member *member = find_member(census->injector, pid);
+	const struct tracee *tracee = find_tracee(census->injector, pid);
 
-	return member && member->fork_group == census->fork_group ? member : NULL;
+	return tracee && tracee->fork_group == census->fork_group ? tracee : NULL;
 }
 
 static bool has_process_ended(void *context, pid_t pid)
 {
-	const struct member *member = member_of_fork_group(context, pid);
+	const struct tracee *tracee = tracee_of_fork_group(context, pid);
 
 	return !((uint32_t)pid & UNCONFIRMED_PID) &&
-	       (!member || !remote_is_current(&member->remote));
+	       (!tracee || !remote_is_current(&tracee->remote));
 }
 
-static void count_threads(struct census *census, const struct member *member)
+static void count_threads(struct census *census, const struct tracee *tracee)
 {
 	pid_list tids = {0};
 
 	int_map_free(&census->threads);
-	census->counted_pid = member->pid;
-	proc_list_threads(member->pid, &tids);
+	census->counted_pid = tracee->pid;
+	proc_list_threads(tracee->pid, &tids);
 	VEC_FOR (tid, tids)
-		if (*tid != member->pid || !proc_thread_has_left(*tid))
-			*int_map_place(&census->threads, (uint64_t)(member->own_pid == member->pid
+		if (*tid != tracee->pid || !proc_thread_has_left(*tid))
+			*int_map_place(&census->threads, (uint64_t)(tracee->own_pid == tracee->pid
 									    ? *tid
 									    : proc_own_id(*tid))) =
 				(uint64_t)*tid;
@@ -221,69 +221,69 @@ static void count_threads(struct census *census, const struct member *member)
 static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 {
 	struct census *census = context;
-	const struct member *member = member_of_fork_group(census, pid);
+	const struct tracee *tracee = tracee_of_fork_group(census, pid);
 
-	if (!member || tid == member->doubtful_tid || tid < member->lowest_true_tid)
+	if (!tracee || tid == tracee->doubtful_tid || tid < tracee->lowest_true_tid)
 		return false;
-	if (member->own_pid == member->pid)
+	if (tracee->own_pid == tracee->pid)
 		return proc_thread_has_left(tid);
-	for (int looks = 0; looks < 2 && (census->counted_pid != member->pid ||
+	for (int looks = 0; looks < 2 && (census->counted_pid != tracee->pid ||
 					  !int_map_get(&census->threads, (uint64_t)tid));
 	     looks++)
-		count_threads(census, member);
+		count_threads(census, tracee);
 	return !int_map_get(&census->threads, (uint64_t)tid);
 }
 
-static struct process_identity read_identity(const struct member *member)
+static struct process_identity read_identity(const struct tracee *tracee)
 {
 	struct process_identity identity;
 
-	return member && remote_read(&member->remote, identity_address(member->fork_group->image),
+	return tracee && remote_read(&tracee->remote, identity_address(tracee->fork_group->image),
 				     &identity, sizeof(identity))
 		       ? identity
 		       : (struct process_identity){0};
 }
 
 /* Returns false if it is taking a slot just now, so that nobody can tell which. */
-static bool confirm_member(struct census *census, struct member *member)
+static bool confirm_tracee(struct census *census, struct tracee *tracee)
 {
-	struct process_identity identity = read_identity(member);
+	struct process_identity identity = read_identity(tracee);
 	struct proc_status status;
 
 	if (identity.number == 0 || identity.number > MAX_AGENT_PROCESSES)
 		return identity.generation == 0;
 	/* A child of vfork shows us its parent's memory. */
-	if (!proc_read_status(member->pid, &status) ||
-	    read_identity(member_of_fork_group(census, status.parent)).number == identity.number)
+	if (!proc_read_status(tracee->pid, &status) ||
+	    read_identity(tracee_of_fork_group(census, status.parent)).number == identity.number)
 		return true;
 
-	uint32_t *in_slot = &member->fork_group->memory->shared->processes[identity.number - 1].pid;
+	uint32_t *in_slot = &tracee->fork_group->memory->shared->processes[identity.number - 1].pid;
 	pid_t libc_id = (pid_t)(LOAD_ONCE(*in_slot) & ~UNCONFIRMED_PID);
 
 	if (!(LOAD_ONCE(*in_slot) & UNCONFIRMED_PID))
 		return true;
-	if (libc_id != member->own_pid && !member->was_entered) {
-		count_threads(census, member);
-		member->doubtful_tid =
+	if (libc_id != tracee->own_pid && !tracee->was_entered) {
+		count_threads(census, tracee);
+		tracee->doubtful_tid =
 			int_map_get(&census->threads, (uint64_t)libc_id) ? 0 : libc_id;
-		member->lowest_true_tid = member->own_pid;
+		tracee->lowest_true_tid = tracee->own_pid;
 	}
-	if (identity.pid != (uint32_t)member->own_pid)
-		remote_write(&member->remote,
-			     identity_address(member->fork_group->image) +
+	if (identity.pid != (uint32_t)tracee->own_pid)
+		remote_write(&tracee->remote,
+			     identity_address(tracee->fork_group->image) +
 				     offsetof(struct process_identity, pid),
-			     &member->own_pid, sizeof(identity.pid));
-	__atomic_store_n(in_slot, (uint32_t)member->pid, __ATOMIC_RELEASE);
-	member->is_confirmed = true;
+			     &tracee->own_pid, sizeof(identity.pid));
+	__atomic_store_n(in_slot, (uint32_t)tracee->pid, __ATOMIC_RELEASE);
+	tracee->is_confirmed = true;
 	return true;
 }
 
 /* Such as a child that has made itself undumpable. It counts, but we cannot look into it. */
-static bool is_of_closed_member(const struct census *census, pid_t tid)
+static bool is_of_closed_tracee(const struct census *census, pid_t tid)
 {
-	const struct member *member = find_member(census->injector, proc_of_thread(tid));
+	const struct tracee *tracee = find_tracee(census->injector, proc_of_thread(tid));
 
-	return member && member->remote.memory_fd < 0 && !proc_has_ended(member->pid);
+	return tracee && tracee->remote.memory_fd < 0 && !proc_has_ended(tracee->pid);
 }
 
 /*
@@ -308,12 +308,12 @@ static void confirm_processes(struct census *census)
 		return;
 	follow_scan_for_new_processes(census->injector->target);
 	attend_to_all(census->injector);
-	VEC_FOR (member, census->injector->members)
-		if ((*member)->fork_group == census->fork_group && !(*member)->is_confirmed)
-			are_all_known &= confirm_member(census, *member);
+	VEC_FOR (tracee, census->injector->tracees)
+		if ((*tracee)->fork_group == census->fork_group && !(*tracee)->is_confirmed)
+			are_all_known &= confirm_tracee(census, *tracee);
 	INT_MAP_FOR (slot, unconfirmed)
 		if (are_all_known &&
-		    !is_of_closed_member(census, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
+		    !is_of_closed_tracee(census, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
 			__sync_bool_compare_and_swap(&shared->processes[slot->key].pid,
 						     (uint32_t)slot->value, PID_OF_NOBODY);
 }
@@ -362,14 +362,14 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	follow_exec(target, held->pid, NULL);
 	fork_groups_update_spans(injector->fork_groups, target);
 
-	struct member *member = find_member(injector, held->pid) ?: add_member(injector, held->pid);
+	struct tracee *tracee = find_tracee(injector, held->pid) ?: add_tracee(injector, held->pid);
 
-	if (remote_open(&member->remote, held->pid, &(struct error){0}) != 0)
+	if (remote_open(&tracee->remote, held->pid, &(struct error){0}) != 0)
 		return false;
-	member->remote.held = held;
-	member_attend(member, follow_find(target, held->pid), injector->attendance);
-	member->remote.held = NULL;
-	return member->fork_group || member->is_refused;
+	tracee->remote.held = held;
+	tracee_attend(tracee, follow_find(target, held->pid), injector->attendance);
+	tracee->remote.held = NULL;
+	return tracee->fork_group || tracee->is_refused;
 }
 
 /* Children that are not timed, or not yet seen, have a copy of the patches too. */
@@ -383,14 +383,14 @@ static bool leave_strays(struct injector *injector)
 	VEC_FOR (pid, pids) {
 		struct proc_status status;
 
-		if (*pid == getpid() || find_member(injector, *pid) ||
+		if (*pid == getpid() || find_tracee(injector, *pid) ||
 		    !proc_read_status(*pid, &status) || status.age_ns > oldest_ns)
 			continue;
 
-		struct member *member = add_member(injector, *pid);
+		struct tracee *tracee = add_tracee(injector, *pid);
 
-		has_any |= member_find_fork_group(member, injector->fork_groups);
-		member_leave(member, injector->target->messages);
+		has_any |= tracee_find_fork_group(tracee, injector->fork_groups);
+		tracee_leave(tracee, injector->target->messages);
 	}
 	VEC_FREE(pids);
 	return has_any;
@@ -402,8 +402,8 @@ static void leave_all(struct injector *injector)
 		return;
 	VEC_FOR (fork_group, injector->fork_groups->list)
 		agent_memory_stop((*fork_group)->memory);
-	VEC_FOR (member, injector->members)
-		member_leave(*member, injector->target->messages);
+	VEC_FOR (tracee, injector->tracees)
+		tracee_leave(*tracee, injector->target->messages);
 	for (int round = 0; round < MOST_ROUNDS_OF_STRAYS && leave_strays(injector); round++)
 		continue;
 }
@@ -429,9 +429,9 @@ void injector_stop(struct injector *injector)
 
 void injector_list_processes(const struct injector *injector, process_ids *pids)
 {
-	VEC_FOR (member, injector->members)
-		if ((*member)->is_patched)
-			*VEC_ADD(*pids) = (*member)->pid;
+	VEC_FOR (tracee, injector->tracees)
+		if ((*tracee)->is_patched)
+			*VEC_ADD(*pids) = (*tracee)->pid;
 }
 
 int injector_fd(const struct injector *injector)
@@ -442,9 +442,9 @@ int injector_fd(const struct injector *injector)
 void injector_free(struct injector *injector)
 {
 	leave_all(injector);
-	VEC_FOR (member, injector->members)
-		member_free(*member);
-	VEC_FREE(injector->members);
+	VEC_FOR (tracee, injector->tracees)
+		tracee_free(*tracee);
+	VEC_FREE(injector->tracees);
 	VEC_FOR (watch, injector->watches)
 		close_at_scope_end(&watch->fd);
 	VEC_FREE(injector->watches);
@@ -477,7 +477,7 @@ int injector_attach(struct injector *injector, struct error *err)
 				      monotonic_ns() - injector->started_ns < STARTING_TIME_NS;
 	     attend_to_all(injector))
 		sleep_ns(RESCAN_PAUSE_NS);
-	VEC_FOR (member, injector->members)
-		has_patches |= (*member)->is_patched;
+	VEC_FOR (tracee, injector->tracees)
+		has_patches |= (*tracee)->is_patched;
 	return attendance_begin(injector->attendance, has_patches, err);
 }

@@ -1,7 +1,7 @@
 /* The way into processes that have no agent: it finds them, enters them, and leaves them again. */
 #pragma once
 
-#include "engine/injected/members.h"
+#include "engine/injected/tracees.h"
 
 struct injector;
 

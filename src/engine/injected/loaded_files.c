@@ -3,18 +3,18 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-static bool is_noted(const struct member *member, uint64_t area_start)
+static bool is_noted(const struct tracee *tracee, uint64_t area_start)
 {
-	VEC_FOR (known, member->patched_files)
+	VEC_FOR (known, tracee->patched_files)
 		if (known->area_start == area_start)
 			return true;
 	return false;
 }
 
-static void note_patches(struct member *member, struct area *area, const struct binary *binary)
+static void note_patches(struct tracee *tracee, struct area *area, const struct binary *binary)
 {
 	uint64_t page = 0;
-	struct patched_file *patched = VEC_ADD(member->patched_files);
+	struct patched_file *patched = VEC_ADD(tracee->patched_files);
 
 	*patched = (struct patched_file){area->entry->start, area->entry->bias,
 					 .path = copy_string(binary->path)};
@@ -39,20 +39,20 @@ static void drop_witnesses(struct patched_file *file, const struct patch_wish *w
 	file->witnesses.count = kept;
 }
 
-void note_change(struct member *member, struct change *change)
+void note_change(struct tracee *tracee, struct change *change)
 {
-	for (size_t i = member->patched_files.count; i-- > 0;) {
-		struct patched_file *file = &member->patched_files.items[i];
+	for (size_t i = tracee->patched_files.count; i-- > 0;) {
+		struct patched_file *file = &tracee->patched_files.items[i];
 
 		if (file->bias == change->bias)
 			drop_witnesses(file, &change->wish);
 		if (file->witnesses.count == 0) {
 			patched_file_free(file);
-			VEC_REMOVE(member->patched_files, i);
+			VEC_REMOVE(tracee->patched_files, i);
 		}
 	}
 	if (change->file && file_has_own_hooks(change->wish.file))
-		note_patches(member, &change->draft, change->wish.file->binary);
+		note_patches(tracee, &change->draft, change->wish.file->binary);
 }
 
 void patched_file_free(struct patched_file *file)
@@ -61,67 +61,67 @@ void patched_file_free(struct patched_file *file)
 	VEC_FREE(file->witnesses);
 }
 
-static const struct witness *find_lost_patch(const struct member *member,
+static const struct witness *find_lost_patch(const struct tracee *tracee,
 					     const struct patched_file *file)
 {
 	VEC_FOR (witness, file->witnesses)
-		if (!witness_holds(&member->remote, witness))
+		if (!witness_holds(&tracee->remote, witness))
 			return witness;
 	return NULL;
 }
 
 /* Its areas are then taken for gone, so that what is left of them comes out, and all goes in anew.
  */
-static void note_loss(struct member *member, const struct patched_file *file,
+static void note_loss(struct tracee *tracee, const struct patched_file *file,
 		      const struct witness *lost)
 {
-	if (remote_lock(&member->remote, &(struct error){0}) != 0)
+	if (remote_lock(&tracee->remote, &(struct error){0}) != 0)
 		return;
 
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
 
 	FOR_EACH_AREA(entry, &residence->directory)
 	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
-		    entry->owner != member->fork_group->instance ||
-		    witness_holds(&member->remote, lost))
+		    entry->owner != tracee->fork_group->instance ||
+		    witness_holds(&tracee->remote, lost))
 			continue;
 		entry->witness = *lost;
 		SAVE_ENTRY(residence, entry);
 	}
-	remote_unlock(&member->remote);
+	remote_unlock(&tracee->remote);
 }
 
-bool check_witnesses(struct member *member, struct messages *messages)
+bool check_witnesses(struct tracee *tracee, struct messages *messages)
 {
-	size_t before = member->patched_files.count;
+	size_t before = tracee->patched_files.count;
 
 	for (size_t i = before; i-- > 0;) {
-		struct patched_file *file = &member->patched_files.items[i];
-		const struct witness *lost = find_lost_patch(member, file);
+		struct patched_file *file = &tracee->patched_files.items[i];
+		const struct witness *lost = find_lost_patch(tracee, file);
 
-		if (!lost || !remote_is_current(&member->remote))
+		if (!lost || !remote_is_current(&tracee->remote))
 			continue;
 		report_gap(
-			messages, (struct gap_place){member->pid, file->path, NULL},
+			messages, (struct gap_place){tracee->pid, file->path, NULL},
 			"process %d has unloaded %s, or dropped its code from memory; calls are missed until that is patched again",
-			member->pid, file->path);
-		note_loss(member, file, lost);
+			tracee->pid, file->path);
+		note_loss(tracee, file, lost);
 		patched_file_free(file);
-		VEC_REMOVE(member->patched_files, i);
+		VEC_REMOVE(tracee->patched_files, i);
 	}
-	return member->patched_files.count < before;
+	return tracee->patched_files.count < before;
 }
 
 /* Such as those that a fork has inherited. */
-static void note_unknown_patches(struct member *member, struct residence *residence,
+static void note_unknown_patches(struct tracee *tracee, struct residence *residence,
 				 struct loaded_file file)
 {
 	FOR_EACH_AREA(entry, &residence->directory)
-	if (entry->owner == member->fork_group->instance && entry->bias == file.bias &&
-	    entry->version && !is_noted(member, entry->start) &&
+	if (entry->owner == tracee->fork_group->instance && entry->bias == file.bias &&
+	    entry->version && !is_noted(tracee, entry->start) &&
 	    area_is_in_place(residence, entry) && area_of(residence, entry))
-		note_patches(member, area_of(residence, entry), file.file->binary);
+		note_patches(tracee, area_of(residence, entry), file.file->binary);
 }
 
 static uint64_t key_of(struct loaded_file file)
@@ -129,9 +129,9 @@ static uint64_t key_of(struct loaded_file file)
 	return hash_mix(file.bias, file.file->binary->status.st_ino);
 }
 
-void give_up_file(struct member *member, struct loaded_file file)
+void give_up_file(struct tracee *tracee, struct loaded_file file)
 {
-	*int_map_place(&member->refused_objects, key_of(file)) = file.file->version;
+	*int_map_place(&tracee->refused_objects, key_of(file)) = file.file->version;
 }
 
 static bool has_span_in(struct loaded_file file, const struct mapping *code)
@@ -144,51 +144,51 @@ static bool has_span_in(struct loaded_file file, const struct mapping *code)
 }
 
 /* V8, for one, maps a part of its code a second time, where nothing else of the file is near. */
-static bool is_whole_load(struct member *member, const struct attendance *attendance,
+static bool is_whole_load(struct tracee *tracee, const struct attendance *attendance,
 			  struct loaded_file file, const struct mapping *code)
 {
 	const struct binary *binary = file.file->binary;
 	const struct mapping *head =
-		mapping_at(&member->remote.mappings, file.bias + elf_lowest_address(binary->file));
-	const struct mapping *tail = mapping_at(&member->remote.mappings,
+		mapping_at(&tracee->remote.mappings, file.bias + elf_lowest_address(binary->file));
+	const struct mapping *tail = mapping_at(&tracee->remote.mappings,
 						file.bias + elf_last_segment_address(binary->file));
 
 	/* The head alone proves nothing where the code begins with it, as on arm64. */
 	if (head && head->inode == code->inode && head->file_offset == 0 &&
 	    (head != code || (tail && tail->inode == code->inode)))
 		return true;
-	give_up_file(member, file);
+	give_up_file(tracee, file);
 	if (has_span_in(file, code))
 		report_gap(
 			attendance->target->messages,
-			(struct gap_place){member->pid, binary->path, NULL},
+			(struct gap_place){tracee->pid, binary->path, NULL},
 			"process %d runs a second copy of part of %s, whose calls are not timed; use --engine kernel",
-			member->pid, binary->path);
+			tracee->pid, binary->path);
 	return false;
 }
 
-static bool is_outdated(struct member *member, struct residence *residence, struct loaded_file file)
+static bool is_outdated(struct tracee *tracee, struct residence *residence, struct loaded_file file)
 {
 	if (file.version && file_has_own_hooks(file.file)) {
-		member->is_patched = true;
-		if (!member->fork_group->is_preloaded && !member->was_entered)
-			note_unknown_patches(member, residence, file);
+		tracee->is_patched = true;
+		if (!tracee->fork_group->is_preloaded && !tracee->was_entered)
+			note_unknown_patches(tracee, residence, file);
 	}
-	return MAX(file.version, int_map_get(&member->refused_objects, key_of(file))) <
+	return MAX(file.version, int_map_get(&tracee->refused_objects, key_of(file))) <
 	       file.file->version;
 }
 
-void find_outdated(struct member *member, const struct process *process,
+void find_outdated(struct tracee *tracee, const struct process *process,
 		   const struct attendance *attendance, loaded_files *files)
 {
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	/* Its runtime has not started, or has given up. */
-	if (member->fork_group && member->fork_group->is_preloaded &&
+	if (tracee->fork_group && tracee->fork_group->is_preloaded &&
 	    !residence->directory.instances[PRELOADED_INSTANCE].is_taken)
 		return;
-	VEC_FOR (mapping, member->remote.mappings) {
+	VEC_FOR (mapping, tracee->remote.mappings) {
 		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
 			const struct binary *binary = process->binaries.items[i];
 			struct loaded_file file = {0};
@@ -200,19 +200,19 @@ void find_outdated(struct member *member, const struct process *process,
 			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
 			file.bias = mapping->start - linked_at;
-			file.version = member->fork_group
+			file.version = tracee->fork_group
 					       ? version_in_process(residence,
-								    member->fork_group->instance,
+								    tracee->fork_group->instance,
 								    file.bias)
 					       : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
-			    is_outdated(member, residence, file) &&
-			    is_whole_load(member, attendance, file, mapping))
+			    is_outdated(tracee, residence, file) &&
+			    is_whole_load(tracee, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
 	}
 	/* It ended after its mappings were read, so its patches only seem to be missing. */
-	if (member->fork_group && !remote_is_current(&member->remote))
+	if (tracee->fork_group && !remote_is_current(&tracee->remote))
 		files->count = 0;
 }
 

@@ -1,9 +1,9 @@
-/* Which of the files that a member has loaded are still to be patched, or have lost their patches.
+/* Which of the files that a tracee has loaded are still to be patched, or have lost their patches.
  */
 #pragma once
 
 #include "engine/injected/change.h"
-#include "engine/injected/members.h"
+#include "engine/injected/tracees.h"
 
 /* A loaded copy of a file. */
 struct loaded_file {
@@ -18,13 +18,13 @@ typedef VEC(struct loaded_file) loaded_files;
 /* Whether it has something to time or to record, as opposed to watching for other files. */
 bool has_own_hooks(const struct process *process, const struct hook_table *table);
 /* Those whose patches are missing, or older than the table. */
-void find_outdated(struct member *member, const struct process *process,
+void find_outdated(struct tracee *tracee, const struct process *process,
 		   const struct attendance *attendance, loaded_files *files);
 /* It is not found again until the table changes. */
-void give_up_file(struct member *member, struct loaded_file file);
+void give_up_file(struct tracee *tracee, struct loaded_file file);
 
 /* For one that was made. */
-void note_change(struct member *member, struct change *change);
+void note_change(struct tracee *tracee, struct change *change);
 void patched_file_free(struct patched_file *file);
 /* Returns whether a file has lost its patches since the last call, which is a gap. */
-bool check_witnesses(struct member *member, struct messages *messages);
+bool check_witnesses(struct tracee *tracee, struct messages *messages);

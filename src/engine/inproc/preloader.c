@@ -109,15 +109,15 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 
 static void update_process(struct preloader *preloader, pid_t pid)
 {
-	struct member *member = member_new(pid);
+	struct tracee *tracee = tracee_new(pid);
 	struct process process = {.pid = pid};
 
-	member_join(member, preloader->fork_group);
+	tracee_join(tracee, preloader->fork_group);
 	inspect_mappings(target_of(preloader), &process);
 	fork_groups_update_spans(preloader->attendance->fork_groups, target_of(preloader));
-	member_attend(member, &process, preloader->attendance);
+	tracee_attend(tracee, &process, preloader->attendance);
 	process_forget_files(&process);
-	member_free(member);
+	tracee_free(tracee);
 }
 
 /* A setuid program drops the agent for its libraries and children too. */

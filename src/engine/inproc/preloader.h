@@ -1,7 +1,7 @@
 /* The way into launched programs that obey LD_PRELOAD: it answers their agents. */
 #pragma once
 
-#include "engine/injected/members.h"
+#include "engine/injected/tracees.h"
 #include "engine/inproc/agent_search.h"
 #include "engine/inproc/agent_server.h"
 #include "process/start_tracer.h"

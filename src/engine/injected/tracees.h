@@ -6,7 +6,7 @@
 #include "engine/inproc/agent_search.h"
 #include "engine/inproc/patch_maker.h"
 
-struct member {
+struct tracee {
 	pid_t pid;
 	/* As it knows itself. */
 	pid_t own_pid;
@@ -69,15 +69,15 @@ struct attendance {
 int attendance_begin(struct attendance *attendance, bool has_patches, struct error *err);
 void attendance_free(struct attendance *attendance);
 
-struct member *member_new(pid_t pid);
-void member_join(struct member *member, struct fork_group *fork_group);
+struct tracee *tracee_new(pid_t pid);
+void tracee_join(struct tracee *tracee, struct fork_group *fork_group);
 /* It stays as it is. */
-void member_free(struct member *member);
+void tracee_free(struct tracee *tracee);
 
 /* Brings what it has loaded up to date with the table. What cannot be is a gap. */
-void member_attend(struct member *member, const struct process *process,
+void tracee_attend(struct tracee *tracee, const struct process *process,
 		   struct attendance *attendance);
 /* For a child that is not timed and has our patches: returns whether it belongs to a fork group. */
-bool member_find_fork_group(struct member *member, const struct fork_groups *fork_groups);
+bool tracee_find_fork_group(struct tracee *tracee, const struct fork_groups *fork_groups);
 /* Its fork group's counting must have stopped. */
-void member_leave(struct member *member, struct messages *messages);
+void tracee_leave(struct tracee *tracee, struct messages *messages);

@@ -1,4 +1,4 @@
-#include "engine/injected/members.h"
+#include "engine/injected/tracees.h"
 
 #include <sys/param.h>
 #include <unistd.h>
@@ -12,52 +12,52 @@
 #include "process/proc.h"
 #include "process/remote/helper.h"
 
-struct member *member_new(pid_t pid)
+struct tracee *tracee_new(pid_t pid)
 {
-	struct member *member = NEW(struct member);
+	struct tracee *tracee = NEW(struct tracee);
 
-	*member = (struct member){pid, proc_own_id(pid), proc_open_pidfd(pid),
+	*tracee = (struct tracee){pid, proc_own_id(pid), proc_open_pidfd(pid),
 				  .remote = {pid, .memory_fd = -1}};
-	return member;
+	return tracee;
 }
 
-void member_free(struct member *member)
+void tracee_free(struct tracee *tracee)
 {
-	if (member->fork_group)
-		member->fork_group->member_count--;
-	remote_close(&member->remote);
-	close_at_scope_end(&member->pidfd);
-	int_map_free(&member->refused_objects);
-	VEC_FOR (file, member->patched_files)
+	if (tracee->fork_group)
+		tracee->fork_group->tracee_count--;
+	remote_close(&tracee->remote);
+	close_at_scope_end(&tracee->pidfd);
+	int_map_free(&tracee->refused_objects);
+	VEC_FOR (file, tracee->patched_files)
 		patched_file_free(file);
-	VEC_FREE(member->patched_files);
-	free(member);
+	VEC_FREE(tracee->patched_files);
+	free(tracee);
 }
 
-void member_join(struct member *member, struct fork_group *fork_group)
+void tracee_join(struct tracee *tracee, struct fork_group *fork_group)
 {
-	member->fork_group = fork_group;
+	tracee->fork_group = fork_group;
 	if (!fork_group)
 		return;
-	fork_group->member_count++;
-	agent_room_note_process(fork_group->memory, member->pid);
-	if (member->own_pid != member->pid)
-		*int_map_place(&fork_group->memory->our_pids, (uint64_t)member->own_pid) =
-			(uint64_t)member->pid;
+	fork_group->tracee_count++;
+	agent_room_note_process(fork_group->memory, tracee->pid);
+	if (tracee->own_pid != tracee->pid)
+		*int_map_place(&fork_group->memory->our_pids, (uint64_t)tracee->own_pid) =
+			(uint64_t)tracee->pid;
 }
 
-bool member_find_fork_group(struct member *member, const struct fork_groups *fork_groups)
+bool tracee_find_fork_group(struct tracee *tracee, const struct fork_groups *fork_groups)
 {
 	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
 
-	proc_mappings(member->pid, &mappings);
+	proc_mappings(tracee->pid, &mappings);
 
 	struct fork_group *fork_group = fork_group_of(fork_groups, &mappings);
 
-	if (fork_group && (member->remote.memory_fd >= 0 ||
-			   remote_open(&member->remote, member->pid, &(struct error){0}) == 0))
-		member_join(member, fork_group);
-	return member->fork_group;
+	if (fork_group && (tracee->remote.memory_fd >= 0 ||
+			   remote_open(&tracee->remote, tracee->pid, &(struct error){0}) == 0))
+		tracee_join(tracee, fork_group);
+	return tracee->fork_group;
 }
 
 static void refuse(struct attendance *attendance, pid_t pid, const char *path,
@@ -95,9 +95,9 @@ void attendance_free(struct attendance *attendance)
 	VEC_FREE(attendance->refusals);
 }
 
-static int run_in(const struct member *member, helper_work *work, void *context, struct error *err)
+static int run_in(const struct tracee *tracee, helper_work *work, void *context, struct error *err)
 {
-	return member->remote.held ? work(context, err) : run_in_helper(work, context, err);
+	return tracee->remote.held ? work(context, err) : run_in_helper(work, context, err);
 }
 
 static bool is_starting(const struct process *process)
@@ -123,34 +123,34 @@ static size_t bytes_for_counts(const struct fork_groups *fork_groups,
 	return MIN(BASE_BYTES + fork_groups->spans->spans.count * BYTES_PER_SPAN, largest);
 }
 
-static int enter(struct member *member, const struct process *process,
+static int enter(struct tracee *tracee, const struct process *process,
 		 struct attendance *attendance, const struct guard_plan *guards, struct error *err)
 {
 	struct fork_groups *fork_groups = attendance->fork_groups;
 	struct instances instances = {
-		&member->remote, bytes_for_counts(fork_groups, guards),
+		&tracee->remote, bytes_for_counts(fork_groups, guards),
 		agent_memory_first_view(&fork_groups->options->query.settings),
 		.follows_children = attendance->target->options->kind != TARGET_PID};
 
 	if (fork_groups->list.count >= MAX_FORK_GROUPS)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
-				 member->pid, MAX_FORK_GROUPS);
-	if (run_in(member, add_instance, &instances, err) != 0) {
+				 tracee->pid, MAX_FORK_GROUPS);
+	if (run_in(tracee, add_instance, &instances, err) != 0) {
 		bool may_wait =
-			instances.is_too_early && is_starting(process) && !member->remote.held;
+			instances.is_too_early && is_starting(process) && !tracee->remote.held;
 
 		attendance->is_waiting |= may_wait;
 		return may_wait ? 0 : -1;
 	}
-	member_join(member,
-		    fork_group_new(fork_groups, member->pid, instances.instance,
+	tracee_join(tracee,
+		    fork_group_new(fork_groups, tracee->pid, instances.instance,
 				   agent_memory_adopt(instances.memory_fd,
 						      &fork_groups->options->query.settings, err)));
-	if (!member->fork_group)
+	if (!tracee->fork_group)
 		return -1;
-	member->was_entered = true;
-	member->fork_group->image = instances.image;
-	member->fork_group->filters_at_entry = member->filters_at_entry;
+	tracee->was_entered = true;
+	tracee->fork_group->image = instances.image;
+	tracee->fork_group->filters_at_entry = tracee->filters_at_entry;
 	return 0;
 }
 
@@ -174,45 +174,45 @@ static void idle_shed_hooks(const struct change *change, const struct span_set *
 	}
 }
 
-static void tell_of_change(struct member *member, struct attendance *attendance,
+static void tell_of_change(struct tracee *tracee, struct attendance *attendance,
 			   const struct patch_wish *wish)
 {
 	struct messages *messages = attendance->target->messages;
 	const char *path = wish->file->binary->path;
-	bool is_late = attendance->phase != PHASE_IS_SET_UP && !member->remote.held &&
-		       !member->fork_group->is_preloaded;
+	bool is_late = attendance->phase != PHASE_IS_SET_UP && !tracee->remote.held &&
+		       !tracee->fork_group->is_preloaded;
 
 	if (wish->since || wish->span_count == wish->lost_count) {
 		explain(messages, "%s of %s in process %d",
 			wish->since		 ? "changed the hooks"
 			: wish->file->has_guards ? "put guards at the system calls"
 						 : "hooked the callers and callees",
-			path, member->pid);
+			path, tracee->pid);
 		return;
 	}
-	member->is_patched = true;
+	tracee->is_patched = true;
 	attendance->newly_patched_files += is_late;
 	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path,
-		member->pid);
+		tracee->pid);
 	if (is_late)
-		report_gap(messages, (struct gap_place){member->pid, path, NULL},
+		report_gap(messages, (struct gap_place){tracee->pid, path, NULL},
 			   "now tracing %s in process %d; its first calls may be missed", path,
-			   member->pid);
+			   tracee->pid);
 }
 
-static void patch_file(struct member *member, struct attendance *attendance,
+static void patch_file(struct tracee *tracee, struct attendance *attendance,
 		       struct loaded_file file, struct guard_plan *guards)
 {
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
-	const struct fork_group *fork_group = member->fork_group;
+	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
+	const struct fork_group *fork_group = tracee->fork_group;
 	struct change change CLEANUP_IN_PLACE(change_free) = {
 		residence, fork_group->instance, file.bias,
-		.wish = {file.file, member->pid, .takes_guards = !fork_group->is_preloaded}};
+		.wish = {file.file, tracee->pid, .takes_guards = !fork_group->is_preloaded}};
 	const char *path = file.file->binary->path;
 	struct error err;
 
 	if (is_untidy(residence))
-		run_in(member, tidy_up, residence, &err);
+		run_in(tracee, tidy_up, residence, &err);
 	plan_change(&change, attendance->maker);
 	if (change.wish.guard_obstacle)
 		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path,
@@ -221,41 +221,41 @@ static void patch_file(struct member *member, struct attendance *attendance,
 		 change.wish.span_count > change.wish.lost_count)
 		fail_with(&guards->failure, "", "there is no memory for the patches of %s", path);
 	if (!change.file && !change.wish.since) {
-		give_up_file(member, file);
+		give_up_file(tracee, file);
 	} else if (!prepare_installation(&change)) {
 		attendance->is_waiting = true;
-	} else if (run_in(member, install_change, &change, &err) == 0) {
-		note_change(member, &change);
-		tell_of_change(member, attendance, &change.wish);
+	} else if (run_in(tracee, install_change, &change, &err) == 0) {
+		note_change(tracee, &change);
+		tell_of_change(tracee, attendance, &change.wish);
 	} else {
 		idle_shed_hooks(&change, attendance->fork_groups->spans);
 		if (!change.was_unloaded)
-			give_up_file(member, file);
+			give_up_file(tracee, file);
 		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
 			guards->failure = err;
 		if (change.wish.span_count > 0)
-			refuse(attendance, member->pid, path, &err);
+			refuse(attendance, tracee->pid, path, &err);
 	}
 }
 
-static void report_pauses(struct member *member, struct messages *messages)
+static void report_pauses(struct tracee *tracee, struct messages *messages)
 {
-	struct remote *remote = &member->remote;
+	struct remote *remote = &tracee->remote;
 
 	if (remote->longest_pause_ns)
 		explain(messages, "paused %zu of the threads of process %d, for at most %s",
-			remote->most_threads_paused, member->pid,
+			remote->most_threads_paused, tracee->pid,
 			duration_text((double)remote->longest_pause_ns).text);
 	if (TAKE_LEAVING(remote->unmended_calls, 0))
 		warn_user(
 			messages,
 			"a stop disturbed a system call of process %d, which may have returned early or late",
-			member->pid);
+			tracee->pid);
 	remote->longest_pause_ns = 0;
 	remote->most_threads_paused = 0;
 }
 
-static int attend_to_file(struct member *member, const struct process *process,
+static int attend_to_file(struct tracee *tracee, const struct process *process,
 			  struct attendance *attendance, struct loaded_file file,
 			  struct guard_plan *guards, struct error *err)
 {
@@ -267,24 +267,24 @@ static int attend_to_file(struct member *member, const struct process *process,
 		if (is_timed && !file.version)
 			report_gap(
 				attendance->target->messages,
-				(struct gap_place){member->pid, path, NULL},
+				(struct gap_place){tracee->pid, path, NULL},
 				"%s was not timed in process %d: the run ended before it could be attached",
-				path, member->pid);
+				path, tracee->pid);
 		return 0;
 	}
-	if (remote_lock(&member->remote, err) != 0 ||
-	    (!member->fork_group && enter(member, process, attendance, guards, err) != 0))
+	if (remote_lock(&tracee->remote, err) != 0 ||
+	    (!tracee->fork_group && enter(tracee, process, attendance, guards, err) != 0))
 		result = -1;
-	else if (member->fork_group)
-		patch_file(member, attendance, file, guards);
-	remote_unlock(&member->remote);
+	else if (tracee->fork_group)
+		patch_file(tracee, attendance, file, guards);
+	remote_unlock(&tracee->remote);
 	if (result != 0 && file.file->has_guards && !file.version)
 		guards->failure = *err;
 	/* Its spans are timed all the same. */
-	return member->fork_group && (!is_timed || file.version) ? 0 : result;
+	return tracee->fork_group && (!is_timed || file.version) ? 0 : result;
 }
 
-void member_attend(struct member *member, const struct process *process,
+void tracee_attend(struct tracee *tracee, const struct process *process,
 		   struct attendance *attendance)
 {
 	struct guard_plan guards = {0};
@@ -292,43 +292,43 @@ void member_attend(struct member *member, const struct process *process,
 	struct error err;
 	int result = 0;
 
-	if (member->is_refused || !has_own_hooks(process, &attendance->fork_groups->spans->hooks))
+	if (tracee->is_refused || !has_own_hooks(process, &attendance->fork_groups->spans->hooks))
 		return;
-	if (member->remote.memory_fd < 0)
-		result = remote_open(&member->remote, member->pid, &err);
-	if (result == 0 && !member->fork_group)
-		member_find_fork_group(member, attendance->fork_groups);
+	if (tracee->remote.memory_fd < 0)
+		result = remote_open(&tracee->remote, tracee->pid, &err);
+	if (result == 0 && !tracee->fork_group)
+		tracee_find_fork_group(tracee, attendance->fork_groups);
 	if (result == 0 && attendance->phase != PHASE_IS_OVER &&
-	    !(member->fork_group && member->fork_group->is_preloaded))
-		plan_guards(&guards, member, process, attendance);
+	    !(tracee->fork_group && tracee->fork_group->is_preloaded))
+		plan_guards(&guards, tracee, process, attendance);
 	if (result == 0)
-		find_outdated(member, process, attendance, &files);
+		find_outdated(tracee, process, attendance, &files);
 	/* Guards first, and the hooks that end others' calls. */
 	for (int is_timed = false; is_timed <= true; is_timed++)
 		VEC_FOR (file, files)
 			if (result == 0 && file_has_own_hooks(file->file) == is_timed)
-				result = attend_to_file(member, process, attendance, *file, &guards,
+				result = attend_to_file(tracee, process, attendance, *file, &guards,
 							&err);
 	VEC_FREE(files);
-	conclude_guards(&guards, member, attendance);
-	if (member->fork_group && attendance->phase != PHASE_IS_SET_UP)
-		member->fork_group->memory->shared->has_begun = true;
-	report_pauses(member, attendance->target->messages);
-	mapping_list_free(&member->remote.mappings);
+	conclude_guards(&guards, tracee, attendance);
+	if (tracee->fork_group && attendance->phase != PHASE_IS_SET_UP)
+		tracee->fork_group->memory->shared->has_begun = true;
+	report_pauses(tracee, attendance->target->messages);
+	mapping_list_free(&tracee->remote.mappings);
 	if (result == 0)
 		return;
-	member->is_refused = true;
-	if (member->fork_group && member->fork_group->is_preloaded)
+	tracee->is_refused = true;
+	if (tracee->fork_group && tracee->fork_group->is_preloaded)
 		return;
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
-	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(member->pid))
-		refuse(attendance, member->pid, NULL, &err);
+	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
+		refuse(attendance, tracee->pid, NULL, &err);
 }
 
 static int leave(void *context, struct error *err)
 {
-	struct member *member = context;
-	struct residence *residence CLEANUP(residence_free) = residence_read(&member->remote);
+	struct tracee *tracee = context;
+	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
 
 	/* Leave the counts mapped if the stop to unmap them would have to mend a call. */
 	residence->is_leaving = true;
@@ -340,17 +340,17 @@ static int leave(void *context, struct error *err)
 	return *err->cause ? -1 : 0;
 }
 
-void member_leave(struct member *member, struct messages *messages)
+void tracee_leave(struct tracee *tracee, struct messages *messages)
 {
 	struct error err;
 
-	if (!member->fork_group || !remote_is_current(&member->remote))
+	if (!tracee->fork_group || !remote_is_current(&tracee->remote))
 		return;
-	if ((remote_lock(&member->remote, &err) != 0 || run_in_helper(leave, member, &err) != 0) &&
-	    remote_is_current(&member->remote))
+	if ((remote_lock(&tracee->remote, &err) != 0 || run_in_helper(leave, tracee, &err) != 0) &&
+	    remote_is_current(&tracee->remote))
 		warn_user(messages,
 			  "idle patches stay in process %d until the next attach, since %s",
-			  member->pid, err.cause);
-	remote_unlock(&member->remote);
-	report_pauses(member, messages);
+			  tracee->pid, err.cause);
+	remote_unlock(&tracee->remote);
+	report_pauses(tracee, messages);
 }
