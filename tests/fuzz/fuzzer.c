@@ -274,7 +274,7 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		{"code", fuzz_code},
 		{"package", fuzz_package},
 		{"tracking", fuzz_tracking},
-		{"residence", fuzz_residence},
+		{"injection", fuzz_injection},
 		{"runner", fuzz_runner},
 		{"perf_map", fuzz_perf_map},
 	};

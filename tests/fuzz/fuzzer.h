@@ -22,4 +22,4 @@ void fuzz_code(const struct input *input);
 void fuzz_package(const struct input *input);
 void fuzz_agent(const struct input *input);
 void fuzz_tracking(const struct input *input);
-void fuzz_residence(const struct input *input);
+void fuzz_injection(const struct input *input);

@@ -137,20 +137,20 @@ void fuzz_tracking(const struct input *input)
 }
 
 /* The input's file stands for the process's memory, and begins with an entry of its directory. */
-void fuzz_residence(const struct input *input)
+void fuzz_injection(const struct input *input)
 {
 	struct remote remote = {.pid = getpid(), .memory_fd = input->fd};
-	struct residence *residence CLEANUP(residence_free) = residence_read(&remote);
-	struct area_entry *entry = residence->directory.areas;
+	struct injection *injection CLEANUP(injection_free) = injection_read(&remote);
+	struct area_entry *entry = injection->directory.areas;
 
 	memcpy(entry, input->bytes, MIN(input->size, sizeof(*entry)));
 	entry->state = AREA_PATCHED;
-	idle_span(residence, entry->owner % MAX_INSTANCES, 0);
+	idle_span(injection, entry->owner % MAX_INSTANCES, 0);
 
-	const struct area *area = area_at(residence, 0);
+	const struct area *area = area_at(injection, 0);
 
 	if (area) {
-		area_is_in_place(residence, entry);
+		area_is_in_place(injection, entry);
 		FOR_EACH_HOOK (hook, area)
 			fwrite(slot_of_hook(hook), sizeof(struct hook_slot), 1, nowhere);
 		FOR_EACH_EDIT (edit, area)

@@ -26,7 +26,7 @@ static bool units_are_in_order(const struct area *area)
 
 static bool read_units(struct area *area)
 {
-	const struct remote *remote = area->residence->remote;
+	const struct remote *remote = area->injection->remote;
 	const struct patch_file *file = &area->file;
 
 	if (!remote_read(remote, area->entry->tables, &area->file, sizeof(*file)) ||
@@ -42,16 +42,16 @@ static bool read_units(struct area *area)
 	       units_are_in_order(area);
 }
 
-struct area *area_of(struct residence *residence, struct area_entry *entry)
+struct area *area_of(struct injection *injection, struct area_entry *entry)
 {
-	struct area **known = &residence->areas[entry - residence->directory.areas];
+	struct area **known = &injection->areas[entry - injection->directory.areas];
 
 	if (entry->state != AREA_PATCHED || entry->owner >= MAX_INSTANCES)
 		return NULL;
 	if (*known)
 		return *known;
 	*known = NEW(struct area);
-	**known = (struct area){residence, .entry = entry};
+	**known = (struct area){injection, .entry = entry};
 	if (!read_units(*known))
 		area_free(TAKE(*known));
 	return *known;
@@ -84,7 +84,7 @@ void place_edit(const struct area_entry *entry, struct code_edit *edit)
 /* What cannot be read stays zeros, which are no edits and no hooks. */
 static void read_piece(struct area *area, size_t number)
 {
-	const struct remote *remote = area->residence->remote;
+	const struct remote *remote = area->injection->remote;
 	const struct patch_unit *first = area->units + number * UNITS_IN_A_PIECE;
 	const struct patch_unit *end =
 		area->units + MIN((number + 1) * UNITS_IN_A_PIECE, area->file.unit_count);
@@ -148,14 +148,14 @@ bool any_hook_is(struct unit unit, unsigned mask, unsigned state)
 	return false;
 }
 
-struct hook *hook_at_address(struct residence *residence, uint64_t address, struct area **home)
+struct hook *hook_at_address(struct injection *injection, uint64_t address, struct area **home)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	{
 		uint64_t offset = address - entry->start - entry->stub_bytes;
 
 		if (address - entry->start >= entry->whole_bytes ||
-		    !(*home = area_of(residence, entry)))
+		    !(*home = area_of(injection, entry)))
 			continue;
 
 		struct unit unit = unit_at(*home, VEC_LOWER_BOUND(head, UNITS_OF(*home),
@@ -176,7 +176,7 @@ uint64_t address_in_area(const struct area *area, const void *place)
 
 bool area_save(const struct area *area, const void *place, size_t size)
 {
-	return remote_write(area->residence->remote, address_in_area(area, place), place, size);
+	return remote_write(area->injection->remote, address_in_area(area, place), place, size);
 }
 
 void mark_units_out(const unit_list *units)
@@ -190,7 +190,7 @@ void mark_units_out(const unit_list *units)
 		unsaved = unsaved ?: unit->head;
 		if (unit < VEC_LAST(*units) && unit[1].head == unit->head + 1)
 			continue;
-		remote_write(area->residence->remote,
+		remote_write(area->injection->remote,
 			     (uintptr_t)(parts_in_process(area).units + (unsaved - area->units)),
 			     unsaved, (size_t)(unit->head + 1 - unsaved) * sizeof(*unsaved));
 		unsaved = NULL;
@@ -201,7 +201,7 @@ void idle_hook(const struct area *area, struct hook *hook)
 {
 	hook->state |= HOOK_IS_IDLE;
 	if (!(hook->state & (HOOK_HAS_GUESTS | HOOK_IS_GUEST)))
-		hook->handler = area->residence->directory.instances[area->entry->owner]
+		hook->handler = area->injection->directory.instances[area->entry->owner]
 					.handlers.on_idle_site;
 }
 

@@ -5,10 +5,10 @@
 #pragma once
 
 #include "code/code_map.h"
-#include "engine/injected/residence.h"
+#include "engine/injected/injection.h"
 
 struct area {
-	struct residence *residence;
+	struct injection *injection;
 	struct area_entry *entry;
 	struct patch_file file;
 	struct patch_unit *units;
@@ -27,7 +27,7 @@ struct unit {
 typedef VEC(struct unit) unit_list;
 
 /* Reads it on first use. NULL unless it is patched. */
-struct area *area_of(struct residence *residence, struct area_entry *entry);
+struct area *area_of(struct injection *injection, struct area_entry *entry);
 void area_free(struct area *area);
 /* Makes an edit of the file one of the process. */
 void place_edit(const struct area_entry *entry, struct code_edit *edit);
@@ -40,7 +40,7 @@ struct code_part code_of_unit(struct unit unit);
 struct hook *next_hook(struct unit unit, const struct hook *hook);
 bool any_hook_is(struct unit unit, unsigned mask, unsigned state);
 /* The hook of any area that lies at an address. Sets `*home`. NULL if there is none. */
-struct hook *hook_at_address(struct residence *residence, uint64_t address, struct area **home);
+struct hook *hook_at_address(struct injection *injection, uint64_t address, struct area **home);
 
 /* Where a part of our copy of the hooks lies in the process. */
 uint64_t address_in_area(const struct area *area, const void *place);

@@ -10,16 +10,16 @@
 enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
 
 #define FOR_EACH_AREA_OF_OBJECT(entry, change)                \
-	FOR_EACH_AREA(entry, &(change)->residence->directory) \
+	FOR_EACH_AREA(entry, &(change)->injection->directory) \
 	if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
 
-uint32_t version_in_process(const struct residence *residence, unsigned instance, uint64_t bias)
+uint32_t version_in_process(const struct injection *injection, unsigned instance, uint64_t bias)
 {
 	uint32_t version = 0;
 
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	if (entry->owner == instance && entry->bias == bias && entry->version > version &&
-	    area_is_in_place(residence, entry))
+	    area_is_in_place(injection, entry))
 		version = entry->version;
 	return version;
 }
@@ -115,7 +115,7 @@ static void find_scope(struct change *change)
 
 		for (size_t i = 0;
 		     entry->owner == change->instance && entry->version && i < changed.count; i++)
-			FOR_EACH_UNIT_IN(unit, area_of(change->residence, entry), changed.items[i])
+			FOR_EACH_UNIT_IN(unit, area_of(change->injection, entry), changed.items[i])
 		if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
 			replace_unit(change, unit, &keys);
 	}
@@ -151,14 +151,14 @@ static void put_back(struct code_reader *reader, uint64_t address, const void *b
 
 static const unsigned char *read_code(struct code_reader *reader, uint64_t address, size_t size)
 {
-	const struct residence *residence = reader->change->residence;
+	const struct injection *injection = reader->change->injection;
 
 	if (address >= reader->start && address + size <= reader->start + reader->bytes.count)
 		return reader->bytes.items + (address - reader->start);
 	reader->start = address & -(uint64_t)X86_PAGE_BYTES;
 	reader->bytes.count = 0;
 	size = roundup(address + size - reader->start, X86_PAGE_BYTES);
-	if (!remote_read(residence->remote, reader->start, VEC_RESERVE(reader->bytes, size), size))
+	if (!remote_read(injection->remote, reader->start, VEC_RESERVE(reader->bytes, size), size))
 		return NULL;
 	reader->bytes.count = size;
 	for (size_t i = VEC_LOWER_BOUND(edit, reader->undone,
@@ -168,7 +168,7 @@ static const unsigned char *read_code(struct code_reader *reader, uint64_t addre
 		put_back(reader, reader->undone.items[i]->address, reader->undone.items[i]->before,
 			 reader->undone.items[i]->size);
 	/* One that is in the way is taken out. */
-	FOR_EACH_ENTRY (detour, residence->directory.detours)
+	FOR_EACH_ENTRY (detour, injection->directory.detours)
 		put_back(reader, detour->address, &detour->before,
 			 MIN(detour->size, sizeof(detour->before)));
 	return reader->bytes.items + (address - reader->start);
@@ -176,7 +176,7 @@ static const unsigned char *read_code(struct code_reader *reader, uint64_t addre
 
 static bool is_untouched(struct code_reader *reader, const struct code_edit *edit)
 {
-	const struct remote *remote = reader->change->residence->remote;
+	const struct remote *remote = reader->change->injection->remote;
 	uint64_t address = reader->change->bias + edit->address;
 
 	if (edit->kind == EDIT_RELAY && !is_page_of_relays(remote, address))
@@ -207,7 +207,7 @@ static void find_neighbours(const struct code_reader *reader, struct unit new,
 
 	neighbours->count = 0;
 	FOR_EACH_AREA_OF_OBJECT(entry, change)
-	FOR_EACH_UNIT_IN(old, area_of(change->residence, entry), code_of_unit(new))
+	FOR_EACH_UNIT_IN(old, area_of(change->injection, entry), code_of_unit(new))
 	if (!old.head->is_out && !int_map_get(&reader->leaving, (uintptr_t)old.head))
 		*VEC_PUSH(*neighbours) = old;
 }
@@ -275,7 +275,7 @@ static void make_draft(struct change *change, struct patch_maker *maker)
 	struct patch_parts parts = patch_parts_of(change->file);
 
 	change->draft =
-		(struct area){change->residence, &change->draft_entry, *change->file,
+		(struct area){change->injection, &change->draft_entry, *change->file,
 			      parts.units,	 parts.edits,	       .hooks = parts.hooks};
 }
 
@@ -284,7 +284,7 @@ void plan_change(struct change *change, struct patch_maker *maker)
 	struct code_reader reader = {.change = change};
 
 	change->version = maker->spans->hooks.version;
-	change->wish.since = version_in_process(change->residence, change->instance, change->bias);
+	change->wish.since = version_in_process(change->injection, change->instance, change->bias);
 	if (change->wish.since)
 		find_scope(change);
 	VEC_FOR (unit, change->undone) {

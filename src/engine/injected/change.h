@@ -13,7 +13,7 @@ struct guest {
 
 /* Set the first three fields, and the first four of the wish. */
 struct change {
-	struct residence *residence;
+	struct injection *injection;
 	unsigned instance;
 	uint64_t bias;
 	struct patch_wish wish;
@@ -39,7 +39,7 @@ struct change {
 };
 
 /* The version of the instance's table that an object has, or 0. */
-uint32_t version_in_process(const struct residence *residence, unsigned instance, uint64_t bias);
+uint32_t version_in_process(const struct injection *injection, unsigned instance, uint64_t bias);
 
 void plan_change(struct change *change, struct patch_maker *maker);
 void change_free(struct change *change);

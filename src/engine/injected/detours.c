@@ -88,7 +88,7 @@ static bool choose_change(struct unwinder_call *call, unsigned number)
 	return true;
 }
 
-static bool map_thunk(struct residence *residence, struct unwinder_call *call)
+static bool map_thunk(struct injection *injection, struct unwinder_call *call)
 {
 	int tries = 0;
 
@@ -97,9 +97,9 @@ static bool map_thunk(struct residence *residence, struct unwinder_call *call)
 		struct address_range pages = pages_of_thunk(call->detour.thunk);
 
 		if (!call->detour.thunk ||
-		    !has_room_for(&residence->remote->mappings, call->detour.thunk))
+		    !has_room_for(&injection->remote->mappings, call->detour.thunk))
 			continue;
-		if (map_in_process(residence, pages.start, pages.end - pages.start,
+		if (map_in_process(injection, pages.start, pages.end - pages.start,
 				   PROT_READ | PROT_EXEC, 0,
 				   &(struct error){0}) == (long)pages.start)
 			return true;
@@ -110,22 +110,22 @@ static bool map_thunk(struct residence *residence, struct unwinder_call *call)
 	return false;
 }
 
-void detours_map(struct residence *residence, const struct unwinder_calls *calls)
+void detours_map(struct injection *injection, const struct unwinder_calls *calls)
 {
-	struct directory *directory = &residence->directory;
+	struct directory *directory = &injection->directory;
 
 	/* The runtime has just been mapped, and may cover some of the choices. */
-	proc_mappings(residence->remote->pid, &residence->remote->mappings);
+	proc_mappings(injection->remote->pid, &injection->remote->mappings);
 	memcpy(directory->unwinder_callbacks, calls->callbacks, sizeof(calls->callbacks));
-	SAVE_ENTRY(residence, &directory->unwinder_callbacks);
+	SAVE_ENTRY(injection, &directory->unwinder_callbacks);
 	for (size_t kind = 0; kind < DETOUR_KINDS; kind++) {
 		struct unwinder_call call = calls->by_kind[kind];
 
 		if (directory->detours[kind].address || call.interception == NOT_INTERCEPTED ||
-		    !map_thunk(residence, &call))
+		    !map_thunk(injection, &call))
 			continue;
 		directory->detours[kind] = call.detour;
-		SAVE_ENTRY(residence, &directory->detours[kind]);
+		SAVE_ENTRY(injection, &directory->detours[kind]);
 	}
 }
 
@@ -172,10 +172,10 @@ static void put_arm64_thunk(unsigned char *code, struct thunk_values values)
 }
 
 /* Only once: a thread may still be in it from an earlier time. */
-static bool write_thunk(struct residence *residence, struct detour *detour, uint64_t function)
+static bool write_thunk(struct injection *injection, struct detour *detour, uint64_t function)
 {
 	unsigned char code[THUNK_BYTES] = {0};
-	struct thunk_values values = {residence->address,
+	struct thunk_values values = {injection->address,
 				      detour->displaced_bytes
 					      ? detour->thunk + THUNK_TRAMPOLINE_OFFSET
 					      : detour->destination,
@@ -188,8 +188,8 @@ static bool write_thunk(struct residence *residence, struct detour *detour, uint
 	else
 		put_x86_thunk(code, detour, values);
 	detour->is_thunk_written =
-		remote_write(residence->remote, detour->thunk, code, sizeof(code));
-	return detour->is_thunk_written && SAVE_ENTRY(residence, detour);
+		remote_write(injection->remote, detour->thunk, code, sizeof(code));
+	return detour->is_thunk_written && SAVE_ENTRY(injection, detour);
 }
 
 /* It does nothing unless the bytes are `from`: they may be `to` already, or another tool's. */
@@ -219,61 +219,61 @@ static bool is_in_the_way(const struct detour *detour, const struct patch_file *
 }
 
 /* A trampoline jumps back to the second instruction, which a patch is about to overwrite. */
-static bool await_trampoline(struct residence *residence, const struct detour *detour)
+static bool await_trampoline(struct injection *injection, const struct detour *detour)
 {
 	address_ranges ranges = {0};
 
 	*VEC_ADD(ranges) = (struct address_range){detour->thunk, detour->thunk + THUNK_BYTES};
-	FOR_EACH_ENTRY (instance, residence->directory.instances)
+	FOR_EACH_ENTRY (instance, injection->directory.instances)
 		if (instance->image)
 			*VEC_ADD(ranges) = (struct address_range){
 				instance->image, instance->image + instance->code_bytes};
 
-	bool has_left = threads_have_left(residence->remote, &ranges);
+	bool has_left = threads_have_left(injection->remote, &ranges);
 
 	VEC_FREE(ranges);
 	return has_left;
 }
 
-int detours_apply(struct residence *residence, unsigned instance, const struct patch_file *file,
+int detours_apply(struct injection *injection, unsigned instance, const struct patch_file *file,
 		  uint64_t bias, struct error *err)
 {
-	uint64_t image = residence->directory.instances[instance].image;
+	uint64_t image = injection->directory.instances[instance].image;
 	const uint64_t functions[DETOUR_KINDS] = {
 		[DETOUR_FIND_OBJECT] = HANDLER_AT(image, find_object),
 		[DETOUR_ITERATE_PHDR] = HANDLER_AT(image, iterate_phdr),
 	};
 
 	for (size_t kind = 0; kind < DETOUR_KINDS; kind++) {
-		struct detour *detour = &residence->directory.detours[kind];
+		struct detour *detour = &injection->directory.detours[kind];
 
 		if (!detour->address)
 			continue;
 		if (!is_in_the_way(detour, file, bias)) {
-			if (!residence->directory.instances[instance].is_preloaded &&
-			    write_thunk(residence, detour, functions[kind]))
-				change_byte(residence->remote, detour, detour->before,
+			if (!injection->directory.instances[instance].is_preloaded &&
+			    write_thunk(injection, detour, functions[kind]))
+				change_byte(injection->remote, detour, detour->before,
 					    detour->after);
 			continue;
 		}
-		change_byte(residence->remote, detour, detour->after, detour->before);
+		change_byte(injection->remote, detour, detour->after, detour->before);
 		if (!detour->displaced_bytes || !detour->is_thunk_written)
 			continue;
-		remote_serialise(residence->remote);
-		if (!await_trampoline(residence, detour))
+		remote_serialise(injection->remote);
+		if (!await_trampoline(injection, detour))
 			return fail_with(err, "try again, or leave that function out",
 					 "a thread of process %d stays in dl_iterate_phdr",
-					 residence->remote->pid);
+					 injection->remote->pid);
 	}
 	return 0;
 }
 
-void detours_undo_if_unused(struct residence *residence)
+void detours_undo_if_unused(struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	if (area_may_run(entry) &&
-	    !residence->directory.instances[entry->owner % MAX_INSTANCES].is_preloaded)
+	    !injection->directory.instances[entry->owner % MAX_INSTANCES].is_preloaded)
 		return;
-	FOR_EACH_ENTRY (detour, residence->directory.detours)
-		change_byte(residence->remote, detour, detour->after, detour->before);
+	FOR_EACH_ENTRY (detour, injection->directory.detours)
+		change_byte(injection->remote, detour, detour->after, detour->before);
 }

@@ -4,18 +4,18 @@
  */
 #pragma once
 
-#include "engine/injected/residence.h"
+#include "engine/injected/injection.h"
 #include "engine/injected/unwinder_calls.h"
 
 /* Maps a thunk for each call that has none yet, and changes nothing else. It borrows a thread. */
-void detours_map(struct residence *residence, const struct unwinder_calls *calls);
+void detours_map(struct injection *injection, const struct unwinder_calls *calls);
 
 /*
  * Call it before the patches of a file are made, with the instance's runtime in place. A
  * detour that is in their way is taken out. It fails only if a thread then stays in that one.
  */
-int detours_apply(struct residence *residence, unsigned instance, const struct patch_file *file,
+int detours_apply(struct injection *injection, unsigned instance, const struct patch_file *file,
 		  uint64_t bias, struct error *err);
 
 /* Takes them out, unless a thread can still be in some area. The thunks stay. */
-void detours_undo_if_unused(struct residence *residence);
+void detours_undo_if_unused(struct injection *injection);

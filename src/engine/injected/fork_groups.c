@@ -1,6 +1,6 @@
 #include "engine/injected/fork_groups.h"
 
-#include "engine/injected/residence.h"
+#include "engine/injected/injection.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/inproc.h"

@@ -29,7 +29,7 @@ enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8 };
 
 static const struct instance_handlers *handlers_of(const struct change *change)
 {
-	return &change->residence->directory.instances[change->instance].handlers;
+	return &change->injection->directory.instances[change->instance].handlers;
 }
 
 static const struct binary *binary_of(const struct change *change)
@@ -63,7 +63,7 @@ bool prepare_installation(struct change *change)
 }
 }
 ((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
-return semaphores_are_mapped(change->residence->remote, &change->made);
+return semaphores_are_mapped(change->injection->remote, &change->made);
 }
 
 static bool is_in_reach(const struct change *change, uint64_t start, uint64_t size)
@@ -83,7 +83,7 @@ static uint64_t find_room(const struct change *change)
 	uint64_t below = 0;
 	uint64_t above = 0;
 
-	VEC_FOR (mapping, change->residence->remote->mappings) {
+	VEC_FOR (mapping, change->injection->remote->mappings) {
 		uint64_t end = mapping->start <= code ? mapping->start : MIN(mapping->start, far);
 
 		if (end >= free_from + size && is_in_reach(change, end - size, size) &&
@@ -96,7 +96,7 @@ static uint64_t find_room(const struct change *change)
 
 static int map_area(struct change *change, struct error *err)
 {
-	struct remote *remote = change->residence->remote;
+	struct remote *remote = change->injection->remote;
 	struct area_entry *draft = &change->draft_entry;
 	long start = -1;
 
@@ -112,25 +112,25 @@ static int map_area(struct change *change, struct error *err)
 			return fail_with(err, "use --engine kernel",
 					 "process %d has no free address near %s", remote->pid,
 					 binary_of(change)->path);
-		start = map_in_process(change->residence, wish, draft->whole_bytes,
+		start = map_in_process(change->injection, wish, draft->whole_bytes,
 				       PROT_READ | PROT_EXEC, 0, err);
 	}
 	draft->start = (uint64_t)start;
-	return start < 0 || map_in_process(change->residence, draft->start + draft->stub_bytes,
+	return start < 0 || map_in_process(change->injection, draft->start + draft->stub_bytes,
 					   draft->whole_bytes - draft->stub_bytes,
 					   PROT_READ | PROT_WRITE, MAP_FIXED, err) < 0
 		       ? -1
 		       : 0;
 }
 
-static int map_relay_page(struct residence *residence, uint64_t address, struct error *err)
+static int map_relay_page(struct injection *injection, uint64_t address, struct error *err)
 {
-	struct remote *remote = residence->remote;
+	struct remote *remote = injection->remote;
 	uint64_t page = address & -(uint64_t)X86_PAGE_BYTES;
 
 	if (is_page_of_relays(remote, address))
 		return 0;
-	if (map_in_process(residence, page, X86_PAGE_BYTES, PROT_READ | PROT_EXEC, 0, err) < 0)
+	if (map_in_process(injection, page, X86_PAGE_BYTES, PROT_READ | PROT_EXEC, 0, err) < 0)
 		return -1;
 	remote_write(remote, page + RELAY_MARK_AT, &(uint64_t){~page}, sizeof(uint64_t));
 	proc_mappings(remote->pid, &remote->mappings);
@@ -140,15 +140,15 @@ static int map_relay_page(struct residence *residence, uint64_t address, struct 
 /* Returns its entry in the directory, which is still free, or NULL. */
 static struct area_entry *place_area(struct change *change, struct error *err)
 {
-	struct residence *residence = change->residence;
-	struct directory *directory = &residence->directory;
+	struct injection *injection = change->injection;
+	struct directory *directory = &injection->directory;
 	struct area_entry *draft = &change->draft_entry;
 	struct area_entry *unused = NULL;
 
 	VEC_FOR (unit, change->made)
 		FOR_EACH_EDIT (edit, *unit)
 			if (edit->kind == EDIT_RELAY &&
-			    map_relay_page(residence, change->bias + edit->address, err) != 0)
+			    map_relay_page(injection, change->bias + edit->address, err) != 0)
 				return NULL;
 	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS) {
 		struct area_entry *entry = &directory->areas[i];
@@ -165,11 +165,11 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 	}
 	if (!unused) {
 		fail_with(err, "use --engine kernel", "process %d has %d sets of patches already",
-			  residence->remote->pid, MAX_AREAS / AREA_MAKERS);
+			  injection->remote->pid, MAX_AREAS / AREA_MAKERS);
 		return NULL;
 	}
 	if (unused->state == AREA_FREE)
-		remote_call(&residence->borrowed, SYS_munmap, NULL,
+		remote_call(&injection->borrowed, SYS_munmap, NULL,
 			    (uint64_t[6]){unused->start, unused->whole_bytes}, err);
 	unused->state = AREA_NONE;
 	if (map_area(change, err) == 0) {
@@ -178,8 +178,8 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 	}
 	directory->area_ends[BY_RUST_PERF] =
 		MAX(directory->area_ends[BY_RUST_PERF], (uint32_t)(unused - directory->areas) + 1);
-	SAVE_ENTRY(residence, unused);
-	SAVE_ENTRY(residence, &directory->area_ends[BY_RUST_PERF]);
+	SAVE_ENTRY(injection, unused);
+	SAVE_ENTRY(injection, &directory->area_ends[BY_RUST_PERF]);
 	return unused->state == AREA_FREE ? unused : NULL;
 }
 
@@ -210,7 +210,7 @@ static uint32_t *gate_of(const struct change *change)
 
 static bool write_area(struct change *change)
 {
-	const struct remote *remote = change->residence->remote;
+	const struct remote *remote = change->injection->remote;
 	struct area_entry *draft = &change->draft_entry;
 	const struct patch_file *file = change->file;
 	unsigned char *stubs = patch_parts_of(file).stubs;
@@ -272,11 +272,11 @@ static void admit_guests(const struct change *change)
 		const struct guest *guest = &change->guests.items[i];
 		const struct area *home = guest->host_unit.area;
 		const struct instance_handlers *handlers =
-			&change->residence->directory.instances[home->entry->owner].handlers;
+			&change->injection->directory.instances[home->entry->owner].handlers;
 		struct hook *host = guest->host;
 
 		if (!TAKE_LEAVING(home->entry->has_guests, true))
-			SAVE_ENTRY(change->residence, &home->entry->has_guests);
+			SAVE_ENTRY(change->injection, &home->entry->has_guests);
 		guest->hook->next_guest = TAKE_LEAVING(
 			host->next_guest, address_in_area(&change->draft, guest->hook));
 		SAVE_FIELD(&change->draft, guest->hook->next_guest);
@@ -299,7 +299,7 @@ static void retire_old_hooks(const struct change *change)
 		SAVE_FIELD(idled->area, idled->hook->state);
 	}
 	if (change->idled.count > 0)
-		dismiss_idle_guests(change->residence);
+		dismiss_idle_guests(change->injection);
 	VEC_FOR (idled, change->idled)
 		if (idled == change->idled.items || idled[-1].area != idled->area)
 			settle_area(idled->area);
@@ -307,34 +307,34 @@ static void retire_old_hooks(const struct change *change)
 
 static int make_live(struct change *change, struct error *err)
 {
-	struct residence *residence = change->residence;
+	struct injection *injection = change->injection;
 
-	if (change_code(&(struct code_change){residence, &change->draft_entry, change->undone,
+	if (change_code(&(struct code_change){injection, &change->draft_entry, change->undone,
 					      change->made, binary_of(change)->file, find_stub,
 					      change},
 			err) != 0)
 		return -1;
 	retire_old_hooks(change);
 	admit_guests(change);
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	{
 		if (entry->state != AREA_PATCHED || entry->owner != change->instance ||
 		    entry->bias != change->bias || !entry->version)
 			continue;
 		entry->version = change->version;
-		SAVE_ENTRY(residence, &entry->version);
+		SAVE_ENTRY(injection, &entry->version);
 	}
 	if (!change->file)
 		return 0;
 	*gate_of(change) = true;
 	return SAVE_FIELD(&change->draft, *gate_of(change))
 		       ? 0
-		       : fail_to_write_remote(residence->remote, err);
+		       : fail_to_write_remote(injection->remote, err);
 }
 
 static void explain_if_unloaded(struct change *change, struct error *err)
 {
-	struct remote *remote = change->residence->remote;
+	struct remote *remote = change->injection->remote;
 	const struct binary *binary = binary_of(change);
 
 	proc_mappings(remote->pid, &remote->mappings);
@@ -353,32 +353,32 @@ static void explain_if_unloaded(struct change *change, struct error *err)
 int install_change(void *context, struct error *err)
 {
 	struct change *change = context;
-	struct residence *residence = change->residence;
+	struct injection *injection = change->injection;
 
 	if (!change->file)
 		return make_live(change, err);
 
 	struct area_entry *entry =
-		detours_apply(residence, change->instance, change->file, change->bias, err) == 0
+		detours_apply(injection, change->instance, change->file, change->bias, err) == 0
 			? place_area(change, err)
 			: NULL;
 
-	return_thread(&residence->borrowed);
+	return_thread(&injection->borrowed);
 	if (!entry)
 		return -1;
 	if (!write_area(change))
-		return fail_to_write_remote(residence->remote, err);
+		return fail_to_write_remote(injection->remote, err);
 	/* It is in use from the moment that a thread is moved into it. */
 	*entry = change->draft_entry;
-	residence->directory.is_unloaded[entry - residence->directory.areas] = false;
-	if (!SAVE_ENTRY(residence,
-			&residence->directory.is_unloaded[entry - residence->directory.areas]) ||
-	    !SAVE_ENTRY(residence, entry))
-		return fail_to_write_remote(residence->remote, err);
+	injection->directory.is_unloaded[entry - injection->directory.areas] = false;
+	if (!SAVE_ENTRY(injection,
+			&injection->directory.is_unloaded[entry - injection->directory.areas]) ||
+	    !SAVE_ENTRY(injection, entry))
+		return fail_to_write_remote(injection->remote, err);
 	if (make_live(change, err) == 0)
 		return 0;
 	explain_if_unloaded(change, err);
 	entry->state = AREA_DRAINING;
-	SAVE_ENTRY(residence, entry);
+	SAVE_ENTRY(injection, entry);
 	return -1;
 }

@@ -59,23 +59,23 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 	return false;
 }
 
-static struct instance_entry *find_free_instance(struct residence *residence)
+static struct instance_entry *find_free_instance(struct injection *injection)
 {
-	FOR_EACH_ENTRY (instance, residence->directory.instances)
+	FOR_EACH_ENTRY (instance, injection->directory.instances)
 		if (!instance->is_taken && !instance->is_preloaded)
 			return instance;
 	return NULL;
 }
 
 /* The code stays from one tenant to the next. */
-static int map_runtime(struct residence *residence, struct instance_entry *instance,
+static int map_runtime(struct injection *injection, struct instance_entry *instance,
 		       struct error *err)
 {
 	const struct runtime_image *image = runtime_image();
 	size_t page_bytes = (size_t)getpagesize();
 	long start = instance->image
 			     ? (long)instance->image
-			     : map_in_process(residence, 0,
+			     : map_in_process(injection, 0,
 					      image->code_bytes + image->data_bytes + page_bytes,
 					      PROT_READ | PROT_EXEC, 0, err);
 
@@ -83,14 +83,14 @@ static int map_runtime(struct residence *residence, struct instance_entry *insta
 		return -1;
 	*instance = (struct instance_entry){(uint64_t)start, image->code_bytes, .is_taken = true,
 					    .handlers = runtime_image_handlers((uint64_t)start)};
-	if (!SAVE_ENTRY(residence, instance))
-		return fail_to_write_remote(residence->remote, err);
+	if (!SAVE_ENTRY(injection, instance))
+		return fail_to_write_remote(injection->remote, err);
 
 	uint64_t data = instance->image + image->code_bytes;
 
-	return map_in_process(residence, data, image->data_bytes + page_bytes,
+	return map_in_process(injection, data, image->data_bytes + page_bytes,
 			      PROT_READ | PROT_WRITE, MAP_FIXED, err) < 0 ||
-			       remote_call(&residence->borrowed, SYS_madvise, NULL,
+			       remote_call(&injection->borrowed, SYS_madvise, NULL,
 					   (uint64_t[6]){data + image->data_bytes, page_bytes,
 							 MADV_WIPEONFORK},
 					   err) < 0
@@ -100,14 +100,14 @@ static int map_runtime(struct residence *residence, struct instance_entry *insta
 
 /* `scratch` is writable memory of the process. A filter that keeps us from asking keeps it from
  * saying. */
-static bool forbids_clock(struct residence *residence, uint64_t scratch)
+static bool forbids_clock(struct injection *injection, uint64_t scratch)
 {
 	int mode = 0;
 
 	return !IS_ARM64 &&
-	       remote_call(&residence->borrowed, SYS_prctl, NULL,
+	       remote_call(&injection->borrowed, SYS_prctl, NULL,
 			   (uint64_t[6]){PR_GET_TSC, scratch}, &(struct error){0}) == 0 &&
-	       remote_read(residence->remote, scratch, &mode, sizeof(mode)) &&
+	       remote_read(injection->remote, scratch, &mode, sizeof(mode)) &&
 	       mode == PR_TSC_SIGSEGV;
 }
 
@@ -128,18 +128,18 @@ static size_t half_of_view(size_t size, const struct instances *instances)
 }
 
 /* A mapping that is not locked stays so as it grows. If it cannot grow, it stays small. */
-static void grow_unlocked(struct residence *residence, struct instances *instances,
+static void grow_unlocked(struct injection *injection, struct instances *instances,
 			  uint64_t *counts)
 {
 	struct error ignored;
 
-	if (remote_call(&residence->borrowed, SYS_munlock, NULL,
+	if (remote_call(&injection->borrowed, SYS_munlock, NULL,
 			(uint64_t[6]){*counts, instances->view_bytes}, &ignored) != 0)
 		return;
 	for (size_t size = affordable_bytes(instances); size > instances->view_bytes;
 	     size = half_of_view(size, instances)) {
 		long moved = remote_call(
-			&residence->borrowed, SYS_mremap, NULL,
+			&injection->borrowed, SYS_mremap, NULL,
 			(uint64_t[6]){*counts, instances->view_bytes, size, MREMAP_MAYMOVE},
 			&ignored);
 
@@ -151,20 +151,20 @@ static void grow_unlocked(struct residence *residence, struct instances *instanc
 }
 
 /* All that the run will get, since a hit makes no system call to map more. */
-static int map_counts(struct residence *residence, struct instances *instances, uint64_t *counts,
+static int map_counts(struct injection *injection, struct instances *instances, uint64_t *counts,
 		      struct error *err)
 {
 	/* After mlockall(MCL_FUTURE), a new mapping is filled with pages at once, or refused. */
-	bool locks_memory = proc_status_number(residence->borrowed.thread.tid, "VmLck") > 0;
+	bool locks_memory = proc_status_number(injection->borrowed.thread.tid, "VmLck") > 0;
 	int fd;
 
 	instances->view_bytes = locks_memory ? instances->least_bytes : affordable_bytes(instances);
-	while ((fd = map_new_memfd(residence, name_of_counts(instances->instance),
+	while ((fd = map_new_memfd(injection, name_of_counts(instances->instance),
 				   instances->view_bytes, MAP_SHARED, counts, err)) < 0 &&
 	       instances->view_bytes > instances->least_bytes)
 		instances->view_bytes = half_of_view(instances->view_bytes, instances);
 	if (fd >= 0 && locks_memory)
-		grow_unlocked(residence, instances, counts);
+		grow_unlocked(injection, instances, counts);
 	return fd;
 }
 
@@ -189,18 +189,18 @@ uint64_t identity_address(uint64_t image)
 	return image + runtime_image()->code_bytes + runtime_image()->data_bytes;
 }
 
-static bool write_runtime(const struct instances *instances, const struct residence *residence,
+static bool write_runtime(const struct instances *instances, const struct injection *injection,
 			  int64_t thread_id_offset)
 {
-	uint64_t address = residence->directory.instances[instances->instance].image;
+	uint64_t address = injection->directory.instances[instances->instance].image;
 	const struct runtime_image *image = runtime_image();
 	struct remote *remote = instances->remote;
 	unsigned char *linked CLEANUP(free) = runtime_image_link(address);
 	struct boot_record *boot = (struct boot_record *)(linked + image->boot_offset);
 
-	boot->directory = residence->address;
+	boot->directory = injection->address;
 	boot->instance = instances->instance;
-	boot->shared = residence->directory.instances[instances->instance].shared;
+	boot->shared = injection->directory.instances[instances->instance].shared;
 	boot->view_bytes = instances->view_bytes;
 	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
@@ -219,50 +219,50 @@ static bool write_runtime(const struct instances *instances, const struct reside
 int add_instance(void *context, struct error *err)
 {
 	struct instances *instances = context;
-	struct residence *residence CLEANUP(residence_free) = residence_read(instances->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_read(instances->remote);
 	pid_t pid = instances->remote->pid;
 	int64_t thread_id_offset = 0;
 	uint64_t counts;
 
-	tidy(residence);
+	tidy(injection);
 
-	struct instance_entry *instance = find_free_instance(residence);
+	struct instance_entry *instance = find_free_instance(injection);
 	struct unwinder_calls unwinder_calls = find_unwinder_calls(instances->remote);
 
 	if (!instance)
 		return fail_with(err, "end one of them, or use --engine kernel",
 				 "%d instances of rust_perf are in process %d already",
 				 MAX_INSTANCES, pid);
-	if (borrow_thread(&residence->borrowed, err) != 0)
+	if (borrow_thread(&injection->borrowed, err) != 0)
 		return -1;
-	instances->is_too_early = !find_thread_id(&residence->borrowed, &thread_id_offset);
+	instances->is_too_early = !find_thread_id(&injection->borrowed, &thread_id_offset);
 	if (instances->is_too_early)
 		return fail_with(err, "use --engine kernel, as root",
 				 "the threads of process %d are not glibc's or musl's", pid);
-	instances->instance = (unsigned)(instance - residence->directory.instances);
-	if (residence_found(residence, err) != 0 || map_runtime(residence, instance, err) != 0)
+	instances->instance = (unsigned)(instance - injection->directory.instances);
+	if (injection_found(injection, err) != 0 || map_runtime(injection, instance, err) != 0)
 		return -1;
-	if (forbids_clock(residence, instance->image + runtime_image()->code_bytes))
+	if (forbids_clock(injection, instance->image + runtime_image()->code_bytes))
 		return fail_with(err, "use --engine kernel, as root",
 				 "process %d has forbidden reading the clock", pid);
 	/* Yama lets only an ancestor trace it, which our helpers are not. */
 	if (instances->remote->held)
-		remote_call(&residence->borrowed, SYS_prctl, NULL,
+		remote_call(&injection->borrowed, SYS_prctl, NULL,
 			    (uint64_t[6]){PR_SET_PTRACER, (uint64_t)getpid()}, &(struct error){0});
 	/* Before the counts, which could cover all that a call can reach on arm64. */
-	detours_map(residence, &unwinder_calls);
+	detours_map(injection, &unwinder_calls);
 
-	int fd CLEANUP(close) = map_counts(residence, instances, &counts, err);
+	int fd CLEANUP(close) = map_counts(injection, instances, &counts, err);
 
 	if (fd < 0)
 		return -1;
-	remote_call(&residence->borrowed, SYS_madvise, NULL,
+	remote_call(&injection->borrowed, SYS_madvise, NULL,
 		    (uint64_t[6]){counts, instances->view_bytes, MADV_DONTDUMP},
 		    &(struct error){0});
-	return_thread(&residence->borrowed);
+	return_thread(&injection->borrowed);
 	instance->shared = counts;
-	if (!SAVE_ENTRY(residence, instance) ||
-	    !write_runtime(instances, residence, thread_id_offset))
+	if (!SAVE_ENTRY(injection, instance) ||
+	    !write_runtime(instances, injection, thread_id_offset))
 		return fail_to_write_remote(instances->remote, err);
 	instances->image = instance->image;
 	instances->memory_fd = TAKE_FD(fd);

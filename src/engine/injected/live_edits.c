@@ -333,7 +333,7 @@ int change_code(const struct code_change *change, struct error *err)
 {
 	/* No call may slip between the hooks that go and those that take their place. */
 	bool is_replacing = change->undone.count > 0 && change->made.count > 0;
-	struct editing editing CLEANUP_IN_PLACE(editing_free) = {change, change->residence->remote,
+	struct editing editing CLEANUP_IN_PLACE(editing_free) = {change, change->injection->remote,
 								 .is_in_executable = true,
 								 .has_only_no_ops = !is_replacing};
 
@@ -347,7 +347,7 @@ int change_code(const struct code_change *change, struct error *err)
 		mark_units_out(&change->undone);
 		return 0;
 	}
-	return_thread(&change->residence->borrowed);
+	return_thread(&change->injection->borrowed);
 	if (editing.is_in_executable && (editing.has_only_no_ops || editing.due.count == 0))
 		return write_between_semaphores(&editing, false, err);
 	return run_in_pause((struct pause_request){editing.remote, edit_in_pause, &editing,

@@ -6,7 +6,7 @@
 
 /* All its units are of one object. */
 struct code_change {
-	struct residence *residence;
+	struct injection *injection;
 	/* Any area of that object. */
 	const struct area_entry *entry;
 	unit_list undone;

@@ -78,16 +78,16 @@ static void note_loss(struct tracee *tracee, const struct patched_file *file,
 	if (remote_lock(&tracee->remote, &(struct error){0}) != 0)
 		return;
 
-	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
 		    entry->owner != tracee->fork_group->instance ||
 		    witness_holds(&tracee->remote, lost))
 			continue;
 		entry->witness = *lost;
-		SAVE_ENTRY(residence, entry);
+		SAVE_ENTRY(injection, entry);
 	}
 	remote_unlock(&tracee->remote);
 }
@@ -114,14 +114,14 @@ bool check_witnesses(struct tracee *tracee, struct messages *messages)
 }
 
 /* Such as those that a fork has inherited. */
-static void note_unknown_patches(struct tracee *tracee, struct residence *residence,
+static void note_unknown_patches(struct tracee *tracee, struct injection *injection,
 				 struct loaded_file file)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	if (entry->owner == tracee->fork_group->instance && entry->bias == file.bias &&
 	    entry->version && !is_noted(tracee, entry->start) &&
-	    area_is_in_place(residence, entry) && area_of(residence, entry))
-		note_patches(tracee, area_of(residence, entry), file.file->binary);
+	    area_is_in_place(injection, entry) && area_of(injection, entry))
+		note_patches(tracee, area_of(injection, entry), file.file->binary);
 }
 
 static uint64_t key_of(struct loaded_file file)
@@ -167,12 +167,12 @@ static bool is_whole_load(struct tracee *tracee, const struct attendance *attend
 	return false;
 }
 
-static bool is_outdated(struct tracee *tracee, struct residence *residence, struct loaded_file file)
+static bool is_outdated(struct tracee *tracee, struct injection *injection, struct loaded_file file)
 {
 	if (file.version && file_has_own_hooks(file.file)) {
 		tracee->is_patched = true;
 		if (!tracee->fork_group->is_preloaded && !tracee->was_entered)
-			note_unknown_patches(tracee, residence, file);
+			note_unknown_patches(tracee, injection, file);
 	}
 	return MAX(file.version, int_map_get(&tracee->refused_objects, key_of(file))) <
 	       file.file->version;
@@ -181,12 +181,12 @@ static bool is_outdated(struct tracee *tracee, struct residence *residence, stru
 void find_outdated(struct tracee *tracee, const struct process *process,
 		   const struct attendance *attendance, loaded_files *files)
 {
-	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	/* Its runtime has not started, or has given up. */
 	if (tracee->fork_group && tracee->fork_group->is_preloaded &&
-	    !residence->directory.instances[PRELOADED_INSTANCE].is_taken)
+	    !injection->directory.instances[PRELOADED_INSTANCE].is_taken)
 		return;
 	VEC_FOR (mapping, tracee->remote.mappings) {
 		for (size_t i = 0; mapping->is_code && i < process->binaries.count; i++) {
@@ -201,12 +201,12 @@ void find_outdated(struct tracee *tracee, const struct process *process,
 				continue;
 			file.bias = mapping->start - linked_at;
 			file.version = tracee->fork_group
-					       ? version_in_process(residence,
+					       ? version_in_process(injection,
 								    tracee->fork_group->instance,
 								    file.bias)
 					       : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
-			    is_outdated(tracee, residence, file) &&
+			    is_outdated(tracee, injection, file) &&
 			    is_whole_load(tracee, attendance, file, mapping))
 				*VEC_ADD(*files) = file;
 		}

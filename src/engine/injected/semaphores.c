@@ -29,7 +29,7 @@ static void note_state(const struct area *area, struct patched_site *site,
 
 static void change_semaphore(const struct area *area, struct patched_site *site, int change)
 {
-	const struct remote *remote = area->residence->remote;
+	const struct remote *remote = area->injection->remote;
 
 	if (!remote_read(remote, site->semaphore_address, &site->semaphore_before,
 			 sizeof(uint16_t)))
@@ -50,7 +50,7 @@ void raise_semaphores(const unit_list *units)
 /* A preloaded runtime may have lowered it just now, and a rust_perf may have died in a change. */
 static bool is_up(const struct area *area, struct patched_site *site)
 {
-	const struct remote *remote = area->residence->remote;
+	const struct remote *remote = area->injection->remote;
 	uint16_t now = 0;
 
 	remote_read(remote, address_in_area(area, &site->semaphore_state), &site->semaphore_state,

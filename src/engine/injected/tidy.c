@@ -38,20 +38,20 @@ struct instance_survey {
 	bool calls_vdso;
 };
 
-static struct instance_survey survey_instances(const struct residence *residence)
+static struct instance_survey survey_instances(const struct injection *injection)
 {
 	struct instance_survey survey = {0};
 
 	_Static_assert(offsetof(struct shared_memory, clock) == 2 * sizeof(uint32_t), "the words");
-	FOR_EACH_ENTRY (instance, residence->directory.instances) {
+	FOR_EACH_ENTRY (instance, injection->directory.instances) {
 		uint32_t words[3] = {0};
 
 		if (!instance->is_taken)
 			continue;
-		remote_read(residence->remote, instance->shared, words, sizeof(words));
+		remote_read(injection->remote, instance->shared, words, sizeof(words));
 		survey.calls_vdso |= words[2] == CLOCK_BY_VDSO;
 		if (!(words[0] & FUTEX_TID_MASK))
-			survey.dead |= 1U << (instance - residence->directory.instances);
+			survey.dead |= 1U << (instance - injection->directory.instances);
 	}
 	return survey;
 }
@@ -71,13 +71,13 @@ static size_t count_draining(const struct directory *directory)
 	return count;
 }
 
-bool is_untidy(const struct residence *residence)
+bool is_untidy(const struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
-	if (entry->state == AREA_PATCHED && !area_is_in_place(residence, entry))
+	FOR_EACH_AREA(entry, &injection->directory)
+	if (entry->state == AREA_PATCHED && !area_is_in_place(injection, entry))
 		return true;
-	return survey_instances(residence).dead ||
-	       count_draining(&residence->directory) >= MOST_DRAINING_AREAS;
+	return survey_instances(injection).dead ||
+	       count_draining(&injection->directory) >= MOST_DRAINING_AREAS;
 }
 
 static void idle_area(struct area *area)
@@ -89,7 +89,7 @@ static void idle_area(struct area *area)
 		  area->file.hook_bytes - area->units->first_hook);
 	/* A later instance in that instance is only a guest here. */
 	area->entry->version = 0;
-	SAVE_ENTRY(area->residence, &area->entry->version);
+	SAVE_ENTRY(area->injection, &area->entry->version);
 }
 
 /* A guest keeps its own link, for a thread that is about to follow it. Returns whether any stay. */
@@ -101,7 +101,7 @@ static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone
 	struct hook *guest;
 
 	for (int steps = 0; steps < LONGEST_GUEST_LIST &&
-			    (guest = hook_at_address(area->residence, last->next_guest, &home));
+			    (guest = hook_at_address(area->injection, last->next_guest, &home));
 	     steps++) {
 		if (!is_gone && !(guest->state & HOOK_IS_IDLE)) {
 			last = guest;
@@ -120,12 +120,12 @@ static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone
 	return false;
 }
 
-void dismiss_idle_guests(struct residence *residence)
+void dismiss_idle_guests(struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	{
-		struct area *area = entry->has_guests ? area_of(residence, entry) : NULL;
-		bool is_gone = area && !area_is_in_place(residence, entry);
+		struct area *area = entry->has_guests ? area_of(injection, entry) : NULL;
+		bool is_gone = area && !area_is_in_place(injection, entry);
 
 		if (!area)
 			continue;
@@ -134,7 +134,7 @@ void dismiss_idle_guests(struct residence *residence)
 		FOR_EACH_HOOK (hook, unit)
 			if (hook->state & HOOK_HAS_GUESTS)
 				entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
-		SAVE_ENTRY(residence, &entry->has_guests);
+		SAVE_ENTRY(injection, &entry->has_guests);
 	}
 }
 
@@ -162,12 +162,12 @@ void settle_area(struct area *area)
 {
 	if (!choose_witness(area))
 		area->entry->state = AREA_DRAINING;
-	SAVE_ENTRY(area->residence, area->entry);
+	SAVE_ENTRY(area->injection, area->entry);
 }
 
 static void undo_idle_units(struct area *area, struct error *err)
 {
-	struct code_change change = {area->residence, .entry = area->entry};
+	struct code_change change = {area->injection, .entry = area->entry};
 
 	FOR_EACH_UNIT(unit, area)
 	if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
@@ -178,17 +178,17 @@ static void undo_idle_units(struct area *area, struct error *err)
 	VEC_FREE(change.undone);
 }
 
-static void retire_areas(struct residence *residence, unsigned dead_instances, struct error *err)
+static void retire_areas(struct injection *injection, unsigned dead_instances, struct error *err)
 {
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	if (entry->version && entry->state == AREA_PATCHED &&
-	    (!area_is_in_place(residence, entry) || (dead_instances >> entry->owner & 1)) &&
-	    area_of(residence, entry))
-		idle_area(area_of(residence, entry));
-	dismiss_idle_guests(residence);
-	FOR_EACH_AREA(entry, &residence->directory)
-	if (!entry->version && area_of(residence, entry))
-		undo_idle_units(area_of(residence, entry), err);
+	    (!area_is_in_place(injection, entry) || (dead_instances >> entry->owner & 1)) &&
+	    area_of(injection, entry))
+		idle_area(area_of(injection, entry));
+	dismiss_idle_guests(injection);
+	FOR_EACH_AREA(entry, &injection->directory)
+	if (!entry->version && area_of(injection, entry))
+		undo_idle_units(area_of(injection, entry), err);
 }
 
 static bool is_out_of_room(const struct directory *directory)
@@ -208,99 +208,99 @@ static bool is_out_of_room(const struct directory *directory)
  * touch stays as it is. But what looks like one may be a dead signal frame that is never written
  * over. So when the room runs out, one that has not moved for a second is taken for that.
  */
-static bool is_vacated(const struct residence *residence, const address_ranges *ranges)
+static bool is_vacated(const struct injection *injection, const address_ranges *ranges)
 {
 	int64_t start_ns = monotonic_ns();
 	enum presence found;
 
-	while ((found = find_who_is_inside(residence->remote, ranges)) == CONTEXT_IS_INSIDE) {
-		if (residence->is_leaving || !is_out_of_room(&residence->directory) ||
+	while ((found = find_who_is_inside(injection->remote, ranges)) == CONTEXT_IS_INSIDE) {
+		if (injection->is_leaving || !is_out_of_room(&injection->directory) ||
 		    stop_is_requested())
 			return false;
 		if (monotonic_ns() > helper_deadline_ns(start_ns))
 			return true;
 		sleep_ns(100 * NS_PER_MS);
 	}
-	return found == NOBODY_IS_INSIDE || (found == NOBODY_WAS_FOUND && !residence->is_leaving);
+	return found == NOBODY_IS_INSIDE || (found == NOBODY_WAS_FOUND && !injection->is_leaving);
 }
 
 /* From any instance's runtime, a thread may go on to a dead one's, or return to a stub. */
-static bool await_quiet(struct residence *residence, bool calls_vdso)
+static bool await_quiet(struct injection *injection, bool calls_vdso)
 {
 	address_ranges ranges = {0};
 
-	FOR_EACH_ENTRY (instance, residence->directory.instances)
+	FOR_EACH_ENTRY (instance, injection->directory.instances)
 		if (instance->image)
 			*VEC_ADD(ranges) = (struct address_range){
 				instance->image, instance->image + instance->code_bytes};
-	FOR_EACH_AREA(entry, &residence->directory)
+	FOR_EACH_AREA(entry, &injection->directory)
 	if (entry->state == AREA_DRAINING)
 		*VEC_ADD(ranges) =
 			(struct address_range){entry->start, entry->start + entry->stub_bytes};
-	VEC_FOR (mapping, residence->remote->mappings)
+	VEC_FOR (mapping, injection->remote->mappings)
 		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
 			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
 
-	bool is_quiet = is_vacated(residence, &ranges);
+	bool is_quiet = is_vacated(injection, &ranges);
 
 	VEC_FREE(ranges);
 	return is_quiet;
 }
 
-static bool unmap(struct residence *residence, uint64_t start, uint64_t size)
+static bool unmap(struct injection *injection, uint64_t start, uint64_t size)
 {
-	return remote_call(&residence->borrowed, SYS_munmap, NULL, (uint64_t[6]){start, size},
+	return remote_call(&injection->borrowed, SYS_munmap, NULL, (uint64_t[6]){start, size},
 			   &(struct error){0}) == 0;
 }
 
-static void free_instance(struct residence *residence, unsigned number)
+static void free_instance(struct injection *injection, unsigned number)
 {
-	struct instance_entry *instance = &residence->directory.instances[number];
+	struct instance_entry *instance = &injection->directory.instances[number];
 	struct memfd_name name = name_of_counts(number);
 	const struct runtime_image *image = runtime_image();
 
-	VEC_FOR (mapping, residence->remote->mappings)
+	VEC_FOR (mapping, injection->remote->mappings)
 		if (is_mapping_of(mapping, name) &&
-		    !unmap(residence, mapping->start, mapping->end - mapping->start))
+		    !unmap(injection, mapping->start, mapping->end - mapping->start))
 			return;
 	if (!instance->is_preloaded &&
-	    map_in_process(residence, instance->image + image->code_bytes, image->data_bytes,
+	    map_in_process(injection, instance->image + image->code_bytes, image->data_bytes,
 			   PROT_READ | PROT_WRITE, MAP_FIXED, &(struct error){0}) < 0)
 		return;
 	instance->is_taken = false;
-	SAVE_ENTRY(residence, instance);
+	SAVE_ENTRY(injection, instance);
 }
 
-static void free_area(struct residence *residence, struct area_entry *entry)
+static void free_area(struct injection *injection, struct area_entry *entry)
 {
 	bool is_large = entry->whole_bytes > LARGEST_KEPT_AREA_BYTES &&
-			borrow_thread(&residence->borrowed, &(struct error){0}) == 0;
+			borrow_thread(&injection->borrowed, &(struct error){0}) == 0;
 
-	area_free(TAKE(residence->areas[entry - residence->directory.areas]));
+	area_free(TAKE(injection->areas[entry - injection->directory.areas]));
 	entry->state = is_large ? AREA_NONE : AREA_FREE;
-	if (SAVE_ENTRY(residence, entry) && is_large)
-		unmap(residence, entry->start, entry->whole_bytes);
+	if (SAVE_ENTRY(injection, entry) && is_large)
+		unmap(injection, entry->start, entry->whole_bytes);
 }
 
-struct tidiness tidy(struct residence *residence)
+struct tidiness tidy(struct injection *injection)
 {
-	struct instance_survey survey = survey_instances(residence);
+	struct instance_survey survey = survey_instances(injection);
 	struct tidiness result = {0};
 
-	retire_areas(residence, survey.dead, &result.leftovers);
-	if ((!survey.dead && count_draining(&residence->directory) == 0) ||
-	    !await_quiet(residence, survey.calls_vdso))
+	retire_areas(injection, survey.dead, &result.leftovers);
+	if ((!survey.dead && count_draining(&injection->directory) == 0) ||
+	    !await_quiet(injection, survey.calls_vdso))
 		return result;
 	/* A hit may have mapped more of the counts meanwhile. */
-	proc_mappings(residence->remote->pid, &residence->remote->mappings);
+	proc_mappings(injection->remote->pid, &injection->remote->mappings);
 	for (unsigned instance = 0; instance < MAX_INSTANCES; instance++)
 		if (survey.dead >> instance & 1)
-			free_instance(residence, instance);
-	FOR_EACH_AREA(entry, &residence->directory)
-	if (can_be_freed(&residence->directory, entry))
-		free_area(residence, entry);
-	return_thread(&residence->borrowed);
-	detours_undo_if_unused(residence);
-	proc_mappings(residence->remote->pid, &residence->remote->mappings);
+			free_instance(injection, instance);
+	FOR_EACH_AREA(entry, &injection->directory)
+	if (can_be_freed(&injection->directory, entry))
+		free_area(injection, entry);
+	return_thread(&injection->borrowed);
+	detours_undo_if_unused(injection);
+	proc_mappings(injection->remote->pid, &injection->remote->mappings);
 	return result;
 }

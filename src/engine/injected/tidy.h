@@ -8,11 +8,11 @@ struct tidiness {
 	struct error leftovers;
 };
 
-struct tidiness tidy(struct residence *residence);
+struct tidiness tidy(struct injection *injection);
 /* Whether that is due. It needs no helper. */
-bool is_untidy(const struct residence *residence);
+bool is_untidy(const struct injection *injection);
 
 /* Takes the idle guests off their hosts. */
-void dismiss_idle_guests(struct residence *residence);
+void dismiss_idle_guests(struct injection *injection);
 /* For an area some of whose units have gone out. */
 void settle_area(struct area *area);

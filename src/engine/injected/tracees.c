@@ -154,9 +154,9 @@ static int enter(struct tracee *tracee, const struct process *process,
 	return 0;
 }
 
-static int tidy_up(void *residence, struct error *err)
+static int tidy_up(void *injection, struct error *err)
 {
-	tidy(residence);
+	tidy(injection);
 	return 0;
 }
 
@@ -203,16 +203,16 @@ static void tell_of_change(struct tracee *tracee, struct attendance *attendance,
 static void patch_file(struct tracee *tracee, struct attendance *attendance,
 		       struct loaded_file file, struct guard_plan *guards)
 {
-	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 	const struct fork_group *fork_group = tracee->fork_group;
 	struct change change CLEANUP_IN_PLACE(change_free) = {
-		residence, fork_group->instance, file.bias,
+		injection, fork_group->instance, file.bias,
 		.wish = {file.file, tracee->pid, .takes_guards = !fork_group->is_preloaded}};
 	const char *path = file.file->binary->path;
 	struct error err;
 
-	if (is_untidy(residence))
-		run_in(tracee, tidy_up, residence, &err);
+	if (is_untidy(injection))
+		run_in(tracee, tidy_up, injection, &err);
 	plan_change(&change, attendance->maker);
 	if (change.wish.guard_obstacle)
 		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path,
@@ -328,13 +328,13 @@ void tracee_attend(struct tracee *tracee, const struct process *process,
 static int leave(void *context, struct error *err)
 {
 	struct tracee *tracee = context;
-	struct residence *residence CLEANUP(residence_free) = residence_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 
 	/* Leave the counts mapped if the stop to unmap them would have to mend a call. */
-	residence->is_leaving = true;
-	residence->borrowed.worst_effect = STOP_DELAYS_WORK;
+	injection->is_leaving = true;
+	injection->borrowed.worst_effect = STOP_DELAYS_WORK;
 
-	struct tidiness tidiness = tidy(residence);
+	struct tidiness tidiness = tidy(injection);
 
 	*err = tidiness.leftovers;
 	return *err->cause ? -1 : 0;

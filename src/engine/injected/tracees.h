@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/injected/fork_groups.h"
-#include "engine/injected/residence.h"
+#include "engine/injected/injection.h"
 #include "engine/inproc/agent_search.h"
 #include "engine/inproc/patch_maker.h"
 

@@ -10,7 +10,7 @@
 #include "core/instance.h"
 #include "process/remote/borrowed_thread.h"
 
-struct residence {
+struct injection {
 	struct remote *remote;
 	/* 0 if the process has none. */
 	uint64_t address;
@@ -23,16 +23,16 @@ struct residence {
 };
 
 /* From the remote's mappings. It reads only the directory. */
-struct residence *residence_read(struct remote *remote);
+struct injection *injection_read(struct remote *remote);
 /* Returns the thread that was borrowed. */
-void residence_free(struct residence *residence);
-DEFINE_CLEANUP(struct residence, residence_free)
+void injection_free(struct injection *injection);
+DEFINE_CLEANUP(struct injection, injection_free)
 
 /* Makes the directory, unless there is one. */
-int residence_found(struct residence *residence, struct error *err);
+int injection_found(struct injection *injection, struct error *err);
 /* `entry` points into its directory. */
-#define SAVE_ENTRY(residence, entry) residence_save(residence, entry, sizeof(*(entry)))
-bool residence_save(const struct residence *residence, const void *entry, size_t size);
+#define SAVE_ENTRY(injection, entry) injection_save(injection, entry, sizeof(*(entry)))
+bool injection_save(const struct injection *injection, const void *entry, size_t size);
 
 struct memfd_name {
 	char text[CAVE_NAME_BYTES];
@@ -42,16 +42,16 @@ struct memfd_name name_of_directory(void);
 struct memfd_name name_of_counts(unsigned instance);
 bool is_mapping_of(const struct mapping *mapping, struct memfd_name name);
 /* Has the process map a new memfd. Returns our descriptor of it, or -1. */
-int map_new_memfd(struct residence *residence, struct memfd_name name, size_t size, int flags,
+int map_new_memfd(struct injection *injection, struct memfd_name name, size_t size, int flags,
 		  uint64_t *address, struct error *err);
 /* Anonymous memory. With a wish that is not MAP_FIXED, it fails if that place is in use. */
-long map_in_process(struct residence *residence, uint64_t wish, size_t size, int protection,
+long map_in_process(struct injection *injection, uint64_t wish, size_t size, int protection,
 		    int flags, struct error *err);
 
 struct witness witness_of(const struct code_edit *edit);
 bool witness_holds(const struct remote *remote, const struct witness *witness);
 /* Whether it is patched, and its object is still loaded. */
-bool area_is_in_place(const struct residence *residence, const struct area_entry *entry);
+bool area_is_in_place(const struct injection *injection, const struct area_entry *entry);
 
 #define FOR_EACH_ENTRY(entry, array) \
 	for (__auto_type entry = &(array)[0]; entry < (array) + COUNT_OF(array); entry++)

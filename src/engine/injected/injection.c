@@ -1,4 +1,4 @@
-#include "engine/injected/residence.h"
+#include "engine/injected/injection.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,38 +41,38 @@ bool is_mapping_of(const struct mapping *mapping, struct memfd_name name)
 	return rest && strcmp(rest, " (deleted)") == 0;
 }
 
-struct residence *residence_read(struct remote *remote)
+struct injection *injection_read(struct remote *remote)
 {
-	struct residence *residence =
-		checked(aligned_alloc(_Alignof(struct residence), sizeof(*residence)));
+	struct injection *injection =
+		checked(aligned_alloc(_Alignof(struct injection), sizeof(*injection)));
 	struct memfd_name name = name_of_directory();
 
-	*residence = (struct residence){remote,
+	*injection = (struct injection){remote,
 					.borrowed = {remote, .worst_effect = STOP_MAY_WAKE_OTHERS}};
 	proc_mappings(remote->pid, &remote->mappings);
 	VEC_FOR (mapping, remote->mappings)
-		if (!residence->address && is_mapping_of(mapping, name) &&
-		    remote_read(remote, mapping->start, &residence->directory,
-				sizeof(residence->directory)))
-			residence->address = mapping->start;
-	if (!residence->address)
-		memset(&residence->directory, 0, sizeof(residence->directory));
-	return residence;
+		if (!injection->address && is_mapping_of(mapping, name) &&
+		    remote_read(remote, mapping->start, &injection->directory,
+				sizeof(injection->directory)))
+			injection->address = mapping->start;
+	if (!injection->address)
+		memset(&injection->directory, 0, sizeof(injection->directory));
+	return injection;
 }
 
-void residence_free(struct residence *residence)
+void injection_free(struct injection *injection)
 {
-	return_thread(&residence->borrowed);
-	FOR_EACH_ENTRY (area, residence->areas)
+	return_thread(&injection->borrowed);
+	FOR_EACH_ENTRY (area, injection->areas)
 		area_free(*area);
-	free(residence);
+	free(injection);
 }
 
-bool residence_save(const struct residence *residence, const void *entry, size_t size)
+bool injection_save(const struct injection *injection, const void *entry, size_t size)
 {
-	return remote_write(residence->remote,
-			    residence->address + (uint64_t)((const char *)entry -
-							    (const char *)&residence->directory),
+	return remote_write(injection->remote,
+			    injection->address + (uint64_t)((const char *)entry -
+							    (const char *)&injection->directory),
 			    entry, size);
 }
 
@@ -94,10 +94,10 @@ static int open_empty_memfd(pid_t tid, long number)
 	return (fcntl(fd, F_GET_SEALS) & ~SEAL_EXEC) == 0 ? TAKE_FD(fd) : -1;
 }
 
-int map_new_memfd(struct residence *residence, struct memfd_name name, size_t size, int flags,
+int map_new_memfd(struct injection *injection, struct memfd_name name, size_t size, int flags,
 		  uint64_t *address, struct error *err)
 {
-	struct borrowed_thread *borrowed = &residence->borrowed;
+	struct borrowed_thread *borrowed = &injection->borrowed;
 	long number = remote_call(borrowed, SYS_memfd_create, name.text,
 				  (uint64_t[6]){0, MFD_CLOEXEC | MFD_ALLOW_SEALING}, err);
 
@@ -110,7 +110,7 @@ int map_new_memfd(struct residence *residence, struct memfd_name name, size_t si
 			? fail_with(err,
 				    "raise the limits on open files and file size (ulimit -n -f)",
 				    "cannot share memory with process %d: %s",
-				    residence->remote->pid, strerror(errno))
+				    injection->remote->pid, strerror(errno))
 			: remote_call(borrowed, SYS_mmap, NULL,
 				      (uint64_t[6]){0, size, PROT_READ | PROT_WRITE,
 						    (uint64_t)flags, (uint64_t)number},
@@ -121,27 +121,27 @@ int map_new_memfd(struct residence *residence, struct memfd_name name, size_t si
 	return mapped < 0 ? -1 : TAKE_FD(fd);
 }
 
-long map_in_process(struct residence *residence, uint64_t wish, size_t size, int protection,
+long map_in_process(struct injection *injection, uint64_t wish, size_t size, int protection,
 		    int flags, struct error *err)
 {
 	flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE |
 		 (wish && !flags ? MAP_FIXED_NOREPLACE : 0);
 	return remote_call(
-		&residence->borrowed, SYS_mmap, NULL,
+		&injection->borrowed, SYS_mmap, NULL,
 		(uint64_t[6]){wish, size, (uint64_t)protection, (uint64_t)flags, UINT64_MAX}, err);
 }
 
-int residence_found(struct residence *residence, struct error *err)
+int injection_found(struct injection *injection, struct error *err)
 {
-	if (residence->address)
+	if (injection->address)
 		return 0;
 
 	uint64_t address;
-	int fd CLEANUP(close) = map_new_memfd(residence, name_of_directory(),
+	int fd CLEANUP(close) = map_new_memfd(injection, name_of_directory(),
 					      sizeof(struct directory) + RULE_RING_BYTES,
 					      MAP_PRIVATE, &address, err);
 
-	residence->address = fd < 0 ? 0 : address;
+	injection->address = fd < 0 ? 0 : address;
 	return fd < 0 ? -1 : 0;
 }
 
@@ -162,16 +162,16 @@ bool witness_holds(const struct remote *remote, const struct witness *witness)
 	       memcmp(now, witness->bytes, size) == 0;
 }
 
-bool area_is_in_place(const struct residence *residence, const struct area_entry *entry)
+bool area_is_in_place(const struct injection *injection, const struct area_entry *entry)
 {
-	const struct directory *directory = &residence->directory;
+	const struct directory *directory = &injection->directory;
 	const struct mapping *home =
-		mapping_at(&residence->remote->mappings, entry->witness.address);
+		mapping_at(&injection->remote->mappings, entry->witness.address);
 
 	if (entry->state != AREA_PATCHED || entry->owner >= MAX_INSTANCES)
 		return false;
 	/* A preloaded runtime hears of unloading, and may undo some edits by itself. */
 	return directory->instances[entry->owner].is_preloaded
 		       ? !directory->is_unloaded[entry - directory->areas]
-		       : home && home->is_code && witness_holds(residence->remote, &entry->witness);
+		       : home && home->is_code && witness_holds(injection->remote, &entry->witness);
 }
