@@ -164,10 +164,11 @@ static struct hook_request *put_instruction(struct emission *emission, uint32_t 
 static struct code_edit *add_edit(struct emission *emission, uint64_t address, size_t size,
 				  size_t checked_bytes)
 {
-	static const unsigned char unused_relay[LONG_DOOR];
+	static const unsigned char unused_relay[LONG_JUMP_BYTES];
 	const struct listing *listing = &emission->layout->listing;
-	const unsigned char *bytes =
-		address - listing->part.start <= listing->bytes.count ? listing_bytes(listing, address) : unused_relay;
+	const unsigned char *bytes = address - listing->part.start <= listing->bytes.count
+					     ? listing_bytes(listing, address)
+					     : unused_relay;
 	struct code_edit *edit = VEC_PUSH(emission->piece->edits);
 
 	checked_bytes = MAX(checked_bytes, size);
@@ -193,7 +194,7 @@ static struct code_edit *add_branch(struct emission *emission, uint64_t address,
 			continue;
 
 		struct code_edit *jump =
-			add_edit(emission, end + (uint64_t)relay->distance, LONG_DOOR, 0);
+			add_edit(emission, end + (uint64_t)relay->distance, LONG_JUMP_BYTES, 0);
 
 		*jump->after = X86_LONG_JUMP;
 		jump->stub = TAKE_LEAVING(stub, NO_STUB);
@@ -214,7 +215,7 @@ static bool is_own_no_op(const struct emission *emission, const struct window *w
 	const struct hook_request *end = first_hook_at(emission, window->first + 1);
 
 	if (window->is_shared || window->first != window->last || hook == end ||
-	    window->door_bytes != emission->machine->jump_bytes)
+	    window->patch_bytes != emission->machine->jump_bytes)
 		return false;
 	while (hook < end && hook->place == PLACE_OWN_NO_OP && hook->timing == RUN_BEFORE &&
 	       hook->address == code_of(emission->layout)[window->first].address)
@@ -222,7 +223,7 @@ static bool is_own_no_op(const struct emission *emission, const struct window *w
 	return hook == end;
 }
 
-static void add_door(struct emission *emission, const struct window *window, uint32_t stub)
+static void add_patch_jump(struct emission *emission, const struct window *window, uint32_t stub)
 {
 	const struct stub_machine *machine = emission->machine;
 	const struct instruction *last = &code_of(emission->layout)[window->last];
@@ -232,21 +233,22 @@ static void add_door(struct emission *emission, const struct window *window, uin
 	uint64_t jump_end = jump + machine->jump_bytes;
 
 	if (window->island)
-		add_branch(emission, jump, LONG_DOOR, jump_end, 0, TAKE_LEAVING(stub, NO_STUB));
-	if (window->is_pun && jump_end > start + window->door_bytes)
-		add_edit(emission, start + window->door_bytes, 0,
-			 jump_end - start - window->door_bytes)
+		add_branch(emission, jump, LONG_JUMP_BYTES, jump_end, 0,
+			   TAKE_LEAVING(stub, NO_STUB));
+	if (window->is_pun && jump_end > start + window->patch_bytes)
+		add_edit(emission, start + window->patch_bytes, 0,
+			 jump_end - start - window->patch_bytes)
 			->kind = EDIT_NONE;
 
-	bool has_distance = window->door_bytes && !window->island;
-	struct code_edit *door =
-		add_branch(emission, start, window->door_bytes, has_distance ? jump_end : 0,
+	bool has_distance = window->patch_bytes && !window->island;
+	struct code_edit *patch_jump =
+		add_branch(emission, start, window->patch_bytes, has_distance ? jump_end : 0,
 			   end - start, has_distance ? stub : NO_STUB);
 
 	if (machine->is_arm64)
-		memcpy(door->after, machine->jump, machine->jump_bytes);
+		memcpy(patch_jump->after, machine->jump, machine->jump_bytes);
 	if (!window->is_shared)
-		door->kind = is_own_no_op(emission, window) ? EDIT_NO_OP : EDIT_ALONE;
+		patch_jump->kind = is_own_no_op(emission, window) ? EDIT_NO_OP : EDIT_ALONE;
 }
 
 static void put_window(struct emission *emission, const struct window *window)
@@ -270,7 +272,7 @@ static void put_window(struct emission *emission, const struct window *window)
 		add_row(emission, last->address + last->length, ROW_JUMP, false);
 		put_jump(writer, emission->machine, last->address + last->length, LINK_TO_CODE);
 	}
-	add_door(emission, window, stub);
+	add_patch_jump(emission, window, stub);
 }
 
 static struct hook_request *aim_call(struct emission *emission, struct hook_request *hook)

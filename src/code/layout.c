@@ -12,23 +12,28 @@ void layout_free(struct layout *layout)
 	VEC_FREE(layout->relays);
 }
 
-/* Padding of zeros is decoded as if it were traps, and any that is referred to as if it were code. */
+/* Padding of zeros is decoded as if it were traps, and any that is referred to as if it were code.
+ */
 const char *layout_decode(struct layout *layout)
 {
 	enum { X86_TRAP = 0xcc, X86_HALT = 0xf4 };
 	struct listing *listing = &layout->listing;
-	struct code_part whole = {layout->first_region->part.start, layout->last_region->padded_end};
+	struct code_part whole = {layout->first_region->part.start,
+				  layout->last_region->padded_end};
 
 	if (layout->map->file->header.e_machine != EM_X86_64 || !layout->first_region->is_decoded)
 		return code_map_decode(layout->map, whole, listing);
 	if (!code_map_read(layout->map, whole, listing))
 		return "it lies outside the file's code";
-	for (const struct code_region *region = layout->first_region; region <= layout->last_region; region++) {
+	for (const struct code_region *region = layout->first_region; region <= layout->last_region;
+	     region++) {
 		unsigned char *padding = listing->bytes.items + (region->part.end - whole.start);
-		bool is_named = next_entrance(layout->code->entrances, region->part.end, region->padded_end) < region->padded_end;
+		bool is_named = next_entrance(layout->code->entrances, region->part.end,
+					      region->padded_end) < region->padded_end;
 
 		if (region->padded_end > region->part.end && *padding == 0)
-			memset(padding, is_named ? X86_HALT : X86_TRAP, region->padded_end - region->part.end);
+			memset(padding, is_named ? X86_HALT : X86_TRAP,
+			       region->padded_end - region->part.end);
 	}
 
 	const char *obstacle = decode_listing(layout->map, listing);
@@ -42,7 +47,7 @@ const char *layout_decode(struct layout *layout)
 void layout_reset(struct layout *layout)
 {
 	size_t count = layout->listing.code.count;
-	size_t size = layout->listing.bytes.count + LONG_DOOR;
+	size_t size = layout->listing.bytes.count + LONG_JUMP_BYTES;
 
 	layout->slots.count = layout->windows.count = 0;
 	layout->written.count = layout->relays.count = 0;
@@ -201,12 +206,16 @@ void layout_read_bytes_behind(struct layout *layout)
 {
 	const struct elf_file *file = layout->map->file;
 	struct listing *listing = &layout->listing;
-	unsigned char *next = VEC_RESERVE(listing->bytes, LONG_DOOR);
+	unsigned char *next = VEC_RESERVE(listing->bytes, LONG_JUMP_BYTES);
 	uint64_t offset;
 
-	for (layout->known_end = listing->part.end; layout->known_end < listing->part.end + LONG_DOOR; layout->known_end++)
-		if ((region_at(layout->code->entrances, layout->known_end) && !is_never_patched(layout->map, layout->known_end)) || int_map_get(&layout->code->noted, layout->known_end) ||
-		    !elf_file_offset(file, layout->known_end, PF_X, &offset) || pread(file->fd, next++, 1, (off_t)offset) != 1)
+	for (layout->known_end = listing->part.end;
+	     layout->known_end < listing->part.end + LONG_JUMP_BYTES; layout->known_end++)
+		if ((region_at(layout->code->entrances, layout->known_end) &&
+		     !is_never_patched(layout->map, layout->known_end)) ||
+		    int_map_get(&layout->code->noted, layout->known_end) ||
+		    !elf_file_offset(file, layout->known_end, PF_X, &offset) ||
+		    pread(file->fd, next++, 1, (off_t)offset) != 1)
 			break;
 }
 

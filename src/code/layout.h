@@ -9,7 +9,7 @@
 
 #define NO_INDEX UINT32_MAX
 
-enum { LONG_DOOR = 5, SHORT_DOOR = 2, PUN_DOOR = 1, SHORT_JUMP_REACH = 130 };
+enum { LONG_JUMP_BYTES = 5, SHORT_JUMP_BYTES = 2, PUN_JUMP_BYTES = 1, SHORT_JUMP_REACH = 130 };
 
 /* What is known of a file's code, for all the patches that a run makes of it. */
 struct patchable_code {
@@ -57,8 +57,8 @@ struct window {
 	uint32_t first;
 	uint32_t last;
 	/* 0 if nothing but redirected jumps lead here. */
-	uint8_t door_bytes;
-	/* For a pun: its jump begins that far into the door, behind an idle prefix. */
+	uint8_t patch_bytes;
+	/* For a pun: its jump begins that far into the patch jump, behind an idle prefix. */
 	uint8_t prefix_bytes;
 	bool is_pun;
 	/* Its bytes serve another window too, or jumps are redirected into it. */
@@ -74,7 +74,7 @@ enum slot_flag {
 	SLOT_NOTED = 8,
 	/* Padding that nothing reaches. */
 	SLOT_DEAD = 16,
-	/* It is moved, and no door leads to it. */
+	/* It is moved, and no patch jump leads to it. */
 	SLOT_HIDDEN = 32,
 	/* A call that can be moved, as the last of a window. */
 	SLOT_CALL = 64,

@@ -4,10 +4,11 @@
  * leads: some hundreds of megabytes away, where a page is mapped for a relay, a jump on to the
  * stub. The idea is that of the LiteInst and E9Patch papers.
  *
- * The bytes behind it may be those of another door, which depend on where the stubs are mapped.
- * That door then goes through a relay too, at a distance that we choose. If the code's own bytes
- * lead nowhere useful, the next instructions get a door for no other reason. So puns are solved
- * from the last to the first, and no byte that one has read is written afterwards.
+ * The bytes behind it may be those of another patch jump, which depend on where the stubs are
+ * mapped. That patch jump then goes through a relay too, at a distance that we choose. If the
+ * code's own bytes lead nowhere useful, the next instructions get a patch jump for no other reason.
+ * So puns are solved from the last to the first, and no byte that one has read is written
+ * afterwards.
  */
 #include "code/puns.h"
 
@@ -44,12 +45,12 @@ static bool leads_somewhere(const struct layout *layout, int32_t distance, bool 
 
 static bool claim_relay(struct patchable_code *code, uint64_t relay, uint64_t owner)
 {
-	bool is_free = relay % X86_PAGE_BYTES + LONG_DOOR <= RELAY_MARK_AT;
+	bool is_free = relay % X86_PAGE_BYTES + LONG_JUMP_BYTES <= RELAY_MARK_AT;
 
 	pthread_mutex_lock(&code->relay_lock);
-	for (size_t i = 0; i < LONG_DOOR; i++)
+	for (size_t i = 0; i < LONG_JUMP_BYTES; i++)
 		is_free &= (int_map_get(&code->relay_bytes, relay + i) ?: owner) == owner;
-	for (size_t i = 0; is_free && i < LONG_DOOR; i++)
+	for (size_t i = 0; is_free && i < LONG_JUMP_BYTES; i++)
 		*int_map_place(&code->relay_bytes, relay + i) = owner;
 	pthread_mutex_unlock(&code->relay_lock);
 	return is_free;
@@ -61,7 +62,7 @@ static bool choose_relay(struct layout *layout, struct distance distance, bool i
 	uint8_t usual = layout->code->prefers_relays_below ? BYTE_FOR_BELOW : BYTE_FOR_ABOVE;
 
 	for (unsigned turn = 0; turn < (distance.free_bytes ? CANDIDATES : 1); turn++) {
-		const unsigned steps[] = {turn % 4 * LONG_DOOR, turn / 4 % 16, turn / 64, 0};
+		const unsigned steps[] = {turn % 4 * LONG_JUMP_BYTES, turn / 4 % 16, turn / 64, 0};
 		int32_t value;
 
 		for (size_t i = 0; i < distance.free_bytes; i++)
@@ -98,22 +99,22 @@ static bool read_final_byte(struct layout *layout, uint64_t address, uint8_t *va
 
 static bool try_pun(struct layout *layout, size_t number, size_t owned, bool is_picky)
 {
-	uint64_t door = code_of(layout)[layout->windows.items[number].first].address;
+	uint64_t patch_jump = code_of(layout)[layout->windows.items[number].first].address;
 
 	for (uint8_t prefix_bytes = 0; prefix_bytes < 2 && prefix_bytes < owned; prefix_bytes++) {
-		struct distance distance = {door + prefix_bytes + 1,
+		struct distance distance = {patch_jump + prefix_bytes + 1,
 					    .free_bytes = owned - prefix_bytes - 1};
 		uint64_t last = distance.at + sizeof(int32_t) - 1;
-		bool is_known = last < layout->known_end && go_together(layout, door, last);
+		bool is_known = last < layout->known_end && go_together(layout, patch_jump, last);
 
 		for (size_t i = distance.free_bytes; is_known && i < sizeof(int32_t); i++)
 			is_known = read_final_byte(layout, distance.at + i, &distance.bytes[i]);
 		if (!is_known || !choose_relay(layout, distance, is_picky))
 			continue;
-		*written_at(layout, door) = BYTE_KNOWN + REX_PREFIX;
-		*written_at(layout, door + prefix_bytes) = BYTE_KNOWN + X86_LONG_JUMP;
+		*written_at(layout, patch_jump) = BYTE_KNOWN + REX_PREFIX;
+		*written_at(layout, patch_jump + prefix_bytes) = BYTE_KNOWN + X86_LONG_JUMP;
 		layout->windows.items[number].prefix_bytes = prefix_bytes;
-		layout->windows.items[number].door_bytes = (uint8_t)owned;
+		layout->windows.items[number].patch_bytes = (uint8_t)owned;
 		return true;
 	}
 	return false;
@@ -121,17 +122,17 @@ static bool try_pun(struct layout *layout, size_t number, size_t owned, bool is_
 
 static bool solve_pun(struct layout *layout, size_t number)
 {
-	uint64_t door = code_of(layout)[layout->windows.items[number].first].address;
-	size_t owned = layout->windows.items[number].door_bytes;
+	uint64_t patch_jump = code_of(layout)[layout->windows.items[number].first].address;
+	size_t owned = layout->windows.items[number].patch_bytes;
 
-	while (owned < LONG_DOOR && door + owned < layout->listing.part.end &&
-	       is_spare(layout, door + owned))
+	while (owned < LONG_JUMP_BYTES && patch_jump + owned < layout->listing.part.end &&
+	       is_spare(layout, patch_jump + owned))
 		owned++;
 
-	uint32_t next = index_at(layout, door + owned);
+	uint32_t next = index_at(layout, patch_jump + owned);
 
 	return try_pun(layout, number, owned, true) ||
-	       (next != NO_INDEX && add_long_door(layout, next) &&
+	       (next != NO_INDEX && add_long_jump(layout, next) &&
 		try_pun(layout, number, owned, true)) ||
 	       try_pun(layout, number, owned, false);
 }

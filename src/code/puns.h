@@ -1,4 +1,5 @@
-/* Makes doors of fewer than five bytes, where there is no island for a short jump. For x86-64. */
+/* Makes patch jumps of fewer than five bytes, where there is no island for a short jump. For
+ * x86-64. */
 #pragma once
 
 #include "code/layout.h"

@@ -1,6 +1,7 @@
 /*
  * A window is a run of instructions that move to a stub, so that hooks can run among them. Its
- * first bytes become a door: a jump to that stub, which ends by jumping back behind the window.
+ * first bytes become a patch jump: a jump to that stub, which ends by jumping back behind the
+ * window.
  *
  * That is safe if nothing can arrive at a byte that was overwritten, other than the first:
  *
@@ -10,13 +11,14 @@
  *   address. So no thread waits in a window, and no stack ever holds an address in a stub.
  * - Whoever patches running code first moves the threads and the signal frames that stand inside.
  *
- * On arm64 every window is one instruction. On x86-64 a door takes five bytes, and where those are
- * not to be had, these are tried in turn:
+ * On arm64 every window is one instruction. On x86-64 a patch jump takes five bytes, and where
+ * those are not to be had, these are tried in turn:
  *
  * 1. The hook runs a little later, or inside a call that is aimed at the stub.
- * 2. A door of two bytes jumps to an island: five spare bytes nearby, in padding or in a window.
+ * 2. A patch jump of two bytes jumps to an island: five spare bytes nearby, in padding or in a
+ * window.
  * 3. Jump targets, others' no-ops and a last call are moved too.
- * 4. The door overlaps the bytes behind it: see puns.c.
+ * 4. The patch jump overlaps the bytes behind it: see puns.c.
  */
 #include "code/windows.h"
 
@@ -35,46 +37,46 @@ const char NO_ROOM[] = "there is no room for a jump between the places that othe
 
 enum { HIDES_TARGETS = 1, COVERS_NOTED = 2, MOVES_CALL = 4, ANY_WAY = 7 };
 
-/* What a window may do. A list goes from the safest and cheapest, and ends with no door. */
+/* What a window may do. A list goes from the safest and cheapest, and ends with no patch jump. */
 struct liberty {
-	uint8_t door_bytes;
+	uint8_t patch_bytes;
 	uint8_t ways;
 };
 
-static const struct liberty plain_long_door = {LONG_DOOR, 0};
-static const struct liberty plain_short_door = {SHORT_DOOR, 0};
+static const struct liberty plain_long_jump = {LONG_JUMP_BYTES, 0};
+static const struct liberty plain_short_jump = {SHORT_JUMP_BYTES, 0};
 
 static const struct liberty careful_first[] = {
-	{LONG_DOOR, 0},
-	{SHORT_DOOR, 0},
-	{LONG_DOOR, HIDES_TARGETS},
-	{SHORT_DOOR, HIDES_TARGETS},
-	{LONG_DOOR, COVERS_NOTED},
-	{SHORT_DOOR, COVERS_NOTED},
-	{LONG_DOOR, HIDES_TARGETS | COVERS_NOTED},
-	{SHORT_DOOR, HIDES_TARGETS | COVERS_NOTED},
+	{LONG_JUMP_BYTES, 0},
+	{SHORT_JUMP_BYTES, 0},
+	{LONG_JUMP_BYTES, HIDES_TARGETS},
+	{SHORT_JUMP_BYTES, HIDES_TARGETS},
+	{LONG_JUMP_BYTES, COVERS_NOTED},
+	{SHORT_JUMP_BYTES, COVERS_NOTED},
+	{LONG_JUMP_BYTES, HIDES_TARGETS | COVERS_NOTED},
+	{SHORT_JUMP_BYTES, HIDES_TARGETS | COVERS_NOTED},
 	{0},
 };
 
-/* For a second try, where a short door found no island. */
-static const struct liberty long_doors_first[] = {
-	{LONG_DOOR, 0},
-	{LONG_DOOR, HIDES_TARGETS},
-	{LONG_DOOR, COVERS_NOTED},
-	{LONG_DOOR, HIDES_TARGETS | COVERS_NOTED},
-	{LONG_DOOR, MOVES_CALL},
-	{SHORT_DOOR, 0},
-	{SHORT_DOOR, HIDES_TARGETS},
-	{SHORT_DOOR, COVERS_NOTED},
-	{SHORT_DOOR, ANY_WAY},
+/* For a second try, where a short patch jump found no island. */
+static const struct liberty long_jumps_first[] = {
+	{LONG_JUMP_BYTES, 0},
+	{LONG_JUMP_BYTES, HIDES_TARGETS},
+	{LONG_JUMP_BYTES, COVERS_NOTED},
+	{LONG_JUMP_BYTES, HIDES_TARGETS | COVERS_NOTED},
+	{LONG_JUMP_BYTES, MOVES_CALL},
+	{SHORT_JUMP_BYTES, 0},
+	{SHORT_JUMP_BYTES, HIDES_TARGETS},
+	{SHORT_JUMP_BYTES, COVERS_NOTED},
+	{SHORT_JUMP_BYTES, ANY_WAY},
 	{0},
 };
 
 /* Hidden targets come last here, since the jumps to them may have no room either. */
 static const struct liberty with_puns[] = {
-	{LONG_DOOR, 0},		  {LONG_DOOR, COVERS_NOTED | MOVES_CALL},
-	{SHORT_DOOR, 0},	  {SHORT_DOOR, COVERS_NOTED | MOVES_CALL},
-	{PUN_DOOR, COVERS_NOTED}, {0},
+	{LONG_JUMP_BYTES, 0},		{LONG_JUMP_BYTES, COVERS_NOTED | MOVES_CALL},
+	{SHORT_JUMP_BYTES, 0},		{SHORT_JUMP_BYTES, COVERS_NOTED | MOVES_CALL},
+	{PUN_JUMP_BYTES, COVERS_NOTED}, {0},
 };
 
 static bool can_move(const struct layout *layout, uint32_t index, struct liberty liberty)
@@ -102,7 +104,7 @@ static size_t room_of(const struct layout *layout, uint32_t first, uint32_t last
 	for (uint32_t i = last + 1; i < layout->slots.count && has_flag(layout, i, SLOT_DEAD);
 	     i++) {
 		for (size_t left = code_of(layout)[i].length; left > 0; left--, end++)
-			if (*written_at(layout, end) || end - start >= 2 * LONG_DOOR)
+			if (*written_at(layout, end) || end - start >= 2 * LONG_JUMP_BYTES)
 				return end - start;
 	}
 	return end - start;
@@ -112,24 +114,24 @@ static void claim(struct layout *layout, struct window *window, uint32_t first, 
 {
 	for (uint32_t i = first; i <= last; i++) {
 		layout->slots.items[i].window = (uint32_t)(window - layout->windows.items) + 1;
-		if (i > window->first || !window->door_bytes)
+		if (i > window->first || !window->patch_bytes)
 			layout->slots.items[i].flags |= SLOT_HIDDEN;
 	}
 	window->last = last;
 }
 
 static struct window *add_window(struct layout *layout, uint32_t first, uint32_t last,
-				 uint8_t door_bytes)
+				 uint8_t patch_bytes)
 {
 	struct window *window = VEC_PUSH(layout->windows);
-	uint64_t door = code_of(layout)[first].address;
+	uint64_t patch_jump = code_of(layout)[first].address;
 
-	*window = (struct window){.first = first, .door_bytes = door_bytes};
+	*window = (struct window){.first = first, .patch_bytes = patch_bytes};
 	claim(layout, window, first, last);
-	if (door_bytes == LONG_DOOR)
-		write_branch(layout, door, (const unsigned char[]){X86_LONG_JUMP}, 1);
-	for (size_t i = 0; door_bytes != LONG_DOOR && i < door_bytes; i++)
-		*written_at(layout, door + i) = BYTE_KNOWN + X86_SHORT_JUMP;
+	if (patch_bytes == LONG_JUMP_BYTES)
+		write_branch(layout, patch_jump, (const unsigned char[]){X86_LONG_JUMP}, 1);
+	for (size_t i = 0; patch_bytes != LONG_JUMP_BYTES && i < patch_bytes; i++)
+		*written_at(layout, patch_jump + i) = BYTE_KNOWN + X86_SHORT_JUMP;
 	return window;
 }
 
@@ -162,32 +164,33 @@ static uint32_t find_last(const struct layout *layout, uint32_t first, uint32_t 
 	return last;
 }
 
-bool add_long_door(struct layout *layout, uint32_t first)
+bool add_long_jump(struct layout *layout, uint32_t first)
 {
-	const struct liberty liberty = {LONG_DOOR, MOVES_CALL};
-	uint64_t door = code_of(layout)[first].address;
+	const struct liberty liberty = {LONG_JUMP_BYTES, MOVES_CALL};
+	uint64_t patch_jump = code_of(layout)[first].address;
 	uint32_t last = can_move(layout, first, liberty)
-				? find_last(layout, first, first, LONG_DOOR, liberty)
+				? find_last(layout, first, first, LONG_JUMP_BYTES, liberty)
 				: NO_INDEX;
 
-	for (size_t i = 0; last != NO_INDEX && i < LONG_DOOR; i++)
-		if (*written_at(layout, door + i))
+	for (size_t i = 0; last != NO_INDEX && i < LONG_JUMP_BYTES; i++)
+		if (*written_at(layout, patch_jump + i))
 			return false;
-	return last != NO_INDEX && add_window(layout, first, last, LONG_DOOR);
+	return last != NO_INDEX && add_window(layout, first, last, LONG_JUMP_BYTES);
 }
 
-/* Where a short door's island may begin. */
+/* Where a short patch jump's island may begin. */
 struct island_wish {
 	struct code_part reach;
 	uint64_t frame_rule;
-	uint64_t door;
+	uint64_t patch_jump;
 };
 
-/* A signal handler that unwinds from an island must find the door's stack there, or no rule. */
+/* A signal handler that unwinds from an island must find the patch jump's stack there, or no rule.
+ */
 static bool suits(const struct layout *layout, struct island_wish wish, uint64_t island)
 {
-	return part_holds(wish.reach, island) && go_together(layout, wish.door, island) &&
-	       go_together(layout, wish.door, island + LONG_DOOR - 1) &&
+	return part_holds(wish.reach, island) && go_together(layout, wish.patch_jump, island) &&
+	       go_together(layout, wish.patch_jump, island + LONG_JUMP_BYTES - 1) &&
 	       (code_map_frame_rule(layout->map, island) ?: wish.frame_rule) == wish.frame_rule;
 }
 
@@ -197,11 +200,11 @@ static uint64_t take_spare_bytes(struct layout *layout, struct island_wish wish)
 	size_t run = 0;
 
 	for (uint64_t at = MAX(wish.reach.start, whole.start);
-	     at < MIN(wish.reach.end + LONG_DOOR - 1, whole.end); at++) {
-		uint64_t island = at + 1 - LONG_DOOR;
+	     at < MIN(wish.reach.end + LONG_JUMP_BYTES - 1, whole.end); at++) {
+		uint64_t island = at + 1 - LONG_JUMP_BYTES;
 
 		run = is_spare(layout, at) ? run + 1 : 0;
-		if (run < LONG_DOOR || !suits(layout, wish, island))
+		if (run < LONG_JUMP_BYTES || !suits(layout, wish, island))
 			continue;
 		write_branch(layout, island, (const unsigned char[]){X86_LONG_JUMP}, 1);
 		share_windows(layout, island, at);
@@ -213,41 +216,43 @@ static uint64_t take_spare_bytes(struct layout *layout, struct island_wish wish)
 /* Moves instructions for no other reason than to free their bytes. */
 static bool carve(struct layout *layout, struct island_wish wish)
 {
-	const struct liberty liberty = plain_long_door;
-	uint64_t lowest = MAX(wish.reach.start - LONG_DOOR, layout->listing.part.start);
+	const struct liberty liberty = plain_long_jump;
+	uint64_t lowest = MAX(wish.reach.start - LONG_JUMP_BYTES, layout->listing.part.start);
 
 	for (uint32_t i = index_around(layout, lowest);
 	     i < layout->slots.count && code_of(layout)[i].address < wish.reach.end; i++) {
 		uint64_t address = code_of(layout)[i].address;
 
 		if (address < lowest || !can_move(layout, i, liberty) ||
-		    !go_together(layout, wish.door, address))
+		    !go_together(layout, wish.patch_jump, address))
 			continue;
 		if (i > 0 && window_of(layout, i - 1) && suits(layout, wish, address) &&
 		    grow_to(layout, i, 1, liberty))
 			return true;
 
-		uint32_t last = find_last(layout, i, i, 2 * LONG_DOOR, liberty);
+		uint32_t last = find_last(layout, i, i, 2 * LONG_JUMP_BYTES, liberty);
 
-		if (last != NO_INDEX && suits(layout, wish, address + LONG_DOOR))
-			return add_window(layout, i, last, LONG_DOOR);
+		if (last != NO_INDEX && suits(layout, wish, address + LONG_JUMP_BYTES))
+			return add_window(layout, i, last, LONG_JUMP_BYTES);
 	}
 	return false;
 }
 
 static bool find_island(struct layout *layout, size_t number)
 {
-	uint64_t door = code_of(layout)[layout->windows.items[number].first].address;
-	struct island_wish wish = {{door + SHORT_DOOR + INT8_MIN, door + SHORT_DOOR + INT8_MAX + 1},
-				   code_map_frame_rule(layout->map, door),
-				   door};
+	uint64_t patch_jump = code_of(layout)[layout->windows.items[number].first].address;
+	struct island_wish wish = {{patch_jump + SHORT_JUMP_BYTES + INT8_MIN,
+				    patch_jump + SHORT_JUMP_BYTES + INT8_MAX + 1},
+				   code_map_frame_rule(layout->map, patch_jump),
+				   patch_jump};
 	uint64_t island = take_spare_bytes(layout, wish);
 
 	while (!island && carve(layout, wish))
 		island = take_spare_bytes(layout, wish);
 	layout->windows.items[number].island = island;
 	if (island)
-		*written_at(layout, door + 1) = BYTE_KNOWN + (uint8_t)(island - door - SHORT_DOOR);
+		*written_at(layout, patch_jump + 1) =
+			BYTE_KNOWN + (uint8_t)(island - patch_jump - SHORT_JUMP_BYTES);
 	return island;
 }
 
@@ -257,27 +262,28 @@ static bool can_aim_jump(const struct layout *layout, const struct instruction *
 	       go_together(layout, jump->address, jump->address + jump->length - 1);
 }
 
-static bool needs_door(const struct layout *layout, uint32_t index)
+static bool needs_patch_jump(const struct layout *layout, uint32_t index)
 {
 	return index == 0 || has_flag(layout, index, SLOT_ENTRANCE) ||
 	       (falls_through(&code_of(layout)[index - 1]) &&
 		!has_flag(layout, index - 1, SLOT_DEAD));
 }
 
-/* A short door may still find no island. That shows later, and fails the whole layout. */
+/* A short patch jump may still find no island. That shows later, and fails the whole layout. */
 static bool try_to_cover(struct layout *layout, uint32_t index, struct liberty liberty)
 {
 	if (window_of(layout, index) || grow_to(layout, index, CHEAP_GROWTH, liberty))
 		return true;
 	for (uint32_t first = index; can_move(layout, first, liberty); first--) {
-		if ((liberty.ways & HIDES_TARGETS) && !needs_door(layout, first))
+		if ((liberty.ways & HIDES_TARGETS) && !needs_patch_jump(layout, first))
 			return add_window(layout, first, index, 0);
 
-		uint32_t last = find_last(layout, first, index, liberty.door_bytes, liberty);
-		uint64_t door = code_of(layout)[first].address;
+		uint32_t last = find_last(layout, first, index, liberty.patch_bytes, liberty);
+		uint64_t patch_jump = code_of(layout)[first].address;
 
-		if (last != NO_INDEX && go_together(layout, door, door + liberty.door_bytes - 1))
-			return add_window(layout, first, last, liberty.door_bytes);
+		if (last != NO_INDEX &&
+		    go_together(layout, patch_jump, patch_jump + liberty.patch_bytes - 1))
+			return add_window(layout, first, last, liberty.patch_bytes);
 		if (!can_hide(layout, first, liberty))
 			break;
 	}
@@ -320,7 +326,7 @@ static bool try_in_call(struct layout *layout, struct hook_request *hook, uint32
 	const struct instruction *call = &code_of(layout)[index];
 	size_t opcode_bytes = call->length - sizeof(int32_t);
 
-	if (call->flow != FLOW_CALL || !call->target || call->length > LONG_DOOR + 1 ||
+	if (call->flow != FLOW_CALL || !call->target || call->length > LONG_JUMP_BYTES + 1 ||
 	    call->distance_at != opcode_bytes || window_of(layout, index) ||
 	    !go_together(layout, call->address, call->address + call->length - 1))
 		return false;
@@ -415,8 +421,8 @@ static bool redirect_jumps(struct layout *layout, uint32_t *failed_index)
 		window_of(layout, index)->is_shared = true;
 		*failed_index = index;
 		if (!can_aim_jump(layout, &code_of(layout)[i]) &&
-		    !try_to_cover(layout, i, plain_long_door) &&
-		    !try_to_cover(layout, i, plain_short_door))
+		    !try_to_cover(layout, i, plain_long_jump) &&
+		    !try_to_cover(layout, i, plain_short_jump))
 			return false;
 	}
 	for (uint32_t i = 0; i < layout->slots.count; i++) {
@@ -450,25 +456,25 @@ static void keep_apart(struct layout *layout, struct hook_request *hook)
 {
 	uint32_t index = index_at(layout, hook->address);
 
-	if (!code_of(layout)[index].is_padding || code_of(layout)[index].length != LONG_DOOR ||
-	    has_flag(layout, index, SLOT_FIXED))
+	if (!code_of(layout)[index].is_padding ||
+	    code_of(layout)[index].length != LONG_JUMP_BYTES || has_flag(layout, index, SLOT_FIXED))
 		return;
 	if (!window_of(layout, index))
-		add_window(layout, index, index, LONG_DOOR);
+		add_window(layout, index, index, LONG_JUMP_BYTES);
 	settle(hook, index, RUN_BEFORE, 0);
 }
 
 /* Returns the index near which that failed, or NO_INDEX. */
-static uint32_t open_doors(struct layout *layout, bool hides_targets, bool may_pun)
+static uint32_t write_patch_jumps(struct layout *layout, bool hides_targets, bool may_pun)
 {
 	uint32_t failed_index = 0;
 
 	if (hides_targets && !redirect_jumps(layout, &failed_index))
 		return failed_index;
 	for (size_t i = 0; i < layout->windows.count; i++) {
-		uint8_t door_bytes = layout->windows.items[i].door_bytes;
-		bool is_pun = door_bytes == PUN_DOOR ||
-			      (door_bytes == SHORT_DOOR && !find_island(layout, i));
+		uint8_t patch_bytes = layout->windows.items[i].patch_bytes;
+		bool is_pun = patch_bytes == PUN_JUMP_BYTES ||
+			      (patch_bytes == SHORT_JUMP_BYTES && !find_island(layout, i));
 
 		if (is_pun && !may_pun)
 			return layout->windows.items[i].first;
@@ -492,18 +498,18 @@ static struct hook_request *lay_out_x86(struct layout *layout, const struct libe
 		if (hook->place == PLACE_OWN_NO_OP && order == careful_first)
 			keep_apart(layout, hook);
 	}
-	for (const struct liberty *liberty = order; liberty->door_bytes; liberty++) {
+	for (const struct liberty *liberty = order; liberty->patch_bytes; liberty++) {
 		VEC_FOR (hook, *hooks) {
 			if (hook->index != NO_INDEX)
 				continue;
 			hides_targets |= liberty->ways & HIDES_TARGETS;
 			if (!try_to_place(layout, hook, *liberty, has_loops) &&
-			    !liberty[1].door_bytes)
+			    !liberty[1].patch_bytes)
 				return hook;
 		}
 	}
 
-	uint32_t failed_index = open_doors(layout, hides_targets, may_pun);
+	uint32_t failed_index = write_patch_jumps(layout, hides_targets, may_pun);
 
 	return failed_index == NO_INDEX ? NULL
 					: hook_nearest(hooks->items, hooks->count, failed_index);
@@ -554,7 +560,7 @@ static const char *check_code(const struct layout *layout, hook_requests *hooks,
 const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool may_pun,
 			    struct hook_request **failed)
 {
-	static const struct liberty *const orders[] = {careful_first, long_doors_first, with_puns};
+	static const struct liberty *const orders[] = {careful_first, long_jumps_first, with_puns};
 	struct code_part whole = {layout->first_region->part.start,
 				  layout->last_region->padded_end};
 

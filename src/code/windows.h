@@ -16,6 +16,6 @@ const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool ma
 bool lay_out_no_op(struct layout *layout, hook_requests *hooks);
 
 /* Makes a window that begins at that instruction, if there is room for it. */
-bool add_long_door(struct layout *layout, uint32_t first);
+bool add_long_jump(struct layout *layout, uint32_t first);
 /* The hidden instruction to which that one jumps, or NO_INDEX. */
 uint32_t hidden_target_of(const struct layout *layout, uint32_t index);

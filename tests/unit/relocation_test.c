@@ -16,7 +16,13 @@
 
 /* Addresses in the file, which is loaded whole at the start of one mapping. */
 enum { CODE_AT = 0x1000, DATA_AT = 0x2000, AREA_AT = 0x3000 };
-enum { HELPER_BYTES = 12, FUNCTION_AT = CODE_AT + 16, MOST_BLOCKS = 12, FUNCTIONS = 6000, RUNS = 12 };
+enum {
+	HELPER_BYTES = 12,
+	FUNCTION_AT = CODE_AT + 16,
+	MOST_BLOCKS = 12,
+	FUNCTIONS = 6000,
+	RUNS = 12
+};
 /* Relays may lie this far to either side. */
 #define RELAY_ROOM_BYTES (1UL << 31)
 
@@ -58,7 +64,8 @@ __asm__(".text\nrun_on_machine_state:\n"
 	"1: movq $-1, -8(%rsp); movq $-1, -64(%rsp); movq $-1, 8(%rsp); movq $-1, 120(%rsp); ret\n");
 /* clang-format on */
 
-_Static_assert(PLACE_NOTED_NO_OP == 1 && PLACE_ENTRY == 2 && PLACE_BEFORE == 3 && PLACE_EXIT == 4, "the counters above");
+_Static_assert(PLACE_NOTED_NO_OP == 1 && PLACE_ENTRY == 2 && PLACE_BEFORE == 3 && PLACE_EXIT == 4,
+	       "the counters above");
 
 struct program {
 	unsigned char file[AREA_AT];
@@ -198,7 +205,7 @@ static void put_block_end(struct program *program, size_t block, size_t count)
 		put_branch(program, GREATER, random_below(program->seed, block + 1), is_short);
 	} else if (kind < 7) {
 		put_branch(program, kind == 2 ? -1 : (int)random_below(program->seed, 16), later,
-			 is_short);
+			   is_short);
 	}
 	if ((kind == 0 || kind == 2) && random_below(program->seed, 3) == 0)
 		put(program, "\xcc\xcc\xcc\xcc\xcc\xcc\xcc", random_below(program->seed, 8));
@@ -207,7 +214,8 @@ static void put_block_end(struct program *program, size_t block, size_t count)
 /* False if a short jump does not reach. */
 static bool put_function(struct program *program)
 {
-	size_t count = 1 + random_below(program->seed, 1 + random_below(program->seed, MOST_BLOCKS));
+	size_t count =
+		1 + random_below(program->seed, 1 + random_below(program->seed, MOST_BLOCKS));
 
 	memset(program->file + CODE_AT, 0xcc, DATA_AT - CODE_AT);
 	program->end = CODE_AT;
@@ -270,10 +278,13 @@ static struct elf_file *open_as_file(struct program *program)
 	return elf_file_open(fd, "function", &err);
 }
 
-static void write_hook(void *unused, uint32_t number, enum hook_place place, struct patched_site *site)
+static void write_hook(void *unused, uint32_t number, enum hook_place place,
+		       struct patched_site *site)
 {
-	static void (*const handlers[])(void) = {[PLACE_NOTED_NO_OP] = count_probe, [PLACE_ENTRY] = count_entry,
-						 [PLACE_BEFORE] = count_before, [PLACE_EXIT] = count_exit};
+	static void (*const handlers[])(void) = {[PLACE_NOTED_NO_OP] = count_probe,
+						 [PLACE_ENTRY] = count_entry,
+						 [PLACE_BEFORE] = count_before,
+						 [PLACE_EXIT] = count_exit};
 
 	site->hook = (struct hook){handlers[place], .words = sizeof(site->hook) / sizeof(uint64_t)};
 }
@@ -287,14 +298,19 @@ static void apply(const struct patch_file *file, unsigned char *memory, bool is_
 	memcpy(area, parts.stubs, file->stub_bytes);
 	memcpy(area + file->hooks_offset, parts.hooks, file->hook_bytes);
 	link_stubs(false, file, area, (uintptr_t)area, (uintptr_t)memory);
-	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++)
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count;
+	     edit++)
 		if (!is_undone)
-			assert_int_equal(checksum_of_code(memory + (int64_t)edit->address, edit->checked_bytes), edit->checksum);
-	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++) {
+			assert_int_equal(checksum_of_code(memory + (int64_t)edit->address,
+							  edit->checked_bytes),
+					 edit->checksum);
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count;
+	     edit++) {
 		unsigned char bytes[MAX_EDIT_BYTES];
 
 		link_edit(false, edit, (uintptr_t)area, (uintptr_t)memory, bytes);
-		memcpy(memory + (int64_t)edit->address, is_undone ? edit->before : bytes, edit->size);
+		memcpy(memory + (int64_t)edit->address, is_undone ? edit->before : bytes,
+		       edit->size);
 	}
 }
 
@@ -328,40 +344,43 @@ static struct outcome run(unsigned char *memory, uint64_t seed)
 struct tally {
 	size_t tried;
 	size_t patched;
-	size_t short_doors;
+	size_t short_jumps;
 	size_t aimed_calls;
 	size_t aimed_jumps;
 	size_t moved_calls;
 	size_t puns;
-	size_t doors_with_relays;
+	size_t jumps_with_relays;
 	size_t borrowed_bytes;
 	size_t hooks_before;
 };
 
 enum { OF_FUNCTION, OF_PROBES, OF_COUNTERS, GROUPS };
 
-static void count_ways(const struct program *program, const struct patch_file *file, struct tally *tally)
+static void count_ways(const struct program *program, const struct patch_file *file,
+		       struct tally *tally)
 {
 	struct patch_parts parts = patch_parts_of(file);
 	size_t relays = 0;
 	size_t puns = 0;
 
-	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count; edit++) {
-		tally->short_doors += edit->size == 2 && *edit->after == X86_SHORT_JUMP;
+	for (const struct code_edit *edit = parts.edits; edit < parts.edits + file->edit_count;
+	     edit++) {
+		tally->short_jumps += edit->size == 2 && *edit->after == X86_SHORT_JUMP;
 		tally->aimed_jumps += edit->size == 4 && edit->stub != NO_STUB;
 		tally->aimed_calls += edit->after[0] == 0xe8;
-		tally->borrowed_bytes += edit->size && edit->kind != EDIT_RELAY && edit->address >= program->function_end + 5;
+		tally->borrowed_bytes += edit->size && edit->kind != EDIT_RELAY &&
+					 edit->address >= program->function_end + 5;
 		relays += edit->kind == EDIT_RELAY;
 		puns += edit->kind == EDIT_NONE;
 	}
 	for (uint32_t i = 0; i < file->fixup_count; i++)
 		tally->moved_calls += (parts.fixups[i] & FIXUP_IS_ADDRESS) != 0;
 	tally->puns += puns;
-	tally->doors_with_relays += relays > puns;
+	tally->jumps_with_relays += relays > puns;
 }
 
-static void compare_runs(const struct program *program, const struct patch_file *file, const char **obstacles,
-			 unsigned char *memory)
+static void compare_runs(const struct program *program, const struct patch_file *file,
+			 const char **obstacles, unsigned char *memory)
 {
 	enum { COUNTER_SHIFT = 20 };
 	struct outcome plain[RUNS];
@@ -378,8 +397,10 @@ static void compare_runs(const struct program *program, const struct patch_file 
 		assert_memory_equal(&patched, &plain[i], sizeof(patched));
 		assert_int_equal(hook_counts[PLACE_ENTRY], !obstacles[OF_FUNCTION]);
 		assert_int_equal(hook_counts[PLACE_EXIT], !obstacles[OF_FUNCTION]);
-		assert_int_equal(hook_counts[PLACE_NOTED_NO_OP], obstacles[OF_PROBES] ? 0 : counts % (1 << COUNTER_SHIFT));
-		assert_int_equal(hook_counts[PLACE_BEFORE], obstacles[OF_COUNTERS] ? 0 : counts >> COUNTER_SHIFT);
+		assert_int_equal(hook_counts[PLACE_NOTED_NO_OP],
+				 obstacles[OF_PROBES] ? 0 : counts % (1 << COUNTER_SHIFT));
+		assert_int_equal(hook_counts[PLACE_BEFORE],
+				 obstacles[OF_COUNTERS] ? 0 : counts >> COUNTER_SHIFT);
 	}
 	/* Its neighbour may have lent some bytes, and must work as before. */
 	machine_state = plain->state;
@@ -402,17 +423,22 @@ static void request_hooks(const struct program *program, struct patch_order *ord
 	order->obstacles[OF_FUNCTION] = find_function_points(order->map, FUNCTION_AT, &points);
 	VEC_FOR (point, points) {
 		if (point->step.is_entry)
-			*VEC_ADD(order->requests) = (struct hook_request){point->address, .place = PLACE_ENTRY};
+			*VEC_ADD(order->requests) =
+				(struct hook_request){point->address, .place = PLACE_ENTRY};
 		if (point->step.exit != EXIT_NONE)
-			*VEC_ADD(order->requests) = (struct hook_request){point->address, .place = point->step.lands_on_entry ? PLACE_LOOP : PLACE_EXIT};
+			*VEC_ADD(order->requests) = (struct hook_request){
+				point->address,
+				.place = point->step.lands_on_entry ? PLACE_LOOP : PLACE_EXIT};
 	}
 	VEC_FREE(points);
 	VEC_FOR (probe, program->probes) {
 		*int_map_place(&order->code->noted, *probe) = 1;
-		*VEC_ADD(order->requests) = (struct hook_request){*probe, OF_PROBES, 1, .place = PLACE_NOTED_NO_OP};
+		*VEC_ADD(order->requests) =
+			(struct hook_request){*probe, OF_PROBES, 1, .place = PLACE_NOTED_NO_OP};
 	}
 	VEC_FOR (counter, program->counters)
-		*VEC_ADD(order->requests) = (struct hook_request){*counter, OF_COUNTERS, 1, .place = PLACE_BEFORE};
+		*VEC_ADD(order->requests) =
+			(struct hook_request){*counter, OF_COUNTERS, 1, .place = PLACE_BEFORE};
 	VEC_SORT(order->requests, compare_requests);
 }
 
@@ -474,8 +500,8 @@ static void moved_instructions_do_what_the_original_ones_did(void **state)
 	}
 	munmap(memory, 2 * RELAY_ROOM_BYTES);
 	assert_true(tally.tried > FUNCTIONS / 4 && tally.patched > tally.tried * 9 / 10);
-	assert_true(tally.short_doors > 50 && tally.aimed_calls > 50 && tally.aimed_jumps > 10);
-	assert_true(tally.moved_calls > 50 && tally.puns > 50 && tally.doors_with_relays > 10);
+	assert_true(tally.short_jumps > 50 && tally.aimed_calls > 50 && tally.aimed_jumps > 10);
+	assert_true(tally.moved_calls > 50 && tally.puns > 50 && tally.jumps_with_relays > 10);
 	assert_true(tally.borrowed_bytes > 10 && tally.hooks_before > 50);
 }
 

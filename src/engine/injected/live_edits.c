@@ -39,7 +39,7 @@ typedef VEC(struct step) step_list;
 struct editing {
 	const struct code_change *change;
 	struct remote *remote;
-	/* By address. Those of a window with no door have checked bytes, but no size. */
+	/* By address. Those of a window with no patch jump have checked bytes, but no size. */
 	step_list steps;
 	uint32_t most_checked_bytes;
 	bool is_in_executable;
