@@ -28,8 +28,8 @@ const char *layout_decode(struct layout *layout)
 	for (const struct code_region *region = layout->first_region; region <= layout->last_region;
 	     region++) {
 		unsigned char *padding = listing->bytes.items + (region->part.end - whole.start);
-		bool is_named = next_entrance(layout->code->entrances, region->part.end,
-					      region->padded_end) < region->padded_end;
+		bool is_named = next_branch_target(layout->code->branch_targets, region->part.end,
+						   region->padded_end) < region->padded_end;
 
 		if (region->padded_end > region->part.end && *padding == 0)
 			memset(padding, is_named ? X86_HALT : X86_TRAP,
@@ -104,19 +104,20 @@ static bool can_move_call(const struct layout *layout, const struct instruction 
 		 ((bytes[1] & 7) != 4 || (bytes[1] < 0xc0 && (bytes[2] & 7) != 4))));
 }
 
-static void mark_entrances(struct layout *layout)
+static void mark_branch_targets(struct layout *layout)
 {
-	const struct entrances *entrances = layout->code->entrances;
+	const struct branch_targets *branch_targets = layout->code->branch_targets;
 	struct code_part part = layout->listing.part;
 
-	for (uint64_t at = next_entrance(entrances, part.start, part.end); at < part.end;
-	     at = next_entrance(entrances, at + 1, part.end)) {
+	for (uint64_t at = next_branch_target(branch_targets, part.start, part.end); at < part.end;
+	     at = next_branch_target(branch_targets, at + 1, part.end)) {
 		uint32_t index = index_around(layout, at);
 		bool is_inside = code_of(layout)[index].address != at;
 
-		layout->slots.items[index].flags |= SLOT_ENTRANCE | (is_inside ? SLOT_FIXED : 0);
+		layout->slots.items[index].flags |=
+			SLOT_BRANCH_TARGET | (is_inside ? SLOT_FIXED : 0);
 		if (is_inside && index + 1 < layout->slots.count)
-			layout->slots.items[index + 1].flags |= SLOT_ENTRANCE;
+			layout->slots.items[index + 1].flags |= SLOT_BRANCH_TARGET;
 	}
 }
 
@@ -142,7 +143,7 @@ static void mark_instructions(struct layout *layout)
 		layout->slots.items[index].flags |=
 			code_of(layout)[index].address == instruction->target
 				? SLOT_JUMPED_TO
-				: SLOT_ENTRANCE | SLOT_FIXED;
+				: SLOT_BRANCH_TARGET | SLOT_FIXED;
 	}
 }
 
@@ -175,7 +176,7 @@ static void mark_computed_targets(struct layout *layout, const struct code_regio
 			*int_map_place(&rules, code_map_frame_rule(layout->map, jump->address)) = 1;
 	for (const struct instruction *at = first; rules.count > 0 && at <= last; at++)
 		if (int_map_get(&rules, code_map_frame_rule(layout->map, at->address)))
-			layout->slots.items[at - code_of(layout)].flags |= SLOT_ENTRANCE;
+			layout->slots.items[at - code_of(layout)].flags |= SLOT_BRANCH_TARGET;
 }
 
 /* Code that nothing is seen to reach is reached somehow. */
@@ -187,10 +188,10 @@ static void mark_unreached(struct layout *layout)
 		const struct instruction *instruction = &code_of(layout)[i];
 		struct slot *slot = &layout->slots.items[i];
 
-		if (is_cut_off && !(slot->flags & (SLOT_JUMPED_TO | SLOT_ENTRANCE)))
+		if (is_cut_off && !(slot->flags & (SLOT_JUMPED_TO | SLOT_BRANCH_TARGET)))
 			slot->flags |= instruction->is_padding && !(slot->flags & SLOT_NOTED)
 					       ? SLOT_DEAD
-					       : SLOT_ENTRANCE;
+					       : SLOT_BRANCH_TARGET;
 		is_cut_off = (slot->flags & SLOT_DEAD) || !falls_through(instruction);
 	}
 }
@@ -211,7 +212,7 @@ void layout_read_bytes_behind(struct layout *layout)
 
 	for (layout->known_end = listing->part.end;
 	     layout->known_end < listing->part.end + LONG_JUMP_BYTES; layout->known_end++)
-		if ((region_at(layout->code->entrances, layout->known_end) &&
+		if ((region_at(layout->code->branch_targets, layout->known_end) &&
 		     !is_never_patched(layout->map, layout->known_end)) ||
 		    int_map_get(&layout->code->noted, layout->known_end) ||
 		    !elf_file_offset(file, layout->known_end, PF_X, &offset) ||
@@ -221,7 +222,7 @@ void layout_read_bytes_behind(struct layout *layout)
 
 void layout_mark_slots(struct layout *layout)
 {
-	mark_entrances(layout);
+	mark_branch_targets(layout);
 	mark_instructions(layout);
 	for (const struct code_region *region = layout->first_region; region <= layout->last_region;
 	     region++)

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "code/entrances.h"
+#include "code/branch_targets.h"
 #include "core/patch_file.h"
 
 #define NO_INDEX UINT32_MAX
@@ -13,8 +13,8 @@ enum { LONG_JUMP_BYTES = 5, SHORT_JUMP_BYTES = 2, PUN_JUMP_BYTES = 1, SHORT_JUMP
 
 /* What is known of a file's code, for all the patches that a run makes of it. */
 struct patchable_code {
-	/* The places to which earlier stubs return count as entrances too. */
-	struct entrances *entrances;
+	/* The places to which earlier stubs return count as branch targets too. */
+	struct branch_targets *branch_targets;
 	/* The addresses of all no-ops that notes name. */
 	struct int_map noted;
 	/* A processor's shadow stack would not know of a return address that a stub pushes. */
@@ -69,7 +69,7 @@ struct window {
 enum slot_flag {
 	/* The layout's own jumps land here. */
 	SLOT_JUMPED_TO = 1,
-	SLOT_ENTRANCE = 2,
+	SLOT_BRANCH_TARGET = 2,
 	SLOT_FIXED = 4,
 	SLOT_NOTED = 8,
 	/* Padding that nothing reaches. */

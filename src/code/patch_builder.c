@@ -90,7 +90,7 @@ static void refuse(const struct patch_order *order, uint32_t group, const char *
 
 static const struct code_region *region_of(const struct patch_order *order, uint64_t address)
 {
-	return order->code->entrances ? region_at(order->code->entrances, address) : NULL;
+	return order->code->branch_targets ? region_at(order->code->branch_targets, address) : NULL;
 }
 
 /* Takes the requests from `first` that lie before `end`, and returns the first that is left. */
@@ -118,9 +118,9 @@ static bool may_widen(const struct work *work, const struct code_region *inside,
 		      const struct code_region *other)
 {
 	const struct patch_order *order = work->share->order;
-	const struct entrances *entrances = order->code->entrances;
+	const struct branch_targets *branch_targets = order->code->branch_targets;
 
-	if (other < entrances->regions.items || other > VEC_LAST(entrances->regions))
+	if (other < branch_targets->regions.items || other > VEC_LAST(branch_targets->regions))
 		return false;
 
 	struct code_part code = {other->part.start, other->padded_end};
@@ -350,7 +350,7 @@ static void add_hook(struct assembly *assembly, struct patch_piece *piece,
 /* A thread may yet come back from these stubs when later patches have taken their place. */
 static void move_fixups(struct assembly *assembly, struct patch_piece *piece)
 {
-	struct entrances *entrances = assembly->order->code->entrances;
+	struct branch_targets *branch_targets = assembly->order->code->branch_targets;
 	bool is_arm64 = stub_machine_of(assembly->order->map->file)->is_arm64;
 
 	VEC_FOR (fixup, piece->writer.fixups) {
@@ -358,10 +358,11 @@ static void move_fixups(struct assembly *assembly, struct patch_piece *piece)
 		uint32_t distance;
 
 		memcpy(&distance, place, sizeof(distance));
-		if (!(*fixup & FIXUP_IS_ADDRESS) && entrances && !is_arm64)
-			mark_entrance(entrances,
-				      entrances->start + (uint32_t)(*fixup + sizeof(distance) +
-								    distance - entrances->start));
+		if (!(*fixup & FIXUP_IS_ADDRESS) && branch_targets && !is_arm64)
+			mark_branch_target(branch_targets,
+					   branch_targets->start +
+						   (uint32_t)(*fixup + sizeof(distance) + distance -
+							      branch_targets->start));
 		if (!(*fixup & FIXUP_IS_ADDRESS))
 			lengthen_jump(is_arm64, place, -(uint64_t)assembly->stub_bytes);
 		*fixup += assembly->stub_bytes;

@@ -4,7 +4,8 @@
 #include "code/emission.h"
 
 struct patch_order {
-	/* If all hooks are at no-ops of ours, the map needs only its file, and there no entrances.
+	/* If all hooks are at no-ops of ours, the map needs only its file, and there no branch
+	 * targets.
 	 */
 	struct code_map *map;
 	struct patchable_code *code;
@@ -23,7 +24,7 @@ struct patch_order {
 	uint32_t first_id;
 };
 
-/* Sets all but `entrances` and `noted`. */
+/* Sets all but `branch_targets` and `noted`. */
 void patchable_code_begin(struct patchable_code *code, const struct elf_file *file);
 void patchable_code_free(struct patchable_code *code);
 

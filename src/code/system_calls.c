@@ -88,7 +88,7 @@ static bool follows_other_number(const unsigned char *call, const unsigned char 
 
 struct call_search {
 	struct code_map *map;
-	struct entrances *entrances;
+	struct branch_targets *branch_targets;
 	struct listing listing;
 	uint64_t searched_to;
 	bool is_c_library;
@@ -196,7 +196,7 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 	return search->calls->count - before;
 }
 
-/* Cuts it where a function may begin. Jumps between the pieces then count as entrances. */
+/* Cuts it where a function may begin. Jumps between the pieces then count as branch targets. */
 static void note_unlisted_code(struct call_search *search, uint64_t start)
 {
 	const struct listing *listing = &search->listing;
@@ -217,7 +217,7 @@ static void note_unlisted_code(struct call_search *search, uint64_t start)
 
 static void search_around(struct call_search *search, uint64_t address)
 {
-	__auto_type regions = search->entrances->regions;
+	__auto_type regions = search->branch_targets->regions;
 	const struct section *section = section_at(&search->map->sections, address);
 	size_t next = VEC_LOWER_BOUND(region, regions, region->part.start <= address);
 	struct code_part last = next > 0 ? regions.items[next - 1].part : (struct code_part){0};
@@ -264,15 +264,15 @@ bool is_c_library(const char *path)
 	       text_after(name, "ld-musl-");
 }
 
-void find_system_calls(struct entrances *entrances, const char *path, system_calls *calls)
+void find_system_calls(struct branch_targets *branch_targets, const char *path, system_calls *calls)
 {
-	struct call_search search = {entrances->map, entrances, .is_c_library = is_c_library(path),
-				     .calls = calls};
+	struct call_search search = {branch_targets->map, branch_targets,
+				     .is_c_library = is_c_library(path), .calls = calls};
 
-	if (entrances->bits)
-		each_chunk(entrances->map, scan_for_calls, &search);
+	if (branch_targets->bits)
+		each_chunk(branch_targets->map, scan_for_calls, &search);
 	VEC_FOR (piece, search.unlisted)
-		add_region(entrances, *piece);
+		add_region(branch_targets, *piece);
 	VEC_FREE(search.unlisted);
 	listing_free(&search.listing);
 }
@@ -281,12 +281,12 @@ bool has_system_calls(const struct elf_file *file, const char *path)
 {
 	symbol_table symbols CLEANUP_IN_PLACE(symbol_table_free) = {0};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free);
-	struct entrances entrances CLEANUP_IN_PLACE(entrances_free);
+	struct branch_targets branch_targets CLEANUP_IN_PLACE(branch_targets_free);
 	system_calls calls = {0};
 
 	code_map_open(&map, file, &symbols);
-	entrances_begin(&entrances, &map);
-	find_system_calls(&entrances, path, &calls);
+	branch_targets_begin(&branch_targets, &map);
+	find_system_calls(&branch_targets, path, &calls);
 	free(calls.items);
 	return calls.count > 0;
 }

@@ -1,7 +1,7 @@
 /* Finds the system calls in a file's code by which it may enter a sandbox, or call vfork. */
 #pragma once
 
-#include "code/entrances.h"
+#include "code/branch_targets.h"
 
 enum system_call_kind {
 	/* prctl or seccomp, or the call in a function like libc's syscall(). */
@@ -23,7 +23,8 @@ typedef VEC(struct system_call_site {
  * Where such a call lies in code that has neither a symbol nor an entry in the unwind table, as in
  * a stripped program of musl's, that code becomes a region.
  */
-void find_system_calls(struct entrances *entrances, const char *path, system_calls *calls);
+void find_system_calls(struct branch_targets *branch_targets, const char *path,
+		       system_calls *calls);
 /* Whether that would find any. It reads no symbols, which takes long for a large file. */
 bool has_system_calls(const struct elf_file *file, const char *path);
 

@@ -5,8 +5,8 @@
  *
  * That is safe if nothing can arrive at a byte that was overwritten, other than the first:
  *
- * - No window has an entrance (entrances.c) past its start. The layout's own jumps may land inside
- *   one, and are then sent to the stub's copy of their target.
+ * - No window has a branch target (branch_targets.c) past its start. The layout's own jumps may
+ * land inside one, and are then sent to the stub's copy of their target.
  * - A system call never moves, and a call moves only as the last of a window, with its true return
  *   address. So no thread waits in a window, and no stack ever holds an address in a stub.
  * - Whoever patches running code first moves the threads and the signal frames that stand inside.
@@ -92,7 +92,7 @@ static bool can_hide(const struct layout *layout, uint32_t index, struct liberty
 {
 	return index > 0 && code_of(layout)[index - 1].flow != FLOW_CALL &&
 	       !has_flag(layout, index,
-			 SLOT_ENTRANCE | (liberty.ways & HIDES_TARGETS ? 0 : SLOT_JUMPED_TO));
+			 SLOT_BRANCH_TARGET | (liberty.ways & HIDES_TARGETS ? 0 : SLOT_JUMPED_TO));
 }
 
 /* The bytes of a window, and of free padding behind it. */
@@ -264,7 +264,7 @@ static bool can_aim_jump(const struct layout *layout, const struct instruction *
 
 static bool needs_patch_jump(const struct layout *layout, uint32_t index)
 {
-	return index == 0 || has_flag(layout, index, SLOT_ENTRANCE) ||
+	return index == 0 || has_flag(layout, index, SLOT_BRANCH_TARGET) ||
 	       (falls_through(&code_of(layout)[index - 1]) &&
 		!has_flag(layout, index - 1, SLOT_DEAD));
 }
@@ -292,7 +292,7 @@ static bool try_to_cover(struct layout *layout, uint32_t index, struct liberty l
 
 static bool is_target(const struct layout *layout, uint32_t index)
 {
-	return has_flag(layout, index, SLOT_ENTRANCE | SLOT_JUMPED_TO);
+	return has_flag(layout, index, SLOT_BRANCH_TARGET | SLOT_JUMPED_TO);
 }
 
 /* How far a push, or a sub of a small number, lowers the stack pointer. 0 for any other. */

@@ -18,7 +18,8 @@ static void add_point(struct piece *piece, uint32_t group, const struct function
 	*action = (struct hook_action){
 		point->address,
 		group,
-		point->callee ? (uint32_t)(point->callee - piece->file->entrances.start) + 1 : 0,
+		point->callee ? (uint32_t)(point->callee - piece->file->branch_targets.start) + 1
+			      : 0,
 		.condition = (uint8_t)point->step.condition,
 		.exit = point->step.exit,
 		.is_entry = point->step.is_entry,
@@ -137,7 +138,7 @@ void hook_tail_callees(struct hooked_file *file)
 
 void hook_pointer_callees(struct hooked_file *file)
 {
-	VEC_FOR (region, file_entrances(file, false)->regions) {
+	VEC_FOR (region, file_branch_targets(file, false)->regions) {
 		uint32_t group = function_group(file, ACTION_TIME, region->part.start);
 
 		if (region->is_address_taken && group != NO_GROUP)
@@ -180,17 +181,17 @@ bool may_be_function(struct hooked_file *file, uint64_t start)
 /* Code that is only jumped to may be a cold part of another function. */
 void find_unnamed_functions(struct hooked_file *file, address_list *starts)
 {
-	const struct entrances *entrances = file_entrances(file, true);
+	const struct branch_targets *branch_targets = file_branch_targets(file, true);
 	struct int_map called CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	VEC_FOR (edge, file->edges) {
-		uint64_t target = entrances->start + (uint64_t)edge->to;
+		uint64_t target = branch_targets->start + (uint64_t)edge->to;
 
 		if (edge->is_call)
 			*int_map_place(&called, code_map_fixed_slot(&file->map, target) ?: target) =
 				true;
 	}
-	VEC_FOR (region, entrances->regions) {
+	VEC_FOR (region, branch_targets->regions) {
 		const struct symbol *symbol =
 			symbol_table_find(file->map.symbols, region->part.start);
 

@@ -12,7 +12,7 @@ void hook_system_calls(struct hooked_file *file)
 		return;
 	file->has_guards = true;
 	file_map(file);
-	find_system_calls(&file->entrances, binary->path, &calls);
+	find_system_calls(&file->branch_targets, binary->path, &calls);
 	VEC_FOR (call, calls) {
 		bool may_vfork = call->kind == CALL_MAY_VFORK;
 		uint32_t group = add_group(

@@ -9,11 +9,11 @@
 
 static void forget_code(struct hooked_file *file)
 {
-	entrances_free(&file->entrances);
+	branch_targets_free(&file->branch_targets);
 	references_free(&file->references);
 	code_map_free(&file->map);
 	VEC_FREE(file->edges);
-	file->entrances = (struct entrances){0};
+	file->branch_targets = (struct branch_targets){0};
 	file->references = (struct references){0};
 	file->map = (struct code_map){0};
 	if (!TAKE_LEAVING(file->is_read, false))
@@ -149,7 +149,8 @@ uint32_t function_group(const struct hooked_file *file, enum action action, uint
 
 uint64_t callee_of(const struct hooked_file *file, const struct hook_action *action)
 {
-	return action->detail ? file->entrances.start + (uint64_t)(int32_t)action->detail - 1 : 0;
+	return action->detail ? file->branch_targets.start + (uint64_t)(int32_t)action->detail - 1
+			      : 0;
 }
 
 bool file_has_own_hooks(const struct hooked_file *file)
@@ -178,17 +179,18 @@ struct code_map *file_map(struct hooked_file *file)
 {
 	if (!file->map.file) {
 		code_map_open(&file->map, file->binary->file, file_symbols(file));
-		entrances_begin(&file->entrances, &file->map);
+		branch_targets_begin(&file->branch_targets, &file->map);
 		file->references.map = &file->map;
 	}
 	return &file->map;
 }
 
-struct entrances *file_entrances(struct hooked_file *file, bool wants_edges)
+struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_edges)
 {
 	file_map(file);
-	entrances_find(&file->entrances, wants_edges && !file->edges.items ? &file->edges : NULL);
-	return &file->entrances;
+	branch_targets_find(&file->branch_targets,
+			    wants_edges && !file->edges.items ? &file->edges : NULL);
+	return &file->branch_targets;
 }
 
 void file_rest(struct hooked_file *file)

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/name_table.h"
-#include "code/entrances.h"
+#include "code/branch_targets.h"
 #include "code/references.h"
 #include "core/patch_file.h"
 #include "elf/binary.h"
@@ -113,7 +113,7 @@ struct hooked_file {
 	/* Read when they are first needed. */
 	bool is_read;
 	struct code_map map;
-	struct entrances entrances;
+	struct branch_targets branch_targets;
 	struct references references;
 	code_edges edges;
 };
@@ -161,7 +161,7 @@ uint64_t callee_of(const struct hooked_file *file, const struct hook_action *act
 /* These three read what they need. */
 symbol_table *file_symbols(struct hooked_file *file);
 struct code_map *file_map(struct hooked_file *file);
-struct entrances *file_entrances(struct hooked_file *file, bool wants_edges);
+struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_edges);
 /* Frees what was read, unless the file has hooks. */
 void file_rest(struct hooked_file *file);
 

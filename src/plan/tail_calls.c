@@ -44,7 +44,8 @@ static const char *import_at(struct hooked_file *file, uint64_t address)
 
 static bool is_address_taken(struct hooked_file *file, const struct hook_group *group)
 {
-	const struct code_region *region = region_at(file_entrances(file, false), group->function);
+	const struct code_region *region =
+		region_at(file_branch_targets(file, false), group->function);
 
 	return region && region->is_address_taken;
 }
@@ -230,7 +231,7 @@ static void add_caller(struct hooked_file *file, enum action action, uint64_t ca
 		return;
 
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
-	const struct code_region *region = region_at(&file->entrances, call);
+	const struct code_region *region = region_at(&file->branch_targets, call);
 
 	/* A call that does not return may be the last of its function. */
 	if (!region || next >= region->part.end ||
@@ -259,7 +260,7 @@ void hook_caller(struct hooked_file *file, enum action action, uint64_t return_a
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	struct code_map *map = file_map(file);
-	const struct code_region *region = region_at(&file->entrances, return_address - 1);
+	const struct code_region *region = region_at(&file->branch_targets, return_address - 1);
 
 	if (region)
 		code_map_decode(map, region->part, &listing);
@@ -282,7 +283,7 @@ struct caller_search {
 static bool leads_to_callee(struct caller_search *search, const struct code_edge *edge)
 {
 	struct hooked_file *file = search->file;
-	uint64_t target = file->entrances.start + (uint64_t)edge->to;
+	uint64_t target = file->branch_targets.start + (uint64_t)edge->to;
 
 	if (edge->is_computed)
 		return search->wants_computed;
@@ -304,7 +305,7 @@ static bool leads_to_callee(struct caller_search *search, const struct code_edge
 /* A function that jumps to a callee lends it its own return address. */
 static void find_jumpers(struct caller_search *search)
 {
-	const struct entrances *entrances = &search->file->entrances;
+	const struct branch_targets *branch_targets = &search->file->branch_targets;
 
 	for (size_t round = 0, known = SIZE_MAX;
 	     round < LONGEST_CHAIN && known != search->callees.count; round++) {
@@ -312,7 +313,8 @@ static void find_jumpers(struct caller_search *search)
 		VEC_FOR (edge, search->file->edges) {
 			const struct code_region *jumper =
 				!edge->is_call && leads_to_callee(search, edge)
-					? region_at(entrances, entrances->start + edge->from)
+					? region_at(branch_targets,
+						    branch_targets->start + edge->from)
 					: NULL;
 
 			if (jumper && is_own_code(&search->file->map.sections, jumper->part.start))
@@ -329,8 +331,8 @@ static bool may_be_called_by_pointer(const struct caller_search *search)
 		count += edge->is_computed;
 	INT_MAP_FOR (callee, search->callees)
 		if (count <= FEW_COMPUTED_CALLS &&
-		    region_at(&search->file->entrances, callee->key) &&
-		    region_at(&search->file->entrances, callee->key)->is_address_taken)
+		    region_at(&search->file->branch_targets, callee->key) &&
+		    region_at(&search->file->branch_targets, callee->key)->is_address_taken)
 			return true;
 	return false;
 }
@@ -347,7 +349,7 @@ static void hook_known_callers(struct hook_table *table, struct hooked_file *fil
 			*int_map_place(&search.callees, group->function) = true;
 	if ((search.callees.count > 0 || has_imports) &&
 	    search.callees.count <= table->spare_callers) {
-		file_entrances(file, true);
+		file_branch_targets(file, true);
 		find_jumpers(&search);
 		search.wants_computed = may_be_called_by_pointer(&search);
 		VEC_FOR (edge, file->edges)
@@ -357,8 +359,8 @@ static void hook_known_callers(struct hook_table *table, struct hooked_file *fil
 	if (calls.count <= table->spare_callers) {
 		table->spare_callers -= calls.count;
 		VEC_FOR (call, calls)
-			add_caller(file, action, file->entrances.start + call->from,
-				   file->entrances.start + call->from + call->length);
+			add_caller(file, action, file->branch_targets.start + call->from,
+				   file->branch_targets.start + call->from + call->length);
 	}
 	VEC_FREE(calls);
 	int_map_free(&search.callees);

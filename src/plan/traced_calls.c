@@ -80,16 +80,16 @@ void trace_instrumented(struct hook_table *table, struct hooked_file *file,
 	if (!take_ids(table, file, messages))
 		return;
 
-	const struct entrances *entrances = file_entrances(file, true);
+	const struct branch_targets *branch_targets = file_branch_targets(file, true);
 
 	VEC_FOR (edge, file->edges) {
-		uint64_t from = entrances->start + edge->from;
+		uint64_t from = branch_targets->start + edge->from;
 		enum announcement kind =
 			edge->is_computed
 				? NO_ANNOUNCEMENT
-				: announcement_at(file, entrances->start + (uint64_t)edge->to,
+				: announcement_at(file, branch_targets->start + (uint64_t)edge->to,
 						  &known);
-		const struct code_region *region = kind ? region_at(entrances, from) : NULL;
+		const struct code_region *region = kind ? region_at(branch_targets, from) : NULL;
 
 		if (!region || !is_own_code(&file->map.sections, from))
 			continue;

@@ -451,17 +451,17 @@ static void check_function(struct program *program, unsigned char *memory, struc
 		{.start = program->function_end, .end = program->end, .raw = "", .has_size = true}};
 	const symbol_table symbols = {all, 2 + (program->end > program->function_end), 3};
 	struct code_map map CLEANUP_IN_PLACE(code_map_free);
-	struct entrances entrances CLEANUP_IN_PLACE(entrances_free);
+	struct branch_targets branch_targets CLEANUP_IN_PLACE(branch_targets_free);
 	struct patchable_code code CLEANUP_IN_PLACE(patchable_code_free);
 	const char *obstacles[GROUPS] = {0};
 	struct patch_order order = {&map, &code, .obstacles = obstacles, .write_hook = write_hook};
 	struct stat status;
 
 	code_map_open(&map, file, &symbols);
-	entrances_begin(&entrances, &map);
-	entrances_find(&entrances, NULL);
+	branch_targets_begin(&branch_targets, &map);
+	branch_targets_find(&branch_targets, NULL);
 	patchable_code_begin(&code, file);
-	code.entrances = &entrances;
+	code.branch_targets = &branch_targets;
 	code.prefers_relays_below = random_below(program->seed, 2);
 	request_hooks(program, &order);
 	tally->tried += !obstacles[OF_FUNCTION];

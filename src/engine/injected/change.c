@@ -48,19 +48,20 @@ static void join_parts(code_parts *parts)
 static struct code_part code_around(struct hooked_file *file, const struct hook_action *action)
 {
 	const struct site *site = action_site(file, action);
-	const struct entrances *entrances =
-		site && site->patch_distance ? NULL : file_entrances(file, false);
-	const struct code_region *first = entrances ? region_at(entrances, action->address) : NULL;
+	const struct branch_targets *branch_targets =
+		site && site->patch_distance ? NULL : file_branch_targets(file, false);
+	const struct code_region *first =
+		branch_targets ? region_at(branch_targets, action->address) : NULL;
 	const struct code_region *last = first;
 
 	if (!first)
 		return (struct code_part){action->address, action->address + 1};
 	if (!IS_ARM64 && is_wanted(&file->groups.items[action->group]) &&
 	    first->padded_end - first->part.start < SHORT_JUMP_REACH) {
-		while (first > entrances->regions.items &&
+		while (first > branch_targets->regions.items &&
 		       first->part.start + SHORT_JUMP_REACH > action->address)
 			first--;
-		while (last < VEC_LAST(entrances->regions) &&
+		while (last < VEC_LAST(branch_targets->regions) &&
 		       last->padded_end < action->address + SHORT_JUMP_REACH)
 			last++;
 	}

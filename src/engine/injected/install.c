@@ -2,7 +2,7 @@
  * New patches never overwrite old stubs. They get an area of their own, which is written and listed
  * in the directory while nothing leads to it. Only then does the object's code change: old units
  * are undone and new ones made at one moment (see live_edits.c). A thread that is still in an old
- * stub returns to a place that the new patches have kept as an entrance.
+ * stub returns to a place that the new patches have kept as a branch target.
  *
  * Where another instance has patched a place, our hook joins the list of guests of its hook. A
  * guest is complete before the one word is written that leads to it.

@@ -161,7 +161,7 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 		request_hooks(&forms, action, &order.requests);
 	VEC_FOR (request, order.requests)
 		needs_code |= request->place != PLACE_OWN_NO_OP;
-	made->code.entrances = needs_code ? file_entrances(file, false) : NULL;
+	made->code.branch_targets = needs_code ? file_branch_targets(file, false) : NULL;
 	order.map = needs_code ? &file->map : &bare_map;
 
 	int fd = order.requests.count > 0 ? build_patches(&order) : -1;

@@ -9,10 +9,10 @@
  * - landing pads, and the sequences that the kernel restarts.
  *
  * It is safe because it errs one way only. Any word that could be such an address counts as one,
- * and in code that cannot be decoded so do any bytes that could be a jump. A false entrance costs a
- * patch some room, and nothing else.
+ * and in code that cannot be decoded so do any bytes that could be a jump. A false branch target
+ * costs a patch some room, and nothing else.
  */
-#include "code/entrances.h"
+#include "code/branch_targets.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -39,7 +39,7 @@ struct table_use {
 
 /* Of one piece of the file, by one thread. */
 struct search {
-	struct entrances *entrances;
+	struct branch_targets *branch_targets;
 	bool wants_edges;
 	struct code_map *map;
 	struct listing listing;
@@ -53,101 +53,109 @@ static int compare_regions(const void *left, const void *right)
 		       ((const struct code_region *)right)->part.start);
 }
 
-static void add_unlisted_symbols(struct entrances *entrances)
+static void add_unlisted_symbols(struct branch_targets *branch_targets)
 {
-	const unwind_table *listed = &entrances->map->unwind_entries;
+	const unwind_table *listed = &branch_targets->map->unwind_entries;
 	uint64_t covered = 0;
 
-	VEC_FOR (symbol, *entrances->map->symbols) {
+	VEC_FOR (symbol, *branch_targets->map->symbols) {
 		size_t next = VEC_LOWER_BOUND(entry, *listed, entry->part.end <= symbol->start);
-		const struct section *home = section_at(&entrances->map->sections, symbol->start);
+		const struct section *home =
+			section_at(&branch_targets->map->sections, symbol->start);
 
 		if (!symbol->has_size || symbol->start < covered || !home || !home->is_code ||
 		    symbol->end > home->end || symbol->end < symbol->start ||
 		    (next < listed->count && listed->items[next].part.start < symbol->end))
 			continue;
-		VEC_ADD(entrances->regions)->part = (struct code_part){symbol->start, symbol->end};
+		VEC_ADD(branch_targets->regions)->part =
+			(struct code_part){symbol->start, symbol->end};
 		covered = symbol->end;
 	}
 }
 
-bool entrances_begin(struct entrances *entrances, struct code_map *map)
+bool branch_targets_begin(struct branch_targets *branch_targets, struct code_map *map)
 {
-	*entrances = (struct entrances){.map = map};
+	*branch_targets = (struct branch_targets){.map = map};
 	VEC_FOR (section, map->sections.list) {
-		if (section->is_code && !entrances->size)
-			entrances->start = section->start;
+		if (section->is_code && !branch_targets->size)
+			branch_targets->start = section->start;
 		if (section->is_code)
-			entrances->size = MAX(entrances->size, section->end - entrances->start);
+			branch_targets->size =
+				MAX(branch_targets->size, section->end - branch_targets->start);
 	}
-	if (entrances->size > MAX_CODE_BYTES)
+	if (branch_targets->size > MAX_CODE_BYTES)
 		return false;
-	entrances->bits = allocate(entrances->size / 8 + 1, 1);
+	branch_targets->bits = allocate(branch_targets->size / 8 + 1, 1);
 	VEC_FOR (entry, map->unwind_entries)
-		*VEC_PUSH(entrances->regions) = (struct code_region){
+		*VEC_PUSH(branch_targets->regions) = (struct code_region){
 			entry->part, .exception_table = entry->exception_table};
-	add_unlisted_symbols(entrances);
-	VEC_SORT(entrances->regions, compare_regions);
+	add_unlisted_symbols(branch_targets);
+	VEC_SORT(branch_targets->regions, compare_regions);
 	return true;
 }
 
-void entrances_free(struct entrances *entrances)
+void branch_targets_free(struct branch_targets *branch_targets)
 {
-	VEC_FREE(entrances->regions);
-	free(entrances->bits);
+	VEC_FREE(branch_targets->regions);
+	free(branch_targets->bits);
 }
 
-void add_region(struct entrances *entrances, struct code_part part)
+void add_region(struct branch_targets *branch_targets, struct code_part part)
 {
-	size_t at = VEC_LOWER_BOUND(region, entrances->regions, region->part.start < part.start);
+	size_t at =
+		VEC_LOWER_BOUND(region, branch_targets->regions, region->part.start < part.start);
 
-	VEC_INSERT(entrances->regions, at)->part = part;
-	entrances->is_searched = false;
+	VEC_INSERT(branch_targets->regions, at)->part = part;
+	branch_targets->is_searched = false;
 }
 
-struct code_region *region_at(const struct entrances *entrances, uint64_t address)
+struct code_region *region_at(const struct branch_targets *branch_targets, uint64_t address)
 {
-	size_t after = VEC_LOWER_BOUND(region, entrances->regions, region->part.start <= address);
+	size_t after =
+		VEC_LOWER_BOUND(region, branch_targets->regions, region->part.start <= address);
 
-	return after > 0 && address < entrances->regions.items[after - 1].part.end
-		       ? &entrances->regions.items[after - 1]
+	return after > 0 && address < branch_targets->regions.items[after - 1].part.end
+		       ? &branch_targets->regions.items[after - 1]
 		       : NULL;
 }
 
-uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end)
+uint64_t next_branch_target(const struct branch_targets *branch_targets, uint64_t from,
+			    uint64_t end)
 {
-	for (uint64_t bit = from - entrances->start;
-	     bit < MIN(end - entrances->start, entrances->size); bit = (bit | 7) + 1) {
-		unsigned bits = entrances->bits[bit / 8] >> bit % 8;
+	for (uint64_t bit = from - branch_targets->start;
+	     bit < MIN(end - branch_targets->start, branch_targets->size); bit = (bit | 7) + 1) {
+		unsigned bits = branch_targets->bits[bit / 8] >> bit % 8;
 
 		if (bits)
-			return MIN(end, entrances->start + bit + (unsigned)__builtin_ctz(bits));
+			return MIN(end,
+				   branch_targets->start + bit + (unsigned)__builtin_ctz(bits));
 	}
 	return end;
 }
 
-static bool is_in_code(const struct entrances *entrances, uint64_t address)
+static bool is_in_code(const struct branch_targets *branch_targets, uint64_t address)
 {
-	return address - entrances->start < entrances->size;
+	return address - branch_targets->start < branch_targets->size;
 }
 
-void mark_entrance(struct entrances *entrances, uint64_t address)
+void mark_branch_target(struct branch_targets *branch_targets, uint64_t address)
 {
-	uint64_t bit = address - entrances->start;
+	uint64_t bit = address - branch_targets->start;
 
-	if (is_in_code(entrances, address) && !is_entrance(entrances, address))
-		__sync_fetch_and_or(&entrances->bits[bit / 8], 1 << bit % 8);
+	if (is_in_code(branch_targets, address) && !is_branch_target(branch_targets, address))
+		__sync_fetch_and_or(&branch_targets->bits[bit / 8], 1 << bit % 8);
 }
 
-static void mark_landing_pad(void *entrances, uint64_t address)
+static void mark_landing_pad(void *branch_targets, uint64_t address)
 {
-	mark_entrance(entrances, address);
+	mark_branch_target(branch_targets, address);
 }
 
-static void note_address_taken(const struct entrances *entrances, uint64_t address)
+static void note_address_taken(const struct branch_targets *branch_targets, uint64_t address)
 {
-	struct code_region *region =
-		is_entrance(entrances, address) ? region_at(entrances, address) : NULL;
+	struct code_region *region = is_branch_target(branch_targets, address)
+					     ? region_at(branch_targets, address)
+					     : NULL;
 
 	if (region && region->part.start == address)
 		region->is_address_taken = true;
@@ -161,13 +169,13 @@ static void note_table(struct search *search, uint64_t table, struct code_region
 	struct cursor entries = data_at(&search->map->sections, table);
 	uint64_t first = table + (uint64_t)cursor_signed(&entries, sizeof(int32_t));
 
-	if (!entries.has_failed && is_in_code(search->entrances, first))
+	if (!entries.has_failed && is_in_code(search->branch_targets, first))
 		*VEC_PUSH(search->tables) = (struct table_use){table, user};
 }
 
 static void note_edge(struct search *search, const struct instruction *branch)
 {
-	uint64_t start = search->entrances->start;
+	uint64_t start = search->branch_targets->start;
 
 	if (search->wants_edges)
 		*VEC_PUSH(search->edges) = (struct code_edge){
@@ -190,15 +198,15 @@ static bool scan_instructions(struct search *search, struct code_part part,
 		if (target ? instruction->flow == FLOW_JUMP && part_holds(part, target)
 			   : instruction->flow != FLOW_CALL)
 			continue;
-		mark_entrance(search->entrances, target);
+		mark_branch_target(search->branch_targets, target);
 		if (instruction->flow != FLOW_ONWARD) {
 			note_edge(search, instruction);
 		} else if (!instruction->touches_target) {
-			note_address_taken(search->entrances, target);
+			note_address_taken(search->branch_targets, target);
 			note_table(search, target, user);
-		} else if (target - search->entrances->start < search->entrances->size &&
-			   region_at(search->entrances, target)) {
-			region_at(search->entrances, target)->has_data = true;
+		} else if (target - search->branch_targets->start < search->branch_targets->size &&
+			   region_at(search->branch_targets, target)) {
+			region_at(search->branch_targets, target)->has_data = true;
 		}
 	}
 	return is_decoded;
@@ -225,7 +233,7 @@ static void mark_possible_references(struct search *search, struct code_region *
 
 		if (is_lea)
 			note_table(search, target, user);
-		mark_entrance(search->entrances, target);
+		mark_branch_target(search->branch_targets, target);
 	}
 }
 
@@ -236,8 +244,9 @@ static void mark_possible_short_jumps(struct search *search)
 
 	for (size_t i = 0; i + 1 < chunk->bytes.count; i++)
 		if (bytes[i] == 0xeb || (bytes[i] & 0xf0) == 0x70 || (bytes[i] & 0xfc) == 0xe0)
-			mark_entrance(search->entrances,
-				      chunk->part.start + i + 2 + (uint64_t)(int8_t)bytes[i + 1]);
+			mark_branch_target(search->branch_targets,
+					   chunk->part.start + i + 2 +
+						   (uint64_t)(int8_t)bytes[i + 1]);
 }
 
 /* Short jumps are too easily imagined, so a clean decoding is trusted for those. */
@@ -266,8 +275,8 @@ static void mark_immediate_addresses(struct search *search, const struct code_re
 
 		memcpy(&address, listing->bytes.items + i, sizeof(address));
 		if (part_holds(region->part, address))
-			mark_entrance(search->entrances, address);
-		note_address_taken(search->entrances, address);
+			mark_branch_target(search->branch_targets, address);
+		note_address_taken(search->branch_targets, address);
 	}
 }
 
@@ -276,7 +285,7 @@ static void search_region(struct search *search, struct code_region *region)
 	region->has_unknown_landing_pads =
 		!each_landing_pad(&search->map->sections,
 				  &(struct unwind_entry){region->part, region->exception_table},
-				  mark_landing_pad, search->entrances);
+				  mark_landing_pad, search->branch_targets);
 	region->is_decoded = scan_instructions(search, region->part, region);
 	if (search->map->file->header.e_type == ET_EXEC)
 		mark_immediate_addresses(search, region);
@@ -289,7 +298,8 @@ static bool is_zeros(struct search *search, struct code_part gap)
 {
 	static const unsigned char zeros[MOST_ZEROS];
 
-	return gap.end - gap.start < MOST_ZEROS && code_map_read(search->map, gap, &search->listing) &&
+	return gap.end - gap.start < MOST_ZEROS &&
+	       code_map_read(search->map, gap, &search->listing) &&
 	       memcmp(search->listing.bytes.items, zeros, gap.end - gap.start) == 0;
 }
 
@@ -297,7 +307,8 @@ static bool is_padding(struct search *search, struct code_part gap)
 {
 	if (is_zeros(search, gap))
 		return true;
-	if (gap.end - gap.start > MAX_PADDING_BYTES || code_map_decode(search->map, gap, &search->listing))
+	if (gap.end - gap.start > MAX_PADDING_BYTES ||
+	    code_map_decode(search->map, gap, &search->listing))
 		return false;
 	VEC_FOR (instruction, search->listing.code)
 		if (!instruction->is_padding)
@@ -305,10 +316,12 @@ static bool is_padding(struct search *search, struct code_part gap)
 	return true;
 }
 
-/* Between regions lies padding, and perhaps code of which nothing is known. Returns where that begins. */
+/* Between regions lies padding, and perhaps code of which nothing is known. Returns where that
+ * begins. */
 static uint64_t search_gap(struct search *search, struct code_part gap)
 {
-	struct code_part alignment = {gap.start, MIN(gap.end, roundup(gap.start, FUNCTION_ALIGNMENT))};
+	struct code_part alignment = {gap.start,
+				      MIN(gap.end, roundup(gap.start, FUNCTION_ALIGNMENT))};
 
 	if (gap.start >= gap.end || is_padding(search, gap))
 		return MAX(gap.start, gap.end);
@@ -317,34 +330,36 @@ static uint64_t search_gap(struct search *search, struct code_part gap)
 }
 
 /* From an address up to the next region, or to the end of its section. */
-static struct code_part gap_at(const struct entrances *entrances, uint64_t start, uint64_t inside,
-			       size_t next)
+static struct code_part gap_at(const struct branch_targets *branch_targets, uint64_t start,
+			       uint64_t inside, size_t next)
 {
-	const struct section *home = section_at(&entrances->map->sections, inside);
+	const struct section *home = section_at(&branch_targets->map->sections, inside);
 
-	return (struct code_part){start, MIN(home ? home->end : start,
-					     next < entrances->regions.count
-						     ? entrances->regions.items[next].part.start
-						     : UINT64_MAX)};
+	return (struct code_part){start,
+				  MIN(home ? home->end : start,
+				      next < branch_targets->regions.count
+					      ? branch_targets->regions.items[next].part.start
+					      : UINT64_MAX)};
 }
 
 static void search_piece(void *searches, struct code_map *map, size_t piece)
 {
 	struct search *search = (struct search *)searches + piece;
-	struct entrances *entrances = search->entrances;
-	size_t end = MIN((piece + 1) * REGIONS_IN_A_PIECE, entrances->regions.count);
+	struct branch_targets *branch_targets = search->branch_targets;
+	size_t end = MIN((piece + 1) * REGIONS_IN_A_PIECE, branch_targets->regions.count);
 
 	search->map = map;
 	for (size_t i = piece * REGIONS_IN_A_PIECE; i < end; i++) {
-		struct code_region *region = &entrances->regions.items[i];
+		struct code_region *region = &branch_targets->regions.items[i];
 		struct code_part gap =
-			gap_at(entrances, region->part.end, region->part.start, i + 1);
+			gap_at(branch_targets, region->part.end, region->part.start, i + 1);
 
 		search_region(search, region);
 
 		uint64_t padded_end = search_gap(search, gap);
 		/* A hash covers padding too. */
-		bool is_spare = region->is_decoded && !checked_code_overlaps(code_map_checked(map), gap.start, gap.end);
+		bool is_spare = region->is_decoded &&
+				!checked_code_overlaps(code_map_checked(map), gap.start, gap.end);
 
 		region->padded_end = is_spare ? padded_end : gap.start;
 	}
@@ -353,22 +368,25 @@ static void search_piece(void *searches, struct code_map *map, size_t piece)
 
 static void search_starts_of_sections(struct search *search)
 {
-	const struct entrances *entrances = search->entrances;
+	const struct branch_targets *branch_targets = search->branch_targets;
 
 	VEC_FOR (section, search->map->sections.list) {
-		size_t next = VEC_LOWER_BOUND(region, entrances->regions,
+		size_t next = VEC_LOWER_BOUND(region, branch_targets->regions,
 					      region->part.start < section->start);
 
 		if (section->is_code)
-			search_gap(search, gap_at(entrances, section->start, section->start, next));
+			search_gap(search,
+				   gap_at(branch_targets, section->start, section->start, next));
 	}
 	listing_free(&search->listing);
 }
 
-static bool begins_instruction(struct entrances *entrances, const struct code_region *region, uint64_t address, struct listing *listing)
+static bool begins_instruction(struct branch_targets *branch_targets,
+			       const struct code_region *region, uint64_t address,
+			       struct listing *listing)
 {
 	if (listing->part.start != region->part.start)
-		code_map_decode(entrances->map, region->part, listing);
+		code_map_decode(branch_targets->map, region->part, listing);
 	return !region->is_decoded || listing_find(listing, address);
 }
 
@@ -376,10 +394,10 @@ static bool begins_instruction(struct entrances *entrances, const struct code_re
  * A table's length is not known. It is taken to end where it leaves the code; or, past the start of
  * another, where it names no instruction of its user.
  */
-static void follow_table(struct entrances *entrances, struct table_use use,
+static void follow_table(struct branch_targets *branch_targets, struct table_use use,
 			 const struct int_map *table_starts, struct listing *listing)
 {
-	struct cursor entries = data_at(&entrances->map->sections, use.table);
+	struct cursor entries = data_at(&branch_targets->map->sections, use.table);
 	bool has_met_another = false;
 
 	for (size_t count = 0; count < MAX_TABLE_ENTRIES; count++) {
@@ -388,16 +406,18 @@ static void follow_table(struct entrances *entrances, struct table_use use,
 		uint64_t target = use.table + (uint64_t)cursor_signed(&entries, 4);
 		bool is_users = use.user && part_holds(use.user->part, target);
 
-		if (entries.has_failed || target - entrances->start > entrances->size ||
-		    (has_met_another && !(is_users && begins_instruction(entrances, use.user, target, listing))))
+		if (entries.has_failed || target - branch_targets->start > branch_targets->size ||
+		    (has_met_another &&
+		     !(is_users && begins_instruction(branch_targets, use.user, target, listing))))
 			break;
-		mark_entrance(entrances, target);
+		mark_branch_target(branch_targets, target);
 		if (is_users)
 			use.user->has_jump_table = true;
 	}
 }
 
-static void follow_tables(struct entrances *entrances, struct search *searches, size_t count)
+static void follow_tables(struct branch_targets *branch_targets, struct search *searches,
+			  size_t count)
 {
 	struct int_map starts CLEANUP_IN_PLACE(int_map_free) = {0};
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
@@ -407,15 +427,16 @@ static void follow_tables(struct entrances *entrances, struct search *searches, 
 			*int_map_place(&starts, use->table) = true;
 	for (size_t i = 0; i < count; i++) {
 		VEC_FOR (use, searches[i].tables)
-			follow_table(entrances, *use, &starts, &listing);
+			follow_table(branch_targets, *use, &starts, &listing);
 		VEC_FREE(searches[i].tables);
 	}
 }
 
 /* This covers relocations and exported symbols too. Calls through the GOT take no address. */
-static void mark_stored_addresses(struct entrances *entrances, const struct section *section)
+static void mark_stored_addresses(struct branch_targets *branch_targets,
+				  const struct section *section)
 {
-	const struct sections *sections = &entrances->map->sections;
+	const struct sections *sections = &branch_targets->map->sections;
 	const struct section *table = section_named(sections, ".got");
 	struct code_part got = {table ? table->start : 0, table ? table->end : 0};
 	/* A relocation has its place two words before its target. */
@@ -425,59 +446,60 @@ static void mark_stored_addresses(struct entrances *entrances, const struct sect
 	     !words.has_failed;) {
 		uint64_t place = section->type == SHT_RELA ? earlier[0] : words.address;
 		uint64_t address = cursor_unsigned(&words, 8);
-		struct code_region *region =
-			is_in_code(entrances, address) ? region_at(entrances, address) : NULL;
+		struct code_region *region = is_in_code(branch_targets, address)
+						     ? region_at(branch_targets, address)
+						     : NULL;
 
 		earlier[0] = TAKE_LEAVING(earlier[1], address);
-		if (region && !is_entrance(entrances, address))
+		if (region && !is_branch_target(branch_targets, address))
 			region->has_jump_table = true;
 		if (region && region->part.start == address && !part_holds(got, place))
 			region->is_address_taken = true;
-		mark_entrance(entrances, address);
+		mark_branch_target(branch_targets, address);
 	}
 }
 
 /* The kernel restarts such a sequence only while the thread is inside its range. */
-static void mark_restartable_sequences(struct entrances *entrances)
+static void mark_restartable_sequences(struct branch_targets *branch_targets)
 {
 	enum { START_AT = 8, SIZE_AT = 16, DESCRIPTOR_BYTES = 32, LONGEST_BYTES = 4096 };
-	const struct sections *sections = &entrances->map->sections;
+	const struct sections *sections = &branch_targets->map->sections;
 	const struct section *section = section_named(sections, "__rseq_cs");
 
 	for (uint64_t at = section ? section->start : 0; section && at < section->end;
 	     at += DESCRIPTOR_BYTES) {
 		struct cursor fields = data_at(sections, at + SIZE_AT);
-		uint64_t start = code_map_fixed_slot(entrances->map, at + START_AT);
+		uint64_t start = code_map_fixed_slot(branch_targets->map, at + START_AT);
 		uint64_t size = cursor_unsigned(&fields, 8);
 
 		for (uint64_t i = 0; i <= size && i < LONGEST_BYTES; i++)
-			mark_entrance(entrances, start + i);
+			mark_branch_target(branch_targets, start + i);
 	}
 }
 
-void entrances_find(struct entrances *entrances, code_edges *edges)
+void branch_targets_find(struct branch_targets *branch_targets, code_edges *edges)
 {
-	if (!entrances->bits || (TAKE_LEAVING(entrances->is_searched, true) && !edges))
+	if (!branch_targets->bits || (TAKE_LEAVING(branch_targets->is_searched, true) && !edges))
 		return;
 
-	struct code_map *map = entrances->map;
-	size_t pieces = howmany(entrances->regions.count, REGIONS_IN_A_PIECE);
+	struct code_map *map = branch_targets->map;
+	size_t pieces = howmany(branch_targets->regions.count, REGIONS_IN_A_PIECE);
 	struct search *searches CLEANUP(free) = allocate(pieces + 1, sizeof(*searches));
 
-	VEC_FOR (region, entrances->regions)
-		mark_entrance(entrances, region->part.start);
+	VEC_FOR (region, branch_targets->regions)
+		mark_branch_target(branch_targets, region->part.start);
 	VEC_FOR (symbol, *map->symbols)
-		mark_entrance(entrances, symbol->start);
+		mark_branch_target(branch_targets, symbol->start);
 	VEC_FOR (section, map->sections.list)
 		if (!section->is_code && !strstr(section->name, ".eh_frame") &&
 		    strcmp(section->name, ".gcc_except_table") != 0)
-			mark_stored_addresses(entrances, section);
+			mark_stored_addresses(branch_targets, section);
 	for (size_t i = 0; i <= pieces; i++)
-		searches[i] = (struct search){entrances, edges != NULL, .map = map};
+		searches[i] = (struct search){branch_targets, edges != NULL, .map = map};
 	code_map_spread(map, pieces, search_piece, searches);
 	search_starts_of_sections(&searches[pieces]);
-	follow_tables(entrances, searches, pieces + 1);
-	mark_restartable_sequences(entrances);
+	follow_tables(branch_targets, searches, pieces + 1);
+	mark_restartable_sequences(branch_targets);
 	for (size_t i = 0; edges && i <= pieces; i++) {
 		VEC_FOR (edge, searches[i].edges)
 			*VEC_PUSH(*edges) = *edge;

@@ -34,7 +34,7 @@ struct code_edge {
 
 typedef VEC(struct code_edge) code_edges;
 
-struct entrances {
+struct branch_targets {
 	struct code_map *map;
 	/* Sorted, and without overlaps. */
 	VEC(struct code_region) regions;
@@ -46,23 +46,25 @@ struct entrances {
 };
 
 /* Finds only the regions. It finds none if the code is too far apart to patch. */
-bool entrances_begin(struct entrances *entrances, struct code_map *map);
-void entrances_free(struct entrances *entrances);
+bool branch_targets_begin(struct branch_targets *branch_targets, struct code_map *map);
+void branch_targets_free(struct branch_targets *branch_targets);
 /* For code that lies in none. */
-void add_region(struct entrances *entrances, struct code_part part);
+void add_region(struct branch_targets *branch_targets, struct code_part part);
 /* NULL if no region holds the address. */
-struct code_region *region_at(const struct entrances *entrances, uint64_t address);
+struct code_region *region_at(const struct branch_targets *branch_targets, uint64_t address);
 
 /* Searches the whole file, unless that was done. With `edges` it does so again, and appends all. */
-void entrances_find(struct entrances *entrances, code_edges *edges);
-void mark_entrance(struct entrances *entrances, uint64_t address);
+void branch_targets_find(struct branch_targets *branch_targets, code_edges *edges);
+void mark_branch_target(struct branch_targets *branch_targets, uint64_t address);
 
 /* The first at or after `from`, or `end` if there is none before that. */
-uint64_t next_entrance(const struct entrances *entrances, uint64_t from, uint64_t end);
+uint64_t next_branch_target(const struct branch_targets *branch_targets, uint64_t from,
+			    uint64_t end);
 
-static inline bool is_entrance(const struct entrances *entrances, uint64_t address)
+static inline bool is_branch_target(const struct branch_targets *branch_targets, uint64_t address)
 {
-	uint64_t bit = address - entrances->start;
+	uint64_t bit = address - branch_targets->start;
 
-	return bit < entrances->size && LOAD_ONCE(entrances->bits[bit / 8]) >> bit % 8 & 1;
+	return bit < branch_targets->size &&
+	       LOAD_ONCE(branch_targets->bits[bit / 8]) >> bit % 8 & 1;
 }
