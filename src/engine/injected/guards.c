@@ -102,9 +102,9 @@ static unsigned most_filters(pid_t pid)
 }
 
 void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct process *process,
-		 struct attendance *attendance)
+		 struct patching *patching)
 {
-	struct hook_table *table = &attendance->fork_groups->spans->hooks;
+	struct hook_table *table = &patching->fork_groups->spans->hooks;
 	VEC(struct hooked_file *) files = {0};
 	unsigned signs = 0;
 
@@ -116,11 +116,11 @@ void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct pr
 		if (hook_table_find(table, *binary) && (*binary)->is_native)
 			*VEC_ADD(files) = hook_table_find(table, *binary);
 	VEC_FOR (file, files) {
-		attendance->hits_make_calls = attendance->hits_make_calls ||
-					      hits_make_calls(attendance->fork_groups, *file);
+		patching->hits_make_calls =
+			patching->hits_make_calls || hits_make_calls(patching->fork_groups, *file);
 		signs |= signs_of(*file);
 	}
-	plan->is_wanted = attendance->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
+	plan->is_wanted = patching->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
 	tracee->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
 	tracee->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
 	plan->needs_small_view = signs & SIGN_OF_THRIFT;
@@ -137,8 +137,7 @@ void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct pr
 	VEC_FREE(files);
 }
 
-static void tell_runtime(struct guard_plan *plan, struct tracee *tracee,
-			 struct attendance *attendance)
+static void tell_runtime(struct guard_plan *plan, struct tracee *tracee, struct patching *patching)
 {
 	const struct fork_group *fork_group = tracee->fork_group;
 	uint64_t address = fork_group->image + runtime_image()->boot_offset +
@@ -153,7 +152,7 @@ static void tell_runtime(struct guard_plan *plan, struct tracee *tracee,
 		fail_with(&plan->failure, "", "it installed a filter while they were placed");
 
 	bool have_failed = before.have_failed || *plan->failure.cause;
-	struct guard_state after = {!have_failed, have_failed, attendance->hits_make_calls,
+	struct guard_state after = {!have_failed, have_failed, patching->hits_make_calls,
 				    before.may_forbid_clock || plan->may_forbid_clock};
 
 	if (memcmp(&before, &after, sizeof(after)) == 0)
@@ -166,16 +165,16 @@ static void tell_runtime(struct guard_plan *plan, struct tracee *tracee,
 		     &(uint64_t){UINT32_MAX}, sizeof(uint64_t));
 	if (have_failed && !before.have_failed)
 		report_gap(
-			attendance->target->messages, (struct gap_place){.pid = tracee->pid},
+			patching->target->messages, (struct gap_place){.pid = tracee->pid},
 			"cannot watch process %d for sandboxes and vfork, since %s; %s; use --engine kernel",
 			tracee->pid, plan->failure.cause,
-			attendance->hits_make_calls
+			patching->hits_make_calls
 				? "so its hits make no system call, and read no strings or names of threads"
 				: "a child of vfork may count as its parent");
 }
 
-void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct attendance *attendance)
+void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct patching *patching)
 {
 	if (plan->is_wanted && tracee->fork_group && tracee->is_patched)
-		tell_runtime(plan, tracee, attendance);
+		tell_runtime(plan, tracee, patching);
 }

@@ -18,7 +18,7 @@ struct guard_plan {
 
 /* If the tracee needs guards, adds those of its files to the table. */
 void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct process *process,
-		 struct attendance *attendance);
+		 struct patching *patching);
 /* Once they are patched: tells the runtime whether it may make system calls. If not, that is a gap.
  */
-void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct attendance *attendance);
+void conclude_guards(struct guard_plan *plan, struct tracee *tracee, struct patching *patching);

@@ -20,7 +20,7 @@ enum { SCAN_THRIFT = 200, MOST_ROUNDS_OF_STRAYS = 4 };
 struct injector {
 	struct target *target;
 	struct fork_groups *fork_groups;
-	struct attendance *attendance;
+	struct patching *patching;
 	int epoll_fd;
 	/* Sorted by pid. */
 	VEC(struct tracee *) tracees;
@@ -90,7 +90,7 @@ static bool drop_departed(struct injector *injector)
 /* A launched program has the agent, is about to be held, or was reported as it began. */
 static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
 {
-	const struct agent_search *agents = injector->attendance->agents;
+	const struct agent_search *agents = injector->patching->agents;
 	enum way_in way = agents ? way_into_program(proc_live_path(pid, "exe").text) : WAY_INJECTED;
 
 	return agents && (way == NO_WAY_IN || proc_read_restraints(pid).debugger == getpid() ||
@@ -98,7 +98,7 @@ static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
 }
 
 /* Returns how many processes it found that may have been missed until now. */
-static size_t attend_to_all(struct injector *injector)
+static size_t update_all(struct injector *injector)
 {
 	struct target *target = injector->target;
 	struct span_set *spans = injector->fork_groups->spans;
@@ -109,7 +109,7 @@ static size_t attend_to_all(struct injector *injector)
 	bool is_for_all =
 		TAKE_LEAVING(injector->version_seen, spans->hooks.version) != spans->hooks.version;
 
-	is_for_all |= TAKE_LEAVING(injector->attendance->is_waiting, false);
+	is_for_all |= TAKE_LEAVING(injector->patching->is_waiting, false);
 	VEC_FOR (process, target->processes) {
 		struct tracee *tracee = find_tracee(injector, process->pid);
 
@@ -125,7 +125,7 @@ static size_t attend_to_all(struct injector *injector)
 						      injector->fork_groups);
 
 		if (tracee->fork_group || !is_entered_otherwise(injector, process->pid))
-			tracee_attend(tracee, process, injector->attendance);
+			tracee_update(tracee, process, injector->patching);
 		found += is_new && (tracee->fork_group || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
@@ -138,7 +138,7 @@ static size_t attend_to_all(struct injector *injector)
 /* Returns whether a watch still waits for a scan to find something. */
 static bool settle_watches(struct injector *injector, size_t found, int64_t scan_ns)
 {
-	size_t patched = TAKE_LEAVING(injector->attendance->newly_patched_files, 0);
+	size_t patched = TAKE_LEAVING(injector->patching->newly_patched_files, 0);
 	bool is_waiting = false;
 
 	VEC_FOR (watch, injector->watches) {
@@ -164,7 +164,7 @@ static void scan(struct injector *injector)
 	while (drop_departed(injector))
 		follow_scan_for_new_processes(injector->target);
 
-	size_t found = attend_to_all(injector);
+	size_t found = update_all(injector);
 
 	follow_forget_departed(injector->target);
 	/* When the process of -p has ended, its fork group still leads to the children to unpatch.
@@ -173,7 +173,7 @@ static void scan(struct injector *injector)
 		fork_groups_keep_up(injector->fork_groups);
 	injector->scan_ns =
 		scanned_ns +
-		(settle_watches(injector, found, start_ns) || injector->attendance->is_waiting
+		(settle_watches(injector, found, start_ns) || injector->patching->is_waiting
 			 ? RESCAN_PAUSE_NS
 			 : MAX(SCAN_PERIOD_NS, SCAN_THRIFT * (scanned_ns - start_ns)));
 }
@@ -307,7 +307,7 @@ static void confirm_processes(struct census *census)
 	if (unconfirmed.count == 0)
 		return;
 	follow_scan_for_new_processes(census->injector->target);
-	attend_to_all(census->injector);
+	update_all(census->injector);
 	VEC_FOR (tracee, census->injector->tracees)
 		if ((*tracee)->fork_group == census->fork_group && !(*tracee)->is_confirmed)
 			are_all_known &= confirm_tracee(census, *tracee);
@@ -349,7 +349,7 @@ int64_t injector_serve(struct injector *injector)
 
 void injector_apply(struct injector *injector)
 {
-	attend_to_all(injector);
+	update_all(injector);
 }
 
 bool injector_enter(struct injector *injector, struct held_process *held)
@@ -367,7 +367,7 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	if (remote_open(&tracee->remote, held->pid, &(struct error){0}) != 0)
 		return false;
 	tracee->remote.held = held;
-	tracee_attend(tracee, follow_find(target, held->pid), injector->attendance);
+	tracee_update(tracee, follow_find(target, held->pid), injector->patching);
 	tracee->remote.held = NULL;
 	return tracee->fork_group || tracee->is_refused;
 }
@@ -416,8 +416,8 @@ static void look_last(struct injector *injector)
 		file_watch_listen(watch, target);
 	follow_scan_for_new_processes(target);
 	follow_look_last(target);
-	injector->attendance->phase = PHASE_IS_OVER;
-	settle_watches(injector, attend_to_all(injector), NEVER);
+	injector->patching->phase = PHASE_IS_OVER;
+	settle_watches(injector, update_all(injector), NEVER);
 }
 
 void injector_stop(struct injector *injector)
@@ -452,11 +452,11 @@ void injector_free(struct injector *injector)
 	free(injector);
 }
 
-struct injector *injector_new(struct attendance *attendance)
+struct injector *injector_new(struct patching *patching)
 {
 	struct injector *injector = NEW(struct injector);
 
-	*injector = (struct injector){attendance->target, attendance->fork_groups, attendance,
+	*injector = (struct injector){patching->target, patching->fork_groups, patching,
 				      epoll_create1(EPOLL_CLOEXEC), .started_ns = monotonic_ns()};
 	/* Any file may need guards. */
 	if (!TAKE_LEAVING(injector->target->keeps_files_open, true) && !injector->target->launch)
@@ -473,11 +473,11 @@ int injector_attach(struct injector *injector, struct error *err)
 		*VEC_ADD(injector->watches) = file_watch_new(*library);
 	VEC_FOR (watch, injector->watches)
 		wake_for(injector, watch->fd);
-	for (attend_to_all(injector); injector->attendance->is_waiting &&
-				      monotonic_ns() - injector->started_ns < STARTING_TIME_NS;
-	     attend_to_all(injector))
+	for (update_all(injector); injector->patching->is_waiting &&
+				   monotonic_ns() - injector->started_ns < STARTING_TIME_NS;
+	     update_all(injector))
 		sleep_ns(RESCAN_PAUSE_NS);
 	VEC_FOR (tracee, injector->tracees)
 		has_patches |= (*tracee)->is_patched;
-	return attendance_begin(injector->attendance, has_patches, err);
+	return patching_begin(injector->patching, has_patches, err);
 }

@@ -5,7 +5,7 @@
 
 struct injector;
 
-struct injector *injector_new(struct attendance *attendance);
+struct injector *injector_new(struct patching *patching);
 /* It leaves the processes first. */
 void injector_free(struct injector *injector);
 

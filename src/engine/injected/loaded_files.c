@@ -144,7 +144,7 @@ static bool has_span_in(struct loaded_file file, const struct mapping *code)
 }
 
 /* V8, for one, maps a part of its code a second time, where nothing else of the file is near. */
-static bool is_whole_load(struct tracee *tracee, const struct attendance *attendance,
+static bool is_whole_load(struct tracee *tracee, const struct patching *patching,
 			  struct loaded_file file, const struct mapping *code)
 {
 	const struct binary *binary = file.file->binary;
@@ -160,7 +160,7 @@ static bool is_whole_load(struct tracee *tracee, const struct attendance *attend
 	give_up_file(tracee, file);
 	if (has_span_in(file, code))
 		report_gap(
-			attendance->target->messages,
+			patching->target->messages,
 			(struct gap_place){tracee->pid, binary->path, NULL},
 			"process %d runs a second copy of part of %s, whose calls are not timed; use --engine kernel",
 			tracee->pid, binary->path);
@@ -179,7 +179,7 @@ static bool is_outdated(struct tracee *tracee, struct injection *injection, stru
 }
 
 void find_outdated(struct tracee *tracee, const struct process *process,
-		   const struct attendance *attendance, loaded_files *files)
+		   const struct patching *patching, loaded_files *files)
 {
 	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
@@ -195,7 +195,7 @@ void find_outdated(struct tracee *tracee, const struct process *process,
 			uint64_t linked_at;
 
 			if (binary->status.st_ino != mapping->inode ||
-			    !(file.file = hook_table_find(&attendance->fork_groups->spans->hooks,
+			    !(file.file = hook_table_find(&patching->fork_groups->spans->hooks,
 							  binary)) ||
 			    !elf_code_address(binary->file, mapping->file_offset, &linked_at))
 				continue;
@@ -207,7 +207,7 @@ void find_outdated(struct tracee *tracee, const struct process *process,
 					       : 0;
 			if (!TAKE_LEAVING(*int_map_place(&seen, key_of(file)), true) &&
 			    is_outdated(tracee, injection, file) &&
-			    is_whole_load(tracee, attendance, file, mapping))
+			    is_whole_load(tracee, patching, file, mapping))
 				*VEC_ADD(*files) = file;
 		}
 	}

@@ -19,7 +19,7 @@ typedef VEC(struct loaded_file) loaded_files;
 bool has_own_hooks(const struct process *process, const struct hook_table *table);
 /* Those whose patches are missing, or older than the table. */
 void find_outdated(struct tracee *tracee, const struct process *process,
-		   const struct attendance *attendance, loaded_files *files);
+		   const struct patching *patching, loaded_files *files);
 /* It is not found again until the table changes. */
 void give_up_file(struct tracee *tracee, struct loaded_file file);
 

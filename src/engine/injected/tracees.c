@@ -60,39 +60,38 @@ bool tracee_find_fork_group(struct tracee *tracee, const struct fork_groups *for
 	return tracee->fork_group;
 }
 
-static void refuse(struct attendance *attendance, pid_t pid, const char *path,
-		   const struct error *err)
+static void refuse(struct patching *patching, pid_t pid, const char *path, const struct error *err)
 {
-	if (attendance->phase == PHASE_IS_SET_UP)
-		*VEC_ADD(attendance->refusals) =
+	if (patching->phase == PHASE_IS_SET_UP)
+		*VEC_ADD(patching->refusals) =
 			(struct refusal){pid, path ? copy_string(path) : NULL, *err};
 	else
-		report_gap(attendance->target->messages, (struct gap_place){pid, path, NULL},
+		report_gap(patching->target->messages, (struct gap_place){pid, path, NULL},
 			   "%s, so %s is not timed there; %s", err->cause, path ?: "the program",
 			   err->remedy);
 }
 
-int attendance_begin(struct attendance *attendance, bool has_patches, struct error *err)
+int patching_begin(struct patching *patching, bool has_patches, struct error *err)
 {
-	if (attendance->refusals.count > 0 && !has_patches) {
-		*err = attendance->refusals.items->error;
+	if (patching->refusals.count > 0 && !has_patches) {
+		*err = patching->refusals.items->error;
 		return -1;
 	}
-	attendance->phase = PHASE_IS_COUNTING;
+	patching->phase = PHASE_IS_COUNTING;
 	/* One that has ended before the counting begins has no calls to miss. */
-	VEC_FOR (refusal, attendance->refusals)
+	VEC_FOR (refusal, patching->refusals)
 		if (proc_has_memory(refusal->pid))
-			refuse(attendance, refusal->pid, refusal->path, &refusal->error);
-	VEC_FOR (fork_group, attendance->fork_groups->list)
+			refuse(patching, refusal->pid, refusal->path, &refusal->error);
+	VEC_FOR (fork_group, patching->fork_groups->list)
 		(*fork_group)->memory->shared->has_begun = true;
 	return 0;
 }
 
-void attendance_free(struct attendance *attendance)
+void patching_free(struct patching *patching)
 {
-	VEC_FOR (refusal, attendance->refusals)
+	VEC_FOR (refusal, patching->refusals)
 		free(refusal->path);
-	VEC_FREE(attendance->refusals);
+	VEC_FREE(patching->refusals);
 }
 
 static int run_in(const struct tracee *tracee, helper_work *work, void *context, struct error *err)
@@ -123,14 +122,14 @@ static size_t bytes_for_counts(const struct fork_groups *fork_groups,
 	return MIN(BASE_BYTES + fork_groups->spans->spans.count * BYTES_PER_SPAN, largest);
 }
 
-static int enter(struct tracee *tracee, const struct process *process,
-		 struct attendance *attendance, const struct guard_plan *guards, struct error *err)
+static int enter(struct tracee *tracee, const struct process *process, struct patching *patching,
+		 const struct guard_plan *guards, struct error *err)
 {
-	struct fork_groups *fork_groups = attendance->fork_groups;
+	struct fork_groups *fork_groups = patching->fork_groups;
 	struct instances instances = {
 		&tracee->remote, bytes_for_counts(fork_groups, guards),
 		agent_memory_first_view(&fork_groups->options->query.settings),
-		.follows_children = attendance->target->options->kind != TARGET_PID};
+		.follows_children = patching->target->options->kind != TARGET_PID};
 
 	if (fork_groups->list.count >= MAX_FORK_GROUPS)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
@@ -139,7 +138,7 @@ static int enter(struct tracee *tracee, const struct process *process,
 		bool may_wait =
 			instances.is_too_early && is_starting(process) && !tracee->remote.held;
 
-		attendance->is_waiting |= may_wait;
+		patching->is_waiting |= may_wait;
 		return may_wait ? 0 : -1;
 	}
 	tracee_join(tracee,
@@ -174,12 +173,12 @@ static void idle_shed_hooks(const struct change *change, const struct span_set *
 	}
 }
 
-static void tell_of_change(struct tracee *tracee, struct attendance *attendance,
+static void tell_of_change(struct tracee *tracee, struct patching *patching,
 			   const struct patch_wish *wish)
 {
-	struct messages *messages = attendance->target->messages;
+	struct messages *messages = patching->target->messages;
 	const char *path = wish->file->binary->path;
-	bool is_late = attendance->phase != PHASE_IS_SET_UP && !tracee->remote.held &&
+	bool is_late = patching->phase != PHASE_IS_SET_UP && !tracee->remote.held &&
 		       !tracee->fork_group->is_preloaded;
 
 	if (wish->since || wish->span_count == wish->lost_count) {
@@ -191,7 +190,7 @@ static void tell_of_change(struct tracee *tracee, struct attendance *attendance,
 		return;
 	}
 	tracee->is_patched = true;
-	attendance->newly_patched_files += is_late;
+	patching->newly_patched_files += is_late;
 	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path,
 		tracee->pid);
 	if (is_late)
@@ -200,8 +199,8 @@ static void tell_of_change(struct tracee *tracee, struct attendance *attendance,
 			   tracee->pid);
 }
 
-static void patch_file(struct tracee *tracee, struct attendance *attendance,
-		       struct loaded_file file, struct guard_plan *guards)
+static void patch_file(struct tracee *tracee, struct patching *patching, struct loaded_file file,
+		       struct guard_plan *guards)
 {
 	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 	const struct fork_group *fork_group = tracee->fork_group;
@@ -213,7 +212,7 @@ static void patch_file(struct tracee *tracee, struct attendance *attendance,
 
 	if (is_untidy(injection))
 		run_in(tracee, tidy_up, injection, &err);
-	plan_change(&change, attendance->maker);
+	plan_change(&change, patching->maker);
 	if (change.wish.guard_obstacle)
 		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path,
 			  change.wish.guard_obstacle);
@@ -223,18 +222,18 @@ static void patch_file(struct tracee *tracee, struct attendance *attendance,
 	if (!change.file && !change.wish.since) {
 		give_up_file(tracee, file);
 	} else if (!prepare_installation(&change)) {
-		attendance->is_waiting = true;
+		patching->is_waiting = true;
 	} else if (run_in(tracee, install_change, &change, &err) == 0) {
 		note_change(tracee, &change);
-		tell_of_change(tracee, attendance, &change.wish);
+		tell_of_change(tracee, patching, &change.wish);
 	} else {
-		idle_shed_hooks(&change, attendance->fork_groups->spans);
+		idle_shed_hooks(&change, patching->fork_groups->spans);
 		if (!change.was_unloaded)
 			give_up_file(tracee, file);
 		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
 			guards->failure = err;
 		if (change.wish.span_count > 0)
-			refuse(attendance, tracee->pid, path, &err);
+			refuse(patching, tracee->pid, path, &err);
 	}
 }
 
@@ -255,28 +254,28 @@ static void report_pauses(struct tracee *tracee, struct messages *messages)
 	remote->most_threads_paused = 0;
 }
 
-static int attend_to_file(struct tracee *tracee, const struct process *process,
-			  struct attendance *attendance, struct loaded_file file,
-			  struct guard_plan *guards, struct error *err)
+static int update_file(struct tracee *tracee, const struct process *process,
+		       struct patching *patching, struct loaded_file file,
+		       struct guard_plan *guards, struct error *err)
 {
 	const char *path = file.file->binary->path;
 	bool is_timed = file_has_own_hooks(file.file);
 	int result = 0;
 
-	if (attendance->phase == PHASE_IS_OVER || stop_is_requested()) {
+	if (patching->phase == PHASE_IS_OVER || stop_is_requested()) {
 		if (is_timed && !file.version)
 			report_gap(
-				attendance->target->messages,
+				patching->target->messages,
 				(struct gap_place){tracee->pid, path, NULL},
 				"%s was not timed in process %d: the run ended before it could be attached",
 				path, tracee->pid);
 		return 0;
 	}
 	if (remote_lock(&tracee->remote, err) != 0 ||
-	    (!tracee->fork_group && enter(tracee, process, attendance, guards, err) != 0))
+	    (!tracee->fork_group && enter(tracee, process, patching, guards, err) != 0))
 		result = -1;
 	else if (tracee->fork_group)
-		patch_file(tracee, attendance, file, guards);
+		patch_file(tracee, patching, file, guards);
 	remote_unlock(&tracee->remote);
 	if (result != 0 && file.file->has_guards && !file.version)
 		guards->failure = *err;
@@ -284,36 +283,35 @@ static int attend_to_file(struct tracee *tracee, const struct process *process,
 	return tracee->fork_group && (!is_timed || file.version) ? 0 : result;
 }
 
-void tracee_attend(struct tracee *tracee, const struct process *process,
-		   struct attendance *attendance)
+void tracee_update(struct tracee *tracee, const struct process *process, struct patching *patching)
 {
 	struct guard_plan guards = {0};
 	loaded_files files = {0};
 	struct error err;
 	int result = 0;
 
-	if (tracee->is_refused || !has_own_hooks(process, &attendance->fork_groups->spans->hooks))
+	if (tracee->is_refused || !has_own_hooks(process, &patching->fork_groups->spans->hooks))
 		return;
 	if (tracee->remote.memory_fd < 0)
 		result = remote_open(&tracee->remote, tracee->pid, &err);
 	if (result == 0 && !tracee->fork_group)
-		tracee_find_fork_group(tracee, attendance->fork_groups);
-	if (result == 0 && attendance->phase != PHASE_IS_OVER &&
+		tracee_find_fork_group(tracee, patching->fork_groups);
+	if (result == 0 && patching->phase != PHASE_IS_OVER &&
 	    !(tracee->fork_group && tracee->fork_group->is_preloaded))
-		plan_guards(&guards, tracee, process, attendance);
+		plan_guards(&guards, tracee, process, patching);
 	if (result == 0)
-		find_outdated(tracee, process, attendance, &files);
+		find_outdated(tracee, process, patching, &files);
 	/* Guards first, and the hooks that end others' calls. */
 	for (int is_timed = false; is_timed <= true; is_timed++)
 		VEC_FOR (file, files)
 			if (result == 0 && file_has_own_hooks(file->file) == is_timed)
-				result = attend_to_file(tracee, process, attendance, *file, &guards,
-							&err);
+				result = update_file(tracee, process, patching, *file, &guards,
+						     &err);
 	VEC_FREE(files);
-	conclude_guards(&guards, tracee, attendance);
-	if (tracee->fork_group && attendance->phase != PHASE_IS_SET_UP)
+	conclude_guards(&guards, tracee, patching);
+	if (tracee->fork_group && patching->phase != PHASE_IS_SET_UP)
 		tracee->fork_group->memory->shared->has_begun = true;
-	report_pauses(tracee, attendance->target->messages);
+	report_pauses(tracee, patching->target->messages);
 	mapping_list_free(&tracee->remote.mappings);
 	if (result == 0)
 		return;
@@ -321,8 +319,8 @@ void tracee_attend(struct tracee *tracee, const struct process *process,
 	if (tracee->fork_group && tracee->fork_group->is_preloaded)
 		return;
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
-	if (attendance->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
-		refuse(attendance, tracee->pid, NULL, &err);
+	if (patching->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
+		refuse(patching, tracee->pid, NULL, &err);
 }
 
 static int leave(void *context, struct error *err)

@@ -43,7 +43,7 @@ struct tracee {
 	}) patched_files;
 };
 
-struct attendance {
+struct patching {
 	struct target *target;
 	struct fork_groups *fork_groups;
 	struct patch_maker *maker;
@@ -66,8 +66,8 @@ struct attendance {
 };
 
 /* Ends the set-up. */
-int attendance_begin(struct attendance *attendance, bool has_patches, struct error *err);
-void attendance_free(struct attendance *attendance);
+int patching_begin(struct patching *patching, bool has_patches, struct error *err);
+void patching_free(struct patching *patching);
 
 struct tracee *tracee_new(pid_t pid);
 void tracee_join(struct tracee *tracee, struct fork_group *fork_group);
@@ -75,8 +75,7 @@ void tracee_join(struct tracee *tracee, struct fork_group *fork_group);
 void tracee_free(struct tracee *tracee);
 
 /* Brings what it has loaded up to date with the table. What cannot be is a gap. */
-void tracee_attend(struct tracee *tracee, const struct process *process,
-		   struct attendance *attendance);
+void tracee_update(struct tracee *tracee, const struct process *process, struct patching *patching);
 /* For a child that is not timed and has our patches: returns whether it belongs to a fork group. */
 bool tracee_find_fork_group(struct tracee *tracee, const struct fork_groups *fork_groups);
 /* Its fork group's counting must have stopped. */

@@ -27,7 +27,7 @@ struct inproc_engine {
 	struct target *target;
 	struct fork_groups fork_groups;
 	struct patch_maker maker;
-	struct attendance attendance;
+	struct patching patching;
 	/* These two are for a launched command. */
 	struct preloader preloader;
 	struct start_tracer tracer;
@@ -45,7 +45,7 @@ static void wake_for(const struct inproc_engine *engine, int fd)
 static struct injector *injector_of(struct inproc_engine *engine)
 {
 	if (!engine->injector) {
-		engine->injector = injector_new(&engine->attendance);
+		engine->injector = injector_new(&engine->patching);
 		wake_for(engine, injector_fd(engine->injector));
 	}
 	return engine->injector;
@@ -247,7 +247,7 @@ static void free_engine(struct engine *base)
 		injector_free(engine->injector);
 	preloader_free(&engine->preloader);
 	fork_groups_free(&engine->fork_groups);
-	attendance_free(&engine->attendance);
+	patching_free(&engine->patching);
 	patch_maker_free(&engine->maker);
 	close_at_scope_end(&base->fd);
 	free(engine);
@@ -303,10 +303,10 @@ static int start_command(struct inproc_engine *engine, struct error *err)
 {
 	struct target *target = engine->target;
 
-	engine->preloader = (struct preloader){&engine->attendance, .tracer = &engine->tracer};
+	engine->preloader = (struct preloader){&engine->patching, .tracer = &engine->tracer};
 	if (preloader_start(&engine->preloader, err) != 0)
 		return -1;
-	engine->attendance.agents = &engine->preloader.search;
+	engine->patching.agents = &engine->preloader.search;
 	raise_descriptor_limit();
 	start_tracer_begin(&engine->tracer);
 	wake_for(engine, engine->tracer.fd);
@@ -319,7 +319,7 @@ static int start_command(struct inproc_engine *engine, struct error *err)
 			err,
 			"allow ptrace (in a container: --cap-add SYS_PTRACE), or link it dynamically with glibc",
 			"%s takes no agent, and may not be traced", target->launch->path);
-	return attendance_begin(&engine->attendance, true, err);
+	return patching_begin(&engine->patching, true, err);
 }
 
 static void prepare_recording(struct fork_groups *fork_groups, struct recorder *recorder)

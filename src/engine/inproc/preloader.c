@@ -21,12 +21,12 @@ enum { MOST_ROUNDS_OF_FORKS = 4, IS_IDLE = 1, HAS_HOOKS = 2 };
 
 static struct target *target_of(const struct preloader *preloader)
 {
-	return preloader->attendance->target;
+	return preloader->patching->target;
 }
 
 static struct span_set *spans_of(const struct preloader *preloader)
 {
-	return preloader->attendance->fork_groups->spans;
+	return preloader->patching->fork_groups->spans;
 }
 
 /* For an agent that could not open the file itself. */
@@ -68,7 +68,7 @@ static struct hooked_file *read_offered_file(struct preloader *preloader, struct
 	if (!binary)
 		report_gap(target->messages, (struct gap_place){call->pid, path, NULL},
 			   "%s; any probes in it are not timed", err.cause);
-	fork_groups_update_spans(preloader->attendance->fork_groups, target);
+	fork_groups_update_spans(preloader->patching->fork_groups, target);
 	return hook_table_find(&spans_of(preloader)->hooks, binary);
 }
 
@@ -95,7 +95,7 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 		*VEC_ADD(wish.taken) = call->request.taken[i];
 
 	const struct binary *binary = wish.file->binary;
-	int patches = agent_room_admit_patches(make_patches(preloader->attendance->maker, &wish),
+	int patches = agent_room_admit_patches(make_patches(preloader->patching->maker, &wish),
 					       call->pid, binary->path, messages);
 
 	if (patches < 0)
@@ -114,8 +114,8 @@ static void update_process(struct preloader *preloader, pid_t pid)
 
 	tracee_join(tracee, preloader->fork_group);
 	inspect_mappings(target_of(preloader), &process);
-	fork_groups_update_spans(preloader->attendance->fork_groups, target_of(preloader));
-	tracee_attend(tracee, &process, preloader->attendance);
+	fork_groups_update_spans(preloader->patching->fork_groups, target_of(preloader));
+	tracee_update(tracee, &process, preloader->patching);
 	process_forget_files(&process);
 	tracee_free(tracee);
 }
@@ -156,7 +156,7 @@ static void look_at_next_program(struct preloader *preloader, struct agent_call 
 
 static int answer_join(struct preloader *preloader, struct agent_call *call)
 {
-	struct fork_groups *fork_groups = preloader->attendance->fork_groups;
+	struct fork_groups *fork_groups = preloader->patching->fork_groups;
 	struct agent_memory *memory = preloader->fork_group->memory;
 
 	preloader->has_agent = true;
@@ -274,7 +274,7 @@ static void prepare_environment(const struct preloader *preloader, const char *a
 
 int preloader_start(struct preloader *preloader, struct error *err)
 {
-	struct fork_groups *fork_groups = preloader->attendance->fork_groups;
+	struct fork_groups *fork_groups = preloader->patching->fork_groups;
 	struct target *target = target_of(preloader);
 
 	preloader->version = fork_groups->spans->hooks.version;
@@ -315,7 +315,7 @@ void preloader_free(struct preloader *preloader)
 	heartbeat_stop(preloader->heartbeat);
 	if (preloader->server)
 		agent_server_free(preloader->server);
-	if (preloader->attendance)
+	if (preloader->patching)
 		close_at_scope_end(&preloader->directory_fd);
 	int_map_free(&preloader->idle_processes);
 }

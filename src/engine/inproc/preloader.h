@@ -8,7 +8,7 @@
 
 /* Set the first two fields. */
 struct preloader {
-	struct attendance *attendance;
+	struct patching *patching;
 	/* It is given the threads that are about to run a program with no agent. */
 	struct start_tracer *tracer;
 
