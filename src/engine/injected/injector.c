@@ -178,7 +178,7 @@ static void scan(struct injector *injector)
 			 : MAX(SCAN_PERIOD_NS, SCAN_THRIFT * (scanned_ns - start_ns)));
 }
 
-struct census {
+struct thread_list {
 	struct injector *injector;
 	const struct fork_group *fork_group;
 	/* The threads of this process, by the ids that they know. */
@@ -186,11 +186,11 @@ struct census {
 	struct int_map threads;
 };
 
-static const struct tracee *tracee_of_fork_group(const struct census *census, pid_t pid)
+static const struct tracee *tracee_of_fork_group(const struct thread_list *thread_list, pid_t pid)
 {
-	const struct tracee *tracee = find_tracee(census->injector, pid);
+	const struct tracee *tracee = find_tracee(thread_list->injector, pid);
 
-	return tracee && tracee->fork_group == census->fork_group ? tracee : NULL;
+	return tracee && tracee->fork_group == thread_list->fork_group ? tracee : NULL;
 }
 
 static bool has_process_ended(void *context, pid_t pid)
@@ -201,37 +201,37 @@ static bool has_process_ended(void *context, pid_t pid)
 	       (!tracee || !remote_is_current(&tracee->remote));
 }
 
-static void count_threads(struct census *census, const struct tracee *tracee)
+static void count_threads(struct thread_list *thread_list, const struct tracee *tracee)
 {
 	pid_list tids = {0};
 
-	int_map_free(&census->threads);
-	census->counted_pid = tracee->pid;
+	int_map_free(&thread_list->threads);
+	thread_list->counted_pid = tracee->pid;
 	proc_list_threads(tracee->pid, &tids);
 	VEC_FOR (tid, tids)
 		if (*tid != tracee->pid || !proc_thread_has_left(*tid))
-			*int_map_place(&census->threads, (uint64_t)(tracee->own_pid == tracee->pid
-									    ? *tid
-									    : proc_own_id(*tid))) =
-				(uint64_t)*tid;
+			*int_map_place(&thread_list->threads,
+				       (uint64_t)(tracee->own_pid == tracee->pid
+							  ? *tid
+							  : proc_own_id(*tid))) = (uint64_t)*tid;
 	VEC_FREE(tids);
 }
 
 /* A listing can pass over a thread while others end, so it takes two to miss one. */
 static bool has_thread_ended(void *context, pid_t pid, pid_t tid)
 {
-	struct census *census = context;
-	const struct tracee *tracee = tracee_of_fork_group(census, pid);
+	struct thread_list *thread_list = context;
+	const struct tracee *tracee = tracee_of_fork_group(thread_list, pid);
 
 	if (!tracee || tid == tracee->doubtful_tid || tid < tracee->lowest_true_tid)
 		return false;
 	if (tracee->own_pid == tracee->pid)
 		return proc_thread_has_left(tid);
-	for (int looks = 0; looks < 2 && (census->counted_pid != tracee->pid ||
-					  !int_map_get(&census->threads, (uint64_t)tid));
+	for (int looks = 0; looks < 2 && (thread_list->counted_pid != tracee->pid ||
+					  !int_map_get(&thread_list->threads, (uint64_t)tid));
 	     looks++)
-		count_threads(census, tracee);
-	return !int_map_get(&census->threads, (uint64_t)tid);
+		count_threads(thread_list, tracee);
+	return !int_map_get(&thread_list->threads, (uint64_t)tid);
 }
 
 static struct process_identity read_identity(const struct tracee *tracee)
@@ -245,7 +245,7 @@ static struct process_identity read_identity(const struct tracee *tracee)
 }
 
 /* Returns false if it is taking a slot just now, so that nobody can tell which. */
-static bool confirm_tracee(struct census *census, struct tracee *tracee)
+static bool confirm_tracee(struct thread_list *thread_list, struct tracee *tracee)
 {
 	struct process_identity identity = read_identity(tracee);
 	struct proc_status status;
@@ -254,7 +254,8 @@ static bool confirm_tracee(struct census *census, struct tracee *tracee)
 		return identity.generation == 0;
 	/* A child of vfork shows us its parent's memory. */
 	if (!proc_read_status(tracee->pid, &status) ||
-	    read_identity(tracee_of_fork_group(census, status.parent)).number == identity.number)
+	    read_identity(tracee_of_fork_group(thread_list, status.parent)).number ==
+		    identity.number)
 		return true;
 
 	uint32_t *in_slot = &tracee->fork_group->memory->shared->processes[identity.number - 1].pid;
@@ -263,9 +264,9 @@ static bool confirm_tracee(struct census *census, struct tracee *tracee)
 	if (!(LOAD_ONCE(*in_slot) & UNCONFIRMED_PID))
 		return true;
 	if (libc_id != tracee->own_pid && !tracee->was_entered) {
-		count_threads(census, tracee);
+		count_threads(thread_list, tracee);
 		tracee->doubtful_tid =
-			int_map_get(&census->threads, (uint64_t)libc_id) ? 0 : libc_id;
+			int_map_get(&thread_list->threads, (uint64_t)libc_id) ? 0 : libc_id;
 		tracee->lowest_true_tid = tracee->own_pid;
 	}
 	if (identity.pid != (uint32_t)tracee->own_pid)
@@ -279,9 +280,9 @@ static bool confirm_tracee(struct census *census, struct tracee *tracee)
 }
 
 /* Such as a child that has made itself undumpable. It counts, but we cannot look into it. */
-static bool is_of_closed_tracee(const struct census *census, pid_t tid)
+static bool is_of_closed_tracee(const struct thread_list *thread_list, pid_t tid)
 {
-	const struct tracee *tracee = find_tracee(census->injector, proc_of_thread(tid));
+	const struct tracee *tracee = find_tracee(thread_list->injector, proc_of_thread(tid));
 
 	return tracee && tracee->remote.memory_fd < 0 && !proc_has_ended(tracee->pid);
 }
@@ -290,10 +291,10 @@ static bool is_of_closed_tracee(const struct census *census, pid_t tid)
  * Finds the owner of each new process slot. The slots are listed before the processes are, so one
  * that no living process names is of a process that has ended.
  */
-static void confirm_processes(struct census *census)
+static void confirm_processes(struct thread_list *thread_list)
 {
 	enum { PID_OF_NOBODY = INT32_MAX };
-	struct shared_memory *shared = census->fork_group->memory->shared;
+	struct shared_memory *shared = thread_list->fork_group->memory->shared;
 	uint32_t count = LOAD_ONCE(shared->processes_used);
 	struct int_map unconfirmed CLEANUP_IN_PLACE(int_map_free) = {0};
 	bool are_all_known = true;
@@ -306,14 +307,14 @@ static void confirm_processes(struct census *census)
 	}
 	if (unconfirmed.count == 0)
 		return;
-	follow_scan_for_new_processes(census->injector->target);
-	update_all(census->injector);
-	VEC_FOR (tracee, census->injector->tracees)
-		if ((*tracee)->fork_group == census->fork_group && !(*tracee)->is_confirmed)
-			are_all_known &= confirm_tracee(census, *tracee);
+	follow_scan_for_new_processes(thread_list->injector->target);
+	update_all(thread_list->injector);
+	VEC_FOR (tracee, thread_list->injector->tracees)
+		if ((*tracee)->fork_group == thread_list->fork_group && !(*tracee)->is_confirmed)
+			are_all_known &= confirm_tracee(thread_list, *tracee);
 	INT_MAP_FOR (slot, unconfirmed)
 		if (are_all_known &&
-		    !is_of_closed_tracee(census, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
+		    !is_of_closed_tracee(thread_list, (pid_t)(slot->value & ~UNCONFIRMED_PID)))
 			__sync_bool_compare_and_swap(&shared->processes[slot->key].pid,
 						     (uint32_t)slot->value, PID_OF_NOBODY);
 }
@@ -321,15 +322,15 @@ static void confirm_processes(struct census *census)
 void injector_reap(struct injector *injector)
 {
 	for (size_t i = 0; !injector->has_left && i < injector->fork_groups->list.count; i++) {
-		struct census census = {injector,
-					.fork_group = injector->fork_groups->list.items[i]};
+		struct thread_list thread_list = {
+			injector, .fork_group = injector->fork_groups->list.items[i]};
 
-		if (census.fork_group->is_preloaded)
+		if (thread_list.fork_group->is_preloaded)
 			continue;
-		confirm_processes(&census);
-		reap_processes(census.fork_group->memory, has_process_ended, &census);
-		reap_threads(census.fork_group->memory, has_thread_ended, &census);
-		int_map_free(&census.threads);
+		confirm_processes(&thread_list);
+		reap_processes(thread_list.fork_group->memory, has_process_ended, &thread_list);
+		reap_threads(thread_list.fork_group->memory, has_thread_ended, &thread_list);
+		int_map_free(&thread_list.threads);
 	}
 }
 

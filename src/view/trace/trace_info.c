@@ -6,7 +6,7 @@
 #include "view/objects.h"
 #include "view/trace/trace_views.h"
 
-struct census {
+struct totals {
 	uint64_t of_kind[EVENT_LOST + 1];
 	uint64_t lost;
 	uint64_t first_ns;
@@ -18,19 +18,19 @@ struct census {
 
 static bool count_events(void *context, uint32_t thread, const struct event *events, size_t count)
 {
-	struct census *census = context;
+	struct totals *totals = context;
 
-	census->first_ns = MIN(census->first_ns, events->time_ns);
-	census->last_ns = MAX(census->last_ns, events[count - 1].time_ns);
+	totals->first_ns = MIN(totals->first_ns, events->time_ns);
+	totals->last_ns = MAX(totals->last_ns, events[count - 1].time_ns);
 	for (const struct event *event = events; event < events + count; event++) {
-		census->of_kind[event->kind]++;
+		totals->of_kind[event->kind]++;
 		if (event->kind == EVENT_LOST) {
-			census->lost += event->duration_ns;
+			totals->lost += event->duration_ns;
 		} else if (!event_closes_call(event)) {
-			bool *is_called = VEC_REACH(census->is_called, event->name);
+			bool *is_called = VEC_REACH(totals->is_called, event->name);
 
-			census->function_count += !*is_called;
-			census->deepest = MAX(census->deepest, event->depth + 1U);
+			totals->function_count += !*is_called;
+			totals->deepest = MAX(totals->deepest, event->depth + 1U);
 			*is_called = true;
 		}
 	}
@@ -46,28 +46,28 @@ static uint64_t count_processes(const struct trace *trace)
 	return seen.count;
 }
 
-static json_t *info_new(const struct trace *trace, const struct census *census)
+static json_t *info_new(const struct trace *trace, const struct totals *totals)
 {
 	static const char *const of_calls[] = {"calls", "unwound", "unfinished", "detached",
 					       "instants"};
-	const uint64_t *of_kind = census->of_kind;
+	const uint64_t *of_kind = totals->of_kind;
 	const struct {
 		const char *key;
 		uint64_t value;
 	} figures[] = {
 		{trace->counts_ticks ? "duration_ticks" : "duration_ns",
-		 census->last_ns - MIN(census->first_ns, census->last_ns)},
+		 totals->last_ns - MIN(totals->first_ns, totals->last_ns)},
 		{"processes", count_processes(trace)},
 		{"threads", trace->threads.count},
-		{"functions", census->function_count},
+		{"functions", totals->function_count},
 		{"calls",
 		 of_kind[EVENT_ENTER] - of_kind[EVENT_WITHDRAWN] + of_kind[EVENT_DETACHED]},
-		{"deepest", census->deepest},
+		{"deepest", totals->deepest},
 		{"unwound", of_kind[EVENT_UNWOUND]},
 		{"unfinished", of_kind[EVENT_UNFINISHED]},
 		{"detached", of_kind[EVENT_DETACHED]},
 		{"instants", of_kind[EVENT_INSTANT]},
-		{"lost_events", MAX(census->lost, trace->lost_events)},
+		{"lost_events", MAX(totals->lost, trace->lost_events)},
 		{"gap_count", trace->gap_count},
 	};
 	json_t *info = checked(json_pack("{ss ss}", "type", "info", "format", trace->ops->format));
@@ -99,13 +99,13 @@ static void print_fact(FILE *out, const char *key, const json_t *value)
 
 int print_trace_info(FILE *out, struct trace *trace, enum format format, struct error *err)
 {
-	struct census census = {.first_ns = UINT64_MAX};
-	int result = trace_each_event(trace, count_events, &census, err);
-	json_t *info CLEANUP(json_decref) = info_new(trace, &census);
+	struct totals totals = {.first_ns = UINT64_MAX};
+	int result = trace_each_event(trace, count_events, &totals, err);
+	json_t *info CLEANUP(json_decref) = info_new(trace, &totals);
 	const char *key;
 	json_t *value;
 
-	VEC_FREE(census.is_called);
+	VEC_FREE(totals.is_called);
 	if (result != 0)
 		return -1;
 	if (format == FORMAT_JSON)
