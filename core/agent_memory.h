@@ -106,7 +106,7 @@ struct thread_slot {
 	block_ref ring;
 	uint32_t ring_capacity;
 	/* How many threads have had it. */
-	uint32_t tenancies;
+	uint32_t owner_count;
 	union {
 		/* If its thread took it while ending, and so cannot give it back: a mark of its
 		 * stack. */
@@ -119,7 +119,7 @@ struct thread_slot {
 /* The first ways of a home bucket are for one thread, which so needs no locked instruction. */
 struct owned_bucket {
 	struct key_bucket keys;
-	/* A thread's `tenancy`, or 0. */
+	/* A thread's `owner_id`, or 0. */
 	uint64_t owner;
 };
 

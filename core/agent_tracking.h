@@ -24,7 +24,7 @@ enum { SLOT_IS_FREE, SLOT_IS_BUSY, SLOT_IS_FULL };
 
 struct kept_call {
 	/* Of the thread that started it. */
-	uint64_t tenancy;
+	uint64_t owner_id;
 	struct allocation_counts allocated_before;
 	struct tracked_call call;
 };

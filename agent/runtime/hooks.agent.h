@@ -384,9 +384,9 @@ SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
 		thread->block ? follow_ref(hit, &thread->block->polls, sizeof(*polls), create)
 			      : NULL;
 
-	if (polls && !LIKELY(polls->owner == thread->tenancy)) {
+	if (polls && !LIKELY(polls->owner == thread->owner_id)) {
 		polls->depth = 0;
-		polls->owner = thread->tenancy;
+		polls->owner = thread->owner_id;
 	}
 	return polls;
 }
@@ -415,7 +415,7 @@ SHARED uint32_t hit_claim_at_home(struct hit *hit, struct key_bucket *bucket)
 {
 	struct owned_bucket *owned = (struct owned_bucket *)bucket;
 
-	if (LIKELY(LOAD_ONCE(owned->owner) == hit->thread->tenancy)) {
+	if (LIKELY(LOAD_ONCE(owned->owner) == hit->thread->owner_id)) {
 		for (uint32_t way = 0; way < OWNED_WAYS; way++)
 			if (LIKELY(LOAD_ONCE(bucket->tags[way]) == KEY_FREE &&
 				   swap_on_this_thread(&bucket->tags[way], KEY_FREE, KEY_BUSY)))

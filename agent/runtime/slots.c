@@ -107,8 +107,9 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	thread->slot = slot;
 	thread->block =
 		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
-	thread->tenancy = (uint64_t)(slot ? __sync_add_and_fetch(&slot->tenancies, 1) : 1) << 32 |
-			  thread_slot_index(thread);
+	thread->owner_id = (uint64_t)(slot ? __sync_add_and_fetch(&slot->owner_count, 1) : 1)
+				   << 32 |
+			   thread_slot_index(thread);
 	thread->tid = 0;
 	thread->innermost.start_ns = 0;
 	/* libc calls functions such as free after it has told us of a thread's end. */
@@ -129,8 +130,8 @@ SLOW_PATH void adopt_if_ownerless(const struct thread_state *thread, struct owne
 		&runtime.shared->threads[(uint32_t)owner % MAX_AGENT_THREADS];
 
 	if (thread->slot &&
-	    (!owner || !LOAD_ONCE(slot->process) || LOAD_ONCE(slot->tenancies) != owner >> 32))
-		compare_and_swap(&bucket->owner, owner, thread->tenancy);
+	    (!owner || !LOAD_ONCE(slot->process) || LOAD_ONCE(slot->owner_count) != owner >> 32))
+		compare_and_swap(&bucket->owner, owner, thread->owner_id);
 }
 
 uint32_t thread_id(struct thread_state *thread)

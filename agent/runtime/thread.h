@@ -63,8 +63,8 @@ struct thread_state {
 	struct thread_block *block;
 	uint64_t generation;
 	struct thread_slot *slot;
-	/* The slot's `tenancies`, and below that its index. No other thread ever has this. */
-	uint64_t tenancy;
+	/* The slot's `owner_count`, and below that its index. No other thread ever has this. */
+	uint64_t owner_id;
 	/* 0 until it is asked for. */
 	uint32_t tid;
 	/* Under callgrind: how many of the spans are open. */

@@ -34,7 +34,7 @@ SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call
 	const struct kept_call *kept =
 		(const void *)((const char *)call - offsetof(struct kept_call, call));
 
-	return kept->tenancy != hit->thread->tenancy;
+	return kept->owner_id != hit->thread->owner_id;
 }
 
 SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct tracked_call *call)
@@ -63,7 +63,7 @@ OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,
 		return;
 	kept->call.key = key;
 	kept->call.poll_time = latest_poll_time(hit_polls(&hit, false));
-	kept->tenancy = hit.thread->tenancy;
+	kept->owner_id = hit.thread->owner_id;
 	kept->allocated_before = hit.thread->allocated;
 	if (runtime.settings.tracks_calls & TRACKS_DETAILS)
 		keep_details(&hit, site, &kept->call);
