@@ -49,7 +49,7 @@ enum area_state {
 };
 
 /* Code that has these bytes for as long as a file's patches are in. */
-struct witness {
+struct patch_mark {
 	uint64_t address;
 	uint8_t bytes[MAX_EDIT_BYTES];
 	uint8_t size;
@@ -62,7 +62,7 @@ struct area_entry {
 	uint64_t inode;
 	/* Its `struct patch_file`, up to the end of the rows. */
 	uint64_t tables;
-	struct witness witness;
+	struct patch_mark patch_mark;
 	uint8_t state;
 	uint32_t stub_bytes;
 	uint32_t whole_bytes;

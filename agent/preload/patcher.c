@@ -218,9 +218,9 @@ static void make_edits(struct area_entry *area)
 				write_relay(place_of(area, edit), patched, edit->size);
 			} else if (edit->size) {
 				write_code(place_of(area, edit), patched, edit->size);
-				area->witness = (struct witness){(uintptr_t)place_of(area, edit),
-								 .size = edit->size};
-				put_bytes(area->witness.bytes, patched, sizeof(patched));
+				area->patch_mark = (struct patch_mark){
+					(uintptr_t)place_of(area, edit), .size = edit->size};
+				put_bytes(area->patch_mark.bytes, patched, sizeof(patched));
 			}
 		}
 		FOR_EACH_HOOK (hook, area, unit)

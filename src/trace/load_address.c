@@ -1,6 +1,6 @@
 #include "trace/load_address.h"
 
-enum { PAGE_BYTES = 4096, MAX_PROLOGUE_BYTES = 512, WITNESSES = 4 };
+enum { PAGE_BYTES = 4096, MAX_PROLOGUE_BYTES = 512, ANCHORS = 4 };
 
 static bool fits(const struct elf_file *file, const symbol_table *symbols, uint64_t address)
 {
@@ -26,7 +26,7 @@ static size_t count_fits(const struct elf_file *file, const symbol_table *symbol
 
 	for (size_t i = 0; i < count; i++) {
 		misses += !fits(file, symbols, addresses[i] - shift);
-		if (misses > i / 2 + WITNESSES)
+		if (misses > i / 2 + ANCHORS)
 			return 0;
 	}
 	return count - misses;
@@ -38,13 +38,13 @@ bool infer_load_address(const struct elf_file *file, const symbol_table *symbols
 	size_t best = count_fits(file, symbols, addresses, count, 0);
 
 	*load_address = 0;
-	for (size_t witness = 0; witness < count && witness < WITNESSES; witness++) {
+	for (size_t anchor = 0; anchor < count && anchor < ANCHORS; anchor++) {
 		VEC_FOR (function, *symbols) {
-			uint64_t distance = addresses[witness] - function->start;
+			uint64_t distance = addresses[anchor] - function->start;
 			uint64_t shift = distance - distance % PAGE_BYTES;
 
 			if (best == count || distance % PAGE_BYTES > MAX_PROLOGUE_BYTES ||
-			    !fits(file, symbols, addresses[witness] - shift))
+			    !fits(file, symbols, addresses[anchor] - shift))
 				continue;
 
 			size_t found = count_fits(file, symbols, addresses, count, shift);

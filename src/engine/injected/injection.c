@@ -145,33 +145,34 @@ int injection_found(struct injection *injection, struct error *err)
 	return fd < 0 ? -1 : 0;
 }
 
-struct witness witness_of(const struct code_edit *edit)
+struct patch_mark patch_mark_of(const struct code_edit *edit)
 {
-	struct witness witness = {edit->address, .size = edit->size};
+	struct patch_mark patch_mark = {edit->address, .size = edit->size};
 
-	memcpy(witness.bytes, edit->after, sizeof(edit->after));
-	return witness;
+	memcpy(patch_mark.bytes, edit->after, sizeof(edit->after));
+	return patch_mark;
 }
 
-bool witness_holds(const struct remote *remote, const struct witness *witness)
+bool patch_mark_holds(const struct remote *remote, const struct patch_mark *patch_mark)
 {
 	uint8_t now[MAX_EDIT_BYTES];
-	size_t size = witness->size % (MAX_EDIT_BYTES + 1);
+	size_t size = patch_mark->size % (MAX_EDIT_BYTES + 1);
 
-	return remote_read(remote, witness->address, now, size) &&
-	       memcmp(now, witness->bytes, size) == 0;
+	return remote_read(remote, patch_mark->address, now, size) &&
+	       memcmp(now, patch_mark->bytes, size) == 0;
 }
 
 bool area_is_in_place(const struct injection *injection, const struct area_entry *entry)
 {
 	const struct directory *directory = &injection->directory;
 	const struct mapping *home =
-		mapping_at(&injection->remote->mappings, entry->witness.address);
+		mapping_at(&injection->remote->mappings, entry->patch_mark.address);
 
 	if (entry->state != AREA_PATCHED || entry->owner >= MAX_INSTANCES)
 		return false;
 	/* A preloaded runtime hears of unloading, and may undo some edits by itself. */
 	return directory->instances[entry->owner].is_preloaded
 		       ? !directory->is_unloaded[entry - directory->areas]
-		       : home && home->is_code && witness_holds(injection->remote, &entry->witness);
+		       : home && home->is_code &&
+				 patch_mark_holds(injection->remote, &entry->patch_mark);
 }

@@ -48,8 +48,8 @@ int map_new_memfd(struct injection *injection, struct memfd_name name, size_t si
 long map_in_process(struct injection *injection, uint64_t wish, size_t size, int protection,
 		    int flags, struct error *err);
 
-struct witness witness_of(const struct code_edit *edit);
-bool witness_holds(const struct remote *remote, const struct witness *witness);
+struct patch_mark patch_mark_of(const struct code_edit *edit);
+bool patch_mark_holds(const struct remote *remote, const struct patch_mark *patch_mark);
 /* Whether it is patched, and its object is still loaded. */
 bool area_is_in_place(const struct injection *injection, const struct area_entry *entry);
 

@@ -113,7 +113,7 @@ static size_t update_all(struct injector *injector)
 	VEC_FOR (process, target->processes) {
 		struct tracee *tracee = find_tracee(injector, process->pid);
 
-		process->has_changed |= tracee && check_witnesses(tracee, target->messages);
+		process->has_changed |= tracee && check_patch_marks(tracee, target->messages);
 		/* A library without sites may need guards. */
 		process->has_changed |= tracee && tracee->fork_group && !tracee->is_refused &&
 					tracee->guarded_mappings != process->mappings_hash;

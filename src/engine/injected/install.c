@@ -227,13 +227,13 @@ static bool write_area(struct change *change)
 		FOR_EACH_EDIT (edit, *unit) {
 			place_edit(draft, edit);
 			if (edit->size && edit->kind != EDIT_RELAY)
-				draft->witness = witness_of(edit);
+				draft->patch_mark = patch_mark_of(edit);
 		}
 	}
-	for (size_t i = 0; !draft->witness.address && i < change->guests.count; i++)
+	for (size_t i = 0; !draft->patch_mark.address && i < change->guests.count; i++)
 		FOR_EACH_EDIT (edit, change->guests.items[i].host_unit)
 			if (edit->size && edit->kind != EDIT_RELAY)
-				draft->witness = witness_of(edit);
+				draft->patch_mark = patch_mark_of(edit);
 	return true;
 }
 
@@ -340,7 +340,7 @@ static void explain_if_unloaded(struct change *change, struct error *err)
 	proc_mappings(remote->pid, &remote->mappings);
 
 	const struct mapping *home =
-		mapping_at(&remote->mappings, change->draft_entry.witness.address);
+		mapping_at(&remote->mappings, change->draft_entry.patch_mark.address);
 
 	change->was_unloaded =
 		remote_is_current(remote) && (!home || home->inode != binary->status.st_ino ||

@@ -18,25 +18,25 @@ static void note_patches(struct tracee *tracee, struct area *area, const struct 
 
 	*patched = (struct patched_file){area->entry->start, area->entry->bias,
 					 .path = copy_string(binary->path)};
-	*VEC_ADD(patched->witnesses) = area->entry->witness;
+	*VEC_ADD(patched->patch_marks) = area->entry->patch_mark;
 	FOR_EACH_UNIT(unit, area)
 	FOR_EACH_EDIT (edit, unit)
 		if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
 		    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
-			*VEC_ADD(patched->witnesses) = witness_of(edit);
+			*VEC_ADD(patched->patch_marks) = patch_mark_of(edit);
 }
 
-static void drop_witnesses(struct patched_file *file, const struct patch_wish *wish)
+static void drop_patch_marks(struct patched_file *file, const struct patch_wish *wish)
 {
 	size_t kept = 0;
 
-	VEC_FOR (witness, file->witnesses) {
-		uint64_t address = witness->address - file->bias;
+	VEC_FOR (patch_mark, file->patch_marks) {
+		uint64_t address = patch_mark->address - file->bias;
 
 		if (!parts_hold(&wish->scope, (struct code_part){address, address + 1}))
-			file->witnesses.items[kept++] = *witness;
+			file->patch_marks.items[kept++] = *patch_mark;
 	}
-	file->witnesses.count = kept;
+	file->patch_marks.count = kept;
 }
 
 void note_change(struct tracee *tracee, struct change *change)
@@ -45,8 +45,8 @@ void note_change(struct tracee *tracee, struct change *change)
 		struct patched_file *file = &tracee->patched_files.items[i];
 
 		if (file->bias == change->bias)
-			drop_witnesses(file, &change->wish);
-		if (file->witnesses.count == 0) {
+			drop_patch_marks(file, &change->wish);
+		if (file->patch_marks.count == 0) {
 			patched_file_free(file);
 			VEC_REMOVE(tracee->patched_files, i);
 		}
@@ -58,22 +58,22 @@ void note_change(struct tracee *tracee, struct change *change)
 void patched_file_free(struct patched_file *file)
 {
 	free(file->path);
-	VEC_FREE(file->witnesses);
+	VEC_FREE(file->patch_marks);
 }
 
-static const struct witness *find_lost_patch(const struct tracee *tracee,
-					     const struct patched_file *file)
+static const struct patch_mark *find_lost_patch(const struct tracee *tracee,
+						const struct patched_file *file)
 {
-	VEC_FOR (witness, file->witnesses)
-		if (!witness_holds(&tracee->remote, witness))
-			return witness;
+	VEC_FOR (patch_mark, file->patch_marks)
+		if (!patch_mark_holds(&tracee->remote, patch_mark))
+			return patch_mark;
 	return NULL;
 }
 
 /* Its areas are then taken for gone, so that what is left of them comes out, and all goes in anew.
  */
 static void note_loss(struct tracee *tracee, const struct patched_file *file,
-		      const struct witness *lost)
+		      const struct patch_mark *lost)
 {
 	if (remote_lock(&tracee->remote, &(struct error){0}) != 0)
 		return;
@@ -84,21 +84,21 @@ static void note_loss(struct tracee *tracee, const struct patched_file *file,
 	{
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
 		    entry->owner != tracee->fork_group->instance ||
-		    witness_holds(&tracee->remote, lost))
+		    patch_mark_holds(&tracee->remote, lost))
 			continue;
-		entry->witness = *lost;
+		entry->patch_mark = *lost;
 		SAVE_ENTRY(injection, entry);
 	}
 	remote_unlock(&tracee->remote);
 }
 
-bool check_witnesses(struct tracee *tracee, struct messages *messages)
+bool check_patch_marks(struct tracee *tracee, struct messages *messages)
 {
 	size_t before = tracee->patched_files.count;
 
 	for (size_t i = before; i-- > 0;) {
 		struct patched_file *file = &tracee->patched_files.items[i];
-		const struct witness *lost = find_lost_patch(tracee, file);
+		const struct patch_mark *lost = find_lost_patch(tracee, file);
 
 		if (!lost || !remote_is_current(&tracee->remote))
 			continue;

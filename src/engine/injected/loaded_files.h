@@ -27,4 +27,4 @@ void give_up_file(struct tracee *tracee, struct loaded_file file);
 void note_change(struct tracee *tracee, struct change *change);
 void patched_file_free(struct patched_file *file);
 /* Returns whether a file has lost its patches since the last call, which is a gap. */
-bool check_witnesses(struct tracee *tracee, struct messages *messages);
+bool check_patch_marks(struct tracee *tracee, struct messages *messages);

@@ -138,7 +138,7 @@ void dismiss_idle_guests(struct injection *injection)
 	}
 }
 
-static bool choose_witness(struct area *area)
+static bool choose_patch_mark(struct area *area)
 {
 	for (size_t i = 0; i < area->file.unit_count; i++) {
 		if (area->units[i].is_out)
@@ -148,10 +148,10 @@ static bool choose_witness(struct area *area)
 
 		FOR_EACH_EDIT (edit, unit)
 			if (edit->size && edit->kind != EDIT_RELAY)
-				area->entry->witness = witness_of(edit);
+				area->entry->patch_mark = patch_mark_of(edit);
 		return true;
 	}
-	area->entry->witness.size = 0;
+	area->entry->patch_mark.size = 0;
 	FOR_EACH_UNIT(unit, area)
 	if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
 		return true;
@@ -160,7 +160,7 @@ static bool choose_witness(struct area *area)
 
 void settle_area(struct area *area)
 {
-	if (!choose_witness(area))
+	if (!choose_patch_mark(area))
 		area->entry->state = AREA_DRAINING;
 	SAVE_ENTRY(area->injection, area->entry);
 }

@@ -38,7 +38,7 @@ struct tracee {
 		uint64_t area_start;
 		uint64_t bias;
 		/* One patch of each page, which is lost if that is dropped or loaded anew. */
-		VEC(struct witness) witnesses;
+		VEC(struct patch_mark) patch_marks;
 		char *path;
 	}) patched_files;
 };
