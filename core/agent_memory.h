@@ -144,7 +144,7 @@ struct process_identity {
 	uint32_t patch_lock;
 	/* In place of the runtime's own, in a running process: a child must first ask if it counts.
 	 */
-	uint64_t known_news;
+	uint64_t known_state;
 };
 
 enum clock_kind { CLOCK_BY_TICKS, CLOCK_BY_VDSO, CLOCK_BY_SYSCALL };

@@ -5,8 +5,8 @@
  * that it did. That can cost a label or a thread's timing, which is a gap, but never the process.
  *
  * Some threads must not be timed: one that may not read the clock, and with -p a child of vfork.
- * The fast path has no test for them. While there may be one, the process's `known_news` is kept
- * from matching, so that each hit goes through take_news, which asks guards_let_hit_count.
+ * The fast path has no test for them. While there may be one, the process's `known_state` is kept
+ * from matching, so that each hit goes through follow_tracer, which asks guards_let_hit_count.
  */
 #include <linux/errno.h>
 #include <linux/prctl.h>
@@ -34,12 +34,12 @@ static uint64_t argument_at(const uint64_t *registers, size_t index)
 	return registers[numbers[index]];
 }
 
-/* Each value is new, so that take_news fails to replace it if it has not seen the cause. */
-static void send_hits_to_take_news(void)
+/* Each value is new, so that follow_tracer fails to replace it if it has not seen the cause. */
+static void send_hits_to_slow_path(void)
 {
 	static uint64_t count;
 
-	__atomic_store_n(&runtime.identity->known_news,
+	__atomic_store_n(&runtime.identity->known_state,
 			 __sync_add_and_fetch(&count, 1) << 32 | UINT32_MAX, __ATOMIC_SEQ_CST);
 }
 
@@ -126,7 +126,7 @@ static void before_restriction(const uint64_t *registers)
 		restrict_vfork_child(child, restriction);
 	else
 		restrict_thread(thread, restriction, filter);
-	send_hits_to_take_news();
+	send_hits_to_slow_path();
 	if (!child && number == SYS_seccomp && (second & SECCOMP_FILTER_FLAG_TSYNC))
 		sandbox_await_calls();
 }
@@ -150,12 +150,12 @@ static void before_clone(const uint64_t *registers)
 	if ((clone_flags(registers) & telling) != (CLONE_VM | CLONE_VFORK))
 		return;
 	begin_vfork(entry_of_thread());
-	send_hits_to_take_news();
+	send_hits_to_slow_path();
 }
 
 SLOW_PATH void run_guard(const struct hook *hook, const uint64_t *registers)
 {
-	if (!process_counts(LOAD_ONCE(*runtime.news)))
+	if (!process_counts(LOAD_ONCE(*runtime.tracer_state)))
 		return;
 	if (hook->guard == GUARD_BEFORE_CALL)
 		before_restriction(registers);

@@ -12,9 +12,9 @@ SHARED struct identity_page *identity_page(void)
 }
 
 /* Whether rust_perf is there, and wants this process's hits. */
-SHARED bool process_counts(uint64_t news)
+SHARED bool process_counts(uint64_t tracer_state)
 {
-	return (news & FUTEX_TID_MASK) &&
+	return (tracer_state & FUTEX_TID_MASK) &&
 	       (boot.follows_children || runtime.identity->pid == boot.pid);
 }
 

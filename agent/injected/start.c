@@ -35,15 +35,15 @@ static void start(void)
 }
 
 /* A hook that no other instance shares idles itself. rust_perf puts the code back. */
-SLOW_PATH bool take_news(const struct hook *hook)
+SLOW_PATH bool follow_tracer(const struct hook *hook)
 {
-	uint64_t known = __atomic_load_n(&runtime.identity->known_news, __ATOMIC_SEQ_CST);
-	uint64_t news = LOAD_ONCE(*runtime.news);
+	uint64_t known = __atomic_load_n(&runtime.identity->known_state, __ATOMIC_SEQ_CST);
+	uint64_t tracer_state = LOAD_ONCE(*runtime.tracer_state);
 
-	if (process_counts(news)) {
+	if (process_counts(tracer_state)) {
 		if (guards_watch_hits())
 			return guards_let_hit_count();
-		compare_and_swap(&runtime.identity->known_news, known, news);
+		compare_and_swap(&runtime.identity->known_state, known, tracer_state);
 		return true;
 	}
 	__sync_bool_compare_and_swap(&((struct hook *)hook)->handler, runtime_handler_for(hook),

@@ -190,8 +190,8 @@ static bool wait_for_reply(int connection)
 		while (ready == -EINTR);
 		if (ready != 0)
 			return ready > 0;
-		if (!(runtime.news ? watch_beats(&watch, NAP_MS * 1000)
-				   : is_worth_joining(waited_ms)))
+		if (!(runtime.tracer_state ? watch_beats(&watch, NAP_MS * 1000)
+					   : is_worth_joining(waited_ms)))
 			break;
 	}
 	return false;

@@ -27,7 +27,7 @@ enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
 	if (is_own(area))
 
 static bool may_hold_unloaded_objects;
-/* By area: the news that its hooks were last retired by, plus one. */
+/* By area: the tracer state that its hooks were last retired by, plus one. */
 static uint64_t acted_on[MAX_AREAS];
 /* Those that look through the areas without the lock. */
 static uint32_t searchers;
@@ -276,7 +276,7 @@ bool patch_object(const struct loaded_object *object, struct patch_file *file, u
 	__atomic_store_n(&area->state, AREA_PATCHED, __ATOMIC_RELEASE);
 	/* Some of its spans may have been shed. */
 	acted_on[number_of(area)] = 0;
-	runtime.known_news = UINT64_MAX;
+	runtime.known_state = UINT64_MAX;
 	return true;
 }
 
@@ -469,11 +469,11 @@ static void retire_in(const struct area_entry *area, const struct loaded_object 
 
 bool retire_hooks(const struct hook *running)
 {
-	uint64_t news = LOAD_ONCE(*runtime.news);
-	bool is_over = !(news & FUTEX_TID_MASK);
+	uint64_t tracer_state = LOAD_ONCE(*runtime.tracer_state);
+	bool is_over = !(tracer_state & FUTEX_TID_MASK);
 	bool is_whole = true;
 
-	if (!is_over && news >> 32 == 0)
+	if (!is_over && tracer_state >> 32 == 0)
 		return true;
 	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
 		return false;
@@ -483,9 +483,9 @@ bool retire_hooks(const struct hook *running)
 		bool is_loaded = !may_hold_unloaded_objects ||
 				 (uintptr_t)running - area->start < area->whole_bytes;
 
-		if (object && is_loaded && acted_on[number_of(area)] != news + 1)
+		if (object && is_loaded && acted_on[number_of(area)] != tracer_state + 1)
 			retire_in(area, object, is_over);
-		acted_on[number_of(area)] = is_loaded ? news + 1 : 0;
+		acted_on[number_of(area)] = is_loaded ? tracer_state + 1 : 0;
 		is_whole &= is_loaded;
 	}
 	patch_unlock(may_hold_unloaded_objects);
@@ -493,14 +493,14 @@ bool retire_hooks(const struct hook *running)
 }
 
 /* One frame takes less stack than four. */
-SLOW_PATH __attribute__((flatten)) bool take_news(const struct hook *hook)
+SLOW_PATH __attribute__((flatten)) bool follow_tracer(const struct hook *hook)
 {
-	uint64_t news = __atomic_load_n(runtime.news, __ATOMIC_ACQUIRE);
+	uint64_t tracer_state = __atomic_load_n(runtime.tracer_state, __ATOMIC_ACQUIRE);
 
 	if (is_concurrent_child(own_thread()))
 		return false;
-	if (retire_hooks(hook) && (news & FUTEX_TID_MASK) && !runtime.has_concurrent_child)
-		runtime.known_news = news;
+	if (retire_hooks(hook) && (tracer_state & FUTEX_TID_MASK) && !runtime.has_concurrent_child)
+		runtime.known_state = tracer_state;
 	return tracer_is_there() && !(hook->state & HOOK_IS_IDLE);
 }
 
@@ -509,6 +509,6 @@ void runtime_withdraw(void)
 	static const uint64_t nobody;
 
 	ring_close(own_thread());
-	runtime.news = &nobody;
+	runtime.tracer_state = &nobody;
 	retire_hooks(NULL);
 }

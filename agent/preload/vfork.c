@@ -108,5 +108,5 @@ void expect_concurrent_child(void)
 	thread->sharing = SHARED_AT_ONCE;
 	thread->ring.limit = 0;
 	runtime.has_concurrent_child = true;
-	runtime.known_news = UINT64_MAX;
+	runtime.known_state = UINT64_MAX;
 }

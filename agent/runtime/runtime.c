@@ -3,7 +3,7 @@
 #include "agent/machine/stub.h"
 #include "agent/runtime/hooks.agent.h"
 
-struct runtime runtime = {.known_news = UINT64_MAX};
+struct runtime runtime = {.known_state = UINT64_MAX};
 
 ALIGNS_STACK uint64_t runtime_read_clock(void)
 {
@@ -18,7 +18,7 @@ ALIGNS_STACK uint64_t runtime_read_clock(void)
 
 void runtime_take_settings(const struct shared_memory *shared, uintptr_t vdso)
 {
-	runtime.news = (const void *)&shared->tracer;
+	runtime.tracer_state = (const void *)&shared->tracer;
 	runtime.file_bytes = shared->file_bytes;
 	runtime.settings = shared->settings;
 	runtime.toggles_callgrind = shared->toggles_callgrind;

@@ -40,9 +40,9 @@ struct runtime {
 	uintptr_t view;
 	uint64_t file_bytes;
 	/* The shared `tracer` and `sheddings`; or zeros, once this process may not be timed. */
-	const uint64_t *news;
+	const uint64_t *tracer_state;
 	/* What that was when it was last acted on. */
-	uint64_t known_news;
+	uint64_t known_state;
 	size_t page_bytes;
 	/* From the thread pointer to a `struct thread_state` in TLS; without TLS, to libc's id. */
 	uintptr_t thread_offset;
@@ -59,7 +59,7 @@ struct runtime {
 	/* For a state that is SHARED_IN_TURN: makes it the caller's. False if that needs a new
 	 * slot. */
 	bool (*find_owner)(struct thread_state *thread);
-	/* Some state is SHARED_AT_ONCE, so every hit goes to take_news. */
+	/* Some state is SHARED_AT_ONCE, so every hit goes to follow_tracer. */
 	bool has_concurrent_child;
 	struct directory *directory;
 	uint8_t instance;
@@ -70,25 +70,25 @@ extern struct runtime runtime __attribute__((visibility("hidden")));
 
 SHARED bool tracer_is_there(void)
 {
-	return LIKELY(LOAD_ONCE(*runtime.news) & FUTEX_TID_MASK);
+	return LIKELY(LOAD_ONCE(*runtime.tracer_state) & FUTEX_TID_MASK);
 }
 
 SHARED bool nothing_is_new(void)
 {
 #ifdef INJECTED
-	return LIKELY(LOAD_ONCE(*runtime.news) == LOAD_ONCE(runtime.identity->known_news));
+	return LIKELY(LOAD_ONCE(*runtime.tracer_state) == LOAD_ONCE(runtime.identity->known_state));
 #else
-	return LIKELY(LOAD_ONCE(*runtime.news) == LOAD_ONCE(runtime.known_news));
+	return LIKELY(LOAD_ONCE(*runtime.tracer_state) == LOAD_ONCE(runtime.known_state));
 #endif
 }
 
 /* Takes out the hooks that are no longer wanted. Returns whether this one is left. */
-SLOW_PATH bool take_news(const struct hook *hook);
+SLOW_PATH bool follow_tracer(const struct hook *hook);
 
 /* False if the hit does not count. It comes before the clock is read, which may be forbidden. */
 SHARED bool is_timing(const struct hook *hook)
 {
-	return nothing_is_new() || take_news(hook);
+	return nothing_is_new() || follow_tracer(hook);
 }
 
 /* For the clocks that are not the processor's. */

@@ -150,7 +150,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 }
 
 /* Passes on what the engine has found between intervals. */
-static void show_news(struct reporter *reporter)
+static void show_pending(struct reporter *reporter)
 {
 	struct interval_run *run = reporter->run;
 	struct call_reports *stuck = &run->session.engine->stuck;
@@ -174,7 +174,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	run->sinks.has_command = false;
 	if (run->session.engine->ops->stop(run->session.engine, err) != 0)
 		return -1;
-	show_news(reporter);
+	show_pending(reporter);
 	VEC_FOR (sink, run->sinks.list)
 		sink->view->is_ending = true;
 	if (report(reporter, MIN(end_ns, now_ns), now_ns, err) != 0)
@@ -182,7 +182,7 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	overhead_conclude(&run->session.overhead, run->session.engine, &reporter->total);
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
 	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
-	show_news(reporter);
+	show_pending(reporter);
 	call_explainer_finish(&run->explainer, run->session.spans, &contrasts);
 	if (reporter->has_begun) {
 		sinks_calls(&run->sinks, &contrasts);
@@ -305,7 +305,7 @@ static int on_engine_served(struct session_client *client, struct error *err)
 	struct interval_run *run = reporter->run;
 
 	call_explainer_serve(&run->explainer);
-	show_news(reporter);
+	show_pending(reporter);
 	warn_of_missing_spans(reporter);
 	/* A launched command is never ended for the sake of an output. */
 	client->is_done = run->sinks.failure_count == run->sinks.list.count &&
@@ -324,7 +324,7 @@ int report_intervals(struct interval_run *run, struct error *err)
 	};
 
 	run->sinks.has_command = run->session.target->launch != NULL;
-	show_news(&reporter);
+	show_pending(&reporter);
 
 	struct session_client client = {
 		.context = &reporter,

@@ -226,24 +226,24 @@ void follow_fork(struct target *target, pid_t pid, pid_t parent_pid)
 
 /* All that is left of it is what the kernel told. The path may mean another file to us. */
 static void recall_executable(struct target *target, struct process *process,
-			      const struct exec_news *news)
+			      const struct exec_event *event)
 {
-	struct binary *binary = binary_cache_find_inode(&target->cache, news->real_inode);
-	int fd CLEANUP(close) = binary ? -1 : open_regular(news->path);
+	struct binary *binary = binary_cache_find_inode(&target->cache, event->real_inode);
+	int fd CLEANUP(close) = binary ? -1 : open_regular(event->path);
 	struct error ignored;
 
-	if (fd >= 0 && target_real_inode(target, fd) == news->real_inode)
-		binary = target_read_file(target, TAKE_FD(fd), news->path, 0, &ignored);
-	process->is_match = news->has_the_name;
-	process->program_hash = name_hash(path_basename(news->path));
+	if (fd >= 0 && target_real_inode(target, fd) == event->real_inode)
+		binary = target_read_file(target, TAKE_FD(fd), event->path, 0, &ignored);
+	process->is_match = event->has_the_name;
+	process->program_hash = name_hash(path_basename(event->path));
 	adopt_executable(target, process, binary, MATCH_NONE);
-	if (!binary && news->has_the_name)
-		report_gap(target->messages, (struct gap_place){process->pid, news->path, NULL},
+	if (!binary && event->has_the_name)
+		report_gap(target->messages, (struct gap_place){process->pid, event->path, NULL},
 			   "process %d ended before %s could be read, so it was not timed",
-			   process->pid, news->path);
+			   process->pid, event->path);
 }
 
-bool follow_exec(struct target *target, pid_t pid, const struct exec_news *news)
+bool follow_exec(struct target *target, pid_t pid, const struct exec_event *event)
 {
 	struct sighting seen = {.pid = pid};
 	struct process *process = follow_find(target, pid);
@@ -255,18 +255,18 @@ bool follow_exec(struct target *target, pid_t pid, const struct exec_news *news)
 				   : MATCH_NONE;
 
 	if (!process && match == MATCH_NONE &&
-	    !(news && news->has_the_name && !proc_has_memory(pid)))
+	    !(event && event->has_the_name && !proc_has_memory(pid)))
 		return false;
 	process = follow_add(target, pid);
-	process->is_followed |= news != NULL;
+	process->is_followed |= event != NULL;
 	process->is_match = process->is_leaderless = false;
 	process->exec_count++;
-	process->leader_changes += news && news->has_new_leader;
+	process->leader_changes += event && event->has_new_leader;
 	process_forget_files(process);
 	seen.status.age_ns = 0;
 	admit(target, &seen, match);
-	if (news && process->binaries.count == 0 && !proc_has_memory(pid))
-		recall_executable(target, process, news);
+	if (event && process->binaries.count == 0 && !proc_has_memory(pid))
+		recall_executable(target, process, event);
 	return true;
 }
 

@@ -15,7 +15,7 @@ struct process *follow_add(struct target *target, pid_t pid);
 void follow_fork(struct target *target, pid_t pid, pid_t parent);
 
 /* What the kernel saw of the exec of a process that it follows. */
-struct exec_news {
+struct exec_event {
 	/* It seems to be a match for -n NAME. */
 	bool has_the_name;
 	/* A thread other than the main one called it. */
@@ -25,10 +25,10 @@ struct exec_news {
 };
 
 /*
- * For any process: an exec is how a later match appears. `news` may be NULL. Returns whether the
+ * For any process: an exec is how a later match appears. `event` may be NULL. Returns whether the
  * process is the target's.
  */
-bool follow_exec(struct target *target, pid_t pid, const struct exec_news *news);
+bool follow_exec(struct target *target, pid_t pid, const struct exec_event *event);
 /* For its main thread, and for any thread after that one. */
 void follow_lost_thread(struct target *target, pid_t pid, pid_t tid);
 /* Moves it to `departed`. `signal` is the one that ended it, or 0. */

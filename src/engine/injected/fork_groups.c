@@ -54,7 +54,7 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 	agent_clock_share(&fork_groups->clock, memory->shared);
 	agent_tracking_add(&fork_groups->tracking, memory);
 	span_set_publish_names(fork_groups->spans, &memory->shared->names);
-	/* The news is then never 0, which is what a child of a fork begins by knowing. */
+	/* The tracer state is then never 0, which is what a child of a fork begins by knowing. */
 	memory->shared->sheddings = pid != 0;
 	memory->shared->toggles_callgrind = fork_groups->options->toggles_callgrind;
 	memory->shared->recording = fork_groups->calls.settings;

@@ -161,7 +161,7 @@ static void tell_runtime(struct guard_plan *plan, struct tracee *tracee, struct 
 	/* The next hit then sees what has changed. */
 	remote_write(&tracee->remote,
 		     identity_address(fork_group->image) +
-			     offsetof(struct process_identity, known_news),
+			     offsetof(struct process_identity, known_state),
 		     &(uint64_t){UINT32_MAX}, sizeof(uint64_t));
 	if (have_failed && !before.have_failed)
 		report_gap(
