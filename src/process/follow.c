@@ -226,7 +226,7 @@ void follow_fork(struct target *target, pid_t pid, pid_t parent_pid)
 
 /* All that is left of it is what the kernel told. The path may mean another file to us. */
 static void recall_executable(struct target *target, struct process *process,
-			      const struct exec_event *event)
+			      const struct exec_report *event)
 {
 	struct binary *binary = binary_cache_find_inode(&target->cache, event->real_inode);
 	int fd CLEANUP(close) = binary ? -1 : open_regular(event->path);
@@ -243,7 +243,7 @@ static void recall_executable(struct target *target, struct process *process,
 			   process->pid, event->path);
 }
 
-bool follow_exec(struct target *target, pid_t pid, const struct exec_event *event)
+bool follow_exec(struct target *target, pid_t pid, const struct exec_report *event)
 {
 	struct sighting seen = {.pid = pid};
 	struct process *process = follow_find(target, pid);

@@ -15,7 +15,7 @@ struct process *follow_add(struct target *target, pid_t pid);
 void follow_fork(struct target *target, pid_t pid, pid_t parent);
 
 /* What the kernel saw of the exec of a process that it follows. */
-struct exec_event {
+struct exec_report {
 	/* It seems to be a match for -n NAME. */
 	bool has_the_name;
 	/* A thread other than the main one called it. */
@@ -28,7 +28,7 @@ struct exec_event {
  * For any process: an exec is how a later match appears. `event` may be NULL. Returns whether the
  * process is the target's.
  */
-bool follow_exec(struct target *target, pid_t pid, const struct exec_event *event);
+bool follow_exec(struct target *target, pid_t pid, const struct exec_report *event);
 /* For its main thread, and for any thread after that one. */
 void follow_lost_thread(struct target *target, pid_t pid, pid_t tid);
 /* Moves it to `departed`. `signal` is the one that ended it, or 0. */

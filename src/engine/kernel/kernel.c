@@ -44,8 +44,8 @@ static void on_exec(struct kernel_engine *engine, pid_t pid, const struct exec_e
 	if (!sent)
 		follow_exec(engine->target, pid, NULL);
 	else if (!follow_exec(engine->target, pid,
-			      &(struct exec_event){sent->has_the_name, sent->has_new_leader,
-						   sent->real_inode, sent->path}))
+			      &(struct exec_report){sent->has_the_name, sent->has_new_leader,
+						    sent->real_inode, sent->path}))
 		programs_follow(engine->programs, pid, false);
 }
 
