@@ -1,7 +1,7 @@
 /*
  * The list, in a process, of what all instances of rust_perf have placed there.
  *
- * Each has an instance: a runtime, and counts of its own. The first to want a place patches it, and
+ * Each has a runtime, and counts of its own. The first to want a place patches it, and
  * the hooks of others there become guests of its hook.
  */
 #pragma once

@@ -149,7 +149,7 @@ load ../daemon_helpers
 	second=$TRACER
 	attach third.json --engine inproc -p "$TARGET" -f mix_twice --where 'arg0 == 1'
 	third=$TRACER
-	# The one that made the patches leaves, and another takes its seat.
+	# The one that made the patches leaves, and another takes its place.
 	interrupt "$first"
 	attach fourth.json --engine inproc -p "$TARGET" -b step -f mix_twice -f mix
 	step_all 2

@@ -1,4 +1,4 @@
-/* Takes an instance in a running process: maps the runtime and the counts. For a helper. */
+/* Adds an instance to a running process: maps the runtime and the counts. For a helper. */
 #pragma once
 
 #include "process/remote/remote.h"

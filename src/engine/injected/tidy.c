@@ -87,7 +87,7 @@ static void idle_area(struct area *area)
 		idle_hook(area, hook);
 	area_save(area, area->hooks + area->units->first_hook,
 		  area->file.hook_bytes - area->units->first_hook);
-	/* A later instance in that instance is only a guest here. */
+	/* A later instance of that number is only a guest here. */
 	area->entry->version = 0;
 	SAVE_ENTRY(area->injection, &area->entry->version);
 }
