@@ -1,6 +1,6 @@
 #include "session/engine_choice.h"
 
-#include "engine/inproc/inproc.h"
+#include "engine/hooking/inproc.h"
 #include "engine/kernel/foreign_patches.h"
 #include "engine/kernel/kernel.h"
 #include "engine/kernel/programs.h"

@@ -1,9 +1,9 @@
 #include "engine/injected/fork_groups.h"
 
+#include "engine/hooking/inproc.h"
 #include "engine/injected/injection.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
-#include "engine/inproc/inproc.h"
 #include "engine/inproc/memory_keeper.h"
 
 static void share_room(const struct fork_groups *fork_groups)

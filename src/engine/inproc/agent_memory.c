@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "core/agent_rings.h"
-#include "engine/inproc/inproc.h"
+#include "engine/hooking/inproc.h"
 #include "engine/inproc/memory_keeper.h"
 #include "process/proc.h"
 

@@ -1,4 +1,4 @@
-#include "engine/inproc/inproc.h"
+#include "engine/hooking/inproc.h"
 
 #include <sys/epoll.h>
 #include <sys/param.h>
@@ -6,11 +6,11 @@
 #include "base/files.h"
 #include "base/stop.h"
 #include "core/machine.h"
+#include "engine/hooking/preloader.h"
 #include "engine/injected/injector.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/hook_cost.h"
-#include "engine/inproc/preloader.h"
 #include "engine/inproc/support.h"
 #include "process/inspect.h"
 

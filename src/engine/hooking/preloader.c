@@ -1,4 +1,4 @@
-#include "engine/inproc/preloader.h"
+#include "engine/hooking/preloader.h"
 
 #include <errno.h>
 #include <fcntl.h>
