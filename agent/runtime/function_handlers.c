@@ -127,7 +127,7 @@ OUT_OF_LINE static void end_any_tail_callers(const struct hook *hook, const uint
 	end_tail_callers(&hit, spec_of(hook), passage_of(hook, registers), exit, is_matched, now);
 }
 
-/* As on_function_exit. */
+/* As on_function_exit. `is_matched` is a parameter only so that the last call can be a jump. */
 OUT_OF_LINE static void leave_any_function(const struct hook *hook, const uint64_t *registers,
 					   struct thread_state *thread, enum function_exit exit,
 					   bool is_matched, uint64_t now)

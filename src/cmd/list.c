@@ -30,15 +30,6 @@ static int raise_verbosity(void *settings, const char *value, struct error *err)
 	return 0;
 }
 
-static int set_text_or_json(void *settings, const char *value, struct error *err)
-{
-	struct list_options *options = settings;
-	int choice = parse_choice("--format", value, "text|json", err);
-
-	options->style.format = choice;
-	return choice < 0 ? -1 : 0;
-}
-
 static const struct option_spec specs[] = {
 	{'l', "lib", "PATH", "that executable or library", SETS_TEXT(struct list_options, path)},
 	{'v', "verbose", NULL, "add site counts and semaphores; -vv: each site",
@@ -47,7 +38,8 @@ static const struct option_spec specs[] = {
 	 SETS_FLAG(struct list_options, shows_spans)},
 	{0, "functions", NULL, "show the functions that -f can time; -v: and how",
 	 SETS_FLAG(struct list_options, shows_functions)},
-	{0, "format", "FORM", "text or json", .apply = set_text_or_json},
+	{0, "format", "FORM", "text or json",
+	 SETS_CHOICE(struct list_options, style.format, "text|json")},
 	{0},
 };
 
@@ -158,8 +150,6 @@ int cmd_list(int argc, char **argv, struct error *err)
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return STATUS_OK;
 
 	const struct refusal refusals[] = {
 		{options.shows_functions, "spans", "and --functions are two lists",

@@ -87,8 +87,6 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 
 	if (command_line_parse(&line, argc, argv, err) != 0)
 		return -1;
-	if (line.has_shown_help)
-		return 1;
 
 	const struct refusal refusals[] = {
 		{!is_live, "no-pager", "applies to `live`",

@@ -58,7 +58,8 @@ static inline uint32_t put_code(struct stub_writer *writer, const void *bytes, s
 {
 	if (writer->code.count + size >= writer->code.capacity)
 		(void)VEC_RESERVE(writer->code, size + 1);
-	__builtin_memcpy(writer->code.items + writer->code.count, bytes, size);
+	if (size > 0)
+		__builtin_memcpy(writer->code.items + writer->code.count, bytes, size);
 	writer->code.count += size;
 	return (uint32_t)(writer->code.count - size);
 }

@@ -116,8 +116,6 @@ struct engine {
 	int64_t live_since_ns;
 	/* Appended to by `serve`, for the caller to show and empty. */
 	struct call_reports stuck;
-	/* A process is rewriting its code for this engine, and has it writable meanwhile. */
-	bool is_patching;
 };
 
 struct engine *engine_start(const struct engine_kind *kind, struct target *target,

@@ -124,7 +124,6 @@ static void list_imports(struct hook_table *table, struct hooked_file *file)
 }
 
 struct name_search {
-	struct hooked_file *file;
 	const struct name_table *names;
 	size_t first;
 	bool wants_definitions;
@@ -159,7 +158,7 @@ static bool note_name(void *context, const char *symbol_name, const GElf_Sym *sy
 static struct name_search find_names(struct hooked_file *file, const struct name_table *names,
 				     size_t *followed, bool wants_definitions)
 {
-	struct name_search search = {file, names, TAKE_LEAVING(*followed, names->texts.count),
+	struct name_search search = {names, TAKE_LEAVING(*followed, names->texts.count),
 				     .wants_definitions = wants_definitions};
 
 	if (search.first < names->texts.count && file->binary->is_native &&

@@ -102,7 +102,7 @@ static int64_t serve_command(struct inproc_engine *engine)
 	preloader_serve(preloader);
 	if (preloader->version != table->version && preloader->server->connections.count == 0)
 		preloader_apply(preloader);
-	engine->base.is_patching = preloader->is_patching;
+
 	report_notices(preloader->fork_group->memory, engine->target->messages);
 	if (monotonic_ns() >= engine->upkeep_ns) {
 		reap_ended_processes(preloader->fork_group->memory);

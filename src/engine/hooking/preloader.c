@@ -101,7 +101,7 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 	if (patches < 0)
 		return -1;
 	call->reply.inode = binary->status.st_ino;
-	preloader->is_patching = true;
+
 	explain(messages, "patching %zu sites of %s in process %d", wish.file->actions.count,
 		binary->path, call->pid);
 	return patches;
@@ -212,11 +212,8 @@ static void tell_of_miss(void *preloader, const struct agent_call *call)
 
 bool preloader_serve(struct preloader *preloader)
 {
-	bool had_work = agent_server_serve(
-		preloader->server, &(struct agent_handlers){answer, tell_of_miss, preloader});
-
-	preloader->is_patching &= preloader->server->connections.count > 0;
-	return had_work;
+	return agent_server_serve(preloader->server,
+				  &(struct agent_handlers){answer, tell_of_miss, preloader});
 }
 
 void preloader_apply(struct preloader *preloader)

@@ -22,8 +22,6 @@ struct preloader {
 	/* That of the table, to which all processes were last brought up to date. */
 	uint32_t version;
 	bool has_agent;
-	/* A process may have its code writable. */
-	bool is_patching;
 };
 
 /* Forks the command. */
