@@ -399,7 +399,7 @@ static struct engine *start_engine(struct target *target, struct span_set *spans
 }
 
 const struct engine_kind inproc_engine_kind = {
-	.facts = {INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40},
+	.facts = INPROC_FACTS,
 	.check_run = inproc_check_run,
 	.start = start_engine,
 };

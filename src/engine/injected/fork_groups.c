@@ -1,6 +1,5 @@
 #include "engine/injected/fork_groups.h"
 
-#include "engine/hooking/inproc.h"
 #include "engine/injected/injection.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
@@ -169,7 +168,7 @@ void fork_groups_read(const struct fork_groups *fork_groups, struct snapshot *to
 	VEC_FOR (fork_group, fork_groups->list)
 		agent_memory_read((*fork_group)->memory, fork_groups->spans, total);
 	/* Each span has a row, even while there is no process. */
-	collector_finish(collector_new(total, fork_groups->spans, &inproc_engine_kind.facts, NULL));
+	collector_finish(collector_new(total, fork_groups->spans, &inproc_facts, NULL));
 }
 
 void fork_groups_free(struct fork_groups *fork_groups)

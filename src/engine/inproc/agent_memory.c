@@ -10,9 +10,10 @@
 #include <unistd.h>
 
 #include "core/agent_rings.h"
-#include "engine/hooking/inproc.h"
 #include "engine/inproc/memory_keeper.h"
 #include "process/proc.h"
+
+const struct engine_facts inproc_facts = INPROC_FACTS;
 
 enum {
 	MAX_REREADS = 4,
@@ -339,7 +340,7 @@ void agent_memory_read(const struct agent_memory *memory, const struct span_set 
 {
 	const struct shared_memory *shared = memory->shared;
 	struct collector *collector CLEANUP(collector_finish) =
-		collector_new(total, spans, &inproc_engine_kind.facts, memory->labels);
+		collector_new(total, spans, &inproc_facts, memory->labels);
 	struct reading reading = {memory, collector, agent_memory_budget(memory)};
 	uint32_t thread_count = LOAD_ONCE(shared->threads_used);
 	uint64_t label_count = LOAD_ONCE(memory->labels->count);

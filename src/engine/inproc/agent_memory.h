@@ -8,6 +8,12 @@
 #include "engine/engine.h"
 #include "engine/inproc/agent_room.h"
 
+#define INPROC_FACTS                                                     \
+	{                                                                \
+		INPROC_ENGINE, .usual_floor_ns = 20, .usual_pair_ns = 40 \
+	}
+extern const struct engine_facts inproc_facts;
+
 struct agent_memory {
 	int fd;
 	size_t size;
