@@ -33,10 +33,25 @@ static bool take_ids(struct hook_table *table, struct hooked_file *file, struct 
 	return true;
 }
 
-static void trace_functions(struct hooked_file *file, const address_list *starts)
+/* One that -f has named is in the recording already, as a span. */
+static void drop_timed(const struct hooked_file *file, address_list *starts)
+{
+	size_t kept = 0;
+
+	VEC_FOR (start, *starts) {
+		uint32_t group = function_group(file, ACTION_TIME, *start);
+
+		if (group == NO_GROUP || !has_own_id(&file->groups.items[group]))
+			starts->items[kept++] = *start;
+	}
+	starts->count = kept;
+}
+
+static void trace_functions(struct hooked_file *file, address_list *starts)
 {
 	uint64_t lowest = elf_lowest_address(file->binary->file);
 
+	drop_timed(file, starts);
 	hook_functions(file, ACTION_TRACE, starts);
 	VEC_FOR (start, *starts)
 		change_group(file, function_group(file, ACTION_TRACE, *start))->id =

@@ -123,6 +123,11 @@ expect_true_times() {
 	expect_equal "$(calls)" "changing:scope=20000"
 }
 
+@test "a function that is recorded as a span and among the calls counts once" {
+	"$RUST_PERF" record --calls -f steady -- "$CHANGING" busy
+	expect_equal "$(figure steady .calls) $(figure inner80 .calls)" "20000 20000"
+}
+
 # bats test_tags=tools
 @test "the functions of a stripped program are timed by their addresses, and recorded" {
 	address=$(nm "$CHANGING" | awk '$3 == "steady" { sub(/^0+/, "", $1); print $1 }')
