@@ -66,9 +66,8 @@ static struct engine *start_only_inproc(const struct choice *choice, struct erro
 			  "cannot record calls with the in-process engine: %s", obstacle.cause);
 	} else {
 		fail(err, "cannot use the in-process engine: %s", obstacle.cause);
-		remedy(err, "%s; or %s", obstacle.remedy,
-		       request->functions.allocators ? "start it, and attach with -p"
-						     : "use --engine kernel, as root");
+		remedy(err, "%s%s", obstacle.remedy,
+		       request->functions.allocators ? "" : "; or use --engine kernel, as root");
 	}
 	return engine;
 }

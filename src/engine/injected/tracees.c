@@ -316,10 +316,11 @@ void tracee_update(struct tracee *tracee, const struct process *process, struct 
 	if (result == 0)
 		return;
 	tracee->is_refused = true;
+	/* Its own hooks stay, and a call that needed a new one is reported as cut short. */
 	if (tracee->fork_group && tracee->fork_group->is_preloaded)
-		return;
+		explain(patching->target->messages, "the hooks stay as they are: %s", err.cause);
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
-	if (patching->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
+	else if (patching->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
 		refuse(patching, tracee->pid, NULL, &err);
 }
 
