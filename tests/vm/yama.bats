@@ -21,3 +21,15 @@ load ../attach_helpers
 	expect_equal "$(totals '.[0] | [.count > 0, .engine]')" '[true,"inproc"]'
 	expect_healthy
 }
+
+@test "under Yama an ordinary user launches a static program, and hooks are added to a dynamic one" {
+	[ -e /init ] || skip "changes a kernel setting"
+	RUN_AS=("${NOBODY[@]}")
+	echo 1 >/proc/sys/kernel/yama/ptrace_scope
+	for program in changing_static changing; do
+		rm -f out.json
+		trace -f wrapper -- env "$TARGETS/$program" unseen
+		expect_equal "$(totals '.[0] | [.count + .cut_short, .count > 0]')" "[200,true]"
+	done
+	echo 0 >/proc/sys/kernel/yama/ptrace_scope
+}
