@@ -189,7 +189,8 @@ const char *code_map_decode(struct code_map *map, struct code_part part, struct 
 	listing->bytes.count = listing->code.count = 0;
 	if (part.end == part.start || part.end - part.start >= MAX_FUNCTION_BYTES)
 		return "its size is unknown, or over 16 MB";
-	return code_map_read(map, part, listing) ? decode_listing(map, listing) : "it lies outside the file's code";
+	return code_map_read(map, part, listing) ? decode_listing(map, listing)
+						 : "it lies outside the file's code";
 }
 
 const char *decode_listing(struct code_map *map, struct listing *listing)
@@ -213,14 +214,4 @@ void listing_free(struct listing *listing)
 {
 	VEC_FREE(listing->bytes);
 	VEC_FREE(listing->code);
-}
-
-struct instruction *listing_find(const struct listing *listing, uint64_t address)
-{
-	struct instruction *at = listing->code.items;
-
-	/* With no branch, since the processor could not foresee one. */
-	for (size_t count = listing->code.count; count > 1; count -= count / 2)
-		at += at[count / 2].address <= address ? count / 2 : 0;
-	return listing->code.count > 0 && at->address == address ? at : NULL;
 }

@@ -70,8 +70,23 @@ const char *code_map_decode(struct code_map *map, struct code_part part, struct 
 const char *decode_listing(struct code_map *map, struct listing *listing);
 void listing_free(struct listing *listing);
 
+/* The one that holds a byte of the listing. With no branch, which could not be foreseen. */
+static inline struct instruction *listing_around(const struct listing *listing, uint64_t address)
+{
+	struct instruction *at = listing->code.items;
+
+	for (size_t count = listing->code.count; count > 1; count -= count / 2)
+		at += at[count / 2].address <= address ? count / 2 : 0;
+	return at;
+}
+
 /* NULL unless an instruction begins at the address. */
-struct instruction *listing_find(const struct listing *listing, uint64_t address);
+static inline struct instruction *listing_find(const struct listing *listing, uint64_t address)
+{
+	struct instruction *at = listing_around(listing, address);
+
+	return listing->code.count > 0 && at->address == address ? at : NULL;
+}
 
 static inline const unsigned char *listing_bytes(const struct listing *listing, uint64_t address)
 {

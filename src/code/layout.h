@@ -138,7 +138,7 @@ static inline uint16_t *written_at(const struct layout *layout, uint64_t address
 /* The instruction that holds a byte of the listing. */
 static inline uint32_t index_around(const struct layout *layout, uint64_t address)
 {
-	return (uint32_t)VEC_LOWER_BOUND(at, layout->listing.code, at->address <= address) - 1;
+	return (uint32_t)(listing_around(&layout->listing, address) - layout->listing.code.items);
 }
 
 /* Whether one patch may rely on both bytes. */
