@@ -500,6 +500,7 @@ void branch_targets_find(struct branch_targets *branch_targets, code_edges *edge
 	search_starts_of_sections(&searches[pieces]);
 	follow_tables(branch_targets, searches, pieces + 1);
 	mark_restartable_sequences(branch_targets);
+	sections_forget_data(&map->sections);
 	for (size_t i = 0; edges && i <= pieces; i++) {
 		VEC_FOR (edge, searches[i].edges)
 			*VEC_PUSH(*edges) = *edge;

@@ -29,10 +29,15 @@ void sections_read(struct sections *sections, const struct elf_file *file)
 	VEC_SORT_BY(sections->list, start);
 }
 
-void sections_free(struct sections *sections)
+void sections_forget_data(struct sections *sections)
 {
 	VEC_FOR (section, sections->list)
-		free(section->bytes);
+		free(TAKE(section->bytes));
+}
+
+void sections_free(struct sections *sections)
+{
+	sections_forget_data(sections);
 	VEC_FREE(sections->list);
 }
 

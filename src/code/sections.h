@@ -27,6 +27,8 @@ struct cursor {
 };
 
 void sections_read(struct sections *sections, const struct elf_file *file);
+/* It is read again if it is needed. No cursor may be in use. */
+void sections_forget_data(struct sections *sections);
 void sections_free(struct sections *sections);
 
 /* These two may return NULL. */

@@ -61,13 +61,9 @@ static void search_file(struct search *search, const struct elf_file *file)
 void checked_code_read(struct checked_code *checked, const struct elf_file *file)
 {
 	struct search search = {0};
-	struct error ignored;
-	/* libelf keeps whatever it has read for as long as the file is open. */
-	struct elf_file *own CLEANUP(elf_file_free) =
-		elf_file_open(fcntl(file->fd, F_DUPFD_CLOEXEC, 0), "", &ignored);
 
 	*checked = (struct checked_code){0};
-	search_file(&search, own ?: file);
+	search_file(&search, file);
 	VEC_FOR (start, search.starts) {
 		uint64_t nearest = UINT64_MAX;
 

@@ -223,25 +223,34 @@ char *elf_interpreter(const struct elf_file *file)
 										    : NULL;
 }
 
-void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context)
+static void visit_symbols(Elf *elf, bool wants_all, symbol_visitor *visit, void *context)
 {
 	GElf_Shdr header;
 	GElf_Sym symbol;
 
 	for (Elf_Scn *section = NULL;
-	     (section = elf_nextscn(file->elf, section)) && gelf_getshdr(section, &header);) {
-		if (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM)
+	     (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
+		if (header.sh_type != SHT_DYNSYM && !(wants_all && header.sh_type == SHT_SYMTAB))
 			continue;
 
 		Elf_Data *data = elf_getdata(section, NULL);
 
 		for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-			const char *name = elf_strptr(file->elf, header.sh_link, symbol.st_name);
+			const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
 
 			if (name && *name && !visit(context, name, &symbol))
 				return;
 		}
 	}
+}
+
+void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context)
+{
+	/* libelf keeps whatever it has read until elf_end, and these tables are large. */
+	Elf *own = elf_begin(file->fd, ELF_C_READ, NULL);
+
+	visit_symbols(elf_kind(own) == ELF_K_ELF ? own : file->elf, true, visit, context);
+	elf_end(own);
 }
 
 static const char *version_name(const struct elf_file *file, Elf_Data *definitions, size_t names,
@@ -360,7 +369,7 @@ static bool note_import(void *context, const char *name, const GElf_Sym *symbol)
 
 bool elf_imports_any(const struct elf_file *file, const char *const *names)
 {
-	elf_each_symbol(file, note_import, &names);
+	visit_symbols(file->elf, false, note_import, &names);
 	return !names;
 }
 

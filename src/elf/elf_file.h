@@ -53,7 +53,8 @@ bool elf_read_code(const struct elf_file *file, uint64_t address, void *to, size
 /* The path of the dynamic linker as a new string, or NULL for a static program. */
 char *elf_interpreter(const struct elf_file *file);
 
-/* Calls `visit` for each entry of .symtab and .dynsym, until it returns false. */
+/* Calls `visit` for each entry of .symtab and .dynsym, until it returns false. The names last for
+ * this call only. */
 typedef bool symbol_visitor(void *context, const char *name, const GElf_Sym *symbol);
 void elf_each_symbol(const struct elf_file *file, symbol_visitor *visit, void *context);
 
