@@ -1,5 +1,6 @@
 /* main, and the table of subcommands. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -98,6 +99,9 @@ int main(int argc, char **argv)
 {
 	struct error err = {0};
 
+	/* Left to itself, glibc raises both after the first large free, and then keeps far more. */
+	mallopt(M_MMAP_THRESHOLD, 1 << 20);
+	mallopt(M_TRIM_THRESHOLD, 2 << 20);
 	occupy_closed_streams();
 	ignore_write_signals();
 
