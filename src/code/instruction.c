@@ -278,7 +278,8 @@ static inline void decode_x86(union x86_outline outline, const unsigned char *by
 	/* With no branch, since the processor could not foresee one. */
 	memcpy(&distance, bytes + outline.distance_at, sizeof(distance));
 
-	int unused_bits = 24 * (outline.length - outline.distance_at < (int)sizeof(distance));
+	int missing_bytes = outline.length - outline.distance_at - (int)sizeof(distance);
+	int unused_bits = 24 & missing_bytes >> 31;
 	uint8_t opcode = bytes[outline.distance_at - outline.is_conditional];
 	uint8_t condition = outline.is_movable ? CONDITION_X86 + (opcode & 15) : CONDITION_UNKNOWN;
 
