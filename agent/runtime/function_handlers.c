@@ -213,49 +213,43 @@ SHARED void pass_plainly(const struct hook *hook, const uint64_t *registers, boo
 		leave_plainly(hook, registers);
 }
 
-SHARED bool pass_nested(const struct hook *hook, const uint64_t *registers,
-			struct series_block *block, bool is_entry)
-{
-	return pass_in_block(&(struct hit){.registers = registers,
-					   .hook = hook,
-					   .has_ticks = true,
-					   .is_simple = true,
-					   .is_nested = true,
-					   .block = block},
-			     is_entry);
-}
-
-KEEPS_REGISTERS __attribute__((noinline)) static void
-enter_nested(const struct hook *hook, const uint64_t *registers, struct series_block *block)
-{
-	if (!LIKELY(pass_nested(hook, registers, block, true)))
-		enter_plainly(hook, registers);
-}
-
-KEEPS_REGISTERS __attribute__((noinline)) static void
-leave_nested(const struct hook *hook, const uint64_t *registers, struct series_block *block)
-{
-	if (!LIKELY(pass_nested(hook, registers, block, false)))
-		leave_plainly(hook, registers);
-}
-
-/* As the simple handlers of probes: the quickest is for the only open call of its function. */
-SHARED void pass_simply(const struct hook *hook, const uint64_t *registers, bool is_entry)
+SHARED struct hit simple_hit(const struct hook *hook, const uint64_t *registers)
 {
 	struct hit hit = plain_hit(hook, registers);
 
 	hit.is_simple = true;
 	hit.block = recent_block(hit.thread, hook->id);
-	if (LIKELY(hit.block && hit.block->span_stack.depth == !is_entry)) {
-		if (!LIKELY(pass_in_block(&hit, is_entry)))
-			pass_plainly(hook, registers, is_entry);
-	} else if (!hit.block) {
+	return hit;
+}
+
+SHARED void pass_recursively(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	struct hit hit = simple_hit(hook, registers);
+	struct hit nested = hit;
+
+	nested.is_nested = true;
+	if (!LIKELY(hit.block &&
+		    (hit.block->span_stack.depth == !is_entry ? pass_in_block(&hit, is_entry)
+							      : pass_in_block(&nested, is_entry))))
 		pass_plainly(hook, registers, is_entry);
-	} else if (is_entry) {
-		enter_nested(hook, registers, hit.block);
-	} else {
-		leave_nested(hook, registers, hit.block);
-	}
+}
+
+DEFINE_SITE_HANDLER(on_recursive_entry, pass_recursively(hook, registers, true));
+DEFINE_SITE_HANDLER(on_recursive_return, pass_recursively(hook, registers, false));
+
+KEEPS_REGISTERS __attribute__((noinline)) static void expect_recursion(const struct hook *hook);
+
+/* As the simple handlers of probes: the quickest is for the only open call of its function. */
+SHARED void pass_simply(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	struct hit hit = simple_hit(hook, registers);
+
+	if (LIKELY(hit.block && hit.block->span_stack.depth == !is_entry &&
+		   pass_in_block(&hit, is_entry)))
+		return;
+	if (hit.block && hit.block->span_stack.depth > !is_entry)
+		expect_recursion(hook);
+	pass_plainly(hook, registers, is_entry);
 }
 
 DEFINE_SITE_HANDLER(on_any_function, HANDLE_FULLY(pass_any_function, hook, registers));
@@ -263,6 +257,14 @@ DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_simple_entry, pass_simply(hook, registers, true));
 DEFINE_SITE_HANDLER(on_simple_return, pass_simply(hook, registers, false));
+
+/* rust_perf may have given the hook another handler meanwhile, which then stays. */
+KEEPS_REGISTERS static void expect_recursion(const struct hook *hook)
+{
+	__sync_bool_compare_and_swap(&((struct hook *)hook)->handler,
+				     hook->is_entry ? on_simple_entry : on_simple_return,
+				     hook->is_entry ? on_recursive_entry : on_recursive_return);
+}
 
 site_handler *function_handler_for(const struct hook *hook)
 {
