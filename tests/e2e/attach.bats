@@ -167,8 +167,8 @@ load ../daemon_helpers
 	attach kernel.json --engine kernel -p "$TARGET" -b step -f mix
 	kernel=$TRACER
 	attach out.json --engine inproc -p "$TARGET" -b step -f mix_twice
-	expect_error 1 "another tracer has changed the code" --engine inproc -p "$TARGET" -f mix
-	expect_error 1 "another rust_perf has patched" --engine kernel -p "$TARGET" -f mix_twice
+	expect_contains "$("$RUST_PERF" --engine inproc -p "$TARGET" -f mix -d 0.1 2>&1)" "another tracer has changed its code"
+	expect_contains "$("$RUST_PERF" --engine kernel -p "$TARGET" -f mix_twice -d 0.1 2>&1)" "another rust_perf has patched"
 	step_all 1
 	interrupt "$kernel"
 	interrupt "$TRACER"
