@@ -120,7 +120,7 @@ static bool make_own_directory(const char *parent, const char *path)
 
 static char *unpack_in(const struct library *library, const char *parent)
 {
-	if (!parent || *parent != '/' || !can_be_preloaded(parent))
+	if (*parent != '/' || !can_be_preloaded(parent))
 		return NULL;
 
 	char *directory CLEANUP(free) = format_string("%s/rust_perf-%u", parent, geteuid());
@@ -150,18 +150,8 @@ static char *unpack_in(const struct library *library, const char *parent)
 char *agent_file_path(enum agent_kind kind, struct error *err)
 {
 	const struct library *library = &libraries[kind];
-	const char *parents[] = {
-		"/var/tmp",
-		"/tmp",
-		"/dev/shm",
-		secure_getenv("TMPDIR"),
-		secure_getenv("XDG_RUNTIME_DIR"),
-		secure_getenv("HOME"),
-	};
-	char *path = find_installed(library);
+	char *path = find_installed(library) ?: unpack_in(library, "/var/tmp") ?: unpack_in(library, secure_getenv("TMPDIR") ?: "/tmp");
 
-	for (size_t i = 0; !path && i < COUNT_OF(parents); i++)
-		path = unpack_in(library, parents[i]);
 	if (!path)
 		fail_with(
 			err,
