@@ -5,7 +5,7 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
 	@CLANG='$(CLANG)' bench/run $(BUILD) $(ONLY)
 
-bench-programs: all $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
+bench-programs: all $(BUILD)/churner $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
 		$(BUILD)/bench/requests $(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo

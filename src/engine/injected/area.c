@@ -35,7 +35,7 @@ static bool read_units(struct area *area)
 		return false;
 	area->units = allocate(file->unit_count + 1, sizeof(*area->units));
 	area->edits = allocate(file->edit_count + 1, sizeof(*area->edits));
-	area->hooks = allocate(file->hook_bytes + sizeof(struct hook), 1);
+	area->hooks = allocate(file->hook_bytes + 1, 1);
 	area->is_read = allocate(file->unit_count / UNITS_IN_A_PIECE + 1, sizeof(bool));
 	return remote_read(remote, (uintptr_t)parts_in_process(area).units, area->units,
 			   (file->unit_count + 1) * sizeof(*area->units)) &&
@@ -135,6 +135,8 @@ struct hook *next_hook(struct unit unit, const struct hook *hook)
 		     : unit.head->first_hook;
 	struct hook *next = (struct hook *)(unit.area->hooks + at);
 
+	if (at + sizeof(*next) > unit.head[1].first_hook)
+		return NULL;
 	return hook_bytes(next) >= sizeof(*next) && at + hook_bytes(next) <= unit.head[1].first_hook
 		       ? next
 		       : NULL;
