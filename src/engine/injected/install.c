@@ -25,6 +25,8 @@
 #include "engine/injected/semaphores.h"
 #include "engine/injected/tidy.h"
 
+#define STACK_ROOM_BYTES (16ULL << 30)
+
 enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8 };
 
 static const struct instance_handlers *handlers_of(const struct change *change)
@@ -87,7 +89,7 @@ static uint64_t find_room(const struct change *change)
 		uint64_t end = mapping->start <= code ? mapping->start : MIN(mapping->start, far);
 
 		if (end >= free_from + size && is_in_reach(change, end - size, size) &&
-		    (strcmp(mapping->path, "[stack]") != 0))
+		    (strcmp(mapping->path, "[stack]") != 0 || mapping->start - end > STACK_ROOM_BYTES))
 			*(mapping->start <= code ? &below : &above) = end - size;
 		free_from = mapping->end;
 	}
