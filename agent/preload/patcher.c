@@ -22,9 +22,9 @@ enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
 	for (struct hook *hook = hook_at(area, (unit)->first_hook); \
 	     hook < hook_at(area, (unit)[1].first_hook);            \
 	     hook = (void *)((char *)hook + hook_bytes(hook)))
-#define FOR_EACH_OWN_AREA(area)                \
-	FOR_EACH_AREA(area, runtime.directory) \
-	if (is_own(area))
+#define FOR_EACH_OWN_AREA(area)                 \
+	FOR_EACH_AREA (area, runtime.directory) \
+		if (is_own(area))
 
 static bool may_hold_unloaded_objects;
 /* By area: the tracer state that its hooks were last retired by, plus one. */
@@ -162,8 +162,7 @@ static bool can_patch(const struct loaded_object *object, const struct patch_fil
 {
 	bool can_all = true;
 
-	FOR_EACH_UNIT(unit, file)
-	{
+	FOR_EACH_UNIT (unit, file) {
 		bool can = true;
 
 		FOR_EACH_EDIT (edit, file, unit)
@@ -183,8 +182,7 @@ static bool link_hooks(const struct area_entry *area, const struct loaded_object
 	put_bytes(hook_at(area, 0), patch_parts_of(file).hooks, file->hook_bytes);
 	hook_at(area, 0)->handler = FIRST_HOOKS_HANDLER;
 	hook_at(area, 0)->id = true;
-	FOR_EACH_UNIT(unit, file)
-	{
+	FOR_EACH_UNIT (unit, file) {
 		FOR_EACH_HOOK (hook, area, unit) {
 			move_hook(hook, area->bias);
 			hook->handler = runtime_handler_for(hook);
@@ -210,8 +208,7 @@ static void make_edits(struct area_entry *area)
 	const struct patch_file *file = file_of(area);
 	unsigned char patched[MAX_EDIT_BYTES];
 
-	FOR_EACH_UNIT(unit, file)
-	{
+	FOR_EACH_UNIT (unit, file) {
 		FOR_EACH_EDIT (edit, file, unit) {
 			link_edit(IS_ARM64, edit, area->start, area->bias, patched);
 			if (edit->kind == EDIT_RELAY) {
@@ -293,8 +290,7 @@ static bool has_hook_like(const struct area_entry *area, const struct patch_unit
 static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_object *object,
 			     bool is_thorough)
 {
-	FOR_EACH_UNIT(unit, file_of(area))
-	{
+	FOR_EACH_UNIT (unit, file_of(area)) {
 		if (unit->is_out || has_hook_like(area, unit, HOOK_IS_IDLE, HOOK_IS_IDLE))
 			continue;
 		FOR_EACH_EDIT (edit, file_of(area), unit)
@@ -311,17 +307,17 @@ static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_
 
 bool is_patched(const struct loaded_object *object)
 {
-	FOR_EACH_OWN_AREA(area)
-	if (area->bias == object->bias && !has_lost_an_edit(area, object, false))
-		return true;
+	FOR_EACH_OWN_AREA (area)
+		if (area->bias == object->bias && !has_lost_an_edit(area, object, false))
+			return true;
 	return false;
 }
 
 bool has_lost_patches(const struct loaded_object *object)
 {
-	FOR_EACH_OWN_AREA(area)
-	if (area->bias == object->bias && has_lost_an_edit(area, object, false))
-		return true;
+	FOR_EACH_OWN_AREA (area)
+		if (area->bias == object->bias && has_lost_an_edit(area, object, false))
+			return true;
 	return false;
 }
 
@@ -332,9 +328,9 @@ bool patches_were_dropped(void)
 	/* A signal handler may end the process while its thread has the lock. */
 	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
 		return false;
-	FOR_EACH_OWN_AREA(area)
-	were_dropped |= !may_hold_unloaded_objects && object_with_bias(area->bias) &&
-			has_lost_an_edit(area, object_with_bias(area->bias), true);
+	FOR_EACH_OWN_AREA (area)
+		were_dropped |= !may_hold_unloaded_objects && object_with_bias(area->bias) &&
+				has_lost_an_edit(area, object_with_bias(area->bias), true);
 	patch_unlock(may_hold_unloaded_objects);
 	return were_dropped;
 }
@@ -344,9 +340,10 @@ bool has_patches_around(const void *function)
 	bool has_any = false;
 
 	__sync_fetch_and_add(&searchers, 1);
-	FOR_EACH_OWN_AREA(area)
-	has_any |= !function || (uintptr_t)function - area->bias - file_of(area)->code_start <
-					file_of(area)->code_bytes;
+	FOR_EACH_OWN_AREA (area)
+		has_any |=
+			!function || (uintptr_t)function - area->bias - file_of(area)->code_start <
+					     file_of(area)->code_bytes;
 	__sync_fetch_and_sub(&searchers, 1);
 	return has_any;
 }
@@ -354,8 +351,7 @@ bool has_patches_around(const void *function)
 uintptr_t first_patched_page(struct range range)
 {
 	__sync_fetch_and_add(&searchers, 1);
-	FOR_EACH_OWN_AREA(area)
-	{
+	FOR_EACH_OWN_AREA (area) {
 		const struct patch_unit *unit = patch_parts_of(file_of(area)).units;
 		const struct patch_unit *end = unit + file_of(area)->unit_count;
 		uintptr_t base = area->bias + file_of(area)->code_start;
@@ -379,8 +375,7 @@ uintptr_t first_patched_page(struct range range)
 
 void forget_patches(const struct loaded_object *object)
 {
-	FOR_EACH_AREA(area, runtime.directory)
-	{
+	FOR_EACH_AREA (area, runtime.directory) {
 		const struct patch_file *file = file_of(area);
 
 		if (area->bias != object->bias || area->owner != PRELOADED_INSTANCE ||
@@ -391,10 +386,10 @@ void forget_patches(const struct loaded_object *object)
 			continue;
 		}
 		__atomic_store_n(&area->state, AREA_NONE, __ATOMIC_SEQ_CST);
-		FOR_EACH_UNIT(unit, file)
-		FOR_EACH_EDIT (edit, file, unit)
-			if (edit->kind == EDIT_RELAY && !unit->is_out)
-				write_relay(place_of(area, edit), edit->before, edit->size);
+		FOR_EACH_UNIT (unit, file)
+			FOR_EACH_EDIT (edit, file, unit)
+				if (edit->kind == EDIT_RELAY && !unit->is_out)
+					write_relay(place_of(area, edit), edit->before, edit->size);
 		if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST)) {
 			safe_munmap((void *)area->start, area->whole_bytes);
 			safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
@@ -425,8 +420,7 @@ static bool can_undo(const struct area_entry *area, const struct code_edit *edit
 static void undo_idle_units(const struct area_entry *area, const struct loaded_object *object)
 {
 	for (int step = 0; step <= LAST_WRITING_STEP && protect_code(object, true); step++) {
-		FOR_EACH_UNIT(unit, file_of(area))
-		{
+		FOR_EACH_UNIT (unit, file_of(area)) {
 			if (unit->is_out || has_hook_like(area, unit, HOOK_IS_IDLE, 0) ||
 			    has_hook_like(area, unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
 				continue;
@@ -448,8 +442,7 @@ static void retire_in(const struct area_entry *area, const struct loaded_object 
 {
 	bool has_changed = false;
 
-	FOR_EACH_UNIT(unit, file_of(area))
-	{
+	FOR_EACH_UNIT (unit, file_of(area)) {
 		FOR_EACH_HOOK (hook, area, unit) {
 			if ((hook->state & HOOK_IS_IDLE) || !(is_over || is_shed(hook)))
 				continue;
@@ -477,8 +470,7 @@ bool retire_hooks(const struct hook *running)
 		return true;
 	if (!__sync_bool_compare_and_swap(&runtime.identity->patch_lock, 0, 1))
 		return false;
-	FOR_EACH_OWN_AREA(area)
-	{
+	FOR_EACH_OWN_AREA (area) {
 		const struct loaded_object *object = object_with_bias(area->bias);
 		bool is_loaded = !may_hold_unloaded_objects ||
 				 (uintptr_t)running - area->start < area->whole_bytes;

@@ -47,8 +47,7 @@ SHARED uint32_t *jump_mark(struct trace_state *state, uintptr_t position)
 
 static uint32_t callee_id_at(uintptr_t address)
 {
-	FOR_EACH_AREA(area, runtime.directory)
-	{
+	FOR_EACH_AREA (area, runtime.directory) {
 		const struct patch_file *file = (const void *)area->tables;
 
 		if (area->state == AREA_PATCHED && area->owner == runtime.instance &&

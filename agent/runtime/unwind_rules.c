@@ -27,9 +27,9 @@ enum {
 
 const struct area_entry *area_at(const struct directory *directory, uintptr_t address)
 {
-	FOR_EACH_AREA(area, directory)
-	if (address - area->start < area->stub_bytes && area_may_run(area))
-		return area;
+	FOR_EACH_AREA (area, directory)
+		if (address - area->start < area->stub_bytes && area_may_run(area))
+			return area;
 	return NULL;
 }
 

@@ -35,7 +35,7 @@ bool is_boilerplate(const struct symbol *symbol)
 					    "register_tm_clones",
 					    "__do_global_dtors_aux",
 					    "frame_dummy",
- "__restore_rt"};
+					    "__restore_rt"};
 
 	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
 		if (strcmp(symbol->raw, names[i]) == 0)

@@ -352,8 +352,7 @@ static int check_source(struct planned_action planned, const char *option,
 {
 	struct site site = {0};
 
-	FOR_EACH_TIMING_ACTION(planned)
-	{
+	FOR_EACH_TIMING_ACTION (planned) {
 		enum site_role role = action_role(*file, action);
 
 		if (is_role_of_poll(role) ||
@@ -384,8 +383,7 @@ static int check_key(struct planned_action planned, struct error *err)
 	bool has_guards = false;
 	bool has_keys = false;
 
-	FOR_EACH_TIMING_ACTION(planned)
-	{
+	FOR_EACH_TIMING_ACTION (planned) {
 		const struct site *site = action_site(*file, action);
 		enum pairing pairing = site ? action_spec(planned, NULL).pairing : PAIR_BY_STACK;
 

@@ -74,9 +74,9 @@ static void read_directory(struct search *search, const struct mapping *mapping)
 
 	if (!proc_read_memory(search->tid, mapping->start, &directory, sizeof(directory)))
 		return;
-	FOR_EACH_AREA(area, &directory)
-	if (area->state != AREA_NONE)
-		add_stubs(search, area->start, area->stub_bytes, read_rows(search, area));
+	FOR_EACH_AREA (area, &directory)
+		if (area->state != AREA_NONE)
+			add_stubs(search, area->start, area->stub_bytes, read_rows(search, area));
 	for (const struct detour *detour = directory.detours;
 	     detour < directory.detours + DETOUR_KINDS; detour++)
 		add_stubs(search, detour->thunk, THUNK_BYTES, map_of_thunk(detour));

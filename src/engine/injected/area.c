@@ -152,8 +152,7 @@ bool any_hook_is(struct unit unit, unsigned mask, unsigned state)
 
 struct hook *hook_at_address(struct injection *injection, uint64_t address, struct area **home)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	{
+	FOR_EACH_AREA (entry, &injection->directory) {
 		uint64_t offset = address - entry->start - entry->stub_bytes;
 
 		if (address - entry->start >= entry->whole_bytes ||

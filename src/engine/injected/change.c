@@ -9,18 +9,18 @@
 
 enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
 
-#define FOR_EACH_AREA_OF_OBJECT(entry, change)                \
-	FOR_EACH_AREA(entry, &(change)->injection->directory) \
-	if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
+#define FOR_EACH_AREA_OF_OBJECT(entry, change)                 \
+	FOR_EACH_AREA (entry, &(change)->injection->directory) \
+		if ((entry)->state == AREA_PATCHED && (entry)->bias == (change)->bias)
 
 uint32_t version_in_process(const struct injection *injection, unsigned instance, uint64_t bias)
 {
 	uint32_t version = 0;
 
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (entry->owner == instance && entry->bias == bias && entry->version > version &&
-	    area_is_in_place(injection, entry))
-		version = entry->version;
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (entry->owner == instance && entry->bias == bias && entry->version > version &&
+		    area_is_in_place(injection, entry))
+			version = entry->version;
 	return version;
 }
 
@@ -110,15 +110,14 @@ static void find_scope(struct change *change)
 		*int_map_place(&keys, hook_key(action->address, group->action, group->id)) = true;
 	}
 	join_parts(&changed);
-	FOR_EACH_AREA_OF_OBJECT(entry, change)
-	{
+	FOR_EACH_AREA_OF_OBJECT (entry, change) {
 		const struct patch_unit *last = NULL;
 
 		for (size_t i = 0;
 		     entry->owner == change->instance && entry->version && i < changed.count; i++)
-			FOR_EACH_UNIT_IN(unit, area_of(change->injection, entry), changed.items[i])
-		if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
-			replace_unit(change, unit, &keys);
+			FOR_EACH_UNIT_IN (unit, area_of(change->injection, entry), changed.items[i])
+				if (TAKE_LEAVING(last, MAX(last, unit.head)) < unit.head)
+					replace_unit(change, unit, &keys);
 	}
 	VEC_FOR (part, changed)
 		*VEC_PUSH(wish->scope) = *part;
@@ -207,10 +206,11 @@ static void find_neighbours(const struct code_reader *reader, struct unit new,
 	const struct change *change = reader->change;
 
 	neighbours->count = 0;
-	FOR_EACH_AREA_OF_OBJECT(entry, change)
-	FOR_EACH_UNIT_IN(old, area_of(change->injection, entry), code_of_unit(new))
-	if (!old.head->is_out && !int_map_get(&reader->leaving, (uintptr_t)old.head))
-		*VEC_PUSH(*neighbours) = old;
+	FOR_EACH_AREA_OF_OBJECT (entry, change)
+		FOR_EACH_UNIT_IN (old, area_of(change->injection, entry), code_of_unit(new))
+			if (!old.head->is_out &&
+			    !int_map_get(&reader->leaving, (uintptr_t)old.head))
+				*VEC_PUSH(*neighbours) = old;
 }
 
 static bool find_host(struct change *change, const unit_list *neighbours, struct hook *hook)
@@ -232,8 +232,7 @@ static void find_places(struct change *change, struct code_reader *reader)
 {
 	unit_list neighbours = {0};
 
-	FOR_EACH_UNIT(unit, &change->draft)
-	{
+	FOR_EACH_UNIT (unit, &change->draft) {
 		find_neighbours(reader, unit, &neighbours);
 		VEC_FOR (neighbour, neighbours)
 			unit.head->is_out |= share_bytes(change, unit, *neighbour);

@@ -270,10 +270,10 @@ int detours_apply(struct injection *injection, unsigned instance, const struct p
 
 void detours_undo_if_unused(struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (area_may_run(entry) &&
-	    !injection->directory.instances[entry->owner % MAX_INSTANCES].is_preloaded)
-		return;
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (area_may_run(entry) &&
+		    !injection->directory.instances[entry->owner % MAX_INSTANCES].is_preloaded)
+			return;
 	FOR_EACH_ENTRY (detour, injection->directory.detours)
 		change_byte(injection->remote, detour, detour->after, detour->before);
 }

@@ -59,13 +59,14 @@ bool prepare_installation(struct change *change)
 	change->draft_entry.stub_bytes = file->hooks_offset;
 	change->draft_entry.whole_bytes = (uint32_t)roundup(
 		file->hooks_offset + file->hook_bytes + table_bytes(file), (size_t)getpagesize());
-	FOR_EACH_UNIT(unit,
-		      &change->draft){FOR_EACH_HOOK (hook, unit){move_hook(hook, change->bias);
-	hook->handler = handlers_of(change)->on_first_hit;
-}
-}
-((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
-return semaphores_are_mapped(change->injection->remote, &change->made);
+	FOR_EACH_UNIT (unit, &change->draft) {
+		FOR_EACH_HOOK (hook, unit) {
+			move_hook(hook, change->bias);
+			hook->handler = handlers_of(change)->on_first_hit;
+		}
+	}
+	((struct hook *)change->draft.hooks)->handler = handlers_of(change)->first_hooks_handler;
+	return semaphores_are_mapped(change->injection->remote, &change->made);
 }
 
 static bool is_in_reach(const struct change *change, uint64_t start, uint64_t size)
@@ -89,7 +90,8 @@ static uint64_t find_room(const struct change *change)
 		uint64_t end = mapping->start <= code ? mapping->start : MIN(mapping->start, far);
 
 		if (end >= free_from + size && is_in_reach(change, end - size, size) &&
-		    (strcmp(mapping->path, "[stack]") != 0 || mapping->start - end > STACK_ROOM_BYTES))
+		    (strcmp(mapping->path, "[stack]") != 0 ||
+		     mapping->start - end > STACK_ROOM_BYTES))
 			*(mapping->start <= code ? &below : &above) = end - size;
 		free_from = mapping->end;
 	}
@@ -318,8 +320,7 @@ static int make_live(struct change *change, struct error *err)
 		return -1;
 	retire_old_hooks(change);
 	admit_guests(change);
-	FOR_EACH_AREA(entry, &injection->directory)
-	{
+	FOR_EACH_AREA (entry, &injection->directory) {
 		if (entry->state != AREA_PATCHED || entry->owner != change->instance ||
 		    entry->bias != change->bias || !entry->version)
 			continue;

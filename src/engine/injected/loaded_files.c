@@ -19,11 +19,11 @@ static void note_patches(struct tracee *tracee, struct area *area, const struct 
 	*patched = (struct patched_file){area->entry->start, area->entry->bias,
 					 .path = copy_string(binary->path)};
 	*VEC_ADD(patched->patch_marks) = area->entry->patch_mark;
-	FOR_EACH_UNIT(unit, area)
-	FOR_EACH_EDIT (edit, unit)
-		if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
-		    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
-			*VEC_ADD(patched->patch_marks) = patch_mark_of(edit);
+	FOR_EACH_UNIT (unit, area)
+		FOR_EACH_EDIT (edit, unit)
+			if (!unit.head->is_out && edit->size && edit->kind != EDIT_RELAY &&
+			    TAKE_LEAVING(page, edit->address / (uint64_t)getpagesize()) != page)
+				*VEC_ADD(patched->patch_marks) = patch_mark_of(edit);
 }
 
 static void drop_patch_marks(struct patched_file *file, const struct patch_wish *wish)
@@ -80,8 +80,7 @@ static void note_loss(struct tracee *tracee, const struct patched_file *file,
 
 	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
 
-	FOR_EACH_AREA(entry, &injection->directory)
-	{
+	FOR_EACH_AREA (entry, &injection->directory) {
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
 		    entry->owner != tracee->fork_group->instance ||
 		    patch_mark_holds(&tracee->remote, lost))
@@ -117,11 +116,11 @@ bool check_patch_marks(struct tracee *tracee, struct messages *messages)
 static void note_unknown_patches(struct tracee *tracee, struct injection *injection,
 				 struct loaded_file file)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (entry->owner == tracee->fork_group->instance && entry->bias == file.bias &&
-	    entry->version && !is_noted(tracee, entry->start) &&
-	    area_is_in_place(injection, entry) && area_of(injection, entry))
-		note_patches(tracee, area_of(injection, entry), file.file->binary);
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (entry->owner == tracee->fork_group->instance && entry->bias == file.bias &&
+		    entry->version && !is_noted(tracee, entry->start) &&
+		    area_is_in_place(injection, entry) && area_of(injection, entry))
+			note_patches(tracee, area_of(injection, entry), file.file->binary);
 }
 
 static uint64_t key_of(struct loaded_file file)

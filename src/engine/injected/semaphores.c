@@ -10,8 +10,7 @@
 
 bool semaphores_are_mapped(const struct remote *remote, const unit_list *units)
 {
-	FOR_EACH_SITE_WITH_SEMAPHORE(site, unit, units)
-	{
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units) {
 		const struct mapping *home = mapping_at(&remote->mappings, site->semaphore_address);
 
 		if (!home || !home->is_writable)
@@ -43,8 +42,8 @@ static void change_semaphore(const struct area *area, struct patched_site *site,
 
 void raise_semaphores(const unit_list *units)
 {
-	FOR_EACH_SITE_WITH_SEMAPHORE(site, unit, units)
-	change_semaphore(unit->area, site, 1);
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units)
+		change_semaphore(unit->area, site, 1);
 }
 
 /* A preloaded runtime may have lowered it just now, and a rust_perf may have died in a change. */
@@ -64,7 +63,7 @@ static bool is_up(const struct area *area, struct patched_site *site)
 
 void lower_semaphores(const unit_list *units)
 {
-	FOR_EACH_SITE_WITH_SEMAPHORE(site, unit, units)
-	if (is_up(unit->area, site))
-		change_semaphore(unit->area, site, -1);
+	FOR_EACH_SITE_WITH_SEMAPHORE (site, unit, units)
+		if (is_up(unit->area, site))
+			change_semaphore(unit->area, site, -1);
 }

@@ -66,25 +66,25 @@ static size_t count_draining(const struct directory *directory)
 {
 	size_t count = 0;
 
-	FOR_EACH_AREA(entry, directory)
-	count += can_be_freed(directory, entry);
+	FOR_EACH_AREA (entry, directory)
+		count += can_be_freed(directory, entry);
 	return count;
 }
 
 bool is_untidy(const struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (entry->state == AREA_PATCHED && !area_is_in_place(injection, entry))
-		return true;
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (entry->state == AREA_PATCHED && !area_is_in_place(injection, entry))
+			return true;
 	return survey_instances(injection).dead ||
 	       count_draining(&injection->directory) >= MOST_DRAINING_AREAS;
 }
 
 static void idle_area(struct area *area)
 {
-	FOR_EACH_UNIT(unit, area)
-	FOR_EACH_HOOK (hook, unit)
-		idle_hook(area, hook);
+	FOR_EACH_UNIT (unit, area)
+		FOR_EACH_HOOK (hook, unit)
+			idle_hook(area, hook);
 	area_save(area, area->hooks + area->units->first_hook,
 		  area->file.hook_bytes - area->units->first_hook);
 	/* A later instance of that number is only a guest here. */
@@ -122,18 +122,17 @@ static bool dismiss_guests_of(struct area *area, struct hook *host, bool is_gone
 
 void dismiss_idle_guests(struct injection *injection)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	{
+	FOR_EACH_AREA (entry, &injection->directory) {
 		struct area *area = entry->has_guests ? area_of(injection, entry) : NULL;
 		bool is_gone = area && !area_is_in_place(injection, entry);
 
 		if (!area)
 			continue;
 		entry->has_guests = false;
-		FOR_EACH_UNIT(unit, area)
-		FOR_EACH_HOOK (hook, unit)
-			if (hook->state & HOOK_HAS_GUESTS)
-				entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
+		FOR_EACH_UNIT (unit, area)
+			FOR_EACH_HOOK (hook, unit)
+				if (hook->state & HOOK_HAS_GUESTS)
+					entry->has_guests |= dismiss_guests_of(area, hook, is_gone);
 		SAVE_ENTRY(injection, &entry->has_guests);
 	}
 }
@@ -152,9 +151,9 @@ static bool choose_patch_mark(struct area *area)
 		return true;
 	}
 	area->entry->patch_mark.size = 0;
-	FOR_EACH_UNIT(unit, area)
-	if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
-		return true;
+	FOR_EACH_UNIT (unit, area)
+		if (any_hook_is(unit, HOOK_IS_GUEST, HOOK_IS_GUEST))
+			return true;
 	return false;
 }
 
@@ -169,10 +168,10 @@ static void undo_idle_units(struct area *area, struct error *err)
 {
 	struct code_change change = {area->injection, .entry = area->entry};
 
-	FOR_EACH_UNIT(unit, area)
-	if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
-	    !any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
-		*VEC_PUSH(change.undone) = unit;
+	FOR_EACH_UNIT (unit, area)
+		if (!unit.head->is_out && !any_hook_is(unit, HOOK_IS_IDLE, 0) &&
+		    !any_hook_is(unit, HOOK_HAS_GUESTS, HOOK_HAS_GUESTS))
+			*VEC_PUSH(change.undone) = unit;
 	if (change_code(&change, err) == 0)
 		settle_area(area);
 	VEC_FREE(change.undone);
@@ -180,15 +179,15 @@ static void undo_idle_units(struct area *area, struct error *err)
 
 static void retire_areas(struct injection *injection, unsigned dead_instances, struct error *err)
 {
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (entry->version && entry->state == AREA_PATCHED &&
-	    (!area_is_in_place(injection, entry) || (dead_instances >> entry->owner & 1)) &&
-	    area_of(injection, entry))
-		idle_area(area_of(injection, entry));
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (entry->version && entry->state == AREA_PATCHED &&
+		    (!area_is_in_place(injection, entry) || (dead_instances >> entry->owner & 1)) &&
+		    area_of(injection, entry))
+			idle_area(area_of(injection, entry));
 	dismiss_idle_guests(injection);
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (!entry->version && area_of(injection, entry))
-		undo_idle_units(area_of(injection, entry), err);
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (!entry->version && area_of(injection, entry))
+			undo_idle_units(area_of(injection, entry), err);
 }
 
 static bool is_out_of_room(const struct directory *directory)
@@ -233,10 +232,10 @@ static bool await_quiet(struct injection *injection, bool calls_vdso)
 		if (instance->image)
 			*VEC_ADD(ranges) = (struct address_range){
 				instance->image, instance->image + instance->code_bytes};
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (entry->state == AREA_DRAINING)
-		*VEC_ADD(ranges) =
-			(struct address_range){entry->start, entry->start + entry->stub_bytes};
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (entry->state == AREA_DRAINING)
+			*VEC_ADD(ranges) = (struct address_range){entry->start,
+								  entry->start + entry->stub_bytes};
 	VEC_FOR (mapping, injection->remote->mappings)
 		if (calls_vdso && strcmp(mapping->path, "[vdso]") == 0)
 			*VEC_ADD(ranges) = (struct address_range){mapping->start, mapping->end};
@@ -296,9 +295,9 @@ struct tidiness tidy(struct injection *injection)
 	for (unsigned instance = 0; instance < MAX_INSTANCES; instance++)
 		if (survey.dead >> instance & 1)
 			free_instance(injection, instance);
-	FOR_EACH_AREA(entry, &injection->directory)
-	if (can_be_freed(&injection->directory, entry))
-		free_area(injection, entry);
+	FOR_EACH_AREA (entry, &injection->directory)
+		if (can_be_freed(&injection->directory, entry))
+			free_area(injection, entry);
 	return_thread(&injection->borrowed);
 	detours_undo_if_unused(injection);
 	proc_mappings(injection->remote->pid, &injection->remote->mappings);

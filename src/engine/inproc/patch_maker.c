@@ -108,8 +108,7 @@ static void choose_groups(const struct made_file *made, const struct patch_wish 
 	for (size_t i = 0; i < file->groups.count; i++)
 		obstacles[i] = IS_LEFT_OUT;
 	VEC_FOR (part, *scope) {
-		FOR_EACH_ACTION_IN(action, file, *part)
-		{
+		FOR_EACH_ACTION_IN (action, file, *part) {
 			const struct hook_group *group = &file->groups.items[action->group];
 
 			if (is_wanted(group) &&
@@ -119,8 +118,8 @@ static void choose_groups(const struct made_file *made, const struct patch_wish 
 		}
 	}
 	VEC_FOR (address, wish->taken)
-		FOR_EACH_ACTION_IN(action, file, ((struct code_part){*address, *address + 1}))
-	obstacles[action->group] = obstacles[action->group] ?: IS_TAKEN;
+		FOR_EACH_ACTION_IN (action, file, ((struct code_part){*address, *address + 1}))
+			obstacles[action->group] = obstacles[action->group] ?: IS_TAKEN;
 }
 
 struct callee_test {
@@ -156,9 +155,9 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 	bool needs_code = false;
 
 	VEC_FOR (part, *scope)
-		FOR_EACH_ACTION_IN(action, file, *part)
-	if (!obstacles[action->group] && presence_of(wish, action) != HOOK_STAYS)
-		request_hooks(&forms, action, &order.requests);
+		FOR_EACH_ACTION_IN (action, file, *part)
+			if (!obstacles[action->group] && presence_of(wish, action) != HOOK_STAYS)
+				request_hooks(&forms, action, &order.requests);
 	VEC_FOR (request, order.requests)
 		needs_code |= request->place != PLACE_OWN_NO_OP;
 	made->code.branch_targets = needs_code ? file_branch_targets(file, false) : NULL;
