@@ -143,8 +143,9 @@ static void join_bare_copies(struct namesakes *namesakes, const namesake_list *g
 		struct debug_unit *unit =
 			debug_info_unit_at(&namesakes->info, (*at)->symbol->start);
 
-		if (unit && ((*at)->is_sought || (only ? unit == only : !is_foreign_crate(unit)) ||
-			     may_be_of_a_copy(*at, &crates)))
+		if (unit &&
+		    ((*at)->symbol->is_sought || (only ? unit == only : !is_foreign_crate(unit)) ||
+		     may_be_of_a_copy(*at, &crates)))
 			namesake_place(namesakes, *at);
 		if ((*at)->extent.file)
 			*VEC_ADD(placed) = *at;

@@ -14,7 +14,6 @@ struct namesake {
 	const char *linkage;
 	char *name;
 	uint64_t name_hash;
-	bool is_sought;
 	bool is_placed;
 	struct source_extent extent;
 	/* Another of the same function, up to the one that stands for it. */

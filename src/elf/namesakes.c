@@ -72,23 +72,32 @@ static void list_chain(struct namesakes *namesakes, const struct symbol_chains *
 		*VEC_PUSH(*found) = namesake_of(namesakes, &namesakes->symbols->items[at - 1]);
 }
 
-void namesakes_find_symbols(struct namesakes *namesakes, const char *raw, uint64_t stem,
-			    uint64_t name_hash, namesake_list *found)
+static struct symbol_index *index_of(struct namesakes *namesakes, bool is_by_beginning)
 {
-	struct symbol_index *index = raw ? &namesakes->by_beginning : &namesakes->by_stem;
+	struct symbol_index *index =
+		is_by_beginning ? &namesakes->by_beginning : &namesakes->by_stem;
 	struct symbol *symbols = namesakes->symbols->items;
-	uint64_t key = raw ? symbol_beginning(raw) : stem;
-	namesake_list all CLEANUP_VEC = {0};
 
 	if (!index->by_key.next) {
 		index->by_key.next = allocate(namesakes->symbols->count + 1, sizeof(uint32_t));
 		index->by_name.next = allocate(namesakes->symbols->count + 1, sizeof(uint32_t));
 		for (size_t i = namesakes->symbols->count; i-- > 0;)
 			chains_add(&index->by_key,
-				   raw ? symbol_beginning(symbols[i].raw)
-				       : name_stem(symbol_name(&symbols[i])),
+				   is_by_beginning ? symbol_beginning(symbols[i].raw)
+						   : name_stem(symbol_name(&symbols[i])),
 				   i);
 	}
+	return index;
+}
+
+void namesakes_find_symbols(struct namesakes *namesakes, const char *raw, uint64_t stem,
+			    uint64_t name_hash, namesake_list *found)
+{
+	struct symbol_index *index = index_of(namesakes, raw);
+	struct symbol *symbols = namesakes->symbols->items;
+	uint64_t key = raw ? symbol_beginning(raw) : stem;
+	namesake_list all CLEANUP_VEC = {0};
+
 	if (!name_hash) {
 		list_chain(namesakes, &index->by_key, key, found);
 		return;
@@ -375,11 +384,6 @@ const char *namesakes_of_symbol(struct namesakes *namesakes, struct symbol *symb
 	return namesake->shown;
 }
 
-void namesakes_seek(struct namesakes *namesakes, struct symbol *symbol)
-{
-	namesake_of(namesakes, symbol)->is_sought = true;
-}
-
 char *namesakes_of_callee(struct namesakes *namesakes, struct symbol *symbol)
 {
 	const char *name = namesakes_of_symbol(namesakes, symbol);
@@ -414,12 +418,24 @@ static void generalise(struct namesakes *namesakes, uint64_t stem)
 	}
 }
 
+/* Most symbols are, and then nothing has to be kept for them. */
+static bool is_alone(struct namesakes *namesakes, struct symbol *symbol)
+{
+	const struct symbol_chains *chains = &index_of(namesakes, true)->by_key;
+	size_t number = (size_t)(symbol - namesakes->symbols->items);
+
+	return !chains->next[number] &&
+	       int_map_get(&chains->firsts, symbol_beginning(symbol->raw)) == number + 1 &&
+	       !is_known_by_path(namesakes, symbol->raw, symbol_name(symbol));
+}
+
 char *namesakes_of_instances(struct namesakes *namesakes, struct symbol *symbol)
 {
 	const char *name = symbol_name(symbol);
-	const char *shown = namesakes_of_symbol(namesakes, symbol);
+	const char *shown =
+		is_alone(namesakes, symbol) ? name : namesakes_of_symbol(namesakes, symbol);
 	size_t length = strlen(name) - strlen(part_suffix(name));
-	const char *where = strchrnul(shown + length, '@');
+	const char *where = shown == name ? "" : strchrnul(shown + length, '@');
 
 	if (!strchr(name, '<'))
 		return format_string("%.*s%s%s", (int)length, name, where, name + length);

@@ -55,9 +55,6 @@ char *namesakes_of_instances(struct namesakes *namesakes, struct symbol *symbol)
 /* Whether its plain name is also that of a function which those tell from it. */
 bool namesakes_share_plain_name(struct namesakes *namesakes, struct symbol *symbol);
 
-/* Before any inlined call is named: the symbol's copies are to be known, even a library's. */
-void namesakes_seek(struct namesakes *namesakes, struct symbol *symbol);
-
 struct inlined_function {
 	const char *name;
 	/* A copy of it that was not inlined, if the name itself does not lead there. Else NULL. */

@@ -23,6 +23,8 @@ struct symbol {
 	/* It is a GNU indirect function's resolver. */
 	bool is_indirect;
 	bool is_local;
+	/* Set before any inlined call is named: its copies are to be known, even a library's. */
+	bool is_sought;
 };
 
 /* Sorted by address and rank. */

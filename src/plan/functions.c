@@ -373,7 +373,7 @@ static void note_timed(struct search *search, const struct instance *instance)
 	char *function CLEANUP(free) = namesakes_of_instances(search->namesakes, instance->symbol);
 
 	*int_map_place(&search->timed, name_hash(function)) = instance->span + 1;
-	namesakes_seek(search->namesakes, instance->symbol);
+	instance->symbol->is_sought = true;
 	*int_map_place(&search->timed_stems, name_stem(symbol_name(instance->symbol))) = true;
 }
 
