@@ -20,7 +20,7 @@
 #include "process/proc.h"
 #include "process/remote/pause.h"
 
-enum { X86_TEST = 0xa9, NEARBY_BYTES = 4096, LONGEST_RUN_BYTES = 32 << 20 };
+enum { X86_TEST = 0xa9, LONGEST_CHAIN = 3, NEARBY_BYTES = 4096, LONGEST_RUN_BYTES = 32 << 20 };
 
 /* Edits that lie close are made with one write. */
 struct run {
@@ -208,7 +208,7 @@ static bool is_island(const struct code_edit *edit)
 }
 
 /* Where a thread that is about to run that instruction must go on. 0 if there is no such place. */
-static uint64_t moved_address(const struct editing *editing, uint64_t address)
+static uint64_t moved_once(const struct editing *editing, uint64_t address)
 {
 	const struct code_change *change = editing->change;
 	size_t at = VEC_LOWER_BOUND(step, editing->steps, step->edit->address <= address);
@@ -228,6 +228,14 @@ static uint64_t moved_address(const struct editing *editing, uint64_t address)
 			      (address != edit->address || !edit->size);
 	}
 	return is_covered ? change->find_stub(change->context, address) : address;
+}
+
+/* A short jump may lead to an island, and that to a relay. */
+static uint64_t moved_address(const struct editing *editing, uint64_t address)
+{
+	for (int hops = 0; address && hops < LONGEST_CHAIN; hops++)
+		address = moved_once(editing, address);
+	return address;
 }
 
 static bool move_threads(const struct editing *editing, struct pause *pause)
@@ -267,6 +275,7 @@ static int write_between_semaphores(const struct editing *editing, bool is_pause
 {
 	const struct code_change *change = editing->change;
 
+	change->injection->has_written_code = true;
 	lower_semaphores(&change->undone);
 	if (!is_paused && editing->due.count > 0 && change_no_ops(editing, err) != 0)
 		return -1;
