@@ -301,6 +301,9 @@ void plan_change(struct change *change, struct patch_maker *maker)
 		if (change->wish.taken.count == taken_before)
 			break;
 		drop_draft(change);
+		/* With nothing to take their place, the old units stay. */
+		if (builds + 1 == MOST_BUILDS)
+			change->undone.count = 0;
 	}
 	VEC_FREE(reader.undone);
 	VEC_FREE(reader.bytes);

@@ -20,6 +20,8 @@ struct injection {
 	struct borrowed_thread borrowed;
 	/* Nothing more is to be put in, so nothing need be freed at any risk. */
 	bool is_leaving;
+	/* A change of code has come as far as its writes. */
+	bool has_written_code;
 };
 
 /* From the remote's mappings. It reads only the directory. */

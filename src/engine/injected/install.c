@@ -378,10 +378,13 @@ int install_change(void *context, struct error *err)
 			&injection->directory.is_unloaded[entry - injection->directory.areas]) ||
 	    !SAVE_ENTRY(injection, entry))
 		return fail_to_write_remote(injection->remote, err);
+	injection->has_written_code = false;
 	if (make_live(change, err) == 0)
 		return 0;
 	explain_if_unloaded(change, err);
-	entry->state = AREA_DRAINING;
+	/* If some code leads there, it is left for tidy.c, as after a kill. */
+	if (!injection->has_written_code)
+		entry->state = AREA_DRAINING;
 	SAVE_ENTRY(injection, entry);
 	return -1;
 }
