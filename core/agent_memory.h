@@ -175,6 +175,7 @@ enum notice_kind {
 	NOTICE_NO_PROCESS_ID,
 	NOTICE_THREAD_WITHOUT_CLOCK,
 	NOTICE_NO_CLOCK,
+	NOTICE_EXEC_UNSEEN,
 	NOTICE_KINDS,
 };
 
@@ -198,6 +199,8 @@ struct shared_memory {
 	struct hit_settings settings;
 	struct recording_settings recording;
 	uint32_t toggles_callgrind;
+	/* The target was launched: see `thread_at_exec`. */
+	uint32_t follows_execs;
 	/* For running processes, which are patched one after another, and counted from one moment.
 	 */
 	uint32_t has_begun;
@@ -220,6 +223,8 @@ struct shared_memory {
 	uint32_t processes_used;
 	uint32_t threads_used;
 	uint32_t notices_lost;
+	/* A launched thread with no agent that waits to be followed into another program, or 0. */
+	uint32_t thread_at_exec;
 	/* rust_perf raises the first while it runs. An agent copies it to the second if it stays.
 	 */
 	uint64_t beats;

@@ -9,9 +9,11 @@
  * from matching, so that each hit goes through follow_tracer, which asks guards_let_hit_count.
  */
 #include <linux/errno.h>
+#include <linux/fcntl.h>
 #include <linux/prctl.h>
 #include <linux/sched.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "agent/injected/injected.h"
 #include "core/restrictions.h"
@@ -153,11 +155,41 @@ static void before_clone(const uint64_t *registers)
 	send_hits_to_slow_path();
 }
 
+/* In a launched program, waits for rust_perf to follow the thread into the next one. */
+static void before_exec(const uint64_t *registers)
+{
+	enum { MOST_NAPS = 5000 };
+	static const struct timespec nap = {.tv_nsec = 1000000};
+	static bool was_unseen;
+	uint32_t *word = &runtime.shared->thread_at_exec;
+	bool has_asked = false;
+
+	/* A search of the PATH tries many names. */
+	if (!runtime.shared->follows_execs ||
+	    ((int)registers[SYSCALL_NUMBER_REGISTER] == SYS_execve &&
+	     safe_syscall(SYS_faccessat, AT_FDCWD, (long)argument_at(registers, 0), F_OK, 0, 0) ==
+		     -ENOENT))
+		return;
+
+	long tid = safe_syscall(SYS_gettid, 0, 0, 0, 0, 0);
+
+	for (int naps = 0; tid > 0 && naps < MOST_NAPS && tracer_is_there(); naps++) {
+		has_asked = has_asked || __sync_bool_compare_and_swap(word, 0, (uint32_t)tid);
+		if (has_asked && LOAD_ONCE(*word) != tid)
+			return;
+		safe_syscall(SYS_nanosleep, (long)&nap, 0, 0, 0, 0);
+	}
+	__sync_bool_compare_and_swap(word, (uint32_t)tid, 0);
+	post_notice_once(&was_unseen, NOTICE_EXEC_UNSEEN);
+}
+
 SLOW_PATH void run_guard(const struct hook *hook, const uint64_t *registers)
 {
 	if (!process_counts(LOAD_ONCE(*runtime.tracer_state)))
 		return;
-	if (hook->guard == GUARD_BEFORE_CALL)
+	if (hook->guard == GUARD_BEFORE_CALL && is_exec((int)registers[SYSCALL_NUMBER_REGISTER]))
+		before_exec(registers);
+	else if (hook->guard == GUARD_BEFORE_CALL)
 		before_restriction(registers);
 	else if (hook->guard == GUARD_BEFORE_CLONE)
 		before_clone(registers);

@@ -25,13 +25,18 @@ struct table_entry *vfork_child_of(struct table_entry *thread);
 void begin_vfork(struct table_entry *thread);
 void end_vfork(struct table_entry *thread);
 
+SHARED bool is_exec(int number)
+{
+	return number == SYS_execve || number == SYS_execveat;
+}
+
 /* False for a guard that has nothing to do this time, as most have. */
 SHARED bool guard_applies(const struct hook *hook, const uint64_t *registers)
 {
 	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
 
 	if (hook->guard == GUARD_BEFORE_CALL)
-		return number == SYS_prctl || number == SYS_seccomp;
+		return number == SYS_prctl || number == SYS_seccomp || is_exec(number);
 	return true;
 }
 

@@ -83,7 +83,8 @@ static bool follows_other_number(const unsigned char *call, const unsigned char 
 	uint32_t number = word_at(call - 4);
 
 	return number <= UINT16_MAX && number != SYS_prctl && number != SYS_seccomp &&
-	       number != SYS_clone && number != SYS_clone3 && number != X86_VFORK;
+	       number != SYS_execve && number != SYS_execveat && number != SYS_clone &&
+	       number != SYS_clone3 && number != X86_VFORK;
 }
 
 struct call_search {
@@ -128,6 +129,8 @@ static bool classify(const int64_t *held, bool is_c_library, enum system_call_ki
 
 	if (number == SYS_prctl || number == SYS_seccomp || number == HOLDS_FIRST_ARGUMENT)
 		*kind = CALL_MAY_RESTRICT;
+	else if (number == SYS_execve || number == SYS_execveat)
+		*kind = CALL_IS_EXEC;
 	else if (number == HOLDS_UNKNOWN && !is_c_library)
 		*kind = CALL_IS_UNKNOWN;
 	else if (may_vfork(number, held[argument_registers[0]], is_c_library))
@@ -301,6 +304,8 @@ static const struct telling_constant {
 	{SYS_seccomp, SIGN_OF_SECCOMP, SYS_seccomp},
 	{PR_SET_TSC, SIGN_OF_SET_TSC, SYS_prctl},
 	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
+	{SYS_execve, SIGN_OF_EXEC, SYS_execve},
+	{SYS_execveat, SIGN_OF_EXEC, SYS_execveat},
 	{SYS_mlockall, SIGN_OF_THRIFT, SYS_mlockall},
 	{SYS_set_tid_address, SIGN_OF_LIBC, SYS_set_tid_address},
 #ifdef SYS_vfork
@@ -331,6 +336,10 @@ static void note_import(void *context, const GElf_Rela *relocation, const char *
 	if (strcmp(name, "vfork") == 0 || strcmp(name, "__vfork") == 0 ||
 	    strcmp(name, "clone") == 0)
 		search->signs |= SIGN_OF_VFORK;
+	if (text_after(name, "exec") || text_after(name, "posix_spawn") ||
+	    strcmp(name, "fexecve") == 0 || strcmp(name, "system") == 0 ||
+	    strcmp(name, "popen") == 0)
+		search->signs |= SIGN_OF_EXEC;
 	if (strcmp(name, "mlockall") == 0)
 		search->signs |= SIGN_OF_THRIFT;
 	if (text_after(name, "setrlimit") || text_after(name, "prlimit"))

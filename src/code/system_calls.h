@@ -1,4 +1,4 @@
-/* Finds the system calls in a file's code by which it may enter a sandbox, or call vfork. */
+/* Finds the system calls in a file's code by which it may enter a sandbox, vfork or exec. */
 #pragma once
 
 #include "code/branch_targets.h"
@@ -10,6 +10,7 @@ enum system_call_kind {
 	CALL_IS_UNKNOWN,
 	/* vfork, or a clone that may be one. */
 	CALL_MAY_VFORK,
+	CALL_IS_EXEC,
 };
 
 typedef VEC(struct system_call_site {
@@ -43,6 +44,7 @@ enum call_sign {
 	SIGN_OF_GREEN_THREADS = 32,
 	/* It sets up its first thread as glibc and musl do. */
 	SIGN_OF_LIBC = 64,
+	SIGN_OF_EXEC = 128,
 };
 
 /* The sum of what the file is seen to ask for, itself or through libc. This is a quick look. */

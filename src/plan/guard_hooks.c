@@ -2,7 +2,7 @@
 
 #include "code/system_calls.h"
 
-void hook_system_calls(struct hooked_file *file)
+void hook_system_calls(struct hooked_file *file, bool wants_execs)
 {
 	const struct binary *binary = file->binary;
 	system_calls calls = {0};
@@ -14,6 +14,9 @@ void hook_system_calls(struct hooked_file *file)
 	file_map(file);
 	find_system_calls(&file->branch_targets, binary->path, &calls);
 	VEC_FOR (call, calls) {
+		if (call->kind == CALL_IS_EXEC && !wants_execs)
+			continue;
+
 		bool may_vfork = call->kind == CALL_MAY_VFORK;
 		uint32_t group = add_group(
 			file,

@@ -4,4 +4,4 @@
 #include "plan/hook_table.h"
 
 /* Does nothing the second time. Each call's hooks are a group. */
-void hook_system_calls(struct hooked_file *file);
+void hook_system_calls(struct hooked_file *file, bool wants_execs);

@@ -167,6 +167,11 @@ static uint64_t number_after(pid_t pid, const char *file, const char *title, int
 	return at ? strtoull(at + strlen(title), NULL, base) : otherwise;
 }
 
+bool proc_catches_signal(pid_t pid, int number)
+{
+	return number_after(pid, "status", "\nSigCgt:", 16, 0) >> (number - 1) & 1;
+}
+
 bool proc_handles_signals(pid_t pid)
 {
 	const uint64_t others = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | UINT64_C(3) << 31;

@@ -50,6 +50,7 @@ pid_t proc_own_id(pid_t tid);
 /* The reverse, among the threads of a process. 0 if it has none of that id. */
 pid_t proc_find_thread(pid_t pid, pid_t own_id);
 bool proc_thread_has_children(pid_t tid);
+bool proc_catches_signal(pid_t pid, int number);
 /* Whether it has a handler for any signal but a bad access and libc's own two. */
 bool proc_handles_signals(pid_t pid);
 /* `link` is such as "ns/mnt". */

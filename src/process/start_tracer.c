@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
@@ -20,9 +21,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "elf/elf_file.h"
 #include "process/proc.h"
+#include "process/remote/cut_calls.h"
 
 enum {
 	CALL_STOP = SIGTRAP | 0x80,
@@ -30,7 +34,13 @@ enum {
 		  PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE,
 	/* A thread that makes more is no launcher, and must not be slowed any further. */
 	MOST_CALLS = 10000,
+	/* The kernel follows so many "#!" lines, of this length. */
+	MOST_INTERPRETERS = 5,
+	FIRST_LINE_BYTES = 256,
 };
+
+/* A parent of vfork cannot stop until its child has run a program. */
+#define RELEASE_PATIENCE_NS (5 * NS_PER_SECOND)
 
 struct tracee {
 	pid_t tid;
@@ -38,15 +48,16 @@ struct tracee {
 	enum {
 		/* It has an agent, and is watched only until its next fork or exec. */
 		IS_EXPECTED,
+		/* It is timed, and is watched only through the exec that it has announced. */
+		IS_AT_EXEC,
 		IS_STARTING,
 		IS_FOLLOWED,
 	} state;
-	/* The system call that it is in. */
-	uint64_t call[4];
+	struct call_memo last_call;
+	bool is_in_call;
 	unsigned call_count;
 	uint64_t id_address;
-	/* Of a dynamic program: an address in the last page that is made read-only, until that is
-	 * done. */
+	/* Of a dynamic program: the start of what is to be made read-only, until it is. */
 	uint64_t relro;
 };
 
@@ -89,6 +100,16 @@ static struct tracee *find_tracee(const struct start_tracer *tracer, pid_t tid)
 	return NULL;
 }
 
+bool start_tracer_await_exec(struct start_tracer *tracer, pid_t tid)
+{
+	if (find_tracee(tracer, tid))
+		return true;
+	if (!start_tracer_expect(tracer, tid))
+		return false;
+	VEC_LAST(tracer->tracees)->state = IS_AT_EXEC;
+	return trace(PTRACE_INTERRUPT, tid, 0) == 0;
+}
+
 static void forget(struct start_tracer *tracer, pid_t tid)
 {
 	const struct tracee *tracee = find_tracee(tracer, tid);
@@ -105,6 +126,9 @@ static int take_stop(pid_t tid, int flags)
 
 	if (waitid(P_PID, (id_t)tid, &report, WEXITED | WSTOPPED | WNOWAIT | __WALL | flags) != 0)
 		return -1;
+	/* After an exec by another thread, the kernel refuses all requests until this is done. */
+	if (report.si_code == CLD_TRAPPED && report.si_status >> 8 == PTRACE_EVENT_EXEC)
+		waitid(P_PID, (id_t)tid, &(siginfo_t){0}, WSTOPPED | WNOHANG | __WALL);
 	if (!report.si_pid || report.si_code == CLD_TRAPPED || report.si_code == CLD_STOPPED)
 		return report.si_status;
 	/* Its own parent hears of its end only when we have. */
@@ -134,20 +158,54 @@ static bool is_birth(int stop)
 	       stop >> 8 == PTRACE_EVENT_CLONE;
 }
 
-void start_tracer_release(struct start_tracer *tracer, pid_t tid)
+/* For a stop that an untraced thread would not have had, such as for a signal that it ignores. */
+static void mend_last_call(const struct tracee *tracee)
 {
-	if (!find_tracee(tracer, tid))
-		return;
-	forget(tracer, tid);
+	struct remote remote = {.memory_fd = -1};
+	registers values;
+
+	if (registers_read(tracee->tid, &values) &&
+	    remote_open(&remote, tracee->pid, &(struct error){0}) == 0) {
+		proc_mappings(tracee->pid, &remote.mappings);
+
+		struct repeated_call repeated =
+			mend_call(&remote, tracee->tid, &values, &tracee->last_call);
+
+		shorten_time_out(&remote, tracee->tid, &values, &repeated);
+	}
+	remote_close(&remote);
+}
+
+/* For one that we have interrupted. False if it has not stopped for that yet. */
+static bool let_go(struct start_tracer *tracer, pid_t tid, int flags)
+{
+	struct tracee *tracee = find_tracee(tracer, tid);
 	/* A main thread that has left before the others would never report. */
-	if (trace(PTRACE_INTERRUPT, tid, 0) != 0 || proc_thread_has_left(tid))
-		return;
+	int stop = proc_thread_has_left(tid) ? -1 : take_stop(tid, flags);
 
-	int stop = take_stop(tid, 0);
-
+	/* A call can be mended only further on, where the kernel looks for signals. */
+	if (stop == CALL_STOP && TAKE_LEAVING(tracee->is_in_call, false)) {
+		trace(PTRACE_INTERRUPT, tid, 0);
+		trace(PTRACE_CONT, tid, 0);
+		return false;
+	}
+	if (stop == 0)
+		return false;
+	if (stop == (PTRACE_EVENT_STOP << 8 | SIGTRAP))
+		mend_last_call(tracee);
+	forget(tracer, tid);
 	if (stop > 0 && is_birth(stop))
 		adopt_child(tracer, tid);
 	trace(PTRACE_DETACH, tid, (uintptr_t)signal_of(stop));
+	return true;
+}
+
+void start_tracer_release(struct start_tracer *tracer, pid_t tid)
+{
+	if (find_tracee(tracer, tid) && trace(PTRACE_INTERRUPT, tid, 0) == 0)
+		while (!let_go(tracer, tid, 0))
+			continue;
+	forget(tracer, tid);
 }
 
 static uint64_t find_relro(pid_t pid)
@@ -202,43 +260,84 @@ static bool hold(struct start_tracer *tracer, struct tracee *tracee)
 	return !is_timed;
 }
 
+/* A new string: the path by which we reach what the thread means by that name. */
+static char *reachable_path(pid_t tid, int directory, const char *name)
+{
+	const char *own = text_after(name, "/dev/fd/") ? name + strlen("/dev/") : text_after(name, "/proc/self/") ?: text_after(name, "/proc/thread-self/");
+
+	if (own)
+		return format_string("/proc/%d/%s", tid, own);
+	if (*name == '/' || directory == AT_FDCWD)
+		return format_string("/proc/%d/%s/%s", tid, *name == '/' ? "root" : "cwd", name);
+	return format_string("/proc/%d/fd/%d%s%s", tid, directory, *name ? "/" : "", name);
+}
+
 static bool runs_privileged(const struct start_tracer *tracer, const struct tracee *tracee)
 {
+	const struct system_call *call = &tracee->last_call.sample.call;
+	bool is_at = call->number == SYS_execveat;
 	char name[PATH_MAX] = "";
 	int memory CLEANUP(close) = open(proc_path(tracee->tid, "mem").text, O_RDONLY | O_CLOEXEC);
 
-	if (pread(memory, name, sizeof(name) - 1,
-		  (off_t)tracee->call[1 + (*tracee->call == SYS_execveat)]) < 0)
+	if (pread(memory, name, sizeof(name) - 1, (off_t)call->arguments[is_at]) < 0)
 		return true;
 
 	char *path CLEANUP(free) =
-		*name ? format_string("/proc/%d/%s/%s", tracee->tid, *name == '/' ? "root" : "cwd",
-				      name)
-		      : format_string("/proc/%d/fd/%d", tracee->tid, (int)tracee->call[1]);
+		reachable_path(tracee->tid, is_at ? (int)*call->arguments : AT_FDCWD, name);
 
+	/* A script's own setuid bit counts for nothing, but its interpreter's does. */
+	for (int depth = 0; depth < MOST_INTERPRETERS; depth++) {
+		char line[FIRST_LINE_BYTES] = "";
+		int fd CLEANUP(close) = open_regular(path);
+
+		if (read(fd, line, sizeof(line) - 1) < 0 || sscanf(line, "#! %255s", name) != 1)
+			break;
+		free(TAKE_LEAVING(path, reachable_path(tracee->tid, AT_FDCWD, name)));
+	}
 	return tracer->handlers.is_privileged(tracer->handlers.context, path);
+}
+
+static bool give_up(const struct start_tracer *tracer, const struct tracee *tracee,
+		    const char *reason)
+{
+	tracer->handlers.tell_of_loss(tracer->handlers.context, tracee->pid, reason);
+	return false;
+}
+
+static bool is_exec(const struct system_call *call)
+{
+	return call->number == SYS_execve || call->number == SYS_execveat;
 }
 
 /* Returns whether to follow it further. */
 static bool pass_call(struct start_tracer *tracer, struct tracee *tracee)
 {
 	struct __ptrace_syscall_info info = {0};
-	const uint64_t *call = tracee->call;
+	struct system_call *call = &tracee->last_call.sample.call;
+	const uint64_t *arguments = call->arguments;
 
 	ptrace(PTRACE_GET_SYSCALL_INFO, tracee->tid, sizeof(info), &info);
-	if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
-		tracee->call[0] = info.entry.nr;
-		for (size_t i = 1; i < COUNT_OF(tracee->call); i++)
-			tracee->call[i] = info.entry.args[i - 1];
-		if (*call == SYS_execve || *call == SYS_execveat)
+	tracee->is_in_call = info.op == PTRACE_SYSCALL_INFO_ENTRY;
+	if (tracee->is_in_call) {
+		tracee->last_call =
+			(struct call_memo){{tracee->tid, .call.number = (long)info.entry.nr,
+					    .address = info.instruction_pointer},
+					   monotonic_ns(),
+					   .waits = -1};
+		memcpy(call->arguments, info.entry.args, sizeof(call->arguments));
+		if (is_exec(call))
 			return !runs_privileged(tracer, tracee);
-		return *call != SYS_ptrace && ++tracee->call_count < MOST_CALLS;
+		if (call->number == SYS_ptrace)
+			return give_up(tracer, tracee, "uses ptrace itself");
+		return ++tracee->call_count < MOST_CALLS ||
+		       give_up(tracer, tracee, "makes many system calls");
 	}
 	if (tracee->state != IS_STARTING)
-		return true;
-	if (*call == SYS_set_tid_address)
-		tracee->id_address = call[1];
-	if (*call == SYS_mprotect && call[3] == PROT_READ && tracee->relro - call[1] < call[2])
+		return tracee->state != IS_AT_EXEC || !is_exec(call);
+	if (call->number == SYS_set_tid_address)
+		tracee->id_address = *arguments;
+	if (call->number == SYS_mprotect && arguments[2] == PROT_READ &&
+	    tracee->relro - arguments[0] < arguments[1])
 		tracee->relro = 0;
 	return tracee->relro || !tracee->id_address || hold(tracer, tracee);
 }
@@ -261,7 +360,9 @@ static void pass_stop(struct start_tracer *tracer, pid_t tid, int stop)
 		goes_on = pass_call(tracer, find_tracee(tracer, tid));
 	} else if (stop >> 8 == PTRACE_EVENT_STOP && (stop & 0xff) != SIGTRAP) {
 		/* Job control works best with no tracer. */
-		goes_on = false;
+		goes_on = give_up(tracer, find_tracee(tracer, tid), "was stopped");
+	} else if (signal_of(stop) && !proc_catches_signal(tid, stop)) {
+		mend_last_call(find_tracee(tracer, tid));
 	}
 	trace(!goes_on	    ? PTRACE_DETACH
 	      : is_expected ? PTRACE_CONT
@@ -296,8 +397,13 @@ void start_tracer_serve(struct start_tracer *tracer)
 
 void start_tracer_free(struct start_tracer *tracer)
 {
-	while (tracer->tracees.count > 0)
-		start_tracer_release(tracer, tracer->tracees.items->tid);
+	int64_t deadline_ns = monotonic_ns() + RELEASE_PATIENCE_NS;
+
+	VEC_FOR (tracee, tracer->tracees)
+		trace(PTRACE_INTERRUPT, tracee->tid, 0);
+	for (; tracer->tracees.count > 0 && monotonic_ns() < deadline_ns; sleep_ns(NS_PER_MS))
+		for (size_t i = tracer->tracees.count; i-- > 0;)
+			let_go(tracer, tracer->tracees.items[i].tid, WNOHANG);
 	VEC_FREE(tracer->tracees);
 	if (tracer->fd >= 0)
 		mask_child_signal(SIG_UNBLOCK);

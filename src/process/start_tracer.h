@@ -16,6 +16,9 @@ struct start_handlers {
 	bool (*enter)(void *context, struct held_process *process);
 	/* Before an exec: whether the program would lose its privileges by being traced. */
 	bool (*is_privileged)(void *context, const char *path);
+	/* A process that may be a launcher is no longer followed, since it does what `reason` says.
+	 */
+	void (*tell_of_loss)(void *context, pid_t pid, const char *reason);
 	void *context;
 };
 
@@ -31,6 +34,8 @@ struct start_tracer {
 void start_tracer_begin(struct start_tracer *tracer);
 /* For a thread that is about to run a program, itself or in a child. False if ptrace is refused. */
 bool start_tracer_expect(struct start_tracer *tracer, pid_t tid);
+/* The same for one that has no agent, and so may be about to run a setuid program. */
+bool start_tracer_await_exec(struct start_tracer *tracer, pid_t tid);
 /* Does nothing unless that thread is traced. It may interrupt the thread's system call. */
 void start_tracer_release(struct start_tracer *tracer, pid_t tid);
 /* It leaves the status of our own child for launch_has_ended to collect. */

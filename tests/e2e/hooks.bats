@@ -110,6 +110,52 @@ expect_true_times() {
 	run unprivileged ./tool -f step -- ./starter ./privileged
 	[[ $output == *$'\n0\n'* ]] || fail "$output"
 	expect_contains "$output" "privileged is setuid"
+	mkdir elsewhere
+	ln privileged elsewhere/hidden
+	echo "#!$PWD/privileged" >script
+	chmod +x script
+	cp "$TARGETS/launcher" .
+	for way in "at hidden" "thread ./script"; do
+		read -ra words <<<"$way"
+		run unprivileged ./tool -f step -- env ./launcher "${words[@]}"
+		expect_equal "$(grep -x '[0-9]*[0-9]' <<<"$output")" 0
+	done
+}
+
+@test "a static program is followed into the next, whether it is timed itself or not" {
+	for way in thread=1 spawn=2 waiting=1; do
+		command=(env "$TARGETS/launcher" "${way%=*}" "$TARGETS/changing_static" busy)
+		expect_unharmed trace -f inner20 -- "${command[@]}"
+		expect_counts "fn:inner20=$((20000 * ${way#*=}))"
+		expect_unharmed trace -f steady -- "${command[@]}"
+		expect_counts "fn:steady=$((20000 * ${way#*=} + 1))"
+		expect_gaps ""
+	done
+}
+
+@test "a run ends while a launcher waits for its child of vfork" {
+	run timeout -s KILL 60 "$RUST_PERF" -d 0.2 --lib "$CHANGING" -f inner20 -- env "$TARGETS/launcher" late true
+	expect_equal "$status" 0
+}
+
+# bats test_tags=tools,x86
+@test "threads that stand on a jump to a relay go on when it is taken out" {
+	needs_ptrace
+	gcc -O2 -pthread -xc -o crowded - <<-'EOF'
+		#include <pthread.h>
+		#include <unistd.h>
+		#define FUNCTION(name, body) ".type " #name ", @function; " #name ": .cfi_startproc; " body "; .cfi_endproc; .size " #name ", . - " #name ";"
+		asm(".text; .p2align 6;" FUNCTION(tiny, "ret") FUNCTION(tidy, "mov $0x11111111, %eax; add $0x22222, %eax; ret") ".p2align 6");
+		void tiny(void), tidy(void);
+		static void *spin(void *unused) { for (tiny();;) tidy(); }
+		int main(void) { pthread_t id; for (int i = 0; i < 8; i++) pthread_create(&id, 0, spin, 0); write(1, "ready\n", 6); pause(); }
+	EOF
+	start target.log ./crowded
+	eventually grep -q ready target.log
+	for _ in {1..15}; do
+		"$RUST_PERF" --engine inproc -p "$PID" -f tiny -f tidy -d 0.02 -o /dev/null
+	done
+	kill -0 "$PID"
 }
 
 @test "record takes every call of a running process, and calls together with spans" {

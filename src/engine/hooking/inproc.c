@@ -93,11 +93,32 @@ static void learn_callers(struct inproc_engine *engine)
 					      : (uint64_t)monotonic_ns());
 }
 
+/* A guard holds the thread until the word is cleared. The program may have put any id there. */
+static void follow_execs(struct inproc_engine *engine)
+{
+	VEC_FOR (fork_group, engine->fork_groups.list) {
+		uint32_t *word = &(*fork_group)->memory->shared->thread_at_exec;
+		pid_t tid = (pid_t)LOAD_ONCE(*word);
+		mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+		if (!tid)
+			continue;
+		proc_mappings(tid, &mappings);
+		if (fork_group_of(&engine->fork_groups, &mappings) != *fork_group ||
+		    !start_tracer_await_exec(&engine->tracer, tid))
+			report_gap(
+				engine->target->messages, (struct gap_place){0},
+				"a program that gets no agent ran another, and could not be followed there with ptrace; use --engine kernel");
+		__sync_bool_compare_and_swap(word, (uint32_t)tid, 0);
+	}
+}
+
 static int64_t serve_command(struct inproc_engine *engine)
 {
 	struct preloader *preloader = &engine->preloader;
 	const struct hook_table *table = &engine->fork_groups.spans->hooks;
 
+	follow_execs(engine);
 	start_tracer_serve(&engine->tracer);
 	preloader_serve(preloader);
 	if (preloader->version != table->version && preloader->server->connections.count == 0)
@@ -111,7 +132,8 @@ static int64_t serve_command(struct inproc_engine *engine)
 		engine->upkeep_ns = monotonic_ns() + UPKEEP_PERIOD_NS;
 	}
 	/* Another of our threads may take the SIGCHLD of a stop. */
-	return preloader->version == table->version && engine->tracer.tracees.count == 0
+	return preloader->version == table->version && !engine->injector &&
+			       engine->tracer.tracees.count == 0
 		       ? engine->upkeep_ns
 		       : monotonic_ns() + CHANGE_PERIOD_NS;
 }
@@ -285,6 +307,16 @@ static bool enter_program(void *engine, struct held_process *process)
 	return injector_enter(injector_of(engine), process);
 }
 
+static void tell_of_loss(void *context, pid_t pid, const char *reason)
+{
+	char *path CLEANUP(free) = proc_executable_path(pid);
+
+	warn_user(
+		((struct inproc_engine *)context)->target->messages,
+		"%s gets no agent and %s, so it is not followed further; if it then starts a program without the agent, that one's first calls are missed",
+		path ?: "a program", reason);
+}
+
 static bool is_privileged(void *context, const char *path)
 {
 	const struct target *target = ((struct inproc_engine *)context)->target;
@@ -346,7 +378,8 @@ struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
 		{spans, options, target->messages, .calls = {options->recorder, .spans = spans}},
 		{spans, .options = options},
 		{target, &engine->fork_groups, .maker = &engine->maker},
-		.tracer = {{judge_program, enter_program, is_privileged, engine}, .fd = -1},
+		.tracer = {{judge_program, enter_program, is_privileged, tell_of_loss, engine},
+			   .fd = -1},
 	};
 	agent_clock_start(&engine->fork_groups.clock);
 	agent_tracking_begin(&engine->fork_groups.tracking, target, spans, options,

@@ -120,7 +120,8 @@ void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct pr
 			patching->hits_make_calls || hits_make_calls(patching->fork_groups, *file);
 		signs |= signs_of(*file);
 	}
-	plan->is_wanted = patching->hits_make_calls || (signs & SIGNS_OF_RESTRICTION);
+	plan->is_wanted = patching->hits_make_calls || (signs & SIGNS_OF_RESTRICTION) ||
+			  (patching->agents && (signs & SIGN_OF_EXEC));
 	tracee->remote.may_cancel_threads = signs & SIGN_OF_CANCELLING;
 	tracee->remote.may_switch_stacks = signs & SIGN_OF_GREEN_THREADS;
 	plan->needs_small_view = signs & SIGN_OF_THRIFT;
@@ -130,7 +131,7 @@ void plan_guards(struct guard_plan *plan, struct tracee *tracee, const struct pr
 							   : proc_count_filters(tracee->pid);
 	VEC_FOR (file, files)
 		if (plan->is_wanted)
-			hook_system_calls(*file);
+			hook_system_calls(*file, patching->agents);
 	if (plan->is_wanted)
 		check_libc_is_read(plan, process);
 	hook_table_publish(table);

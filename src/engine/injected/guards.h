@@ -1,6 +1,7 @@
 /*
  * Decides which files of a tracee get guards: hooks at the system calls by which it could enter a
- * sandbox, forbid the clock or call vfork. agent/injected/guards.c has what they do.
+ * sandbox, forbid the clock, vfork, or leave a launched program by exec. agent/injected/guards.c
+ * has what they do.
  */
 #pragma once
 

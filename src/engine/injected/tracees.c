@@ -148,6 +148,7 @@ static int enter(struct tracee *tracee, const struct process *process, struct pa
 	if (!tracee->fork_group)
 		return -1;
 	tracee->was_entered = true;
+	tracee->fork_group->memory->shared->follows_execs = patching->agents != NULL;
 	tracee->fork_group->image = instances.image;
 	tracee->fork_group->filters_at_entry = tracee->filters_at_entry;
 	return 0;

@@ -30,6 +30,10 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 			messages, (struct gap_place){.path = text},
 			"%s may not be timed, nor what it starts: it was run in a sandbox from which the agent cannot reach rust_perf; use --engine kernel",
 			text);
+	else if (kind == NOTICE_EXEC_UNSEEN)
+		report_gap(
+			messages, process,
+			"a program that gets no agent ran another while it could not reach rust_perf, so that one's first calls may be missed; use --engine kernel");
 	else if (kind == NOTICE_NO_MEMORY)
 		report_gap(
 			messages, process,
