@@ -266,7 +266,7 @@ static void scan_bytes(struct search *search, struct code_part part, struct code
 }
 
 /* Code that is not moved may hold addresses as plain numbers. */
-static void mark_immediate_addresses(struct search *search, const struct code_region *region)
+static void mark_immediate_addresses(struct search *search, struct code_region *region)
 {
 	const struct listing *listing = &search->listing;
 
@@ -276,6 +276,8 @@ static void mark_immediate_addresses(struct search *search, const struct code_re
 		memcpy(&address, listing->bytes.items + i, sizeof(address));
 		if (part_holds(region->part, address))
 			mark_branch_target(search->branch_targets, address);
+		region->has_own_address |=
+			address > region->part.start && address < region->part.end;
 		note_address_taken(search->branch_targets, address);
 	}
 }
@@ -395,7 +397,8 @@ static bool begins_instruction(struct branch_targets *branch_targets,
  * another, where it names no instruction of its user.
  */
 static void follow_table(struct branch_targets *branch_targets, struct table_use use,
-			 const struct int_map *table_starts, struct listing *listing)
+			 size_t entry_bytes, const struct int_map *table_starts,
+			 struct listing *listing)
 {
 	struct cursor entries = data_at(&branch_targets->map->sections, use.table);
 	bool has_met_another = false;
@@ -403,7 +406,7 @@ static void follow_table(struct branch_targets *branch_targets, struct table_use
 	for (size_t count = 0; count < MAX_TABLE_ENTRIES; count++) {
 		has_met_another |= count > 0 && int_map_get(table_starts, entries.address);
 
-		uint64_t target = use.table + (uint64_t)cursor_signed(&entries, 4);
+		uint64_t target = use.table + (uint64_t)cursor_signed(&entries, entry_bytes);
 		bool is_users = use.user && part_holds(use.user->part, target);
 
 		if (entries.has_failed || target - branch_targets->start > branch_targets->size ||
@@ -426,8 +429,10 @@ static void follow_tables(struct branch_targets *branch_targets, struct search *
 		VEC_FOR (use, searches[i].tables)
 			*int_map_place(&starts, use->table) = true;
 	for (size_t i = 0; i < count; i++) {
+		/* The large code model has distances of eight bytes. */
 		VEC_FOR (use, searches[i].tables)
-			follow_table(branch_targets, *use, &starts, &listing);
+			for (size_t bytes = sizeof(int32_t); bytes <= sizeof(int64_t); bytes *= 2)
+				follow_table(branch_targets, *use, bytes, &starts, &listing);
 		VEC_FREE(searches[i].tables);
 	}
 }

@@ -14,6 +14,8 @@ struct code_region {
 	bool is_decoded;
 	/* A table of jumps leads into it. */
 	bool has_jump_table;
+	/* It has an address inside itself as a plain number. */
+	bool has_own_address;
 	bool has_unknown_landing_pads;
 	/* An instruction reads some of it. */
 	bool has_data;

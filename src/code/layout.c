@@ -158,7 +158,7 @@ static void mark_computed_targets(struct layout *layout, const struct code_regio
 	const struct instruction *last =
 		code_of(layout) + index_around(layout, region->part.end - 1);
 	struct int_map rules CLEANUP_IN_PLACE(int_map_free) = {0};
-	bool points_at_itself = false;
+	bool points_at_itself = region->has_own_address;
 	bool has_computed_jump = false;
 
 	for (const struct instruction *at = first; at <= last; at++) {
