@@ -171,6 +171,11 @@ SHARED bool trace_quickly(const struct hook *hook, const uint64_t *registers, en
 
 	if (!is_in_scope(state) || position < state->muted_below)
 		return nothing_is_new();
+#ifdef INJECTED
+	/* A guard may have learned that the clock is forbidden. */
+	if (!nothing_is_new())
+		return false;
+#endif
 	if (!LIKELY(!(state->muted_below | state->scope_ends_at) && ring_has_room(thread)))
 		return false;
 	ring_put(thread, kind, read_ticks(), call_payload(hook->id, position));
