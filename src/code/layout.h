@@ -23,6 +23,8 @@ struct patchable_code {
 	 * reverse.
 	 */
 	bool prefers_relays_below;
+	/* It calls sbrk, which fails where it meets a relay. malloc would turn to mmap. */
+	bool needs_heap_room;
 	/* By each byte of a relay: the distance that leads to it. */
 	struct int_map relay_bytes;
 	pthread_mutex_t relay_lock;

@@ -61,6 +61,8 @@ void patchable_code_begin(struct patchable_code *code, const struct elf_file *fi
 		.may_move_calls = !may_get_shadow_stack(file),
 		.prefers_relays_below =
 			file->header.e_type == ET_DYN && interpreter && elf_is_executable(file),
+		.needs_heap_room = elf_is_executable(file) &&
+				   elf_imports_any(file, (const char *[]){"sbrk", "brk", NULL}),
 		.relay_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 }

@@ -40,6 +40,7 @@ static bool leads_somewhere(const struct layout *layout, int32_t distance, bool 
 
 	return labs(distance) >= NEAREST_RELAY && labs(distance) < FARTHEST_RELAY &&
 	       !(is_below && layout->map->file->header.e_type == ET_EXEC) &&
+	       (is_below || !layout->code->needs_heap_room) &&
 	       (!is_picky || is_below == layout->code->prefers_relays_below);
 }
 
