@@ -117,7 +117,7 @@ static bool has_symbols(const char *path)
  * The last executable that the command's words name, also inside a word for a shell. A stripped
  * one, which may be any tool, does not outrank one with symbols.
  */
-static bool stat_last_program(const struct launch *launch, struct stat *status)
+static bool stat_last_program(const struct launch *launch, struct stat *status, bool *is_own_build)
 {
 	bool is_found = false;
 	bool found_has_symbols = false;
@@ -132,6 +132,7 @@ static bool stat_last_program(const struct launch *launch, struct stat *status)
 			if (!path || (found_has_symbols && !has_symbols(path)))
 				continue;
 			found_has_symbols = has_symbols(path);
+			*is_own_build = found_has_symbols && strchr(name, '/');
 			is_found |= stat(path, status) == 0;
 		}
 	}
@@ -140,13 +141,22 @@ static bool stat_last_program(const struct launch *launch, struct stat *status)
 
 bool is_commands_program(const struct target *target, const struct binary *binary)
 {
+	static const char *const forkers[] = {"fork",	"vfork", "posix_spawn", "posix_spawnp",
+					      "system", "popen", NULL};
+	bool is_own_build = false;
 	struct stat status;
 
 	if (!target->launch)
 		return true;
-	return target->may_start_programs && stat_last_program(target->launch, &status)
-		       ? is_same_inode(&status, &binary->status)
-		       : binary == target->main_binary;
+	if (!target->may_start_programs ||
+	    !stat_last_program(target->launch, &status, &is_own_build))
+		return binary == target->main_binary;
+	if (is_same_inode(&status, &binary->status))
+		return true;
+	/* The word may be a mere argument, as in `make install`. A command that cannot fork, like
+	 * env, is only a launcher. */
+	return binary == target->main_binary && !is_own_build && binary->file &&
+	       (!target->interpreter || elf_imports_any(binary->file, forkers));
 }
 
 static bool is_script(const char *path)
