@@ -15,6 +15,8 @@
 
 /* How many callers get hooks before they are seen to run. A uprobe takes long to attach. */
 enum { CALLERS_IN_PROCESS = 4096, CALLERS_IN_KERNEL = 512 };
+/* For a few functions that were picked, whose first calls must not be lost. */
+enum { FEW_SPANS = 256, CALLERS_OF_FEW = 65536 };
 
 /* One whose library was built to be recorded is no more than that library's host. */
 static bool traces_all_of(const struct target *target, struct hooked_file *file)
@@ -103,7 +105,10 @@ void target_follow_tail_calls(struct target *target, struct span_set *spans, boo
 {
 	spans->hooks.is_started = true;
 	spans->hooks.may_hook_imports = is_in_process;
-	spans->hooks.spare_callers = is_in_process ? CALLERS_IN_PROCESS : CALLERS_IN_KERNEL;
+	spans->hooks.spare_callers = !is_in_process ? CALLERS_IN_KERNEL
+				     : spans->request->calls || spans->spans.count > FEW_SPANS
+					     ? CALLERS_IN_PROCESS
+					     : CALLERS_OF_FEW;
 	publish_hooks(target, spans);
 }
 
