@@ -198,6 +198,7 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 	struct hooked_file *file = wish->file;
 	size_t count = 0;
 	size_t lost_count = 0;
+	size_t taken_count = 0;
 
 	VEC_FOR (group, file->groups) {
 		const char *obstacle = group->obstacle ?: obstacles[group - file->groups.items];
@@ -211,10 +212,16 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 						   : NULL;
 
 		count++;
-		lost_count += obstacle != NULL;
+		lost_count += obstacle && obstacle != IS_TAKEN;
+		taken_count += obstacle == IS_TAKEN;
 		if (name)
 			explain(maker->messages, "%s is not recorded: %s", name, obstacle);
 	}
+	if (taken_count)
+		report_gap(
+			maker->messages, (struct gap_place){wish->pid, file->binary->path, NULL},
+			"%zu of the %zu functions of %s are not recorded, since another tracer has changed their code; end that one first, and -v says which",
+			taken_count, count, file->binary->path);
 	if (lost_count)
 		report_gap(
 			maker->messages, (struct gap_place){.path = file->binary->path},
