@@ -60,6 +60,20 @@ static struct tracee *add_tracee(struct injector *injector, pid_t pid)
 	return *VEC_INSERT(injector->tracees, index_of(injector, pid)) = tracee;
 }
 
+/* For a child of vfork, what we have open is its parent's memory, which outlasts the exec. */
+static bool has_begun_anew(const struct injector *injector, const struct tracee *tracee,
+			   const struct process *process)
+{
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+	if (tracee->remote.memory_fd < 0 || !remote_is_current(&tracee->remote))
+		return tracee->remote.memory_fd >= 0;
+	if (!tracee->fork_group || tracee->was_entered || !process->has_changed)
+		return false;
+	proc_mappings(tracee->pid, &mappings);
+	return fork_group_of(injector->fork_groups, &mappings) != tracee->fork_group;
+}
+
 /*
  * One that has begun another program starts afresh. One that is ending stays for as long as it is
  * listed, or it would be taken for new. Returns whether a fork group is left empty.
@@ -70,11 +84,11 @@ static bool drop_departed(struct injector *injector)
 
 	for (size_t i = injector->tracees.count; i-- > 0;) {
 		struct tracee *tracee = injector->tracees.items[i];
-		bool is_followed = follow_find(injector->target, tracee->pid);
+		const struct process *process = follow_find(injector->target, tracee->pid);
+		bool is_followed = process;
 
 		if (is_followed &&
-		    (tracee->remote.memory_fd < 0 || remote_is_current(&tracee->remote) ||
-		     proc_has_ended(tracee->pid)))
+		    (!has_begun_anew(injector, tracee, process) || proc_has_ended(tracee->pid)))
 			continue;
 		if (tracee->fork_group)
 			reap_earlier_program(tracee->fork_group->memory, tracee->pid);
@@ -358,9 +372,9 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	struct target *target = injector->target;
 
 	follow_add(target, held->pid);
+	follow_exec(target, held->pid, NULL);
 	while (drop_departed(injector))
 		follow_scan_for_new_processes(target);
-	follow_exec(target, held->pid, NULL);
 	fork_groups_update_spans(injector->fork_groups, target);
 
 	struct tracee *tracee = find_tracee(injector, held->pid) ?: add_tracee(injector, held->pid);
