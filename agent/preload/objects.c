@@ -161,9 +161,14 @@ static void fetch_patches(struct client *client, const struct known_object *know
 	while ((patches = ask_about(client, known, &request, &reply))) {
 		uint32_t taken_before = request.taken_count;
 
-		if (patch_object(&known->object, patches, reply.inode, &request))
+		/* rust_perf may have patched it from outside while we waited. */
+		bool is_done = is_patched(&known->object);
+
+		if (!is_done && patch_object(&known->object, patches, reply.inode, &request))
 			return;
 		safe_munmap(patches, reply.size_bytes);
+		if (is_done)
+			return;
 		if (request.taken_count == taken_before) {
 			post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
 			return;

@@ -1,6 +1,7 @@
 #include "process/remote/leaving.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "process/remote/helper.h"
@@ -109,8 +110,11 @@ static bool look_at_thread(struct search *search, struct thread_sample sample, b
 
 	if (sample.is_gone)
 		return true;
+	/* No hit calls ppoll. The agent does, while it waits for an answer from us. */
 	if (!sample.is_running)
-		return note_if_outside(search, sample.tid, sample.address, sample.stack_pointer);
+		return note_if_outside(search, sample.tid,
+				       sample.call.number == SYS_ppoll ? 0 : sample.address,
+				       sample.stack_pointer);
 	if ((sample.is_among_parents && spares_parents) ||
 	    !thread_stop(search->remote, sample.tid, &thread))
 		return false;
