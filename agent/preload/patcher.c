@@ -286,6 +286,17 @@ static bool has_hook_like(const struct area_entry *area, const struct patch_unit
 	return false;
 }
 
+/* A pun on a long jump may write just the bytes that are there. */
+static bool is_lost(const struct area_entry *area, const struct loaded_object *object,
+		    const struct code_edit *edit)
+{
+	const unsigned char *place = place_of(area, edit);
+
+	return !is_mapped_as(object, (uintptr_t)place, edit->size, PF_R | PF_X) ||
+	       (bytes_equal(place, edit->before, edit->size) &&
+		(edit->stub != NO_STUB || !bytes_equal(place, edit->after, edit->size)));
+}
+
 /* Whether it, or with `is_thorough` any other, is as in the file again. */
 static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_object *object,
 			     bool is_thorough)
@@ -294,10 +305,7 @@ static bool has_lost_an_edit(const struct area_entry *area, const struct loaded_
 		if (unit->is_out || has_hook_like(area, unit, HOOK_IS_IDLE, HOOK_IS_IDLE))
 			continue;
 		FOR_EACH_EDIT (edit, file_of(area), unit)
-			if (edit->size && edit->kind != EDIT_RELAY &&
-			    (!is_mapped_as(object, (uintptr_t)place_of(area, edit), edit->size,
-					   PF_R | PF_X) ||
-			     bytes_equal(place_of(area, edit), edit->before, edit->size)))
+			if (edit->size && edit->kind != EDIT_RELAY && is_lost(area, object, edit))
 				return true;
 		if (!is_thorough)
 			break;
