@@ -54,6 +54,9 @@ bool is_cold_part(const char *symbol)
 {
 	const char *mark = strstr(symbol, ".cold");
 
+	/* That is clang's name for a section of basic blocks. */
+	if (strstr(symbol, ".__part."))
+		return true;
 	return mark && !mark[strlen(".cold") + strspn(mark + strlen(".cold"), ".0123456789")];
 }
 
@@ -215,6 +218,13 @@ static bool is_x86_switch(const struct body *body, const struct instruction *jum
 	return false;
 }
 
+static bool is_in_got(const struct sections *sections, uint64_t address)
+{
+	const struct section *home = section_at(sections, address);
+
+	return home && text_after(home->name, ".got");
+}
+
 static void find_exit(struct body *body, const struct instruction *instruction,
 		      struct function_point *point)
 {
@@ -233,8 +243,9 @@ static void find_exit(struct body *body, const struct instruction *instruction,
 		    ? !leaves(body, instruction)
 		    : code_map_frame_at(body->map, point->address) == SHAPE_BUILT)
 		return;
-	if (instruction->flow == FLOW_COMPUTED_JUMP && !callee) {
-		point->step.exit = is_x86_switch(body, instruction) ? EXIT_NONE : EXIT_COMPUTED;
+	if (instruction->flow == FLOW_COMPUTED_JUMP && !is_in_got(&body->map->sections, callee)) {
+		point->step.exit =
+			!callee && is_x86_switch(body, instruction) ? EXIT_NONE : EXIT_COMPUTED;
 		return;
 	}
 	if (instruction->flow == FLOW_COMPUTED_JUMP)
