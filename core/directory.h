@@ -11,7 +11,7 @@
 /* It lies in a memfd of this name, with eight more characters that tell the build. */
 #define DIRECTORY_PREFIX "rust_perf-"
 
-enum { MAX_INSTANCES = 8, MAX_AREAS = 2048, PRELOADED_INSTANCE = 0 };
+enum { MAX_INSTANCES = 8, MAX_AREAS = 2048, UNLOADING_COUNTS = 251, PRELOADED_INSTANCE = 0 };
 
 /* Addresses in a runtime. */
 struct instance_handlers {
@@ -114,8 +114,15 @@ struct directory {
 	uint32_t area_ends[AREA_MAKERS];
 	/* For rust_perf's areas: the preloaded runtime has seen the object go. */
 	bool is_unloaded[MAX_AREAS];
+	/* How many objects it has seen go, by a hash of their bias. The next may lie just there. */
+	uint32_t unloadings[UNLOADING_COUNTS];
 	struct area_entry areas[MAX_AREAS];
 };
+
+SHARED uint32_t *unloadings_at(struct directory *directory, uint64_t bias)
+{
+	return &directory->unloadings[bias / X86_PAGE_BYTES % UNLOADING_COUNTS];
+}
 
 SHARED uint32_t area_count(const struct directory *directory)
 {

@@ -381,23 +381,31 @@ uintptr_t first_patched_page(struct range range)
 	return range.end;
 }
 
+/* They outlast the object, and would be in the way when it is loaded again. */
+static void clear_relays(const struct area_entry *area)
+{
+	FOR_EACH_UNIT (unit, file_of(area))
+		FOR_EACH_EDIT (edit, file_of(area), unit)
+			if (edit->kind == EDIT_RELAY && !unit->is_out)
+				write_relay(place_of(area, edit), edit->before, edit->size);
+}
+
 void forget_patches(const struct loaded_object *object)
 {
+	++*unloadings_at(runtime.directory, object->bias);
 	FOR_EACH_AREA (area, runtime.directory) {
 		const struct patch_file *file = file_of(area);
 
 		if (area->bias != object->bias || area->owner != PRELOADED_INSTANCE ||
 		    !area_may_run(area))
 			continue;
+		if (is_own(area))
+			clear_relays(area);
 		if (number_of(area) % AREA_MAKERS == BY_RUST_PERF) {
 			runtime.directory->is_unloaded[number_of(area)] = true;
 			continue;
 		}
 		__atomic_store_n(&area->state, AREA_NONE, __ATOMIC_SEQ_CST);
-		FOR_EACH_UNIT (unit, file)
-			FOR_EACH_EDIT (edit, file, unit)
-				if (edit->kind == EDIT_RELAY && !unit->is_out)
-					write_relay(place_of(area, edit), edit->before, edit->size);
 		if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST)) {
 			safe_munmap((void *)area->start, area->whole_bytes);
 			safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -

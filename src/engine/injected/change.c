@@ -5,7 +5,9 @@
 #include <sys/param.h>
 
 #include "core/machine.h"
+#include "engine/injected/live_edits.h"
 #include "engine/inproc/agent_room.h"
+#include "process/proc.h"
 
 enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
 
@@ -279,6 +281,22 @@ static void make_draft(struct change *change, struct patch_maker *maker)
 			      parts.units,	 parts.edits,	       .hooks = parts.hooks};
 }
 
+bool check_is_unloaded(struct change *change, uint64_t address)
+{
+	struct remote *remote = change->injection->remote;
+	const struct binary *binary = change->wish.file->binary;
+
+	proc_mappings(remote->pid, &remote->mappings);
+
+	const struct mapping *home = mapping_at(&remote->mappings, address);
+
+	change->was_unloaded = remote_is_current(remote) &&
+			       (!home || was_unloaded_since_read(change->injection, change->bias) ||
+				home->inode != binary->status.st_ino ||
+				!has_bias(home, binary->file, change->bias));
+	return change->was_unloaded;
+}
+
 void plan_change(struct change *change, struct patch_maker *maker)
 {
 	struct code_reader reader = {.change = change};
@@ -301,6 +319,9 @@ void plan_change(struct change *change, struct patch_maker *maker)
 		if (change->wish.taken.count == taken_before)
 			break;
 		drop_draft(change);
+		if (!elf_is_executable(change->wish.file->binary->file) &&
+		    check_is_unloaded(change, change->bias + *VEC_LAST(change->wish.taken)))
+			break;
 		/* With nothing to take their place, the old units stay. */
 		if (builds + 1 == MOST_BUILDS)
 			change->undone.count = 0;

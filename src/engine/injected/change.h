@@ -42,4 +42,6 @@ struct change {
 uint32_t version_in_process(const struct injection *injection, unsigned instance, uint64_t bias);
 
 void plan_change(struct change *change, struct patch_maker *maker);
+/* Sets `was_unloaded`, by a new look at what lies at that address of the object. */
+bool check_is_unloaded(struct change *change, uint64_t address);
 void change_free(struct change *change);

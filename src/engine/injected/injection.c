@@ -68,12 +68,25 @@ void injection_free(struct injection *injection)
 	free(injection);
 }
 
+static uint64_t address_of_entry(const struct injection *injection, const void *entry)
+{
+	return injection->address +
+	       (uint64_t)((const char *)entry - (const char *)&injection->directory);
+}
+
+bool was_unloaded_since_read(struct injection *injection, uint64_t bias)
+{
+	const uint32_t *before = unloadings_at(&injection->directory, bias);
+	uint32_t now;
+
+	return remote_read(injection->remote, address_of_entry(injection, before), &now,
+			   sizeof(now)) &&
+	       now != *before;
+}
+
 bool injection_save(const struct injection *injection, const void *entry, size_t size)
 {
-	return remote_write(injection->remote,
-			    injection->address + (uint64_t)((const char *)entry -
-							    (const char *)&injection->directory),
-			    entry, size);
+	return remote_write(injection->remote, address_of_entry(injection, entry), entry, size);
 }
 
 /* The process may have put any other file in its place, and we may be root. */

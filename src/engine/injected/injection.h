@@ -27,6 +27,8 @@ struct injection {
 /* From the remote's mappings. It reads only the directory. */
 struct injection *injection_read(struct remote *remote);
 /* Returns the thread that was borrowed. */
+/* Only a preloaded runtime tells of that. */
+bool was_unloaded_since_read(struct injection *injection, uint64_t bias);
 void injection_free(struct injection *injection);
 DEFINE_CLEANUP(struct injection, injection_free)
 

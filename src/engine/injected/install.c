@@ -335,24 +335,6 @@ static int make_live(struct change *change, struct error *err)
 		       : fail_to_write_remote(injection->remote, err);
 }
 
-static void explain_if_unloaded(struct change *change, struct error *err)
-{
-	struct remote *remote = change->injection->remote;
-	const struct binary *binary = binary_of(change);
-
-	proc_mappings(remote->pid, &remote->mappings);
-
-	const struct mapping *home =
-		mapping_at(&remote->mappings, change->draft_entry.patch_mark.address);
-
-	change->was_unloaded =
-		remote_is_current(remote) && (!home || home->inode != binary->status.st_ino ||
-					      !has_bias(home, binary->file, change->bias));
-	if (change->was_unloaded)
-		fail_with(err, "use --engine kernel with --lib",
-			  "process %d no longer has the code of %s", remote->pid, binary->path);
-}
-
 int install_change(void *context, struct error *err)
 {
 	struct change *change = context;
@@ -381,7 +363,10 @@ int install_change(void *context, struct error *err)
 	injection->has_written_code = false;
 	if (make_live(change, err) == 0)
 		return 0;
-	explain_if_unloaded(change, err);
+	if (check_is_unloaded(change, change->draft_entry.patch_mark.address))
+		fail_with(err, "use --engine kernel with --lib",
+			  "process %d no longer has the code of %s", injection->remote->pid,
+			  binary_of(change)->path);
 	/* If some code leads there, it is left for tidy.c, as after a kill. */
 	if (!injection->has_written_code)
 		entry->state = AREA_DRAINING;

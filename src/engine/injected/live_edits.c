@@ -158,7 +158,9 @@ static int prepare_runs(struct editing *editing, struct error *err)
 {
 	const struct mapping *proven = NULL;
 	step_list at_home = {0};
-	bool is_whole = true;
+	bool is_whole =
+		editing->is_in_executable || editing->change->made.count == 0 ||
+		!was_unloaded_since_read(editing->change->injection, editing->change->entry->bias);
 
 	forget_runs(editing);
 	VEC_FOR (step, editing->steps) {

@@ -214,6 +214,8 @@ static void patch_file(struct tracee *tracee, struct patching *patching, struct 
 	if (is_untidy(injection))
 		run_in(tracee, tidy_up, injection, &err);
 	plan_change(&change, patching->maker);
+	if (change.was_unloaded)
+		return;
 	if (change.wish.guard_obstacle)
 		fail_with(&guards->failure, "", "a system call in %s cannot be patched: %s", path,
 			  change.wish.guard_obstacle);
@@ -233,7 +235,9 @@ static void patch_file(struct tracee *tracee, struct patching *patching, struct 
 			give_up_file(tracee, file);
 		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
 			guards->failure = err;
-		if (change.wish.span_count > 0)
+		/* A preloaded runtime patches the library by itself when it comes back. */
+		if (change.wish.span_count > 0 &&
+		    !(change.was_unloaded && fork_group->is_preloaded))
 			refuse(patching, tracee->pid, path, &err);
 	}
 }
