@@ -252,3 +252,75 @@ expect_true_times() {
 	done
 	expect_equal "$begun" yes
 }
+
+# bats test_tags=tools,x86
+@test "no patch covers a label of a large-model switch, or of a goto by differences" {
+	gcc -Os -mcmodel=large -xc -o large - <<-'EOF'
+		volatile long seen;
+		__attribute__((noipa)) long pick(long n) {
+			switch (n & 7) { case 0: return n - seen; case 1: seen++; case 2: return 0; case 3: seen++;
+				case 4: n++; break; case 5: seen++; case 6: seen++; }
+			return n - seen;
+		}
+		int main(void) { for (int n = 0; n < 8; n++) __builtin_printf("%ld\n", pick(n)); }
+	EOF
+	gcc -Os -fno-pie -no-pie -xc -o unmoved - <<-'EOF'
+		long pick(long n);
+		asm(".section .rodata; offsets: .quad 0, 2f - 1f, 3f - 1f; .text; .type pick, @function; pick: .cfi_startproc;"
+		    "mov %rdi, %rax; mov offsets(,%rdi,8), %rdx; add $1f, %rdx; jmp *%rdx;"
+		    "1: add $1000, %rax; ret; 2: neg %rax; 3: inc %rax; ret; .cfi_endproc; .size pick, . - pick; .fill 9, 1, 0xf4");
+		int main(void) { for (int n = 0; n < 3; n++) __builtin_printf("%ld\n", pick(n)); }
+	EOF
+	for program in large unmoved; do
+		expect_unharmed "$RUST_PERF" record -- "./$program"
+	done
+}
+
+# bats test_tags=tools,x86
+@test "a static program that forbids the clock is recorded up to there, and runs on" {
+	gcc -O2 -static -xc -o timeless - <<-'EOF'
+		#include <sys/prctl.h>
+		__attribute__((noipa)) int forbid(int mode) { return prctl(PR_SET_TSC, mode) + 7; }
+		int main(void) { return forbid(PR_TSC_ENABLE) + forbid(PR_TSC_SIGSEGV) + forbid(PR_TSC_SIGSEGV); }
+	EOF
+	run -21 "$RUST_PERF" record -- ./timeless
+	expect_contains "$output" "forbidden reading the clock"
+}
+
+# bats test_tags=tools
+@test "a recording shows a tail call through a variable inside its caller" {
+	gcc -O2 -xc -o indirect - <<-'EOF'
+		int usleep(unsigned);
+		__attribute__((noipa)) int work(int time) { usleep(time); return 1; }
+		int (*chosen)(int) = work;
+		__attribute__((noipa)) int dispatch(int time) { return chosen(time); }
+		int main(void) { for (int i = 0; i < 20; i++) dispatch(1000); }
+	EOF
+	"$RUST_PERF" record ./indirect
+	expect_equal "$(figure dispatch '[.calls, .total_ns >= 20000000] | tostring')" "[20,true]"
+}
+
+# bats test_tags=tools
+@test "a stripped program is recorded even if an argument names another program" {
+	gcc -w -O2 -s -xc -o tool - <<<'int main(int count, char **words) { return count > 2 && system(words[2]); }'
+	"$RUST_PERF" record ./tool sort
+	expect_equal "$(figure "$("$RUST_PERF" report --format json | jq -rs 'map(.name | strings)[0]')" .calls)" 1
+}
+
+# bats test_tags=tools
+@test "hooks change while threads load and unload libraries, and nothing is taken for another tracer's" {
+	gcc -O2 -shared -fPIC -xc -o one.so - <<<'int getppid(void); int step(int n) { return getppid() + n; }'
+	cp one.so two.so
+	gcc -O2 -pthread -xc -o loading - <<-'EOF'
+		#include <dlfcn.h>
+		#include <pthread.h>
+		__attribute__((noipa)) void *steady(void *path) {
+			for (int i = 0; i < 50; i++) { void *library = dlopen(path, RTLD_NOW); ((int (*)(int))dlsym(library, "step"))(i); dlclose(library); }
+			return 0;
+		}
+		int main(void) { pthread_t id; pthread_create(&id, 0, steady, "./one.so"); steady("./two.so"); return pthread_join(id, 0); }
+	EOF
+	STEADY=steady RUST_PERF=$BUILD/churner expect_unharmed trace --lib one.so --lib two.so -f step -f steady -- ./loading
+	expect_equal "$(count_of fn:steady)" 2
+	expect_gaps ""
+}
