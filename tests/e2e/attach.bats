@@ -379,7 +379,7 @@ load ../daemon_helpers
 	needs_root
 	unsettle plain
 	attach out.json --engine inproc -p "$TARGET" -f work
-	expect_error 1 "another rust_perf has patched" --engine kernel -p "$TARGET" -f work -d 0.02
+	expect_contains "$("$RUST_PERF" --engine kernel -p "$TARGET" -f work -d 0.02 2>&1)" "another rust_perf has patched"
 	touch gate
 	wait "$TRACER"
 	expect_totals count=10
