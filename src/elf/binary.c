@@ -70,6 +70,8 @@ bool binary_begin_reading(struct binary *binary, int fd, int root_fd)
 		if (!code->file)
 			return false;
 		code->root_fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
+		code->path = (*binary->path == '/' ? NULL : realpath(binary->path, NULL))
+				     ?: copy_string(binary->path);
 	}
 	code->readers++;
 	binary_hold(binary);
@@ -85,6 +87,7 @@ void binary_end_reading(struct binary *binary)
 		symbol_table_free(&code->stubs);
 		symbol_table_free(&code->symbols);
 		elf_file_free(code->file);
+		free(code->path);
 		close_at_scope_end(&code->root_fd);
 		*code = (struct binary_code){0};
 	}
@@ -96,7 +99,7 @@ symbol_table *binary_symbols(struct binary *binary)
 	struct binary_code *code = &binary->code;
 
 	if (!TAKE_LEAVING(code->has_symbols, true))
-		symbol_table_read(&code->symbols, code->file, binary->path, code->root_fd);
+		symbol_table_read(&code->symbols, code->file, code->path, code->root_fd);
 	return &code->symbols;
 }
 
@@ -105,7 +108,7 @@ struct namesakes *binary_namesakes(struct binary *binary)
 	struct binary_code *code = &binary->code;
 
 	if (!code->namesakes.file)
-		code->namesakes = (struct namesakes){code->file, binary->path, code->root_fd,
+		code->namesakes = (struct namesakes){code->file, code->path, code->root_fd,
 						     .symbols = binary_symbols(binary)};
 	return &code->namesakes;
 }

@@ -19,6 +19,8 @@ struct binary_code {
 	struct elf_file *file;
 	/* Where its debug files are looked for, or -1. */
 	int root_fd;
+	/* Absolute, since its debug files are sought beside it from that root. */
+	char *path;
 	unsigned readers;
 	/* These are read on first use. */
 	bool has_symbols;
