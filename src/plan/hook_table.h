@@ -128,6 +128,8 @@ struct hook_table {
 	bool is_started;
 	bool may_hook_imports;
 	size_t spare_callers;
+	/* A file with no more calls through pointers gets hooks at them all, if any may matter. */
+	size_t few_computed_calls;
 	/* Functions that hooked ones jump to, and hooked ones that may leave unseen. A name has a
 	 * first letter that tells whether that is for timing or for tracing. */
 	struct name_table imports;

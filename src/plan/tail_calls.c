@@ -14,9 +14,7 @@
 #include "base/text.h"
 #include "plan/function_hooks.h"
 
-/* A file with no more calls through pointers than this gets hooks at them all, if any may matter.
- */
-enum { FEW_COMPUTED_CALLS = 64, LONGEST_CHAIN = 4 };
+enum { LONGEST_CHAIN = 4 };
 
 static const enum action actions[] = {ACTION_TIME, ACTION_TRACE};
 
@@ -329,7 +327,7 @@ static bool may_be_called_by_pointer(const struct caller_search *search)
 	VEC_FOR (edge, search->file->edges)
 		count += edge->is_computed;
 	INT_MAP_FOR (callee, search->callees)
-		if (count <= FEW_COMPUTED_CALLS &&
+		if (count <= search->table->few_computed_calls &&
 		    region_at(&search->file->branch_targets, callee->key) &&
 		    region_at(&search->file->branch_targets, callee->key)->is_address_taken)
 			return true;

@@ -14,9 +14,9 @@
 #include "process/target_files.h"
 
 /* How many callers get hooks before they are seen to run. A uprobe takes long to attach. */
-enum { CALLERS_IN_PROCESS = 4096, CALLERS_IN_KERNEL = 512 };
+enum { CALLERS_IN_PROCESS = 4096, CALLERS_IN_KERNEL = 512, COMPUTED_CALLS = 64 };
 /* For a few functions that were picked, whose first calls must not be lost. */
-enum { FEW_SPANS = 256, CALLERS_OF_FEW = 65536 };
+enum { FEW_SPANS = 256, CALLERS_OF_FEW = 65536, COMPUTED_CALLS_OF_FEW = 2048 };
 
 /* One whose library was built to be recorded is no more than that library's host. */
 static bool traces_all_of(const struct target *target, struct hooked_file *file)
@@ -105,10 +105,12 @@ void target_follow_tail_calls(struct target *target, struct span_set *spans, boo
 {
 	spans->hooks.is_started = true;
 	spans->hooks.may_hook_imports = is_in_process;
-	spans->hooks.spare_callers = !is_in_process ? CALLERS_IN_KERNEL
-				     : spans->request->calls || spans->spans.count > FEW_SPANS
-					     ? CALLERS_IN_PROCESS
-					     : CALLERS_OF_FEW;
+	spans->hooks.spare_callers = is_in_process ? CALLERS_IN_PROCESS : CALLERS_IN_KERNEL;
+	spans->hooks.few_computed_calls = COMPUTED_CALLS;
+	if (is_in_process && !spans->request->calls && spans->spans.count <= FEW_SPANS)
+		spans->hooks.spare_callers = CALLERS_OF_FEW;
+	if (spans->hooks.spare_callers == CALLERS_OF_FEW && target->launch)
+		spans->hooks.few_computed_calls = COMPUTED_CALLS_OF_FEW;
 	publish_hooks(target, spans);
 }
 
@@ -128,7 +130,7 @@ static bool learn_caller(struct target *target, struct span_set *spans, pid_t pi
 									pid, &(struct error){0});
 		struct hooked_file *file = hook_table_find(&spans->hooks, binary);
 
-		if (file && elf_code_address(binary->file, mapped->file_offset, &linked_at))
+		if (file && elf_code_address(file->binary->file, mapped->file_offset, &linked_at))
 			hook_caller(file, ACTION_TIME, address - mapped->start + linked_at);
 	}
 	return files.count > 0;

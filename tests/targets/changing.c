@@ -25,10 +25,16 @@ typedef unsigned long step(unsigned long);
 #define TEN(apply, n)                                                                       \
 	apply(n##0) apply(n##1) apply(n##2) apply(n##3) apply(n##4) apply(n##5) apply(n##6) \
 		apply(n##7) apply(n##8) apply(n##9)
-#define EIGHTY(apply)                                                                       \
-	TEN(apply, 1)                                                                       \
-	TEN(apply, 2) TEN(apply, 3) TEN(apply, 4) TEN(apply, 5) TEN(apply, 6) TEN(apply, 7) \
-		TEN(apply, 8)
+#define FORTY(apply, a, b, c, d) TEN(apply, a) TEN(apply, b) TEN(apply, c) TEN(apply, d)
+#define EIGHTY(apply) FORTY(apply, 1, 2, 3, 4) FORTY(apply, 5, 6, 7, 8)
+
+/* Too many calls through pointers for each to get hooks beforehand. They never run. */
+#ifdef __x86_64__
+#define COMPUTED_CALL "call *%rax"
+#else
+#define COMPUTED_CALL "blr x0"
+#endif
+__asm__(".text; .cfi_startproc; .rept 3000;" COMPUTED_CALL "; .endr; ret; .cfi_endproc");
 
 static step *volatile chosen;
 
