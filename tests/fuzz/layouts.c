@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/agent_rings.h"
+#include "engine/injected/area.h"
 #include "engine/injected/tidy.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
@@ -59,7 +60,7 @@ void fuzz_agent(const struct input *input)
 										 input->size % 2};
 	struct recorder *recorder CLEANUP(recorder_free) = recorder_new(&rules);
 	struct agent_calls calls CLEANUP_IN_PLACE(agent_calls_free) = {.recorder = recorder,
-								       .messages = &quiet};
+								       .spans = spans};
 	struct agent_rings *rings = agent_rings_new(
 		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans, 0);
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
@@ -145,16 +146,14 @@ void fuzz_injection(const struct input *input)
 
 	memcpy(entry, input->bytes, MIN(input->size, sizeof(*entry)));
 	entry->state = AREA_PATCHED;
-	idle_span(injection, entry->owner % MAX_INSTANCES, 0);
-
-	const struct area *area = area_at(injection, 0);
-
-	if (area) {
-		area_is_in_place(injection, entry);
-		FOR_EACH_HOOK (hook, area)
-			fwrite(slot_of_hook(hook), sizeof(struct hook_slot), 1, nowhere);
-		FOR_EACH_EDIT (edit, area)
+	area_is_in_place(injection, entry);
+	FOR_EACH_UNIT (unit, area_of(injection, entry)) {
+		FOR_EACH_HOOK (hook, unit)
+			fwrite(hook, hook_bytes(hook), 1, nowhere);
+		FOR_EACH_EDIT (edit, unit)
 			fwrite(edit->before, 1, edit->size, nowhere);
 	}
+	entry->has_guests = true;
+	dismiss_idle_guests(injection);
 	mapping_list_free(&remote.mappings);
 }

@@ -21,7 +21,9 @@ void fuzz_elf(const struct input *input)
 	struct span_request request = {0};
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
-	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {spans, .options = &(struct engine_options){.recorder = &(struct recorder){.rules = &(struct filter_rules){0}}}};
+	struct patch_maker maker CLEANUP_IN_PLACE(patch_maker_free) = {
+		spans, .options = &(struct engine_options){
+			       .recorder = &(struct recorder){.rules = &(struct filter_rules){0}}}};
 	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_quiet = true};
 
 	function_request_add(&request.functions, "*", &err);
@@ -39,10 +41,11 @@ void fuzz_elf(const struct input *input)
 		else
 			trace_all_functions(&spans->hooks, *file, &messages);
 		hook_tail_callees(*file);
-		hook_system_calls(*file);
+		hook_system_calls(*file, true);
 		follow_tail_calls(&spans->hooks, true);
 		hook_table_publish(&spans->hooks);
-		close_at_scope_end(&(int){make_patches(&maker, &(struct patch_wish){*file, .takes_guards = true})});
+		close_at_scope_end(&(int){
+			make_patches(&maker, &(struct patch_wish){*file, .takes_guards = true})});
 	}
 	function_request_free(&request.functions);
 }
