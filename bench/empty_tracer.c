@@ -52,7 +52,8 @@ int main(int argc, char **argv)
 	struct span_request request = {0};
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
 	const char *function = argc > 2 ? text_after(argv[1], FUNCTION_PROVIDER ":") : NULL;
-	const struct binary *binary = argc > 2 ? binary_cache_open(&cache, argv[2], function, &err) : NULL;
+	const struct binary *binary =
+		argc > 2 ? binary_cache_open(&cache, argv[2], function, &err) : NULL;
 	link_list links = {0};
 	int status = 0;
 

@@ -82,8 +82,9 @@ static bool is_timed_file(const struct daemon_watch *watch, pid_t pid,
 	const struct hooked_file *file = hook_table_find(&watch->spans->hooks, binary);
 
 	/* Any program with symbols has its calls recorded. */
-	return file_has_own_hooks(file) && (!file->first_id || is_instrumented(binary->file) ||
-					    span_request_is_set(watch->spans->request));
+	return file && file_has_own_hooks(file) &&
+	       (!file->first_id || is_instrumented(file->binary->file) ||
+		span_request_is_set(watch->spans->request));
 }
 
 static bool has_spans(const struct daemon_watch *watch)

@@ -40,7 +40,8 @@ static bool end_at_jump(struct nester *nester, size_t index)
 {
 	const struct open_span *span = &nester->spans.items[index];
 
-	if (span->state != SPAN_OPEN || !span->spare_exit || span->spare_exit < nester->events_taken)
+	if (span->state != SPAN_OPEN || !span->spare_exit ||
+	    span->spare_exit < nester->events_taken)
 		return false;
 	nester->events.items[span->spare_exit - nester->events_taken].kind = EVENT_EXIT;
 	nester->spans_cut_short++;
@@ -136,13 +137,13 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 		call.sort == CALL_PAIRED ? SIZE_MAX : find_position(nester, call.position, &last);
 	struct open_call *jumper = first == SIZE_MAX ? NULL : &nester->calls.items[last];
 
-	if (jumper &&
+	if (first != SIZE_MAX &&
 	    (jumper->destination == ANY_CALLEE || jumper->destination == call.destination) &&
 	    TAKE_LEAVING(jumper->has_jumped, false))
 		call.sort = CALL_TAIL;
-	if (jumper && call.sort == CALL_PLAIN)
+	if (first != SIZE_MAX && call.sort == CALL_PLAIN)
 		give_up_calls(nester, first, time_ns);
-	if (jumper && call.sort == CALL_TAIL) {
+	if (first != SIZE_MAX && call.sort == CALL_TAIL) {
 		give_up_calls(nester, last + 1, time_ns);
 		/* A loop of tail calls would nest without end. */
 		close_calls(nester, first + MAX_TAIL_CALLS, EVENT_EXIT, time_ns);

@@ -126,7 +126,8 @@ void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name
 void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns);
 /* A function's span has jumped away. It ends here, unless its true end is seen. */
 void nester_span_leaves(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
-/* That end will not be seen. Returns whether the span is still open, as it is too late to end it so. */
+/* That end will not be seen. Returns whether the span is still open, as it is too late to end it
+ * so. */
 bool nester_cut_span(struct nester *nester, uint32_t name, uint64_t start_ns);
 void nester_cut_left_spans(struct nester *nester);
 /* For a span of this thread that has ended on another. False if it is not open here. */

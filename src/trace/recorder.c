@@ -8,8 +8,8 @@
  *   all threads have been read, and once more a round later.
  * - A thread that ends with spans open lingers, since another may yet end them.
  *
- * What reaches the file is therefore well nested on each thread, and has each call once. The file is
- * flushed four times a second, so a recording that is cut off is whole up to there.
+ * What reaches the file is therefore well nested on each thread, and has each call once. The file
+ * is flushed four times a second, so a recording that is cut off is whole up to there.
  */
 #include "trace/recorder.h"
 
@@ -261,7 +261,8 @@ void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thr
 	nester_span_unwound(&thread->nester, span.name, span.start_ns);
 }
 
-void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns, struct span_identity span)
+void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
+		       struct span_identity span)
 {
 	if (recorder->open_spans || nester_cut_span(&thread->nester, span.name, span.start_ns))
 		recorder_end_span(recorder, thread, time_ns, span, false);

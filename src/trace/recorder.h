@@ -82,7 +82,8 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thread,
 			  uint64_t time_ns, struct span_identity span);
 /* Its end was not seen, so it ends where it left its function. */
-void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns, struct span_identity span);
+void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
+		       struct span_identity span);
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 			struct span_identity span, bool is_end);
 /* `labelled` is the thread's `span_to_label`, with the name under which it is to be shown. */

@@ -19,4 +19,4 @@ struct hook_forms {
 void request_hooks(const struct hook_forms *forms, const struct hook_action *action,
 		   hook_requests *requests);
 /* As `struct patch_order` has it. */
-void write_hook(void *forms, uint32_t number, enum hook_place place, struct patched_site *site);
+void write_hook(void *context, uint32_t number, enum hook_place place, struct patched_site *site);
