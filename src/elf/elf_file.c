@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/text.h"
 
 /* Real files have about a dozen. Each probe site walks them. */
 enum { MAX_SEGMENTS = 256 };
@@ -401,9 +402,21 @@ bool elf_code_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 
 bool elf_section_has_text(const struct elf_file *file, const char *section, const char *text)
 {
-	const Elf_Data *data = elf_section_data(file, section);
+	GElf_Shdr header;
+	size_t names = 0;
 
-	return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
+	elf_getshdrstrndx(file->elf, &names);
+	for (Elf_Scn *at = NULL; (at = elf_nextscn(file->elf, at)) && gelf_getshdr(at, &header);) {
+		/* mold keeps strings in .rodata.str. */
+		const Elf_Data *data =
+			text_after(elf_strptr(file->elf, names, header.sh_name) ?: "", section)
+				? elf_getdata(at, NULL)
+				: NULL;
+
+		if (data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text)))
+			return true;
+	}
+	return false;
 }
 
 bool elf_is_by_rustc(const struct elf_file *file)
