@@ -25,6 +25,8 @@ struct patchable_code {
 	bool prefers_relays_below;
 	/* It calls sbrk, which fails where it meets a relay. malloc would turn to mmap. */
 	bool needs_heap_room;
+	/* With its zeroed data, which may reach to where relays would lie. */
+	uint64_t file_end;
 	/* By each byte of a relay: the distance that leads to it. */
 	struct int_map relay_bytes;
 	pthread_mutex_t relay_lock;

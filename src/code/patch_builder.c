@@ -56,6 +56,7 @@ static bool may_get_shadow_stack(const struct elf_file *file)
 void patchable_code_begin(struct patchable_code *code, const struct elf_file *file)
 {
 	char *interpreter CLEANUP(free) = elf_interpreter(file);
+	GElf_Phdr segment;
 
 	*code = (struct patchable_code){
 		.may_move_calls = !may_get_shadow_stack(file),
@@ -65,6 +66,9 @@ void patchable_code_begin(struct patchable_code *code, const struct elf_file *fi
 				   elf_imports_any(file, (const char *[]){"sbrk", "brk", NULL}),
 		.relay_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD)
+			code->file_end = MAX(code->file_end, segment.p_vaddr + segment.p_memsz);
 }
 
 void patchable_code_free(struct patchable_code *code)

@@ -34,13 +34,16 @@ struct distance {
 	size_t free_bytes;
 };
 
-static bool leads_somewhere(const struct layout *layout, int32_t distance, bool is_picky)
+static bool leads_somewhere(const struct layout *layout, uint64_t from, int32_t distance,
+			    bool is_picky)
 {
 	bool is_below = distance < 0;
 
 	return labs(distance) >= NEAREST_RELAY && labs(distance) < FARTHEST_RELAY &&
 	       !(is_below && layout->map->file->header.e_type == ET_EXEC) &&
-	       (is_below || !layout->code->needs_heap_room) &&
+	       (is_below ||
+		(!layout->code->needs_heap_room &&
+		 from + (uint64_t)distance > layout->code->file_end + X86_PAGE_BYTES)) &&
 	       (!is_picky || is_below == layout->code->prefers_relays_below);
 }
 
@@ -69,7 +72,7 @@ static bool choose_relay(struct layout *layout, struct distance distance, bool i
 		for (size_t i = 0; i < distance.free_bytes; i++)
 			distance.bytes[i] = (uint8_t)(usual - steps[i]);
 		memcpy(&value, distance.bytes, sizeof(value));
-		if (!leads_somewhere(layout, value, is_picky))
+		if (!leads_somewhere(layout, distance.at, value, is_picky))
 			return false;
 		if (!claim_relay(layout->code, distance.at + sizeof(value) + (uint64_t)value,
 				 distance.at))
