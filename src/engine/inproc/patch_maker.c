@@ -289,6 +289,8 @@ int make_patches(struct patch_maker *maker, struct patch_wish *wish)
 
 	if (file->groups.count == 0)
 		return -1;
+	/* So that the loops over them have an array. */
+	(void)VEC_RESERVE(file->actions, 1);
 
 	struct made_file *made = made_file_of(maker, file);
 	const char **obstacles CLEANUP(free) = allocate(file->groups.count, sizeof(*obstacles));
