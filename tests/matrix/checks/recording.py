@@ -137,8 +137,8 @@ def check_record(subject: Subject, tally: Tally) -> None:
         for instance in listed["instances"]:
             name = listed["name"] if spans else COPY_SUFFIX.sub("", instance["symbol"])
             # A closure's place is in no symbol.
-            if "{{closure}}@" in listed["name"]:
-                name = listed["name"]
+            if "{{closure}}@" in listed["name"] and "@" not in name:
+                name += listed["name"][listed["name"].index("@"):]
             addresses[name].add(instance["address"])
     # A gap sends its reader to `list`, which names them.
     unknown = {refused["address"] for refused in subject.refused}

@@ -14,6 +14,8 @@ OPERATOR = re.compile(r"\boperator\b ?(\(\)|\[\]|<=>|<(?:<(?!\w))?=?|>>?=?|->\*?
                       r"|[-+*/%^&|~!=,]{1,2}|(new|delete)( ?\[\])?)")
 # LLVM names one after its class, and gcc and gdb after the base that it comes from.
 INHERITED_CONSTRUCTORS = {"__uniq_ptr_data": "__uniq_ptr_impl"}
+# A function that returns a reference to an array stands inside that type.
+ARRAY_RESULT = re.compile(r"^[\w ]+ \(&(.+)\) \[\d+\]$")
 BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^][]*\]")
 
 
@@ -29,6 +31,7 @@ def without_legacy_escapes(name: str) -> str:
 @cache
 def leaf(name: str) -> str:
     """A function's own name: no path, generic arguments, parameters or compiler's suffix."""
+    name = ARRAY_RESULT.sub(r"\1", name)
     name = OPERATOR.sub(lambda m: "operator" + m[1].replace(" ", "").encode().hex(), name)
     name = CLOSURE.sub("closure", SHIM.sub("", PLACE.sub("", name))).replace("->", "")
     is_changed = 1
