@@ -65,7 +65,7 @@ void fuzz_agent(const struct input *input)
 		memory, &(struct agent_clock){.kind = CLOCK_BY_VDSO}, &calls, spans, 0);
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
-	VEC_ADD(spans->spans)->id = copy_string("a:b");
+	VEC_ADD(spans->spans)->id = "a:b";
 	recorder_begin(recorder, nowhere, json_object());
 	spoil_memory(memory->shared, input);
 	agent_rings_drain(rings, true);
@@ -123,7 +123,7 @@ void fuzz_tracking(const struct input *input)
 	struct snapshot total = {0};
 	struct agent_tracking tracking;
 
-	VEC_ADD(spans->spans)->id = copy_string("a:b");
+	VEC_ADD(spans->spans)->id = "a:b";
 	agent_tracking_begin(&tracking, &target, spans, &options, &clock);
 	agent_tracking_add(&tracking, memory);
 	spoil_tracking(memory, input);
