@@ -95,8 +95,6 @@ def main() -> int:
     # Else rust_perf would launch its commands as the user behind sudo.
     for name in ("SUDO_UID", "SUDO_GID"):
         os.environ.pop(name, None)
-    # Else mimalloc's calls depend on how long a run takes.
-    os.environ.update(MIMALLOC_PURGE_DELAY="-1", MIMALLOC_GENERIC_COLLECT="1000000")
     all_rows = generate_rows()
     rows = [row for row in (SLICE if os.environ.get("QUICK") else all_rows) if checks_of(row)]
     lies = [name for name, check in CHECKS.items() if check.lie and is_wanted(f"lies {name}")]

@@ -39,7 +39,8 @@ class Subject:
     @cached_property
     def own_functions(self) -> set[int]:
         """Not those of libc and the allocator, which take other paths under valgrind."""
-        functions = self.symbols.functions.values()
+        functions = [function for function in self.symbols.functions.values()
+                     if not any(name.startswith(("mi_", "_mi_")) for name in function.names)]
         if self.row.is_static:
             plain = llvm.symbols_of(unstripped(self.twin)).functions.values()
             names = {name.split(".")[0] for function in plain for name in function.names}
