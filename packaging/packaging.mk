@@ -88,10 +88,11 @@ $(BUILD)/zydis/libZydis.a: $(ZYDIS_OBJECTS)
 	$(AR) rcs $@ $^
 
 # The linker warns of each use of the name services, which name_services.c makes safe.
-$(BUILD)/rust_perf: $(BUILD)/objects/packaging/name_services.o | $(BUILD)/zydis/libZydis.a
-$(BUILD)/rust_perf: private PKG_CONFIG += --static
-$(BUILD)/rust_perf: private LDFLAGS += -static-pie -s -L$(BUILD)/zydis -Wl,-Map=$(BUILD)/link.map
-$(BUILD)/rust_perf: private LINK_FILTER = 2>$(BUILD)/link.log || { cat $(BUILD)/link.log; exit 1; }
+$(BUILD)/rust_perf $(BUILD)/churner: $(BUILD)/objects/packaging/name_services.o | $(BUILD)/zydis/libZydis.a
+$(BUILD)/rust_perf $(BUILD)/churner: private PKG_CONFIG += --static
+$(BUILD)/rust_perf $(BUILD)/churner: private LDFLAGS += -static-pie -s -L$(BUILD)/zydis
+$(BUILD)/rust_perf: private LDFLAGS += -Wl,-Map=$(BUILD)/link.map
+$(BUILD)/rust_perf $(BUILD)/churner: private LINK_FILTER = 2>$@.log || { cat $@.log; exit 1; }
 
 archive: $(BUILD)/rust_perf
 	@$(stage)
