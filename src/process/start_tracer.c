@@ -319,11 +319,11 @@ static bool pass_call(struct start_tracer *tracer, struct tracee *tracee)
 	ptrace(PTRACE_GET_SYSCALL_INFO, tracee->tid, sizeof(info), &info);
 	tracee->is_in_call = info.op == PTRACE_SYSCALL_INFO_ENTRY;
 	if (tracee->is_in_call) {
-		tracee->last_call =
-			(struct call_memo){{tracee->tid, .call.number = (long)info.entry.nr,
-					    .address = info.instruction_pointer},
-					   monotonic_ns(),
-					   .waits = -1};
+		tracee->last_call = (struct call_memo){
+			{tracee->tid, .call.number = (long)info.entry.nr,
+			 .address = info.instruction_pointer, .stack_pointer = info.stack_pointer},
+			monotonic_ns(),
+			.waits = -1};
 		memcpy(call->arguments, info.entry.args, sizeof(call->arguments));
 		if (is_exec(call))
 			return !runs_privileged(tracer, tracee);
