@@ -123,7 +123,7 @@ expect_true_times() {
 }
 
 @test "a static program is followed into the next, whether it is timed itself or not" {
-	for way in thread=1 spawn=2 waiting=1; do
+	for way in waiting=1 thread=1 spawn=2; do
 		command=(env "$TARGETS/launcher" "${way%=*}" "$TARGETS/changing_static" busy)
 		expect_unharmed trace -f inner20 -- "${command[@]}"
 		expect_counts "fn:inner20=$((20000 * ${way#*=}))"
@@ -187,6 +187,8 @@ expect_true_times() {
 	expect_error 1 "bare+0x$(printf %x $((0x$address + 1)))" -f "bare+0x$(printf %x $((0x$address + 1)))" -- ./bare busy
 }
 
+# On arm64 a probe is one instruction, which only one engine can have.
+# bats test_tags=x86
 @test "a running process's functions are timed in process by default, and its probes alone by the kernel" {
 	needs_root
 	cp "$CHANGING" .
