@@ -27,7 +27,7 @@
 
 #define STACK_ROOM_BYTES (16ULL << 30)
 
-enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8 };
+enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8, PAGES_IN_A_STOP = 128 };
 
 static const struct instance_handlers *handlers_of(const struct change *change)
 {
@@ -127,17 +127,33 @@ static int map_area(struct change *change, struct error *err)
 		       : 0;
 }
 
-static int map_relay_page(struct injection *injection, uint64_t address, struct error *err)
+static int map_relay_pages(const struct change *change, struct error *err)
 {
+	struct injection *injection = change->injection;
 	struct remote *remote = injection->remote;
-	uint64_t page = address & -(uint64_t)X86_PAGE_BYTES;
+	struct int_map mapped CLEANUP_IN_PLACE(int_map_free) = {0};
 
-	if (is_page_of_relays(remote, address))
-		return 0;
-	if (map_in_process(injection, page, X86_PAGE_BYTES, PROT_READ | PROT_EXEC, 0, err) < 0)
-		return -1;
-	remote_write(remote, page + RELAY_MARK_AT, &(uint64_t){~page}, sizeof(uint64_t));
-	proc_mappings(remote->pid, &remote->mappings);
+	VEC_FOR (unit, change->made) {
+		FOR_EACH_EDIT (edit, *unit) {
+			uint64_t page = (change->bias + edit->address) & -(uint64_t)X86_PAGE_BYTES;
+
+			if (edit->kind != EDIT_RELAY || int_map_get(&mapped, page) ||
+			    is_page_of_relays(remote, page))
+				continue;
+			if (map_in_process(injection, page, X86_PAGE_BYTES, PROT_READ | PROT_EXEC,
+					   0, err) < 0)
+				return -1;
+			remote_write(remote, page + RELAY_MARK_AT, &(uint64_t){~page},
+				     sizeof(uint64_t));
+			*int_map_place(&mapped, page) = true;
+			/* A large program needs thousands, and its thread must not wait for them
+			 * all. */
+			if (mapped.count % PAGES_IN_A_STOP == 0)
+				return_thread(&injection->borrowed);
+		}
+	}
+	if (mapped.count > 0)
+		proc_mappings(remote->pid, &remote->mappings);
 	return 0;
 }
 
@@ -149,11 +165,8 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 	struct area_entry *draft = &change->draft_entry;
 	struct area_entry *unused = NULL;
 
-	VEC_FOR (unit, change->made)
-		FOR_EACH_EDIT (edit, *unit)
-			if (edit->kind == EDIT_RELAY &&
-			    map_relay_page(injection, change->bias + edit->address, err) != 0)
-				return NULL;
+	if (map_relay_pages(change, err) != 0)
+		return NULL;
 	for (size_t i = BY_RUST_PERF; i < MAX_AREAS; i += AREA_MAKERS) {
 		struct area_entry *entry = &directory->areas[i];
 
