@@ -6,9 +6,9 @@
  *
  * The bytes behind it may be those of another patch jump, which depend on where the stubs are
  * mapped. That patch jump then goes through a relay too, at a distance that we choose. If the
- * code's own bytes lead nowhere useful, the next instructions get a patch jump for no other reason.
- * So puns are solved from the last to the first, and no byte that one has read is written
- * afterwards.
+ * code's own bytes lead nowhere useful, the next instructions get a patch jump for no other reason,
+ * which may be a pun in turn. So puns are solved from the last to the first, and no byte that one
+ * has read is written afterwards.
  */
 #include "code/puns.h"
 
@@ -24,6 +24,7 @@ enum {
 	BYTE_FOR_BELOW = 0xb0,
 	BYTE_FOR_ABOVE = 0x50,
 	CANDIDATES = 256,
+	LONGEST_CHAIN = 8,
 	REX_PREFIX = 0x48,
 };
 
@@ -124,7 +125,24 @@ static bool try_pun(struct layout *layout, size_t number, size_t owned, bool is_
 	return false;
 }
 
-static bool solve_pun(struct layout *layout, size_t number)
+static bool solve_pun(struct layout *layout, size_t number, unsigned chain);
+
+/* Where the next instructions have no room for a long jump, they become a pun too. */
+static bool chain_pun(struct layout *layout, uint32_t first, unsigned chain)
+{
+	for (uint8_t room = LONG_JUMP_BYTES - 1; room > 0 && chain < LONGEST_CHAIN; room--) {
+		struct window *filler = add_filler(layout, first, room);
+
+		if (filler) {
+			filler->is_pun = true;
+			return solve_pun(layout, (size_t)(filler - layout->windows.items),
+					 chain + 1);
+		}
+	}
+	return false;
+}
+
+static bool solve_pun(struct layout *layout, size_t number, unsigned chain)
 {
 	uint64_t patch_jump = code_of(layout)[layout->windows.items[number].first].address;
 	size_t owned = layout->windows.items[number].patch_bytes;
@@ -135,10 +153,15 @@ static bool solve_pun(struct layout *layout, size_t number)
 
 	uint32_t next = index_at(layout, patch_jump + owned);
 
-	return try_pun(layout, number, owned, true) ||
-	       (next != NO_INDEX && add_long_jump(layout, next) &&
-		try_pun(layout, number, owned, true)) ||
-	       try_pun(layout, number, owned, false);
+	if (try_pun(layout, number, owned, true))
+		return true;
+	if (!add_filler(layout, next, LONG_JUMP_BYTES)) {
+		if (try_pun(layout, number, owned, false))
+			return true;
+		if (!chain_pun(layout, next, chain))
+			return false;
+	}
+	return try_pun(layout, number, owned, true) || try_pun(layout, number, owned, false);
 }
 
 uint32_t solve_puns(struct layout *layout)
@@ -148,7 +171,7 @@ uint32_t solve_puns(struct layout *layout)
 		const struct window *window = window_of(layout, index);
 
 		if (window && window->is_pun && window->first == index &&
-		    !solve_pun(layout, (size_t)(window - layout->windows.items)))
+		    !solve_pun(layout, (size_t)(window - layout->windows.items), 0))
 			return index;
 	}
 	return NO_INDEX;

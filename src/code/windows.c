@@ -164,18 +164,19 @@ static uint32_t find_last(const struct layout *layout, uint32_t first, uint32_t 
 	return last;
 }
 
-bool add_long_jump(struct layout *layout, uint32_t first)
+struct window *add_filler(struct layout *layout, uint32_t first, uint8_t room)
 {
-	const struct liberty liberty = {LONG_JUMP_BYTES, MOVES_CALL};
-	uint64_t patch_jump = code_of(layout)[first].address;
-	uint32_t last = can_move(layout, first, liberty)
-				? find_last(layout, first, first, LONG_JUMP_BYTES, liberty)
+	const struct liberty liberty = {room, MOVES_CALL};
+	uint32_t last = first != NO_INDEX && can_move(layout, first, liberty)
+				? find_last(layout, first, first, room, liberty)
 				: NO_INDEX;
 
-	for (size_t i = 0; last != NO_INDEX && i < LONG_JUMP_BYTES; i++)
-		if (*written_at(layout, patch_jump + i))
-			return false;
-	return last != NO_INDEX && add_window(layout, first, last, LONG_JUMP_BYTES);
+	if (last == NO_INDEX)
+		return NULL;
+	for (size_t i = 0; i < room; i++)
+		if (*written_at(layout, code_of(layout)[first].address + i))
+			return NULL;
+	return add_window(layout, first, last, room == LONG_JUMP_BYTES ? room : PUN_JUMP_BYTES);
 }
 
 /* Where a short patch jump's island may begin. */

@@ -15,7 +15,8 @@ const char *lay_out_regions(struct layout *layout, hook_requests *hooks, bool ma
 /* For the hooks of one no-op of ours, which needs no look at its region. */
 bool lay_out_no_op(struct layout *layout, hook_requests *hooks);
 
-/* Makes a window that begins at that instruction, if there is room for it. */
-bool add_long_jump(struct layout *layout, uint32_t first);
+/* A window with no hook, whose patch jump gives a pun its bytes. NULL if it cannot have that room.
+ */
+struct window *add_filler(struct layout *layout, uint32_t first, uint8_t room);
 /* The hidden instruction to which that one jumps, or NO_INDEX. */
 uint32_t hidden_target_of(const struct layout *layout, uint32_t index);

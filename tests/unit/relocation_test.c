@@ -82,6 +82,8 @@ struct program {
 	address_list counters;
 	/* The end of the function, and of a neighbour that follows it with no padding. */
 	size_t function_end;
+	/* As where a jump computes its target: no window has more than one instruction. */
+	bool has_only_targets;
 };
 
 static void put(struct program *program, const char *bytes, size_t size)
@@ -349,12 +351,36 @@ struct tally {
 	size_t aimed_jumps;
 	size_t moved_calls;
 	size_t puns;
+	size_t chained_puns;
 	size_t jumps_with_relays;
 	size_t borrowed_bytes;
 	size_t hooks_before;
 };
 
 enum { OF_FUNCTION, OF_PROBES, OF_COUNTERS, GROUPS };
+
+static bool holds(const address_list *addresses, uint64_t address)
+{
+	VEC_FOR (held, *addresses)
+		if (*held == address)
+			return true;
+	return false;
+}
+
+/* Whether no hook wants that pun, and its bytes are borrowed by another. */
+static bool is_filler_pun(const struct program *program, const struct patch_file *file,
+			  const struct code_edit *pun)
+{
+	const struct code_edit *edits = patch_parts_of(file).edits;
+
+	if (program->file[pun->address] == 0xc3 || holds(&program->probes, pun->address) ||
+	    holds(&program->counters, pun->address))
+		return false;
+	for (const struct code_edit *edit = edits; edit < edits + file->edit_count; edit++)
+		if (edit->kind == EDIT_NONE && edit->address == pun->address)
+			return program->has_only_targets;
+	return false;
+}
 
 static void count_ways(const struct program *program, const struct patch_file *file,
 		       struct tally *tally)
@@ -372,6 +398,9 @@ static void count_ways(const struct program *program, const struct patch_file *f
 					 edit->address >= program->function_end + 5;
 		relays += edit->kind == EDIT_RELAY;
 		puns += edit->kind == EDIT_NONE;
+		/* Its relay comes next, and then its jump. */
+		tally->chained_puns +=
+			edit->kind == EDIT_NONE && is_filler_pun(program, file, edit + 2);
 	}
 	for (uint32_t i = 0; i < file->fixup_count; i++)
 		tally->moved_calls += (parts.fixups[i] & FIXUP_IS_ADDRESS) != 0;
@@ -442,6 +471,16 @@ static void request_hooks(const struct program *program, struct patch_order *ord
 	VEC_SORT(order->requests, compare_requests);
 }
 
+static void mark_each_instruction(const struct program *program, struct branch_targets *targets)
+{
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+
+	code_map_decode(targets->map, (struct code_part){FUNCTION_AT, program->function_end},
+			&listing);
+	VEC_FOR (instruction, listing.code)
+		mark_branch_target(targets, instruction->address);
+}
+
 static void check_function(struct program *program, unsigned char *memory, struct tally *tally)
 {
 	struct elf_file *file CLEANUP(elf_file_free) = open_as_file(program);
@@ -460,6 +499,8 @@ static void check_function(struct program *program, unsigned char *memory, struc
 	code_map_open(&map, file, &symbols);
 	branch_targets_begin(&branch_targets, &map);
 	branch_targets_find(&branch_targets, NULL);
+	if (program->has_only_targets)
+		mark_each_instruction(program, &branch_targets);
 	patchable_code_begin(&code, file);
 	code.branch_targets = &branch_targets;
 	code.prefers_relays_below = random_below(program->seed, 2);
@@ -492,6 +533,7 @@ static void moved_instructions_do_what_the_original_ones_did(void **state)
 		struct program *program CLEANUP(free) = NEW(struct program);
 
 		program->seed = &seed;
+		program->has_only_targets = i % 6 == 0;
 		if (put_function(program))
 			check_function(program, memory + RELAY_ROOM_BYTES, &tally);
 		VEC_FREE(program->jumps);
@@ -502,7 +544,8 @@ static void moved_instructions_do_what_the_original_ones_did(void **state)
 	assert_true(tally.tried > FUNCTIONS / 4 && tally.patched > tally.tried * 9 / 10);
 	assert_true(tally.short_jumps > 50 && tally.aimed_calls > 50 && tally.aimed_jumps > 10);
 	assert_true(tally.moved_calls > 50 && tally.puns > 50 && tally.jumps_with_relays > 10);
-	assert_true(tally.borrowed_bytes > 10 && tally.hooks_before > 50);
+	assert_true(tally.chained_puns > 20 && tally.borrowed_bytes > 10 &&
+		    tally.hooks_before > 50);
 }
 
 /* Each is asked for twice, so that the second answer is a remembered one. */
