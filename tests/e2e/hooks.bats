@@ -134,8 +134,8 @@ expect_true_times() {
 }
 
 @test "a run ends while a launcher waits for its child of vfork" {
-	run timeout -s KILL 60 "$RUST_PERF" -d 0.2 --lib "$CHANGING" -f inner20 -- env "$TARGETS/launcher" late true
-	expect_equal "$status" 0
+	run -0 timeout -s KILL 60 "$RUST_PERF" -d 0.2 --lib "$CHANGING" -f inner20 --format json -o out.json -- env "$TARGETS/launcher" late true
+	expect_equal "$(count_of fn:inner20)" 0
 }
 
 # bats test_tags=tools,x86
@@ -153,8 +153,10 @@ expect_true_times() {
 	start target.log ./crowded
 	eventually grep -q ready target.log
 	for _ in {1..15}; do
-		"$RUST_PERF" --engine inproc -p "$PID" -f tiny -f tidy -d 0.02 -o /dev/null
+		trace -p "$PID" -f tiny -f tidy -d 0.02
+		expect_gaps ""
 	done
+	expect_equal "$(totals 'map(.span) | sort')" '["fn:tidy","fn:tiny"]'
 	kill -0 "$PID"
 }
 
