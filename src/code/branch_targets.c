@@ -17,6 +17,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "code/exits.h"
 #include "code/references.h"
 
 enum {
@@ -63,13 +64,19 @@ static void add_unlisted_symbols(struct branch_targets *branch_targets)
 		const struct section *home =
 			section_at(&branch_targets->map->sections, symbol->start);
 
-		if (!symbol->has_size || symbol->start < covered || !home || !home->is_code ||
-		    symbol->end > home->end || symbol->end < symbol->start ||
-		    (next < listed->count && listed->items[next].part.start < symbol->end))
+		if (symbol->start < covered || !home || !home->is_code)
 			continue;
-		VEC_ADD(branch_targets->regions)->part =
-			(struct code_part){symbol->start, symbol->end};
-		covered = symbol->end;
+
+		uint64_t end =
+			symbol->has_size
+				? symbol->end
+				: function_starting_at(branch_targets->map, symbol->start).end;
+
+		if (end > home->end || end <= symbol->start ||
+		    (next < listed->count && listed->items[next].part.start < end))
+			continue;
+		VEC_ADD(branch_targets->regions)->part = (struct code_part){symbol->start, end};
+		covered = end;
 	}
 }
 

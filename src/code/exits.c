@@ -1,16 +1,16 @@
 #include "code/exits.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "code/function_code.h"
 
-enum { SWITCH_INSTRUCTIONS = 5 };
+enum { SWITCH_INSTRUCTIONS = 5, MOST_UNSIZED_BYTES = 4096 };
 
 struct body {
 	struct code_map *map;
 	struct function_code code;
-	/* It has a way to reach code that no jump names: a jump table, or a landing pad. */
 	bool has_computed_jumps;
 	bool has_calls;
 	/* It takes the address of something inside itself. */
@@ -29,19 +29,15 @@ static void body_free(struct body *body)
 
 bool is_boilerplate(const struct symbol *symbol)
 {
-	static const char *const names[] = {"_init",
-					    "_fini",
-					    "deregister_tm_clones",
-					    "register_tm_clones",
-					    "__do_global_dtors_aux",
-					    "frame_dummy",
-					    "__restore_rt"};
+	static const char *const names[] = {"deregister_tm_clones", "register_tm_clones",
+					    "__do_global_dtors_aux", "frame_dummy", "__restore_rt"};
 
 	for (size_t i = 0; !symbol->has_size && i < COUNT_OF(names); i++)
 		if (strcmp(symbol->raw, names[i]) == 0)
 			return true;
-	/* Only arm64 has the first, with a size. */
-	return strcmp(symbol->raw, "call_weak_fn") == 0 || text_after(symbol->raw, "_.probe_end.");
+	/* These may have a size, which musl gives as 1. Only arm64 has the third. */
+	return strcmp(symbol->raw, "_init") == 0 || strcmp(symbol->raw, "_fini") == 0 ||
+	       strcmp(symbol->raw, "call_weak_fn") == 0 || text_after(symbol->raw, "_.probe_end.");
 }
 
 bool goes_to_vdso(const char *symbol)
@@ -69,15 +65,46 @@ static struct instruction_details details_of(const struct body *body,
 		instruction);
 }
 
-struct code_part function_starting_at(const struct code_map *map, uint64_t start)
+/* Assembly with no size ends where its flow does, unless a jump leads further. Data may follow. */
+static uint64_t end_of_flow(struct code_map *map, const struct symbol *symbol)
+{
+	const struct section *home = section_at(&map->sections, symbol->start);
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+	struct code_part part = {symbol->start,
+				 MIN(symbol->end, symbol->start + MOST_UNSIZED_BYTES)};
+	uint64_t farthest = 0;
+
+	if (!is_own_code(&map->sections, part.start) || is_boilerplate(symbol))
+		return part.start;
+	part.end = MIN(part.end, home->end);
+	code_map_decode(map, part, &listing);
+	VEC_FOR (instruction, listing.code) {
+		if (instruction->flow == FLOW_JUMP && part_holds(part, instruction->target))
+			farthest = MAX(farthest, instruction->target);
+		if (!falls_through(instruction) && instruction->address >= farthest)
+			return instruction->address + instruction->length;
+	}
+	return part.start;
+}
+
+struct code_part listed_function_at(const struct code_map *map, uint64_t start)
 {
 	const struct symbol *symbol = symbol_table_find(map->symbols, start);
 	const struct unwind_entry *listed = unwind_table_find(&map->unwind_entries, start);
 
 	if (symbol && symbol->start == start && symbol->has_size)
 		return (struct code_part){start, symbol->end};
-	return listed && listed->part.start == start ? listed->part
-						     : (struct code_part){start, start};
+	return listed && listed->part.start == start ? listed->part : (struct code_part){0};
+}
+
+struct code_part function_starting_at(struct code_map *map, uint64_t start)
+{
+	struct code_part listed = listed_function_at(map, start);
+	const struct symbol *symbol = listed.end ? NULL : symbol_table_find(map->symbols, start);
+
+	if (symbol && symbol->start == start && !unwind_table_find(&map->unwind_entries, start))
+		return (struct code_part){start, end_of_flow(map, symbol)};
+	return (struct code_part){start, listed.end ?: start};
 }
 
 /* A jump out with the frame still built is no tail call, nor is one into another's middle. */
@@ -151,11 +178,36 @@ static const char *check_references(struct body *body, const struct listing *par
 	return NULL;
 }
 
+/* Appends where the tables of distances that it names lead, as far as they name its instructions.
+ */
+static void add_cases(const struct body *body, address_list *cases)
+{
+	FOR_EACH_PART (part, &body->code) {
+		VEC_FOR (instruction, part->code) {
+			uint64_t table = instruction->target;
+
+			if (!table || instruction->flow != FLOW_ONWARD ||
+			    instruction->touches_target)
+				continue;
+			for (struct cursor entries = data_at(&body->map->sections, table);;) {
+				uint64_t next =
+					table + (uint64_t)cursor_signed(&entries, sizeof(int32_t));
+
+				if (entries.has_failed || !instruction_at(&body->code, next))
+					break;
+				*VEC_ADD(*cases) = next;
+			}
+		}
+	}
+}
+
 /* Only the last instruction of each straight run is marked, and every exit is such a one. */
 static void mark_reached(struct body *body)
 {
 	address_list waiting = {0};
 
+	if (body->has_computed_jumps)
+		add_cases(body, &waiting);
 	for (*VEC_ADD(waiting) = body->start; waiting.count > 0;) {
 		uint64_t address = waiting.items[--waiting.count];
 		const struct instruction *instruction = instruction_at(&body->code, address);
@@ -277,7 +329,10 @@ static void add_details(const struct body *body, const struct instruction *instr
 static const char *add_exits(struct body *body, const struct listing *part, function_points *points,
 			     struct function_point *entry)
 {
-	bool may_hide_code = body->has_computed_jumps || body->has_calls;
+	bool has_landing_pads =
+		body->has_calls && unwind_table_find(&body->map->unwind_entries, part->part.start);
+	bool may_hide_code = body->has_computed_jumps || has_landing_pads ||
+			     (body->has_calls && body->points_at_itself);
 
 	VEC_FOR (instruction, part->code) {
 		if (instruction->flow < FLOW_RETURN || instruction->flow > FLOW_COMPUTED_JUMP)
@@ -313,10 +368,21 @@ const char *check_unhashed(struct code_map *map, struct code_part part)
 		       : NULL;
 }
 
+/* A thread that stood in a stub at the signal would go on to wait, and never be cancelled. */
+static const char *check_cancellation(const struct code_map *map, uint64_t start)
+{
+	const struct symbol *symbol = symbol_table_find(map->symbols, start);
+
+	return symbol && (strcmp(symbol->raw, "__syscall_cp_asm") == 0 ||
+			  strcmp(symbol->raw, "__syscall_cancel_arch") == 0)
+		       ? "libc cancels a thread by its place in this code"
+		       : NULL;
+}
+
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points)
 {
 	struct body body CLEANUP_IN_PLACE(body_free) = {.map = map, .start = start};
-	const char *obstacle = decode_body(&body);
+	const char *obstacle = check_cancellation(map, start) ?: decode_body(&body);
 	size_t count_before = points->count;
 
 	FOR_EACH_PART (part, &body.code)

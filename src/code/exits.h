@@ -29,8 +29,11 @@ typedef VEC(uint64_t) address_list;
  */
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points);
 
-/* Empty unless a symbol or the unwind table tells of a function that starts there. */
-struct code_part function_starting_at(const struct code_map *map, uint64_t start);
+/* All zeros unless a symbol or the unwind table gives the size of a function that starts there. */
+struct code_part listed_function_at(const struct code_map *map, uint64_t start);
+/* The same, or else as much code as a symbol with no size leads to. It is empty if there is none.
+ */
+struct code_part function_starting_at(struct code_map *map, uint64_t start);
 
 /* Appends the functions among which the resolver of a GNU indirect function picks. If they are not
  * known, it returns why. */

@@ -19,13 +19,6 @@ void allocator_flows_free(struct allocator_flows *flows)
 	VEC_FREE(flows->known);
 }
 
-struct code_part function_at(const struct code_map *map, uint64_t start)
-{
-	struct code_part part = function_starting_at(map, start);
-
-	return part.end != start ? part : (struct code_part){0};
-}
-
 struct allocator_entry c_entry_of(const struct code_map *map, struct reference reference)
 {
 	struct allocator_entry entry = c_entry_named(reference.name ?: "");
@@ -147,7 +140,7 @@ static bool can_return_after_work(const struct listing *listing, const enum step
 
 static struct allocator_flow follow(struct allocator_flows *flows, uint64_t start, int depth)
 {
-	struct allocator_flow flow = {.code = function_at(flows->references.map, start),
+	struct allocator_flow flow = {.code = listed_function_at(flows->references.map, start),
 				      .serves_itself = true};
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	size_t place = int_map_get(&flows->places, start);

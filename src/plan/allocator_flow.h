@@ -35,8 +35,6 @@ struct allocator_flow allocator_flow_of(struct allocator_flows *flows, uint64_t 
 /* Whether jumps alone may lead from the function to another that is counted. True if in doubt. */
 bool may_jump_to_entry(struct allocator_flows *flows, uint64_t start);
 
-/* The function that begins there, or all zeros. */
-struct code_part function_at(const struct code_map *map, uint64_t start);
 /* The malloc, or its like, that is referred to. All zeros for anything else. */
 struct allocator_entry c_entry_of(const struct code_map *map, struct reference reference);
 /* Whether it is data that the program can change. */

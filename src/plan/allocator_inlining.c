@@ -1,6 +1,7 @@
 #include "plan/allocator_inlining.h"
 
 #include "base/text.h"
+#include "code/exits.h"
 #include "elf/demangle.h"
 #include "plan/allocator_names.h"
 
@@ -30,7 +31,7 @@ static void add_marks(struct allocator_flows *flows, uint64_t start, bool is_rus
 	struct code_map *map = flows->references.map;
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
-	code_map_decode(map, function_at(map, start), &listing);
+	code_map_decode(map, listed_function_at(map, start), &listing);
 	VEC_FOR (instruction, listing.code) {
 		struct reference reference =
 			reference_of(&flows->references, &listing, instruction);
@@ -70,7 +71,7 @@ bool is_hooked_allocator_inlined(struct allocator_flows *flows, uint64_t announc
 
 		if (symbol->start == listing.part.start || is_part_of_allocator(flows, symbol))
 			continue;
-		code_map_decode(map, function_at(map, symbol->start), &listing);
+		code_map_decode(map, listed_function_at(map, symbol->start), &listing);
 		VEC_FOR (instruction, listing.code) {
 			uint64_t address =
 				reference_of(&flows->references, &listing, instruction).address;

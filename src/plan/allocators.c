@@ -230,14 +230,14 @@ static struct named_entry find_callee(struct allocator_flows *flows,
 	uint32_t holders = 1U << arguments[function->entry.size_argument];
 	struct named_entry callee = {.entry = function->entry};
 
-	code_map_decode(map, function_at(map, function->symbol->start), &listing);
+	code_map_decode(map, listed_function_at(map, function->symbol->start), &listing);
 	VEC_FOR (instruction, listing.code) {
 		if (instruction->flow != FLOW_ONWARD) {
 			uint64_t start =
 				reference_of(&flows->references, &listing, instruction).address;
 
 			if (instruction == VEC_LAST(listing.code) && !falls_through(instruction) &&
-			    function_at(map, start).start)
+			    listed_function_at(map, start).start)
 				callee.symbol = symbol_table_find(map->symbols, start);
 			break;
 		}

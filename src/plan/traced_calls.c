@@ -117,13 +117,13 @@ void trace_instrumented(struct hook_table *table, struct hooked_file *file,
 	VEC_FREE(starts);
 }
 
-static bool is_called(const struct code_map *map, const struct symbol *symbol)
+static bool is_called(struct code_map *map, const struct symbol *symbol)
 {
 	return (symbol == map->symbols->items || symbol[-1].start != symbol->start) &&
 	       !symbol->is_indirect && !is_cold_part(symbol->raw) &&
 	       symbol->start != map->file->header.e_entry &&
 	       is_own_code(&map->sections, symbol->start) && !is_boilerplate(symbol) &&
-	       (symbol->has_size || unwind_table_find(&map->unwind_entries, symbol->start));
+	       (symbol->has_size || function_starting_at(map, symbol->start).end > symbol->start);
 }
 
 void trace_all_functions(struct hook_table *table, struct hooked_file *file,

@@ -100,6 +100,24 @@ expect_true_times() {
 	done
 }
 
+# bats test_tags=tools,x86
+@test "musl's assembly is timed, apart from the code in which it cancels threads" {
+	musl-gcc -O2 -fno-builtin -static -xc -o musl - <<-'EOF'
+		#include <pthread.h>
+		#include <stdio.h>
+		#include <string.h>
+		int main(int count, char **words) {
+			char text[20] = "abcdefghijklmnop";
+			for (int i = 0; i < 100; i++) memmove(text + i % 2, text + 1 - i % 2, 7 + i % 9);
+			return count > 1 ? pthread_cancel(0) : puts(text) < 0;
+		}
+	EOF
+	expect_unharmed trace -f memmove -- ./musl
+	expect_counts fn:memmove=100
+	run -1 trace -f __syscall_cp_asm -- ./musl
+	expect_contains "$output" "libc cancels a thread"
+}
+
 # bats test_tags=tools
 @test "a setuid program behind a static launcher keeps its privileges, and is a gap" {
 	needs_root

@@ -12,6 +12,22 @@
 
 FUNCTION(only_return, "ret");
 __asm__(".fill 15, 1, 0xcc");
+/* Assembly as musl has it. */
+#define WITH_NO_TABLE(name, body) \
+	long name(long);          \
+	__asm__(".text\n.globl " #name "\n.type " #name ", @function\n" #name ":\n" body)
+
+WITH_NO_TABLE(
+	no_size,
+	"xor %eax, %eax; test $1, %dil; jz 1f; ret; 1: mov constants(%rip), %rax; ret; constants: .fill 32, 1, 0x5a");
+WITH_NO_TABLE(
+	traps_or_returns,
+	"call no_size; test %rdi, %rdi; js 1f; ret; 1: hlt; ret; .size traps_or_returns, . - traps_or_returns");
+WITH_NO_TABLE(
+	bare_jump_table,
+	"and $1, %edi; lea 3f(%rip), %rax; movslq (%rax, %rdi, 4), %rdi; add %rdi, %rax; jmp *%rax;"
+	"1: mov $5, %eax; ret; 2: mov $6, %eax; ret; .size bare_jump_table, . - bare_jump_table;"
+	".pushsection .rodata; .p2align 2; 3: .long 1b - 3b, 2b - 3b; .popsection");
 FUNCTION(helper, "lea 1(%rdi), %rax; ret");
 FUNCTION(two_returns, "test $1, %dil; jz 1f; mov $1, %eax; ret; 1: mov $2, %eax; rep ret");
 FUNCTION(tail_call, "jmp helper");
@@ -70,9 +86,9 @@ static inline __attribute__((always_inline)) long always_inlined(long value)
 int main(void)
 {
 	static long (*volatile const all[])(long) = {
-		two_returns,	tail_call,   sometimes_tail, tail_by_register,
-		loops_to_entry, marked_loop, locked_first,   jump_table,
-		bad_data,	bad_overlap, bad_bytes,	     has_cold_part};
+		two_returns, tail_call,	    sometimes_tail,   tail_by_register, loops_to_entry,
+		marked_loop, locked_first,  jump_table,	      bad_data,		bad_overlap,
+		bad_bytes,   has_cold_part, traps_or_returns, bare_jump_table};
 	static unsigned long sum;
 
 	for (volatile long i = 0; i < 100; i++) {

@@ -27,6 +27,13 @@ time_unharmed() {
 	done
 }
 
+# bats test_tags=x86
+@test "assembly with no size or no unwind table is timed, and the data behind it stays" {
+	needs_x86
+	time_unharmed "$SHAPES" -f no_size -f traps_or_returns -f bare_jump_table
+	expect_counts "fn:bare_jump_table=100 fn:no_size=100 fn:traps_or_returns=100"
+}
+
 # bats test_tags=tools,x86
 @test "a cold part is found in a stripped library too" {
 	needs_x86

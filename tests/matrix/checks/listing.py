@@ -6,11 +6,13 @@ from product import objects
 from subject import Subject
 from tally import Tally
 
-# Of the functions that cannot be timed in process. Some of libc's are assembly with no size, or
-# with jumps to computed places, and a program that is not a PIE has fewer places for relays.
+# Of the functions that cannot be timed in process. Some of libc's are assembly that never
+# returns, or jumps to computed places, and a program that is not a PIE has fewer places for relays.
 MOST_LOST_SHARE = 0.0005
 MOST_LOST_WITHOUT_PIE = 3
-MOST_LOST_OF_LIBC = 10
+MOST_LOST_OF_LIBC = 4
+# musl gives them a size of one byte, which holds no return.
+STARTUP_STUBS = {"_init", "_fini"}
 
 
 def symbols_of_crate(crate: str) -> str:
@@ -41,7 +43,7 @@ def check_list(subject: Subject, tally: Tally) -> None:
         return
 
     unlisted = {address for address, function in subject.symbols.functions.items()
-                if not function.is_cold_part
+                if not function.is_cold_part and STARTUP_STUBS.isdisjoint(function.names)
                 and subject.symbols.indirect_names.isdisjoint(function.names)}
     for listed in subject.listed:
         for instance in listed["instances"]:
