@@ -38,11 +38,12 @@ test-kernels: ## the engines' tests on Debian 12's 6.1 kernel and Debian 11's 5.
 	@$(MAKE) $(PARALLEL) vm-programs
 	@tests/run $(BUILD) kernel_5_10 kernel_6_1
 
-test-arm64: ## test the static arm64 build's engines on Debian's arm64 kernel, under QEMU
-	@scripts/install-packages build test arm64 rust
+test-arm64: ## test the static arm64 build's engines, and real hosts, on Debian's arm64 kernel, under QEMU
+	@scripts/install-packages build test arm64 hosts rust
 	@$(MAKE) --no-print-directory static ARCH=arm64 CXX=aarch64-linux-gnu-g++ MORE_PACKAGES=systemtap-sdt-dev MORE_GOALS=vm-programs
 	@tests/vm/cross-rust $(BUILD)/static-aarch64
-	@tests/run $(BUILD)/static-aarch64 arm64
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/static-aarch64 $(BUILD)/static-aarch64/hosts/Server.class
+	@tests/run $(BUILD)/static-aarch64 arm64_hosts arm64
 
 test-packages: ## test the archive, the packages, and builds on a bare Debian 12 and 13 (root; slow)
 	@scripts/install-packages build test deb packages rust

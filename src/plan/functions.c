@@ -1,5 +1,6 @@
 #include "plan/functions.h"
 
+#include <malloc.h>
 #include <string.h>
 
 #include "code/async_bodies.h"
@@ -475,8 +476,6 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 		file->is_all_timed = !is_stripped(file) || (search.is_executable && is_program);
 	}
 	time_instances(&search, spans);
-	if (file->is_all_timed && file->jumps.count > 0)
-		hook_pointer_callees(file);
 	if (messages && (search.is_executable || search.instances.count > 0))
 		warn_of_unseen_calls(&search);
 	namesakes_free(search.namesakes);
@@ -488,6 +487,10 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 	int_map_free(&search.timed_stems);
 	name_table_free(&search.async_functions);
 	int_map_free(&search.async_bodies);
+	/* The names were many small blocks, which the large ones to come cannot use again. */
+	malloc_trim(0);
+	if (file->is_all_timed && file->jumps.count > 0)
+		hook_pointer_callees(file);
 }
 
 int function_request_add(struct function_request *request, const char *pattern, struct error *err)

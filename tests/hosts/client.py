@@ -13,14 +13,15 @@ import sys
 import threading
 import time
 
+SLOWDOWN = int(os.environ["SLOWDOWN"])
 # nginx.conf has this time too.
 TIMER_MS = 2500
 # A server may read its clock in whole ticks.
 EARLY_MS = 5
 # A time-out that begins anew is late by as much as had passed of it.
-TIMER_LATE_MS = 700
+TIMER_LATE_MS = 700 * SLOWDOWN
 # Less than the time for which a tracer is stopped.
-ANSWER_LATE_MS = 1500
+ANSWER_LATE_MS = 1500 * SLOWDOWN
 # More than a socket holds, so that the server has to wait in the middle of it.
 BULK = bytes(range(256)) * 32768
 
@@ -34,7 +35,7 @@ class Connection:
     def __init__(self, address):
         is_port = address.isdigit()
         self.socket = socket.socket(socket.AF_INET if is_port else socket.AF_UNIX)
-        self.socket.settimeout(30)
+        self.socket.settimeout(30 * SLOWDOWN)
         self.socket.connect(("127.0.0.1", int(address)) if is_port else address)
         self.input = self.socket.makefile("rb")
 

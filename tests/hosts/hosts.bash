@@ -15,6 +15,8 @@ HERE=$ROOT/tests/hosts
 UNPACKED=$BUILD/hosts/root
 PYTHON=/usr/bin/python3.11
 SEED=${SEED:-$RANDOM}
+# How many times longer things may take, as under an emulator.
+export SLOWDOWN=${SLOWDOWN:-1}
 # The eight hosts run two at a time.
 STORM_SECONDS=$((${HOSTS_SECONDS:-80} / 4))
 
@@ -112,7 +114,8 @@ start_random_tracer() {
 	ending=$PICKED
 	# An attach takes from some milliseconds to a second, by the size of the host.
 	[[ $ending != early-* ]] || ms=$((ms >> RANDOM % 5))
-	start_tracer "$ending" "$(printf 0.%03d $((ms + 1)))" "${words[@]}" "${target[@]}" "${spans[@]}"
+	ms=$(((ms + 1) * SLOWDOWN))
+	start_tracer "$ending" "$(printf %d.%03d $((ms / 1000)) $((ms % 1000)))" "${words[@]}" "${target[@]}" "${spans[@]}"
 }
 
 # count_exactly REQUESTS COMMAND OPTIONS...: with a tracer live, `COMMAND REQUESTS` makes
@@ -141,7 +144,7 @@ ask_server() {
 	before=$(client counter)
 	client counted "$1"
 	# nginx logs a request after its reply.
-	sleep 0.1
+	sleep "${SLOWDOWN}e-1"
 	echo $(($(client counter) - before))
 }
 
@@ -234,7 +237,7 @@ start_server() {
 	else
 		eventually "${READY[@]}" || fail "$(cat host.log)"
 		# For its workers to start.
-		sleep 0.5
+		sleep "$((5 * SLOWDOWN))e-1"
 	fi
 }
 
@@ -242,7 +245,7 @@ start_server() {
 stop_server() {
 	local status=0
 	if [ -n "${QUIT:-}" ]; then kill "-$QUIT" "$HOST" || true; else client quit 2>/dev/null || true; fi
-	PATIENCE_SECONDS=30 eventually has_ended "$HOST" || kill -KILL "$HOST"
+	PATIENCE_SECONDS=$((30 * SLOWDOWN)) eventually has_ended "$HOST" || kill -KILL "$HOST"
 	wait "$HOST" || status=$?
 	echo "status $status" >"$1"
 	sed -E 's/[0-9]+ [A-Z][a-z]{2} [0-9]{4}/DATE/; s/[0-9]+/N/g' host.log >>"$1"

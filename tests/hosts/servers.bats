@@ -46,7 +46,7 @@ load hosts
 
 # take_records COUNT: reads from the dd of count_records, and prints how many it says it has read.
 take_records() {
-	[ "$(timeout 30 cat gate | cksum)" = "$(head -c $(($1 * 4096)) random | cksum)" ] || echo "other bytes, and"
+	[ "$(timeout $((30 * SLOWDOWN)) cat gate | cksum)" = "$(head -c $(($1 * 4096)) random | cksum)" ] || echo "other bytes, and"
 	eventually grep -q 'records out' counted.log
 	sed -n 's/+0 records in$//p' counted.log
 }

@@ -48,12 +48,12 @@ now_ms() {
 # await MILLISECONDS EVENT CONDITION
 await() {
 	now_ms
-	local deadline_ms=$((NOW_MS + $1))
+	local deadline_ms=$((NOW_MS + $1 * SLOWDOWN))
 	until "$3"; do
 		now_ms
 		if [ "$NOW_MS" -gt "$deadline_ms" ] && ! "$3"; then
 			kill -KILL "$tracer"
-			conclude "FAULT: no $2 within $1 ms"
+			conclude "FAULT: no $2 within $(($1 * SLOWDOWN)) ms"
 		fi
 		sleep 0.03
 	done

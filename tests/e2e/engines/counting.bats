@@ -6,7 +6,7 @@ load ../../helpers
 @test "a launched command is counted from its first call, and JSON names the engine" {
 	trace -b work -- "$WORKLOAD" calls 1000
 	expect_totals count=1000
-	expect_equal "$(jq -r .engine out.json | sort -u)" "$ENGINE"
+	expect_equal "$(jq -r 'select(.type | IN("start", "interval", "total")).engine' out.json | sort -u)" "$ENGINE"
 }
 
 @test "8 threads of 100,000 calls, read every 50 ms, add up exactly" {
