@@ -52,6 +52,8 @@ struct tracee {
 		IS_AT_EXEC,
 		IS_STARTING,
 		IS_FOLLOWED,
+		/* It was interrupted, to be let go. */
+		IS_LEAVING,
 	} state;
 	struct call_memo last_call;
 	bool is_in_call;
@@ -180,8 +182,16 @@ static void mend_last_call(const struct tracee *tracee)
 static bool let_go(struct start_tracer *tracer, pid_t tid, int flags)
 {
 	struct tracee *tracee = find_tracee(tracer, tid);
+	bool has_left = proc_thread_has_left(tid);
+
+	/* Its process cannot be reaped until we have taken its end. */
+	if (has_left && tracee->state == IS_LEAVING) {
+		tracee->state = IS_FOLLOWED;
+		return false;
+	}
+
 	/* A main thread that has left before the others would never report. */
-	int stop = proc_thread_has_left(tid) ? -1 : take_stop(tid, flags);
+	int stop = has_left ? -1 : take_stop(tid, flags);
 
 	/* A call can be mended only further on, where the kernel looks for signals. */
 	if (stop == CALL_STOP && TAKE_LEAVING(tracee->is_in_call, false)) {
@@ -309,6 +319,24 @@ static bool is_exec(const struct system_call *call)
 	return call->number == SYS_execve || call->number == SYS_execveat;
 }
 
+/* It is not held, since a kill of rust_perf during that would end it. */
+static bool pass_mapping(struct start_tracer *tracer, const struct tracee *tracee)
+{
+	const uint64_t *arguments = tracee->last_call.sample.call.arguments;
+	pid_t pid = tracee->pid;
+
+	if (!(arguments[2] & PROT_EXEC) || (arguments[3] & MAP_ANONYMOUS) ||
+	    !tracer->handlers.has_become_timed(tracer->handlers.context, pid))
+		return true;
+	VEC_FOR (other, tracer->tracees) {
+		if (other->pid != pid || other == tracee)
+			continue;
+		other->state = IS_LEAVING;
+		trace(PTRACE_INTERRUPT, other->tid, 0);
+	}
+	return false;
+}
+
 /* Returns whether to follow it further. */
 static bool pass_call(struct start_tracer *tracer, struct tracee *tracee)
 {
@@ -332,6 +360,8 @@ static bool pass_call(struct start_tracer *tracer, struct tracee *tracee)
 		return ++tracee->call_count < MOST_CALLS ||
 		       give_up(tracer, tracee, "makes many system calls");
 	}
+	if (tracee->state == IS_FOLLOWED && call->number == SYS_mmap)
+		return pass_mapping(tracer, tracee);
 	if (tracee->state != IS_STARTING)
 		return tracee->state != IS_AT_EXEC || !is_exec(call);
 	if (call->number == SYS_set_tid_address)
@@ -381,6 +411,12 @@ void start_tracer_serve(struct start_tracer *tracer)
 	for (size_t i = 0; i < tracer->tracees.count;) {
 		pid_t tid = tracer->tracees.items[i].tid;
 		pid_t pid = tracer->tracees.items[i].pid;
+
+		if (tracer->tracees.items[i].state == IS_LEAVING) {
+			i += !let_go(tracer, tid, WNOHANG);
+			continue;
+		}
+
 		int stop = take_stop(tid, WNOHANG);
 
 		/* Its exec is reported under the id of the main thread. */
@@ -393,6 +429,14 @@ void start_tracer_serve(struct start_tracer *tracer)
 			pass_stop(tracer, tid, stop);
 		i += i < tracer->tracees.count && tracer->tracees.items[i].tid == tid;
 	}
+}
+
+bool start_tracer_is_letting_go(const struct start_tracer *tracer)
+{
+	VEC_FOR (tracee, tracer->tracees)
+		if (tracee->state == IS_LEAVING)
+			return true;
+	return false;
 }
 
 void start_tracer_free(struct start_tracer *tracer)

@@ -14,6 +14,8 @@ struct start_handlers {
 	enum program_fate (*judge_program)(void *context, pid_t pid);
 	/* False if it has nothing to time. It is then followed, as it may be a launcher. */
 	bool (*enter)(void *context, struct held_process *process);
+	/* When a followed one has mapped code. It is then let go, to be attached to as it runs. */
+	bool (*has_become_timed)(void *context, pid_t pid);
 	/* Before an exec: whether the program would lose its privileges by being traced. */
 	bool (*is_privileged)(void *context, const char *path);
 	/* A process that may be a launcher is no longer followed, since it does what `reason` says.
@@ -40,4 +42,6 @@ bool start_tracer_await_exec(struct start_tracer *tracer, pid_t tid);
 void start_tracer_release(struct start_tracer *tracer, pid_t tid);
 /* It leaves the status of our own child for launch_has_ended to collect. */
 void start_tracer_serve(struct start_tracer *tracer);
+/* Until that is done, the process of those threads cannot be attached to. */
+bool start_tracer_is_letting_go(const struct start_tracer *tracer);
 void start_tracer_free(struct start_tracer *tracer);

@@ -119,6 +119,37 @@ expect_true_times() {
 }
 
 # bats test_tags=tools
+@test "a library that a program with no agent loads is timed, and what it misses is a gap" {
+	needs_ptrace
+	musl-gcc -O2 -shared -fPIC -xc -o libstep.so - <<<'int getppid(void); int step(int n) { return getppid() + n; }'
+	musl-gcc -O2 -xc -o loader - <<-'EOF'
+		#include <dlfcn.h>
+		#include <pthread.h>
+		#include <stdio.h>
+		#include <unistd.h>
+		static void *rest(void *unused) { return pause(), unused; }
+		__attribute__((noipa)) int own(void) { return usleep(20000); }
+		int main(int count, char **words) {
+			pthread_create(&(pthread_t){0}, 0, rest, 0);
+			own();
+			int (*step)(int) = dlsym(dlopen("./libstep.so", RTLD_NOW), "step");
+			while (count > 1 && access("gate", F_OK)) usleep(1000);
+			for (int i = 0; i < 100; i++) step(i);
+			return puts("done") < 0;
+		}
+	EOF
+	start run.log trace --lib libstep.so -f step -- ./loader waits
+	eventually grep -q "now tracing" run.log
+	touch gate
+	wait "$PID"
+	expect_counts fn:step=100
+	expect_unharmed trace --lib libstep.so -f step -- ./loader
+	expect_contains "$(of gap .)" "has just loaded"
+	expect_unharmed trace --lib libstep.so -f step -f own -- ./loader
+	expect_contains "$(of gap .)" libstep.so
+}
+
+# bats test_tags=tools
 @test "a setuid program behind a static launcher keeps its privileges, and is a gap" {
 	needs_root
 	cp "$RUST_PERF" tool

@@ -142,7 +142,9 @@ static int serve(struct engine *base, struct error *err)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	int64_t wake_ns = engine->target->launch ? serve_command(engine) : NEVER;
-	int64_t scan_ns = engine->injector ? injector_serve(engine->injector) : NEVER;
+	int64_t scan_ns = engine->injector && !start_tracer_is_letting_go(&engine->tracer)
+				  ? injector_serve(engine->injector)
+				  : NEVER;
 	int64_t tracking_ns = agent_tracking_serve(&engine->fork_groups.tracking, &base->stuck);
 
 	base->wake_ns = MIN(MIN(wake_ns, scan_ns), tracking_ns);
@@ -307,6 +309,11 @@ static bool enter_program(void *engine, struct held_process *process)
 	return injector_enter(injector_of(engine), process);
 }
 
+static bool has_become_timed(void *engine, pid_t pid)
+{
+	return injector_look_at(injector_of(engine), pid);
+}
+
 static void tell_of_loss(void *context, pid_t pid, const char *reason)
 {
 	char *path CLEANUP(free) = proc_executable_path(pid);
@@ -378,7 +385,8 @@ struct engine *inproc_engine_new(struct target *target, struct span_set *spans,
 		{spans, options, target->messages, .calls = {options->recorder, .spans = spans}},
 		{spans, .options = options},
 		{target, &engine->fork_groups, .maker = &engine->maker},
-		.tracer = {{judge_program, enter_program, is_privileged, tell_of_loss, engine},
+		.tracer = {{judge_program, enter_program, has_become_timed, is_privileged,
+			    tell_of_loss, engine},
 			   .fd = -1},
 	};
 	agent_clock_start(&engine->fork_groups.clock);

@@ -101,6 +101,7 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 	if (patches < 0)
 		return -1;
 	call->reply.inode = binary->status.st_ino;
+	*int_map_place(&preloader->patching->patched_inodes, binary->status.st_ino) = true;
 
 	explain(messages, "patching %zu sites of %s in process %d", wish.file->actions.count,
 		binary->path, call->pid);

@@ -10,6 +10,7 @@
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/support.h"
 #include "process/follow.h"
+#include "process/inspect.h"
 #include "process/proc.h"
 
 #define SCAN_PERIOD_NS (100 * NS_PER_MS)
@@ -387,6 +388,24 @@ bool injector_enter(struct injector *injector, struct held_process *held)
 	return tracee->fork_group || tracee->is_refused;
 }
 
+bool injector_look_at(struct injector *injector, pid_t pid)
+{
+	struct target *target = injector->target;
+	struct process *process = follow_add(target, pid);
+
+	inspect_mappings(target, process);
+	fork_groups_update_spans(injector->fork_groups, target);
+	if (!has_own_hooks(process, &injector->fork_groups->spans->hooks))
+		return false;
+	report_gap(
+		target->messages, (struct gap_place){.pid = pid},
+		"process %d gets no agent, so the calls of a library that it has just loaded are missed until it is attached to; use --engine kernel",
+		pid);
+	process->has_changed = true;
+	injector->scan_ns = 0;
+	return true;
+}
+
 /* Children that are not timed, or not yet seen, have a copy of the patches too. */
 static bool leave_strays(struct injector *injector)
 {
@@ -435,9 +454,26 @@ static void look_last(struct injector *injector)
 	settle_watches(injector, update_all(injector), NEVER);
 }
 
+/* A launched command has no watches, and a process that was entered tells of no library. */
+static void report_unseen_libraries(const struct injector *injector)
+{
+	const struct target *target = injector->target;
+
+	VEC_FOR (library, target->expected_libraries)
+		if (file_has_own_hooks(
+			    hook_table_find(&injector->fork_groups->spans->hooks, *library)) &&
+		    !int_map_get(&injector->patching->patched_inodes, (*library)->status.st_ino))
+			report_gap(
+				target->messages, (struct gap_place){.path = (*library)->path},
+				"%s was never seen, but a program that gets no agent may have loaded it for a moment; use --engine kernel",
+				(*library)->path);
+}
+
 void injector_stop(struct injector *injector)
 {
 	look_last(injector);
+	if (injector->target->launch && injector->fork_groups->founded_instances > 0)
+		report_unseen_libraries(injector);
 	injector_reap(injector);
 	leave_all(injector);
 }

@@ -13,6 +13,8 @@ void injector_free(struct injector *injector);
 int injector_attach(struct injector *injector, struct error *err);
 /* For a launched program that is about to begin. Returns whether it has anything to time. */
 bool injector_enter(struct injector *injector, struct held_process *held);
+/* For one that had not, and has mapped more code. If it has now, the next scan attaches to it. */
+bool injector_look_at(struct injector *injector, pid_t pid);
 
 /* Readable when injector_serve has work. That returns when to call it at the latest. */
 int injector_fd(const struct injector *injector);

@@ -92,6 +92,7 @@ void patching_free(struct patching *patching)
 	VEC_FOR (refusal, patching->refusals)
 		free(refusal->path);
 	VEC_FREE(patching->refusals);
+	int_map_free(&patching->patched_inodes);
 }
 
 static int run_in(const struct tracee *tracee, helper_work *work, void *context, struct error *err)
@@ -192,6 +193,7 @@ static void tell_of_change(struct tracee *tracee, struct patching *patching,
 	}
 	tracee->is_patched = true;
 	patching->newly_patched_files += is_late;
+	*int_map_place(&patching->patched_inodes, wish->file->binary->status.st_ino) = true;
 	explain(messages, "patched %zu sites of %s in process %d", wish->file->actions.count, path,
 		tracee->pid);
 	if (is_late)

@@ -63,6 +63,8 @@ struct patching {
 	bool is_waiting;
 	/* After the set-up, and since this was cleared. */
 	size_t newly_patched_files;
+	/* Of the files that any process has had patched. */
+	struct int_map patched_inodes;
 };
 
 /* Ends the set-up. */
