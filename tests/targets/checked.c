@@ -10,8 +10,11 @@
 #include <unistd.h>
 
 extern const char file_start[] __asm__("__ehdr_start");
+/* Through the GOT, arm64's linker would give the start of their section. */
+#pragma GCC visibility push(hidden)
 extern const char module_start[] __asm__("prefix_BORINGSSL_bcm_text_start");
 extern const char module_end[] __asm__("prefix_BORINGSSL_bcm_text_end");
+#pragma GCC visibility pop
 
 int tiny(void);
 int inside(int value);
