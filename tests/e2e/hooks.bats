@@ -295,9 +295,10 @@ expect_true_times() {
 
 @test "a kill -9 at any moment of a static program's start leaves it right, or never lets it begin" {
 	expected=$("$CHANGING" unseen)
-	for delay in $(seq 2 3 40); do
+	# On a slow machine it takes longer until one has begun.
+	for ((delay = 2; delay <= 40 || (delay < 5000 && !${#begun}); delay += 3 + (delay > 40) * delay)); do
 		start target.log "$RUST_PERF" -f wrapper -o /dev/null -- "$TARGETS/changing_static" unseen
-		sleep "$(printf 0.%03d "$delay")"
+		sleep "${delay}e-3"
 		child=$(pgrep -P "$PID" changing || true)
 		kill -KILL "$PID"
 		[ -z "$child" ] || eventually grep -qx "${expected#*$'\n'}" target.log
