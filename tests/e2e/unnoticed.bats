@@ -37,8 +37,6 @@ visits() {
 	expect_equal "$(tail -qn 1 ./*.log | uniq -c | xargs)" "5 right 0 free"
 }
 
-# On arm64, newer kernels erase the descriptor of a call that was not seen asleep.
-# bats test_tags=x86
 @test "long reads and writes move all their bytes, and short ones stay short" {
 	needs_ptrace
 	for scenes in read send scraps "read send scraps doze*100"; do

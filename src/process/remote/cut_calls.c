@@ -53,7 +53,7 @@ static bool is_allowed(const struct cut *cut, uint64_t address, const struct sys
 		filters_allow(&filters, address, call->number, call->arguments));
 }
 
-static bool take(struct cut *cut, const struct substitute *substitute, enum trampoline_kind kind,
+static bool take(struct cut *cut, struct substitute *substitute, enum trampoline_kind kind,
 		 const struct system_call *call)
 {
 	if (!is_allowed(cut, cut->remote->trampolines + SYSTEM_CALL_BYTES, call) ||
@@ -237,6 +237,27 @@ static bool has_failed_for_stop(const struct cut *cut, long result)
 	return result == -EINTR && cut->call.number != SYS_close;
 }
 
+/* libc's wrappers return to a caller, which expects nothing of the arguments' registers. */
+static bool is_in_libc(const struct cut *cut)
+{
+	const struct mapping *home = mapping_at(&cut->remote->mappings, ADDRESS_OF(*cut->values));
+
+	return home && is_c_library(home->path);
+}
+
+/* On arm64 the result has replaced the first argument, of which some code keeps a copy. */
+static enum call_state complete_call(struct cut *cut, const struct call_memo *memo)
+{
+	enum call_state state = complete_last_call(cut->tid, cut->values, memo, &cut->call);
+
+	if (state == CALL_IS_LOST &&
+	    (read_substitutes_argument(cut->remote, cut->values, cut->call.arguments) ||
+	     (is_in_libc(cut) &&
+	      find_copied_argument(cut->remote, cut->values, cut->call.arguments))))
+		return CALL_IS_WHOLE;
+	return state;
+}
+
 struct repeated_call mend_call(struct remote *remote, pid_t tid, registers *values,
 			       const struct call_memo *memo)
 {
@@ -256,9 +277,8 @@ struct repeated_call mend_call(struct remote *remote, pid_t tid, registers *valu
 	bool has_failed = has_failed_for_stop(&cut, result);
 	bool may_be_cut = is_ring ? cut.call.arguments[2] && result == (long)cut.call.arguments[1]
 				  : cut.form.data && result > 0 && result < LARGEST_TRANSFER_BYTES;
-	enum call_state state = has_failed || may_be_cut
-					? complete_last_call(tid, values, memo, &cut.call)
-					: CALL_WAS_SIGNALLED;
+	enum call_state state =
+		has_failed || may_be_cut ? complete_call(&cut, memo) : CALL_WAS_SIGNALLED;
 
 	remote->unmended_calls += has_failed && state == CALL_IS_LOST;
 	if (state != CALL_IS_WHOLE)
@@ -294,14 +314,6 @@ static struct timespec time_left(struct timespec whole, int64_t elapsed_ns)
 				whole.tv_nsec - elapsed.tv_nsec + borrows * NS_PER_SECOND};
 
 	return left.tv_sec < 0 || (!left.tv_sec && !left.tv_nsec) ? (struct timespec){0, 1} : left;
-}
-
-/* libc's wrappers return to a caller, which expects nothing of the arguments' registers. */
-static bool is_in_libc(const struct cut *cut)
-{
-	const struct mapping *home = mapping_at(&cut->remote->mappings, ADDRESS_OF(*cut->values));
-
-	return home && is_c_library(home->path);
 }
 
 static bool shorten_milliseconds(struct cut *cut, int64_t elapsed_ns)

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "code/instruction.h"
 #include "core/machine.h"
 #include "process/remote/signal_frames.h"
 
@@ -46,6 +47,11 @@ enum call_state complete_last_call(pid_t tid, const registers *values, const str
 				   struct system_call *call)
 {
 	return CALL_IS_WHOLE;
+}
+
+bool find_copied_argument(const struct remote *remote, const registers *values, uint64_t *first)
+{
+	return false;
 }
 
 /* The kernel steps back to the instruction by itself, or fails the call for a signal's handler. */
@@ -204,6 +210,49 @@ enum call_state complete_last_call(pid_t tid, const registers *values, const str
 	else
 		return CALL_IS_LOST;
 	return CALL_IS_WHOLE;
+}
+
+static bool jumps_into(const uint32_t *words, size_t count, size_t first, size_t last)
+{
+	instruction_outline outlines[2];
+	struct instruction jump;
+
+	for (size_t i = 0; i < count; i++) {
+		outline_code(EM_AARCH64, (const unsigned char *)&words[i], sizeof(*words),
+			     outlines);
+		decode_code(EM_AARCH64, outlines, (const unsigned char *)&words[i],
+			    i * sizeof(*words), &jump);
+		if (jump.flow == FLOW_JUMP && jump.target / sizeof(*words) - first <= last - first)
+			return true;
+	}
+	return false;
+}
+
+/* As in glibc's wrappers: mov x0, x19; then only moves to x1 to x8; then svc. */
+bool find_copied_argument(const struct remote *remote, const registers *values, uint64_t *first)
+{
+	enum { CALL_AT = 64, FIRST_SAVED = 19, LAST_SAVED = 28, LAST_SET = 8 };
+	uint32_t words[2 * CALL_AT];
+
+	if (!remote_read(remote, values->pc - (CALL_AT + 1) * sizeof(*words), words, sizeof(words)))
+		return false;
+	for (size_t at = CALL_AT; at-- > 0;) {
+		bool is_copy = (words[at] & 0x7fe0ffe0) == 0x2a0003e0;
+		bool is_constant = (words[at] & 0x7f800000) == 0x52800000;
+		unsigned to = words[at] & 31;
+		unsigned from = words[at] >> 16 & 31;
+
+		if (!(is_copy || is_constant) || to > LAST_SET)
+			return false;
+		if (to != 0)
+			continue;
+		if (!is_copy || from < FIRST_SAVED || from > LAST_SAVED ||
+		    jumps_into(words, COUNT_OF(words), at + 1, CALL_AT + 1))
+			return false;
+		*first = words[at] >> 31 ? values->regs[from] : (uint32_t)values->regs[from];
+		return true;
+	}
+	return false;
 }
 
 void repeat_call(registers *values, uint64_t address, const struct system_call *call)

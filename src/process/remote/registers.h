@@ -34,6 +34,8 @@ enum call_state { CALL_IS_WHOLE, CALL_WAS_SIGNALLED, CALL_IS_LOST };
 /* Finds that argument too. */
 enum call_state complete_last_call(pid_t tid, const registers *values, const struct call_memo *memo,
 				   struct system_call *call);
+/* The same for one that is lost, if the code before the call took it from a saved register. */
+bool find_copied_argument(const struct remote *remote, const registers *values, uint64_t *first);
 /* Has such a thread make a call, by the instruction at `address`, as soon as it goes on. */
 void repeat_call(registers *values, uint64_t address, const struct system_call *call);
 /* That address, afterwards. */

@@ -120,9 +120,24 @@ bool write_to_stack(pid_t tid, uint64_t address, const void *bytes, size_t size)
 				 &(struct iovec){(void *)address, size}, 1, 0) == (ssize_t)size;
 }
 
-bool substitute_make(const struct substitute *substitute, struct remote *remote, pid_t tid,
+bool read_substitutes_argument(const struct remote *remote, const registers *values,
+			       uint64_t *first)
+{
+	unsigned char code[TRAMPOLINE_BYTES];
+
+	return remote_read(remote, ADDRESS_OF(*values) - SYSTEM_CALL_BYTES, code, sizeof(code)) &&
+	       memcmp(code, adding_trampoline, sizeof(code)) == 0 &&
+	       remote_read(remote,
+			   STACK_POINTER_OF(*values) +
+				   offsetof(struct trampoline_frame, next.arguments),
+			   first, sizeof(*first));
+}
+
+bool substitute_make(struct substitute *substitute, struct remote *remote, pid_t tid,
 		     registers *values, enum trampoline_kind kind, const struct system_call *call)
 {
+	if (kind == TRAMPOLINE_ADDS)
+		substitute->frame.next = *call;
 	if (!write_to_stack(tid, substitute->address, &substitute->frame, substitute->size) ||
 	    !remote_write(remote, remote->trampolines, adding_trampoline, TRAMPOLINE_BYTES))
 		return false;

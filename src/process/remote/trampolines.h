@@ -66,7 +66,11 @@ struct substitute {
 bool substitute_begin(struct substitute *substitute, struct remote *remote, const registers *values,
 		      const struct system_call *own, size_t piece_count);
 /* Writes the frame, and changes the registers to make `call` from the trampoline. */
-bool substitute_make(const struct substitute *substitute, struct remote *remote, pid_t tid,
+bool substitute_make(struct substitute *substitute, struct remote *remote, pid_t tid,
 		     registers *values, enum trampoline_kind kind, const struct system_call *call);
+/* The first argument of a call that a thread has just made from a trampoline. False if it has not.
+ */
+bool read_substitutes_argument(const struct remote *remote, const registers *values,
+			       uint64_t *first);
 /* Unlike remote_write, this fails on a stack's guard page. */
 bool write_to_stack(pid_t tid, uint64_t address, const void *bytes, size_t size);
