@@ -132,6 +132,9 @@ enum edit_kind {
 	EDIT_NONE,
 };
 
+/* The kernel usually maps nothing below it. */
+enum { LOWEST_ADDRESS = 0x10000 };
+
 /* A page of relays ends in its own address, inverted. It stays mapped for later ones. */
 enum { RELAY_MARK_AT = X86_PAGE_BYTES - sizeof(uint64_t) };
 

@@ -10,7 +10,7 @@
 #include "agent/runtime/text.h"
 
 /* Where to look for room below an object, and the lowest address worth trying. */
-enum { SEARCH_STEP_BYTES = 1024 * 1024, LOWEST_ADDRESS = 0x10000 };
+enum { SEARCH_STEP_BYTES = 1024 * 1024 };
 
 #define FOR_EACH_UNIT(unit, file)                                  \
 	for (struct patch_unit *unit = patch_parts_of(file).units; \

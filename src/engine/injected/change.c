@@ -9,7 +9,7 @@
 #include "engine/inproc/agent_room.h"
 #include "process/proc.h"
 
-enum { MOST_BUILDS = 8, LOWEST_ADDRESS = 0x10000 };
+enum { MOST_BUILDS = 8 };
 
 #define FOR_EACH_AREA_OF_OBJECT(entry, change)                 \
 	FOR_EACH_AREA (entry, &(change)->injection->directory) \

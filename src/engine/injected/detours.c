@@ -24,7 +24,6 @@
 #include "process/remote/leaving.h"
 
 enum {
-	LOWEST_ADDRESS = 0x10000,
 	/* Left free for the main thread's stack to grow into. */
 	STACK_ROOM_BYTES = 1 << 30,
 	/* A change in a lower one would not lead out of the object. */

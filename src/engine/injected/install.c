@@ -27,7 +27,7 @@
 
 #define STACK_ROOM_BYTES (16ULL << 30)
 
-enum { LOWEST_ADDRESS = 0x10000, MOST_TRIES_OF_A_PLACE = 8, PAGES_IN_A_STOP = 128 };
+enum { MOST_TRIES_OF_A_PLACE = 8, PAGES_IN_A_STOP = 128 };
 
 static const struct instance_handlers *handlers_of(const struct change *change)
 {
