@@ -48,7 +48,8 @@ def check_list(subject: Subject, tally: Tally) -> None:
     for listed in subject.listed:
         for instance in listed["instances"]:
             function = subject.symbols.functions.get(instance["address"])
-            names = function.names if function else []
+            names = (function.names if function
+                     else subject.symbols.names_with_no_size.get(instance["address"], []))
             # An indirect function stands for its versions, which have names of their own.
             is_version = bool(names) and listed["name"] in subject.symbols.indirect_names
             tally.expect(is_version or any(is_short_for(listed["name"], name) for name in names),

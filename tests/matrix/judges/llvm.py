@@ -38,7 +38,7 @@ def fully_demangled(text: str) -> str:
 
 
 class Symbols:
-    """The functions of a file that have a size."""
+    """The functions of a file. Of assembly with no size, only the names are known."""
 
     def __init__(self, path: Path):
         self.path = path
@@ -55,6 +55,9 @@ class Symbols:
             if is_indirect:
                 self.indirect_names.add(function.names[-1])
         self.starts = sorted(self.functions)
+        self.names_with_no_size: dict[int, list[str]] = {}
+        for digits, name in re.findall(r"^ *\d+: (\w+) +0 FUNC +\w+ +\w+ +\d+ (.*)$", table, re.M):
+            self.names_with_no_size.setdefault(int(digits, 16), []).append(name)
 
     def function_at(self, address: int) -> Function | None:
         function = self.functions[self.starts[bisect_right(self.starts, address) - 1]]
