@@ -73,7 +73,7 @@ read_slowly() {
 }
 
 @test "dd is unharmed, and counted as by its records" {
-	local reader size=$((16 << 20)) records=$((STORM_SECONDS * 4 + 100)) status=0
+	local reader size=$((16 / SLOWDOWN << 20)) records=$(((STORM_SECONDS * 4 + 100) * SLOWDOWN)) status=0
 	adopt /usr/bin/dd
 	head -c 1M /dev/urandom >random
 	mkfifo -m 666 gate pipe
