@@ -207,3 +207,18 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	record_unharmed "$TARGETS/exceptions_pg"
 	expect_equal "$(figure 'demo::fall<int>' '[.calls, .unwound] | @csv')" 30,15
 }
+
+# bats test_tags=tools
+@test "calls that are made while a name is sought in large debug information are all recorded" {
+	echo '__attribute__((noipa)) static int twin(int n) { return n + 1; } int other(int n) { return twin(n); }' >other.c
+	cat >busy.c <<-'EOF'
+		int other(int);
+		__attribute__((noipa)) static int twin(int n) { return n + 2; }
+		int main(void) { int n = 0; for (int i = 0; i < 1000000; i++) n = other(twin(n)); return n != 3000000; }
+		asm(".pushsection .debug_ranges, \"\", %progbits; .fill 64 << 20; .popsection");
+	EOF
+	gcc -O2 -g -fno-optimize-sibling-calls -o busy busy.c other.c
+	"$RUST_PERF" record ./busy
+	expect_equal "$(figure twin@busy.c .calls) $(figure twin@other.c .calls) $(figure other .calls)" "1000000 1000000 1000000"
+	expect_equal "$(info '[.lost_events, .unfinished, .deepest]')" "[0,0,3]"
+}

@@ -369,6 +369,8 @@ static void prepare_recording(struct fork_groups *fork_groups, struct recorder *
 	fork_groups->calls.settings = (struct recording_settings){
 		request->calls != TRACES_NO_CALLS,
 		recorder->rules->only_under.count > 0 && !span_request_is_set(request)};
+	if (request->calls)
+		agent_calls_start_thread(&fork_groups->calls, fork_groups_make_room, fork_groups);
 }
 
 struct engine *inproc_engine_new(struct target *target, struct span_set *spans,

@@ -151,6 +151,12 @@ void fork_groups_keep_up(struct fork_groups *fork_groups)
 		measure_room(fork_groups);
 }
 
+void fork_groups_make_room(void *fork_groups)
+{
+	VEC_FOR (fork_group, ((struct fork_groups *)fork_groups)->list)
+		agent_rings_make_room((*fork_group)->rings);
+}
+
 bool fork_groups_drain(struct fork_groups *fork_groups, bool is_final)
 {
 	bool is_busy = false;

@@ -68,5 +68,7 @@ void fork_groups_forget_returning_spans(struct fork_groups *fork_groups);
 void fork_groups_keep_up(struct fork_groups *fork_groups);
 /* For a recording. Returns whether it should be called again at once. */
 bool fork_groups_drain(struct fork_groups *fork_groups, bool is_final);
+/* For agent_calls_start_thread. */
+void fork_groups_make_room(void *fork_groups);
 void fork_groups_read(const struct fork_groups *fork_groups, struct snapshot *total);
 void fork_groups_free(struct fork_groups *fork_groups);

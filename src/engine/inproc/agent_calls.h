@@ -1,5 +1,10 @@
-/* Names the functions in the agents' events. */
+/*
+ * Names the functions in the agents' events. One name can take a tenth of a second, to read debug
+ * information, and a ring fills in milliseconds. So a thread makes room in the rings meanwhile.
+ */
 #pragma once
+
+#include <pthread.h>
 
 #include "code/name_owners.h"
 #include "core/agent_memory.h"
@@ -17,8 +22,20 @@ struct agent_calls {
 	/* An id's name, plus one. */
 	struct int_map names;
 	struct name_owners owners;
+
+	/* NULL, or what that thread calls. The two after it are under `lock`. */
+	void (*make_room)(void *context);
+	bool is_naming;
+	bool is_over;
+	void *context;
+	pthread_mutex_t lock;
+	pthread_t thread;
+	/* Of all rings. */
+	uint64_t backlog_items;
 };
 
+void agent_calls_start_thread(struct agent_calls *calls, void (*make_room)(void *context),
+			      void *context);
 /* Takes in the traced files that are new in the table. */
 void agent_calls_update(struct agent_calls *calls);
 

@@ -5,17 +5,19 @@
 #include "base/clock.h"
 #include "core/agent_rings.h"
 #include "engine/inproc/heartbeat.h"
+#include "engine/inproc/ring_backlog.h"
 
 /* A place that was taken this long ago, and that later ones have passed, will not be filled. */
 #define HOLE_PATIENCE_NS (100 * NS_PER_MS)
 
-enum { ITEMS_AT_ONCE = 2048 };
+enum { ITEMS_AT_ONCE = 2048, MOST_BACKLOG_ITEMS = (256 << 20) / sizeof(struct ring_item) };
 
 struct ring_reader {
 	/* NULL until its slot has one. */
 	struct ring *ring;
 	uint64_t capacity;
 	uint64_t tail;
+	ring_backlog backlog;
 	uint64_t lost_seen;
 	uint64_t extra;
 	/* When the item at `tail` was first found unwritten, or 0. */
@@ -35,6 +37,8 @@ struct agent_rings {
 	uint32_t first_key;
 	struct span_events spans;
 	uint64_t lost_seen;
+	/* Those behind have no ring. */
+	size_t reader_count;
 	struct ring_reader readers[MAX_RINGS];
 };
 
@@ -67,6 +71,11 @@ void agent_rings_free(struct agent_rings *rings)
 	if (!rings)
 		return;
 	heartbeat_stop(rings->heartbeat);
+	for (size_t i = 0; i < rings->reader_count; i++) {
+		for (ring_backlog *backlog = &rings->readers[i].backlog; backlog->count > 0;)
+			rings->calls->backlog_items -= backlog_shrink(backlog, backlog->items->end);
+		VEC_FREE(rings->readers[i].backlog);
+	}
 	tick_scale_free(&rings->scale);
 	span_events_free(&rings->spans);
 	free(rings);
@@ -148,17 +157,16 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	return thread;
 }
 
-/* The kind of an item, or a number from STAMP_LAP up for one of the lap before. */
-static inline unsigned kind_at(uint64_t stamp, uint64_t tail, uint64_t capacity)
+static const struct ring_item *next_items(const struct ring_reader *reader)
 {
-	return (stamp & (STAMP_LAP | STAMP_KIND_MASK)) ^ lap_bit(tail, capacity);
+	return reader->backlog.count ? reader->backlog.items->items : reader->ring->items;
 }
 
 /* Returns the place of the first item that it left. */
 static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, struct nester *nester,
 				 uint64_t tail, uint64_t end)
 {
-	const struct ring_item *items = rings->readers[index].ring->items;
+	const struct ring_item *items = next_items(&rings->readers[index]);
 	const struct tick_scale scale = rings->scale;
 	const struct tick_stretch stretch = *VEC_LAST(scale.stretches);
 	const struct int_map names = rings->calls->names;
@@ -193,30 +201,31 @@ static uint64_t take_plain_calls(struct agent_rings *rings, uint32_t index, stru
 	return tail;
 }
 
-/* Reads up to `end`, or to a place that is not filled yet. */
+/* Reads up to `end`, or to a place that is not filled yet. Any item may begin a backlog. */
 static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 {
-	const struct ring_item *items = rings->readers[index].ring->items;
+	struct ring_reader *reader = &rings->readers[index];
 	struct recorded_thread *thread =
 		recorder_find_thread(rings->calls->recorder, rings->first_key + index);
-	uint64_t capacity = rings->readers[index].capacity;
-	uint64_t tail = rings->readers[index].tail;
+	uint64_t capacity = reader->capacity;
+	uint64_t tail = reader->tail;
 
 	for (; tail != end; tail++) {
 		if (thread &&
 		    (tail = take_plain_calls(rings, index, &thread->nester, tail, end)) == end)
 			break;
 
-		const struct ring_item *place = &items[tail & (capacity - 1)];
+		const struct ring_item *place = &next_items(reader)[tail & (capacity - 1)];
 		uint64_t stamp = __atomic_load_n(&place->stamp, __ATOMIC_ACQUIRE);
 		unsigned kind = kind_at(stamp, tail, capacity);
 
 		if (kind == ITEM_UNWRITTEN || kind >= STAMP_LAP)
 			break;
+		reader->tail = tail;
 		thread = take_any_item(rings, index, thread,
 				       (struct ring_item){LOAD_ONCE(place->payload), stamp});
 	}
-	rings->readers[index].tail = tail;
+	reader->tail = tail;
 	if (thread)
 		recorder_relieve(rings->calls->recorder, thread);
 }
@@ -251,19 +260,24 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	bool is_left =
 		__atomic_load_n(&rings->shared->threads[index].process, __ATOMIC_ACQUIRE) == 0 &&
 		__atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) == written;
-	uint64_t waiting = written - reader->tail;
 	uint64_t first = reader->tail;
-	uint64_t head = first + (waiting <= reader->capacity ? waiting : 0);
+	uint64_t in_ring = backlog_end(&reader->backlog, first);
+	uint64_t head = written - in_ring <= reader->capacity ? written : in_ring;
 
 	while (reader->tail != head) {
 		uint64_t before = reader->tail;
+		uint64_t count = MIN(head - before, ITEMS_AT_ONCE);
 
-		take_items(rings, index, before + MIN(head - before, ITEMS_AT_ONCE));
+		if (reader->backlog.count > 0)
+			count = MIN(count, reader->backlog.items->end - before);
+		take_items(rings, index, before + count);
+		rings->calls->backlog_items -= backlog_shrink(&reader->backlog, reader->tail);
 		if (reader->tail != before)
 			reader->stalled_ns = 0;
 		else if (!skip_hole(rings, index, head, is_left || is_final))
 			break;
-		__atomic_store_n(&ring->tail, reader->tail, __ATOMIC_RELEASE);
+		__atomic_store_n(&ring->tail, backlog_end(&reader->backlog, reader->tail),
+				 __ATOMIC_RELEASE);
 	}
 
 	struct recorded_thread *thread = recorder_find_thread(recorder, rings->first_key + index);
@@ -275,34 +289,54 @@ static uint64_t drain_ring(struct agent_rings *rings, uint32_t index, bool is_fi
 	return reader->tail - first;
 }
 
-static void find_ring(struct agent_rings *rings, uint32_t index)
+static void find_rings(struct agent_rings *rings)
 {
-	const struct thread_slot *slot = &rings->shared->threads[index];
-	struct ring_reader *reader = &rings->readers[index];
+	uint32_t used = LOAD_ONCE(rings->shared->threads_used);
 
-	reader->capacity = LOAD_ONCE(slot->ring_capacity);
-	reader->tail = FIRST_RING_POSITION;
-	if (reader->capacity >= LEAST_RING_ITEMS && reader->capacity <= LARGE_RING_ITEMS &&
-	    powerof2(reader->capacity))
-		reader->ring = agent_memory_block(rings->memory, &slot->ring,
-						  ring_bytes(reader->capacity));
+	rings->reader_count = MAX(rings->reader_count, MIN(used, MAX_RINGS));
+	for (size_t index = 0; index < rings->reader_count; index++) {
+		const struct thread_slot *slot = &rings->shared->threads[index];
+		struct ring_reader *reader = &rings->readers[index];
+
+		if (reader->ring)
+			continue;
+		reader->capacity = LOAD_ONCE(slot->ring_capacity);
+		reader->tail = FIRST_RING_POSITION;
+		if (reader->capacity >= LEAST_RING_ITEMS && reader->capacity <= LARGE_RING_ITEMS &&
+		    powerof2(reader->capacity))
+			reader->ring = agent_memory_block(rings->memory, &slot->ring,
+							  ring_bytes(reader->capacity));
+	}
 }
 
 bool agent_rings_drain(struct agent_rings *rings, bool is_final)
 {
-	uint32_t used = LOAD_ONCE(rings->shared->threads_used);
 	bool is_busy = false;
 
 	if (rings->counts_ticks && monotonic_ns() >= tick_scale_due_ns(&rings->scale))
 		tick_scale_adjust(&rings->scale, read_both_clocks());
-	for (uint32_t index = 0; index < MIN(used, MAX_RINGS); index++) {
+	find_rings(rings);
+	for (uint32_t index = 0; index < rings->reader_count; index++) {
 		struct ring_reader *reader = &rings->readers[index];
 
-		if (!reader->ring)
-			find_ring(rings, index);
 		is_busy |=
 			reader->ring && drain_ring(rings, index, is_final) > reader->capacity / 8;
+		is_busy |= reader->backlog.count > 0;
 	}
 	count_losses(rings, NULL, LOSS_TO_THREADS, &rings->shared->lost_events, &rings->lost_seen);
 	return is_busy;
+}
+
+void agent_rings_make_room(struct agent_rings *rings)
+{
+	uint64_t *moved = &rings->calls->backlog_items;
+
+	find_rings(rings);
+	for (size_t i = 0; i < rings->reader_count && *moved < MOST_BACKLOG_ITEMS; i++) {
+		struct ring_reader *reader = &rings->readers[i];
+
+		if (reader->ring)
+			*moved += backlog_grow(&reader->backlog, reader->ring, reader->capacity,
+					       reader->tail);
+	}
 }

@@ -21,3 +21,5 @@ void agent_rings_free(struct agent_rings *rings);
 /* Reads each ring once. Returns true if they are filling so fast that it should be called again
  * now. */
 bool agent_rings_drain(struct agent_rings *rings, bool is_final);
+/* For another thread, while a drain waits for a name: moves full rings' items to our own memory. */
+void agent_rings_make_room(struct agent_rings *rings);
