@@ -162,11 +162,12 @@ tally() {
 	grep -c -e "${2:-}.* => $1" outcomes || true
 }
 
-# A refusal does no harm, but a storm of refusals proves nothing.
+# A refusal does no harm, but a storm of refusals proves nothing. A slow host stays in its calls for
+# longer than a tracer waits.
 shortfalls() {
 	local kind
 	for kind in "--engine inproc" "--engine kernel" sample; do
-		[ "$(tally worked "$kind")" -gt "$(tally refused "$kind")" ] || echo "most tracers with $kind did not work"
+		[ $(($(tally worked "$kind") * SLOWDOWN)) -gt "$(tally refused "$kind")" ] || echo "most tracers with $kind did not work"
 		[[ $kind == sample || $(tally exact "$kind") -gt 0 ]] || echo "no exact count with $kind"
 	done
 }
