@@ -23,7 +23,7 @@ DEPEND = -MD -MP -MT '$$(BUILD)/$(@:$(BUILD)/%=%)'
 
 SOURCES := $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
-GENERATED := $(BUILD)/generated/spans.skel.h
+GENERATED := $(BUILD)/generated/spans.skel.h $(BUILD)/generated/system_names.inc
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 
 # The agent runs inside other people's programs: it leaves vector registers alone, and the compiler
@@ -104,6 +104,12 @@ $(BUILD)/generated/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h core/*.h) | $(BUILD)/
 
 $(BUILD)/generated/%.skel.h: $(BUILD)/generated/%.bpf.o
 	{ echo '// NOLINTBEGIN' && $(BPFTOOL) gen skeleton $< name $*_bpf && echo '// NOLINTEND'; } >$@
+
+# What the headers of the machine that is built for have.
+$(BUILD)/generated/system_names.inc: | $(BUILD)/generated/tools.ok
+	$(CC) -E -dM -include errno.h -include sys/syscall.h -xc /dev/null | LC_ALL=C sort | sed -nE \
+		-e 's/^.define (E[A-Z0-9]+) [0-9]+$$/ERROR(\1)/p' -e 's/^.define __NR_(\w+) .*/CALL(\1)/p' | \
+		grep -v -e '(syscalls)' -e '(arch_specific_syscall)' >$@
 
 # In the form that ncurses reads from $TERMINFO.
 $(BUILD)/generated/xterm-256color: | $(BUILD)/generated/tools.ok
