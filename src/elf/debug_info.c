@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "core/portable.h"
 #include "elf/debug_file.h"
 #include "elf/demangle.h"
 #include "elf/name_forms.h"
+#include "elf/skimming.h"
 
 enum { MAX_REFERENCES = 8 };
 
@@ -17,7 +19,8 @@ static bool join_shared_file(struct debug_info *info, const struct elf_file *fil
 
 	struct elf_file *shared CLEANUP(elf_file_free) = shared_debug_file_open(file, root_fd);
 
-	if (!shared || !debug_sections_read(&info->shared_sections, shared, false) ||
+	if (!shared ||
+	    !debug_sections_read(&info->shared_sections, shared, false, info->split.has_values) ||
 	    !dwarf_view_open(&info->shared_view, &info->shared_sections, EM_NONE, false))
 		return false;
 	dwarf_setalt(info->view.dwarf, info->shared_view.dwarf);
@@ -37,15 +40,15 @@ static bool list_units(struct debug_info *info)
 }
 
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
-		     int root_fd)
+		     int root_fd, bool has_values)
 {
-	*info = (struct debug_info){.split = {path, .root_fd = root_fd}};
+	*info = (struct debug_info){.split = {path, .root_fd = root_fd, .has_values = has_values}};
 	if (!has_debug_info(file))
 		file = info->separate_file = debug_file_open(file, path, root_fd);
 	if (!file || !has_debug_info(file))
 		return;
 
-	bool is_open = debug_sections_read(&info->sections, file, false) &&
+	bool is_open = debug_sections_read(&info->sections, file, false, has_values) &&
 		       dwarf_view_open(&info->view, &info->sections, EM_NONE, false);
 
 	if (is_open && !join_shared_file(info, file, root_fd))
@@ -67,6 +70,8 @@ void debug_info_free(struct debug_info *info)
 	VEC_FREE(info->calls);
 	int_map_free(&info->call_numbers);
 	int_map_free(&info->scopes);
+	int_map_free(&info->definitions);
+	VEC_FREE(info->found_types);
 	split_units_free(&info->split);
 	dwarf_view_free(&info->view);
 	dwarf_view_free(&info->shared_view);
@@ -275,15 +280,17 @@ struct range_search {
 	entry_ranges *ranges;
 };
 
-static bool add_function(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
+static bool is_function_with_code(Dwarf_Die *entry)
+{
+	return dwarf_tag(entry) == DW_TAG_subprogram &&
+	       (dwarf_hasattr(entry, DW_AT_low_pc) || dwarf_hasattr(entry, DW_AT_ranges));
+}
+
+static void add_function(void *context, Dwarf_Die *entry)
 {
 	struct range_search *search = context;
 
-	if (tag == DW_TAG_subprogram)
-		entry_ranges_add(search->ranges, search->unit, entry);
-	/* Rust puts no function in another, but before 1.71 it put a method in its type. */
-	return tag != (search->unit->is_rust ? DW_TAG_subprogram : DW_TAG_inlined_subroutine) &&
-	       may_hold_code(tag);
+	entry_ranges_add(search->ranges, search->unit, entry);
 }
 
 Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)
@@ -291,7 +298,8 @@ Dwarf_Die *debug_info_function_at(struct debug_info *info, uint64_t address)
 	struct debug_unit *unit = debug_info_unit_at(info, address);
 
 	if (unit && !TAKE_LEAVING(unit->has_functions, true)) {
-		walk(&unit->entry, add_function, &(struct range_search){unit, &unit->functions});
+		skim_unit(&unit->entry, is_function_with_code, add_function,
+			  &(struct range_search){unit, &unit->functions});
 		VEC_SORT_BY(unit->functions, start);
 	}
 
@@ -352,15 +360,19 @@ struct copy_search {
 
 enum { IS_LISTED = 1 };
 
-static bool add_copy(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent)
+static bool is_copy(Dwarf_Die *entry)
+{
+	return dwarf_tag(entry) == DW_TAG_inlined_subroutine;
+}
+
+static void add_copy(void *context, Dwarf_Die *entry)
 {
 	struct copy_search *search = context;
 	Dwarf_Attribute reference;
 	Dwarf_Die origin;
 
-	if (tag != DW_TAG_inlined_subroutine ||
-	    !dwarf_formref_die(dwarf_attr(entry, DW_AT_abstract_origin, &reference), &origin))
-		return may_hold_code(tag);
+	if (!dwarf_formref_die(dwarf_attr(entry, DW_AT_abstract_origin, &reference), &origin))
+		return;
 
 	uint64_t *known = int_map_place(&search->origins, (uintptr_t)origin.addr);
 	uint64_t stem = *known ?: name_stem(dwarf_diename(&origin) ?: "");
@@ -369,7 +381,6 @@ static bool add_copy(void *context, Dwarf_Die *entry, int tag, Dwarf_Die *parent
 		*known = dwarf_hasattr_integrate(&origin, DW_AT_decl_line) ? IS_LISTED : stem;
 	if (stem != IS_LISTED)
 		*VEC_PUSH(search->unit->copies) = (struct inlined_copy){stem, entry->addr};
-	return true;
 }
 
 static int compare_copies(const void *left, const void *right)
@@ -386,7 +397,7 @@ void debug_info_list_copies(struct debug_info *info, struct debug_unit *unit)
 
 	if (TAKE_LEAVING(unit->has_copies, true))
 		return;
-	walk(&unit->entry, add_copy, &search);
+	skim_unit(&unit->entry, is_copy, add_copy, &search);
 	VEC_SORT(unit->copies, compare_copies);
 	int_map_free(&search.origins);
 }
@@ -420,4 +431,66 @@ bool debug_info_scope_of(struct debug_info *info, Dwarf_Die *entry, Dwarf_Die *s
 			return true;
 	}
 	return false;
+}
+
+void debug_info_each_copy(struct debug_info *info, struct debug_unit *unit, skimmed_visitor *visit,
+			  void *context)
+{
+	skim_unit(&joined(info, unit)->entry, is_copy, visit, context);
+}
+
+static bool defines_record(Dwarf_Die *entry)
+{
+	int tag = dwarf_tag(entry);
+
+	return (tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+		tag == DW_TAG_union_type) &&
+	       dwarf_hasattr(entry, DW_AT_name) && !dwarf_hasattr(entry, DW_AT_declaration);
+}
+
+/* Of its name, and of those of the namespaces and types around it. */
+static uint64_t path_hash(struct debug_info *info, Dwarf_Die entry)
+{
+	uint64_t hash = 0;
+	Dwarf_Die scope;
+
+	for (int i = 0; i < MAX_NESTING; i++, entry = scope) {
+		hash = hash_mix(hash, name_hash(dwarf_diename(&entry) ?: ""));
+		if (!debug_info_scope_of(info, &entry, &scope))
+			break;
+	}
+	return hash;
+}
+
+struct definition_search {
+	struct debug_info *info;
+	const char *name;
+	uint64_t path_hash;
+	void *found;
+};
+
+static void try_definition(void *context, Dwarf_Die *entry)
+{
+	struct definition_search *search = context;
+
+	if (!search->found && text_compare_optional(dwarf_diename(entry), search->name) == 0 &&
+	    path_hash(search->info, *entry) == search->path_hash)
+		search->found = memcpy(VEC_ADD(search->info->found_types), entry, sizeof(*entry));
+}
+
+Dwarf_Die debug_info_find_definition(struct debug_info *info, Dwarf_Die *declaration)
+{
+	struct definition_search search = {info, dwarf_diename(declaration),
+					   .path_hash = path_hash(info, *declaration)};
+
+	if (!int_map_get(&info->definitions, search.path_hash)) {
+		VEC_FOR (unit, info->units)
+			if (!search.found && search.name)
+				skim_unit(&joined(info, unit)->entry, defines_record,
+					  try_definition, &search);
+		if (!search.found)
+			*VEC_ADD(info->found_types) = *declaration;
+		*int_map_place(&info->definitions, search.path_hash) = info->found_types.count;
+	}
+	return info->found_types.items[int_map_get(&info->definitions, search.path_hash) - 1];
 }

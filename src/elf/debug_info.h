@@ -1,6 +1,7 @@
 /* A file's DWARF, wherever it lies: its units, and the functions and inlined calls in them. */
 #pragma once
 
+#include "elf/skimming.h"
 #include "elf/split_units.h"
 
 enum { MAX_NESTING = 128 };
@@ -53,11 +54,15 @@ struct debug_info {
 	VEC(entry_ranges) calls;
 	/* By an entry's address: that of the scope around it. A unit's own marks it as walked. */
 	struct int_map scopes;
+	/* By the hash of a declared type's path: an index of `found_types`, plus one. */
+	struct int_map definitions;
+	VEC(Dwarf_Die) found_types;
 };
 
-/* `file` and `path` must outlive it. `root_fd` is as for debug_file_open. */
+/* `file` and `path` must outlive it. `root_fd` is as for debug_file_open, and `has_values` as for
+ * debug_sections_read. */
 void debug_info_open(struct debug_info *info, const struct elf_file *file, const char *path,
-		     int root_fd);
+		     int root_fd, bool has_values);
 void debug_info_free(struct debug_info *info);
 
 /* These may return NULL. */
@@ -84,6 +89,32 @@ void debug_info_chain_at(struct debug_info *info, uint64_t address, struct inlin
  */
 void debug_info_list_copies(struct debug_info *info, struct debug_unit *unit);
 Dwarf_Die inlined_copy_entry(const struct debug_unit *unit, const struct inlined_copy *copy);
+
+/* Visits each inlined call of the unit, the outer ones first. */
+void debug_info_each_copy(struct debug_info *info, struct debug_unit *unit, skimmed_visitor *visit,
+			  void *context);
+/* Of a struct, class or union that its own unit only declares. Without one, the declaration. */
+Dwarf_Die debug_info_find_definition(struct debug_info *info, Dwarf_Die *declaration);
+
+static inline Dwarf_Die first_child(Dwarf_Die *parent)
+{
+	Dwarf_Die child;
+
+	return parent && parent->addr && dwarf_child(parent, &child) == 0 ? child : (Dwarf_Die){0};
+}
+
+/* A damaged link could lead backwards. */
+static inline Dwarf_Die next_sibling(Dwarf_Die *entry)
+{
+	Dwarf_Die next;
+
+	return dwarf_siblingof(entry, &next) == 0 && next.addr > entry->addr ? next
+									     : (Dwarf_Die){0};
+}
+
+/* `parent` may be NULL. */
+#define FOR_EACH_CHILD(child, parent) \
+	for (Dwarf_Die child = first_child(parent); child.addr; child = next_sibling(&child))
 
 /* The first declaration of what the entry is a copy or a definition of. */
 Dwarf_Die declaration_of(Dwarf_Die *entry);

@@ -21,6 +21,8 @@ static const char *const names[DEBUG_SECTIONS] = {
 	[DEBUG_RNGLISTS] = ".debug_rnglists", [DEBUG_RANGES] = ".debug_ranges",
 	[DEBUG_ADDR] = ".debug_addr",	      [DEBUG_LINE] = ".debug_line",
 	[DEBUG_LINE_STR] = ".debug_line_str", [DEBUG_FRAME] = ".debug_frame",
+	[DEBUG_LOC] = ".debug_loc",	      [DEBUG_LOCLISTS] = ".debug_loclists",
+	[DEBUG_TYPES] = ".debug_types",
 };
 
 bool has_debug_info(const struct elf_file *file)
@@ -122,9 +124,9 @@ bool debug_section_read(const struct elf_file *file, const char *name, struct de
 }
 
 bool debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
-			 bool is_split)
+			 bool is_split, bool has_values)
 {
-	for (size_t i = 0; i < DEBUG_FRAME; i++) {
+	for (size_t i = 0; i < (has_values ? DEBUG_FRAME : DEBUG_LOC); i++) {
 		char *name CLEANUP(free) = format_string("%s%s", names[i], is_split ? ".dwo" : "");
 
 		if (!debug_section_read(file, name, &sections->of[i]))

@@ -15,6 +15,10 @@ enum debug_section {
 	DEBUG_ADDR,
 	DEBUG_LINE,
 	DEBUG_LINE_STR,
+	/* These three are read only for the sake of values. */
+	DEBUG_LOC,
+	DEBUG_LOCLISTS,
+	DEBUG_TYPES,
 	/* Those who unwind read it alone, and others do not. */
 	DEBUG_FRAME,
 	DEBUG_SECTIONS,
@@ -45,7 +49,7 @@ bool has_debug_info(const struct elf_file *file);
 bool debug_section_read(const struct elf_file *file, const char *name, struct debug_bytes *bytes);
 /* `is_split` is for a .dwo or .dwp file. */
 bool debug_sections_read(struct debug_sections *sections, const struct elf_file *file,
-			 bool is_split);
+			 bool is_split, bool has_values);
 void debug_sections_free(struct debug_sections *sections);
 
 /* What lies from `offset` on, but at most `size` bytes. */

@@ -23,7 +23,7 @@ struct debug_info *namesakes_debug_info(struct namesakes *namesakes)
 {
 	if (!TAKE_LEAVING(namesakes->has_info, true))
 		debug_info_open(&namesakes->info, namesakes->file, namesakes->path,
-				namesakes->root_fd);
+				namesakes->root_fd, namesakes->has_values);
 	return &namesakes->info;
 }
 

@@ -28,6 +28,8 @@ struct namesakes {
 	const char *path;
 	int root_fd;
 	symbol_table *symbols;
+	/* As for debug_info_open. It may be set until that is first used. */
+	bool has_values;
 	/* These are made on first use. */
 	bool has_info;
 	struct debug_info info;

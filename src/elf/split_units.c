@@ -46,6 +46,8 @@ static enum debug_section section_of_column(uint64_t kind, uint64_t version)
 		return DEBUG_ABBREV;
 	case DW_SECT_STR_OFFSETS:
 		return DEBUG_STR_OFFSETS;
+	case DW_SECT_LOCLISTS:
+		return version == 5 ? DEBUG_LOCLISTS : DEBUG_LOC;
 	case DW_SECT_RNGLISTS:
 		return version == 5 ? DEBUG_RNGLISTS : DEBUG_SECTIONS;
 	default:
@@ -134,7 +136,7 @@ static void read_package(struct split_units *units)
 	struct elf_file *file CLEANUP(elf_file_free) =
 		debug_file_open_at(path, units->root_fd) ?: given_debug_file_open(path);
 
-	if (file && debug_sections_read(&units->package, file, true) &&
+	if (file && debug_sections_read(&units->package, file, true, units->has_values) &&
 	    !debug_section_read(file, ".debug_cu_index", &units->package_index))
 		units->package_index.size = 0;
 }
@@ -151,7 +153,7 @@ static struct debug_sections sections_at(struct split_units *units, const char *
 			is_given ? given_debug_file_open(path)
 				 : debug_file_open_at(path, units->root_fd);
 
-		if (file && !debug_sections_read(sections, file, true))
+		if (file && !debug_sections_read(sections, file, true, units->has_values))
 			debug_sections_free(sections);
 	}
 	return units->files.items[number];

@@ -8,6 +8,8 @@
 struct split_units {
 	const char *path;
 	int root_fd;
+	/* As for debug_sections_read. */
+	bool has_values;
 	bool has_sought_package;
 	struct debug_sections package;
 	struct debug_bytes package_index;
