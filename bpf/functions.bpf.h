@@ -19,10 +19,12 @@ VERIFIED_ONCE int park_on_thread(uint32_t span, const struct frame *frame)
 	return config.has_functions && frame && park_frame(&hit, span, frame);
 }
 
-VERIFIED_ONCE int hand_over_on_thread(uint32_t span, const struct frame *frame, uint64_t place)
+VERIFIED_ONCE int hand_over_on_thread(uint32_t site_index, uint32_t span, const struct frame *frame,
+				      uint64_t place)
 {
 	struct hit hit = current_hit(NULL);
 
+	hit.site = site_index;
 	if (config.has_functions && frame)
 		hand_over(&hit, span, frame, place);
 	return 0;
@@ -41,29 +43,23 @@ VERIFIED_ONCE int unpark_on_thread(uint32_t span, uint32_t position, struct fram
 	return config.has_functions && frame && unpark_frame(&hit, span, position, frame);
 }
 
-VERIFIED_ONCE uint32_t span_of_tail_caller(uint64_t place, uint64_t way)
+SHARED uint64_t hit_number_site(struct hit *hit)
 {
-	struct hit hit = current_hit(NULL);
-	const struct key_bucket *bucket =
-		hit_key_bucket(&hit, key_hashed_bucket(tag_of_tail_callers(&hit, place)));
-
-	OPAQUE(way);
-	return bucket ? bucket->ways[way % KEY_WAYS].key.span & ~HAS_LEFT_UNSEEN : 0;
+	return hit->site;
 }
 
-/* A function can take five arguments, so the event comes as a multiple of KEY_WAYS. */
-VERIFIED_ONCE int tell_on_thread(uint32_t site_index, uint64_t place, uint32_t way_and_event,
-				 uint32_t series, uint64_t now)
+SHARED const struct site_spec *hit_resume_site(struct hit *hit, uint64_t number, uint32_t span)
 {
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	hit->site = (uint32_t)number;
+	return site_at(hit->site);
+}
+
+VERIFIED_ONCE int tell_on_thread(uint64_t place, uint32_t way, enum callee_event event,
+				 uint64_t now)
+{
 	struct hit hit = current_hit(NULL);
 
-	hit.site = site_index;
-	hit.knows_series = true;
-	hit.series = series;
-	return config.has_functions && site &&
-	       tell_tail_caller(&hit, site, place, way_and_event % KEY_WAYS,
-				way_and_event / KEY_WAYS, now);
+	return config.has_functions && tell_tail_caller(&hit, place, way, event, now);
 }
 
 SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame)
@@ -73,7 +69,7 @@ SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame)
 
 SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place)
 {
-	hand_over_on_thread(span, frame, place);
+	hand_over_on_thread(hit->site, span, frame, place);
 }
 
 SHARED void hit_report_caller(struct hit *hit, uint64_t return_address)
@@ -86,21 +82,16 @@ SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct
 	return unpark_on_thread(span, position, frame);
 }
 
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
-				 uint32_t way, enum callee_event event, uint64_t now)
+SHARED bool hit_tell_tail_caller(struct hit *hit, uint64_t place, uint32_t way,
+				 enum callee_event event, uint64_t now)
 {
-	/* Linux 6.1 has no room on the stack to read a label from further down. */
-	uint32_t series = event >= CALLEE_RETURNS && site_gives_label(hit, site)
-				  ? find_series(hit->site, span_of_tail_caller(place, way))
-				  : 0;
-
-	return tell_on_thread(hit->site, place, way + KEY_WAYS * event, series, now);
+	return tell_on_thread(place, way, event, now);
 }
 
 /* It is read only where a tail call needs it. */
 VERIFIED_ONCE uint64_t return_address_at(uint32_t site_index)
 {
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	const struct site_spec *site = site_at(site_index);
 	struct hit hit = hit_from_task();
 	uint64_t address = 0;
 
@@ -115,14 +106,41 @@ VERIFIED_ONCE uint64_t return_address_at(uint32_t site_index)
 	return address;
 }
 
+VERIFIED_ONCE uint32_t position_at(uint32_t site_index)
+{
+	const struct site_spec *site = site_at(site_index);
+	struct hit hit = hit_from_task();
+
+	if (!site)
+		return 0;
+
+	uint64_t base =
+		hit_register(&hit, site->step.is_by_frame_pointer ? FRAME_POINTER : STACK_POINTER);
+
+	return (uint32_t)((base + site->step.frame_bytes) / sizeof(uint64_t)) - 1;
+}
+
+VERIFIED_ONCE int note_result_address_at(uint32_t site_index)
+{
+	const struct site_spec *site = site_at(site_index);
+	struct hit hit = hit_from_task();
+
+	if (site)
+		note_result_address(&hit, site);
+	return 0;
+}
+
 SHARED void on_function_site(struct hit *hit, const struct site_spec *site)
 {
 	uint64_t stack_pointer = hit_register(hit, STACK_POINTER) -
 				 (uint64_t)(site->step.exit == EXIT_IN_CALLER) * CALL_PUSHES_BYTES;
 	struct passage passage = {site->span, (uint32_t)(stack_pointer / sizeof(uint64_t)),
-				  return_address_at(hit->site), site->step.is_tail_callee};
+				  return_address_at(hit->site), site->step.is_tail_callee,
+				  .is_inside = site->step.is_inside};
 
-	if (site->step.is_entry)
+	if (site->step.is_inside)
+		passage.position = position_at(hit->site);
+	if (site->step.is_entry && (!site->step.is_inside || is_taken(hit, &site->step)))
 		on_function_entry(hit, site, passage);
 	if (site->step.exit != EXIT_NONE) {
 		uint64_t now = hit_now(hit);

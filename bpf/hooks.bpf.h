@@ -11,9 +11,6 @@ struct hit {
 	uint32_t pid;
 	/* The index of its site_spec. */
 	uint32_t site;
-	/* The series of its label was found beforehand. */
-	uint32_t series;
-	bool knows_series;
 };
 
 SHARED struct hit current_hit(const void *registers)
@@ -85,6 +82,17 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 	return value;
 }
 
+/* rust_perf gives this engine no step that needs more, and no file to name. */
+SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number)
+{
+	return hit_register(hit, number);
+}
+
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label)
+{
+	return READ_FAILED;
+}
+
 /* The program may sleep, so this brings in a page that is not resident. */
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
@@ -105,30 +113,99 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 	return size > 0 ? size - 1 : -1;
 }
 
-__noinline int test_conditions(uint32_t site_index)
+SHARED struct hit hit_at_site(uint32_t site_index)
 {
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
 	struct hit hit = hit_from_task();
 
-	return site && conditions_hold(&hit, site);
+	hit.site = site_index;
+	return hit;
+}
+
+SHARED const struct site_spec *site_at(uint32_t index)
+{
+	return bpf_map_lookup_elem(&site_specs, &index);
+}
+
+SHARED struct label *working_label(void)
+{
+	return bpf_task_storage_get(&working_labels, bpf_get_current_task_btf(), NULL,
+				    BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+__noinline int take_site_step(uint32_t site_index, struct value_stack *stack)
+{
+	const struct site_spec *site = site_at(site_index);
+	struct hit hit = hit_from_task();
+
+	return site && stack ? take_step(&hit, &site->values, stack) : READ_FAILED;
+}
+
+__noinline int read_site_value(uint32_t site_index, uint64_t use, struct label *label)
+{
+	const struct site_spec *site = site_at(site_index);
+	struct hit hit = hit_at_site(site_index);
+
+	OPAQUE(use);
+	return site && label && use < VALUE_USES
+		       ? read_value(&hit, &site->values, &site->values.specs[use], label)
+		       : READ_FAILED;
+}
+
+__noinline int test_conditions(uint32_t site_index, uint32_t span, bool is_at_end)
+{
+	const struct site_spec *site = site_at(site_index);
+	struct label *label = config.hit.condition_count ? working_label() : NULL;
+	struct hit hit = {.site = site_index};
+
+	return site && label && conditions_hold(&hit, site, span, is_at_end, label);
 }
 
 __noinline uint32_t find_series(uint32_t site_index, uint32_t span)
 {
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
-	struct hit hit = hit_from_task();
+	const struct site_spec *site = site_at(site_index);
+	struct label *label = config.hit.is_labelled ? working_label() : NULL;
+	struct hit hit = {.site = site_index};
 
-	return site && config.hit.is_labelled ? labelled_series(&hit, site, span) : 0;
+	return site && label ? labelled_series(&hit, site, span, label) : SERIES_OTHER + span;
 }
 
-SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
+__noinline int find_key(uint32_t site_index, uint64_t *key)
 {
-	return test_conditions(hit->site);
+	struct label *label = config.has_keys ? working_label() : NULL;
+	struct hit hit = {.site = site_index};
+
+	return key && label && read_key_value(&hit, NULL, key, label);
+}
+
+SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values,
+					struct value_stack *stack)
+{
+	return take_site_step(hit->site, stack);
+}
+
+SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site,
+					 uint32_t use, struct label *label)
+{
+	return read_site_value(hit->site, use, label);
+}
+
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site, uint32_t span, bool is_at_end)
+{
+	return test_conditions(hit->site, span, is_at_end);
 }
 
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	return hit->knows_series ? hit->series : find_series(hit->site, span);
+	return find_series(hit->site, span);
+}
+
+SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t *key)
+{
+	uint64_t found = 0;
+	bool is_read = find_key(hit->site, &found);
+
+	*key = found;
+	return is_read;
 }
 
 SHARED uint64_t span_stack_owner(uint32_t tid, uint32_t span)
@@ -210,6 +287,12 @@ SHARED void hit_without_octave(struct hit *hit, uint32_t series, bool is_poll, u
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
 {
 	return bpf_task_storage_get(&poll_stacks, bpf_get_current_task_btf(), NULL,
+				    create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+}
+
+SHARED struct result_addresses *hit_result_addresses(struct hit *hit, bool create)
+{
+	return bpf_task_storage_get(&result_addresses, bpf_get_current_task_btf(), NULL,
 				    create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
 }
 

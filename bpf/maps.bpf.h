@@ -69,6 +69,9 @@ HASH_MAP(union octave_key, struct owned_octave, MAX_OCTAVES) octaves SEC(".maps"
 	}
 
 TASK_MAP(struct poll_stack) poll_stacks SEC(".maps");
+TASK_MAP(struct result_addresses) result_addresses SEC(".maps");
+/* The stack is too small for one. */
+TASK_MAP(struct label) working_labels SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

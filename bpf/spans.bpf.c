@@ -35,9 +35,11 @@ int on_site(void *registers)
 	hit.site = index;
 	if (config.has_functions && site->span == NO_SPAN && site->step.exit != EXIT_IN_CALLER)
 		__sync_fetch_and_add(&tail_callee_hits, 1);
+	if (config.has_functions && site->values.keeps_result_address)
+		note_result_address_at(index);
 	if (config.has_functions && site->pairing == PAIR_BY_STACK)
 		on_function_site(&hit, site);
-	else if (!config.has_probes)
+	else if (!config.has_probes || site->role == NO_ROLE)
 		return 0;
 	else if (config.has_futures && site->sort != SORT_PLAIN)
 		on_future_site(&hit, site);

@@ -79,8 +79,7 @@ __noinline int keep_arguments(struct tracked_call *call)
 	if (!config.hit.tracks_calls)
 		return 0;
 
-	uint32_t site_index = call ? call->site : 0;
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
+	const struct site_spec *site = site_at(call ? call->site : 0);
 	struct hit hit = hit_from_task();
 
 	if (call && site)
@@ -88,14 +87,13 @@ __noinline int keep_arguments(struct tracked_call *call)
 	return 0;
 }
 
-__noinline int keep_label(struct tracked_call *call)
+__noinline int keep_values(struct tracked_call *call)
 {
-	uint32_t site_index = call ? call->site : 0;
-	const struct site_spec *site = bpf_map_lookup_elem(&site_specs, &site_index);
-	struct hit hit = hit_from_task();
+	struct hit hit = {.site = call ? call->site : 0};
+	const struct site_spec *site = site_at(hit.site);
 
-	if (call && site)
-		read_call_label(&hit, site, call);
+	if (config.hit.tracks_calls && call && site)
+		read_call_values(&hit, site, call);
 	return 0;
 }
 
@@ -134,8 +132,8 @@ SHARED void hit_track_start(struct hit *hit, const struct site_spec *site,
 
 	if (call && site->sort == SORT_PLAIN)
 		call->stack_pointer = hit_register(hit, STACK_POINTER);
-	if (call && site->own_label.form != VALUE_NONE)
-		keep_label(call);
+	if (call && keeps_values(site))
+		keep_values(call);
 	if (call && site->arguments[0].size_bytes)
 		keep_arguments(call);
 }
@@ -172,7 +170,7 @@ SHARED void describe_call(struct slow_event *event, const struct tracked_call *c
 {
 	struct thread_account *account = own_account(false);
 
-	event->call = *call;
+	bpf_probe_read_kernel(&event->call, sizeof(*call), call);
 	event->call.off_cpu_ns = account ? account->off_cpu_ns - call->off_cpu_ns : 0;
 	event->call.waiting_ns = waiting_ns_of(task) - call->waiting_ns;
 	event->knows_waiting = bpf_core_field_exists(task->sched_info);

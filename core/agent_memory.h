@@ -25,6 +25,7 @@
 #include "core/keys.h"
 #include "core/polls.h"
 #include "core/span_names.h"
+#include "core/system_call_table.h"
 #include "core/unknown_callers.h"
 
 enum {
@@ -95,6 +96,7 @@ struct series_page {
 
 struct thread_block {
 	block_ref polls;
+	block_ref result_addresses;
 	block_ref pages[SERIES_PAGES];
 };
 
@@ -213,6 +215,7 @@ struct shared_memory {
 	uint8_t shed_spans[MAX_SPANS / 8];
 
 	struct span_names names;
+	struct system_call_table system_calls;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

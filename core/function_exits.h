@@ -17,12 +17,17 @@ VERIFIED_ONCE int jump_is_taken(uint32_t condition, uint64_t flags)
 	return (int)((truths >> (condition >> 1 & 7) ^ condition) & 1);
 }
 
+SHARED bool is_taken(struct hit *hit, const struct function_step *step)
+{
+	return step->condition < CONDITION_X86 ||
+	       jump_is_taken(step->condition, hit_register(hit, X86_FLAGS));
+}
+
 SHARED enum function_exit exit_taken(struct hit *hit, const struct function_step *step)
 {
 	uint64_t destination = 0;
 
-	if (step->condition >= CONDITION_X86 &&
-	    !jump_is_taken(step->condition, hit_register(hit, X86_FLAGS)))
+	if (!is_taken(hit, step))
 		return EXIT_NONE;
 	if (step->exit != EXIT_COMPUTED)
 		return step->exit;

@@ -31,6 +31,13 @@ struct passage {
 	uint32_t position;
 	uint64_t return_address;
 	bool is_tail_callee;
+	/*
+	 * As in `struct function_step`. Such a call has the position a word below its function's.
+	 * Other code may pass its ends too.
+	 */
+	bool is_inside;
+	/* Its span stack serves several spans. */
+	bool is_of_class;
 };
 
 /*
@@ -43,15 +50,21 @@ SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame);
 SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame,
 			  uint64_t place);
 SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame);
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
-				 uint32_t way, enum callee_event event, uint64_t now);
+SHARED bool hit_tell_tail_caller(struct hit *hit, uint64_t place, uint32_t way,
+				 enum callee_event event, uint64_t now);
 SHARED void hit_report_caller(struct hit *hit, uint64_t return_address);
 SHARED struct unknown_callers *hit_unknown_callers(struct hit *hit);
+/*
+ * Only the site of a tail call knows its function's type, and so how to read the result. The second
+ * makes the hit one of that site again.
+ */
+SHARED uint64_t hit_number_site(struct hit *hit);
+SHARED const struct site_spec *hit_resume_site(struct hit *hit, uint64_t number, uint32_t span);
 
 /* The position, and above it enough of the return address to tell one caller from another. */
 SHARED uint64_t place_of_call(struct passage passage)
 {
-	return passage.return_address << 32 | passage.position;
+	return passage.return_address << 32 | (uint32_t)(passage.position + passage.is_inside);
 }
 
 SHARED uint64_t tag_of_tail_callers(struct hit *hit, uint64_t place)
@@ -103,6 +116,8 @@ SHARED void hand_over(struct hit *hit, uint32_t span, const struct frame *frame,
 	}
 	if (span & HAS_LEFT_UNSEEN)
 		record_turn(hit, frame, ROLE_LEFT_UNSEEN);
+	OPAQUE(way);
+	bucket->jump_sites[way % KEY_WAYS] = hit_number_site(hit);
 	hit_uses_keys(hit);
 	frame_copy(&keyed.frame, frame);
 	key_store(bucket, way, &keyed, tag);
@@ -160,8 +175,8 @@ SHARED enum counter fate_of_waiting(struct hit *hit, const struct keyed_frame *w
 }
 
 /* For one way of the bucket of the position's tail callers. Returns whether it was that call's. */
-SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
-			     uint64_t way, enum callee_event event, uint64_t now)
+SHARED bool tell_tail_caller(struct hit *hit, uint64_t place, uint64_t way, enum callee_event event,
+			     uint64_t now)
 {
 	uint64_t tag = tag_of_tail_callers(hit, place);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
@@ -188,8 +203,10 @@ SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint
 	}
 
 	enum counter fate = fate_of_waiting(hit, waiting, place, event);
+	const struct site_spec *site =
+		hit_resume_site(hit, bucket->jump_sites[way % KEY_WAYS], span & ~HAS_LEFT_UNSEEN);
 
-	if (!key_take(bucket, way, tag, &frame))
+	if (!site || !key_take(bucket, way, tag, &frame))
 		return false;
 	if (fate == COUNTER_KINDS)
 		finish_call(hit, site, span & ~HAS_LEFT_UNSEEN, &frame, now);
@@ -199,8 +216,8 @@ SHARED bool tell_tail_caller(struct hit *hit, const struct site_spec *site, uint
 }
 
 /* The latest first, as a rule. */
-SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uint64_t place,
-			      enum callee_event event, uint64_t now)
+SHARED bool tell_tail_callers(struct hit *hit, uint64_t place, enum callee_event event,
+			      uint64_t now)
 {
 	uint64_t tag = tag_of_tail_callers(hit, place);
 	struct key_bucket *bucket = hit_key_bucket(hit, key_hashed_bucket(tag));
@@ -208,7 +225,7 @@ SHARED bool tell_tail_callers(struct hit *hit, const struct site_spec *site, uin
 
 	for (uint32_t way = KEY_WAYS; bucket && way-- > 0;)
 		if (!LIKELY(LOAD_ONCE(bucket->tags[way]) != tag))
-			is_matched |= hit_tell_tail_caller(hit, site, place, way, event, now);
+			is_matched |= hit_tell_tail_caller(hit, place, way, event, now);
 	return is_matched;
 }
 
@@ -278,11 +295,12 @@ SHARED bool make_way_for_call(struct hit *hit, uint32_t span, uint32_t position)
 	return true;
 }
 
-SHARED void start_function(struct hit *hit, const struct site_spec *site, struct passage passage)
+SHARED void start_call(struct hit *hit, const struct site_spec *site, struct passage passage,
+		       uint32_t span)
 {
 	struct frame frame = {0};
 
-	classify(hit, site, passage.span, &frame);
+	classify(hit, site, span, &frame);
 	frame.position = passage.position;
 	count_in_flight(hit, &frame);
 	announce_start(hit, site, &frame,
@@ -290,12 +308,20 @@ SHARED void start_function(struct hit *hit, const struct site_spec *site, struct
 				       &frame));
 }
 
+SHARED bool is_open_at(struct hit *hit, struct passage passage)
+{
+	const struct frame *top = unwind_to(hit, passage.span, passage.position);
+
+	return top && top->state != FRAME_EMPTY && top->position == passage.position;
+}
+
 SHARED void on_function_entry(struct hit *hit, const struct site_spec *site, struct passage passage)
 {
 	if (passage.is_tail_callee)
-		tell_tail_callers(hit, site, place_of_call(passage), CALLEE_ENTERED, 0);
-	if (passage.span != NO_SPAN && make_way_for_call(hit, passage.span, passage.position))
-		start_function(hit, site, passage);
+		tell_tail_callers(hit, place_of_call(passage), CALLEE_ENTERED, 0);
+	if (passage.span != NO_SPAN && !(site->step.may_continue && is_open_at(hit, passage)) &&
+	    make_way_for_call(hit, passage.span, passage.position))
+		start_call(hit, site, passage, passage.span);
 }
 
 /* False if the function has no open call at this position. */
@@ -318,7 +344,9 @@ SHARED bool leave_function(struct hit *hit, const struct site_spec *site, struct
 	if (exit == EXIT_LOOP)
 		park_or_drop(hit, passage.span, &frame);
 	else if (exit == EXIT_RETURN)
-		finish_call(hit, site, passage.span, &frame, now);
+		finish_call(hit, site,
+			    passage.is_of_class ? span_of_series(hit, frame.series) : passage.span,
+			    &frame, now);
 	else if (frame.state == FRAME_TIMED)
 		hit_hand_over(hit, passage.span | (exit == EXIT_TAIL_CALL ? 0 : HAS_LEFT_UNSEEN),
 			      &frame, place_of_call(passage));
@@ -333,15 +361,15 @@ SHARED enum callee_event event_of_exit(enum function_exit exit)
 }
 
 /* The exit is unmatched if it belongs to none of them, nor to a call of the function itself. */
-SHARED void end_tail_callers(struct hit *hit, const struct site_spec *site, struct passage passage,
-			     enum function_exit exit, bool is_matched, uint64_t now)
+SHARED void end_tail_callers(struct hit *hit, struct passage passage, enum function_exit exit,
+			     bool is_matched, uint64_t now)
 {
 	if (passage.is_tail_callee)
-		is_matched |= tell_tail_callers(hit, site, place_of_call(passage),
-						event_of_exit(exit), now);
+		is_matched |=
+			tell_tail_callers(hit, place_of_call(passage), event_of_exit(exit), now);
 	if (is_matched && exit == EXIT_UNKNOWN_CALLEE)
 		hit_report_caller(hit, passage.return_address);
-	if (!is_matched && passage.span != NO_SPAN)
+	if (!is_matched && passage.span != NO_SPAN && !passage.is_inside)
 		hit_count(hit, passage.span, COUNT_UNMATCHED, 1);
 }
 
@@ -349,7 +377,7 @@ SHARED void on_function_exit(struct hit *hit, const struct site_spec *site, stru
 			     enum function_exit exit, uint64_t now)
 {
 	if (exit != EXIT_NONE)
-		end_tail_callers(hit, site, passage, exit,
+		end_tail_callers(hit, passage, exit,
 				 passage.span != NO_SPAN &&
 					 leave_function(hit, site, passage, exit, now),
 				 now);

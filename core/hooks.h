@@ -8,6 +8,7 @@
 #include "core/bucket.h"
 #include "core/discard.h"
 #include "core/polls.h"
+#include "core/result_addresses.h"
 #include "core/span_names.h"
 
 SHARED const struct hit_settings *hit_settings(struct hit *hit);
@@ -26,14 +27,27 @@ SHARED uint32_t hit_tid(struct hit *hit);
 SHARED void hit_comm(struct hit *hit, char *to);
 
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number);
+/* The same for a step, which may name more, and means the stack pointer where it was asked for. */
+SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number);
+/* Gives a zeroed label the name of a descriptor's file. */
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label);
 /* `is_declared` memory is known to be mapped. */
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared);
 /* Copies up to MAX_LABEL_BYTES + 1 bytes before a NUL, and returns how many, or -1. */
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared);
 
-/* conditions_hold and labelled_series of values.h. BPF wraps them, to be verified only once. */
-SHARED bool hit_passes(struct hit *hit, const struct site_spec *site);
+/*
+ * take_step, read_value, conditions_hold, labelled_series and read_key_value of values.h. An engine
+ * gives them room to work in, and BPF has each verified only once.
+ */
+SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values,
+					struct value_stack *stack);
+SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site,
+					 uint32_t use, struct label *label);
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site, uint32_t span,
+		       bool is_at_end);
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span);
+SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t *key);
 
 SHARED struct span_stack *hit_span_stack(struct hit *hit, uint32_t span, bool create);
 /* For a depth from 1 up. */
@@ -43,6 +57,7 @@ SHARED bool hit_may_be_nested(struct hit *hit);
 /* Calls unwind_scope, out of line, until that is done. */
 SHARED void hit_unwind_scopes(struct hit *hit, uint32_t span, uint32_t position, bool is_end);
 SHARED struct poll_stack *hit_polls(struct hit *hit, bool create);
+SHARED struct result_addresses *hit_result_addresses(struct hit *hit, bool create);
 SHARED const struct span_names *hit_names(struct hit *hit);
 SHARED struct key_bucket *hit_key_bucket(struct hit *hit, uint32_t index);
 /* As key_claim_free, for a home bucket. */

@@ -39,6 +39,7 @@ struct kernel_settings {
 	bool has_probes;
 	bool has_futures;
 	bool has_functions;
+	bool has_keys;
 	bool finds_slow_calls;
 	/* For -n NAME, padded with zeros. Such a program is followed from its first instruction. */
 	uint64_t name[NAME_WORDS];

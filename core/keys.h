@@ -37,8 +37,12 @@ struct key_bucket {
 		struct span_key key;
 		struct frame frame;
 	} ways[KEY_WAYS];
-	/* With TIMED_BUSY: the time in the polls of each way's future. */
-	uint64_t busy[KEY_WAYS];
+	union {
+		/* With TIMED_BUSY: the time in the polls of each way's future. */
+		uint64_t busy[KEY_WAYS];
+		/* Of a function that has made a tail call: where, as hit_number_site gives it. */
+		uint64_t jump_sites[KEY_WAYS];
+	};
 	/* Of a future that `has_jumped`. Its frame keeps the first series, by which it is known. */
 	uint32_t late_series[KEY_WAYS];
 };

@@ -11,6 +11,7 @@ enum {
 	LABEL_INDEX_SIZE = 4 * MAX_LABELS,
 	LABEL_MAX_PROBES = 32,
 	COMM_BYTES = 16,
+	KEPT_WORDS = 7,
 };
 
 enum label_kind {
@@ -19,6 +20,9 @@ enum label_kind {
 	LABEL_FLOAT,
 	LABEL_DOUBLE,
 	LABEL_SYMBOL,
+	/* None or NULL. Its number is how many Somes lie around it. */
+	LABEL_ABSENT,
+	LABEL_UNREAD,
 	LABEL_TEXT,
 	LABEL_CUT_TEXT,
 	LABEL_PADDED_TEXT,
@@ -29,8 +33,10 @@ struct label {
 	union {
 		struct {
 			uint32_t span;
-			uint16_t kind;
-			uint16_t length;
+			uint8_t kind;
+			uint8_t length;
+			/* How rust_perf spells it: see values/notation.h. */
+			uint16_t notation;
 		};
 		uint64_t head;
 	};
@@ -38,6 +44,12 @@ struct label {
 		uint64_t words[LABEL_WORDS];
 		char text[LABEL_WORDS * 8];
 	};
+};
+
+/* The start of a label, with the number of its name in place of a span. */
+struct kept_value {
+	uint64_t head;
+	uint64_t words[KEPT_WORDS];
 };
 
 struct label_table {

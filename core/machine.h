@@ -88,6 +88,10 @@ SHARED void prefetch_for_writing(const void *place)
 	__asm__("prefetchw %0" : : "m"(*(const char *)place));
 }
 
+#define READ_VECTOR_REGISTER(number, to) __asm__ volatile("movq %%xmm" #number ", %0" : "=r"(to))
+#define RESULT_REGISTERS X86_RAX, X86_RDX
+#define NATIVE_MACHINE EM_X86_64
+
 /* The kernel's name for the clock that read_ticks reads. */
 #define TICK_CLOCK_SOURCE "tsc"
 #define VDSO_CLOCK_SYMBOL "__vdso_clock_gettime"
@@ -173,6 +177,11 @@ SHARED uint64_t read_ticks(void)
 	__asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
 	return ticks;
 }
+
+#define READ_VECTOR_REGISTER(number, to) \
+	__asm__ volatile(".arch_extension fp\nfmov %0, d" #number : "=r"(to))
+#define RESULT_REGISTERS 0, 1
+#define NATIVE_MACHINE EM_AARCH64
 
 #define TICK_CLOCK_SOURCE "arch_sys_counter"
 #define VDSO_CLOCK_SYMBOL "__kernel_clock_gettime"

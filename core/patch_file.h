@@ -18,7 +18,8 @@ enum action {
 	/* The same for the function that -finstrument-functions passes as an argument. */
 	ACTION_TRACE_ARGUMENT,
 	ACTION_COUNT_ALLOCATION,
-	/* Beside one of the program's own system calls. */
+	/* These are beside one of the program's own system calls. */
+	ACTION_TIME_SYSTEM_CALL,
 	ACTION_GUARD,
 };
 
@@ -73,6 +74,8 @@ struct hook {
 	union {
 		uint8_t call_marks;
 		uint8_t guard;
+		/* As in `struct function_step`, which the hook then has. */
+		uint8_t is_inside;
 	};
 	enum __attribute__((packed)) {
 		HOOK_HAS_GUESTS = 1,
@@ -99,6 +102,8 @@ struct patched_site {
 	struct site_spec spec;
 };
 
+_Static_assert(sizeof(struct patched_site) <= UINT8_MAX * sizeof(uint64_t), "a hook's `words`");
+
 enum { JUMP_HOOK_BYTES = offsetof(struct patched_site, spec.step) + sizeof(struct function_step) };
 
 SHARED size_t hook_bytes(const struct hook *hook)
@@ -108,7 +113,7 @@ SHARED size_t hook_bytes(const struct hook *hook)
 
 SHARED bool hook_has_spec(const struct hook *hook)
 {
-	return hook_bytes(hook) == sizeof(struct patched_site);
+	return hook_bytes(hook) > JUMP_HOOK_BYTES;
 }
 
 SHARED uint64_t semaphore_of(const struct hook *hook)

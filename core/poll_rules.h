@@ -309,7 +309,7 @@ SHARED void label_future(struct hit *hit, const struct site_spec *site,
 		count_in_flight(hit, frame);
 		announce_future(hit, site, frame);
 	}
-	if (!site_gives_label(hit, site))
+	if (!site_gives_label(hit, site, false))
 		return;
 	bucket->late_series[way] = labelled->series;
 	COMPILER_BARRIER();
@@ -336,7 +336,7 @@ SHARED void label_poll(struct hit *hit, const struct site_spec *site, const stru
 
 	struct open_poll *poll = open_poll_at(polls, polls->depth - count);
 
-	if (site_gives_label(hit, site))
+	if (site_gives_label(hit, site, false))
 		poll->series = labelled->series;
 	if (poll->future.state == FRAME_FILTERED && labelled->state == FRAME_TIMED) {
 		poll->future.state = FRAME_TIMED;

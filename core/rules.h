@@ -298,11 +298,13 @@ SHARED bool keyed_pop(struct hit *hit, bool is_guard, struct keyed_frame *keyed)
 	return false;
 }
 
-SHARED bool read_key(struct hit *hit, const struct site_spec *site, struct span_key *key)
+SHARED bool read_key(struct hit *hit, const struct site_spec *site, enum pairing pairing,
+		     struct span_key *key)
 {
 	key->process = hit_process(hit);
 	key->span = site->span;
-	if (read_argument(hit, &site->key, &key->value))
+	if (pairing == PAIR_BY_KEY ? hit_read_key(hit, site, &key->value)
+				   : read_argument(hit, &site->key, &key->value))
 		return true;
 	hit_count(hit, site->span, COUNT_UNREADABLE, 1);
 	return false;
@@ -312,14 +314,14 @@ SHARED bool read_key(struct hit *hit, const struct site_spec *site, struct span_
 SHARED void classify(struct hit *hit, const struct site_spec *site, uint32_t span,
 		     struct frame *frame)
 {
-	bool passes = hit_settings(hit)->condition_count == 0 || hit_passes(hit, site);
+	bool passes = hit_settings(hit)->condition_count == 0 || hit_passes(hit, site, span, false);
 
 	frame->series = span;
 	frame->thread = hit_thread(hit);
 	frame->state = passes ? FRAME_TIMED : FRAME_FILTERED;
 	if (frame->state == FRAME_FILTERED && !site->awaits_label)
 		hit_count(hit, span, COUNT_FILTERED, 1);
-	else if (site_gives_label(hit, site))
+	else if (site_gives_label(hit, site, false))
 		frame->series = hit_series(hit, site, span);
 }
 
@@ -362,13 +364,19 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t 
 {
 	if (frame->state != FRAME_TIMED)
 		return;
+	if (hit_settings(hit)->tests_at_end && !hit_passes(hit, site, span, true)) {
+		frame_discard(hit, frame, COUNT_FILTERED);
+		return;
+	}
 
-	bool is_labelled_here = site_gives_label(hit, site) && site->role == ROLE_END;
-	uint32_t series = is_labelled_here ? hit_series(hit, site, span) : frame->series;
+	uint32_t series =
+		site_gives_label(hit, site, true) ? hit_series(hit, site, span) : frame->series;
 	uint64_t elapsed = time_between(frame->start_time, now);
 
 	hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
 	add_duration(hit, series, false, hit_to_ns(hit, elapsed));
+	if (site->step.is_inlined)
+		hit_count(hit, series, COUNT_INSTANTS, 1);
 	if (hit_settings(hit)->is_recording)
 		record_frame(hit, site, ROLE_END, *frame, now);
 	if (hit_settings(hit)->tracks_calls)
@@ -415,7 +423,7 @@ SHARED bool pop_probe(struct hit *hit, const struct site_spec *site, struct fram
 SHARED void on_start(struct hit *hit, const struct site_spec *site, enum pairing pairing)
 {
 	struct keyed_frame keyed = {0};
-	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, &keyed.key);
+	bool can_pair = pairing == PAIR_BY_THREAD || read_key(hit, site, pairing, &keyed.key);
 
 	classify(hit, site, site->span, &keyed.frame);
 	count_in_flight(hit, &keyed.frame);
@@ -433,7 +441,7 @@ SHARED void on_end(struct hit *hit, const struct site_spec *site, enum pairing p
 	struct keyed_frame keyed = {0};
 	bool was_started = pairing == PAIR_BY_THREAD
 				   ? pop_probe(hit, site, &keyed.frame)
-				   : read_key(hit, site, &keyed.key) &&
+				   : read_key(hit, site, pairing, &keyed.key) &&
 					     keyed_pop(hit, pairing == PAIR_BY_GUARD, &keyed);
 
 	if (!was_started)

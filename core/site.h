@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/labels.h"
+#include "core/value_steps.h"
 
 enum {
 	MAX_SPANS = 1 << 18,
@@ -9,6 +10,7 @@ enum {
 	NO_SPAN = MAX_SPANS,
 	MAX_CONDITIONS = 4,
 	MAX_ARGUMENTS = 12,
+	MAX_KEPT_VALUES = 8,
 	NO_REGISTER = 0xff,
 };
 
@@ -37,8 +39,10 @@ enum arm64_register { ARM64_X30 = 30, ARM64_SP, ARM64_PC };
 
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
 enum { STACK_POINTER = ARM64_SP, PROGRAM_COUNTER = ARM64_PC, CALL_PUSHES_BYTES = 0 };
+enum { FRAME_POINTER = 29, RESULT_ADDRESS_REGISTER = 8 };
 #else
 enum { STACK_POINTER = X86_RSP, PROGRAM_COUNTER = X86_RIP, CALL_PUSHES_BYTES = 8 };
+enum { FRAME_POINTER = X86_RBP, RESULT_ADDRESS_REGISTER = X86_RDI };
 #endif
 
 enum arg_kind {
@@ -70,24 +74,76 @@ SHARED bool is_mapped_operand(const struct arg_spec *arg)
 
 enum value_form {
 	VALUE_NONE,
-	VALUE_NUMBER,
-	VALUE_C_STRING,
-	VALUE_SIZED_STRING,
 	VALUE_PID,
 	VALUE_TID,
 	VALUE_COMM,
-	/* The argument is the number of a function's symbol. */
-	VALUE_SYMBOL,
+	/* The others are what their steps leave. */
+	VALUE_NUMBER,
+	/* The high half of 128 bits, and then the low one. */
+	VALUE_WIDE,
+	/* A descriptor, which stands for its file's name. */
+	VALUE_FILE,
+	VALUE_C_STRING,
+	/* These two are an address, and then a length. A NUL ends the second sooner. */
+	VALUE_SIZED_STRING,
+	VALUE_PADDED_STRING,
 };
 
-/* Where a label, or the left side of a condition, comes from. */
 struct value_spec {
-	struct arg_spec arg;
-	struct arg_spec length;
-	uint32_t form;
+	uint8_t form;
+	/* An `enum label_kind`. LABEL_NEGATIVE for one that may be. */
+	uint8_t number_kind;
+	uint8_t first_step;
+	uint8_t step_count;
+	uint16_t notation;
+	/* Of a label: it is read when the call ends. */
+	bool is_at_end;
 	/* The program declared this argument a label, so it is null or points at a string. */
-	uint32_t is_declared;
+	uint8_t is_declared : 2;
+	/* Of a text. Each applies to what the one before leaves. */
+	uint8_t takes_word : 2;
+	uint8_t takes_length : 2;
+	uint8_t takes_bucket : 2;
 };
+
+/* The right side of a condition, in the type that its left side has at one site. */
+struct site_test {
+	/* For a text, which the run's settings have, only the kind is set. */
+	uint64_t wanted;
+	uint64_t wanted_kind;
+};
+
+enum value_use {
+	VALUE_OF_LABEL,
+	VALUE_OF_KEY,
+	/* The one that the program gave, for a tracked call. */
+	VALUE_OF_OWN_LABEL,
+	VALUE_OF_TEST,
+	/* The arguments by name, or the result. The list ends at one with no form. */
+	VALUE_OF_KEPT = VALUE_OF_TEST + MAX_CONDITIONS,
+	VALUE_USES = VALUE_OF_KEPT + MAX_KEPT_VALUES,
+};
+
+struct site_values {
+	struct value_spec specs[VALUE_USES];
+	struct site_test tests[MAX_CONDITIONS];
+	uint32_t kept_names[MAX_KEPT_VALUES];
+	/* Those that hold a declared label and its length, if that is all it takes to read it. */
+	uint8_t label_registers[2];
+	bool has_label_in_registers;
+	/* Some value is read behind a pointer, or by another system call. */
+	bool follows_pointers;
+	/* Of an entry: an exit will need ADDRESS_OF_RESULT. */
+	uint16_t keeps_result_address;
+	uint16_t step_count;
+	/* A copy may end behind the last one that is used. */
+	struct value_step steps[MAX_SITE_STEPS];
+};
+
+SHARED size_t site_values_bytes(const struct site_values *values)
+{
+	return offsetof(struct site_values, steps) + values->step_count * sizeof(*values->steps);
+}
 
 enum site_role {
 	ROLE_START,
@@ -109,6 +165,8 @@ enum site_role {
 	ROLE_LEFT_UNSEEN,
 	ROLE_CUT_SHORT,
 	ROLE_COUNT,
+	/* Of an action that only leads a loop past an entry's hook. */
+	NO_ROLE,
 };
 
 enum span_sort {
@@ -162,6 +220,15 @@ struct function_step {
 	/* An EXIT_LOOP lands on the entry itself, and not on something before it. */
 	uint8_t lands_on_entry;
 	uint32_t condition;
+	/* The call begins or ends inside the function: it is an inlined one, or one of an import.
+	 */
+	uint8_t is_inside;
+	uint8_t is_inlined;
+	/* Its entry is no new call if one is open. */
+	uint8_t may_continue;
+	/* The function's stack pointer at its entry lies that far above this one, or the other. */
+	uint8_t is_by_frame_pointer;
+	int32_t frame_bytes;
 	/* For EXIT_COMPUTED. The distances are from the instruction. */
 	struct arg_spec destination;
 	int64_t part_distances[FUNCTION_PARTS];
@@ -201,14 +268,12 @@ struct site_spec {
 	uint16_t role;
 	uint16_t pairing;
 	struct function_step step;
+	/* That of a guard. */
 	struct arg_spec key;
 	/* The hash of a named start, or whether a future was cancelled. */
 	struct arg_spec detail;
-	struct value_spec label;
-	struct value_spec tested[MAX_CONDITIONS];
 	/* Of a start, when calls are tracked. The list ends at one with no size. */
 	struct arg_spec arguments[MAX_ARGUMENTS];
-	struct value_spec own_label;
 	/* For those arguments, and to unwind a slow call from its end. */
 	uint16_t keeps_registers;
 	/* Its guard may be held across `.await`. */
@@ -222,15 +287,28 @@ struct site_spec {
 	bool may_be_relabelled;
 	/* Of a probe: the function that starts a call of its span also ends it. */
 	uint8_t is_scoped;
+	struct site_values values;
 };
 
-enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
+SHARED const struct value_spec *label_of(const struct site_spec *site)
+{
+	return &site->values.specs[VALUE_OF_LABEL];
+}
+
+/* The last is of unequal texts, of NaN, and of None beside a number. */
+enum ordering { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4, ORDER_NONE = 8 };
 
 struct condition {
-	/* The orderings of the argument against `wanted` that let a call through. */
-	uint64_t accepted;
+	/* The orderings of the value against what is wanted that let a call through. */
+	uint32_t accepted;
+	uint32_t is_at_end;
 	struct label wanted;
 };
+
+SHARED bool is_test_of_equality(const struct condition *condition)
+{
+	return condition->accepted == ORDER_EQUAL || (condition->accepted & ORDER_NONE);
+}
 
 /* The first is for --slow and --stuck. */
 enum tracking { TRACKS_DETAILS = 1, TRACKS_ALLOCATIONS = 2 };
@@ -241,7 +319,9 @@ struct hit_settings {
 	uint8_t is_recording;
 	/* The sum of some `enum tracking`. */
 	uint8_t tracks_calls;
-	uint32_t condition_count;
+	uint16_t condition_count;
+	/* Some condition is. */
+	uint16_t tests_at_end;
 	struct condition conditions[MAX_CONDITIONS];
 };
 
@@ -281,6 +361,7 @@ enum counter {
 	COUNT_FILTERED,
 	COUNT_DROPPED,
 	COUNT_UNREADABLE,
+	/* Or a function's calls that ended in an inlined copy. */
 	COUNT_INSTANTS,
 	/* Calls whose end was not seen after a tail call, or futures that were cancelled. */
 	COUNT_CUT_SHORT,

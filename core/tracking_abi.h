@@ -97,6 +97,8 @@ struct tracked_call {
 	struct label label;
 	bool has_label;
 	struct argument_form forms[MAX_ARGUMENTS];
+	uint8_t value_count;
+	struct kept_value values[MAX_KEPT_VALUES];
 };
 
 SHARED struct call_key key_of_frame(const struct frame *frame)

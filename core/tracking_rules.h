@@ -18,6 +18,7 @@ SHARED void clear_details(struct tracked_call *call)
 {
 	call->unread_arguments = 0;
 	call->has_label = false;
+	call->value_count = 0;
 	call->forms[0] = (struct argument_form){0};
 	call->polls = (struct tracked_polls){0};
 	for (uint32_t i = 0; i < INNER_SERIES; i++)
@@ -39,14 +40,22 @@ SHARED void read_call_arguments(struct hit *hit, const struct site_spec *site,
 	}
 }
 
-SHARED void read_call_label(struct hit *hit, const struct site_spec *site,
-			    struct tracked_call *call)
+SHARED bool keeps_values(const struct site_spec *site)
 {
-	uint64_t address;
+	return site->values.specs[VALUE_OF_OWN_LABEL].form ||
+	       site->values.specs[VALUE_OF_KEPT].form;
+}
 
-	if (read_argument(hit, &site->own_label.arg, &address))
-		call->has_label =
-			read_text(hit, &site->own_label, address, &call->label) == READ_OK;
+/* The call's label is room to work in, until it is read itself. */
+SHARED void read_call_values(struct hit *hit, const struct site_spec *site,
+			     struct tracked_call *call)
+{
+	for (uint32_t i = 0; i < MAX_KEPT_VALUES && site->values.specs[VALUE_OF_KEPT + i].form;
+	     i++) {
+		keep_value(hit, site, i, &call->values[i], &call->label);
+		call->value_count = (uint8_t)(i + 1);
+	}
+	call->has_label = hit_read_value(hit, site, VALUE_OF_OWN_LABEL, &call->label) == READ_OK;
 }
 
 SHARED bool was_suspended(struct hit *hit, const struct tracked_call *call, enum ending ending)

@@ -122,6 +122,7 @@ static bool join(struct client *client)
 	runtime_take_settings(runtime.shared, auxiliary_value(AT_SYSINFO_EHDR));
 	add_instance();
 	runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
+	runtime.errno_location = thread_function("__errno_location");
 	hear_of_thread_ends();
 	return true;
 }

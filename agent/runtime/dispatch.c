@@ -15,6 +15,8 @@ site_handler *runtime_handler_for(const struct hook *hook)
 		return function_handler_for(hook);
 	case ACTION_COUNT_ALLOCATION:
 		return allocator_handler();
+	case ACTION_TIME_SYSTEM_CALL:
+		return system_call_handler();
 	case ACTION_GUARD:
 		return on_guard_hook;
 	default:
@@ -47,6 +49,8 @@ OUT_OF_LINE static void run_hook(const struct hook *hook, const uint64_t *regist
 		HANDLE_FULLY(pass_any_function, hook, registers);
 	else if (hook->action == ACTION_COUNT_ALLOCATION)
 		handle_allocator(hook, registers);
+	else if (hook->action == ACTION_TIME_SYSTEM_CALL)
+		HANDLE_FULLY(pass_any_system_call, hook, registers);
 	else if (hook->action == ACTION_GUARD)
 		run_guard_hook(hook, registers);
 	else

@@ -1,94 +1,36 @@
 /* What runs at the entry and the exits of a timed function. */
-#include "agent/machine/stub.h"
-#include "agent/runtime/hooks.agent.h"
-#include "core/function_rules.h"
+#include "agent/runtime/function_hooks.agent.h"
 
-/* Stands in for the spec of a hook that reads no argument. */
-static const struct site_spec plain_site = {.pairing = PAIR_BY_STACK};
+const struct hook *jump_hooks[JUMP_HOOKS];
 
-OUT_OF_LINE static void unwind_on(struct thread_state *thread, uint32_t span, uint32_t position,
-				  uint32_t most)
+SHARED struct passage passage_inside(const struct hook *hook, const uint64_t *registers)
 {
-	while (most-- > 0 && !unwind_one(&(struct hit){thread, .has_query = true}, span, position))
-		continue;
+	const struct function_step *step = &site_of(hook)->spec.step;
+	uintptr_t base = step->is_by_frame_pointer ? registers[FRAME_POINTER]
+						   : stack_pointer_at_hook(registers);
+
+	return (struct passage){
+		hook->id, (uint32_t)((base + (uintptr_t)step->frame_bytes) / sizeof(uint64_t)) - 1,
+		hook->exit > EXIT_RETURN ? return_address_of(hook, registers) : 0,
+		.is_inside = true};
 }
 
-OUT_OF_LINE static bool park_on(struct thread_state *thread, uint32_t span, struct frame frame)
+SHARED struct passage passage_of_call(const struct hook *hook, const uint64_t *registers)
 {
-	return park_frame(&(struct hit){.thread = thread}, span, &frame);
-}
-
-OUT_OF_LINE static void hand_over_on(struct thread_state *thread, uint32_t span, struct frame frame,
-				     uint64_t place)
-{
-	hand_over(&(struct hit){.thread = thread}, span, &frame, place);
-}
-
-OUT_OF_LINE static bool unpark_on(struct thread_state *thread, uint32_t span, uint32_t position,
-				  struct frame *frame)
-{
-	return unpark_frame(&(struct hit){thread, .has_query = true}, span, position, frame);
-}
-
-SLOW_PATH static bool tell_on(struct thread_state *thread, uint64_t place, uint32_t way,
-			      enum callee_event event, uint64_t now)
-{
-	return tell_tail_caller(&(struct hit){thread, .has_ticks = true}, &plain_site, place, way,
-				event, now);
-}
-
-SHARED void hit_unwind(struct hit *hit, uint32_t span, uint32_t position, uint32_t most)
-{
-	unwind_on(hit->thread, span, position, most);
-}
-
-/* Here and below: with a query the calls go deep, and one more frame would be too many. */
-SHARED bool hit_park(struct hit *hit, uint32_t span, const struct frame *frame)
-{
-	return hit->has_query ? park_frame(hit, span, frame) : park_on(hit->thread, span, *frame);
-}
-
-SHARED void hit_hand_over(struct hit *hit, uint32_t span, const struct frame *frame, uint64_t place)
-{
-	if (hit->has_query)
-		hand_over(hit, span, frame, place);
-	else
-		hand_over_on(hit->thread, span, *frame, place);
-}
-
-SHARED struct unknown_callers *hit_unknown_callers(struct hit *hit)
-{
-	return &shared_of(hit)->unknown_callers;
-}
-
-SHARED void hit_report_caller(struct hit *hit, uint64_t return_address)
-{
-	report_caller(hit, return_address);
-}
-
-SHARED bool hit_unpark(struct hit *hit, uint32_t span, uint32_t position, struct frame *frame)
-{
-	struct frame found;
-
-	/* A copy, so that the caller's can stay in registers. */
-	if (!unpark_on(hit->thread, span, position, &found))
-		return false;
-	frame_copy(frame, &found);
-	return true;
-}
-
-SHARED bool hit_tell_tail_caller(struct hit *hit, const struct site_spec *site, uint64_t place,
-				 uint32_t way, enum callee_event event, uint64_t now)
-{
-	return hit->has_query ? tell_tail_caller(hit, site, place, way, event, now)
-			      : tell_on(hit->thread, place, way, event, now);
+	return (struct passage){
+		hook->id, (uint32_t)(entry_stack_pointer(hook, registers) / sizeof(uint64_t)),
+		return_address_of(hook, registers), .is_tail_callee = hook->is_tail_callee};
 }
 
 SHARED struct passage passage_of(const struct hook *hook, const uint64_t *registers)
 {
-	return (struct passage){hook->id,
-				(uint32_t)(entry_stack_pointer(hook, registers) / sizeof(uint64_t)),
-				return_address_of(hook, registers), hook->is_tail_callee};
+	return hook->is_inside ? passage_inside(hook, registers) : passage_of_call(hook, registers);
+}
+
+/* With no query, only its step is read. */
+SHARED const struct site_spec *bare_spec_of(const struct hook *hook)
+{
+	return hook->is_inside ? &site_of(hook)->spec : &plain_site;
 }
 
 SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
@@ -107,7 +49,15 @@ SHARED void pass(struct hit *hit, const struct site_spec *site, bool is_entry)
 
 SHARED const struct site_spec *spec_of(const struct hook *hook)
 {
-	return hook_has_spec(hook) ? &site_of(hook)->spec : &plain_site;
+	static const struct site_spec inlined_sites[] = {
+		{.pairing = PAIR_BY_STACK, .step.is_inlined = true},
+		{.pairing = PAIR_BY_STACK, .step = {.is_inlined = true, .may_continue = true}}};
+	const struct site_spec *own = &site_of(hook)->spec;
+
+	if (hook_has_spec(hook))
+		return own;
+	return hook->is_inside && own->step.is_inlined ? &inlined_sites[own->step.may_continue]
+						       : &plain_site;
 }
 
 OUT_OF_LINE static void enter_any_function(const struct hook *hook, const uint64_t *registers,
@@ -115,6 +65,9 @@ OUT_OF_LINE static void enter_any_function(const struct hook *hook, const uint64
 {
 	struct hit hit = full_hit_on(thread, hook, registers);
 
+	if (!has_slot(thread))
+		take_thread_slot(thread);
+	note_result_address(&hit, spec_of(hook));
 	pass(&hit, spec_of(hook), true);
 }
 
@@ -124,7 +77,7 @@ OUT_OF_LINE static void end_any_tail_callers(const struct hook *hook, const uint
 {
 	struct hit hit = full_hit_on(thread, hook, registers);
 
-	end_tail_callers(&hit, spec_of(hook), passage_of(hook, registers), exit, is_matched, now);
+	end_tail_callers(&hit, passage_of(hook, registers), exit, is_matched, now);
 }
 
 /* As on_function_exit. `is_matched` is a parameter only so that the last call can be a jump. */
@@ -167,7 +120,7 @@ KEEPS_REGISTERS __attribute__((noinline)) static void enter_plainly(const struct
 	struct hit hit = plain_hit(hook, registers);
 
 	if (is_timing(hook))
-		pass(&hit, &plain_site, true);
+		pass(&hit, bare_spec_of(hook), true);
 }
 
 KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct hook *hook,
@@ -176,13 +129,15 @@ KEEPS_REGISTERS __attribute__((noinline)) static void leave_plainly(const struct
 	struct hit hit = plain_hit(hook, registers);
 
 	if (is_timing(hook))
-		pass(&hit, &plain_site, false);
+		pass(&hit, bare_spec_of(hook), false);
 }
 
 /* False, with nothing changed, unless the call lies plainly on top of its span stack. */
-SHARED bool pass_in_block(struct hit *hit, bool is_entry)
+SHARED bool pass_in_block(struct hit *hit, bool is_entry, bool is_inside)
 {
-	struct passage passage = passage_of(hit->hook, hit->registers);
+	const struct site_spec *site = is_inside ? &site_of(hit->hook)->spec : &plain_site;
+	struct passage passage =
+		(is_inside ? passage_inside : passage_of_call)(hit->hook, hit->registers);
 	struct span_stack *span_stack = &hit->block->span_stack;
 	const struct frame *top =
 		hit->is_nested ? top_frame(hit, span_stack, passage.span) : &span_stack->outermost;
@@ -194,14 +149,14 @@ SHARED bool pass_in_block(struct hit *hit, bool is_entry)
 	if (!LIKELY(is_entry ? !span_stack->parked : top->position == passage.position))
 		return false;
 	if (is_entry) {
-		start_function(hit, &plain_site, passage);
+		start_call(hit, &plain_site, passage, passage.span);
 		return true;
 	}
 
 	uint64_t now = read_ticks();
 
 	span_stack_pop(hit, span_stack, passage.span, &frame);
-	finish_call(hit, &plain_site, passage.span, &frame, now);
+	finish_call(hit, site, passage.span, &frame, now);
 	return true;
 }
 
@@ -228,9 +183,9 @@ SHARED void pass_recursively(const struct hook *hook, const uint64_t *registers,
 	struct hit nested = hit;
 
 	nested.is_nested = true;
-	if (!LIKELY(hit.block &&
-		    (hit.block->span_stack.depth == !is_entry ? pass_in_block(&hit, is_entry)
-							      : pass_in_block(&nested, is_entry))))
+	if (!LIKELY(hit.block && (hit.block->span_stack.depth == !is_entry
+					  ? pass_in_block(&hit, is_entry, false)
+					  : pass_in_block(&nested, is_entry, false))))
 		pass_plainly(hook, registers, is_entry);
 }
 
@@ -245,13 +200,27 @@ SHARED void pass_simply(const struct hook *hook, const uint64_t *registers, bool
 	struct hit hit = simple_hit(hook, registers);
 
 	if (LIKELY(hit.block && hit.block->span_stack.depth == !is_entry &&
-		   pass_in_block(&hit, is_entry)))
+		   pass_in_block(&hit, is_entry, false)))
 		return;
 	if (hit.block && hit.block->span_stack.depth > !is_entry)
 		expect_recursion(hook);
 	pass_plainly(hook, registers, is_entry);
 }
 
+/* Other code may pass the end of such a call, while none is open. */
+SHARED void pass_inside(const struct hook *hook, const uint64_t *registers, bool is_entry)
+{
+	struct hit hit = simple_hit(hook, registers);
+	const struct span_stack *span_stack = hit.block ? &hit.block->span_stack : NULL;
+
+	if (!LIKELY(span_stack && span_stack->depth == !is_entry &&
+		    pass_in_block(&hit, is_entry, true)) &&
+	    (is_entry || !span_stack || span_stack->depth || span_stack->parked))
+		pass_plainly(hook, registers, is_entry);
+}
+
+DEFINE_SITE_HANDLER(on_inside_entry, pass_inside(hook, registers, true));
+DEFINE_SITE_HANDLER(on_inside_end, pass_inside(hook, registers, false));
 DEFINE_SITE_HANDLER(on_any_function, HANDLE_FULLY(pass_any_function, hook, registers));
 DEFINE_SITE_HANDLER(on_plain_entry, enter_plainly(hook, registers));
 DEFINE_SITE_HANDLER(on_plain_exit, leave_plainly(hook, registers));
@@ -268,9 +237,14 @@ KEEPS_REGISTERS static void expect_recursion(const struct hook *hook)
 
 site_handler *function_handler_for(const struct hook *hook)
 {
-	if (hook_bytes(hook) > sizeof(*hook) || runtime.settings.is_recording ||
+	if (hook_has_spec(hook) || hook->exit == EXIT_COMPUTED || runtime.settings.is_recording ||
 	    runtime.settings.tracks_calls || runtime.clock != CLOCK_BY_TICKS)
 		return on_any_function;
+	if (hook->is_inside && hook->is_entry)
+		return site_of(hook)->spec.step.may_continue ? on_plain_entry : on_inside_entry;
+	if (hook->is_inside)
+		return hook->exit == EXIT_RETURN && !runtime.settings.is_labelled ? on_inside_end
+										  : on_plain_exit;
 	if (hook->is_entry)
 		return hook->is_tail_callee ? on_plain_entry : on_simple_entry;
 	/* The entry may have given the call a label. */

@@ -122,7 +122,7 @@ site_handler *future_handler_for(const struct site_spec *spec)
 	const struct hit_settings *settings = &runtime.settings;
 
 	if (settings->is_recording || settings->tracks_calls || settings->condition_count ||
-	    settings->timed != TIMED_WALL || spec->label.form != VALUE_NONE ||
+	    settings->timed != TIMED_WALL || label_of(spec)->form != VALUE_NONE ||
 	    runtime.clock != CLOCK_BY_TICKS || spec->key.base > LAST_SAVED_REGISTER)
 		return on_any_future;
 	if (spec->role == ROLE_POLL || spec->role == ROLE_POLLED)

@@ -7,12 +7,13 @@
 
 #include "agent/machine/stub.h"
 #include "agent/runtime/counts.h"
+#include "agent/runtime/reading.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/tracking.h"
 #include "core/hooks.h"
 #include "core/values.h"
 
-enum { SMALLEST_PAGE_BYTES = 4096, LABEL_HINTS = 1024 };
+enum { LABEL_HINTS = 1024 };
 
 /* A handler that sets the flags to constants gets only the code that it needs. */
 struct hit {
@@ -132,36 +133,27 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number)
 	return number == PROGRAM_COUNTER && hit->hook ? site_of(hit->hook)->address : 0;
 }
 
-/* Through the kernel, so that a bad address is an error and not a crash. Returns the bytes read. */
-SHARED long read_own_memory(uint32_t tid, void *to, uint32_t size, uint64_t address)
+SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number)
 {
-	/* The kernel stops at a whole piece, so the piece on the first page is one of its own. */
-	uint64_t on_first_page = SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
-	uint64_t first = size < on_first_page ? size : on_first_page;
-	struct iovec local = {to, size};
-	struct iovec remote[] = {{(void *)address, first},
-				 {(void *)(address + first), size - first}};
-
-	/* By thread id, which still works when the main thread has left. */
-	long own_id = tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
-
-	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
+	if (LIKELY(number <= LAST_SAVED_REGISTER))
+		return hit->registers[number];
+	if (number == STACK_POINTER)
+		return entry_stack_pointer(hit->hook, hit->registers);
+	if (number == ADDRESS_OF_ERRNO)
+		return address_of_errno();
+	return number >= FIRST_VECTOR_REGISTER
+		       ? read_vector_register(number - FIRST_VECTOR_REGISTER)
+		       : hit_register(hit, number);
 }
 
-OUT_OF_LINE static long refuse_strings(void)
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label)
 {
-	static bool was_refused;
+	long length = name_own_file(descriptor, label->text);
 
-	post_notice_once(&was_refused, NOTICE_NO_STRINGS);
-	return SANDBOX_REFUSAL;
-}
-
-/* The same for an argument, whose loss is a gap. */
-static long read_untrusted(uint32_t tid, void *to, uint32_t size, uint64_t address)
-{
-	long done = read_own_memory(tid, to, size, address);
-
-	return done == SANDBOX_REFUSAL ? refuse_strings() : done;
+	if (length < 0)
+		return READ_FAILED;
+	label_set_text_length(label, (uint64_t)length);
+	return READ_OK;
 }
 
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
@@ -174,7 +166,7 @@ SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address,
 	    ((address | (SMALLEST_PAGE_BYTES - 1)) !=
 		     (stack_pointer_at_hook(hit->registers) | (SMALLEST_PAGE_BYTES - 1)) ||
 	     address % SMALLEST_PAGE_BYTES + size > SMALLEST_PAGE_BYTES))
-		return read_untrusted(hit_tid(hit), to, size, address) == size;
+		return read_untrusted(hit->thread, to, size, address) == size;
 	for (; done + 8 <= size; done += 8)
 		__builtin_memcpy((char *)to + done, from + done, 8);
 	for (; done < size; done++)
@@ -185,15 +177,14 @@ SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address,
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared)
 {
 	const long most = MAX_LABEL_BYTES + 1;
-	const char *from = is_declared ? (const char *)address : to;
-	long readable = is_declared ? most : read_untrusted(hit_tid(hit), to, most, address);
+	const char *from = (const char *)address;
 	long length = 0;
 
-	for (; length < readable && from[length]; length++)
+	if (!is_declared)
+		return read_untrusted_string(hit->thread, to, address);
+	for (; length < most && from[length]; length++)
 		to[length] = from[length];
-	for (long rest = length; !is_declared && rest < readable; rest++)
-		to[rest] = '\0';
-	return length < readable || length == most ? length : -1;
+	return length;
 }
 
 SHARED void *follow_ref(struct hit *hit, block_ref *ref, size_t size, bool create)
@@ -231,33 +222,44 @@ SHARED struct hit reading_hit(struct thread_state *thread, const uint64_t *regis
 	return (struct hit){thread, registers, hook, .has_query = true, .only_reads = true};
 }
 
-/* READ_OK if they hold. */
-OUT_OF_LINE static enum reading test_conditions(struct thread_state *thread,
-						const uint64_t *registers,
-						const struct site_spec *site)
+SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values,
+					struct value_stack *stack)
 {
-	struct hit hit = reading_hit(thread, registers, site);
-
-	if (conditions_hold(&hit, site))
-		return READ_OK;
-	return hit.has_failed_to_read ? READ_FAILED : READ_NOTHING;
+	return take_step(hit, values, stack);
 }
 
-SHARED bool hit_passes(struct hit *hit, const struct site_spec *site)
+/* These are in values.c. The second gives READ_OK if they hold. */
+enum value_reading read_site_value(struct thread_state *thread, const uint64_t *registers,
+				   const struct site_spec *site, uint32_t use, struct label *label);
+enum value_reading test_conditions(struct thread_state *thread, const uint64_t *registers,
+				   const struct site_spec *site, bool is_at_end);
+uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
+		     const struct site_spec *site, uint32_t span);
+bool find_key(struct thread_state *thread, const uint64_t *registers, const struct site_spec *site,
+	      uint64_t *key);
+
+SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site,
+					 uint32_t use, struct label *label)
 {
-	enum reading reading = test_conditions(hit->thread, hit->registers, site);
+	return read_site_value(hit->thread, hit->registers, site, use, label);
+}
+
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site, uint32_t span, bool is_at_end)
+{
+	enum value_reading reading = test_conditions(hit->thread, hit->registers, site, is_at_end);
 
 	if (reading == READ_FAILED)
-		hit_count(hit, site->span, COUNT_UNREADABLE, 1);
+		hit_count(hit, span, COUNT_UNREADABLE, 1);
 	return reading == READ_OK;
 }
 
-OUT_OF_LINE static uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
-					const struct site_spec *site, uint32_t span)
+SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t *key)
 {
-	struct hit hit = reading_hit(thread, registers, site);
+	uint64_t found = 0;
+	bool is_read = find_key(hit->thread, hit->registers, site, &found);
 
-	return labelled_series(&hit, site, span);
+	*key = found;
+	return is_read;
 }
 
 SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
@@ -268,7 +270,7 @@ SHARED bool label_is_text(const struct label *label, const struct site_spec *sit
 
 	if (label->span != site->span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES)
 		return false;
-	if (site->label.form == VALUE_C_STRING) {
+	if (label_of(site)->form == VALUE_C_STRING) {
 		while (at < known && text[at] == label->text[at] && text[at])
 			at++;
 		return at == known && !text[at];
@@ -288,16 +290,16 @@ SHARED uint16_t *label_hint(struct hit *hit, const struct site_spec *site)
 {
 	static uint16_t numbers[LABEL_HINTS];
 
-	return &numbers[slot_for_key(hit->registers[site->label.arg.base] + site->span,
+	return &numbers[slot_for_key(hit->registers[site->values.label_registers[0]] + site->span,
 				     LABEL_HINTS)];
 }
 
 /* For a declared label in registers. MAX_SERIES if the hint is wrong. */
 SHARED uint32_t hinted_series(struct hit *hit, const struct site_spec *site)
 {
-	const char *text = (const char *)hit->registers[site->label.arg.base];
-	uint64_t length = site->label.form == VALUE_SIZED_STRING
-				  ? hit->registers[site->label.length.base]
+	const char *text = (const char *)hit->registers[site->values.label_registers[0]];
+	uint64_t length = label_of(site)->form == VALUE_SIZED_STRING
+				  ? hit->registers[site->values.label_registers[1]]
 				  : 0;
 	uint32_t number = LOAD_ONCE(*label_hint(hit, site));
 
@@ -391,6 +393,15 @@ SHARED struct poll_stack *hit_polls(struct hit *hit, bool create)
 	return polls;
 }
 
+SHARED struct result_addresses *hit_result_addresses(struct hit *hit, bool create)
+{
+	struct thread_block *block = has_slot(hit->thread) ? hit->thread->block : NULL;
+
+	return block ? follow_ref(hit, &block->result_addresses, sizeof(struct result_addresses),
+				  create)
+		     : NULL;
+}
+
 SHARED const struct span_names *hit_names(struct hit *hit)
 {
 	return &shared_of(hit)->names;
@@ -475,7 +486,9 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 
 	struct series_block *block = series_block(hit, series, true);
 	struct series_counts *counts =
-		counter == COUNT_IN_FLIGHT || hit->is_simple ? NULL : own_counts(block);
+		counter == COUNT_IN_FLIGHT || (hit->is_simple && counter != COUNT_INSTANTS)
+			? NULL
+			: own_counts(block);
 
 	if (counter == COUNT_IN_FLIGHT && LIKELY(block))
 		hit_add(&block->in_flight, (uint64_t)change);

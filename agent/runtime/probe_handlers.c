@@ -31,9 +31,10 @@ OUT_OF_LINE static void start_any_probe(const struct hook *hook, const uint64_t 
 
 	if (!has_slot(thread))
 		take_thread_slot(thread);
+	note_result_address(&hit, spec);
 	if (spec->role == ROLE_START)
 		on_start(&hit, spec, spec->pairing);
-	else
+	else if (spec->role == ROLE_INSTANT)
 		on_instant(&hit, spec);
 }
 
@@ -209,27 +210,23 @@ DEFINE_SIMPLE_HANDLER(on_guard_end, handle_simple_guard_end(&site_of(hook)->spec
 
 static bool has_quick_label(const struct site_spec *spec)
 {
-	const struct value_spec *label = &spec->label;
-
-	return spec->role == ROLE_START && runtime.settings.is_labelled && label->is_declared &&
-	       is_whole_register(&label->arg) &&
-	       (label->form == VALUE_C_STRING ||
-		(label->form == VALUE_SIZED_STRING && is_whole_register(&label->length)));
+	return spec->role == ROLE_START && runtime.settings.is_labelled &&
+	       spec->values.has_label_in_registers;
 }
 
 site_handler *probe_handler_for(const struct site_spec *spec)
 {
 	bool is_guard = spec->pairing == PAIR_BY_GUARD;
-	bool has_label = spec->label.form != VALUE_NONE;
+	bool has_label = label_of(spec)->form != VALUE_NONE;
 	bool has_query = (has_label && !has_quick_label(spec)) || runtime.settings.is_recording ||
-			 runtime.settings.tracks_calls ||
+			 runtime.settings.tracks_calls || runtime.settings.tests_at_end ||
 			 (spec->role == ROLE_START && runtime.settings.condition_count);
 
 	if (runtime.toggles_callgrind)
 		return on_callgrind_site;
 	if (spec->sort != SORT_PLAIN)
 		return future_handler_for(spec);
-	if (has_query || runtime.clock != CLOCK_BY_TICKS || spec->role == ROLE_INSTANT ||
+	if (has_query || runtime.clock != CLOCK_BY_TICKS || spec->role >= ROLE_INSTANT ||
 	    spec->pairing == PAIR_BY_KEY || (is_guard && !is_whole_register(&spec->key)))
 		return on_any_site;
 	if (is_guard && spec->role == ROLE_END)

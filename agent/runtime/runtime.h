@@ -46,6 +46,8 @@ struct runtime {
 	size_t page_bytes;
 	/* From the thread pointer to a `struct thread_state` in TLS; without TLS, to libc's id. */
 	uintptr_t thread_offset;
+	/* libc's, or NULL. */
+	int *(*errno_location)(void);
 	struct process_identity *identity;
 	enum clock_kind clock;
 	int (*vdso_clock_gettime)(clockid_t clock, struct timespec *now);
@@ -110,6 +112,7 @@ site_handler *future_handler_for(const struct site_spec *spec);
 site_handler *function_handler_for(const struct hook *hook);
 site_handler *trace_handler_for(const struct hook *hook);
 site_handler *allocator_handler(void);
+site_handler *system_call_handler(void);
 
 /* What those handlers do, for any hook of their kind. HANDLE_FULLY calls all but the last. */
 OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
@@ -118,6 +121,8 @@ OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *regi
 				   struct thread_state *thread);
 OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread);
+OUT_OF_LINE void pass_any_system_call(const struct hook *hook, const uint64_t *registers,
+				      struct thread_state *thread);
 OUT_OF_LINE void trace_any_call(const struct hook *hook, const uint64_t *registers,
 				struct thread_state *thread);
 OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers);

@@ -72,6 +72,8 @@ struct thread_state {
 	/* It stands for all threads that found no memory for their own, and so gets no slot. */
 	bool is_shared;
 	uint8_t sharing;
+	/* The last system call that it began is one from which a child returns too. */
+	bool is_making_child;
 	/* Of the child that has this state now, or 0. */
 	uint32_t child_pid;
 	/* Its latest tracked call that is still open. */

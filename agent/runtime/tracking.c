@@ -43,8 +43,8 @@ SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct t
 	call->stack_pointer = stack_pointer_at_hook(hit->registers);
 	clear_details(call);
 	read_call_arguments(hit, site, call);
-	if (site->own_label.form != VALUE_NONE)
-		read_call_label(hit, site, call);
+	if (keeps_values(site))
+		read_call_values(hit, site, call);
 	call->pid = hit_pid(hit);
 	__atomic_store_n(&call->tid, hit_tid(hit), __ATOMIC_RELEASE);
 	/* A future is around what its thread does only while it is polled. */
@@ -98,7 +98,7 @@ static uint32_t claim_slow_slot(struct call_tracking *tracking, uint64_t duratio
 SHARED void copy_stack(struct hit *hit, struct slow_event_with_stack *sent)
 {
 	uint64_t address = stack_pointer_at_hook(hit->registers);
-	long size = read_own_memory(hit_tid(hit), sent->stack, sizeof(sent->stack), address);
+	long size = read_own_memory(hit->thread, sent->stack, sizeof(sent->stack), address);
 
 	put_bytes(sent->registers, hit->registers, (LAST_SAVED_REGISTER + 1) * sizeof(uint64_t));
 	sent->registers[STACK_POINTER] = sent->stack_address = address;

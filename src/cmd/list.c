@@ -79,6 +79,7 @@ static void list_functions(struct list_options *options, const binary_list *file
 			close_at_scope_end(
 				&(int){make_patches(&maker, &(struct patch_wish){.file = *file})});
 		print_functions(stdout, spans, *file, is_verbose ? &maker : NULL, &options->style);
+		file_forget_names(*file);
 	}
 	VEC_FOR (refused, options->request.functions.refused)
 		if (is_verbose)

@@ -57,9 +57,9 @@ static int check_combinations(const struct record_options *options, struct error
 	if (options->adds_calls && !run->spans.calls)
 		return fail_usage_with(err, "leave out --engine and --attach",
 				       "--calls needs the in-process engine");
-	if (run->engine.query.labels_at_end)
+	if (run->engine.query.by.is_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
-				       "a recording cannot use --by end:");
+				       "a recording cannot use --by end:, result or errno");
 	if (options->run.target.launch.sends_output_to_stderr && isatty(STDOUT_FILENO))
 		return fail_usage_with(err, "give -o a file",
 				       "a recording is not text for a terminal");

@@ -83,27 +83,30 @@ static int set_timed(void *settings, const char *value, struct error *err)
 	return choice < 0 ? -1 : 0;
 }
 
-static int set_probe(const char **probe, const char *value, struct error *err)
+static int set_side(struct run_options *options, enum site_role role, const char *value,
+		    struct error *err)
 {
+	const char **probe =
+		role == ROLE_START ? &options->spans.start_probe : &options->spans.end_probe;
+
 	if (*probe)
 		return fail_usage_with(err, "run another instance for the second pair",
 				       "--start and --end can each be given once");
 	*probe = value;
-	return 0;
+	if (!names_function_point(value))
+		return 0;
+	options->target.hooks_functions = true;
+	return function_request_add_point(&options->spans.functions, value, role, err);
 }
 
 static int set_start(void *settings, const char *value, struct error *err)
 {
-	struct run_options *options = settings;
-
-	return set_probe(&options->spans.start_probe, value, err);
+	return set_side(settings, ROLE_START, value, err);
 }
 
 static int set_end(void *settings, const char *value, struct error *err)
 {
-	struct run_options *options = settings;
-
-	return set_probe(&options->spans.end_probe, value, err);
+	return set_side(settings, ROLE_END, value, err);
 }
 
 static int set_by(void *settings, const char *value, struct error *err)
@@ -117,8 +120,6 @@ static int set_key(void *settings, const char *value, struct error *err)
 {
 	struct run_options *options = settings;
 
-	if (options->engine.query.key.kind != SOURCE_NONE)
-		return fail_usage_with(err, "pair by one argument", "--key is given twice");
 	return query_parse_key(&options->engine.query, value, err);
 }
 
@@ -164,18 +165,20 @@ const struct option_spec cargo_flag_specs[] = {
 };
 
 const struct option_spec span_option_specs[] = {
-	{'b', "span", "SPANS", "[PROVIDER:]NAME, a list or a glob; repeatable",
+	{'b', "span", "SPANS", "[PROVIDER:]NAME or syscall:NAME, a list or a glob",
 	 .apply = add_span_names, .offset = offsetof(struct run_options, spans)},
-	{'f', "function", "FUNC", "a function by its name or a glob, with no probes; repeatable",
+	{'f', "function", "FUNC", "a function, also inlined, or import:NAME; a list or a glob",
 	 .apply = add_timed_function},
-	{0, "start", "PROBE", "with --end PROBE, pair any two probes", .apply = set_start},
+	{0, "start", "PROBE", "with --end, pair any two probes, or fn:NAME[:return]",
+	 .apply = set_start},
 	{0, "end", "PROBE", NULL, .apply = set_end},
-	{0, "key", "ARG", "pair by this argument (arg0...), not by thread", .apply = set_key},
-	{0, "by", "WHAT",
-	 "split by arg0, end:arg0, str:arg0, str:arg0:arg1,\n"
-	 "                           label, site, symbol, pid, tid or comm",
+	{0, "key", "VALUE", "pair by this value, not by thread; or START,END", .apply = set_key},
+	{0, "by", "VALUE",
+	 "split by size, req.path, len(body), result, errno, arg0,\n"
+	 "                           str(arg0), label, site, symbol, pid, tid or comm",
 	 .apply = set_by},
-	{0, "where", "TEST", "time only the calls whose start passes TEST", .apply = add_where},
+	{0, "where", "TEST", "time only the calls that pass, as in 'size > 4096'",
+	 .apply = add_where},
 	{0},
 };
 
@@ -260,6 +263,10 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	if (!options->spans.start_probe != !options->spans.end_probe)
 		return fail_usage_with(err, "give both: --start PROBE --end PROBE",
 				       "--start and --end go together");
+	if (options->spans.start_probe && names_function_point(options->spans.start_probe) &&
+	    strcmp(options->spans.start_probe, options->spans.end_probe) == 0)
+		return fail_usage_with(err, "use -f, or add :return to the end",
+				       "--start and --end name the same place");
 	if (options->engine.query.by.kind == SOURCE_SYMBOL &&
 	    !options->spans.functions.patterns.count)
 		return fail_usage_with(err, "add -f FUNCTION", "--by symbol applies to functions");
@@ -273,6 +280,7 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 		options->engine.choice = ENGINE_INPROC;
 	if (!options->engine.tracking.slow_limit)
 		options->engine.tracking.slow_limit = USUAL_SLOW_LIMIT;
+	options->target.hooks_functions |= span_request_has_system_calls(&options->spans);
 	options->spans.wants_places = options->engine.query.by.kind == SOURCE_SITE;
 	options->spans.functions.wants_symbols = options->engine.query.by.kind == SOURCE_SYMBOL;
 	options->spans.minds_stacks = options->engine.tracking.stuck_ns;

@@ -58,9 +58,9 @@ static int check_combinations(const struct run_options *run, const struct comman
 		{0},
 	};
 
-	if (run->engine.query.labels_at_end)
+	if (run->engine.query.by.is_at_end)
 		return fail_usage_with(err, "label by an argument of the start",
-				       "a recording cannot use --by end:");
+				       "a recording cannot use --by end:, result or errno");
 	if (run->target.launch.sends_output_to_stderr && isatty(STDOUT_FILENO))
 		return fail_usage_with(err, "give -o a file",
 				       "a recording is not text for a terminal");

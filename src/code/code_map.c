@@ -61,6 +61,13 @@ uint64_t code_map_frame_rule(const struct code_map *map, uint64_t address)
 	return length == 1 && rule->atom == DW_OP_bregx ? rule_of(rule->number, rule->number2) : 1;
 }
 
+struct frame_address code_map_frame_address(const struct code_map *map, uint64_t address)
+{
+	uint64_t rule = code_map_frame_rule(map, address);
+
+	return (struct frame_address){rule > 1, (rule & 0xff) - 2, (int64_t)rule >> 8};
+}
+
 enum frame_shape code_map_frame_at(const struct code_map *map, uint64_t address)
 {
 	uint64_t rule = code_map_frame_rule(map, address);

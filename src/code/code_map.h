@@ -55,6 +55,14 @@ void code_map_spread(struct code_map *map, size_t piece_count, code_work *work, 
 const struct checked_code *code_map_checked(struct code_map *map);
 
 enum frame_shape code_map_frame_at(const struct code_map *map, uint64_t address);
+/* Where the frame's canonical address lies: the stack pointer before the call that made it. */
+struct frame_address {
+	bool is_known;
+	uint64_t dwarf_base;
+	int64_t offset;
+};
+
+struct frame_address code_map_frame_address(const struct code_map *map, uint64_t address);
 /* Equal for places at which the stack may be alike, and 0 if nothing is known. */
 uint64_t code_map_frame_rule(const struct code_map *map, uint64_t address);
 

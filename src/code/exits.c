@@ -178,27 +178,29 @@ static const char *check_references(struct body *body, const struct listing *par
 	return NULL;
 }
 
-/* Appends where the tables of distances that it names lead, as far as they name its instructions.
- */
+void list_cases(const struct function_code *code, const struct sections *sections,
+		struct code_part table, size_t entry_bytes, address_list *cases)
+{
+	for (struct cursor entries = data_at(sections, table.start); entries.address < table.end;) {
+		uint64_t next = (entry_bytes == sizeof(uint64_t) ? 0 : table.start) +
+				(uint64_t)cursor_signed(&entries, entry_bytes);
+
+		if (entries.has_failed || !instruction_at(code, next))
+			break;
+		*VEC_ADD(*cases) = next;
+	}
+}
+
+/* From any table of distances that it names. */
 static void add_cases(const struct body *body, address_list *cases)
 {
-	FOR_EACH_PART (part, &body->code) {
-		VEC_FOR (instruction, part->code) {
-			uint64_t table = instruction->target;
-
-			if (!table || instruction->flow != FLOW_ONWARD ||
-			    instruction->touches_target)
-				continue;
-			for (struct cursor entries = data_at(&body->map->sections, table);;) {
-				uint64_t next =
-					table + (uint64_t)cursor_signed(&entries, sizeof(int32_t));
-
-				if (entries.has_failed || !instruction_at(&body->code, next))
-					break;
-				*VEC_ADD(*cases) = next;
-			}
-		}
-	}
+	FOR_EACH_PART (part, &body->code)
+		VEC_FOR (instruction, part->code)
+			if (instruction->target && instruction->flow == FLOW_ONWARD &&
+			    !instruction->touches_target)
+				list_cases(&body->code, &body->map->sections,
+					   (struct code_part){instruction->target, UINT64_MAX},
+					   sizeof(int32_t), cases);
 }
 
 /* Only the last instruction of each straight run is marked, and every exit is such a one. */
@@ -379,7 +381,8 @@ static const char *check_cancellation(const struct code_map *map, uint64_t start
 		       : NULL;
 }
 
-const char *find_function_points(struct code_map *map, uint64_t start, function_points *points)
+const char *decode_function(struct code_map *map, uint64_t start, struct function_code *code,
+			    function_points *points)
 {
 	struct body body CLEANUP_IN_PLACE(body_free) = {.map = map, .start = start};
 	const char *obstacle = check_cancellation(map, start) ?: decode_body(&body);
@@ -400,7 +403,14 @@ const char *find_function_points(struct code_map *map, uint64_t start, function_
 	*VEC_ADD(*points) = entry;
 	if (obstacle)
 		points->count = count_before;
+	else if (code)
+		*code = TAKE_LEAVING(body.code, (struct function_code){0});
 	return obstacle;
+}
+
+const char *find_function_points(struct code_map *map, uint64_t start, function_points *points)
+{
+	return decode_function(map, start, NULL, points);
 }
 
 /* On arm64 an address is made by adrp and add. */

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "code/code_map.h"
+#include "code/function_code.h"
 #include "core/site.h"
 
 struct function_point {
@@ -28,6 +28,12 @@ typedef VEC(uint64_t) address_list;
  * be probed safely, or NULL.
  */
 const char *find_function_points(struct code_map *map, uint64_t start, function_points *points);
+/* The same, and gives its instructions too. */
+const char *decode_function(struct code_map *map, uint64_t start, struct function_code *code,
+			    function_points *points);
+/* Appends where a table of addresses or of distances leads, as far as that is into the code. */
+void list_cases(const struct function_code *code, const struct sections *sections,
+		struct code_part table, size_t entry_bytes, address_list *cases);
 
 /* All zeros unless a symbol or the unwind table gives the size of a function that starts there. */
 struct code_part listed_function_at(const struct code_map *map, uint64_t start);

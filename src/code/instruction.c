@@ -423,7 +423,7 @@ static uint32_t x86_bit_of(const ZydisDecodedOperand *operand)
 static struct register_effect x86_register_effect(const unsigned char *bytes, size_t length)
 {
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-	struct register_effect effect = {0, NO_REGISTER, -1};
+	struct register_effect effect = {0, NO_REGISTER, -1, 0};
 	ZydisDecodedInstruction decoded;
 	ZydisDecoder decoder;
 
@@ -432,16 +432,22 @@ static struct register_effect x86_register_effect(const unsigned char *bytes, si
 	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, length, &decoded, operands)) ||
 	    (decoded.mnemonic == ZYDIS_MNEMONIC_POP && !is_register(operands, ZYDIS_REGISTER_RAX)))
 		return effect;
-	for (size_t i = 0; i < decoded.operand_count; i++)
+	for (size_t i = 0; i < decoded.operand_count; i++) {
 		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
 			effect.written |= x86_bit_of(&operands[i]);
+		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_READ)
+			effect.read |= x86_bit_of(&operands[i]);
+		if (operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+		    x86_register_of(operands[i].mem.base) != NO_REGISTER)
+			effect.read |= 1U << x86_register_of(operands[i].mem.base);
+	}
 	/* musl clears %eax, and then puts a system call's number in %al. */
 	if (decoded.operand_count < 2 ||
 	    (operands->size < 32 && !is_register(operands, ZYDIS_REGISTER_AL)))
 		return effect;
 	if (decoded.mnemonic == ZYDIS_MNEMONIC_XOR &&
 	    x86_bit_of(&operands[0]) == x86_bit_of(&operands[1]))
-		effect.constant = 0;
+		effect.constant = effect.read = 0;
 	if (decoded.mnemonic != ZYDIS_MNEMONIC_MOV && decoded.mnemonic != ZYDIS_MNEMONIC_MOVSXD)
 		return effect;
 	if (x86_bit_of(&operands[1]))
@@ -457,8 +463,18 @@ static struct register_effect arm64_register_effect(uint32_t word)
 	bool computes = (word & 0x1c000000) == 0x10000000 || (word & 0x0e000000) == 0x0a000000;
 	bool loads = (word & 0x0e000000) == 0x08000000 && (word & 0x00c00000);
 	struct register_effect effect = {(uint32_t)(computes || loads) << (word & 31), NO_REGISTER,
-					 -1};
+					 -1, 0};
 
+	/* Arithmetic, loads and stores have a source there, but moves of constants and addresses do
+	 * not. */
+	if ((computes && (word & 0x1f800000) != 0x12800000 && (word & 0x1f000000) != 0x10000000) ||
+	    (word & 0x0a000000) == 0x08000000)
+		effect.read |= 1U << (word >> 5 & 31);
+	if ((word & 0x0e000000) == 0x0a000000)
+		effect.read |= 1U << (word >> 16 & 31);
+	if (((word & 0x0e000000) == 0x08000000 && !loads) || (word & 0x7c000000) == 0x34000000)
+		effect.read |= 1U << (word & 31) | (uint32_t)((word & 0x3a000000) == 0x28000000)
+							   << (word >> 10 & 31);
 	if ((word & 0x7fe00000) == 0x52800000) /* movz */
 		effect.constant = word >> 5 & 0xffff;
 	else if ((word & 0x7fe0ffe0) == 0x2a0003e0) /* mov */
@@ -476,7 +492,19 @@ struct register_effect register_effect_of(int machine, const unsigned char *byte
 		machine == EM_X86_64 ? (2U << X86_RDI) - (1U << X86_R11) : 0x7ffff;
 
 	if (instruction->flow == FLOW_CALL)
-		return (struct register_effect){of_callee, NO_REGISTER, -1};
+		return (struct register_effect){of_callee, NO_REGISTER, -1, 0};
 	return machine == EM_X86_64 ? x86_register_effect(bytes, instruction->length)
 				    : arm64_register_effect(arm64_word(bytes));
+}
+
+unsigned register_of_branch(int machine, const unsigned char *bytes,
+			    const struct instruction *instruction)
+{
+	struct instruction jump = *instruction;
+
+	jump.flow = FLOW_COMPUTED_JUMP;
+
+	struct arg_spec destination = inspect_instruction(machine, bytes, &jump).destination;
+
+	return destination.kind == ARG_REGISTER ? destination.base : NO_REGISTER;
 }

@@ -79,10 +79,16 @@ struct register_effect {
 	uint8_t source;
 	/* Else what it loads, or -1 if that is no known constant of 31 bits. */
 	int64_t constant;
+	/* A bit for each that it uses. On arm64, for each that it seems to name. */
+	uint32_t read;
 };
 
 struct register_effect register_effect_of(int machine, const unsigned char *bytes,
 					  const struct instruction *instruction);
+
+/* The register that holds where a call or a jump leads, or NO_REGISTER. */
+unsigned register_of_branch(int machine, const unsigned char *bytes,
+			    const struct instruction *instruction);
 
 struct ZydisDecodedInstruction_;
 enum flow x86_flow(const struct ZydisDecodedInstruction_ *decoded);

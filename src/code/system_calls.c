@@ -65,7 +65,7 @@ static uint32_t word_at(const unsigned char *bytes)
 	return word;
 }
 
-static bool is_system_call(const unsigned char *bytes)
+bool is_system_call(const unsigned char *bytes)
 {
 	return IS_ARM64 ? word_at(bytes) == 0xd4000001 : bytes[0] == 0x0f && bytes[1] == 0x05;
 }
@@ -87,6 +87,12 @@ static bool follows_other_number(const unsigned char *call, const unsigned char 
 	       number != SYS_clone3 && number != X86_VFORK;
 }
 
+static bool is_return_from_signal(const unsigned char *call, const unsigned char *start)
+{
+	return !IS_ARM64 && follows_other_number(call, start) &&
+	       word_at(call - 4) == SYS_rt_sigreturn;
+}
+
 struct call_search {
 	struct code_map *map;
 	struct branch_targets *branch_targets;
@@ -94,6 +100,9 @@ struct call_search {
 	uint64_t searched_to;
 	bool is_c_library;
 	system_calls *calls;
+	/* If set, it gets every call, and `calls` none. */
+	system_call_visitor *visit;
+	void *context;
 	VEC(struct code_part) unlisted;
 };
 
@@ -140,7 +149,7 @@ static bool classify(const int64_t *held, bool is_c_library, enum system_call_ki
 	return true;
 }
 
-static bool is_jumped_to(const struct listing *listing, uint64_t address)
+bool is_jumped_to(const struct listing *listing, uint64_t address)
 {
 	VEC_FOR (jump, listing->code)
 		if (jump->flow == FLOW_JUMP && jump->target == address)
@@ -169,11 +178,35 @@ static bool begins_anew(const struct listing *listing, const struct instruction 
 	return !falls_through(before) || (before->flow == FLOW_CALL && before + 1 < instruction);
 }
 
+uint64_t function_around_call(const struct listing *listing, const struct instruction *call)
+{
+	while (call > listing->code.items && !begins_anew(listing, call))
+		call--;
+	return call->address;
+}
+
+/* Its number is its second argument, and it begins by reading the word that the first points at. */
+static bool is_cancellable(const struct listing *listing, const struct instruction *call,
+			   const int64_t *held)
+{
+	const struct instruction *entry =
+		listing_find(listing, function_around_call(listing, call));
+
+	while (entry < call && (entry->is_marker || entry->is_padding))
+		entry++;
+
+	const unsigned char *bytes = listing_bytes(listing, entry->address);
+
+	return held[SYSCALL_NUMBER_REGISTER] == HOLDS_SECOND_ARGUMENT &&
+	       (IS_ARM64 ? (word_at(bytes) & 0xffffffe0) == 0xb9400000
+			 : memcmp(bytes, "\x8b\x07", 2) == 0);
+}
+
 /* In code from `unlisted_start` on, the functions are not known. Returns how many it found. */
 static size_t search_listing(struct call_search *search, uint64_t unlisted_start)
 {
 	const struct listing *listing = &search->listing;
-	size_t before = search->calls->count;
+	size_t found = 0;
 	int64_t held[REGISTER_COUNT];
 	enum system_call_kind kind;
 
@@ -183,8 +216,11 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 
 		if (instruction->address >= unlisted_start && begins_anew(listing, instruction))
 			enter_function(held);
-		if (is_system_call(bytes) && classify(held, search->is_c_library, &kind) &&
-		    !follows_other_number(bytes, listing->bytes.items))
+		if (is_system_call(bytes) && search->visit && ++found)
+			search->visit(search->context, listing, instruction,
+				      is_cancellable(listing, instruction, held));
+		else if (is_system_call(bytes) && classify(held, search->is_c_library, &kind) &&
+			 !follows_other_number(bytes, listing->bytes.items) && ++found)
 			*VEC_ADD(*search->calls) = (struct system_call_site){
 				instruction == listing->code.items ||
 						is_jumped_to(listing, instruction->address)
@@ -196,7 +232,7 @@ static size_t search_listing(struct call_search *search, uint64_t unlisted_start
 		if (is_system_call(bytes))
 			held[SYSCALL_RESULT_REGISTER] = HOLDS_UNKNOWN;
 	}
-	return search->calls->count - before;
+	return found;
 }
 
 /* Cuts it where a function may begin. Jumps between the pieces then count as branch targets. */
@@ -253,7 +289,9 @@ static void scan_for_calls(void *context, const unsigned char *code, uint64_t ad
 	     (at = memchr(at, rarest, (size_t)(code + place + size - at))); at++) {
 		const unsigned char *call = at - place;
 
-		if (is_system_call(call) && !follows_other_number(call, code) &&
+		if (is_system_call(call) &&
+		    (search->visit ? !is_return_from_signal(call, code)
+				   : !follows_other_number(call, code)) &&
 		    address + (size_t)(call - code) >= search->searched_to)
 			search_around(search, address + (size_t)(call - code));
 	}
@@ -267,17 +305,27 @@ bool is_c_library(const char *path)
 	       text_after(name, "ld-musl-");
 }
 
-void find_system_calls(struct branch_targets *branch_targets, const char *path, system_calls *calls)
+static void search_file(struct call_search search)
 {
-	struct call_search search = {branch_targets->map, branch_targets,
-				     .is_c_library = is_c_library(path), .calls = calls};
-
-	if (branch_targets->bits)
-		each_chunk(branch_targets->map, scan_for_calls, &search);
+	if (search.branch_targets->bits)
+		each_chunk(search.map, scan_for_calls, &search);
 	VEC_FOR (piece, search.unlisted)
-		add_region(branch_targets, *piece);
+		add_region(search.branch_targets, *piece);
 	VEC_FREE(search.unlisted);
 	listing_free(&search.listing);
+}
+
+void find_system_calls(struct branch_targets *branch_targets, const char *path, system_calls *calls)
+{
+	search_file((struct call_search){branch_targets->map, branch_targets,
+					 .is_c_library = is_c_library(path), .calls = calls});
+}
+
+void visit_system_calls(struct branch_targets *branch_targets, system_call_visitor *visit,
+			void *context)
+{
+	search_file((struct call_search){branch_targets->map, branch_targets, .visit = visit,
+					 .context = context});
 }
 
 bool has_system_calls(const struct elf_file *file, const char *path)

@@ -29,6 +29,18 @@ void find_system_calls(struct branch_targets *branch_targets, const char *path,
 /* Whether that would find any. It reads no symbols, which takes long for a large file. */
 bool has_system_calls(const struct elf_file *file, const char *path);
 
+/* `is_cancellable` if libc cancels a thread that it finds in the function of that call. */
+typedef void system_call_visitor(void *context, const struct listing *listing,
+				 const struct instruction *call, bool is_cancellable);
+
+/* The same search, for all calls. */
+void visit_system_calls(struct branch_targets *branch_targets, system_call_visitor *visit,
+			void *context);
+bool is_system_call(const unsigned char *bytes);
+bool is_jumped_to(const struct listing *listing, uint64_t address);
+/* Where its straight run of code begins. */
+uint64_t function_around_call(const struct listing *listing, const struct instruction *call);
+
 /* It has every call, but makes these only for a program that asks, through the usual functions. */
 bool is_c_library(const char *path);
 

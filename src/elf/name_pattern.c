@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "elf/code_origin.h"
 #include "elf/demangle.h"
 
 enum { MAX_SUGGESTED_BYTES = 200 };
@@ -10,7 +11,7 @@ enum { MAX_SUGGESTED_BYTES = 200 };
 int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
 		     struct error *err)
 {
-	struct name_pattern pattern = {.text = text};
+	struct name_pattern pattern = {.text = text, .stem = name_stem(text)};
 
 	if (!*text)
 		return fail_usage_with(err,
@@ -47,6 +48,7 @@ void pattern_list_free(pattern_list *patterns)
 		if (pattern->kind == PATTERN_REGEX)
 			regfree(&pattern->regex);
 		string_list_free(&pattern->near_names);
+		name_table_free(&pattern->longer_names);
 		free(pattern->respelt);
 	}
 	VEC_FREE(*patterns);
@@ -70,6 +72,55 @@ static const char *last_part(const char *path)
 	return colon ? colon + 1 : path;
 }
 
+/* A path is no slip for a name of C's. */
+static bool is_really_near(const struct name_pattern *pattern, const char *plain, size_t distance)
+{
+	enum { LETTERS_FOR_A_SLIP = 4, SHORTEST_PART = 4 };
+	const char *typed = last_part(pattern->text);
+
+	if (strstr(pattern->text, "::") && !strstr(plain, "::") && distance > 0)
+		return false;
+	return distance <= 1 + strlen(typed) / LETTERS_FOR_A_SLIP ||
+	       (strlen(typed) >= SHORTEST_PART && strcasestr(last_part(plain), typed));
+}
+
+static void note_if_longer(struct name_pattern *pattern, const char *plain)
+{
+	size_t length = unqualified_length(plain);
+	size_t own = strlen(pattern->text);
+
+	if (pattern->kind != PATTERN_NAME || length < own + 2 ||
+	    memcmp(plain + length - own - 2, "::", 2) != 0 ||
+	    memcmp(plain + length - own, pattern->text, own) != 0)
+		return;
+
+	char *name CLEANUP(free) = copy_bytes(plain, length);
+
+	name_table_add(&pattern->longer_names, name);
+}
+
+const char *pattern_only_longer_name(const struct name_pattern *pattern)
+{
+	const string_list *names = &pattern->longer_names.texts;
+	const char *own = NULL;
+	size_t own_count = 0;
+
+	VEC_FOR (name, *names) {
+		own = name_is_standard(*name) ? own : *name;
+		own_count += !name_is_standard(*name);
+	}
+	if (pattern->has_matched)
+		return NULL;
+	return names->count == 1 ? *names->items : own_count == 1 ? own : NULL;
+}
+
+void pattern_become(struct name_pattern *pattern, const char *name)
+{
+	pattern->text = name;
+	name_table_free(&pattern->longer_names);
+	pattern->longer_names = (struct name_table){0};
+}
+
 /* A name that ends as the pattern does goes first, and a misspelling of its last part after. */
 static void offer(struct name_pattern *pattern, const char *plain)
 {
@@ -79,7 +130,7 @@ static void offer(struct name_pattern *pattern, const char *plain)
 
 	if (strlen(plain) <= MAX_SUGGESTED_BYTES)
 		suggestion_offer(&suggestion, last_part(plain));
-	if (!suggestion.nearest)
+	if (!suggestion.nearest || !is_really_near(pattern, plain, suggestion.distance))
 		return;
 
 	size_t distance = suggestion.distance + !text_ends_with(plain, pattern->text);
@@ -149,6 +200,7 @@ bool pattern_try(struct name_pattern *pattern, const char *name)
 		char *plain CLEANUP(free) = plain_name(name);
 
 		offer(pattern, plain);
+		note_if_longer(pattern, plain);
 	}
 	return is_match;
 }
@@ -175,7 +227,11 @@ int pattern_check(const struct name_pattern *pattern, const char *place, const c
 		names = format_string("%s%s\"%s\"", before ? before : "", before ? " or " : "",
 				      *name);
 	}
-	fail(err, "no function matches \"%s\" in %s", pattern->text, place);
+	if (pattern->longer_names.texts.count > 1)
+		fail(err, "no function matches \"%s\" alone in %s: the names of %zu end so",
+		     pattern->text, place, pattern->longer_names.texts.count);
+	else
+		fail(err, "no function matches \"%s\" in %s", pattern->text, place);
 	return names ? remedy(err, "did you mean %s? %s", names, advice)
 		     : remedy(err, "%s", advice);
 }

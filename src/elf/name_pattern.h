@@ -4,6 +4,7 @@
 #include <regex.h>
 
 #include "base/error.h"
+#include "base/name_table.h"
 #include "base/text.h"
 
 enum { MAX_SUGGESTIONS = 3 };
@@ -17,6 +18,10 @@ struct name_pattern {
 	/* Some function has this very name, so it is no glob and no expression. */
 	bool is_literal;
 	bool has_matched;
+	/* As name_stem gives it. */
+	uint64_t stem;
+	/* While nothing has matched: the names that end in this one. */
+	struct name_table longer_names;
 	/* While nothing has matched, the likeliest names. */
 	string_list near_names;
 	size_t distances[MAX_SUGGESTIONS + 1];
@@ -28,6 +33,17 @@ typedef VEC(struct name_pattern) pattern_list;
 int pattern_list_add(pattern_list *patterns, const char *option, const char *text,
 		     struct error *err);
 void pattern_list_free(pattern_list *patterns);
+
+static inline bool is_name(const struct name_pattern *pattern)
+{
+	return pattern->kind == PATTERN_NAME || pattern->is_literal;
+}
+
+/* NULL unless it has matched nothing, and is the end of one path; or of one of the program's own.
+ */
+const char *pattern_only_longer_name(const struct name_pattern *pattern);
+/* `name` must outlive it. */
+void pattern_become(struct name_pattern *pattern, const char *name);
 
 /* Whether the demangled name matches, in any of its forms. */
 bool pattern_accepts(const struct name_pattern *pattern, const char *name);

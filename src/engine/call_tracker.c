@@ -80,15 +80,20 @@ static bool begin_report(const struct call_tracker *tracker, const struct tracke
 
 	if (!call->tid || span >= tracker->spans->spans.count)
 		return false;
-	*report = (struct call_report){.span = tracker->spans->spans.items[span].id,
-				       .span_index = span,
-				       .label = !label && call->has_label ? label_text(&call->label)
-									  : TAKE(label),
-				       .pid = call->pid,
-				       .tid = call->tid};
+	*report = (struct call_report){
+		.span = tracker->spans->spans.items[span].id,
+		.span_index = span,
+		.label = !label && call->has_label
+				 ? label_text(&tracker->spans->notations, &call->label)
+				 : TAKE(label),
+		.pid = call->pid,
+		.tid = call->tid};
 	for (int i = 0; i < MAX_ARGUMENTS && call->forms[i].size_bytes; i++)
 		*VEC_ADD(report->arguments) = argument_of(call->forms[i], call->arguments[i],
 							  !(call->unread_arguments >> i & 1));
+	for (int i = 0; i < MIN(call->value_count, MAX_KEPT_VALUES); i++)
+		*VEC_ADD(report->values) =
+			name_kept_value(&tracker->spans->notations, &call->values[i]);
 	return true;
 }
 

@@ -1,7 +1,5 @@
 #include "engine/collector.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -26,61 +24,6 @@ struct collector *collector_new(struct snapshot *snapshot, const struct span_set
 	collector->engine = engine;
 	collector->labels = labels;
 	return collector;
-}
-
-/* The shortest text that reads back as the same number. */
-static char *float_text(const struct label *label)
-{
-	char text[32];
-	double value;
-	float narrow;
-
-	memcpy(&value, label->words, sizeof(value));
-	memcpy(&narrow, label->words, sizeof(narrow));
-	if (label->kind == LABEL_FLOAT)
-		value = narrow;
-	for (int digits = 6; digits <= 17; digits++) {
-		snprintf(text, sizeof(text), "%.*g", digits, value);
-		if (label->kind == LABEL_FLOAT ? strtof(text, NULL) == narrow
-					       : strtod(text, NULL) == value)
-			break;
-	}
-	return copy_string(text);
-}
-
-/* A program's own "(other)" is not ours. */
-static char *whole_text(const char *bytes, size_t length)
-{
-	char *text CLEANUP(free) = text_of_label(bytes, length);
-
-	if (strcmp(text, LABEL_OTHER) == 0 || strcmp(text, LABEL_UNREADABLE) == 0)
-		return format_string("\\x28%s", text + 1);
-	return TAKE(text);
-}
-
-char *label_text(const struct label *label)
-{
-	size_t length = MIN(label->length, MAX_LABEL_BYTES);
-
-	switch (label->kind) {
-	case LABEL_UNSIGNED:
-		return format_string("%" PRIu64, label->words[0]);
-	case LABEL_NEGATIVE:
-		return format_string("%" PRId64, (int64_t)label->words[0]);
-	case LABEL_FLOAT:
-	case LABEL_DOUBLE:
-		return float_text(label);
-	case LABEL_PADDED_TEXT:
-		return whole_text(label->text, strnlen(label->text, length));
-	case LABEL_TEXT:
-		return whole_text(label->text, length);
-	default: {
-		char *start CLEANUP(free) =
-			text_of_label(label->text, text_whole_length(label->text, length));
-
-		return format_string("%s...", start);
-	}
-	}
 }
 
 static struct tally *span_tally(struct collector *collector, uint32_t span_index, const char *label)
@@ -130,7 +73,7 @@ uint32_t series_identify(uint32_t series, const struct span_set *spans,
 					    ? name_text(symbols, (uint32_t)label.words[0])
 					    : LABEL_UNREADABLE);
 	else
-		*text = label_text(&label);
+		*text = label_text(&spans->notations, &label);
 	return label.span;
 }
 
@@ -199,6 +142,8 @@ void collector_add_counters(struct collector *collector, uint32_t series,
 		if (tally && kind == COUNT_CUT_SHORT && tally->is_polled &&
 		    !is_function(collector, tally))
 			tally->figures.counts[COUNT_CANCELLED] += counters->of[kind];
+		else if (tally && kind == COUNT_INSTANTS && is_function(collector, tally))
+			tally->figures.counts[COUNT_INLINED] += counters->of[kind];
 		else if (tally)
 			tally->figures.counts[kind] += counters->of[kind];
 	}
@@ -237,6 +182,8 @@ void collector_finish(struct collector *collector)
 
 		is_known[COUNT_ALLOCATIONS] = is_known[COUNT_ALLOCATED_BYTES] =
 			allocators && !(*tally)->is_instant && !allocators->is_any_hidden;
+		(*tally)->lacks_inlined_calls =
+			collector->spans->spans.items[(*tally)->span_index].has_uncounted_copies;
 		tally_finish(*tally);
 	}
 	int_map_free(&collector->tallies);

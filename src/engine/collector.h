@@ -29,5 +29,3 @@ uint32_t series_identify(uint32_t series, const struct span_set *spans,
 			 const struct label_table *labels, char **text);
 /* A new string, "provider:name[label]" or a function's own name; NULL for a series that is none. */
 char *series_title(uint32_t series, const struct span_set *spans, const struct label_table *labels);
-/* A new string. */
-char *label_text(const struct label *label);

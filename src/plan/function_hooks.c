@@ -11,24 +11,29 @@ struct piece {
 	VEC(struct function_step) jumps;
 };
 
-static void add_point(struct piece *piece, uint32_t group, const struct function_point *point)
+struct hook_action action_of_point(struct hooked_file *file, uint32_t group,
+				   const struct function_point *point)
 {
-	struct hook_action *action = VEC_PUSH(piece->actions);
-
-	*action = (struct hook_action){
+	file->groups.items[group].is_unprobeable |= !point->is_probeable;
+	file->groups.items[group].jumps_away |=
+		point->step.exit == EXIT_UNKNOWN_CALLEE || point->step.exit == EXIT_COMPUTED;
+	return (struct hook_action){
 		point->address,
 		group,
-		point->callee ? (uint32_t)(point->callee - piece->file->branch_targets.start) + 1
-			      : 0,
+		point->callee ? (uint32_t)(point->callee - file->branch_targets.start) + 1 : 0,
 		.condition = (uint8_t)point->step.condition,
 		.exit = point->step.exit,
 		.is_entry = point->step.is_entry,
 		.lands_on_entry = point->step.lands_on_entry,
 		.is_stepped = point->is_stepped,
 	};
-	piece->file->groups.items[group].is_unprobeable |= !point->is_probeable;
-	piece->file->groups.items[group].jumps_away |=
-		action->exit == EXIT_UNKNOWN_CALLEE || action->exit == EXIT_COMPUTED;
+}
+
+static void add_point(struct piece *piece, uint32_t group, const struct function_point *point)
+{
+	struct hook_action *action = VEC_PUSH(piece->actions);
+
+	*action = action_of_point(piece->file, group, point);
 	if (action->exit != EXIT_COMPUTED)
 		return;
 	action->detail = (uint32_t)piece->jumps.count;
@@ -107,11 +112,10 @@ static void link_to_callee(struct hooked_file *file, struct hook_action *action)
 
 	if (group->is_unprobeable && group->action == ACTION_TIME && !has_own_id(group))
 		group->obstacle = group->obstacle ?: "not every engine can watch it";
-	if (group->obstacle)
-		*action = (struct hook_action){
-			action->address, action->group, .condition = action->condition,
-			.exit = EXIT_UNKNOWN_CALLEE, .is_entry = action->is_entry};
-	else if (!group->is_tail_callee)
+	if (group->obstacle) {
+		action->exit = EXIT_UNKNOWN_CALLEE;
+		action->detail = 0;
+	} else if (!group->is_tail_callee)
 		change_group(file, callee)->is_tail_callee = true;
 }
 

@@ -4,6 +4,9 @@
 #include "code/exits.h"
 #include "plan/hook_table.h"
 
+/* It also notes in the group what the point means for that. */
+struct hook_action action_of_point(struct hooked_file *file, uint32_t group,
+				   const struct function_point *point);
 /* Gives each a group with no id of its own, unless it has one. The group may have an obstacle. */
 void hook_functions(struct hooked_file *file, enum action action, const address_list *starts);
 /*

@@ -1,61 +1,16 @@
 #include "plan/functions.h"
 
-#include <malloc.h>
 #include <string.h>
 
-#include "code/async_bodies.h"
 #include "code/code_names.h"
 #include "elf/demangle.h"
+#include "plan/async_functions.h"
 #include "plan/function_hooks.h"
 #include "plan/function_names.h"
-#include "plan/function_search.h"
-#include "plan/span_set.h"
+#include "plan/function_points.h"
+#include "plan/import_hooks.h"
+#include "plan/inlined_calls.h"
 #include "plan/unseen_calls.h"
-
-void function_request_free(struct function_request *request)
-{
-	pattern_list_free(&request->patterns);
-	VEC_FREE(request->findings);
-	name_table_free(&request->symbols);
-	VEC_FOR (refused, request->refused) {
-		free(refused->path);
-		free(refused->name);
-	}
-	VEC_FREE(request->refused);
-}
-
-int function_request_check(const struct function_request *request, const char *place,
-			   struct error *err)
-{
-	for (size_t i = 0; i < request->patterns.count; i++) {
-		const struct pattern_findings *findings = &request->findings.items[i];
-		const struct name_pattern *pattern = &request->patterns.items[i];
-
-		if (findings->has_lost_body)
-			return fail_with(
-				err,
-				"put #[measure] on it and use -b, or time the function that awaits it",
-				"\"%s\" is an async fn, whose body was inlined into what awaits it in %s",
-				pattern->text, place);
-		if (findings->is_timed)
-			continue;
-		if (findings->obstacle)
-			return fail_with(err, "time its caller, or put a scope in it",
-					 "cannot time \"%s\" safely: %s", pattern->text,
-					 findings->obstacle);
-		if (findings->is_inlined)
-			return fail_with(
-				err,
-				"mark it #[inline(never)] (in C, noinline), or put a scope in it and use -b",
-				"\"%s\" was inlined everywhere in %s, so it has no calls",
-				pattern->text, place);
-		return pattern_check(
-			pattern, place,
-			"`rust_perf list --functions` shows all; one that was inlined everywhere needs #[inline(never)] or a scope, a stripped file its debug file, and a file that is loaded or run later --lib PATH",
-			err);
-	}
-	return 0;
-}
 
 static char *instance_of(struct namesakes *namesakes, struct symbol *symbol)
 {
@@ -132,13 +87,25 @@ static void note_match(struct search *search, size_t pattern, size_t first_insta
 
 	findings->is_in_executable |= search->is_executable;
 	findings->obstacle = obstacle ?: findings->obstacle;
-	for (size_t i = first_instance; i < search->instances.count; i++)
+	for (size_t i = first_instance; i < search->instances.count; i++) {
 		*VEC_PUSH(search->matches) = (struct pattern_match){(uint32_t)pattern, (uint32_t)i};
+		search->instances.items[i].is_timed |= findings->use.kind == USE_TIMED;
+	}
 }
 
-static bool is_searched(const struct search *search, size_t pattern)
+bool is_searched(const struct search *search, size_t pattern)
 {
-	return search->is_executable || !search->request->findings.items[pattern].is_in_executable;
+	const struct pattern_findings *findings = &search->request->findings.items[pattern];
+
+	return !findings->is_resting && findings->use.kind != USE_IMPORTED &&
+	       (search->is_executable || !findings->is_in_executable);
+}
+
+const char *span_timing(const struct search *search, const char *function)
+{
+	uint64_t number = int_map_get(&search->timed, name_hash(function));
+
+	return number ? name_text(&search->spans, (uint32_t)number - 1) : NULL;
 }
 
 static void prefer_literal_names(const struct search *search)
@@ -164,49 +131,9 @@ static void prefer_literal_names(const struct search *search)
 bool is_asked_for_by_name(const struct search *search, const char *name)
 {
 	VEC_FOR (pattern, search->request->patterns)
-		if ((pattern->kind == PATTERN_NAME || pattern->is_literal) &&
-		    pattern_accepts(pattern, name))
+		if (is_name(pattern) && pattern_accepts(pattern, name))
 			return true;
 	return false;
-}
-
-bool does_work(struct search *search, const char *plain)
-{
-	const char *own_name = (strrchr(plain, ':') ?: plain - 1) + 1;
-
-	VEC_FOR (symbol, *search->symbols) {
-		char *name CLEANUP(free) =
-			strstr(symbol->raw, own_name) ? plain_name(symbol_name(symbol)) : NULL;
-
-		if (name && strcmp(name, plain) == 0 &&
-		    !may_only_make_future(file_map(search->file), symbol))
-			return true;
-	}
-	return false;
-}
-
-static void find_async_bodies(struct search *search)
-{
-	bool has_names = false;
-
-	VEC_FOR (pattern, search->request->patterns)
-		has_names |= pattern->kind == PATTERN_NAME || pattern->is_literal;
-	for (size_t i = 0; has_names && i < search->symbols->count; i++) {
-		struct symbol *symbol = &search->symbols->items[i];
-		char *owner CLEANUP(free) = closure_owner(symbol_name(symbol));
-		char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
-
-		if (!owner || !is_asked_for_by_name(search, owner) ||
-		    !is_async_body(file_map(search->file), symbol) || does_work(search, plain))
-			continue;
-		if (search->messages && name_table_find(&search->async_functions, plain) == NO_NAME)
-			warn_user(
-				search->messages,
-				"%s is an async fn, so its polls are timed: each counts as a call, and the waits between them are left out; #[measure] gives its whole time",
-				plain);
-		*int_map_place(&search->async_bodies, symbol->start) =
-			name_table_add(&search->async_functions, plain) + 1;
-	}
 }
 
 /* A new string; NULL if it is never timed. The body of an `async fn` takes that one's place. */
@@ -216,7 +143,7 @@ static char *name_to_match(const struct search *search, struct symbol *symbol)
 		return NULL;
 
 	const char *name = symbol_name(symbol);
-	char *plain CLEANUP(free) = search->async_bodies.count ? plain_name(name) : NULL;
+	char *plain CLEANUP(free) = search->async_functions.texts.count ? plain_name(name) : NULL;
 
 	if (int_map_get(&search->async_bodies, symbol->start))
 		return closure_owner(name);
@@ -225,8 +152,7 @@ static char *name_to_match(const struct search *search, struct symbol *symbol)
 		       : copy_string(name);
 }
 
-/* A new string. A method that is asked for without its trait keeps that name, if it is enough. */
-static char *span_of(struct search *search, const struct name_pattern *pattern,
+char *span_of_symbol(struct search *search, const struct name_pattern *pattern,
 		     struct symbol *symbol, const char *name)
 {
 	char *plain CLEANUP(free) = pattern->kind == PATTERN_NAME ? plain_name(name) : NULL;
@@ -257,13 +183,13 @@ static char *match(struct search *search, struct name_pattern *pattern, struct s
 		   const char *name)
 {
 	if (pattern_try(pattern, name))
-		return span_of(search, pattern, symbol, name);
+		return span_of_symbol(search, pattern, symbol, name);
 	if (!is_spelt_as(symbol, pattern->text) && !is_placed_as(search, symbol, pattern->text))
 		return NULL;
 	pattern->has_matched = true;
 	/* An overload or a version that is asked for alone has a span of its own. */
 	return strpbrk(pattern->text, "(@") ? text_valid(pattern->text, strlen(pattern->text))
-					    : span_of(search, pattern, symbol, name);
+					    : span_of_symbol(search, pattern, symbol, name);
 }
 
 static void warn_of_twins(const struct search *search, struct symbol *first, struct symbol *end,
@@ -305,9 +231,9 @@ static void try_symbols(struct search *search, struct symbol *first, struct symb
 				continue;
 			if (!TAKE_LEAVING(is_added, true) &&
 			    !(obstacle = add_function(
-				      search,
-				      (struct instance){symbol->start, symbol,
-							name_table_add(&search->spans, span)})) &&
+				      search, (struct instance){symbol->start, symbol,
+								.span = name_table_add(
+									&search->spans, span)})) &&
 			    end - first > 1 && !symbol->is_indirect)
 				warn_of_twins(search, first, end, span, symbol);
 			note_match(search, i, first_instance, obstacle);
@@ -322,8 +248,9 @@ static void add_unnamed(struct search *search, size_t pattern, uint64_t start)
 
 	search->request->patterns.items[pattern].has_matched = true;
 	note_match(search, pattern, first,
-		   add_function(search, (struct instance){start, NULL,
-							  name_table_add(&search->spans, name)}));
+		   add_function(search,
+				(struct instance){start, NULL,
+						  .span = name_table_add(&search->spans, name)}));
 }
 
 /* FILE+0xADDRESS, as `sample` names a function with no symbol. */
@@ -347,7 +274,9 @@ static bool is_for_everything(const struct search *search, size_t pattern)
 {
 	const char *text = search->request->patterns.items[pattern].text;
 
-	return is_searched(search, pattern) && (strcmp(text, "*") == 0 || strcmp(text, ".*") == 0);
+	return is_searched(search, pattern) &&
+	       search->request->findings.items[pattern].use.kind == USE_TIMED &&
+	       (strcmp(text, "*") == 0 || strcmp(text, ".*") == 0);
 }
 
 /* "Everything" in a stripped executable is its own functions, and never those of its libraries. */
@@ -393,13 +322,21 @@ static void time_instances(struct search *search, struct span_set *spans)
 	address_list starts = {0};
 
 	VEC_FOR (instance, search->instances)
-		*VEC_PUSH(starts) = instance->start;
+		if (instance->is_timed)
+			*VEC_PUSH(starts) = instance->start;
 	hook_functions(search->file, ACTION_TIME, &starts);
 	VEC_FREE(starts);
 	VEC_FOR (match, search->matches) {
+		const struct instance *instance = &search->instances.items[match->instance];
+		struct function_use use = request->findings.items[match->pattern].use;
 		const char *obstacle =
-			group_of(search, &search->instances.items[match->instance])->obstacle;
+			use.kind == USE_TIMED
+				? group_of(search, instance)->obstacle
+				: hook_function_point(search->file, instance->start,
+						      span_set_add_mixed_pair(spans), use);
 
+		if (obstacle && use.kind != USE_TIMED)
+			report_refusal(search, *instance, obstacle);
 		request->findings.items[match->pattern].is_timed |= !obstacle;
 		request->findings.items[match->pattern].obstacle = obstacle;
 	}
@@ -407,17 +344,21 @@ static void time_instances(struct search *search, struct span_set *spans)
 		qsort_r(search->instances.items, search->instances.count, sizeof(struct instance),
 			compare_by_span, &search->spans);
 	VEC_FOR (instance, search->instances) {
+		if (!instance->is_timed)
+			continue;
+
 		struct hook_group *group = group_of(search, instance);
 		const char *span = name_text(&search->spans, instance->span);
 
 		if (group->obstacle)
 			report_refusal(search, *instance, group->obstacle);
-		else if (search->messages && instance->symbol)
+		else if (instance->symbol &&
+			 search->namesakes->info.units.count + !!search->messages > 0)
 			note_timed(search, instance);
 		if (group->obstacle || group->id != NO_SPAN)
 			continue;
 		group->id = span_set_add_function(
-			spans, span, int_map_get(&search->async_bodies, instance->start));
+			spans, span, int_map_get(&search->polled_closures, instance->start));
 
 		char *label CLEANUP(free) =
 			!request->wants_symbols ? NULL
@@ -441,8 +382,10 @@ static void try_all_symbols(struct search *search)
 	const symbol_table *symbols = search->symbols;
 
 	prefer_literal_names(search);
+	find_inlined_functions(search);
 	if (search->file->binary->is_rust)
 		find_async_bodies(search);
+	tell_of_polls(search);
 	for (size_t first = 0, end = 0; first < symbols->count; first = end) {
 		while (end < symbols->count &&
 		       symbols->items[end].start == symbols->items[first].start)
@@ -459,13 +402,20 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 				.is_executable = elf_is_executable(file->binary->file)};
 
 	for (size_t i = 0; i < request->patterns.count; i++)
-		try_address(&search, i);
+		if (!request->findings.items[i].is_resting)
+			try_address(&search, i);
+	if (search.is_executable && is_program)
+		hook_imports_of(spans, file, messages);
 	if (!wants_file(&search) && search.instances.count == 0)
 		return;
 	search.symbols = file_symbols(file);
 	if (!file->is_read)
 		return;
 	search.namesakes = binary_namesakes(file->binary);
+	search.namesakes->has_values |=
+		request->is_only_listed ||
+		(spans->request->query && (query_has_names(spans->request->query) ||
+					   spans->request->query->settings.tracks_calls));
 	search.go_code = find_go_code(file->binary->file);
 	try_all_symbols(&search);
 	for (size_t i = 0; i < request->patterns.count; i++) {
@@ -476,10 +426,11 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 		file->is_all_timed = !is_stripped(file) || (search.is_executable && is_program);
 	}
 	time_instances(&search, spans);
+	hook_inlined_functions(&search, spans);
 	if (messages && (search.is_executable || search.instances.count > 0))
 		warn_of_unseen_calls(&search);
-	namesakes_free(search.namesakes);
-	*search.namesakes = (struct namesakes){0};
+	inlined_functions_free(&search);
+	int_map_free(&search.polled_closures);
 	VEC_FREE(search.instances);
 	VEC_FREE(search.matches);
 	name_table_free(&search.spans);
@@ -487,16 +438,6 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 	int_map_free(&search.timed_stems);
 	name_table_free(&search.async_functions);
 	int_map_free(&search.async_bodies);
-	/* The names were many small blocks, which the large ones to come cannot use again. */
-	malloc_trim(0);
 	if (file->is_all_timed && file->jumps.count > 0)
 		hook_pointer_callees(file);
-}
-
-int function_request_add(struct function_request *request, const char *pattern, struct error *err)
-{
-	if (pattern_list_add(&request->patterns, "-f", pattern, err) != 0)
-		return -1;
-	(void)VEC_ADD(request->findings);
-	return 0;
 }

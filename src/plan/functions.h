@@ -9,19 +9,40 @@
 /* The provider of every function's span. */
 #define FUNCTION_PROVIDER "fn"
 
+/* What a pattern's functions are for. */
+struct function_use {
+	enum { USE_TIMED, USE_IMPORTED, USE_AS_POINT } kind;
+	/* Of a point. */
+	enum site_role role;
+	bool is_at_return;
+};
+
 struct function_request {
 	pattern_list patterns;
 	/* What the files so far have shown of each pattern. */
 	VEC(struct pattern_findings {
 		/* Then libraries are not searched for it, apart from those that the user named. */
 		bool is_in_executable;
+		struct function_use use;
+		/* It sits out a second search of the same files. */
+		bool is_resting;
 		bool is_inlined;
-		/* It names an `async fn` whose body is no function of its own. */
-		bool has_lost_body;
+		/* Why the inlined copies of a match cannot be counted. */
+		const char *doubt;
 		bool is_timed;
 		/* Why the last match was refused. */
 		const char *obstacle;
 	}) findings;
+	/* The texts of those patterns that are a part of what was typed. */
+	string_list pieces;
+	/* The inlined functions that were named, and whose copies cannot be counted. */
+	VEC(struct doubtful_function {
+		char *name;
+		const char *doubt;
+		/* As code_file_id gives it, and where the copies lie in that file. */
+		uint64_t file_id;
+		code_parts copies;
+	}) doubtful;
 	/* NULL unless allocators are wanted too. */
 	struct allocator_findings *allocators;
 	/* The labels of --by symbol, if they are wanted. */
@@ -48,6 +69,13 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 /* A new string that tells the function from others of its span. */
 char *instance_at(struct hooked_file *file, uint64_t start);
 
+/* Whether the value of --start or --end is fn:NAME, or fn:NAME:return. */
+bool names_function_point(const char *text);
+int function_request_add_point(struct function_request *request, const char *text,
+			       enum site_role role, struct error *err);
+/* A name that nothing has becomes the one that ends so, if any. Returns whether any has changed. */
+bool function_request_take_suffixes(struct function_request *request, struct messages *messages);
+/* For the value of -f. */
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);
 void function_request_free(struct function_request *request);
 

@@ -12,8 +12,7 @@ struct planned_action {
 	const struct hook_action *action;
 };
 
-/* Warns of arguments that cannot be read, unless `messages` is NULL. */
-struct site_spec action_spec(struct planned_action planned, struct messages *messages);
+struct site_spec action_spec(struct planned_action planned);
 /* False if that spec would hold nothing but the span and the step. */
 bool action_reads_values(struct planned_action planned);
 struct function_step action_step(const struct hooked_file *file, const struct hook_action *action);
@@ -21,6 +20,4 @@ struct function_step action_step(const struct hooked_file *file, const struct ho
 const struct site *action_site(const struct hooked_file *file, const struct hook_action *action);
 /* A function's entry is a start, and its exits are ends. */
 enum site_role action_role(const struct hooked_file *file, const struct hook_action *action);
-
-/* Fails if the query asks for an argument that makes no sense for the hooks known so far. */
-int check_query(const struct span_set *spans, const struct query *query, struct error *err);
+enum pairing action_pairing(struct planned_action planned);

@@ -1,5 +1,6 @@
 #include "plan/hook_table.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include "process/proc.h"
@@ -7,12 +8,16 @@
 /* That of a change which is not published yet. */
 #define NEXT_VERSION UINT32_MAX
 
+enum { MANY_SYMBOLS = 10000 };
+
 static void forget_code(struct hooked_file *file)
 {
 	branch_targets_free(&file->branch_targets);
 	references_free(&file->references);
 	code_map_free(&file->map);
 	VEC_FREE(file->edges);
+	system_call_places_free(&file->system_call_places);
+	file->has_system_call_places = false;
 	file->branch_targets = (struct branch_targets){0};
 	file->references = (struct references){0};
 	file->map = (struct code_map){0};
@@ -29,6 +34,11 @@ static void file_free(struct hooked_file *file)
 	VEC_FREE(file->actions);
 	VEC_FREE(file->jumps);
 	VEC_FREE(file->allocators);
+	VEC_FOR (values, file->values)
+		free(*values);
+	VEC_FREE(file->values);
+	int_map_free(&file->value_numbers);
+	VEC_FREE(file->new_copies);
 	int_map_free(&file->places);
 	int_map_free(&file->functions);
 	int_map_free(&file->callers);
@@ -87,6 +97,21 @@ struct hook_group *change_group(struct hooked_file *file, uint32_t number)
 void add_action(struct hooked_file *file, struct hook_action action)
 {
 	*VEC_PUSH(file->actions) = action;
+}
+
+void add_system_call_actions(struct hooked_file *file, uint32_t group,
+			     const struct system_call_place *place, const uint32_t values[2])
+{
+	VEC_FOR (approach, place->approaches)
+		add_action(file, (struct hook_action){approach->address, group, place->way,
+						      values[0], .is_entry = true,
+						      .edge = place->way == BY_CANCELLABLE_CALL
+								      ? EDGE_BEFORE
+							      : approach->is_jump ? EDGE_TAKEN
+										  : EDGE_PASSED});
+	if (place->next)
+		add_action(file, (struct hook_action){place->next, group, place->way, values[1],
+						      .exit = EXIT_RETURN});
 }
 
 static int compare_actions(const void *left, const void *right)
@@ -191,6 +216,38 @@ struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_
 	branch_targets_find(&file->branch_targets,
 			    wants_edges && !file->edges.items ? &file->edges : NULL);
 	return &file->branch_targets;
+}
+
+struct debug_info *file_debug_info(struct hooked_file *file, bool has_values)
+{
+	struct namesakes *namesakes = binary_namesakes(file->binary);
+
+	namesakes->has_values |= has_values;
+	return namesakes_debug_info(namesakes);
+}
+
+const system_call_places *file_system_calls(struct hooked_file *file)
+{
+	if (!TAKE_LEAVING(file->has_system_call_places, true)) {
+		file_map(file);
+		find_system_call_places(&file->branch_targets, &file->edges,
+					&file->system_call_places);
+	}
+	return &file->system_call_places;
+}
+
+void file_forget_names(struct hooked_file *file)
+{
+	struct namesakes *namesakes = &file->binary->code.namesakes;
+	bool is_large = file->binary->code.symbols.count > MANY_SYMBOLS;
+
+	if (!file->is_read || !namesakes->file)
+		return;
+	namesakes_free(namesakes);
+	*namesakes = (struct namesakes){0};
+	/* The names were many small blocks, which the large ones to come cannot use again. */
+	if (is_large)
+		malloc_trim(0);
 }
 
 void file_rest(struct hooked_file *file)

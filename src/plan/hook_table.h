@@ -9,7 +9,8 @@
 
 #include "base/name_table.h"
 #include "code/branch_targets.h"
-#include "code/references.h"
+#include "code/inlined_copies.h"
+#include "code/system_call_sites.h"
 #include "core/patch_file.h"
 #include "elf/binary.h"
 
@@ -18,6 +19,12 @@
 enum group_kind {
 	GROUP_PROBES,
 	GROUP_FUNCTION,
+	/* One inlined copy, or one call of an import. `function` is the one around it. */
+	GROUP_COPY,
+	GROUP_IMPORT,
+	/* A function's entry, or its returns, as a probe. */
+	GROUP_POINT,
+	GROUP_SYSTEM_CALL,
 	/* A call whose callee may leave by a jump, and the place that it returns to. */
 	GROUP_CALLER,
 	/* The calls that -finstrument-functions has put in one function. */
@@ -33,7 +40,7 @@ struct hook_group {
 	const char *obstacle;
 	/* Its span, or NO_SPAN. One that is traced has a callee id, or NO_CALLEE. */
 	uint32_t id;
-	/* The label of --by symbol. */
+	/* The label of --by symbol. Of a system call: its span if that is certain, or NO_SPAN. */
 	uint32_t symbol;
 	uint32_t version;
 	uint8_t kind;
@@ -56,9 +63,12 @@ struct hook_action {
 	uint32_t group;
 	/*
 	 * For a probe, a computed jump or an allocator: an index of the file's list of those. For a
-	 * tail call: what callee_of reads. For a guard: its kind.
+	 * tail call: what callee_of reads. For a guard: its kind. For a system call: its way. For
+	 * another that is inside a function: its `frame_bytes`.
 	 */
 	uint32_t detail;
+	/* An index of the file's list, plus one; or 0. */
+	uint32_t values;
 	/* A probe's `enum site_role`; or, as in `struct function_step`, a jump's condition. */
 	uint8_t role;
 	uint8_t condition;
@@ -69,6 +79,10 @@ struct hook_action {
 	bool is_stepped : 1;
 	/* The callee of this tail call is found by its name, in any file. */
 	bool is_by_name : 1;
+	/* These are for one that is inside a function, or beside a system call. */
+	uint8_t edge : 2;
+	bool may_continue : 1;
+	bool is_by_frame_pointer : 1;
 };
 
 struct allocator_site {
@@ -84,6 +98,14 @@ struct hooked_file {
 	VEC(struct hook_action) actions;
 	VEC(struct function_step) jumps;
 	VEC(struct allocator_site) allocators;
+	/* Each ends behind its last step. The map has their numbers by a hash of their bytes. */
+	VEC(struct site_values *) values;
+	struct int_map value_numbers;
+	/* Those whose values are yet to be planned, by group. */
+	VEC(struct hooked_copy {
+		uint32_t group;
+		Dwarf_Die entry;
+	}) new_copies;
 	/* By a probe's site: its label for --by site, plus one. */
 	struct int_map places;
 	/* By twice a function's start, plus one if it is traced: its group, plus one. */
@@ -106,6 +128,7 @@ struct hooked_file {
 	bool is_catalogued;
 	bool is_searched_for_calls;
 	size_t planned_spans;
+	size_t valued_groups;
 	size_t followed_groups;
 	size_t followed_imports;
 	size_t followed_exports;
@@ -116,6 +139,8 @@ struct hooked_file {
 	struct branch_targets branch_targets;
 	struct references references;
 	code_edges edges;
+	bool has_system_call_places;
+	system_call_places system_call_places;
 };
 
 struct hook_table {
@@ -160,16 +185,30 @@ uint32_t function_group(const struct hooked_file *file, enum action action, uint
 /* Where a tail call leads, as the file is linked. */
 uint64_t callee_of(const struct hooked_file *file, const struct hook_action *action);
 
-/* These three read what they need. */
+/* `values` are those before the call, and behind it. */
+void add_system_call_actions(struct hooked_file *file, uint32_t group,
+			     const struct system_call_place *place, const uint32_t values[2]);
+
+/* These read what they need. */
 symbol_table *file_symbols(struct hooked_file *file);
 struct code_map *file_map(struct hooked_file *file);
 struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_edges);
+/* The file must be read. It is open until file_forget_names. */
+struct debug_info *file_debug_info(struct hooked_file *file, bool has_values);
+const system_call_places *file_system_calls(struct hooked_file *file);
+/* Frees its debug information, and the names that were made of that. */
+void file_forget_names(struct hooked_file *file);
 /* Frees what was read, unless the file has hooks. */
 void file_rest(struct hooked_file *file);
 
 static inline bool is_wanted(const struct hook_group *group)
 {
 	return !group->is_removed && !group->obstacle;
+}
+
+static inline bool is_inside_function(const struct hook_group *group)
+{
+	return group->kind == GROUP_COPY || group->kind == GROUP_IMPORT;
 }
 
 /* Whether its calls are counted or recorded, and not only watched for the sake of others. */

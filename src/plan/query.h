@@ -3,12 +3,11 @@
 
 #include "base/error.h"
 #include "core/site.h"
+#include "values/expression.h"
 
 enum source_kind {
 	SOURCE_NONE,
-	SOURCE_NUMBER,	     /* argN */
-	SOURCE_C_STRING,     /* str:argN */
-	SOURCE_SIZED_STRING, /* str:argN:argM */
+	SOURCE_EXPRESSION,
 	SOURCE_LABEL,
 	SOURCE_PID,
 	SOURCE_TID,
@@ -19,17 +18,20 @@ enum source_kind {
 
 struct source {
 	enum source_kind kind;
-	unsigned argument;
-	unsigned length_argument;
+	/* Of any other kind, it has only the text. */
+	struct expression expression;
+	bool is_at_end;
+	/* Of a condition: its right side was in quotes. */
+	bool is_quoted;
 };
 
 struct query {
 	struct source by;
-	bool labels_at_end;
 	/* It is no mistake if no span has a label. */
 	bool labels_are_optional;
-	struct source key;
-	/* The left sides of settings.conditions. */
+	/* At a start, and at an end. */
+	struct source keys[2];
+	/* The left sides of settings.conditions, whose `wanted` has the right side as a text. */
 	struct source tested[MAX_CONDITIONS];
 	struct hit_settings settings;
 };
@@ -44,3 +46,7 @@ void query_use_any_labels(struct query *query);
 
 /* Whether some condition is on the label. */
 bool query_tests_label(const struct query *query);
+/* Whether it needs names or types from the debug information. */
+bool query_has_names(const struct query *query);
+/* Whether the end of a call has something to read, apart from a key. */
+bool query_reads_at_end(const struct query *query);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "plan/system_call_spans.h"
 
 /* Where one name has pairs of several families, the first of them makes the span. */
 static const struct family {
@@ -46,6 +47,19 @@ bool span_request_has_probes(const struct span_request *request)
 	return request->patterns.count > 0 || request->start_probe;
 }
 
+static bool is_for_system_calls(const char *pattern)
+{
+	return text_after(pattern, SYSTEM_CALL_PROVIDER ":");
+}
+
+bool span_request_has_system_calls(const struct span_request *request)
+{
+	VEC_FOR (pattern, request->patterns)
+		if (is_for_system_calls(*pattern))
+			return true;
+	return false;
+}
+
 struct span_set *span_set_new(struct span_request *request)
 {
 	struct span_set *set = NEW(struct span_set);
@@ -78,6 +92,8 @@ void span_set_free(struct span_set *set)
 	name_table_free(&set->places);
 	name_table_free(&set->ids);
 	hook_table_free(&set->hooks);
+	int_map_free(&set->system_call_classes);
+	notation_table_free(&set->notations);
 	free(set->was_found);
 	free(set);
 }
@@ -247,6 +263,33 @@ uint32_t span_set_add_function(struct span_set *set, const char *name, bool is_p
 	return index;
 }
 
+uint32_t span_set_add_system_call(struct span_set *set, const char *name)
+{
+	uint32_t index = find_or_add_span(set, SYSTEM_CALL_PROVIDER, name);
+
+	if (index != NO_SPAN)
+		set->spans.items[index].is_system_call = true;
+	return index;
+}
+
+static const char *without_provider(const char *pattern)
+{
+	return strchr(pattern, ':') ? strchr(pattern, ':') + 1 : pattern;
+}
+
+uint32_t span_set_add_mixed_pair(struct span_set *set)
+{
+	const struct span_request *request = set->request;
+	char *name CLEANUP(free) = format_string("%s..%s", without_provider(request->start_probe),
+						 without_provider(request->end_probe));
+	uint32_t index = find_or_add_span(set, FUNCTION_PROVIDER, name);
+
+	if (index != NO_SPAN)
+		set->spans.items[index].pairs_any_probes =
+			set->spans.items[index].may_outlast_function = true;
+	return index;
+}
+
 static void add_poll_probes(struct span *span, const char *provider, const char *name)
 {
 	span->is_polled = true;
@@ -362,7 +405,7 @@ static void add_named_pair(struct span_set *set, const struct span_probe *start,
 			   const struct span_probe *end)
 {
 	const char *pattern = set->request->end_probe;
-	const char *glob = strchr(pattern, ':') ? strchr(pattern, ':') + 1 : pattern;
+	const char *glob = without_provider(pattern);
 	VEC(const char *) ends CLEANUP_VEC = {0};
 
 	VEC_FOR (probe, set->catalogue)
@@ -381,10 +424,32 @@ static void add_named_pair(struct span_set *set, const struct span_probe *start,
 	}
 }
 
+/* The functions get their hooks with those of -f. Returns whether the side that is a probe has any.
+ */
+static bool select_mixed_pair(struct span_set *set, const char *pattern, enum site_role role)
+{
+	uint32_t index = span_set_add_mixed_pair(set);
+	struct span *span = index == NO_SPAN ? NULL : &set->spans.items[index];
+
+	if (!span || names_function_point(pattern))
+		return true;
+	VEC_FOR (probe, span->probes)
+		probe_free(probe);
+	span->probes.count = 0;
+	VEC_FOR (probe, set->catalogue)
+		if (pattern_matches(pattern, probe->provider, probe->name))
+			add_probe(span, probe->provider, probe->name, "", role);
+	return span->probes.count > 0;
+}
+
 static bool select_named_pair(struct span_set *set)
 {
 	bool was_found = false;
 
+	if (names_function_point(set->request->start_probe))
+		return select_mixed_pair(set, set->request->end_probe, ROLE_END);
+	if (names_function_point(set->request->end_probe))
+		return select_mixed_pair(set, set->request->start_probe, ROLE_START);
 	VEC_FOR (start, set->catalogue) {
 		if (!pattern_matches(set->request->start_probe, start->provider, start->name))
 			continue;
@@ -398,6 +463,14 @@ static bool select_named_pair(struct span_set *set)
 	return was_found;
 }
 
+static bool has_provider(const struct span_set *set, const char *provider)
+{
+	VEC_FOR (probe, set->catalogue)
+		if (strcmp(probe->provider, provider) == 0)
+			return set->system_call_classes.count == 0;
+	return false;
+}
+
 void span_set_select(struct span_set *set)
 {
 	const string_list *patterns = &set->request->patterns;
@@ -406,7 +479,10 @@ void span_set_select(struct span_set *set)
 	find_pairs(set, &pairs);
 	for (size_t i = 0; i < patterns->count; i++)
 		set->was_found[i] = select_pairs(set, &pairs, patterns->items[i]) ||
-				    select_instants(set, patterns->items[i]);
+				    select_instants(set, patterns->items[i]) ||
+				    (is_for_system_calls(patterns->items[i]) &&
+				     !has_provider(set, SYSTEM_CALL_PROVIDER) &&
+				     select_system_calls(set, patterns->items[i]));
 	if (set->request->start_probe)
 		set->was_found[patterns->count] = select_named_pair(set);
 	if (set->named_count || set->wants_other_names)
@@ -458,6 +534,8 @@ size_t span_with_probes(const struct span_set *set, size_t index)
 
 bool span_is_listed(const struct span_set *set, size_t index)
 {
+	if (set->spans.items[index].is_system_call)
+		return set->spans.items[index].is_listed_idle;
 	if (index + 1 != set->layer_span)
 		return !set->spans.items[index].report;
 	VEC_FOR (span, set->spans)
@@ -558,6 +636,8 @@ static int check_probe_exists(const struct span_set *set, const char *pattern, c
 	const char *colon = strchr(pattern, ':');
 	struct suggestion suggestion = {.typed = colon ? colon + 1 : pattern};
 
+	if (names_function_point(pattern))
+		return 0;
 	VEC_FOR (probe, set->catalogue) {
 		if (pattern_matches(pattern, probe->provider, probe->name))
 			return 0;
@@ -581,7 +661,11 @@ int span_set_check(const struct span_set *set, const char *place, struct error *
 				 set->named_count > MAX_NAMED_SPANS ? MAX_NAMED_SPANS : set->limit);
 	for (size_t i = 0; i < request->patterns.count; i++)
 		if (!set->was_found[i])
-			return fail_unknown_span(set, request->patterns.items[i], place, err);
+			return is_for_system_calls(request->patterns.items[i]) &&
+					       !has_provider(set, SYSTEM_CALL_PROVIDER)
+				       ? fail_unknown_system_call(request->patterns.items[i], err)
+				       : fail_unknown_span(set, request->patterns.items[i], place,
+							   err);
 	if (!request->start_probe || set->was_found[request->patterns.count])
 		return 0;
 	if (check_probe_exists(set, request->start_probe, place, err) != 0 ||

@@ -3,8 +3,13 @@
 
 #include "base/messages.h"
 #include "core/span_names.h"
+#include "core/system_call_table.h"
 #include "plan/functions.h"
+#include "plan/query.h"
 #include "plan/tracing_spans.h"
+#include "values/value.h"
+
+#define SYSTEM_CALL_PROVIDER "syscall"
 
 struct span_request {
 	/* [PROVIDER:]NAME, perhaps with globs. */
@@ -13,6 +18,8 @@ struct span_request {
 	const char *start_probe;
 	const char *end_probe;
 	struct function_request functions;
+	/* NULL if nothing is read. */
+	const struct query *query;
 	enum { TRACES_NO_CALLS, TRACES_INSTRUMENTED, TRACES_ALL_CALLS } calls;
 	/* What is not found is no error. */
 	bool may_be_missing;
@@ -27,6 +34,8 @@ struct span_request {
 };
 
 bool span_request_has_probes(const struct span_request *request);
+/* Whether a pattern of -b has that provider, which a file may also have as its own. */
+bool span_request_has_system_calls(const struct span_request *request);
 bool span_request_is_set(const struct span_request *request);
 
 struct span_probe {
@@ -54,6 +63,12 @@ struct span {
 	const char *id;
 	bool is_instant;
 	bool is_function;
+	/* Of a function: some of its calls are counted in inlined copies; and some such are not. */
+	bool has_copies;
+	bool has_uncounted_copies;
+	bool is_system_call;
+	/* Of a system call: it was named, and so is shown before it has calls. */
+	bool is_listed_idle;
 	/* It is a future's, or a function that is polled. */
 	bool is_polled;
 	/* It is a `tracing` span, and so has no probes but those of the layer's span. */
@@ -78,6 +93,18 @@ struct span {
 	}) code;
 	/* The start is the last. A function has none. */
 	VEC(struct span_probe) probes;
+};
+
+/* What the hooks so far have shown of one value of the query. */
+struct value_findings {
+	bool is_found;
+	/* The most telling, of that many spans. */
+	enum value_fault fault;
+	size_t fault_count;
+	uint32_t last_span;
+	const struct source *source;
+	struct error error;
+	const char *need_of_agent;
 };
 
 struct span_set {
@@ -110,6 +137,14 @@ struct span_set {
 	size_t limit;
 	bool has_overflowed;
 	struct hook_table hooks;
+	struct system_call_table system_calls;
+	/* By a hash of their values: the first span of each class, plus one. */
+	struct int_map system_call_classes;
+	struct notation_table notations;
+	/* By `enum value_use`. */
+	struct value_findings value_findings[VALUE_OF_KEPT];
+	/* Some span pairs by a guard's own key. */
+	bool has_guards;
 };
 
 /* `request` must outlive the set. */
@@ -124,6 +159,9 @@ void span_set_catalogue_probes(struct span_set *set, const struct site_list *lis
 void span_set_select(struct span_set *set);
 /* Returns the span, which it may have already, or NO_SPAN if it is full. */
 uint32_t span_set_add_function(struct span_set *set, const char *name, bool is_poll);
+uint32_t span_set_add_system_call(struct span_set *set, const char *name);
+/* That of --start and --end, if one of them is a function. */
+uint32_t span_set_add_mixed_pair(struct span_set *set);
 
 /* Removes the groups of the spans that are shed, and puts others back. Returns whether any changed.
  */

@@ -80,7 +80,8 @@ void place_starts(struct hooked_file *file, struct span_set *spans, size_t first
 {
 	for (struct span *span = spans->spans.items + first;
 	     span < spans->spans.items + spans->spans.count; span++)
-		if (!span->is_function && !span->is_named && !span->report)
+		if (span->probes.count > 0 && VEC_LAST(span->probes)->role != ROLE_END &&
+		    !span->report)
 			place_span(file, spans, span, messages);
 }
 

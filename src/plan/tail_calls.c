@@ -83,7 +83,8 @@ static void find_unseen_exits(struct hook_table *table, struct hooked_file *file
 
 static bool is_sought(const struct hook_group *group)
 {
-	return group->kind == GROUP_FUNCTION && group->may_leave_unseen && has_own_id(group);
+	return (group->kind == GROUP_FUNCTION || is_inside_function(group)) &&
+	       group->may_leave_unseen && has_own_id(group);
 }
 
 static bool needs_imports(struct hooked_file *file, bool is_launched)

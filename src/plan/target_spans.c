@@ -5,8 +5,10 @@
 #include "plan/function_hooks.h"
 #include "plan/held_guards.h"
 #include "plan/probe_hooks.h"
+#include "plan/site_values.h"
 #include "plan/span_code.h"
 #include "plan/start_places.h"
+#include "plan/system_call_spans.h"
 #include "plan/tail_calls.h"
 #include "plan/traced_calls.h"
 #include "process/follow.h"
@@ -74,8 +76,45 @@ static void publish_hooks(const struct target *target, struct span_set *spans)
 		file_rest(*file);
 }
 
+typedef VEC(struct hooked_file *) file_list;
+
+/* A name that is only the end of a path is known to be so once all files have been searched. */
+static void hook_suffixes(struct target *target, struct span_set *spans, const file_list *files)
+{
+	struct function_request *request = &spans->request->functions;
+	bool has_any = function_request_take_suffixes(request, target->messages);
+
+	for (size_t i = 0; has_any && i < files->count; i++) {
+		hook_named_functions(spans, files->items[i],
+				     is_commands_program(target, files->items[i]->binary),
+				     target->messages);
+		hook_tail_callees(files->items[i]);
+	}
+	VEC_FOR (findings, request->findings)
+		findings->is_resting = false;
+}
+
+static void plan_new_files(struct target *target, struct span_set *spans, const file_list *files)
+{
+	hook_suffixes(target, spans, files);
+	span_set_select(spans);
+	VEC_FOR (file, *files)
+		hook_system_call_spans(spans, *file);
+	VEC_FOR (file, spans->hooks.files) {
+		hook_new_spans(*file, spans, target->messages);
+		plan_values(spans, *file, target->messages);
+	}
+	VEC_FOR (file, *files) {
+		file_forget_names(*file);
+		file_rest(*file);
+	}
+	warn_of_shared_names(spans, target->messages);
+	warn_of_missing_values(spans, target->is_being_timed, target->messages);
+}
+
 void target_update_spans(struct target *target, struct span_set *spans)
 {
+	file_list files CLEANUP_VEC = {0};
 	bool has_new_files = false;
 
 	hook_table_follow_cache(&spans->hooks, &target->cache);
@@ -83,16 +122,13 @@ void target_update_spans(struct target *target, struct span_set *spans)
 		if (TAKE_LEAVING((*file)->is_catalogued, true))
 			continue;
 		has_new_files = true;
-		if ((*file)->binary->is_native)
-			hook_new_file(target, spans, *file);
-		file_rest(*file);
+		if (!(*file)->binary->is_native)
+			continue;
+		*VEC_ADD(files) = *file;
+		hook_new_file(target, spans, *file);
 	}
-	if (has_new_files) {
-		span_set_select(spans);
-		VEC_FOR (file, spans->hooks.files)
-			hook_new_spans(*file, spans, target->messages);
-		warn_of_shared_names(spans, target->messages);
-	}
+	if (has_new_files)
+		plan_new_files(target, spans, &files);
 	/* At the start that is an error. */
 	if (has_new_files && spans->has_overflowed && target->is_being_timed)
 		report_gap(target->messages, (struct gap_place){0},
@@ -218,7 +254,8 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 		return 0;
 	if (check_functions(target, &spans->request->functions, err) != 0)
 		return -1;
-	if (spans->has_overflowed || (binary && binary->list.sites.count > 0))
+	if (spans->has_overflowed || (binary && binary->list.sites.count > 0) ||
+	    span_request_has_system_calls(spans->request))
 		return span_set_check(spans, place, err);
 
 	/* Point at the last file that has pairs: system libraries have a few lone probes. */

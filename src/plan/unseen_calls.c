@@ -4,14 +4,8 @@
 
 #include "code/exits.h"
 #include "elf/demangle.h"
-
-/* The span that times the function, or NULL. */
-static const char *span_timing(const struct search *search, const char *function)
-{
-	uint64_t number = int_map_get(&search->timed, name_hash(function));
-
-	return number ? name_text(&search->spans, (uint32_t)number - 1) : NULL;
-}
+#include "plan/async_functions.h"
+#include "plan/span_code.h"
 
 static void warn_of_parts(struct search *search)
 {
@@ -32,118 +26,65 @@ static void warn_of_parts(struct search *search)
 	}
 }
 
-static bool is_async_body_entry(Dwarf_Die *call)
+static void add_doubtful(struct search *search, uint32_t number)
 {
-	return text_after(dwarf_diename(call) ?: "", "{async_fn#");
+	struct doubtful_function *function = VEC_ADD(search->request->doubtful);
+
+	*function = (struct doubtful_function){copy_string(name_text(&search->spans, number)),
+					       search->inlined_spans.items[number].doubt,
+					       .file_id = code_file_id(search->file->binary->file)};
+	VEC_FOR (copy, search->copies)
+		VEC_FOR (range, copy->ranges)
+			if (search->origins.items[copy->origin].span == number)
+				*VEC_ADD(function->copies) =
+					(struct code_part){range->start, range->end};
 }
 
-static const char *span_of_copy(struct search *search, struct debug_unit *unit, Dwarf_Die *call)
+void report_uncounted_copies(struct search *search, struct span_set *spans)
 {
-	struct inlined_function function = namesakes_of_inlined(search->namesakes, unit, call);
+	size_t left_count = 0;
 
-	if (function.symbol) {
-		char *name CLEANUP(free) =
-			namesakes_of_instances(search->namesakes, function.symbol);
+	for (uint32_t number = 0; number < search->inlined_spans.count; number++) {
+		const struct inlined_span *span = &search->inlined_spans.items[number];
+		const char *name = name_text(&search->spans, number);
+		char *id CLEANUP(free) = format_string(FUNCTION_PROVIDER ":%s", name);
+		uint32_t timed = name_table_find(&spans->ids, id);
 
-		/* The symbol may be of a part of the function. */
-		name[strlen(name) - strlen(part_suffix(name))] = '\0';
-		return span_timing(search, name);
+		if (!span->has_code || !span->doubt)
+			continue;
+		if (span->is_named)
+			add_doubtful(search, number);
+		if (timed != NO_NAME)
+			spans->spans.items[timed].has_uncounted_copies = true;
+		left_count += timed == NO_NAME && !span->is_named;
+		if (search->messages && timed != NO_NAME)
+			warn_user(
+				search->messages,
+				"%s was also inlined in places, and those calls are not counted, since %s; #[inline(never)] or --cargo prevents that",
+				name, span->doubt);
+		else if (search->messages && !span->is_named)
+			explain(search->messages, "%s was inlined, and is left out: %s", name,
+				span->doubt);
 	}
-
-	/* A place in its name makes it another function. C++ has overloads, which are one span. */
-	char *unqualified CLEANUP(free) = copy_bytes(
-		function.name, unit->is_rust || is_of_c(call) ? strlen(function.name)
-							      : unqualified_length(function.name));
-	char *brief CLEANUP(free) = short_name(unqualified);
-
-	return span_timing(search, unqualified) ?: span_timing(search, brief);
-}
-
-static void warn_if_timed(struct search *search, struct debug_unit *unit, Dwarf_Die *call,
-			  struct int_map *warned)
-{
-	const char *span = span_of_copy(search, unit, call);
-
-	if (span && !TAKE_LEAVING(*int_map_place(warned, (uintptr_t)span), true))
+	if (left_count > 0 && search->messages)
 		warn_user(
 			search->messages,
-			"%s was also inlined in places, and those calls are not seen; #[inline(never)] prevents that",
-			span);
+			"%zu inlined function%s of %s %s left out, since a count would be doubtful; -v says which, and --cargo counts them exactly",
+			left_count, left_count == 1 ? "" : "s", search->path,
+			left_count == 1 ? "is" : "are");
 }
 
-/* With only line tables, the path that a name is given may lack a type or a module. */
-static bool may_be_meant(const struct name_pattern *pattern, const char *name, Dwarf_Die *call)
-{
-	size_t crate = strcspn(name, ":");
-
-	return pattern_accepts(pattern, name) ||
-	       (pattern->kind == PATTERN_NAME && is_bare(call) &&
-		name_stem(pattern->text) == name_stem(name) &&
-		(!name[crate] ||
-		 strncmp(pattern->text + (*pattern->text == '<'), name, crate + 1) == 0));
-}
-
-static void note_inlined(struct search *search, struct debug_unit *unit, Dwarf_Die *call)
-{
-	struct function_request *request = search->request;
-	struct source_extent extent = {0};
-
-	if (is_bare(call))
-		extent_add_copy(&extent, unit, call);
-	VEC_FREE(extent.positions);
-
-	char *name CLEANUP(free) =
-		definition_name(&search->namesakes->info, unit, call, extent.file);
-	char *owner CLEANUP(free) = is_async_body_entry(call) ? closure_owner(name) : NULL;
-	char *plain CLEANUP(free) = owner ? plain_name(owner) : NULL;
-
-	for (size_t i = 0; i < request->patterns.count; i++) {
-		const struct name_pattern *pattern = &request->patterns.items[i];
-		struct pattern_findings *findings = &request->findings.items[i];
-
-		if (!owner)
-			findings->is_inlined |= may_be_meant(pattern, name, call);
-		else if (pattern->kind == PATTERN_NAME && pattern_accepts(pattern, owner))
-			findings->has_lost_body |=
-				name_table_find(&search->async_functions, plain) == NO_NAME;
-	}
-}
-
-/* Naming a copy takes time, so its stem must first show that a pattern's fate may depend on it. */
-static bool may_explain_a_pattern(const struct search *search, const struct int_map *named_stems,
-				  uint64_t stem, Dwarf_Die *call)
+static void warn_of_inlined_points(const struct search *search)
 {
 	for (size_t i = 0; i < search->request->patterns.count; i++) {
 		const struct pattern_findings *findings = &search->request->findings.items[i];
 
-		if (search->request->patterns.items[i].kind != PATTERN_NAME
-			    ? !findings->is_timed && !findings->is_inlined
-			    : int_map_get(named_stems, stem) ||
-				      (is_async_body_entry(call) && !is_bare(call)))
-			return true;
-	}
-	return false;
-}
-
-static void find_inlined(struct search *search, struct debug_info *info)
-{
-	struct int_map warned CLEANUP_IN_PLACE(int_map_free) = {0};
-	struct int_map named_stems CLEANUP_IN_PLACE(int_map_free) = {0};
-
-	for (size_t i = 0; i < search->request->patterns.count; i++)
-		if (!search->request->findings.items[i].is_timed)
-			*int_map_place(&named_stems,
-				       name_stem(search->request->patterns.items[i].text)) = true;
-	VEC_FOR (unit, info->units) {
-		debug_info_list_copies(info, unit);
-		VEC_FOR (copy, unit->copies) {
-			Dwarf_Die call = inlined_copy_entry(unit, copy);
-
-			if (int_map_get(&search->timed_stems, copy->stem))
-				warn_if_timed(search, unit, &call, &warned);
-			if (may_explain_a_pattern(search, &named_stems, copy->stem, &call))
-				note_inlined(search, unit, &call);
-		}
+		if (findings->use.kind == USE_AS_POINT && findings->is_inlined &&
+		    findings->is_timed && is_searched(search, i))
+			warn_user(
+				search->messages,
+				"%s was also inlined in places, and those calls start or end no span; #[inline(never)] or --cargo prevents that",
+				search->request->patterns.items[i].text);
 	}
 }
 
@@ -176,7 +117,7 @@ void warn_of_unseen_calls(struct search *search)
 	struct debug_info *info = namesakes_debug_info(search->namesakes);
 
 	warn_of_parts(search);
-	find_inlined(search, info);
+	warn_of_inlined_points(search);
 	if (info->units.count == 0)
 		find_lost_bodies(search);
 	if (info->obstacle && search->instances.count > 0)

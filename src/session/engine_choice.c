@@ -4,6 +4,7 @@
 #include "engine/kernel/foreign_patches.h"
 #include "engine/kernel/kernel.h"
 #include "engine/kernel/programs.h"
+#include "plan/site_values.h"
 
 /* The kernel engine, if it is allowed, takes a run that would lose more than one span in so many.
  */
@@ -17,7 +18,8 @@ struct choice {
 
 static bool needs_inproc(const struct span_set *spans)
 {
-	return spans->request->calls == TRACES_ALL_CALLS || spans->request->functions.allocators;
+	return spans->request->calls == TRACES_ALL_CALLS || spans->request->functions.allocators ||
+	       spans->system_call_classes.count > 0 || values_need_agent(spans);
 }
 
 static bool has_kernel(const struct choice *choice)
@@ -67,7 +69,7 @@ static struct engine *start_only_inproc(const struct choice *choice, struct erro
 	} else {
 		fail(err, "cannot use the in-process engine: %s", obstacle.cause);
 		remedy(err, "%s%s", obstacle.remedy,
-		       request->functions.allocators ? "" : "; or use --engine kernel, as root");
+		       needs_inproc(choice->spans) ? "" : "; or use --engine kernel, as root");
 	}
 	return engine;
 }
@@ -152,12 +154,27 @@ static struct engine *start_for_running(const struct choice *choice, struct erro
 		       : start_inproc_first(choice, "it times functions at far less cost", err);
 }
 
+static int check_kernel_can(const struct choice *choice, struct error *err)
+{
+	static const char advice[] = "leave out --engine and --attach";
+
+	if (choice->options->choice != ENGINE_KERNEL &&
+	    choice->options->attach_method == ATTACH_AUTO)
+		return 0;
+	if (choice->spans->system_call_classes.count > 0)
+		return fail_usage_with(err, advice, "system calls need the in-process engine");
+	if (values_need_agent(choice->spans))
+		return fail_with(err, advice, "only the in-process engine can read a value that %s",
+				 values_need_agent(choice->spans));
+	return 0;
+}
+
 struct engine *start_chosen_engine(struct target *target, struct span_set *spans,
 				   const struct engine_options *options, struct error *err)
 {
 	struct choice choice = {target, spans, options};
 
-	if (check_query(spans, &options->query, err) != 0)
+	if (check_values(spans, err) != 0 || check_kernel_can(&choice, err) != 0)
 		return NULL;
 	if (options->choice == ENGINE_INPROC || needs_inproc(spans))
 		return start_only_inproc(&choice, err);
@@ -181,6 +198,6 @@ bool kernel_engine_is_certain(const struct target_options *target,
 {
 	return options->choice == ENGINE_KERNEL ||
 	       (target->kind != TARGET_COMMAND && options->choice == ENGINE_AUTO &&
-		!has_functions(request) &&
+		!has_functions(request) && !span_request_has_system_calls(request) &&
 		kernel_engine_kind.check_run(NULL, options, &(struct error){0}) == 0);
 }

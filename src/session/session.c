@@ -38,6 +38,7 @@ int session_start(struct session *session, struct target *target, struct span_re
 		  const struct engine_options *options, struct error *err)
 {
 	*session = (struct session){.target = target};
+	request->query = &options->query;
 	request->wants_late_labels =
 		options->query.by.kind == SOURCE_LABEL || query_tests_label(&options->query);
 	if (!target || !(session->spans = target_resolve_spans(target, request, err)) ||

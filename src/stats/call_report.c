@@ -17,6 +17,11 @@ void call_report_free(struct call_report *report)
 		free(inner->name);
 	VEC_FREE(report->inner);
 	VEC_FREE(report->arguments);
+	VEC_FOR (value, report->values) {
+		free(value->name);
+		free(value->text);
+	}
+	VEC_FREE(report->values);
 	string_list_free(&report->stack);
 	string_list_free(&report->task);
 	free(report->label);

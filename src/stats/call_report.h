@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "stats/sample.h"
+#include "values/notation.h"
 
 struct call_argument {
 	enum { ARGUMENT_SIGNED, ARGUMENT_UNSIGNED, ARGUMENT_FLOAT, ARGUMENT_UNREAD } kind;
@@ -61,6 +62,8 @@ struct call_report {
 	uint32_t tid;
 	char *thread_name;
 	VEC(struct call_argument) arguments;
+	/* The same by name, where that is known. */
+	VEC(struct named_value) values;
 
 	/* Of a slow call. */
 	uint64_t end_ns;

@@ -53,6 +53,7 @@ const struct field fields[] = {
 	 .metric = "rust_perf_span_cancelled_total",
 	 .help = "Futures that were dropped unfinished.", .scope = OF_FUTURES},
 	{"rows_in_run", .kind = FIELD_OF_ONE_FORM},
+	{"inlined_calls", .counter = COUNT_INLINED, .is_optional = true},
 };
 const size_t field_count = COUNT_OF(fields);
 

@@ -58,6 +58,7 @@ struct tally *snapshot_tally(struct snapshot *snapshot, const struct tally *like
 	tally->engine = like->engine;
 	tally->is_instant = like->is_instant;
 	tally->is_polled = like->is_polled;
+	tally->lacks_inlined_calls = like->lacks_inlined_calls;
 	tally->label = label ? copy_string(label) : NULL;
 	*VEC_INSERT(snapshot->tallies, at) = tally;
 	return tally;
@@ -146,6 +147,7 @@ void tally_finish(struct tally *tally)
 		tally->is_instant ? figures->counts[COUNT_INSTANTS] : figures->durations.count;
 	COUNTER_FIELDS_FOR (field)
 		figures->is_known[field->counter] |= !field->is_optional;
+	figures->is_known[COUNT_INLINED] = !tally->lacks_inlined_calls;
 	if (!tally->is_polled)
 		return;
 	figures_set(figures, COUNT_POLLS, tally->polls.count);

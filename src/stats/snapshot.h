@@ -2,9 +2,7 @@
 #pragma once
 
 #include "stats/figures.h"
-
-#define LABEL_OTHER "(other)"
-#define LABEL_UNREADABLE "(unreadable)"
+#include "values/notation.h"
 
 /* What a reader of the counts needs to know of the engine that made them. */
 struct engine_facts {
@@ -20,6 +18,8 @@ struct tally {
 	const char *span;
 	const struct engine_facts *engine;
 	bool is_instant;
+	/* Its function has inlined copies whose calls are not counted. */
+	bool lacks_inlined_calls;
 	/* Valid UTF-8, or NULL. */
 	char *label;
 	struct figures figures;

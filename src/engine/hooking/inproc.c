@@ -57,6 +57,7 @@ static void apply(struct engine *base)
 	struct span_set *spans = engine->fork_groups.spans;
 
 	fork_groups_forget_returning_spans(&engine->fork_groups);
+	fork_groups_publish_spans(&engine->fork_groups);
 	if (engine->injector)
 		injector_apply(engine->injector);
 	if (!engine->preloader.fork_group)
@@ -257,7 +258,7 @@ static void list_descendants(struct engine *base, process_ids *pids)
 static struct hit_cost cost_of_hit(struct engine *base, struct planned_action planned)
 {
 	struct inproc_engine *engine = (struct inproc_engine *)base;
-	struct site_spec spec = action_spec(planned, NULL);
+	struct site_spec spec = action_spec(planned);
 
 	return cost_of_hook(&engine->hook_cost, &engine->fork_groups.clock, &spec);
 }

@@ -4,6 +4,7 @@
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/memory_keeper.h"
+#include "plan/system_call_spans.h"
 
 static void share_room(const struct fork_groups *fork_groups)
 {
@@ -53,6 +54,7 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 	agent_clock_share(&fork_groups->clock, memory->shared);
 	agent_tracking_add(&fork_groups->tracking, memory);
 	span_set_publish_names(fork_groups->spans, &memory->shared->names);
+	publish_system_calls(fork_groups->spans, &memory->shared->system_calls);
 	/* The tracer state is then never 0, which is what a child of a fork begins by knowing. */
 	memory->shared->sheddings = pid != 0;
 	memory->shared->toggles_callgrind = fork_groups->options->toggles_callgrind;
@@ -93,6 +95,15 @@ static void fork_group_free(struct fork_group *fork_group)
 	free(fork_group);
 }
 
+void fork_groups_publish_spans(const struct fork_groups *fork_groups)
+{
+	VEC_FOR (fork_group, fork_groups->list) {
+		span_set_publish_names(fork_groups->spans, &(*fork_group)->memory->shared->names);
+		publish_system_calls(fork_groups->spans,
+				     &(*fork_group)->memory->shared->system_calls);
+	}
+}
+
 void fork_groups_update_spans(struct fork_groups *fork_groups, struct target *target)
 {
 	struct span_set *spans = fork_groups->spans;
@@ -101,8 +112,7 @@ void fork_groups_update_spans(struct fork_groups *fork_groups, struct target *ta
 	agent_calls_update(&fork_groups->calls);
 	if (TAKE_LEAVING(fork_groups->spans_seen, spans->spans.count) == spans->spans.count)
 		return;
-	VEC_FOR (fork_group, fork_groups->list)
-		span_set_publish_names(spans, &(*fork_group)->memory->shared->names);
+	fork_groups_publish_spans(fork_groups);
 }
 
 void fork_groups_forget_returning_spans(struct fork_groups *fork_groups)

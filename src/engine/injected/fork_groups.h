@@ -72,3 +72,5 @@ bool fork_groups_drain(struct fork_groups *fork_groups, bool is_final);
 void fork_groups_make_room(void *fork_groups);
 void fork_groups_read(const struct fork_groups *fork_groups, struct snapshot *total);
 void fork_groups_free(struct fork_groups *fork_groups);
+/* Tells the processes which spans the names of `tracing` and the system calls now have. */
+void fork_groups_publish_spans(const struct fork_groups *fork_groups);

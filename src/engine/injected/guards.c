@@ -21,24 +21,15 @@ static bool operand_needs_call(const struct arg_spec *arg)
 	return arg->kind == ARG_MEMORY && !is_mapped_operand(arg);
 }
 
-static bool value_needs_call(const struct value_spec *value)
-{
-	if (value->form == VALUE_PID || value->form == VALUE_TID || value->form == VALUE_COMM)
-		return true;
-	if (value->form == VALUE_C_STRING || value->form == VALUE_SIZED_STRING)
-		return !value->is_declared || operand_needs_call(&value->arg) ||
-		       operand_needs_call(&value->length);
-	return value->form != VALUE_NONE && operand_needs_call(&value->arg);
-}
-
 static bool spec_needs_call(const struct site_spec *spec)
 {
-	bool does = value_needs_call(&spec->label) || operand_needs_call(&spec->key) ||
-		    operand_needs_call(&spec->detail);
-
-	for (size_t i = 0; i < MAX_CONDITIONS; i++)
-		does |= value_needs_call(&spec->tested[i]);
-	return does;
+	for (size_t use = 0; use < VALUE_USES; use++)
+		if (spec->values.specs[use].form != VALUE_NONE &&
+		    (spec->values.specs[use].form < VALUE_NUMBER ||
+		     spec->values.specs[use].form == VALUE_FILE))
+			return true;
+	return spec->values.follows_pointers || operand_needs_call(&spec->key) ||
+	       operand_needs_call(&spec->detail);
 }
 
 static bool hits_make_calls(const struct fork_groups *fork_groups, const struct hooked_file *file)
@@ -55,7 +46,7 @@ static bool hits_make_calls(const struct fork_groups *fork_groups, const struct 
 		if (!action_reads_values(planned))
 			continue;
 
-		struct site_spec spec = action_spec(planned, NULL);
+		struct site_spec spec = action_spec(planned);
 
 		if (spec_needs_call(&spec))
 			return true;

@@ -190,7 +190,7 @@ uint64_t identity_address(uint64_t image)
 }
 
 static bool write_runtime(const struct instances *instances, const struct injection *injection,
-			  int64_t thread_id_offset)
+			  int64_t thread_id_offset, uint64_t errno_location)
 {
 	uint64_t address = injection->directory.instances[instances->instance].image;
 	const struct runtime_image *image = runtime_image();
@@ -205,6 +205,7 @@ static bool write_runtime(const struct instances *instances, const struct inject
 	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
 	boot->thread_id_offset = thread_id_offset;
+	boot->errno_location = errno_location;
 	boot->pid = (uint32_t)proc_own_id(remote->pid);
 	boot->follows_children = instances->follows_children;
 	VEC_FOR (mapping, remote->mappings)
@@ -262,7 +263,7 @@ int add_instance(void *context, struct error *err)
 	return_thread(&injection->borrowed);
 	instance->shared = counts;
 	if (!SAVE_ENTRY(injection, instance) ||
-	    !write_runtime(instances, injection, thread_id_offset))
+	    !write_runtime(instances, injection, thread_id_offset, unwinder_calls.errno_location))
 		return fail_to_write_remote(instances->remote, err);
 	instances->image = instance->image;
 	instances->memory_fd = TAKE_FD(fd);

@@ -23,7 +23,13 @@
 enum { LONGEST_WRAPPER_BYTES = 64, LONGEST_CALLER_BYTES = 16384 };
 
 /* The functions that are looked for in the executable. The unwinders' callbacks come first. */
-enum { OWN_FIND_FDE = KNOWN_UNWINDERS, OWN_FIND_OBJECT, OWN_ITERATE_PHDR, OWN_FUNCTIONS };
+enum {
+	OWN_FIND_FDE = KNOWN_UNWINDERS,
+	OWN_FIND_OBJECT,
+	OWN_ITERATE_PHDR,
+	OWN_ERRNO_LOCATION,
+	OWN_FUNCTIONS
+};
 
 static const char *const own_function_names[OWN_FUNCTIONS] = {
 	[UNWINDER_LIBGCC] = "_Unwind_IteratePhdrCallback",
@@ -32,6 +38,7 @@ static const char *const own_function_names[OWN_FUNCTIONS] = {
 	[OWN_FIND_FDE] = "_Unwind_Find_FDE",
 	[OWN_FIND_OBJECT] = "_dl_find_object",
 	[OWN_ITERATE_PHDR] = "dl_iterate_phdr",
+	[OWN_ERRNO_LOCATION] = "__errno_location",
 };
 
 struct executable {
@@ -238,6 +245,9 @@ static struct unwinder_calls search_static_program(const struct remote *remote,
 		calls.by_kind[DETOUR_ITERATE_PHDR] =
 			intercept_entry(remote, executable->bias + iterate->st_value);
 	calls.by_kind[DETOUR_FIND_OBJECT] = intercept_call(executable);
+	if (executable->functions[OWN_ERRNO_LOCATION].st_value)
+		calls.errno_location =
+			executable->bias + executable->functions[OWN_ERRNO_LOCATION].st_value;
 	return calls;
 }
 
@@ -249,8 +259,10 @@ static struct unwinder_calls search_dynamic_program(const struct remote *remote,
 	struct unwinder_calls calls = {0};
 	struct dynamic_symbols libc;
 	size_t libc_count = find_libc(remote, &libc);
-	Elf64_Sym iterate;
+	Elf64_Sym found;
 
+	if (libc_count > 0 && dynamic_symbols_find(&libc, "__errno_location", &found))
+		calls.errno_location = found.st_value;
 	if (libc_count > 0 && globals)
 		calls.by_kind[DETOUR_FIND_OBJECT] = intercept_pointer(&libc, globals);
 
@@ -260,8 +272,8 @@ static struct unwinder_calls search_dynamic_program(const struct remote *remote,
 	if (may_link_unwinder(executable->file))
 		iterates |= search_symbols(remote->pid, executable, &calls);
 	if (libc_count == 1 && (iterates || has_library_that_iterates(remote)) &&
-	    dynamic_symbols_find(&libc, "dl_iterate_phdr", &iterate))
-		calls.by_kind[DETOUR_ITERATE_PHDR] = intercept_entry(remote, iterate.st_value);
+	    dynamic_symbols_find(&libc, "dl_iterate_phdr", &found))
+		calls.by_kind[DETOUR_ITERATE_PHDR] = intercept_entry(remote, found.st_value);
 	return calls;
 }
 

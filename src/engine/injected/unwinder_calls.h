@@ -27,6 +27,8 @@ struct unwinder_calls {
 	struct unwinder_call by_kind[DETOUR_KINDS];
 	/* As in the directory. */
 	uint64_t callbacks[KNOWN_UNWINDERS];
+	/* As in the boot record. The same search finds it. */
+	uint64_t errno_location;
 };
 
 /* It only reads. What it does not recognise is left out. */

@@ -42,22 +42,26 @@ static double time_steps(int kind)
 	return (double)least_ns / STEPS_IN_A_BATCH;
 }
 
-static unsigned system_calls_of(const struct value_spec *value)
+static unsigned system_calls_of(const struct site_values *values)
 {
-	return !value->is_declared &&
-	       (value->form == VALUE_C_STRING || value->form == VALUE_SIZED_STRING ||
-		value->form == VALUE_COMM);
+	unsigned count = 0;
+
+	for (const struct value_spec *spec = values->specs; spec < values->specs + VALUE_USES;
+	     spec++)
+		count += spec->form == VALUE_COMM ||
+			 (spec->form >= VALUE_FILE && !spec->is_declared);
+	for (size_t i = 0; i < values->step_count; i++)
+		count += values->steps[i].kind == STEP_LOAD && !values->steps[i].is_mapped;
+	return count;
 }
 
 struct hit_cost cost_of_hook(struct hook_cost *cost, const struct agent_clock *clock,
 			     const struct site_spec *spec)
 {
-	unsigned system_calls = system_calls_of(&spec->label);
+	unsigned system_calls = system_calls_of(&spec->values);
 
 	if (!cost->read_ns)
 		*cost = (struct hook_cost){time_steps((int)clock->kind), time_steps(READ_MEMORY)};
-	for (size_t i = 0; i < MAX_CONDITIONS; i++)
-		system_calls += system_calls_of(&spec->tested[i]);
 	return (struct hit_cost){HIT_IN_TICK_READINGS * cost->clock_ns +
 					 system_calls * cost->read_ns,
 				 FLOOR_IN_TICK_READINGS * cost->clock_ns};

@@ -7,10 +7,23 @@
 #include "core/machine.h"
 
 /* Hooks at one place run in this order, and exits after them. It leads their requests' numbers. */
-enum { TURN_OF_CALLER, TURN_OF_ENTRY, TURN_OF_END, TURN_OF_OTHER, TURN_OF_GUARD, TURN_SHIFT = 29 };
+enum {
+	TURN_OF_CALLER,
+	TURN_OF_ENTRY,
+	TURN_OF_INNER_END,
+	TURN_OF_INNER_ENTRY,
+	TURN_OF_END,
+	TURN_OF_OTHER,
+	TURN_OF_GUARD,
+	TURN_SHIFT = 29
+};
+
+enum { LAST_NUMBER = (1 << TURN_SHIFT) - 1 };
 
 static const uint8_t function_arguments[] = {FUNCTION_ARGUMENTS};
 static const uint8_t call_arguments[] = {FIRST_ARGUMENTS};
+
+static const uint8_t results[] = {RESULT_REGISTERS};
 
 static uint32_t register_bits(const struct arg_spec *arg)
 {
@@ -32,15 +45,20 @@ static uint32_t registers_named_by(const struct site_spec *spec)
 {
 	const struct allocator_entry *allocator = &spec->allocator;
 	uint32_t bits = register_bits(&spec->key) | register_bits(&spec->detail) |
-			register_bits(&spec->step.destination) | register_bits(&spec->label.arg) |
-			register_bits(&spec->label.length);
+			register_bits(&spec->step.destination) |
+			(uint32_t)spec->step.is_by_frame_pointer << FRAME_POINTER |
+			(uint32_t)spec->values.keeps_result_address << RESULT_ADDRESS_REGISTER;
 
 	if (allocator->kind)
 		bits |= argument_bit(0) | argument_bit(allocator->size_argument) |
 			argument_bit(allocator->size_argument - allocator->has_count_before);
-	for (size_t i = 0; i < MAX_CONDITIONS; i++)
-		bits |= register_bits(&spec->tested[i].arg) |
-			register_bits(&spec->tested[i].length);
+	for (const struct value_step *step = spec->values.steps;
+	     step < spec->values.steps + spec->values.step_count; step++)
+		if (step->kind == STEP_REGISTER && step->detail <= LAST_SAVED_REGISTER)
+			bits |= 1U << step->detail;
+	for (size_t i = 0;
+	     spec->pairing == PAIR_BY_STACK && spec->step.exit && i < COUNT_OF(results); i++)
+		bits |= 1U << results[i];
 	return spec->keeps_registers ? (2U << LAST_SAVED_REGISTER) - 1 : bits;
 }
 
@@ -52,9 +70,9 @@ static uint32_t registers_of(struct planned_action planned, const struct hook_gr
 	if (group->action == ACTION_TRACE_ARGUMENT)
 		return argument_bit(0);
 	if (!action_reads_values(planned) && planned.action->exit != EXIT_COMPUTED)
-		return 0;
+		return (uint32_t)planned.action->is_by_frame_pointer << FRAME_POINTER;
 
-	struct site_spec spec = action_spec(planned, NULL);
+	struct site_spec spec = action_spec(planned);
 
 	return registers_named_by(&spec);
 }
@@ -64,7 +82,10 @@ static void add_request(hook_requests *requests, struct hook_request request, ui
 {
 	struct hook_request *at = VEC_PUSH(*requests);
 
-	request.number |= turn << TURN_SHIFT;
+	/* Of inlined calls that end together, the inner one is the later. */
+	request.number =
+		turn << TURN_SHIFT |
+		(turn == TURN_OF_INNER_END ? LAST_NUMBER - request.number : request.number);
 	request.place = place;
 	for (; at > requests->items && compare_requests(at - 1, &request) > 0; at--)
 		*at = at[-1];
@@ -74,6 +95,9 @@ static void add_request(hook_requests *requests, struct hook_request request, ui
 void request_hooks(const struct hook_forms *forms, const struct hook_action *action,
 		   hook_requests *requests)
 {
+	static const enum hook_place places[] = {[EDGE_BEFORE] = PLACE_BEFORE,
+						 [EDGE_TAKEN] = PLACE_EXIT,
+						 [EDGE_PASSED] = PLACE_BEHIND};
 	struct planned_action planned = forms->planned;
 	const struct hook_group *group = &planned.file->groups.items[action->group];
 	const struct site *site = action_site(planned.file, action);
@@ -88,6 +112,16 @@ void request_hooks(const struct hook_forms *forms, const struct hook_action *act
 		add_request(requests, request,
 			    action->role == ROLE_END ? TURN_OF_END : TURN_OF_OTHER,
 			    site->patch_distance ? PLACE_OWN_NO_OP : PLACE_NOTED_NO_OP);
+	} else if (group->kind == GROUP_SYSTEM_CALL) {
+		/* Nearest to the call, so that no other hook's time is in it. */
+		add_request(requests, request, action->is_entry ? TURN_OF_GUARD : TURN_OF_CALLER,
+			    places[action->edge]);
+	} else if (is_inside_function(group)) {
+		add_request(requests, request,
+			    !action->is_entry ? TURN_OF_INNER_END
+			    : action->edge    ? TURN_OF_ENTRY
+					      : TURN_OF_INNER_ENTRY,
+			    places[action->edge]);
 	} else if (group->kind == GROUP_GUARD) {
 		add_request(requests, request, TURN_OF_GUARD,
 			    action->detail == GUARD_AFTER_CLONE ? PLACE_BEFORE : PLACE_BEHIND);
@@ -143,9 +177,13 @@ static void write_spec(struct planned_action planned, struct patched_site *site)
 
 	site->address = probe ? probe->address : planned.action->address;
 	site->semaphore_address = probe ? probe->semaphore_address : 0;
-	site->spec = action_spec(planned, NULL);
+	site->spec = action_spec(planned);
 	/* The stub tests the condition itself. */
 	site->spec.step.condition = 0;
+	/* A loop from a cold part gets a hook, which has nothing to do. */
+	if (file->groups.items[planned.action->group].kind == GROUP_POINT &&
+	    site->hook.exit == EXIT_LOOP)
+		site->spec.role = NO_ROLE;
 	if (site->hook.action != ACTION_COUNT_ALLOCATION)
 		return;
 	site->helpers_start = file->allocators.items[planned.action->detail].helpers.start;
@@ -157,22 +195,32 @@ void write_hook(void *context, uint32_t number, enum hook_place place, struct pa
 	const struct hook_forms *forms = context;
 	struct planned_action planned = forms->planned;
 	const struct hook_action *action = planned.action =
-		&planned.file->actions.items[number % (1U << TURN_SHIFT)];
+		&planned.file->actions
+			 .items[(number >> TURN_SHIFT == TURN_OF_INNER_END ? ~number : number) &
+				LAST_NUMBER];
 	const struct hook_group *group = &planned.file->groups.items[action->group];
 	struct hook hook = {.address = action->address,
 			    .id = group->id,
-			    .is_entry = action->is_entry && place != PLACE_EXIT,
+			    .is_entry = action->is_entry && (place != PLACE_EXIT || action->edge),
 			    .exit = place == PLACE_ENTRY ? EXIT_NONE : exit_of(forms, action),
 			    .is_tail_callee = group->is_tail_callee,
 			    .action = group->action,
 			    .pushed_bytes =
 				    action->exit == EXIT_IN_CALLER ? -CALL_PUSHES_BYTES : 0};
-	size_t size = action_reads_values(planned) ? sizeof(*site)
-		      : hook.exit == EXIT_COMPUTED ? JUMP_HOOK_BYTES
-						   : sizeof(hook);
+	size_t size =
+		action_reads_values(planned)
+			? offsetof(struct patched_site, spec.values.steps) +
+				  (action->values ? planned.file->values.items[action->values - 1]
+								    ->step_count *
+							    sizeof(struct value_step)
+						  : 0)
+		: hook.exit == EXIT_COMPUTED || is_inside_function(group) ? JUMP_HOOK_BYTES
+									  : sizeof(hook);
 
 	hook.words = howmany(size, sizeof(uint64_t));
-	if (group->action == ACTION_GUARD)
+	if (is_inside_function(group))
+		hook.is_inside = true;
+	else if (group->action == ACTION_GUARD)
 		hook.guard = (uint8_t)action->detail;
 	else if (group->action == ACTION_TRACE)
 		hook.call_marks = (uint8_t)call_marks_of(forms, group);

@@ -15,8 +15,6 @@ struct made_file {
 	struct patchable_code code;
 	/* By group: why it has no place in any process. */
 	VEC(const char *) obstacles;
-	/* Those before this one have had their arguments checked. */
-	size_t checked_groups;
 	/* The last patches of all its hooks, or -1. */
 	int whole_fd;
 	uint32_t whole_version;
@@ -173,8 +171,9 @@ static int build(struct patch_maker *maker, struct made_file *made, const struct
 static char *name_of_group(const struct span_set *spans, struct hooked_file *file,
 			   const struct hook_group *group)
 {
-	return group->function ? instance_at(file, group->function)
-			       : copy_string(spans->spans.items[group->id].id);
+	return group->function && !is_inside_function(group)
+		       ? instance_at(file, group->function)
+		       : copy_string(spans->spans.items[group->id].id);
 }
 
 static void report_lost_span(const struct patch_maker *maker, const struct patch_wish *wish,
@@ -203,8 +202,8 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 	VEC_FOR (group, file->groups) {
 		const char *obstacle = group->obstacle ?: obstacles[group - file->groups.items];
 
-		if (span_of_group(group) != NO_SPAN || !has_own_id(group) ||
-		    obstacle == IS_LEFT_OUT)
+		if (span_of_group(group) != NO_SPAN || group->kind == GROUP_SYSTEM_CALL ||
+		    !has_own_id(group) || obstacle == IS_LEFT_OUT)
 			continue;
 
 		char *name CLEANUP(free) = obstacle && maker->messages->is_verbose
@@ -229,6 +228,18 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 			lost_count, count, file->binary->path);
 }
 
+static void report_lost_system_call(const struct patch_maker *maker, const struct patch_wish *wish,
+				    const struct hook_group *group, const char *obstacle)
+{
+	struct gap_place place = {
+		obstacle == IS_TAKEN ? wish->pid : 0, wish->file->binary->path,
+		group->symbol == NO_SPAN ? NULL : maker->spans->spans.items[group->symbol].id};
+
+	report_gap(maker->messages, place,
+		   "%s is not timed at one place in %s, which cannot be patched: %s",
+		   place.span ?: "a system call", place.path, obstacle);
+}
+
 static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
 		       const char **obstacles)
 {
@@ -246,6 +257,9 @@ static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
 		if (group->kind == GROUP_GUARD && !group->is_optional && wish->takes_guards &&
 		    (group->obstacle || obstacle != IS_LEFT_OUT))
 			wish->guard_obstacle = wish->guard_obstacle ?: group->obstacle ?: obstacle;
+		if (group->kind == GROUP_SYSTEM_CALL &&
+		    (group->obstacle || (obstacle && obstacle != IS_LEFT_OUT)))
+			report_lost_system_call(maker, wish, group, group->obstacle ?: obstacle);
 		if (obstacle == IS_LEFT_OUT)
 			continue;
 		wish->span_count += has_own_id(group);
@@ -267,20 +281,6 @@ static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
 	}
 	if (file->first_id && !wish->since && maker->messages)
 		report_lost_calls(maker, wish, obstacles);
-}
-
-static void warn_of_arguments(const struct patch_maker *maker, struct made_file *made,
-			      const struct hooked_file *file)
-{
-	size_t first = TAKE_LEAVING(made->checked_groups, file->groups.count);
-
-	VEC_FOR (action, file->actions) {
-		struct planned_action planned = {maker->spans, &maker->options->query, file,
-						 action};
-
-		if (action->group >= first && action_reads_values(planned))
-			action_spec(planned, maker->messages);
-	}
 }
 
 int make_patches(struct patch_maker *maker, struct patch_wish *wish)
@@ -316,8 +316,6 @@ int make_patches(struct patch_maker *maker, struct patch_wish *wish)
 		made->whole_version = file->version;
 		made->whole_has_guards = has_guards;
 	}
-	if (maker->messages)
-		warn_of_arguments(maker, made, file);
 	take_stock(maker, wish, obstacles);
 	if (fd < 0 && wish->span_count > wish->lost_count)
 		report_gap(maker->messages, (struct gap_place){.path = file->binary->path},

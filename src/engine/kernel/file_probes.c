@@ -38,14 +38,20 @@ static void move_argument(struct arg_spec *arg)
 static void move_with_probe(struct site_spec *spec)
 {
 	move_argument(&spec->key);
-	for (int i = -1; i < MAX_CONDITIONS; i++) {
-		struct value_spec *value = i < 0 ? &spec->label : &spec->tested[i];
-
-		move_argument(&value->arg);
-		move_argument(&value->length);
-	}
+	for (struct value_step *step = spec->values.steps;
+	     step < spec->values.steps + spec->values.step_count; step++)
+		step->number -= step->kind == STEP_REGISTER && step->detail == X86_RIP;
 	for (int i = 0; i < MAX_ARGUMENTS; i++)
 		move_argument(&spec->arguments[i]);
+}
+
+/* Only an argument that is kept, or a file that comes late, can have them. */
+static void fail_steps_of_agent(struct site_values *values)
+{
+	for (struct value_step *step = values->steps; step < values->steps + values->step_count;
+	     step++)
+		if (step->kind == STEP_REGISTER && is_register_of_agent(step->detail))
+			*step = (struct value_step){STEP_STOP, .detail = READ_FAILED};
 }
 
 static bool has_shadowed_semaphore(const struct binary *binary, const struct site *site)
@@ -57,7 +63,7 @@ static bool has_shadowed_semaphore(const struct binary *binary, const struct sit
 static const char *obstacle_of(const struct probe_planner *planner, struct planned_action planned)
 {
 	const struct site *site = action_site(planned.file, planned.action);
-	struct site_spec spec = site ? action_spec(planned, NULL) : (struct site_spec){0};
+	struct site_spec spec = site ? action_spec(planned) : (struct site_spec){0};
 
 	if (planned.file->groups.items[planned.action->group].is_unprobeable)
 		return "the kernel cannot probe its first instruction, or one of its exits";
@@ -74,13 +80,14 @@ static int add_probe(struct file_probes *probes, const struct probe_planner *pla
 {
 	const struct binary *binary = planned.file->binary;
 	const struct site *site = action_site(planned.file, planned.action);
-	struct site_spec spec = action_spec(planned, planner->target->messages);
+	struct site_spec spec = action_spec(planned);
 	bool is_moved = site && planner->nop_scheme == NOPS_OF_10_CALL && has_usable_long_nop(site);
 
 	if (site && has_shadowed_semaphore(binary, site))
 		probes->shadowed = site;
 	if (is_moved)
 		move_with_probe(&spec);
+	fail_steps_of_agent(&spec.values);
 
 	int index = programs_add_site_spec(planner->programs, &spec);
 
@@ -91,6 +98,18 @@ static int add_probe(struct file_probes *probes, const struct probe_planner *pla
 	return index;
 }
 
+/* The kernel runs the later of two uprobes first. An end that is no jump's comes before an entry.
+ */
+static uint64_t turn_in_span(const struct planned_action *planned)
+{
+	const struct hook_action *action = planned->action;
+
+	if (is_inside_function(&planned->file->groups.items[action->group]) && !action->is_entry &&
+	    action->edge == EDGE_BEFORE)
+		return 2;
+	return action_role(planned->file, action) != ROLE_END;
+}
+
 /* By span, and each span's ends before its starts. */
 static int compare_turns(const void *left, const void *right)
 {
@@ -98,10 +117,10 @@ static int compare_turns(const void *left, const void *right)
 	uint64_t turns[2];
 
 	for (size_t i = 0; i < 2; i++)
-		turns[i] = 2 * (uint64_t)(span_of_group(&pair[i]->file->groups
+		turns[i] = 3 * (uint64_t)(span_of_group(&pair[i]->file->groups
 								 .items[pair[i]->action->group]) +
 					  1) +
-			   (action_role(pair[i]->file, pair[i]->action) != ROLE_END);
+			   turn_in_span(pair[i]);
 	return COMPARE(turns[0], turns[1]) ?: COMPARE(pair[0]->action, pair[1]->action);
 }
 

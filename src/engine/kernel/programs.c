@@ -59,6 +59,7 @@ static struct kernel_settings settings_for(const struct target *target, const st
 	enum target_kind kind = target->options->kind;
 	struct kernel_settings settings = {
 		.hit = query->settings,
+		.has_keys = query->keys[0].kind != SOURCE_NONE,
 		.follows_children = target->options->covers_children,
 		.reports_every_exec = kind == TARGET_NAME || kind == TARGET_PATH,
 	};
@@ -156,12 +157,14 @@ int programs_check_all(struct error *err)
 			.hit = {.is_labelled = true,
 				.is_recording = records,
 				.tracks_calls = !records,
-				.condition_count = MAX_CONDITIONS},
+				.condition_count = MAX_CONDITIONS,
+				.tests_at_end = true},
 			.name = {'a'},
 			.follows_children = true,
 			.has_probes = true,
 			.has_futures = true,
 			.has_functions = true,
+			.has_keys = true,
 			.finds_slow_calls = !records,
 		};
 

@@ -32,6 +32,22 @@ static void print_argument(FILE *out, const struct call_argument *argument)
 		fprintf(out, "%" PRIu64, argument->bits);
 }
 
+static void print_arguments(FILE *out, const struct call_report *call)
+{
+	static const char heading[] = "\n  args:   ";
+
+	VEC_FOR (value, call->values) {
+		const char *quote = value->is_text ? "\"" : "";
+
+		print_safely(out, value == call->values.items ? heading : ", ", value->name, " = ");
+		print_safely(out, quote, value->text ?: "?", quote);
+	}
+	for (size_t i = 0; call->values.count == 0 && i < call->arguments.count; i++) {
+		fputs(i ? ", " : heading, out);
+		print_argument(out, &call->arguments.items[i]);
+	}
+}
+
 /* NULL if its time on and off the CPU is known, or if it is a future, which has polls instead. */
 static const char *why_unsplit(const struct call_report *call)
 {
@@ -103,10 +119,7 @@ void print_call(FILE *out, const struct call_report *call)
 		duration_text((double)call->duration_ns).text,
 		local_time_text(call->wall_ns, true).text, call->pid, call->tid);
 	print_safely(out, " (", call->thread_name, ")");
-	VEC_FOR (argument, call->arguments) {
-		fputs(argument == call->arguments.items ? "\n  args:   " : ", ", out);
-		print_argument(out, argument);
-	}
+	print_arguments(out, call);
 	fputc('\n', out);
 	if (call->is_stuck) {
 		print_safely(out, "  thread: ", call->state ? call->state : "gone", "");
@@ -198,9 +211,14 @@ static json_t *slow_fields(const struct call_report *call)
 json_t *call_object_new(const struct call_report *call)
 {
 	json_t *arguments = checked(json_array());
+	json_t *values = checked(json_object());
 
 	VEC_FOR (argument, call->arguments)
 		json_array_append_new(arguments, argument_value(argument));
+
+	VEC_FOR (value, call->values)
+		json_object_set_new(values, value->name,
+				    value->text ? json_string(value->text) : json_null());
 
 	json_t *object = checked(json_pack(
 		"{ss ss ss ss? so sI sI ss? so}", "type", call->is_stuck ? "stuck" : "slow", "time",
@@ -214,6 +232,7 @@ json_t *call_object_new(const struct call_report *call)
 						      : slow_fields(call));
 	if (!call->is_stuck)
 		json_object_update_new(object, task_fields(call));
+	json_object_set_new(object, "values", values);
 	return object;
 }
 

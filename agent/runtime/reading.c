@@ -1,0 +1,109 @@
+#include "agent/runtime/reading.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "agent/runtime/memory.h"
+#include "agent/runtime/slots.h"
+#include "agent/runtime/text.h"
+
+SHARED long read_by_kernel(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
+{
+	/* The kernel stops at a whole piece, so the piece on the first page is one of its own. */
+	uint64_t on_first_page = SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
+	uint64_t first = size < on_first_page ? size : on_first_page;
+	uint32_t tid = thread_id(thread);
+	struct iovec local = {to, size};
+	struct iovec remote[] = {{(void *)address, first},
+				 {(void *)(address + first), size - first}};
+
+	/* By thread id, which still works when the main thread has left. */
+	long own_id = tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
+
+	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
+}
+
+long read_own_memory(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
+{
+	return read_by_kernel(thread, to, size, address);
+}
+
+OUT_OF_LINE static long refuse_values(void)
+{
+	static bool was_refused;
+
+	post_notice_once(&was_refused, NOTICE_NO_STRINGS);
+	return SANDBOX_REFUSAL;
+}
+
+long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
+{
+	long done = read_by_kernel(thread, to, size, address);
+
+	return done == SANDBOX_REFUSAL ? refuse_values() : done;
+}
+
+long read_untrusted_string(struct thread_state *thread, char *to, uint64_t address)
+{
+	const long most = MAX_LABEL_BYTES + 1;
+	long readable = read_untrusted(thread, to, most, address);
+	long length = 0;
+
+	while (length < readable && to[length])
+		length++;
+	for (long rest = length; rest < readable; rest++)
+		to[rest] = '\0';
+	return length < readable || length == most ? length : -1;
+}
+
+/* It lies equally far from each thread's pointer. */
+uintptr_t address_of_errno(void)
+{
+	static uintptr_t offset;
+
+	if (!offset && runtime.errno_location)
+		offset = (uintptr_t)runtime.errno_location() - thread_pointer();
+	return offset ? thread_pointer() + offset : 0;
+}
+
+uint64_t read_vector_register(uint32_t number)
+{
+	uint64_t bits = 0;
+
+#define CASE(name)                                \
+	case name:                                \
+		READ_VECTOR_REGISTER(name, bits); \
+		break;
+	/* clang-format off */
+	switch (number) {
+	CASE(0) CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7)
+	CASE(8) CASE(9) CASE(10) CASE(11) CASE(12) CASE(13) CASE(14) CASE(15)
+	default: break;
+	}
+	/* clang-format on */
+	return bits;
+}
+
+long name_own_file(int descriptor, char *to)
+{
+	char path[32] = "/proc/thread-self/fd/";
+	char *end = path + text_length(path);
+
+	if (descriptor < 0)
+		return -1;
+	for (int rest = descriptor / 10; rest > 0; rest /= 10)
+		end++;
+	do
+		*end-- = (char)('0' + descriptor % 10);
+	while (descriptor /= 10);
+
+	long length = safe_syscall(SYS_readlinkat, AT_FDCWD, (long)path, (long)to,
+				   MAX_LABEL_BYTES + 1, 0);
+
+	if (length == SANDBOX_REFUSAL)
+		return refuse_values();
+	if (text_after(to, "socket:[") || text_after(to, "pipe:["))
+		while (to[length] != ':' || (to[length] = '\0'))
+			to[length--] = '\0';
+	return length;
+}

@@ -1,0 +1,79 @@
+/* What runs before and behind one of the program's own system calls, to time it. */
+#include "agent/runtime/function_hooks.agent.h"
+
+SHARED uint32_t position_at(const struct hit *hit)
+{
+	return (uint32_t)(stack_pointer_at_hook(hit->registers) / sizeof(uint64_t));
+}
+
+SHARED bool makes_child(uint64_t number)
+{
+#ifdef SYS_vfork
+	if (number == SYS_vfork)
+		return true;
+#endif
+	return number == SYS_clone || number == SYS_clone3;
+}
+
+SHARED void start_system_call(struct hit *hit)
+{
+	const struct site_spec *site = &site_of(hit->hook)->spec;
+	uint32_t number = (uint32_t)hit->registers[site->key.base];
+	const struct system_call_entry *entry =
+		&shared_of(hit)->system_calls.entries[number % MAX_SYSTEM_CALLS];
+	uint32_t span = (LOAD_ONCE(entry->span) - 1) % (2 * MAX_SPANS);
+	struct passage passage = {hit->hook->id, .position = position_at(hit)};
+	bool is_ours =
+		number < MAX_SYSTEM_CALLS && span < MAX_SPANS && entry->class == passage.span;
+
+	if (is_ours && !has_slot(hit->thread))
+		take_thread_slot(hit->thread);
+	hit->thread->is_making_child = makes_child(number);
+	/* A call that a signal handler has jumped out of must not end with this one. */
+	if (has_slot(hit->thread))
+		make_way_for_call(hit, passage.span, passage.position);
+	if (is_ours)
+		start_call(hit, site, passage, span);
+}
+
+/* A child comes by too, with a thread's state that is new, or that is its parent's. */
+SHARED void end_system_call(struct hit *hit)
+{
+	struct passage passage = {hit->hook->id, position_at(hit), .is_of_class = true};
+	static const uint8_t results[] = {RESULT_REGISTERS};
+
+	if (has_slot(hit->thread) && (hit->registers[*results] || !hit->thread->is_making_child))
+		leave_function(hit, &site_of(hit->hook)->spec, passage, EXIT_RETURN, hit_now(hit));
+}
+
+OUT_OF_LINE static void start_any_system_call(const struct hook *hook, const uint64_t *registers,
+					      struct thread_state *thread)
+{
+	struct hit hit = full_hit_on(thread, hook, registers);
+
+	start_system_call(&hit);
+}
+
+OUT_OF_LINE static void end_any_system_call(const struct hook *hook, const uint64_t *registers,
+					    struct thread_state *thread)
+{
+	struct hit hit = full_hit_on(thread, hook, registers);
+
+	end_system_call(&hit);
+}
+
+OUT_OF_LINE void pass_any_system_call(const struct hook *hook, const uint64_t *registers,
+				      struct thread_state *thread)
+{
+	if (hook->is_entry)
+		start_any_system_call(hook, registers, thread);
+	else
+		end_any_system_call(hook, registers, thread);
+}
+
+DEFINE_SITE_HANDLER(on_system_call, HANDLE_FULLY(pass_any_system_call, hook, registers));
+
+site_handler *system_call_handler(void)
+{
+	return on_system_call;
+}

@@ -1,0 +1,221 @@
+/*
+ * C and C++ follow the machine's ABI. Rust returns one or two scalars in a register each, any other
+ * value of up to 8 bytes packed in one, and the rest in memory.
+ */
+#include "values/results.h"
+
+#include <dwarf.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+#include "core/machine.h"
+
+enum { WORD_BYTES = 8, MOST_BYTES = 32, MOST_FLOATS = 4, MOST_VISITS = 256 };
+
+struct scalar {
+	uint64_t size_bytes;
+	bool is_float;
+};
+
+/* The scalars of a small type. */
+struct layout {
+	struct debug_info *info;
+	/* By offset. */
+	struct scalar scalars[MOST_BYTES];
+	size_t count;
+	int visits;
+	/* It has an array, or different scalars in one place. */
+	bool is_mixed;
+	/* A C++ class that cannot be copied by its bytes, or a packed one. */
+	bool needs_memory;
+	bool is_unknown;
+};
+
+static bool copies_own_type(Dwarf_Die *method, Dwarf_Die *type)
+{
+	size_t count = 0;
+	bool is_own = false;
+
+	FOR_EACH_CHILD (parameter, method) {
+		Dwarf_Die given = type_of(&parameter);
+		Dwarf_Die target = type_of(&given);
+
+		if (dwarf_tag(&parameter) == DW_TAG_formal_parameter && ++count == 2)
+			is_own = is_pointer(&given) && dwarf_tag(&given) != DW_TAG_pointer_type &&
+				 target.addr == type->addr;
+	}
+	return is_own && count == 2;
+}
+
+/* gcc does not say so, as clang does. */
+static bool is_passed_by_address(Dwarf_Die *type)
+{
+	size_t stem = strcspn(type_name(type), "<");
+
+	if (dwarf_hasattr(type, DW_AT_calling_convention))
+		return entry_number(type, DW_AT_calling_convention) == DW_CC_pass_by_reference;
+	FOR_EACH_CHILD (child, type) {
+		const char *name = type_name(&child);
+
+		if (dwarf_hasattr(&child, DW_AT_virtuality))
+			return true;
+		if (dwarf_tag(&child) == DW_TAG_subprogram &&
+		    !dwarf_hasattr(&child, DW_AT_deleted) &&
+		    entry_number(&child, DW_AT_defaulted) != DW_DEFAULTED_in_class &&
+		    (*name == '~' ||
+		     (strlen(name) == stem && strncmp(name, type_name(type), stem) == 0 &&
+		      copies_own_type(&child, type))))
+			return true;
+	}
+	return false;
+}
+
+static void add_scalar(struct layout *layout, uint64_t offset, struct scalar scalar)
+{
+	struct scalar *known = &layout->scalars[offset];
+
+	layout->count += !known->size_bytes;
+	layout->needs_memory |= offset % scalar.size_bytes != 0;
+	layout->is_unknown |= scalar.is_float && scalar.size_bytes > WORD_BYTES;
+	layout->is_mixed |= known->size_bytes && (known->size_bytes != scalar.size_bytes ||
+						  known->is_float != scalar.is_float);
+	*known = (struct scalar){scalar.size_bytes,
+				 scalar.is_float && (!known->size_bytes || known->is_float)};
+}
+
+static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
+{
+	struct variants variants CLEANUP_IN_PLACE(variants_free) = {0};
+	member_list members CLEANUP_VEC = {0};
+
+	type = complete_type(layout->info, type);
+
+	uint64_t size_bytes = type_bytes(&type);
+	Dwarf_Die element = type_of(&type);
+
+	layout->is_unknown |= ++layout->visits > MOST_VISITS;
+	if (layout->is_unknown || size_bytes == 0 || offset >= MOST_BYTES)
+		return;
+	if (dwarf_tag(&type) == DW_TAG_array_type) {
+		layout->is_mixed = true;
+		layout->is_unknown |= dwarf_hasattr(&type, DW_AT_GNU_vector);
+		for (uint64_t at = 0; at < size_bytes; at += type_bytes(&element) ?: size_bytes)
+			add_type(layout, element, offset + at);
+	} else if (!is_record(&type)) {
+		layout->is_unknown |= entry_number(&type, DW_AT_encoding) == DW_ATE_complex_float;
+		add_scalar(layout, offset,
+			   (struct scalar){size_bytes,
+					   entry_number(&type, DW_AT_encoding) == DW_ATE_float});
+		return;
+	}
+	layout->needs_memory |=
+		is_record(&type) && !is_of_rust(&type) && is_passed_by_address(&type);
+	list_members(&type, &members);
+	if (list_variants(&type, &variants))
+		*VEC_ADD(members) = variants.tag;
+	VEC_FOR (variant, variants.list)
+		*VEC_ADD(members) = variant->member;
+	VEC_FOR (member, members) {
+		if (member->bit_count && offset + member->offset < MOST_BYTES)
+			add_scalar(layout, offset + member->offset, (struct scalar){1, false});
+		else
+			add_type(layout, member->type, offset + member->offset);
+	}
+}
+
+struct filling {
+	struct location location;
+	uint64_t filled_bytes;
+	unsigned integers;
+	unsigned floats;
+};
+
+static void put_in_register(struct filling *filling, uint64_t offset, struct scalar scalar)
+{
+	static const uint8_t integers[] = {RESULT_REGISTERS};
+	struct location *location = &filling->location;
+	unsigned number = scalar.is_float ? FIRST_VECTOR_REGISTER + filling->floats++
+					  : integers[filling->integers++ % COUNT_OF(integers)];
+
+	if (offset > filling->filled_bytes)
+		location->pieces[location->count++].size_bytes = offset - filling->filled_bytes;
+	location->pieces[location->count++] =
+		piece_of_number(steps_of_register(number, 0), scalar.size_bytes);
+	filling->filled_bytes = offset + scalar.size_bytes;
+}
+
+static struct location scalars_in_registers(const struct layout *layout)
+{
+	struct filling filling = {0};
+
+	for (uint64_t offset = 0; offset < MOST_BYTES; offset++)
+		if (layout->scalars[offset].size_bytes)
+			put_in_register(&filling, offset, layout->scalars[offset]);
+	return filling.location;
+}
+
+static bool has_only_floats(const struct layout *layout, uint64_t start, uint64_t end,
+			    bool must_be_alike)
+{
+	for (const struct scalar *at = layout->scalars + start; at < layout->scalars + end; at++)
+		if (at->size_bytes &&
+		    (!at->is_float ||
+		     (must_be_alike && at->size_bytes != layout->scalars->size_bytes)))
+			return false;
+	return true;
+}
+
+static struct location words_in_registers(const struct layout *layout, uint64_t size_bytes,
+					  bool may_be_floats)
+{
+	struct filling filling = {0};
+
+	for (uint64_t offset = 0; offset < size_bytes; offset += WORD_BYTES)
+		put_in_register(
+			&filling, offset,
+			(struct scalar){WORD_BYTES,
+					may_be_floats &&
+						has_only_floats(layout, offset, offset + WORD_BYTES,
+								false)});
+	return filling.location;
+}
+
+struct location result_location(struct debug_info *info, Dwarf_Die type, bool is_of_rust)
+{
+	struct location in_memory =
+		location_of(piece_in_memory(steps_of_register(ADDRESS_OF_RESULT, 0), UINT64_MAX));
+	struct layout layout = {.info = info};
+
+	type = complete_type(info, type);
+
+	uint64_t size_bytes = type_bytes(&type);
+
+	/* clang leaves out the members of std::string. */
+	if (size_bytes > MOST_BYTES ||
+	    (!size_bytes && text_after(type_name(&type), "basic_string<")))
+		return in_memory;
+	add_type(&layout, type, 0);
+	if (layout.is_unknown || layout.count == 0)
+		return (struct location){0};
+	if (layout.scalars->size_bytes == 2 * WORD_BYTES && size_bytes == 2 * WORD_BYTES)
+		return words_in_registers(&layout, size_bytes, false);
+	if (is_of_rust && size_bytes <= 2 * WORD_BYTES && layout.count <= 2 && !layout.is_mixed &&
+	    !layout.needs_memory)
+		return scalars_in_registers(&layout);
+	if (is_of_rust)
+		return size_bytes <= WORD_BYTES ? words_in_registers(&layout, size_bytes, false)
+						: in_memory;
+	if (IS_ARM64 && !layout.needs_memory && layout.count <= MOST_FLOATS &&
+	    has_only_floats(&layout, 0, MOST_BYTES, true))
+		return scalars_in_registers(&layout);
+	return size_bytes > 2 * WORD_BYTES || layout.needs_memory
+		       ? in_memory
+		       : words_in_registers(&layout, size_bytes, !IS_ARM64);
+}
+
+bool may_lack_result(Dwarf_Die *function, const char *symbol)
+{
+	return entry_number(function, DW_AT_calling_convention) == DW_CC_nocall ||
+	       strstr(symbol, ".isra") || strstr(symbol, ".constprop") || strstr(symbol, ".part");
+}

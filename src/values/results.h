@@ -1,0 +1,10 @@
+/* Where a function leaves its result. The debug information gives only the type. */
+#pragma once
+
+#include "values/pieces.h"
+#include "values/types.h"
+
+/* `is_of_rust` if it has Rust's own calling convention. It is missing for a type that has none. */
+struct location result_location(struct debug_info *info, Dwarf_Die type, bool is_of_rust);
+/* Whether the compiler may have changed the function to return less, which no caller then reads. */
+bool may_lack_result(Dwarf_Die *function, const char *symbol);
