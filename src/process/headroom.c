@@ -13,6 +13,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "process/cgroup_mounts.h"
 #include "process/proc.h"
 
 /* Version 1 writes "no limit" as a number near 2^63. */
@@ -22,7 +23,6 @@ enum { TEXT_BYTES = 8192 };
 
 /* The names of one version. */
 struct cgroup_kind {
-	const char *file_system;
 	/* Among the controllers of a membership, and the options of a mount. */
 	const char *controller;
 	struct {
@@ -34,13 +34,11 @@ struct cgroup_kind {
 };
 
 static const struct cgroup_kind kinds[] = {
-	{"cgroup",
-	 "memory",
+	{"memory",
 	 {{"memory.limit_in_bytes", "memory.usage_in_bytes"},
 	  {"memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"}},
 	 {"\ntotal_inactive_file ", "\ntotal_active_file "}},
-	{"cgroup2",
-	 "",
+	{"",
 	 {{"memory.max", "memory.current"}, {"memory.high", "memory.current"}},
 	 {"\ninactive_file ", "\nactive_file "}},
 };
@@ -93,74 +91,20 @@ static void apply_ancestors(const struct cgroup_kind *kind, char *directory, siz
 	}
 }
 
-static bool is_listed(const char *word, const char *list, size_t list_length)
+/* False if the mount does not show this cgroup. */
+static bool apply_mount(const struct cgroup_kind *kind, const char *cgroup,
+			const struct cgroup_mount *mount, struct headroom *least)
 {
-	char *all CLEANUP(free) = format_string(",%.*s,", (int)list_length, list);
-	char *one CLEANUP(free) = format_string(",%s,", word);
+	char *directory CLEANUP(free) = cgroup_mount_directory(mount, cgroup);
 
-	return strstr(all, one);
-}
-
-/* A new string, or NULL. Each line is "number:controllers:path". */
-static char *find_cgroup(const struct cgroup_kind *kind, const char *memberships)
-{
-	for (const char *at = memberships; (at = strchr(at, ':')); at = strchrnul(at, '\n')) {
-		size_t length = strcspn(++at, ":\n");
-		const char *path = at + length + 1;
-
-		if (at[length] == ':' && is_listed(kind->controller, at, length))
-			return format_string("%.*s", (int)strcspn(path, "\n"), path);
-	}
-	return NULL;
-}
-
-/* A new string of a field of mountinfo, which writes blanks and backslashes in octal. */
-static char *mount_field(const char *line, int index)
-{
-	const char *from = skip_fields(line, index);
-	char *field = allocate(strlen(from) + 1, 1);
-
-	for (char *to = field; *from && !strchr(" \n", *from); to++) {
-		bool is_escape = *from == '\\' && strspn(from + 1, "01234567") >= 3;
-
-		*to = (char)(is_escape
-				     ? (from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0')
-				     : *from);
-		from += is_escape ? 4 : 1;
-	}
-	return field;
-}
-
-/* False if the mount does not show this cgroup. In a container, one shows only a part of the tree.
- */
-static bool apply_mount(const struct cgroup_kind *kind, const char *cgroup, const char *line,
-			struct headroom *least)
-{
-	const char *tail = strstr(line, " - cgroup");
-
-	if (!tail)
+	if (!directory || !cgroup_mount_has(mount, kind->controller))
 		return false;
-
-	char *file_system CLEANUP(free) = mount_field(tail + strlen(" - "), 0);
-	char *options CLEANUP(free) = mount_field(tail + strlen(" - "), 2);
-	char *root CLEANUP(free) = mount_field(line, 3);
-	char *mount_point CLEANUP(free) = mount_field(line, 4);
-	const char *below = text_after(cgroup, strcmp(root, "/") == 0 ? "" : root);
-
-	if (strcmp(file_system, kind->file_system) != 0 ||
-	    (*kind->controller && !is_listed(kind->controller, options, strlen(options))) ||
-	    !below || (*below && *below != '/') || text_after(below, "/../"))
-		return false;
-
-	char *directory CLEANUP(free) =
-		format_string("%s%s", mount_point, strcmp(below, "/") == 0 ? "" : below);
-
-	apply_ancestors(kind, directory, strlen(mount_point), least);
+	apply_ancestors(kind, directory, strlen(mount->directory), least);
 	/* Version 1 also tells the least limit of the ancestors that the mount hides. */
-	if (*kind->controller && strcmp(root, "/") != 0)
-		apply_limit(kind, mount_point,
-			    read_number(mount_point, "memory.stat", "\nhierarchical_memory_limit ",
-					UNLIMITED),
+	if (*kind->controller && strcmp(mount->root, "/") != 0)
+		apply_limit(kind, mount->directory,
+			    read_number(mount->directory, "memory.stat",
+					"\nhierarchical_memory_limit ", UNLIMITED),
 			    kind->files->usage, least);
 	return true;
 }
@@ -171,14 +115,15 @@ struct headroom headroom_in_cgroups(const char *memberships, const char *mountin
 	const struct cgroup_kind *kind = kinds;
 	/* The controller is in version 2 only if it is not in version 1. */
 	char *cgroup CLEANUP(free) =
-		find_cgroup(kind, memberships) ?: find_cgroup(++kind, memberships);
-	FILE *mounts CLEANUP(fclose) = cgroup ? fopen(mountinfo_path, "re") : NULL;
-	char *line CLEANUP(free) = NULL;
-	size_t size = 0;
+		cgroup_of_controller(memberships, kind->controller)
+			?: cgroup_of_controller(memberships, (++kind)->controller);
+	cgroup_mount_list mounts CLEANUP_IN_PLACE(cgroup_mount_list_free) = {0};
 
-	while (mounts && getline(&line, &size, mounts) > 0 &&
-	       !apply_mount(kind, cgroup, line, &least))
-		continue;
+	if (cgroup)
+		cgroup_mounts_read(mountinfo_path, &mounts);
+	VEC_FOR (mount, mounts)
+		if (apply_mount(kind, cgroup, mount, &least))
+			break;
 	return least;
 }
 
@@ -213,7 +158,7 @@ struct headroom proc_tightest_headroom(pid_t pid)
 	    0)
 		*memberships = '\0';
 
-	struct headroom least = headroom_in_cgroups(memberships, "/proc/self/mountinfo");
+	struct headroom least = headroom_in_cgroups(memberships, OWN_MOUNTS);
 
 	if (strstr(memberships, ":/../"))
 		apply_own_mount(pid, &least);
