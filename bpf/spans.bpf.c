@@ -2,6 +2,7 @@
 /* The kernel engine's programs: one for every probe site, and those that follow processes and
  * threads. */
 
+#include "bpf/cgroups.bpf.h"
 #include "bpf/copies.bpf.h"
 #include "bpf/futures.bpf.h"
 #include "bpf/questions.bpf.h"
@@ -113,6 +114,37 @@ SHARED void report(enum process_change change, uint32_t pid, uint32_t detail)
 		__sync_fetch_and_add(&lost_process_events, 1);
 }
 
+/* If it is not to be followed yet, rust_perf decides. */
+static __noinline void report_join(struct task_struct *task, uint32_t parent_pid, bool follows)
+{
+	uint32_t pid = visible_pid(task);
+	struct join_event join = {{PROCESS_JOINED_CGROUP, pid, {parent_pid}},
+				  follows,
+				  (uint64_t)BPF_CORE_READ(task, mm, exe_file, f_inode)};
+
+	if (follows && pid)
+		follow(pid);
+	if (bpf_ringbuf_output(&process_events, &join, sizeof(join), 0) != 0)
+		__sync_fetch_and_add(&lost_process_events, 1);
+}
+
+SEC("tp_btf/cgroup_attach_task")
+int BPF_PROG(on_cgroup_move, struct cgroup *destination, const char *path, struct task_struct *task)
+{
+	if (task->pid != task->tgid)
+		return 0;
+
+	uint32_t pid = visible_pid(task);
+
+	if (!is_in_the_cgroup(task)) {
+		if (unfollow(pid))
+			report(PROCESS_LEFT_CGROUP, pid, 0);
+	} else if (!is_followed(pid)) {
+		report_join(task, 0, true);
+	}
+	return 0;
+}
+
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
@@ -122,20 +154,16 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	uint32_t parent_pid = visible_pid(parent);
 	uint32_t pid = visible_pid(child);
 
+	/* clone3 can start a child in another cgroup than its parent's. */
+	if (config.follows_cgroup && !is_in_the_cgroup(child))
+		return 0;
 	if (is_followed(parent_pid)) {
 		follow(pid);
 		report(PROCESS_FORKED, pid, parent_pid);
+	} else if (config.follows_cgroup) {
+		report_join(child, parent_pid, !is_in_the_cgroup(parent));
 	}
 	return 0;
-}
-
-SHARED bool is_the_name(const uint64_t *words)
-{
-	uint64_t difference = 0;
-
-	for (int i = 0; i < NAME_WORDS; i++)
-		difference |= words[i] ^ config.name[i];
-	return difference == 0;
 }
 
 /* By the name that it was started with, or that of its file. rust_perf has the last word. */
@@ -144,12 +172,12 @@ static __noinline bool has_the_name(struct task_struct *task)
 	uint64_t words[NAME_WORDS] = {0};
 
 	bpf_get_current_comm(words, COMM_BYTES);
-	if (is_the_name(words))
+	if (are_same_names(words, config.name))
 		return true;
 	words[0] = words[1] = 0;
 	bpf_probe_read_kernel_str(words, sizeof(words),
 				  BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
-	return is_the_name(words);
+	return are_same_names(words, config.name);
 }
 
 static long keep_inode(struct task_struct *task, struct vm_area_struct *mapping, uint64_t *inode)
@@ -176,6 +204,8 @@ int BPF_PROG(on_exec, struct task_struct *task, int tid_before_exec, struct linu
 	if (!is_followed(pid)) {
 		if (config.reports_every_exec)
 			report(PROCESS_EXECED, pid, 0);
+		else if (config.follows_cgroup && is_in_the_cgroup(task))
+			report_join(task, 0, false);
 		return 0;
 	}
 	bpf_find_vma(task, BPF_CORE_READ(task, mm, start_code), keep_inode, &inode, 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bucket.h"
+#include "core/cgroup_place.h"
 #include "core/frames.h"
 #include "core/span_names.h"
 
@@ -18,7 +19,6 @@ enum {
 	/* The kernel's PID_MAX_LIMIT. */
 	PID_LIMIT = 4 * 1024 * 1024,
 	SPAN_EVENT_BYTES = 32 * 1024 * 1024,
-	NAME_WORDS = 32,
 	MAX_PROBED_FILES = 4096,
 	MAX_HOLDS = 1024,
 };
@@ -34,6 +34,7 @@ struct kernel_settings {
 	uint32_t pid_namespace;
 	uint32_t page_bytes;
 	bool follows_children;
+	bool follows_cgroup;
 	/* Report execs of processes that are not followed: they may be later matches. */
 	bool reports_every_exec;
 	bool has_probes;
@@ -71,6 +72,8 @@ enum process_change {
 	/* The main thread, or another after it. The process lives on. */
 	PROCESS_LOST_THREAD,
 	PROCESS_COPIED_CODE,
+	PROCESS_JOINED_CGROUP,
+	PROCESS_LEFT_CGROUP,
 };
 
 struct process_event {
@@ -91,6 +94,12 @@ struct exec_event {
 	bool has_new_leader;
 	uint64_t real_inode;
 	char path[256];
+};
+
+struct join_event {
+	struct process_event event;
+	uint32_t is_followed;
+	uint64_t real_inode;
 };
 
 struct copied_range {

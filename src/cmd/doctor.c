@@ -99,10 +99,10 @@ static int measure(enum engine_choice choice, bool attaches, struct measurement 
 
 	struct session session CLEANUP_IN_PLACE(session_free) = {0};
 	int go_fd CLEANUP(close) = -1;
+	pid_t pid = attaches ? start_waiting_workload(&go_fd) : 0;
 
 	if (attaches)
-		target_options =
-			(struct target_options){TARGET_PID, .pid = start_waiting_workload(&go_fd)};
+		target_options = (struct target_options){TARGET_PID, .pids = {&pid, 1, 1}};
 	if (session_start(&session, target_open(&target_options, &messages, err), &request,
 			  &engine_options, err) != 0)
 		return -1;

@@ -36,13 +36,14 @@ static const char usage[] =
 	"       rust_perf --version\n"
 	"\n"
 	"Times what lies between two probes, such as add__start and add__end, or a function.\n"
-	"TARGET is -n NAME, -n PATH, -p PID, --cargo, or -- COMMAND [ARGS] to launch it.\n"
+	"TARGET is -n NAME, -n PATH, -p PID, --cgroup UNIT, --cargo, or -- COMMAND [ARGS].\n"
 	"Each subcommand has its own --help.\n";
 
 static const char examples[] =
 	"  rust_perf -n test1 -b add -i 1 -d 5           a histogram every second\n"
 	"  rust_perf -b add -- ./test1                   launch it; sum up when it ends\n"
 	"  rust_perf -p 1234 -b '*' -i 1 --matrix        every span, side by side\n"
+	"  rust_perf --cgroup nginx -f 'ngx_http_*'      a systemd unit, with its workers\n"
 	"  rust_perf -f 'app::*' --summary --cargo -r    functions, by their total time\n"
 	"  rust_perf -n server -f 'db::*' --slow 20ms    functions, and why some were slow\n"
 	"  rust_perf -n postgres -b query --by str:arg0  a histogram for each statement\n"
@@ -150,6 +151,7 @@ static int parse_options(struct latency_options *options, int argc, char **argv,
 		return -1;
 	options->run.target.launch.sends_output_to_stderr =
 		options->view.format != FORMAT_TEXT && names_standard_output(options->output_path);
+	options->run.target.output_path = options->output_path;
 	options->run.target.is_patient = options->listen_address != NULL;
 	if (run_options_settle(&options->run, &line, err) != 0 ||
 	    check_combinations(options, &line, err) != 0)

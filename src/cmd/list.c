@@ -13,7 +13,7 @@ struct list_options {
 };
 
 static const char usage[] =
-	"Usage: rust_perf list [OPTIONS] (PATH | -l PATH | -n NAME | -p PID) [FILTER]\n"
+	"Usage: rust_perf list [OPTIONS] (PATH | -l PATH | -n NAME | -p PID | --cgroup UNIT) [FILTER]\n"
 	"\n"
 	"Prints each probe as PATH provider:name. For a process, its libraries count too.\n"
 	"FILTER is a glob for [PROVIDER:]NAME. It needs no privileges.\n";
@@ -51,7 +51,7 @@ static int take_words(struct list_options *options, struct command_line *line, s
 	if (!options->path && !has_process && used < line->words.count)
 		options->path = line->words.items[used++];
 	if (has_process == (options->path != NULL))
-		return fail_usage_with(err, "give one of PATH, -n NAME and -p PID",
+		return fail_usage_with(err, "give one of PATH, -n NAME, -p PID and --cgroup UNIT",
 				       has_process ? "more than one thing to list"
 						   : "nothing to list");
 	if (used < line->words.count)
@@ -87,9 +87,8 @@ static void list_functions(struct list_options *options, const binary_list *file
 }
 
 static int print_files(struct list_options *options, const binary_list *files,
-		       const struct binary *main_binary, struct error *err)
+		       const struct binary *main_binary, const char *place, struct error *err)
 {
-	const char *place = main_binary ? main_binary->path : "the target";
 	size_t site_count = 0;
 	size_t printed = 0;
 
@@ -120,7 +119,7 @@ static int list_file(struct list_options *options, struct error *err)
 	const struct binary *binary =
 		binary_cache_open(&files, options->path, options->shows_functions, err);
 
-	return binary ? print_files(options, &files, binary, err) : -1;
+	return binary ? print_files(options, &files, binary, binary->path, err) : -1;
 }
 
 static int list_processes(struct list_options *options, struct error *err)
@@ -131,12 +130,17 @@ static int list_processes(struct list_options *options, struct error *err)
 	if (!target)
 		return -1;
 	target_let_start(target);
-	return print_files(options, &target->cache, target->main_binary, err);
+	return print_files(options, &target->cache, target->main_binary, target_name(target), err);
+}
+
+static void list_options_free(struct list_options *options)
+{
+	target_options_free(&options->target);
 }
 
 int cmd_list(int argc, char **argv, struct error *err)
 {
-	struct list_options options = {0};
+	struct list_options options CLEANUP_IN_PLACE(list_options_free) = {0};
 	const struct option_group groups[] = {
 		{"Options", process_option_specs, &options.target},
 		{NULL, specs, &options},
@@ -149,7 +153,8 @@ int cmd_list(int argc, char **argv, struct error *err)
 		.groups = groups,
 	};
 
-	if (command_line_parse(&line, argc, argv, err) != 0)
+	if (command_line_parse(&line, argc, argv, err) != 0 ||
+	    check_process_options(&options.target, &line, err) != 0)
 		return -1;
 
 	const struct refusal refusals[] = {

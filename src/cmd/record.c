@@ -92,6 +92,7 @@ static int start(struct recording_run *run, struct error *err)
 {
 	struct run_options *options = &run->options->run;
 
+	options->target.output_path = run->options->paging.output_path;
 	options->engine.recorder = run->recorder;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);

@@ -5,7 +5,7 @@
 static const char usage[] =
 	"Usage: rust_perf record|live [OPTIONS] [--] COMMAND [ARGS]\n"
 	"       rust_perf record|live [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
-	"       rust_perf record|live [OPTIONS] (-n NAME | -p PID)\n"
+	"       rust_perf record|live [OPTIONS] (-n NAME | -p PID | --cgroup UNIT)\n"
 	"\n"
 	"Records every call of the executable's functions, or with -b and -f only those spans.\n"
 	"Of a program built with -Z instrument-mcount, -pg or -finstrument-functions it takes\n"

@@ -239,6 +239,8 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 {
 	struct target_options *target = &options->target;
 
+	if (check_process_options(target, line, err) != 0)
+		return -1;
 	if (line->words.count > 0)
 		return fail_usage_with(err,
 				       "put -- before a command to launch, and quote globs: -b '*'",
@@ -257,7 +259,7 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 		fail_usage(err, "no target");
 		return remedy(
 			err,
-			"give -n NAME, -p PID, -- COMMAND or --cargo; `%s --help` has examples",
+			"give -n NAME, -p PID, --cgroup UNIT, -- COMMAND or --cargo; `%s --help` has examples",
 			line->command);
 	}
 	if (!options->spans.start_probe != !options->spans.end_probe)
@@ -285,7 +287,7 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	options->spans.functions.wants_symbols = options->engine.query.by.kind == SOURCE_SYMBOL;
 	options->spans.minds_stacks = options->engine.tracking.stuck_ns;
 	options->spans.minds_nesting = options->engine.query.settings.tracks_calls;
-	target->covers_children = target->kind != TARGET_PID;
+	target->covers_children |= target->kind != TARGET_PID;
 	target->launch.argv = line->after_dashes;
 	target->launch.user = invoking_user(options->stays_root);
 	return 0;
@@ -307,7 +309,7 @@ void run_options_free(struct run_options *options)
 {
 	cargo_request_free(&options->cargo);
 	cargo_run_free(&options->built);
-	string_list_free(&options->target.libraries);
+	target_options_free(&options->target);
 	string_list_free(&options->spans.patterns);
 	string_list_free(&options->conditions);
 	function_request_free(&options->spans.functions);

@@ -23,7 +23,7 @@ enum { USUAL_ROWS = 20 };
 
 static const char usage[] =
 	"Usage: rust_perf sample [OPTIONS] [--] COMMAND [ARGS]\n"
-	"       rust_perf sample [OPTIONS] (-n NAME | -p PID)\n"
+	"       rust_perf sample [OPTIONS] (-n NAME | -p PID | --cgroup UNIT)\n"
 	"       rust_perf sample [OPTIONS] --cargo [--release] [--bin NAME] [-- ARGS]\n"
 	"\n"
 	"Finds where the time goes in an unmodified program, with its threads and children. It\n"
@@ -93,7 +93,7 @@ static int parse_options(struct sample_options *options, int argc, char **argv, 
 		return -1;
 	options->sampling.look_period_ns = NS_PER_SECOND / options->sampling.hz;
 	run->engine.query.settings.is_recording = true;
-	run->target.covers_children |= !span_request_is_set(&run->spans);
+	run->target.output_path = options->output_path;
 	run->target.launch.sends_output_to_stderr =
 		options->output_path && names_standard_output(options->output_path);
 	return check_combinations(run, &line, err) != 0 ? -1 : run_options_build(run, err);
@@ -179,9 +179,12 @@ static int start(struct sampling_run *run, struct error *err)
 					 "has_kernel_time", sampler_sees_kernel(run->sampler)));
 	trace_writer_begin(&run->recorder->writer, out, &run->recorder->names, VERSION_OF_SAMPLES);
 	trace_writer_note(&run->recorder->writer, note);
+
+	char *description CLEANUP(free) = target_description(run->session.target);
+
 	if (!run->session.target->launch)
 		warn_user(&run->messages, "sampling %s at %ld Hz ... Hit Ctrl-C to end.",
-			  target_name(run->session.target), sampling->hz);
+			  description, sampling->hz);
 	return 0;
 }
 

@@ -9,8 +9,9 @@
 int choose_target(struct target_options *target, int kind, struct error *err)
 {
 	if (target->kind != TARGET_NONE)
-		return fail_usage_with(err, "give only one of -n NAME, -p PID and -- COMMAND",
-				       "more than one target");
+		return fail_usage_with(
+			err, "give only one of -n NAME, -p PID, --cgroup UNIT and -- COMMAND",
+			"more than one target");
 	target->kind = kind;
 	return 0;
 }
@@ -25,15 +26,68 @@ static int set_name(void *settings, const char *value, struct error *err)
 	return choose_target(target, strchr(value, '/') ? TARGET_PATH : TARGET_NAME, err);
 }
 
-static int set_pid(void *settings, const char *value, struct error *err)
+#define BLANKS " \t\n"
+
+/* With commas or blanks between them, as pgrep and pidof print them. */
+static int add_pids(void *settings, const char *value, struct error *err)
 {
 	struct target_options *target = settings;
-	long pid;
+	string_list places CLEANUP_IN_PLACE(string_list_free) = {0};
 
-	if (parse_positive("-p", value, &pid, err) != 0)
-		return -1;
-	target->pid = (pid_t)pid;
-	return choose_target(target, TARGET_PID, err);
+	if (!value[strspn(value, BLANKS)])
+		return fail_usage_with(
+			err,
+			"give a process id; if pgrep or a pid file gave none, the service is not running",
+			"-p is empty");
+	string_list_split(&places, value, ',');
+	VEC_FOR (place, places) {
+		char *rest = *place;
+		long pid = 0;
+
+		for (const char *word; (word = strtok_r(NULL, BLANKS, &rest));) {
+			if (parse_positive("-p", word, &pid, err) != 0)
+				return -1;
+			if (!pid_list_has(&target->pids, (pid_t)pid))
+				*VEC_ADD(target->pids) = (pid_t)pid;
+		}
+		if (!pid)
+			return fail_usage_with(err, "put one comma between two ids: -p 12,13",
+					       "-p \"%s\" has an empty place", value);
+	}
+	return target->kind == TARGET_PID ? 0 : choose_target(target, TARGET_PID, err);
+}
+
+static int set_cgroup(void *settings, const char *value, struct error *err)
+{
+	struct target_options *target = settings;
+
+	if (!*value)
+		return fail_usage_with(err, "give a systemd unit, or the path of a cgroup",
+				       "--cgroup is empty");
+	if (strchr(value, '\n'))
+		return fail_usage_with(err, "give one line of /proc/PID/cgroup, or only its path",
+				       "--cgroup has several lines");
+	target->name = value;
+	return choose_target(target, TARGET_CGROUP, err);
+}
+
+int check_process_options(const struct target_options *target, const struct command_line *line,
+			  struct error *err)
+{
+	const char *word = line->words.count > 0 ? *line->words.items
+			   : line->after_dashes	 ? *line->after_dashes
+						 : NULL;
+	const struct refusal refusals[] = {
+		{target->kind != TARGET_PID, "children", "applies to -p",
+		 "give -p PID, or leave it out: every other target covers its children"},
+		{0},
+	};
+
+	if (target->kind == TARGET_PID && word && *word && !word[strspn(word, "0123456789,")])
+		return fail_usage_with(
+			err, "join the ids with commas, or quote them: -p \"$(pidof NAME)\"",
+			"unexpected argument \"%s\" after -p", word);
+	return command_line_refuse(line, refusals, err);
 }
 
 static int add_debug_directory(void *settings, const char *value, struct error *err)
@@ -44,7 +98,11 @@ static int add_debug_directory(void *settings, const char *value, struct error *
 const struct option_spec process_option_specs[] = {
 	{'n', "name", "NAME|PATH", "every process of that name, or that runs that file",
 	 .apply = set_name},
-	{'p', "pid", "PID", "that process and all its threads", .apply = set_pid},
+	{'p', "pid", "PID[,PID...]", "those processes and all their threads", .apply = add_pids},
+	{0, "children", NULL, "with -p: also their descendants, now and later",
+	 SETS_FLAG(struct target_options, covers_children)},
+	{0, "cgroup", "PATH|UNIT", "every process of that cgroup or systemd unit",
+	 .apply = set_cgroup},
 	{0, "debug-dir", "DIR", "look there too for the debug files of a build; repeatable",
 	 .apply = add_debug_directory},
 	{0},

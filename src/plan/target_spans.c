@@ -279,7 +279,8 @@ struct span_set *target_resolve_spans(struct target *target, struct span_request
 		}
 		target->is_wrapper = may_be_wrapper(target, spans);
 		if (target->is_wrapper ||
-		    (target->options->is_patient && !target->main_binary && !target->launch))
+		    (target->options->is_patient && !target->launch &&
+		     (!target->main_binary || target->options->kind == TARGET_CGROUP)))
 			return TAKE(spans);
 		if (!has_process_younger_than(target, STARTING_TIME_NS) ||
 		    monotonic_ns() > deadline_ns)

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "process/inspect.h"
 #include "process/proc.h"
+#include "process/service.h"
 #include "process/target_files.h"
 
 #define USUAL_LOOK_PERIOD_NS NS_PER_SECOND
@@ -112,11 +113,16 @@ static void look_at_mappings(struct target *target, struct process *process)
 		now_ns + MIN(MAX((now_ns - process->started_ns) / 2, NS_PER_MS), longest_ns);
 }
 
+static int interest_of(const struct binary *executable)
+{
+	return !executable ? 0 : !executable->file ? 1 : executable->list.sites.count == 0 ? 2 : 3;
+}
+
 static void adopt_executable(struct target *target, struct process *process,
 			     struct binary *executable, enum match match)
 {
 	struct binary **main_binary = &target->main_binary;
-	bool names_the_target = process->is_match || target->options->kind == TARGET_PID;
+	bool names_the_target = process->is_match || target->selector;
 
 	if (!executable)
 		return;
@@ -125,7 +131,10 @@ static void adopt_executable(struct target *target, struct process *process,
 		target_await(target, executable, REACH_FOLLOWED);
 	else if (match >= MATCH_ALIAS)
 		executable->reach = REACH_EVERYONE;
-	if (names_the_target && (!*main_binary || (!(*main_binary)->file && executable->file))) {
+	/* File-wide, so that a new worker counts from its first call. */
+	else if (is_service(target->options))
+		executable->reach = REACH_FOLLOWED;
+	if (names_the_target && interest_of(executable) > interest_of(*main_binary)) {
 		if (*main_binary)
 			binary_release(*main_binary);
 		*main_binary = binary_hold(executable);
@@ -165,13 +174,47 @@ static void forget_the_dead(struct target *target)
 	}
 }
 
-static void scan(struct target *target, bool looks_at_known)
+static void let_go(struct target *target, pid_t pid)
+{
+	struct process *process = follow_find(target, pid);
+
+	if (process)
+		process->has_left = true;
+	follow_exit(target, pid, 0);
+}
+
+static void scan_service(struct target *target, bool looks_at_known)
+{
+	struct int_map members CLEANUP_IN_PLACE(int_map_free) = {0};
+	VEC(struct int_entry) in_order CLEANUP_VEC = {0};
+
+	service_list(target, &members);
+	for (size_t i = target->processes.count; i-- > 0;) {
+		pid_t pid = target->processes.items[i].pid;
+
+		if (!int_map_get(&members, (uint64_t)pid) && !proc_has_ended(pid))
+			let_go(target, pid);
+	}
+	INT_MAP_FOR (member, members)
+		*VEC_ADD(in_order) = *member;
+	VEC_SORT_BY(in_order, key);
+	VEC_FOR (member, in_order) {
+		struct sighting seen = {.pid = (pid_t)member->key};
+
+		if ((looks_at_known || !follow_find(target, seen.pid)) &&
+		    proc_read_status(seen.pid, &seen.status))
+			admit(target, &seen, MATCH_NONE);
+	}
+}
+
+static void scan_for_matches(struct target *target, bool looks_at_known)
 {
 	VEC(struct sighting) others CLEANUP_VEC = {0};
 	pid_list pids CLEANUP_VEC = {0};
 
 	if (target->options->kind == TARGET_PID)
-		*VEC_ADD(pids) = target->options->pid;
+		VEC_FOR (process, target->processes)
+			*VEC_ADD(pids) = process->pid;
 	else
 		proc_list(&pids);
 	VEC_FOR (pid, pids) {
@@ -197,6 +240,14 @@ static void scan(struct target *target, bool looks_at_known)
 			    !follow_find(target, seen->pid))
 				admit(target, seen, MATCH_NONE);
 	}
+}
+
+static void scan(struct target *target, bool looks_at_known)
+{
+	if (is_service(target->options))
+		scan_service(target, looks_at_known);
+	else
+		scan_for_matches(target, looks_at_known);
 	forget_the_dead(target);
 }
 
@@ -219,6 +270,7 @@ void follow_fork(struct target *target, pid_t pid, pid_t parent_pid)
 	if (!parent)
 		return;
 	child->is_match |= parent->is_match;
+	child->is_unknown = parent->is_unknown;
 	child->started_ns = parent->started_ns;
 	child->next_look_ns = parent->next_look_ns;
 	process_inherit_files(child, parent);
@@ -257,9 +309,13 @@ bool follow_exec(struct target *target, pid_t pid, const struct exec_report *eve
 	if (!process && match == MATCH_NONE &&
 	    !(event && event->has_the_name && !proc_has_memory(pid)))
 		return false;
+	if (is_service(target->options) && service_leaves_out(target, pid)) {
+		let_go(target, pid);
+		return false;
+	}
 	process = follow_add(target, pid);
 	process->is_followed |= event != NULL;
-	process->is_match = process->is_leaderless = false;
+	process->is_match = process->is_leaderless = process->is_unknown = false;
 	process->exec_count++;
 	process->leader_changes += event && event->has_new_leader;
 	process_forget_files(process);
@@ -267,6 +323,37 @@ bool follow_exec(struct target *target, pid_t pid, const struct exec_report *eve
 	admit(target, &seen, match);
 	if (event && process->binaries.count == 0 && !proc_has_memory(pid))
 		recall_executable(target, process, event);
+	return true;
+}
+
+bool follow_join(struct target *target, pid_t pid, const struct join_report *event)
+{
+	struct sighting seen = {.pid = pid};
+	bool is_there = proc_read_status(pid, &seen.status) && !proc_has_ended(pid);
+
+	if (pid == 0) {
+		cgroup_report_foreigners(&target->service.cgroup, target->messages);
+		return false;
+	}
+	/* What we or our pipeline start is mostly gone by now. */
+	if (is_there ? service_leaves_out(target, pid)
+		     : !event->is_followed && !is_our_ancestor(&target->service.own, event->parent))
+		return false;
+
+	struct process *process = follow_add(target, pid);
+
+	process->is_followed |= event->is_followed;
+	if (is_there)
+		admit(target, &seen, MATCH_NONE);
+	if (process->binaries.count > 0 || !proc_has_ended(pid))
+		return true;
+
+	struct binary *binary = binary_cache_find_inode(&target->cache, event->real_inode);
+
+	process->is_unknown = !binary || !event->is_followed;
+	if (binary)
+		process->program_hash = name_hash(path_basename(binary->path));
+	adopt_executable(target, process, binary, MATCH_NONE);
 	return true;
 }
 
@@ -286,6 +373,11 @@ void follow_exit(struct target *target, pid_t pid, int signal)
 
 	if (!process)
 		return;
+	if (process->is_unknown)
+		report_gap(
+			target->messages, (struct gap_place){.pid = pid},
+			"process %d joined the cgroup, and ended before it could be read, so any calls that it made may be missed",
+			pid);
 	process->signal = signal;
 	*VEC_ADD(target->departed) = *process;
 	VEC_REMOVE(target->processes, VEC_INDEX(target->processes, pid, pid));

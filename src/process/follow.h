@@ -29,6 +29,17 @@ struct exec_report {
  * process is the target's.
  */
 bool follow_exec(struct target *target, pid_t pid, const struct exec_report *event);
+
+/* What the kernel saw of a process that is new in the cgroup, and no child of a followed one. */
+struct join_report {
+	/* Else its parent is in the cgroup and was left out, so it is ours to decide. */
+	bool is_followed;
+	pid_t parent;
+	uint64_t real_inode;
+};
+
+/* `pid` is 0 for one of another PID namespace. Returns whether the process is the target's. */
+bool follow_join(struct target *target, pid_t pid, const struct join_report *event);
 /* For its main thread, and for any thread after that one. */
 void follow_lost_thread(struct target *target, pid_t pid, pid_t tid);
 /* Moves it to `departed`. `signal` is the one that ended it, or 0. */

@@ -101,8 +101,11 @@ struct binary *inspect_executable(struct target *target, struct process *process
 		fail_with(&target->unreadable,
 			  "run as root (sudo) or as its owner, or add CAP_SYS_PTRACE",
 			  "cannot read process %d: %s", pid, strerror(cause));
-	/* Until there is an engine, this may yet be the error that ends the run. */
-	if (target->inodes.find && proc_is_alive(pid))
+	/* Until there is an engine or another process, this may yet be the error that ends the run.
+	 */
+	if ((target->inodes.find ||
+	     (target->selector && target->main_binary && !target->options->is_only_sampled)) &&
+	    proc_is_alive(pid))
 		report_gap(target->messages, (struct gap_place){pid, path, NULL},
 			   "%s, so it may not be timed; %s", target->unreadable.cause,
 			   target->unreadable.remedy);

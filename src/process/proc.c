@@ -34,11 +34,40 @@ static void list_ids(const char *path, pid_list *ids)
 	DIR *directory CLEANUP(closedir) = opendir(path);
 
 	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-		long id = strtol(entry->d_name, NULL, 10);
-
-		if (id > 0)
-			*VEC_ADD(*ids) = (pid_t)id;
+		if (isdigit((unsigned char)*entry->d_name))
+			*VEC_ADD(*ids) = (pid_t)strtol(entry->d_name, NULL, 10);
 	}
+}
+
+bool pid_list_has(const pid_list *pids, pid_t pid)
+{
+	VEC_FOR (known, *pids)
+		if (*known == pid)
+			return true;
+	return false;
+}
+
+struct pids_text pid_list_text(const pid_list *pids)
+{
+	enum { MOST_NAMED = 4 };
+	struct pids_text list = {""};
+	size_t named = pids->count > MOST_NAMED ? MOST_NAMED - 1 : pids->count;
+	char *at = list.text;
+
+	for (size_t i = 0; i < named; i++)
+		at += sprintf(at, "%s%d",
+			      i == 0		    ? ""
+			      : i + 1 < pids->count ? ", "
+						    : " and ",
+			      pids->items[i]);
+	if (named < pids->count)
+		sprintf(at, " and %zu more", pids->count - named);
+	return list;
+}
+
+void proc_list_descriptors(pid_t pid, descriptor_list *fds)
+{
+	list_ids(proc_path(pid, "fd").text, fds);
 }
 
 void proc_list(pid_list *pids)
@@ -110,7 +139,7 @@ static bool read_status(struct proc_path path, struct proc_status *status)
 	status->state = *skip_fields(close, 1);
 	status->processor = (int)strtol(skip_fields(close, 37), NULL, 10);
 	status->parent = (pid_t)strtol(skip_fields(close, 2), NULL, 10);
-	status->has_reaped_children = *skip_fields(close, 9) != '0';
+	status->reaped_faults = strtoull(skip_fields(close, 9), NULL, 10);
 	status->minds_children = (strtoul(skip_fields(close, 31), NULL, 10) |
 				  strtoul(skip_fields(close, 32), NULL, 10)) &
 				 1U << (SIGCHLD - 1);
@@ -220,6 +249,31 @@ bool proc_thread_has_children(pid_t tid)
 	return *text;
 }
 
+void proc_list_children(pid_t pid, pid_list *children)
+{
+	pid_list tids CLEANUP_VEC = {0};
+	char *word CLEANUP(free) = NULL;
+	size_t size = 0;
+
+	proc_list_threads(pid, &tids);
+	VEC_FOR (tid, tids) {
+		FILE *file CLEANUP(fclose) = fopen(thread_path(*tid, "children").text, "re");
+
+		while (file && getdelim(&word, &size, ' ', file) > 0)
+			*VEC_ADD(*children) = (pid_t)strtol(word, NULL, 10);
+	}
+}
+
+int64_t proc_cpu_ns(pid_t pid)
+{
+	struct timespec used = {0};
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &used);
+	return used.tv_sec * NS_PER_SECOND + used.tv_nsec;
+}
+
 pid_t proc_of_thread(pid_t tid)
 {
 	return (pid_t)proc_status_number(tid, "Tgid");
@@ -265,6 +319,14 @@ char *proc_read_link(pid_t pid, const char *name)
 char *proc_executable_path(pid_t pid)
 {
 	return proc_read_link(pid, "exe");
+}
+
+bool proc_runs_file(pid_t pid, const struct stat *file)
+{
+	struct stat running;
+
+	return stat(proc_live_path(pid, "exe").text, &running) == 0 &&
+	       running.st_dev == file->st_dev && running.st_ino == file->st_ino;
 }
 
 char *proc_argument(pid_t pid, unsigned index)

@@ -2,11 +2,21 @@
 #pragma once
 
 #include <stdint.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 
 typedef VEC(pid_t) pid_list;
+typedef pid_list descriptor_list;
+
+bool pid_list_has(const pid_list *pids, pid_t pid);
+
+struct pids_text {
+	char text[80];
+};
+
+/* "12, 13 and 14", or "12, 13, 14 and 9 more". */
+struct pids_text pid_list_text(const pid_list *pids);
 
 struct proc_status {
 	char comm[16];
@@ -15,7 +25,8 @@ struct proc_status {
 	int processor;
 	pid_t parent;
 	int64_t age_ns;
-	bool has_reaped_children;
+	/* The page faults of the children that it has waited for. Each child has some. */
+	uint64_t reaped_faults;
 	/* It has a handler for SIGCHLD, or has set that to be ignored. */
 	bool minds_children;
 	/* Such as io_uring's. */
@@ -43,6 +54,7 @@ pid_t proc_live_thread(pid_t pid);
 
 void proc_list(pid_list *pids);
 void proc_list_threads(pid_t pid, pid_list *tids);
+void proc_list_descriptors(pid_t pid, descriptor_list *fds);
 /* The last number on a line of its "status", or 0. */
 long proc_status_number(pid_t pid, const char *field);
 /* The id that a process or thread has in its own PID namespace. */
@@ -50,6 +62,9 @@ pid_t proc_own_id(pid_t tid);
 /* The reverse, among the threads of a process. 0 if it has none of that id. */
 pid_t proc_find_thread(pid_t pid, pid_t own_id);
 bool proc_thread_has_children(pid_t tid);
+void proc_list_children(pid_t pid, pid_list *children);
+/* Of all its threads, or 0. */
+int64_t proc_cpu_ns(pid_t pid);
 bool proc_catches_signal(pid_t pid, int number);
 /* Whether it has a handler for any signal but a bad access and libc's own two. */
 bool proc_handles_signals(pid_t pid);
@@ -81,6 +96,7 @@ bool proc_is_protected(pid_t pid);
 char *proc_executable_path(pid_t pid);
 char *proc_read_link(pid_t pid, const char *name);
 char *proc_argument(pid_t pid, unsigned index);
+bool proc_runs_file(pid_t pid, const struct stat *file);
 
 /* Its soft RLIMIT_AS in bytes, or UINT64_MAX. */
 uint64_t proc_address_space_limit(pid_t pid);

@@ -11,10 +11,28 @@
 #include "process/follow.h"
 #include "process/inspect.h"
 #include "process/proc.h"
+#include "process/service.h"
 #include "process/target_files.h"
 
 #define FIRST_MATCH_WAIT_NS (2 * NS_PER_SECOND)
 #define USUAL_STARTING_TIME_NS (100 * NS_PER_MS)
+
+void target_options_free(struct target_options *options)
+{
+	VEC_FREE(options->pids);
+	string_list_free(&options->libraries);
+}
+
+bool has_fixed_pids(const struct target_options *options)
+{
+	return options->kind == TARGET_PID && !options->covers_children;
+}
+
+bool is_service(const struct target_options *options)
+{
+	return options->kind == TARGET_CGROUP ||
+	       (options->kind == TARGET_PID && options->covers_children);
+}
 
 /* Passes on why the target's processes could not be read, if none could. */
 static int check_readable(const struct target *target, struct error *err)
@@ -73,21 +91,64 @@ static int open_path(struct target *target, struct error *err)
 	return 0;
 }
 
-static int open_pid(struct target *target, struct error *err)
+static int scan_first(struct target *target, struct error *err)
 {
-	pid_t pid = target->options->pid;
+	follow_scan(target);
+	/* Now that some process could be read, the others are gaps. */
+	if (target->main_binary && target->unreadable.cause[0])
+		follow_scan(target);
+	return check_readable(target, err);
+}
+
+static int add_listed_pid(struct target *target, pid_t pid, struct error *err)
+{
 	pid_t owner = proc_of_thread(pid);
 
 	if (owner && owner != pid) {
 		fail(err, "no such process: %d is a thread of process %d", pid, owner);
 		return remedy(err, "use -p %d, and --by tid to tell its threads apart", owner);
 	}
+	if (pid == getpid())
+		return fail_with(err, "leave it out", "process %d is this rust_perf", pid);
+	if (!proc_is_alive(pid))
+		return fail_with(
+			err,
+			target->options->pids.count > 1
+				? "leave it out; -p PID --children and --cgroup follow workers that come and go"
+				: "check the id with ps, or use -n NAME",
+			"no such process: %d", pid);
 	follow_add(target, pid);
-	follow_scan(target);
-	if (target->processes.count == 0)
-		return fail_with(err, "check the id with ps, or use -n NAME", "no such process: %d",
-				 pid);
-	return check_readable(target, err);
+	return 0;
+}
+
+static int open_pids(struct target *target, struct error *err)
+{
+	const struct target_options *options = target->options;
+
+	VEC_FOR (pid, options->pids) {
+		char *before CLEANUP(free) = target->selector;
+
+		target->selector = format_string(
+			"%s%s%d%s", before ?: "-p ", before ? "," : "", *pid,
+			options->covers_children && pid == VEC_LAST(options->pids) ? " --children"
+										   : "");
+		if (add_listed_pid(target, *pid, err) != 0)
+			return -1;
+	}
+	return is_service(options) && service_open(target, err) != 0 ? -1 : scan_first(target, err);
+}
+
+static int open_cgroup(struct target *target, struct error *err)
+{
+	target->selector = format_string("--cgroup %s", target->options->name);
+	if (service_open(target, err) != 0 || scan_first(target, err) != 0)
+		return -1;
+	if (target->processes.count > 0 || target->options->is_patient)
+		return 0;
+	return fail_with(
+		err, "start the service first; in a container, share its PID namespace",
+		"no such process: %s has none but rust_perf's own and those of other PID namespaces",
+		target->service.cgroup.directory);
 }
 
 static const char *const starters[] = {
@@ -95,7 +156,7 @@ static const char *const starters[] = {
 	"execvpe", "fexecve", "posix_spawn", "posix_spawnp", "system", "popen",	   NULL};
 
 /* A static program has each function that it calls, and a stripped one may have any. */
-static bool may_start_programs(const struct elf_file *file, bool is_static)
+bool may_start_programs(const struct elf_file *file, bool is_static)
 {
 	GElf_Shdr header;
 
@@ -210,6 +271,8 @@ static int open_named_libraries(struct target *target, struct error *err)
 			return -1;
 		if (!binary->file)
 			return fail_no_probes(binary, *path, err);
+		if (is_service(target->options) && elf_is_executable(binary->file))
+			binary->reach = REACH_FOLLOWED;
 		binary_list_add(&target->expected_libraries, binary);
 	}
 	return 0;
@@ -234,15 +297,15 @@ struct target *target_open(const struct target_options *options, struct messages
 			   struct error *err)
 {
 	static int (*const openers[])(struct target *, struct error *) = {
-		[TARGET_NAME] = open_name,
-		[TARGET_PATH] = open_path,
-		[TARGET_PID] = open_pid,
+		[TARGET_NAME] = open_name,	 [TARGET_PATH] = open_path,
+		[TARGET_PID] = open_pids,	 [TARGET_CGROUP] = open_cgroup,
 		[TARGET_COMMAND] = open_command,
 	};
 	struct target *target CLEANUP(target_free) = NEW(struct target);
 
 	target->options = options;
 	target->messages = messages;
+	target->service.cgroup.moves_fd = -1;
 	target->modules.cache = &target->cache;
 	target->spaces = (struct address_spaces){&target->modules, .is_polled = true};
 	target->keeps_files_open = options->hooks_functions;
@@ -276,6 +339,8 @@ void target_free(struct target *target)
 	address_spaces_free(&target->spaces);
 	module_table_free(&target->modules);
 	binary_list_free(&target->cache);
+	service_free(&target->service);
+	free(target->selector);
 	free(target->resolved_path);
 	free(target->interpreter);
 	free(target);
@@ -324,16 +389,48 @@ int target_fork_command(struct target *target, struct error *err)
 	return 0;
 }
 
+static bool has_one_program(const struct target *target)
+{
+	VEC_FOR (process, target->processes)
+		if (process->program_hash != target->processes.items->program_hash)
+			return false;
+	return target->main_binary;
+}
+
 const char *target_name(const struct target *target)
 {
+	if (target->selector && !has_one_program(target))
+		return target->selector;
 	if (target->main_binary)
 		return target->main_binary->path;
 	return target->launch ? target->launch->path : "the target";
 }
 
+static char *describe_processes(const struct target_options *options)
+{
+	bool are_several = options->pids.count > 1;
+
+	if (options->kind == TARGET_CGROUP)
+		return format_string("cgroup %s", options->name);
+	return format_string("%s %s%s", are_several ? "processes" : "process",
+			     pid_list_text(&options->pids).text,
+			     !options->covers_children ? ""
+			     : are_several	       ? ", and their children"
+						       : " and its children");
+}
+
 char *target_description(const struct target *target)
 {
 	enum { MAX_BYTES = 4096 };
+
+	if (is_service(target->options) || target->options->pids.count > 1) {
+		char *processes CLEANUP(free) = describe_processes(target->options);
+
+		return has_one_program(target)
+			       ? format_string("%s (%s)", target_name(target), processes)
+			       : TAKE(processes);
+	}
+
 	char *text = allocate(MAX_BYTES, 1);
 
 	if (!target->launch)

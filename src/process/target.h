@@ -5,23 +5,35 @@
 #include "base/messages.h"
 #include "elf/binary.h"
 #include "process/address_spaces.h"
+#include "process/cgroup.h"
 #include "process/launch.h"
 #include "process/maps.h"
+#include "process/own_processes.h"
 
 /* A process younger than this may not have reached its program or its libraries yet. */
 #define STARTING_TIME_NS (500 * NS_PER_MS)
 #define RESCAN_PAUSE_NS (5 * NS_PER_MS)
 
-enum target_kind { TARGET_NONE, TARGET_NAME, TARGET_PATH, TARGET_PID, TARGET_COMMAND };
+enum target_kind {
+	TARGET_NONE,
+	TARGET_NAME,
+	TARGET_PATH,
+	TARGET_PID,
+	TARGET_CGROUP,
+	TARGET_COMMAND
+};
 
 struct target_options {
 	enum target_kind kind;
-	/* For TARGET_NAME and TARGET_PATH. */
+	/* For TARGET_NAME, TARGET_PATH and TARGET_CGROUP. */
 	const char *name;
-	pid_t pid;
+	/* For TARGET_PID. None is there twice. */
+	pid_list pids;
 	struct launch_options launch;
 	/* Libraries that may be loaded later. */
 	string_list libraries;
+	/* That of -o, or NULL. Its reader is no part of a service. */
+	const char *output_path;
 	/* So any file may get hooks, and not only one with probes. */
 	bool hooks_functions;
 	bool covers_children;
@@ -30,6 +42,12 @@ struct target_options {
 	/* For a daemon: the target need not be there yet, and the run goes on without it. */
 	bool is_patient;
 };
+
+void target_options_free(struct target_options *options);
+/* -p without --children. */
+bool has_fixed_pids(const struct target_options *options);
+/* --cgroup, or -p with --children: its processes come and go, and may run any program. */
+bool is_service(const struct target_options *options);
 
 /* A file whose probes the kernel may not reach in one process. */
 struct displaced_file {
@@ -56,6 +74,10 @@ struct process {
 	bool was_inspected;
 	/* The engine hears of its forks, execs and exit. */
 	bool is_followed;
+	/* It came into the cgroup, and ended before its program could be told. */
+	bool is_unknown;
+	/* It has departed, and lives on outside the service. */
+	bool has_left;
 	unsigned exec_count;
 	/* How often a thread other than the main one has called exec, and so taken its place. */
 	unsigned leader_changes;
@@ -75,6 +97,28 @@ struct inode_finder {
 	void *context;
 };
 
+/* Tells whether a process has our patches or events, which a fork passes on whatever becomes of it.
+ */
+struct heir_test {
+	bool (*test)(void *context, pid_t pid);
+	void *context;
+};
+
+/* See process/service.h. */
+struct service {
+	struct cgroup cgroup;
+	/* When to search for it again. NEVER once it has had a process. */
+	int64_t search_ns;
+	struct own_processes own;
+	/* Those that were left out at the start for reading our output. */
+	pid_list readers;
+	/* Set by an engine that hears of no forks or moves, and so scans. */
+	struct heir_test heirs;
+	/* The processes that are known to be no heirs or descendants. */
+	struct int_map strangers;
+	bool has_warned_of_leaver;
+};
+
 struct target {
 	const struct target_options *options;
 	struct messages *messages;
@@ -92,6 +136,9 @@ struct target {
 	VEC(struct process) processes;
 	/* Those that have ended, for the engine to look over and then to forget. */
 	VEC(struct process) departed;
+	struct service service;
+	/* For TARGET_PID and TARGET_CGROUP: the options that name it. */
+	char *selector;
 	/* For TARGET_COMMAND. */
 	struct launch *launch;
 	/* The command's dynamic linker. NULL for a static program or a script. */
@@ -124,16 +171,17 @@ bool has_process_younger_than(const struct target *target, int64_t age_ns);
 /* Whether it has processes, and all are past loading their libraries. */
 bool target_has_settled(const struct target *target);
 
-/* Never true of TARGET_PATH. */
+/* Never true of TARGET_PATH and TARGET_CGROUP. */
 bool target_has_ended(struct target *target);
 
+bool may_start_programs(const struct elf_file *file, bool is_static);
 /* Whether the command line names that executable, and no other that it may go on to start. */
 bool is_commands_program(const struct target *target, const struct binary *binary);
 
 /* Makes the command's process, unless that was done, and adds it to the target's. */
 int target_fork_command(struct target *target, struct error *err);
 
-/* The file that messages name. */
+/* What messages name, in a form that `list` takes: a file, or the options for several programs. */
 const char *target_name(const struct target *target);
-/* A new string: the command line, or that name. */
+/* A new string: the command line, or the program and which of its processes. */
 char *target_description(const struct target *target);

@@ -126,10 +126,11 @@ void target_await(struct target *target, struct binary *binary, enum reach reach
 	enum target_kind kind = target->options->kind;
 
 	binary->reach = MAX(binary->reach, reach);
-	if (kind == TARGET_NAME && (!binary->file || is_in_a_container(binary)))
+	if (kind != TARGET_PATH && kind != TARGET_COMMAND &&
+	    (!binary->file || is_in_a_container(binary)))
 		return;
 	VEC_FOR (other, target->cache)
-		(*other)->is_awaited &= kind == TARGET_COMMAND;
+		(*other)->is_awaited &= kind != TARGET_NAME && kind != TARGET_PATH;
 	binary->is_awaited = true;
 }
 

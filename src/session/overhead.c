@@ -162,13 +162,11 @@ static double take_time_ns(struct overhead_watch *watch, struct engine *engine)
 
 	engine->ops->list_processes(engine, &pids);
 	VEC_FOR (pid, pids) {
-		struct timespec spent;
-		clockid_t clock;
+		int64_t spent_ns = proc_cpu_ns(*pid);
 
-		if (clock_getcpuclockid(*pid, &clock) != 0 || clock_gettime(clock, &spent) != 0)
+		if (!spent_ns)
 			continue;
-		cpu_ns += take_rise_ns(watch, &cpu_before, &watch->cpu_ns, *pid,
-				       spent.tv_sec * NS_PER_SECOND + spent.tv_nsec);
+		cpu_ns += take_rise_ns(watch, &cpu_before, &watch->cpu_ns, *pid, spent_ns);
 		if (watch->waiting_ns.count < PROCESSES_ASKED)
 			waiting_ns += take_rise_ns(watch, &waiting_before, &watch->waiting_ns, *pid,
 						   waiting_ns_of(*pid));

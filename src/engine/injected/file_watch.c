@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "process/follow.h"
+#include "process/service.h"
 
 /* From the kernel's word to when the file shows in /proc, at the latest. */
 #define PATIENCE_NS (20 * NS_PER_MS)
@@ -36,7 +37,20 @@ void file_watch_add_program(const struct file_watch *watch, const struct binary 
 	mark(watch, executable, FAN_OPEN_EXEC);
 }
 
-void file_watch_listen(struct file_watch *watch, const struct target *target)
+/* Only root is told which other process it was. */
+static bool may_be_targets(const struct file_watch *watch, struct target *target, pid_t pid)
+{
+	struct process *process = follow_find(target, pid);
+
+	if (watch->library || !is_service(target->options))
+		return !watch->library || !pid || process;
+	/* Such as a shell, whose exec nothing else tells of. */
+	if (process)
+		process->started_ns = process->next_look_ns = monotonic_ns();
+	return !pid || service_may_hold(target, pid);
+}
+
+void file_watch_listen(struct file_watch *watch, struct target *target)
 {
 	struct fanotify_event_metadata event;
 	char events[4096];
@@ -46,9 +60,7 @@ void file_watch_listen(struct file_watch *watch, const struct target *target)
 	for (ssize_t size; (size = read(watch->fd, events, sizeof(events))) > 0;) {
 		for (const char *at = events; at < events + size; at += event.event_len) {
 			memcpy(&event, at, sizeof(event));
-			/* Only root is told which other process it was. */
-			watch->unseen +=
-				!watch->library || !event.pid || follow_find(target, event.pid);
+			watch->unseen += may_be_targets(watch, target, event.pid);
 		}
 	}
 }
@@ -59,7 +71,13 @@ void file_watch_settle(struct file_watch *watch, size_t found, int64_t scan_ns,
 	const char *path = watch->library ? watch->library->path : target_name(target);
 
 	watch->unseen -= MIN(watch->unseen, found);
-	if (scan_ns - watch->unseen_since_ns > PATIENCE_NS && TAKE_LEAVING(watch->unseen, 0))
+	if (scan_ns - watch->unseen_since_ns <= PATIENCE_NS || !TAKE_LEAVING(watch->unseen, 0))
+		return;
+	if (!watch->library && is_service(target->options))
+		report_gap(
+			target->messages, (struct gap_place){0},
+			"a process that may belong to the target ran one of its programs, and ended or lost its parent before it could be attached; use --engine kernel");
+	else
 		report_gap(
 			target->messages, (struct gap_place){.path = path},
 			"%s %s before it could be attached; launch the program (-- ./program), or use --engine kernel",

@@ -18,7 +18,7 @@ struct file_watch {
 
 struct file_watch file_watch_new(const struct binary *library);
 void file_watch_add_program(const struct file_watch *watch, const struct binary *executable);
-void file_watch_listen(struct file_watch *watch, const struct target *target);
+void file_watch_listen(struct file_watch *watch, struct target *target);
 /* Of the uses that a scan which began at `scan_ns` should have found, the others are a gap. */
 void file_watch_settle(struct file_watch *watch, size_t found, int64_t scan_ns,
 		       const struct target *target);

@@ -146,7 +146,7 @@ void fork_groups_keep_up(struct fork_groups *fork_groups)
 
 		agent_clock_share(&fork_groups->clock, fork_group->memory->shared);
 		report_notices(fork_group->memory, fork_groups->messages);
-		if (fork_group->tracee_count > 0 || fork_group->is_preloaded)
+		if (fork_group->tracee_count > 0 || fork_group->is_preloaded || fork_group->is_kept)
 			continue;
 		agent_memory_stop(fork_group->memory);
 		reap_processes(fork_group->memory, is_any, NULL);

@@ -16,6 +16,8 @@ struct fork_group {
 	/* It is that of all programs that have the agent, which come and go without being tracees.
 	 */
 	bool is_preloaded;
+	/* Its process of -p has ended, and it still leads to the children to unpatch. */
+	bool is_kept;
 	/* Where its runtime lies in each tracee. */
 	uint64_t image;
 	/* The runtime knows of so many seccomp filters. */

@@ -12,6 +12,7 @@
 #include "process/follow.h"
 #include "process/inspect.h"
 #include "process/proc.h"
+#include "process/service.h"
 
 #define SCAN_PERIOD_NS (100 * NS_PER_MS)
 
@@ -95,6 +96,8 @@ static bool drop_departed(struct injector *injector)
 			reap_earlier_program(tracee->fork_group->memory, tracee->pid);
 		if (is_followed && proc_has_memory(tracee->pid))
 			follow_exec(injector->target, tracee->pid, NULL);
+		if (tracee->fork_group && !is_followed && has_fixed_pids(injector->target->options))
+			tracee->fork_group->is_kept = true;
 		has_emptied |= tracee->fork_group && tracee->fork_group->tracee_count == 1;
 		tracee_free(tracee);
 		VEC_REMOVE(injector->tracees, i);
@@ -110,6 +113,19 @@ static bool is_entered_otherwise(const struct injector *injector, pid_t pid)
 
 	return agents && (way == NO_WAY_IN || proc_read_restraints(pid).debugger == getpid() ||
 			  (way == WAY_PRELOADED && agent_search_may_find(agents, pid)));
+}
+
+/* Not those of its shells and tools, which the whole machine runs. */
+static void watch_program_of_service(struct injector *injector, const struct process *process)
+{
+	if (!has_own_hooks(process, &injector->fork_groups->spans->hooks))
+		return;
+	VEC_FOR (binary, process->binaries) {
+		if ((*binary)->file && elf_is_executable((*binary)->file)) {
+			service_keep_program(injector->target, *binary);
+			file_watch_add_program(injector->watches.items, *binary);
+		}
+	}
 }
 
 /* Returns how many processes it found that may have been missed until now. */
@@ -141,11 +157,14 @@ static size_t update_all(struct injector *injector)
 
 		if (tracee->fork_group || !is_entered_otherwise(injector, process->pid))
 			tracee_update(tracee, process, injector->patching);
+		if (is_service(target->options))
+			watch_program_of_service(injector, process);
 		found += is_new && (tracee->fork_group || !proc_has_ended(process->pid));
 	}
 	VEC_FOR (binary, target->cache)
-		if ((*binary)->reach != REACH_EACH_PROCESS && target->options->kind != TARGET_PID &&
-		    !target->launch)
+		if ((*binary)->reach != REACH_EACH_PROCESS && !target->launch &&
+		    (!is_service(target->options) ||
+		     file_has_own_hooks(hook_table_find(&spans->hooks, *binary))))
 			file_watch_add_program(injector->watches.items, *binary);
 	return found;
 }
@@ -157,8 +176,10 @@ static bool settle_watches(struct injector *injector, size_t found, int64_t scan
 	bool is_waiting = false;
 
 	VEC_FOR (watch, injector->watches) {
-		file_watch_settle(watch, watch->library ? patched : found, scan_ns,
-				  injector->target);
+		file_watch_settle(watch,
+				  watch->library || is_service(injector->target->options) ? patched
+											  : found,
+				  scan_ns, injector->target);
 		is_waiting |= watch->unseen > 0;
 	}
 	return is_waiting;
@@ -182,10 +203,7 @@ static void scan(struct injector *injector)
 	size_t found = update_all(injector);
 
 	follow_forget_departed(injector->target);
-	/* When the process of -p has ended, its fork group still leads to the children to unpatch.
-	 */
-	if (injector->tracees.count > 0 || injector->target->options->kind != TARGET_PID)
-		fork_groups_keep_up(injector->fork_groups);
+	fork_groups_keep_up(injector->fork_groups);
 	injector->scan_ns =
 		scanned_ns +
 		(settle_watches(injector, found, start_ns) || injector->patching->is_waiting
@@ -493,6 +511,7 @@ int injector_fd(const struct injector *injector)
 void injector_free(struct injector *injector)
 {
 	leave_all(injector);
+	injector->target->service.heirs = (struct heir_test){0};
 	VEC_FOR (tracee, injector->tracees)
 		tracee_free(*tracee);
 	VEC_FREE(injector->tracees);
@@ -501,6 +520,14 @@ void injector_free(struct injector *injector)
 	VEC_FREE(injector->watches);
 	close_at_scope_end(&injector->epoll_fd);
 	free(injector);
+}
+
+static bool has_our_patches(void *injector, pid_t pid)
+{
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+	proc_mappings(pid, &mappings);
+	return fork_group_of(((struct injector *)injector)->fork_groups, &mappings);
 }
 
 struct injector *injector_new(struct patching *patching)
@@ -519,6 +546,9 @@ int injector_attach(struct injector *injector, struct error *err)
 {
 	bool has_patches = false;
 
+	injector->target->service.heirs = (struct heir_test){has_our_patches, injector};
+	if (is_service(injector->target->options))
+		follow_scan_for_new_processes(injector->target);
 	*VEC_ADD(injector->watches) = file_watch_new(NULL);
 	VEC_FOR (library, injector->target->expected_libraries)
 		*VEC_ADD(injector->watches) = file_watch_new(*library);

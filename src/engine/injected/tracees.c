@@ -130,7 +130,7 @@ static int enter(struct tracee *tracee, const struct process *process, struct pa
 	struct instances instances = {
 		&tracee->remote, bytes_for_counts(fork_groups, guards),
 		agent_memory_first_view(&fork_groups->options->query.settings),
-		.follows_children = patching->target->options->kind != TARGET_PID};
+		.follows_children = !has_fixed_pids(patching->target->options)};
 
 	if (fork_groups->list.count >= MAX_FORK_GROUPS)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
@@ -327,7 +327,7 @@ void tracee_update(struct tracee *tracee, const struct process *process, struct 
 	if (tracee->fork_group && tracee->fork_group->is_preloaded)
 		explain(patching->target->messages, "the hooks stay as they are: %s", err.cause);
 	/* A fork has counted by itself, and the watch on the program tells of any other. */
-	else if (patching->target->options->kind == TARGET_PID || !proc_has_ended(tracee->pid))
+	else if (has_fixed_pids(patching->target->options) || !proc_has_ended(tracee->pid))
 		refuse(patching, tracee->pid, NULL, &err);
 }
 

@@ -404,6 +404,15 @@ static int add_links(struct attacher *attacher, struct attached_file *file,
 static int check_unpatched(const struct attacher *attacher, const struct attached_file *file,
 			   const struct process *process, struct error *err)
 {
+	pid_list everyone CLEANUP_VEC = {0};
+
+	/* Another service may run the same file, and would get the breakpoints too. */
+	if (!process && is_service(attacher->target->options))
+		proc_list(&everyone);
+	VEC_FOR (pid, everyone)
+		if (proc_runs_file(*pid, &file->binary->status) &&
+		    check_for_foreign_patches(&file->probes, file->binary, *pid, err) != 0)
+			return -1;
 	VEC_FOR (other, attacher->target->processes)
 		if ((process ? other == process : maps_file(other, file)) &&
 		    check_for_foreign_patches(&file->probes, file->binary, other->pid, err) != 0)

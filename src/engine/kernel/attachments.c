@@ -9,6 +9,7 @@
 
 #include "process/follow.h"
 #include "process/proc.h"
+#include "process/service.h"
 
 struct attachments {
 	struct attacher attacher;
@@ -24,8 +25,8 @@ struct attachments *attachments_new(struct programs *programs, struct target *ta
 				    struct span_set *spans, const struct engine_options *options)
 {
 	struct attachments *attachments = NEW(struct attachments);
-	struct code_copies *copies = code_copies_new(
-		programs, target->options->kind != TARGET_PID || !target_has_settled(target));
+	struct code_copies *copies = code_copies_new(programs, !has_fixed_pids(target->options) ||
+								       !target_has_settled(target));
 
 	attachments->spans = spans;
 	attachments->attacher = (struct attacher){
@@ -257,9 +258,13 @@ static void settle_departed(struct attachments *attachments)
 	struct target *target = attachments->attacher.target;
 
 	target_update_spans(target, attachments->spans);
-	VEC_FOR (process, target->departed)
-		if (attachments->attacher.phase != PHASE_SETUP)
+	VEC_FOR (process, target->departed) {
+		if (process->has_left && !follow_find(target, process->pid))
+			programs_follow(attachments->attacher.planner.programs, process->pid,
+					false);
+		if (attachments->attacher.phase != PHASE_SETUP && !process->has_left)
 			report_unreached(attachments, process);
+	}
 	follow_forget_departed(target);
 }
 
@@ -271,6 +276,21 @@ void attachments_conclude(struct attachments *attachments)
 		report_unreached(attachments, process);
 	VEC_FOR (file, attachments->files)
 		attached_file_report_refusal(&attachments->attacher, file);
+}
+
+/* Its hits in these files have gone uncounted until now. Any other file gets its own gap. */
+static void report_late_follow(const struct attachments *attachments, const struct process *process)
+{
+	VEC_FOR (binary, process->binaries) {
+		const struct attached_file *file = find_file(attachments, *binary);
+
+		if (file && file->reach == REACH_FOLLOWED &&
+		    attached_file_reaches(file, process->pid))
+			report_gap(attachments->attacher.target->messages,
+				   (struct gap_place){process->pid, (*binary)->path, NULL},
+				   "now tracing %s in process %d; its first calls may be missed",
+				   (*binary)->path, process->pid);
+	}
 }
 
 /* A process that ended before the kernel knew to follow it will send no exit event. */
@@ -286,7 +306,9 @@ static void follow_new_processes(struct attachments *attachments)
 		if (process->is_followed)
 			continue;
 		process->is_followed = true;
-		programs_follow(programs, pid, true);
+		if (!programs_follow(programs, pid, true) &&
+		    attachments->attacher.phase == PHASE_RUNNING)
+			report_late_follow(attachments, process);
 		if (!proc_is_alive(pid)) {
 			programs_follow(programs, pid, false);
 			follow_exit(target, pid, 0);
@@ -317,6 +339,10 @@ int attachments_update(struct attachments *attachments, enum attachments_phase p
 		if (target->cache.items[i]->reach != REACH_EACH_PROCESS &&
 		    attach(attachments, target->cache.items[i], NULL, err) != 0)
 			return -1;
+	VEC_FOR (file, attachments->files)
+		if (has_new_hooks && file->binary->reach == REACH_FOLLOWED &&
+		    file->probes.list.count > 0)
+			service_keep_program(target, file->binary);
 	VEC_FOR (process, target->processes)
 		if ((TAKE_LEAVING(process->has_changed, false) || has_new_hooks) &&
 		    attach_process(attachments, process, err) != 0)

@@ -14,6 +14,7 @@
 #include "engine/kernel/trap_cost.h"
 #include "engine/span_events.h"
 #include "process/follow.h"
+#include "process/service.h"
 #include "process/target_files.h"
 
 #define DRAIN_PERIOD_NS (10 * NS_PER_MS)
@@ -49,6 +50,15 @@ static void on_exec(struct kernel_engine *engine, pid_t pid, const struct exec_e
 		programs_follow(engine->programs, pid, false);
 }
 
+static void on_join(struct kernel_engine *engine, pid_t pid, const struct join_event *sent)
+{
+	struct join_report report = {sent->is_followed, (pid_t)sent->event.parent_pid,
+				     sent->real_inode};
+
+	if (!follow_join(engine->target, pid, &report) && sent->is_followed)
+		programs_follow(engine->programs, pid, false);
+}
+
 static int on_process_event(void *context, void *data, size_t size)
 {
 	struct kernel_engine *engine = context;
@@ -64,6 +74,8 @@ static int on_process_event(void *context, void *data, size_t size)
 	else if (event->change == PROCESS_COPIED_CODE)
 		attachments_report_copy(engine->attachments, pid,
 					&((struct copy_event *)data)->range);
+	else if (event->change == PROCESS_JOINED_CGROUP)
+		on_join(engine, pid, data);
 	else
 		follow_exit(engine->target, pid, (int)event->signal);
 	return ++engine->events_handled < MAX_EVENTS_AT_ONCE ? 0 : -EAGAIN;
@@ -106,12 +118,27 @@ static void drain_span_events(struct kernel_engine *engine)
 	engine->base.wake_ns = MIN(engine->base.wake_ns, monotonic_ns() + DRAIN_PERIOD_NS);
 }
 
+/* Returns whether the kernel had it wrong until now, as when its parent was made again. */
+static bool update_cgroup(struct kernel_engine *engine)
+{
+	if (engine->target->options->kind != TARGET_CGROUP)
+		return false;
+
+	struct cgroup_place place = service_locate_cgroup(engine->target);
+
+	return programs_set_cgroup(engine->programs, &place);
+}
+
 static int catch_up(struct kernel_engine *engine, enum attachments_phase phase, struct error *err)
 {
 	take_process_events(engine);
-	if (programs_take_lost_events(engine->programs))
+
+	bool has_new_cgroup = update_cgroup(engine);
+
+	if (programs_take_lost_events(engine->programs) || has_new_cgroup)
 		follow_scan(engine->target);
-	engine->base.wake_ns = follow_look_again(engine->target);
+	engine->base.wake_ns =
+		MIN(follow_look_again(engine->target), engine->target->service.search_ns ?: NEVER);
 	if (engine->span_ring)
 		drain_span_events(engine);
 	if (engine->tracking) {
@@ -320,6 +347,7 @@ static int start(struct kernel_engine *engine, const struct engine_options *opti
 	    !(engine->tracking = kernel_tracking_new(engine->programs, target, engine->spans,
 						     &options->tracking, err)))
 		return -1;
+	update_cgroup(engine);
 	target_use_inode_finder(target, (struct inode_finder){ask_real_inode, engine->programs});
 	target_refresh_files(target);
 	engine->attachments = attachments_new(engine->programs, target, engine->spans, options);

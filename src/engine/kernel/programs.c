@@ -61,6 +61,7 @@ static struct kernel_settings settings_for(const struct target *target, const st
 		.hit = query->settings,
 		.has_keys = query->keys[0].kind != SOURCE_NONE,
 		.follows_children = target->options->covers_children,
+		.follows_cgroup = kind == TARGET_CGROUP,
 		.reports_every_exec = kind == TARGET_NAME || kind == TARGET_PATH,
 	};
 	struct stat namespace;
@@ -93,6 +94,7 @@ static int load(struct programs *programs, const struct kernel_settings *setting
 	if (settings->finds_slow_calls)
 		bpf_map__set_max_entries(skeleton->maps.slow_events, SLOW_EVENT_BYTES);
 	bpf_program__set_autoload(skeleton->progs.on_switch, settings->finds_slow_calls);
+	bpf_program__set_autoload(skeleton->progs.on_cgroup_move, settings->follows_cgroup);
 	bpf_program__set_autoattach(skeleton->progs.tell_inode, false);
 	bpf_program__set_autoattach(skeleton->progs.before_memory_lock, false);
 	bpf_program__set_autoattach(skeleton->progs.before_any_call, false);
@@ -161,6 +163,7 @@ int programs_check_all(struct error *err)
 				.tests_at_end = true},
 			.name = {'a'},
 			.follows_children = true,
+			.follows_cgroup = true,
 			.has_probes = true,
 			.has_futures = true,
 			.has_functions = true,
@@ -247,15 +250,27 @@ void programs_set_live(struct programs *programs, bool is_live)
 	__atomic_store_n(&programs->skeleton->bss->is_live, is_live, __ATOMIC_SEQ_CST);
 }
 
-void programs_follow(struct programs *programs, pid_t pid, bool is_followed)
+bool programs_follow(struct programs *programs, pid_t pid, bool is_followed)
 {
 	uint64_t *word = &programs->skeleton->bss->followed[(uint32_t)pid % PID_LIMIT / 64];
 	uint64_t bit = 1ULL << (uint32_t)pid % 64;
 
-	if (is_followed)
-		__atomic_fetch_or(word, bit, __ATOMIC_SEQ_CST);
-	else
-		__atomic_fetch_and(word, ~bit, __ATOMIC_SEQ_CST);
+	return bit & (is_followed ? __atomic_fetch_or(word, bit, __ATOMIC_SEQ_CST)
+				  : __atomic_fetch_and(word, ~bit, __ATOMIC_SEQ_CST));
+}
+
+bool programs_set_cgroup(struct programs *programs, const struct cgroup_place *place)
+{
+	struct cgroup_place *known = &programs->skeleton->bss->cgroup_place;
+
+	if (memcmp(known, place, sizeof(*place)) == 0)
+		return false;
+	/* Without an anchor no task is in it, so none is judged by half a name. */
+	__atomic_store_n(&known->anchor_id, 0, __ATOMIC_SEQ_CST);
+	known->hierarchy = place->hierarchy;
+	memcpy(known->name, place->name, sizeof(known->name));
+	__atomic_store_n(&known->anchor_id, place->anchor_id, __ATOMIC_SEQ_CST);
+	return true;
 }
 
 bool programs_take_lost_events(struct programs *programs)

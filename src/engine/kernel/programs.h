@@ -34,7 +34,10 @@ uint64_t programs_take_lost_span_events(struct programs *programs);
 int programs_add_site_spec(struct programs *programs, const struct site_spec *spec);
 void programs_set_spans(struct programs *programs, const struct span_set *spans);
 void programs_set_live(struct programs *programs, bool is_live);
-void programs_follow(struct programs *programs, pid_t pid, bool is_followed);
+/* Returns whether it was followed before. */
+bool programs_follow(struct programs *programs, pid_t pid, bool is_followed);
+/* Returns whether that is another place than before. */
+bool programs_set_cgroup(struct programs *programs, const struct cgroup_place *place);
 /* Whether process events were lost since the last call. */
 bool programs_take_lost_events(struct programs *programs);
 

@@ -131,9 +131,21 @@ static int attach_new_processes(struct sampler *sampler, bool may_fail, struct e
 
 	VEC_FOR (process, sampler->target->processes) {
 		if (TAKE_LEAVING(*int_map_place(&sampler->tried, (uint64_t)process->pid), true) ||
-		    sampled_threads_has(&sampler->threads, process->pid) ||
-		    attach_process(sampler, process->pid, err) == 0)
+		    sampled_threads_has(&sampler->threads, process->pid))
 			continue;
+
+		uint32_t sources_before = sampler->sources.count;
+
+		if (attach_process(sampler, process->pid, err) == 0) {
+			if (!may_fail && sampler->sources.count > sources_before &&
+			    is_service(sampler->target->options))
+				report_gap(
+					sampler->target->messages,
+					(struct gap_place){.pid = process->pid},
+					"now sampling process %d, which has joined the target; its first moments are missed",
+					process->pid);
+			continue;
+		}
 		result = -1;
 		if (!may_fail || sampler->target->processes.count > 1 ||
 		    sampler->sources.list.count > 0)
@@ -225,6 +237,19 @@ static void stop_reader(struct sampler *sampler)
 	close(TAKE_FD(sampler->stop_fd));
 }
 
+static bool is_sampled(void *context, pid_t pid)
+{
+	struct sampler *sampler = context;
+
+	pthread_mutex_lock(&sampler->lock);
+	read_rings(sampler);
+
+	bool has_it = sampled_threads_has(&sampler->threads, pid);
+
+	pthread_mutex_unlock(&sampler->lock);
+	return has_it;
+}
+
 struct sampler *sampler_start(struct target *target, const struct sampling_options *options,
 			      struct error *err)
 {
@@ -243,6 +268,8 @@ struct sampler *sampler_start(struct target *target, const struct sampling_optio
 	    (target->launch ? attach_command(sampler, target->launch->pid, err)
 			    : attach_new_processes(sampler, true, err)) != 0)
 		return NULL;
+	if (target->options->is_only_sampled)
+		target->service.heirs = (struct heir_test){is_sampled, sampler};
 	sampler->look_period_ns = options->is_wall && !sampler->rings.sees_kernel
 					  ? options->look_period_ns
 					  : USUAL_LOOK_PERIOD_NS;
@@ -252,6 +279,8 @@ struct sampler *sampler_start(struct target *target, const struct sampling_optio
 void sampler_free(struct sampler *sampler)
 {
 	stop_reader(sampler);
+	if (sampler->target->service.heirs.context == sampler)
+		sampler->target->service.heirs = (struct heir_test){0};
 	sampled_threads_free(&sampler->threads);
 	perf_sources_free(&sampler->sources);
 	perf_rings_free(&sampler->rings);

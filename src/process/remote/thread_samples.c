@@ -58,7 +58,7 @@ struct thread_sample sample_thread(const struct remote *remote, pid_t tid)
 		return (struct thread_sample){tid, .is_gone = true};
 	sample.is_parent = !status.minds_children && proc_thread_has_children(tid);
 	sample.is_among_parents =
-		sample.is_parent || (!status.minds_children && status.has_reaped_children);
+		sample.is_parent || (!status.minds_children && status.reaped_faults > 0);
 	if (sample.is_running)
 		return sample;
 	refine_effect(remote, &sample);
