@@ -41,13 +41,20 @@ int session_start(struct session *session, struct target *target, struct span_re
 	request->query = &options->query;
 	request->wants_late_labels =
 		options->query.by.kind == SOURCE_LABEL || query_tests_label(&options->query);
-	if (!target || !(session->spans = target_resolve_spans(target, request, err)) ||
-	    check_timed(session, options->query.settings.timed, err) != 0)
+	if (!target)
+		return -1;
+	if (!(session->spans = target_resolve_spans(target, request, err))) {
+		point_at_workers(target, request, err);
+		return -1;
+	}
+	if (check_timed(session, options->query.settings.timed, err) != 0)
 		return -1;
 	session->overhead = (struct overhead_watch){
 		.target = target, .spans = session->spans, .options = options};
 	session->engine = start_chosen_engine(target, session->spans, options, err);
 	target->is_being_timed = session->engine != NULL;
+	if (session->engine)
+		worker_watch_begin(&session->workers, target, request);
 	if (session->engine && session->spans->layer_span &&
 	    session->spans->has_layer_with_thread && !target->launch)
 		sleep_ns(LAYER_AWAKENING_NS);
@@ -61,6 +68,8 @@ int session_follow(struct session *session, struct target *target,
 				    .overhead = {.options = options, .due_ns = NEVER}};
 	end_preparation();
 	session->engine = target ? follower_engine_kind.start(target, NULL, options, err) : NULL;
+	if (session->engine)
+		worker_watch_begin(&session->workers, target, NULL);
 	return session->engine ? 0 : -1;
 }
 
@@ -82,6 +91,7 @@ static void wait_for_work(const struct session *session, const struct session_cl
 	*VEC_ADD(fds) = session->engine->fd;
 	*VEC_ADD(fds) = launch && !session->daemons.began_ns ? launch->pidfd : session->daemons.fd;
 	end_ns = session->unchecked.list.count > 0 ? 0 : MIN(end_ns, session->daemons.due_ns);
+	end_ns = MIN(end_ns, session->workers.due_ns);
 	for (size_t i = 0; i < client->fd_count; i++)
 		*VEC_ADD(fds) = client->fds[i];
 	wait_for_input(fds.items, fds.count,
@@ -127,6 +137,7 @@ int session_run(struct session *session, struct session_client *client, struct e
 		return -1;
 	do {
 		wait_for_work(session, client, end_ns);
+		worker_watch_look(&session->workers, session->engine, false);
 		if (client->on_wake && client->on_wake(client, err) != 0)
 			return -1;
 		/* Work that fell due before the end is still done. */
@@ -139,6 +150,7 @@ int session_run(struct session *session, struct session_client *client, struct e
 			return -1;
 	} while (!client->is_done && !stop_is_requested() &&
 		 (!target_has_ended(session->target) || has_daemons(session, client)));
+	worker_watch_look(&session->workers, session->engine, true);
 	return 0;
 }
 
@@ -156,6 +168,7 @@ void session_free(struct session *session)
 	if (session->engine)
 		engine_free(session->engine);
 	call_reports_free(&session->unchecked);
+	worker_watch_free(&session->workers);
 	daemon_watch_free(&session->daemons);
 	overhead_watch_free(&session->overhead);
 	if (session->spans)

@@ -3,6 +3,7 @@
 
 #include "session/daemons.h"
 #include "session/overhead.h"
+#include "session/workers.h"
 
 struct session {
 	struct target *target;
@@ -10,6 +11,7 @@ struct session {
 	struct engine *engine;
 	struct overhead_watch overhead;
 	struct daemon_watch daemons;
+	struct worker_watch workers;
 	/* Calls that seem stuck, and are yet to be checked. */
 	struct call_reports unchecked;
 };
