@@ -153,7 +153,8 @@ count_requests() {
 	local spans target=(-n "$NAME")
 	pick "${COUNTED[@]}"
 	IFS='|' read -ra spans <<<"$PICKED"
-	((RANDOM % 2 || ${#PROCESSES[@]} > 1)) || target=(-p "$HOST")
+	((RANDOM % 2)) || target=(-p "$HOST")
+	[[ ${target[0]} != -p || ${#PROCESSES[@]} == 1 ]] || target+=(--children)
 	count_exactly $((RANDOM % 200 + 50)) ask_server "$@" "${target[@]}" "${spans[@]}"
 }
 

@@ -2,7 +2,7 @@
 # Real programs, each a private copy, so that no other process is probed.
 
 ENGINE=kernel
-load ../attach_helpers
+load ../service_helpers
 
 RELEASE=$BUILD/cargo/release
 PG=/usr/lib/postgresql/15
@@ -44,6 +44,25 @@ send_statements() {
 	wait "$TRACER"
 	expect_totals count=1000 plain.json
 	expect_counts "postgresql:query[select 'é';]=200 postgresql:query[select 1;]=800" split.json
+}
+
+@test "PostgreSQL is counted exactly by its pid file with --children, and by its unit" {
+	make_unit
+	start_postgres
+	for pid in "$SERVER" $(pgrep -P "$SERVER"); do echo "$pid" >"$GROUP/cgroup.procs"; done
+	attach alone.json -p "$(head -n 1 data/postmaster.pid)" -b query
+	tracers=("$TRACER")
+	attach children.json -p "$SERVER" --children -b query
+	tracers+=("$TRACER")
+	attach unit.json --cgroup "$UNIT" -f PortalRun
+	send_statements
+	interrupt "$TRACER"
+	kill -TERM "$SERVER"
+	for tracer in "${tracers[@]}"; do wait "$tracer"; done
+	expect_totals count=1000 children.json
+	expect_totals count=1000 unit.json
+	expect_equal "$(totals '.[0].engine' children.json) $(totals '.[0].engine' unit.json)" "kernel inproc"
+	expect_contains "$(cat alone.json.log)" "add --children"
 }
 
 @test "PostgreSQL's failed statements are abandoned and not stuck, while one that waits is" {

@@ -1,26 +1,7 @@
 /* Reads made-up trees of cgroups, since a machine has only one version of them. */
-#include "unit.h"
+#include "scratch_tree.h"
 
-#include <ftw.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "base/files.h"
 #include "process/headroom.h"
-
-static void put(const char *path, const char *text)
-{
-	char *directory CLEANUP(free) = copy_string(path);
-
-	for (char *slash = directory; (slash = strchr(slash, '/')); *slash++ = '/') {
-		*slash = '\0';
-		mkdir(directory, 0700);
-	}
-
-	FILE *file CLEANUP(fclose) = checked(fopen(path, "w"));
-
-	fputs(text, file);
-}
 
 static uint64_t headroom_of(const char *memberships)
 {
@@ -59,26 +40,6 @@ static void version_1_is_read_through_a_mount_of_a_part(void **state)
 	put("tree/memory.stat", "cache 1\nhierarchical_memory_limit 1100\n");
 	assert_int_equal(headroom_of("4:blkio,memory:/pod/app\n0::/\n"), 200);
 }
-
-static int enter_scratch(void **state)
-{
-	*state = copy_string("/tmp/rust_perf-cgroups.XXXXXX");
-	return chdir(checked(mkdtemp(*state)));
-}
-
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-	return remove(path);
-}
-
-static int remove_scratch(void **state)
-{
-	char *path CLEANUP(free) = *state;
-
-	return chdir("/") || nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS);
-}
-
-#define TEST_IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, remove_scratch)
 
 RUN_TESTS(TEST_IN_SCRATCH(version_2_gives_the_least_of_all_ancestors),
 	  TEST_IN_SCRATCH(version_1_is_read_through_a_mount_of_a_part))
