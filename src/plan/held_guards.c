@@ -44,7 +44,7 @@ void find_held_guards(struct binary *binary, struct span_set *spans, size_t firs
 	for (size_t index = first; binary->is_rust && index < spans->spans.count; index++) {
 		struct span *span = &spans->spans.items[index];
 
-		if (!span->is_function && index + 1 != spans->layer_span)
+		if (span->probes.count > 0 && index + 1 != spans->layer_span)
 			span->is_held |= is_held(&search, span);
 	}
 	code_map_free(&search.map);
