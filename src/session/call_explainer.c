@@ -4,7 +4,7 @@
 
 #define BATCH_PERIOD_NS ((uint64_t)(40 * NS_PER_MS))
 
-enum { MOST_SHARES_OF_A_CALL = 20, MOST_SHARES_OF_A_SPAN = 200, MOST_CONTRASTS = 100 };
+enum { MOST_GROUPS_OF_A_CALL = 20, MOST_GROUPS_OF_A_SPAN = 200, MOST_CONTRASTS = 100 };
 
 static void catch_up(struct call_explainer *explainer)
 {
@@ -54,7 +54,7 @@ static void explain_call(struct call_profiler *profiler, struct call_report *cal
 		call->off_cpu_ns = call->waiting_ns + (int64_t)profile.state_ns[1][STATE_BLOCKED];
 	}
 	call_profile_shares(&profile, &explainer->naming, explainer->sees_kernel,
-			    MOST_SHARES_OF_A_CALL, &call->where);
+			    MOST_GROUPS_OF_A_CALL, &call->where);
 }
 
 static void unwind_call(struct call_profiler *profiler, const struct stack_copy *copy,
@@ -125,7 +125,7 @@ static struct slow_contrast contrast_of(struct call_explainer *explainer,
 			(uint64_t)(profile->duration_ns[is_slow] / MAX(profile->calls[is_slow], 1));
 	}
 	call_profile_shares(profile, &explainer->naming, explainer->sees_kernel,
-			    MOST_SHARES_OF_A_SPAN, &contrast.shares);
+			    MOST_GROUPS_OF_A_SPAN, &contrast.shares);
 	return contrast;
 }
 

@@ -11,13 +11,17 @@
 #define SAMPLING_SLACK_NS 3e6
 
 /* Past these, new places and stacks are left out. */
-enum { MOST_PLACES = 20000, MOST_NODES = 1 << 20, OWN_FRAMES_TO_SHOW = 3 };
+enum { MOST_PLACES = 50000, MOST_NODES = 1 << 20 };
+enum { OWN_FRAMES_TO_SHOW = 3, MOST_SHARES_OF_A_GROUP = 12 };
 
-/* One function of the program's own, on one path of calls, in one state. */
+/* One line of the program's own, on one path of calls, in one state. */
 struct profile_place {
 	enum thread_state state;
 	uint32_t node;
 	size_t own_depth;
+	/* As in struct stack_share, and the sum of the rises of that group's lines. */
+	uint64_t group;
+	double group_rise_ns;
 	double ns[2];
 };
 
@@ -34,23 +38,24 @@ static struct profile_place *place_of(struct addition *addition, enum thread_sta
 	struct call_profile *profile = addition->profile;
 	const uint32_t *names = addition->stack.items;
 	size_t depth = frame_names_own_depth(addition->naming, &addition->stack);
-	/* A loop has several lines, and a wait has one. */
-	uint64_t key = hash_mix(
-		state, state == STATE_BLOCKED
-			       ? names[depth - 1]
-			       : frame_names_facts(addition->naming, names[depth - 1]).function);
+	uint64_t callers = hash_mix(0, state);
 
 	for (size_t i = 0; i + 1 < depth; i++)
-		key = hash_mix(key, names[i]);
+		callers = hash_mix(callers, names[i]);
 
+	uint64_t key = hash_mix(callers, names[depth - 1]);
 	uint64_t index = int_map_get(&profile->indexes, key);
 
 	if (!index && profile->places.count < MOST_PLACES &&
 	    profile->stacks.nodes.count < MOST_NODES) {
 		uint32_t node =
 			call_tree_child(&profile->stacks, 0, (uint32_t)profile->places.count);
+		uint64_t function = frame_names_facts(addition->naming, names[depth - 1]).function;
+		/* A loop has several lines, and a wait has one. */
+		uint64_t group = state == STATE_BLOCKED ? key : hash_mix(callers, function);
 
-		*VEC_ADD(profile->places) = (struct profile_place){state, node, depth, {0}};
+		*VEC_ADD(profile->places) =
+			(struct profile_place){state, node, depth, .group = group};
 		index = *int_map_place(&profile->indexes, key) = profile->places.count;
 	}
 	return index ? &profile->places.items[index - 1] : NULL;
@@ -119,16 +124,19 @@ static void describe(const struct call_profile *profile, const struct frame_name
 		     const struct profile_place *place, struct stack_share *share)
 {
 	const struct call_tree *tree = &profile->stacks;
-	uint64_t half = tree->nodes.items[place->node].total / 2;
+	uint64_t least_callee_ns =
+		share->is_of_other_lines ? UINT64_MAX : tree->nodes.items[place->node].total / 2;
 
 	for (uint32_t node = heaviest_child(tree, place->node);
-	     node &&
-	     (share->stack.count < place->own_depth || tree->nodes.items[node].total > half);
+	     node && (share->stack.count < place->own_depth ||
+		      tree->nodes.items[node].total > least_callee_ns);
 	     node = heaviest_child(tree, node)) {
 		uint32_t name = tree->nodes.items[node].name;
 		const char *text = name_text(naming->names, name);
 		char *function CLEANUP(free) = frame_without_line(text);
 
+		if (share->is_of_other_lines && share->stack.count + 1 == place->own_depth)
+			text = function;
 		if (share->stack.count == place->own_depth)
 			share->callee = short_name(function);
 		*VEC_INSERT(share->stack, 0) = copy_string(text);
@@ -169,28 +177,87 @@ static void settle_side(struct call_profile *profile, struct frame_names *naming
 				profile->calls[is_slow];
 }
 
-static int compare_rises(const void *left, const void *right)
+static double rise_of(const struct profile_place *place)
+{
+	return place->ns[1] - place->ns[0];
+}
+
+static int compare_places(const void *left, const void *right)
 {
 	const struct profile_place *a = left;
 	const struct profile_place *b = right;
 
-	return COMPARE(b->ns[1] - b->ns[0], a->ns[1] - a->ns[0]);
+	return COMPARE(b->group_rise_ns, a->group_rise_ns)
+		       ?: COMPARE(a->group, b->group) ?: COMPARE(rise_of(b), rise_of(a));
+}
+
+static struct profile_place *end_of_group(const struct call_profile *profile,
+					  struct profile_place *first)
+{
+	struct profile_place *end = first;
+
+	while (end <= VEC_LAST(profile->places) && end->group == first->group)
+		end++;
+	return end;
+}
+
+/* So that a function whose time is spread over many lines is not the first to be left out. */
+static void sort_by_groups(struct call_profile *profile)
+{
+	VEC_SORT_BY(profile->places, group);
+	for (size_t at = 0; at < profile->places.count;) {
+		struct profile_place *first = &profile->places.items[at];
+		const struct profile_place *end = end_of_group(profile, first);
+		double rise_ns = 0;
+
+		for (const struct profile_place *place = first; place < end; place++)
+			rise_ns += fmax(rise_of(place), 0);
+		for (; first < end; first++, at++)
+			first->group_rise_ns = rise_ns;
+	}
+	VEC_SORT(profile->places, compare_places);
+}
+
+/* One share for the places up to `end`. */
+static void add_share(const struct call_profile *profile, const struct frame_names *naming,
+		      const struct profile_place *first, const struct profile_place *end,
+		      stack_shares *shares)
+{
+	struct stack_share *share = VEC_ADD(*shares);
+	double ns[2] = {0};
+
+	for (const struct profile_place *place = first; place < end; place++) {
+		ns[0] += place->ns[0];
+		ns[1] += place->ns[1];
+	}
+	*share = (struct stack_share){first->state, (uint64_t)fmin(ns[1], 0x1p62),
+				      .usual_ns = (uint64_t)fmin(ns[0], 0x1p62),
+				      .group = first->group, .is_of_other_lines = end > first + 1};
+	describe(profile, naming, first, share);
+}
+
+static int compare_shares(const void *left, const void *right)
+{
+	return COMPARE(share_rise_ns(right), share_rise_ns(left));
 }
 
 void call_profile_shares(struct call_profile *profile, struct frame_names *naming, bool sees_kernel,
-			 size_t limit, stack_shares *shares)
+			 size_t group_limit, stack_shares *shares)
 {
 	settle_side(profile, naming, sees_kernel, false);
 	settle_side(profile, naming, sees_kernel, true);
-	VEC_SORT(profile->places, compare_rises);
-	for (size_t i = 0; i < MIN(profile->places.count, limit); i++) {
-		const struct profile_place *place = &profile->places.items[i];
-		struct stack_share *share = VEC_ADD(*shares);
+	sort_by_groups(profile);
+	for (size_t at = 0; at < profile->places.count && group_limit-- > 0;) {
+		struct profile_place *place = &profile->places.items[at];
+		const struct profile_place *end = end_of_group(profile, place);
 
-		*share = (struct stack_share){place->state, (uint64_t)fmin(place->ns[1], 0x1p62),
-					      .usual_ns = (uint64_t)fmin(place->ns[0], 0x1p62)};
-		describe(profile, naming, place, share);
+		at += (size_t)(end - place);
+		for (int count = 1; count < MOST_SHARES_OF_A_GROUP && place + 1 < end;
+		     count++, place++)
+			add_share(profile, naming, place, place + 1, shares);
+		add_share(profile, naming, place, end, shares);
 	}
+	VEC_SORT(*shares, compare_shares);
 }
 
 void call_profile_free(struct call_profile *profile)

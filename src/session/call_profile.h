@@ -1,4 +1,4 @@
-/* Adds up where some calls' time went, by the place in the program's own code. */
+/* Adds up where some calls' time went, by the line of the program's own code. */
 #pragma once
 
 #include "engine/sampler/frame_names.h"
@@ -23,7 +23,10 @@ struct call_profile {
 void call_profile_add(struct call_profile *profile, struct frame_names *naming,
 		      const struct thread_history *history, struct thread_period call, bool is_slow,
 		      double weight);
-/* Appends at most `limit`, for a mean call, the largest rise first. Nothing can be added after. */
+/*
+ * Fills an empty list for a mean call, the largest rise first. It takes the lines of at most
+ * `group_limit` groups. Nothing can be added after.
+ */
 void call_profile_shares(struct call_profile *profile, struct frame_names *naming, bool sees_kernel,
-			 size_t limit, stack_shares *shares);
+			 size_t group_limit, stack_shares *shares);
 void call_profile_free(struct call_profile *profile);

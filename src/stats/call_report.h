@@ -19,7 +19,7 @@ struct inner_span {
 	uint64_t sum_ns;
 };
 
-/* The part of a call's time that went in one place of the program's own code. */
+/* The part of a call's time that went in one line of the program's own code. */
 struct stack_share {
 	enum thread_state state;
 	uint64_t ns;
@@ -30,7 +30,17 @@ struct stack_share {
 	/* For people: what that code had called, or NULL, and its own few innermost frames. */
 	char *callee;
 	string_list own_frames;
+	/* Equal for the lines of one function, on one path of calls, in one state. A wait is alone.
+	 */
+	uint64_t group;
+	/* It adds up the lightest lines of a large group, so its innermost frame has no line. */
+	bool is_of_other_lines;
 };
+
+static inline int64_t share_rise_ns(const struct stack_share *share)
+{
+	return (int64_t)share->ns - (int64_t)share->usual_ns;
+}
 
 typedef VEC(struct stack_share) stack_shares;
 

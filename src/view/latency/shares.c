@@ -7,49 +7,129 @@
 #include "base/text.h"
 #include "view/objects.h"
 
-/* A share matters if it is at least this part of the whole. */
-enum { SHARES_SHOWN = 3, PART_OF_A_CALL = 20, PART_OF_A_RISE = 100 };
+/* A group, or a line of one, matters if it is at least this part of the whole. */
+enum { PART_OF_A_CALL = 20, PART_OF_A_RISE = 100, PART_OF_A_GROUP = 10 };
+enum { GROUPS_SHOWN = 3, LINES_SHOWN = 3 };
 
-/* It goes on from a column of ten. */
-static void print_share(FILE *out, const struct stack_share *share, const char *sign, uint64_t ns)
+/* The lines of one function that have risen. Text ranks these, or a loop would fill all its rows.
+ */
+struct share_group {
+	uint64_t id;
+	int64_t rise_ns;
+	/* Those that matter, the largest first. At least one. */
+	const struct stack_share *lines[LINES_SHOWN];
+	size_t line_count;
+	/* NULL in a single call. */
+	const struct slow_contrast *contrast;
+};
+
+typedef VEC(struct share_group) share_groups;
+
+static void pick_lines(struct share_group *group, const stack_shares *shares)
+{
+	VEC_FOR (share, *shares)
+		if (share->group == group->id && !share->is_of_other_lines &&
+		    group->line_count < LINES_SHOWN &&
+		    (group->line_count == 0 ||
+		     share_rise_ns(share) >= group->rise_ns / PART_OF_A_GROUP))
+			group->lines[group->line_count++] = share;
+}
+
+static void add_groups(share_groups *groups, const stack_shares *shares,
+		       const struct slow_contrast *contrast)
+{
+	share_groups found CLEANUP_VEC = {0};
+
+	VEC_FOR (share, *shares) {
+		if (!VEC_FIND(found, id, share->group))
+			*VEC_INSERT(found, VEC_INDEX(found, id, share->group)) =
+				(struct share_group){share->group, .contrast = contrast};
+		found.items[VEC_INDEX(found, id, share->group)].rise_ns +=
+			MAX(share_rise_ns(share), 0);
+	}
+	VEC_FOR (group, found) {
+		pick_lines(group, shares);
+		*VEC_ADD(*groups) = *group;
+	}
+}
+
+/* Over all the span's slow calls. */
+static double whole_rise_ns(const struct share_group *group)
+{
+	return (double)group->rise_ns * (group->contrast ? (double)group->contrast->calls[1] : 1);
+}
+
+static int compare_largest_first(const void *left, const void *right)
+{
+	return COMPARE(whole_rise_ns(right), whole_rise_ns(left));
+}
+
+static void print_callee(FILE *out, const struct stack_share *share)
 {
 	char *callee CLEANUP(free) = share->callee ? text_printable(share->callee) : NULL;
 
-	fprintf(out, "%s%s %s%s%s\n", sign, duration_text((double)ns).text,
-		share->state == STATE_WAITING ? "waiting for a CPU" : state_name(share->state),
-		callee ? " in " : "", callee ?: "");
-	VEC_FOR (frame, share->own_frames) {
-		char *printable CLEANUP(free) = text_printable(*frame);
+	fprintf(out, "%s%s\n", callee ? " in " : "", callee ?: "");
+}
 
-		fprintf(out, "            %s %s\n", frame == share->own_frames.items ? "at" : "by",
-			printable);
+static void print_frame(FILE *out, const struct stack_share *share, size_t index)
+{
+	char *printable CLEANUP(free) = text_printable(share->own_frames.items[index]);
+
+	fprintf(out, "            %s %s", index ? "by" : "at", printable);
+}
+
+static void print_lines(FILE *out, const struct share_group *group, const char *sign)
+{
+	int64_t rest_ns = group->rise_ns;
+
+	for (size_t i = 0; i < group->line_count; i++) {
+		const struct stack_share *line = group->lines[i];
+
+		print_frame(out, line, 0);
+		fprintf(out, ": %s%s", sign, duration_text((double)share_rise_ns(line)).text);
+		print_callee(out, line);
+		rest_ns -= share_rise_ns(line);
+	}
+	if (rest_ns > 0)
+		fprintf(out, "            at its other lines: %s%s\n", sign,
+			duration_text((double)rest_ns).text);
+}
+
+/* It goes on from a column of ten. A line that has nearly all the time stands for itself alone. */
+static void print_group(FILE *out, const struct share_group *group, const char *sign)
+{
+	const struct stack_share *first = *group->lines;
+	bool is_one_line = first->own_frames.count == 0 || group->rise_ns - share_rise_ns(first) <=
+								   group->rise_ns / PART_OF_A_GROUP;
+
+	fprintf(out, "%s%s %s", sign,
+		duration_text((double)(is_one_line ? share_rise_ns(first) : group->rise_ns)).text,
+		first->state == STATE_WAITING ? "waiting for a CPU" : state_name(first->state));
+	if (is_one_line) {
+		print_callee(out, first);
+	} else {
+		fputc('\n', out);
+		print_lines(out, group, sign);
+	}
+	for (size_t i = !is_one_line; i < first->own_frames.count; i++) {
+		print_frame(out, first, i);
+		fputc('\n', out);
 	}
 }
 
 void print_where(FILE *out, const struct call_report *call)
 {
-	for (size_t i = 0; i < MIN(call->where.count, SHARES_SHOWN); i++) {
-		const struct stack_share *share = &call->where.items[i];
+	uint64_t least_ns = (call->polls.longest_ns ?: call->duration_ns) / PART_OF_A_CALL;
+	share_groups groups CLEANUP_VEC = {0};
 
-		if (i > 0 &&
-		    share->ns < (call->polls.longest_ns ?: call->duration_ns) / PART_OF_A_CALL)
+	add_groups(&groups, &call->where, NULL);
+	VEC_SORT(groups, compare_largest_first);
+	for (size_t i = 0; i < MIN(groups.count, GROUPS_SHOWN); i++) {
+		if (i > 0 && (uint64_t)groups.items[i].rise_ns < least_ns)
 			return;
 		fputs(i ? "          " : "  where:  ", out);
-		print_share(out, share, "", share->ns);
+		print_group(out, &groups.items[i], "");
 	}
-}
-
-struct difference {
-	const struct slow_contrast *contrast;
-	const struct stack_share *share;
-	/* Over all the span's slow calls. */
-	double total_ns;
-};
-
-static int compare_largest_first(const void *left, const void *right)
-{
-	return COMPARE(((const struct difference *)right)->total_ns,
-		       ((const struct difference *)left)->total_ns);
 }
 
 static bool is_same_place(const struct stack_share *a, const struct stack_share *b)
@@ -58,7 +138,7 @@ static bool is_same_place(const struct stack_share *a, const struct stack_share 
 
 	for (size_t i = 0; is_same && i < a->own_frames.count; i++)
 		is_same = strcmp(a->own_frames.items[i], b->own_frames.items[i]) == 0;
-	return is_same;
+	return is_same || a->group == b->group;
 }
 
 static void print_heading(FILE *out, const struct slow_contrast *contrast)
@@ -75,31 +155,27 @@ static void print_heading(FILE *out, const struct slow_contrast *contrast)
 
 void print_contrasts(FILE *out, const struct call_reports *calls)
 {
-	VEC(struct difference) all CLEANUP_VEC = {0};
+	share_groups all CLEANUP_VEC = {0};
 	size_t shown = 0;
 
 	VEC_FOR (contrast, calls->contrasts)
-		VEC_FOR (share, contrast->shares)
-			if (share->ns > share->usual_ns + contrast->mean_ns[1] / PART_OF_A_RISE)
-				*VEC_ADD(all) =
-					(struct difference){contrast, share,
-							    (double)(share->ns - share->usual_ns) *
-								    (double)contrast->calls[1]};
+		add_groups(&all, &contrast->shares, contrast);
 	VEC_SORT(all, compare_largest_first);
-	for (size_t i = 0; i < all.count && shown < SHARES_SHOWN; i++) {
-		struct difference next = all.items[i];
-		bool is_new = true;
+	for (size_t i = 0; i < all.count && shown < GROUPS_SHOWN; i++) {
+		struct share_group next = all.items[i];
+		bool is_wanted =
+			(uint64_t)next.rise_ns > next.contrast->mean_ns[1] / PART_OF_A_RISE;
 
 		/* A span has the places of those inside it too. */
 		for (size_t j = 0; j < shown; j++)
-			is_new &= !is_same_place(all.items[j].share, next.share);
-		if (!is_new)
+			is_wanted &= !is_same_place(*all.items[j].lines, *next.lines);
+		if (!is_wanted)
 			continue;
 		if (shown == 0 || all.items[shown - 1].contrast != next.contrast)
 			print_heading(out, next.contrast);
 		all.items[shown++] = next;
 		fprintf(out, "  %zu.      ", shown);
-		print_share(out, next.share, "+", next.share->ns - next.share->usual_ns);
+		print_group(out, &next, "+");
 	}
 }
 
