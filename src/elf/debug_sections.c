@@ -3,6 +3,7 @@
 #include <libdeflate.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 #include <zstd.h>
@@ -13,6 +14,9 @@ enum {
 	/* The most that zlib can do. zstd can do more, but not to real debug information. */
 	MAX_PACKING_RATIO = 1032,
 	OLD_HEADER_BYTES = 12,
+	/* MADV_POPULATE_WRITE. Linux before 5.14 refuses it, which does no harm. */
+	ADVICE_TO_POPULATE = 23,
+	LEAST_FAULTED_BYTES = 256 * 1024,
 };
 
 static const char *const names[DEBUG_SECTIONS] = {
@@ -42,6 +46,16 @@ static unsigned char *append_room(struct debug_bytes *bytes, uint64_t size)
 	return at + bytes->size - size;
 }
 
+/* All of it is about to be written, and a fault for each page would take longer than the reading.
+ */
+static void fault_in(unsigned char *at, size_t size)
+{
+	size_t before = (uintptr_t)at % (size_t)getpagesize();
+
+	if (size >= LEAST_FAULTED_BYTES)
+		madvise(at - before, before + size, ADVICE_TO_POPULATE);
+}
+
 static bool append_plain(const struct elf_file *file, const GElf_Shdr *header,
 			 struct debug_bytes *bytes)
 {
@@ -49,6 +63,8 @@ static bool append_plain(const struct elf_file *file, const GElf_Shdr *header,
 	ssize_t got = 1;
 	size_t done = 0;
 
+	if (to)
+		fault_in(to, header->sh_size);
 	while (to && done < header->sh_size &&
 	       (got = pread(file->fd, to + done, header->sh_size - done,
 			    (off_t)(header->sh_offset + done))) > 0)
