@@ -20,6 +20,8 @@ DEFINE_CLEANUP(struct elf_file, elf_file_free)
 /* Reads `header`, and checks that all segments and sections lie inside the file. */
 bool elf_file_is_whole(struct elf_file *file);
 
+#define VDSO_NAME "[vdso]"
+
 /* A copy of the vDSO, which is the same in every process, or -1. */
 int open_own_vdso(void);
 

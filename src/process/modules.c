@@ -10,7 +10,6 @@
 #include "process/loaded_image.h"
 #include "process/proc.h"
 
-#define VDSO_NAME "[vdso]"
 #define IDLE_PATIENCE_NS NS_PER_SECOND
 
 /* A mapping's file, before it is known whether the table has it. */

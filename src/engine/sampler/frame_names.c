@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "code/code_names.h"
+#include "elf/code_identity.h"
 #include "elf/code_origin.h"
-#include "elf/debug_file.h"
 #include "elf/frame_text.h"
 
 /* What stays of a module that is closed. All zeros for a JIT's code and for marks. */
@@ -45,8 +45,8 @@ static void add_file(struct frame_names *naming, struct module *module)
 	file->object = name_table_add(&naming->table.texts, module->path);
 	file->is_of_system = is_system_library(module->path);
 	if (binary)
-		file->build_id =
-			name_table_add(&naming->table.texts, build_id_of(binary->code.file).text);
+		file->build_id = name_table_add(&naming->table.texts,
+						code_identity_of(binary->code.file).text);
 	if (!binary)
 		report_gap(naming->messages, place, "samples in %s have no names: %s", module->path,
 			   why_unnamed(module->cause));
