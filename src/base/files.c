@@ -91,6 +91,11 @@ int open_regular_in_root(int root_fd, const char *path)
 	return fd;
 }
 
+const char *why_not_regular(int cause)
+{
+	return cause == ENOEXEC ? "it is a device, pipe or socket" : strerror(cause);
+}
+
 bool has_elf_magic(int fd)
 {
 	char magic[SELFMAG];

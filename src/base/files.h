@@ -25,6 +25,9 @@ int open_regular(const char *path);
 /* The same, with `root_fd` as the root of the path and of every symlink on it. */
 int open_regular_in_root(int root_fd, const char *path);
 
+/* The errno of one of those three, as text. */
+const char *why_not_regular(int cause);
+
 bool has_elf_magic(int fd);
 
 /* Reads the start of a small file as a string, and returns its length or -1. */

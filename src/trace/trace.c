@@ -43,8 +43,7 @@ static int fail_not_a_trace(const char *path, int fd, struct error *err)
 {
 	if (fd < 0)
 		return fail_with(err, RECORD_ADVICE, "cannot open %s: %s", path,
-				 errno == ENOEXEC ? "it is a device, pipe or socket"
-						  : strerror(errno));
+				 why_not_regular(errno));
 	return fail_with(err, RECORD_ADVICE, "cannot read %s: %s", path,
 			 lseek(fd, 0, SEEK_END) == 0 ? "it is empty" : "it is not a recording");
 }

@@ -1,10 +1,9 @@
 /* The source lines of the chosen functions, with their costs. */
 
-#include "base/lines.h"
+#include "view/excerpt.h"
 #include "view/objects.h"
 #include "view/profile/profile_views.h"
-
-enum { CONTEXT_LINES = 2, MAX_GAP_LINES = 12 };
+#include "view/source_file.h"
 
 struct source_line {
 	uint32_t file;
@@ -19,7 +18,7 @@ struct listing {
 	const struct profile *profile;
 	const struct profile_style *style;
 	const char *path;
-	struct lines source;
+	struct source_file source;
 	struct table_writer writer;
 };
 
@@ -33,14 +32,6 @@ static int compare_lines(const void *left, const void *right)
 	return COMPARE(pair_key(a->file, a->number), pair_key(b->file, b->number));
 }
 
-/* Lines are asked for in order. NULL if the file is missing, or shorter. */
-static const char *text_of_line(struct listing *listing, uint32_t number)
-{
-	while (listing->source.number < number && lines_next(&listing->source))
-		;
-	return listing->source.number == number ? listing->source.current : NULL;
-}
-
 static void print_cost(FILE *out, uint64_t cost)
 {
 	fprintf(out, "%15s ", cost ? grouped_digits(cost).text : ".");
@@ -48,22 +39,13 @@ static void print_cost(FILE *out, uint64_t cost)
 
 static void print_text_line(struct listing *listing, uint32_t number, const uint64_t *costs)
 {
-	const char *text = text_of_line(listing, number);
-	string_list pieces CLEANUP_IN_PLACE(string_list_free) = {0};
+	char *text CLEANUP(free) =
+		source_line_printable(source_file_line(&listing->source, number) ?: "");
 	size_t event = listing->style->sort_event;
 
-	if (!text && !costs)
-		return;
 	print_cost(listing->out, costs ? costs[event] : 0);
 	print_cost(listing->out, costs ? costs[listing->profile->events.count + event] : 0);
-	fprintf(listing->out, "%6u  ", number);
-	string_list_split(&pieces, text ? text : "", '\t');
-	VEC_FOR (piece, pieces) {
-		char *printable CLEANUP(free) = text_printable(*piece);
-
-		fprintf(listing->out, "%s%s", piece == pieces.items ? "" : "    ", printable);
-	}
-	fputc('\n', listing->out);
+	fprintf(listing->out, "%6u  %s\n", number, text);
 }
 
 static void print_text_lines(struct listing *listing, const struct source_line *lines, size_t count)
@@ -71,23 +53,21 @@ static void print_text_lines(struct listing *listing, const struct source_line *
 	char *path CLEANUP(free) = text_printable(listing->path);
 	char *event CLEANUP(free) =
 		text_printable(listing->profile->events.items[listing->style->sort_event]);
-	uint64_t next = 1;
+	const struct source_line *end = lines + count;
+	excerpt shown CLEANUP_VEC = {0};
 
 	fprintf(listing->out, "%s%s\n%15s %15s %6s\n", path,
-		listing->source.text ? "" : " (cannot be read here)", event, "in calls", "line");
-	for (size_t i = 0; i < count; i++) {
-		uint64_t number = lines[i].number;
-
-		if (number > next + (i ? MAX_GAP_LINES : CONTEXT_LINES)) {
-			fputs(i && listing->source.text ? "                                   ...\n"
-							: "",
-			      listing->out);
-			next = number - CONTEXT_LINES;
-		}
-		for (; next < number; next++)
-			print_text_line(listing, (uint32_t)next, NULL);
-		print_text_line(listing, (uint32_t)number, lines[i].costs);
-		next = number + 1;
+		listing->source.path ? "" : " (cannot be read here)", event, "in calls", "line");
+	for (const struct source_line *line = lines; line < end; line++)
+		excerpt_add(&shown, line->number,
+			    (struct row_range){1, listing->source.starts.count + 1});
+	VEC_FOR (range, shown) {
+		if (range > shown.items && listing->source.path)
+			fputs("                                   ...\n", listing->out);
+		for (uint64_t number = range->start; number < range->end; number++)
+			print_text_line(listing, (uint32_t)number,
+					lines < end && lines->number == number ? lines++->costs
+									       : NULL);
 	}
 	fputc('\n', listing->out);
 }
@@ -97,7 +77,7 @@ static void print_objects(struct listing *listing, const struct source_line *lin
 	const struct profile *profile = listing->profile;
 
 	for (const struct source_line *line = lines; line < lines + count; line++) {
-		const char *text = text_of_line(listing, line->number);
+		const char *text = source_file_line(&listing->source, line->number);
 
 		table_write_object(
 			&listing->writer,
@@ -120,7 +100,6 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 				  .profile = profile,
 				  .style = style,
 				  .writer = {out, style->format, .flatten = spread_events}};
-	struct error ignored;
 
 	VEC_FOR (function, profile->functions)
 		is_own_file[function->file] |= function->is_chosen;
@@ -135,11 +114,9 @@ void print_annotated_source(FILE *out, const struct profile *profile,
 		while (last < table->keys.count && lines[last].file == lines[first].file)
 			last++;
 		listing.path = profile_text(profile, lines[first].file);
-		begin_file_access_as(user);
-		lines_read_regular(&listing.source, listing.path, &ignored);
-		end_file_access_as(user);
+		source_file_read(&listing.source, listing.path, user);
 		(style->format == FORMAT_TEXT ? print_text_lines : print_objects)(
 			&listing, lines + first, last - first);
-		lines_free(&listing.source);
+		source_file_free(&listing.source);
 	}
 }
