@@ -13,7 +13,7 @@ HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -iquote src -iquote . -Iinclude -isystem $
 # A packager's own level wins.
 HARDENING = -fstack-protector-strong -U_FORTIFY_SOURCE \
 	$(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
-HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lunistring -lZydis -lm -pthread
+HOST_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -liberty -lunistring -lZydis $(if $(filter aarch64,$(MACHINE)),-lcapstone) -lm -pthread
 BPF_FLAGS = -target bpf -D__TARGET_ARCH_$(if $(filter aarch64,$(MACHINE)),arm64,x86) -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -iquote . \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS))

@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/.*RUST_PERF_VERSION "\(.*\)"/\1/p' src/version.h)
-SUBCOMMANDS := latency list matrix top sample record replay graph report dump info callgrind cmp html doctor
+SUBCOMMANDS := latency list matrix top sample annotate record replay graph report dump info callgrind cmp html doctor
 STAGE := $(BUILD)/stage
 
 # The rust_perf whose --help becomes the manual pages.
@@ -66,7 +66,8 @@ MAKE_STATIC = PKG_CONFIG_SYSROOT_DIR=$(DIST_ROOT) PKG_CONFIG_LIBDIR=$(DIST_ROOT)
 static:
 	@scripts/install-packages build deb $(if $(IS_CROSS),cross-$(DIST_MACHINE))
 	@scripts/unpack-packages $(if $(filter x86_64,$(DIST_MACHINE)),amd64,arm64) $(DIST_ROOT) \
-		$$(scripts/install-packages --list build | grep -e '-dev$$') libbz2-dev source:zydis $(MORE_PACKAGES)
+		$$(scripts/install-packages --list build | grep -e '-dev$$') libbz2-dev source:zydis \
+		$(if $(filter aarch64,$(DIST_MACHINE)),libcapstone-dev) $(MORE_PACKAGES)
 	@$(MAKE_STATIC) $(DIST_BUILD)/rust_perf $(MORE_GOALS)
 
 dist: static ## an archive with a static rust_perf in build/; ARCH=arm64 or x86_64 for the other machine
