@@ -24,7 +24,7 @@ static const struct {
 	{"info", cmd_info},	  {"callgrind", cmd_profile}, {"cachegrind", cmd_profile},
 	{"massif", cmd_profile},  {"dhat", cmd_profile},      {"cmp", cmd_cmp},
 	{"top", cmd_top},	  {"html", cmd_html},	      {"doctor", cmd_doctor},
-	{"sample", cmd_sample},
+	{"sample", cmd_sample},	  {"annotate", cmd_annotate},
 };
 
 static bool asks_for_version(const char *word)

@@ -13,6 +13,7 @@ int cmd_live(int argc, char **argv, struct error *err);
 int cmd_replay(int argc, char **argv, struct error *err);
 int cmd_graph(int argc, char **argv, struct error *err);
 int cmd_report(int argc, char **argv, struct error *err);
+int cmd_annotate(int argc, char **argv, struct error *err);
 int cmd_dump(int argc, char **argv, struct error *err);
 int cmd_info(int argc, char **argv, struct error *err);
 int cmd_top(int argc, char **argv, struct error *err);

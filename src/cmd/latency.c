@@ -24,6 +24,7 @@ struct latency_options {
 static const char usage[] =
 	"Usage: rust_perf [latency] TARGET (-b SPANS | -f FUNCTION) [OPTIONS]\n"
 	"       rust_perf sample TARGET      find where the time goes, with no span in mind\n"
+	"       rust_perf annotate FUNCTION  then, the time of each of its lines\n"
 	"       rust_perf top TARGET         watch every span on a full screen\n"
 	"       rust_perf list PATH          show a program's probes and spans\n"
 	"       rust_perf matrix FILE...     join saved runs into two tables\n"

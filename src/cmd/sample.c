@@ -34,7 +34,8 @@ static const char examples[] =
 	"  rust_perf sample ./program input.txt               where the CPU time goes\n"
 	"  rust_perf sample -n server -d 10 --wall            and where threads wait\n"
 	"  rust_perf sample -n server -b request --wall       only inside requests\n"
-	"  rust_perf dump --svg --short -o flames.svg         then, a flame graph\n";
+	"  rust_perf annotate app::parse                      then, the time of each line\n"
+	"  rust_perf dump --svg --short -o flames.svg         or a flame graph\n";
 
 static const struct option_spec specs[] = {
 	{0, "hz", "N", "samples in a second of a thread's CPU time (default: 999)",

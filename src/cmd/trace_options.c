@@ -1,6 +1,7 @@
 #include "cmd/trace_options.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -111,6 +112,17 @@ const struct option_spec name_option_specs[] = {
 	{0},
 };
 
+int add_source_directory(void *directories, const char *value, struct error *err)
+{
+	int fd CLEANUP(close) = open(value, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return fail_usage_with(err, "give the directory of the program's sources",
+				       "cannot read --source-dir %s: %s", value, strerror(errno));
+	*VEC_ADD(*(string_list *)directories) = copy_string(value);
+	return 0;
+}
+
 void shorten_only_labels(struct trace_options *options)
 {
 	if (options->shortening)
@@ -119,10 +131,14 @@ void shorten_only_labels(struct trace_options *options)
 
 int viewing_parse(struct viewing *viewing, int argc, char **argv, struct error *err)
 {
+	static const struct option_spec no_option_specs[] = {{0}};
 	const struct option_group groups[] = {
 		{"Filters", filter_option_specs, &viewing->rules},
 		{"Names", name_option_specs, &viewing->options},
-		{"For a uftrace or rftrace directory", foreign_option_specs, &viewing->options},
+		viewing->takes_only_samples
+			? (struct option_group){UNLISTED, no_option_specs, NULL}
+			: (struct option_group){"For a uftrace or rftrace directory",
+						foreign_option_specs, &viewing->options},
 		{"Output", viewing->is_unpaged ? unpaged_option_specs : paging_option_specs,
 		 &viewing->paging},
 		viewing->own_options,

@@ -14,6 +14,15 @@ extern const struct option_spec foreign_option_specs[];
 /* --short and --crates, for the same. */
 extern const struct option_spec name_option_specs[];
 
+/* For a string_list. */
+int add_source_directory(void *directories, const char *value, struct error *err);
+#define SOURCE_DIRECTORY_OPTION(type, field)                                           \
+	{                                                                              \
+		0, "source-dir", "DIR",                                                \
+			"look there first for sources that have moved; repeatable",    \
+			.apply = add_source_directory, .offset = offsetof(type, field) \
+	}
+
 /* For a view that has the full name on hover. */
 void shorten_only_labels(struct trace_options *options);
 
@@ -28,6 +37,8 @@ struct viewing {
 	struct option_group own_options;
 	/* It has no --no-pager. */
 	bool is_unpaged;
+	/* It has no options for other tools' recordings. */
+	bool takes_only_samples;
 	struct trace *trace;
 	struct paged_output output;
 };

@@ -56,7 +56,7 @@ static void file_under(const char *key, const char *path)
 	*VEC_ADD(*paths) = copy_string(path);
 }
 
-static string_list given_paths(const char *key)
+string_list given_debug_paths(const char *key)
 {
 	uint32_t number = *key ? name_table_find(&given.keys, key) : NO_NAME;
 
@@ -126,7 +126,7 @@ static void add_cached(string_list *places, const struct build_id *id)
 /* Where a build's debug file may lie outside the target's root. */
 static void add_own_places(string_list *places, const struct build_id *id, const char *link)
 {
-	string_list named = given_paths(*id->text ? id->text : link ?: "");
+	string_list named = given_debug_paths(*id->text ? id->text : link ?: "");
 
 	VEC_FOR (path, named)
 		*VEC_ADD(*places) = copy_string(*path);
@@ -216,7 +216,7 @@ struct elf_file *debug_file_open_at(const char *path, int root_fd)
 
 struct elf_file *given_debug_file_open(const char *path)
 {
-	string_list paths = given_paths(path_basename(path));
+	string_list paths = given_debug_paths(path_basename(path));
 
 	return paths.count ? debug_file_open_at(*paths.items, -1) : NULL;
 }

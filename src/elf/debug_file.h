@@ -17,6 +17,8 @@ struct build_id build_id_of(const struct elf_file *file);
  * the whole process, as the places that the environment names do.
  */
 int debug_directory_add(const char *directory, struct error *err);
+/* Those of its files that have this build id, or this name. The list is borrowed. */
+string_list given_debug_paths(const char *key);
 
 /*
  * Finds it by build id or by debug link: under `root_fd` (-1 for none), and then under our own

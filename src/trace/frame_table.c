@@ -35,6 +35,13 @@ void frame_table_free(struct frame_table *table)
 	VEC_FREE(table->places);
 }
 
+const struct code_frame *frame_of_place(const struct frame_table *table, uint32_t place)
+{
+	return &table->frames
+			.items[VEC_LOWER_BOUND(frame, table->frames, frame->first_place <= place) -
+			       1];
+}
+
 static void chunk_put_number(chunk_bytes *chunk, uint64_t number)
 {
 	unsigned char *end = put_varint(VEC_RESERVE(*chunk, MAX_VARINT_BYTES), number);

@@ -16,6 +16,7 @@ struct code_frame {
 	uint64_t address;
 	/* Texts. They are empty for a span, a mark such as [kernel], or a JIT's code. */
 	uint32_t object;
+	/* As code_identity_of gives it. */
 	uint32_t build_id;
 	/* The function that has the code, and then each call that is inlined there. At least one.
 	 */
@@ -40,6 +41,7 @@ uint32_t frame_table_add(struct frame_table *table, uint32_t object, uint32_t bu
 			 uint64_t address);
 void frame_table_add_place(struct frame_table *table, struct source_place place);
 void frame_table_free(struct frame_table *table);
+const struct code_frame *frame_of_place(const struct frame_table *table, uint32_t place);
 
 typedef VEC(unsigned char) chunk_bytes;
 

@@ -6,8 +6,17 @@
 
 typedef VEC(uint32_t) number_list;
 
+/* What the walks of all threads share. */
+struct stack_facts {
+	bool has_spans;
+	/* Names. */
+	uint32_t marks[STATE_GONE];
+	uint64_t stack_count;
+};
+
 struct stack_walk {
 	struct trace *trace;
+	struct stack_facts *facts;
 	stack_visitor *visit;
 	void *context;
 	uint32_t thread;
@@ -58,21 +67,23 @@ static void warn_of_damage(const struct trace *trace, off_t at)
 			      trace->path, (long long)at);
 }
 
-static void read_frames(const struct trace *trace)
+const struct frame_table *trace_frames(const struct trace *trace)
 {
 	struct stored_stacks *stacks = trace->stacks;
 	struct chunk_header header;
 
-	frame_table_free(&stacks->table);
+	if (TAKE_LEAVING(stacks->has_table, true))
+		return &stacks->table;
 	VEC_FOR (at, stacks->frame_chunks) {
 		unsigned char *chunk CLEANUP(free) = chunk_file_read(stacks->file, *at, &header);
 
 		if (!chunk || !frame_table_decode(&stacks->table, chunk, header.plain_bytes,
 						  stacks->names, stacks->name_count)) {
 			warn_of_damage(trace, *at);
-			return;
+			break;
 		}
 	}
+	return &stacks->table;
 }
 
 static int follow_calls(struct stack_walk *walk, uint64_t time_ns, struct error *err)
@@ -108,7 +119,24 @@ static void keep_shown_places(struct stack_walk *walk, struct timed_stack *stack
 		if (shown->count < walk->shown_names.count &&
 		    places[*place].name == walk->shown_names.items[shown->count])
 			*VEC_PUSH(*shown) = *place;
-	*stack = (struct timed_stack){stack->thread, stack->ns, shown->items, shown->count, 0};
+	stack->places = shown->items;
+	stack->count = shown->count;
+	stack->unchanged = 0;
+}
+
+/* A span is a stack's first place, and the mark of a state off the CPU its last. */
+static void read_marks(struct stack_facts *facts, const struct frame_table *table,
+		       struct timed_stack *stack)
+{
+	stack->number = ++facts->stack_count;
+	stack->span = NO_NAME;
+	if (stack->count == 0)
+		return;
+	if (facts->has_spans)
+		stack->span = table->places.items[*stack->places].name;
+	for (enum thread_state off = STATE_WAITING; off <= STATE_BLOCKED; off++)
+		if (table->places.items[stack->places[stack->count - 1]].name == facts->marks[off])
+			stack->state = off;
 }
 
 /* False if it is damaged. */
@@ -164,6 +192,7 @@ static int walk_chunk(struct stack_walk *walk, off_t offset, struct error *err)
 		if (at >= end || !take_frames(walk, &at, end, &stack) ||
 		    __builtin_add_overflow(start_ns, stack.ns, &time_ns))
 			return 0;
+		read_marks(walk->facts, &walk->trace->stacks->table, &stack);
 		if (walk->is_filtered) {
 			if (follow_calls(walk, start_ns, err) != 0)
 				return -1;
@@ -176,10 +205,19 @@ static int walk_chunk(struct stack_walk *walk, off_t offset, struct error *err)
 
 int trace_each_stack(struct trace *trace, stack_visitor *visit, void *context, struct error *err)
 {
-	read_frames(trace);
+	struct stack_facts facts = {
+		.has_spans = json_is_true(json_object_get(trace->facts, "has_spans"))};
+
+	for (enum thread_state off = STATE_WAITING; off <= STATE_BLOCKED; off++)
+		facts.marks[off] = name_table_find(&trace->names, state_frame_name(off));
+	trace_frames(trace);
 	for (uint32_t thread = 0; thread < trace->stacks->chunks_of_threads.count; thread++) {
 		struct stack_walk walk CLEANUP_IN_PLACE(stack_walk_free) = {
-			trace, visit, context, thread,
+			trace,
+			&facts,
+			visit,
+			context,
+			thread,
 			.is_filtered = !filter_rules_are_empty(trace->options.rules) ||
 				       trace->folding.crates.count > 0};
 

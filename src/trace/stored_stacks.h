@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "stats/sample.h"
 #include "trace/chunk_file.h"
 #include "trace/frame_table.h"
 #include "trace/trace.h"
@@ -16,7 +17,8 @@ struct stored_stacks {
 	size_t name_count;
 	offset_list frame_chunks;
 	VEC(offset_list) chunks_of_threads;
-	/* Filled by trace_each_stack. */
+	/* Filled by trace_frames. */
+	bool has_table;
 	struct frame_table table;
 };
 
@@ -34,9 +36,16 @@ struct timed_stack {
 	size_t count;
 	/* At least so many are as in the thread's stack before. */
 	size_t unchanged;
+	/* From 1 up, across all threads. */
+	uint64_t number;
+	/* These are known whatever the filters leave. The span is a name, or NO_NAME. */
+	enum thread_state state;
+	uint32_t span;
 };
 
 typedef void stack_visitor(void *context, const struct timed_stack *stack);
 
-/* One thread after another, for a trace that has `stacks`. */
+/* These two are for a trace that has `stacks`. The table is read on first use. */
+const struct frame_table *trace_frames(const struct trace *trace);
+/* One thread after another. */
 int trace_each_stack(struct trace *trace, stack_visitor *visit, void *context, struct error *err);

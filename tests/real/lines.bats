@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Whose code a sample is in, and which line: in the summary, and in pprof beside perf.
+# Whose code a sample is in, and which line: in the summary, and in pprof and annotate beside perf.
 
 load ../trace_helpers
 
@@ -87,7 +87,7 @@ build_rust() {
 }
 
 # Each stretch of a line lasts for many samples, or else two samplers would differ by chance.
-@test "pprof has each line's share as perf has it, each thread, and the source" {
+@test "pprof and annotate have each line's share as perf has it, and pprof each thread and the source" {
 	cat >lines.c <<-'END'
 		#define _GNU_SOURCE
 		#include <pthread.h>
@@ -121,15 +121,69 @@ build_rust() {
 	"$RUST_PERF" dump --pprof -F serve -o filtered.gz
 	"$RUST_PERF" dump --pprof -o whole.gz
 	for profile in whole.gz filtered.gz; do
-		pprof -top -lines -relative_percentages -focus '^serve$' -ignore kernel $profile | awk -v here="$PWD/" 'sub(here, "", $NF) { print $NF, $2 + 0 }' >ours
-		expect_equal "$(join <(sort ours) <(sort theirs) | awk '$3 > 2 { print $1, ($2 - $3 < 4 && $3 - $2 < 4) }' | xargs)" \
-			"lines.c:12 1 lines.c:15 1 lines.c:6 1" || fail "$(cat ours theirs)"
+		pprof -top -lines -relative_percentages -focus '^serve$' -ignore kernel $profile | awk -v here="$PWD/" 'sub(here, "", $NF) { print $NF, $2 + 0 }' >$profile.shares
+	done
+	"$RUST_PERF" annotate '^(serve|inlined)$' --format json | jq -sr '(map(.self_ns) | add) as $all | .[] | "lines.c:\(.line) \(100 * .self_ns / $all)"' >annotate.shares
+	for ours in *.shares; do
+		expect_equal "$(join <(sort "$ours") <(sort theirs) | awk '$3 > 2 { print $1, ($2 - $3 < 4 && $3 - $2 < 4) }' | xargs)" \
+			"lines.c:12 1 lines.c:15 1 lines.c:6 1" || fail "$(cat "$ours" theirs)"
 	done
 	mkdir elsewhere && cd elsewhere
 	pprof -unit ms -list '^serve$' -tagfocus thread=decoder ../whole.gz >decoder
 	grep -qE '^ +[0-9.]+ms +[0-9.]+ms +15:.*decoding' decoder
 	grep -qE '^ +\. +[0-9.]+ms +13:.*calling' decoder
 	pprof -list '^serve$' -tagfocus thread=uploader ../whole.gz | grep -qE '^ +\. +\. +15:.*decoding'
+}
+
+# expect_instances FUNCTION LINE: two instances that are heaviest at that line, and one with --short.
+expect_instances() {
+	heaviest='group_by(.function) | map(max_by(.total_ns).line)'
+	"$RUST_PERF" sample --hz 4000 ./app >log 2>&1
+	"$RUST_PERF" annotate "$1" --format json >out.json
+	expect_equal "$(of line "$heaviest")" "[$2,$2]"
+	"$RUST_PERF" annotate "$1" --short --asm --format json >out.json
+	expect_equal "$(of line "$heaviest") $(of instruction "$heaviest")" "[$2] [$2]"
+	expect_contains "$("$RUST_PERF" annotate "$1")" "2 functions match, the heaviest first. --short adds up"
+}
+
+@test "annotate shows each instance of a generic function of Rust or C++, and --short adds them up" {
+	cat >app.rs <<-'END'
+		#[inline(never)]
+		fn spin<T: Copy>(value: T) {
+		    (0..100_000_000).for_each(|_| { std::hint::black_box(value); });
+		}
+		fn main() { spin(1u8); spin(1u64); }
+	END
+	rustc -O -g -C symbol-mangling-version=v0 app.rs
+	expect_instances app::spin 3
+	cat >app.cpp <<-'END'
+		template <typename T> static inline __attribute__((always_inline)) void spin()
+		{
+			for (volatile T i = 0; i < 30000000; i = i + 1) {}
+		}
+		int main() { spin<int>(); spin<long>(); }
+	END
+	for compiler in g++ clang++; do
+		$compiler -O2 -g -o app app.cpp
+		expect_instances spin 3
+	done
+}
+
+@test "annotate leaves the light stretches of a long function out, and counts them" {
+	{
+		printf 'int main(void)\n{\n'
+		for line in $(seq 3 900); do
+			echo "for (volatile int i = 0; i < $((line == 500 ? 100000000 : line % 10 ? 0 : 1000000)); i++) {}"
+		done
+		echo '}'
+	} >long.c
+	gcc -g -o long long.c
+	"$RUST_PERF" sample --hz 10000 ./long >log 2>&1
+	"$RUST_PERF" annotate main >text
+	sed -n 3p text | grep -q '^  lines: long.c:500 '
+	grep -qE '^[0-9]+ lighter lines are left out' text
+	[ "$(wc -l <text)" -lt 450 ]
+	[ "$("$RUST_PERF" annotate main --format json | wc -l)" -gt 80 ]
 }
 
 @test "pprof tells the threads of recorded calls apart" {

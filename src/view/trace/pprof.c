@@ -22,7 +22,7 @@ enum {
 };
 enum { VALUE_TYPE = 1, VALUE_UNIT };
 enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES, SAMPLE_LABEL };
-enum { LABEL_KEY = 1, LABEL_TEXT, LABEL_NUMBER };
+enum { LABEL_KEY = 1, LABEL_STR, LABEL_NUM };
 enum {
 	OWN_ID = 1,
 	MAPPING_FILE = 5,
@@ -237,9 +237,9 @@ static void add_thread(void *context, uint32_t number, const struct call_tree *t
 
 	pprof->labels.count = 0;
 	if (thread->name)
-		add_label(pprof, STRING_THREAD, LABEL_TEXT, add_string(pprof, thread->name));
-	add_label(pprof, STRING_TID, LABEL_NUMBER, thread->tid);
-	add_label(pprof, STRING_PID, LABEL_NUMBER, thread->pid);
+		add_label(pprof, STRING_THREAD, LABEL_STR, add_string(pprof, thread->name));
+	add_label(pprof, STRING_TID, LABEL_NUM, thread->tid);
+	add_label(pprof, STRING_PID, LABEL_NUM, thread->pid);
 	add_samples_below(pprof, tree, 0, pprof->path + sizeof(pprof->path));
 }
 
