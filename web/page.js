@@ -1,5 +1,5 @@
 // Builds the page from the JSON that it holds.
-/* global html, formats, sortableTable, curveChart, heatChart, histogramChart */
+/* global html, formats, sortableTable, curveChart, heatChart, histogramChart, offerLines */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
@@ -176,10 +176,11 @@ function tableParts(table) {
     Number.isInteger(facts.samples) && `${formats.count(facts.samples)} samples of ${facts.is_wall ? 'wall' : 'CPU'} time at ${facts.hz} Hz; ${
       facts.lost_samples} lost, and ${facts.cut_stacks} with a stack that is cut short.`,
     facts.has_kernel_time === false && 'Time in the kernel is left out, since that takes privileges.',
+    table.lines && 'Click a function, here or in the flame graph, for its lines.',
     table.row_count > table.rows.length && `The page holds ${formats.count(table.rows.length)} of ${formats.count(table.row_count)} rows.`,
   ];
   return [html('h2', {}, table.title), ...notes.filter(Boolean).map((note) => html('p', { class: 'note' }, note)),
-    sortableTable(columnsOf[table.kind](table), table.rows)];
+    sortableTable(columnsOf[table.kind](table), table.rows, table.lines && offerLines(table), null)];
 }
 
 document.title = `rust_perf: ${data.title}`;
@@ -188,4 +189,4 @@ if (runWords.note) document.querySelector('h1').after(html('p', { id: 'timed' },
 document.getElementById('cautions').append(...data.cautions.map((text) => html('p', { class: 'warning' }, formats.text(text))));
 for (const table of data.tables) document.getElementById(table.kind === 'comparison' ? 'first' : 'last').append(...tableParts(table));
 if (data.runs.length > 0) document.getElementById('first').append(...latencyParts());
-document.body.append(html('p', { class: 'note' }, `Made by rust_perf ${data.version}.`));
+document.getElementById('last').after(html('p', { class: 'note' }, `Made by rust_perf ${data.version}.`));

@@ -36,13 +36,12 @@ const formats = {
 };
 
 // A column is [title, format, value of a row, cell of a row]; the format may depend on the row.
-function sortableTable(columns, rows, onChoose) {
+function sortableTable(columns, rows, onChoose, chosen = rows[0]) {
   const MOST_SHOWN = 300;
   const body = html('tbody');
   const note = html('p', { class: 'note' });
   const filter = html('input', { type: 'search', placeholder: 'Filter by name', 'aria-label': 'Filter by name' });
   const sorted = [...rows];
-  let chosen = rows[0];
 
   const cellOf = (row, [, format, valueOf, draw]) => {
     const value = valueOf(row);

@@ -224,7 +224,10 @@ static int write_page(struct cmp_run *run, struct error *err)
 		    page_add_saved_files(&page, options->paths[side], files->items, files->count,
 					 &run->messages, err) != 0)
 			return -1;
-		if (run->traces[side] && page_add_trace(&page, run->traces[side], err) != 0)
+		/* The sources that are here now are at best those of one side. */
+		if (run->traces[side] &&
+		    page_add_trace(&page, run->traces[side],
+				   &(struct source_options){.is_left_out = true}, err) != 0)
 			return -1;
 		if (run->profiles[side].events.count > 0)
 			page_add_profile(&page, options->paths[side], &run->profiles[side]);

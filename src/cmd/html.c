@@ -6,6 +6,27 @@
 #include "cmd/trace_options.h"
 #include "compare/input.h"
 
+static const struct option_spec specs[] = {
+	SOURCE_DIRECTORY_OPTION(struct source_options, directories),
+	{0, "no-source", NULL, "give the lines of samples only by their numbers",
+	 SETS_FLAG(struct source_options, is_left_out)},
+	{0},
+};
+
+static int check_source_options(const struct viewing *viewing, bool has_lines, struct error *err)
+{
+	const struct source_options *sources = viewing->own_options.settings;
+	const struct refusal refusals[] = {
+		{!has_lines, "source-dir|no-source", "applies to samples with lines",
+		 "leave it out"},
+		{sources->is_left_out, "source-dir", "does not go with --no-source",
+		 "leave one out"},
+		{0},
+	};
+
+	return command_line_refuse(&viewing->line, refusals, err);
+}
+
 static int add_file(struct page *page, struct viewing *viewing, const char *path, struct error *err)
 {
 	struct profile profile CLEANUP_IN_PLACE(profile_free) = {0};
@@ -24,7 +45,7 @@ static int add_file(struct page *page, struct viewing *viewing, const char *path
 
 	if (trace)
 		progress_begin(&trace->progress);
-	return trace ? page_add_trace(page, trace, err) : -1;
+	return trace ? page_add_trace(page, trace, viewing->own_options.settings, err) : -1;
 }
 
 static int fill_page(struct page *page, struct viewing *viewing, struct error *err)
@@ -58,6 +79,7 @@ static int fill_page(struct page *page, struct viewing *viewing, struct error *e
 
 int cmd_html(int argc, char **argv, struct error *err)
 {
+	struct source_options sources CLEANUP_IN_PLACE(source_options_free) = {0};
 	struct viewing viewing CLEANUP_IN_PLACE(viewing_free) = {
 		.line.command = "rust_perf html",
 		.line.usage =
@@ -66,6 +88,7 @@ int cmd_html(int argc, char **argv, struct error *err)
 			"valgrind's output. Several files of latency output are added up.\n",
 		.line.examples =
 			"  rust_perf html host1.json host2.json -o report.html\n  rust_perf html -t 1ms rust_perf.data -o calls.html\n",
+		.own_options = {NULL, specs, &sources},
 		.is_unpaged = true,
 	};
 	struct page page CLEANUP_IN_PLACE(page_free) = {0};
@@ -79,7 +102,8 @@ int cmd_html(int argc, char **argv, struct error *err)
 	char **paths = viewing.line.words.items;
 	size_t count = viewing.line.words.count;
 
-	if (fill_page(&page, &viewing, err) != 0)
+	if (fill_page(&page, &viewing, err) != 0 ||
+	    check_source_options(&viewing, page.has_lines, err) != 0)
 		return -1;
 	warn_of_repeated_inputs(paths, count, "so it counts twice", &viewing.messages);
 	page_add_warnings(&page, &viewing.messages);

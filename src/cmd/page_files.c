@@ -102,16 +102,21 @@ int page_add_saved_files(struct page *page, const char *title, char **paths, siz
 	return 0;
 }
 
-int page_add_trace(struct page *page, struct trace *trace, struct error *err)
+int page_add_trace(struct page *page, struct trace *trace, const struct source_options *sources,
+		   struct error *err)
 {
 	function_table table CLEANUP_IN_PLACE(function_table_free) = {0};
 	struct call_tree tree CLEANUP_IN_PLACE(call_tree_free) = {0};
+	struct line_times times CLEANUP_IN_PLACE(line_times_free) = {0};
 
 	if (function_table_of_trace(&table, trace, err) != 0 ||
-	    call_tree_of_trace(&tree, trace, err) != 0)
+	    call_tree_of_trace(&tree, trace, err) != 0 ||
+	    (trace->stacks && line_times_of_trace(&times, trace, NULL, err) != 0))
 		return -1;
 	sort_function_table(&table, trace->is_sampled ? BY_SELF : BY_TOTAL);
 	page_add_recording(page, trace, &table, &tree);
+	if (trace->stacks)
+		page_add_lines(page, &times, sources);
 	return 0;
 }
 

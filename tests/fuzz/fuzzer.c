@@ -23,6 +23,7 @@
 #include "trace/writer.h"
 #include "view/comparison_table.h"
 #include "view/profile/profile_views.h"
+#include "view/trace/annotation.h"
 #include "view/trace/trace_views.h"
 
 #define SEPARATOR "=NEXT="
@@ -77,6 +78,25 @@ static void fuzz_saved(const struct input *input)
 	page_add_saved_files(&page, "", (char *[]){(char *)input->path.text}, 1, &quiet, &err);
 }
 
+static void annotate_all(struct trace *trace, enum format format)
+{
+	struct line_times times CLEANUP_IN_PLACE(line_times_free) = {0};
+	struct recorded_files files CLEANUP_IN_PLACE(recorded_files_free) = {0};
+	struct instruction_times instructions CLEANUP_IN_PLACE(instruction_times_free) = {0};
+	struct annotation annotation = {nowhere, &files, &instructions};
+	const struct source_options sources = {0};
+
+	if (line_times_of_trace(&times, trace, NULL, &err) != 0)
+		return;
+	recorded_files_begin(&files, &times, &sources);
+	if (instruction_times_of(&instructions, &times, &files.objects, &err) != 0)
+		return;
+	if (format == FORMAT_TEXT)
+		print_annotation_text(&annotation, 100);
+	else
+		print_annotation_objects(&annotation, format);
+}
+
 static void view_trace(const char *path, size_t choice)
 {
 	struct filter_rules rules = {.depth_limit = choice % 3, .shortest_ns = choice % 2};
@@ -91,7 +111,9 @@ static void view_trace(const char *path, size_t choice)
 	print_pprof_of_trace(nowhere, trace, &err);
 	print_trace_info(nowhere, trace, FORMAT_TEXT, &err);
 	page_begin(&page, "");
-	page_add_trace(&page, trace, &err);
+	page_add_trace(&page, trace, &(struct source_options){0}, &err);
+	if (trace->stacks)
+		annotate_all(trace, choice % 3);
 }
 
 static void fuzz_trace(const struct input *input)

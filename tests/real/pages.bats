@@ -350,3 +350,19 @@ contrast() {
 	"$RUST_PERF" html many.json -o page.html
 	expect_equal "$(in_page page.html "[document.querySelectorAll('.flames').length, $CAUTIONS]")" '[100,"3 more graphs of slow against usual calls are not shown."]'
 }
+
+@test "a click on a sampled function shows its lines, whose source stays text" {
+	"$RUST_PERF" sample --wall -b request "$TARGETS/lines" mixed
+	"$RUST_PERF" html rust_perf.data -o lines.html
+	helpers='const panel = document.getElementById("lines");
+		const click = (name) => [...document.querySelectorAll(".frame")].find((frame) => frame.textContent.startsWith(`${name}\n`))
+			.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+		const timed = () => cells(1).filter((row) => row[1]).map((row) => [Number(row[4]), row[1]]);'
+	expected() { "$RUST_PERF" annotate "$1" --format json | jq -sc 'map([.line, .total_ns])'; }
+	expect_equal "$(in_page lines.html "$helpers const before = panel.hidden; click('serve');
+		[before, panel.hidden, timed(), panel.textContent.includes('<script>alert(1)'), panel.querySelectorAll('script').length]")" \
+		"[true,false,$(expected serve),true,0]"
+	expect_equal "$(in_page lines.html "$helpers [...document.querySelectorAll('td.name')].find((cell) => cell.textContent === 'inlined').click();
+		const shown = timed(); window.dispatchEvent(new KeyboardEvent('keydown', { key: 'Escape' })); [shown, panel.hidden]")" "[$(expected inlined),true]"
+	expect_contains "$(in_page lines.html "$helpers click('l:request[read]'); panel.textContent")" "has no lines"
+}

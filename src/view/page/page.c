@@ -19,6 +19,7 @@ EMBED_TEXT(page_flame_style, "web/flame.css");
 EMBED_TEXT(page_flame_script, "web/flame.js");
 EMBED_TEXT(page_parts_script, "web/parts.js");
 EMBED_TEXT(page_charts_script, "web/charts.js");
+EMBED_TEXT(page_lines_script, "web/lines.js");
 EMBED_TEXT(page_script, "web/page.js");
 
 enum { MAX_TABLE_ROWS = 10000 };
@@ -93,6 +94,7 @@ void page_add_flame_graph(struct page *page, const struct call_tree *tree, const
 	fputs("<div class=\"flames-box\">", page->figures);
 	print_flame_graph(page->figures, tree, heading, true);
 	fputs("</div>\n", page->figures);
+	page->figure_count++;
 }
 
 /* Returns the array for its rows. */
@@ -200,12 +202,12 @@ void page_print(struct page *page, FILE *out)
 	fflush(page->figures);
 
 	/* In the order of the template. */
-	const char *const parts[][5] = {
+	const char *const parts[][6] = {
 		{"/* STYLE */", page_style, page_flame_style},
 		{"<!-- FIGURES -->", page->figure_text},
 		{"\"DATA\""},
-		{"/* SCRIPT */", page_parts_script, page_charts_script, page_script,
-		 page_flame_script},
+		{"/* SCRIPT */", page_parts_script, page_charts_script, page_lines_script,
+		 page_script, page_flame_script},
 	};
 	const char *at = page_template;
 

@@ -6,6 +6,7 @@
 #include "stats/timeline.h"
 #include "trace/call_tree.h"
 #include "view/latency/view.h"
+#include "view/trace/source_listing.h"
 
 enum { MAX_GAPS_ON_A_PAGE = 100 };
 
@@ -44,6 +45,8 @@ struct page {
 	FILE *figures;
 	char *figure_text;
 	size_t figure_bytes;
+	size_t figure_count;
+	bool has_lines;
 };
 
 /* Titles may hold any bytes. */
@@ -60,6 +63,9 @@ void page_add_caution(struct page *page, const char *format, ...) PRINTF_LIKE(2)
 void page_add_latency(struct page *page, const char *title, const struct latency_content *content);
 void page_add_recording(struct page *page, const struct trace *trace, const function_table *table,
 			const struct call_tree *tree);
+/* For the recording that was added last. */
+void page_add_lines(struct page *page, const struct line_times *times,
+		    const struct source_options *options);
 void page_add_flame_graph(struct page *page, const struct call_tree *tree, const char *title);
 /* From a "slow_against_usual" object. */
 void page_add_contrast(struct page *page, const json_t *object);
