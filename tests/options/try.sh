@@ -41,6 +41,8 @@ make_inputs() {
 	strip -o stripped program
 	cp "$samples/recording-1.data" calls.data
 	cp "$samples/recording-2.data" samples.data
+	cp "$samples/lines-2.data" lines.data
+	seq 200 >sampled.c
 	cp "$samples"/latency-1.{json,txt} .
 	"$rust_perf" dump --uftrace uftrace.data calls.data 2>/dev/null
 	cp -r uftrace.data generic.data
@@ -54,6 +56,9 @@ make_slow_inputs() {
 	gcc -O1 -pg -I"$here/../../include" -o instrumented "$here/program.c"
 	"$rust_perf" massif --keep --bin ./program >/dev/null
 	"$rust_perf" dhat --keep --bin ./program >/dev/null
+	printf '%s\n' 'extern "C" long clock(); volatile int sink; int step() { for (int i = 0; i < 99999; i++) sink = i; return 1; }' \
+		'namespace app { template <int N> void spin() { while (step() && clock() < N); } } int main() { app::spin<20000>(); }' >own.cpp
+	g++ -g -o own own.cpp && "$rust_perf" sample --hz 4000 -o own.data ./own >/dev/null 2>&1
 	# Cargo itself answers about the project. A build is only told of.
 	mkdir -p spy project/src
 	printf '[package]\nname = "project"\nversion = "0.1.0"\nedition = "2021"\n' >project/Cargo.toml
