@@ -38,8 +38,14 @@ SHARED struct poll_stack *hit_polls(struct hit *hit, bool create) { return &hit-
 SHARED const struct span_names *hit_names(struct hit *hit) { return NULL; }
 SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave) { return &hit->polled; }
 SHARED void hit_forget(struct hit *hit, const struct frame *frame) {}
-SHARED bool hit_passes(struct hit *hit, const struct site_spec *site) { return conditions_hold(hit, site); }
-SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span) { return labelled_series(hit, site, span); }
+SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number) { return hit->key; }
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label) { return READ_FAILED; }
+SHARED struct result_addresses *hit_result_addresses(struct hit *hit, bool create) { return NULL; }
+SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values, struct value_stack *stack) { return take_step(hit, values, stack); }
+SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site, uint32_t use, struct label *label) { return read_value(hit, &site->values, &site->values.specs[use], label); }
+SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t *key) { return read_key_value(hit, site, key, &(struct label){0}); }
+SHARED bool hit_passes(struct hit *hit, const struct site_spec *site, uint32_t span, bool is_at_end) { return conditions_hold(hit, site, span, is_at_end, &(struct label){0}); }
+SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span) { return labelled_series(hit, site, span, &(struct label){0}); }
 SHARED void hit_comm(struct hit *hit, char *to) { *to = '\0'; }
 SHARED uint64_t hit_register(struct hit *hit, uint32_t number) { return hit->key; }
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared) { return false; }
@@ -58,7 +64,10 @@ SHARED void hit_add(uint64_t *field, uint64_t amount) { *field += amount; }
 
 static struct site_spec site_of(uint32_t span)
 {
-	return (struct site_spec){.span = span, .key = {.kind = ARG_REGISTER, .size_bytes = 8}};
+	return (struct site_spec){.span = span,
+				  .key = {.kind = ARG_REGISTER, .size_bytes = 8},
+				  .values = {.specs[VALUE_OF_KEY] = {VALUE_NUMBER, .step_count = 1},
+					     .steps = {{STEP_REGISTER}}}};
 }
 
 static void start(struct hit *hit, uint32_t span, enum pairing pairing)
