@@ -47,6 +47,12 @@ struct search {
 		uint32_t span;
 		bool is_polled;
 	}) origins;
+	/* Those of libraries, which a pattern for everything leaves out. */
+	VEC(struct foreign_origin {
+		uint64_t stem;
+		struct debug_unit *unit;
+		Dwarf_Die call;
+	}) foreign_origins;
 	VEC(struct found_copy {
 		/* The start of the function around it, or 0. */
 		uint64_t function;

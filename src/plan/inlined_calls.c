@@ -93,7 +93,7 @@ static bool is_foreign_copy(struct debug_unit *unit, Dwarf_Die *call)
 
 	char *path CLEANUP(free) = extent.file ? unit_whole_path(unit, extent.file) : NULL;
 
-	return !path || source_is_foreign(path);
+	return !path || (unit->is_rust ? source_is_foreign : source_is_standard)(path);
 }
 
 /* A new string: the name by which the patterns know it. */
@@ -119,9 +119,13 @@ static bool try_patterns(struct search *search, struct debug_unit *unit, Dwarf_D
 	for (size_t i = 0; i < request->patterns.count; i++) {
 		struct name_pattern *pattern = &request->patterns.items[i];
 
-		if (!is_searched(search, i) || !may_match(pattern, call, stem) ||
-		    (is_for_own_code(pattern) && is_foreign_copy(unit, call)))
+		if (!is_searched(search, i) || !may_match(pattern, call, stem))
 			continue;
+		if (is_for_own_code(pattern) && is_foreign_copy(unit, call)) {
+			*VEC_PUSH(search->foreign_origins) =
+				(struct foreign_origin){stem, unit, *call};
+			continue;
+		}
 		name = name ?: name_of_copy(search, unit, call);
 
 		bool is_match = pattern_try(pattern, name);
@@ -399,8 +403,27 @@ static void note_findings(struct search *search, struct span_set *spans)
 	report_uncounted_copies(search, spans);
 }
 
+/* They are not counted, which the row of their real calls must say. */
+static void mark_foreign_copies(struct search *search, struct span_set *spans)
+{
+	VEC_FOR (origin, search->foreign_origins) {
+		char *name CLEANUP(free) =
+			int_map_get(&search->timed_stems, origin->stem)
+				? definition_name(&search->namesakes->info, origin->unit,
+						  &origin->call, NULL)
+				: NULL;
+		char *brief CLEANUP(free) = name ? short_name(name) : NULL;
+		const char *span = brief ? span_timing(search, brief) : NULL;
+		uint32_t index = span ? span_set_add_function(spans, span, false) : NO_SPAN;
+
+		if (index != NO_SPAN)
+			spans->spans.items[index].has_uncounted_copies = true;
+	}
+}
+
 void hook_inlined_functions(struct search *search, struct span_set *spans)
 {
+	mark_foreign_copies(search, spans);
 	if (search->copies.count == 0)
 		return;
 	name_spans(search);
@@ -420,6 +443,7 @@ void inlined_functions_free(struct search *search)
 	VEC_FOR (copy, search->copies)
 		VEC_FREE(copy->ranges);
 	VEC_FREE(search->origins);
+	VEC_FREE(search->foreign_origins);
 	VEC_FREE(search->copies);
 	VEC_FREE(search->inlined_spans);
 }

@@ -178,6 +178,11 @@ void tally_merge(struct tally *tally, const struct tally *other)
 	histogram_merge(&tally->polls, &other->polls);
 }
 
+const char *inlining_mark(const struct tally *tally)
+{
+	return tally->figures.counts[COUNT_INLINED] ? "~" : "";
+}
+
 void tally_free(struct tally *tally)
 {
 	figures_free(&tally->figures);

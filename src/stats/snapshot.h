@@ -62,6 +62,8 @@ void tally_finish(struct tally *tally);
 double tally_rate(const struct tally *tally, const struct snapshot *snapshot);
 bool tally_is_idle(const struct tally *tally);
 void tally_merge(struct tally *tally, const struct tally *other);
+/* "~" if some of its calls were counted in inlined copies, and else "". */
+const char *inlining_mark(const struct tally *tally);
 /* Frees what it holds. */
 void tally_free(struct tally *tally);
 /* No label, then labels with their numbers in order, then (other). */

@@ -46,7 +46,10 @@ static void print_row(const struct view *view, const struct snapshot *snapshot,
 	FILE *out = view->out;
 	const char *separator = "  (";
 
-	fprintf(out, "%13s", grouped_digits(figures->count).text);
+	char *calls CLEANUP(free) =
+		format_string("%s%s", inlining_mark(tally), grouped_digits(figures->count).text);
+
+	fprintf(out, "%13s", calls);
 	print_time(view, durations->count, (double)durations->sum_ns);
 	fprintf(out, " %6.1f%%", 100 * share_of(tally, snapshot));
 	for (size_t i = 0; i < COUNT_OF(shown); i++)
@@ -65,6 +68,8 @@ static void print_row(const struct view *view, const struct snapshot *snapshot,
 		if ((field->phrase || field->counter == COUNT_CANCELLED) && counts[field->counter])
 			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), field->name,
 				counts[field->counter]);
+	if (tally->lacks_inlined_calls)
+		fprintf(out, "%swithout its inlined calls", TAKE_LEAVING(separator, ", "));
 	fputs(*separator == ',' ? ")\n" : "\n", out);
 }
 

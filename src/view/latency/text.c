@@ -143,6 +143,15 @@ static void print_accounting(const struct text_view *view, const struct figures 
 		fputc('\n', view->base.out);
 }
 
+static void print_inlining(FILE *out, const struct tally *tally)
+{
+	if (tally->lacks_inlined_calls)
+		fputs("inlined: its inlined calls are not counted\n", out);
+	else if (*inlining_mark(tally))
+		fprintf(out, "inlined: ~%" PRIu64 " of these calls\n",
+			tally->figures.counts[COUNT_INLINED]);
+}
+
 static void print_title(FILE *out, const struct tally *tally)
 {
 	char *span CLEANUP(free) = text_printable(tally->span);
@@ -198,6 +207,7 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 		print_interval_line(base->out, tally, tally_rate(tally, interval));
 		print_polls(base->out, tally->figures.counts);
 		print_accounting(view, &tally->figures);
+		print_inlining(base->out, tally);
 		fputc('\n', base->out);
 		tally_free(&so_far);
 	}
