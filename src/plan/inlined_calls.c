@@ -145,6 +145,23 @@ static bool try_patterns(struct search *search, struct debug_unit *unit, Dwarf_D
 	return origin->name;
 }
 
+/* gcc splits a function in two and may inline the rest again, as if its declaration called it. */
+static bool is_rejoined_part(Dwarf_Die *call)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word line = 0;
+	Dwarf_Word column = 0;
+	int declared_line = 0;
+	int declared_column = 0;
+
+	if (dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line) != 0)
+		return true;
+	dwarf_formudata(dwarf_attr(call, DW_AT_call_column, &attribute), &column);
+	return dwarf_decl_column(call, &declared_column) == 0 &&
+	       dwarf_decl_line(call, &declared_line) == 0 && line == (Dwarf_Word)declared_line &&
+	       column == (Dwarf_Word)declared_column;
+}
+
 static void try_copy(void *context, Dwarf_Die *call)
 {
 	struct copy_search *copies = context;
@@ -171,7 +188,7 @@ static void try_copy(void *context, Dwarf_Die *call)
 		}
 		*int_map_place(&copies->origins, (uintptr_t)origin.addr) = number;
 	}
-	if (number != IS_NOT_WANTED)
+	if (number != IS_NOT_WANTED && !is_rejoined_part(call))
 		*VEC_PUSH(search->copies) = (struct found_copy){
 			.entry = *call, .unit = copies->unit, .origin = (uint32_t)number - 1};
 }
