@@ -44,7 +44,9 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 
 	uint64_t in_glibc =
 		remote->held ? remote->held->id_address : robust_list - GLIBC_ID_BEFORE_ROBUST_LIST;
-	const int64_t places[] = {(int64_t)(in_glibc - pointer), IS_ARM64 ? -0xa8 : 0x30,
+	/* musl's comes first: the place that it tells the kernel is a lock, which may lie nearby.
+	 */
+	const int64_t places[] = {IS_ARM64 ? -0xa8 : 0x30, (int64_t)(in_glibc - pointer),
 				  IS_ARM64 ? -0xb0 : 0x38, IS_ARM64 ? -0xa0 : 0x2d0};
 
 	for (size_t i = 0; pointer && i < 2 * COUNT_OF(places); i++) {
