@@ -159,6 +159,25 @@ static void forget_reading(struct operand *operand, struct piece piece)
 	operand->value.at = location_of(piece);
 }
 
+/* NULL unless it is the variant's own name, or that of a field which no other variant has. */
+static const struct variant *variant_with(struct value *value, const struct variants *variants,
+					  const char *name)
+{
+	const struct variant *owner = NULL;
+	size_t owners = 0;
+	struct member member;
+
+	VEC_FOR (variant, variants->list) {
+		if (strcmp(variant->member.name, name) == 0)
+			return variant;
+		if (find_member(value->place->info, &variant->member.type, name, &member)) {
+			owner = variant;
+			owners++;
+		}
+	}
+	return owners == 1 ? owner : NULL;
+}
+
 static bool enter_field(struct value *value, const char *name)
 {
 	struct variants variants CLEANUP_IN_PLACE(variants_free);
@@ -168,12 +187,13 @@ static bool enter_field(struct value *value, const char *name)
 	if (is_smart_pointer(&value->type))
 		return false;
 	list_variants(&value->type, &variants);
-	VEC_FOR (variant, variants.list) {
-		if (strcmp(variant->member.name, name) != 0)
-			continue;
+
+	const struct variant *variant = variant_with(value, &variants, name);
+
+	if (variant)
 		value_enter_variant(value, &variants, variant, (struct stop){READ_NOTHING, 0});
+	if (variant && strcmp(variant->member.name, name) == 0)
 		return true;
-	}
 	if (!find_member(value->place->info, &value->type, name, &member) &&
 	    !find_member(value->place->info, &value->type, numbered, &member))
 		return false;
@@ -299,7 +319,9 @@ static bool apply_text(struct compiler *compiler, struct operand *operand)
 {
 	bool is_raw = is_pointer(&operand->value.type) && !is_reference(&operand->value.type);
 
-	if (!is_raw && !read_operand_fully(compiler, operand))
+	if (is_raw && !operand->is_read)
+		set_plan(operand, plan_plain_reading(&operand->value, TYPE_C_STRING));
+	if (!read_operand_fully(compiler, operand))
 		return false;
 	if (operand->is_read && operand->plan.value.form >= VALUE_FILE) {
 		notation_free(&operand->plan.value.notation);

@@ -24,6 +24,7 @@ struct prologue {
 		int64_t offset;
 		struct piece piece;
 	}) stores;
+	bool is_cut;
 };
 
 void prologue_free(struct prologue *prologue)
@@ -90,6 +91,11 @@ static struct piece get(const struct prologue *prologue, unsigned number, uint64
 	const struct piece *held = number < REGISTERS ? &prologue->held[number] : NULL;
 
 	return held ? piece_part(held, 0, MIN(size_bytes, held->size_bytes)) : (struct piece){0};
+}
+
+struct piece prologue_last_held(const struct prologue *prologue, unsigned number)
+{
+	return prologue->is_cut ? (struct piece){0} : get(prologue, number, WORD_BYTES);
 }
 
 static struct piece sum(const struct prologue *prologue, unsigned base, int64_t offset)
@@ -326,7 +332,7 @@ static void follow_arm64(struct prologue *prologue, const unsigned char *bytes,
 					    : get(prologue, effect.source, WORD_BYTES));
 }
 
-struct prologue *prologue_follow(struct code_map *map, uint64_t entry)
+struct prologue *prologue_follow(struct code_map *map, uint64_t entry, uint64_t end)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	struct code_part part = function_starting_at(map, entry);
@@ -334,8 +340,9 @@ struct prologue *prologue_follow(struct code_map *map, uint64_t entry)
 
 	for (unsigned i = 0; i < REGISTERS; i++)
 		prologue->held[i] = piece_of_number(steps_of_register(i, 0), WORD_BYTES);
-	code_map_decode(map, (struct code_part){entry, MIN(part.end, entry + MOST_BYTES)},
-			&listing);
+	part = (struct code_part){entry, MIN(MIN(part.end, end), entry + MOST_BYTES)};
+	prologue->is_cut = part.end != end;
+	code_map_decode(map, part, &listing);
 	VEC_FOR (instruction, listing.code) {
 		const unsigned char *bytes = listing_bytes(&listing, instruction->address);
 		bool is_early = prologue->stores.count == 0;
@@ -353,5 +360,7 @@ struct prologue *prologue_follow(struct code_map *map, uint64_t entry)
 		else
 			follow_x86(prologue, bytes, instruction->length);
 	}
+	VEC_FOR (instruction, listing.code)
+		prologue->is_cut |= instruction->flow != FLOW_ONWARD;
 	return prologue;
 }

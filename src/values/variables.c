@@ -87,7 +87,7 @@ void list_variables_at(const struct code_place *place, variables *list)
 static const struct prologue *prologue_of(struct code_place *place)
 {
 	if (!place->prologue)
-		place->prologue = prologue_follow(place->map, place->address);
+		place->prologue = prologue_follow(place->map, place->address, UINT64_MAX);
 	return place->prologue;
 }
 
@@ -141,13 +141,17 @@ static bool push(struct evaluation *evaluation, struct steps steps)
 
 static bool push_register(struct evaluation *evaluation, uint64_t dwarf_number, uint64_t offset)
 {
+	struct code_place *place = evaluation->place;
 	unsigned number = register_of(dwarf_number);
 	struct steps steps = steps_of_register(number, 0);
 
 	if (number == NO_REGISTER)
 		return false;
-	if (evaluation->place->is_entry && !evaluation->is_literal && is_kept_by_calls(number)) {
-		struct piece piece = prologue_register(prologue_of(evaluation->place), number);
+	if (place->is_entry && !evaluation->is_literal &&
+	    (place->is_in_prologue || is_kept_by_calls(number))) {
+		struct piece piece =
+			(place->is_in_prologue ? prologue_last_held
+					       : prologue_register)(prologue_of(place), number);
 
 		if (!piece_read(&piece, false, &steps))
 			return false;
@@ -389,6 +393,18 @@ static struct location constant_location(struct code_place *place, Dwarf_Attribu
 	return location_of(piece_of(&evaluation, WHOLE_VALUE));
 }
 
+/* LLVM may describe a parameter only from some instructions into the function. */
+static struct location evaluate_later(const struct code_place *entry, uint64_t address,
+				      Dwarf_Attribute *attribute, const Dwarf_Op *operations,
+				      size_t count)
+{
+	struct code_place later CLEANUP_IN_PLACE(code_place_free) = *entry;
+
+	later.prologue = prologue_follow(entry->map, entry->address, address);
+	later.is_in_prologue = true;
+	return evaluate(&later, attribute, operations, count);
+}
+
 struct location variable_location(struct code_place *place, Dwarf_Die *variable)
 {
 	const struct debug_unit *unit = debug_info_unit_at(place->info, place->address);
@@ -398,6 +414,11 @@ struct location variable_location(struct code_place *place, Dwarf_Die *variable)
 	Dwarf_Addr end;
 	Dwarf_Op *operations;
 	size_t count;
+	struct {
+		uint64_t distance;
+		Dwarf_Op *operations;
+		size_t count;
+	} next = {.distance = UINT64_MAX};
 
 	if (dwarf_attr(variable, DW_AT_const_value, &attribute))
 		return constant_location(place, &attribute);
@@ -412,6 +433,11 @@ struct location variable_location(struct code_place *place, Dwarf_Die *variable)
 		 */
 		if (address >= start && (address < end || address == start))
 			return evaluate(place, &attribute, operations, count);
+		if (start > address && start - address < next.distance)
+			next = (typeof(next)){start - address, operations, count};
 	}
-	return (struct location){0};
+	return place->is_entry && next.count
+		       ? evaluate_later(place, place->address + next.distance, &attribute,
+					next.operations, next.count)
+		       : (struct location){0};
 }

@@ -14,6 +14,8 @@ struct code_place {
 	/* The function that begins there has yet to build its frame. */
 	bool is_entry;
 	struct prologue *prologue;
+	/* Registers mean what they hold where that one ends. */
+	bool is_in_prologue;
 };
 
 void code_place_free(struct code_place *place);
