@@ -15,6 +15,15 @@ SHARED bool makes_child(uint64_t number)
 	return number == SYS_clone || number == SYS_clone3;
 }
 
+/* A thread that has never timed a call is given no slot here. */
+SHARED bool may_have_open_call(struct thread_state *thread)
+{
+	if (thread->sharing != SHARED_IN_TURN)
+		return has_slot(thread);
+	take_thread_slot(thread);
+	return true;
+}
+
 SHARED void start_system_call(struct hit *hit)
 {
 	const struct site_spec *site = &site_of(hit->hook)->spec;
@@ -26,12 +35,12 @@ SHARED void start_system_call(struct hit *hit)
 	bool is_ours =
 		number < MAX_SYSTEM_CALLS && span < MAX_SPANS && entry->class == passage.span;
 
-	if (is_ours && !has_slot(hit->thread))
+	/* A call that a signal handler has jumped out of must not end with this one. */
+	if (may_have_open_call(hit->thread))
+		make_way_for_call(hit, passage.span, passage.position);
+	else if (is_ours)
 		take_thread_slot(hit->thread);
 	hit->thread->is_making_child = makes_child(number);
-	/* A call that a signal handler has jumped out of must not end with this one. */
-	if (has_slot(hit->thread))
-		make_way_for_call(hit, passage.span, passage.position);
 	if (is_ours)
 		start_call(hit, site, passage, span);
 }
@@ -42,7 +51,8 @@ SHARED void end_system_call(struct hit *hit)
 	struct passage passage = {hit->hook->id, position_at(hit), .is_of_class = true};
 	static const uint8_t results[] = {RESULT_REGISTERS};
 
-	if (has_slot(hit->thread) && (hit->registers[*results] || !hit->thread->is_making_child))
+	if ((hit->registers[*results] || !hit->thread->is_making_child) &&
+	    may_have_open_call(hit->thread))
 		leave_function(hit, &site_of(hit->hook)->spec, passage, EXIT_RETURN, hit_now(hit));
 }
 

@@ -444,6 +444,15 @@ static void follow_tables(struct branch_targets *branch_targets, struct search *
 	}
 }
 
+/* A size or a mask. Code that may be loaded anywhere has no address among its constants. */
+static bool is_round_constant(const struct branch_targets *branch_targets,
+			      const struct section *section, uint64_t word)
+{
+	return (powerof2(word) || powerof2(word + 1)) &&
+	       branch_targets->map->file->header.e_type == ET_DYN &&
+	       strcmp(section->name, ".rodata") == 0;
+}
+
 /* This covers relocations and exported symbols too. Calls through the GOT take no address. */
 static void mark_stored_addresses(struct branch_targets *branch_targets,
 				  const struct section *section)
@@ -463,6 +472,8 @@ static void mark_stored_addresses(struct branch_targets *branch_targets,
 						     : NULL;
 
 		earlier[0] = TAKE_LEAVING(earlier[1], address);
+		if (region && is_round_constant(branch_targets, section, address))
+			continue;
 		if (region && !is_branch_target(branch_targets, address))
 			region->has_jump_table = true;
 		if (region && region->part.start == address && !part_holds(got, place))

@@ -46,7 +46,7 @@ static void add_approaches(const struct listing *listing, const struct instructi
 {
 	const struct instruction *before = call > listing->code.items ? call - 1 : NULL;
 
-	if (before && falls_through(before))
+	if (before && function_around_call(listing, call) != call->address)
 		*VEC_ADD(place->approaches) = (struct approach){before->address, false};
 	VEC_FOR (jump, listing->code)
 		if (jump->flow == FLOW_JUMP && jump->target == call->address)
@@ -61,8 +61,9 @@ static void add_place(void *context, const struct listing *listing, const struct
 	struct place_search *search = context;
 	int number = number_before(listing, call);
 
-	/* None of these returns. Unwinders know the last by its bytes. */
-	if (number == SYS_exit || number == SYS_exit_group || number == SYS_rt_sigreturn)
+	/* None of these returns. Unwinders know rt_sigreturn by its bytes. */
+	if (number == SYS_exit || number == SYS_exit_group || number == SYS_rt_sigreturn ||
+	    (call < VEC_LAST(listing->code) && call[1].flow == FLOW_TRAP))
 		return;
 	if (is_cancellable) {
 		*VEC_ADD(search->cancellable) = function_around_call(listing, call);

@@ -79,11 +79,12 @@ int fail_unknown_system_call(const char *pattern, struct error *err)
 static void hook_place(struct span_set *spans, struct hooked_file *file,
 		       const struct system_call_place *place, uint32_t class, uint32_t span)
 {
-	uint32_t group = add_group(file, (struct hook_group){.obstacle = place->obstacle,
-							     .id = class,
-							     .symbol = span,
-							     .kind = GROUP_SYSTEM_CALL,
-							     .action = ACTION_TIME_SYSTEM_CALL});
+	uint32_t group = add_group(
+		file,
+		(struct hook_group){place->approaches.count ? place->approaches.items->address
+							    : place->next,
+				    .obstacle = place->obstacle, .id = class, .symbol = span,
+				    .kind = GROUP_SYSTEM_CALL, .action = ACTION_TIME_SYSTEM_CALL});
 	uint32_t values[2] = {0};
 
 	for (int is_at_end = 0; spans->request->query && is_at_end < 2; is_at_end++) {

@@ -1,6 +1,7 @@
 #include "engine/inproc/patch_maker.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -236,8 +237,8 @@ static void report_lost_system_call(const struct patch_maker *maker, const struc
 		group->symbol == NO_SPAN ? NULL : maker->spans->spans.items[group->symbol].id};
 
 	report_gap(maker->messages, place,
-		   "%s is not timed at one place in %s, which cannot be patched: %s",
-		   place.span ?: "a system call", place.path, obstacle);
+		   "%s is not timed at %#" PRIx64 " in %s, which cannot be patched: %s",
+		   place.span ?: "a system call", group->function, place.path, obstacle);
 }
 
 static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
