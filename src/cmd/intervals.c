@@ -79,6 +79,7 @@ static void begin_when_live(struct reporter *reporter)
 		indexes[info.span_count] = i;
 		info.span_count += span_is_listed(run->session.spans, i);
 		info.has_futures |= span->is_polled;
+		info.has_more_system_calls |= span->is_system_call && !span->is_listed_idle;
 	}
 	reporter->has_begun = true;
 	if (run->suggests_summary && info.span_count > MOST_SPANS_AS_HISTOGRAMS)

@@ -126,7 +126,7 @@ void collector_add_octave(struct collector *collector, uint32_t series, uint32_t
 	if (number < FIRST_POLL_OCTAVE)
 		histogram_add_octave(&tally->figures.durations, number, octave);
 	/* Each call of a polled function is a poll. */
-	if (number >= FIRST_POLL_OCTAVE || (tally->is_polled && is_function(collector, tally)))
+	if (number >= FIRST_POLL_OCTAVE || counts_polls(tally))
 		histogram_add_octave(&tally->polls, number % FIRST_POLL_OCTAVE, octave);
 }
 

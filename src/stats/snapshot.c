@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/text.h"
+
 static int label_rank(const char *label)
 {
 	if (!label)
@@ -176,6 +178,11 @@ void tally_merge(struct tally *tally, const struct tally *other)
 {
 	figures_add(&tally->figures, &other->figures);
 	histogram_merge(&tally->polls, &other->polls);
+}
+
+bool counts_polls(const struct tally *tally)
+{
+	return tally->is_polled && text_after(tally->span, "fn:");
 }
 
 const char *inlining_mark(const struct tally *tally)

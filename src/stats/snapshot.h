@@ -62,6 +62,8 @@ void tally_finish(struct tally *tally);
 double tally_rate(const struct tally *tally, const struct snapshot *snapshot);
 bool tally_is_idle(const struct tally *tally);
 void tally_merge(struct tally *tally, const struct tally *other);
+/* Whether it is of an `async fn` as a function, whose calls are its polls. */
+bool counts_polls(const struct tally *tally);
 /* "~" if some of its calls were counted in inlined copies, and else "". */
 const char *inlining_mark(const struct tally *tally);
 /* Frees what it holds. */

@@ -120,6 +120,12 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 	VEC_FOR (entry, interval->tallies) {
 		const struct tally *tally = *entry;
 
+		/* A column's name is what scripts find it by. */
+		if (*inlining_mark(tally))
+			warn_user(
+				base->messages,
+				"~%s has inlined copies, whose counts rest on the compiler's debug information",
+				tally->span);
 		matrix_set(
 			view->matrix,
 			matrix_column(view->matrix, tally->span_index, tally->span, tally->label),

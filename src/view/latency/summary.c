@@ -64,6 +64,8 @@ static void print_row(const struct view *view, const struct snapshot *snapshot,
 		print_count(out, 15, figures, COUNT_ALLOCATED_BYTES);
 	}
 	fprintf(out, "  %s", printable);
+	if (counts_polls(tally))
+		fprintf(out, "%spolls", TAKE_LEAVING(separator, ", "));
 	COUNTER_FIELDS_FOR (field)
 		if ((field->phrase || field->counter == COUNT_CANCELLED) && counts[field->counter])
 			fprintf(out, "%s%s %" PRIu64, TAKE_LEAVING(separator, ", "), field->name,
@@ -117,6 +119,8 @@ static void print_table(struct view *view, const char *type, const struct snapsh
 		fprintf(out, "and %zu more with less time\n", rows.count - shown);
 	if (is_text && rows.count < snapshot->tallies.count && !view->run.is_labelled)
 		fprintf(out, "and %zu with no calls\n", snapshot->tallies.count - rows.count);
+	if (is_text)
+		explain_inlining(view, snapshot, out);
 }
 
 static void begin(struct view *view, const struct run_info *run)

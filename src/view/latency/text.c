@@ -103,13 +103,17 @@ static void print_allocations(FILE *out, const struct figures *figures)
 		fputs("allocations: unknown\n", out);
 }
 
-static void print_polls(FILE *out, const uint64_t *counts)
+static void print_polls(FILE *out, const struct tally *tally)
 {
+	const uint64_t *counts = tally->figures.counts;
+
 	if (!counts[COUNT_POLLS] && !counts[COUNT_CANCELLED])
 		return;
 	fprintf(out, "polls: %" PRIu64 ", busy %s, longest %s", counts[COUNT_POLLS],
 		duration_text((double)counts[COUNT_BUSY_NS]).text,
 		duration_text((double)counts[COUNT_MAX_POLL_NS]).text);
+	if (counts_polls(tally))
+		fputs("; each call above is one poll", out);
 	if (counts[COUNT_CANCELLED])
 		fprintf(out, "; %" PRIu64 " cancelled (dropped unfinished)",
 			counts[COUNT_CANCELLED]);
@@ -184,8 +188,8 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 			 const struct snapshot *total, struct error *err)
 {
 	struct text_view *view = (struct text_view *)base;
-	bool has_titles =
-		base->run.is_labelled || base->run.span_count > 1 || total->tallies.count > 1;
+	bool has_titles = base->run.is_labelled || base->run.has_more_system_calls ||
+			  base->run.span_count > 1 || total->tallies.count > 1;
 	bool has_fraction = base->run.interval_ns % NS_PER_SECOND != 0;
 
 	fprintf(base->out, "\n%s\n", local_time_text(interval->end_wall_ns, has_fraction).text);
@@ -205,12 +209,13 @@ static int show_interval(struct view *base, const struct snapshot *interval,
 		if (base->run.counts_allocations && tally->figures.durations.count > 0)
 			print_allocations(base->out, &tally->figures);
 		print_interval_line(base->out, tally, tally_rate(tally, interval));
-		print_polls(base->out, tally->figures.counts);
+		print_polls(base->out, tally);
 		print_accounting(view, &tally->figures);
 		print_inlining(base->out, tally);
 		fputc('\n', base->out);
 		tally_free(&so_far);
 	}
+	explain_inlining(base, interval, base->out);
 	view->has_shown_an_interval = true;
 	return 0;
 }

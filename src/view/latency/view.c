@@ -101,9 +101,22 @@ void print_tracing_line(FILE *out, const struct run_info *run)
 	}
 	if (run->span_count > MAX_SPANS_NAMED)
 		fprintf(out, " and %zu more", run->span_count - MAX_SPANS_NAMED);
+	if (run->has_more_system_calls)
+		fputs(run->span_count ? ", syscall.*" : "syscall.*", out);
 	fputs(" functions ... Hit Ctrl-C to end.\n", out);
+	if (run->has_more_system_calls)
+		fputs("System calls made while a program is loaded, and those that never return, are not counted.\n",
+		      out);
 	if (run->timed != TIMED_WALL)
 		fputs(run->timed == TIMED_BUSY ? "A future's time is that inside its polls.\n"
 					       : "Each poll of a future counts as a call.\n",
 		      out);
+}
+
+void explain_inlining(struct view *view, const struct snapshot *snapshot, FILE *out)
+{
+	VEC_FOR (tally, snapshot->tallies)
+		if (*inlining_mark(*tally) && !TAKE_LEAVING(view->has_explained_inlining, true))
+			fputs("~ marks counts of inlined copies. They rest on the compiler's debug information, and a few are off.\n",
+			      out);
 }

@@ -36,6 +36,8 @@ struct run_info {
 	bool is_labelled;
 	bool counts_allocations;
 	bool has_futures;
+	/* System calls that a glob has chosen are too many to be among the spans. */
+	bool has_more_system_calls;
 	enum timed timed;
 	/* The target is a command that we launched, which may write to our terminal. */
 	bool is_launched;
@@ -75,6 +77,7 @@ struct view {
 	struct run_info run;
 	/* The next interval is the last. */
 	bool is_ending;
+	bool has_explained_inlining;
 };
 
 /* The view for a format. As with every constructor here, the caller sets the fields after `ops`. */
@@ -96,3 +99,5 @@ extern const struct view_ops text_ops, json_ops, csv_ops, matrix_ops, summary_op
 json_t *start_object_new(const struct run_info *run, size_t top);
 /* Tracing function test1.add functions ... Hit Ctrl-C to end. */
 void print_tracing_line(FILE *out, const struct run_info *run);
+/* Says what ~ means, the first time that some row has it. */
+void explain_inlining(struct view *view, const struct snapshot *snapshot, FILE *out);

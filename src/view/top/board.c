@@ -100,6 +100,7 @@ void board_add_interval(struct board *board, const struct snapshot *interval,
 		for (; at < interval->tallies.count && tallies[at]->span_index == sum.span_index;
 		     at++) {
 			tally_merge(&sum, tallies[at]);
+			row->has_inlined_calls |= *inlining_mark(tallies[at]);
 			add_label(row, tallies[at], tally_rate(tallies[at], interval));
 		}
 		set_figures(board, row, &sum, interval);

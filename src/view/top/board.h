@@ -41,6 +41,7 @@ struct board_row {
 	/* NAN where there is none. The share is of one thread's time, in percent. */
 	double figures[COLUMN_COUNT];
 	uint64_t lost;
+	bool has_inlined_calls;
 	/* A ring, in step with the board's `moment_count`. */
 	struct moment *history;
 	/* Busiest first. */

@@ -120,7 +120,12 @@ void draw_span_row(int line, const struct board *board, const struct board_row *
 		if (column == COLUMN_SHARE && !isnan(figure))
 			snprintf(cell.text, sizeof(cell.text), figure < 99.95 ? "%.1f%%" : "%.0f%%",
 				 figure);
-		screen_put(line, column_of(board, column), -FIGURE_WIDTH, ink, cell.text);
+
+		char *text CLEANUP(free) = format_string(
+			"%s%s", column == COLUMN_RATE && row->has_inlined_calls ? "~" : "",
+			cell.text);
+
+		screen_put(line, column_of(board, column), -FIGURE_WIDTH, ink, text);
 	}
 	draw_sparkline(line, board, row);
 }
@@ -252,7 +257,7 @@ void draw_help(int line)
 		"  q                   quit",
 		"",
 		"Columns, for the last interval",
-		"  RATE                calls a second",
+		"  RATE                calls a second; ~ if it rests on inlined copies",
 		"  MEAN P50 P99 MAX    how long they took",
 		"  OPEN                calls in flight at its end",
 		"  TIME                time in the span, as a share of one thread's",
