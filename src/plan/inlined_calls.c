@@ -162,6 +162,12 @@ static bool is_rejoined_part(Dwarf_Die *call)
 	       column == (Dwarf_Word)declared_column;
 }
 
+/* LLVM gives code that two copies share a copy of its own, which no line calls. */
+static bool is_shared_code(Dwarf_Die *call)
+{
+	return entry_number(call, DW_AT_call_line) == 0;
+}
+
 static void try_copy(void *context, Dwarf_Die *call)
 {
 	struct copy_search *copies = context;
@@ -278,7 +284,8 @@ static void place_copies(struct search *search)
 	VEC_FOR (copy, search->copies) {
 		struct inlined_origin *origin = &search->origins.items[copy->origin];
 
-		if (origin->span == NO_NAME)
+		/* Each poll has begun in one of the two. */
+		if (origin->span == NO_NAME || (origin->is_polled && is_shared_code(&copy->entry)))
 			continue;
 		entry_ranges_add(&copy->ranges, copy->unit, &copy->entry);
 
@@ -373,6 +380,8 @@ static void visit_copies(struct search *search, struct span_set *spans)
 		if (!doubt &&
 		    overlaps_another(&used, search->origins.items[copy->origin].span, &outline))
 			doubt = "one of its copies lies in another";
+		if (!doubt && is_shared_code(&copy->entry))
+			doubt = "the compiler has merged some of its copies";
 		if (!doubt && !has_known_frames(search->file, &graph, &outline))
 			doubt = "no unwind table tells where its caller's frame lies";
 		span->doubt = span->doubt ?: doubt;
