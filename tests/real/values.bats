@@ -1,0 +1,37 @@
+#!/usr/bin/env bats
+# Values by name in C++ and Rust, and from more compilers than e2e/engines/values.bats has.
+
+load ../value_helpers
+
+SOURCES=$ROOT/tests/targets
+
+@test "C's values are read in unoptimised code, and with split debug information" {
+	for build in "gcc -O0" "clang -O0" "clang -O2 -gsplit-dwarf"; do
+		$build -g -D_GNU_SOURCE -I "$ROOT/include" -o program "$SOURCES/values.c"
+		ENGINE=inproc expect_table_of_values c ./program
+	done
+}
+
+@test "C++'s strings, vectors, smart pointers and optionals are read" {
+	g++ -std=c++17 -g -O2 -o program "$SOURCES/values.cpp"
+	ENGINE=kernel expect_table_of_values cpp ./program
+	clang++ -std=c++17 -g -O0 -o program "$SOURCES/values.cpp"
+	ENGINE=inproc expect_table_of_values cpp ./program
+}
+
+@test "Rust's strings, paths, slices, enums and pointers are read" {
+	rustc --edition 2021 -g -O -o program "$SOURCES/values.rs"
+	ENGINE=kernel expect_table_of_values rs ./program
+	rustc --edition 2021 -g -Csymbol-mangling-version=v0 -o program "$SOURCES/values.rs"
+	ENGINE=inproc expect_table_of_values rs ./program
+}
+
+@test "an axum service is timed by handler, with no change" {
+	for ENGINE in inproc kernel; do
+		expect_unharmed trace -f health,handlers::get_user,checkout,handlers::pause -- "$BUILD/cargo/release/handlers"
+		expect_equal "$(totals 'map("\(.span)=\(.count)/\(.polls)") | sort | join(" ")')" \
+			"fn:handlers::checkout=21/21 fn:handlers::get_user=10/10 fn:handlers::health=3/3 fn:handlers::pause=38/38"
+	done
+	run -0 "$RUST_PERF" -f 'handlers::*' --summary -- "$BUILD/cargo/release/handlers"
+	expect_contains "$output" "fn:handlers::get_user  (polls)"
+}
