@@ -68,7 +68,7 @@ $("$CALLS" threads)"
 @test "system calls that cannot be timed are refused" {
 	expect_error 1 'did you mean "chdir"?' -b syscall:chdri -- "$TARGETS/inlined"
 	expect_error 1 'it never returns' -b syscall:exit_group -- "$TARGETS/inlined"
-	expect_error 1 'in-process' --engine kernel -b syscall:chdir -- "$TARGETS/inlined"
+	expect_error 2 'in-process' --engine kernel -b syscall:chdir -- "$TARGETS/inlined"
 }
 
 @test "import: times the executable's calls of a library, and not the library's own" {

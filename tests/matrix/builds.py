@@ -207,6 +207,14 @@ def plain_twin(row: Row) -> Row:
     return row._replace(linkage="dynamic", allocator=allocator)
 
 
+def unoptimised_twin(row: Row) -> Row:
+    """Many rows share one."""
+    return row._replace(compiler="clang14" if row.compiler != "rustc" else "rustc",
+                        optimisation="O0", linker="lld", position="pie", linkage="dynamic",
+                        debug="full", allocator="libc", start="launched", user="root",
+                        engine="inproc")
+
+
 def build(row: Row) -> Path:
     """Returns the executable, which only this row runs."""
     def make(directory: Path) -> None:

@@ -24,6 +24,8 @@ from tools import Failure
 
 MOST_FAULTS_SHOWN = 8
 LONGEST_LINE = 600
+LEAST_EXACT_PERCENT = 97
+LEAST_ESTIMATES = 200
 ROW_OF_LIES = next(row for row in SLICE if (row.program, row.debug) == ("json", "full"))
 
 
@@ -88,6 +90,17 @@ def report(title: str, faults: list[str]) -> None:
     sys.stdout.flush()
 
 
+def report_estimates(tallies: list[Tally]) -> list[str]:
+    """A few rows are too small a sample to hold to the limit."""
+    estimates = sum(tally.estimates for tally in tallies)
+    off = [fault for tally in tallies for fault in tally.off]
+    exact = estimates - len(off)
+    if estimates < LEAST_ESTIMATES or exact * 100 >= estimates * LEAST_EXACT_PERCENT:
+        off = []
+    report(f"{exact} of {estimates} counts of inlined functions equal an unoptimised build's", off)
+    return off
+
+
 def main() -> int:
     if os.geteuid() != 0:
         print("ok - the matrix # skip needs root: run sudo make test-matrix")
@@ -100,7 +113,7 @@ def main() -> int:
     lies = [name for name, check in CHECKS.items() if check.lie and is_wanted(f"lies {name}")]
     if not rows and not lies:
         sys.exit("MATRIX matches no test: they are named as in \"lua-gcc-O2-bfd-... sample\"")
-    print(f"1..{1 + sum(len(checks_of(row)) for row in rows) + len(lies)}")
+    print(f"1..{2 + sum(len(checks_of(row)) for row in rows) + len(lies)}")
     faults = coverage_faults(all_rows)
     report(f"{len(all_rows)} rows have every possible pair of choices", faults)
     tallies = []
@@ -114,6 +127,7 @@ def main() -> int:
         for name, lie_faults in zip(lies, results_of_lies):
             report(f"lies {name}: a falsified result is noticed", lie_faults)
             faults += lie_faults
+    faults += report_estimates(tallies)
     print(f"# {sum(tally.equal for tally in tallies)} figures are equal, and "
           f"{sum(tally.unknown for tally in tallies)} are declared unknown")
     return int(bool(faults) or any(tally.faults for tally in tallies))

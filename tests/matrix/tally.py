@@ -8,6 +8,14 @@ class Tally:
     equal: int = 0
     unknown: int = 0
     faults: list[str] = field(default_factory=list)
+    # Counts that rest on the compiler, of which a few may be off.
+    estimates: int = 0
+    off: list[str] = field(default_factory=list)
+
+    def estimate(self, is_right: bool, fault: str) -> None:
+        self.estimates += 1
+        self.equal += is_right
+        self.off += [] if is_right else [fault]
 
     def expect(self, is_right: bool, fault: str) -> None:
         if is_right:

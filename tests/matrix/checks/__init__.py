@@ -2,7 +2,8 @@
 
 from typing import Callable, NamedTuple
 
-from checks import building, counts, inlining, listing, recording, sampling, stacks
+from checks import (building, counts, inlining, listing, recording, sampling, stacks,
+                    system_calls, values)
 from subject import Subject
 from tally import Tally
 
@@ -23,7 +24,9 @@ CHECKS = {
     "functions": Check(counts.check_functions, ('"count":2,', '"count":3,')),
     "unwinding": Check(counts.check_unwinding, ('"abandoned":2,', '"abandoned":0,'),
                        needs_symbols=True),
-    "inlining": Check(inlining.check_inlining, ("inlined", ""), needs_symbols=True),
+    "inlining": Check(inlining.check_inlining, ('"count":2,', '"count":3,'), needs_symbols=True),
+    "values": Check(values.check_values, ('"label":"', '"label":"1'), needs_symbols=True),
+    "syscalls": Check(system_calls.check_system_calls, ('"count":2,', '"count":3,')),
     "allocations": Check(counts.check_allocations, (r'"allocations":\d+', '"allocations":0')),
     "record": Check(recording.check_record, ('"calls":2,', '"calls":3,')),
     "slow": Check(stacks.check_slow, (r"(json\.cpp:)", r"\g<1>1")),

@@ -39,6 +39,8 @@ def judge_functions(subject: Subject, tally: Tally, fails: bool) -> None:
         found = figures(totals[span]) if span in totals else {}
         ends = ["count", "cut_short", *(["abandoned", "in_flight"] if fails else [])]
         found["count"] = sum(found.pop(key, 0) for key in ends)
+        # The check `inlining` judges those, and only the timed ones are told apart.
+        found["count"] -= totals.get(span, {}).get("inlined_calls") or 0
         # The many that are never called would hide that nothing was counted.
         if not expected and not any(found.values()):
             continue
