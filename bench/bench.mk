@@ -5,14 +5,20 @@ bench: ## measure speed and memory beside the peers (root; ONLY="kernel inproc" 
 	@$(MAKE) --no-print-directory -j$$(nproc) bench-programs
 	@CLANG='$(CLANG)' bench/run $(BUILD) $(ONLY)
 
-bench-programs: all $(BUILD)/churner $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
+bench-programs: all $(BUILD)/churner $(BUILD)/bench/pairs $(BUILD)/bench/pairs_xray $(BUILD)/bench/pairs_heavy $(BUILD)/bench/empty_tracer $(BUILD)/bench/fib \
 		$(BUILD)/bench/requests $(BUILD)/bench/parser $(BUILD)/bench/parser_plain $(addprefix $(BUILD)/targets/,patient watchful crowd)
 	cargo build --quiet --release --locked --manifest-path bench/rust/Cargo.toml \
 		--target-dir $(BUILD)/cargo
 
 $(BUILD)/bench/pairs: bench/pairs.c include/probe.h
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) -O2 -pthread -o $@ $<
+	$(CC) $(HOST_FLAGS) -O2 -g -pthread -o $@ $<
+
+# The linker keeps one copy of the code, and the debug information of all, as in any large C++ program.
+$(BUILD)/bench/pairs_heavy: bench/pairs.c bench/ballast.cpp include/probe.h
+	@mkdir -p $(@D)
+	$(CXX) -O2 -g -c -o $@_ballast.o bench/ballast.cpp
+	$(CC) $(HOST_FLAGS) -O2 -g -pthread -o $@ $$(yes $@_ballast.o | head -n 220) $< -lstdc++
 
 # The threshold is the least number of instructions in a function that XRay instruments.
 $(BUILD)/bench/pairs_xray: bench/pairs.c bench/xray_recorder.cpp include/probe.h

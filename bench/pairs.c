@@ -59,6 +59,68 @@ static void call_function(long count)
 		__asm__ volatile("" : : "r"(called(i)));
 }
 
+/* A copy is counted only if it has a call or a loop. */
+#define CALL_TWICE(number) __asm__ volatile("" : : "r"(called(called(number))))
+
+static inline __attribute__((always_inline)) void as_copy(long number)
+{
+	CALL_TWICE(number);
+}
+
+__attribute__((noinline)) static void as_function(long number)
+{
+	CALL_TWICE(number);
+}
+
+static void call_copy(long count)
+{
+	for (long i = 0; i < count; i++)
+		as_copy(i);
+}
+
+static void call_its_twin(long count)
+{
+	for (long i = 0; i < count; i++)
+		as_function(i);
+}
+
+struct route {
+	long hits;
+	const char *path;
+};
+
+struct request {
+	long id;
+	struct route *route;
+};
+
+__attribute__((noinline, used)) static void serve(const struct request *request)
+{
+	__asm__ volatile("" : : "r"(request) : "memory");
+}
+
+static void serve_requests(long count)
+{
+	static const char *const paths[] = {"/", "/cart", "/checkout", "/users/settings"};
+	struct request *requests = calloc(4, sizeof(*requests));
+	struct route *routes = calloc(4, sizeof(*routes));
+
+	for (int i = 0; i < 4; i++) {
+		routes[i].path = paths[i];
+		requests[i].route = &routes[i];
+	}
+	for (long i = 0; i < count; i++)
+		serve(&requests[i % 4]);
+	free(routes);
+	free(requests);
+}
+
+static void call_kernel(long count)
+{
+	while (count--)
+		getppid();
+}
+
 /* Makes that many calls in all, as a binary tree. */
 __attribute__((noinline)) static void recurse(long count)
 {
@@ -174,7 +236,7 @@ int main(int argc, char **argv)
 		{"scope", fire_scopes},	     {"many", fire_many},
 		{"clock", read_clock},	     {"ticks", read_counter},
 		{"function", call_function}, {"allocation", allocate_and_free},
-		{"recursion", recurse},
+		{"recursion", recurse}, {"copy", call_copy}, {"twin", call_its_twin}, {"requests", serve_requests}, {"syscall", call_kernel},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
@@ -187,7 +249,7 @@ int main(int argc, char **argv)
 		if (strcmp(argv[1], kinds[i].name) == 0)
 			fire = kinds[i].fire;
 	if (!fire || count < 1 || threads < 1 || threads > MAX_THREADS) {
-		fputs("usage: pairs plain|args|scope|many|clock|ticks|function|recursion|allocation PAIRS THREADS\n",
+		fputs("usage: pairs plain|args|scope|many|clock|ticks|function|recursion|allocation|copy|twin|requests|syscall PAIRS THREADS\n",
 		      stderr);
 		return 2;
 	}
