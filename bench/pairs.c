@@ -96,7 +96,7 @@ struct request {
 
 __attribute__((noinline, used)) static void serve(const struct request *request)
 {
-	__asm__ volatile("" : : "r"(request) : "memory");
+	__asm__ volatile("nop" : : "r"(request) : "memory");
 }
 
 static void serve_requests(long count)
@@ -236,7 +236,9 @@ int main(int argc, char **argv)
 		{"scope", fire_scopes},	     {"many", fire_many},
 		{"clock", read_clock},	     {"ticks", read_counter},
 		{"function", call_function}, {"allocation", allocate_and_free},
-		{"recursion", recurse}, {"copy", call_copy}, {"twin", call_its_twin}, {"requests", serve_requests}, {"syscall", call_kernel},
+		{"recursion", recurse},	     {"copy", call_copy},
+		{"twin", call_its_twin},     {"requests", serve_requests},
+		{"syscall", call_kernel},
 	};
 	static struct worker workers[MAX_THREADS];
 	long count = argc == 4 ? strtol(argv[2], NULL, 10) : 0;

@@ -23,6 +23,7 @@
 
 #include "core/bucket.h"
 #include "core/keys.h"
+#include "core/page_trust.h"
 #include "core/polls.h"
 #include "core/span_names.h"
 #include "core/system_call_table.h"
@@ -147,6 +148,8 @@ struct process_identity {
 	/* In place of the runtime's own, in a running process: a child must first ask if it counts.
 	 */
 	uint64_t known_state;
+	/* As agent/runtime/known_pages.h has it. */
+	uint64_t page_state;
 };
 
 enum clock_kind { CLOCK_BY_TICKS, CLOCK_BY_VDSO, CLOCK_BY_SYSCALL };
@@ -216,6 +219,7 @@ struct shared_memory {
 
 	struct span_names names;
 	struct system_call_table system_calls;
+	struct page_trust page_trust;
 
 	/* Written by the agents. Slots at or past a `_used` index were never taken. */
 	uint64_t bytes_used __attribute__((aligned(BLOCK_ALIGNMENT)));

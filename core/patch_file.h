@@ -21,6 +21,7 @@ enum action {
 	/* These are beside one of the program's own system calls. */
 	ACTION_TIME_SYSTEM_CALL,
 	ACTION_GUARD,
+	ACTION_WATCH_MEMORY,
 };
 
 enum hook_place {

@@ -84,12 +84,19 @@ static void forget_unloaded_objects(void)
 	first_new = object_count = kept;
 }
 
+/* Its system calls have no hooks either. */
+static void leave_out(enum notice_kind kind, const char *name)
+{
+	runtime.shared->page_trust.is_forbidden = true;
+	post_notice(kind, name);
+}
+
 static void add_if_new(const struct link_map *map, bool is_in_first_namespace)
 {
 	if (find_known(map))
 		return;
 	if (object_count == MAX_OBJECTS)
-		post_notice(NOTICE_FILE_UNSEEN, map->l_name);
+		leave_out(NOTICE_FILE_UNSEEN, map->l_name);
 	else
 		objects[object_count++] =
 			(struct known_object){.map = map,
@@ -127,7 +134,7 @@ static void *ask_about(struct client *client, const struct known_object *known,
 	void *mapped = client_ask(client, request, file, reply);
 
 	if (client->has_given_up || (reply->size_bytes && !mapped))
-		post_notice(NOTICE_FILE_UNSEEN, name_of(known));
+		leave_out(NOTICE_FILE_UNSEEN, name_of(known));
 	safe_close(file);
 	return mapped;
 }
@@ -144,7 +151,7 @@ static bool show_object(struct client *client, struct known_object *known)
 		return false;
 	if (!loader_describe(map, &known->object)) {
 		known->object = (struct loaded_object){0};
-		post_notice(NOTICE_FILE_UNSEEN, name_of(known));
+		leave_out(NOTICE_FILE_UNSEEN, name_of(known));
 		return false;
 	}
 	ask_about(client, known, &(struct request){.kind = REQUEST_FILE}, &reply);
@@ -170,7 +177,7 @@ static void fetch_patches(struct client *client, const struct known_object *know
 		if (is_done)
 			return;
 		if (request.taken_count == taken_before) {
-			post_notice(NOTICE_FILE_UNPATCHED, name_of(known));
+			leave_out(NOTICE_FILE_UNPATCHED, name_of(known));
 			return;
 		}
 	}

@@ -1,10 +1,11 @@
 #include "agent/runtime/dispatch.h"
 
 #include "agent/machine/stub.h"
-#include "agent/runtime/thread.h"
+#include "agent/runtime/known_pages.h"
 
 DEFINE_SITE_HANDLER(on_idle_site, (void)0);
 DEFINE_SITE_HANDLER(on_guard_hook, run_guard_hook(hook, registers));
+DEFINE_SITE_HANDLER(on_memory_call, watch_memory(hook, registers));
 
 site_handler *runtime_handler_for(const struct hook *hook)
 {
@@ -19,6 +20,8 @@ site_handler *runtime_handler_for(const struct hook *hook)
 		return system_call_handler();
 	case ACTION_GUARD:
 		return on_guard_hook;
+	case ACTION_WATCH_MEMORY:
+		return on_memory_call;
 	default:
 		return trace_handler_for(hook);
 	}
@@ -53,6 +56,8 @@ OUT_OF_LINE static void run_hook(const struct hook *hook, const uint64_t *regist
 		HANDLE_FULLY(pass_any_system_call, hook, registers);
 	else if (hook->action == ACTION_GUARD)
 		run_guard_hook(hook, registers);
+	else if (hook->action == ACTION_WATCH_MEMORY)
+		watch_memory(hook, registers);
 	else
 		HANDLE_FULLY(trace_any_call, hook, registers);
 }

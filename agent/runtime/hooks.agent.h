@@ -7,6 +7,7 @@
 
 #include "agent/machine/stub.h"
 #include "agent/runtime/counts.h"
+#include "agent/runtime/known_pages.h"
 #include "agent/runtime/reading.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/tracking.h"
@@ -156,21 +157,30 @@ SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct 
 	return READ_OK;
 }
 
+SHARED uint64_t bytes_left_in_page(uint64_t address)
+{
+	return SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
+}
+
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
 	const char *from = (const char *)address;
+	bool is_in_one_page = size <= bytes_left_in_page(address);
+	/* Unoptimised code has its arguments by the frame pointer, in the page that is in use. */
+	bool is_there = is_declared ||
+			(is_in_one_page &&
+			 (address ^ stack_pointer_at_hook(hit->registers)) < SMALLEST_PAGE_BYTES);
+	uint64_t *hold = is_there || !is_in_one_page ? NULL : hold_known_page(hit->thread, address);
 	uint32_t done = 0;
 
-	/* Unoptimised code has its arguments by the frame pointer, in the page that is in use. */
-	if (!is_declared &&
-	    ((address | (SMALLEST_PAGE_BYTES - 1)) !=
-		     (stack_pointer_at_hook(hit->registers) | (SMALLEST_PAGE_BYTES - 1)) ||
-	     address % SMALLEST_PAGE_BYTES + size > SMALLEST_PAGE_BYTES))
+	if (!is_there && !hold)
 		return read_untrusted(hit->thread, to, size, address) == size;
 	for (; done + 8 <= size; done += 8)
 		__builtin_memcpy((char *)to + done, from + done, 8);
 	for (; done < size; done++)
 		((char *)to)[done] = from[done];
+	if (hold)
+		release_page(hold);
 	return true;
 }
 
@@ -178,13 +188,17 @@ SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is
 {
 	const long most = MAX_LABEL_BYTES + 1;
 	const char *from = (const char *)address;
+	uint64_t *hold = is_declared ? NULL : hold_known_page(hit->thread, address);
+	long readable = is_declared ? most : hold ? (long)bytes_left_in_page(address) : 0;
 	long length = 0;
 
-	if (!is_declared)
-		return read_untrusted_string(hit->thread, to, address);
-	for (; length < most && from[length]; length++)
-		to[length] = from[length];
-	return length;
+	while (length < most && length < readable && (to[length] = from[length]))
+		length++;
+	if (hold)
+		release_page(hold);
+	return length < readable || length == most
+		       ? length
+		       : read_untrusted_string(hit->thread, to, address);
 }
 
 SHARED void *follow_ref(struct hit *hit, block_ref *ref, size_t size, bool create)
@@ -235,6 +249,9 @@ enum value_reading test_conditions(struct thread_state *thread, const uint64_t *
 				   const struct site_spec *site, bool is_at_end);
 uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
 		     const struct site_spec *site, uint32_t span);
+/* As hinted_series, for a text behind pointers. It sets `hint` if it comes that far. */
+uint32_t find_hinted_series(struct thread_state *thread, const uint64_t *registers,
+			    const struct site_spec *site, uint32_t span, uint16_t **hint);
 bool find_key(struct thread_state *thread, const uint64_t *registers, const struct site_spec *site,
 	      uint64_t *key);
 
@@ -262,13 +279,15 @@ SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t
 	return is_read;
 }
 
-SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
-			  uint64_t length)
+/* It reads no more of the text than `most` bytes. */
+SHARED bool label_is_text(const struct label *label, const struct site_spec *site, uint32_t span,
+			  const char *text, uint64_t length, uint64_t most)
 {
-	uint32_t known = label->length;
+	uint32_t known = LOAD_ONCE(label->length);
 	uint32_t at = 0;
 
-	if (label->span != site->span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES)
+	if (label->span != span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES ||
+	    known >= most)
 		return false;
 	if (label_of(site)->form == VALUE_C_STRING) {
 		while (at < known && text[at] == label->text[at] && text[at])
@@ -286,12 +305,11 @@ SHARED bool label_is_text(const struct label *label, const struct site_spec *sit
 }
 
 /* A label's number plus one, by its address. It is only a hint: the text there may have changed. */
-SHARED uint16_t *label_hint(struct hit *hit, const struct site_spec *site)
+SHARED uint16_t *label_hint(uint64_t address, uint32_t span)
 {
 	static uint16_t numbers[LABEL_HINTS];
 
-	return &numbers[slot_for_key(hit->registers[site->values.label_registers[0]] + site->span,
-				     LABEL_HINTS)];
+	return &numbers[slot_for_key(address + span, LABEL_HINTS)];
 }
 
 /* For a declared label in registers. MAX_SERIES if the hint is wrong. */
@@ -301,25 +319,39 @@ SHARED uint32_t hinted_series(struct hit *hit, const struct site_spec *site)
 	uint64_t length = label_of(site)->form == VALUE_SIZED_STRING
 				  ? hit->registers[site->values.label_registers[1]]
 				  : 0;
-	uint32_t number = LOAD_ONCE(*label_hint(hit, site));
+	uint32_t number = LOAD_ONCE(*label_hint((uintptr_t)text, site->span));
 
 	return LIKELY(text && number &&
-		      label_is_text(label_at(hit_labels(hit), number - 1), site, text, length))
+		      label_is_text(label_at(hit_labels(hit), number - 1), site, site->span, text,
+				    length, UINT64_MAX))
 		       ? SERIES_LABEL + number - 1
 		       : MAX_SERIES;
 }
 
+SHARED bool is_whole_text(const struct value_spec *spec)
+{
+	return (spec->form == VALUE_C_STRING || spec->form == VALUE_SIZED_STRING) &&
+	       !spec->is_declared && !spec->takes_word && !spec->takes_length;
+}
+
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	uint32_t series = hit->has_only_declared_label ? hinted_series(hit, site) : MAX_SERIES;
+	uint16_t *hint = NULL;
+	uint32_t series = MAX_SERIES;
 
+	if (hit->has_only_declared_label)
+		series = hinted_series(hit, site);
+	else if (is_whole_text(label_of(site)))
+		series = find_hinted_series(hit->thread, hit->registers, site, span, &hint);
 	if (LIKELY(series != MAX_SERIES))
 		return series;
 	series = find_series(hit->thread, hit->registers, site, span);
 	if (series == SERIES_UNREADABLE + span)
 		hit_count(hit, span, COUNT_UNREADABLE, 1);
-	if (hit->has_only_declared_label && series >= SERIES_LABEL)
-		*label_hint(hit, site) = (uint16_t)(series - SERIES_LABEL + 1);
+	if (hit->has_only_declared_label)
+		hint = label_hint(hit->registers[site->values.label_registers[0]], site->span);
+	if (hint && series >= SERIES_LABEL)
+		*hint = (uint16_t)(series - SERIES_LABEL + 1);
 	return series;
 }
 

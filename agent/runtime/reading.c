@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
+#include "agent/runtime/known_pages.h"
 #include "agent/runtime/memory.h"
-#include "agent/runtime/slots.h"
 #include "agent/runtime/text.h"
 
 SHARED long read_by_kernel(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
@@ -38,8 +38,13 @@ OUT_OF_LINE static long refuse_values(void)
 
 long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
 {
+	uint64_t *hold = hold_new_page(thread, address);
 	long done = read_by_kernel(thread, to, size, address);
 
+	if (hold && done > 0)
+		*entry_of_page(address >> KNOWN_PAGE_SHIFT) = address >> KNOWN_PAGE_SHIFT;
+	if (hold)
+		release_page(hold);
 	return done == SANDBOX_REFUSAL ? refuse_values() : done;
 }
 

@@ -29,6 +29,62 @@ uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
 	return labelled_series(&hit, site, span, &label);
 }
 
+/* As take_steps, for the few kinds that lead along a chain of pointers in known pages. */
+SHARED bool follow_pointers(struct hit *hit, const struct site_spec *site,
+			    struct value_stack *stack)
+{
+	const struct value_step *step = site->values.steps + label_of(site)->first_step;
+
+	for (const struct value_step *end = step + label_of(site)->step_count; step < end; step++) {
+		uint64_t address = stack->items[0] + (uint64_t)(int64_t)step->number;
+
+		if (step->kind == STEP_LOAD && step->detail == sizeof(uint64_t)) {
+			uint64_t *hold = address % sizeof(uint64_t)
+						 ? NULL
+						 : hold_known_page(hit->thread, address);
+
+			if (!LIKELY(hold))
+				return false;
+			stack->items[0] = *(const uint64_t *)address;
+			release_page(hold);
+		} else if (step->kind == STEP_REGISTER && step->detail <= LAST_SAVED_REGISTER) {
+			value_stack_push(stack, hit->registers[step->detail] +
+							(uint64_t)(int64_t)step->number);
+		} else if (step->kind == STEP_REGISTER || step->kind == STEP_LOAD ||
+			   step->kind == STEP_SKIP_IF_ZERO ||
+			   compute_step(stack, *step) != READ_OK) {
+			return false;
+		}
+	}
+	return true;
+}
+
+uint32_t find_hinted_series(struct thread_state *thread, const uint64_t *registers,
+			    const struct site_spec *site, uint32_t span, uint16_t **hint)
+{
+	struct hit hit = reading_hit(thread, registers, site);
+	struct value_stack stack = {0};
+
+	if (!follow_pointers(&hit, site, &stack))
+		return MAX_SERIES;
+
+	uint64_t address = label_of(site)->form == VALUE_C_STRING ? stack.items[0] : stack.items[1];
+	uint32_t number = LOAD_ONCE(*(*hint = label_hint(address, span)));
+	const struct label *label = label_at(hit_labels(&hit), number - 1);
+	uint64_t *hold = number && label->notation == label_of(site)->notation
+				 ? hold_known_page(thread, address)
+				 : NULL;
+
+	if (!hold)
+		return MAX_SERIES;
+
+	bool is_it = label_is_text(label, site, span, (const char *)address, stack.items[0],
+				   bytes_left_in_page(address));
+
+	release_page(hold);
+	return is_it ? SERIES_LABEL + number - 1 : MAX_SERIES;
+}
+
 bool find_key(struct thread_state *thread, const uint64_t *registers, const struct site_spec *site,
 	      uint64_t *key)
 {

@@ -63,8 +63,8 @@ struct hook_action {
 	uint32_t group;
 	/*
 	 * For a probe, a computed jump or an allocator: an index of the file's list of those. For a
-	 * tail call: what callee_of reads. For a guard: its kind. For a system call: its way. For
-	 * another that is inside a function: its `frame_bytes`.
+	 * tail call: what callee_of reads. For a guard or a watch: its kind. For a timed system
+	 * call: its way. For another that is inside a function: its `frame_bytes`.
 	 */
 	uint32_t detail;
 	/* An index of the file's list, plus one; or 0. */
@@ -120,6 +120,10 @@ struct hooked_file {
 	/* So a jump through a pointer leads to a function with hooks, if it stays in the file. */
 	bool is_all_timed;
 	bool has_guards;
+	/* It has been searched for calls that take memory away; and it is the C library, and has
+	 * some. */
+	bool is_watched;
+	bool is_watched_libc;
 	/* The sum of some `enum call_sign`, once it has been looked for. */
 	bool has_signs;
 	unsigned signs;
@@ -152,6 +156,8 @@ struct hook_table {
 	/* An engine is chosen, which the next two suit. */
 	bool is_started;
 	bool may_hook_imports;
+	/* Some hook follows pointers in process. */
+	bool watches_memory;
 	size_t spare_callers;
 	/* A file with no more calls through pointers gets hooks at them all, if any may matter. */
 	size_t few_computed_calls;

@@ -219,14 +219,29 @@ static bool has_names(const struct source *source)
 		expression_has(&source->expression, TERM_RESULT));
 }
 
-bool query_has_names(const struct query *query)
+static bool has_source(const struct query *query, bool (*suits)(const struct source *source))
 {
-	bool does =
-		has_names(&query->by) || has_names(&query->keys[0]) || has_names(&query->keys[1]);
+	bool does = suits(&query->by) || suits(&query->keys[0]) || suits(&query->keys[1]);
 
 	for (uint32_t i = 0; i < query->settings.condition_count; i++)
-		does |= has_names(&query->tested[i]);
+		does |= suits(&query->tested[i]);
 	return does;
+}
+
+bool query_has_names(const struct query *query)
+{
+	return has_source(query, has_names);
+}
+
+static bool is_more_than_register(const struct source *source)
+{
+	return has_names(source) ||
+	       (source->kind == SOURCE_EXPRESSION && source->expression.count > 1);
+}
+
+bool query_may_read_memory(const struct query *query)
+{
+	return has_source(query, is_more_than_register);
 }
 
 bool query_reads_at_end(const struct query *query)

@@ -48,5 +48,6 @@ void query_use_any_labels(struct query *query);
 bool query_tests_label(const struct query *query);
 /* Whether it needs names or types from the debug information. */
 bool query_has_names(const struct query *query);
+bool query_may_read_memory(const struct query *query);
 /* Whether the end of a call has something to read, apart from a key. */
 bool query_reads_at_end(const struct query *query);

@@ -4,6 +4,7 @@
 
 #include "plan/function_hooks.h"
 #include "plan/held_guards.h"
+#include "plan/memory_watch.h"
 #include "plan/probe_hooks.h"
 #include "plan/site_values.h"
 #include "plan/span_code.h"
@@ -71,6 +72,7 @@ static void publish_hooks(const struct target *target, struct span_set *spans)
 	if (!spans->hooks.is_started)
 		return;
 	follow_tail_calls(&spans->hooks, target->launch);
+	watch_memory_calls(&spans->hooks);
 	hook_table_publish(&spans->hooks);
 	VEC_FOR (file, spans->hooks.files)
 		file_rest(*file);
@@ -141,6 +143,7 @@ void target_follow_tail_calls(struct target *target, struct span_set *spans, boo
 {
 	spans->hooks.is_started = true;
 	spans->hooks.may_hook_imports = is_in_process;
+	spans->hooks.watches_memory = is_in_process && may_follow_pointers(spans);
 	spans->hooks.spare_callers = is_in_process ? CALLERS_IN_PROCESS : CALLERS_IN_KERNEL;
 	spans->hooks.few_computed_calls = COMPUTED_CALLS;
 	if (is_in_process && !spans->request->calls && spans->spans.count <= FEW_SPANS)

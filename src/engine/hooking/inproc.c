@@ -260,7 +260,8 @@ static struct hit_cost cost_of_hit(struct engine *base, struct planned_action pl
 	struct inproc_engine *engine = (struct inproc_engine *)base;
 	struct site_spec spec = action_spec(planned);
 
-	return cost_of_hook(&engine->hook_cost, &engine->fork_groups.clock, &spec);
+	return cost_of_hook(&engine->hook_cost, &engine->fork_groups.clock, &spec,
+			    planned.spans->hooks.watches_memory);
 }
 
 static void free_engine(struct engine *base)

@@ -14,6 +14,7 @@
 #include "engine/inproc/heartbeat.h"
 #include "engine/inproc/memory_keeper.h"
 #include "engine/inproc/support.h"
+#include "plan/memory_watch.h"
 #include "process/inspect.h"
 #include "process/target_files.h"
 
@@ -89,8 +90,10 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 	struct patch_wish wish CLEANUP_IN_PLACE(patch_wish_free) = {
 		read_offered_file(preloader, call), .pid = call->pid};
 
-	if (!wish.file)
+	if (!wish.file) {
+		fork_group_forbid_loads(preloader->fork_group);
 		return -1;
+	}
 	for (uint32_t i = 0; i < call->request.taken_count && i < MOST_TAKEN_PLACES; i++)
 		*VEC_ADD(wish.taken) = call->request.taken[i];
 
@@ -98,8 +101,12 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 	int patches = agent_room_admit_patches(make_patches(preloader->patching->maker, &wish),
 					       call->pid, binary->path, messages);
 
+	if (wish.lacks_watch || (patches < 0 && has_memory_watch(wish.file)))
+		fork_group_forbid_loads(preloader->fork_group);
 	if (patches < 0)
 		return -1;
+	if (wish.file->is_watched_libc)
+		fork_group_allow_loads(preloader->fork_group, call->pid);
 	call->reply.inode = binary->status.st_ino;
 	*int_map_place(&preloader->patching->patched_inodes, binary->status.st_ino) = true;
 

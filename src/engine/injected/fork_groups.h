@@ -76,3 +76,8 @@ void fork_groups_read(const struct fork_groups *fork_groups, struct snapshot *to
 void fork_groups_free(struct fork_groups *fork_groups);
 /* Tells the processes which spans the names of `tracing` and the system calls now have. */
 void fork_groups_publish_spans(const struct fork_groups *fork_groups);
+
+/* For a process whose C library has the hooks that core/page_trust.h needs. */
+void fork_group_allow_loads(struct fork_group *fork_group, pid_t pid);
+/* For one that lacks some of those. */
+void fork_group_forbid_loads(struct fork_group *fork_group);

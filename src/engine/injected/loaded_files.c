@@ -3,6 +3,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "plan/memory_watch.h"
+
 static bool is_noted(const struct tracee *tracee, uint64_t area_start)
 {
 	VEC_FOR (known, tracee->patched_files)
@@ -131,6 +133,8 @@ static uint64_t key_of(struct loaded_file file)
 void give_up_file(struct tracee *tracee, struct loaded_file file)
 {
 	*int_map_place(&tracee->refused_objects, key_of(file)) = file.file->version;
+	if (tracee->fork_group && !file.version && has_memory_watch(file.file))
+		fork_group_forbid_loads(tracee->fork_group);
 }
 
 static bool has_span_in(struct loaded_file file, const struct mapping *code)

@@ -224,12 +224,15 @@ static void patch_file(struct tracee *tracee, struct patching *patching, struct 
 	else if (!change.file && !change.wish.since && file.file->has_guards &&
 		 change.wish.span_count > change.wish.lost_count)
 		fail_with(&guards->failure, "", "there is no memory for the patches of %s", path);
+	if (change.wish.lacks_watch)
+		fork_group_forbid_loads(tracee->fork_group);
 	if (!change.file && !change.wish.since) {
 		give_up_file(tracee, file);
 	} else if (!prepare_installation(&change)) {
 		patching->is_waiting = true;
 	} else if (run_in(tracee, install_change, &change, &err) == 0) {
 		note_change(tracee, &change);
+		tracee->is_newly_watched |= file.file->is_watched_libc && !change.wish.since;
 		tell_of_change(tracee, patching, &change.wish);
 	} else {
 		idle_shed_hooks(&change, patching->fork_groups->spans);
@@ -316,6 +319,8 @@ void tracee_update(struct tracee *tracee, const struct process *process, struct 
 						     &err);
 	VEC_FREE(files);
 	conclude_guards(&guards, tracee, patching);
+	if (TAKE_LEAVING(tracee->is_newly_watched, false))
+		fork_group_allow_loads(tracee->fork_group, tracee->pid);
 	if (tracee->fork_group && patching->phase != PHASE_IS_SET_UP)
 		tracee->fork_group->memory->shared->has_begun = true;
 	report_pauses(tracee, patching->target->messages);

@@ -19,6 +19,7 @@ struct tracee {
 	bool is_confirmed;
 	/* It was given the instance, as opposed to inheriting it. */
 	bool was_entered;
+	bool is_newly_watched;
 	/*
 	 * After a bare clone, libc keeps the id of the parent's thread. So a slot with this id, or
 	 * with one below the second, is not judged by it.

@@ -42,23 +42,24 @@ static double time_steps(int kind)
 	return (double)least_ns / STEPS_IN_A_BATCH;
 }
 
-static unsigned system_calls_of(const struct site_values *values)
+/* Most pointers lead to a page that is known, where the agent may know any. */
+static unsigned system_calls_of(const struct site_values *values, bool knows_pages)
 {
 	unsigned count = 0;
 
 	for (const struct value_spec *spec = values->specs; spec < values->specs + VALUE_USES;
 	     spec++)
-		count += spec->form == VALUE_COMM ||
-			 (spec->form >= VALUE_FILE && !spec->is_declared);
-	for (size_t i = 0; i < values->step_count; i++)
+		count += spec->form == VALUE_COMM || spec->form == VALUE_FILE ||
+			 (spec->form > VALUE_FILE && !spec->is_declared && !knows_pages);
+	for (size_t i = 0; !knows_pages && i < values->step_count; i++)
 		count += values->steps[i].kind == STEP_LOAD && !values->steps[i].is_mapped;
 	return count;
 }
 
 struct hit_cost cost_of_hook(struct hook_cost *cost, const struct agent_clock *clock,
-			     const struct site_spec *spec)
+			     const struct site_spec *spec, bool knows_pages)
 {
-	unsigned system_calls = system_calls_of(&spec->values);
+	unsigned system_calls = system_calls_of(&spec->values, knows_pages);
 
 	if (!cost->read_ns)
 		*cost = (struct hook_cost){time_steps((int)clock->kind), time_steps(READ_MEMORY)};

@@ -12,4 +12,4 @@ struct hook_cost {
 };
 
 struct hit_cost cost_of_hook(struct hook_cost *cost, const struct agent_clock *clock,
-			     const struct site_spec *spec);
+			     const struct site_spec *spec, bool knows_pages);

@@ -21,7 +21,7 @@ enum {
 enum { LAST_NUMBER = (1 << TURN_SHIFT) - 1 };
 
 static const uint8_t function_arguments[] = {FUNCTION_ARGUMENTS};
-static const uint8_t call_arguments[] = {FIRST_ARGUMENTS};
+static const uint8_t call_arguments[] = {SYSTEM_CALL_ARGUMENTS};
 
 static const uint8_t results[] = {RESULT_REGISTERS};
 
@@ -64,9 +64,10 @@ static uint32_t registers_named_by(const struct site_spec *spec)
 
 static uint32_t registers_of(struct planned_action planned, const struct hook_group *group)
 {
-	if (group->action == ACTION_GUARD)
+	if (group->action >= ACTION_GUARD)
 		return 1U << SYSCALL_NUMBER_REGISTER | 1U << call_arguments[0] |
-		       1U << call_arguments[1] | 1U << call_arguments[2];
+		       1U << call_arguments[1] | 1U << call_arguments[2] | 1U << call_arguments[3] |
+		       1U << call_arguments[4];
 	if (group->action == ACTION_TRACE_ARGUMENT)
 		return argument_bit(0);
 	if (!action_reads_values(planned) && planned.action->exit != EXIT_COMPUTED)
@@ -220,7 +221,7 @@ void write_hook(void *context, uint32_t number, enum hook_place place, struct pa
 	hook.words = howmany(size, sizeof(uint64_t));
 	if (is_inside_function(group))
 		hook.is_inside = true;
-	else if (group->action == ACTION_GUARD)
+	else if (group->action >= ACTION_GUARD)
 		hook.guard = (uint8_t)action->detail;
 	else if (group->action == ACTION_TRACE)
 		hook.call_marks = (uint8_t)call_marks_of(forms, group);

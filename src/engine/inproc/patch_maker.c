@@ -229,16 +229,19 @@ static void report_lost_calls(const struct patch_maker *maker, const struct patc
 			lost_count, count, file->binary->path);
 }
 
-static void report_lost_system_call(const struct patch_maker *maker, const struct patch_wish *wish,
-				    const struct hook_group *group, const char *obstacle)
+static void note_lost_system_call(const struct patch_maker *maker, struct patch_wish *wish,
+				  const struct hook_group *group, const char *obstacle)
 {
 	struct gap_place place = {
 		obstacle == IS_TAKEN ? wish->pid : 0, wish->file->binary->path,
 		group->symbol == NO_SPAN ? NULL : maker->spans->spans.items[group->symbol].id};
 
-	report_gap(maker->messages, place,
-		   "%s is not timed at %#" PRIx64 " in %s, which cannot be patched: %s",
-		   place.span ?: "a system call", group->function, place.path, obstacle);
+	if (group->action == ACTION_WATCH_MEMORY)
+		wish->lacks_watch = true;
+	else
+		report_gap(maker->messages, place,
+			   "%s is not timed at %#" PRIx64 " in %s, which cannot be patched: %s",
+			   place.span ?: "a system call", group->function, place.path, obstacle);
 }
 
 static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
@@ -260,7 +263,7 @@ static void take_stock(const struct patch_maker *maker, struct patch_wish *wish,
 			wish->guard_obstacle = wish->guard_obstacle ?: group->obstacle ?: obstacle;
 		if (group->kind == GROUP_SYSTEM_CALL &&
 		    (group->obstacle || (obstacle && obstacle != IS_LEFT_OUT)))
-			report_lost_system_call(maker, wish, group, group->obstacle ?: obstacle);
+			note_lost_system_call(maker, wish, group, group->obstacle ?: obstacle);
 		if (obstacle == IS_LEFT_OUT)
 			continue;
 		wish->span_count += has_own_id(group);

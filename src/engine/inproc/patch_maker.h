@@ -38,6 +38,8 @@ struct patch_wish {
 	struct error loss;
 	/* Why a guard that the run needs is missing, or NULL. */
 	const char *guard_obstacle;
+	/* A call that may take memory away has no hook. */
+	bool lacks_watch;
 };
 
 static inline uint64_t hook_key(uint64_t address, enum action action, uint32_t id)
