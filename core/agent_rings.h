@@ -5,6 +5,10 @@
  * A ring belongs to a thread slot. The thread takes a place by raising `head`, which a signal
  * handler cannot come between, and then fills it. The stamp is written last, and carries the parity
  * of the lap, so the reader can tell a place that is taken and not yet filled.
+ *
+ * A hit's values come before its event, a word in each item. A signal handler's items may lie
+ * between them, so each word bears the number of its hit. An ITEM_VALUES then names that number,
+ * and takes its place in one step with the event.
  */
 #pragma once
 
@@ -22,6 +26,7 @@ enum {
 	STAMP_TIME_SHIFT = 8,
 	STAMP_LAP = 0x80,
 	STAMP_KIND_MASK = 0x7f,
+	MAX_JUMPERS = 64,
 };
 
 /*
@@ -53,6 +58,12 @@ enum item_kind {
 	ITEM_LOSS,
 	/* More payload for the next item. */
 	ITEM_EXTRA,
+	/* One word of a `struct kept_value`, with the number of its hit in place of the time. */
+	ITEM_VALUE_WORD,
+	/* The next item has values. Payload: a `union value_receipt`. */
+	ITEM_VALUES,
+	/* Its values are the result of a call that has jumped, if the next return there ends it. */
+	ITEM_JUMPER_RESULT,
 	/*
 	 * Plus an `enum site_role`. Payload: the starting thread's slot, then the series. The extra
 	 * is the start time, unless that is now.
@@ -65,12 +76,41 @@ struct ring_item {
 	uint64_t stamp;
 };
 
+union value_receipt {
+	struct {
+		uint64_t hit : 48;
+		uint64_t word_count : 8;
+		/* An `enum kept_arguments`. */
+		uint64_t kept_arguments : 8;
+	};
+	uint64_t bits;
+};
+
+/* The calls that have made a tail call, and whose results are yet to come. Outermost first. */
+struct jumpers {
+	uint32_t count;
+	struct jumper {
+		uint32_t position;
+		uint32_t id;
+		/* That of its jump, as hit_number_site gives it. */
+		uint32_t site;
+	} at[MAX_JUMPERS];
+};
+
 /* Positions are negative, as signed numbers, so that a ring that was emptied has no room. */
 #define FIRST_RING_POSITION (UINT64_C(1) << 63)
 
 struct ring {
 	uint64_t head;
 	uint64_t lost;
+	/* These three are only for values, and rust_perf reads none. */
+	uint64_t hits;
+	/* A hit has no room for it on the stack. A kept value is the start of its label. */
+	union {
+		struct label label;
+		struct kept_value kept;
+	} value;
+	struct jumpers jumpers;
 	/* Written by rust_perf. */
 	uint64_t tail __attribute__((aligned(BLOCK_ALIGNMENT)));
 	struct ring_item items[] __attribute__((aligned(BLOCK_ALIGNMENT)));

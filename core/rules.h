@@ -12,6 +12,11 @@
 #include "core/discard.h"
 #include "core/values.h"
 
+/* An engine that can record a site's values with its event has its own. */
+#ifndef hit_record_at
+#define hit_record_at(hit, site, role, frame, now) hit_record(hit, role, frame, now)
+#endif
+
 enum {
 	/* No two stacks have frames this close. */
 	SAME_STACK_WORDS = 128,
@@ -336,7 +341,7 @@ SHARED void record_frame(struct hit *hit, const struct site_spec *site, enum sit
 {
 	if (site->pairing == PAIR_BY_STACK || site->pairing == PAIR_BY_THREAD)
 		frame.thread = hit_thread(hit);
-	hit_record(hit, role, &frame, now);
+	hit_record_at(hit, site, role, &frame, now);
 }
 
 SHARED void announce_start(struct hit *hit, const struct site_spec *site, const struct frame *frame,
@@ -458,5 +463,5 @@ SHARED void on_instant(struct hit *hit, const struct site_spec *site)
 		return;
 	hit_count(hit, frame.series, COUNT_INSTANTS, 1);
 	if (hit_settings(hit)->is_recording)
-		hit_record(hit, ROLE_INSTANT, &frame, hit_now(hit));
+		hit_record_at(hit, site, ROLE_INSTANT, &frame, hit_now(hit));
 }

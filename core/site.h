@@ -10,6 +10,7 @@ enum {
 	NO_SPAN = MAX_SPANS,
 	MAX_CONDITIONS = 4,
 	MAX_ARGUMENTS = 12,
+	/* Of a tracked call. A recorded one has up to MAX_ARGUMENTS. */
 	MAX_KEPT_VALUES = 8,
 	NO_REGISTER = 0xff,
 };
@@ -121,20 +122,24 @@ enum value_use {
 	VALUE_OF_TEST,
 	/* The arguments by name, or the result. The list ends at one with no form. */
 	VALUE_OF_KEPT = VALUE_OF_TEST + MAX_CONDITIONS,
-	VALUE_USES = VALUE_OF_KEPT + MAX_KEPT_VALUES,
+	VALUE_USES = VALUE_OF_KEPT + MAX_ARGUMENTS,
 };
+
+enum kept_arguments { KEEPS_NO_ARGUMENTS, KEEPS_ALL_ARGUMENTS, KEEPS_SOME_ARGUMENTS };
 
 struct site_values {
 	struct value_spec specs[VALUE_USES];
 	struct site_test tests[MAX_CONDITIONS];
-	uint32_t kept_names[MAX_KEPT_VALUES];
+	uint32_t kept_names[MAX_ARGUMENTS];
 	/* Those that hold a declared label and its length, if that is all it takes to read it. */
 	uint8_t label_registers[2];
 	bool has_label_in_registers;
 	/* Some value is read behind a pointer, or by another system call. */
 	bool follows_pointers;
 	/* Of an entry: an exit will need ADDRESS_OF_RESULT. */
-	uint16_t keeps_result_address;
+	uint8_t keeps_result_address;
+	/* Of a start that is recorded. A function with no parameters keeps all of them. */
+	uint8_t kept_arguments;
 	uint16_t step_count;
 	/* A copy may end behind the last one that is used. */
 	struct value_step steps[MAX_SITE_STEPS];
@@ -321,7 +326,8 @@ struct hit_settings {
 	uint8_t tracks_calls;
 	uint16_t condition_count;
 	/* Some condition is. */
-	uint16_t tests_at_end;
+	uint8_t tests_at_end;
+	uint8_t records_values;
 	struct condition conditions[MAX_CONDITIONS];
 };
 

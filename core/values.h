@@ -335,7 +335,7 @@ SHARED void keep_value(struct hit *hit, const struct site_spec *site, uint32_t n
 		label->kind = LABEL_CUT_TEXT;
 		label->length = sizeof(kept->words);
 	}
-	label->span = site->values.kept_names[number % MAX_KEPT_VALUES];
+	label->span = site->values.kept_names[number % MAX_ARGUMENTS];
 	kept->head = label->head;
 	for (uint32_t i = 0; i < KEPT_WORDS && i < label_words(label); i++)
 		kept->words[i] = label->words[i];

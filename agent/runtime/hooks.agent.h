@@ -9,7 +9,7 @@
 #include "agent/runtime/counts.h"
 #include "agent/runtime/known_pages.h"
 #include "agent/runtime/reading.h"
-#include "agent/runtime/ring.h"
+#include "agent/runtime/recorded_values.h"
 #include "agent/runtime/tracking.h"
 #include "core/hooks.h"
 #include "core/values.h"
@@ -32,6 +32,8 @@ struct hit {
 	 * stack. */
 	bool only_reads;
 	bool has_failed_to_read;
+	/* It reads values in its caller's frame, which has no label of its own. */
+	bool reads_inline;
 	/* The last series looked up. */
 	uint32_t series;
 	struct series_block *block;
@@ -258,6 +260,8 @@ bool find_key(struct thread_state *thread, const uint64_t *registers, const stru
 SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site,
 					 uint32_t use, struct label *label)
 {
+	if (hit->reads_inline)
+		return read_value(hit, &site->values, &site->values.specs[use], label);
 	return read_site_value(hit->thread, hit->registers, site, use, label);
 }
 
@@ -534,17 +538,34 @@ SHARED void hit_count(struct hit *hit, uint32_t series, enum counter counter, in
 		count_slowly(block, series, counter, change);
 }
 
-SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
-		       uint64_t now)
+/* `site` is NULL for an event that has no values. After a tail call it is not the hook's. */
+#define hit_record_at hit_record_at
+SHARED void hit_record_at(struct hit *hit, const struct site_spec *site, enum site_role role,
+			  const struct frame *frame, uint64_t now)
 {
 	uint64_t payload = (uint64_t)frame->thread << 32 | frame->series;
+	bool is_at_end = role_needs_extra(role);
 
-	if (!ring_has_room(hit->thread) && !ring_make_room(hit->thread))
+	if (site && hit_settings(hit)->records_values && has_recorded_values(site, is_at_end)) {
+		put_with_values(hit->thread,
+				put_values(hit->thread, hit->registers, site, is_at_end),
+				ITEM_SPAN + role, now, is_at_end ? frame->start_time : 0, payload);
+		return;
+	}
+	if (!ring_find_room(hit->thread))
 		return;
 	if (role_needs_extra(role))
 		ring_put_long(hit->thread, ITEM_SPAN + role, now, frame->start_time, payload);
 	else
 		ring_put(hit->thread, ITEM_SPAN + role, now, payload);
+}
+
+SHARED void hit_record(struct hit *hit, enum site_role role, const struct frame *frame,
+		       uint64_t now)
+{
+	bool has_site = hit->hook && (role == ROLE_FUTURE_START || role == ROLE_FUTURE_END);
+
+	hit_record_at(hit, has_site ? &site_of(hit->hook)->spec : NULL, role, frame, now);
 }
 
 /* These pass copies, so that the caller's frame can stay in registers. */

@@ -152,8 +152,7 @@ bool ring_make_room(struct thread_state *thread)
 
 void ring_tell_time(struct thread_state *thread)
 {
-	if (thread->ring.generation && thread->ring.generation == runtime.identity->generation &&
-	    thread->ring.shared &&
+	if (ring_if_open(thread) &&
 	    (ring_has_room(thread) || (!thread->ring.is_dropping && ring_make_room(thread))))
 		tell_name(thread, true);
 }

@@ -12,12 +12,25 @@ SHARED bool ring_has_room(struct thread_state *thread)
 		      (int64_t)thread->ring.shared->head < (int64_t)thread->ring.limit);
 }
 
+/* NULL unless the thread has one in this process. */
+SHARED struct ring *ring_if_open(const struct thread_state *thread)
+{
+	return thread->ring.generation && thread->ring.generation == runtime.identity->generation
+		       ? thread->ring.shared
+		       : NULL;
+}
+
 /* Whether the caller is a child that runs beside the thread. Its hits are a gap, which this posts.
  */
 bool is_concurrent_child(const struct thread_state *thread);
 
 /* Waits a bounded time for the writer. If that fails, it counts one event as lost. */
 bool ring_make_room(struct thread_state *thread);
+
+SHARED bool ring_find_room(struct thread_state *thread)
+{
+	return ring_has_room(thread) || ring_make_room(thread);
+}
 
 SHARED void ring_fill(struct thread_state *thread, uint64_t position, enum item_kind kind,
 		      uint64_t time, uint64_t payload)

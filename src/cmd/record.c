@@ -94,6 +94,7 @@ static int start(struct recording_run *run, struct error *err)
 
 	options->target.output_path = run->options->paging.output_path;
 	options->engine.recorder = run->recorder;
+	run->recorder->has_values = run->options->keeps_values;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
 	if (session_start(&run->session, target_open(&options->target, run->messages, err),

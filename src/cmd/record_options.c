@@ -16,6 +16,7 @@ static const char examples[] =
 	"  rust_perf record ./program input.txt               every call of a release binary\n"
 	"  rust_perf record --cargo --release -- input.txt    build, and record every call\n"
 	"  rust_perf live -F 'vm::Range::getitem' -D 2 ./vm   show two levels under a function\n"
+	"  rust_perf live --values -F parse ./program         with arguments and results\n"
 	"  rust_perf record -b '*' -n server -d 10            the spans of a running program\n";
 
 static const struct option_spec specs[] = {
@@ -23,6 +24,8 @@ static const struct option_spec specs[] = {
 	 SETS_FLAG(struct record_options, adds_calls)},
 	{0, "no-calls", NULL, "record only the spans of an instrumented program",
 	 SETS_FLAG(struct record_options, skips_calls)},
+	{0, "values", NULL, "keep arguments and results, for replay and timelines",
+	 SETS_FLAG(struct record_options, keeps_values)},
 	{0},
 };
 
@@ -49,6 +52,10 @@ static int check_combinations(const struct record_options *options, struct error
 	if (options->adds_calls && options->skips_calls)
 		return fail_usage_with(err, "leave one out",
 				       "--calls and --no-calls contradict each other");
+	if (options->keeps_values &&
+	    (run->engine.choice == ENGINE_KERNEL || run->engine.attach_method))
+		return fail_usage_with(err, "leave out --engine and --attach",
+				       "--values needs the in-process engine");
 	if (!span_request_is_set(&run->spans) && !run->spans.calls)
 		return fail_usage_with(
 			err,
@@ -101,6 +108,7 @@ int record_options_parse(struct record_options *options, bool is_live, int argc,
 	options->paging.stays_root = options->run.stays_root;
 	options->filter_text = filter_rules_text(&options->rules);
 	options->run.engine.query.settings.is_recording = options->run.spans.minds_nesting = true;
+	options->run.engine.query.settings.records_values = options->keeps_values;
 	options->run.target.launch.sends_output_to_stderr =
 		!is_live && options->paging.output_path &&
 		names_standard_output(options->paging.output_path);

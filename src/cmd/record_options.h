@@ -12,6 +12,7 @@ struct record_options {
 	struct paging paging;
 	bool adds_calls;
 	bool skips_calls;
+	bool keeps_values;
 };
 
 /* Builds the program if --cargo asks for it. Returns 1 after showing the help, 0 otherwise, or -1.

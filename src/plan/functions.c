@@ -415,7 +415,8 @@ void hook_named_functions(struct span_set *spans, struct hooked_file *file, bool
 	search.namesakes->has_values |=
 		request->is_only_listed ||
 		(spans->request->query && (query_has_names(spans->request->query) ||
-					   spans->request->query->settings.tracks_calls));
+					   spans->request->query->settings.tracks_calls ||
+					   spans->request->query->settings.records_values));
 	search.go_code = find_go_code(file->binary->file);
 	try_all_symbols(&search);
 	for (size_t i = 0; i < request->patterns.count; i++) {

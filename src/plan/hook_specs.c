@@ -123,13 +123,15 @@ bool action_reads_values(struct planned_action planned)
 	const struct hook_action *action = planned.action;
 	const struct hook_group *group = &planned.file->groups.items[action->group];
 
+	if (group->action == ACTION_TRACE)
+		return action->values;
 	if (group->action != ACTION_TIME)
 		return group->action == ACTION_PROBE || group->action == ACTION_COUNT_ALLOCATION ||
 		       group->action == ACTION_TIME_SYSTEM_CALL;
 	/* The end of a tail call is read by the spec of its jump, from the registers of any exit.
 	 */
 	return action->values ||
-	       (action->exit && (query_reads_at_end(query) ||
+	       (action->exit && (query_reads_at_end(query) || query->settings.records_values ||
 				 (group->kind == GROUP_COPY && action->exit > EXIT_RETURN))) ||
 	       (action->is_entry && (query->settings.condition_count ||
 				     (query->settings.tracks_calls & TRACKS_DETAILS)));

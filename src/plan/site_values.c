@@ -1,9 +1,24 @@
 #include "plan/site_values.h"
 
+#include <dwarf.h>
 #include <string.h>
 
+#include "base/system_names.h"
 #include "core/machine.h"
 #include "plan/value_scopes.h"
+
+enum { MOST_NAMED_ERRORS = 256 };
+
+/* What the actions of one file share while they are planned. */
+struct file_planning {
+	direct_calls calls;
+	/* For --values: the traced functions that have types, and those that have none. */
+	size_t typed_count;
+	size_t untyped_count;
+	/* The first span that has none, plus one; and whether there are others. */
+	uint32_t untyped_span;
+	bool has_more_untyped_spans;
+};
 
 /* The values of one action, while they are compiled. */
 struct planning {
@@ -11,13 +26,20 @@ struct planning {
 	const struct query *query;
 	struct messages *messages;
 	struct action_scope opened;
-	/* NULL for a system call. */
+	/* These three are NULL for a system call. */
 	const struct hooked_file *file;
+	struct file_planning *shared;
 	const struct hook_action *action;
 	uint32_t span;
 	bool is_at_end;
 	struct site_values values;
+	size_t recorded_count;
 };
+
+static const struct hook_group *planned_group(const struct planning *planning)
+{
+	return planning->file ? &planning->file->groups.items[planning->action->group] : NULL;
+}
 
 static struct compiled_value failing_value(void)
 {
@@ -123,8 +145,7 @@ static enum value_fault compile_source(struct planning *planning, const struct s
 	static const enum value_form contexts[] = {
 		[SOURCE_PID] = VALUE_PID, [SOURCE_TID] = VALUE_TID, [SOURCE_COMM] = VALUE_COMM};
 	const struct expression *expression = &source->expression;
-	const struct hook_group *group =
-		planning->file ? &planning->file->groups.items[planning->action->group] : NULL;
+	const struct hook_group *group = planned_group(planning);
 
 	*value = (struct compiled_value){0};
 	switch (source->kind) {
@@ -223,7 +244,7 @@ static void keep(struct planning *planning, size_t *count, const char *name,
 {
 	char *valid CLEANUP(free) = text_valid(name, strlen(name));
 
-	if (*count == MAX_KEPT_VALUES)
+	if (*count == (planning->query->settings.records_values ? MAX_ARGUMENTS : MAX_KEPT_VALUES))
 		notation_free(&value.notation);
 	else if (store(planning, VALUE_OF_KEPT + *count, value) ||
 		 store(planning, VALUE_OF_KEPT + *count, failing_value()))
@@ -248,6 +269,123 @@ static void plan_kept_values(struct planning *planning, bool has_parameters)
 			     compile_parameter(scope, parameter));
 }
 
+static void record_value(struct planning *planning, const char *name, struct compiled_value value)
+{
+	size_t count = planning->recorded_count;
+
+	/* A function that is only one jump or return has its result at the same action. */
+	if (count == MAX_ARGUMENTS - 1 && !planning->is_at_end && planning->file &&
+	    planning->action->exit)
+		notation_free(&value.notation);
+	else
+		keep(planning, &planning->recorded_count, name, value);
+	if (count == planning->recorded_count && !planning->is_at_end)
+		planning->values.kept_arguments = KEEPS_SOME_ARGUMENTS;
+}
+
+/* In hexadecimal, since nothing tells how many of its bits count, or whether one is a sign. */
+static struct compiled_value as_register(struct compiled_value value)
+{
+	value.number_kind = LABEL_UNSIGNED;
+	value.notation.kind = NOTATION_POINTER;
+	notation_add_name(&value.notation, 0, "0");
+	return value;
+}
+
+static void record_numbered_arguments(struct planning *planning, bool are_registers)
+{
+	const struct value_scope *scope = &planning->opened.scope;
+
+	for (size_t i = 0; i < scope->argument_count; i++) {
+		char *name CLEANUP(free) = format_string("arg%zu", i);
+		struct compiled_value value = compile_operand(&scope->arguments[i]);
+
+		warn_of_argument(&planning->opened.arguments, i, planning->messages);
+		record_value(planning, name, are_registers ? as_register(value) : value);
+	}
+}
+
+/* With those that have no name, and one for `...`. */
+static size_t count_parameters(Dwarf_Die *function)
+{
+	size_t count = 0;
+
+	FOR_EACH_CHILD (child, function)
+		count += dwarf_tag(&child) == DW_TAG_formal_parameter ||
+			 dwarf_tag(&child) == DW_TAG_unspecified_parameters;
+	return count;
+}
+
+static void record_parameters(struct planning *planning)
+{
+	struct value_scope *scope = &planning->opened.scope;
+
+	VEC_FOR (variable, scope->variables)
+		record_value(planning, variable->name, compile_variable(scope, variable));
+	VEC_FOR (parameter, scope->parameters)
+		if (!parameter->is_alias)
+			record_value(planning, parameter->name,
+				     compile_parameter(scope, parameter));
+	if (!planning->is_at_end &&
+	    count_parameters(&scope->function) > scope->variables.count + scope->parameters.count)
+		planning->values.kept_arguments = KEEPS_SOME_ARGUMENTS;
+}
+
+static void record_result(struct planning *planning, bool is_register)
+{
+	struct value_scope *scope = &planning->opened.scope;
+	struct compiled_value value = compile_result(scope);
+
+	for (int number = 1; scope->result == RESULT_OF_KERNEL && number < MOST_NAMED_ERRORS;
+	     number++) {
+		char *name CLEANUP(free) =
+			errno_name(number) ? format_string("-%s", errno_name(number)) : NULL;
+
+		value.notation.kind = NOTATION_ENUM;
+		if (name)
+			notation_add_name(&value.notation, (uint64_t)-number, name);
+	}
+	if (value.form)
+		record_value(planning, "result", is_register ? as_register(value) : value);
+}
+
+static void note_types(struct planning *planning, bool has_types)
+{
+	struct file_planning *shared = planning->shared;
+
+	if (planned_group(planning)->action == ACTION_TRACE) {
+		*(has_types ? &shared->typed_count : &shared->untyped_count) +=
+			!planning->is_at_end;
+	} else if (!has_types && !planning->is_at_end) {
+		shared->untyped_span = shared->untyped_span ?: planning->span + 1;
+		shared->has_more_untyped_spans |= shared->untyped_span != planning->span + 1;
+	}
+}
+
+/* With no types, a function that was asked for keeps its registers, and any other nothing. */
+static void plan_recorded_values(struct planning *planning)
+{
+	const struct value_scope *scope = &planning->opened.scope;
+	const struct hook_group *group = planned_group(planning);
+	bool is_function = group && group->kind != GROUP_PROBES;
+	bool has_types = is_function ? scope->function.addr && scope->has_all_names
+				     : scope->parameters.count > 0;
+
+	if (is_function)
+		note_types(planning, has_types);
+	if (is_function && !has_types &&
+	    (group->action == ACTION_TRACE || group->kind == GROUP_COPY))
+		return;
+	if (!planning->is_at_end)
+		planning->values.kept_arguments = KEEPS_ALL_ARGUMENTS;
+	if (scope->result)
+		record_result(planning, is_function && !has_types);
+	else if (has_types)
+		record_parameters(planning);
+	else
+		record_numbered_arguments(planning, !group || is_function);
+}
+
 /* All that is read at a start, or all at an end. */
 static void plan_phase(struct planning *planning, enum site_role role)
 {
@@ -265,6 +403,8 @@ static void plan_phase(struct planning *planning, enum site_role role)
 	    (query->settings.tracks_calls & TRACKS_DETAILS))
 		plan_kept_values(planning,
 				 planning->file && !action_site(planning->file, planning->action));
+	else if (role <= ROLE_INSTANT && query->settings.records_values)
+		plan_recorded_values(planning);
 }
 
 uint32_t add_site_values(struct hooked_file *file, const struct site_values *values)
@@ -299,6 +439,8 @@ struct site_values plan_system_call_values(struct span_set *spans, uint32_t span
 
 static bool reads_at(const struct query *query, bool is_at_end)
 {
+	if (query->settings.records_values)
+		return true;
 	if (is_at_end)
 		return query_reads_at_end(query);
 	return query->by.kind || query->settings.condition_count ||
@@ -321,15 +463,21 @@ static void plan_role(struct planning *planning, struct hooked_file *file, enum 
 	/* Most functions of a large run have nothing to read. */
 	if (!site && query->by.kind == SOURCE_LABEL && query->labels_are_optional &&
 	    pairing != PAIR_BY_KEY && !query->settings.condition_count &&
-	    !query->settings.tracks_calls)
+	    !query->settings.tracks_calls && !query->settings.records_values)
 		return;
 	action_scope_open(&planning->opened, planning->spans, file, planning->action,
 			  planning->is_at_end,
 			  query_has_names(query) ||
-				  (!site && (query->settings.tracks_calls & TRACKS_DETAILS)));
+				  (!site && ((query->settings.tracks_calls & TRACKS_DETAILS) ||
+					     query->settings.records_values)),
+			  &planning->shared->calls);
 	if (pairing == PAIR_BY_KEY)
 		plan_source(planning, VALUE_OF_KEY, &query->keys[planning->is_at_end]);
-	plan_phase(planning, role);
+	/* --by and --where apply only to spans. */
+	if (planned_group(planning)->action == ACTION_TRACE)
+		plan_recorded_values(planning);
+	else
+		plan_phase(planning, role);
 	action_scope_free(&planning->opened);
 }
 
@@ -375,26 +523,74 @@ static void keep_result_address(struct hooked_file *file, struct hook_action *ac
 	action->values = add_site_values(file, &values);
 }
 
+static bool reads_values(const struct query *query, const struct hook_group *group)
+{
+	return !group->obstacle && (span_of_group(group) != NO_SPAN ||
+				    (query->settings.records_values &&
+				     group->action == ACTION_TRACE && has_own_id(group)));
+}
+
+static void warn_of_missing_types(const struct span_set *spans, const struct hooked_file *file,
+				  size_t first_group, const struct file_planning *shared,
+				  struct messages *messages)
+{
+	static const char advice[] = "build with -g, or with debug = 2 in Cargo";
+	const char *path = file->binary->path;
+
+	if (shared->untyped_span)
+		warn_user(
+			messages,
+			"%s%s no types in the debug information, so a call keeps only its registers, whether it uses them or not, and an inlined one nothing",
+			spans->spans.items[shared->untyped_span - 1].id,
+			shared->has_more_untyped_spans ? " and others have" : " has");
+	if (shared->untyped_count && !shared->typed_count)
+		warn_user(
+			messages,
+			"the calls of %s keep no values, since no debug information has their types; %s, or name a function with -f for its registers",
+			path, advice);
+	else if (shared->untyped_count)
+		explain(messages,
+			"%zu functions of %s keep no values, since no debug information has their types; %s",
+			shared->untyped_count, path, advice);
+	for (size_t i = first_group; i < file->groups.count; i++) {
+		if (file->groups.items[i].kind != GROUP_ANNOUNCER)
+			continue;
+		warn_user(
+			messages,
+			"the calls of %s keep no values, since -finstrument-functions tells of them only after they have begun; build without it",
+			path);
+		break;
+	}
+}
+
 void plan_values(struct span_set *spans, struct hooked_file *file, struct messages *messages)
 {
 	const struct query *query = spans->request->query;
 	struct int_map returning_groups CLEANUP_IN_PLACE(int_map_free) = {0};
+	struct file_planning shared = {0};
 	size_t first = TAKE_LEAVING(file->valued_groups, file->groups.count);
 	bool is_needed = query && first < file->groups.count &&
 			 (reads_at(query, false) || reads_at(query, true) || query->keys->kind);
 
+	/* It may have been opened for the places of probes, without what values need. */
+	if (is_needed && query->settings.records_values && !file->binary->code.namesakes.has_values)
+		file_forget_names(file);
 	for (size_t i = 0; is_needed && i < file->actions.count; i++) {
 		struct hook_action *action = &file->actions.items[i];
 		const struct hook_group *group = &file->groups.items[action->group];
 
-		if (action->group >= first && span_of_group(group) != NO_SPAN && !group->obstacle)
-			plan_action((struct planning){spans, query, messages, .file = file}, file,
-				    action, &returning_groups);
+		if (action->group >= first && reads_values(query, group))
+			plan_action((struct planning){spans, query, messages, .file = file,
+						      .shared = &shared},
+				    file, action, &returning_groups);
 	}
 	for (size_t i = 0; returning_groups.count > 0 && i < file->actions.count; i++)
 		if (file->actions.items[i].is_entry &&
 		    int_map_get(&returning_groups, file->actions.items[i].group))
 			keep_result_address(file, &file->actions.items[i]);
+	if (is_needed && messages && query->settings.records_values)
+		warn_of_missing_types(spans, file, first, &shared, messages);
+	VEC_FREE(shared.calls);
 	VEC_FREE(file->new_copies);
 }
 
@@ -485,5 +681,7 @@ const char *values_need_agent(const struct span_set *spans)
 	for (size_t use = 0; use < VALUE_OF_KEPT; use++)
 		if (spans->value_findings[use].need_of_agent)
 			return spans->value_findings[use].need_of_agent;
-	return NULL;
+	return spans->request->query && spans->request->query->settings.records_values
+		       ? "is recorded"
+		       : NULL;
 }

@@ -6,6 +6,8 @@
 #include "core/machine.h"
 #include "elf/demangle.h"
 #include "plan/hook_specs.h"
+#include "plan/import_hooks.h"
+#include "plan/import_parameters.h"
 #include "plan/system_call_parameters.h"
 #include "values/results.h"
 
@@ -60,29 +62,44 @@ static uint32_t registers_read_after(struct code_map *map, uint64_t address)
 	return read;
 }
 
-/* A compiler leaves out no part of a result that some caller uses. */
-static bool callers_read(struct hooked_file *file, uint64_t function, const struct location *result)
+static void list_direct_calls(struct hooked_file *file, direct_calls *calls)
 {
-	const struct branch_targets *branch_targets = file_branch_targets(file, true);
+	uint64_t start = file_branch_targets(file, true)->start;
+
+	VEC_FOR (edge, file->edges) {
+		uint64_t target = start + (uint64_t)edge->to;
+
+		if (edge->is_call)
+			*VEC_PUSH(*calls) = (struct direct_call){
+				is_own_code(&file->map.sections, target)
+					? target
+					: code_map_fixed_slot(&file->map, target),
+				start + edge->from + edge->length};
+	}
+	VEC_SORT_BY(*calls, callee);
+}
+
+/* A compiler leaves out no part of a result that some caller uses. */
+static bool callers_read(struct hooked_file *file, direct_calls *calls, uint64_t function,
+			 const struct location *result)
+{
 	uint64_t unread = 0;
 
+	if (calls->count == 0)
+		list_direct_calls(file, calls);
 	for (const struct piece *piece = result->pieces; piece < result->pieces + result->count;
 	     piece++)
 		if (piece->kind == PIECE_IS_NUMBER)
 			unread |= 1ULL << MIN(piece->steps.items->detail, 63);
-	VEC_FOR (edge, file->edges) {
-		uint64_t target = branch_targets->start + (uint64_t)edge->to;
-
-		if (unread && edge->is_call &&
-		    (target == function || (!is_own_code(&file->map.sections, target) &&
-					    code_map_fixed_slot(&file->map, target) == function)))
-			unread &= ~(uint64_t)registers_read_after(
-				&file->map, branch_targets->start + edge->from + edge->length);
-	}
+	for (size_t i = VEC_INDEX(*calls, callee, function);
+	     unread && i < calls->count && calls->items[i].callee == function; i++)
+		unread &=
+			~(uint64_t)registers_read_after(&file->map, calls->items[i].return_address);
 	return !unread;
 }
 
-static void describe_result(struct value_scope *scope, struct hooked_file *file, uint64_t function)
+static void describe_result(struct value_scope *scope, struct hooked_file *file,
+			    direct_calls *calls, uint64_t function)
 {
 	const struct symbol *symbol = symbol_table_find(file_symbols(file), function);
 	const char *raw = symbol ? symbol->raw : "";
@@ -97,11 +114,11 @@ static void describe_result(struct value_scope *scope, struct hooked_file *file,
 	struct location result =
 		result_location(scope->place.info, type, scope->result == RESULT_OF_RUST);
 
-	if (!callers_read(file, function, &result))
+	if (!callers_read(file, calls, function, &result))
 		scope->result_obstacle = "no caller uses it, so the compiler may have left it out";
 }
 
-static void open_function(struct value_scope *scope, struct hooked_file *file,
+static void open_function(struct value_scope *scope, struct hooked_file *file, direct_calls *calls,
 			  const struct hook_group *group, bool is_at_return)
 {
 	const Dwarf_Die *function = debug_info_function_at(scope->place.info, group->function);
@@ -113,7 +130,7 @@ static void open_function(struct value_scope *scope, struct hooked_file *file,
 	scope->place.address = group->function;
 	scope->place.is_entry = !is_at_return;
 	if (is_at_return)
-		describe_result(scope, file, group->function);
+		describe_result(scope, file, calls, group->function);
 	else
 		list_parameters(&scope->function, &scope->variables);
 }
@@ -129,6 +146,8 @@ static char *title_of(const struct span_set *spans, struct hooked_file *file,
 
 	if (site)
 		return format_string("%s:%s", site->provider, site->name);
+	if (group->action == ACTION_TRACE)
+		return copy_string("a recorded function");
 	if (symbol)
 		return format_string("%s%s", action->is_entry ? "" : "the return of ",
 				     symbol_name(symbol));
@@ -137,7 +156,7 @@ static char *title_of(const struct span_set *spans, struct hooked_file *file,
 
 void action_scope_open(struct action_scope *opened, const struct span_set *spans,
 		       struct hooked_file *file, const struct hook_action *action, bool is_at_end,
-		       bool has_names)
+		       bool has_names, direct_calls *calls)
 {
 	const struct hook_group *group = &file->groups.items[action->group];
 	const struct site *site = action_site(file, action);
@@ -150,15 +169,20 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 	scope->has_all_names = group->kind == GROUP_IMPORT;
 	if (group->kind == GROUP_COPY && is_at_end)
 		scope->result_obstacle = "it was inlined";
-	if (!has_names || group->kind == GROUP_IMPORT || (file_symbols(file), !file->is_read))
+	if (!has_names ||
+	    (group->kind == GROUP_IMPORT && !spans->request->query->settings.records_values) ||
+	    (file_symbols(file), !file->is_read))
 		return;
 	scope->place = (struct code_place){file_debug_info(file, true), file_map(file),
 					   site ? site->address : action->address,
 					   .address = site ? site->address : action->address};
 	if (site) {
 		list_variables_at(&scope->place, &scope->variables);
+	} else if (group->kind == GROUP_IMPORT) {
+		open_declaration(scope, text_after(opened->title, IMPORT_PREFIX) ?: opened->title,
+				 is_at_end);
 	} else if (group->kind != GROUP_COPY) {
-		open_function(scope, file, group, is_at_return);
+		open_function(scope, file, calls, group, is_at_return);
 	} else if (!is_at_end && !spans->spans.items[group->id].is_polled) {
 		scope->function = VEC_FIND(file->new_copies, group, action->group)->entry;
 		scope->has_all_names = unit_has_types(&scope->function);

@@ -14,6 +14,8 @@ struct filtered_call {
 	uint32_t levels_left;
 	bool is_shown;
 	bool is_muted;
+	/* Set only until it is announced. */
+	struct call_values *arguments;
 };
 
 char *filter_rules_text(const struct filter_rules *rules)
@@ -100,15 +102,18 @@ static inline void judge(const struct filter_rules *rules, const struct filtered
 static inline void announce(struct call_filter *filter, event_list *passed)
 {
 	for (; filter->announced < filter->calls.count; filter->announced++) {
-		const struct filtered_call *call = &filter->calls.items[filter->announced];
+		struct filtered_call *call = &filter->calls.items[filter->announced];
 
-		if (call->is_shown)
-			event_set(VEC_PUSH(*passed), EVENT_ENTER, call->start_ns, call->name, 0,
-				  call->inner_depth - 1);
+		if (!call->is_shown)
+			continue;
+		event_set(VEC_PUSH(*passed), EVENT_ENTER, call->start_ns, call->name, 0,
+			  call->inner_depth - 1);
+		VEC_LAST(*passed)->values = TAKE(call->arguments);
 	}
 }
 
-static inline void enter(struct call_filter *filter, uint32_t name, event_list *passed)
+/* These three take the values out of the event, unless they leave it out. */
+static inline void enter(struct call_filter *filter, struct event *event, event_list *passed)
 {
 	if (filter->calls.count == MAX_CALL_DEPTH) {
 		filter->excess_depth++;
@@ -117,13 +122,14 @@ static inline void enter(struct call_filter *filter, uint32_t name, event_list *
 
 	struct filtered_call *call = VEC_PUSH(filter->calls);
 
-	judge(filter->rules, filter->calls.count > 1 ? call - 1 : NULL, name, call);
+	judge(filter->rules, filter->calls.count > 1 ? call - 1 : NULL, event->name, call);
+	call->arguments = call->is_shown ? TAKE(event->values) : NULL;
 	call->start_ns = filter->latest_ns;
 	if (!filter->rules->shortest_ns)
 		announce(filter, passed);
 }
 
-static inline void leave(struct call_filter *filter, enum event_kind kind, event_list *passed)
+static inline void leave(struct call_filter *filter, struct event *event, event_list *passed)
 {
 	if (filter->excess_depth > 0 || filter->calls.count == 0) {
 		filter->excess_depth -= filter->excess_depth > 0;
@@ -136,27 +142,30 @@ static inline void leave(struct call_filter *filter, enum event_kind kind, event
 	if (call->is_shown && (duration_ns >= filter->rules->shortest_ns ||
 			       filter->announced == filter->calls.count)) {
 		announce(filter, passed);
-		event_set(VEC_PUSH(*passed), kind, filter->latest_ns, call->name, duration_ns,
-			  call->inner_depth - 1);
+		event_set(VEC_PUSH(*passed), event->kind, filter->latest_ns, call->name,
+			  duration_ns, call->inner_depth - 1);
+		VEC_LAST(*passed)->values = TAKE(event->values);
+	} else if (call->arguments) {
+		free(call->arguments);
 	}
 	filter->calls.count--;
 	filter->announced = MIN(filter->announced, filter->calls.count);
 }
 
-static void pass_lone_event(struct call_filter *filter, struct event event, event_list *passed)
+static void pass_lone_event(struct call_filter *filter, struct event *event, event_list *passed)
 {
 	const struct filtered_call *outer = filter->calls.count ? VEC_LAST(filter->calls) : NULL;
 	struct filtered_call call = {.is_shown = true};
 
-	if (event.kind != EVENT_LOST)
-		judge(filter->rules, outer, event.name, &call);
+	if (event->kind != EVENT_LOST)
+		judge(filter->rules, outer, event->name, &call);
 	if (!call.is_shown ||
-	    (event.kind != EVENT_LOST && event.duration_ns < filter->rules->shortest_ns))
+	    (event->kind != EVENT_LOST && event->duration_ns < filter->rules->shortest_ns))
 		return;
 	announce(filter, passed);
-	event.time_ns = filter->latest_ns;
-	event.depth = outer ? outer->inner_depth : 0;
-	*VEC_PUSH(*passed) = event;
+	event_set(VEC_PUSH(*passed), event->kind, filter->latest_ns, event->name,
+		  event->duration_ns, outer ? outer->inner_depth : 0);
+	VEC_LAST(*passed)->values = TAKE(event->values);
 }
 
 /* Takes the calls that all pass, with its state in registers. Returns the first event that it left.
@@ -173,17 +182,18 @@ static const struct event *run_unfiltered(struct call_filter *filter, const stru
 	for (; event < end; event++) {
 		now_ns = MAX(now_ns, event->time_ns);
 		if (event->kind == EVENT_ENTER && depth < room) {
-			event_set(to++, EVENT_ENTER, now_ns, event->name, 0, depth);
-			calls[depth] = (struct filtered_call){now_ns,	  event->name, depth + 1,
-							      UINT32_MAX, true,	       false};
+			event_set(to, EVENT_ENTER, now_ns, event->name, 0, depth);
+			calls[depth] = (struct filtered_call){now_ns, event->name, depth + 1,
+							      UINT32_MAX, .is_shown = true};
 			depth++;
 		} else if (event->kind == EVENT_EXIT && depth > 0) {
 			depth--;
-			event_set(to++, EVENT_EXIT, now_ns, calls[depth].name,
+			event_set(to, EVENT_EXIT, now_ns, calls[depth].name,
 				  now_ns - calls[depth].start_ns, depth);
 		} else {
 			break;
 		}
+		to++->values = event->values;
 	}
 	passed->count = (size_t)(to - passed->items);
 	filter->announced = filter->calls.count = depth;
@@ -201,13 +211,18 @@ void call_filter_run(struct call_filter *filter, const struct event *events, siz
 		if (passes_all && !filter->excess_depth &&
 		    (event = run_unfiltered(filter, event, end, passed)) == end)
 			return;
+
+		struct event own = *event;
+
 		filter->latest_ns = MAX(filter->latest_ns, event->time_ns);
 		if (event->kind == EVENT_ENTER)
-			enter(filter, event->name, passed);
+			enter(filter, &own, passed);
 		else if (event_closes_call(event))
-			leave(filter, event->kind, passed);
+			leave(filter, &own, passed);
 		else if (event->kind != EVENT_LOST || event->duration_ns > 0)
-			pass_lone_event(filter, *event, passed);
+			pass_lone_event(filter, &own, passed);
+		if (own.values)
+			free(own.values);
 	}
 }
 
@@ -215,10 +230,12 @@ void call_filter_finish(struct call_filter *filter, event_list *passed)
 {
 	filter->excess_depth = 0;
 	while (filter->calls.count > 0)
-		leave(filter, EVENT_UNFINISHED, passed);
+		leave(filter, &(struct event){.kind = EVENT_UNFINISHED}, passed);
 }
 
 void call_filter_free(struct call_filter *filter)
 {
+	VEC_FOR (call, filter->calls)
+		free(call->arguments);
 	VEC_FREE(filter->calls);
 }

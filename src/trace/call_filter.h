@@ -38,7 +38,10 @@ struct call_filter {
 	uint64_t latest_ns;
 };
 
-/* Appends what passes. Any input gives well-nested events, whose time never goes back. */
+/*
+ * Appends what passes, and takes the values of all. Any input gives well-nested events, whose time
+ * never goes back.
+ */
 void call_filter_run(struct call_filter *filter, const struct event *events, size_t count,
 		     event_list *passed);
 /* Closes the open calls as unfinished. */

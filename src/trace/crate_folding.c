@@ -66,6 +66,8 @@ void crate_folding_run(struct crate_folding *folding, const struct name_table *n
 		}
 		if (!is_folded)
 			*to++ = *event;
+		else
+			free(event->values);
 	}
 	events->count = (size_t)(to - events->items);
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/memory.h"
+#include "trace/call_values.h"
 
 /* The numbers are part of the file format. */
 enum event_kind {
@@ -33,6 +34,9 @@ struct event {
 	uint32_t name;
 	uint32_t kind : 8;
 	uint32_t depth : 24;
+	/* It owns them. An entry has the arguments, an exit the result, and a detached span both.
+	 */
+	struct call_values *values;
 };
 
 typedef VEC(struct event) event_list;
@@ -46,6 +50,13 @@ static inline void event_set(struct event *event, enum event_kind kind, uint64_t
 	event->name = name;
 	event->kind = kind;
 	event->depth = depth;
+	event->values = NULL;
+}
+
+static inline void events_free_values(const struct event *events, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		free(events[i].values);
 }
 
 static inline bool event_closes_call(const struct event *event)

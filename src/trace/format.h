@@ -22,7 +22,14 @@ struct recording_header {
 	uint32_t unused;
 };
 
-enum chunk_kind { CHUNK_NOTE = 1, CHUNK_NAMES, CHUNK_EVENTS, CHUNK_FRAMES, CHUNK_STACKS };
+enum chunk_kind {
+	CHUNK_NOTE = 1,
+	CHUNK_NAMES,
+	CHUNK_EVENTS,
+	CHUNK_FRAMES,
+	CHUNK_STACKS,
+	CHUNK_VALUES
+};
 
 /* One zstd frame with a checksum of its own follows. */
 struct chunk_header {

@@ -9,7 +9,12 @@
 /* A guard ends its span inside its own drop function, which returns at once. */
 #define MAX_STRETCH_NS ((uint64_t)(20 * NS_PER_US))
 
-enum { MAX_HELD_EVENTS = 1 << 20, MAX_TAIL_CALLS = 64, STRUCK_OUT = 0xff };
+enum {
+	MAX_HELD_EVENTS = 1 << 20,
+	MAX_TAIL_CALLS = 64,
+	MAX_PENDING_RESULTS = 256,
+	STRUCK_OUT = 0xff
+};
 
 struct open_span {
 	uint32_t name;
@@ -21,10 +26,45 @@ struct open_span {
 	/* That of the exit which is kept ready for it since it jumped away, or 0. */
 	uint64_t spare_exit;
 	size_t calls_outside;
+	/* The first is a copy of its entry's, in case it turns out detached. */
+	struct call_values *arguments;
+	struct call_values *result;
 };
+
+struct pending_result {
+	uint32_t position;
+	uint32_t callee;
+	struct call_values *values;
+};
+
+static void remove_span(struct nester *nester, size_t index)
+{
+	free(nester->spans.items[index].arguments);
+	free(nester->spans.items[index].result);
+	VEC_REMOVE(nester->spans, index);
+}
+
+static void forget_result(struct nester *nester, size_t index)
+{
+	free(nester->results.items[index].values);
+	VEC_REMOVE(nester->results, index);
+}
+
+static void forget_results_at(struct nester *nester, uint32_t position)
+{
+	for (size_t i = nester->results.count; i-- > 0;)
+		if (nester->results.items[i].position == position)
+			forget_result(nester, i);
+}
 
 void nester_free(struct nester *nester)
 {
+	while (nester->spans.count > 0)
+		remove_span(nester, nester->spans.count - 1);
+	while (nester->results.count > 0)
+		forget_result(nester, nester->results.count - 1);
+	events_free_values(nester->events.items, nester->events.count);
+	VEC_FREE(nester->results);
 	VEC_FREE(nester->events);
 	VEC_FREE(nester->calls);
 	VEC_FREE(nester->spans);
@@ -45,7 +85,7 @@ static bool end_at_jump(struct nester *nester, size_t index)
 		return false;
 	nester->events.items[span->spare_exit - nester->events_taken].kind = EVENT_EXIT;
 	nester->spans_cut_short++;
-	VEC_REMOVE(nester->spans, index);
+	remove_span(nester, index);
 	note_spans_changed(nester);
 	return true;
 }
@@ -57,14 +97,20 @@ static void withdraw(struct nester *nester, size_t index)
 
 	if (end_at_jump(nester, index))
 		return;
-	if (span->state == SPAN_ENDED)
+	if (span->state == SPAN_ENDED) {
 		nester_add(nester, EVENT_DETACHED, MAX(nester->latest_ns, span->end_ns), span->name,
 			   span->end_ns - span->start_ns);
+		nester_add_values(nester,
+				  call_values_join(TAKE(span->arguments), TAKE(span->result)));
+	}
 	span->state = SPAN_WITHDRAWN;
 	if (span->position >= nester->events_taken) {
-		nester->events.items[span->position - nester->events_taken].kind = STRUCK_OUT;
+		struct event *entry = &nester->events.items[span->position - nester->events_taken];
+
+		entry->kind = STRUCK_OUT;
+		free(TAKE(entry->values));
 		nester->has_gaps = true;
-		VEC_REMOVE(nester->spans, index);
+		remove_span(nester, index);
 	}
 }
 
@@ -73,7 +119,7 @@ static void close_spans(struct nester *nester, uint64_t time_ns, bool is_forced)
 {
 	while (nester->spans.count > 0 &&
 	       VEC_LAST(nester->spans)->calls_outside >= nester->calls.count) {
-		const struct open_span *span = VEC_LAST(nester->spans);
+		struct open_span *span = VEC_LAST(nester->spans);
 
 		if (span->state == SPAN_OPEN && !is_forced)
 			break;
@@ -81,7 +127,8 @@ static void close_spans(struct nester *nester, uint64_t time_ns, bool is_forced)
 		    (span->state == SPAN_ENDED && time_ns <= span->end_ns + MAX_STRETCH_NS)) {
 			nester_add(nester, span->state == SPAN_ENDED ? EVENT_EXIT : EVENT_WITHDRAWN,
 				   time_ns, 0, 0);
-			nester->spans.count--;
+			nester_add_values(nester, TAKE(span->result));
+			remove_span(nester, nester->spans.count - 1);
 		} else {
 			withdraw(nester, nester->spans.count - 1);
 		}
@@ -89,14 +136,20 @@ static void close_spans(struct nester *nester, uint64_t time_ns, bool is_forced)
 	note_spans_changed(nester);
 }
 
+static void close_call(struct nester *nester, enum event_kind kind, uint64_t time_ns,
+		       struct call_values *result)
+{
+	close_spans(nester, time_ns, true);
+	nester->calls.count--;
+	nester_add(nester, kind, time_ns, 0, 0);
+	nester_add_values(nester, result);
+	close_spans(nester, time_ns, false);
+}
+
 static void close_calls(struct nester *nester, size_t keep, enum event_kind kind, uint64_t time_ns)
 {
-	while (nester->calls.count > keep) {
-		close_spans(nester, time_ns, true);
-		nester->calls.count--;
-		nester_add(nester, kind, time_ns, 0, 0);
-		close_spans(nester, time_ns, false);
-	}
+	while (nester->calls.count > keep)
+		close_call(nester, kind, time_ns, NULL);
 }
 
 /* For calls that were left unseen. One that has jumped ends at the last event inside it. */
@@ -130,7 +183,8 @@ static size_t find_position(const struct nester *nester, uint32_t position, size
 	return SIZE_MAX;
 }
 
-void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call)
+void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call,
+		     struct call_values *arguments)
 {
 	size_t last;
 	size_t first =
@@ -148,10 +202,42 @@ void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call c
 		/* A loop of tail calls would nest without end. */
 		close_calls(nester, first + MAX_TAIL_CALLS, EVENT_EXIT, time_ns);
 	}
-	if (nester->calls.count == MAX_CALL_DEPTH)
+	forget_results_at(nester, call.position);
+	if (nester->calls.count == MAX_CALL_DEPTH) {
+		free(arguments);
 		return;
+	}
+	call.callee = arguments ? call.destination : 0;
 	*VEC_PUSH(nester->calls) = call;
 	nester_add(nester, EVENT_ENTER, time_ns, call.name, 0);
+	nester_add_values(nester, arguments);
+}
+
+void nester_expect_result(struct nester *nester, uint32_t position, uint32_t callee,
+			  struct call_values *result)
+{
+	if (nester->results.count == MAX_PENDING_RESULTS)
+		forget_result(nester, 0);
+	if (result)
+		*VEC_PUSH(nester->results) = (struct pending_result){position, callee, result};
+}
+
+/* A copy: in a loop of tail calls, several calls of one function end with the same result. */
+static struct call_values *result_of(const struct nester *nester, const struct open_call *call)
+{
+	for (size_t i = nester->results.count; call->callee && i-- > 0;) {
+		const struct pending_result *result = &nester->results.items[i];
+
+		if (result->position == call->position && result->callee == call->callee)
+			return call_values_copy(result->values);
+	}
+	return NULL;
+}
+
+void nester_doubt_returns(struct nester *nester)
+{
+	VEC_FOR (call, nester->calls)
+		call->callee = 0;
 }
 
 void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t position)
@@ -159,10 +245,11 @@ void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t positio
 	size_t last;
 	size_t first = find_position(nester, position, &last);
 
-	if (first == SIZE_MAX)
-		return;
-	give_up_calls(nester, last + 1, time_ns);
-	close_calls(nester, first, EVENT_EXIT, time_ns);
+	if (first != SIZE_MAX)
+		give_up_calls(nester, last + 1, time_ns);
+	while (nester->calls.count > first)
+		close_call(nester, EVENT_EXIT, time_ns, result_of(nester, VEC_LAST(nester->calls)));
+	forget_results_at(nester, position);
 }
 
 void nester_tail_jump(struct nester *nester, uint32_t position, uint32_t return_address,
@@ -188,13 +275,13 @@ void nester_back_in_caller(struct nester *nester, uint64_t time_ns, uint32_t pos
 {
 	size_t last;
 	size_t first = find_position(nester, position, &last);
+	bool has_jumped = first != SIZE_MAX && nester->calls.items[last].has_jumped;
 
-	if (first == SIZE_MAX || !nester->calls.items[last].has_jumped)
-		return;
-	if (nester->calls.items[last].return_address == address)
+	if (has_jumped && nester->calls.items[last].return_address == address)
 		nester_any_return(nester, time_ns, position);
-	else
+	else if (has_jumped)
 		give_up_calls(nester, first, time_ns);
+	forget_results_at(nester, position);
 }
 
 void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name)
@@ -218,18 +305,23 @@ void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position)
 	close_calls(nester, keep, EVENT_UNWOUND, time_ns);
 }
 
-bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name)
+bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name,
+		       struct call_values *arguments)
 {
-	if (nester->spans.count == MAX_OPEN_SPANS)
+	if (nester->spans.count == MAX_OPEN_SPANS) {
+		free(arguments);
 		return false;
+	}
 	*VEC_PUSH(nester->spans) = (struct open_span){
 		.name = name,
 		.start_ns = time_ns,
 		.position = nester->events_taken + nester->events.count,
 		.calls_outside = nester->calls.count,
+		.arguments = call_values_copy(arguments),
 	};
 	note_spans_changed(nester);
 	nester_add(nester, EVENT_ENTER, time_ns, name, 0);
+	nester_add_values(nester, arguments);
 	return true;
 }
 
@@ -282,7 +374,8 @@ void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name
 	nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
 }
 
-bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns)
+bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns,
+		     struct call_values **result)
 {
 	size_t index = find_span(nester, name, start_ns);
 
@@ -294,11 +387,13 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 			withdraw(nester, i);
 	nester->spans.items[index].state = SPAN_ENDED;
 	nester->spans.items[index].end_ns = time_ns;
+	nester->spans.items[index].result = TAKE(*result);
 	close_spans(nester, time_ns, false);
 	return true;
 }
 
-void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns)
+void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns,
+			 struct call_values *arguments)
 {
 	size_t index = find_span(nester, name, start_ns);
 
@@ -308,11 +403,13 @@ void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns
 	close_spans(nester, nester->latest_ns, false);
 	if (index == nester->spans.count - 1 && index != SIZE_MAX &&
 	    VEC_LAST(nester->spans)->calls_outside >= nester->calls.count) {
-		nester->spans.count--;
+		remove_span(nester, index);
+		free(arguments);
 	} else {
 		/* It has lost its place, but still counts as a call. */
 		nester_withdraw_span(nester, name, start_ns);
 		nester_add(nester, EVENT_ENTER, nester->latest_ns, name, 0);
+		nester_add_values(nester, arguments);
 	}
 	nester_add(nester, EVENT_UNWOUND, nester->latest_ns, 0, 0);
 	close_spans(nester, nester->latest_ns, false);
@@ -351,7 +448,7 @@ void nester_finish(struct nester *nester, uint64_t time_ns)
 	     close_spans(nester, time_ns, false)) {
 		if (nester->spans.count > 0 &&
 		    VEC_LAST(nester->spans)->calls_outside >= nester->calls.count)
-			nester->spans.count--;
+			remove_span(nester, nester->spans.count - 1);
 		else
 			nester->calls.count--;
 		nester_add(nester, EVENT_UNFINISHED, time_ns, 0, 0);
@@ -362,7 +459,8 @@ size_t nester_settle(struct nester *nester, uint64_t now_ns, size_t *held_from)
 {
 	size_t kept = 0;
 
-	*held_from = nester->events.count;
+	*held_from = nester->held_position ? nester->held_position - 1 - nester->events_taken
+					   : nester->events.count;
 	VEC_FOR (span, nester->spans) {
 		uint64_t index = span->position - nester->events_taken;
 

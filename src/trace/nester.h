@@ -26,6 +26,8 @@ struct open_call {
 	 * ANY_CALLEE. */
 	uint32_t return_address;
 	uint32_t destination;
+	/* Its callee id if it has arguments, and so may get a result. Else 0. */
+	uint32_t callee;
 };
 
 /* All zeros is a thread that has done nothing. */
@@ -37,6 +39,10 @@ struct nester {
 	bool has_gaps;
 	VEC(struct open_call) calls;
 	VEC(struct open_span) spans;
+	/* They wait for the return that ends their calls. */
+	VEC(struct pending_result) results;
+	/* The position of an event that must not be passed on yet, plus one; or 0. */
+	uint64_t held_position;
 	/* While more calls than this are open, the latest can return without a look at the spans.
 	 */
 	size_t quiet_depth;
@@ -55,8 +61,20 @@ static inline void nester_add(struct nester *nester, enum event_kind kind, uint6
 	nester->latest_ns = time_ns;
 }
 
+/* Gives them to the latest event. Like all below, it takes the values, which may be NULL. */
+static inline void nester_add_values(struct nester *nester, struct call_values *values)
+{
+	VEC_LAST(nester->events)->values = values;
+}
+
 /* The call's `destination` is its own callee id. */
-void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call);
+void nester_any_call(struct nester *nester, uint64_t time_ns, struct open_call call,
+		     struct call_values *arguments);
+/* For the calls of that function which the next return at the position ends. */
+void nester_expect_result(struct nester *nester, uint32_t position, uint32_t callee,
+			  struct call_values *result);
+/* Events are missing here. A later return may be another call's, so no open one gets a result. */
+void nester_doubt_returns(struct nester *nester);
 void nester_any_return(struct nester *nester, uint64_t time_ns, uint32_t position);
 
 /* A run of plain calls and returns, whose state stays in registers until nester_end_run. */
@@ -116,14 +134,17 @@ void nester_paired_return(struct nester *nester, uint64_t time_ns, uint32_t name
 void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);
 
 /* False if too many are open. It is then shown only if it ends. */
-bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name);
-/* False if the span is not open on this thread. */
-bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
+bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name,
+		       struct call_values *arguments);
+/* False if the span is not open on this thread. It then leaves the result. */
+bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns,
+		     struct call_values **result);
 /* For such a one. */
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
 			  uint64_t start_ns);
 /* Nobody saw when it was left, so it ends at the latest event. */
-void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns);
+void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns,
+			 struct call_values *arguments);
 /* A function's span has jumped away. It ends here, unless its true end is seen. */
 void nester_span_leaves(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns);
 /* That end will not be seen. Returns whether the span is still open, as it is too late to end it

@@ -71,7 +71,7 @@ static void take_interval(struct measureme *profile, struct spooled_thread *thre
 			  struct interval interval, bool is_instant)
 {
 	struct event event = {interval.end_ns, interval.end_ns - interval.start_ns, interval.name,
-			      is_instant ? EVENT_INSTANT : EVENT_EXIT, 0};
+			      .kind = is_instant ? EVENT_INSTANT : EVENT_EXIT};
 
 	while (thread->open.count > 0 && interval.start_ns < VEC_LAST(thread->open)->start_ns &&
 	       interval.end_ns <= VEC_LAST(thread->open)->start_ns)

@@ -13,6 +13,11 @@ struct recording {
 	/* The file's names as the trace numbers them. */
 	VEC(uint32_t) names;
 	VEC(offset_list) chunks_of_threads;
+	/* By the offset of a chunk of events: that of its values. */
+	struct int_map value_chunks;
+	/* The chunk before the one that is being taken, and its offset. */
+	struct chunk_header last_header;
+	off_t last_at;
 	json_int_t chunk_count;
 	struct stored_stacks stacks;
 	bool has_end;
@@ -27,6 +32,12 @@ struct walk {
 	const unsigned char *time;
 	const unsigned char *times_end;
 	uint64_t time_ns;
+	/* NULL unless the chunk has values, and a view wants them. */
+	unsigned char *plain_values;
+	const unsigned char *value;
+	const unsigned char *values_end;
+	/* The events without values that have passed since the last one with them. */
+	uint64_t skipped_count;
 };
 
 static uint32_t number_at(const json_t *note, const char *key)
@@ -77,6 +88,11 @@ static bool take_note(struct recording *recording, const char *text)
 
 static bool take_chunk(struct recording *recording, off_t at, struct chunk_header *header)
 {
+	struct chunk_header before = TAKE_LEAVING(recording->last_header, *header);
+	off_t before_at = TAKE_LEAVING(recording->last_at, at);
+
+	if (header->kind == CHUNK_VALUES)
+		return true;
 	if ((header->kind == CHUNK_EVENTS || header->kind == CHUNK_STACKS) &&
 	    header->thread >= recording->chunks_of_threads.count)
 		return false;
@@ -90,6 +106,10 @@ static bool take_chunk(struct recording *recording, off_t at, struct chunk_heade
 		if (chunks->count == 0)
 			recording->base.threads.items[header->thread].first_ns = header->base_ns;
 		*VEC_ADD(*chunks) = at;
+		if (before.kind == CHUNK_VALUES && before.thread == header->thread &&
+		    before.base_ns == header->base_ns)
+			*int_map_place(&recording->value_chunks, (uint64_t)at) =
+				(uint64_t)before_at;
 		recording->base.progress.total += header->stored_bytes;
 		return true;
 	}
@@ -158,6 +178,7 @@ static int open_recording(struct trace *trace, int fd, struct error *err)
 	trace->stacks = trace->is_sampled && recording->stacks.frame_chunks.count
 				? &recording->stacks
 				: NULL;
+	trace->has_values = json_is_true(json_object_get(trace->facts, "has_values"));
 	trace->lost_events =
 		(uint64_t)json_integer_value(json_object_get(trace->facts, "lost_events"));
 	json_object_set_new(trace->facts, "is_complete",
@@ -173,6 +194,42 @@ static void *open_thread(struct trace *trace, uint32_t thread)
 	return walk;
 }
 
+static bool load_values(struct recording *recording, struct walk *walk, off_t events_at)
+{
+	off_t at = recording->base.reads_values
+			   ? (off_t)int_map_get(&recording->value_chunks, (uint64_t)events_at)
+			   : 0;
+	struct chunk_header header;
+
+	free(TAKE(walk->plain_values));
+	if (!at || !(walk->plain_values = chunk_file_read(&recording->file, at, &header)))
+		return !at;
+	walk->value = walk->plain_values;
+	walk->values_end = walk->plain_values + header.plain_bytes;
+	walk->skipped_count = 0;
+	return true;
+}
+
+/* For the events that were just decoded. */
+static bool decode_values(struct walk *walk, struct event *event, const struct event *end)
+{
+	for (; event < end && walk->value < walk->values_end; event++) {
+		const unsigned char *at = walk->value;
+
+		if (walk->skipped_count++ < take_varint(&at))
+			continue;
+
+		uint64_t size = take_varint(&at);
+
+		if (at > walk->values_end || size > (size_t)(walk->values_end - at) ||
+		    !(event->values = call_values_parse(at, size)))
+			return false;
+		walk->value = at + size;
+		walk->skipped_count = 0;
+	}
+	return true;
+}
+
 static bool load_next_chunk(struct recording *recording, struct walk *walk)
 {
 	size_t next = walk->chunks_read++;
@@ -181,7 +238,7 @@ static bool load_next_chunk(struct recording *recording, struct walk *walk)
 	free(walk->plain);
 	walk->plain = chunk_file_read_next(&recording->file, walk->chunks->items + next,
 					   walk->chunks->count - next, &header);
-	if (!walk->plain)
+	if (!walk->plain || !load_values(recording, walk, walk->chunks->items[next]))
 		return false;
 	walk->code = walk->plain;
 	walk->time = walk->codes_end = walk->plain + header.code_bytes;
@@ -224,11 +281,14 @@ static int read_events(struct trace *trace, void *state, event_list *events, str
 	struct recording *recording = (struct recording *)trace;
 	struct walk *walk = state;
 	bool needs_chunk = walk->code >= walk->codes_end;
+	size_t first = events->count;
 
 	if (needs_chunk && walk->chunks_read == walk->chunks->count)
 		return 0;
 	if ((!needs_chunk || load_next_chunk(recording, walk)) &&
-	    decode_events(recording, walk, events))
+	    decode_events(recording, walk, events) &&
+	    (!walk->plain_values ||
+	     decode_values(walk, events->items + first, events->items + events->count)))
 		return 1;
 	warn_of_partial_input(trace->options.messages,
 			      "%s is damaged at byte %lld; the rest of that thread is left out",
@@ -240,6 +300,7 @@ static int read_events(struct trace *trace, void *state, event_list *events, str
 static void close_thread(void *walk)
 {
 	free(((struct walk *)walk)->plain);
+	free(((struct walk *)walk)->plain_values);
 	free(walk);
 }
 
@@ -252,6 +313,7 @@ static void release(struct trace *trace)
 	VEC_FOR (chunks, recording->chunks_of_threads)
 		VEC_FREE(*chunks);
 	VEC_FREE(recording->chunks_of_threads);
+	int_map_free(&recording->value_chunks);
 	VEC_FREE(recording->names);
 }
 

@@ -6,7 +6,8 @@
  *   the entry can be struck out, and the span told as one detached event.
  * - An end that is not of its own thread is a stray. It is matched at the end of the round, when
  *   all threads have been read, and once more a round later.
- * - A thread that ends with spans open lingers, since another may yet end them.
+ * - A thread that ends with spans open lingers, since another may yet end them. So does one that
+ *   has ended a span whose arguments are yet to be read.
  *
  * What reaches the file is therefore well nested on each thread, and has each call once. The file
  * is flushed four times a second, so a recording that is cut off is whole up to there.
@@ -61,6 +62,7 @@ void recorder_free(struct recorder *recorder)
 	VEC_FOR (thread, recorder->lingering)
 		thread_free(*thread);
 	VEC_FREE(recorder->lingering);
+	span_arguments_free(&recorder->arguments);
 	trace_writer_free(&recorder->writer);
 	name_table_free(&recorder->names);
 	VEC_FREE(recorder->strays[0]);
@@ -72,6 +74,9 @@ void recorder_free(struct recorder *recorder)
 void recorder_begin(struct recorder *recorder, FILE *file, json_t *note)
 {
 	trace_writer_begin(&recorder->writer, file, &recorder->names, VERSION_OF_CALLS);
+	recorder->writer.has_values = recorder->has_values;
+	if (recorder->has_values)
+		json_object_set_new(note, "has_values", json_true());
 	trace_writer_note(&recorder->writer, note);
 }
 
@@ -136,6 +141,8 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 		describe_thread(recorder, thread);
 	if (count > 0)
 		trace_writer_events(&recorder->writer, thread->number, events, count);
+	if (recorder->has_values)
+		events_free_values(events, count);
 	recorder->written_events += count;
 	nester_drop(&thread->nester, held_from);
 	thread->flush_at = thread->nester.events.count + EVENTS_AT_ONCE;
@@ -144,6 +151,7 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 static void finish_thread(struct recorder *recorder, struct recorded_thread *thread,
 			  uint64_t time_ns)
 {
+	span_arguments_release(&recorder->arguments, &thread->nester);
 	nester_cut_left_spans(&thread->nester);
 	recorder->spans_shown += nester_count_open_spans(&thread->nester);
 	nester_finish(&thread->nester, time_ns);
@@ -155,6 +163,21 @@ static void finish_lingering(struct recorder *recorder, size_t index)
 {
 	finish_thread(recorder, recorder->lingering.items[index], 0);
 	VEC_REMOVE(recorder->lingering, index);
+}
+
+static bool is_settled(const struct recorded_thread *thread)
+{
+	return !thread->nester.held_position && nester_count_open_spans(&thread->nester) == 0;
+}
+
+static void supply_arguments(struct recorder *recorder)
+{
+	if (recorder->arguments.awaited.count == 0)
+		return;
+	span_arguments_end_round(&recorder->arguments);
+	for (size_t i = recorder->lingering.count; i-- > 0;)
+		if (is_settled(recorder->lingering.items[i]))
+			finish_lingering(recorder, i);
 }
 
 static void withdraw_stray(struct recorder *recorder, const struct span_identity *span)
@@ -169,7 +192,7 @@ static void withdraw_stray(struct recorder *recorder, const struct span_identity
 		if (thread->key != span->thread_key ||
 		    !nester_withdraw_span(&thread->nester, span->name, span->start_ns))
 			continue;
-		if (nester_count_open_spans(&thread->nester) == 0)
+		if (is_settled(thread))
 			finish_lingering(recorder, i);
 		return;
 	}
@@ -186,7 +209,7 @@ void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thre
 {
 	*int_map_place(&recorder->threads, thread->key) = NO_THREAD;
 	nester_cut_left_spans(&thread->nester);
-	if (nester_count_open_spans(&thread->nester) == 0) {
+	if (is_settled(thread)) {
 		finish_thread(recorder, thread, 0);
 		return;
 	}
@@ -203,8 +226,10 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 			 uint64_t time_ns, uint32_t name, bool is_future)
 {
 	bool is_in_poll = thread->scopes.count > 0;
+	struct span_identity span = {thread->key, name, time_ns};
 
 	recorder->spans_started++;
+	span_arguments_keep(&recorder->arguments, span, thread->values);
 	if (recorder->open_spans && is_future)
 		return;
 	if (recorder->open_spans)
@@ -212,10 +237,10 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 			       (struct span_edge){time_ns, time_ns, name, .is_end = false,
 						  .is_poll = false});
 	else if (is_future || is_in_poll || int_map_get(&recorder->held_names, name))
-		tasks_start(recorder, thread, (struct span_identity){thread->key, name, time_ns},
-			    is_in_poll && !is_future);
+		tasks_start(recorder, thread, span, is_in_poll && !is_future);
 	else
-		recorder->had_too_many_open |= !nester_span_start(&thread->nester, time_ns, name);
+		recorder->had_too_many_open |=
+			!nester_span_start(&thread->nester, time_ns, name, TAKE(thread->values));
 }
 
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
@@ -238,14 +263,19 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 		return;
 	}
 	if (is_own && !is_future &&
-	    nester_span_end(&thread->nester, time_ns, span.name, span.start_ns))
+	    nester_span_end(&thread->nester, time_ns, span.name, span.start_ns, &thread->values)) {
+		free(span_arguments_take(&recorder->arguments, span));
 		return;
+	}
 	if (is_future || int_map_get(&recorder->held_names, span.name) ||
 	    tasks_have(&recorder->tasks, span)) {
 		tasks_end(recorder, thread, span, time_ns);
 		return;
 	}
 	nester_detached_span(&thread->nester, time_ns, span.name, span.start_ns);
+	nester_add_values(&thread->nester, TAKE(thread->values));
+	if (recorder->has_values)
+		span_arguments_supply(&recorder->arguments, span, &thread->nester);
 	/* The other thread's events may not have been read as far as the start. */
 	*VEC_ADD(recorder->strays[0]) = span;
 }
@@ -258,7 +288,8 @@ void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thr
 		return;
 	}
 	recorder->spans_shown++;
-	nester_span_unwound(&thread->nester, span.name, span.start_ns);
+	nester_span_unwound(&thread->nester, span.name, span.start_ns,
+			    span_arguments_take(&recorder->arguments, span));
 }
 
 void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
@@ -266,6 +297,8 @@ void recorder_cut_span(struct recorder *recorder, struct recorded_thread *thread
 {
 	if (recorder->open_spans || nester_cut_span(&thread->nester, span.name, span.start_ns))
 		recorder_end_span(recorder, thread, time_ns, span, false);
+	else if (!tasks_have(&recorder->tasks, span))
+		free(span_arguments_take(&recorder->arguments, span));
 }
 
 void recorder_mark_poll(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
@@ -298,10 +331,12 @@ void recorder_label_span(struct recorder *recorder, struct recorded_thread *thre
 void recorder_add_instant(struct recorder *recorder, struct recorded_thread *thread,
 			  uint64_t time_ns, uint32_t name)
 {
-	if (thread->scopes.count > 0)
+	if (thread->scopes.count > 0) {
 		tasks_add_instant(recorder, thread, name, time_ns);
-	else
-		nester_add(&thread->nester, EVENT_INSTANT, time_ns, name, 0);
+		return;
+	}
+	nester_add(&thread->nester, EVENT_INSTANT, time_ns, name, 0);
+	nester_add_values(&thread->nester, TAKE(thread->values));
 }
 
 void recorder_count_loss(struct recorder *recorder, struct recorded_thread *thread, enum loss cause,
@@ -325,6 +360,7 @@ void recorder_end_round(struct recorder *recorder)
 {
 	uint64_t now_ns = (uint64_t)monotonic_ns();
 
+	supply_arguments(recorder);
 	tasks_end_round(recorder);
 	withdraw_strays(recorder, 1);
 	recorder->strays[0] = TAKE_LEAVING(recorder->strays[1], recorder->strays[0]);
@@ -343,6 +379,7 @@ void recorder_end_round(struct recorder *recorder)
 
 void recorder_end_threads(struct recorder *recorder, uint64_t time_ns)
 {
+	supply_arguments(recorder);
 	withdraw_strays(recorder, 0);
 	withdraw_strays(recorder, 1);
 	tasks_finish(recorder, time_ns);

@@ -3,7 +3,7 @@
 
 #include "trace/nester.h"
 #include "trace/open_spans.h"
-#include "trace/tasks.h"
+#include "trace/span_arguments.h"
 #include "trace/writer.h"
 
 struct recorded_thread {
@@ -11,6 +11,8 @@ struct recorded_thread {
 	task_scopes scopes;
 	/* The future for which recorder_label_span is called next. */
 	struct span_identity span_to_label;
+	/* Those of the span event that comes next, or NULL. The caller frees what that leaves. */
+	struct call_values *values;
 	struct call_filter filter;
 	/* The engine's number for it, which a later thread may get too. */
 	uint32_t key;
@@ -35,6 +37,9 @@ struct recorder {
 	/* If set, spans go there, and nothing is written. */
 	struct open_spans *open_spans;
 	struct tasks tasks;
+	/* Events may have values. Set it before the first. */
+	bool has_values;
+	struct span_arguments arguments;
 	/* The names of guards that may be held across `.await`. */
 	struct int_map held_names;
 	/* By name: the index of its span, plus one. */

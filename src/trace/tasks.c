@@ -36,6 +36,8 @@ struct task_span {
 	struct task_span *sibling;
 	/* Ended children that wait for it. */
 	VEC(struct task_span *) inner;
+	/* Those of its end, or of an instant event. */
+	struct call_values *values;
 };
 
 static struct task_span *hold(struct task_span *span)
@@ -51,6 +53,7 @@ static void release(struct task_span *span)
 		struct task_span *parent = span->parent;
 
 		VEC_FREE(span->inner);
+		free(span->values);
 		free(span);
 		span = parent;
 	}
@@ -74,7 +77,7 @@ static struct task_span *successor_of(const struct task_span *span)
 	return twin;
 }
 
-static int compare_identities(const void *left, const void *right)
+int compare_span_identities(const void *left, const void *right)
 {
 	const struct span_identity *a = left;
 	const struct span_identity *b = right;
@@ -85,14 +88,14 @@ static int compare_identities(const void *left, const void *right)
 
 bool tasks_have(const struct tasks *tasks, struct span_identity id)
 {
-	return tfind(&id, &tasks->index, compare_identities);
+	return tfind(&id, &tasks->index, compare_span_identities);
 }
 
 /* Threads are read one after another, so any of a span's events may be the first. */
 static struct task_span *span_of(struct tasks *tasks, const struct recorded_thread *thread,
 				 struct span_identity id)
 {
-	void **place = checked(tsearch(&id, &tasks->index, compare_identities));
+	void **place = checked(tsearch(&id, &tasks->index, compare_span_identities));
 
 	if (*place == &id)
 		*place = span_new(id, thread->pid);
@@ -146,8 +149,8 @@ static void return_track(struct recorder *recorder, struct recorded_thread *used
 
 static int compare_starts(const void *left, const void *right)
 {
-	return compare_identities(*(struct task_span *const *)left,
-				  *(struct task_span *const *)right);
+	return compare_span_identities(*(struct task_span *const *)left,
+				       *(struct task_span *const *)right);
 }
 
 static void write_apart(struct recorder *recorder, struct task_span *span);
@@ -156,12 +159,18 @@ static void write_apart(struct recorder *recorder, struct task_span *span);
 static void write_tree(struct recorder *recorder, struct nester *track, struct task_span *span)
 {
 	bool is_instant = span->ending == EVENT_INSTANT;
+	struct call_values *arguments =
+		is_instant ? TAKE(span->values)
+			   : span_arguments_take(&recorder->arguments, span->id);
 
-	if (track)
+	if (track) {
 		nester_add(track, is_instant ? EVENT_INSTANT : EVENT_ENTER, span->id.start_ns,
 			   span->shown_name, 0);
-	else
+		nester_add_values(track, arguments);
+	} else {
 		recorder_count_loss(recorder, NULL, LOSS_TO_SPEED, 2);
+		free(arguments);
+	}
 	VEC_SORT(span->inner, compare_starts);
 	VEC_FOR (child, span->inner) {
 		if (track && (*child)->id.start_ns >= track->latest_ns &&
@@ -170,8 +179,10 @@ static void write_tree(struct recorder *recorder, struct nester *track, struct t
 		else
 			write_apart(recorder, *child);
 	}
-	if (track && !is_instant)
+	if (track && !is_instant) {
 		nester_add(track, span->ending, span->end_ns, 0, 0);
+		nester_add_values(track, TAKE(span->values));
+	}
 	release(span);
 }
 
@@ -261,12 +272,13 @@ void tasks_end(struct recorder *recorder, struct recorded_thread *thread, struct
 		twin->sibling = hold(span);
 		span = twin;
 	}
+	span->values = TAKE(thread->values);
 	close_span(&recorder->tasks, span, EVENT_EXIT, time_ns);
 }
 
 bool tasks_withdraw(struct tasks *tasks, struct span_identity id)
 {
-	struct task_span **indexed = tfind(&id, &tasks->index, compare_identities);
+	struct task_span **indexed = tfind(&id, &tasks->index, compare_span_identities);
 	struct task_span *span = indexed ? *indexed : NULL;
 
 	if (!span || span->ending != EVENT_ENTER)
@@ -282,6 +294,7 @@ void tasks_add_instant(struct recorder *recorder, struct recorded_thread *thread
 		span_new((struct span_identity){thread->key, name, time_ns}, thread->pid);
 
 	adopt(span, &thread->scopes);
+	span->values = TAKE(thread->values);
 	close_span(&recorder->tasks, span, EVENT_INSTANT, time_ns);
 }
 
@@ -309,7 +322,7 @@ static bool end_poll_out_of_turn(task_scopes *scopes, struct span_identity id)
 	for (size_t i = scopes->count; i-- > 0;) {
 		const struct task_scope *scope = &scopes->items[i];
 
-		if (scope->is_poll && compare_identities(scope->span, &id) == 0) {
+		if (scope->is_poll && compare_span_identities(scope->span, &id) == 0) {
 			if (!has_inner_poll)
 				return false;
 			release(scope->span);
@@ -341,7 +354,7 @@ void tasks_end_poll(struct recorder *recorder, struct recorded_thread *thread,
 
 static void settle(struct recorder *recorder, struct task_span *span)
 {
-	void **indexed = tfind(span, &recorder->tasks.index, compare_identities);
+	void **indexed = tfind(span, &recorder->tasks.index, compare_span_identities);
 
 	if (span->sibling) {
 		span->parent = hold(span->sibling->parent);
@@ -354,7 +367,7 @@ static void settle(struct recorder *recorder, struct task_span *span)
 	if (indexed && *indexed == span && span->ending == EVENT_EXIT && span->open_count > 0)
 		*indexed = successor_of(span);
 	else if (indexed && *indexed == span)
-		tdelete(span, &recorder->tasks.index, compare_identities);
+		tdelete(span, &recorder->tasks.index, compare_span_identities);
 	span->is_settled = true;
 	if (!parent || parent->is_settled || span->height == MAX_TASK_DEPTH ||
 	    (parent->open_count <= 0 && parent->ending == EVENT_ENTER) ||
@@ -372,7 +385,7 @@ static int compare_ends(const void *left, const void *right)
 	const struct task_span *a = *(struct task_span *const *)left;
 	const struct task_span *b = *(struct task_span *const *)right;
 
-	return COMPARE(a->end_ns, b->end_ns) ?: COMPARE(b->depth, a->depth) ?: compare_identities(b, a);
+	return COMPARE(a->end_ns, b->end_ns) ?: COMPARE(b->depth, a->depth) ?: compare_span_identities(b, a);
 }
 
 void tasks_end_round(struct recorder *recorder)
@@ -395,7 +408,7 @@ void tasks_finish(struct recorder *recorder, uint64_t time_ns)
 	while (tasks->index) {
 		struct task_span *span = *(struct task_span **)tasks->index;
 
-		tdelete(span, &tasks->index, compare_identities);
+		tdelete(span, &tasks->index, compare_span_identities);
 		/* Else it is known only from its polls. */
 		if (span->open_count > 0) {
 			recorder->spans_shown++;

@@ -20,6 +20,9 @@ struct span_identity {
 	uint64_t start_ns;
 };
 
+/* For anything that begins with one. */
+int compare_span_identities(const void *left, const void *right);
+
 /* One thread's open polls, and the plain spans that it has begun inside them. Outermost first. */
 typedef VEC(struct task_scope {
 	struct task_span *span;

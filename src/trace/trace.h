@@ -63,6 +63,9 @@ struct trace {
 	bool counts_ticks;
 	/* Its calls are only stretches of time in which samples had that frame. */
 	bool is_sampled;
+	/* It was recorded with --values. Its events get them only while a view sets the second. */
+	bool has_values;
+	bool reads_values;
 	/* NULL unless its samples have addresses and lines. */
 	struct stored_stacks *stacks;
 	uint64_t lost_events;

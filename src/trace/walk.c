@@ -39,8 +39,16 @@ static int read_on(struct thread_walk *walk, struct error *err)
 	return walk->events.count > before;
 }
 
+/* Of its first events. */
+static void free_values(const struct thread_walk *walk, size_t count)
+{
+	if (count > 0 && walk->trace->reads_values)
+		events_free_values(walk->events.items, count);
+}
+
 int thread_walk_next(struct thread_walk *walk, struct error *err)
 {
+	free_values(walk, walk->events.count);
 	walk->events.count = 0;
 	return read_on(walk, err);
 }
@@ -49,6 +57,7 @@ void thread_walk_free(struct thread_walk *walk)
 {
 	if (walk->state)
 		walk->trace->ops->close_thread(TAKE(walk->state));
+	free_values(walk, walk->events.count);
 	call_filter_free(&walk->filter);
 	VEC_FREE(walk->folded);
 	VEC_FREE(walk->raw);
@@ -128,6 +137,7 @@ static int look_ahead(struct cursor *cursor, struct error *err)
 	event_list *events = &cursor->walk->events;
 
 	while (cursor->at + 2 > events->count && cursor->walk->state) {
+		free_values(cursor->walk, cursor->at);
 		if (cursor->at < events->count)
 			events->items[0] = events->items[cursor->at];
 		events->count -= cursor->at;

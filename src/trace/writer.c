@@ -12,6 +12,8 @@ enum {
 	EVENTS_IN_A_CHUNK = 65536,
 	CODE_BYTES = EVENTS_IN_A_CHUNK * MAX_VARINT_BYTES,
 	TIME_BYTES = 2 * CODE_BYTES,
+	/* A reader of all threads at once holds a chunk of each. */
+	VALUE_BYTES_IN_A_CHUNK = 512 * 1024,
 	STORED_BYTES = sizeof(struct chunk_header) + ZSTD_COMPRESSBOUND(MAX_CHUNK_BYTES),
 };
 
@@ -50,6 +52,7 @@ void trace_writer_free(struct trace_writer *writer)
 	free(writer->codes);
 	free(writer->times);
 	free(writer->stored);
+	VEC_FREE(writer->values);
 }
 
 /* The two parts go into blocks of their own, so that each gets a code table that suits it. */
@@ -147,12 +150,45 @@ static void write_events(struct trace_writer *writer, uint32_t thread, const str
 		    (ZSTD_inBuffer){writer->times, (size_t)(time - writer->times), 0});
 }
 
+/* Returns how many of the events they are for. */
+static size_t write_values(struct trace_writer *writer, uint32_t thread, const struct event *events,
+			   size_t count)
+{
+	size_t next = 0;
+	size_t done = 0;
+
+	for (writer->values.count = 0;
+	     done < count && writer->values.count < VALUE_BYTES_IN_A_CHUNK; done++) {
+		const struct call_values *values = events[done].values;
+
+		if (!values)
+			continue;
+
+		unsigned char *at =
+			VEC_RESERVE(writer->values, 2 * MAX_VARINT_BYTES + values->size);
+
+		at = put_varint(put_varint(at, done - TAKE_LEAVING(next, done + 1)), values->size);
+		at = mempcpy(at, values->bytes, values->size);
+		writer->values.count = (size_t)(at - writer->values.items);
+	}
+	if (writer->values.count > 0)
+		trace_writer_chunk(
+			writer,
+			(struct chunk_header){CHUNK_VALUES, thread, .base_ns = events->time_ns},
+			writer->values.items, writer->values.count);
+	return done;
+}
+
 void trace_writer_events(struct trace_writer *writer, uint32_t thread, const struct event *events,
 			 size_t count)
 {
 	write_new_names(writer);
-	for (size_t done = 0; done < count; done += EVENTS_IN_A_CHUNK)
-		write_events(writer, thread, events + done, MIN(count - done, EVENTS_IN_A_CHUNK));
+	for (size_t done = 0, part; done < count; done += part) {
+		part = MIN(count - done, EVENTS_IN_A_CHUNK);
+		if (writer->has_values)
+			part = write_values(writer, thread, events + done, part);
+		write_events(writer, thread, events + done, part);
+	}
 }
 
 void trace_writer_chunk(struct trace_writer *writer, struct chunk_header header, const void *bytes,

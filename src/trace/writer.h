@@ -18,6 +18,9 @@ struct trace_writer {
 	unsigned char *codes;
 	unsigned char *times;
 	unsigned char *stored;
+	/* Set it after the beginning, or the values of events are not written. */
+	bool has_values;
+	VEC(unsigned char) values;
 };
 
 /* Writes the file's header. `names` must outlive the writer, and may grow. */

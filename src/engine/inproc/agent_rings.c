@@ -6,6 +6,7 @@
 #include "core/agent_rings.h"
 #include "engine/inproc/heartbeat.h"
 #include "engine/inproc/ring_backlog.h"
+#include "engine/inproc/ring_values.h"
 
 /* A place that was taken this long ago, and that later ones have passed, will not be filled. */
 #define HOLE_PATIENCE_NS (100 * NS_PER_MS)
@@ -20,6 +21,10 @@ struct ring_reader {
 	ring_backlog backlog;
 	uint64_t lost_seen;
 	uint64_t extra;
+	value_words words;
+	/* It is for the item at that position, and no other. */
+	union value_receipt receipt;
+	uint64_t valued_position;
 	/* When the item at `tail` was first found unwritten, or 0. */
 	int64_t stalled_ns;
 };
@@ -36,6 +41,7 @@ struct agent_rings {
 	struct agent_calls *calls;
 	uint32_t first_key;
 	struct span_events spans;
+	struct value_speller speller;
 	uint64_t lost_seen;
 	/* Those behind have no ring. */
 	size_t reader_count;
@@ -62,6 +68,7 @@ struct agent_rings *agent_rings_new(const struct agent_memory *memory,
 	rings->first_key = first_key;
 	rings->spans.recorder = calls->recorder;
 	rings->spans.spans = spans;
+	rings->speller.notations = &spans->notations;
 	rings->spans.labels = memory->labels;
 	return rings;
 }
@@ -75,9 +82,11 @@ void agent_rings_free(struct agent_rings *rings)
 		for (ring_backlog *backlog = &rings->readers[i].backlog; backlog->count > 0;)
 			rings->calls->backlog_items -= backlog_shrink(backlog, backlog->items->end);
 		VEC_FREE(rings->readers[i].backlog);
+		VEC_FREE(rings->readers[i].words);
 	}
 	tick_scale_free(&rings->scale);
 	span_events_free(&rings->spans);
+	value_speller_free(&rings->speller);
 	free(rings);
 }
 
@@ -91,6 +100,29 @@ static void count_losses(struct agent_rings *rings, struct recorded_thread *thre
 	*seen = now;
 }
 
+/* Returns whether the item is only a part of the values of a later one. */
+static bool take_value_item(struct ring_reader *reader, enum item_kind kind, struct ring_item item)
+{
+	if (kind == ITEM_VALUE_WORD)
+		value_words_add(&reader->words, item);
+	if (kind == ITEM_VALUES) {
+		reader->receipt.bits = item.payload;
+		reader->valued_position = reader->tail + 1;
+	}
+	return kind == ITEM_VALUE_WORD || kind == ITEM_VALUES;
+}
+
+static struct call_values *values_of_item(struct agent_rings *rings, struct ring_reader *reader,
+					  enum item_kind kind)
+{
+	if (reader->tail != reader->valued_position || !rings->calls->recorder->has_values)
+		return NULL;
+	return value_words_take(&reader->words, reader->receipt,
+				kind >= ITEM_SPAN ? role_needs_extra(kind - ITEM_SPAN)
+						  : kind != ITEM_CALL,
+				&rings->speller);
+}
+
 /* Returns the ring's thread, which the item may have changed. */
 __attribute__((noinline)) static struct recorded_thread *
 take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread *thread,
@@ -98,6 +130,10 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 {
 	struct ring_reader *reader = &rings->readers[index];
 	enum item_kind kind = item.stamp & STAMP_KIND_MASK;
+
+	if (take_value_item(reader, kind, item))
+		return thread;
+
 	uint64_t time_ns = tick_scale_ns(&rings->scale, item.stamp >> STAMP_TIME_SHIFT);
 	uint32_t high = (uint32_t)(item.payload >> 32);
 	uint32_t low = (uint32_t)item.payload;
@@ -107,19 +143,22 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 		.thread = rings->first_key + high};
 
 	if (kind == ITEM_THREAD) {
+		reader->words.count = 0;
 		agent_memory_translate_ids(rings->memory, &high, &low);
 		thread = recorder_add_thread(rings->calls->recorder, rings->first_key + index, high,
 					     low);
 	}
 	if (!thread)
 		return NULL;
+	thread->values = values_of_item(rings, reader, kind);
 	switch (kind) {
 	case ITEM_CALL:
 	case ITEM_PAIRED_CALL:
 		nester_any_call(&thread->nester, time_ns,
 				(struct open_call){low, agent_calls_name(rings->calls, high),
 						   kind == ITEM_CALL ? CALL_PLAIN : CALL_PAIRED,
-						   .destination = high});
+						   .destination = high},
+				TAKE(thread->values));
 		break;
 	case ITEM_TAIL_JUMP:
 	case ITEM_JUMP_AWAY:
@@ -129,7 +168,11 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	case ITEM_BACK_IN_CALLER:
 		nester_back_in_caller(&thread->nester, time_ns, low, high);
 		break;
+	case ITEM_JUMPER_RESULT:
+		nester_expect_result(&thread->nester, low, high, TAKE(thread->values));
+		break;
 	case ITEM_RETURN:
+		nester_expect_result(&thread->nester, low, high, TAKE(thread->values));
 		nester_any_return(&thread->nester, time_ns, low);
 		break;
 	case ITEM_PAIRED_RETURN:
@@ -144,6 +187,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 				     (const char *)(uint64_t[]){reader->extra, item.payload});
 		break;
 	case ITEM_LOSS:
+		nester_doubt_returns(&thread->nester);
 		count_losses(rings, thread, LOSS_TO_SPEED, &reader->ring->lost, &reader->lost_seen);
 		break;
 	case ITEM_EXTRA:
@@ -153,6 +197,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 		if (kind >= ITEM_SPAN && kind < ITEM_SPAN + ROLE_COUNT)
 			span_events_add(&rings->spans, thread, kind - ITEM_SPAN, &start, time_ns);
 	}
+	free(TAKE(thread->values));
 	thread->nester.latest_ns = MAX(thread->nester.latest_ns, time_ns);
 	return thread;
 }
@@ -211,7 +256,7 @@ static void take_items(struct agent_rings *rings, uint32_t index, uint64_t end)
 	uint64_t tail = reader->tail;
 
 	for (; tail != end; tail++) {
-		if (thread &&
+		if (thread && tail != reader->valued_position &&
 		    (tail = take_plain_calls(rings, index, &thread->nester, tail, end)) == end)
 			break;
 
@@ -245,6 +290,12 @@ static bool skip_hole(struct agent_rings *rings, uint32_t index, uint64_t head, 
 	rings->readers[index].ring->items[reader->tail & (capacity - 1)].stamp =
 		lap_bit(reader->tail, capacity);
 	reader->tail++;
+
+	struct recorded_thread *thread =
+		recorder_find_thread(rings->calls->recorder, rings->first_key + index);
+
+	if (thread)
+		nester_doubt_returns(&thread->nester);
 	return true;
 }
 

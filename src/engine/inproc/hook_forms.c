@@ -41,6 +41,15 @@ static uint32_t argument_bit(unsigned number)
 	return 1U << function_arguments[number % COUNT_OF(function_arguments)];
 }
 
+static uint32_t result_bits(void)
+{
+	uint32_t bits = 0;
+
+	for (size_t i = 0; i < COUNT_OF(results); i++)
+		bits |= 1U << results[i];
+	return bits;
+}
+
 static uint32_t registers_named_by(const struct site_spec *spec)
 {
 	const struct allocator_entry *allocator = &spec->allocator;
@@ -56,9 +65,8 @@ static uint32_t registers_named_by(const struct site_spec *spec)
 	     step < spec->values.steps + spec->values.step_count; step++)
 		if (step->kind == STEP_REGISTER && step->detail <= LAST_SAVED_REGISTER)
 			bits |= 1U << step->detail;
-	for (size_t i = 0;
-	     spec->pairing == PAIR_BY_STACK && spec->step.exit && i < COUNT_OF(results); i++)
-		bits |= 1U << results[i];
+	if (spec->pairing == PAIR_BY_STACK && spec->step.exit)
+		bits |= result_bits();
 	return spec->keeps_registers ? (2U << LAST_SAVED_REGISTER) - 1 : bits;
 }
 
@@ -70,8 +78,12 @@ static uint32_t registers_of(struct planned_action planned, const struct hook_gr
 		       1U << call_arguments[4];
 	if (group->action == ACTION_TRACE_ARGUMENT)
 		return argument_bit(0);
+	/* Any exit may end a call that has jumped, and whose result is recorded. */
 	if (!action_reads_values(planned) && planned.action->exit != EXIT_COMPUTED)
-		return (uint32_t)planned.action->is_by_frame_pointer << FRAME_POINTER;
+		return (uint32_t)planned.action->is_by_frame_pointer << FRAME_POINTER |
+		       (planned.action->exit && planned.query->settings.records_values
+				? result_bits()
+				: 0);
 
 	struct site_spec spec = action_spec(planned);
 

@@ -9,9 +9,9 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-#include "view/objects.h"
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
+#include "view/trace/value_text.h"
 
 /* Perfetto would draw a deeper call at the top. */
 enum { MOST_LEVELS = 512 };
@@ -21,6 +21,9 @@ struct open_call {
 	/* Set once it has ended, while it waits for a caller with the same times. */
 	uint32_t name;
 	enum event_kind ending;
+	/* Copies, until it is printed. */
+	struct call_values *arguments;
+	struct call_values *result;
 };
 
 struct timeline {
@@ -42,13 +45,6 @@ struct timeline {
 	size_t opening_length;
 };
 
-static char *json_quoted(const char *text)
-{
-	json_t *string CLEANUP(json_decref) = json_from_bytes(text);
-
-	return json_text(string);
-}
-
 static inline void open_event(struct timeline *timeline, uint64_t time_ns)
 {
 	print_bytes(&timeline->printer, timeline->opening, timeline->opening_length);
@@ -68,28 +64,42 @@ static void print_detached(struct timeline *timeline, const struct event *event)
 		print_text(&timeline->printer, is_end ? ",\"ph\":\"e\"" : ",\"ph\":\"b\"");
 		print_text(&timeline->printer, ",\"cat\":\"span\",\"id\":");
 		print_number(&timeline->printer, timeline->detached_count, 0, ' ');
+		if (!is_end)
+			print_timeline_args(&timeline->printer, event->values, event->values, NULL);
 		print_text(&timeline->printer, "}");
 	}
 }
 
-static void print_held_calls(struct timeline *timeline)
+static inline void print_call(struct timeline *timeline, const struct open_call *call)
 {
+	static const char *const endings[] = {
+		[EVENT_UNWOUND] = "unwound", [EVENT_UNFINISHED] = "unfinished"};
 	struct printer *printer = &timeline->printer;
 
-	for (uint32_t depth = timeline->depth; depth < timeline->held_depth; depth++) {
-		const struct open_call *call = &timeline->calls[depth];
+	open_event(timeline, call->start_ns);
+	print_name(printer, &timeline->names, call->name);
+	print_text(printer, ",\"ph\":\"X\",\"dur\":");
+	print_thousandths(printer, timeline->now_ns - call->start_ns, 0);
+	if (call->ending != EVENT_EXIT || timeline->trace->has_values)
+		print_timeline_args(printer, call->arguments, call->result, endings[call->ending]);
+	print_text(printer, "}");
+}
 
-		if (call->ending == EVENT_WITHDRAWN)
-			continue;
-		open_event(timeline, call->start_ns);
-		print_name(printer, &timeline->names, call->name);
-		print_text(printer, ",\"ph\":\"X\",\"dur\":");
-		print_thousandths(printer, timeline->now_ns - call->start_ns, 0);
-		if (call->ending != EVENT_EXIT)
-			print_text(printer, call->ending == EVENT_UNWOUND
-						    ? ",\"args\":{\"end\":\"unwound\"}"
-						    : ",\"args\":{\"end\":\"unfinished\"}");
-		print_text(printer, "}");
+static void free_values(struct open_call *call)
+{
+	free(TAKE(call->arguments));
+	free(TAKE(call->result));
+}
+
+static void print_held_calls(struct timeline *timeline)
+{
+	for (uint32_t depth = timeline->depth; depth < timeline->held_depth; depth++) {
+		struct open_call *call = &timeline->calls[depth];
+
+		if (call->ending != EVENT_WITHDRAWN)
+			print_call(timeline, call);
+		if (timeline->trace->has_values)
+			free_values(call);
 	}
 	timeline->held_depth = 0;
 }
@@ -106,6 +116,8 @@ static void end_call(struct timeline *timeline, const struct event *event)
 	timeline->depth--;
 	call->name = event->name;
 	call->ending = event->kind;
+	if (event->values)
+		call->result = call_values_copy(event->values);
 }
 
 static void print_instant(struct timeline *timeline, const struct event *event)
@@ -115,7 +127,9 @@ static void print_instant(struct timeline *timeline, const struct event *event)
 		print_text(&timeline->printer, "\"events lost\"");
 	else
 		print_name(&timeline->printer, &timeline->names, event->name);
-	print_text(&timeline->printer, ",\"ph\":\"i\",\"s\":\"t\"}");
+	print_text(&timeline->printer, ",\"ph\":\"i\",\"s\":\"t\"");
+	print_timeline_args(&timeline->printer, event->values, NULL, NULL);
+	print_text(&timeline->printer, "}");
 }
 
 static void begin_thread(struct timeline *timeline, uint32_t number)
@@ -148,6 +162,9 @@ static bool print_events(void *context, uint32_t thread, const struct event *eve
 			print_held_calls(timeline);
 		timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 		if (event->kind == EVENT_ENTER) {
+			if (event->values)
+				timeline->calls[timeline->depth].arguments =
+					call_values_copy(event->values);
 			timeline->calls[timeline->depth++].start_ns = timeline->now_ns;
 		} else if (event->kind == EVENT_DETACHED) {
 			print_detached(timeline, event);
@@ -179,6 +196,7 @@ int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
 	};
 	json_t *start = json_object_get(trace->facts, "start_ns");
 
+	trace->reads_values = trace->has_values;
 	fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", out);
 	print_label(out, "", "process_name",
 		    trace->threads.count ? trace->threads.items : &(struct trace_thread){0},
@@ -197,6 +215,8 @@ int print_chrome_trace(FILE *out, struct trace *trace, struct error *err)
 	int result = trace_each_event(trace, print_events, &timeline, err);
 
 	print_held_calls(&timeline);
+	while (timeline.depth > 0)
+		free_values(&timeline.calls[--timeline.depth]);
 	if (timeline.is_too_deep)
 		warn_user(
 			trace->options.messages,
@@ -216,6 +236,8 @@ struct scales {
 	VEC(size_t) name_bytes;
 	/* Of the events that last at least 1 ns, 10 ns and so on, but not ten times that. */
 	uint64_t bytes[DECADES];
+	/* By depth: those of the open calls' arguments. */
+	VEC(size_t) argument_bytes;
 };
 
 static bool weigh_events(void *context, uint32_t thread, const struct event *events, size_t count)
@@ -225,13 +247,20 @@ static bool weigh_events(void *context, uint32_t thread, const struct event *eve
 	for (size_t i = scales->name_bytes.count; i < scales->names->texts.count; i++)
 		*VEC_ADD(scales->name_bytes) = strlen(scales->names->texts.items[i]);
 	for (const struct event *event = events; event < events + count; event++) {
+		/* JSON has quotes and more around each name and text. */
+		size_t value_bytes = event->values ? 2 * (size_t)event->values->size : 0;
 		size_t decade = 0;
 
+		if (event->kind == EVENT_ENTER && value_bytes)
+			*VEC_REACH(scales->argument_bytes, event->depth) = value_bytes;
+		if (event_closes_call(event) && event->depth < scales->argument_bytes.count)
+			value_bytes += TAKE_LEAVING(scales->argument_bytes.items[event->depth], 0);
 		if (event->kind == EVENT_ENTER || event->kind == EVENT_LOST)
 			continue;
 		for (uint64_t ns = 10; ns <= event->duration_ns && decade < DECADES - 1; ns *= 10)
 			decade++;
-		scales->bytes[decade] += USUAL_EVENT_BYTES + scales->name_bytes.items[event->name];
+		scales->bytes[decade] +=
+			USUAL_EVENT_BYTES + scales->name_bytes.items[event->name] + value_bytes;
 	}
 	return true;
 }
@@ -244,11 +273,13 @@ int weigh_chrome_trace(struct trace *trace, struct error *err)
 
 	/* The second reading has the same warnings. */
 	messages->is_quiet = true;
+	trace->reads_values = trace->has_values;
 
 	int result = trace_each_event(trace, weigh_events, &scales, err);
 
 	messages->is_quiet = false;
 	VEC_FREE(scales.name_bytes);
+	VEC_FREE(scales.argument_bytes);
 	for (size_t decade = DECADES - 1; decade-- > 0;) {
 		scales.bytes[decade] += scales.bytes[decade + 1];
 		if (!fitting && scales.bytes[decade] / 1000000 >= MOST_MB_TO_OPEN)

@@ -3,6 +3,7 @@
 
 #include "view/trace/trace_text.h"
 #include "view/trace/trace_views.h"
+#include "view/trace/value_text.h"
 
 enum { MAX_INDENT_LEVELS = 1024 };
 
@@ -41,6 +42,10 @@ static void print_odd_event(struct replay *replay, const struct event *event)
 		print_text(printer, " events lost");
 	} else {
 		print_name(printer, &replay->names, event->name);
+		if (event->values && event->values->size > 0) {
+			print_arguments(printer, event->values);
+			print_result(printer, event->values);
+		}
 	}
 	print_text(printer, event->kind == EVENT_DETACHED
 				    ? " ends; it began elsewhere or overlapped others */\n"
@@ -68,13 +73,24 @@ static size_t print_event(void *context, uint32_t thread, const struct event *ev
 	if (event->kind == EVENT_ENTER) {
 		begin_line(replay, is_leaf ? next : NULL, event->depth);
 		print_name(printer, &replay->names, event->name);
-		if (is_leaf)
-			print_text(printer, "();\n");
+		if (replay->trace->has_values)
+			print_arguments(printer, event->values);
 		else
-			print_text(printer, "() {\n");
+			print_text(printer, "()");
+		if (is_leaf && next->values)
+			print_result(printer, next->values);
+		if (is_leaf)
+			print_text(printer, ";\n");
+		else
+			print_text(printer, " {\n");
 	} else if (event_closes_call(event)) {
 		begin_line(replay, event->kind == EVENT_WITHDRAWN ? NULL : event, event->depth);
-		print_text(printer, "} /* ");
+		print_text(printer, "}");
+		if (event->values) {
+			print_result(printer, event->values);
+			print_text(printer, ";");
+		}
+		print_text(printer, " /* ");
 		print_name(printer, &replay->names, event->name);
 		print_text(printer, endings[event->kind]);
 	} else {
@@ -89,6 +105,7 @@ int print_replay(FILE *out, struct trace *trace, struct error *err)
 				.trace = trace,
 				.names = {.names = &trace->names, .escape = text_printable}};
 
+	trace->reads_values = trace->has_values;
 	print_text(&replay.printer, "# DURATION     TID     FUNCTION\n");
 
 	int result = trace_each_in_time(trace, print_event, &replay, err);

@@ -1,6 +1,7 @@
 #include "view/trace/trace_text.h"
 
 #include "base/text.h"
+#include "view/objects.h"
 
 void escaped_names_add(struct escaped_names *escaped, uint32_t name)
 {
@@ -50,4 +51,11 @@ char *markup_escaped(const char *text)
 		}
 	}
 	return escaped;
+}
+
+char *json_quoted(const char *text)
+{
+	json_t *string CLEANUP(json_decref) = json_from_bytes(text);
+
+	return json_text(string);
 }

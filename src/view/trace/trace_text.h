@@ -32,3 +32,5 @@ void print_duration(struct printer *printer, uint64_t duration, bool counts_tick
 
 /* A new string that stays text inside XML or HTML, in an attribute too. */
 char *markup_escaped(const char *text);
+/* A new string: the text in JSON, with its quotes. */
+char *json_quoted(const char *text);
