@@ -54,7 +54,7 @@ static void begin_when_live(struct reporter *reporter)
 	struct interval_run *run = reporter->run;
 	size_t count = run->session.spans->spans.count;
 
-	if (reporter->has_begun || count == 0)
+	if (reporter->has_begun || (count == 0 && !run->session.is_only_sampled))
 		return;
 
 	const char **names CLEANUP(free) = allocate(count, sizeof(*names));
@@ -119,6 +119,16 @@ static void warn_of_floor(struct reporter *reporter)
 	}
 }
 
+static void report_shares(struct interval_run *run, const struct snapshot *interval)
+{
+	struct cpu_shares shares;
+
+	share_sampler_take(&run->shares, interval, &shares);
+	if (run->interval_ns)
+		sinks_shares(&run->sinks, &shares);
+	VEC_FREE(shares.list);
+}
+
 /* Reports the interval that was due at `due_ns` and was cut off at `cut_ns`. */
 static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, struct error *err)
 {
@@ -142,6 +152,7 @@ static int report(struct reporter *reporter, int64_t due_ns, int64_t cut_ns, str
 	if (run->session.engine->ops->take_slow)
 		run->session.engine->ops->take_slow(run->session.engine, &interval, &total, &slow);
 	sinks_interval(&run->sinks, &interval, &total);
+	report_shares(run, &interval);
 	sinks_calls(&run->sinks, &slow);
 	warn_of_floor(reporter);
 	caution_about(&reporter->cautions, &total, run->session.target->launch ? 0 : EARLY_ENDS,
@@ -184,10 +195,12 @@ static int finish(struct reporter *reporter, int64_t end_ns, struct error *err)
 	caution_about(&reporter->cautions, &reporter->total, !target->launch, &run->messages);
 	caution_about_layer(run->session.spans, &reporter->total, &run->messages);
 	show_pending(reporter);
+	share_sampler_finish(&run->shares);
 	call_explainer_finish(&run->explainer, run->session.spans, &contrasts);
 	if (reporter->has_begun) {
 		sinks_calls(&run->sinks, &contrasts);
 		sinks_end(&run->sinks, &reporter->total);
+		sinks_shares(&run->sinks, &run->shares.total);
 	}
 	repeat_changed_warnings(&run->messages);
 	return target->is_wrapper ? target_check_spans(target, run->session.spans, err) : 0;
@@ -238,6 +251,8 @@ static int on_wake(struct session_client *client, struct error *err)
 		reporter->due_ns += run->interval_ns;
 	}
 	client->wake_ns = MIN(reporter->due_ns, MAX(server_wake_ns, now_ns));
+	if (run->shares.sampler)
+		client->wake_ns = MIN(client->wake_ns, MAX(run->shares.due_ns, now_ns));
 	return 0;
 }
 
@@ -271,17 +286,25 @@ int interval_run_start(struct interval_run *run, struct error *err)
 	call_explainer_begin(&run->explainer);
 	if (tracking->finds_slow && !tracking->only_span && !options->skips_samples)
 		tracking->profiler = &run->explainer.profiler;
+	/* No condition can be tested in a sample. */
+	if (run->shows_shares && !options->skips_samples &&
+	    !options->engine.query.settings.condition_count)
+		options->spans.functions.sampled = SAMPLES_NAMED_FUNCTIONS;
 	if (session_start(&run->session, target_open(&options->target, &run->messages, err),
 			  &options->spans, &run->engine_options, err) != 0)
 		return -1;
-	if (tracking->profiler)
+	options->target.is_only_sampled = run->session.is_only_sampled;
+	if (tracking->profiler && !run->session.is_only_sampled)
 		call_explainer_start(&run->explainer, run->session.target);
-	return 0;
+	return share_sampler_start(&run->shares, &run->session, &run->explainer, err);
 }
 
 void interval_run_add_view(struct interval_run *run, struct view *view,
 			   const struct view_options *options, struct output *output)
 {
+	if (run->session.is_only_sampled && run->sinks.list.count == 0 &&
+	    options->format == FORMAT_TEXT)
+		view_free(TAKE_LEAVING(view, sampled_view_new()));
 	view->options = options;
 	view->messages = &run->messages;
 	view->input_fd = -1;
@@ -294,6 +317,7 @@ void interval_run_free(struct interval_run *run)
 		http_server_free(run->server);
 	snapshot_free(&run->served);
 	call_explainer_free(&run->explainer);
+	share_sampler_free(&run->shares);
 	/* Before the sinks, so that no target waits for us while we wait for a reader. */
 	session_free(&run->session);
 	sinks_free(&run->sinks);
@@ -306,12 +330,18 @@ static int on_engine_served(struct session_client *client, struct error *err)
 	struct interval_run *run = reporter->run;
 
 	call_explainer_serve(&run->explainer);
+	share_sampler_serve(&run->shares);
 	show_pending(reporter);
 	warn_of_missing_spans(reporter);
 	/* A launched command is never ended for the sake of an output. */
 	client->is_done = run->sinks.failure_count == run->sinks.list.count &&
 			  !run->session.target->launch && !run->server;
 	return 0;
+}
+
+static void list_sampled(struct session_client *client, process_ids *pids)
+{
+	share_sampler_list_processes(&((struct reporter *)client->context)->run->shares, pids);
 }
 
 int report_intervals(struct interval_run *run, struct error *err)
@@ -331,10 +361,11 @@ int report_intervals(struct interval_run *run, struct error *err)
 		.context = &reporter,
 		.on_wake = on_wake,
 		.on_engine_served = on_engine_served,
+		.list_descendants = list_sampled,
 		.fds = reporter.fds,
 		.fd_count = COUNT_OF(reporter.fds),
 		.duration_ns = run->options->duration_ns,
-		.wake_ns = reporter.due_ns,
+		.wake_ns = run->shares.sampler ? start_ns : reporter.due_ns,
 		.knows_cost = run->shows_cost,
 	};
 

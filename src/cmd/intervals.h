@@ -3,8 +3,7 @@
 
 #include "cmd/run_options.h"
 #include "cmd/sinks.h"
-#include "session/call_explainer.h"
-#include "session/session.h"
+#include "session/share_sampler.h"
 #include "view/latency/http_server.h"
 #include "view/latency/metrics.h"
 
@@ -25,10 +24,13 @@ struct interval_run {
 	struct snapshot served;
 	struct engine_options engine_options;
 	struct call_explainer explainer;
+	struct share_sampler shares;
 	struct session session;
 	struct sinks sinks;
 	bool warns_of_floor;
 	bool suggests_summary;
+	/* A named function whose inlined calls cannot be counted gets a share from samples. */
+	bool shows_shares;
 	/* Its view shows what the timing costs. */
 	bool shows_cost;
 };

@@ -180,6 +180,7 @@ static int time_spans(struct latency_options *options, struct error *err)
 		.listen_address = options->listen_address,
 		.buckets = &options->buckets,
 		.metric_limit = options->view.top,
+		.shows_shares = !options->listen_address,
 		.warns_of_floor = options->view.format == FORMAT_TEXT,
 		.suggests_summary = options->view.format == FORMAT_TEXT &&
 				    !options->view.is_matrix && !options->view.is_summary &&

@@ -141,9 +141,15 @@ static int start_session(struct sampling_run *run, struct error *err)
 		return session_follow(&run->session, target, &options->engine, err);
 	options->engine.recorder = run->recorder;
 	options->spans.minds_nesting = options->spans.minds_stacks = true;
+	/* No condition can be tested without a hook. */
+	if (!options->engine.query.settings.condition_count)
+		options->spans.functions.sampled = SAMPLES_ANY_FUNCTION;
 	if (options->engine.query.by.kind == SOURCE_NONE)
 		query_use_any_labels(&options->engine.query);
-	return session_start(&run->session, target, &options->spans, &options->engine, err);
+	if (session_start(&run->session, target, &options->spans, &options->engine, err) != 0)
+		return -1;
+	options->target.is_only_sampled = run->session.is_only_sampled;
+	return 0;
 }
 
 static int start(struct sampling_run *run, struct error *err)
@@ -211,6 +217,25 @@ static void list_sampled(struct session_client *client, process_ids *pids)
 	sampler_list_processes(((struct sampling_run *)client->context)->sampler, pids);
 }
 
+static void tell_of_unhooked_functions(struct sampling_run *run)
+{
+	const struct run_options *options = &run->options.run;
+
+	VEC_FOR (function, options->spans.functions.doubtful) {
+		if (!function->doubt || !options->spans.functions.sampled)
+			continue;
+		if (options->engine.query.labels_are_optional)
+			explain(&run->messages,
+				"the inlined calls of %s were found by their stacks, since %s",
+				function->name, function->doubt);
+		else
+			warn_user(
+				&run->messages,
+				"--by does not split the inlined calls of %s, which have no hooks, since %s",
+				function->name, function->doubt);
+	}
+}
+
 static int stop_spans(struct sampling_run *run, struct error *err)
 {
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
@@ -223,6 +248,7 @@ static int stop_spans(struct sampling_run *run, struct error *err)
 	caution_about_layer(session->spans, &total, &run->messages);
 	overhead_conclude(&session->overhead, session->engine, &total);
 	repeat_changed_warnings(&run->messages);
+	tell_of_unhooked_functions(run);
 	VEC_FOR (tally, total.tallies)
 		if (session->spans->spans.items[(*tally)->span_index].is_function &&
 		    !span_is_scoped(&session->spans->spans.items[(*tally)->span_index]) &&

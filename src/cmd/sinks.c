@@ -71,6 +71,14 @@ void sinks_calls(struct sinks *sinks, const struct call_reports *calls)
 	flush(sinks);
 }
 
+void sinks_shares(struct sinks *sinks, const struct cpu_shares *shares)
+{
+	if (shares->list.count == 0 || sinks->list.items->has_failed)
+		return;
+	view_cpu_shares(sinks->list.items->view, shares);
+	flush(sinks);
+}
+
 void sinks_gaps(struct sinks *sinks, const gap_list *gaps)
 {
 	LIVE_SINKS_FOR (sink, sinks)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/output.h"
-#include "view/latency/view.h"
+#include "view/latency/sampled_shares.h"
 
 struct sink {
 	struct view *view;
@@ -32,6 +32,8 @@ void sinks_begin(struct sinks *sinks, const struct run_info *run);
 void sinks_interval(struct sinks *sinks, const struct snapshot *interval,
 		    const struct snapshot *total);
 void sinks_calls(struct sinks *sinks, const struct call_reports *calls);
+/* Only the first view gets them. */
+void sinks_shares(struct sinks *sinks, const struct cpu_shares *shares);
 void sinks_gaps(struct sinks *sinks, const gap_list *gaps);
 void sinks_end(struct sinks *sinks, const struct snapshot *total);
 

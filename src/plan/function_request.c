@@ -16,10 +16,24 @@ void function_request_free(struct function_request *request)
 	VEC_FREE(request->refused);
 	VEC_FOR (function, request->doubtful) {
 		free(function->name);
-		VEC_FREE(function->copies);
+		VEC_FREE(function->code);
 	}
 	VEC_FREE(request->doubtful);
 	string_list_free(&request->pieces);
+}
+
+bool function_request_needs_samples(const struct function_request *request)
+{
+	VEC_FOR (function, request->doubtful)
+		if (request->sampled && function->doubt)
+			return true;
+	return false;
+}
+
+static bool may_be_sampled(const struct function_request *request,
+			   const struct name_pattern *pattern)
+{
+	return request->sampled == SAMPLES_ANY_FUNCTION || (request->sampled && is_name(pattern));
 }
 
 int function_request_check(const struct function_request *request, const char *place,
@@ -29,7 +43,7 @@ int function_request_check(const struct function_request *request, const char *p
 		const struct pattern_findings *findings = &request->findings.items[i];
 		const struct name_pattern *pattern = &request->patterns.items[i];
 
-		if (findings->is_timed)
+		if (findings->is_timed || (findings->doubt && may_be_sampled(request, pattern)))
 			continue;
 		if (findings->obstacle)
 			return fail_with(err, "time its caller, or put a scope in it",

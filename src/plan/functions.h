@@ -35,13 +35,25 @@ struct function_request {
 	}) findings;
 	/* The texts of those patterns that are a part of what was typed. */
 	string_list pieces;
-	/* The inlined functions that were named, and whose copies cannot be counted. */
+	/* Which of the functions whose copies cannot be counted the run looks for in samples. */
+	enum { SAMPLES_NO_FUNCTION, SAMPLES_NAMED_FUNCTIONS, SAMPLES_ANY_FUNCTION } sampled;
+	/*
+	 * The inlined functions that were named, and whose copies cannot be counted. With
+	 * SAMPLES_ANY_FUNCTION it has all that match, and those that are hooked have no doubt.
+	 */
 	VEC(struct doubtful_function {
 		char *name;
 		const char *doubt;
-		/* As code_file_id gives it, and where the copies lie in that file. */
+		bool is_of_rust;
+		/* As code_file_id gives it, and where its copies and its own code lie in that file.
+		 */
 		uint64_t file_id;
-		code_parts copies;
+		VEC(struct ranked_code {
+			uint64_t start;
+			uint64_t end;
+			/* A copy has a higher one than what it lies in. */
+			uint32_t rank;
+		}) code;
 	}) doubtful;
 	/* NULL unless allocators are wanted too. */
 	struct allocator_findings *allocators;
@@ -79,6 +91,8 @@ bool function_request_take_suffixes(struct function_request *request, struct mes
 int function_request_add(struct function_request *request, const char *pattern, struct error *err);
 void function_request_free(struct function_request *request);
 
-/* Fails on the first pattern that has given nothing to time. */
+/* Whether some function is known only by samples. */
+bool function_request_needs_samples(const struct function_request *request);
+/* Fails on the first pattern that has given nothing to time or to sample. */
 int function_request_check(const struct function_request *request, const char *place,
 			   struct error *err);

@@ -7,6 +7,14 @@
 #include "plan/async_functions.h"
 #include "plan/span_code.h"
 
+/* A new string: the name of the function that gcc has split the symbol off. */
+static char *whole_of_part(struct search *search, struct symbol *symbol)
+{
+	char *part CLEANUP(free) = namesakes_of_instances(search->namesakes, symbol);
+
+	return copy_bytes(part, strlen(part) - strlen(part_suffix(part)));
+}
+
 static void warn_of_parts(struct search *search)
 {
 	VEC_FOR (symbol, *search->symbols) {
@@ -15,8 +23,7 @@ static void warn_of_parts(struct search *search)
 			continue;
 
 		char *part CLEANUP(free) = namesakes_of_instances(search->namesakes, symbol);
-		char *whole CLEANUP(free) =
-			copy_bytes(part, strlen(part) - strlen(part_suffix(part)));
+		char *whole CLEANUP(free) = whole_of_part(search, symbol);
 
 		if (span_timing(search, whole) && !span_timing(search, part))
 			warn_user(
@@ -26,24 +33,90 @@ static void warn_of_parts(struct search *search)
 	}
 }
 
-static void add_doubtful(struct search *search, uint32_t number)
+static bool is_left_to_samples(const struct search *search, const struct inlined_span *span)
 {
-	struct doubtful_function *function = VEC_ADD(search->request->doubtful);
+	return search->request->sampled == SAMPLES_ANY_FUNCTION ||
+	       (search->request->sampled && span->is_named);
+}
 
-	*function = (struct doubtful_function){copy_string(name_text(&search->spans, number)),
-					       search->inlined_spans.items[number].doubt,
-					       .file_id = code_file_id(search->file->binary->file)};
-	VEC_FOR (copy, search->copies)
+/* NULL for a span that has no place in the list. `listed` has their indexes, plus one. */
+static struct doubtful_function *listed_function(const struct search *search,
+						 const struct int_map *listed, uint32_t span)
+{
+	uint64_t number = int_map_get(listed, span);
+
+	return number ? &search->request->doubtful.items[number - 1] : NULL;
+}
+
+/* The debug information has a function's cold part too. */
+static void add_own_code(struct search *search, struct doubtful_function *function, uint64_t start)
+{
+	struct debug_info *info = namesakes_debug_info(search->namesakes);
+	Dwarf_Die *entry = function ? debug_info_function_at(info, start) : NULL;
+	entry_ranges ranges CLEANUP_VEC = {0};
+
+	if (entry)
+		entry_ranges_add(&ranges, debug_info_unit_at(info, start), entry);
+	VEC_FOR (range, ranges)
+		*VEC_PUSH(function->code) = (struct ranked_code){range->start, range->end, 0};
+}
+
+static void add_code(struct search *search, const struct int_map *listed)
+{
+	VEC_FOR (copy, search->copies) {
+		struct doubtful_function *function =
+			listed_function(search, listed, search->origins.items[copy->origin].span);
+
+		if (!function)
+			continue;
+		function->is_of_rust |= copy->unit->is_rust;
 		VEC_FOR (range, copy->ranges)
-			if (search->origins.items[copy->origin].span == number)
-				*VEC_ADD(function->copies) =
-					(struct code_part){range->start, range->end};
+			*VEC_PUSH(function->code) =
+				(struct ranked_code){range->start, range->end,
+						     (uint32_t)(copy - search->copies.items) + 1};
+	}
+	VEC_FOR (instance, search->instances)
+		add_own_code(search, listed_function(search, listed, instance->span),
+			     instance->start);
+	VEC_FOR (symbol, *search->symbols) {
+		char *whole CLEANUP(free) =
+			strstr(symbol->raw, PART_MARK) ? whole_of_part(search, symbol) : NULL;
+
+		if (whole)
+			add_own_code(search,
+				     listed_function(
+					     search, listed,
+					     name_table_find(&search->spans,
+							     span_timing(search, whole) ?: whole)),
+				     symbol->start);
+	}
+}
+
+static void list_doubtful(struct search *search)
+{
+	struct int_map listed CLEANUP_IN_PLACE(int_map_free) = {0};
+	struct function_request *request = search->request;
+
+	for (uint32_t number = 0; number < search->inlined_spans.count; number++) {
+		const struct inlined_span *span = &search->inlined_spans.items[number];
+
+		if (!span->has_code ||
+		    !(request->sampled == SAMPLES_ANY_FUNCTION || (span->doubt && span->is_named)))
+			continue;
+		*VEC_ADD(request->doubtful) = (struct doubtful_function){
+			copy_string(name_text(&search->spans, number)), span->doubt,
+			.file_id = code_file_id(search->file->binary->file)};
+		*int_map_place(&listed, number) = request->doubtful.count;
+	}
+	if (listed.count > 0)
+		add_code(search, &listed);
 }
 
 void report_uncounted_copies(struct search *search, struct span_set *spans)
 {
 	size_t left_count = 0;
 
+	list_doubtful(search);
 	for (uint32_t number = 0; number < search->inlined_spans.count; number++) {
 		const struct inlined_span *span = &search->inlined_spans.items[number];
 		const char *name = name_text(&search->spans, number);
@@ -52,10 +125,10 @@ void report_uncounted_copies(struct search *search, struct span_set *spans)
 
 		if (!span->has_code || !span->doubt)
 			continue;
-		if (span->is_named)
-			add_doubtful(search, number);
 		if (timed != NO_NAME)
 			spans->spans.items[timed].has_uncounted_copies = true;
+		if (is_left_to_samples(search, span))
+			continue;
 		left_count += timed == NO_NAME && !span->is_named;
 		if (search->messages && timed != NO_NAME)
 			warn_user(

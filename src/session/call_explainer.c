@@ -6,12 +6,14 @@
 
 enum { MOST_GROUPS_OF_A_CALL = 20, MOST_GROUPS_OF_A_SPAN = 200, MOST_CONTRASTS = 100 };
 
-static void catch_up(struct call_explainer *explainer)
+void call_explainer_catch_up(struct call_explainer *explainer)
 {
 	struct sample_batch batch CLEANUP_IN_PLACE(sample_batch_free);
 	uint64_t now_ns = (uint64_t)monotonic_ns();
 
 	sampler_take(explainer->sampler, &batch);
+	if (explainer->listener.take)
+		explainer->listener.take(explainer->listener.context, &batch);
 	frame_names_prepare(&explainer->naming, &batch);
 	thread_history_add(&explainer->history, &batch, now_ns);
 	VEC_FOR (call, explainer->picked) {
@@ -41,7 +43,7 @@ static void explain_call(struct call_profiler *profiler, struct call_report *cal
 	    (!call->polls.count && (call->has_changed_threads || call->was_suspended)))
 		return;
 	if (period.end_ns > explainer->history.until_ns)
-		catch_up(explainer);
+		call_explainer_catch_up(explainer);
 
 	bool is_whole = period.start_ns >= explainer->history.since_ns;
 
@@ -102,7 +104,7 @@ void call_explainer_serve(struct call_explainer *explainer)
 {
 	if (explainer->sampler &&
 	    (uint64_t)monotonic_ns() - explainer->history.until_ns >= BATCH_PERIOD_NS)
-		catch_up(explainer);
+		call_explainer_catch_up(explainer);
 }
 
 static int compare_slow_time(const void *left, const void *right)
@@ -136,7 +138,7 @@ void call_explainer_finish(struct call_explainer *explainer, const struct span_s
 
 	if (!explainer->sampler)
 		return;
-	catch_up(explainer);
+	call_explainer_catch_up(explainer);
 	sampler_stop(explainer->sampler, &rest);
 	sampler_warn(explainer->sampler);
 	sampler_free(TAKE(explainer->sampler));

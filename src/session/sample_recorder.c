@@ -1,7 +1,11 @@
 #include "session/sample_recorder.h"
 
+#include <string.h>
+
 #include "base/clock.h"
+#include "base/text.h"
 #include "core/portable.h"
+#include "plan/span_code.h"
 
 /* What a killed rust_perf loses. */
 #define FLUSH_PERIOD_NS ((uint64_t)(500 * NS_PER_MS))
@@ -86,15 +90,51 @@ struct judged_stack {
 	const packed_frame *frames;
 };
 
+static uint32_t span_index_of(const struct sample_recorder *samples, uint32_t name)
+{
+	return (uint32_t)int_map_get(&samples->recorder->name_spans, name) - 1;
+}
+
 static enum presence presence_in_stack(void *context, uint32_t name)
 {
 	const struct judged_stack *stack = context;
-	uint32_t span = (uint32_t)int_map_get(&stack->samples->recorder->name_spans, name) - 1;
+	uint32_t span = span_index_of(stack->samples, name);
 
 	return stack->sample->guessed_from_ns
 		       ? SPAN_IS_UNSEEN
 		       : span_presence_in(&stack->samples->presence, span, stack->frames,
 					  stack->sample->frame_count);
+}
+
+/* The innermost of the open span, which may be NO_NAME, and the inlined functions with no hooks. */
+static uint32_t innermost_root(const struct judged_stack *stack, uint32_t open_name)
+{
+	struct sample_recorder *samples = stack->samples;
+	const struct span_set *spans = samples->presence.spans;
+	uint32_t index = span_index_of(samples, open_name);
+	const struct span *open = index < spans->spans.count ? &spans->spans.items[index] : NULL;
+
+	inlined_code_update(&samples->inlined, &spans->request->functions);
+	for (size_t i = 0; samples->inlined.ranges.count > 0 && i < stack->sample->frame_count;
+	     i++) {
+		uint64_t file_id = file_id_of_frame(&samples->presence, stack->frames[i]);
+		uint64_t address = frame_address(stack->frames[i]);
+
+		inlined_code_find(&samples->inlined, file_id, address);
+		VEC_FOR (range, samples->inlined.found) {
+			const char *id = name_text(&samples->inlined.ids, (*range)->function);
+
+			if (open && strcmp(open->id, id) == 0)
+				return open_name;
+			if (!(*range)->is_hooked)
+				return name_table_add(&samples->recorder->names,
+						      text_after(id, FUNCTION_PROVIDER ":"));
+		}
+		/* The code of a span with copies is all of the functions around them. */
+		if (open && !open->has_copies && span_code_holds(open, file_id, address))
+			break;
+	}
+	return open_name;
 }
 
 static void add_sample(struct sample_recorder *samples, const struct sample *sample,
@@ -109,6 +149,7 @@ static void add_sample(struct sample_recorder *samples, const struct sample *sam
 					      &samples->recorder->held_names,
 					      (struct stack_judge){presence_in_stack, &stack});
 
+		span = innermost_root(&stack, span);
 		if (span == NO_NAME)
 			return;
 		push_name(samples, span);
@@ -208,6 +249,7 @@ void sample_recorder_free(struct sample_recorder *samples)
 	VEC_FREE(samples->held);
 	frame_names_free(&samples->naming);
 	span_presence_free(&samples->presence);
+	inlined_code_free(&samples->inlined);
 	open_spans_free(&samples->spans);
 	own_functions_free(&samples->own);
 	VEC_FREE(samples->frames);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/sampler/frame_names.h"
+#include "session/inlined_code.h"
 #include "session/own_functions.h"
 #include "session/span_presence.h"
 #include "trace/function_table.h"
@@ -26,6 +27,7 @@ struct sample_recorder {
 	struct span_presence presence;
 	struct frame_names naming;
 	struct sample_writer writer;
+	struct inlined_code inlined;
 	/* Oldest first. They wait for the spans of their time, and for names from a JIT. */
 	VEC(struct held_batch {
 		struct sample_batch batch;
@@ -52,7 +54,10 @@ struct sample_recorder {
 	struct int_map off_indexes;
 };
 
-/* With `has_spans`, only time inside those that an engine reports to `recorder` counts. */
+/*
+ * With `has_spans`, only time inside those that an engine reports to `recorder` counts, and inside
+ * the inlined functions of their request.
+ */
 void sample_recorder_begin(struct sample_recorder *samples, struct recorder *recorder,
 			   bool has_spans, long hz, struct messages *messages);
 /* Takes a batch that has all up to `until_ns`. The engine must have been served since the last. */

@@ -34,6 +34,19 @@ static int check_timed(const struct session *session, enum timed timed, struct e
 	return 0;
 }
 
+static int follow(struct session *session, const struct engine_options *options, struct error *err)
+{
+	struct target *target = session->target;
+
+	session->is_only_sampled = true;
+	session->overhead = (struct overhead_watch){.options = options, .due_ns = NEVER};
+	end_preparation();
+	session->engine = target ? follower_engine_kind.start(target, NULL, options, err) : NULL;
+	if (session->engine)
+		worker_watch_begin(&session->workers, target, NULL);
+	return session->engine ? 0 : -1;
+}
+
 int session_start(struct session *session, struct target *target, struct span_request *request,
 		  const struct engine_options *options, struct error *err)
 {
@@ -47,6 +60,9 @@ int session_start(struct session *session, struct target *target, struct span_re
 		point_at_workers(target, request, err);
 		return -1;
 	}
+	if (session->spans->spans.count == 0 && !target->is_wrapper &&
+	    function_request_needs_samples(&request->functions))
+		return follow(session, options, err);
 	if (check_timed(session, options->query.settings.timed, err) != 0)
 		return -1;
 	session->overhead = (struct overhead_watch){
@@ -64,13 +80,8 @@ int session_start(struct session *session, struct target *target, struct span_re
 int session_follow(struct session *session, struct target *target,
 		   const struct engine_options *options, struct error *err)
 {
-	*session = (struct session){.target = target,
-				    .overhead = {.options = options, .due_ns = NEVER}};
-	end_preparation();
-	session->engine = target ? follower_engine_kind.start(target, NULL, options, err) : NULL;
-	if (session->engine)
-		worker_watch_begin(&session->workers, target, NULL);
-	return session->engine ? 0 : -1;
+	*session = (struct session){.target = target};
+	return follow(session, options, err);
 }
 
 static int serve_engine(struct session *session, struct error *err)
@@ -129,8 +140,9 @@ int session_run(struct session *session, struct session_client *client, struct e
 {
 	int64_t end_ns = session_end_ns(session, client);
 
-	session->daemons =
-		(struct daemon_watch){session->target, session->spans, .fd = -1, .due_ns = NEVER};
+	session->daemons = (struct daemon_watch){session->target,
+						 session->is_only_sampled ? NULL : session->spans,
+						 .fd = -1, .due_ns = NEVER};
 	if (client->knows_cost && !session->overhead.options->max_overhead)
 		session->overhead.due_ns = NEVER;
 	if (session->target->launch && launch_release(session->target->launch, err) != 0)

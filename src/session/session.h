@@ -9,6 +9,8 @@ struct session {
 	struct target *target;
 	struct span_set *spans;
 	struct engine *engine;
+	/* Nothing is hooked, and the engine only follows the target's processes. */
+	bool is_only_sampled;
 	struct overhead_watch overhead;
 	struct daemon_watch daemons;
 	struct worker_watch workers;
@@ -39,7 +41,8 @@ struct session_client {
 
 /*
  * Finds the spans of `target`, which it takes, and makes the probes live. It fails if `target` is
- * NULL, so that this can be target_open's result.
+ * NULL, so that this can be target_open's result. If all that was asked for is left to samples, it
+ * goes on as session_follow does.
  */
 int session_start(struct session *session, struct target *target, struct span_request *request,
 		  const struct engine_options *options, struct error *err);

@@ -47,6 +47,11 @@ static const struct stack_file *file_of(struct span_presence *presence, packed_f
 	return file;
 }
 
+uint64_t file_id_of_frame(struct span_presence *presence, packed_frame frame)
+{
+	return file_of(presence, frame)->id;
+}
+
 /*
  * As opposed to a stack that is cut short, and to a coroutine's, which may run for the call. That
  * has one frame of libc at most, where a thread has clone and its caller.
@@ -75,7 +80,7 @@ enum presence span_presence_in(struct span_presence *presence, uint32_t span,
 	if (!own || !span_is_scoped(own))
 		return SPAN_IS_PRESENT;
 	for (size_t i = 0; i < count; i++) {
-		uint64_t file_id = file_of(presence, frames[i])->id;
+		uint64_t file_id = file_id_of_frame(presence, frames[i]);
 
 		if (span_code_holds(own, file_id, frame_address(frames[i])))
 			return SPAN_IS_PRESENT;

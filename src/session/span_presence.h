@@ -14,6 +14,8 @@ struct span_presence {
 	VEC(struct stack_file) files;
 };
 
+/* As code_file_id gives it, or 0 if the frame has no file that can be read. */
+uint64_t file_id_of_frame(struct span_presence *presence, packed_frame frame);
 /* The frames are innermost first. */
 enum presence span_presence_in(struct span_presence *presence, uint32_t span,
 			       const packed_frame *frames, size_t count);

@@ -113,8 +113,9 @@ time_unharmed() {
 # bats test_tags=tools,x86
 @test "an inlined function is explained, and a misspelt one corrected" {
 	needs_x86
-	expect_error 1 "was inlined everywhere" -f always_inlined -- "$SHAPES"
-	expect_contains "$stderr" "#[inline(never)]"
+	run trace -f always_inlined -- "$SHAPES"
+	expect_contains "$output" "was inlined everywhere"
+	expect_contains "$output" "__attribute__((noinline))"
 	expect_error 1 'did you mean "jump_table"' -f jump_tabel -- "$SHAPES"
 	echo 'volatile int v; int both(void) { return v; } int (*volatile p)(void) = both; int main(void) { return both() + p(); }' |
 		gcc -xc -O2 -g -o mixed -
