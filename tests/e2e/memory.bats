@@ -242,6 +242,10 @@ expect_small_stack() {
 	expect_small_stack record spans
 	"$RUST_PERF" record -- "$TARGETS/stack_use" filtered >target.log
 	expect_small_stack record
+	"$RUST_PERF" record --values --calls "${SPANS[@]}" -- "$TARGETS/stack_use" filtered >target.log
+	expect_small_stack record spans with values
+	"$RUST_PERF" record --values -- "$TARGETS/stack_use" filtered >target.log
+	expect_small_stack record with values
 }
 
 @test "a hit takes under 1 KB of stack, attached, also with two tracers and after their death" {

@@ -188,6 +188,24 @@ static void fuzz_stacks(const struct input *input)
 	view_trace(input->path.text, input->size);
 }
 
+/* The input is the chunk of values for events of every kind. */
+static void fuzz_values(const struct input *input)
+{
+	struct event events[2 * EVENT_LOST + 2] = {0};
+	struct name_table names CLEANUP_IN_PLACE(name_table_free) = {0};
+	struct trace_writer writer CLEANUP_IN_PLACE(trace_writer_free);
+	FILE *file CLEANUP(fclose) = reopen_empty(input);
+
+	for (size_t i = 1; i < COUNT_OF(events); i += 2)
+		event_set(&events[i], i / 2, i, 1, 1, 0);
+	begin_recording(&writer, file, &names, VERSION_OF_CALLS);
+	trace_writer_note(&writer, json_pack("{ss sb}", "type", "start", "has_values", true));
+	trace_writer_chunk(&writer, (struct chunk_header){.kind = CHUNK_VALUES}, input->bytes,
+			   input->size);
+	trace_writer_events(&writer, 0, events, COUNT_OF(events));
+	view_trace(input->path.text, input->size);
+}
+
 /* The sample recording's thread is the one that the seed names. */
 static void fuzz_uftrace(const struct input *input)
 {
@@ -282,23 +300,15 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		const char *name;
 		void (*run)(const struct input *input);
 	} parsers[] = {
-		{"elf", fuzz_elf},
-		{"operands", fuzz_operands},
-		{"where", fuzz_where},
-		{"saved", fuzz_saved},
-		{"recording", fuzz_trace},
-		{"events", fuzz_events},
-		{"stacks", fuzz_stacks},
-		{"uftrace", fuzz_uftrace},
-		{"measureme", fuzz_trace},
-		{"valgrind", fuzz_valgrind},
-		{"agent", fuzz_agent},
-		{"code", fuzz_code},
-		{"package", fuzz_package},
-		{"tracking", fuzz_tracking},
-		{"injection", fuzz_injection},
-		{"runner", fuzz_runner},
-		{"perf_map", fuzz_perf_map},
+		{"elf", fuzz_elf},	     {"operands", fuzz_operands},
+		{"where", fuzz_where},	     {"saved", fuzz_saved},
+		{"recording", fuzz_trace},   {"events", fuzz_events},
+		{"stacks", fuzz_stacks},     {"values", fuzz_values},
+		{"uftrace", fuzz_uftrace},   {"measureme", fuzz_trace},
+		{"valgrind", fuzz_valgrind}, {"agent", fuzz_agent},
+		{"code", fuzz_code},	     {"package", fuzz_package},
+		{"tracking", fuzz_tracking}, {"injection", fuzz_injection},
+		{"runner", fuzz_runner},     {"perf_map", fuzz_perf_map},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);

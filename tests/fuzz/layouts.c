@@ -66,6 +66,7 @@ void fuzz_agent(const struct input *input)
 	struct snapshot total CLEANUP_IN_PLACE(snapshot_free) = {0};
 
 	VEC_ADD(spans->spans)->id = "a:b";
+	recorder->has_values = input->size % 4 < 2;
 	recorder_begin(recorder, nowhere, json_object());
 	spoil_memory(memory->shared, input);
 	agent_rings_drain(rings, true);
