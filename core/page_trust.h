@@ -11,6 +11,8 @@
 enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 20 };
 
 struct page_trust {
+	/* Some hook follows pointers. */
+	uint32_t is_wanted;
 	/* The C library's calls that take memory away have hooks. */
 	uint32_t is_allowed;
 	/* Some call that may do so has none. This is never cleared. */

@@ -235,7 +235,12 @@ SHARED struct hit reading_hit(struct thread_state *thread, const uint64_t *regis
 	const struct hook *hook =
 		(const void *)((const char *)site - offsetof(struct patched_site, spec));
 
-	return (struct hit){thread, registers, hook, .has_query = true, .only_reads = true};
+	return (struct hit){thread,
+			    registers,
+			    hook,
+			    .has_query = true,
+			    .only_reads = true,
+			    .reads_inline = true};
 }
 
 SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values,

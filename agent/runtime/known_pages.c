@@ -30,12 +30,12 @@ static bool may_fault_by_other_rules(void)
 	return IS_ARM64 && safe_syscall(SYS_prctl, PR_GET_TAGGED_ADDR_CTRL, 0, 0, 0, 0) > 0;
 }
 
-/* A fork wipes the state, and may have left some pages behind. */
-OUT_OF_LINE static void begin_process(void)
+void prepare_known_pages(void)
 {
 	uint64_t *state = &runtime.identity->page_state;
 
-	if (__sync_fetch_and_or(state, PAGES_ARE_CLAIMED) & PAGES_ARE_CLAIMED)
+	if (!runtime.shared->page_trust.is_wanted ||
+	    (__sync_fetch_and_or(state, PAGES_ARE_CLAIMED) & PAGES_ARE_CLAIMED))
 		return;
 	for (size_t i = 0; i < KNOWN_PAGES; i++)
 		if (LOAD_ONCE(known_pages.pages[i]))
@@ -53,8 +53,6 @@ uint64_t *hold_new_page(const struct thread_state *thread, uint64_t address)
 
 	if (!LOAD_ONCE(trust->is_allowed) || address >= FIRST_TAGGED_ADDRESS)
 		return NULL;
-	if (!(LOAD_ONCE(runtime.identity->page_state) & PAGES_ARE_CLAIMED))
-		begin_process();
 
 	uint64_t *hold = hold_page(thread, address >> KNOWN_PAGE_SHIFT);
 

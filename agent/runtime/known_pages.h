@@ -67,6 +67,8 @@ SHARED uint64_t *hold_known_page(const struct thread_state *thread, uint64_t add
 	return NULL;
 }
 
+/* Before a process's first hit. A fork wipes its state, and may have left some pages behind. */
+void prepare_known_pages(void);
 /* For a read through the kernel: NULL unless its page may become known by that. */
 uint64_t *hold_new_page(const struct thread_state *thread, uint64_t address);
 

@@ -48,19 +48,6 @@ long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64
 	return done == SANDBOX_REFUSAL ? refuse_values() : done;
 }
 
-long read_untrusted_string(struct thread_state *thread, char *to, uint64_t address)
-{
-	const long most = MAX_LABEL_BYTES + 1;
-	long readable = read_untrusted(thread, to, most, address);
-	long length = 0;
-
-	while (length < readable && to[length])
-		length++;
-	for (long rest = length; rest < readable; rest++)
-		to[rest] = '\0';
-	return length < readable || length == most ? length : -1;
-}
-
 /* It lies equally far from each thread's pointer. */
 uintptr_t address_of_errno(void)
 {

@@ -9,8 +9,20 @@ enum { SMALLEST_PAGE_BYTES = 4096 };
 long read_own_memory(struct thread_state *thread, void *to, uint32_t size, uint64_t address);
 /* The same for a value, whose loss to a sandbox is a gap. */
 long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address);
+
 /* As hit_read_string. */
-long read_untrusted_string(struct thread_state *thread, char *to, uint64_t address);
+SHARED long read_untrusted_string(struct thread_state *thread, char *to, uint64_t address)
+{
+	const long most = MAX_LABEL_BYTES + 1;
+	long readable = read_untrusted(thread, to, most, address);
+	long length = 0;
+
+	while (length < readable && to[length])
+		length++;
+	for (long rest = length; rest < readable; rest++)
+		to[rest] = '\0';
+	return length < readable || length == most ? length : -1;
+}
 
 /* 0 if it is not known. */
 uintptr_t address_of_errno(void);

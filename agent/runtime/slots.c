@@ -1,5 +1,7 @@
 #include "agent/runtime/slots.h"
 
+#include "agent/runtime/known_pages.h"
+
 #include "agent/runtime/sandbox.h"
 
 static bool swap_32(uint32_t *place, uint32_t expected, uint32_t wanted)
@@ -103,6 +105,7 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 	bool has_process = LOAD_ONCE(runtime.identity->number) || take_process_slot();
 	struct thread_slot *slot = has_process && !thread->is_shared ? claim_thread_slot() : NULL;
 
+	prepare_known_pages();
 	/* If a signal handler took a slot meanwhile, that one stays idle until the process ends. */
 	thread->slot = slot;
 	thread->block =

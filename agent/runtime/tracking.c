@@ -37,19 +37,29 @@ SHARED bool has_changed_threads(struct hit *hit, const struct tracked_call *call
 	return kept->owner_id != hit->thread->owner_id;
 }
 
+/* Its caller ends in it, so that their frames do not add up. */
+OUT_OF_LINE static void keep_values(struct thread_state *thread, const uint64_t *registers,
+				    const struct site_spec *site, struct tracked_call *call)
+{
+	struct hit hit = reading_hit(thread, registers, site);
+
+	hit.reads_inline = false;
+	if (keeps_values(site))
+		read_call_values(&hit, site, call);
+	__atomic_store_n(&call->tid, hit_tid(&hit), __ATOMIC_RELEASE);
+}
+
 SHARED void keep_details(struct hit *hit, const struct site_spec *site, struct tracked_call *call)
 {
 	call->outer = hit->thread->innermost;
 	call->stack_pointer = stack_pointer_at_hook(hit->registers);
 	clear_details(call);
 	read_call_arguments(hit, site, call);
-	if (keeps_values(site))
-		read_call_values(hit, site, call);
 	call->pid = hit_pid(hit);
-	__atomic_store_n(&call->tid, hit_tid(hit), __ATOMIC_RELEASE);
 	/* A future is around what its thread does only while it is polled. */
 	if (site->sort == SORT_PLAIN || site->role == ROLE_POLL)
 		hit->thread->innermost = call->key;
+	keep_values(hit->thread, hit->registers, site, call);
 }
 
 OUT_OF_LINE void track_start(const struct hook *hook, const uint64_t *registers,

@@ -529,6 +529,9 @@ size_t span_with_probes(const struct span_set *set, size_t index)
 {
 	const struct span *span = &set->spans.items[index];
 
+	for (size_t i = 0; span->is_system_call && i < MAX_SYSTEM_CALLS; i++)
+		if (set->system_calls.entries[i].span == index + 1)
+			return set->system_calls.entries[i].class;
 	return (span->is_named || span->report) && set->layer_span ? set->layer_span - 1 : index;
 }
 

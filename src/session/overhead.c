@@ -50,7 +50,10 @@ static void measure_new_spans(struct overhead_watch *watch, struct engine *engin
 	(void)VEC_REACH(watch->costs, watch->spans_measured - 1);
 	VEC_FOR (file, watch->spans->hooks.files) {
 		VEC_FOR (action, (*file)->actions) {
-			uint32_t span = span_of_group(&(*file)->groups.items[action->group]);
+			const struct hook_group *group = &(*file)->groups.items[action->group];
+			uint32_t span = group->action == ACTION_TIME_SYSTEM_CALL
+						? group->id
+						: span_of_group(group);
 
 			if (span == NO_SPAN || span < first)
 				continue;

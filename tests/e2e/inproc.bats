@@ -134,3 +134,11 @@ engine_used() {
 	expect_contains "$output" "(inproc): works"
 	expect_contains "$output" "permission denied"
 }
+
+@test "a pointer is followed through the kernel only until its page is known" {
+	strace -f -qq -o calls.log -e process_vm_readv "$RUST_PERF" --format json -o out.json \
+		-f look --by 'link->next->text' -- "$TARGETS/vanishing" steady
+	expect_counts "fn:look[here]=1000"
+	expect_equal "$(grep -c here calls.log)" 0
+	[ "$(grep -c "iov_len=8}\], 1, \[.*\], 2" calls.log)" = 1 ]
+}

@@ -1,11 +1,9 @@
-/* Functions with arguments and results of each kind that C has, and pointers that lead nowhere. */
+/* Functions with arguments and results of each kind that C has. */
 #include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
 #include "probe.h"
 
@@ -100,31 +98,7 @@ __attribute__((noinline)) static void ignores(int unused, int wanted)
 	USE(wanted);
 }
 
-/* Each is there at first, so that nothing that a hit remembers of it may be trusted. */
-static void pass_bad_pointers(const struct request *good)
-{
-	char *pages =
-		mmap(NULL, 3 * 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct route at_edge = {.path = pages + 2 * 65536 - sizeof("/edge")};
-	struct route endless = {.path = pages + 2 * 65536 - 2};
-
-	memcpy(pages, good, sizeof(*good));
-	memcpy(pages + 2 * 65536 - sizeof("/edge"), "/edge", sizeof("/edge"));
-	munmap(pages + 2 * 65536, 65536);
-	careless((void *)pages);
-	careless(&(struct request){.route = &at_edge});
-	pages[2 * 65536 - 1] = 'x';
-	careless(&(struct request){.route = &endless});
-	mprotect(pages, 65536, PROT_NONE);
-	careless((void *)pages);
-	munmap(pages, 2 * 65536);
-	careless((void *)pages);
-	careless(&(struct request){.route = &at_edge});
-	careless((void *)0x8000000000000000);
-	careless(NULL);
-}
-
-int main(int count, char **words)
+int main(void)
 {
 	struct route cart = {"/cart", "shopping", 1, -3};
 	struct route home = {"/", "home", 0, 7};
@@ -133,11 +107,6 @@ int main(int count, char **words)
 				     {GONE, &home, .port = 80, {0.5, 1.25}, &cart}};
 	double sum = 0;
 
-	if (count > 1 && strcmp(words[1], "bad") == 0) {
-		pass_bad_pointers(requests);
-		puts("alive");
-		return 0;
-	}
 	for (volatile int i = 0; i < 3; i++) {
 		struct large large = in_memory(i / 2 + 10);
 

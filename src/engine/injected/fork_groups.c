@@ -58,6 +58,7 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 	/* The tracer state is then never 0, which is what a child of a fork begins by knowing. */
 	memory->shared->sheddings = pid != 0;
 	memory->shared->toggles_callgrind = fork_groups->options->toggles_callgrind;
+	memory->shared->page_trust.is_wanted = fork_groups->spans->hooks.watches_memory;
 	memory->shared->recording = fork_groups->calls.settings;
 
 	struct fork_group *fork_group = *VEC_ADD(fork_groups->list) = NEW(struct fork_group);

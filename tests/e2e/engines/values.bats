@@ -11,8 +11,14 @@ VALUES=$TARGETS/values
 }
 
 @test "a pointer that leads nowhere, or no longer does, harms nothing" {
-	expect_unharmed trace -f careless --by 'request->route->path' -- "$VALUES" bad
-	expect_equal "$(labels)" "(unreadable)=6 /cart=1 /edge=1"
+	expect_unharmed trace -f look --by 'link->next->text' -- "$TARGETS/vanishing" in_turn
+	# An attach leaves the one call of a child out.
+	[[ $(labels) == "(unreadable)=1"[56]" edge=2 here=21" ]] || fail "$(labels)"
+}
+
+@test "nor does one whose page comes and goes in another thread" {
+	expect_unharmed trace -f look --by 'link->next->text' -- "$TARGETS/vanishing" racing
+	expect_equal "$(totals 'map(.["label"]) | contains(["here", "(unreadable)"])')" true
 }
 
 @test "--where tests fields and the result" {

@@ -1,0 +1,153 @@
+/*
+ * Usage: vanishing in_turn|racing|steady
+ * Passes pointers into memory that has been read, and is then taken away in each possible way.
+ */
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* As large as any machine's page. Its neighbours keep it from sharing anything with other memory.
+ */
+enum { SIZE = 65536, MARGIN = 16 * SIZE, PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS };
+
+struct link {
+	const struct link *next;
+	const char *text;
+};
+
+static volatile bool is_over;
+
+__attribute__((noinline, used)) static void look(const struct link *link)
+{
+	__asm__ volatile("nop" : : "r"(link) : "memory");
+}
+
+static char *new_pages(int flags, int file)
+{
+	char *room = mmap(NULL, 2 * MARGIN, PROT_NONE, PRIVATE, -1, 0);
+
+	return mmap(room + MARGIN, SIZE, PROT_READ | PROT_WRITE, flags | MAP_FIXED, file, 0);
+}
+
+static void *fill(void *pages)
+{
+	struct link *link = pages;
+
+	*link = (struct link){link, memcpy(link + 1, "here", sizeof("here"))};
+	return pages;
+}
+
+static void *seen(void *pages)
+{
+	look(fill(pages));
+	look(pages);
+	return pages;
+}
+
+#define AFTER(source, call)                     \
+	do {                                    \
+		char *pages = seen(source);     \
+                                                \
+		if ((long)(call) == -1)         \
+			puts("failed: " #call); \
+		look((void *)pages);            \
+	} while (0)
+
+static void pass_edges(void)
+{
+	char *end = new_pages(PRIVATE, -1) + SIZE;
+	struct link link = {&link, memcpy(end - sizeof("edge"), "edge", sizeof("edge"))};
+
+	look(&link);
+	look(&link);
+	end[-1] = 's';
+	look(&link);
+	look((void *)(end - 4));
+	look(NULL);
+	look((void *)0x8000000000000000);
+	look(&(struct link){NULL, NULL});
+}
+
+static int leave_in_parent(void *pages)
+{
+	int status = 0;
+
+	madvise(pages, SIZE, MADV_DONTFORK);
+	look(pages);
+	if (fork() == 0) {
+		look(pages);
+		_exit(0);
+	}
+	wait(&status);
+	return status ? -1 : munmap(pages, SIZE);
+}
+
+static void take_away_in_turn(void)
+{
+	int file = memfd_create("text", 0);
+	int segment = shmget(IPC_PRIVATE, SIZE, 0600);
+	char *attached = shmat(segment, NULL, 0);
+	char *heap = sbrk(4 * SIZE);
+
+	shmctl(segment, IPC_RMID, NULL);
+	if (ftruncate(file, SIZE) != 0)
+		puts("no file");
+	pass_edges();
+	AFTER(heap + 2 * SIZE, sbrk(-4 * SIZE));
+	AFTER(new_pages(PRIVATE, -1), munmap(pages, SIZE));
+	AFTER(new_pages(PRIVATE, -1), mprotect(pages, 1, PROT_NONE));
+	AFTER(new_pages(PRIVATE, -1), mmap(pages, SIZE, PROT_NONE, PRIVATE | MAP_FIXED, -1, 0));
+	AFTER(new_pages(PRIVATE, -1),
+	      mremap(pages, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, pages + 2 * SIZE));
+	AFTER(new_pages(PRIVATE, -1),
+	      mremap(pages + 2 * SIZE, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, pages));
+	AFTER(new_pages(MAP_SHARED, file), ftruncate(file, 0));
+	AFTER(attached, shmdt(pages));
+	AFTER(new_pages(PRIVATE, -1), leave_in_parent(pages));
+	AFTER(new_pages(PRIVATE, -1), syscall(SYS_munmap, pages, SIZE));
+}
+
+static void *keep_looking(void *pages)
+{
+	while (!is_over)
+		look(pages);
+	return NULL;
+}
+
+static void take_away_racing(void)
+{
+	char *pages = seen(new_pages(PRIVATE, -1));
+	pthread_t threads[3];
+
+	for (int i = 0; i < 3; i++)
+		pthread_create(&threads[i], NULL, keep_looking, pages);
+	for (int round = 0; round < 100; round++) {
+		usleep(100);
+		mprotect(pages, SIZE, PROT_NONE);
+		look((void *)pages);
+		mprotect(pages, SIZE, PROT_READ);
+	}
+	is_over = true;
+	for (int i = 0; i < 3; i++)
+		pthread_join(threads[i], NULL);
+}
+
+int main(int count, char **words)
+{
+	const char *way = count > 1 ? words[1] : "";
+
+	if (strcmp(way, "in_turn") == 0)
+		take_away_in_turn();
+	if (strcmp(way, "racing") == 0)
+		take_away_racing();
+	for (void *pages = fill(new_pages(PRIVATE, -1));
+	     strcmp(way, "steady") == 0 && count++ < 1002;)
+		look(pages);
+	puts("alive");
+}
