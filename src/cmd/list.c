@@ -1,7 +1,9 @@
+#include <unistd.h>
+
 #include "cmd/commands.h"
 #include "cmd/shared_options.h"
 #include "plan/function_hooks.h"
-#include "view/probe_list.h"
+#include "view/function_list.h"
 
 struct list_options {
 	struct target_options target;
@@ -16,10 +18,12 @@ static const char usage[] =
 	"Usage: rust_perf list [OPTIONS] (PATH | -l PATH | -n NAME | -p PID | --cgroup UNIT) [FILTER]\n"
 	"\n"
 	"Prints each probe as PATH provider:name. For a process, its libraries count too.\n"
-	"FILTER is a glob for [PROVIDER:]NAME. It needs no privileges.\n";
+	"FILTER is a glob for [PROVIDER:]NAME, or with --functions what -f takes. It needs no\n"
+	"privileges.\n";
 
 static const char examples[] = "  rust_perf list ./test1\n"
 			       "  rust_perf list --spans -n postgres\n"
+			       "  rust_perf list --functions -v ./shop 'shop::*'\n"
 			       "  rust_perf list -vv /usr/bin/python3 'gc__*'\n";
 
 static int raise_verbosity(void *settings, const char *value, struct error *err)
@@ -36,7 +40,7 @@ static const struct option_spec specs[] = {
 	 .apply = raise_verbosity},
 	{0, "spans", NULL, "show the pairs that can be timed",
 	 SETS_FLAG(struct list_options, shows_spans)},
-	{0, "functions", NULL, "show the functions that -f can time; -v: and how",
+	{0, "functions", NULL, "show what -f can time; -v: signatures and inlining",
 	 SETS_FLAG(struct list_options, shows_functions)},
 	{0, "format", "FORM", "text or json",
 	 SETS_CHOICE(struct list_options, style.format, "text|json")},
@@ -62,6 +66,14 @@ static int take_words(struct list_options *options, struct command_line *line, s
 	return 0;
 }
 
+static void search_files(struct span_set *spans)
+{
+	VEC_FOR (file, spans->hooks.files) {
+		hook_named_functions(spans, *file, true, NULL);
+		hook_tail_callees(*file);
+	}
+}
+
 static void list_functions(struct list_options *options, const binary_list *files)
 {
 	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&options->request);
@@ -71,10 +83,11 @@ static void list_functions(struct list_options *options, const binary_list *file
 
 	spans->limit = SIZE_MAX;
 	hook_table_follow_cache(&spans->hooks, files);
+	search_files(spans);
+	if (function_request_take_suffixes(&options->request.functions, NULL))
+		search_files(spans);
+	hook_table_publish(&spans->hooks);
 	VEC_FOR (file, spans->hooks.files) {
-		hook_named_functions(spans, *file, true, NULL);
-		hook_tail_callees(*file);
-		hook_table_publish(&spans->hooks);
 		if (is_verbose)
 			close_at_scope_end(
 				&(int){make_patches(&maker, &(struct patch_wish){.file = *file})});
@@ -94,6 +107,9 @@ static int print_files(struct list_options *options, const binary_list *files,
 
 	if (options->shows_functions) {
 		list_functions(options, files);
+		/* Such a function was listed, with its reason. */
+		VEC_FOR (findings, options->request.functions.findings)
+			findings->is_timed |= findings->doubt && options->style.has_details;
 		return function_request_check(&options->request.functions, place, err);
 	}
 	VEC_FOR (binary, *files) {
@@ -167,6 +183,8 @@ int cmd_list(int argc, char **argv, struct error *err)
 
 	if (take_words(&options, &line, err) != 0 || command_line_refuse(&line, refusals, err) != 0)
 		return -1;
+	options.style.has_details = options.style.verbosity > 0 ||
+				    options.style.format == FORMAT_JSON || isatty(STDOUT_FILENO);
 	options.request.functions.is_only_listed = true;
 	options.target.hooks_functions = options.shows_functions;
 

@@ -14,6 +14,9 @@ void function_request_free(struct function_request *request)
 		free(refused->name);
 	}
 	VEC_FREE(request->refused);
+	VEC_FOR (origin, request->inlined)
+		free(origin->name);
+	VEC_FREE(request->inlined);
 	VEC_FOR (function, request->doubtful) {
 		free(function->name);
 		VEC_FREE(function->code);

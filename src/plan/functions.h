@@ -68,6 +68,15 @@ struct function_request {
 		uint64_t address;
 		const char *obstacle;
 	}) refused;
+	/* And those that were inlined, once for each unit and instance. */
+	VEC(struct listed_origin {
+		const struct hooked_file *file;
+		char *name;
+		const char *doubt;
+		size_t copy_count;
+		/* One of the copies. It lasts until file_forget_names. */
+		Dwarf_Die entry;
+	}) inlined;
 };
 
 struct span_set;

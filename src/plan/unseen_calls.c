@@ -112,11 +112,30 @@ static void list_doubtful(struct search *search)
 		add_code(search, &listed);
 }
 
+static void list_origins(struct search *search)
+{
+	size_t *counts CLEANUP(free) = allocate(search->origins.count + 1, sizeof(size_t));
+
+	VEC_FOR (copy, search->copies)
+		counts[copy->origin]++;
+	for (size_t i = 0; i < search->origins.count; i++) {
+		const struct inlined_origin *origin = &search->origins.items[i];
+
+		if (counts[i] > 0)
+			*VEC_ADD(search->request->inlined) = (struct listed_origin){
+				search->file, copy_string(name_text(&search->spans, origin->span)),
+				search->inlined_spans.items[origin->span].doubt, counts[i],
+				origin->call};
+	}
+}
+
 void report_uncounted_copies(struct search *search, struct span_set *spans)
 {
 	size_t left_count = 0;
 
 	list_doubtful(search);
+	if (search->request->is_only_listed)
+		list_origins(search);
 	for (uint32_t number = 0; number < search->inlined_spans.count; number++) {
 		const struct inlined_span *span = &search->inlined_spans.items[number];
 		const char *name = name_text(&search->spans, number);

@@ -1,13 +1,15 @@
-/* What `rust_perf list` prints for one file. */
+/* What `rust_perf list` prints of one file's probes. */
 #pragma once
 
-#include "engine/inproc/patch_maker.h"
+#include "elf/binary.h"
 #include "view/table.h"
 
 struct list_style {
 	enum format format;
 	/* 1 adds the site count and semaphore, and 2 each site. */
 	int verbosity;
+	/* Of functions: signatures, and what was inlined. */
+	bool has_details;
 	/* A glob, or NULL. */
 	const char *filter;
 };
@@ -15,8 +17,3 @@ struct list_style {
 /* Each returns how many it printed. */
 size_t print_probes(FILE *out, const struct binary *binary, const struct list_style *style);
 size_t print_spans(FILE *out, const struct binary *binary, const struct list_style *style);
-/* Prints all that the file has hooks for. `maker` has made their patches, or is NULL. */
-void print_functions(FILE *out, const struct span_set *spans, struct hooked_file *file,
-		     const struct patch_maker *maker, const struct list_style *style);
-void print_refused_function(FILE *out, const struct refused_function *function,
-			    const struct list_style *style);

@@ -55,3 +55,45 @@ load ../helpers
 	expect_equal "$("$RUST_PERF" list --spans a*)" 'a\x1b[1m\xff lib:call'
 	expect_equal "$("$RUST_PERF" list --spans --format json a* | jq .path)" '"a\u001b[1m\\xff"'
 }
+
+build_inlining() {
+	cat >app.c <<-'END'
+		#include <unistd.h>
+		volatile int tripled;
+		static inline __attribute__((always_inline)) int fetch(const char *path, int tries)
+		{
+			int total = getppid();
+			return total + access(path, tries);
+		}
+		static inline __attribute__((always_inline)) int triple(int n) { return tripled = 3 * n; }
+		__attribute__((noipa)) char *request(char **words, int count, ...) { return words[fetch(*words, count) & 1]; }
+		int main(int count, char **words) { return triple(!request(words, count) + count) == 0; }
+	END
+	gcc -O2 -g -o app app.c
+}
+
+@test "--functions lists what was inlined under its own name, and says whether it can be counted" {
+	build_inlining
+	expect_equal "$("$RUST_PERF" list --functions app '[a-z]*' | xargs)" "app fetch app main app request"
+	run -0 "$RUST_PERF" list --functions -v app fetch,triple
+	expect_equal "$(cut -d : -f 1 <<<"$output")" "$(printf '%s\n' 'app fetch' '  int fetch(const char *path, int tries)' \
+		'  only inlined, in 1 place, which can be counted' 'app triple' '  int triple(int n)' \
+		'  only inlined, in 1 place, which cannot be counted')"
+	expect_contains "$output" "cannot be counted: it has no call and no loop"
+	expect_equal "$("$RUST_PERF" list --functions --format json app '[frt]*' |
+		jq -sc 'map([.type, .name, (.instances | length), .inlined_copies, .uncountable != null])')" \
+		'[["inlined_function","fetch",0,1,false],["function","request",1,0,false],["inlined_function","triple",0,1,true]]'
+}
+
+@test "--functions gives signatures in JSON and on a terminal" {
+	build_inlining
+	expect_equal "$("$RUST_PERF" list --functions --format json app request | jq -c .signatures)" \
+		'[{"text":"char *request(char **words, int count, ...)","parameters":[{"name":"words","type":"char **"},{"name":"count","type":"int"}],"result":"char *"}]'
+	expect_contains "$(script -qec "'$RUST_PERF' list --functions app main" /dev/null </dev/null)" "  int main(int count, char **words)"
+}
+
+@test "--functions lists imports by the names that -f takes" {
+	build_inlining
+	expect_equal "$("$RUST_PERF" list --functions app 'import:*' | xargs)" "app import:access app import:getppid"
+	expect_equal "$("$RUST_PERF" list --functions --format json app import:access | jq -c '[.type, .call_sites]')" '["imported_function",1]'
+}
