@@ -12,6 +12,7 @@
 #include "cmd/commands.h"
 #include "run/cargo_flags.h"
 #include "run/cargo_runner.h"
+#include "run/rustc_wrapper.h"
 #include "version.h"
 
 static const struct {
@@ -48,6 +49,8 @@ static int run(int argc, char **argv, struct error *err)
 		print_cargo_run(stdout, argv + 2);
 		return STATUS_OK;
 	}
+	if (getenv(INNER_WRAPPER_VARIABLE) && argc > 1)
+		return wrap_compilation(argv + 1, err);
 	if (strcmp(first, "help") == 0)
 		return cmd_latency(2, (char *[]){argv[0], "--help", NULL}, err);
 	/* As tplist has it. */

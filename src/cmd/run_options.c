@@ -293,15 +293,48 @@ int run_options_settle(struct run_options *options, const struct command_line *l
 	return 0;
 }
 
+/* The parameters of a system call need no debug information. */
+static bool has_hooks_beside_functions(const struct span_request *spans)
+{
+	VEC_FOR (pattern, spans->patterns)
+		if (!text_after(*pattern, SYSTEM_CALL_PROVIDER ":"))
+			return true;
+	return spans->calls || (spans->start_probe && !(names_function_point(spans->start_probe) &&
+							names_function_point(spans->end_probe)));
+}
+
+static void tell_cargo_of_hooks(struct run_options *options)
+{
+	const struct function_request *functions = &options->spans.functions;
+	const struct query *query = &options->engine.query;
+	struct cargo_request *cargo = &options->cargo;
+
+	for (size_t i = 0; i < functions->patterns.count; i++)
+		if (functions->findings.items[i].use.kind != USE_IMPORTED)
+			*VEC_ADD(cargo->functions) = copy_string(functions->patterns.items[i].text);
+	cargo->needs_values |=
+		query_has_names(query) || (query->settings.tracks_calls & TRACKS_DETAILS);
+	cargo->reads_values = query->by.kind == SOURCE_EXPRESSION ||
+			      query->keys[0].kind == SOURCE_EXPRESSION ||
+			      query->settings.condition_count > 0;
+	cargo->has_other_hooks = has_hooks_beside_functions(&options->spans);
+}
+
 int run_options_build(struct run_options *options, struct error *err)
 {
 	struct launch_options *launch = &options->target.launch;
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_verbose =
+									    options->is_verbose};
 
 	if (!options->uses_cargo)
 		return 0;
+	tell_cargo_of_hooks(options);
 	if (cargo_build(&options->cargo, launch->argv, &launch->user, &options->built, err) != 0)
 		return -1;
 	cargo_run_apply(&options->built, launch);
+	kept_functions_tell(&options->built.kept, &messages);
+	function_request_note_build(&options->spans.functions,
+				    &options->built.kept.lists[KEPT_LEFT_OUT]);
 	return 0;
 }
 

@@ -84,17 +84,22 @@ static bool is_really_near(const struct name_pattern *pattern, const char *plain
 	       (strlen(typed) >= SHORTEST_PART && strcasestr(last_part(plain), typed));
 }
 
-static void note_if_longer(struct name_pattern *pattern, const char *plain)
+bool pattern_is_suffix_of(const struct name_pattern *pattern, const char *plain)
 {
 	size_t length = unqualified_length(plain);
 	size_t own = strlen(pattern->text);
 
-	if (pattern->kind != PATTERN_NAME || length < own + 2 ||
-	    memcmp(plain + length - own - 2, "::", 2) != 0 ||
-	    memcmp(plain + length - own, pattern->text, own) != 0)
+	return pattern->kind == PATTERN_NAME && length >= own + 2 &&
+	       memcmp(plain + length - own - 2, "::", 2) == 0 &&
+	       memcmp(plain + length - own, pattern->text, own) == 0;
+}
+
+static void note_if_longer(struct name_pattern *pattern, const char *plain)
+{
+	if (!pattern_is_suffix_of(pattern, plain))
 		return;
 
-	char *name CLEANUP(free) = copy_bytes(plain, length);
+	char *name CLEANUP(free) = copy_bytes(plain, unqualified_length(plain));
 
 	name_table_add(&pattern->longer_names, name);
 }
@@ -176,7 +181,7 @@ static bool matches_any_mangling(const struct name_pattern *pattern, const char 
 	       (untagged && matches_some_form(pattern, untagged));
 }
 
-bool pattern_accepts(const struct name_pattern *pattern, const char *name)
+static bool matches_with_or_without_place(const struct name_pattern *pattern, const char *name)
 {
 	/* A span with a label, "vm:eval[add]", also goes by "vm:eval". */
 	const char *rest = text_after(name, pattern->text);
@@ -189,6 +194,22 @@ bool pattern_accepts(const struct name_pattern *pattern, const char *name)
 	/* A glob for names does not look into their parameters and files. */
 	return (!unqualified || strpbrk(pattern->text, "(@")) &&
 	       matches_any_mangling(pattern, name);
+}
+
+static bool is_left_out(const struct name_pattern *pattern, const char *name)
+{
+	if (!pattern->left_out || is_name(pattern))
+		return false;
+
+	char *unqualified CLEANUP(free) = copy_bytes(name, unqualified_length(name));
+	char *brief CLEANUP(free) = short_name(unqualified);
+
+	return name_table_find(pattern->left_out, brief) != NO_NAME;
+}
+
+bool pattern_accepts(const struct name_pattern *pattern, const char *name)
+{
+	return matches_with_or_without_place(pattern, name) && !is_left_out(pattern, name);
 }
 
 bool pattern_try(struct name_pattern *pattern, const char *name)

@@ -18,6 +18,8 @@ struct name_pattern {
 	/* Some function has this very name, so it is no glob and no expression. */
 	bool is_literal;
 	bool has_matched;
+	/* NULL, or the short names of functions that it takes only if it is a name. */
+	const struct name_table *left_out;
 	/* As name_stem gives it. */
 	uint64_t stem;
 	/* While nothing has matched: the names that end in this one. */
@@ -39,6 +41,14 @@ static inline bool is_name(const struct name_pattern *pattern)
 	return pattern->kind == PATTERN_NAME || pattern->is_literal;
 }
 
+/* "Everything" would else be mostly the standard library, at every step of the program. */
+static inline bool pattern_is_for_own_code(const struct name_pattern *pattern)
+{
+	return !pattern->text[strspn(pattern->text, "^.*")];
+}
+
+/* Whether it is a name, and the end of that longer path. */
+bool pattern_is_suffix_of(const struct name_pattern *pattern, const char *plain);
 /* NULL unless it has matched nothing, and is the end of one path; or of one of the program's own.
  */
 const char *pattern_only_longer_name(const struct name_pattern *pattern);

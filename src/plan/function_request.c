@@ -39,6 +39,25 @@ static bool may_be_sampled(const struct function_request *request,
 	return request->sampled == SAMPLES_ANY_FUNCTION || (request->sampled && is_name(pattern));
 }
 
+void function_request_note_build(struct function_request *request,
+				 const struct name_table *left_out)
+{
+	request->is_built_for_it = true;
+	VEC_FOR (pattern, request->patterns)
+		pattern->left_out = left_out;
+}
+
+/* The first function that the pattern would match, had the build not left it out. Or NULL. */
+static const char *first_left_out(struct name_pattern pattern)
+{
+	const struct name_table *left_out = TAKE(pattern.left_out);
+
+	for (size_t i = 0; left_out && i < left_out->texts.count; i++)
+		if (pattern_accepts(&pattern, left_out->texts.items[i]))
+			return left_out->texts.items[i];
+	return NULL;
+}
+
 int function_request_check(const struct function_request *request, const char *place,
 			   struct error *err)
 {
@@ -52,10 +71,18 @@ int function_request_check(const struct function_request *request, const char *p
 			return fail_with(err, "time its caller, or put a scope in it",
 					 "cannot time \"%s\" safely: %s", pattern->text,
 					 findings->obstacle);
+		if (first_left_out(*pattern)) {
+			fail(err, "\"%s\" matches only functions with no call and no loop",
+			     pattern->text);
+			return remedy(err, "give their names, as in -f '%s'",
+				      first_left_out(*pattern));
+		}
 		if (findings->doubt)
 			return fail_with(
 				err,
-				"--cargo keeps it out of line; or mark it #[inline(never)] (in C, noinline), or put a scope in it and use -b",
+				request->is_built_for_it
+					? "time its caller: --cargo compiles neither the standard library nor C"
+					: "--cargo keeps it out of line; or mark it #[inline(never)] (in C, noinline), or put a scope in it and use -b",
 				"\"%s\" was inlined everywhere in %s, and a count of its copies would be doubtful: %s",
 				pattern->text, place, findings->doubt);
 		if (findings->use.kind == USE_IMPORTED)

@@ -77,6 +77,8 @@ struct function_request {
 		/* One of the copies. It lasts until file_forget_names. */
 		Dwarf_Die entry;
 	}) inlined;
+	/* The program was built by --cargo, so that is no advice to give. */
+	bool is_built_for_it;
 };
 
 struct span_set;
@@ -97,7 +99,10 @@ int function_request_add_point(struct function_request *request, const char *tex
 /* A name that nothing has becomes the one that ends so, if any. Returns whether any has changed. */
 bool function_request_take_suffixes(struct function_request *request, struct messages *messages);
 /* For the value of -f. */
-int function_request_add(struct function_request *request, const char *pattern, struct error *err);
+int function_request_add(struct function_request *request, const char *list, struct error *err);
+/* For a program that was built for it. Globs pass over `left_out`, which must outlive it. */
+void function_request_note_build(struct function_request *request,
+				 const struct name_table *left_out);
 void function_request_free(struct function_request *request);
 
 /* Whether some function is known only by samples. */

@@ -129,6 +129,13 @@ static void list_origins(struct search *search)
 	}
 }
 
+/* What --cargo has left inlined is the standard library's, or C. */
+static const char *advice_on_inlining(const struct search *search)
+{
+	return search->request->is_built_for_it ? "--cargo cannot prevent that here"
+						: "#[inline(never)] or --cargo prevents that";
+}
+
 void report_uncounted_copies(struct search *search, struct span_set *spans)
 {
 	size_t left_count = 0;
@@ -152,8 +159,8 @@ void report_uncounted_copies(struct search *search, struct span_set *spans)
 		if (search->messages && timed != NO_NAME)
 			warn_user(
 				search->messages,
-				"%s was also inlined in places, and those calls are not counted, since %s; #[inline(never)] or --cargo prevents that",
-				name, span->doubt);
+				"%s was also inlined in places, and those calls are not counted, since %s; %s",
+				name, span->doubt, advice_on_inlining(search));
 		else if (search->messages && !span->is_named)
 			explain(search->messages, "%s was inlined, and is left out: %s", name,
 				span->doubt);
@@ -161,9 +168,11 @@ void report_uncounted_copies(struct search *search, struct span_set *spans)
 	if (left_count > 0 && search->messages)
 		warn_user(
 			search->messages,
-			"%zu inlined function%s of %s %s left out, since a count would be doubtful; -v says which, and --cargo counts them exactly",
+			"%zu inlined function%s of %s %s left out, since a count would be doubtful; -v says which%s",
 			left_count, left_count == 1 ? "" : "s", search->path,
-			left_count == 1 ? "is" : "are");
+			left_count == 1 ? "is" : "are",
+			search->request->is_built_for_it ? ""
+							 : ", and --cargo counts them exactly");
 }
 
 static void warn_of_inlined_points(const struct search *search)
@@ -175,8 +184,9 @@ static void warn_of_inlined_points(const struct search *search)
 		    findings->is_timed && is_searched(search, i))
 			warn_user(
 				search->messages,
-				"%s was also inlined in places, and those calls start or end no span; #[inline(never)] or --cargo prevents that",
-				search->request->patterns.items[i].text);
+				"%s was also inlined in places, and those calls start or end no span; %s",
+				search->request->patterns.items[i].text,
+				advice_on_inlining(search));
 	}
 }
 

@@ -8,12 +8,15 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/files.h"
-#include "base/json.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "run/cargo_flags.h"
+#include "run/package_choice.h"
+#include "run/rustc_wrapper.h"
+#include "run/users_wrapper.h"
 
 struct build {
 	struct cargo_request request;
@@ -21,6 +24,14 @@ struct build {
 	json_t *metadata;
 	/* NULL leaves them to Cargo. */
 	char *rustflags;
+	/* Our own executable, which Cargo inherits. */
+	int self_fd;
+	/* Those with functions to keep out of line. */
+	package_choice packages;
+	/* The user's wrapper of rustc, or "". NULL until it is needed. */
+	char *inner_wrapper;
+	/* Those of the last build. */
+	built_crates crates;
 	/* The next command, and the NAME=VALUE settings that it gets. */
 	string_list words;
 	string_list environment;
@@ -30,6 +41,10 @@ static void build_free(struct build *build)
 {
 	json_decref(build->metadata);
 	free(build->rustflags);
+	close_at_scope_end(&build->self_fd);
+	package_choice_free(&build->packages);
+	free(build->inner_wrapper);
+	built_crates_free(&build->crates);
 	string_list_free(&build->words);
 	string_list_free(&build->environment);
 }
@@ -73,7 +88,8 @@ static void begin_command(struct build *build, const char *subcommand)
 	string_list_free(&build->environment);
 	*VEC_ADD(*words) = find_cargo(build->user);
 	add_word(words, subcommand);
-	add_option(words, "--manifest-path", request->manifest_path);
+	if (strcmp(subcommand, "config") != 0)
+		add_option(words, "--manifest-path", request->manifest_path);
 	VEC_FOR (setting, request->settings)
 		add_option(words, "--config", *setting);
 	add_flag(words, "--locked", request->is_locked);
@@ -130,7 +146,7 @@ static json_t *read_metadata(struct build *build, struct error *err)
 }
 
 /* With --frozen, `cargo tree` fetches and writes nothing. It queries rustc before it can fail. */
-static void choose_rustflags(struct build *build, int self_fd)
+static void choose_rustflags(struct build *build)
 {
 	int flags_fd CLEANUP(close) = memfd_create("rustflags", 0);
 	struct messages messages CLEANUP_IN_PLACE(messages_free) = {0};
@@ -141,7 +157,7 @@ static void choose_rustflags(struct build *build, int self_fd)
 	begin_command(build, "tree");
 	add_flag(&build->words, "--frozen", !build->request.is_frozen);
 	add_option(&build->words, "--target", build->request.target);
-	add_option(&build->environment, "RUSTC_WRAPPER", fd_path(self_fd).text);
+	add_option(&build->environment, "RUSTC_WRAPPER", fd_path(build->self_fd).text);
 	add_word(&build->environment, "RUSTC_WORKSPACE_WRAPPER=");
 	add_word(&build->environment, "CARGO_CACHE_RUSTC_INFO=0");
 	*VEC_ADD(build->environment) = format_string(FLAGS_FD_VARIABLE "=%d", flags_fd);
@@ -156,11 +172,23 @@ static void choose_rustflags(struct build *build, int self_fd)
 		warn_user(&messages, "before Rust 1.95, equal functions may be counted as one");
 }
 
-static const char *text_at(const json_t *object, const char *key)
+/* A new string. Only an unstable command prints a setting. It runs no compiler. */
+static char *read_configured_wrapper(struct build *build)
 {
-	const char *text = json_string_value(json_object_get(object, key));
+	char *line CLEANUP(free) = NULL;
+	int status;
 
-	return text ? text : "";
+	begin_command(build, "config");
+	add_word(&build->words, "get");
+	add_word(&build->words, "build.rustc-wrapper");
+	add_word(&build->words, "--show-origin");
+	add_word(&build->words, "-Zunstable-options");
+	add_word(&build->environment, "RUSTC_BOOTSTRAP=1");
+
+	FILE *printed CLEANUP(fclose) = run_cargo(build, true, &status, &(struct error){0});
+
+	return printed && getline(&line, &(size_t){0}, printed) > 0 ? wrapper_of_setting(line)
+								    : copy_string("");
 }
 
 static const char *subcommand_of(const struct cargo_request *request)
@@ -204,15 +232,46 @@ static void add_selection(string_list *words, const struct cargo_request *reques
 }
 
 /* A package's own settings outrank its profile's. */
-static void add_line_tables(string_list *words, const char *profile, const char *package)
+static void add_debug_info(struct build *build, const char *package)
 {
+	const char *profile = profile_of(&build->request);
+	string_list *words = &build->words;
 	char *table CLEANUP(free) =
 		package ? format_string("--config=profile.%s.package.'%s'", profile, package)
 			: format_string("--config=profile.%s", profile);
+	bool is_marked = package && package_choice_find(&build->packages, package);
+	/* For functions alone, the wrapper sees to that in the crates that have them. */
+	bool is_full = build->request.needs_values && build->request.has_other_hooks;
 
-	*VEC_ADD(*words) = format_string("%s.strip=false", table);
-	*VEC_ADD(*words) = format_string("%s.debug=1", table);
+	*VEC_ADD(*words) =
+		format_string("%s.strip=%s", table, is_marked ? "'" MARKING_STRIP "'" : "false");
+	*VEC_ADD(*words) = format_string("%s.debug=%d", table, is_full ? 2 : 1);
 	*VEC_ADD(*words) = format_string("%s.split-debuginfo='off'", table);
+}
+
+static bool keeps_values(const struct build *build)
+{
+	return build->request.needs_values || build->request.reads_values;
+}
+
+/* A build script may run the wrapper too, and close our descriptor first. */
+static void add_wrapper(struct build *build)
+{
+	char *own CLEANUP(free) = build->user->is_other ? NULL : realpath("/proc/self/exe", NULL);
+	char *path CLEANUP(free) =
+		copy_string(own && !strpbrk(own, "'\n") ? own : fd_path(build->self_fd).text);
+
+	/* A crate that reads the variable is built again whenever that changes. */
+	if (getenv("RUSTC_WRAPPER"))
+		add_option(&build->environment, "RUSTC_WRAPPER", path);
+	else
+		*VEC_ADD(build->words) = format_string("--config=build.rustc-wrapper='%s'", path);
+	add_option(&build->environment, INNER_WRAPPER_VARIABLE, build->inner_wrapper);
+	VEC_FOR (package, build->packages) {
+		add_debug_info(build, package->name);
+		*VEC_ADD(build->environment) =
+			wrapper_setting(package->name, &package->patterns, keeps_values(build));
+	}
 }
 
 /*
@@ -232,17 +291,6 @@ static void add_runner(string_list *words, string_list *environment, int self_fd
 		*VEC_ADD(*environment) = format_string("CARGO_TARGET_%s_UNKNOWN_LINUX_%s_RUNNER=%s",
 						       system.machine, libraries[i], runner);
 	*VEC_ADD(*words) = format_string("--config=target.'cfg(all(unix))'.runner='%s'", runner);
-}
-
-static bool has_text(const json_t *array, const char *text)
-{
-	const json_t *item;
-	size_t index;
-
-	json_array_foreach (array, index, item)
-		if (text_compare_optional(json_string_value(item), text) == 0)
-			return true;
-	return false;
 }
 
 static bool is_selected(const json_t *package, const struct cargo_request *request,
@@ -290,7 +338,6 @@ static int fail_several(const char *what, const string_list *names, struct error
 
 static void begin_build(struct build *build, const char *subcommand)
 {
-	const char *profile = profile_of(&build->request);
 	const json_t *package;
 	size_t index;
 	char *directory CLEANUP(free) =
@@ -300,10 +347,11 @@ static void begin_build(struct build *build, const char *subcommand)
 	add_option(&build->words, "--jobs", build->request.jobs);
 	add_flag(&build->words, "--quiet", build->request.is_quiet);
 	add_selection(&build->words, &build->request);
-	add_line_tables(&build->words, profile, NULL);
-	add_line_tables(&build->words, profile, "*");
+	add_word(&build->words, "--message-format=json-render-diagnostics");
+	add_debug_info(build, NULL);
+	add_debug_info(build, "*");
 	json_array_foreach (json_object_get(build->metadata, "packages"), index, package)
-		add_line_tables(&build->words, profile, text_at(package, "name"));
+		add_debug_info(build, text_at(package, "name"));
 	add_option(&build->words, "--target-dir", directory);
 	add_option(&build->environment, "CARGO_BUILD_BUILD_DIR", directory);
 	add_option(&build->environment, "CARGO_ENCODED_RUSTFLAGS", build->rustflags);
@@ -317,6 +365,10 @@ static FILE *finish_build(struct build *build, struct error *err)
 	if (status > 0)
 		fail_with(err, "correct what Cargo reports above",
 			  "the build failed: cargo ended with status %d", status);
+	if (printed) {
+		built_crates_read(&build->crates, printed);
+		rewind(printed);
+	}
 	return printed;
 }
 
@@ -324,21 +376,16 @@ static FILE *finish_build(struct build *build, struct error *err)
 static char *find_only_binary(struct build *build, struct error *err)
 {
 	string_list names CLEANUP_IN_PLACE(string_list_free) = {0};
-	char *line CLEANUP(free) = NULL;
 
 	begin_build(build, "build");
-	add_word(&build->words, "--message-format=json-render-diagnostics");
 
 	FILE *printed CLEANUP(fclose) = finish_build(build, err);
 
 	if (!printed)
 		return NULL;
-	for (size_t capacity = 0; getline(&line, &capacity, printed) > 0;) {
-		json_t *artifact CLEANUP(json_decref) = json_loads(line, 0, NULL);
-
-		if (*text_at(artifact, "executable"))
-			add_word(&names, text_at(json_object_get(artifact, "target"), "name"));
-	}
+	VEC_FOR (crate, build->crates)
+		if (crate->executable)
+			add_word(&names, crate->target);
 	if (names.count == 1)
 		return copy_string(*names.items);
 	if (names.count > 1)
@@ -367,10 +414,77 @@ static int read_only_run(FILE *printed, struct cargo_run *run, struct error *err
 	return paths.count == 1 ? 0 : fail_several("programs to run", &paths, err);
 }
 
+static int build_once(struct build *build, char **arguments, struct cargo_run *run,
+		      struct error *err)
+{
+	if (build->packages.count > 0 && !build->inner_wrapper)
+		build->inner_wrapper = wrapper_of_environment() ?: read_configured_wrapper(build);
+	begin_build(build, subcommand_of(&build->request));
+	if (build->packages.count > 0)
+		add_wrapper(build);
+	add_runner(&build->words, &build->environment, build->self_fd);
+	add_word(&build->words, "--");
+	for (; arguments && *arguments; arguments++)
+		add_word(&build->words, *arguments);
+
+	FILE *printed CLEANUP(fclose) = finish_build(build, err);
+
+	return printed ? read_only_run(printed, run, err) : -1;
+}
+
+/* A new string: a file for each program and set of patterns. */
+static char *path_of_choice(const struct build *build)
+{
+	string_list key CLEANUP_IN_PLACE(string_list_free) = {0};
+	uLong sum = keeps_values(build);
+
+	add_selection(&key, &build->request);
+	VEC_FOR (pattern, build->request.functions)
+		add_word(&key, *pattern);
+	VEC_FOR (word, key)
+		sum = crc32(sum, (const void *)*word, (uInt)strlen(*word) + 1);
+	return format_string("%s/rust_perf/.packages-%08lx",
+			     text_at(build->metadata, "target_directory"), sum);
+}
+
+static char *path_of_program(const struct cargo_run *run)
+{
+	const char *path = *run->words.items;
+
+	return *path == '/' ? copy_string(path) : format_string("%s/%s", run->directory, path);
+}
+
+/* Each build may show more packages that define the functions. As a rule the first shows all. */
+static int build_for_functions(struct build *build, char **arguments, struct cargo_run *run,
+			       struct error *err)
+{
+	char *program CLEANUP(free) = NULL;
+	char *saved CLEANUP(free) = path_of_choice(build);
+
+	begin_file_access_as(build->user);
+	package_choice_load(&build->packages, saved);
+	end_file_access_as(build->user);
+	do {
+		if (build_once(build, arguments, run, err) != 0)
+			return -1;
+		free(TAKE_LEAVING(program, path_of_program(run)));
+	} while (package_choice_extend(&build->packages,
+				       &(struct built_program){program, &build->crates,
+							       &build->request.functions,
+							       keeps_values(build)}));
+	begin_file_access_as(build->user);
+	package_choice_save(&build->packages, &build->crates, saved);
+	if (build->packages.count > 0)
+		kept_functions_read_for(&run->kept, program);
+	end_file_access_as(build->user);
+	return 0;
+}
+
 int cargo_build(const struct cargo_request *request, char **arguments,
 		const struct invoking_user *user, struct cargo_run *run, struct error *err)
 {
-	struct build build CLEANUP_IN_PLACE(build_free) = {.request = *request, .user = user};
+	struct build build CLEANUP_IN_PLACE(build_free) = {
+		.request = *request, .user = user, .self_fd = open("/proc/self/exe", O_PATH)};
 	char *binary CLEANUP(free) = NULL;
 
 	if (count_things_to_run(request) > 1)
@@ -386,11 +500,7 @@ int cargo_build(const struct cargo_request *request, char **arguments,
 					       "--config sets a runner");
 	if (!(build.metadata = read_metadata(&build, err)))
 		return -1;
-
-	/* Cargo inherits it. */
-	int self_fd CLEANUP(close) = open("/proc/self/exe", O_PATH);
-
-	choose_rustflags(&build, self_fd);
+	choose_rustflags(&build);
 	if (count_things_to_run(request) == 0 && !request->has_tests &&
 	    !is_binary_evident(request, build.metadata)) {
 		binary = find_only_binary(&build, err);
@@ -398,15 +508,8 @@ int cargo_build(const struct cargo_request *request, char **arguments,
 			return -1;
 		build.request.bin = binary;
 	}
-	begin_build(&build, subcommand_of(request));
-	add_runner(&build.words, &build.environment, self_fd);
-	add_word(&build.words, "--");
-	for (; arguments && *arguments; arguments++)
-		add_word(&build.words, *arguments);
-
-	FILE *printed CLEANUP(fclose) = finish_build(&build, err);
-
-	if (!printed || read_only_run(printed, run, err) != 0)
+	if ((request->functions.count ? build_for_functions : build_once)(&build, arguments, run,
+									  err) != 0)
 		return -1;
 	VEC_FOR (setting, build.environment)
 		cargo_run_restore(run, *setting);
@@ -433,4 +536,5 @@ void cargo_request_free(struct cargo_request *request)
 {
 	string_list_free(&request->features);
 	string_list_free(&request->settings);
+	string_list_free(&request->functions);
 }

@@ -27,6 +27,14 @@ struct cargo_request {
 	bool is_offline;
 	bool is_frozen;
 	bool is_quiet;
+	/* The rest are no options of Cargo's. These patterns' functions are to stay out of line. */
+	string_list functions;
+	/* Parameters, variables or results are read by their names and types. */
+	bool needs_values;
+	/* They are read in some way, if only as arg0. */
+	bool reads_values;
+	/* The run also has probes or calls that those patterns do not name. */
+	bool has_other_hooks;
 };
 
 bool cargo_request_is_empty(const struct cargo_request *request);

@@ -55,6 +55,11 @@ int wrap_rustc(int argc, char **argv, int flags_fd, struct error *err)
 		if (pwrite(flags_fd, flags, strlen(flags) + 1, 0) < 0)
 			return fail(err, "cannot pass on the flags: %s", strerror(errno));
 	}
+	return become_rustc(argv, err);
+}
+
+int become_rustc(char **argv, struct error *err)
+{
 	execvp(*argv, argv);
 	return fail(err, "cannot run %s: %s", *argv, strerror(errno));
 }

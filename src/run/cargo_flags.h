@@ -1,7 +1,7 @@
 /*
  * Flags for rustc that keep functions with equal code apart, after the user's own. Cargo has no
  * stable way to print those or to add to them. But it passes them when it asks rustc about a
- * target, so rust_perf wraps rustc for that query. It wraps no compilation.
+ * target, so rust_perf wraps rustc for that query.
  */
 #pragma once
 
@@ -11,5 +11,6 @@
 #define FLAGS_FD_VARIABLE "RUST_PERF_RUSTFLAGS_FD"
 #define NO_MERGING_FLAG "-Cllvm-args=-opt-disable=mergefunc"
 
-/* Returns only if rustc cannot be run. */
+/* These return only if rustc cannot be run. */
 int wrap_rustc(int argc, char **argv, int flags_fd, struct error *err);
+int become_rustc(char **argv, struct error *err);

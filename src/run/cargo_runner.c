@@ -70,5 +70,6 @@ void cargo_run_free(struct cargo_run *run)
 	string_list_free(&run->words);
 	string_list_free(&run->environment);
 	free(run->directory);
+	kept_functions_free(&run->kept);
 	*run = (struct cargo_run){0};
 }

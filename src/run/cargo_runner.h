@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "process/launch.h"
+#include "run/kept_functions.h"
 
 /* The first argument of the runner. The program and its arguments follow. */
 #define RUNNER_WORD "--as-runner"
@@ -17,6 +18,7 @@ struct cargo_run {
 	string_list words;
 	string_list environment;
 	char *directory;
+	struct kept_functions kept;
 };
 
 void print_cargo_run(FILE *out, char **argv);
