@@ -312,8 +312,8 @@ static void tell_cargo_of_hooks(struct run_options *options)
 	for (size_t i = 0; i < functions->patterns.count; i++)
 		if (functions->findings.items[i].use.kind != USE_IMPORTED)
 			*VEC_ADD(cargo->functions) = copy_string(functions->patterns.items[i].text);
-	cargo->needs_values |=
-		query_has_names(query) || (query->settings.tracks_calls & TRACKS_DETAILS);
+	cargo->needs_values |= query_has_names(query) || query->settings.records_values ||
+			       (query->settings.tracks_calls & TRACKS_DETAILS);
 	cargo->reads_values = query->by.kind == SOURCE_EXPRESSION ||
 			      query->keys[0].kind == SOURCE_EXPRESSION ||
 			      query->settings.condition_count > 0;

@@ -120,6 +120,8 @@ expect_each_kind() {
 	expect_calls shop::handle:/cart=100 --release -f shop::handle --by path --where '_unused == 4' --where 'cart.items == 2'
 	expect_calls shop::handle:475=100 --release -f shop::handle --by result
 	expect_equal "$(compiled <messages)" ""
+	expect_contains "$("$RUST_PERF" live --cargo --offline --release -q --values -f shop::handle)" \
+		'shop::handle(path = "/cart", _unused = 4, cart = 2) = 475;'
 	expect_calls shop::handle:4=100 --release -f shop::handle --by arg2
 	expect_contains "$("$RUST_PERF" list --functions -v target/rust_perf/release/shop handle)" \
 		"  fn handle(path: &str, _unused: u32, cart: &Cart) -> u64"
