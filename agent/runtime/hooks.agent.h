@@ -7,7 +7,6 @@
 
 #include "agent/machine/stub.h"
 #include "agent/runtime/counts.h"
-#include "agent/runtime/known_pages.h"
 #include "agent/runtime/reading.h"
 #include "agent/runtime/recorded_values.h"
 #include "agent/runtime/tracking.h"
@@ -159,11 +158,6 @@ SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct 
 	return READ_OK;
 }
 
-SHARED uint64_t bytes_left_in_page(uint64_t address)
-{
-	return SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
-}
-
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
 	const char *from = (const char *)address;
@@ -255,10 +249,13 @@ enum value_reading read_site_value(struct thread_state *thread, const uint64_t *
 enum value_reading test_conditions(struct thread_state *thread, const uint64_t *registers,
 				   const struct site_spec *site, bool is_at_end);
 uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
+		     const struct site_spec *site, uint32_t span, uint16_t *hint);
+/* As hinted_series, for a text behind pointers. The hint is NULL unless it came that far. */
+struct hinted {
+	uint32_t series;
+	uint16_t *hint;
+} find_hinted_series(struct thread_state *thread, const uint64_t *registers,
 		     const struct site_spec *site, uint32_t span);
-/* As hinted_series, for a text behind pointers. It sets `hint` if it comes that far. */
-uint32_t find_hinted_series(struct thread_state *thread, const uint64_t *registers,
-			    const struct site_spec *site, uint32_t span, uint16_t **hint);
 bool find_key(struct thread_state *thread, const uint64_t *registers, const struct site_spec *site,
 	      uint64_t *key);
 
@@ -345,22 +342,22 @@ SHARED bool is_whole_text(const struct value_spec *spec)
 
 SHARED uint32_t hit_series(struct hit *hit, const struct site_spec *site, uint32_t span)
 {
-	uint16_t *hint = NULL;
-	uint32_t series = MAX_SERIES;
+	struct hinted known = {.series = MAX_SERIES};
 
 	if (hit->has_only_declared_label)
-		series = hinted_series(hit, site);
+		known.series = hinted_series(hit, site);
 	else if (is_whole_text(label_of(site)))
-		series = find_hinted_series(hit->thread, hit->registers, site, span, &hint);
-	if (LIKELY(series != MAX_SERIES))
-		return series;
-	series = find_series(hit->thread, hit->registers, site, span);
+		known = find_hinted_series(hit->thread, hit->registers, site, span);
+	if (LIKELY(known.series != MAX_SERIES))
+		return known.series;
+	if (hit->has_only_declared_label)
+		known.hint =
+			label_hint(hit->registers[site->values.label_registers[0]], site->span);
+
+	uint32_t series = find_series(hit->thread, hit->registers, site, span, known.hint);
+
 	if (series == SERIES_UNREADABLE + span)
 		hit_count(hit, span, COUNT_UNREADABLE, 1);
-	if (hit->has_only_declared_label)
-		hint = label_hint(hit->registers[site->values.label_registers[0]], site->span);
-	if (hint && series >= SERIES_LABEL)
-		*hint = (uint16_t)(series - SERIES_LABEL + 1);
 	return series;
 }
 

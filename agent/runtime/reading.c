@@ -3,49 +3,29 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
-#include "agent/runtime/known_pages.h"
 #include "agent/runtime/memory.h"
 #include "agent/runtime/text.h"
 
-SHARED long read_by_kernel(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
+long read_by_kernel(long own_id, void *to, uint32_t size, uint64_t address)
 {
-	/* The kernel stops at a whole piece, so the piece on the first page is one of its own. */
-	uint64_t on_first_page = SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
-	uint64_t first = size < on_first_page ? size : on_first_page;
-	uint32_t tid = thread_id(thread);
 	struct iovec local = {to, size};
-	struct iovec remote[] = {{(void *)address, first},
-				 {(void *)(address + first), size - first}};
+	struct iovec remote = {(void *)address, size};
 
-	/* By thread id, which still works when the main thread has left. */
-	long own_id = tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
-
-	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)remote, 2);
+	/* Whatever its manual says, Linux copies page by page, and stops at the first bad one. */
+	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)&remote, 1);
 }
 
 long read_own_memory(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
 {
-	return read_by_kernel(thread, to, size, address);
+	return read_by_kernel(id_for_reading(thread), to, size, address);
 }
 
-OUT_OF_LINE static long refuse_values(void)
+OUT_OF_LINE long refuse_values(void)
 {
 	static bool was_refused;
 
 	post_notice_once(&was_refused, NOTICE_NO_STRINGS);
 	return SANDBOX_REFUSAL;
-}
-
-long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
-{
-	uint64_t *hold = hold_new_page(thread, address);
-	long done = read_by_kernel(thread, to, size, address);
-
-	if (hold && done > 0)
-		*entry_of_page(address >> KNOWN_PAGE_SHIFT) = address >> KNOWN_PAGE_SHIFT;
-	if (hold)
-		release_page(hold);
-	return done == SANDBOX_REFUSAL ? refuse_values() : done;
 }
 
 /* It lies equally far from each thread's pointer. */

@@ -1,14 +1,41 @@
 /* Reads what a hit cannot reach by a plain load: memory that may be unmapped, and more. */
 #pragma once
 
-#include "agent/runtime/thread.h"
+#include "agent/runtime/known_pages.h"
 
 enum { SMALLEST_PAGE_BYTES = 4096 };
 
-/* Through the kernel, so that a bad address is an error and not a crash. Returns the bytes read. */
+SHARED uint64_t bytes_left_in_page(uint64_t address)
+{
+	return SMALLEST_PAGE_BYTES - address % SMALLEST_PAGE_BYTES;
+}
+
+/* A thread's id still works when the main thread has left. */
+SHARED long id_for_reading(struct thread_state *thread)
+{
+	uint32_t tid = thread_id(thread);
+
+	return tid < MADE_UP_TIDS ? tid : runtime.identity->pid;
+}
+
+/* Both go through the kernel, so that a bad address is no crash. They return the bytes read. */
+long read_by_kernel(long own_id, void *to, uint32_t size, uint64_t address);
 long read_own_memory(struct thread_state *thread, void *to, uint32_t size, uint64_t address);
-/* The same for a value, whose loss to a sandbox is a gap. */
-long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address);
+/* Tells that a sandbox has cost a value, which is a gap. Returns SANDBOX_REFUSAL. */
+long refuse_values(void);
+
+/* The same for a value. A frame of its own would take too much of the stack. */
+SHARED long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
+{
+	uint64_t *hold = hold_new_page(thread, address);
+	long done = read_by_kernel(id_for_reading(thread), to, size, address);
+
+	if (hold && done > 0)
+		*entry_of_page(address >> KNOWN_PAGE_SHIFT) = address >> KNOWN_PAGE_SHIFT;
+	if (hold)
+		release_page(hold);
+	return done == SANDBOX_REFUSAL ? refuse_values() : done;
+}
 
 /* As hit_read_string. */
 SHARED long read_untrusted_string(struct thread_state *thread, char *to, uint64_t address)

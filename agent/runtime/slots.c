@@ -1,7 +1,6 @@
 #include "agent/runtime/slots.h"
 
 #include "agent/runtime/known_pages.h"
-
 #include "agent/runtime/sandbox.h"
 
 static bool swap_32(uint32_t *place, uint32_t expected, uint32_t wanted)

@@ -21,12 +21,15 @@ enum value_reading test_conditions(struct thread_state *thread, const uint64_t *
 }
 
 uint32_t find_series(struct thread_state *thread, const uint64_t *registers,
-		     const struct site_spec *site, uint32_t span)
+		     const struct site_spec *site, uint32_t span, uint16_t *hint)
 {
 	struct hit hit = reading_hit(thread, registers, site);
 	struct label label;
+	uint32_t series = labelled_series(&hit, site, span, &label);
 
-	return labelled_series(&hit, site, span, &label);
+	if (hint && series >= SERIES_LABEL)
+		*hint = (uint16_t)(series - SERIES_LABEL + 1);
+	return series;
 }
 
 /* As take_steps, for the few kinds that lead along a chain of pointers in known pages. */
@@ -59,30 +62,31 @@ SHARED bool follow_pointers(struct hit *hit, const struct site_spec *site,
 	return true;
 }
 
-uint32_t find_hinted_series(struct thread_state *thread, const uint64_t *registers,
-			    const struct site_spec *site, uint32_t span, uint16_t **hint)
+struct hinted find_hinted_series(struct thread_state *thread, const uint64_t *registers,
+				 const struct site_spec *site, uint32_t span)
 {
 	struct hit hit = reading_hit(thread, registers, site);
 	struct value_stack stack = {0};
 
 	if (!follow_pointers(&hit, site, &stack))
-		return MAX_SERIES;
+		return (struct hinted){MAX_SERIES, NULL};
 
 	uint64_t address = label_of(site)->form == VALUE_C_STRING ? stack.items[0] : stack.items[1];
-	uint32_t number = LOAD_ONCE(*(*hint = label_hint(address, span)));
+	uint16_t *hint = label_hint(address, span);
+	uint32_t number = LOAD_ONCE(*hint);
 	const struct label *label = label_at(hit_labels(&hit), number - 1);
 	uint64_t *hold = number && label->notation == label_of(site)->notation
 				 ? hold_known_page(thread, address)
 				 : NULL;
 
 	if (!hold)
-		return MAX_SERIES;
+		return (struct hinted){MAX_SERIES, hint};
 
 	bool is_it = label_is_text(label, site, span, (const char *)address, stack.items[0],
 				   bytes_left_in_page(address));
 
 	release_page(hold);
-	return is_it ? SERIES_LABEL + number - 1 : MAX_SERIES;
+	return (struct hinted){is_it ? SERIES_LABEL + number - 1 : MAX_SERIES, hint};
 }
 
 bool find_key(struct thread_state *thread, const uint64_t *registers, const struct site_spec *site,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "code/code_names.h"
+#include "code/system_calls.h"
 #include "elf/demangle.h"
 #include "plan/async_functions.h"
 #include "plan/function_hooks.h"
@@ -382,7 +383,9 @@ static void try_all_symbols(struct search *search)
 	const symbol_table *symbols = search->symbols;
 
 	prefer_literal_names(search);
-	find_inlined_functions(search);
+	/* A program's calls of the C library are real ones, whatever that does within itself. */
+	if (!is_c_library(search->path) && !text_after(path_basename(search->path), "ld-linux"))
+		find_inlined_functions(search);
 	if (search->file->binary->is_rust)
 		find_async_bodies(search);
 	tell_of_polls(search);

@@ -25,12 +25,6 @@ static bool is_async_body_entry(Dwarf_Die *call)
 	return text_after(dwarf_diename(call) ?: "", "{async_fn#");
 }
 
-/* "Everything" would else be mostly the standard library, at every step of the program. */
-static bool is_for_own_code(const struct name_pattern *pattern)
-{
-	return !pattern->text[strspn(pattern->text, "^.*")];
-}
-
 /* A quick test, before the copy is named. A Rust symbol spells out each part of its path. */
 static bool may_match(const struct name_pattern *pattern, Dwarf_Die *call, uint64_t stem)
 {
@@ -121,7 +115,7 @@ static bool try_patterns(struct search *search, struct debug_unit *unit, Dwarf_D
 
 		if (!is_searched(search, i) || !may_match(pattern, call, stem))
 			continue;
-		if (is_for_own_code(pattern) && is_foreign_copy(unit, call)) {
+		if (pattern_is_for_own_code(pattern) && is_foreign_copy(unit, call)) {
 			*VEC_PUSH(search->foreign_origins) =
 				(struct foreign_origin){stem, unit, *call};
 			continue;

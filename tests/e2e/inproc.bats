@@ -139,6 +139,5 @@ engine_used() {
 	strace -f -qq -o calls.log -e process_vm_readv "$RUST_PERF" --format json -o out.json \
 		-f look --by 'link->next->text' -- "$TARGETS/vanishing" steady
 	expect_counts "fn:look[here]=1000"
-	expect_equal "$(grep -c here calls.log)" 0
-	[ "$(grep -c "iov_len=8}\], 1, \[.*\], 2" calls.log)" = 1 ]
+	expect_equal "$(grep -c 'iov_len=8}' calls.log)" 1
 }
