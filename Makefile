@@ -90,6 +90,10 @@ $(BUILD)/librust_perf_workload.so: agent/doctor/workload.c core/doctor_workload.
 	@mkdir -p $(@D)
 	$(CC) $(AGENT_FLAGS) -Iinclude -pie -nostartfiles -Wl,-e,workload_main,--strip-debug -o $@ $<
 
+# A hit finds the stack aligned in no way, so keeping an alignment would only make its frames larger.
+UNALIGNED_STACK := $(shell $(CC) -Werror -mgeneral-regs-only -mpreferred-stack-boundary=3 -E -xc /dev/null >/dev/null 2>&1 && echo -mpreferred-stack-boundary=3)
+$(BUILD)/objects/agent/runtime/%.o $(BUILD)/objects/injected/agent/runtime/%.o: AGENT_FLAGS += $(UNALIGNED_STACK)
+
 $(BUILD)/objects/injected/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(AGENT_FLAGS) -DINJECTED $(DEPEND) -c -o $@ $<

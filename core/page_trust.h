@@ -8,7 +8,7 @@
 
 #include "core/portable.h"
 
-enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 20 };
+enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 18 };
 
 struct page_trust {
 	/* Some hook follows pointers. */

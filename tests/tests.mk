@@ -178,4 +178,4 @@ $(BUILD)/targets/libbpf_oracle: tests/real/libbpf_oracle.c tests/real/oracle.bpf
 	$(CC) $(HOST_FLAGS) $(CFLAGS) -o $@ $< $(HOST_LIBS)
 
 .SECONDARY: $(UNIT_TESTS:$(BUILD)/unit/%=$(BUILD)/objects/tests/unit/%.o)
--include $(wildcard $(BUILD)/objects/tests/unit/*.d $(BUILD)/objects/bench/*.d)
+-include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/unit/*.d $(BUILD)/objects/bench/*.d)

@@ -13,7 +13,7 @@
 
 #include "agent/runtime/slots.h"
 
-enum { KNOWN_PAGE_SHIFT = 12, KNOWN_PAGES = 1 << 14, PAGE_HOLDS = 128 };
+enum { KNOWN_PAGE_SHIFT = 12, KNOWN_PAGES = 1 << 13, PAGE_HOLDS = 128 };
 
 /* Above these, a process's `page_state` counts the calls that are taking memory away. */
 enum { PAGES_ARE_CLAIMED = 1, PAGES_ARE_CLEARED = 2, PAGES_ARE_GIVEN_UP = 4, ONE_UNMAPPING = 8 };

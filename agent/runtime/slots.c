@@ -103,12 +103,16 @@ SLOW_PATH void take_thread_slot(struct thread_state *thread)
 
 	bool has_process = LOAD_ONCE(runtime.identity->number) || take_process_slot();
 	struct thread_slot *slot = has_process && !thread->is_shared ? claim_thread_slot() : NULL;
+	struct thread_block *block =
+		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
 
 	prepare_known_pages();
-	/* If a signal handler took a slot meanwhile, that one stays idle until the process ends. */
+	/* If a signal handler took a slot meanwhile, this one stays idle until the process ends. */
+	COMPILER_BARRIER();
+	if (has_slot(thread))
+		return;
 	thread->slot = slot;
-	thread->block =
-		slot ? find_or_allocate_block(&slot->block, sizeof(struct thread_block)) : NULL;
+	thread->block = block;
 	thread->owner_id = (uint64_t)(slot ? __sync_add_and_fetch(&slot->owner_count, 1) : 1)
 				   << 32 |
 			   thread_slot_index(thread);

@@ -16,14 +16,15 @@ reasons() {
 }
 
 # bats test_tags=tools
-@test "the agent needs no library, imports no function and uses no vector register" {
+@test "the agent needs no library, imports no function and changes no vector register" {
 	trace -b work -- "$AWKWARD" plain
 	expect_totals count=100
 	library=$BUILD/librust_perf_agent.so
 	expect_equal "$(nm -D --defined-only -j "$library" | xargs)" "__asan_default_options __gmon_start__"
 	expect_equal "$(nm -D -u -j "$library" | xargs)" "__libc_stack_end _r_debug environ"
 	expect_equal "$(readelf -d "$library" | grep -c NEEDED)" 0
-	expect_equal "$(objdump -d "$library" | grep -c '%[xyz]mm')" 0
+	# It reads those that hold a program's floats.
+	expect_equal "$(objdump -d "$library" | grep '%[xyz]mm' | grep -cvE 'movq +%xmm[0-9]+,%r')" 0
 }
 
 # bats test_tags=tools

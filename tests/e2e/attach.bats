@@ -154,7 +154,7 @@ load ../daemon_helpers
 	attach fourth.json --engine inproc -p "$TARGET" -b step -f mix_twice -f mix
 	step_all 2
 	for tracer in "$second" "$third" "$TRACER"; do interrupt "$tracer"; done
-	expect_equal "$(totals 'group_by(.span) | map([length > 1, (map(.count) | add)])' second.json)" "[[true,2],[true,2000]]"
+	expect_equal "$(totals 'group_by(.span) | map([length > 1, (map(.count) | add)])' second.json)" "[[false,2],[true,2000]]"
 	expect_totals "count=2 filtered=1998" third.json
 	expect_counts "fn:mix=4000 fn:mix_twice=2000 patient:step=2000" fourth.json
 	expect_equal "$(code_sum)" "$before"

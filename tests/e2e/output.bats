@@ -65,7 +65,7 @@ $block\$"
 	trace -b other -- "$WORKLOAD" calls 1
 	expect_equal "$(jq -r .type out.json | xargs)" "start interval total"
 	expect_equal "$(totals '.[0] | del(.time, .seconds)')" \
-		'{"type":"total","span":"w:other","label":null,"engine":"inproc","count":0,"rate":0,"sum_ns":0,"min_ns":null,"max_ns":null,"p50_ns":null,"p90_ns":null,"p99_ns":null,"p999_ns":null,"in_flight":0,"unmatched":0,"abandoned":0,"filtered":0,"dropped":0,"unreadable":0,"buckets":[],"cut_short":0,"allocations":null,"allocated_bytes":null,"busy_ns":null,"polls":null,"max_poll_ns":null,"cancelled":null}'
+		'{"type":"total","span":"w:other","label":null,"engine":"inproc","count":0,"rate":0,"sum_ns":0,"min_ns":null,"max_ns":null,"p50_ns":null,"p90_ns":null,"p99_ns":null,"p999_ns":null,"in_flight":0,"unmatched":0,"abandoned":0,"filtered":0,"dropped":0,"unreadable":0,"buckets":[],"cut_short":0,"allocations":null,"allocated_bytes":null,"busy_ns":null,"polls":null,"max_poll_ns":null,"cancelled":null,"inlined_calls":0}'
 	for field in $(jq -r 'keys[]' out.json | sort -u); do
 		grep -q "\`$field\`" "$ROOT/docs/output.md" || fail "$field is not documented"
 	done

@@ -309,6 +309,7 @@ int LLVMFuzzerTestOneInput(const char *bytes, size_t size)
 		{"code", fuzz_code},	     {"package", fuzz_package},
 		{"tracking", fuzz_tracking}, {"injection", fuzz_injection},
 		{"runner", fuzz_runner},     {"perf_map", fuzz_perf_map},
+		{"types", fuzz_types},
 	};
 	char *text CLEANUP(free) = copy_bytes(bytes, size);
 	int fd CLEANUP(close) = memfd_create("input", 0);

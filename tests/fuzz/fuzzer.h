@@ -18,6 +18,7 @@ extern struct error err;
 extern FILE *nowhere;
 
 void fuzz_elf(const struct input *input);
+void fuzz_types(const struct input *input);
 void fuzz_code(const struct input *input);
 void fuzz_package(const struct input *input);
 void fuzz_agent(const struct input *input);

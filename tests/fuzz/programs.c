@@ -10,6 +10,7 @@
 #include "engine/inproc/patch_maker.h"
 #include "plan/function_hooks.h"
 #include "plan/guard_hooks.h"
+#include "plan/site_values.h"
 #include "plan/tail_calls.h"
 #include "plan/traced_calls.h"
 #include "tests/fuzz/fuzzer.h"
@@ -66,6 +67,33 @@ static void step_out(struct frame_rules *rules, uint64_t address, const struct i
 }
 
 /* What sampling and futures read: unwind rules, DWARF, async bodies and `tracing` spans. */
+/* Inlined copies, and the locations and types of values. */
+void fuzz_types(const struct input *input)
+{
+	static const char *const values[] = {"result", "request.route.path", "len(item.prices)",
+					     "this->maker->name", "large.numbers[4]"};
+	struct query query = {.settings.tracks_calls = TRACKS_DETAILS};
+	struct span_request request = {.query = &query};
+	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};
+	struct span_set *spans CLEANUP(span_set_free) = span_set_new(&request);
+	struct messages messages CLEANUP_IN_PLACE(messages_free) = {.is_quiet = true};
+	uint64_t hash = bytes_hash(input->bytes, input->size);
+
+	query_parse_by(&query, values[hash % COUNT_OF(values)], &err);
+	function_request_add(&request.functions, "*", &err);
+	function_request_add(&request.functions, "import:*", &err);
+	binary_cache_open(&cache, input->path.text, true, &err);
+	hook_table_follow_cache(&spans->hooks, &cache);
+	VEC_FOR (file, spans->hooks.files) {
+		if (!(*file)->binary->is_native)
+			continue;
+		hook_named_functions(spans, *file, true, &messages);
+		plan_values(spans, *file, &messages);
+		file_system_calls(*file);
+	}
+	function_request_free(&request.functions);
+}
+
 void fuzz_code(const struct input *input)
 {
 	binary_list cache CLEANUP_IN_PLACE(binary_list_free) = {0};

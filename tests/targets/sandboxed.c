@@ -288,11 +288,11 @@ static void fork_and_work(bool enters_first)
 	report_child(pid);
 }
 
-/* Its key is at an address that only the kernel can vouch for. */
+/* Each key is in a page that only the kernel can vouch for. */
 static void work_with_operand_in_memory(void)
 {
 #ifdef __x86_64__
-	static long key = 7;
+	static long keys[2][1024] = {{7}, {7}};
 
 #define SITE(name)                                                                              \
 	__asm__ volatile(PROBE_ASM_BASE_ "990: .byte 0x0f, 0x1f, 0x44, 0, 0\n" PROBE_ASM_NOTE_( \
@@ -300,7 +300,7 @@ static void work_with_operand_in_memory(void)
 				 ".8byte 990b, _.stapsdt.base, 0\n"                             \
 				 ".asciz \"box\", \"" name "\", \"8@(%%rdx)\"")                 \
 			 :                                                                      \
-			 : "d"(&key)                                                            \
+			 : "d"(keys[round])                                                     \
 			 : "memory")
 	for (int round = 0; round < 2; round++) {
 		SITE("keyed__start");
