@@ -88,7 +88,8 @@ SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number)
 	return hit_register(hit, number);
 }
 
-SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label)
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_t path,
+					struct label *label)
 {
 	return READ_FAILED;
 }

@@ -30,7 +30,8 @@ SHARED uint64_t hit_register(struct hit *hit, uint32_t number);
 /* The same for a step, which may name more, and means the stack pointer where it was asked for. */
 SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number);
 /* Gives a zeroed label the name of a descriptor's file. */
-SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label);
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_t path,
+					struct label *label);
 /* `is_declared` memory is known to be mapped. */
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared);
 /* Copies up to MAX_LABEL_BYTES + 1 bytes before a NUL, and returns how many, or -1. */

@@ -58,6 +58,8 @@ struct boot_record {
 	uint64_t vdso;
 	/* From the thread pointer to where libc keeps the thread's id. */
 	int64_t thread_id_offset;
+	/* As the runtime has it. */
+	int64_t rseq_offset;
 	/* The function by which libc gives the address of errno, or 0. */
 	uint64_t errno_location;
 	uint32_t pid;

@@ -8,7 +8,8 @@
 
 #include "core/portable.h"
 
-enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 18 };
+enum { GLIBC_RSEQ_SIGNATURE = 0x53053053 };
+enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 17 };
 
 struct page_trust {
 	/* Some hook follows pointers. */

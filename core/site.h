@@ -82,7 +82,7 @@ enum value_form {
 	VALUE_NUMBER,
 	/* The high half of 128 bits, and then the low one. */
 	VALUE_WIDE,
-	/* A descriptor, which stands for its file's name. */
+	/* A descriptor, which stands for its file's name. A path from there may come before it. */
 	VALUE_FILE,
 	VALUE_C_STRING,
 	/* These two are an address, and then a length. A NUL ends the second sooner. */

@@ -211,7 +211,7 @@ SHARED enum value_reading read_value(struct hit *hit, const struct site_values *
 		return reading == READ_ABSENT ? READ_OK : reading;
 	if (spec->form == VALUE_FILE) {
 		label_clear(label);
-		return hit_name_file(hit, (int)stack.items[0], label);
+		return hit_name_file(hit, (int)stack.items[0], stack.items[1], label);
 	}
 	if (spec->form >= VALUE_C_STRING)
 		return read_text(hit, spec,

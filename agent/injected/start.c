@@ -25,6 +25,7 @@ static void start(void)
 	runtime.instance = (uint8_t)boot.instance;
 	runtime.page_bytes = boot.page_bytes;
 	runtime.thread_offset = (uintptr_t)boot.thread_id_offset;
+	runtime.rseq_offset = boot.rseq_offset;
 	runtime.errno_location = (int *(*)(void))boot.errno_location;
 	runtime.is_in_tracers_namespace = true;
 	runtime.on_new_thread = put_id_in_slot;

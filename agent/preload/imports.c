@@ -87,7 +87,8 @@ struct definition find_definition(const char *name, const char *file)
 		const ElfW(Sym) *symbols = dynamic_table(map, DT_SYMTAB);
 
 		/* The address of an indirect function is that of its resolver. */
-		if (index && ELF64_ST_TYPE(symbols[index].st_info) != STT_FUNC)
+		if (index && ELF64_ST_TYPE(symbols[index].st_info) != STT_FUNC &&
+		    ELF64_ST_TYPE(symbols[index].st_info) != STT_OBJECT)
 			break;
 		if (index)
 			return (struct definition){(void *)(map->l_addr + symbols[index].st_value),

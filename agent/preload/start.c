@@ -6,6 +6,7 @@
  * calls before that object's constructors. Neither wraps dlopen, whose search depends on its
  * caller.
  */
+#include <linux/membarrier.h>
 #include <linux/prctl.h>
 #include <sys/mman.h>
 
@@ -93,6 +94,17 @@ static void add_instance(void)
 					instance_handlers};
 }
 
+/* The kernel takes long to allow that barrier once there are threads. */
+static void allow_loads(void)
+{
+	const intptr_t *offset = find_definition("__rseq_offset", "/ld-linux").address;
+
+	if (!IS_ARM64 && runtime.shared->page_trust.is_wanted && offset &&
+	    safe_syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_RSEQ, 0, 0, 0,
+			 0) == 0)
+		runtime.rseq_offset = *offset;
+}
+
 static bool join(struct client *client)
 {
 	struct reply reply;
@@ -124,6 +136,7 @@ static bool join(struct client *client)
 	runtime.thread_offset = (uintptr_t)&this_thread - thread_pointer();
 	runtime.errno_location = thread_function("__errno_location");
 	hear_of_thread_ends();
+	allow_loads();
 	return true;
 }
 

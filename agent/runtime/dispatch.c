@@ -53,7 +53,7 @@ OUT_OF_LINE static void run_hook(const struct hook *hook, const uint64_t *regist
 	else if (hook->action == ACTION_COUNT_ALLOCATION)
 		handle_allocator(hook, registers);
 	else if (hook->action == ACTION_TIME_SYSTEM_CALL)
-		HANDLE_FULLY(pass_any_system_call, hook, registers);
+		handle_system_call(hook, registers);
 	else if (hook->action == ACTION_GUARD)
 		run_guard_hook(hook, registers);
 	else if (hook->action == ACTION_WATCH_MEMORY)

@@ -148,9 +148,10 @@ SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number)
 		       : hit_register(hit, number);
 }
 
-SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label)
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_t path,
+					struct label *label)
 {
-	long length = name_own_file(descriptor, label->text);
+	long length = name_own_file(hit->thread, descriptor, path, label->text);
 
 	if (length < 0)
 		return READ_FAILED;
@@ -158,43 +159,53 @@ SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct 
 	return READ_OK;
 }
 
+/* Each load takes a whole word, so the last few bytes of a page are left to the kernel. */
+SHARED bool load_known_bytes(char *to, uint32_t size, uint64_t address)
+{
+	uint64_t word;
+
+	for (uint32_t done = 0; done < size; done += sizeof(word)) {
+		if (!load_known_word(address + done, &word))
+			return false;
+		for (uint32_t at = done; at < size && at < done + sizeof(word); at++, word >>= 8)
+			to[at] = (char)word;
+	}
+	return true;
+}
+
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
 	const char *from = (const char *)address;
-	bool is_in_one_page = size <= bytes_left_in_page(address);
-	/* Unoptimised code has its arguments by the frame pointer, in the page that is in use. */
-	bool is_there = is_declared ||
-			(is_in_one_page &&
-			 (address ^ stack_pointer_at_hook(hit->registers)) < SMALLEST_PAGE_BYTES);
-	uint64_t *hold = is_there || !is_in_one_page ? NULL : hold_known_page(hit->thread, address);
 	uint32_t done = 0;
 
-	if (!is_there && !hold)
-		return read_untrusted(hit->thread, to, size, address) == size;
+	/* Unoptimised code has its arguments by the frame pointer, in the page that is in use. */
+	if (!is_declared &&
+	    (size > bytes_left_in_page(address) ||
+	     (address ^ stack_pointer_at_hook(hit->registers)) >= SMALLEST_PAGE_BYTES))
+		return load_known_bytes(to, size, address) ||
+		       read_untrusted(hit->thread, to, size, address) == size;
 	for (; done + 8 <= size; done += 8)
 		__builtin_memcpy((char *)to + done, from + done, 8);
 	for (; done < size; done++)
 		((char *)to)[done] = from[done];
-	if (hold)
-		release_page(hold);
 	return true;
 }
 
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared)
 {
 	const long most = MAX_LABEL_BYTES + 1;
-	const char *from = (const char *)address;
-	uint64_t *hold = is_declared ? NULL : hold_known_page(hit->thread, address);
-	long readable = is_declared ? most : hold ? (long)bytes_left_in_page(address) : 0;
+	uint64_t word = 0;
 	long length = 0;
 
-	while (length < most && length < readable && (to[length] = from[length]))
-		length++;
-	if (hold)
-		release_page(hold);
-	return length < readable || length == most
-		       ? length
-		       : read_untrusted_string(hit->thread, to, address);
+	for (; length < most; length++, word >>= 8) {
+		if (is_declared)
+			word = ((const uint8_t *)address)[length];
+		else if (length % sizeof(word) == 0 && !load_known_word(address + length, &word))
+			return read_untrusted_string(hit->thread, to, address);
+		if (!(to[length] = (char)word))
+			break;
+	}
+	return length;
 }
 
 SHARED void *follow_ref(struct hit *hit, block_ref *ref, size_t size, bool create)
@@ -285,15 +296,13 @@ SHARED bool hit_read_key(struct hit *hit, const struct site_spec *site, uint64_t
 	return is_read;
 }
 
-/* It reads no more of the text than `most` bytes. */
-SHARED bool label_is_text(const struct label *label, const struct site_spec *site, uint32_t span,
-			  const char *text, uint64_t length, uint64_t most)
+SHARED bool label_is_text(const struct label *label, const struct site_spec *site, const char *text,
+			  uint64_t length)
 {
 	uint32_t known = LOAD_ONCE(label->length);
 	uint32_t at = 0;
 
-	if (label->span != span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES ||
-	    known >= most)
+	if (label->span != site->span || label->kind != LABEL_TEXT || known > MAX_LABEL_BYTES)
 		return false;
 	if (label_of(site)->form == VALUE_C_STRING) {
 		while (at < known && text[at] == label->text[at] && text[at])
@@ -328,8 +337,7 @@ SHARED uint32_t hinted_series(struct hit *hit, const struct site_spec *site)
 	uint32_t number = LOAD_ONCE(*label_hint((uintptr_t)text, site->span));
 
 	return LIKELY(text && number &&
-		      label_is_text(label_at(hit_labels(hit), number - 1), site, site->span, text,
-				    length, UINT64_MAX))
+		      label_is_text(label_at(hit_labels(hit), number - 1), site, text, length))
 		       ? SERIES_LABEL + number - 1
 		       : MAX_SERIES;
 }

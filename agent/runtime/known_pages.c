@@ -1,111 +1,131 @@
 #include "agent/runtime/known_pages.h"
 
 #include <linux/errno.h>
+#include <linux/membarrier.h>
 #include <linux/mman.h>
-#include <linux/prctl.h>
 
 #include "agent/machine/stub.h"
 
 /* Higher bits may be a tag, so that one page has several addresses. */
-#define FIRST_TAGGED_ADDRESS (1ULL << 56)
+#define FIRST_TAGGED_ADDRESS (1ULL << 47)
 
-struct known_pages known_pages;
+uint32_t known_pages[KNOWN_PAGES];
 
 /* A child of a fork must not begin anew. */
 static bool was_given_up;
+static bool has_pushed_out;
 
-/* The kernel reads a page whatever its protection key or its tag says, and a load does not. */
-static bool may_fault_by_other_rules(void)
+/* The kernel reads a page whatever its protection key says, and a load does not. */
+static bool uses_protection_keys(void)
 {
 	enum { FIRST_KEYS = 2 };
 
 	/* It tests that the key is in use before it looks for the page, which is never there. */
 	for (long key = 1; key <= FIRST_KEYS; key++) {
-		long result = safe_syscall(SYS_pkey_mprotect, (long)FIRST_TAGGED_ADDRESS / 2,
-					   (long)runtime.page_bytes, PROT_NONE, key, 0);
+		long result = safe_syscall(SYS_pkey_mprotect, 1L << 56, (long)runtime.page_bytes,
+					   PROT_NONE, key, 0);
 
 		if (result != -EINVAL && result != -ENOSYS)
 			return true;
 	}
-	return IS_ARM64 && safe_syscall(SYS_prctl, PR_GET_TAGGED_ADDR_CTRL, 0, 0, 0, 0) > 0;
+	return false;
 }
 
 void prepare_known_pages(void)
 {
 	uint64_t *state = &runtime.identity->page_state;
 
-	if (!runtime.shared->page_trust.is_wanted ||
+	if (!runtime.rseq_offset ||
 	    (__sync_fetch_and_or(state, PAGES_ARE_CLAIMED) & PAGES_ARE_CLAIMED))
 		return;
 	for (size_t i = 0; i < KNOWN_PAGES; i++)
-		if (LOAD_ONCE(known_pages.pages[i]))
-			known_pages.pages[i] = 0;
-	for (size_t i = 0; i < PAGE_HOLDS; i++)
-		release_page(&known_pages.holds[i].page);
-	__sync_fetch_and_or(state, LOAD_ONCE(was_given_up) || may_fault_by_other_rules()
+		if (LOAD_ONCE(known_pages[i]))
+			known_pages[i] = 0;
+	__sync_fetch_and_or(state, LOAD_ONCE(was_given_up) || uses_protection_keys()
 					   ? PAGES_ARE_GIVEN_UP
 					   : PAGES_ARE_CLEARED);
 }
 
-uint64_t *hold_new_page(const struct thread_state *thread, uint64_t address)
+uint32_t begin_learning_page(const struct thread_state *thread, uint64_t address)
 {
 	const struct page_trust *trust = &runtime.shared->page_trust;
+	uint32_t *entry = entry_of_page(address >> KNOWN_PAGE_SHIFT);
+	uint32_t mark = PAGE_IS_PENDING | (uint32_t)thread->owner_id;
+	uint32_t before = LOAD_ONCE(*entry);
 
-	if (!LOAD_ONCE(trust->is_allowed) || address >= FIRST_TAGGED_ADDRESS)
-		return NULL;
-
-	uint64_t *hold = hold_page(thread, address >> KNOWN_PAGE_SHIFT);
-
-	if (!hold || !is_distrusted(trust, address))
-		return hold;
-	release_page(hold);
-	return NULL;
+	if (!runtime.rseq_offset || !LOAD_ONCE(trust->is_allowed) ||
+	    address >= FIRST_TAGGED_ADDRESS || is_distrusted(trust, address) ||
+	    before == tag_of_page(address >> KNOWN_PAGE_SHIFT))
+		return 0;
+	/* A load from the page that is pushed out may be under way, and must be broken off too. */
+	if (before)
+		__atomic_store_n(&has_pushed_out, true, __ATOMIC_SEQ_CST);
+	if (!__sync_bool_compare_and_swap(entry, before, mark))
+		return 0;
+	if (LOAD_ONCE(runtime.identity->page_state) == (PAGES_ARE_CLAIMED | PAGES_ARE_CLEARED))
+		return mark;
+	end_learning_page(mark, address, false);
+	return 0;
 }
 
-/* A signal handler may have jumped out of the hit, which then never lets go. */
-static void await_release(uint64_t *hold, uint64_t page)
+void end_learning_page(uint32_t mark, uint64_t address, bool was_read)
 {
-	enum { MOST_SPINS = 10000, MOST_NAPS = 1000 };
-	static const struct timespec nap = {.tv_nsec = 100000};
+	uint64_t page = address >> KNOWN_PAGE_SHIFT;
 
-	for (int tries = 0; __atomic_load_n(hold, __ATOMIC_ACQUIRE) == page; tries++) {
-		if (tries == MOST_SPINS + MOST_NAPS)
-			compare_and_swap(hold, page, 0);
-		else if (tries >= MOST_SPINS)
-			safe_syscall(SYS_nanosleep, (long)&nap, 0, 0, 0, 0);
-	}
+	if (mark)
+		__sync_bool_compare_and_swap(entry_of_page(page), mark,
+					     was_read ? (uint32_t)tag_of_page(page) : 0);
+}
+
+static bool forget_entry(uint32_t *entry, uint64_t first_tag, uint64_t last_tag)
+{
+	uint32_t tag = LOAD_ONCE(*entry);
+
+	return (tag >= PAGE_IS_PENDING || (tag >= first_tag && tag <= last_tag)) &&
+	       __atomic_exchange_n(entry, 0, __ATOMIC_SEQ_CST);
+}
+
+/* False if the kernel could not be asked to break off the loads that are under way. */
+static bool try_to_forget(uint64_t start, uint64_t size_bytes)
+{
+	uint64_t first = start % FIRST_TAGGED_ADDRESS >> KNOWN_PAGE_SHIFT;
+	uint64_t count = ((size_bytes - 1) >> KNOWN_PAGE_SHIFT) + 1;
+	bool may_be_loading = false;
+
+	if (size_bytes == 0 || !(LOAD_ONCE(runtime.identity->page_state) & PAGES_ARE_CLEARED))
+		return true;
+	for (uint64_t page = first; count < KNOWN_PAGES && page < first + count; page++)
+		may_be_loading |=
+			forget_entry(entry_of_page(page), tag_of_page(page), tag_of_page(page));
+	for (size_t i = 0; count >= KNOWN_PAGES && i < KNOWN_PAGES; i++)
+		may_be_loading |= forget_entry(&known_pages[i], tag_of_page(first),
+					       tag_of_page(first + count));
+	/* Another thread may have forgotten them just now. */
+	if (!may_be_loading && !LOAD_ONCE(has_pushed_out) &&
+	    LOAD_ONCE(runtime.identity->page_state) < 2 * ONE_UNMAPPING)
+		return true;
+	has_pushed_out = false;
+	return safe_syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ, 0, 0, 0, 0) == 0;
+}
+
+/* Where a sandbox forbids the barrier, it gives a load a thousand times as long as that takes. */
+static void give_up(void)
+{
+	enum { SPINS = 100000 };
+
+	was_given_up = true;
+	if (__sync_fetch_and_or(&runtime.identity->page_state, PAGES_ARE_GIVEN_UP) &
+	    PAGES_ARE_GIVEN_UP)
+		return;
+	has_pushed_out = true;
+	for (int i = try_to_forget(0, UINT64_MAX) ? SPINS : 0; i < SPINS; i++)
+		COMPILER_BARRIER();
 }
 
 static void forget_pages(uint64_t start, uint64_t size_bytes)
 {
-	uint64_t first = start % FIRST_TAGGED_ADDRESS >> KNOWN_PAGE_SHIFT;
-	/* The kernel rounds a size up to its own pages, which may be larger. */
-	uint64_t count = (((size_bytes - 1) | (runtime.page_bytes - 1)) >> KNOWN_PAGE_SHIFT) + 1;
-
-	if (size_bytes == 0 || !(LOAD_ONCE(runtime.identity->page_state) & PAGES_ARE_CLEARED))
-		return;
-	for (size_t i = 0; i < PAGE_HOLDS; i++) {
-		uint64_t page = __atomic_load_n(&known_pages.holds[i].page, __ATOMIC_SEQ_CST);
-
-		if (page && page - first < count)
-			await_release(&known_pages.holds[i].page, page);
-	}
-	for (uint64_t i = 0; i < count && i < KNOWN_PAGES; i++) {
-		uint64_t *entry =
-			count < KNOWN_PAGES ? entry_of_page(first + i) : &known_pages.pages[i];
-		uint64_t page = LOAD_ONCE(*entry);
-
-		if (page && page - first < count)
-			*entry = 0;
-	}
-}
-
-static void give_up(void)
-{
-	was_given_up = true;
-	if (!(__sync_fetch_and_or(&runtime.identity->page_state, PAGES_ARE_GIVEN_UP) &
-	      PAGES_ARE_GIVEN_UP))
-		forget_pages(0, UINT64_MAX);
+	if (!LOAD_ONCE(was_given_up) && !try_to_forget(start, size_bytes))
+		give_up();
 }
 
 /* Where the heap ends is not known until the program has moved that end. */
@@ -148,8 +168,14 @@ static void before_call(const uint64_t *registers)
 			forget_pages(argument_at(registers, 4), argument_at(registers, 2));
 		forget_pages(start, size_bytes);
 		break;
-	case SYS_munmap:
 	case SYS_mprotect:
+		/* With that flag it begins where the mapping does. */
+		if (argument_at(registers, 2) & PROT_GROWSDOWN)
+			forget_pages(0, start);
+		if (!(argument_at(registers, 2) & PROT_READ))
+			forget_pages(start, size_bytes);
+		break;
+	case SYS_munmap:
 	case SYS_madvise:
 		forget_pages(start, size_bytes);
 		break;

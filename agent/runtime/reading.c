@@ -56,7 +56,7 @@ uint64_t read_vector_register(uint32_t number)
 	return bits;
 }
 
-long name_own_file(int descriptor, char *to)
+OUT_OF_LINE static long name_descriptor(int descriptor, char *to)
 {
 	char path[32] = "/proc/thread-self/fd/";
 	char *end = path + text_length(path);
@@ -78,4 +78,26 @@ long name_own_file(int descriptor, char *to)
 		while (to[length] != ':' || (to[length] = '\0'))
 			to[length--] = '\0';
 	return length;
+}
+
+long name_own_file(struct thread_state *thread, int descriptor, uint64_t path, char *to)
+{
+	const long most = MAX_LABEL_BYTES + 1;
+	long path_length = path ? read_untrusted_string(thread, to, path) : 0;
+
+	if (path_length < 0 || *to == '/' || descriptor == AT_FDCWD)
+		return path_length;
+	for (long i = 0; i < path_length; i++)
+		to[i] = '\0';
+
+	long length = name_descriptor(descriptor, to);
+
+	if (length <= 0 || length == most || path_length == 0)
+		return length;
+	length += to[length - 1] != '/';
+	to[length - 1] = '/';
+	path_length = path_length < most - length ? path_length : most - length;
+	return read_own_memory(thread, to + length, (uint32_t)path_length, path) == path_length
+		       ? length + path_length
+		       : -1;
 }

@@ -27,13 +27,10 @@ long refuse_values(void);
 /* The same for a value. A frame of its own would take too much of the stack. */
 SHARED long read_untrusted(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
 {
-	uint64_t *hold = hold_new_page(thread, address);
+	uint32_t mark = begin_learning_page(thread, address);
 	long done = read_by_kernel(id_for_reading(thread), to, size, address);
 
-	if (hold && done > 0)
-		*entry_of_page(address >> KNOWN_PAGE_SHIFT) = address >> KNOWN_PAGE_SHIFT;
-	if (hold)
-		release_page(hold);
+	end_learning_page(mark, address, done > 0);
 	return done == SANDBOX_REFUSAL ? refuse_values() : done;
 }
 
@@ -57,5 +54,6 @@ uintptr_t address_of_errno(void);
 /* The agent leaves them alone, so they still hold what the program has put there. */
 uint64_t read_vector_register(uint32_t number);
 
-/* As hit_read_string, for the name of a descriptor's file. All sockets have one, and all pipes. */
-long name_own_file(int descriptor, char *to);
+/* As hit_read_string, for a descriptor's file, or a path from there unless that is 0. All sockets
+ * have one, and all pipes. */
+long name_own_file(struct thread_state *thread, int descriptor, uint64_t path, char *to);

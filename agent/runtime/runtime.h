@@ -46,6 +46,8 @@ struct runtime {
 	size_t page_bytes;
 	/* From the thread pointer to a `struct thread_state` in TLS; without TLS, to libc's id. */
 	uintptr_t thread_offset;
+	/* From there to glibc's `struct rseq`; or 0, if no page is to be read by a load. */
+	intptr_t rseq_offset;
 	/* libc's, or NULL. */
 	int *(*errno_location)(void);
 	struct process_identity *identity;
@@ -114,17 +116,16 @@ site_handler *trace_handler_for(const struct hook *hook);
 site_handler *allocator_handler(void);
 site_handler *system_call_handler(void);
 
-/* What those handlers do, for any hook of their kind. HANDLE_FULLY calls all but the last. */
+/* What those handlers do, for any hook of their kind. HANDLE_FULLY calls all but the last two. */
 OUT_OF_LINE void handle_any_probe(const struct hook *hook, const uint64_t *registers,
 				  struct thread_state *thread);
 OUT_OF_LINE void handle_any_future(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread);
 OUT_OF_LINE void pass_any_function(const struct hook *hook, const uint64_t *registers,
 				   struct thread_state *thread);
-OUT_OF_LINE void pass_any_system_call(const struct hook *hook, const uint64_t *registers,
-				      struct thread_state *thread);
 OUT_OF_LINE void trace_any_call(const struct hook *hook, const uint64_t *registers,
 				struct thread_state *thread);
+OUT_OF_LINE void handle_system_call(const struct hook *hook, const uint64_t *registers);
 OUT_OF_LINE void handle_allocator(const struct hook *hook, const uint64_t *registers);
 
 /* Both of these questions can lead deep, so they come before the handler's large frame. */

@@ -72,16 +72,42 @@ OUT_OF_LINE static void end_any_system_call(const struct hook *hook, const uint6
 	end_system_call(&hit);
 }
 
-OUT_OF_LINE void pass_any_system_call(const struct hook *hook, const uint64_t *registers,
-				      struct thread_state *thread)
+/* musl's linker gives the first thread its final one, which points at itself as all of libc's do.
+ */
+SHARED bool moves_thread_pointer(const struct hook *hook, const uint64_t *registers)
 {
-	if (hook->is_entry)
-		start_any_system_call(hook, registers, thread);
-	else
-		end_any_system_call(hook, registers, thread);
+#ifdef __x86_64__
+	enum { ARCH_SET_FS = 0x1002 };
+	uint64_t self = 0;
+
+	if (!hook->is_entry || (int)registers[site_of(hook)->spec.key.base] != SYS_arch_prctl ||
+	    (int)registers[X86_RDI] != ARCH_SET_FS)
+		return false;
+#ifdef INJECTED
+	read_own_memory(own_thread(), &self, sizeof(self), registers[X86_RSI]);
+#endif
+	return !self || self != registers[X86_RSI];
+#else
+	return false;
+#endif
 }
 
-DEFINE_SITE_HANDLER(on_system_call, HANDLE_FULLY(pass_any_system_call, hook, registers));
+/* Once a thread pointer is not libc's, even a look for the thread's state could crash. */
+OUT_OF_LINE void handle_system_call(const struct hook *hook, const uint64_t *registers)
+{
+	static bool has_stopped;
+
+	if (LOAD_ONCE(has_stopped))
+		return;
+	if (moves_thread_pointer(hook, registers))
+		post_notice_once(&has_stopped, NOTICE_THREAD_POINTER_MOVED);
+	else if (hook->is_entry)
+		HANDLE_FULLY(start_any_system_call, hook, registers);
+	else
+		HANDLE_FULLY(end_any_system_call, hook, registers);
+}
+
+DEFINE_SITE_HANDLER(on_system_call, handle_system_call(hook, registers));
 
 site_handler *system_call_handler(void)
 {

@@ -42,14 +42,8 @@ SHARED bool follow_pointers(struct hit *hit, const struct site_spec *site,
 		uint64_t address = stack->items[0] + (uint64_t)(int64_t)step->number;
 
 		if (step->kind == STEP_LOAD && step->detail == sizeof(uint64_t)) {
-			uint64_t *hold = address % sizeof(uint64_t)
-						 ? NULL
-						 : hold_known_page(hit->thread, address);
-
-			if (!LIKELY(hold))
+			if (!load_known_word(address, stack->items))
 				return false;
-			stack->items[0] = *(const uint64_t *)address;
-			release_page(hold);
 		} else if (step->kind == STEP_REGISTER && step->detail <= LAST_SAVED_REGISTER) {
 			value_stack_push(stack, hit->registers[step->detail] +
 							(uint64_t)(int64_t)step->number);
@@ -75,17 +69,20 @@ struct hinted find_hinted_series(struct thread_state *thread, const uint64_t *re
 	uint16_t *hint = label_hint(address, span);
 	uint32_t number = LOAD_ONCE(*hint);
 	const struct label *label = label_at(hit_labels(&hit), number - 1);
-	uint64_t *hold = number && label->notation == label_of(site)->notation
-				 ? hold_known_page(thread, address)
-				 : NULL;
+	uint32_t length = LOAD_ONCE(label->length);
+	bool is_c_string = label_of(site)->form == VALUE_C_STRING;
+	bool is_it = number && label->span == span && label->kind == LABEL_TEXT &&
+		     label->notation == label_of(site)->notation && length <= MAX_LABEL_BYTES &&
+		     (is_c_string || length == stack.items[0]);
 
-	if (!hold)
-		return (struct hinted){MAX_SERIES, hint};
+	/* A label has zeros behind its text, as a C string has one. */
+	for (uint32_t at = 0, end = length + is_c_string; is_it && at < end; at += 8) {
+		uint64_t word;
 
-	bool is_it = label_is_text(label, site, span, (const char *)address, stack.items[0],
-				   bytes_left_in_page(address));
-
-	release_page(hold);
+		is_it = load_known_word(address + at, &word) &&
+			!((word ^ label->words[at / 8])
+			  << (end - at < 8 ? 64 - 8 * (end - at) : 0));
+	}
 	return (struct hinted){is_it ? SERIES_LABEL + number - 1 : MAX_SERIES, hint};
 }
 

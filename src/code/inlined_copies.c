@@ -187,7 +187,7 @@ static const char *check_extent(struct tracing *tracing, bool is_polled)
 	if (is_polled)
 		return doubt;
 	if (!tracing->outline->has_call_or_loop)
-		return "it has no call and no loop, so the compiler may have merged or moved its copies";
+		return "one of its copies has no call and no loop, so the compiler may have merged or moved it";
 	return follows_own_code(tracing, *tracing->entries.items, LONGEST_LATCH)
 		       ? "a loop leads back to its entry, which may be its own or its caller's"
 		       : doubt;

@@ -80,7 +80,7 @@ static bool is_really_near(const struct name_pattern *pattern, const char *plain
 
 	if (strstr(pattern->text, "::") && !strstr(plain, "::") && distance > 0)
 		return false;
-	return distance <= 1 + strlen(typed) / LETTERS_FOR_A_SLIP ||
+	return distance <= 1 + (strlen(typed) - !!*typed) / LETTERS_FOR_A_SLIP ||
 	       (strlen(typed) >= SHORTEST_PART && strcasestr(last_part(plain), typed));
 }
 

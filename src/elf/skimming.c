@@ -4,9 +4,10 @@
 #include <dwarf.h>
 #include <string.h>
 
+#include "base/int_map.h"
 #include "base/memory.h"
 
-enum { MOST_ABBREVIATIONS = 1 << 20 };
+enum { FIRST_LARGE_CODE = 512 };
 
 /* Any other size is a number of bytes. */
 enum { SIZE_OF_NUMBER = -1, SIZE_OF_TEXT = -2, SIZE_OF_BLOCK = -3, SIZE_IS_UNKNOWN = -4 };
@@ -25,7 +26,8 @@ struct skimmer {
 	Dwarf_Half version;
 	uint8_t address_bytes;
 	uint8_t offset_bytes;
-	/* By their codes. */
+	/* By their codes. Large codes are numbered anew, from there on. */
+	struct int_map large_codes;
 	VEC(struct abbreviation) abbreviations;
 	VEC(int) sizes;
 };
@@ -159,11 +161,15 @@ void skim_unit(Dwarf_Die *unit, skimming_test *is_wanted, skimmed_visitor *visit
 		if (code == 0)
 			continue;
 
-		struct abbreviation *abbreviation =
-			code < MOST_ABBREVIATIONS ? VEC_REACH(skimmer.abbreviations, code) : NULL;
+		if (code >= FIRST_LARGE_CODE) {
+			uint64_t *number = int_map_place(&skimmer.large_codes, code);
 
-		if (!abbreviation ||
-		    (!abbreviation->is_known && !learn(&skimmer, abbreviation, entry, is_wanted)))
+			code = *number = *number ?: FIRST_LARGE_CODE + skimmer.large_codes.count;
+		}
+
+		struct abbreviation *abbreviation = VEC_REACH(skimmer.abbreviations, code);
+
+		if (!abbreviation->is_known && !learn(&skimmer, abbreviation, entry, is_wanted))
 			break;
 		if (abbreviation->is_wanted)
 			visit(context, &entry);
@@ -172,4 +178,5 @@ void skim_unit(Dwarf_Die *unit, skimming_test *is_wanted, skimmed_visitor *visit
 	}
 	VEC_FREE(skimmer.abbreviations);
 	VEC_FREE(skimmer.sizes);
+	int_map_free(&skimmer.large_codes);
 }

@@ -113,6 +113,7 @@ static void add_file(struct value_scope *scope)
 					       .is_alias = true};
 
 		if (file.is_file || strcmp(parameter->name, "path") == 0) {
+			file.is_in_directory = !file.is_file && parameter->argument == 1;
 			*VEC_ADD(scope->parameters) = file;
 			return;
 		}

@@ -96,6 +96,12 @@ static void hook_place(struct span_set *spans, struct hooked_file *file,
 	add_system_call_actions(file, group, place, values);
 }
 
+/* The other hooks must hear of that. */
+static bool may_move_thread_pointer(int number)
+{
+	return text_compare_optional(system_call_name(number), "arch_prctl") == 0;
+}
+
 void hook_system_call_spans(struct span_set *spans, struct hooked_file *file)
 {
 	if (spans->system_call_classes.count == 0 || is_our_agent(file->binary->path))
@@ -109,7 +115,8 @@ void hook_system_call_spans(struct span_set *spans, struct hooked_file *file)
 		if (entry && entry->span)
 			hook_place(spans, file, place, entry->class, entry->span - 1);
 		INT_MAP_FOR (class, spans->system_call_classes)
-			if (place->number == ANY_SYSTEM_CALL)
+			if (place->number == ANY_SYSTEM_CALL ||
+			    (entry && !entry->span && may_move_thread_pointer(place->number)))
 				hook_place(spans, file, place, (uint32_t) class->value - 1,
 					   NO_SPAN);
 	}

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/machine.h"
 #include "plan/function_hooks.h"
 #include "plan/held_guards.h"
 #include "plan/memory_watch.h"
@@ -143,7 +144,7 @@ void target_follow_tail_calls(struct target *target, struct span_set *spans, boo
 {
 	spans->hooks.is_started = true;
 	spans->hooks.may_hook_imports = is_in_process;
-	spans->hooks.watches_memory = is_in_process && may_follow_pointers(spans);
+	spans->hooks.watches_memory = is_in_process && !IS_ARM64 && may_follow_pointers(spans);
 	spans->hooks.spare_callers = is_in_process ? CALLERS_IN_PROCESS : CALLERS_IN_KERNEL;
 	spans->hooks.few_computed_calls = COMPUTED_CALLS;
 	if (is_in_process && !spans->request->calls && spans->spans.count <= FEW_SPANS)

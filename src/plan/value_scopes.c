@@ -108,14 +108,21 @@ static void describe_result(struct value_scope *scope, struct hooked_file *file,
 	/* Only one with no mangling is likely to be `extern "C"`. */
 	if (is_of_rust(&type) && (!symbol || mangling_of(raw) != NOT_MANGLED))
 		scope->result = RESULT_OF_RUST;
-	if (!type.addr || !may_lack_result(&scope->function, raw))
+
+	bool is_doubtful =
+		scope->result == RESULT_OF_RUST && may_be_no_pair(scope->place.info, type);
+
+	if (!type.addr || !(is_doubtful || may_lack_result(&scope->function, raw)))
 		return;
 
 	struct location result =
 		result_location(scope->place.info, type, scope->result == RESULT_OF_RUST);
 
 	if (!callers_read(file, calls, function, &result))
-		scope->result_obstacle = "no caller uses it, so the compiler may have left it out";
+		scope->result_obstacle =
+			is_doubtful
+				? "where it lies depends on #[repr(C)] and extern \"C\", and no caller shows that"
+				: "no caller uses it, so the compiler may have left it out";
 }
 
 static void open_function(struct value_scope *scope, struct hooked_file *file, direct_calls *calls,
@@ -167,6 +174,8 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 		       title_of(spans, file, action));
 	scope->result = is_at_return ? RESULT_IS_RETURNED : NO_RESULT;
 	scope->has_all_names = group->kind == GROUP_IMPORT;
+	scope->is_polled =
+		!site && span_of_group(group) != NO_SPAN && spans->spans.items[group->id].is_polled;
 	if (group->kind == GROUP_COPY && is_at_end)
 		scope->result_obstacle = "it was inlined";
 	if (!has_names ||
@@ -183,7 +192,7 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 				 is_at_end);
 	} else if (group->kind != GROUP_COPY) {
 		open_function(scope, file, calls, group, is_at_return);
-	} else if (!is_at_end && !spans->spans.items[group->id].is_polled) {
+	} else if (!is_at_end && !scope->is_polled) {
 		scope->function = VEC_FIND(file->new_copies, group, action->group)->entry;
 		scope->has_all_names = unit_has_types(&scope->function);
 		list_parameters(&scope->function, &scope->variables);

@@ -255,10 +255,17 @@ static bool apply_index(struct compiler *compiler, struct operand *operand, uint
 	struct debug_info *info = value->place->info;
 	Dwarf_Die element = complete_type(info, type_of(&value->type));
 	bool is_array = value->type.addr && dwarf_tag(&value->type) == DW_TAG_array_type;
+	struct dimension dimension =
+		array_dimension(is_array ? &value->type : NULL, value->dimension);
 	struct sequence sequence;
 
+	if (!operand->is_read && type_bytes(&element) && !dimension.is_last) {
+		value->at.offset += index * dimension.elements_in_one * type_bytes(&element);
+		value->dimension++;
+		return true;
+	}
 	if (!operand->is_read && type_bytes(&element) &&
-	    (is_array ? array_length(&value->type) > index || !is_of_rust(&element)
+	    (is_array ? dimension.length > index || !is_of_rust(&element)
 		      : is_pointer(&value->type) && !is_reference(&value->type))) {
 		if (!is_array)
 			value_unwrap(value);
@@ -465,7 +472,13 @@ static struct operand operand_of_parameter(struct value_scope *scope,
 		operand_of_number(scope, steps_of_operand(&scope->arguments[parameter->argument]));
 
 	set_plan(&operand, plan_plain_reading(&operand.value, parameter->type));
-	if (parameter->is_file) {
+	if (parameter->is_in_directory) {
+		struct steps path = steps_of_operand(&scope->arguments[parameter->argument]);
+		struct steps directory = steps_of_operand(scope->arguments);
+
+		operand.plan.value.steps = steps_of_pair(&path, &directory);
+	}
+	if (parameter->is_file || parameter->is_in_directory) {
 		operand.plan.value.form = VALUE_FILE;
 		operand.plan.value.number_kind = LABEL_TEXT;
 	}
@@ -485,6 +498,9 @@ static bool fail_unknown_name(struct compiler *compiler, const char *name)
 
 	char *advice CLEANUP(free) =
 		list ? format_string("it has %s", list)
+		: scope->is_polled
+			? copy_string(
+				  "a poll of an async fn has no parameters; time a function that it calls, or put #[measure] on it with a label")
 		: scope->has_all_names
 			? copy_string("it has none with a name; arg0 is the first register")
 			: copy_string(
@@ -610,7 +626,8 @@ static bool finish(struct compiler *compiler, struct operand *operand,
 	if (operand->value.is_dropped)
 		return FAULT(compiler, FAULT_IS_DROPPED,
 			     "use another value, or a build that is less optimised",
-			     "the compiler has optimised it away in %s", title);
+			     "the compiler has optimised it away in %s, or keeps it in parts",
+			     title);
 	if (!steps_fit(&plan->value.steps))
 		return FAULT(compiler, FAULT_IS_MISFIT,
 			     "use a value that lies behind fewer pointers",

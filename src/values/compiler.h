@@ -11,6 +11,8 @@ struct plain_parameter {
 	uint8_t argument;
 	/* It is a descriptor, and stands for its file. */
 	bool is_file;
+	/* It is a path, from the directory of the descriptor before it. */
+	bool is_in_directory;
 	/* It is another name for an earlier one. */
 	bool is_alias;
 };
@@ -27,6 +29,7 @@ struct value_scope {
 	VEC(struct plain_parameter) parameters;
 	/* Else a name may be missing for want of debug information. */
 	bool has_all_names;
+	bool is_polled;
 	/* With no `addr` if the debug information does not have it. */
 	Dwarf_Die function;
 	enum { NO_RESULT, RESULT_IS_RETURNED, RESULT_OF_RUST, RESULT_OF_KERNEL } result;

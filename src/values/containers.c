@@ -228,10 +228,11 @@ static bool read_array(struct value *value, struct sequence *sequence)
 		return false;
 
 	/* One at the end of a struct may have no length, or a mere 1. */
-	uint64_t length = array_length(&value->type);
+	struct dimension dimension = array_dimension(&value->type, value->dimension);
+	uint64_t length = dimension.length;
 	bool is_text = is_character(&element) && !is_of_rust(&element);
 
-	if (length <= is_text && type_bytes(&value->type) > type_bytes(&element))
+	if (!dimension.is_last)
 		return false;
 	*sequence =
 		(struct sequence){value_address(value),

@@ -30,6 +30,8 @@ struct layout {
 	/* A C++ class that cannot be copied by its bytes, or a packed one. */
 	bool needs_memory;
 	bool is_unknown;
+	/* It has a struct of one field that is not the standard library's. */
+	bool has_newtype;
 };
 
 static bool copies_own_type(Dwarf_Die *method, Dwarf_Die *type)
@@ -45,30 +47,50 @@ static bool copies_own_type(Dwarf_Die *method, Dwarf_Die *type)
 			is_own = is_pointer(&given) && dwarf_tag(&given) != DW_TAG_pointer_type &&
 				 target.addr == type->addr;
 	}
-	return is_own && count == 2;
+	/* Any further parameters are taken to have defaults. */
+	return is_own;
 }
 
 /* gcc does not say so, as clang does. */
 static bool is_passed_by_address(Dwarf_Die *type)
 {
 	size_t stem = strcspn(type_name(type), "<");
+	size_t copiers = 0;
+	size_t deleted = 0;
 
 	if (dwarf_hasattr(type, DW_AT_calling_convention))
 		return entry_number(type, DW_AT_calling_convention) == DW_CC_pass_by_reference;
 	FOR_EACH_CHILD (child, type) {
 		const char *name = type_name(&child);
+		bool is_method = dwarf_tag(&child) == DW_TAG_subprogram;
+		bool is_copier = is_method && strlen(name) == stem &&
+				 strncmp(name, type_name(type), stem) == 0 &&
+				 copies_own_type(&child, type);
 
-		if (dwarf_hasattr(&child, DW_AT_virtuality))
-			return true;
-		if (dwarf_tag(&child) == DW_TAG_subprogram &&
-		    !dwarf_hasattr(&child, DW_AT_deleted) &&
-		    entry_number(&child, DW_AT_defaulted) != DW_DEFAULTED_in_class &&
-		    (*name == '~' ||
-		     (strlen(name) == stem && strncmp(name, type_name(type), stem) == 0 &&
-		      copies_own_type(&child, type))))
+		copiers += is_copier;
+		deleted += is_copier && dwarf_hasattr(&child, DW_AT_deleted);
+		if (dwarf_hasattr(&child, DW_AT_virtuality) ||
+		    ((is_copier || (is_method && *name == '~')) &&
+		     !dwarf_hasattr(&child, DW_AT_deleted) &&
+		     entry_number(&child, DW_AT_defaulted) != DW_DEFAULTED_in_class))
 			return true;
 	}
-	return false;
+	return copiers > 0 && deleted == copiers;
+}
+
+/* A tuple or a slice lies in no crate, and a variant in its enum. */
+static bool is_own_struct(struct debug_info *info, Dwarf_Die type)
+{
+	const char *crate = NULL;
+
+	if (!is_record(&type) || !is_of_rust(&type))
+		return false;
+	for (int depth = 0; depth < MOST_VISITS && debug_info_scope_of(info, &type, &type) &&
+			    dwarf_tag(&type) == DW_TAG_namespace;
+	     depth++)
+		crate = type_name(&type);
+	return crate && strcmp(crate, "core") != 0 && strcmp(crate, "alloc") != 0 &&
+	       strcmp(crate, "std") != 0;
 }
 
 static void add_scalar(struct layout *layout, uint64_t offset, struct scalar scalar)
@@ -100,7 +122,8 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 	if (dwarf_tag(&type) == DW_TAG_array_type) {
 		layout->is_mixed = true;
 		layout->is_unknown |= dwarf_hasattr(&type, DW_AT_GNU_vector);
-		for (uint64_t at = 0; at < size_bytes; at += type_bytes(&element) ?: size_bytes)
+		for (uint64_t at = 0; at < size_bytes && offset + at < MOST_BYTES;
+		     at += type_bytes(&element) ?: size_bytes)
 			add_type(layout, element, offset + at);
 	} else if (!is_record(&type)) {
 		layout->is_unknown |= entry_number(&type, DW_AT_encoding) == DW_ATE_complex_float;
@@ -112,6 +135,7 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 	layout->needs_memory |=
 		is_record(&type) && !is_of_rust(&type) && is_passed_by_address(&type);
 	list_members(&type, &members);
+	layout->has_newtype |= members.count == 1 && is_own_struct(layout->info, type);
 	if (list_variants(&type, &variants))
 		*VEC_ADD(members) = variants.tag;
 	VEC_FOR (variant, variants.list)
@@ -166,18 +190,27 @@ static bool has_only_floats(const struct layout *layout, uint64_t start, uint64_
 	return true;
 }
 
+static bool is_padding(const struct layout *layout, uint64_t word)
+{
+	for (uint64_t at = word; at < word + WORD_BYTES; at++)
+		if (layout->scalars[at].size_bytes)
+			return false;
+	return true;
+}
+
 static struct location words_in_registers(const struct layout *layout, uint64_t size_bytes,
 					  bool may_be_floats)
 {
 	struct filling filling = {0};
 
 	for (uint64_t offset = 0; offset < size_bytes; offset += WORD_BYTES)
-		put_in_register(
-			&filling, offset,
-			(struct scalar){WORD_BYTES,
-					may_be_floats &&
-						has_only_floats(layout, offset, offset + WORD_BYTES,
-								false)});
+		if (!may_be_floats || !is_padding(layout, offset))
+			put_in_register(&filling, offset,
+					(struct scalar){WORD_BYTES,
+							may_be_floats &&
+								has_only_floats(layout, offset,
+										offset + WORD_BYTES,
+										false)});
 	return filling.location;
 }
 
@@ -212,6 +245,20 @@ struct location result_location(struct debug_info *info, Dwarf_Die type, bool is
 	return size_bytes > 2 * WORD_BYTES || layout.needs_memory
 		       ? in_memory
 		       : words_in_registers(&layout, size_bytes, !IS_ARM64);
+}
+
+bool may_be_no_pair(struct debug_info *info, Dwarf_Die type)
+{
+	struct layout layout = {.info = info};
+	uint64_t size_bytes = type_bytes(&type);
+
+	if (size_bytes > 2 * WORD_BYTES)
+		return false;
+	add_type(&layout, type, 0);
+	for (uint64_t at = 0; at < MOST_BYTES; at++)
+		layout.is_mixed |= layout.scalars[at].is_float;
+	return layout.count == 2 && !layout.is_mixed &&
+	       (layout.has_newtype || (size_bytes <= WORD_BYTES && is_own_struct(info, type)));
 }
 
 bool may_lack_result(Dwarf_Die *function, const char *symbol)

@@ -99,7 +99,7 @@ static char *text_of_type(Dwarf_Die *entry, int depth)
 							   : TAKE(inner);
 	case DW_TAG_array_type:
 		return format_string(is_of_rust(&type) ? "[%s; %lu]" : "%s[%lu]", inner,
-				     array_length(&type));
+				     array_dimension(&type, 0).length);
 	case DW_TAG_subroutine_type:
 		return format_string("%s(...)", inner);
 	default:
@@ -160,18 +160,23 @@ bool unit_has_types(Dwarf_Die *entry)
 	return false;
 }
 
-uint64_t array_length(Dwarf_Die *array)
+struct dimension array_dimension(Dwarf_Die *array, unsigned number)
 {
-	uint64_t length = 0;
-	int dimensions = 0;
+	struct dimension dimension = {.elements_in_one = 1, .is_last = true};
+	unsigned at = 0;
 
 	FOR_EACH_CHILD (range, array) {
-		length = dwarf_hasattr(&range, DW_AT_upper_bound)
-				 ? entry_number(&range, DW_AT_upper_bound) + 1
-				 : entry_number(&range, DW_AT_count);
-		dimensions++;
+		uint64_t length = dwarf_hasattr(&range, DW_AT_upper_bound)
+					  ? entry_number(&range, DW_AT_upper_bound) + 1
+					  : entry_number(&range, DW_AT_count);
+
+		if (at == number)
+			dimension.length = length;
+		if (at++ > number)
+			dimension = (struct dimension){dimension.length,
+						       dimension.elements_in_one * length, false};
 	}
-	return dimensions == 1 ? length : 0;
+	return dimension;
 }
 
 /* False for one that lies at no fixed distance: a static one, or a virtual base. */

@@ -33,8 +33,13 @@ bool is_character(Dwarf_Die *type);
 bool is_of_rust(Dwarf_Die *entry);
 /* Whether its unit was built with more than line tables. */
 bool unit_has_types(Dwarf_Die *entry);
-/* What an array holds, and how many. One with several dimensions has none. */
-uint64_t array_length(Dwarf_Die *array);
+/* One type has all dimensions of a C array. */
+struct dimension {
+	/* 0 if it is not known. */
+	uint64_t length;
+	uint64_t elements_in_one;
+	bool is_last;
+} array_dimension(Dwarf_Die *array, unsigned number);
 
 /* Its own, and its base classes as members with no name. */
 void list_members(Dwarf_Die *type, member_list *members);

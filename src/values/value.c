@@ -28,6 +28,7 @@ void value_enter_member(struct value *value, const struct member *member)
 {
 	value->type = member->type;
 	value->at.offset += member->offset;
+	value->dimension = 0;
 	value->first_bit = member->first_bit;
 	value->bit_count = member->bit_count;
 }
@@ -36,7 +37,7 @@ void value_move_to(struct value *value, struct steps address, Dwarf_Die type)
 {
 	value->type = type;
 	value->at = location_of(piece_in_memory(address, UINT64_MAX));
-	value->bit_count = 0;
+	value->dimension = value->bit_count = 0;
 }
 
 static struct steps read_tag(struct value *value, const struct variants *variants)

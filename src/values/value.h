@@ -20,6 +20,8 @@ struct value {
 	struct code_place *place;
 	Dwarf_Die type;
 	struct location at;
+	/* Of an array: how many indexes it has had. */
+	unsigned dimension;
 	/* Of a bit-field. */
 	unsigned first_bit;
 	unsigned bit_count;

@@ -135,6 +135,7 @@ engine_used() {
 	expect_contains "$output" "permission denied"
 }
 
+# bats test_tags=x86
 @test "a pointer is followed through the kernel only until its page is known" {
 	strace -f -qq -o calls.log -e process_vm_readv "$RUST_PERF" --format json -o out.json \
 		-f look --by 'link->next->text' -- "$TARGETS/vanishing" steady

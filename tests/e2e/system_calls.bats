@@ -39,11 +39,20 @@ expect_as_strace() {
 	expect_equal "$(labels)" "/no such place=2"
 	trace -b syscall:read --by file -- "$CALLS" || true
 	expect_equal "$(labels)" "/dev/zero=5 pipe=1"
+	trace -b syscall:newfstatat,syscall:faccessat --by file -- "$CALLS" >/dev/full || true
+	expect_equal "$(labels | sed 's|/dev/full=1 ||')" "/dev/null=1 /dev/zero=1 dev=1"
 }
 
 @test "a call that is cancelled, or that a handler jumps out of, is abandoned" {
 	expect_unharmed trace -b syscall:read --where 'count == 1' -- "$CALLS" threads,signals
 	expect_equal "$(totals '.[0] | [.count, .abandoned]')" "[6,2]"
+}
+
+# bats test_tags=x86
+@test "a program that changes its thread pointer lives, and its later calls are a gap" {
+	expect_unharmed trace -b syscall:getppid -- "$CALLS" pointer
+	expect_totals count=30
+	expect_contains "$(of gap '.[].reason')" "has changed its thread pointer"
 }
 
 @test "a running process's system calls are timed, and the one that it is in goes on" {
@@ -74,7 +83,7 @@ $("$CALLS" threads)"
 @test "import: times the executable's calls of a library, and not the library's own" {
 	expect_unharmed trace -f 'import:*' -- "$CALLS"
 	expect_equal "$(totals 'map(select(.span | test("getppid|syscall|chdir|printf|malloc")) | "\(.span)=\(.count)") | sort | join(" ")')" \
-		"fn:chdir=4 fn:getppid=10 fn:printf=11 fn:syscall=10"
+		"fn:chdir=4 fn:getppid=10 fn:printf=11 fn:syscall=13"
 	trace -f import:chdir --by errno --where 'i32(result) < 0' -- "$CALLS" || true
 	expect_equal "$(labels)" "ENOENT=2 ENOTDIR=1"
 }

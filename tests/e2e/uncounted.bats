@@ -18,7 +18,7 @@ expect_a_quarter() {
 @test "a named function that cannot be counted gets its share, the reason and the way to a count" {
 	run -3 --separate-stderr "$RUST_PERF" -f heavy -- "$UNCOUNTED" 50
 	[[ $output =~ fn:heavy\ in\ all:\ about\ [0-9.]+%.*\ by\ [0-9]+\ of\ [0-9]+\ samples ]] || fail "$output"
-	expect_contains "$output" "not counted, since it has no call and no loop"
+	expect_contains "$output" "not counted, since one of its copies has no call and no loop"
 	expect_contains "$output" "For a count, mark it __attribute__((noinline))."
 	expect_equal "$(grep -c '^done$' <<<"$output") $(grep -c 'count:' <<<"$output")" "1 0"
 }

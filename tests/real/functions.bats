@@ -18,7 +18,8 @@ build_traced() {
 		expect_equal "$(totals 'map(.count)')" "[1,1]"
 		expect_equal "$(trace -f traced::risky -- ./traced panics)" "$(./traced panics)"
 		expect_totals "count=750 abandoned=250"
-		expect_error 1 "inlined everywhere" -f traced::doubled -- ./traced
+		trace -f traced::doubled -- ./traced
+		expect_gaps "traced fn:traced::doubled"
 	done
 }
 

@@ -26,6 +26,21 @@ SOURCES=$ROOT/tests/targets
 	ENGINE=inproc expect_table_of_values rs ./program
 }
 
+@test "a Rust result whose place depends on repr(C) is read only if a caller shows the place" {
+	cat >pairs.rs <<-END
+		use std::hint::black_box;
+		#[repr(C)] struct Fixed(u32);
+		struct Plain(u32);
+		#[inline(never)] fn packed(n: u32) -> Option<Fixed> { black_box(Some(Fixed(n))) }
+		#[inline(never)] fn paired(n: u32) -> Option<Plain> { black_box(Some(Plain(n))) }
+		fn main() { black_box((packed(black_box(7)), paired(black_box(7)))); }
+	END
+	rustc -g -O -A dead_code pairs.rs
+	trace -f paired --by result.0 -- ./pairs
+	expect_equal "$(labels)" 7=1
+	expect_error 1 'depends on #[repr(C)]' -f packed --by result.0 -- ./pairs
+}
+
 @test "an axum service is timed by handler, with no change" {
 	for ENGINE in inproc kernel; do
 		expect_unharmed trace -f health,handlers::get_user,checkout,handlers::pause -- "$BUILD/cargo/release/handlers"

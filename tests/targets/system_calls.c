@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -43,6 +44,7 @@ static void use_files(void)
 {
 	int zero = open("/dev/zero", O_RDONLY);
 	char byte = 0;
+	struct stat status;
 
 	for (int i = 0; i < 5; i++)
 		printf("%zd", read(zero, &byte, 1));
@@ -51,6 +53,9 @@ static void use_files(void)
 	for (int i = 0; i < 3; i++)
 		printf(" %d", chdir(i ? "/no such place" : "/dev/zero") ? errno : 0);
 	printf(" %d\n", chdir("/"));
+	syscall(SYS_newfstatat, zero, "", &status, AT_EMPTY_PATH);
+	syscall(SYS_faccessat, open("/dev", O_PATH), "null", F_OK);
+	syscall(SYS_faccessat, AT_FDCWD, "dev", F_OK);
 	close(zero);
 }
 
@@ -120,6 +125,20 @@ static void use_signals(void)
 	puts("interrupted");
 }
 
+static void lose_thread_pointer(void)
+{
+#ifdef __x86_64__
+	/* arch_prctl sets it to 0, getppid follows, and it is set back. */
+	__asm__ volatile("mov %%fs:0, %%rdx; mov $0x1002, %%edi; xor %%esi, %%esi\n"
+			 "mov $158, %%eax; syscall; nopl 1(%%rax, %%rax)\n"
+			 "mov $110, %%eax; syscall; mov %%rdx, %%rsi; nopl 1(%%rax, %%rax)\n"
+			 "mov $158, %%eax; syscall"
+			 :
+			 :
+			 : "rax", "rcx", "rdx", "rsi", "rdi", "r11", "memory");
+#endif
+}
+
 int main(int count, char **words)
 {
 	const char *wanted = count > 1 ? words[1] : "";
@@ -140,5 +159,7 @@ int main(int count, char **words)
 		use_children();
 	if (strstr(wanted, "signals"))
 		use_signals();
+	if (strstr(wanted, "pointer"))
+		lose_thread_pointer();
 	return 7;
 }

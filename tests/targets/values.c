@@ -17,6 +17,8 @@ struct route {
 	char name[8];
 	unsigned is_open : 1;
 	int level : 5;
+	short grid[2][3];
+	char verbs[2][4];
 };
 
 struct request {
@@ -100,8 +102,8 @@ __attribute__((noinline)) static void ignores(int unused, int wanted)
 
 int main(void)
 {
-	struct route cart = {"/cart", "shopping", 1, -3};
-	struct route home = {"/", "home", 0, 7};
+	struct route cart = {"/cart", "shopping", 1, -3, {{1, 2, 3}, {4, 5, 6}}, {"get", "set"}};
+	struct route home = {"/", "home", 0, 7, {{0}}, {"", "put"}};
 	struct request requests[] = {{GET, &cart, .port = 80, {0.5, 1.25}, &home},
 				     {POST, &cart, .port = -1, {0.5, -8}, &home},
 				     {GONE, &home, .port = 80, {0.5, 1.25}, &cart}};

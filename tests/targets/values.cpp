@@ -51,6 +51,30 @@ KEPT std::string_view start_of(const Item *item)
 	return std::string_view(item->name.data(), 2);
 }
 
+struct Pinned {
+	long a, b;
+	Pinned(long a) : a(a), b(a + 1)
+	{
+	}
+	Pinned(const Pinned &) = delete;
+};
+
+struct Padded {
+	struct {
+	} nothing;
+	double weight;
+};
+
+KEPT Pinned pin(long a)
+{
+	return Pinned(a);
+}
+
+KEPT Padded pad(long a)
+{
+	return {{}, a / 2.0};
+}
+
 } // namespace shop
 
 int main()
@@ -71,6 +95,7 @@ int main()
 		const shop::Item &item = items[i / 2];
 
 		shop::sell(item, std::string_view("annabel", i ? 3 : 7), item.name);
+		sum += shop::pin(i / 2).b + size_t(shop::pad(i / 2).weight);
 		sum += item.weigh(i) + shop::describe(&item).size() + shop::start_of(&item).size();
 	}
 	printf("%zu\n", sum);

@@ -3,6 +3,7 @@
  * Passes pointers into memory that has been read, and is then taken away in each possible way.
  */
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +23,7 @@ struct link {
 };
 
 static volatile bool is_over;
+static volatile bool is_parked;
 
 __attribute__((noinline, used)) static void look(const struct link *link)
 {
@@ -108,6 +110,8 @@ static void take_away_in_turn(void)
 	AFTER(new_pages(PRIVATE, -1),
 	      mremap(pages + 2 * SIZE, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, pages));
 	AFTER(new_pages(MAP_SHARED, file), ftruncate(file, 0));
+	AFTER(new_pages(PRIVATE | MAP_GROWSDOWN, -1),
+	      mprotect(pages + SIZE - getpagesize(), 1, PROT_NONE | PROT_GROWSDOWN));
 	AFTER(attached, shmdt(pages));
 	AFTER(new_pages(PRIVATE, -1), leave_in_parent(pages));
 	AFTER(new_pages(PRIVATE, -1), syscall(SYS_munmap, pages, SIZE));
@@ -120,22 +124,45 @@ static void *keep_looking(void *pages)
 	return NULL;
 }
 
+/* As a collector stops the world, wherever a thread is. */
+static void park(int number)
+{
+	(void)number;
+	is_parked = true;
+	while (is_parked)
+		sched_yield();
+}
+
+static void take_away_while_parked(pthread_t thread, char *pages)
+{
+	signal(SIGUSR1, park);
+	for (int round = 0; round < 100; round++) {
+		usleep(50);
+		pthread_kill(thread, SIGUSR1);
+		while (!is_parked)
+			sched_yield();
+		mprotect(pages, SIZE, PROT_NONE);
+		is_parked = false;
+		usleep(50);
+		mprotect(pages, SIZE, PROT_READ);
+	}
+}
+
 static void take_away_racing(void)
 {
 	char *pages = seen(new_pages(PRIVATE, -1));
-	pthread_t threads[3];
+	pthread_t thread;
 
-	for (int i = 0; i < 3; i++)
-		pthread_create(&threads[i], NULL, keep_looking, pages);
+	pthread_create(&thread, NULL, keep_looking, pages);
 	for (int round = 0; round < 100; round++) {
 		usleep(100);
 		mprotect(pages, SIZE, PROT_NONE);
 		look((void *)pages);
 		mprotect(pages, SIZE, PROT_READ);
 	}
+	take_away_while_parked(thread, pages);
 	is_over = true;
-	for (int i = 0; i < 3; i++)
-		pthread_join(threads[i], NULL);
+	pthread_join(thread, NULL);
 }
 
 int main(int count, char **words)

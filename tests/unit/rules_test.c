@@ -39,7 +39,7 @@ SHARED const struct span_names *hit_names(struct hit *hit) { return NULL; }
 SHARED struct octave *hit_poll_octave(struct hit *hit, uint32_t series, uint32_t octave) { return &hit->polled; }
 SHARED void hit_forget(struct hit *hit, const struct frame *frame) {}
 SHARED uint64_t hit_value_register(struct hit *hit, uint32_t number) { return hit->key; }
-SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, struct label *label) { return READ_FAILED; }
+SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_t path, struct label *label) { return READ_FAILED; }
 SHARED struct result_addresses *hit_result_addresses(struct hit *hit, bool create) { return NULL; }
 SHARED enum value_reading hit_take_step(struct hit *hit, const struct site_values *values, struct value_stack *stack) { return take_step(hit, values, stack); }
 SHARED enum value_reading hit_read_value(struct hit *hit, const struct site_spec *site, uint32_t use, struct label *label) { return read_value(hit, &site->values, &site->values.specs[use], label); }

@@ -106,7 +106,8 @@ static int answer_with_patches(struct preloader *preloader, struct agent_call *c
 	if (patches < 0)
 		return -1;
 	if (wish.file->is_watched_libc)
-		fork_group_allow_loads(preloader->fork_group, call->pid);
+		fork_group_allow_loads(preloader->fork_group, &spans_of(preloader)->hooks,
+				       call->pid);
 	call->reply.inode = binary->status.st_ino;
 	*int_map_place(&preloader->patching->patched_inodes, binary->status.st_ino) = true;
 

@@ -76,17 +76,18 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 	return fork_group;
 }
 
-void fork_group_allow_loads(struct fork_group *fork_group, pid_t pid)
+void fork_group_allow_loads(struct fork_group *fork_group, const struct hook_table *table,
+			    pid_t pid)
 {
 	struct page_trust *trust = &fork_group->memory->shared->page_trust;
 	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
 	struct int_map programs CLEANUP_IN_PLACE(int_map_free) = {0};
 
 	proc_mappings(pid, &mappings);
-	/* If such a file were shortened, the program would not live either. */
-	VEC_FOR (mapping, mappings)
-		if (mapping->is_code && mapping->inode && !mapping->is_writable)
-			*int_map_place(&programs, mapping->inode) = true;
+	/* If such a file were shortened, the program would not live either. Ours is sealed. */
+	*int_map_place(&programs, fork_group->inode) = true;
+	VEC_FOR (file, table->files)
+		*int_map_place(&programs, (*file)->binary->status.st_ino) = true;
 	VEC_FOR (mapping, mappings)
 		if (mapping->inode && !int_map_get(&programs, mapping->inode))
 			distrust_pages(trust, mapping->start, mapping->end);

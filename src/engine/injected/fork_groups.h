@@ -78,6 +78,7 @@ void fork_groups_free(struct fork_groups *fork_groups);
 void fork_groups_publish_spans(const struct fork_groups *fork_groups);
 
 /* For a process whose C library has the hooks that core/page_trust.h needs. */
-void fork_group_allow_loads(struct fork_group *fork_group, pid_t pid);
+void fork_group_allow_loads(struct fork_group *fork_group, const struct hook_table *table,
+			    pid_t pid);
 /* For one that lacks some of those. */
 void fork_group_forbid_loads(struct fork_group *fork_group);

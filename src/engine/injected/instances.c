@@ -1,9 +1,11 @@
 #include "engine/injected/instances.h"
 
+#include <linux/membarrier.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -59,6 +61,27 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 			return true;
 	}
 	return false;
+}
+
+/* 0 unless glibc has given each thread a restartable sequence, and the kernel may break it off. */
+static int64_t prepare_loads(struct borrowed_thread *borrowed)
+{
+	pid_t tid = borrowed->thread.tid;
+	struct __ptrace_rseq_configuration found = {0};
+
+	ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid, sizeof(found), &found);
+
+	int64_t offset = (int64_t)(found.rseq_abi_pointer -
+				   thread_pointer_of(tid, &borrowed->thread.registers));
+
+	return !IS_ARM64 && found.signature == GLIBC_RSEQ_SIGNATURE &&
+			       labs(offset) < LARGEST_DESCRIPTOR_BYTES &&
+			       remote_call(borrowed, SYS_membarrier, NULL,
+					   (uint64_t[6]){
+						   MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_RSEQ},
+					   &(struct error){0}) == 0
+		       ? offset
+		       : 0;
 }
 
 static struct instance_entry *find_free_instance(struct injection *injection)
@@ -208,6 +231,7 @@ static bool write_runtime(const struct instances *instances, const struct inject
 	boot->page_bytes = (uint64_t)getpagesize();
 	boot->thread_id_offset = thread_id_offset;
 	boot->errno_location = errno_location;
+	boot->rseq_offset = instances->rseq_offset;
 	boot->pid = (uint32_t)proc_own_id(remote->pid);
 	boot->follows_children = instances->follows_children;
 	VEC_FOR (mapping, remote->mappings)
@@ -262,6 +286,7 @@ int add_instance(void *context, struct error *err)
 	remote_call(&injection->borrowed, SYS_madvise, NULL,
 		    (uint64_t[6]){counts, instances->view_bytes, MADV_DONTDUMP},
 		    &(struct error){0});
+	instances->rseq_offset = instances->wants_loads ? prepare_loads(&injection->borrowed) : 0;
 	return_thread(&injection->borrowed);
 	instance->shared = counts;
 	if (!SAVE_ENTRY(injection, instance) ||

@@ -9,6 +9,9 @@ struct instances {
 	size_t wanted_bytes;
 	size_t least_bytes;
 	bool follows_children;
+	/* As the table of hooks `watches_memory`. */
+	bool wants_loads;
+	int64_t rseq_offset;
 
 	unsigned instance;
 	/* Where the runtime lies. */

@@ -130,7 +130,8 @@ static int enter(struct tracee *tracee, const struct process *process, struct pa
 	struct instances instances = {
 		&tracee->remote, bytes_for_counts(fork_groups, guards),
 		agent_memory_first_view(&fork_groups->options->query.settings),
-		.follows_children = !has_fixed_pids(patching->target->options)};
+		.follows_children = !has_fixed_pids(patching->target->options),
+		.wants_loads = fork_groups->spans->hooks.watches_memory};
 
 	if (fork_groups->list.count >= MAX_FORK_GROUPS)
 		return fail_with(err, "use --engine kernel", "process %d is past the limit of %d",
@@ -320,7 +321,8 @@ void tracee_update(struct tracee *tracee, const struct process *process, struct 
 	VEC_FREE(files);
 	conclude_guards(&guards, tracee, patching);
 	if (TAKE_LEAVING(tracee->is_newly_watched, false))
-		fork_group_allow_loads(tracee->fork_group, tracee->pid);
+		fork_group_allow_loads(tracee->fork_group, &patching->fork_groups->spans->hooks,
+				       tracee->pid);
 	if (tracee->fork_group && patching->phase != PHASE_IS_SET_UP)
 		tracee->fork_group->memory->shared->has_begun = true;
 	report_pauses(tracee, patching->target->messages);

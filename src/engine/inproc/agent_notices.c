@@ -67,6 +67,10 @@ static void report_notice(struct messages *messages, enum notice_kind kind, pid_
 		report_gap(
 			messages, process,
 			"a sandbox, or the lack of guards against one, forbids the agent getpid, so calls may be put down to the wrong process");
+	else if (kind == NOTICE_THREAD_POINTER_MOVED)
+		report_gap(
+			messages, process,
+			"a thread has changed its thread pointer, so the process's later system calls are not timed; use strace");
 	else if (kind == NOTICE_THREAD_WITHOUT_CLOCK)
 		report_gap(
 			messages, process,

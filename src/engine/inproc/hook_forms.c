@@ -87,7 +87,8 @@ static uint32_t registers_of(struct planned_action planned, const struct hook_gr
 
 	struct site_spec spec = action_spec(planned);
 
-	return registers_named_by(&spec);
+	return registers_named_by(&spec) |
+	       (group->action == ACTION_TIME_SYSTEM_CALL ? argument_bit(0) | argument_bit(1) : 0);
 }
 
 static void add_request(hook_requests *requests, struct hook_request request, uint32_t turn,

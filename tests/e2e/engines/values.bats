@@ -13,7 +13,7 @@ VALUES=$TARGETS/values
 @test "a pointer that leads nowhere, or no longer does, harms nothing" {
 	expect_unharmed trace -f look --by 'link->next->text' -- "$TARGETS/vanishing" in_turn
 	# An attach leaves the one call of a child out.
-	[[ $(labels) == "(unreadable)=1"[56]" edge=2 here=21" ]] || fail "$(labels)"
+	[[ $(labels) == "(unreadable)=1"[67]" edge=2 here=23" ]] || fail "$(labels)"
 }
 
 @test "nor does one whose page comes and goes in another thread" {
@@ -52,7 +52,7 @@ VALUES=$TARGETS/values
 # bats test_tags=launched
 @test "a wrong name lists the right ones, and a dropped value is refused before the run" {
 	expect_error 1 'it has request, small, is_retry' --engine "$ENGINE" -f serve --by reqest -- "$VALUES"
-	expect_error 1 'it has path, name, is_open, level' -f serve --by 'request->route->pth' -- "$VALUES"
+	expect_error 1 'it has path, name, is_open, level, grid, verbs' -f serve --by 'request->route->pth' -- "$VALUES"
 	expect_error 1 'optimised it away' -f ignores --by unused -- "$VALUES"
 	expect_error 1 'returns nothing' -f careless --by result -- "$VALUES"
 	objcopy --strip-debug "$VALUES" bare
