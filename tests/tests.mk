@@ -1,4 +1,4 @@
-.PHONY: test-compilers test-can-fail test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
+.PHONY: test-harm test-compilers test-can-fail test-kernels test-arm64 test-packages stress vm-programs test test-real test-programs test-real-programs unit-tests
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
@@ -14,6 +14,11 @@ test: ## install what is missing, build, and run the unit and end-to-end tests
 	@scripts/install-packages build test
 	@$(MAKE) $(PARALLEL) test-programs
 	@tests/run $(BUILD) unit e2e
+
+test-harm: ## the end-to-end tests of attaching, of awkward programs, and of changing hooks
+	@scripts/install-packages build test
+	@$(MAKE) $(PARALLEL) test-programs
+	@tests/run $(BUILD) harm
 
 test-real: ## the same for the tests with other programs and crates.io
 	@scripts/install-packages build test real rust

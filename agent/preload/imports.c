@@ -88,7 +88,7 @@ struct definition find_definition(const char *name, const char *file)
 
 		/* The address of an indirect function is that of its resolver. */
 		if (index && ELF64_ST_TYPE(symbols[index].st_info) != STT_FUNC &&
-		    ELF64_ST_TYPE(symbols[index].st_info) != STT_OBJECT)
+		    (!file || ELF64_ST_TYPE(symbols[index].st_info) != STT_OBJECT))
 			break;
 		if (index)
 			return (struct definition){(void *)(map->l_addr + symbols[index].st_value),

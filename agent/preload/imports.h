@@ -12,7 +12,8 @@ struct definition {
 
 /* Call it at the start: only the objects that are there then are searched, since they stay. */
 void imports_begin(void);
-/* The default version of a function. With `file`, only in objects whose paths have that text. */
+/* The default version of a function. With `file`: or of a variable, in objects with that in their
+ * paths. */
 struct definition find_definition(const char *name, const char *file);
 
 struct import_hook {

@@ -81,7 +81,8 @@ static bool is_really_near(const struct name_pattern *pattern, const char *plain
 	if (strstr(pattern->text, "::") && !strstr(plain, "::") && distance > 0)
 		return false;
 	return distance <= 1 + (strlen(typed) - !!*typed) / LETTERS_FOR_A_SLIP ||
-	       (strlen(typed) >= SHORTEST_PART && strcasestr(last_part(plain), typed));
+	       (strlen(typed) >= SHORTEST_PART && strlen(last_part(plain)) < 2 * strlen(typed) &&
+		strcasestr(last_part(plain), typed));
 }
 
 bool pattern_is_suffix_of(const struct name_pattern *pattern, const char *plain)

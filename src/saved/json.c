@@ -68,6 +68,8 @@ static void enter_in_ledger(struct saved_reader *reader, struct ledger *ledger, 
 		ledger->has_totals = true;
 		ledger->calls -= count;
 		ledger->has_warned_run = ledger->has_warning;
+	} else if (json_is_true(json_object_get(object, "is_total"))) {
+		ledger->awaits_totals = false;
 	} else if (strcmp(type, "warning") == 0 && !ledger->has_warned_run) {
 		ledger->has_warning = true;
 		warn_user(reader->options->messages, "in the run of %s: %s", reader->path,

@@ -202,7 +202,8 @@ $("$SERVICE" per-layer 20)"
 		expect_contains "$output" "unmarked::handler is an async fn, so its polls are timed"
 		expect_equal "$(totals 'map([.count, .polls, .max_ns >= 5.9e7])')" "[[20,20,true],[10,null,true]]"
 	done
-	expect_error 1 "is an async fn, whose body was inlined" -f unmarked::helper -- "$UNMARKED"
+	trace -f unmarked::helper -- "$UNMARKED"
+	expect_equal "$(totals 'map([.count, .polls, .inlined_calls])')" "[[10,10,10]]"
 }
 
 @test "the task that blocks an unmodified tokio program is named, also with no debug information" {

@@ -19,7 +19,7 @@ build_traced() {
 		expect_equal "$(trace -f traced::risky -- ./traced panics)" "$(./traced panics)"
 		expect_totals "count=750 abandoned=250"
 		trace -f traced::doubled -- ./traced
-		expect_gaps "traced fn:traced::doubled"
+		expect_gaps "- fn:traced::doubled"
 	done
 }
 

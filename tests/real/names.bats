@@ -271,7 +271,7 @@ spinner() {
 	done
 }
 
-@test "inlined calls are frames, and are warned of, wherever the debug information lies" {
+@test "inlined calls are frames, and are counted, wherever the debug information lies" {
 	local program
 	spinner
 	gcc -O2 -g -o whole spin.c
@@ -284,7 +284,8 @@ spinner() {
 	llvm-dwp -o packed5.dwp other.dwo spin.dwo && rm other.dwo spin.dwo
 	for program in zstd old_zlib loose packed4 packed5; do
 		expect_equal "$program $(sampled '^(inner|outer)' ./$program)" "$program inner|outer"
-		expect_error 1 "was inlined everywhere" -f inner -- ./$program
+		trace -f inner -- ./$program
+		expect_equal "$program $(totals 'map([.count, .inlined_calls])')" "$program [[1,1]]"
 	done
 	rm packed5.dwp
 	expect_equal "$(sampled '^(inner|outer)' ./packed5)" outer

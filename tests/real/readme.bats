@@ -28,8 +28,10 @@ make_project() {
 		mod db {
 		    pub fn query() -> Vec<u8> { std::thread::sleep(super::Duration::from_millis(2)); vec![0; 100] }
 		}
+		struct Request { path: &'static str }
+		fn handle(request: &Request) -> usize { db::query().len() + request.path.len() }
 		#[rust_perf_probe::measure(label = "get")]
-		async fn request() -> usize { db::query().len() }
+		async fn request() -> usize { handle(&Request { path: "/cart" }) }
 		fn main() {
 		    for _ in 0..std::env::args().nth(1).map_or(20, |count| count.parse().unwrap()) {
 		        let _ = std::pin::pin!(request()).poll(&mut Context::from_waker(Waker::noop()));
@@ -58,7 +60,7 @@ make_project() {
 		run script -qec "PAGER=cat TERM=xterm $command" /dev/null </dev/null
 		[[ $status == 0 || ($status == 3 && $shown == *--fail-above*) ]] || fail "$shown: status $status" "$output"
 		[[ $shown == *' record '* ]] ||
-			grep -qE 'shop::handle|test1.add|fn_add|request|server::|samples taken|Total Instructions|serving|works' <<<"$output" ||
+			grep -qE 'shop::handle|test1.add|fn_add|request|server::|syscall:|samples taken|Total Instructions|serving|works' <<<"$output" ||
 			fail "$shown: no answer" "$output"
 	done
 }

@@ -1,4 +1,4 @@
-"""Inlined copies are counted as an unoptimised build's calls, or their row says that it lacks them."""
+"""Inlined copies are counted as an unoptimised build's calls, or their row says it lacks them."""
 
 import os
 

@@ -15,6 +15,8 @@ LONGEST_TEXT = 40
 
 def label_of(value: gdb.Value) -> str | None:
     kind = value.type.strip_typedefs()
+    if value.is_optimized_out:
+        return None
     if kind.code == gdb.TYPE_CODE_BOOL or (kind.code == gdb.TYPE_CODE_INT and kind.sizeof > 1):
         return str(value) if kind.code == gdb.TYPE_CODE_BOOL else str(int(value))
     if kind.code == gdb.TYPE_CODE_ENUM:
