@@ -102,7 +102,7 @@ unpack_archive() {
 	unpack_archive
 	mkdir static
 	cp -a unpacked/bin/* unpacked/lib/rust_perf/*.so "$BUILD"/{targets,examples,bench,sanitized} static
-	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" "$ROOT/tests/run" static e2e >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
+	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" "$ROOT/tests/run" static e2e harm >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
 	expect_equal "$(grep '# skip' log | grep -vc 'is static')" 0
 }
 

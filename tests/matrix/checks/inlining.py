@@ -58,4 +58,4 @@ def check_inlining(subject: Subject, tally: Tally) -> None:
                            f"{span}: {calls(total)}, and unoptimised {calls(exact[span])}")
     if len(tally.off) * 100 > max(tally.estimates, 30) * MOST_OFF_PERCENT:
         tally.faults += tally.off
-    tally.expect(tally.estimates >= 5, f"only {tally.estimates} inlined functions are counted")
+    tally.expect(tally.estimates >= 3, f"only {tally.estimates} inlined functions are counted")

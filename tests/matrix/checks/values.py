@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import zip_longest
 
+from builds import build
 from judges.debugger import values_at
 from product import objects
 from subject import Subject, arguments
@@ -13,6 +14,12 @@ MOST_CALLS = 30
 MOST_VALUES = 10
 
 
+def is_constructor(name: str) -> bool:
+    """Its fields are yet to be written."""
+    parts = name.split("(")[0].split("::")
+    return len(parts) > 1 and parts[-1] == parts[-2]
+
+
 def check_values(subject: Subject, tally: Tally) -> None:
     if subject.row.debug in ("lines", "nodebug"):
         output = subject.product.ask("-f", "*checkpoint", "--by", "spins", "--", subject.program,
@@ -20,12 +27,17 @@ def check_values(subject: Subject, tally: Tally) -> None:
         tally.compare("the output of a refused run", output, "")
         return
     names = {listed["instances"][0]["address"]: listed["name"] for listed in subject.listed
-             if len(listed["instances"]) == 1}
+             if len(listed["instances"]) == 1 and not is_constructor(listed["name"])}
     entries = [entry for entry in names if 0 < subject.calls.get(entry, 0) <= MOST_CALLS]
     entries = entries[::len(entries) // MOST_FUNCTIONS + 1]
+    row = subject.row
+    # gdb 13 crashes on clang's packages. The code is the same without one.
+    program = subject.program
+    if row.debug == "packed" and "clang" in row.compiler:
+        program = build(row._replace(debug="full"))
+    is_whole_at_entry = row.compiler == "gcc" and row.optimisation != "O0"
     # What differs between two runs is an address, a seed, or not yet written.
-    once, again = (values_at(entries, subject.program, arguments(),
-                             subject.row.optimisation != "O0") for _ in range(2))
+    once, again = (values_at(entries, program, arguments(), is_whole_at_entry) for _ in range(2))
     steady = sorted((key for key, labels in once.items()
                      if labels == again.get(key) and labels.total() == subject.calls[key[0]]),
                     key=lambda key: -len(once[key]))

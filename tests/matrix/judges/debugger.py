@@ -26,10 +26,10 @@ def stack_at(probe: str, program: Path, arguments: list[str]) -> list[tuple[Path
 
 
 def values_at(entries: list[int], program: Path, arguments: list[str],
-              is_optimised: bool) -> dict[tuple[int, str], Counter[str]]:
+              at_entry: bool) -> dict[tuple[int, str], Counter[str]]:
     """How often each value had each label, by the function's address and the value."""
     output = run("env", f"ENTRIES={' '.join(map(str, entries))}",
-                 f"IS_OPTIMISED={'1' * is_optimised}", *GDB, "-ex", "set disable-randomization off",
+                 f"AT_ENTRY={'1' * at_entry}", *GDB, "-ex", "set disable-randomization off",
                  "-x", Path(__file__).with_name("values_in_gdb.py"), "--args", program, *arguments)
     values: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     for entry, labels in map(json.loads, re.findall(r"^call (.*)$", output, re.M)):

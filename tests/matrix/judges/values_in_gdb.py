@@ -1,6 +1,6 @@
 """Runs inside gdb. Prints the parameters of each call of some functions, and their fields.
 
-$ENTRIES has their addresses. With $IS_OPTIMISED they are read there, and else behind the prologue.
+$ENTRIES has their addresses. With $AT_ENTRY they are read there, and else behind the prologue.
 """
 
 import json
@@ -60,7 +60,7 @@ class Reporter(gdb.Breakpoint):  # type: ignore
         block = gdb.block_for_pc(entry + shift)
         while not block.superblock.is_static:
             block = block.superblock
-        if os.environ["IS_OPTIMISED"]:
+        if os.environ["AT_ENTRY"]:
             super().__init__(f"*{entry + shift}")
         else:
             super().__init__(function=block.function.name, qualified=True)
