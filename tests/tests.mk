@@ -30,12 +30,13 @@ test-can-fail: ## check that each test which runs rust_perf fails with /bin/true
 	@$(MAKE) $(PARALLEL) test-real-programs
 	@tests/run $(BUILD) can_fail
 
-# The second stands for a gcc that fortifies by default, in the hands of a packager.
+# The second stands for a gcc that fortifies by default, in the hands of a packager. What these test,
+# the agent and the BPF programs, is optimised whatever CFLAGS says.
 test-compilers: ## the kernel engine's and the agent's tests, on builds by clang 19 and a fortifying gcc
 	@scripts/install-packages build test compilers
 	@$(MAKE) $(PARALLEL) test-programs
-	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/clang-19 CFLAGS=-O2 CC=clang-19 CLANG=clang-19 all
-	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CFLAGS=-O2 CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/clang-19 CFLAGS=-O0 HARDENING= CC=clang-19 CLANG=clang-19 all
+	@$(MAKE) $(PARALLEL) BUILD=$(BUILD)/fortified CFLAGS=-O1 CC='gcc -D_FORTIFY_SOURCE=2' CPPFLAGS=-D_FORTIFY_SOURCE=3 all
 	@tests/run $(BUILD) compilers
 
 test-kernels: ## the engines' tests on Debian 12's 6.1 kernel and Debian 11's 5.10, under QEMU
@@ -87,7 +88,7 @@ $(BUILD)/targets/unwound: tests/targets/unwound.cpp include/probe.h
 unit-tests: $(UNIT_TESTS)
 
 test-programs: all unit-tests $(BUILD)/churner $(BUILD)/bench/empty_tracer $(C_TARGETS:%=$(BUILD)/targets/%)
-	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='-O1 -g $(SANITIZERS)' \
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='-O1 -g1 $(SANITIZERS)' \
 		HARDENING= unit-tests $(BUILD)/sanitized/rust_perf
 
 test-real-programs: all $(BUILD)/perfetto/engine_bundle.js $(C_TARGETS:%=$(BUILD)/targets/%) $(BUILD)/targets/libbpf_oracle $(BUILD)/bench/parser_plain

@@ -12,7 +12,7 @@ fuzz-programs:
 	@scripts/install-packages build test fuzz
 	@$(MAKE) $(PARALLEL) vm-programs
 	@$(MAKE) $(PARALLEL) BUILD=$(FUZZ_BUILD) HARDENING= CC=$(CLANG) \
-		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link $(SANITIZERS)' $(FUZZ_BUILD)/fuzzer
+		CFLAGS='-O1 -g1 -fsanitize=fuzzer-no-link $(SANITIZERS)' $(FUZZ_BUILD)/fuzzer
 
 $(BUILD)/fuzzer: $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/fuzz/*.c)) $(BUILD)/librust_perf.a
 	$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(HOST_LIBS)
