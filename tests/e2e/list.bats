@@ -79,7 +79,7 @@ build_inlining() {
 	expect_equal "$(cut -d : -f 1 <<<"$output")" "$(printf '%s\n' 'app fetch' '  int fetch(const char *path, int tries)' \
 		'  only inlined, in 1 place, which can be counted' 'app triple' '  int triple(int n)' \
 		'  only inlined, in 1 place, which cannot be counted')"
-	expect_contains "$output" "cannot be counted: it has no call and no loop"
+	expect_contains "$output" "cannot be counted: one of its copies has no call and no loop"
 	expect_equal "$("$RUST_PERF" list --functions --format json app '[frt]*' |
 		jq -sc 'map([.type, .name, (.instances | length), .inlined_copies, .uncountable != null])')" \
 		'[["inlined_function","fetch",0,1,false],["function","request",1,0,false],["inlined_function","triple",0,1,true]]'
