@@ -91,8 +91,9 @@ $(BUILD)/librust_perf_workload.so: agent/doctor/workload.c core/doctor_workload.
 	$(CC) $(AGENT_FLAGS) -Iinclude -pie -nostartfiles -Wl,-e,workload_main,--strip-debug -o $@ $<
 
 # A hit finds the stack aligned in no way, so keeping an alignment would only make its frames larger.
+# Where there is a 128-bit number gcc would then align it anew, with unwind rules that have holes.
 UNALIGNED_STACK := $(shell $(CC) -Werror -mgeneral-regs-only -mpreferred-stack-boundary=3 -E -xc /dev/null >/dev/null 2>&1 && echo -mpreferred-stack-boundary=3)
-$(BUILD)/objects/agent/runtime/%.o $(BUILD)/objects/injected/agent/runtime/%.o: AGENT_FLAGS += $(UNALIGNED_STACK)
+$(foreach name,dispatch reading values,$(BUILD)/objects/agent/runtime/$(name).o $(BUILD)/objects/injected/agent/runtime/$(name).o): AGENT_FLAGS += $(UNALIGNED_STACK)
 
 $(BUILD)/objects/injected/%.o: %.c
 	@mkdir -p $(@D)
