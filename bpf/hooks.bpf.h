@@ -97,7 +97,14 @@ SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_
 /* The program may sleep, so this brings in a page that is not resident. */
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
-	return bpf_copy_from_user(to, size, (const void *)address) == 0;
+	uint64_t bytes = size;
+
+	/* The verifier of Linux 6.1 forgets the bound of a 32-bit number that was spilled. */
+	if (__builtin_object_size(to, 0) == sizeof(uint64_t)) {
+		OPAQUE(bytes);
+		bytes = ((bytes - 1) & 7) + 1;
+	}
+	return bpf_copy_from_user(to, bytes, (const void *)address) == 0;
 }
 
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared)
@@ -138,7 +145,7 @@ __noinline int take_site_step(uint32_t site_index, struct value_stack *stack)
 	const struct site_spec *site = site_at(site_index);
 	struct hit hit = hit_from_task();
 
-	return site && stack ? take_step(&hit, &site->values, stack) : READ_FAILED;
+	return site && stack ? (int)take_step(&hit, &site->values, stack) : READ_FAILED;
 }
 
 __noinline int read_site_value(uint32_t site_index, uint64_t use, struct label *label)
@@ -148,7 +155,7 @@ __noinline int read_site_value(uint32_t site_index, uint64_t use, struct label *
 
 	OPAQUE(use);
 	return site && label && use < VALUE_USES
-		       ? read_value(&hit, &site->values, &site->values.specs[use], label)
+		       ? (int)read_value(&hit, &site->values, &site->values.specs[use], label)
 		       : READ_FAILED;
 }
 

@@ -14,8 +14,7 @@ struct result_addresses {
 };
 
 /* Forgets the calls below the stack pointer. Returns how many are left. */
-VERIFIED_ONCE uint64_t unwind_result_addresses(struct result_addresses *open,
-					       uint64_t stack_pointer)
+SHARED uint64_t unwind_result_addresses(struct result_addresses *open, uint64_t stack_pointer)
 {
 	if (!open)
 		return 0;

@@ -140,12 +140,19 @@ SHARED void label_clear(struct label *label)
 		label->words[i] = 0;
 }
 
+VERIFIED_ONCE int label_wipe(struct label *label)
+{
+	if (label)
+		label_clear(label);
+	return 0;
+}
+
 /* One that is cut counts as a byte longer than a label. */
 SHARED void take_length(const struct value_spec *spec, struct label *label)
 {
 	uint64_t length = label->length + (label->kind == LABEL_CUT_TEXT);
 
-	label_clear(label);
+	label_wipe(label);
 	label_set_number(label, LABEL_UNSIGNED, spec->takes_bucket ? highest_bit(length) : length);
 }
 
@@ -158,7 +165,7 @@ SHARED enum value_reading read_text(struct hit *hit, const struct value_spec *sp
 		return READ_NOTHING;
 	/* The second round begins at the first word. */
 	for (uint32_t round = 0; round < 2; round++) {
-		label_clear(label);
+		label_wipe(label);
 		if (read_bytes(hit, spec, address + blanks, length - blanks, label) != READ_OK)
 			return READ_FAILED;
 		blanks = spec->takes_word ? label_run_length(label, 1, ' ', true) : 0;
@@ -181,7 +188,7 @@ SHARED enum value_reading read_context(struct hit *hit, enum value_form form, st
 				 form == VALUE_PID ? hit_pid(hit) : hit_tid(hit));
 		return READ_OK;
 	}
-	label_clear(label);
+	label_wipe(label);
 	hit_comm(hit, label->text);
 	label->kind = LABEL_PADDED_TEXT;
 	label->length = COMM_BYTES;
@@ -198,7 +205,7 @@ SHARED enum value_reading read_value(struct hit *hit, const struct site_values *
 	label->notation = spec->notation;
 #ifdef __bpf__
 	/* Only BPF reads past a label's length. */
-	label_clear(label);
+	label_wipe(label);
 #endif
 	if (spec->form < VALUE_NUMBER)
 		return read_context(hit, spec->form, label);
@@ -210,7 +217,7 @@ SHARED enum value_reading read_value(struct hit *hit, const struct site_values *
 	if (reading != READ_OK)
 		return reading == READ_ABSENT ? READ_OK : reading;
 	if (spec->form == VALUE_FILE) {
-		label_clear(label);
+		label_wipe(label);
 		return hit_name_file(hit, (int)stack.items[0], stack.items[1], label);
 	}
 	if (spec->form >= VALUE_C_STRING)
@@ -254,13 +261,24 @@ SHARED enum ordering number_ordering(const struct label *value, enum label_kind 
 	return value->words[0] < wanted ? ORDER_LESS : ORDER_GREATER;
 }
 
+/* In BPF its loop would fill a frame that has the deepest calls below it. */
+VERIFIED_ONCE int is_same_label(const struct label *label, const struct label *other)
+{
+	return label && other && label_equals(label, other);
+}
+
+VERIFIED_ONCE uint32_t number_of_label(struct label_table *table, const struct label *label)
+{
+	return table && label ? label_intern(table, label) : MAX_LABELS;
+}
+
 SHARED enum ordering value_ordering(struct label *value, const struct site_test *test,
 				    const struct condition *condition)
 {
 	if (test->wanted_kind < LABEL_TEXT)
 		return number_ordering(value, test->wanted_kind, test->wanted);
 	value->notation = 0;
-	return label_equals(value, &condition->wanted) ? ORDER_EQUAL : ORDER_NONE;
+	return is_same_label(value, &condition->wanted) ? ORDER_EQUAL : ORDER_NONE;
 }
 
 /* `value` is room to work in. */
@@ -307,8 +325,7 @@ SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site, u
 	}
 	label->span = span;
 
-	struct label_table *table = hit_labels(hit);
-	uint32_t number = table ? label_intern(table, label) : MAX_LABELS;
+	uint32_t number = number_of_label(hit_labels(hit), label);
 
 	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + span;
 }
