@@ -97,14 +97,7 @@ SHARED enum value_reading hit_name_file(struct hit *hit, int descriptor, uint64_
 /* The program may sleep, so this brings in a page that is not resident. */
 SHARED bool hit_read(struct hit *hit, void *to, uint32_t size, uint64_t address, bool is_declared)
 {
-	uint64_t bytes = size;
-
-	/* The verifier of Linux 6.1 forgets the bound of a 32-bit number that was spilled. */
-	if (__builtin_object_size(to, 0) == sizeof(uint64_t)) {
-		OPAQUE(bytes);
-		bytes = ((bytes - 1) & 7) + 1;
-	}
-	return bpf_copy_from_user(to, bytes, (const void *)address) == 0;
+	return bpf_copy_from_user(to, size, (const void *)address) == 0;
 }
 
 SHARED long hit_read_string(struct hit *hit, char *to, uint64_t address, bool is_declared)

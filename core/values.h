@@ -352,7 +352,7 @@ SHARED void keep_value(struct hit *hit, const struct site_spec *site, uint32_t n
 		label->kind = LABEL_CUT_TEXT;
 		label->length = sizeof(kept->words);
 	}
-	label->span = site->values.kept_names[number % MAX_ARGUMENTS];
+	label->span = site->values.kept_names[number];
 	kept->head = label->head;
 	for (uint32_t i = 0; i < KEPT_WORDS && i < label_words(label); i++)
 		kept->words[i] = label->words[i];
