@@ -262,23 +262,32 @@ SHARED enum ordering number_ordering(const struct label *value, enum label_kind 
 }
 
 /* In BPF its loop would fill a frame that has the deepest calls below it. */
-VERIFIED_ONCE int is_same_label(const struct label *label, const struct label *other)
-{
-	return label && other && label_equals(label, other);
-}
-
 VERIFIED_ONCE uint32_t number_of_label(struct label_table *table, const struct label *label)
 {
 	return table && label ? label_intern(table, label) : MAX_LABELS;
 }
 
+#ifdef __bpf__
+/* The same. The settings are read-only, and so cannot be passed. */
+VERIFIED_ONCE int is_wanted_label(const struct label *label, uint64_t number)
+{
+	OPAQUE(number);
+	return label && number < MAX_CONDITIONS &&
+	       label_equals(label, &hit_settings(NULL)->conditions[number].wanted);
+}
+#endif
+
 SHARED enum ordering value_ordering(struct label *value, const struct site_test *test,
-				    const struct condition *condition)
+				    const struct condition *conditions, uint32_t number)
 {
 	if (test->wanted_kind < LABEL_TEXT)
 		return number_ordering(value, test->wanted_kind, test->wanted);
 	value->notation = 0;
-	return is_same_label(value, &condition->wanted) ? ORDER_EQUAL : ORDER_NONE;
+#ifdef __bpf__
+	return is_wanted_label(value, number) ? ORDER_EQUAL : ORDER_NONE;
+#else
+	return label_equals(value, &conditions[number].wanted) ? ORDER_EQUAL : ORDER_NONE;
+#endif
 }
 
 /* `value` is room to work in. */
@@ -298,7 +307,7 @@ SHARED bool conditions_hold(struct hit *hit, const struct site_spec *site, uint3
 		if (reading == READ_FAILED)
 			hit_count(hit, span, COUNT_UNREADABLE, 1);
 		if (reading != READ_OK ||
-		    !(value_ordering(value, &site->values.tests[i], condition) &
+		    !(value_ordering(value, &site->values.tests[i], settings->conditions, i) &
 		      condition->accepted))
 			return false;
 	}

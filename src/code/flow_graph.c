@@ -295,7 +295,7 @@ static void find_dominators(struct flow_graph *graph)
 	order_nodes(graph, &order);
 	nodes[graph->root].dominator = graph->root;
 	for (bool has_changed = true; TAKE_LEAVING(has_changed, false);) {
-		for (size_t i = order.count - 1; i-- > 0;) {
+		for (size_t i = order.count - !!order.count; i-- > 0;) {
 			struct flow_node *node = &nodes[order.items[i]];
 			uint32_t found = NO_NODE;
 

@@ -439,7 +439,7 @@ static struct register_effect x86_register_effect(const unsigned char *bytes, si
 			effect.read |= x86_bit_of(&operands[i]);
 		if (operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY &&
 		    x86_register_of(operands[i].mem.base) != NO_REGISTER)
-			effect.read |= 1U << x86_register_of(operands[i].mem.base);
+			effect.read |= 1U << x86_register_of(operands[i].mem.base) % 32;
 	}
 	/* musl clears %eax, and then puts a system call's number in %al. */
 	if (decoded.operand_count < 2 ||

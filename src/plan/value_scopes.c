@@ -193,7 +193,11 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 	} else if (group->kind != GROUP_COPY) {
 		open_function(scope, file, calls, group, is_at_return);
 	} else if (!is_at_end && !scope->is_polled) {
-		scope->function = VEC_FIND(file->new_copies, group, action->group)->entry;
+		const struct hooked_copy *copy = VEC_FIND(file->new_copies, group, action->group);
+
+		if (!copy)
+			return;
+		scope->function = copy->entry;
 		scope->has_all_names = unit_has_types(&scope->function);
 		list_parameters(&scope->function, &scope->variables);
 	}

@@ -647,6 +647,9 @@ enum value_fault compile_value(struct value_scope *scope, const struct expressio
 	     is_sound && term < expression->terms + expression->count; term++) {
 		if (term->kind <= TERM_NUMBER)
 			is_sound = begin_operand(&compiler, VEC_ADD(stack), term);
+		else if (stack.count < 1U + (term->kind == TERM_SIZED_TEXT) || !stack.items)
+			is_sound = FAULT(&compiler, FAULT_IS_MISFIT, "name a value first",
+					 "%s applies to nothing", expression->text);
 		else if (term->kind != TERM_SIZED_TEXT)
 			is_sound = apply_term(&compiler, VEC_LAST(stack), term);
 		else if ((is_sound = apply_sized_text(&compiler, VEC_LAST(stack) - 1,

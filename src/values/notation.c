@@ -29,11 +29,11 @@ void notation_free(struct notation *notation)
 
 bool notation_table_add(struct notation_table *table, struct notation *notation, uint16_t *number)
 {
-	uint64_t hash = bytes_hash((const char[]){(char)notation->kind, (char)notation->options,
-						  notation->may_be_none, notation->may_be_null,
-						  (char)notation->element_bytes,
-						  (char)notation->element_kind},
-				   6);
+	uint64_t hash = bytes_hash(
+		(const char[]){(char)notation->kind, (char)notation->options,
+			       (char)notation->may_be_none, (char)notation->may_be_null,
+			       (char)notation->element_bytes, (char)notation->element_kind},
+		6);
 	struct notation given CLEANUP_IN_PLACE(notation_free) =
 		TAKE_LEAVING(*notation, (struct notation){0});
 

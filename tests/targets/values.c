@@ -111,10 +111,11 @@ int main(void)
 
 	for (volatile int i = 0; i < 3; i++) {
 		struct large large = in_memory(i / 2 + 10);
+		struct pair pair = {-i / 2, 7};
 
 		sum += serve(&requests[i], (signed char)(i / 2 * 255), i == 1);
 		sum += mixed(i ? 1.5F : -0.25F, 1, 1e10, 2, 3, 4, 5, -6, UINT64_MAX);
-		sum += (double)by_value((struct pair){-i / 2, 7}, large).high;
+		sum += (double)by_value(pair, large).high;
 		sum += by_tail_call(requests[i].method) != NULL;
 		sum += fails(i ? ENOENT : 0);
 		inlined(requests[i].route);

@@ -72,7 +72,7 @@ KEPT Pinned pin(long a)
 
 KEPT Padded pad(long a)
 {
-	return {{}, a / 2.0};
+	return {{}, double(a) / 2};
 }
 
 } // namespace shop

@@ -130,7 +130,7 @@ static void park(int number)
 	(void)number;
 	is_parked = true;
 	while (is_parked)
-		sched_yield();
+		sleep(0);
 }
 
 static void take_away_while_parked(pthread_t thread, char *pages)

@@ -106,6 +106,13 @@ static void add_request(hook_requests *requests, struct hook_request request, ui
 	*at = request;
 }
 
+static uint32_t turn_inside(const struct hook_action *action)
+{
+	if (!action->is_entry)
+		return TURN_OF_INNER_END;
+	return action->edge ? TURN_OF_ENTRY : TURN_OF_INNER_ENTRY;
+}
+
 void request_hooks(const struct hook_forms *forms, const struct hook_action *action,
 		   hook_requests *requests)
 {
@@ -131,11 +138,7 @@ void request_hooks(const struct hook_forms *forms, const struct hook_action *act
 		add_request(requests, request, action->is_entry ? TURN_OF_GUARD : TURN_OF_CALLER,
 			    places[action->edge]);
 	} else if (is_inside_function(group)) {
-		add_request(requests, request,
-			    !action->is_entry ? TURN_OF_INNER_END
-			    : action->edge    ? TURN_OF_ENTRY
-					      : TURN_OF_INNER_ENTRY,
-			    places[action->edge]);
+		add_request(requests, request, turn_inside(action), places[action->edge]);
 	} else if (group->kind == GROUP_GUARD) {
 		add_request(requests, request, TURN_OF_GUARD,
 			    action->detail == GUARD_AFTER_CLONE ? PLACE_BEFORE : PLACE_BEHIND);

@@ -69,7 +69,7 @@ struct call_values *value_words_take(value_words *words, union value_receipt rec
 		if (word.hit == receipt.hit && at > own)
 			*--at = word.bits;
 	}
-	if (end - at != receipt.word_count)
+	if ((size_t)(end - at) != receipt.word_count)
 		return NULL;
 
 	struct call_values *values = call_values_new();
