@@ -55,7 +55,7 @@ static inline void event_set(struct event *event, enum event_kind kind, uint64_t
 
 static inline void events_free_values(const struct event *events, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; events && i < count; i++)
 		free(events[i].values);
 }
 
