@@ -285,7 +285,12 @@ spinner() {
 	for program in zstd old_zlib loose packed4 packed5; do
 		expect_equal "$program $(sampled '^(inner|outer)' ./$program)" "$program inner|outer"
 		trace -f inner -- ./$program
-		expect_equal "$program $(totals 'map([.count, .inlined_calls])')" "$program [[1,1]]"
+		# clang's copy begins with its loop, and so cannot be counted.
+		if [ $program = packed5 ]; then
+			expect_gaps "- fn:inner"
+		else
+			expect_equal "$program $(totals 'map([.count, .inlined_calls])')" "$program [[1,1]]"
+		fi
 	done
 	rm packed5.dwp
 	expect_equal "$(sampled '^(inner|outer)' ./packed5)" outer
