@@ -189,3 +189,10 @@ SHARED uint64_t read_ticks(void)
 #define VDSO_CLOCK_SYMBOL "__kernel_clock_gettime"
 
 #endif
+
+SHARED uint64_t system_call_argument(const uint64_t *registers, size_t index)
+{
+	static const uint8_t numbers[] = {SYSTEM_CALL_ARGUMENTS};
+
+	return registers[numbers[index]];
+}

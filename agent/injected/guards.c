@@ -29,13 +29,6 @@
 static bool has_seen_strict_mode;
 static bool has_seen_clock_setting;
 
-static uint64_t argument_at(const uint64_t *registers, size_t index)
-{
-	static const uint8_t numbers[] = {FIRST_ARGUMENTS};
-
-	return registers[numbers[index]];
-}
-
 /* Each value is new, so that follow_tracer fails to replace it if it has not seen the cause. */
 static void send_hits_to_slow_path(void)
 {
@@ -110,9 +103,9 @@ static void restrict_thread(struct table_entry *thread, enum restriction restric
 static void before_restriction(const uint64_t *registers)
 {
 	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
-	uint64_t second = argument_at(registers, 1);
-	uint64_t filter = argument_at(registers, 2);
-	enum restriction restriction = restriction_of(number, argument_at(registers, 0), second);
+	uint64_t second = system_call_argument(registers, 1);
+	uint64_t filter = system_call_argument(registers, 2);
+	enum restriction restriction = restriction_of(number, system_call_argument(registers, 0), second);
 
 	/* libseccomp passes no filter to learn which flags the kernel knows. */
 	if (!restriction || (restriction == ADDS_FILTER && !filter))
@@ -136,7 +129,7 @@ static void before_restriction(const uint64_t *registers)
 static uint64_t clone_flags(const uint64_t *registers)
 {
 	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
-	uint64_t first = argument_at(registers, 0);
+	uint64_t first = system_call_argument(registers, 0);
 
 	if (number == SYS_clone3)
 		return ((const struct clone_args *)first)->flags;
@@ -167,7 +160,7 @@ static void before_exec(const uint64_t *registers)
 	/* A search of the PATH tries many names. */
 	if (!runtime.shared->follows_execs ||
 	    ((int)registers[SYSCALL_NUMBER_REGISTER] == SYS_execve &&
-	     safe_syscall(SYS_faccessat, AT_FDCWD, (long)argument_at(registers, 0), F_OK, 0, 0) ==
+	     safe_syscall(SYS_faccessat, AT_FDCWD, (long)system_call_argument(registers, 0), F_OK, 0, 0) ==
 		     -ENOENT))
 		return;
 

@@ -139,18 +139,11 @@ static void before_brk(uint64_t wanted)
 	raise_to(&highest, wanted);
 }
 
-static uint64_t argument_at(const uint64_t *registers, size_t index)
-{
-	static const uint8_t numbers[] = {SYSTEM_CALL_ARGUMENTS};
-
-	return registers[numbers[index]];
-}
-
 static void before_call(const uint64_t *registers)
 {
 	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
-	uint64_t start = argument_at(registers, 0);
-	uint64_t size_bytes = argument_at(registers, 1);
+	uint64_t start = system_call_argument(registers, 0);
+	uint64_t size_bytes = system_call_argument(registers, 1);
 
 	__sync_fetch_and_add(&runtime.identity->page_state, ONE_UNMAPPING);
 	switch (number) {
@@ -158,21 +151,21 @@ static void before_call(const uint64_t *registers)
 		before_brk(start);
 		break;
 	case SYS_mmap:
-		if (argument_at(registers, 3) & MAP_FIXED)
+		if (system_call_argument(registers, 3) & MAP_FIXED)
 			forget_pages(start, size_bytes);
 		break;
 	case SYS_mremap:
 		if (is_distrusted(&runtime.shared->page_trust, start))
 			give_up();
-		if (argument_at(registers, 3) & MREMAP_FIXED)
-			forget_pages(argument_at(registers, 4), argument_at(registers, 2));
+		if (system_call_argument(registers, 3) & MREMAP_FIXED)
+			forget_pages(system_call_argument(registers, 4), system_call_argument(registers, 2));
 		forget_pages(start, size_bytes);
 		break;
 	case SYS_mprotect:
 		/* With that flag it begins where the mapping does. */
-		if (argument_at(registers, 2) & PROT_GROWSDOWN)
+		if (system_call_argument(registers, 2) & PROT_GROWSDOWN)
 			forget_pages(0, start);
-		if (!(argument_at(registers, 2) & PROT_READ))
+		if (!(system_call_argument(registers, 2) & PROT_READ))
 			forget_pages(start, size_bytes);
 		break;
 	case SYS_munmap:
@@ -205,9 +198,9 @@ static void behind_mmap(const uint64_t *registers)
 	uint64_t start = registers[SYSCALL_RESULT_REGISTER];
 
 	if (is_mapping((long)start) &&
-	    (argument_at(registers, 3) & (MAP_ANONYMOUS | MAP_HUGETLB)) != MAP_ANONYMOUS)
+	    (system_call_argument(registers, 3) & (MAP_ANONYMOUS | MAP_HUGETLB)) != MAP_ANONYMOUS)
 		distrust_pages(&runtime.shared->page_trust, start,
-			       start + argument_at(registers, 1));
+			       start + system_call_argument(registers, 1));
 }
 
 OUT_OF_LINE void watch_memory(const struct hook *hook, const uint64_t *registers)
