@@ -24,6 +24,18 @@ enum action {
 	ACTION_WATCH_MEMORY,
 };
 
+/* Whether its `id` is a span's. */
+SHARED bool is_of_span(enum action action)
+{
+	return action == ACTION_PROBE || action == ACTION_TIME;
+}
+
+/* It counts nothing, and only keeps other hits from doing harm. */
+SHARED bool is_protective(enum action action)
+{
+	return action == ACTION_GUARD || action == ACTION_WATCH_MEMORY;
+}
+
 enum hook_place {
 	/* At a no-op that our macros leave for the patch. */
 	PLACE_OWN_NO_OP,

@@ -55,7 +55,7 @@ SLOW_PATH bool follow_tracer(const struct hook *hook)
 
 bool runtime_is_ready(const struct hook *hook)
 {
-	if (hook->action < ACTION_GUARD &&
+	if (!is_protective(hook->action) &&
 	    !LOAD_ONCE(((const struct shared_memory *)boot.shared)->has_begun))
 		return false;
 	start();

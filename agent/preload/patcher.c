@@ -416,7 +416,7 @@ void forget_patches(const struct loaded_object *object)
 
 static bool is_shed(const struct hook *hook)
 {
-	return hook->action <= ACTION_TIME && hook->id < MAX_SPANS &&
+	return is_of_span(hook->action) && hook->id < MAX_SPANS &&
 	       LOAD_ONCE(runtime.shared->shed_spans[hook->id / 8]) >> hook->id % 8 & 1;
 }
 

@@ -226,7 +226,7 @@ static inline bool has_own_id(const struct hook_group *group)
 /* NO_SPAN unless it times one. */
 static inline uint32_t span_of_group(const struct hook_group *group)
 {
-	return group->action <= ACTION_TIME ? group->id : NO_SPAN;
+	return is_of_span(group->action) ? group->id : NO_SPAN;
 }
 
 /* Whether the file has hooks of a span, or of traced calls. */

@@ -167,7 +167,7 @@ static void idle_shed_hooks(const struct change *change, const struct span_set *
 {
 	VEC_FOR (unit, change->undone) {
 		FOR_EACH_HOOK (hook, *unit) {
-			if (hook->action > ACTION_TIME || hook->id >= spans->spans.count ||
+			if (!is_of_span(hook->action) || hook->id >= spans->spans.count ||
 			    !spans->spans.items[hook->id].is_shed)
 				continue;
 			idle_hook(unit->area, hook);

@@ -72,7 +72,7 @@ static uint32_t registers_named_by(const struct site_spec *spec)
 
 static uint32_t registers_of(struct planned_action planned, const struct hook_group *group)
 {
-	if (group->action >= ACTION_GUARD)
+	if (is_protective(group->action))
 		return 1U << SYSCALL_NUMBER_REGISTER | 1U << call_arguments[0] |
 		       1U << call_arguments[1] | 1U << call_arguments[2] | 1U << call_arguments[3] |
 		       1U << call_arguments[4];
@@ -237,7 +237,7 @@ void write_hook(void *context, uint32_t number, enum hook_place place, struct pa
 	hook.words = howmany(size, sizeof(uint64_t));
 	if (is_inside_function(group))
 		hook.is_inside = true;
-	else if (group->action >= ACTION_GUARD)
+	else if (is_protective(group->action))
 		hook.guard = (uint8_t)action->detail;
 	else if (group->action == ACTION_TRACE)
 		hook.call_marks = (uint8_t)call_marks_of(forms, group);

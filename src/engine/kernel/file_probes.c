@@ -140,7 +140,7 @@ int file_probes_update(struct file_probes *probes, const struct binary *binary,
 		const struct hook_group *group = &file->groups.items[action->group];
 		struct planned_action planned = {planner->spans, planner->query, file, action};
 
-		if (action->group < first || !is_wanted(group) || group->action > ACTION_TIME)
+		if (action->group < first || !is_wanted(group) || !is_of_span(group->action))
 			continue;
 
 		const char *obstacle =
