@@ -13,6 +13,11 @@ struct place_search {
 	address_list cancellable;
 };
 
+bool system_call_never_returns(int number)
+{
+	return number == SYS_exit || number == SYS_exit_group || number == SYS_rt_sigreturn;
+}
+
 /* Only a load that lies on the one way there makes it certain. */
 static int number_before(const struct listing *listing, const struct instruction *call)
 {
@@ -61,8 +66,8 @@ static void add_place(void *context, const struct listing *listing, const struct
 	struct place_search *search = context;
 	int number = number_before(listing, call);
 
-	/* None of these returns. Unwinders know rt_sigreturn by its bytes. */
-	if (number == SYS_exit || number == SYS_exit_group || number == SYS_rt_sigreturn ||
+	/* Unwinders also know rt_sigreturn by its bytes. */
+	if (system_call_never_returns(number) ||
 	    (call < VEC_LAST(listing->code) && call[1].flow == FLOW_TRAP))
 		return;
 	if (is_cancellable) {

@@ -29,6 +29,8 @@ struct system_call_place {
 
 typedef VEC(struct system_call_place) system_call_places;
 
+bool system_call_never_returns(int number);
+
 /* `edges` are all the file's. Code that lies in no region becomes one, as for find_system_calls. */
 void find_system_call_places(struct branch_targets *branch_targets, code_edges *edges,
 			     system_call_places *places);

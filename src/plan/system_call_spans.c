@@ -6,15 +6,13 @@
 #include "plan/system_call_spans.h"
 
 #include <string.h>
-#include <sys/syscall.h>
 
 #include "base/system_names.h"
 #include "plan/site_values.h"
 
 static bool is_wanted_call(const char *pattern, int number, const char *name)
 {
-	return number != SYS_exit && number != SYS_exit_group && number != SYS_rt_sigreturn &&
-	       pattern_matches(pattern, SYSTEM_CALL_PROVIDER, name);
+	return !system_call_never_returns(number) && pattern_matches(pattern, SYSTEM_CALL_PROVIDER, name);
 }
 
 static uint32_t class_of(struct span_set *spans, uint32_t span)
