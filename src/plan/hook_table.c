@@ -99,19 +99,20 @@ void add_action(struct hooked_file *file, struct hook_action action)
 	*VEC_PUSH(file->actions) = action;
 }
 
-void add_system_call_actions(struct hooked_file *file, uint32_t group,
-			     const struct system_call_place *place, const uint32_t values[2])
+void add_system_call_actions(struct hooked_file *file, const struct system_call_place *place,
+			     struct hook_action before, const struct hook_action *behind)
 {
-	VEC_FOR (approach, place->approaches)
-		add_action(file, (struct hook_action){approach->address, group, place->way,
-						      values[0], .is_entry = true,
-						      .edge = place->way == BY_CANCELLABLE_CALL
-								      ? EDGE_BEFORE
-							      : approach->is_jump ? EDGE_TAKEN
-										  : EDGE_PASSED});
-	if (place->next)
-		add_action(file, (struct hook_action){place->next, group, place->way, values[1],
-						      .exit = EXIT_RETURN});
+	before.is_entry = true;
+	VEC_FOR (approach, place->approaches) {
+		before.address = approach->address;
+		before.edge = place->way == BY_CANCELLABLE_CALL ? EDGE_BEFORE
+			      : approach->is_jump		? EDGE_TAKEN
+								: EDGE_PASSED;
+		add_action(file, before);
+	}
+	if (place->next && behind)
+		add_action(file, (struct hook_action){place->next, before.group, behind->detail,
+						      behind->values, .exit = EXIT_RETURN});
 }
 
 static int compare_actions(const void *left, const void *right)

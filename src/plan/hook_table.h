@@ -191,9 +191,9 @@ uint32_t function_group(const struct hooked_file *file, enum action action, uint
 /* Where a tail call leads, as the file is linked. */
 uint64_t callee_of(const struct hooked_file *file, const struct hook_action *action);
 
-/* `values` are those before the call, and behind it. */
-void add_system_call_actions(struct hooked_file *file, uint32_t group,
-			     const struct system_call_place *place, const uint32_t values[2]);
+/* The two give the group, the `detail` and the `values`. `behind` may be NULL. */
+void add_system_call_actions(struct hooked_file *file, const struct system_call_place *place,
+			     struct hook_action before, const struct hook_action *behind);
 
 /* These read what they need. */
 symbol_table *file_symbols(struct hooked_file *file);

@@ -34,17 +34,10 @@ static void watch_place(struct hooked_file *file, const struct system_call_place
 							     .kind = GROUP_SYSTEM_CALL,
 							     .action = ACTION_WATCH_MEMORY});
 	bool is_any = place->number == ANY_SYSTEM_CALL;
+	struct hook_action before = {.group = group, is_any ? WATCH_ANY_CALL : WATCH_BEFORE};
+	struct hook_action behind = {.detail = place->number == SYS_mmap ? WATCH_BEHIND_MMAP : WATCH_BEHIND};
 
-	VEC_FOR (approach, place->approaches)
-		add_action(file, (struct hook_action){
-					 approach->address, group,
-					 is_any ? WATCH_ANY_CALL : WATCH_BEFORE, .is_entry = true,
-					 .edge = approach->is_jump ? EDGE_TAKEN : EDGE_PASSED});
-	if (place->next && !is_any)
-		add_action(file, (struct hook_action){place->next, group,
-						      place->number == SYS_mmap ? WATCH_BEHIND_MMAP
-										: WATCH_BEHIND,
-						      .exit = EXIT_RETURN});
+	add_system_call_actions(file, place, before, is_any ? NULL : &behind);
 }
 
 static bool is_or_holds_libc(const struct binary *binary)

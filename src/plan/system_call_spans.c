@@ -83,15 +83,15 @@ static void hook_place(struct span_set *spans, struct hooked_file *file,
 							    : place->next,
 				    .obstacle = place->obstacle, .id = class, .symbol = span,
 				    .kind = GROUP_SYSTEM_CALL, .action = ACTION_TIME_SYSTEM_CALL});
-	uint32_t values[2] = {0};
+	struct hook_action sides[2] = {{.group = group, place->way}, {.group = group, place->way}};
 
 	for (int is_at_end = 0; spans->request->query && is_at_end < 2; is_at_end++) {
 		struct site_values planned =
 			plan_system_call_values(spans, class, place->way, is_at_end);
 
-		values[is_at_end] = add_site_values(file, &planned);
+		sides[is_at_end].values = add_site_values(file, &planned);
 	}
-	add_system_call_actions(file, group, place, values);
+	add_system_call_actions(file, place, sides[0], &sides[1]);
 }
 
 /* The other hooks must hear of that. */
