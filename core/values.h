@@ -140,6 +140,7 @@ SHARED void label_clear(struct label *label)
 		label->words[i] = 0;
 }
 
+/* The same, but one function for the verifier, however often it is called. */
 VERIFIED_ONCE int label_wipe(struct label *label)
 {
 	if (label)

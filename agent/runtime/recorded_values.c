@@ -27,7 +27,6 @@ SHARED union value_receipt try_to_put_values(struct thread_state *thread, const 
 				       .kept_arguments = is_at_end ? KEEPS_NO_ARGUMENTS
 								   : site->values.kept_arguments};
 
-	hit.reads_inline = true;
 	COMPILER_BARRIER();
 	for (uint32_t i = 0; i < MAX_ARGUMENTS && kept[i].form; i++) {
 		if (kept[i].is_at_end != is_at_end)
