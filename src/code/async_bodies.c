@@ -5,39 +5,39 @@
 #include "base/text.h"
 #include "elf/frame_text.h"
 
+/* What a body calls if it is polled after its end. */
+#define PANIC_OF_RESUMPTION "panic_const_async_fn_resumed"
+
 typedef bool name_test(const char *raw_symbol);
 
-/* Whether it names another function that passes the test, directly or through the GOT. */
-static bool names_function(struct code_map *map, const struct listing *listing,
+/* Whether it names another function that passes the test. That may lie in a shared `std`. */
+static bool names_function(struct references *references, const struct listing *listing,
 			   const struct instruction *instruction, name_test *passes)
 {
-	uint64_t target = instruction->target;
-
-	if (!target || part_holds(listing->part, target))
+	if (!instruction->target || part_holds(listing->part, instruction->target))
 		return false;
 
-	const struct symbol *other =
-		symbol_table_find(map->symbols, code_map_fixed_slot(map, target) ?: target);
+	struct reference reference = reference_at(references, instruction->target);
+	const struct symbol *other = symbol_table_find(references->map->symbols, reference.address);
 
-	return other && passes(other->raw);
+	return reference.is_import ? passes(reference.name) : other && passes(other->raw);
 }
 
-static bool refers_to(struct code_map *map, const struct symbol *symbol, name_test *passes)
+static bool refers_to(struct references *references, const struct symbol *symbol, name_test *passes)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
-	if (code_map_decode(map, (struct code_part){symbol->start, symbol->end}, &listing))
+	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end}, &listing))
 		return false;
 	VEC_FOR (instruction, listing.code)
-		if (names_function(map, &listing, instruction, passes))
+		if (names_function(references, &listing, instruction, passes))
 			return true;
 	return false;
 }
 
-/* What a body calls if it is polled after its end. */
 static bool is_panic_of_resumption(const char *raw_symbol)
 {
-	return strstr(raw_symbol, "panic_const_async_fn_resumed");
+	return strstr(raw_symbol, PANIC_OF_RESUMPTION);
 }
 
 /* What follows a call of these is other code. */
@@ -52,14 +52,20 @@ static bool is_of_rust(const char *raw_symbol)
 	return text_after(raw_symbol, "_ZN") || text_after(raw_symbol, "_R");
 }
 
-bool is_async_body(struct code_map *map, const struct symbol *symbol)
+bool may_have_async_bodies(const struct elf_file *file)
 {
-	return refers_to(map, symbol, is_panic_of_resumption);
+	return elf_section_has_text(file, ".rodata", "`async fn` resumed") ||
+	       elf_section_has_text(file, ".dynstr", PANIC_OF_RESUMPTION);
 }
 
-bool may_only_make_future(struct code_map *map, const struct symbol *symbol)
+bool is_async_body(struct references *references, const struct symbol *symbol)
 {
-	return !refers_to(map, symbol, is_of_rust);
+	return refers_to(references, symbol, is_panic_of_resumption);
+}
+
+bool may_only_make_future(struct references *references, const struct symbol *symbol)
+{
+	return !refers_to(references, symbol, is_of_rust);
 }
 
 /* A core::panic::Location: the file's name and its length, and then the line. */
@@ -74,17 +80,17 @@ static char *frame_of_location(const struct statics *statics, uint64_t location)
 		       : NULL;
 }
 
-char *inlined_async_frame(struct code_map *map, const struct statics *statics,
+char *inlined_async_frame(struct references *references, const struct statics *statics,
 			  const struct symbol *symbol)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
-	if (code_map_decode(map, (struct code_part){symbol->start, symbol->end}, &listing))
+	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end}, &listing))
 		return NULL;
 	for (size_t i = 1; i < listing.code.count; i++) {
 		const struct instruction *call = &listing.code.items[i];
 		char *frame CLEANUP(free) =
-			names_function(map, &listing, call, is_panic_of_resumption)
+			names_function(references, &listing, call, is_panic_of_resumption)
 				? frame_of_location(statics, call[-1].target)
 				: NULL;
 
@@ -95,38 +101,38 @@ char *inlined_async_frame(struct code_map *map, const struct statics *statics,
 }
 
 /* With no symbols, any function of a file that has some bodies may be one. */
-static struct code_part body_around(struct code_map *map, uint64_t address)
+static struct code_part body_around(struct references *references, uint64_t address)
 {
-	static const char message[] = "`async fn` resumed after completion";
+	const struct code_map *map = references->map;
 	const struct symbol *symbol = symbol_table_find(map->symbols, address);
 
 	if (symbol)
-		return is_async_body(map, symbol) ? (struct code_part){symbol->start, symbol->end}
+		return is_async_body(references, symbol) ? (struct code_part){symbol->start, symbol->end}
 						  : (struct code_part){0};
 
 	const struct unwind_entry *entry = unwind_table_find(&map->unwind_entries, address);
 
-	return entry && elf_section_has_text(map->file, ".rodata", message) ? entry->part
+	return entry && may_have_async_bodies(map->file) ? entry->part
 									    : (struct code_part){0};
 }
 
 /* It follows no computed jump, and no unwinding. */
-bool can_suspend_after(struct code_map *map, uint64_t start, const struct int_map *stops)
+bool can_suspend_after(struct references *references, uint64_t start, const struct int_map *stops)
 {
-	struct code_part body = body_around(map, start);
+	struct code_part body = body_around(references, start);
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 	struct int_map seen CLEANUP_IN_PLACE(int_map_free) = {0};
 	VEC(uint64_t) next = {0};
 	bool can_return = false;
 
-	if (!body.start || code_map_decode(map, body, &listing))
+	if (!body.start || code_map_decode(references->map, body, &listing))
 		return false;
 	for (*VEC_PUSH(next) = start; next.count > 0 && !can_return;) {
 		uint64_t address = next.items[--next.count];
 		const struct instruction *at = listing_find(&listing, address);
 
 		if (!at || int_map_get(stops, address) || (*int_map_place(&seen, address))++ ||
-		    (at->flow == FLOW_CALL && names_function(map, &listing, at, never_returns)))
+		    (at->flow == FLOW_CALL && names_function(references, &listing, at, never_returns)))
 			continue;
 		can_return = at->flow == FLOW_RETURN;
 		if (at->flow == FLOW_JUMP)

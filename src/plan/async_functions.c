@@ -29,7 +29,7 @@ static void find_workers(struct search *search, const struct name_table *plains,
 		uint32_t number = plain ? name_table_find(plains, plain) : NO_NAME;
 
 		if (number != NO_NAME && !works[number])
-			works[number] = !may_only_make_future(file_map(search->file), symbol);
+			works[number] = !may_only_make_future(file_references(search->file), symbol);
 	}
 }
 
@@ -48,14 +48,14 @@ void find_async_bodies(struct search *search)
 	struct name_table plains CLEANUP_IN_PLACE(name_table_free) = {0};
 	struct int_map owners CLEANUP_IN_PLACE(int_map_free) = {0};
 
-	if (!elf_section_has_text(search->file->binary->file, ".rodata", "`async fn` resumed"))
+	if (!may_have_async_bodies(search->file->binary->file))
 		return;
 	VEC_FOR (symbol, *search->symbols) {
 		char *owner CLEANUP(free) = closure_owner(symbol_name(symbol));
 		bool is_named = owner && is_asked_for(search, owner);
 
 		if (!owner || !(is_named || is_asked_for(search, symbol_name(symbol))) ||
-		    !is_async_body(file_map(search->file), symbol))
+		    !is_async_body(file_references(search->file), symbol))
 			continue;
 
 		char *plain CLEANUP(free) = plain_name(owner);

@@ -8,6 +8,7 @@ struct guard_search {
 	struct binary *binary;
 	/* Opened at the first guard. */
 	struct code_map map;
+	struct references references;
 };
 
 static bool is_held(struct guard_search *search, const struct span *span)
@@ -30,7 +31,7 @@ static bool is_held(struct guard_search *search, const struct span *span)
 			if (!search->map.file)
 				code_map_open(&search->map, search->binary->file,
 					      binary_symbols(search->binary));
-			if (can_suspend_after(&search->map, sites[i].address, &ends))
+			if (can_suspend_after(&search->references, sites[i].address, &ends))
 				return true;
 		}
 	}
@@ -39,7 +40,7 @@ static bool is_held(struct guard_search *search, const struct span *span)
 
 void find_held_guards(struct binary *binary, struct span_set *spans, size_t first)
 {
-	struct guard_search search = {.binary = binary};
+	struct guard_search search = {binary, .references.map = &search.map};
 
 	for (size_t index = first; binary->is_rust && index < spans->spans.count; index++) {
 		struct span *span = &spans->spans.items[index];
@@ -47,5 +48,6 @@ void find_held_guards(struct binary *binary, struct span_set *spans, size_t firs
 		if (span->probes.count > 0 && index + 1 != spans->layer_span)
 			span->is_held |= is_held(&search, span);
 	}
+	references_free(&search.references);
 	code_map_free(&search.map);
 }

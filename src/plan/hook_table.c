@@ -211,6 +211,12 @@ struct code_map *file_map(struct hooked_file *file)
 	return &file->map;
 }
 
+struct references *file_references(struct hooked_file *file)
+{
+	file_map(file);
+	return &file->references;
+}
+
 struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_edges)
 {
 	file_map(file);

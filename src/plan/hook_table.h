@@ -198,6 +198,7 @@ void add_system_call_actions(struct hooked_file *file, const struct system_call_
 /* These read what they need. */
 symbol_table *file_symbols(struct hooked_file *file);
 struct code_map *file_map(struct hooked_file *file);
+struct references *file_references(struct hooked_file *file);
 struct branch_targets *file_branch_targets(struct hooked_file *file, bool wants_edges);
 /* The file must be read. It is open until file_forget_names. */
 struct debug_info *file_debug_info(struct hooked_file *file, bool has_values);

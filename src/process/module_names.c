@@ -74,9 +74,10 @@ static char *name_task(struct module_names *names, struct symbol *symbol)
 		return NULL;
 	if (!names->map.file) {
 		code_map_open(&names->map, code->file, binary_symbols(names->binary));
+		names->references.map = &names->map;
 		statics_read(&names->statics, code->file);
 	}
-	return inlined_async_frame(&names->map, &names->statics, symbol);
+	return inlined_async_frame(&names->references, &names->statics, symbol);
 }
 
 static char *describe_code(struct module_table *table, struct module *module, uint64_t address,

@@ -216,6 +216,7 @@ void module_forget_names(struct module *module)
 
 	frame_rules_free(&names->rules);
 	function_starts_free(&names->starts);
+	references_free(&names->references);
 	code_map_free(&names->map);
 	statics_free(&names->statics);
 	if (names->binary)

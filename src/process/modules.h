@@ -9,9 +9,9 @@
 
 #include <pthread.h>
 
-#include "code/code_map.h"
 #include "code/function_starts.h"
 #include "code/name_owners.h"
+#include "code/references.h"
 #include "code/stack_walk.h"
 #include "code/statics.h"
 #include "process/injected_code.h"
@@ -26,6 +26,7 @@ struct module_names {
 	struct function_starts starts;
 	/* Read when a task has to be named without debug information. */
 	struct code_map map;
+	struct references references;
 	struct statics statics;
 };
 

@@ -41,6 +41,12 @@ SOURCES=$ROOT/tests/targets
 	expect_error 1 'depends on #[repr(C)]' -f packed --by result.0 -- ./pairs
 }
 
+@test "the polls of an async fn are timed in a program whose std is a library" {
+	rustc --edition 2021 -O -Cprefer-dynamic -Crpath "$SOURCES/polls.rs"
+	expect_unharmed trace -f polls::borrowed -- ./polls
+	expect_equal "$(totals 'map([.count, .polls])')" '[[6,6]]'
+}
+
 @test "an axum service is timed by handler, with no change" {
 	for ENGINE in inproc kernel; do
 		expect_unharmed trace -f health,handlers::get_user,checkout,handlers::pause -- "$BUILD/cargo/release/handlers"
