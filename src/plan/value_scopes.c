@@ -125,6 +125,12 @@ static void describe_result(struct value_scope *scope, struct hooked_file *file,
 				: "no caller uses it, so the compiler may have left it out";
 }
 
+static void list_all_parameters(struct value_scope *scope)
+{
+	list_parameters(&scope->function, &scope->variables);
+	list_captured_parameters(&scope->function, &scope->variables);
+}
+
 static void open_function(struct value_scope *scope, struct hooked_file *file, direct_calls *calls,
 			  const struct hook_group *group, bool is_at_return)
 {
@@ -139,7 +145,7 @@ static void open_function(struct value_scope *scope, struct hooked_file *file, d
 	if (is_at_return)
 		describe_result(scope, file, calls, group->function);
 	else
-		list_parameters(&scope->function, &scope->variables);
+		list_all_parameters(scope);
 }
 
 static char *title_of(const struct span_set *spans, struct hooked_file *file,
@@ -174,8 +180,7 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 		       title_of(spans, file, action));
 	scope->result = is_at_return ? RESULT_IS_RETURNED : NO_RESULT;
 	scope->has_all_names = group->kind == GROUP_IMPORT;
-	scope->is_polled =
-		!site && span_of_group(group) != NO_SPAN && spans->spans.items[group->id].is_polled;
+	scope->is_inlined_poll = group->kind == GROUP_COPY && spans->spans.items[group->id].is_polled;
 	if (group->kind == GROUP_COPY && is_at_end)
 		scope->result_obstacle = "it was inlined";
 	if (!has_names ||
@@ -192,13 +197,13 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 				 is_at_end);
 	} else if (group->kind != GROUP_COPY) {
 		open_function(scope, file, calls, group, is_at_return);
-	} else if (!is_at_end && !scope->is_polled) {
+	} else if (!is_at_end) {
 		const struct hooked_copy *copy = VEC_FIND(file->new_copies, group, action->group);
 
 		if (!copy)
 			return;
 		scope->function = copy->entry;
 		scope->has_all_names = unit_has_types(&scope->function);
-		list_parameters(&scope->function, &scope->variables);
+		list_all_parameters(scope);
 	}
 }

@@ -15,6 +15,8 @@ struct operand {
 	struct value value;
 	bool is_read;
 	struct reading_plan plan;
+	/* If it is a parameter that an `async fn` owns: these stop any poll but the first. */
+	struct steps first_poll;
 };
 
 /* Each function that applies a term gives false, and sets the fault, if it cannot. */
@@ -456,12 +458,36 @@ static struct operand operand_of_argument(struct value_scope *scope, size_t numb
 	return operand;
 }
 
+/* Its bits stay in the future, but what it owns may have been freed by the second poll. */
+static void enter_captured(struct operand *operand, const char *name)
+{
+	struct variants states CLEANUP_IN_PLACE(variants_free) = {0};
+	struct value *value = &operand->value;
+	struct member member;
+	uint64_t spare_tag;
+
+	if (!value_unwrap(value) || !value_unwrap(value) || !list_variants(&value->type, &states) ||
+	    !find_member(value->place->info, &states.list.items->member.type, name, &member)) {
+		value->is_dropped = true;
+		return;
+	}
+	if (*type_name(&member.type) != '&') {
+		operand->first_poll = value_tag(value, &states, &spare_tag);
+		steps_stop_unless_zero(&operand->first_poll, (struct stop){READ_NOTHING, 0});
+	}
+	value_enter_member(value, &member);
+	value->is_behind_pointer = false;
+}
+
 static struct operand operand_of_variable(struct value_scope *scope, struct variable *variable)
 {
-	struct operand operand = operand_at(scope, type_of(&variable->entry),
-					    variable_location(&scope->place, &variable->entry));
+	Dwarf_Die *entry = variable->future.addr ? &variable->future : &variable->entry;
+	struct operand operand =
+		operand_at(scope, type_of(entry), variable_location(&scope->place, entry));
 
-	operand.value.is_dropped = !operand.value.type.addr;
+	operand.value.is_dropped = !operand.value.type.addr || scope->is_inlined_poll;
+	if (variable->future.addr)
+		enter_captured(&operand, variable->name);
 	return operand;
 }
 
@@ -498,9 +524,6 @@ static bool fail_unknown_name(struct compiler *compiler, const char *name)
 
 	char *advice CLEANUP(free) =
 		list ? format_string("it has %s", list)
-		: scope->is_polled
-			? copy_string(
-				  "a poll of an async fn has no parameters; time a function that it calls, or put #[measure] on it with a label")
 		: scope->has_all_names
 			? copy_string("it has none with a name; arg0 is the first register")
 			: copy_string(
@@ -619,10 +642,17 @@ static bool finish(struct compiler *compiler, struct operand *operand,
 				     ? steps_of_pair(&plan->value.steps, &plan->length)
 				     : plan->value.steps;
 
-	plan->value.steps = operand->value.guards;
+	plan->value.steps = (struct steps){0};
+	if (operand->value.is_behind_pointer || plan->value.form >= VALUE_C_STRING)
+		plan->value.steps = operand->first_poll;
+	steps_append(&plan->value.steps, &operand->value.guards);
 	steps_append(&plan->value.steps, &steps);
 	plan->value.notation.options = operand->value.options;
 	plan->value.notation.may_be_none = operand->value.may_be_none;
+	if (operand->value.is_dropped && compiler->scope->is_inlined_poll)
+		return FAULT(compiler, FAULT_IS_DROPPED,
+			     "use --cargo, which keeps it out of line, or put #[measure] on it with a label",
+			     "%s was inlined, so its parameters may lie anywhere as a poll begins", title);
 	if (operand->value.is_dropped)
 		return FAULT(compiler, FAULT_IS_DROPPED,
 			     "use another value, or a build that is less optimised",

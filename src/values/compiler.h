@@ -29,7 +29,8 @@ struct value_scope {
 	VEC(struct plain_parameter) parameters;
 	/* Else a name may be missing for want of debug information. */
 	bool has_all_names;
-	bool is_polled;
+	/* The compiler may not yet have written its future. */
+	bool is_inlined_poll;
 	/* With no `addr` if the debug information does not have it. */
 	Dwarf_Die function;
 	enum { NO_RESULT, RESULT_IS_RETURNED, RESULT_OF_RUST, RESULT_OF_KERNEL } result;

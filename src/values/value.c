@@ -38,6 +38,7 @@ void value_move_to(struct value *value, struct steps address, Dwarf_Die type)
 	value->type = type;
 	value->at = location_of(piece_in_memory(address, UINT64_MAX));
 	value->dimension = value->bit_count = 0;
+	value->is_behind_pointer = true;
 }
 
 static struct steps read_tag(struct value *value, const struct variants *variants)

@@ -30,6 +30,8 @@ struct value {
 	/* How many Options it lies in, since the last field. */
 	uint8_t options;
 	bool may_be_none;
+	/* A pointer has been followed to it. */
+	bool is_behind_pointer;
 	/* Some of it that is needed was not to be had. */
 	bool is_dropped;
 };

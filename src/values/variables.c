@@ -4,7 +4,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/text.h"
 #include "core/machine.h"
+#include "values/types.h"
 
 enum { WORD_BYTES = 8, MAX_DEPTH = 4, MOST_VARIABLES = 1024 };
 
@@ -47,6 +49,34 @@ void list_parameters(Dwarf_Die *function, variables *list)
 	if (dwarf_formref_die(dwarf_attr(function, DW_AT_abstract_origin, &reference), &origin))
 		add_parameters(&origin, list, 0);
 	add_parameters(function, list, 0);
+}
+
+static Dwarf_Die first_parameter(Dwarf_Die *function)
+{
+	FOR_EACH_CHILD (child, function)
+		if (dwarf_tag(&child) == DW_TAG_formal_parameter)
+			return child;
+	return (Dwarf_Die){0};
+}
+
+/* A future that has not been polled holds them, and nothing else. */
+void list_captured_parameters(Dwarf_Die *function, variables *list)
+{
+	struct variants states CLEANUP_IN_PLACE(variants_free) = {0};
+	member_list pinned CLEANUP_VEC = {0};
+	Dwarf_Die future = first_parameter(function);
+	Dwarf_Die type = type_of(&future);
+
+	if (text_after(dwarf_diename(function) ?: "", "{async_fn#"))
+		list_members(&type, &pinned);
+	if (pinned.count != 1)
+		return;
+	type = type_of(&pinned.items->type);
+	/* Its context is not the function's. */
+	list->count = 0;
+	FOR_EACH_CHILD (member, list_variants(&type, &states) ? &states.list.items->member.type : NULL)
+		if (dwarf_diename(&member) && list->count < MOST_VARIABLES)
+			*VEC_ADD(*list) = (struct variable){dwarf_diename(&member), member, future};
 }
 
 static void add_variables(const struct code_place *place, const struct debug_unit *unit,

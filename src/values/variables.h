@@ -23,10 +23,14 @@ void code_place_free(struct code_place *place);
 typedef VEC(struct variable {
 	const char *name;
 	Dwarf_Die entry;
+	/* A parameter of an `async fn` is a member of the future that this parameter points at. */
+	Dwarf_Die future;
 }) variables;
 
 /* Of a function or of an inlined copy, in their order, with those that the compiler dropped. */
 void list_parameters(Dwarf_Die *function, variables *list);
+/* If it is the body of an `async fn`, adds the parameters of that. */
+void list_captured_parameters(Dwarf_Die *function, variables *list);
 /* All that are in scope, with local ones, the innermost first. */
 void list_variables_at(const struct code_place *place, variables *list);
 

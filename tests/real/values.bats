@@ -41,6 +41,13 @@ SOURCES=$ROOT/tests/targets
 	expect_error 1 'depends on #[repr(C)]' -f packed --by result.0 -- ./pairs
 }
 
+@test "a poll has the parameters of its async fn, but none that may have been freed" {
+	rustc --edition 2021 -g -O "$SOURCES/polls.rs"
+	ENGINE=kernel expect_table_of_values polls ./polls
+	rustc --edition 2021 -g "$SOURCES/polls.rs"
+	ENGINE=inproc expect_table_of_values polls ./polls
+}
+
 @test "the polls of an async fn are timed in a program whose std is a library" {
 	rustc --edition 2021 -O -Cprefer-dynamic -Crpath "$SOURCES/polls.rs"
 	expect_unharmed trace -f polls::borrowed -- ./polls
