@@ -242,7 +242,7 @@ static bool read_array(struct value *value, struct sequence *sequence)
 	return true;
 }
 
-bool value_as_sequence(struct value *value, struct sequence *sequence)
+static bool read_own_sequence(struct value *value, struct sequence *sequence)
 {
 	struct value inner = *value;
 
@@ -257,6 +257,50 @@ bool value_as_sequence(struct value *value, struct sequence *sequence)
 	       read_rust_vector(value, sequence) || read_cpp_vector(value, sequence) ||
 	       (is_of_rust(&value->type) && read_fat_pointer(value, sequence)) ||
 	       read_view(value, sequence);
+}
+
+static struct steps either(struct steps choice, const struct steps *chosen, const struct steps *otherwise)
+{
+	if (memcmp(chosen, otherwise, sizeof(*chosen)) == 0)
+		return *chosen;
+	steps_choose(&choice, chosen, otherwise);
+	return choice;
+}
+
+/* Its first variant borrows a sequence, and its second owns the like. */
+static bool read_cow(struct value *value, struct sequence *sequence)
+{
+	struct variants variants CLEANUP_IN_PLACE(variants_free) = {0};
+	struct sequence kinds[2];
+	uint64_t spare_tag;
+
+	if (!text_after(type_name(&value->type), "Cow<") || !list_variants(&value->type, &variants) ||
+	    variants.list.count != COUNT_OF(kinds))
+		return false;
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		struct value inner = *value;
+
+		value_enter_member(&inner, &variants.list.items[i].member);
+		for (int layers = 0; !read_own_sequence(&inner, &kinds[i]); layers++)
+			if (layers == MOST_LAYERS || !value_unwrap(&inner))
+				return false;
+		value->is_dropped |= inner.is_dropped;
+	}
+
+	struct value whole = *value;
+	struct steps is_owned = value_tag(&whole, &variants, &spare_tag);
+
+	steps_join_constant(&is_owned, STEP_XOR, variants.list.items->has_tag ? variants.list.items->tag : spare_tag);
+	*sequence = kinds[0];
+	sequence->address = either(is_owned, &kinds[1].address, &kinds[0].address);
+	sequence->count = either(is_owned, &kinds[1].count, &kinds[0].count);
+	value->is_dropped |= whole.is_dropped && memcmp(kinds, kinds + 1, offsetof(struct sequence, element)) != 0;
+	return true;
+}
+
+bool value_as_sequence(struct value *value, struct sequence *sequence)
+{
+	return read_cow(value, sequence) || read_own_sequence(value, sequence);
 }
 
 static bool enter_rust_option(struct value *value, struct stop stop)

@@ -1,4 +1,5 @@
 //! Functions with arguments and results of the types that Rust programs pass around.
+use std::borrow::Cow;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -29,6 +30,7 @@ pub struct Request {
     pub command: Box<Command>,
     pub file: PathBuf,
     pub shared: Rc<str>,
+    pub host: Cow<'static, str>,
     pub pair: (char, i128),
 }
 
@@ -74,6 +76,7 @@ fn request(first: bool) -> Request {
         command: Box::new(if first { set } else { black_box([Command::Quit, Command::Get(1)]).into_iter().next().unwrap() }),
         file: "/etc/motd".into(),
         shared: "both".into(),
+        host: if first { "here".into() } else { String::from("there").into() },
         pair: ('é', -(1 << 70)),
     }
 }
