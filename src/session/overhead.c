@@ -13,6 +13,8 @@
 #define WARNING_SHARE 0.05
 /* For the kernel engine on a running process, since one option takes that cost away. */
 #define AVOIDABLE_SHARE 0.01
+/* An estimate above this is more likely too high than true. */
+#define MOST_LIKELY_SHARE 0.9
 #define FIRST_PERIOD_NS (100 * NS_PER_MS)
 #define LONGEST_PERIOD_NS NS_PER_SECOND
 /* Less than this is no burden, however short the run. */
@@ -214,12 +216,17 @@ static void warn(struct overhead_watch *watch, const blame_list *blames, double 
 				grouped_digits(blame->calls).text,
 				duration_text(blame->cost_ns / (double)blame->calls).text);
 	}
+
+	/* The program's own work may run while a hit waits for the clock, and so hide its cost. */
+	char *share CLEANUP(free) =
+		cost_ns > MOST_LIKELY_SHARE * time_ns
+			? copy_string("most")
+			: format_string("about %.*f%%", cost_ns < time_ns / 100 ? 2 : 0, 100 * cost_ns / time_ns);
+
 	watch->has_warned = true;
-	warn_with_figures(
-		watch->target->messages, 0,
-		"the timing costs the target about %.*f%% of its time, above all in %s; %s",
-		cost_ns < time_ns / 100 ? 2 : 0, MIN(100 * cost_ns / time_ns, 99), names,
-		cheaper_way(watch, blames->items));
+	warn_with_figures(watch->target->messages, 0,
+			  "the timing costs the target %s of its time, above all in %s; %s", share, names,
+			  cheaper_way(watch, blames->items));
 }
 
 /* A span that tail-calls a shed one would never see its calls end. */

@@ -60,12 +60,14 @@ GATE='until [ -e gate ]; do sleep 0.01; done'
 }
 
 is_cost_true() {
-	local TIMEFORMAT=%U plain traced said
+	local TIMEFORMAT=%U plain traced said each
 	plain=$({ time ./quick </dev/null; } 2>&1)
 	traced=$({ time "$RUST_PERF" --engine inproc -f work -o out.txt -- ./quick </dev/null 2>log; } 2>&1)
-	said=$(grep -o 'about [0-9]*%' log | tail -1 | tr -dc 0-9)
-	echo "it said $said% of $traced s, and untraced that takes $plain s"
-	jq -en "$traced > 2 * $plain and (100 - 100 * $plain / $traced - $said | fabs) < 15"
+	said=$(grep -oE 'target (about [0-9]+|most)' log | tail -1 | sed 's/.* //')
+	each=$(grep -oE 'calls at [0-9]+ ns' log | tail -1 | tr -dc 0-9)
+	echo "it said $said of $traced s, at $each ns a call, and untraced that takes $plain s"
+	jq -en --arg said "$said" "$traced > 2 * $plain and if \$said == \"most\" then $each / 100 > 0.75 * $traced
+		else (100 - 100 * $plain / $traced - (\$said | tonumber) | fabs) < 15 end"
 }
 
 # Emulation has other costs. On a busy machine the target's own time is known only roughly.

@@ -7,7 +7,7 @@ HOT=$TARGETS/hot
 
 @test "a cost above 5% is warned of at once, with the spans to blame" {
 	start hot.log "$RUST_PERF" --engine "$ENGINE" -f tiny -f rare -o out.txt -- "$HOT" "$SCRATCH/gate"
-	eventually grep -q "costs the target about" hot.log
+	eventually grep -q "costs the target" hot.log
 	kill "$PID"
 	wait "$PID"
 	touch gate
