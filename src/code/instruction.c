@@ -420,10 +420,18 @@ static uint32_t x86_bit_of(const ZydisDecodedOperand *operand)
 	return number == NO_REGISTER ? 0 : 1U << number;
 }
 
+static uint16_t x86_vector_bit_of(const ZydisDecodedOperand *operand)
+{
+	return operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->reg.value >= ZYDIS_REGISTER_XMM0 &&
+			       operand->reg.value <= ZYDIS_REGISTER_XMM15
+		       ? (uint16_t)(1U << (operand->reg.value - ZYDIS_REGISTER_XMM0))
+		       : 0;
+}
+
 static struct register_effect x86_register_effect(const unsigned char *bytes, size_t length)
 {
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-	struct register_effect effect = {0, NO_REGISTER, -1, 0};
+	struct register_effect effect = {.source = NO_REGISTER, .constant = -1};
 	ZydisDecodedInstruction decoded;
 	ZydisDecoder decoder;
 
@@ -433,14 +441,22 @@ static struct register_effect x86_register_effect(const unsigned char *bytes, si
 	    (decoded.mnemonic == ZYDIS_MNEMONIC_POP && !is_register(operands, ZYDIS_REGISTER_RAX)))
 		return effect;
 	for (size_t i = 0; i < decoded.operand_count; i++) {
-		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
+		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) {
 			effect.written |= x86_bit_of(&operands[i]);
-		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_READ)
+			effect.vectors_written |= x86_vector_bit_of(&operands[i]);
+		}
+		if (operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_READ) {
 			effect.read |= x86_bit_of(&operands[i]);
+			effect.vectors_read |= x86_vector_bit_of(&operands[i]);
+		}
 		if (operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY &&
 		    x86_register_of(operands[i].mem.base) != NO_REGISTER)
 			effect.read |= 1U << x86_register_of(operands[i].mem.base) % 32;
 	}
+	/* One that is only cleared, or only partly written, tells nothing. */
+	if (decoded.meta.category == ZYDIS_CATEGORY_CONVERT || decoded.meta.category == ZYDIS_CATEGORY_LOGICAL_FP ||
+	    decoded.meta.category == ZYDIS_CATEGORY_LOGICAL)
+		effect.vectors_read &= (uint16_t)~effect.vectors_written;
 	/* musl clears %eax, and then puts a system call's number in %al. */
 	if (decoded.operand_count < 2 ||
 	    (operands->size < 32 && !is_register(operands, ZYDIS_REGISTER_AL)))
@@ -492,7 +508,7 @@ struct register_effect register_effect_of(int machine, const unsigned char *byte
 		machine == EM_X86_64 ? (2U << X86_RDI) - (1U << X86_R11) : 0x7ffff;
 
 	if (instruction->flow == FLOW_CALL)
-		return (struct register_effect){of_callee, NO_REGISTER, -1, 0};
+		return (struct register_effect){of_callee, NO_REGISTER, .constant = -1};
 	return machine == EM_X86_64 ? x86_register_effect(bytes, instruction->length)
 				    : arm64_register_effect(arm64_word(bytes));
 }

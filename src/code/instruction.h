@@ -81,6 +81,9 @@ struct register_effect {
 	int64_t constant;
 	/* A bit for each that it uses. On arm64, for each that it seems to name. */
 	uint32_t read;
+	/* The same for the first vector registers, on x86-64. */
+	uint16_t vectors_written;
+	uint16_t vectors_read;
 };
 
 struct register_effect register_effect_of(int machine, const unsigned char *bytes,

@@ -11,7 +11,7 @@
 #include "plan/system_call_parameters.h"
 #include "values/results.h"
 
-enum { BYTES_AFTER_A_CALL = 96 };
+enum { BYTES_AFTER_A_CALL = 96, FIRST_VECTOR_BIT = 32 };
 
 void action_scope_free(struct action_scope *opened)
 {
@@ -42,20 +42,25 @@ void system_call_scope_open(struct action_scope *opened, const struct span *span
 		list_system_call_parameters(strchr(span->id, ':') + 1, &opened->scope);
 }
 
+static uint64_t bit_of_register(unsigned number)
+{
+	return 1ULL << (number < FIRST_VECTOR_REGISTER ? number : number - FIRST_VECTOR_REGISTER + FIRST_VECTOR_BIT) % 64;
+}
+
 /* A bit for each that the code behind a call reads before it writes there. */
-static uint32_t registers_read_after(struct code_map *map, uint64_t address)
+static uint64_t registers_read_after(struct code_map *map, uint64_t address)
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
-	uint32_t written = 0;
-	uint32_t read = 0;
+	uint64_t written = 0;
+	uint64_t read = 0;
 
 	code_map_decode(map, (struct code_part){address, address + BYTES_AFTER_A_CALL}, &listing);
 	VEC_FOR (at, listing.code) {
 		struct register_effect effect = register_effect_of(
 			NATIVE_MACHINE, listing_bytes(&listing, at->address), at);
 
-		read |= effect.read & ~written;
-		written |= effect.written;
+		read |= (effect.read | (uint64_t)effect.vectors_read << FIRST_VECTOR_BIT) & ~written;
+		written |= effect.written | (uint64_t)effect.vectors_written << FIRST_VECTOR_BIT;
 		if (!falls_through(at) || at->flow == FLOW_CALL)
 			break;
 	}
@@ -90,11 +95,11 @@ static bool callers_read(struct hooked_file *file, direct_calls *calls, uint64_t
 	for (const struct piece *piece = result->pieces; piece < result->pieces + result->count;
 	     piece++)
 		if (piece->kind == PIECE_IS_NUMBER)
-			unread |= 1ULL << MIN(piece->steps.items->detail, 63);
+			unread |= bit_of_register(piece->steps.items->detail);
 	for (size_t i = VEC_INDEX(*calls, callee, function);
 	     unread && i < calls->count && calls->items[i].callee == function; i++)
 		unread &=
-			~(uint64_t)registers_read_after(&file->map, calls->items[i].return_address);
+			~registers_read_after(&file->map, calls->items[i].return_address);
 	return !unread;
 }
 
@@ -110,7 +115,7 @@ static void describe_result(struct value_scope *scope, struct hooked_file *file,
 		scope->result = RESULT_OF_RUST;
 
 	bool is_doubtful =
-		scope->result == RESULT_OF_RUST && may_be_no_pair(scope->place.info, type);
+		scope->result == RESULT_OF_RUST && may_lie_elsewhere(scope->place.info, type);
 
 	if (!type.addr || !(is_doubtful || may_lack_result(&scope->function, raw)))
 		return;

@@ -1,6 +1,6 @@
 /*
- * C and C++ follow the machine's ABI. Rust returns one or two scalars in a register each, any other
- * value of up to 8 bytes packed in one, and the rest in memory.
+ * C and C++ follow the machine's ABI. Rust returns what it takes for one or two scalars in a
+ * register each, any other value of up to 8 bytes packed in one, and the rest in memory.
  */
 #include "values/results.h"
 
@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "core/machine.h"
+#include "values/rust_scalars.h"
 
 enum { WORD_BYTES = 8, MOST_BYTES = 32, MOST_FLOATS = 4, MOST_VISITS = 256 };
 
@@ -25,8 +26,6 @@ struct layout {
 	struct scalar scalars[MOST_BYTES];
 	size_t count;
 	int visits;
-	/* It has an array, or different scalars in one place. */
-	bool is_mixed;
 	/* A C++ class that cannot be copied by its bytes, or a packed one. */
 	bool needs_memory;
 	bool is_unknown;
@@ -100,8 +99,6 @@ static void add_scalar(struct layout *layout, uint64_t offset, struct scalar sca
 	layout->count += !known->size_bytes;
 	layout->needs_memory |= offset % scalar.size_bytes != 0;
 	layout->is_unknown |= scalar.is_float && scalar.size_bytes > WORD_BYTES;
-	layout->is_mixed |= known->size_bytes && (known->size_bytes != scalar.size_bytes ||
-						  known->is_float != scalar.is_float);
 	*known = (struct scalar){scalar.size_bytes,
 				 scalar.is_float && (!known->size_bytes || known->is_float)};
 }
@@ -115,12 +112,12 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 
 	uint64_t size_bytes = type_bytes(&type);
 	Dwarf_Die element = type_of(&type);
+	size_t filled = 0;
 
 	layout->is_unknown |= ++layout->visits > MOST_VISITS;
 	if (layout->is_unknown || size_bytes == 0 || offset >= MOST_BYTES)
 		return;
 	if (dwarf_tag(&type) == DW_TAG_array_type) {
-		layout->is_mixed = true;
 		layout->is_unknown |= dwarf_hasattr(&type, DW_AT_GNU_vector);
 		for (uint64_t at = 0; at < size_bytes && offset + at < MOST_BYTES;
 		     at += type_bytes(&element) ?: size_bytes)
@@ -135,7 +132,9 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 	layout->needs_memory |=
 		is_record(&type) && !is_of_rust(&type) && is_passed_by_address(&type);
 	list_members(&type, &members);
-	layout->has_newtype |= members.count == 1 && is_own_struct(layout->info, type);
+	VEC_FOR (member, members)
+		filled += type_bytes(&member->type) > 0;
+	layout->has_newtype |= filled == 1 && is_own_struct(layout->info, type);
 	if (list_variants(&type, &variants))
 		*VEC_ADD(members) = variants.tag;
 	VEC_FOR (variant, variants.list)
@@ -231,10 +230,10 @@ struct location result_location(struct debug_info *info, Dwarf_Die type, bool is
 	add_type(&layout, type, 0);
 	if (layout.is_unknown || layout.count == 0)
 		return (struct location){0};
-	if (layout.scalars->size_bytes == 2 * WORD_BYTES && size_bytes == 2 * WORD_BYTES)
+	if (layout.scalars->size_bytes == 2 * WORD_BYTES && size_bytes == 2 * WORD_BYTES &&
+	    (!is_of_rust || is_rust_scalars(type)))
 		return words_in_registers(&layout, size_bytes, false);
-	if (is_of_rust && size_bytes <= 2 * WORD_BYTES && layout.count <= 2 && !layout.is_mixed &&
-	    !layout.needs_memory)
+	if (is_of_rust && size_bytes <= 2 * WORD_BYTES && is_rust_scalars(type))
 		return scalars_in_registers(&layout);
 	if (is_of_rust)
 		return size_bytes <= WORD_BYTES ? words_in_registers(&layout, size_bytes, false)
@@ -247,18 +246,18 @@ struct location result_location(struct debug_info *info, Dwarf_Die type, bool is
 		       : words_in_registers(&layout, size_bytes, !IS_ARM64);
 }
 
-bool may_be_no_pair(struct debug_info *info, Dwarf_Die type)
+bool may_lie_elsewhere(struct debug_info *info, Dwarf_Die type)
 {
 	struct layout layout = {.info = info};
 	uint64_t size_bytes = type_bytes(&type);
 
-	if (size_bytes > 2 * WORD_BYTES)
+	if (size_bytes > 2 * WORD_BYTES || !is_rust_scalars(type))
 		return false;
 	add_type(&layout, type, 0);
-	for (uint64_t at = 0; at < MOST_BYTES; at++)
-		layout.is_mixed |= layout.scalars[at].is_float;
-	return layout.count == 2 && !layout.is_mixed &&
-	       (layout.has_newtype || (size_bytes <= WORD_BYTES && is_own_struct(info, type)));
+	/* An integer is in the same register when it is packed. */
+	if (layout.count == 1 && !layout.scalars->is_float && size_bytes <= WORD_BYTES)
+		return false;
+	return layout.has_newtype || (size_bytes <= WORD_BYTES && is_own_struct(info, type));
 }
 
 bool may_lack_result(Dwarf_Die *function, const char *symbol)
