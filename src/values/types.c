@@ -283,32 +283,68 @@ Dwarf_Die type_argument(Dwarf_Die *type)
 	return (Dwarf_Die){0};
 }
 
-static void add_variants(Dwarf_Die *part, struct variants *variants)
+static Dwarf_Die variant_part_of(Dwarf_Die *type)
 {
-	Dwarf_Attribute reference;
-	Dwarf_Die tag;
+	FOR_EACH_CHILD (child, is_record(type) ? type : NULL)
+		if (dwarf_tag(&child) == DW_TAG_variant_part)
+			return child;
+	return (Dwarf_Die){0};
+}
 
-	if (dwarf_formref_die(dwarf_attr(part, DW_AT_discr, &reference), &tag))
-		read_member(&tag, &variants->tag);
-	FOR_EACH_CHILD (child, part) {
-		struct variant variant = {
-			.has_tag = dwarf_hasattr(&child, DW_AT_discr_value),
-			.tag = low_bits(entry_number(&child, DW_AT_discr_value),
-					8 * (uint32_t)type_bytes(&variants->tag.type), false)};
-		Dwarf_Die member;
+static bool read_variant(Dwarf_Die *entry, struct member *member)
+{
+	Dwarf_Die child;
 
-		if (dwarf_tag(&child) == DW_TAG_variant && dwarf_child(&child, &member) == 0 &&
-		    read_member(&member, &variant.member) && variant.member.name)
-			*VEC_ADD(variants->list) = variant;
-	}
+	return dwarf_tag(entry) == DW_TAG_variant && dwarf_child(entry, &child) == 0 &&
+	       read_member(&child, member) && member->name;
+}
+
+/* Whether it can have no value, as Infallible. rustc gives such a variant a tag that another has. */
+static bool is_uninhabited(Dwarf_Die *type, int *visits)
+{
+	member_list members CLEANUP_VEC = {0};
+	Dwarf_Die part = variant_part_of(type);
+	struct member variant;
+
+	if (++*visits > MOST_VISITS || tag_of(type) == DW_TAG_union_type)
+		return false;
+	FOR_EACH_CHILD (child, part.addr ? &part : NULL)
+		if (read_variant(&child, &variant) && !is_uninhabited(&variant.type, visits))
+			return false;
+	list_members(type, &members);
+	VEC_FOR (member, members)
+		if (type_bytes(&member->type) == 0 && is_uninhabited(&member->type, visits))
+			return true;
+	return part.addr || strcmp(type_name(type), "!") == 0;
+}
+
+/* LLVM writes a negative one in as few bytes as it needs. */
+static uint64_t tag_of_variant(Dwarf_Die *entry, Dwarf_Die *tag_type)
+{
+	Dwarf_Sword number = (Dwarf_Sword)entry_number(entry, DW_AT_discr_value);
+	Dwarf_Attribute attribute;
+
+	if (tag_type->addr && entry_number(tag_type, DW_AT_encoding) == DW_ATE_signed)
+		dwarf_formsdata(dwarf_attr(entry, DW_AT_discr_value, &attribute), &number);
+	return low_bits((uint64_t)number, 8 * (uint32_t)type_bytes(tag_type), false);
 }
 
 bool list_variants(Dwarf_Die *type, struct variants *variants)
 {
+	Dwarf_Die part = variant_part_of(type);
+	Dwarf_Attribute reference;
+	Dwarf_Die tag;
+
 	*variants = (struct variants){0};
-	FOR_EACH_CHILD (child, is_record(type) ? type : NULL)
-		if (dwarf_tag(&child) == DW_TAG_variant_part && variants->list.count == 0)
-			add_variants(&child, variants);
+	if (part.addr && dwarf_formref_die(dwarf_attr(&part, DW_AT_discr, &reference), &tag))
+		read_member(&tag, &variants->tag);
+	FOR_EACH_CHILD (child, part.addr ? &part : NULL) {
+		struct variant variant = {.has_tag = dwarf_hasattr(&child, DW_AT_discr_value),
+					  .tag = tag_of_variant(&child, &variants->tag.type)};
+
+		if (read_variant(&child, &variant.member) && !is_uninhabited(&variant.member.type, &(int){0}))
+			*VEC_ADD(variants->list) = variant;
+	}
 	return variants->list.count > 0;
 }
 
