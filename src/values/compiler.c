@@ -128,6 +128,11 @@ static bool read_operand_fully(struct compiler *compiler, struct operand *operan
 		     compiler->scope->title);
 }
 
+static bool is_unread_array(struct operand *operand)
+{
+	return !operand->is_read && operand->value.type.addr && dwarf_tag(&operand->value.type) == DW_TAG_array_type;
+}
+
 /* A pointer counts as its address here, and an array too. */
 static bool read_number(struct compiler *compiler, struct operand *operand)
 {
@@ -136,6 +141,8 @@ static bool read_number(struct compiler *compiler, struct operand *operand)
 
 	if (!operand->is_read && is_pointer(&value->type) && !is_reference(&value->type))
 		set_plan(operand, plan_plain_reading(value, TYPE_POINTER));
+	if (is_unread_array(operand))
+		set_number(operand, value_address(value), LABEL_UNSIGNED);
 	if (!read_operand_fully(compiler, operand))
 		return false;
 	if (plan->value.form == VALUE_WIDE) {
@@ -256,7 +263,7 @@ static bool apply_index(struct compiler *compiler, struct operand *operand, uint
 	struct value *value = &operand->value;
 	struct debug_info *info = value->place->info;
 	Dwarf_Die element = complete_type(info, type_of(&value->type));
-	bool is_array = value->type.addr && dwarf_tag(&value->type) == DW_TAG_array_type;
+	bool is_array = is_unread_array(operand);
 	struct dimension dimension =
 		array_dimension(is_array ? &value->type : NULL, value->dimension);
 	struct sequence sequence;
@@ -267,7 +274,7 @@ static bool apply_index(struct compiler *compiler, struct operand *operand, uint
 		return true;
 	}
 	if (!operand->is_read && type_bytes(&element) &&
-	    (is_array ? dimension.length > index || !is_of_rust(&element)
+	    (is_array ? dimension.length > index || (dimension.length <= 1 && !is_of_rust(&element))
 		      : is_pointer(&value->type) && !is_reference(&value->type))) {
 		if (!is_array)
 			value_unwrap(value);
@@ -330,6 +337,8 @@ static bool apply_text(struct compiler *compiler, struct operand *operand)
 
 	if (is_raw && !operand->is_read)
 		set_plan(operand, plan_plain_reading(&operand->value, TYPE_C_STRING));
+	if (is_unread_array(operand) && array_dimension(&operand->value.type, 0).length <= 1)
+		read_number(compiler, operand);
 	if (!read_operand_fully(compiler, operand))
 		return false;
 	if (operand->is_read && operand->plan.value.form >= VALUE_FILE) {

@@ -170,26 +170,43 @@ static struct steps word_at(struct value *value, int64_t offset)
 	return steps;
 }
 
+static bool read_described_string(struct value *value, struct sequence *sequence)
+{
+	struct value pointer = *value;
+	struct value length = *value;
+
+	if (!enter(&pointer, NAMES("_M_dataplus")) || !enter(&pointer, NAMES("_M_p")) ||
+	    !enter(&length, NAMES("_M_string_length")))
+		return false;
+	*sequence = (struct sequence){read_word(value, &pointer), .count = read_word(value, &length)};
+	return true;
+}
+
 /* clang leaves its members to the library's own debug information, but each ABI is fixed. */
 static bool read_cpp_string(struct value *value, struct sequence *sequence)
 {
+	const char *name = type_name(&value->type);
 	Dwarf_Die scope;
 
-	if (!text_after(type_name(&value->type), "basic_string<char,") ||
+	if (!text_after(name, "basic_string<char,") ||
 	    !debug_info_scope_of(value->place->info, &value->type, &scope))
 		return false;
+	/* Another allocator may take room in it. */
+	if (!strstr(name, "::allocator<char>"))
+		return read_described_string(value, sequence);
 	*sequence = (struct sequence){0};
 	if (strcmp(type_name(&scope), "__1") == 0) {
 		read_libcxx_string(value, sequence);
 		return true;
 	}
-	sequence->address = word_at(value, 0);
 	if (strcmp(type_name(&scope), "__cxx11") == 0) {
-		sequence->count = word_at(value, WORD_BYTES);
+		*sequence = (struct sequence){word_at(value, 0), .count = word_at(value, WORD_BYTES)};
 		return true;
 	}
+	if (strcmp(type_name(&scope), "std") != 0)
+		return false;
 	/* Before C++11 the length lay in front of the text. */
-	sequence->count = sequence->address;
+	sequence->address = sequence->count = word_at(value, 0);
 	steps_offset(&sequence->count, -3 * WORD_BYTES);
 	steps_load(&sequence->count, WORD_BYTES, false);
 	return true;
@@ -230,14 +247,13 @@ static bool read_array(struct value *value, struct sequence *sequence)
 	/* One at the end of a struct may have no length, or a mere 1. */
 	struct dimension dimension = array_dimension(&value->type, value->dimension);
 	uint64_t length = dimension.length;
-	bool is_text = is_character(&element) && !is_of_rust(&element);
+	bool is_text = strcmp(type_name(&element), "char") == 0 && !is_of_rust(&element);
 
-	if (!dimension.is_last)
+	if (!dimension.is_last || (length == 0 && !is_text && !is_of_rust(&element)))
 		return false;
-	*sequence =
-		(struct sequence){value_address(value),
-				  steps_of_constant(is_text && length <= 1 ? UINT32_MAX : length),
-				  .is_padded = is_text && strcmp(type_name(&element), "char") == 0};
+	*sequence = (struct sequence){value_address(value),
+				      steps_of_constant(is_text && length <= 1 ? UINT32_MAX : length),
+				      .is_padded = is_text};
 	set_element(sequence, element);
 	return true;
 }
