@@ -18,6 +18,8 @@
 #define RELOCATION_OF_CALL R_X86_64_JUMP_SLOT
 #define RELOCATION_OF_ADDRESS R_X86_64_GLOB_DAT
 
+#define DWARF_STACK_POINTER 7
+#define DWARF_FRAME_POINTER 6
 #define LAST_SAVED_REGISTER X86_RDI
 #define FIRST_ARGUMENTS X86_RDI, X86_RSI, X86_RDX
 #define FUNCTION_ARGUMENTS FIRST_ARGUMENTS, X86_RCX, X86_R8
@@ -105,6 +107,8 @@ SHARED void prefetch_for_writing(const void *place)
 #define SLOW_PATH __attribute__((noinline))
 #define RELOCATION_OF_CALL R_AARCH64_JUMP_SLOT
 #define RELOCATION_OF_ADDRESS R_AARCH64_GLOB_DAT
+#define DWARF_STACK_POINTER 31
+#define DWARF_FRAME_POINTER 29
 #define LAST_SAVED_REGISTER ARM64_X30
 #define FIRST_ARGUMENTS 0, 1, 2
 #define FUNCTION_ARGUMENTS FIRST_ARGUMENTS, 3, 4
@@ -189,10 +193,3 @@ SHARED uint64_t read_ticks(void)
 #define VDSO_CLOCK_SYMBOL "__kernel_clock_gettime"
 
 #endif
-
-SHARED uint64_t system_call_argument(const uint64_t *registers, size_t index)
-{
-	static const uint8_t numbers[] = {SYSTEM_CALL_ARGUMENTS};
-
-	return registers[numbers[index]];
-}

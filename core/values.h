@@ -340,11 +340,13 @@ SHARED uint32_t labelled_series(struct hit *hit, const struct site_spec *site, u
 	return number < MAX_LABELS ? SERIES_LABEL + number : SERIES_OTHER + span;
 }
 
-/* A text is known by its hash, so one that is cut could pass for another. `label` is room to work in. */
+/* A text is known by its hash, so one that is cut could pass for another. `label` is room to work
+ * in. */
 SHARED bool read_key_value(struct hit *hit, const struct site_spec *site, uint64_t *key,
 			   struct label *label)
 {
-	if (hit_read_value(hit, site, VALUE_OF_KEY, label) != READ_OK || label->kind == LABEL_CUT_TEXT)
+	if (hit_read_value(hit, site, VALUE_OF_KEY, label) != READ_OK ||
+	    label->kind == LABEL_CUT_TEXT)
 		return false;
 	label->notation = 0;
 	*key = label->length == sizeof(*key) && label->kind < LABEL_ABSENT ? label->words[0]

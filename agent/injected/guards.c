@@ -105,7 +105,8 @@ static void before_restriction(const uint64_t *registers)
 	int number = (int)registers[SYSCALL_NUMBER_REGISTER];
 	uint64_t second = system_call_argument(registers, 1);
 	uint64_t filter = system_call_argument(registers, 2);
-	enum restriction restriction = restriction_of(number, system_call_argument(registers, 0), second);
+	enum restriction restriction =
+		restriction_of(number, system_call_argument(registers, 0), second);
 
 	/* libseccomp passes no filter to learn which flags the kernel knows. */
 	if (!restriction || (restriction == ADDS_FILTER && !filter))
@@ -160,8 +161,8 @@ static void before_exec(const uint64_t *registers)
 	/* A search of the PATH tries many names. */
 	if (!runtime.shared->follows_execs ||
 	    ((int)registers[SYSCALL_NUMBER_REGISTER] == SYS_execve &&
-	     safe_syscall(SYS_faccessat, AT_FDCWD, (long)system_call_argument(registers, 0), F_OK, 0, 0) ==
-		     -ENOENT))
+	     safe_syscall(SYS_faccessat, AT_FDCWD, (long)system_call_argument(registers, 0), F_OK,
+			  0, 0) == -ENOENT))
 		return;
 
 	long tid = safe_syscall(SYS_gettid, 0, 0, 0, 0, 0);

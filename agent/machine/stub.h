@@ -4,13 +4,13 @@
 #include "agent/runtime/runtime.h"
 
 #ifdef __x86_64__
-enum { LAST_WRITING_STEP = 2, HOOK_FRAME_BYTES = X86_HOOK_FRAME_BYTES, DWARF_STACK_POINTER = 7 };
+enum { LAST_WRITING_STEP = 2, HOOK_FRAME_BYTES = X86_HOOK_FRAME_BYTES };
 #define DWARF_RETURN_COLUMN 16
 #define FIRST_HOOKS_HANDLER NULL
 /* From the stored registers to the program's stack pointer. */
 #define STORED_REGISTERS_DEPTH HOOK_FRAME_BYTES
 #else
-enum { LAST_WRITING_STEP = 0, HOOK_FRAME_BYTES = ARM64_HOOK_FRAME_BYTES, DWARF_STACK_POINTER = 31 };
+enum { LAST_WRITING_STEP = 0, HOOK_FRAME_BYTES = ARM64_HOOK_FRAME_BYTES };
 /* The link register may be live at a site, so the return address has a column of its own. */
 #define DWARF_RETURN_COLUMN 96
 #define FIRST_HOOKS_HANDLER site_trampoline

@@ -158,7 +158,8 @@ static void before_call(const uint64_t *registers)
 		if (is_distrusted(&runtime.shared->page_trust, start))
 			give_up();
 		if (system_call_argument(registers, 3) & MREMAP_FIXED)
-			forget_pages(system_call_argument(registers, 4), system_call_argument(registers, 2));
+			forget_pages(system_call_argument(registers, 4),
+				     system_call_argument(registers, 2));
 		forget_pages(start, size_bytes);
 		break;
 	case SYS_mprotect:

@@ -140,3 +140,10 @@ void runtime_withdraw(void);
 
 /* Abandons the open spans of a thread that is ending or gone, and frees its slot. */
 void runtime_leave_thread(struct thread_state *thread);
+
+SHARED uint64_t system_call_argument(const uint64_t *registers, size_t index)
+{
+	static const uint8_t numbers[] = {SYSTEM_CALL_ARGUMENTS};
+
+	return registers[numbers[index]];
+}

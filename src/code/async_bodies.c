@@ -27,7 +27,8 @@ static bool refers_to(struct references *references, const struct symbol *symbol
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
-	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end}, &listing))
+	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end},
+			    &listing))
 		return false;
 	VEC_FOR (instruction, listing.code)
 		if (names_function(references, &listing, instruction, passes))
@@ -85,7 +86,8 @@ char *inlined_async_frame(struct references *references, const struct statics *s
 {
 	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
 
-	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end}, &listing))
+	if (code_map_decode(references->map, (struct code_part){symbol->start, symbol->end},
+			    &listing))
 		return NULL;
 	for (size_t i = 1; i < listing.code.count; i++) {
 		const struct instruction *call = &listing.code.items[i];
@@ -107,13 +109,13 @@ static struct code_part body_around(struct references *references, uint64_t addr
 	const struct symbol *symbol = symbol_table_find(map->symbols, address);
 
 	if (symbol)
-		return is_async_body(references, symbol) ? (struct code_part){symbol->start, symbol->end}
-						  : (struct code_part){0};
+		return is_async_body(references, symbol)
+			       ? (struct code_part){symbol->start, symbol->end}
+			       : (struct code_part){0};
 
 	const struct unwind_entry *entry = unwind_table_find(&map->unwind_entries, address);
 
-	return entry && may_have_async_bodies(map->file) ? entry->part
-									    : (struct code_part){0};
+	return entry && may_have_async_bodies(map->file) ? entry->part : (struct code_part){0};
 }
 
 /* It follows no computed jump, and no unwinding. */
@@ -132,7 +134,8 @@ bool can_suspend_after(struct references *references, uint64_t start, const stru
 		const struct instruction *at = listing_find(&listing, address);
 
 		if (!at || int_map_get(stops, address) || (*int_map_place(&seen, address))++ ||
-		    (at->flow == FLOW_CALL && names_function(references, &listing, at, never_returns)))
+		    (at->flow == FLOW_CALL &&
+		     names_function(references, &listing, at, never_returns)))
 			continue;
 		can_return = at->flow == FLOW_RETURN;
 		if (at->flow == FLOW_JUMP)

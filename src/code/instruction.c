@@ -422,7 +422,8 @@ static uint32_t x86_bit_of(const ZydisDecodedOperand *operand)
 
 static uint16_t x86_vector_bit_of(const ZydisDecodedOperand *operand)
 {
-	return operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->reg.value >= ZYDIS_REGISTER_XMM0 &&
+	return operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
+			       operand->reg.value >= ZYDIS_REGISTER_XMM0 &&
 			       operand->reg.value <= ZYDIS_REGISTER_XMM15
 		       ? (uint16_t)(1U << (operand->reg.value - ZYDIS_REGISTER_XMM0))
 		       : 0;
@@ -454,7 +455,8 @@ static struct register_effect x86_register_effect(const unsigned char *bytes, si
 			effect.read |= 1U << x86_register_of(operands[i].mem.base) % 32;
 	}
 	/* One that is only cleared, or only partly written, tells nothing. */
-	if (decoded.meta.category == ZYDIS_CATEGORY_CONVERT || decoded.meta.category == ZYDIS_CATEGORY_LOGICAL_FP ||
+	if (decoded.meta.category == ZYDIS_CATEGORY_CONVERT ||
+	    decoded.meta.category == ZYDIS_CATEGORY_LOGICAL_FP ||
 	    decoded.meta.category == ZYDIS_CATEGORY_LOGICAL)
 		effect.vectors_read &= (uint16_t)~effect.vectors_written;
 	/* musl clears %eax, and then puts a system call's number in %al. */
@@ -479,7 +481,7 @@ static struct register_effect arm64_register_effect(uint32_t word)
 	bool computes = (word & 0x1c000000) == 0x10000000 || (word & 0x0e000000) == 0x0a000000;
 	bool loads = (word & 0x0e000000) == 0x08000000 && (word & 0x00c00000);
 	struct register_effect effect = {(uint32_t)(computes || loads) << (word & 31), NO_REGISTER,
-					 -1, 0};
+					 .constant = -1};
 
 	/* Arithmetic, loads and stores have a source there, but moves of constants and addresses do
 	 * not. */

@@ -29,7 +29,8 @@ static void find_workers(struct search *search, const struct name_table *plains,
 		uint32_t number = plain ? name_table_find(plains, plain) : NO_NAME;
 
 		if (number != NO_NAME && !works[number])
-			works[number] = !may_only_make_future(file_references(search->file), symbol);
+			works[number] =
+				!may_only_make_future(file_references(search->file), symbol);
 	}
 }
 

@@ -3,11 +3,6 @@
 #include "core/machine.h"
 #include "plan/function_hooks.h"
 
-enum {
-	DWARF_STACK_POINTER = IS_ARM64 ? 31 : 7,
-	DWARF_FRAME_POINTER = IS_ARM64 ? 29 : 6,
-};
-
 static struct frame_address frame_at(struct hooked_file *file, const struct flow_graph *graph,
 				     struct copy_point point)
 {

@@ -35,7 +35,8 @@ static void watch_place(struct hooked_file *file, const struct system_call_place
 							     .action = ACTION_WATCH_MEMORY});
 	bool is_any = place->number == ANY_SYSTEM_CALL;
 	struct hook_action before = {.group = group, is_any ? WATCH_ANY_CALL : WATCH_BEFORE};
-	struct hook_action behind = {.detail = place->number == SYS_mmap ? WATCH_BEHIND_MMAP : WATCH_BEHIND};
+	struct hook_action behind = {.detail = place->number == SYS_mmap ? WATCH_BEHIND_MMAP
+									 : WATCH_BEHIND};
 
 	add_system_call_actions(file, place, before, is_any ? NULL : &behind);
 }

@@ -12,7 +12,8 @@
 
 static bool is_wanted_call(const char *pattern, int number, const char *name)
 {
-	return !system_call_never_returns(number) && pattern_matches(pattern, SYSTEM_CALL_PROVIDER, name);
+	return !system_call_never_returns(number) &&
+	       pattern_matches(pattern, SYSTEM_CALL_PROVIDER, name);
 }
 
 static uint32_t class_of(struct span_set *spans, uint32_t span)

@@ -44,7 +44,10 @@ void system_call_scope_open(struct action_scope *opened, const struct span *span
 
 static uint64_t bit_of_register(unsigned number)
 {
-	return 1ULL << (number < FIRST_VECTOR_REGISTER ? number : number - FIRST_VECTOR_REGISTER + FIRST_VECTOR_BIT) % 64;
+	return 1ULL << (number < FIRST_VECTOR_REGISTER
+				? number
+				: number - FIRST_VECTOR_REGISTER + FIRST_VECTOR_BIT) %
+			       64;
 }
 
 /* A bit for each that the code behind a call reads before it writes there. */
@@ -59,7 +62,8 @@ static uint64_t registers_read_after(struct code_map *map, uint64_t address)
 		struct register_effect effect = register_effect_of(
 			NATIVE_MACHINE, listing_bytes(&listing, at->address), at);
 
-		read |= (effect.read | (uint64_t)effect.vectors_read << FIRST_VECTOR_BIT) & ~written;
+		read |= (effect.read | (uint64_t)effect.vectors_read << FIRST_VECTOR_BIT) &
+			~written;
 		written |= effect.written | (uint64_t)effect.vectors_written << FIRST_VECTOR_BIT;
 		if (!falls_through(at) || at->flow == FLOW_CALL)
 			break;
@@ -98,8 +102,7 @@ static bool callers_read(struct hooked_file *file, direct_calls *calls, uint64_t
 			unread |= bit_of_register(piece->steps.items->detail);
 	for (size_t i = VEC_INDEX(*calls, callee, function);
 	     unread && i < calls->count && calls->items[i].callee == function; i++)
-		unread &=
-			~registers_read_after(&file->map, calls->items[i].return_address);
+		unread &= ~registers_read_after(&file->map, calls->items[i].return_address);
 	return !unread;
 }
 
@@ -185,7 +188,8 @@ void action_scope_open(struct action_scope *opened, const struct span_set *spans
 		       title_of(spans, file, action));
 	scope->result = is_at_return ? RESULT_IS_RETURNED : NO_RESULT;
 	scope->has_all_names = group->kind == GROUP_IMPORT;
-	scope->is_inlined_poll = group->kind == GROUP_COPY && spans->spans.items[group->id].is_polled;
+	scope->is_inlined_poll =
+		group->kind == GROUP_COPY && spans->spans.items[group->id].is_polled;
 	if (group->kind == GROUP_COPY && is_at_end)
 		scope->result_obstacle = "it was inlined";
 	if (!has_names ||

@@ -221,12 +221,13 @@ static void warn(struct overhead_watch *watch, const blame_list *blames, double 
 	char *share CLEANUP(free) =
 		cost_ns > MOST_LIKELY_SHARE * time_ns
 			? copy_string("most")
-			: format_string("about %.*f%%", cost_ns < time_ns / 100 ? 2 : 0, 100 * cost_ns / time_ns);
+			: format_string("about %.*f%%", cost_ns < time_ns / 100 ? 2 : 0,
+					100 * cost_ns / time_ns);
 
 	watch->has_warned = true;
 	warn_with_figures(watch->target->messages, 0,
-			  "the timing costs the target %s of its time, above all in %s; %s", share, names,
-			  cheaper_way(watch, blames->items));
+			  "the timing costs the target %s of its time, above all in %s; %s", share,
+			  names, cheaper_way(watch, blames->items));
 }
 
 /* A span that tail-calls a shed one would never see its calls end. */

@@ -130,7 +130,8 @@ static bool read_operand_fully(struct compiler *compiler, struct operand *operan
 
 static bool is_unread_array(struct operand *operand)
 {
-	return !operand->is_read && operand->value.type.addr && dwarf_tag(&operand->value.type) == DW_TAG_array_type;
+	return !operand->is_read && operand->value.type.addr &&
+	       dwarf_tag(&operand->value.type) == DW_TAG_array_type;
 }
 
 /* A pointer counts as its address here, and an array too. */
@@ -659,9 +660,11 @@ static bool finish(struct compiler *compiler, struct operand *operand,
 	plan->value.notation.options = operand->value.options;
 	plan->value.notation.may_be_none = operand->value.may_be_none;
 	if (operand->value.is_dropped && compiler->scope->is_inlined_poll)
-		return FAULT(compiler, FAULT_IS_DROPPED,
-			     "use --cargo, which keeps it out of line, or put #[measure] on it with a label",
-			     "%s was inlined, so its parameters may lie anywhere as a poll begins", title);
+		return FAULT(
+			compiler, FAULT_IS_DROPPED,
+			"use --cargo, which keeps it out of line, or put #[measure] on it with a label",
+			"%s was inlined, so its parameters may lie anywhere as a poll begins",
+			title);
 	if (operand->value.is_dropped)
 		return FAULT(compiler, FAULT_IS_DROPPED,
 			     "use another value, or a build that is less optimised",

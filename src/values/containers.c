@@ -178,7 +178,8 @@ static bool read_described_string(struct value *value, struct sequence *sequence
 	if (!enter(&pointer, NAMES("_M_dataplus")) || !enter(&pointer, NAMES("_M_p")) ||
 	    !enter(&length, NAMES("_M_string_length")))
 		return false;
-	*sequence = (struct sequence){read_word(value, &pointer), .count = read_word(value, &length)};
+	*sequence =
+		(struct sequence){read_word(value, &pointer), .count = read_word(value, &length)};
 	return true;
 }
 
@@ -200,7 +201,8 @@ static bool read_cpp_string(struct value *value, struct sequence *sequence)
 		return true;
 	}
 	if (strcmp(type_name(&scope), "__cxx11") == 0) {
-		*sequence = (struct sequence){word_at(value, 0), .count = word_at(value, WORD_BYTES)};
+		*sequence =
+			(struct sequence){word_at(value, 0), .count = word_at(value, WORD_BYTES)};
 		return true;
 	}
 	if (strcmp(type_name(&scope), "std") != 0)
@@ -251,9 +253,10 @@ static bool read_array(struct value *value, struct sequence *sequence)
 
 	if (!dimension.is_last || (length == 0 && !is_text && !is_of_rust(&element)))
 		return false;
-	*sequence = (struct sequence){value_address(value),
-				      steps_of_constant(is_text && length <= 1 ? UINT32_MAX : length),
-				      .is_padded = is_text};
+	*sequence =
+		(struct sequence){value_address(value),
+				  steps_of_constant(is_text && length <= 1 ? UINT32_MAX : length),
+				  .is_padded = is_text};
 	set_element(sequence, element);
 	return true;
 }
@@ -275,7 +278,8 @@ static bool read_own_sequence(struct value *value, struct sequence *sequence)
 	       read_view(value, sequence);
 }
 
-static struct steps either(struct steps choice, const struct steps *chosen, const struct steps *otherwise)
+static struct steps either(struct steps choice, const struct steps *chosen,
+			   const struct steps *otherwise)
 {
 	if (memcmp(chosen, otherwise, sizeof(*chosen)) == 0)
 		return *chosen;
@@ -290,8 +294,8 @@ static bool read_cow(struct value *value, struct sequence *sequence)
 	struct sequence kinds[2];
 	uint64_t spare_tag;
 
-	if (!text_after(type_name(&value->type), "Cow<") || !list_variants(&value->type, &variants) ||
-	    variants.list.count != COUNT_OF(kinds))
+	if (!text_after(type_name(&value->type), "Cow<") ||
+	    !list_variants(&value->type, &variants) || variants.list.count != COUNT_OF(kinds))
 		return false;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		struct value inner = *value;
@@ -306,11 +310,13 @@ static bool read_cow(struct value *value, struct sequence *sequence)
 	struct value whole = *value;
 	struct steps is_owned = value_tag(&whole, &variants, &spare_tag);
 
-	steps_join_constant(&is_owned, STEP_XOR, variants.list.items->has_tag ? variants.list.items->tag : spare_tag);
+	steps_join_constant(&is_owned, STEP_XOR,
+			    variants.list.items->has_tag ? variants.list.items->tag : spare_tag);
 	*sequence = kinds[0];
 	sequence->address = either(is_owned, &kinds[1].address, &kinds[0].address);
 	sequence->count = either(is_owned, &kinds[1].count, &kinds[0].count);
-	value->is_dropped |= whole.is_dropped && memcmp(kinds, kinds + 1, offsetof(struct sequence, element)) != 0;
+	value->is_dropped |= whole.is_dropped &&
+			     memcmp(kinds, kinds + 1, offsetof(struct sequence, element)) != 0;
 	return true;
 }
 

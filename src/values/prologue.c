@@ -7,6 +7,7 @@
 
 #include "code/exits.h"
 #include "core/machine.h"
+#include "values/built_frame.h"
 
 enum {
 	REGISTERS = FIRST_VECTOR_REGISTER + 32,
@@ -340,6 +341,10 @@ struct prologue *prologue_follow(struct code_map *map, uint64_t entry, uint64_t 
 
 	for (unsigned i = 0; i < REGISTERS; i++)
 		prologue->held[i] = piece_of_number(steps_of_register(i, 0), WORD_BYTES);
+
+	struct built_frame frame = end == UINT64_MAX ? find_built_frame(map, part)
+						     : (struct built_frame){.base = NO_REGISTER};
+
 	part = (struct code_part){entry, MIN(MIN(part.end, end), entry + MOST_BYTES)};
 	prologue->is_cut = part.end != end;
 	code_map_decode(map, part, &listing);
@@ -362,5 +367,12 @@ struct prologue *prologue_follow(struct code_map *map, uint64_t entry, uint64_t 
 	}
 	VEC_FOR (instruction, listing.code)
 		prologue->is_cut |= instruction->flow != FLOW_ONWARD;
+	if (frame.base == FRAME_POINTER && !prologue->is_written[STACK_POINTER])
+		set(prologue, STACK_POINTER, (struct piece){0});
+	if (frame.base != NO_REGISTER) {
+		prologue->first_held[frame.base] =
+			piece_of_number(steps_of_register(STACK_POINTER, frame.offset), WORD_BYTES);
+		prologue->is_written[frame.base] = true;
+	}
 	return prologue;
 }

@@ -33,7 +33,8 @@ static struct shape shape_of_fields(Dwarf_Die *type, int *visits)
 			continue;
 		if (dwarf_tag(type) == DW_TAG_union_type && shape.count > 0)
 			return in_memory;
-		shape.count = shape.count + field.count < IN_MEMORY ? shape.count + field.count : IN_MEMORY;
+		shape.count = shape.count + field.count < IN_MEMORY ? shape.count + field.count
+								    : IN_MEMORY;
 		field.last.offset += member->offset;
 		if (field.last.offset >= shape.last.offset)
 			shape.last = field.last;
@@ -44,7 +45,8 @@ static struct shape shape_of_fields(Dwarf_Die *type, int *visits)
 static bool is_before_sharing(Dwarf_Die *type)
 {
 	Dwarf_Die unit;
-	const char *producer = dwarf_diecu(type, &unit, NULL, NULL) ? entry_text(&unit, DW_AT_producer) : NULL;
+	const char *producer =
+		dwarf_diecu(type, &unit, NULL, NULL) ? entry_text(&unit, DW_AT_producer) : NULL;
 	const char *version = producer ? strstr(producer, "rustc version 1.") : NULL;
 
 	return version && strtol(strchr(version, '.') + 1, NULL, 10) < FIRST_TO_SHARE_REGISTERS;
@@ -57,7 +59,9 @@ static uint64_t kind_of(Dwarf_Die *scalar, bool is_strict)
 
 	if (is_strict && is_pointer(scalar))
 		return DW_ATE_address;
-	return encoding == DW_ATE_float || (is_strict && encoding == DW_ATE_signed) ? encoding : DW_ATE_unsigned;
+	return encoding == DW_ATE_float || (is_strict && encoding == DW_ATE_signed)
+		       ? encoding
+		       : DW_ATE_unsigned;
 }
 
 static bool share_register(struct member one, struct member other, bool is_strict)
@@ -66,7 +70,8 @@ static bool share_register(struct member one, struct member other, bool is_stric
 	       kind_of(&one.type, is_strict) == kind_of(&other.type, is_strict);
 }
 
-/* A tag of its own may have one scalar beside it. One that lies in a variant's data allows no other data. */
+/* A tag of its own may have one scalar beside it. One that lies in a variant's data allows no other
+ * data. */
 static struct shape shape_of_enum(Dwarf_Die *type, struct variants *variants, int *visits)
 {
 	struct shape data = {0};
@@ -86,7 +91,9 @@ static struct shape shape_of_enum(Dwarf_Die *type, struct variants *variants, in
 	}
 	if (!has_own_tag)
 		return data;
-	return data.count > 1 ? in_memory : (struct shape){data.count + 1, data.count ? data.last : variants->tag};
+	return data.count > 1
+		       ? in_memory
+		       : (struct shape){data.count + 1, data.count ? data.last : variants->tag};
 }
 
 /* A packed struct and one with more alignment have other sizes than their scalars need. */
@@ -96,7 +103,8 @@ static bool is_fitting(Dwarf_Die *type, struct shape shape)
 
 	if (shape.count == 1)
 		return type_bytes(type) == last_bytes;
-	return last_bytes && shape.last.offset % last_bytes == 0 && type_bytes(type) == 2 * shape.last.offset;
+	return last_bytes && shape.last.offset % last_bytes == 0 &&
+	       type_bytes(type) == 2 * shape.last.offset;
 }
 
 static struct shape shape_of(Dwarf_Die type, int *visits)
@@ -110,8 +118,9 @@ static struct shape shape_of(Dwarf_Die type, int *visits)
 	if (!is_record(&type))
 		return (struct shape){1, {.type = type}};
 
-	struct shape shape = list_variants(&type, &variants) ? shape_of_enum(&type, &variants, visits)
-							     : shape_of_fields(&type, visits);
+	struct shape shape = list_variants(&type, &variants)
+				     ? shape_of_enum(&type, &variants, visits)
+				     : shape_of_fields(&type, visits);
 
 	return is_fitting(&type, shape) ? shape : in_memory;
 }

@@ -299,7 +299,8 @@ static bool read_variant(Dwarf_Die *entry, struct member *member)
 	       read_member(&child, member) && member->name;
 }
 
-/* Whether it can have no value, as Infallible. rustc gives such a variant a tag that another has. */
+/* Whether it can have no value, as Infallible. rustc gives such a variant a tag that another has.
+ */
 static bool is_uninhabited(Dwarf_Die *type, int *visits)
 {
 	member_list members CLEANUP_VEC = {0};
@@ -342,7 +343,8 @@ bool list_variants(Dwarf_Die *type, struct variants *variants)
 		struct variant variant = {.has_tag = dwarf_hasattr(&child, DW_AT_discr_value),
 					  .tag = tag_of_variant(&child, &variants->tag.type)};
 
-		if (read_variant(&child, &variant.member) && !is_uninhabited(&variant.member.type, &(int){0}))
+		if (read_variant(&child, &variant.member) &&
+		    !is_uninhabited(&variant.member.type, &(int){0}))
 			*VEC_ADD(variants->list) = variant;
 	}
 	return variants->list.count > 0;

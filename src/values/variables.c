@@ -37,7 +37,7 @@ static void add_parameters(Dwarf_Die *scope, variables *list, int depth)
 			add_parameters(&child, list, depth + 1);
 		if (name && list->count < MOST_VARIABLES)
 			*(find_variable(list, name) ?: VEC_ADD(*list)) =
-				(struct variable){name, child};
+				(struct variable){name, .entry = child};
 	}
 }
 
@@ -74,7 +74,8 @@ void list_captured_parameters(Dwarf_Die *function, variables *list)
 	type = type_of(&pinned.items->type);
 	/* Its context is not the function's. */
 	list->count = 0;
-	FOR_EACH_CHILD (member, list_variants(&type, &states) ? &states.list.items->member.type : NULL)
+	FOR_EACH_CHILD (member,
+			list_variants(&type, &states) ? &states.list.items->member.type : NULL)
 		if (dwarf_diename(&member) && list->count < MOST_VARIABLES)
 			*VEC_ADD(*list) = (struct variable){dwarf_diename(&member), member, future};
 }
@@ -101,7 +102,7 @@ static void add_variables(const struct code_place *place, const struct debug_uni
 					   : NULL;
 
 		if (name && list->count < MOST_VARIABLES && !find_variable(list, name))
-			*VEC_ADD(*list) = (struct variable){name, child};
+			*VEC_ADD(*list) = (struct variable){name, .entry = child};
 	}
 }
 
@@ -423,6 +424,19 @@ static struct location constant_location(struct code_place *place, Dwarf_Attribu
 	return location_of(piece_of(&evaluation, WHOLE_VALUE));
 }
 
+/* Whether it is a register of the entry, or lies on the stack there. */
+static bool is_as_passed(const struct piece *piece)
+{
+	const struct value_step *first = piece->steps.items;
+
+	if (first->kind != STEP_REGISTER || first->detail == STACK_POINTER)
+		return first->kind == STEP_REGISTER;
+	for (size_t i = 1; i < piece->steps.count; i++)
+		if (first[i].kind != STEP_BITS)
+			return false;
+	return piece->kind == PIECE_IS_NUMBER && first->number == 0;
+}
+
 /* LLVM may describe a parameter only from some instructions into the function. */
 static struct location evaluate_later(const struct code_place *entry, uint64_t address,
 				      Dwarf_Attribute *attribute, const Dwarf_Op *operations,
@@ -466,8 +480,16 @@ struct location variable_location(struct code_place *place, Dwarf_Die *variable)
 		if (start > address && start - address < next.distance)
 			next = (typeof(next)){start - address, operations, count};
 	}
-	return place->is_entry && next.count
-		       ? evaluate_later(place, place->address + next.distance, &attribute,
-					next.operations, next.count)
+	if (!place->is_entry || !next.count)
+		return (struct location){0};
+
+	Dwarf_Die type = type_of(variable);
+	struct location later = evaluate_later(place, place->address + next.distance, &attribute,
+					       next.operations, next.count);
+
+	/* One that the function only assigns is not passed at all. A struct may be, by its address.
+	 */
+	return is_record(&type) || type_bytes(&type) > WORD_BYTES || is_as_passed(later.pieces)
+		       ? later
 		       : (struct location){0};
 }
