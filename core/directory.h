@@ -112,6 +112,8 @@ struct directory {
 	uint64_t unwinder_callbacks[KNOWN_UNWINDERS];
 	/* By maker: it has never taken an entry from here on. */
 	uint32_t area_ends[AREA_MAKERS];
+	/* A rust_perf may write to any area that it has found, so the runtime must free none. */
+	bool is_being_changed;
 	/* For rust_perf's areas: the preloaded runtime has seen the object go. */
 	bool is_unloaded[MAX_AREAS];
 	/* How many objects it has seen go, by a hash of their bias. The next may lie just there. */

@@ -230,7 +230,7 @@ static struct area_entry *find_unused_entry(void)
 	struct directory *directory = runtime.directory;
 
 	for (uint32_t number = BY_RUNTIME; number < MAX_AREAS; number += AREA_MAKERS) {
-		if (directory->areas[number].state != AREA_NONE)
+		if (directory->areas[number].start)
 			continue;
 		if (number >= directory->area_ends[BY_RUNTIME])
 			directory->area_ends[BY_RUNTIME] = number + 1;
@@ -266,6 +266,7 @@ bool patch_object(const struct loaded_object *object, struct patch_file *file, u
 	    !protect_code(object, true)) {
 		protect_code(object, false);
 		safe_munmap(stubs, size);
+		area->start = 0;
 		return false;
 	}
 	make_edits(area);
@@ -390,28 +391,40 @@ static void clear_relays(const struct area_entry *area)
 				write_relay(place_of(area, edit), edit->before, edit->size);
 }
 
+/* Those that somebody may still be looking at wait for the next unloading. */
+static void free_forgotten_areas(void)
+{
+	if (__atomic_load_n(&searchers, __ATOMIC_SEQ_CST) ||
+	    __atomic_load_n(&runtime.directory->is_being_changed, __ATOMIC_SEQ_CST))
+		return;
+	FOR_EACH_AREA (area, runtime.directory) {
+		const struct patch_file *file = file_of(area);
+
+		if (number_of(area) % AREA_MAKERS != BY_RUNTIME || area->state != AREA_NONE ||
+		    !area->start)
+			continue;
+		safe_munmap((void *)area->start, area->whole_bytes);
+		safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
+					   (const unsigned char *)file));
+		area->start = 0;
+	}
+}
+
 void forget_patches(const struct loaded_object *object)
 {
 	++*unloadings_at(runtime.directory, object->bias);
 	FOR_EACH_AREA (area, runtime.directory) {
-		const struct patch_file *file = file_of(area);
-
 		if (area->bias != object->bias || area->owner != PRELOADED_INSTANCE ||
 		    !area_may_run(area))
 			continue;
 		if (is_own(area))
 			clear_relays(area);
-		if (number_of(area) % AREA_MAKERS == BY_RUST_PERF) {
+		if (number_of(area) % AREA_MAKERS == BY_RUST_PERF)
 			runtime.directory->is_unloaded[number_of(area)] = true;
-			continue;
-		}
-		__atomic_store_n(&area->state, AREA_NONE, __ATOMIC_SEQ_CST);
-		if (!__atomic_load_n(&searchers, __ATOMIC_SEQ_CST)) {
-			safe_munmap((void *)area->start, area->whole_bytes);
-			safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
-						   (const unsigned char *)file));
-		}
+		else
+			__atomic_store_n(&area->state, AREA_NONE, __ATOMIC_SEQ_CST);
 	}
+	free_forgotten_areas();
 }
 
 static bool is_shed(const struct hook *hook)

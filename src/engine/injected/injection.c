@@ -41,7 +41,13 @@ bool is_mapping_of(const struct mapping *mapping, struct memfd_name name)
 	return rest && strcmp(rest, " (deleted)") == 0;
 }
 
-struct injection *injection_read(struct remote *remote)
+static void mark_change(struct injection *injection, bool is_under_way)
+{
+	injection->has_marked_change = injection->directory.is_being_changed = is_under_way;
+	SAVE_ENTRY(injection, &injection->directory.is_being_changed);
+}
+
+static struct injection *read_directory(struct remote *remote, bool will_change)
 {
 	struct injection *injection =
 		checked(aligned_alloc(_Alignof(struct injection), sizeof(*injection)));
@@ -50,19 +56,37 @@ struct injection *injection_read(struct remote *remote)
 	*injection = (struct injection){remote,
 					.borrowed = {remote, .worst_effect = STOP_MAY_WAKE_OTHERS}};
 	proc_mappings(remote->pid, &remote->mappings);
-	VEC_FOR (mapping, remote->mappings)
-		if (!injection->address && is_mapping_of(mapping, name) &&
-		    remote_read(remote, mapping->start, &injection->directory,
+	VEC_FOR (mapping, remote->mappings) {
+		if (!is_mapping_of(mapping, name) ||
+		    mapping->end - mapping->start < sizeof(injection->directory))
+			continue;
+		injection->address = mapping->start;
+		if (will_change)
+			mark_change(injection, true);
+		if (remote_read(remote, mapping->start, &injection->directory,
 				sizeof(injection->directory)))
-			injection->address = mapping->start;
-	if (!injection->address)
-		memset(&injection->directory, 0, sizeof(injection->directory));
+			return injection;
+	}
+	injection->address = injection->has_marked_change = 0;
+	memset(&injection->directory, 0, sizeof(injection->directory));
 	return injection;
+}
+
+struct injection *injection_read(struct remote *remote)
+{
+	return read_directory(remote, false);
+}
+
+struct injection *injection_open(struct remote *remote)
+{
+	return read_directory(remote, true);
 }
 
 void injection_free(struct injection *injection)
 {
 	return_thread(&injection->borrowed);
+	if (injection->has_marked_change)
+		mark_change(injection, false);
 	FOR_EACH_ENTRY (area, injection->areas)
 		area_free(*area);
 	free(injection);

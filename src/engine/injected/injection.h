@@ -22,13 +22,16 @@ struct injection {
 	bool is_leaving;
 	/* A change of code has come as far as its writes. */
 	bool has_written_code;
+	bool has_marked_change;
 };
 
 /* From the remote's mappings. It reads only the directory. */
 struct injection *injection_read(struct remote *remote);
-/* Returns the thread that was borrowed. */
+/* The same for a change, which needs the remote's lock. No area is freed until it is over. */
+struct injection *injection_open(struct remote *remote);
 /* Only a preloaded runtime tells of that. */
 bool was_unloaded_since_read(struct injection *injection, uint64_t bias);
+/* Returns the thread that was borrowed. */
 void injection_free(struct injection *injection);
 DEFINE_CLEANUP(struct injection, injection_free)
 

@@ -246,7 +246,7 @@ static bool write_runtime(const struct instances *instances, const struct inject
 int add_instance(void *context, struct error *err)
 {
 	struct instances *instances = context;
-	struct injection *injection CLEANUP(injection_free) = injection_read(instances->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_open(instances->remote);
 	pid_t pid = instances->remote->pid;
 	int64_t thread_id_offset = 0;
 	uint64_t counts;

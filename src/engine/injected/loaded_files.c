@@ -80,7 +80,7 @@ static void note_loss(struct tracee *tracee, const struct patched_file *file,
 	if (remote_lock(&tracee->remote, &(struct error){0}) != 0)
 		return;
 
-	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
+	struct injection *injection = injection_open(&tracee->remote);
 
 	FOR_EACH_AREA (entry, &injection->directory) {
 		if (entry->bias != file->bias || entry->state != AREA_PATCHED ||
@@ -88,8 +88,9 @@ static void note_loss(struct tracee *tracee, const struct patched_file *file,
 		    patch_mark_holds(&tracee->remote, lost))
 			continue;
 		entry->patch_mark = *lost;
-		SAVE_ENTRY(injection, entry);
+		SAVE_ENTRY(injection, &entry->patch_mark);
 	}
+	injection_free(injection);
 	remote_unlock(&tracee->remote);
 }
 

@@ -157,11 +157,16 @@ static bool choose_patch_mark(struct area *area)
 	return false;
 }
 
+/* It must not be written whole, since a preloaded runtime may have seen its object go meanwhile. */
 void settle_area(struct area *area)
 {
-	if (!choose_patch_mark(area))
-		area->entry->state = AREA_DRAINING;
-	SAVE_ENTRY(area->injection, area->entry);
+	bool is_in_use = choose_patch_mark(area);
+
+	SAVE_ENTRY(area->injection, &area->entry->patch_mark);
+	if (is_in_use)
+		return;
+	area->entry->state = AREA_DRAINING;
+	SAVE_ENTRY(area->injection, &area->entry->state);
 }
 
 static void undo_idle_units(struct area *area, struct error *err)

@@ -206,7 +206,7 @@ static void tell_of_change(struct tracee *tracee, struct patching *patching,
 static void patch_file(struct tracee *tracee, struct patching *patching, struct loaded_file file,
 		       struct guard_plan *guards)
 {
-	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_open(&tracee->remote);
 	const struct fork_group *fork_group = tracee->fork_group;
 	struct change change CLEANUP_IN_PLACE(change_free) = {
 		injection, fork_group->instance, file.bias,
@@ -341,7 +341,7 @@ void tracee_update(struct tracee *tracee, const struct process *process, struct 
 static int leave(void *context, struct error *err)
 {
 	struct tracee *tracee = context;
-	struct injection *injection CLEANUP(injection_free) = injection_read(&tracee->remote);
+	struct injection *injection CLEANUP(injection_free) = injection_open(&tracee->remote);
 
 	/* Leave the counts mapped if the stop to unmap them would have to mend a call. */
 	injection->is_leaving = true;
