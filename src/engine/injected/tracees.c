@@ -241,8 +241,12 @@ static void patch_file(struct tracee *tracee, struct patching *patching, struct 
 			give_up_file(tracee, file);
 		if (file.file->has_guards && !change.was_unloaded && !change.wish.since)
 			guards->failure = err;
-		/* A preloaded runtime patches the library by itself when it comes back. */
+		/*
+		 * A process that has had its hooks to the end has lost nothing. A preloaded runtime
+		 * patches a library by itself when that comes back.
+		 */
 		if (change.wish.span_count > 0 &&
+		    (!change.wish.since || remote_is_current(&tracee->remote)) &&
 		    !(change.was_unloaded && fork_group->is_preloaded))
 			refuse(patching, tracee->pid, path, &err);
 	}
