@@ -13,6 +13,11 @@ peer_replayed() {
 	uftrace replay --no-pager -d "$@" | shape
 }
 
+# Some processors count in steps of 10 ns, and uftrace leaves a duration of 0 out.
+blank_zeros() {
+	sed 's/^   0.000 us/           /'
+}
+
 # build_traced RUSTC_FLAGS...
 build_traced() {
 	RUSTC_BOOTSTRAP=1 rustc --edition 2021 --crate-name traced -Z instrument-mcount -o traced "$@" "$ROOT/tests/real/traced/src/main.rs"
@@ -26,8 +31,8 @@ build_traced() {
 		"$RUST_PERF" record "$CALLS" "${words[@]}"
 		"$RUST_PERF" dump --uftrace ours.data
 		expect_equal "$(replayed)" "$(peer_replayed peer.data)"
-		expect_equal "$("$RUST_PERF" replay peer.data)" "$(uftrace replay -d peer.data)"
-		expect_equal "$(uftrace replay -d ours.data)" "$("$RUST_PERF" replay)"
+		expect_equal "$("$RUST_PERF" replay peer.data | blank_zeros)" "$(uftrace replay -d peer.data)"
+		expect_equal "$(uftrace replay -d ours.data)" "$("$RUST_PERF" replay | blank_zeros)"
 		expect_equal "$("$RUST_PERF" graph peer.data | tail -n +5)" "$(uftrace graph -d peer.data | tail -n +5)"
 	done
 }
