@@ -489,6 +489,34 @@ static void enter_captured(struct operand *operand, const char *name)
 	value->is_behind_pointer = false;
 }
 
+/* If not, one on the stack is of an `extern "C"` function, and lies there whole. */
+static bool may_follow_full_registers(struct value_scope *scope, const struct variable *variable)
+{
+	size_t taken = type_of(&scope->function).addr != NULL;
+
+	for (struct variable *earlier = scope->variables.items; earlier < variable; earlier++) {
+		Dwarf_Die type = type_of(&earlier->entry);
+
+		taken += is_record(&type) || type_bytes(&type) > WORD_BYTES ? 2 : 1;
+	}
+	return taken >= scope->argument_count;
+}
+
+/* Where the address of an argument is passed on the stack, LLVM says that the argument lies there.
+ */
+static void follow_passed_address(struct value_scope *scope, const struct variable *variable,
+				  struct value *value)
+{
+	struct piece *piece = value->at.pieces;
+	int64_t offset;
+
+	if (scope->place.is_entry && value->at.count == 1 && piece->kind == PIECE_IN_MEMORY &&
+	    steps_are_register(&piece->steps, STACK_POINTER, &offset) && offset >= 0 &&
+	    is_passed_indirectly(scope->place.info, value->type) &&
+	    (!is_of_rust(&value->type) || may_follow_full_registers(scope, variable)))
+		steps_load(&piece->steps, WORD_BYTES, false);
+}
+
 static struct operand operand_of_variable(struct value_scope *scope, struct variable *variable)
 {
 	Dwarf_Die *entry = variable->future.addr ? &variable->future : &variable->entry;
@@ -498,6 +526,8 @@ static struct operand operand_of_variable(struct value_scope *scope, struct vari
 	operand.value.is_dropped = !operand.value.type.addr || scope->is_inlined_poll;
 	if (variable->future.addr)
 		enter_captured(&operand, variable->name);
+	else
+		follow_passed_address(scope, variable, &operand.value);
 	return operand;
 }
 

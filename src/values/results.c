@@ -26,8 +26,9 @@ struct layout {
 	struct scalar scalars[MOST_BYTES];
 	size_t count;
 	int visits;
-	/* A C++ class that cannot be copied by its bytes, or a packed one. */
-	bool needs_memory;
+	/* It has a C++ class that cannot be copied by its bytes. */
+	bool has_own_copier;
+	bool is_packed;
 	bool is_unknown;
 	/* It has a struct of one field that is not the standard library's. */
 	bool has_newtype;
@@ -97,7 +98,7 @@ static void add_scalar(struct layout *layout, uint64_t offset, struct scalar sca
 	struct scalar *known = &layout->scalars[offset];
 
 	layout->count += !known->size_bytes;
-	layout->needs_memory |= offset % scalar.size_bytes != 0;
+	layout->is_packed |= offset % scalar.size_bytes != 0;
 	layout->is_unknown |= scalar.is_float && scalar.size_bytes > WORD_BYTES;
 	*known = (struct scalar){scalar.size_bytes,
 				 scalar.is_float && (!known->size_bytes || known->is_float)};
@@ -129,7 +130,7 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 					   entry_number(&type, DW_AT_encoding) == DW_ATE_float});
 		return;
 	}
-	layout->needs_memory |=
+	layout->has_own_copier |=
 		is_record(&type) && !is_of_rust(&type) && is_passed_by_address(&type);
 	list_members(&type, &members);
 	VEC_FOR (member, members)
@@ -189,6 +190,13 @@ static bool has_only_floats(const struct layout *layout, uint64_t start, uint64_
 	return true;
 }
 
+/* arm64 keeps up to four floats of one size in a register each. */
+static bool is_homogeneous(const struct layout *layout, Dwarf_Die *type)
+{
+	return type_bytes(type) <= MOST_BYTES && !layout->has_own_copier && !layout->is_packed &&
+	       layout->count <= MOST_FLOATS && has_only_floats(layout, 0, MOST_BYTES, true);
+}
+
 static bool is_padding(const struct layout *layout, uint64_t word)
 {
 	for (uint64_t at = word; at < word + WORD_BYTES; at++)
@@ -238,10 +246,9 @@ struct location result_location(struct debug_info *info, Dwarf_Die type, bool is
 	if (is_of_rust)
 		return size_bytes <= WORD_BYTES ? words_in_registers(&layout, size_bytes, false)
 						: in_memory;
-	if (IS_ARM64 && !layout.needs_memory && layout.count <= MOST_FLOATS &&
-	    has_only_floats(&layout, 0, MOST_BYTES, true))
+	if (IS_ARM64 && is_homogeneous(&layout, &type))
 		return scalars_in_registers(&layout);
-	return size_bytes > 2 * WORD_BYTES || layout.needs_memory
+	return size_bytes > 2 * WORD_BYTES || layout.has_own_copier || layout.is_packed
 		       ? in_memory
 		       : words_in_registers(&layout, size_bytes, !IS_ARM64);
 }
@@ -258,6 +265,18 @@ bool may_lie_elsewhere(struct debug_info *info, Dwarf_Die type)
 	if (layout.count == 1 && !layout.scalars->is_float && size_bytes <= WORD_BYTES)
 		return false;
 	return layout.has_newtype || (size_bytes <= WORD_BYTES && is_own_struct(info, type));
+}
+
+bool is_passed_indirectly(struct debug_info *info, Dwarf_Die type)
+{
+	struct layout layout = {.info = info};
+
+	type = complete_type(info, type);
+	if (is_of_rust(&type))
+		return type_bytes(&type) > WORD_BYTES && !is_rust_scalars(type);
+	add_type(&layout, type, 0);
+	return layout.has_own_copier || text_after(type_name(&type), "basic_string<") ||
+	       (IS_ARM64 && type_bytes(&type) > 2 * WORD_BYTES && !is_homogeneous(&layout, &type));
 }
 
 bool may_lack_result(Dwarf_Die *function, const char *symbol)

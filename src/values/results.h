@@ -11,5 +11,7 @@ struct location result_location(struct debug_info *info, Dwarf_Die type, bool is
  * `extern "C"`, nor of a `repr(C)` struct with one field, and either has that effect.
  */
 bool may_lie_elsewhere(struct debug_info *info, Dwarf_Die type);
+/* Whether a caller passes the address of such an argument. */
+bool is_passed_indirectly(struct debug_info *info, Dwarf_Die type);
 /* Whether the compiler may have changed the function to return less, which no caller then reads. */
 bool may_lack_result(Dwarf_Die *function, const char *symbol);
