@@ -42,7 +42,7 @@ lint-web:
 	tidy -quiet -errors web/page.html
 
 lint-hosts:
-	flake8 --max-line-length 100 tests/hosts
+	flake8 --max-line-length 100 tests/hosts tests/real/*.py
 	clang-format --dry-run -Werror tests/hosts/*.java
 	/usr/lib/jvm/default-java/bin/javac -Xlint:all -Werror -d $(BUILD)/tidy tests/hosts/*.java
 

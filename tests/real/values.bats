@@ -15,8 +15,10 @@ SOURCES=$ROOT/tests/targets
 @test "C++'s strings, vectors, smart pointers and optionals are read" {
 	g++ -std=c++17 -g -O2 -o program "$SOURCES/values.cpp"
 	ENGINE=kernel expect_table_of_values cpp ./program
-	clang++ -std=c++17 -g -O0 -o program "$SOURCES/values.cpp"
-	ENGINE=inproc expect_table_of_values cpp ./program
+	for level in 0 2; do
+		clang++ -std=c++17 -g -fstandalone-debug -O$level -o program "$SOURCES/values.cpp"
+		ENGINE=inproc expect_table_of_values cpp ./program
+	done
 }
 
 @test "Rust's strings, paths, slices, enums and pointers are read" {
@@ -24,6 +26,47 @@ SOURCES=$ROOT/tests/targets
 	ENGINE=kernel expect_table_of_values rs ./program
 	rustc --edition 2021 -g -Csymbol-mangling-version=v0 -o program "$SOURCES/values.rs"
 	ENGINE=inproc expect_table_of_values rs ./program
+}
+
+@test "no parameter or result of a made-up program is misread, and few are refused" {
+	for build in "rustc --edition 2021" "rustc --edition 2021 -O" "clang -O2" "clang -Os -fno-omit-frame-pointer" "gcc -O0"; do
+		read -ra words <<<"$build"
+		RUST_PERF=$RUST_PERF "$BATS_TEST_DIRNAME/random_values.py" 1 70 "${words[@]}" >log
+		read -r right _ refused _ wrong _ < <(tail -n 1 log)
+		((wrong == 0 && right > 2 * refused)) || fail "$build: $(cat log)"
+	done
+}
+
+@test "nothing is made up for a parameter that is only assigned, or an array with no bound" {
+	cat >odd.c <<-'END'
+		#include <stdlib.h>
+		#include <string.h>
+		struct blob { int few[2], size; unsigned char bytes[]; };
+		long (*volatile other)(long) = labs;
+		__attribute__((noinline)) static long assigns(long *from, long to) { to = *from; return other(to) + to; }
+		__attribute__((noinline)) void look(struct blob *blob, const char *name) { other((long)blob + (long)name); }
+		__attribute__((noinline)) void again(const char *name) { other((long)name); }
+		int main(int argc, char **argv) {
+			struct blob *blob = calloc(1, 64);
+			long number = argc;
+			blob->size = 2;
+			memcpy(blob->bytes, "abcd", 4);
+			look(blob, argv[1]);
+			again(argv[1]);
+			return assigns(&number, rand()) != 2 * argc;
+		}
+	END
+	clang -O2 -g -o odd odd.c
+	expect_error 1 'optimised it away' -f assigns --by to -- ./odd
+	expect_error 1 'it has no length' -f look --by 'len(blob->bytes)' -- ./odd
+	for check in 'str(blob->bytes,blob->size) ab=1' 'str(blob->bytes) abcd=1' 'blob->bytes[3] 100=1' 'blob->few[2] '; do
+		trace -f look --by "${check% *}" -- ./odd
+		expect_equal "${check% *} $(labels)" "$check"
+	done
+	for check in '128 [[1,0]]' '129 [[0,1]]'; do
+		trace --start fn:look --end fn:again --key name -- ./odd "$(printf "%${check% *}s" x)"
+		expect_equal "$(totals 'map([.count, .dropped])')" "${check#* }"
+	done
 }
 
 @test "a Rust result whose place depends on repr(C) is read only if a caller shows the place" {

@@ -1,6 +1,7 @@
 // Functions with arguments and results of the standard library's types.
 #include <cstdio>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -75,6 +76,12 @@ KEPT Padded pad(long a)
 	return {{}, double(a) / 2};
 }
 
+KEPT void crowded(long, long, long, long, long, const std::pmr::string &pooled, std::string last)
+{
+	USE(&pooled);
+	USE(&last);
+}
+
 } // namespace shop
 
 int main()
@@ -95,6 +102,7 @@ int main()
 		const shop::Item &item = items[i / 2];
 
 		shop::sell(item, std::string_view("annabel", i ? 3 : 7), item.name);
+		shop::crowded(1, 2, 3, 4, 5, std::pmr::string(item.name), item.name);
 		sum += shop::pin(i / 2).b + size_t(shop::pad(i / 2).weight);
 		sum += item.weigh(i) + shop::describe(&item).size() + shop::start_of(&item).size();
 	}

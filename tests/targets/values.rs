@@ -64,6 +64,18 @@ pub fn find(key: i64) -> Option<u64> {
     black_box(key).try_into().ok()
 }
 
+#[inline(never)]
+pub fn checked(size: usize) -> Result<usize, &'static str> {
+    black_box(size).checked_sub(1).ok_or("empty")
+}
+
+pub struct Price(pub f64);
+
+#[inline(never)]
+pub fn price(size: usize) -> Price {
+    Price(black_box(size) as f64 / 2.0)
+}
+
 fn request(first: bool) -> Request {
     let user = User { name: "ann".into(), age: Some(30) };
     let set = Command::Set { key: "colour".into(), size: 9 };
@@ -88,6 +100,7 @@ fn main() {
         let text = owned(request.path.clone(), (i < 2).then_some(black_box(7)), request.method);
         let number = parse(if i < 2 { "-12" } else { "x" });
 
+        println!("{:?} {}", checked(request.body.len()), price(request.body.len()).0 + ratio);
         println!("{:?} {ratio} {text} {number:?} {:?}", request.handle(i == 1), find(1 - i / 2 * 2));
     }
 }
