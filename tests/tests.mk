@@ -4,7 +4,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*_test.c))
 C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtarget.so libtarget_moved.so \
 	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so libdoom.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
-C_TARGETS += values vanishing inlined system_calls prefork prefork_no_exec lines checked dropper spawner sandboxed crowd crowd_pg stack_use \
+C_TARGETS += values vanishing inlined system_calls prefork prefork_no_exec lines checked dropper spawner spawner_static sandboxed crowd crowd_pg stack_use \
 	profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
 C_TARGETS += recorded uncounted launcher changing changing_static changing_unoptimised hooked unwound overlapping daemonizer stopwatch libslew.so
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
@@ -125,7 +125,7 @@ $(patsubst %,$(BUILD)/targets/lib%.so,hold die doom slew): $(BUILD)/targets/lib%
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
 
-$(BUILD)/targets/names_static: tests/targets/names.c include/probe.h
+$(BUILD)/targets/names_static $(BUILD)/targets/spawner_static: $(BUILD)/targets/%_static: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -static -o $@ $<
 

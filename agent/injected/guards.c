@@ -4,9 +4,10 @@
  * A guard runs before its call, and never learns whether a restriction took hold, so it assumes
  * that it did. That can cost a label or a thread's timing, which is a gap, but never the process.
  *
- * Some threads must not be timed: one that may not read the clock, and with -p a child of vfork.
- * The fast path has no test for them. While there may be one, the process's `known_state` is kept
- * from matching, so that each hit goes through follow_tracer, which asks guards_let_hit_count.
+ * Some threads must not be timed: one that may not read the clock, a child that runs beside its
+ * parent in the same memory, and with -p a child of vfork. The fast path has no test for them.
+ * While there may be one, the process's `known_state` is kept from matching, so that each hit goes
+ * through follow_tracer, which asks guards_let_hit_count.
  */
 #include <linux/errno.h>
 #include <linux/fcntl.h>
@@ -16,6 +17,7 @@
 #include <unistd.h>
 
 #include "agent/injected/injected.h"
+#include "agent/runtime/ring.h"
 #include "core/restrictions.h"
 #include "core/seccomp_filter.h"
 
@@ -142,10 +144,14 @@ static uint64_t clone_flags(const uint64_t *registers)
 static void before_clone(const uint64_t *registers)
 {
 	const uint64_t telling = CLONE_VM | CLONE_VFORK | CLONE_THREAD | CLONE_SETTLS;
+	uint64_t flags = clone_flags(registers) & telling;
 
-	if ((clone_flags(registers) & telling) != (CLONE_VM | CLONE_VFORK))
+	if (flags == CLONE_VM)
+		share_state_with_child();
+	else if (flags == (CLONE_VM | CLONE_VFORK))
+		begin_vfork(entry_of_thread());
+	else
 		return;
-	begin_vfork(entry_of_thread());
 	send_hits_to_slow_path();
 }
 
@@ -209,7 +215,8 @@ static bool clock_needs_forbidden_call(void)
 bool guards_watch_hits(void)
 {
 	return LOAD_ONCE(identity_page()->vforks) || LOAD_ONCE(has_seen_strict_mode) ||
-	       any_thread_may_lack_clock() || clock_needs_forbidden_call();
+	       LOAD_ONCE(runtime.has_concurrent_child) || any_thread_may_lack_clock() ||
+	       clock_needs_forbidden_call();
 }
 
 static bool may_read_clock(struct table_entry *thread)
@@ -235,7 +242,7 @@ bool guards_let_hit_count(void)
 	struct table_entry *thread = entry_of_thread();
 	struct table_entry *child = vfork_child_of(thread);
 
-	if (child && !boot.follows_children)
+	if ((child && !boot.follows_children) || is_concurrent_child(&thread->state))
 		return false;
 	if (may_read_clock(thread) && !(child && child->clock == CLOCK_IS_FORBIDDEN) &&
 	    !clock_needs_forbidden_call())

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 
+#include "agent/runtime/ring.h"
 #include "agent/runtime/slots.h"
 #include "agent/runtime/text.h"
 
@@ -102,11 +103,6 @@ void end_waited_child(void)
 void expect_concurrent_child(void)
 {
 	end_waited_child();
-
-	struct thread_state *thread = thread_with_slot();
-
-	thread->sharing = SHARED_AT_ONCE;
-	thread->ring.limit = 0;
-	runtime.has_concurrent_child = true;
+	share_state_with_child();
 	runtime.known_state = UINT64_MAX;
 }

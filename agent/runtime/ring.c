@@ -102,6 +102,17 @@ static void introduce_thread(struct thread_state *thread)
 	thread->ring.is_introduced = true;
 }
 
+void share_state_with_child(void)
+{
+	struct thread_state *thread = own_thread();
+
+	if (!has_slot(thread))
+		take_thread_slot(thread);
+	thread->sharing = SHARED_AT_ONCE;
+	thread->ring.limit = 0;
+	runtime.has_concurrent_child = true;
+}
+
 bool is_concurrent_child(const struct thread_state *thread)
 {
 	static bool was_told;

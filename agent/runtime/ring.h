@@ -23,6 +23,8 @@ SHARED struct ring *ring_if_open(const struct thread_state *thread)
 /* Whether the caller is a child that runs beside the thread. Its hits are a gap, which this posts.
  */
 bool is_concurrent_child(const struct thread_state *thread);
+/* For a thread that is about to make one. The caller must then send hits to the slow path. */
+void share_state_with_child(void);
 
 /* Waits a bounded time for the writer. If that fails, it counts one event as lost. */
 bool ring_make_room(struct thread_state *thread);

@@ -352,6 +352,7 @@ static const struct telling_constant {
 	{SYS_seccomp, SIGN_OF_SECCOMP, SYS_seccomp},
 	{PR_SET_TSC, SIGN_OF_SET_TSC, SYS_prctl},
 	{CLONE_VM | CLONE_VFORK | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
+	{CLONE_VM | SIGCHLD, SIGN_OF_VFORK, SYS_clone},
 	{SYS_execve, SIGN_OF_EXEC, SYS_execve},
 	{SYS_execveat, SIGN_OF_EXEC, SYS_execveat},
 	{SYS_mlockall, SIGN_OF_THRIFT, SYS_mlockall},

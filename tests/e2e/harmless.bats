@@ -94,4 +94,7 @@ by_process() {
 	expect_contains "$(of gap 'map(.reason)')" CLONE_VM
 	record_unharmed "$TARGETS/spawner" concurrent
 	expect_equal "$(figure step .calls) $(info .gap_count)" "30 1"
+	ENGINE=inproc expect_unharmed trace -b work,outer -- "$TARGETS/spawner_static" concurrent
+	expect_totals count=31
+	expect_contains "$(of gap 'map(.reason)')" CLONE_VM
 }
