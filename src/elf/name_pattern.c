@@ -115,8 +115,6 @@ const char *pattern_only_longer_name(const struct name_pattern *pattern)
 		own = name_is_standard(*name) ? own : *name;
 		own_count += !name_is_standard(*name);
 	}
-	if (pattern->has_matched)
-		return NULL;
 	return names->count == 1 ? *names->items : own_count == 1 ? own : NULL;
 }
 

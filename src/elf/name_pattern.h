@@ -49,8 +49,7 @@ static inline bool pattern_is_for_own_code(const struct name_pattern *pattern)
 
 /* Whether it is a name, and the end of that longer path. */
 bool pattern_is_suffix_of(const struct name_pattern *pattern, const char *plain);
-/* NULL unless it has matched nothing, and is the end of one path; or of one of the program's own.
- */
+/* NULL unless it is the end of one path, or of one of the program's own. */
 const char *pattern_only_longer_name(const struct name_pattern *pattern);
 /* `name` must outlive it. */
 void pattern_become(struct name_pattern *pattern, const char *name);

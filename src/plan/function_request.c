@@ -1,6 +1,7 @@
 /* What -f, --start and --end ask for, apart from any file. */
 #include <string.h>
 
+#include "elf/code_origin.h"
 #include "plan/functions.h"
 #include "plan/import_hooks.h"
 
@@ -170,9 +171,16 @@ bool function_request_take_suffixes(struct function_request *request, struct mes
 		struct name_pattern *pattern = &request->patterns.items[i];
 		const char *typed = pattern->text;
 		const char *name = pattern_only_longer_name(pattern);
+		struct pattern_findings *findings = &request->findings.items[i];
 
-		request->findings.items[i].is_resting = !name;
-		if (!name)
+		findings->is_resting = !name || pattern->has_matched;
+		if (name && pattern->has_matched && !findings->is_in_executable &&
+		    !name_is_standard(name) && messages &&
+		    !TAKE_LEAVING(findings->was_told_apart, true))
+			warn_user(messages,
+				  "%s is a function of a library; for the program's own, write %s",
+				  typed, name);
+		if (findings->is_resting)
 			continue;
 		has_changed = true;
 		pattern_become(pattern, *VEC_ADD(request->pieces) = copy_string(name));

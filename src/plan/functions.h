@@ -26,6 +26,9 @@ struct function_request {
 		struct function_use use;
 		/* It sits out a second search of the same files. */
 		bool is_resting;
+		/* The user knows that it is a library's, and not the end of a path in the program.
+		 */
+		bool was_told_apart;
 		bool is_inlined;
 		/* Why the inlined copies of a match cannot be counted. */
 		const char *doubt;

@@ -105,4 +105,6 @@ SOURCES=$ROOT/tests/targets
 	done
 	run -0 "$RUST_PERF" -f 'handlers::*' --summary -- "$BUILD/cargo/release/handlers"
 	expect_contains "$output" "fn:handlers::get_user  (polls)"
+	run -0 "$RUST_PERF" -f pause --summary -- "$BUILD/cargo/release/handlers"
+	expect_contains "$output" "pause is a function of a library; for the program's own, write handlers::pause"
 }
