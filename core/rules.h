@@ -339,7 +339,9 @@ SHARED void count_in_flight(struct hit *hit, const struct frame *frame)
 SHARED void record_frame(struct hit *hit, const struct site_spec *site, enum site_role role,
 			 struct frame frame, uint64_t now)
 {
-	if (site->pairing == PAIR_BY_STACK || site->pairing == PAIR_BY_THREAD)
+	/* A start is always of its own thread, and so can keep its position. */
+	if (role != ROLE_START &&
+	    (site->pairing == PAIR_BY_STACK || site->pairing == PAIR_BY_THREAD))
 		frame.thread = hit_thread(hit);
 	hit_record_at(hit, site, role, &frame, now);
 }

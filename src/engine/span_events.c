@@ -20,6 +20,9 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 		*int_map_place(&events->recorder->name_spans, number) = span + 1;
 		if (span < events->spans->spans.count && events->spans->spans.items[span].is_held)
 			*int_map_place(&events->recorder->held_names, number) = true;
+		if (span < events->spans->spans.count &&
+		    events->spans->spans.items[span].is_function)
+			*int_map_place(&events->functions, number) = true;
 	}
 	return (uint32_t)int_map_get(&events->names, series) - 1;
 }
@@ -27,6 +30,7 @@ static uint32_t name_of(struct span_events *events, uint32_t series)
 void span_events_free(struct span_events *events)
 {
 	int_map_free(&events->names);
+	int_map_free(&events->functions);
 }
 
 void span_events_add(struct span_events *events, struct recorded_thread *thread,
@@ -39,7 +43,8 @@ void span_events_add(struct span_events *events, struct recorded_thread *thread,
 		recorder_count_loss(events->recorder, thread, LOSS_TO_SPEED, 1);
 	else if (role == ROLE_START || role == ROLE_FUTURE_START)
 		recorder_start_span(events->recorder, thread, time_ns, name,
-				    role == ROLE_FUTURE_START);
+				    role == ROLE_FUTURE_START,
+				    int_map_get(&events->functions, name) ? start->position : 0);
 	else if (role == ROLE_POLL || role == ROLE_POLLED)
 		recorder_mark_poll(events->recorder, thread, time_ns, span, role == ROLE_POLLED);
 	else if (role == ROLE_BEFORE_LABEL)

@@ -12,6 +12,8 @@ struct span_events {
 	const struct label_table *labels;
 	/* A series' name, plus one. */
 	struct int_map names;
+	/* The names of those that pair by their place on the stack. */
+	struct int_map functions;
 };
 
 void span_events_free(struct span_events *events);

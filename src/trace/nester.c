@@ -13,6 +13,8 @@ enum {
 	MAX_HELD_EVENTS = 1 << 20,
 	MAX_TAIL_CALLS = 64,
 	MAX_PENDING_RESULTS = 256,
+	/* A function further below its caller than this may be on a coroutine's stack. */
+	LARGEST_FRAME_WORDS = 2048,
 	STRUCK_OUT = 0xff
 };
 
@@ -26,6 +28,8 @@ struct open_span {
 	/* That of the exit which is kept ready for it since it jumped away, or 0. */
 	uint64_t spare_exit;
 	size_t calls_outside;
+	/* Of a function, in words; else 0. */
+	uint32_t stack_position;
 	/* The first is a copy of its entry's, in case it turns out detached. */
 	struct call_values *arguments;
 	struct call_values *result;
@@ -65,6 +69,7 @@ void nester_free(struct nester *nester)
 		forget_result(nester, nester->results.count - 1);
 	events_free_values(nester->events.items, nester->events.count);
 	VEC_FREE(nester->results);
+	VEC_FREE(nester->closed);
 	VEC_FREE(nester->events);
 	VEC_FREE(nester->calls);
 	VEC_FREE(nester->spans);
@@ -84,7 +89,7 @@ static bool end_at_jump(struct nester *nester, size_t index)
 	    span->spare_exit < nester->events_taken)
 		return false;
 	nester->events.items[span->spare_exit - nester->events_taken].kind = EVENT_EXIT;
-	nester->spans_cut_short++;
+	nester->spans_closed++;
 	remove_span(nester, index);
 	note_spans_changed(nester);
 	return true;
@@ -306,7 +311,7 @@ void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position)
 }
 
 bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name,
-		       struct call_values *arguments)
+		       uint32_t stack_position, struct call_values *arguments)
 {
 	if (nester->spans.count == MAX_OPEN_SPANS) {
 		free(arguments);
@@ -317,6 +322,7 @@ bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name,
 		.start_ns = time_ns,
 		.position = nester->events_taken + nester->events.count,
 		.calls_outside = nester->calls.count,
+		.stack_position = stack_position,
 		.arguments = call_values_copy(arguments),
 	};
 	note_spans_changed(nester);
@@ -374,6 +380,53 @@ void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name
 	nester_add(nester, EVENT_DETACHED, time_ns, name, time_ns - start_ns);
 }
 
+/* A function is returning, so those that are open below it on its stack were unwound. */
+static void close_unwound_functions(struct nester *nester, size_t index)
+{
+	for (size_t i = index + 1; i < nester->spans.count; i++) {
+		const struct open_span *span = &nester->spans.items[i];
+
+		/* An inlined call lies a word below its function, and so below its tail callee. */
+		if (!span->stack_position || span->state != SPAN_OPEN || span->spare_exit ||
+		    span->calls_outside < nester->calls.count ||
+		    span[-1].stack_position + 1 - span->stack_position > LARGEST_FRAME_WORDS)
+			return;
+	}
+	while (VEC_LAST(nester->spans)->stack_position !=
+	       nester->spans.items[index].stack_position) {
+		if (nester->closed.count == MAX_OPEN_SPANS)
+			VEC_REMOVE(nester->closed, 0);
+		*VEC_PUSH(nester->closed) = (struct closed_span){VEC_LAST(nester->spans)->name,
+								 VEC_LAST(nester->spans)->start_ns};
+		nester->spans_closed++;
+		nester_add(nester, EVENT_UNWOUND, nester->latest_ns, 0, 0);
+		remove_span(nester, nester->spans.count - 1);
+	}
+}
+
+bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns)
+{
+	for (size_t i = nester->closed.count; i-- > 0;) {
+		if (nester->closed.items[i].name != name ||
+		    nester->closed.items[i].start_ns != start_ns)
+			continue;
+		VEC_REMOVE(nester->closed, i);
+		return true;
+	}
+	return false;
+}
+
+/* The compiler may put an inlined copy's first instructions among the last of the one before. */
+static bool is_followed_early(const struct nester *nester, size_t index)
+{
+	const struct open_span *next = VEC_LAST(nester->spans);
+
+	return index + 1 < nester->spans.count && next->stack_position &&
+	       next->stack_position == nester->spans.items[index].stack_position &&
+	       nester->events.count > 0 &&
+	       next->position + 1 == nester->events_taken + nester->events.count;
+}
+
 bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns,
 		     struct call_values **result)
 {
@@ -382,6 +435,19 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 	time_ns = MAX(time_ns, start_ns);
 	if (index == SIZE_MAX)
 		return false;
+	if (is_followed_early(nester, index)) {
+		struct open_span next = nester->spans.items[--nester->spans.count];
+		struct event entry = nester->events.items[--nester->events.count];
+
+		nester_span_end(nester, next.start_ns, name, start_ns, result);
+		next.position = nester->events_taken + nester->events.count;
+		*VEC_PUSH(nester->spans) = next;
+		*VEC_PUSH(nester->events) = entry;
+		note_spans_changed(nester);
+		return true;
+	}
+	if (nester->spans.items[index].stack_position)
+		close_unwound_functions(nester, index);
 	for (size_t i = nester->spans.count; --i > index;)
 		if (nester->spans.items[i].state == SPAN_OPEN)
 			withdraw(nester, i);

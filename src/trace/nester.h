@@ -47,9 +47,14 @@ struct nester {
 	 */
 	size_t quiet_depth;
 	uint64_t latest_ns;
-	/* Those that have jumped, and whose end was not seen. For the owner to take. */
+	/* The latest functions' spans that were found unwound before the engine told of it. */
+	VEC(struct closed_span {
+		uint32_t name;
+		uint64_t start_ns;
+	}) closed;
+	/* For the owner to take: calls that have jumped, and spans, whose end was not seen. */
 	uint64_t calls_cut_short;
-	uint64_t spans_cut_short;
+	uint64_t spans_closed;
 };
 
 void nester_free(struct nester *nester);
@@ -135,13 +140,15 @@ void nester_unwind(struct nester *nester, uint64_t time_ns, uint32_t position);
 
 /* False if too many are open. It is then shown only if it ends. */
 bool nester_span_start(struct nester *nester, uint64_t time_ns, uint32_t name,
-		       struct call_values *arguments);
+		       uint32_t stack_position, struct call_values *arguments);
 /* False if the span is not open on this thread. It then leaves the result. */
 bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uint64_t start_ns,
 		     struct call_values **result);
 /* For such a one. */
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
 			  uint64_t start_ns);
+/* Whether the end of a function around it has closed it. It tells so once. */
+bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns);
 /* Nobody saw when it was left, so it ends at the latest event. */
 void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns,
 			 struct call_values *arguments);

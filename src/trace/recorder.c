@@ -127,7 +127,7 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 	const struct event *events = thread->nester.events.items;
 
 	recorder->calls_cut_short += TAKE_LEAVING(thread->nester.calls_cut_short, 0);
-	recorder->spans_shown += TAKE_LEAVING(thread->nester.spans_cut_short, 0);
+	recorder->spans_shown += TAKE_LEAVING(thread->nester.spans_closed, 0);
 	if (recorder->open_spans)
 		count = 0;
 	if (count > 0 && !filter_rules_are_empty(recorder->rules)) {
@@ -223,7 +223,7 @@ void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thre
 }
 
 void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns, uint32_t name, bool is_future)
+			 uint64_t time_ns, uint32_t name, bool is_future, uint32_t stack_position)
 {
 	bool is_in_poll = thread->scopes.count > 0;
 	struct span_identity span = {thread->key, name, time_ns};
@@ -239,8 +239,18 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 	else if (is_future || is_in_poll || int_map_get(&recorder->held_names, name))
 		tasks_start(recorder, thread, span, is_in_poll && !is_future);
 	else
-		recorder->had_too_many_open |=
-			!nester_span_start(&thread->nester, time_ns, name, TAKE(thread->values));
+		recorder->had_too_many_open |= !nester_span_start(
+			&thread->nester, time_ns, name, stack_position, TAKE(thread->values));
+}
+
+/* The nester has shown it as unwound already, which the engine could not know. */
+static bool forget_if_closed(struct recorder *recorder, struct recorded_thread *thread,
+			     struct span_identity span)
+{
+	if (!nester_take_closed_span(&thread->nester, span.name, span.start_ns))
+		return false;
+	free(span_arguments_take(&recorder->arguments, span));
+	return true;
 }
 
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
@@ -249,6 +259,8 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 	/* The key may have been that of an earlier thread. */
 	bool is_own = span.thread_key == thread->key;
 
+	if (forget_if_closed(recorder, thread, span))
+		return;
 	recorder->spans_shown++;
 	if (recorder->open_spans) {
 		if (is_future)
@@ -287,6 +299,8 @@ void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thr
 		recorder_end_span(recorder, thread, time_ns, span, false);
 		return;
 	}
+	if (forget_if_closed(recorder, thread, span))
+		return;
 	recorder->spans_shown++;
 	nester_span_unwound(&thread->nester, span.name, span.start_ns,
 			    span_arguments_take(&recorder->arguments, span));

@@ -79,8 +79,9 @@ void recorder_name_thread(struct recorded_thread *thread, const char name[16]);
 /* For a thread that is gone. Its open calls end at its last event. */
 void recorder_end_thread(struct recorder *recorder, struct recorded_thread *thread);
 
+/* `stack_position` is a function's, in words; 0 for any other span. */
 void recorder_start_span(struct recorder *recorder, struct recorded_thread *thread,
-			 uint64_t time_ns, uint32_t name, bool is_future);
+			 uint64_t time_ns, uint32_t name, bool is_future, uint32_t stack_position);
 void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread, uint64_t time_ns,
 		       struct span_identity span, bool is_future);
 /* A panic, an exception or longjmp has left it, at some time before `time_ns`. */

@@ -222,3 +222,22 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(figure twin@busy.c .calls) $(figure twin@other.c .calls) $(figure other .calls)" "1000000 1000000 1000000"
 	expect_equal "$(info '[.lost_events, .unfinished, .deepest]')" "[0,0,3]"
 }
+
+@test "with -f, the calls that a longjmp leaves keep their place and their time" {
+	gcc -xc -o leaving - <<-'EOF'
+		#include <setjmp.h>
+		#include <unistd.h>
+		jmp_buf back;
+		void nap(void) { usleep(2000); }
+		void leave(void) { nap(); longjmp(back, 1); }
+		void middle(void) { nap(); leave(); }
+		void protect(void) { if (!setjmp(back)) middle(); }
+		int main(void) { protect(); protect(); }
+	EOF
+	for engine in inproc kernel; do
+		run -0 "$RUST_PERF" record --engine $engine -f protect,middle,leave,nap -- ./leaving
+		[[ $output != *lost* ]] || fail "$output"
+		expect_equal "$(replayed)" "$(printf 'protect{middle{nap;leave{nap;}(unwound)}(unwound)}%.0s' 1 2)"
+		expect_equal "$(figure middle '.total_ns >= 8e6')" true
+	done
+}

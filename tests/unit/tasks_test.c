@@ -47,7 +47,7 @@ static void read_round(struct play *play)
 		VEC_FOR (event, play->unread[key]) {
 			if (event->step == STARTS)
 				recorder_start_span(play->recorder, thread, event->time_ns,
-						    event->span.name, true);
+						    event->span.name, true, 0);
 			else if (event->step == ENDS)
 				recorder_end_span(play->recorder, thread, event->time_ns,
 						  event->span, true);

@@ -88,7 +88,7 @@ static void play_a_step(struct play *play)
 		nester_unwind(&thread->nester, play->now_ns, 1000000 - *depth);
 	} else if (choice < 78 && play->spans.count < MOST_SPANS) {
 		thread->values = values_of(play, play->now_ns, false);
-		recorder_start_span(play->recorder, thread, play->now_ns, SPAN_NAME, false);
+		recorder_start_span(play->recorder, thread, play->now_ns, SPAN_NAME, false, 0);
 		*VEC_ADD(play->spans) = (struct span_identity){key, SPAN_NAME, play->now_ns};
 		play->counts[SPAN_NAME]++;
 	} else if (choice < 98 && play->spans.count > 0) {
@@ -231,7 +231,7 @@ static void an_end_that_is_read_before_its_start_gets_the_arguments(void **state
 	recorder_end_thread(play.recorder, ender);
 	recorder_end_round(play.recorder);
 	starter->values = values_of(&play, 10, false);
-	recorder_start_span(play.recorder, starter, 10, SPAN_NAME, false);
+	recorder_start_span(play.recorder, starter, 10, SPAN_NAME, false, 0);
 	recorder_end_round(play.recorder);
 	end_play(&play);
 	check_values(file, NULL, counts);

@@ -140,7 +140,7 @@ take_any_item(struct agent_rings *rings, uint32_t index, struct recorded_thread 
 	struct frame start = {
 		.start_time = reader->extra ? tick_scale_ns(&rings->scale, reader->extra) : 0,
 		.series = MIN(low, MAX_SERIES),
-		.thread = rings->first_key + high};
+		.thread = kind == ITEM_SPAN + ROLE_START ? high : rings->first_key + high};
 
 	if (kind == ITEM_THREAD) {
 		reader->words.count = 0;
