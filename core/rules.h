@@ -372,7 +372,10 @@ SHARED void finish_call(struct hit *hit, const struct site_spec *site, uint32_t 
 	if (frame->state != FRAME_TIMED)
 		return;
 	if (hit_settings(hit)->tests_at_end && !hit_passes(hit, site, span, true)) {
-		frame_discard(hit, frame, COUNT_FILTERED);
+		/* As at the start, so that its label gets no row. */
+		hit_count(hit, frame->series, COUNT_IN_FLIGHT, -1);
+		hit_count(hit, span, COUNT_FILTERED, 1);
+		hit_forget(hit, frame);
 		return;
 	}
 

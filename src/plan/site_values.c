@@ -32,6 +32,8 @@ struct planning {
 	const struct hook_action *action;
 	uint32_t span;
 	bool is_at_end;
+	/* The label of its start is read at its end. */
+	bool labels_late;
 	struct site_values values;
 	size_t recorded_count;
 };
@@ -392,9 +394,9 @@ static void plan_phase(struct planning *planning, enum site_role role)
 	const struct query *query = planning->query;
 	bool takes_all = role == ROLE_INSTANT;
 
-	if (role == ROLE_LABEL
-		    ? query->by.kind == SOURCE_LABEL
-		    : query->by.kind && (takes_all || query->by.is_at_end == planning->is_at_end))
+	if (role == ROLE_LABEL ? query->by.kind == SOURCE_LABEL
+			       : query->by.kind && !planning->labels_late &&
+					 (takes_all || query->by.is_at_end == planning->is_at_end))
 		plan_source(planning, VALUE_OF_LABEL, &query->by);
 	for (uint32_t i = 0; i < query->settings.condition_count; i++)
 		if (takes_all || query->tested[i].is_at_end == planning->is_at_end)
@@ -425,12 +427,31 @@ uint32_t add_site_values(struct hooked_file *file, const struct site_values *val
 	return (uint32_t)*number;
 }
 
+/*
+ * Calls that a test of their end turns away should use up no labels. On x86-64 the kernel leaves
+ * the parameters in their registers, and most calls leave their descriptor as it is.
+ */
+static bool may_label_late(const struct query *query, const char *span, enum system_call_way way)
+{
+	return !IS_ARM64 && way == BY_INSTRUCTION && query->settings.tests_at_end &&
+	       !query->settings.tracks_calls && query->by.kind == SOURCE_EXPRESSION &&
+	       !query->by.is_at_end && query->by.expression.count == 1 && !strstr(span, ":close") &&
+	       !strstr(span, ":dup");
+}
+
 struct site_values plan_system_call_values(struct span_set *spans, uint32_t span,
 					   enum system_call_way way, bool is_at_end)
 {
-	struct planning planning = {spans, spans->request->query, .span = span,
-				    .is_at_end = is_at_end};
+	const struct query *query = spans->request->query;
+	struct planning planning = {
+		spans, query, .span = span, .is_at_end = is_at_end,
+		.labels_late = may_label_late(query, spans->spans.items[span].id, way)};
 
+	if (planning.labels_late && is_at_end) {
+		system_call_scope_open(&planning.opened, &spans->spans.items[span], way, false);
+		plan_source(&planning, VALUE_OF_LABEL, &query->by);
+		action_scope_free(&planning.opened);
+	}
 	system_call_scope_open(&planning.opened, &spans->spans.items[span], way, is_at_end);
 	plan_phase(&planning, is_at_end ? ROLE_END : ROLE_START);
 	action_scope_free(&planning.opened);

@@ -87,3 +87,13 @@ $("$CALLS" threads)"
 	trace -f import:chdir --by errno --where 'i32(result) < 0' -- "$CALLS" || true
 	expect_equal "$(labels)" "ENOENT=2 ENOTDIR=1"
 }
+
+# bats test_tags=x86
+@test "calls that a test of their result turns away get no row, and use up no labels" {
+	mkdir many
+	touch many/{1..4200}
+	expect_unharmed trace -b syscall:openat --where 'errno == ENOTDIR' --by path -- cat many/* many/1/missing
+	expect_equal "$(totals 'map(select(.["label"]) | [.["label"], .count])')" '[["many/1/missing",1]]'
+	expect_unharmed trace -f open --where 'i32(result) < 0' --by 'str(arg0)' -- cat many/{1,2} missing
+	expect_equal "$(totals 'map([.["label"], .count, .filtered])')" '[[null,0,2],["missing",1,0]]'
+}
