@@ -242,6 +242,10 @@ int pattern_check(const struct name_pattern *pattern, const char *place, const c
 	if (pattern->has_matched)
 		return 0;
 	VEC_FOR (name, pattern->near_names) {
+		if (pattern->longer_names.texts.count > 1 && names &&
+		    !pattern_is_suffix_of(pattern, *name))
+			continue;
+
 		char *before CLEANUP(free) = names;
 
 		names = format_string("%s%s\"%s\"", before ? before : "", before ? " or " : "",

@@ -25,6 +25,19 @@ static bool is_async_body_entry(Dwarf_Die *call)
 	return text_after(dwarf_diename(call) ?: "", "{async_fn#");
 }
 
+/* Only such a one is worth naming for a suggestion: it is about as long, and begins or ends alike.
+ */
+static bool may_be_slip(const char *typed, const char *name)
+{
+	enum { SLIP = 2 };
+	size_t length = strcspn(name, "<");
+	size_t own = strlen(typed);
+
+	return length > SLIP && own > SLIP && length <= own + SLIP && own <= length + SLIP &&
+	       (memcmp(typed, name, SLIP) == 0 ||
+		memcmp(typed + own - SLIP, name + length - SLIP, SLIP) == 0);
+}
+
 /* A quick test, before the copy is named. A Rust symbol spells out each part of its path. */
 static bool may_match(const struct name_pattern *pattern, Dwarf_Die *call, uint64_t stem)
 {
@@ -35,7 +48,8 @@ static bool may_match(const struct name_pattern *pattern, Dwarf_Die *call, uint6
 	size_t length = name_length(part);
 
 	if (is_whole && !is_async_body_entry(call))
-		return stem == pattern->stem;
+		return stem == pattern->stem ||
+		       (!pattern->has_matched && may_be_slip(part, dwarf_diename(call) ?: ""));
 	return !linkage || mangling_of(linkage) == CPLUSPLUS || strchr(pattern->text, '|') ||
 	       (!is_whole && !text_after(part + length, "::")) ||
 	       memmem(linkage, strlen(linkage), part, length);

@@ -22,6 +22,11 @@ rows() {
 }
 
 # bats test_tags=launched
+@test "a slip in an inlined function's name gets a suggestion" {
+	expect_error 1 'did you mean "step_twice"' -f step_twcie -- "$INLINED"
+}
+
+# bats test_tags=launched
 @test "text marks such rows, and says once what that means" {
 	run -0 --separate-stderr "$RUST_PERF" --engine "$ENGINE" -f 'step_*,work' --summary -i 0.03 -- "$INLINED"
 	expect_equal "$(grep -c '^~ marks' <<<"$output")" 1
