@@ -653,6 +653,15 @@ static int check_probe_exists(const struct span_set *set, const char *pattern, c
 		      suggestion.nearest, place);
 }
 
+bool span_set_has_misspelt_call(const struct span_set *set)
+{
+	for (size_t i = 0; i < set->request->patterns.count; i++)
+		if (!set->was_found[i] && is_for_system_calls(set->request->patterns.items[i]) &&
+		    is_misspelt_system_call(set->request->patterns.items[i]))
+			return true;
+	return false;
+}
+
 int span_set_check(const struct span_set *set, const char *place, struct error *err)
 {
 	const struct span_request *request = set->request;

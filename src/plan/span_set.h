@@ -35,6 +35,7 @@ struct span_request {
 
 bool span_request_has_probes(const struct span_request *request);
 /* Whether a pattern of -b has that provider, which a file may also have as its own. */
+bool span_set_has_misspelt_call(const struct span_set *set);
 bool span_request_has_system_calls(const struct span_request *request);
 bool span_request_is_set(const struct span_request *request);
 

@@ -57,13 +57,28 @@ bool select_system_calls(struct span_set *spans, const char *pattern)
 	return was_found;
 }
 
-int fail_unknown_system_call(const char *pattern, struct error *err)
+static struct suggestion nearest_call(const char *pattern)
 {
 	struct suggestion suggestion = {.typed = strchr(pattern, ':') + 1};
 
 	for (int number = 0; number < MAX_SYSTEM_CALLS; number++)
 		if (system_call_name(number))
 			suggestion_offer(&suggestion, system_call_name(number));
+	return suggestion;
+}
+
+bool is_misspelt_system_call(const char *pattern)
+{
+	enum { SLIP = 2 };
+	struct suggestion suggestion = nearest_call(pattern);
+
+	return suggestion.nearest && suggestion.distance <= SLIP;
+}
+
+int fail_unknown_system_call(const char *pattern, struct error *err)
+{
+	struct suggestion suggestion = nearest_call(pattern);
+
 	if (suggestion.nearest && suggestion.distance == 0)
 		return fail_with(err, "leave it out", "cannot time %s: it never returns", pattern);
 	fail(err, "no system call of this machine matches \"%s\"", suggestion.typed);

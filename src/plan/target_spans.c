@@ -231,6 +231,8 @@ static bool may_be_wrapper(const struct target *target, const struct span_set *s
 	const struct binary *binary = target->main_binary;
 	const struct function_request *functions = &spans->request->functions;
 
+	if (span_set_has_misspelt_call(spans))
+		return false;
 	if (!binary)
 		return target->is_wrapper;
 	if (binary->list.sites.count > 0 || !target->may_load_more)
@@ -269,6 +271,18 @@ int target_check_spans(const struct target *target, const struct span_set *spans
 	return span_set_check(spans, place, err) == 0 ? 0 : fail_no_probes(binary, place, err);
 }
 
+/* A shell or a launcher has no symbols. A program that has may well be the one that was meant. */
+static void tell_of_wait(const struct target *target, const struct span_set *spans,
+			 const struct error *lack)
+{
+	const struct binary *binary = target->main_binary;
+
+	if (binary && spans->request->functions.patterns.count > 0 &&
+	    is_commands_program(target, binary) && elf_has_section(binary->file, ".symtab"))
+		warn_user(target->messages, "%s, so it is sought in the programs that it starts",
+			  lack->cause);
+}
+
 struct span_set *target_resolve_spans(struct target *target, struct span_request *request,
 				      struct error *err)
 {
@@ -282,6 +296,8 @@ struct span_set *target_resolve_spans(struct target *target, struct span_request
 			return TAKE(spans);
 		}
 		target->is_wrapper = may_be_wrapper(target, spans);
+		if (target->is_wrapper)
+			tell_of_wait(target, spans, err);
 		if (target->is_wrapper ||
 		    (target->options->is_patient && !target->launch &&
 		     (!target->main_binary || target->options->kind == TARGET_CGROUP)))

@@ -97,3 +97,10 @@ $("$CALLS" threads)"
 	expect_unharmed trace -f open --where 'i32(result) < 0' --by 'str(arg0)' -- cat many/{1,2} missing
 	expect_equal "$(totals 'map([.["label"], .count, .filtered])')" '[[null,0,2],["missing",1,0]]'
 }
+
+@test "a misspelt call is refused before a command runs that could start another program" {
+	expect_error 1 'did you mean "openat"' -b syscall:opnat -- sh -c 'touch ran'
+	[ ! -e ran ]
+	run -1 "$RUST_PERF" -f nothing_like_it -- "$TARGETS/spawner" vfork
+	expect_contains "${lines[0]}" "so it is sought in the programs that it starts"
+}
