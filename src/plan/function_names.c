@@ -48,5 +48,7 @@ bool is_alias(const char *name, const char *other)
 	name += strspn(name, "_");
 	other += strspn(other, "_");
 	return text_ends_with(name, other) || text_ends_with(other, name) ||
+	       text_compare_optional(text_after(name, other), "64") == 0 ||
+	       text_compare_optional(text_after(other, name), "64") == 0 ||
 	       strstr(name, ".localalias") || strstr(other, ".localalias");
 }
