@@ -1,6 +1,9 @@
 #include "plan/function_hooks.h"
 
+#include <string.h>
 #include <sys/param.h>
+
+#include "core/machine.h"
 
 enum { FUNCTIONS_IN_A_PIECE = 256 };
 
@@ -40,6 +43,17 @@ static void add_point(struct piece *piece, uint32_t group, const struct function
 	*VEC_PUSH(piece->jumps) = point->step;
 }
 
+/* As clang's destructor of an abstract class. No call of it can end, and no patch could move it. */
+static bool is_only_trap(struct code_map *map, const function_points *points)
+{
+	struct listing listing CLEANUP_IN_PLACE(listing_free) = {0};
+	uint64_t entry = points->count == 1 ? points->items->address : 0;
+
+	return entry && !IS_ARM64 &&
+	       code_map_read(map, (struct code_part){entry, entry + 2}, &listing) &&
+	       memcmp(listing.bytes.items, "\x0f\x0b", 2) == 0;
+}
+
 static void find_points(void *pieces, struct code_map *map, size_t index)
 {
 	struct piece *piece = (struct piece *)pieces + index;
@@ -52,6 +66,8 @@ static void find_points(void *pieces, struct code_map *map, size_t index)
 
 		points.count = 0;
 		group->obstacle = find_function_points(map, group->function, &points);
+		if (is_only_trap(map, &points))
+			continue;
 		/* The entry is the last of them, and comes first in the code. */
 		for (size_t i = 0; i < points.count; i++)
 			add_point(piece, number, i ? &points.items[i - 1] : VEC_LAST(points));

@@ -203,3 +203,15 @@ copy_tool() {
 	trace -f timed --slow 1s -- ./jumper
 	expect_equal "$(totals '.[0] | [.engine, .count]')" '["inproc",1]'
 }
+
+# bats test_tags=x86,launched
+@test "a function that is only a trap keeps no other from being timed in process" {
+	gcc -O2 -xc -o traps - <<-'EOF'
+		void never(void) { __builtin_trap(); }
+		__attribute__((noipa)) int once(int n) { return n * 77777; }
+		int main(int argc, char **argv) { return once(argc - 1); }
+	EOF
+	ENGINE=auto expect_unharmed trace -f never,once -- ./traps
+	expect_equal "$(totals 'map([.span, .engine, .count])')" '[["fn:never","inproc",0],["fn:once","inproc",1]]'
+	expect_gaps ""
+}
