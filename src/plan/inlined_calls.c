@@ -50,7 +50,8 @@ static bool may_match(const struct name_pattern *pattern, Dwarf_Die *call, uint6
 	if (is_whole && !is_async_body_entry(call))
 		return stem == pattern->stem ||
 		       (!pattern->has_matched && may_be_slip(part, dwarf_diename(call) ?: ""));
-	return !linkage || mangling_of(linkage) == CPLUSPLUS || strchr(pattern->text, '|') ||
+	return !linkage || (is_whole && !pattern->has_matched) ||
+	       mangling_of(linkage) == CPLUSPLUS || strchr(pattern->text, '|') ||
 	       (!is_whole && !text_after(part + length, "::")) ||
 	       memmem(linkage, strlen(linkage), part, length);
 }

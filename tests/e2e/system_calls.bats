@@ -101,6 +101,7 @@ $("$CALLS" threads)"
 @test "a misspelt call is refused before a command runs that could start another program" {
 	expect_error 1 'did you mean "openat"' -b syscall:opnat -- sh -c 'touch ran'
 	[ ! -e ran ]
-	run -1 "$RUST_PERF" -f nothing_like_it -- "$TARGETS/spawner" vfork
+	gcc -xc -o starter - <<<'int system(const char *); int main(void) { return system("true"); }'
+	run -1 "$RUST_PERF" -f nothing_like_it -- ./starter
 	expect_contains "${lines[0]}" "so it is sought in the programs that it starts"
 }

@@ -105,6 +105,7 @@ SOURCES=$ROOT/tests/targets
 	done
 	run -0 "$RUST_PERF" -f 'handlers::*' --summary -- "$BUILD/cargo/release/handlers"
 	expect_contains "$output" "fn:handlers::get_user  (polls)"
+	expect_error 1 'did you mean "handlers::get_user"' -f get_usr -- "$BUILD/cargo/release/handlers"
 	run -0 "$RUST_PERF" -f pause --summary -- "$BUILD/cargo/release/handlers"
 	expect_contains "$output" "pause is a function of a library; for the program's own, write handlers::pause"
 }
