@@ -6,7 +6,7 @@ C_TARGETS := workload arg_types scopes names sdt_user vandal library_user libtar
 	names_static names_stripped flows hot tight patient restless watchful watchful_cancels libhold.so libdie.so libdoom.so calls many_spans calls_pg costs slow steady sampled allocating service storm deny awkward awkward_pg leaver mover exceptions exceptions_pg $(if $(filter x86_64,$(MACHINE)),operand_forms foreign_notes registers page_edge shapes)
 C_TARGETS += values vanishing inlined system_calls prefork prefork_no_exec lines checked dropper spawner spawner_static sandboxed crowd crowd_pg stack_use \
 	profiled profiled_static profiled_old_libgcc faulting faulting_own_libgcc faulting_static
-C_TARGETS += recorded uncounted launcher changing changing_static changing_unoptimised hooked unwound overlapping daemonizer stopwatch libslew.so
+C_TARGETS += recorded uncounted launcher changing changing_static changing_unoptimised hooked unwound overlapping daemonizer stopwatch libslew.so libslow_writes.so forking
 TARGET_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -Iinclude -iquote . -pthread -fexceptions -U_FORTIFY_SOURCE $(WARNINGS)
 PARALLEL := --no-print-directory -s -j$$(nproc)
 
@@ -121,7 +121,7 @@ $(BUILD)/targets/%: tests/targets/%.c include/probe.h
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -o $@ $<
 
-$(patsubst %,$(BUILD)/targets/lib%.so,hold die doom slew): $(BUILD)/targets/lib%.so: tests/targets/%.c
+$(patsubst %,$(BUILD)/targets/lib%.so,hold die doom slew slow_writes): $(BUILD)/targets/lib%.so: tests/targets/%.c
 	@mkdir -p $(@D)
 	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
 

@@ -364,11 +364,6 @@ expect_true_times() {
 # bats test_tags=tools
 @test "a library may be unloaded the moment that its hooks are out" {
 	gcc -O2 -shared -fPIC -xc -o one.so - <<<'int getppid(void); int step(int n) { return getppid() + n; }'
-	gcc -shared -fPIC -xc -o slow_writes.so - <<-'EOF'
-		#include <sys/syscall.h>
-		#include <unistd.h>
-		ssize_t pwrite(int fd, const void *from, size_t size, off_t at) { usleep(500); return syscall(SYS_pwrite64, fd, from, size, at); }
-	EOF
 	gcc -O2 -xc -o unloading - <<-'EOF'
 		#include <dlfcn.h>
 		#include <unistd.h>
@@ -380,7 +375,7 @@ expect_true_times() {
 		}
 		int main(void) { for (int i = 0; i < 20; i++) steady(); }
 	EOF
-	LD_PRELOAD=$PWD/slow_writes.so STEADY=steady RUST_PERF=$BUILD/churner expect_unharmed trace --lib one.so -f step -f steady -- ./unloading
+	LD_PRELOAD=$TARGETS/libslow_writes.so SLOW_WRITES=200 STEADY=steady RUST_PERF=$BUILD/churner expect_unharmed trace --lib one.so -f step -f steady -- ./unloading
 	expect_equal "$(count_of fn:steady)" 20
 	expect_gaps ""
 }

@@ -271,3 +271,16 @@ expect_calls() {
 	expect_error 2 "more than one target" -p 1 --cgroup x -b a
 	expect_error 1 "no such process: 2147483647" -p "$$,2147483647" -b a
 }
+
+# bats test_tags=x86
+@test "a child that is forked at any step of its parent's attach is unharmed, and timed" {
+	needs_root
+	cp "$TARGETS/forking" .
+	start target.log ./forking
+	target=$PID
+	LD_PRELOAD=$TARGETS/libslow_writes.so SLOW_WRITES=40 attach out.json --engine inproc -p "$target" --children -f look --by '*number'
+	eventually grep -q . target.log
+	wait "$TRACER"
+	expect_equal "$(cat target.log)" 80
+	expect_equal "$(totals 'map(select(.count > 0) | "\(.["label"])=\(.count)") | sort | join(" ")')" "(unreadable)=80 0=160"
+}

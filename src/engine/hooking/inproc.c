@@ -100,12 +100,10 @@ static void follow_execs(struct inproc_engine *engine)
 	VEC_FOR (fork_group, engine->fork_groups.list) {
 		uint32_t *word = &(*fork_group)->memory->shared->thread_at_exec;
 		pid_t tid = (pid_t)LOAD_ONCE(*word);
-		mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
 
 		if (!tid)
 			continue;
-		proc_mappings(tid, &mappings);
-		if (fork_group_of(&engine->fork_groups, &mappings) != *fork_group ||
+		if (fork_group_of(&engine->fork_groups, tid) != *fork_group ||
 		    !start_tracer_await_exec(&engine->tracer, tid))
 			report_gap(
 				engine->target->messages, (struct gap_place){0},

@@ -1,6 +1,7 @@
 #include "engine/injected/fork_groups.h"
 
 #include "engine/injected/injection.h"
+#include "engine/injected/instances.h"
 #include "engine/inproc/agent_notices.h"
 #include "engine/inproc/agent_reaper.h"
 #include "engine/inproc/memory_keeper.h"
@@ -101,16 +102,23 @@ void fork_group_forbid_loads(struct fork_group *fork_group)
 	fork_group->memory->shared->page_trust.is_forbidden = true;
 }
 
-struct fork_group *fork_group_of(const struct fork_groups *fork_groups,
-				 const mapping_list *mappings)
+static bool has_counts_of(const struct fork_group *fork_group, const struct mapping *mapping)
 {
-	VEC_FOR (mapping, *mappings)
-		for (size_t i = 0;
-		     mapping->is_writable && mapping->inode && i < fork_groups->list.count; i++)
-			if (fork_groups->list.items[i]->inode == mapping->inode &&
-			    is_mapping_of(mapping,
-					  name_of_counts(fork_groups->list.items[i]->instance)))
-				return fork_groups->list.items[i];
+	return mapping->is_writable && mapping->inode && fork_group->inode == mapping->inode &&
+	       is_mapping_of(mapping, name_of_counts(fork_group->instance));
+}
+
+struct fork_group *fork_group_of(const struct fork_groups *fork_groups, pid_t pid)
+{
+	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
+
+	proc_mappings(pid, &mappings);
+	VEC_FOR (mapping, mappings)
+		VEC_FOR (fork_group, fork_groups->list)
+			if (has_counts_of(*fork_group, mapping) &&
+			    ((*fork_group)->is_preloaded ||
+			     !lacks_runtime(pid, (*fork_group)->image)))
+				return *fork_group;
 	return NULL;
 }
 

@@ -58,8 +58,7 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 void fork_group_add_process(struct fork_groups *fork_groups, struct fork_group *fork_group,
 			    pid_t pid);
 /* The one whose memory is among the mappings, or NULL. */
-struct fork_group *fork_group_of(const struct fork_groups *fork_groups,
-				 const mapping_list *mappings);
+struct fork_group *fork_group_of(const struct fork_groups *fork_groups, pid_t pid);
 
 /* As target_update_spans, and tells the runtimes of the new spans. */
 void fork_groups_update_spans(struct fork_groups *fork_groups, struct target *target);

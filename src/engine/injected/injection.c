@@ -199,6 +199,15 @@ bool patch_mark_holds(const struct remote *remote, const struct patch_mark *patc
 	       memcmp(now, patch_mark->bytes, size) == 0;
 }
 
+/* A fork that was made just before its parent's gate opened has hooks that never begin. */
+static bool has_open_gate(const struct remote *remote, const struct area_entry *entry)
+{
+	struct hook first;
+
+	return remote_read(remote, entry->start + entry->stub_bytes, &first, sizeof(first)) &&
+	       first.id;
+}
+
 bool area_is_in_place(const struct injection *injection, const struct area_entry *entry)
 {
 	const struct directory *directory = &injection->directory;
@@ -211,5 +220,6 @@ bool area_is_in_place(const struct injection *injection, const struct area_entry
 	return directory->instances[entry->owner].is_preloaded
 		       ? !directory->is_unloaded[entry - directory->areas]
 		       : home && home->is_code &&
-				 patch_mark_holds(injection->remote, &entry->patch_mark);
+				 patch_mark_holds(injection->remote, &entry->patch_mark) &&
+				 has_open_gate(injection->remote, entry);
 }

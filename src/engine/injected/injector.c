@@ -66,14 +66,11 @@ static struct tracee *add_tracee(struct injector *injector, pid_t pid)
 static bool has_begun_anew(const struct injector *injector, const struct tracee *tracee,
 			   const struct process *process)
 {
-	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
-
 	if (tracee->remote.memory_fd < 0 || !remote_is_current(&tracee->remote))
 		return tracee->remote.memory_fd >= 0;
 	if (!tracee->fork_group || tracee->was_entered || !process->has_changed)
 		return false;
-	proc_mappings(tracee->pid, &mappings);
-	return fork_group_of(injector->fork_groups, &mappings) != tracee->fork_group;
+	return fork_group_of(injector->fork_groups, tracee->pid) != tracee->fork_group;
 }
 
 /*
@@ -524,10 +521,7 @@ void injector_free(struct injector *injector)
 
 static bool has_our_patches(void *injector, pid_t pid)
 {
-	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
-
-	proc_mappings(pid, &mappings);
-	return fork_group_of(((struct injector *)injector)->fork_groups, &mappings);
+	return fork_group_of(((struct injector *)injector)->fork_groups, pid);
 }
 
 struct injector *injector_new(struct patching *patching)

@@ -214,6 +214,12 @@ uint64_t identity_address(uint64_t image)
 	return image + runtime_image()->code_bytes + runtime_image()->data_bytes;
 }
 
+/* It is written last, and so tells that all of the runtime is there. */
+static uint64_t address_of_counts_pointer(uint64_t image)
+{
+	return image + runtime_image()->boot_offset + offsetof(struct boot_record, shared);
+}
+
 static bool write_runtime(const struct instances *instances, const struct injection *injection,
 			  int64_t thread_id_offset, uint64_t errno_location)
 {
@@ -225,7 +231,6 @@ static bool write_runtime(const struct instances *instances, const struct inject
 
 	boot->directory = injection->address;
 	boot->instance = instances->instance;
-	boot->shared = injection->directory.instances[instances->instance].shared;
 	boot->view_bytes = instances->view_bytes;
 	boot->identity = identity_address(address);
 	boot->page_bytes = (uint64_t)getpagesize();
@@ -240,7 +245,19 @@ static bool write_runtime(const struct instances *instances, const struct inject
 	copy_filters(remote, boot);
 	return remote_write(remote, address, linked, image->filled_bytes) &&
 	       remote_write(remote, boot->identity, &(struct process_identity){.pid = boot->pid},
-			    sizeof(struct process_identity));
+			    sizeof(struct process_identity)) &&
+	       remote_write(remote, address_of_counts_pointer(address),
+			    &injection->directory.instances[instances->instance].shared,
+			    sizeof(boot->shared));
+}
+
+bool lacks_runtime(pid_t pid, uint64_t image)
+{
+	uint64_t counts;
+
+	return proc_read_memory(proc_live_thread(pid), address_of_counts_pointer(image), &counts,
+				sizeof(counts)) &&
+	       !counts;
 }
 
 int add_instance(void *context, struct error *err)

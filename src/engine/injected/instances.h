@@ -24,5 +24,7 @@ struct instances {
 };
 
 int add_instance(void *context, struct error *err);
+/* So it is in a fork that was made while its parent got the instance. */
+bool lacks_runtime(pid_t pid, uint64_t image);
 /* Of the `struct process_identity` of the runtime that lies at `image`. */
 uint64_t identity_address(uint64_t image);

@@ -48,11 +48,7 @@ void tracee_join(struct tracee *tracee, struct fork_group *fork_group)
 
 bool tracee_find_fork_group(struct tracee *tracee, const struct fork_groups *fork_groups)
 {
-	mapping_list mappings CLEANUP_IN_PLACE(mapping_list_free) = {0};
-
-	proc_mappings(tracee->pid, &mappings);
-
-	struct fork_group *fork_group = fork_group_of(fork_groups, &mappings);
+	struct fork_group *fork_group = fork_group_of(fork_groups, tracee->pid);
 
 	if (fork_group && (tracee->remote.memory_fd >= 0 ||
 			   remote_open(&tracee->remote, tracee->pid, &(struct error){0}) == 0))
