@@ -18,6 +18,8 @@ struct page_trust {
 	uint32_t is_allowed;
 	/* Some call that may do so has none. This is never cleared. */
 	uint32_t is_forbidden;
+	/* Even the kernel would wait for a missing page, which the program is to supply. */
+	uint32_t has_userfaults;
 	/*
 	 * A bit for each 64 KB, modulo their number, in which a page may go with no call of its
 	 * process: that of a file does when anyone shortens the file.
@@ -33,7 +35,8 @@ SHARED bool may_take_memory_away(int number)
 	return number == SYS_munmap || number == SYS_mmap || number == SYS_mremap ||
 	       number == SYS_mprotect || number == SYS_madvise || number == SYS_brk ||
 	       number == SYS_shmat || number == SYS_shmdt || number == SYS_pkey_mprotect ||
-	       number == SYS_remap_file_pages || number == SYS_process_madvise;
+	       number == SYS_remap_file_pages || number == SYS_process_madvise ||
+	       number == SYS_io_destroy || number == SYS_userfaultfd;
 }
 
 SHARED void distrust_pages(struct page_trust *trust, uint64_t start, uint64_t end)

@@ -6,6 +6,7 @@
 #include "agent/preload/loader.h"
 #include "agent/preload/objects.h"
 #include "agent/runtime/dispatch.h"
+#include "agent/runtime/known_pages.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/text.h"
 
@@ -403,9 +404,9 @@ static void free_forgotten_areas(void)
 		if (number_of(area) % AREA_MAKERS != BY_RUNTIME || area->state != AREA_NONE ||
 		    !area->start)
 			continue;
-		safe_munmap((void *)area->start, area->whole_bytes);
-		safe_munmap(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
-					   (const unsigned char *)file));
+		unmap_own_memory((void *)area->start, area->whole_bytes);
+		unmap_own_memory(file, (size_t)(patch_parts_of(file).hooks + file->hook_bytes -
+						(const unsigned char *)file));
 		area->start = 0;
 	}
 }

@@ -193,6 +193,14 @@ static void behind_call(void)
 	while (state >= ONE_UNMAPPING && !compare_and_swap(place, state, state - ONE_UNMAPPING));
 }
 
+void unmap_own_memory(const void *address, size_t size)
+{
+	__sync_fetch_and_add(&runtime.identity->page_state, ONE_UNMAPPING);
+	forget_pages((uintptr_t)address, size);
+	safe_munmap(address, size);
+	behind_call();
+}
+
 /* A huge page that was given back may not be there to be had again. */
 static void behind_mmap(const uint64_t *registers)
 {
@@ -206,6 +214,9 @@ static void behind_mmap(const uint64_t *registers)
 
 OUT_OF_LINE void watch_memory(const struct hook *hook, const uint64_t *registers)
 {
+	if (hook->guard <= WATCH_BEFORE &&
+	    (int)registers[SYSCALL_NUMBER_REGISTER] == SYS_userfaultfd)
+		runtime.shared->page_trust.has_userfaults = true;
 	if (hook->guard == WATCH_BEHIND_MMAP)
 		behind_mmap(registers);
 	if (hook->guard == WATCH_BEFORE)

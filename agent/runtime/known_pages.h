@@ -81,5 +81,7 @@ void prepare_known_pages(void);
 uint32_t begin_learning_page(const struct thread_state *thread, uint64_t address);
 void end_learning_page(uint32_t mark, uint64_t address, bool was_read);
 
+/* For what has been mapped for a while, since a stray pointer may have made it known. */
+void unmap_own_memory(const void *address, size_t size);
 /* For a hook with ACTION_WATCH_MEMORY. */
 void watch_memory(const struct hook *hook, const uint64_t *registers);

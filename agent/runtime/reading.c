@@ -1,13 +1,29 @@
 #include "agent/runtime/reading.h"
 
 #include <fcntl.h>
+#include <linux/errno.h>
 #include <sys/uio.h>
 
 #include "agent/runtime/memory.h"
 #include "agent/runtime/text.h"
 
+SHARED bool is_resident(uint64_t address)
+{
+	unsigned char state = 0;
+
+	safe_syscall(SYS_mincore, (long)(address & -runtime.page_bytes), 1, (long)&state, 0, 0);
+	return state & 1;
+}
+
 long read_by_kernel(long own_id, void *to, uint32_t size, uint64_t address)
 {
+	if (LOAD_ONCE(runtime.shared->page_trust.has_userfaults)) {
+		if (!is_resident(address))
+			return -EFAULT;
+		if (size > bytes_left_in_page(address) && !is_resident(address + size - 1))
+			size = (uint32_t)bytes_left_in_page(address);
+	}
+
 	struct iovec local = {to, size};
 	struct iovec remote = {(void *)address, size};
 

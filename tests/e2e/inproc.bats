@@ -142,3 +142,29 @@ engine_used() {
 	expect_counts "fn:look[here]=1000"
 	expect_equal "$(grep -c 'iov_len=8}' calls.log)" 1
 }
+
+# bats test_tags=x86
+@test "a value is not read from a page that the program is to supply, nor from a ring that is gone" {
+	needs_root
+	ENGINE=inproc expect_unharmed trace -d 5 -f look --by 'link->next->text' -- "$TARGETS/vanishing" userfaults
+	expect_equal "$(totals 'map(select(.count > 0) | [.["label"], .count]) | sort')" '[["(unreadable)",1],["here",2]]'
+	ENGINE=inproc expect_unharmed trace -f look --by 'ptr(link->next)' -- "$TARGETS/vanishing" aio
+	expect_totals count=2
+}
+
+# bats test_tags=x86
+@test "nor from what another rust_perf has unmapped" {
+	needs_root
+	start target.log "$TARGETS/vanishing" hole
+	target=$PID
+	eventually grep -q ready target.log
+	attach out.json -p "$target" --engine inproc -f look --by 'ptr(link->next)'
+	touch attached
+	sleep 0.1
+	"$RUST_PERF" -p "$target" -b syscall:getppid --by errno -d 0.2
+	sleep 0.1
+	touch gate
+	wait "$target"
+	wait "$TRACER"
+	expect_contains "$(totals 'map(.["label"])')" NULL
+}

@@ -1,12 +1,15 @@
 /*
- * Usage: vanishing in_turn|racing|steady
+ * Usage: vanishing in_turn|racing|steady|userfaults|aio|hole
  * Passes pointers into memory that has been read, and is then taken away in each possible way.
  */
+#include <linux/aio_abi.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
@@ -165,6 +168,48 @@ static void take_away_racing(void)
 	pthread_join(thread, NULL);
 }
 
+/* Nobody would supply the page. */
+static void pass_missing_page(void)
+{
+	char *pages = new_pages(PRIVATE, -1);
+	int faults = (int)syscall(SYS_userfaultfd, 0);
+	struct uffdio_register range = {{(size_t)pages, SIZE},
+					.mode = UFFDIO_REGISTER_MODE_MISSING};
+
+	if (ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) != 0 ||
+	    ioctl(faults, UFFDIO_REGISTER, &range) != 0)
+		puts("no userfaults");
+	look((void *)pages);
+	seen(new_pages(PRIVATE, -1));
+}
+
+static void pass_ring(void)
+{
+	aio_context_t ring = 0;
+
+	if (syscall(SYS_io_setup, 1, &ring) != 0)
+		puts("no ring");
+	look((void *)ring);
+	syscall(SYS_io_destroy, ring);
+	look((void *)ring);
+}
+
+/* Whatever is mapped next comes to lie there. */
+static void look_into_hole(void)
+{
+	const size_t size = 1UL << 35;
+	char *hole = mmap(NULL, size, PROT_NONE, PRIVATE | MAP_NORESERVE, -1, 0);
+
+	puts("ready");
+	fflush(stdout);
+	while (access("attached", F_OK) != 0)
+		usleep(1000);
+	munmap(hole, size);
+	for (; access("gate", F_OK) != 0; usleep(1000))
+		for (size_t back = SIZE; back < size; back *= 2)
+			look((void *)(hole + size - back));
+}
+
 int main(int count, char **words)
 {
 	const char *way = count > 1 ? words[1] : "";
@@ -173,6 +218,12 @@ int main(int count, char **words)
 		take_away_in_turn();
 	if (strcmp(way, "racing") == 0)
 		take_away_racing();
+	if (strcmp(way, "userfaults") == 0)
+		pass_missing_page();
+	if (strcmp(way, "aio") == 0)
+		pass_ring();
+	if (strcmp(way, "hole") == 0)
+		look_into_hole();
 	for (void *pages = fill(new_pages(PRIVATE, -1));
 	     strcmp(way, "steady") == 0 && count++ < 1002;)
 		look(pages);

@@ -1,5 +1,8 @@
 #include "engine/injected/fork_groups.h"
 
+#include <string.h>
+#include <unistd.h>
+
 #include "engine/injected/injection.h"
 #include "engine/injected/instances.h"
 #include "engine/inproc/agent_notices.h"
@@ -77,6 +80,22 @@ struct fork_group *fork_group_new(struct fork_groups *fork_groups, pid_t pid, un
 	return fork_group;
 }
 
+static bool has_userfaultfd(pid_t pid)
+{
+	descriptor_list fds CLEANUP_VEC = {0};
+
+	proc_list_descriptors(pid, &fds);
+	VEC_FOR (fd, fds) {
+		char *path CLEANUP(free) = format_string("/proc/%d/fd/%d", pid, *fd);
+		char link[32] = "";
+
+		if (readlink(path, link, sizeof(link) - 1) > 0 &&
+		    strcmp(link, "anon_inode:[userfaultfd]") == 0)
+			return true;
+	}
+	return false;
+}
+
 void fork_group_allow_loads(struct fork_group *fork_group, const struct hook_table *table,
 			    pid_t pid)
 {
@@ -92,7 +111,8 @@ void fork_group_allow_loads(struct fork_group *fork_group, const struct hook_tab
 	VEC_FOR (mapping, mappings)
 		if (mapping->inode && !int_map_get(&programs, mapping->inode))
 			distrust_pages(trust, mapping->start, mapping->end);
-	if (mappings.count == 0 && proc_is_alive(pid))
+	trust->has_userfaults |= has_userfaultfd(pid);
+	if (trust->has_userfaults || (mappings.count == 0 && proc_is_alive(pid)))
 		fork_group_forbid_loads(fork_group);
 	__atomic_store_n(&trust->is_allowed, true, __ATOMIC_RELEASE);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -111,6 +112,25 @@ bool was_unloaded_since_read(struct injection *injection, uint64_t bias)
 bool injection_save(const struct injection *injection, const void *entry, size_t size)
 {
 	return remote_write(injection->remote, address_of_entry(injection, entry), entry, size);
+}
+
+bool injection_unmap(struct injection *injection, uint64_t start, uint64_t size, struct error *err)
+{
+	FOR_EACH_ENTRY (instance, injection->directory.instances) {
+		uint32_t tracer = 0;
+
+		/* A stray pointer may have made one of those pages known, and no hook sees this
+		 * call. */
+		if (instance->is_taken && instance->shared &&
+		    remote_read(injection->remote, instance->shared, &tracer, sizeof(tracer)) &&
+		    (tracer & FUTEX_TID_MASK))
+			remote_write(injection->remote,
+				     instance->shared + offsetof(struct shared_memory,
+								 page_trust.is_forbidden),
+				     &(uint32_t){true}, sizeof(uint32_t));
+	}
+	return remote_call(&injection->borrowed, SYS_munmap, NULL, (uint64_t[6]){start, size},
+			   err) == 0;
 }
 
 /* The process may have put any other file in its place, and we may be root. */

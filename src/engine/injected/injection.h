@@ -37,6 +37,8 @@ DEFINE_CLEANUP(struct injection, injection_free)
 
 /* Makes the directory, unless there is one. */
 int injection_found(struct injection *injection, struct error *err);
+/* For memory of ours. It needs a borrowed thread. */
+bool injection_unmap(struct injection *injection, uint64_t start, uint64_t size, struct error *err);
 /* `entry` points into its directory. */
 #define SAVE_ENTRY(injection, entry) injection_save(injection, entry, sizeof(*(entry)))
 bool injection_save(const struct injection *injection, const void *entry, size_t size);

@@ -186,8 +186,7 @@ static struct area_entry *place_area(struct change *change, struct error *err)
 		return NULL;
 	}
 	if (unused->state == AREA_FREE)
-		remote_call(&injection->borrowed, SYS_munmap, NULL,
-			    (uint64_t[6]){unused->start, unused->whole_bytes}, err);
+		injection_unmap(injection, unused->start, unused->whole_bytes, err);
 	unused->state = AREA_NONE;
 	if (map_area(change, err) == 0) {
 		*unused = *draft;

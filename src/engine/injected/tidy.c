@@ -16,7 +16,6 @@
 #include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/stop.h"
@@ -251,21 +250,20 @@ static bool await_quiet(struct injection *injection, bool calls_vdso)
 	return is_quiet;
 }
 
-static bool unmap(struct injection *injection, uint64_t start, uint64_t size)
-{
-	return remote_call(&injection->borrowed, SYS_munmap, NULL, (uint64_t[6]){start, size},
-			   &(struct error){0}) == 0;
-}
-
 static void free_instance(struct injection *injection, unsigned number)
 {
 	struct instance_entry *instance = &injection->directory.instances[number];
 	struct memfd_name name = name_of_counts(number);
 	const struct runtime_image *image = runtime_image();
 
+	/* Its place is about to be the program's again. */
+	instance->shared = 0;
+	if (!SAVE_ENTRY(injection, &instance->shared))
+		return;
 	VEC_FOR (mapping, injection->remote->mappings)
 		if (is_mapping_of(mapping, name) &&
-		    !unmap(injection, mapping->start, mapping->end - mapping->start))
+		    !injection_unmap(injection, mapping->start, mapping->end - mapping->start,
+				     &(struct error){0}))
 			return;
 	if (!instance->is_preloaded &&
 	    map_in_process(injection, instance->image + image->code_bytes, image->data_bytes,
@@ -283,7 +281,7 @@ static void free_area(struct injection *injection, struct area_entry *entry)
 	area_free(TAKE(injection->areas[entry - injection->directory.areas]));
 	entry->state = is_large ? AREA_NONE : AREA_FREE;
 	if (SAVE_ENTRY(injection, entry) && is_large)
-		unmap(injection, entry->start, entry->whole_bytes);
+		injection_unmap(injection, entry->start, entry->whole_bytes, &(struct error){0});
 }
 
 struct tidiness tidy(struct injection *injection)

@@ -359,6 +359,8 @@ void tracee_leave(struct tracee *tracee, struct messages *messages)
 
 	if (!tracee->fork_group || !remote_is_current(&tracee->remote))
 		return;
+	/* A hit that is under way may outlast the hooks that watch the memory. */
+	fork_group_forbid_loads(tracee->fork_group);
 	if ((remote_lock(&tracee->remote, &err) != 0 || run_in_helper(leave, tracee, &err) != 0) &&
 	    remote_is_current(&tracee->remote))
 		warn_user(messages,
