@@ -6,6 +6,7 @@
 #include "plan/system_call_spans.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/system_names.h"
 #include "plan/site_values.h"
@@ -113,7 +114,8 @@ static void hook_place(struct span_set *spans, struct hooked_file *file,
 /* The other hooks must hear of that. */
 static bool may_move_thread_pointer(int number)
 {
-	return text_compare_optional(system_call_name(number), "arch_prctl") == 0;
+	return number == SYS_clone ||
+	       text_compare_optional(system_call_name(number), "arch_prctl") == 0;
 }
 
 void hook_system_call_spans(struct span_set *spans, struct hooked_file *file)

@@ -50,9 +50,18 @@ expect_as_strace() {
 
 # bats test_tags=x86
 @test "a program that changes its thread pointer lives, and its later calls are a gap" {
-	expect_unharmed trace -b syscall:getppid -- "$CALLS" pointer
-	expect_totals count=30
-	expect_contains "$(of gap '.[].reason')" "has changed its thread pointer"
+	for way in pointer storage; do
+		expect_unharmed trace -b syscall:getppid -- "$CALLS" $way
+		expect_totals count=30
+		expect_contains "$(of gap '.[].reason')" "has changed its thread pointer"
+	done
+}
+
+# Under emulation the signals would leave no time for anything else.
+# bats test_tags=tools
+@test "calls count exactly under a handler that makes its own, on a higher stack" {
+	expect_unharmed trace -b syscall:getegid,syscall:getuid -- "$CALLS" altstack
+	expect_equal "$(totals '[.[0].count, (map(.abandoned + .unmatched + .in_flight) | add)]')" "[1000000,0]"
 }
 
 @test "a running process's system calls are timed, and the one that it is in goes on" {

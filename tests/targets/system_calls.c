@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
@@ -139,6 +140,43 @@ static void lose_thread_pointer(void)
 #endif
 }
 
+static int leave_at_once(void *unused)
+{
+	_exit(getppid() > 0 ? 3 : 4);
+}
+
+/* As a browser's sandbox does. */
+static void start_child_with_empty_storage(void)
+{
+	static char stack[65536] __attribute__((aligned(16)));
+	static char storage[16384] __attribute__((aligned(64)));
+	int status = 0;
+
+	clone(leave_at_once, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | CLONE_SETTLS | SIGCHLD,
+	      NULL, NULL, storage);
+	wait(&status);
+	printf("child: %x\n", status);
+}
+
+static void call_in_handler(int number)
+{
+	(void)number;
+	syscall(SYS_getuid);
+}
+
+static void interrupt_from_higher_stack(void)
+{
+	char stack[65536];
+	struct sigaction action = {.sa_handler = call_in_handler, .sa_flags = SA_ONSTACK};
+
+	sigaltstack(&(stack_t){stack, .ss_size = sizeof(stack)}, NULL);
+	sigaction(SIGALRM, &action, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, 50}, {0, 50}}, NULL);
+	for (int i = 0; i < 1000000; i++)
+		getegid();
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+}
+
 int main(int count, char **words)
 {
 	const char *wanted = count > 1 ? words[1] : "";
@@ -161,5 +199,9 @@ int main(int count, char **words)
 		use_signals();
 	if (strstr(wanted, "pointer"))
 		lose_thread_pointer();
+	if (strstr(wanted, "storage"))
+		start_child_with_empty_storage();
+	if (strstr(wanted, "altstack"))
+		interrupt_from_higher_stack();
 	return 7;
 }
