@@ -7,7 +7,7 @@
 #include "agent/runtime/memory.h"
 #include "agent/runtime/text.h"
 
-SHARED bool is_resident(uint64_t address)
+OUT_OF_LINE static bool is_resident(uint64_t address)
 {
 	unsigned char state = 0;
 
@@ -15,20 +15,30 @@ SHARED bool is_resident(uint64_t address)
 	return state & 1;
 }
 
-long read_by_kernel(long own_id, void *to, uint32_t size, uint64_t address)
+OUT_OF_LINE static long read_any_pages(long own_id, void *to, uint32_t size, uint64_t address)
 {
-	if (LOAD_ONCE(runtime.shared->page_trust.has_userfaults)) {
-		if (!is_resident(address))
-			return -EFAULT;
-		if (size > bytes_left_in_page(address) && !is_resident(address + size - 1))
-			size = (uint32_t)bytes_left_in_page(address);
-	}
-
 	struct iovec local = {to, size};
 	struct iovec remote = {(void *)address, size};
 
 	/* Whatever its manual says, Linux copies page by page, and stops at the first bad one. */
 	return safe_syscall(SYS_process_vm_readv, own_id, (long)&local, 1, (long)&remote, 1);
+}
+
+OUT_OF_LINE static long read_resident_pages(long own_id, void *to, uint32_t size, uint64_t address)
+{
+	if (!is_resident(address))
+		return -EFAULT;
+	if (size > bytes_left_in_page(address) && !is_resident(address + size - 1))
+		size = (uint32_t)bytes_left_in_page(address);
+	return read_any_pages(own_id, to, size, address);
+}
+
+/* It has no frame, since a hit is at its deepest here. */
+long read_by_kernel(long own_id, void *to, uint32_t size, uint64_t address)
+{
+	return (LOAD_ONCE(runtime.shared->page_trust.has_userfaults)
+			? read_resident_pages
+			: read_any_pages)(own_id, to, size, address);
 }
 
 long read_own_memory(struct thread_state *thread, void *to, uint32_t size, uint64_t address)
