@@ -281,7 +281,7 @@ static bool read_own_sequence(struct value *value, struct sequence *sequence)
 static struct steps either(struct steps choice, const struct steps *chosen,
 			   const struct steps *otherwise)
 {
-	if (memcmp(chosen, otherwise, sizeof(*chosen)) == 0)
+	if (steps_are_equal(chosen, otherwise))
 		return *chosen;
 	steps_choose(&choice, chosen, otherwise);
 	return choice;
@@ -315,8 +315,9 @@ static bool read_cow(struct value *value, struct sequence *sequence)
 	*sequence = kinds[0];
 	sequence->address = either(is_owned, &kinds[1].address, &kinds[0].address);
 	sequence->count = either(is_owned, &kinds[1].count, &kinds[0].count);
-	value->is_dropped |= whole.is_dropped &&
-			     memcmp(kinds, kinds + 1, offsetof(struct sequence, element)) != 0;
+	value->is_dropped |=
+		whole.is_dropped && !(steps_are_equal(&sequence->address, &kinds->address) &&
+				      steps_are_equal(&sequence->count, &kinds->count));
 	return true;
 }
 

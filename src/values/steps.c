@@ -210,3 +210,9 @@ bool steps_are_constant(const struct steps *steps, int64_t *number)
 	*number = steps->items->number;
 	return steps->count == 1 && steps->items->kind == STEP_CONSTANT;
 }
+
+bool steps_are_equal(const struct steps *one, const struct steps *other)
+{
+	return one->count == other->count && one->has_overflowed == other->has_overflowed &&
+	       memcmp(one->items, other->items, one->count * sizeof(*one->items)) == 0;
+}

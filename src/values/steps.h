@@ -43,4 +43,5 @@ struct steps steps_of_pair(const struct steps *lower, const struct steps *upper)
 bool steps_fit(const struct steps *steps);
 /* Whether they are one register plus a constant, which it then sets. */
 bool steps_are_register(const struct steps *steps, unsigned number, int64_t *offset);
+bool steps_are_equal(const struct steps *one, const struct steps *other);
 bool steps_are_constant(const struct steps *steps, int64_t *number);

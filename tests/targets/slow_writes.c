@@ -4,11 +4,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-ssize_t pwrite(int fd, const void *from, size_t size, off_t offset)
+ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
 	static long count;
 
 	if (count++ < strtol(getenv("SLOW_WRITES") ?: "0", NULL, 10))
 		usleep(2000);
-	return syscall(SYS_pwrite64, fd, from, size, offset);
+	return syscall(SYS_pwrite64, fd, buf, n, offset);
 }
