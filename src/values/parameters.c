@@ -1,0 +1,72 @@
+#include "values/parameters.h"
+
+#include "values/containers.h"
+#include "values/results.h"
+
+enum { WORD_BYTES = 8 };
+
+/* Its bits stay in the future, but what it owns may have been freed by the second poll. */
+static void enter_captured(struct value *value, const char *name, struct steps *first_poll)
+{
+	struct variants states CLEANUP_IN_PLACE(variants_free) = {0};
+	struct member member;
+	uint64_t spare_tag;
+
+	/* A Pin holds the reference. */
+	value_unwrap(value);
+	if (!is_pointer(&value->type) || !value_unwrap(value) ||
+	    !list_variants(&value->type, &states) ||
+	    !find_member(value->place->info, &states.list.items->member.type, name, &member)) {
+		value->is_dropped = true;
+		return;
+	}
+	if (*type_name(&member.type) != '&') {
+		*first_poll = value_tag(value, &states, &spare_tag);
+		steps_stop_unless_zero(first_poll, (struct stop){READ_NOTHING, 0});
+	}
+	value_enter_member(value, &member);
+	value->is_behind_pointer = false;
+}
+
+/* If not, one on the stack is of an `extern "C"` function, and lies there whole. */
+static bool may_follow_full_registers(struct value_scope *scope, const struct variable *variable)
+{
+	size_t taken = type_of(&scope->function).addr != NULL;
+
+	for (struct variable *earlier = scope->variables.items; earlier < variable; earlier++) {
+		Dwarf_Die type = type_of(&earlier->entry);
+
+		taken += is_record(&type) || type_bytes(&type) > WORD_BYTES ? 2 : 1;
+	}
+	return taken >= scope->argument_count;
+}
+
+/* Where the address of an argument is passed on the stack, LLVM says that the argument lies there.
+ */
+static void follow_passed_address(struct value_scope *scope, const struct variable *variable,
+				  struct value *value)
+{
+	struct piece *piece = value->at.pieces;
+	int64_t offset;
+
+	if (scope->place.is_entry && value->at.count == 1 && piece->kind == PIECE_IN_MEMORY &&
+	    steps_are_register(&piece->steps, STACK_POINTER, &offset) && offset >= 0 &&
+	    is_passed_indirectly(scope->place.info, value->type) &&
+	    (!is_of_rust(&value->type) || may_follow_full_registers(scope, variable)))
+		steps_load(&piece->steps, WORD_BYTES, false);
+}
+
+struct value value_of_variable(struct value_scope *scope, struct variable *variable,
+			       struct steps *first_poll)
+{
+	Dwarf_Die *entry = variable->future.addr ? &variable->future : &variable->entry;
+	struct value value = {&scope->place, type_of(entry),
+			      .at = variable_location(&scope->place, entry)};
+
+	value.is_dropped = !value.type.addr || scope->is_inlined_poll;
+	if (variable->future.addr)
+		enter_captured(&value, variable->name, first_poll);
+	else
+		follow_passed_address(scope, variable, &value);
+	return value;
+}
