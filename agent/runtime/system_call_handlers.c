@@ -36,8 +36,14 @@ SHARED uint32_t begin_hit(struct hit *hit)
 
 	hit->thread->system_call_hit = position_at(hit);
 	COMPILER_BARRIER();
-	/* A signal's frame is larger, so that hit was jumped out of. */
-	return position_at(hit) - outer + SAME_STACK_WORDS < 2 * SAME_STACK_WORDS ? 0 : outer;
+	if (!outer)
+		return hit->thread->nested_system_call_hits = 0;
+	/* A signal's frame is larger, and a handler makes fewer calls, unless that hit was jumped
+	 * out of. */
+	return position_at(hit) - outer + SAME_STACK_WORDS < 2 * SAME_STACK_WORDS ||
+			       !++hit->thread->nested_system_call_hits
+		       ? 0
+		       : outer;
 }
 
 SHARED void end_hit(struct hit *hit, uint32_t outer)
@@ -111,8 +117,12 @@ OUT_OF_LINE static void end_any_system_call(const struct hook *hook, const uint6
 /* A sandbox may give a child an empty block of thread-local storage. */
 SHARED bool makes_child_without_state(int number, const uint64_t *registers)
 {
-	return number == SYS_clone &&
-	       (system_call_argument(registers, 0) & (CLONE_SETTLS | CLONE_THREAD)) == CLONE_SETTLS;
+	uint64_t flags = number == SYS_clone ? system_call_argument(registers, 0) : 0;
+
+	if (number == SYS_clone3)
+		read_own_memory(own_thread(), &flags, sizeof(flags),
+				system_call_argument(registers, 0));
+	return (flags & (CLONE_SETTLS | CLONE_THREAD)) == CLONE_SETTLS;
 }
 
 SHARED bool sets_thread_pointer(int number, const uint64_t *registers)

@@ -74,6 +74,8 @@ struct thread_state {
 	uint8_t sharing;
 	/* The last system call that it began is one from which a child returns too. */
 	bool is_making_child;
+	/* How many hooks have found `system_call_hit` set, in a row. */
+	uint8_t nested_system_call_hits;
 	/* The position of the hook that it is in, if that is beside a system call; or 0. */
 	uint32_t system_call_hit;
 	/* Of the child that has this state now, or 0. */

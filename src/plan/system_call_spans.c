@@ -114,7 +114,7 @@ static void hook_place(struct span_set *spans, struct hooked_file *file,
 /* The other hooks must hear of that. */
 static bool may_move_thread_pointer(int number)
 {
-	return number == SYS_clone ||
+	return number == SYS_clone || number == SYS_clone3 ||
 	       text_compare_optional(system_call_name(number), "arch_prctl") == 0;
 }
 

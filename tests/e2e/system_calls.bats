@@ -50,7 +50,7 @@ expect_as_strace() {
 
 # bats test_tags=x86
 @test "a program that changes its thread pointer lives, and its later calls are a gap" {
-	for way in pointer storage; do
+	for way in pointer storage storage3; do
 		expect_unharmed trace -b syscall:getppid -- "$CALLS" $way
 		expect_totals count=30
 		expect_contains "$(of gap '.[].reason')" "has changed its thread pointer"

@@ -1,11 +1,13 @@
 /* Makes system calls in each of the ways that programs do. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -146,14 +148,19 @@ static int leave_at_once(void *unused)
 }
 
 /* As a browser's sandbox does. */
-static void start_child_with_empty_storage(void)
+static void start_child_with_empty_storage(bool is_by_clone3)
 {
 	static char stack[65536] __attribute__((aligned(16)));
 	static char storage[16384] __attribute__((aligned(64)));
 	int status = 0;
+	struct clone_args arguments = {CLONE_SETTLS, .exit_signal = SIGCHLD,
+				       .tls = (size_t)storage};
 
-	clone(leave_at_once, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | CLONE_SETTLS | SIGCHLD,
-	      NULL, NULL, storage);
+	if (!is_by_clone3)
+		clone(leave_at_once, stack + sizeof(stack),
+		      CLONE_VM | CLONE_VFORK | CLONE_SETTLS | SIGCHLD, NULL, NULL, storage);
+	else if (syscall(SYS_clone3, &arguments, sizeof(arguments)) == 0)
+		leave_at_once(NULL);
 	wait(&status);
 	printf("child: %x\n", status);
 }
@@ -200,7 +207,7 @@ int main(int count, char **words)
 	if (strstr(wanted, "pointer"))
 		lose_thread_pointer();
 	if (strstr(wanted, "storage"))
-		start_child_with_empty_storage();
+		start_child_with_empty_storage(strstr(wanted, "storage3"));
 	if (strstr(wanted, "altstack"))
 		interrupt_from_higher_stack();
 	return 7;
