@@ -47,8 +47,7 @@ SHARED bool load_known_word(uint64_t address, uint64_t *word)
 
 	if (!LIKELY(tag < PAGE_IS_PENDING && runtime.rseq_offset &&
 		    (LOAD_ONCE(runtime.identity->page_state) & (ONE_UNMAPPING - 1)) ==
-			    (PAGES_ARE_CLAIMED | PAGES_ARE_CLEARED) &&
-		    !LOAD_ONCE(runtime.shared->page_trust.is_forbidden)))
+			    (PAGES_ARE_CLAIMED | PAGES_ARE_CLEARED)))
 		return false;
 	/*
 	 * A `struct rseq` has the processor at 4, negative if it is not in use, and the sequence
@@ -59,13 +58,15 @@ SHARED bool load_known_word(uint64_t address, uint64_t *word)
 			 "1: .long 0, 0\n.quad 2f, 3f - 2f, 4f\n.popsection\n"
 			 "cmpl $0, %%fs:4(%[rseq])\njl 4f\n"
 			 "lea 1b(%%rip), %[room]\nmov %[room], %%fs:8(%[rseq])\n"
-			 "2: cmp %k[tag], %[entry]\njne 4f\nmov (%[address]), %[room]\n"
+			 "2: cmpl $0, %[is_forbidden]\njne 4f\n"
+			 "cmp %k[tag], %[entry]\njne 4f\nmov (%[address]), %[room]\n"
 			 "3: jmp 5f\n"
 			 ".byte 0x0f, 0xb9, 0x3d\n.long %c[signature]\n"
 			 "4: xor %k[tag], %k[tag]\n"
 			 "5: movq $0, %%fs:8(%[rseq])"
 			 : [room] "=&r"(room), [tag] "+&r"(tag)
 			 : [rseq] "r"(runtime.rseq_offset), [entry] "m"(*entry_of_page(page)),
+			   [is_forbidden] "m"(runtime.shared->page_trust.is_forbidden),
 			   [address] "r"(address), [signature] "i"(GLIBC_RSEQ_SIGNATURE)
 			 : "cc", "memory");
 	*word = room;
