@@ -1,5 +1,8 @@
 #include "values/parameters.h"
 
+#include <dwarf.h>
+
+#include "base/text.h"
 #include "values/containers.h"
 #include "values/results.h"
 
@@ -28,17 +31,33 @@ static void enter_captured(struct value *value, const char *name, struct steps *
 	value->is_behind_pointer = false;
 }
 
+/* At most. */
+static size_t registers_for(Dwarf_Die type)
+{
+	if (is_record(&type) || type_bytes(&type) > WORD_BYTES)
+		return 2;
+	return !type.addr || entry_number(&type, DW_AT_encoding) != DW_ATE_float;
+}
+
 /* If not, one on the stack is of an `extern "C"` function, and lies there whole. */
 static bool may_follow_full_registers(struct value_scope *scope, const struct variable *variable)
 {
-	size_t taken = type_of(&scope->function).addr != NULL;
+	Dwarf_Die result = type_of(&scope->function);
+	Dwarf_Die declaration = scope->function;
+	Dwarf_Attribute reference;
+	size_t taken = result.addr && (type_bytes(&result) > 2 * WORD_BYTES ||
+				       is_passed_indirectly(scope->place.info, result));
 
-	for (struct variable *earlier = scope->variables.items; earlier < variable; earlier++) {
-		Dwarf_Die type = type_of(&earlier->entry);
-
-		taken += is_record(&type) || type_bytes(&type) > WORD_BYTES ? 2 : 1;
+	dwarf_formref_die(dwarf_attr(&scope->function, DW_AT_abstract_origin, &reference),
+			  &declaration);
+	FOR_EACH_CHILD (child, &declaration) {
+		if (dwarf_tag(&child) != DW_TAG_formal_parameter)
+			continue;
+		if (text_compare_optional(dwarf_diename(&child), variable->name) == 0)
+			return taken >= scope->argument_count;
+		taken += registers_for(type_of(&child));
 	}
-	return taken >= scope->argument_count;
+	return true;
 }
 
 /* Where the address of an argument is passed on the stack, LLVM says that the argument lies there.
@@ -49,11 +68,14 @@ static void follow_passed_address(struct value_scope *scope, const struct variab
 	struct piece *piece = value->at.pieces;
 	int64_t offset;
 
-	if (scope->place.is_entry && value->at.count == 1 && piece->kind == PIECE_IN_MEMORY &&
-	    steps_are_register(&piece->steps, STACK_POINTER, &offset) && offset >= 0 &&
-	    is_passed_indirectly(scope->place.info, value->type) &&
-	    (!is_of_rust(&value->type) || may_follow_full_registers(scope, variable)))
-		steps_load(&piece->steps, WORD_BYTES, false);
+	if (!scope->place.is_entry || value->at.count != 1 || piece->kind != PIECE_IN_MEMORY ||
+	    !steps_are_register(&piece->steps, STACK_POINTER, &offset) || offset < 0 ||
+	    !is_passed_indirectly(scope->place.info, value->type) ||
+	    (is_of_rust(&value->type) && !may_follow_full_registers(scope, variable)))
+		return;
+	/* One with no mangled name may well be `extern "C"`. */
+	value->is_dropped |= is_of_rust(&value->type) && !entry_linkage_name(&scope->function);
+	steps_load(&piece->steps, WORD_BYTES, false);
 }
 
 struct value value_of_variable(struct value_scope *scope, struct variable *variable,

@@ -140,6 +140,8 @@ static void add_type(struct layout *layout, Dwarf_Die type, uint64_t offset)
 		*VEC_ADD(members) = variants.tag;
 	VEC_FOR (variant, variants.list)
 		*VEC_ADD(members) = variant->member;
+	VEC_FOR (variant, variants.impossible)
+		*VEC_ADD(members) = *variant;
 	VEC_FOR (member, members) {
 		if (member->bit_count && offset + member->offset < MOST_BYTES)
 			add_scalar(layout, offset + member->offset, (struct scalar){1, false});

@@ -79,6 +79,8 @@ static struct shape shape_of_enum(Dwarf_Die *type, struct variants *variants, in
 
 	VEC_FOR (variant, variants->list)
 		has_own_tag &= variant->has_tag;
+	VEC_FOR (variant, variants->impossible)
+		VEC_ADD(variants->list)->member = *variant;
 	VEC_FOR (variant, variants->list) {
 		struct shape shape = shape_of_fields(&variant->member.type, visits);
 

@@ -343,8 +343,11 @@ bool list_variants(Dwarf_Die *type, struct variants *variants)
 		struct variant variant = {.has_tag = dwarf_hasattr(&child, DW_AT_discr_value),
 					  .tag = tag_of_variant(&child, &variants->tag.type)};
 
-		if (read_variant(&child, &variant.member) &&
-		    !is_uninhabited(&variant.member.type, &(int){0}))
+		if (!read_variant(&child, &variant.member))
+			continue;
+		if (is_uninhabited(&variant.member.type, &(int){0}))
+			*VEC_ADD(variants->impossible) = variant.member;
+		else
 			*VEC_ADD(variants->list) = variant;
 	}
 	return variants->list.count > 0;
@@ -353,4 +356,5 @@ bool list_variants(Dwarf_Die *type, struct variants *variants)
 void variants_free(struct variants *variants)
 {
 	VEC_FREE(variants->list);
+	VEC_FREE(variants->impossible);
 }

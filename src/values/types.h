@@ -60,6 +60,8 @@ struct variants {
 		bool has_tag;
 		uint64_t tag;
 	}) list;
+	/* Those that can have no value. Their fields still take room. */
+	member_list impossible;
 };
 
 bool list_variants(Dwarf_Die *type, struct variants *variants);

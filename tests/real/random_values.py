@@ -120,7 +120,8 @@ class Rust(Program):
         texts = [f"{key}({', '.join(part.type for part in all)})" for key, all in variants.items()]
         name, layout = f"T{len(self.types)}", ""
         if self.random.random() < 0.3:
-            texts.insert(self.random.randint(0, len(texts)), f"Never({NEVER})")
+            never = f"Never({self.random.choice(['', 'u32,', 'u64,'])}{NEVER})"
+            texts.insert(self.random.randint(0, len(texts)), never)
         if self.random.random() < 0.2:
             layout = "#[repr(i32)]"
             texts = [f"{text} = {tag}" for text, tag in zip(texts, [-1, 200, -300, 5])]

@@ -69,19 +69,30 @@ SOURCES=$ROOT/tests/targets
 	done
 }
 
-@test "a Rust result whose place depends on repr(C) is read only if a caller shows the place" {
+@test "a Rust value whose place depends on repr(C) or extern \"C\" is read only if that place is sure" {
 	cat >pairs.rs <<-END
 		use std::hint::black_box;
 		#[repr(C)] struct Fixed(u32);
 		struct Plain(u32);
 		#[inline(never)] fn packed(n: u32) -> Option<Fixed> { black_box(Some(Fixed(n))) }
 		#[inline(never)] fn paired(n: u32) -> Option<Plain> { black_box(Some(Plain(n))) }
-		fn main() { black_box((packed(black_box(7)), paired(black_box(7)))); }
+		#[repr(C)] #[derive(Clone, Copy)] struct Big(&'static [u64; 2], u64, u64);
+		#[no_mangle] #[inline(never)] extern "C" fn few(a: u64, b: u64, c: u64, d: u64, e: u64, big: Big) -> u64 { black_box(&big); a + b + c + d + e }
+		#[no_mangle] #[inline(never)] extern "C" fn many(a: Big, b: Big, c: Big, big: Big) { black_box((&a, &b, &c, &big)); }
+		fn main() {
+		    let big = Big(&[8, 9], 5, 6);
+		    black_box((packed(black_box(7)), paired(black_box(7))));
+		    black_box(few as extern "C" fn(_, _, _, _, _, _) -> _)(1, 2, 3, 4, 5, big);
+		    black_box(many as extern "C" fn(_, _, _, _))(big, big, big, big);
+		}
 	END
 	rustc -g -O -A dead_code pairs.rs
 	trace -f paired --by result.0 -- ./pairs
 	expect_equal "$(labels)" 7=1
 	expect_error 1 'depends on #[repr(C)]' -f packed --by result.0 -- ./pairs
+	trace -f few --by big.1 -- ./pairs
+	expect_equal "$(labels)" 5=1
+	expect_error 1 'cannot use --by big.1' -f many --by big.1 -- ./pairs
 }
 
 @test "a poll has the parameters of its async fn, but none that may have been freed" {
