@@ -95,6 +95,15 @@ static bool end_at_jump(struct nester *nester, size_t index)
 	return true;
 }
 
+static void strike_out(struct nester *nester, uint64_t position)
+{
+	struct event *event = &nester->events.items[position - nester->events_taken];
+
+	event->kind = STRUCK_OUT;
+	free(TAKE(event->values));
+	nester->has_gaps = true;
+}
+
 /* An entry that has been passed on must stay, and is closed when its turn comes. */
 static void withdraw(struct nester *nester, size_t index)
 {
@@ -110,11 +119,7 @@ static void withdraw(struct nester *nester, size_t index)
 	}
 	span->state = SPAN_WITHDRAWN;
 	if (span->position >= nester->events_taken) {
-		struct event *entry = &nester->events.items[span->position - nester->events_taken];
-
-		entry->kind = STRUCK_OUT;
-		free(TAKE(entry->values));
-		nester->has_gaps = true;
+		strike_out(nester, span->position);
 		remove_span(nester, index);
 	}
 }
@@ -396,22 +401,34 @@ static void close_unwound_functions(struct nester *nester, size_t index)
 	       nester->spans.items[index].stack_position) {
 		if (nester->closed.count == MAX_OPEN_SPANS)
 			VEC_REMOVE(nester->closed, 0);
-		*VEC_PUSH(nester->closed) = (struct closed_span){VEC_LAST(nester->spans)->name,
-								 VEC_LAST(nester->spans)->start_ns};
+
+		const struct open_span *last = VEC_LAST(nester->spans);
+
+		*VEC_PUSH(nester->closed) =
+			(struct closed_span){last->name, last->start_ns, last->position,
+					     nester->events_taken + nester->events.count};
 		nester->spans_closed++;
 		nester_add(nester, EVENT_UNWOUND, nester->latest_ns, 0, 0);
 		remove_span(nester, nester->spans.count - 1);
 	}
 }
 
-bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns)
+bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns,
+			     bool has_returned)
 {
 	for (size_t i = nester->closed.count; i-- > 0;) {
-		if (nester->closed.items[i].name != name ||
-		    nester->closed.items[i].start_ns != start_ns)
+		struct closed_span span = nester->closed.items[i];
+
+		if (span.name != name || span.start_ns != start_ns)
 			continue;
 		VEC_REMOVE(nester->closed, i);
-		return true;
+		nester->has_coroutines |= has_returned;
+		if (!has_returned || span.entry < nester->events_taken)
+			return true;
+		strike_out(nester, span.entry);
+		strike_out(nester, span.exit);
+		nester->spans_closed--;
+		break;
 	}
 	return false;
 }
@@ -446,7 +463,7 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 		note_spans_changed(nester);
 		return true;
 	}
-	if (nester->spans.items[index].stack_position)
+	if (nester->spans.items[index].stack_position && !nester->has_coroutines)
 		close_unwound_functions(nester, index);
 	for (size_t i = nester->spans.count; --i > index;)
 		if (nester->spans.items[i].state == SPAN_OPEN)
@@ -510,6 +527,7 @@ void nester_withdraw_open_spans(struct nester *nester)
 void nester_finish(struct nester *nester, uint64_t time_ns)
 {
 	time_ns = MAX(time_ns, nester->latest_ns);
+	nester->closed.count = 0;
 	for (close_spans(nester, time_ns, false); nester->spans.count + nester->calls.count > 0;
 	     close_spans(nester, time_ns, false)) {
 		if (nester->spans.count > 0 &&
@@ -521,19 +539,24 @@ void nester_finish(struct nester *nester, uint64_t time_ns)
 	}
 }
 
+static void hold(const struct nester *nester, uint64_t position, bool is_recent, size_t *held_from)
+{
+	uint64_t index = position - nester->events_taken;
+
+	if (index < *held_from && is_recent && nester->events.count - index < MAX_HELD_EVENTS)
+		*held_from = index;
+}
+
 size_t nester_settle(struct nester *nester, uint64_t now_ns, size_t *held_from)
 {
 	size_t kept = 0;
 
 	*held_from = nester->held_position ? nester->held_position - 1 - nester->events_taken
 					   : nester->events.count;
-	VEC_FOR (span, nester->spans) {
-		uint64_t index = span->position - nester->events_taken;
-
-		if (index < *held_from && now_ns < span->start_ns + HOLD_NS &&
-		    nester->events.count - index < MAX_HELD_EVENTS)
-			*held_from = index;
-	}
+	VEC_FOR (span, nester->spans)
+		hold(nester, span->position, now_ns < span->start_ns + HOLD_NS, held_from);
+	VEC_FOR (span, nester->closed)
+		hold(nester, span->entry, now_ns < span->start_ns + HOLD_NS, held_from);
 	if (!nester->has_gaps)
 		return *held_from;
 	for (size_t i = 0; i < *held_from; i++)

@@ -51,10 +51,15 @@ struct nester {
 	VEC(struct closed_span {
 		uint32_t name;
 		uint64_t start_ns;
+		/* Those of its two events. */
+		uint64_t entry;
+		uint64_t exit;
 	}) closed;
+	/* One of those has gone on after all, so no more are taken for unwound. */
+	bool has_coroutines;
 	/* For the owner to take: calls that have jumped, and spans, whose end was not seen. */
 	uint64_t calls_cut_short;
-	uint64_t spans_closed;
+	int64_t spans_closed;
 };
 
 void nester_free(struct nester *nester);
@@ -147,8 +152,12 @@ bool nester_span_end(struct nester *nester, uint64_t time_ns, uint32_t name, uin
 /* For such a one. */
 void nester_detached_span(struct nester *nester, uint64_t time_ns, uint32_t name,
 			  uint64_t start_ns);
-/* Whether the end of a function around it has closed it. It tells so once. */
-bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns);
+/*
+ * Whether the end of a function around it has closed it, for good. It tells so once. One that
+ * `has_returned` is struck out, if that is still possible.
+ */
+bool nester_take_closed_span(struct nester *nester, uint32_t name, uint64_t start_ns,
+			     bool has_returned);
 /* Nobody saw when it was left, so it ends at the latest event. */
 void nester_span_unwound(struct nester *nester, uint32_t name, uint64_t start_ns,
 			 struct call_values *arguments);

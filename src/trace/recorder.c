@@ -127,7 +127,7 @@ void recorder_flush_thread(struct recorder *recorder, struct recorded_thread *th
 	const struct event *events = thread->nester.events.items;
 
 	recorder->calls_cut_short += TAKE_LEAVING(thread->nester.calls_cut_short, 0);
-	recorder->spans_shown += TAKE_LEAVING(thread->nester.spans_closed, 0);
+	recorder->spans_shown += (uint64_t)TAKE_LEAVING(thread->nester.spans_closed, 0);
 	if (recorder->open_spans)
 		count = 0;
 	if (count > 0 && !filter_rules_are_empty(recorder->rules)) {
@@ -245,9 +245,9 @@ void recorder_start_span(struct recorder *recorder, struct recorded_thread *thre
 
 /* The nester has shown it as unwound already, which the engine could not know. */
 static bool forget_if_closed(struct recorder *recorder, struct recorded_thread *thread,
-			     struct span_identity span)
+			     struct span_identity span, bool has_returned)
 {
-	if (!nester_take_closed_span(&thread->nester, span.name, span.start_ns))
+	if (!nester_take_closed_span(&thread->nester, span.name, span.start_ns, has_returned))
 		return false;
 	free(span_arguments_take(&recorder->arguments, span));
 	return true;
@@ -259,7 +259,7 @@ void recorder_end_span(struct recorder *recorder, struct recorded_thread *thread
 	/* The key may have been that of an earlier thread. */
 	bool is_own = span.thread_key == thread->key;
 
-	if (forget_if_closed(recorder, thread, span))
+	if (forget_if_closed(recorder, thread, span, true))
 		return;
 	recorder->spans_shown++;
 	if (recorder->open_spans) {
@@ -299,7 +299,7 @@ void recorder_unwind_span(struct recorder *recorder, struct recorded_thread *thr
 		recorder_end_span(recorder, thread, time_ns, span, false);
 		return;
 	}
-	if (forget_if_closed(recorder, thread, span))
+	if (forget_if_closed(recorder, thread, span, false))
 		return;
 	recorder->spans_shown++;
 	nester_span_unwound(&thread->nester, span.name, span.start_ns,

@@ -241,3 +241,26 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 		expect_equal "$(figure middle '.total_ns >= 8e6')" true
 	done
 }
+
+@test "with -f, a call on a coroutine's stack next door is not taken for unwound" {
+	gcc -xc -o turns - <<-'EOF'
+		#include <ucontext.h>
+		#include <unistd.h>
+		ucontext_t home, turns[2];
+		char stacks[2][16384];
+		void lower(void) { swapcontext(&turns[0], &turns[1]); usleep(5000); }
+		void upper(void) { swapcontext(&turns[1], &turns[0]); }
+		int main(void) {
+			for (int i = 0; i < 2; i++) {
+				getcontext(&turns[i]);
+				turns[i].uc_stack = (stack_t){stacks[i], 0, sizeof(stacks[i])};
+				turns[i].uc_link = i ? &turns[0] : &home;
+				makecontext(&turns[i], i ? upper : lower, 0);
+			}
+			return swapcontext(&home, &turns[1]);
+		}
+	EOF
+	run -0 "$RUST_PERF" record -f upper,lower -- ./turns
+	[[ $output != *lost* ]] || fail "$output"
+	expect_equal "$(figure lower '[.calls, .unwound, .total_ns >= 5e6] | tojson')" "[1,0,true]"
+}
