@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "values/containers.h"
 #include "values/results.h"
+#include "values/rust_scalars.h"
 
 enum { WORD_BYTES = 8 };
 
@@ -34,6 +35,8 @@ static void enter_captured(struct value *value, const char *name, struct steps *
 /* At most. */
 static size_t registers_for(Dwarf_Die type)
 {
+	if (type_bytes(&type) > 2 * WORD_BYTES && is_rust_scalars(type))
+		return 4;
 	if (is_record(&type) || type_bytes(&type) > WORD_BYTES)
 		return 2;
 	return !type.addr || entry_number(&type, DW_AT_encoding) != DW_ATE_float;

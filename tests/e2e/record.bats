@@ -247,7 +247,7 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 		#include <ucontext.h>
 		#include <unistd.h>
 		ucontext_t home, turns[2];
-		char stacks[2][16384];
+		char stacks[2][12288];
 		void lower(void) { swapcontext(&turns[0], &turns[1]); usleep(5000); }
 		void upper(void) { swapcontext(&turns[1], &turns[0]); }
 		int main(void) {

@@ -82,7 +82,7 @@ SOURCES=$ROOT/tests/targets
 		fn main() {
 		    let big = Big(&[8, 9], 5, 6);
 		    black_box((packed(black_box(7)), paired(black_box(7))));
-		    black_box(few as extern "C" fn(_, _, _, _, _, _) -> _)(1, 2, 3, 4, 5, big);
+		    black_box(few as extern "C" fn(u64, u64, u64, u64, u64, Big) -> u64)(1, 2, 3, 4, 5, big);
 		    black_box(many as extern "C" fn(_, _, _, _))(big, big, big, big);
 		}
 	END

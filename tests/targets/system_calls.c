@@ -1,7 +1,6 @@
 /* Makes system calls in each of the ways that programs do. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -153,8 +152,8 @@ static void start_child_with_empty_storage(bool is_by_clone3)
 	static char stack[65536] __attribute__((aligned(16)));
 	static char storage[16384] __attribute__((aligned(64)));
 	int status = 0;
-	struct clone_args arguments = {CLONE_SETTLS, .exit_signal = SIGCHLD,
-				       .tls = (size_t)storage};
+	/* The flags, the signal and the storage of a `struct clone_args`, which musl lacks. */
+	size_t arguments[8] = {CLONE_SETTLS, [4] = SIGCHLD, [7] = (size_t)storage};
 
 	if (!is_by_clone3)
 		clone(leave_at_once, stack + sizeof(stack),
