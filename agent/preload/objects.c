@@ -42,11 +42,17 @@ static bool is_as_we_left_it(const struct known_object *known)
 {
 	void *const *slot = known->rebinding.slot;
 
-	return !known->object.segments ||
-	       (known->object.bias == known->map->l_addr &&
-		(loader_hooked_page() || !has_lost_patches(&known->object)) &&
-		(!slot || (is_mapped_as(&known->object, (uintptr_t)slot, sizeof(*slot), PF_R) &&
-			   *slot == known->rebinding.function)));
+	if (!known->object.segments || known->map == loader_executable())
+		return true;
+	if (known->object.bias != known->map->l_addr)
+		return false;
+	if (loader_hooked_page() ||
+	    (is_patched(&known->object) && !has_lost_patches(&known->object)))
+		return true;
+	/* The program may have changed that slot itself, so it is the last resort. */
+	return !has_lost_patches(&known->object) &&
+	       (!slot || (is_mapped_as(&known->object, (uintptr_t)slot, sizeof(*slot), PF_R) &&
+			  *slot == known->rebinding.function));
 }
 
 static struct known_object *find_known(const struct link_map *map)

@@ -98,3 +98,24 @@ by_process() {
 	expect_totals count=31
 	expect_contains "$(of gap 'map(.reason)')" CLONE_VM
 }
+
+# bats test_tags=tools
+@test "a program that redirects an import of its own keeps that, and its patches, past a dlopen" {
+	gcc -O1 -fno-plt -Wl,-z,norelro -xc -o mocking - <<-'EOF'
+		#include <dlfcn.h>
+		#include <stdio.h>
+		#include <sys/prctl.h>
+		extern void *_DYNAMIC[], *__data_start[];
+		static int mock(void) { return 42; }
+		__attribute__((noipa)) int work(void) { return prctl(PR_GET_DUMPABLE); }
+		int main(void) {
+			void *volatile real = prctl;
+			for (void **slot = _DYNAMIC; slot < __data_start; slot++)
+				if (*slot == real) *slot = mock;
+			for (int i = 0; i < 2; i++, dlopen("libm.so.6", RTLD_NOW)) printf("%d\n", work());
+		}
+	EOF
+	expect_equal "$(./mocking | xargs)" "42 42"
+	ENGINE=inproc expect_unharmed trace -f work -- ./mocking
+	expect_totals count=2
+}
