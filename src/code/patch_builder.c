@@ -9,7 +9,12 @@
 
 #include "code/windows.h"
 
-enum { REQUESTS_IN_A_SHARE = 2048, MOST_WIDENED_BYTES = 1 << 16, STUB_ALIGNMENT = 16 };
+enum {
+	REQUESTS_IN_A_SHARE = 2048,
+	MOST_BYTES_IN_VAIN = 2 << 20,
+	MOST_WIDENED_BYTES = 1 << 16,
+	STUB_ALIGNMENT = 16
+};
 
 /* The requests in a stretch of the code, which one thread lays out. */
 struct share {
@@ -207,6 +212,16 @@ static void hook_distant_loops(struct work *work)
 			hook->place = PLACE_EXIT;
 }
 
+/* Each refusal has the function laid out anew, which would take minutes for a huge one. */
+static void refuse_rest_of_function(struct work *work, uint64_t address, const char *obstacle)
+{
+	const struct code_region *region = region_of(work->share->order, address);
+
+	VEC_FOR (hook, work->hooks)
+		if (region && part_holds(region->part, hook->address))
+			refuse(work->share->order, hook->group, obstacle);
+}
+
 static void build_share(void *shares, struct code_map *map, size_t index)
 {
 	struct share *share = (struct share *)shares + index;
@@ -215,14 +230,18 @@ static void build_share(void *shares, struct code_map *map, size_t index)
 
 	if (TAKE_LEAVING(share->is_done, true))
 		return;
-	for (size_t at = share->first, next; at < share->end;) {
+	for (size_t at = share->first, next, bytes_in_vain = 0; at < share->end;) {
 		struct hook_request *failed;
 		const char *obstacle = lay_out(&work, at, &next, &failed);
 
 		if (obstacle) {
 			refuse(share->order, failed->group, obstacle);
+			bytes_in_vain += work.layout.listing.bytes.count;
+			if (bytes_in_vain > MOST_BYTES_IN_VAIN)
+				refuse_rest_of_function(&work, failed->address, obstacle);
 			continue;
 		}
+		bytes_in_vain = 0;
 		at = next;
 		share->placed_count += work.hooks.count;
 		if (work.hooks.count == 0)
