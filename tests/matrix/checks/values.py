@@ -31,9 +31,9 @@ def check_values(subject: Subject, tally: Tally) -> None:
     entries = [entry for entry in names if 0 < subject.calls.get(entry, 0) <= MOST_CALLS]
     entries = entries[::len(entries) // MOST_FUNCTIONS + 1]
     row = subject.row
-    # gdb 13 crashes on clang's packages. The code is the same without one.
+    # gdb 13 crashes on clang's packages, and finds no C++ in its split units. The code is the same.
     program = subject.program
-    if row.debug == "packed" and "clang" in row.compiler:
+    if row.debug in ("packed", "split") and "clang" in row.compiler:
         program = build(row._replace(debug="full"))
     is_whole_at_entry = row.compiler == "gcc" and row.optimisation != "O0"
     # What differs between two runs is an address, a seed, or not yet written.
