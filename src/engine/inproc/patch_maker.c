@@ -187,7 +187,10 @@ static void report_lost_span(const struct patch_maker *maker, const struct patch
 
 	report_gap(maker->messages, place,
 		   "%s%s is not timed in %s, as it cannot be patched: %s; %s",
-		   is_partly_timed ? "one version of " : "", name, place.path, obstacle,
+		   !is_partly_timed	       ? ""
+		   : is_inside_function(group) ? "some caller's use of "
+					       : "one version of ",
+		   name, place.path, obstacle,
 		   obstacle == IS_TAKEN ? "end that one first, or give both the same spans"
 					: "--engine kernel can time it, as root");
 }
