@@ -380,6 +380,7 @@ expect_true_times() {
 	expect_gaps ""
 }
 
+# bats test_tags=tools
 @test "hooks change while threads load and unload libraries, and nothing is taken for another tracer's" {
 	gcc -O2 -shared -fPIC -xc -o one.so - <<<'int getppid(void); int step(int n) { return getppid() + n; }'
 	cp one.so two.so

@@ -204,7 +204,7 @@ copy_tool() {
 	expect_equal "$(totals '.[0] | [.engine, .count]')" '["inproc",1]'
 }
 
-# bats test_tags=x86,launched
+# bats test_tags=x86,launched,tools
 @test "a function that is only a trap keeps no other from being timed in process" {
 	gcc -O2 -xc -o traps - <<-'EOF'
 		void never(void) { __builtin_trap(); }

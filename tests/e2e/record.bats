@@ -223,6 +223,7 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	expect_equal "$(info '[.lost_events, .unfinished, .deepest]')" "[0,0,3]"
 }
 
+# bats test_tags=tools
 @test "with -f, the calls that a longjmp leaves keep their place and their time" {
 	gcc -xc -o leaving - <<-'EOF'
 		#include <setjmp.h>
@@ -242,6 +243,7 @@ TREE="main{tree{outer{inner{leaf;leaf;}other{leaf;}inner{leaf;leaf;}}other{leaf;
 	done
 }
 
+# bats test_tags=tools
 @test "with -f, a call on a coroutine's stack next door is not taken for unwound" {
 	gcc -xc -o turns - <<-'EOF'
 		#include <ucontext.h>

@@ -107,6 +107,7 @@ $("$CALLS" threads)"
 	expect_equal "$(totals 'map([.["label"], .count, .filtered])')" '[[null,0,2],["missing",1,0]]'
 }
 
+# bats test_tags=tools
 @test "a misspelt call is refused before a command runs that could start another program" {
 	expect_error 1 'did you mean "openat"' -b syscall:opnat -- sh -c 'touch ran'
 	[ ! -e ran ]

@@ -49,7 +49,7 @@ VALUES=$TARGETS/values
 	expect_equal "$(of slow 'map(.values | del(.request))')" '[{"small":"0","is_retry":"true"}]'
 }
 
-# bats test_tags=launched
+# bats test_tags=launched,tools
 @test "a wrong name lists the right ones, and a dropped value is refused before the run" {
 	expect_error 1 'it has request, small, is_retry' --engine "$ENGINE" -f serve --by reqest -- "$VALUES"
 	expect_error 1 'it has path, name, is_open, level, grid, verbs' -f serve --by 'request->route->pth' -- "$VALUES"
