@@ -108,6 +108,7 @@ void fuzz_code(const struct input *input)
 	struct function_starts starts CLEANUP_IN_PLACE(function_starts_free) = {0};
 	struct statics statics;
 	struct code_map map = {0};
+	struct references references CLEANUP_IN_PLACE(references_free) = {.map = &map};
 
 	find_tracing_spans(binary, &spans);
 	statics_read(&statics, binary->code.file);
@@ -122,10 +123,10 @@ void fuzz_code(const struct input *input)
 		code_frames_at(binary, middle, WHOLE_PATHS, "", &frames);
 		code_frames_at(binary, symbol->end, PATHS_AS_GIVEN, "", &frames);
 		free(namesakes_of_instances(binary_namesakes(binary), symbol));
-		is_async_body(&map, symbol);
-		may_only_make_future(&map, symbol);
-		can_suspend_after(&map, symbol->start, &(struct int_map){0});
-		free(inlined_async_frame(&map, &statics, symbol));
+		is_async_body(&references, symbol);
+		may_only_make_future(&references, symbol);
+		can_suspend_after(&references, symbol->start, &(struct int_map){0});
+		free(inlined_async_frame(&references, &statics, symbol));
 	}
 	code_map_free(&map);
 	statics_free(&statics);
