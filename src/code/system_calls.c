@@ -263,6 +263,9 @@ static void search_around(struct call_search *search, uint64_t address)
 	struct code_part part = last;
 	uint64_t unlisted_start = UINT64_MAX;
 
+	/* Sections of a damaged file may overlap. */
+	if (!section)
+		return;
 	if (address >= last.end) {
 		unlisted_start = MAX(last.end, section->start);
 		/* glibc ends the unwind entry of clone just before the call. */
