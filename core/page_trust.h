@@ -8,6 +8,11 @@
 
 #include "core/portable.h"
 
+/* It is the same on all machines, and the headers of Debian 11 lack it. */
+#ifndef SYS_process_madvise
+#define SYS_process_madvise 440
+#endif
+
 enum { GLIBC_RSEQ_SIGNATURE = 0x53053053 };
 enum { DISTRUST_SHIFT = 16, DISTRUST_BITS = 1 << 17 };
 

@@ -71,7 +71,7 @@ check_main_job() {
 	SUITE=bullseye "$ROOT/scripts/unpack-packages" "$(dpkg --print-architecture)" old libc6-dev
 	[ ! -e "old/usr/include/$(uname -m)-linux-gnu/sys/pidfd.h" ]
 	ln -s /usr/include/{bpf,elfutils,event2,lzma,unistring,Zydis,Zycore} /usr/include/libiberty/{demangle,libiberty,ansidecl}.h \
-		/usr/include/{dwarf,gelf,libelf,lzma,zstd,zstd_errors,zlib,zconf,libdeflate,jansson,jansson_config,unistr,unitypes,curses,ncurses_dll,unctrl,term}.h old/usr/include
+		/usr/include/{dwarf,gelf,libelf,lzma,zstd,zstd_errors,zlib,zconf,libdeflate,jansson,jansson_config,unistr,unitypes,uniwidth,curses,ncurses_dll,unctrl,term}.h old/usr/include
 	make -s -j2 -C "$ROOT" BUILD="$SCRATCH/build" CFLAGS=-O0 CPPFLAGS=-U_FORTIFY_SOURCE HARDENING= CHECK_TOOLS=true \
 		CC="gcc --sysroot=$PWD/old" CLANG="clang --sysroot=$PWD/old -isystem $PWD/old/usr/include/$(uname -m)-linux-gnu" "$SCRATCH/build/librust_perf.a"
 }
@@ -101,7 +101,7 @@ unpack_archive() {
 @test "the static rust_perf passes the end-to-end tests" {
 	unpack_archive
 	mkdir static
-	cp -a unpacked/bin/* unpacked/lib/rust_perf/*.so "$BUILD"/{targets,examples,bench,sanitized} static
+	cp -a unpacked/bin/* unpacked/lib/rust_perf/*.so "$BUILD"/{churner,targets,examples,bench,sanitized} static
 	env -i PATH="${PATH#"$BATS_LIBEXEC:"}" HOME="$HOME" "$ROOT/tests/run" static e2e harm >log 2>&1 3>&- || fail "$(grep -A 12 '^not ok' log)"
 	expect_equal "$(grep '# skip' log | grep -vc 'is static')" 0
 }

@@ -67,9 +67,16 @@ static bool find_thread_id(const struct borrowed_thread *borrowed, int64_t *offs
 static int64_t prepare_loads(struct borrowed_thread *borrowed)
 {
 	pid_t tid = borrowed->thread.tid;
-	struct __ptrace_rseq_configuration found = {0};
+	/* The headers of Debian 11 have neither. */
+	enum { GET_RSEQ_CONFIGURATION = 0x420f };
+	struct {
+		uint64_t rseq_abi_pointer;
+		uint32_t rseq_abi_size;
+		uint32_t signature;
+		uint64_t flags;
+	} found = {0};
 
-	ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid, sizeof(found), &found);
+	ptrace((enum __ptrace_request)GET_RSEQ_CONFIGURATION, tid, sizeof(found), &found);
 
 	int64_t offset = (int64_t)(found.rseq_abi_pointer -
 				   thread_pointer_of(tid, &borrowed->thread.registers));
