@@ -242,7 +242,8 @@ static void patch_file(struct tracee *tracee, struct patching *patching, struct 
 		 * patches a library by itself when that comes back.
 		 */
 		if (change.wish.span_count > 0 &&
-		    (!change.wish.since || remote_is_current(&tracee->remote)) &&
+		    ((!change.wish.since && !fork_group->is_preloaded) ||
+		     remote_is_current(&tracee->remote)) &&
 		    !(change.was_unloaded && fork_group->is_preloaded))
 			refuse(patching, tracee->pid, path, &err);
 	}
